@@ -1,0 +1,17 @@
+//! What the server and the viewer agree on: skeletons, encoded clips, the meaning of a sample and
+//! the messages between them. No I/O, so it builds for WASM too.
+//!
+//! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
+
+pub mod clip;
+pub mod codec;
+pub mod cursor;
+pub mod field;
+pub mod motion;
+pub mod plan;
+pub mod query;
+pub mod reference;
+pub mod report;
+pub mod sample;
+pub mod skeleton;
+pub mod wire;

@@ -1,0 +1,205 @@
+//! What a caller asks of `sample`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::field::Field;
+
+/// The largest yaw in radians. Beyond it, float32 cannot place a heading within a milliradian.
+pub const MAX_YAW: f32 = 8192.0;
+
+/// A request that names something unknown or holds a bad number.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct QueryError(pub String);
+
+/// Where in its clip each row of a sample lies. Both kinds clamp to the clip, unless it loops.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Times<'a> {
+    /// Seconds from the clip's start.
+    Seconds(&'a [f64]),
+    /// Frame numbers.
+    Frames(&'a [i64]),
+}
+
+/// The inputs that change from call to call: B clips, and B or B × K times.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Query<'a> {
+    /// `[B]` dataset ids, all of one skeleton.
+    pub clips: &'a [u32],
+    /// `[B]`, or `[B, K]` in row-major order.
+    pub times: Times<'a>,
+    /// K, for several times a clip. It follows B in the shape of every field.
+    pub steps: Option<usize>,
+    /// `[B]` turns about the world's Z axis.
+    pub yaw: Option<&'a [f32]>,
+    /// `[B]` shifts, added after the turn.
+    pub offset: Option<&'a [[f32; 3]]>,
+}
+
+impl<'a> Query<'a> {
+    /// One time for each clip, with no turn or shift.
+    pub fn new(clips: &'a [u32], times: Times<'a>) -> Self {
+        Self { clips, times, steps: None, yaw: None, offset: None }
+    }
+}
+
+/// The order of a quaternion's components.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum QuatOrder {
+    /// Scalar last, as in Isaac Gym and SciPy.
+    #[default]
+    Xyzw,
+    /// Scalar first, as in MuJoCo and Isaac Lab.
+    Wxyz,
+}
+
+/// The point of each body whose linear velocity is reported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum VelAt {
+    /// The link's origin.
+    #[default]
+    Link,
+    /// The centre of mass, which Isaac reports.
+    Com,
+}
+
+/// Whether times outside a clip wrap, adding the root's horizontal travel for each lap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Looping {
+    /// Times clamp.
+    #[default]
+    Never,
+    /// Times wrap.
+    Always,
+    /// Times wrap in clips that their source marks as cycles.
+    PerClip,
+}
+
+/// The choices that a caller usually keeps from call to call.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct SampleOptions {
+    /// The fields to return. The default is all but [`Field::LocalRot`].
+    pub fields: Option<Vec<Field>>,
+    /// Selects and orders bodies by name.
+    pub bodies: Option<Vec<String>>,
+    /// Selects and orders dofs by name.
+    pub dofs: Option<Vec<String>>,
+    /// The order of the quaternions returned.
+    pub quat: QuatOrder,
+    /// What happens to times outside a clip.
+    pub looping: Looping,
+    /// Where linear velocities are taken, the root's included.
+    pub vel_at: VelAt,
+}
+
+/// A [`Query`] whose lengths agree and whose numbers are finite, seen as B × K rows.
+#[derive(Clone, Copy, Debug)]
+pub struct Rows<'a> {
+    query: Query<'a>,
+    steps: usize,
+}
+
+/// One row's inputs.
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    /// The dataset id.
+    pub clip: u32,
+    /// Seconds, or a frame number: see [`Rows::in_frames`].
+    pub time: f64,
+    /// Zero if none was given.
+    pub yaw: f32,
+    /// Zero if none was given.
+    pub offset: [f32; 3],
+}
+
+impl<'a> Rows<'a> {
+    /// Checks a query.
+    pub fn new(query: &Query<'a>) -> Result<Self, QueryError> {
+        let (clips, steps) = (query.clips.len(), query.steps.unwrap_or(1));
+        let (name, given) = match query.times {
+            Times::Seconds(times) => ("times", times.len()),
+            Times::Frames(frames) => ("frames", frames.len()),
+        };
+        if clips.checked_mul(steps) != Some(given) {
+            return Err(QueryError(format!(
+                "`{name}` has {given} values for {clips} clips; give {steps} for each clip"
+            )));
+        }
+        if let Times::Seconds(times) = query.times {
+            check_each("times", times, given, "finite", |time| time.is_finite())?;
+        }
+        if let Some(yaw) = query.yaw {
+            let rule = format_args!("finite and within ±{MAX_YAW} radians");
+            check_each("yaw", yaw, clips, rule, |yaw| yaw.abs() <= MAX_YAW)?;
+        }
+        if let Some(offset) = query.offset {
+            let finite = |offset: &[f32; 3]| offset.iter().all(|value| value.is_finite());
+            check_each("offset", offset, clips, "finite", finite)?;
+        }
+        let query = *query;
+        Ok(Self { query, steps })
+    }
+
+    /// The query that was checked.
+    pub fn query(&self) -> &Query<'a> {
+        &self.query
+    }
+
+    /// B × K.
+    pub fn count(&self) -> usize {
+        self.query.clips.len() * self.steps
+    }
+
+    /// Whether [`Row::time`] is a frame number.
+    #[inline]
+    pub fn in_frames(&self) -> bool {
+        matches!(self.query.times, Times::Frames(_))
+    }
+
+    /// The inputs of a row below [`Self::count`].
+    #[inline]
+    pub fn get(&self, row: usize) -> Row {
+        // Division is slow enough to show in the SIMD path.
+        let index = if self.steps == 1 { row } else { row / self.steps };
+        Row {
+            clip: self.query.clips[index],
+            time: match self.query.times {
+                Times::Seconds(times) => times[row],
+                Times::Frames(frames) => frames[row] as f64,
+            },
+            yaw: self.query.yaw.map_or(0.0, |yaw| yaw[index]),
+            offset: self.query.offset.map_or([0.0; 3], |offset| offset[index]),
+        }
+    }
+}
+
+fn check_each<T: std::fmt::Debug>(
+    name: &str,
+    values: &[T],
+    expected: usize,
+    rule: impl std::fmt::Display,
+    follows_rule: impl Fn(&T) -> bool,
+) -> Result<(), QueryError> {
+    if values.len() != expected {
+        return Err(QueryError(format!(
+            "`{name}` has {} values for {expected} clips; give one for each clip",
+            values.len()
+        )));
+    }
+    match values.iter().position(|value| !follows_rule(value)) {
+        Some(at) => Err(QueryError(format!(
+            "`{name}` holds {:?} at index {at}; it must be {rule}",
+            values[at]
+        ))),
+        None => Ok(()),
+    }
+}

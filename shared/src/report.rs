@@ -1,0 +1,98 @@
+//! What a deck says about its clips and its memory. Byte counts are of whole pages.
+
+use serde::{Deserialize, Serialize};
+
+/// One clip and its place in the cache.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ClipInfo {
+    /// The dataset id.
+    pub id: u32,
+    /// The file's path below its source folder, without the extension.
+    pub name: String,
+    /// The id of its skeleton.
+    pub skeleton: u32,
+    /// How many frames it has.
+    pub frames: u32,
+    /// Frames a second.
+    pub fps: f64,
+    /// Seconds from the first frame to the last.
+    pub duration: f64,
+    /// What it takes in the cache when resident.
+    pub bytes: u64,
+    /// Whether it is in the cache now.
+    pub resident: bool,
+    /// How many pins, viewers and reads hold it.
+    pub pins: u32,
+}
+
+/// The accounts of one device's cache.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct CacheStats {
+    /// `cpu` or `cuda:N`.
+    pub device: String,
+    /// The hard limit.
+    pub budget_bytes: u64,
+    /// Slabs taken from the device.
+    pub allocated_bytes: u64,
+    /// The most that was ever allocated.
+    pub peak_allocated_bytes: u64,
+    /// Clips and pin tables, loads in flight included.
+    pub resident_bytes: u64,
+    /// The part of `resident_bytes` that is held, and so cannot be evicted.
+    pub held_bytes: u64,
+    /// Clips in the cache.
+    pub resident_clips: u64,
+    /// Clips with at least one holder.
+    pub held_clips: u64,
+    /// Clips that a pin or read found in the cache.
+    pub hits: u64,
+    /// Clips that had to come from the store.
+    pub misses: u64,
+    /// Clips dropped to make room. Those that a trim drops are not counted.
+    pub evictions: u64,
+}
+
+/// A pin, a viewer or a read in progress.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct HolderStats {
+    /// The name it gave.
+    pub owner: String,
+    /// The device of its cache.
+    pub device: String,
+    /// How many clips it holds.
+    pub clips: u64,
+    /// Its clips and its table. A shared clip counts for each of its holders.
+    pub bytes: u64,
+    /// Seconds since it was admitted.
+    pub age_s: f64,
+}
+
+/// Host memory.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct HostStats {
+    /// This process's resident set.
+    pub rss_bytes: u64,
+    /// What the machine, or the cgroup if it is tighter, has left.
+    pub available_bytes: u64,
+}
+
+/// A deck's memory at one instant.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Stats {
+    /// One entry a device.
+    pub caches: Vec<CacheStats>,
+    /// Largest first.
+    pub holders: Vec<HolderStats>,
+    /// The process and its machine.
+    pub host: HostStats,
+}

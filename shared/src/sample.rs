@@ -1,0 +1,98 @@
+//! Where a sample's answers go.
+
+use crate::field::{ALL_FIELDS, Field, PerField, Subject, form};
+use crate::plan::Plan;
+use crate::query::Rows;
+
+/// The answer to a query: one row-major float32 array for each field asked for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sample {
+    /// Empty for a field that is absent.
+    shapes: PerField<Vec<usize>>,
+    values: PerField<Vec<f32>>,
+}
+
+impl Sample {
+    /// The fields present.
+    pub fn fields(&self) -> impl Iterator<Item = Field> + '_ {
+        ALL_FIELDS.into_iter().filter(|&field| self.has(field))
+    }
+
+    /// A field's values, if it was asked for.
+    pub fn get(&self, field: Field) -> Option<&[f32]> {
+        self.has(field).then(|| self.values[field].as_slice())
+    }
+
+    /// A field's shape, if it was asked for.
+    pub fn shape(&self, field: Field) -> Option<&[usize]> {
+        self.has(field).then(|| self.shapes[field].as_slice())
+    }
+
+    fn has(&self, field: Field) -> bool {
+        !self.shapes[field].is_empty()
+    }
+}
+
+/// Borrowed rows of every field, for a sampling path to fill.
+#[derive(Debug)]
+pub struct Outputs<'a> {
+    rows: usize,
+    widths: PerField<usize>,
+    values: PerField<&'a mut [f32]>,
+}
+
+impl<'a> Outputs<'a> {
+    /// Sizes `sample` for a call, keeping its buffers where they are large enough.
+    pub fn of(sample: &'a mut Sample, plan: &Plan, rows: &Rows) -> Self {
+        for field in ALL_FIELDS {
+            let shape = &mut sample.shapes[field];
+            shape.clear();
+            if plan.wanted[field] {
+                shape.push(rows.query().clips.len());
+                shape.extend(rows.query().steps);
+                match form(field) {
+                    (Subject::Root, floats) => shape.push(floats),
+                    (Subject::Dofs, _) => shape.push(plan.dofs.len()),
+                    (Subject::Bodies, floats) => shape.extend([plan.bodies.len(), floats]),
+                }
+            }
+            sample.values[field].resize(rows.count() * plan.width(field), 0.0);
+        }
+        Self {
+            rows: rows.count(),
+            widths: PerField::from_fn(|field| plan.width(field)),
+            values: PerField(sample.values.0.each_mut().map(Vec::as_mut_slice)),
+        }
+    }
+
+    /// How many rows there are.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// All rows of a field; empty if it is not wanted.
+    #[inline]
+    pub fn field(&mut self, field: Field) -> &mut [f32] {
+        self.values[field]
+    }
+
+    /// One row of a field; empty if it is not wanted.
+    #[inline]
+    pub fn row(&mut self, field: Field, row: usize) -> &mut [f32] {
+        let width = self.widths[field];
+        &mut self.values[field][row * width..][..width]
+    }
+
+    /// Splits into parts of at most `size` rows, each with the number of its first row.
+    pub fn chunks(mut self, size: usize) -> impl Iterator<Item = (usize, Self)> {
+        (0..self.rows).step_by(size).map(move |first| {
+            let (rows, widths) = (size.min(self.rows - first), self.widths);
+            let values = PerField::from_fn(|field| {
+                let part = self.values[field].split_off_mut(..rows * widths[field]);
+                part.expect("every field has every row")
+            });
+            let part = Self { rows, widths, values };
+            (first, part)
+        })
+    }
+}
