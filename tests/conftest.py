@@ -1,0 +1,71 @@
+"""Fixtures for the end-to-end and browser tests; docs/testing.md lists the settings."""
+
+import ctypes
+import os
+from contextlib import ExitStack
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import accuracy  # noqa: E402
+from support.process import CPU, Backend, Server  # noqa: E402
+from support.settings import REAL_GPU, STANDIN  # noqa: E402
+
+
+@pytest.fixture
+def serve():
+    """Starts servers, with `Server`'s arguments, and stops them after the test."""
+    with ExitStack() as servers:
+        yield lambda *arguments, **options: servers.enter_context(Server(*arguments, **options))
+
+
+@pytest.fixture(scope="session")
+def standin(tmp_path_factory):
+    """`cuda:0` through the stand-in driver."""
+    if REAL_GPU:
+        pytest.skip("needs the stand-in driver, and MOTIONDECK_TEST_GPU=1")
+    if not STANDIN.exists():
+        pytest.fail(f"no {STANDIN}: build the package motiondeck-standin", pytrace=False)
+    folder = tmp_path_factory.mktemp("driver")
+    (folder / "libcuda.so").symlink_to(STANDIN)
+    search = [str(folder), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
+    return Backend("cuda:0", {"LD_LIBRARY_PATH": ":".join(search)})
+
+
+@pytest.fixture(scope="session")
+def cuda(request):
+    """`cuda:0` through the stand-in driver, or the real one with MOTIONDECK_TEST_GPU=1."""
+    return Backend("cuda:0") if REAL_GPU else request.getfixturevalue("standin")
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def backend(request):
+    """Runs the test on each back end."""
+    return CPU if request.param == "cpu" else request.getfixturevalue("cuda")
+
+
+@pytest.fixture(scope="session")
+def no_driver():
+    """Skips the test where a CUDA driver is installed."""
+    for name in ("libcuda.so", "libcuda.so.1"):
+        try:
+            ctypes.CDLL(name)
+        except OSError:
+            continue
+        pytest.skip("needs a machine with no CUDA driver")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not accuracy.worst:
+        return
+    terminalreporter.section("worst errors against MuJoCo (m, rad, m/s, rad/s)")
+    width = max(map(len, accuracy.worst))
+
+    def row(label, cells):
+        terminalreporter.line(label.ljust(width) + "".join(f"{cell:>13}" for cell in cells))
+
+    row("", accuracy.LIMITS)
+    row("limit", [f"{limit:.1e}" for limit in accuracy.LIMITS.values()])
+    for label, errors in sorted(accuracy.worst.items()):
+        row(label, [f"{errors[name]:.1e}" if name in errors else "" for name in accuracy.LIMITS])

@@ -1,0 +1,26 @@
+"""Where things are, and the environment variables that move them."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+REPO = Path(__file__).resolve().parents[2]
+BINARY = Path(os.environ.get("MOTIONDECK_BIN", REPO / "target/release/motiondeck")).resolve()
+STANDIN = BINARY.with_name("libmotiondeck_standin.so")
+TEST_DATA = Path(os.environ.get("MOTIONDECK_TEST_DATA", REPO.parent / "shared")).resolve()
+REAL_GPU = os.environ.get("MOTIONDECK_TEST_GPU") == "1"
+
+KIB, MIB = 1 << 10, 1 << 20
+PAGE = 4 * KIB
+
+
+def real_data(relative):
+    """A path in the real data. Without that data the test skips, or fails if it is required."""
+    path = TEST_DATA / "data" / relative
+    if not path.exists():
+        reason = f"no real data at {TEST_DATA}: set MOTIONDECK_TEST_DATA"
+        if os.environ.get("MOTIONDECK_REQUIRE_TEST_DATA") == "1":
+            pytest.fail(f"{reason} ({path} is missing)", pytrace=False)
+        pytest.skip(reason)
+    return path
