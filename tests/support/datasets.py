@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import joblib
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -13,6 +14,7 @@ from support.settings import REPO, real_data
 
 DEMO_ROBOT = REPO / "assets/humanoid.xml"
 DEMO_CLIPS = REPO / "assets/clips"
+ODD_ROBOT = Path(__file__).with_name("odd_robot.xml")
 
 
 @dataclass
@@ -108,3 +110,22 @@ def generated(folder, lengths, robot_file=DEMO_ROBOT, fps=30):
     for clip, frames in enumerate(lengths):
         write_csv(folder / f"clip{clip:04}.csv", wander(frames, dofs, seed=clip, fps=fps))
     return csv_folder(folder, robot_file, fps)
+
+
+def write_phc(path, motions, **dump_options):
+    """A PHC robot file of `{key: motion}`."""
+
+    def clip(motion):
+        joints = motion.dof_pos[..., None] * motion.robot.model.jnt_axis[1:]
+        pose = np.concatenate([motion.root_rot.as_rotvec()[:, None], joints], axis=1)
+        return {
+            "root_trans_offset": motion.root_pos.astype(np.float32),
+            "pose_aa": pose.astype(np.float32),
+            "dof": np.asfortranarray(motion.dof_pos, np.float32),
+            "root_rot": motion.root_rot.as_quat(),
+            "fps": motion.fps,
+        }
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    joblib.dump({key: clip(motion) for key, motion in motions.items()}, path, **dump_options)
+    return path

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from support.settings import BINARY
+from support.settings import BINARY, PAGE
 
 # Only there to end a test that hangs: nothing is timed.
 PATIENCE_S = 180
@@ -142,6 +142,10 @@ class Server:
     def clip(self, clip):
         return self.get(f"/v1/clips/{clip}")
 
+    def resident(self):
+        """The ids of the clips in the cache."""
+        return {clip["id"] for clip in self.clips() if clip["resident"]}
+
     def stats(self):
         return self.get("/v1/stats")
 
@@ -163,6 +167,12 @@ class Server:
         """Takes a lease and returns its name."""
         body = {"clips": [int(clip) for clip in clips]} | options
         return succeeded(self.http.post("/v1/leases", json=body), 201).json()["lease"]
+
+    def lease_the_whole_budget(self, **options):
+        """Leases clips from id 0 up, as many as fit, and returns the lease's name."""
+        spare = self.cache()["budget_bytes"] - PAGE
+        sizes = np.cumsum([clip["bytes"] for clip in self.clips()])
+        return self.lease(np.flatnonzero(sizes <= spare), **options)
 
     def release(self, lease):
         succeeded(self.http.delete(f"/v1/leases/{lease}"), 204)
