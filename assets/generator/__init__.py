@@ -1,0 +1,1 @@
+"""Plans the demo clips and solves them for the demo robot."""
