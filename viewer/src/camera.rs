@@ -1,0 +1,122 @@
+//! An orbit camera that follows the robot.
+
+use std::f32::consts::TAU;
+
+use glam::camera::rh::{proj, view};
+use glam::{Mat4, Vec2, Vec3};
+
+const FIELD_OF_VIEW: f32 = 0.6;
+/// From just above the horizontal to just short of overhead, where "up" has no meaning.
+const ELEVATION_RANGE: (f32, f32) = (0.0, 1.5);
+/// In robot heights.
+const DISTANCE_RANGE: (f32, f32) = (0.7, 20.0);
+/// Quick across the floor, to keep up with a run, and slow upwards, so that a jump looks like one.
+const FOLLOW_SECONDS: Vec3 = Vec3::new(0.15, 0.15, 0.8);
+/// How far the robot may get from the centre, in robot heights.
+const LEASH: f32 = 0.25;
+
+/// Where the robot is seen from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Camera {
+    focus: Vec3,
+    height: f32,
+    azimuth: f32,
+    elevation: f32,
+    distance: f32,
+}
+
+impl Default for Camera {
+    fn default() -> Self {
+        Self { focus: Vec3::Z, height: 1.0, azimuth: -0.7, elevation: 0.22, distance: 2.6 }
+    }
+}
+
+impl Camera {
+    /// Centres a robot of this height.
+    pub fn cut_to(&mut self, centre: Vec3, height: f32) {
+        (self.focus, self.height) = (centre, height);
+    }
+
+    /// Eases after a robot that has moved for this long. The time is the clip's: a camera that
+    /// glided between frames would make the robot judder.
+    pub fn follow(&mut self, centre: Vec3, seconds: f32) {
+        let lag = (self.focus - centre) * (-seconds / FOLLOW_SECONDS).exp();
+        self.focus = centre + lag.clamp_length_max(LEASH * self.height);
+    }
+
+    /// Turns the scene with a drag to the right and down, in radians.
+    pub fn orbit(&mut self, drag: Vec2) {
+        self.azimuth = (self.azimuth - drag.x) % TAU;
+        self.elevation = (self.elevation + drag.y).clamp(ELEVATION_RANGE.0, ELEVATION_RANGE.1);
+    }
+
+    /// Makes the robot look this many times larger.
+    pub fn zoom(&mut self, factor: f32) {
+        self.distance = (self.distance / factor).clamp(DISTANCE_RANGE.0, DISTANCE_RANGE.1);
+    }
+
+    /// The point at the centre of the view.
+    pub fn focus(&self) -> Vec3 {
+        self.focus
+    }
+
+    /// The camera's position, measured from the focus. Drawing in that frame keeps float32 precise
+    /// however far the robot has walked.
+    pub fn eye(&self) -> Vec3 {
+        let level = Vec2::from_angle(self.azimuth) * self.elevation.cos();
+        level.extend(self.elevation.sin()) * self.distance * self.height
+    }
+
+    /// Projects points measured from the focus, for a view of this width over height.
+    pub fn clip_from_focus(&self, aspect: f32) -> Mat4 {
+        // A narrow view widens upwards and downwards, so that the robot still fits across.
+        let fov = 2.0 * ((FIELD_OF_VIEW / 2.0).tan() / aspect.min(1.0)).atan();
+        let reach = self.eye().length();
+        proj::directx::perspective(fov, aspect, 0.05 * reach, 10.0 * reach)
+            * view::look_at_mat4(self.eye(), Vec3::ZERO, Vec3::Z)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn on_screen(camera: &Camera, aspect: f32, point: Vec3) -> Vec3 {
+        camera.clip_from_focus(aspect).project_point3(point - camera.focus())
+    }
+
+    #[test]
+    fn a_cut_centres_the_robot_upright_and_whole() {
+        let (mut camera, centre) = (Camera::default(), Vec3::new(900.0, -40.0, 0.9));
+        camera.cut_to(centre, 1.8);
+        for aspect in [0.4, 1.0, 2.5] {
+            assert!(on_screen(&camera, aspect, centre).truncate().length() < 1e-5);
+            assert!(on_screen(&camera, aspect, centre + Vec3::Z).y > 0.0);
+            for reach in [Vec3::X, Vec3::Y, Vec3::Z, -Vec3::X, -Vec3::Y, -Vec3::Z] {
+                let seen = on_screen(&camera, aspect, centre + 0.9 * reach);
+                assert!(seen.abs().max_element() < 1.0 && seen.z > 0.0, "{seen}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_sprinter_stays_near_the_centre() {
+        let mut camera = Camera::default();
+        for frame in 0..100 {
+            let centre = Vec3::new(frame as f32 * 10.0 / 30.0, 0.0, 1.0);
+            camera.follow(centre, 1.0 / 30.0);
+            assert!(on_screen(&camera, 1.0, centre).x.abs() < 0.35);
+        }
+    }
+
+    #[test]
+    fn no_drag_or_zoom_goes_under_the_floor_or_loses_the_robot() {
+        for (drag, zoom) in [(-99.0, 1e9), (99.0, 1e-9)] {
+            let mut camera = Camera::default();
+            camera.orbit(Vec2::splat(drag));
+            camera.zoom(zoom);
+            assert!(camera.eye().z >= 0.0 && (0.5..21.0).contains(&camera.eye().length()));
+            assert!(camera.clip_from_focus(1.0).is_finite());
+        }
+    }
+}

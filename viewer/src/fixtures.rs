@@ -1,0 +1,37 @@
+//! Clips for tests, in which every position says where it came from.
+
+use std::ops::Range;
+
+use glam::{Quat, Vec3};
+use motiondeck_shared::report::ClipInfo;
+use motiondeck_shared::skeleton::{Body, Skeleton};
+use motiondeck_shared::wire::Window;
+
+pub const BODIES: usize = 2;
+
+pub fn body(name: &str, parent: Option<usize>, pos: [f32; 3]) -> Body {
+    let (name, pos) = (name.into(), pos.into());
+    Body { name, parent, pos, rot: Quat::IDENTITY, com: None, joints: Vec::new() }
+}
+
+pub fn skeleton() -> Skeleton {
+    let bodies = vec![body("root", None, [0.0; 3]), body("tip", Some(0), [0.0, 0.0, 1.0])];
+    Skeleton::new("stick", bodies).unwrap()
+}
+
+pub fn info(id: u32, frames: u32) -> ClipInfo {
+    let mut info = ClipInfo::default();
+    (info.id, info.name, info.frames, info.fps) = (id, format!("clip{id}"), frames, 30.0);
+    info
+}
+
+pub fn position(clip: u32, frame: u32, body: usize) -> Vec3 {
+    Vec3::new(clip as f32, frame as f32, body as f32)
+}
+
+pub fn window(clip: u32, frames: Range<u32>) -> Window {
+    let start = frames.start;
+    let pose = |frame| (0..BODIES).map(move |body| position(clip, frame, body));
+    let body_pos: Vec<_> = frames.flat_map(pose).collect();
+    Window { clip, start, body_rot: vec![Quat::IDENTITY; body_pos.len()], body_pos }
+}

@@ -1,0 +1,163 @@
+use super::*;
+use crate::fixtures::{info, position, skeleton, window};
+
+const FRAMES: u32 = 500;
+
+/// A session and a server of three clips, whose replies arrive only when asked to.
+#[derive(Default)]
+struct Bench {
+    session: Session,
+    shown: Option<u32>,
+    replies: VecDeque<Reply>,
+    store_is_broken: bool,
+    now: f64,
+}
+
+impl Bench {
+    fn at(hash: &str) -> Self {
+        let mut bench = Self::default();
+        bench.session.open_hash(hash);
+        bench.session.connected();
+        bench.settle();
+        bench
+    }
+
+    fn answer(&mut self, request: Request) -> Reply {
+        match request {
+            Request::List { search, offset, .. } => {
+                Reply::Clips { search, offset, total: 0, clips: Vec::new() }
+            }
+            Request::Show { name } => {
+                let mut clips = (0..3).map(|id| info(id, FRAMES));
+                let found = clips.find(|clip| name.as_ref().is_none_or(|name| *name == clip.name));
+                let Some(clip) = found else { return Reply::Refused("no such clip".into()) };
+                self.shown = Some(clip.id);
+                Reply::Showing { clip, skeleton: skeleton() }
+            }
+            Request::Frames { .. } if self.store_is_broken => Reply::Refused("cannot read".into()),
+            Request::Frames { start, count } => {
+                Reply::Frames(window(self.shown.unwrap(), start..start + count))
+            }
+        }
+    }
+
+    fn send(&mut self) {
+        while let Some(request) = self.session.next_request(self.now) {
+            let reply = self.answer(request);
+            self.replies.push_back(reply);
+        }
+    }
+
+    fn deliver_one(&mut self) -> bool {
+        let reply = self.replies.pop_front();
+        reply.map(|reply| self.session.receive(&wire::encode(&reply), self.now)).is_some()
+    }
+
+    fn settle(&mut self) {
+        self.send();
+        while self.deliver_one() {
+            self.send();
+        }
+        self.session.tick(0.0);
+    }
+
+    fn reconnect(&mut self) {
+        self.session.disconnected();
+        assert!(self.session.notice().unwrap().contains("No connection"));
+        (self.shown, self.replies) = Default::default();
+        self.session.connected();
+    }
+
+    fn player(&mut self) -> &mut Player {
+        self.session.player.as_mut().unwrap()
+    }
+
+    /// The clip, frame and state on screen, having checked that the pose is theirs.
+    fn screen(&self) -> (u32, u32, bool) {
+        let Picture { clip, frame, pose, playing } = self.session.picture().unwrap();
+        assert_eq!(pose.body_pos[1], position(clip.info.id, *frame, 1));
+        (clip.info.id, *frame, *playing)
+    }
+}
+
+#[test]
+fn a_frame_in_the_address_pauses_and_none_plays() {
+    assert_eq!(Bench::at("").screen(), (0, 0, true));
+    assert_eq!(Bench::at("#clip=clip1").screen(), (1, 0, true));
+    let bench = Bench::at("#clip=clip2&frame=321");
+    assert_eq!(bench.screen(), (2, 321, false));
+    assert_eq!(bench.session.address().unwrap().to_string(), "#clip=clip2&frame=321");
+}
+
+#[test]
+fn the_old_frame_is_reported_until_the_new_one_arrives() {
+    let mut bench = Bench::at("#frame=3");
+    bench.player().seek(400);
+    bench.session.tick(0.0);
+    assert_eq!(bench.screen(), (0, 3, false));
+    bench.settle();
+    assert_eq!(bench.screen(), (0, 400, false));
+}
+
+#[test]
+fn the_pose_is_the_reported_frames_however_replies_and_actions_interleave() {
+    let mut bench = Bench::at("");
+    let mut seed = 1_u32;
+    for _ in 0..20_000 {
+        seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        let number = (seed >> 8) % FRAMES;
+        match seed >> 28 {
+            0 => bench.session.open_hash(&format!("#clip=clip{}", number % 3)),
+            1 if number < 50 => bench.reconnect(),
+            2 | 3 => bench.session.player.iter_mut().for_each(|player| player.seek(number)),
+            4..8 => bench.send(),
+            _ => _ = bench.deliver_one(),
+        }
+        bench.session.tick(0.1);
+        bench.screen();
+        assert_eq!(bench.session.notice(), None);
+        assert!(bench.replies.len() <= 2 + MAX_WINDOWS_IN_FLIGHT);
+    }
+}
+
+#[test]
+fn a_bad_address_is_explained_and_keeps_the_view() {
+    let mut bench = Bench::at("#clip=clip1&frame=9");
+    bench.session.open_hash("#clip=nothing");
+    bench.settle();
+    assert_eq!((bench.session.notice(), bench.screen()), (Some("No such clip."), (1, 9, false)));
+    bench.session.open_hash("#clip=clip2&frame=500");
+    bench.settle();
+    assert_eq!(bench.session.notice(), Some("`clip2` has no frame 500. Its last is 499."));
+    assert_eq!(bench.screen(), (2, 499, false));
+}
+
+#[test]
+fn a_new_connection_resumes_the_view() {
+    let mut bench = Bench::at("#clip=clip1&frame=9");
+    bench.player().step(200);
+    bench.reconnect();
+    bench.settle();
+    assert_eq!((bench.session.notice(), bench.screen()), (None, (1, 209, false)));
+}
+
+#[test]
+fn refused_frames_are_asked_for_again_after_a_pause() {
+    let mut bench = Bench::at("#frame=0");
+    bench.store_is_broken = true;
+    bench.player().seek(300);
+    bench.settle();
+    bench.store_is_broken = false;
+    bench.settle();
+    assert_eq!((bench.session.notice(), bench.screen()), (Some("Cannot read."), (0, 0, false)));
+    bench.now += RETRY_SECONDS;
+    bench.settle();
+    assert_eq!((bench.session.notice(), bench.screen()), (None, (0, 300, false)));
+}
+
+#[test]
+fn a_server_of_another_version_is_named() {
+    let mut session = Session::default();
+    session.receive(&[99, 0, 0], 0.0);
+    assert!(session.notice().unwrap().contains("protocol 99"));
+}

@@ -1,0 +1,102 @@
+//! One repaint: keys, time, panels, the stage, and then the requests that all that calls for.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use eframe::egui::{self, CentralPanel, Context, Event, Key, Panel, Ui};
+use web_sys::Element;
+
+use super::clip_list::{self, ClipList};
+use super::page::{self, Page};
+use super::renderer::Renderer;
+use super::socket::Socket;
+use super::stage::Stage;
+use super::{memory_bar, theme, transport};
+use crate::session::Session;
+
+const LONG_STEP_FRAMES: i32 = 10;
+/// After a longer gap, as when the tab was hidden, playing carries on where it was.
+const MAX_TICK_SECONDS: f64 = 0.5;
+/// How often to wake with nothing to do, to reconnect and to refresh the list.
+const IDLE_WAKE: Duration = Duration::from_millis(500);
+
+pub struct App {
+    session: Rc<RefCell<Session>>,
+    socket: Socket,
+    page: Page,
+    clip_list: ClipList,
+    stage: Stage,
+    /// When the last repaint was, if the clip was playing then.
+    played_at: Option<f64>,
+}
+
+impl App {
+    pub fn new(context: &eframe::CreationContext<'_>, notice: Element) -> Result<Self, String> {
+        let gpu = context.wgpu_render_state.clone().ok_or("wgpu did not start")?;
+        let backend = match gpu.adapter.get_info().backend {
+            wgpu::Backend::BrowserWebGpu => "webgpu",
+            _ => "webgl2",
+        };
+        theme::install(&context.egui_ctx);
+        let session = Rc::default();
+        Ok(Self {
+            socket: Socket::new(&session, &context.egui_ctx),
+            page: Page::new(&session, &context.egui_ctx, notice, backend),
+            session,
+            clip_list: ClipList::default(),
+            stage: Stage::new(Renderer::new(gpu)),
+            played_at: None,
+        })
+    }
+}
+
+impl eframe::App for App {
+    fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
+        let (session, now) = (&mut *self.session.borrow_mut(), page::now());
+        self.page.read_address(session);
+        press_keys(ui.ctx(), session);
+        session.tick(self.played_at.map_or(0.0, |then| (now - then).min(MAX_TICK_SECONDS)));
+
+        let list_width = (ui.available_width() / 4.0).clamp(140.0, 320.0);
+        Panel::left("clips")
+            .default_size(list_width)
+            .size_range(140.0..=720.0)
+            .frame(theme::panel())
+            .show(ui, |ui| self.clip_list.show(ui, session));
+        Panel::bottom("controls").resizable(false).frame(theme::panel()).show(ui, |ui| {
+            transport::show(ui, session);
+            memory_bar::show(ui, session);
+        });
+        CentralPanel::no_frame().show(ui, |ui| self.stage.show(ui, session.picture()));
+
+        self.socket.service(session, now);
+        self.page.update(session, now);
+        let playing = session.player.as_ref().is_some_and(|player| player.playing());
+        self.played_at = playing.then_some(now);
+        ui.ctx().request_repaint_after(if playing { Duration::ZERO } else { IDLE_WAKE });
+    }
+
+    fn clear_color(&self, _: &egui::Visuals) -> [f32; 4] {
+        theme::PANEL.to_normalized_gamma_f32()
+    }
+}
+
+/// Every press counts, however many fall between two repaints.
+fn press_keys(context: &Context, session: &mut Session) {
+    if context.text_edit_focused() {
+        return;
+    }
+    for event in context.input(|input| input.events.clone()) {
+        let Event::Key { key, pressed: true, repeat, modifiers, .. } = event else { continue };
+        let step = if modifiers.shift { LONG_STEP_FRAMES } else { 1 };
+        match (key, &mut session.player) {
+            (Key::Space, Some(player)) if !repeat => player.set_playing(!player.playing()),
+            (Key::ArrowLeft, Some(player)) => player.step(-step),
+            (Key::ArrowRight, Some(player)) => player.step(step),
+            (Key::ArrowUp, _) => clip_list::open_neighbour(session, -1),
+            (Key::ArrowDown, _) => clip_list::open_neighbour(session, 1),
+            _ => {}
+        }
+    }
+}

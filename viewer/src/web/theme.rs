@@ -1,0 +1,89 @@
+//! Colours, and text drawn the same way everywhere.
+
+use eframe::egui::text::{LayoutJob, TextWrapping};
+use eframe::egui::{
+    Align2, Color32, Context, FontId, Frame, Margin, Painter, Pos2, Rect, Stroke, Theme,
+};
+
+use crate::figure::Paint;
+
+pub const PANEL: Color32 = Color32::from_rgb(0x14, 0x17, 0x1d);
+pub const HOVERED: Color32 = Color32::from_rgb(0x1e, 0x23, 0x2c);
+pub const RAISED: Color32 = Color32::from_rgb(0x2a, 0x31, 0x3e);
+pub const TEXT: Color32 = Color32::from_rgb(0xee, 0xf1, 0xf6);
+pub const MUTED: Color32 = Color32::from_rgb(0xa3, 0xad, 0xbd);
+pub const HELD: Color32 = Color32::from_rgb(0x47, 0xd6, 0xa5);
+pub const CACHED: Color32 = Color32::from_rgb(0x8b, 0x85, 0xe8);
+pub const FREE: Color32 = Color32::from_rgb(0x38, 0x41, 0x50);
+pub const WARNING: Color32 = Color32::from_rgb(0xf2, 0xc0, 0x6b);
+
+pub fn colour(paint: Paint) -> Color32 {
+    match paint {
+        Paint::Left => Color32::from_rgb(0x4d, 0xa6, 0xff),
+        Paint::Right => Color32::from_rgb(0xff, 0x8f, 0x4d),
+        Paint::Middle => Color32::from_rgb(0xe2, 0xe6, 0xec),
+        Paint::Trim => Color32::from_rgb(0x2b, 0x31, 0x3c),
+    }
+}
+
+pub fn install(context: &Context) {
+    context.set_theme(Theme::Dark);
+    context.global_style_mut(|style| {
+        style.interaction.selectable_labels = false;
+        style.visuals.override_text_color = Some(TEXT);
+        style.visuals.extreme_bg_color = HOVERED;
+        style.visuals.selection.stroke = Stroke::new(1.0, HELD);
+        style.visuals.widgets.noninteractive.bg_stroke = Stroke::new(1.0, RAISED);
+    });
+}
+
+pub fn panel() -> Frame {
+    Frame::new().fill(PANEL).inner_margin(Margin::same(12))
+}
+
+/// A size and a colour.
+#[derive(Clone, Copy)]
+pub struct Pen(pub f32, pub Color32);
+
+pub const TITLE: Pen = Pen(20.0, TEXT);
+pub const BODY: Pen = Pen(14.0, TEXT);
+pub const SMALL: Pen = Pen(13.0, MUTED);
+
+impl Pen {
+    /// Writes one line, cut short to `width`, and returns the room that it took.
+    fn write(self, painter: &Painter, at: Pos2, align: Align2, width: f32, text: &str) -> Rect {
+        let mut job =
+            LayoutJob::simple_singleline(text.into(), FontId::proportional(self.0), self.1);
+        job.wrap = TextWrapping::truncate_at_width(width.max(0.0));
+        let line = painter.layout_job(job);
+        let rect = align.anchor_size(at, line.size());
+        painter.galley(rect.min, line, self.1);
+        rect
+    }
+
+    /// Writes at the left of `row`, and leaves in it the room that remains.
+    pub fn write_left(self, painter: &Painter, row: &mut Rect, text: &str) {
+        if row.width() > self.0 {
+            let taken =
+                self.write(painter, row.left_center(), Align2::LEFT_CENTER, row.width(), text);
+            row.min.x = taken.right() + self.0;
+        }
+    }
+
+    /// Writes at the right of `row`, and leaves in it the room that remains.
+    pub fn write_right(self, painter: &Painter, row: &mut Rect, text: &str) {
+        if row.width() > self.0 {
+            let taken =
+                self.write(painter, row.right_center(), Align2::RIGHT_CENTER, row.width(), text);
+            row.max.x = taken.left() - self.0;
+        }
+    }
+}
+
+/// Draws a legend's dot at the left of `row`, and leaves in it the room that remains.
+pub fn dot(painter: &Painter, row: &mut Rect, colour: Color32) {
+    if row.width() > 16.0 {
+        painter.circle_filled(row.left_center() + [4.0, 0.0].into(), 4.0, colour);
+        row.min.x += 15.0;
+    }
+}
