@@ -9,6 +9,9 @@ mod container;
 mod csv;
 mod error;
 mod mjcf;
+mod notes;
+mod phc;
+mod pickle;
 mod robots;
 mod stray;
 mod text;
@@ -30,7 +33,7 @@ pub const READER_VERSION: u32 = 1;
 /// Reads one motion format, or gives `None` for contents in another.
 type Reader = fn(&Contents, &ReadOptions) -> Result<Option<MotionFile>>;
 
-const READERS: &[Reader] = &[csv::read];
+const READERS: &[Reader] = &[csv::read, phc::read];
 
 /// The order of a file's joint values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

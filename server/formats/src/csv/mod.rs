@@ -10,12 +10,13 @@ use motiondeck_shared::skeleton::Skeleton;
 use self::table::Table;
 use crate::container::Contents;
 use crate::error::{FormatError, Result, bail, quote};
+use crate::notes::Notes;
 use crate::{JointOrder, MotionFile, NamedMotion, ReadOptions, robots};
 
 const ROOT_COLUMNS: usize = 7;
 
 pub fn read(contents: &Contents, options: &ReadOptions) -> Result<Option<MotionFile>> {
-    let Contents::Text(text) = contents;
+    let Contents::Text(text) = contents else { return Ok(None) };
     let Some(mut table) = Table::parse(text, ROOT_COLUMNS)? else { return Ok(None) };
     if table.header.iter().any(|name| name == "root_translateX") {
         return Err(FormatError::unsupported("a native BONES-SEED CSV, in cm and degrees"));
@@ -23,7 +24,7 @@ pub fn read(contents: &Contents, options: &ReadOptions) -> Result<Option<MotionF
     let mut notes = std::mem::take(&mut table.notes);
     if starts_with_frame_numbers(&table) {
         table.remove_first_column();
-        notes.push("skipped a first column of frame numbers".into());
+        notes.add("skipped a first column of frame numbers");
     }
 
     let (robot, fps) = robot_and_fps(table.columns, options)?;
@@ -39,7 +40,8 @@ pub fn read(contents: &Contents, options: &ReadOptions) -> Result<Option<MotionF
         });
         motion.dof_pos.extend(places.iter().map(|place| row[ROOT_COLUMNS + place]));
     }
-    Ok(Some(MotionFile { clips: vec![NamedMotion { key: String::new(), robot, motion }], notes }))
+    let clips = vec![NamedMotion { key: String::new(), robot, motion }];
+    Ok(Some(MotionFile { clips, notes: notes.into_vec() }))
 }
 
 /// A root may well advance a metre a frame, so the quaternion must be one column late too.
@@ -67,16 +69,15 @@ fn robot_and_fps(columns: usize, options: &ReadOptions) -> Result<(usize, f64)> 
     Ok((robot, fps))
 }
 
-fn quat_order(header: &[String], options: &ReadOptions, notes: &mut Vec<String>) -> QuatOrder {
+fn quat_order(header: &[String], options: &ReadOptions, notes: &mut Notes) -> QuatOrder {
     let last_letters =
         header.iter().take(ROOT_COLUMNS).skip(3).filter_map(|name| name.chars().last());
     match last_letters.collect::<String>().to_lowercase().as_str() {
         "xyzw" => QuatOrder::Xyzw,
         "wxyz" => QuatOrder::Wxyz,
         _ => options.quat.unwrap_or_else(|| {
-            notes.push(
-                "assumed that root quaternions are xyzw; if they are wxyz, pass --source-quat wxyz"
-                    .into(),
+            notes.add(
+                "assumed that root quaternions are xyzw; if they are wxyz, pass --source-quat wxyz",
             );
             QuatOrder::Xyzw
         }),
@@ -88,7 +89,7 @@ fn dof_places(
     header: &[String],
     robot: &Skeleton,
     options: &ReadOptions,
-    notes: &mut Vec<String>,
+    notes: &mut Notes,
 ) -> Result<Vec<usize>> {
     let named = header.get(ROOT_COLUMNS..).unwrap_or_default();
     let place_of = |joint: &str| named.iter().position(|name| name == joint);
@@ -105,13 +106,12 @@ fn dof_places(
         return robot.dof_names().map(find).collect();
     }
     if !header.is_empty() {
-        notes.push("its header names none of the robot's joints, so columns go by position".into());
+        notes.add("its header names none of the robot's joints, so columns go by position");
     }
     let order = options.joint_order.unwrap_or_else(|| {
-        notes.push(
+        notes.add(
             "assumed that joints are in the MJCF's order; if they are in Isaac Sim's, pass \
-             --source-joint-order isaac"
-                .into(),
+             --source-joint-order isaac",
         );
         JointOrder::Mjcf
     });

@@ -1,6 +1,7 @@
 //! A table of finite numbers, as scripts and spreadsheets save one.
 
 use crate::error::{Result, bail, quote};
+use crate::notes::Notes;
 
 /// Tried in this order, because a row with decimal commas can be split at its commas too.
 const SEPARATORS: [char; 5] = [';', '\t', '|', ' ', ','];
@@ -12,7 +13,7 @@ pub struct Table {
     pub header: Vec<String>,
     pub columns: usize,
     /// What was skipped or is in doubt.
-    pub notes: Vec<String>,
+    pub notes: Notes,
     values: Vec<f32>,
 }
 
@@ -37,7 +38,9 @@ impl Table {
             } else if !is_comment(line) {
                 table.push_row(&row, number)?;
                 if std::mem::take(&mut after_empty_cells) {
-                    table.note("skipped a row of empty cells; if it is a lost frame, repair it");
+                    table
+                        .notes
+                        .add("skipped a row of empty cells; if it is a lost frame, repair it");
                 }
             }
         }
@@ -59,12 +62,6 @@ impl Table {
         self.values = self.rows().flat_map(|row| &row[1..]).copied().collect();
         self.header = self.header.iter().skip(1).cloned().collect();
         self.columns -= 1;
-    }
-
-    fn note(&mut self, note: &str) {
-        if !self.notes.iter().any(|known| known == note) {
-            self.notes.push(note.into());
-        }
     }
 
     fn take_heading(&mut self, row: &[&str], min_columns: usize) {
@@ -117,7 +114,10 @@ impl Table {
             !is_data || row.iter().rev().take(2).all(|cell| decimals(cell) == usual)
         });
         if !fixed_width {
-            self.note("the last line has no ending, so its last number may be truncated; if it is whole, end the line");
+            self.notes.add(
+                "the last line has no ending, so its last number may be truncated; if it is \
+                 whole, end the line",
+            );
         } else if decimals(last) < usual {
             bail!(
                 "line {} stops inside its last number, {}, so the file is truncated; copy or \

@@ -1,0 +1,214 @@
+//! PHC's robot motions, which ASAP, H2O, PBHC and SONIC write too: a dict from name to clip.
+//!
+//! A clip stores its pose twice. The trainers read `pose_aa`, so that rules here as well.
+
+use glam::{DQuat, DVec3};
+use motiondeck_shared::motion::Motion;
+use motiondeck_shared::skeleton::Skeleton;
+
+use crate::container::Contents;
+use crate::error::{Result, bail, quote};
+use crate::notes::Notes;
+use crate::pickle::{Array, Item};
+use crate::{MotionFile, NamedMotion, ReadOptions, robots};
+
+/// In radians. Well above the rounding of float32, and below what the eye can see.
+const TOLERANCE: f64 = 1e-3;
+
+pub fn read(contents: &Contents, options: &ReadOptions) -> Result<Option<MotionFile>> {
+    let Contents::Pickle { document, max_bytes } = contents else { return Ok(None) };
+    let root = document.root();
+    let entries: Vec<(Option<Item>, Item)> = match root.entries() {
+        _ if is_clip(root) => vec![(None, root)],
+        Some(entries) => entries.map(|(key, clip)| (Some(key), clip)).collect(),
+        None => Vec::new(),
+    };
+    if !entries.iter().any(|&(_, clip)| is_clip(clip)) {
+        return Ok(None);
+    }
+
+    let (mut clips, mut notes) = (Vec::new(), Notes::default());
+    let mut bytes = 0;
+    for &(key, clip) in &entries {
+        let key = key.map_or(Ok(String::new()), clip_name)?;
+        // Naming a lone clip would only stop like files from sharing one message.
+        let (robot, motion) = read_clip(clip, options, &mut notes).map_err(|error| {
+            if entries.len() > 1 { error.at(format!("clip {}", quote(&key))) } else { error }
+        })?;
+        // Any number of keys may refer to one clip, and each gets its own copy.
+        let values = clip.field("pose_aa").and_then(Item::array).map_or(0, |pose| pose.len());
+        bytes += (size_of::<NamedMotion>() + key.len() + values * size_of::<f32>()) as u64;
+        if bytes > *max_bytes {
+            bail!("its keys repeat the same clips to over {} MiB; save each once", max_bytes >> 20);
+        }
+        clips.push(NamedMotion { key, robot, motion });
+    }
+    Ok(Some(MotionFile { clips, notes: notes.into_vec() }))
+}
+
+fn is_clip(item: Item) -> bool {
+    item.field("pose_aa").is_some() && item.field("dof").is_some()
+}
+
+fn clip_name(key: Item) -> Result<String> {
+    match (key.text(), key.number()) {
+        (Some(name), _) => Ok(name.into()),
+        (_, Some(number)) => Ok(number.to_string()),
+        _ => bail!("a clip's key is {}; name clips with strings", key.describe()),
+    }
+}
+
+fn read_clip(clip: Item, options: &ReadOptions, notes: &mut Notes) -> Result<(usize, Motion)> {
+    if clip.entries().is_none() {
+        bail!("it is {}, not a dict of arrays; remove it from the file", clip.describe());
+    }
+    let pose = Pose::read(clip)?;
+    let frames = Some(pose.frames);
+    let root_pos = finite(clip, "root_trans_offset", &[frames, Some(3)])?;
+    let dof = array(clip, "dof", &[frames, None])?;
+    let robot = pose.robot(dof.shape()[1], options.robots)?;
+
+    let root_rot: Vec<DQuat> = pose.frames().map(|rows| DQuat::from_scaled_axis(rows[0])).collect();
+    let axes = axes(&options.robots[robot]);
+    let angles = pose
+        .frames()
+        .flat_map(|rows| rows[1..].iter().zip(&axes).map(|(row, axis)| row.dot(*axis)));
+    let dof_pos: Vec<f32> = angles.map(|angle| angle as f32).collect();
+
+    let same_angle = |(&ours, theirs): (&f32, f64)| (f64::from(ours) - theirs).abs() <= TOLERANCE;
+    if !dof_pos.iter().zip(dof.values()).all(same_angle) {
+        notes.add("`dof` disagrees with `pose_aa`; used `pose_aa`, as PHC and ASAP do");
+    }
+    if clip.field("root_rot").is_some_and(|stored| !same_rotations(stored, &root_rot)) {
+        notes.add("`root_rot` disagrees with `pose_aa`; used `pose_aa`, as PHC and ASAP do");
+    }
+    let motion = Motion {
+        fps: fps(clip, options, notes)?,
+        looping: false,
+        root_pos: vectors(&root_pos).map(DVec3::as_vec3).collect(),
+        root_rot: root_rot.into_iter().map(DQuat::as_quat).collect(),
+        dof_pos,
+    };
+    Ok((robot, motion))
+}
+
+/// `pose_aa`: in each frame the root's rotation vector, then each joint's axis times its angle,
+/// then any rows for bodies that exist only in the trainer's configuration.
+struct Pose {
+    frames: usize,
+    rows_per_frame: usize,
+    rows: Vec<DVec3>,
+}
+
+impl Pose {
+    fn read(clip: Item) -> Result<Self> {
+        let wanted = [None, None, Some(3)];
+        let shape = array(clip, "pose_aa", &wanted)?.shape();
+        if shape.contains(&0) {
+            bail!("`pose_aa` is empty, so there are no frames; remove the clip");
+        }
+        let rows = vectors(&finite(clip, "pose_aa", &wanted)?).collect();
+        Ok(Self { frames: shape[0], rows_per_frame: shape[1], rows })
+    }
+
+    fn frames(&self) -> impl Iterator<Item = &[DVec3]> {
+        self.rows.chunks_exact(self.rows_per_frame)
+    }
+
+    /// The robot with this many joints, all of which turn about the axes that the rows do.
+    fn robot(&self, dofs: usize, robots: &[Skeleton]) -> Result<usize> {
+        if self.rows_per_frame <= dofs {
+            bail!(
+                "`pose_aa` has {} rows a frame, too few for the root and the {dofs} joints of \
+                 `dof`; export it again with a row for each",
+                self.rows_per_frame
+            );
+        }
+        let evidence = format!("its `dof` has {dofs} joints");
+        let mut fitting = robots::with_dofs(robots, dofs, &evidence)?;
+        let mut misfits = Vec::new();
+        fitting.retain(|&index| {
+            let joint = self.joint_off_axis(&robots[index]);
+            misfits.extend(joint.map(|joint| format!("`{joint}` of `{}`", robots[index].name())));
+            joint.is_none()
+        });
+        if fitting.is_empty() {
+            bail!(
+                "`pose_aa` turns joint {} about another axis than the model's; pass the robot \
+                 that it was made for with --robot",
+                misfits.join(" and ")
+            );
+        }
+        robots::only(robots, &fitting)
+    }
+
+    fn joint_off_axis<'a>(&self, robot: &'a Skeleton) -> Option<&'a str> {
+        let is_off = |(dof, axis): (usize, DVec3)| {
+            self.frames().any(|rows| rows[1 + dof].cross(axis).length_squared() > TOLERANCE.powi(2))
+        };
+        robot.dof_names().nth(axes(robot).into_iter().enumerate().position(is_off)?)
+    }
+}
+
+fn axes(robot: &Skeleton) -> Vec<DVec3> {
+    robot.joints().map(|joint| joint.axis.as_dvec3()).collect()
+}
+
+fn vectors(values: &[f64]) -> impl Iterator<Item = DVec3> {
+    values.chunks_exact(3).map(DVec3::from_slice)
+}
+
+fn same_rotations(stored: Item, rotations: &[DQuat]) -> bool {
+    let same = |(xyzw, ours): (&[f64], &DQuat)| {
+        DQuat::from_slice(xyzw).normalize().dot(*ours).abs() >= (TOLERANCE / 2.0).cos()
+    };
+    let stored = stored.array().filter(|array| array.shape() == [rotations.len(), 4]);
+    stored.is_some_and(|array| array.values().chunks_exact(4).zip(rotations).all(same))
+}
+
+fn fps(clip: Item, options: &ReadOptions, notes: &mut Notes) -> Result<f64> {
+    let Some(stored) = clip.field("fps") else {
+        let Some(fps) = options.fps else {
+            bail!("it has no `fps`; pass its frame rate with --fps, as in --fps 30");
+        };
+        return Ok(fps);
+    };
+    let Some(fps) = stored.number() else {
+        bail!("`fps` is {}; save it as a number", stored.describe());
+    };
+    if options.fps.is_some_and(|given| given != fps) {
+        notes.add("kept the frame rate that the file stores; --fps is for files that store none");
+    }
+    Ok(fps)
+}
+
+/// A field that is an array of this shape, where `None` is any size.
+fn array<'a>(clip: Item<'a>, key: &str, shape: &[Option<usize>]) -> Result<Array<'a>> {
+    let Some(item) = clip.field(key) else {
+        bail!("it has no `{key}`, which a PHC robot clip needs; export it again");
+    };
+    let fits = |array: &Array| {
+        array.shape().len() == shape.len()
+            && shape.iter().zip(array.shape()).all(|(want, &size)| want.is_none_or(|n| n == size))
+    };
+    let Some(array) = item.array().filter(fits) else {
+        let sizes = shape.iter().map(|size| size.map_or("any".into(), |size| size.to_string()));
+        bail!(
+            "`{key}` is {}; save it as a float32 or float64 numpy array of shape [{}]",
+            item.describe(),
+            sizes.collect::<Vec<_>>().join(", ")
+        );
+    };
+    Ok(array)
+}
+
+/// The values of such an array, frame after frame.
+fn finite(clip: Item, key: &str, shape: &[Option<usize>]) -> Result<Vec<f64>> {
+    let array = array(clip, key, shape)?;
+    let values = array.values();
+    if let Some(index) = values.iter().position(|value| !value.is_finite()) {
+        let frame = index / (values.len() / array.shape()[0]);
+        bail!("`{key}` is {} in frame {frame}; repair or remove that frame", values[index]);
+    }
+    Ok(values)
+}
