@@ -27,7 +27,7 @@ pub struct Camera {
 
 impl Default for Camera {
     fn default() -> Self {
-        Self { focus: Vec3::Z, height: 1.0, azimuth: -0.7, elevation: 0.22, distance: 2.6 }
+        Self { focus: Vec3::Z, height: 1.0, azimuth: -0.7, elevation: 0.22, distance: 2.45 }
     }
 }
 

@@ -4,14 +4,21 @@ use std::ops::Range;
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::report::ClipInfo;
-use motiondeck_shared::skeleton::{Body, Skeleton};
+use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 use motiondeck_shared::wire::Window;
 
 pub const BODIES: usize = 2;
 
 pub fn body(name: &str, parent: Option<usize>, pos: [f32; 3]) -> Body {
-    let (name, pos) = (name.into(), pos.into());
-    Body { name, parent, pos, rot: Quat::IDENTITY, com: None, joints: Vec::new() }
+    let hinge = |_| Joint {
+        name: name.into(),
+        axis: Vec3::Y,
+        anchor: Vec3::ZERO,
+        reference: 0.0,
+        range: None,
+    };
+    let joints = parent.iter().map(hinge).collect();
+    Body { name: name.into(), parent, pos: pos.into(), rot: Quat::IDENTITY, com: None, joints }
 }
 
 pub fn skeleton() -> Skeleton {

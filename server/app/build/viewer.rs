@@ -67,7 +67,8 @@ fn pack(wasm: &Path, site: &Path) -> Result<()> {
     let in_full = |error| format!("wasm-bindgen: {error:#}");
     let mut bindgen = Bindgen::new();
     bindgen.input_path(wasm).out_name("viewer").typescript(false).web(true).map_err(in_full)?;
-    bindgen.generate(site).map_err(in_full)?;
+    // Not cargo's `strip`, which also drops a section that wasm-bindgen reads.
+    bindgen.remove_name_section(true).generate(site).map_err(in_full)?;
 
     let bound = site.join("viewer_bg.wasm");
     let packed = File::create(site.join("viewer_bg.wasm.gz"))?;

@@ -14,6 +14,8 @@ const MAX_SEARCH_CHARS: usize = 256;
 pub struct ClipList {
     /// The clip last scrolled into view.
     revealed: Option<u32>,
+    /// The list must not move under the pointer when this one opens.
+    clicked: Option<u32>,
 }
 
 impl ClipList {
@@ -50,12 +52,13 @@ impl ClipList {
                 if let Some(clip) = catalog.row(row)
                     && show_row(ui, rect, clip, selected == Some(clip.id))
                 {
-                    clicked = Some(clip.name.clone());
+                    clicked = Some((clip.id, clip.name.clone()));
                 }
             }
         });
-        if clicked.is_some() {
-            session.open(Address { clip: clicked, frame: None });
+        if let Some((id, name)) = clicked {
+            self.clicked = Some(id);
+            session.open(Address { clip: Some(name), frame: None });
         }
     }
 
@@ -64,6 +67,9 @@ impl ClipList {
         let catalog = &session.catalog;
         if catalog.total().is_none() || std::mem::replace(&mut self.revealed, selected) == selected
         {
+            return None;
+        }
+        if self.clicked.take() == selected {
             return None;
         }
         // The rows at the edges are partly hidden.
@@ -97,7 +103,7 @@ fn show_row(ui: &Ui, rect: Rect, clip: &ClipInfo, selected: bool) -> bool {
     let mut row = rect.shrink2(vec2(9.0, 0.0));
     theme::dot(ui.painter(), &mut row, colour);
     theme::SMALL.write_right(ui.painter(), &mut row, &format!("{:.1} s", clip.duration));
-    theme::BODY.write_left(ui.painter(), &mut row, &clip.name);
+    theme::BODY.write_name(ui.painter(), row, &clip.name);
     let details = |ui: &mut Ui| {
         let size = bytesize::ByteSize(clip.bytes);
         ui.label(format!("{}\n{} frames, {size}, {residency}", clip.name, clip.frames));

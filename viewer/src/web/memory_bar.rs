@@ -38,12 +38,12 @@ pub fn show(ui: &mut Ui, session: &Session) {
             &format!("{} {name}", ByteSize(bytes)),
         );
     }
-    let budget = format!("{} on {}", ByteSize(cache.budget_bytes), cache.device);
-    theme::SMALL.write_right(painter, &mut row, &budget);
     if !holding && session.picture().is_some() {
-        let reason = "No room to hold this clip: reading it from the store";
+        let reason = "reading from the store: no room to hold this clip";
         Pen(13.0, theme::WARNING).write_right(painter, &mut row, reason);
     }
+    let budget = format!("{} on {}", ByteSize(cache.budget_bytes), cache.device);
+    theme::SMALL.write_right(painter, &mut row, &budget);
     legend.on_hover_text(format!(
         "{} clips resident, {} of them held\n{} hits, {} misses, {} evictions",
         cache.resident_clips, cache.held_clips, cache.hits, cache.misses, cache.evictions

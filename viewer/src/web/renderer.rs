@@ -133,19 +133,23 @@ impl Renderer {
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
 
         let mut pass = begin(&mut encoder, &self.shadow_map, None);
-        self.shadow.select(&mut pass);
-        pass.set_vertex_buffer(0, self.instances.slice(..));
-        pass.draw(0..4, capsules.clone());
+        if !capsules.is_empty() {
+            self.shadow.select(&mut pass);
+            pass.set_vertex_buffer(0, self.instances.slice(..));
+            pass.draw(0..4, capsules.clone());
+        }
         drop(pass);
 
         let mut pass = begin(&mut encoder, &self.targets.multisampled, Some(&self.targets));
         self.floor.select(&mut pass);
         pass.draw(0..4, 0..1);
-        self.robot.select(&mut pass);
-        pass.set_vertex_buffer(0, self.instances.slice(..));
-        pass.set_vertex_buffer(1, self.vertices.slice(..));
-        pass.set_index_buffer(self.indices.slice(..), wgpu::IndexFormat::Uint16);
-        pass.draw_indexed(0..self.indices.size() as u32 / 2, 0, capsules);
+        if !capsules.is_empty() {
+            self.robot.select(&mut pass);
+            pass.set_vertex_buffer(0, self.instances.slice(..));
+            pass.set_vertex_buffer(1, self.vertices.slice(..));
+            pass.set_index_buffer(self.indices.slice(..), wgpu::IndexFormat::Uint16);
+            pass.draw_indexed(0..self.indices.size() as u32 / 2, 0, capsules);
+        }
         drop(pass);
 
         self.gpu.queue.submit([encoder.finish()]);

@@ -15,6 +15,8 @@ const RADIANS_PER_POINT: f32 = 0.007;
 const SCROLL_POINTS_TO_DOUBLE: f32 = 350.0;
 /// The camera eases over a shorter stretch of the clip, and cuts across a longer one.
 const MAX_FOLLOWED_SECONDS: f64 = 0.6;
+const HELP: &str = "drag to orbit  ·  scroll to zoom  ·  space to play  ·  arrows to step";
+const HELP_WIDTH: f32 = 370.0;
 
 pub struct Stage {
     renderer: Renderer,
@@ -79,7 +81,7 @@ impl Stage {
 fn show_captions(ui: &Ui, rect: Rect, Picture { clip, pose, .. }: &Picture) {
     let line = |top: f32| rect.with_min_y(top).with_max_y(top + 24.0);
     let painter = ui.painter();
-    theme::TITLE.write_left(painter, &mut line(rect.top() + 3.0), &clip.info.name);
+    theme::TITLE.write_name(painter, line(rect.top() + 3.0), &clip.info.name);
     let fps = (clip.info.fps * 100.0).round() / 100.0;
     let facts = format!("{}  ·  {} bodies  ·  {fps} fps", clip.robot, pose.body_pos.len());
     theme::SMALL.write_left(painter, &mut line(rect.top() + 28.0), &facts);
@@ -89,6 +91,7 @@ fn show_captions(ui: &Ui, rect: Rect, Picture { clip, pose, .. }: &Picture) {
         theme::dot(painter, &mut footer, theme::colour(paint));
         theme::SMALL.write_left(painter, &mut footer, name);
     }
-    let help = "drag to orbit  ·  scroll to zoom  ·  space to play  ·  arrows to step";
-    theme::SMALL.write_right(painter, &mut footer, help);
+    if footer.width() > HELP_WIDTH {
+        theme::SMALL.write_right(painter, &mut footer, HELP);
+    }
 }

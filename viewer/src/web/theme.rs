@@ -2,7 +2,7 @@
 
 use eframe::egui::text::{LayoutJob, TextWrapping};
 use eframe::egui::{
-    Align2, Color32, Context, FontId, Frame, Margin, Painter, Pos2, Rect, Stroke, Theme,
+    Align2, Color32, Context, FontId, Frame, Margin, Painter, Pos2, Rect, Stroke, Theme, vec2,
 };
 
 use crate::figure::Paint;
@@ -22,7 +22,7 @@ pub fn colour(paint: Paint) -> Color32 {
         Paint::Left => Color32::from_rgb(0x4d, 0xa6, 0xff),
         Paint::Right => Color32::from_rgb(0xff, 0x8f, 0x4d),
         Paint::Middle => Color32::from_rgb(0xe2, 0xe6, 0xec),
-        Paint::Trim => Color32::from_rgb(0x2b, 0x31, 0x3c),
+        Paint::Trim => Color32::from_rgb(0x3c, 0x44, 0x52),
     }
 }
 
@@ -70,6 +70,20 @@ impl Pen {
         }
     }
 
+    /// Writes a clip's name in `row`. A long one loses its start: names differ most at the end.
+    pub fn write_name(self, painter: &Painter, row: Rect, name: &str) {
+        let lay_out =
+            |text: String| painter.layout_no_wrap(text, FontId::proportional(self.0), self.1);
+        let mut line = lay_out(name.into());
+        let excess = line.size().x - row.width();
+        if excess > 0.0 {
+            let glyphs = line.rows.iter().flat_map(|row| &row.glyphs);
+            let kept = glyphs.filter(|glyph| glyph.pos.x >= excess + self.0).map(|glyph| glyph.chr);
+            line = lay_out(['…'].into_iter().chain(kept).collect());
+        }
+        painter.galley(row.left_center() - vec2(0.0, line.size().y / 2.0), line, self.1);
+    }
+
     /// Writes at the right of `row`, and leaves in it the room that remains.
     pub fn write_right(self, painter: &Painter, row: &mut Rect, text: &str) {
         if row.width() > self.0 {
@@ -83,7 +97,7 @@ impl Pen {
 /// Draws a legend's dot at the left of `row`, and leaves in it the room that remains.
 pub fn dot(painter: &Painter, row: &mut Rect, colour: Color32) {
     if row.width() > 16.0 {
-        painter.circle_filled(row.left_center() + [4.0, 0.0].into(), 4.0, colour);
+        painter.circle_filled(row.left_center() + vec2(4.0, 0.0), 4.0, colour);
         row.min.x += 15.0;
     }
 }
