@@ -65,7 +65,8 @@ impl Table {
     }
 
     fn take_heading(&mut self, row: &[&str], min_columns: usize) {
-        if row.len() >= min_columns && self.header.len() < row.len() {
+        let names = row.iter().filter(|cell| number(cell).is_none()).count();
+        if names >= min_columns && self.header.len() < row.len() {
             self.header = row.iter().map(|&name| name.into()).collect();
         }
     }
@@ -76,8 +77,8 @@ impl Table {
         }
         if row.len() != self.columns {
             bail!(
-                "line {line} has {} values where the first row has {}, so the file is truncated \
-                 or damaged; copy or export it again, or repair the short row",
+                "line {line} ends at column {} and the first row at column {}, so the file is \
+                 truncated or damaged; copy or export it again",
                 row.len(),
                 self.columns
             );
@@ -165,7 +166,7 @@ fn is_comment(line: &str) -> bool {
     // A spreadsheet's failed formula starts with `#` too, and is a damaged frame.
     const FAILURES: [&str; 6] = ["#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!", "#DIV/0!"];
     let line = line.trim_start();
-    (line.starts_with('#') || line.starts_with("//"))
+    ["#", "//", "```"].iter().any(|mark| line.starts_with(mark))
         && !FAILURES.iter().any(|failure| line.starts_with(failure))
 }
 

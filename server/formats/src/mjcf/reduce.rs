@@ -119,11 +119,8 @@ impl Reduced {
                 "inertial" => {
                     self.xml += &format!("<site name=\"{INERTIAL}\"{}/>", keep(element, &["pos"])?);
                 }
-                "geom" => {
-                    // Models often leave a floor's or a mesh's class in a file of their scene.
-                    let class = self.class(element, "class", ambient).unwrap_or(MAIN_CLASS);
-                    self.geom(element, class)?;
-                }
+                "geom" if parent.tag == "worldbody" => {}
+                "geom" => _ = self.geom(element, self.class(element, "class", ambient)?)?,
                 "attach" | "replicate" | "composite" | "flexcomp" => bail!(
                     "{element} makes bodies in a way that is not read; load the model in MuJoCo \
                      and save it with mj_saveLastXML, which writes them out"

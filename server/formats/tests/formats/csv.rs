@@ -1,0 +1,159 @@
+use glam::{Quat, vec3};
+use motiondeck_formats::{JointOrder, ReadOptions};
+use motiondeck_shared::motion::Motion;
+use motiondeck_shared::query::QuatOrder;
+
+use crate::support::*;
+
+const CSV: &str = "0.10,0.20,0.90,0.00,0.00,0.60,0.80,0.25,-0.50,0.75\n\
+                   0.30,0.40,0.95,0.00,0.00,0.80,0.60,1.25,-1.50,1.75\n";
+
+fn motion() -> Motion {
+    Motion {
+        fps: 30.0,
+        looping: false,
+        root_pos: vec![vec3(0.1, 0.2, 0.9), vec3(0.3, 0.4, 0.95)],
+        root_rot: vec![Quat::from_xyzw(0.0, 0.0, 0.6, 0.8), Quat::from_xyzw(0.0, 0.0, 0.8, 0.6)],
+        dof_pos: vec![0.25, -0.5, 0.75, 1.25, -1.5, 1.75],
+    }
+}
+
+#[test]
+fn the_default_orders_are_stated_as_assumptions() {
+    let file = read(CSV).unwrap();
+    assert_eq!((file.clips[0].key.as_str(), &file.clips[0].motion), ("", &motion()));
+    assert!(
+        file.notes[0].contains("--source-quat") && file.notes[1].contains("--source-joint-order")
+    );
+}
+
+#[test]
+fn given_orders_are_applied_without_a_note() {
+    let options = ReadOptions {
+        robots: &[skeleton(ROBOT).unwrap()],
+        fps: Some(30.0),
+        quat: Some(QuatOrder::Wxyz),
+        joint_order: Some(JointOrder::Isaac),
+    };
+    let csv = "0.1,0.2,0.9,0.8,0,0,0.6,0.25,0.75,-0.5\n0.3,0.4,0.95,0.6,0,0,0.8,1.25,1.75,-1.5\n";
+    let file = read_with(csv, options).unwrap();
+    assert_eq!((&file.clips[0].motion, file.notes), (&motion(), vec![]));
+}
+
+#[test]
+fn a_header_settles_both_orders() {
+    let csv = "x,y,z,qw,qx,qy,qz,arm,hip,knee\n\
+               0.1,0.2,0.9,0.8,0,0,0.6,0.75,0.25,-0.5\n0.3,0.4,0.95,0.6,0,0,0.8,1.75,1.25,-1.5\n";
+    let file = read(csv).unwrap();
+    assert_eq!((&file.clips[0].motion, file.notes), (&motion(), vec![]));
+    assert_refused(read(csv.replace("knee", "elbow")), "but not `knee`");
+}
+
+#[test]
+fn files_read_alike_however_they_were_saved() {
+    let decimal_commas = |separator| CSV.replace(',', separator).replace('.', ",");
+    let (first, second) = CSV.split_once('\n').unwrap();
+    let texts = [
+        CSV.replace('\n', "\r\n"),
+        CSV.replace('\n', "\r"),
+        CSV.trim_end().into(),
+        CSV.replace(',', ", "),
+        CSV.replace(',', "   "),
+        CSV.replace(',', "\t"),
+        CSV.replace('\n', ",,\n\n"),
+        CSV.replace('-', "\u{2212}"),
+        decimal_commas(" "),
+        format!("\u{feff}sep=;\n{}", decimal_commas(";")),
+        decimal_commas("\" \"")
+            .replace(' ', ",")
+            .lines()
+            .map(|row| format!("\"{row}\"\n"))
+            .collect(),
+        format!("Take 3, 30 fps\n\n# by a script\n{CSV}# end"),
+        format!("0,1,2,3,4,5,6,7,8,9\n{CSV}"),
+        format!(",0,1,2,3,4,5,6,7,8,9\n0,{first}\n1,{second}"),
+        format!("```csv\n{CSV}```\n"),
+    ];
+    let mut files: Vec<Vec<u8>> = texts.map(String::into_bytes).into();
+    files.push(format!("\u{feff}{CSV}").encode_utf16().flat_map(u16::to_be_bytes).collect());
+    files.push(CSV.encode_utf16().flat_map(u16::to_le_bytes).collect());
+    files.push([b"# caf\xe9\n", CSV.as_bytes()].concat());
+    for bytes in files {
+        let read = read(&bytes).map(|file| file.clips[0].motion.clone()).map_err(|e| e.to_string());
+        assert_eq!(read, Ok(motion()), "{:?}", String::from_utf8_lossy(&bytes));
+    }
+}
+
+#[test]
+fn a_root_that_moves_a_metre_a_frame_is_no_frame_number() {
+    let file = read("0,0,1,0,0,0,1,0,0,0\n1,0,1,0,0,0,1,0,0,0\n").unwrap();
+    assert_eq!(file.clips[0].motion.root_pos, [vec3(0.0, 0.0, 1.0), vec3(1.0, 0.0, 1.0)]);
+}
+
+#[test]
+fn a_cut_anywhere_in_the_last_row_is_refused() {
+    for end in CSV.find('\n').unwrap() + 2..CSV.len() - 1 {
+        assert_refused(read(&CSV[..end]), "line 2");
+    }
+    assert_refused(read(&CSV[..70]), "truncated");
+    assert_refused(read(&CSV[..CSV.len() - 2]), "stops inside its last number, `1.7`");
+}
+
+#[test]
+fn what_may_be_lost_data_is_noted() {
+    let noted = |csv: &str, words| read(csv).unwrap().notes.iter().any(|note| note.contains(words));
+    assert!(noted(CSV.replace("0.75", "0.7").trim_end(), "may be truncated"));
+    assert!(!noted(CSV.trim_end(), "may be truncated"));
+    assert!(noted(&CSV.replacen('\n', "\n,,,,,,,,,\n", 1), "lost frame"));
+    assert!(!noted(&format!("{CSV},,,,,,,,,\n"), "lost frame"));
+}
+
+#[test]
+fn a_bad_cell_is_named_by_line_and_column() {
+    for (from, to, words) in [
+        ("1.25", "nan", "line 2, column 8 is NaN"),
+        ("0.10", "NaN", "line 1, column 1 is NaN"),
+        ("0.10", "oops", "line 1, column 1 is `oops`"),
+        ("0.30", "#N/A", "line 2, column 1 is `#N/A`"),
+        ("0.95", "1e99", "line 2, column 3 is `1e99`, not a finite number"),
+        ("0.95", "", "line 2, column 3 is empty"),
+    ] {
+        assert_refused(read(CSV.replace(from, to)), words);
+    }
+}
+
+#[test]
+fn the_robot_and_rate_must_be_given_and_fit() {
+    let (tiny, twin) = (skeleton(ROBOT).unwrap(), other_robot("0 3 4", "0 0 1"));
+    let larger = other_robot(r#"<joint name="arm""#, r#"<joint/><joint name="arm""#);
+    let read = |robots: &[&_], fps| {
+        let robots: Vec<_> = robots.iter().copied().cloned().collect();
+        read_with(CSV, ReadOptions { robots: &robots, fps, ..Default::default() })
+    };
+    assert_refused(read(&[&tiny], None), "pass it with --fps");
+    assert_refused(read(&[], Some(30.0)), "pass the MJCF model with --robot");
+    assert_refused(read(&[], None), "--robot and the rate with --fps");
+    assert_refused(read(&[&larger], Some(30.0)), "and 3 dofs, but robot `other` has 4");
+    assert_refused(read(&[&tiny, &twin], Some(30.0)), "fits robots `tiny` and `other` equally");
+    assert_eq!(read(&[&larger, &tiny, &tiny], Some(30.0)).unwrap().clips[0].robot, 1);
+}
+
+#[test]
+fn other_files_are_named_for_what_they_are() {
+    let bones_seed = format!("Frame,root_translateX,c,d,e,f,g,h,i,j\n{CSV}");
+    for (bytes, words) in [
+        (&b""[..], "the file is empty"),
+        (b" \n\n", "the file is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\nsize 1\n", "Git LFS pointer"),
+        (b"HIERARCHY\nMOTION\n1 2 3 4 5 6 7 8 9 10\n", "a BVH file; motiondeck reads CSV"),
+        (b"PK\x03\x04", "npz"),
+        (b"\x93NUMPY\x01\x00", "npy"),
+        (b"{\"Frames\": [\n1,2,3,4,5,6,7,8,9,10\n]}", "JSON"),
+        (b"\x00\x00\x00\x01", "unknown binary format"),
+        (b"x,y,z\n1,2,3\n", "no row of 7 or more numbers"),
+        (ROBOT.as_bytes(), "a robot model goes after --robot"),
+        (bones_seed.as_bytes(), "BONES-SEED"),
+    ] {
+        assert_refused(read(bytes), words);
+    }
+}

@@ -1,0 +1,8 @@
+//! The readers, through the crate's public interface. `fixtures/generate.py` makes the fixtures.
+
+mod csv;
+mod damage;
+mod mjcf;
+mod phc;
+mod real;
+mod support;

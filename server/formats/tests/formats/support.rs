@@ -1,0 +1,93 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use glam::{DMat3, DQuat, DVec3};
+use motiondeck_formats::{FormatError, MotionFile, ReadOptions, read_motions, read_skeleton};
+use motiondeck_shared::skeleton::Skeleton;
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+
+/// Depth first its joints are hip, knee, arm; breadth first they are hip, arm, knee.
+pub const ROBOT: &str = r#"<mujoco model="tiny"><worldbody>
+<body name="root"><freejoint/>
+  <body name="thigh"><joint name="hip" axis="0 1 0"/>
+    <body name="shin" pos="0 0 -0.4"><joint name="knee" axis="-1 0 0"/></body>
+  </body>
+  <body name="upper_arm"><joint name="arm" axis="0 3 4"/></body>
+</body>
+</worldbody></mujoco>"#;
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+pub fn expected<T: DeserializeOwned>(name: &str) -> T {
+    serde_json::from_slice(&fs::read(fixture(name)).unwrap()).unwrap()
+}
+
+pub fn file_of(bytes: impl AsRef<[u8]>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    file
+}
+
+pub fn skeleton(xml: impl AsRef<[u8]>) -> Result<Skeleton, FormatError> {
+    read_skeleton(file_of(xml).path())
+}
+
+/// [`ROBOT`] under another name, with one piece of its text replaced.
+pub fn other_robot(from: &str, to: &str) -> Skeleton {
+    skeleton(ROBOT.replace("tiny", "other").replace(from, to)).unwrap()
+}
+
+pub fn read_with(bytes: impl AsRef<[u8]>, options: ReadOptions) -> Result<MotionFile, FormatError> {
+    read_motions(file_of(bytes).path(), &options)
+}
+
+/// For [`ROBOT`], with `--fps 30`.
+pub fn read(bytes: impl AsRef<[u8]>) -> Result<MotionFile, FormatError> {
+    let robots = &[skeleton(ROBOT).unwrap()];
+    read_with(bytes, ReadOptions { robots, fps: Some(30.0), ..Default::default() })
+}
+
+#[track_caller]
+pub fn assert_refused<T>(result: Result<T, FormatError>, words: &str) {
+    let Err(error) = result else { panic!("read, instead of being refused with {words:?}") };
+    assert!(error.to_string().contains(words), "{error:?} lacks {words:?}");
+    assert!(!error.is_io());
+}
+
+#[track_caller]
+pub fn assert_close(ours: &[f64], theirs: &[f64], tolerance: f64, what: &str) {
+    assert_eq!(ours.len(), theirs.len(), "{what}");
+    for (index, (a, b)) in ours.iter().zip(theirs).enumerate() {
+        assert!((a - b).abs() <= tolerance, "{what}: value {index} is {a}, not {b}");
+    }
+}
+
+/// The rows that `kinematics` in `generate.py` takes from MuJoCo.
+pub fn kinematics(skeleton: &Skeleton) -> Vec<Vec<f64>> {
+    let mut poses: Vec<(DVec3, DQuat)> = Vec::new();
+    let mut angles = (1..).map(|dof| f64::from(dof).sin());
+    let mut rows = Vec::new();
+    for body in skeleton.bodies() {
+        let (mut pos, mut rot) = body.parent.map_or((DVec3::ZERO, DQuat::IDENTITY), |parent| {
+            let (pos, rot) = poses[parent];
+            (pos + rot * body.pos.as_dvec3(), rot * body.rot.as_dquat().normalize())
+        });
+        let mut limits = [0.0; 2];
+        for (joint, angle) in body.joints.iter().zip(&mut angles) {
+            let pivot = pos + rot * joint.anchor.as_dvec3();
+            let axis = joint.axis.as_dvec3().normalize();
+            rot *= DQuat::from_axis_angle(axis, angle - f64::from(joint.reference));
+            pos = pivot - rot * joint.anchor.as_dvec3();
+            limits =
+                [0, 1].map(|end| limits[end] + f64::from(joint.range.unwrap_or_default()[end]));
+        }
+        poses.push((pos, rot));
+        let com = body.com.map_or([0.0; 4], |com| [1.0, com.x, com.y, com.z].map(f64::from));
+        let matrix = DMat3::from_quat(rot).transpose().to_cols_array();
+        rows.push([&pos.to_array()[..], &matrix, &com, &limits].concat());
+    }
+    rows
+}
