@@ -43,16 +43,20 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
-    /// Floats in one row of a field: zero if it is not wanted.
+    /// The bodies or dofs that a field has values for: none if it is not wanted.
+    #[inline]
+    pub fn selection(&self, field: Field) -> &[u16] {
+        match form(field).0 {
+            _ if !self.wanted[field] => &[],
+            Subject::Root => &[0],
+            Subject::Dofs => &self.dofs,
+            Subject::Bodies => &self.bodies,
+        }
+    }
+
+    /// Floats in one row of a field.
     pub fn width(&self, field: Field) -> usize {
-        if !self.wanted[field] {
-            return 0;
-        }
-        match form(field) {
-            (Subject::Root, floats) => floats,
-            (Subject::Dofs, floats) => floats * self.dofs.len(),
-            (Subject::Bodies, floats) => floats * self.bodies.len(),
-        }
+        self.selection(field).len() * form(field).1
     }
 
     /// Floats in one row of all fields together.
@@ -67,10 +71,8 @@ impl<'a> Plan<'a> {
     }
 
     fn check_centres_of_mass(&self) -> Result<(), QueryError> {
-        let root = self.wanted[Field::RootVel].then_some(&0);
-        let selected = self.bodies.iter().filter(|_| self.wanted[Field::BodyVel]);
-        let mut moving = (root.into_iter().chain(selected))
-            .map(|&index| &self.skeleton.bodies()[usize::from(index)]);
+        let selected = self.selection(Field::RootVel).iter().chain(self.selection(Field::BodyVel));
+        let mut moving = selected.map(|&index| &self.skeleton.bodies()[usize::from(index)]);
         match moving.find(|body| body.com.is_none()) {
             Some(body) => Err(QueryError(format!(
                 "`vel_at` is `com`, but the model gives no centre of mass for body `{}`; add an \

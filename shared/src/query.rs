@@ -61,7 +61,6 @@ pub enum QuatOrder {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum VelAt {
     /// The link's origin.
     #[default]
@@ -72,7 +71,6 @@ pub enum VelAt {
 
 /// Whether times outside a clip wrap, adding the root's horizontal travel for each lap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Looping {
     /// Times clamp.
     #[default]
@@ -152,6 +150,14 @@ impl<'a> Rows<'a> {
     /// The query that was checked.
     pub fn query(&self) -> &Query<'a> {
         &self.query
+    }
+
+    /// The times as they lie in memory.
+    pub fn time_bytes(&self) -> &'a [u8] {
+        match self.query.times {
+            Times::Seconds(seconds) => bytemuck::cast_slice(seconds),
+            Times::Frames(frames) => bytemuck::cast_slice(frames),
+        }
     }
 
     /// B × K.

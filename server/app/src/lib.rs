@@ -1,1 +1,38 @@
-//! motiondeck
+//! Motion clips in a GPU-resident cache with a hard budget, and pins that keep held frames in place.
+//!
+//! ```no_run
+//! use motiondeck::{Deck, Field, OpenOptions, Query, SampleOptions, Times};
+//!
+//! let mut options = OpenOptions::default();
+//! options.robots.push("g1.xml".into());
+//! options.fps = Some(30.0);
+//! let deck = Deck::open(&["clips/"], &options)?;
+//!
+//! let walk = deck.id("walk")?;
+//! let pin = deck.pin(&[walk])?;
+//! let clips = [walk, walk];
+//! let query = Query::new(&clips, Times::Seconds(&[0.0, 1.25]));
+//! let state = pin.sample(&query, &SampleOptions::default())?;
+//! println!("{:?}", state.get(Field::BodyPos));
+//! # Ok::<(), motiondeck::Error>(())
+//! ```
+
+#[doc(hidden)]
+pub mod cli;
+mod deck;
+mod demo;
+mod device;
+mod error;
+mod host;
+mod http;
+mod import;
+mod options;
+
+pub use deck::{Deck, Pin};
+pub use device::Device;
+pub use error::Error;
+pub use motiondeck_shared::field::Field;
+pub use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, Times, VelAt};
+pub use motiondeck_shared::report::{CacheStats, ClipInfo, HolderStats, HostStats, Stats};
+pub use motiondeck_shared::sample::Sample;
+pub use options::{JointOrder, OpenOptions};

@@ -1,1 +1,31 @@
-//! motiondeck-cache
+//! Clips on a device under a hard byte budget, with pins that keep held frames in place.
+//!
+//! The `ledger` decides which pages hold what, and an `arena` (`cpu` or `cuda`) only holds the
+//! bytes. [`Cache`] joins the two under a lock, and hands out [`Pin`]s that sample without it.
+//!
+//! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
+
+mod arena;
+mod cache;
+mod cpu;
+pub mod cuda;
+mod dataset;
+pub mod deck_file;
+mod error;
+mod hold;
+mod ledger;
+mod load;
+mod pin;
+mod span;
+mod sync;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use cache::{Cache, Residency};
+pub use cpu::instruction_set;
+pub use dataset::{ClipRecord, ClipSource, Dataset};
+pub use error::{Error, Result};
+pub use hold::ViewerHold;
+pub use pin::Pin;
+pub use span::PAGE_BYTES;

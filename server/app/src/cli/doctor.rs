@@ -1,0 +1,288 @@
+//! `motiondeck doctor`: the CUDA path against the CPU path, on this machine's own GPU.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use motiondeck_cache::cuda::{DeviceBatch, Gpu};
+use motiondeck_cache::{Cache, Dataset, Pin};
+use motiondeck_shared::field::ALL_FIELDS;
+use serde::Serialize;
+
+use super::bench::{Timing, time_cpu, time_gpu};
+use super::print_report;
+use super::sources::Sources;
+use super::workload::{self, Draws, QUERIES, all_clips, ample_budget};
+use crate::error::{Error, Result};
+use crate::{Device, Field, Looping, QuatOrder, Query, Sample, SampleOptions, VelAt};
+
+/// Of the sources' clips. They are repeated to several times the budget under test.
+const MOST_SOURCE_BYTES: u64 = 4 << 20;
+const EVICTION_ROUNDS: u64 = 60;
+const TIMING_ROUNDS: u64 = 5;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    sources: Sources,
+    /// The GPU to check
+    #[arg(long, default_value = "cuda:0")]
+    device: Device,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    ok: bool,
+    device: String,
+    gpu: String,
+    checks: Vec<Check>,
+    /// By field, over every check.
+    errors: BTreeMap<&'static str, Difference>,
+    timings: Vec<Timing>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    ok: bool,
+    detail: String,
+}
+
+#[derive(Serialize)]
+struct Difference {
+    largest: f32,
+    limit: f32,
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let gpu = match arguments.device {
+        Device::Auto => Gpu::open(0),
+        Device::Cuda(ordinal) => Gpu::open(ordinal),
+        Device::Cpu => {
+            return Err(Error::Device("doctor checks a GPU; use --device cuda:N".into()));
+        }
+    };
+    let gpu = gpu.map_err(|why| Error::Device(format!("there is no GPU to check: {why}")))?;
+    let mut exam = Exam::new(&gpu, &arguments.sources.import()?.dataset)?;
+
+    let mut checks = vec![
+        exam.check("sample to the host", Exam::sample_to_host),
+        exam.check("sample on a caller's stream", Exam::sample_on_stream),
+        exam.check("eviction and trim under pins", Exam::evict_under_pins),
+    ];
+    let timings = exam.timings().unwrap_or_else(|error| {
+        checks.push(Check { name: "timing", ok: false, detail: error.to_string() });
+        Vec::new()
+    });
+    let ok = checks.iter().all(|check| check.ok);
+    let (device, errors) = (gpu.to_string(), exam.errors);
+    print_report(
+        &Report { ok, device, gpu: gpu.description()?, checks, errors, timings },
+        arguments.json,
+    );
+    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+struct Exam<'a> {
+    gpu: &'a Gpu,
+    /// Four times `small_budget`.
+    dataset: Arc<Dataset>,
+    small_budget: u64,
+    /// Every clip, on the CPU.
+    truth: Pin,
+    errors: BTreeMap<&'static str, Difference>,
+}
+
+impl<'a> Exam<'a> {
+    fn new(gpu: &'a Gpu, source: &Dataset) -> Result<Self> {
+        let clips = workload::clips_of_one_skeleton(source, MOST_SOURCE_BYTES);
+        let largest = clips.iter().map(|&id| source[id].resident_bytes()).max().unwrap_or(0);
+        let small_budget = (4 * gpu.granularity()?).max(8 * largest);
+        let dataset = workload::repeat_to_size(source, &clips, 4 * small_budget)?;
+        let every = all_clips(&dataset);
+        let truth =
+            Cache::on_cpu(ample_budget(&dataset, &every))?.pin(&dataset, &every, "doctor")?;
+        Ok(Self { gpu, dataset, small_budget, truth, errors: BTreeMap::new() })
+    }
+
+    fn check(&mut self, name: &'static str, run: fn(&mut Self) -> Result<String>) -> Check {
+        let outcome = run(self);
+        Check {
+            name,
+            ok: outcome.is_ok(),
+            detail: outcome.unwrap_or_else(|error| error.to_string()),
+        }
+    }
+
+    fn sample_to_host(&mut self) -> Result<String> {
+        self.with_each_option(|_, pin, query, options| sample(pin, query, options))
+    }
+
+    fn sample_on_stream(&mut self) -> Result<String> {
+        self.with_each_option(|exam, pin, query, options| {
+            let batch = DeviceBatch::new(exam.gpu, &exam.dataset, query, options)?;
+            batch.launch(pin)?;
+            Ok(batch.download()?)
+        })
+    }
+
+    /// Compares one way of sampling with the CPU: plainly, and with every option set.
+    fn with_each_option(
+        &mut self,
+        on_gpu: impl Fn(&Self, &Pin, &Query, &SampleOptions) -> Result<Sample>,
+    ) -> Result<String> {
+        let every = all_clips(&self.dataset);
+        let cache = Cache::on_gpu(self.gpu, ample_budget(&self.dataset, &every))?;
+        let pin = cache.pin(&self.dataset, &every, "doctor")?;
+        let draws = Draws::new(&self.dataset, &every, QUERIES, 0.25, 0);
+        let plain = SampleOptions::default();
+        self.compare(&on_gpu(self, &pin, &draws.query(), &plain)?, &draws.query(), &plain)?;
+
+        let yaw: Vec<f32> = (0..QUERIES).map(|row| (row % 200) as f32 * 0.1 - 10.0).collect();
+        let offset: Vec<_> = yaw.iter().map(|yaw| [yaw.sin(), yaw.cos(), 0.5]).collect();
+        let mut query = draws.query();
+        query.yaw = Some(&yaw);
+        query.offset = Some(&offset);
+        let options = self.every_option();
+        self.compare(&on_gpu(self, &pin, &query, &options)?, &query, &options)?;
+        Ok(format!("{} queries agree", 2 * QUERIES))
+    }
+
+    fn every_option(&self) -> SampleOptions {
+        let skeleton = &self.dataset.skeletons()[self.dataset[0].skeleton as usize];
+        let reversed = |mut names: Vec<String>| {
+            names.reverse();
+            Some(names)
+        };
+        let mut options = SampleOptions::default();
+        options.fields = Some(ALL_FIELDS.to_vec());
+        options.bodies = reversed(skeleton.body_names().map(Into::into).collect());
+        options.dofs = reversed(skeleton.dof_names().map(Into::into).collect());
+        (options.quat, options.looping) = (QuatOrder::Wxyz, Looping::Always);
+        if skeleton.bodies().iter().all(|body| body.com.is_some()) {
+            options.vel_at = VelAt::Com;
+        }
+        options
+    }
+
+    /// One pin stays while others come and go. Each of those is dropped with a launch still queued,
+    /// and the next needs its pages.
+    fn evict_under_pins(&mut self) -> Result<String> {
+        let (dataset, options) = (Arc::clone(&self.dataset), SampleOptions::default());
+        let cache = Cache::on_gpu(self.gpu, self.small_budget)?;
+        let held_clips = self.random_clips(self.small_budget / 4, 0);
+        let held = cache.pin(&dataset, &held_clips, "doctor")?;
+        for round in 1..=EVICTION_ROUNDS {
+            let clips = self.random_clips(self.small_budget / 2, 2 * round);
+            let draws = Draws::new(&dataset, &clips, 64, 0.0, round);
+            let batch = DeviceBatch::new(self.gpu, &dataset, &draws.query(), &options)?;
+            batch.launch(&cache.pin(&dataset, &clips, "doctor")?)?;
+            cache.pin(
+                &dataset,
+                &self.random_clips(self.small_budget / 2, 2 * round + 1),
+                "doctor",
+            )?;
+            if round % 4 == 0 {
+                cache.trim()?;
+            }
+            self.compare(&batch.download()?, &draws.query(), &options)?;
+            let draws = Draws::new(&dataset, &held_clips, 64, 0.0, round);
+            self.compare(&sample(&held, &draws.query(), &options)?, &draws.query(), &options)?;
+        }
+        drop(held);
+        cache.trim()?;
+
+        let (stats, _) = cache.stats();
+        let (evictions, left) = (stats.evictions, stats.allocated_bytes);
+        let summary = format!("{evictions} evictions, {left} bytes left after the last trim");
+        if evictions == 0 || left > 0 { Err(Error::Device(summary)) } else { Ok(summary) }
+    }
+
+    /// Clips that together take at most `bytes`.
+    fn random_clips(&self, mut bytes: u64, seed: u64) -> Vec<u32> {
+        let mut clips = all_clips(&self.dataset);
+        fastrand::Rng::with_seed(seed).shuffle(&mut clips);
+        clips.retain(|&id| {
+            let left = bytes.checked_sub(self.dataset[id].resident_bytes());
+            bytes = left.unwrap_or(bytes);
+            left.is_some()
+        });
+        clips
+    }
+
+    fn timings(&self) -> Result<Vec<Timing>> {
+        let every = all_clips(&self.dataset);
+        let draws = |seed| Draws::new(&self.dataset, &every, QUERIES, 0.0, seed);
+        let rounds: Vec<_> = (0..=TIMING_ROUNDS).map(draws).collect();
+        let times =
+            [time_cpu(&self.dataset, &rounds)?, time_gpu(self.gpu, &self.dataset, &rounds)?];
+        Ok(Timing::against_first(times.concat()))
+    }
+
+    /// Records how far the GPU's answer is from the CPU's, and fails if that is too far.
+    fn compare(&mut self, found: &Sample, query: &Query, options: &SampleOptions) -> Result<()> {
+        let expected = sample(&self.truth, query, options)?;
+        let mut failure = None;
+        for field in expected.fields() {
+            let pairs = found
+                .get(field)
+                .into_iter()
+                .flatten()
+                .zip(expected.get(field).into_iter().flatten());
+            // `total_cmp` ranks NaN above every number, where `max` would drop it.
+            let largest = pairs.map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap_or(0.0);
+            let limit = limit(field);
+            let worst = self.errors.entry(field.name()).or_insert(Difference { largest, limit });
+            worst.largest = std::cmp::max_by(worst.largest, largest, f32::total_cmp);
+            if largest.total_cmp(&limit).is_gt() {
+                failure.get_or_insert(format!(
+                    "{} differs from the CPU by {largest:.1e}",
+                    field.name()
+                ));
+            }
+        }
+        failure.map_or(Ok(()), |failure| Err(Error::Device(failure)))
+    }
+}
+
+fn sample(pin: &Pin, query: &Query, options: &SampleOptions) -> Result<Sample> {
+    let mut sample = Sample::default();
+    pin.sample(query, options, &mut sample)?;
+    Ok(sample)
+}
+
+/// Half of the accuracy that `sample` promises. Both paths read the same bytes, so they differ by
+/// rounding alone. A quaternion's parts move by half of its angle.
+fn limit(field: Field) -> f32 {
+    match field {
+        Field::RootVel | Field::BodyVel => 2.5e-3,
+        Field::RootAngVel | Field::BodyAngVel | Field::DofVel => 5e-3,
+        Field::DofPos => 1e-4,
+        _ => 5e-5,
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(out, "{}: {}\n", self.device, self.gpu)?;
+        for Check { name, ok, detail } in &self.checks {
+            writeln!(out, "{:<8}{name}: {detail}", if *ok { "ok" } else { "FAILED" })?;
+        }
+        writeln!(out, "\n{:<20}{:>10}{:>10}", "against the CPU", "largest", "limit")?;
+        for (field, Difference { largest, limit }) in &self.errors {
+            writeln!(out, "  {field:<18}{largest:>10.1e}{limit:>10.1e}")?;
+        }
+        writeln!(out, "\n{QUERIES} random queries of all fields")?;
+        self.timings.iter().try_for_each(|timing| writeln!(out, "{timing}"))?;
+        match self.ok {
+            true => writeln!(out, "\n{} agrees with the CPU.", self.device),
+            false => {
+                writeln!(out, "\n{} FAILED. Use --device cpu, and report this output.", self.device)
+            }
+        }
+    }
+}

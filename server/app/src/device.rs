@@ -1,0 +1,91 @@
+//! Choosing where the cache lives, and its budget.
+
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+use motiondeck_cache::Cache;
+use motiondeck_cache::cuda::Gpu;
+
+use crate::error::{Error, Result};
+use crate::host;
+
+/// The default budget is this share of the device, which leaves the rest to the trainer.
+const DEFAULT_BUDGET_DIVISOR: u64 = 4;
+
+/// Where a cache lives. Parses from `auto`, `cpu` and `cuda:N`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The first GPU if it is usable, and otherwise the CPU, with a warning that says why.
+    #[default]
+    Auto,
+    /// Host memory.
+    Cpu,
+    /// This GPU, with no fallback.
+    Cuda(u32),
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let ordinal = text.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok());
+        match (text, ordinal) {
+            ("auto", _) => Ok(Self::Auto),
+            ("cpu", _) => Ok(Self::Cpu),
+            ("cuda", _) => Ok(Self::Cuda(0)),
+            (_, Some(ordinal)) => Ok(Self::Cuda(ordinal)),
+            _ => Err(Error::Device(format!("`{text}` is not a device; use auto, cpu or cuda:N"))),
+        }
+    }
+}
+
+/// Opens a cache. If `auto` falls back to the CPU, also returns a line that says why.
+pub(crate) fn open_cache(device: Device, budget: Option<u64>) -> Result<(Cache, Option<String>)> {
+    let (on_gpu, fallback) = choose(device, |gpu| {
+        Ok(Cache::on_gpu(&gpu, within(gpu.total_memory()?, budget, &gpu.to_string())?)?)
+    })?;
+    let cache = match on_gpu {
+        Some(cache) => cache,
+        None => {
+            let unknown =
+                || Error::Device("cannot tell this machine's memory; set a budget".into());
+            let memory = host::memory_limit().or(budget).ok_or_else(unknown)?;
+            Cache::on_cpu(within(memory, budget, "this machine")?)?
+        }
+    };
+    Ok((cache, fallback))
+}
+
+/// Prepares the GPU that `device` stands for. `None` means the CPU, which comes with a reason if it
+/// is a fallback.
+pub(crate) fn choose<T>(
+    device: Device,
+    prepare: impl FnOnce(Gpu) -> Result<T>,
+) -> Result<(Option<T>, Option<String>)> {
+    let ordinal = match device {
+        Device::Cpu => return Ok((None, None)),
+        Device::Auto => 0,
+        Device::Cuda(ordinal) => ordinal,
+    };
+    match Gpu::open(ordinal).map_err(Error::from).and_then(prepare) {
+        Ok(prepared) => Ok((Some(prepared), None)),
+        Err(why) if device == Device::Auto => {
+            Ok((None, Some(format!("using the CPU, because {why}"))))
+        }
+        Err(why) => {
+            Err(Error::Device(format!("cannot use cuda:{ordinal}: {why}, or use --device cpu")))
+        }
+    }
+}
+
+fn within(memory: u64, budget: Option<u64>, device: &str) -> Result<u64> {
+    match budget.unwrap_or(memory / DEFAULT_BUDGET_DIVISOR) {
+        budget if budget <= memory => Ok(budget),
+        budget => Err(Error::Device(format!(
+            "the budget is {} and {device} has {}; lower the budget",
+            ByteSize(budget),
+            ByteSize(memory)
+        ))),
+    }
+}

@@ -1,0 +1,132 @@
+//! Errors as clients see them: a status, and `{error: {code, message}}`.
+
+use axum::Json;
+use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
+use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::http::{Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::error::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    BadRequest,
+    Forbidden,
+    NotFound,
+    MethodNotAllowed,
+    DatasetChanged,
+    LeaseGone,
+    TooLarge,
+    Busy,
+    Internal,
+    BudgetExceeded,
+}
+
+impl Code {
+    pub fn because(self, message: impl Into<String>) -> Failure {
+        Failure { error: Cause { code: self, message: message.into() } }
+    }
+
+    fn status(self) -> StatusCode {
+        match self {
+            Self::BadRequest => StatusCode::BAD_REQUEST,
+            Self::Forbidden => StatusCode::FORBIDDEN,
+            Self::NotFound => StatusCode::NOT_FOUND,
+            Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            Self::DatasetChanged => StatusCode::CONFLICT,
+            Self::LeaseGone => StatusCode::GONE,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Busy => StatusCode::TOO_MANY_REQUESTS,
+            Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::BudgetExceeded => StatusCode::INSUFFICIENT_STORAGE,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Failure {
+    pub error: Cause,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Cause {
+    pub code: Code,
+    /// What is wrong, and how to fix it.
+    pub message: String,
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        if self.error.code == Code::Internal {
+            // The operator can mend a store or a device, and the client cannot.
+            crate::cli::log("error", &self.error.message);
+        }
+        (self.error.code.status(), Json(self)).into_response()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::Budget(_) => Code::BudgetExceeded,
+            Error::NotFound(_) => Code::NotFound,
+            Error::Query(_) => Code::BadRequest,
+            Error::Format(_) | Error::Device(_) | Error::Io(_) => Code::Internal,
+        };
+        code.because(error.to_string())
+    }
+}
+
+impl From<BytesRejection> for Failure {
+    fn from(rejection: BytesRejection) -> Self {
+        match rejection.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => Code::TooLarge.because(format!(
+                "the body is over {}; split the request",
+                bytesize::ByteSize(super::MAX_BODY_BYTES as u64)
+            )),
+            _ => Code::BadRequest.because(rejection.body_text()),
+        }
+    }
+}
+
+impl From<PathRejection> for Failure {
+    fn from(rejection: PathRejection) -> Self {
+        let cause = rejection.body_text();
+        Code::BadRequest.because(format!("{cause}; use an id that /v1/clips lists"))
+    }
+}
+
+impl From<QueryRejection> for Failure {
+    fn from(rejection: QueryRejection) -> Self {
+        Code::BadRequest.because(rejection.body_text())
+    }
+}
+
+impl From<WebSocketUpgradeRejection> for Failure {
+    fn from(rejection: WebSocketUpgradeRejection) -> Self {
+        Code::BadRequest.because(rejection.body_text())
+    }
+}
+
+/// Parses a JSON body, whatever its `Content-Type`, so that a bare `curl -d` works.
+pub fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+    let bad = |cause: &dyn std::fmt::Display| {
+        Code::BadRequest.because(format!("in the JSON body: {cause}"))
+    };
+    let mut json = serde_json::Deserializer::from_slice(body);
+    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| bad(&error))?;
+    json.end().map_err(|error| bad(&error))?;
+    Ok(value)
+}
+
+pub async fn no_such_route(uri: Uri) -> Failure {
+    Code::NotFound.because(format!("there is no route {}; see /v1/openapi.json", uri.path()))
+}
+
+pub async fn no_such_method(method: Method, uri: Uri) -> Failure {
+    let path = uri.path();
+    Code::MethodNotAllowed.because(format!("{path} does not take {method}; see /v1/openapi.json"))
+}

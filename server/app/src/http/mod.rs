@@ -1,0 +1,113 @@
+//! The HTTP API and the viewer's routes. Handlers only translate; the [`Deck`] does the work.
+
+mod answer;
+mod catalog;
+mod choices;
+mod failure;
+mod guard;
+mod inputs;
+mod leases;
+mod memory;
+mod page;
+mod sample;
+mod socket;
+
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use axum::extract::DefaultBodyLimit;
+use axum::http::{HeaderValue, header};
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use axum::{Json, Router, middleware};
+use motiondeck_shared::wire;
+use tokio::sync::Semaphore;
+use tower_http::compression::CompressionLayer;
+use tower_http::set_header::SetResponseHeaderLayer;
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub use self::catalog::{DatasetSummary, SkeletonSummary};
+use self::failure::{Code, Failure};
+use self::leases::Leases;
+use crate::deck::Deck;
+
+/// About two million queries with a yaw and an offset each.
+const MAX_BODY_BYTES: usize = 64 << 20;
+/// Requests beyond these wait their turn, which bounds the host memory that loads take.
+const CONCURRENT_JOBS: usize = 16;
+
+#[derive(OpenApi)]
+#[openapi(info(title = "motiondeck", description = "Motion clips from a pinned cache."))]
+struct Api;
+
+/// What every handler shares.
+#[derive(Clone)]
+struct App {
+    deck: Deck,
+    leases: Arc<Leases>,
+    jobs: Arc<Semaphore>,
+}
+
+impl App {
+    /// Runs work that blocks. If the client goes meanwhile, its result is dropped, pins included.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (app, turn) = (self.clone(), Arc::clone(&self.jobs).acquire_owned().await);
+        let job = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work(&app)
+        });
+        job.await.unwrap_or_else(|panic| Err(Code::Internal.because(panic.to_string())))
+    }
+}
+
+/// Serves until the future is dropped.
+pub async fn serve(deck: Deck, listener: TcpListener) -> io::Result<()> {
+    let on_loopback = listener.local_addr()?.ip().is_loopback();
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|connection| {
+        let _ = connection.set_nodelay(true);
+    });
+    let app = App { deck, leases: Arc::default(), jobs: Arc::new(Semaphore::new(CONCURRENT_JOBS)) };
+    let leases = Arc::clone(&app.leases);
+    tokio::select! {
+        served = axum::serve(listener, router(app, on_loopback)) => served,
+        never = leases.expire_forever() => match never {},
+    }
+}
+
+fn router(app: App, on_loopback: bool) -> Router {
+    let reports = OpenApiRouter::new()
+        .routes(routes!(catalog::health))
+        .routes(routes!(catalog::dataset))
+        .routes(routes!(catalog::skeleton))
+        .routes(routes!(catalog::clips))
+        .routes(routes!(catalog::clip))
+        .routes(routes!(memory::stats))
+        // Only here: floats hardly compress, and trying would cost more than sampling them.
+        .layer(CompressionLayer::new());
+    let (router, spec) = OpenApiRouter::with_openapi(Api::openapi())
+        .merge(reports)
+        .routes(routes!(sample::frames))
+        .routes(routes!(sample::sample))
+        .routes(routes!(memory::lease))
+        .routes(routes!(memory::renew, memory::release))
+        .routes(routes!(memory::trim))
+        .split_for_parts();
+    let no_sniffing = HeaderValue::from_static("nosniff");
+    router
+        .route("/v1/openapi.json", get(Json(spec)))
+        .route(wire::PATH, get(socket::connect))
+        .merge(page::routes())
+        .fallback(failure::no_such_route)
+        .method_not_allowed_fallback(failure::no_such_method)
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn_with_state(on_loopback, guard::refuse_foreigners))
+        .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, no_sniffing))
+        .with_state(app)
+}

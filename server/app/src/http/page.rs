@@ -1,0 +1,43 @@
+//! The viewer's files, which the build script makes and the binary holds.
+
+use axum::Router;
+use axum::routing::get;
+
+use super::App;
+
+#[cfg(feature = "viewer")]
+pub(super) fn routes() -> Router<App> {
+    use axum::http::{HeaderMap, StatusCode, header};
+    use axum::response::IntoResponse;
+
+    macro_rules! built {
+        ($name:literal) => {
+            include_bytes!(concat!(env!("OUT_DIR"), "/viewer/", $name))
+        };
+    }
+
+    let file = |content_type: &'static str, bytes: &'static [u8]| {
+        let tag = format!("\"{:016x}\"", xxhash_rust::xxh3::xxh3_64(bytes));
+        let gzipped = bytes.starts_with(&[0x1f, 0x8b]);
+        get(move |request: HeaderMap| async move {
+            let unchanged = request.get(header::IF_NONE_MATCH).is_some_and(|known| *known == *tag);
+            // Always asking first keeps the page and the server at one version.
+            let caching = [(header::CACHE_CONTROL, "no-cache".into()), (header::ETAG, tag)];
+            if unchanged {
+                return (StatusCode::NOT_MODIFIED, caching).into_response();
+            }
+            let encoding = gzipped.then_some([(header::CONTENT_ENCODING, "gzip")]);
+            (caching, encoding, [(header::CONTENT_TYPE, content_type)], bytes).into_response()
+        })
+    };
+    Router::new()
+        .route("/", file("text/html; charset=utf-8", built!("index.html")))
+        .route("/ui/viewer.js", file("text/javascript", built!("viewer.js")))
+        .route("/ui/viewer_bg.wasm", file("application/wasm", built!("viewer_bg.wasm.gz")))
+}
+
+#[cfg(not(feature = "viewer"))]
+pub(super) fn routes() -> Router<App> {
+    let why = "this motiondeck was built without its viewer; build it with the default features";
+    Router::new().route("/", get(async move || super::Code::NotFound.because(why)))
+}

@@ -1,0 +1,106 @@
+//! Turning one source file into encoded clips.
+
+use motiondeck_formats::{READER_VERSION, ReadOptions, read_motions, read_skeleton};
+use motiondeck_shared::clip::{ENCODER_VERSION, encode};
+use motiondeck_shared::codec;
+use motiondeck_shared::skeleton::Skeleton;
+use serde::{Deserialize, Serialize};
+
+use super::scan::{SourceFile, Stamp};
+use crate::error::{Error, Result};
+use crate::options::{JointOrder, OpenOptions};
+
+/// What came of reading a file. The store keeps it, so that a restart says the same things.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub name: String,
+    /// `None` if the file could not be opened, which may not happen next time.
+    pub stamp: Option<Stamp>,
+    pub clips: Vec<String>,
+    pub notes: Vec<String>,
+    /// Why the file, or each of some clips in it, was skipped.
+    pub problems: Vec<String>,
+}
+
+impl Outcome {
+    /// Whether reading the file again would give the same.
+    pub fn holds_for(&self, file: &SourceFile) -> bool {
+        self.name == file.name && self.stamp == Some(file.stamp)
+    }
+}
+
+pub struct EncodedClip {
+    pub name: String,
+    pub skeleton: u32,
+    pub bytes: Vec<u8>,
+}
+
+pub struct Reader<'a> {
+    pub robots: Vec<Skeleton>,
+    options: &'a OpenOptions,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(options: &'a OpenOptions) -> Result<Self> {
+        let mut robots = Vec::new();
+        for path in &options.robots {
+            let unreadable = |error| Error::Format(format!("robot {}: {error}", path.display()));
+            let robot = read_skeleton(path).map_err(unreadable)?;
+            if !robots.contains(&robot) {
+                robots.push(robot);
+            }
+        }
+        Ok(Self { robots, options })
+    }
+
+    /// Everything besides a file itself that decides which bytes it gives.
+    pub fn identity(&self) -> Vec<u8> {
+        let OpenOptions { fps, source_quat, source_joint_order, .. } = self.options;
+        let versions = (READER_VERSION, ENCODER_VERSION);
+        codec::encode(&(versions, &self.robots, fps, source_quat, source_joint_order))
+    }
+
+    pub fn read(&self, file: &SourceFile) -> (Outcome, Vec<EncodedClip>) {
+        let mut outcome =
+            Outcome { name: file.name.clone(), stamp: Some(file.stamp), ..Outcome::default() };
+        let mut encoded = Vec::new();
+        match read_motions(&file.path, &self.read_options()) {
+            Ok(motions) => {
+                outcome.notes = motions.notes;
+                let alone = motions.clips.len() == 1;
+                for clip in motions.clips {
+                    let name = if alone {
+                        file.name.clone()
+                    } else {
+                        format!("{}/{}", file.name, clip.key)
+                    };
+                    match encode(&clip.motion, &self.robots[clip.robot]) {
+                        Ok(bytes) => {
+                            encoded.push(EncodedClip { name, skeleton: clip.robot as u32, bytes })
+                        }
+                        Err(why) if alone => outcome.problems.push(why.to_string()),
+                        Err(why) => outcome.problems.push(format!("clip `{}`: {why}", clip.key)),
+                    }
+                }
+            }
+            Err(error) => {
+                outcome.stamp.take_if(|_| error.is_io());
+                outcome.problems.push(error.to_string());
+            }
+        }
+        outcome.clips = encoded.iter().map(|clip| clip.name.clone()).collect();
+        (outcome, encoded)
+    }
+
+    fn read_options(&self) -> ReadOptions<'_> {
+        ReadOptions {
+            robots: &self.robots,
+            fps: self.options.fps,
+            quat: self.options.source_quat,
+            joint_order: self.options.source_joint_order.map(|order| match order {
+                JointOrder::Mjcf => motiondeck_formats::JointOrder::Mjcf,
+                JointOrder::Isaac => motiondeck_formats::JointOrder::Isaac,
+            }),
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! The ledger and an arena under one owner: who waits for whom, and when slabs come and go.
+//!
+//! Two locks, always taken in this order: `mapped`, then `state`. Neither is held while clips are
+//! read, copied or sampled.
+
+use std::sync::Arc;
+
+use motiondeck_shared::query::{Query, Rows, SampleOptions};
+use motiondeck_shared::report::{CacheStats, HolderStats};
+use motiondeck_shared::sample::{Outputs, Sample};
+
+use crate::arena::{Arena, Fence};
+use crate::cpu::CpuArena;
+use crate::cuda::{CudaArena, Gpu};
+use crate::dataset::Dataset;
+use crate::error::{Error, Result, size};
+use crate::hold::{Hold, ViewerHold};
+use crate::ledger::{self, Admission, ClipKey, Geometry, Grip, HolderId, Ledger, Request, Want};
+use crate::pin::{Pin, Wishlist};
+use crate::span::{Image, pages_for};
+use crate::sync::{Condvar, Mutex, MutexGuard, lock, wait};
+
+/// How many holders a refusal names.
+const HOLDERS_NAMED: usize = 5;
+
+/// One device's clips. Clones share it, and every pin keeps it alive.
+#[derive(Clone)]
+pub struct Cache(Arc<Shared>);
+
+struct Shared {
+    arena: Box<dyn Arena>,
+    geometry: Geometry,
+    /// By slab. A slab is mapped by the first write to it, and unmapped by a trim.
+    mapped: Mutex<Vec<bool>>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+pub(crate) struct State {
+    pub ledger: Ledger,
+    /// Released pins whose pages a stream may still read.
+    pub draining: Vec<(HolderId, Vec<Arc<dyn Fence>>)>,
+    /// Pins waiting for room. New reads go round the cache meanwhile, so they cannot starve one.
+    waiting_pins: usize,
+}
+
+/// A clip's place in a cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Residency {
+    /// Whether its frames are in the cache.
+    pub resident: bool,
+    /// How many pins, viewers and reads hold it.
+    pub holds: u32,
+}
+
+impl Cache {
+    /// A cache in host memory.
+    pub fn on_cpu(budget: u64) -> Result<Self> {
+        let geometry = geometry(budget, CpuArena::granularity(), "the CPU")?;
+        Ok(Self::new(Box::new(CpuArena::new(geometry.bytes())?), geometry))
+    }
+
+    /// A cache in a GPU's memory.
+    pub fn on_gpu(gpu: &Gpu, budget: u64) -> Result<Self> {
+        let geometry = geometry(budget, gpu.granularity()?, &gpu.to_string())?;
+        Ok(Self::new(Box::new(CudaArena::new(gpu, geometry.bytes())?), geometry))
+    }
+
+    pub(crate) fn new(arena: Box<dyn Arena>, geometry: Geometry) -> Self {
+        let state = State { ledger: Ledger::new(geometry), draining: Vec::new(), waiting_pins: 0 };
+        Self(Arc::new(Shared {
+            arena,
+            geometry,
+            mapped: Mutex::new(vec![false; geometry.slabs()]),
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+        }))
+    }
+
+    /// Loads clips and holds them until the pin is dropped: all of them, or none.
+    pub fn pin(&self, dataset: &Arc<Dataset>, clips: &[u32], owner: &str) -> Result<Pin> {
+        let wishlist = Wishlist::new(dataset, clips)?;
+        let hold = self.admit_firm(&wishlist.request(owner))?;
+        Pin::load(hold, dataset, wishlist)
+    }
+
+    /// Samples with no pin. The clips are held for the call if there is room, and otherwise read
+    /// from the store.
+    pub fn read(
+        &self,
+        dataset: &Arc<Dataset>,
+        query: &Query,
+        options: &SampleOptions,
+        into: &mut Sample,
+    ) -> Result<()> {
+        // A bad request is refused before it can evict anything.
+        let rows = Rows::new(query)?;
+        dataset.check_one_skeleton(query.clips)?;
+        let (_, plan) = dataset.plan(query.clips, options)?;
+
+        let wishlist = Wishlist::new(dataset, query.clips)?;
+        if let Some(hold) = self.admit_brief(&wishlist.request("read")) {
+            return Pin::load(hold, dataset, wishlist)?.sample(query, options, into);
+        }
+        self.state().ledger.count_misses(wishlist.clips.len());
+        dataset.read_through(&plan, &rows, &mut Outputs::of(into, &plan, &rows))
+    }
+
+    /// Loads a clip and holds it for a viewer. `None` if pins leave no room for it.
+    pub fn view(&self, dataset: &Dataset, clip: u32, owner: &str) -> Result<Option<ViewerHold>> {
+        let clips = [want(dataset, clip)?];
+        let Some(hold) = self.admit_brief(&Request { owner, clips: &clips, table_pages: 0 }) else {
+            return Ok(None);
+        };
+        // It may not yield until the load has stopped writing its pages.
+        hold.load(dataset, &clips)?;
+        hold.regrip(Grip::Yielding);
+        Ok(Some(ViewerHold(hold)))
+    }
+
+    /// Drops every unheld clip, and gives back every slab with no held page. Waits for no holder.
+    #[expect(unsafe_code)]
+    pub fn trim(&self) -> Result<()> {
+        let mut mapped = lock(&self.0.mapped);
+        let empty = self.state().ledger.trim();
+        for slab in empty {
+            if mapped[slab] {
+                // SAFETY: no page of it was in use. Whoever has taken one since must get `mapped`
+                // before writing it, and will map the slab again.
+                unsafe { self.0.arena.unmap(self.0.geometry.slab_bytes(slab))? };
+                mapped[slab] = false;
+            }
+            self.state().ledger.discharge(slab);
+        }
+        Ok(())
+    }
+
+    /// The accounts and the holders, at one instant.
+    pub fn stats(&self) -> (CacheStats, Vec<HolderStats>) {
+        let (device, state) = (self.0.arena.device(), self.state());
+        let holders = state.ledger.holders(Grip::Brief, &device);
+        (state.ledger.stats(device), holders)
+    }
+
+    /// The place of a clip that is in the dataset.
+    pub fn residency(&self, dataset: &Dataset, clip: u32) -> Residency {
+        let key = ClipKey { id: clip, checksum: dataset[clip].checksum };
+        let (resident, holds) = self.state().ledger.residency(key);
+        Residency { resident, holds }
+    }
+
+    pub(crate) fn arena(&self) -> &dyn Arena {
+        self.0.arena.as_ref()
+    }
+
+    /// Locks the state, first releasing the pins that their streams have passed.
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = lock(&self.0.state);
+        let State { ledger, draining, .. } = &mut *state;
+        let passed = draining.extract_if(.., |(_, fences)| fences.iter().all(|f| f.passed()));
+        if passed.map(|(holder, _)| ledger.release(holder)).count() > 0 {
+            self.0.changed.notify_all();
+        }
+        state
+    }
+
+    /// Changes the state, then wakes those who wait for room or for a load.
+    pub(crate) fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state());
+        self.0.changed.notify_all();
+    }
+
+    pub(crate) fn await_update<'a>(&self, state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        wait(&self.0.changed, state)
+    }
+
+    /// Copies pages into the arena, mapping their slabs first.
+    ///
+    /// # Safety
+    /// The ledger has given the caller these pages to fill, and nothing reads them yet.
+    #[expect(unsafe_code)]
+    pub(crate) unsafe fn write(&self, image: &Image) -> Result<()> {
+        let mut mapped = lock(&self.0.mapped);
+        for &page in &image.pages {
+            let slab = self.0.geometry.slab_of(page);
+            if !mapped[slab] {
+                // SAFETY: `mapped` says that it is not mapped.
+                unsafe { self.0.arena.map(self.0.geometry.slab_bytes(slab))? };
+                mapped[slab] = true;
+            }
+        }
+        drop(mapped);
+        // SAFETY: the pages are the caller's alone, and a trim leaves their slabs mapped.
+        unsafe { self.0.arena.write(image) }
+    }
+
+    fn admit_brief(&self, request: &Request) -> Option<Hold> {
+        let mut state = self.state();
+        if state.waiting_pins > 0 {
+            return None;
+        }
+        let holder = state.ledger.admit_if_room(request, Grip::Brief)?;
+        Some(Hold::new(self.clone(), holder))
+    }
+
+    fn admit_firm(&self, request: &Request) -> Result<Hold> {
+        let mut state = self.state();
+        loop {
+            match state.ledger.admit_firm(request) {
+                Admission::Admitted(holder) => return Ok(Hold::new(self.clone(), holder)),
+                Admission::Refused { needed_pages, free_pages } => {
+                    return Err(self.refusal(&state.ledger, needed_pages, free_pages));
+                }
+                Admission::Wait => {}
+            }
+            state.waiting_pins += 1;
+            let waited;
+            (state, waited) = match state.draining.first().map(|(_, fences)| fences.clone()) {
+                // No one announces that a stream has moved on, so wait on the device itself.
+                Some(fences) => {
+                    drop(state);
+                    let waited = fences.iter().try_for_each(|fence| fence.wait());
+                    (self.state(), waited)
+                }
+                None => (self.await_update(state), Ok(())),
+            };
+            state.waiting_pins -= 1;
+            waited?;
+        }
+    }
+
+    fn refusal(&self, ledger: &Ledger, needed: u64, free: u64) -> Error {
+        let device = self.0.arena.device();
+        let holders = ledger.holders(Grip::Firm, &device);
+        let describe = |holder: &HolderStats| {
+            format!("`{}` ({})", holder.owner, bytesize::ByteSize(holder.bytes))
+        };
+        let mut named: Vec<_> = holders.iter().take(HOLDERS_NAMED).map(describe).collect();
+        if holders.len() > named.len() {
+            named.push(format!("{} more", holders.len() - named.len()));
+        }
+        let held_by = match named.is_empty() {
+            true => String::new(),
+            false => format!("; the rest is held by {}", named.join(", ")),
+        };
+        let fix = match needed > self.0.geometry.pages {
+            true => "pin fewer clips or raise the budget",
+            false => "release a pin, pin fewer clips or raise the budget",
+        };
+        Error::Budget(format!(
+            "the pin needs {} on {device}, but {} of the {} budget is free{held_by}; {fix}",
+            size(ledger::bytes(needed)),
+            size(ledger::bytes(free)),
+            bytesize::ByteSize(ledger::bytes(self.0.geometry.pages)),
+        ))
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // The arena goes next, and a kernel may still be reading it.
+        for fence in lock(&self.state).draining.iter().flat_map(|(_, fences)| fences) {
+            let _ = fence.wait();
+        }
+    }
+}
+
+pub(crate) fn want(dataset: &Dataset, id: u32) -> Result<Want> {
+    let clip = dataset.clip(id)?;
+    Ok(Want { key: ClipKey { id, checksum: clip.checksum }, pages: pages_for(clip.bytes as usize) })
+}
+
+fn geometry(budget: u64, granularity: u64, device: &str) -> Result<Geometry> {
+    Geometry::new(budget, granularity).ok_or_else(|| {
+        Error::Device(format!(
+            "{device} allots memory in units of {}, and the budget is {}; raise the budget",
+            bytesize::ByteSize(granularity),
+            bytesize::ByteSize(budget)
+        ))
+    })
+}

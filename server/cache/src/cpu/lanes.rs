@@ -1,0 +1,239 @@
+//! Vectors and rotations with one row in each SIMD lane.
+//!
+//! Everything here is inlined into the function that `dispatch!` compiles for each instruction set.
+
+use std::ops::{Add, Mul, Sub};
+
+use fearless_simd::prelude::*;
+
+/// One float for each row of a group.
+pub type Floats<S> = <S as Simd>::f32s;
+pub type Ints<S> = <S as Simd>::i32s;
+pub type Shorts<S> = <S as Simd>::u16s;
+pub type Octets<S> = <S as Simd>::u8s;
+
+/// The lanes of AVX-512.
+pub const MAX_LANES: usize = 16;
+
+// Minimax polynomials in x², each within 6e-8. `kernels/sample.cu` has the same.
+/// sin(x)/x for |x| up to π/2.
+const SINC: [f32; 5] = [1.0, -0.166_666_6, 0.008_333_079_5, -0.000_198_104_13, 2.607_252_6e-6];
+/// cos(x) for |x| up to π/2.
+const COS: [f32; 5] = [1.0, -0.499_999_28, 0.041_663_896, -0.001_385_516_4, 2.317_608e-5];
+/// atan(x)/x for |x| up to 1.
+const ATANC: [f32; 9] = [
+    1.0,
+    -0.333_331_67,
+    0.199_941_1,
+    -0.142_139_5,
+    0.106_777_6,
+    -0.075_777_35,
+    0.043_516_215,
+    -0.016_555_974,
+    0.002_967_735,
+];
+/// π in two parts, the first short enough for an exact product.
+const PI_PARTS: [f32; 2] = [3.140_625, 9.676_536e-4];
+
+#[inline(always)]
+pub fn splat<S: Simd>(simd: S, value: f32) -> Floats<S> {
+    Floats::<S>::splat(simd, value)
+}
+
+#[inline(always)]
+fn polynomial<S: Simd>(coefficients: &[f32], x: Floats<S>) -> Floats<S> {
+    let mut sum = splat(x.token(), coefficients[coefficients.len() - 1]);
+    for &coefficient in coefficients.iter().rev().skip(1) {
+        sum = sum.mul_add(x, coefficient);
+    }
+    sum
+}
+
+/// The sine and cosine of half an angle.
+#[inline(always)]
+pub fn half_sin_cos<S: Simd>(angle: Floats<S>) -> (Floats<S>, Floats<S>) {
+    let turns = (angle * (1.0 / std::f32::consts::TAU)).round_ties_even();
+    let half = turns.mul_add(-PI_PARTS[1], turns.mul_add(-PI_PARTS[0], angle * 0.5));
+    let squared = half * half;
+    let (sin, cos) = (half * polynomial::<S>(&SINC, squared), polynomial::<S>(&COS, squared));
+    // Each whole turn negates both.
+    let sign = turns.to_int::<Ints<S>>() << 31;
+    ((sin.bitcast::<Ints<S>>() ^ sign).bitcast(), (cos.bitcast::<Ints<S>>() ^ sign).bitcast())
+}
+
+#[derive(Clone, Copy)]
+pub struct Vec3<S: Simd>(pub [Floats<S>; 3]);
+
+impl<S: Simd> Vec3<S> {
+    #[inline(always)]
+    pub fn splat(simd: S, value: glam::Vec3) -> Self {
+        Self([splat(simd, value.x), splat(simd, value.y), splat(simd, value.z)])
+    }
+
+    #[inline(always)]
+    pub fn scaled(self, scale: Floats<S>) -> Self {
+        let [x, y, z] = self.0;
+        Self([x * scale, y * scale, z * scale])
+    }
+
+    /// `self * scale + addend`
+    #[inline(always)]
+    pub fn mul_add(self, scale: Floats<S>, addend: Self) -> Self {
+        let ([x, y, z], [a, b, c]) = (self.0, addend.0);
+        Self([x.mul_add(scale, a), y.mul_add(scale, b), z.mul_add(scale, c)])
+    }
+
+    #[inline(always)]
+    pub fn dot(self, other: Self) -> Floats<S> {
+        let ([x, y, z], [a, b, c]) = (self.0, other.0);
+        x.mul_add(a, y.mul_add(b, z * c))
+    }
+
+    #[inline(always)]
+    pub fn cross(self, other: Self) -> Self {
+        let ([x, y, z], [a, b, c]) = (self.0, other.0);
+        Self([y.mul_sub(c, z * b), z.mul_sub(a, x * c), x.mul_sub(b, y * a)])
+    }
+}
+
+impl<S: Simd> Add for Vec3<S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        let ([x, y, z], [a, b, c]) = (self.0, other.0);
+        Self([x + a, y + b, z + c])
+    }
+}
+
+impl<S: Simd> Sub for Vec3<S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        let ([x, y, z], [a, b, c]) = (self.0, other.0);
+        Self([x - a, y - b, z - c])
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Quat<S: Simd> {
+    pub v: Vec3<S>,
+    pub w: Floats<S>,
+}
+
+impl<S: Simd> Quat<S> {
+    #[inline(always)]
+    pub fn splat(simd: S, value: glam::Quat) -> Self {
+        Self { v: Vec3::splat(simd, value.xyz()), w: splat(simd, value.w) }
+    }
+
+    #[inline(always)]
+    pub fn from_axis_angle(axis: Vec3<S>, angle: Floats<S>) -> Self {
+        let (sin, cos) = half_sin_cos::<S>(angle);
+        Self { v: axis.scaled(sin), w: cos }
+    }
+
+    /// For a rotation vector no longer than π.
+    #[inline(always)]
+    pub fn from_scaled_axis(turn: Vec3<S>) -> Self {
+        let half_squared = turn.dot(turn) * 0.25;
+        let v = turn.scaled(polynomial::<S>(&SINC, half_squared) * 0.5);
+        Self { v, w: polynomial::<S>(&COS, half_squared) }
+    }
+
+    #[inline(always)]
+    pub fn to_array(self) -> [Floats<S>; 4] {
+        let [x, y, z] = self.v.0;
+        [x, y, z, self.w]
+    }
+
+    #[inline(always)]
+    pub fn normalize(self) -> Self {
+        let scale = self.w.mul_add(self.w, self.v.dot(self.v)).sqrt().recip();
+        Self { v: self.v.scaled(scale), w: self.w * scale }
+    }
+
+    #[inline(always)]
+    pub fn conjugate(self) -> Self {
+        let [x, y, z] = self.v.0;
+        Self { v: Vec3([-x, -y, -z]), w: self.w }
+    }
+
+    /// The shortest rotation vector, in the world frame, that takes `self` to `to`.
+    #[inline(always)]
+    pub fn turn_to(self, to: Self) -> Vec3<S> {
+        let delta = to * self.conjugate();
+        // v / (1 + w) is the axis times the tangent of a quarter of the angle. Unlike the usual
+        // acos, it is well behaved at both no turn and a half turn.
+        let tangent = delta.v.scaled((delta.w.abs() + 1.0).recip().copysign(delta.w));
+        tangent.scaled(polynomial::<S>(&ATANC, tangent.dot(tangent)) * 4.0)
+    }
+}
+
+impl<S: Simd> Mul for Quat<S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn mul(self, other: Self) -> Self {
+        let v = other.v.mul_add(self.w, self.v.mul_add(other.w, self.v.cross(other.v)));
+        Self { v, w: self.w.mul_sub(other.w, self.v.dot(other.v)) }
+    }
+}
+
+impl<S: Simd> Mul<Vec3<S>> for Quat<S> {
+    type Output = Vec3<S>;
+
+    #[inline(always)]
+    fn mul(self, vector: Vec3<S>) -> Vec3<S> {
+        let twice = self.v.cross(vector + vector);
+        twice.mul_add(self.w, vector) + self.v.cross(twice)
+    }
+}
+
+/// A rigid body's pose and velocity, in the world frame.
+#[derive(Clone, Copy)]
+pub struct Link<S: Simd> {
+    pub pos: Vec3<S>,
+    pub rot: Quat<S>,
+    pub vel: Vec3<S>,
+    pub ang_vel: Vec3<S>,
+}
+
+impl<S: Simd> Link<S> {
+    /// Where each part starts in [`Self::to_array`].
+    pub const POS: usize = 0;
+    pub const ROT: usize = 3;
+    pub const VEL: usize = 7;
+    pub const ANG_VEL: usize = 10;
+
+    #[inline(always)]
+    pub fn from_array(parts: &[Floats<S>; LINK_FLOATS]) -> Self {
+        let &[px, py, pz, qx, qy, qz, w, vx, vy, vz, ax, ay, az] = parts;
+        Self {
+            pos: Vec3([px, py, pz]),
+            rot: Quat { v: Vec3([qx, qy, qz]), w },
+            vel: Vec3([vx, vy, vz]),
+            ang_vel: Vec3([ax, ay, az]),
+        }
+    }
+
+    #[inline(always)]
+    pub fn to_array(self) -> [Floats<S>; LINK_FLOATS] {
+        let ([px, py, pz], [qx, qy, qz, w]) = (self.pos.0, self.rot.to_array());
+        let ([vx, vy, vz], [ax, ay, az]) = (self.vel.0, self.ang_vel.0);
+        [px, py, pz, qx, qy, qz, w, vx, vy, vz, ax, ay, az]
+    }
+
+    /// The same rigid motion, seen at another point given in this link's frame.
+    #[inline(always)]
+    pub fn at(self, point: glam::Vec3) -> Self {
+        if point == glam::Vec3::ZERO {
+            return self;
+        }
+        let arm = self.rot * Vec3::splat(self.rot.w.token(), point);
+        Self { pos: self.pos + arm, vel: self.vel + self.ang_vel.cross(arm), ..self }
+    }
+}
+
+pub const LINK_FLOATS: usize = 13;

@@ -1,0 +1,220 @@
+//! The CPU arena's address range, and reading spans from it.
+
+#![expect(unsafe_code, reason = "owns the mapping")]
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::ptr::{copy_nonoverlapping, null_mut};
+
+use bytemuck::{Pod, pod_read_unaligned};
+use fearless_simd::Level;
+use motiondeck_shared::sample::Outputs;
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+
+use crate::arena::{Arena, Call, SampleFailure};
+use crate::error::{Error, Result, size};
+use crate::span::{ENTRIES_PER_PAGE, Image, PAGE_BYTES, Page, Span};
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+const CACHE_LINE_BYTES: usize = 64;
+
+pub struct CpuArena {
+    reserved: *mut u8,
+    /// `reserved`, rounded up so that slabs can be huge pages.
+    base: *mut u8,
+    bytes: usize,
+    pub(crate) level: Level,
+}
+
+// SAFETY: the pointers are to a mapping that this value owns, and the contracts of `Arena` keep
+// threads from racing on its bytes.
+unsafe impl Send for CpuArena {}
+// SAFETY: as above.
+unsafe impl Sync for CpuArena {}
+
+impl CpuArena {
+    pub fn granularity() -> u64 {
+        rustix::param::page_size().max(PAGE_BYTES) as u64
+    }
+
+    /// Reserves addresses, and takes no memory yet.
+    pub fn new(bytes: usize) -> Result<Self> {
+        let (length, flags) = (bytes + HUGE_PAGE_BYTES, MapFlags::PRIVATE);
+        // SAFETY: with no address given, the new mapping replaces nothing.
+        let reserved = unsafe { mmap_anonymous(null_mut(), length, ProtFlags::empty(), flags) };
+        let reserved = reserved.map_err(|error| refused(bytes, error))?.cast::<u8>();
+        let base = reserved.map_addr(|address| address.next_multiple_of(HUGE_PAGE_BYTES));
+        Ok(Self { reserved, base, bytes, level: Level::new() })
+    }
+
+    /// Puts fresh memory, or none, in place of whatever backs a slab.
+    ///
+    /// # Safety
+    /// The slab is within the arena and not in use.
+    unsafe fn replace(&self, slab: &Range<usize>, access: ProtFlags) -> Result<()> {
+        let (start, flags) = (self.at(slab.start).cast(), MapFlags::PRIVATE | MapFlags::FIXED);
+        // SAFETY: the range is ours, and the caller says that nothing uses it.
+        let mapped = unsafe { mmap_anonymous(start, slab.len(), access, flags) };
+        mapped.map(drop).map_err(|error| refused(slab.len(), error))
+    }
+
+    fn at(&self, offset: usize) -> *mut u8 {
+        self.base.wrapping_add(offset)
+    }
+}
+
+fn refused(bytes: usize, error: rustix::io::Errno) -> Error {
+    let bytes = size(bytes as u64);
+    Error::Device(format!("the system refused to map {bytes}: {error}; lower the budget"))
+}
+
+impl Arena for CpuArena {
+    fn device(&self) -> String {
+        "cpu".into()
+    }
+
+    unsafe fn map(&self, slab: Range<usize>) -> Result<()> {
+        // SAFETY: a slab that is not mapped is not in use.
+        unsafe { self.replace(&slab, ProtFlags::READ | ProtFlags::WRITE)? };
+        // Queries jump at random, so with small pages most would miss the TLB.
+        #[cfg(target_os = "linux")]
+        // SAFETY: this advice changes no bytes.
+        let _ = unsafe {
+            let advice = rustix::mm::Advice::LinuxHugepage;
+            rustix::mm::madvise(self.at(slab.start).cast(), slab.len(), advice)
+        };
+        Ok(())
+    }
+
+    unsafe fn unmap(&self, slab: Range<usize>) -> Result<()> {
+        // SAFETY: the caller says that nothing uses it.
+        unsafe { self.replace(&slab, ProtFlags::empty()) }
+    }
+
+    unsafe fn write(&self, image: &Image) -> Result<()> {
+        for (offset, bytes) in image.runs() {
+            // SAFETY: the caller says that these pages are mapped and ours alone.
+            unsafe { copy_nonoverlapping(bytes.as_ptr(), self.at(offset), bytes.len()) };
+        }
+        Ok(())
+    }
+
+    unsafe fn sample(&self, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
+        super::sample(self.level, Pages { base: self.base, arena: PhantomData }, call, out)
+    }
+}
+
+impl Drop for CpuArena {
+    fn drop(&mut self) {
+        // SAFETY: this is the range that `new` reserved, and nothing borrows from it any more.
+        let _ = unsafe { munmap(self.reserved.cast(), self.bytes + HUGE_PAGE_BYTES) };
+    }
+}
+
+/// The arena's pages during one `sample`. Only for the spans of that call's table, which are the
+/// ones that its caller vouches for.
+#[derive(Clone, Copy)]
+pub(super) struct Pages<'a> {
+    base: *const u8,
+    arena: PhantomData<&'a CpuArena>,
+}
+
+// SAFETY: it only reads, and only pages that nothing writes during the call.
+unsafe impl Sync for Pages<'_> {}
+
+impl<'a> Pages<'a> {
+    /// A span's payload from `offset` to the end of that page.
+    #[inline(always)]
+    pub fn rest_of_page(self, span: Span, offset: usize) -> &'a [u8] {
+        let position = span.start as usize + offset;
+        let index = position / PAGE_BYTES;
+        let mut page = span.head;
+        if index >= ENTRIES_PER_PAGE {
+            page = self.entry(page, index / ENTRIES_PER_PAGE);
+        }
+        if index > 0 {
+            page = self.entry(page, index % ENTRIES_PER_PAGE);
+        }
+        &self.page(page)[position % PAGE_BYTES..]
+    }
+
+    /// A record that does not cross a page.
+    #[inline(always)]
+    pub fn record<T: Pod>(self, span: Span, offset: usize) -> T {
+        pod_read_unaligned(&self.rest_of_page(span, offset)[..size_of::<T>()])
+    }
+
+    /// Some of a span's payload, followed by at least `slack` bytes of anything, so that a vector
+    /// load may overshoot. It is copied to `spare` if it runs too close to a page's end.
+    #[inline(always)]
+    pub fn bytes<'b>(
+        self,
+        span: Span,
+        range: Range<usize>,
+        slack: usize,
+        spare: &'b mut Vec<u8>,
+    ) -> &'b [u8]
+    where
+        'a: 'b,
+    {
+        let in_place = self.rest_of_page(span, range.start);
+        if in_place.len() >= range.len() + slack {
+            return in_place;
+        }
+        spare.clear();
+        while let missing @ 1.. = range.len() - spare.len() {
+            let part = self.rest_of_page(span, range.start + spare.len());
+            spare.extend_from_slice(&part[..part.len().min(missing)]);
+        }
+        spare.resize(range.len() + slack, 0);
+        spare
+    }
+
+    /// Starts fetching some of a span's payload.
+    #[inline(always)]
+    pub fn prefetch(self, span: Span, mut range: Range<usize>) {
+        while !range.is_empty() {
+            let part = self.rest_of_page(span, range.start);
+            prefetch(&part[..part.len().min(range.len())]);
+            range.start += part.len();
+        }
+    }
+
+    /// Starts fetching the start of a span's page list.
+    #[inline(always)]
+    pub fn prefetch_page_list(self, span: Span) {
+        prefetch(&self.page(span.head)[..1]);
+    }
+
+    #[inline(always)]
+    fn entry(self, page: Page, index: usize) -> Page {
+        Page::from_le_bytes(self.page(page).as_chunks().0[index])
+    }
+
+    #[inline(always)]
+    fn page(self, page: Page) -> &'a [u8; PAGE_BYTES] {
+        // SAFETY: page numbers come from the call's table and its spans' lists, and the caller of
+        // `Arena::sample` keeps those pages mapped and unchanged.
+        unsafe { &*self.base.add(page as usize * PAGE_BYTES).cast() }
+    }
+}
+
+/// Asks the processor to bring values into its cache.
+#[inline(always)]
+pub(super) fn prefetch<T>(values: &[T]) {
+    let Range { start, end } = values.as_ptr_range();
+    let mut line = start.cast::<i8>().map_addr(|address| address & !(CACHE_LINE_BYTES - 1));
+    while line < end.cast() {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: SSE is part of x86-64, and a prefetch cannot fault.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line);
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a prefetch cannot fault, and changes no register or memory.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+        line = line.wrapping_add(CACHE_LINE_BYTES);
+    }
+}

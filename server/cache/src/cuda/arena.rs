@@ -1,0 +1,211 @@
+//! The CUDA arena: uploads, and sampling for callers on the host.
+//!
+//! Slabs are all the device memory that it takes. Inputs and answers for the host pass through
+//! pinned host memory, which the kernel reads and writes in place.
+
+#![expect(unsafe_code, reason = "queues work on the device")]
+
+use std::ffi::CStr;
+use std::ops::Range;
+
+use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut};
+use cudarc::driver::result;
+use motiondeck_shared::field::{ALL_FIELDS, PerField};
+use motiondeck_shared::query::Row;
+use motiondeck_shared::sample::Outputs;
+
+use super::driver::{Check, Gpu, Kernel, Stream};
+use super::launch::{DeviceArrays, FaultMark, Launch};
+use super::memory::{AddressRange, Pinned};
+use crate::arena::{Arena, Call, SampleFailure};
+use crate::error::{Error, Result};
+use crate::span::Image;
+use crate::sync::{Mutex, lock};
+
+const PTX: &CStr = {
+    let text = concat!(include_str!("../../kernels/sample.ptx"), "\0");
+    match CStr::from_bytes_with_nul(text.as_bytes()) {
+        Ok(ptx) => ptx,
+        Err(_) => panic!("PTX is text"),
+    }
+};
+
+const STAGING_BYTES: usize = 4 << 20;
+/// A time, a clip, a yaw and an offset.
+const INPUT_BYTES_PER_ROW: usize = 8 + 4 + 4 + 12;
+/// Pins share these by their number, so only pins this far apart can hide each other's fault.
+pub(super) const FAULT_WORDS: usize = 4096;
+
+pub(crate) struct CudaArena {
+    pub(super) gpu: Gpu,
+    pub(super) kernel: Kernel,
+    pub(super) addresses: AddressRange,
+    /// Where launches on callers' streams mark a rejected row.
+    pub(super) faults: Pinned,
+    // Two of them, so that a sample never waits for a load.
+    uploads: Mutex<Staging>,
+    samples: Mutex<Staging>,
+}
+
+/// A stream of our own, and the host memory that its work uses.
+struct Staging {
+    stream: Stream,
+    memory: Pinned,
+    /// Whether queued work may be unfinished, which outlasts a call only if waiting failed.
+    busy: bool,
+}
+
+impl Staging {
+    fn new(gpu: &Gpu) -> Result<Mutex<Self>> {
+        let (stream, memory) = (Stream::new(gpu)?, Pinned::zeroed(gpu, STAGING_BYTES)?);
+        Ok(Mutex::new(Self { stream, memory, busy: false }))
+    }
+
+    /// The memory, once the stream has finished with it.
+    fn idle(&mut self) -> Result<&mut [u8]> {
+        if self.busy {
+            self.stream.synchronize()?;
+            self.busy = false;
+        }
+        // SAFETY: only this stream uses the memory, and it has no work.
+        Ok(unsafe { self.memory.bytes_mut() })
+    }
+}
+
+impl CudaArena {
+    /// Reserves addresses, and takes no device memory yet.
+    pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        Ok(Self {
+            gpu: gpu.clone(),
+            kernel: Kernel::load(gpu, PTX, c"sample_joints")?,
+            addresses: AddressRange::reserve(gpu, bytes)?,
+            faults: Pinned::zeroed(gpu, FAULT_WORDS * size_of::<u32>())?,
+            uploads: Staging::new(gpu)?,
+            samples: Staging::new(gpu)?,
+        })
+    }
+}
+
+impl Arena for CudaArena {
+    fn device(&self) -> String {
+        self.gpu.to_string()
+    }
+
+    unsafe fn map(&self, slab: Range<usize>) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.addresses.map(slab) }
+    }
+
+    unsafe fn unmap(&self, slab: Range<usize>) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.addresses.unmap(slab) }
+    }
+
+    unsafe fn write(&self, image: &Image) -> Result<()> {
+        let mut staging = lock(&self.uploads);
+        let stream = staging.stream.raw();
+        let mut pieces = (image.runs())
+            .flat_map(|(at, run)| (at..).step_by(STAGING_BYTES).zip(run.chunks(STAGING_BYTES)))
+            .peekable();
+        while pieces.peek().is_some() {
+            let mut room = staging.idle()?;
+            let queued = self.gpu.enter(|| {
+                while let Some((at, piece)) = pieces.next_if(|(_, piece)| piece.len() <= room.len())
+                {
+                    let staged = room.split_off_mut(..piece.len()).expect("the piece fits");
+                    staged.copy_from_slice(piece);
+                    let to = self.addresses.base + at as u64;
+                    // SAFETY: the caller owns those pages, and `staged` is left alone until idle.
+                    unsafe { result::memcpy_htod_async(to, staged, stream) }
+                        .check("upload a clip")?;
+                }
+                Ok(())
+            });
+            // Wait after a failure too: the pages may be reused as soon as this returns.
+            staging.busy = true;
+            staging.idle()?;
+            queued?;
+        }
+        Ok(())
+    }
+
+    unsafe fn sample(&self, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
+        let mut staging = lock(&self.samples);
+        let (stream, address) = (staging.stream.raw(), staging.memory.address);
+        let row_bytes = INPUT_BYTES_PER_ROW + size_of::<f32>() * call.plan.row_floats();
+        for (first, mut part) in out.chunks((STAGING_BYTES - size_of::<u32>()) / row_bytes) {
+            let rows = (first..first + part.rows()).map(|row| call.rows.get(row));
+            let mut packer = Packer { memory: staging.idle()?, address, used: 0 };
+            let arrays = packer.pack(call, rows);
+            let fault = FaultMark { address: packer.push([0u32].into_iter()), tag: 1 };
+            let launch = Launch::new(self.addresses.base, &call.table, call.plan, &arrays, fault);
+            let launch = launch.map_err(Error::from)?;
+
+            staging.busy = true;
+            // SAFETY: the caller keeps the table and its clips, and the arrays are in `staging`.
+            let queue = || unsafe { self.kernel.launch(stream, launch.grid(), bytes_of(&launch)) };
+            let queued = self.gpu.enter(queue);
+            let memory = staging.idle()?;
+            queued?;
+
+            let at = |device_address: u64| &memory[(device_address - address) as usize..];
+            if at(fault.address).starts_with(bytes_of(&fault.tag)) {
+                return Err(SampleFailure::Rejected);
+            }
+            for field in ALL_FIELDS {
+                let values = part.field(field);
+                values.copy_from_slice(cast_slice(&at(arrays.out[field])[..size_of_val(values)]));
+            }
+        }
+        Ok(())
+    }
+
+    fn as_cuda(&self) -> Option<&CudaArena> {
+        Some(self)
+    }
+}
+
+/// Lays arrays end to end in pinned memory, and tells their device addresses.
+struct Packer<'a> {
+    memory: &'a mut [u8],
+    address: u64,
+    used: usize,
+}
+
+impl Packer<'_> {
+    fn pack(
+        &mut self,
+        call: &Call,
+        rows: impl ExactSizeIterator<Item = Row> + Clone,
+    ) -> DeviceArrays {
+        let (queries, in_frames) = (rows.len(), call.rows.in_frames());
+        // The only 8-byte values go first, which keeps everything aligned.
+        let times = match in_frames {
+            true => self.push(rows.clone().map(|row| row.time as i64)),
+            false => self.push(rows.clone().map(|row| row.time)),
+        };
+        DeviceArrays {
+            queries,
+            steps: 1,
+            times,
+            in_frames,
+            clips: self.push(rows.clone().map(|row| row.clip)),
+            yaw: self.push(rows.clone().map(|row| row.yaw)),
+            offset: self.push(rows.map(|row| row.offset)),
+            out: PerField::from_fn(|field| self.skip(queries * call.plan.width(field) * 4)),
+        }
+    }
+
+    fn push<T: Pod>(&mut self, values: impl ExactSizeIterator<Item = T>) -> u64 {
+        let bytes = values.len() * size_of::<T>();
+        let slots = cast_slice_mut(&mut self.memory[self.used..][..bytes]);
+        slots.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
+        self.skip(bytes)
+    }
+
+    fn skip(&mut self, bytes: usize) -> u64 {
+        let address = self.address + self.used as u64;
+        self.used += bytes;
+        address
+    }
+}

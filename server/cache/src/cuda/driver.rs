@@ -1,0 +1,330 @@
+//! Owning wrappers for the driver's contexts, streams, events and modules.
+//!
+//! They sit on cudarc's raw layers, because its safe layer leaves its context current on the
+//! caller's thread, which a trainer with several GPUs must not see.
+
+#![expect(unsafe_code, reason = "calls the driver")]
+
+use std::ffi::{CStr, c_void};
+use std::fmt;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUdevice_attribute, CUjit_option, CUresult};
+use cudarc::driver::{DriverError, result};
+
+use crate::arena::Fence;
+use crate::error::{Error, Result};
+
+/// CUDA 12.0, which driver 525 brought. The PTX and every call that we make need no more.
+const MIN_DRIVER_VERSION: i32 = 12_000;
+const MIN_COMPUTE_CAPABILITY: (i32, i32) = (7, 0);
+
+/// Turns a driver's answer into our error.
+pub(super) trait Check<T> {
+    /// `action` completes "CUDA could not …".
+    fn check(self, action: &str) -> Result<T>;
+}
+
+impl<T> Check<T> for Result<T, DriverError> {
+    fn check(self, action: &str) -> Result<T> {
+        self.map_err(|error| {
+            let text =
+                |text: Result<&CStr, _>| text.unwrap_or(c"unknown").to_string_lossy().into_owned();
+            let (name, meaning) = (text(error.error_name()), text(error.error_string()));
+            let fix = match error.0 {
+                CUresult::CUDA_ERROR_OUT_OF_MEMORY => "lower the budget, or free memory on the GPU",
+                _ => "check the GPU with `nvidia-smi` and `motiondeck doctor`",
+            };
+            Error::Device(format!("CUDA could not {action}: {meaning} ({name}); {fix}"))
+        })
+    }
+}
+
+impl Check<()> for CUresult {
+    fn check(self, action: &str) -> Result<()> {
+        self.result().check(action)
+    }
+}
+
+/// A device's primary context, the one that PyTorch uses too. Clones share it.
+#[derive(Clone)]
+pub struct Gpu(Arc<Context>);
+
+struct Context {
+    ordinal: u32,
+    device: sys::CUdevice,
+    raw: sys::CUcontext,
+}
+
+// SAFETY: the driver API is thread-safe, and a handle is not tied to the thread that made it.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Gpu {
+    /// Checks the driver and the device, then retains the context.
+    pub fn open(ordinal: u32) -> Result<Self> {
+        let unusable = |why: String| Err(Error::Device(why));
+        // SAFETY: it loads the driver's library, as any CUDA program does. Without this check
+        // cudarc panics at the first call.
+        if !unsafe { sys::is_culib_present() } {
+            return unusable(
+                "no NVIDIA driver was found (libcuda.so); install driver 525 or later".into(),
+            );
+        }
+        result::init().check("start")?;
+        let version = driver_version()?;
+        if version < MIN_DRIVER_VERSION {
+            return unusable(format!(
+                "the NVIDIA driver has CUDA {}, and 12.0 is needed; install driver 525 or later",
+                version_name(version)
+            ));
+        }
+        let count = result::device::get_count().check("count the GPUs")?;
+        if i64::from(ordinal) >= i64::from(count) {
+            return unusable(format!(
+                "there is no cuda:{ordinal}: the driver shows {count} GPUs, numbered from 0; check \
+                 CUDA_VISIBLE_DEVICES"
+            ));
+        }
+        let device = result::device::get(ordinal as i32).check("find the GPU")?;
+        let (major, minor) = compute_capability(device)?;
+        let maps = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+        if (major, minor) < MIN_COMPUTE_CAPABILITY || attribute(device, maps)? == 0 {
+            return unusable(format!(
+                "cuda:{ordinal} (compute capability {major}.{minor}) is not supported: the cache \
+                 needs 7.0 or later, with virtual memory management"
+            ));
+        }
+        // SAFETY: `device` came from the driver, and `Context` releases it.
+        let raw = unsafe { result::primary_ctx::retain(device) }.check("open the GPU")?;
+        Ok(Self(Arc::new(Context { ordinal, device, raw })))
+    }
+
+    /// The product name, compute capability and driver.
+    pub fn description(&self) -> Result<String> {
+        let name = result::device::get_name(self.0.device).check("name the GPU")?;
+        let (major, minor) = compute_capability(self.0.device)?;
+        let driver = version_name(driver_version()?);
+        Ok(format!("{name}, compute capability {major}.{minor}, CUDA driver {driver}"))
+    }
+
+    /// All of the device's memory, in bytes.
+    pub fn total_memory(&self) -> Result<u64> {
+        // SAFETY: the device came from the driver.
+        let total = unsafe { result::device::total_mem(self.0.device) };
+        total.check("measure the GPU's memory").map(|bytes| bytes as u64)
+    }
+
+    pub(super) fn device(&self) -> sys::CUdevice {
+        self.0.device
+    }
+
+    /// Makes the context current for one call, then restores the thread's own.
+    pub(super) fn enter<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        // SAFETY: the context is retained for as long as `self` lives.
+        unsafe { sys::cuCtxPushCurrent_v2(self.0.raw) }.check("select the GPU")?;
+        let answer = call();
+        // SAFETY: this pops what was just pushed.
+        let restored = unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
+        answer.and_then(|answer| restored.check("restore the thread's GPU").map(|()| answer))
+    }
+
+    /// For a destructor, which has no one to report to.
+    pub(super) fn dispose(&self, call: impl FnOnce() -> CUresult) {
+        let _ = self.enter(|| call().check("free a resource"));
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "cuda:{}", self.0.ordinal)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: it was retained once, and everything made in it has a `Gpu` and so is gone.
+        let _ = unsafe { result::primary_ctx::release(self.device) };
+    }
+}
+
+fn driver_version() -> Result<i32> {
+    let mut version = 0;
+    // SAFETY: it writes one integer.
+    unsafe { sys::cuDriverGetVersion(&mut version) }.check("tell its version")?;
+    Ok(version)
+}
+
+fn version_name(version: i32) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
+}
+
+fn attribute(device: sys::CUdevice, attribute: CUdevice_attribute) -> Result<i32> {
+    // SAFETY: the device came from the driver.
+    unsafe { result::device::get_attribute(device, attribute) }.check("describe the GPU")
+}
+
+fn compute_capability(device: sys::CUdevice) -> Result<(i32, i32)> {
+    Ok((
+        attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+        attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+    ))
+}
+
+/// A driver handle that any thread may use.
+#[derive(Clone, Copy)]
+struct Handle<T>(*mut T);
+
+// SAFETY: the driver API is thread-safe, and the pointer is never dereferenced here.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<T> {}
+
+/// A stream that does not wait for the default one.
+pub struct Stream {
+    gpu: Gpu,
+    raw: Handle<sys::CUstream_st>,
+}
+
+impl Stream {
+    /// A new, idle stream.
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        let kind = result::stream::StreamKind::NonBlocking;
+        let raw = gpu.enter(|| result::stream::create(kind).check("make a stream"))?;
+        Ok(Self { gpu: gpu.clone(), raw: Handle(raw) })
+    }
+
+    /// Blocks until its work is done.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream lives as long as `self`.
+        self.gpu.enter(|| unsafe { sys::cuStreamSynchronize(self.raw()) }.check("finish its work"))
+    }
+
+    pub(super) fn raw(&self) -> sys::CUstream {
+        self.raw.0
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: it is destroyed once. Work still on it runs to its end.
+        self.gpu.dispose(|| unsafe { sys::cuStreamDestroy_v2(self.raw()) });
+    }
+}
+
+/// A point in a stream, which stays valid after the stream is destroyed.
+pub(super) struct Event {
+    gpu: Gpu,
+    raw: Handle<sys::CUevent_st>,
+}
+
+impl Event {
+    pub fn new(gpu: &Gpu) -> Result<Self> {
+        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
+        let raw = gpu.enter(|| result::event::create(flags).check("make an event"))?;
+        Ok(Self { gpu: gpu.clone(), raw: Handle(raw) })
+    }
+
+    /// Moves the point to the end of the stream's work so far.
+    ///
+    /// # Safety
+    /// The stream is alive and of this event's context, which is current.
+    pub unsafe fn record(&self, stream: sys::CUstream) -> Result<()> {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { sys::cuEventRecord(self.raw.0, stream) }.check("mark a stream")
+    }
+}
+
+impl Fence for Event {
+    fn passed(&self) -> bool {
+        // SAFETY: the event lives as long as `self`.
+        let query = || Ok(unsafe { sys::cuEventQuery(self.raw.0) });
+        self.gpu.enter(query) == Ok(CUresult::CUDA_SUCCESS)
+    }
+
+    fn wait(&self) -> Result<()> {
+        // SAFETY: the event lives as long as `self`.
+        self.gpu.enter(|| unsafe { sys::cuEventSynchronize(self.raw.0) }.check("wait for a stream"))
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: it is destroyed once.
+        self.gpu.dispose(|| unsafe { sys::cuEventDestroy_v2(self.raw.0) });
+    }
+}
+
+/// A kernel that takes one struct, and the module that holds it.
+pub(super) struct Kernel {
+    gpu: Gpu,
+    module: Handle<sys::CUmod_st>,
+    function: Handle<sys::CUfunc_st>,
+}
+
+impl Kernel {
+    /// Has the driver compile PTX for the device.
+    pub fn load(gpu: &Gpu, ptx: &CStr, name: &CStr) -> Result<Self> {
+        let (mut module, mut log) = (null_mut(), [0u8; 4096]);
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
+        gpu.enter(|| {
+            let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+            // SAFETY: the PTX ends in a NUL, and the log is as long as its option says.
+            let loaded = unsafe {
+                sys::cuModuleLoadDataEx(&mut module, ptx.as_ptr().cast(), 2, options, values)
+            };
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            loaded.check(format!("compile the sampling kernel {}", log.trim()).trim_end())
+        })?;
+        let mut kernel =
+            Self { gpu: gpu.clone(), module: Handle(module), function: Handle(null_mut()) };
+        // SAFETY: the module was just loaded, and the name ends in a NUL.
+        let find = || {
+            unsafe { sys::cuModuleGetFunction(&mut kernel.function.0, module, name.as_ptr()) }
+                .check("find the sampling kernel")
+        };
+        gpu.enter(find)?;
+        Ok(kernel)
+    }
+
+    /// Queues the kernel on a stream. The driver copies `arguments` before this returns.
+    ///
+    /// # Safety
+    /// The context is current and the stream is of it. `arguments` is the kernel's one parameter,
+    /// and the memory that it names is as the kernel expects until the stream has passed.
+    pub unsafe fn launch(
+        &self,
+        stream: sys::CUstream,
+        (blocks, threads): (u32, u32),
+        arguments: &[u8],
+    ) -> Result<()> {
+        // This form, unlike `kernelParams`, tells the driver the size that we assume.
+        let mut size = arguments.len();
+        let mut extra = [
+            sys::CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT as *mut c_void,
+            arguments.as_ptr().cast_mut().cast(),
+            sys::CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT as *mut c_void,
+            (&raw mut size).cast(),
+            sys::CU_LAUNCH_PARAM_END_AS_INT as *mut c_void,
+        ];
+        let (function, extra) = (self.function.0, extra.as_mut_ptr());
+        // SAFETY: the caller vouches for the stream and the arguments.
+        unsafe {
+            sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, null_mut(), extra)
+        }
+        .check("launch the sampling kernel")
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        // SAFETY: it is unloaded once, after the cache has waited for every launch.
+        self.gpu.dispose(|| unsafe { sys::cuModuleUnload(self.module.0) });
+    }
+}

@@ -1,0 +1,133 @@
+//! The kernel's arguments.
+
+use bytemuck::{Pod, Zeroable};
+use motiondeck_shared::field::{ALL_FIELDS, PerField, Subject};
+use motiondeck_shared::plan::Plan;
+use motiondeck_shared::query::{Looping, QuatOrder, QueryError};
+use motiondeck_shared::skeleton::{MAX_BODIES, MAX_DOFS};
+
+use crate::span::Span;
+use crate::table::TableView;
+
+const THREADS_PER_BLOCK: u32 = 128;
+
+/// The addresses of one call's contiguous arrays, as the device sees them. Zero marks an array
+/// that is absent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DeviceArrays {
+    /// B, the number of clips.
+    pub queries: usize,
+    /// K, the number of times for each clip.
+    pub steps: usize,
+    /// `[B]` u32.
+    pub clips: u64,
+    /// `[B, K]`: f64 seconds, or i64 frame numbers.
+    pub times: u64,
+    /// Whether `times` holds frame numbers.
+    pub in_frames: bool,
+    /// `[B]` f32.
+    pub yaw: u64,
+    /// `[B, 3]` f32.
+    pub offset: u64,
+    /// f32, for each field of the plan.
+    pub out: PerField<u64>,
+}
+
+/// A word that the kernel sets to `tag` if it rejects a row.
+#[derive(Clone, Copy)]
+pub struct FaultMark {
+    pub address: u64,
+    pub tag: u32,
+}
+
+/// `Launch` in `kernels/sample.cu`. Selections travel here, so that a call needs no copy.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Launch {
+    arena: u64,
+    clips: u64,
+    times: u64,
+    yaw: u64,
+    offset: u64,
+    out: [u64; ALL_FIELDS.len()],
+    fault: u64,
+    table: Span,
+    slot_shift: u32,
+    skeleton: u32,
+    bodies_at: u32,
+    joints_at: u32,
+    rows: u32,
+    steps: u32,
+    threads_per_row: u32,
+    body_count: u32,
+    dof_count: u32,
+    in_frames: u32,
+    looping: u32,
+    scalar_first: u32,
+    at_com: u32,
+    fault_tag: u32,
+    bodies: [u16; MAX_BODIES],
+    dofs: [u16; MAX_DOFS],
+}
+
+impl Launch {
+    pub fn new(
+        arena: u64,
+        table: &TableView,
+        plan: &Plan,
+        arrays: &DeviceArrays,
+        fault: FaultMark,
+    ) -> Result<Self, QueryError> {
+        let bodies: &[u16] = if plan.wants(Subject::Bodies) { &plan.bodies } else { &[] };
+        let dofs: &[u16] = if plan.wants(Subject::Dofs) { &plan.dofs } else { &[] };
+        let threads_per_row = bodies.len().max(dofs.len()).max(1);
+        let rows = arrays.queries.saturating_mul(arrays.steps);
+        let most_rows = i32::MAX as usize / threads_per_row;
+        if rows > most_rows {
+            return Err(QueryError(format!(
+                "{rows} rows are too many for one call; split them into calls of {most_rows}"
+            )));
+        }
+        Ok(Self {
+            arena,
+            clips: arrays.clips,
+            times: arrays.times,
+            yaw: arrays.yaw,
+            offset: arrays.offset,
+            out: ALL_FIELDS.map(|field| if plan.wanted[field] { arrays.out[field] } else { 0 }),
+            fault: fault.address,
+            table: table.span,
+            slot_shift: table.slot_shift,
+            skeleton: table.skeleton.id,
+            bodies_at: table.skeleton.bodies_at,
+            joints_at: table.skeleton.joints_at,
+            rows: rows as u32,
+            steps: arrays.steps as u32,
+            threads_per_row: threads_per_row as u32,
+            body_count: bodies.len() as u32,
+            dof_count: dofs.len() as u32,
+            in_frames: arrays.in_frames.into(),
+            looping: match plan.looping {
+                Looping::Never => 0,
+                Looping::Always => 1,
+                Looping::PerClip => 2,
+            },
+            scalar_first: (plan.quat == QuatOrder::Wxyz).into(),
+            at_com: plan.at_com.into(),
+            fault_tag: fault.tag,
+            bodies: padded(bodies),
+            dofs: padded(dofs),
+        })
+    }
+
+    /// Blocks, and threads in each.
+    pub fn grid(&self) -> (u32, u32) {
+        ((self.rows * self.threads_per_row).div_ceil(THREADS_PER_BLOCK), THREADS_PER_BLOCK)
+    }
+}
+
+fn padded<const N: usize>(indices: &[u16]) -> [u16; N] {
+    let mut padded = [0; N];
+    padded[..indices.len()].copy_from_slice(indices);
+    padded
+}

@@ -1,0 +1,180 @@
+//! Sampling from and into a caller's device arrays, on the caller's stream.
+
+#![expect(unsafe_code, reason = "queues work on the caller's stream")]
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::bytes_of;
+use cudarc::driver::sys;
+use motiondeck_shared::field::{ALL_FIELDS, PerField};
+use motiondeck_shared::plan::Plan;
+use motiondeck_shared::query::{Query, QueryError, Rows, SampleOptions};
+use motiondeck_shared::sample::{Outputs, Sample};
+
+use super::arena::{CudaArena, FAULT_WORDS};
+use super::driver::{Check, Event, Gpu, Stream};
+use super::launch::{DeviceArrays, FaultMark, Launch};
+use super::memory::DeviceBuffer;
+use crate::dataset::Dataset;
+use crate::error::{Error, Result};
+use crate::pin::Pin;
+use crate::sync::{Mutex, lock};
+
+/// For each stream that a pin has launched on, by its id, the point after the latest launch.
+#[derive(Default)]
+pub(crate) struct StreamMarks(Mutex<Vec<(u64, Arc<Event>)>>);
+
+impl Pin {
+    /// Queues one launch and returns: no copy, no device allocation and no wait. The pin's pages
+    /// are not reused until the stream has passed it.
+    ///
+    /// The host never sees the inputs, so a bad row comes out as NaN and a later call fails.
+    ///
+    /// # Safety
+    /// `stream` is a live stream of the cache's device. The arrays are on that device, as large as
+    /// the plan needs, and stay allocated until the stream has passed. The plan is for `skeleton`.
+    pub unsafe fn sample_on_stream(
+        &self,
+        stream: sys::CUstream,
+        (skeleton, plan): (u32, &Plan),
+        arrays: &DeviceArrays,
+    ) -> Result<()> {
+        let arena = self.cuda_arena()?;
+        let fault = self.take_fault(arena)?;
+        let no_such_clip = || QueryError(format!("no clip of skeleton {skeleton} is pinned"));
+        let table = self.table(skeleton).ok_or_else(no_such_clip)?;
+        let launch = Launch::new(arena.addresses.base, &table, plan, arrays, fault)?;
+        if launch.grid().0 == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller vouches for the stream and the arrays. The hold keeps the table and
+        // its clips until the event has been passed.
+        arena.gpu.enter(|| unsafe {
+            let event = self.event_for(&arena.gpu, stream)?;
+            arena.kernel.launch(stream, launch.grid(), bytes_of(&launch))?;
+            event.record(stream).inspect_err(|_| {
+                // With no fence to guard the pages, the launch must end before the pin can.
+                sys::cuStreamSynchronize(stream);
+            })
+        })
+    }
+
+    fn cuda_arena(&self) -> Result<&CudaArena> {
+        let on_host = || QueryError("the cache is on the CPU; pass arrays in host memory".into());
+        Ok(self.hold.cache.arena().as_cuda().ok_or_else(on_host)?)
+    }
+
+    /// Reports a row that an earlier launch rejected, or returns the mark for the next launch.
+    fn take_fault(&self, arena: &CudaArena) -> Result<FaultMark, QueryError> {
+        let (index, tag) = (self.hold.id as usize % FAULT_WORDS, self.hold.id as u32 | 1 << 31);
+        if arena.faults.word(index).compare_exchange(tag, 0, Relaxed, Relaxed).is_ok() {
+            return Err(QueryError(
+                "an earlier sample from this pin gave NaN rows: each clip must be in the pin and \
+                 of one skeleton, and each time, yaw and offset must be finite"
+                    .into(),
+            ));
+        }
+        Ok(FaultMark { address: arena.faults.address + 4 * index as u64, tag })
+    }
+
+    /// # Safety
+    /// The stream is alive, and its context is current.
+    unsafe fn event_for(&self, gpu: &Gpu, stream: sys::CUstream) -> Result<Arc<Event>> {
+        // A destroyed stream's handle can come back while its work still runs; its id cannot.
+        let mut id = 0;
+        // SAFETY: the caller vouches for the stream.
+        unsafe { sys::cuStreamGetId(stream, &mut id) }.check("identify the stream")?;
+        let mut marks = lock(&self.streams.0);
+        if let Some((_, event)) = marks.iter().find(|(marked, _)| *marked == id) {
+            return Ok(Arc::clone(event));
+        }
+        let event = Arc::new(Event::new(gpu)?);
+        self.hold.guard_with(event.clone());
+        marks.push((id, Arc::clone(&event)));
+        Ok(event)
+    }
+}
+
+/// A query and room for its answer in device memory, with a stream: what a trainer would bring.
+/// It lets `doctor`, `bench` and the tests drive [`Pin::sample_on_stream`] safely.
+pub struct DeviceBatch<'a> {
+    dataset: &'a Dataset,
+    skeleton: u32,
+    plan: Plan<'a>,
+    rows: Rows<'a>,
+    arrays: DeviceArrays,
+    stream: Stream,
+    gpu: Gpu,
+    _inputs: Vec<DeviceBuffer>,
+    outputs: Vec<DeviceBuffer>,
+}
+
+impl<'a> DeviceBatch<'a> {
+    /// Copies a query to the device.
+    pub fn new(
+        gpu: &Gpu,
+        dataset: &'a Dataset,
+        query: &Query<'a>,
+        options: &SampleOptions,
+    ) -> Result<Self> {
+        let rows = Rows::new(query)?;
+        let (skeleton, plan) = dataset.plan(query.clips, options)?;
+        let mut inputs = Vec::new();
+        let mut upload = |bytes: Option<&[u8]>| -> Result<u64> {
+            let Some(bytes) = bytes else { return Ok(0) };
+            inputs.push(DeviceBuffer::new(gpu, bytes)?);
+            Ok(inputs[inputs.len() - 1].address())
+        };
+        let output = |field| DeviceBuffer::new(gpu, &vec![0f32; rows.count() * plan.width(field)]);
+        let outputs: Vec<_> = ALL_FIELDS.into_iter().map(output).collect::<Result<_>>()?;
+        let arrays = DeviceArrays {
+            queries: query.clips.len(),
+            steps: query.steps.unwrap_or(1),
+            clips: upload(Some(bytemuck::cast_slice(query.clips)))?,
+            times: upload(Some(rows.time_bytes()))?,
+            in_frames: rows.in_frames(),
+            yaw: upload(query.yaw.map(bytemuck::cast_slice))?,
+            offset: upload(query.offset.map(bytemuck::cast_slice))?,
+            out: PerField::from_fn(|field| outputs[field as usize].address()),
+        };
+        let (stream, gpu) = (Stream::new(gpu)?, gpu.clone());
+        Ok(Self { dataset, skeleton, plan, rows, arrays, stream, gpu, _inputs: inputs, outputs })
+    }
+
+    /// Queues the sample, from a pin of the same dataset and device.
+    pub fn launch(&self, pin: &Pin) -> Result<()> {
+        if !std::ptr::eq(self.dataset, &*pin.dataset)
+            || pin.cuda_arena()?.gpu.device() != self.gpu.device()
+        {
+            return Err(Error::Query(QueryError("the pin is of another dataset or GPU".into())));
+        }
+        // SAFETY: the stream and arrays are this batch's, sized by its plan, and it waits for the
+        // stream before dropping them.
+        unsafe {
+            pin.sample_on_stream(self.stream.raw(), (self.skeleton, &self.plan), &self.arrays)
+        }
+    }
+
+    /// Blocks until every queued sample is done.
+    pub fn wait(&self) -> Result<()> {
+        self.stream.synchronize()
+    }
+
+    /// Waits, then copies the answer to the host.
+    pub fn download(&self) -> Result<Sample> {
+        self.wait()?;
+        let mut sample = Sample::default();
+        let mut out = Outputs::of(&mut sample, &self.plan, &self.rows);
+        for (field, buffer) in ALL_FIELDS.into_iter().zip(&self.outputs) {
+            buffer.copy_to(out.field(field))?;
+        }
+        Ok(sample)
+    }
+}
+
+impl Drop for DeviceBatch<'_> {
+    fn drop(&mut self) {
+        let _ = self.wait();
+    }
+}

@@ -1,0 +1,227 @@
+//! The cache's decisions: what is where, who holds it, and what goes next.
+//!
+//! Plain and single-threaded. It deals in keys and page numbers, and never touches a device.
+
+mod admission;
+mod pool;
+#[cfg(test)]
+mod recount;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Instant;
+
+use lru::LruCache;
+use motiondeck_shared::report::{CacheStats, HolderStats};
+
+pub use self::admission::{Admission, Request, Want};
+pub use self::pool::Geometry;
+use self::pool::Pool;
+use crate::span::{PAGE_BYTES, Page};
+
+/// One version of one clip.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClipKey {
+    pub id: u32,
+    pub checksum: u64,
+}
+
+/// Never reused.
+pub type HolderId = u64;
+
+/// How a holder stands towards a pin that needs its room. No grip gives way to eviction or trim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Grip {
+    /// A read in progress, or a released pin that a stream has yet to pass. The pin waits for it.
+    Brief,
+    /// A viewer. It lets go where the pin would otherwise fail.
+    Yielding,
+    /// A pin. The newcomer is refused.
+    Firm,
+}
+
+/// A clip's pages are reserved, then filled by one holder, then sealed and never changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fill {
+    Reserved,
+    Loading(HolderId),
+    Sealed,
+}
+
+struct Entry {
+    pages: Vec<Page>,
+    fill: Fill,
+    holds: u32,
+}
+
+struct Holder {
+    grip: Grip,
+    owner: String,
+    clips: Vec<ClipKey>,
+    table: Vec<Page>,
+    /// Of its clips and its table.
+    pages: u64,
+    since: Instant,
+}
+
+pub struct Ledger {
+    pool: Pool,
+    entries: HashMap<ClipKey, Entry>,
+    holders: BTreeMap<HolderId, Holder>,
+    /// Sealed clips with no holder. Eviction draws from here alone, so it cannot reach a held one.
+    idle: LruCache<ClipKey, ()>,
+    idle_pages: u64,
+    next_holder: HolderId,
+    hits: u64,
+    misses: u64,
+    evictions: u64,
+}
+
+pub fn bytes(pages: u64) -> u64 {
+    pages * PAGE_BYTES as u64
+}
+
+impl Ledger {
+    pub fn new(geometry: Geometry) -> Self {
+        Self {
+            pool: Pool::new(geometry),
+            entries: HashMap::new(),
+            holders: BTreeMap::new(),
+            idle: LruCache::unbounded(),
+            idle_pages: 0,
+            next_holder: 1,
+            hits: 0,
+            misses: 0,
+            evictions: 0,
+        }
+    }
+
+    /// Makes `holder` the loader of a clip that it holds, if the clip has none and needs one.
+    /// Returns the state that it found.
+    pub fn claim(&mut self, holder: HolderId, key: ClipKey) -> Fill {
+        let entry = self.held(key);
+        let found = entry.fill;
+        if found == Fill::Reserved {
+            entry.fill = Fill::Loading(holder);
+        }
+        found
+    }
+
+    /// Marks a claimed clip as written.
+    pub fn seal(&mut self, key: ClipKey) {
+        self.held(key).fill = Fill::Sealed;
+    }
+
+    /// Ends a hold, unless it has yielded already. Loads that it had claimed fall to the clips'
+    /// other holders.
+    pub fn release(&mut self, id: HolderId) {
+        let Some(holder) = self.holders.remove(&id) else { return };
+        self.pool.give_back(&holder.table);
+        for key in holder.clips {
+            let entry = self.held(key);
+            entry.holds -= 1;
+            if entry.fill == Fill::Loading(id) {
+                entry.fill = Fill::Reserved;
+            }
+            match (entry.holds, entry.fill) {
+                (0, Fill::Sealed) => {
+                    self.idle_pages += entry.pages.len() as u64;
+                    self.idle.put(key, ());
+                }
+                (0, _) => {
+                    self.forget(key);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn regrip(&mut self, id: HolderId, grip: Grip) {
+        if let Some(holder) = self.holders.get_mut(&id) {
+            holder.grip = grip;
+        }
+    }
+
+    /// Drops every unheld clip, and returns the slabs that can go back to the device.
+    pub fn trim(&mut self) -> Vec<usize> {
+        while self.drop_oldest_idle() {}
+        self.pool.empty_slabs()
+    }
+
+    /// Notes that a slab named by [`Self::trim`] has gone back.
+    pub fn discharge(&mut self, slab: usize) {
+        self.pool.discharge(slab);
+    }
+
+    /// Counts clips that were read from the store without entering the cache.
+    pub fn count_misses(&mut self, clips: usize) {
+        self.misses += clips as u64;
+    }
+
+    pub fn is_holding(&self, id: HolderId) -> bool {
+        self.holders.contains_key(&id)
+    }
+
+    /// The pages of a held clip.
+    pub fn pages(&self, key: ClipKey) -> &[Page] {
+        &self.entries[&key].pages
+    }
+
+    pub fn table_pages(&self, id: HolderId) -> &[Page] {
+        &self.holders[&id].table
+    }
+
+    /// Whether a clip is sealed, and how many hold it.
+    pub fn residency(&self, key: ClipKey) -> (bool, u32) {
+        self.entries.get(&key).map_or((false, 0), |entry| (entry.fill == Fill::Sealed, entry.holds))
+    }
+
+    pub fn stats(&self, device: String) -> CacheStats {
+        let mut stats = CacheStats::default();
+        stats.device = device;
+        stats.budget_bytes = bytes(self.pool.capacity());
+        stats.allocated_bytes = self.pool.charged_bytes();
+        stats.peak_allocated_bytes = self.pool.peak_charged_bytes();
+        stats.resident_bytes = bytes(self.pool.used());
+        stats.held_bytes = bytes(self.pool.used() - self.idle_pages);
+        stats.resident_clips = self.entries.len() as u64;
+        stats.held_clips = (self.entries.len() - self.idle.len()) as u64;
+        (stats.hits, stats.misses, stats.evictions) = (self.hits, self.misses, self.evictions);
+        stats
+    }
+
+    /// The holders whose grip is at least `grip`, largest first.
+    pub fn holders(&self, grip: Grip, device: &str) -> Vec<HolderStats> {
+        let report = |holder: &Holder| {
+            let mut stats = HolderStats::default();
+            stats.owner.clone_from(&holder.owner);
+            stats.device = device.into();
+            stats.clips = holder.clips.len() as u64;
+            stats.bytes = bytes(holder.pages);
+            stats.age_s = holder.since.elapsed().as_secs_f64();
+            stats
+        };
+        let gripping = self.holders.values().filter(|holder| holder.grip >= grip);
+        let mut holders: Vec<_> = gripping.map(report).collect();
+        holders.sort_by_key(|holder| std::cmp::Reverse(holder.bytes));
+        holders
+    }
+
+    fn held(&mut self, key: ClipKey) -> &mut Entry {
+        self.entries.get_mut(&key).expect("a held clip has an entry")
+    }
+
+    /// False if every clip is held.
+    fn drop_oldest_idle(&mut self) -> bool {
+        let Some((key, ())) = self.idle.pop_lru() else { return false };
+        self.idle_pages -= self.forget(key);
+        true
+    }
+
+    /// Frees an unheld clip's pages, and returns how many they were.
+    fn forget(&mut self, key: ClipKey) -> u64 {
+        let entry = self.entries.remove(&key).expect("only entries are forgotten");
+        assert_eq!(entry.holds, 0, "held frames are never deleted");
+        self.pool.give_back(&entry.pages);
+        entry.pages.len() as u64
+    }
+}

@@ -1,0 +1,160 @@
+//! Which pages are free, and which slabs are charged to the budget.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
+
+use crate::span::{PAGE_BYTES, Page};
+
+const MAX_SLAB_BYTES: u64 = 32 << 20;
+/// Slabs are small beside the budget, so that a trim can give most of it back.
+const SLABS_IN_A_SMALL_BUDGET: u64 = 16;
+
+/// How a budget divides into slabs. All are of one size, but the last may be shorter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Geometry {
+    pub pages: u64,
+    pub slab_pages: u64,
+}
+
+impl Geometry {
+    /// Rounds the budget down to the device's granularity. `None` if that leaves nothing.
+    pub fn new(budget: u64, granularity: u64) -> Option<Self> {
+        let unit = granularity.next_multiple_of(PAGE_BYTES as u64);
+        let in_pages = |bytes: u64| bytes / unit * unit / PAGE_BYTES as u64;
+        let slab = (budget / SLABS_IN_A_SMALL_BUDGET).min(MAX_SLAB_BYTES).max(unit);
+        let pages = in_pages(budget.min(u64::from(Page::MAX) * PAGE_BYTES as u64));
+        (pages > 0).then_some(Self { pages, slab_pages: in_pages(slab) })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.pages as usize * PAGE_BYTES
+    }
+
+    pub fn slabs(&self) -> usize {
+        self.pages.div_ceil(self.slab_pages) as usize
+    }
+
+    pub fn slab_of(&self, page: Page) -> usize {
+        (u64::from(page) / self.slab_pages) as usize
+    }
+
+    /// A slab's offsets in the arena.
+    pub fn slab_bytes(&self, slab: usize) -> Range<usize> {
+        let size = self.slab_pages as usize * PAGE_BYTES;
+        slab * size..self.bytes().min((slab + 1) * size)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slab {
+    used_pages: u32,
+    charged: bool,
+}
+
+/// Hands out the lowest free pages, so that the high slabs empty first.
+pub struct Pool {
+    geometry: Geometry,
+    /// This page and all above it have never been taken.
+    untouched: Page,
+    returned: BinaryHeap<Reverse<Page>>,
+    slabs: Vec<Slab>,
+    charged_bytes: u64,
+    peak_charged_bytes: u64,
+}
+
+impl Pool {
+    pub fn new(geometry: Geometry) -> Self {
+        Self {
+            geometry,
+            untouched: 0,
+            returned: BinaryHeap::new(),
+            slabs: vec![Slab::default(); geometry.slabs()],
+            charged_bytes: 0,
+            peak_charged_bytes: 0,
+        }
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.geometry.pages
+    }
+
+    pub fn used(&self) -> u64 {
+        u64::from(self.untouched) - self.returned.len() as u64
+    }
+
+    pub fn free(&self) -> u64 {
+        self.capacity() - self.used()
+    }
+
+    pub fn charged_bytes(&self) -> u64 {
+        self.charged_bytes
+    }
+
+    pub fn peak_charged_bytes(&self) -> u64 {
+        self.peak_charged_bytes
+    }
+
+    pub fn take(&mut self, count: u32) -> Vec<Page> {
+        assert!(u64::from(count) <= self.free(), "the budget is a hard limit");
+        (0..count).map(|_| self.take_one()).collect()
+    }
+
+    fn take_one(&mut self) -> Page {
+        let Reverse(page) = self.returned.pop().unwrap_or_else(|| {
+            self.untouched += 1;
+            Reverse(self.untouched - 1)
+        });
+        let slab = self.geometry.slab_of(page);
+        self.slabs[slab].used_pages += 1;
+        if !std::mem::replace(&mut self.slabs[slab].charged, true) {
+            self.charged_bytes += self.geometry.slab_bytes(slab).len() as u64;
+            self.peak_charged_bytes = self.peak_charged_bytes.max(self.charged_bytes);
+        }
+        page
+    }
+
+    pub fn give_back(&mut self, pages: &[Page]) {
+        for &page in pages {
+            self.slabs[self.geometry.slab_of(page)].used_pages -= 1;
+            self.returned.push(Reverse(page));
+        }
+    }
+
+    /// Charged slabs with no page in use.
+    pub fn empty_slabs(&self) -> Vec<usize> {
+        (0..self.slabs.len()).filter(|&slab| self.is_empty(slab)).collect()
+    }
+
+    /// Notes that a slab's memory has gone back, unless a page of it has been taken meanwhile.
+    pub fn discharge(&mut self, slab: usize) {
+        if self.is_empty(slab) {
+            self.slabs[slab].charged = false;
+            self.charged_bytes -= self.geometry.slab_bytes(slab).len() as u64;
+        }
+    }
+
+    /// Checks the pool against a list of every page in use.
+    #[cfg(test)]
+    pub fn recount(&self, used: Vec<Page>) {
+        let mut charged_bytes = 0;
+        for (number, slab) in self.slabs.iter().enumerate() {
+            let pages = used.iter().filter(|&&page| self.geometry.slab_of(page) == number).count();
+            assert_eq!(slab.used_pages as usize, pages);
+            assert!(slab.charged || pages == 0);
+            charged_bytes += usize::from(slab.charged) * self.geometry.slab_bytes(number).len();
+        }
+        assert_eq!(self.charged_bytes, charged_bytes as u64);
+        assert!(self.peak_charged_bytes <= self.geometry.bytes() as u64);
+
+        let mut all: Vec<_> =
+            used.into_iter().chain(self.returned.iter().map(|page| page.0)).collect();
+        all.sort_unstable();
+        assert!(all.into_iter().eq(0..self.untouched), "each page is in exactly one place");
+        assert!(u64::from(self.untouched) <= self.capacity());
+    }
+
+    fn is_empty(&self, slab: usize) -> bool {
+        self.slabs[slab].charged && self.slabs[slab].used_pages == 0
+    }
+}

@@ -1,0 +1,101 @@
+//! A run of bytes on scattered pages, which carries its own page list.
+//!
+//! The pages, laid end to end, hold one `u32` page number for each page and then the payload. A
+//! list too long for the first page runs on into the next, whose number is near the list's start.
+//! So the first page alone leads to every byte, in at most two steps, and a table needs only one
+//! fixed-size row for a clip of any length.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The unit that the cache allots. All pages are alike, so nothing fragments.
+pub const PAGE_BYTES: usize = 4096;
+pub const ENTRIES_PER_PAGE: usize = PAGE_BYTES / size_of::<Page>();
+
+/// A page's number: its offset in the arena over [`PAGE_BYTES`].
+pub type Page = u32;
+
+/// Where a payload is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Span {
+    /// The first page.
+    pub head: Page,
+    /// Bytes before the payload. A multiple of 16, so aligned records never cross a page.
+    pub start: u32,
+}
+
+impl Span {
+    pub fn on(pages: &[Page]) -> Self {
+        Self { head: pages[0], start: list_bytes(pages.len()) as u32 }
+    }
+}
+
+fn list_bytes(pages: usize) -> usize {
+    (pages * size_of::<Page>()).next_multiple_of(16)
+}
+
+/// The fewest pages that hold a payload and their own list.
+pub fn pages_for(payload_bytes: usize) -> u32 {
+    let mut pages = payload_bytes.div_ceil(PAGE_BYTES).max(1);
+    while list_bytes(pages) + payload_bytes > pages * PAGE_BYTES {
+        pages += 1;
+    }
+    pages as u32
+}
+
+/// Whole pages in host memory, on their way to an arena.
+#[derive(Default)]
+pub struct Image {
+    pub pages: Vec<Page>,
+    pub bytes: Vec<u8>,
+}
+
+impl Image {
+    /// Appends a span, and returns its payload for the caller to fill.
+    pub fn push(&mut self, pages: &[Page], payload_bytes: usize) -> &mut [u8] {
+        let start = self.bytes.len();
+        self.pages.extend(pages);
+        self.bytes.extend(bytemuck::cast_slice::<Page, u8>(pages));
+        self.bytes.resize(self.pages.len() * PAGE_BYTES, 0);
+        &mut self.bytes[start + list_bytes(pages.len())..][..payload_bytes]
+    }
+
+    pub fn clear(&mut self) {
+        self.pages.clear();
+        self.bytes.clear();
+    }
+
+    /// Each run of neighbouring pages, as its offset in the arena and its bytes.
+    pub fn runs(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        let mut rest = self.bytes.as_slice();
+        self.pages.chunk_by(|&page, &next| page + 1 == next).map(move |run| {
+            let bytes;
+            (bytes, rest) = rest.split_at(run.len() * PAGE_BYTES);
+            (run[0] as usize * PAGE_BYTES, bytes)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_page_list_counts_against_the_pages() {
+        assert_eq!(pages_for(0), 1);
+        assert_eq!(pages_for(4080), 1);
+        assert_eq!(pages_for(4081), 2);
+        // 2,050 pages have a list of 8,208 bytes, which leaves 16 too few.
+        assert_eq!(pages_for(2048 * PAGE_BYTES), 2051);
+    }
+
+    #[test]
+    fn neighbouring_pages_make_one_run() {
+        let mut image = Image::default();
+        image.push(&[4, 5, 9], 1).fill(7);
+        image.push(&[10], 1).fill(8);
+        let runs: Vec<_> = image.runs().map(|(at, bytes)| (at / PAGE_BYTES, bytes.len())).collect();
+        assert_eq!(runs, [(4, 2 * PAGE_BYTES), (9, 2 * PAGE_BYTES)]);
+        assert_eq!((image.bytes[16], image.bytes[3 * PAGE_BYTES + 16]), (7, 8));
+    }
+}

@@ -1,0 +1,165 @@
+//! What only the CUDA path has: streams, and a driver that can fail.
+
+use motiondeck_shared::field::Field;
+use motiondeck_shared::query::{Query, SampleOptions, Times};
+use motiondeck_shared::sample::Sample;
+use motiondeck_standin::{Counts, Gpu as StandIn};
+
+use super::backend::BUDGET;
+use super::fixtures::{assert_intact, assert_matches_reference, dataset_of_pages, frames_on_every_page};
+use crate::cuda::{DeviceBatch, Gpu};
+use crate::{Cache, Error, Result};
+
+const OUT_OF_MEMORY: u32 = 2;
+
+/// Bound in this order they are dropped last to first, so the stand-in sees any leak.
+fn cache() -> (StandIn, Gpu, Cache) {
+    let driver = StandIn::new();
+    let gpu = Gpu::open(driver.ordinal()).unwrap();
+    let cache = Cache::on_gpu(&gpu, BUDGET).unwrap();
+    (driver, gpu, cache)
+}
+
+#[test]
+fn a_sample_on_a_stream_is_one_launch_and_nothing_else() {
+    let ((driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[5, 9]));
+    let pin = cache.pin(&dataset, &[0, 1], "trainer").unwrap();
+    let mut query = Query::new(&[1, 0], Times::Seconds(&[0.5, 3.25, 9.0, 200.0]));
+    (query.steps, query.yaw, query.offset) = (Some(2), Some(&[1.0, -2.0][..]), Some(&[[1.0, 2.0, 3.0]; 2][..]));
+    let options = SampleOptions::default();
+    let batch = DeviceBatch::new(&gpu, &dataset, &query, &options).unwrap();
+
+    let work = |counts: Counts| [counts.launches, counts.copies, counts.syncs, counts.allocations];
+    let [launches, copies, syncs, allocations] = work(driver.counts());
+    (0..3).for_each(|_| batch.launch(&pin).unwrap());
+    assert_eq!(work(driver.counts()), [launches + 3, copies, syncs, allocations]);
+    assert_matches_reference(&batch.download().unwrap(), &dataset, &query, &options);
+}
+
+#[test]
+fn promise_1_pages_are_reused_only_after_every_stream_has_passed() {
+    let ((driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[600, 600]));
+    let (clips, frames) = frames_on_every_page(&dataset, &[0]);
+    let (query, options) = (Query::new(&clips, Times::Frames(&frames)), SampleOptions::default());
+    let batches = [(); 2].map(|()| DeviceBatch::new(&gpu, &dataset, &query, &options).unwrap());
+    let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
+    batches.iter().for_each(|batch| batch.launch(&pin).unwrap());
+
+    let syncs = driver.counts().syncs;
+    drop(pin);
+    cache.trim().unwrap();
+    assert_eq!(driver.counts().syncs, syncs, "neither a release nor a trim waits");
+    assert_eq!(cache.stats().0.held_clips, 1);
+
+    let next = cache.pin(&dataset, &[1], "needs those pages").unwrap();
+    for batch in batches {
+        assert_matches_reference(&batch.download().unwrap(), &dataset, &query, &options);
+    }
+    assert_intact(&next, &dataset, &[1]);
+}
+
+#[test]
+fn promise_1_closing_the_cache_waits_for_its_streams() {
+    let ((_driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[5]));
+    let (query, options) = (Query::new(&[0], Times::Frames(&[200])), SampleOptions::default());
+    let batch = DeviceBatch::new(&gpu, &dataset, &query, &options).unwrap();
+    batch.launch(&cache.pin(&dataset, &[0], "trainer").unwrap()).unwrap();
+    drop(cache);
+    assert_matches_reference(&batch.download().unwrap(), &dataset, &query, &options);
+}
+
+#[test]
+fn promise_4_a_bad_row_on_the_device_is_nan_and_a_later_call_fails() {
+    let ((_driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[1, 1]));
+    let pins = [(); 2].map(|()| cache.pin(&dataset, &[0], "trainer").unwrap());
+    let query = Query::new(&[0, 1, u32::MAX, 0], Times::Frames(&[0; 4]));
+    let batch = DeviceBatch::new(&gpu, &dataset, &query, &SampleOptions::default()).unwrap();
+    batch.launch(&pins[0]).unwrap();
+    let found = batch.download().unwrap();
+    for field in found.fields() {
+        let values = found.get(field).unwrap();
+        for (row, values) in values.chunks(values.len() / 4).enumerate() {
+            assert!(values.iter().all(|value| value.is_nan() == matches!(row, 1 | 2)), "{field:?}[{row}]");
+        }
+    }
+    batch.launch(&pins[1]).expect("the fault is not this pin's");
+    assert!(batch.launch(&pins[0]).unwrap_err().to_string().contains("gave NaN rows"));
+}
+
+#[test]
+fn promise_4_a_number_that_is_not_finite_on_the_device_gives_nan() {
+    let ((_driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[1]));
+    let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
+    let upload = |bytes: &[u8]| crate::cuda::DeviceBuffer::new(&gpu, bytes).unwrap();
+    let clips = upload(&[0; 4 * 5]);
+    let times = upload(bytemuck::cast_slice(&[f64::NAN, f64::INFINITY, 0.0, 0.0, 0.0]));
+    let yaw = upload(bytemuck::cast_slice(&[0.0, 0.0, f32::NAN, 0.0, 0.0]));
+    let offset = upload(bytemuck::cast_slice(&[[0.0; 3], [0.0; 3], [0.0; 3], [0.0, f32::INFINITY, 0.0], [0.0; 3]]));
+    let root_vel = upload(&[0; 12 * 5]);
+
+    let mut arrays = crate::cuda::DeviceArrays { queries: 5, steps: 1, ..Default::default() };
+    [arrays.clips, arrays.times, arrays.yaw, arrays.offset, arrays.out[Field::RootVel]] =
+        [&clips, &times, &yaw, &offset, &root_vel].map(|buffer| buffer.address());
+    let (skeleton, plan) = dataset.plan(&[0], &SampleOptions::default()).unwrap();
+    #[expect(unsafe_code)]
+    // SAFETY: the default stream always exists, and the copy below waits for it.
+    unsafe { pin.sample_on_stream(std::ptr::null_mut(), (skeleton, &plan), &arrays) }.unwrap();
+    let mut found = [[0f32; 3]; 5];
+    root_vel.copy_to(&mut found).unwrap();
+    assert_eq!(found.map(|row| row[0].is_nan()), [true, true, true, true, false]);
+}
+
+/// Each driver call fails in turn, at each of its first uses.
+#[test]
+fn a_failed_driver_call_leaves_a_working_cache_and_leaks_nothing() {
+    let (dataset, _) = dataset_of_pages(&[400, 500]);
+    let calls = [
+        "cuMemCreate",
+        "cuMemMap",
+        "cuMemSetAccess",
+        "cuMemcpyHtoDAsync",
+        "cuStreamSynchronize",
+        "cuLaunchKernel",
+        "cuMemUnmap",
+    ];
+    for (call, after) in calls.into_iter().flat_map(|call| [(call, 0), (call, 1)]) {
+        let (driver, _gpu, cache) = cache();
+        let round = || -> Result<()> {
+            let pin = cache.pin(&dataset, &[0, 1], "trainer")?;
+            let query = Query::new(&[1], Times::Frames(&[3]));
+            (0..2).try_for_each(|_| pin.sample(&query, &SampleOptions::default(), &mut Sample::default()))?;
+            drop(pin);
+            cache.trim()
+        };
+        driver.fail(call, after, OUT_OF_MEMORY);
+        let Err(Error::Device(why)) = round() else { panic!("{call} failed unseen") };
+        assert!(why.contains("CUDA_ERROR_OUT_OF_MEMORY"), "{why}");
+        cache.state().ledger.recount();
+        assert_eq!(cache.stats().0.held_bytes, 0);
+
+        cache.trim().unwrap();
+        assert_eq!((cache.stats().0.allocated_bytes, driver.counts().device_bytes), (0, 0), "{call}");
+        assert_intact(&cache.pin(&dataset, &[0, 1], "trainer").unwrap(), &dataset, &[0, 1]);
+        drop(cache);
+        let counts = driver.counts();
+        assert_eq!((counts.device_bytes, counts.pinned_bytes, counts.live_handles), (0, 0, 0), "{call}");
+    }
+}
+
+#[test]
+fn the_budget_rounds_down_to_the_granularity() {
+    let (_driver, gpu, _) = cache();
+    assert_eq!(Cache::on_gpu(&gpu, 5 << 20).unwrap().stats().0.budget_bytes, 4 << 20);
+    let Err(Error::Device(why)) = Cache::on_gpu(&gpu, 1 << 20) else { panic!("it opened") };
+    assert!(why.contains("units of 2.0 MiB, and the budget is 1.0 MiB"), "{why}");
+}
+
+#[test]
+fn two_gpus_work_from_one_thread_and_leave_it_no_context() {
+    let (dataset, _) = dataset_of_pages(&[3]);
+    let (_first, _, one) = cache();
+    let (_second, _, other) = cache();
+    let pins = [one, other].map(|cache| cache.pin(&dataset, &[0], "trainer").unwrap());
+    pins.iter().for_each(|pin| assert_intact(pin, &dataset, &[0]));
+    assert_eq!(cudarc::driver::result::ctx::get_current().unwrap(), None);
+}

@@ -1,0 +1,67 @@
+//! `.deck` files, whole and damaged.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use super::fixtures::{clip, skeleton};
+use crate::Result;
+use crate::deck_file::{Writer, open};
+
+/// Writes two clips, and returns them in id order.
+fn write(path: &Path) -> [Vec<u8>; 2] {
+    let skeleton = skeleton(4, 0);
+    let (run, walk) = (clip(&skeleton, 2, 0), clip(&skeleton, 3, 1));
+    let mut writer = Writer::new(File::create(path).unwrap(), vec![skeleton]).unwrap();
+    writer.add("walk".into(), 0, &walk).unwrap();
+    writer.add("run".into(), 0, &run).unwrap();
+    writer.finish(b"origin".to_vec()).unwrap();
+    [run, walk]
+}
+
+fn read_all(path: &Path) -> Result<Vec<Vec<u8>>> {
+    let (dataset, _) = open(path)?;
+    let read = |id| {
+        let mut bytes = vec![0; dataset[id].bytes as usize];
+        dataset.read(id, &mut bytes)?;
+        Ok(bytes)
+    };
+    (0..dataset.clips().len() as u32).map(read).collect()
+}
+
+#[test]
+fn a_deck_gives_back_what_was_written_even_once_deleted() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let clips = write(file.path());
+    assert_eq!(read_all(file.path()).unwrap(), clips);
+
+    let (dataset, provenance) = open(file.path()).unwrap();
+    file.close().unwrap();
+    assert_eq!((dataset.id("walk").unwrap(), &provenance[..]), (1, &b"origin"[..]));
+    assert_eq!(dataset.read(1, &mut vec![0; clips[1].len()]).unwrap().header().frames, 3);
+}
+
+#[test]
+fn promise_4_any_flipped_bit_or_cut_is_an_error() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    write(file.path());
+    let whole = fs::read(file.path()).unwrap();
+    for at in 0..whole.len() {
+        let mut flipped = whole.clone();
+        flipped[at] ^= 1 << (at % 8);
+        for damaged in [&flipped, &whole[..at]] {
+            fs::write(file.path(), damaged).unwrap();
+            let why = read_all(file.path()).expect_err("damage went unseen").to_string();
+            assert!(why.contains(file.path().to_str().unwrap()), "{why}");
+        }
+    }
+}
+
+#[test]
+fn a_newer_version_is_refused_by_name() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    write(file.path());
+    let mut bytes = fs::read(file.path()).unwrap();
+    bytes[8] = 2;
+    fs::write(file.path(), bytes).unwrap();
+    assert!(read_all(file.path()).unwrap_err().to_string().contains("a version 2 .deck file"));
+}

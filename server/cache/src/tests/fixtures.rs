@@ -1,0 +1,165 @@
+//! Generated skeletons and clips, and checking a sample against the scalar reference.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+
+use fastrand::Rng;
+use glam::{Quat, Vec3};
+use motiondeck_shared::clip::encode;
+use motiondeck_shared::motion::Motion;
+use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
+use motiondeck_shared::sample::{Outputs, Sample};
+use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
+
+use crate::{ClipRecord, ClipSource, Dataset, PAGE_BYTES, Pin};
+
+fn signed(random: &mut Rng) -> f32 {
+    2.0 * random.f32() - 1.0
+}
+
+fn vector(random: &mut Rng) -> Vec3 {
+    Vec3::new(signed(random), signed(random), signed(random))
+}
+
+fn rotation(random: &mut Rng) -> Quat {
+    Quat::from_scaled_axis(2.0 * vector(random))
+}
+
+/// A random tree. Its bodies have up to three hinges, with oblique axes, anchors and references.
+pub fn skeleton(bodies: usize, seed: u64) -> Skeleton {
+    let random = &mut Rng::with_seed(seed);
+    let mut path_from_root: Vec<usize> = Vec::new();
+    let body = |index| {
+        path_from_root.truncate(random.usize(1..8));
+        let parent = path_from_root.last().copied();
+        path_from_root.push(index);
+        let joints = if index == 0 { 0 } else { [1, 1, 0, 3, 2][index % 5] };
+        let joint = |number| Joint {
+            name: format!("joint {index}.{number}"),
+            axis: vector(random).normalize(),
+            anchor: if random.bool() { 0.1 * vector(random) } else { Vec3::ZERO },
+            reference: signed(random),
+            range: None,
+        };
+        Body {
+            joints: (0..joints).map(joint).collect(),
+            name: format!("body {index}"),
+            parent,
+            pos: 0.3 * vector(random),
+            rot: if random.bool() { rotation(random) } else { Quat::IDENTITY },
+            com: Some(0.1 * vector(random)),
+        }
+    };
+    Skeleton::new("random", (0..bodies).map(body).collect()).unwrap()
+}
+
+/// No frame resembles its neighbours, so reading a wrong one cannot go unseen.
+pub fn clip(skeleton: &Skeleton, frames: usize, seed: u64) -> Vec<u8> {
+    let random = &mut Rng::with_seed(seed);
+    let motion = Motion {
+        fps: [1.0, 1.997, 3.0][seed as usize % 3],
+        looping: seed % 2 == 1,
+        root_pos: (0..frames).map(|_| vector(random)).collect(),
+        root_rot: (0..frames).map(|_| rotation(random)).collect(),
+        dof_pos: (0..frames * skeleton.dof_count()).map(|_| 7.0 * signed(random)).collect(),
+    };
+    encode(&motion, skeleton).unwrap()
+}
+
+/// Clips in memory that counts its reads, and can be told to fail one clip's.
+pub struct Source {
+    bytes: Vec<u8>,
+    reads: AtomicUsize,
+    broken: AtomicU32,
+}
+
+impl Source {
+    pub fn reads(&self) -> usize {
+        self.reads.load(SeqCst)
+    }
+
+    /// The next read of this clip fails.
+    pub fn break_once(&self, clip: u32) {
+        self.broken.store(clip, SeqCst);
+    }
+}
+
+impl ClipSource for Source {
+    fn read(&self, clip: &ClipRecord, into: &mut [u8]) -> io::Result<()> {
+        self.reads.fetch_add(1, SeqCst);
+        let id = clip.name.parse().unwrap();
+        match self.broken.compare_exchange(id, u32::MAX, SeqCst, SeqCst) {
+            Ok(_) => Err(io::Error::other("the disk is on fire")),
+            Err(_) => self.bytes.read(clip, into),
+        }
+    }
+
+    fn advice(&self) -> String {
+        "try again".into()
+    }
+}
+
+/// Clip `n` has the skeleton and the frames at index `n` of `clips`.
+pub fn dataset(skeletons: Vec<Skeleton>, clips: &[(u32, usize)]) -> (Arc<Dataset>, Arc<Source>) {
+    let (mut records, mut bytes) = (Vec::new(), Vec::new());
+    for (id, &(skeleton_id, frames)) in clips.iter().enumerate() {
+        let skeleton = &skeletons[skeleton_id as usize];
+        let (encoded, offset) = (clip(skeleton, frames, id as u64), bytes.len() as u64);
+        records.push(
+            ClipRecord::new(format!("{id:06}"), (skeleton_id, skeleton), &encoded, offset).unwrap(),
+        );
+        bytes.extend(encoded);
+    }
+    let source = Arc::new(Source { bytes, reads: 0.into(), broken: u32::MAX.into() });
+    (Arc::new(Dataset::new(skeletons, records, source.clone()).unwrap()), source)
+}
+
+/// Clips that take exactly these numbers of pages. A pin of a few has a table of one page.
+pub fn dataset_of_pages(pages: &[u64]) -> (Arc<Dataset>, Arc<Source>) {
+    // Four dofs make a frame of 28 bytes; half a page is left for the header and the page list.
+    let frames = |&pages: &u64| (0, (pages as usize * PAGE_BYTES - PAGE_BYTES / 2) / 28);
+    let (dataset, source) =
+        dataset(vec![skeleton(4, 0)], &pages.iter().map(frames).collect::<Vec<_>>());
+    let found = dataset.clips().iter().map(|clip| clip.resident_bytes() / PAGE_BYTES as u64);
+    assert!(found.eq(pages.iter().copied()));
+    (dataset, source)
+}
+
+pub fn assert_matches_reference(
+    found: &Sample,
+    dataset: &Dataset,
+    query: &Query,
+    options: &SampleOptions,
+) {
+    let (rows, (_, plan)) =
+        (Rows::new(query).unwrap(), dataset.plan(query.clips, options).unwrap());
+    let mut expected = Sample::default();
+    dataset.read_through(&plan, &rows, &mut Outputs::of(&mut expected, &plan, &rows)).unwrap();
+    assert!(found.fields().eq(expected.fields()));
+    for field in expected.fields() {
+        assert_eq!(found.shape(field), expected.shape(field));
+        let (found, expected) = (found.get(field).unwrap(), expected.get(field).unwrap());
+        // Both read the same bytes, so they differ by rounding at the scale of the largest value.
+        let limit = 1e-5 * expected.iter().fold(1.0, |scale, value| value.abs().max(scale));
+        for (at, (found, expected)) in found.iter().zip(expected).enumerate() {
+            assert!((found - expected).abs() <= limit, "{field:?}[{at}]: {found}, not {expected}");
+        }
+    }
+}
+
+/// A frame from every page of each clip.
+pub fn frames_on_every_page(dataset: &Dataset, clips: &[u32]) -> (Vec<u32>, Vec<i64>) {
+    let frames =
+        |&id: &u32| (0..i64::from(dataset[id].frames)).step_by(140).map(move |frame| (id, frame));
+    clips.iter().flat_map(frames).unzip()
+}
+
+/// Checks every page of some pinned clips against `truth`, a twin of their dataset.
+pub fn assert_intact(pin: &Pin, truth: &Dataset, clips: &[u32]) {
+    let (clips, frames) = frames_on_every_page(truth, clips);
+    let (query, options) = (Query::new(&clips, Times::Frames(&frames)), SampleOptions::default());
+    let mut found = Sample::default();
+    pin.sample(&query, &options, &mut found).unwrap();
+    assert_matches_reference(&found, truth, &query, &options);
+}
