@@ -22,7 +22,7 @@ fn real_data() -> Option<PathBuf> {
     if !data.is_dir() {
         let required = env::var("MOTIONDECK_REQUIRE_TEST_DATA").is_ok_and(|value| value == "1");
         assert!(!required, "no test data in {}; set MOTIONDECK_TEST_DATA", data.display());
-        // The test harness would swallow `eprintln!`.
+        #[expect(clippy::explicit_write, reason = "the test harness would swallow `eprintln!`")]
         writeln!(io::stderr(), "skipped: no test data in {}", data.display()).unwrap();
         return None;
     }
