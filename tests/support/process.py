@@ -3,6 +3,7 @@
 import os
 import re
 import select
+import signal
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
@@ -108,18 +109,18 @@ class Server:
     def stderr(self):
         return self._log.read_text() if self._final_log is None else self._final_log
 
-    def stop(self):
-        """Ends the server, and fails if it had died or crashed. Stopping twice is harmless."""
-        if self._final_log is not None:
-            return
-        early_exit = self.process.poll()
-        self.http.close()
-        self._end()
-        assert_no_crash(self.stderr)
-        assert early_exit is None, f"the server died with {early_exit}:\n{self.stderr}"
+    def stop(self, how=signal.SIGTERM):
+        """Ends the server, once, and returns its exit code. Fails if it had died or crashed."""
+        if self._final_log is None:
+            early_exit = self.process.poll()
+            self.http.close()
+            self._end(how)
+            assert_no_crash(self.stderr)
+            assert early_exit is None, f"the server died with {early_exit}:\n{self.stderr}"
+        return self.process.returncode
 
-    def _end(self):
-        self.process.terminate()
+    def _end(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
         try:
             self.process.wait(30)
         except subprocess.TimeoutExpired:
