@@ -1,0 +1,69 @@
+# Sourced by the other scripts: moves to the repository's root and installs what they need.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
+
+die() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# Runs a command under a heading.
+step() {
+    printf '\n==> [%dm%02ds] %s\n' $((SECONDS / 60)) $((SECONDS % 60)) "$*" >&2
+    "$@"
+}
+
+apt_install() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    command -v apt-get >/dev/null || die "$1 is missing: install it and run this again"
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "$1 is missing: as root, run 'apt-get install $1'"
+        apt=(sudo "${apt[@]}")
+    fi
+    step "${apt[@]}" update || echo "warning: some package lists are out of date" >&2
+    step "${apt[@]}" install -y --no-install-recommends "$1" ||
+        die "could not install $1: install it and run this again"
+}
+
+# Installs a program, from the package of the same name, unless it is on PATH.
+need() {
+    command -v "$1" >/dev/null || apt_install "$1"
+}
+
+need_cargo() {
+    command -v cargo >/dev/null || die "cargo is missing: install Rust 1.95 or later"
+    need g++
+}
+
+# Makes .venv match tests/requirements.txt, and puts it first on PATH.
+need_python() {
+    local installed=.venv/installed-requirements.txt
+    if [[ ! -x .venv/bin/pip ]]; then
+        need python3
+        python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+            die "the tests need Python 3.11 or later, and python3 is $(python3 --version)"
+        python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+        step python3 -m venv .venv
+    fi
+    if ! cmp -s tests/requirements.txt "$installed"; then
+        step .venv/bin/pip install --quiet --disable-pip-version-check -r tests/requirements.txt
+        cp tests/requirements.txt "$installed"
+    fi
+    export PATH=$PWD/.venv/bin:$PATH
+}
+
+# Says so when the real clips are missing, which `cargo test` would not show.
+report_test_data() {
+    local data=${MOTIONDECK_TEST_DATA:-$PWD/../shared}
+    if [[ -d $data/data ]]; then
+        # Cargo runs each crate's tests in that crate's folder, so the path has to be absolute.
+        MOTIONDECK_TEST_DATA=$(realpath "$data")
+        export MOTIONDECK_TEST_DATA
+    elif [[ ${MOTIONDECK_REQUIRE_TEST_DATA:-} == 1 ]]; then
+        die "no real clips in $data/data: set MOTIONDECK_TEST_DATA"
+    else
+        echo "SKIPPED: every test on real clips. There are none in $data/data; see docs/testing.md" >&2
+    fi
+}
