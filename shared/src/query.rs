@@ -172,7 +172,7 @@ impl<'a> Rows<'a> {
     }
 
     /// The inputs of a row below [`Self::count`].
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, row: usize) -> Row {
         // Division is slow enough to show in the SIMD path.
         let index = if self.steps == 1 { row } else { row / self.steps };

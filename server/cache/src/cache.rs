@@ -1,6 +1,6 @@
 //! The ledger and an arena under one owner: who waits for whom, and when slabs come and go.
 //!
-//! Two locks, always taken in this order: `mapped`, then `state`. Neither is held while clips are
+//! Two locks, always taken in this order: `mapping`, then `state`. Neither is held while clips are
 //! read, copied or sampled.
 
 use std::sync::Arc;
@@ -30,8 +30,8 @@ pub struct Cache(Arc<Shared>);
 struct Shared {
     arena: Box<dyn Arena>,
     geometry: Geometry,
-    /// By slab. A slab is mapped by the first write to it, and unmapped by a trim.
-    mapped: Mutex<Vec<bool>>,
+    /// Held to map a slab, which its first write does, or to unmap one, which a trim does.
+    mapping: Mutex<()>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -71,7 +71,7 @@ impl Cache {
         Self(Arc::new(Shared {
             arena,
             geometry,
-            mapped: Mutex::new(vec![false; geometry.slabs()]),
+            mapping: Mutex::new(()),
             state: Mutex::new(state),
             changed: Condvar::new(),
         }))
@@ -121,16 +121,13 @@ impl Cache {
     /// Drops every unheld clip, and gives back every slab with no held page. Waits for no holder.
     #[expect(unsafe_code)]
     pub fn trim(&self) -> Result<()> {
-        let mut mapped = lock(&self.0.mapped);
+        let _mapping = lock(&self.0.mapping);
         let empty = self.state().ledger.trim();
         for slab in empty {
-            if mapped[slab] {
-                // SAFETY: no page of it was in use. Whoever has taken one since must get `mapped`
-                // before writing it, and will map the slab again.
-                unsafe { self.0.arena.unmap(self.0.geometry.slab_bytes(slab))? };
-                mapped[slab] = false;
-            }
-            self.state().ledger.discharge(slab);
+            // SAFETY: no page of it was in use. Whoever has taken one since must get `mapping`
+            // before writing it, and will map the slab again.
+            unsafe { self.0.arena.unmap(self.0.geometry.slab_bytes(slab))? };
+            self.state().ledger.set_mapped(slab, false);
         }
         Ok(())
     }
@@ -180,16 +177,14 @@ impl Cache {
     /// The ledger has given the caller these pages to fill, and nothing reads them yet.
     #[expect(unsafe_code)]
     pub(crate) unsafe fn write(&self, image: &Image) -> Result<()> {
-        let mut mapped = lock(&self.0.mapped);
-        for &page in &image.pages {
-            let slab = self.0.geometry.slab_of(page);
-            if !mapped[slab] {
-                // SAFETY: `mapped` says that it is not mapped.
-                unsafe { self.0.arena.map(self.0.geometry.slab_bytes(slab))? };
-                mapped[slab] = true;
-            }
+        let mapping = lock(&self.0.mapping);
+        let unmapped = self.state().ledger.unmapped_slabs(&image.pages);
+        for slab in unmapped {
+            // SAFETY: it is not mapped, and only the holder of `mapping` can change that.
+            unsafe { self.0.arena.map(self.0.geometry.slab_bytes(slab))? };
+            self.state().ledger.set_mapped(slab, true);
         }
-        drop(mapped);
+        drop(mapping);
         // SAFETY: the pages are the caller's alone, and a trim leaves their slabs mapped.
         unsafe { self.0.arena.write(image) }
     }

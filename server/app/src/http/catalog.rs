@@ -24,7 +24,8 @@ pub struct Health {
 }
 
 /// Whether the server is up.
-#[utoipa::path(get, path = "/v1/health", responses((status = 200, body = Health)))]
+#[utoipa::path(get, path = "/v1/health",
+    responses((status = 200, description = "It is up", body = Health)))]
 pub async fn health() -> Json<Health> {
     Json(Health { status: "ok", version: env!("CARGO_PKG_VERSION") })
 }
@@ -50,7 +51,8 @@ impl DatasetSummary {
 }
 
 /// The dataset's hash and size, and the files that were skipped.
-#[utoipa::path(get, path = "/v1/dataset", responses((status = 200, body = DatasetSummary)))]
+#[utoipa::path(get, path = "/v1/dataset",
+    responses((status = 200, description = "The summary", body = DatasetSummary)))]
 pub async fn dataset(State(app): State<App>) -> Json<DatasetSummary> {
     Json(DatasetSummary::new(app.deck.dataset(), app.deck.skipped()))
 }
@@ -90,7 +92,9 @@ impl SkeletonSummary {
 
 /// A skeleton's bodies and dofs, in the order of a sample.
 #[utoipa::path(get, path = "/v1/skeletons/{id}", params(("id" = u32, Path)),
-    responses((status = 200, body = SkeletonSummary), (status = "4XX", body = Failure)))]
+    responses(
+        (status = 200, description = "The skeleton", body = SkeletonSummary),
+        (status = "4XX", description = "Refused", body = Failure)))]
 pub async fn skeleton(
     State(app): State<App>,
     id: Result<Path<usize>, PathRejection>,
@@ -127,7 +131,9 @@ pub struct ClipPage {
 
 /// A page of the clips.
 #[utoipa::path(get, path = "/v1/clips", params(Listing),
-    responses((status = 200, body = ClipPage), (status = "4XX", body = Failure)))]
+    responses(
+        (status = 200, description = "The page", body = ClipPage),
+        (status = "4XX", description = "Refused", body = Failure)))]
 pub async fn clips(
     State(app): State<App>,
     listing: Result<Query<Listing>, QueryRejection>,
@@ -181,7 +187,9 @@ pub struct Expecting {
 
 /// One clip.
 #[utoipa::path(get, path = "/v1/clips/{id}", params(("id" = u32, Path), Expecting),
-    responses((status = 200, body = ClipInfo), (status = "4XX", body = Failure)))]
+    responses(
+        (status = 200, description = "The clip", body = ClipInfo),
+        (status = "4XX", description = "Refused", body = Failure)))]
 pub async fn clip(
     State(app): State<App>,
     id: Result<Path<u32>, PathRejection>,

@@ -41,8 +41,8 @@ pub struct Granted {
 /// Pins clips, all or none, until the lease is released or expires.
 #[utoipa::path(post, path = "/v1/leases", request_body = LeaseRequest,
     responses(
-        (status = 201, body = Granted),
-        (status = "4XX", body = Failure),
+        (status = 201, description = "The lease", body = Granted),
+        (status = "4XX", description = "Refused", body = Failure),
         (status = 507, description = "The clips do not fit. Nothing was evicted.", body = Failure)))]
 pub async fn lease(
     State(app): State<App>,
@@ -71,7 +71,9 @@ pub async fn lease(
 
 /// Starts a lease's time again.
 #[utoipa::path(put, path = "/v1/leases/{lease}", params(("lease" = String, Path)),
-    responses((status = 200, body = Granted), (status = "4XX", body = Failure)))]
+    responses(
+        (status = 200, description = "The lease", body = Granted),
+        (status = "4XX", description = "Refused", body = Failure)))]
 pub async fn renew(
     State(app): State<App>,
     lease: Result<Path<String>, PathRejection>,
@@ -83,7 +85,7 @@ pub async fn renew(
 
 /// Ends a lease. Its clips stay cached until their room is needed.
 #[utoipa::path(delete, path = "/v1/leases/{lease}", params(("lease" = String, Path)),
-    responses((status = 204), (status = "4XX", body = Failure)))]
+    responses((status = 204, description = "Released"), (status = "4XX", description = "Refused", body = Failure)))]
 pub async fn release(
     State(app): State<App>,
     lease: Result<Path<String>, PathRejection>,
@@ -93,7 +95,8 @@ pub async fn release(
 }
 
 /// Drops every unheld clip and gives its memory back to the device.
-#[utoipa::path(post, path = "/v1/trim", responses((status = 200, body = Stats)))]
+#[utoipa::path(post, path = "/v1/trim",
+    responses((status = 200, description = "The accounts now", body = Stats)))]
 pub async fn trim(State(app): State<App>) -> Result<Json<Stats>, Failure> {
     let work = |app: &App| {
         app.deck.trim()?;
@@ -103,7 +106,8 @@ pub async fn trim(State(app): State<App>) -> Result<Json<Stats>, Failure> {
 }
 
 /// The cache's accounts, its holders, and the host's memory.
-#[utoipa::path(get, path = "/v1/stats", responses((status = 200, body = Stats)))]
+#[utoipa::path(get, path = "/v1/stats",
+    responses((status = 200, description = "The accounts now", body = Stats)))]
 pub async fn stats(State(app): State<App>) -> Json<Stats> {
     Json(app.deck.stats())
 }

@@ -26,7 +26,7 @@ use crate::{Error, SampleOptions};
     responses(
         (status = 200, description = "One float32 array for each field",
             content(("application/octet-stream"), (Object = "application/json"))),
-        (status = "4XX", body = Failure)))]
+        (status = "4XX", description = "Refused", body = Failure)))]
 pub async fn sample(
     State(app): State<App>,
     RawQuery(query_text): RawQuery,
@@ -69,7 +69,7 @@ pub struct Window {
     responses(
         (status = 200, description = "One float32 array for each field",
             content(("application/octet-stream"), (Object = "application/json"))),
-        (status = "4XX", body = Failure)))]
+        (status = "4XX", description = "Refused", body = Failure)))]
 pub async fn frames(
     State(app): State<App>,
     id: Result<Path<u32>, PathRejection>,

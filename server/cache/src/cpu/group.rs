@@ -16,7 +16,7 @@ use super::layout::Layout;
 use super::lookahead::{Located, Lookahead};
 use super::memory::Pages;
 use super::root::RootFrames;
-use super::transpose::{transpose, zeros};
+use super::transpose::{scatter, transpose_in_place};
 use crate::arena::{Call, SampleFailure};
 
 /// Fills `out` with the call's rows from `first_row` on.
@@ -37,12 +37,12 @@ pub fn sample<S: Simd>(
         for lane in 0..rows {
             group.gather(pages, lane, ahead.advance()?, call.rows.get(first_row + start + lane));
         }
-        group.transpose_dofs();
+        transpose_in_place(simd, &mut group.columns[group.layout.dof_pos..]);
         group.walk_tree(group.root.blend(call.rows.query().yaw.is_some()));
         for field in ALL_FIELDS {
             let sources = &group.layout.sources[field];
-            let rows = &mut out.field(field)[start * sources.len()..][..rows * sources.len()];
-            scatter(simd, &group.columns, sources, rows);
+            let rest = &mut out.field(field)[start * sources.len()..];
+            scatter(simd, &group.columns, sources, rest, &mut group.spare_rows);
         }
     }
     Ok(())
@@ -54,6 +54,7 @@ struct Group<'a, S: Simd> {
     layout: Layout,
     root: RootFrames<S>,
     columns: Vec<Floats<S>>,
+    spare_rows: Vec<f32>,
     /// For bytes that cross a page.
     spare_ranges: Vec<u8>,
     spare_frames: Vec<u8>,
@@ -64,12 +65,13 @@ impl<'a, S: Simd> Group<'a, S> {
     fn new(simd: S, plan: &'a Plan<'a>) -> Self {
         let layout = Layout::new::<S>(plan);
         let columns = vec![splat(simd, 0.0); layout.end];
-        let (root, spare_ranges, spare_frames) = (RootFrames::new(simd), Vec::new(), Vec::new());
-        Self { simd, plan, layout, root, columns, spare_ranges, spare_frames }
+        let (spare_rows, spare_ranges, spare_frames) = Default::default();
+        let root = RootFrames::new(simd);
+        Self { simd, plan, layout, root, columns, spare_rows, spare_ranges, spare_frames }
     }
 
     /// Reads one row's frames. Its dofs lie side by side there, so they are blended here, across
-    /// the dofs, and left as one row of each square for [`Self::transpose_dofs`].
+    /// the dofs, and left as one row of each square to be transposed.
     #[inline(always)]
     fn gather(&mut self, pages: Pages, lane: usize, located: &Located, row: Row) {
         let Located { clip, cursor, window, frame_bytes } = located;
@@ -97,16 +99,6 @@ impl<'a, S: Simd> Group<'a, S> {
                 self.columns[self.layout.dof_vel + dof + lane] =
                     step * (c - a).mul_add(first_rate, (d - b) * second_rate);
             }
-        }
-    }
-
-    #[inline(always)]
-    fn transpose_dofs(&mut self) {
-        let lanes = Floats::<S>::LEN;
-        for columns in self.columns[self.layout.dof_pos..].chunks_exact_mut(lanes) {
-            let mut square = zeros(self.simd);
-            square[..lanes].copy_from_slice(columns);
-            columns.copy_from_slice(&transpose::<S>(square)[..lanes]);
         }
     }
 
@@ -171,28 +163,4 @@ fn floats<S: Simd>(simd: S, bytes: &[u8], count: usize) -> Floats<S> {
     let values: Floats<S> = Octets::<S>::from_slice(simd, &bytes[..Octets::<S>::LEN]).bitcast();
     let lane = Ints::<S>::from_fn(simd, |lane| lane as i32);
     lane.simd_lt(count as i32).select(values, splat(simd, 0.0))
-}
-
-/// Writes the columns that `sources` names into whole rows, as many as `rows` has room for.
-#[inline(always)]
-fn scatter<S: Simd>(simd: S, columns: &[Floats<S>], sources: &[u16], rows: &mut [f32]) {
-    let (lanes, width) = (Floats::<S>::LEN, sources.len());
-    if width < lanes || rows.len() < lanes * width {
-        for (index, &source) in sources.iter().enumerate() {
-            let values = columns[usize::from(source)].as_slice();
-            rows[index..].iter_mut().step_by(width).zip(values).for_each(|(to, from)| *to = *from);
-        }
-        return;
-    }
-    for start in (0..width).step_by(lanes) {
-        // The last square overlaps the one before, so that every store is a whole vector.
-        let start = start.min(width - lanes);
-        let mut square = zeros(simd);
-        for (column, &source) in square.iter_mut().zip(&sources[start..start + lanes]) {
-            *column = columns[usize::from(source)];
-        }
-        for (lane, row) in transpose::<S>(square)[..lanes].iter().enumerate() {
-            row.store_slice(&mut rows[lane * width + start..][..lanes]);
-        }
-    }
 }

@@ -1,7 +1,8 @@
 //! Finding each row's frames some rows before they are needed.
 //!
-//! A row takes two trips to memory, one for its clip's header and then one for its frames. Each is
-//! started a fixed number of rows early, so the arithmetic never waits for either.
+//! A row takes three trips to memory, each of which needs the one before: its slot in the table,
+//! its clip's header, and its frames. Each starts a fixed number of rows early, so that the
+//! arithmetic does not wait for them.
 
 use std::ops::Range;
 
@@ -61,6 +62,9 @@ impl<'a> Lookahead<'a> {
     pub fn advance(&mut self) -> Result<&Located, SampleFailure> {
         let row = self.rows.start;
         self.rows.start += 1;
+        if row + 3 * LEAD < self.rows.end {
+            self.fetch_slot(row + 3 * LEAD);
+        }
         if row + 2 * LEAD < self.rows.end {
             self.find_clip(row + 2 * LEAD)?;
         }
@@ -68,6 +72,14 @@ impl<'a> Lookahead<'a> {
             self.find_frames(row + LEAD);
         }
         Ok(&self.ring[row % RING])
+    }
+
+    #[inline(always)]
+    fn fetch_slot(&self, row: usize) {
+        let table = &self.call.table;
+        if let Some(at) = probes(self.call.rows.get(row).clip, table.slot_shift).next() {
+            self.pages.prefetch(table.span, at * size_of::<Slot>()..(at + 1) * size_of::<Slot>());
+        }
     }
 
     #[inline(always)]

@@ -213,7 +213,7 @@ impl DeviceBuffer {
 
 impl Drop for DeviceBuffer {
     fn drop(&mut self) {
-        // SAFETY: it is freed once, and the driver first waits for work that uses it.
+        // SAFETY: it is freed once. Whoever lent its address to a launch has waited for that.
         self.gpu.dispose(|| unsafe { sys::cuMemFree_v2(self.address) });
     }
 }

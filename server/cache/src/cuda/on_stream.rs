@@ -126,7 +126,9 @@ impl<'a> DeviceBatch<'a> {
             inputs.push(DeviceBuffer::new(gpu, bytes)?);
             Ok(inputs[inputs.len() - 1].address())
         };
-        let output = |field| DeviceBuffer::new(gpu, &vec![0f32; rows.count() * plan.width(field)]);
+        // NaN, so that a value the kernel never wrote cannot pass for an answer.
+        let output =
+            |field| DeviceBuffer::new(gpu, &vec![f32::NAN; rows.count() * plan.width(field)]);
         let outputs: Vec<_> = ALL_FIELDS.into_iter().map(output).collect::<Result<_>>()?;
         let arrays = DeviceArrays {
             queries: query.clips.len(),

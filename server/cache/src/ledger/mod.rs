@@ -7,7 +7,7 @@ mod pool;
 #[cfg(test)]
 mod recount;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
 use lru::LruCache;
@@ -147,9 +147,13 @@ impl Ledger {
         self.pool.empty_slabs()
     }
 
-    /// Notes that a slab named by [`Self::trim`] has gone back.
-    pub fn discharge(&mut self, slab: usize) {
-        self.pool.discharge(slab);
+    pub fn unmapped_slabs(&self, pages: &[Page]) -> BTreeSet<usize> {
+        self.pool.unmapped_slabs(pages)
+    }
+
+    /// Notes that the arena has mapped or unmapped a slab.
+    pub fn set_mapped(&mut self, slab: usize, mapped: bool) {
+        self.pool.set_mapped(slab, mapped);
     }
 
     /// Counts clips that were read from the store without entering the cache.

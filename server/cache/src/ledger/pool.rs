@@ -1,7 +1,7 @@
 //! Which pages are free, and which slabs are charged to the budget.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::ops::Range;
 
 use crate::span::{PAGE_BYTES, Page};
@@ -49,7 +49,14 @@ impl Geometry {
 #[derive(Clone, Copy, Default)]
 struct Slab {
     used_pages: u32,
-    charged: bool,
+    mapped: bool,
+}
+
+impl Slab {
+    /// A slab counts from the moment that a page of it is promised, before it is mapped.
+    fn is_charged(self) -> bool {
+        self.mapped || self.used_pages > 0
+    }
 }
 
 /// Hands out the lowest free pages, so that the high slabs empty first.
@@ -105,33 +112,40 @@ impl Pool {
             self.untouched += 1;
             Reverse(self.untouched - 1)
         });
-        let slab = self.geometry.slab_of(page);
-        self.slabs[slab].used_pages += 1;
-        if !std::mem::replace(&mut self.slabs[slab].charged, true) {
-            self.charged_bytes += self.geometry.slab_bytes(slab).len() as u64;
-            self.peak_charged_bytes = self.peak_charged_bytes.max(self.charged_bytes);
-        }
+        self.change(self.geometry.slab_of(page), |slab| slab.used_pages += 1);
         page
     }
 
     pub fn give_back(&mut self, pages: &[Page]) {
         for &page in pages {
-            self.slabs[self.geometry.slab_of(page)].used_pages -= 1;
+            self.change(self.geometry.slab_of(page), |slab| slab.used_pages -= 1);
             self.returned.push(Reverse(page));
         }
     }
 
-    /// Charged slabs with no page in use.
+    /// Mapped slabs with no page in use.
     pub fn empty_slabs(&self) -> Vec<usize> {
-        (0..self.slabs.len()).filter(|&slab| self.is_empty(slab)).collect()
+        let is_empty = |&slab: &usize| self.slabs[slab].mapped && self.slabs[slab].used_pages == 0;
+        (0..self.slabs.len()).filter(is_empty).collect()
     }
 
-    /// Notes that a slab's memory has gone back, unless a page of it has been taken meanwhile.
-    pub fn discharge(&mut self, slab: usize) {
-        if self.is_empty(slab) {
-            self.slabs[slab].charged = false;
-            self.charged_bytes -= self.geometry.slab_bytes(slab).len() as u64;
-        }
+    /// The slabs that must be mapped before these pages can be written.
+    pub fn unmapped_slabs(&self, pages: &[Page]) -> BTreeSet<usize> {
+        let slabs = pages.iter().map(|&page| self.geometry.slab_of(page));
+        slabs.filter(|&slab| !self.slabs[slab].mapped).collect()
+    }
+
+    pub fn set_mapped(&mut self, slab: usize, mapped: bool) {
+        self.change(slab, |slab| slab.mapped = mapped);
+    }
+
+    fn change(&mut self, slab: usize, change: impl FnOnce(&mut Slab)) {
+        let bytes = self.geometry.slab_bytes(slab).len() as u64;
+        let slab = &mut self.slabs[slab];
+        self.charged_bytes -= bytes * u64::from(slab.is_charged());
+        change(slab);
+        self.charged_bytes += bytes * u64::from(slab.is_charged());
+        self.peak_charged_bytes = self.peak_charged_bytes.max(self.charged_bytes);
     }
 
     /// Checks the pool against a list of every page in use.
@@ -141,8 +155,8 @@ impl Pool {
         for (number, slab) in self.slabs.iter().enumerate() {
             let pages = used.iter().filter(|&&page| self.geometry.slab_of(page) == number).count();
             assert_eq!(slab.used_pages as usize, pages);
-            assert!(slab.charged || pages == 0);
-            charged_bytes += usize::from(slab.charged) * self.geometry.slab_bytes(number).len();
+            charged_bytes +=
+                usize::from(slab.is_charged()) * self.geometry.slab_bytes(number).len();
         }
         assert_eq!(self.charged_bytes, charged_bytes as u64);
         assert!(self.peak_charged_bytes <= self.geometry.bytes() as u64);
@@ -152,9 +166,5 @@ impl Pool {
         all.sort_unstable();
         assert!(all.into_iter().eq(0..self.untouched), "each page is in exactly one place");
         assert!(u64::from(self.untouched) <= self.capacity());
-    }
-
-    fn is_empty(&self, slab: usize) -> bool {
-        self.slabs[slab].charged && self.slabs[slab].used_pages == 0
     }
 }

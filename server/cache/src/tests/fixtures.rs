@@ -88,7 +88,7 @@ impl Source {
 impl ClipSource for Source {
     fn read(&self, clip: &ClipRecord, into: &mut [u8]) -> io::Result<()> {
         self.reads.fetch_add(1, SeqCst);
-        let id = clip.name.parse().unwrap();
+        let id = clip.name.rsplit('/').next().unwrap().parse().unwrap();
         match self.broken.compare_exchange(id, u32::MAX, SeqCst, SeqCst) {
             Ok(_) => Err(io::Error::other("the disk is on fire")),
             Err(_) => self.bytes.read(clip, into),
@@ -117,8 +117,8 @@ pub fn dataset(skeletons: Vec<Skeleton>, clips: &[(u32, usize)]) -> (Arc<Dataset
 
 /// Clips that take exactly these numbers of pages. A pin of a few has a table of one page.
 pub fn dataset_of_pages(pages: &[u64]) -> (Arc<Dataset>, Arc<Source>) {
-    // Four dofs make a frame of 28 bytes; half a page is left for the header and the page list.
-    let frames = |&pages: &u64| (0, (pages as usize * PAGE_BYTES - PAGE_BYTES / 2) / 28);
+    // Four dofs make a frame of 28 bytes; half a page is left over beside the page list.
+    let frames = |&pages: &u64| (0, (pages as usize * (PAGE_BYTES - 4) - PAGE_BYTES / 2) / 28);
     let (dataset, source) =
         dataset(vec![skeleton(4, 0)], &pages.iter().map(frames).collect::<Vec<_>>());
     let found = dataset.clips().iter().map(|clip| clip.resident_bytes() / PAGE_BYTES as u64);

@@ -59,7 +59,7 @@ impl Pair {
             Step::Read(clips) => self.admit(name, Holder { grip: Grip::Brief, clips, table: 1 }),
             Step::View(clip) => self.admit(name, Holder { grip: Grip::Yielding, clips: [clip].into(), table: 0 }),
             Step::Trim => {
-                self.ledger.trim().into_iter().for_each(|slab| self.ledger.discharge(slab));
+                self.ledger.trim().into_iter().for_each(|slab| self.ledger.set_mapped(slab, false));
                 self.model.trim();
                 assert_eq!(self.ledger.trim(), [0; 0]);
             }
@@ -105,6 +105,9 @@ impl Pair {
             };
             assert_eq!(self.ledger.claim(self.ids[&name], key(clip)), expected);
             if expected != Fill::Sealed && *self.loaders.entry(clip).or_insert(name) == name && seal {
+                for slab in self.ledger.unmapped_slabs(self.ledger.pages(key(clip))) {
+                    self.ledger.set_mapped(slab, true);
+                }
                 self.ledger.seal(key(clip));
                 self.loaders.remove(&clip);
                 self.model.loaded.insert(clip);

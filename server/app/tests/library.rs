@@ -1,0 +1,70 @@
+//! The crate's public interface, as a Rust trainer uses it.
+
+use std::fs;
+use std::path::Path;
+
+use motiondeck::{Deck, Device, Error, Field, OpenOptions, Query, SampleOptions, Times};
+use tempfile::TempDir;
+
+const ASSETS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../assets");
+
+fn open(clips: &Path, store: &TempDir, budget: u64) -> Result<Deck, Error> {
+    let mut options = OpenOptions::default();
+    options.robots.push(format!("{ASSETS}/humanoid.xml").into());
+    (options.fps, options.store) = (Some(30.0), Some(store.path().into()));
+    (options.device, options.budget) = (Device::Cpu, Some(budget));
+    Deck::open(&[clips], &options)
+}
+
+fn demo_clips() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../assets/clips"))
+}
+
+#[test]
+fn a_pin_gives_the_files_own_numbers_and_outlives_its_deck_and_store() {
+    let store = TempDir::new().unwrap();
+    let deck = open(demo_clips(), &store, 1 << 20).unwrap();
+    let walk = [deck.id("walk").unwrap()];
+    assert!(deck.warnings().iter().any(|warning| warning.contains("--source-quat")));
+    let pin = deck.pin(&walk).unwrap();
+    assert_eq!(deck.clip(walk[0]).unwrap().pins, 1);
+    deck.trim().unwrap();
+    drop((deck, store));
+
+    let text = fs::read_to_string(demo_clips().join("walk.csv")).unwrap();
+    let row: Vec<f32> =
+        text.lines().nth(45).unwrap().split(',').map(|cell| cell.parse().unwrap()).collect();
+    let state =
+        pin.sample(&Query::new(&walk, Times::Seconds(&[1.5])), &SampleOptions::default()).unwrap();
+    let found = [Field::RootPos, Field::RootRot, Field::DofPos]
+        .map(|field| state.get(field).unwrap())
+        .concat();
+    assert_eq!(found.len(), row.len());
+    assert!(found.iter().zip(&row).all(|(found, expected)| (found - expected).abs() < 1e-4));
+}
+
+#[test]
+fn each_kind_of_mistake_has_its_own_error() {
+    let store = TempDir::new().unwrap();
+    assert!(matches!(open(&store.path().join("nowhere"), &store, 1 << 20), Err(Error::Format(_))));
+    assert!(matches!(open(demo_clips(), &store, 100), Err(Error::Device(_))));
+
+    let deck = open(demo_clips(), &store, 64 << 10).unwrap();
+    assert!(matches!(deck.id("moonwalk"), Err(Error::NotFound(_))));
+    assert!(matches!(deck.pin(&Vec::from_iter(0..deck.len() as u32)), Err(Error::Budget(_))));
+    let unpinned = Query::new(&[1], Times::Frames(&[0]));
+    let refused = deck.pin(&[0]).unwrap().sample(&unpinned, &SampleOptions::default());
+    assert!(matches!(refused, Err(Error::Query(_))));
+}
+
+#[test]
+fn decks_opened_at_once_share_one_store() {
+    let store = TempDir::new().unwrap();
+    let hashes = std::thread::scope(|scope| {
+        let hash = || open(demo_clips(), &store, 1 << 20).unwrap().hash();
+        [(); 4].map(|()| scope.spawn(hash)).map(|thread| thread.join().unwrap())
+    });
+    assert!(hashes.iter().all(|hash| *hash == hashes[0]));
+    let files = fs::read_dir(store.path()).unwrap().map(|entry| entry.unwrap().path());
+    assert_eq!(files.filter(|path| path.extension().unwrap() != "lock").count(), 1);
+}
