@@ -65,10 +65,10 @@ class Churn:
     def round(self):
         for turn in self.turns:
             self.server.release(self.server.lease(turn, owner="trainer"))
-        for turn in (self.turns * 4)[:4]:
+        for turn in (self.turns * 8)[:8]:
             self.server.trim()
             self.trims += 1
-            self.server.sample(turn[:1], [0.0], fields=["root_pos"])
+            self.server.frames(turn[-1], count=1, fields="root_pos")
 
 
 @contextmanager
@@ -96,6 +96,7 @@ def in_background(work):
 def test_held_frames_are_never_deleted_while_others_evict_and_trim(view, scene):
     server, dataset, clip = scene
     viewer = view(f"{server.url}/{address(dataset.names[clip], 0)}")
+    viewer.page.set_viewport_size({"width": 320, "height": 240})
     viewer.wait()
     churn, before = Churn(server, clip), server.cache()
     with in_background(churn.round) as one_more_round:
@@ -109,7 +110,7 @@ def test_held_frames_are_never_deleted_while_others_evict_and_trim(view, scene):
 
     after = server.cache()
     assert after["evictions"] - before["evictions"] >= 2000
-    assert churn.trims >= 1000
+    assert churn.trims >= 2000
     assert after["peak_allocated_bytes"] <= after["budget_bytes"]
 
 
@@ -139,7 +140,7 @@ def test_it_plays_on_when_trainers_take_the_whole_budget(view, scene):
     assert cache["held_bytes"] == cache["budget_bytes"]
     assert {holder["owner"] for holder in server.stats()["holders"]} == {"trainer"}
     assert not server.clip(clip)["resident"]
-    eventually(lambda: viewer.memory_shares()[0] > 0.98)
+    eventually(lambda: viewer.memory_shares()[0] > 0.98 and viewer.says_it_let_go())
 
     # Once through and round again, so that every frame has come from the store.
     viewer.press("Space")
@@ -157,7 +158,7 @@ def test_it_plays_on_when_trainers_take_the_whole_budget(view, scene):
 
     for lease in leases:
         server.release(lease)
-    eventually(lambda: server.clip(clip)["pins"] == 1)
+    eventually(lambda: server.clip(clip)["pins"] == 1 and not viewer.says_it_let_go())
 
 
 def test_it_holds_only_the_clip_shown_and_only_until_the_page_closes(view, serve, demo):

@@ -48,6 +48,7 @@ STAGE = (LIST_WIDTH + 2, 64, WIDTH, HEIGHT - 138)
 STAGE_CENTRE = ((LIST_WIDTH + WIDTH) // 2, (HEIGHT - 102) // 2)
 
 HELD, CACHED, FREE = (0x47, 0xD6, 0xA5), (0x8B, 0x85, 0xE8), (0x38, 0x41, 0x50)
+WARNING = (0xF2, 0xC0, 0x6B)
 POSITION_LIMIT_M = 1e-4
 
 
@@ -83,8 +84,8 @@ def assert_right_pose(state, dataset):
     assert error <= POSITION_LIMIT_M, f"{state['clip']}, frame {state['frame']}: off by {error} m"
 
 
-def has_colour(pixels, colour):
-    return np.abs(pixels - colour).max(axis=-1) <= 4
+def has_colour(pixels, colour, within=4):
+    return np.abs(pixels - colour).max(axis=-1) <= within
 
 
 class Viewer:
@@ -153,6 +154,9 @@ class Viewer:
         """RGB rows of the box (left, top, right, bottom)."""
         screenshot = Image.open(io.BytesIO(self.page.screenshot()))
         return np.asarray(screenshot.convert("RGB").crop(box), int)
+
+    def says_it_let_go(self):
+        return has_colour(self.pixels(MEMORY_LEGEND), WARNING, within=40).sum() > 20
 
     def memory_shares(self):
         """The parts of the memory bar that are held, cached and free."""

@@ -7,13 +7,14 @@ use motiondeck_shared::report::ClipInfo;
 use motiondeck_shared::wire::Request;
 
 const PAGE_ROWS: u32 = 100;
-/// A page says which clips are resident, and that goes stale.
+/// The least time between two fetches of a page, however busy the cache is.
 const REFRESH_SECONDS: f64 = 1.0;
 
 #[derive(Debug)]
 struct Page {
     clips: Vec<ClipInfo>,
     fetched_at: f64,
+    stale: bool,
 }
 
 /// The clips that match a search, as numbered rows.
@@ -48,10 +49,22 @@ impl Catalog {
         listed.or(self.answered.is_empty().then_some(id))
     }
 
+    /// Notes that the cache has changed, and with it perhaps which clips are resident.
+    pub fn mark_stale(&mut self) {
+        self.pages.values_mut().for_each(|page| page.stale = true);
+    }
+
+    /// Whether a page in view is yet to be refreshed.
+    pub fn is_stale(&self) -> bool {
+        self.pages.range(self.wanted()).any(|(_, page)| page.stale)
+    }
+
     /// Asks for a page that is missing or stale.
     pub fn request(&self, now: f64) -> Option<Request> {
         let due = |number: &u32| {
-            self.pages.get(number).is_none_or(|page| now - page.fetched_at >= REFRESH_SECONDS)
+            self.pages
+                .get(number)
+                .is_none_or(|page| page.stale && now - page.fetched_at >= REFRESH_SECONDS)
         };
         let page = if self.search == self.answered { self.wanted().find(due)? } else { 0 };
         let search = self.search.clone();
@@ -74,7 +87,7 @@ impl Catalog {
         self.total = Some(total);
         let wanted = self.wanted();
         self.pages.retain(|number, _| wanted.contains(number));
-        self.pages.insert(offset / PAGE_ROWS, Page { clips, fetched_at: now });
+        self.pages.insert(offset / PAGE_ROWS, Page { clips, fetched_at: now, stale: false });
     }
 
     /// With a margin, so that scrolling seldom shows an empty row.
@@ -112,8 +125,10 @@ mod tests {
         assert_eq!(settle(&mut catalog, 0.1), [500_000, 500_100]);
         assert_eq!(catalog.row(500_119).unwrap().id, 500_119);
         assert_eq!(catalog.row(0), None);
+        catalog.mark_stale();
         assert!(settle(&mut catalog, 0.9).is_empty());
         assert_eq!(settle(&mut catalog, 1.2), [500_000, 500_100]);
+        assert!(settle(&mut catalog, 9.0).is_empty());
     }
 
     #[test]

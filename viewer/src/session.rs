@@ -138,20 +138,36 @@ impl Session {
         Some(request)
     }
 
-    /// Takes a message from the server.
-    pub fn receive(&mut self, message: &[u8], now: f64) {
-        let reply = wire::decode(message).map_err(|error| sentence(&error.to_string()));
-        if let Err(fault) = reply.and_then(|reply| self.take_reply(reply, now)) {
+    /// Whether something is put off for a moment: a retry, or a refresh of the list.
+    pub fn has_chores(&self, now: f64) -> bool {
+        self.fault.is_some() || now < self.retry_at || self.catalog.is_stale()
+    }
+
+    /// Takes a message from the server, and says whether there was news in it.
+    pub fn receive(&mut self, message: &[u8], now: f64) -> bool {
+        let taken = match wire::decode(message) {
+            Ok(Reply::Memory { cache, holding }) => {
+                return self.take_memory(Memory { cache, holding });
+            }
+            Ok(reply) => self.take_reply(reply, now),
+            Err(error) => Err(sentence(&error.to_string())),
+        };
+        if let Err(fault) = taken {
             self.fault = Some(fault);
             self.retry_at = now + RETRY_SECONDS;
         }
+        true
+    }
+
+    fn take_memory(&mut self, memory: Memory) -> bool {
+        let changed = self.memory.replace(memory) != self.memory;
+        if changed {
+            self.catalog.mark_stale();
+        }
+        changed
     }
 
     fn take_reply(&mut self, reply: Reply, now: f64) -> Result<(), String> {
-        if let Reply::Memory { cache, holding } = reply {
-            self.memory = Some(Memory { cache, holding });
-            return Ok(());
-        }
         match (self.asked.pop_front(), reply, &mut self.player) {
             (Some(Asked::List), Reply::Clips { search, offset, total, clips }, _) => {
                 self.catalog.receive(&search, offset, total, clips, now);

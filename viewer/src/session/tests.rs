@@ -161,3 +161,16 @@ fn a_server_of_another_version_is_named() {
     session.receive(&[99, 0, 0], 0.0);
     assert!(session.notice().unwrap().contains("protocol 99"));
 }
+
+#[test]
+fn a_paused_viewer_rests_until_the_cache_changes() {
+    let mut bench = Bench::at("#frame=0");
+    let memory = |holding| wire::encode(&Reply::Memory { cache: CacheStats::default(), holding });
+    assert!(bench.session.receive(&memory(true), 0.0));
+    bench.now = 5.0;
+    bench.settle();
+    assert!(!bench.session.receive(&memory(true), 9.0));
+    assert!(!bench.session.has_chores(9.0));
+    assert!(bench.session.receive(&memory(false), 9.0));
+    assert!(matches!(bench.session.next_request(9.0), Some(Request::List { .. })));
+}

@@ -18,8 +18,7 @@ use crate::session::Session;
 const LONG_STEP_FRAMES: i32 = 10;
 /// After a longer gap, as when the tab was hidden, playing carries on where it was.
 const MAX_TICK_SECONDS: f64 = 0.5;
-/// How often to wake with nothing to do, to reconnect and to refresh the list.
-const IDLE_WAKE: Duration = Duration::from_millis(500);
+const CHORE_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct App {
     session: Rc<RefCell<Session>>,
@@ -74,7 +73,11 @@ impl eframe::App for App {
         self.page.update(session, now);
         let playing = session.player.as_ref().is_some_and(|player| player.playing());
         self.played_at = playing.then_some(now);
-        ui.ctx().request_repaint_after(if playing { Duration::ZERO } else { IDLE_WAKE });
+        if playing {
+            ui.ctx().request_repaint();
+        } else if session.has_chores(now) {
+            ui.ctx().request_repaint_after(CHORE_INTERVAL);
+        }
     }
 
     fn clear_color(&self, _: &egui::Visuals) -> [f32; 4] {

@@ -27,22 +27,30 @@ pub struct Socket {
 impl Socket {
     /// Events go straight to the session: a queue would grow while a hidden tab does not repaint.
     pub fn new(session: &Rc<RefCell<Session>>, context: &Context) -> Self {
-        let listener = |handle: fn(&mut Session, JsValue)| {
+        let listener = |handle: fn(&mut Session, JsValue) -> bool| {
             let (session, context) = (Rc::clone(session), context.clone());
             Listener::new(move |event| {
-                handle(&mut session.borrow_mut(), event);
-                page::wake(&context);
+                let news = handle(&mut session.borrow_mut(), event);
+                if news {
+                    page::wake(&context);
+                }
             })
         };
         Self {
             connection: None,
             reconnect_at: 0.0,
-            on_open: listener(|session, _| session.connected()),
+            on_open: listener(|session, _| {
+                session.connected();
+                true
+            }),
             on_message: listener(|session, event| {
                 let message = Uint8Array::new(&event.unchecked_into::<MessageEvent>().data());
-                session.receive(&message.to_vec(), page::now());
+                session.receive(&message.to_vec(), page::now())
             }),
-            on_close: listener(|session, _| session.disconnected()),
+            on_close: listener(|session, _| {
+                session.disconnected();
+                true
+            }),
         }
     }
 
