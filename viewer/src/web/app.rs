@@ -15,6 +15,7 @@ use super::stage::Stage;
 use super::{memory_bar, theme, transport};
 use crate::session::Session;
 
+const MIN_LIST_WIDTH: f32 = 140.0;
 const LONG_STEP_FRAMES: i32 = 10;
 /// After a longer gap, as when the tab was hidden, playing carries on where it was.
 const MAX_TICK_SECONDS: f64 = 0.5;
@@ -57,10 +58,10 @@ impl eframe::App for App {
         press_keys(ui.ctx(), session);
         session.tick(self.played_at.map_or(0.0, |then| (now - then).min(MAX_TICK_SECONDS)));
 
-        let list_width = (ui.available_width() / 4.0).clamp(140.0, 320.0);
+        let list_width = (ui.available_width() / 4.0).clamp(MIN_LIST_WIDTH, 320.0);
         Panel::left("clips")
             .default_size(list_width)
-            .size_range(140.0..=720.0)
+            .size_range(MIN_LIST_WIDTH..=(0.4 * ui.available_width()).max(MIN_LIST_WIDTH))
             .frame(theme::panel())
             .show(ui, |ui| self.clip_list.show(ui, session));
         Panel::bottom("controls").resizable(false).frame(theme::panel()).show(ui, |ui| {
