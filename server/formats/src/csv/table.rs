@@ -27,14 +27,14 @@ impl Table {
             return Ok(None);
         };
         let mut table = Self::default();
-        let (mut row, mut after_empty_cells) = (Vec::new(), false);
+        let (mut row, mut headings, mut after_empty_cells) = (Vec::new(), Vec::new(), false);
         for (line, number) in text.lines().zip(1..) {
             split(line, separator, &mut row);
             if row.is_empty() {
                 after_empty_cells |=
                     table.columns > 0 && separator != ' ' && line.contains(separator);
             } else if table.columns == 0 && (is_comment(line) || is_heading(&row, min_columns)) {
-                table.take_heading(&row, min_columns);
+                headings.push(line);
             } else if !is_comment(line) {
                 table.push_row(&row, number)?;
                 if std::mem::take(&mut after_empty_cells) {
@@ -47,9 +47,7 @@ impl Table {
         if table.columns < min_columns {
             return Ok(None);
         }
-        if table.header.len() != table.columns {
-            table.header.clear();
-        }
+        table.find_header(&headings, separator, min_columns);
         table.check_last_number(text, separator, min_columns)?;
         Ok(Some(table))
     }
@@ -64,10 +62,27 @@ impl Table {
         self.columns -= 1;
     }
 
-    fn take_heading(&mut self, row: &[&str], min_columns: usize) {
-        let names = row.iter().filter(|cell| number(cell).is_none()).count();
-        if names >= min_columns && self.header.len() < row.len() {
-            self.header = row.iter().map(|&name| name.into()).collect();
+    /// Takes the heading nearest the data that names every column. It may be a comment, and have
+    /// a separator of its own, as NumPy's `savetxt` writes one.
+    fn find_header(&mut self, headings: &[&str], separator: char, min_columns: usize) {
+        let mut row = Vec::new();
+        let mut is_naming = |line, separator| {
+            split(str::trim_start_matches(line, ['#', '/']), separator, &mut row);
+            let names = row.iter().filter(|cell| number(cell).is_none()).count();
+            (names >= min_columns).then(|| row.iter().map(|&name| name.into()).collect::<Vec<_>>())
+        };
+        let ways = || headings.iter().rev().map(|line| line.trim_start());
+        let split_ways = ways().flat_map(|line| {
+            [separator].into_iter().chain(SEPARATORS).map(move |separator| (line, separator))
+        });
+        let mut candidates = split_ways.filter_map(|(line, separator)| is_naming(line, separator));
+        if let Some(header) = candidates.find(|names| names.len() == self.columns) {
+            self.header = header;
+        } else if ways().any(|line| is_naming(line, separator).is_some()) {
+            self.notes.add(
+                "ignored a heading that does not have one name for each column, so columns go by \
+                 position; if it is a header, correct it",
+            );
         }
     }
 
@@ -175,5 +190,11 @@ fn is_heading(row: &[&str], min_columns: usize) -> bool {
     let numbers = row.iter().filter(|cell| number(cell).is_some()).count();
     let names = row.strip_prefix(&[""]).unwrap_or(row);
     let numbered_by_pandas = names.iter().zip(0..).all(|(name, n)| name.parse() == Ok(n));
-    numbered_by_pandas || numbers < min_columns.min(row.len()) && !row[0].starts_with('#')
+    let is_damage = row[0].starts_with('#') || row.iter().any(|cell| is_missing_value(cell));
+    numbered_by_pandas || numbers < min_columns.min(row.len()) && !is_damage
+}
+
+/// As R, pandas, spreadsheets and Python write one.
+fn is_missing_value(cell: &str) -> bool {
+    ["NA", "N/A", "<NA>", "null", "None"].iter().any(|word| cell.eq_ignore_ascii_case(word))
 }

@@ -50,6 +50,23 @@ fn a_header_settles_both_orders() {
 }
 
 #[test]
+fn a_header_may_be_a_comment_with_a_separator_of_its_own() {
+    let rows = "0.1,0.2,0.9,0.8,0,0,0.6,0.75,0.25,-0.5\n0.3,0.4,0.95,0.6,0,0,0.8,1.75,1.25,-1.5\n";
+    for rows in [rows.to_owned(), rows.replace(',', " ")] {
+        let file = read(format!("# x y z qw qx qy qz arm hip knee\n{rows}")).unwrap();
+        assert_eq!((&file.clips[0].motion, file.notes), (&motion(), vec![]));
+    }
+    let file = read(format!("x,y,z,qw,qx,qy,qz,arm,hip\n{rows}")).unwrap();
+    assert!(file.notes[0].contains("ignored a heading"), "{:?}", file.notes);
+}
+
+#[test]
+fn a_first_row_of_missing_values_is_no_header() {
+    let why = read(format!("{}\n{CSV}", ["NA"; 10].join(","))).unwrap_err().to_string();
+    assert!(why.contains("line 1, column 1"), "{why}");
+}
+
+#[test]
 fn files_read_alike_however_they_were_saved() {
     let decimal_commas = |separator| CSV.replace(',', separator).replace('.', ",");
     let (first, second) = CSV.split_once('\n').unwrap();
