@@ -10,11 +10,13 @@
 //!
 //! Everything is little-endian. `kernels/sample.cu` in the cache reads the same bytes.
 
+use std::f32::consts::TAU;
+
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use glam::{Quat, Vec3, Vec4};
 
 use crate::motion::Motion;
-use crate::skeleton::Skeleton;
+use crate::skeleton::{Joint, Skeleton};
 
 const _: () = assert!(cfg!(target_endian = "little"));
 
@@ -28,8 +30,9 @@ pub const ROOT_BYTES: usize = 20;
 const JOINTS_LAYOUT: u32 = 1;
 const LOOPING_FLAG: u32 = 1;
 /// Over a wider span, 16 bits would miss the accuracy limit of 2e-4 rad.
-const MAX_JOINT_SPAN: f32 = 8.0 * std::f32::consts::PI;
-const MAX_JOINT_VALUE: f32 = 256.0;
+const MAX_JOINT_SPAN: f32 = 4.0 * TAU;
+/// The limits of a joint that has none. Beyond them float32 is too coarse.
+const ANY_JOINT: [f32; 2] = [-256.0, 256.0];
 /// Far beyond real data, and small enough that no velocity overflows.
 const MAX_ROOT_DISTANCE: f32 = 1e6;
 const FPS_RANGE: std::ops::RangeInclusive<f64> = 1e-3..=1e5;
@@ -57,16 +60,33 @@ impl Header {
         self.flags & LOOPING_FLAG != 0
     }
 
+    fn frame_layout(&self) -> FrameLayout {
+        FrameLayout::new(self.dofs as usize)
+    }
+}
+
+/// Where the frames lie in any clip with some number of dofs.
+#[derive(Clone, Copy, Debug)]
+pub struct FrameLayout {
+    first: usize,
     /// The distance between frames.
+    pub stride: usize,
+}
+
+impl FrameLayout {
+    /// For a skeleton's [`Skeleton::dof_count`].
     #[inline]
-    pub fn frame_bytes(&self) -> usize {
-        ROOT_BYTES + (2 * self.dofs as usize).next_multiple_of(4)
+    pub fn new(dofs: usize) -> Self {
+        Self {
+            first: size_of::<Header>() + 8 * dofs,
+            stride: ROOT_BYTES + (2 * dofs).next_multiple_of(4),
+        }
     }
 
-    /// Where a frame starts. Frame `self.frames` is the clip's end.
+    /// Where a frame starts. One past the last frame is the clip's end.
     #[inline]
-    pub fn frame_offset(&self, frame: u32) -> usize {
-        size_of::<Self>() + 8 * self.dofs as usize + frame as usize * self.frame_bytes()
+    pub fn offset(&self, frame: u32) -> usize {
+        self.first + frame as usize * self.stride
     }
 }
 
@@ -80,7 +100,7 @@ pub fn encode(motion: &Motion, skeleton: &Skeleton) -> Result<Vec<u8>, InvalidCl
     let header = checked_header(motion, skeleton.dof_count()).map_err(InvalidClip)?;
     let (lows, steps) = joint_ranges(motion, skeleton).map_err(InvalidClip)?;
 
-    let mut bytes = Vec::with_capacity(header.frame_offset(header.frames));
+    let mut bytes = Vec::with_capacity(header.frame_layout().offset(header.frames));
     bytes.extend(bytes_of(&header));
     bytes.extend(bytemuck::cast_slice::<f32, u8>(&lows));
     bytes.extend(bytemuck::cast_slice::<f32, u8>(&steps));
@@ -96,7 +116,7 @@ pub fn encode(motion: &Motion, skeleton: &Skeleton) -> Result<Vec<u8>, InvalidCl
             // A joint that never moves has a step of zero, and the cast takes NaN to code zero.
             bytes.extend((((value - low) / step).round() as u16).to_le_bytes());
         }
-        bytes.resize(header.frame_offset(frame as u32 + 1), 0);
+        bytes.resize(header.frame_layout().offset(frame as u32 + 1), 0);
     }
     Ok(bytes)
 }
@@ -143,7 +163,7 @@ fn checked_header(motion: &Motion, dofs: usize) -> Result<Header, String> {
         fps: motion.fps,
         travel: (*last - *first).truncate().to_array(),
     };
-    if frames > MAX_CLIP_BYTES / header.frame_bytes() {
+    if frames > MAX_CLIP_BYTES / header.frame_layout().stride {
         return Err(format!(
             "its {frames} frames would take over 1 GiB; split it into shorter clips"
         ));
@@ -154,7 +174,7 @@ fn checked_header(motion: &Motion, dofs: usize) -> Result<Header, String> {
 /// Each dof's lowest value, and the step that spreads its span over 16 bits.
 fn joint_ranges(motion: &Motion, skeleton: &Skeleton) -> Result<(Vec<f32>, Vec<f32>), String> {
     let dofs = skeleton.dof_count();
-    let range_of = |(dof, name): (usize, &str)| {
+    let range_of = |(dof, Joint { name, range, .. }): (usize, &Joint)| {
         let (mut low, mut high) = (f32::INFINITY, f32::NEG_INFINITY);
         for (frame, &value) in motion.dof_pos[dof..].iter().step_by(dofs).enumerate() {
             if !value.is_finite() {
@@ -164,21 +184,29 @@ fn joint_ranges(motion: &Motion, skeleton: &Skeleton) -> Result<(Vec<f32>, Vec<f
             }
             (low, high) = (low.min(value), high.max(value));
         }
-        if high - low > MAX_JOINT_SPAN || low.abs() > MAX_JOINT_VALUE {
+        let [lowest, highest] = range.map_or(ANY_JOINT, |[from, to]| [from - TAU, to + TAU]);
+        let fault = if high - low > MAX_JOINT_SPAN {
+            Some("more than four turns")
+        } else {
+            (low < lowest.max(ANY_JOINT[0]) || high > highest.min(ANY_JOINT[1]))
+                .then_some("more than a turn beyond its limits")
+        };
+        if let Some(fault) = fault {
             return Err(format!(
-                "joint `{name}` runs from {low} to {high}, which is more than four turns; if \
-                 those are degrees, convert them to radians"
+                "joint `{name}` runs from {low} to {high}, which is {fault}; if those are degrees, \
+                 convert them to radians"
             ));
         }
         Ok((low, (high - low) / f32::from(u16::MAX)))
     };
-    skeleton.dof_names().enumerate().map(range_of).collect()
+    skeleton.joints().enumerate().map(range_of).collect()
 }
 
 /// An encoded clip whose length agrees with its header.
 #[derive(Clone, Copy, Debug)]
 pub struct Clip<'a> {
     header: Header,
+    layout: FrameLayout,
     bytes: &'a [u8],
 }
 
@@ -190,11 +218,12 @@ impl<'a> Clip<'a> {
             header.layout == JOINTS_LAYOUT
                 && header.dofs as usize == skeleton.dof_count()
                 && FPS_RANGE.contains(&header.fps)
-                && (1..=MAX_CLIP_BYTES / header.frame_bytes()).contains(&(header.frames as usize))
-                && header.frame_offset(header.frames) == bytes.len()
+                && (1..=MAX_CLIP_BYTES / header.frame_layout().stride)
+                    .contains(&(header.frames as usize))
+                && header.frame_layout().offset(header.frames) == bytes.len()
         };
         match header.filter(fits) {
-            Some(header) => Ok(Self { header, bytes }),
+            Some(header) => Ok(Self { header, layout: header.frame_layout(), bytes }),
             None => Err(InvalidClip("its header does not match its length and skeleton".into())),
         }
     }
@@ -206,12 +235,12 @@ impl<'a> Clip<'a> {
 
     /// The root's position in a frame.
     pub fn root_pos(&self, frame: u32) -> Vec3 {
-        self.read(self.header.frame_offset(frame))
+        self.read(self.layout.offset(frame))
     }
 
     /// The root's rotation in a frame.
     pub fn root_rot(&self, frame: u32) -> Quat {
-        let parts: [i16; 4] = self.read(self.header.frame_offset(frame) + size_of::<Vec3>());
+        let parts: [i16; 4] = self.read(self.layout.offset(frame) + size_of::<Vec3>());
         Quat::from_array(parts.map(f32::from)).normalize()
     }
 
@@ -223,7 +252,7 @@ impl<'a> Clip<'a> {
 
     /// A dof's code in a frame.
     pub fn dof_code(&self, frame: u32, dof: usize) -> u16 {
-        self.read(self.header.frame_offset(frame) + ROOT_BYTES + 2 * dof)
+        self.read(self.layout.offset(frame) + ROOT_BYTES + 2 * dof)
     }
 
     fn read<T: Pod>(&self, offset: usize) -> T {

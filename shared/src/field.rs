@@ -1,7 +1,6 @@
 //! The arrays that a sample can hold.
 
 use std::ops::{Index, IndexMut};
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -74,16 +73,12 @@ impl Field {
     }
 }
 
-impl FromStr for Field {
-    type Err = QueryError;
-
-    fn from_str(name: &str) -> Result<Self, QueryError> {
-        let known = ALL_FIELDS.into_iter().find(|field| field.name() == name);
-        known.ok_or_else(|| {
-            let names = ALL_FIELDS.map(Field::name).join(", ");
-            QueryError(format!("there is no field `{name}`; choose from {names}"))
-        })
-    }
+/// The field with this [`Field::name`].
+pub fn field_named(name: &str) -> Result<Field, QueryError> {
+    ALL_FIELDS.into_iter().find(|field| field.name() == name).ok_or_else(|| {
+        let names = ALL_FIELDS.map(Field::name).join(", ");
+        QueryError(format!("there is no field `{name}`; choose from {names}"))
+    })
 }
 
 /// What a field has one value for.

@@ -94,10 +94,7 @@ fn select<'a>(
         return Ok((0..known.count() as u16).collect());
     };
     if chosen.len() > limit {
-        return Err(QueryError(format!(
-            "`{kind}` has {} names; give at most {limit}",
-            chosen.len()
-        )));
+        return Err(QueryError(format!("`{kind}` has too many names; give at most {limit}")));
     }
     let known: Vec<&str> = known.collect();
     let index_of = |name: &String| match known.iter().position(|known| known == name) {

@@ -61,6 +61,7 @@ pub enum QuatOrder {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum VelAt {
     /// The link's origin.
     #[default]
@@ -71,6 +72,7 @@ pub enum VelAt {
 
 /// Whether times outside a clip wrap, adding the root's horizontal travel for each lap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Looping {
     /// Times clamp.
     #[default]

@@ -27,7 +27,7 @@ fn pendulum() -> Skeleton {
         axis: Vec3::Z,
         anchor: Vec3::ZERO,
         reference: 0.0,
-        range: None,
+        range: Some([0.0, PI]),
     };
     let bodies = vec![
         body("root", None, Vec3::ZERO, vec![]),
@@ -109,6 +109,7 @@ fn a_loop_adds_the_horizontal_travel_of_each_lap() {
 fn motions_that_cannot_be_stored_faithfully_are_refused() {
     assert!(refusal(|motion| motion.dof_pos[2] = f32::NAN).contains("`hinge` is NaN in frame 2"));
     assert!(refusal(|motion| motion.dof_pos[2] = 180.0).contains("degrees"));
+    assert!(refusal(|motion| motion.dof_pos.fill(35.0)).contains("degrees"));
     assert!(refusal(|motion| motion.root_pos[1].y = f32::NAN).contains("position in frame 1"));
     assert!(
         refusal(|motion| motion.root_rot[1] = Quat::from_array([0.0; 4]))

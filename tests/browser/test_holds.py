@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from viewer_page import address, assert_right_pose, eventually
+from viewer_page import address, assert_right_pose
 
-from support import datasets, process
-from support.process import CPU, Server
+from support import datasets
+from support.process import CPU, Server, eventually
 from support.settings import PAGE
 
 # The most that the viewer keeps of a clip.
@@ -195,7 +195,7 @@ def test_the_memory_bar_follows_the_cache(view, serve, demo):
     assert viewer.memory_shares()[1] > 0.1
 
 
-def test_it_resumes_with_a_restarted_servers_frames(view, serve, tmp_path, monkeypatch):
+def test_it_resumes_with_a_restarted_servers_frames(view, serve, tmp_path):
     old = datasets.generated(tmp_path / "old", [50, 50])
     new_folder = tmp_path / "new"
     rows = datasets.wander(50, len(old.robot.dof_names), seed=99)
@@ -207,11 +207,7 @@ def test_it_resumes_with_a_restarted_servers_frames(view, serve, tmp_path, monke
         assert_right_pose(viewer.wait(), old)
     viewer.wait_for_notice("No connection to the server")
 
-    port, command = server.url.rpartition(":")[2], process._command
-    monkeypatch.setattr(
-        process, "_command", lambda line: command([port if word == 0 else word for word in line])
-    )
-    server = serve(*new.arguments)
+    server = serve(*new.arguments, port=server.url.rpartition(":")[2])
     root_x = new.motions[0].root_pos[20, 0]
     state = viewer.wait(f"Math.abs(state.body_pos[0][0] - {root_x}) < 1e-3", frame=20)
     assert_right_pose(state, new)

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from viewer_page import STAGE, STAGE_CENTRE, address, assert_right_pose, eventually
+from viewer_page import STAGE, STAGE_CENTRE, address, assert_right_pose
 
 from support import datasets
-from support.process import Server
+from support.process import Server, eventually
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import io
 import shutil
-import time
 from urllib.parse import quote
 
 import numpy as np
@@ -62,15 +61,6 @@ def launch(playwright, graphics):
 
 def address(clip, frame=None):
     return f"#clip={quote(clip, safe='/@')}" + ("" if frame is None else f"&frame={frame}")
-
-
-def eventually(condition):
-    """Waits until `condition()` is true, and returns what it gave."""
-    deadline = time.monotonic() + PATIENCE_S / 3
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.05)
-    return result
 
 
 def assert_right_pose(state, dataset):

@@ -1,7 +1,6 @@
 """Leases, and the promises that rest on them, on both back ends."""
 
 import re
-import time
 from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
@@ -9,15 +8,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from support.accuracy import assert_matches
-from support.process import PATIENCE_S, refused, succeeded
+from support.process import eventually, refused, succeeded
 from support.settings import KIB, MIB, PAGE
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE_S
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
 
 
 def owners(server):
@@ -180,3 +172,9 @@ def test_renewing_or_using_a_lease_keeps_it(serve):
 
     eventually(the_youngest_has_expired)
     assert owners(server) == {"renewed", "used"}
+
+
+def test_options_in_the_query_are_refused_and_not_lost(serve):
+    server = serve()
+    refused(server.http.post("/v1/leases?ttl_s=1", json={"clips": [0]}), 400, "bad_request")
+    assert owners(server) == set()

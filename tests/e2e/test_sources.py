@@ -46,6 +46,15 @@ def test_extensions_stay_only_where_names_would_collide(serve, tmp_path, demo):
     assert names(serve(tmp_path, *demo.options)) == ["walk.csv", "walk.pkl", "wave"]
 
 
+def test_files_that_give_no_clip_play_no_part_in_names(serve, tmp_path, demo):
+    for folder, clip in [("train", "walk"), ("test", "wave")]:
+        (tmp_path / folder).mkdir()
+        shutil.copyfile(demo.files[0], tmp_path / folder / f"{clip}.csv")
+        for name in ("meta.json", f"{clip}.json"):
+            (tmp_path / folder / name).write_text("{}")
+    assert names(serve(tmp_path / "train", tmp_path / "test", *demo.options)) == ["walk", "wave"]
+
+
 @pytest.mark.parametrize("compress", [0, 3])
 def test_a_file_of_several_clips_adds_their_keys(serve, tmp_path, demo, compress):
     motions = {"z": demo.motions[0], "take 1/left": demo.motions[1]}

@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,6 +33,15 @@ class Backend:
 
 
 CPU = Backend("cpu")
+
+
+def eventually(condition):
+    """Waits until `condition()` is true, and returns what it gave."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.05)
+    return result
 
 
 def assert_no_crash(stderr):
@@ -74,12 +84,12 @@ class Server:
     that most tests need, and fail the test on any answer but success.
     """
 
-    def __init__(self, *arguments, backend=CPU, store=None):
+    def __init__(self, *arguments, backend=CPU, store=None, port=0):
         self._folder = tempfile.TemporaryDirectory(prefix="motiondeck-test-")
         folder = Path(self._folder.name)
         self._log = folder / "stderr"
         self._final_log = None
-        options = ["--port", 0, "--store", store or folder / "store", "--device", backend.device]
+        options = ["--port", port, "--store", store or folder / "store", "--device", backend.device]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 _command(["serve", *arguments, *options]),

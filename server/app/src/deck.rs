@@ -37,11 +37,11 @@ impl Deck {
     }
 
     /// What opening assumed, skipped or fell back to. Show these to the user.
-    pub fn warnings(&self) -> &[String] {
-        &self.0.warnings
+    pub fn warnings(&self) -> Vec<String> {
+        self.0.warnings.clone()
     }
 
-    /// How many clips there are. Their ids count from zero, in the byte order of their names.
+    /// How many clips there are. Their ids count from zero.
     #[expect(clippy::len_without_is_empty, reason = "a deck with no clip does not open")]
     pub fn len(&self) -> usize {
         self.dataset().clips().len()
@@ -70,13 +70,13 @@ impl Deck {
     }
 
     /// The bodies of a clip's skeleton, in the order of a sample.
-    pub fn body_names(&self, clip: u32) -> Result<Vec<&str>> {
-        Ok(self.skeleton_of(clip)?.body_names().collect())
+    pub fn body_names(&self, clip: u32) -> Result<Vec<String>> {
+        Ok(self.skeleton_of(clip)?.body_names().map(Into::into).collect())
     }
 
     /// The dofs of a clip's skeleton, in the order of a sample.
-    pub fn dof_names(&self, clip: u32) -> Result<Vec<&str>> {
-        Ok(self.skeleton_of(clip)?.dof_names().collect())
+    pub fn dof_names(&self, clip: u32) -> Result<Vec<String>> {
+        Ok(self.skeleton_of(clip)?.dof_names().map(Into::into).collect())
     }
 
     /// Loads clips and holds them until the pin is dropped. If they do not all fit, it evicts

@@ -3,26 +3,34 @@
 use motiondeck_shared::query::QueryError;
 
 /// What went wrong. Each message is one line that says what, where, and how to fix it.
+///
+/// Match a kind as `Error::Budget { .. }`.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A pin does not fit beside what others hold. Nothing was evicted.
     #[error("{0}")]
+    #[non_exhaustive]
     Budget(String),
     /// A source or a robot is missing or cannot be read.
     #[error("{0}")]
+    #[non_exhaustive]
     Format(String),
     /// The dataset has no such clip.
     #[error("{0}")]
+    #[non_exhaustive]
     NotFound(String),
     /// A request holds a bad name, length or number.
     #[error("{0}")]
+    #[non_exhaustive]
     Query(String),
     /// The device is unusable, or its driver refused.
     #[error("{0}")]
+    #[non_exhaustive]
     Device(String),
     /// The store or the network failed.
     #[error("{0}")]
+    #[non_exhaustive]
     Io(String),
 }
 
@@ -36,7 +44,7 @@ impl From<motiondeck_cache::Error> for Error {
             Budget(message) => Self::Budget(message),
             NotFound(message) => Self::NotFound(message),
             Query(QueryError(message)) => Self::Query(message),
-            Device(message) => Self::Device(message),
+            Device(message) | DeviceFull(message) => Self::Device(message),
             Store(message) => Self::Io(message),
         }
     }

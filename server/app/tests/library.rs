@@ -46,15 +46,18 @@ fn a_pin_gives_the_files_own_numbers_and_outlives_its_deck_and_store() {
 #[test]
 fn each_kind_of_mistake_has_its_own_error() {
     let store = TempDir::new().unwrap();
-    assert!(matches!(open(&store.path().join("nowhere"), &store, 1 << 20), Err(Error::Format(_))));
-    assert!(matches!(open(demo_clips(), &store, 100), Err(Error::Device(_))));
+    assert!(matches!(
+        open(&store.path().join("nowhere"), &store, 1 << 20),
+        Err(Error::Format { .. })
+    ));
+    assert!(matches!(open(demo_clips(), &store, 100), Err(Error::Device { .. })));
 
     let deck = open(demo_clips(), &store, 64 << 10).unwrap();
-    assert!(matches!(deck.id("moonwalk"), Err(Error::NotFound(_))));
-    assert!(matches!(deck.pin(&Vec::from_iter(0..deck.len() as u32)), Err(Error::Budget(_))));
+    assert!(matches!(deck.id("moonwalk"), Err(Error::NotFound { .. })));
+    assert!(matches!(deck.pin(&Vec::from_iter(0..deck.len() as u32)), Err(Error::Budget { .. })));
     let unpinned = Query::new(&[1], Times::Frames(&[0]));
     let refused = deck.pin(&[0]).unwrap().sample(&unpinned, &SampleOptions::default());
-    assert!(matches!(refused, Err(Error::Query(_))));
+    assert!(matches!(refused, Err(Error::Query { .. })));
 }
 
 #[test]

@@ -15,7 +15,9 @@ use crate::cuda::{CudaArena, Gpu};
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, size};
 use crate::hold::{Hold, ViewerHold};
-use crate::ledger::{self, Admission, ClipKey, Geometry, Grip, HolderId, Ledger, Request, Want};
+use crate::ledger::{
+    self, Admission, ClipKey, Geometry, Grip, HolderId, Ledger, Request, Shortfall, Want,
+};
 use crate::pin::{Pin, Wishlist};
 use crate::span::{Image, pages_for};
 use crate::sync::{Condvar, Mutex, MutexGuard, lock, wait};
@@ -84,8 +86,8 @@ impl Cache {
         Pin::load(hold, dataset, wishlist)
     }
 
-    /// Samples with no pin. The clips are held for the call if there is room, and otherwise read
-    /// from the store.
+    /// Samples with no pin. The clips are held for the call if the budget and the device have
+    /// room, and otherwise read from the store.
     pub fn read(
         &self,
         dataset: &Arc<Dataset>,
@@ -99,21 +101,27 @@ impl Cache {
         let (_, plan) = dataset.plan(query.clips, options)?;
 
         let wishlist = Wishlist::new(dataset, query.clips)?;
-        if let Some(hold) = self.admit_brief(&wishlist.request("read")) {
-            return Pin::load(hold, dataset, wishlist)?.sample(query, options, into);
+        match self.admit_brief(&wishlist.request("read")) {
+            Some(hold) => match Pin::load(hold, dataset, wishlist) {
+                Err(Error::DeviceFull(_)) => {}
+                pin => return pin?.sample(query, options, into),
+            },
+            None => self.state().ledger.count_misses(wishlist.clips.len()),
         }
-        self.state().ledger.count_misses(wishlist.clips.len());
         dataset.read_through(&plan, &rows, &mut Outputs::of(into, &plan, &rows))
     }
 
-    /// Loads a clip and holds it for a viewer. `None` if pins leave no room for it.
+    /// Loads a clip and holds it for a viewer. `None` if there is no room for it.
     pub fn view(&self, dataset: &Dataset, clip: u32, owner: &str) -> Result<Option<ViewerHold>> {
         let clips = [want(dataset, clip)?];
         let Some(hold) = self.admit_brief(&Request { owner, clips: &clips, table_pages: 0 }) else {
             return Ok(None);
         };
         // It may not yield until the load has stopped writing its pages.
-        hold.load(dataset, &clips)?;
+        match hold.load(dataset, &clips) {
+            Err(Error::DeviceFull(_)) => return Ok(None),
+            loaded => loaded?,
+        }
         hold.regrip(Grip::Yielding);
         Ok(Some(ViewerHold(hold)))
     }
@@ -130,6 +138,11 @@ impl Cache {
             self.state().ledger.set_mapped(slab, false);
         }
         Ok(())
+    }
+
+    /// The accounts.
+    pub fn accounts(&self) -> CacheStats {
+        self.state().ledger.stats(self.0.arena.device())
     }
 
     /// The accounts and the holders, at one instant.
@@ -203,9 +216,7 @@ impl Cache {
         loop {
             match state.ledger.admit_firm(request) {
                 Admission::Admitted(holder) => return Ok(Hold::new(self.clone(), holder)),
-                Admission::Refused { needed_pages, free_pages } => {
-                    return Err(self.refusal(&state.ledger, needed_pages, free_pages));
-                }
+                Admission::Refused(short) => return Err(self.refusal(&state.ledger, &short)),
                 Admission::Wait => {}
             }
             state.waiting_pins += 1;
@@ -224,7 +235,7 @@ impl Cache {
         }
     }
 
-    fn refusal(&self, ledger: &Ledger, needed: u64, free: u64) -> Error {
+    fn refusal(&self, ledger: &Ledger, &Shortfall { needed, shared, free }: &Shortfall) -> Error {
         let device = self.0.arena.device();
         let holders = ledger.holders(Grip::Firm, &device);
         let describe = |holder: &HolderStats| {
@@ -238,12 +249,20 @@ impl Cache {
             true => String::new(),
             false => format!("; the rest is held by {}", named.join(", ")),
         };
-        let fix = match needed > self.0.geometry.pages {
+        let beyond = match shared {
+            0 => String::new(),
+            _ => format!(
+                " beyond the {} that it shares with other pins",
+                bytesize::ByteSize(ledger::bytes(shared))
+            ),
+        };
+        let fix = match needed + shared > self.0.geometry.pages {
             true => "pin fewer clips or raise the budget",
             false => "release a pin, pin fewer clips or raise the budget",
         };
         Error::Budget(format!(
-            "the pin needs {} on {device}, but {} of the {} budget is free{held_by}; {fix}",
+            "the pin needs {} on {device}{beyond}, but {} of the {} budget is free{held_by}; \
+             {fix}",
             size(ledger::bytes(needed)),
             size(ledger::bytes(free)),
             bytesize::ByteSize(ledger::bytes(self.0.geometry.pages)),

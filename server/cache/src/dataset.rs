@@ -4,8 +4,8 @@ use std::io;
 use std::ops::Index;
 use std::sync::Arc;
 
+use bytemuck::bytes_of;
 use motiondeck_shared::clip::{Clip, InvalidClip};
-use motiondeck_shared::codec;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{QueryError, Rows, SampleOptions};
 use motiondeck_shared::reference::Reference;
@@ -109,10 +109,11 @@ impl Dataset {
         if skeletons.is_empty() || clips.iter().any(|c| c.skeleton as usize >= skeletons.len()) {
             return Err(Error::Store(format!("a skeleton is missing; {}", source.advice())));
         }
+        let kinematics: Vec<u64> = skeletons.iter().map(kinematics_hash).collect();
         let mut hasher = Xxh3::new();
-        hasher.update(&codec::encode(&skeletons));
         for clip in &clips {
-            hasher.update(&codec::encode(&(&clip.name, clip.skeleton, clip.checksum)));
+            hash_name(&mut hasher, &clip.name);
+            hasher.update(bytes_of(&[kinematics[clip.skeleton as usize], clip.checksum]));
         }
         Ok(Self { skeletons, clips, source, hash: hasher.digest128() })
     }
@@ -222,6 +223,30 @@ impl Dataset {
         }
         Ok(())
     }
+}
+
+/// Covers what a sample depends on. It is spelled out, so that a field added to [`Skeleton`] does
+/// not change the hashes that users have saved.
+fn kinematics_hash(skeleton: &Skeleton) -> u64 {
+    let mut hasher = Xxh3::new();
+    for body in skeleton.bodies() {
+        hash_name(&mut hasher, &body.name);
+        hasher.update(bytes_of(&[body.parent.unwrap_or(0) as u32, body.joints.len() as u32]));
+        hasher.update(bytes_of(&body.pos));
+        hasher.update(bytes_of(&body.rot.to_array()));
+        hasher.update(bytes_of(&body.com.unwrap_or_default()));
+        for joint in &body.joints {
+            hash_name(&mut hasher, &joint.name);
+            hasher.update(bytes_of(&[joint.axis, joint.anchor]));
+            hasher.update(bytes_of(&joint.reference));
+        }
+    }
+    hasher.digest()
+}
+
+fn hash_name(hasher: &mut Xxh3, name: &str) {
+    hasher.update(&(name.len() as u64).to_le_bytes());
+    hasher.update(name.as_bytes());
 }
 
 /// For an id already known to be in the dataset.

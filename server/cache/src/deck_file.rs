@@ -59,17 +59,20 @@ impl Writer {
         Ok(Self { file, length: size_of::<Header>() as u64, index })
     }
 
-    /// Appends an encoded clip of one of the file's skeletons.
-    pub fn add(&mut self, name: String, skeleton: u32, encoded: &[u8]) -> io::Result<()> {
+    /// Appends an encoded clip of one of the file's skeletons. It is named in [`Writer::finish`].
+    pub fn add(&mut self, skeleton: u32, encoded: &[u8]) -> io::Result<()> {
         let skeleton = (skeleton, &self.index.skeletons[skeleton as usize]);
-        let record = ClipRecord::new(name, skeleton, encoded, self.length);
+        let record = ClipRecord::new(String::new(), skeleton, encoded, self.length);
         self.index.clips.push(record.map_err(io::Error::other)?);
         self.length += encoded.len() as u64;
         self.file.write_all(encoded)
     }
 
-    /// Writes the index, with whatever the caller wants back from [`open`], and syncs.
-    pub fn finish(mut self, provenance: Vec<u8>) -> io::Result<()> {
+    /// Writes the index and syncs. `names` are in the order that the clips were added, and
+    /// `provenance` is whatever the caller wants back from [`open`].
+    pub fn finish(mut self, names: Vec<String>, provenance: Vec<u8>) -> io::Result<()> {
+        assert_eq!(names.len(), self.index.clips.len(), "each clip has one name");
+        self.index.clips.iter_mut().zip(names).for_each(|(clip, name)| clip.name = name);
         let index = codec::encode(&Index { provenance, ..self.index });
         self.file.write_all(&index)?;
         let file = self.file.into_inner()?;

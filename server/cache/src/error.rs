@@ -17,6 +17,9 @@ pub enum Error {
     /// The device or its driver refused.
     #[error("{0}")]
     Device(String),
+    /// The device has no memory for a slab, though the budget has room.
+    #[error("{0}")]
+    DeviceFull(String),
     /// Stored clips cannot be read or written.
     #[error("{0}")]
     Store(String),

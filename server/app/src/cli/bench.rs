@@ -104,7 +104,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             clips_of_366_frames: bytes_per_frame(&typical, &all_clips(&typical))?,
         },
     };
-    print_report(&report, arguments.json);
+    print_report(&report, arguments.json)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -173,7 +173,7 @@ fn bytes_per_frame(dataset: &Arc<Dataset>, clips: &[u32]) -> Result<f64> {
     let cache = Cache::on_cpu(ample_budget(dataset, clips))?;
     let _pin = cache.pin(dataset, clips, "bench")?;
     let frames: f64 = clips.iter().map(|&id| f64::from(dataset[id].frames)).sum();
-    Ok(cache.stats().0.held_bytes as f64 / frames)
+    Ok(cache.accounts().held_bytes as f64 / frames)
 }
 
 /// A clip's size follows from its length alone, so these stand still.

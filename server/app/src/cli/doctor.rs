@@ -20,6 +20,8 @@ use crate::{Device, Field, Looping, QuatOrder, Query, Sample, SampleOptions, Vel
 /// Of the sources' clips. They are repeated to several times the budget under test.
 const MOST_SOURCE_BYTES: u64 = 4 << 20;
 const EVICTION_ROUNDS: u64 = 60;
+const FEW_ROWS: usize = 64;
+const MANY_ROWS: usize = 16_384;
 const TIMING_ROUNDS: u64 = 5;
 
 #[derive(clap::Args)]
@@ -83,7 +85,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     print_report(
         &Report { ok, device, gpu: gpu.description()?, checks, errors, timings },
         arguments.json,
-    );
+    )?;
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -176,11 +178,20 @@ impl<'a> Exam<'a> {
         let cache = Cache::on_gpu(self.gpu, self.small_budget)?;
         let held_clips = self.random_clips(self.small_budget / 4, 0);
         let held = cache.pin(&dataset, &held_clips, "doctor")?;
+        let (mut rows, mut busy_releases) = (FEW_ROWS, 0);
         for round in 1..=EVICTION_ROUNDS {
             let clips = self.random_clips(self.small_budget / 2, 2 * round);
-            let draws = Draws::new(&dataset, &clips, 64, 0.0, round);
+            let draws = Draws::new(&dataset, &clips, rows, 0.0, round);
             let batch = DeviceBatch::new(self.gpu, &dataset, &draws.query(), &options)?;
-            batch.launch(&cache.pin(&dataset, &clips, "doctor")?)?;
+            let pin = cache.pin(&dataset, &clips, "doctor")?;
+            (0..rows / FEW_ROWS).try_for_each(|_| batch.launch(&pin))?;
+            drop(pin);
+            // A fast GPU is done by now, which would prove nothing, so it gets more to do.
+            let (_, holders) = cache.stats();
+            busy_releases += usize::from(holders.len() > 1);
+            if holders.len() == 1 {
+                rows = MANY_ROWS.min(4 * rows);
+            }
             cache.pin(
                 &dataset,
                 &self.random_clips(self.small_budget / 2, 2 * round + 1),
@@ -190,15 +201,18 @@ impl<'a> Exam<'a> {
                 cache.trim()?;
             }
             self.compare(&batch.download()?, &draws.query(), &options)?;
-            let draws = Draws::new(&dataset, &held_clips, 64, 0.0, round);
+            let draws = Draws::new(&dataset, &held_clips, FEW_ROWS, 0.0, round);
             self.compare(&sample(&held, &draws.query(), &options)?, &draws.query(), &options)?;
         }
         drop(held);
         cache.trim()?;
 
-        let (stats, _) = cache.stats();
+        let stats = cache.accounts();
         let (evictions, left) = (stats.evictions, stats.allocated_bytes);
-        let summary = format!("{evictions} evictions, {left} bytes left after the last trim");
+        let summary = format!(
+            "{evictions} evictions, {busy_releases} releases with the stream still busy, {left} \
+             bytes left after the last trim"
+        );
         if evictions == 0 || left > 0 { Err(Error::Device(summary)) } else { Ok(summary) }
     }
 
@@ -226,6 +240,9 @@ impl<'a> Exam<'a> {
     /// Records how far the GPU's answer is from the CPU's, and fails if that is too far.
     fn compare(&mut self, found: &Sample, query: &Query, options: &SampleOptions) -> Result<()> {
         let expected = sample(&self.truth, query, options)?;
+        if ALL_FIELDS.iter().any(|&field| found.shape(field) != expected.shape(field)) {
+            return Err(Error::Device("the answer's shape differs from the CPU's".into()));
+        }
         let mut failure = None;
         for field in expected.fields() {
             let pairs = found

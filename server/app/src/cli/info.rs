@@ -60,7 +60,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     print_report(
         &Report { hash, frames, clips: clips.collect(), skeletons, skipped },
         arguments.json,
-    );
+    )?;
     Ok(ExitCode::SUCCESS)
 }
 

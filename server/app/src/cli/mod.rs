@@ -9,11 +9,13 @@ mod workload;
 
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use serde::Serialize;
+
+use crate::error::{Error, Result};
 
 /// Bad usage or input, as clap exits too. A check that ran and failed exits 1.
 const BAD_INPUT: u8 = 2;
@@ -52,20 +54,23 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     })
 }
 
-// These two ignore a closed pipe, where `println!` would panic.
-
+/// Unlike `eprintln!`, it does not panic on a closed pipe.
 pub(crate) fn log(level: &str, message: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{level}: {message}");
+    let _ = writeln!(io::stderr(), "{level}: {message}");
 }
 
-fn print(result: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{}", result.to_string().trim_end());
-}
-
-fn print_report(report: &(impl Display + Serialize), as_json: bool) {
-    if as_json {
-        print(serde_json::to_string_pretty(report).expect("reports are plain data"));
-    } else {
-        print(report);
+/// A reader that has left, as `head` does, is no error.
+fn print(result: impl Display) -> io::Result<()> {
+    match writeln!(io::stdout(), "{}", result.to_string().trim_end()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
     }
+}
+
+fn print_report(report: &(impl Display + Serialize), as_json: bool) -> Result<()> {
+    let printed = match as_json {
+        true => print(serde_json::to_string_pretty(report).expect("reports are plain data")),
+        false => print(report),
+    };
+    printed.map_err(|error| Error::Io(format!("cannot write the report: {error}")))
 }

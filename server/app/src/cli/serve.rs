@@ -40,7 +40,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let options = OpenOptions { device: arguments.device, budget: arguments.budget, ..options };
     let deck = Deck::open(&sources, &options)?;
     deck.warnings().iter().for_each(|warning| log("warning", warning));
-    let (cache, _) = deck.cache().stats();
+    let cache = deck.cache().accounts();
     let (clips, budget) = (deck.len(), ByteSize(cache.budget_bytes));
     log("ready", format_args!("{clips} clips, with a budget of {budget} on {}", cache.device));
 
@@ -73,7 +73,7 @@ fn serve_until_signal(deck: Deck, listener: TcpListener) -> io::Result<()> {
     tokio::runtime::Runtime::new()?.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
-        print(format_args!("listening on http://{}", listener.local_addr()?));
+        print(format_args!("listening on http://{}", listener.local_addr()?))?;
         tokio::select! {
             served = http::serve(deck, listener) => served,
             _ = interrupt.recv() => Ok(()),

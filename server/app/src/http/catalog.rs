@@ -145,7 +145,7 @@ pub async fn clips(
             format!("`limit` is {limit}; ask for at most {MAX_LIMIT}, and page with `offset`");
         return Err(Code::BadRequest.because(why));
     }
-    let page = app.blocking(move |app| {
+    let page = app.read(move |app| {
         let mut ids = app.deck.search(&q.unwrap_or_default());
         sort_ids(&mut ids, app.deck.dataset(), &sort.unwrap_or_default())?;
         let page = ids.iter().skip(offset.unwrap_or(0)).take(limit);

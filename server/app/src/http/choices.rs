@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use motiondeck_shared::field::field_named;
+use motiondeck_shared::skeleton::MAX_DOFS;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use utoipa::{IntoParams, ToSchema};
@@ -66,7 +68,7 @@ impl Choices {
         check_hash(deck, self.hash.as_deref())?;
 
         let mut options = SampleOptions::default();
-        let parse = |names: &Names| names.to_vec().iter().map(|name| name.parse()).collect();
+        let parse = |names: &Names| names.to_vec().iter().map(|name| field_named(name)).collect();
         let fields: Option<Result<_, _>> = self.fields.as_ref().map(parse);
         options.fields = fields.transpose().map_err(Error::from)?;
         options.bodies = self.bodies.as_ref().map(Names::to_vec);
@@ -83,7 +85,11 @@ impl Names {
         match self {
             Self::List(names) => names.clone(),
             Self::WithCommas(text) => {
-                text.split_terminator(',').map(|name| name.trim().into()).collect()
+                // One name too many is enough for the refusal.
+                text.split_terminator(',')
+                    .take(MAX_DOFS + 1)
+                    .map(|name| name.trim().into())
+                    .collect()
             }
         }
     }

@@ -10,6 +10,9 @@ use utoipa::ToSchema;
 
 use crate::error::Error;
 
+/// Parsing JSON can take twenty times its size in memory.
+const MAX_JSON_BYTES: usize = 8 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
@@ -113,6 +116,12 @@ impl From<WebSocketUpgradeRejection> for Failure {
 
 /// Parses a JSON body, whatever its `Content-Type`, so that a bare `curl -d` works.
 pub fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+    if body.len() > MAX_JSON_BYTES {
+        let most = bytesize::ByteSize(MAX_JSON_BYTES as u64);
+        let why =
+            format!("a JSON body is at most {most}; split it, or send a sample as safetensors");
+        return Err(Code::TooLarge.because(why));
+    }
     let bad = |cause: &dyn std::fmt::Display| {
         Code::BadRequest.because(format!("in the JSON body: {cause}"))
     };
@@ -120,6 +129,17 @@ pub fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Fail
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| bad(&error))?;
     json.end().map_err(|error| bad(&error))?;
     Ok(value)
+}
+
+/// With a JSON body the query means nothing, and an option put there would be lost.
+pub fn refuse_query(query: Option<String>) -> Result<(), Failure> {
+    match query.filter(|query| !query.is_empty()) {
+        Some(query) => {
+            Err(Code::BadRequest
+                .because(format!("move `{query}` from the query into the JSON body")))
+        }
+        None => Ok(()),
+    }
 }
 
 pub async fn no_such_route(uri: Uri) -> Failure {

@@ -90,3 +90,56 @@ fn gone() -> Failure {
     Code::LeaseGone
         .because("the lease has expired or was released; take a new one with POST /v1/leases")
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+    use crate::{Deck, Device, OpenOptions, demo};
+
+    const TTL: Duration = Duration::from_secs(10);
+
+    /// The demo, with room for its first clip and no more.
+    fn deck(store: &tempfile::TempDir) -> Deck {
+        let store = Some(store.path().into());
+        let mut options = OpenOptions { store, device: Device::Cpu, ..OpenOptions::default() };
+        let sources = [demo::unpack(&mut options).unwrap()];
+        options.budget =
+            Some(Deck::open(&sources, &options).unwrap().clip(0).unwrap().bytes + 4096);
+        Deck::open(&sources, &options).unwrap()
+    }
+
+    #[test]
+    fn promise_5_a_lease_ends_one_time_limit_after_its_last_use() {
+        let (store, leases, start) =
+            (tempfile::tempdir().unwrap(), Leases::default(), Instant::now());
+        let deck = deck(&store);
+        let lease = leases.grant(deck.pin(&[0]).unwrap(), TTL, start).unwrap();
+        leases.renew(&lease, start + TTL / 2).unwrap();
+        leases.expire(start + TTL);
+        assert_eq!(deck.clip(0).unwrap().pins, 1);
+
+        let end = start + TTL / 2 + TTL;
+        assert_eq!(leases.renew(&lease, end).unwrap_err().error.code, Code::LeaseGone);
+        leases.expire(end);
+        assert_eq!(deck.clip(0).unwrap().pins, 0);
+    }
+
+    #[test]
+    fn a_pin_waits_for_a_request_that_outlives_its_lease() {
+        let (store, leases, now) =
+            (tempfile::tempdir().unwrap(), Leases::default(), Instant::now());
+        let deck = deck(&store);
+        let lease = leases.grant(deck.pin(&[0]).unwrap(), TTL, now).unwrap();
+        let request = leases.renew(&lease, now).unwrap();
+        leases.release(&lease, now).unwrap();
+        thread::scope(|scope| {
+            let next = scope.spawn(|| deck.pin(&[0]));
+            // Long enough for a refusal to come back. The test passes however long this takes.
+            thread::sleep(Duration::from_millis(100));
+            drop(request);
+            next.join().unwrap().unwrap();
+        });
+    }
+}

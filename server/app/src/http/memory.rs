@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, PathRejection};
-use axum::extract::{Path, State};
+use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::App;
 use super::choices::check_hash;
-use super::failure::{Code, Failure, parse_json};
-use crate::Stats;
+use super::failure::{Code, Failure, parse_json, refuse_query};
+use crate::{Pin, Stats};
 
 const DEFAULT_TTL_S: f64 = 60.0;
 const MAX_TTL_S: f64 = 86_400.0;
@@ -46,9 +46,19 @@ pub struct Granted {
         (status = 507, description = "The clips do not fit. Nothing was evicted.", body = Failure)))]
 pub async fn lease(
     State(app): State<App>,
+    RawQuery(query): RawQuery,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<(StatusCode, Json<Granted>), Failure> {
-    let LeaseRequest { clips, ttl_s, owner, hash } = parse_json(&body?)?;
+    refuse_query(query)?;
+    let (body, for_job) = (body?, app.clone());
+    let (pin, ttl_s) = app.pins.run(move || pin_for_lease(&for_job, parse_json(&body)?)).await?;
+    // Granted here and not in the job, so that a client who has left meanwhile holds nothing.
+    let lease = app.leases.grant(pin, Duration::from_secs_f64(ttl_s), Instant::now())?;
+    Ok((StatusCode::CREATED, Json(Granted { lease, ttl_s })))
+}
+
+fn pin_for_lease(app: &App, request: LeaseRequest) -> Result<(Pin, f64), Failure> {
+    let LeaseRequest { clips, ttl_s, owner, hash } = request;
     check_hash(&app.deck, hash.as_deref())?;
     let (ttl_s, owner) = (ttl_s.unwrap_or(DEFAULT_TTL_S), owner.unwrap_or_else(|| "lease".into()));
     if ttl_s <= 0.0 || ttl_s > MAX_TTL_S {
@@ -59,14 +69,9 @@ pub async fn lease(
         return Err(Code::BadRequest
             .because(format!("`owner` is over {MAX_OWNER_BYTES} bytes; shorten it")));
     }
-    let pin = app.blocking(move |app| {
-        app.leases.expire(Instant::now());
-        app.leases.check_room()?;
-        Ok(app.deck.pin_for(&owner, &clips)?)
-    });
-    // Granted here and not in the job, so that a client who has left meanwhile holds nothing.
-    let lease = app.leases.grant(pin.await?, Duration::from_secs_f64(ttl_s), Instant::now())?;
-    Ok((StatusCode::CREATED, Json(Granted { lease, ttl_s })))
+    app.leases.expire(Instant::now());
+    app.leases.check_room()?;
+    Ok((app.deck.pin_for(&owner, &clips)?, ttl_s))
 }
 
 /// Starts a lease's time again.
@@ -85,7 +90,9 @@ pub async fn renew(
 
 /// Ends a lease. Its clips stay cached until their room is needed.
 #[utoipa::path(delete, path = "/v1/leases/{lease}", params(("lease" = String, Path)),
-    responses((status = 204, description = "Released"), (status = "4XX", description = "Refused", body = Failure)))]
+    responses(
+        (status = 204, description = "Released"),
+        (status = "4XX", description = "Refused", body = Failure)))]
 pub async fn release(
     State(app): State<App>,
     lease: Result<Path<String>, PathRejection>,
@@ -98,11 +105,8 @@ pub async fn release(
 #[utoipa::path(post, path = "/v1/trim",
     responses((status = 200, description = "The accounts now", body = Stats)))]
 pub async fn trim(State(app): State<App>) -> Result<Json<Stats>, Failure> {
-    let work = |app: &App| {
-        app.deck.trim()?;
-        Ok(Json(app.deck.stats()))
-    };
-    app.blocking(work).await
+    let deck = app.deck;
+    app.trims.run(move || Ok(deck.trim().map(|()| Json(deck.stats()))?)).await
 }
 
 /// The cache's accounts, its holders, and the host's memory.

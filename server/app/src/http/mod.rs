@@ -9,6 +9,7 @@ mod inputs;
 mod leases;
 mod memory;
 mod page;
+mod queue;
 mod sample;
 mod socket;
 
@@ -22,7 +23,6 @@ use axum::routing::get;
 use axum::serve::ListenerExt;
 use axum::{Json, Router, middleware};
 use motiondeck_shared::wire;
-use tokio::sync::Semaphore;
 use tower_http::compression::CompressionLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
 use utoipa::OpenApi;
@@ -30,14 +30,13 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use self::catalog::{DatasetSummary, SkeletonSummary};
-use self::failure::{Code, Failure};
+use self::failure::Failure;
 use self::leases::Leases;
+use self::queue::Queue;
 use crate::deck::Deck;
 
 /// About two million queries with a yaw and an offset each.
 const MAX_BODY_BYTES: usize = 64 << 20;
-/// Requests beyond these wait their turn, which bounds the host memory that loads take.
-const CONCURRENT_JOBS: usize = 16;
 
 #[derive(OpenApi)]
 #[openapi(info(title = "motiondeck", description = "Motion clips from a pinned cache."))]
@@ -48,21 +47,25 @@ struct Api;
 struct App {
     deck: Deck,
     leases: Arc<Leases>,
-    jobs: Arc<Semaphore>,
+    // Apart, so that slow pins hold up neither reads nor the trim that would make room.
+    reads: Queue,
+    pins: Queue,
+    trims: Queue,
 }
 
 impl App {
-    /// Runs work that blocks. If the client goes meanwhile, its result is dropped, pins included.
-    async fn blocking<T: Send + 'static>(
+    fn new(deck: Deck) -> Self {
+        let (reads, pins, trims) = (Queue::new(16), Queue::new(8), Queue::new(1));
+        Self { deck, leases: Arc::default(), reads, pins, trims }
+    }
+
+    /// Runs a job that reads clips or lists them.
+    async fn read<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Self) -> Result<T, Failure> + Send + 'static,
+        job: impl FnOnce(&Self) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let (app, turn) = (self.clone(), Arc::clone(&self.jobs).acquire_owned().await);
-        let job = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            work(&app)
-        });
-        job.await.unwrap_or_else(|panic| Err(Code::Internal.because(panic.to_string())))
+        let app = self.clone();
+        self.reads.run(move || job(&app)).await
     }
 }
 
@@ -73,7 +76,7 @@ pub async fn serve(deck: Deck, listener: TcpListener) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|connection| {
         let _ = connection.set_nodelay(true);
     });
-    let app = App { deck, leases: Arc::default(), jobs: Arc::new(Semaphore::new(CONCURRENT_JOBS)) };
+    let app = App::new(deck);
     let leases = Arc::clone(&app.leases);
     tokio::select! {
         served = axum::serve(listener, router(app, on_loopback)) => served,

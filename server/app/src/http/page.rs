@@ -39,5 +39,5 @@ pub(super) fn routes() -> Router<App> {
 #[cfg(not(feature = "viewer"))]
 pub(super) fn routes() -> Router<App> {
     let why = "this motiondeck was built without its viewer; build it with the default features";
-    Router::new().route("/", get(async move || super::Code::NotFound.because(why)))
+    Router::new().route("/", get(async move || super::failure::Code::NotFound.because(why)))
 }

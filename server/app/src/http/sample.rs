@@ -14,7 +14,7 @@ use utoipa::IntoParams;
 use super::App;
 use super::answer::Encoding;
 use super::choices::Choices;
-use super::failure::{Code, Failure, parse_json};
+use super::failure::{Code, Failure, parse_json, refuse_query};
 use super::inputs::{ARRAY_KEYS, Inputs, SampleRequest};
 use crate::{Error, SampleOptions};
 
@@ -38,16 +38,14 @@ pub async fn sample(
     let work = move |app: &App| {
         let (inputs, choices, also_known) = if is_safetensors(&body) {
             (Inputs::from_safetensors(&body)?, in_query, &[][..])
-        } else if query_text.is_none_or(|text| text.is_empty()) {
+        } else {
+            refuse_query(query_text)?;
             let (inputs, in_body) = Inputs::from_json(parse_json(&body)?)?;
             (inputs, in_body, &ARRAY_KEYS[..])
-        } else {
-            let why = "the body is not safetensors, so put the options in it and not in the query";
-            return Err(Code::BadRequest.because(why));
         };
         answer(app, &inputs, &choices.resolve(&app.deck, also_known)?, choices.lease, encoding)
     };
-    app.blocking(work).await
+    app.read(work).await
 }
 
 /// Safetensors starts with a 64-bit length, whose high bytes are zero. JSON holds no zero byte.
@@ -85,7 +83,7 @@ pub async fn frames(
             Inputs::frames_of(id, frame_range(app, id, window.start.unwrap_or(0), window.count)?);
         answer(app, &inputs, &options, choices.lease, encoding)
     };
-    app.blocking(work).await
+    app.read(work).await
 }
 
 /// Up to `count` frames from `start`, stopping at the clip's end.

@@ -88,7 +88,7 @@ impl Viewer {
     async fn answer(&mut self, request: Request) -> Result<Reply, Failure> {
         match request {
             Request::List { search, offset, limit } => {
-                self.app.blocking(move |app| list(app, search, offset, limit)).await
+                self.app.read(move |app| list(app, search, offset, limit)).await
             }
             Request::Show { name } => {
                 let clip = name.map_or(Ok(0), |name| self.app.deck.id(&name))?;
@@ -100,7 +100,7 @@ impl Viewer {
             Request::Frames { start, count } => {
                 let clip =
                     self.shown.ok_or_else(|| Code::BadRequest.because("no clip is shown"))?;
-                self.app.blocking(move |app| window(app, clip, start, count)).await
+                self.app.read(move |app| window(app, clip, start, count)).await
             }
         }
     }
@@ -109,7 +109,7 @@ impl Viewer {
     async fn take_hold(&mut self, clip: u32) -> Result<(), Failure> {
         if self.shown != Some(clip) || !self.is_holding() {
             self.hold = None;
-            self.hold = self.app.blocking(move |app| Ok(app.deck.view(clip)?)).await?;
+            self.hold = self.app.read(move |app| Ok(app.deck.view(clip)?)).await?;
         }
         Ok(())
     }
@@ -124,7 +124,7 @@ impl Viewer {
             // next request for frames fails too, and says why.
             let _ = self.take_hold(clip).await;
         }
-        let (cache, _) = self.app.deck.cache().stats();
+        let cache = self.app.deck.cache().accounts();
         self.reply(&Reply::Memory { cache, holding: self.is_holding() }).await
     }
 

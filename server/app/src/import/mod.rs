@@ -1,5 +1,6 @@
 //! From source files to a dataset: find the files, bring the store up to date, and report.
 
+mod names;
 mod reader;
 mod report;
 mod scan;

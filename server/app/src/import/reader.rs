@@ -13,10 +13,11 @@ use crate::options::{JointOrder, OpenOptions};
 /// What came of reading a file. The store keeps it, so that a restart says the same things.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
-    pub name: String,
+    pub relative: String,
     /// `None` if the file could not be opened, which may not happen next time.
     pub stamp: Option<Stamp>,
-    pub clips: Vec<String>,
+    /// For each clip that it gave: its key, if the file holds several.
+    pub keys: Vec<Option<String>>,
     pub notes: Vec<String>,
     /// Why the file, or each of some clips in it, was skipped.
     pub problems: Vec<String>,
@@ -25,12 +26,11 @@ pub struct Outcome {
 impl Outcome {
     /// Whether reading the file again would give the same.
     pub fn holds_for(&self, file: &SourceFile) -> bool {
-        self.name == file.name && self.stamp == Some(file.stamp)
+        self.relative == file.relative && self.stamp == Some(file.stamp)
     }
 }
 
 pub struct EncodedClip {
-    pub name: String,
     pub skeleton: u32,
     pub bytes: Vec<u8>,
 }
@@ -61,22 +61,21 @@ impl<'a> Reader<'a> {
     }
 
     pub fn read(&self, file: &SourceFile) -> (Outcome, Vec<EncodedClip>) {
-        let mut outcome =
-            Outcome { name: file.name.clone(), stamp: Some(file.stamp), ..Outcome::default() };
+        let mut outcome = Outcome {
+            relative: file.relative.clone(),
+            stamp: Some(file.stamp),
+            ..Outcome::default()
+        };
         let mut encoded = Vec::new();
         match read_motions(&file.path, &self.read_options()) {
             Ok(motions) => {
                 outcome.notes = motions.notes;
                 let alone = motions.clips.len() == 1;
                 for clip in motions.clips {
-                    let name = if alone {
-                        file.name.clone()
-                    } else {
-                        format!("{}/{}", file.name, clip.key)
-                    };
                     match encode(&clip.motion, &self.robots[clip.robot]) {
                         Ok(bytes) => {
-                            encoded.push(EncodedClip { name, skeleton: clip.robot as u32, bytes })
+                            encoded.push(EncodedClip { skeleton: clip.robot as u32, bytes });
+                            outcome.keys.push((!alone).then_some(clip.key));
                         }
                         Err(why) if alone => outcome.problems.push(why.to_string()),
                         Err(why) => outcome.problems.push(format!("clip `{}`: {why}", clip.key)),
@@ -88,7 +87,6 @@ impl<'a> Reader<'a> {
                 outcome.problems.push(error.to_string());
             }
         }
-        outcome.clips = encoded.iter().map(|clip| clip.name.clone()).collect();
         (outcome, encoded)
     }
 

@@ -37,7 +37,7 @@ impl Report {
         let mut report = Self { skipped: scan.unreachable, notes: Vec::new() };
         for (file, outcome) in scan.files.iter().zip(outcomes) {
             let path = file.path.display();
-            if let (true, [], [why, ..]) = (file.named, &outcome.clips[..], &outcome.problems[..]) {
+            if let (true, [], [why, ..]) = (file.named, &outcome.keys[..], &outcome.problems[..]) {
                 return Err(Error::Format(format!("{path}: {why}")));
             }
             let problems = outcome.problems.iter().cloned();

@@ -1,6 +1,5 @@
-//! Finding the files below the sources, and naming them.
+//! Finding the files below the sources.
 
-use std::collections::HashMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +11,7 @@ use super::report::Skipped;
 use crate::error::{Error, Result};
 
 /// Changes whenever a file does. The change time catches an edit that restores the other one.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     bytes: u64,
     inode: u64,
@@ -34,8 +33,8 @@ impl Stamp {
 pub struct SourceFile {
     /// As the user would write it.
     pub path: PathBuf,
-    /// The name of its clip, or the start of its clips' names.
-    pub name: String,
+    /// Its path below its source folder, or a lone file's own name.
+    pub relative: String,
     pub stamp: Stamp,
     /// Whether the user named the file itself, and not a folder above it.
     pub named: bool,
@@ -61,16 +60,14 @@ pub fn scan(sources: &[&Path], store: &Path) -> Result<Scan> {
         if metadata.is_dir() {
             scan.walk(source, store);
         } else if metadata.is_file() {
-            let name = source.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let relative = source.file_name().unwrap_or_default().to_string_lossy().into_owned();
             let stamp = Stamp::of(&metadata);
-            scan.files.push(SourceFile { path: source.into(), name, stamp, named: true });
+            scan.files.push(SourceFile { path: source.into(), relative, stamp, named: true });
         } else {
             let source = source.display();
             return Err(Error::Format(format!("{source} is not a file or a folder; name one")));
         }
     }
-    drop_extensions(&mut scan.files);
-    check_distinct(&scan.files)?;
     Ok(scan)
 }
 
@@ -87,9 +84,10 @@ impl Scan {
                 Ok((metadata, path))
                     if metadata.is_file() && !motiondeck_formats::is_stray(&path) =>
                 {
-                    let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into();
+                    let relative =
+                        path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into();
                     let stamp = Stamp::of(&metadata);
-                    self.files.push(SourceFile { path, name, stamp, named: false });
+                    self.files.push(SourceFile { path, relative, stamp, named: false });
                 }
                 Ok(_) => {}
                 Err(error) => {
@@ -104,35 +102,4 @@ impl Scan {
             }
         }
     }
-}
-
-/// An extension stays only where two names would be the same without theirs.
-fn drop_extensions(files: &mut [SourceFile]) {
-    let stem = |name: &str| Path::new(name).with_extension("").to_string_lossy().into_owned();
-    let mut counts: HashMap<String, usize> = HashMap::new();
-    for file in &*files {
-        *counts.entry(stem(&file.name)).or_default() += 1;
-    }
-    for file in files {
-        let stem = stem(&file.name);
-        if counts[&stem] == 1 {
-            file.name = stem;
-        }
-    }
-}
-
-fn check_distinct(files: &[SourceFile]) -> Result<()> {
-    let mut paths = HashMap::new();
-    for file in files {
-        if let Some(other) = paths.insert(&file.name, &file.path) {
-            return Err(Error::Format(format!(
-                "two clips would be named `{}`, from {} and {}; rename one, or give a folder that \
-                 holds both",
-                file.name,
-                other.display(),
-                file.path.display()
-            )));
-        }
-    }
-    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The automatic store: one `.deck` for each set of sources, robots and options.
 //!
-//! It holds nothing that the sources do not, so a damaged or missing one is simply built again.
+//! It holds nothing that the sources do not, so one that is missing or will not open is built
+//! again. Clips are checked only as they are read, and the error then says to delete the file.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -11,6 +12,7 @@ use motiondeck_cache::{Dataset, deck_file};
 use motiondeck_shared::codec;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::names::{check_distinct, clip_names};
 use super::reader::{EncodedClip, Outcome, Reader};
 use super::scan::SourceFile;
 use crate::error::{Error, Result};
@@ -49,12 +51,11 @@ impl<'a> Store<'a> {
         if let Some(stored) = self.open().filter(|stored| stored.is_current(files)) {
             return Ok((Some(stored.dataset), stored.outcomes));
         }
-        let failure = |error| store_failure(&self.folder, &error);
-        let _lock = self.lock().map_err(failure)?;
+        let _lock = self.lock().map_err(|error| self.failure(&error))?;
         // Another process may have done the work while we waited for the lock.
         let outcomes = match self.open() {
             Some(stored) if stored.is_current(files) => stored.outcomes,
-            stored => self.rebuild(files, stored.as_ref()).map_err(failure)?,
+            stored => self.rebuild(files, stored.as_ref())?,
         };
         let dataset = has_clips(&outcomes).then(|| deck_file::open(&self.path)).transpose()?;
         Ok((dataset.map(|(dataset, _)| dataset), outcomes))
@@ -75,42 +76,51 @@ impl<'a> Store<'a> {
     }
 
     /// Replaces the store in one step. The draft has a fixed name, so a crash leaves at most one.
-    fn rebuild(&self, files: &[SourceFile], stored: Option<&Stored>) -> io::Result<Vec<Outcome>> {
-        let draft = self.path.with_extension("draft");
-        let written = self.write(&draft, files, stored).and_then(|outcomes| {
+    fn rebuild(&self, files: &[SourceFile], stored: Option<&Stored>) -> Result<Vec<Outcome>> {
+        let (draft, failure) = (self.path.with_extension("draft"), |error| self.failure(&error));
+        let replace = || {
+            let (writer, outcomes) = self.write_clips(&draft, files, stored).map_err(failure)?;
+            let names = clip_names(&outcomes);
+            check_distinct(files, &names)?;
             if has_clips(&outcomes) {
-                fs::rename(&draft, &self.path)?;
+                writer.finish(names.concat(), codec::encode(&outcomes)).map_err(failure)?;
+                fs::rename(&draft, &self.path).map_err(failure)?;
             }
             Ok(outcomes)
-        });
+        };
+        let outcomes = replace();
         let _ = fs::remove_file(&draft);
-        written
+        outcomes
     }
 
-    fn write(
+    /// Copies the clips of unchanged files from the old store, and reads the other files.
+    fn write_clips(
         &self,
         to: &Path,
         files: &[SourceFile],
         stored: Option<&Stored>,
-    ) -> io::Result<Vec<Outcome>> {
-        let earlier = stored.iter().flat_map(|stored| &stored.outcomes);
-        let earlier: HashMap<_, _> = earlier.map(|outcome| (&outcome.name, outcome)).collect();
+    ) -> io::Result<(deck_file::Writer, Vec<Outcome>)> {
+        let earlier = stored.map_or(&[][..], |stored| &stored.outcomes);
+        let entries = earlier.iter().zip(clip_names(earlier));
+        let entries: HashMap<_, _> =
+            entries.map(|entry| ((&entry.0.relative, entry.0.stamp), entry)).collect();
         let reuse = |file: &SourceFile| {
-            let outcome = *earlier.get(&file.name).filter(|outcome| outcome.holds_for(file))?;
-            Some((outcome.clone(), stored?.clips_of(outcome).ok()?))
+            let (outcome, names) = entries.get(&(&file.relative, Some(file.stamp)))?;
+            Some((Outcome::clone(outcome), stored?.clips(names).ok()?))
         };
 
         let mut writer = deck_file::Writer::new(File::create(to)?, self.reader.robots.clone())?;
         let mut outcomes = Vec::with_capacity(files.len());
         for file in files {
             let (outcome, clips) = reuse(file).unwrap_or_else(|| self.reader.read(file));
-            for clip in clips {
-                writer.add(clip.name, clip.skeleton, &clip.bytes)?;
-            }
+            clips.iter().try_for_each(|clip| writer.add(clip.skeleton, &clip.bytes))?;
             outcomes.push(outcome);
         }
-        writer.finish(codec::encode(&outcomes))?;
-        Ok(outcomes)
+        Ok((writer, outcomes))
+    }
+
+    fn failure(&self, error: &io::Error) -> Error {
+        store_failure(&self.folder, error)
     }
 }
 
@@ -121,17 +131,17 @@ impl Stored {
     }
 
     /// Fails if a clip is damaged, and the file is then read again.
-    fn clips_of(&self, outcome: &Outcome) -> Result<Vec<EncodedClip>> {
+    fn clips(&self, names: &[String]) -> Result<Vec<EncodedClip>> {
         let read = |name: &String| {
             let id = self.dataset.id(name)?;
             let mut bytes = vec![0; self.dataset[id].bytes as usize];
             self.dataset.read(id, &mut bytes)?;
-            Ok(EncodedClip { name: name.clone(), skeleton: self.dataset[id].skeleton, bytes })
+            Ok(EncodedClip { skeleton: self.dataset[id].skeleton, bytes })
         };
-        outcome.clips.iter().map(read).collect()
+        names.iter().map(read).collect()
     }
 }
 
 fn has_clips(outcomes: &[Outcome]) -> bool {
-    outcomes.iter().any(|outcome| !outcome.clips.is_empty())
+    outcomes.iter().any(|outcome| !outcome.keys.is_empty())
 }

@@ -94,6 +94,17 @@ impl<S: Simd> Vec3<S> {
         let ([x, y, z], [a, b, c]) = (self.0, other.0);
         Self([y.mul_sub(c, z * b), z.mul_sub(a, x * c), x.mul_sub(b, y * a)])
     }
+
+    /// `self × other + addend`
+    #[inline(always)]
+    pub fn cross_add(self, other: Self, addend: Self) -> Self {
+        let ([x, y, z], [a, b, c], [p, q, r]) = (self.0, other.0, addend.0);
+        Self([
+            y.mul_sub(c, z.mul_sub(b, p)),
+            z.mul_sub(a, x.mul_sub(c, q)),
+            x.mul_sub(b, y.mul_sub(a, r)),
+        ])
+    }
 }
 
 impl<S: Simd> Add for Vec3<S> {
@@ -176,7 +187,7 @@ impl<S: Simd> Mul for Quat<S> {
 
     #[inline(always)]
     fn mul(self, other: Self) -> Self {
-        let v = other.v.mul_add(self.w, self.v.mul_add(other.w, self.v.cross(other.v)));
+        let v = other.v.mul_add(self.w, self.v.cross_add(other.v, self.v.scaled(other.w)));
         Self { v, w: self.w.mul_sub(other.w, self.v.dot(other.v)) }
     }
 }
@@ -186,8 +197,8 @@ impl<S: Simd> Mul<Vec3<S>> for Quat<S> {
 
     #[inline(always)]
     fn mul(self, vector: Vec3<S>) -> Vec3<S> {
-        let twice = self.v.cross(vector + vector);
-        twice.mul_add(self.w, vector) + self.v.cross(twice)
+        let twice = self.v.cross(vector.scaled(splat(self.w.token(), 2.0)));
+        self.v.cross_add(twice, twice.mul_add(self.w, vector))
     }
 }
 
@@ -201,39 +212,17 @@ pub struct Link<S: Simd> {
 }
 
 impl<S: Simd> Link<S> {
-    /// Where each part starts in [`Self::to_array`].
-    pub const POS: usize = 0;
-    pub const ROT: usize = 3;
-    pub const VEL: usize = 7;
-    pub const ANG_VEL: usize = 10;
-
-    #[inline(always)]
-    pub fn from_array(parts: &[Floats<S>; LINK_FLOATS]) -> Self {
-        let &[px, py, pz, qx, qy, qz, w, vx, vy, vz, ax, ay, az] = parts;
-        Self {
-            pos: Vec3([px, py, pz]),
-            rot: Quat { v: Vec3([qx, qy, qz]), w },
-            vel: Vec3([vx, vy, vz]),
-            ang_vel: Vec3([ax, ay, az]),
-        }
-    }
-
-    #[inline(always)]
-    pub fn to_array(self) -> [Floats<S>; LINK_FLOATS] {
-        let ([px, py, pz], [qx, qy, qz, w]) = (self.pos.0, self.rot.to_array());
-        let ([vx, vy, vz], [ax, ay, az]) = (self.vel.0, self.ang_vel.0);
-        [px, py, pz, qx, qy, qz, w, vx, vy, vz, ax, ay, az]
-    }
-
     /// The same rigid motion, seen at another point given in this link's frame.
     #[inline(always)]
     pub fn at(self, point: glam::Vec3) -> Self {
-        if point == glam::Vec3::ZERO {
-            return self;
-        }
         let arm = self.rot * Vec3::splat(self.rot.w.token(), point);
-        Self { pos: self.pos + arm, vel: self.vel + self.ang_vel.cross(arm), ..self }
+        Self { pos: self.pos + arm, vel: self.ang_vel.cross_add(arm, self.vel), ..self }
+    }
+
+    /// Turns the link about an axis through its origin, given in its own frame.
+    #[inline(always)]
+    pub fn bend(self, axis: Vec3<S>, angle: Floats<S>, rate: Floats<S>) -> Self {
+        let ang_vel = (self.rot * axis).mul_add(rate, self.ang_vel);
+        Self { rot: self.rot * Quat::from_axis_angle(axis, angle), ang_vel, ..self }
     }
 }
-
-pub const LINK_FLOATS: usize = 13;

@@ -6,26 +6,73 @@
 
 use std::ops::Range;
 
-use motiondeck_shared::clip::Header;
+use bytemuck::pod_read_unaligned;
+use motiondeck_shared::clip::{FrameLayout, Header};
 use motiondeck_shared::cursor::Cursor;
+use motiondeck_shared::query::Row;
 
-use super::memory::Pages;
+use super::lanes::MAX_LANES;
+use super::memory::{Pages, prefetch};
 use crate::arena::{Call, SampleFailure};
 use crate::span::Span;
 use crate::table::{Slot, VACANT, probes};
 
 /// Rows between one step for a row and its next.
-const LEAD: usize = 8;
+const LEAD: usize = 7;
 const RING: usize = (2 * LEAD + 1).next_power_of_two();
+/// Dofs are read two vectors at a time, so a load may run this far past the last one.
+const SLACK: usize = 2 * MAX_LANES * size_of::<f32>();
 
-/// A row whose frames are on their way.
-#[derive(Clone, Default)]
-pub struct Located {
-    pub clip: Span,
-    pub cursor: Cursor,
-    /// The bytes of the cursor's frames within the clip.
-    pub window: Range<usize>,
-    pub frame_bytes: usize,
+/// A row's inputs. Each slice runs on for at least [`SLACK`] bytes of anything.
+pub struct Found<'a> {
+    pub cursor: &'a Cursor,
+    /// The clip's bytes before its frames.
+    pub preamble: &'a [u8],
+    /// The cursor's four.
+    pub frames: [&'a [u8]; 4],
+}
+
+/// A row on its way.
+#[derive(Default)]
+struct Pending<'a> {
+    clip: Span,
+    time: f64,
+    cursor: Cursor,
+    preamble: Piece<'a>,
+    frames: Piece<'a>,
+}
+
+/// Some bytes of a clip: where they lie in the arena, or a copy if that is too near a page's end.
+#[derive(Default)]
+struct Piece<'a> {
+    in_place: Option<&'a [u8]>,
+    copy: Vec<u8>,
+}
+
+impl<'a> Piece<'a> {
+    #[inline(always)]
+    fn fetch(&mut self, pages: Pages<'a>, clip: Span, range: Range<usize>) {
+        self.in_place = pages.rest_of_page(clip, range.start).get(..range.len() + SLACK);
+        match self.in_place {
+            Some(bytes) => prefetch(&bytes[..range.len()]),
+            None => self.copy_from(pages, clip, range),
+        }
+    }
+
+    #[cold]
+    fn copy_from(&mut self, pages: Pages, clip: Span, range: Range<usize>) {
+        self.copy.clear();
+        while let missing @ 1.. = range.len() - self.copy.len() {
+            let part = pages.rest_of_page(clip, range.start + self.copy.len());
+            self.copy.extend_from_slice(&part[..part.len().min(missing)]);
+        }
+        self.copy.resize(range.len() + SLACK, 0);
+    }
+
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        self.in_place.unwrap_or(&self.copy)
+    }
 }
 
 pub struct Lookahead<'a> {
@@ -33,9 +80,8 @@ pub struct Lookahead<'a> {
     call: &'a Call<'a>,
     /// The rows still to yield.
     rows: Range<usize>,
-    /// The bytes of a clip before its frames.
-    preamble: usize,
-    ring: [Located; RING],
+    layout: FrameLayout,
+    ring: [Pending<'a>; RING],
 }
 
 impl<'a> Lookahead<'a> {
@@ -45,9 +91,8 @@ impl<'a> Lookahead<'a> {
         call: &'a Call<'a>,
         rows: Range<usize>,
     ) -> Result<Self, SampleFailure> {
-        let preamble = size_of::<Header>() + 8 * call.plan.skeleton.dof_count();
-        let ring = std::array::from_fn(|_| Located::default());
-        let mut ahead = Self { pages, call, rows: rows.clone(), preamble, ring };
+        let layout = FrameLayout::new(call.plan.skeleton.dof_count());
+        let mut ahead = Self { pages, call, rows: rows.clone(), layout, ring: Default::default() };
         for row in rows.clone().take(2 * LEAD) {
             ahead.find_clip(row)?;
         }
@@ -59,7 +104,7 @@ impl<'a> Lookahead<'a> {
 
     /// The next row. Call it once for each.
     #[inline(always)]
-    pub fn advance(&mut self) -> Result<&Located, SampleFailure> {
+    pub fn advance(&mut self) -> Result<Found<'_>, SampleFailure> {
         let row = self.rows.start;
         self.rows.start += 1;
         if row + 3 * LEAD < self.rows.end {
@@ -71,29 +116,34 @@ impl<'a> Lookahead<'a> {
         if row + LEAD < self.rows.end {
             self.find_frames(row + LEAD);
         }
-        Ok(&self.ring[row % RING])
+        let Pending { cursor, preamble, frames, .. } = &self.ring[row % RING];
+        let (bytes, [a, b, c, d]) = (frames.bytes(), cursor.frames);
+        let at = |frame: u32| &bytes[(frame - a) as usize * self.layout.stride..];
+        Ok(Found { cursor, preamble: preamble.bytes(), frames: [bytes, at(b), at(c), at(d)] })
     }
 
     #[inline(always)]
     fn fetch_slot(&self, row: usize) {
         let table = &self.call.table;
         if let Some(at) = probes(self.call.rows.get(row).clip, table.slot_shift).next() {
-            self.pages.prefetch(table.span, at * size_of::<Slot>()..(at + 1) * size_of::<Slot>());
+            prefetch(&self.pages.rest_of_page(table.span, at * size_of::<Slot>())[..1]);
         }
     }
 
     #[inline(always)]
     fn find_clip(&mut self, row: usize) -> Result<(), SampleFailure> {
-        let (table, clip) = (&self.call.table, self.call.rows.get(row).clip);
+        let (table, Row { clip, time, .. }) = (&self.call.table, self.call.rows.get(row));
         for at in probes(clip, table.slot_shift) {
-            let slot: Slot = self.pages.record(table.span, at * size_of::<Slot>());
+            let bytes = self.pages.rest_of_page(table.span, at * size_of::<Slot>());
+            let slot: Slot = pod_read_unaligned(&bytes[..size_of::<Slot>()]);
             if slot.clip == VACANT {
                 break;
             }
             if slot.clip == clip && slot.skeleton == table.skeleton.id {
+                let pending = &mut self.ring[row % RING];
+                (pending.clip, pending.time) = (slot.span, time);
                 self.pages.prefetch_page_list(slot.span);
-                self.pages.prefetch(slot.span, 0..self.preamble);
-                self.ring[row % RING].clip = slot.span;
+                pending.preamble.fetch(self.pages, slot.span, 0..self.layout.offset(0));
                 return Ok(());
             }
         }
@@ -102,16 +152,11 @@ impl<'a> Lookahead<'a> {
 
     #[inline(always)]
     fn find_frames(&mut self, row: usize) {
-        let (rows, located) = (self.call.rows, &mut self.ring[row % RING]);
-        // The header may cross a page, but its halves cannot.
-        let halves: [[u8; 16]; 2] =
-            [self.pages.record(located.clip, 0), self.pages.record(located.clip, 16)];
-        let header: Header = bytemuck::cast(halves);
-        let looping = self.call.plan.looping;
-        located.cursor = Cursor::new(&header, rows.get(row).time, rows.in_frames(), looping);
-        let [first, .., last] = located.cursor.frames;
-        located.window = header.frame_offset(first)..header.frame_offset(last + 1);
-        located.frame_bytes = header.frame_bytes();
-        self.pages.prefetch(located.clip, located.window.clone());
+        let (Call { rows, plan, .. }, pending) = (self.call, &mut self.ring[row % RING]);
+        let header: Header = pod_read_unaligned(&pending.preamble.bytes()[..size_of::<Header>()]);
+        pending.cursor = Cursor::new(&header, pending.time, rows.in_frames(), plan.looping);
+        let [first, .., last] = pending.cursor.frames;
+        let window = self.layout.offset(first)..self.layout.offset(last + 1);
+        pending.frames.fetch(self.pages, pending.clip, window);
     }
 }

@@ -6,7 +6,6 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr::{copy_nonoverlapping, null_mut};
 
-use bytemuck::{Pod, pod_read_unaligned};
 use fearless_simd::Level;
 use motiondeck_shared::sample::Outputs;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
@@ -138,52 +137,10 @@ impl<'a> Pages<'a> {
         &self.page(page)[position % PAGE_BYTES..]
     }
 
-    /// A record that does not cross a page.
-    #[inline(always)]
-    pub fn record<T: Pod>(self, span: Span, offset: usize) -> T {
-        pod_read_unaligned(&self.rest_of_page(span, offset)[..size_of::<T>()])
-    }
-
-    /// Some of a span's payload, followed by at least `slack` bytes of anything, so that a vector
-    /// load may overshoot. It is copied to `spare` if it runs too close to a page's end.
-    #[inline(always)]
-    pub fn bytes<'b>(
-        self,
-        span: Span,
-        range: Range<usize>,
-        slack: usize,
-        spare: &'b mut Vec<u8>,
-    ) -> &'b [u8]
-    where
-        'a: 'b,
-    {
-        let in_place = self.rest_of_page(span, range.start);
-        if in_place.len() >= range.len() + slack {
-            return in_place;
-        }
-        spare.clear();
-        while let missing @ 1.. = range.len() - spare.len() {
-            let part = self.rest_of_page(span, range.start + spare.len());
-            spare.extend_from_slice(&part[..part.len().min(missing)]);
-        }
-        spare.resize(range.len() + slack, 0);
-        spare
-    }
-
-    /// Starts fetching some of a span's payload.
-    #[inline(always)]
-    pub fn prefetch(self, span: Span, mut range: Range<usize>) {
-        while !range.is_empty() {
-            let part = self.rest_of_page(span, range.start);
-            prefetch(&part[..part.len().min(range.len())]);
-            range.start += part.len();
-        }
-    }
-
     /// Starts fetching the start of a span's page list.
     #[inline(always)]
     pub fn prefetch_page_list(self, span: Span) {
-        prefetch(&self.page(span.head)[..1]);
+        prefetch_line(self.page(span.head).as_ptr().cast());
     }
 
     #[inline(always)]
@@ -202,19 +159,24 @@ impl<'a> Pages<'a> {
 /// Asks the processor to bring values into its cache.
 #[inline(always)]
 pub(super) fn prefetch<T>(values: &[T]) {
-    let Range { start, end } = values.as_ptr_range();
-    let mut line = start.cast::<i8>().map_addr(|address| address & !(CACHE_LINE_BYTES - 1));
-    while line < end.cast() {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: SSE is part of x86-64, and a prefetch cannot fault.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line);
-        }
-        #[cfg(target_arch = "aarch64")]
-        // SAFETY: a prefetch cannot fault, and changes no register or memory.
-        unsafe {
-            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        }
-        line = line.wrapping_add(CACHE_LINE_BYTES);
+    let (start, bytes) = (values.as_ptr().cast::<i8>(), size_of_val(values));
+    // Counting from the start, and not by address, keeps the loop's length predictable.
+    for offset in (0..bytes).step_by(CACHE_LINE_BYTES) {
+        prefetch_line(start.wrapping_add(offset));
+    }
+    prefetch_line(start.wrapping_add(bytes.saturating_sub(1)));
+}
+
+#[inline(always)]
+fn prefetch_line(line: *const i8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch cannot fault, and changes no register or memory.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly));
     }
 }

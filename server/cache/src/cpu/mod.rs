@@ -1,8 +1,8 @@
 //! The cache in host memory, sampled with SIMD across rows and threads across large batches.
 
+mod columns;
 mod group;
 mod lanes;
-mod layout;
 mod lookahead;
 mod memory;
 mod root;

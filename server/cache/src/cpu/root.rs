@@ -5,7 +5,7 @@ use motiondeck_shared::clip::ROOT_BYTES;
 use motiondeck_shared::query::Row;
 
 use super::lanes::{Floats, Ints, Link, Quat, Vec3, splat};
-use super::lookahead::Located;
+use super::lookahead::Found;
 
 /// The root in each row's four frames, and the row's weights and placement.
 pub struct RootFrames<S: Simd> {
@@ -27,15 +27,19 @@ impl<S: Simd> RootFrames<S> {
     }
 
     #[inline(always)]
-    pub fn set(&mut self, lane: usize, frames: [&[u8]; 4], located: &Located, row: Row) {
+    pub fn set_frames(&mut self, lane: usize, Found { cursor, frames, .. }: &Found) {
         for (words, frame) in self.words.iter_mut().zip(frames) {
             for (word, bytes) in words.iter_mut().zip(frame[..ROOT_BYTES].as_chunks().0) {
                 word[lane] = i32::from_le_bytes(*bytes);
             }
         }
-        self.blend[lane] = located.cursor.blend;
-        [self.rates[0][lane], self.rates[1][lane]] = located.cursor.rates;
-        [self.travel.0[0][lane], self.travel.0[1][lane]] = located.cursor.travel;
+        self.blend[lane] = cursor.blend;
+        [self.rates[0][lane], self.rates[1][lane]] = cursor.rates;
+        [self.travel.0[0][lane], self.travel.0[1][lane]] = cursor.travel;
+    }
+
+    #[inline(always)]
+    pub fn set_place(&mut self, lane: usize, row: Row) {
         self.yaw[lane] = row.yaw;
         [self.offset.0[0][lane], self.offset.0[1][lane], self.offset.0[2][lane]] = row.offset;
     }
@@ -53,21 +57,27 @@ impl<S: Simd> RootFrames<S> {
     }
 
     #[inline(always)]
-    pub fn blend(&self, turns: bool) -> Link<S> {
+    pub fn blend(&self) -> Link<S> {
         let [(pa, qa), (pb, qb), (pc, qc), (pd, qd)] =
             [self.frame(0), self.frame(1), self.frame(2), self.frame(3)];
         let [first, second] = self.rates;
-        let mut root = Link {
+        Link {
             pos: (pc - pb).mul_add(self.blend, pb) + self.travel,
             rot: Quat::from_scaled_axis(qb.turn_to(qc).scaled(self.blend)) * qb,
             vel: (pc - pa).mul_add(first, (pd - pb).scaled(second)),
             ang_vel: qa.turn_to(qc).mul_add(first, qb.turn_to(qd).scaled(second)),
-        };
-        if turns {
-            let yaw = Quat::from_axis_angle(Vec3::splat(self.yaw.token(), glam::Vec3::Z), self.yaw);
-            let Link { pos, rot, vel, ang_vel } = root;
-            root = Link { pos: yaw * pos, rot: yaw * rot, vel: yaw * vel, ang_vel: yaw * ang_vel };
         }
-        Link { pos: root.pos + self.offset, ..root }
+    }
+
+    /// Turns the root about the world's Z axis, then shifts it.
+    #[inline(always)]
+    pub fn place(&self, Link { pos, rot, vel, ang_vel }: Link<S>) -> Link<S> {
+        let yaw = Quat::from_axis_angle(Vec3::splat(self.yaw.token(), glam::Vec3::Z), self.yaw);
+        Link {
+            pos: yaw * pos + self.offset,
+            rot: yaw * rot,
+            vel: yaw * vel,
+            ang_vel: yaw * ang_vel,
+        }
     }
 }

@@ -32,11 +32,14 @@ impl<T> Check<T> for Result<T, DriverError> {
             let text =
                 |text: Result<&CStr, _>| text.unwrap_or(c"unknown").to_string_lossy().into_owned();
             let (name, meaning) = (text(error.error_name()), text(error.error_string()));
-            let fix = match error.0 {
-                CUresult::CUDA_ERROR_OUT_OF_MEMORY => "lower the budget, or free memory on the GPU",
-                _ => "check the GPU with `nvidia-smi` and `motiondeck doctor`",
-            };
-            Error::Device(format!("CUDA could not {action}: {meaning} ({name}); {fix}"))
+            let cause = format!("CUDA could not {action}: {meaning} ({name})");
+            if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
+                Error::DeviceFull(format!("{cause}; lower the budget, or free memory on the GPU"))
+            } else {
+                Error::Device(format!(
+                    "{cause}; check the GPU with `nvidia-smi` and `motiondeck doctor`"
+                ))
+            }
         })
     }
 }
@@ -284,12 +287,11 @@ impl Kernel {
         })?;
         let mut kernel =
             Self { gpu: gpu.clone(), module: Handle(module), function: Handle(null_mut()) };
-        // SAFETY: the module was just loaded, and the name ends in a NUL.
-        let find = || {
+        gpu.enter(|| {
+            // SAFETY: the module was just loaded, and the name ends in a NUL.
             unsafe { sys::cuModuleGetFunction(&mut kernel.function.0, module, name.as_ptr()) }
                 .check("find the sampling kernel")
-        };
-        gpu.enter(find)?;
+        })?;
         Ok(kernel)
     }
 

@@ -108,9 +108,9 @@ impl Launch {
             dof_count: dofs.len() as u32,
             in_frames: arrays.in_frames.into(),
             looping: match plan.looping {
-                Looping::Never => 0,
                 Looping::Always => 1,
                 Looping::PerClip => 2,
+                _ => 0,
             },
             scalar_first: (plan.quat == QuatOrder::Wxyz).into(),
             at_com: plan.at_com.into(),

@@ -18,8 +18,8 @@ impl Gpu {
     pub fn granularity(&self) -> Result<u64> {
         let (mut bytes, properties) = (0, self.slab_properties());
         let minimum = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
-        // SAFETY: it reads the properties and writes one integer.
         self.enter(|| {
+            // SAFETY: it reads the properties and writes one integer.
             unsafe { sys::cuMemGetAllocationGranularity(&mut bytes, &properties, minimum) }
                 .check("tell its allocation unit")
         })?;
@@ -204,8 +204,8 @@ impl DeviceBuffer {
     /// Copies it to the host. The caller first waits for the stream that wrote it.
     pub fn copy_to<T: Pod>(&self, values: &mut [T]) -> Result<()> {
         assert_eq!(size_of_val(values), self.bytes);
-        // SAFETY: both sides are `bytes` long.
         self.gpu.enter(|| {
+            // SAFETY: both sides are `bytes` long.
             unsafe { result::memcpy_dtoh_sync(values, self.address) }.check("copy from the GPU")
         })
     }

@@ -23,11 +23,19 @@ pub enum Admission {
     Admitted(HolderId),
     /// It will fit once the brief holders have gone.
     Wait,
-    /// Other pins leave too little. Nothing has changed.
-    Refused {
-        needed_pages: u64,
-        free_pages: u64,
-    },
+    /// Nothing has changed.
+    Refused(Shortfall),
+}
+
+/// Why other pins leave too little room, in pages.
+#[derive(Debug, PartialEq)]
+pub struct Shortfall {
+    /// Of the request's clips and table, less what is `shared`.
+    pub needed: u64,
+    /// Of the request's clips that other pins hold already.
+    pub shared: u64,
+    /// What no pin holds.
+    pub free: u64,
 }
 
 impl Request<'_> {
@@ -46,9 +54,11 @@ impl Ledger {
         let wanted: HashSet<ClipKey> = request.clips.iter().map(|want| want.key).collect();
         let needed_pages = request.pages();
         let (pinned, pinned_pages) = self.held_beside(&wanted, Grip::Firm);
-        let free_pages = self.pool.capacity() - pinned_pages;
-        if needed_pages > free_pages {
-            return Admission::Refused { needed_pages, free_pages };
+        if needed_pages + pinned_pages > self.pool.capacity() {
+            let (_, all_pinned_pages) = self.held_beside(&HashSet::new(), Grip::Firm);
+            let shared = all_pinned_pages - pinned_pages;
+            let free = self.pool.capacity() - all_pinned_pages;
+            return Admission::Refused(Shortfall { needed: needed_pages - shared, shared, free });
         }
 
         let (viewed, mut kept_pages) = self.held_beside(&wanted, Grip::Yielding);

@@ -13,7 +13,7 @@ use std::time::Instant;
 use lru::LruCache;
 use motiondeck_shared::report::{CacheStats, HolderStats};
 
-pub use self::admission::{Admission, Request, Want};
+pub use self::admission::{Admission, Request, Shortfall, Want};
 pub use self::pool::Geometry;
 use self::pool::Pool;
 use crate::span::{PAGE_BYTES, Page};

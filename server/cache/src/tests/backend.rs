@@ -31,7 +31,7 @@ impl Backend {
     /// Recounts the ledger, and checks it against the driver's own accounts where there are any.
     pub fn audit(&self, cache: &Cache) {
         cache.state().ledger.recount();
-        let (stats, _) = cache.stats();
+        let stats = cache.accounts();
         if let Self::Cuda(_, driver) = self {
             assert_eq!(driver.counts().device_bytes, stats.allocated_bytes);
             assert!(driver.counts().peak_device_bytes <= stats.budget_bytes);

@@ -49,7 +49,7 @@ fn promise_1_pages_are_reused_only_after_every_stream_has_passed() {
     drop(pin);
     cache.trim().unwrap();
     assert_eq!(driver.counts().syncs, syncs, "neither a release nor a trim waits");
-    assert_eq!(cache.stats().0.held_clips, 1);
+    assert_eq!(cache.accounts().held_clips, 1);
 
     let next = cache.pin(&dataset, &[1], "needs those pages").unwrap();
     for batch in batches {
@@ -132,13 +132,13 @@ fn a_failed_driver_call_leaves_a_working_cache_and_leaks_nothing() {
             cache.trim()
         };
         driver.fail(call, after, OUT_OF_MEMORY);
-        let Err(Error::Device(why)) = round() else { panic!("{call} failed unseen") };
+        let Err(Error::DeviceFull(why)) = round() else { panic!("{call} failed unseen") };
         assert!(why.contains("CUDA_ERROR_OUT_OF_MEMORY"), "{why}");
         cache.state().ledger.recount();
-        assert_eq!(cache.stats().0.held_bytes, 0);
+        assert_eq!(cache.accounts().held_bytes, 0);
 
         cache.trim().unwrap();
-        assert_eq!((cache.stats().0.allocated_bytes, driver.counts().device_bytes), (0, 0), "{call}");
+        assert_eq!((cache.accounts().allocated_bytes, driver.counts().device_bytes), (0, 0), "{call}");
         assert_intact(&cache.pin(&dataset, &[0, 1], "trainer").unwrap(), &dataset, &[0, 1]);
         drop(cache);
         let counts = driver.counts();
@@ -147,9 +147,24 @@ fn a_failed_driver_call_leaves_a_working_cache_and_leaks_nothing() {
 }
 
 #[test]
+fn reads_and_viewers_carry_on_when_others_have_filled_the_gpu() {
+    let ((driver, _gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[512, 9]));
+    driver.set_memory(2 << 20);
+    let viewer = cache.view(&dataset, 0, "fills the one slab there is").unwrap().unwrap();
+    assert!(cache.view(&dataset, 1, "viewer").unwrap().is_none());
+    for clips in [[0], [1]] {
+        let (query, options) = (Query::new(&clips, Times::Frames(&[700])), SampleOptions::default());
+        let mut found = Sample::default();
+        cache.read(&dataset, &query, &options, &mut found).unwrap();
+        assert_matches_reference(&found, &dataset, &query, &options);
+    }
+    assert!(viewer.is_holding());
+}
+
+#[test]
 fn the_budget_rounds_down_to_the_granularity() {
     let (_driver, gpu, _) = cache();
-    assert_eq!(Cache::on_gpu(&gpu, 5 << 20).unwrap().stats().0.budget_bytes, 4 << 20);
+    assert_eq!(Cache::on_gpu(&gpu, 5 << 20).unwrap().accounts().budget_bytes, 4 << 20);
     let Err(Error::Device(why)) = Cache::on_gpu(&gpu, 1 << 20) else { panic!("it opened") };
     assert!(why.contains("units of 2.0 MiB, and the budget is 1.0 MiB"), "{why}");
 }

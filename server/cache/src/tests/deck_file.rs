@@ -12,9 +12,9 @@ fn write(path: &Path) -> [Vec<u8>; 2] {
     let skeleton = skeleton(4, 0);
     let (run, walk) = (clip(&skeleton, 2, 0), clip(&skeleton, 3, 1));
     let mut writer = Writer::new(File::create(path).unwrap(), vec![skeleton]).unwrap();
-    writer.add("walk".into(), 0, &walk).unwrap();
-    writer.add("run".into(), 0, &run).unwrap();
-    writer.finish(b"origin".to_vec()).unwrap();
+    writer.add(0, &walk).unwrap();
+    writer.add(0, &run).unwrap();
+    writer.finish(vec!["walk".into(), "run".into()], b"origin".to_vec()).unwrap();
     [run, walk]
 }
 

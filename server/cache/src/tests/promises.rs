@@ -38,7 +38,7 @@ fn promise_1_held_frames_outlast_eviction_trim_and_the_cache_itself(backend: &Ba
         }
         assert_intact(&pin, &dataset, &[0]);
     }
-    assert_eq!(cache.stats().0.evictions, 40);
+    assert_eq!(cache.accounts().evictions, 40);
     drop(cache);
     assert_intact(&pin, &dataset, &[0]);
 }
@@ -59,7 +59,7 @@ fn promise_2_the_budget_counts_tables_and_loads_in_flight(backend: &Backend) {
     let ((dataset, _), cache) = (dataset_of_pages(&[1023, 1024, 600, 600]), backend.cache(BUDGET));
     assert!(matches!(cache.pin(&dataset, &[1], "no room for its table"), Err(Error::Budget(_))));
     let exact = cache.pin(&dataset, &[0], "exact").unwrap();
-    assert_eq!(cache.stats().0.held_bytes, BUDGET);
+    assert_eq!(cache.accounts().held_bytes, BUDGET);
     drop(exact);
 
     let start = Barrier::new(2);
@@ -80,13 +80,16 @@ fn promise_3_a_pin_that_cannot_fit_evicts_nothing_and_says_why(backend: &Backend
     let _training = cache.pin(&dataset, &[0], "training").unwrap();
     cache.pin(&dataset, &[1], "earlier").unwrap();
     let viewer = cache.view(&dataset, 2, "viewer").unwrap().unwrap();
-    let before = cache.stats().0;
+    let before = cache.accounts();
 
     let Err(Error::Budget(why)) = cache.pin(&dataset, &[1, 3], "evaluation") else { panic!("it fit") };
     assert!(why.contains(&format!("needs 2.3 MiB ({} bytes)", bytes(601))), "{why}");
     assert!(why.contains(&format!("2.0 MiB ({} bytes) of the 4.0 MiB budget is free", bytes(512))), "{why}");
     assert!(why.contains("held by `training` (2.0 MiB);"), "{why}");
-    assert_eq!(cache.stats().0, before);
+    let Err(Error::Budget(why)) = cache.pin(&dataset, &[0, 1, 3], "overlapping") else { panic!("it fit") };
+    assert!(why.contains(&format!("needs 2.3 MiB ({} bytes)", bytes(601))), "{why}");
+    assert!(why.contains("beyond the 2.0 MiB that it shares with other pins, but 2.0 MiB"), "{why}");
+    assert_eq!(cache.accounts(), before);
     assert!(viewer.is_holding());
 }
 
@@ -97,7 +100,7 @@ fn promise_4_a_failed_load_gives_an_error_and_then_the_right_pose(backend: &Back
     source.break_once(3);
     let Err(Error::Store(why)) = cache.pin(&dataset, &[2, 3], "trainer") else { panic!("it loaded") };
     assert_eq!(why, "cannot read clip `000003`: the disk is on fire; try again");
-    assert_eq!((cache.stats().0.held_bytes, cache.residency(&dataset, 3).resident), (0, false));
+    assert_eq!((cache.accounts().held_bytes, cache.residency(&dataset, 3).resident), (0, false));
     assert_intact(&cache.pin(&dataset, &[2, 3], "trainer").unwrap(), &dataset, &[2, 3]);
 }
 
@@ -125,7 +128,7 @@ fn the_least_recently_released_clip_goes_first(backend: &Backend) {
         cache.pin(&dataset, &[clip], "trainer").unwrap();
     }
     assert_eq!(resident(&cache, &dataset), [0, 2, 3]);
-    let stats = cache.stats().0;
+    let stats = cache.accounts();
     assert_eq!((stats.hits, stats.misses, stats.evictions), (1, 4, 1));
 }
 
@@ -136,12 +139,12 @@ fn a_trim_returns_every_slab_with_no_held_page(backend: &Backend) {
     let allocated_after_trim = || {
         cache.trim().unwrap();
         backend.audit(&cache);
-        cache.stats().0.allocated_bytes
+        cache.accounts().allocated_bytes
     };
     assert_eq!(allocated_after_trim(), BUDGET / 2);
     drop(training);
     assert_eq!(allocated_after_trim(), 0);
-    assert_eq!(cache.stats().0.peak_allocated_bytes, BUDGET);
+    assert_eq!(cache.accounts().peak_allocated_bytes, BUDGET);
     assert_intact(&cache.pin(&dataset, &[0, 1], "again").unwrap(), &dataset, &[0, 1]);
 }
 

@@ -133,7 +133,7 @@ fn the_cache_agrees_with_the_model_after_every_step(backend: &Backend) {
             run.check();
             backend.audit(&run.cache);
         }
-        evictions.update(|count| count + run.cache.stats().0.evictions);
+        evictions.update(|count| count + run.cache.accounts().evictions);
         Ok(())
     };
     // A case here moves megabytes, so it runs an eighth as many as the ledger's test.

@@ -91,7 +91,7 @@ impl Pair {
                 Verdict::Admitted
             }
             Some(Admission::Wait) => Verdict::Wait,
-            Some(Admission::Refused { .. }) | None => Verdict::Refused,
+            Some(Admission::Refused(_)) | None => Verdict::Refused,
         };
         assert_eq!(verdict, self.model.admit(name, holder));
     }
