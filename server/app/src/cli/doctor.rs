@@ -245,16 +245,15 @@ impl<'a> Exam<'a> {
         }
         let mut failure = None;
         for field in expected.fields() {
-            let pairs = found
-                .get(field)
-                .into_iter()
-                .flatten()
-                .zip(expected.get(field).into_iter().flatten());
+            let (found, expected) =
+                (found.get(field).unwrap_or_default(), expected.get(field).unwrap_or_default());
+            let pairs = found.iter().zip(expected);
             // `total_cmp` ranks NaN above every number, where `max` would drop it.
             let largest = pairs.map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap_or(0.0);
-            let limit = limit(field);
+            let limit = limit(field, expected);
             let worst = self.errors.entry(field.name()).or_insert(Difference { largest, limit });
             worst.largest = std::cmp::max_by(worst.largest, largest, f32::total_cmp);
+            worst.limit = worst.limit.max(limit);
             if largest.total_cmp(&limit).is_gt() {
                 failure.get_or_insert(format!(
                     "{} differs from the CPU by {largest:.1e}",
@@ -274,13 +273,15 @@ fn sample(pin: &Pin, query: &Query, options: &SampleOptions) -> Result<Sample> {
 
 /// Half of the accuracy that `sample` promises. Both paths read the same bytes, so they differ by
 /// rounding alone. A quaternion's parts move by half of its angle.
-fn limit(field: Field) -> f32 {
-    match field {
+fn limit(field: Field, values: &[f32]) -> f32 {
+    let limit = match field {
         Field::RootVel | Field::BodyVel => 2.5e-3,
         Field::RootAngVel | Field::BodyAngVel | Field::DofVel => 5e-3,
         Field::DofPos => 1e-4,
         _ => 5e-5,
-    }
+    };
+    // Far from the origin, float32's own steps are larger than that.
+    values.iter().map(|value| 8.0 * f32::EPSILON * value.abs()).fold(limit, f32::max)
 }
 
 impl fmt::Display for Report {

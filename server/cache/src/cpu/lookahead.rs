@@ -42,36 +42,38 @@ struct Pending<'a> {
     frames: Piece<'a>,
 }
 
-/// Some bytes of a clip: where they lie in the arena, or a copy if that is too near a page's end.
+/// Some bytes of a clip. They are read where they lie, or copied if that is too near a page's end.
 #[derive(Default)]
 struct Piece<'a> {
-    in_place: Option<&'a [u8]>,
+    range: Range<usize>,
+    /// From the range's start to the end of that page.
+    in_place: &'a [u8],
     copy: Vec<u8>,
 }
 
 impl<'a> Piece<'a> {
+    /// Starts fetching the bytes.
     #[inline(always)]
     fn fetch(&mut self, pages: Pages<'a>, clip: Span, range: Range<usize>) {
-        self.in_place = pages.rest_of_page(clip, range.start).get(..range.len() + SLACK);
-        match self.in_place {
-            Some(bytes) => prefetch(&bytes[..range.len()]),
-            None => self.copy_from(pages, clip, range),
+        self.in_place = pages.rest_of_page(clip, range.start);
+        match self.in_place.get(..range.len()) {
+            Some(bytes) => prefetch(bytes),
+            None => pages.parts(clip, range.clone()).for_each(prefetch),
         }
-    }
-
-    #[cold]
-    fn copy_from(&mut self, pages: Pages, clip: Span, range: Range<usize>) {
+        self.range = range;
         self.copy.clear();
-        while let missing @ 1.. = range.len() - self.copy.len() {
-            let part = pages.rest_of_page(clip, range.start + self.copy.len());
-            self.copy.extend_from_slice(&part[..part.len().min(missing)]);
-        }
-        self.copy.resize(range.len() + SLACK, 0);
     }
 
     #[inline(always)]
-    fn bytes(&self) -> &[u8] {
-        self.in_place.unwrap_or(&self.copy)
+    fn bytes(&mut self, pages: Pages, clip: Span) -> &[u8] {
+        if self.in_place.len() >= self.range.len() + SLACK {
+            return self.in_place;
+        }
+        if self.copy.is_empty() {
+            pages.parts(clip, self.range.clone()).for_each(|part| self.copy.extend(part));
+            self.copy.resize(self.range.len() + SLACK, 0);
+        }
+        &self.copy
     }
 }
 
@@ -116,10 +118,14 @@ impl<'a> Lookahead<'a> {
         if row + LEAD < self.rows.end {
             self.find_frames(row + LEAD);
         }
-        let Pending { cursor, preamble, frames, .. } = &self.ring[row % RING];
-        let (bytes, [a, b, c, d]) = (frames.bytes(), cursor.frames);
+        let Pending { clip, cursor, preamble, frames, .. } = &mut self.ring[row % RING];
+        let (bytes, [a, b, c, d]) = (frames.bytes(self.pages, *clip), cursor.frames);
         let at = |frame: u32| &bytes[(frame - a) as usize * self.layout.stride..];
-        Ok(Found { cursor, preamble: preamble.bytes(), frames: [bytes, at(b), at(c), at(d)] })
+        Ok(Found {
+            cursor,
+            preamble: preamble.bytes(self.pages, *clip),
+            frames: [bytes, at(b), at(c), at(d)],
+        })
     }
 
     #[inline(always)]
@@ -153,7 +159,8 @@ impl<'a> Lookahead<'a> {
     #[inline(always)]
     fn find_frames(&mut self, row: usize) {
         let (Call { rows, plan, .. }, pending) = (self.call, &mut self.ring[row % RING]);
-        let header: Header = pod_read_unaligned(&pending.preamble.bytes()[..size_of::<Header>()]);
+        let preamble = pending.preamble.bytes(self.pages, pending.clip);
+        let header: Header = pod_read_unaligned(&preamble[..size_of::<Header>()]);
         pending.cursor = Cursor::new(&header, pending.time, rows.in_frames(), plan.looping);
         let [first, .., last] = pending.cursor.frames;
         let window = self.layout.offset(first)..self.layout.offset(last + 1);

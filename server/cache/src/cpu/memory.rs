@@ -137,6 +137,16 @@ impl<'a> Pages<'a> {
         &self.page(page)[position % PAGE_BYTES..]
     }
 
+    /// Some of a span's payload, as one slice for each page that it lies on.
+    pub fn parts(self, span: Span, mut range: Range<usize>) -> impl Iterator<Item = &'a [u8]> {
+        std::iter::from_fn(move || {
+            let rest = (!range.is_empty()).then(|| self.rest_of_page(span, range.start))?;
+            let part = &rest[..rest.len().min(range.len())];
+            range.start += part.len();
+            Some(part)
+        })
+    }
+
     /// Starts fetching the start of a span's page list.
     #[inline(always)]
     pub fn prefetch_page_list(self, span: Span) {
