@@ -131,7 +131,8 @@ impl<'a> Rows<'a> {
         };
         if clips.checked_mul(steps) != Some(given) {
             return Err(QueryError(format!(
-                "`{name}` has {given} values for {clips} clips; give {steps} for each clip"
+                "`{name}` has {given} values for {clips} clips; give the shape [B], or [B, K] for \
+                 K in each clip"
             )));
         }
         if let Times::Seconds(times) = query.times {

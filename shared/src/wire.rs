@@ -29,7 +29,7 @@ const MAX_DECODED_BYTES: usize = 16 << 20;
 pub enum Request {
     /// Asks for a page of the clip list, in id order.
     List {
-        /// A substring of the name; empty for every clip.
+        /// A substring of the name, in any case; empty for every clip.
         search: String,
         /// How many matches to skip.
         offset: u32,

@@ -93,7 +93,7 @@ def in_background(work):
             done.result()
 
 
-def test_held_frames_are_never_deleted_while_others_evict_and_trim(view, scene):
+def test_promise_1_held_frames_are_never_deleted_while_others_evict_and_trim(view, scene):
     server, dataset, clip = scene
     viewer = view(f"{server.url}/{address(dataset.names[clip], 0)}")
     viewer.page.set_viewport_size({"width": 320, "height": 240})
@@ -161,7 +161,7 @@ def test_it_plays_on_when_trainers_take_the_whole_budget(view, scene):
     eventually(lambda: server.clip(clip)["pins"] == 1 and not viewer.says_it_let_go())
 
 
-def test_it_holds_only_the_clip_shown_and_only_until_the_page_closes(view, serve, demo):
+def test_promise_5_it_holds_the_clip_shown_until_the_page_closes(view, serve, demo):
     server = serve()
     viewer = view(f"{server.url}/{address('walk', 0)}")
 

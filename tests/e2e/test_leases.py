@@ -178,3 +178,11 @@ def test_options_in_the_query_are_refused_and_not_lost(serve):
     server = serve()
     refused(server.http.post("/v1/leases?ttl_s=1", json={"clips": [0]}), 400, "bad_request")
     assert owners(server) == set()
+
+
+def test_routes_with_no_options_refuse_any(serve):
+    server = serve()
+    lease = server.lease([0])
+    refused(server.http.put(f"/v1/leases/{lease}", json={"ttl_s": 600}), 400, "bad_request")
+    refused(server.http.post("/v1/trim?keep_bytes=1"), 400, "bad_request")
+    succeeded(server.http.put(f"/v1/leases/{lease}", json={}))

@@ -169,3 +169,11 @@ def test_promise_7_reading_a_pickle_runs_none_of_it(tmp_path):
     joblib.dump({"take": {"pose_aa": MakesAFile(), "dof": np.zeros(3)}}, tmp_path / "take.pkl")
     assert run("info", tmp_path / "take.pkl", "--robot", DEMO_ROBOT).returncode == 2
     assert not marker.exists()
+
+
+def test_a_file_in_centimetres_gets_a_warning(tmp_path, demo):
+    rows = np.loadtxt(demo.files[0], delimiter=",")
+    rows[:, :3] *= 100
+    datasets.write_csv(tmp_path / "cm.csv", rows)
+    assert "metres" in run("info", tmp_path, *demo.options).stderr
+    assert "metres" not in run("info", demo.files[0], *demo.options).stderr

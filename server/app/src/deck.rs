@@ -114,10 +114,10 @@ impl Deck {
         Ok(&self.dataset().skeletons()[self.dataset().clip(clip)?.skeleton as usize])
     }
 
-    /// The ids of the clips whose names hold `text`.
-    pub(crate) fn search(&self, text: &str) -> Vec<u32> {
+    /// The ids of the clips whose names match.
+    pub(crate) fn search(&self, matches: impl Fn(&str) -> bool) -> Vec<u32> {
         let clips = (0..).zip(self.dataset().clips());
-        clips.filter(|(_, clip)| clip.name.contains(text)).map(|(id, _)| id).collect()
+        clips.filter(|(_, clip)| matches(&clip.name)).map(|(id, _)| id).collect()
     }
 
     pub(crate) fn pin_for(&self, owner: &str, clips: &[u32]) -> Result<Pin> {

@@ -258,7 +258,7 @@ impl Cache {
         };
         let fix = match needed + shared > self.0.geometry.pages {
             true => "pin fewer clips or raise the budget",
-            false => "release a pin, pin fewer clips or raise the budget",
+            false => "release a pin or lease, pin fewer clips or raise the budget",
         };
         Error::Budget(format!(
             "the pin needs {} on {device}{beyond}, but {} of the {} budget is free{held_by}; \

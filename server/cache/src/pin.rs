@@ -106,7 +106,7 @@ impl Pin {
         let pinned = &self.wishlist.clips;
         match clips.iter().find(|id| pinned.binary_search_by_key(id, |w| &w.key.id).is_err()) {
             Some(&id) => Error::Query(QueryError(format!(
-                "clip {id} (`{}`) is not among the {} pinned; pin it first",
+                "clip {id} (`{}`) is not among the {} pinned; use a pin or lease that holds it",
                 self.dataset[id].name,
                 pinned.len()
             ))),

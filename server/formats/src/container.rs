@@ -101,7 +101,9 @@ fn describe_pickle(root: Item) -> String {
         .collect();
     if keys.is_empty() {
         format!("a pickle of {}", root.describe())
+    } else if keys.iter().any(|key| key == "`pose_quat_global`") {
+        "PHC's format for SMPL humans".into()
     } else {
-        format!("a pickle with keys {} instead of `pose_aa` and `dof`", keys.join(", "))
+        format!("a pickle with keys {}, and not both `pose_aa` and `dof`", keys.join(", "))
     }
 }

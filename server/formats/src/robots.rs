@@ -33,10 +33,13 @@ pub fn only(robots: &[Skeleton], fitting: &[usize]) -> Result<usize> {
         return Ok(*index);
     }
     let names: Vec<&str> = fitting.iter().map(|&index| robots[index].name()).collect();
+    // A model's name need not be its file's.
+    let places: Vec<String> = fitting.iter().map(|index| (index + 1).to_string()).collect();
     bail!(
-        "it fits robots `{}` equally, and does not say which it is for; pass only one of them \
-         with --robot",
-        names.join("` and `")
+        "it fits robots `{}` equally (numbers {} of those given), and does not say which it is \
+         for; pass only one of them with --robot",
+        names.join("` and `"),
+        places.join(" and ")
     )
 }
 

@@ -106,7 +106,8 @@ fn show_row(ui: &Ui, rect: Rect, clip: &ClipInfo, selected: bool) -> bool {
     theme::BODY.write_name(ui.painter(), row, &clip.name);
     let details = |ui: &mut Ui| {
         let size = bytesize::ByteSize(clip.bytes);
-        ui.label(format!("{}\n{} frames, {size}, {residency}", clip.name, clip.frames));
+        let (name, id, frames) = (&clip.name, clip.id, clip.frames);
+        ui.label(format!("{name}\nid {id}, {frames} frames, {size}, {residency}"));
     };
     response.on_hover_ui(details).clicked()
 }

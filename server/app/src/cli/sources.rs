@@ -69,6 +69,6 @@ fn either<T: Copy + Send + Sync + 'static>(
 }
 
 fn parse_fps(text: &str) -> Result<f64, &'static str> {
-    let fps = text.parse().ok().filter(|fps: &f64| fps.is_finite() && *fps > 0.0);
-    fps.ok_or("give frames a second as a number above 0, such as 30 or 29.97")
+    let fps = text.parse().ok().filter(|fps: &f64| fps.is_finite() && *fps >= 1.0);
+    fps.ok_or("give frames a second, such as 30 or 29.97, and not the time between frames")
 }

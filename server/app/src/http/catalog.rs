@@ -146,7 +146,7 @@ pub async fn clips(
         return Err(Code::BadRequest.because(why));
     }
     let page = app.read(move |app| {
-        let mut ids = app.deck.search(&q.unwrap_or_default());
+        let mut ids = app.deck.search(|name| name.contains(q.as_deref().unwrap_or_default()));
         sort_ids(&mut ids, app.deck.dataset(), &sort.unwrap_or_default())?;
         let page = ids.iter().skip(offset.unwrap_or(0)).take(limit);
         let clips = page.map(|&id| app.deck.clip(id)).collect::<Result<_, _>>()?;

@@ -104,7 +104,11 @@ impl From<PathRejection> for Failure {
 
 impl From<QueryRejection> for Failure {
     fn from(rejection: QueryRejection) -> Self {
-        Code::BadRequest.because(rejection.body_text())
+        let cause = rejection.body_text();
+        let cause = cause.trim_start_matches("Failed to deserialize query string: ");
+        Code::BadRequest.because(format!(
+            "in the query: {cause}; give each key once, with commas in lists and no negative numbers"
+        ))
     }
 }
 
@@ -123,7 +127,17 @@ pub fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Fail
         return Err(Code::TooLarge.because(why));
     }
     let bad = |cause: &dyn std::fmt::Display| {
-        Code::BadRequest.because(format!("in the JSON body: {cause}"))
+        let cause = cause.to_string();
+        let fix = match &cause {
+            cause if cause.starts_with("clips") => {
+                "`clips` is a list of ids; /v1/clips?q=NAME finds them"
+            }
+            cause if cause.contains("expected value") => {
+                "send valid JSON, which has no NaN or Infinity"
+            }
+            _ => "/v1/openapi.json gives each key's shape",
+        };
+        Code::BadRequest.because(format!("in the JSON body: {cause}; {fix}"))
     };
     let mut json = serde_json::Deserializer::from_slice(body);
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| bad(&error))?;
@@ -140,6 +154,16 @@ pub fn refuse_query(query: Option<String>) -> Result<(), Failure> {
         }
         None => Ok(()),
     }
+}
+
+/// For a route that takes no options, where any that were sent would be lost.
+pub fn refuse_options(query: Option<String>, body: &[u8]) -> Result<(), Failure> {
+    if query.is_some_and(|query| !query.is_empty())
+        || !matches!(body.trim_ascii(), b"" | b"{}" | b"null")
+    {
+        return Err(Code::BadRequest.because("this route takes no options; send no body or query"));
+    }
+    Ok(())
 }
 
 pub async fn no_such_route(uri: Uri) -> Failure {

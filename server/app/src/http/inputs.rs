@@ -49,7 +49,7 @@ pub struct SampleRequest {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(untagged, expecting = "give a list of numbers, or of lists of them; frames are whole")]
+#[serde(untagged, expecting = "expected [B] or [B][K] numbers (whole, for frames)")]
 enum Grid<T> {
     List(Vec<T>),
     Rows(Vec<Vec<T>>),

@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use super::App;
 use super::choices::check_hash;
-use super::failure::{Code, Failure, parse_json, refuse_query};
+use super::failure::{Code, Failure, parse_json, refuse_options, refuse_query};
 use crate::{Pin, Stats};
 
 const DEFAULT_TTL_S: f64 = 60.0;
@@ -82,7 +82,10 @@ fn pin_for_lease(app: &App, request: LeaseRequest) -> Result<(Pin, f64), Failure
 pub async fn renew(
     State(app): State<App>,
     lease: Result<Path<String>, PathRejection>,
+    RawQuery(query): RawQuery,
+    body: Result<Bytes, BytesRejection>,
 ) -> Result<Json<Granted>, Failure> {
+    refuse_options(query, &body?)?;
     let Path(lease) = lease?;
     let (_, ttl) = app.leases.renew(&lease, Instant::now())?;
     Ok(Json(Granted { lease, ttl_s: ttl.as_secs_f64() }))
@@ -103,8 +106,15 @@ pub async fn release(
 
 /// Drops every unheld clip and gives its memory back to the device.
 #[utoipa::path(post, path = "/v1/trim",
-    responses((status = 200, description = "The accounts now", body = Stats)))]
-pub async fn trim(State(app): State<App>) -> Result<Json<Stats>, Failure> {
+    responses(
+        (status = 200, description = "The accounts now", body = Stats),
+        (status = "4XX", description = "Refused", body = Failure)))]
+pub async fn trim(
+    State(app): State<App>,
+    RawQuery(query): RawQuery,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Json<Stats>, Failure> {
+    refuse_options(query, &body?)?;
     let deck = app.deck;
     app.trims.run(move || Ok(deck.trim().map(|()| Json(deck.stats()))?)).await
 }

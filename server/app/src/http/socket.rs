@@ -138,7 +138,8 @@ impl Viewer {
 }
 
 fn list(app: &App, search: String, offset: u32, limit: u32) -> Result<Reply, Failure> {
-    let ids = app.deck.search(&search);
+    let wanted = search.to_lowercase();
+    let ids = app.deck.search(|name| name.to_lowercase().contains(&wanted));
     let page = ids.iter().skip(offset as usize).take(limit.min(wire::MAX_LISTED_CLIPS) as usize);
     let clips = page.map(|&id| app.deck.clip(id)).collect::<Result<_, _>>()?;
     Ok(Reply::Clips { search, offset, total: ids.len() as u32, clips })

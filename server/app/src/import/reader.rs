@@ -3,6 +3,7 @@
 use motiondeck_formats::{READER_VERSION, ReadOptions, read_motions, read_skeleton};
 use motiondeck_shared::clip::{ENCODER_VERSION, encode};
 use motiondeck_shared::codec;
+use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
 use serde::{Deserialize, Serialize};
 
@@ -71,6 +72,10 @@ impl<'a> Reader<'a> {
             Ok(motions) => {
                 outcome.notes = motions.notes;
                 let alone = motions.clips.len() == 1;
+                if motions.clips.iter().any(|clip| is_far_above_the_floor(&clip.motion)) {
+                    let note = "the root never comes within 10 m of the floor; positions must be in metres";
+                    outcome.notes.push(note.into());
+                }
                 for clip in motions.clips {
                     match encode(&clip.motion, &self.robots[clip.robot]) {
                         Ok(bytes) => {
@@ -101,4 +106,9 @@ impl<'a> Reader<'a> {
             }),
         }
     }
+}
+
+/// As it is in a file of centimetres.
+fn is_far_above_the_floor(motion: &Motion) -> bool {
+    !motion.root_pos.is_empty() && motion.root_pos.iter().all(|pos| pos.z > 10.0)
 }

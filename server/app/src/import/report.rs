@@ -73,8 +73,15 @@ impl Report {
         grouped(self.skipped.iter().map(|skipped| (&skipped.path, &skipped.reason)))
     }
 
+    /// The commonest reason in full, so that the error stays one line.
     fn first_skip(&self) -> String {
-        self.skips().into_iter().next().unwrap_or_default()
+        let skips = self.skips();
+        match &skips[..] {
+            [first, others @ ..] if !others.is_empty() => {
+                format!("{first} (other files have other faults, {} in all)", skips.len())
+            }
+            _ => skips.concat(),
+        }
     }
 }
 

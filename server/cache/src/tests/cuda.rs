@@ -6,7 +6,9 @@ use motiondeck_shared::sample::Sample;
 use motiondeck_standin::{Counts, Gpu as StandIn};
 
 use super::backend::BUDGET;
-use super::fixtures::{assert_intact, assert_matches_reference, dataset_of_pages, frames_on_every_page};
+use super::fixtures::{
+    assert_intact, assert_matches_reference, dataset_of_pages, frames_on_every_page,
+};
 use crate::cuda::{DeviceBatch, Gpu};
 use crate::{Cache, Error, Result};
 
@@ -25,7 +27,8 @@ fn a_sample_on_a_stream_is_one_launch_and_nothing_else() {
     let ((driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[5, 9]));
     let pin = cache.pin(&dataset, &[0, 1], "trainer").unwrap();
     let mut query = Query::new(&[1, 0], Times::Seconds(&[0.5, 3.25, 9.0, 200.0]));
-    (query.steps, query.yaw, query.offset) = (Some(2), Some(&[1.0, -2.0][..]), Some(&[[1.0, 2.0, 3.0]; 2][..]));
+    (query.steps, query.yaw, query.offset) =
+        (Some(2), Some(&[1.0, -2.0][..]), Some(&[[1.0, 2.0, 3.0]; 2][..]));
     let options = SampleOptions::default();
     let batch = DeviceBatch::new(&gpu, &dataset, &query, &options).unwrap();
 
@@ -79,7 +82,10 @@ fn promise_4_a_bad_row_on_the_device_is_nan_and_a_later_call_fails() {
     for field in found.fields() {
         let values = found.get(field).unwrap();
         for (row, values) in values.chunks(values.len() / 4).enumerate() {
-            assert!(values.iter().all(|value| value.is_nan() == matches!(row, 1 | 2)), "{field:?}[{row}]");
+            assert!(
+                values.iter().all(|value| value.is_nan() == matches!(row, 1 | 2)),
+                "{field:?}[{row}]"
+            );
         }
     }
     batch.launch(&pins[1]).expect("the fault is not this pin's");
@@ -94,7 +100,13 @@ fn promise_4_a_number_that_is_not_finite_on_the_device_gives_nan() {
     let clips = upload(&[0; 4 * 5]);
     let times = upload(bytemuck::cast_slice(&[f64::NAN, f64::INFINITY, 0.0, 0.0, 0.0]));
     let yaw = upload(bytemuck::cast_slice(&[0.0, 0.0, f32::NAN, 0.0, 0.0]));
-    let offset = upload(bytemuck::cast_slice(&[[0.0; 3], [0.0; 3], [0.0; 3], [0.0, f32::INFINITY, 0.0], [0.0; 3]]));
+    let offset = upload(bytemuck::cast_slice(&[
+        [0.0; 3],
+        [0.0; 3],
+        [0.0; 3],
+        [0.0, f32::INFINITY, 0.0],
+        [0.0; 3],
+    ]));
     let root_vel = upload(&[0; 12 * 5]);
 
     let mut arrays = crate::cuda::DeviceArrays { queries: 5, steps: 1, ..Default::default() };
@@ -127,7 +139,9 @@ fn a_failed_driver_call_leaves_a_working_cache_and_leaks_nothing() {
         let round = || -> Result<()> {
             let pin = cache.pin(&dataset, &[0, 1], "trainer")?;
             let query = Query::new(&[1], Times::Frames(&[3]));
-            (0..2).try_for_each(|_| pin.sample(&query, &SampleOptions::default(), &mut Sample::default()))?;
+            (0..2).try_for_each(|_| {
+                pin.sample(&query, &SampleOptions::default(), &mut Sample::default())
+            })?;
             drop(pin);
             cache.trim()
         };
@@ -138,11 +152,19 @@ fn a_failed_driver_call_leaves_a_working_cache_and_leaks_nothing() {
         assert_eq!(cache.accounts().held_bytes, 0);
 
         cache.trim().unwrap();
-        assert_eq!((cache.accounts().allocated_bytes, driver.counts().device_bytes), (0, 0), "{call}");
+        assert_eq!(
+            (cache.accounts().allocated_bytes, driver.counts().device_bytes),
+            (0, 0),
+            "{call}"
+        );
         assert_intact(&cache.pin(&dataset, &[0, 1], "trainer").unwrap(), &dataset, &[0, 1]);
         drop(cache);
         let counts = driver.counts();
-        assert_eq!((counts.device_bytes, counts.pinned_bytes, counts.live_handles), (0, 0, 0), "{call}");
+        assert_eq!(
+            (counts.device_bytes, counts.pinned_bytes, counts.live_handles),
+            (0, 0, 0),
+            "{call}"
+        );
     }
 }
 
@@ -153,7 +175,8 @@ fn reads_and_viewers_carry_on_when_others_have_filled_the_gpu() {
     let viewer = cache.view(&dataset, 0, "fills the one slab there is").unwrap().unwrap();
     assert!(cache.view(&dataset, 1, "viewer").unwrap().is_none());
     for clips in [[0], [1]] {
-        let (query, options) = (Query::new(&clips, Times::Frames(&[700])), SampleOptions::default());
+        let (query, options) =
+            (Query::new(&clips, Times::Frames(&[700])), SampleOptions::default());
         let mut found = Sample::default();
         cache.read(&dataset, &query, &options, &mut found).unwrap();
         assert_matches_reference(&found, &dataset, &query, &options);

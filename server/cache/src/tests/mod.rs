@@ -2,20 +2,22 @@
 //!
 //! Shuttle's locks work only under its scheduler, so that feature runs its own tests alone.
 
+#[cfg(not(feature = "shuttle"))]
+mod backend;
+#[cfg(not(feature = "shuttle"))]
+mod cuda;
+#[cfg(not(feature = "shuttle"))]
+mod deck_file;
 mod fixtures;
-
-std::cfg_select! {
-    feature = "shuttle" => {
-        mod schedules;
-    }
-    _ => {
-        mod backend;
-        mod cuda;
-        mod deck_file;
-        mod model;
-        mod promises;
-        mod random_cache;
-        mod random_ledger;
-        mod sampling;
-    }
-}
+#[cfg(not(feature = "shuttle"))]
+mod model;
+#[cfg(not(feature = "shuttle"))]
+mod promises;
+#[cfg(not(feature = "shuttle"))]
+mod random_cache;
+#[cfg(not(feature = "shuttle"))]
+mod random_ledger;
+#[cfg(not(feature = "shuttle"))]
+mod sampling;
+#[cfg(feature = "shuttle")]
+mod schedules;

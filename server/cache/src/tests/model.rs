@@ -37,7 +37,8 @@ impl Model {
     }
 
     pub fn admit(&mut self, name: usize, new: Holder) -> Verdict {
-        let fits = |model: &Self, grip| model.pages(model.gripping(grip).chain([&new])) <= model.capacity;
+        let fits =
+            |model: &Self, grip| model.pages(model.gripping(grip).chain([&new])) <= model.capacity;
         if !fits(self, if new.grip == Grip::Firm { Grip::Firm } else { Grip::Brief }) {
             return Verdict::Refused;
         }
@@ -96,8 +97,14 @@ impl Model {
         assert_eq!(ledger.holders(Grip::Brief, "").len(), self.holders.len());
         assert_eq!(stats.resident_bytes, bytes(self.resident_pages()));
         assert_eq!(stats.held_bytes, bytes(self.pages(self.holders.values())));
-        assert_eq!((stats.resident_clips, stats.held_clips), (self.resident.len() as u64, held.len() as u64));
-        assert_eq!((stats.hits, stats.misses, stats.evictions), (self.hits, self.misses, self.evictions));
+        assert_eq!(
+            (stats.resident_clips, stats.held_clips),
+            (self.resident.len() as u64, held.len() as u64)
+        );
+        assert_eq!(
+            (stats.hits, stats.misses, stats.evictions),
+            (self.hits, self.misses, self.evictions)
+        );
     }
 
     fn gripping(&self, grip: Grip) -> impl Iterator<Item = &Holder> + Clone {

@@ -82,23 +82,36 @@ fn promise_3_a_pin_that_cannot_fit_evicts_nothing_and_says_why(backend: &Backend
     let viewer = cache.view(&dataset, 2, "viewer").unwrap().unwrap();
     let before = cache.accounts();
 
-    let Err(Error::Budget(why)) = cache.pin(&dataset, &[1, 3], "evaluation") else { panic!("it fit") };
+    let Err(Error::Budget(why)) = cache.pin(&dataset, &[1, 3], "evaluation") else {
+        panic!("it fit")
+    };
     assert!(why.contains(&format!("needs 2.3 MiB ({} bytes)", bytes(601))), "{why}");
-    assert!(why.contains(&format!("2.0 MiB ({} bytes) of the 4.0 MiB budget is free", bytes(512))), "{why}");
+    assert!(
+        why.contains(&format!("2.0 MiB ({} bytes) of the 4.0 MiB budget is free", bytes(512))),
+        "{why}"
+    );
     assert!(why.contains("held by `training` (2.0 MiB);"), "{why}");
-    let Err(Error::Budget(why)) = cache.pin(&dataset, &[0, 1, 3], "overlapping") else { panic!("it fit") };
+    let Err(Error::Budget(why)) = cache.pin(&dataset, &[0, 1, 3], "overlapping") else {
+        panic!("it fit")
+    };
     assert!(why.contains(&format!("needs 2.3 MiB ({} bytes)", bytes(601))), "{why}");
-    assert!(why.contains("beyond the 2.0 MiB that it shares with other pins, but 2.0 MiB"), "{why}");
+    assert!(
+        why.contains("beyond the 2.0 MiB that it shares with other pins, but 2.0 MiB"),
+        "{why}"
+    );
     assert_eq!(cache.accounts(), before);
     assert!(viewer.is_holding());
 }
 
 fn promise_4_a_failed_load_gives_an_error_and_then_the_right_pose(backend: &Backend) {
-    let ((dataset, source), cache) = (dataset_of_pages(&[500, 500, 300, 300]), backend.cache(BUDGET));
+    let ((dataset, source), cache) =
+        (dataset_of_pages(&[500, 500, 300, 300]), backend.cache(BUDGET));
     // The pages that the next load gets are full of another clip's frames.
     cache.pin(&dataset, &[0, 1], "earlier").unwrap();
     source.break_once(3);
-    let Err(Error::Store(why)) = cache.pin(&dataset, &[2, 3], "trainer") else { panic!("it loaded") };
+    let Err(Error::Store(why)) = cache.pin(&dataset, &[2, 3], "trainer") else {
+        panic!("it loaded")
+    };
     assert_eq!(why, "cannot read clip `000003`: the disk is on fire; try again");
     assert_eq!((cache.accounts().held_bytes, cache.residency(&dataset, 3).resident), (0, false));
     assert_intact(&cache.pin(&dataset, &[2, 3], "trainer").unwrap(), &dataset, &[2, 3]);
@@ -149,20 +162,26 @@ fn a_trim_returns_every_slab_with_no_held_page(backend: &Backend) {
 }
 
 fn two_versions_of_one_id_are_two_clips(backend: &Backend) {
-    let ((old, _), (new, _), cache) = (dataset_of_pages(&[3]), dataset_of_pages(&[4]), backend.cache(BUDGET));
+    let ((old, _), (new, _), cache) =
+        (dataset_of_pages(&[3]), dataset_of_pages(&[4]), backend.cache(BUDGET));
     let pins = [&old, &new].map(|dataset| cache.pin(dataset, &[0], "trainer").unwrap());
     assert_intact(&pins[0], &old, &[0]);
     assert_intact(&pins[1], &new, &[0]);
 }
 
 fn concurrent_misses_share_one_load(backend: &Backend) {
-    let ((dataset, source), (truth, _)) = (dataset_of_pages(&[200; 4]), dataset_of_pages(&[200; 4]));
+    let ((dataset, source), (truth, _)) =
+        (dataset_of_pages(&[200; 4]), dataset_of_pages(&[200; 4]));
     let (cache, start) = (backend.cache(BUDGET), Barrier::new(8));
     thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
                 start.wait();
-                assert_intact(&cache.pin(&dataset, &[0, 1, 2, 3], "rank").unwrap(), &truth, &[0, 1, 2, 3]);
+                assert_intact(
+                    &cache.pin(&dataset, &[0, 1, 2, 3], "rank").unwrap(),
+                    &truth,
+                    &[0, 1, 2, 3],
+                );
             });
         }
     });

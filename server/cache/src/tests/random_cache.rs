@@ -11,7 +11,9 @@ use proptest::sample::Index;
 use proptest::test_runner::{Config, TestRunner};
 
 use super::backend::{BUDGET, BUDGET_PAGES, Backend, on_both_backends};
-use super::fixtures::{Source, assert_intact, assert_matches_reference, dataset_of_pages, frames_on_every_page};
+use super::fixtures::{
+    Source, assert_intact, assert_matches_reference, dataset_of_pages, frames_on_every_page,
+};
 use super::model::{Holder, Model, Verdict};
 use crate::ledger::Grip;
 use crate::{Cache, Dataset, Error, Pin, ViewerHold};
@@ -56,7 +58,10 @@ impl Run<'_> {
         let list = |clips: &BTreeSet<u32>| clips.iter().copied().collect::<Vec<_>>();
         match step {
             Step::Pin(clips) => {
-                match (self.cache.pin(self.dataset, &list(&clips), ""), self.admit(name, Grip::Firm, clips)) {
+                match (
+                    self.cache.pin(self.dataset, &list(&clips), ""),
+                    self.admit(name, Grip::Firm, clips),
+                ) {
                     (Ok(pin), true) => drop(self.pins.insert(name, pin)),
                     (Err(Error::Budget(_)), false) => {}
                     (found, expected) => panic!("{:?}, but the model says {expected}", found.err()),
@@ -67,13 +72,16 @@ impl Run<'_> {
                 self.source.break_once(clip);
                 let failure = self.cache.pin(self.dataset, &[clip], "").err().unwrap();
                 self.source.break_once(u32::MAX);
-                let verdict = self.model.admit(name, Holder { grip: Grip::Firm, clips: [clip].into(), table: 1 });
+                let verdict = self
+                    .model
+                    .admit(name, Holder { grip: Grip::Firm, clips: [clip].into(), table: 1 });
                 self.model.release(name);
                 assert_eq!(matches!(failure, Error::Store(_)), verdict == Verdict::Admitted);
             }
             Step::Read(clips) => {
                 let (ids, frames) = frames_on_every_page(self.dataset, &list(&clips));
-                let (query, options) = (Query::new(&ids, Times::Frames(&frames)), SampleOptions::default());
+                let (query, options) =
+                    (Query::new(&ids, Times::Frames(&frames)), SampleOptions::default());
                 let mut found = Sample::default();
                 self.cache.read(self.dataset, &query, &options, &mut found).unwrap();
                 assert_matches_reference(&found, self.dataset, &query, &options);
@@ -89,7 +97,8 @@ impl Run<'_> {
             }
             Step::Release(_) if self.model.holders.is_empty() => {}
             Step::Release(which) => {
-                let name = *self.model.holders.keys().nth(which.index(self.model.holders.len())).unwrap();
+                let name =
+                    *self.model.holders.keys().nth(which.index(self.model.holders.len())).unwrap();
                 drop((self.pins.remove(&name), self.viewers.remove(&name)));
                 self.model.release(name);
             }
@@ -103,7 +112,8 @@ impl Run<'_> {
     /// Admits a holder to the model, and loads its clips.
     fn admit(&mut self, name: usize, grip: Grip, clips: BTreeSet<u32>) -> bool {
         let table = u64::from(grip != Grip::Yielding);
-        let admitted = self.model.admit(name, Holder { grip, clips: clips.clone(), table }) == Verdict::Admitted;
+        let admitted = self.model.admit(name, Holder { grip, clips: clips.clone(), table })
+            == Verdict::Admitted;
         if admitted {
             self.model.loaded.extend(clips);
         }
@@ -113,7 +123,11 @@ impl Run<'_> {
     fn check(&self) {
         self.model.assert_agrees(&self.cache.state().ledger);
         for (name, pin) in &self.pins {
-            assert_intact(pin, self.dataset, &Vec::from_iter(self.model.holders[name].clips.clone()));
+            assert_intact(
+                pin,
+                self.dataset,
+                &Vec::from_iter(self.model.holders[name].clips.clone()),
+            );
         }
         for (name, viewer) in &self.viewers {
             assert_eq!(viewer.is_holding(), self.model.holders.contains_key(name));
@@ -137,7 +151,10 @@ fn the_cache_agrees_with_the_model_after_every_step(backend: &Backend) {
         Ok(())
     };
     // A case here moves megabytes, so it runs an eighth as many as the ledger's test.
-    let config = Config { failure_persistence: None, ..Config::with_cases(Config::default().cases.div_ceil(8)) };
+    let config = Config {
+        failure_persistence: None,
+        ..Config::with_cases(Config::default().cases.div_ceil(8))
+    };
     TestRunner::new(config).run(&vec(step(), 40..80), run).unwrap();
     assert!(evictions.get() > 0);
 }

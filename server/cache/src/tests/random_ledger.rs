@@ -8,7 +8,9 @@ use proptest::sample::Index;
 
 use super::model::{Holder, Model, Verdict};
 use crate::PAGE_BYTES;
-use crate::ledger::{Admission, ClipKey, Fill, Geometry, Grip, HolderId, Ledger, Request, Want, bytes};
+use crate::ledger::{
+    Admission, ClipKey, Fill, Geometry, Grip, HolderId, Ledger, Request, Want, bytes,
+};
 
 const SIZES: [u64; 10] = [1, 1, 2, 3, 3, 5, 8, 13, 21, 41];
 const CAPACITY: u64 = 40;
@@ -57,7 +59,9 @@ impl Pair {
         match step {
             Step::Pin(clips, table) => self.admit(name, Holder { grip: Grip::Firm, clips, table }),
             Step::Read(clips) => self.admit(name, Holder { grip: Grip::Brief, clips, table: 1 }),
-            Step::View(clip) => self.admit(name, Holder { grip: Grip::Yielding, clips: [clip].into(), table: 0 }),
+            Step::View(clip) => {
+                self.admit(name, Holder { grip: Grip::Yielding, clips: [clip].into(), table: 0 })
+            }
             Step::Trim => {
                 self.ledger.trim().into_iter().for_each(|slab| self.ledger.set_mapped(slab, false));
                 self.model.trim();
@@ -104,7 +108,8 @@ impl Pair {
                 None => Fill::Reserved,
             };
             assert_eq!(self.ledger.claim(self.ids[&name], key(clip)), expected);
-            if expected != Fill::Sealed && *self.loaders.entry(clip).or_insert(name) == name && seal {
+            if expected != Fill::Sealed && *self.loaders.entry(clip).or_insert(name) == name && seal
+            {
                 for slab in self.ledger.unmapped_slabs(self.ledger.pages(key(clip))) {
                     self.ledger.set_mapped(slab, true);
                 }
@@ -131,7 +136,9 @@ proptest! {
 
 #[test]
 fn slabs_are_sized_to_the_budget() {
-    let slabs = |budget, granularity| Geometry::new(budget, granularity).map(|g| (bytes(g.pages), bytes(g.slab_pages)));
+    let slabs = |budget, granularity| {
+        Geometry::new(budget, granularity).map(|g| (bytes(g.pages), bytes(g.slab_pages)))
+    };
     assert_eq!(slabs(1 << 20, 4096), Some((1 << 20, 64 << 10)));
     assert_eq!(slabs(5 << 20, 2 << 20), Some((4 << 20, 2 << 20)));
     assert_eq!(slabs(20 << 30, 2 << 20), Some((20 << 30, 32 << 20)));

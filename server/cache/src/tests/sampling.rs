@@ -10,7 +10,9 @@ use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, Times, 
 use motiondeck_shared::sample::Sample;
 
 use super::backend::{Backend, on_both_backends};
-use super::fixtures::{assert_intact, assert_matches_reference, dataset, dataset_of_pages, skeleton};
+use super::fixtures::{
+    assert_intact, assert_matches_reference, dataset, dataset_of_pages, skeleton,
+};
 use crate::cpu::CpuArena;
 use crate::ledger::Geometry;
 use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin};
@@ -52,24 +54,34 @@ fn random_options(dataset: &Dataset, skeleton: u32, random: &mut Rng) -> SampleO
 
 /// One pin holds several skeletons, from a lone root to the largest allowed.
 fn check_random_requests(cache: &Cache) {
-    let skeletons: Vec<_> = [1, 2, 7, 24, 30, 256].map(|bodies| skeleton(bodies, bodies as u64)).into();
+    let skeletons: Vec<_> =
+        [1, 2, 7, 24, 30, 256].map(|bodies| skeleton(bodies, bodies as u64)).into();
     let lengths = [1, 2, 3, 5, 400];
-    let clips: Vec<_> = (0..skeletons.len() as u32).flat_map(|id| lengths.map(|frames| (id, frames))).collect();
+    let clips: Vec<_> =
+        (0..skeletons.len() as u32).flat_map(|id| lengths.map(|frames| (id, frames))).collect();
     let (dataset, _) = dataset(skeletons, &clips);
     let pin = cache.pin(&dataset, &Vec::from_iter(0..clips.len() as u32), "test").unwrap();
 
     let random = &mut Rng::with_seed(0);
     for round in 0..300 {
         let skeleton = round % dataset.skeletons().len() as u32;
-        let ids: Vec<u32> = (0..random.usize(1..50)).map(|_| 5 * skeleton + random.u32(..5)).collect();
+        let ids: Vec<u32> =
+            (0..random.usize(1..50)).map(|_| 5 * skeleton + random.u32(..5)).collect();
         let steps = random.bool().then(|| random.usize(0..4));
         let rows = ids.iter().flat_map(|&id| vec![&dataset[id]; steps.unwrap_or(1)]);
-        let place = |clip: &crate::ClipRecord| ((3.0 * random.f64() - 1.0) * f64::from(clip.frames), clip.fps);
-        let (seconds, frames): (Vec<_>, Vec<_>) = rows.map(place).map(|(at, fps)| (at / fps, at as i64)).unzip();
+        let place = |clip: &crate::ClipRecord| {
+            ((3.0 * random.f64() - 1.0) * f64::from(clip.frames), clip.fps)
+        };
+        let (seconds, frames): (Vec<_>, Vec<_>) =
+            rows.map(place).map(|(at, fps)| (at / fps, at as i64)).unzip();
         let yaw: Vec<_> = ids.iter().map(|_| 200.0 * random.f32() - 100.0).collect();
-        let offset: Vec<_> = ids.iter().map(|_| [random.f32(), random.f32(), random.f32()]).collect();
+        let offset: Vec<_> =
+            ids.iter().map(|_| [random.f32(), random.f32(), random.f32()]).collect();
 
-        let mut query = Query::new(&ids, if random.bool() { Times::Seconds(&seconds) } else { Times::Frames(&frames) });
+        let mut query = Query::new(
+            &ids,
+            if random.bool() { Times::Seconds(&seconds) } else { Times::Frames(&frames) },
+        );
         query.steps = steps;
         query.yaw = random.bool().then_some(&yaw);
         query.offset = random.bool().then_some(&offset);
@@ -85,7 +97,11 @@ fn random_requests_match_the_reference(backend: &Backend) {
 fn older_instruction_sets_match_the_reference() {
     let mut levels = vec![Level::baseline()];
     #[cfg(target_arch = "x86_64")]
-    levels.extend([Level::new().as_sse4_2().map(Simd::level), Level::new().as_avx2().map(Simd::level)].into_iter().flatten());
+    levels.extend(
+        [Level::new().as_sse4_2().map(Simd::level), Level::new().as_avx2().map(Simd::level)]
+            .into_iter()
+            .flatten(),
+    );
     for level in levels {
         let mut arena = CpuArena::new(BUDGET as usize).unwrap();
         arena.level = level;
@@ -131,7 +147,8 @@ fn extreme_times_give_finite_poses(backend: &Backend) {
     let frames = [i64::MAX, i64::MIN, 0, -1].repeat(3);
     for times in [Times::Seconds(&seconds), Times::Frames(&frames)] {
         for looping in [Looping::Never, Looping::Always] {
-            let (mut query, mut options) = (Query::new(&[0, 1, 2], times), SampleOptions::default());
+            let (mut query, mut options) =
+                (Query::new(&[0, 1, 2], times), SampleOptions::default());
             (query.steps, options.looping) = (Some(4), looping);
             let found = sample(&pin, &query, &options).unwrap();
             assert!(found.get(Field::BodyPos).unwrap().iter().all(|value| value.is_finite()));
@@ -144,13 +161,19 @@ fn bad_requests_are_refused_by_name(backend: &Backend) {
     let (dataset, _) = dataset(vec![skeleton(4, 0), skeleton(7, 1)], &[(0, 9), (0, 9), (1, 9)]);
     let pin = backend.cache(BUDGET).pin(&dataset, &[0, 2], "test").unwrap();
     let refusal = |clips: &[u32], times: &[f64], options: &SampleOptions| {
-        let mut out = sample(&pin, &Query::new(&[0], Times::Frames(&[0])), &SampleOptions::default()).unwrap();
-        let error = pin.sample(&Query::new(clips, Times::Seconds(times)), options, &mut out).unwrap_err();
+        let mut out =
+            sample(&pin, &Query::new(&[0], Times::Frames(&[0])), &SampleOptions::default())
+                .unwrap();
+        let error =
+            pin.sample(&Query::new(clips, Times::Seconds(times)), options, &mut out).unwrap_err();
         assert_eq!(out.fields().count(), 0, "no stale or partial answer is left");
         error.to_string()
     };
     let mut options = SampleOptions::default();
-    assert!(refusal(&[0, 1], &[0.0; 2], &options).contains("clip 1 (`000001`) is not among the 2 pinned"));
+    assert!(
+        refusal(&[0, 1], &[0.0; 2], &options)
+            .contains("clip 1 (`000001`) is not among the 2 pinned")
+    );
     assert!(refusal(&[0, 2], &[0.0; 2], &options).contains("different skeletons"));
     assert!(refusal(&[0, u32::MAX], &[0.0; 2], &options).contains("there is no clip 4294967295"));
     assert!(refusal(&[0, 0], &[0.0, f64::NAN], &options).contains("NaN at index 1"));

@@ -91,11 +91,13 @@ impl World {
 
 /// Runs a scenario under many schedules. After each, nothing may be left held or mapped.
 fn explore(scenario: fn(&World)) {
-    let iterations = std::env::var("MOTIONDECK_SHUTTLE_ITERATIONS").map_or(2000, |n| n.parse().unwrap());
+    let iterations =
+        std::env::var("MOTIONDECK_SHUTTLE_ITERATIONS").map_or(2000, |n| n.parse().unwrap());
     let (truth, _) = dataset_of_pages(&SIZES);
     let run = move || {
         let inner = CpuArena::new(geometry().bytes()).unwrap();
-        let cache = Cache::new(Box::new(WatchedArena { inner, mapped: Default::default() }), geometry());
+        let cache =
+            Cache::new(Box::new(WatchedArena { inner, mapped: Default::default() }), geometry());
         let (dataset, source) = dataset_of_pages(&SIZES);
         let world = World { cache, dataset, source, truth: Arc::clone(&truth) };
         scenario(&world);
@@ -178,7 +180,10 @@ impl Fence for SlowStream {
 #[test]
 fn a_pin_waits_for_a_retired_pin_and_then_for_its_stream() {
     explore(|world| {
-        let (pin, stream) = (world.cache.pin(&world.dataset, &[0], "old").unwrap(), Arc::new(SlowStream::default()));
+        let (pin, stream) = (
+            world.cache.pin(&world.dataset, &[0], "old").unwrap(),
+            Arc::new(SlowStream::default()),
+        );
         pin.hold.guard_with(stream.clone());
         pin.retire();
         thread::scope(|scope| {

@@ -62,7 +62,12 @@ fn robot_and_fps(columns: usize, options: &ReadOptions) -> Result<(usize, f64)> 
     }
     let dofs = columns - ROOT_COLUMNS;
     let evidence = format!("it has {columns} columns, which is 7 for the root and {dofs} dofs");
-    let robot = robots::only(options.robots, &robots::with_dofs(options.robots, dofs, &evidence)?)?;
+    let fitting = robots::with_dofs(options.robots, dofs, &evidence).map_err(|error| {
+        FormatError::new(format!(
+            "{error}, or keep only the columns of the root's position and quaternion and the joints"
+        ))
+    })?;
+    let robot = robots::only(options.robots, &fitting)?;
     let Some(fps) = options.fps else {
         bail!("a CSV does not store its frame rate; pass it with --fps, as in --fps 30");
     };
