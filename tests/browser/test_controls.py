@@ -11,11 +11,10 @@ from viewer_page import (
     TRANSPORT_Y,
     address,
     assert_right_pose,
-    eventually,
 )
 
 from support import datasets
-from support.process import Server
+from support.process import Server, eventually
 
 
 @pytest.fixture(scope="module")
