@@ -4,8 +4,6 @@ use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
-use crate::query::QueryError;
-
 /// One array of a sample. Metres, radians and seconds, in the world frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -74,11 +72,8 @@ impl Field {
 }
 
 /// The field with this [`Field::name`].
-pub fn field_named(name: &str) -> Result<Field, QueryError> {
-    ALL_FIELDS.into_iter().find(|field| field.name() == name).ok_or_else(|| {
-        let names = ALL_FIELDS.map(Field::name).join(", ");
-        QueryError(format!("there is no field `{name}`; choose from {names}"))
-    })
+pub fn field_named(name: &str) -> Option<Field> {
+    ALL_FIELDS.into_iter().find(|field| field.name() == name)
 }
 
 /// What a field has one value for.

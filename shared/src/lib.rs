@@ -3,15 +3,20 @@
 //!
 //! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
 
+pub mod channel;
 pub mod clip;
 pub mod codec;
 pub mod cursor;
 pub mod field;
+pub mod kinematics;
 pub mod motion;
 pub mod plan;
 pub mod query;
 pub mod reference;
 pub mod report;
+pub mod rotation;
 pub mod sample;
+pub mod shape;
 pub mod skeleton;
+pub mod tables;
 pub mod wire;

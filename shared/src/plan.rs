@@ -1,6 +1,8 @@
 //! Sample options resolved against a skeleton.
 
-use crate::field::{DEFAULT_FIELDS, Field, PerField, Subject, form};
+use crate::channel::{ChannelSpec, MAX_CHANNELS};
+use crate::clip::{Form, FrameLayout, Layout};
+use crate::field::{ALL_FIELDS, DEFAULT_FIELDS, Field, PerField, Subject, form};
 use crate::query::{Looping, QuatOrder, QueryError, SampleOptions, VelAt};
 use crate::skeleton::{MAX_BODIES, MAX_DOFS, Skeleton};
 
@@ -9,8 +11,12 @@ use crate::skeleton::{MAX_BODIES, MAX_DOFS, Skeleton};
 pub struct Plan<'a> {
     /// The skeleton of every clip in the call.
     pub skeleton: &'a Skeleton,
+    /// Their layout.
+    pub layout: Layout,
     /// Which fields to fill.
     pub wanted: PerField<bool>,
+    /// Which channels to fill, as the call's first clip has them.
+    pub channels: Vec<&'a ChannelSpec>,
     /// Body indices, in output order.
     pub bodies: Vec<u16>,
     /// Dof indices, in output order.
@@ -24,13 +30,16 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// Resolves names, and checks that the skeleton can answer.
-    pub fn new(skeleton: &'a Skeleton, options: &SampleOptions) -> Result<Self, QueryError> {
+    /// Resolves names, and checks that a clip of this form can answer.
+    pub fn new(form: Form<'a>, options: &SampleOptions) -> Result<Self, QueryError> {
+        let Form { layout, skeleton, channels } = form;
         let fields = options.fields.as_deref().unwrap_or(DEFAULT_FIELDS);
         let (bodies, dofs) = (options.bodies.as_deref(), options.dofs.as_deref());
         let plan = Self {
             skeleton,
+            layout,
             wanted: PerField::from_fn(|field| fields.contains(&field)),
+            channels: select_channels(&options.channels, channels)?,
             bodies: select("bodies", bodies, skeleton.body_names(), MAX_BODIES)?,
             dofs: select("dofs", dofs, skeleton.dof_names(), MAX_DOFS)?,
             quat: options.quat,
@@ -41,6 +50,11 @@ impl<'a> Plan<'a> {
             plan.check_centres_of_mass()?;
         }
         Ok(plan)
+    }
+
+    /// Where the frames lie in each clip of the call.
+    pub fn frame_layout(&self) -> FrameLayout {
+        FrameLayout::new(self.layout, self.skeleton)
     }
 
     /// The bodies or dofs that a field has values for: none if it is not wanted.
@@ -59,9 +73,10 @@ impl<'a> Plan<'a> {
         self.selection(field).len() * form(field).1
     }
 
-    /// Floats in one row of all fields together.
+    /// Floats in one row of all fields and channels together.
     pub fn row_floats(&self) -> usize {
-        PerField::from_fn(|field| self.width(field)).0.iter().sum()
+        let channels = self.channels.iter().map(|channel| channel.width());
+        ALL_FIELDS.into_iter().map(|field| self.width(field)).chain(channels).sum()
     }
 
     /// Whether any wanted field has a value for each of `subject`.
@@ -82,6 +97,31 @@ impl<'a> Plan<'a> {
             None => Ok(()),
         }
     }
+}
+
+fn select_channels<'a>(
+    chosen: &[String],
+    known: &'a [ChannelSpec],
+) -> Result<Vec<&'a ChannelSpec>, QueryError> {
+    let mut selected = Vec::new();
+    for name in chosen {
+        let Some(channel) = known.iter().find(|channel| channel.name == *name) else {
+            let channels = known.iter().map(|channel| channel.name.as_str());
+            let names: Vec<&str> =
+                ALL_FIELDS.map(Field::name).into_iter().chain(channels).collect();
+            return Err(QueryError(format!(
+                "there is no field `{name}`, and the first clip has no such channel; choose from {}",
+                names.join(", ")
+            )));
+        };
+        if !selected.contains(&channel) {
+            selected.push(channel);
+        }
+    }
+    if selected.len() > MAX_CHANNELS {
+        return Err(QueryError(format!("ask for at most {MAX_CHANNELS} channels in one call")));
+    }
+    Ok(selected)
 }
 
 fn select<'a>(

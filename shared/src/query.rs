@@ -89,6 +89,8 @@ pub enum Looping {
 pub struct SampleOptions {
     /// The fields to return. The default is all but [`Field::LocalRot`].
     pub fields: Option<Vec<Field>>,
+    /// The clips' channels to return, such as `contacts`. Every clip in the call must have them.
+    pub channels: Vec<String>,
     /// Selects and orders bodies by name.
     pub bodies: Option<Vec<String>>,
     /// Selects and orders dofs by name.

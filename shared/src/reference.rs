@@ -2,89 +2,103 @@
 
 use glam::{Quat, Vec2, Vec3};
 
-use crate::clip::Clip;
+use crate::clip::{Clip, Layout, bodies};
 use crate::cursor::Cursor;
 use crate::field::Field;
+use crate::kinematics::{Link, walk};
 use crate::plan::Plan;
 use crate::query::{QuatOrder, Row, Rows};
+use crate::rotation::{exp, log, own_turn, slerp, turn};
 use crate::sample::Outputs;
-
-/// A rigid body's pose and velocity, in the world frame.
-#[derive(Clone, Copy, Debug)]
-struct Link {
-    pos: Vec3,
-    rot: Quat,
-    vel: Vec3,
-    ang_vel: Vec3,
-}
-
-impl Link {
-    /// The same rigid motion, seen at another point given in this link's frame.
-    fn at(self, point: Vec3) -> Self {
-        if point == Vec3::ZERO {
-            return self;
-        }
-        let arm = self.rot * point;
-        Self { pos: self.pos + arm, vel: self.vel + self.ang_vel.cross(arm), ..self }
-    }
-}
 
 /// Samples one row at a time, reusing its buffers.
 #[derive(Debug)]
 pub struct Reference<'a> {
     plan: &'a Plan<'a>,
     rows: &'a Rows<'a>,
+    /// The first dof of each ball.
+    balls: Vec<usize>,
     dof_pos: Vec<f32>,
     dof_vel: Vec<f32>,
     links: Vec<Link>,
+    scratch: Vec<f32>,
 }
 
 impl<'a> Reference<'a> {
     /// Prepares for one call.
     pub fn new(plan: &'a Plan<'a>, rows: &'a Rows<'a>) -> Self {
-        Self { plan, rows, dof_pos: Vec::new(), dof_vel: Vec::new(), links: Vec::new() }
+        let (balls, dofs) = (plan.skeleton.balls().collect(), plan.skeleton.dof_count());
+        let (dof_pos, dof_vel) = (vec![0.0; dofs], vec![0.0; dofs]);
+        Self { plan, rows, balls, dof_pos, dof_vel, links: Vec::new(), scratch: Vec::new() }
     }
 
     /// Fills row `index` of `out`. `clip` is the one that the row names.
+    ///
+    /// # Panics
+    /// If the clip lacks one of the plan's channels.
     pub fn sample(&mut self, index: usize, clip: &Clip, out: &mut Outputs) {
         let row = self.rows.get(index);
         let in_frames = self.rows.in_frames();
         let cursor = Cursor::new(clip.header(), row.time, in_frames, self.plan.looping);
-        self.blend_dofs(clip, &cursor);
-        self.walk_tree(place(blend_root(clip, &cursor), &row));
+        match self.plan.layout {
+            Layout::Joints => self.blend_joints(clip, &cursor, &row),
+            Layout::Bodies => self.blend_bodies(clip, &cursor, &row),
+        }
         self.write(index, out);
-    }
 
-    fn blend_dofs(&mut self, clip: &Clip, cursor: &Cursor) {
-        self.dof_pos.clear();
-        self.dof_vel.clear();
-        for dof in 0..clip.header().dofs as usize {
-            let (low, step) = clip.dof_range(dof);
-            let [a, b, c, d] = (cursor.frames).map(|frame| f32::from(clip.dof_code(frame, dof)));
-            let [first, second] = cursor.rates;
-            self.dof_pos.push(low + step * (b + cursor.blend * (c - b)));
-            self.dof_vel.push(step * (first * (c - a) + second * (d - b)));
+        let [_, b, c, _] = cursor.frames;
+        for (at, spec) in self.plan.channels.iter().enumerate() {
+            let entry = clip.channel(spec.key()).expect("the caller checks for channels");
+            let frames = [b, c].map(|frame| clip.channel_frame(&entry, frame));
+            let out = out.channel_row(at, index);
+            entry.sample(frames, cursor.blend, self.plan.quat, &mut self.scratch, out);
         }
     }
 
-    fn walk_tree(&mut self, root: Link) {
+    fn blend_joints(&mut self, clip: &Clip, cursor: &Cursor, row: &Row) {
+        let [first, second] = cursor.rates;
+        for (dof, (pos, vel)) in self.dof_pos.iter_mut().zip(&mut self.dof_vel).enumerate() {
+            let (low, step) = clip.dof_range(dof);
+            let [a, b, c, d] = cursor.frames.map(|frame| clip.dof_code(frame, dof));
+            *pos = low + step * (b + cursor.blend * (c - b));
+            *vel = step * (first * (c - a) + second * (d - b));
+        }
+        for &dof in &self.balls {
+            let rotation = |frame| exp(&[0, 1, 2].map(|axis| clip.dof_value(frame, dof + axis)));
+            let [a, b, c, d] = cursor.frames.map(rotation);
+            log(slerp(b, c, cursor.blend)).write_to_slice(&mut self.dof_pos[dof..]);
+            let spin = first * own_turn(a, c) + second * own_turn(b, d);
+            spin.write_to_slice(&mut self.dof_vel[dof..]);
+        }
+        let root = place(blend_root(clip, cursor), cursor, row);
+        walk(self.plan.skeleton, root, &self.dof_pos, &self.dof_vel, &mut self.links);
+    }
+
+    fn blend_bodies(&mut self, clip: &Clip, cursor: &Cursor, row: &Row) {
+        let (Cursor { frames: [_, b, c, _], blend, .. }, skeleton) = (*cursor, self.plan.skeleton);
+        let lerp = |float| {
+            let [early, late] = [b, c].map(|frame| clip.in_row::<f32>(frame, float));
+            early + blend * (late - early)
+        };
+        let floats = bodies::Row::new(skeleton);
+        for (dof, (pos, vel)) in self.dof_pos.iter_mut().zip(&mut self.dof_vel).enumerate() {
+            (*pos, *vel) = (lerp(floats.dof_pos + dof), lerp(floats.dof_vel + dof));
+        }
+        for &dof in &self.balls {
+            let [b, c] =
+                [b, c].map(|frame| exp(&clip.in_row::<[f32; 3]>(frame, floats.dof_pos + dof)));
+            log(slerp(b, c, blend)).write_to_slice(&mut self.dof_pos[dof..]);
+        }
         self.links.clear();
-        let mut dof = 0;
-        for body in self.plan.skeleton.bodies() {
-            let Some(parent) = body.parent else {
-                self.links.push(root);
-                continue;
+        for body in 0..skeleton.bodies().len() {
+            let (b, c) = (clip.link(b, body), clip.link(c, body));
+            let link = Link {
+                pos: b.pos + blend * (c.pos - b.pos),
+                rot: slerp(b.rot, c.rot, blend),
+                vel: b.vel + blend * (c.vel - b.vel),
+                ang_vel: b.ang_vel + blend * (c.ang_vel - b.ang_vel),
             };
-            let mut link = self.links[parent].at(body.pos);
-            link.rot *= body.rot;
-            for joint in &body.joints {
-                link = link.at(joint.anchor);
-                link.rot *= Quat::from_axis_angle(joint.axis, self.dof_pos[dof] - joint.reference);
-                link.ang_vel += link.rot * joint.axis * self.dof_vel[dof];
-                link = link.at(-joint.anchor);
-                dof += 1;
-            }
-            self.links.push(link);
+            self.links.push(place(link, cursor, row));
         }
     }
 
@@ -134,26 +148,20 @@ fn blend_root(clip: &Clip, cursor: &Cursor) -> Link {
     let [qa, qb, qc, qd] = cursor.frames.map(|frame| clip.root_rot(frame));
     let [first, second] = cursor.rates;
     Link {
-        pos: pb + cursor.blend * (pc - pb) + Vec2::from(cursor.travel).extend(0.0),
-        rot: Quat::from_scaled_axis(cursor.blend * turn(qb, qc)) * qb,
+        pos: pb + cursor.blend * (pc - pb),
+        rot: slerp(qb, qc, cursor.blend),
         vel: first * (pc - pa) + second * (pd - pb),
         ang_vel: first * turn(qa, qc) + second * turn(qb, qd),
     }
 }
 
-/// The shortest rotation vector, in the world frame, that takes `from` to `to`.
-fn turn(from: Quat, to: Quat) -> Vec3 {
-    let delta = to * from.conjugate();
-    if delta.w < 0.0 { -delta } else { delta }.to_scaled_axis()
-}
-
-/// Turns the root about the world's Z axis, then shifts it.
-fn place(root: Link, row: &Row) -> Link {
+/// Adds the travel of earlier laps, turns about the world's Z axis, then shifts.
+fn place(link: Link, cursor: &Cursor, row: &Row) -> Link {
     let yaw = Quat::from_rotation_z(row.yaw);
     Link {
-        pos: yaw * root.pos + Vec3::from(row.offset),
-        rot: yaw * root.rot,
-        vel: yaw * root.vel,
-        ang_vel: yaw * root.ang_vel,
+        pos: yaw * (link.pos + Vec2::from(cursor.travel).extend(0.0)) + Vec3::from(row.offset),
+        rot: yaw * link.rot,
+        vel: yaw * link.vel,
+        ang_vel: yaw * link.ang_vel,
     }
 }

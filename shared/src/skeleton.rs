@@ -11,19 +11,66 @@ pub const MAX_BODIES: usize = 256;
 /// The most dofs in a skeleton or a selection.
 pub const MAX_DOFS: usize = 3 * MAX_BODIES;
 
-/// A hinge, which is one dof.
+/// One of the values that a pose has besides the root's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Joint {
-    /// Unique among the skeleton's joints.
+pub struct Dof {
+    /// Unique among the skeleton's dofs.
     pub name: String,
-    /// Unit axis, in the body's frame.
-    pub axis: Vec3,
-    /// A point on the axis, in the body's frame.
-    pub anchor: Vec3,
-    /// The joint's value when the body is in its rest pose.
-    pub reference: f32,
     /// Lowest and highest value, if the model limits them.
     pub range: Option<[f32; 2]>,
+}
+
+impl Dof {
+    /// One with no limits.
+    pub fn free(name: impl Into<String>) -> Self {
+        Self { name: name.into(), range: None }
+    }
+}
+
+/// How a body moves in its parent. Axes are of unit length, and are in the body's frame, as are
+/// anchors. A `reference` is the dof's value when the body is in its rest pose.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the fields are alike, and described above")]
+pub enum Joint {
+    /// Turns about an axis through the anchor.
+    Hinge { dof: Dof, axis: Vec3, anchor: Vec3, reference: f32 },
+    /// Moves along an axis.
+    Slide { dof: Dof, axis: Vec3, reference: f32 },
+    /// Turns freely about the anchor. Its dofs are an exponential map, and their rates an angular
+    /// velocity in the body's frame.
+    Ball { dofs: [Dof; 3], anchor: Vec3 },
+    /// A dof of a file that came with no robot, so that what it moves is unknown. The root holds
+    /// these, and only the `bodies` layout can play them.
+    Unplaced { dof: Dof },
+}
+
+impl Joint {
+    /// A ball at the body's origin, with dofs `NAME_x`, `NAME_y` and `NAME_z`.
+    pub fn ball(name: &str) -> Self {
+        let dofs = ["x", "y", "z"].map(|axis| Dof::free(format!("{name}_{axis}")));
+        Self::Ball { dofs, anchor: Vec3::ZERO }
+    }
+
+    /// Three for a ball, and otherwise one.
+    pub fn dofs(&self) -> &[Dof] {
+        match self {
+            Self::Ball { dofs, .. } => dofs,
+            Self::Hinge { dof, .. } | Self::Slide { dof, .. } | Self::Unplaced { dof } => {
+                std::slice::from_ref(dof)
+            }
+        }
+    }
+
+    fn is_sound(&self) -> bool {
+        match *self {
+            Self::Hinge { axis, anchor, reference, .. } => {
+                axis.is_normalized() && anchor.is_finite() && reference.is_finite()
+            }
+            Self::Slide { axis, reference, .. } => axis.is_normalized() && reference.is_finite(),
+            Self::Ball { anchor, .. } => anchor.is_finite(),
+            Self::Unplaced { .. } => true,
+        }
+    }
 }
 
 /// A rigid link.
@@ -39,7 +86,7 @@ pub struct Body {
     pub rot: Quat,
     /// Centre of mass in the body's frame, if the model gives it.
     pub com: Option<Vec3>,
-    /// Applied in order, after the rest pose. Empty for the root and for a fixed body.
+    /// Applied in order, after the rest pose. A fixed body has none.
     pub joints: Vec<Joint>,
 }
 
@@ -49,6 +96,9 @@ pub struct Body {
 pub struct Skeleton {
     name: String,
     bodies: Vec<Body>,
+    /// Derived, and kept because every call to `sample` asks.
+    #[serde(skip)]
+    dof_count: usize,
 }
 
 /// Why some bodies do not make a [`Skeleton`].
@@ -59,7 +109,9 @@ pub struct InvalidSkeleton(String);
 impl Skeleton {
     /// Checks the tree's order, size, names and numbers.
     pub fn new(name: impl Into<String>, bodies: Vec<Body>) -> Result<Self, InvalidSkeleton> {
-        let skeleton = Self { name: name.into(), bodies };
+        let joints = bodies.iter().flat_map(|body| &body.joints);
+        let dof_count = joints.map(|joint| joint.dofs().len()).sum();
+        let skeleton = Self { name: name.into(), bodies, dof_count };
         skeleton.check().map_err(InvalidSkeleton)?;
         Ok(skeleton)
     }
@@ -79,9 +131,45 @@ impl Skeleton {
         self.bodies.iter().flat_map(|body| &body.joints)
     }
 
+    /// Every joint, with the index of its first dof.
+    pub fn indexed_joints(&self) -> impl Iterator<Item = (usize, &Joint)> {
+        self.joints().scan(0, |next, joint| {
+            *next += joint.dofs().len();
+            Some((*next - joint.dofs().len(), joint))
+        })
+    }
+
+    /// The first dof of each ball.
+    pub fn balls(&self) -> impl Iterator<Item = usize> {
+        let is_ball = |joint: &Joint| matches!(joint, Joint::Ball { .. });
+        self.indexed_joints().filter(move |(_, joint)| is_ball(joint)).map(|(dof, _)| dof)
+    }
+
+    /// Every dof, in order.
+    pub fn dofs(&self) -> impl Iterator<Item = &Dof> {
+        self.joints().flat_map(Joint::dofs)
+    }
+
     /// How many values a pose has besides the root's.
     pub fn dof_count(&self) -> usize {
-        self.bodies.iter().map(|body| body.joints.len()).sum()
+        self.dof_count
+    }
+
+    /// Whether bodies follow from dofs, which they do unless some dof is [`Joint::Unplaced`].
+    pub fn has_kinematics(&self) -> bool {
+        self.bodies[0].joints.is_empty()
+    }
+
+    /// This skeleton for a format that stores a rotation where a body has three hinges: each such
+    /// three become a ball, whatever their axes, and keep their names.
+    pub fn with_balls(&self) -> Self {
+        let mut skeleton = self.clone();
+        for body in &mut skeleton.bodies {
+            if let Some(ball) = ball_for(&body.joints) {
+                body.joints = vec![ball];
+            }
+        }
+        skeleton
     }
 
     /// Names in body order.
@@ -91,7 +179,7 @@ impl Skeleton {
 
     /// Names in dof order.
     pub fn dof_names(&self) -> impl Iterator<Item = &str> {
-        self.joints().map(|joint| joint.name.as_str())
+        self.dofs().map(|dof| dof.name.as_str())
     }
 
     fn check(&self) -> Result<(), String> {
@@ -109,8 +197,26 @@ impl Skeleton {
     }
 }
 
+fn ball_for(joints: &[Joint]) -> Option<Joint> {
+    let hinge = |joint: &Joint, own_axis: Vec3| match joint {
+        // A hinge's limits say nothing of a component about another axis.
+        Joint::Hinge { dof, axis, anchor, .. } => {
+            Some((Dof { range: dof.range.filter(|_| *axis == own_axis), ..dof.clone() }, *anchor))
+        }
+        _ => None,
+    };
+    let [x, y, z] = joints else { return None };
+    let ((x, anchor), (y, _), (z, _)) =
+        (hinge(x, Vec3::X)?, hinge(y, Vec3::Y)?, hinge(z, Vec3::Z)?);
+    Some(Joint::Ball { dofs: [x, y, z], anchor })
+}
+
 fn check_order(bodies: &[Body]) -> Result<(), String> {
-    if bodies[0].parent.is_some() || !bodies[0].joints.is_empty() {
+    let is_placed = |joint: &Joint| !matches!(joint, Joint::Unplaced { .. });
+    if let Some(body) = bodies[1..].iter().find(|body| !body.joints.iter().all(is_placed)) {
+        return Err(format!("body `{}` has a dof that moves nothing", body.name));
+    }
+    if bodies[0].parent.is_some() || bodies[0].joints.iter().any(is_placed) {
         return Err(format!(
             "the first body, `{}`, must be a free root with no other joint",
             bodies[0].name
@@ -140,16 +246,13 @@ fn check_numbers(body: &Body) -> Result<(), String> {
     if !(body.pos.is_finite() && body.rot.is_normalized() && body.com.is_none_or(Vec3::is_finite)) {
         return Err(format!("body `{}` needs a finite position and a unit quaternion", body.name));
     }
-    for joint in &body.joints {
-        if !(joint.axis.is_normalized() && joint.anchor.is_finite() && joint.reference.is_finite())
-        {
-            return Err(format!(
-                "joint `{}` needs a unit axis and a finite position and reference",
-                joint.name
-            ));
-        }
+    match body.joints.iter().find(|joint| !joint.is_sound()) {
+        Some(joint) => Err(format!(
+            "joint `{}` needs a unit axis and a finite position and reference",
+            joint.dofs()[0].name
+        )),
+        None => Ok(()),
     }
-    Ok(())
 }
 
 #[derive(Deserialize)]

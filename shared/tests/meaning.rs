@@ -3,14 +3,14 @@
 use std::f32::consts::{FRAC_PI_2, PI};
 
 use glam::{Quat, Vec3};
-use motiondeck_shared::clip::{Clip, encode};
+use motiondeck_shared::clip::{Clip, Form, Layout, encode};
 use motiondeck_shared::field::Field;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{Looping, Query, Rows, SampleOptions, Times, VelAt};
 use motiondeck_shared::reference::Reference;
 use motiondeck_shared::sample::{Outputs, Sample};
-use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
+use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
 /// A root, an arm that turns about Z at the root's origin, and a tip one metre along the arm.
 fn pendulum() -> Skeleton {
@@ -22,13 +22,8 @@ fn pendulum() -> Skeleton {
         com: None,
         joints,
     };
-    let hinge = Joint {
-        name: "hinge".into(),
-        axis: Vec3::Z,
-        anchor: Vec3::ZERO,
-        reference: 0.0,
-        range: Some([0.0, PI]),
-    };
+    let dof = Dof { name: "hinge".into(), range: Some([0.0, PI]) };
+    let hinge = Joint::Hinge { dof, axis: Vec3::Z, anchor: Vec3::ZERO, reference: 0.0 };
     let bodies = vec![
         body("root", None, Vec3::ZERO, vec![]),
         body("arm", Some(0), Vec3::ZERO, vec![hinge]),
@@ -41,20 +36,24 @@ fn pendulum() -> Skeleton {
 fn swing() -> Motion {
     Motion {
         fps: 2.0,
-        looping: false,
         root_pos: vec![Vec3::ZERO, Vec3::new(1.0, 0.0, 0.5), Vec3::new(4.0, 0.0, 1.0)],
         root_rot: vec![Quat::IDENTITY; 3],
         dof_pos: vec![0.0, FRAC_PI_2, PI],
+        ..Motion::default()
     }
+}
+
+fn form(skeleton: &Skeleton) -> Form<'_> {
+    Form { layout: Layout::Joints, skeleton, channels: &[] }
 }
 
 fn sample(motion: &Motion, time: f64, looping: Looping) -> Sample {
     let (skeleton, times, mut options) = (pendulum(), [time], SampleOptions::default());
     (options.looping, options.bodies) = (looping, Some(vec!["tip".into()]));
-    let bytes = encode(motion, &skeleton).unwrap();
+    let bytes = encode(motion, &skeleton, Layout::Joints).unwrap();
     let rows = Rows::new(&Query::new(&[0], Times::Seconds(&times))).unwrap();
-    let (plan, mut sample) = (Plan::new(&skeleton, &options).unwrap(), Sample::default());
-    let clip = Clip::parse(&bytes, &skeleton).unwrap();
+    let (plan, mut sample) = (Plan::new(form(&skeleton), &options).unwrap(), Sample::default());
+    let clip = Clip::parse(&bytes, form(&skeleton)).unwrap();
     Reference::new(&plan, &rows).sample(0, &clip, &mut Outputs::of(&mut sample, &plan, &rows));
     sample
 }
@@ -69,7 +68,7 @@ fn assert_field(sample: &Sample, field: Field, expected: &[f32]) {
 fn refusal(change: impl FnOnce(&mut Motion)) -> String {
     let mut motion = swing();
     change(&mut motion);
-    encode(&motion, &pendulum()).unwrap_err().to_string()
+    encode(&motion, &pendulum(), Layout::Joints).unwrap_err().to_string()
 }
 
 #[test]
@@ -124,7 +123,7 @@ fn motions_that_cannot_be_stored_faithfully_are_refused() {
 fn a_centre_of_mass_is_never_guessed() {
     let (skeleton, mut options) = (pendulum(), SampleOptions::default());
     options.vel_at = VelAt::Com;
-    assert!(Plan::new(&skeleton, &options).unwrap_err().to_string().contains("body `root`"));
+    assert!(Plan::new(form(&skeleton), &options).unwrap_err().to_string().contains("body `root`"));
     options.fields = Some(vec![Field::BodyPos]);
-    assert!(Plan::new(&skeleton, &options).is_ok());
+    assert!(Plan::new(form(&skeleton), &options).is_ok());
 }

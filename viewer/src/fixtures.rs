@@ -4,19 +4,14 @@ use std::ops::Range;
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::report::ClipInfo;
-use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
+use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 use motiondeck_shared::wire::Window;
 
 pub const BODIES: usize = 2;
 
 pub fn body(name: &str, parent: Option<usize>, pos: [f32; 3]) -> Body {
-    let hinge = |_| Joint {
-        name: name.into(),
-        axis: Vec3::Y,
-        anchor: Vec3::ZERO,
-        reference: 0.0,
-        range: None,
-    };
+    let (axis, anchor) = (Vec3::Y, Vec3::ZERO);
+    let hinge = |_| Joint::Hinge { dof: Dof::free(name), axis, anchor, reference: 0.0 };
     let joints = parent.iter().map(hinge).collect();
     Body { name: name.into(), parent, pos: pos.into(), rot: Quat::IDENTITY, com: None, joints }
 }

@@ -31,6 +31,7 @@ mod options;
 pub use deck::{Deck, Pin};
 pub use device::Device;
 pub use error::Error;
+pub use motiondeck_shared::clip::Layout;
 pub use motiondeck_shared::field::Field;
 pub use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, Times, VelAt};
 pub use motiondeck_shared::report::{CacheStats, ClipInfo, HolderStats, HostStats, Stats};

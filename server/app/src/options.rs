@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use motiondeck_shared::clip::Layout;
 use motiondeck_shared::query::QuatOrder;
 
 use crate::device::Device;
@@ -23,6 +24,8 @@ pub enum JointOrder {
 pub struct OpenOptions {
     /// MJCF models. Each file takes the one that fits it.
     pub robots: Vec<PathBuf>,
+    /// How clips are stored and blended. The default is [`Layout::Joints`].
+    pub layout: Option<Layout>,
     /// The frame rate of files that store none. It has no default.
     pub fps: Option<f64>,
     /// The quaternion order of files that cannot tell. If unset, xyzw is assumed, with a warning.

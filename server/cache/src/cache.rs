@@ -97,8 +97,8 @@ impl Cache {
     ) -> Result<()> {
         // A bad request is refused before it can evict anything.
         let rows = Rows::new(query)?;
-        dataset.check_one_skeleton(query.clips)?;
         let (_, plan) = dataset.plan(query.clips, options)?;
+        dataset.check_alike(query.clips, &plan)?;
 
         let wishlist = Wishlist::new(dataset, query.clips)?;
         match self.admit_brief(&wishlist.request("read")) {

@@ -4,73 +4,28 @@ use std::io;
 use std::ops::Index;
 use std::sync::Arc;
 
-use bytemuck::bytes_of;
-use motiondeck_shared::clip::{Clip, InvalidClip};
+use motiondeck_shared::clip::{Clip, Form, Layout, encode};
+use motiondeck_shared::motion::Motion;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{QueryError, Rows, SampleOptions};
 use motiondeck_shared::reference::Reference;
 use motiondeck_shared::sample::Outputs;
+use motiondeck_shared::shape::Looks;
 use motiondeck_shared::skeleton::Skeleton;
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::xxh3_64;
 
+use crate::catalog::{Catalog, ClipRecord};
 use crate::error::{Error, Result};
-use crate::span::{PAGE_BYTES, pages_for};
-
-/// What is known of a clip without reading it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ClipRecord {
-    /// Unique in a dataset.
-    pub name: String,
-    /// An index into the dataset's skeletons.
-    pub skeleton: u32,
-    /// At least one.
-    pub frames: u32,
-    /// Frames a second.
-    pub fps: f64,
-    /// Where its source keeps it.
-    pub offset: u64,
-    /// Its encoded length.
-    pub bytes: u32,
-    /// XXH3 of its encoded bytes.
-    pub checksum: u64,
-}
-
-impl ClipRecord {
-    /// Describes an encoded clip that its source keeps at `offset`.
-    pub fn new(
-        name: String,
-        (skeleton_id, skeleton): (u32, &Skeleton),
-        encoded: &[u8],
-        offset: u64,
-    ) -> Result<Self, InvalidClip> {
-        let header = *Clip::parse(encoded, skeleton)?.header();
-        Ok(Self {
-            name,
-            skeleton: skeleton_id,
-            frames: header.frames,
-            fps: header.fps,
-            offset,
-            bytes: encoded.len() as u32,
-            checksum: xxh3_64(encoded),
-        })
-    }
-
-    /// Seconds from the first frame to the last.
-    pub fn duration(&self) -> f64 {
-        f64::from(self.frames.saturating_sub(1)) / self.fps
-    }
-
-    /// What it takes in a cache, in whole pages.
-    pub fn resident_bytes(&self) -> u64 {
-        u64::from(pages_for(self.bytes as usize)) * PAGE_BYTES as u64
-    }
-}
 
 /// Where a cache miss is read from. Calls block, and come from many threads.
 pub trait ClipSource: Send + Sync {
     /// Fills `into`, which is `clip.bytes` long.
     fn read(&self, clip: &ClipRecord, into: &mut [u8]) -> io::Result<()>;
+
+    /// Reads what a skeleton looks like.
+    fn looks(&self, _skeleton: u32) -> io::Result<Looks> {
+        Ok(Looks::default())
+    }
 
     /// Names the source in an error, and says how to repair it.
     fn advice(&self) -> String;
@@ -89,47 +44,50 @@ impl ClipSource for Vec<u8> {
 
 /// Clips by id. A pin keeps the dataset that it was made from.
 pub struct Dataset {
-    skeletons: Vec<Skeleton>,
+    catalog: Catalog,
     clips: Vec<ClipRecord>,
+    source_order: Vec<u32>,
     source: Arc<dyn ClipSource>,
     hash: u128,
 }
 
 impl Dataset {
-    /// Numbers the clips in the byte order of their names.
+    /// Takes the clips in their sources' order, and numbers them in the byte order of their names.
     pub fn new(
-        skeletons: Vec<Skeleton>,
-        mut clips: Vec<ClipRecord>,
+        catalog: Catalog,
+        clips: Vec<ClipRecord>,
         source: Arc<dyn ClipSource>,
     ) -> Result<Self> {
-        clips.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let mut placed: Vec<(usize, ClipRecord)> = clips.into_iter().enumerate().collect();
+        placed.sort_unstable_by(|(_, a), (_, b)| a.name.cmp(&b.name));
+        let mut source_order = vec![0; placed.len()];
+        placed.iter().zip(0..).for_each(|((place, _), id)| source_order[*place] = id);
+        let clips: Vec<ClipRecord> = placed.into_iter().map(|(_, clip)| clip).collect();
+
         if let Some([clip, _]) = clips.array_windows().find(|[a, b]| a.name == b.name) {
             return Err(Error::Store(format!("two clips are named `{}`; rename one", clip.name)));
         }
-        if skeletons.is_empty() || clips.iter().any(|c| c.skeleton as usize >= skeletons.len()) {
+        if catalog.skeletons.is_empty() || clips.iter().any(|clip| catalog.form(clip).is_none()) {
             return Err(Error::Store(format!("a skeleton is missing; {}", source.advice())));
         }
-        let kinematics: Vec<u64> = skeletons.iter().map(kinematics_hash).collect();
-        let mut hasher = Xxh3::new();
-        for clip in &clips {
-            hash_name(&mut hasher, &clip.name);
-            hasher.update(bytes_of(&[kinematics[clip.skeleton as usize], clip.checksum]));
-        }
-        Ok(Self { skeletons, clips, source, hash: hasher.digest128() })
+        Ok(Self { hash: catalog.hash(&clips), catalog, clips, source_order, source })
     }
 
     /// A dataset of one skeleton whose encoded clips stay in host memory.
-    pub fn in_memory(
-        skeleton: Skeleton,
-        clips: impl IntoIterator<Item = (String, Vec<u8>)>,
+    pub fn in_memory<'a>(
+        skeleton: &Skeleton,
+        layout: Layout,
+        motions: impl IntoIterator<Item = (String, &'a Motion)>,
     ) -> Result<Self> {
+        let mut catalog = Catalog::new(layout, vec![skeleton.clone()]);
         let (mut records, mut source) = (Vec::new(), Vec::new());
-        for (name, encoded) in clips {
-            let record = ClipRecord::new(name, (0, &skeleton), &encoded, source.len() as u64);
-            records.push(record.map_err(|invalid| Error::Store(invalid.to_string()))?);
+        for (name, motion) in motions {
+            let encoded = encode(motion, skeleton, layout).map_err(|why| Error::Store(why.0))?;
+            let record = catalog.record(0, &motion.channel_specs(), &encoded, source.len() as u64);
+            records.push(ClipRecord { name, ..record.expect("it was just encoded") });
             source.extend(encoded);
         }
-        Self::new(vec![skeleton], records, Arc::new(source))
+        Self::new(catalog, records, Arc::new(source))
     }
 
     /// Some clips `times` over, each copy with a name and id of its own, to fill a cache of any size.
@@ -138,12 +96,34 @@ impl Dataset {
             let name = move |id: u32| format!("{copy:06}/{}", self[id].name);
             clips.iter().map(move |&id| ClipRecord { name: name(id), ..self[id].clone() })
         });
-        Self::new(self.skeletons.clone(), copies.collect(), Arc::clone(&self.source))
+        Self::new(self.catalog.clone(), copies.collect(), Arc::clone(&self.source))
     }
 
     /// By skeleton id.
     pub fn skeletons(&self) -> &[Skeleton] {
-        &self.skeletons
+        &self.catalog.skeletons
+    }
+
+    /// Of every clip.
+    pub fn layout(&self) -> Layout {
+        self.catalog.layout
+    }
+
+    /// The skeleton and channels of a clip that is in the dataset.
+    pub fn form(&self, id: u32) -> Form<'_> {
+        self.catalog.form(&self[id]).expect("`new` checked every record")
+    }
+
+    /// Reads the shapes and meshes of a skeleton that is in the dataset.
+    pub fn looks(&self, skeleton: u32) -> Result<Looks> {
+        self.source.looks(skeleton).map_err(|cause| {
+            Error::Store(format!("cannot read a robot's meshes: {cause}; {}", self.source.advice()))
+        })
+    }
+
+    /// Clip ids, in the order of the manifest or files that they came from.
+    pub fn source_order(&self) -> &[u32] {
+        &self.source_order
     }
 
     /// By clip id.
@@ -175,29 +155,35 @@ impl Dataset {
         }
     }
 
-    /// Resolves options against the skeleton of a call's first clip.
+    /// Resolves options against a call's first clip, and gives its skeleton's id too.
     pub fn plan(&self, clips: &[u32], options: &SampleOptions) -> Result<(u32, Plan<'_>)> {
-        let skeleton =
-            clips.first().map_or(Ok(0), |&id| self.clip(id).map(|clip| clip.skeleton))?;
-        Ok((skeleton, Plan::new(&self.skeletons[skeleton as usize], options)?))
+        let first = clips.first().copied().unwrap_or(0);
+        Ok((self.clip(first)?.skeleton, Plan::new(self.form(first), options)?))
     }
 
-    /// Checks that the clips exist and share a skeleton.
-    pub fn check_one_skeleton(&self, clips: &[u32]) -> Result<()> {
+    /// Checks that the clips exist, share a skeleton, and have the plan's channels.
+    pub fn check_alike(&self, clips: &[u32], plan: &Plan) -> Result<()> {
+        let unlike = |id: u32, how: std::fmt::Arguments| {
+            let (first, clip) = (&self[clips[0]].name, &self[id].name);
+            let why = format!("clips `{first}` and `{clip}` {how}; sample them in separate calls");
+            Err(Error::Query(QueryError(why)))
+        };
         for &id in clips {
-            let (first, clip) = (self.clip(clips[0])?, self.clip(id)?);
-            if clip.skeleton != first.skeleton {
-                return Err(Error::Query(QueryError(format!(
-                    "clips `{}` and `{}` have different skeletons; sample them in separate calls",
-                    first.name, clip.name
-                ))));
+            if self.clip(clips[0])?.skeleton != self.clip(id)?.skeleton {
+                return unlike(id, format_args!("have different skeletons"));
+            }
+            for wanted in &plan.channels {
+                let (name, mut held) = (&wanted.name, self.form(id).channels.iter());
+                if !held.any(|held| held.name == *name && held.shape == wanted.shape) {
+                    return unlike(id, format_args!("do not both have a `{name}` of one shape"));
+                }
             }
         }
         Ok(())
     }
 
     /// Reads a clip into `into`, which is `self[id].bytes` long, and checks it.
-    pub fn read<'a>(&self, id: u32, into: &'a mut [u8]) -> Result<Clip<'a>> {
+    pub fn read<'a>(&'a self, id: u32, into: &'a mut [u8]) -> Result<Clip<'a>> {
         let record = self.clip(id)?;
         let unreadable = |cause: &dyn std::fmt::Display| {
             let (name, advice) = (&record.name, self.source.advice());
@@ -207,10 +193,11 @@ impl Dataset {
         if xxh3_64(into) != record.checksum {
             return Err(unreadable(&"its checksum is wrong"));
         }
-        Clip::parse(into, &self.skeletons[record.skeleton as usize]).map_err(|bad| unreadable(&bad))
+        Clip::parse(into, self.form(id)).map_err(|bad| unreadable(&bad))
     }
 
     /// Samples straight from the source with the scalar reference, one clip in memory at a time.
+    /// The rows have passed [`Self::check_alike`].
     pub fn read_through(&self, plan: &Plan, rows: &Rows, out: &mut Outputs) -> Result<()> {
         let mut order: Vec<_> = (0..rows.count()).map(|row| (rows.get(row).clip, row)).collect();
         order.sort_unstable();
@@ -223,30 +210,6 @@ impl Dataset {
         }
         Ok(())
     }
-}
-
-/// Covers what a sample depends on. It is spelled out, so that a field added to [`Skeleton`] does
-/// not change the hashes that users have saved.
-fn kinematics_hash(skeleton: &Skeleton) -> u64 {
-    let mut hasher = Xxh3::new();
-    for body in skeleton.bodies() {
-        hash_name(&mut hasher, &body.name);
-        hasher.update(bytes_of(&[body.parent.unwrap_or(0) as u32, body.joints.len() as u32]));
-        hasher.update(bytes_of(&body.pos));
-        hasher.update(bytes_of(&body.rot.to_array()));
-        hasher.update(bytes_of(&body.com.unwrap_or_default()));
-        for joint in &body.joints {
-            hash_name(&mut hasher, &joint.name);
-            hasher.update(bytes_of(&[joint.axis, joint.anchor]));
-            hasher.update(bytes_of(&joint.reference));
-        }
-    }
-    hasher.digest()
-}
-
-fn hash_name(hasher: &mut Xxh3, name: &str) {
-    hasher.update(&(name.len() as u64).to_le_bytes());
-    hasher.update(name.as_bytes());
 }
 
 /// For an id already known to be in the dataset.

@@ -2,10 +2,11 @@
 //!
 //! ```text
 //! header   "MOTNDECK", version u64, index offset u64, index XXH3 u64; little-endian
-//! clips    end to end; each one's offset, length and XXH3 are in the index
-//! index    to the end of the file: skeletons, clip records, and the writer's provenance
+//! parts    clips and looks, end to end; each one's offset, length and XXH3 are in the index
+//! index    to the end of the file: the catalog, clip records, and the writer's provenance
 //! ```
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
@@ -13,19 +14,25 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
+use motiondeck_shared::channel::ChannelSpec;
+use motiondeck_shared::clip::Layout;
 use motiondeck_shared::codec;
+use motiondeck_shared::shape::Looks;
 use motiondeck_shared::skeleton::Skeleton;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::dataset::{ClipRecord, ClipSource, Dataset};
+use crate::catalog::{Catalog, ClipRecord};
+use crate::dataset::{ClipSource, Dataset};
 use crate::error::{Error, Result};
 
 /// Raise it with any change to the header or the index.
 pub const VERSION: u64 = 1;
-const MAGIC: [u8; 8] = *b"MOTNDECK";
+/// What every `.deck` starts with.
+pub const MAGIC: [u8; 8] = *b"MOTNDECK";
 /// About ten million clips.
 const MAX_INDEX_BYTES: usize = 1 << 30;
+const MAX_LOOKS_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -38,42 +45,110 @@ struct Header {
 
 #[derive(Serialize, Deserialize)]
 struct Index {
-    skeletons: Vec<Skeleton>,
+    catalog: Catalog,
+    /// By skeleton id.
+    looks: Vec<Extent>,
+    /// In their sources' order.
     clips: Vec<ClipRecord>,
     provenance: Vec<u8>,
 }
 
-/// Writes a `.deck` one clip at a time. The file has no header until [`Writer::finish`].
+/// Where encoded [`Looks`] are.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Extent {
+    offset: u64,
+    bytes: u64,
+    checksum: u64,
+}
+
+/// Writes a `.deck` one part at a time. The file has no header until [`Writer::finish`].
 pub struct Writer {
     file: BufWriter<File>,
     length: u64,
-    index: Index,
+    catalog: Catalog,
+    looks: Vec<Extent>,
+    looks_by_checksum: HashMap<u64, Extent>,
+    skeleton_ids: HashMap<(Vec<u8>, Extent), u32>,
 }
 
 impl Writer {
     /// Starts an empty file.
-    pub fn new(file: File, skeletons: Vec<Skeleton>) -> io::Result<Self> {
-        let mut file = BufWriter::new(file);
+    pub fn new(file: File, layout: Layout) -> io::Result<Self> {
+        let mut file = BufWriter::with_capacity(1 << 20, file);
         file.write_all(bytes_of(&Header::zeroed()))?;
-        let index = Index { skeletons, clips: Vec::new(), provenance: Vec::new() };
-        Ok(Self { file, length: size_of::<Header>() as u64, index })
+        Ok(Self {
+            file,
+            length: size_of::<Header>() as u64,
+            catalog: Catalog::new(layout, Vec::new()),
+            looks: Vec::new(),
+            looks_by_checksum: HashMap::new(),
+            skeleton_ids: HashMap::new(),
+        })
     }
 
-    /// Appends an encoded clip of one of the file's skeletons. It is named in [`Writer::finish`].
-    pub fn add(&mut self, skeleton: u32, encoded: &[u8]) -> io::Result<()> {
-        let skeleton = (skeleton, &self.index.skeletons[skeleton as usize]);
-        let record = ClipRecord::new(String::new(), skeleton, encoded, self.length);
-        self.index.clips.push(record.map_err(io::Error::other)?);
-        self.length += encoded.len() as u64;
-        self.file.write_all(encoded)
+    /// Appends shapes and meshes, unless the file has the same already.
+    pub fn add_looks(&mut self, looks: &Looks) -> io::Result<Extent> {
+        let encoded = codec::encode(looks);
+        if encoded.len() > MAX_LOOKS_BYTES / 2 {
+            return Err(io::Error::other("a robot's meshes take over 512 MiB"));
+        }
+        let (bytes, checksum) = (encoded.len() as u64, xxh3_64(&encoded));
+        if let Some(&known) = self.looks_by_checksum.get(&checksum) {
+            return Ok(known);
+        }
+        let extent = Extent { offset: self.length, bytes, checksum };
+        self.looks_by_checksum.insert(checksum, extent);
+        self.append(&encoded).map(|()| extent)
     }
 
-    /// Writes the index and syncs. `names` are in the order that the clips were added, and
-    /// `provenance` is whatever the caller wants back from [`open`].
-    pub fn finish(mut self, names: Vec<String>, provenance: Vec<u8>) -> io::Result<()> {
-        assert_eq!(names.len(), self.index.clips.len(), "each clip has one name");
-        self.index.clips.iter_mut().zip(names).for_each(|(clip, name)| clip.name = name);
-        let index = codec::encode(&Index { provenance, ..self.index });
+    /// A number for [`Writer::add`], which is the same for equal skeletons with equal looks.
+    pub fn add_skeleton(&mut self, skeleton: &Skeleton, looks: Extent) -> u32 {
+        *self.skeleton_ids.entry((codec::encode(skeleton), looks)).or_insert_with(|| {
+            self.catalog.skeletons.push(skeleton.clone());
+            self.looks.push(looks);
+            self.looks.len() as u32 - 1
+        })
+    }
+
+    /// Appends an encoded clip, and returns a record for the caller to name and weigh.
+    pub fn add(
+        &mut self,
+        skeleton: u32,
+        channels: &[ChannelSpec],
+        encoded: &[u8],
+    ) -> io::Result<ClipRecord> {
+        let record = self.catalog.record(skeleton, channels, encoded, self.length);
+        self.append(encoded).and(record.map_err(io::Error::other))
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.length += bytes.len() as u64;
+        self.file.write_all(bytes)
+    }
+
+    /// Numbers skeletons by their first clip, whatever order threads added them in.
+    fn renumber_skeletons(&mut self, clips: &mut [ClipRecord]) {
+        let mut by_name: Vec<&mut ClipRecord> = clips.iter_mut().collect();
+        by_name.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let (mut new_ids, mut old_ids) = (vec![None; self.looks.len()], Vec::new());
+        for clip in by_name {
+            let old = clip.skeleton as usize;
+            clip.skeleton = *new_ids[old].get_or_insert_with(|| {
+                old_ids.push(old);
+                old_ids.len() as u32 - 1
+            });
+        }
+        self.looks = old_ids.iter().map(|&old| self.looks[old]).collect();
+        let skeletons = old_ids.iter().map(|&old| self.catalog.skeletons[old].clone());
+        self.catalog.skeletons = skeletons.collect();
+    }
+
+    /// Writes the index and syncs. `clips` are records from [`Writer::add`], in their sources'
+    /// order, and `provenance` is whatever the caller wants back from [`open`].
+    pub fn finish(mut self, mut clips: Vec<ClipRecord>, provenance: Vec<u8>) -> io::Result<()> {
+        self.renumber_skeletons(&mut clips);
+        let index = Index { catalog: self.catalog, looks: self.looks, clips, provenance };
+        let index = codec::encode(&index);
         self.file.write_all(&index)?;
         let file = self.file.into_inner()?;
         let header = Header {
@@ -93,8 +168,8 @@ pub fn open(path: &Path) -> Result<(Dataset, Vec<u8>)> {
     let unreadable = |cause| Error::Store(format!("cannot open {}: {cause}", path.display()));
     let file = File::open(path).map_err(unreadable)?;
     let index = read_index(&file).map_err(unreadable)?;
-    let source = Arc::new(DeckFile { file, path: path.to_owned() });
-    Ok((Dataset::new(index.skeletons, index.clips, source)?, index.provenance))
+    let source = Arc::new(DeckFile { file, path: path.to_owned(), looks: index.looks });
+    Ok((Dataset::new(index.catalog, index.clips, source)?, index.provenance))
 }
 
 fn read_index(file: &File) -> io::Result<Index> {
@@ -124,11 +199,25 @@ fn read_index(file: &File) -> io::Result<Index> {
 struct DeckFile {
     file: File,
     path: PathBuf,
+    looks: Vec<Extent>,
 }
 
 impl ClipSource for DeckFile {
     fn read(&self, clip: &ClipRecord, into: &mut [u8]) -> io::Result<()> {
         self.file.read_exact_at(into, clip.offset)
+    }
+
+    fn looks(&self, skeleton: u32) -> io::Result<Looks> {
+        let damaged = || io::Error::other("they are damaged");
+        let longest = self.file.metadata()?.len().min(MAX_LOOKS_BYTES as u64);
+        let extent = self.looks.get(skeleton as usize).filter(|extent| extent.bytes <= longest);
+        let extent = extent.ok_or_else(damaged)?;
+        let mut bytes = vec![0; extent.bytes as usize];
+        self.file.read_exact_at(&mut bytes, extent.offset)?;
+        if xxh3_64(&bytes) != extent.checksum {
+            return Err(damaged());
+        }
+        codec::decode::<Looks, MAX_LOOKS_BYTES>(&bytes).map_err(|_| damaged())
     }
 
     fn advice(&self) -> String {

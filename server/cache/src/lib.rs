@@ -7,6 +7,7 @@
 
 mod arena;
 mod cache;
+mod catalog;
 mod cpu;
 pub mod cuda;
 mod dataset;
@@ -23,8 +24,9 @@ mod table;
 mod tests;
 
 pub use cache::{Cache, Residency};
+pub use catalog::{Catalog, ClipRecord};
 pub use cpu::instruction_set;
-pub use dataset::{ClipRecord, ClipSource, Dataset};
+pub use dataset::{ClipSource, Dataset};
 pub use error::{Error, Result};
 pub use hold::ViewerHold;
 pub use pin::Pin;

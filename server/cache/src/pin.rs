@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{Query, QueryError, Rows, SampleOptions};
 use motiondeck_shared::sample::{Outputs, Sample};
 
@@ -76,11 +77,12 @@ impl Pin {
             if rows.count() == 0 {
                 return Ok(());
             }
-            let table = self.table(skeleton).ok_or_else(|| self.explain_rejection(query.clips))?;
+            let table =
+                self.table(skeleton).ok_or_else(|| self.explain_rejection(query.clips, &plan))?;
             let call = Call { table, plan: &plan, rows: &rows };
             // SAFETY: `load` wrote the table and its clips, and the hold keeps them.
             unsafe { self.hold.cache.arena().sample(&call, out) }.map_err(|failure| match failure {
-                SampleFailure::Rejected => self.explain_rejection(query.clips),
+                SampleFailure::Rejected => self.explain_rejection(query.clips, &plan),
                 SampleFailure::Device(error) => error,
             })
         };
@@ -99,8 +101,8 @@ impl Pin {
     }
 
     /// The fast paths only notice that some row is bad. This finds which, and why.
-    fn explain_rejection(&self, clips: &[u32]) -> Error {
-        if let Err(error) = self.dataset.check_one_skeleton(clips) {
+    fn explain_rejection(&self, clips: &[u32], plan: &Plan) -> Error {
+        if let Err(error) = self.dataset.check_alike(clips, plan) {
             return error;
         }
         let pinned = &self.wishlist.clips;

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 use glam::Vec3;
-use motiondeck_shared::skeleton::Skeleton;
+use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use crate::dataset::Dataset;
 use crate::span::Span;
@@ -141,7 +141,7 @@ fn write_skeleton(skeleton: &Skeleton, bytes: &mut Vec<u8>) {
         first_joint = end_joint;
     }
     for joint in skeleton.joints() {
-        let (axis, reference, anchor) = (joint.axis, joint.reference, joint.anchor);
+        let Joint::Hinge { axis, reference, anchor, .. } = *joint else { continue };
         bytes.extend(bytes_of(&JointRecord { axis, reference, anchor, padding: 0 }));
     }
 }

@@ -1,23 +1,25 @@
 //! Matches a file to one of the user's robots, since no format says which it is for.
 
-use motiondeck_shared::skeleton::Skeleton;
+use motiondeck_shared::skeleton::{Joint, Skeleton};
 
-use crate::JointOrder;
 use crate::error::{Result, bail};
+use crate::{JointOrder, Model};
 
 /// The indices of the robots with this many dofs: at least one, and a repeated robot only once.
 ///
 /// `evidence` says how the file shows the count, as in "its rows have 29 joint angles".
-pub fn with_dofs(robots: &[Skeleton], dofs: usize, evidence: &str) -> Result<Vec<usize>> {
+pub fn with_dofs(robots: &[Model], dofs: usize, evidence: &str) -> Result<Vec<usize>> {
     if robots.is_empty() {
         bail!("{evidence}, and it does not describe its robot; pass the MJCF model with --robot");
     }
     let fits = |&index: &usize| {
-        robots[index].dof_count() == dofs && !robots[..index].contains(&robots[index])
+        robots[index].skeleton.dof_count() == dofs && !robots[..index].contains(&robots[index])
     };
     let fitting: Vec<usize> = (0..robots.len()).filter(fits).collect();
     if fitting.is_empty() {
-        let count = |robot: &Skeleton| format!("`{}` has {}", robot.name(), robot.dof_count());
+        let count = |Model { skeleton: robot, .. }: &Model| {
+            format!("`{}` has {}", robot.name(), robot.dof_count())
+        };
         let counts: Vec<String> = robots.iter().map(count).collect();
         bail!(
             "{evidence}, but robot {} dofs; pass the robot that it was made for with --robot",
@@ -28,11 +30,11 @@ pub fn with_dofs(robots: &[Skeleton], dofs: usize, evidence: &str) -> Result<Vec
 }
 
 /// The one robot that fits.
-pub fn only(robots: &[Skeleton], fitting: &[usize]) -> Result<usize> {
+pub fn only(robots: &[Model], fitting: &[usize]) -> Result<usize> {
     if let [index] = fitting {
         return Ok(*index);
     }
-    let names: Vec<&str> = fitting.iter().map(|&index| robots[index].name()).collect();
+    let names: Vec<&str> = fitting.iter().map(|&index| robots[index].skeleton.name()).collect();
     // A model's name need not be its file's.
     let places: Vec<String> = fitting.iter().map(|index| (index + 1).to_string()).collect();
     bail!(
@@ -62,7 +64,7 @@ fn dof_depths(robot: &Skeleton) -> Vec<usize> {
     for body in robot.bodies() {
         let depth = body.parent.map_or(0, |parent| of_bodies[parent] + 1);
         of_bodies.push(depth);
-        of_dofs.extend(body.joints.iter().map(|_| depth));
+        of_dofs.extend(body.joints.iter().flat_map(Joint::dofs).map(|_| depth));
     }
     of_dofs
 }

@@ -5,7 +5,7 @@
 use std::iter::successors;
 
 use glam::{Affine3A, Vec3};
-use motiondeck_shared::skeleton::Body;
+use motiondeck_shared::skeleton::{Body, Joint};
 
 use super::{Anchor, Paint, Part, bounds};
 
@@ -163,7 +163,10 @@ impl<'a> Anatomy<'a> {
         let along = self.onwards(body);
         let mut joints = self.bodies[body].joints.iter();
         let bends = self.sides[body] != Paint::Middle
-            && joints.any(|joint| joint.axis.dot(along).abs() < 0.9);
+            && joints.any(|joint| match joint {
+                Joint::Hinge { axis, .. } => axis.dot(along).abs() < 0.9,
+                other => matches!(other, Joint::Ball { .. }),
+            });
         bends.then_some(Part { ends, radii, taper: 1.0, paint: Paint::Trim })
     }
 

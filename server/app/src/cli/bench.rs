@@ -8,12 +8,11 @@ use bytesize::ByteSize;
 use glam::{Quat, Vec3};
 use motiondeck_cache::cuda::{DeviceBatch, Gpu};
 use motiondeck_cache::{Cache, Dataset, instruction_set};
-use motiondeck_shared::clip::encode;
+use motiondeck_shared::clip::Form;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::Rows;
 use motiondeck_shared::reference::Reference;
 use motiondeck_shared::sample::Outputs;
-use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
 use super::sources::Sources;
@@ -89,8 +88,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         times.extend(time_gpu(gpu, &large, &rounds[..=GPU_ROUNDS])?);
     }
 
-    let skeleton = &dataset.skeletons()[dataset[0].skeleton as usize];
-    let typical = Arc::new(typical_clips(skeleton)?);
+    let skeleton = dataset.form(0).skeleton;
+    let typical = Arc::new(typical_clips(dataset.form(0))?);
     let report = Report {
         queries: QUERIES,
         bodies: skeleton.bodies().len(),
@@ -177,17 +176,16 @@ fn bytes_per_frame(dataset: &Arc<Dataset>, clips: &[u32]) -> Result<f64> {
 }
 
 /// A clip's size follows from its length alone, so these stand still.
-fn typical_clips(skeleton: &Skeleton) -> Result<Dataset> {
+fn typical_clips(Form { skeleton, layout, .. }: Form) -> Result<Dataset> {
     let motion = Motion {
         fps: 50.0,
-        looping: false,
         root_pos: vec![Vec3::ZERO; TYPICAL_FRAMES],
         root_rot: vec![Quat::IDENTITY; TYPICAL_FRAMES],
         dof_pos: vec![0.0; TYPICAL_FRAMES * skeleton.dof_count()],
+        ..Motion::default()
     };
-    let encoded = encode(&motion, skeleton).map_err(|why| Error::Format(why.to_string()))?;
-    let clips = (0..TYPICAL_CLIPS).map(|number| (number.to_string(), encoded.clone()));
-    Ok(Dataset::in_memory(skeleton.clone(), clips)?)
+    let clips = (0..TYPICAL_CLIPS).map(|number| (number.to_string(), &motion));
+    Ok(Dataset::in_memory(skeleton, layout, clips)?)
 }
 
 impl Timing {

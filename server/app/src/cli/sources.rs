@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::log;
 use crate::error::Result;
 use crate::import::{Import, import};
-use crate::{JointOrder, OpenOptions, QuatOrder, demo};
+use crate::{JointOrder, Layout, OpenOptions, QuatOrder, demo};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -18,6 +18,9 @@ pub struct Sources {
     /// The robot's MJCF model. Repeat it for a folder that mixes robots
     #[arg(long = "robot", value_name = "FILE", requires = "sources")]
     robots: Vec<PathBuf>,
+    /// How clips are stored and blended [default: joints]
+    #[arg(long, value_name = "LAYOUT", value_parser = either(["joints", "bodies"], [Layout::Joints, Layout::Bodies]))]
+    layout: Option<Layout>,
     /// The frame rate of files that store none, such as CSV
     #[arg(long, value_name = "N", requires = "sources", value_parser = parse_fps, allow_negative_numbers = true)]
     fps: Option<f64>,
@@ -38,9 +41,11 @@ pub struct Sources {
 impl Sources {
     /// With no source, the demo's.
     pub fn resolve(self) -> Result<(Vec<PathBuf>, OpenOptions)> {
-        let Self { sources, robots, fps, source_quat, source_joint_order, store, strict } = self;
+        let Self { sources, robots, layout, fps, source_quat, source_joint_order, store, strict } =
+            self;
         let mut options = OpenOptions {
             robots,
+            layout,
             fps,
             source_quat,
             source_joint_order,

@@ -41,8 +41,10 @@ impl Encoding {
     }
 
     pub fn respond(self, sample: &Sample) -> Result<Response, Failure> {
-        let arrays =
-            sample.fields().filter_map(|field| Some((field.name(), Array::of(sample, field)?)));
+        let field =
+            |field: Field| Array::named(field.name(), sample.shape(field), sample.get(field));
+        let channel = |name| Array::named(name, sample.channel_shape(name), sample.channel(name));
+        let arrays = sample.fields().filter_map(field).chain(sample.channels().filter_map(channel));
         let (content_type, body) = match self {
             Self::Safetensors => ("application/octet-stream", safetensors(arrays)),
             Self::Json => ("application/json", json(arrays)),
@@ -55,7 +57,7 @@ impl Encoding {
 
 type Encoded = Result<Vec<u8>, Box<dyn std::error::Error>>;
 
-fn safetensors<'a>(arrays: impl Iterator<Item = (&'static str, Array<'a>)>) -> Encoded {
+fn safetensors<'a>(arrays: impl Iterator<Item = (&'a str, Array<'a>)>) -> Encoded {
     let view = |(name, Array { shape, values })| {
         TensorView::new(Dtype::F32, shape.to_vec(), bytemuck::cast_slice(values))
             .map(|view| (name, view))
@@ -63,7 +65,7 @@ fn safetensors<'a>(arrays: impl Iterator<Item = (&'static str, Array<'a>)>) -> E
     Ok(safetensors::serialize(arrays.map(view).collect::<Result<Vec<_>, _>>()?, None)?)
 }
 
-fn json<'a>(arrays: impl Iterator<Item = (&'static str, Array<'a>)>) -> Encoded {
+fn json<'a>(arrays: impl Iterator<Item = (&'a str, Array<'a>)>) -> Encoded {
     let mut body = Vec::new();
     serde_json::Serializer::new(&mut body).collect_map(arrays)?;
     Ok(body)
@@ -76,8 +78,12 @@ struct Array<'a> {
 }
 
 impl<'a> Array<'a> {
-    fn of(sample: &'a Sample, field: Field) -> Option<Self> {
-        Some(Self { shape: sample.shape(field)?, values: sample.get(field)? })
+    fn named(
+        name: &'a str,
+        shape: Option<&'a [usize]>,
+        values: Option<&'a [f32]>,
+    ) -> Option<(&'a str, Self)> {
+        Some((name, Self { shape: shape?, values: values? }))
     }
 }
 

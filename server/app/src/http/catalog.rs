@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
 use motiondeck_cache::{ClipRecord, Dataset};
-use motiondeck_shared::skeleton::Skeleton;
+use motiondeck_shared::skeleton::{Joint, Skeleton};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -83,9 +83,9 @@ impl SkeletonSummary {
             dof_names: skeleton.dof_names().map(Into::into).collect(),
             dof_bodies: bodies
                 .enumerate()
-                .flat_map(|(at, body)| vec![at; body.joints.len()])
+                .flat_map(|(at, body)| body.joints.iter().flat_map(Joint::dofs).map(move |_| at))
                 .collect(),
-            dof_limits: skeleton.joints().map(|joint| joint.range).collect(),
+            dof_limits: skeleton.dofs().map(|dof| dof.range).collect(),
         }
     }
 }

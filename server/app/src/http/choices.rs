@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use utoipa::{IntoParams, ToSchema};
 
 use super::failure::{Code, Failure};
-use crate::{Deck, Error, Looping, QuatOrder, SampleOptions, VelAt};
+use crate::{Deck, Looping, QuatOrder, SampleOptions, VelAt};
 
 #[derive(Deserialize, IntoParams, ToSchema)]
 #[into_params(parameter_in = Query)]
@@ -18,7 +18,7 @@ pub struct Choices {
     pub lease: Option<String>,
     /// The dataset's hash. The request is refused if that has changed.
     hash: Option<String>,
-    /// The fields to return; by default all but `local_rot`. In a query, with commas between.
+    /// The fields and channels to return; by default all fields but `local_rot`. In a query, with commas between.
     #[param(value_type = Option<String>)]
     fields: Option<Names>,
     /// Selects and orders bodies. In a query, with commas between.
@@ -68,9 +68,11 @@ impl Choices {
         check_hash(deck, self.hash.as_deref())?;
 
         let mut options = SampleOptions::default();
-        let parse = |names: &Names| names.to_vec().iter().map(|name| field_named(name)).collect();
-        let fields: Option<Result<_, _>> = self.fields.as_ref().map(parse);
-        options.fields = fields.transpose().map_err(Error::from)?;
+        if let Some(names) = self.fields.as_ref().map(Names::to_vec) {
+            options.fields = Some(names.iter().filter_map(|name| field_named(name)).collect());
+            options.channels =
+                names.into_iter().filter(|name| field_named(name).is_none()).collect();
+        }
         options.bodies = self.bodies.as_ref().map(Names::to_vec);
         options.dofs = self.dofs.as_ref().map(Names::to_vec);
         options.quat = self.quat.unwrap_or_default();

@@ -1,11 +1,13 @@
 //! Turning one source file into encoded clips.
 
-use motiondeck_formats::{READER_VERSION, ReadOptions, read_motions, read_skeleton};
-use motiondeck_shared::clip::{ENCODER_VERSION, encode};
+use motiondeck_formats::{Model, READER_VERSION, ReadOptions, read_motions};
+use motiondeck_shared::channel::ChannelSpec;
+use motiondeck_shared::clip::{ENCODER_VERSION, Layout, encode};
 use motiondeck_shared::codec;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 use super::scan::{SourceFile, Stamp};
 use crate::error::{Error, Result};
@@ -32,12 +34,13 @@ impl Outcome {
 }
 
 pub struct EncodedClip {
-    pub skeleton: u32,
+    pub skeleton: Arc<Skeleton>,
+    pub channels: Vec<ChannelSpec>,
     pub bytes: Vec<u8>,
 }
 
 pub struct Reader<'a> {
-    pub robots: Vec<Skeleton>,
+    robots: Vec<Model>,
     options: &'a OpenOptions,
 }
 
@@ -46,7 +49,7 @@ impl<'a> Reader<'a> {
         let mut robots = Vec::new();
         for path in &options.robots {
             let unreadable = |error| Error::Format(format!("robot {}: {error}", path.display()));
-            let robot = read_skeleton(path).map_err(unreadable)?;
+            let robot = Model::read(path).map_err(unreadable)?;
             if !robots.contains(&robot) {
                 robots.push(robot);
             }
@@ -58,7 +61,12 @@ impl<'a> Reader<'a> {
     pub fn identity(&self) -> Vec<u8> {
         let OpenOptions { fps, source_quat, source_joint_order, .. } = self.options;
         let versions = (READER_VERSION, ENCODER_VERSION);
-        codec::encode(&(versions, &self.robots, fps, source_quat, source_joint_order))
+        let robots: Vec<&Skeleton> = self.robots.iter().map(|robot| &*robot.skeleton).collect();
+        codec::encode(&(versions, robots, self.layout(), fps, source_quat, source_joint_order))
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.options.layout.unwrap_or_default()
     }
 
     pub fn read(&self, file: &SourceFile) -> (Outcome, Vec<EncodedClip>) {
@@ -68,22 +76,40 @@ impl<'a> Reader<'a> {
             ..Outcome::default()
         };
         let mut encoded = Vec::new();
-        match read_motions(&file.path, &self.read_options()) {
-            Ok(motions) => {
-                outcome.notes = motions.notes;
-                let alone = motions.clips.len() == 1;
-                if motions.clips.iter().any(|clip| is_far_above_the_floor(&clip.motion)) {
+        let mut clips = Vec::new();
+        let read = read_motions(&file.path, &self.read_options(), &mut |key, clip| {
+            clips.push((key.to_owned(), clip));
+            Ok(())
+        });
+        match read {
+            Ok(notes) => {
+                outcome.notes = notes;
+                let alone = clips.len() == 1;
+                if clips
+                    .iter()
+                    .flat_map(|(_, clip)| clip)
+                    .any(|clip| is_far_above_the_floor(&clip.motion))
+                {
                     let note = "the root never comes within 10 m of the floor; positions must be in metres";
                     outcome.notes.push(note.into());
                 }
-                for clip in motions.clips {
-                    match encode(&clip.motion, &self.robots[clip.robot]) {
-                        Ok(bytes) => {
-                            encoded.push(EncodedClip { skeleton: clip.robot as u32, bytes });
-                            outcome.keys.push((!alone).then_some(clip.key));
+                for (key, clip) in clips {
+                    let clip = clip.map_err(|why| why.to_string()).and_then(|clip| {
+                        let bytes = encode(&clip.motion, &clip.skeleton, self.layout())
+                            .map_err(|why| why.0)?;
+                        Ok(EncodedClip {
+                            skeleton: clip.skeleton,
+                            channels: clip.motion.channel_specs(),
+                            bytes,
+                        })
+                    });
+                    match clip {
+                        Ok(clip) => {
+                            encoded.push(clip);
+                            outcome.keys.push((!alone).then_some(key));
                         }
-                        Err(why) if alone => outcome.problems.push(why.to_string()),
-                        Err(why) => outcome.problems.push(format!("clip `{}`: {why}", clip.key)),
+                        Err(why) if alone => outcome.problems.push(why),
+                        Err(why) => outcome.problems.push(format!("clip `{key}`: {why}")),
                     }
                 }
             }
@@ -104,6 +130,8 @@ impl<'a> Reader<'a> {
                 JointOrder::Mjcf => motiondeck_formats::JointOrder::Mjcf,
                 JointOrder::Isaac => motiondeck_formats::JointOrder::Isaac,
             }),
+            layout: self.layout(),
+            ..ReadOptions::default()
         }
     }
 }

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use motiondeck_cache::{Dataset, deck_file};
+use motiondeck_cache::{ClipRecord, Dataset, deck_file};
 use motiondeck_shared::codec;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -79,11 +79,14 @@ impl<'a> Store<'a> {
     fn rebuild(&self, files: &[SourceFile], stored: Option<&Stored>) -> Result<Vec<Outcome>> {
         let (draft, failure) = (self.path.with_extension("draft"), |error| self.failure(&error));
         let replace = || {
-            let (writer, outcomes) = self.write_clips(&draft, files, stored).map_err(failure)?;
+            let (writer, records, outcomes) =
+                self.write_clips(&draft, files, stored).map_err(failure)?;
             let names = clip_names(&outcomes);
             check_distinct(files, &names)?;
             if has_clips(&outcomes) {
-                writer.finish(names.concat(), codec::encode(&outcomes)).map_err(failure)?;
+                let named = records.into_iter().zip(names.concat());
+                let records = named.map(|(record, name)| ClipRecord { name, ..record }).collect();
+                writer.finish(records, codec::encode(&outcomes)).map_err(failure)?;
                 fs::rename(&draft, &self.path).map_err(failure)?;
             }
             Ok(outcomes)
@@ -99,7 +102,7 @@ impl<'a> Store<'a> {
         to: &Path,
         files: &[SourceFile],
         stored: Option<&Stored>,
-    ) -> io::Result<(deck_file::Writer, Vec<Outcome>)> {
+    ) -> io::Result<(deck_file::Writer, Vec<ClipRecord>, Vec<Outcome>)> {
         let earlier = stored.map_or(&[][..], |stored| &stored.outcomes);
         let entries = earlier.iter().zip(clip_names(earlier));
         let entries: HashMap<_, _> =
@@ -109,14 +112,18 @@ impl<'a> Store<'a> {
             Some((Outcome::clone(outcome), stored?.clips(names).ok()?))
         };
 
-        let mut writer = deck_file::Writer::new(File::create(to)?, self.reader.robots.clone())?;
+        let mut writer = deck_file::Writer::new(File::create(to)?, self.reader.layout())?;
+        let (looks, mut records) = (writer.add_looks(&Default::default())?, Vec::new());
         let mut outcomes = Vec::with_capacity(files.len());
         for file in files {
             let (outcome, clips) = reuse(file).unwrap_or_else(|| self.reader.read(file));
-            clips.iter().try_for_each(|clip| writer.add(clip.skeleton, &clip.bytes))?;
+            for clip in clips {
+                let skeleton = writer.add_skeleton(&clip.skeleton, looks);
+                records.push(writer.add(skeleton, &clip.channels, &clip.bytes)?);
+            }
             outcomes.push(outcome);
         }
-        Ok((writer, outcomes))
+        Ok((writer, records, outcomes))
     }
 
     fn failure(&self, error: &io::Error) -> Error {
@@ -136,7 +143,12 @@ impl Stored {
             let id = self.dataset.id(name)?;
             let mut bytes = vec![0; self.dataset[id].bytes as usize];
             self.dataset.read(id, &mut bytes)?;
-            Ok(EncodedClip { skeleton: self.dataset[id].skeleton, bytes })
+            let form = self.dataset.form(id);
+            Ok(EncodedClip {
+                skeleton: form.skeleton.clone().into(),
+                channels: form.channels.to_vec(),
+                bytes,
+            })
         };
         names.iter().map(read).collect()
     }

@@ -5,10 +5,12 @@
 //! columns are transposed out into rows.
 
 use fearless_simd::prelude::*;
-use motiondeck_shared::clip::{Header, ROOT_BYTES};
+use motiondeck_shared::clip::Header;
+use motiondeck_shared::clip::joints::ROOT_BYTES;
 use motiondeck_shared::field::{ALL_FIELDS, Field};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::sample::Outputs;
+use motiondeck_shared::skeleton::Joint;
 
 use super::columns::Columns;
 use super::lanes::{Floats, Ints, Octets, Quat, Shorts, Vec3, splat};
@@ -114,13 +116,9 @@ fn walk_tree<S: Simd>(simd: S, columns: &mut Columns<S>, plan: &Plan) {
             link.rot = link.rot * Quat::splat(simd, body.rot);
         }
         for joint in &body.joints {
-            let (axis, angle) =
-                (Vec3::splat(simd, joint.axis), columns.dof_pos[dof] - joint.reference);
-            link = if joint.anchor == glam::Vec3::ZERO {
-                link.bend(axis, angle, columns.dof_vel[dof])
-            } else {
-                link.at(joint.anchor).bend(axis, angle, columns.dof_vel[dof]).at(-joint.anchor)
-            };
+            let Joint::Hinge { axis, anchor, reference, .. } = *joint else { continue };
+            let (axis, angle) = (Vec3::splat(simd, axis), columns.dof_pos[dof] - reference);
+            link = link.at(anchor).bend(axis, angle, columns.dof_vel[dof]).at(-anchor);
             dof += 1;
         }
         columns.set_link(index, link);

@@ -93,7 +93,7 @@ impl<'a> Lookahead<'a> {
         call: &'a Call<'a>,
         rows: Range<usize>,
     ) -> Result<Self, SampleFailure> {
-        let layout = FrameLayout::new(call.plan.skeleton.dof_count());
+        let layout = call.plan.frame_layout();
         let mut ahead = Self { pages, call, rows: rows.clone(), layout, ring: Default::default() };
         for row in rows.clone().take(2 * LEAD) {
             ahead.find_clip(row)?;

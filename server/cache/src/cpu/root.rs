@@ -1,7 +1,7 @@
 //! The root's pose and velocity for a group of rows.
 
 use fearless_simd::prelude::*;
-use motiondeck_shared::clip::ROOT_BYTES;
+use motiondeck_shared::clip::joints::ROOT_BYTES;
 use motiondeck_shared::query::Row;
 
 use super::lanes::{Floats, Ints, Link, Quat, Vec3, splat};

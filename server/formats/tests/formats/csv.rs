@@ -11,17 +11,17 @@ const CSV: &str = "0.10,0.20,0.90,0.00,0.00,0.60,0.80,0.25,-0.50,0.75\n\
 fn motion() -> Motion {
     Motion {
         fps: 30.0,
-        looping: false,
         root_pos: vec![vec3(0.1, 0.2, 0.9), vec3(0.3, 0.4, 0.95)],
         root_rot: vec![Quat::from_xyzw(0.0, 0.0, 0.6, 0.8), Quat::from_xyzw(0.0, 0.0, 0.8, 0.6)],
         dof_pos: vec![0.25, -0.5, 0.75, 1.25, -1.5, 1.75],
+        ..Motion::default()
     }
 }
 
 #[test]
 fn the_default_orders_are_stated_as_assumptions() {
     let file = read(CSV).unwrap();
-    assert_eq!((file.clips[0].key.as_str(), &file.clips[0].motion), ("", &motion()));
+    assert_eq!((file.keys[0].as_str(), &file.clips[0].motion), ("", &motion()));
     assert!(
         file.notes[0].contains("--source-quat") && file.notes[1].contains("--source-joint-order")
     );
@@ -30,10 +30,11 @@ fn the_default_orders_are_stated_as_assumptions() {
 #[test]
 fn given_orders_are_applied_without_a_note() {
     let options = ReadOptions {
-        robots: &[skeleton(ROBOT).unwrap()],
+        robots: &[model(ROBOT).unwrap()],
         fps: Some(30.0),
         quat: Some(QuatOrder::Wxyz),
         joint_order: Some(JointOrder::Isaac),
+        ..Default::default()
     };
     let csv = "0.1,0.2,0.9,0.8,0,0,0.6,0.25,0.75,-0.5\n0.3,0.4,0.95,0.6,0,0,0.8,1.25,1.75,-1.5\n";
     let file = read_with(csv, options).unwrap();
@@ -141,7 +142,7 @@ fn a_bad_cell_is_named_by_line_and_column() {
 
 #[test]
 fn the_robot_and_rate_must_be_given_and_fit() {
-    let (tiny, twin) = (skeleton(ROBOT).unwrap(), other_robot("0 3 4", "0 0 1"));
+    let (tiny, twin) = (model(ROBOT).unwrap(), other_robot("0 3 4", "0 0 1"));
     let larger = other_robot(r#"<joint name="arm""#, r#"<joint/><joint name="arm""#);
     let read = |robots: &[&_], fps| {
         let robots: Vec<_> = robots.iter().copied().cloned().collect();
@@ -152,7 +153,7 @@ fn the_robot_and_rate_must_be_given_and_fit() {
     assert_refused(read(&[], None), "--robot and the rate with --fps");
     assert_refused(read(&[&larger], Some(30.0)), "and 3 dofs, but robot `other` has 4");
     assert_refused(read(&[&tiny, &twin], Some(30.0)), "fits robots `tiny` and `other` equally");
-    assert_eq!(read(&[&larger, &tiny, &tiny], Some(30.0)).unwrap().clips[0].robot, 1);
+    assert_eq!(read(&[&larger, &tiny, &tiny], Some(30.0)).unwrap().clips[0].robot, Some(1));
 }
 
 #[test]

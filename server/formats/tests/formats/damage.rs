@@ -75,7 +75,7 @@ proptest! {
 
     #[test]
     fn a_damaged_model_gives_a_skeleton_or_one_line(bytes in damaged(models())) {
-        if let Err(error) = skeleton(bytes) {
+        if let Err(error) = model(bytes) {
             prop_assert!(!error.is_io() && !error.to_string().contains('\n'));
         }
     }

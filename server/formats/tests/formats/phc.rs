@@ -30,13 +30,13 @@ fn assert_tiny_clip(motion: &Motion) {
 fn every_container_type_and_memory_order_gives_the_same_clip() {
     let kinds = "joblib unaligned zlib gzip i1 i2 i4 i8 transposed \
                  protocol_2 protocol_3 protocol_4 protocol_5";
-    let robots = &[skeleton(ROBOT).unwrap()];
+    let robots = &[model(ROBOT).unwrap()];
     for kind in kinds.split(' ') {
         let options = ReadOptions { robots, ..Default::default() };
         let file = read_with(pickle(&format!("same_{kind}")), options).expect(kind);
         let [clip] = &file.clips[..] else { panic!("{kind}: not one clip") };
         assert_eq!(
-            (clip.key.as_str(), clip.motion.fps, file.notes),
+            (file.keys[0].as_str(), clip.motion.fps, file.notes),
             ("walk", 30.0, vec![]),
             "{kind}"
         );
@@ -47,7 +47,8 @@ fn every_container_type_and_memory_order_gives_the_same_clip() {
 #[test]
 fn clips_keep_their_keys_order_and_rates_even_when_shared() {
     let file = read(pickle("several")).unwrap();
-    let clips: Vec<_> = file.clips.iter().map(|clip| (&*clip.key, clip.motion.fps)).collect();
+    let clips: Vec<_> =
+        file.keys.iter().zip(&file.clips).map(|(key, clip)| (&**key, clip.motion.fps)).collect();
     assert_eq!(clips, [("b/é 1", 29.97), ("a", 29.97), ("7", 30.0)]);
     file.clips.iter().for_each(|clip| assert_tiny_clip(&clip.motion));
     assert!(matches!(&file.notes[..], [note] if note.contains("--fps")));
@@ -63,12 +64,12 @@ fn pose_aa_rules_and_a_disagreement_is_noted() {
 
 #[test]
 fn the_axes_choose_the_robot() {
-    let (tiny, askew) = (skeleton(ROBOT).unwrap(), other_robot("0 3 4", "0 4 3"));
+    let (tiny, askew) = (model(ROBOT).unwrap(), other_robot("0 3 4", "0 4 3"));
     let smaller = other_robot(r#"<joint name="arm" axis="0 3 4"/>"#, "");
     let taller = other_robot("-0.4", "-0.5");
     let read =
         |robots: &[_]| read_with(pickle("same_zlib"), ReadOptions { robots, ..Default::default() });
-    assert_eq!(read(&[askew.clone(), tiny.clone()]).unwrap().clips[0].robot, 1);
+    assert_eq!(read(&[askew.clone(), tiny.clone()]).unwrap().clips[0].robot, Some(1));
     assert_refused(read(&[askew]), "turns joint `arm` of `other` about another axis");
     assert_refused(read(&[smaller]), "has 3 joints, but robot `other` has 2 dofs");
     assert_refused(read(&[tiny, taller]), "fits robots `tiny` and `other` equally");
@@ -78,14 +79,14 @@ fn the_axes_choose_the_robot() {
 #[test]
 fn a_clip_without_a_rate_takes_the_option() {
     assert_eq!(read(pickle("no_fps")).unwrap().clips[0].motion.fps, 30.0);
-    let options = ReadOptions { robots: &[skeleton(ROBOT).unwrap()], ..Default::default() };
+    let options = ReadOptions { robots: &[model(ROBOT).unwrap()], ..Default::default() };
     assert_refused(read_with(pickle("no_fps"), options), "--fps");
 }
 
 #[test]
 fn each_fault_is_named() {
     for (name, words) in [
-        ("nan", "clip `bad`: `pose_aa` is NaN in frame 2"),
+        ("nan", "`pose_aa` is NaN in frame 2"),
         ("short", "`root_trans_offset` is an array of shape [2, 3]"),
         ("gmr", "a pickle with keys `fps`, `root_pos`, `dof_pos`"),
         ("bz2", "compressed with bz2"),

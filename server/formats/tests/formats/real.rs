@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use glam::dvec3;
-use motiondeck_formats::{JointOrder, ReadOptions, read_motions, read_skeleton};
+use motiondeck_formats::{JointOrder, Model, ReadOptions};
 use motiondeck_shared::motion::Motion;
 
 use crate::support::*;
@@ -53,8 +53,8 @@ fn every_real_robot_matches_mujoco() {
     let robots: BTreeMap<String, Vec<f64>> = expected("real_robots.json");
     assert_eq!(robots.len(), 24);
     for (path, sums) in robots {
-        let robot = read_skeleton(&data.join(&path)).unwrap();
-        assert_close(&weighted_sum(&kinematics(&robot)), &sums, 2e-5, &path);
+        let robot = Model::read(&data.join(&path)).unwrap();
+        assert_close(&weighted_sum(&kinematics(&robot.skeleton)), &sums, 2e-5, &path);
     }
 }
 
@@ -62,7 +62,7 @@ fn every_real_robot_matches_mujoco() {
 fn every_real_motion_matches_python_and_finds_its_robot() {
     let Some(data) = real_data() else { return };
     let sums: BTreeMap<String, Vec<f64>> = expected("real_motions.json");
-    let robots = &[G1, ASAP_G1, H1].map(|path| read_skeleton(&data.join(path)).unwrap());
+    let robots = &[G1, ASAP_G1, H1].map(|path| Model::read(&data.join(path)).unwrap());
     let options = ReadOptions { robots, fps: Some(30.0), ..Default::default() };
     for (source, robot, notes) in [
         ("dataset_g1_29dof_csv", 0, 2),
@@ -79,9 +79,11 @@ fn every_real_motion_matches_python_and_finds_its_robot() {
         paths.sort();
         let mut clips = Vec::new();
         for path in paths {
-            let file = read_motions(&path, &options).unwrap();
+            let file = read_file(&path, &options).unwrap();
             assert_eq!(file.notes.len(), notes, "{path:?}: {:?}", file.notes);
-            assert!(file.clips.iter().all(|clip| clip.robot == robot && clip.motion.fps == 30.0));
+            assert!(
+                file.clips.iter().all(|clip| clip.robot == Some(robot) && clip.motion.fps == 30.0)
+            );
             clips.extend(file.clips.iter().map(|clip| motion_sums(&clip.motion)));
         }
         // Tens of thousands of values are summed, each rounded to float32.
@@ -95,10 +97,10 @@ fn the_isaac_order_of_g1_is_the_one_in_isaac_made_files() {
     let mjcf_joint_of_column =
         "0 6 12 1 7 13 2 8 14 3 9 15 22 4 10 16 23 5 11 17 24 18 25 19 26 20 27 21 28";
     let options = ReadOptions {
-        robots: &[read_skeleton(&data.join(G1)).unwrap()],
+        robots: &[Model::read(&data.join(G1)).unwrap()],
         fps: Some(50.0),
         joint_order: Some(JointOrder::Isaac),
-        quat: None,
+        ..Default::default()
     };
     let file = read_with(format!("0 0 0 0 0 0 1 {mjcf_joint_of_column}\n"), options).unwrap();
     assert_eq!(file.clips[0].motion.dof_pos, (0..29u8).map(f32::from).collect::<Vec<_>>());

@@ -2,8 +2,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use glam::{DMat3, DQuat, DVec3};
-use motiondeck_formats::{FormatError, MotionFile, ReadOptions, read_motions, read_skeleton};
-use motiondeck_shared::skeleton::Skeleton;
+use motiondeck_formats::{FormatError, Model, ReadOptions, SourceClip, read_motions};
+use motiondeck_shared::skeleton::{Joint, Skeleton};
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
@@ -31,22 +31,41 @@ pub fn file_of(bytes: impl AsRef<[u8]>) -> NamedTempFile {
     file
 }
 
-pub fn skeleton(xml: impl AsRef<[u8]>) -> Result<Skeleton, FormatError> {
-    read_skeleton(file_of(xml).path())
+/// All that a file gives.
+#[derive(Debug, PartialEq)]
+pub struct MotionFile {
+    pub keys: Vec<String>,
+    pub clips: Vec<SourceClip>,
+    pub notes: Vec<String>,
+}
+
+/// Fails if any clip does.
+pub fn read_file(path: &Path, options: &ReadOptions) -> Result<MotionFile, FormatError> {
+    let (mut keys, mut clips) = (Vec::new(), Vec::new());
+    let notes = read_motions(path, options, &mut |key, clip| {
+        keys.push(key.to_owned());
+        clips.push(clip);
+        Ok(())
+    })?;
+    Ok(MotionFile { keys, clips: clips.into_iter().collect::<Result<_, _>>()?, notes })
+}
+
+pub fn model(xml: impl AsRef<[u8]>) -> Result<Model, FormatError> {
+    Model::read(file_of(xml).path())
 }
 
 /// [`ROBOT`] under another name, with one piece of its text replaced.
-pub fn other_robot(from: &str, to: &str) -> Skeleton {
-    skeleton(ROBOT.replace("tiny", "other").replace(from, to)).unwrap()
+pub fn other_robot(from: &str, to: &str) -> Model {
+    model(ROBOT.replace("tiny", "other").replace(from, to)).unwrap()
 }
 
 pub fn read_with(bytes: impl AsRef<[u8]>, options: ReadOptions) -> Result<MotionFile, FormatError> {
-    read_motions(file_of(bytes).path(), &options)
+    read_file(file_of(bytes).path(), &options)
 }
 
 /// For [`ROBOT`], with `--fps 30`.
 pub fn read(bytes: impl AsRef<[u8]>) -> Result<MotionFile, FormatError> {
-    let robots = &[skeleton(ROBOT).unwrap()];
+    let robots = &[model(ROBOT).unwrap()];
     read_with(bytes, ReadOptions { robots, fps: Some(30.0), ..Default::default() })
 }
 
@@ -77,12 +96,12 @@ pub fn kinematics(skeleton: &Skeleton) -> Vec<Vec<f64>> {
         });
         let mut limits = [0.0; 2];
         for (joint, angle) in body.joints.iter().zip(&mut angles) {
-            let pivot = pos + rot * joint.anchor.as_dvec3();
-            let axis = joint.axis.as_dvec3().normalize();
-            rot *= DQuat::from_axis_angle(axis, angle - f64::from(joint.reference));
-            pos = pivot - rot * joint.anchor.as_dvec3();
-            limits =
-                [0, 1].map(|end| limits[end] + f64::from(joint.range.unwrap_or_default()[end]));
+            let Joint::Hinge { dof, axis, anchor, reference } = joint else { unreachable!() };
+            let pivot = pos + rot * anchor.as_dvec3();
+            let axis = axis.as_dvec3().normalize();
+            rot *= DQuat::from_axis_angle(axis, angle - f64::from(*reference));
+            pos = pivot - rot * anchor.as_dvec3();
+            limits = [0, 1].map(|end| limits[end] + f64::from(dof.range.unwrap_or_default()[end]));
         }
         poses.push((pos, rot));
         let com = body.com.map_or([0.0; 4], |com| [1.0, com.x, com.y, com.z].map(f64::from));

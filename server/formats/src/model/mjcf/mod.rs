@@ -10,7 +10,7 @@ use glam::{Quat, Vec3};
 use mjcf_rs::body::JointType;
 use mjcf_rs::glam::DVec3;
 use mjcf_rs::{BodyId, Model, Pose, Tristate};
-use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
+use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
 use self::reduce::Reduced;
 use crate::error::{FormatError, Result, bail, quote};
@@ -100,12 +100,11 @@ fn hinge(joint: &mjcf_rs::body::Joint, frame: &Pose, dof: usize) -> Result<Joint
         );
     }
     let range = joint.range.filter(|[low, high]| joint.limited != Tristate::False && low < high);
-    Ok(Joint {
-        name,
+    Ok(Joint::Hinge {
+        dof: Dof { name, range: range.map(|ends| ends.map(|end| end as f32)) },
         axis: narrow(frame.rotation * DVec3::from(joint.axis).normalize()),
         anchor: narrow(frame.transform_point(joint.pos.into())),
         reference: joint.ref_ as f32,
-        range: range.map(|ends| ends.map(|end| end as f32)),
     })
 }
 

@@ -8,16 +8,18 @@ use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::skeleton::Skeleton;
 
 use self::table::Table;
+use super::{Reading, SourceClip};
 use crate::container::Contents;
 use crate::error::{FormatError, Result, bail, quote};
 use crate::notes::Notes;
-use crate::{JointOrder, MotionFile, NamedMotion, ReadOptions, robots};
+use crate::{JointOrder, ReadOptions, robots};
 
 const ROOT_COLUMNS: usize = 7;
 
-pub fn read(contents: &Contents, options: &ReadOptions) -> Result<Option<MotionFile>> {
-    let Contents::Text(text) = contents else { return Ok(None) };
-    let Some(mut table) = Table::parse(text, ROOT_COLUMNS)? else { return Ok(None) };
+pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
+    let options = reading.options;
+    let Contents::Text(text) = contents else { return Ok(false) };
+    let Some(mut table) = Table::parse(text, ROOT_COLUMNS)? else { return Ok(false) };
     if table.header.iter().any(|name| name == "root_translateX") {
         return Err(FormatError::unsupported("a native BONES-SEED CSV, in cm and degrees"));
     }
@@ -29,7 +31,7 @@ pub fn read(contents: &Contents, options: &ReadOptions) -> Result<Option<MotionF
 
     let (robot, fps) = robot_and_fps(table.columns, options)?;
     let quat = quat_order(&table.header, options, &mut notes);
-    let places = dof_places(&table.header, &options.robots[robot], options, &mut notes)?;
+    let places = dof_places(&table.header, &options.robots[robot].skeleton, options, &mut notes)?;
 
     let mut motion = Motion { fps, ..Motion::default() };
     for row in table.rows() {
@@ -40,8 +42,9 @@ pub fn read(contents: &Contents, options: &ReadOptions) -> Result<Option<MotionF
         });
         motion.dof_pos.extend(places.iter().map(|place| row[ROOT_COLUMNS + place]));
     }
-    let clips = vec![NamedMotion { key: String::new(), robot, motion }];
-    Ok(Some(MotionFile { clips, notes: notes.into_vec() }))
+    reading.notes = notes;
+    let skeleton = options.robots[robot].skeleton.clone();
+    reading.emit_only(SourceClip { skeleton, robot: Some(robot), motion })
 }
 
 /// A root may well advance a metre a frame, so the quaternion must be one column late too.

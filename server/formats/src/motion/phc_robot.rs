@@ -4,19 +4,19 @@
 
 use glam::{DQuat, DVec3};
 use motiondeck_shared::motion::Motion;
-use motiondeck_shared::skeleton::Skeleton;
+use motiondeck_shared::skeleton::{Joint, Skeleton};
 
+use super::{Reading, SourceClip};
 use crate::container::Contents;
-use crate::error::{Result, bail, quote};
-use crate::notes::Notes;
+use crate::error::{Result, bail};
 use crate::pickle::{Array, Item};
-use crate::{MotionFile, NamedMotion, ReadOptions, robots};
+use crate::{Model, robots};
 
 /// In radians. Well above the rounding of float32, and below what the eye can see.
 const TOLERANCE: f64 = 1e-3;
 
-pub fn read(contents: &Contents, options: &ReadOptions) -> Result<Option<MotionFile>> {
-    let Contents::Pickle { document, max_bytes } = contents else { return Ok(None) };
+pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
+    let Contents::Pickle { document, max_bytes } = contents else { return Ok(false) };
     let root = document.root();
     let entries: Vec<(Option<Item>, Item)> = match root.entries() {
         _ if is_clip(root) => vec![(None, root)],
@@ -24,26 +24,22 @@ pub fn read(contents: &Contents, options: &ReadOptions) -> Result<Option<MotionF
         None => Vec::new(),
     };
     if !entries.iter().any(|&(_, clip)| is_clip(clip)) {
-        return Ok(None);
+        return Ok(false);
     }
 
-    let (mut clips, mut notes) = (Vec::new(), Notes::default());
     let mut bytes = 0;
     for &(key, clip) in &entries {
         let key = key.map_or(Ok(String::new()), clip_name)?;
-        // Naming a lone clip would only stop like files from sharing one message.
-        let (robot, motion) = read_clip(clip, options, &mut notes).map_err(|error| {
-            if entries.len() > 1 { error.at(format!("clip {}", quote(&key))) } else { error }
-        })?;
         // Any number of keys may refer to one clip, and each gets its own copy.
         let values = clip.field("pose_aa").and_then(Item::array).map_or(0, |pose| pose.len());
-        bytes += (size_of::<NamedMotion>() + key.len() + values * size_of::<f32>()) as u64;
+        bytes += (size_of::<SourceClip>() + key.len() + values * size_of::<f32>()) as u64;
         if bytes > *max_bytes {
             bail!("its keys repeat the same clips to over {} MiB; save each once", max_bytes >> 20);
         }
-        clips.push(NamedMotion { key, robot, motion });
+        let clip = read_clip(clip, reading);
+        reading.emit(&key, clip)?;
     }
-    Ok(Some(MotionFile { clips, notes: notes.into_vec() }))
+    Ok(true)
 }
 
 fn is_clip(item: Item) -> bool {
@@ -58,7 +54,8 @@ fn clip_name(key: Item) -> Result<String> {
     }
 }
 
-fn read_clip(clip: Item, options: &ReadOptions, notes: &mut Notes) -> Result<(usize, Motion)> {
+fn read_clip(clip: Item, reading: &mut Reading) -> Result<SourceClip> {
+    let (options, notes) = (reading.options, &mut reading.notes);
     if clip.entries().is_none() {
         bail!("it is {}, not a dict of arrays; remove it from the file", clip.describe());
     }
@@ -69,7 +66,7 @@ fn read_clip(clip: Item, options: &ReadOptions, notes: &mut Notes) -> Result<(us
     let robot = pose.robot(dof.shape()[1], options.robots)?;
 
     let root_rot: Vec<DQuat> = pose.frames().map(|rows| DQuat::from_scaled_axis(rows[0])).collect();
-    let axes = axes(&options.robots[robot]);
+    let axes = axes(&options.robots[robot].skeleton);
     let angles = pose
         .frames()
         .flat_map(|rows| rows[1..].iter().zip(&axes).map(|(row, axis)| row.dot(*axis)));
@@ -83,13 +80,13 @@ fn read_clip(clip: Item, options: &ReadOptions, notes: &mut Notes) -> Result<(us
         notes.add("`root_rot` disagrees with `pose_aa`; used `pose_aa`, as PHC and ASAP do");
     }
     let motion = Motion {
-        fps: fps(clip, options, notes)?,
-        looping: false,
+        fps: fps(clip, reading)?,
         root_pos: vectors(&root_pos).map(DVec3::as_vec3).collect(),
         root_rot: root_rot.into_iter().map(DQuat::as_quat).collect(),
         dof_pos,
+        ..Motion::default()
     };
-    Ok((robot, motion))
+    Ok(SourceClip { skeleton: options.robots[robot].skeleton.clone(), robot: Some(robot), motion })
 }
 
 /// `pose_aa`: in each frame the root's rotation vector, then each joint's axis times its angle,
@@ -116,7 +113,7 @@ impl Pose {
     }
 
     /// The robot with this many joints, all of which turn about the axes that the rows do.
-    fn robot(&self, dofs: usize, robots: &[Skeleton]) -> Result<usize> {
+    fn robot(&self, dofs: usize, robots: &[Model]) -> Result<usize> {
         if self.rows_per_frame <= dofs {
             bail!(
                 "`pose_aa` has {} rows a frame, too few for the root and the {dofs} joints of \
@@ -128,8 +125,10 @@ impl Pose {
         let mut fitting = robots::with_dofs(robots, dofs, &evidence)?;
         let mut misfits = Vec::new();
         fitting.retain(|&index| {
-            let joint = self.joint_off_axis(&robots[index]);
-            misfits.extend(joint.map(|joint| format!("`{joint}` of `{}`", robots[index].name())));
+            let joint = self.joint_off_axis(&robots[index].skeleton);
+            misfits.extend(
+                joint.map(|joint| format!("`{joint}` of `{}`", robots[index].skeleton.name())),
+            );
             joint.is_none()
         });
         if fitting.is_empty() {
@@ -151,7 +150,11 @@ impl Pose {
 }
 
 fn axes(robot: &Skeleton) -> Vec<DVec3> {
-    robot.joints().map(|joint| joint.axis.as_dvec3()).collect()
+    let axis = |joint: &Joint| match joint {
+        Joint::Hinge { axis, .. } => axis.as_dvec3(),
+        _ => DVec3::ZERO,
+    };
+    robot.joints().map(axis).collect()
 }
 
 fn vectors(values: &[f64]) -> impl Iterator<Item = DVec3> {
@@ -166,20 +169,12 @@ fn same_rotations(stored: Item, rotations: &[DQuat]) -> bool {
     stored.is_some_and(|array| array.values().chunks_exact(4).zip(rotations).all(same))
 }
 
-fn fps(clip: Item, options: &ReadOptions, notes: &mut Notes) -> Result<f64> {
-    let Some(stored) = clip.field("fps") else {
-        let Some(fps) = options.fps else {
-            bail!("it has no `fps`; pass its frame rate with --fps, as in --fps 30");
-        };
-        return Ok(fps);
-    };
-    let Some(fps) = stored.number() else {
-        bail!("`fps` is {}; save it as a number", stored.describe());
-    };
-    if options.fps.is_some_and(|given| given != fps) {
-        notes.add("kept the frame rate that the file stores; --fps is for files that store none");
-    }
-    Ok(fps)
+fn fps(clip: Item, reading: &mut Reading) -> Result<f64> {
+    let stored = clip.field("fps").map(|stored| match stored.number() {
+        Some(fps) => Ok(fps),
+        None => bail!("`fps` is {}; save it as a number", stored.describe()),
+    });
+    reading.fps(stored.transpose()?)
 }
 
 /// A field that is an array of this shape, where `None` is any size.

@@ -1,0 +1,147 @@
+//! What is known of a dataset's clips without reading them.
+
+use bytemuck::bytes_of;
+use motiondeck_shared::channel::ChannelSpec;
+use motiondeck_shared::clip::{Clip, Form, InvalidClip, Layout};
+use motiondeck_shared::skeleton::{Joint, Skeleton};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use crate::span::{PAGE_BYTES, pages_for};
+
+/// One clip. A `.deck` stores these, so a change needs a new [`crate::deck_file::VERSION`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClipRecord {
+    /// Unique in a dataset.
+    pub name: String,
+    /// An index into the catalog's skeletons.
+    pub skeleton: u32,
+    /// An index into the catalog's channel sets.
+    pub channels: u32,
+    /// At least one.
+    pub frames: u32,
+    /// Frames a second.
+    pub fps: f64,
+    /// Whether its source marks it as a cycle.
+    pub looping: bool,
+    /// What a manifest gave it, and otherwise one.
+    pub weight: f64,
+    /// Where its source keeps it.
+    pub offset: u64,
+    /// Its encoded length.
+    pub bytes: u32,
+    /// XXH3 of its encoded bytes.
+    pub checksum: u64,
+}
+
+impl ClipRecord {
+    /// Seconds from the first frame to the last.
+    pub fn duration(&self) -> f64 {
+        f64::from(self.frames.saturating_sub(1)) / self.fps
+    }
+
+    /// What it takes in a cache, in whole pages.
+    pub fn resident_bytes(&self) -> u64 {
+        u64::from(pages_for(self.bytes as usize)) * PAGE_BYTES as u64
+    }
+}
+
+/// What clips share. A `.deck` stores it too.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Catalog {
+    /// Of every clip.
+    pub layout: Layout,
+    /// By skeleton id.
+    pub skeletons: Vec<Skeleton>,
+    /// Each distinct list of channels.
+    pub channel_sets: Vec<Vec<ChannelSpec>>,
+}
+
+impl Catalog {
+    /// One that describes no clip yet.
+    pub fn new(layout: Layout, skeletons: Vec<Skeleton>) -> Self {
+        Self { layout, skeletons, channel_sets: Vec::new() }
+    }
+
+    /// Describes an encoded clip that its source keeps at `offset`. The record has no name yet.
+    pub fn record(
+        &mut self,
+        skeleton: u32,
+        channels: &[ChannelSpec],
+        encoded: &[u8],
+        offset: u64,
+    ) -> Result<ClipRecord, InvalidClip> {
+        let form =
+            Form { layout: self.layout, skeleton: &self.skeletons[skeleton as usize], channels };
+        let header = *Clip::parse(encoded, form)?.header();
+        let known = self.channel_sets.iter().position(|known| known == channels);
+        let channels = known.unwrap_or_else(|| {
+            self.channel_sets.push(channels.to_vec());
+            self.channel_sets.len() - 1
+        });
+        Ok(ClipRecord {
+            name: String::new(),
+            skeleton,
+            channels: channels as u32,
+            frames: header.frames,
+            fps: header.fps,
+            looping: header.looping(),
+            weight: 1.0,
+            offset,
+            bytes: encoded.len() as u32,
+            checksum: xxh3_64(encoded),
+        })
+    }
+
+    /// `None` if the record refers to something that is not here.
+    pub(crate) fn form(&self, clip: &ClipRecord) -> Option<Form<'_>> {
+        Some(Form {
+            layout: self.layout,
+            skeleton: self.skeletons.get(clip.skeleton as usize)?,
+            channels: self.channel_sets.get(clip.channels as usize)?,
+        })
+    }
+
+    /// Covers the clips' order, names, skeletons and content.
+    pub(crate) fn hash(&self, clips: &[ClipRecord]) -> u128 {
+        let kinematics: Vec<u64> = self.skeletons.iter().map(kinematics_hash).collect();
+        let mut hasher = Xxh3::new();
+        for clip in clips {
+            hash_name(&mut hasher, &clip.name);
+            hasher.update(bytes_of(&[kinematics[clip.skeleton as usize], clip.checksum]));
+        }
+        hasher.digest128()
+    }
+}
+
+/// Covers what a sample depends on. It is spelled out, so that a field added to [`Skeleton`] does
+/// not change the hashes that users have saved.
+fn kinematics_hash(skeleton: &Skeleton) -> u64 {
+    let mut hasher = Xxh3::new();
+    for body in skeleton.bodies() {
+        hash_name(&mut hasher, &body.name);
+        hasher.update(bytes_of(&[body.parent.unwrap_or(0) as u32, body.joints.len() as u32]));
+        hasher.update(bytes_of(&body.pos));
+        hasher.update(bytes_of(&body.rot.to_array()));
+        hasher.update(bytes_of(&body.com.unwrap_or_default()));
+        for joint in &body.joints {
+            joint.dofs().iter().for_each(|dof| hash_name(&mut hasher, &dof.name));
+            let (kind, numbers): (u8, &[&[u8]]) = match joint {
+                Joint::Hinge { axis, anchor, reference, .. } => {
+                    (0, &[bytes_of(axis), bytes_of(anchor), bytes_of(reference)])
+                }
+                Joint::Slide { axis, reference, .. } => (1, &[bytes_of(axis), bytes_of(reference)]),
+                Joint::Ball { anchor, .. } => (2, &[bytes_of(anchor)]),
+                Joint::Unplaced { .. } => (3, &[]),
+            };
+            hasher.update(&[kind]);
+            numbers.iter().for_each(|bytes| hasher.update(bytes));
+        }
+    }
+    hasher.digest()
+}
+
+fn hash_name(hasher: &mut Xxh3, name: &str) {
+    hasher.update(&(name.len() as u64).to_le_bytes());
+    hasher.update(name.as_bytes());
+}

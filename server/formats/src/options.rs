@@ -1,0 +1,47 @@
+//! What the user says about the files.
+
+use std::path::Path;
+
+use motiondeck_shared::clip::Layout;
+use motiondeck_shared::query::QuatOrder;
+
+use crate::model::Model;
+
+/// The order of a file's joint values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JointOrder {
+    /// Depth first, as the model lists them.
+    Mjcf,
+    /// Breadth first, as Isaac Sim numbers them.
+    Isaac,
+}
+
+/// The axis of a file that points up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs)]
+pub enum UpAxis {
+    X,
+    Y,
+    Z,
+}
+
+/// The optional ones apply only to files that cannot tell.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadOptions<'a> {
+    /// `--robot`: each clip is for the one of these that fits it.
+    pub robots: &'a [Model],
+    /// `--layout`. With `bodies`, a file that stores them needs no robot, and they are kept.
+    pub layout: Layout,
+    /// `--fps`
+    pub fps: Option<f64>,
+    /// `--source-quat`
+    pub quat: Option<QuatOrder>,
+    /// `--source-joint-order`
+    pub joint_order: Option<JointOrder>,
+    /// `--scale`: metres in one of a BVH file's units.
+    pub scale: Option<f64>,
+    /// `--up`, for BVH files.
+    pub up: Option<UpAxis>,
+    /// A folder on disk, for unpacking what is too large for memory. The default is the system's.
+    pub scratch: Option<&'a Path>,
+}

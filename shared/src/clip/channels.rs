@@ -1,0 +1,170 @@
+//! A clip's channels, which follow its frames in either layout.
+//!
+//! ```text
+//! directory   an `Entry` for each channel, from the next multiple of 16 bytes
+//! values      channel after channel, frame after frame: f32, or for flags a bit each in u32 words
+//! ```
+
+use bytemuck::{Pod, Zeroable, cast_slice};
+use glam::Quat;
+
+use super::{Clip, FrameLayout, Header, MAX_CLIP_BYTES};
+use crate::channel::{Blend, Channel, ChannelSpec, MAX_CHANNEL_WIDTH, MAX_CHANNELS};
+use crate::query::QuatOrder;
+
+/// Where one channel's values are.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Entry {
+    /// Its [`ChannelSpec::key`].
+    pub key: u64,
+    start: u32,
+    /// Values in a frame.
+    pub width: u16,
+    blend: u16,
+}
+
+impl Entry {
+    /// Where a clip's entry at `index` is.
+    #[inline]
+    pub fn place(frames: FrameLayout, frame_count: u32, index: usize) -> usize {
+        frames.offset(frame_count).next_multiple_of(size_of::<Self>()) + index * size_of::<Self>()
+    }
+
+    /// Where a frame's values start. One past the last frame is where they end.
+    #[inline]
+    pub fn offset(&self, frame: u32) -> usize {
+        let width = usize::from(self.width);
+        let words = if self.blend() == Blend::Either { width.div_ceil(32) } else { width };
+        self.start as usize + frame as usize * 4 * words
+    }
+
+    fn blend(&self) -> Blend {
+        [Blend::Linear, Blend::Slerp, Blend::Hold, Blend::Either][usize::from(self.blend)]
+    }
+
+    /// Appends the values of the frame that `bytes` start with.
+    fn unpack(&self, bytes: &[u8], values: &mut Vec<f32>) {
+        let width = usize::from(self.width);
+        if self.blend() == Blend::Either {
+            values.extend((0..width).map(|flag| f32::from(bytes[flag / 8] >> (flag % 8) & 1)));
+        } else {
+            values.extend(bytes.as_chunks().0[..width].iter().copied().map(f32::from_le_bytes));
+        }
+    }
+
+    /// Fills a row of a sample from the bytes of two frames. `scratch` is only for its memory.
+    pub fn sample(
+        &self,
+        [early, late]: [&[u8]; 2],
+        share: f32,
+        quat: QuatOrder,
+        scratch: &mut Vec<f32>,
+        out: &mut [f32],
+    ) {
+        scratch.clear();
+        self.unpack(early, scratch);
+        self.unpack(late, scratch);
+        let (early, late) = scratch.split_at(out.len());
+        self.blend().between(early, late, share, out);
+        if self.blend() == Blend::Slerp && quat == QuatOrder::Wxyz {
+            out.chunks_exact_mut(4).for_each(|xyzw| xyzw.rotate_right(1));
+        }
+    }
+}
+
+/// The entries of a clip with these channels, and that clip's length.
+pub(super) fn directory<'a>(
+    frames: FrameLayout,
+    frame_count: u32,
+    specs: impl ExactSizeIterator<Item = &'a ChannelSpec>,
+) -> (Vec<Entry>, usize) {
+    let mut end = match specs.len() {
+        0 => frames.offset(frame_count),
+        count => Entry::place(frames, frame_count, count),
+    };
+    let entry = |spec: &ChannelSpec| {
+        let (width, blend) = (spec.width() as u16, spec.blend as u16);
+        // Past the limit, the length only has to stay past it.
+        let start = end.min(MAX_CLIP_BYTES) as u32;
+        let entry = Entry { key: spec.key(), start, width, blend };
+        end = entry.offset(frame_count);
+        entry
+    };
+    (specs.map(entry).collect(), end)
+}
+
+pub(super) fn encode(directory: &[Entry], channels: &[Channel], bytes: &mut Vec<u8>) {
+    if !directory.is_empty() {
+        bytes.resize(bytes.len().next_multiple_of(size_of::<Entry>()), 0);
+        bytes.extend(cast_slice::<Entry, u8>(directory));
+    }
+    for Channel { spec, values } in channels {
+        match spec.blend {
+            Blend::Linear | Blend::Hold => bytes.extend(cast_slice::<f32, u8>(values)),
+            Blend::Slerp => {
+                let rotations =
+                    values.chunks_exact(4).map(|xyzw| Quat::from_slice(xyzw).normalize());
+                bytes.extend(rotations.flat_map(bytemuck::cast::<Quat, [u8; 16]>));
+            }
+            Blend::Either => {
+                let word = |flags: &[f32]| {
+                    flags.iter().rfold(0u32, |word, &flag| word << 1 | u32::from(flag != 0.0))
+                };
+                let words =
+                    values.chunks(spec.width()).flat_map(|frame| frame.chunks(32).map(word));
+                bytes.extend(words.flat_map(u32::to_le_bytes));
+            }
+        }
+    }
+}
+
+/// Whether a clip holds just these channels, and ends where they do.
+pub(super) fn agree(
+    bytes: &[u8],
+    header: &Header,
+    frames: FrameLayout,
+    specs: &[ChannelSpec],
+) -> bool {
+    let is_sound = |spec: &ChannelSpec| {
+        (1..=MAX_CHANNEL_WIDTH).contains(&spec.width())
+            && (spec.blend != Blend::Slerp || spec.width().is_multiple_of(4))
+    };
+    if usize::from(header.channels) != specs.len()
+        || specs.len() > MAX_CHANNELS
+        || !specs.iter().all(is_sound)
+    {
+        return false;
+    }
+    let (entries, length) = directory(frames, header.frames, specs.iter());
+    let stored = bytes.get(Entry::place(frames, header.frames, 0)..).unwrap_or_default();
+    length == bytes.len() && length <= MAX_CLIP_BYTES && stored.starts_with(cast_slice(&entries))
+}
+
+impl Clip<'_> {
+    /// The channel with this key, if the clip has it.
+    pub(crate) fn channel(&self, key: u64) -> Option<Entry> {
+        self.entries().find(|entry| entry.key == key)
+    }
+
+    /// From the start of one of a channel's frames.
+    pub(crate) fn channel_frame(&self, entry: &Entry, frame: u32) -> &[u8] {
+        &self.bytes[entry.offset(frame)..]
+    }
+
+    fn entries(&self) -> impl Iterator<Item = Entry> {
+        let place = |index| Entry::place(self.frames, self.header.frames, index);
+        (0..self.header.channels.into()).map(move |index| self.read(place(index)))
+    }
+
+    pub(super) fn decode_channels(&self) -> Vec<Channel> {
+        let channel = |(entry, spec): (Entry, &ChannelSpec)| {
+            let mut values = Vec::new();
+            for frame in 0..self.header.frames {
+                entry.unpack(self.channel_frame(&entry, frame), &mut values);
+            }
+            Channel { spec: spec.clone(), values }
+        };
+        self.entries().zip(self.form.channels).map(channel).collect()
+    }
+}

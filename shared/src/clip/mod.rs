@@ -1,0 +1,195 @@
+//! A clip in the bytes that the store and the cache both hold.
+//!
+//! ```text
+//! header     32 bytes, see `Header`
+//! frames     in one of two layouts, see `joints` and `bodies`
+//! channels   if it has any, see `channels`
+//! ```
+//!
+//! Everything is little-endian. `kernels/sample.cu` in the cache reads the same bytes.
+
+pub mod bodies;
+pub mod channels;
+pub mod joints;
+
+use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
+use serde::{Deserialize, Serialize};
+
+use crate::channel::ChannelSpec;
+use crate::motion::{FPS_RANGE, InvalidMotion, Motion};
+use crate::skeleton::Skeleton;
+
+const _: () = assert!(cfg!(target_endian = "little"));
+
+/// Raise it whenever [`encode`] gives other bytes for the same motion, so that stores are rebuilt.
+pub const ENCODER_VERSION: u32 = 1;
+/// Offsets within a clip are 32 bits wide, with room left for the cache's page list.
+pub const MAX_CLIP_BYTES: usize = 1 << 30;
+
+const LOOPING_FLAG: u32 = 1;
+
+/// How a dataset's clips are stored and blended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Layout {
+    /// The root and 16-bit joint values, from which bodies follow by kinematics.
+    #[default]
+    Joints = 1,
+    /// Float32 tables of every field, blended directly. About 22 times as large for a G1.
+    Bodies = 2,
+}
+
+/// The start of every encoded clip.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    layout: u16,
+    /// How many channels follow the frames.
+    pub channels: u16,
+    flags: u32,
+    /// At least one.
+    pub frames: u32,
+    /// Joint values a frame.
+    pub dofs: u32,
+    /// Frames a second.
+    pub fps: f64,
+    /// The root's horizontal travel from the first frame to the last.
+    pub travel: [f32; 2],
+}
+
+impl Header {
+    /// Whether the source marks the clip as a cycle.
+    #[inline]
+    pub fn looping(&self) -> bool {
+        self.flags & LOOPING_FLAG != 0
+    }
+}
+
+/// Where the frames lie in any clip of one layout and skeleton.
+#[derive(Clone, Copy, Debug)]
+pub struct FrameLayout {
+    first: usize,
+    /// The distance between frames.
+    pub stride: usize,
+}
+
+impl FrameLayout {
+    /// Both are multiples of four bytes.
+    pub fn new(layout: Layout, skeleton: &Skeleton) -> Self {
+        let (header, dofs) = (size_of::<Header>(), skeleton.dof_count());
+        match layout {
+            Layout::Joints => Self { first: header + 8 * dofs, stride: joints::frame_bytes(dofs) },
+            Layout::Bodies => Self { first: header, stride: 4 * bodies::Row::new(skeleton).end },
+        }
+    }
+
+    /// Where a frame starts. One past the last frame is where they end.
+    #[inline]
+    pub fn offset(&self, frame: u32) -> usize {
+        self.first + frame as usize * self.stride
+    }
+
+    fn fits(&self, frames: usize) -> bool {
+        (1..=MAX_CLIP_BYTES / self.stride).contains(&frames)
+    }
+}
+
+/// Bytes that are not a clip.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("its header does not match its length, skeleton and channels")]
+pub struct InvalidClip;
+
+/// Checks a motion and encodes it.
+pub fn encode(
+    motion: &Motion,
+    skeleton: &Skeleton,
+    layout: Layout,
+) -> Result<Vec<u8>, InvalidMotion> {
+    motion.check(skeleton)?;
+    let (frames, frame_layout) = (motion.frames(), FrameLayout::new(layout, skeleton));
+    let too_long = || {
+        let why = format!("its {frames} frames would take over 1 GiB; split it into shorter clips");
+        Err(InvalidMotion(why))
+    };
+    if !frame_layout.fits(frames) {
+        return too_long();
+    }
+    let specs = motion.channels.iter().map(|channel| &channel.spec);
+    let (directory, length) = channels::directory(frame_layout, frames as u32, specs);
+    if length > MAX_CLIP_BYTES {
+        return too_long();
+    }
+
+    let mut bytes = Vec::with_capacity(length);
+    bytes.extend(bytes_of(&Header {
+        layout: layout as u16,
+        channels: directory.len() as u16,
+        flags: if motion.looping { LOOPING_FLAG } else { 0 },
+        frames: frames as u32,
+        dofs: skeleton.dof_count() as u32,
+        fps: motion.fps,
+        travel: (motion.root_pos[frames - 1] - motion.root_pos[0]).truncate().to_array(),
+    }));
+    match layout {
+        Layout::Joints => joints::encode(motion, skeleton, &mut bytes).map_err(InvalidMotion)?,
+        Layout::Bodies => bodies::encode(motion, skeleton, &mut bytes),
+    }
+    channels::encode(&directory, &motion.channels, &mut bytes);
+    Ok(bytes)
+}
+
+/// What is known of a clip from outside it, and is needed to read it.
+#[derive(Clone, Copy, Debug)]
+pub struct Form<'a> {
+    /// Its dataset's.
+    pub layout: Layout,
+    /// The one that it was encoded for.
+    pub skeleton: &'a Skeleton,
+    /// In their motion's order.
+    pub channels: &'a [ChannelSpec],
+}
+
+/// An encoded clip whose length agrees with its header.
+#[derive(Clone, Copy, Debug)]
+pub struct Clip<'a> {
+    header: Header,
+    form: Form<'a>,
+    frames: FrameLayout,
+    bytes: &'a [u8],
+}
+
+impl<'a> Clip<'a> {
+    /// Checks all that the sampling paths rely on to stay within the clip.
+    pub fn parse(bytes: &'a [u8], form: Form<'a>) -> Result<Self, InvalidClip> {
+        let frames = FrameLayout::new(form.layout, form.skeleton);
+        let header = bytes.get(..size_of::<Header>()).ok_or(InvalidClip)?;
+        let header: Header = pod_read_unaligned(header);
+        let fits = header.layout == form.layout as u16
+            && header.dofs as usize == form.skeleton.dof_count()
+            && FPS_RANGE.contains(&header.fps)
+            && frames.fits(header.frames as usize)
+            && channels::agree(bytes, &header, frames, form.channels);
+        fits.then_some(Self { header, form, frames, bytes }).ok_or(InvalidClip)
+    }
+
+    /// The clip's sizes and rate.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// The motion that it holds, to the precision of its layout.
+    pub fn decode(&self) -> Motion {
+        let motion = match self.form.layout {
+            Layout::Joints => self.decode_joints(),
+            Layout::Bodies => self.decode_bodies(),
+        };
+        let (fps, looping) = (self.header.fps, self.header.looping());
+        Motion { fps, looping, channels: self.decode_channels(), ..motion }
+    }
+
+    fn read<T: Pod>(&self, offset: usize) -> T {
+        pod_read_unaligned(&self.bytes[offset..offset + size_of::<T>()])
+    }
+}

@@ -1,0 +1,79 @@
+//! Forward kinematics, in plain scalar code.
+
+use glam::{Quat, Vec3};
+
+use crate::rotation::exp;
+use crate::skeleton::{Joint, Skeleton};
+
+/// A rigid body's pose and velocity, in the world frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Link {
+    /// Of its origin.
+    pub pos: Vec3,
+    /// World from body.
+    pub rot: Quat,
+    /// Of its origin.
+    pub vel: Vec3,
+    /// In the world frame.
+    pub ang_vel: Vec3,
+}
+
+impl Link {
+    /// A body at rest.
+    pub fn still(pos: Vec3, rot: Quat) -> Self {
+        Self { pos, rot, ..Self::default() }
+    }
+
+    /// The same rigid motion, seen at another point given in this link's frame.
+    pub fn at(self, point: Vec3) -> Self {
+        if point == Vec3::ZERO {
+            return self;
+        }
+        let arm = self.rot * point;
+        Self { pos: self.pos + arm, vel: self.vel + self.ang_vel.cross(arm), ..self }
+    }
+
+    /// Turns it about an anchor. `spin` is in its frame after the turn.
+    fn turned(self, anchor: Vec3, turn: Quat, spin: Vec3) -> Self {
+        let (pivot, rot) = (self.at(anchor), self.rot * turn);
+        Self { rot, ang_vel: self.ang_vel + rot * spin, ..pivot }.at(-anchor)
+    }
+
+    /// Moves it by a joint, whose values start `pos` and `vel`.
+    fn moved(self, joint: &Joint, pos: &[f32], vel: &[f32]) -> Self {
+        match *joint {
+            Joint::Hinge { axis, anchor, reference, .. } => {
+                self.turned(anchor, Quat::from_axis_angle(axis, pos[0] - reference), axis * vel[0])
+            }
+            Joint::Ball { anchor, .. } => self.turned(anchor, exp(pos), Vec3::from_slice(vel)),
+            Joint::Slide { axis, reference, .. } => {
+                let slid = self.at(axis * (pos[0] - reference));
+                Self { vel: slid.vel + self.rot * axis * vel[0], ..slid }
+            }
+            Joint::Unplaced { .. } => self,
+        }
+    }
+}
+
+/// Replaces `links` with every body's, given the root's and one frame's dofs.
+pub fn walk(skeleton: &Skeleton, root: Link, pos: &[f32], vel: &[f32], links: &mut Vec<Link>) {
+    links.clear();
+    let mut dof = 0;
+    for body in skeleton.bodies() {
+        let mut link = body.parent.map_or(root, |parent| {
+            let rest = links[parent].at(body.pos);
+            Link { rot: rest.rot * body.rot, ..rest }
+        });
+        for joint in &body.joints {
+            link = link.moved(joint, &pos[dof..], &vel[dof..]);
+            dof += joint.dofs().len();
+        }
+        links.push(link);
+    }
+}
+
+/// The same, for a body that is not moving.
+pub fn walk_still(skeleton: &Skeleton, root: Link, pos: &[f32], links: &mut Vec<Link>) {
+    static STILL: [f32; crate::skeleton::MAX_DOFS] = [0.0; _];
+    walk(skeleton, root, pos, &STILL, links);
+}

@@ -1,0 +1,143 @@
+//! Whether a motion can be played.
+
+use glam::{Quat, Vec3};
+
+use super::{Motion, Recorded, Track};
+use crate::channel::{Blend, Channel, ChannelSpec, MAX_CHANNEL_WIDTH, MAX_CHANNELS};
+use crate::field::field_named;
+use crate::rotation::is_plausible;
+use crate::skeleton::Skeleton;
+
+/// The frame rates that a clip may have.
+pub const FPS_RANGE: std::ops::RangeInclusive<f64> = 1e-3..=1e5;
+/// Far beyond real data, and small enough that no velocity overflows.
+const MAX_VALUE: f32 = 1e6;
+
+/// A motion that cannot be played or encoded.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidMotion(pub String);
+
+impl Motion {
+    /// Checks its lengths against each other and the skeleton, and that its numbers are sound.
+    pub fn check(&self, skeleton: &Skeleton) -> Result<(), InvalidMotion> {
+        self.check_lengths(skeleton)
+            .and_then(|()| self.check_numbers(skeleton))
+            .and_then(|()| self.check_channels())
+            .map_err(InvalidMotion)
+    }
+
+    fn check_lengths(&self, skeleton: &Skeleton) -> Result<(), String> {
+        let (frames, dofs) = (self.frames(), skeleton.dof_count());
+        if frames == 0 {
+            return Err("it has no frames".into());
+        }
+        if self.root_rot.len() != frames || self.dof_pos.len() != frames * dofs {
+            return Err(format!(
+                "its {frames} root positions come with {} rotations and {} joint values, for a \
+                 robot of {dofs} dofs",
+                self.root_rot.len(),
+                self.dof_pos.len()
+            ));
+        }
+        let Recorded { dof_vel, bodies } = &self.recorded;
+        let lengths = |track: &Track| {
+            [track.pos.len(), track.rot.len(), track.vel.len(), track.ang_vel.len()]
+        };
+        let whole = [0, frames * dofs].contains(&dof_vel.len())
+            && [0, skeleton.bodies().len()].contains(&bodies.len())
+            && bodies.iter().flat_map(lengths).all(|length| [0, frames].contains(&length));
+        if !whole {
+            return Err(format!("its bodies and velocities do not all have its {frames} frames"));
+        }
+        Ok(())
+    }
+
+    fn check_numbers(&self, skeleton: &Skeleton) -> Result<(), String> {
+        if !FPS_RANGE.contains(&self.fps) {
+            let (fps, low, high) = (self.fps, FPS_RANGE.start(), FPS_RANGE.end());
+            return Err(format!("its frame rate is {fps}; it must be from {low} to {high}"));
+        }
+        check_vectors(&"the root position", &self.root_pos)?;
+        check_rotations(&"the root rotation", &self.root_rot)?;
+        for (what, values) in [("joint", &self.dof_pos), ("the rate of", &self.recorded.dof_vel)] {
+            if let Some(at) = first_unsound(values) {
+                let (frame, dof) = (at / skeleton.dof_count(), at % skeleton.dof_count());
+                return Err(format!(
+                    "{what} `{}` is {} in frame {frame}; repair or remove that frame",
+                    skeleton.dof_names().nth(dof).unwrap_or_default(),
+                    values[at]
+                ));
+            }
+        }
+        for (track, name) in self.recorded.bodies.iter().zip(skeleton.body_names()) {
+            check_vectors(&format_args!("the position of `{name}`"), &track.pos)?;
+            check_rotations(&format_args!("the rotation of `{name}`"), &track.rot)?;
+            check_vectors(&format_args!("the velocity of `{name}`"), &track.vel)?;
+            check_vectors(&format_args!("the angular velocity of `{name}`"), &track.ang_vel)?;
+        }
+        Ok(())
+    }
+
+    fn check_channels(&self) -> Result<(), String> {
+        if self.channels.len() > MAX_CHANNELS {
+            return Err(format!("it has over {MAX_CHANNELS} channels; remove some"));
+        }
+        for (index, Channel { spec, values }) in self.channels.iter().enumerate() {
+            let (ChannelSpec { name, blend, .. }, width) = (spec, spec.width());
+            let is_repeat = self.channels[..index].iter().any(|other| other.spec.name == *name);
+            if is_repeat || field_named(name).is_some() {
+                return Err(format!("the name of its channel `{name}` is taken; rename it"));
+            }
+            let is_whole = values.len() == width.saturating_mul(self.frames())
+                && (*blend != Blend::Slerp || width.is_multiple_of(4));
+            if !(1..=MAX_CHANNEL_WIDTH).contains(&width) || !is_whole {
+                return Err(format!(
+                    "its channel `{name}` must have 1 to {MAX_CHANNEL_WIDTH} values in each of \
+                     the {} frames, in fours if they are rotations",
+                    self.frames()
+                ));
+            }
+            let bad_rotation = || {
+                let rotations = values.chunks_exact(4).map(Quat::from_slice);
+                rotations.map(is_plausible).position(|sound| !sound).map(|at| 4 * at)
+            };
+            let bad = if *blend == Blend::Slerp { bad_rotation() } else { first_unsound(values) };
+            if let Some(at) = bad {
+                return Err(format!(
+                    "its channel `{name}` has a bad value in frame {}; repair or remove that frame",
+                    at / width
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn first_unsound(values: &[f32]) -> Option<usize> {
+    let is_sound = |value: &f32| value.abs() <= MAX_VALUE;
+    // With no early exit, the usual case vectorises.
+    let all_sound = values.iter().fold(true, |all, value| all & is_sound(value));
+    if all_sound { None } else { values.iter().position(|value| !is_sound(value)) }
+}
+
+fn check_vectors(what: &dyn std::fmt::Display, vectors: &[Vec3]) -> Result<(), String> {
+    match first_unsound(bytemuck::cast_slice(vectors)).map(|at| at / 3) {
+        Some(frame) => Err(format!(
+            "{what} in frame {frame} is {}; it must be finite and in metres",
+            vectors[frame]
+        )),
+        None => Ok(()),
+    }
+}
+
+fn check_rotations(what: &dyn std::fmt::Display, rotations: &[Quat]) -> Result<(), String> {
+    match rotations.iter().position(|&rotation| !is_plausible(rotation)) {
+        Some(frame) => Err(format!(
+            "{what} in frame {frame} is {}, which is not a unit quaternion; check that those \
+             values are the rotation",
+            rotations[frame]
+        )),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,140 @@
+//! A motion as a file gives it, before encoding.
+
+mod check;
+
+use glam::{Quat, Vec3};
+
+pub use self::check::{FPS_RANGE, InvalidMotion};
+use crate::channel::{Channel, ChannelSpec};
+use crate::kinematics::Link;
+use crate::rotation::{exp, own_turn, turn};
+use crate::skeleton::Skeleton;
+
+/// Root poses and joint values by frame: metres, radians, Z up.
+///
+/// Plain editable data. Its methods need it to have passed [`Motion::check`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Motion {
+    /// Frames a second.
+    pub fps: f64,
+    /// Whether the source marks the clip as a cycle.
+    pub looping: bool,
+    /// One position a frame.
+    pub root_pos: Vec<Vec3>,
+    /// One rotation a frame, close to unit length.
+    pub root_rot: Vec<Quat>,
+    /// Frame after frame of joint values, in the skeleton's dof order.
+    pub dof_pos: Vec<f32>,
+    /// What else the file says of the robot. Only the `bodies` layout uses it.
+    pub recorded: Recorded,
+    /// Both layouts keep these.
+    pub channels: Vec<Channel>,
+}
+
+/// Values that could be derived, as the file has them. Whatever is empty is derived.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Recorded {
+    /// Laid out as [`Motion::dof_pos`] is.
+    pub dof_vel: Vec<f32>,
+    /// One for each body of the skeleton, or none. The root's pose is the motion's regardless.
+    pub bodies: Vec<Track>,
+}
+
+/// One body through time, in the world frame. Each list has a value for every frame, or is empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Track {
+    /// Of its origin.
+    pub pos: Vec<Vec3>,
+    /// Close to unit length.
+    pub rot: Vec<Quat>,
+    /// Of its origin, and not of its centre of mass.
+    pub vel: Vec<Vec3>,
+    /// In the world frame.
+    pub ang_vel: Vec<Vec3>,
+}
+
+impl Recorded {
+    /// Leaves all velocities to be derived.
+    pub fn forget_velocities(&mut self) {
+        self.dof_vel = Vec::new();
+        for track in &mut self.bodies {
+            (track.vel, track.ang_vel) = Default::default();
+        }
+    }
+}
+
+/// The frames either side of one, and one over the time between them.
+#[derive(Clone, Copy, Debug)]
+pub struct Difference {
+    before: usize,
+    after: usize,
+    rate: f32,
+}
+
+impl Difference {
+    /// Of a position.
+    pub fn of_pos(self, pos: &[Vec3]) -> Vec3 {
+        (pos[self.after] - pos[self.before]) * self.rate
+    }
+
+    /// Of a rotation, in the world frame.
+    pub fn of_rot(self, rot: &[Quat]) -> Vec3 {
+        turn(rot[self.before], rot[self.after]) * self.rate
+    }
+}
+
+impl Motion {
+    /// How many frames it has.
+    pub fn frames(&self) -> usize {
+        self.root_pos.len()
+    }
+
+    /// Seconds from the first frame to the last.
+    pub fn duration(&self) -> f64 {
+        (self.frames() - 1) as f64 / self.fps
+    }
+
+    /// One frame's joint values.
+    pub fn dofs(&self, frame: usize) -> &[f32] {
+        let dofs = self.dof_pos.len() / self.frames();
+        &self.dof_pos[frame * dofs..][..dofs]
+    }
+
+    /// Its channels, apart from their values.
+    pub fn channel_specs(&self) -> Vec<ChannelSpec> {
+        self.channels.iter().map(|channel| channel.spec.clone()).collect()
+    }
+
+    /// The central difference at a frame: one-sided at the ends, and zero in a one-frame clip.
+    pub fn difference(&self, frame: usize) -> Difference {
+        let (before, after) = (frame.saturating_sub(1), (frame + 1).min(self.frames() - 1));
+        Difference { before, after, rate: (self.fps / (after - before).max(1) as f64) as f32 }
+    }
+
+    /// The root in a frame, with velocities by central differences.
+    pub fn root(&self, frame: usize) -> Link {
+        let difference = self.difference(frame);
+        Link {
+            pos: self.root_pos[frame],
+            rot: self.root_rot[frame].normalize(),
+            vel: difference.of_pos(&self.root_pos),
+            ang_vel: difference.of_rot(&self.root_rot),
+        }
+    }
+
+    /// Every frame's dof velocities by central differences, laid out as [`Self::dof_pos`] is.
+    pub fn dof_differences(&self, skeleton: &Skeleton) -> Vec<f32> {
+        let balls: Vec<usize> = skeleton.balls().collect();
+        let mut rates = Vec::with_capacity(self.dof_pos.len());
+        for frame in 0..self.frames() {
+            let Difference { before, after, rate } = self.difference(frame);
+            let (start, before, after) = (rates.len(), self.dofs(before), self.dofs(after));
+            rates.extend(before.iter().zip(after).map(|(before, after)| (after - before) * rate));
+            for &dof in &balls {
+                let spin = own_turn(exp(&before[dof..]), exp(&after[dof..])) * rate;
+                spin.write_to_slice(&mut rates[start + dof..]);
+            }
+        }
+        rates
+    }
+}

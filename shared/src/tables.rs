@@ -1,0 +1,75 @@
+//! Every field of a motion at every frame, as the `bodies` layout keeps them.
+
+use crate::kinematics::{Link, walk_still};
+use crate::motion::{Motion, Track};
+use crate::rotation::{continuous, exp, log};
+use crate::skeleton::Skeleton;
+
+/// What the file recorded, with poses that it lacks made by kinematics and velocities that it
+/// lacks by central differences.
+#[derive(Clone, Debug)]
+pub struct Tables {
+    /// One for each body, with nothing empty.
+    pub bodies: Vec<Track>,
+    /// Frame after frame. A ball's are at most π long.
+    pub dof_pos: Vec<f32>,
+    /// Likewise laid out.
+    pub dof_vel: Vec<f32>,
+}
+
+impl Tables {
+    /// For a motion that has passed [`Motion::check`].
+    pub fn new(motion: &Motion, skeleton: &Skeleton) -> Self {
+        let mut bodies = motion.recorded.bodies.clone();
+        bodies.resize_with(skeleton.bodies().len(), Track::default);
+        bodies[0].pos.clone_from(&motion.root_pos);
+        bodies[0].rot.clone_from(&motion.root_rot);
+        fill_poses(&mut bodies, motion, skeleton);
+
+        let differences = || (0..motion.frames()).map(|frame| motion.difference(frame));
+        for Track { pos, rot, vel, ang_vel } in &mut bodies {
+            *rot = continuous(rot).collect();
+            if vel.is_empty() {
+                vel.extend(differences().map(|difference| difference.of_pos(pos)));
+            }
+            if ang_vel.is_empty() {
+                ang_vel.extend(differences().map(|difference| difference.of_rot(rot)));
+            }
+        }
+        let dof_vel = match &motion.recorded.dof_vel {
+            recorded if recorded.is_empty() => motion.dof_differences(skeleton),
+            recorded => recorded.clone(),
+        };
+        Self { bodies, dof_pos: shortest_dofs(motion, skeleton), dof_vel }
+    }
+}
+
+fn fill_poses(bodies: &mut [Track], motion: &Motion, skeleton: &Skeleton) {
+    let mut links = Vec::new();
+    for frame in 0..motion.frames() {
+        let root = Link::still(motion.root_pos[frame], motion.root_rot[frame].normalize());
+        walk_still(skeleton, root, motion.dofs(frame), &mut links);
+        for (track, link) in bodies.iter_mut().zip(&links) {
+            if track.pos.len() == frame {
+                track.pos.push(link.pos);
+            }
+            if track.rot.len() == frame {
+                track.rot.push(link.rot);
+            }
+        }
+    }
+}
+
+/// The motion's dofs with no ball's vector over π long, which the fast paths' polynomials need.
+pub(crate) fn shortest_dofs(motion: &Motion, skeleton: &Skeleton) -> Vec<f32> {
+    let mut dof_pos = motion.dof_pos.clone();
+    for ball in skeleton.balls() {
+        for frame in dof_pos.chunks_exact_mut(skeleton.dof_count()) {
+            let vector = &mut frame[ball..ball + 3];
+            if glam::Vec3::from_slice(vector).length() > std::f32::consts::PI {
+                log(exp(vector)).write_to_slice(vector);
+            }
+        }
+    }
+    dof_pos
+}
