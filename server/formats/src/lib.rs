@@ -5,8 +5,11 @@
 //!
 //! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
 
+mod companions;
 mod container;
 mod error;
+mod feet;
+mod manifest;
 mod model;
 mod motion;
 mod notes;
@@ -16,7 +19,9 @@ mod robots;
 mod stray;
 mod text;
 
+pub use crate::companions::{companions, names_its_folder};
 pub use crate::error::FormatError;
+pub use crate::manifest::{Manifest, ManifestEntry, read_manifest};
 pub use crate::model::Model;
 pub use crate::motion::{Sink, SourceClip, read_motions};
 pub use crate::options::{JointOrder, ReadOptions, UpAxis};

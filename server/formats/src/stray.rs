@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
+use crate::companions::is_companion;
+
 /// Names that are stray with no extension, or as `.txt`.
 const NAMES: &str = "authors changelog citation copying dockerfile licence license makefile \
                      notice readme requirements";
@@ -25,7 +27,7 @@ pub fn is_stray(path: &Path) -> bool {
 
     let hidden_or_backup = name.starts_with(['.', '~']) || name.ends_with('~');
     let prose = listed(NAMES, first_word) && matches!(extension.as_str(), "" | "txt");
-    hidden_or_backup || prose || listed(EXTENSIONS, &extension)
+    hidden_or_backup || prose || listed(EXTENSIONS, &extension) || is_companion(path)
 }
 
 #[cfg(test)]

@@ -23,6 +23,17 @@ pub fn read(source: impl Read, max_mib: u64) -> Result<String> {
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
 }
 
+/// The start of a file as text. It is empty for a binary file, of which little is read.
+pub fn head(mut source: impl Read) -> Result<String> {
+    let mut bytes = Vec::new();
+    source.by_ref().take(64).read_to_end(&mut bytes)?;
+    if !is_text(&bytes) {
+        return Ok(String::new());
+    }
+    source.read_to_end(&mut bytes)?;
+    Ok(decode(bytes))
+}
+
 /// Whether a file that starts with these bytes is text.
 pub fn is_text(head: &[u8]) -> bool {
     // 0x1a is the end-of-file mark of DOS.

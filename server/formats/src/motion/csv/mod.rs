@@ -12,7 +12,7 @@ use super::{Reading, SourceClip};
 use crate::container::Contents;
 use crate::error::{FormatError, Result, bail, quote};
 use crate::notes::Notes;
-use crate::{JointOrder, ReadOptions, robots};
+use crate::{JointOrder, ReadOptions, feet, robots};
 
 const ROOT_COLUMNS: usize = 7;
 
@@ -42,8 +42,12 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         });
         motion.dof_pos.extend(places.iter().map(|place| row[ROOT_COLUMNS + place]));
     }
-    reading.notes = notes;
     let skeleton = options.robots[robot].skeleton.clone();
+    if table.header.is_empty() {
+        let joint_order = Some(options.joint_order.unwrap_or(JointOrder::Mjcf));
+        feet::warn(&motion, &skeleton, feet::Assumed { quat: Some(quat), joint_order }, &mut notes);
+    }
+    reading.notes = notes;
     reading.emit_only(SourceClip { skeleton, robot: Some(robot), motion })
 }
 

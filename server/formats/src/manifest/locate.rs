@@ -1,0 +1,162 @@
+//! Finds the files that a manifest lists, whose paths each trainer starts somewhere else.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use crate::error::{Result, bail};
+
+/// Where a manifest's relative paths start.
+#[derive(Clone, Debug)]
+pub enum Rule {
+    /// Ours: at the manifest, and nowhere else.
+    OnlyBeside,
+    /// ProtoMotions 2: at the manifest.
+    Beside,
+    /// TWIST: at `root_path`.
+    Below(PathBuf),
+    /// ASE starts at the manifest, MimicKit and DeepMimic at the working directory, which is their
+    /// repository. The file does not say whose it is.
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct Bases {
+    folder: PathBuf,
+    rule: Rule,
+    /// Every listed path, last name first, so that those which end alike are neighbours.
+    backwards: BTreeSet<Vec<OsString>>,
+}
+
+impl Bases {
+    pub fn new<'a>(folder: &Path, rule: Rule, files: impl Iterator<Item = &'a Path>) -> Self {
+        let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+        Self { folder: folder.into(), rule, backwards: files.map(backwards).collect() }
+    }
+
+    pub fn locate(&self, file: &Path, root: Option<&Path>) -> Result<PathBuf> {
+        match root {
+            Some(root) => self.below_root(file, root),
+            None if !is_absolute(file) => self.below_bases(file),
+            None if file.exists() => Ok(file.into()),
+            None => bail!(
+                "no such file; if the path is from another machine, pass the folder that holds \
+                 the motions here with --root"
+            ),
+        }
+    }
+
+    fn below_bases(&self, file: &Path) -> Result<PathBuf> {
+        for bases in self.bases_by_rank() {
+            let mut found = bases.iter().map(|base| base.join(file)).filter(|path| path.exists());
+            if let Some(path) = found.next() {
+                let Some(other) = found.find(|other| !is_same(other, &path)) else {
+                    return Ok(path);
+                };
+                bail!(
+                    "it could be {} or {}, which are different files; pass the folder that the \
+                     manifest's paths start at with --root",
+                    path.display(),
+                    other.display()
+                );
+            }
+        }
+        let place = match &self.rule {
+            Rule::OnlyBeside => self.folder.display().to_string(),
+            rule => format!(
+                "{}the working directory, or {} or a folder above it",
+                match rule {
+                    Rule::Below(root_path) => format!("{} (`root_path`), ", root_path.display()),
+                    _ => String::new(),
+                },
+                self.folder.display()
+            ),
+        };
+        bail!(
+            "no such file in {place}; pass the folder that the manifest's paths start at with \
+             --root"
+        )
+    }
+
+    /// The producer's own rule ranks first. Bases of one rank are equally likely.
+    fn bases_by_rank(&self) -> impl Iterator<Item = Vec<PathBuf>> {
+        let (beside, working) = (self.folder.clone(), PathBuf::new());
+        let near = match &self.rule {
+            Rule::OnlyBeside => vec![vec![beside]],
+            Rule::Beside => vec![vec![beside], vec![working]],
+            Rule::Below(root) => vec![vec![root.clone(), beside.join(root)], vec![beside, working]],
+            Rule::Unknown => vec![vec![beside, working]],
+        };
+        let above = std::iter::once_with(move || {
+            let start = match &self.rule {
+                Rule::OnlyBeside => return Vec::new(),
+                Rule::Below(root) if !is_absolute(root) => root.as_path(),
+                _ => Path::new(""),
+            };
+            let folder = self.folder.canonicalize().unwrap_or_default();
+            folder.ancestors().skip(1).map(|above| above.join(start)).collect()
+        });
+        near.into_iter().chain(above)
+    }
+
+    /// Takes the longest end of the path that exists below the root.
+    fn below_root(&self, file: &Path, root: &Path) -> Result<PathBuf> {
+        if !root.is_dir() {
+            bail!("--root {} is not a folder; check the path", root.display());
+        }
+        if !is_absolute(file) && root.join(file).exists() {
+            return Ok(root.join(file));
+        }
+        let whole = match &self.rule {
+            Rule::Below(root_path) => backwards(&root_path.join(file)),
+            _ => backwards(file),
+        };
+        let listed = backwards(file).len();
+        for kept in (1..=whole.len()).rev() {
+            let mut path = root.to_owned();
+            path.extend(whole[..kept].iter().rev());
+            if !path.exists() {
+                continue;
+            }
+            if kept < listed && self.is_shared(&whole[..kept]) {
+                bail!(
+                    "only the end of its path is below {}, and another entry's path ends alike; \
+                     pass a folder with the manifest's layout with --root",
+                    root.display()
+                );
+            }
+            return Ok(path);
+        }
+        if file.is_absolute() && file.exists() {
+            return Ok(file.into());
+        }
+        bail!(
+            "no such file in {}, by its path or any end of it; pass the folder that the \
+             manifest's paths start at with --root",
+            root.display()
+        )
+    }
+
+    fn is_shared(&self, end: &[OsString]) -> bool {
+        let from_end = self.backwards.range(end.to_vec()..);
+        from_end.take_while(|path| path.starts_with(end)).nth(1).is_some()
+    }
+}
+
+/// A path's names from the last, as far as its start or a `..`.
+fn backwards(path: &Path) -> Vec<OsString> {
+    let name = |part| match part {
+        Component::Normal(name) => Some(name.to_owned()),
+        _ => None,
+    };
+    path.components().rev().map_while(name).collect()
+}
+
+/// On this system or on Windows.
+fn is_absolute(path: &Path) -> bool {
+    matches!(path.as_os_str().as_encoded_bytes(), [b'/', ..] | [_, b':', b'/', ..])
+}
+
+fn is_same(a: &Path, b: &Path) -> bool {
+    a.canonicalize().ok() == b.canonicalize().ok()
+}
