@@ -1,7 +1,7 @@
-// `sample` on the GPU, for the `joints` layout. shared/src/reference.rs defines the result.
+// `sample` on the GPU. shared/src/reference.rs defines the result.
 //
-// Thread n of a row writes body n and dof n. Each walks its own chain from the root, so there is
-// no barrier, and neighbouring threads write neighbouring addresses.
+// Thread n of a row writes body n and dof n. In the `joints` layout each walks its own chain from
+// the root, so there is no barrier, and neighbouring threads write neighbouring addresses.
 //
 // After a change, run scripts/ptx.py. The stand-in driver compiles this same file as C++, and
 // checks every access through its own `load` and `store`.
@@ -69,12 +69,22 @@ INLINE Quat from_scaled_axis(Vec3 turn) {
     return {sinc(dot(half, half)) * half, cosine(dot(half, half))};
 }
 
-// The shortest rotation vector, in the world frame, that takes `from` to `to`.
-INLINE Vec3 turn(Quat from, Quat to) {
-    Quat delta = to * conjugate(from);
-    Vec3 quarter_tangent = (copysignf(1.0f, delta.w) / (1.0f + fabsf(delta.w))) * delta.v;
+// The shortest rotation vector.
+INLINE Vec3 to_scaled_axis(Quat q) {
+    Vec3 quarter_tangent = (copysignf(1.0f, q.w) / (1.0f + fabsf(q.w))) * q.v;
     return 4.0f * atanc(dot(quarter_tangent, quarter_tangent)) * quarter_tangent;
 }
+
+// What takes `from` to `to`: in the outer frame, and in the turning body's own.
+INLINE Vec3 turn(Quat from, Quat to) { return to_scaled_axis(to * conjugate(from)); }
+INLINE Vec3 own_turn(Quat from, Quat to) { return to_scaled_axis(conjugate(from) * to); }
+
+INLINE Quat slerp(Quat from, Quat to, float share) { return from_scaled_axis(share * turn(from, to)) * from; }
+template <class T> INLINE T lerp(T from, T to, float share) { return from + share * (to - from); }
+
+// Indexing by a variable would put the value in local memory.
+INLINE float part(Vec3 a, u32 axis) { return axis == 0 ? a.x : axis == 1 ? a.y : a.z; }
+INLINE float part(Quat q, u32 axis) { return axis == 3 ? q.w : part(q.v, axis); }
 
 // ---- What the host hands over. Each struct has a twin in the Rust file named. ----
 
@@ -84,8 +94,14 @@ enum Field {
     BODY_POS, BODY_ROT, BODY_VEL, BODY_ANG_VEL, LOCAL_ROT, FIELD_COUNT
 };
 
-// shared/src/clip.rs
-struct alignas(16) ClipShape { u32 layout, flags, frames, dofs; };
+// shared/src/channel.rs
+enum Blend { LINEAR, SLERP, HOLD, EITHER };
+constexpr float AT_FRAME = 1e-3f;
+
+// shared/src/clip/
+enum Layout { JOINTS = 1, BODIES };
+struct alignas(16) ChannelEntry { u64 key; u32 start; u16 width, blend; };
+struct alignas(16) ClipShape { u16 layout, channels; u32 flags, frames, dofs; };
 struct alignas(16) ClipMotion { double fps; float travel_x, travel_y; };
 constexpr u32 HEADER_BYTES = sizeof(ClipShape) + sizeof(ClipMotion);
 constexpr u32 ROOT_BYTES = 20;
@@ -100,23 +116,27 @@ constexpr u32 ENTRIES_PER_PAGE = PAGE_BYTES / 4;
 struct alignas(16) Slot { u32 clip, skeleton; Span span; };
 struct alignas(16) BodyPlace { Vec3 pos; u32 subtree_end; };
 struct alignas(16) BodyRot { Quat rot; };
-struct alignas(16) BodyParts { Vec3 com; u16 first_joint, end_joint; };
-struct alignas(16) JointAxis { Vec3 axis; float reference; };
-struct alignas(16) JointAnchor { Vec3 anchor; u32 padding; };
+struct alignas(16) BodyParts { Vec3 com; u16 first_dof, end_dof; };
+enum DofKind { HINGE, SLIDE, UNPLACED, BALL };
+struct alignas(16) DofAxis { Vec3 axis; float reference; };
+struct alignas(16) DofJoint { Vec3 anchor; u32 kind; };
 constexpr u32 BODY_BYTES = 48;
-constexpr u32 JOINT_BYTES = 32;
+constexpr u32 DOF_BYTES = 32;
 constexpr u32 VACANT = 0xffffffff;
 constexpr u32 GOLDEN_RATIO = 0x9e3779b1;
 
 // src/cuda/launch.rs
 enum Looping { NEVER, ALWAYS, PER_CLIP };
+struct WantedChannel { u64 key, out, width; };
 struct Launch {
     u64 arena;
     u64 clips, times, yaw, offset;
     u64 out[FIELD_COUNT];
+    WantedChannel channels[16];
     u64 fault;
     Span table;
-    u32 slot_shift, skeleton, bodies_at, joints_at;
+    u32 slot_shift, skeleton, bodies_at, dofs_at;
+    u32 layout, skeleton_bodies, first_frame, frame_bytes, channel_count, has_balls;
     u32 rows, steps, threads_per_row, body_count, dof_count;
     u32 in_frames, looping, scalar_first, at_com, fault_tag;
     u16 bodies[256];
@@ -158,6 +178,8 @@ struct Cursor {
     u32 a, b, c, d;
     float blend, first_rate, second_rate;
     Vec3 travel;
+    // For channels: the numbers of frames b and c, and where the directory starts and ends.
+    u32 early, late, entries, entries_end;
 };
 
 INLINE float per_span(u32 frames) { return frames == 2 ? 0.5f : static_cast<float>(frames); }
@@ -182,21 +204,51 @@ INLINE Cursor locate(const Launch& launch, Span clip, double time) {
     u32 d = b + 2 < last ? b + 2 : last;
     float blend = static_cast<float>(position - b);
     float fps = static_cast<float>(motion.fps);
-    u32 first = HEADER_BYTES + 8 * shape.dofs;
-    u32 stride = ROOT_BYTES + 4 * ((shape.dofs + 1) / 2);
+    u32 first = launch.first_frame, stride = launch.frame_bytes;
+    u32 entries = (first + shape.frames * stride + 15) / 16 * 16;
     return {
         launch.arena, clip, shape.dofs,
         first + a * stride, first + b * stride, first + c * stride, first + d * stride,
         blend, (1.0f - blend) * fps * per_span(c - a), blend * fps * per_span(d - b),
         static_cast<float>(laps) * Vec3{motion.travel_x, motion.travel_y, 0.0f},
+        b, c, entries, entries + 16 * shape.channels,
     };
 }
 
 template <class T> INLINE T read_clip(const Cursor& at, u32 offset) { return read<T>(at.arena, at.clip, offset); }
 
-INLINE Vec3 root_pos(const Cursor& at, u32 frame) {
-    return {read_clip<float>(at, frame), read_clip<float>(at, frame + 4), read_clip<float>(at, frame + 8)};
+// Float by float, since they may lie on two pages.
+INLINE Vec3 read_vector(const Cursor& at, u32 offset) {
+    return {read_clip<float>(at, offset), read_clip<float>(at, offset + 4), read_clip<float>(at, offset + 8)};
 }
+INLINE Quat read_quat(const Cursor& at, u32 offset) { return {read_vector(at, offset), read_clip<float>(at, offset + 12)}; }
+
+// ---- Links ----
+
+struct Dof { float pos, vel; };
+struct Link { Vec3 pos; Quat rot; Vec3 vel, ang_vel; };
+struct Pose { Link link; Quat parent_rot; };
+struct Placement { Quat heading; Vec3 offset; };
+
+INLINE Link place(const Cursor& at, Placement where, Link link) {
+    Quat heading = where.heading;
+    return {heading * (link.pos + at.travel) + where.offset, heading * link.rot, heading * link.vel, heading * link.ang_vel};
+}
+
+// The same rigid motion, seen at another point given in the link's frame.
+INLINE Link at_point(Link link, Vec3 point) {
+    Vec3 arm = link.rot * point;
+    return {link.pos + arm, link.rot, link.vel + cross(link.ang_vel, arm), link.ang_vel};
+}
+
+INLINE DofJoint joint_of(const Launch& launch, u32 dof) {
+    return read_table<DofJoint>(launch, launch.dofs_at + dof * DOF_BYTES + 16);
+}
+
+// Below BALL unless the dof is a ball's, and then BALL plus its axis.
+INLINE u32 ball_kind(const Launch& launch, u32 dof) { return launch.has_balls ? joint_of(launch, dof).kind : 0; }
+
+// ---- The `joints` layout ----
 
 INLINE Quat root_rot(const Cursor& at, u32 frame) {
     struct alignas(4) Pair { short first, second; };
@@ -206,12 +258,7 @@ INLINE Quat root_rot(const Cursor& at, u32 frame) {
     return {scale * q.v, scale * q.w};
 }
 
-// ---- Blending and kinematics ----
-
-struct Dof { float pos, vel; };
-struct Link { Vec3 pos; Quat rot; Vec3 vel, ang_vel; };
-
-INLINE Dof blend_dof(const Cursor& at, u32 dof) {
+INLINE Dof blend_code(const Cursor& at, u32 dof) {
     float low = read_clip<float>(at, HEADER_BYTES + 4 * dof);
     float step = read_clip<float>(at, HEADER_BYTES + 4 * (at.dofs + dof));
     u32 code = ROOT_BYTES + 2 * dof;
@@ -220,40 +267,58 @@ INLINE Dof blend_dof(const Cursor& at, u32 dof) {
     return {low + step * (b + at.blend * (c - b)), step * (at.first_rate * (c - a) + at.second_rate * (d - b))};
 }
 
+struct Ball { Quat rot; Vec3 spin; };
+
+INLINE Ball blend_ball(const Cursor& at, u32 dof) {
+    Vec3 low = read_vector(at, HEADER_BYTES + 4 * dof), step = read_vector(at, HEADER_BYTES + 4 * (at.dofs + dof));
+    auto rotation = [&](u32 frame) {
+        u32 code = frame + ROOT_BYTES + 2 * dof;
+        float x = read_clip<u16>(at, code), y = read_clip<u16>(at, code + 2), z = read_clip<u16>(at, code + 4);
+        return from_scaled_axis(low + Vec3{step.x * x, step.y * y, step.z * z});
+    };
+    Quat b = rotation(at.b), c = rotation(at.c);
+    Vec3 spin = at.first_rate * own_turn(rotation(at.a), c) + at.second_rate * own_turn(b, rotation(at.d));
+    return {slerp(b, c, at.blend), spin};
+}
+
+INLINE Dof blend_dof(const Launch& launch, const Cursor& at, u32 dof) {
+    u32 kind = ball_kind(launch, dof);
+    if (kind < BALL) return blend_code(at, dof);
+    Ball ball = blend_ball(at, dof - (kind - BALL));
+    return {part(to_scaled_axis(ball.rot), kind - BALL), part(ball.spin, kind - BALL)};
+}
+
 INLINE Link blend_root(const Cursor& at) {
-    Vec3 pa = root_pos(at, at.a), pb = root_pos(at, at.b), pc = root_pos(at, at.c), pd = root_pos(at, at.d);
+    Vec3 pa = read_vector(at, at.a), pb = read_vector(at, at.b), pc = read_vector(at, at.c), pd = read_vector(at, at.d);
     Quat qa = root_rot(at, at.a), qb = root_rot(at, at.b), qc = root_rot(at, at.c), qd = root_rot(at, at.d);
     return {
-        pb + at.blend * (pc - pb) + at.travel,
-        from_scaled_axis(at.blend * turn(qb, qc)) * qb,
+        lerp(pb, pc, at.blend),
+        slerp(qb, qc, at.blend),
         at.first_rate * (pc - pa) + at.second_rate * (pd - pb),
         at.first_rate * turn(qa, qc) + at.second_rate * turn(qb, qd),
     };
 }
 
-INLINE Link place(Link root, float yaw, Vec3 offset) {
-    Quat heading = from_axis_angle({0.0f, 0.0f, 1.0f}, yaw);
-    return {heading * root.pos + offset, heading * root.rot, heading * root.vel, heading * root.ang_vel};
+// Moves a link by the joint whose first dof this is.
+INLINE Link moved(const Launch& launch, const Cursor& at, Link link, u32 dof, DofJoint joint) {
+    Ball ball;
+    if (joint.kind == BALL) {
+        ball = blend_ball(at, dof);
+    } else {
+        DofAxis about = read_table<DofAxis>(launch, launch.dofs_at + dof * DOF_BYTES);
+        Dof value = blend_code(at, dof);
+        if (joint.kind == SLIDE) {
+            link = at_point(link, (value.pos - about.reference) * about.axis);
+            link.vel = link.vel + value.vel * (link.rot * about.axis);
+            return link;
+        }
+        ball = {from_axis_angle(about.axis, value.pos - about.reference), value.vel * about.axis};
+    }
+    link = at_point(link, joint.anchor);
+    link.rot = link.rot * ball.rot;
+    link.ang_vel = link.ang_vel + link.rot * ball.spin;
+    return at_point(link, -1.0f * joint.anchor);
 }
-
-// The same rigid motion, seen at another point given in the link's frame.
-INLINE Link at_point(Link link, Vec3 point) {
-    Vec3 arm = link.rot * point;
-    return {link.pos + arm, link.rot, link.vel + cross(link.ang_vel, arm), link.ang_vel};
-}
-
-INLINE Link bend(const Launch& launch, const Cursor& at, Link link, u32 joint) {
-    u32 record = launch.joints_at + joint * JOINT_BYTES;
-    JointAxis hinge = read_table<JointAxis>(launch, record);
-    Vec3 anchor = read_table<JointAnchor>(launch, record + 16).anchor;
-    Dof dof = blend_dof(at, joint);
-    link = at_point(link, anchor);
-    link.rot = link.rot * from_axis_angle(hinge.axis, dof.pos - hinge.reference);
-    link.ang_vel = link.ang_vel + dof.vel * (link.rot * hinge.axis);
-    return at_point(link, -1.0f * anchor);
-}
-
-struct Pose { Link link; Quat local_rot; };
 
 // Bodies are in depth-first order, so the walk steps into the subtrees that hold the target and
 // over those that do not.
@@ -270,11 +335,82 @@ INLINE Pose walk_to(const Launch& launch, const Cursor& at, Link link, u32 targe
         link = at_point(link, rest.pos);
         link.rot = link.rot * read_table<BodyRot>(launch, record + 16).rot;
         BodyParts parts = read_table<BodyParts>(launch, record + 32);
-        for (u32 joint = parts.first_joint; joint < parts.end_joint; ++joint) link = bend(launch, at, link, joint);
+        for (u32 dof = parts.first_dof; dof < parts.end_dof;) {
+            DofJoint joint = joint_of(launch, dof);
+            link = moved(launch, at, link, dof, joint);
+            dof += joint.kind == BALL ? 3 : 1;
+        }
         ++body;
     }
-    return {link, conjugate(parent_rot) * link.rot};
+    return {link, parent_rot};
 }
+
+// ---- The `bodies` layout. A frame is `Row` in shared/src/clip/bodies.rs. ----
+
+INLINE Quat stored_rot(const Launch& launch, const Cursor& at, u32 body) {
+    u32 rot = 4 * (9 * launch.skeleton_bodies + 2 * at.dofs + 4 * body);
+    return slerp(read_quat(at, at.b + rot), read_quat(at, at.c + rot), at.blend);
+}
+
+INLINE Link stored_link(const Launch& launch, const Cursor& at, u32 body) {
+    auto vector = [&](u32 table) {
+        u32 offset = 12 * (table * launch.skeleton_bodies + body);
+        return lerp(read_vector(at, at.b + offset), read_vector(at, at.c + offset), at.blend);
+    };
+    return {vector(0), stored_rot(launch, at, body), vector(1), vector(2)};
+}
+
+INLINE Pose stored_pose(const Launch& launch, const Cursor& at, Placement where, u32 body) {
+    Quat parent_rot = {{0.0f, 0.0f, 0.0f}, 1.0f};
+    if (launch.out[LOCAL_ROT] && body > 0) {
+        // The parent is the nearest body before this one whose subtree holds it.
+        u32 parent = body - 1;
+        while (read_table<BodyPlace>(launch, launch.bodies_at + parent * BODY_BYTES).subtree_end <= body) --parent;
+        parent_rot = where.heading * stored_rot(launch, at, parent);
+    }
+    return {place(at, where, stored_link(launch, at, body)), parent_rot};
+}
+
+INLINE Dof stored_dof(const Launch& launch, const Cursor& at, u32 dof) {
+    auto value = [&](u32 offset) { return lerp(read_clip<float>(at, at.b + offset), read_clip<float>(at, at.c + offset), at.blend); };
+    u32 vel = 4 * (9 * launch.skeleton_bodies + dof), pos = vel + 4 * at.dofs;
+    u32 kind = ball_kind(launch, dof);
+    if (kind < BALL) return {value(pos), value(vel)};
+    u32 first = pos - 4 * (kind - BALL);
+    Quat b = from_scaled_axis(read_vector(at, at.b + first)), c = from_scaled_axis(read_vector(at, at.c + first));
+    return {part(to_scaled_axis(slerp(b, c, at.blend)), kind - BALL), value(vel)};
+}
+
+// ---- Channels: shared/src/clip/channels.rs ----
+
+// An entry of no width if the clip lacks that channel.
+INLINE ChannelEntry find_channel(const Cursor& at, const WantedChannel& wanted) {
+    for (u32 offset = at.entries; offset < at.entries_end; offset += sizeof(ChannelEntry)) {
+        ChannelEntry entry = read_clip<ChannelEntry>(at, offset);
+        if (entry.key == wanted.key && entry.width == wanted.width) return entry;
+    }
+    return {};
+}
+
+INLINE float blend_channel(const Launch& launch, const Cursor& at, ChannelEntry entry, u32 index) {
+    bool at_early = at.blend < AT_FRAME, at_late = at.blend > 1.0f - AT_FRAME;
+    u32 stride = 4 * (entry.blend == EITHER ? (entry.width + 31) / 32 : entry.width);
+    u32 early = entry.start + at.early * stride, late = entry.start + at.late * stride;
+    if (entry.blend == EITHER) {
+        u32 word = 4 * (index / 32);
+        u32 flags = (at_late ? 0 : read_clip<u32>(at, early + word)) | (at_early ? 0 : read_clip<u32>(at, late + word));
+        return flags >> index % 32 & 1;
+    }
+    if (entry.blend == SLERP) {
+        u32 first = 16 * (index / 4);
+        Quat rot = slerp(read_quat(at, early + first), read_quat(at, late + first), at.blend);
+        return part(rot, (index + 3 * launch.scalar_first) % 4);
+    }
+    float from = read_clip<float>(at, early + 4 * index), to = read_clip<float>(at, late + 4 * index);
+    return entry.blend == LINEAR ? lerp(from, to, at.blend) : at_late ? to : from;
+}
+
+// ---- Writing. A field that the caller did not ask for has a null address. ----
 
 // Moves the link's linear velocity to its centre of mass, if the caller asked for that.
 INLINE Link as_reported(const Launch& launch, Link link, u32 body) {
@@ -283,8 +419,6 @@ INLINE Link as_reported(const Launch& launch, Link link, u32 body) {
     }
     return link;
 }
-
-// ---- Writing. A field that the caller did not ask for has a null address. ----
 
 INLINE void write(const Launch& launch, Field field, u64 index, float value) {
     if (launch.out[field]) store(launch.out[field] + 4 * index, value);
@@ -325,6 +459,17 @@ INLINE void write_body(const Launch& launch, u64 row, u32 column, Link link, Qua
     write(launch, LOCAL_ROT, index, local_rot);
 }
 
+// A row's threads take turns through each channel. `values(channel)` gives a function of an index.
+template <class Values> INLINE void write_channels(const Launch& launch, u64 row, u32 column, Values values) {
+    for (u32 channel = 0; channel < launch.channel_count; ++channel) {
+        const WantedChannel& wanted = launch.channels[channel];
+        auto value = values(wanted);
+        for (u32 index = column; index < wanted.width; index += launch.threads_per_row) {
+            store(wanted.out + 4 * (row * wanted.width + index), value(index));
+        }
+    }
+}
+
 // A row with bad inputs becomes NaN, and leaves a mark that the host turns into an error.
 INLINE void reject(const Launch& launch, u32 row, u32 column) {
     float nan = sqrtf(-1.0f);
@@ -336,9 +481,10 @@ INLINE void reject(const Launch& launch, u32 row, u32 column) {
     }
     if (column < launch.dof_count) write_dof(launch, row, column, {nan, nan});
     if (column < launch.body_count) write_body(launch, row, column, link, link.rot);
+    write_channels(launch, row, column, [=](const WantedChannel&) { return [=](u32) { return nan; }; });
 }
 
-extern "C" __global__ void sample_joints(const __grid_constant__ Launch launch) {
+extern "C" __global__ void sample(const __grid_constant__ Launch launch) {
     u32 thread = blockIdx.x * blockDim.x + threadIdx.x;
     u32 row = thread / launch.threads_per_row, column = thread % launch.threads_per_row;
     if (row >= launch.rows) return;
@@ -355,12 +501,25 @@ extern "C" __global__ void sample_joints(const __grid_constant__ Launch launch) 
     if (!finite || slot.clip == VACANT || slot.skeleton != launch.skeleton) return reject(launch, row, column);
 
     Cursor at = locate(launch, slot.span, time);
-    Link root = place(blend_root(at), yaw, offset);
+    for (u32 channel = 0; channel < launch.channel_count; ++channel) {
+        if (!find_channel(at, launch.channels[channel]).width) return reject(launch, row, column);
+    }
+    write_channels(launch, row, column, [&](const WantedChannel& wanted) {
+        return [&, entry = find_channel(at, wanted)](u32 index) { return blend_channel(launch, at, entry, index); };
+    });
+
+    bool stored = launch.layout == BODIES;
+    if (column < launch.dof_count) {
+        u32 dof = launch.dofs[column];
+        write_dof(launch, row, column, stored ? stored_dof(launch, at, dof) : blend_dof(launch, at, dof));
+    }
+    Placement where = {from_axis_angle({0.0f, 0.0f, 1.0f}, yaw), offset};
+    Link root = {};
+    if (!stored || column == 0) root = place(at, where, stored ? stored_link(launch, at, 0) : blend_root(at));
     if (column == 0) write_root(launch, row, as_reported(launch, root, 0));
-    if (column < launch.dof_count) write_dof(launch, row, column, blend_dof(at, launch.dofs[column]));
     if (column < launch.body_count) {
         u32 body = launch.bodies[column];
-        Pose pose = walk_to(launch, at, root, body);
-        write_body(launch, row, column, as_reported(launch, pose.link, body), pose.local_rot);
+        Pose pose = stored ? stored_pose(launch, at, where, body) : walk_to(launch, at, root, body);
+        write_body(launch, row, column, as_reported(launch, pose.link, body), conjugate(pose.parent_rot) * pose.link.rot);
     }
 }

@@ -59,7 +59,8 @@ pub struct Call<'a> {
 }
 
 pub enum SampleFailure {
-    /// A row's clip is not in the table, or has another skeleton. The pin works out which.
+    /// A row's clip is not in the table, has another skeleton or lacks a channel. The pin works
+    /// out which.
     Rejected,
     Device(Error),
 }

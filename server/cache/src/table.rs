@@ -1,7 +1,7 @@
 //! A pin's immutable table: where its clips are, and the skeletons that the kernel walks.
 //!
 //! It is a span in the arena, charged to the budget. First comes a hash table of [`Slot`]s, so its
-//! size follows the pin's clips and not the dataset's; then each skeleton's bodies and joints.
+//! size follows the pin's clips and not the dataset's; then each skeleton's bodies and dofs.
 
 use std::collections::BTreeSet;
 
@@ -32,17 +32,39 @@ struct BodyRecord {
     subtree_end: u32,
     rot: [f32; 4],
     com: Vec3,
-    first_joint: u16,
-    end_joint: u16,
+    first_dof: u16,
+    end_dof: u16,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct JointRecord {
+struct DofRecord {
     axis: Vec3,
     reference: f32,
     anchor: Vec3,
-    padding: u32,
+    kind: u32,
+}
+
+/// `DofKind` in the kernel. A ball's three records are `Ball`, and the two numbers after it.
+enum DofKind {
+    Hinge,
+    Slide,
+    Unplaced,
+    Ball,
+}
+
+impl DofRecord {
+    fn first_of(joint: &Joint) -> Self {
+        let (kind, axis, reference, anchor) = match *joint {
+            Joint::Hinge { axis, reference, anchor, .. } => {
+                (DofKind::Hinge, axis, reference, anchor)
+            }
+            Joint::Slide { axis, reference, .. } => (DofKind::Slide, axis, reference, Vec3::ZERO),
+            Joint::Unplaced { .. } => (DofKind::Unplaced, Vec3::ZERO, 0.0, Vec3::ZERO),
+            Joint::Ball { anchor, .. } => (DofKind::Ball, Vec3::ZERO, 0.0, anchor),
+        };
+        Self { axis, reference, anchor, kind: kind as u32 }
+    }
 }
 
 /// Where one skeleton's records start in a table.
@@ -50,7 +72,7 @@ struct JointRecord {
 pub struct SkeletonPlace {
     pub id: u32,
     pub bodies_at: u32,
-    pub joints_at: u32,
+    pub dofs_at: u32,
 }
 
 /// The part of a table that one call uses.
@@ -86,9 +108,9 @@ impl TableLayout {
         let place = |id| {
             let skeleton = &dataset.skeletons()[id as usize];
             let bodies_at = bytes;
-            let joints_at = bodies_at + skeleton.bodies().len() * size_of::<BodyRecord>();
-            bytes = joints_at + skeleton.dof_count() * size_of::<JointRecord>();
-            SkeletonPlace { id, bodies_at: bodies_at as u32, joints_at: joints_at as u32 }
+            let dofs_at = bodies_at + skeleton.bodies().len() * size_of::<BodyRecord>();
+            bytes = dofs_at + skeleton.dof_count() * size_of::<DofRecord>();
+            SkeletonPlace { id, bodies_at: bodies_at as u32, dofs_at: dofs_at as u32 }
         };
         let skeletons = ids.into_iter().map(place).collect();
         Self { slots, skeletons, bytes }
@@ -126,22 +148,24 @@ impl TableLayout {
 
 fn write_skeleton(skeleton: &Skeleton, bytes: &mut Vec<u8>) {
     let bodies = skeleton.bodies();
-    let mut first_joint = 0;
+    let mut first_dof = 0;
     for (index, body) in bodies.iter().enumerate() {
         let descendants = bodies[index + 1..].iter().take_while(|next| next.parent >= Some(index));
-        let end_joint = first_joint + body.joints.len() as u16;
+        let end_dof = first_dof + body.joints.iter().flat_map(Joint::dofs).count() as u16;
         bytes.extend(bytes_of(&BodyRecord {
             pos: body.pos,
             subtree_end: (index + 1 + descendants.count()) as u32,
             rot: body.rot.to_array(),
             com: body.com.unwrap_or_default(),
-            first_joint,
-            end_joint,
+            first_dof,
+            end_dof,
         }));
-        first_joint = end_joint;
+        first_dof = end_dof;
     }
     for joint in skeleton.joints() {
-        let Joint::Hinge { axis, reference, anchor, .. } = *joint else { continue };
-        bytes.extend(bytes_of(&JointRecord { axis, reference, anchor, padding: 0 }));
+        let first = DofRecord::first_of(joint);
+        for kind in (first.kind..).take(joint.dofs().len()) {
+            bytes.extend(bytes_of(&DofRecord { kind, ..first }));
+        }
     }
 }

@@ -35,7 +35,7 @@ void run_grid(Run* this_run, const void* bytes) {
 
 static const Kernel kKernels[] = {
     {"copy_floats", sizeof(Probe), run_grid<Probe, copy_floats>},
-    {"sample_joints", sizeof(Launch), run_grid<Launch, sample_joints>},
+    {"sample", sizeof(Launch), run_grid<Launch, sample>},
 };
 
 extern "C" const Kernel* standin_kernel(uint64_t index) {

@@ -1,27 +1,33 @@
 //! `sample` for a group of rows at a time, one in each lane. `motiondeck_shared::reference` is the
 //! same computation, written plainly.
 //!
-//! Frames are transposed into columns, kinematics fills in the rest of them, and each field's
-//! columns are transposed out into rows.
+//! Frames are transposed into columns and blended, kinematics fills in what the layout lacks, and
+//! each field's columns are transposed out into rows.
 
 use fearless_simd::prelude::*;
-use motiondeck_shared::clip::Header;
-use motiondeck_shared::clip::joints::ROOT_BYTES;
+use motiondeck_shared::clip::Layout;
 use motiondeck_shared::field::{ALL_FIELDS, Field};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::sample::Outputs;
-use motiondeck_shared::skeleton::Joint;
+use motiondeck_shared::skeleton::{Joint, Skeleton};
 
+use super::bodies::BodyFrames;
+use super::channels::Channels;
 use super::columns::Columns;
-use super::lanes::{Floats, Ints, Octets, Quat, Shorts, Vec3, splat};
-use super::lookahead::{Found, Lookahead};
+use super::dofs::DofFrames;
+use super::lanes::{Floats, Link, Quat, Vec3};
+use super::lookahead::Lookahead;
 use super::memory::Pages;
+use super::placement::Placement;
 use super::root::RootFrames;
-use super::transpose::{scatter, transpose_in_place};
+use super::transpose::scatter;
 use crate::arena::{Call, SampleFailure};
 
-/// Where a clip's lowest joint values start. Their steps follow them.
-const LOWS: usize = size_of::<Header>();
+/// A group's frames, in the form that its layout stores.
+enum Frames<S: Simd> {
+    Joints(RootFrames<S>, DofFrames<S>),
+    Bodies(BodyFrames<S>),
+}
 
 /// Fills `out` with the call's rows from `first_row` on.
 #[inline(always)]
@@ -32,26 +38,41 @@ pub fn sample<S: Simd>(
     first_row: usize,
     mut out: Outputs,
 ) -> Result<(), SampleFailure> {
-    let (lanes, dofs) = (Floats::<S>::LEN, call.plan.skeleton.dof_count());
+    let (lanes, skeleton) = (Floats::<S>::LEN, call.plan.skeleton);
     let mut ahead = Lookahead::new(pages, call, first_row..first_row + out.rows())?;
-    let (mut root, mut columns) = (RootFrames::new(simd), Columns::new(simd, call.plan));
-    let mut spare_rows = Vec::new();
-    let is_placed = call.rows.query().yaw.is_some() || call.rows.query().offset.is_some();
+    let (mut columns, mut placement) =
+        (Columns::new(simd, call.plan), Placement::new(simd, call.rows));
+    let mut frames = match call.plan.layout {
+        Layout::Bodies => Frames::Bodies(BodyFrames::new(simd, skeleton)),
+        _ => Frames::Joints(RootFrames::new(simd), DofFrames::new(skeleton, &columns)),
+    };
+    let (mut channels, mut spare_rows) = (Channels::new(pages, call.plan), Vec::new());
 
     for start in (0..out.rows()).step_by(lanes) {
         // In a last, short group the spare lanes keep old values, and are never written out.
         for lane in 0..lanes.min(out.rows() - start) {
             let found = ahead.advance()?;
-            root.set_frames(lane, &found);
-            if is_placed {
-                root.set_place(lane, call.rows.get(first_row + start + lane));
+            placement.set_row(lane, found.cursor, call.rows, first_row + start + lane);
+            match &mut frames {
+                Frames::Joints(root, dofs) => {
+                    root.set_row(lane, &found);
+                    dofs.set_row(simd, lane, &found, &mut columns);
+                }
+                Frames::Bodies(bodies) => bodies.set_row(simd, lane, &found),
             }
-            blend_dofs(simd, &mut columns, lane, &found, dofs);
+            if let Some(channels) = &mut channels {
+                channels.fill(&found, &mut out, start + lane)?;
+            }
         }
-        transpose_in_place(simd, &mut columns.dof_pos);
-        transpose_in_place(simd, &mut columns.dof_vel);
-        columns.set_link(0, if is_placed { root.place(root.blend()) } else { root.blend() });
-        walk_tree(simd, &mut columns, call.plan);
+        match &mut frames {
+            Frames::Joints(root, dofs) => {
+                dofs.blend(simd, &root.weights, skeleton, &mut columns);
+                columns.set_link(0, placement.apply(placement.heading(), root.blend()));
+                walk_tree(simd, &mut columns, skeleton);
+            }
+            Frames::Bodies(bodies) => bodies.blend(simd, &placement, skeleton, &mut columns),
+        }
+        derive_fields(&mut columns, call.plan);
         for field in ALL_FIELDS {
             let columns = columns.of(field);
             scatter(simd, columns, &mut out.field(field)[start * columns.len()..], &mut spare_rows);
@@ -60,70 +81,61 @@ pub fn sample<S: Simd>(
     Ok(())
 }
 
-/// A frame's dofs lie side by side, so one row's are blended across the dofs. That leaves them as
-/// one vector in each square of columns, to be transposed once the group is whole.
 #[inline(always)]
-fn blend_dofs<S: Simd>(
-    simd: S,
-    columns: &mut Columns<S>,
-    lane: usize,
-    Found { cursor, preamble, frames }: &Found,
-    dofs: usize,
-) {
-    let (lanes, [first_rate, second_rate]) = (Floats::<S>::LEN, cursor.rates);
-    for index in 0..columns.dof_pos.len() / (2 * lanes) {
-        let at = ROOT_BYTES + index * Octets::<S>::LEN;
-        let [a, b] = [codes(simd, frames[0], at), codes(simd, frames[1], at)];
-        let [c, d] = [codes(simd, frames[2], at), codes(simd, frames[3], at)];
-        for half in 0..2 {
-            let (a, b, c, d, dof) =
-                (a[half], b[half], c[half], d[half], (2 * index + half) * lanes);
-            // The lanes past the last dof are zeroed, since stray bytes could be slow subnormals.
-            let real =
-                Ints::<S>::from_fn(simd, |lane| lane as i32).simd_lt(dofs as i32 - dof as i32);
-            let low =
-                real.select(vector(simd, preamble, LOWS + 4 * dof).bitcast(), splat(simd, 0.0));
-            let step: Floats<S> = real.select(
-                vector(simd, preamble, LOWS + 4 * (dofs + dof)).bitcast(),
-                splat(simd, 0.0),
-            );
-            columns.dof_pos[dof + lane] = step.mul_add((c - b).mul_add(cursor.blend, b), low);
-            columns.dof_vel[dof + lane] = step * (c - a).mul_add(first_rate, (d - b) * second_rate);
-        }
-    }
-}
-
-#[inline(always)]
-fn vector<S: Simd>(simd: S, bytes: &[u8], at: usize) -> Octets<S> {
-    Octets::<S>::from_slice(simd, &bytes[at..at + Octets::<S>::LEN])
-}
-
-/// Two vectors' worth of 16-bit codes, as floats.
-#[inline(always)]
-fn codes<S: Simd>(simd: S, frame: &[u8], at: usize) -> [Floats<S>; 2] {
-    let (low, high) = vector(simd, frame, at).bitcast::<Shorts<S>>().widen();
-    [low.bitcast::<Ints<S>>().to_float(), high.bitcast::<Ints<S>>().to_float()]
-}
-
-#[inline(always)]
-fn walk_tree<S: Simd>(simd: S, columns: &mut Columns<S>, plan: &Plan) {
-    let bodies = &plan.skeleton.bodies()[..columns.bodies()];
+fn walk_tree<S: Simd>(simd: S, columns: &mut Columns<S>, skeleton: &Skeleton) {
     let mut dof = 0;
-    for (index, body) in bodies.iter().enumerate() {
+    for (index, body) in skeleton.bodies()[..columns.bodies()].iter().enumerate() {
         let Some(parent) = body.parent else { continue };
         let mut link = columns.link(parent).at(body.pos);
         if body.rot != glam::Quat::IDENTITY {
             link.rot = link.rot * Quat::splat(simd, body.rot);
         }
         for joint in &body.joints {
-            let Joint::Hinge { axis, anchor, reference, .. } = *joint else { continue };
-            let (axis, angle) = (Vec3::splat(simd, axis), columns.dof_pos[dof] - reference);
-            link = link.at(anchor).bend(axis, angle, columns.dof_vel[dof]).at(-anchor);
-            dof += 1;
+            link = moved(simd, link, joint, &columns.dof_pos[dof..], &columns.dof_vel[dof..]);
+            dof += joint.dofs().len();
         }
         columns.set_link(index, link);
     }
+}
 
+/// Moves a link by a joint, whose values start `pos` and `vel`.
+#[inline(always)]
+fn moved<S: Simd>(
+    simd: S,
+    link: Link<S>,
+    joint: &Joint,
+    pos: &[Floats<S>],
+    vel: &[Floats<S>],
+) -> Link<S> {
+    let (anchor, turn, spin) = match *joint {
+        Joint::Hinge { axis, anchor, reference, .. } => {
+            let axis = Vec3::splat(simd, axis);
+            (
+                anchor,
+                Quat::from_axis_angle(axis, pos[0] - reference),
+                (link.rot * axis).scaled(vel[0]),
+            )
+        }
+        Joint::Ball { anchor, .. } => {
+            let turn = Quat::from_dofs(pos);
+            (anchor, turn, (link.rot * turn) * Vec3::from_slice(vel))
+        }
+        Joint::Slide { axis, reference, .. } => {
+            return link.slid(Vec3::splat(simd, axis), pos[0] - reference, vel[0]);
+        }
+        Joint::Unplaced { .. } => return link,
+    };
+    if anchor == glam::Vec3::ZERO {
+        link.turned(turn, spin)
+    } else {
+        link.at(anchor).turned(turn, spin).at(-anchor)
+    }
+}
+
+/// Fills the columns that follow from the links in either layout.
+#[inline(always)]
+fn derive_fields<S: Simd>(columns: &mut Columns<S>, plan: &Plan) {
+    let bodies = &plan.skeleton.bodies()[..columns.bodies()];
     if plan.wanted[Field::LocalRot] {
         for (index, body) in bodies.iter().enumerate() {
             let mut rot = columns.link(index).rot;
@@ -133,7 +145,6 @@ fn walk_tree<S: Simd>(simd: S, columns: &mut Columns<S>, plan: &Plan) {
             columns.local_rot[index] = rot.to_array();
         }
     }
-    // This comes last, because children need their parent's velocity at its origin.
     if plan.at_com {
         for (index, body) in bodies.iter().enumerate() {
             columns.vel[index] = columns.link(index).at(body.com.unwrap_or_default()).vel.0;

@@ -40,6 +40,12 @@ pub fn splat<S: Simd>(simd: S, value: f32) -> Floats<S> {
     Floats::<S>::splat(simd, value)
 }
 
+/// A vector's worth of bytes.
+#[inline(always)]
+pub fn load<S: Simd>(simd: S, bytes: &[u8], at: usize) -> Octets<S> {
+    Octets::<S>::from_slice(simd, &bytes[at..at + Octets::<S>::LEN])
+}
+
 #[inline(always)]
 fn polynomial<S: Simd>(coefficients: &[f32], x: Floats<S>) -> Floats<S> {
     let mut sum = splat(x.token(), coefficients[coefficients.len() - 1]);
@@ -68,6 +74,11 @@ impl<S: Simd> Vec3<S> {
     #[inline(always)]
     pub fn splat(simd: S, value: glam::Vec3) -> Self {
         Self([splat(simd, value.x), splat(simd, value.y), splat(simd, value.z)])
+    }
+
+    #[inline(always)]
+    pub fn from_slice(columns: &[Floats<S>]) -> Self {
+        Self([columns[0], columns[1], columns[2]])
     }
 
     #[inline(always)]
@@ -153,6 +164,17 @@ impl<S: Simd> Quat<S> {
         Self { v, w: polynomial::<S>(&COS, half_squared) }
     }
 
+    /// The rotation that a ball's three dofs stand for.
+    #[inline(always)]
+    pub fn from_dofs(columns: &[Floats<S>]) -> Self {
+        Self::from_scaled_axis(Vec3::from_slice(columns))
+    }
+
+    #[inline(always)]
+    pub fn from_slice(xyzw: &[Floats<S>]) -> Self {
+        Self { v: Vec3::from_slice(xyzw), w: xyzw[3] }
+    }
+
     #[inline(always)]
     pub fn to_array(self) -> [Floats<S>; 4] {
         let [x, y, z] = self.v.0;
@@ -171,14 +193,30 @@ impl<S: Simd> Quat<S> {
         Self { v: Vec3([-x, -y, -z]), w: self.w }
     }
 
-    /// The shortest rotation vector, in the world frame, that takes `self` to `to`.
+    /// The shortest rotation vector.
     #[inline(always)]
-    pub fn turn_to(self, to: Self) -> Vec3<S> {
-        let delta = to * self.conjugate();
+    pub fn log(self) -> Vec3<S> {
         // v / (1 + w) is the axis times the tangent of a quarter of the angle. Unlike the usual
         // acos, it is well behaved at both no turn and a half turn.
-        let tangent = delta.v.scaled((delta.w.abs() + 1.0).recip().copysign(delta.w));
+        let tangent = self.v.scaled((self.w.abs() + 1.0).recip().copysign(self.w));
         tangent.scaled(polynomial::<S>(&ATANC, tangent.dot(tangent)) * 4.0)
+    }
+
+    /// The shortest rotation vector, in the outer frame, that takes `self` to `to`.
+    #[inline(always)]
+    pub fn turn_to(self, to: Self) -> Vec3<S> {
+        (to * self.conjugate()).log()
+    }
+
+    /// The same, in the turning body's own frame.
+    #[inline(always)]
+    pub fn own_turn_to(self, to: Self) -> Vec3<S> {
+        (self.conjugate() * to).log()
+    }
+
+    #[inline(always)]
+    pub fn slerp(self, to: Self, share: Floats<S>) -> Self {
+        Self::from_scaled_axis(self.turn_to(to).scaled(share)) * self
     }
 }
 
@@ -219,10 +257,17 @@ impl<S: Simd> Link<S> {
         Self { pos: self.pos + arm, vel: self.ang_vel.cross_add(arm, self.vel), ..self }
     }
 
-    /// Turns the link about an axis through its origin, given in its own frame.
+    /// Turns the link about its origin. `turn` is in its own frame, and `spin` in the world's.
     #[inline(always)]
-    pub fn bend(self, axis: Vec3<S>, angle: Floats<S>, rate: Floats<S>) -> Self {
-        let ang_vel = (self.rot * axis).mul_add(rate, self.ang_vel);
-        Self { rot: self.rot * Quat::from_axis_angle(axis, angle), ang_vel, ..self }
+    pub fn turned(self, turn: Quat<S>, spin: Vec3<S>) -> Self {
+        Self { rot: self.rot * turn, ang_vel: self.ang_vel + spin, ..self }
+    }
+
+    /// Moves the link along an axis given in its own frame.
+    #[inline(always)]
+    pub fn slid(self, axis: Vec3<S>, distance: Floats<S>, rate: Floats<S>) -> Self {
+        let axis = self.rot * axis;
+        let vel = self.ang_vel.cross_add(axis.scaled(distance), axis.mul_add(rate, self.vel));
+        Self { pos: axis.mul_add(distance, self.pos), vel, ..self }
     }
 }

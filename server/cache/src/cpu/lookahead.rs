@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use bytemuck::pod_read_unaligned;
-use motiondeck_shared::clip::{FrameLayout, Header};
+use motiondeck_shared::clip::{FrameLayout, Header, Layout};
 use motiondeck_shared::cursor::Cursor;
 use motiondeck_shared::query::Row;
 
@@ -25,6 +25,7 @@ const SLACK: usize = 2 * MAX_LANES * size_of::<f32>();
 
 /// A row's inputs. Each slice runs on for at least [`SLACK`] bytes of anything.
 pub struct Found<'a> {
+    pub clip: Span,
     pub cursor: &'a Cursor,
     /// The clip's bytes before its frames.
     pub preamble: &'a [u8],
@@ -122,6 +123,7 @@ impl<'a> Lookahead<'a> {
         let (bytes, [a, b, c, d]) = (frames.bytes(self.pages, *clip), cursor.frames);
         let at = |frame: u32| &bytes[(frame - a) as usize * self.layout.stride..];
         Ok(Found {
+            clip: *clip,
             cursor,
             preamble: preamble.bytes(self.pages, *clip),
             frames: [bytes, at(b), at(c), at(d)],
@@ -162,6 +164,11 @@ impl<'a> Lookahead<'a> {
         let preamble = pending.preamble.bytes(self.pages, pending.clip);
         let header: Header = pod_read_unaligned(&preamble[..size_of::<Header>()]);
         pending.cursor = Cursor::new(&header, pending.time, rows.in_frames(), plan.looping);
+        if plan.layout == Layout::Bodies {
+            // Its velocities are stored, so the outer frames are not read.
+            let [_, early, late, _] = pending.cursor.frames;
+            pending.cursor.frames = [early, early, late, late];
+        }
         let [first, .., last] = pending.cursor.frames;
         let window = self.layout.offset(first)..self.layout.offset(last + 1);
         pending.frames.fetch(self.pages, pending.clip, window);

@@ -1,10 +1,14 @@
 //! The cache in host memory, sampled with SIMD across rows and threads across large batches.
 
+mod bodies;
+mod channels;
 mod columns;
+mod dofs;
 mod group;
 mod lanes;
 mod lookahead;
 mod memory;
+mod placement;
 mod root;
 mod transpose;
 

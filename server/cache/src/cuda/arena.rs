@@ -77,7 +77,7 @@ impl CudaArena {
     pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
         Ok(Self {
             gpu: gpu.clone(),
-            kernel: Kernel::load(gpu, PTX, c"sample_joints")?,
+            kernel: Kernel::load(gpu, PTX, c"sample")?,
             addresses: AddressRange::reserve(gpu, bytes)?,
             faults: Pinned::zeroed(gpu, FAULT_WORDS * size_of::<u32>())?,
             uploads: Staging::new(gpu)?,
@@ -152,9 +152,12 @@ impl Arena for CudaArena {
             if at(fault.address).starts_with(bytes_of(&fault.tag)) {
                 return Err(SampleFailure::Rejected);
             }
-            for field in ALL_FIELDS {
-                let values = part.field(field);
-                values.copy_from_slice(cast_slice(&at(arrays.out[field])[..size_of_val(values)]));
+            let fetch = |values: &mut [f32], from| {
+                values.copy_from_slice(cast_slice(&at(from)[..size_of_val(values)]));
+            };
+            ALL_FIELDS.into_iter().for_each(|field| fetch(part.field(field), arrays.out[field]));
+            for index in 0..call.plan.channels.len() {
+                fetch(part.channel(index), arrays.channels[index]);
             }
         }
         Ok(())
@@ -193,6 +196,10 @@ impl Packer<'_> {
             yaw: self.push(rows.clone().map(|row| row.yaw)),
             offset: self.push(rows.map(|row| row.offset)),
             out: PerField::from_fn(|field| self.skip(queries * call.plan.width(field) * 4)),
+            channels: std::array::from_fn(|index| {
+                let spec = call.plan.channels.get(index);
+                spec.map_or(0, |spec| self.skip(queries * spec.width() * 4))
+            }),
         }
     }
 

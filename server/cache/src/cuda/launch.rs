@@ -1,6 +1,7 @@
 //! The kernel's arguments.
 
 use bytemuck::{Pod, Zeroable};
+use motiondeck_shared::channel::MAX_CHANNELS;
 use motiondeck_shared::field::{ALL_FIELDS, PerField, Subject};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{Looping, QuatOrder, QueryError};
@@ -10,6 +11,8 @@ use crate::span::Span;
 use crate::table::TableView;
 
 const THREADS_PER_BLOCK: u32 = 128;
+/// A channel alone gets at most this many threads a row, which then stride through it.
+const THREADS_PER_CHANNEL: usize = 32;
 
 /// The addresses of one call's contiguous arrays, as the device sees them. Zero marks an array
 /// that is absent.
@@ -31,6 +34,8 @@ pub struct DeviceArrays {
     pub offset: u64,
     /// f32, for each field of the plan.
     pub out: PerField<u64>,
+    /// f32, for each channel of the plan.
+    pub channels: [u64; MAX_CHANNELS],
 }
 
 /// A word that the kernel sets to `tag` if it rejects a row.
@@ -38,6 +43,14 @@ pub struct DeviceArrays {
 pub struct FaultMark {
     pub address: u64,
     pub tag: u32,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+struct WantedChannel {
+    key: u64,
+    out: u64,
+    width: u64,
 }
 
 /// `Launch` in `kernels/sample.cu`. Selections travel here, so that a call needs no copy.
@@ -50,12 +63,19 @@ pub struct Launch {
     yaw: u64,
     offset: u64,
     out: [u64; ALL_FIELDS.len()],
+    channels: [WantedChannel; MAX_CHANNELS],
     fault: u64,
     table: Span,
     slot_shift: u32,
     skeleton: u32,
     bodies_at: u32,
-    joints_at: u32,
+    dofs_at: u32,
+    layout: u32,
+    skeleton_bodies: u32,
+    first_frame: u32,
+    frame_bytes: u32,
+    channel_count: u32,
+    has_balls: u32,
     rows: u32,
     steps: u32,
     threads_per_row: u32,
@@ -80,7 +100,8 @@ impl Launch {
     ) -> Result<Self, QueryError> {
         let bodies: &[u16] = if plan.wants(Subject::Bodies) { &plan.bodies } else { &[] };
         let dofs: &[u16] = if plan.wants(Subject::Dofs) { &plan.dofs } else { &[] };
-        let threads_per_row = bodies.len().max(dofs.len()).max(1);
+        let widest = plan.channels.iter().map(|spec| spec.width()).max().unwrap_or(1);
+        let threads_per_row = bodies.len().max(dofs.len()).max(widest.min(THREADS_PER_CHANNEL));
         let rows = arrays.queries.saturating_mul(arrays.steps);
         let most_rows = i32::MAX as usize / threads_per_row;
         if rows > most_rows {
@@ -88,6 +109,11 @@ impl Launch {
                 "{rows} rows are too many for one call; split them into calls of {most_rows}"
             )));
         }
+        let mut channels = [WantedChannel::default(); MAX_CHANNELS];
+        for ((wanted, spec), out) in channels.iter_mut().zip(&plan.channels).zip(arrays.channels) {
+            *wanted = WantedChannel { key: spec.key(), out, width: spec.width() as u64 };
+        }
+        let frames = plan.frame_layout();
         Ok(Self {
             arena,
             clips: arrays.clips,
@@ -95,12 +121,19 @@ impl Launch {
             yaw: arrays.yaw,
             offset: arrays.offset,
             out: ALL_FIELDS.map(|field| if plan.wanted[field] { arrays.out[field] } else { 0 }),
+            channels,
             fault: fault.address,
             table: table.span,
             slot_shift: table.slot_shift,
             skeleton: table.skeleton.id,
             bodies_at: table.skeleton.bodies_at,
-            joints_at: table.skeleton.joints_at,
+            dofs_at: table.skeleton.dofs_at,
+            layout: plan.layout as u32,
+            skeleton_bodies: plan.skeleton.bodies().len() as u32,
+            first_frame: frames.offset(0) as u32,
+            frame_bytes: frames.stride as u32,
+            channel_count: plan.channels.len() as u32,
+            has_balls: plan.skeleton.balls().next().is_some().into(),
             rows: rows as u32,
             steps: arrays.steps as u32,
             threads_per_row: threads_per_row as u32,

@@ -70,8 +70,8 @@ impl Pin {
         let (index, tag) = (self.hold.id as usize % FAULT_WORDS, self.hold.id as u32 | 1 << 31);
         if arena.faults.word(index).compare_exchange(tag, 0, Relaxed, Relaxed).is_ok() {
             return Err(QueryError(
-                "an earlier sample from this pin gave NaN rows: each clip must be in the pin and \
-                 of one skeleton, and each time, yaw and offset must be finite"
+                "an earlier sample from this pin gave NaN rows: each clip must be in the pin, be of \
+                 one skeleton and have the channels, and each time, yaw and offset must be finite"
                     .into(),
             ));
         }
@@ -107,6 +107,7 @@ pub struct DeviceBatch<'a> {
     stream: Stream,
     gpu: Gpu,
     _inputs: Vec<DeviceBuffer>,
+    /// Every field, then the plan's channels.
     outputs: Vec<DeviceBuffer>,
 }
 
@@ -127,9 +128,11 @@ impl<'a> DeviceBatch<'a> {
             Ok(inputs[inputs.len() - 1].address())
         };
         // NaN, so that a value the kernel never wrote cannot pass for an answer.
-        let output =
-            |field| DeviceBuffer::new(gpu, &vec![f32::NAN; rows.count() * plan.width(field)]);
-        let outputs: Vec<_> = ALL_FIELDS.into_iter().map(output).collect::<Result<_>>()?;
+        let output = |width| DeviceBuffer::new(gpu, &vec![f32::NAN; rows.count() * width]);
+        let widths = ALL_FIELDS.into_iter().map(|field| plan.width(field));
+        let widths = widths.chain(plan.channels.iter().map(|spec| spec.width()));
+        let outputs: Vec<_> = widths.map(output).collect::<Result<_>>()?;
+        let channels = &outputs[ALL_FIELDS.len()..];
         let arrays = DeviceArrays {
             queries: query.clips.len(),
             steps: query.steps.unwrap_or(1),
@@ -139,6 +142,7 @@ impl<'a> DeviceBatch<'a> {
             yaw: upload(query.yaw.map(bytemuck::cast_slice))?,
             offset: upload(query.offset.map(bytemuck::cast_slice))?,
             out: PerField::from_fn(|field| outputs[field as usize].address()),
+            channels: std::array::from_fn(|at| channels.get(at).map_or(0, DeviceBuffer::address)),
         };
         let (stream, gpu) = (Stream::new(gpu)?, gpu.clone());
         Ok(Self { dataset, skeleton, plan, rows, arrays, stream, gpu, _inputs: inputs, outputs })
@@ -170,6 +174,9 @@ impl<'a> DeviceBatch<'a> {
         let mut out = Outputs::of(&mut sample, &self.plan, &self.rows);
         for (field, buffer) in ALL_FIELDS.into_iter().zip(&self.outputs) {
             buffer.copy_to(out.field(field))?;
+        }
+        for (index, buffer) in self.outputs[ALL_FIELDS.len()..].iter().enumerate() {
+            buffer.copy_to(out.channel(index))?;
         }
         Ok(sample)
     }

@@ -3,23 +3,37 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use super::fixtures::{clip, skeleton};
-use crate::Result;
+use motiondeck_shared::clip::{Layout, encode};
+use motiondeck_shared::shape::{Looks, Mesh};
+
+use super::fixtures::{motion, skeleton};
 use crate::deck_file::{Writer, open};
+use crate::{ClipRecord, Result};
+
+fn looks() -> Looks {
+    let mesh = Mesh { name: "foot".into(), vertices: vec![[0.5; 3]], triangles: vec![[0; 3]] };
+    Looks { shapes: Vec::new(), meshes: vec![mesh] }
+}
 
 /// Writes two clips, and returns them in id order.
 fn write(path: &Path) -> [Vec<u8>; 2] {
     let skeleton = skeleton(4, 0);
-    let (run, walk) = (clip(&skeleton, 2, 0), clip(&skeleton, 3, 1));
-    let mut writer = Writer::new(File::create(path).unwrap(), vec![skeleton]).unwrap();
-    writer.add(0, &walk).unwrap();
-    writer.add(0, &run).unwrap();
-    writer.finish(vec!["walk".into(), "run".into()], b"origin".to_vec()).unwrap();
+    let clip = |frames| encode(&motion(&skeleton, frames, 0), &skeleton, Layout::Joints).unwrap();
+    let (run, walk) = (clip(2), clip(3));
+    let mut writer = Writer::new(File::create(path).unwrap(), Layout::Joints).unwrap();
+    let looks = writer.add_looks(&looks()).unwrap();
+    let id = writer.add_skeleton(&skeleton, looks);
+    let records = [("walk", &walk), ("run", &run)].map(|(name, bytes)| ClipRecord {
+        name: name.into(),
+        ..writer.add(id, &[], bytes).unwrap()
+    });
+    writer.finish(records.into(), b"origin".to_vec()).unwrap();
     [run, walk]
 }
 
 fn read_all(path: &Path) -> Result<Vec<Vec<u8>>> {
     let (dataset, _) = open(path)?;
+    assert_eq!(dataset.looks(0)?, looks());
     let read = |id| {
         let mut bytes = vec![0; dataset[id].bytes as usize];
         dataset.read(id, &mut bytes)?;
@@ -37,6 +51,7 @@ fn a_deck_gives_back_what_was_written_even_once_deleted() {
     let (dataset, provenance) = open(file.path()).unwrap();
     file.close().unwrap();
     assert_eq!((dataset.id("walk").unwrap(), &provenance[..]), (1, &b"origin"[..]));
+    assert_eq!(dataset.source_order(), [1, 0]);
     assert_eq!(dataset.read(1, &mut vec![0; clips[1].len()]).unwrap().header().frames, 3);
 }
 

@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 
 use fastrand::Rng;
 use glam::{Quat, Vec3};
-use motiondeck_shared::clip::encode;
+use motiondeck_shared::channel::{Blend, Channel};
+use motiondeck_shared::clip::{Layout, encode};
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
 use motiondeck_shared::sample::{Outputs, Sample};
-use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
+use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
-use crate::{ClipRecord, ClipSource, Dataset, PAGE_BYTES, Pin};
+use crate::{Catalog, ClipRecord, ClipSource, Dataset, PAGE_BYTES, Pin};
 
 fn signed(random: &mut Rng) -> f32 {
     2.0 * random.f32() - 1.0
@@ -28,22 +29,35 @@ fn rotation(random: &mut Rng) -> Quat {
 
 /// A random tree. Its bodies have up to three hinges, with oblique axes, anchors and references.
 pub fn skeleton(bodies: usize, seed: u64) -> Skeleton {
+    tree(bodies, seed, ["h", "h", "", "hhh", "hh"])
+}
+
+/// The same, with slides and balls too.
+pub fn mixed_skeleton(bodies: usize, seed: u64) -> Skeleton {
+    tree(bodies, seed, ["s", "b", "", "hsb", "b"])
+}
+
+/// Bodies take turns at the lists of joints, which have a letter for each hinge, slide and ball.
+fn tree(bodies: usize, seed: u64, joints: [&str; 5]) -> Skeleton {
     let random = &mut Rng::with_seed(seed);
     let mut path_from_root: Vec<usize> = Vec::new();
     let body = |index| {
         path_from_root.truncate(random.usize(1..8));
         let parent = path_from_root.last().copied();
         path_from_root.push(index);
-        let joints = if index == 0 { 0 } else { [1, 1, 0, 3, 2][index % 5] };
-        let joint = |number| Joint {
-            name: format!("joint {index}.{number}"),
-            axis: vector(random).normalize(),
-            anchor: if random.bool() { 0.1 * vector(random) } else { Vec3::ZERO },
-            reference: signed(random),
-            range: None,
+        let kinds = if index == 0 { "" } else { joints[index % 5] };
+        let joint = |(number, kind)| {
+            let dof = |axis| Dof::free(format!("joint {index}.{number}{axis}"));
+            let axis = vector(random).normalize();
+            let anchor = if random.bool() { 0.1 * vector(random) } else { Vec3::ZERO };
+            match (kind, signed(random)) {
+                ('h', reference) => Joint::Hinge { dof: dof(""), axis, anchor, reference },
+                ('s', reference) => Joint::Slide { dof: dof(""), axis, reference },
+                _ => Joint::Ball { dofs: ["x", "y", "z"].map(dof), anchor },
+            }
         };
         Body {
-            joints: (0..joints).map(joint).collect(),
+            joints: kinds.char_indices().map(joint).collect(),
             name: format!("body {index}"),
             parent,
             pos: 0.3 * vector(random),
@@ -55,16 +69,48 @@ pub fn skeleton(bodies: usize, seed: u64) -> Skeleton {
 }
 
 /// No frame resembles its neighbours, so reading a wrong one cannot go unseen.
-pub fn clip(skeleton: &Skeleton, frames: usize, seed: u64) -> Vec<u8> {
+pub fn motion(skeleton: &Skeleton, frames: usize, seed: u64) -> Motion {
     let random = &mut Rng::with_seed(seed);
-    let motion = Motion {
+    // Near a half turn, rounding alone would pick which way a ball's vector points.
+    let reach = |joint: &Joint| match joint {
+        Joint::Hinge { .. } => vec![7.0],
+        other => vec![0.88; other.dofs().len()],
+    };
+    let reaches: Vec<f32> = skeleton.joints().flat_map(reach).collect();
+    Motion {
         fps: [1.0, 1.997, 3.0][seed as usize % 3],
         looping: seed % 2 == 1,
         root_pos: (0..frames).map(|_| vector(random)).collect(),
         root_rot: (0..frames).map(|_| rotation(random)).collect(),
-        dof_pos: (0..frames * skeleton.dof_count()).map(|_| 7.0 * signed(random)).collect(),
-    };
-    encode(&motion, skeleton).unwrap()
+        dof_pos: reaches.repeat(frames).iter().map(|reach| reach * signed(random)).collect(),
+        ..Motion::default()
+    }
+}
+
+/// The names of the channels that [`with_channels`] adds.
+pub const CHANNELS: [&str; 5] = ["phase", "action", "object", "contacts", "varied"];
+
+/// Adds a channel of each blend rule. Their order, and the rule of one, differ from clip to clip.
+pub fn with_channels(mut motion: Motion, seed: u64) -> Motion {
+    let (random, frames) = (&mut Rng::with_seed(seed), motion.frames());
+    let rotations = (0..2 * frames).flat_map(|_| rotation(random).to_array()).collect();
+    let mut values = |width: usize| Vec::from_iter((0..width * frames).map(|_| signed(random)));
+    let flags = |values: Vec<f32>| values.iter().map(|value| value.ceil().abs()).collect();
+    let [phase, action, object, contacts, varied] = CHANNELS;
+    motion.channels = vec![
+        Channel::new(phase, &[], Blend::Linear, values(1)),
+        Channel::new(action, &[300], Blend::Hold, values(300)),
+        Channel::new(object, &[2, 4], Blend::Slerp, rotations),
+        Channel::new(contacts, &[33], Blend::Either, flags(values(33))),
+        Channel::new(
+            varied,
+            &[2],
+            [Blend::Linear, Blend::Either][seed as usize % 2],
+            flags(values(2)),
+        ),
+    ];
+    motion.channels.rotate_left(seed as usize % CHANNELS.len());
+    motion
 }
 
 /// Clips in memory that counts its reads, and can be told to fail one clip's.
@@ -102,17 +148,29 @@ impl ClipSource for Source {
 
 /// Clip `n` has the skeleton and the frames at index `n` of `clips`.
 pub fn dataset(skeletons: Vec<Skeleton>, clips: &[(u32, usize)]) -> (Arc<Dataset>, Arc<Source>) {
-    let (mut records, mut bytes) = (Vec::new(), Vec::new());
-    for (id, &(skeleton_id, frames)) in clips.iter().enumerate() {
-        let skeleton = &skeletons[skeleton_id as usize];
-        let (encoded, offset) = (clip(skeleton, frames, id as u64), bytes.len() as u64);
-        records.push(
-            ClipRecord::new(format!("{id:06}"), (skeleton_id, skeleton), &encoded, offset).unwrap(),
-        );
+    dataset_with(Layout::Joints, skeletons, clips, |motion, _| motion)
+}
+
+/// The same in any layout. `edit` is given each motion and its id.
+pub fn dataset_with(
+    layout: Layout,
+    skeletons: Vec<Skeleton>,
+    clips: &[(u32, usize)],
+    edit: impl Fn(Motion, u64) -> Motion,
+) -> (Arc<Dataset>, Arc<Source>) {
+    let (mut catalog, mut records, mut bytes) =
+        (Catalog::new(layout, skeletons), Vec::new(), Vec::new());
+    for (id, &(skeleton_id, frames)) in (0..).zip(clips) {
+        let skeleton = &catalog.skeletons[skeleton_id as usize];
+        let motion = edit(motion(skeleton, frames, id), id);
+        let encoded = encode(&motion, skeleton, layout).unwrap();
+        let record =
+            catalog.record(skeleton_id, &motion.channel_specs(), &encoded, bytes.len() as u64);
+        records.push(ClipRecord { name: format!("{id:06}"), ..record.unwrap() });
         bytes.extend(encoded);
     }
     let source = Arc::new(Source { bytes, reads: 0.into(), broken: u32::MAX.into() });
-    (Arc::new(Dataset::new(skeletons, records, source.clone()).unwrap()), source)
+    (Arc::new(Dataset::new(catalog, records, source.clone()).unwrap()), source)
 }
 
 /// Clips that take exactly these numbers of pages. A pin of a few has a table of one page.
@@ -139,12 +197,20 @@ pub fn assert_matches_reference(
     assert!(found.fields().eq(expected.fields()));
     for field in expected.fields() {
         assert_eq!(found.shape(field), expected.shape(field));
-        let (found, expected) = (found.get(field).unwrap(), expected.get(field).unwrap());
-        // Both read the same bytes, so they differ by rounding at the scale of the largest value.
-        let limit = 1e-5 * expected.iter().fold(1.0, |scale, value| value.abs().max(scale));
-        for (at, (found, expected)) in found.iter().zip(expected).enumerate() {
-            assert!((found - expected).abs() <= limit, "{field:?}[{at}]: {found}, not {expected}");
-        }
+        assert_close(field.name(), found.get(field).unwrap(), expected.get(field).unwrap());
+    }
+    assert!(found.channels().eq(expected.channels()));
+    for name in expected.channels() {
+        assert_eq!(found.channel_shape(name), expected.channel_shape(name));
+        assert_close(name, found.channel(name).unwrap(), expected.channel(name).unwrap());
+    }
+}
+
+/// Both read the same bytes, so they differ by rounding at the scale of the largest value.
+fn assert_close(name: &str, found: &[f32], expected: &[f32]) {
+    let limit = 1e-5 * expected.iter().fold(1.0, |scale, value| value.abs().max(scale));
+    for (at, (found, expected)) in found.iter().zip(expected).enumerate() {
+        assert!((found - expected).abs() <= limit, "{name}[{at}]: {found}, not {expected}");
     }
 }
 

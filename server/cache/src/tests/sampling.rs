@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use fearless_simd::{Level, Simd};
+use motiondeck_shared::clip::Layout;
 use motiondeck_shared::field::{ALL_FIELDS, Field};
 use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, Times, VelAt};
 use motiondeck_shared::sample::Sample;
 
 use super::backend::{Backend, on_both_backends};
 use super::fixtures::{
-    assert_intact, assert_matches_reference, dataset, dataset_of_pages, skeleton,
+    CHANNELS, assert_intact, assert_matches_reference, dataset, dataset_of_pages, dataset_with,
+    mixed_skeleton, skeleton, with_channels,
 };
 use crate::cpu::CpuArena;
 use crate::ledger::Geometry;
@@ -25,6 +27,7 @@ on_both_backends!(
     page_lists_and_tables_may_span_many_pages,
     extreme_times_give_finite_poses,
     bad_requests_are_refused_by_name,
+    a_clip_without_the_channel_is_refused_by_name,
 );
 
 fn sample(pin: &Pin, query: &Query, options: &SampleOptions) -> Result<Sample, Error> {
@@ -44,6 +47,7 @@ fn random_options(dataset: &Dataset, skeleton: u32, random: &mut Rng) -> SampleO
     let skeleton = &dataset.skeletons()[skeleton as usize];
     let mut options = SampleOptions::default();
     options.fields = some_of(ALL_FIELDS.to_vec(), random);
+    options.channels = some_of(CHANNELS.map(Into::into).to_vec(), random).unwrap_or_default();
     options.bodies = some_of(skeleton.body_names().map(Into::into).collect(), random);
     options.dofs = some_of(skeleton.dof_names().map(Into::into).collect(), random);
     options.quat = random.choice([QuatOrder::Xyzw, QuatOrder::Wxyz]).unwrap();
@@ -52,14 +56,20 @@ fn random_options(dataset: &Dataset, skeleton: u32, random: &mut Rng) -> SampleO
     options
 }
 
-/// One pin holds several skeletons, from a lone root to the largest allowed.
 fn check_random_requests(cache: &Cache) {
-    let skeletons: Vec<_> =
-        [1, 2, 7, 24, 30, 256].map(|bodies| skeleton(bodies, bodies as u64)).into();
+    check_layout(cache, Layout::Joints);
+    check_layout(cache, Layout::Bodies);
+}
+
+/// One pin holds several skeletons, from a lone root to the largest allowed.
+fn check_layout(cache: &Cache, layout: Layout) {
+    let hinged = [1, 2, 7, 24, 30, 256].map(|bodies| skeleton(bodies, bodies as u64));
+    let mixed = [2, 7, 24, 256].map(|bodies| mixed_skeleton(bodies, bodies as u64));
+    let skeletons = [&hinged[..], &mixed].concat();
     let lengths = [1, 2, 3, 5, 400];
     let clips: Vec<_> =
         (0..skeletons.len() as u32).flat_map(|id| lengths.map(|frames| (id, frames))).collect();
-    let (dataset, _) = dataset(skeletons, &clips);
+    let (dataset, _) = dataset_with(layout, skeletons, &clips, with_channels);
     let pin = cache.pin(&dataset, &Vec::from_iter(0..clips.len() as u32), "test").unwrap();
 
     let random = &mut Rng::with_seed(0);
@@ -112,14 +122,17 @@ fn older_instruction_sets_match_the_reference() {
 
 /// Enough rows for several threads on the CPU, and for several turns of CUDA's staging memory.
 fn large_batches_match_the_reference(backend: &Backend) {
-    let (dataset, _) = dataset(vec![skeleton(30, 1)], &[(0, 300), (0, 700)]);
+    let (dataset, _) =
+        dataset_with(Layout::Joints, vec![skeleton(30, 1)], &[(0, 300), (0, 700)], with_channels);
     let pin = backend.cache(BUDGET).pin(&dataset, &[0, 1], "test").unwrap();
     let clips: Vec<u32> = (0..1667).map(|row| row % 2).collect();
     let times: Vec<f64> = (0..3 * 1667).map(|row| f64::from(row) * 0.07).collect();
     let mut query = Query::new(&clips, Times::Seconds(&times));
     query.steps = Some(3);
     let threads = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
-    threads.install(|| check(&pin, &dataset, &query, &SampleOptions::default()));
+    let mut options = SampleOptions::default();
+    options.channels = vec!["object".into(), "contacts".into()];
+    threads.install(|| check(&pin, &dataset, &query, &options));
 }
 
 fn page_lists_and_tables_may_span_many_pages(backend: &Backend) {
@@ -180,4 +193,17 @@ fn bad_requests_are_refused_by_name(backend: &Backend) {
     assert!(refusal(&[0, 0], &[0.0], &options).contains("1 values for 2 clips"));
     options.bodies = Some(vec!["tail".into()]);
     assert!(refusal(&[0], &[0.0], &options).contains("`tail` is not one of the skeleton's bodies"));
+}
+
+fn a_clip_without_the_channel_is_refused_by_name(backend: &Backend) {
+    let only_first = |motion, id| if id == 0 { with_channels(motion, id) } else { motion };
+    let (dataset, _) = dataset_with(Layout::Joints, vec![skeleton(4, 0)], &[(0, 9); 2], only_first);
+    let pin = backend.cache(BUDGET).pin(&dataset, &[0, 1], "test").unwrap();
+    let mut options = SampleOptions::default();
+    options.channels = vec!["contacts".into()];
+    let refusal = |clips: &[u32]| {
+        sample(&pin, &Query::new(clips, Times::Frames(&[0, 0])), &options).unwrap_err().to_string()
+    };
+    assert!(refusal(&[0, 1]).contains("`000000` and `000001` do not both have a `contacts`"));
+    assert!(refusal(&[1, 0]).contains("there is no field `contacts`"));
 }

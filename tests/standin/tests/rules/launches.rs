@@ -64,7 +64,7 @@ fn unfit_ptx_is_refused_with_a_log() {
 fn the_committed_ptx_suits_the_oldest_driver_and_the_compiled_kernel() {
     let _rig = Rig::new();
     let module = load(include_str!("../../../../server/cache/kernels/sample.ptx")).unwrap();
-    ok(unsafe { cuModuleGetFunction(&mut null_mut(), module, c"sample_joints".as_ptr()) });
+    ok(unsafe { cuModuleGetFunction(&mut null_mut(), module, c"sample".as_ptr()) });
 }
 
 #[test]
