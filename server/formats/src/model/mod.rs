@@ -1,14 +1,27 @@
 //! Robot models: a skeleton, and what it looks like.
+//!
+//! Each format's reader describes its whole file as a [`scene::Scene`], which then gives the robot.
 
+mod deepmimic;
+mod mesh;
 mod mjcf;
+mod scene;
+mod urdf;
+mod xml;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use motiondeck_shared::shape::{Looks, Shape};
 use motiondeck_shared::skeleton::Skeleton;
 
-use crate::error::Result;
+use self::mesh::MeshFile;
+use crate::error::{Result, bail, quote};
+use crate::text;
+
+const MAX_FILE_MIB: u64 = 64;
+const WHAT_IS_READ: &str = "--robot takes an MJCF or URDF model, or a DeepMimic character";
 
 /// A robot as its model file describes it. Its meshes stay on disk until [`Model::looks`].
 #[derive(Clone, Debug, PartialEq)]
@@ -23,12 +36,27 @@ pub struct Model {
     pub mesh_files: Vec<PathBuf>,
     /// Assumptions and warnings.
     pub notes: Vec<String>,
+    pub(crate) meshes: Vec<MeshFile>,
 }
 
 impl Model {
     /// Reads a model, whatever its extension. Its meshes need not exist.
     pub fn read(path: &Path) -> Result<Self> {
-        mjcf::read(path).map(Self::bare)
+        let text = text::read(File::open(path)?, MAX_FILE_MIB)?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let scene = match text.trim_start().as_bytes() {
+            [b'{', ..] => deepmimic::read(&text)?,
+            [b'<', ..] => {
+                let root = xml::parse_with_includes(&text, folder)?;
+                match root.tag.as_str() {
+                    "mujoco" => mjcf::read(&root, folder)?,
+                    "robot" => urdf::read(&root, folder)?,
+                    tag => bail!("its root element is {}; {WHAT_IS_READ}", quote(tag)),
+                }
+            }
+            _ => bail!("it is not XML or JSON; {WHAT_IS_READ}"),
+        };
+        scene.into_robot(&path.file_stem().unwrap_or_default().to_string_lossy())
     }
 
     /// One with no shapes.
@@ -39,11 +67,13 @@ impl Model {
             shapes: Vec::new(),
             mesh_files: Vec::new(),
             notes: Vec::new(),
+            meshes: Vec::new(),
         }
     }
 
     /// Reads the meshes, and warns of those that it could not.
     pub fn looks(&self) -> (Looks, Vec<String>) {
-        (Looks { shapes: self.shapes.clone(), meshes: Vec::new() }, Vec::new())
+        let (meshes, warning) = mesh::read_all(&self.meshes);
+        (Looks { shapes: self.shapes.clone(), meshes }, warning.into_iter().collect())
     }
 }

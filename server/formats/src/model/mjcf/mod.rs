@@ -1,114 +1,168 @@
 //! MuJoCo's XML models.
+//!
+//! Only kinematics, mass and looks are read, so a fault elsewhere does not matter. mjcf-rs 0.36
+//! would not do: it drops an `<include>` in a body and a joint in a `<frame>`, and lets a geom's
+//! rotation or short `size` erase what its class gives.
 
-mod mass;
-mod reduce;
-mod xml;
+mod assets;
+mod classes;
+pub mod compiler;
+mod geom;
 
 use std::path::Path;
 
-use glam::{Quat, Vec3};
-use mjcf_rs::body::JointType;
-use mjcf_rs::glam::DVec3;
-use mjcf_rs::{BodyId, Model, Pose, Tristate};
-use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
+use glam::DVec3;
+use motiondeck_shared::skeleton::{Body, Dof, Joint};
 
-use self::reduce::Reduced;
-use crate::error::{FormatError, Result, bail, quote};
+use self::assets::Assets;
+use self::classes::{Classes, MAIN_CLASS};
+use self::compiler::{Compiler, Pose, direction};
+use self::geom::Geom;
+use super::scene::{Part, Scene, range};
+use super::xml::Element;
+use crate::error::{FormatError, Result, bail};
 
-pub fn read(path: &Path) -> Result<Skeleton> {
-    let root = xml::load(path)?;
-    match root.tag.as_str() {
-        "mujoco" => {}
-        "robot" => bail!("it is a URDF, which is not read; pass the robot's MJCF (.xml) model"),
-        tag => bail!("its root element is {}, not `mujoco`; pass an MJCF model", quote(tag)),
+pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
+    let (compiler, classes) = (Compiler::of(root)?, Classes::of(root)?);
+    let assets = Assets::of(root, folder, &compiler, &classes)?;
+    let mut reader = Reader { compiler, classes, assets, scene: Scene::default(), joints: 0 };
+    let mut contents = Vec::new();
+    for world in root.children_tagged("worldbody") {
+        reader.gather(world, Pose::default(), MAIN_CLASS, &mut contents)?;
     }
-    let reduced = reduce::reduce(&root)?;
-    let model = Model::from_str(&reduced.xml, "")
-        .map_err(|error| FormatError::new(format!("{error}; check that MuJoCo loads the model")))?;
-    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    let name = root.get("model").filter(|name| !name.is_empty()).unwrap_or(&stem);
-    Skeleton::new(name, robot_bodies(&model, &reduced)?)
-        .map_err(|error| FormatError::new(error.to_string()))
+    reader.add_children(&contents, None)?;
+    let name = root.get("model").unwrap_or_default().into();
+    Ok(Scene { name, meshes: reader.assets.sources, ..reader.scene })
 }
 
-/// The free body and all below it. The rest of the model is scenery.
-fn robot_bodies(model: &Model, reduced: &Reduced) -> Result<Vec<Body>> {
-    let root = free_body(model)?;
-    let mut bodies = Vec::new();
-    let mut dofs = 0;
-    // Bodies come depth first, so the root's descendants follow it without a gap.
-    for (id, entry) in model.bodies.iter().enumerate().skip(root) {
-        let parent = entry.parent.and_then(|parent| parent.checked_sub(root));
-        if id > root && parent.is_none() {
-            break;
-        }
-        let source = &entry.body;
-        let frames = source.sites.iter().filter(|site| site.name.is_none());
-        let mut joints = Vec::new();
-        for (joint, frame) in source.joints.iter().zip(frames) {
-            if joint.type_ != JointType::Free {
-                joints.push(hinge(joint, &frame.pose, dofs)?);
-                dofs += 1;
+/// An element of a body, with what the `<frame>`s and bodies around it impose.
+struct Placed<'a> {
+    element: &'a Element,
+    frame: Pose,
+    class: &'a str,
+}
+
+struct Reader<'a> {
+    compiler: Compiler<'a>,
+    classes: Classes<'a>,
+    assets: Assets<'a>,
+    scene: Scene,
+    /// How many so far. One with no name takes its number.
+    joints: usize,
+}
+
+impl<'a> Reader<'a> {
+    /// Lists what is in a body, looking through its frames.
+    fn gather(
+        &self,
+        owner: &'a Element,
+        frame: Pose,
+        around: &'a str,
+        contents: &mut Vec<Placed<'a>>,
+    ) -> Result<()> {
+        let class = self.classes.named(owner, "childclass", around)?;
+        for element in &owner.children {
+            match element.tag.as_str() {
+                "frame" => {
+                    let inner = frame.then(self.compiler.pose(element)?);
+                    self.gather(element, inner, class, contents)?;
+                }
+                "site" | "camera" | "light" | "plugin" => {}
+                _ => contents.push(Placed { element, frame, class }),
             }
         }
-        bodies.push(Body {
-            name: body_name(model, id),
-            parent,
-            pos: narrow(source.pose.translation),
-            rot: Quat::from_array(source.pose.rotation.to_array().map(|part| part as f32)),
-            com: mass::centre(source, model.compiler.inertia_from_geom, reduced).map(narrow),
-            joints,
-        });
+        Ok(())
     }
-    Ok(bodies)
-}
 
-fn free_body(model: &Model) -> Result<BodyId> {
-    let mut free = model
-        .bodies_iter()
-        .filter(|(_, entry)| entry.body.joints.iter().any(|joint| joint.type_ == JointType::Free));
-    let name = |id| quote(&body_name(model, id));
-    match (free.next(), free.next()) {
-        (None, _) => bail!("no body is free to move; add <freejoint/> to the robot's root body"),
-        (Some((first, _)), Some((second, _))) => bail!(
-            "bodies {} and {} both have a free joint; pass a model of the robot alone",
-            name(first),
-            name(second)
-        ),
-        (Some((id, entry)), None) if entry.parent != Some(0) => {
-            bail!("body {} has a free joint, so it must be a child of <worldbody>", name(id))
+    fn add_children(&mut self, contents: &[Placed<'a>], parent: Option<usize>) -> Result<()> {
+        for placed @ Placed { element, .. } in contents {
+            match element.tag.as_str() {
+                "body" => self.add_body(placed, parent)?,
+                "joint" | "freejoint" | "inertial" | "geom" => {}
+                "attach" | "replicate" | "composite" | "flexcomp" => {
+                    let error = FormatError::new(format!(
+                        "{element} makes bodies in a way that is not read; load the model in \
+                         MuJoCo and save it with mj_saveLastXML, which writes them out"
+                    ));
+                    self.scene.unread.push((parent, error));
+                }
+                _ => bail!("{element} is not an MJCF element of a body; correct or remove it"),
+            }
         }
-        (Some((id, _)), None) => Ok(id),
+        Ok(())
+    }
+
+    fn add_body(&mut self, body: &Placed<'a>, parent: Option<usize>) -> Result<()> {
+        let mut contents = Vec::new();
+        self.gather(body.element, Pose::default(), body.class, &mut contents)?;
+        let (mut joints, mut free, mut geoms, mut inertial) = (Vec::new(), false, Vec::new(), None);
+        for placed @ &Placed { element, frame, class } in &contents {
+            match element.tag.as_str() {
+                "joint" | "freejoint" => match self.joint(placed)? {
+                    Some(joint) => joints.push(joint),
+                    None => free = true,
+                },
+                "geom" => {
+                    let geom = self.classes.style(element, class)?;
+                    geoms.push(Geom::read(&geom, frame, &self.compiler, &mut self.assets)?);
+                }
+                "inertial" => {
+                    inertial =
+                        Some(frame.point(element.numbers("pos")?.unwrap_or_default().into()));
+                }
+                _ => {}
+            }
+        }
+
+        let pose = body.frame.then(self.compiler.pose(body.element)?);
+        // For a body with no mass at all, MuJoCo copies the body's position in its parent.
+        let stated = inertial.unwrap_or(pose.pos);
+        let from_geoms = self.compiler.mass_from_geoms.unwrap_or(inertial.is_none());
+        let com = if from_geoms { geom::centre_of_mass(&geoms, stated) } else { Some(stated) };
+        let index = self.scene.parts.len();
+        let body = Body {
+            name: name_or(body.element, "body", index + 1),
+            parent,
+            pos: pose.pos.as_vec3(),
+            rot: pose.rot.as_quat(),
+            com: com.map(|com| com.as_vec3()),
+            joints,
+        };
+        self.scene.parts.push(Part { body, free, shapes: geom::shapes(geoms) });
+        self.add_children(&contents, Some(index))
+    }
+
+    /// `None` for a free joint.
+    fn joint(&mut self, &Placed { element, frame, class }: &Placed<'a>) -> Result<Option<Joint>> {
+        let name = name_or(element, "joint", self.joints);
+        self.joints += 1;
+        let joint = self.classes.style(element, class)?;
+        let kind = joint.get("type").unwrap_or("hinge");
+        if element.tag == "freejoint" || kind == "free" {
+            return Ok(None);
+        }
+        let unit = if kind == "slide" { 1.0 } else { self.compiler.angle };
+        let limits = joint.numbers("range")?.filter(|_| joint.get("limited") != Some("false"));
+        let [low, high] = limits.unwrap_or_default().map(|end: f64| end * unit);
+        let anchor = frame.point(joint.numbers("pos")?.unwrap_or_default().into()).as_vec3();
+        if kind == "ball" {
+            // The limit is on the whole angle, which no component can exceed.
+            let dof = |axis| Dof { name: format!("{name}_{axis}"), range: range(-high, high) };
+            return Ok(Some(Joint::Ball { dofs: ["x", "y", "z"].map(dof), anchor }));
+        }
+        let axis = joint.numbers("axis")?.map_or(DVec3::Z, DVec3::from);
+        let axis = (frame.rot * direction(joint.setter("axis"), "axis", axis)?).as_vec3();
+        let reference = (joint.number("ref")?.unwrap_or(0.0) * unit) as f32;
+        let dof = Dof { name, range: range(low, high) };
+        match kind {
+            "hinge" => Ok(Some(Joint::Hinge { dof, axis, anchor, reference })),
+            "slide" => Ok(Some(Joint::Slide { dof, axis, reference })),
+            _ => Err(joint.setter("type").bad("type", "; it takes hinge, slide, ball or free")),
+        }
     }
 }
 
-fn body_name(model: &Model, id: BodyId) -> String {
-    name_or(&model.bodies[id].body.name, "body", id)
-}
-
-fn name_or(name: &Option<String>, kind: &str, number: usize) -> String {
-    name.clone().filter(|name| !name.is_empty()).unwrap_or_else(|| format!("{kind}_{number}"))
-}
-
-fn hinge(joint: &mjcf_rs::body::Joint, frame: &Pose, dof: usize) -> Result<Joint> {
-    let name = name_or(&joint.name, "joint", dof + 1);
-    if joint.type_ != JointType::Hinge {
-        let kind = if joint.type_ == JointType::Ball { "ball" } else { "slide" };
-        bail!(
-            "joint {} is a {kind} joint, and only hinges are read; use a model with hinges alone",
-            quote(&name)
-        );
-    }
-    let range = joint.range.filter(|[low, high]| joint.limited != Tristate::False && low < high);
-    Ok(Joint::Hinge {
-        dof: Dof { name, range: range.map(|ends| ends.map(|end| end as f32)) },
-        axis: narrow(frame.rotation * DVec3::from(joint.axis).normalize()),
-        anchor: narrow(frame.transform_point(joint.pos.into())),
-        reference: joint.ref_ as f32,
-    })
-}
-
-/// mjcf-rs has its own version of glam.
-fn narrow(vector: DVec3) -> Vec3 {
-    vector.as_vec3().to_array().into()
+fn name_or(element: &Element, kind: &str, number: usize) -> String {
+    let name = element.get("name").filter(|name| !name.is_empty());
+    name.map_or_else(|| format!("{kind}_{number}"), String::from)
 }

@@ -1,0 +1,125 @@
+//! A body's geoms, as shapes and as mass.
+
+use std::f64::consts::PI;
+
+use glam::DVec3;
+use motiondeck_shared::shape::{Shape, Solid};
+
+use super::assets::Assets;
+use super::classes::Styled;
+use super::compiler::{Compiler, Pose, z_towards};
+use crate::error::Result;
+use crate::model::scene::{GREY, colour};
+
+const DEFAULT_DENSITY: f64 = 1000.0;
+/// MuJoCo's viewer starts with this group and those above it hidden.
+const FIRST_HIDDEN_GROUP: f64 = 3.0;
+
+pub struct Geom {
+    /// `None` for a plane or a height field.
+    shape: Option<Shape>,
+    centre: DVec3,
+    /// `None` if it takes a mesh or a hollow solid to tell its part in the centre of mass.
+    mass: Option<f64>,
+}
+
+impl Geom {
+    pub fn read(
+        geom: &Styled,
+        frame: Pose,
+        compiler: &Compiler,
+        assets: &mut Assets,
+    ) -> Result<Self> {
+        let kind = geom.get("type").unwrap_or("sphere");
+        let (pose, size) = placement(geom, kind, compiler)?;
+        let pose = frame.then(pose);
+        let (solid, volume) = match geom.get("mesh").filter(|name| !name.is_empty()) {
+            // MuJoCo fits a primitive that names a mesh around it. The mesh stands for that too.
+            Some(name) => (Some(assets.mesh(name)), None),
+            None => primitive(kind, size).unzip(),
+        };
+
+        let group = geom.number("group")?.unwrap_or(0.0);
+        let density = geom.number("density")?.unwrap_or(DEFAULT_DENSITY);
+        let stated_mass = geom.number("mass")?;
+        let is_hollow = geom.get("shellinertia") == Some("true");
+        let mass = match stated_mass {
+            _ if solid.is_none() || !compiler.mass_groups.contains(&group) => Some(0.0),
+            _ if stated_mass.unwrap_or(density) == 0.0 => Some(0.0),
+            Some(mass) => volume.map(|_| mass),
+            None => volume.filter(|_| !is_hollow).map(|volume| density * volume),
+        };
+
+        let own_colour = geom.numbers("rgba")?.map(colour).filter(|rgba| *rgba != GREY);
+        let material = geom.get("material").and_then(|name| assets.colours.get(name).copied());
+        let rgba = own_colour.or(material).unwrap_or(GREY);
+        let collides = geom.number("contype")? != Some(0.0)
+            || geom.number("conaffinity")? != Some(0.0)
+            || geom.get("name").is_some_and(|name| assets.paired.contains(name));
+        let shape = solid.map(|solid| Shape {
+            body: 0,
+            pos: pose.pos.as_vec3(),
+            rot: pose.rot.as_quat(),
+            solid,
+            rgba,
+            visible: group < FIRST_HIDDEN_GROUP && rgba[3] > 0.0,
+            collides,
+        });
+        Ok(Self { shape, centre: pose.pos, mass })
+    }
+}
+
+/// Its pose and its `size`, both of which `fromto` overrides.
+fn placement(geom: &Styled, kind: &str, compiler: &Compiler) -> Result<(Pose, DVec3)> {
+    let size = DVec3::from(geom.geom_size()?);
+    let Some(ends) = geom.numbers::<6>("fromto")? else {
+        let pos = geom.numbers("pos")?.unwrap_or_default().into();
+        return Ok((Pose { pos, rot: compiler.rotation(geom.geom_rotation())? }, size));
+    };
+    let (from, to) = (DVec3::from_slice(&ends), DVec3::from_slice(&ends[3..]));
+    let pose = Pose { pos: from.midpoint(to), rot: z_towards((from - to).normalize_or(DVec3::Z)) };
+    let half_length = from.distance(to) / 2.0;
+    Ok(match kind {
+        "capsule" | "cylinder" => (pose, size.with_y(half_length)),
+        _ => (pose, DVec3::new(size.x, size.x, half_length)),
+    })
+}
+
+/// A solid and its volume.
+fn primitive(kind: &str, size: DVec3) -> Option<(Solid, f64)> {
+    let (radius, half_length) = (size.x as f32, size.y as f32);
+    let unit_ball = 4.0 / 3.0 * PI;
+    let (ball, tube) = (unit_ball * size.x.powi(3), 2.0 * PI * size.x.powi(2) * size.y);
+    Some(match kind {
+        "sphere" => (Solid::Sphere { radius }, ball),
+        "capsule" => (Solid::Capsule { radius, half_length }, ball + tube),
+        "cylinder" => (Solid::Cylinder { radius, half_length }, tube),
+        "box" => (Solid::Box { half_sizes: size.as_vec3() }, 8.0 * size.element_product()),
+        "ellipsoid" => {
+            (Solid::Ellipsoid { radii: size.as_vec3() }, unit_ball * size.element_product())
+        }
+        _ => return None,
+    })
+}
+
+/// Their centre of mass, or `otherwise` if they weigh nothing.
+pub fn centre_of_mass(geoms: &[Geom], otherwise: DVec3) -> Option<DVec3> {
+    let (mut mass, mut moment) = (0.0, DVec3::ZERO);
+    for geom in geoms {
+        mass += geom.mass?;
+        moment += geom.mass? * geom.centre;
+    }
+    Some(if mass > 0.0 { moment / mass } else { otherwise })
+}
+
+/// One body's shapes. Where it has a mesh that is only for show, those that collide are not.
+pub fn shapes(geoms: Vec<Geom>) -> Vec<Shape> {
+    let mut shapes: Vec<_> = geoms.into_iter().filter_map(|geom| geom.shape).collect();
+    let is_skin = |shape: &Shape| {
+        shape.visible && !shape.collides && matches!(shape.solid, Solid::Mesh { .. })
+    };
+    if shapes.iter().any(is_skin) {
+        shapes.iter_mut().for_each(|shape| shape.visible &= !shape.collides);
+    }
+    shapes
+}

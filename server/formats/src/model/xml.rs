@@ -1,0 +1,211 @@
+//! An XML file as a tree of bounded size, each element knowing its line.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use quick_xml::events::{BytesStart, Event};
+use quick_xml::{Reader, XmlVersion};
+
+use super::MAX_FILE_MIB;
+use crate::error::{FormatError, Result, bail, quote};
+use crate::text;
+
+/// Of elements and includes together. What walks the tree recurses, so this bounds the stack.
+const MAX_DEPTH: usize = 128;
+const MAX_ELEMENTS: usize = 200_000;
+
+/// Displays as its place, for messages.
+#[derive(Debug, Default)]
+pub struct Element {
+    pub tag: String,
+    pub attributes: Vec<(String, String)>,
+    pub children: Vec<Element>,
+    pub text: String,
+    line: usize,
+    included_from: Option<Rc<Included>>,
+}
+
+#[derive(Debug)]
+struct Included {
+    name: String,
+    folder: PathBuf,
+}
+
+impl Element {
+    pub fn get(&self, attribute: &str) -> Option<&str> {
+        self.attributes.iter().find(|(name, _)| name == attribute).map(|(_, value)| value.as_str())
+    }
+
+    pub fn children_tagged(&self, tag: &str) -> impl Iterator<Item = &Self> {
+        self.children.iter().filter(move |child| child.tag == tag)
+    }
+
+    pub fn child(&self, tag: &str) -> Option<&Self> {
+        self.children_tagged(tag).next()
+    }
+
+    /// The folder of the file that it is in, if that was included by another.
+    pub fn included_folder(&self) -> Option<&Path> {
+        self.included_from.as_ref().map(|file| file.folder.as_path())
+    }
+
+    /// An attribute of exactly `N` finite numbers, if it is there.
+    pub fn numbers<const N: usize>(&self, attribute: &str) -> Result<Option<[f64; N]>> {
+        let mut numbers = [0.0; N];
+        match self.overwrite(attribute, &mut numbers)? {
+            Some(count) if count < N => Err(self.needs_numbers(attribute, N)),
+            count => Ok(count.map(|_| numbers)),
+        }
+    }
+
+    /// Puts an attribute's numbers at the start of `numbers`, and counts them.
+    pub fn overwrite(&self, attribute: &str, numbers: &mut [f64]) -> Result<Option<usize>> {
+        let Some(value) = self.get(attribute) else { return Ok(None) };
+        let mut count = 0;
+        for word in value.split_whitespace() {
+            match (word.parse::<f64>(), numbers.get_mut(count)) {
+                (Ok(number), Some(slot)) if number.is_finite() => *slot = number,
+                _ => return Err(self.needs_numbers(attribute, numbers.len())),
+            }
+            count += 1;
+        }
+        Ok(Some(count))
+    }
+
+    /// The error for an attribute's value, which is wrong in the way that `fault` ends by saying.
+    pub fn bad(&self, attribute: &str, fault: &str) -> FormatError {
+        let value = quote(self.get(attribute).unwrap_or_default());
+        FormatError::new(format!("{self}: `{attribute}` is {value}{fault}"))
+    }
+
+    fn needs_numbers(&self, attribute: &str, count: usize) -> FormatError {
+        match count {
+            1 => self.bad(attribute, "; it takes a finite number"),
+            _ => self.bad(attribute, &format!("; it takes {count} finite numbers")),
+        }
+    }
+}
+
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "<{}> on {}", self.tag, place(self.line, self.included_from.as_deref()))
+    }
+}
+
+fn place(line: usize, included_from: Option<&Included>) -> String {
+    match included_from {
+        Some(file) => format!("line {line} of {}", quote(&file.name)),
+        None => format!("line {line}"),
+    }
+}
+
+/// The root element.
+pub fn parse(text: &str) -> Result<Element> {
+    Loader::default().parse(text, None, 0)
+}
+
+/// The same, with every `<include>` of an MJCF model replaced by what it names.
+pub fn parse_with_includes(text: &str, folder: &Path) -> Result<Element> {
+    Loader { model_folder: Some(folder), ..Loader::default() }.parse(text, None, 0)
+}
+
+#[derive(Default)]
+struct Loader<'a> {
+    model_folder: Option<&'a Path>,
+    seen: HashSet<PathBuf>,
+    elements: usize,
+}
+
+impl Loader<'_> {
+    fn parse(
+        &mut self,
+        text: &str,
+        included_from: Option<Rc<Included>>,
+        depth: usize,
+    ) -> Result<Element> {
+        let mut reader = Reader::from_str(text);
+        reader.config_mut().expand_empty_elements = true;
+        let mut open: Vec<Element> = Vec::new();
+        let (mut line, mut counted) = (1, 0);
+        loop {
+            let start = reader.buffer_position() as usize;
+            line += text.bytes().take(start).skip(counted).filter(|&byte| byte == b'\n').count();
+            counted = start;
+            let malformed = |cause: &dyn fmt::Display| {
+                FormatError::new(format!("the XML is malformed ({cause}); repair it"))
+                    .at(place(line, included_from.as_deref()))
+            };
+            match reader.read_event().map_err(|error| malformed(&error))? {
+                Event::Start(start) => {
+                    let element = Element {
+                        tag: start.name().0.into(),
+                        attributes: attributes(&start).map_err(|error| malformed(&error))?,
+                        line,
+                        included_from: included_from.clone(),
+                        ..Element::default()
+                    };
+                    if depth + open.len() >= MAX_DEPTH {
+                        bail!("{element} is nested over {MAX_DEPTH} deep, the most that is read");
+                    }
+                    self.elements += 1;
+                    if self.elements > MAX_ELEMENTS {
+                        bail!("it has over {MAX_ELEMENTS} elements, the most that are read");
+                    }
+                    open.push(element);
+                }
+                Event::Text(words) => {
+                    if let Some(element) = open.last_mut() {
+                        element.text.push_str(&words);
+                    }
+                }
+                Event::End(_) => {
+                    let element = open.pop().ok_or_else(|| malformed(&"an unmatched end tag"))?;
+                    let depth = depth + open.len();
+                    let Some(root) = open.first() else { return Ok(element) };
+                    let is_mjcf = root.tag == "mujoco" || included_from.is_some();
+                    let siblings = &mut open.last_mut().expect("the root is open").children;
+                    match self.model_folder.filter(|_| is_mjcf && element.tag == "include") {
+                        Some(folder) => {
+                            siblings.extend(self.include(&element, folder, depth)?.children);
+                        }
+                        None => siblings.push(element),
+                    }
+                }
+                Event::Eof => return Err(malformed(&"it ends early, so it may be truncated")),
+                _ => {}
+            }
+        }
+    }
+
+    fn include(&mut self, element: &Element, folder: &Path, depth: usize) -> Result<Element> {
+        let Some(file) = element.get("file") else { bail!("{element} needs a `file`") };
+        // MuJoCo looks beside the model first, then beside the file that has the include.
+        let folders = [Some(folder), element.included_folder()].into_iter().flatten();
+        let mut candidates = folders.map(|base| base.join(file.replace('\\', "/")));
+        let Some(path) = candidates.find(|path| path.is_file()) else {
+            bail!("{element} names {}, which is missing; copy it beside the model", quote(file));
+        };
+        if !self.seen.insert(path.canonicalize()?) {
+            bail!("{element} includes {} a second time, which MuJoCo forbids", quote(file));
+        }
+        let text = (File::open(&path).map_err(FormatError::from))
+            .and_then(|opened| text::read(opened, MAX_FILE_MIB))
+            .map_err(|error| error.at(format!("included file {}", quote(file))))?;
+        let folder = path.parent().unwrap_or(folder).into();
+        self.parse(&text, Some(Rc::new(Included { name: file.into(), folder })), depth)
+    }
+}
+
+fn attributes(start: &BytesStart) -> quick_xml::Result<Vec<(String, String)>> {
+    let mut pairs = Vec::new();
+    for attribute in start.attributes() {
+        let attribute = attribute?;
+        // MuJoCo lets a bare `&` pass.
+        let value = attribute.normalized_value(XmlVersion::Implicit1_0);
+        pairs.push((attribute.key.0.into(), value.unwrap_or(attribute.value.clone()).into()));
+    }
+    Ok(pairs)
+}
