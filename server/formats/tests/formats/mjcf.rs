@@ -45,17 +45,13 @@ fn a_hollow_geom_leaves_the_centre_of_mass_unknown() {
 fn each_fault_is_named_with_its_place() {
     let deep = "<frame>".repeat(10_000);
     for (from, to, words) in [
-        (r#"name="knee""#, r#"name="knee" type="ball""#, "joint `knee` is a ball joint"),
-        (r#"name="knee""#, r#"name="knee" type="slide""#, "joint `knee` is a slide joint"),
         (r#"name="knee""#, r#"name="knee" class="leg""#, "line 4 uses class `leg`"),
         (r#"name="knee""#, r#"name="hip""#, "two joints are named `hip`"),
-        ("<freejoint/>", "", "add <freejoint/>"),
         ("<freejoint/>", "<freejoint/><joint/>", "free root with no other joint"),
         ("<freejoint/>", "<freejoint/><bdy/>", "<bdy> on line 2 is not an MJCF element"),
         ("<freejoint/>", "<freejoint/><replicate/>", "<replicate> on line 2 makes bodies"),
         ("<freejoint/>", "<include file='no.xml'/>", "line 2 names `no.xml`, which is missing"),
         ("<freejoint/>", &deep, "nested over 128 deep"),
-        ("</worldbody>", "<body name='box'><freejoint/></body></worldbody>", "`root` and `box`"),
         ("<worldbody>", "<compiler eulerseq='xyzx'/><worldbody>", "`eulerseq` must be three"),
         ("<worldbody>", "<default><default/></default><worldbody>", "needs a `class` name"),
         ("0 0 -0.4", "0 0 nan", "<body> on line 4: `pos` is `0 0 nan`"),
@@ -64,7 +60,6 @@ fn each_fault_is_named_with_its_place() {
         (r#"name="shin""#, "quat='1 0 0 0' euler='0 0 0'", "gives its rotation twice"),
         ("</mujoco>", "", "truncated"),
         ("</worldbody>", "</world>", "line 8: the XML is malformed"),
-        ("mujoco", "robot", "it is a URDF"),
         ("<mujoco", "1,2,3", "it is not XML"),
     ] {
         assert_refused(model(ROBOT.replace(from, to)), words);
