@@ -5,8 +5,10 @@
 //!
 //! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
 
+mod bytes;
 mod companions;
 mod container;
+mod document;
 mod error;
 mod feet;
 mod manifest;
@@ -15,6 +17,7 @@ mod motion;
 mod notes;
 mod options;
 mod pickle;
+mod record;
 mod robots;
 mod stray;
 mod text;

@@ -40,7 +40,7 @@ pub type Sink<'a> = &'a mut dyn FnMut(&str, Result<SourceClip>) -> io::Result<()
 ///
 /// Returns assumptions and warnings. Like files get the same words, so that callers can group them.
 pub fn read_motions(path: &Path, options: &ReadOptions, sink: Sink) -> Result<Vec<String>> {
-    let contents = container::open(path)?;
+    let contents = container::open(path, options.scratch)?;
     let mut reading = Reading { path, options, notes: Notes::default(), sink };
     for read in READERS {
         if read(&contents, &mut reading)? {

@@ -9,14 +9,14 @@ use motiondeck_shared::skeleton::{Joint, Skeleton};
 use super::{Reading, SourceClip};
 use crate::container::Contents;
 use crate::error::{Result, bail};
-use crate::pickle::{Array, Item};
+use crate::record::Item;
 use crate::{Model, robots};
 
 /// In radians. Well above the rounding of float32, and below what the eye can see.
 const TOLERANCE: f64 = 1e-3;
 
 pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let Contents::Pickle { document, max_bytes } = contents else { return Ok(false) };
+    let Contents::Data(document) = contents else { return Ok(false) };
     let root = document.root();
     let entries: Vec<(Option<Item>, Item)> = match root.entries() {
         _ if is_clip(root) => vec![(None, root)],
@@ -27,15 +27,8 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         return Ok(false);
     }
 
-    let mut bytes = 0;
     for &(key, clip) in &entries {
         let key = key.map_or(Ok(String::new()), clip_name)?;
-        // Any number of keys may refer to one clip, and each gets its own copy.
-        let values = clip.field("pose_aa").and_then(Item::array).map_or(0, |pose| pose.len());
-        bytes += (size_of::<SourceClip>() + key.len() + values * size_of::<f32>()) as u64;
-        if bytes > *max_bytes {
-            bail!("its keys repeat the same clips to over {} MiB; save each once", max_bytes >> 20);
-        }
         let clip = read_clip(clip, reading);
         reading.emit(&key, clip)?;
     }
@@ -61,9 +54,9 @@ fn read_clip(clip: Item, reading: &mut Reading) -> Result<SourceClip> {
     }
     let pose = Pose::read(clip)?;
     let frames = Some(pose.frames);
-    let root_pos = finite(clip, "root_trans_offset", &[frames, Some(3)])?;
-    let dof = array(clip, "dof", &[frames, None])?;
-    let robot = pose.robot(dof.shape()[1], options.robots)?;
+    let root_pos = clip.doubles("root_trans_offset", &[frames, Some(3)])?.values;
+    let dof = clip.doubles("dof", &[frames, None])?;
+    let robot = pose.robot(dof.shape[1], options.robots)?;
 
     let root_rot: Vec<DQuat> = pose.frames().map(|rows| DQuat::from_scaled_axis(rows[0])).collect();
     let axes = axes(&options.robots[robot].skeleton);
@@ -73,10 +66,10 @@ fn read_clip(clip: Item, reading: &mut Reading) -> Result<SourceClip> {
     let dof_pos: Vec<f32> = angles.map(|angle| angle as f32).collect();
 
     let same_angle = |(&ours, theirs): (&f32, f64)| (f64::from(ours) - theirs).abs() <= TOLERANCE;
-    if !dof_pos.iter().zip(dof.values()).all(same_angle) {
+    if !dof_pos.iter().zip(dof.values).all(same_angle) {
         notes.add("`dof` disagrees with `pose_aa`; used `pose_aa`, as PHC and ASAP do");
     }
-    if clip.field("root_rot").is_some_and(|stored| !same_rotations(stored, &root_rot)) {
+    if clip.has("root_rot") && !same_rotations(clip, &root_rot) {
         notes.add("`root_rot` disagrees with `pose_aa`; used `pose_aa`, as PHC and ASAP do");
     }
     let motion = Motion {
@@ -99,12 +92,12 @@ struct Pose {
 
 impl Pose {
     fn read(clip: Item) -> Result<Self> {
-        let wanted = [None, None, Some(3)];
-        let shape = array(clip, "pose_aa", &wanted)?.shape();
+        let pose = clip.doubles("pose_aa", &[None, None, Some(3)])?;
+        let shape = pose.shape;
         if shape.contains(&0) {
             bail!("`pose_aa` is empty, so there are no frames; remove the clip");
         }
-        let rows = vectors(&finite(clip, "pose_aa", &wanted)?).collect();
+        let rows = vectors(&pose.values).collect();
         Ok(Self { frames: shape[0], rows_per_frame: shape[1], rows })
     }
 
@@ -161,12 +154,12 @@ fn vectors(values: &[f64]) -> impl Iterator<Item = DVec3> {
     values.chunks_exact(3).map(DVec3::from_slice)
 }
 
-fn same_rotations(stored: Item, rotations: &[DQuat]) -> bool {
+fn same_rotations(clip: Item, rotations: &[DQuat]) -> bool {
     let same = |(xyzw, ours): (&[f64], &DQuat)| {
         DQuat::from_slice(xyzw).normalize().dot(*ours).abs() >= (TOLERANCE / 2.0).cos()
     };
-    let stored = stored.array().filter(|array| array.shape() == [rotations.len(), 4]);
-    stored.is_some_and(|array| array.values().chunks_exact(4).zip(rotations).all(same))
+    let stored = clip.doubles("root_rot", &[Some(rotations.len()), Some(4)]);
+    stored.is_ok_and(|array| array.values.chunks_exact(4).zip(rotations).all(same))
 }
 
 fn fps(clip: Item, reading: &mut Reading) -> Result<f64> {
@@ -175,35 +168,4 @@ fn fps(clip: Item, reading: &mut Reading) -> Result<f64> {
         None => bail!("`fps` is {}; save it as a number", stored.describe()),
     });
     reading.fps(stored.transpose()?)
-}
-
-/// A field that is an array of this shape, where `None` is any size.
-fn array<'a>(clip: Item<'a>, key: &str, shape: &[Option<usize>]) -> Result<Array<'a>> {
-    let Some(item) = clip.field(key) else {
-        bail!("it has no `{key}`, which a PHC robot clip needs; export it again");
-    };
-    let fits = |array: &Array| {
-        array.shape().len() == shape.len()
-            && shape.iter().zip(array.shape()).all(|(want, &size)| want.is_none_or(|n| n == size))
-    };
-    let Some(array) = item.array().filter(fits) else {
-        let sizes = shape.iter().map(|size| size.map_or("any".into(), |size| size.to_string()));
-        bail!(
-            "`{key}` is {}; save it as a float32 or float64 numpy array of shape [{}]",
-            item.describe(),
-            sizes.collect::<Vec<_>>().join(", ")
-        );
-    };
-    Ok(array)
-}
-
-/// The values of such an array, frame after frame.
-fn finite(clip: Item, key: &str, shape: &[Option<usize>]) -> Result<Vec<f64>> {
-    let array = array(clip, key, shape)?;
-    let values = array.values();
-    if let Some(index) = values.iter().position(|value| !value.is_finite()) {
-        let frame = index / (values.len() / array.shape()[0]);
-        bail!("`{key}` is {} in frame {frame}; repair or remove that frame", values[index]);
-    }
-    Ok(values)
 }

@@ -1,104 +1,63 @@
-//! The pickle stack machine. Opcodes have the names that Python's `pickletools` gives them.
+//! The pickle stack machine.
 
-use std::collections::HashMap;
-use std::io::BufRead;
+use super::{Storages, op};
+use crate::bytes::{Cursor, Span, truncated};
+use crate::document::{Document, MAX_TEXT_BYTES, Object, Value};
+use crate::error::{FormatError, Result};
 
-use super::input::Input;
-use super::{Document, Object, Value, numpy};
-use crate::error::Result;
+/// A pickle may hold others: joblib's arrays of objects, and torch's storages in those.
+const MAX_DEPTH: usize = 3;
+const MAX_LINE: usize = 1024;
+/// Bytes up to this many may be a Python 2 string, and so are kept in memory.
+const MAX_SHORT_BYTES: u64 = 255;
+/// What one opcode may add to the stack, the memo or a container.
+const BYTES_PER_VALUE: u64 = size_of::<Value>() as u64;
 
-/// What one opcode may add to the stack, the memo or the document, besides its operand.
-const BYTES_PER_OPCODE: u64 = 64;
-
-mod op {
-    pub const MARK: u8 = b'(';
-    pub const EMPTY_TUPLE: u8 = b')';
-    pub const STOP: u8 = b'.';
-    pub const POP: u8 = b'0';
-    pub const POP_MARK: u8 = b'1';
-    pub const DUP: u8 = b'2';
-    pub const BINBYTES: u8 = b'B';
-    pub const SHORT_BINBYTES: u8 = b'C';
-    pub const BINFLOAT: u8 = b'G';
-    pub const INT: u8 = b'I';
-    pub const BININT: u8 = b'J';
-    pub const BININT1: u8 = b'K';
-    pub const BININT2: u8 = b'M';
-    pub const NONE: u8 = b'N';
-    pub const BINPERSID: u8 = b'Q';
-    pub const REDUCE: u8 = b'R';
-    pub const BINSTRING: u8 = b'T';
-    pub const SHORT_BINSTRING: u8 = b'U';
-    pub const BINUNICODE: u8 = b'X';
-    pub const EMPTY_LIST: u8 = b']';
-    pub const APPEND: u8 = b'a';
-    pub const BUILD: u8 = b'b';
-    pub const GLOBAL: u8 = b'c';
-    pub const APPENDS: u8 = b'e';
-    pub const BINGET: u8 = b'h';
-    pub const LONG_BINGET: u8 = b'j';
-    pub const BINPUT: u8 = b'q';
-    pub const LONG_BINPUT: u8 = b'r';
-    pub const SETITEM: u8 = b's';
-    pub const TUPLE: u8 = b't';
-    pub const SETITEMS: u8 = b'u';
-    pub const EMPTY_DICT: u8 = b'}';
-    pub const PROTO: u8 = 0x80;
-    pub const NEWOBJ: u8 = 0x81;
-    pub const TUPLE1: u8 = 0x85;
-    pub const TUPLE3: u8 = 0x87;
-    pub const NEWTRUE: u8 = 0x88;
-    pub const NEWFALSE: u8 = 0x89;
-    pub const LONG1: u8 = 0x8a;
-    pub const LONG4: u8 = 0x8b;
-    pub const SHORT_BINUNICODE: u8 = 0x8c;
-    pub const BINUNICODE8: u8 = 0x8d;
-    pub const BINBYTES8: u8 = 0x8e;
-    pub const EMPTY_SET: u8 = 0x8f;
-    pub const ADDITEMS: u8 = 0x90;
-    pub const FROZENSET: u8 = 0x91;
-    pub const NEWOBJ_EX: u8 = 0x92;
-    pub const STACK_GLOBAL: u8 = 0x93;
-    pub const MEMOIZE: u8 = 0x94;
-    pub const FRAME: u8 = 0x95;
-    pub const BYTEARRAY8: u8 = 0x96;
-}
-
-/// joblib stores an array of objects as a plain pickle inside its own, so one level is enough.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Nesting {
-    Outer,
-    Inner,
-}
-
-/// Reads one pickle into `document`, and gives its value.
-pub fn run(
-    input: &mut Input<impl BufRead>,
-    document: &mut Document,
-    nesting: Nesting,
-) -> Result<Value> {
-    let (stack, marks, memo) = Default::default();
-    let mut machine = Machine { input, document, nesting, stack, marks, memo };
-    loop {
-        machine.input.spend(BYTES_PER_OPCODE)?;
-        match machine.input.fixed()? {
-            [op::STOP] => return machine.pop(),
-            [opcode] => machine.step(opcode)?,
-        }
-    }
-}
-
-struct Machine<'a, R> {
-    input: &'a mut Input<R>,
-    document: &'a mut Document,
-    nesting: Nesting,
+pub struct Machine<'a, 'input> {
+    pub input: &'a mut Cursor<'input>,
+    pub document: &'a mut Document,
+    pub storages: &'a Storages,
+    /// How many pickles this one is inside.
+    pub depth: usize,
     stack: Vec<Value>,
     /// The stack's height at each open mark.
     marks: Vec<usize>,
-    memo: HashMap<u64, Value>,
+    /// Picklers number their objects in turn, so this has few gaps.
+    memo: Vec<Option<Value>>,
 }
 
-impl<R: BufRead> Machine<'_, R> {
+impl<'a, 'input> Machine<'a, 'input> {
+    pub fn new(
+        input: &'a mut Cursor<'input>,
+        document: &'a mut Document,
+        storages: &'a Storages,
+        depth: usize,
+    ) -> Self {
+        let (stack, marks, memo) = Default::default();
+        Self { input, document, storages, depth, stack, marks, memo }
+    }
+
+    /// Reads one pickle into the document, and gives its value.
+    pub fn run(mut self) -> Result<Value> {
+        if self.depth > MAX_DEPTH {
+            return Err(self.damaged("pickles nested too deeply"));
+        }
+        loop {
+            self.document.budget.objects.spend(BYTES_PER_VALUE)?;
+            match self.input.fixed()? {
+                [op::STOP] => return self.pop(),
+                [opcode] => self.step(opcode)?,
+            }
+        }
+    }
+
+    pub fn damaged(&self, cause: &str) -> FormatError {
+        FormatError::new(format!(
+            "the pickle is damaged at byte {} ({cause}); copy or export it again",
+            self.input.position()
+        ))
+    }
+
     fn step(&mut self, opcode: u8) -> Result<()> {
         match opcode {
             op::PROTO => _ = self.input.fixed::<1>()?,
@@ -107,16 +66,13 @@ impl<R: BufRead> Machine<'_, R> {
             op::MARK => self.marks.push(self.stack.len()),
             op::POP => _ = self.pop()?,
             op::POP_MARK => _ = self.pop_to_mark()?,
-            op::BINPUT | op::LONG_BINPUT | op::MEMOIZE => {
-                let key = self.memo_key(opcode)?;
-                self.memo.insert(key, self.top()?);
-            }
+            op::BINPUT | op::LONG_BINPUT | op::MEMOIZE => self.remember(opcode)?,
             op::APPEND | op::APPENDS | op::ADDITEMS | op::SETITEM | op::SETITEMS => {
                 self.extend(opcode)?;
             }
             op::BUILD => {
                 let (state, target) = (self.pop()?, self.top()?);
-                numpy::build(self.input, self.document, target, state, self.nesting)?;
+                self.build(target, state)?;
             }
             _ => {
                 let value = self.value(opcode)?;
@@ -135,23 +91,32 @@ impl<R: BufRead> Machine<'_, R> {
             op::BININT1 => Value::Int(self.input.unsigned::<1>()? as i64),
             op::BININT2 => Value::Int(self.input.unsigned::<2>()? as i64),
             op::BINFLOAT => Value::Float(f64::from_be_bytes(self.input.fixed()?)),
-            op::INT => Value::Int(
-                self.input.line()?.parse().map_err(|_| self.input.damaged("a bad integer"))?,
-            ),
-            op::LONG1 => long(&self.input.counted::<1>()?),
-            op::LONG4 => long(&self.input.counted::<4>()?),
+            op::INT | op::LONG => {
+                let number = self.line()?.trim_end_matches('L').parse();
+                Value::Int(number.map_err(|_| self.damaged("a bad integer"))?)
+            }
+            op::LONG1 => {
+                let count = self.input.unsigned::<1>()?;
+                long(self.input.next(count as usize)?)
+            }
+            // Over 255 bytes long, which no float holds.
+            op::LONG4 => self.counted::<4>().map(|_| Value::Float(f64::NAN))?,
             op::DUP => self.top()?,
             op::BINGET | op::LONG_BINGET => {
                 let key = self.memo_key(opcode)?;
-                *self.memo.get(&key).ok_or_else(|| self.input.damaged("a reference to nothing"))?
+                let found = self.memo.get(key).copied().flatten();
+                found.ok_or_else(|| self.damaged("a reference to nothing"))?
             }
             op::REDUCE | op::NEWOBJ | op::NEWOBJ_EX => {
-                let call = self.pop_many(if opcode == op::NEWOBJ_EX { 3 } else { 2 })?;
-                numpy::call(self.input, self.document, call[0], call[1])?
+                if opcode == op::NEWOBJ_EX {
+                    self.pop()?;
+                }
+                let (arguments, callee) = (self.pop()?, self.pop()?);
+                self.call(callee, arguments)?
             }
             _ => {
                 let object = self.object(opcode)?;
-                self.document.add(object)
+                self.document.add(object)?
             }
         })
     }
@@ -159,32 +124,67 @@ impl<R: BufRead> Machine<'_, R> {
     /// Carries out an opcode that makes an object.
     fn object(&mut self, opcode: u8) -> Result<Object> {
         Ok(match opcode {
-            op::SHORT_BINUNICODE => text(self.input.counted::<1>()?),
-            op::BINUNICODE => text(self.input.counted::<4>()?),
-            op::BINUNICODE8 => text(self.input.counted::<8>()?),
-            op::SHORT_BINBYTES | op::SHORT_BINSTRING => Object::Bytes(self.input.counted::<1>()?),
-            op::BINBYTES | op::BINSTRING => Object::Bytes(self.input.counted::<4>()?),
-            op::BINBYTES8 | op::BYTEARRAY8 => Object::Bytes(self.input.counted::<8>()?),
+            op::SHORT_BINUNICODE => self.text::<1>()?,
+            op::BINUNICODE => self.text::<4>()?,
+            op::BINUNICODE8 => self.text::<8>()?,
+            op::SHORT_BINBYTES | op::SHORT_BINSTRING => self.bytes::<1>()?,
+            op::BINBYTES | op::BINSTRING => self.bytes::<4>()?,
+            op::BINBYTES8 | op::BYTEARRAY8 => self.bytes::<8>()?,
             op::EMPTY_TUPLE | op::EMPTY_LIST | op::EMPTY_SET => Object::Sequence(Vec::new()),
             op::TUPLE | op::FROZENSET => Object::Sequence(self.pop_to_mark()?),
             op::TUPLE1..=op::TUPLE3 => {
                 Object::Sequence(self.pop_many(usize::from(opcode - op::TUPLE1) + 1)?)
             }
             op::EMPTY_DICT => Object::Dict(Vec::new()),
-            op::GLOBAL => Object::Global(format!("{}.{}", self.input.line()?, self.input.line()?)),
+            op::GLOBAL => Object::Global([self.line()?, self.line()?].join(".").into()),
             op::STACK_GLOBAL => {
                 let (name, module) = (self.pop()?, self.pop()?);
                 let [Some(module), Some(name)] =
                     [module, name].map(|part| self.document.item(part).text())
                 else {
-                    return Err(self.input.damaged("a global with no name"));
+                    return Err(self.damaged("a global with no name"));
                 };
-                self.input.spend((module.len() + name.len()) as u64)?;
-                Object::Global(format!("{module}.{name}"))
+                Object::Global([module, name].join(".").into())
             }
-            op::BINPERSID => Object::Opaque(self.pop()?),
-            _ => return Err(self.input.damaged(&format!("unknown opcode {opcode:#04x}"))),
+            op::BINPERSID => {
+                let id = self.pop()?;
+                self.storages.find(self.document.item(id))?
+            }
+            _ => return Err(self.damaged(&format!("unknown opcode {opcode:#04x}"))),
         })
+    }
+
+    /// Steps over bytes that follow their count, which is `N` bytes wide.
+    pub fn counted<const N: usize>(&mut self) -> Result<Span> {
+        let count = self.input.unsigned::<N>()?;
+        self.input.span(count)
+    }
+
+    /// Python lets lone surrogates through, as in names made from undecodable paths.
+    fn text<const N: usize>(&mut self) -> Result<Object> {
+        let count = self.input.unsigned::<N>()?;
+        if count > MAX_TEXT_BYTES as u64 {
+            return self.input.span(count).map(Object::LongText);
+        }
+        Ok(Object::Text(String::from_utf8_lossy(self.input.next(count as usize)?).into()))
+    }
+
+    fn bytes<const N: usize>(&mut self) -> Result<Object> {
+        let count = self.input.unsigned::<N>()?;
+        if count > MAX_SHORT_BYTES {
+            return self.input.span(count).map(Object::Bytes);
+        }
+        self.document.budget.objects.spend(count)?;
+        Ok(Object::Bytes(self.input.next(count as usize)?.to_vec().into()))
+    }
+
+    fn line(&mut self) -> Result<String> {
+        let ahead = self.input.peek(MAX_LINE)?;
+        match ahead.iter().take(MAX_LINE).position(|&byte| byte == b'\n') {
+            Some(end) => Ok(String::from_utf8_lossy(&self.input.next(end + 1)?[..end]).into()),
+            None if ahead.len() < MAX_LINE => Err(truncated()),
+            None => Err(self.damaged("a name with no end")),
+        }
     }
 
     fn extend(&mut self, opcode: u8) -> Result<()> {
@@ -202,24 +202,34 @@ impl<R: BufRead> Machine<'_, R> {
                 *subclass = Object::Dict(values);
             }
             Some(Object::Opaque(_)) if !in_pairs => {}
-            _ => return Err(self.input.damaged("items with no container")),
+            _ => return Err(self.damaged("items with no container")),
         }
         Ok(())
     }
 
-    fn memo_key(&mut self, opcode: u8) -> Result<u64> {
-        match opcode {
-            op::MEMOIZE => Ok(self.memo.len() as u64),
-            op::BINPUT | op::BINGET => self.input.unsigned::<1>(),
-            _ => self.input.unsigned::<4>(),
+    fn remember(&mut self, opcode: u8) -> Result<()> {
+        let key = self.memo_key(opcode)?;
+        if let Some(gap) = key.checked_sub(self.memo.len()) {
+            self.document.budget.objects.spend(gap as u64 * BYTES_PER_VALUE)?;
+            self.memo.resize(key + 1, None);
         }
+        self.memo[key] = Some(self.top()?);
+        Ok(())
+    }
+
+    fn memo_key(&mut self, opcode: u8) -> Result<usize> {
+        Ok(match opcode {
+            op::MEMOIZE => self.memo.len(),
+            op::BINPUT | op::BINGET => self.input.unsigned::<1>()? as usize,
+            _ => self.input.unsigned::<4>()? as usize,
+        })
     }
 
     /// The stack's height without its last `count` values, none of which may be below a mark.
     fn height_without(&self, count: usize) -> Result<usize> {
         let floor = self.marks.last().copied().unwrap_or(0);
         let height = self.stack.len().checked_sub(count).filter(|&height| height >= floor);
-        height.ok_or_else(|| self.input.damaged("an operand is missing"))
+        height.ok_or_else(|| self.damaged("an operand is missing"))
     }
 
     fn top(&self) -> Result<Value> {
@@ -235,14 +245,9 @@ impl<R: BufRead> Machine<'_, R> {
     }
 
     fn pop_to_mark(&mut self) -> Result<Vec<Value>> {
-        let mark = self.marks.pop().ok_or_else(|| self.input.damaged("a mark is missing"))?;
+        let mark = self.marks.pop().ok_or_else(|| self.damaged("a mark is missing"))?;
         Ok(self.stack.drain(mark..).collect())
     }
-}
-
-/// Python lets lone surrogates through, as in names made from undecodable paths.
-fn text(bytes: Vec<u8>) -> Object {
-    Object::Text(crate::text::utf8_lossy(bytes))
 }
 
 /// A little-endian two's complement integer of any length; a float where it is too long.

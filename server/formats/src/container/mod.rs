@@ -1,0 +1,94 @@
+//! Tells from a file's first bytes how to decode it.
+
+mod compressed;
+mod npy;
+mod zip;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::rc::Rc;
+
+use self::compressed::Compression;
+use crate::bytes::{Budget, Span};
+use crate::document::{Document, Item};
+use crate::error::{FormatError, Result, bail, quote};
+use crate::pickle::{self, Storages};
+use crate::text;
+
+const MAX_TEXT_MIB: u64 = 1024;
+
+/// A decoded file, whose motion format is still to be told.
+pub enum Contents {
+    Text(String),
+    /// From a pickle, joblib, npy, npz or torch file.
+    Data(Document),
+}
+
+impl Contents {
+    /// What this is, for the message that no reader takes it.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Text(text) => describe_text(text.trim_start()).into(),
+            Self::Data(document) => describe_data(document.root()),
+        }
+    }
+}
+
+/// What is too large for memory is unpacked in `scratch`.
+pub fn open(path: &Path, scratch: Option<&Path>) -> Result<Contents> {
+    let mut file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let mut head = Vec::with_capacity(64);
+    file.by_ref().take(64).read_to_end(&mut head)?;
+
+    let compression = Compression::of(&head);
+    let read: fn(&Span, &Rc<Budget>) -> Result<Document> = match head[..] {
+        [0x80] | [0x80, 2..=5, ..] => read_pickle,
+        _ if compression.is_some() => read_pickle,
+        _ if head.starts_with(npy::MAGIC) => npy::read,
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => zip::read,
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => bail!("it is compressed with zstd; decompress it first"),
+        [b'(', b'd', b'p', ..] | [b'}', b'q', ..] => {
+            bail!("it is a pickle of protocol 0 or 1; save it again with protocol 2 or later")
+        }
+        _ if text::is_text(&head) => {
+            return text::read(head.chain(file), MAX_TEXT_MIB).map(Contents::Text);
+        }
+        _ => return Err(FormatError::unsupported("in an unknown binary format")),
+    };
+    let budget = Budget::new(size, scratch);
+    let span = match compression {
+        Some(compression) => compression.unpack_pickle(head.chain(file), &budget)?,
+        None => Span::of_file(file, head, size, &budget)?,
+    };
+    read(&span, &budget).map(Contents::Data)
+}
+
+fn read_pickle(span: &Span, budget: &Rc<Budget>) -> Result<Document> {
+    pickle::read(span, budget, &Storages::None)
+}
+
+fn describe_text(text: &str) -> &'static str {
+    match text.as_bytes() {
+        _ if text.starts_with("HIERARCHY") => "a BVH file",
+        [b'<', ..] => "XML, not motion (a robot model goes after --robot)",
+        [b'{' | b'[', ..] => "JSON",
+        _ if text.lines().any(|line| line.starts_with("motions:")) => "a YAML manifest",
+        _ => "text with no row of 7 or more numbers",
+    }
+}
+
+/// Gives the keys of the first clip, where the data is a dict of clips.
+fn describe_data(root: Item) -> String {
+    let first = root.entries().and_then(|mut entries| entries.next());
+    let inner = first.and_then(|(_, value)| value.entries());
+    let keys: Vec<String> = (inner.or(root.entries()).into_iter().flatten())
+        .filter_map(|(key, _)| key.text().map(quote))
+        .take(12)
+        .collect();
+    match keys.is_empty() {
+        true => root.describe(),
+        false => format!("a dict with keys {}", keys.join(", ")),
+    }
+}

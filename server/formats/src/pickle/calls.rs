@@ -1,0 +1,123 @@
+//! The allow-list: what the calls and states in a pickle stand for. Nothing is called.
+
+use std::io::{self, BufRead, ErrorKind, Read};
+
+use super::machine::Machine;
+use super::{numpy, torch};
+use crate::bytes::{Budget, Cursor, Span};
+use crate::document::{Dtype, Item, Object, Unbuilt, Value};
+use crate::error::Result;
+
+impl Machine<'_, '_> {
+    pub fn call(&mut self, callee: Value, arguments: Value) -> Result<Value> {
+        let arguments = self.document.item(arguments);
+        let first = arguments.element(0);
+        let name = self.document.item(callee).global().unwrap_or_default();
+        // numpy 2 renamed `core`.
+        let in_core = name.strip_prefix("numpy.core.").or(name.strip_prefix("numpy._core."));
+        let object = match in_core.unwrap_or(name) {
+            "numpy.dtype" => first.and_then(Item::text).map(Dtype::parse).map(Object::Dtype),
+            "multiarray._reconstruct" => Some(Object::Unbuilt(Unbuilt::Numpy)),
+            "joblib.numpy_pickle.NumpyArrayWrapper" => Some(Object::Unbuilt(Unbuilt::Joblib)),
+            "multiarray.scalar" => numpy::scalar(arguments).transpose()?,
+            "numeric._frombuffer" => numpy::from_buffer(arguments).transpose()?,
+            "torch._utils._rebuild_tensor"
+            | "torch._utils._rebuild_tensor_v2"
+            | "torch._utils._rebuild_tensor_v3" => torch::tensor(arguments),
+            "torch._utils._rebuild_parameter"
+            | "torch._utils._rebuild_parameter_with_state"
+            | "torch.Size" => return Ok(first.map_or(Value::None, Item::value)),
+            // A tensor of a subclass or with attributes: `(function, class, arguments, state)`.
+            "torch._tensor._rebuild_from_type_v2" => {
+                arguments.element(2).and_then(torch::tensor).or(Some(Object::Opaque(callee)))
+            }
+            "torch.storage._load_from_bytes" => match first.and_then(numpy::bytes) {
+                Some(bytes) => Some(torch::load_storage(&bytes, self.document, self.depth + 1)?),
+                None => None,
+            },
+            "collections.OrderedDict" => Some(Object::Dict(pairs(first, arguments.budget())?)),
+            // Protocol 2 has no bytes, and writes them as Latin-1 text or as `bytes()`.
+            "_codecs.encode" => latin1(first, arguments.budget())?.map(Object::Bytes),
+            "__builtin__.bytes" => Some(Object::Bytes(Vec::new().into())),
+            _ => Some(Object::Opaque(callee)),
+        };
+        let object = object.ok_or_else(|| self.damaged("bad arguments for an array"))?;
+        self.document.add(object)
+    }
+
+    /// Gives `target` its state, in place, since the memo may refer to it already.
+    pub fn build(&mut self, target: Value, state: Value) -> Result<()> {
+        let item = self.document.item(state);
+        let built = match self.document.object(target) {
+            Some(&Object::Dtype(dtype)) => Some(Object::Dtype(numpy::with_state(dtype, item))),
+            Some(Object::Unbuilt(Unbuilt::Numpy)) => numpy::from_state(item).transpose()?,
+            Some(Object::Unbuilt(Unbuilt::Joblib)) => self.inline_array(state)?,
+            _ => return Ok(()),
+        };
+        let built =
+            built.ok_or_else(|| self.damaged("an array's shape, type and data disagree"))?;
+        self.document.replace(target, built)
+    }
+
+    /// joblib writes an array's data into the stream, straight after its state.
+    fn inline_array(&mut self, state: Value) -> Result<Option<Object>> {
+        let item = self.document.item(state);
+        let is_padded = item.has("numpy_array_alignment_bytes");
+        let Some(layout) = numpy::wrapped_layout(item) else { return Ok(None) };
+        // Nothing else refers to the state, which in a file of many clips is most of the memory.
+        self.document.replace(state, Object::Opaque(Value::None))?;
+        if layout.dtype.holds_objects {
+            let inner = Machine::new(self.input, self.document, self.storages, self.depth + 1);
+            let array = inner.run()?;
+            return Ok(Some(Object::Boxed(self.document.item(array).value())));
+        }
+        if is_padded {
+            self.counted::<1>()?;
+        }
+        let data = self.input.span(layout.bytes())?;
+        numpy::array(layout, data).transpose()
+    }
+}
+
+/// Python 2 gave an `OrderedDict` its items as a list of pairs.
+fn pairs(list: Option<Item>, budget: &Budget) -> Result<Vec<Value>> {
+    let Some(list) = list.and_then(Item::elements) else { return Ok(Vec::new()) };
+    budget.objects.spend((list.len() * size_of::<[Value; 2]>()) as u64)?;
+    let pair = |pair: Item| Some([pair.element(0)?.value(), pair.element(1)?.value()]);
+    Ok(list.filter_map(pair).flatten().collect())
+}
+
+fn latin1(text: Option<Item>, budget: &Budget) -> Result<Option<Span>> {
+    match text.and_then(Item::object) {
+        Some(Object::Text(text)) => {
+            budget.objects.spend(text.len() as u64)?;
+            let bytes: Option<Vec<u8>> =
+                text.chars().map(|letter| letter.try_into().ok()).collect();
+            Ok(bytes.map(Span::from))
+        }
+        Some(Object::LongText(text)) => budget.unpack(Latin1(Cursor::new(text))).map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// Reads UTF-8 whose letters are all below 256 as a byte a letter.
+struct Latin1<'a>(Cursor<'a>);
+
+impl Read for Latin1<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let ahead = self.0.peek(2).map_err(io::Error::other)?;
+        let (mut rest, mut count) = (ahead, 0);
+        for byte in buffer {
+            (*byte, rest) = match *rest {
+                [ascii @ ..0x80, ref rest @ ..] => (ascii, rest),
+                [lead @ (0xc2 | 0xc3), low, ref rest @ ..] => (lead << 6 | low & 0x3f, rest),
+                _ if rest.is_empty() || count > 0 => break,
+                _ => return Err(ErrorKind::InvalidData.into()),
+            };
+            count += 1;
+        }
+        let used = ahead.len() - rest.len();
+        self.0.consume(used);
+        Ok(count)
+    }
+}
