@@ -19,6 +19,13 @@ pub struct ClipInfo {
     pub fps: f64,
     /// Seconds from the first frame to the last.
     pub duration: f64,
+    /// Whether its source marks it as a cycle.
+    #[serde(rename = "loop")]
+    pub looping: bool,
+    /// What a manifest gave it, and otherwise one.
+    pub weight: f64,
+    /// The names of its channels.
+    pub channels: Vec<String>,
     /// What it takes in the cache when resident.
     pub bytes: u64,
     /// Whether it is in the cache now.

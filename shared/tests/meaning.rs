@@ -3,11 +3,12 @@
 use std::f32::consts::{FRAC_PI_2, PI};
 
 use glam::{Quat, Vec3};
+use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::clip::{Clip, Form, Layout, encode};
 use motiondeck_shared::field::Field;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::plan::Plan;
-use motiondeck_shared::query::{Looping, Query, Rows, SampleOptions, Times, VelAt};
+use motiondeck_shared::query::{Looping, QuatOrder, Query, Rows, SampleOptions, Times, VelAt};
 use motiondeck_shared::reference::Reference;
 use motiondeck_shared::sample::{Outputs, Sample};
 use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
@@ -126,4 +127,76 @@ fn a_centre_of_mass_is_never_guessed() {
     assert!(Plan::new(form(&skeleton), &options).unwrap_err().to_string().contains("body `root`"));
     options.fields = Some(vec![Field::BodyPos]);
     assert!(Plan::new(form(&skeleton), &options).is_ok());
+}
+
+fn swing_with_channels() -> Motion {
+    let turns = [0.0, FRAC_PI_2, FRAC_PI_2].map(|angle| Quat::from_rotation_z(angle).to_array());
+    let channels = vec![
+        Channel::new("linear", &[], Blend::Linear, vec![0.0, 8.0, 4.0]),
+        Channel::new("slerp", &[4], Blend::Slerp, turns.concat()),
+        Channel::new("hold", &[1], Blend::Hold, vec![1.0, 2.0, 3.0]),
+        Channel::contacts(&[3], vec![1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0]),
+    ];
+    Motion { channels, ..swing() }
+}
+
+#[test]
+fn each_channel_blends_by_its_own_rule_and_ignores_placement() {
+    let (motion, skeleton) = (swing_with_channels(), pendulum());
+    let (specs, mut options) = (motion.channel_specs(), SampleOptions::default());
+    options.channels = specs.iter().map(|spec| spec.name.clone()).collect();
+    options.quat = QuatOrder::Wxyz;
+    for layout in [Layout::Joints, Layout::Bodies] {
+        let form = Form { layout, skeleton: &skeleton, channels: &specs };
+        let bytes = encode(&motion, &skeleton, layout).unwrap();
+        // A quarter of the way to frame 1, and a rounding error short of it.
+        let mut query = Query::new(&[0, 0], Times::Seconds(&[0.125, 0.499_999]));
+        query.yaw = Some(&[1.0; 2]);
+        query.offset = Some(&[[1.0; 3]; 2]);
+        let (rows, plan) = (Rows::new(&query).unwrap(), Plan::new(form, &options).unwrap());
+        let (clip, mut found) = (Clip::parse(&bytes, form).unwrap(), Sample::default());
+        let mut out = Outputs::of(&mut found, &plan, &rows);
+        (0..2).for_each(|row| Reference::new(&plan, &rows).sample(row, &clip, &mut out));
+
+        assert_eq!(found.channel_shape("linear").unwrap(), [2]);
+        assert_eq!(found.channel("linear").unwrap()[0], 2.0);
+        assert_eq!(found.channel("hold").unwrap(), [1.0, 2.0]);
+        assert_eq!(found.channel("contacts").unwrap(), [1.0, 1.0, 0.0, 0.0, 1.0, 0.0]);
+        let (sin, cos) = (PI / 16.0).sin_cos();
+        let wxyz = Quat::from_slice(found.channel("slerp").unwrap());
+        assert!(wxyz.abs_diff_eq(Quat::from_xyzw(cos, 0.0, 0.0, sin), 1e-6), "{wxyz}");
+    }
+}
+
+#[test]
+fn a_decoded_clip_is_its_motion_and_only_its_own_form_parses() {
+    let (motion, skeleton) = (swing_with_channels(), pendulum());
+    let specs = motion.channel_specs();
+    for (layout, other) in [(Layout::Joints, Layout::Bodies), (Layout::Bodies, Layout::Joints)] {
+        let form = Form { layout, skeleton: &skeleton, channels: &specs };
+        let bytes = encode(&motion, &skeleton, layout).unwrap();
+        let decoded = Clip::parse(&bytes, form).unwrap().decode();
+        assert_eq!(
+            (&decoded.root_pos, &decoded.channels[2..]),
+            (&motion.root_pos, &motion.channels[2..])
+        );
+        assert!(decoded.dof_pos.iter().zip(&motion.dof_pos).all(|(a, b)| (a - b).abs() < 3e-5));
+
+        assert!(Clip::parse(&bytes, Form { layout: other, ..form }).is_err());
+        assert!(Clip::parse(&bytes, Form { channels: &specs[1..], ..form }).is_err());
+        assert!(Clip::parse(&bytes[..bytes.len() - 4], form).is_err());
+    }
+}
+
+#[test]
+fn bad_channels_are_refused_by_name() {
+    let with = |name: &str, shape: &[usize], blend, values: &[f32]| {
+        let channels = vec![Channel::new(name, shape, blend, values.to_vec())];
+        encode(&Motion { channels, ..swing() }, &pendulum(), Layout::Joints).unwrap_err().0
+    };
+    assert!(with("dof_pos", &[], Blend::Hold, &[0.0; 3]).contains("`dof_pos` is taken"));
+    assert!(with("a", &[2], Blend::Hold, &[0.0; 3]).contains("each of the 3 frames"));
+    assert!(with("a", &[0], Blend::Hold, &[]).contains("1 to 4096 values"));
+    assert!(with("a", &[], Blend::Linear, &[0.0, f32::NAN, 0.0]).contains("in frame 1"));
+    assert!(with("a", &[4], Blend::Slerp, &[0.0; 12]).contains("in frame 0"));
 }

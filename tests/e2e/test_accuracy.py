@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from support import datasets, reference
 from support.accuracy import assert_matches
-from support.datasets import ODD_ROBOT
+from support.datasets import JOINTED_ROBOT, ODD_ROBOT
 from support.reference import ALL_FIELDS
 
 
@@ -49,6 +49,47 @@ def test_joint_offsets_oblique_axes_stacked_hinges_and_fixed_bodies(serve, backe
     dataset = datasets.generated(tmp_path, [90, 400], ODD_ROBOT)
     server = serve(*dataset.arguments, backend=backend)
     check_dataset(server, dataset, f"odd robot {backend.device}")
+
+
+def test_balls_and_slides(serve, backend, tmp_path):
+    dataset = datasets.generated(tmp_path, [1, 2, 90, 400], JOINTED_ROBOT)
+    server = serve(*dataset.arguments, backend=backend)
+    skeleton = server.get("/v1/skeletons/0")
+    assert skeleton["dof_names"] == dataset.robot.dof_names
+    assert skeleton["dof_kinds"][:5] == ["ball"] * 3 + ["slide", "hinge"]
+    check_dataset(server, dataset, f"balls and slides {backend.device}")
+
+
+@pytest.mark.parametrize("layout", ["joints", "bodies"])
+def test_a_ball_spins_on_through_half_turns(serve, backend, tmp_path, layout):
+    rows = datasets.wander(200, len(reference.Robot(JOINTED_ROBOT).dof_names), seed=3)
+    # Six turns, so the stored vector flips six times.
+    rows[:, 7:10] = np.outer(np.arange(200) * 0.19, [0.6, 0, 0.8])
+    datasets.write_csv(tmp_path / "spin.csv", rows)
+    dataset = datasets.csv_folder(tmp_path, JOINTED_ROBOT)
+    server = serve(*dataset.arguments, "--layout", layout, backend=backend)
+    times = np.linspace(0, 6.6, 500)
+    got = server.sample([0] * 500, times)
+    expected = Rotation.from_rotvec(np.outer(times * 30 * 0.19, [0.6, 0, 0.8]))
+    assert (Rotation.from_rotvec(got["dof_pos"][:, :3]) * expected.inv()).magnitude().max() < 2e-4
+    assert np.linalg.norm(got["dof_pos"][:, :3], axis=1).max() < np.pi + 1e-5
+    assert np.abs(got["dof_vel"][:, :3] - np.multiply([0.6, 0, 0.8], 30 * 0.19)).max() < 1e-2
+
+
+@pytest.mark.parametrize("robot", [ODD_ROBOT, JOINTED_ROBOT], ids=["hinges", "balls"])
+def test_the_bodies_layout_blends_each_body_directly(serve, backend, tmp_path, robot):
+    dataset = datasets.generated(tmp_path, [1, 2, 90, 400], robot)
+    server = serve(*dataset.arguments, "--layout", "bodies", backend=backend)
+    assert server.get("/v1/dataset")["layout"] == "bodies"
+    random = np.random.default_rng(4)
+    for clip, motion in enumerate(dataset.motions):
+        times = awkward_times(motion, random)
+        laps = random.uniform(-3, 3, 100) * motion.duration
+        moved = {"yaw": random.uniform(-4, 4, 100), "offset": random.normal(size=(100, 3))}
+        for when, options in [(times, {}), (laps, moved | {"loop": True})]:
+            got = server.sample([clip] * len(when), when, fields=ALL_FIELDS, **options)
+            expected = motion.sample_tables(when, **options)
+            assert_matches(got, expected, ALL_FIELDS, label=f"bodies layout {backend.device}")
 
 
 def test_clips_of_every_length_around_a_page(serve, backend, tmp_path):

@@ -35,13 +35,19 @@ def error(name, got, expected):
     return np.linalg.norm(got - expected, axis=-1).max(initial=0)
 
 
-def assert_matches(got, expected, fields=DEFAULT_FIELDS, *, fps=30, label=None, where=""):
-    """`got` has exactly `fields`, as float32 of the right shapes, each within its limit."""
+def assert_matches(
+    got, expected, fields=DEFAULT_FIELDS, *, fps=30, balls=False, label=None, where=""
+):
+    """`got` has exactly `fields`, as float32 of the right shapes, each within its limit.
+
+    The documented limits are twice as wide for a skeleton of `balls`.
+    """
     assert set(got) == set(fields)
     beyond = []
     for name in fields:
         assert (got[name].dtype, got[name].shape) == (np.float32, expected[name].shape), name
         limit = LIMITS[name] * (max(1, fps / 30) if name.endswith("_vel") else 1)
+        limit *= 2 if balls else 1
         found = error(name, got[name], expected[name])
         if label:
             seen = worst.setdefault(label, {})

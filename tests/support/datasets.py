@@ -15,6 +15,7 @@ from support.settings import REPO, real_data
 DEMO_ROBOT = REPO / "assets/humanoid.xml"
 DEMO_CLIPS = REPO / "assets/clips"
 ODD_ROBOT = Path(__file__).with_name("odd_robot.xml")
+JOINTED_ROBOT = ODD_ROBOT.with_name("jointed_robot.xml")
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """What a sample means, in float64: SciPy blends the frames and MuJoCo does the kinematics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from xml.etree import ElementTree
 
@@ -17,13 +17,28 @@ ALL_FIELDS = (*DEFAULT_FIELDS, "local_rot")
 
 
 class Robot:
-    """An MJCF model with a free root and hinges."""
+    """An MJCF model with a free root, and hinges, slides or balls."""
 
     def __init__(self, path):
         self.model = mujoco.MjModel.from_xml_string(_without_meshes(path))
         self.body_names = [self.model.body(body).name for body in range(1, self.model.nbody)]
-        self.dof_names = [self.model.joint(joint).name for joint in range(1, self.model.njnt)]
+        self.dof_names, self.balls = [], []
+        for joint in map(self.model.joint, range(1, self.model.njnt)):
+            if joint.type[0] == mujoco.mjtJoint.mjJNT_BALL:
+                self.balls.append(slice(len(self.dof_names), len(self.dof_names) + 3))
+                self.dof_names += [f"{joint.name}_{axis}" for axis in "xyz"]
+            else:
+                self.dof_names.append(joint.name)
         self.parents = (self.model.body_parentid[1:] - 1).tolist()
+
+    def joint_qpos(self, dof_pos):
+        """MuJoCo keeps a quaternion where a sample has a ball's exponential map."""
+        parts, done = [], 0
+        for ball in self.balls:
+            quat = Rotation.from_rotvec(dof_pos[:, ball]).as_quat(scalar_first=True)
+            parts += [dof_pos[:, done : ball.start], quat]
+            done = ball.stop
+        return np.hstack([*parts, dof_pos[:, done:]])
 
     def bodies(self, qpos, qvel, vel_at):
         """World positions, xyzw rotations, linear and angular velocities, each [N,J,...]."""
@@ -50,6 +65,32 @@ def _without_meshes(path):
             if child.tag == "mesh" or "mesh" in child.attrib:
                 parent.remove(child)
     return ElementTree.tostring(root, encoding="unicode")
+
+
+class Cursor:
+    """[N] places in a clip, in frames, and the ways to blend at them."""
+
+    def __init__(self, place, frames, loop=False):
+        last = frames - 1
+        self.laps = np.floor(place / last) if loop and last else np.zeros(len(place))
+        place = np.clip(place - self.laps * last, 0, last)
+        self.early = np.floor(place).astype(int)
+        self.late = np.minimum(self.early + 1, last)
+        self.share = place - self.early
+
+    def lerp(self, values):
+        share = self.share.reshape(-1, *[1] * (values.ndim - 1))
+        return values[self.early] * (1 - share) + values[self.late] * share
+
+    def slerp(self, rotations):
+        step = (rotations[self.early].inv() * rotations[self.late]).as_rotvec()
+        return rotations[self.early] * Rotation.from_rotvec(step * self.share[:, None])
+
+    def dofs(self, dof_pos, balls):
+        blended = self.lerp(dof_pos)
+        for ball in balls:
+            blended[:, ball] = self.slerp(Rotation.from_rotvec(dof_pos[:, ball])).as_rotvec()
+        return blended
 
 
 @dataclass
@@ -92,11 +133,11 @@ class Motion:
         before, after = np.maximum(frame - 1, 0), np.minimum(frame + 1, self.frames - 1)
         span = np.maximum(after - before, 1)[:, None] / self.fps
         turn = (self.root_rot[after] * self.root_rot[before].inv()).as_rotvec()
-        return (
-            (self.root_pos[after] - self.root_pos[before]) / span,
-            turn / span,
-            (self.dof_pos[after] - self.dof_pos[before]) / span,
-        )
+        dof_steps = self.dof_pos[after] - self.dof_pos[before]
+        for ball in self.robot.balls:
+            rotation = Rotation.from_rotvec(self.dof_pos[:, ball])
+            dof_steps[:, ball] = (rotation[before].inv() * rotation[after]).as_rotvec()
+        return (self.root_pos[after] - self.root_pos[before]) / span, turn / span, dof_steps / span
 
     @cached_property
     def at_frames(self):
@@ -106,22 +147,12 @@ class Motion:
     def sample(self, times=None, *, frames=None, yaw=None, offset=None, loop=False, vel_at="link"):
         """Every field at [N] times or frames, with xyzw rotations."""
         place = np.asarray(times, np.float64) * self.fps if frames is None else np.asarray(frames)
-        last = self.frames - 1
-        laps = np.floor(place / last) if loop and last else np.zeros(len(place))
-        place = np.clip(place - laps * last, 0, last)
-        early = np.floor(place).astype(int)
-        late = np.minimum(early + 1, last)
-        share = (place - early)[:, None]
-
-        def blend(values):
-            return values[early] * (1 - share) + values[late] * share
-
-        step = (self.root_rot[early].inv() * self.root_rot[late]).as_rotvec()
-        root_rot = self.root_rot[early] * Rotation.from_rotvec(step * share)
+        at = Cursor(place, self.frames, loop)
+        blend, laps, root_rot = at.lerp, at.laps, at.slerp(self.root_rot)
         travel = (self.root_pos[-1] - self.root_pos[0]) * [1, 1, 0]
         root_pos = blend(self.root_pos) + laps[:, None] * travel
         root_vel, root_ang_vel, dof_vel = map(blend, self._frame_velocities)
-        dof_pos = blend(self.dof_pos)
+        dof_pos = at.dofs(self.dof_pos, self.robot.balls)
 
         # MuJoCo keeps a free joint's angular velocity in the body's frame, which yaw leaves alone.
         spin = root_rot.inv().apply(root_ang_vel)
@@ -132,9 +163,32 @@ class Motion:
         if offset is not None:
             root_pos = root_pos + offset
 
-        qpos = np.hstack([root_pos, root_rot.as_quat(scalar_first=True), dof_pos])
+        qpos = np.hstack(
+            [root_pos, root_rot.as_quat(scalar_first=True), self.robot.joint_qpos(dof_pos)]
+        )
         qvel = np.hstack([root_vel, spin, dof_vel])
         bodies = self.robot.bodies(qpos, qvel, vel_at)
+        return self._state(bodies, dof_pos, dof_vel)
+
+    def sample_tables(self, times, *, yaw=None, offset=None, loop=False):
+        """The same in the `bodies` layout: each body is differenced and blended by itself."""
+        frames, at = self.at_frames, Cursor(np.asarray(times) * self.fps, self.frames, loop)
+        turn = Rotation.from_rotvec(
+            np.outer(np.zeros(len(times)) if yaw is None else yaw, [0, 0, 1])
+        )
+        bodies = []
+        for body in range(len(self.robot.body_names)):
+            pos, rot = frames["body_pos"][:, body], Rotation.from_quat(frames["body_rot"][:, body])
+            vel, ang_vel, _ = replace(self, root_pos=pos, root_rot=rot)._frame_velocities
+            travel = at.laps[:, None] * (self.root_pos[-1] - self.root_pos[0]) * [1, 1, 0]
+            pos = turn.apply(at.lerp(pos) + travel) + (0 if offset is None else offset)
+            rot = (turn * at.slerp(rot)).as_quat()
+            bodies.append([pos, rot, turn.apply(at.lerp(vel)), turn.apply(at.lerp(ang_vel))])
+        tables = [np.stack(table, axis=1) for table in zip(*bodies, strict=True)]
+        dof_pos = at.dofs(self.dof_pos, self.robot.balls)
+        return self._state(tables, dof_pos, at.lerp(frames["dof_vel"]))
+
+    def _state(self, bodies, dof_pos, dof_vel):
         state = dict(zip(BODY_FIELDS, bodies, strict=True))
         state |= {root: values[:, 0] for root, values in zip(ROOT_FIELDS, bodies, strict=True)}
         local_rot = _local(state["body_rot"], self.robot.parents)

@@ -4,6 +4,7 @@
 //! take their form from centres of mass and from the robot's size.
 
 mod anatomy;
+mod sticks;
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::skeleton::Skeleton;
@@ -62,6 +63,10 @@ pub struct Figure {
 impl Figure {
     /// Gives any skeleton bones, and a humanoid a trunk, a head, hands and feet.
     pub fn new(skeleton: &Skeleton) -> Self {
+        if sticks::suit(skeleton) {
+            let (parts, height) = sticks::parts(skeleton);
+            return Self { parts, height };
+        }
         let anatomy = Anatomy::new(skeleton.bodies());
         let parts = anatomy.parts();
         let ends = parts.iter().flat_map(|part| part.ends.map(|end| anatomy.at_rest(end)));
@@ -92,6 +97,16 @@ impl Figure {
     pub fn centre(&self, pose: &Pose) -> Vec3 {
         let (low, high) = bounds(self.capsules(pose).iter().flat_map(|shape| shape.ends));
         pose.body_pos[0].with_z(f32::midpoint(low.z, high.z))
+    }
+}
+
+fn named_side(name: &str) -> Option<Paint> {
+    let name = name.to_lowercase();
+    let says = |word: &str| name.contains(word) || name.split('_').any(|part| part == &word[..1]);
+    match (says("left"), says("right")) {
+        (true, false) => Some(Paint::Left),
+        (false, true) => Some(Paint::Right),
+        _ => None,
     }
 }
 

@@ -64,6 +64,9 @@ impl Deck {
         let mut clip = ClipInfo::default();
         (clip.id, clip.name, clip.skeleton) = (id, record.name.clone(), record.skeleton);
         (clip.frames, clip.fps, clip.duration) = (record.frames, record.fps, record.duration());
+        (clip.looping, clip.weight) = (record.looping, record.weight);
+        clip.channels =
+            self.dataset().form(id).channels.iter().map(|spec| spec.name.clone()).collect();
         clip.bytes = record.resident_bytes();
         (clip.resident, clip.pins) = (residency.resident, residency.holds);
         Ok(clip)

@@ -7,7 +7,7 @@ use std::iter::successors;
 use glam::{Affine3A, Vec3};
 use motiondeck_shared::skeleton::{Body, Joint};
 
-use super::{Anchor, Paint, Part, bounds};
+use super::{Anchor, Paint, Part, bounds, named_side};
 
 const LEG_RADIUS: f32 = 0.046;
 const ARM_RADIUS: f32 = 0.030;
@@ -246,11 +246,8 @@ impl<'a> Anatomy<'a> {
 
 /// By name where that tells, or else by how far to the left the body rests.
 fn side_of(name: &str, leftwards: f32) -> Paint {
-    let name = name.to_lowercase();
-    let says = |word: &str| name.contains(word) || name.split('_').any(|part| part == &word[..1]);
-    match (says("left"), says("right")) {
-        (true, false) => Paint::Left,
-        (false, true) => Paint::Right,
+    match named_side(name) {
+        Some(side) => side,
         _ if leftwards > 0.03 => Paint::Left,
         _ if leftwards < -0.03 => Paint::Right,
         _ => Paint::Middle,

@@ -11,8 +11,8 @@ use utoipa::{IntoParams, ToSchema};
 use super::App;
 use super::choices::check_hash;
 use super::failure::{Code, Failure};
-use crate::ClipInfo;
 use crate::import::{Skipped, hash_text};
+use crate::{ClipInfo, Layout};
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
@@ -34,6 +34,7 @@ pub async fn health() -> Json<Health> {
 pub struct DatasetSummary {
     /// Covers ids, names and content.
     pub hash: String,
+    pub layout: Layout,
     pub clips: usize,
     pub frames: u64,
     pub skipped: Vec<Skipped>,
@@ -43,6 +44,7 @@ impl DatasetSummary {
     pub fn new(dataset: &Dataset, skipped: &[Skipped]) -> Self {
         Self {
             hash: hash_text(dataset),
+            layout: dataset.layout(),
             clips: dataset.clips().len(),
             frames: dataset.clips().iter().map(|clip| u64::from(clip.frames)).sum(),
             skipped: skipped.to_vec(),
@@ -66,7 +68,9 @@ pub struct SkeletonSummary {
     /// By body: its parent's index, or -1 for the root.
     pub parents: Vec<i32>,
     pub dof_names: Vec<String>,
-    /// By dof: the index of the body that it turns.
+    /// By dof: `hinge`, `slide` or `ball`, or `unknown` for a file that came with no robot.
+    pub dof_kinds: Vec<&'static str>,
+    /// By dof: the index of the body that it moves.
     pub dof_bodies: Vec<usize>,
     /// By dof: its lowest and highest value, or null if the model sets none.
     pub dof_limits: Vec<Option<[f32; 2]>>,
@@ -81,12 +85,25 @@ impl SkeletonSummary {
             body_names: skeleton.body_names().map(Into::into).collect(),
             parents: bodies.clone().map(|body| body.parent.map_or(-1, |at| at as i32)).collect(),
             dof_names: skeleton.dof_names().map(Into::into).collect(),
+            dof_kinds: skeleton
+                .joints()
+                .flat_map(|joint| vec![kind(joint); joint.dofs().len()])
+                .collect(),
             dof_bodies: bodies
                 .enumerate()
                 .flat_map(|(at, body)| body.joints.iter().flat_map(Joint::dofs).map(move |_| at))
                 .collect(),
             dof_limits: skeleton.dofs().map(|dof| dof.range).collect(),
         }
+    }
+}
+
+fn kind(joint: &Joint) -> &'static str {
+    match joint {
+        Joint::Hinge { .. } => "hinge",
+        Joint::Slide { .. } => "slide",
+        Joint::Ball { .. } => "ball",
+        Joint::Unplaced { .. } => "unknown",
     }
 }
 

@@ -1,21 +1,18 @@
-//! `motiondeck doctor`: the CUDA path against the CPU path, on this machine's own GPU.
+//! The checks that `doctor` runs.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use motiondeck_cache::cuda::{DeviceBatch, Gpu};
 use motiondeck_cache::{Cache, Dataset, Pin};
-use motiondeck_shared::field::ALL_FIELDS;
+use motiondeck_shared::field::{ALL_FIELDS, field_named};
 use serde::Serialize;
 
-use super::bench::{Timing, time_cpu, time_gpu};
-use super::print_report;
-use super::sources::Sources;
-use super::workload::{self, Draws, QUERIES, all_clips, ample_budget};
+use super::specimen;
+use crate::cli::bench::{Timing, time_cpu, time_gpu};
+use crate::cli::workload::{self, Draws, QUERIES, all_clips, ample_budget};
 use crate::error::{Error, Result};
-use crate::{Device, Field, Looping, QuatOrder, Query, Sample, SampleOptions, VelAt};
+use crate::{Field, Layout, Looping, QuatOrder, Query, Sample, SampleOptions, VelAt};
 
 /// Of the sources' clips. They are repeated to several times the budget under test.
 const MOST_SOURCE_BYTES: u64 = 4 << 20;
@@ -24,83 +21,31 @@ const FEW_ROWS: usize = 64;
 const MANY_ROWS: usize = 16_384;
 const TIMING_ROUNDS: u64 = 5;
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(flatten)]
-    sources: Sources,
-    /// The GPU to check
-    #[arg(long, default_value = "cuda:0")]
-    device: Device,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
+#[derive(Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub ok: bool,
+    pub detail: String,
 }
 
 #[derive(Serialize)]
-struct Report {
-    ok: bool,
-    device: String,
-    gpu: String,
-    checks: Vec<Check>,
-    /// By field, over every check.
-    errors: BTreeMap<&'static str, Difference>,
-    timings: Vec<Timing>,
+pub struct Difference {
+    pub largest: f32,
+    pub limit: f32,
 }
 
-#[derive(Serialize)]
-struct Check {
-    name: &'static str,
-    ok: bool,
-    detail: String,
-}
-
-#[derive(Serialize)]
-struct Difference {
-    largest: f32,
-    limit: f32,
-}
-
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let gpu = match arguments.device {
-        Device::Auto => Gpu::open(0),
-        Device::Cuda(ordinal) => Gpu::open(ordinal),
-        Device::Cpu => {
-            return Err(Error::Device("doctor checks a GPU; use --device cuda:N".into()));
-        }
-    };
-    let gpu = gpu.map_err(|why| Error::Device(format!("there is no GPU to check: {why}")))?;
-    let mut exam = Exam::new(&gpu, &arguments.sources.import()?.dataset)?;
-
-    let mut checks = vec![
-        exam.check("sample to the host", Exam::sample_to_host),
-        exam.check("sample on a caller's stream", Exam::sample_on_stream),
-        exam.check("eviction and trim under pins", Exam::evict_under_pins),
-    ];
-    let timings = exam.timings().unwrap_or_else(|error| {
-        checks.push(Check { name: "timing", ok: false, detail: error.to_string() });
-        Vec::new()
-    });
-    let ok = checks.iter().all(|check| check.ok);
-    let (device, errors) = (gpu.to_string(), exam.errors);
-    print_report(
-        &Report { ok, device, gpu: gpu.description()?, checks, errors, timings },
-        arguments.json,
-    )?;
-    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-struct Exam<'a> {
+pub struct Exam<'a> {
     gpu: &'a Gpu,
     /// Four times `small_budget`.
     dataset: Arc<Dataset>,
     small_budget: u64,
     /// Every clip, on the CPU.
     truth: Pin,
-    errors: BTreeMap<&'static str, Difference>,
+    pub errors: BTreeMap<&'static str, Difference>,
 }
 
 impl<'a> Exam<'a> {
-    fn new(gpu: &'a Gpu, source: &Dataset) -> Result<Self> {
+    pub fn new(gpu: &'a Gpu, source: &Dataset) -> Result<Self> {
         let clips = workload::clips_of_one_skeleton(source, MOST_SOURCE_BYTES);
         let largest = clips.iter().map(|&id| source[id].resident_bytes()).max().unwrap_or(0);
         let small_budget = (4 * gpu.granularity()?).max(8 * largest);
@@ -109,6 +54,15 @@ impl<'a> Exam<'a> {
         let truth =
             Cache::on_cpu(ample_budget(&dataset, &every))?.pin(&dataset, &every, "doctor")?;
         Ok(Self { gpu, dataset, small_budget, truth, errors: BTreeMap::new() })
+    }
+
+    pub fn checks(&mut self) -> Vec<Check> {
+        vec![
+            self.check("sample to the host", Self::sample_to_host),
+            self.check("sample on a caller's stream", Self::sample_on_stream),
+            self.check("every kind of joint, layout and channel", Self::sample_specimens),
+            self.check("eviction and trim under pins", Self::evict_under_pins),
+        ]
     }
 
     fn check(&mut self, name: &'static str, run: fn(&mut Self) -> Result<String>) -> Check {
@@ -130,6 +84,17 @@ impl<'a> Exam<'a> {
             batch.launch(pin)?;
             Ok(batch.download()?)
         })
+    }
+
+    fn sample_specimens(&mut self) -> Result<String> {
+        for layout in [Layout::Joints, Layout::Bodies] {
+            let mut exam = Self::new(self.gpu, &specimen::dataset(layout)?)?;
+            exam.errors = std::mem::take(&mut self.errors);
+            let outcome = exam.sample_on_stream();
+            self.errors = exam.errors;
+            outcome?;
+        }
+        Ok(format!("{} queries agree", 4 * QUERIES))
     }
 
     /// Compares one way of sampling with the CPU: plainly, and with every option set.
@@ -162,6 +127,11 @@ impl<'a> Exam<'a> {
         };
         let mut options = SampleOptions::default();
         options.fields = Some(ALL_FIELDS.to_vec());
+        let in_every_clip = |spec: &&_| {
+            all_clips(&self.dataset).iter().all(|&id| self.dataset.form(id).channels.contains(spec))
+        };
+        let channels = self.dataset.form(0).channels.iter().filter(in_every_clip);
+        options.channels = channels.map(|spec| spec.name.clone()).collect();
         options.bodies = reversed(skeleton.body_names().map(Into::into).collect());
         options.dofs = reversed(skeleton.dof_names().map(Into::into).collect());
         (options.quat, options.looping) = (QuatOrder::Wxyz, Looping::Always);
@@ -228,7 +198,7 @@ impl<'a> Exam<'a> {
         clips
     }
 
-    fn timings(&self) -> Result<Vec<Timing>> {
+    pub fn timings(&self) -> Result<Vec<Timing>> {
         let every = all_clips(&self.dataset);
         let draws = |seed| Draws::new(&self.dataset, &every, QUERIES, 0.0, seed);
         let rounds: Vec<_> = (0..=TIMING_ROUNDS).map(draws).collect();
@@ -244,21 +214,22 @@ impl<'a> Exam<'a> {
             return Err(Error::Device("the answer's shape differs from the CPU's".into()));
         }
         let mut failure = None;
-        for field in expected.fields() {
-            let (found, expected) =
-                (found.get(field).unwrap_or_default(), expected.get(field).unwrap_or_default());
+        let fields =
+            expected.fields().map(|field| (field.name(), found.get(field), expected.get(field)));
+        let channels = expected
+            .channels()
+            .map(|name| ("channels", found.channel(name), expected.channel(name)));
+        for (name, found, expected) in fields.chain(channels) {
+            let (found, expected) = (found.unwrap_or_default(), expected.unwrap_or_default());
             let pairs = found.iter().zip(expected);
             // `total_cmp` ranks NaN above every number, where `max` would drop it.
             let largest = pairs.map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap_or(0.0);
-            let limit = limit(field, expected);
-            let worst = self.errors.entry(field.name()).or_insert(Difference { largest, limit });
+            let limit = limit(field_named(name), expected);
+            let worst = self.errors.entry(name).or_insert(Difference { largest, limit });
             worst.largest = std::cmp::max_by(worst.largest, largest, f32::total_cmp);
             worst.limit = worst.limit.max(limit);
             if largest.total_cmp(&limit).is_gt() {
-                failure.get_or_insert(format!(
-                    "{} differs from the CPU by {largest:.1e}",
-                    field.name()
-                ));
+                failure.get_or_insert(format!("{name} differs from the CPU by {largest:.1e}"));
             }
         }
         failure.map_or(Ok(()), |failure| Err(Error::Device(failure)))
@@ -273,34 +244,13 @@ fn sample(pin: &Pin, query: &Query, options: &SampleOptions) -> Result<Sample> {
 
 /// Half of the accuracy that `sample` promises. Both paths read the same bytes, so they differ by
 /// rounding alone. A quaternion's parts move by half of its angle.
-fn limit(field: Field, values: &[f32]) -> f32 {
+fn limit(field: Option<Field>, values: &[f32]) -> f32 {
     let limit = match field {
-        Field::RootVel | Field::BodyVel => 2.5e-3,
-        Field::RootAngVel | Field::BodyAngVel | Field::DofVel => 5e-3,
-        Field::DofPos => 1e-4,
+        Some(Field::RootVel | Field::BodyVel) => 2.5e-3,
+        Some(Field::RootAngVel | Field::BodyAngVel | Field::DofVel) => 5e-3,
+        Some(Field::DofPos) => 1e-4,
         _ => 5e-5,
     };
     // Far from the origin, float32's own steps are larger than that.
     values.iter().map(|value| 8.0 * f32::EPSILON * value.abs()).fold(limit, f32::max)
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(out, "{}: {}\n", self.device, self.gpu)?;
-        for Check { name, ok, detail } in &self.checks {
-            writeln!(out, "{:<8}{name}: {detail}", if *ok { "ok" } else { "FAILED" })?;
-        }
-        writeln!(out, "\n{:<20}{:>10}{:>10}", "against the CPU", "largest", "limit")?;
-        for (field, Difference { largest, limit }) in &self.errors {
-            writeln!(out, "  {field:<18}{largest:>10.1e}{limit:>10.1e}")?;
-        }
-        writeln!(out, "\n{QUERIES} random queries of all fields")?;
-        self.timings.iter().try_for_each(|timing| writeln!(out, "{timing}"))?;
-        match self.ok {
-            true => writeln!(out, "\n{} agrees with the CPU.", self.device),
-            false => {
-                writeln!(out, "\n{} FAILED. Use --device cpu, and report this output.", self.device)
-            }
-        }
-    }
 }
