@@ -77,7 +77,7 @@ impl ChannelSpec {
 }
 
 /// A channel of a [`Motion`](crate::motion::Motion).
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Channel {
     /// Its name, shape and blend rule.
     pub spec: ChannelSpec,

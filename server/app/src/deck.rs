@@ -23,16 +23,18 @@ struct Parts {
 }
 
 impl Deck {
-    /// Imports files and folders, or reuses their last import, and opens an empty cache.
+    /// Imports files, folders, manifests and `.deck`s, or reuses their last import, and opens an
+    /// empty cache.
     pub fn open(sources: &[impl AsRef<Path>], options: &OpenOptions) -> Result<Self> {
         // The device is checked first, since an import can take minutes.
         let (cache, fallback) = device::open_cache(options.device, options.budget)?;
         let import = import::import(sources, options)?;
+        let warnings = import.warnings().into_iter().chain(fallback).collect();
         Ok(Self(Arc::new(Parts {
             dataset: Arc::new(import.dataset),
             cache,
             skipped: import.skipped,
-            warnings: import.warnings.into_iter().chain(fallback).collect(),
+            warnings,
         })))
     }
 

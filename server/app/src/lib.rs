@@ -36,4 +36,4 @@ pub use motiondeck_shared::field::Field;
 pub use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, Times, VelAt};
 pub use motiondeck_shared::report::{CacheStats, ClipInfo, HolderStats, HostStats, Stats};
 pub use motiondeck_shared::sample::Sample;
-pub use options::{JointOrder, OpenOptions};
+pub use options::{JointOrder, OpenOptions, UpAxis, Velocities};

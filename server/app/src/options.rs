@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use motiondeck_shared::clip::Layout;
+use motiondeck_shared::motion::FPS_RANGE;
 use motiondeck_shared::query::QuatOrder;
 
 use crate::device::Device;
 use crate::error::{Error, Result};
 
 /// The order of the joint values in a file that does not name them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum JointOrder {
     /// Depth-first, as MuJoCo numbers them.
@@ -18,31 +19,78 @@ pub enum JointOrder {
     Isaac,
 }
 
+/// The axis of a BVH file that points up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum UpAxis {
+    X,
+    Y,
+    Z,
+}
+
+/// Where the velocities of the `bodies` layout come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Velocities {
+    /// The file's own where it has them, and otherwise central differences.
+    File,
+    /// Central differences, as in the `joints` layout.
+    Central,
+}
+
 /// The command line's options, for [`Deck::open`](crate::Deck::open).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct OpenOptions {
-    /// MJCF models. Each file takes the one that fits it.
+    /// MJCF, URDF or DeepMimic character files. Each file takes the one that fits it.
     pub robots: Vec<PathBuf>,
-    /// How clips are stored and blended. The default is [`Layout::Joints`].
+    /// How clips are stored and blended. The default is that of the `.deck` sources, or else
+    /// [`Layout::Joints`].
     pub layout: Option<Layout>,
+    /// The default is [`Velocities::File`].
+    pub velocities: Option<Velocities>,
+    /// A frame rate to bring every clip to, keeping its duration.
+    pub resample: Option<f64>,
     /// The frame rate of files that store none. It has no default.
     pub fps: Option<f64>,
     /// The quaternion order of files that cannot tell. If unset, xyzw is assumed, with a warning.
     pub source_quat: Option<QuatOrder>,
     /// The joint order of files that cannot tell. If unset, MJCF's is assumed, with a warning.
     pub source_joint_order: Option<JointOrder>,
+    /// Metres in one of a BVH file's units. If unset, it is inferred, with a warning.
+    pub scale: Option<f64>,
+    /// The axis of BVH files that points up. If unset, it is inferred, with a warning.
+    pub up: Option<UpAxis>,
+    /// Where the paths in manifests start, if not where the manifests say.
+    pub root: Option<PathBuf>,
     /// The folder for encoded clips. The default is in the user's cache folder.
     pub store: Option<PathBuf>,
-    /// Whether an unreadable file in a folder is an error, not a warning.
+    /// Whether an unreadable file in a folder or a manifest is an error, not a warning.
     pub strict: bool,
     /// Where the cache lives.
     pub device: Device,
     /// The cache's hard limit in bytes. The default is a quarter of the device's memory.
     pub budget: Option<u64>,
+    /// Only the command line draws on the terminal.
+    pub(crate) shows_progress: bool,
 }
 
 impl OpenOptions {
+    pub(crate) fn check(&self) -> Result<()> {
+        for (option, fps) in [("--fps", self.fps), ("--resample", self.resample)] {
+            if let Some(fps) = fps.filter(|fps| !FPS_RANGE.contains(fps)) {
+                let why = format!("{option} is {fps}; give frames a second, such as 30 or 29.97");
+                return Err(Error::Format(why));
+            }
+        }
+        match self.scale {
+            Some(scale) if !(scale.is_finite() && scale > 0.0) => Err(Error::Format(format!(
+                "--scale is {scale}; give the metres in one of the file's units, such as 0.01"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn store_folder(&self) -> Result<PathBuf> {
         if let Some(folder) = &self.store {
             return Ok(folder.clone());
@@ -51,5 +99,24 @@ impl OpenOptions {
             Error::Io("this user has no cache folder; name one with --store".into())
         })?;
         Ok(cache.join("motiondeck").join("store"))
+    }
+}
+
+impl JointOrder {
+    pub(crate) fn of_files(self) -> motiondeck_formats::JointOrder {
+        match self {
+            Self::Mjcf => motiondeck_formats::JointOrder::Mjcf,
+            Self::Isaac => motiondeck_formats::JointOrder::Isaac,
+        }
+    }
+}
+
+impl UpAxis {
+    pub(crate) fn of_files(self) -> motiondeck_formats::UpAxis {
+        match self {
+            Self::X => motiondeck_formats::UpAxis::X,
+            Self::Y => motiondeck_formats::UpAxis::Y,
+            Self::Z => motiondeck_formats::UpAxis::Z,
+        }
     }
 }

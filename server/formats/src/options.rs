@@ -8,7 +8,7 @@ use motiondeck_shared::query::QuatOrder;
 use crate::model::Model;
 
 /// The order of a file's joint values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub enum JointOrder {
     /// Depth first, as the model lists them.
     Mjcf,
@@ -17,7 +17,7 @@ pub enum JointOrder {
 }
 
 /// The axis of a file that points up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[expect(missing_docs)]
 pub enum UpAxis {
     X,
@@ -34,6 +34,8 @@ pub struct ReadOptions<'a> {
     pub layout: Layout,
     /// `--fps`
     pub fps: Option<f64>,
+    /// Whether the caller will put `fps` in place of a file's own rate, as manifests do.
+    pub fps_is_replaced: bool,
     /// `--source-quat`
     pub quat: Option<QuatOrder>,
     /// `--source-joint-order`

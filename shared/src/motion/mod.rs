@@ -1,8 +1,10 @@
 //! A motion as a file gives it, before encoding.
 
 mod check;
+mod retime;
 
 use glam::{Quat, Vec3};
+use serde::{Deserialize, Serialize};
 
 pub use self::check::{FPS_RANGE, InvalidMotion};
 use crate::channel::{Channel, ChannelSpec};
@@ -13,7 +15,7 @@ use crate::skeleton::Skeleton;
 /// Root poses and joint values by frame: metres, radians, Z up.
 ///
 /// Plain editable data. Its methods need it to have passed [`Motion::check`].
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Motion {
     /// Frames a second.
     pub fps: f64,
@@ -32,7 +34,7 @@ pub struct Motion {
 }
 
 /// Values that could be derived, as the file has them. Whatever is empty is derived.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Recorded {
     /// Laid out as [`Motion::dof_pos`] is.
     pub dof_vel: Vec<f32>,
@@ -41,7 +43,7 @@ pub struct Recorded {
 }
 
 /// One body through time, in the world frame. Each list has a value for every frame, or is empty.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Track {
     /// Of its origin.
     pub pos: Vec<Vec3>,

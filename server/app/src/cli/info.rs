@@ -1,16 +1,24 @@
 //! `motiondeck info`.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
+use motiondeck_cache::Dataset;
+use motiondeck_shared::channel::ChannelSpec;
+use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
-use super::print_report;
 use super::sources::Sources;
+use super::{log, print_report};
+use crate::Layout;
 use crate::error::Result;
 use crate::http::{DatasetSummary, SkeletonSummary};
-use crate::import::Skipped;
+use crate::import::{Import, Skipped, import};
+
+/// How many of the files skipped for one reason the text names.
+const MOST_ALIKE: usize = 5;
 
 #[derive(clap::Args)]
 #[command(mut_arg("sources", |sources| sources.required(true)))]
@@ -23,75 +31,180 @@ pub struct Arguments {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Report<'a> {
     hash: String,
+    layout: Layout,
     frames: u64,
-    clips: Vec<Clip>,
-    skeletons: Vec<SkeletonSummary>,
+    clips: Vec<Clip<'a>>,
+    skeletons: Vec<Figure>,
     skipped: Vec<Skipped>,
 }
 
 #[derive(Serialize)]
-struct Clip {
-    id: usize,
-    name: String,
+struct Clip<'a> {
+    id: u32,
+    name: &'a str,
     skeleton: u32,
     frames: u32,
     fps: f64,
     duration: f64,
     bytes: u64,
+    weight: f64,
+    #[serde(rename = "loop")]
+    looping: bool,
+    format: &'a str,
+    channels: &'a [ChannelSpec],
+}
+
+/// A skeleton and its looks.
+#[derive(Serialize)]
+struct Figure {
+    #[serde(flatten)]
+    summary: SkeletonSummary,
+    shapes: usize,
+    meshes: usize,
+    missing_meshes: usize,
+    triangles: usize,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let import = arguments.sources.import()?;
-    let DatasetSummary { hash, frames, skipped, .. } =
-        DatasetSummary::new(&import.dataset, &import.skipped);
-    let clips = import.dataset.clips().iter().enumerate().map(|(id, clip)| Clip {
-        id,
-        name: clip.name.clone(),
-        skeleton: clip.skeleton,
-        frames: clip.frames,
-        fps: clip.fps,
-        duration: clip.duration(),
-        bytes: clip.resident_bytes(),
-    });
-    let skeletons =
-        import.dataset.skeletons().iter().enumerate().map(SkeletonSummary::new).collect();
-    print_report(
-        &Report { hash, frames, clips: clips.collect(), skeletons, skipped },
-        arguments.json,
-    )?;
+    let (sources, options) = arguments.sources.resolve()?;
+    let import = import(&sources, &options)?;
+    import.notes.iter().for_each(|note| log("warning", note));
+    if arguments.json {
+        import.skips.iter().for_each(|skip| log("warning", skip));
+    } else if let skipped @ 1.. = import.skipped.len() {
+        log("warning", format_args!("skipped {skipped}; the report says what and why"));
+    }
+    print_report(&Report::new(&import)?, arguments.json)?;
     Ok(ExitCode::SUCCESS)
 }
 
-impl fmt::Display for Report {
+impl<'a> Report<'a> {
+    fn new(import: &'a Import) -> Result<Self> {
+        let dataset = &import.dataset;
+        let DatasetSummary { hash, frames, skipped, .. } =
+            DatasetSummary::new(dataset, &import.skipped);
+        let clips = dataset.clips().iter().zip(import.formats()).zip(0..);
+        let clips = clips.map(|((clip, format), id)| Clip {
+            id,
+            name: &clip.name,
+            skeleton: clip.skeleton,
+            frames: clip.frames,
+            fps: clip.fps,
+            duration: clip.duration(),
+            bytes: clip.resident_bytes(),
+            weight: clip.weight,
+            looping: clip.looping,
+            format,
+            channels: dataset.form(id).channels,
+        });
+        let skeletons = dataset.skeletons().iter().enumerate();
+        let skeletons =
+            skeletons.map(|(id, it)| Figure::new(dataset, id, it)).collect::<Result<_>>()?;
+        let (layout, clips) = (dataset.layout(), clips.collect());
+        Ok(Self { hash, layout, frames, clips, skeletons, skipped })
+    }
+
+    fn write_clips(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let width = self.clips.iter().map(|clip| clip.format.len()).fold(6, usize::max);
+        let heads = "    id  skeleton    frames      fps   seconds       cached    weight  loop";
+        writeln!(out, "{heads}  {:width$}  name", "format")?;
+        for clip in &self.clips {
+            let Clip { id, name, skeleton, frames, duration, format, .. } = clip;
+            let (fps, size) = (rounded(clip.fps, 3), ByteSize(clip.bytes));
+            let (weight, looping) =
+                (rounded(clip.weight, 6), if clip.looping { "yes" } else { "no" });
+            write!(out, "{id:>6}{skeleton:>10}{frames:>10}{fps:>9}{duration:>10.2}{size:>13}")?;
+            write!(out, " {weight:>9}{looping:>6}  {format:width$}  {}", printable(name))?;
+            for ChannelSpec { name, shape, .. } in clip.channels {
+                write!(out, "  +{}{shape:?}", printable(name))?;
+            }
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+
+    fn write_skipped(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let mut seen: HashMap<&str, usize> = HashMap::new();
+        let mut left_out = 0;
+        for skipped @ Skipped { path, reason, .. } in &self.skipped {
+            match seen.entry(skipped.cause()).and_modify(|count| *count += 1).or_insert(1) {
+                ..=MOST_ALIKE => writeln!(out, "skipped {path}: {reason}")?,
+                _ => left_out += 1,
+            }
+        }
+        if left_out > 0 {
+            writeln!(out, "skipped {left_out} more for the same reasons; --json lists all")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Report<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(out, "    id  skeleton    frames      fps   seconds       cached  name")?;
-        for Clip { id, name, skeleton, frames, fps, duration, bytes } in &self.clips {
-            let (fps, size) = ((fps * 1e3).round() / 1e3, ByteSize(*bytes));
-            writeln!(
-                out,
-                "{id:>6}{skeleton:>10}{frames:>10}{fps:>9}{duration:>10.2}{size:>13}  {name}"
-            )?;
-        }
+        self.write_clips(out)?;
         writeln!(out)?;
-        for SkeletonSummary { id, name, body_names, dof_names, .. } in &self.skeletons {
-            writeln!(
-                out,
-                "skeleton {id}: {name}, {} bodies, {} dofs",
-                body_names.len(),
-                dof_names.len()
-            )?;
-        }
-        for Skipped { path, reason } in &self.skipped {
-            writeln!(out, "skipped {path}: {reason}")?;
-        }
+        self.skeletons.iter().try_for_each(|figure| writeln!(out, "{figure}"))?;
+        self.write_skipped(out)?;
+        let (clips, frames) = (self.clips.len(), self.frames as usize);
+        let (clips, frames) = (counted(clips, "clip", "clips"), counted(frames, "frame", "frames"));
         let seconds: f64 = self.clips.iter().map(|clip| clip.duration).sum();
         let size = ByteSize(self.clips.iter().map(|clip| clip.bytes).sum());
-        let (clips, Self { frames, hash, .. }) = (self.clips.len(), self);
+        let (layout, hash) = (format!("{:?}", self.layout).to_lowercase(), &self.hash);
         writeln!(
             out,
-            "{clips} clips, {frames} frames, {seconds:.1} s, {size} when cached; hash {hash}"
+            "{clips}, {frames}, {seconds:.1} s, {size} when cached in the {layout} layout; hash {hash}"
         )
     }
+}
+
+impl Figure {
+    fn new(dataset: &Dataset, id: usize, skeleton: &Skeleton) -> Result<Self> {
+        let looks = dataset.looks(id as u32)?;
+        Ok(Self {
+            summary: SkeletonSummary::new((id, skeleton)),
+            shapes: looks.shapes.len(),
+            meshes: looks.meshes.len(),
+            missing_meshes: looks.meshes.iter().filter(|mesh| mesh.vertices.is_empty()).count(),
+            triangles: looks.meshes.iter().map(|mesh| mesh.triangles.len()).sum(),
+        })
+    }
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let SkeletonSummary { id, name, body_names, dof_kinds, .. } = &self.summary;
+        let bodies = counted(body_names.len(), "body", "bodies");
+        let dofs = counted(dof_kinds.len(), "dof", "dofs");
+        write!(out, "skeleton {id}: {}, {bodies}, {dofs}", printable(name))?;
+        let mut by_kind: BTreeMap<&str, usize> = BTreeMap::new();
+        dof_kinds.iter().for_each(|kind| *by_kind.entry(kind).or_default() += 1);
+        let kinds: Vec<_> = by_kind.iter().map(|(kind, dofs)| format!("{dofs} {kind}")).collect();
+        if !kinds.is_empty() {
+            write!(out, " ({})", kinds.join(", "))?;
+        }
+        write!(out, ", {}", counted(self.shapes, "shape", "shapes"))?;
+        if self.meshes > 0 {
+            write!(out, ", {}", counted(self.meshes, "mesh", "meshes"))?;
+        }
+        if self.missing_meshes > 0 {
+            write!(out, " ({} missing)", self.missing_meshes)?;
+        }
+        Ok(())
+    }
+}
+
+fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+fn rounded(number: f64, decimals: i32) -> f64 {
+    let scale = 10f64.powi(decimals);
+    (number * scale).round() / scale
+}
+
+/// Names come from files, which must not break a line or drive the terminal.
+fn printable(name: &str) -> String {
+    name.replace(char::is_control, " ")
 }

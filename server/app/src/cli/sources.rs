@@ -7,20 +7,26 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::log;
 use crate::error::Result;
 use crate::import::{Import, import};
-use crate::{JointOrder, Layout, OpenOptions, QuatOrder, demo};
+use crate::{JointOrder, Layout, OpenOptions, QuatOrder, UpAxis, Velocities, demo};
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Sources {
-    /// Motion files, and folders to search for them
+    /// Motion files, folders to search for them, manifests and .deck files
     #[arg(value_name = "SOURCE")]
     sources: Vec<PathBuf>,
-    /// The robot's MJCF model. Repeat it for a folder that mixes robots
+    /// The robot: MJCF, URDF or a DeepMimic character. Repeat it for a folder that mixes robots
     #[arg(long = "robot", value_name = "FILE", requires = "sources")]
     robots: Vec<PathBuf>,
-    /// How clips are stored and blended [default: joints]
+    /// How clips are stored and blended [default: a .deck's own, or else joints]
     #[arg(long, value_name = "LAYOUT", value_parser = either(["joints", "bodies"], [Layout::Joints, Layout::Bodies]))]
     layout: Option<Layout>,
+    /// The velocities of the bodies layout: the file's own, or central differences [default: file]
+    #[arg(long, value_name = "FROM", value_parser = either(["file", "central"], [Velocities::File, Velocities::Central]))]
+    velocities: Option<Velocities>,
+    /// Bring every clip to this frame rate, keeping its duration
+    #[arg(long, value_name = "FPS", value_parser = parse_fps, allow_negative_numbers = true)]
+    resample: Option<f64>,
     /// The frame rate of files that store none, such as CSV
     #[arg(long, value_name = "N", requires = "sources", value_parser = parse_fps, allow_negative_numbers = true)]
     fps: Option<f64>,
@@ -30,10 +36,19 @@ pub struct Sources {
     /// The joint order of files that cannot tell [assumed: mjcf]
     #[arg(long, value_name = "ORDER", requires = "sources", value_parser = either(["mjcf", "isaac"], [JointOrder::Mjcf, JointOrder::Isaac]))]
     source_joint_order: Option<JointOrder>,
+    /// Metres in one of a BVH file's units, such as 0.01 for centimetres [default: inferred]
+    #[arg(long, value_name = "METRES", requires = "sources", allow_negative_numbers = true)]
+    scale: Option<f64>,
+    /// The axis of BVH files that points up [default: inferred]
+    #[arg(long, value_name = "AXIS", requires = "sources", ignore_case = true, value_parser = either(["x", "y", "z"], [UpAxis::X, UpAxis::Y, UpAxis::Z]))]
+    up: Option<UpAxis>,
+    /// Where a manifest's paths start, for one from another machine
+    #[arg(long, value_name = "DIR", requires = "sources")]
+    root: Option<PathBuf>,
     /// Where to keep encoded clips [default: the user's cache folder]
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
-    /// Fail on an unreadable file in a folder, and do not skip it
+    /// Fail on an unreadable file in a folder or a manifest, and do not skip it
     #[arg(long)]
     strict: bool,
 }
@@ -41,18 +56,23 @@ pub struct Sources {
 impl Sources {
     /// With no source, the demo's.
     pub fn resolve(self) -> Result<(Vec<PathBuf>, OpenOptions)> {
-        let Self { sources, robots, layout, fps, source_quat, source_joint_order, store, strict } =
-            self;
         let mut options = OpenOptions {
-            robots,
-            layout,
-            fps,
-            source_quat,
-            source_joint_order,
-            store,
-            strict,
+            robots: self.robots,
+            layout: self.layout,
+            velocities: self.velocities,
+            resample: self.resample,
+            fps: self.fps,
+            source_quat: self.source_quat,
+            source_joint_order: self.source_joint_order,
+            scale: self.scale,
+            up: self.up,
+            root: self.root,
+            store: self.store,
+            strict: self.strict,
+            shows_progress: true,
             ..OpenOptions::default()
         };
+        let sources = self.sources;
         let sources = if sources.is_empty() { vec![demo::unpack(&mut options)?] } else { sources };
         Ok((sources, options))
     }
@@ -61,16 +81,19 @@ impl Sources {
     pub fn import(self) -> Result<Import> {
         let (sources, options) = self.resolve()?;
         let import = import(&sources, &options)?;
-        import.warnings.iter().for_each(|warning| log("warning", warning));
+        import.warnings().iter().for_each(|warning| log("warning", warning));
         Ok(import)
     }
 }
 
-fn either<T: Copy + Send + Sync + 'static>(
-    names: [&'static str; 2],
-    values: [T; 2],
+fn either<T: Copy + Send + Sync + 'static, const N: usize>(
+    names: [&'static str; N],
+    values: [T; N],
 ) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(names).map(move |name| values[usize::from(name == names[1])])
+    PossibleValuesParser::new(names).map(move |given| {
+        let at = names.iter().position(|name| name.eq_ignore_ascii_case(&given));
+        values[at.expect("clap allows only these names")]
+    })
 }
 
 fn parse_fps(text: &str) -> Result<f64, &'static str> {

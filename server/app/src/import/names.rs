@@ -1,50 +1,110 @@
 //! Naming clips after their files. Files that gave no clip play no part.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
-use super::reader::Outcome;
-use super::scan::SourceFile;
+use serde::Serialize;
+
+use super::edit::seconds;
+use super::outcome::Taken;
+use super::plan::SourceFile;
 use crate::error::{Error, Result};
 
-/// For each file, its clips' names. An extension stays only where names would collide without it.
-pub fn clip_names(outcomes: &[Outcome]) -> Vec<Vec<String>> {
-    let short = |outcome: &Outcome| {
-        names(&Path::new(&outcome.relative).with_extension("").to_string_lossy(), outcome)
-    };
-    let mut uses: HashMap<String, usize> = HashMap::new();
-    for name in outcomes.iter().flat_map(short) {
-        *uses.entry(name).or_default() += 1;
-    }
-    let name = |outcome: &Outcome| match short(outcome) {
-        short if short.iter().all(|name| uses[name] == 1) => short,
-        _ => names(&outcome.relative, outcome),
-    };
-    outcomes.iter().map(name).collect()
+#[derive(Clone, Serialize)]
+pub enum Naming {
+    /// After a path. The extension, with its dot, stays only where names would collide without it.
+    Path { stem: String, extension: String },
+    /// By a manifest entry's `name`.
+    Given(String),
+    /// By their keys alone, as the clips of a `.deck` that the user named are.
+    Keys,
 }
 
-fn names(file: &str, outcome: &Outcome) -> Vec<String> {
-    let name = |key: &Option<String>| match key {
-        Some(key) => format!("{file}/{key}"),
-        None => file.into(),
-    };
-    outcome.keys.iter().map(name).collect()
-}
-
-/// `names` has the clips of each of `files`.
-pub fn check_distinct(files: &[SourceFile], names: &[Vec<String>]) -> Result<()> {
-    let mut paths = HashMap::new();
-    for (file, names) in files.iter().zip(names) {
-        for name in names {
-            if let Some(other) = paths.insert(name, &file.path) {
-                return Err(Error::Format(format!(
-                    "two clips would be named `{name}`, from {} and {}; rename one, or give a \
-                     folder that holds both",
-                    other.display(),
-                    file.path.display()
-                )));
+impl Naming {
+    /// For the file at `path`, which is `relative` to its source.
+    pub fn of_file(path: &Path, relative: &Path) -> Self {
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let is_a_step = |part: &Component| !matches!(part, Component::RootDir | Component::CurDir);
+        let mut relative: PathBuf = relative.components().filter(is_a_step).collect();
+        if motiondeck_formats::names_its_folder(path) {
+            relative.pop();
+            if relative.as_os_str().is_empty() {
+                let folder = path.with_file_name(".").canonicalize().unwrap_or_default();
+                relative.extend(folder.file_name());
             }
+            return Self::Path { stem: text(&relative), extension: String::new() };
+        }
+        let stem = text(&relative.with_extension(""));
+        let extension = text(&relative).strip_prefix(&stem).unwrap_or_default().into();
+        Self::Path { stem, extension }
+    }
+}
+
+/// A clip on its way to a name.
+pub struct Unnamed<'a> {
+    pub file: &'a SourceFile,
+    pub has_several: bool,
+    pub taken: &'a Taken,
+}
+
+impl Unnamed<'_> {
+    fn pick_order(&self) -> usize {
+        self.file.picks[self.taken.pick].order
+    }
+
+    fn name(&self, with_extension: bool) -> String {
+        let (pick, Taken { key, range, .. }) = (&self.file.picks[self.taken.pick], self.taken);
+        let mut name = match &pick.naming {
+            Naming::Path { stem, extension } if with_extension => format!("{stem}{extension}"),
+            Naming::Path { stem, .. } => stem.clone(),
+            Naming::Given(name) if self.has_several && pick.clip.is_none() => {
+                return format!("{name}/{key}");
+            }
+            Naming::Given(name) => return name.clone(),
+            Naming::Keys => return key.clone(),
+        };
+        if self.has_several {
+            name.extend(["/", key]);
+        }
+        if let Some([start, end]) = range.map(|range| range.map(seconds)) {
+            name += &format!("@{start}-{end}");
+        }
+        name
+    }
+}
+
+/// One name for each clip, and no two alike. The clips are in source order.
+pub fn names(clips: &[Unnamed]) -> Result<Vec<String>> {
+    let mut names: Vec<String> = clips.iter().map(|clip| clip.name(false)).collect();
+    let mut colliding: Vec<usize> =
+        collisions(&names).flatten().map(|at| clips[at].pick_order()).collect();
+    if colliding.is_empty() {
+        return Ok(names);
+    }
+    colliding.sort_unstable();
+    for (name, clip) in names.iter_mut().zip(clips) {
+        if colliding.binary_search(&clip.pick_order()).is_ok() {
+            *name = clip.name(true);
         }
     }
-    Ok(())
+    let Some([first, second]) = collisions(&names).next() else { return Ok(names) };
+    let (name, [first, second]) = (&names[first], [first, second].map(|at| &clips[at].file.path));
+    let (from, other) = (first.display(), second.display());
+    Err(Error::Format(match first == second {
+        true => format!(
+            "two clips would be named `{name}`, both from {from}; give that source once, or give \
+             its manifest entries each a `name`"
+        ),
+        false => format!(
+            "two clips would be named `{name}`, from {from} and {other}; rename one, or give a \
+             folder that holds both"
+        ),
+    }))
+}
+
+/// The places of equal names.
+fn collisions(names: &[String]) -> impl Iterator<Item = [usize; 2]> + use<> {
+    let mut places = HashMap::with_capacity(names.len());
+    let repeat = |(at, name)| places.insert(name, at).map(|earlier| [earlier, at]);
+    names.iter().enumerate().filter_map(repeat).collect::<Vec<_>>().into_iter()
 }

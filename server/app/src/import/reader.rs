@@ -1,138 +1,257 @@
-//! Turning one source file into encoded clips.
+//! Reading one file, and handing over the clips that its picks ask for, one at a time.
 
-use motiondeck_formats::{Model, READER_VERSION, ReadOptions, read_motions};
+use std::cell::LazyCell;
+use std::collections::HashMap;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use motiondeck_cache::{Dataset, deck_file};
+use motiondeck_formats::{FormatError, SourceClip, read_manifest, read_motions};
 use motiondeck_shared::channel::ChannelSpec;
-use motiondeck_shared::clip::{ENCODER_VERSION, Layout, encode};
-use motiondeck_shared::codec;
+use motiondeck_shared::clip::Clip;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
-use serde::{Deserialize, Serialize};
-use std::sync::Arc;
 
-use super::scan::{SourceFile, Stamp};
-use crate::error::{Error, Result};
-use crate::options::{JointOrder, OpenOptions};
+use super::edit::Edited;
+use super::outcome::{Findings, Remark, Taken};
+use super::plan::{Origin, Plan, SourceFile};
 
-/// What came of reading a file. The store keeps it, so that a restart says the same things.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Outcome {
-    pub relative: String,
-    /// `None` if the file could not be opened, which may not happen next time.
-    pub stamp: Option<Stamp>,
-    /// For each clip that it gave: its key, if the file holds several.
-    pub keys: Vec<Option<String>>,
-    pub notes: Vec<String>,
-    /// Why the file, or each of some clips in it, was skipped.
-    pub problems: Vec<String>,
+pub const DECK_FORMAT: &str = "deck";
+
+/// A clip, as a pick wants it.
+pub struct Take<'a> {
+    pub taken: Taken,
+    pub skeleton: &'a Skeleton,
+    pub content: Content<'a>,
+    /// If it is from a `.deck`: that, and the id of its skeleton there.
+    pub deck: Option<(&'a Dataset, u32)>,
 }
 
-impl Outcome {
-    /// Whether reading the file again would give the same.
-    pub fn holds_for(&self, file: &SourceFile) -> bool {
-        self.relative == file.relative && self.stamp == Some(file.stamp)
-    }
+pub enum Content<'a> {
+    Motion(&'a Motion),
+    /// In the plan's layout already.
+    Encoded {
+        clip: Clip<'a>,
+        bytes: &'a [u8],
+        channels: &'a [ChannelSpec],
+    },
 }
 
-pub struct EncodedClip {
-    pub skeleton: Arc<Skeleton>,
-    pub channels: Vec<ChannelSpec>,
-    pub bytes: Vec<u8>,
+/// Why a sink did not accept a clip.
+pub enum Refusal {
+    /// The clip is at fault, and is skipped.
+    Clip(Remark),
+    /// The sink is, and knows why. The reading ends.
+    Stop,
 }
 
-pub struct Reader<'a> {
-    robots: Vec<Model>,
-    options: &'a OpenOptions,
+pub type Sink<'a> = &'a mut dyn FnMut(Take) -> Result<(), Refusal>;
+
+/// Gives what there is to say of the file. With `Err`, the clips that `sink` got do not count.
+pub fn read(plan: &Plan, file: &SourceFile, sink: Sink) -> Result<Findings, Findings> {
+    let mut reader = Reader::new(plan, file, sink);
+    let read = catch_unwind(AssertUnwindSafe(|| match deck_file::is_deck(&file.path) {
+        true => reader.read_deck(),
+        false => reader.read_motions(),
+    }));
+    let bug = |_| Err(failure("motiondeck failed on it, which is a bug; please report it"));
+    read.unwrap_or_else(bug).map(|()| reader.finish())
+}
+
+fn failure(why: impl ToString) -> Findings {
+    Findings { problems: vec![Remark::new(why)], ..Findings::default() }
+}
+
+struct Reader<'a> {
+    plan: &'a Plan,
+    file: &'a SourceFile,
+    sink: Sink<'a>,
+    /// The picks of every clip.
+    of_all: Vec<usize>,
+    /// The picks of one clip, by its key, until that clip comes.
+    awaited: HashMap<&'a str, Vec<usize>>,
+    /// How many clips have come, and the key of the first.
+    seen: usize,
+    first_key: String,
+    /// Remarks on clips, with their keys, which matter only if the file holds several.
+    clip_notes: Vec<(String, Remark)>,
+    clip_problems: Vec<(String, Remark)>,
+    findings: Findings,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(options: &'a OpenOptions) -> Result<Self> {
-        let mut robots = Vec::new();
-        for path in &options.robots {
-            let unreadable = |error| Error::Format(format!("robot {}: {error}", path.display()));
-            let robot = Model::read(path).map_err(unreadable)?;
-            if !robots.contains(&robot) {
-                robots.push(robot);
+    fn new(plan: &'a Plan, file: &'a SourceFile, sink: Sink<'a>) -> Self {
+        let (mut of_all, mut awaited) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        for (index, pick) in file.picks.iter().enumerate() {
+            match &pick.clip {
+                Some(key) => awaited.entry(key.as_str()).or_default().push(index),
+                None => of_all.push(index),
             }
         }
-        Ok(Self { robots, options })
+        let (seen, first_key, clip_notes, clip_problems, findings) = Default::default();
+        Self {
+            plan,
+            file,
+            sink,
+            of_all,
+            awaited,
+            seen,
+            first_key,
+            clip_notes,
+            clip_problems,
+            findings,
+        }
     }
 
-    /// Everything besides a file itself that decides which bytes it gives.
-    pub fn identity(&self) -> Vec<u8> {
-        let OpenOptions { fps, source_quat, source_joint_order, .. } = self.options;
-        let versions = (READER_VERSION, ENCODER_VERSION);
-        let robots: Vec<&Skeleton> = self.robots.iter().map(|robot| &*robot.skeleton).collect();
-        codec::encode(&(versions, robots, self.layout(), fps, source_quat, source_joint_order))
+    fn read_motions(&mut self) -> Result<(), Findings> {
+        let (file, options) = (self.file, self.plan.read_options(&self.file.dialect));
+        let read = read_motions(&file.path, &options, &mut |key, clip| self.offer(key, clip));
+        let notes = read.map_err(|error| self.failure_of(&error))?;
+        self.findings.notes.splice(..0, notes.into_iter().map(Remark::new));
+        Ok(())
     }
 
-    pub fn layout(&self) -> Layout {
-        self.options.layout.unwrap_or_default()
+    fn failure_of(&self, error: &FormatError) -> Findings {
+        let is_manifest = || !matches!(read_manifest(&self.file.path), Ok(None));
+        match self.file.origin {
+            _ if error.is_io() => Findings { is_passing: true, ..failure(error) },
+            Origin::Found if error.is_stray() || is_manifest() => Findings::default(),
+            Origin::Listed if is_manifest() => {
+                failure("it is a manifest, which another cannot list; give both as sources")
+            }
+            _ => failure(error),
+        }
     }
 
-    pub fn read(&self, file: &SourceFile) -> (Outcome, Vec<EncodedClip>) {
-        let mut outcome = Outcome {
-            relative: file.relative.clone(),
-            stamp: Some(file.stamp),
-            ..Outcome::default()
+    fn offer(&mut self, key: &str, clip: Result<SourceClip, FormatError>) -> io::Result<()> {
+        let picks = self.picks_of(key);
+        let SourceClip { skeleton, robot, motion } = match clip {
+            _ if picks.is_empty() => return Ok(()),
+            Ok(clip) => clip,
+            Err(error) => return self.settle(key, Err(Refusal::Clip(Remark::new(error)))),
         };
-        let mut encoded = Vec::new();
-        let mut clips = Vec::new();
-        let read = read_motions(&file.path, &self.read_options(), &mut |key, clip| {
-            clips.push((key.to_owned(), clip));
-            Ok(())
-        });
-        match read {
-            Ok(notes) => {
-                outcome.notes = notes;
-                let alone = clips.len() == 1;
-                if clips
-                    .iter()
-                    .flat_map(|(_, clip)| clip)
-                    .any(|clip| is_far_above_the_floor(&clip.motion))
-                {
-                    let note = "the root never comes within 10 m of the floor; positions must be in metres";
-                    outcome.notes.push(note.into());
-                }
-                for (key, clip) in clips {
-                    let clip = clip.map_err(|why| why.to_string()).and_then(|clip| {
-                        let bytes = encode(&clip.motion, &clip.skeleton, self.layout())
-                            .map_err(|why| why.0)?;
-                        Ok(EncodedClip {
-                            skeleton: clip.skeleton,
-                            channels: clip.motion.channel_specs(),
-                            bytes,
-                        })
-                    });
-                    match clip {
-                        Ok(clip) => {
-                            encoded.push(clip);
-                            outcome.keys.push((!alone).then_some(key));
-                        }
-                        Err(why) if alone => outcome.problems.push(why),
-                        Err(why) => outcome.problems.push(format!("clip `{key}`: {why}")),
-                    }
-                }
-            }
-            Err(error) => {
-                outcome.stamp.take_if(|_| error.is_io());
-                outcome.problems.push(error.to_string());
-            }
+        if is_far_above_the_floor(&motion) {
+            let note = "the root never comes within 10 m of the floor; positions must be in metres";
+            self.findings.notes = vec![Remark::new(note)];
         }
-        (outcome, encoded)
+        let soundness = LazyCell::new(|| motion.check(&skeleton).map_err(Remark::from));
+        for pick in picks {
+            let taken = Taken { robot, ..self.taken(pick, key) };
+            // A motion that is kept as it is gets checked as it is encoded.
+            let is_kept = self.file.picks[pick].edit.keeps(motion.fps);
+            let given = (if is_kept { Ok(()) } else { soundness.clone() })
+                .map_err(Refusal::Clip)
+                .and_then(|()| self.give_edited(taken, &skeleton, &motion, None));
+            self.settle(key, given)?;
+        }
+        Ok(())
     }
 
-    fn read_options(&self) -> ReadOptions<'_> {
-        ReadOptions {
-            robots: &self.robots,
-            fps: self.options.fps,
-            quat: self.options.source_quat,
-            joint_order: self.options.source_joint_order.map(|order| match order {
-                JointOrder::Mjcf => motiondeck_formats::JointOrder::Mjcf,
-                JointOrder::Isaac => motiondeck_formats::JointOrder::Isaac,
-            }),
-            layout: self.layout(),
-            ..ReadOptions::default()
+    fn read_deck(&mut self) -> Result<(), Findings> {
+        let (deck, _) = deck_file::open(&self.file.path).map_err(|error| {
+            let own_path = format!("cannot open {}: ", self.file.path.display());
+            failure(error.to_string().trim_start_matches(&own_path))
+        })?;
+        self.findings.format = DECK_FORMAT.into();
+        deck.source_order()
+            .iter()
+            .try_for_each(|&id| self.offer_encoded(&deck, id))
+            .map_err(failure)
+    }
+
+    fn offer_encoded(&mut self, deck: &Dataset, id: u32) -> io::Result<()> {
+        let (record, form) = (&deck[id], deck.form(id));
+        let (key, skeleton, channels) = (&record.name, form.skeleton, form.channels);
+        let picks = self.picks_of(key);
+        if picks.is_empty() {
+            return Ok(());
         }
+        let mut buffer = vec![0; record.bytes as usize];
+        if let Err(error) = deck.read(id, &mut buffer) {
+            self.findings.problems.push(Remark::new(error));
+            return Ok(());
+        }
+        let (bytes, deck) = (&buffer[..], Some((deck, record.skeleton)));
+        let clip = Clip::parse(bytes, form).expect("reading it parsed it");
+        let decoded = LazyCell::new(|| {
+            let motion = clip.decode();
+            motion.check(skeleton).map(|()| motion).map_err(Remark::from)
+        });
+        for pick in picks {
+            let taken = Taken { weight: record.weight, ..self.taken(pick, key) };
+            let is_kept = self.file.picks[pick].edit.keeps(record.fps);
+            let given = if is_kept && form.layout == self.plan.layout {
+                let content = Content::Encoded { clip, bytes, channels };
+                (self.sink)(Take { taken, skeleton, content, deck })
+            } else {
+                let decoded = decoded.as_ref().map_err(|why| Refusal::Clip(why.clone()));
+                decoded.and_then(|motion| self.give_edited(taken, skeleton, motion, deck))
+            };
+            self.settle(key, given)?;
+        }
+        Ok(())
+    }
+
+    /// Counts a clip, and gives the picks that want it.
+    fn picks_of(&mut self, key: &str) -> Vec<usize> {
+        if self.seen == 0 {
+            self.first_key = key.into();
+        }
+        self.seen += 1;
+        [&self.of_all[..], &self.awaited.remove(key).unwrap_or_default()].concat()
+    }
+
+    fn taken(&self, pick: usize, key: &str) -> Taken {
+        let position = self.seen - 1;
+        Taken { pick, position, key: key.into(), range: None, weight: 1.0, robot: None }
+    }
+
+    fn give_edited(
+        &mut self,
+        taken: Taken,
+        skeleton: &Skeleton,
+        motion: &Motion,
+        deck: Option<(&Dataset, u32)>,
+    ) -> Result<(), Refusal> {
+        let edit = &self.file.picks[taken.pick].edit;
+        let Edited { motion, range, note } = edit.apply(motion, skeleton).map_err(Refusal::Clip)?;
+        self.clip_notes.extend(note.map(|note| (taken.key.clone(), note)));
+        let taken = Taken { range, ..taken };
+        (self.sink)(Take { taken, skeleton, content: Content::Motion(&motion), deck })
+    }
+
+    fn settle(&mut self, key: &str, given: Result<(), Refusal>) -> io::Result<()> {
+        match given {
+            Ok(()) => {}
+            Err(Refusal::Clip(why)) => self.clip_problems.push((key.into(), why)),
+            Err(Refusal::Stop) => return Err(io::Error::other("the import was stopped")),
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Findings {
+        let Self { mut findings, first_key, .. } = self;
+        let has_several = self.seen > 1;
+        let about = |key: &str, remark: Remark| remark.about(format!("clip `{key}`"));
+        let placed = |(key, remark): (String, Remark)| match has_several {
+            true => about(&key, remark),
+            false => remark,
+        };
+        findings.notes.extend(self.clip_notes.into_iter().map(placed));
+        findings.problems.extend(self.clip_problems.into_iter().map(placed));
+
+        let keys = self.file.picks.iter().filter_map(|pick| pick.clip.as_deref());
+        for key in keys.filter(|key| self.awaited.contains_key(key)) {
+            let why = match &first_key[..] {
+                "" => "the file's one clip has no key; leave `clip` out".into(),
+                first => format!("the file has no such clip; its first is `{first}`"),
+            };
+            findings.problems.push(about(key, Remark::new(why)));
+        }
+        if self.seen == 0 {
+            findings.problems.push(Remark::new("it holds no clip"));
+        }
+        Findings { has_several, ..findings }
     }
 }
 

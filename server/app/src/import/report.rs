@@ -1,12 +1,12 @@
 //! Telling the user what an import assumed and skipped, without repeating it for every file.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::reader::Outcome;
-use super::scan::Scan;
+use super::outcome::{Provenance, Remark};
+use super::plan::{Origin, Plan};
 use crate::error::{Error, Result};
 
 /// More kinds of warning than this would bury the rest of the output.
@@ -17,44 +17,98 @@ const MOST_LINES: usize = 10;
 pub struct Skipped {
     pub path: String,
     pub reason: String,
+    /// Where in `reason` the words start that like files and clips share.
+    #[serde(skip)]
+    cause_start: usize,
 }
 
 impl Skipped {
-    pub fn new(path: &Path, reason: String) -> Self {
-        Self { path: path.display().to_string(), reason }
+    /// The reason, without the clip or range that it concerns.
+    pub fn cause(&self) -> &str {
+        &self.reason[self.cause_start..]
     }
 }
 
-pub struct Report {
-    pub skipped: Vec<Skipped>,
-    /// Each is a file's path and a note on it.
-    notes: Vec<(String, String)>,
+/// A remark on a file.
+#[derive(Clone, Copy)]
+struct Line<'a> {
+    path: &'a Path,
+    subject: &'a str,
+    text: &'a str,
 }
 
-impl Report {
-    /// Fails if a file that the user named gave no clip.
-    pub fn new(scan: Scan, outcomes: &[Outcome]) -> Result<Self> {
-        let mut report = Self { skipped: scan.unreachable, notes: Vec::new() };
-        for (file, outcome) in scan.files.iter().zip(outcomes) {
-            let path = file.path.display();
-            if let (true, [], [why, ..]) = (file.named, &outcome.keys[..], &outcome.problems[..]) {
-                return Err(Error::Format(format!("{path}: {why}")));
-            }
-            let problems = outcome.problems.iter().cloned();
-            report.skipped.extend(problems.map(|why| Skipped::new(&file.path, why)));
-            report.notes.extend(outcome.notes.iter().map(|note| (path.to_string(), note.clone())));
+impl<'a> Line<'a> {
+    fn new(path: &'a Path, remark: &'a Remark) -> Self {
+        Self { path, subject: &remark.subject, text: &remark.text }
+    }
+
+    /// As it reads for itself and `others` like it.
+    fn with_others(&self, others: usize) -> String {
+        let mut line = self.path.display().to_string();
+        if !self.subject.is_empty() {
+            line += &format!(" ({})", self.subject);
         }
-        Ok(report)
+        if others > 0 {
+            line += &format!(" and {others} more");
+        }
+        format!("{line}: {}", self.text).replace(char::is_control, " ")
+    }
+}
+
+pub struct Report<'a> {
+    /// Those on robots and manifests are few, and are never left out for those on files.
+    general_notes: Vec<Line<'a>>,
+    notes: Vec<Line<'a>>,
+    skips: Vec<Line<'a>>,
+}
+
+impl<'a> Report<'a> {
+    /// Fails if a file that the user named gave no clip.
+    pub fn new(plan: &'a Plan, provenance: &'a Provenance) -> Result<Self> {
+        let lines = |remarks: &'a [(PathBuf, Remark)]| -> Vec<Line> {
+            remarks.iter().map(|(path, remark)| Line::new(path, remark)).collect()
+        };
+        let (mut general_notes, mut skips) = (lines(&plan.notes), lines(&plan.unreachable));
+        for (robot, mesh_warnings) in &provenance.robots {
+            let path = plan.robots.path(*robot);
+            let texts = plan.robots.models()[*robot].notes.iter().chain(mesh_warnings);
+            general_notes.extend(texts.map(|text| Line { path, subject: "", text }));
+        }
+        let mut notes = Vec::new();
+        for (file, outcome) in plan.files.iter().zip(&provenance.outcomes) {
+            let (findings, line) =
+                (provenance.findings_of(outcome), |it| Line::new(&file.path, it));
+            if !outcome.clips.is_empty() {
+                notes.extend(findings.notes.iter().map(line));
+            } else if let (Origin::Named, [why, ..]) = (file.origin, &findings.problems[..]) {
+                return Err(Error::Format(line(why).with_others(0)));
+            }
+            skips.extend(findings.problems.iter().map(line));
+        }
+        Ok(Self { general_notes, notes, skips })
     }
 
-    pub fn warnings(&self) -> Vec<String> {
-        let notes = grouped(self.notes.iter().map(|(path, note)| (path, note)));
-        let skips = self.skips().into_iter().map(|line| format!("skipped {line}")).collect();
-        [
-            shortened(notes, "notes"),
-            shortened(skips, "reasons to skip; `motiondeck info` lists all"),
-        ]
-        .concat()
+    pub fn has_skips(&self) -> bool {
+        !self.skips.is_empty()
+    }
+
+    pub fn skipped(&self) -> Vec<Skipped> {
+        let skipped = |&Line { path, subject, text }: &Line| {
+            let reason =
+                if subject.is_empty() { text.into() } else { format!("{subject}: {text}") };
+            let (path, cause_start) = (path.display().to_string(), reason.len() - text.len());
+            Skipped { path, reason, cause_start }
+        };
+        self.skips.iter().map(skipped).collect()
+    }
+
+    pub fn note_lines(&self) -> Vec<String> {
+        [&self.general_notes, &self.notes].map(|notes| shortened(grouped(notes), "notes")).concat()
+    }
+
+    pub fn skip_lines(&self) -> Vec<String> {
+        let lines = grouped(&self.skips).into_iter().map(|line| format!("skipped {line}"));
+        shortened(lines.collect(), "reasons to skip; `motiondeck info --json` lists all")
     }
 
     pub fn strict_refusal(&self) -> Error {
@@ -62,20 +116,16 @@ impl Report {
     }
 
     pub fn nothing_left(&self, sources: &[&Path]) -> Error {
-        if !self.skipped.is_empty() {
+        if self.has_skips() {
             return Error::Format(format!("no clip could be read; {}", self.first_skip()));
         }
         let sources: Vec<_> = sources.iter().map(|source| source.display().to_string()).collect();
         Error::Format(format!("there is no motion file in {}; check the path", sources.join(", ")))
     }
 
-    fn skips(&self) -> Vec<String> {
-        grouped(self.skipped.iter().map(|skipped| (&skipped.path, &skipped.reason)))
-    }
-
     /// The commonest reason in full, so that the error stays one line.
     fn first_skip(&self) -> String {
-        let skips = self.skips();
+        let skips = grouped(&self.skips);
         match &skips[..] {
             [first, others @ ..] if !others.is_empty() => {
                 format!("{first} (other files have other faults, {} in all)", skips.len())
@@ -85,19 +135,15 @@ impl Report {
     }
 }
 
-/// One line for each distinct message, the commonest first.
-fn grouped<'a>(messages: impl Iterator<Item = (&'a String, &'a String)>) -> Vec<String> {
-    let mut paths: BTreeMap<&String, Vec<&String>> = BTreeMap::new();
-    for (path, message) in messages {
-        paths.entry(message).or_default().push(path);
+/// One line for each distinct text, the commonest first.
+fn grouped(lines: &[Line]) -> Vec<String> {
+    let mut groups: HashMap<&str, (usize, usize)> = HashMap::new();
+    for (at, line) in lines.iter().enumerate() {
+        groups.entry(line.text).and_modify(|(others, _)| *others += 1).or_insert((0, at));
     }
-    let mut groups: Vec<_> = paths.into_iter().collect();
-    groups.sort_by_key(|(_, paths)| (std::cmp::Reverse(paths.len()), paths[0]));
-    let line = |(message, paths): (&String, Vec<&String>)| match paths.len() - 1 {
-        0 => format!("{}: {message}", paths[0]),
-        others => format!("{} and {others} more: {message}", paths[0]),
-    };
-    groups.into_iter().map(line).collect()
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_unstable_by_key(|&(others, first)| (std::cmp::Reverse(others), first));
+    groups.into_iter().map(|(others, first)| lines[first].with_others(others)).collect()
 }
 
 fn shortened(mut lines: Vec<String>, what: &str) -> Vec<String> {

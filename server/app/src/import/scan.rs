@@ -1,105 +1,153 @@
-//! Finding the files below the sources.
+//! From the sources to a plan.
 
-use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use motiondeck_cache::deck_file;
+use motiondeck_formats::is_stray;
+use motiondeck_shared::clip::Layout;
+use motiondeck_shared::codec;
 use walkdir::{DirEntry, WalkDir};
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::report::Skipped;
+use super::edit::Edit;
+use super::listing::Listing;
+use super::names::Naming;
+use super::outcome::Remark;
+use super::plan::{Dialect, Origin, Pick, Plan, SourceFile};
+use super::pool;
+use super::robots::Robots;
+use super::source::{Kind, Source};
 use crate::error::{Error, Result};
+use crate::options::{JointOrder, OpenOptions, UpAxis};
 
-/// Changes whenever a file does. The change time catches an edit that restores the other one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stamp {
-    bytes: u64,
-    inode: u64,
-    modified: (i64, i64),
-    changed: (i64, i64),
-}
-
-impl Stamp {
-    fn of(metadata: &Metadata) -> Self {
-        Self {
-            bytes: metadata.len(),
-            inode: metadata.ino(),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
-            changed: (metadata.ctime(), metadata.ctime_nsec()),
+pub fn scan(sources: Vec<Source>, layout: Layout, options: &OpenOptions) -> Result<Plan> {
+    let mut scan = Scan::new(&sources, layout, options)?;
+    let (mut listing, mut has_manifest) = (Listing::default(), false);
+    for Source { path, kind } in sources {
+        match kind {
+            Kind::Folder => {
+                for file in scan.walk(path) {
+                    let naming = Naming::of_file(&file, file.strip_prefix(path).unwrap_or(&file));
+                    scan.add_whole(file, Origin::Found, naming);
+                }
+            }
+            Kind::Deck(_) => scan.add_whole(path.into(), Origin::Named, Naming::Keys),
+            Kind::Manifest(manifest) => {
+                listing.add(&mut scan, path, &manifest, options.root.as_deref())?;
+                has_manifest = true;
+            }
+            Kind::Motions => {
+                let naming = Naming::of_file(path, path.file_name().unwrap_or_default().as_ref());
+                scan.add_whole(path.into(), Origin::Named, naming);
+            }
         }
     }
+    let mut plan = scan.plan;
+    if let Some(root) = options.root.as_ref().filter(|_| !has_manifest) {
+        plan.notes.push((root.clone(), Remark::new("--root has no effect without a manifest")));
+    }
+    // On a network file system, most of a restart is spent waiting for these.
+    let fingerprints = pool::map(&plan.files, |file| plan.fingerprint(file), || {});
+    plan.files.iter_mut().zip(fingerprints).for_each(|(file, found)| file.fingerprint = found);
+    Ok(plan)
 }
 
-pub struct SourceFile {
-    /// As the user would write it.
-    pub path: PathBuf,
-    /// Its path below its source folder, or a lone file's own name.
-    pub relative: String,
-    pub stamp: Stamp,
-    /// Whether the user named the file itself, and not a folder above it.
-    pub named: bool,
-}
-
-#[derive(Default)]
+/// A plan in the making.
 pub struct Scan {
-    /// The sources, made absolute.
-    pub roots: Vec<PathBuf>,
-    pub files: Vec<SourceFile>,
-    /// Folders and links that could not be entered.
-    pub unreachable: Vec<Skipped>,
-}
-
-pub fn scan(sources: &[&Path], store: &Path) -> Result<Scan> {
-    let mut scan = Scan::default();
-    for &source in sources {
-        let missing = |error| {
-            Error::Format(format!("cannot open {}: {error}; check the path", source.display()))
-        };
-        let metadata = source.metadata().map_err(missing)?;
-        scan.roots.push(source.canonicalize().map_err(missing)?);
-        if metadata.is_dir() {
-            scan.walk(source, store);
-        } else if metadata.is_file() {
-            let relative = source.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let stamp = Stamp::of(&metadata);
-            scan.files.push(SourceFile { path: source.into(), relative, stamp, named: true });
-        } else {
-            let source = source.display();
-            return Err(Error::Format(format!("{source} is not a file or a folder; name one")));
-        }
-    }
-    Ok(scan)
+    pub plan: Plan,
+    /// What the options say of every file.
+    pub dialect: Dialect,
+    pub edit: Edit,
+    picks: usize,
 }
 
 impl Scan {
-    fn walk(&mut self, folder: &Path, store: &Path) {
-        let store = store.canonicalize().ok();
+    fn new(sources: &[Source], layout: Layout, options: &OpenOptions) -> Result<Self> {
+        let sources = sources.iter().map(|source| absolute(source.path));
+        let sources: Vec<_> = sources.collect::<Result<_>>()?;
+        let robots = Robots::read(&options.robots)?;
+        let dialect = Dialect {
+            robots: 0..robots.models().len(),
+            fps: options.fps,
+            fps_is_replaced: false,
+            quat: options.source_quat,
+            joint_order: options.source_joint_order.map(JointOrder::of_files),
+            scale: options.scale,
+            up: options.up.map(UpAxis::of_files),
+        };
+        let edit = Edit::new(options, layout);
+        let others = options.robots.iter().chain(&options.root);
+        let others: Vec<_> = others.map(absolute).collect::<Result<_>>()?;
+        let key = (deck_file::VERSION, sources, others, layout, &dialect, edit);
+        let plan = Plan {
+            key: xxh3_128(&codec::encode(&key)),
+            folder: options.store_folder()?,
+            layout,
+            robots,
+            files: Vec::new(),
+            notes: Vec::new(),
+            unreachable: Vec::new(),
+        };
+        Ok(Self { plan, dialect, edit, picks: 0 })
+    }
+
+    /// Adds a file with no pick yet, and gives its index.
+    pub fn add_file(&mut self, path: PathBuf, origin: Origin, dialect: Dialect) -> usize {
+        let picks = Vec::with_capacity(1);
+        self.plan.files.push(SourceFile { path, origin, dialect, picks, fingerprint: 0 });
+        self.plan.files.len() - 1
+    }
+
+    /// Puts a pick last in the source order, and gives its index in its file.
+    pub fn add_pick(&mut self, file: usize, pick: Pick) -> usize {
+        let picks = &mut self.plan.files[file].picks;
+        picks.push(Pick { order: self.picks, ..pick });
+        self.picks += 1;
+        picks.len() - 1
+    }
+
+    /// The files below a folder that may hold motion, in the order of their names.
+    pub fn walk(&mut self, folder: &Path) -> Vec<PathBuf> {
+        let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+        let store = identity(&self.plan.folder);
         let is_ours_or_hidden = |entry: &DirEntry| {
             entry.file_name().as_encoded_bytes().starts_with(b".")
-                || (entry.file_type().is_dir() && entry.path().canonicalize().ok() == store)
+                || (store.is_some()
+                    && entry.file_type().is_dir()
+                    && identity(entry.path()) == store)
         };
-        let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
+        // Siblings' whole paths sort as their names do, and need no parsing.
+        let by_name = |a: &DirEntry, b: &DirEntry| a.path().as_os_str().cmp(b.path().as_os_str());
+        let entries = WalkDir::new(folder).follow_links(true).sort_by(by_name).into_iter();
+        let mut files = Vec::new();
         for entry in entries.filter_entry(|entry| entry.depth() == 0 || !is_ours_or_hidden(entry)) {
-            match entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path()))) {
-                Ok((metadata, path))
-                    if metadata.is_file() && !motiondeck_formats::is_stray(&path) =>
-                {
-                    let relative =
-                        path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into();
-                    let stamp = Stamp::of(&metadata);
-                    self.files.push(SourceFile { path, relative, stamp, named: false });
-                }
-                Ok(_) => {}
+            match entry {
+                Ok(entry) if !entry.file_type().is_file() || is_stray(entry.path()) => {}
+                Ok(entry) => files.push(entry.into_path()),
                 Err(error) => {
-                    let cause = error
-                        .io_error()
-                        .map_or("it links back to a folder above it".into(), |error| {
-                            error.to_string()
-                        });
-                    let path = error.path().unwrap_or(folder);
-                    self.unreachable.push(Skipped::new(path, format!("cannot open it: {cause}")));
+                    let cause = error.io_error().map(ToString::to_string);
+                    let cause = cause.as_deref().unwrap_or("it links back to a folder above it");
+                    let why = Remark::new(format_args!("cannot open it: {cause}"));
+                    self.plan.unreachable.push((error.path().unwrap_or(folder).into(), why));
                 }
             }
+        }
+        files
+    }
+
+    fn add_whole(&mut self, path: PathBuf, origin: Origin, naming: Naming) {
+        let file = self.add_file(path, origin, self.dialect.clone());
+        self.add_pick(file, Pick { order: 0, clip: None, edit: self.edit, naming, weight: None });
+    }
+}
+
+fn absolute(path: impl AsRef<Path>) -> Result<Vec<u8>> {
+    let path = path.as_ref();
+    match path.canonicalize() {
+        Ok(path) => Ok(path.into_os_string().into_encoded_bytes()),
+        Err(error) => {
+            Err(Error::Format(format!("cannot open {}: {error}; check the path", path.display())))
         }
     }
 }

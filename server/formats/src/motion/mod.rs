@@ -74,7 +74,7 @@ impl Reading<'_> {
     pub fn fps(&mut self, stored: Option<f64>) -> Result<f64> {
         match (stored, self.options.fps) {
             (None, None) => bail!("it stores no frame rate; pass it with --fps, as in --fps 30"),
-            (Some(stored), Some(given)) if stored != given => {
+            (Some(stored), Some(given)) if stored != given && !self.options.fps_is_replaced => {
                 let note =
                     "kept the frame rate that the file stores; --fps is for files that store none";
                 self.notes.add(note);

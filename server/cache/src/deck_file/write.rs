@@ -1,64 +1,44 @@
-//! `.deck` files: encoded clips in the bytes that an arena holds, and an index.
-//!
-//! ```text
-//! header   "MOTNDECK", version u64, index offset u64, index XXH3 u64; little-endian
-//! parts    clips and looks, end to end; each one's offset, length and XXH3 are in the index
-//! index    to the end of the file: the catalog, clip records, and the writer's provenance
-//! ```
+//! Writing a `.deck`.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
+use bytemuck::{Zeroable, bytes_of};
 use motiondeck_shared::channel::ChannelSpec;
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::codec;
 use motiondeck_shared::shape::Looks;
 use motiondeck_shared::skeleton::Skeleton;
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::{Extent, Header, Index, MAGIC, MAX_LOOKS_BYTES, VERSION};
 use crate::catalog::{Catalog, ClipRecord};
-use crate::dataset::{ClipSource, Dataset};
-use crate::error::{Error, Result};
+use crate::dataset::Dataset;
 
-/// Raise it with any change to the header or the index.
-pub const VERSION: u64 = 1;
-/// What every `.deck` starts with.
-pub const MAGIC: [u8; 8] = *b"MOTNDECK";
-/// About ten million clips.
-const MAX_INDEX_BYTES: usize = 1 << 30;
-const MAX_LOOKS_BYTES: usize = 1 << 30;
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Header {
-    magic: [u8; 8],
-    version: u64,
-    index_offset: u64,
-    index_checksum: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Index {
-    catalog: Catalog,
-    /// By skeleton id.
-    looks: Vec<Extent>,
-    /// In their sources' order.
-    clips: Vec<ClipRecord>,
-    provenance: Vec<u8>,
-}
-
-/// Where encoded [`Looks`] are.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Extent {
-    offset: u64,
-    bytes: u64,
-    checksum: u64,
+/// Fills an empty file with a dataset and its looks, and nothing else. The bytes depend on the
+/// dataset alone, and not on how its own source is laid out.
+pub fn write(dataset: &Dataset, file: File) -> io::Result<()> {
+    let mut writer = Writer::new(file, dataset.layout())?;
+    let mut skeletons = vec![None; dataset.skeletons().len()];
+    let (mut records, mut bytes) = (Vec::new(), Vec::new());
+    for &id in dataset.source_order() {
+        let (clip, form) = (&dataset[id], dataset.form(id));
+        let skeleton = match &mut skeletons[clip.skeleton as usize] {
+            Some(known) => *known,
+            unknown => {
+                let looks = dataset.looks(clip.skeleton).map_err(io::Error::other)?;
+                let looks = writer.add_looks(&looks)?;
+                *unknown.insert(writer.add_skeleton(form.skeleton, looks))
+            }
+        };
+        bytes.resize(clip.bytes as usize, 0);
+        dataset.read(id, &mut bytes).map_err(io::Error::other)?;
+        let record = writer.add(skeleton, form.channels, &bytes)?;
+        records.push(ClipRecord { name: clip.name.clone(), weight: clip.weight, ..record });
+    }
+    writer.finish(records, Vec::new())
 }
 
 /// Writes a `.deck` one part at a time. The file has no header until [`Writer::finish`].
@@ -69,6 +49,7 @@ pub struct Writer {
     looks: Vec<Extent>,
     looks_by_checksum: HashMap<u64, Extent>,
     skeleton_ids: HashMap<(Vec<u8>, Extent), u32>,
+    last_skeleton: usize,
 }
 
 impl Writer {
@@ -83,6 +64,7 @@ impl Writer {
             looks: Vec::new(),
             looks_by_checksum: HashMap::new(),
             skeleton_ids: HashMap::new(),
+            last_skeleton: 0,
         })
     }
 
@@ -103,11 +85,18 @@ impl Writer {
 
     /// A number for [`Writer::add`], which is the same for equal skeletons with equal looks.
     pub fn add_skeleton(&mut self, skeleton: &Skeleton, looks: Extent) -> u32 {
-        *self.skeleton_ids.entry((codec::encode(skeleton), looks)).or_insert_with(|| {
+        // Most clips have the skeleton of the one before, and comparing beats encoding.
+        let last = self.last_skeleton;
+        if self.looks.get(last) == Some(&looks) && self.catalog.skeletons[last] == *skeleton {
+            return last as u32;
+        }
+        let id = *self.skeleton_ids.entry((codec::encode(skeleton), looks)).or_insert_with(|| {
             self.catalog.skeletons.push(skeleton.clone());
             self.looks.push(looks);
             self.looks.len() as u32 - 1
-        })
+        });
+        self.last_skeleton = id as usize;
+        id
     }
 
     /// Appends an encoded clip, and returns a record for the caller to name and weigh.
@@ -144,7 +133,7 @@ impl Writer {
     }
 
     /// Writes the index and syncs. `clips` are records from [`Writer::add`], in their sources'
-    /// order, and `provenance` is whatever the caller wants back from [`open`].
+    /// order, and `provenance` is whatever the caller wants back from [`open`](super::open).
     pub fn finish(mut self, mut clips: Vec<ClipRecord>, provenance: Vec<u8>) -> io::Result<()> {
         self.renumber_skeletons(&mut clips);
         let index = Index { catalog: self.catalog, looks: self.looks, clips, provenance };
@@ -159,68 +148,5 @@ impl Writer {
         };
         file.write_all_at(bytes_of(&header), 0)?;
         file.sync_all()
-    }
-}
-
-/// Opens a `.deck`, and returns its clips and provenance. The file stays open, so the dataset
-/// outlives its deletion or replacement.
-pub fn open(path: &Path) -> Result<(Dataset, Vec<u8>)> {
-    let unreadable = |cause| Error::Store(format!("cannot open {}: {cause}", path.display()));
-    let file = File::open(path).map_err(unreadable)?;
-    let index = read_index(&file).map_err(unreadable)?;
-    let source = Arc::new(DeckFile { file, path: path.to_owned(), looks: index.looks });
-    Ok((Dataset::new(index.catalog, index.clips, source)?, index.provenance))
-}
-
-fn read_index(file: &File) -> io::Result<Index> {
-    let mut header = Header::zeroed();
-    file.read_exact_at(bytes_of_mut(&mut header), 0)?;
-    if header.magic != MAGIC {
-        return Err(io::Error::other("it is not a .deck file"));
-    }
-    if header.version != VERSION {
-        return Err(io::Error::other(format!(
-            "it is a version {} .deck file and this motiondeck reads version {VERSION}; upgrade \
-             motiondeck",
-            header.version
-        )));
-    }
-    let damaged = || io::Error::other("it is cut short or its index is damaged");
-    let length = file.metadata()?.len().checked_sub(header.index_offset);
-    let length = length.filter(|&length| length <= MAX_INDEX_BYTES as u64).ok_or_else(damaged)?;
-    let mut bytes = vec![0; length as usize];
-    file.read_exact_at(&mut bytes, header.index_offset)?;
-    if xxh3_64(&bytes) != header.index_checksum {
-        return Err(damaged());
-    }
-    codec::decode::<Index, MAX_INDEX_BYTES>(&bytes).map_err(|_| damaged())
-}
-
-struct DeckFile {
-    file: File,
-    path: PathBuf,
-    looks: Vec<Extent>,
-}
-
-impl ClipSource for DeckFile {
-    fn read(&self, clip: &ClipRecord, into: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(into, clip.offset)
-    }
-
-    fn looks(&self, skeleton: u32) -> io::Result<Looks> {
-        let damaged = || io::Error::other("they are damaged");
-        let longest = self.file.metadata()?.len().min(MAX_LOOKS_BYTES as u64);
-        let extent = self.looks.get(skeleton as usize).filter(|extent| extent.bytes <= longest);
-        let extent = extent.ok_or_else(damaged)?;
-        let mut bytes = vec![0; extent.bytes as usize];
-        self.file.read_exact_at(&mut bytes, extent.offset)?;
-        if xxh3_64(&bytes) != extent.checksum {
-            return Err(damaged());
-        }
-        codec::decode::<Looks, MAX_LOOKS_BYTES>(&bytes).map_err(|_| damaged())
-    }
-
-    fn advice(&self) -> String {
-        format!("delete {} and open the sources again to rebuild it", self.path.display())
     }
 }

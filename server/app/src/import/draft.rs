@@ -1,0 +1,213 @@
+//! Filling a new store. Threads append clips as they come, and order is restored at the end, so
+//! that nothing a user sees depends on their timing.
+
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use motiondeck_cache::deck_file::{Extent, Writer};
+use motiondeck_cache::{ClipRecord, Dataset};
+use motiondeck_shared::clip::{Clip, encode};
+use motiondeck_shared::shape::Looks;
+
+use super::names::{Unnamed, names};
+use super::outcome::{Findings, FindingsTable, Outcome, Provenance, Remark, Taken};
+use super::plan::{Plan, SourceFile};
+use super::pool;
+use super::progress::Progress;
+use super::reader::{self, Content, Refusal, Take};
+use super::store::{Stored, store_failure};
+use crate::error::Result;
+
+/// A store that lacks only its index.
+pub struct Filled {
+    pub writer: Writer,
+    /// In source order.
+    pub records: Vec<ClipRecord>,
+    pub provenance: Provenance,
+}
+
+/// Copies the clips of unchanged files from the old store, and reads the other files.
+pub fn fill(plan: &Plan, to: File, old: Option<&Stored>, shows_progress: bool) -> Result<Filled> {
+    let failure = |error| store_failure(&plan.folder, &error);
+    let mut writer = Writer::new(to, plan.layout).map_err(failure)?;
+    let earlier = old.iter().flat_map(|old| &old.provenance.outcomes);
+    let draft = Draft {
+        plan,
+        old,
+        earlier: earlier.map(|outcome| (outcome.fingerprint, outcome)).collect(),
+        no_looks: writer.add_looks(&Looks::default()).map_err(failure)?,
+        robot_looks: plan.robots.models().iter().map(|_| OnceLock::new()).collect(),
+        writer: Mutex::new(writer),
+        findings: Mutex::default(),
+        failure: OnceLock::new(),
+        progress: Progress::default(),
+    };
+    let display = draft.progress.display(plan.files.len(), shows_progress);
+    let files = pool::map(&plan.files, |file| draft.add_file(file), display);
+    draft.finish(files)
+}
+
+struct Draft<'a> {
+    plan: &'a Plan,
+    old: Option<&'a Stored>,
+    /// The old store's outcomes, by fingerprint.
+    earlier: HashMap<u128, &'a Outcome>,
+    no_looks: Extent,
+    /// By robot, once a clip uses it, with the warnings about its meshes.
+    robot_looks: Vec<OnceLock<(Option<Extent>, Vec<String>)>>,
+    writer: Mutex<Writer>,
+    findings: Mutex<FindingsTable>,
+    /// The first error in writing, which ends the import.
+    failure: OnceLock<io::Error>,
+    progress: Progress,
+}
+
+/// What one file has added so far.
+#[derive(Default)]
+struct Added {
+    clips: Vec<(Taken, ClipRecord)>,
+    /// If it is copied from a `.deck`: the looks of that one's skeletons.
+    looks: HashMap<u32, Extent>,
+}
+
+/// The index of a file's findings, and its clips.
+type Done = (usize, Vec<(Taken, ClipRecord)>);
+
+impl Draft<'_> {
+    fn add_file(&self, file: &SourceFile) -> Done {
+        let (findings, added) = match self.failure.get() {
+            Some(_) => Default::default(),
+            None => self.reuse(file).unwrap_or_else(|| self.read(file)),
+        };
+        self.progress.count_file();
+        (lock(&self.findings).index(findings), added.clips)
+    }
+
+    /// `None` if the file has changed, or if a clip of it in the old store is damaged.
+    fn reuse(&self, file: &SourceFile) -> Option<(Findings, Added)> {
+        let (old, outcome) = (self.old?, self.earlier.get(&file.fingerprint)?);
+        let findings = Some(old.provenance.findings_of(outcome)).filter(|it| !it.is_passing)?;
+        let (dataset, mut added, mut bytes) = (old.dataset.as_ref()?, Added::default(), Vec::new());
+        for (taken, place) in &outcome.clips {
+            let id = *dataset.source_order().get(*place)?;
+            let form = dataset.form(id);
+            bytes.resize(dataset[id].bytes as usize, 0);
+            dataset.read(id, &mut bytes).ok()?;
+            let clip = Clip::parse(&bytes, form).ok()?;
+            let take = Take {
+                taken: taken.clone(),
+                skeleton: form.skeleton,
+                content: Content::Encoded { clip, bytes: &bytes, channels: form.channels },
+                deck: Some((dataset, dataset[id].skeleton)),
+            };
+            self.add_clip(file, take, &mut added).ok()?;
+        }
+        Some((findings.clone(), added))
+    }
+
+    fn read(&self, file: &SourceFile) -> (Findings, Added) {
+        let mut added = Added::default();
+        match reader::read(self.plan, file, &mut |take| self.add_clip(file, take, &mut added)) {
+            Ok(findings) => (findings, added),
+            Err(findings) => (findings, Added::default()),
+        }
+    }
+
+    fn add_clip(&self, file: &SourceFile, take: Take, added: &mut Added) -> Result<(), Refusal> {
+        let Take { taken, skeleton, content, deck } = take;
+        let (bytes, channels): (Cow<_>, Cow<_>) = match content {
+            Content::Encoded { bytes, channels, .. } => (bytes.into(), channels.into()),
+            Content::Motion(motion) => match encode(motion, skeleton, self.plan.layout) {
+                Ok(bytes) => (bytes.into(), motion.channel_specs().into()),
+                Err(why) => return Err(Refusal::Clip(why.into())),
+            },
+        };
+        let looks = match (taken.robot, deck) {
+            (Some(robot), _) => self.looks_of_robot(file.dialect.robots.start + robot)?,
+            (None, Some((deck, skeleton))) => self.looks_in_deck(deck, skeleton, added)?,
+            (None, None) => self.no_looks,
+        };
+        let record = self.write(|writer| {
+            let skeleton = writer.add_skeleton(skeleton, looks);
+            writer.add(skeleton, &channels, &bytes)
+        })?;
+        added.clips.reserve_exact(usize::from(added.clips.is_empty()));
+        added.clips.push((taken, record));
+        self.progress.count_clip();
+        Ok(())
+    }
+
+    fn looks_of_robot(&self, robot: usize) -> Result<Extent, Refusal> {
+        let (extent, _) = self.robot_looks[robot].get_or_init(|| {
+            let (looks, warnings) = self.plan.robots.models()[robot].looks();
+            (self.write(|writer| writer.add_looks(&looks)).ok(), warnings)
+        });
+        extent.ok_or(Refusal::Stop)
+    }
+
+    fn looks_in_deck(&self, deck: &Dataset, of: u32, added: &mut Added) -> Result<Extent, Refusal> {
+        if let Some(&known) = added.looks.get(&of) {
+            return Ok(known);
+        }
+        let looks = deck.looks(of).map_err(|why| Refusal::Clip(Remark::new(why)))?;
+        let extent = self.write(|writer| writer.add_looks(&looks))?;
+        added.looks.insert(of, extent);
+        Ok(extent)
+    }
+
+    fn write<T>(&self, step: impl FnOnce(&mut Writer) -> io::Result<T>) -> Result<T, Refusal> {
+        if self.failure.get().is_some() {
+            return Err(Refusal::Stop);
+        }
+        step(&mut lock(&self.writer)).map_err(|error| {
+            self.failure.get_or_init(|| error);
+            Refusal::Stop
+        })
+    }
+
+    /// Puts the clips in source order, and names and weighs them.
+    fn finish(self, files: Vec<Done>) -> Result<Filled> {
+        let plan = self.plan;
+        if let Some(error) = self.failure.get() {
+            return Err(store_failure(&plan.folder, error));
+        }
+        let findings = into_inner(self.findings).into_vec();
+        let (mut outcomes, mut clips) = (Vec::with_capacity(files.len()), Vec::new());
+        for (at, (file, (findings, taken))) in plan.files.iter().zip(files).enumerate() {
+            let (fingerprint, room) = (file.fingerprint, Vec::with_capacity(taken.len()));
+            outcomes.push(Outcome { fingerprint, findings, clips: room });
+            clips.extend(taken.into_iter().map(|(taken, record)| (at, taken, record)));
+        }
+        clips.sort_by_key(|(at, it, _)| (plan.files[*at].picks[it.pick].order, it.position));
+
+        let unnamed = clips.iter().map(|(at, taken, _)| {
+            let has_several = findings[outcomes[*at].findings].has_several;
+            Unnamed { file: &plan.files[*at], has_several, taken }
+        });
+        let names = names(&unnamed.collect::<Vec<_>>())?;
+        let (mut records, mut robots) = (Vec::with_capacity(clips.len()), BTreeSet::new());
+        for ((at, taken, record), name) in clips.into_iter().zip(names) {
+            let file = &plan.files[at];
+            let weight = file.picks[taken.pick].weight.unwrap_or(taken.weight);
+            robots.extend(taken.robot.map(|robot| file.dialect.robots.start + robot));
+            outcomes[at].clips.push((taken, records.len()));
+            records.push(ClipRecord { name, weight, ..record });
+        }
+        let with_warnings = |robot: usize| Some((robot, self.robot_looks[robot].get()?.1.clone()));
+        let robots = robots.into_iter().filter_map(with_warnings).collect();
+        let provenance = Provenance { digest: plan.digest(), outcomes, findings, robots };
+        Ok(Filled { writer: into_inner(self.writer), records, provenance })
+    }
+}
+
+/// A reader's panic fails only its own file, so a poisoned lock is still good.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn into_inner<T>(mutex: Mutex<T>) -> T {
+    mutex.into_inner().unwrap_or_else(PoisonError::into_inner)
+}

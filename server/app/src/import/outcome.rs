@@ -1,0 +1,107 @@
+//! What came of reading the files. The store keeps it, so that a restart says the same things.
+
+use std::collections::HashMap;
+
+use motiondeck_shared::motion::InvalidMotion;
+use serde::{Deserialize, Serialize};
+
+/// A note or a fault. Those with one text are reported together.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Remark {
+    /// The part of its file that it concerns, as in "clip `walk`". Empty for the whole.
+    pub subject: String,
+    pub text: String,
+}
+
+impl Remark {
+    pub fn new(text: impl ToString) -> Self {
+        Self { subject: String::new(), text: text.to_string() }
+    }
+
+    /// Puts a wider subject before its own.
+    pub fn about(self, subject: String) -> Self {
+        match &self.subject[..] {
+            "" => Self { subject, ..self },
+            narrower => Self { subject: format!("{subject}, {narrower}"), ..self },
+        }
+    }
+}
+
+impl From<InvalidMotion> for Remark {
+    fn from(error: InvalidMotion) -> Self {
+        Self::new(error)
+    }
+}
+
+/// What there is to say of a file. Like files have equal findings, which are kept once.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Findings {
+    pub format: String,
+    /// Whether it holds more than one clip, so that names need their keys.
+    pub has_several: bool,
+    pub notes: Vec<Remark>,
+    /// Why the file, or each of some clips in it, was skipped.
+    pub problems: Vec<Remark>,
+    /// Whether the system failed to supply the file, which may not happen next time.
+    pub is_passing: bool,
+}
+
+/// A clip that a file gave.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Taken {
+    /// An index into the file's picks.
+    pub pick: usize,
+    /// Its source's place among the file's clips.
+    pub position: usize,
+    /// Its source's key in the file.
+    pub key: String,
+    /// In seconds, if the pick has one.
+    pub range: Option<[f64; 2]>,
+    /// The file's own.
+    pub weight: f64,
+    /// Which of the file's robots gives it its looks.
+    pub robot: Option<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Outcome {
+    pub fingerprint: u128,
+    /// An index into [`Provenance::findings`].
+    pub findings: usize,
+    /// Each with its place in the dataset's source order.
+    pub clips: Vec<(Taken, usize)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Provenance {
+    /// Of the plan that it carried out.
+    pub digest: u128,
+    /// One for each of that plan's files.
+    pub outcomes: Vec<Outcome>,
+    pub findings: Vec<Findings>,
+    /// For each robot that a clip uses: its index, and the warnings about its meshes.
+    pub robots: Vec<(usize, Vec<String>)>,
+}
+
+impl Provenance {
+    pub fn findings_of(&self, outcome: &Outcome) -> &Findings {
+        &self.findings[outcome.findings]
+    }
+}
+
+/// Numbers distinct findings as they come.
+#[derive(Default)]
+pub struct FindingsTable(HashMap<Findings, usize>);
+
+impl FindingsTable {
+    pub fn index(&mut self, findings: Findings) -> usize {
+        let next = self.0.len();
+        *self.0.entry(findings).or_insert(next)
+    }
+
+    pub fn into_vec(self) -> Vec<Findings> {
+        let mut numbered: Vec<_> = self.0.into_iter().collect();
+        numbered.sort_unstable_by_key(|&(_, index)| index);
+        numbered.into_iter().map(|(findings, _)| findings).collect()
+    }
+}

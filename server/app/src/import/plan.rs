@@ -1,0 +1,125 @@
+//! What an import is to do: which files to read, how, and what to take from each.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use motiondeck_formats::{JointOrder, READER_VERSION, ReadOptions, UpAxis};
+use motiondeck_shared::clip::{ENCODER_VERSION, Layout};
+use motiondeck_shared::codec;
+use serde::Serialize;
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+
+use super::edit::Edit;
+use super::names::Naming;
+use super::outcome::Remark;
+use super::robots::Robots;
+use super::stamp::Stamp;
+use crate::QuatOrder;
+
+pub struct Plan {
+    /// The same for the same sources and options, whatever the files hold.
+    pub key: u128,
+    /// The store's.
+    pub folder: PathBuf,
+    pub layout: Layout,
+    pub robots: Robots,
+    pub files: Vec<SourceFile>,
+    /// On the sources themselves.
+    pub notes: Vec<(PathBuf, Remark)>,
+    /// Files, folders and links that could not be found or entered.
+    pub unreachable: Vec<(PathBuf, Remark)>,
+}
+
+/// A file that is read once, however many picks it has.
+pub struct SourceFile {
+    /// As the user would write it.
+    pub path: PathBuf,
+    pub origin: Origin,
+    pub dialect: Dialect,
+    pub picks: Vec<Pick>,
+    /// From [`Plan::fingerprint`].
+    pub fingerprint: u128,
+}
+
+/// How a file came to be a source, which decides how much its faults matter.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub enum Origin {
+    /// By the user, so it must give a clip.
+    Named,
+    /// In a manifest, so it should hold motion.
+    Listed,
+    /// In a folder, where it may be anything.
+    Found,
+}
+
+/// What a file cannot tell of itself.
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Dialect {
+    /// Which of [`Plan::robots`] it may be for.
+    #[serde(skip)]
+    pub robots: Range<usize>,
+    pub fps: Option<f64>,
+    /// Whether every pick has a frame rate of its own, so that the file's does not matter.
+    pub fps_is_replaced: bool,
+    pub quat: Option<QuatOrder>,
+    pub joint_order: Option<JointOrder>,
+    pub scale: Option<f64>,
+    pub up: Option<UpAxis>,
+}
+
+impl Dialect {
+    /// Whether one reading of a file serves for both.
+    pub fn reads_as(&self, other: &Self) -> bool {
+        let fps = if self.fps_is_replaced { other.fps } else { self.fps };
+        Self { fps, ..self.clone() } == *other
+    }
+}
+
+/// Clips to take from a file. Only manifests pick from one file twice.
+#[derive(Clone, Serialize)]
+pub struct Pick {
+    /// Its place among all the picks of a plan, which gives the source order.
+    pub order: usize,
+    /// The key of one clip, or else all of them.
+    pub clip: Option<String>,
+    pub edit: Edit,
+    pub naming: Naming,
+    pub weight: Option<f64>,
+}
+
+impl Plan {
+    pub fn read_options(&self, dialect: &Dialect) -> ReadOptions<'_> {
+        ReadOptions {
+            robots: &self.robots.models()[dialect.robots.clone()],
+            layout: self.layout,
+            fps: dialect.fps,
+            fps_is_replaced: dialect.fps_is_replaced,
+            quat: dialect.quat,
+            joint_order: dialect.joint_order,
+            scale: dialect.scale,
+            up: dialect.up,
+            scratch: Some(&self.folder),
+        }
+    }
+
+    /// Covers all that decides what comes of reading a file. Names, weights and meshes do not.
+    pub fn fingerprint(&self, file: &SourceFile) -> u128 {
+        let name = file.path.file_name().unwrap_or_default().as_encoded_bytes();
+        let companions = motiondeck_formats::companions(&file.path);
+        let stamps: Vec<_> = [&file.path].into_iter().chain(&companions).map(Stamp::of).collect();
+        let picks: Vec<_> = file.picks.iter().map(|pick| (&pick.clip, &pick.edit)).collect();
+        let robots = &self.robots.fingerprints()[file.dialect.robots.clone()];
+        let how = (READER_VERSION, ENCODER_VERSION, self.layout, &file.dialect, robots);
+        xxh3_128(&codec::encode(&(name, stamps, file.origin, how, picks)))
+    }
+
+    /// Covers all that decides the dataset.
+    pub fn digest(&self) -> u128 {
+        let mut hasher = Xxh3::new();
+        hasher.update(&codec::encode(&self.robots.mesh_stamps()));
+        for file in &self.files {
+            hasher.update(&codec::encode(&(file.fingerprint, &file.picks)));
+        }
+        hasher.digest128()
+    }
+}

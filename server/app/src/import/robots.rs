@@ -1,0 +1,73 @@
+//! The robots of an import: the user's, then those that manifest entries name.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use motiondeck_formats::Model;
+use motiondeck_shared::codec;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::stamp::Stamp;
+use crate::error::{Error, Result};
+
+#[derive(Default)]
+pub struct Robots {
+    models: Vec<Model>,
+    paths: Vec<PathBuf>,
+    fingerprints: Vec<u64>,
+    by_path: HashMap<PathBuf, usize>,
+}
+
+impl Robots {
+    /// Keeps only the first of robots that move alike, since no file could choose between them.
+    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+        let mut robots = Self::default();
+        for path in paths {
+            let model = read_model(path)?;
+            if !robots.models.iter().any(|known| known.skeleton == model.skeleton) {
+                robots.push(path, model);
+            }
+        }
+        Ok(robots)
+    }
+
+    /// The range that holds just this robot, which is read the first time.
+    pub fn only(&mut self, path: &Path) -> Result<Range<usize>> {
+        if !self.by_path.contains_key(path) {
+            self.push(path, read_model(path)?);
+        }
+        let index = self.by_path[path];
+        Ok(index..index + 1)
+    }
+
+    pub fn models(&self) -> &[Model] {
+        &self.models
+    }
+
+    pub fn path(&self, robot: usize) -> &Path {
+        &self.paths[robot]
+    }
+
+    /// Each covers a model, apart from its meshes.
+    pub fn fingerprints(&self) -> &[u64] {
+        &self.fingerprints
+    }
+
+    /// Of the files that meshes come from, which include the models' own.
+    pub fn mesh_stamps(&self) -> Vec<Option<Stamp>> {
+        let meshes = self.models.iter().flat_map(|model| &model.mesh_files);
+        self.paths.iter().chain(meshes).map(Stamp::of).collect()
+    }
+
+    fn push(&mut self, path: &Path, model: Model) {
+        self.by_path.insert(path.into(), self.models.len());
+        self.paths.push(path.into());
+        self.fingerprints.push(xxh3_64(&codec::encode(&(&*model.skeleton, &model.shapes))));
+        self.models.push(model);
+    }
+}
+
+fn read_model(path: &Path) -> Result<Model> {
+    Model::read(path).map_err(|error| Error::Format(format!("robot {}: {error}", path.display())))
+}

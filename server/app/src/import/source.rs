@@ -1,0 +1,59 @@
+//! What each of the user's sources is, by its content.
+
+use std::path::Path;
+
+use motiondeck_cache::{Dataset, deck_file};
+use motiondeck_formats::{Manifest, read_manifest};
+use motiondeck_shared::clip::Layout;
+
+use crate::error::{Error, Result};
+
+pub struct Source<'a> {
+    pub path: &'a Path,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    Folder,
+    Deck(Dataset),
+    Manifest(Manifest),
+    Motions,
+}
+
+impl<'a> Source<'a> {
+    pub fn open(path: &'a Path) -> Result<Self> {
+        let shown = path.display();
+        let missing =
+            |error| Error::Format(format!("cannot open {shown}: {error}; check the path"));
+        let metadata = path.metadata().map_err(missing)?;
+        let kind = if metadata.is_dir() {
+            Kind::Folder
+        } else if !metadata.is_file() {
+            return Err(Error::Format(format!("{shown} is not a file or a folder; name one")));
+        } else if deck_file::is_deck(path) {
+            Kind::Deck(deck_file::open(path).map_err(|why| Error::Format(why.to_string()))?.0)
+        } else {
+            let manifest = read_manifest(path);
+            let manifest = manifest.map_err(|why| Error::Format(format!("{shown}: {why}")))?;
+            manifest.map_or(Kind::Motions, Kind::Manifest)
+        };
+        Ok(Self { path, kind })
+    }
+
+    fn layouts(&self) -> Vec<Layout> {
+        match &self.kind {
+            Kind::Deck(deck) => vec![deck.layout()],
+            Kind::Manifest(manifest) => {
+                manifest.entries.iter().filter_map(|it| it.layout).collect()
+            }
+            Kind::Folder | Kind::Motions => Vec::new(),
+        }
+    }
+}
+
+/// The layout of the sources that have one, if they agree.
+pub fn common_layout(sources: &[Source]) -> Option<Layout> {
+    let mut layouts = sources.iter().flat_map(Source::layouts);
+    let first = layouts.next()?;
+    layouts.all(|layout| layout == first).then_some(first)
+}

@@ -1,0 +1,52 @@
+//! `.deck` files: encoded clips in the bytes that an arena holds, and an index.
+//!
+//! ```text
+//! header   "MOTNDECK", version u64, index offset u64, index XXH3 u64; little-endian
+//! parts    clips and looks, end to end; each one's offset, length and XXH3 are in the index
+//! index    to the end of the file: the catalog, clip records, and the writer's provenance
+//! ```
+
+mod read;
+mod write;
+
+use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
+
+pub use self::read::{is_deck, open, open_store};
+pub use self::write::{Writer, write};
+use crate::catalog::{Catalog, ClipRecord};
+
+/// Raise it with any change to the header or the index.
+pub const VERSION: u64 = 1;
+/// What every `.deck` starts with.
+pub const MAGIC: [u8; 8] = *b"MOTNDECK";
+/// About ten million clips.
+const MAX_INDEX_BYTES: usize = 1 << 30;
+const MAX_LOOKS_BYTES: usize = 1 << 30;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 8],
+    version: u64,
+    index_offset: u64,
+    index_checksum: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Index {
+    catalog: Catalog,
+    /// By skeleton id.
+    looks: Vec<Extent>,
+    /// In their sources' order.
+    clips: Vec<ClipRecord>,
+    provenance: Vec<u8>,
+}
+
+/// Where encoded [`Looks`] are.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Extent {
+    offset: u64,
+    bytes: u64,
+    checksum: u64,
+}

@@ -1,0 +1,215 @@
+//! Taking part of a motion, and changing its frame rate.
+
+use std::ops::Range;
+
+use glam::{Quat, Vec3};
+
+use super::{FPS_RANGE, InvalidMotion, Motion, Recorded, Track};
+use crate::channel::{Blend, Channel};
+use crate::rotation::{exp, log, slerp};
+use crate::skeleton::Skeleton;
+
+/// The most values that resampling may grow a motion to: 256 MiB, or ten hours of a G1 at 50 fps.
+const MAX_VALUES: usize = 1 << 26;
+
+impl Motion {
+    /// These frames, which it must have, exactly as they are. Part of a cycle is no cycle.
+    pub fn cropped(&self, frames: Range<usize>) -> Self {
+        let looping = self.looping && frames.len() == self.frames();
+        Self { looping, ..self.at(&frames.map(Place::frame).collect::<Vec<_>>(), &[]) }
+    }
+
+    /// The same movement at another rate. Frame k is this motion at `k / fps` seconds, or its last
+    /// frame if that is later, and the duration is kept to half a frame.
+    pub fn resampled(&self, skeleton: &Skeleton, fps: f64) -> Result<Self, InvalidMotion> {
+        let frames = (self.duration() * fps).round() + 1.0;
+        let most_frames = self.frames().max(MAX_VALUES / self.values_a_frame());
+        if !FPS_RANGE.contains(&fps) || frames > most_frames as f64 {
+            return Err(InvalidMotion(format!(
+                "its {:.0} s would be {frames} frames at {fps} fps, which is too many; check its \
+                 frame rate, or give --resample a lower one",
+                self.duration()
+            )));
+        }
+        let last = self.frames() - 1;
+        let place = |frame: usize| {
+            let position = (frame as f64 * self.fps / fps).min(last as f64);
+            Place { early: position as usize, share: position.fract() as f32 }
+        };
+        let places: Vec<Place> = (0..frames as usize).map(place).collect();
+        Ok(Self { fps, ..self.at(&places, &skeleton.balls().collect::<Vec<_>>()) })
+    }
+
+    /// Plays the same frames at another rate, which changes the recorded velocities with it.
+    pub fn set_fps(&mut self, fps: f64) {
+        let speed = (fps / std::mem::replace(&mut self.fps, fps)) as f32;
+        self.recorded.dof_vel.iter_mut().for_each(|rate| *rate *= speed);
+        for Track { vel, ang_vel, .. } in &mut self.recorded.bodies {
+            vel.iter_mut().chain(ang_vel).for_each(|rate| *rate *= speed);
+        }
+    }
+
+    fn values_a_frame(&self) -> usize {
+        let of_track = |track: &Track| {
+            3 * (track.pos.len() + track.vel.len() + track.ang_vel.len()) + 4 * track.rot.len()
+        };
+        let values = self.dof_pos.len()
+            + self.recorded.dof_vel.len()
+            + self.recorded.bodies.iter().map(of_track).sum::<usize>()
+            + self.channels.iter().map(|channel| channel.values.len()).sum::<usize>();
+        7 + values / self.frames()
+    }
+
+    /// A motion with one frame for each place. `balls` has the first dof of each ball.
+    fn at(&self, places: &[Place], balls: &[usize]) -> Self {
+        let vectors = |values: &[Vec3]| blend_each(values, places, Vec3::lerp);
+        let rotations = |values: &[Quat]| blend_each(values, places, slerp);
+        let rows = |values: &[f32], blend: Blend, balls: &[usize]| {
+            blend_rows(values, values.len() / self.frames(), places, blend, balls)
+        };
+        let track = |track: &Track| Track {
+            pos: vectors(&track.pos),
+            rot: rotations(&track.rot),
+            vel: vectors(&track.vel),
+            ang_vel: vectors(&track.ang_vel),
+        };
+        let channel = |Channel { spec, values }: &Channel| Channel {
+            spec: spec.clone(),
+            values: rows(values, spec.blend, &[]),
+        };
+        Self {
+            fps: self.fps,
+            looping: self.looping,
+            root_pos: vectors(&self.root_pos),
+            root_rot: rotations(&self.root_rot),
+            dof_pos: rows(&self.dof_pos, Blend::Linear, balls),
+            recorded: Recorded {
+                dof_vel: rows(&self.recorded.dof_vel, Blend::Linear, &[]),
+                bodies: self.recorded.bodies.iter().map(track).collect(),
+            },
+            channels: self.channels.iter().map(channel).collect(),
+        }
+    }
+}
+
+/// `share` of the way from one frame to the next. With a share of zero there need be no next.
+#[derive(Clone, Copy)]
+struct Place {
+    early: usize,
+    share: f32,
+}
+
+impl Place {
+    fn frame(early: usize) -> Self {
+        Self { early, share: 0.0 }
+    }
+}
+
+/// For one value a frame. What was not recorded stays empty.
+fn blend_each<T: Copy>(values: &[T], places: &[Place], blend: fn(T, T, f32) -> T) -> Vec<T> {
+    let at = |&Place { early, share }: &Place| match share {
+        0.0 => values[early],
+        _ => blend(values[early], values[early + 1], share),
+    };
+    if values.is_empty() { Vec::new() } else { places.iter().map(at).collect() }
+}
+
+/// For `width` values a frame.
+fn blend_rows(
+    values: &[f32],
+    width: usize,
+    places: &[Place],
+    blend: Blend,
+    balls: &[usize],
+) -> Vec<f32> {
+    let row = |frame: usize| &values[frame * width..][..width];
+    let mut rows = vec![0.0; places.len() * width];
+    for (out, &Place { early, share }) in rows.chunks_exact_mut(width.max(1)).zip(places) {
+        if share == 0.0 {
+            out.copy_from_slice(row(early));
+            continue;
+        }
+        let (early, late) = (row(early), row(early + 1));
+        blend.between(early, late, share, out);
+        for &dof in balls {
+            log(slerp(exp(&early[dof..]), exp(&late[dof..]), share))
+                .write_to_slice(&mut out[dof..]);
+        }
+    }
+    rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::skeleton::{Body, Joint};
+
+    fn one_ball() -> Skeleton {
+        let body = |name: &str, parent, joints| Body {
+            name: name.into(),
+            parent,
+            pos: Vec3::Z,
+            rot: Quat::IDENTITY,
+            com: None,
+            joints,
+        };
+        let bodies = vec![body("root", None, vec![]), body("arm", Some(0), vec![Joint::ball("a")])];
+        Skeleton::new("robot", bodies).unwrap()
+    }
+
+    /// One second in two frames. The ball passes through half a turn about Z.
+    fn two_frames() -> Motion {
+        let arm = Track {
+            rot: vec![Quat::IDENTITY, Quat::from_rotation_x(2.0)],
+            vel: vec![Vec3::X, 5.0 * Vec3::X],
+            ..Track::default()
+        };
+        Motion {
+            fps: 1.0,
+            looping: true,
+            root_pos: vec![Vec3::ZERO, 4.0 * Vec3::Y],
+            root_rot: vec![Quat::IDENTITY; 2],
+            dof_pos: vec![0.0, 0.0, 3.0, 0.0, 0.0, -3.0],
+            recorded: Recorded { dof_vel: vec![1.0; 6], bodies: vec![Track::default(), arm] },
+            channels: vec![
+                Channel::contacts(&[], vec![0.0, 1.0]),
+                Channel::new("action", &[], Blend::Hold, vec![7.0, 9.0]),
+            ],
+        }
+    }
+
+    #[test]
+    fn everything_is_blended_by_its_own_rule() {
+        let motion = two_frames().resampled(&one_ball(), 4.0).unwrap();
+        assert_eq!(motion.check(&one_ball()), Ok(()));
+        assert_eq!((motion.frames(), motion.root_pos[1], motion.looping), (5, Vec3::Y, true));
+        assert!((motion.dofs(1)[2] - (3.0 + (std::f32::consts::TAU - 6.0) / 4.0)).abs() < 1e-5);
+        let arm = &motion.recorded.bodies[1];
+        assert!(arm.rot[1].abs_diff_eq(Quat::from_rotation_x(0.5), 1e-6));
+        assert_eq!((arm.vel[1], arm.pos.len()), (2.0 * Vec3::X, 0));
+        assert_eq!(motion.channels[0].values, [0.0, 1.0, 1.0, 1.0, 1.0]);
+        assert_eq!(motion.channels[1].values, [7.0, 7.0, 7.0, 7.0, 9.0]);
+    }
+
+    #[test]
+    fn a_runaway_size_is_refused() {
+        let slow = Motion { fps: 1e-3, ..two_frames() };
+        assert!(slow.resampled(&one_ball(), 1e5).unwrap_err().0.contains("too many"));
+    }
+
+    #[test]
+    fn only_a_whole_cycle_loops() {
+        assert_eq!(two_frames().cropped(0..2), two_frames());
+        let end = two_frames().cropped(1..2);
+        assert_eq!((end.looping, &end.dof_pos[..]), (false, &[0.0, 0.0, -3.0][..]));
+        assert_eq!(end.recorded.bodies[1].vel, [5.0 * Vec3::X]);
+    }
+
+    #[test]
+    fn playing_faster_speeds_up_recorded_velocities() {
+        let mut motion = two_frames();
+        motion.set_fps(3.0);
+        assert_eq!(motion.recorded.dof_vel, [3.0; 6]);
+        assert_eq!(motion.recorded.bodies[1].vel[0], 3.0 * Vec3::X);
+    }
+}
