@@ -1,7 +1,14 @@
 //! Motion formats, one module each.
 
+mod amass;
+mod bvh;
 mod csv;
+mod deepmimic;
+mod human;
+mod named_clips;
 mod phc_robot;
+mod phc_smpl;
+mod poselib;
 
 use std::io;
 use std::path::Path;
@@ -18,7 +25,15 @@ use crate::options::ReadOptions;
 /// Emits the clips of one format. For contents in another it gives `false`, and says nothing.
 type Reader = fn(&Contents, &mut Reading) -> Result<bool>;
 
-const READERS: &[Reader] = &[phc_robot::read, csv::read];
+const READERS: &[Reader] = &[
+    phc_robot::read,
+    phc_smpl::read,
+    poselib::read,
+    amass::read,
+    bvh::read,
+    deepmimic::read,
+    csv::read,
+];
 
 /// One clip of a file.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,7 +1,9 @@
 //! The readers, through the crate's public interface. `fixtures/generate.py` makes the fixtures.
 
+mod bvh;
 mod csv;
 mod damage;
+mod deepmimic;
 mod mjcf;
 mod phc;
 mod real;

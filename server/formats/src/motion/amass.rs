@@ -1,0 +1,132 @@
+//! AMASS, and whatever else is saved as it is: SMPL's rotation vectors and `trans`.
+
+use glam::Quat;
+use motiondeck_shared::rotation::exp;
+
+use super::Reading;
+use super::human::smpl::{Figure, Pose, joints};
+use crate::container::Contents;
+use crate::error::{FormatError, Result, bail};
+use crate::notes::Notes;
+use crate::record::Item;
+
+/// AMASS's name for each, then that of the `smplx` package.
+const TRANSLATION: &[&str] = &["trans", "transl"];
+const ROOT: &[&str] = &["root_orient", "global_orient"];
+const BODY: &[&str] = &["pose_body", "body_pose"];
+const RATE: &[&str] = &["mocap_framerate", "mocap_frame_rate", "fps"];
+
+/// The pelvis at rest, in the neutral shapes of SMPL and of SMPL-X.
+const PELVIS: [f32; 3] = [-0.0018, -0.2233, 0.0282];
+const PELVIS_X: [f32; 3] = [0.0031, -0.3514, 0.012];
+
+pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
+    let Contents::Data(document) = contents else { return Ok(false) };
+    let file = document.root();
+    let has_any = |keys: &[&str]| keys.iter().any(|key| file.has(key));
+    match (file.has("poses") || has_any(BODY), has_any(TRANSLATION), file.has("betas")) {
+        (true, true, _) | (true, _, true) => {}
+        (false, false, true) if !file.has("pose_aa") => {
+            return Err(FormatError::stray("it holds a body's shape (`betas`) and no motion"));
+        }
+        _ => return Ok(false),
+    }
+
+    let trans = file.floats(key(file, TRANSLATION), &[None, Some(3)])?.vectors();
+    if trans.is_empty() {
+        bail!("it has no frames; export it again");
+    }
+    let parts = parts(file, trans.len(), &mut reading.notes)?;
+    let stored: Vec<usize> = parts.iter().flat_map(|part| part.joints.clone()).collect();
+    let figures = Figure::all(reading);
+    let figure = Figure::best(&figures, &stored, reading)?;
+    let fps = reading.fps(file.scalar(key(file, RATE))?)?;
+    reading.notes.add(
+        "AMASS plays on a fixed-shape skeleton, the robot's: `betas` are not used, so limbs are \
+         not the actor's length and feet may miss the floor by a few centimetres",
+    );
+
+    // `trans` moves the body model's origin, which is in the chest. PHC's and ProtoMotions' robots
+    // keep the way from there to the pelvis as their root's position.
+    let mut pelvis = reading.options.robots[figure.robot].skeleton.bodies()[0].pos;
+    if pelvis.distance(PELVIS.into()) > 0.2 {
+        pelvis = if stored.contains(&joints::JAW.start) { PELVIS_X } else { PELVIS }.into();
+    }
+    let frames = trans.iter().enumerate().map(|(frame, &at)| (at + pelvis, pose(&parts, frame)));
+    let clip = figure.play(frames, fps, reading);
+    reading.emit_only(clip)
+}
+
+/// The first of these keys that the file has, or else the first, for an error to name.
+fn key(file: Item, keys: &[&'static str]) -> &'static str {
+    keys.iter().find(|key| file.has(key)).unwrap_or(&keys[0])
+}
+
+/// An array of rotation vectors, each in its joint's parent.
+struct Part {
+    /// Those that a row starts with.
+    joints: Vec<usize>,
+    width: usize,
+    values: Vec<f32>,
+}
+
+impl Part {
+    /// `joints_of` says which joints a row of so many starts with, if that many will do.
+    fn read(
+        file: Item,
+        key: &str,
+        frames: usize,
+        joints_of: impl FnOnce(usize) -> Option<Vec<usize>>,
+    ) -> Result<Self> {
+        let is_nested = file.field(key).and_then(Item::shape).is_some_and(|shape| shape.len() == 3);
+        let shape = [Some(frames), None, Some(3)];
+        let values = file.floats(key, &shape[..2 + usize::from(is_nested)])?.values;
+        let width = values.len() / frames;
+        match joints_of(width / 3).filter(|_| width.is_multiple_of(3)) {
+            Some(joints) => Ok(Self { joints, width, values }),
+            None => bail!(
+                "`{key}` has {width} values a frame, which are not SMPL's; save three for each \
+                 joint, as a rotation vector"
+            ),
+        }
+    }
+}
+
+fn parts(file: Item, frames: usize, notes: &mut Notes) -> Result<Vec<Part>> {
+    if file.has("poses") {
+        let body_only = || {
+            notes.add("`poses` is as wide as no variant of SMPL; used only the body's 22 joints");
+            joints::BODY.collect()
+        };
+        let joints_of = |count| {
+            (count >= joints::BODY.len()).then(|| joints::variant(count).unwrap_or_else(body_only))
+        };
+        return Ok(vec![Part::read(file, "poses", frames, joints_of)?]);
+    }
+    let limbs = |count| (21..=23).contains(&count).then(|| (1..=count).collect());
+    let mut parts = vec![
+        Part::read(file, key(file, ROOT), frames, |count| (count == 1).then(|| vec![0]))?,
+        Part::read(file, key(file, BODY), frames, limbs)?,
+    ];
+    let extras = [
+        ("pose_jaw", vec![joints::JAW]),
+        ("pose_eye", vec![joints::EYES]),
+        ("pose_hand", vec![joints::FINGERS, joints::HANDS]),
+    ];
+    for (key, choices) in extras.into_iter().filter(|(key, _)| file.has(key)) {
+        let fitting = |count| choices.into_iter().find(|joints| joints.len() == count);
+        parts.push(Part::read(file, key, frames, |count| fitting(count).map(Vec::from_iter))?);
+    }
+    Ok(parts)
+}
+
+fn pose(parts: &[Part], frame: usize) -> Pose {
+    let mut pose: Pose = [None; _];
+    for Part { joints: stored, width, values } in parts {
+        for (&joint, vector) in stored.iter().zip(values[frame * width..].chunks_exact(3)) {
+            let parent = joints::parent(joint).and_then(|parent| pose[parent]);
+            pose[joint] = Some(parent.unwrap_or(Quat::IDENTITY) * exp(vector));
+        }
+    }
+    pose
+}

@@ -1,0 +1,96 @@
+//! The units and up axis, which BVH does not declare.
+
+use glam::{Quat, Vec3};
+
+use super::hierarchy::Node;
+use super::rig::Rig;
+use crate::UpAxis;
+use crate::motion::human::{LARGEST_SPAN, span};
+use crate::notes::Notes;
+
+/// Enough to see the floor, however long the clip.
+const FRAMES_LOOKED_AT: usize = 64;
+/// The share of a skeleton's span within which a joint is on the floor: 11 cm for a human.
+const FLOOR: f32 = 0.05;
+
+/// Metres in a unit. It depends on the skeleton alone, so that an actor's files agree.
+pub fn scale(rig: &Rig, notes: &mut Notes) -> f64 {
+    // An adult spans about 2.2 m. A robot or a lone limb may be any size, so only a whole human
+    // can show one of the rarer units.
+    let nodes = &rig.tree.nodes;
+    let is_hips = |node: &Node| ["hips", "hip"].map(|end| node.name.to_lowercase().ends_with(end));
+    let is_human = nodes.len() >= 15 && nodes[..3].iter().flat_map(is_hips).any(|is| is);
+    let (scale, units) = match rig_span(rig) {
+        ..LARGEST_SPAN => (1.0, "metres"),
+        ..28.0 if is_human => (0.1, "decimetres"),
+        ..55.0 if is_human => (0.0254 / 0.45, "CMU's units of 0.0564 m"),
+        ..115.0 if is_human => (0.0254, "inches"),
+        ..900.0 => (0.01, "centimetres"),
+        _ => (0.001, "millimetres"),
+    };
+    notes.add(&format!(
+        "BVH declares no units; inferred {units} from the skeleton's size (--scale sets the \
+         metres in a unit)"
+    ));
+    scale
+}
+
+/// The axis along which the figure is tall and stays on a floor at zero. The rest pose and custom
+/// count too, and settle clips that lie down or float.
+pub fn up(rig: &Rig, notes: &mut Notes) -> UpAxis {
+    let rows = rig.rows.iter().step_by(rig.rows.len().div_ceil(FRAMES_LOOKED_AT));
+    let posed = |row| bounds(rig, |_, node| (rig.position(node, row), rig.rotation(node, row)));
+    let boxes: Vec<[Vec3; 2]> = rows.map(posed).collect();
+    let [low, high] = bounds(rig, |index, _| (rig.bones[index].rest, Quat::IDENTITY));
+    let (at_rest, floor) = (high - low, FLOOR * rig_span(rig));
+
+    let likelihood = |axis: usize| {
+        let height: f32 = boxes.iter().map(|[low, high]| high[axis] - low[axis]).sum();
+        let share_below = |level: f32| {
+            boxes.iter().filter(|[low, _]| low[axis] < level).count() as f32 / boxes.len() as f32
+        };
+        let stays_above = share_below(-floor) < 0.1;
+        let touches = stays_above && share_below(floor) > 0.5;
+        // Arms spread along X at rest, and many rigs point every bone along it.
+        let rests_upright = axis != 0 && at_rest[axis] > 2.0 * at_rest[3 - axis];
+        let signs = [(stays_above, 2.0), (touches, 3.0), (rests_upright, 2.0)];
+        let odds: f32 =
+            signs.iter().filter(|(is_seen, _)| *is_seen).map(|(_, odds)| odds).product();
+        height * odds * [0.5, 2.0, 1.0][axis]
+    };
+    let [x, y, z] = [0, 1, 2].map(likelihood);
+    let up = if x > y.max(z) {
+        UpAxis::X
+    } else if z > y {
+        UpAxis::Z
+    } else {
+        UpAxis::Y
+    };
+    notes.add(&format!("BVH declares no up axis; inferred {up:?} from the motion (--up sets it)"));
+    up
+}
+
+/// In the file's units, with the tips.
+fn rig_span(rig: &Rig) -> f32 {
+    let nodes = rig.tree.nodes.iter();
+    let bones = nodes.clone().zip(&rig.bones).map(|(node, bone)| (node.parent, bone.rest.length()));
+    let tips = nodes.enumerate().map(|(index, node)| (Some(index), node.tip.length()));
+    span(&bones.chain(tips).collect::<Vec<_>>())
+}
+
+/// The lowest and highest corners of a box around the joints and tips, given each joint's place
+/// and rotation in its parent.
+fn bounds(rig: &Rig, local: impl Fn(usize, &Node) -> (Vec3, Quat)) -> [Vec3; 2] {
+    let mut world: Vec<(Vec3, Quat)> = Vec::new();
+    let [mut low, mut high] = [Vec3::INFINITY, Vec3::NEG_INFINITY];
+    for (index, node) in rig.tree.nodes.iter().enumerate() {
+        let (origin, frame) = node.parent.map_or(Default::default(), |parent| world[parent]);
+        let (pos, rot) = local(index, node);
+        let (pos, rot) = (origin + frame * pos, frame * rot);
+        world.push((pos, rot));
+        for point in [pos, pos + rot * node.tip] {
+            [low, high] = [low.min(point), high.max(point)];
+        }
+    }
+    [low, high]
+}

@@ -1,0 +1,133 @@
+//! What a BVH file's channels mean: which joints slide, and where each is in a frame.
+
+use glam::{Quat, Vec3};
+use motiondeck_shared::motion::Motion;
+use motiondeck_shared::rotation::log;
+use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
+
+use super::hierarchy::{Kind, Node, Tree};
+use super::rows::Rows;
+use crate::UpAxis;
+use crate::error::{FormatError, Result};
+use crate::motion::human::{rotation_z_up, span, z_up};
+use crate::notes::Notes;
+
+/// The share of a skeleton's span that is only an exporter's rounding: 0.02 mm of a human.
+const STILL: f32 = 1e-5;
+
+pub struct Rig<'a> {
+    pub tree: &'a Tree,
+    pub rows: &'a Rows,
+    /// One for each node.
+    pub bones: Vec<Bone>,
+    /// Whether position channels add to `OFFSET`. Usually, and always on the root, they replace it.
+    adds_positions: bool,
+}
+
+pub struct Bone {
+    /// Its place in its parent at rest. The root's is zero, so that one actor has one skeleton.
+    pub rest: Vec3,
+    slides: bool,
+    turns: bool,
+}
+
+impl<'a> Rig<'a> {
+    pub fn new(tree: &'a Tree, rows: &'a Rows, notes: &mut Notes) -> Self {
+        let mut rig = Self { tree, rows, bones: Vec::new(), adds_positions: false };
+        let stretch = |rig: &Self| -> f32 {
+            let of = |node: &Node| rig.position(node, rows.row(0)).distance(node.offset);
+            tree.nodes[1..].iter().map(of).sum()
+        };
+        let if_replaced = stretch(&rig);
+        rig.adds_positions = true;
+        rig.adds_positions = stretch(&rig) < if_replaced / 4.0;
+        if rig.adds_positions {
+            notes
+                .add("its joints' position channels are near zero, so they were added to `OFFSET`");
+        }
+        let scales = tree.nodes.iter().flat_map(|node| tree.columns(node, Kind::Scale));
+        if scales.into_iter().any(|(at, _)| rows.iter().any(|row| (row[at] - 1.0).abs() > 1e-3)) {
+            notes.add("its scale channels are not used: bones keep their lengths");
+        }
+
+        let length = |node: &Node| (node.parent, rig.position(node, rows.row(0)).length());
+        let tolerance = STILL * span(&tree.nodes.iter().map(length).collect::<Vec<_>>());
+        rig.bones = tree.nodes.iter().map(|node| rig.bone(node, tolerance)).collect();
+        rig
+    }
+
+    /// A joint's place in its parent, in the file's units and axes.
+    pub fn position(&self, node: &Node, row: &[f32]) -> Vec3 {
+        let adds = self.adds_positions && node.parent.is_some();
+        let mut position = node.offset;
+        for (column, axis) in self.tree.columns(node, Kind::Position) {
+            position[axis] = row[column] + if adds { node.offset[axis] } else { 0.0 };
+        }
+        position
+    }
+
+    /// Its rotation there: the product of its channels as they are listed.
+    pub fn rotation(&self, node: &Node, row: &[f32]) -> Quat {
+        let turn = |(column, axis): (usize, usize)| {
+            Quat::from_axis_angle(Vec3::AXES[axis], (row[column] % 360.0).to_radians())
+        };
+        self.tree.columns(node, Kind::Rotation).map(turn).product()
+    }
+
+    pub fn skeleton(&self, scale: f32, up: UpAxis) -> Result<Skeleton> {
+        let body = |(node, bone): (&Node, &Bone)| {
+            let slide = |(axis, letter)| {
+                let dof = Dof::free(format!("{}_slide_{letter}", node.name));
+                Joint::Slide { dof, axis, reference: 0.0 }
+            };
+            let slides = Vec3::AXES.into_iter().zip(['x', 'y', 'z']).filter(|_| bone.slides);
+            let ball = bone.turns.then(|| Joint::ball(&node.name));
+            Body {
+                name: node.name.clone(),
+                parent: node.parent,
+                // Adding zero turns -0 into 0, so that equal skeletons have equal bytes.
+                pos: z_up(up, bone.rest * scale) + Vec3::ZERO,
+                rot: Quat::IDENTITY,
+                com: None,
+                joints: slides.map(slide).chain(ball).collect(),
+            }
+        };
+        Skeleton::new("bvh", self.tree.nodes.iter().zip(&self.bones).map(body).collect())
+            .map_err(|error| FormatError::new(error.to_string()))
+    }
+
+    pub fn motion(&self, scale: f32, up: UpAxis, fps: f64) -> Motion {
+        let mut motion = Motion { fps, ..Motion::default() };
+        for row in self.rows.iter() {
+            for (node, bone) in self.tree.nodes.iter().zip(&self.bones) {
+                let shift = || z_up(up, (self.position(node, row) - bone.rest) * scale);
+                let turn = || rotation_z_up(up, self.rotation(node, row));
+                if node.parent.is_none() {
+                    motion.root_pos.push(shift());
+                    motion.root_rot.push(turn());
+                }
+                if bone.slides {
+                    motion.dof_pos.extend(shift().to_array());
+                }
+                if bone.turns {
+                    motion.dof_pos.extend(log(turn()).to_array());
+                }
+            }
+        }
+        motion
+    }
+
+    fn bone(&self, node: &Node, tolerance: f32) -> Bone {
+        if node.parent.is_none() {
+            return Bone { rest: Vec3::ZERO, slides: false, turns: false };
+        }
+        let has = |kind| self.tree.columns(node, kind).next().is_some();
+        let first = self.position(node, self.rows.row(0));
+        let is_away = |row| self.position(node, row).distance(first) > tolerance;
+        let slides = has(Kind::Position) && self.rows.iter().any(is_away);
+        // `OFFSET` is the same in all of an actor's files, where the rows differ by rounding.
+        let keeps_offset = slides || first.distance(node.offset) <= tolerance;
+        let rest = if keeps_offset { node.offset } else { first };
+        Bone { rest, slides, turns: has(Kind::Rotation) }
+    }
+}

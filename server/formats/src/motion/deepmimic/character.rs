@@ -1,0 +1,38 @@
+//! Rows on the character that they were made for, whose joints they list in order.
+
+use motiondeck_shared::motion::Motion;
+use motiondeck_shared::rotation::log;
+use motiondeck_shared::skeleton::{Joint, Skeleton};
+
+use super::Cells;
+use crate::Model;
+use crate::error::Result;
+
+/// A duration, a position and a quaternion.
+const BEFORE_JOINTS: usize = 8;
+
+pub fn fits(robot: &Model, width: usize) -> bool {
+    let skeleton = &robot.skeleton;
+    let balls = skeleton.balls().count();
+    // A robot of hinges may have the right number by chance.
+    let is_character = balls > 0 || skeleton.bodies()[0].name == "root";
+    is_character
+        && robot.with_balls == *skeleton
+        && width == BEFORE_JOINTS + skeleton.dof_count() + balls
+}
+
+/// For a skeleton that [`fits`].
+pub fn motion(skeleton: &Skeleton, rows: &[Vec<f64>]) -> Result<Motion> {
+    let mut motion = Motion::default();
+    for mut cells in Cells::of(rows) {
+        motion.root_pos.push(cells.position());
+        motion.root_rot.push(cells.rotation()?);
+        for joint in skeleton.joints() {
+            match joint {
+                Joint::Ball { .. } => motion.dof_pos.extend(log(cells.rotation()?).to_array()),
+                _ => motion.dof_pos.extend(cells.take::<1>()),
+            }
+        }
+    }
+    Ok(motion)
+}
