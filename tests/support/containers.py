@@ -14,7 +14,7 @@ from joblib.numpy_pickle import NumpyUnpickler
 
 _LEGACY_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 _BFLOAT16 = np.dtype("V2")
-_STORAGES = {
+_STORAGES: dict[str, Any] = {
     "HalfStorage": "f2",
     "FloatStorage": "f4",
     "DoubleStorage": "f8",

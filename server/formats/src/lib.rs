@@ -23,6 +23,8 @@ mod stray;
 mod text;
 
 pub use crate::companions::{companions, names_its_folder};
+#[cfg(feature = "fuzzing")]
+pub use crate::container::walk::walk;
 pub use crate::error::FormatError;
 pub use crate::manifest::{Manifest, ManifestEntry, read_manifest};
 pub use crate::model::Model;

@@ -11,6 +11,8 @@ use crate::error::{FormatError, Result, bail};
 
 /// What a field costs besides its values, since even a tiny clip takes memory and time.
 const BYTES_PER_FIELD: usize = 512;
+/// The same for each list or array within a list.
+const BYTES_PER_LIST: u64 = 64;
 const MAX_NAMES: usize = 1 << 20;
 
 /// Finite numbers, with the last axis running fastest.
@@ -176,6 +178,7 @@ fn flatten<T: Real>(
         if !fits {
             return Err(uneven());
         }
+        item.budget().decoded.spend(BYTES_PER_LIST)?;
         flatten(row, 0..length, deeper, out)?;
     }
     Ok(())

@@ -38,11 +38,17 @@ impl Budget {
         Rc::new(Self {
             unpacked: limit(64, 256 << 30, "it would unpack to", "save it uncompressed"),
             objects: limit(16, 2 << 30, "its objects would take", "save numbers as numpy arrays"),
-            decoded: limit(64, u64::MAX, "its arrays repeat the same data to", "save each once"),
+            decoded: limit(128, u64::MAX, "its arrays repeat the same data to", "save each once"),
             memory_left: Cell::new(IN_MEMORY),
             scratch: scratch.map(Path::to_owned),
             spill: OnceCell::new(),
         })
+    }
+
+    /// Makes a small file take the paths of a large one.
+    #[cfg(any(test, feature = "fuzzing"))]
+    pub fn use_up_memory(&self) {
+        self.memory_left.set(0);
     }
 
     /// Takes this much of the allowance of memory, if it is left.

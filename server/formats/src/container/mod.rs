@@ -2,6 +2,10 @@
 
 mod compressed;
 mod npy;
+#[cfg(test)]
+mod tests;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod walk;
 mod zip;
 
 use std::fs::File;
@@ -37,8 +41,12 @@ impl Contents {
 
 /// What is too large for memory is unpacked in `scratch`.
 pub fn open(path: &Path, scratch: Option<&Path>) -> Result<Contents> {
-    let mut file = File::open(path)?;
+    let file = File::open(path)?;
     let size = file.metadata()?.len();
+    decode(file, size, &Budget::new(size, scratch))
+}
+
+fn decode(mut file: File, size: u64, budget: &Rc<Budget>) -> Result<Contents> {
     let mut head = Vec::with_capacity(64);
     file.by_ref().take(64).read_to_end(&mut head)?;
 
@@ -57,12 +65,11 @@ pub fn open(path: &Path, scratch: Option<&Path>) -> Result<Contents> {
         }
         _ => return Err(FormatError::unsupported("in an unknown binary format")),
     };
-    let budget = Budget::new(size, scratch);
     let span = match compression {
-        Some(compression) => compression.unpack_pickle(head.chain(file), &budget)?,
-        None => Span::of_file(file, head, size, &budget)?,
+        Some(compression) => compression.unpack_pickle(head.chain(file), budget)?,
+        None => Span::of_file(file, head, size, budget)?,
     };
-    read(&span, &budget).map(Contents::Data)
+    read(&span, budget).map(Contents::Data)
 }
 
 fn read_pickle(span: &Span, budget: &Rc<Budget>) -> Result<Document> {

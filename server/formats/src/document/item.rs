@@ -1,6 +1,6 @@
 //! Looking at what a document holds.
 
-use super::{Array, Document, MAX_DIMENSIONS, MAX_TEXT_BYTES, Object, Value};
+use super::{Array, Document, MAX_DIMENSIONS, MAX_SHORT_BYTES, Object, Value};
 use crate::bytes::Budget;
 use crate::error::{FormatError, quote};
 
@@ -26,7 +26,7 @@ impl<'a> Item<'a> {
     pub fn text(self) -> Option<&'a str> {
         match self.object()? {
             Object::Text(text) => Some(text),
-            Object::Bytes(bytes) if bytes.len() <= MAX_TEXT_BYTES as u64 => {
+            Object::Bytes(bytes) if bytes.len() <= MAX_SHORT_BYTES => {
                 str::from_utf8(bytes.in_memory()?).ok()
             }
             _ => None,

@@ -21,6 +21,8 @@ use crate::error::{FormatError, Result};
 pub const MAX_DIMENSIONS: usize = 32;
 /// Longer text is data, not a name, and is left in the file.
 pub const MAX_TEXT_BYTES: usize = 4096;
+/// Bytes up to this many may be a Python 2 string, and so are kept in memory.
+pub const MAX_SHORT_BYTES: u64 = 255;
 
 /// A number, or a reference to an object of a [`Document`].
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

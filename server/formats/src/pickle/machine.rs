@@ -2,14 +2,12 @@
 
 use super::{Storages, op};
 use crate::bytes::{Cursor, Span, truncated};
-use crate::document::{Document, MAX_TEXT_BYTES, Object, Value};
+use crate::document::{Document, MAX_SHORT_BYTES, MAX_TEXT_BYTES, Object, Value};
 use crate::error::{FormatError, Result};
 
 /// A pickle may hold others: joblib's arrays of objects, and torch's storages in those.
 const MAX_DEPTH: usize = 3;
 const MAX_LINE: usize = 1024;
-/// Bytes up to this many may be a Python 2 string, and so are kept in memory.
-const MAX_SHORT_BYTES: u64 = 255;
 /// What one opcode may add to the stack, the memo or a container.
 const BYTES_PER_VALUE: u64 = size_of::<Value>() as u64;
 

@@ -15,8 +15,6 @@ use self::machine::Machine;
 pub use self::torch::Storages;
 use crate::bytes::{Budget, Cursor, Span};
 use crate::document::Document;
-#[allow(unused_imports)]
-pub use crate::document::Item;
 use crate::error::{Result, bail};
 
 /// Reads bytes that hold one pickle, or a file that torch wrote in its format from before 1.6.

@@ -141,6 +141,8 @@ pub fn read_legacy(
 
 /// A tensor in a plain pickle carries its storage as a legacy file of its own.
 pub fn load_storage(file: &Span, outer: &Document, depth: usize) -> Result<Object> {
+    // The same bytes may be loaded again and again.
+    outer.budget.decoded.spend(file.len())?;
     let read = |inner: &mut _| read_legacy(file, &mut Cursor::new(file), inner, depth);
     let inner = Document::build(&outer.budget, read)?;
     Ok(match inner.root().object() {

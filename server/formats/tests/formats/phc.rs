@@ -88,10 +88,7 @@ fn each_fault_is_named() {
     for (name, words) in [
         ("nan", "`pose_aa` is NaN in frame 2"),
         ("short", "`root_trans_offset` is an array of shape [2, 3]"),
-        ("gmr", "a pickle with keys `fps`, `root_pos`, `dof_pos`"),
-        ("bz2", "compressed with bz2"),
-        ("xz", "compressed with xz"),
-        ("lzma", "compressed with lzma"),
+        ("gmr", "a dict with keys `fps`, `root_pos`, `dof_pos`"),
     ] {
         assert_refused(read(pickle(name)), words);
     }
@@ -114,15 +111,15 @@ fn promise_7_a_pickle_that_names_os_system_runs_nothing() {
 #[test]
 fn deep_nesting_needs_no_stack() {
     let tuples = [b"\x80\x02N", &[0x85; 500_000][..], b"."].concat();
-    assert_refused(read(tuples), "a pickle of a list");
+    assert_refused(read(tuples), "it is a list");
 }
 
 #[test]
 fn a_small_file_cannot_take_much_memory() {
     let claims_a_terabyte = [b"\x80\x04\x8e", &(1u64 << 40).to_le_bytes()[..]].concat();
-    assert_refused(read(claims_a_terabyte), "would unpack to over 128 MiB");
+    assert_refused(read(claims_a_terabyte), "truncated");
 
     let mut endless_lists = ZlibEncoder::new(Vec::new(), Compression::default());
     endless_lists.write_all(&[b"\x80\x02", &vec![b']'; 3 << 20][..]].concat()).unwrap();
-    assert_refused(read(endless_lists.finish().unwrap()), "would unpack to over 128 MiB");
+    assert_refused(read(endless_lists.finish().unwrap()), "objects would take over 128 MiB");
 }

@@ -1,0 +1,4 @@
+//! BVH files.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| motiondeck_fuzz::motions(bytes));

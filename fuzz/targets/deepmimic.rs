@@ -1,0 +1,4 @@
+//! DeepMimic's motions.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| motiondeck_fuzz::motions(bytes));

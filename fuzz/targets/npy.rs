@@ -1,0 +1,4 @@
+//! numpy's npy files.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| motiondeck_fuzz::container(bytes));

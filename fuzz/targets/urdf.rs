@@ -1,0 +1,4 @@
+//! URDF models.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = motiondeck_fuzz::model(bytes));
