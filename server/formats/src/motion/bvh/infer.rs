@@ -45,7 +45,6 @@ pub fn up(rig: &Rig, notes: &mut Notes) -> UpAxis {
     let (at_rest, floor) = (high - low, FLOOR * rig_span(rig));
 
     let likelihood = |axis: usize| {
-        let height: f32 = boxes.iter().map(|[low, high]| high[axis] - low[axis]).sum();
         let share_below = |level: f32| {
             boxes.iter().filter(|[low, _]| low[axis] < level).count() as f32 / boxes.len() as f32
         };
@@ -53,6 +52,9 @@ pub fn up(rig: &Rig, notes: &mut Notes) -> UpAxis {
         let touches = stays_above && share_below(floor) > 0.5;
         // Arms spread along X at rest, and many rigs point every bone along it.
         let rests_upright = axis != 0 && at_rest[axis] > 2.0 * at_rest[3 - axis];
+        // A figure that lies down is flat, which should not outweigh all else.
+        let least = if rests_upright { 4.0 * floor } else { 0.0 };
+        let height: f32 = boxes.iter().map(|[low, high]| least.max(high[axis] - low[axis])).sum();
         let signs = [(stays_above, 2.0), (touches, 3.0), (rests_upright, 2.0)];
         let odds: f32 =
             signs.iter().filter(|(is_seen, _)| *is_seen).map(|(_, odds)| odds).product();

@@ -4,7 +4,7 @@ use motiondeck_shared::motion::Motion;
 use motiondeck_shared::rotation::log;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
-use super::Cells;
+use super::{Cells, HINGE_AXIS};
 use crate::Model;
 use crate::error::Result;
 
@@ -14,9 +14,12 @@ const BEFORE_JOINTS: usize = 8;
 pub fn fits(robot: &Model, width: usize) -> bool {
     let skeleton = &robot.skeleton;
     let balls = skeleton.balls().count();
-    // A robot of hinges may have the right number by chance.
-    let is_character = balls > 0 || skeleton.bodies()[0].name == "root";
-    is_character
+    // Another robot may have the right number by chance, but a character's hinges share an axis.
+    let is_deepmimics = |joint: &Joint| match joint {
+        Joint::Hinge { axis, .. } => *axis == HINGE_AXIS,
+        other => matches!(other, Joint::Ball { .. }),
+    };
+    skeleton.joints().all(is_deepmimics)
         && robot.with_balls == *skeleton
         && width == BEFORE_JOINTS + skeleton.dof_count() + balls
 }

@@ -4,7 +4,7 @@ use glam::{Quat, Vec3};
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
 
-use super::Cells;
+use super::{Cells, HINGE_AXIS};
 use crate::error::Result;
 use crate::motion::human::Poser;
 use crate::notes::Notes;
@@ -71,8 +71,7 @@ impl<'a> Humanoid<'a> {
             for (index, &(_, parent, stored)) in BODIES.iter().enumerate() {
                 let turn = match stored {
                     Stored::Quaternion => cells.rotation()?,
-                    // DeepMimic's hinges turn about its Z.
-                    Stored::Angle => Quat::from_axis_angle(Vec3::NEG_Y, cells.take::<1>()[0]),
+                    Stored::Angle => Quat::from_axis_angle(HINGE_AXIS, cells.take::<1>()[0]),
                 };
                 world[index] = parent.map_or(turn, |parent| world[parent] * turn);
             }

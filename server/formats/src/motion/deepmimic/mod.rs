@@ -14,6 +14,10 @@ use crate::container::Contents;
 use crate::error::{FormatError, Result, bail, quote};
 use crate::{Model, UpAxis};
 
+/// DeepMimic's Z, about which all its hinges turn.
+const HINGE_AXIS: Vec3 = Vec3::NEG_Y;
+const NOT_MOTION: &str = "it is JSON with no `Frames`, so not a DeepMimic motion";
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct File {
@@ -65,8 +69,6 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let motion = timing::evenly(motion, &skeleton, &durations, reading)?;
     reading.emit_only(SourceClip { skeleton, robot: Some(robot), motion })
 }
-
-const NOT_MOTION: &str = "it is JSON with no `Frames`, so not a DeepMimic motion";
 
 /// `None` for text that is not a JSON object.
 fn parse(text: &str) -> Result<Option<File>> {
