@@ -23,6 +23,7 @@ mod deck;
 mod demo;
 mod device;
 mod error;
+mod export;
 mod host;
 mod http;
 mod import;

@@ -21,6 +21,7 @@ mod record;
 mod robots;
 mod stray;
 mod text;
+pub mod write;
 
 pub use crate::companions::{companions, names_its_folder};
 #[cfg(feature = "fuzzing")]

@@ -2,6 +2,7 @@
 
 mod bench;
 mod doctor;
+mod export;
 mod info;
 mod serve;
 mod sources;
@@ -34,6 +35,8 @@ enum Command {
     Serve(serve::Arguments),
     /// List the clips and skeletons in sources, and what was skipped and why
     Info(info::Arguments),
+    /// Convert sources to a .deck file, or to the format of another library
+    Export(export::Arguments),
     /// Check this machine's GPU against the CPU. Run it once on a new GPU
     Doctor(doctor::Arguments),
     /// Time `sample`, and measure what a frame costs
@@ -45,6 +48,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let outcome = match Arguments::parse_from(arguments).command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Info(arguments) => info::run(arguments),
+        Command::Export(arguments) => export::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
     };

@@ -21,9 +21,10 @@ mod source;
 mod stamp;
 mod store;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use motiondeck_cache::Dataset;
+use motiondeck_formats::{Model, companions};
 use motiondeck_shared::clip::Layout;
 
 use self::edit::Edit;
@@ -32,6 +33,7 @@ use self::plan::Plan;
 pub use self::replay::each_motion;
 use self::report::Report;
 pub use self::report::Skipped;
+use self::robots::Robots;
 use self::source::{Kind, Source, common_layout};
 pub use self::store::store_failure;
 use self::store::{Store, Stored};
@@ -53,6 +55,29 @@ impl Import {
     /// All that the user should hear of.
     pub fn warnings(&self) -> Vec<String> {
         [&self.notes[..], &self.skips].concat()
+    }
+
+    /// The user's robots and the manifests'.
+    pub fn robots(&self, options: &OpenOptions) -> Result<Vec<Model>> {
+        match &self.making {
+            Some((plan, _)) => Ok(plan.robots.models().into()),
+            None => Ok(Robots::read(&options.robots)?.models().into()),
+        }
+    }
+
+    /// The files that the sources led to: motions and their companions, robots and their meshes.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let Some((Plan { files, robots, .. }, _)) = &self.making else { return Vec::new() };
+        let mut paths = Vec::new();
+        for file in files {
+            paths.push(file.path.clone());
+            paths.extend(companions(&file.path));
+        }
+        for (index, robot) in robots.models().iter().enumerate() {
+            paths.push(robots.path(index).into());
+            paths.extend_from_slice(&robot.mesh_files);
+        }
+        paths
     }
 
     /// By clip id: the format of its file.

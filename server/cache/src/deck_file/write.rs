@@ -17,13 +17,13 @@ use super::{Extent, Header, Index, MAGIC, MAX_LOOKS_BYTES, VERSION};
 use crate::catalog::{Catalog, ClipRecord};
 use crate::dataset::Dataset;
 
-/// Fills an empty file with a dataset and its looks, and nothing else. The bytes depend on the
-/// dataset alone, and not on how its own source is laid out.
-pub fn write(dataset: &Dataset, file: File) -> io::Result<()> {
+/// Fills an empty file with these clips of a dataset and their looks, and nothing else. The bytes
+/// depend on the clips alone, and not on how their own source is laid out.
+pub fn write(dataset: &Dataset, clips: &[u32], file: File) -> io::Result<()> {
     let mut writer = Writer::new(file, dataset.layout())?;
     let mut skeletons = vec![None; dataset.skeletons().len()];
     let (mut records, mut bytes) = (Vec::new(), Vec::new());
-    for &id in dataset.source_order() {
+    for &id in clips {
         let (clip, form) = (&dataset[id], dataset.form(id));
         let skeleton = match &mut skeletons[clip.skeleton as usize] {
             Some(known) => *known,

@@ -9,6 +9,7 @@ mod scene;
 mod urdf;
 mod xml;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -37,6 +38,8 @@ pub struct Model {
     /// Assumptions and warnings.
     pub notes: Vec<String>,
     pub(crate) meshes: Vec<MeshFile>,
+    /// In kilograms, by body name. Only a URDF's are read.
+    pub(crate) masses: HashMap<String, f32>,
 }
 
 impl Model {
@@ -68,6 +71,7 @@ impl Model {
             mesh_files: Vec::new(),
             notes: Vec::new(),
             meshes: Vec::new(),
+            masses: HashMap::new(),
         }
     }
 

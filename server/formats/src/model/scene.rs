@@ -30,6 +30,8 @@ pub struct Scene {
     /// Parents come before their children.
     pub parts: Vec<Part>,
     pub meshes: Vec<MeshSource>,
+    /// In kilograms, by body name. Only a URDF's are read.
+    pub masses: HashMap<String, f32>,
     pub notes: Vec<String>,
     /// Whether the format takes for granted that a root with no joint is free.
     pub floats: bool,
@@ -71,7 +73,8 @@ impl Scene {
         }
         let meshes = self.locate_meshes(&mut shapes)?;
         let mesh_files = meshes.iter().map(|mesh| mesh.path.clone()).collect();
-        Ok(Model { shapes, mesh_files, meshes, notes: self.notes, ..Model::bare(skeleton) })
+        let Self { masses, notes, .. } = self;
+        Ok(Model { shapes, mesh_files, meshes, masses, notes, ..Model::bare(skeleton) })
     }
 
     fn trees(&self) -> Vec<Tree> {

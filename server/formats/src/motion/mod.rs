@@ -4,7 +4,7 @@ mod amass;
 mod bvh;
 mod csv;
 mod deepmimic;
-mod human;
+pub(crate) mod human;
 mod named_clips;
 mod phc_robot;
 mod phc_smpl;

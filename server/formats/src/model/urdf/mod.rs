@@ -46,7 +46,15 @@ pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
         ));
     }
     let meshes = dresser.sources;
-    Ok(Scene { name: robot.name.clone(), parts, meshes, notes, floats, unread: Vec::new() })
+    let masses = root.children_tagged("link").filter_map(mass).collect();
+    Ok(Scene { name: robot.name.clone(), parts, meshes, masses, notes, floats, unread: Vec::new() })
+}
+
+/// A link's name and mass. Kinematics need none, so one that cannot be read is zero.
+fn mass(link: &Element) -> Option<(String, f32)> {
+    let stated = || link.child("inertial")?.child("mass")?.numbers("value").ok()?;
+    let mass = stated().map(|[mass]| mass as f32).filter(|mass| (0.0..1e9).contains(mass));
+    Some((link.get("name")?.into(), mass.unwrap_or(0.0)))
 }
 
 struct Step<'a> {

@@ -78,7 +78,8 @@ impl Figure {
         SourceClip { skeleton: skeleton.clone(), robot: Some(self.robot), motion }
     }
 
-    fn new(robot: usize, skeleton: &Skeleton) -> Option<Self> {
+    /// `None` unless it has the 22 joints of SMPL's body.
+    pub fn new(robot: usize, skeleton: &Skeleton) -> Option<Self> {
         let named: Vec<Option<usize>> = skeleton.body_names().map(joints::named).collect();
         let body_of = |joint| named.iter().position(|&own| own == Some(joint));
         let bodies: Vec<usize> = joints::BODY.map(body_of).collect::<Option<_>>()?;

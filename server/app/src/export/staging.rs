@@ -1,0 +1,103 @@
+//! Files that appear together and whole, or not at all.
+
+use std::collections::HashSet;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::{Builder, NamedTempFile, TempDir, TempPath};
+
+use crate::error::{Error, Result};
+
+/// Finished files wait in a hidden folder near their targets, which is removed with this.
+pub struct Staging {
+    /// Each with its target.
+    finished: Vec<(TempPath, PathBuf)>,
+    folder: TempDir,
+    force: bool,
+    /// The device and inode of each source, which no other path to it can disguise.
+    sources: HashSet<(u64, u64)>,
+}
+
+impl Staging {
+    /// For targets in or below `folder`, which need not exist yet.
+    pub fn new(folder: &Path, force: bool, sources: &[PathBuf]) -> Result<Self> {
+        let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+        if !nearest.is_dir() {
+            let nearest = nearest.display();
+            return Err(Error::Io(format!("{nearest} is not a folder; choose another --out")));
+        }
+        let hidden = Builder::new().prefix(".motiondeck-export-").tempdir_in(nearest);
+        let folder = hidden.map_err(|error| unwritable(nearest, &error))?;
+        let sources = sources.iter().filter_map(|path| identity(path)).collect();
+        Ok(Self { finished: Vec::new(), folder, force, sources })
+    }
+
+    /// An empty file, for [`Self::finish`].
+    pub fn start(&self, target: &Path) -> Result<NamedTempFile> {
+        // The umask takes from these what it would from any new file.
+        let file =
+            Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&self.folder);
+        file.map_err(|error| unwritable(target, &error))
+    }
+
+    pub fn finish(&mut self, file: NamedTempFile, target: &Path) -> Result<()> {
+        // A network file system may report a full disk only now.
+        file.as_file().sync_data().map_err(|error| unwritable(target, &error))?;
+        self.finished.push((file.into_temp_path(), target.into()));
+        Ok(())
+    }
+
+    /// Moves the files into place, once every target has been checked again and has its folder.
+    pub fn commit(self) -> Result<()> {
+        self.finished.iter().try_for_each(|(_, target)| self.check(target))?;
+        let folders: HashSet<&Path> = self.finished.iter().flat_map(|it| it.1.parent()).collect();
+        for folder in folders {
+            let usable = fs::create_dir_all(folder)
+                .and_then(|()| NamedTempFile::new_in(Path::new(".").join(folder)));
+            usable.map_err(|error| unwritable(folder, &error))?;
+        }
+        for (file, target) in self.finished {
+            let moved = match self.force {
+                true => file.persist(&target),
+                false => file.persist_noclobber(&target),
+            };
+            moved.map_err(|failure| unwritable(&target, &failure.error))?;
+        }
+        Ok(())
+    }
+
+    /// Whether a target may be written.
+    pub fn check(&self, target: &Path) -> Result<()> {
+        let refusal = match target.symlink_metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            Err(error) => return Err(unwritable(target, &error)),
+            Ok(_) if identity(target).is_some_and(|file| self.sources.contains(&file)) => {
+                "is a source, and sources are never changed; choose another --out"
+            }
+            Ok(found) if !found.is_file() && !found.is_symlink() => {
+                "is not a file; move it, or choose another --out"
+            }
+            Ok(_) if self.force => return Ok(()),
+            Ok(_) => "exists; pass --force to replace it",
+        };
+        Err(Error::Io(format!("{} {refusal} (nothing was written)", target.display())))
+    }
+}
+
+pub fn unwritable(path: &Path, error: &io::Error) -> Error {
+    let path = path.display();
+    let fix = match error.kind() {
+        // Not the target's fault: the dataset could not be read.
+        io::ErrorKind::Other => return Error::Io(format!("cannot write {path}: {error}")),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space, or choose",
+        _ => "choose",
+    };
+    // The error's own words may name a temporary file.
+    Error::Io(format!("cannot write {path}: {}; {fix} another --out", error.kind()))
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}

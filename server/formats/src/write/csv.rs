@@ -1,0 +1,25 @@
+//! Rows of root position, root rotation (xyzw) and joint values, with no header.
+
+use motiondeck_shared::rotation::continuous;
+
+use super::states::dof_order;
+use super::{OutgoingClip, Writing, joints, require_kinematics};
+use crate::error::Result;
+
+pub(super) fn write(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<u8>> {
+    require_kinematics(clip.skeleton, "lists joints as the robot's model does")?;
+    let motion = joints::as_chains(clip, &mut writing.notes)?;
+    let order = dof_order(clip.chained(), writing.options.joint_order)?;
+    let fps = motion.fps;
+    writing.notes.add(&format!("CSV holds no frame rate; read it back with --fps {fps}"));
+
+    let mut text = String::new();
+    for (frame, rot) in continuous(&motion.root_rot).enumerate() {
+        let root = motion.root_pos[frame].to_array().into_iter().chain(rot.to_array());
+        let values = root.chain(order.iter().map(|&dof| motion.dofs(frame)[dof]));
+        // The fewest digits that read back as the same float32.
+        text += &values.map(|value| format!("{value:?}")).collect::<Vec<_>>().join(",");
+        text.push('\n');
+    }
+    Ok(text.into_bytes())
+}

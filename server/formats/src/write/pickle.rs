@@ -1,0 +1,173 @@
+//! Pickles that both `pickle.load` and `joblib.load` read, under NumPy 1 and 2.
+//!
+//! Nothing is memoised, so the entries of a dict can be made apart and joined in a stream.
+
+use super::value::{Array, Value};
+
+/// Protocol 4, and an empty dict.
+pub const DICT_START: &[u8] = b"\x80\x04}";
+/// The end of the pickle.
+pub const DICT_END: &[u8] = &[STOP];
+
+const BINBYTES8: u8 = 0x8e;
+const BINFLOAT: u8 = b'G';
+const BININT: u8 = b'J';
+const BINPERSID: u8 = b'Q';
+const BINUNICODE: u8 = b'X';
+const BUILD: u8 = b'b';
+const APPEND: u8 = b'a';
+const EMPTY_DICT: u8 = b'}';
+const EMPTY_LIST: u8 = b']';
+const GLOBAL: u8 = b'c';
+const LONG1: u8 = 0x8a;
+const MARK: u8 = b'(';
+const NEWFALSE: u8 = 0x89;
+const NEWTRUE: u8 = 0x88;
+const NONE: u8 = b'N';
+const PROTO: u8 = 0x80;
+const REDUCE: u8 = b'R';
+const SETITEM: u8 = b's';
+const STOP: u8 = b'.';
+const TUPLE: u8 = b't';
+
+/// What starts the bytes of a torch storage, and their version.
+const TORCH_MAGIC: u128 = 0x1950_a86a_20f9_469c_fc6c;
+const TORCH_VERSION: i32 = 1001;
+
+pub type Fields<'a> = Vec<(&'a str, Value<'a>)>;
+
+/// A whole file that holds one dict.
+pub fn dict(fields: Fields) -> Vec<u8> {
+    let mut pickle = Pickle(DICT_START.into());
+    pickle.fields(fields).raw(DICT_END);
+    pickle.0
+}
+
+/// One entry of a dict of dicts, to go between [`DICT_START`] and [`DICT_END`].
+pub fn entry(key: &str, fields: Fields) -> Vec<u8> {
+    let mut pickle = Pickle::default();
+    pickle.text(key).op(EMPTY_DICT).fields(fields).op(SETITEM);
+    pickle.0
+}
+
+#[derive(Default)]
+struct Pickle(Vec<u8>);
+
+impl Pickle {
+    fn fields(&mut self, fields: Fields) -> &mut Self {
+        fields.into_iter().fold(self, |it, (key, value)| it.text(key).value(&value).op(SETITEM))
+    }
+
+    fn value(&mut self, value: &Value) -> &mut Self {
+        match value {
+            Value::Int(number) => self.int(*number),
+            Value::Float(number) => self.op(BINFLOAT).raw(&number.to_be_bytes()),
+            Value::Text(text) => self.text(text),
+            Value::Names(names) => self.names(names),
+            Value::Array(array) => self.array(array),
+            Value::Tensor(array) => self.tensor(array),
+        }
+    }
+
+    /// As NumPy 1 pickles one. NumPy 2 renamed the module, and keeps this name for old pickles.
+    fn array(&mut self, Array { dtype, shape, bytes }: &Array) -> &mut Self {
+        self.call("numpy.core.multiarray", "_reconstruct", |it| {
+            it.global("numpy", "ndarray").sizes(&[0]).bytes(b"b")
+        });
+        self.tuple(|it| it.int(1).sizes(shape).dtype(dtype).op(NEWFALSE).bytes(bytes)).op(BUILD)
+    }
+
+    fn dtype(&mut self, dtype: &str) -> &mut Self {
+        self.call("numpy", "dtype", |it| it.text(dtype).op(NEWFALSE).op(NEWTRUE));
+        self.tuple(|it| it.int(3).text("<").raw(&[NONE; 3]).int(-1).int(-1).int(0)).op(BUILD)
+    }
+
+    /// As torch pickles one outside `torch.save`.
+    fn tensor(&mut self, Array { shape, bytes, .. }: &Array) -> &mut Self {
+        let stride = |axis: usize| shape[axis + 1..].iter().product();
+        let strides: Vec<usize> = (0..shape.len()).map(stride).collect();
+        self.call("torch._utils", "_rebuild_tensor_v2", |it| {
+            it.call("torch.storage", "_load_from_bytes", |it| it.bytes(&double_storage(bytes)));
+            it.int(0).sizes(shape).sizes(&strides).op(NEWFALSE);
+            it.call("collections", "OrderedDict", |it| it)
+        })
+    }
+
+    fn call(
+        &mut self,
+        module: &str,
+        name: &str,
+        arguments: impl FnOnce(&mut Self) -> &mut Self,
+    ) -> &mut Self {
+        self.global(module, name).tuple(arguments).op(REDUCE)
+    }
+
+    fn tuple(&mut self, items: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
+        items(self.op(MARK)).op(TUPLE)
+    }
+
+    fn names(&mut self, names: &[&str]) -> &mut Self {
+        names.iter().fold(self.op(EMPTY_LIST), |it, name| it.text(name).op(APPEND))
+    }
+
+    fn sizes(&mut self, sizes: &[usize]) -> &mut Self {
+        self.tuple(|it| sizes.iter().fold(it, |it, &size| it.size(size)))
+    }
+
+    fn size(&mut self, size: usize) -> &mut Self {
+        match i32::try_from(size) {
+            Ok(size) => self.int(size),
+            Err(_) => self.long(&size.to_le_bytes()),
+        }
+    }
+
+    fn int(&mut self, number: i32) -> &mut Self {
+        self.op(BININT).raw(&number.to_le_bytes())
+    }
+
+    fn long(&mut self, little_endian: &[u8]) -> &mut Self {
+        self.raw(&[LONG1, little_endian.len() as u8]).raw(little_endian)
+    }
+
+    fn global(&mut self, module: &str, name: &str) -> &mut Self {
+        self.op(GLOBAL).raw(format!("{module}\n{name}\n").as_bytes())
+    }
+
+    fn text(&mut self, text: &str) -> &mut Self {
+        self.op(BINUNICODE).raw(&(text.len() as u32).to_le_bytes()).raw(text.as_bytes())
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.op(BINBYTES8).raw(&(bytes.len() as u64).to_le_bytes()).raw(bytes)
+    }
+
+    /// A further pickle in the same stream, in protocol 2.
+    fn whole(&mut self, content: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
+        content(self.raw(&[PROTO, 2])).op(STOP)
+    }
+
+    fn op(&mut self, opcode: u8) -> &mut Self {
+        self.raw(&[opcode])
+    }
+
+    fn raw(&mut self, bytes: &[u8]) -> &mut Self {
+        self.0.extend_from_slice(bytes);
+        self
+    }
+}
+
+/// torch's legacy file of one storage: five pickles, the count of elements, and their bytes.
+fn double_storage(bytes: &[u8]) -> Vec<u8> {
+    let (key, count) = ("0", bytes.len() / size_of::<f64>());
+    let mut file = Pickle::default();
+    file.whole(|it| it.long(&TORCH_MAGIC.to_le_bytes()[..10]));
+    file.whole(|it| it.int(TORCH_VERSION));
+    file.whole(|it| it.op(EMPTY_DICT).text("little_endian").op(NEWTRUE).op(SETITEM));
+    file.whole(|it| {
+        it.op(MARK).text("storage").global("torch", "DoubleStorage").text(key).text("cpu");
+        it.size(count).op(NONE).op(TUPLE).op(BINPERSID)
+    });
+    file.whole(|it| it.names(&[key]));
+    file.raw(&(count as u64).to_le_bytes()).raw(bytes);
+    file.0
+}

@@ -1,0 +1,99 @@
+//! The values that the npz and pickle writers take.
+
+use glam::{Quat, Vec3};
+use motiondeck_shared::channel::{Blend, Channel};
+use motiondeck_shared::rotation::continuous;
+
+/// A NumPy array, row-major and little-endian.
+pub struct Array {
+    /// As NumPy spells it after the byte order, such as `f4`.
+    pub dtype: String,
+    pub shape: Vec<usize>,
+    pub bytes: Vec<u8>,
+}
+
+impl Array {
+    pub fn f32(shape: &[usize], values: impl IntoIterator<Item = f32>) -> Self {
+        Self::new("f4", shape, values.into_iter().map(f32::to_le_bytes))
+    }
+
+    pub fn f64(shape: &[usize], values: impl IntoIterator<Item = impl Into<f64>>) -> Self {
+        Self::new("f8", shape, values.into_iter().map(|value| value.into().to_le_bytes()))
+    }
+
+    pub fn vectors(vectors: &[Vec3]) -> Self {
+        Self::f32(&[vectors.len(), 3], vectors.iter().flat_map(Vec3::to_array))
+    }
+
+    /// One body's rotations through time, with no jump in sign.
+    pub fn xyzw(rotations: &[Quat]) -> Self {
+        Self::f32(&[rotations.len(), 4], continuous(rotations).flat_map(|it| it.to_array()))
+    }
+
+    /// Rotations become wxyz, as the one format that has a place for them holds them.
+    pub fn channel(channel: &Channel) -> Self {
+        let frames = channel.values.len() / channel.spec.width();
+        let shape = channel.spec.shape.iter().map(|&size| size.into());
+        let shape: Vec<usize> = [frames].into_iter().chain(shape).collect();
+        let mut values = channel.values.clone();
+        if channel.spec.blend == Blend::Slerp {
+            values.chunks_exact_mut(4).for_each(|xyzw| xyzw.rotate_right(1));
+        }
+        Self::f32(&shape, values)
+    }
+
+    /// An integer where it is whole, as the formats' own producers write it.
+    pub fn fps(shape: &[usize], fps: f64) -> Self {
+        match whole(fps) {
+            Some(fps) => Self::new("i8", shape, [i64::from(fps).to_le_bytes()]),
+            None => Self::f64(shape, [fps]),
+        }
+    }
+
+    /// Fixed-width text, which unlike an array of objects loads without pickle.
+    pub fn names(names: &[&str]) -> Self {
+        let width = names.iter().map(|name| name.chars().count()).fold(1, usize::max);
+        let padded = |name: &&str| -> Vec<u32> {
+            name.chars().map(u32::from).chain(std::iter::repeat(0)).take(width).collect()
+        };
+        let code_points = names.iter().flat_map(padded).map(u32::to_le_bytes);
+        Self::new(&format!("U{width}"), &[names.len()], code_points)
+    }
+
+    fn new<const N: usize>(
+        dtype: &str,
+        shape: &[usize],
+        values: impl IntoIterator<Item = [u8; N]>,
+    ) -> Self {
+        let bytes = values.into_iter().collect::<Vec<_>>().into_flattened();
+        Self { dtype: dtype.into(), shape: shape.into(), bytes }
+    }
+}
+
+/// What a pickled dict holds.
+pub enum Value<'a> {
+    Int(i32),
+    Float(f64),
+    Text(&'a str),
+    Names(Vec<&'a str>),
+    Array(Array),
+    /// A torch tensor, from an array of float64.
+    Tensor(Array),
+}
+
+impl Value<'_> {
+    /// An integer where it is whole.
+    pub fn fps(fps: f64) -> Self {
+        whole(fps).map_or(Self::Float(fps), Self::Int)
+    }
+}
+
+impl From<Array> for Value<'_> {
+    fn from(array: Array) -> Self {
+        Self::Array(array)
+    }
+}
+
+fn whole(fps: f64) -> Option<i32> {
+    (fps.fract() == 0.0).then_some(fps as i32)
+}
