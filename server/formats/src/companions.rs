@@ -14,7 +14,7 @@ const SONIC_PARTS: [&str; 6] = [
     "metadata.txt",
 ];
 /// HDMI keeps a clip's names and frame rate here, beside its npz file.
-const HDMI_PART: &str = "meta.json";
+pub(crate) const HDMI_PART: &str = "meta.json";
 
 /// The other files that are read with this one, so that a change to them changes its clip.
 pub fn companions(path: &Path) -> Vec<PathBuf> {

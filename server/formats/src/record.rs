@@ -28,6 +28,16 @@ impl Floats {
         self.values.as_chunks().0.iter().map(|&xyz| Vec3::from_array(xyz)).collect()
     }
 
+    /// A table without its first columns, of which it must have that many.
+    pub fn columns_from(mut self, first: usize) -> Self {
+        if first > 0 {
+            let rows = self.values.chunks_exact(self.shape[1]);
+            self.values = rows.flat_map(|row| &row[first..]).copied().collect();
+            self.shape[1] -= first;
+        }
+        self
+    }
+
     /// The values in fours, as they are: not normalised.
     pub fn quats(&self, order: QuatOrder) -> Vec<Quat> {
         let fours = self.values.as_chunks().0.iter();

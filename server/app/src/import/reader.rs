@@ -125,7 +125,7 @@ impl<'a> Reader<'a> {
 
     fn offer(&mut self, key: &str, clip: Result<SourceClip, FormatError>) -> io::Result<()> {
         let picks = self.picks_of(key);
-        let SourceClip { skeleton, robot, motion } = match clip {
+        let SourceClip { skeleton, robot, motion, weight } = match clip {
             _ if picks.is_empty() => return Ok(()),
             Ok(clip) => clip,
             Err(error) => return self.settle(key, Err(Refusal::Clip(Remark::new(error)))),
@@ -136,7 +136,7 @@ impl<'a> Reader<'a> {
         }
         let soundness = LazyCell::new(|| motion.check(&skeleton).map_err(Remark::from));
         for pick in picks {
-            let taken = Taken { robot, ..self.taken(pick, key) };
+            let taken = Taken { robot, weight: weight.unwrap_or(1.0), ..self.taken(pick, key) };
             // A motion that is kept as it is gets checked as it is encoded.
             let is_kept = self.file.picks[pick].edit.keeps(motion.fps);
             let given = (if is_kept { Ok(()) } else { soundness.clone() })

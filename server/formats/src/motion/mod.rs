@@ -1,14 +1,19 @@
 //! Motion formats, one module each.
 
 mod amass;
+mod amp;
+mod beyondmimic;
 mod bvh;
 mod csv;
 mod deepmimic;
+mod gmr;
 pub(crate) mod human;
+mod mimickit;
 mod named_clips;
 mod phc_robot;
 mod phc_smpl;
 mod poselib;
+mod protomotions;
 
 use std::io;
 use std::path::Path;
@@ -32,6 +37,11 @@ const READERS: &[Reader] = &[
     amass::read,
     bvh::read,
     deepmimic::read,
+    gmr::read,
+    mimickit::read,
+    beyondmimic::read,
+    amp::read,
+    protomotions::read,
     csv::read,
 ];
 
@@ -44,6 +54,8 @@ pub struct SourceClip {
     pub robot: Option<usize>,
     /// With dofs in that skeleton's order.
     pub motion: Motion,
+    /// How often to draw it among others, if its file says.
+    pub weight: Option<f64>,
 }
 
 /// Takes each of a file's clips, or why it cannot be read, with its key in the file. The key is

@@ -33,7 +33,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let up = reading.options.up.unwrap_or_else(|| infer::up(&rig, &mut reading.notes));
     let skeleton = rig.skeleton(scale as f32, up)?.into();
     let motion = rig.motion(scale as f32, up, fps);
-    reading.emit_only(SourceClip { skeleton, robot: None, motion })
+    reading.emit_only(SourceClip { skeleton, robot: None, motion, weight: None })
 }
 
 /// Whether nearly every angle starts at zero, and in the next frame many do not and some leap.

@@ -48,7 +48,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         feet::warn(&motion, &skeleton, feet::Assumed { quat: Some(quat), joint_order }, &mut notes);
     }
     reading.notes = notes;
-    reading.emit_only(SourceClip { skeleton, robot: Some(robot), motion })
+    reading.emit_only(SourceClip { skeleton, robot: Some(robot), motion, weight: None })
 }
 
 /// A root may well advance a metre a frame, so the quaternion must be one column late too.

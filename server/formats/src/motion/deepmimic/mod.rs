@@ -67,7 +67,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     motion.looping = loops(file.r#loop, reading)?;
     let durations: Vec<f64> = rows.iter().map(|row| row[0]).collect();
     let motion = timing::evenly(motion, &skeleton, &durations, reading)?;
-    reading.emit_only(SourceClip { skeleton, robot: Some(robot), motion })
+    reading.emit_only(SourceClip { skeleton, robot: Some(robot), motion, weight: None })
 }
 
 /// `None` for text that is not a JSON object.

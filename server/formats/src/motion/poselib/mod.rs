@@ -48,7 +48,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         motion.recorded.bodies =
             sources.iter().map(|&at| std::mem::take(&mut tracks[at])).collect();
     }
-    reading.emit_only(SourceClip { skeleton, robot, motion })
+    reading.emit_only(SourceClip { skeleton, robot, motion, weight: None })
 }
 
 /// The skeleton that a file plays on.

@@ -75,7 +75,7 @@ impl Figure {
             poser.push(pelvis, |body| Some(pose[self.joints[body]?]? * self.standing[body]));
         }
         let motion = Motion { fps, ..poser.finish(&mut reading.notes) };
-        SourceClip { skeleton: skeleton.clone(), robot: Some(self.robot), motion }
+        SourceClip { skeleton: skeleton.clone(), robot: Some(self.robot), motion, weight: None }
     }
 
     /// `None` unless it has the 22 joints of SMPL's body.

@@ -1,0 +1,106 @@
+//! BeyondMimic and mjlab: every joint and body as a simulator replayed them, with no names.
+//!
+//! holosoma adds names, MuJoCo's `world` body, the root's values and an object. HDMI keeps names
+//! and rate in a `meta.json`, and lists objects among the joints and bodies.
+
+use std::fs::File;
+use std::path::Path;
+
+use motiondeck_shared::channel::Blend;
+use motiondeck_shared::query::QuatOrder;
+use serde::Deserialize;
+
+use super::Reading;
+use crate::companions::{self, HDMI_PART};
+use crate::container::Contents;
+use crate::error::{FormatError, Result};
+use crate::fit::{self, Bodies, Habit, Habits, Names, Stored};
+use crate::{JointOrder, text};
+
+const BODY_KEYS: [&str; 4] = ["body_pos_w", "body_quat_w", "body_lin_vel_w", "body_ang_vel_w"];
+/// Each channel's key, name and rule.
+const CHANNELS: [(&str, &str, Blend); 5] = [
+    ("object_pos_w", "object_pos", Blend::Linear),
+    ("object_quat_w", "object_rot", Blend::Slerp),
+    ("object_lin_vel_w", "object_vel", Blend::Linear),
+    ("object_ang_vel_w", "object_ang_vel", Blend::Linear),
+    ("object_contact", "object_contacts", Blend::Either),
+];
+/// MuJoCo's values for a free joint's position, and for its velocity.
+const FREE_JOINT: (usize, usize) = (7, 6);
+const MAX_META_MIB: u64 = 1;
+
+pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
+    let Contents::Data(document) = contents else { return Ok(false) };
+    let file = document.root();
+    if !(file.has("body_pos_w") && file.has("joint_pos")) {
+        return Ok(false);
+    }
+    let (mut fps, mut names) = (file.scalar("fps")?, Names::read(file)?);
+    let meta =
+        if names.bodies.is_none() { Meta::beside(reading.path, fps.is_none())? } else { None };
+    let habits = Habits {
+        quat: Habit::Usually(QuatOrder::Wxyz),
+        joint_order: Habit::Perhaps(JointOrder::Mjcf),
+        balls: false,
+        is_scene: meta.is_some() && !file.has("object_pos_w"),
+    };
+    if let Some(meta) = meta {
+        fps = fps.or(meta.fps);
+        names = Names { dofs: meta.joint_names, bodies: meta.body_names };
+    }
+
+    let joint_pos = file.floats("joint_pos", &[None, None])?;
+    let (frames, columns) = (joint_pos.shape[0], joint_pos.shape[1]);
+    let rates = file.field("joint_vel").and_then(|vel| vel.shape()?.get(1).copied());
+    let has_root = columns >= FREE_JOINT.0
+        && (rates == Some(columns - 1)
+            || names.dofs.as_ref().is_some_and(|dofs| dofs.len() == columns - FREE_JOINT.0));
+    let skipped = if has_root { FREE_JOINT } else { (0, 0) };
+    let dof_pos = joint_pos.columns_from(skipped.0);
+    let array = |key: &str, shape: &[_]| file.optional_floats(key, shape);
+    let dof_vel = array("joint_vel", &[Some(frames), Some(skipped.1 + dof_pos.shape[1])])?;
+
+    let with_velocities = habits.is_scene || fit::keeps_velocities(reading.options.layout);
+    let mut bodies = Bodies::read(BODY_KEYS, frames, with_velocities, array)?;
+    if let Some(names) = &mut names.bodies
+        && matches!(&names[..], [first, _, ..] if first == "world")
+        && names.len() == bodies.count
+    {
+        names.remove(0);
+        bodies.remove_first();
+    }
+
+    let stored = Stored {
+        dof_vel: dof_vel.map(|vel| vel.columns_from(skipped.1)),
+        bodies: Some(bodies),
+        names,
+        channels: fit::channels(file, &CHANNELS, frames, &mut reading.notes),
+        ..Stored::new(reading.fps(fps)?, dof_pos, habits)
+    };
+    let clip = fit::clip(&stored, reading)?;
+    reading.emit_only(clip)
+}
+
+#[derive(Deserialize)]
+struct Meta {
+    fps: Option<f64>,
+    joint_names: Option<Vec<String>>,
+    body_names: Option<Vec<String>>,
+}
+
+impl Meta {
+    /// HDMI's clips are all named `motion.npz`. A renamed one still lacks its rate.
+    fn beside(clip: &Path, lacks_fps: bool) -> Result<Option<Self>> {
+        let is_hdmi = lacks_fps || clip.file_stem().is_some_and(|stem| stem == "motion");
+        let Some(path) = is_hdmi.then(|| companions::beside(clip, HDMI_PART)).flatten() else {
+            return Ok(None);
+        };
+        let read = || -> Result<_> {
+            let text = text::read(File::open(&path)?, MAX_META_MIB)?;
+            serde_json::from_str(&text)
+                .map_err(|error| FormatError::new(format!("{error}; repair it")))
+        };
+        read().map(Some).map_err(|error| error.at("the meta.json beside it"))
+    }
+}

@@ -1,0 +1,84 @@
+//! GMR's retargeted motions, which TWIST and GMT use too: a dict of root poses and joint values.
+//!
+//! legged_lab keeps the same keys, but with wxyz quaternions and Isaac's joint order.
+
+use glam::Vec3;
+use motiondeck_shared::query::QuatOrder;
+
+use super::Reading;
+use crate::JointOrder;
+use crate::container::Contents;
+use crate::error::Result;
+use crate::fit::{self, Bodies, BodyKind, Habit, Habits, Names, Stored};
+use crate::notes::Notes;
+use crate::record::Item;
+
+/// In metres.
+const TOLERANCE: f32 = 1e-3;
+
+pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
+    let Contents::Data(document) = contents else { return Ok(false) };
+    let file = document.root();
+    if !(file.has("root_pos") && file.has("dof_pos")) {
+        return Ok(false);
+    }
+    let dof_pos = file.floats("dof_pos", &[None, None])?;
+    let frames = Some(dof_pos.shape[0]);
+    let root_pos = file.floats("root_pos", &[frames, Some(3)])?.vectors();
+    let root_rot = file.floats("root_rot", &[frames, Some(4)])?.quats(QuatOrder::Xyzw);
+    let bodies = bodies(file, &root_pos, &mut reading.notes)?;
+
+    let mut names = Names::read(file)?;
+    let (quat, joint_order) = match bodies.as_ref().map(|bodies| bodies.kind) {
+        Some(BodyKind::Key) => {
+            names.bodies = None;
+            (Habit::Perhaps(QuatOrder::Wxyz), Habit::Perhaps(JointOrder::Isaac))
+        }
+        // Only GMR's own scripts write these.
+        Some(BodyKind::Local) => {
+            (Habit::Usually(QuatOrder::Xyzw), Habit::Perhaps(JointOrder::Mjcf))
+        }
+        _ => (Habit::Perhaps(QuatOrder::Xyzw), Habit::Perhaps(JointOrder::Mjcf)),
+    };
+    let habits = Habits { quat, joint_order, balls: false, is_scene: false };
+    let stored = Stored {
+        looping: file.scalar("loop_mode")? == Some(1.0),
+        root: Some((root_pos, root_rot)),
+        bodies,
+        names,
+        ..Stored::new(reading.fps(file.scalar("fps")?)?, dof_pos, habits)
+    };
+    let clip = fit::clip(&stored, reading)?;
+    reading.emit_only(clip)
+}
+
+fn bodies(file: Item, root_pos: &[Vec3], notes: &mut Notes) -> Result<Option<Bodies>> {
+    let read = |key, kind| {
+        // Some writers leave an empty list where they have no bodies.
+        if file.field(key).and_then(Item::shape).is_some_and(|shape| shape.contains(&0)) {
+            return Ok(None);
+        }
+        let pos = file.optional_floats(key, &[Some(root_pos.len()), None, Some(3)])?;
+        pos.map(|pos| Bodies::of_positions(&pos, kind)).transpose()
+    };
+    let listed = match read("body_positions", BodyKind::World)? {
+        None => read("local_body_pos", BodyKind::Local)?,
+        listed => listed,
+    };
+    let Some(mut bodies) = listed else { return read("key_body_pos", BodyKind::Key) };
+
+    // Some forks keep world positions under either key, and then move the root to the floor.
+    if bodies.pos.iter().step_by(bodies.count).any(|root| root.length() > TOLERANCE) {
+        bodies.kind = BodyKind::World;
+    }
+    if bodies.kind == BodyKind::World {
+        for (frame, &root) in bodies.pos.chunks_exact_mut(bodies.count).zip(root_pos) {
+            let shift = root - frame[0];
+            if shift.length() > TOLERANCE {
+                notes.add("its first body is not at `root_pos`; used `root_pos`, as trainers do");
+            }
+            frame.iter_mut().for_each(|pos| *pos += shift);
+        }
+    }
+    Ok(Some(bodies))
+}

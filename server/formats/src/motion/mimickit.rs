@@ -1,0 +1,53 @@
+//! MimicKit: a row a frame of root position, root rotation vector and joint values.
+
+use glam::Vec3;
+use motiondeck_shared::query::QuatOrder;
+use motiondeck_shared::rotation::exp;
+
+use super::Reading;
+use crate::JointOrder;
+use crate::container::Contents;
+use crate::error::{Result, bail};
+use crate::fit::{self, Habit, Habits, Names, Stored};
+
+const ROOT_COLUMNS: usize = 6;
+const HABITS: Habits = Habits {
+    quat: Habit::Always(QuatOrder::Xyzw),
+    joint_order: Habit::Always(JointOrder::Mjcf),
+    balls: true,
+    is_scene: false,
+};
+
+pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
+    let Contents::Data(document) = contents else { return Ok(false) };
+    let file = document.root();
+    if !(file.has("frames") && file.has("loop_mode")) {
+        return Ok(false);
+    }
+    let looping = match file.scalar("loop_mode")? {
+        None | Some(0.0) => false,
+        Some(1.0) => true,
+        Some(mode) => bail!("`loop_mode` is {mode}; make it 0 to clamp or 1 to wrap"),
+    };
+    let frames = file.floats("frames", &[None, None])?;
+    let columns = frames.shape[1];
+    if columns < ROOT_COLUMNS {
+        bail!(
+            "`frames` has {columns} columns; it needs {ROOT_COLUMNS} for the root, then the joints"
+        );
+    }
+    let root = frames
+        .values
+        .chunks_exact(columns)
+        .map(|row| (Vec3::from_slice(row), exp(&row[3..])))
+        .unzip();
+    let dof_pos = frames.columns_from(ROOT_COLUMNS);
+    let stored = Stored {
+        looping,
+        root: Some(root),
+        names: Names::read(file)?,
+        ..Stored::new(reading.fps(file.scalar("fps")?)?, dof_pos, HABITS)
+    };
+    let clip = fit::clip(&stored, reading)?;
+    reading.emit_only(clip)
+}

@@ -1,0 +1,126 @@
+//! ProtoMotions: every body's pose and velocity, and the joint values, with no names.
+//!
+//! A file holds one clip, under the keys of version 3 or of version 2, or a whole library with its
+//! clips joined along time.
+
+use std::collections::HashSet;
+
+use motiondeck_shared::query::QuatOrder;
+
+use super::{Reading, SourceClip};
+use crate::JointOrder;
+use crate::container::Contents;
+use crate::error::{Result, bail};
+use crate::fit::{self, Bodies, Habit, Habits, Stored};
+use crate::record::{Floats, Item};
+
+const HABITS: Habits = Habits {
+    quat: Habit::Usually(QuatOrder::Xyzw),
+    joint_order: Habit::Usually(JointOrder::Mjcf),
+    balls: true,
+    is_scene: false,
+};
+
+struct Keys {
+    bodies: [&'static str; 4],
+    dof_pos: &'static str,
+    dof_vel: &'static str,
+    contacts: &'static str,
+}
+
+const MOTION: Keys = Keys {
+    bodies: ["rigid_body_pos", "rigid_body_rot", "rigid_body_vel", "rigid_body_ang_vel"],
+    dof_pos: "dof_pos",
+    dof_vel: "dof_vel",
+    contacts: "rigid_body_contacts",
+};
+const VERSION_2: Keys = Keys {
+    bodies: ["global_translation", "global_rotation", "global_velocity", "global_angular_velocity"],
+    dof_vel: "dof_vels",
+    ..MOTION
+};
+const LIBRARY: Keys = Keys {
+    bodies: ["gts", "grs", "gvs", "gavs"],
+    dof_pos: "dps",
+    dof_vel: "dvs",
+    contacts: "contacts",
+};
+
+impl Keys {
+    fn are_in(&self, file: Item) -> bool {
+        file.has(self.bodies[0]) && file.has(self.dof_pos)
+    }
+}
+
+pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
+    let Contents::Data(document) = contents else { return Ok(false) };
+    let file = document.root();
+    if LIBRARY.are_in(file) {
+        return read_library(file, reading).map(|()| true);
+    }
+    let Some(keys) = [MOTION, VERSION_2].into_iter().find(|keys| keys.are_in(file)) else {
+        return Ok(false);
+    };
+    let fps = reading.fps(file.scalar("fps")?)?;
+    let clip = read_clip(&keys, fps, reading, |key, shape| file.optional_floats(key, shape))?;
+    reading.emit_only(clip)
+}
+
+fn read_clip(
+    keys: &Keys,
+    fps: f64,
+    reading: &mut Reading,
+    array: impl Fn(&str, &[Option<usize>]) -> Result<Option<Floats>>,
+) -> Result<SourceClip> {
+    let Some(dof_pos) = array(keys.dof_pos, &[None, None])? else {
+        bail!("it has no `{}`; export it again with the joint values", keys.dof_pos);
+    };
+    let (frames, dofs) = (dof_pos.shape[0], dof_pos.shape[1]);
+    let with_velocities = fit::keeps_velocities(reading.options.layout);
+    let bodies = Bodies::read(keys.bodies, frames, with_velocities, &array)?;
+    let stored = Stored {
+        dof_vel: array(keys.dof_vel, &[Some(frames), Some(dofs)])?,
+        contacts: array(keys.contacts, &[Some(frames), Some(bodies.count)])?,
+        bodies: Some(bodies),
+        ..Stored::new(fps, dof_pos, HABITS)
+    };
+    fit::clip(&stored, reading)
+}
+
+fn read_library(file: Item, reading: &mut Reading) -> Result<()> {
+    let lengths = file.doubles("motion_num_frames", &[None])?.values;
+    let each = [Some(lengths.len())];
+    let starts = file.doubles("length_starts", &each)?.values;
+    let steps = file.floats("motion_dt", &each)?.values;
+    let weights = file.optional_floats("motion_weights", &each)?;
+    let sources = file.names("motion_files")?.filter(|names| names.len() == lengths.len());
+    if lengths.is_empty() {
+        bail!("it is a library of no clips; package it again");
+    }
+
+    let mut keys = HashSet::new();
+    for index in 0..lengths.len() {
+        let start = starts[index] as usize;
+        let end = start.saturating_add(lengths[index] as usize);
+        let mut key = sources.as_ref().map_or(index.to_string(), |names| names[index].clone());
+        if !keys.insert(key.clone()) {
+            key = format!("{key}#{index}");
+        }
+        let rows = |key: &str, shape: &[Option<usize>]| {
+            file.has(key)
+                .then(|| file.float_rows(key, &[&[None], &shape[1..]].concat(), start..end))
+                .transpose()
+        };
+        let clip = reading
+            .fps(Some(rate(steps[index])))
+            .and_then(|fps| read_clip(&LIBRARY, fps, reading, rows));
+        let weight = weights.as_ref().map(|weights| f64::from(weights.values[index].max(0.0)));
+        reading.emit(&key, clip.map(|clip| SourceClip { weight, ..clip }))?;
+    }
+    Ok(())
+}
+
+/// The frame rate that a float32 time step stands for: 30, and not 29.999998.
+fn rate(step: f32) -> f64 {
+    (1e4 / f64::from(step)).round() / 1e4
+}
