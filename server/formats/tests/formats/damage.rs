@@ -1,7 +1,5 @@
 //! No damage to a file makes a reader panic, and no truncated pickle is taken for a whole one.
 
-use std::fs;
-
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -22,7 +20,7 @@ fn a_pickle_cut_at_any_byte_is_called_truncated() {
 }
 
 /// One of the files with a few bytes replaced, removed, inserted or copied from elsewhere in it.
-fn damaged(files: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
+pub fn damaged(files: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
     let edits = vec((0..4, any::<Index>(), any::<Index>(), any::<u8>()), 1..4);
     (select(files), edits).prop_map(|(mut bytes, edits)| {
         for (kind, at, from, byte) in edits {
@@ -48,11 +46,6 @@ fn motion_files() -> Vec<Vec<u8>> {
     files
 }
 
-fn models() -> Vec<Vec<u8>> {
-    let names = ["rotations", "frames", "masses"];
-    names.map(|name| fs::read(fixture(&format!("models/{name}.xml"))).unwrap()).to_vec()
-}
-
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 4000,
@@ -70,13 +63,6 @@ proptest! {
                 prop_assert_eq!(clip.motion.dof_pos.len(), 3 * frames);
             },
             Err(error) => prop_assert!(!error.is_io() && !error.to_string().contains('\n')),
-        }
-    }
-
-    #[test]
-    fn a_damaged_model_gives_a_skeleton_or_one_line(bytes in damaged(models())) {
-        if let Err(error) = model(bytes) {
-            prop_assert!(!error.is_io() && !error.to_string().contains('\n'));
         }
     }
 }

@@ -4,7 +4,7 @@ mod bvh;
 mod csv;
 mod damage;
 mod deepmimic;
-mod mjcf;
+mod model;
 mod phc;
 mod real;
 mod support;

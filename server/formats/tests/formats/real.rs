@@ -15,7 +15,7 @@ const G1: &str = "robots/g1_29dof/g1_29dof_rev_1_0.xml";
 const H1: &str = "robots/h1/h1.xml";
 const ASAP_G1: &str = "robots/g1_23dof_asap/g1_29dof_anneal_23dof_fitmotionONLY.xml";
 
-fn real_data() -> Option<PathBuf> {
+pub fn real_data() -> Option<PathBuf> {
     let beside_repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
     let data =
         env::var_os("MOTIONDECK_TEST_DATA").map_or(beside_repository, PathBuf::from).join("data");
@@ -29,7 +29,7 @@ fn real_data() -> Option<PathBuf> {
     Some(data)
 }
 
-fn weighted_sum(rows: &[Vec<f64>]) -> Vec<f64> {
+pub fn weighted_sum(rows: &[Vec<f64>]) -> Vec<f64> {
     let weight = |row: usize| 1.0 + row as f64 / (rows.len() - 1).max(1) as f64;
     let sum =
         |column| rows.iter().enumerate().map(|(row, values)| weight(row) * values[column]).sum();
@@ -45,17 +45,6 @@ fn motion_sums(motion: &Motion) -> Vec<f64> {
         root.into_iter().chain(dofs.iter().copied().map(f64::from)).collect()
     });
     [vec![frames as f64], weighted_sum(&rows.collect::<Vec<_>>())].concat()
-}
-
-#[test]
-fn every_real_robot_matches_mujoco() {
-    let Some(data) = real_data() else { return };
-    let robots: BTreeMap<String, Vec<f64>> = expected("real_robots.json");
-    assert_eq!(robots.len(), 24);
-    for (path, sums) in robots {
-        let robot = Model::read(&data.join(&path)).unwrap();
-        assert_close(&weighted_sum(&kinematics(&robot.skeleton)), &sums, 2e-5, &path);
-    }
 }
 
 #[test]

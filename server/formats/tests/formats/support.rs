@@ -1,9 +1,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use glam::{DMat3, DQuat, DVec3};
 use motiondeck_formats::{FormatError, Model, ReadOptions, SourceClip, read_motions};
-use motiondeck_shared::skeleton::{Joint, Skeleton};
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
@@ -82,31 +80,4 @@ pub fn assert_close(ours: &[f64], theirs: &[f64], tolerance: f64, what: &str) {
     for (index, (a, b)) in ours.iter().zip(theirs).enumerate() {
         assert!((a - b).abs() <= tolerance, "{what}: value {index} is {a}, not {b}");
     }
-}
-
-/// The rows that `kinematics` in `generate.py` takes from MuJoCo.
-pub fn kinematics(skeleton: &Skeleton) -> Vec<Vec<f64>> {
-    let mut poses: Vec<(DVec3, DQuat)> = Vec::new();
-    let mut angles = (1..).map(|dof| f64::from(dof).sin());
-    let mut rows = Vec::new();
-    for body in skeleton.bodies() {
-        let (mut pos, mut rot) = body.parent.map_or((DVec3::ZERO, DQuat::IDENTITY), |parent| {
-            let (pos, rot) = poses[parent];
-            (pos + rot * body.pos.as_dvec3(), rot * body.rot.as_dquat().normalize())
-        });
-        let mut limits = [0.0; 2];
-        for (joint, angle) in body.joints.iter().zip(&mut angles) {
-            let Joint::Hinge { dof, axis, anchor, reference } = joint else { unreachable!() };
-            let pivot = pos + rot * anchor.as_dvec3();
-            let axis = axis.as_dvec3().normalize();
-            rot *= DQuat::from_axis_angle(axis, angle - f64::from(*reference));
-            pos = pivot - rot * anchor.as_dvec3();
-            limits = [0, 1].map(|end| limits[end] + f64::from(dof.range.unwrap_or_default()[end]));
-        }
-        poses.push((pos, rot));
-        let com = body.com.map_or([0.0; 4], |com| [1.0, com.x, com.y, com.z].map(f64::from));
-        let matrix = DMat3::from_quat(rot).transpose().to_cols_array();
-        rows.push([&pos.to_array()[..], &matrix, &com, &limits].concat());
-    }
-    rows
 }

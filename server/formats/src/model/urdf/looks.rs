@@ -48,8 +48,9 @@ impl<'a> Dresser<'a> {
             });
             shapes.push(self.shape(&visual.origin, &visual.geometry, rgba.unwrap_or(GREY), false));
         }
+        let rgba = shapes.last().map_or(GREY, |visual| visual.rgba);
         for collision in &link.collision {
-            shapes.push(self.shape(&collision.origin, &collision.geometry, GREY, true));
+            shapes.push(self.shape(&collision.origin, &collision.geometry, rgba, true));
         }
         shapes
     }
