@@ -37,6 +37,8 @@ pub struct Model {
     pub mesh_files: Vec<PathBuf>,
     /// Assumptions and warnings.
     pub notes: Vec<String>,
+    /// The bodies as the file lists them. A DeepMimic character's need not be depth first.
+    pub(crate) listed_order: Vec<usize>,
     pub(crate) meshes: Vec<MeshFile>,
     /// In kilograms, by body name. Only a URDF's are read.
     pub(crate) masses: HashMap<String, f32>,
@@ -65,6 +67,7 @@ impl Model {
     /// One with no shapes.
     pub fn bare(skeleton: Skeleton) -> Self {
         Self {
+            listed_order: (0..skeleton.bodies().len()).collect(),
             with_balls: Arc::new(skeleton.with_balls()),
             skeleton: Arc::new(skeleton),
             shapes: Vec::new(),

@@ -54,12 +54,14 @@ impl Scene {
         self.refuse_unread(trees.first())?;
         let robot = self.choose(&trees)?;
         self.refuse_unread(Some(robot))?;
-        let members = self.without_base(robot)?;
+        let listed = self.without_base(robot)?;
+        let members = self.depth_first(listed);
+        let numbers: HashMap<usize, usize> = members.iter().copied().zip(0..).collect();
 
         let (mut bodies, mut shapes) = (Vec::new(), Vec::new());
         for (index, &member) in members.iter().enumerate() {
             let Part { body, shapes: own, .. } = &self.parts[member];
-            let parent = body.parent.and_then(|parent| members.binary_search(&parent).ok());
+            let parent = body.parent.and_then(|parent| numbers.get(&parent).copied());
             bodies.push(Body { parent, ..body.clone() });
             let own = own.iter().filter(|shape| is_sound(shape));
             shapes.extend(own.map(|shape| Shape { body: index as u16, ..shape.clone() }));
@@ -73,8 +75,10 @@ impl Scene {
         }
         let meshes = self.locate_meshes(&mut shapes)?;
         let mesh_files = meshes.iter().map(|mesh| mesh.path.clone()).collect();
+        let listed_order = listed.iter().map(|member| numbers[member]).collect();
         let Self { masses, notes, .. } = self;
-        Ok(Model { shapes, mesh_files, meshes, masses, notes, ..Model::bare(skeleton) })
+        let bare = Model::bare(skeleton);
+        Ok(Model { shapes, mesh_files, meshes, masses, listed_order, notes, ..bare })
     }
 
     fn trees(&self) -> Vec<Tree> {
@@ -174,6 +178,22 @@ impl Scene {
             }
         }
         0
+    }
+
+    /// A tree's members, with siblings still in their order.
+    fn depth_first(&self, members: &[usize]) -> Vec<usize> {
+        let mut children = vec![Vec::new(); self.parts.len()];
+        for &member in members.iter().rev() {
+            if let Some(parent) = self.parts[member].body.parent {
+                children[parent].push(member);
+            }
+        }
+        let (mut order, mut waiting) = (Vec::new(), vec![members[0]]);
+        while let Some(member) = waiting.pop() {
+            order.push(member);
+            waiting.extend(&children[member]);
+        }
+        order
     }
 
     /// Finds the meshes that these shapes use, and numbers each once.

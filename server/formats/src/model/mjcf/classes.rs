@@ -41,14 +41,9 @@ impl<'a> Class<'a> {
     }
 }
 
-/// In MuJoCo any other form of rotation overrides a `quat`, even from a class.
+/// A rotation in one form replaces an inherited one in any other.
 fn rotation_setter<'a>(own: &'a Element, inherited: Option<&'a Element>) -> &'a Element {
-    let rank = |element: &Element| match ROTATIONS.iter().find(|name| element.get(name).is_some()) {
-        None => 0,
-        Some(&"quat") => 1,
-        Some(_) => 2,
-    };
-    inherited.filter(|inherited| rank(inherited) > rank(own)).unwrap_or(own)
+    inherited.filter(|_| ROTATIONS.iter().all(|name| own.get(name).is_none())).unwrap_or(own)
 }
 
 pub struct Classes<'a>(HashMap<&'a str, Class<'a>>);

@@ -1,8 +1,8 @@
-//! Rows on the character that they were made for, whose joints they list in order.
+//! Rows on the character that they were made for, whose joints they list in its file's order.
 
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::rotation::log;
-use motiondeck_shared::skeleton::{Joint, Skeleton};
+use motiondeck_shared::skeleton::Joint;
 
 use super::{Cells, HINGE_AXIS};
 use crate::Model;
@@ -24,18 +24,24 @@ pub fn fits(robot: &Model, width: usize) -> bool {
         && width == BEFORE_JOINTS + skeleton.dof_count() + balls
 }
 
-/// For a skeleton that [`fits`].
-pub fn motion(skeleton: &Skeleton, rows: &[Vec<f64>]) -> Result<Motion> {
+/// For a robot that [`fits`].
+pub fn motion(robot: &Model, rows: &[Vec<f64>]) -> Result<Motion> {
+    let bodies = robot.skeleton.bodies();
     let mut motion = Motion::default();
+    let mut dofs_by_body = vec![Vec::new(); bodies.len()];
     for mut cells in Cells::of(rows) {
         motion.root_pos.push(cells.position());
         motion.root_rot.push(cells.rotation()?);
-        for joint in skeleton.joints() {
-            match joint {
-                Joint::Ball { .. } => motion.dof_pos.extend(log(cells.rotation()?).to_array()),
-                _ => motion.dof_pos.extend(cells.take::<1>()),
+        for &body in &robot.listed_order {
+            let dofs = &mut dofs_by_body[body];
+            for joint in &bodies[body].joints {
+                match joint {
+                    Joint::Ball { .. } => dofs.extend(log(cells.rotation()?).to_array()),
+                    _ => dofs.extend(cells.take::<1>()),
+                }
             }
         }
+        dofs_by_body.iter_mut().for_each(|dofs| motion.dof_pos.append(dofs));
     }
     Ok(motion)
 }

@@ -62,7 +62,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let skeleton = reading.options.robots[robot].with_balls.clone();
     let mut motion = match humanoid::Humanoid::new(&skeleton) {
         Some(humanoid) => humanoid.motion(&rows, &mut reading.notes)?,
-        None => character::motion(&skeleton, &rows)?,
+        None => character::motion(&reading.options.robots[robot], &rows)?,
     };
     motion.looping = loops(file.r#loop, reading)?;
     let durations: Vec<f64> = rows.iter().map(|row| row[0]).collect();

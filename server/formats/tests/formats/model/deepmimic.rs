@@ -1,9 +1,10 @@
 //! Its kinematics are compared with MuJoCo's elsewhere. These values were worked out by hand.
 
 use glam::{Vec3, vec3};
+use motiondeck_formats::ReadOptions;
 use motiondeck_shared::shape::Solid;
 
-use super::text_of;
+use super::{body_names, text_of};
 use crate::support::*;
 
 #[test]
@@ -45,9 +46,21 @@ fn each_fault_is_named() {
     ] {
         assert_refused(model(text_of("character.txt").replace(from, to)), words);
     }
-    // A motion's columns are in the file's order, so reordering would mix them up.
-    let unordered = text_of("character.txt")
-        .replace(r#""Parent": 2"#, r#""Parent":0"#)
+}
+
+#[test]
+fn a_motion_follows_the_files_order_where_that_is_not_depth_first() {
+    let text = text_of("character.txt")
+        .replace(r#""Parent": 1,"#, r#""Parent":0,"#)
         .replace(r#""Parent": 0, "AttachX": -0.3"#, r#""Parent": 1"#);
-    assert_refused(model(unordered), "`tail` is not in depth-first order");
+    let robots = &[model(text).unwrap()];
+    assert_eq!(body_names(&robots[0]), "root hip tail knee foot");
+    let bodies_of_shapes: Vec<_> = robots[0].shapes.iter().map(|shape| shape.body).collect();
+    assert_eq!(bodies_of_shapes, [0, 1, 2, 3, 4]);
+    assert!(robots[0].shapes[2].visible);
+
+    let (knee, tail) = (0.25, 0.5);
+    let frames = format!(r#"{{"Frames": [[0.1, 0,0,0, 1,0,0,0, 1,0,0,0, {knee}, {tail}]]}}"#);
+    let file = read_with(frames, ReadOptions { robots, ..Default::default() }).unwrap();
+    assert_eq!(file.clips[0].motion.dof_pos, [0.0, 0.0, 0.0, tail, knee]);
 }

@@ -103,12 +103,11 @@ fn every_real_robot_matches_mujoco() {
         assert_eq!(model.notes, [""; 0], "{path}");
         assert_eq!(model.with_balls != model.skeleton, tables.contains_key("motion_with_balls"));
         for (name, sums) in tables {
-            assert_close(
-                &weighted_sum(&table(&model, &name)),
-                &sums,
-                2e-5,
-                &format!("{path}, {name}"),
-            );
+            let rows = table(&model, &name);
+            // The walk is in float32, so each body adds the rounding that a hand-made one may have.
+            let tolerance =
+                if name.starts_with("motion") { 1e-6 * rows.len() as f64 } else { 2e-5 };
+            assert_close(&weighted_sum(&rows), &sums, tolerance, &format!("{path}, {name}"));
         }
     }
 }
