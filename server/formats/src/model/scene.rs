@@ -6,12 +6,11 @@ use motiondeck_shared::shape::{Shape, Solid};
 use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
 use super::Model;
-use super::mesh::{MeshFile, MeshSource};
+use super::mesh::{MeshFile, MeshSource, check_mesh_count};
 use crate::error::{FormatError, Result, bail, quote};
 
 /// Of shapes that give no colour: MuJoCo's.
 pub const GREY: [f32; 4] = [0.5, 0.5, 0.5, 1.0];
-const MAX_MESHES: usize = 4096;
 
 /// A body of the robot, or of whatever else is in the file.
 pub struct Part {
@@ -73,7 +72,8 @@ impl Scene {
         if !shapes.iter().any(|shape| shape.visible) {
             shapes.iter_mut().for_each(|shape| shape.visible = shape.rgba[3] > 0.0);
         }
-        let meshes = self.locate_meshes(&mut shapes)?;
+        check_mesh_count(self.meshes.len())?;
+        let meshes = self.locate_meshes(&mut shapes);
         let mesh_files = meshes.iter().map(|mesh| mesh.path.clone()).collect();
         let listed_order = listed.iter().map(|member| numbers[member]).collect();
         let Self { masses, notes, .. } = self;
@@ -197,7 +197,7 @@ impl Scene {
     }
 
     /// Finds the meshes that these shapes use, and numbers each once.
-    fn locate_meshes(&self, shapes: &mut [Shape]) -> Result<Vec<MeshFile>> {
+    fn locate_meshes(&self, shapes: &mut [Shape]) -> Vec<MeshFile> {
         let (mut files, mut numbers) = (Vec::<MeshFile>::new(), HashMap::new());
         for shape in shapes {
             let Solid::Mesh { index, .. } = &mut shape.solid else { continue };
@@ -208,11 +208,8 @@ impl Scene {
                     files.len() - 1
                 }) as u32
             });
-            if numbers.len() > MAX_MESHES {
-                bail!("it has over {MAX_MESHES} meshes, the most that are read");
-            }
         }
-        Ok(files)
+        files
     }
 }
 

@@ -16,6 +16,9 @@ use crate::text;
 /// Of elements and includes together. What walks the tree recurses, so this bounds the stack.
 const MAX_DEPTH: usize = 128;
 const MAX_ELEMENTS: usize = 200_000;
+/// One element may be consulted for every other, so these keep that quick.
+const MAX_ATTRIBUTES: usize = 100;
+const MAX_VALUE_BYTES: usize = 1024;
 
 /// Displays as its place, for messages.
 #[derive(Debug, Default)]
@@ -150,6 +153,11 @@ impl Loader<'_> {
                     if depth + open.len() >= MAX_DEPTH {
                         bail!("{element} is nested over {MAX_DEPTH} deep, the most that is read");
                     }
+                    if element.attributes.len() > MAX_ATTRIBUTES {
+                        bail!(
+                            "{element} has over {MAX_ATTRIBUTES} attributes, the most that are read"
+                        );
+                    }
                     self.elements += 1;
                     if self.elements > MAX_ELEMENTS {
                         bail!("it has over {MAX_ELEMENTS} elements, the most that are read");
@@ -201,11 +209,16 @@ impl Loader<'_> {
 
 fn attributes(start: &BytesStart) -> quick_xml::Result<Vec<(String, String)>> {
     let mut pairs = Vec::new();
-    for attribute in start.attributes() {
+    for attribute in start.attributes().take(MAX_ATTRIBUTES + 1) {
         let attribute = attribute?;
         // MuJoCo lets a bare `&` pass.
         let value = attribute.normalized_value(XmlVersion::Implicit1_0);
-        pairs.push((attribute.key.0.into(), value.unwrap_or(attribute.value.clone()).into()));
+        let mut value = String::from(value.unwrap_or(attribute.value.clone()));
+        // Only what is not read, such as a keyframe, is this long. The dots make it no number.
+        if value.len() > MAX_VALUE_BYTES {
+            value = format!("{}...", &value[..value.floor_char_boundary(MAX_VALUE_BYTES)]);
+        }
+        pairs.push((attribute.key.0.into(), value));
     }
     Ok(pairs)
 }

@@ -16,8 +16,8 @@ use crate::model::xml::{self, Element};
 /// Nodes may refer to each other, so a small file can describe an endless scene.
 const MAX_DEPTH: usize = 128;
 const MAX_STEPS: usize = 1_000_000;
-/// The most text that is parsed, as a multiple of the file's size.
-const MAX_REREADS: usize = 16;
+/// The most text that is parsed, as a multiple of the file's size, beyond the first 16 MiB.
+const MAX_REREADS: usize = 4;
 
 pub fn triangles(text: &str) -> Result<Vec<Triangle>> {
     let root = xml::parse(text)?;
@@ -25,7 +25,7 @@ pub fn triangles(text: &str) -> Result<Vec<Triangle>> {
         bail!("it is XML, but not a DAE file; export it as STL, OBJ or DAE");
     }
     let mut reader =
-        Reader { text_left: MAX_REREADS * text.len() + (1 << 20), ..Reader::default() };
+        Reader { text_left: MAX_REREADS * text.len() + (16 << 20), ..Reader::default() };
     reader.index(&root);
     let unit = root.child("asset").and_then(|asset| asset.child("unit")?.get("meter"));
     // Some exporters write the decimal comma of their locale.
@@ -137,13 +137,13 @@ impl<'a> Reader<'a> {
         let offset = |input: &Element| whole(input, "offset").unwrap_or(0);
         let stride = faces.children_tagged("input").map(offset).max().unwrap_or(0) + 1;
         let vertex = input(faces, "VERTEX")?;
+        let column = offset(vertex);
         let vertices = self.load_positions(self.target(vertex, "source")?)?;
         let sizes = faces.child("vcount").map(|sizes| self.list::<usize>(sizes)).transpose()?;
         let mut sizes = sizes.into_iter().flatten();
         for list in faces.children_tagged("p") {
             let (indices, positions) = (self.list::<usize>(list)?, &self.positions[vertices]);
-            let corners =
-                indices.chunks_exact(stride).map(|all| positions.get(all[offset(vertex)]));
+            let corners = indices.chunks_exact(stride).map(|all| positions.get(all[column]));
             let Some(corners) = corners.map(Option::<&Vec3>::copied).collect::<Option<Vec<_>>>()
             else {
                 bail!("{list} names a missing vertex");

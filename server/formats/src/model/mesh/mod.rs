@@ -15,6 +15,7 @@ use crate::error::{Result, bail, quote};
 const MAX_FILE_MIB: u64 = 256;
 const MAX_TRIANGLES: usize = 5_000_000;
 /// For all of a model's meshes together.
+const MAX_MESHES: usize = 8192;
 const MAX_TOTAL_MIB: u64 = 1024;
 const MAX_TOTAL_TRIANGLES: usize = 20_000_000;
 
@@ -154,6 +155,13 @@ pub fn read_all(files: &[MeshFile]) -> (Vec<Mesh>, Option<String>) {
         format!("left out {unread} of {all} meshes, which motion does not depend on; {first}")
     });
     (meshes, warning)
+}
+
+pub fn check_mesh_count(meshes: usize) -> Result<()> {
+    if meshes > MAX_MESHES {
+        bail!("it names over {MAX_MESHES} meshes, the most that are read; pass the robot alone");
+    }
+    Ok(())
 }
 
 fn check_count(triangles: usize) -> Result<()> {

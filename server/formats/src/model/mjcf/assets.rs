@@ -9,7 +9,7 @@ use motiondeck_shared::shape::Solid;
 use super::classes::{Classes, MAIN_CLASS, Styled};
 use super::compiler::{Compiler, quaternion};
 use crate::error::Result;
-use crate::model::mesh::MeshSource;
+use crate::model::mesh::{MeshSource, check_mesh_count};
 use crate::model::scene::colour;
 use crate::model::xml::Element;
 
@@ -66,7 +66,7 @@ impl<'a> Assets<'a> {
         let scale = DVec3::from(mesh.numbers("scale")?.unwrap_or([1.0; 3])).as_vec3();
         let stem = name.file_stem().unwrap_or_default().to_string_lossy();
         self.add(mesh.get("name").unwrap_or(&stem), source, scale);
-        Ok(())
+        check_mesh_count(self.sources.len())
     }
 
     fn add(&mut self, name: &str, source: MeshSource, scale: Vec3) {

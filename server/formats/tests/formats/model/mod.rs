@@ -55,5 +55,15 @@ fn what_is_not_a_model_is_told_what_would_be() {
         assert_refused(model(text), "takes an MJCF or URDF model, or a DeepMimic character");
     }
     assert_refused(model("version https://git-lfs.github.com/spec/v1\n"), "Git LFS pointer");
+}
+
+#[test]
+fn each_limit_on_xml_is_named() {
+    let attributes: String = (0..101).map(|number| format!(" a{number}=''")).collect();
+    assert_refused(model(format!("<robot{attributes}/>")), "over 100 attributes");
+    let meshes = format!("<asset>{}</asset><worldbody>", "<mesh file='a'/>".repeat(8193));
+    assert_refused(model(ROBOT.replace("<worldbody>", &meshes)), "over 8192 meshes");
+    let padded = "-0.4".to_owned() + &"0".repeat(2000);
+    assert_refused(model(ROBOT.replace("-0.4", &padded)), "it takes 3 finite numbers");
     assert_refused(model(format!("<robot>{}", "<a/>".repeat(200_000))), "over 200000 elements");
 }
