@@ -76,7 +76,8 @@ impl Scene {
         let meshes = self.locate_meshes(&mut shapes);
         let mesh_files = meshes.iter().map(|mesh| mesh.path.clone()).collect();
         let listed_order = listed.iter().map(|member| numbers[member]).collect();
-        let Self { masses, notes, .. } = self;
+        let Self { mut masses, notes, .. } = self;
+        masses.retain(|name, _| skeleton.body_names().any(|body| body == name));
         let bare = Model::bare(skeleton);
         Ok(Model { shapes, mesh_files, meshes, masses, listed_order, notes, ..bare })
     }
