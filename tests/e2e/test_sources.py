@@ -177,3 +177,21 @@ def test_a_file_in_centimetres_gets_a_warning(tmp_path, demo):
     datasets.write_csv(tmp_path / "cm.csv", rows)
     assert "metres" in run("info", tmp_path, *demo.options).stderr
     assert "metres" not in run("info", demo.files[0], *demo.options).stderr
+
+
+def test_info_as_text_says_each_thing_once(with_a_bad_file):
+    with_a_bad_file.files[1].unlink()
+    done = run("info", *with_a_bad_file.arguments)
+    assert (done.stdout + done.stderr).count("line 10") == 1
+    for words in ("1 clip, 10 frames", "joints layout", "27 dofs (27 hinge)", " csv "):
+        assert words in done.stdout
+
+
+def test_clips_of_one_file_that_fail_alike_share_a_line(tmp_path, demo):
+    odd = datasets.generated(tmp_path / "odd", [5], datasets.ODD_ROBOT).motions[0]
+    clips = {"good": demo.motions[0]} | {f"odd{number}": odd for number in range(30)}
+    path = datasets.write_phc(tmp_path / "pack.pkl", clips)
+    done = run("info", path, "--robot", DEMO_ROBOT, "--json")
+    assert len(json.loads(done.stdout)["skipped"]) == 30
+    (line,) = done.stderr.splitlines()
+    assert "pack.pkl (clip `odd0`) and 29 more" in line

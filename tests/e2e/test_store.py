@@ -1,8 +1,11 @@
 """The automatic store: reused when it can be, rebuilt when it must be, never trusted blindly."""
 
+import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -173,3 +176,75 @@ def test_promise_7_sources_are_left_as_they_were(serve, tmp_path, dataset):
     server.trim()
     server.stop()
     assert snapshot(dataset.folder.rglob("*")) == before
+
+
+TRIANGLE = "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n"
+
+
+def test_meshes_are_read_only_for_a_rebuild_and_a_missing_one_is_reported_every_time(tmp_path):
+    robot, unused = tmp_path / "robot/robot.xml", tmp_path / "robot/unused.xml"
+    dataset = datasets.generated(tmp_path / "clips", [20], datasets.ODD_ROBOT)
+    robot.parent.mkdir()
+    for path, source, mesh in [(robot, datasets.ODD_ROBOT, "foot"), (unused, DEMO_ROBOT, "hand")]:
+        model = ElementTree.parse(source)
+        ElementTree.SubElement(model.getroot(), "asset").append(
+            ElementTree.Element("mesh", name="part", file=f"{mesh}.obj")
+        )
+        ElementTree.SubElement(model.find("worldbody/body"), "geom", type="mesh", mesh="part")
+        model.write(path)
+
+    def import_once():
+        options = ["--robot", robot, "--robot", unused, "--fps", 30, "--store", tmp_path / "store"]
+        with watch_reads(robot.parent) as meshes, watch_reads(dataset.folder) as clips:
+            done = run("info", dataset.folder, *options, "--json")
+        assert "hand.obj" not in done.stderr
+        triangles = json.loads(done.stdout)["skeletons"][0]["triangles"]
+        return triangles, "foot.obj" in done.stderr, "foot.obj" in meshes, bool(clips)
+
+    assert import_once() == (0, True, False, True)
+    assert import_once() == (0, True, False, False)
+    (robot.parent / "foot.obj").write_text(TRIANGLE)
+    assert import_once() == (1, False, True, False)
+    assert import_once() == (1, False, False, False)
+
+
+def test_the_result_is_the_same_on_one_core_and_on_all(tmp_path):
+    datasets.generated(tmp_path / "a", [2000, *range(2, 20)], datasets.ODD_ROBOT)
+    human = datasets.generated(tmp_path / "b", range(2, 20))
+    for number in range(4):
+        (tmp_path / f"b/bad{number}.csv").write_text("1,2,3,4,5,6,7,8\n" * (number + 1))
+    arguments = ["info", tmp_path, *human.options, "--robot", datasets.ODD_ROBOT, "--json"]
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        alone = run(*arguments)
+    finally:
+        os.sched_setaffinity(0, cores)
+    together = run(*arguments)
+    assert (together.returncode, together.stdout, together.stderr) == (
+        0,
+        alone.stdout,
+        alone.stderr,
+    )
+
+
+def test_the_import_threads_are_gone_afterwards(serve, dataset):
+    threads = Path(f"/proc/{serve(*dataset.arguments).process.pid}/task").glob("*/comm")
+    assert "import" not in [name.read_text().strip() for name in threads]
+
+
+def test_a_changed_companion_is_noticed(serve, tmp_path, demo):
+    motion, folder = demo.motions[0], tmp_path / "clips/bow"
+    folder.mkdir(parents=True)
+
+    def write(name, rows):
+        header = ",".join(f"column_{column}" for column in range(rows.shape[1]))
+        np.savetxt(folder / name, rows, delimiter=",", header=header, comments="")
+
+    write("joint_pos.csv", motion.dof_pos)
+    write("body_quat.csv", motion.root_rot.as_quat(scalar_first=True))
+    for lift in (0, 1):
+        write("body_pos.csv", motion.root_pos + [0, 0, lift])
+        server = serve(folder, "--robot", DEMO_ROBOT, store=tmp_path / "store")
+        assert [clip["name"] for clip in server.clips()] == ["bow"]
+        np.testing.assert_allclose(server.frames(0)["root_pos"], motion.root_pos + [0, 0, lift], 1e-6)

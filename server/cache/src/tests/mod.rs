@@ -8,6 +8,7 @@ mod backend;
 mod cuda;
 #[cfg(not(feature = "shuttle"))]
 mod deck_file;
+mod deck_format;
 mod fixtures;
 #[cfg(not(feature = "shuttle"))]
 mod model;

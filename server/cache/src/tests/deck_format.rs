@@ -1,0 +1,210 @@
+//! `.deck` files that we did not just write: those of earlier releases, and those that lie.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use glam::{Quat, Vec3};
+use motiondeck_shared::channel::{Blend, Channel};
+use motiondeck_shared::clip::{Layout, encode};
+use motiondeck_shared::motion::Motion;
+use motiondeck_shared::shape::{Looks, Mesh, Shape, Solid};
+use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
+
+use crate::deck_file::{self, VERSION, Writer, open};
+use crate::{ClipRecord, Result};
+
+const LAYOUTS: [(Layout, &str); 2] = [(Layout::Joints, "joints"), (Layout::Bodies, "bodies")];
+/// Name, frames and weight, in source order.
+const CLIPS: [(&str, usize, f64); 2] = [("walk", 5, 0.25), ("takes/été@0-1", 2, 3.0)];
+
+fn fixture(version: u64, layout: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/v{version}_{layout}.deck"))
+}
+
+fn skeleton() -> Skeleton {
+    let body = |name: &str, parent, joints| Body {
+        name: name.into(),
+        parent,
+        pos: Vec3::new(0.0, 0.125, -0.25),
+        rot: Quat::from_xyzw(0.5, 0.5, 0.5, 0.5),
+        com: Some(Vec3::X),
+        joints,
+    };
+    let dof = Dof { name: "knee".into(), range: Some([-1.0, 2.0]) };
+    let knee = Joint::Hinge { dof, axis: Vec3::Y, anchor: Vec3::Z, reference: 0.5 };
+    let piston = Joint::Slide { dof: Dof::free("piston"), axis: Vec3::Z, reference: 0.0 };
+    let bodies = vec![
+        body("base", None, vec![]),
+        body("thigh", Some(0), vec![Joint::ball("hip")]),
+        body("shin", Some(1), vec![knee, piston]),
+    ];
+    Skeleton::new("leg", bodies).unwrap()
+}
+
+fn looks() -> Looks {
+    let shape = |solid| Shape {
+        body: 2,
+        pos: Vec3::X,
+        rot: Quat::IDENTITY,
+        solid,
+        rgba: [0.25, 0.5, 0.75, 1.0],
+        visible: true,
+        collides: false,
+    };
+    let solids = [
+        Solid::Sphere { radius: 0.5 },
+        Solid::Capsule { radius: 0.5, half_length: 1.0 },
+        Solid::Cylinder { radius: 0.25, half_length: 2.0 },
+        Solid::Box { half_sizes: Vec3::ONE },
+        Solid::Ellipsoid { radii: Vec3::splat(2.0) },
+        Solid::Mesh { index: 0, scale: Vec3::splat(0.5) },
+    ];
+    let vertices = [Vec3::X, Vec3::Y, Vec3::Z].map(Into::into).into();
+    let mesh = Mesh { name: "foot.stl".into(), vertices, triangles: vec![[0, 1, 2]] };
+    Looks { shapes: solids.map(shape).into(), meshes: vec![mesh] }
+}
+
+fn motion(frames: usize) -> Motion {
+    let steps = || (0..frames).map(|frame| frame as f32);
+    let turns = || steps().map(|step| Quat::from_rotation_z(0.25 * step));
+    Motion {
+        fps: 29.97,
+        looping: frames > 2,
+        root_pos: steps().map(|step| Vec3::new(step, 0.5, 1.0)).collect(),
+        root_rot: turns().collect(),
+        dof_pos: steps().flat_map(|step| [0.1, -0.2, 0.3, 0.4, 0.05].map(|x| x * step)).collect(),
+        channels: vec![
+            Channel::new("phase", &[], Blend::Linear, steps().collect()),
+            Channel::new("object", &[4], Blend::Slerp, turns().flat_map(<[_; 4]>::from).collect()),
+            Channel::new("action", &[1, 1], Blend::Hold, steps().map(|step| -step).collect()),
+            Channel::contacts(&[2], steps().flat_map(|step| [step % 2.0, 1.0]).collect()),
+        ],
+        ..Motion::default()
+    }
+}
+
+/// Writes the clips, with whatever `doctor` makes of their records.
+fn write(file: File, layout: Layout, looks: &Looks, doctor: impl Fn(&mut Vec<ClipRecord>)) {
+    let mut writer = Writer::new(file, layout).unwrap();
+    let looks = writer.add_looks(looks).unwrap();
+    let id = writer.add_skeleton(&skeleton(), looks);
+    let mut records = Vec::from(CLIPS.map(|(name, frames, weight)| {
+        let motion = motion(frames);
+        let bytes = encode(&motion, &skeleton(), layout).unwrap();
+        let record = writer.add(id, &motion.channel_specs(), &bytes).unwrap();
+        ClipRecord { name: name.into(), weight, ..record }
+    }));
+    doctor(&mut records);
+    writer.finish(records, Vec::new()).unwrap();
+}
+
+fn numbers(motion: &Motion) -> Vec<f32> {
+    let root = motion.root_pos.iter().zip(&motion.root_rot);
+    let root = root.flat_map(|(pos, rot)| pos.to_array().into_iter().chain(rot.to_array()));
+    let channels = motion.channels.iter().flat_map(|channel| channel.values.clone());
+    root.chain(motion.dof_pos.clone()).chain(channels).collect()
+}
+
+#[test]
+#[ignore = "run it once for each new version, and commit the files"]
+fn write_the_fixtures_of_this_version() {
+    for (layout, name) in LAYOUTS {
+        write(File::create_new(fixture(VERSION, name)).unwrap(), layout, &looks(), |_| {});
+    }
+}
+
+#[test]
+fn a_version_1_deck_opens_whole() {
+    for (layout, name) in LAYOUTS {
+        let (dataset, _) = open(&fixture(1, name)).unwrap();
+        assert_eq!((dataset.layout(), dataset.skeletons()), (layout, &[skeleton()][..]));
+        assert_eq!((dataset.looks(0).unwrap(), dataset.source_order()), (looks(), &[1, 0][..]));
+        for (name, frames, weight) in CLIPS {
+            let id = dataset.id(name).unwrap();
+            let mut bytes = vec![0; dataset[id].bytes as usize];
+            let (found, made) = (dataset.read(id, &mut bytes).unwrap().decode(), motion(frames));
+            assert_eq!((found.fps, found.looping), (made.fps, made.looping));
+            assert_eq!((dataset[id].weight, found.channel_specs()), (weight, made.channel_specs()));
+            let (found, made) = (numbers(&found), numbers(&made));
+            assert_eq!(found.len(), made.len());
+            assert!(found.iter().zip(made).all(|(found, made)| (found - made).abs() < 1e-4));
+        }
+    }
+}
+
+#[test]
+fn writing_a_dataset_leaves_out_dead_bytes_and_provenance() {
+    let folder = tempfile::tempdir().unwrap();
+    let [plain, cluttered, copy] = ["plain", "cluttered", "copy"].map(|it| folder.path().join(it));
+    write(File::create(&plain).unwrap(), Layout::Joints, &looks(), |_| {});
+    let (dataset, _) = open(&plain).unwrap();
+
+    let mut writer = Writer::new(File::create(&cluttered).unwrap(), Layout::Joints).unwrap();
+    writer.add_looks(&Looks::default()).unwrap();
+    let looks = writer.add_looks(&looks()).unwrap();
+    let skeleton = writer.add_skeleton(&skeleton(), looks);
+    let [first, _, second] = [0, 0, 1].map(|id| {
+        let mut bytes = vec![0; dataset[id].bytes as usize];
+        dataset.read(id, &mut bytes).unwrap();
+        let record = writer.add(skeleton, dataset.form(id).channels, &bytes).unwrap();
+        ClipRecord { offset: record.offset, ..dataset[id].clone() }
+    });
+    writer.finish(vec![second, first], b"/home/someone".to_vec()).unwrap();
+
+    deck_file::write(&open(&cluttered).unwrap().0, File::create(&copy).unwrap()).unwrap();
+    assert_eq!(fs::read(copy).unwrap(), fs::read(plain).unwrap());
+}
+
+/// Opens a deck whose checksums are right whatever it says, and reads all of it.
+fn read_doctored(looks: &Looks, doctor: fn(&mut Vec<ClipRecord>)) -> Result<()> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    write(file.reopen().unwrap(), Layout::Joints, looks, doctor);
+    let (dataset, _) = open(file.path())?;
+    for id in 0..dataset.clips().len() as u32 {
+        assert!(dataset[id].bytes < 1 << 20, "a huge size was believed");
+        dataset.read(id, &mut vec![0; dataset[id].bytes as usize])?;
+    }
+    dataset.looks(0).map(drop)
+}
+
+#[test]
+fn a_record_that_lies_is_an_error() {
+    assert_eq!(read_doctored(&looks(), |_| {}), Ok(()));
+    let lies: [fn(&mut Vec<ClipRecord>); _] = [
+        |clips| clips[0].bytes = u32::MAX,
+        |clips| clips[0].bytes = 0,
+        |clips| clips[0].offset = u64::MAX,
+        |clips| clips[0].frames = u32::MAX,
+        |clips| clips[0].frames = 0,
+        |clips| clips[0].frames -= 1,
+        |clips| clips[0].fps = 60.0,
+        |clips| clips[0].fps = f64::NAN,
+        |clips| clips[0].looping = false,
+        |clips| clips[0].weight = -1.0,
+        |clips| clips[0].weight = f64::INFINITY,
+        |clips| clips[0].channels = 9,
+        |clips| clips.clear(),
+        |clips| {
+            let shared = clips[0].clone();
+            clips.extend((0..99).map(|it| ClipRecord { name: it.to_string(), ..shared.clone() }));
+        },
+    ];
+    for (number, lie) in lies.into_iter().enumerate() {
+        let why = read_doctored(&looks(), lie).expect_err(&format!("lie {number}")).to_string();
+        assert!(why.contains("export") && !why.contains("delete"), "{why}");
+    }
+}
+
+#[test]
+fn looks_that_point_outside_themselves_are_an_error() {
+    let lies: [fn(&mut Looks); _] = [
+        |looks| looks.shapes[0].body = 3,
+        |looks| looks.meshes.clear(),
+        |looks| looks.meshes[0].triangles[0][2] = 3,
+    ];
+    for lie in lies {
+        let mut looks = looks();
+        lie(&mut looks);
+        assert!(read_doctored(&looks, |_| {}).unwrap_err().to_string().contains("meshes"));
+    }
+}
