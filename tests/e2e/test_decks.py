@@ -13,6 +13,11 @@ from support.retime import cropped, resampled
 from support.settings import REPO
 
 FIXTURES = REPO / "server/cache/fixtures"
+# Users save these, so no release may change them.
+HASHES = {
+    "joints": "e85b36f5a705a9d129fbdd685764e183",
+    "bodies": "629f4f1ac28d75c44798fd8818fec914",
+}
 
 
 def report(*arguments):

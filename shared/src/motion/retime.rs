@@ -22,7 +22,7 @@ impl Motion {
     /// The same movement at another rate. Frame k is this motion at `k / fps` seconds, or its last
     /// frame if that is later, and the duration is kept to half a frame.
     pub fn resampled(&self, skeleton: &Skeleton, fps: f64) -> Result<Self, InvalidMotion> {
-        let frames = (self.duration() * fps).round() + 1.0;
+        let frames = (self.duration() * fps).round_ties_even() + 1.0;
         let most_frames = self.frames().max(MAX_VALUES / self.values_a_frame());
         if !FPS_RANGE.contains(&fps) || frames > most_frames as f64 {
             return Err(InvalidMotion(format!(
