@@ -30,7 +30,7 @@ pub use crate::error::FormatError;
 use crate::fit::robots;
 pub use crate::manifest::{Manifest, ManifestEntry, read_manifest};
 pub use crate::model::Model;
-pub use crate::motion::{Sink, SourceClip, read_motions};
+pub use crate::motion::{Sink, SourceClip, Summary, read_motions};
 pub use crate::options::{JointOrder, ReadOptions, UpAxis};
 pub use crate::stray::is_stray;
 

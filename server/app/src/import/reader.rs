@@ -6,7 +6,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use motiondeck_cache::{Dataset, deck_file};
-use motiondeck_formats::{FormatError, SourceClip, read_manifest, read_motions};
+use motiondeck_formats::{FormatError, SourceClip, Summary, read_manifest, read_motions};
 use motiondeck_shared::channel::ChannelSpec;
 use motiondeck_shared::clip::Clip;
 use motiondeck_shared::motion::Motion;
@@ -106,7 +106,8 @@ impl<'a> Reader<'a> {
     fn read_motions(&mut self) -> Result<(), Findings> {
         let (file, options) = (self.file, self.plan.read_options(&self.file.dialect));
         let read = read_motions(&file.path, &options, &mut |key, clip| self.offer(key, clip));
-        let notes = read.map_err(|error| self.failure_of(&error))?;
+        let Summary { format, notes } = read.map_err(|error| self.failure_of(&error))?;
+        self.findings.format = format.into();
         self.findings.notes.splice(..0, notes.into_iter().map(Remark::new));
         Ok(())
     }
@@ -258,4 +259,25 @@ impl<'a> Reader<'a> {
 /// As it is in a file of centimetres.
 fn is_far_above_the_floor(motion: &Motion) -> bool {
     !motion.root_pos.is_empty() && motion.root_pos.iter().all(|pos| pos.z > 10.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::import::scan::scan;
+    use crate::import::source::Source;
+    use crate::{Layout, OpenOptions};
+
+    #[test]
+    fn a_panic_midway_is_that_files_error() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../cache/fixtures/v1_joints.deck");
+        let options = OpenOptions { store: Some("unused".into()), ..OpenOptions::default() };
+        let source = Source::open(path.as_ref()).unwrap();
+        let plan = scan(vec![source], Layout::Joints, &options).unwrap();
+        let read = read(&plan, &plan.files[0], &mut |take| match take.taken.position {
+            0 => Ok(()),
+            _ => panic!("the second clip"),
+        });
+        assert!(read.is_err_and(|findings| findings.problems[0].text.contains("a bug")));
+    }
 }

@@ -151,7 +151,8 @@ fn writing_a_dataset_leaves_out_dead_bytes_and_provenance() {
     });
     writer.finish(vec![second, first], b"/home/someone".to_vec()).unwrap();
 
-    deck_file::write(&open(&cluttered).unwrap().0, File::create(&copy).unwrap()).unwrap();
+    let (dataset, _) = open(&cluttered).unwrap();
+    deck_file::write(&dataset, dataset.source_order(), File::create(&copy).unwrap()).unwrap();
     assert_eq!(fs::read(copy).unwrap(), fs::read(plain).unwrap());
 }
 

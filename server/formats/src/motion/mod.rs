@@ -30,19 +30,20 @@ use crate::options::ReadOptions;
 /// Emits the clips of one format. For contents in another it gives `false`, and says nothing.
 type Reader = fn(&Contents, &mut Reading) -> Result<bool>;
 
-const READERS: &[Reader] = &[
-    phc_robot::read,
-    phc_smpl::read,
-    poselib::read,
-    amass::read,
-    bvh::read,
-    deepmimic::read,
-    gmr::read,
-    mimickit::read,
-    beyondmimic::read,
-    amp::read,
-    protomotions::read,
-    csv::read,
+/// Each with its format's name.
+const READERS: &[(&str, Reader)] = &[
+    ("phc-robot", phc_robot::read),
+    ("phc-smpl", phc_smpl::read),
+    ("poselib", poselib::read),
+    ("amass", amass::read),
+    ("bvh", bvh::read),
+    ("deepmimic", deepmimic::read),
+    ("gmr", gmr::read),
+    ("mimickit", mimickit::read),
+    ("beyondmimic", beyondmimic::read),
+    ("amp", amp::read),
+    ("protomotions", protomotions::read),
+    ("csv", csv::read),
 ];
 
 /// One clip of a file.
@@ -62,16 +63,23 @@ pub struct SourceClip {
 /// empty if the format has none. An error ends the reading.
 pub type Sink<'a> = &'a mut dyn FnMut(&str, Result<SourceClip>) -> io::Result<()>;
 
+/// What there is to say of a file that could be read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    /// Such as `bvh`.
+    pub format: &'static str,
+    /// Assumptions and warnings. Like files get the same words, so that callers can group them.
+    pub notes: Vec<String>,
+}
+
 /// Reads a motion file, whatever its extension. Clips go to `sink` one at a time, in the file's
 /// order, so that no file has to fit in memory.
-///
-/// Returns assumptions and warnings. Like files get the same words, so that callers can group them.
-pub fn read_motions(path: &Path, options: &ReadOptions, sink: Sink) -> Result<Vec<String>> {
+pub fn read_motions(path: &Path, options: &ReadOptions, sink: Sink) -> Result<Summary> {
     let contents = container::open(path, options.scratch)?;
     let mut reading = Reading { path, options, notes: Notes::default(), sink };
-    for read in READERS {
+    for (format, read) in READERS {
         if read(&contents, &mut reading)? {
-            return Ok(reading.notes.into_vec());
+            return Ok(Summary { format, notes: reading.notes.into_vec() });
         }
     }
     Err(FormatError::unsupported(&contents.describe()))

@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use motiondeck_formats::{FormatError, Model, ReadOptions, SourceClip, read_motions};
+use motiondeck_formats::{FormatError, Model, ReadOptions, SourceClip, Summary, read_motions};
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
@@ -40,7 +40,7 @@ pub struct MotionFile {
 /// Fails if any clip does.
 pub fn read_file(path: &Path, options: &ReadOptions) -> Result<MotionFile, FormatError> {
     let (mut keys, mut clips) = (Vec::new(), Vec::new());
-    let notes = read_motions(path, options, &mut |key, clip| {
+    let Summary { notes, .. } = read_motions(path, options, &mut |key, clip| {
         keys.push(key.to_owned());
         clips.push(clip);
         Ok(())
