@@ -243,8 +243,8 @@ def test_a_changed_companion_is_noticed(serve, tmp_path, demo):
 
     write("joint_pos.csv", motion.dof_pos)
     write("body_quat.csv", motion.root_rot.as_quat(scalar_first=True))
-    for lift in (0, 1):
-        write("body_pos.csv", motion.root_pos + [0, 0, lift])
+    for root_pos in (motion.root_pos, motion.root_pos + 1):
+        write("body_pos.csv", root_pos)
         server = serve(folder, "--robot", DEMO_ROBOT, store=tmp_path / "store")
         assert [clip["name"] for clip in server.clips()] == ["bow"]
-        np.testing.assert_allclose(server.frames(0)["root_pos"], motion.root_pos + [0, 0, lift], 1e-6)
+        np.testing.assert_allclose(server.frames(0)["root_pos"], root_pos, atol=1e-6)
