@@ -15,6 +15,10 @@ const CHARACTER: &str = r#"{"Skeleton": {"Joints": [
   {"Name": "knee", "Type": "revolute", "Parent": 1, "AttachY": -0.4},
   {"Name": "foot", "Type": "fixed", "Parent": 2, "AttachY": -0.4}
 ]}}"#;
+const MORE_JOINTS: &str = r#",
+  {"Name": "tail", "Type": "revolute", "Parent": 0},
+  {"Name": "toe", "Type": "revolute", "Parent": 3}
+]}}"#;
 
 fn read(text: impl AsRef<[u8]>) -> Result<MotionFile, FormatError> {
     let robots = &[model(support::ROBOT).unwrap(), model(CHARACTER).unwrap()];
@@ -43,6 +47,16 @@ fn even_durations_give_a_whole_rate_and_no_note() {
     assert_eq!((motion.frames(), motion.fps, motion.looping, *robot), (5, 30.0, true, Some(1)));
     assert_eq!(notes, [""; 0]);
     assert_eq!(read(steady(&[])).unwrap().clips[0].motion.frames(), 1);
+}
+
+#[test]
+fn rows_follow_the_characters_file_and_not_its_tree() {
+    let robots = &[model(CHARACTER.replace("]}}", MORE_JOINTS)).unwrap()];
+    let text = r#"{"Frames": [[0, 0,0,0, 1,0,0,0, 1,0,0,0, 0.1, 0.2, 0.3]]}"#;
+    let file = read_with(text, ReadOptions { robots, ..Default::default() }).unwrap();
+    let SourceClip { skeleton, motion, .. } = &file.clips[0];
+    let values: Vec<_> = skeleton.dof_names().zip(motion.dofs(0).iter().copied()).collect();
+    assert_eq!(values[3..], [("knee", 0.1), ("toe", 0.3), ("tail", 0.2)]);
 }
 
 #[test]
