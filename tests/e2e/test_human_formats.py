@@ -180,6 +180,15 @@ def test_deepmimic_and_mimickit_agree_on_the_spinkick(serve):
         assert accuracy.error(field, ours[field], theirs[field]) <= 2 * accuracy.LIMITS[field]
 
 
+def test_exported_bvh_reads_back_with_no_option(serve, demo, tmp_path):
+    done = run("export", *demo.arguments, "--format", "bvh", "--out", tmp_path / "out")
+    assert done.returncode == 0, done.stderr
+    server = serve(tmp_path / "out")
+    for name, motion in zip(demo.names, demo.motions, strict=True):
+        bodies = [motion.at_frames[field] for field in FIELDS]
+        assert_plays(server, name, Poses(motion.robot.body_names, *bodies), motion.fps)
+
+
 # Hand-made files from here on.
 
 FRAMES = 5
@@ -262,6 +271,16 @@ def test_amass_plays_on_a_y_up_model_with_smpls_own_names(serve, tmp_path, clips
     server = serve(clips, "--robot", write_mjcf(tmp_path / "smpl.xml", tree))
     local = [Rotation.from_rotvec(vectors) for vectors in np.split(poses, 22, axis=1)]
     assert_plays(server, "walk", tree.pose(trans + np.array([-0.0018, -0.2233, 0.0282]), local), 30)
+
+
+def test_amass_with_y_up_is_doubted_and_turned_on_request(serve, tmp_path, clips):
+    (poses, trans), tree = random_amass(66), smpl_tree([])
+    poses[:, :3] = [0, 0.5, 0]
+    np.savez(clips / "video", poses=poses, trans=trans, mocap_framerate=30)
+    arguments = [clips, "--robot", write_mjcf(tmp_path / "smpl.xml", tree)]
+    assert "--up y" in run("info", *arguments).stderr
+    expected = humans.amass(poses, trans, tree).turned(Y_TO_Z)
+    assert_plays(serve(*arguments, "--up", "y"), "video", expected, 30, fields=["body_pos"])
 
 
 def test_the_first_of_two_like_smpl_robots_is_used_and_named(serve, tmp_path, clips):

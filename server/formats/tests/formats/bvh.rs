@@ -89,9 +89,9 @@ fn other_spellings_read_the_same() {
 
 #[test]
 fn names_keep_their_spaces_and_repeats_are_numbered() {
-    let named = clip(&LEG.replace("Hips", "rig:Bip01 Leg").replace("Knee", "rig:Bip01 Leg"));
+    let named = clip(&LEG.replace("Hips", "rig:Bip01 Pié").replace("Knee", "rig:Bip01 Pié"));
     let names: Vec<&str> = named.skeleton.body_names().collect();
-    assert_eq!(names, ["rig:Bip01 Leg", "rig:Bip01 Leg_2"]);
+    assert_eq!(names, ["rig:Bip01 Pié", "rig:Bip01 Pié_2"]);
 }
 
 #[test]
@@ -192,6 +192,7 @@ fn faults_are_named_with_their_line() {
         (LEG.replace(".0083333", "0.0"), "--fps"),
         (LEG[..LEG.find("MOTION").unwrap()].into(), "it ends where BVH has `MOTION`"),
         (LEG[..LEG.find("10 90.5").unwrap()].into(), "no whole frame"),
+        ("HIERARCHY\n".into(), "it ends where BVH has `ROOT`"),
         (deep, "over 256 joints"),
     ] {
         assert_refused(read_with(text, ReadOptions::default()), words);

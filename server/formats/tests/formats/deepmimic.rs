@@ -69,6 +69,13 @@ fn one_long_frame_among_many_keeps_the_frames() {
 }
 
 #[test]
+fn comments_and_trailing_commas_change_nothing() {
+    let clean = steady(&[0.1]);
+    let edited = clean.replace("]]", ",],/* é\n*/]").replace('}', r#","By": "\"// me",}"#);
+    assert_eq!(read(format!("// a walk\n{edited}//")).unwrap(), read(clean).unwrap());
+}
+
+#[test]
 fn only_wrap_loops() {
     for (mode, loops) in [("\"none\"", false), ("\"mirror\"", false), ("true", true)] {
         let file = read(steady(&[0.1]).replace("\"wrap\"", mode)).unwrap();

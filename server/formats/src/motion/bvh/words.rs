@@ -17,7 +17,7 @@ impl<'a> Words<'a> {
     pub fn after_keyword(text: &'a str) -> Option<Self> {
         let mut words = Self { text, rest: text, decimal_commas: false };
         for _ in 0..MAX_LINES_BEFORE {
-            if words.take("HIERARCHY") && words.is_at("ROOT") {
+            if words.take("HIERARCHY") && (words.is_at("ROOT") || text.starts_with("HIERARCHY")) {
                 // Names may hold points, but a frame time and the rows would if any number did.
                 let numbers = words.rest.rsplit('}').next().unwrap_or_default();
                 let has_point = |line: &str| !is_comment(line) && line.contains('.');

@@ -2,6 +2,7 @@
 
 mod character;
 mod humanoid;
+mod json;
 mod timing;
 
 use glam::{Quat, Vec3};
@@ -72,10 +73,8 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
 
 /// `None` for text that is not a JSON object.
 fn parse(text: &str) -> Result<Option<File>> {
-    if !text.trim_start().starts_with('{') {
-        return Ok(None);
-    }
-    serde_json::from_str(text).map(Some).map_err(|error| {
+    let Some(strict) = json::strict_object(text) else { return Ok(None) };
+    serde_json::from_str(&strict).map(Some).map_err(|error| {
         if ["\"Frames\"", "\"Loop\""].iter().any(|key| text.contains(key)) {
             FormatError::new(format!("it is not a sound DeepMimic motion: {error}; mend it there"))
         } else {
@@ -108,7 +107,7 @@ fn loops(mode: Option<Loop>, reading: &mut Reading) -> Result<bool> {
     match mode {
         None => Ok(false),
         Some(Loop::Flag(loops)) => Ok(loops),
-        Some(Loop::Mode(mode)) => match mode.to_lowercase().as_str() {
+        Some(Loop::Mode(mode)) => match mode.trim().to_lowercase().as_str() {
             "wrap" => Ok(true),
             "none" => Ok(false),
             "mirror" => {
