@@ -102,7 +102,11 @@ def test_amass_plays_as_phc_converts_it(serve):
 def test_real_phc_smpl(serve, layout):
     folder, robot = real_data("phc_smpl_pkl"), real_data("robots/smpl/smpl_0_humanoid.xml")
     server = serve(folder, "--robot", robot, "--layout", layout)
-    totals = {"cmu_mocap_05_06": 222, "martial_arts": 132, "amass_isaac_standing_upright_slim": 1000}
+    totals = {
+        "cmu_mocap_05_06": 222,
+        "martial_arts": 132,
+        "amass_isaac_standing_upright_slim": 1000,
+    }
     for name, total in totals.items():
         clips = containers.load(folder / f"{name}.pkl")
         assert sum(len(clip["pose_quat_global"]) for clip in clips.values()) == total
@@ -245,7 +249,9 @@ def clips(tmp_path):
 def test_every_amass_variant_plays_on_any_subset_of_joints(serve, tmp_path, clips, extras):
     for width in humans.SMPL_JOINTS:
         poses, trans = random_amass(width)
-        np.savez(clips / f"{width}", poses=poses, trans=trans, mocap_framerate=60, betas=np.ones(16))
+        np.savez(
+            clips / f"{width}", poses=poses, trans=trans, mocap_framerate=60, betas=np.ones(16)
+        )
     parts = np.split(poses, [3, 66, 69, 75], axis=1)
     keys = ["root_orient", "pose_body", "pose_jaw", "pose_eye", "pose_hand"]
     split = dict(zip(keys, parts, strict=True))

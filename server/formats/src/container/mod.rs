@@ -78,7 +78,6 @@ fn read_pickle(span: &Span, budget: &Rc<Budget>) -> Result<Document> {
 
 fn describe_text(text: &str) -> &'static str {
     match text.as_bytes() {
-        _ if text.starts_with("HIERARCHY") => "a BVH file",
         [b'<', ..] => "XML, not motion (a robot model goes after --robot)",
         [b'{' | b'[', ..] => "JSON",
         _ if text.lines().any(|line| line.starts_with("motions:")) => "a YAML manifest",

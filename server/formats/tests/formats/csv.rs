@@ -163,7 +163,7 @@ fn other_files_are_named_for_what_they_are() {
         (&b""[..], "the file is empty"),
         (b" \n\n", "the file is empty"),
         (b"version https://git-lfs.github.com/spec/v1\nsize 1\n", "Git LFS pointer"),
-        (b"HIERARCHY\nMOTION\n1 2 3 4 5 6 7 8 9 10\n", "a BVH file; motiondeck reads CSV"),
+        (b"HIERARCHY\nMOTION\n1 2 3 4 5 6 7 8 9 10\n", "where BVH has `ROOT`"),
         (b"PK\x03\x04", "npz"),
         (b"\x93NUMPY\x01\x00", "npy"),
         (b"{\"Frames\": [\n1,2,3,4,5,6,7,8,9,10\n]}", "JSON"),
