@@ -169,6 +169,15 @@ def test_recorded_velocities_become_those_of_the_origins(serve, save, state):
     assert_plays(server, velocities=True)
 
 
+def test_velocities_of_unknown_centres_are_made_anew(serve, save, tmp_path):
+    robot = edited(tmp_path, '<geom pos="0.1 0 0"/>', '<geom type="mesh" mesh="absent"/>')
+    server = serve(save(beyondmimic(AT_CENTRES)), "--robot", robot, *BODIES)
+    expected = CHAIN["body_vel"].copy()
+    expected[:, 6] = np.gradient(CHAIN["body_pos"][:, 6], axis=0) * FPS
+    assert error("body_vel", sample(server)["body_vel"], expected) < 1e-4
+    assert "centres of mass" in server.stderr
+
+
 def test_amp_names_a_few_bodies_in_any_order(serve, save, balled):
     bodies = [6, 0, 4]
     server = serve(save(amp(balled, bodies, [6, 5, 4, 3, 2, 1, 0])), *ODD, *BODIES)
@@ -303,7 +312,8 @@ def test_mimickit(serve, tmp_path, balled, convert, loop_mode):
     "keys",
     [
         "rigid_body_pos rigid_body_rot rigid_body_vel rigid_body_ang_vel dof_pos dof_vel",
-        "global_translation global_rotation global_velocity global_angular_velocity dof_pos dof_vels",
+        "global_translation global_rotation global_velocity global_angular_velocity "
+        "dof_pos dof_vels",
     ],
 )
 def test_protomotions(serve, save, balled, keys):

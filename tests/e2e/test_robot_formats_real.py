@@ -177,6 +177,19 @@ def test_stored_bodies_need_no_robot(serve, name):
     assert skeleton["dof_names"][1] == ("dof_1" if dofs is None else dofs[1])
 
 
+def test_isaacs_centres_of_mass_count_the_links_that_it_merged(serve):
+    server = serve(real_data(SOCCER), *robots(G1_URDF), "--layout", "bodies")
+    got, skeleton = frames(server), server.get("/v1/skeletons/0")
+    torso, waist = map(skeleton["body_names"].index, ("torso_link", "waist_roll_link"))
+    # The two share an origin, and the torso carries the head.
+    assert error("body_vel", got["body_vel"][:, torso], got["body_vel"][:, waist]) < 1e-4
+
+
+def test_a_robot_with_the_files_count_of_bodies_comes_first(serve):
+    server = serve(real_data("protomotions/v2_g1_walk.npy"), *robots(G1_OLD, G1_PROTO))
+    assert len(server.get("/v1/skeletons/0")["body_names"]) == 33
+
+
 def test_contacts_are_kept(serve):
     got = frames(serve(real_data(JUMPJACK), *robots(G1_PROTO)), fields=["contacts"])
     assert np.array_equal(got["contacts"], load(real_data(JUMPJACK))["rigid_body_contacts"])

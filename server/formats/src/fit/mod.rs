@@ -9,6 +9,7 @@ mod channels;
 mod choice;
 mod evidence;
 mod flat;
+mod merged;
 mod names;
 mod order;
 pub mod robots;
@@ -21,6 +22,7 @@ use motiondeck_shared::clip::Layout;
 
 pub use self::channels::channels;
 use self::choice::Choice;
+pub use self::merged::merged_centres;
 pub use self::rotation_rows::RotationRows;
 use self::search::{Fit, Search};
 pub use self::stored::{Bodies, BodyKind, Habit, Habits, Names, Stored, keeps_velocities};
@@ -57,7 +59,7 @@ pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
     }
     if !motion.recorded.bodies.is_empty() {
         let is_isaac = fit.joint_order == Some(JointOrder::Isaac);
-        velocity::move_to_origins(&mut motion, fit.skeleton, is_isaac, notes);
+        velocity::move_to_origins(&mut motion, &options.robots[fit.robot], is_isaac, notes);
     }
 
     note_misfit(stored, &fit, notes);

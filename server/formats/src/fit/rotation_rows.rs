@@ -56,7 +56,7 @@ impl RotationRows<'_> {
 
     /// Tries a row for each hinge, then for each ball, then for each body, fixed ones too.
     fn on_robot<'a>(&self, robot: usize, model: &'a Model) -> Result<RowFit<'a>> {
-        self.names.body_places(&model.skeleton)?;
+        let named_bodies = self.names.body_places(&model.skeleton)?;
         let columns = match self.names.dof_places(&model.skeleton, false)? {
             Some(places) => places.into_iter().flatten().collect(),
             None => Vec::from_iter(0..self.dofs.shape[1]),
@@ -67,7 +67,7 @@ impl RotationRows<'_> {
             return best;
         }
         let balls = &model.with_balls;
-        for rows in [rows_by_joint(balls, &columns), rows_by_body(balls)] {
+        for rows in [rows_by_joint(balls, &columns), rows_by_body(balls, named_bodies.as_deref())] {
             match attempt(balls, rows) {
                 Ok(fit) if fit.agrees => return Ok(fit),
                 Ok(fit) if best.is_err() => best = Ok(fit),
@@ -119,9 +119,11 @@ fn rows_by_joint(robot: &Skeleton, columns: &[usize]) -> Vec<usize> {
     firsts.iter().map(|first| 1 + firsts.iter().filter(|&other| other < first).count()).collect()
 }
 
-fn rows_by_body(robot: &Skeleton) -> Vec<usize> {
+/// The rows are those of the bodies that the file names, or else of the robot's.
+fn rows_by_body(robot: &Skeleton, places: Option<&[Option<usize>]>) -> Vec<usize> {
+    let row = |body: usize| places.and_then(|places| places[body]).unwrap_or(body);
     let bodies = robot.bodies().iter().enumerate();
-    bodies.flat_map(|(row, body)| body.joints.iter().map(move |_| row)).collect()
+    bodies.flat_map(|(index, body)| body.joints.iter().map(move |_| row(index))).collect()
 }
 
 fn sources(robot: &Skeleton, rows: &[usize], columns: &[usize]) -> Vec<Source> {

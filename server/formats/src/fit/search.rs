@@ -64,6 +64,10 @@ impl<'a> Search<'a> {
                 robots::only(models, &fits.iter().map(|fit| fit.robot).collect::<Vec<_>>())?;
             fits.retain(|fit| fit.robot == robot);
         }
+        // A robot with just as many bodies was meant, even if another revision would fit closer.
+        if fits.iter().any(|fit| !fit.by_position) {
+            fits.retain(|fit| !fit.by_position);
+        }
         let size = |fit: &Fit| fit.misfit.mean.size();
         let least = fits.iter().map(size).fold(f32::INFINITY, f32::min);
         fits.retain(|fit| size(fit) <= 1.01 * least + 2e-5);

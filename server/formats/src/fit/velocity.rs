@@ -1,12 +1,14 @@
-//! Isaac, and MuJoCo by default, report the velocity of a body's centre of mass, and others that of
+//! Isaac and holosoma store the velocity of a body's centre of mass, and others that of
 //! its origin. Files do not say which they hold.
 
 use glam::Vec3;
 use motiondeck_shared::kinematics::Link;
 use motiondeck_shared::motion::{Motion, Track};
-use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
+use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use super::evidence::probes;
+use super::merged_centres;
+use crate::Model;
 use crate::notes::Notes;
 
 /// In m/s: a mean error that rounding does not explain.
@@ -14,16 +16,18 @@ const SLIP: f32 = 1e-3;
 
 /// Makes the recorded velocities those of the bodies' origins. `is_isaac` says that the file has
 /// Isaac's joint order, which is the only hint where the model gives no centres of mass.
-pub fn move_to_origins(
-    motion: &mut Motion,
-    skeleton: &Skeleton,
-    is_isaac: bool,
-    notes: &mut Notes,
-) {
-    let [at_origins, at_centres] =
-        [false, true].map(|at_com| Guess { motion, skeleton, at_com }.error());
-    let lacks_centre = |(body, track): (&Body, &Track)| body.com.is_none() && has_velocities(track);
-    let lacks_centres = skeleton.bodies().iter().zip(&motion.recorded.bodies).any(lacks_centre);
+pub fn move_to_origins(motion: &mut Motion, robot: &Model, is_isaac: bool, notes: &mut Notes) {
+    let skeleton = &*robot.skeleton;
+    let error = |points: &[Option<Vec3>]| Guess { motion, skeleton, points }.error();
+    let at_origins = error(&vec![None; skeleton.bodies().len()]);
+    let own: Vec<_> = skeleton.bodies().iter().map(|body| body.com).collect();
+    let [own, merged] =
+        [own, merged_centres(skeleton, &robot.masses)].map(|centres| (error(&centres), centres));
+    let (at_centres, centres) = if merged.0 < own.0 { merged } else { own };
+
+    let lacks_centre =
+        |(centre, track): (&Option<Vec3>, &Track)| centre.is_none() && has_velocities(track);
+    let lacks_centres = centres.iter().zip(&motion.recorded.bodies).any(lacks_centre);
     let are_of_centres = at_centres < 0.7 * at_origins;
     if !(are_of_centres || (is_isaac && lacks_centres && at_origins > SLIP)) {
         return;
@@ -34,8 +38,8 @@ pub fn move_to_origins(
              were made anew; pass a model with inertials to keep them",
         );
     }
-    for (body, track) in skeleton.bodies().iter().zip(&mut motion.recorded.bodies) {
-        match body.com {
+    for (centre, track) in centres.into_iter().zip(&mut motion.recorded.bodies) {
+        match centre {
             Some(com) => {
                 for ((vel, rot), ang_vel) in
                     track.vel.iter_mut().zip(&track.rot).zip(&track.ang_vel)
@@ -52,11 +56,12 @@ fn has_velocities(track: &Track) -> bool {
     !(track.rot.is_empty() || track.vel.is_empty() || track.ang_vel.is_empty())
 }
 
-/// The recorded bodies, supposing that their velocities are of one kind of point.
+/// The recorded bodies, supposing that their velocities are of these points.
 struct Guess<'a> {
     motion: &'a Motion,
     skeleton: &'a Skeleton,
-    at_com: bool,
+    /// In each body's frame. `None` is its origin.
+    points: &'a [Option<Vec3>],
 }
 
 impl Guess<'_> {
@@ -96,7 +101,7 @@ impl Guess<'_> {
         let track =
             Some(&self.motion.recorded.bodies[body]).filter(|track| has_velocities(track))?;
         let (rot, ang_vel) = (track.rot[frame].normalize(), track.ang_vel[frame]);
-        let point = self.skeleton.bodies()[body].com.filter(|_| self.at_com).unwrap_or_default();
+        let point = self.points[body].unwrap_or_default();
         Some(Link {
             pos: track.pos[frame],
             rot,

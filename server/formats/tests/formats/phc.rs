@@ -88,7 +88,7 @@ fn each_fault_is_named() {
     for (name, words) in [
         ("nan", "`pose_aa` is NaN in frame 2"),
         ("short", "`root_trans_offset` is an array of shape [2, 3]"),
-        ("gmr", "a dict with keys `fps`, `root_pos`, `dof_pos`"),
+        ("gmr", "`dof_pos` is a list of shape [0]"),
     ] {
         assert_refused(read(pickle(name)), words);
     }
