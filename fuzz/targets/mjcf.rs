@@ -1,4 +1,6 @@
 //! MJCF models.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = motiondeck_fuzz::model(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    motiondeck_fuzz::model(bytes);
+});
