@@ -35,6 +35,16 @@ TEXT = {
     "csv": rb"\d,-?\d",
 }
 
+# For the fuzz targets' tiny robot, since no real sample of these is at hand.
+BONES_SEED = (
+    b"Frame,root_translateX,root_translateY,root_translateZ,root_rotateX,root_rotateY,root_rotateZ,"
+    b"arm_dof,hip_dof,knee_dof\n0,10,20,90,0,0,90,5,9,-9\n1,30,40,95,0,9,90,0,0,0\n"
+)
+SONIC = (
+    b"joint_0,joint_1,joint_2\n0,0.5,0\n\f1,2,1,1,2,0.6\n\f1,0,0,0,1,0,0,0\n\f"
+    b"Body part indexes:\n[0 3]\n\f1,2,3\n\f0,0,0,0,0,0\n\f0,0,0,0,7,0\n"
+)
+
 
 def arrays(item: Any) -> Iterator[np.ndarray]:
     if isinstance(item, dict):
@@ -105,6 +115,7 @@ def main(corpus: Path, *real: Path) -> None:
         if path.is_file() and not path.parent.name.startswith(("dataset_", "__"))
     ]
     seeds.append(("manifest", b"version: 1\nmotions:\n- {file: a.csv, weight: 2, end_s: 1.5}\n"))
+    seeds += [("csv", BONES_SEED), ("sonic", SONIC)]
     for target, data in filter(None, seeds):
         (corpus / target).mkdir(parents=True, exist_ok=True)
         if len(data) <= MOST_BYTES:

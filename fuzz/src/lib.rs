@@ -53,6 +53,23 @@ pub fn motions(bytes: &[u8]) {
     import(&file_of("motion", bytes), bytes.len());
 }
 
+/// Takes the files of a SONIC folder from between form feeds.
+pub fn sonic(bytes: &[u8]) {
+    const PARTS: &str = "joint_pos.csv body_pos.csv body_quat.csv metadata.txt joint_vel.csv \
+                         body_lin_vel.csv body_ang_vel.csv";
+    let mut contents = bytes.split(|&byte| byte == b'\x0c');
+    let write = |name| {
+        let content = contents.next();
+        let path = file_of(name, content.unwrap_or_default());
+        if content.is_none() {
+            fs::remove_file(&path).unwrap();
+        }
+        path
+    };
+    let paths: Vec<PathBuf> = PARTS.split(' ').map(write).collect();
+    import(&paths[0], bytes.len());
+}
+
 /// Whether the bytes are a model.
 pub fn model(bytes: &[u8]) -> bool {
     checked(Model::read(&file_of("model", bytes))).map(|model| model.looks()).is_some()

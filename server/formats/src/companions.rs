@@ -13,6 +13,8 @@ const SONIC_PARTS: [&str; 6] = [
     "body_ang_vel.csv",
     "metadata.txt",
 ];
+/// What else it may hold.
+const SONIC_EXTRAS: [&str; 3] = ["info.txt", "smpl_joint.csv", "smpl_pose.csv"];
 /// HDMI keeps a clip's names and frame rate here, beside its npz file.
 pub(crate) const HDMI_PART: &str = "meta.json";
 
@@ -28,14 +30,18 @@ pub fn companions(path: &Path) -> Vec<PathBuf> {
 
 /// Whether the file stands for its whole folder, which then gives the clip its name.
 pub fn names_its_folder(path: &Path) -> bool {
-    is_named(path, SONIC_ENTRY)
+    let mut tables = SONIC_PARTS.iter().filter(|name| name.ends_with(".csv"));
+    is_named(path, SONIC_ENTRY) && tables.any(|name| beside(path, name).is_some())
 }
 
-/// Whether the file is read as part of another.
+/// Whether the file belongs to a clip that is read through another file.
 pub(crate) fn is_companion(path: &Path) -> bool {
-    is_named(path, HDMI_PART)
-        || SONIC_PARTS.iter().any(|name| is_named(path, name))
-            && beside(path, SONIC_ENTRY).is_some()
+    is_named(path, HDMI_PART) || is_sonic_part(path)
+}
+
+pub(crate) fn is_sonic_part(path: &Path) -> bool {
+    SONIC_PARTS.iter().chain(&SONIC_EXTRAS).any(|name| is_named(path, name))
+        && beside(path, SONIC_ENTRY).is_some()
 }
 
 /// The file of this lower-case name in the same folder, also if its name or extension is in capitals.

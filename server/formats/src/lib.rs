@@ -20,6 +20,7 @@ mod options;
 mod pickle;
 mod record;
 mod stray;
+mod table;
 mod text;
 pub mod write;
 

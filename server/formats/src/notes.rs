@@ -11,6 +11,10 @@ impl Notes {
         }
     }
 
+    pub fn append(&mut self, others: Self) {
+        others.0.iter().for_each(|note| self.add(note));
+    }
+
     pub fn into_vec(self) -> Vec<String> {
         self.0
     }

@@ -109,3 +109,24 @@ pub fn body_layouts(robot: &Skeleton, count: usize) -> Vec<Vec<Option<usize>>> {
     }
     layouts
 }
+
+/// Likewise for some of its bodies, given by their numbers in such a list.
+pub fn subset_layouts(robot: &Skeleton, indices: &[usize]) -> Vec<Vec<Option<usize>>> {
+    let mut layouts = Vec::new();
+    for traversal in [JointOrder::Isaac, JointOrder::Mjcf].into_iter().flat_map(Traversal::variants)
+    {
+        let listed = traversal.bodies(robot);
+        if indices.iter().all(|&index| index < listed.len()) {
+            let mut places = vec![None; robot.bodies().len()];
+            indices
+                .iter()
+                .enumerate()
+                .rev()
+                .for_each(|(place, &index)| places[listed[index]] = Some(place));
+            if !layouts.contains(&places) {
+                layouts.push(places);
+            }
+        }
+    }
+    layouts
+}

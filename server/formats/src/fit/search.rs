@@ -8,7 +8,7 @@ use motiondeck_shared::skeleton::Skeleton;
 use super::choice::Choice;
 use super::evidence::{Misfit, Poses, nearest};
 use super::names::FIX;
-use super::{BodyKind, Stored, order, robots};
+use super::{Bodies, BodyKind, Stored, order, robots};
 use crate::error::{Result, bail};
 use crate::{JointOrder, ReadOptions};
 
@@ -185,6 +185,9 @@ impl<'a> Search<'a> {
                 robot.name()
             ),
             (Some(named), _) => vec![named],
+            (None, Some(Bodies { indices: Some(indices), .. })) => {
+                order::subset_layouts(robot, indices)
+            }
             (None, Some(bodies)) if bodies.kind != BodyKind::Key => {
                 order::body_layouts(robot, bodies.count)
             }

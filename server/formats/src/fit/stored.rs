@@ -101,6 +101,8 @@ pub struct Names {
 pub struct Bodies {
     pub count: usize,
     pub kind: BodyKind,
+    /// If they are only some of the robot's, each one's number in a simulator's list.
+    pub indices: Option<Vec<usize>>,
     pub pos: Vec<Vec3>,
     pub rot: Vec<Quat>,
     pub vel: Vec<Vec3>,

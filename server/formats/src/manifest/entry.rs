@@ -69,6 +69,13 @@ impl WrittenMotion {
         }
     }
 
+    /// About how much memory its entries take.
+    pub fn entry_bytes(&self) -> usize {
+        let texts = [&self.file, &self.clip, &self.name, &self.robot].into_iter().flatten();
+        let each = size_of::<ManifestEntry>() + texts.map(String::len).sum::<usize>();
+        each * self.sub_motions.as_ref().map_or(1, |parts| parts.len().max(1))
+    }
+
     fn whole(&self, folder: &Path) -> Result<ManifestEntry> {
         let Some(file) = text("file", &self.file)? else {
             bail!("it has no `file`; name the motion's file");

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::entry::ManifestEntry;
 use self::locate::{Bases, Rule};
-use self::syntax::{ENTRY_KEYS, TOP_KEYS, Written};
+use self::syntax::{ENTRY_KEYS, TOP_KEYS, Written, WrittenMotion};
 use crate::error::{Result, bail, quote};
 use crate::text;
 
@@ -19,6 +19,8 @@ use crate::text;
 const VERSION: u32 = 1;
 /// TWIST's 15,130 entries take 1.5 MiB.
 const MAX_MIB: u64 = 64;
+/// In memory, where each sub-motion has its own copy of its entry.
+const MAX_ENTRIES_MIB: usize = 256;
 /// A manifest opens its list of motions within this many bytes.
 const HEAD_BYTES: u64 = 64 << 10;
 
@@ -69,6 +71,9 @@ impl Manifest {
             None => Rule::Unknown,
         };
 
+        if motions.iter().map(WrittenMotion::entry_bytes).sum::<usize>() > MAX_ENTRIES_MIB << 20 {
+            bail!("its entries and sub-motions take over {MAX_ENTRIES_MIB} MiB; split it");
+        }
         let mut entries = Vec::new();
         for (motion, number) in motions.iter().zip(1..) {
             let place = || match &motion.file {

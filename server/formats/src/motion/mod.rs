@@ -3,6 +3,7 @@
 mod amass;
 mod amp;
 mod beyondmimic;
+mod bones_seed;
 mod bvh;
 mod csv;
 mod deepmimic;
@@ -14,6 +15,7 @@ mod phc_robot;
 mod phc_smpl;
 mod poselib;
 mod protomotions;
+mod sonic;
 
 use std::io;
 use std::path::Path;
@@ -26,6 +28,7 @@ use crate::container::{self, Contents};
 use crate::error::{FormatError, Result, bail};
 use crate::notes::Notes;
 use crate::options::ReadOptions;
+use crate::stray::is_stray_text;
 
 /// Emits the clips of one format. For contents in another it gives `false`, and says nothing.
 type Reader = fn(&Contents, &mut Reading) -> Result<bool>;
@@ -43,6 +46,8 @@ const READERS: &[(&str, Reader)] = &[
     ("beyondmimic", beyondmimic::read),
     ("amp", amp::read),
     ("protomotions", protomotions::read),
+    ("sonic", sonic::read),
+    ("bones-seed", bones_seed::read),
     ("csv", csv::read),
 ];
 
@@ -82,7 +87,13 @@ pub fn read_motions(path: &Path, options: &ReadOptions, sink: Sink) -> Result<Su
             return Ok(Summary { format, notes: reading.notes.into_vec() });
         }
     }
-    Err(FormatError::unsupported(&contents.describe()))
+    let error = FormatError::unsupported(&contents.describe());
+    match &contents {
+        Contents::Text(text) if is_stray_text(path, text) => {
+            Err(FormatError::stray(error.to_string()))
+        }
+        _ => Err(error),
+    }
 }
 
 /// One file on its way through a [`Reader`].

@@ -2,6 +2,11 @@ use glam::{Quat, vec3};
 use motiondeck_formats::{JointOrder, ReadOptions};
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::QuatOrder;
+use proptest::array::uniform7;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
 
 use crate::support::*;
 
@@ -157,20 +162,156 @@ fn the_robot_and_rate_must_be_given_and_fit() {
 }
 
 #[test]
+fn index_and_time_columns_are_no_part_of_the_pose() {
+    let (first, second) = CSV.trim_end().split_once('\n').unwrap();
+    let names = "x,y,z,qx,qy,qz,qw,hip,knee,arm";
+    for (text, notes) in [
+        (format!("frame,{names}\n7,{first}\n8,{second}\n"), 0),
+        (format!(",Unnamed: 0,Time (s),{names}\n0,0,0,{first}\n1,1,0.0333,{second}\n"), 0),
+        (format!("{names}\n\"1\",{first}\n\"2\",{second}\n"), 0),
+        (format!(",,{names}\n,,{first}\n,,{second}\n"), 0),
+        (format!("1700000000.00,{first}\n1700000000.03,{second}\n"), 3),
+        (format!("0,0.5,{first}\n1,0.6,{second}\n"), 3),
+    ] {
+        let file = read(&text).unwrap();
+        assert_eq!((&file.clips[0].motion, file.notes.len()), (&motion(), notes), "{text}");
+    }
+}
+
+#[test]
+fn times_give_the_rate_unless_it_is_passed() {
+    let row = CSV.lines().next().unwrap();
+    let timed = |name: &str, times: &[&str], fps| {
+        let rows: String = times.iter().map(|time| format!("{row},{time}\n")).collect();
+        let text = format!("x,y,z,qx,qy,qz,qw,hip,knee,arm,{name}\n{rows}");
+        read_with(text, ReadOptions { robots: &[model(ROBOT).unwrap()], fps, ..Default::default() })
+    };
+    for (file, fps, words) in [
+        (timed("time", &["0", "0.033", "0.067"], None), 30.0, "from its column of times"),
+        (timed("time_ms", &["0", "80", "160"], None), 12.5, "from its column of times"),
+        (timed("t", &["0", "0.02", "0.04"], Some(30.0)), 30.0, "runs at 50 frames a second"),
+        (timed("frame", &["0", "1", "2", "4"], Some(30.0)), 30.0, "do not rise evenly"),
+    ] {
+        let file = file.unwrap();
+        assert_eq!(file.clips[0].motion.fps, fps);
+        assert!(file.notes[0].contains(words), "{:?}", file.notes);
+    }
+    assert_refused(timed("time", &["0", "20", "40"], None), "pass it with --fps");
+}
+
+#[test]
+fn joints_match_by_name_however_it_is_decorated() {
+    let with = |joints: &str| format!("x,y,z,qx,qy,qz,qw,{joints}\n{CSV}");
+    let file = read(with("dof_pos/Knee,HIP_joint,arm (rad)")).unwrap();
+    assert_eq!((file.clips[0].motion.dofs(0), file.notes.len()), (&[-0.5, 0.25, 0.75][..], 0));
+    assert!(read(with("joint_0,joint_1,joint_2")).unwrap().notes[0].contains("MJCF's order"));
+
+    let foreign = with("thigh,calf,foot");
+    assert_refused(read(&foreign), "or pass --source-joint-order");
+    let (robots, fps) = (&[model(ROBOT).unwrap()], Some(30.0));
+    let options =
+        ReadOptions { robots, fps, joint_order: Some(JointOrder::Mjcf), ..Default::default() };
+    assert_eq!(read_with(foreign, options).unwrap().clips[0].motion, motion());
+
+    let robots = &[other_robot("knee", "elbow"), model(ROBOT).unwrap()];
+    let file = read_with(with("hip,knee,arm"), ReadOptions { robots, ..options }).unwrap();
+    assert_eq!(file.clips[0].robot, Some(1));
+}
+
+#[test]
+fn degrees_are_noticed_where_joints_have_limits() {
+    let robots = &[other_robot(r#"name="hip""#, r#"name="hip" range="-90 90""#)];
+    let options = ReadOptions { robots, fps: Some(30.0), ..Default::default() };
+    let noted =
+        |csv| read_with(csv, options).unwrap().notes.iter().any(|it| it.contains("degrees"));
+    assert!(noted(CSV.replace("1.25", "45.00")) && !noted(CSV.into()));
+}
+
+#[test]
+fn prose_and_settings_are_stray_and_damage_is_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let options =
+        ReadOptions { robots: &[model(ROBOT).unwrap()], fps: Some(30.0), ..Default::default() };
+    let read = |name: &str, text: &str| {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        read_file(&folder.path().join(name), &options)
+    };
+    let numbers = "0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0";
+    for (name, text) in [
+        ("notes.txt", format!("Good takes:\n{numbers}\nThe rest slide.\n")),
+        ("config.yaml", format!("gains: [{numbers}]\nlimits:\n- 1\n- 2\n")),
+        ("config.json", format!("{{\"gains\": [\n{numbers}\n]}}")),
+        ("train.txt", "000123\n000124\n".into()),
+        ("robot", ROBOT.into()),
+    ] {
+        assert!(read(name, &text).unwrap_err().is_stray(), "{name}");
+    }
+    for (name, text) in [
+        ("walk.CSV", "x,y,z,qx,qy,qz,qw,hip,knee,arm\n"),
+        ("walk.pkl", "<html>Not found</html>"),
+        ("walk.txt", &CSV[..12]),
+        ("walk.txt", &CSV[..70]),
+        ("walk.txt", "{\"Frames\": [[0.1,"),
+        ("walk.txt", "HIERA"),
+    ] {
+        assert!(!read(name, text).unwrap_err().is_stray(), "{name}: {text}");
+    }
+    for name in ["walk.md", "walk.npz", "notes.txt"] {
+        assert_eq!(read(name, &format!("A walk\n{CSV}")).unwrap().clips[0].motion, motion());
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 500,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_mix_of_dialects_gives_the_numbers_that_were_written(
+        frames in vec(uniform7(-3f32..3.0), 1..6),
+        separator in select(&[",", ", ", ";", "\t", " ", "|"][..]),
+        ending in select(&["\n", "\r\n", "\r", "\n\n"][..]),
+        (commas, quoted, header, index, title) in any::<(bool, bool, bool, bool, bool)>(),
+    ) {
+        let mut expected = Motion { fps: 30.0, ..Motion::default() };
+        let mut rows = Vec::new();
+        if header {
+            rows.push("x y z qx qy qz qw hip knee arm".split(' ').map(String::from).collect());
+        }
+        for [x, y, z, turn, dofs @ ..] in frames {
+            let rot = Quat::from_axis_angle(vec3(0.6, 0.0, 0.8), turn);
+            let values = [&[x, y, z][..], &rot.to_array(), &dofs].concat();
+            let mark = if commas && (quoted || !separator.contains(',')) { "," } else { "." };
+            rows.push(values.iter().map(|it| format!("{it:?}").replace('.', mark)).collect::<Vec<_>>());
+            expected.root_pos.push(vec3(x, y, z));
+            expected.root_rot.push(rot);
+            expected.dof_pos.extend(dofs);
+        }
+        let mut text = if title { format!("Take 3{ending}") } else { String::new() };
+        for (number, mut row) in rows.into_iter().enumerate() {
+            if index {
+                row.insert(0, if header && number == 0 { "frame".into() } else { number.to_string() });
+            }
+            let cells = row.iter().map(|cell| if quoted { format!("\"{cell}\"") } else { cell.clone() });
+            text += &(cells.collect::<Vec<_>>().join(separator) + ending);
+        }
+        let read = read(&text).map(|mut file| file.clips.remove(0).motion);
+        prop_assert_eq!(read.map_err(|error| error.to_string()), Ok(expected), "{}", text);
+    }
+}
+
+#[test]
 fn other_files_are_named_for_what_they_are() {
-    let bones_seed = format!("Frame,root_translateX,c,d,e,f,g,h,i,j\n{CSV}");
     for (bytes, words) in [
         (&b""[..], "the file is empty"),
         (b" \n\n", "the file is empty"),
         (b"version https://git-lfs.github.com/spec/v1\nsize 1\n", "Git LFS pointer"),
-        (b"HIERARCHY\nMOTION\n1 2 3 4 5 6 7 8 9 10\n", "where BVH has `ROOT`"),
-        (b"PK\x03\x04", "npz"),
-        (b"\x93NUMPY\x01\x00", "npy"),
-        (b"{\"Frames\": [\n1,2,3,4,5,6,7,8,9,10\n]}", "JSON"),
         (b"\x00\x00\x00\x01", "unknown binary format"),
         (b"x,y,z\n1,2,3\n", "no row of 7 or more numbers"),
         (ROBOT.as_bytes(), "a robot model goes after --robot"),
-        (bones_seed.as_bytes(), "BONES-SEED"),
     ] {
         assert_refused(read(bytes), words);
     }

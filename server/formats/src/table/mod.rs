@@ -1,10 +1,14 @@
 //! A table of finite numbers, as scripts and spreadsheets save one.
 
+mod cells;
+mod index;
+mod names;
+
+use self::cells::{SEPARATORS, is_comment, is_heading, number, separator_of, split};
+pub use self::index::Pace;
+pub use self::names::JointColumns;
 use crate::error::{Result, bail, quote};
 use crate::notes::Notes;
-
-/// Tried in this order, because a row with decimal commas can be split at its commas too.
-const SEPARATORS: [char; 5] = [';', '\t', '|', ' ', ','];
 
 /// Rows of equal length.
 #[derive(Debug, Default)]
@@ -14,19 +18,17 @@ pub struct Table {
     pub columns: usize,
     /// What was skipped or is in doubt.
     pub notes: Notes,
-    values: Vec<f32>,
+    values: Vec<f64>,
 }
 
 impl Table {
     /// Gives `None` if no line is a row of `min_columns` numbers.
     pub fn parse(text: &str, min_columns: usize) -> Result<Option<Self>> {
-        if text.trim_start().starts_with(['<', '{', '[']) || text.starts_with("HIERARCHY") {
-            return Ok(None);
-        }
         let Some(separator) = text.lines().find_map(|line| separator_of(line, min_columns)) else {
             return Ok(None);
         };
         let mut table = Self::default();
+        let margin = margin(text, separator, min_columns);
         let (mut row, mut headings, mut after_empty_cells) = (Vec::new(), Vec::new(), false);
         for (line, number) in text.lines().zip(1..) {
             split(line, separator, &mut row);
@@ -36,7 +38,7 @@ impl Table {
             } else if table.columns == 0 && (is_comment(line) || is_heading(&row, min_columns)) {
                 headings.push(line);
             } else if !is_comment(line) {
-                table.push_row(&row, number)?;
+                table.push_row(&row, margin, number)?;
                 if std::mem::take(&mut after_empty_cells) {
                     table
                         .notes
@@ -52,33 +54,49 @@ impl Table {
         Ok(Some(table))
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = &[f32]> {
+    pub fn rows(&self) -> impl Iterator<Item = &[f64]> {
         self.values.chunks_exact(self.columns)
     }
 
-    pub fn remove_first_column(&mut self) {
-        self.values = self.rows().flat_map(|row| &row[1..]).copied().collect();
-        self.header = self.header.iter().skip(1).cloned().collect();
+    pub fn row_count(&self) -> usize {
+        self.values.len() / self.columns
+    }
+
+    pub fn column(&self, column: usize) -> impl Iterator<Item = f64> + Clone {
+        self.values.iter().skip(column).step_by(self.columns).copied()
+    }
+
+    fn remove_column(&mut self, column: usize) {
+        let mut places = (0..self.columns).cycle();
+        self.values.retain(|_| places.next() != Some(column));
+        if !self.header.is_empty() {
+            self.header.remove(column);
+        }
         self.columns -= 1;
     }
 
     /// Takes the heading nearest the data that names every column. It may be a comment, and have
     /// a separator of its own, as NumPy's `savetxt` writes one.
     fn find_header(&mut self, headings: &[&str], separator: char, min_columns: usize) {
-        let mut row = Vec::new();
-        let mut is_naming = |line, separator| {
-            split(str::trim_start_matches(line, ['#', '/']), separator, &mut row);
-            let names = row.iter().filter(|cell| number(cell).is_none()).count();
-            (names >= min_columns).then(|| row.iter().map(|&name| name.into()).collect::<Vec<_>>())
+        let lines = || headings.iter().rev().map(|line| line.trim_start());
+        let names = |line: &str, separator| {
+            let mut row = Vec::new();
+            split(line.trim_start_matches(['#', '/', '%']), separator, &mut row);
+            let words = row.iter().filter(|cell| !cell.is_empty() && number(cell).is_none());
+            let surplus = row.len().saturating_sub(self.columns);
+            let margin = row.iter().take(surplus).take_while(|name| name.is_empty()).count();
+            let named = row[margin..].iter().map(|&name| name.to_owned());
+            (words.count() >= min_columns).then(|| named.collect::<Vec<_>>())
         };
-        let ways = || headings.iter().rev().map(|line| line.trim_start());
-        let split_ways = ways().flat_map(|line| {
-            [separator].into_iter().chain(SEPARATORS).map(move |separator| (line, separator))
-        });
-        let mut candidates = split_ways.filter_map(|(line, separator)| is_naming(line, separator));
-        if let Some(header) = candidates.find(|names| names.len() == self.columns) {
-            self.header = header;
-        } else if ways().any(|line| is_naming(line, separator).is_some()) {
+        let separators = || [separator].into_iter().chain(SEPARATORS);
+        let mut candidates =
+            lines().flat_map(|line| separators().filter_map(move |by| names(line, by)));
+        // R leaves out the cell above its row numbers.
+        let unnamed = usize::from(self.counts_rows(0));
+        let lengths = self.columns - unnamed..=self.columns;
+        if let Some(names) = candidates.find(|names| lengths.contains(&names.len())) {
+            self.header = [vec![String::new(); self.columns - names.len()], names].concat();
+        } else if lines().any(|line| names(line, separator).is_some()) {
             self.notes.add(
                 "ignored a heading that does not have one name for each column, so columns go by \
                  position; if it is a header, correct it",
@@ -86,7 +104,8 @@ impl Table {
         }
     }
 
-    fn push_row(&mut self, row: &[&str], line: usize) -> Result<()> {
+    fn push_row(&mut self, row: &[&str], margin: usize, line: usize) -> Result<()> {
+        let row = &row[margin.min(row.len())..];
         if self.columns == 0 {
             self.columns = row.len();
         }
@@ -98,9 +117,9 @@ impl Table {
                 self.columns
             );
         }
-        for (cell, column) in row.iter().zip(1..) {
+        for (cell, column) in row.iter().zip(margin + 1..) {
             let fault = match number(cell) {
-                Some(value) if value.is_finite() => {
+                Some(value) if (value as f32).is_finite() => {
                     self.values.push(value);
                     continue;
                 }
@@ -146,55 +165,18 @@ impl Table {
     }
 }
 
-fn separator_of(line: &str, min_columns: usize) -> Option<char> {
-    let mut row = Vec::new();
-    SEPARATORS.into_iter().find(|&separator| {
+/// How many columns at the left are empty in every row, as when a sheet's table starts further in.
+fn margin(text: &str, separator: char, min_columns: usize) -> usize {
+    let (mut row, mut margin) = (Vec::new(), None::<usize>);
+    for line in text.lines().filter(|line| !is_comment(line)) {
         split(line, separator, &mut row);
-        // In `1, 2, 3` the comma separates; it is no decimal mark.
-        let numbers = row.iter().filter(|cell| number(cell).is_some() && !cell.ends_with(','));
-        !is_comment(line) && numbers.count() >= min_columns
-    })
-}
-
-/// Fills `row` with a line's cells, less their padding and quotes, and less empty cells at the end.
-fn split<'a>(line: &'a str, separator: char, row: &mut Vec<&'a str>) {
-    let mut quoted = false;
-    let cells = line.split(|c| {
-        quoted ^= c == '"';
-        !quoted && (c == separator || separator == ' ' && c == '\t')
-    });
-    row.clear();
-    row.extend(
-        cells
-            .map(|cell| cell.trim_matches(|c: char| c.is_whitespace() || c == '"'))
-            .filter(|cell| separator != ' ' || !cell.is_empty()),
-    );
-    while row.pop_if(|cell| cell.is_empty()).is_some() {}
-}
-
-/// Takes a decimal comma and a typographic minus too. No value here needs a thousands separator.
-fn number(cell: &str) -> Option<f32> {
-    cell.parse().or_else(|_| cell.replace(',', ".").replace('\u{2212}', "-").parse()).ok()
-}
-
-fn is_comment(line: &str) -> bool {
-    // A spreadsheet's failed formula starts with `#` too, and is a damaged frame.
-    const FAILURES: [&str; 6] = ["#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!", "#DIV/0!"];
-    let line = line.trim_start();
-    ["#", "//", "```"].iter().any(|mark| line.starts_with(mark))
-        && !FAILURES.iter().any(|failure| line.starts_with(failure))
-}
-
-/// Whether a row above the data is a title or column names, rather than a damaged first frame.
-fn is_heading(row: &[&str], min_columns: usize) -> bool {
-    let numbers = row.iter().filter(|cell| number(cell).is_some()).count();
-    let names = row.strip_prefix(&[""]).unwrap_or(row);
-    let numbered_by_pandas = names.iter().zip(0..).all(|(name, n)| name.parse() == Ok(n));
-    let is_damage = row[0].starts_with('#') || row.iter().any(|cell| is_missing_value(cell));
-    numbered_by_pandas || numbers < min_columns.min(row.len()) && !is_damage
-}
-
-/// As R, pandas, spreadsheets and Python write one.
-fn is_missing_value(cell: &str) -> bool {
-    ["NA", "N/A", "<NA>", "null", "None"].iter().any(|word| cell.eq_ignore_ascii_case(word))
+        if !row.is_empty() && !is_heading(&row, min_columns) {
+            let empty = row.iter().take_while(|cell| cell.is_empty()).count();
+            margin = Some(margin.map_or(empty, |margin| margin.min(empty)));
+        }
+        if margin == Some(0) {
+            break;
+        }
+    }
+    margin.unwrap_or(0)
 }

@@ -1,0 +1,163 @@
+//! SONIC's deployment folders: a table for each of a clip's arrays, entered through `joint_pos.csv`.
+
+use std::fs::File;
+use std::path::Path;
+
+use motiondeck_shared::query::QuatOrder;
+
+use super::Reading;
+use crate::companions::{beside, is_sonic_part, names_its_folder};
+use crate::container::Contents;
+use crate::error::{FormatError, Result, bail};
+use crate::fit::{self, Bodies, BodyKind, Habit, Habits, Stored};
+use crate::notes::Notes;
+use crate::record::Floats;
+use crate::table::{Pace, Table};
+use crate::{JointOrder, text};
+
+const FPS: f64 = 50.0;
+/// The root's position alone.
+const MIN_COLUMNS: usize = 3;
+const MAX_TABLE_MIB: u64 = 1024;
+const HABITS: Habits = Habits {
+    quat: Habit::Always(QuatOrder::Wxyz),
+    joint_order: Habit::Usually(JointOrder::Isaac),
+    balls: false,
+    is_scene: false,
+};
+
+pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
+    let Contents::Text(text) = contents else { return Ok(false) };
+    if is_sonic_part(reading.path) {
+        let why = "it is one part of a SONIC clip; name its folder, or the joint_pos.csv beside it";
+        return Err(FormatError::stray(why));
+    }
+    if !names_its_folder(reading.path) {
+        return if is_lone_part(reading.path, text) { Err(incomplete()) } else { Ok(false) };
+    }
+    let (dof_pos, pace) = array(text, &mut reading.notes)?;
+    let fps = pace.fps_or_usual(reading.options.fps, ("SONIC", FPS), &mut reading.notes);
+    let mut stored = Stored::new(fps, dof_pos, HABITS);
+    let mut folder =
+        Folder { entry: reading.path, frames: stored.frames(), notes: &mut reading.notes };
+
+    let pos = folder.array("body_pos.csv", None, 3)?.ok_or_else(incomplete)?;
+    let rot = folder.array("body_quat.csv", None, 4)?.ok_or_else(incomplete)?;
+    let mut bodies = Bodies::of_positions(&pos, BodyKind::World)?;
+    // `Stored` takes the four numbers as they come.
+    bodies.rot = rot.quats(QuatOrder::Xyzw);
+    if fit::keeps_velocities(reading.options.layout) {
+        let dofs = stored.dof_count();
+        let dof_vel = folder.array("joint_vel.csv", Some(dofs), 1)?;
+        stored.dof_vel = dof_vel.map(|vel| Floats { shape: vel.shape[..2].into(), ..vel });
+        for (name, vectors) in
+            [("body_lin_vel.csv", &mut bodies.vel), ("body_ang_vel.csv", &mut bodies.ang_vel)]
+        {
+            let values = folder.array(name, Some(bodies.count), 3)?;
+            *vectors = values.map(|values| values.vectors()).unwrap_or_default();
+        }
+    }
+
+    // A policy that does not track positions may be given zeros for them.
+    let is_placed = pos.values.iter().any(|&value| value != 0.0);
+    if !is_placed {
+        folder.notes.add("its body_pos.csv is all zeros, so the root stays at the origin");
+    }
+    let has_bodies = is_placed && bodies.count > 1;
+    // The root comes first in each table, and they need not keep as many bodies after it.
+    if !has_bodies || rot.shape[1] != bodies.count {
+        let root_pos = bodies.pos.iter().step_by(bodies.count).copied().collect();
+        let root_rot = std::mem::take(&mut bodies.rot).into_iter().step_by(rot.shape[1]).collect();
+        stored.root = Some((root_pos, root_rot));
+    }
+    if has_bodies {
+        bodies.indices = folder.body_indices(bodies.count)?;
+        stored.bodies = Some(bodies);
+    }
+    let clip = fit::clip(&stored, reading)?;
+    reading.emit_only(clip)
+}
+
+/// By the headers that SONIC's converter writes.
+fn is_lone_part(path: &Path, text: &str) -> bool {
+    let header = text.lines().next().unwrap_or_default();
+    let all_start = |start| header.split(',').all(|name| name.starts_with(start));
+    let is_joints = path.file_stem().is_some_and(|stem| stem == "joint_pos" || stem == "joint_vel");
+    is_joints && all_start("joint_") || header.starts_with("body_0_") && all_start("body_")
+}
+
+fn incomplete() -> FormatError {
+    FormatError::new(
+        "it is part of a SONIC clip, which needs joint_pos.csv, body_pos.csv and body_quat.csv in \
+         one folder; copy the whole folder",
+    )
+}
+
+/// A table as frames by columns.
+fn array(text: &str, notes: &mut Notes) -> Result<(Floats, Pace)> {
+    let Some(mut table) = Table::parse(text, MIN_COLUMNS)? else {
+        bail!("it has no rows of numbers; copy or export it again");
+    };
+    let pace = table.take_named_index();
+    // No pose is a whole number, and a larger one, in each of several frames.
+    let is_numbered = table.columns > MIN_COLUMNS && table.row_count() > 2 && table.counts_rows(0);
+    table.take_unnamed_index(usize::from(is_numbered));
+    notes.append(std::mem::take(&mut table.notes));
+    let values = table.rows().flatten().map(|&value| value as f32).collect();
+    Ok((Floats { shape: vec![table.row_count(), table.columns], values }, pace))
+}
+
+struct Folder<'a> {
+    entry: &'a Path,
+    frames: usize,
+    notes: &'a mut Notes,
+}
+
+impl Folder<'_> {
+    /// The table of this name, as frames by `count` by `width`.
+    fn array(&mut self, name: &str, count: Option<usize>, width: usize) -> Result<Option<Floats>> {
+        let Some(path) = beside(self.entry, name) else { return Ok(None) };
+        let mut read = || {
+            let (array, _) = array(&text::read(File::open(&path)?, MAX_TABLE_MIB)?, self.notes)?;
+            let (rows, columns, frames) = (array.shape[0], array.shape[1], self.frames);
+            if rows != frames {
+                bail!(
+                    "it has {rows} rows and joint_pos.csv has {frames}, so one is truncated or \
+                     from another clip; copy the folder again"
+                );
+            }
+            match count.map(|count| count * width) {
+                Some(wanted) if columns != wanted => {
+                    bail!(
+                        "it has {columns} columns and its positions have {wanted}; export it again"
+                    )
+                }
+                None if !columns.is_multiple_of(width) => {
+                    bail!("it has {columns} columns, and each body needs {width}; export it again")
+                }
+                _ => Ok(Floats { shape: vec![rows, columns / width, width], ..array }),
+            }
+        };
+        read().map(Some).map_err(|error| error.at(name))
+    }
+
+    /// Isaac Sim's numbers for the stored bodies, which `metadata.txt` prints as a NumPy array.
+    fn body_indices(&mut self, count: usize) -> Result<Option<Vec<usize>>> {
+        let Some(path) = beside(self.entry, "metadata.txt") else { return Ok(None) };
+        let read = || text::read(File::open(path)?, 1);
+        let text = read().map_err(|error| error.at("metadata.txt"))?;
+        let Some((_, rest)) = text.split_once("Body part indexes") else { return Ok(None) };
+        let list = rest.split_once('[').and_then(|(_, rest)| rest.split_once(']'));
+        let numbers = list.map_or("", |(list, _)| list).split([',', ' ', '\t', '\n']);
+        let indices: Option<Vec<usize>> =
+            numbers.filter(|word| !word.is_empty()).map(|word| word.parse().ok()).collect();
+        let indices = indices.filter(|indices| indices.len() == count && indices[0] == 0);
+        if indices.is_none() {
+            self.notes.add(
+                "ignored its metadata.txt, which does not list an index for each body of \
+                 body_pos.csv, starting with 0",
+            );
+        }
+        Ok(indices)
+    }
+}

@@ -1,0 +1,57 @@
+//! One line of a table: its cells, and whether they are data.
+
+/// Tried in this order, because a row with decimal commas can be split at its commas too.
+pub const SEPARATORS: [char; 5] = [';', '\t', '|', ' ', ','];
+
+pub fn separator_of(line: &str, min_columns: usize) -> Option<char> {
+    let mut row = Vec::new();
+    SEPARATORS.into_iter().find(|&separator| {
+        split(line, separator, &mut row);
+        // In `1, 2, 3` the comma separates; it is no decimal mark.
+        let numbers = row.iter().filter(|cell| number(cell).is_some() && !cell.ends_with(','));
+        !is_comment(line) && numbers.count() >= min_columns
+    })
+}
+
+/// Fills `row` with a line's cells, less their padding and quotes, and less empty cells at the end.
+pub fn split<'a>(line: &'a str, separator: char, row: &mut Vec<&'a str>) {
+    let mut quoted = false;
+    let cells = line.split(|c| {
+        quoted ^= c == '"';
+        !quoted && (c == separator || separator == ' ' && c == '\t')
+    });
+    row.clear();
+    row.extend(
+        cells
+            .map(|cell| cell.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\''))
+            .filter(|cell| separator != ' ' || !cell.is_empty()),
+    );
+    while row.pop_if(|cell| cell.is_empty()).is_some() {}
+}
+
+/// Takes a decimal comma and a typographic minus too. No value here needs a thousands separator.
+pub fn number(cell: &str) -> Option<f64> {
+    cell.parse().or_else(|_| cell.replace(',', ".").replace('\u{2212}', "-").parse()).ok()
+}
+
+pub fn is_comment(line: &str) -> bool {
+    // A spreadsheet's failed formula starts with `#` too, and is a damaged frame.
+    const FAILURES: [&str; 6] = ["#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!", "#DIV/0!"];
+    let line = line.trim_start();
+    ["#", "//", "%", "```"].iter().any(|mark| line.starts_with(mark))
+        && !FAILURES.iter().any(|failure| line.starts_with(failure))
+}
+
+/// Whether a row above the data is a title or column names, rather than a damaged first frame.
+pub fn is_heading(row: &[&str], min_columns: usize) -> bool {
+    let numbers = row.iter().filter(|cell| number(cell).is_some()).count();
+    let names = row.iter().skip_while(|cell| number(cell).is_none());
+    let numbered_by_pandas = names.zip(0..).all(|(name, n)| name.parse() == Ok(n)) && numbers > 1;
+    let is_damage = row[0].starts_with('#') || row.iter().any(|cell| is_missing_value(cell));
+    numbered_by_pandas || numbers < min_columns.min(row.len()) && !is_damage
+}
+
+/// As R, pandas, spreadsheets and Python write one.
+fn is_missing_value(cell: &str) -> bool {
+    ["NA", "N/A", "<NA>", "null", "None"].iter().any(|word| cell.eq_ignore_ascii_case(word))
+}
