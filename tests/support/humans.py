@@ -11,10 +11,11 @@ from scipy.spatial.transform import Rotation
 Y_TO_Z = Rotation.from_euler("x", 90, degrees=True)
 UPRIGHT = Rotation.from_quat([0.5, 0.5, 0.5, 0.5])
 
-SMPL_BODY = (
-    "Pelvis L_Hip R_Hip Torso L_Knee R_Knee Spine L_Ankle R_Ankle Chest L_Toe R_Toe Neck L_Thorax "
-    "R_Thorax Head L_Shoulder R_Shoulder L_Elbow R_Elbow L_Wrist R_Wrist"
-).split()
+SMPL_BODY = [
+    "Pelvis", "L_Hip", "R_Hip", "Torso", "L_Knee", "R_Knee", "Spine", "L_Ankle", "R_Ankle", "Chest",
+    "L_Toe", "R_Toe", "Neck", "L_Thorax", "R_Thorax", "Head", "L_Shoulder", "R_Shoulder", "L_Elbow",
+    "R_Elbow", "L_Wrist", "R_Wrist",
+]  # fmt: skip
 SMPL_FINGERS = [
     f"{side}_{finger}{bone}"
     for side in "LR"

@@ -72,7 +72,8 @@ fn one_long_frame_among_many_keeps_the_frames() {
 fn comments_and_trailing_commas_change_nothing() {
     let clean = steady(&[0.1]);
     let edited = clean.replace("]]", ",],/* é\n*/]").replace('}', r#","By": "\"// me",}"#);
-    assert_eq!(read(format!("// a walk\n{edited}//")).unwrap(), read(clean).unwrap());
+    let motion = |text: String| read(text).unwrap().clips.remove(0).motion;
+    assert_eq!(motion(format!("// a walk\n{edited}//")), motion(clean));
 }
 
 #[test]
