@@ -14,7 +14,7 @@ def test_doctor_passes_a_sound_gpu(cuda):
     assert (report["ok"], report["device"]) == (True, "cuda:0")
     assert all(check["ok"] for check in report["checks"])
     assert any("eviction" in check["name"] for check in report["checks"])
-    assert set(report["errors"]) == set(ALL_FIELDS)
+    assert set(report["errors"]) == {*ALL_FIELDS, "channels"}
     assert all(error["largest"] <= error["limit"] for error in report["errors"].values())
     assert any(t["path"].startswith("cuda:0") and t["ms"] > 0 for t in report["timings"])
 
