@@ -17,7 +17,7 @@ use crate::text;
 
 /// The version of our own shape that this release reads.
 const VERSION: u32 = 1;
-/// TWIST's 15,130 entries take 1.5 MiB.
+/// TWIST's 15,130 entries take 1.2 MiB.
 const MAX_MIB: u64 = 64;
 /// In memory, where each sub-motion has its own copy of its entry.
 const MAX_ENTRIES_MIB: usize = 256;

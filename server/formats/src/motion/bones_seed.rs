@@ -68,7 +68,11 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
 fn has_header(text: &str) -> bool {
     let is_frame = |line: &&str| line.starts_with(|c: char| c.is_ascii_digit() || c == '-');
     let lines = text.lines().take(HEADING_LINES).filter(|line| !is_frame(line));
-    lines.map(str::to_ascii_lowercase).any(|line| line.contains("root_rotatex"))
+    lines.map(letters).any(|line| line.contains("rootrotatex") && line.contains("roottranslatex"))
+}
+
+fn letters(text: &str) -> String {
+    text.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect()
 }
 
 fn root_columns(table: &Table) -> Result<[usize; 6]> {
@@ -80,7 +84,7 @@ fn root_columns(table: &Table) -> Result<[usize; 6]> {
     }
     let mut columns = [0; 6];
     for (column, name) in columns.iter_mut().zip(ROOT) {
-        match table.header.iter().position(|own| own.eq_ignore_ascii_case(name)) {
+        match table.header.iter().position(|own| letters(own) == letters(name)) {
             Some(place) => *column = place,
             None => {
                 bail!("its BONES-SEED header has no `{name}`; export it again with that column")

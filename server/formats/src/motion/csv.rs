@@ -25,6 +25,9 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let pace = table.take_named_index();
     table.take_unnamed_index(unnamed_index_columns(&table, options.robots));
     notes.append(std::mem::take(&mut table.notes));
+    if let Some(root) = named_root(&table.header) {
+        table.move_to_front(&root);
+    }
 
     if options.robots.is_empty() && options.fps.is_none() && !pace.is_timed() {
         bail!(
@@ -75,6 +78,26 @@ fn unnamed_index_columns(table: &Table, robots: &[Model]) -> usize {
     let most = table.rising_columns().min(table.columns.saturating_sub(ROOT_COLUMNS));
     let candidates = || (1..=most).filter(is_index);
     candidates().find(|&skipped| fits_a_robot(skipped)).or(candidates().next()).unwrap_or(0)
+}
+
+/// The root's columns wherever they are, if their names leave no doubt: position, then xyzw.
+fn named_root(header: &[String]) -> Option<Vec<usize>> {
+    const OWNERS: [&str; 4] = ["", "root", "base", "pelvis"];
+    const POSITIONS: [&str; 6] = ["", "p", "t", "pos", "position", "trans"];
+    const ROTATIONS: [&str; 5] = ["q", "quat", "quaternion", "rot", "orientation"];
+    let plain = |name: &String| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    let names: Vec<String> = header.iter().map(plain).collect();
+    let find = |kinds: &[&str], axis: char| {
+        let is_it = |name: &str| {
+            let mut rests =
+                OWNERS.iter().filter_map(|owner| name.strip_suffix(axis)?.strip_prefix(owner));
+            rests.any(|kind| kinds.contains(&kind))
+        };
+        let mut found = (0..names.len()).filter(|&column| is_it(&names[column]));
+        found.next().filter(|_| found.next().is_none())
+    };
+    let position = "xyz".chars().map(|axis| find(&POSITIONS, axis));
+    position.chain("xyzw".chars().map(|axis| find(&ROTATIONS, axis))).collect()
 }
 
 fn named_quat_order(header: &[String]) -> Option<QuatOrder> {

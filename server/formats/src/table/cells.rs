@@ -9,7 +9,8 @@ pub fn separator_of(line: &str, min_columns: usize) -> Option<char> {
         split(line, separator, &mut row);
         // In `1, 2, 3` the comma separates; it is no decimal mark.
         let numbers = row.iter().filter(|cell| number(cell).is_some() && !cell.ends_with(','));
-        !is_comment(line) && numbers.count() >= min_columns
+        // A header such as `Body 0 X,Body 0 Y` has numbers between its spaces too.
+        !is_comment(line) && numbers.count() >= min_columns.max(row.len().div_ceil(2))
     })
 }
 

@@ -4,6 +4,9 @@ mod cells;
 mod index;
 mod names;
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
 use self::cells::{SEPARATORS, is_comment, is_heading, number, separator_of, split};
 pub use self::index::Pace;
 pub use self::names::JointColumns;
@@ -66,6 +69,16 @@ impl Table {
         self.values.iter().skip(column).step_by(self.columns).copied()
     }
 
+    /// Moves these different columns to the front, and keeps the order of the rest.
+    pub fn move_to_front(&mut self, columns: &[usize]) {
+        let rest = (0..self.columns).filter(|column| !columns.contains(column));
+        let order: Vec<usize> = columns.iter().copied().chain(rest).collect();
+        if !order.is_sorted() {
+            self.header = order.iter().filter_map(|&at| self.header.get(at).cloned()).collect();
+            self.values = self.rows().flat_map(|row| order.iter().map(|&at| row[at])).collect();
+        }
+    }
+
     fn remove_column(&mut self, column: usize) {
         let mut places = (0..self.columns).cycle();
         self.values.retain(|_| places.next() != Some(column));
@@ -89,12 +102,15 @@ impl Table {
             (words.count() >= min_columns).then(|| named.collect::<Vec<_>>())
         };
         let separators = || [separator].into_iter().chain(SEPARATORS);
-        let mut candidates =
+        let candidates =
             lines().flat_map(|line| separators().filter_map(move |by| names(line, by)));
         // R leaves out the cell above its row numbers.
         let unnamed = usize::from(self.counts_rows(0));
         let lengths = self.columns - unnamed..=self.columns;
-        if let Some(names) = candidates.find(|names| lengths.contains(&names.len())) {
+        // A row of units below the names repeats itself.
+        let variety = |names: &Vec<String>| Reverse(names.iter().collect::<HashSet<_>>().len());
+        let whole = candidates.filter(|names| lengths.contains(&names.len()));
+        if let Some(names) = whole.min_by_key(variety) {
             self.header = [vec![String::new(); self.columns - names.len()], names].concat();
         } else if lines().any(|line| names(line, separator).is_some()) {
             self.notes.add(

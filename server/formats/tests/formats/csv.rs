@@ -219,6 +219,15 @@ fn joints_match_by_name_however_it_is_decorated() {
 }
 
 #[test]
+fn named_columns_may_come_in_any_order_above_their_units() {
+    let names = "root_pos_x,root_pos_y,root_pos_z,Quat X,Quat Y,Quat Z,Quat W,hip,knee,arm";
+    let text = format!("{names}\nm,m,m,-,-,-,-,rad,rad,rad\n{CSV}");
+    let reversed = text.lines().map(|line| line.rsplit(',').collect::<Vec<_>>().join(",") + "\n");
+    let file = read(reversed.collect::<String>()).unwrap();
+    assert_eq!((&file.clips[0].motion, file.notes), (&motion(), vec![]));
+}
+
+#[test]
 fn degrees_are_noticed_where_joints_have_limits() {
     let robots = &[other_robot(r#"name="hip""#, r#"name="hip" range="-90 90""#)];
     let options = ReadOptions { robots, fps: Some(30.0), ..Default::default() };

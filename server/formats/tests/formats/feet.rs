@@ -46,6 +46,24 @@ fn a_wrong_order_is_told_from_the_feet() {
 }
 
 #[test]
+fn a_robot_that_falls_and_gets_up_is_no_cause_for_doubt() {
+    let Some(data) = real_data() else { return };
+    let robot = Model::read(&data.join("robots/pi_plus/pi_22dof_0826.xml")).unwrap();
+    let options = ReadOptions { robots: std::slice::from_ref(&robot), ..Default::default() };
+    let path = data.join("gmr_pkl/pi_plus_fallAndGetUp2_subject2.pkl");
+    let motion = read_file(&path, &options).unwrap().clips.remove(0).motion;
+    let row = |frame: usize| {
+        let (pos, rot) = (motion.root_pos[frame].to_array(), motion.root_rot[frame].to_array());
+        format!("{:?}\n", [&pos, &rot[..], motion.dofs(frame)].concat()).replace(['[', ']'], "")
+    };
+    let rows: Vec<String> = (0..motion.frames()).map(row).collect();
+    // In many of the parts it only lies on the floor.
+    for part in rows.chunks(100).chain([&rows[..]]) {
+        assert_eq!(advice(file_of(part.concat()).path(), &robot, 30.0, USUAL), None);
+    }
+}
+
+#[test]
 fn real_clips_warn_only_when_read_wrongly() {
     let Some(data) = real_data() else { return };
     let robot = Model::read(&data.join("robots/g1_29dof/g1_29dof_rev_1_0.xml")).unwrap();

@@ -62,6 +62,8 @@ fn bones_seed_is_in_centimetres_and_degrees_about_fixed_axes() {
     let file = without_fps(BONES_SEED).unwrap();
     let motion = &file.clips[0].motion;
     assert_eq!(motion.root_pos, [vec3(0.1, 0.2, 0.9), vec3(0.3, 0.4, 0.95)]);
+    let in_words = BONES_SEED.replace("root_", "Root ").replace("_dof", " DoF");
+    assert_eq!(without_fps(in_words).unwrap(), file);
     assert_eq!(motion.dofs(0), [FRAC_PI_2, -FRAC_PI_2, PI]);
     // About X, Y goes to Z, and stays there. About Y, Z goes to X, and then about Z to Y.
     assert!((motion.root_rot[0] * Vec3::Y).abs_diff_eq(Vec3::Z, 1e-6));
@@ -115,6 +117,9 @@ fn a_sonic_folder_may_keep_less() {
         assert_eq!((&motion.root_pos, &motion.root_rot), (&whole.root_pos, &whole.root_rot));
         assert_eq!(motion.dof_pos, whole.dof_pos);
     }
+    let in_words = SONIC[2].1.replace("a,b,c,d,e,f", &["Body 0 X"; 6].join(","));
+    let file = read_sonic(&[("body_pos.csv", in_words.as_bytes())]).unwrap();
+    assert_eq!(file.clips[0].motion, whole);
     let unplaced = read_sonic(&[("body_pos.csv", b"0,0,0,0,0,0\n0,0,0,0,0,0\n")]).unwrap();
     assert!(unplaced.notes.iter().any(|note| note.contains("all zeros")));
 }
