@@ -13,6 +13,7 @@ pub use self::entry::ManifestEntry;
 use self::locate::{Bases, Rule};
 use self::syntax::{ENTRY_KEYS, TOP_KEYS, Written, WrittenMotion};
 use crate::error::{Result, bail, quote};
+use crate::motion::deepmimic::json::strict_object;
 use crate::text;
 
 /// The version of our own shape that this release reads.
@@ -48,7 +49,11 @@ pub fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
         return Ok(None);
     }
     let folder = path.parent().unwrap_or(path);
-    syntax::parse(&text)?.map(|written| Manifest::new(written, folder)).transpose()
+    // DeepMimic's JSON may have comments, which would be parts of paths in YAML.
+    let json = text.contains("\"Motions\"").then(|| strict_object(&text)).flatten();
+    syntax::parse(json.as_deref().unwrap_or(&text))?
+        .map(|written| Manifest::new(written, folder))
+        .transpose()
 }
 
 impl Manifest {

@@ -228,6 +228,16 @@ fn named_columns_may_come_in_any_order_above_their_units() {
 }
 
 #[test]
+fn a_ball_takes_three_columns_and_a_slide_one() {
+    let xml = ROBOT.replace(r#"name="hip""#, r#"name="hip" type="ball""#);
+    let robots = &[model(xml.replace(r#"name="knee""#, r#"name="knee" type="slide""#)).unwrap()];
+    let (fps, joint_order) = (Some(30.0), Some(JointOrder::Isaac));
+    let options = ReadOptions { robots, fps, joint_order, ..Default::default() };
+    let file = read_with("0,0,1,0,0,0,1,0.1,0.2,0.3,0.5,0.4\n", options).unwrap();
+    assert_eq!(file.clips[0].motion.dof_pos, [0.1, 0.2, 0.3, 0.4, 0.5]);
+}
+
+#[test]
 fn degrees_are_noticed_where_joints_have_limits() {
     let robots = &[other_robot(r#"name="hip""#, r#"name="hip" range="-90 90""#)];
     let options = ReadOptions { robots, fps: Some(30.0), ..Default::default() };

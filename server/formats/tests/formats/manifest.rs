@@ -120,6 +120,7 @@ fn manifests_read_alike_however_they_were_written() {
             .into(),
         r#"{"version":1,"motions":[{"file":"a.csv","weight":2.0},{"file":"b.csv"}]}"#.into(),
         DEEPMIMIC.into(),
+        format!("// Walks\n{}", DEEPMIMIC.replace("},", "}, // the best")),
     ];
     let mut files: Vec<Vec<u8>> = texts.map(String::into_bytes).into();
     files.push(format!("\u{feff}{OURS}").encode_utf16().flat_map(u16::to_le_bytes).collect());

@@ -2,7 +2,7 @@
 
 mod character;
 mod humanoid;
-mod json;
+pub(crate) mod json;
 mod timing;
 
 use glam::{Quat, Vec3};
