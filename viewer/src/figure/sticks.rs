@@ -30,7 +30,7 @@ pub fn parts(skeleton: &Skeleton) -> (Vec<Part>, f32) {
     let mut parts = Vec::new();
     for (index, body) in bodies.iter().enumerate() {
         let (paint, radius) = (named_side(&body.name).unwrap_or(Paint::Middle), 0.018 * height);
-        match body.parent.filter(|_| has_bones) {
+        match body.parent.filter(|_| has_bones && !hangs_from_a_marker(skeleton, index)) {
             Some(parent) => {
                 // Short bones, such as fingers, are thin.
                 let radius = radius.min(0.3 * body.pos.length()).max(0.2 * radius);
@@ -46,11 +46,42 @@ pub fn parts(skeleton: &Skeleton) -> (Vec<Part>, f32) {
     (parts, height)
 }
 
+/// A root with one child only marks the place on the floor, so no bone joins the two.
+fn hangs_from_a_marker(skeleton: &Skeleton, body: usize) -> bool {
+    body == 1 && skeleton.bodies()[2..].iter().all(|body| body.parent != Some(0))
+}
+
 /// Goes by the longest way along the bones from the root, which no pose changes.
 fn height(skeleton: &Skeleton) -> f32 {
     let mut reaches: Vec<f32> = Vec::new();
-    for body in skeleton.bodies() {
-        reaches.push(body.parent.map_or(0.0, |parent| reaches[parent] + body.pos.length()));
+    for (index, body) in skeleton.bodies().iter().enumerate() {
+        let parent = body.parent.filter(|_| !hangs_from_a_marker(skeleton, index));
+        reaches.push(parent.map_or(0.0, |parent| reaches[parent] + body.pos.length()));
     }
     1.5 * reaches.into_iter().fold(0.1, f32::max)
+}
+
+#[cfg(test)]
+mod tests {
+    use motiondeck_shared::skeleton::Body;
+
+    use super::*;
+    use crate::fixtures::body;
+
+    #[test]
+    fn bones_join_a_captured_figure_but_not_its_floor_marker() {
+        let ball = |name: &str, parent, pos| Body {
+            joints: vec![Joint::ball(name)],
+            ..body(name, Some(parent), pos)
+        };
+        let hips = ball("Hips", 0, [0.0, 0.0, 0.9]);
+        let leg = ball("LeftLeg", 1, [0.0, 0.0, -0.8]);
+        let skeleton = Skeleton::new("bvh", vec![body("root", None, [0.0; 3]), hips, leg]).unwrap();
+        assert!(suit(&skeleton));
+        let (parts, height) = parts(&skeleton);
+        let ends = parts.iter().map(|part| (part.ends.map(|Anchor(body, _)| body), part.paint));
+        let bones: Vec<_> = ends.filter(|([from, to], _)| from != to).collect();
+        assert_eq!(bones, [([1, 2], Paint::Left)]);
+        assert!((height - 1.2).abs() < 1e-6);
+    }
 }

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 
 use fastrand::Rng;
 use glam::{Quat, Vec3};
-use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::clip::{Layout, encode};
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
@@ -15,7 +14,7 @@ use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
 use crate::{Catalog, ClipRecord, ClipSource, Dataset, PAGE_BYTES, Pin};
 
-fn signed(random: &mut Rng) -> f32 {
+pub fn signed(random: &mut Rng) -> f32 {
     2.0 * random.f32() - 1.0
 }
 
@@ -23,7 +22,7 @@ fn vector(random: &mut Rng) -> Vec3 {
     Vec3::new(signed(random), signed(random), signed(random))
 }
 
-fn rotation(random: &mut Rng) -> Quat {
+pub fn rotation(random: &mut Rng) -> Quat {
     Quat::from_scaled_axis(2.0 * vector(random))
 }
 
@@ -32,13 +31,8 @@ pub fn skeleton(bodies: usize, seed: u64) -> Skeleton {
     tree(bodies, seed, ["h", "h", "", "hhh", "hh"])
 }
 
-/// The same, with slides and balls too.
-pub fn mixed_skeleton(bodies: usize, seed: u64) -> Skeleton {
-    tree(bodies, seed, ["s", "b", "", "hsb", "b"])
-}
-
 /// Bodies take turns at the lists of joints, which have a letter for each hinge, slide and ball.
-fn tree(bodies: usize, seed: u64, joints: [&str; 5]) -> Skeleton {
+pub fn tree(bodies: usize, seed: u64, joints: [&str; 5]) -> Skeleton {
     let random = &mut Rng::with_seed(seed);
     let mut path_from_root: Vec<usize> = Vec::new();
     let body = |index| {
@@ -85,32 +79,6 @@ pub fn motion(skeleton: &Skeleton, frames: usize, seed: u64) -> Motion {
         dof_pos: reaches.repeat(frames).iter().map(|reach| reach * signed(random)).collect(),
         ..Motion::default()
     }
-}
-
-/// The names of the channels that [`with_channels`] adds.
-pub const CHANNELS: [&str; 5] = ["phase", "action", "object", "contacts", "varied"];
-
-/// Adds a channel of each blend rule. Their order, and the rule of one, differ from clip to clip.
-pub fn with_channels(mut motion: Motion, seed: u64) -> Motion {
-    let (random, frames) = (&mut Rng::with_seed(seed), motion.frames());
-    let rotations = (0..2 * frames).flat_map(|_| rotation(random).to_array()).collect();
-    let mut values = |width: usize| Vec::from_iter((0..width * frames).map(|_| signed(random)));
-    let flags = |values: Vec<f32>| values.iter().map(|value| value.ceil().abs()).collect();
-    let [phase, action, object, contacts, varied] = CHANNELS;
-    motion.channels = vec![
-        Channel::new(phase, &[], Blend::Linear, values(1)),
-        Channel::new(action, &[300], Blend::Hold, values(300)),
-        Channel::new(object, &[2, 4], Blend::Slerp, rotations),
-        Channel::new(contacts, &[33], Blend::Either, flags(values(33))),
-        Channel::new(
-            varied,
-            &[2],
-            [Blend::Linear, Blend::Either][seed as usize % 2],
-            flags(values(2)),
-        ),
-    ];
-    motion.channels.rotate_left(seed as usize % CHANNELS.len());
-    motion
 }
 
 /// Clips in memory that counts its reads, and can be told to fail one clip's.

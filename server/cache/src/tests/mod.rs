@@ -8,6 +8,7 @@ mod backend;
 mod cuda;
 #[cfg(not(feature = "shuttle"))]
 mod deck_file;
+#[cfg(not(feature = "shuttle"))]
 mod deck_format;
 mod fixtures;
 #[cfg(not(feature = "shuttle"))]
@@ -22,3 +23,5 @@ mod random_ledger;
 mod sampling;
 #[cfg(feature = "shuttle")]
 mod schedules;
+#[cfg(not(feature = "shuttle"))]
+mod variety;

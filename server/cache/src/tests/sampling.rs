@@ -12,9 +12,9 @@ use motiondeck_shared::sample::Sample;
 
 use super::backend::{Backend, on_both_backends};
 use super::fixtures::{
-    CHANNELS, assert_intact, assert_matches_reference, dataset, dataset_of_pages, dataset_with,
-    mixed_skeleton, skeleton, with_channels,
+    assert_intact, assert_matches_reference, dataset, dataset_of_pages, dataset_with, skeleton,
 };
+use super::variety::{CHANNELS, mixed_skeleton, with_channels};
 use crate::cpu::CpuArena;
 use crate::ledger::Geometry;
 use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin};
