@@ -2,8 +2,14 @@
 //!
 //! bincode is unmaintained, so this is the only module that names it.
 
+use bincode::de::read::{Reader, SliceReader};
+use bincode::de::{Decode, Decoder, DecoderImpl};
+use bincode::serde::Compat;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+/// bincode counts an integer at its size in memory, and a small `u128` takes one byte.
+const MOST_CLAIMED_PER_BYTE: usize = size_of::<u128>();
 
 /// Bytes that are not a value of the expected type.
 #[derive(Debug, thiserror::Error)]
@@ -19,14 +25,18 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
         .expect("our types use no serde feature that bincode lacks")
 }
 
-/// Decodes exactly one value, which may claim at most `LIMIT` bytes of memory.
+/// Decodes exactly one value, which may claim at most `LIMIT` bytes of memory, and no more than
+/// so many bytes could hold.
 pub fn decode<T: DeserializeOwned, const LIMIT: usize>(bytes: &[u8]) -> Result<T, DecodeError> {
     let config = bincode::config::standard().with_limit::<LIMIT>();
-    let (value, used) = bincode::serde::decode_from_slice(bytes, config)
-        .map_err(|error| DecodeError(error.to_string()))?;
-    match bytes.len() - used {
-        0 => Ok(value),
-        extra => Err(DecodeError(format!("{extra} bytes follow the value"))),
+    let mut decoder = DecoderImpl::new(SliceReader::new(bytes), config, ());
+    // bincode's limit is a constant, so the part that these bytes cannot need is spent first.
+    let needless = LIMIT.saturating_sub(bytes.len().saturating_mul(MOST_CLAIMED_PER_BYTE));
+    let decoded = decoder.claim_bytes_read(needless).and_then(|()| Compat::decode(&mut decoder));
+    let Compat(value) = decoded.map_err(|error| DecodeError(error.to_string()))?;
+    match decoder.reader().peek_read(1) {
+        None => Ok(value),
+        Some(_) => Err(DecodeError("bytes follow the value".into())),
     }
 }
 
@@ -38,6 +48,18 @@ mod tests {
     fn a_huge_claimed_length_is_an_error_not_an_allocation() {
         let claim = encode(&(1u64 << 60));
         assert!(decode::<String, 1024>(&claim).is_err());
+    }
+
+    #[test]
+    fn a_length_within_the_limit_is_not_believed_beyond_the_bytes() {
+        let refusal = decode::<String, { 1 << 30 }>(&encode(&(1u64 << 29))).unwrap_err();
+        assert!(refusal.0.contains("LimitExceeded"), "{refusal}");
+    }
+
+    #[test]
+    fn the_densest_values_are_not_taken_for_false_claims() {
+        let zeros = vec![0u128; 1000];
+        assert_eq!(decode::<Vec<u128>, { 1 << 30 }>(&encode(&zeros)).unwrap(), zeros);
     }
 
     #[test]

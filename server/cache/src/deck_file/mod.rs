@@ -16,7 +16,9 @@ pub use self::read::{is_deck, open, open_store};
 pub use self::write::{Writer, write};
 use crate::catalog::{Catalog, ClipRecord};
 
-/// Raise it with any change to the header or the index.
+/// Raise it with any change to the header, a clip's bytes, or a type in the index or the looks,
+/// such as a skeleton's. Those are stored by position, so a new field is a change, as is a new
+/// variant that is not the last. Files of every earlier version must still open.
 pub const VERSION: u64 = 1;
 /// What every `.deck` starts with.
 pub const MAGIC: [u8; 8] = *b"MOTNDECK";

@@ -75,15 +75,10 @@ fn read_part<T: DeserializeOwned, const LIMIT: usize>(
     file: &File,
     extent: Extent,
 ) -> io::Result<Option<T>> {
-    const SMALL: usize = 1 << 20;
     let mut bytes = vec![0; extent.bytes as usize];
     file.read_exact_at(&mut bytes, extent.offset)?;
-    Ok(match bytes.len() {
-        _ if xxh3_64(&bytes) != extent.checksum => None,
-        // A length inside is believed up to the limit, so a small part gets a small one.
-        ..SMALL => codec::decode::<T, { 32 * SMALL }>(&bytes).ok(),
-        _ => codec::decode::<T, LIMIT>(&bytes).ok(),
-    })
+    let is_intact = xxh3_64(&bytes) == extent.checksum;
+    Ok(is_intact.then(|| codec::decode::<T, LIMIT>(&bytes).ok()).flatten())
 }
 
 impl Index {
