@@ -9,6 +9,8 @@ use crate::rotation::slerp;
 pub const MAX_CHANNELS: usize = 16;
 /// The most values in a channel's frame.
 pub const MAX_CHANNEL_WIDTH: usize = 4096;
+/// The most axes in a channel's frame. Writing one as JSON recurses through them.
+pub const MAX_CHANNEL_AXES: usize = 32;
 /// A time this near to a frame, in frames, is at it. Rounding leaves `k / fps` short of frame k.
 pub const AT_FRAME: f32 = 1e-3;
 
@@ -63,6 +65,13 @@ impl ChannelSpec {
     /// Values in a frame.
     pub fn width(&self) -> usize {
         self.shape.iter().fold(1, |width, &size| width.saturating_mul(size.into()))
+    }
+
+    /// Whether its shape is within the limits, and suits its blend rule.
+    pub(crate) fn is_sound(&self) -> bool {
+        self.shape.len() <= MAX_CHANNEL_AXES
+            && (1..=MAX_CHANNEL_WIDTH).contains(&self.width())
+            && (self.blend != Blend::Slerp || self.width().is_multiple_of(4))
     }
 
     /// How an encoded clip names it: FNV-1a of the name and shape. Clips whose channels have one

@@ -48,7 +48,7 @@ impl<'a> Reference<'a> {
 
         let [_, b, c, _] = cursor.frames;
         for (at, spec) in self.plan.channels.iter().enumerate() {
-            let entry = clip.channel(spec.key()).expect("the caller checks for channels");
+            let entry = clip.channel(spec).expect("the caller checks for channels");
             let frames = [b, c].map(|frame| clip.channel_frame(&entry, frame));
             let out = out.channel_row(at, index);
             entry.sample(frames, cursor.blend, self.plan.quat, &mut self.scratch, out);

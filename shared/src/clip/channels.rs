@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable, cast_slice};
 use glam::Quat;
 
 use super::{Clip, FrameLayout, Header, MAX_CLIP_BYTES};
-use crate::channel::{Blend, Channel, ChannelSpec, MAX_CHANNEL_WIDTH, MAX_CHANNELS};
+use crate::channel::{Blend, Channel, ChannelSpec, MAX_CHANNELS};
 use crate::query::QuatOrder;
 
 /// Where one channel's values are.
@@ -126,13 +126,9 @@ pub(super) fn agree(
     frames: FrameLayout,
     specs: &[ChannelSpec],
 ) -> bool {
-    let is_sound = |spec: &ChannelSpec| {
-        (1..=MAX_CHANNEL_WIDTH).contains(&spec.width())
-            && (spec.blend != Blend::Slerp || spec.width().is_multiple_of(4))
-    };
     if usize::from(header.channels) != specs.len()
         || specs.len() > MAX_CHANNELS
-        || !specs.iter().all(is_sound)
+        || !specs.iter().all(ChannelSpec::is_sound)
     {
         return false;
     }
@@ -142,9 +138,10 @@ pub(super) fn agree(
 }
 
 impl Clip<'_> {
-    /// The channel with this key, if the clip has it.
-    pub(crate) fn channel(&self, key: u64) -> Option<Entry> {
-        self.entries().find(|entry| entry.key == key)
+    /// The channel of this name and shape, if the clip has it. Keys alone could be made to collide.
+    pub(crate) fn channel(&self, spec: &ChannelSpec) -> Option<Entry> {
+        let wanted = (spec.key(), spec.width());
+        self.entries().find(|entry| (entry.key, entry.width.into()) == wanted)
     }
 
     /// From the start of one of a channel's frames.

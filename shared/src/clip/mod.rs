@@ -167,6 +167,7 @@ impl<'a> Clip<'a> {
         let header = bytes.get(..size_of::<Header>()).ok_or(InvalidClip)?;
         let header: Header = pod_read_unaligned(header);
         let fits = header.layout == form.layout as u16
+            && (form.layout == Layout::Bodies || form.skeleton.has_kinematics())
             && header.dofs as usize == form.skeleton.dof_count()
             && FPS_RANGE.contains(&header.fps)
             && frames.fits(header.frames as usize)
@@ -191,5 +192,61 @@ impl<'a> Clip<'a> {
 
     fn read<T: Pod>(&self, offset: usize) -> T {
         pod_read_unaligned(&self.bytes[offset..offset + size_of::<T>()])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use glam::{Quat, Vec3};
+
+    use super::*;
+    use crate::channel::{Blend, Channel, MAX_CHANNEL_AXES};
+    use crate::skeleton::{Body, Dof, Joint};
+
+    /// Two bodies and one dof, which is on the body at `owner`.
+    fn skeleton(owner: usize, joint: Joint) -> Skeleton {
+        let body = |index: usize| Body {
+            name: index.to_string(),
+            parent: index.checked_sub(1),
+            pos: Vec3::Z,
+            rot: Quat::IDENTITY,
+            com: None,
+            joints: Vec::from_iter((index == owner).then(|| joint.clone())),
+        };
+        Skeleton::new("robot", vec![body(0), body(1)]).unwrap()
+    }
+
+    fn piston() -> Skeleton {
+        skeleton(1, Joint::Slide { dof: Dof::free("piston"), axis: Vec3::Z, reference: 0.0 })
+    }
+
+    fn one_frame(channels: Vec<Channel>) -> Motion {
+        let (root_pos, root_rot) = (vec![Vec3::Z], vec![Quat::IDENTITY]);
+        Motion { fps: 30.0, root_pos, root_rot, dof_pos: vec![0.5], channels, ..Motion::default() }
+    }
+
+    #[test]
+    fn the_joints_layout_is_refused_on_a_skeleton_with_no_kinematics() {
+        let (layout, piston) = (Layout::Joints, piston());
+        let unplaced = skeleton(0, Joint::Unplaced { dof: Dof::free("piston") });
+        let bytes = encode(&one_frame(Vec::new()), &piston, layout).unwrap();
+        let parses =
+            |skeleton| Clip::parse(&bytes, Form { layout, skeleton, channels: &[] }).is_ok();
+        assert_eq!((parses(&piston), parses(&unplaced)), (true, false));
+    }
+
+    #[test]
+    fn a_channel_of_too_many_axes_is_neither_encoded_nor_parsed() {
+        let (layout, skeleton) = (Layout::Joints, &piston());
+        let frames = FrameLayout::new(layout, skeleton);
+        let phase = |axes| Channel::new("phase", &vec![1; axes], Blend::Hold, vec![0.0]);
+        let mut bytes = encode(&one_frame(vec![phase(0)]), skeleton, layout).unwrap();
+        for (axes, is_sound) in [(MAX_CHANNEL_AXES, true), (MAX_CHANNEL_AXES + 1, false)] {
+            assert_eq!(encode(&one_frame(vec![phase(axes)]), skeleton, layout).is_ok(), is_sound);
+            let channels = &[phase(axes).spec];
+            let key = channels[0].key().to_le_bytes();
+            bytes[channels::Entry::place(frames, 1, 0)..][..key.len()].copy_from_slice(&key);
+            assert_eq!(Clip::parse(&bytes, Form { layout, skeleton, channels }).is_ok(), is_sound);
+        }
     }
 }

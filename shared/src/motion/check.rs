@@ -89,9 +89,7 @@ impl Motion {
             if is_repeat || field_named(name).is_some() {
                 return Err(format!("the name of its channel `{name}` is taken; rename it"));
             }
-            let is_whole = values.len() == width.saturating_mul(self.frames())
-                && (*blend != Blend::Slerp || width.is_multiple_of(4));
-            if !(1..=MAX_CHANNEL_WIDTH).contains(&width) || !is_whole {
+            if !spec.is_sound() || values.len() != width * self.frames() {
                 return Err(format!(
                     "its channel `{name}` must have 1 to {MAX_CHANNEL_WIDTH} values in each of \
                      the {} frames, in fours if they are rotations",
