@@ -12,7 +12,7 @@ import pytest
 
 from support import datasets
 from support.datasets import DEMO_CLIPS, DEMO_ROBOT
-from support.exports import EXTENSIONS, export, files_below, refusal
+from support.exports import EXTENSIONS, export, export_one, files_below, refusal
 from support.process import run
 from support.settings import BINARY
 
@@ -99,6 +99,16 @@ def test_promise_7_export_never_replaces_a_source(tmp_path):
         arguments = [source, "--robot", robot, "--fps", 30]
         assert "is a source" in refusal(arguments, "csv", out, "--force")
     assert {path: path.read_bytes() for path in [robot, *clips.iterdir()]} == before
+
+
+@pytest.mark.parametrize("source", ["csv", "deck"])
+def test_promise_7_export_never_replaces_a_file_that_the_robot_includes(source, tmp_path):
+    included = shutil.copyfile(DEMO_ROBOT, tmp_path / "included.csv")
+    robot = tmp_path / "scene.xml"
+    robot.write_text('<mujoco><include file="included.csv"/></mujoco>')
+    arguments = [export_one(WALK, source, tmp_path), "--robot", robot, "--fps", 30]
+    assert "is a source" in refusal(arguments, "csv", included, "--force")
+    assert included.read_bytes() == DEMO_ROBOT.read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 from support import datasets
 from support.accuracy import assert_matches
 from support.datasets import DEMO_ROBOT
-from support.process import arrays, run
+from support.process import arrays, info, run
 from support.watch import watch_reads
 
 
@@ -107,6 +107,39 @@ def test_an_edited_robot_is_noticed(serve, tmp_path):
     edited = datasets.csv_folder(dataset.folder, robot)
     assert np.ptp(edited.robot.model.body_pos - dataset.robot.model.body_pos) > 0
     assert_serves(serve(*edited.arguments, store=tmp_path / "store"), edited)
+
+
+URDF = """<robot name="arm"><link name="base"/>
+<link name="arm"><inertial><mass value="{mass}"/>
+<inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/></inertial></link>
+<joint name="elbow" type="continuous"><parent link="base"/><child link="arm"/></joint></robot>"""
+
+
+def test_a_robots_edited_mass_has_its_clips_read_again(tmp_path):
+    # Masses decide how the velocities that Isaac records are read.
+    robot, clips = tmp_path / "robot.urdf", tmp_path / "clips"
+    datasets.write_csv(clips / "wave.csv", datasets.wander(20, 1, seed=0))
+
+    def is_read(mass):
+        robot.write_text(URDF.format(mass=mass))
+        with watch_reads(clips) as names:
+            info(clips, "--robot", robot, "--fps", 30, "--store", tmp_path / "store")
+        return bool(names)
+
+    assert [is_read(1), is_read(1), is_read(2)] == [True, False, True]
+
+
+def test_a_file_that_fails_midway_adds_no_clips(serve, dataset, store):
+    # The second key is no name, which shows only after the first clip has gone to the store.
+    first, second, _ = dataset.motions
+    pack = datasets.write_phc(dataset.folder / "pack.pkl", {"first": first, (1, 2): second})
+    for _ in ("read", "reused"):
+        report, _ = info(*dataset.arguments, "--store", store)
+        (skipped,) = report["skipped"]
+        assert skipped["path"] == str(pack)
+        assert "key" in skipped["reason"]
+        assert_serves(serve(*dataset.arguments, store=store), dataset)
+        os.utime(dataset.files[0])
 
 
 def test_a_store_may_be_deleted_at_any_time(serve, dataset, store):

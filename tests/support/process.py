@@ -1,5 +1,6 @@
 """Runs the binary as a user would: one command at a time, or as a server."""
 
+import json
 import os
 import re
 import select
@@ -75,6 +76,13 @@ def run(*arguments, env=None, cwd=None):
     assert_no_crash(done.stderr)
     assert done.returncode >= 0, f"killed by signal {-done.returncode}:\n{done.stderr}"
     return done
+
+
+def info(*arguments):
+    """An `info` that must succeed. Returns its report and its stderr."""
+    done = run("info", *arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), done.stderr
 
 
 class Server:

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use motiondeck_formats::JointOrder;
 use motiondeck_formats::write::{self, WriteOptions};
+use motiondeck_formats::{JointOrder, Model};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::skeleton::MAX_BODIES;
 use serde::Serialize;
@@ -108,7 +108,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let output = output(format, import.dataset.layout(), joint_order, extra_bodies, torch);
     let targets = Targets::new(&out, output, &import.dataset)?;
     let robots = import.robots(&options)?;
-    let files = [sources, options.robots, import.files()].concat();
+    let robot_files = robots.iter().flat_map(Model::files).cloned().collect();
+    let files = [sources, options.robots, import.files(), robot_files].concat();
     let bar = ProgressBar::new(import.dataset.clips().len() as u64)
         .with_style(ProgressStyle::with_template(PROGRESS).expect("the template is sound"))
         .with_finish(ProgressFinish::AndClear);

@@ -65,19 +65,10 @@ impl Import {
         }
     }
 
-    /// The files that the sources led to: motions and their companions, robots and their meshes.
+    /// The motion files that the sources led to, and their companions.
     pub fn files(&self) -> Vec<PathBuf> {
-        let Some((Plan { files, robots, .. }, _)) = &self.making else { return Vec::new() };
-        let mut paths = Vec::new();
-        for file in files {
-            paths.push(file.path.clone());
-            paths.extend(companions(&file.path));
-        }
-        for (index, robot) in robots.models().iter().enumerate() {
-            paths.push(robots.path(index).into());
-            paths.extend_from_slice(&robot.mesh_files);
-        }
-        paths
+        let files = self.making.iter().flat_map(|(plan, _)| &plan.files);
+        files.flat_map(|file| [vec![file.path.clone()], companions(&file.path)].concat()).collect()
     }
 
     /// By clip id: the format of its file.

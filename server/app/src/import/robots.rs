@@ -56,14 +56,13 @@ impl Robots {
 
     /// Of the files that meshes come from, which include the models' own.
     pub fn mesh_stamps(&self) -> Vec<Option<Stamp>> {
-        let meshes = self.models.iter().flat_map(|model| &model.mesh_files);
-        self.paths.iter().chain(meshes).map(Stamp::of).collect()
+        self.models.iter().flat_map(Model::files).map(Stamp::of).collect()
     }
 
     fn push(&mut self, path: &Path, model: Model) {
         self.by_path.insert(path.into(), self.models.len());
         self.paths.push(path.into());
-        self.fingerprints.push(xxh3_64(&codec::encode(&(&*model.skeleton, &model.shapes))));
+        self.fingerprints.push(xxh3_64(&codec::encode(&model.essence())));
         self.models.push(model);
     }
 }

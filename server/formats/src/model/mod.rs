@@ -9,13 +9,14 @@ mod scene;
 mod urdf;
 mod xml;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use motiondeck_shared::shape::{Looks, Shape};
 use motiondeck_shared::skeleton::Skeleton;
+use serde::Serialize;
 
 use self::mesh::MeshFile;
 use crate::error::{Result, bail, quote};
@@ -35,6 +36,8 @@ pub struct Model {
     pub shapes: Vec<Shape>,
     /// Where each mesh should be.
     pub mesh_files: Vec<PathBuf>,
+    /// The model's own file, and those that it includes.
+    pub(crate) model_files: Vec<PathBuf>,
     /// Assumptions and warnings.
     pub notes: Vec<String>,
     /// The bodies as the file lists them. A DeepMimic character's need not be depth first.
@@ -49,10 +52,12 @@ impl Model {
     pub fn read(path: &Path) -> Result<Self> {
         let text = text::read(File::open(path)?, MAX_FILE_MIB)?;
         let folder = path.parent().unwrap_or(Path::new(""));
+        let mut model_files = vec![path.into()];
         let scene = match text.trim_start().as_bytes() {
             [b'{', ..] => deepmimic::read(&text)?,
             [b'<', ..] => {
-                let root = xml::parse_with_includes(&text, folder)?;
+                let (root, included) = xml::parse_with_includes(&text, folder)?;
+                model_files.extend(included);
                 match root.tag.as_str() {
                     "mujoco" => mjcf::read(&root, folder)?,
                     "robot" => urdf::read(&root, folder)?,
@@ -61,7 +66,8 @@ impl Model {
             }
             _ => bail!("it is not XML or JSON; {WHAT_IS_READ}"),
         };
-        scene.into_robot(&path.file_stem().unwrap_or_default().to_string_lossy())
+        let model = scene.into_robot(&path.file_stem().unwrap_or_default().to_string_lossy())?;
+        Ok(Self { model_files, ..model })
     }
 
     /// One with no shapes.
@@ -72,10 +78,22 @@ impl Model {
             skeleton: Arc::new(skeleton),
             shapes: Vec::new(),
             mesh_files: Vec::new(),
+            model_files: Vec::new(),
             notes: Vec::new(),
             meshes: Vec::new(),
             masses: HashMap::new(),
         }
+    }
+
+    /// Every file that goes into it: its own, those that it includes, and its meshes.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.model_files.iter().chain(&self.mesh_files)
+    }
+
+    /// All that reading a motion for it may depend on, for a caller to hash.
+    pub fn essence(&self) -> impl Serialize {
+        let masses: BTreeMap<_, _> = self.masses.iter().collect();
+        (&*self.skeleton, &self.shapes, &self.listed_order, masses)
     }
 
     /// Reads the meshes, and warns of those that it could not.

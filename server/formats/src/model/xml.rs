@@ -1,6 +1,6 @@
 //! An XML file as a tree of bounded size, each element knowing its line.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -110,15 +110,18 @@ pub fn parse(text: &str) -> Result<Element> {
     Loader::default().parse(text, None, 0)
 }
 
-/// The same, with every `<include>` of an MJCF model replaced by what it names.
-pub fn parse_with_includes(text: &str, folder: &Path) -> Result<Element> {
-    Loader { model_folder: Some(folder), ..Loader::default() }.parse(text, None, 0)
+/// The same, with every `<include>` of an MJCF model replaced by what it names. Gives those
+/// files too.
+pub fn parse_with_includes(text: &str, folder: &Path) -> Result<(Element, Vec<PathBuf>)> {
+    let mut loader = Loader { model_folder: Some(folder), ..Loader::default() };
+    let root = loader.parse(text, None, 0)?;
+    Ok((root, loader.seen.into_iter().collect()))
 }
 
 #[derive(Default)]
 struct Loader<'a> {
     model_folder: Option<&'a Path>,
-    seen: HashSet<PathBuf>,
+    seen: BTreeSet<PathBuf>,
     elements: usize,
 }
 
