@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from support import datasets
 from support.accuracy import assert_matches
 from support.datasets import DEMO_ROBOT
-from support.process import run
+from support.process import info
 from support.reference import Motion, Robot
 from support.settings import real_data
 
@@ -22,12 +22,6 @@ G1_ISAAC += [26, 20, 27, 21, 28]
 # The bodies in SONIC's example folders, by Isaac Sim's numbers.
 SONIC_BODIES = [0, 4, 10, 18, 5, 11, 19, 9, 16, 22, 28, 17, 23, 29]
 FEET = "the feet keep to the floor far better with"
-
-
-def info(*arguments):
-    done = run("info", *arguments, "--json")
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout), done.stderr
 
 
 def motion_of(rows, robot, fps):

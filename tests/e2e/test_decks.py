@@ -8,7 +8,7 @@ import pytest
 
 from support import datasets
 from support.accuracy import assert_identical, assert_matches
-from support.process import run
+from support.process import info, run
 from support.retime import cropped, resampled
 from support.settings import REPO
 
@@ -21,9 +21,7 @@ HASHES = {
 
 
 def report(*arguments):
-    done = run("info", *arguments, "--json")
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return info(*arguments)[0]
 
 
 def column(found, key):

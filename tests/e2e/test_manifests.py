@@ -8,7 +8,7 @@ import joblib
 import numpy as np
 import pytest
 
-from support import datasets
+from support import datasets, process
 from support.accuracy import assert_matches
 from support.datasets import DEMO_ROBOT, ODD_ROBOT
 from support.process import run
@@ -39,10 +39,8 @@ def manifest(tmp_path, dataset):
 
 def info(*arguments):
     """The clips by name, what was skipped, and the warnings."""
-    done = run("info", *arguments, "--json")
-    assert done.returncode == 0, done.stderr
-    report = json.loads(done.stdout)
-    return {clip["name"]: clip for clip in report["clips"]}, report["skipped"], done.stderr
+    report, stderr = process.info(*arguments)
+    return {clip["name"]: clip for clip in report["clips"]}, report["skipped"], stderr
 
 
 def weights(clips):

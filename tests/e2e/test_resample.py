@@ -1,6 +1,5 @@
 """`--resample`: another frame rate, the same movement and duration."""
 
-import json
 
 import numpy as np
 import pytest
@@ -8,14 +7,12 @@ import pytest
 from support import datasets
 from support.accuracy import assert_matches
 from support.datasets import DEMO_ROBOT, JOINTED_ROBOT
-from support.process import run
+from support.process import info, run
 from support.retime import resampled
 
 
 def report(*arguments):
-    done = run("info", *arguments, "--json")
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return info(*arguments)[0]
 
 
 @pytest.mark.parametrize(("source_fps", "fps"), [(30, 50), (100, 30), (29.97, 30)])
