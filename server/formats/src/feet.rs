@@ -9,9 +9,10 @@ use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::skeleton::Skeleton;
 
+use crate::fit::Order;
+use crate::fit::robots::dof_places;
 use crate::notes::Notes;
 use crate::options::JointOrder;
-use crate::robots::dof_places;
 
 /// How many moments are looked at, spread over the clip, and the fewest that are evidence.
 const MOMENTS: usize = 32;
@@ -61,14 +62,7 @@ pub fn warn(motion: &Motion, skeleton: &Skeleton, assumed: Assumed, notes: &mut 
 impl Assumed {
     /// The other ways to read the file. In each, `None` is an order that stays.
     fn changes(self) -> Vec<Self> {
-        let quat = self.quat.map(|order| match order {
-            QuatOrder::Xyzw => QuatOrder::Wxyz,
-            QuatOrder::Wxyz => QuatOrder::Xyzw,
-        });
-        let joint_order = self.joint_order.map(|order| match order {
-            JointOrder::Mjcf => JointOrder::Isaac,
-            JointOrder::Isaac => JointOrder::Mjcf,
-        });
+        let (quat, joint_order) = (self.quat.map(Order::other), self.joint_order.map(Order::other));
         let both = Self { quat, joint_order };
         match both {
             Self { quat: None, joint_order: None } => vec![],

@@ -5,6 +5,7 @@
 //!
 //! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
 
+mod axes;
 mod bytes;
 mod companions;
 mod container;
@@ -28,7 +29,6 @@ pub use crate::companions::{companions, names_its_folder};
 #[cfg(feature = "fuzzing")]
 pub use crate::container::walk::walk;
 pub use crate::error::FormatError;
-use crate::fit::robots;
 pub use crate::manifest::{Manifest, ManifestEntry, read_manifest};
 pub use crate::model::Model;
 pub use crate::motion::{Sink, SourceClip, Summary, read_motions};

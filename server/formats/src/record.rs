@@ -5,6 +5,7 @@ use std::ops::Range;
 use glam::{Quat, Vec3};
 use motiondeck_shared::query::QuatOrder;
 
+use crate::axes::rotation;
 pub use crate::document::Item;
 use crate::document::{MAX_TEXT_BYTES, Object, Real};
 use crate::error::{FormatError, Result, bail};
@@ -41,10 +42,7 @@ impl Floats {
     /// The values in fours, as they are: not normalised.
     pub fn quats(&self, order: QuatOrder) -> Vec<Quat> {
         let fours = self.values.as_chunks().0.iter();
-        match order {
-            QuatOrder::Xyzw => fours.map(|&xyzw| Quat::from_array(xyzw)).collect(),
-            QuatOrder::Wxyz => fours.map(|&[w, x, y, z]| Quat::from_xyzw(x, y, z, w)).collect(),
-        }
+        fours.map(|&numbers| rotation(Quat::from_array(numbers), order)).collect()
     }
 }
 

@@ -5,8 +5,8 @@ use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::motion::{Motion, Track};
 use motiondeck_shared::query::QuatOrder;
 
-use super::stored::rotation;
 use super::{Bodies, BodyKind, Stored};
+use crate::axes::rotation;
 use crate::record::Floats;
 
 /// `dofs` and `bodies` are the places in the file of the skeleton's. With `record`, it keeps the

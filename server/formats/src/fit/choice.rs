@@ -14,6 +14,14 @@ pub trait Order: Copy + PartialEq {
 
     /// The note that this one was assumed.
     fn assumed(self) -> &'static str;
+
+    /// The user's, or else this one with a note.
+    fn unless_given(self, given: Option<Self>, notes: &mut Notes) -> Self {
+        given.unwrap_or_else(|| {
+            notes.add(self.assumed());
+            self
+        })
+    }
 }
 
 impl Order for QuatOrder {

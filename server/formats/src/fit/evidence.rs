@@ -6,8 +6,8 @@ use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::rotation::is_plausible;
 use motiondeck_shared::skeleton::Skeleton;
 
-use super::stored::rotation;
 use super::{Bodies, BodyKind, Stored};
+use crate::axes::rotation;
 
 /// How many frames are compared, spread over the clip.
 const PROBES: usize = 24;

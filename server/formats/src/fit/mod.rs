@@ -22,6 +22,7 @@ use motiondeck_shared::clip::Layout;
 
 pub use self::channels::channels;
 use self::choice::Choice;
+pub use self::choice::Order;
 pub use self::merged::merged_centres;
 pub use self::rotation_rows::RotationRows;
 use self::search::{Fit, Search};

@@ -8,6 +8,7 @@ use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::skeleton::MAX_BODIES;
 
 use crate::JointOrder;
+use crate::axes::rotation;
 use crate::error::{Result, bail};
 use crate::record::Floats;
 
@@ -175,14 +176,6 @@ impl Bodies {
         let [pos, vel, ang_vel] =
             [&self.pos, &self.vel, &self.ang_vel].map(|values| column(values, body, self.count));
         Track { pos, rot, vel, ang_vel }
-    }
-}
-
-/// What a file's four numbers mean in this order.
-pub(super) fn rotation(numbers: Quat, order: QuatOrder) -> Quat {
-    match order {
-        QuatOrder::Xyzw => numbers,
-        QuatOrder::Wxyz => Quat::from_xyzw(numbers.y, numbers.z, numbers.w, numbers.x),
     }
 }
 

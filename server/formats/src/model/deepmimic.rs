@@ -7,6 +7,8 @@ use serde_json::Value;
 
 use super::WHAT_IS_READ;
 use super::scene::{Part, Scene, colour, range};
+use crate::UpAxis;
+use crate::axes::{rotation_z_up, z_up};
 use crate::error::{FormatError, Result, bail, quote};
 
 pub fn read(text: &str) -> Result<Scene> {
@@ -72,11 +74,10 @@ impl<'a> Entry<'a> {
 
     /// Where it is in its parent, with Z up.
     fn attachment(&self) -> Result<(Vec3, Quat)> {
-        let z_up = |v: DVec3| DVec3::new(v.x, -v.z, v.y).as_vec3();
         let angles = self.vector("AttachTheta", ["X", "Y", "Z"], 0.0)?;
         let rot = DQuat::from_euler(EulerRot::ZYX, angles.z, angles.y, angles.x);
         let pos = self.vector("Attach", ["X", "Y", "Z"], 0.0)?;
-        Ok((z_up(pos), Quat::from_vec4(z_up(rot.xyz()).extend(rot.w as f32))))
+        Ok((z_up(UpAxis::Y, pos.as_vec3()), rotation_z_up(UpAxis::Y, rot.as_quat())))
     }
 
     fn body(&self) -> Result<Body> {

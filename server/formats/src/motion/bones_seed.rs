@@ -7,8 +7,9 @@ use motiondeck_shared::skeleton::Joint;
 use super::{Reading, SourceClip};
 use crate::container::Contents;
 use crate::error::{Result, bail};
+use crate::fit::robots;
+use crate::stray;
 use crate::table::{JointColumns, Table};
-use crate::{robots, stray};
 
 const ROOT: [&str; 6] = [
     "root_translateX",

@@ -6,12 +6,14 @@ use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use super::{Reading, SourceClip};
+use crate::axes::rotation;
 use crate::container::Contents;
 use crate::error::{FormatError, Result, bail};
 use crate::feet::{self, Assumed};
+use crate::fit::{Order, robots};
 use crate::notes::Notes;
 use crate::table::{JointColumns, Pace, Table};
-use crate::{JointOrder, Model, ReadOptions, robots, stray};
+use crate::{JointOrder, Model, ReadOptions, stray};
 
 const ROOT_COLUMNS: usize = 7;
 
@@ -37,17 +39,13 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     }
     let mut assumed = Assumed::default();
     let quat = named_quat_order(&table.header)
-        .unwrap_or_else(|| *assumed.quat.insert(assume_quat_order(options, notes)));
+        .unwrap_or_else(|| *assumed.quat.insert(QuatOrder::Xyzw.unless_given(options.quat, notes)));
     let JointColumns { robot, places } = joint_columns(&table, options, &mut assumed, notes)?;
 
     let mut motion = Motion { fps: fps(pace, options, notes)?, ..Motion::default() };
     for row in table.rows() {
         motion.root_pos.push(DVec3::from_slice(row).as_vec3());
-        let rot = match quat {
-            QuatOrder::Xyzw => DQuat::from_slice(&row[3..]),
-            QuatOrder::Wxyz => DQuat::from_xyzw(row[4], row[5], row[6], row[3]),
-        };
-        motion.root_rot.push(rot.as_quat());
+        motion.root_rot.push(rotation(DQuat::from_slice(&row[3..]).as_quat(), quat));
         motion.dof_pos.extend(places.iter().map(|place| row[ROOT_COLUMNS + place] as f32));
     }
     let skeleton = options.robots[robot].skeleton.clone();
@@ -111,15 +109,6 @@ fn named_quat_order(header: &[String]) -> Option<QuatOrder> {
     }
 }
 
-fn assume_quat_order(options: &ReadOptions, notes: &mut Notes) -> QuatOrder {
-    options.quat.unwrap_or_else(|| {
-        notes.add(
-            "assumed that root quaternions are xyzw; if they are wxyz, pass --source-quat wxyz",
-        );
-        QuatOrder::Xyzw
-    })
-}
-
 /// By name if the header names the robot's joints, and else by position.
 fn joint_columns(
     table: &Table,
@@ -150,13 +139,7 @@ fn joint_columns(
         }
     }
     let robot = robots::only(robots, &fitting)?;
-    let order = options.joint_order.unwrap_or_else(|| {
-        notes.add(
-            "assumed that joints are in the MJCF's order; if they are in Isaac Sim's, pass \
-             --source-joint-order isaac",
-        );
-        JointOrder::Mjcf
-    });
+    let order = JointOrder::Mjcf.unless_given(options.joint_order, notes);
     assumed.joint_order = Some(order);
     Ok(JointColumns { robot, places: robots::dof_places(&robots[robot].skeleton, order) })
 }

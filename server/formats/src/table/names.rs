@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use motiondeck_shared::skeleton::Skeleton;
 
+use crate::Model;
 use crate::error::{FormatError, Result, quote};
-use crate::{Model, robots};
+use crate::fit::robots;
 
 /// Words that people add to a joint's name, or leave out of it.
 const DECORATIONS: [&str; 9] =

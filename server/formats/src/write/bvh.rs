@@ -11,6 +11,7 @@ use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
 use super::euler::Euler;
 use super::{OutgoingClip, Writing, require_kinematics};
+use crate::axes::y_up;
 use crate::error::Result;
 
 const CENTIMETRES: f64 = 100.0;
@@ -117,10 +118,6 @@ fn one_word(name: &str, taken: &mut HashSet<String>) -> String {
         word.push('_');
     }
     word
-}
-
-fn y_up(vector: Vec3) -> Vec3 {
-    Vec3::new(vector.x, vector.z, -vector.y)
 }
 
 fn length(metres: Vec3) -> String {

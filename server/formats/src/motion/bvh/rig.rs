@@ -8,8 +8,9 @@ use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 use super::hierarchy::{Kind, Node, Tree};
 use super::rows::Rows;
 use crate::UpAxis;
+use crate::axes::{rotation_z_up, z_up};
 use crate::error::{FormatError, Result};
-use crate::motion::human::{rotation_z_up, span, z_up};
+use crate::motion::human::span;
 use crate::notes::Notes;
 
 /// The share of a skeleton's span that is only an exporter's rounding: 0.02 mm of a human.

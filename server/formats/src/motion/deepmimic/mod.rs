@@ -9,10 +9,11 @@ use glam::{Quat, Vec3};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::human::{rotation_z_up, z_up};
 use super::{Reading, SourceClip};
+use crate::axes::{rotation_z_up, z_up};
 use crate::container::Contents;
 use crate::error::{FormatError, Result, bail, quote};
+use crate::fit::robots;
 use crate::{Model, UpAxis};
 
 /// DeepMimic's Z, about which all its hinges turn.
@@ -91,7 +92,7 @@ fn choose(robots: &[Model], width: usize) -> Result<usize> {
         .filter(|&at| !robots[..at].contains(&robots[at]))
         .collect();
     if !fitting.is_empty() {
-        return crate::robots::only(robots, &fitting);
+        return robots::only(robots, &fitting);
     }
     // Such humanoids differ in rest pose, but the motion is the same on each.
     match robots.iter().position(is_humanoid).filter(|_| width == humanoid::WIDTH) {

@@ -1,11 +1,9 @@
 //! What the formats for human figures share.
 
-mod axes;
 mod poser;
 mod rate;
 pub mod smpl;
 
-pub use self::axes::{rotation_z_up, z_up};
 pub use self::poser::Poser;
 pub use self::rate::{POSE_FPS, rate_of};
 

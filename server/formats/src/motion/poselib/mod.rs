@@ -12,8 +12,9 @@ use motiondeck_shared::rotation::is_plausible;
 use motiondeck_shared::skeleton::Skeleton;
 
 use self::tree::Tree;
-use super::human::{POSE_FPS, Poser, rotation_z_up, z_up};
+use super::human::{POSE_FPS, Poser};
 use super::{Reading, SourceClip};
+use crate::axes::{rotation_z_up, z_up};
 use crate::container::Contents;
 use crate::error::{Result, bail};
 use crate::record::{Floats, Item};

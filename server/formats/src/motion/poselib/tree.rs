@@ -5,9 +5,10 @@ use motiondeck_shared::skeleton::{Body, Joint, MAX_BODIES, Skeleton};
 
 use super::floats;
 use crate::UpAxis;
+use crate::axes::z_up;
 use crate::error::{FormatError, Result, bail};
 use crate::motion::Reading;
-use crate::motion::human::{LARGEST_SPAN, depth_first, span, z_up};
+use crate::motion::human::{LARGEST_SPAN, depth_first, span};
 use crate::record::Item;
 
 pub struct Tree {
