@@ -13,6 +13,7 @@ mod document;
 mod error;
 mod feet;
 mod fit;
+mod json;
 mod manifest;
 mod model;
 mod motion;

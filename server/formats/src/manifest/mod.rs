@@ -13,7 +13,7 @@ pub use self::entry::ManifestEntry;
 use self::locate::{Bases, Rule};
 use self::syntax::{ENTRY_KEYS, TOP_KEYS, Written, WrittenMotion};
 use crate::error::{Result, bail, quote};
-use crate::motion::deepmimic::json::strict_object;
+use crate::json::strict_object;
 use crate::text;
 
 /// The version of our own shape that this release reads.

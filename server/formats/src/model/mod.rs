@@ -20,7 +20,7 @@ use serde::Serialize;
 
 use self::mesh::MeshFile;
 use crate::error::{Result, bail, quote};
-use crate::text;
+use crate::{json, text};
 
 const MAX_FILE_MIB: u64 = 64;
 const WHAT_IS_READ: &str = "--robot takes an MJCF or URDF model, or a DeepMimic character";
@@ -53,9 +53,9 @@ impl Model {
         let text = text::read(File::open(path)?, MAX_FILE_MIB)?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let mut model_files = vec![path.into()];
-        let scene = match text.trim_start().as_bytes() {
-            [b'{', ..] => deepmimic::read(&text)?,
-            [b'<', ..] => {
+        let scene = match (json::strict_object(&text), text.trim_start().as_bytes()) {
+            (Some(object), _) => deepmimic::read(&object)?,
+            (_, [b'<', ..]) => {
                 let (root, included) = xml::parse_with_includes(&text, folder)?;
                 model_files.extend(included);
                 match root.tag.as_str() {

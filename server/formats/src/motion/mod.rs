@@ -6,7 +6,7 @@ mod beyondmimic;
 mod bones_seed;
 mod bvh;
 mod csv;
-pub(crate) mod deepmimic;
+mod deepmimic;
 mod gmr;
 pub(crate) mod human;
 mod mimickit;

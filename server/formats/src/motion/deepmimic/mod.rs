@@ -2,7 +2,6 @@
 
 mod character;
 mod humanoid;
-pub(crate) mod json;
 mod timing;
 
 use glam::{Quat, Vec3};
@@ -14,7 +13,7 @@ use crate::axes::{rotation_z_up, z_up};
 use crate::container::Contents;
 use crate::error::{FormatError, Result, bail, quote};
 use crate::fit::robots;
-use crate::{Model, UpAxis};
+use crate::{Model, UpAxis, json};
 
 /// DeepMimic's Z, about which all its hinges turn.
 const HINGE_AXIS: Vec3 = Vec3::NEG_Y;
