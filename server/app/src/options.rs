@@ -22,6 +22,7 @@ pub enum JointOrder {
 /// The axis of a BVH file that points up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names say it all")]
+#[non_exhaustive]
 pub enum UpAxis {
     X,
     Y,
