@@ -36,6 +36,14 @@ fn solids_collide_and_drawn_shapes_are_seen() {
 }
 
 #[test]
+fn a_character_may_have_comments_and_trailing_commas() {
+    let plain = text_of("character.txt");
+    let edited = format!("// Mine\n{}, /* end */ }}", plain.trim_end().strip_suffix('}').unwrap());
+    let [plain, edited] = [plain, edited].map(|text| model(text).unwrap());
+    assert_eq!((edited.skeleton.bodies(), edited.shapes), (plain.skeleton.bodies(), plain.shapes));
+}
+
+#[test]
 fn each_fault_is_named() {
     for (from, to, words) in [
         (r#""Parent": 2"#, r#""Parent": 3"#, "entry 3 of `Joints`: `Parent` must be an earlier"),
