@@ -1,6 +1,5 @@
 """`--resample`: another frame rate, the same movement and duration."""
 
-
 import numpy as np
 import pytest
 
