@@ -108,8 +108,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let output = output(format, import.dataset.layout(), joint_order, extra_bodies, torch);
     let targets = Targets::new(&out, output, &import.dataset)?;
     let robots = import.robots(&options)?;
-    let robot_files = robots.iter().flat_map(Model::files).cloned().collect();
-    let files = [sources, options.robots, import.files(), robot_files].concat();
+    let robot_parts = robots.iter().flat_map(Model::parts).cloned().collect();
+    let files = [sources, options.robots, import.files(), robot_parts].concat();
     let bar = ProgressBar::new(import.dataset.clips().len() as u64)
         .with_style(ProgressStyle::with_template(PROGRESS).expect("the template is sound"))
         .with_finish(ProgressFinish::AndClear);

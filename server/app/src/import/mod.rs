@@ -65,10 +65,15 @@ impl Import {
         }
     }
 
-    /// The motion files that the sources led to, and their companions.
+    /// The files that the sources led to: motions and their companions, and robots.
     pub fn files(&self) -> Vec<PathBuf> {
-        let files = self.making.iter().flat_map(|(plan, _)| &plan.files);
-        files.flat_map(|file| [vec![file.path.clone()], companions(&file.path)].concat()).collect()
+        let Some((Plan { files, robots, .. }, _)) = &self.making else { return Vec::new() };
+        let mut paths = robots.paths().to_vec();
+        for file in files {
+            paths.push(file.path.clone());
+            paths.extend(companions(&file.path));
+        }
+        paths
     }
 
     /// By clip id: the format of its file.

@@ -70,7 +70,7 @@ impl<'a> Report<'a> {
         };
         let (mut general_notes, mut skips) = (lines(&plan.notes), lines(&plan.unreachable));
         for (robot, mesh_warnings) in &provenance.robots {
-            let path = plan.robots.path(*robot);
+            let path = plan.robots.paths()[*robot].as_path();
             let texts = plan.robots.models()[*robot].notes.iter().chain(mesh_warnings);
             general_notes.extend(texts.map(|text| Line { path, subject: "", text }));
         }

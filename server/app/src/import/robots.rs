@@ -45,8 +45,8 @@ impl Robots {
         &self.models
     }
 
-    pub fn path(&self, robot: usize) -> &Path {
-        &self.paths[robot]
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.paths
     }
 
     /// Each covers a model, apart from its meshes.
@@ -56,7 +56,8 @@ impl Robots {
 
     /// Of the files that meshes come from, which include the models' own.
     pub fn mesh_stamps(&self) -> Vec<Option<Stamp>> {
-        self.models.iter().flat_map(Model::files).map(Stamp::of).collect()
+        let parts = self.models.iter().flat_map(Model::parts);
+        self.paths.iter().chain(parts).map(Stamp::of).collect()
     }
 
     fn push(&mut self, path: &Path, model: Model) {

@@ -36,8 +36,8 @@ pub struct Model {
     pub shapes: Vec<Shape>,
     /// Where each mesh should be.
     pub mesh_files: Vec<PathBuf>,
-    /// The model's own file, and those that it includes.
-    pub(crate) model_files: Vec<PathBuf>,
+    /// What its `<include>`s name.
+    pub(crate) included_files: Vec<PathBuf>,
     /// Assumptions and warnings.
     pub notes: Vec<String>,
     /// The bodies as the file lists them. A DeepMimic character's need not be depth first.
@@ -52,12 +52,12 @@ impl Model {
     pub fn read(path: &Path) -> Result<Self> {
         let text = text::read(File::open(path)?, MAX_FILE_MIB)?;
         let folder = path.parent().unwrap_or(Path::new(""));
-        let mut model_files = vec![path.into()];
+        let mut included_files = Vec::new();
         let scene = match (json::strict_object(&text), text.trim_start().as_bytes()) {
             (Some(object), _) => deepmimic::read(&object)?,
             (_, [b'<', ..]) => {
                 let (root, included) = xml::parse_with_includes(&text, folder)?;
-                model_files.extend(included);
+                included_files = included;
                 match root.tag.as_str() {
                     "mujoco" => mjcf::read(&root, folder)?,
                     "robot" => urdf::read(&root, folder)?,
@@ -67,7 +67,7 @@ impl Model {
             _ => bail!("it is not XML or JSON; {WHAT_IS_READ}"),
         };
         let model = scene.into_robot(&path.file_stem().unwrap_or_default().to_string_lossy())?;
-        Ok(Self { model_files, ..model })
+        Ok(Self { included_files, ..model })
     }
 
     /// One with no shapes.
@@ -78,16 +78,16 @@ impl Model {
             skeleton: Arc::new(skeleton),
             shapes: Vec::new(),
             mesh_files: Vec::new(),
-            model_files: Vec::new(),
+            included_files: Vec::new(),
             notes: Vec::new(),
             meshes: Vec::new(),
             masses: HashMap::new(),
         }
     }
 
-    /// Every file that goes into it: its own, those that it includes, and its meshes.
-    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.model_files.iter().chain(&self.mesh_files)
+    /// The other files that go into it: those that it includes, and its meshes.
+    pub fn parts(&self) -> impl Iterator<Item = &PathBuf> {
+        self.included_files.iter().chain(&self.mesh_files)
     }
 
     /// All that reading a motion for it may depend on, for a caller to hash.
