@@ -269,6 +269,26 @@ def test_every_amass_variant_plays_on_any_subset_of_joints(serve, tmp_path, clip
     assert "`betas` are not used" in server.stderr
 
 
+def test_amass_split_keys_rule_over_poses_that_lack_the_root(serve, tmp_path, clips):
+    (poses, trans), tree = random_amass(66), smpl_tree([])
+    rootless = np.hstack([poses[:, 3:], np.zeros((FRAMES, 102))])
+    split = {"root_orient": poses[:, :3], "pose_body": poses[:, 3:]}
+    np.savez(clips / "omomo", poses=rootless, **split, trans=trans, mocap_frame_rate=30)
+    server = serve(clips, "--robot", write_mjcf(tmp_path / "smpl.xml", tree))
+    assert_plays(server, "omomo", humans.amass(poses, trans, tree), 30)
+    assert "`poses` disagrees with `pose_body`" in server.stderr
+
+
+def test_amass_clips_may_be_gathered_in_a_dict(serve, tmp_path, clips):
+    tree, widths = smpl_tree([]), (72, 156)
+    keys = ("pose_aa", "trans")
+    file = {f"take{width}": dict(zip(keys, random_amass(width), strict=True)) for width in widths}
+    joblib.dump(file, clips / "all.pkl")
+    server = serve(clips, "--robot", write_mjcf(tmp_path / "smpl.xml", tree), "--fps", "30")
+    for width in widths:
+        assert_plays(server, f"all/take{width}", humans.amass(*random_amass(width), tree), 30)
+
+
 def test_amass_plays_on_a_y_up_model_with_smpls_own_names(serve, tmp_path, clips):
     poses, trans = random_amass(66)
     np.savez(clips / "walk", poses=poses, trans=trans, mocap_framerate=30)
@@ -376,6 +396,21 @@ def test_poselib_plays_on_its_own_skeleton(serve, clips, layout):
     assert "too large to be in metres" in server.stderr
     got = server.sample([clip["id"]] * FRAMES, frames=range(FRAMES), bodies=tree.names)
     assert np.allclose(got["body_vel"], velocity, atol=1e-5) == (layout == "bodies")
+
+
+def test_poselib_from_fbx_has_its_units_and_up_axis_inferred(serve, clips):
+    names = ["Hips", *(f"Spine{number}" for number in range(14))]
+    upright = Tree(names, list(range(-1, 14)), np.tile([0, 0, 0.16], (15, 1)))
+    at_rest, root = np.tile([0, 0, 0, 1.0], (1, 15, 1)), np.array([[0.1, 0.2, 1]])
+    ways = {"cmu": (0.056444, Rotation.identity()), "sfu": (0.01, Y_TO_Z.inv())}
+    for name, (unit, turn) in ways.items():
+        tree = Tree(names, upright.parents, turn.apply(upright.offsets) / unit)
+        write_poselib(clips / name, tree, at_rest[0], turn.apply(root[0]) / unit)
+    server = serve(clips)
+    for name in ways:
+        assert_plays(server, name, upright.pose(root, humans.by_body(at_rest)), 30, frames=1)
+    for words in ("inferred CMU's units", "inferred centimetres", "inferred Y", "inferred Z"):
+        assert words in server.stderr
 
 
 def test_poselib_on_a_robot_says_what_it_loses(serve, tmp_path, clips):

@@ -199,6 +199,21 @@ def test_the_best_robot_wins_and_a_near_one_is_noted(serve, save, tmp_path):
     assert_refused(path, "--robot", far, naming=["`inherits` is 30 cm off", "--robot"])
 
 
+def test_a_fixed_link_that_the_model_puts_elsewhere_is_only_noted(serve, save, tmp_path):
+    robot = edited(tmp_path, 'pos="0.12 0 0"', 'pos="0.57 0 0"')
+    server = serve(save(gmr(**local_bodies(CHAIN)), "clip.pkl"), "--robot", robot)
+    assert_plays(server, simulate(Robot(robot)), note="`welded_tip` is about 45 cm")
+    # Without its parent, it is all that shows where the limb is.
+    few = save(amp(CHAIN, [0, 4, 6], range(7)))
+    assert_refused(few, "--robot", robot, naming=["`welded_tip` is 45 cm off"])
+
+
+def test_mujocos_world_body_is_left_out_though_unnamed(serve, save):
+    file = beyondmimic(bodies=[0, *range(7)])
+    file["body_pos_w"][:, 0], file["body_quat_w"][:, 0] = 0, [1, 0, 0, 0]
+    assert_plays(serve(save(file), *ODD))
+
+
 def test_without_bodies_only_robots_that_move_alike_are_no_ambiguity(serve, save, tmp_path):
     path = save(gmr(), "clip.pkl")
     tipless = edited(tmp_path, '<body name="welded_tip".*?</body>', "")
@@ -277,10 +292,13 @@ def test_gmr(serve, save, balled):
     assert_plays(serve(save(gmr(balled, **local_bodies(balled)), "ball.pkl"), *ODD), balled)
     lab = gmr(dofs=ISAAC_DOFS, quat=wxyz, loop_mode=0, key_body_pos=CHAIN["body_pos"][:, [4, 6]])
     assert_plays(serve(save(lab, "lab.pkl"), *ODD))
+    source = {"poses": np.zeros((FRAMES, 72)), "trans": np.zeros((FRAMES, 3))}
+    assert_plays(serve(save(lab | {"smpl": source, "betas": np.zeros(10)}, "kept.pkl"), *ODD))
 
 
-def test_gmr_without_bodies_says_what_it_assumed(serve, save):
-    server = serve(save(gmr(local_body_pos=None, link_body_list=None), "bare.pkl"), *ODD)
+@pytest.mark.parametrize("nothing", [None, np.zeros((FRAMES, 7, 3))], ids=["none", "zeros"])
+def test_gmr_without_bodies_says_what_it_assumed(serve, save, nothing):
+    server = serve(save(gmr(local_body_pos=nothing, link_body_list=None), "bare.pkl"), *ODD)
     assert_plays(server, note="--source-quat wxyz")
     assert "--source-joint-order isaac" in server.stderr
     options = ("--source-quat", "wxyz", "--source-joint-order", "isaac")

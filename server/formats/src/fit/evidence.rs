@@ -4,7 +4,7 @@ use glam::{Quat, Vec3};
 use motiondeck_shared::kinematics::{Link, walk_still};
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::rotation::is_plausible;
-use motiondeck_shared::skeleton::Skeleton;
+use motiondeck_shared::skeleton::{Body, Skeleton};
 
 use super::{Bodies, BodyKind, Stored};
 use crate::axes::rotation;
@@ -115,11 +115,19 @@ pub struct Misfit {
     /// The robot's body that is furthest off.
     pub worst_body: usize,
     pub worst_distance: f32,
+    /// Likewise, but for fixed links whose parents are stored too. Models of one robot put a
+    /// `head_link` in different places, so those are no sign of another robot.
+    pub telling: (usize, f32),
 }
 
 impl Misfit {
     /// With each of the robot's bodies at its place, if any, among the stored ones.
-    pub fn measure(walked: &Poses, stored: &Poses, places: &[Option<usize>]) -> Self {
+    pub fn measure(
+        robot: &Skeleton,
+        walked: &Poses,
+        stored: &Poses,
+        places: &[Option<usize>],
+    ) -> Self {
         let share = 1.0 / places.iter().flatten().count().max(1) as f32;
         let mut misfit = Self::default();
         for (body, place) in places.iter().enumerate() {
@@ -130,6 +138,11 @@ impl Misfit {
             // Of bodies that are about equally far off, like files should blame the same one.
             if gap.distance > 1.05 * misfit.worst_distance {
                 (misfit.worst_body, misfit.worst_distance) = (body, gap.distance);
+            }
+            let Body { parent, joints, .. } = &robot.bodies()[body];
+            let is_carried = joints.is_empty() && parent.is_some_and(|at| places[at].is_some());
+            if !is_carried && gap.distance > 1.05 * misfit.telling.1 {
+                misfit.telling = (body, gap.distance);
             }
         }
         misfit

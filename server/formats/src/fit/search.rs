@@ -97,13 +97,15 @@ impl<'a> Search<'a> {
         let meaning = |fit: &Fit| (Arc::as_ptr(fit.skeleton), fit.joint_order, fit.quat);
         let likeliest = fits.iter().filter(|fit| meaning(fit) == meaning(&fits[0])).min_by(by_size);
         let Some(fit) = likeliest else { bail!("its joint values are too large to be angles") };
-        if fit.misfit.worst_distance > MAX_MISFIT * reach.max(0.1) {
+        let Misfit { worst_body, worst_distance, telling, .. } = fit.misfit;
+        let (body, distance) = if fit.by_position { (worst_body, worst_distance) } else { telling };
+        if distance > MAX_MISFIT * reach.max(0.1) {
             bail!(
                 "its bodies are not where its joints put those of robot `{}`, in MJCF or Isaac \
                  order (`{}` is {:.0} cm off); {FIX}",
                 fit.skeleton.name(),
-                fit.skeleton.bodies()[fit.misfit.worst_body].name,
-                100.0 * fit.misfit.worst_distance.min(1e6)
+                fit.skeleton.bodies()[body].name,
+                100.0 * distance.min(1e6)
             );
         }
         Ok(Fit {
@@ -150,7 +152,7 @@ impl<'a> Search<'a> {
                             dofs: dofs.clone(),
                             misfit: seen
                                 .as_ref()
-                                .map(|seen| Misfit::measure(&walked, seen, &bodies))
+                                .map(|seen| Misfit::measure(skeleton, &walked, seen, &bodies))
                                 .unwrap_or_default(),
                             bodies,
                             by_position: seen.is_some() && body_layouts.is_empty(),

@@ -1,19 +1,23 @@
 //! AMASS, and whatever else is saved as it is: SMPL's rotation vectors and `trans`.
+//!
+//! PHC and OMOMO gather such clips in a dict from name to clip.
 
+use std::cell::OnceCell;
 use std::f32::consts::FRAC_PI_2;
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::rotation::exp;
 
-use super::Reading;
 use super::human::smpl::{Figure, Pose, joints};
+use super::{Reading, SourceClip, named_clips};
 use crate::UpAxis;
 use crate::container::Contents;
 use crate::error::{FormatError, Result, bail};
 use crate::notes::Notes;
 use crate::record::Item;
 
-/// AMASS's name for each, then that of the `smplx` package.
+/// AMASS's name for each, then that of PHC or of the `smplx` package.
+const POSES: &[&str] = &["poses", "pose_aa"];
 const TRANSLATION: &[&str] = &["trans", "transl"];
 const ROOT: &[&str] = &["root_orient", "global_orient"];
 const BODY: &[&str] = &["pose_body", "body_pose"];
@@ -26,23 +30,29 @@ const PELVIS_X: [f32; 3] = [0.0031, -0.3514, 0.012];
 pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let Contents::Data(document) = contents else { return Ok(false) };
     let file = document.root();
-    let has_any = |keys: &[&str]| keys.iter().any(|key| file.has(key));
-    match (file.has("poses") || has_any(BODY), has_any(TRANSLATION), file.has("betas")) {
-        (true, true, _) | (true, _, true) => {}
-        (false, false, true) if !file.has("pose_aa") => {
-            return Err(FormatError::stray("it holds a body's shape (`betas`) and no motion"));
-        }
-        _ => return Ok(false),
+    if file.has("betas") && ![POSES, BODY, TRANSLATION].iter().any(|keys| has_any(file, keys)) {
+        return Err(FormatError::stray("it holds a body's shape (`betas`) and no motion"));
     }
+    let is_clip = |item: Item| {
+        (has_any(item, POSES) || has_any(item, BODY))
+            && (has_any(item, TRANSLATION) || item.has("betas"))
+    };
+    // Costly, and most files that come this way are in other formats.
+    let figures = OnceCell::new();
+    let read = |clip: Item, reading: &mut Reading| {
+        read_clip(clip, figures.get_or_init(|| Figure::all(reading)), reading)
+    };
+    named_clips::emit(file, is_clip, read, reading)
+}
 
+fn read_clip(file: Item, figures: &[Figure], reading: &mut Reading) -> Result<SourceClip> {
     let trans = file.floats(key(file, TRANSLATION), &[None, Some(3)])?.vectors();
     if trans.is_empty() {
         bail!("it has no frames; export it again");
     }
     let parts = parts(file, trans.len(), &mut reading.notes)?;
     let stored: Vec<usize> = parts.iter().flat_map(|part| part.joints.clone()).collect();
-    let figures = Figure::all(reading);
-    let figure = Figure::best(&figures, &stored, reading)?;
+    let figure = Figure::best(figures, &stored, reading)?;
     let fps = reading.fps(file.scalar(key(file, RATE))?)?;
     reading.notes.add(
         "AMASS plays on a fixed-shape skeleton, the robot's: `betas` are not used, so limbs are \
@@ -58,8 +68,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let world = world_turn(&trans, &parts[0], reading);
     let frame = |(frame, &at): (usize, &Vec3)| (world * (at + pelvis), pose(&parts, frame, world));
     let frames = trans.iter().enumerate().map(frame);
-    let clip = figure.play(frames, fps, reading);
-    reading.emit_only(clip)
+    Ok(figure.play(frames, fps, reading))
 }
 
 /// AMASS has Z up, but estimates from video often keep SMPL's Y. Only a body that is along Y
@@ -77,6 +86,10 @@ fn world_turn(trans: &[Vec3], root: &Part, reading: &mut Reading) -> Quat {
         _ => {}
     }
     Quat::IDENTITY
+}
+
+fn has_any(file: Item, keys: &[&str]) -> bool {
+    keys.iter().any(|key| file.has(key))
 }
 
 /// The first of these keys that the file has, or else the first, for an error to name.
@@ -115,16 +128,35 @@ impl Part {
 }
 
 fn parts(file: Item, frames: usize, notes: &mut Notes) -> Result<Vec<Part>> {
-    if file.has("poses") {
-        let body_only = || {
-            notes.add("`poses` is as wide as no variant of SMPL; used only the body's 22 joints");
-            joints::BODY.collect()
-        };
-        let joints_of = |count| {
-            (count >= joints::BODY.len()).then(|| joints::variant(count).unwrap_or_else(body_only))
-        };
-        return Ok(vec![Part::read(file, "poses", frames, joints_of)?]);
+    if !has_any(file, POSES) {
+        return split_parts(file, frames);
     }
+    let body_only = || {
+        notes.add("`poses` is as wide as no variant of SMPL; used only the body's 22 joints");
+        joints::BODY.collect()
+    };
+    let joints_of = |count| {
+        (count >= joints::BODY.len()).then(|| joints::variant(count).unwrap_or_else(body_only))
+    };
+    let whole = Part::read(file, key(file, POSES), frames, joints_of)?;
+    match split_parts(file, frames) {
+        Ok(split) if !agree(&whole, &split[1]) => {
+            notes.add("`poses` disagrees with `pose_body`; used `pose_body`, as GMR does");
+            Ok(split)
+        }
+        _ => Ok(vec![whole]),
+    }
+}
+
+/// GMR's copies of OMOMO leave the root out of `poses`, so that every joint is one place early.
+fn agree(whole: &Part, body: &Part) -> bool {
+    let rows = whole.values.chunks_exact(whole.width).zip(body.values.chunks_exact(body.width));
+    let mut pairs =
+        rows.flat_map(|(whole, body)| whole[3..3 * joints::BODY.len()].iter().zip(body));
+    pairs.all(|(whole, body)| (whole - body).abs() < 1e-3)
+}
+
+fn split_parts(file: Item, frames: usize) -> Result<Vec<Part>> {
     let limbs = |count| (21..=23).contains(&count).then(|| (1..=count).collect());
     let mut parts = vec![
         Part::read(file, key(file, ROOT), frames, |count| (count == 1).then(|| vec![0]))?,

@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::path::Path;
 
+use glam::Vec3;
 use motiondeck_shared::channel::Blend;
 use motiondeck_shared::query::QuatOrder;
 use serde::Deserialize;
@@ -69,6 +70,8 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     {
         names.remove(0);
         bodies.remove_first();
+    } else if names.bodies.is_none() && starts_with_world(&bodies) {
+        bodies.remove_first();
     }
 
     let stored = Stored {
@@ -80,6 +83,14 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     };
     let clip = fit::clip(&stored, reading)?;
     reading.emit_only(clip)
+}
+
+/// MuJoCo's first body stays at the origin. So may a fixed root, but then so does its first joint.
+fn starts_with_world(bodies: &Bodies) -> bool {
+    let mut frames = bodies.pos.chunks_exact(bodies.count);
+    bodies.count > 1
+        && frames.clone().all(|frame| frame[0] == Vec3::ZERO)
+        && frames.any(|frame| frame[1].distance(bodies.pos[1]) > 1e-4)
 }
 
 #[derive(Deserialize)]

@@ -54,11 +54,12 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
 
 fn bodies(file: Item, root_pos: &[Vec3], notes: &mut Notes) -> Result<Option<Bodies>> {
     let read = |key, kind| {
-        // Some writers leave an empty list where they have no bodies.
+        // Some writers leave an empty list, or zeros, where they have no bodies.
         if file.field(key).and_then(Item::shape).is_some_and(|shape| shape.contains(&0)) {
             return Ok(None);
         }
         let pos = file.optional_floats(key, &[Some(root_pos.len()), None, Some(3)])?;
+        let pos = pos.filter(|pos| pos.values.iter().any(|&value| value != 0.0));
         pos.map(|pos| Bodies::of_positions(&pos, kind)).transpose()
     };
     let listed = match read("body_positions", BodyKind::World)? {

@@ -38,7 +38,6 @@ const READERS: &[(&str, Reader)] = &[
     ("phc-robot", phc_robot::read),
     ("phc-smpl", phc_smpl::read),
     ("poselib", poselib::read),
-    ("amass", amass::read),
     ("bvh", bvh::read),
     ("deepmimic", deepmimic::read),
     ("gmr", gmr::read),
@@ -46,6 +45,8 @@ const READERS: &[(&str, Reader)] = &[
     ("beyondmimic", beyondmimic::read),
     ("amp", amp::read),
     ("protomotions", protomotions::read),
+    // After the robot formats, whose files may keep the SMPL motion that they were made from.
+    ("amass", amass::read),
     ("sonic", sonic::read),
     ("bones-seed", bones_seed::read),
     ("csv", csv::read),

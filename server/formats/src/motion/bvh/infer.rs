@@ -5,7 +5,7 @@ use glam::{Quat, Vec3};
 use super::hierarchy::Node;
 use super::rig::Rig;
 use crate::UpAxis;
-use crate::motion::human::{LARGEST_SPAN, span};
+use crate::motion::human::{span, units};
 use crate::notes::Notes;
 
 /// Enough to see the floor, however long the clip.
@@ -15,19 +15,8 @@ const FLOOR: f32 = 0.05;
 
 /// Metres in a unit. It depends on the skeleton alone, so that an actor's files agree.
 pub fn scale(rig: &Rig, notes: &mut Notes) -> f64 {
-    // An adult spans about 2.2 m. A robot or a lone limb may be any size, so only a whole human
-    // can show one of the rarer units.
-    let nodes = &rig.tree.nodes;
-    let is_hips = |node: &Node| ["hips", "hip"].map(|end| node.name.to_lowercase().ends_with(end));
-    let is_human = nodes.len() >= 15 && nodes[..3].iter().flat_map(is_hips).any(|is| is);
-    let (scale, units) = match rig_span(rig) {
-        ..LARGEST_SPAN => (1.0, "metres"),
-        ..28.0 if is_human => (0.1, "decimetres"),
-        ..55.0 if is_human => (0.0254 / 0.45, "CMU's units of 0.0564 m"),
-        ..115.0 if is_human => (0.0254, "inches"),
-        ..900.0 => (0.01, "centimetres"),
-        _ => (0.001, "millimetres"),
-    };
+    let names: Vec<&str> = rig.tree.nodes.iter().map(|node| node.name.as_str()).collect();
+    let (scale, units) = units(rig_span(rig), &names);
     notes.add(&format!(
         "BVH declares no units; inferred {units} from the skeleton's size (--scale sets the \
          metres in a unit)"

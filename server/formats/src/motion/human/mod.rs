@@ -10,6 +10,22 @@ pub use self::rate::{POSE_FPS, rate_of};
 /// Metres from end to end, beyond which a skeleton must be in other units.
 pub const LARGEST_SPAN: f32 = 8.0;
 
+/// Metres in a unit, and its name, for a skeleton of this [`span`] with these joints.
+pub fn units(span: f32, names: &[&str]) -> (f64, &'static str) {
+    // An adult spans about 2.2 m. A robot or a lone limb may be any size, so only a whole human
+    // can show one of the rarer units.
+    let is_hips = |name: &&str| ["hips", "hip"].map(|end| name.to_lowercase().ends_with(end));
+    let is_human = names.len() >= 15 && names[..3].iter().flat_map(is_hips).any(|is| is);
+    match span {
+        ..LARGEST_SPAN => (1.0, "metres"),
+        ..28.0 if is_human => (0.1, "decimetres"),
+        ..55.0 if is_human => (0.0254 / 0.45, "CMU's units of 0.0564 m"),
+        ..115.0 if is_human => (0.0254, "inches"),
+        ..900.0 => (0.01, "centimetres"),
+        _ => (0.001, "millimetres"),
+    }
+}
+
 /// The longest way along a tree's bones, which in a human runs from a toe to a finger. No pose
 /// changes it. Takes each joint's parent, which comes before it, and its distance from that.
 pub fn span(bones: &[(Option<usize>, f32)]) -> f32 {

@@ -14,6 +14,7 @@ use motiondeck_shared::skeleton::Skeleton;
 use self::tree::Tree;
 use super::human::{POSE_FPS, Poser};
 use super::{Reading, SourceClip};
+use crate::UpAxis;
 use crate::axes::{rotation_z_up, z_up};
 use crate::container::Contents;
 use crate::error::{Result, bail};
@@ -30,8 +31,18 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let Some(tree) = file.field("skeleton_tree").filter(|_| file.has("rotation")) else {
         return Ok(false);
     };
-    let tree = Tree::read(tree, reading)?;
-    let mut tracks = poses(file, &tree)?;
+    let read = |up, reading: &mut Reading| -> Result<_> {
+        let tree = Tree::read(tree, up, reading)?;
+        Ok((poses(file, &tree)?, tree))
+    };
+    let (mut tracks, mut tree) = read(reading.options.up.unwrap_or(UpAxis::Z), reading)?;
+    if tree.is_from_fbx && reading.options.up.is_none() {
+        if stands_along_y(&tracks) {
+            (tracks, tree) = read(UpAxis::Y, reading)?;
+        }
+        let up = tree.up;
+        reading.notes.add(&format!("it declares no up axis; inferred {up:?} (--up sets it)"));
+    }
     let frames = tracks[0].pos.len();
     let fps = match file.scalar("fps")? {
         None if frames == 1 => reading.options.fps.unwrap_or(POSE_FPS),
@@ -129,6 +140,16 @@ fn poses(file: Item, tree: &Tree) -> Result<Vec<Track>> {
         tracks.push(Track { pos, rot, ..Track::default() });
     }
     Ok(tracks)
+}
+
+/// Whether it is far longer along Y than along Z, over all its frames. Spread arms are not.
+fn stands_along_y(tracks: &[Track]) -> bool {
+    let size = |frame: usize| {
+        let places = || tracks.iter().map(|track| track.pos[frame]);
+        places().fold(Vec3::NEG_INFINITY, Vec3::max) - places().fold(Vec3::INFINITY, Vec3::min)
+    };
+    let total: Vec3 = (0..tracks[0].pos.len()).map(size).sum();
+    total.y > 1.5 * total.z
 }
 
 fn add_velocities(file: Item, tree: &Tree, tracks: &mut [Track]) -> Result<()> {

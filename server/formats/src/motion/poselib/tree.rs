@@ -8,7 +8,7 @@ use crate::UpAxis;
 use crate::axes::z_up;
 use crate::error::{FormatError, Result, bail};
 use crate::motion::Reading;
-use crate::motion::human::{LARGEST_SPAN, depth_first, span};
+use crate::motion::human::{LARGEST_SPAN, depth_first, span, units};
 use crate::record::Item;
 
 pub struct Tree {
@@ -16,13 +16,17 @@ pub struct Tree {
     pub skeleton: Skeleton,
     /// For each body, its place in the file's arrays. Trees from FBX are not depth first.
     pub columns: Vec<usize>,
+    /// Whether it is too large to be in metres.
+    pub is_from_fbx: bool,
     /// Metres in one of the file's units.
     pub scale: f32,
     pub up: UpAxis,
 }
 
 impl Tree {
-    pub fn read(tree: Item, reading: &mut Reading) -> Result<Self> {
+    /// Motion for a simulator is in metres with Z up, but a file straight from FBX may be in
+    /// anything. Only that takes `up`.
+    pub fn read(tree: Item, up: UpAxis, reading: &mut Reading) -> Result<Self> {
         let names = tree.names("node_names")?.unwrap_or_default();
         if !(1..=MAX_BODIES).contains(&names.len()) {
             bail!("`node_names` has {} names; a skeleton has 1 to {MAX_BODIES}", names.len());
@@ -40,7 +44,11 @@ impl Tree {
 
         let parent = |column: usize| columns.iter().position(|&at| Some(at) == parents[column]);
         let bones: Vec<_> = columns.iter().map(|&at| (parent(at), offsets[at].length())).collect();
-        let (scale, up) = units(span(&bones), reading);
+        let is_from_fbx = span(&bones) > LARGEST_SPAN;
+        let (scale, up) = match is_from_fbx {
+            true => (scale(span(&bones), &names, reading), up),
+            false => (1.0, UpAxis::Z),
+        };
         let body = |&column: &usize| {
             let (name, parent) = (names[column].clone(), parent(column));
             let pos = parent.map_or(Vec3::ZERO, |_| z_up(up, offsets[column] * scale));
@@ -49,7 +57,7 @@ impl Tree {
         };
         let skeleton = Skeleton::new("poselib", columns.iter().map(body).collect())
             .map_err(|error| FormatError::new(error.to_string()))?;
-        Ok(Self { skeleton, columns, scale, up })
+        Ok(Self { skeleton, columns, is_from_fbx, scale, up })
     }
 
     /// If `robot` has the same bodies on the same parents: for each of its bodies, which of ours it
@@ -67,17 +75,14 @@ impl Tree {
     }
 }
 
-/// Motion for a simulator is in metres with Z up, but a file straight from FBX may be in anything.
-fn units(span: f32, reading: &mut Reading) -> (f32, UpAxis) {
-    let options = reading.options;
-    if span <= LARGEST_SPAN {
-        return (1.0, UpAxis::Z);
-    }
-    if options.scale.is_none() || options.up.is_none() {
-        reading.notes.add(
-            "its skeleton is too large to be in metres, as in a file not yet retargeted; assumed \
-             centimetres unless --scale is given, and Z up unless --up is",
-        );
-    }
-    (options.scale.unwrap_or(0.01) as f32, options.up.unwrap_or(UpAxis::Z))
+fn scale(span: f32, names: &[String], reading: &mut Reading) -> f32 {
+    let infer = || {
+        let (scale, units) = units(span, &Vec::from_iter(names.iter().map(String::as_str)));
+        reading.notes.add(&format!(
+            "its skeleton is too large to be in metres, as in a file not yet retargeted; inferred \
+             {units} (--scale sets the metres in a unit)"
+        ));
+        scale
+    };
+    reading.options.scale.unwrap_or_else(infer) as f32
 }
