@@ -319,7 +319,7 @@ def test_the_first_of_two_like_smpl_robots_is_used_and_named(serve, tmp_path, cl
     server = serve(clips, *robots)
     clip = assert_plays(server, "walk", humans.amass(poses, trans, trees[1]), 30)
     assert len(skeleton_of(server, clip)["body_names"]) == 22
-    assert "used the first (number 2" in server.stderr
+    assert f"used the first ({tmp_path / '1.xml'})" in server.stderr
 
 
 def test_amass_that_cannot_play_says_what_to_add(tmp_path):

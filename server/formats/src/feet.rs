@@ -38,25 +38,30 @@ pub struct Assumed {
 
 /// Adds a note that names the options to pass, if other orders suit the motion far better.
 pub fn warn(motion: &Motion, skeleton: &Skeleton, assumed: Assumed, notes: &mut Notes) {
+    if let Some(change) = better_orders(motion, skeleton, assumed) {
+        notes.add(&format!(
+            "it is probably read in the wrong order: the feet keep to the floor far better with \
+             {}, so pass that (a manifest can set it for some files alone)",
+            change.options()
+        ));
+    }
+}
+
+/// The orders that suit the motion far better, if any do. In it, `None` is an order that stays.
+pub fn better_orders(motion: &Motion, skeleton: &Skeleton, assumed: Assumed) -> Option<Assumed> {
     let changes = assumed.changes();
     if changes.is_empty() || motion.check(skeleton).is_err() {
-        return;
+        return None;
     }
-    let Some(judge) = Judge::new(motion, skeleton, assumed) else { return };
-    let Some(own) = judge.fault(Assumed::default(), f32::INFINITY) else { return };
+    let judge = Judge::new(motion, skeleton, assumed)?;
+    let own = judge.fault(Assumed::default(), f32::INFINITY)?;
     let (mut best, mut to_beat) = (None, MAX_FAULT.min(own / CONTRAST));
     for change in changes {
         if let Some(fault) = judge.fault(change, to_beat) {
             (best, to_beat) = (Some(change), fault);
         }
     }
-    if let Some(change) = best {
-        notes.add(&format!(
-            "it is probably read in the wrong order: the feet keep to the floor far better with \
-             {}, so pass that",
-            change.options()
-        ));
-    }
+    best
 }
 
 impl Assumed {

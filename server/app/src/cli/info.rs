@@ -1,6 +1,6 @@
 //! `motiondeck info`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::process::ExitCode;
 
@@ -15,7 +15,7 @@ use super::{log, print_report};
 use crate::Layout;
 use crate::error::Result;
 use crate::http::{DatasetSummary, SkeletonSummary};
-use crate::import::{Import, Skipped, import};
+use crate::import::{Import, Note, Skipped, import};
 
 /// How many of the files skipped for one reason the text names.
 const MOST_ALIKE: usize = 5;
@@ -38,6 +38,7 @@ struct Report<'a> {
     clips: Vec<Clip<'a>>,
     skeletons: Vec<Figure>,
     skipped: Vec<Skipped>,
+    notes: Vec<Note>,
 }
 
 #[derive(Serialize)]
@@ -103,7 +104,7 @@ impl<'a> Report<'a> {
         let skeletons =
             skeletons.map(|(id, it)| Figure::new(dataset, id, it)).collect::<Result<_>>()?;
         let (layout, clips) = (dataset.layout(), clips.collect());
-        Ok(Self { hash, layout, frames, clips, skeletons, skipped })
+        Ok(Self { hash, layout, frames, clips, skeletons, skipped, notes: import.each_note()? })
     }
 
     fn write_clips(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -126,16 +127,25 @@ impl<'a> Report<'a> {
     }
 
     fn write_skipped(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let mut seen: HashMap<&str, usize> = HashMap::new();
-        let mut left_out = 0;
-        for skipped @ Skipped { path, reason, .. } in &self.skipped {
-            match seen.entry(skipped.cause()).and_modify(|count| *count += 1).or_insert(1) {
-                ..=MOST_ALIKE => writeln!(out, "skipped {path}: {reason}")?,
-                _ => left_out += 1,
-            }
+        let mut groups: BTreeMap<&str, Vec<&Skipped>> = BTreeMap::new();
+        for skipped in &self.skipped {
+            groups.entry(skipped.cause()).or_default().push(skipped);
         }
-        if left_out > 0 {
-            writeln!(out, "skipped {left_out} more for the same reasons; --json lists all")?;
+        for (cause, group) in groups {
+            if let [Skipped { path, reason, .. }] = group[..] {
+                writeln!(out, "skipped {path}: {reason}")?;
+                continue;
+            }
+            writeln!(out, "skipped {}: {cause}", group.len())?;
+            for Skipped { path, reason, .. } in group.iter().take(MOST_ALIKE) {
+                match reason.strip_suffix(cause).and_then(|rest| rest.strip_suffix(": ")) {
+                    Some(subject) => writeln!(out, "    {path} ({subject})")?,
+                    None => writeln!(out, "    {path}")?,
+                }
+            }
+            if let left_out @ 1.. = group.len().saturating_sub(MOST_ALIKE) {
+                writeln!(out, "    and {left_out} more; --json lists all")?;
+            }
         }
         Ok(())
     }

@@ -32,7 +32,7 @@ use self::outcome::Provenance;
 use self::plan::Plan;
 pub use self::replay::each_motion;
 use self::report::Report;
-pub use self::report::Skipped;
+pub use self::report::{Note, Skipped};
 use self::robots::Robots;
 use self::source::{Kind, Source, common_layout};
 pub use self::store::store_failure;
@@ -55,6 +55,12 @@ impl Import {
     /// All that the user should hear of.
     pub fn warnings(&self) -> Vec<String> {
         [&self.notes[..], &self.skips].concat()
+    }
+
+    /// The notes file by file, for sorting out the files that a line of `notes` only counts.
+    pub fn each_note(&self) -> Result<Vec<Note>> {
+        let Some((plan, provenance)) = &self.making else { return Ok(Vec::new()) };
+        Ok(Report::new(plan, provenance)?.each_note())
     }
 
     /// The user's robots and the manifests'.

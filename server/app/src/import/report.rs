@@ -9,8 +9,15 @@ use super::outcome::{Provenance, Remark};
 use super::plan::{Origin, Plan};
 use crate::error::{Error, Result};
 
-/// More kinds of warning than this would bury the rest of the output.
-const MOST_LINES: usize = 10;
+/// More lines of one kind than this would bury the rest of the output.
+const MOST_OF_A_KIND: usize = 3;
+
+/// An assumption or a warning, with its own file.
+#[derive(Serialize)]
+pub struct Note {
+    pub path: String,
+    pub text: String,
+}
 
 /// A file, or a clip in one, that is not in the dataset.
 #[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
@@ -42,6 +49,17 @@ impl<'a> Line<'a> {
         Self { path, subject: &remark.subject, text: &remark.text }
     }
 
+    fn remark(&self) -> String {
+        let Self { subject, text, .. } = *self;
+        if subject.is_empty() { text.into() } else { format!("{subject}: {text}") }
+    }
+
+    /// Its words, less the numbers, names and paths that tell like remarks apart.
+    fn kind(&self) -> Vec<&'a str> {
+        let words = self.text.split('`').step_by(2).flat_map(str::split_whitespace);
+        words.filter(|word| !word.contains(|c: char| c.is_ascii_digit() || c == '/')).collect()
+    }
+
     /// As it reads for itself and `others` like it.
     fn with_others(&self, others: usize) -> String {
         let mut line = self.path.display().to_string();
@@ -56,7 +74,7 @@ impl<'a> Line<'a> {
 }
 
 pub struct Report<'a> {
-    /// Those on robots and manifests are few, and are never left out for those on files.
+    /// Those on robots and manifests, which come first.
     general_notes: Vec<Line<'a>>,
     notes: Vec<Line<'a>>,
     skips: Vec<Line<'a>>,
@@ -93,22 +111,25 @@ impl<'a> Report<'a> {
     }
 
     pub fn skipped(&self) -> Vec<Skipped> {
-        let skipped = |&Line { path, subject, text }: &Line| {
-            let reason =
-                if subject.is_empty() { text.into() } else { format!("{subject}: {text}") };
-            let (path, cause_start) = (path.display().to_string(), reason.len() - text.len());
-            Skipped { path, reason, cause_start }
+        let skipped = |line: &Line| {
+            let (path, reason) = (line.path.display().to_string(), line.remark());
+            Skipped { path, cause_start: reason.len() - line.text.len(), reason }
         };
         self.skips.iter().map(skipped).collect()
     }
 
+    pub fn each_note(&self) -> Vec<Note> {
+        let note =
+            |line: &Line| Note { path: line.path.display().to_string(), text: line.remark() };
+        self.general_notes.iter().chain(&self.notes).map(note).collect()
+    }
+
     pub fn note_lines(&self) -> Vec<String> {
-        [&self.general_notes, &self.notes].map(|notes| shortened(grouped(notes), "notes")).concat()
+        [&self.general_notes, &self.notes].map(|notes| shortened(notes, "")).concat()
     }
 
     pub fn skip_lines(&self) -> Vec<String> {
-        let lines = grouped(&self.skips).into_iter().map(|line| format!("skipped {line}"));
-        shortened(lines.collect(), "reasons to skip; `motiondeck info --json` lists all")
+        shortened(&self.skips, "skipped ")
     }
 
     pub fn strict_refusal(&self) -> Error {
@@ -120,36 +141,47 @@ impl<'a> Report<'a> {
             return Error::Format(format!("no clip could be read; {}", self.first_skip()));
         }
         let sources: Vec<_> = sources.iter().map(|source| source.display().to_string()).collect();
-        Error::Format(format!("there is no motion file in {}; check the path", sources.join(", ")))
+        Error::Format(format!(
+            "there is no motion file in {}; check the path, or if it holds a manifest, name that",
+            sources.join(", ")
+        ))
     }
 
     /// The commonest reason in full, so that the error stays one line.
     fn first_skip(&self) -> String {
         let skips = grouped(&self.skips);
-        match &skips[..] {
-            [first, others @ ..] if !others.is_empty() => {
-                format!("{first} (other files have other faults, {} in all)", skips.len())
-            }
-            _ => skips.concat(),
+        let first = skips.first().map(|(line, others)| line.with_others(*others));
+        match (first.unwrap_or_default(), skips.len()) {
+            (first, ..=1) => first,
+            (first, faults) => format!("{first} (other files have other faults, {faults} in all)"),
         }
     }
 }
 
-/// One line for each distinct text, the commonest first.
-fn grouped(lines: &[Line]) -> Vec<String> {
+/// The first line of each distinct text and how many others have it, the commonest first.
+fn grouped<'a>(lines: &[Line<'a>]) -> Vec<(Line<'a>, usize)> {
     let mut groups: HashMap<&str, (usize, usize)> = HashMap::new();
     for (at, line) in lines.iter().enumerate() {
         groups.entry(line.text).and_modify(|(others, _)| *others += 1).or_insert((0, at));
     }
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_unstable_by_key(|&(others, first)| (std::cmp::Reverse(others), first));
-    groups.into_iter().map(|(others, first)| lines[first].with_others(others)).collect()
+    groups.into_iter().map(|(others, first)| (lines[first], others)).collect()
 }
 
-fn shortened(mut lines: Vec<String>, what: &str) -> Vec<String> {
-    if let left_out @ 2.. = lines.len().saturating_sub(MOST_LINES) {
-        lines.truncate(MOST_LINES);
-        lines.push(format!("and {left_out} more {what}"));
+/// Leaves out no kind of line, since the rarest may be the one that means wrong motion.
+fn shortened(lines: &[Line], prefix: &str) -> Vec<String> {
+    let (mut kinds, mut shown, mut left_out) = (HashMap::new(), Vec::new(), 0);
+    for (line, others) in grouped(lines) {
+        match kinds.entry(line.kind()).and_modify(|count| *count += 1).or_insert(1) {
+            ..=MOST_OF_A_KIND => shown.push(format!("{prefix}{}", line.with_others(others))),
+            _ => left_out += others + 1,
+        }
     }
-    lines
+    if left_out > 0 {
+        shown.push(format!(
+            "{prefix}{left_out} more like these; `motiondeck info --json` lists all"
+        ));
+    }
+    shown
 }

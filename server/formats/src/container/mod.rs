@@ -77,7 +77,11 @@ fn read_pickle(span: &Span, budget: &Rc<Budget>) -> Result<Document> {
 }
 
 fn describe_text(text: &str) -> &'static str {
+    let start = text.chars().take(16).collect::<String>().to_lowercase();
     match text.as_bytes() {
+        _ if start.starts_with("<!doctype html") || start.starts_with("<html") => {
+            "a web page, as a failed download leaves"
+        }
         [b'<', ..] => "XML, not motion (a robot model goes after --robot)",
         [b'{' | b'[', ..] => "JSON",
         _ if text.lines().any(|line| line.starts_with("motions:")) => "a YAML manifest",

@@ -72,9 +72,9 @@ pub struct Choice<T> {
 
 impl<T: Order> Choice<T> {
     pub fn new(habit: Habit<T>, given: Option<T>) -> Self {
-        let (first, given) = match habit {
-            Habit::Always(order) => (order, None),
-            Habit::Usually(order) | Habit::Perhaps(order) => (given.unwrap_or(order), given),
+        let first = match habit {
+            Habit::Always(order) => order,
+            Habit::Usually(order) | Habit::Perhaps(order) => given.unwrap_or(order),
         };
         Self { habit, given, both: [first, first.other()] }
     }
@@ -87,6 +87,11 @@ impl<T: Order> Choice<T> {
     /// Notes an assumption or an overruled option. Gives the order if nothing bore it out.
     pub fn report(&self, chosen: Option<T>, is_open: bool, notes: &mut Notes) -> Option<T> {
         match (self.given, self.habit) {
+            (Some(given), Habit::Always(order)) if given != order => notes.add(&format!(
+                "kept the order that its format always has; {} is for files that cannot tell",
+                T::OPTION
+            )),
+            (_, Habit::Always(_)) => {}
             (Some(given), _) if chosen != Some(given) => notes.add(&format!(
                 "kept the order that its own names or bodies show; {} is for files that cannot tell",
                 T::OPTION

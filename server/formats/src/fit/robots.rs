@@ -16,10 +16,13 @@ const ROUNDING: f32 = 2e-4;
 /// `evidence` says how the file shows the count, as in "its rows have 29 joint angles".
 pub fn with_dofs(robots: &[Model], dofs: usize, evidence: &str) -> Result<Vec<usize>> {
     if robots.is_empty() {
-        bail!("{evidence}, and it does not describe its robot; pass the MJCF model with --robot");
+        bail!(
+            "{evidence}, and it does not describe its robot; pass the MJCF or URDF model with --robot"
+        );
     }
     let fits = |&index: &usize| {
-        robots[index].skeleton.dof_count() == dofs && !robots[..index].contains(&robots[index])
+        let robot = &robots[index].skeleton;
+        robot.dof_count() == dofs && robots[..index].iter().all(|other| other.skeleton != *robot)
     };
     let fitting: Vec<usize> = (0..robots.len()).filter(fits).collect();
     if fitting.is_empty() {
@@ -49,13 +52,12 @@ pub fn only(robots: &[Model], fitting: &[usize]) -> Result<usize> {
         return Ok(*first);
     }
     let names: Vec<&str> = fitting.iter().map(|&index| robots[index].skeleton.name()).collect();
-    // A model's name need not be its file's.
-    let places: Vec<String> = fitting.iter().map(|index| (index + 1).to_string()).collect();
+    let paths: Vec<_> = fitting.iter().map(|&index| robots[index].origin.0.as_str()).collect();
     bail!(
-        "it fits robots `{}` equally (numbers {} of those given), and does not say which it is \
-         for; pass only one of them with --robot",
+        "it fits robots `{}` equally ({}), and does not say which it is for; pass only one of them \
+         with --robot, or give each file or folder its `robot` in a manifest",
         names.join("` and `"),
-        places.join(" and ")
+        paths.join(", ")
     )
 }
 

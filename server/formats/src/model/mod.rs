@@ -28,6 +28,8 @@ const WHAT_IS_READ: &str = "--robot takes an MJCF or URDF model, or a DeepMimic 
 /// A robot as its model file describes it. Its meshes stay on disk until [`Model::looks`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
+    /// For messages, since unlike models often have one name.
+    pub(crate) origin: Origin,
     /// As MuJoCo moves it: several hinges on one body are a chain.
     pub skeleton: Arc<Skeleton>,
     /// The same, for formats that store a rotation where a body has three hinges.
@@ -45,6 +47,16 @@ pub struct Model {
     pub(crate) meshes: Vec<MeshFile>,
     /// In kilograms, by body name. Only a URDF's are read.
     pub(crate) masses: HashMap<String, f32>,
+}
+
+/// The path that a model was read from. Models that differ only in this are equal.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Origin(pub String);
+
+impl PartialEq for Origin {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Model {
@@ -67,12 +79,13 @@ impl Model {
             _ => bail!("it is not XML or JSON; {WHAT_IS_READ}"),
         };
         let model = scene.into_robot(&path.file_stem().unwrap_or_default().to_string_lossy())?;
-        Ok(Self { included_files, ..model })
+        Ok(Self { origin: Origin(path.display().to_string()), included_files, ..model })
     }
 
     /// One with no shapes.
     pub fn bare(skeleton: Skeleton) -> Self {
         Self {
+            origin: Origin::default(),
             listed_order: (0..skeleton.bodies().len()).collect(),
             with_balls: Arc::new(skeleton.with_balls()),
             skeleton: Arc::new(skeleton),

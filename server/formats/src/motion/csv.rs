@@ -27,7 +27,9 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let pace = table.take_named_index();
     table.take_unnamed_index(unnamed_index_columns(&table, options.robots));
     notes.append(std::mem::take(&mut table.notes));
+    let mut written = named_quat_order(&table.header);
     if let Some(root) = named_root(&table.header) {
+        written = Some(if root[6] < root[3] { QuatOrder::Wxyz } else { QuatOrder::Xyzw });
         table.move_to_front(&root);
     }
 
@@ -40,6 +42,11 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let mut assumed = Assumed::default();
     let quat = named_quat_order(&table.header)
         .unwrap_or_else(|| *assumed.quat.insert(QuatOrder::Xyzw.unless_given(options.quat, notes)));
+    if options.quat.zip(written).is_some_and(|(given, written)| given != written) {
+        notes.add(
+            "kept the order that its header names; --source-quat is for files that cannot tell",
+        );
+    }
     let JointColumns { robot, places } = joint_columns(&table, options, &mut assumed, notes)?;
 
     let mut motion = Motion { fps: fps(pace, options, notes)?, ..Motion::default() };
@@ -54,7 +61,14 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
             "its joints go turns past their limits; if they are in degrees, make them radians",
         );
     }
-    feet::warn(&motion, &skeleton, assumed, notes);
+    if written.is_some_and(|written| is_mislabelled(&motion, &skeleton, written, assumed)) {
+        notes.add(
+            "its header probably names the quaternion's columns in the wrong order: the feet keep \
+             to the floor far better with w at the other end, so correct the header",
+        );
+    } else {
+        feet::warn(&motion, &skeleton, assumed, notes);
+    }
     reading.emit_only(SourceClip { skeleton, robot: Some(robot), motion, weight: None })
 }
 
@@ -107,6 +121,17 @@ fn named_quat_order(header: &[String]) -> Option<QuatOrder> {
         "wxyz" => Some(QuatOrder::Wxyz),
         _ => None,
     }
+}
+
+/// A header is often typed from memory, above numbers that something else wrote.
+fn is_mislabelled(
+    motion: &Motion,
+    skeleton: &Skeleton,
+    named: QuatOrder,
+    assumed: Assumed,
+) -> bool {
+    let doubted = Assumed { quat: Some(named), ..assumed };
+    feet::better_orders(motion, skeleton, doubted).is_some_and(|better| better.quat.is_some())
 }
 
 /// By name if the header names the robot's joints, and else by position.

@@ -122,8 +122,8 @@ impl Reading<'_> {
         match (stored, self.options.fps) {
             (None, None) => bail!("it stores no frame rate; pass it with --fps, as in --fps 30"),
             (Some(stored), Some(given)) if stored != given && !self.options.fps_is_replaced => {
-                let note =
-                    "kept the frame rate that the file stores; --fps is for files that store none";
+                let note = "kept the frame rate that the file stores; --fps is for files that store none, \
+                            and --resample changes a rate";
                 self.notes.add(note);
                 Ok(stored)
             }

@@ -16,6 +16,9 @@ pub fn separator_of(line: &str, min_columns: usize) -> Option<char> {
 
 /// Fills `row` with a line's cells, less their padding and quotes, and less empty cells at the end.
 pub fn split<'a>(line: &'a str, separator: char, row: &mut Vec<&'a str>) {
+    // A spreadsheet that took each row for one cell saves it in quotes.
+    let inside = line.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    let line = inside.filter(|inside| !inside.contains('"')).unwrap_or(line);
     let mut quoted = false;
     let cells = line.split(|c| {
         quoted ^= c == '"';
@@ -46,10 +49,16 @@ pub fn is_comment(line: &str) -> bool {
 /// Whether a row above the data is a title or column names, rather than a damaged first frame.
 pub fn is_heading(row: &[&str], min_columns: usize) -> bool {
     let numbers = row.iter().filter(|cell| number(cell).is_some()).count();
-    let names = row.iter().skip_while(|cell| number(cell).is_none());
-    let numbered_by_pandas = names.zip(0..).all(|(name, n)| name.parse() == Ok(n)) && numbers > 1;
+    let counts_from = |first: u32| {
+        let names = row.iter().skip_while(|cell| number(cell).is_none());
+        names.zip(first..).all(|(name, n)| name.parse() == Ok(n))
+    };
+    // pandas counts from 0, and people from 1. A short run from 1 may be a position.
+    let is_numbered = numbers > 1 && counts_from(0) || numbers > 4 && counts_from(1);
+    // Such as a year, or the number of frames.
+    let is_lone_count = min_columns > 1 && matches!(row, [cell] if cell.parse::<u32>().is_ok());
     let is_damage = row[0].starts_with('#') || row.iter().any(|cell| is_missing_value(cell));
-    numbered_by_pandas || numbers < min_columns.min(row.len()) && !is_damage
+    is_numbered || is_lone_count || numbers < min_columns.min(row.len()) && !is_damage
 }
 
 /// As R, pandas, spreadsheets and Python write one.

@@ -95,6 +95,10 @@ fn files_read_alike_however_they_were_saved() {
         format!("Take 3, 30 fps\n\n# by a script\n{CSV}# end"),
         format!("0,1,2,3,4,5,6,7,8,9\n{CSV}"),
         format!(",0,1,2,3,4,5,6,7,8,9\n0,{first}\n1,{second}"),
+        format!("1,2,3,4,5,6,7,8,9,10\n{CSV}"),
+        format!("frame,1,2,3,4,5,6,7,8,9,10\n1,{first}\n2,{second}"),
+        format!("2024\n{CSV}"),
+        CSV.lines().map(|row| format!("\"{row}\"\n")).collect(),
         format!("```csv\n{CSV}```\n"),
     ];
     let mut files: Vec<Vec<u8>> = texts.map(String::into_bytes).into();
@@ -154,7 +158,7 @@ fn the_robot_and_rate_must_be_given_and_fit() {
         read_with(CSV, ReadOptions { robots: &robots, fps, ..Default::default() })
     };
     assert_refused(read(&[&tiny], None), "pass it with --fps");
-    assert_refused(read(&[], Some(30.0)), "pass the MJCF model with --robot");
+    assert_refused(read(&[], Some(30.0)), "pass the MJCF or URDF model with --robot");
     assert_refused(read(&[], None), "--robot and the rate with --fps");
     assert_refused(read(&[&larger], Some(30.0)), "and 3 dofs, but robot `other` has 4");
     assert_refused(read(&[&tiny, &twin], Some(30.0)), "fits robots `tiny` and `other` equally");
@@ -330,6 +334,7 @@ fn other_files_are_named_for_what_they_are() {
         (b"version https://git-lfs.github.com/spec/v1\nsize 1\n", "Git LFS pointer"),
         (b"\x00\x00\x00\x01", "unknown binary format"),
         (b"x,y,z\n1,2,3\n", "no row of 7 or more numbers"),
+        (b"<!DOCTYPE html><html>Not found</html>", "a web page"),
         (ROBOT.as_bytes(), "a robot model goes after --robot"),
     ] {
         assert_refused(read(bytes), words);

@@ -88,7 +88,7 @@ fn choose(robots: &[Model], width: usize) -> Result<usize> {
     let is_humanoid = |robot: &Model| humanoid::Humanoid::new(&robot.with_balls).is_some();
     let fitting: Vec<usize> = (0..robots.len())
         .filter(|&at| !is_humanoid(&robots[at]) && character::fits(&robots[at], width))
-        .filter(|&at| !robots[..at].contains(&robots[at]))
+        .filter(|&at| robots[..at].iter().all(|other| other.skeleton != robots[at].skeleton))
         .collect();
     if !fitting.is_empty() {
         return robots::only(robots, &fitting);

@@ -54,9 +54,9 @@ impl Figure {
         let bodies = |figure: &Self| reading.options.robots[figure.robot].skeleton.bodies();
         if all.iter().any(|other| misfit(other) == misfit(best) && bodies(other) != bodies(best)) {
             reading.notes.add(&format!(
-                "several SMPL robots fit it equally; used the first (number {} of those given); \
+                "several SMPL robots fit it equally; used the first ({}); \
                  for another, pass only that one with --robot",
-                best.robot + 1
+                reading.options.robots[best.robot].origin.0
             ));
         }
         Ok(best)
