@@ -64,6 +64,9 @@ def test_clips(serve, demo):
             "frames": motion.frames,
             "fps": 30,
             "duration": pytest.approx(motion.duration),
+            "loop": False,
+            "weight": 1,
+            "channels": [],
             "resident": False,
             "pins": 0,
         }
