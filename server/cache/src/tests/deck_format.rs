@@ -106,11 +106,16 @@ fn numbers(motion: &Motion) -> Vec<f32> {
 }
 
 #[test]
-#[ignore = "run it once for each new version, and commit the files"]
-fn write_the_fixtures_of_this_version() {
-    for (layout, name) in LAYOUTS {
+fn this_version_has_its_fixtures() {
+    let missing =
+        Vec::from_iter(LAYOUTS.into_iter().filter(|(_, name)| !fixture(VERSION, name).exists()));
+    for &(layout, name) in &missing {
         write(File::create_new(fixture(VERSION, name)).unwrap(), layout, &looks(), |_| {});
     }
+    assert!(
+        missing.is_empty(),
+        "wrote version {VERSION}'s fixtures; commit them, and test them below"
+    );
 }
 
 #[test]
