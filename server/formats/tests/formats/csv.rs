@@ -6,7 +6,6 @@ use proptest::array::uniform7;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 
 use crate::support::*;
 
@@ -285,12 +284,7 @@ fn prose_and_settings_are_stray_and_damage_is_not() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 500,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(500))]
 
     #[test]
     fn any_mix_of_dialects_gives_the_numbers_that_were_written(

@@ -3,7 +3,6 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
 
 use crate::phc::pickle;
 use crate::support::*;
@@ -47,12 +46,7 @@ fn motion_files() -> Vec<Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 4000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(4000))]
 
     #[test]
     fn a_damaged_motion_file_gives_whole_frames_or_one_line(bytes in damaged(motion_files())) {

@@ -7,7 +7,6 @@ use motiondeck_shared::query::QuatOrder;
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -264,12 +263,7 @@ fn a_root_takes_the_longest_end_of_a_path() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 500,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(500))]
 
     #[test]
     fn what_a_json_writer_lists_is_read(

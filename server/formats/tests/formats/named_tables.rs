@@ -8,7 +8,6 @@ use motiondeck_formats::{FormatError, ReadOptions, companions, is_stray, names_i
 use motiondeck_shared::clip::Layout;
 use proptest::prelude::*;
 use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use crate::damage::damaged;
@@ -164,12 +163,7 @@ fn assert_whole_or_one_line(result: Result<MotionFile, FormatError>) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 1000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(1000))]
 
     #[test]
     fn damaged_bones_seed_gives_whole_frames_or_one_line(bytes in damaged(vec![BONES_SEED.into()])) {

@@ -2,6 +2,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use motiondeck_formats::{FormatError, Model, ReadOptions, SourceClip, Summary, read_motions};
+use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
@@ -14,6 +15,11 @@ pub const ROBOT: &str = r#"<mujoco model="tiny"><worldbody>
   <body name="upper_arm"><joint name="arm" axis="0 3 4"/></body>
 </body>
 </worldbody></mujoco>"#;
+
+/// A property test that tries the same cases on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)

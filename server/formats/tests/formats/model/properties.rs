@@ -4,7 +4,6 @@ use std::fs;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
 
 use motiondeck_shared::shape::Solid;
 
@@ -44,12 +43,7 @@ fn meshes() -> Vec<Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 4000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(4000))]
 
     #[test]
     fn a_damaged_model_gives_sound_shapes_or_one_line(bytes in spoiled(models())) {
