@@ -28,6 +28,7 @@ mod host;
 mod http;
 mod import;
 mod options;
+mod token;
 
 pub use deck::{Deck, Pin};
 pub use device::Device;

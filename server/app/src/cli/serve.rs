@@ -28,14 +28,18 @@ pub struct Arguments {
     /// The port to listen on; 0 picks a free one
     #[arg(long, default_value_t = 8642)]
     port: u16,
+    /// Serve only those who send this bearer token [default: $MOTIONDECK_TOKEN, which ps hides]
+    #[arg(long, value_name = "T", allow_hyphen_values = true)]
+    token: Option<String>,
     /// Allow a host other than loopback, open to anyone who can reach it
     #[arg(long)]
     no_auth: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let access = http::Access::new(arguments.token.as_deref(), arguments.no_auth)?;
     // The port is taken first, so that a busy one is reported before a long import.
-    let listener = listen(&arguments)?;
+    let listener = listen(&arguments, &access)?;
     let (sources, options) = arguments.sources.resolve()?;
     let options = OpenOptions { device: arguments.device, budget: arguments.budget, ..options };
     let deck = Deck::open(&sources, &options)?;
@@ -44,22 +48,17 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let (clips, budget) = (deck.len(), ByteSize(cache.budget_bytes));
     log("ready", format_args!("{clips} clips, with a budget of {budget} on {}", cache.device));
 
-    serve_until_signal(deck, listener)
+    serve_until_signal(deck, listener, access)
         .map_err(|error| Error::Io(format!("cannot serve: {error}")))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn listen(Arguments { host, port, no_auth, .. }: &Arguments) -> Result<TcpListener> {
+fn listen(Arguments { host, port, .. }: &Arguments, access: &http::Access) -> Result<TcpListener> {
     let unknown =
         |error| Error::Io(format!("cannot find the host `{host}`: {error}; check --host"));
     let addresses: Vec<SocketAddr> =
         (host.trim_matches(['[', ']']), *port).to_socket_addrs().map_err(unknown)?.collect();
-    if !no_auth && !addresses.iter().all(|address| address.ip().is_loopback()) {
-        return Err(Error::Io(format!(
-            "--host {host} would let anyone who can reach it read clips and take memory; add \
-             --no-auth to allow that, or keep to 127.0.0.1 and use an SSH tunnel"
-        )));
-    }
+    access.check(host, &addresses)?;
     TcpListener::bind(addresses.as_slice()).map_err(|error| {
         let fix = match error.kind() {
             io::ErrorKind::AddrInUse => "stop what uses it, or choose another with --port",
@@ -69,13 +68,15 @@ fn listen(Arguments { host, port, no_auth, .. }: &Arguments) -> Result<TcpListen
     })
 }
 
-fn serve_until_signal(deck: Deck, listener: TcpListener) -> io::Result<()> {
+fn serve_until_signal(deck: Deck, listener: TcpListener, access: http::Access) -> io::Result<()> {
     tokio::runtime::Runtime::new()?.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
-        print(format_args!("listening on http://{}", listener.local_addr()?))?;
+        let url = format!("http://{}", listener.local_addr()?);
+        access.viewer_link(&url).inspect(|link| log("viewer", link));
+        print(format_args!("listening on {url}"))?;
         tokio::select! {
-            served = http::serve(deck, listener) => served,
+            served = http::serve(deck, listener, access) => served,
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
         }

@@ -1,6 +1,7 @@
 //! The HTTP API and the viewer's routes. Handlers only translate; the [`Deck`] does the work.
 
 mod answer;
+mod auth;
 mod catalog;
 mod choices;
 mod failure;
@@ -29,6 +30,7 @@ use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub use self::auth::Access;
 pub use self::catalog::{DatasetSummary, SkeletonSummary};
 use self::failure::Failure;
 use self::leases::Leases;
@@ -70,7 +72,7 @@ impl App {
 }
 
 /// Serves until the future is dropped.
-pub async fn serve(deck: Deck, listener: TcpListener) -> io::Result<()> {
+pub async fn serve(deck: Deck, listener: TcpListener, access: Access) -> io::Result<()> {
     let on_loopback = listener.local_addr()?.ip().is_loopback();
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|connection| {
@@ -79,12 +81,12 @@ pub async fn serve(deck: Deck, listener: TcpListener) -> io::Result<()> {
     let app = App::new(deck);
     let leases = Arc::clone(&app.leases);
     tokio::select! {
-        served = axum::serve(listener, router(app, on_loopback)) => served,
+        served = axum::serve(listener, router(app, on_loopback, access)) => served,
         never = leases.expire_forever() => match never {},
     }
 }
 
-fn router(app: App, on_loopback: bool) -> Router {
+fn router(app: App, on_loopback: bool, access: Access) -> Router {
     let reports = OpenApiRouter::new()
         .routes(routes!(catalog::health))
         .routes(routes!(catalog::dataset))
@@ -106,10 +108,12 @@ fn router(app: App, on_loopback: bool) -> Router {
     router
         .route("/v1/openapi.json", get(Json(spec)))
         .route(wire::PATH, get(socket::connect))
+        .route(auth::LOGIN_PATH, get(auth::login))
         .merge(page::routes())
         .fallback(failure::no_such_route)
         .method_not_allowed_fallback(failure::no_such_method)
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn_with_state(access, auth::refuse_strangers))
         .layer(middleware::from_fn_with_state(on_loopback, guard::refuse_foreigners))
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, no_sniffing))
         .with_state(app)
