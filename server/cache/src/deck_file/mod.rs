@@ -6,13 +6,17 @@
 //! index    to the end of the file: the catalog, clip records, and the writer's provenance
 //! ```
 
+mod medium;
 mod read;
+mod sound;
 mod write;
 
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-pub use self::read::{is_deck, open, open_store};
+pub use self::medium::{Medium, Part};
+pub use self::read::{is_deck, open, open_medium, open_store};
+pub use self::sound::{check_agreement, decode_looks, record_is_sound};
 pub use self::write::{Writer, write};
 use crate::catalog::{Catalog, ClipRecord};
 

@@ -1,4 +1,4 @@
-//! Opening a `.deck`. Anyone may have written it, so a right checksum proves nothing of its sizes.
+//! Opening a `.deck`.
 
 use std::fs::File;
 use std::io;
@@ -6,15 +6,14 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use bytemuck::{Zeroable, bytes_of_mut, pod_read_unaligned};
-use motiondeck_shared::clip::{self, FrameLayout, MAX_CLIP_BYTES};
+use bytemuck::{Zeroable, bytes_of_mut};
 use motiondeck_shared::codec;
-use motiondeck_shared::motion::FPS_RANGE;
-use motiondeck_shared::shape::{Looks, Mesh, Shape, Solid};
-use serde::de::DeserializeOwned;
+use motiondeck_shared::shape::Looks;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Extent, Header, Index, MAGIC, MAX_INDEX_BYTES, MAX_LOOKS_BYTES, VERSION};
+use super::medium::{Medium, Part};
+use super::sound::{check_agreement, decode_looks};
+use super::{Extent, Header, Index, MAGIC, MAX_INDEX_BYTES, VERSION};
 use crate::catalog::ClipRecord;
 use crate::dataset::{ClipSource, Dataset};
 use crate::error::{Error, Result};
@@ -37,22 +36,31 @@ pub fn open_store(path: &Path) -> Result<(Dataset, Vec<u8>)> {
 }
 
 fn open_with(path: &Path, advice: String) -> Result<(Dataset, Vec<u8>)> {
-    let unreadable = |cause| Error::Store(format!("cannot open {}: {cause}", path.display()));
-    let file = File::open(path).map_err(unreadable)?;
-    let Index { catalog, looks, clips, provenance } = read_index(&file).map_err(unreadable)?;
+    let name = path.display().to_string();
+    open_medium(File::open(path).map_err(|cause| unreadable(&name, cause))?, &name, advice)
+}
+
+/// Opens a `.deck` wherever it is. `advice` ends the message of every failed read.
+pub fn open_medium(medium: impl Medium, name: &str, advice: String) -> Result<(Dataset, Vec<u8>)> {
+    let Index { catalog, looks, clips, provenance } =
+        read_index(&medium).map_err(|cause| unreadable(name, cause))?;
     let bodies = catalog.skeletons.iter().map(|skeleton| skeleton.bodies().len());
-    let source = DeckFile { file, advice, looks: looks.into_iter().zip(bodies).collect() };
+    let source = DeckFile { medium, advice, looks: looks.into_iter().zip(bodies).collect() };
     Ok((Dataset::new(catalog, clips, Arc::new(source))?, provenance))
 }
 
-fn read_index(file: &File) -> io::Result<Index> {
+fn unreadable(name: &str, cause: io::Error) -> Error {
+    Error::Store(format!("cannot open {name}: {cause}"))
+}
+
+fn read_index(medium: &impl Medium) -> io::Result<Index> {
     let damaged =
         || io::Error::other("it is cut short or its index is damaged; copy or export it again");
-    let mut header = Header::zeroed();
-    file.read_exact_at(bytes_of_mut(&mut header), 0).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => damaged(),
-        _ => error,
-    })?;
+    let (length, mut header) = (medium.length()?, Header::zeroed());
+    if length < size_of::<Header>() as u64 {
+        return Err(damaged());
+    }
+    medium.fill(&mut [Part { offset: 0, checksum: None, into: bytes_of_mut(&mut header) }])?;
     if header.magic != MAGIC {
         return Err(io::Error::other("it is not a .deck file"));
     }
@@ -63,87 +71,44 @@ fn read_index(file: &File) -> io::Result<Index> {
             header.version
         )));
     }
-    let bytes = file.metadata()?.len().checked_sub(header.index_offset);
+    let bytes = length.checked_sub(header.index_offset);
     let bytes = bytes.filter(|&bytes| bytes <= MAX_INDEX_BYTES as u64).ok_or_else(damaged)?;
     let extent = Extent { offset: header.index_offset, bytes, checksum: header.index_checksum };
-    let index = read_part::<Index, MAX_INDEX_BYTES>(file, extent)?;
+    let encoded = read_extent(medium, extent)?.ok_or_else(damaged)?;
+    let index = codec::decode::<Index, MAX_INDEX_BYTES>(&encoded).ok();
     index.filter(|index| index.is_sound(header.index_offset)).ok_or_else(damaged)
 }
 
-/// `None` if the part is damaged.
-fn read_part<T: DeserializeOwned, const LIMIT: usize>(
-    file: &File,
-    extent: Extent,
-) -> io::Result<Option<T>> {
-    let mut bytes = vec![0; extent.bytes as usize];
-    file.read_exact_at(&mut bytes, extent.offset)?;
-    let is_intact = xxh3_64(&bytes) == extent.checksum;
-    Ok(is_intact.then(|| codec::decode::<T, LIMIT>(&bytes).ok()).flatten())
+/// `None` if it is damaged.
+fn read_extent(medium: &impl Medium, extent: Extent) -> io::Result<Option<Vec<u8>>> {
+    let Extent { offset, bytes, checksum } = extent;
+    let mut bytes = vec![0; bytes as usize];
+    medium.fill(&mut [Part { offset, checksum: Some(checksum), into: &mut bytes }])?;
+    Ok((xxh3_64(&bytes) == checksum).then_some(bytes))
 }
 
-impl Index {
-    /// Whether all that it describes could lie in the file's first `end` bytes.
-    fn is_sound(&self, end: u64) -> bool {
-        let lies_within = |offset: u64, bytes: u64| offset <= end && bytes <= end - offset;
-        let clip_is_sound = |clip: &ClipRecord| {
-            let holds_its_frames = self.catalog.form(clip).is_some_and(|form| {
-                let frames_end = FrameLayout::new(form.layout, form.skeleton).offset(clip.frames);
-                clip.frames > 0 && (frames_end..=MAX_CLIP_BYTES).contains(&(clip.bytes as usize))
-            });
-            holds_its_frames
-                && lies_within(clip.offset, clip.bytes.into())
-                && FPS_RANGE.contains(&clip.fps)
-                && (0.0..=f64::MAX).contains(&clip.weight)
-        };
-        let looks_are_sound = |looks: &Extent| {
-            looks.bytes <= MAX_LOOKS_BYTES as u64 && lies_within(looks.offset, looks.bytes)
-        };
-        // Records that shared their bytes would let a small file import as a huge one.
-        let clip_bytes: u64 = self.clips.iter().map(|clip| u64::from(clip.bytes)).sum();
-        (1..=end).contains(&clip_bytes)
-            && self.clips.iter().all(clip_is_sound)
-            && self.looks.len() == self.catalog.skeletons.len()
-            && self.looks.iter().all(looks_are_sound)
-    }
-}
-
-struct DeckFile {
-    file: File,
+struct DeckFile<M> {
+    medium: M,
     advice: String,
     /// By skeleton id, with how many bodies that has.
     looks: Vec<(Extent, usize)>,
 }
 
-impl ClipSource for DeckFile {
+impl<M: Medium> ClipSource for DeckFile<M> {
     fn read(&self, record: &ClipRecord, into: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(into, record.offset)?;
-        let header: clip::Header = pod_read_unaligned(&into[..size_of::<clip::Header>()]);
-        let found = (header.frames, header.fps, header.looping());
-        if found != (record.frames, record.fps, record.looping) {
-            return Err(io::Error::other("it disagrees with the file's index"));
-        }
-        Ok(())
+        let (offset, checksum) = (record.offset, Some(record.checksum));
+        self.medium.fill(&mut [Part { offset, checksum, into }])?;
+        check_agreement(record, into)
     }
 
     fn looks(&self, skeleton: u32) -> io::Result<Looks> {
         let damaged = || io::Error::other("they are damaged");
         let &(extent, bodies) = self.looks.get(skeleton as usize).ok_or_else(damaged)?;
-        let looks = read_part::<Looks, MAX_LOOKS_BYTES>(&self.file, extent)?;
-        looks.filter(|looks| indices_are_sound(looks, bodies)).ok_or_else(damaged)
+        let encoded = read_extent(&self.medium, extent)?.ok_or_else(damaged)?;
+        decode_looks(&encoded, bodies).ok_or_else(damaged)
     }
 
     fn advice(&self) -> String {
         self.advice.clone()
     }
-}
-
-fn indices_are_sound(Looks { shapes, meshes }: &Looks, bodies: usize) -> bool {
-    let shape_is_sound = |shape: &Shape| {
-        usize::from(shape.body) < bodies
-            && !matches!(shape.solid, Solid::Mesh { index, .. } if index as usize >= meshes.len())
-    };
-    let mesh_is_sound = |mesh: &Mesh| {
-        mesh.triangles.as_flattened().iter().all(|&at| (at as usize) < mesh.vertices.len())
-    };
-    shapes.iter().all(shape_is_sound) && meshes.iter().all(mesh_is_sound)
 }

@@ -1,0 +1,34 @@
+//! Where the bytes of a `.deck` are.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+/// A run of a `.deck`'s bytes, and where to put it.
+pub struct Part<'a> {
+    /// From the start of the file.
+    pub offset: u64,
+    /// Its XXH3, so that a medium can fetch again what arrives damaged. The header has none.
+    pub checksum: Option<u64>,
+    /// As long as the run.
+    pub into: &'a mut [u8],
+}
+
+/// A local file, or an object that is read by range. Calls block, and come from many threads.
+pub trait Medium: Send + Sync + 'static {
+    /// In bytes.
+    fn length(&self) -> io::Result<u64>;
+
+    /// Fills every part. They may be in any order, and the caller checks them.
+    fn fill(&self, parts: &mut [Part]) -> io::Result<()>;
+}
+
+impl Medium for File {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn fill(&self, parts: &mut [Part]) -> io::Result<()> {
+        parts.iter_mut().try_for_each(|part| self.read_exact_at(part.into, part.offset))
+    }
+}
