@@ -33,6 +33,9 @@ mod token;
 pub use deck::{Deck, Pin};
 pub use device::Device;
 pub use error::Error;
+pub use import::ExtraBody;
+#[doc(hidden)]
+pub use import::{Profile, Variant};
 pub use motiondeck_shared::clip::Layout;
 pub use motiondeck_shared::field::Field;
 pub use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, Times, VelAt};

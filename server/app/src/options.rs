@@ -8,6 +8,7 @@ use motiondeck_shared::query::QuatOrder;
 
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::import::{ExtraBody, Profile};
 
 /// The order of the joint values in a file that does not name them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +63,11 @@ pub struct OpenOptions {
     pub scale: Option<f64>,
     /// The axis of BVH files that points up. If unset, it is inferred, with a warning.
     pub up: Option<UpAxis>,
+    /// Bodies to add to every clip's skeleton.
+    pub extra_bodies: Vec<ExtraBody>,
+    /// The library whose tables to make, for its drop-in class.
+    #[doc(hidden)]
+    pub profile: Option<Profile>,
     /// Where the paths in manifests start, if not where the manifests say.
     pub root: Option<PathBuf>,
     /// The folder for encoded clips. The default is in the user's cache folder.
@@ -84,6 +90,7 @@ impl OpenOptions {
                 return Err(Error::Format(why));
             }
         }
+        self.extra_bodies.iter().try_for_each(ExtraBody::check)?;
         match self.scale {
             Some(scale) if !(scale.is_finite() && scale > 0.0) => Err(Error::Format(format!(
                 "--scale is {scale}; give the metres in one of the file's units, such as 0.01"

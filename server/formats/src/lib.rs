@@ -33,7 +33,7 @@ pub use crate::error::FormatError;
 pub use crate::manifest::{Manifest, ManifestEntry, read_manifest};
 pub use crate::model::Model;
 pub use crate::motion::{Sink, SourceClip, Summary, read_motions};
-pub use crate::options::{JointOrder, ReadOptions, UpAxis};
+pub use crate::options::{JointOrder, POSE_AA, ReadOptions, UpAxis};
 pub use crate::stray::is_stray;
 
 /// Raise it whenever a file would read differently, so that stores are rebuilt.

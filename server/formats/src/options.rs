@@ -7,6 +7,9 @@ use motiondeck_shared::query::QuatOrder;
 
 use crate::model::Model;
 
+/// The channel that [`ReadOptions::for_phc`] adds.
+pub const POSE_AA: &str = "pose_aa";
+
 /// The order of a file's joint values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub enum JointOrder {
@@ -44,6 +47,9 @@ pub struct ReadOptions<'a> {
     pub scale: Option<f64>,
     /// `--up`, for BVH files.
     pub up: Option<UpAxis>,
+    /// Whether to read PHC's files as its trainers do: an SMPL clip with no frame rate has 30, and
+    /// `pose_aa` is kept as the channel [`POSE_AA`], though of an SMPL clip only if it has `beta`.
+    pub for_phc: bool,
     /// A folder on disk, for unpacking what is too large for memory. The default is the system's.
     pub scratch: Option<&'a Path>,
 }

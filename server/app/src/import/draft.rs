@@ -11,11 +11,13 @@ use motiondeck_cache::deck_file::{Extent, Writer};
 use motiondeck_cache::{ClipRecord, Dataset};
 use motiondeck_shared::clip::{Clip, encode};
 use motiondeck_shared::shape::Looks;
+use motiondeck_shared::skeleton::Skeleton;
 
 use super::names::{Unnamed, names};
 use super::outcome::{Findings, FindingsTable, Outcome, Provenance, Remark, Taken};
 use super::plan::{Plan, SourceFile};
 use super::pool;
+use super::profile::move_shapes;
 use super::progress::Progress;
 use super::reader::{self, Content, Refusal, Take};
 use super::store::{Stored, store_failure};
@@ -32,7 +34,7 @@ pub struct Filled {
 /// Copies the clips of unchanged files from the old store, and reads the other files.
 pub fn fill(plan: &Plan, to: File, old: Option<&Stored>, shows_progress: bool) -> Result<Filled> {
     let failure = |error| store_failure(&plan.folder, &error);
-    let mut writer = Writer::new(to, plan.layout).map_err(failure)?;
+    let mut writer = Writer::new(to, plan.variant.layout).map_err(failure)?;
     let earlier = old.iter().flat_map(|old| &old.provenance.outcomes);
     let draft = Draft {
         plan,
@@ -120,14 +122,14 @@ impl Draft<'_> {
         let Take { taken, skeleton, content, deck } = take;
         let (bytes, channels): (Cow<_>, Cow<_>) = match content {
             Content::Encoded { bytes, channels, .. } => (bytes.into(), channels.into()),
-            Content::Motion(motion) => match encode(motion, skeleton, self.plan.layout) {
+            Content::Motion(motion) => match encode(motion, skeleton, self.plan.variant.layout) {
                 Ok(bytes) => (bytes.into(), motion.channel_specs().into()),
                 Err(why) => return Err(Refusal::Clip(why.into())),
             },
         };
         let looks = match (taken.robot, deck) {
-            (Some(robot), _) => self.looks_of_robot(file.dialect.robots.start + robot)?,
-            (None, Some((deck, skeleton))) => self.looks_in_deck(deck, skeleton, added)?,
+            (Some(robot), _) => self.looks_of_robot(file.dialect.robots.start + robot, skeleton)?,
+            (None, Some(deck)) => self.looks_in_deck(deck, skeleton, added)?,
             (None, None) => self.no_looks,
         };
         let record = self.write(|writer| {
@@ -140,19 +142,27 @@ impl Draft<'_> {
         Ok(())
     }
 
-    fn looks_of_robot(&self, robot: usize) -> Result<Extent, Refusal> {
+    fn looks_of_robot(&self, robot: usize, skeleton: &Skeleton) -> Result<Extent, Refusal> {
         let (extent, _) = self.robot_looks[robot].get_or_init(|| {
-            let (looks, warnings) = self.plan.robots.models()[robot].looks();
+            let model = &self.plan.robots.models()[robot];
+            let (mut looks, warnings) = model.looks();
+            move_shapes(&mut looks, &model.skeleton, skeleton);
             (self.write(|writer| writer.add_looks(&looks)).ok(), warnings)
         });
         extent.ok_or(Refusal::Stop)
     }
 
-    fn looks_in_deck(&self, deck: &Dataset, of: u32, added: &mut Added) -> Result<Extent, Refusal> {
+    fn looks_in_deck(
+        &self,
+        (deck, of): (&Dataset, u32),
+        skeleton: &Skeleton,
+        added: &mut Added,
+    ) -> Result<Extent, Refusal> {
         if let Some(&known) = added.looks.get(&of) {
             return Ok(known);
         }
-        let looks = deck.looks(of).map_err(|why| Refusal::Clip(Remark::new(why)))?;
+        let mut looks = deck.looks(of).map_err(|why| Refusal::Clip(Remark::new(why)))?;
+        move_shapes(&mut looks, &deck.skeletons()[of as usize], skeleton);
         let extent = self.write(|writer| writer.add_looks(&looks))?;
         added.looks.insert(of, extent);
         Ok(extent)

@@ -33,7 +33,7 @@ impl Listing {
         root: Option<&Path>,
     ) -> Result<()> {
         scan.plan.notes.extend(manifest.notes.iter().map(|note| (path.into(), Remark::new(note))));
-        let layout = scan.plan.layout;
+        let layout = scan.plan.variant.layout;
         if manifest.entries.iter().any(|entry| entry.layout.is_some_and(|own| own != layout)) {
             let note = "ignored an entry's `layout`, as a dataset has one; choose it with --layout";
             scan.plan.notes.push((path.into(), Remark::new(note)));
@@ -129,7 +129,7 @@ fn edit(scan: &Scan, entry: &ManifestEntry) -> Edit {
         fps: entry.fps,
         start_s: entry.start_s,
         end_s: entry.end_s,
-        forgets_velocities: is_central && scan.plan.layout == Layout::Bodies,
+        forgets_velocities: is_central && scan.plan.variant.layout == Layout::Bodies,
         resample: entry.resample.or(scan.edit.resample),
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! `scan` turns the sources into a `plan`: which files to read, how, and what to pick from each.
 //! The `store` says whether it has that already. If not, a `draft` of a new one is filled by
-//! threads that each take a file through the `reader`. The `report` says what came of it.
+//! threads that each take a file through the `reader`, and its clips through any `profile`. The
+//! `report` says what came of it.
 
 mod draft;
 mod edit;
@@ -11,6 +12,7 @@ mod names;
 mod outcome;
 mod plan;
 mod pool;
+mod profile;
 mod progress;
 mod reader;
 mod replay;
@@ -30,6 +32,7 @@ use motiondeck_shared::clip::Layout;
 use self::edit::Edit;
 use self::outcome::Provenance;
 use self::plan::Plan;
+pub use self::profile::{ExtraBody, Profile, Variant};
 pub use self::replay::each_motion;
 use self::report::Report;
 pub use self::report::{Note, Skipped};
@@ -128,7 +131,9 @@ pub fn hash_text(dataset: &Dataset) -> String {
 
 fn is_as_wanted(deck: &Dataset, layout: Layout, options: &OpenOptions) -> bool {
     let edit = Edit::new(options, layout);
-    deck.layout() == layout && deck.clips().iter().all(|clip| edit.keeps(clip.fps))
+    deck.layout() == layout
+        && Variant::new(options, layout).is_plain()
+        && deck.clips().iter().all(|clip| edit.keeps(clip.fps))
 }
 
 fn through_store(sources: Vec<Source>, layout: Layout, options: &OpenOptions) -> Result<Import> {

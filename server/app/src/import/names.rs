@@ -16,7 +16,8 @@ pub enum Naming {
     Path { stem: String, extension: String },
     /// By a manifest entry's `name`.
     Given(String),
-    /// By their keys alone, as the clips of a `.deck` that the user named are.
+    /// By their keys alone, as the clips of a `.deck` that the user named are. A clip with no
+    /// key takes its file's name.
     Keys,
 }
 
@@ -61,6 +62,9 @@ impl Unnamed<'_> {
                 return format!("{name}/{key}");
             }
             Naming::Given(name) => return name.clone(),
+            Naming::Keys if key.is_empty() => {
+                return self.file.path.file_stem().unwrap_or_default().to_string_lossy().into();
+            }
             Naming::Keys => return key.clone(),
         };
         if self.has_several {

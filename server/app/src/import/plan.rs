@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use motiondeck_formats::{JointOrder, READER_VERSION, ReadOptions, UpAxis};
-use motiondeck_shared::clip::{ENCODER_VERSION, Layout};
+use motiondeck_shared::clip::ENCODER_VERSION;
 use motiondeck_shared::codec;
 use serde::Serialize;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 use super::edit::Edit;
 use super::names::Naming;
 use super::outcome::Remark;
+use super::profile::{PROFILE_VERSION, Profile, Variant};
 use super::robots::Robots;
 use super::stamp::Stamp;
 use crate::QuatOrder;
@@ -21,8 +22,10 @@ pub struct Plan {
     pub key: u128,
     /// The store's.
     pub folder: PathBuf,
-    pub layout: Layout,
+    pub variant: Variant,
     pub robots: Robots,
+    /// Covers the robots' meshes, if the clips depend on them.
+    pub meshes: Option<u128>,
     pub files: Vec<SourceFile>,
     /// On the sources themselves.
     pub notes: Vec<(PathBuf, Remark)>,
@@ -91,7 +94,8 @@ impl Plan {
     pub fn read_options(&self, dialect: &Dialect) -> ReadOptions<'_> {
         ReadOptions {
             robots: &self.robots.models()[dialect.robots.clone()],
-            layout: self.layout,
+            layout: self.variant.layout,
+            for_phc: self.variant.profile.is_some_and(Profile::is_of_phc),
             fps: dialect.fps,
             fps_is_replaced: dialect.fps_is_replaced,
             quat: dialect.quat,
@@ -102,14 +106,15 @@ impl Plan {
         }
     }
 
-    /// Covers all that decides what comes of reading a file. Names, weights and meshes do not.
+    /// Covers all that decides what comes of reading a file. Names and weights do not.
     pub fn fingerprint(&self, file: &SourceFile) -> u128 {
         let name = file.path.file_name().unwrap_or_default().as_encoded_bytes();
         let companions = motiondeck_formats::companions(&file.path);
         let stamps: Vec<_> = [&file.path].into_iter().chain(&companions).map(Stamp::of).collect();
         let picks: Vec<_> = file.picks.iter().map(|pick| (&pick.clip, &pick.edit)).collect();
         let robots = &self.robots.fingerprints()[file.dialect.robots.clone()];
-        let how = (READER_VERSION, ENCODER_VERSION, self.layout, &file.dialect, robots);
+        let versions = (READER_VERSION, PROFILE_VERSION, ENCODER_VERSION);
+        let how = (versions, &self.variant, &file.dialect, robots, self.meshes);
         xxh3_128(&codec::encode(&(name, stamps, file.origin, how, picks)))
     }
 

@@ -15,6 +15,7 @@ use motiondeck_shared::skeleton::Skeleton;
 use super::edit::Edited;
 use super::outcome::{Findings, Remark, Taken};
 use super::plan::{Origin, Plan, SourceFile};
+use super::profile::Skin;
 
 pub const DECK_FORMAT: &str = "deck";
 
@@ -77,6 +78,8 @@ struct Reader<'a> {
     clip_notes: Vec<(String, Remark)>,
     clip_problems: Vec<(String, Remark)>,
     findings: Findings,
+    /// If the file is a `.deck`: the meshes of its skeletons, once they are needed.
+    skins: HashMap<u32, Result<Skin, Remark>>,
 }
 
 impl<'a> Reader<'a> {
@@ -88,7 +91,7 @@ impl<'a> Reader<'a> {
                 None => of_all.push(index),
             }
         }
-        let (seen, first_key, clip_notes, clip_problems, findings) = Default::default();
+        let (seen, first_key, clip_notes, clip_problems, findings, skins) = Default::default();
         Self {
             plan,
             file,
@@ -100,6 +103,7 @@ impl<'a> Reader<'a> {
             clip_notes,
             clip_problems,
             findings,
+            skins,
         }
     }
 
@@ -139,7 +143,7 @@ impl<'a> Reader<'a> {
         for pick in picks {
             let taken = Taken { robot, weight: weight.unwrap_or(1.0), ..self.taken(pick, key) };
             // A motion that is kept as it is gets checked as it is encoded.
-            let is_kept = self.file.picks[pick].edit.keeps(motion.fps);
+            let is_kept = self.keeps(pick, motion.fps);
             let given = (if is_kept { Ok(()) } else { soundness.clone() })
                 .map_err(Refusal::Clip)
                 .and_then(|()| self.give_edited(taken, &skeleton, &motion, None));
@@ -180,8 +184,8 @@ impl<'a> Reader<'a> {
         });
         for pick in picks {
             let taken = Taken { weight: record.weight, ..self.taken(pick, key) };
-            let is_kept = self.file.picks[pick].edit.keeps(record.fps);
-            let given = if is_kept && form.layout == self.plan.layout {
+            let is_kept = self.keeps(pick, record.fps);
+            let given = if is_kept && form.layout == self.plan.variant.layout {
                 let content = Content::Encoded { clip, bytes, channels };
                 (self.sink)(Take { taken, skeleton, content, deck })
             } else {
@@ -202,6 +206,10 @@ impl<'a> Reader<'a> {
         [&self.of_all[..], &self.awaited.remove(key).unwrap_or_default()].concat()
     }
 
+    fn keeps(&self, pick: usize, fps: f64) -> bool {
+        self.plan.variant.is_plain() && self.file.picks[pick].edit.keeps(fps)
+    }
+
     fn taken(&self, pick: usize, key: &str) -> Taken {
         let position = self.seen - 1;
         Taken { pick, position, key: key.into(), range: None, weight: 1.0, robot: None }
@@ -217,8 +225,35 @@ impl<'a> Reader<'a> {
         let edit = &self.file.picks[taken.pick].edit;
         let Edited { motion, range, note } = edit.apply(motion, skeleton).map_err(Refusal::Clip)?;
         self.clip_notes.extend(note.map(|note| (taken.key.clone(), note)));
-        let taken = Taken { range, ..taken };
+        let (taken, plan) = (Taken { range, ..taken }, self.plan);
+        if plan.variant.is_plain() {
+            return (self.sink)(Take { taken, skeleton, content: Content::Motion(&motion), deck });
+        }
+        let mut motion = motion.into_owned();
+        let skin = self.skin(taken.robot, deck).map_err(Refusal::Clip)?;
+        let skeleton = &plan.variant.apply(&mut motion, skeleton, skin).map_err(Refusal::Clip)?;
         (self.sink)(Take { taken, skeleton, content: Content::Motion(&motion), deck })
+    }
+
+    /// The meshes of a clip's robot, if the profile needs them.
+    fn skin(
+        &mut self,
+        robot: Option<usize>,
+        deck: Option<(&Dataset, u32)>,
+    ) -> Result<Option<&Skin>, Remark> {
+        match (robot, deck) {
+            _ if self.plan.meshes.is_none() => Ok(None),
+            (Some(robot), _) => {
+                self.plan.robots.skin(self.file.dialect.robots.start + robot).map(Some)
+            }
+            (None, Some((deck, of))) => {
+                let read = || {
+                    Skin::new(&deck.looks(of).map_err(Remark::new)?, &deck.skeletons()[of as usize])
+                };
+                self.skins.entry(of).or_insert_with(read).as_ref().map(Some).map_err(Remark::clone)
+            }
+            (None, None) => Err(Remark::new("the height fix needs a robot's model; pass one")),
+        }
     }
 
     fn settle(&mut self, key: &str, given: Result<(), Refusal>) -> io::Result<()> {

@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use motiondeck_formats::Model;
 use motiondeck_shared::codec;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::outcome::Remark;
+use super::profile::Skin;
 use super::stamp::Stamp;
 use crate::error::{Error, Result};
 
@@ -16,6 +19,7 @@ pub struct Robots {
     models: Vec<Model>,
     paths: Vec<PathBuf>,
     fingerprints: Vec<u64>,
+    skins: Vec<OnceLock<Result<Skin, Remark>>>,
     by_path: HashMap<PathBuf, usize>,
 }
 
@@ -60,10 +64,18 @@ impl Robots {
         self.paths.iter().chain(parts).map(Stamp::of).collect()
     }
 
+    /// A robot's meshes, which are read the first time.
+    pub fn skin(&self, robot: usize) -> Result<&Skin, Remark> {
+        let model = &self.models[robot];
+        let skin = self.skins[robot].get_or_init(|| Skin::new(&model.looks().0, &model.skeleton));
+        skin.as_ref().map_err(Remark::clone)
+    }
+
     fn push(&mut self, path: &Path, model: Model) {
         self.by_path.insert(path.into(), self.models.len());
         self.paths.push(path.into());
         self.fingerprints.push(xxh3_64(&codec::encode(&model.essence())));
+        self.skins.push(OnceLock::new());
         self.models.push(model);
     }
 }

@@ -16,6 +16,7 @@ use super::names::Naming;
 use super::outcome::Remark;
 use super::plan::{Dialect, Origin, Pick, Plan, SourceFile};
 use super::pool;
+use super::profile::{Profile, Variant};
 use super::robots::Robots;
 use super::source::{Kind, Source};
 use crate::error::{Error, Result};
@@ -24,6 +25,7 @@ use crate::options::{JointOrder, OpenOptions, UpAxis};
 pub fn scan(sources: Vec<Source>, layout: Layout, options: &OpenOptions) -> Result<Plan> {
     let mut scan = Scan::new(&sources, layout, options)?;
     let (mut listing, mut has_manifest) = (Listing::default(), false);
+    let goes_by_keys = sources.len() == 1 && options.profile.is_some_and(Profile::is_of_phc);
     for Source { path, kind } in sources {
         match kind {
             Kind::Folder => {
@@ -37,6 +39,9 @@ pub fn scan(sources: Vec<Source>, layout: Layout, options: &OpenOptions) -> Resu
                 listing.add(&mut scan, path, &manifest, options.root.as_deref())?;
                 has_manifest = true;
             }
+            Kind::Motions if goes_by_keys => {
+                scan.add_whole(path.into(), Origin::Named, Naming::Keys)
+            }
             Kind::Motions => {
                 let naming = Naming::of_file(path, path.file_name().unwrap_or_default().as_ref());
                 scan.add_whole(path.into(), Origin::Named, naming);
@@ -46,6 +51,9 @@ pub fn scan(sources: Vec<Source>, layout: Layout, options: &OpenOptions) -> Resu
     let mut plan = scan.plan;
     if let Some(root) = options.root.as_ref().filter(|_| !has_manifest) {
         plan.notes.push((root.clone(), Remark::new("--root has no effect without a manifest")));
+    }
+    if options.profile.is_some_and(Profile::needs_meshes) {
+        plan.meshes = Some(xxh3_128(&codec::encode(&plan.robots.mesh_stamps())));
     }
     // On a network file system, most of a restart is spent waiting for these.
     let fingerprints = pool::map(&plan.files, |file| plan.fingerprint(file), || {});
@@ -79,12 +87,14 @@ impl Scan {
         let edit = Edit::new(options, layout);
         let others = options.robots.iter().chain(&options.root);
         let others: Vec<_> = others.map(absolute).collect::<Result<_>>()?;
-        let key = (deck_file::VERSION, sources, others, layout, &dialect, edit);
+        let variant = Variant::new(options, layout);
+        let key = (deck_file::VERSION, sources, others, &variant, &dialect, edit);
         let plan = Plan {
             key: xxh3_128(&codec::encode(&key)),
             folder: options.store_folder()?,
-            layout,
+            variant,
             robots,
+            meshes: None,
             files: Vec::new(),
             notes: Vec::new(),
             unreachable: Vec::new(),

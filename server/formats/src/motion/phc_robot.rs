@@ -3,7 +3,7 @@
 //! A clip stores its pose twice. The trainers read `pose_aa`, so that rules here as well.
 
 use glam::Quat;
-use motiondeck_shared::channel::Blend;
+use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::rotation::exp;
@@ -12,6 +12,7 @@ use super::{Reading, SourceClip, named_clips};
 use crate::container::Contents;
 use crate::error::{Result, bail};
 use crate::fit::{self, Names, RotationRows};
+use crate::options::POSE_AA;
 use crate::record::Item;
 
 /// In radians. Well above the rounding of float32, and below what the eye can see.
@@ -45,7 +46,7 @@ fn read_clip(clip: Item, reading: &mut Reading) -> Result<SourceClip> {
     if clip.has("root_rot") && !same_rotations(clip, &root_rot) {
         notes.add("`root_rot` disagrees with `pose_aa`; used `pose_aa`, as PHC and ASAP do");
     }
-    let motion = Motion {
+    let mut motion = Motion {
         channels: fit::channels(clip, &CHANNELS, root_pos.len(), notes),
         fps: reading.fps(clip.scalar("fps")?)?,
         root_pos,
@@ -53,6 +54,9 @@ fn read_clip(clip: Item, reading: &mut Reading) -> Result<SourceClip> {
         dof_pos: fit.dof_pos,
         ..Motion::default()
     };
+    if reading.options.for_phc {
+        motion.channels.push(Channel::new(POSE_AA, &pose.shape[1..], Blend::Linear, pose.values));
+    }
     Ok(SourceClip { skeleton: fit.skeleton.clone(), robot: Some(fit.robot), motion, weight: None })
 }
 

@@ -1,6 +1,7 @@
 //! PHC's SMPL motions: a dict from name to clip, with every body's rotation in the world.
 
 use glam::Quat;
+use motiondeck_shared::channel::Blend;
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::rotation::{exp, is_plausible, turn};
 
@@ -9,9 +10,12 @@ use super::human::smpl::{Figure, Pose, UPRIGHT, joints};
 use super::{Reading, SourceClip, named_clips};
 use crate::container::Contents;
 use crate::error::{Result, bail};
+use crate::fit;
+use crate::options::POSE_AA;
 use crate::record::Item;
 
 const ROTATIONS: &str = "pose_quat_global";
+const PHC_FPS: f64 = 30.0;
 
 pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let Contents::Data(document) = contents else { return Ok(false) };
@@ -48,8 +52,15 @@ fn read_clip(clip: Item, figures: &[Figure], reading: &mut Reading) -> Result<So
         }
         pose
     };
-    let fps = reading.fps(clip.scalar("fps")?)?;
-    Ok(figure.play(pelvis.into_iter().zip(rotations.chunks_exact(bodies).map(pose)), fps, reading))
+    let for_phc = reading.options.for_phc;
+    let fps = reading.fps(clip.scalar("fps")?.or(for_phc.then_some(PHC_FPS)))?;
+    let poses = rotations.chunks_exact(bodies).map(pose);
+    let mut played = figure.play(pelvis.into_iter().zip(poses), fps, reading);
+    if for_phc && clip.has("beta") {
+        let wanted = [("pose_aa", POSE_AA, Blend::Hold)];
+        played.motion.channels = fit::channels(clip, &wanted, frames, &mut reading.notes);
+    }
+    Ok(played)
 }
 
 /// The joints of a clip with this many: a variant of SMPL depth first, or else a robot's own.
