@@ -3,6 +3,7 @@
 //!
 //! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
 
+pub mod blending;
 pub mod channel;
 pub mod clip;
 pub mod codec;

@@ -3,7 +3,7 @@
 use crate::channel::{ChannelSpec, MAX_CHANNELS};
 use crate::clip::{Form, FrameLayout, Layout};
 use crate::field::{ALL_FIELDS, DEFAULT_FIELDS, Field, PerField, Subject, form};
-use crate::query::{Looping, QuatOrder, QueryError, SampleOptions, VelAt};
+use crate::query::{Blending, Looping, QuatOrder, QueryError, SampleOptions, VelAt};
 use crate::skeleton::{MAX_BODIES, MAX_DOFS, Skeleton};
 
 /// What every path needs to fill a row: names are indices, and defaults are filled in.
@@ -27,6 +27,8 @@ pub struct Plan<'a> {
     pub looping: Looping,
     /// Whether linear velocities are taken at centres of mass.
     pub at_com: bool,
+    /// Whose rules choose and blend frames.
+    pub blending: Blending,
 }
 
 impl<'a> Plan<'a> {
@@ -45,6 +47,7 @@ impl<'a> Plan<'a> {
             quat: options.quat,
             looping: options.looping,
             at_com: options.vel_at == VelAt::Com,
+            blending: options.blending,
         };
         if plan.at_com {
             plan.check_centres_of_mass()?;

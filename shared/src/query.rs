@@ -83,6 +83,21 @@ pub enum Looping {
     PerClip,
 }
 
+/// Whose rules choose a time's two frames and blend them. The drop-in classes ask for their
+/// originals', faults included. `kernels/sample.cu` in the cache has the same order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Blending {
+    /// Our own.
+    #[default]
+    Exact,
+    /// PHC's, ASAP's and ProtoMotions'.
+    Phc,
+    /// MimicKit's, whose velocities are the earlier frame's.
+    MimicKit,
+    /// Isaac Lab's for AMP, which starts from the nearest frame and so may extrapolate.
+    Amp,
+}
+
 /// The choices that a caller usually keeps from call to call.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -101,6 +116,8 @@ pub struct SampleOptions {
     pub looping: Looping,
     /// Where linear velocities are taken, the root's included.
     pub vel_at: VelAt,
+    #[doc(hidden)]
+    pub blending: Blending,
 }
 
 /// A [`Query`] whose lengths agree and whose numbers are finite, seen as B × K rows.

@@ -7,8 +7,8 @@ use crate::cursor::Cursor;
 use crate::field::Field;
 use crate::kinematics::{Link, walk};
 use crate::plan::Plan;
-use crate::query::{QuatOrder, Row, Rows};
-use crate::rotation::{exp, log, own_turn, slerp, turn};
+use crate::query::{Blending, QuatOrder, Row, Rows};
+use crate::rotation::{exp, log, own_turn, turn};
 use crate::sample::Outputs;
 
 /// Samples one row at a time, reusing its buffers.
@@ -39,7 +39,7 @@ impl<'a> Reference<'a> {
     pub fn sample(&mut self, index: usize, clip: &Clip, out: &mut Outputs) {
         let row = self.rows.get(index);
         let in_frames = self.rows.in_frames();
-        let cursor = Cursor::new(clip.header(), row.time, in_frames, self.plan.looping);
+        let cursor = Cursor::new(clip.header(), row.time, in_frames, self.plan);
         match self.plan.layout {
             Layout::Joints => self.blend_joints(clip, &cursor, &row),
             Layout::Bodies => self.blend_bodies(clip, &cursor, &row),
@@ -51,52 +51,53 @@ impl<'a> Reference<'a> {
             let entry = clip.channel(spec).expect("the caller checks for channels");
             let frames = [b, c].map(|frame| clip.channel_frame(&entry, frame));
             let out = out.channel_row(at, index);
-            entry.sample(frames, cursor.blend, self.plan.quat, &mut self.scratch, out);
+            entry.sample(frames, cursor.blend, self.plan, &mut self.scratch, out);
         }
     }
 
     fn blend_joints(&mut self, clip: &Clip, cursor: &Cursor, row: &Row) {
-        let [first, second] = cursor.rates;
+        let ([first, second], blending) = (cursor.rates, self.plan.blending);
         for (dof, (pos, vel)) in self.dof_pos.iter_mut().zip(&mut self.dof_vel).enumerate() {
             let (low, step) = clip.dof_range(dof);
             let [a, b, c, d] = cursor.frames.map(|frame| clip.dof_code(frame, dof));
-            *pos = low + step * (b + cursor.blend * (c - b));
+            *pos = low + step * b + blending.advance(step * (c - b), cursor.blend);
             *vel = step * (first * (c - a) + second * (d - b));
         }
         for &dof in &self.balls {
             let rotation = |frame| exp(&[0, 1, 2].map(|axis| clip.dof_value(frame, dof + axis)));
             let [a, b, c, d] = cursor.frames.map(rotation);
-            log(slerp(b, c, cursor.blend)).write_to_slice(&mut self.dof_pos[dof..]);
+            log(blending.slerp(b, c, cursor.blend)).write_to_slice(&mut self.dof_pos[dof..]);
             let spin = first * own_turn(a, c) + second * own_turn(b, d);
             spin.write_to_slice(&mut self.dof_vel[dof..]);
         }
-        let root = place(blend_root(clip, cursor), cursor, row);
+        let root = place(blend_root(clip, cursor, blending), cursor, row);
         walk(self.plan.skeleton, root, &self.dof_pos, &self.dof_vel, &mut self.links);
     }
 
     fn blend_bodies(&mut self, clip: &Clip, cursor: &Cursor, row: &Row) {
         let (Cursor { frames: [_, b, c, _], blend, .. }, skeleton) = (*cursor, self.plan.skeleton);
-        let lerp = |float| {
-            let [early, late] = [b, c].map(|frame| clip.in_row::<f32>(frame, float));
-            early + blend * (late - early)
-        };
-        let floats = bodies::Row::new(skeleton);
+        let (blending, floats) = (self.plan.blending, bodies::Row::new(skeleton));
+        let velocity_share = blending.velocity_share(blend);
+        let both = |float| [b, c].map(|frame| clip.in_row::<f32>(frame, float));
         for (dof, (pos, vel)) in self.dof_pos.iter_mut().zip(&mut self.dof_vel).enumerate() {
-            (*pos, *vel) = (lerp(floats.dof_pos + dof), lerp(floats.dof_vel + dof));
+            let [early, late] = both(floats.dof_pos + dof);
+            *pos = early + blending.advance(late - early, blend);
+            let [early, late] = both(floats.dof_vel + dof);
+            *vel = early + velocity_share * (late - early);
         }
         for &dof in &self.balls {
             let [b, c] =
                 [b, c].map(|frame| exp(&clip.in_row::<[f32; 3]>(frame, floats.dof_pos + dof)));
-            log(slerp(b, c, blend)).write_to_slice(&mut self.dof_pos[dof..]);
+            log(blending.slerp(b, c, blend)).write_to_slice(&mut self.dof_pos[dof..]);
         }
         self.links.clear();
         for body in 0..skeleton.bodies().len() {
             let (b, c) = (clip.link(b, body), clip.link(c, body));
             let link = Link {
                 pos: b.pos + blend * (c.pos - b.pos),
-                rot: slerp(b.rot, c.rot, blend),
-                vel: b.vel + blend * (c.vel - b.vel),
-                ang_vel: b.ang_vel + blend * (c.ang_vel - b.ang_vel),
+                rot: blending.slerp(b.rot, c.rot, blend),
+                vel: b.vel + velocity_share * (c.vel - b.vel),
+                ang_vel: b.ang_vel + velocity_share * (c.ang_vel - b.ang_vel),
             };
             self.links.push(place(link, cursor, row));
         }
@@ -143,13 +144,13 @@ fn fill<const N: usize>(row: &mut [f32], selection: &[u16], value: impl Fn(usize
     }
 }
 
-fn blend_root(clip: &Clip, cursor: &Cursor) -> Link {
+fn blend_root(clip: &Clip, cursor: &Cursor, blending: Blending) -> Link {
     let [pa, pb, pc, pd] = cursor.frames.map(|frame| clip.root_pos(frame));
     let [qa, qb, qc, qd] = cursor.frames.map(|frame| clip.root_rot(frame));
     let [first, second] = cursor.rates;
     Link {
         pos: pb + cursor.blend * (pc - pb),
-        rot: slerp(qb, qc, cursor.blend),
+        rot: blending.slerp(qb, qc, cursor.blend),
         vel: first * (pc - pa) + second * (pd - pb),
         ang_vel: first * turn(qa, qc) + second * turn(qb, qd),
     }

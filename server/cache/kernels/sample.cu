@@ -9,6 +9,7 @@
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
+typedef long long i64;
 
 #ifndef MOTIONDECK_STANDIN
 template <class T> __device__ __forceinline__ T load(u64 address) {
@@ -16,6 +17,14 @@ template <class T> __device__ __forceinline__ T load(u64 address) {
 }
 template <class T> __device__ __forceinline__ void store(u64 address, T value) {
     *reinterpret_cast<T*>(address) = value;
+}
+// Products that are rounded, and never fused with a sum that follows.
+__device__ __forceinline__ float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+__device__ __forceinline__ double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+#else
+template <class T> T rounded_product(T a, T b) {
+    volatile T product = a * b;
+    return product;
 }
 #endif
 
@@ -79,7 +88,6 @@ INLINE Vec3 to_scaled_axis(Quat q) {
 INLINE Vec3 turn(Quat from, Quat to) { return to_scaled_axis(to * conjugate(from)); }
 INLINE Vec3 own_turn(Quat from, Quat to) { return to_scaled_axis(conjugate(from) * to); }
 
-INLINE Quat slerp(Quat from, Quat to, float share) { return from_scaled_axis(share * turn(from, to)) * from; }
 template <class T> INLINE T lerp(T from, T to, float share) { return from + share * (to - from); }
 
 // Indexing by a variable would put the value in local memory.
@@ -93,6 +101,13 @@ enum Field {
     ROOT_POS, ROOT_ROT, ROOT_VEL, ROOT_ANG_VEL, DOF_POS, DOF_VEL,
     BODY_POS, BODY_ROT, BODY_VEL, BODY_ANG_VEL, LOCAL_ROT, FIELD_COUNT
 };
+
+// shared/src/query.rs, blending.rs and cursor.rs
+enum Blending { EXACT, PHC, MIMICKIT, AMP };
+constexpr float NO_TURN = 1.0f / 2048.0f;
+constexpr float SMALL_TURN = 0.002f;
+constexpr double MAX_POSITION = 9e15;
+constexpr double MAX_EXTRAPOLATION = 1e5;
 
 // shared/src/channel.rs
 enum Blend { LINEAR, SLERP, HOLD, EITHER };
@@ -125,12 +140,16 @@ constexpr u32 DOF_BYTES = 32;
 constexpr u32 VACANT = 0xffffffff;
 constexpr u32 GOLDEN_RATIO = 0x9e3779b1;
 
+// src/cuda/input.rs
+enum Element { F32, F64, I64, U64, I32, U32, I16, U16, I8, U8 };
+struct Input { u64 address; i64 strides[2]; u64 element; };
+
 // src/cuda/launch.rs
 enum Looping { NEVER, ALWAYS, PER_CLIP };
 struct WantedChannel { u64 key, out, width; };
 struct Launch {
     u64 arena;
-    u64 clips, times, yaw, offset;
+    Input clips, times, yaw, offset;
     u64 out[FIELD_COUNT];
     WantedChannel channels[16];
     u64 fault;
@@ -138,11 +157,42 @@ struct Launch {
     u32 slot_shift, skeleton, bodies_at, dofs_at;
     u32 layout, skeleton_bodies, first_frame, frame_bytes, channel_count, has_balls;
     u32 rows, steps, threads_per_row, body_count, dof_count;
-    u32 in_frames, looping, scalar_first, at_com, fault_tag;
+    u32 in_frames, looping, scalar_first, at_com, fault_tag, blending, padding;
     u16 bodies[256];
     u16 dofs[768];
 };
 constexpr float MAX_YAW = 8192.0f;
+
+// ---- Reading the caller's inputs ----
+
+// Zero if the array is absent. Integers are exact up to 2^53, far beyond any id or frame.
+INLINE double number(const Input& input, u32 query, u32 index = 0) {
+    if (!input.address) return 0.0;
+    u64 address = input.address + query * input.strides[0] + index * input.strides[1];
+    switch (input.element) {
+        case F32: return load<float>(address);
+        case F64: return load<double>(address);
+        case I64: return static_cast<double>(load<i64>(address));
+        case U64: return static_cast<double>(load<u64>(address));
+        case I32: return load<int>(address);
+        case U32: return load<u32>(address);
+        case I16: return load<short>(address);
+        case U16: return load<u16>(address);
+        case I8: return load<signed char>(address);
+        default: return load<unsigned char>(address);
+    }
+}
+
+INLINE float narrowed(const Input& input, u32 query, u32 index = 0) {
+    return static_cast<float>(number(input, query, index));
+}
+
+// An id that does not fit in 32 bits must not wrap round to another clip's.
+INLINE u32 clip_of(const Launch& launch, u32 query) {
+    if (!launch.clips.address) return query;
+    double id = number(launch.clips, query);
+    return id >= 0.0 && id < VACANT ? static_cast<u32>(id) : VACANT;
+}
 
 // ---- Reading the arena ----
 
@@ -170,13 +220,64 @@ INLINE Slot find(const Launch& launch, u32 clip) {
     }
 }
 
-// A place in a clip: shared/src/cursor.rs, with the four frames given as byte offsets.
+// ---- From a time to its frames: shared/src/cursor.rs ----
+
+struct Position { u32 frame; float blend, laps; };
+
+INLINE float clamp(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
+INLINE double clamp(double value, double low, double high) { return fmin(fmax(value, low), high); }
+
+INLINE Position exact_position(double frames, u32 last, bool wraps) {
+    double end = last, laps = 0.0;
+    if (wraps && last > 0) {
+        frames = clamp(frames, -MAX_POSITION, MAX_POSITION);
+        laps = floor(frames / end);
+        frames -= laps * end;
+    }
+    frames = clamp(frames, 0.0, end);
+    u32 frame = static_cast<u32>(frames);
+    return {frame, static_cast<float>(frames - frame), static_cast<float>(laps)};
+}
+
+INLINE Position phc_position(float time, double fps, u32 last) {
+    float dt = static_cast<float>(1.0 / fps), length = static_cast<float>(1.0 / fps * last);
+    u32 frame = static_cast<u32>(clamp(time / length, 0.0f, 1.0f) * last);
+    float start = rounded_product(static_cast<float>(frame), dt);
+    return {frame, clamp((fmaxf(time, 0.0f) - start) / dt, 0.0f, 1.0f), 0.0f};
+}
+
+INLINE Position mimickit_position(float time, float fps, u32 last, bool wraps) {
+    float end = static_cast<float>(last), most = static_cast<float>(MAX_POSITION);
+    float phase = clamp(time / (1.0f / fps * end), -most, most);
+    float laps = wraps ? floorf(phase) : 0.0f;
+    float frames = rounded_product(clamp(phase - laps, 0.0f, 1.0f), end);
+    u32 frame = static_cast<u32>(frames);
+    return {frame, frames - frame, laps};
+}
+
+INLINE Position amp_position(double time, double fps, u32 last) {
+    double dt = 1.0 / fps;
+    double frame = rint(clamp(time / (dt * last), 0.0, 1.0) * last);
+    double blend = rint((time - rounded_product(frame, dt)) / dt * 1e5) / 1e5;
+    return {static_cast<u32>(frame), static_cast<float>(fmax(blend, -MAX_EXTRAPOLATION)), 0.0f};
+}
+
+INLINE Position position_of(const Launch& launch, double time, double fps, u32 last, bool wraps) {
+    bool in_frames = launch.in_frames || last == 0;
+    u32 rule = in_frames ? u32{EXACT} : launch.blending;
+    if (rule == MIMICKIT) return mimickit_position(static_cast<float>(time), static_cast<float>(fps), last, wraps);
+    if (rule == PHC && !wraps) return phc_position(static_cast<float>(time), fps, last);
+    if (rule == AMP && !wraps) return amp_position(time, fps, last);
+    return exact_position(in_frames ? time : rounded_product(time, fps), last, wraps);
+}
+
+// A place in a clip, with the four frames given as byte offsets.
 struct Cursor {
     u64 arena;
     Span clip;
-    u32 dofs;
+    u32 dofs, blending;
     u32 a, b, c, d;
-    float blend, first_rate, second_rate;
+    float blend, velocity_share, first_rate, second_rate;
     Vec3 travel;
     // For channels: the numbers of frames b and c, and where the directory starts and ends.
     u32 early, late, entries, entries_end;
@@ -188,29 +289,24 @@ INLINE Cursor locate(const Launch& launch, Span clip, double time) {
     ClipShape shape = read<ClipShape>(launch.arena, clip, 0);
     ClipMotion motion = read<ClipMotion>(launch.arena, clip, sizeof(ClipShape));
     u32 last = shape.frames - 1;
-    double position = launch.in_frames ? time : time * motion.fps;
-    double laps = 0.0;
     bool wraps = launch.looping == ALWAYS || (launch.looping == PER_CLIP && (shape.flags & LOOPING_FLAG));
-    if (wraps && last > 0) {
-        position = fmin(fmax(position, -9e15), 9e15);
-        laps = floor(position / last);
-        position -= laps * last;
-    }
-    position = fmin(fmax(position, 0.0), static_cast<double>(last));
+    Position position = position_of(launch, time, motion.fps, last, wraps);
 
-    u32 b = static_cast<u32>(position);
-    u32 a = b > 0 ? b - 1 : 0;
+    u32 b = position.frame < last ? position.frame : last;
     u32 c = b + 1 < last ? b + 1 : last;
     u32 d = b + 2 < last ? b + 2 : last;
-    float blend = static_cast<float>(position - b);
+    u32 after_a = launch.blending == MIMICKIT ? c : b;
+    u32 a = after_a > 0 ? after_a - 1 : 0;
+    float blend = b < last ? position.blend : 0.0f;
+    float late = launch.blending == MIMICKIT ? 0.0f : blend;
     float fps = static_cast<float>(motion.fps);
     u32 first = launch.first_frame, stride = launch.frame_bytes;
     u32 entries = (first + shape.frames * stride + 15) / 16 * 16;
     return {
-        launch.arena, clip, shape.dofs,
+        launch.arena, clip, shape.dofs, launch.blending,
         first + a * stride, first + b * stride, first + c * stride, first + d * stride,
-        blend, (1.0f - blend) * fps * per_span(c - a), blend * fps * per_span(d - b),
-        static_cast<float>(laps) * Vec3{motion.travel_x, motion.travel_y, 0.0f},
+        blend, late, (1.0f - late) * fps * per_span(c - a), late * fps * per_span(d - b),
+        position.laps * Vec3{motion.travel_x, motion.travel_y, 0.0f},
         b, c, entries, entries + 16 * shape.channels,
     };
 }
@@ -222,6 +318,30 @@ INLINE Vec3 read_vector(const Cursor& at, u32 offset) {
     return {read_clip<float>(at, offset), read_clip<float>(at, offset + 4), read_clip<float>(at, offset + 8)};
 }
 INLINE Quat read_quat(const Cursor& at, u32 offset) { return {read_vector(at, offset), read_clip<float>(at, offset + 12)}; }
+
+// ---- Between two frames: shared/src/blending.rs ----
+
+constexpr float TAU = 6.2831855f;
+
+INLINE float share_of_turn(const Cursor& at, float angle_squared) {
+    if (at.blending == EXACT) return at.blend;
+    if (angle_squared < NO_TURN * NO_TURN) return 0.0f;
+    if (angle_squared < SMALL_TURN * SMALL_TURN) return 0.5f;
+    if (at.blending != AMP) return at.blend;
+    float turns = sqrtf(angle_squared) * (1.0f / TAU);
+    return at.blend - rintf(at.blend * turns) / turns;
+}
+
+INLINE Quat slerp(const Cursor& at, Quat from, Quat to) {
+    Vec3 whole = turn(from, to);
+    return from_scaled_axis(share_of_turn(at, dot(whole, whole)) * whole) * from;
+}
+
+INLINE float advance(const Cursor& at, float step) {
+    if (at.blending != MIMICKIT) return at.blend * step;
+    float short_way = step - TAU * rintf(step * (1.0f / TAU));
+    return share_of_turn(at, short_way * short_way) * short_way;
+}
 
 // ---- Links ----
 
@@ -264,7 +384,7 @@ INLINE Dof blend_code(const Cursor& at, u32 dof) {
     u32 code = ROOT_BYTES + 2 * dof;
     float a = read_clip<u16>(at, at.a + code), b = read_clip<u16>(at, at.b + code);
     float c = read_clip<u16>(at, at.c + code), d = read_clip<u16>(at, at.d + code);
-    return {low + step * (b + at.blend * (c - b)), step * (at.first_rate * (c - a) + at.second_rate * (d - b))};
+    return {low + step * b + advance(at, step * (c - b)), step * (at.first_rate * (c - a) + at.second_rate * (d - b))};
 }
 
 struct Ball { Quat rot; Vec3 spin; };
@@ -278,7 +398,7 @@ INLINE Ball blend_ball(const Cursor& at, u32 dof) {
     };
     Quat b = rotation(at.b), c = rotation(at.c);
     Vec3 spin = at.first_rate * own_turn(rotation(at.a), c) + at.second_rate * own_turn(b, rotation(at.d));
-    return {slerp(b, c, at.blend), spin};
+    return {slerp(at, b, c), spin};
 }
 
 INLINE Dof blend_dof(const Launch& launch, const Cursor& at, u32 dof) {
@@ -293,7 +413,7 @@ INLINE Link blend_root(const Cursor& at) {
     Quat qa = root_rot(at, at.a), qb = root_rot(at, at.b), qc = root_rot(at, at.c), qd = root_rot(at, at.d);
     return {
         lerp(pb, pc, at.blend),
-        slerp(qb, qc, at.blend),
+        slerp(at, qb, qc),
         at.first_rate * (pc - pa) + at.second_rate * (pd - pb),
         at.first_rate * turn(qa, qc) + at.second_rate * turn(qb, qd),
     };
@@ -349,15 +469,15 @@ INLINE Pose walk_to(const Launch& launch, const Cursor& at, Link link, u32 targe
 
 INLINE Quat stored_rot(const Launch& launch, const Cursor& at, u32 body) {
     u32 rot = 4 * (9 * launch.skeleton_bodies + 2 * at.dofs + 4 * body);
-    return slerp(read_quat(at, at.b + rot), read_quat(at, at.c + rot), at.blend);
+    return slerp(at, read_quat(at, at.b + rot), read_quat(at, at.c + rot));
 }
 
 INLINE Link stored_link(const Launch& launch, const Cursor& at, u32 body) {
-    auto vector = [&](u32 table) {
+    auto vector = [&](u32 table, float share) {
         u32 offset = 12 * (table * launch.skeleton_bodies + body);
-        return lerp(read_vector(at, at.b + offset), read_vector(at, at.c + offset), at.blend);
+        return lerp(read_vector(at, at.b + offset), read_vector(at, at.c + offset), share);
     };
-    return {vector(0), stored_rot(launch, at, body), vector(1), vector(2)};
+    return {vector(0, at.blend), stored_rot(launch, at, body), vector(1, at.velocity_share), vector(2, at.velocity_share)};
 }
 
 INLINE Pose stored_pose(const Launch& launch, const Cursor& at, Placement where, u32 body) {
@@ -372,13 +492,16 @@ INLINE Pose stored_pose(const Launch& launch, const Cursor& at, Placement where,
 }
 
 INLINE Dof stored_dof(const Launch& launch, const Cursor& at, u32 dof) {
-    auto value = [&](u32 offset) { return lerp(read_clip<float>(at, at.b + offset), read_clip<float>(at, at.c + offset), at.blend); };
     u32 vel = 4 * (9 * launch.skeleton_bodies + dof), pos = vel + 4 * at.dofs;
+    float rate = lerp(read_clip<float>(at, at.b + vel), read_clip<float>(at, at.c + vel), at.velocity_share);
     u32 kind = ball_kind(launch, dof);
-    if (kind < BALL) return {value(pos), value(vel)};
+    if (kind < BALL) {
+        float early = read_clip<float>(at, at.b + pos);
+        return {early + advance(at, read_clip<float>(at, at.c + pos) - early), rate};
+    }
     u32 first = pos - 4 * (kind - BALL);
     Quat b = from_scaled_axis(read_vector(at, at.b + first)), c = from_scaled_axis(read_vector(at, at.c + first));
-    return {part(to_scaled_axis(slerp(b, c, at.blend)), kind - BALL), value(vel)};
+    return {part(to_scaled_axis(slerp(at, b, c)), kind - BALL), rate};
 }
 
 // ---- Channels: shared/src/clip/channels.rs ----
@@ -393,7 +516,8 @@ INLINE ChannelEntry find_channel(const Cursor& at, const WantedChannel& wanted) 
 }
 
 INLINE float blend_channel(const Launch& launch, const Cursor& at, ChannelEntry entry, u32 index) {
-    bool at_early = at.blend < AT_FRAME, at_late = at.blend > 1.0f - AT_FRAME;
+    bool snaps = at.blending == EXACT;
+    bool at_early = snaps && at.blend < AT_FRAME, at_late = snaps && at.blend > 1.0f - AT_FRAME;
     u32 stride = 4 * (entry.blend == EITHER ? (entry.width + 31) / 32 : entry.width);
     u32 early = entry.start + at.early * stride, late = entry.start + at.late * stride;
     if (entry.blend == EITHER) {
@@ -403,7 +527,7 @@ INLINE float blend_channel(const Launch& launch, const Cursor& at, ChannelEntry 
     }
     if (entry.blend == SLERP) {
         u32 first = 16 * (index / 4);
-        Quat rot = slerp(read_quat(at, early + first), read_quat(at, late + first), at.blend);
+        Quat rot = slerp(at, read_quat(at, early + first), read_quat(at, late + first));
         return part(rot, (index + 3 * launch.scalar_first) % 4);
     }
     float from = read_clip<float>(at, early + 4 * index), to = read_clip<float>(at, late + 4 * index);
@@ -489,12 +613,11 @@ extern "C" __global__ void sample(const __grid_constant__ Launch launch) {
     u32 row = thread / launch.threads_per_row, column = thread % launch.threads_per_row;
     if (row >= launch.rows) return;
 
-    u64 query = row / launch.steps;
-    u64 time_at = launch.times + 8ull * row;
-    double time = launch.in_frames ? static_cast<double>(load<long long>(time_at)) : load<double>(time_at);
-    float yaw = launch.yaw ? load<float>(launch.yaw + 4 * query) : 0.0f;
-    Vec3 offset = launch.offset ? load<Vec3>(launch.offset + 12 * query) : Vec3{0.0f, 0.0f, 0.0f};
-    Slot slot = find(launch, load<u32>(launch.clips + 4 * query));
+    u32 query = row / launch.steps;
+    double time = number(launch.times, query, row % launch.steps);
+    float yaw = narrowed(launch.yaw, query);
+    Vec3 offset = {narrowed(launch.offset, query, 0), narrowed(launch.offset, query, 1), narrowed(launch.offset, query, 2)};
+    Slot slot = find(launch, clip_of(launch, query));
 
     // Zero times a number is zero only if that number is finite.
     bool finite = 0.0 * time == 0.0 && dot({0.0f, 0.0f, 0.0f}, offset) == 0.0f && fabsf(yaw) <= MAX_YAW;

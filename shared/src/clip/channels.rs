@@ -10,6 +10,7 @@ use glam::Quat;
 
 use super::{Clip, FrameLayout, Header, MAX_CLIP_BYTES};
 use crate::channel::{Blend, Channel, ChannelSpec, MAX_CHANNELS};
+use crate::plan::Plan;
 use crate::query::QuatOrder;
 
 /// Where one channel's values are.
@@ -58,7 +59,7 @@ impl Entry {
         &self,
         [early, late]: [&[u8]; 2],
         share: f32,
-        quat: QuatOrder,
+        plan: &Plan,
         scratch: &mut Vec<f32>,
         out: &mut [f32],
     ) {
@@ -66,8 +67,8 @@ impl Entry {
         self.unpack(early, scratch);
         self.unpack(late, scratch);
         let (early, late) = scratch.split_at(out.len());
-        self.blend().between(early, late, share, out);
-        if self.blend() == Blend::Slerp && quat == QuatOrder::Wxyz {
+        plan.blending.channel(self.blend(), early, late, share, out);
+        if self.blend() == Blend::Slerp && plan.quat == QuatOrder::Wxyz {
             out.chunks_exact_mut(4).for_each(|xyzw| xyzw.rotate_right(1));
         }
     }

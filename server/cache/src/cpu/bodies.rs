@@ -2,12 +2,14 @@
 
 use fearless_simd::prelude::*;
 use motiondeck_shared::clip::bodies::Row;
+use motiondeck_shared::plan::Plan;
 use motiondeck_shared::skeleton::Skeleton;
 
 use super::columns::Columns;
 use super::lanes::{Floats, Link, Quat, Vec3, load, splat};
 use super::lookahead::Found;
 use super::placement::Placement;
+use super::share::Share;
 use super::transpose::transpose_in_place;
 
 /// Like dofs, a row's floats are loaded side by side, and transposed once the group is whole.
@@ -18,26 +20,36 @@ pub struct BodyFrames<S: Simd> {
     /// The rest hold rotations, so they are kept for both frames.
     early: Vec<Floats<S>>,
     late: Vec<Floats<S>>,
-    share: Floats<S>,
+    share: Share<S>,
 }
 
 impl<S: Simd> BodyFrames<S> {
     #[inline(always)]
-    pub fn new(simd: S, skeleton: &Skeleton) -> Self {
-        let (row, zero) = (Row::new(skeleton), splat(simd, 0.0));
+    pub fn new(simd: S, plan: &Plan) -> Self {
+        let (row, zero) = (Row::new(plan.skeleton), splat(simd, 0.0));
         let blended = vec![zero; row.dof_pos.next_multiple_of(Floats::<S>::LEN)];
         let early = vec![zero; (row.end - row.dof_pos).next_multiple_of(Floats::<S>::LEN)];
-        Self { row, blended, late: early.clone(), early, share: zero }
+        Self {
+            row,
+            blended,
+            late: early.clone(),
+            early,
+            share: Share::splat(simd, plan.blending, 0.0),
+        }
     }
 
     #[inline(always)]
     pub fn set_row(&mut self, simd: S, lane: usize, Found { cursor, frames, .. }: &Found) {
         let (lanes, [_, early, late, _]) = (Floats::<S>::LEN, *frames);
-        self.share[lane] = cursor.blend;
+        self.share.blend[lane] = cursor.blend;
+        let velocity_share = splat(simd, self.share.blending.velocity_share(cursor.blend));
         for float in (0..self.blended.len()).step_by(lanes) {
             let early: Floats<S> = load(simd, early, 4 * float).bitcast();
             let late: Floats<S> = load(simd, late, 4 * float).bitcast();
-            self.blended[float + lane] = (late - early).mul_add(cursor.blend, early);
+            let floats = Floats::<S>::from_fn(simd, |lane| lane as f32) + float as f32;
+            let is_pos = floats.simd_lt(self.row.vel as f32);
+            let share = is_pos.select(splat(simd, cursor.blend), velocity_share);
+            self.blended[float + lane] = (late - early).mul_add(share, early);
         }
         for float in (0..self.early.len()).step_by(lanes) {
             let at = 4 * (self.row.dof_pos + float);
@@ -64,7 +76,7 @@ impl<S: Simd> BodyFrames<S> {
             let rot = row.rot - row.dof_pos + 4 * body;
             let link = Link {
                 pos: Vec3::from_slice(&blended[row.pos + 3 * body..]),
-                rot: Quat::from_slice(&early[rot..]).slerp(Quat::from_slice(&late[rot..]), *share),
+                rot: share.slerp(Quat::from_slice(&early[rot..]), Quat::from_slice(&late[rot..])),
                 vel: Vec3::from_slice(&blended[row.vel + 3 * body..]),
                 ang_vel: Vec3::from_slice(&blended[row.ang_vel + 3 * body..]),
             };
@@ -75,12 +87,11 @@ impl<S: Simd> BodyFrames<S> {
             return;
         }
         for dof in 0..skeleton.dof_count() {
-            columns.dof_pos[dof] = (late[dof] - early[dof]).mul_add(*share, early[dof]);
+            columns.dof_pos[dof] = share.dof(early[dof], late[dof] - early[dof]);
             columns.dof_vel[dof] = blended[row.dof_vel + dof];
         }
         for dof in skeleton.balls() {
-            let rot =
-                Quat::<S>::from_dofs(&early[dof..]).slerp(Quat::from_dofs(&late[dof..]), *share);
+            let rot = share.slerp(Quat::from_dofs(&early[dof..]), Quat::from_dofs(&late[dof..]));
             columns.dof_pos[dof..dof + 3].copy_from_slice(&rot.log().0);
         }
     }

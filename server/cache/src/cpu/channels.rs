@@ -4,7 +4,6 @@ use bytemuck::pod_read_unaligned;
 use motiondeck_shared::clip::channels::Entry;
 use motiondeck_shared::clip::{FrameLayout, Header};
 use motiondeck_shared::plan::Plan;
-use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::sample::Outputs;
 
 use super::lookahead::Found;
@@ -16,19 +15,19 @@ pub struct Channels<'a> {
     /// Each wanted channel's key and width.
     wanted: Vec<(u64, usize)>,
     layout: FrameLayout,
-    quat: QuatOrder,
+    plan: &'a Plan<'a>,
     bytes: Vec<u8>,
     floats: Vec<f32>,
 }
 
 impl<'a> Channels<'a> {
     /// `None` if the plan has none.
-    pub fn new(pages: Pages<'a>, plan: &Plan) -> Option<Self> {
+    pub fn new(pages: Pages<'a>, plan: &'a Plan<'a>) -> Option<Self> {
         (!plan.channels.is_empty()).then(|| Self {
             pages,
             wanted: plan.channels.iter().map(|spec| (spec.key(), spec.width())).collect(),
             layout: plan.frame_layout(),
-            quat: plan.quat,
+            plan,
             bytes: Vec::new(),
             floats: Vec::new(),
         })
@@ -55,7 +54,7 @@ impl<'a> Channels<'a> {
             self.pages.parts(found.clip, window.clone()).for_each(|part| self.bytes.extend(part));
             let frames = [&self.bytes[..], &self.bytes[entry.offset(late) - window.start..]];
             let out = out.channel_row(index, row);
-            entry.sample(frames, found.cursor.blend, self.quat, &mut self.floats, out);
+            entry.sample(frames, found.cursor.blend, self.plan, &mut self.floats, out);
         }
         Ok(())
     }

@@ -3,12 +3,15 @@
 use fearless_simd::prelude::*;
 use motiondeck_shared::clip::Header;
 use motiondeck_shared::clip::joints::ROOT_BYTES;
+use motiondeck_shared::plan::Plan;
+use motiondeck_shared::query::Blending;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use super::columns::Columns;
 use super::lanes::{Floats, Ints, Octets, Quat, Shorts, Vec3, load, splat};
 use super::lookahead::Found;
 use super::root::Weights;
+use super::share::Share;
 use super::transpose::transpose_in_place;
 
 /// Where a clip's lowest joint values start. Their steps follow them.
@@ -21,20 +24,22 @@ pub struct DofFrames<S: Simd> {
     /// is transposed, which halves that work.
     unblended: Option<[Vec<Floats<S>>; 4]>,
     dofs: usize,
+    blending: Blending,
 }
 
 impl<S: Simd> DofFrames<S> {
     #[inline(always)]
-    pub fn new(skeleton: &Skeleton, columns: &Columns<S>) -> Self {
+    pub fn new(Plan { skeleton, blending, .. }: &Plan, columns: &Columns<S>) -> Self {
         let has_balls = !columns.dof_pos.is_empty() && skeleton.balls().next().is_some();
         let unblended = has_balls.then(|| [(); 4].map(|()| columns.dof_pos.clone()));
-        Self { unblended, dofs: skeleton.dof_count() }
+        Self { unblended, dofs: skeleton.dof_count(), blending: *blending }
     }
 
     #[inline(always)]
     pub fn set_row(&mut self, simd: S, lane: usize, found: &Found, columns: &mut Columns<S>) {
         let Found { cursor, preamble, frames, .. } = found;
         let (lanes, [first_rate, second_rate]) = (Floats::<S>::LEN, cursor.rates);
+        let share = Share::splat(simd, self.blending, cursor.blend);
         for index in 0..columns.dof_pos.len() / (2 * lanes) {
             let at = ROOT_BYTES + index * Octets::<S>::LEN;
             let [a, b] = [codes(simd, frames[0], at), codes(simd, frames[1], at)];
@@ -48,8 +53,7 @@ impl<S: Simd> DofFrames<S> {
                         frame[dof + lane] = step.mul_add(code, low);
                     }
                 } else {
-                    columns.dof_pos[dof + lane] =
-                        step.mul_add((c - b).mul_add(cursor.blend, b), low);
+                    columns.dof_pos[dof + lane] = share.dof(step.mul_add(b, low), step * (c - b));
                     columns.dof_vel[dof + lane] =
                         step * (c - a).mul_add(first_rate, (d - b) * second_rate);
                 }
@@ -84,18 +88,18 @@ impl<S: Simd> DofFrames<S> {
         for frame in frames.iter_mut() {
             transpose_in_place(simd, frame);
         }
-        let ([a, b, c, d], Weights { blend, rates: [first, second] }) = (&*frames, *weights);
+        let ([a, b, c, d], Weights { share, rates: [first, second] }) = (&*frames, *weights);
         for (dof, joint) in skeleton.indexed_joints() {
             if let Joint::Ball { .. } = joint {
                 let [a, b] = [Quat::from_dofs(&a[dof..]), Quat::from_dofs(&b[dof..])];
                 let [c, d] = [Quat::from_dofs(&c[dof..]), Quat::from_dofs(&d[dof..])];
                 let spin: Vec3<S> =
                     a.own_turn_to(c).mul_add(first, b.own_turn_to(d).scaled(second));
-                columns.dof_pos[dof..dof + 3].copy_from_slice(&b.slerp(c, blend).log().0);
+                columns.dof_pos[dof..dof + 3].copy_from_slice(&share.slerp(b, c).log().0);
                 columns.dof_vel[dof..dof + 3].copy_from_slice(&spin.0);
             } else {
                 let [a, b, c, d] = [a[dof], b[dof], c[dof], d[dof]];
-                columns.dof_pos[dof] = (c - b).mul_add(blend, b);
+                columns.dof_pos[dof] = share.dof(b, c - b);
                 columns.dof_vel[dof] = (c - a).mul_add(first, (d - b) * second);
             }
         }

@@ -43,8 +43,11 @@ pub fn sample<S: Simd>(
     let (mut columns, mut placement) =
         (Columns::new(simd, call.plan), Placement::new(simd, call.rows));
     let mut frames = match call.plan.layout {
-        Layout::Bodies => Frames::Bodies(BodyFrames::new(simd, skeleton)),
-        _ => Frames::Joints(RootFrames::new(simd), DofFrames::new(skeleton, &columns)),
+        Layout::Bodies => Frames::Bodies(BodyFrames::new(simd, call.plan)),
+        _ => Frames::Joints(
+            RootFrames::new(simd, call.plan.blending),
+            DofFrames::new(call.plan, &columns),
+        ),
     };
     let (mut channels, mut spare_rows) = (Channels::new(pages, call.plan), Vec::new());
 

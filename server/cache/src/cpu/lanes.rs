@@ -213,11 +213,6 @@ impl<S: Simd> Quat<S> {
     pub fn own_turn_to(self, to: Self) -> Vec3<S> {
         (self.conjugate() * to).log()
     }
-
-    #[inline(always)]
-    pub fn slerp(self, to: Self, share: Floats<S>) -> Self {
-        Self::from_scaled_axis(self.turn_to(to).scaled(share)) * self
-    }
 }
 
 impl<S: Simd> Mul for Quat<S> {

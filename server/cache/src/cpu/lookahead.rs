@@ -163,7 +163,7 @@ impl<'a> Lookahead<'a> {
         let (Call { rows, plan, .. }, pending) = (self.call, &mut self.ring[row % RING]);
         let preamble = pending.preamble.bytes(self.pages, pending.clip);
         let header: Header = pod_read_unaligned(&preamble[..size_of::<Header>()]);
-        pending.cursor = Cursor::new(&header, pending.time, rows.in_frames(), plan.looping);
+        pending.cursor = Cursor::new(&header, pending.time, rows.in_frames(), plan);
         if plan.layout == Layout::Bodies {
             // Its velocities are stored, so the outer frames are not read.
             let [_, early, late, _] = pending.cursor.frames;

@@ -10,6 +10,7 @@ mod lookahead;
 mod memory;
 mod placement;
 mod root;
+mod share;
 mod transpose;
 
 use fearless_simd::{Level, dispatch};

@@ -2,14 +2,16 @@
 
 use fearless_simd::prelude::*;
 use motiondeck_shared::clip::joints::ROOT_BYTES;
+use motiondeck_shared::query::Blending;
 
 use super::lanes::{Floats, Ints, Link, Quat, Vec3, splat};
 use super::lookahead::Found;
+use super::share::Share;
 
 /// Each row's share of its four frames, as in its `Cursor`.
 #[derive(Clone, Copy)]
 pub struct Weights<S: Simd> {
-    pub blend: Floats<S>,
+    pub share: Share<S>,
     pub rates: [Floats<S>; 2],
 }
 
@@ -22,9 +24,10 @@ pub struct RootFrames<S: Simd> {
 
 impl<S: Simd> RootFrames<S> {
     #[inline(always)]
-    pub fn new(simd: S) -> Self {
+    pub fn new(simd: S, blending: Blending) -> Self {
         let (words, zero) = ([[Ints::<S>::splat(simd, 0); _]; _], splat(simd, 0.0));
-        Self { words, weights: Weights { blend: zero, rates: [zero; 2] } }
+        let share = Share::splat(simd, blending, 0.0);
+        Self { words, weights: Weights { share, rates: [zero; 2] } }
     }
 
     #[inline(always)]
@@ -34,7 +37,7 @@ impl<S: Simd> RootFrames<S> {
                 word[lane] = i32::from_le_bytes(*bytes);
             }
         }
-        self.weights.blend[lane] = cursor.blend;
+        self.weights.share.blend[lane] = cursor.blend;
         [self.weights.rates[0][lane], self.weights.rates[1][lane]] = cursor.rates;
     }
 
@@ -54,10 +57,10 @@ impl<S: Simd> RootFrames<S> {
     pub fn blend(&self) -> Link<S> {
         let [(pa, qa), (pb, qb), (pc, qc), (pd, qd)] =
             [self.frame(0), self.frame(1), self.frame(2), self.frame(3)];
-        let Weights { blend, rates: [first, second] } = self.weights;
+        let Weights { share, rates: [first, second] } = self.weights;
         Link {
-            pos: (pc - pb).mul_add(blend, pb),
-            rot: qb.slerp(qc, blend),
+            pos: (pc - pb).mul_add(share.blend, pb),
+            rot: share.slerp(qb, qc),
             vel: (pc - pa).mul_add(first, (pd - pb).scaled(second)),
             ang_vel: qa.turn_to(qc).mul_add(first, qb.turn_to(qd).scaled(second)),
         }

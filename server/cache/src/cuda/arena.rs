@@ -15,6 +15,7 @@ use motiondeck_shared::query::Row;
 use motiondeck_shared::sample::Outputs;
 
 use super::driver::{Check, Gpu, Kernel, Stream};
+use super::input::{Element, Input};
 use super::launch::{DeviceArrays, FaultMark, Launch};
 use super::memory::{AddressRange, Pinned};
 use crate::arena::{Arena, Call, SampleFailure};
@@ -184,23 +185,27 @@ impl Packer<'_> {
         let (queries, in_frames) = (rows.len(), call.rows.in_frames());
         // The only 8-byte values go first, which keeps everything aligned.
         let times = match in_frames {
-            true => self.push(rows.clone().map(|row| row.time as i64)),
-            false => self.push(rows.clone().map(|row| row.time)),
+            true => self.input(Element::I64, rows.clone().map(|row| row.time as i64)),
+            false => self.input(Element::F64, rows.clone().map(|row| row.time)),
         };
         DeviceArrays {
             queries,
             steps: 1,
             times,
             in_frames,
-            clips: self.push(rows.clone().map(|row| row.clip)),
-            yaw: self.push(rows.clone().map(|row| row.yaw)),
-            offset: self.push(rows.map(|row| row.offset)),
+            clips: self.input(Element::U32, rows.clone().map(|row| row.clip)),
+            yaw: self.input(Element::F32, rows.clone().map(|row| row.yaw)),
+            offset: self.input(Element::F32, rows.map(|row| row.offset)),
             out: PerField::from_fn(|field| self.skip(queries * call.plan.width(field) * 4)),
             channels: std::array::from_fn(|index| {
                 let spec = call.plan.channels.get(index);
                 spec.map_or(0, |spec| self.skip(queries * spec.width() * 4))
             }),
         }
+    }
+
+    fn input<T: Pod>(&mut self, element: Element, rows: impl ExactSizeIterator<Item = T>) -> Input {
+        Input::contiguous(self.push(rows), element, size_of::<T>() / element.bytes())
     }
 
     fn push<T: Pod>(&mut self, values: impl ExactSizeIterator<Item = T>) -> u64 {

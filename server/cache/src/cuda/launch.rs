@@ -7,6 +7,7 @@ use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{Looping, QuatOrder, QueryError};
 use motiondeck_shared::skeleton::{MAX_BODIES, MAX_DOFS};
 
+use super::input::{Input, KernelInput};
 use crate::span::Span;
 use crate::table::TableView;
 
@@ -14,24 +15,23 @@ const THREADS_PER_BLOCK: u32 = 128;
 /// A channel alone gets at most this many threads a row, which then stride through it.
 const THREADS_PER_CHANNEL: usize = 32;
 
-/// The addresses of one call's contiguous arrays, as the device sees them. Zero marks an array
-/// that is absent.
+/// One call's arrays on the device. Outputs are contiguous, and zero marks one that is absent.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DeviceArrays {
     /// B, the number of clips.
     pub queries: usize,
     /// K, the number of times for each clip.
     pub steps: usize,
-    /// `[B]` u32.
-    pub clips: u64,
-    /// `[B, K]`: f64 seconds, or i64 frame numbers.
-    pub times: u64,
+    /// `[B]` integers. If absent, each query's clip is its own index.
+    pub clips: Input,
+    /// `[B, K]`: seconds, or integer frame numbers.
+    pub times: Input,
     /// Whether `times` holds frame numbers.
     pub in_frames: bool,
-    /// `[B]` f32.
-    pub yaw: u64,
-    /// `[B, 3]` f32.
-    pub offset: u64,
+    /// `[B]`, or absent.
+    pub yaw: Input,
+    /// `[B, 3]`, or absent.
+    pub offset: Input,
     /// f32, for each field of the plan.
     pub out: PerField<u64>,
     /// f32, for each channel of the plan.
@@ -58,10 +58,10 @@ struct WantedChannel {
 #[repr(C)]
 pub struct Launch {
     arena: u64,
-    clips: u64,
-    times: u64,
-    yaw: u64,
-    offset: u64,
+    clips: KernelInput,
+    times: KernelInput,
+    yaw: KernelInput,
+    offset: KernelInput,
     out: [u64; ALL_FIELDS.len()],
     channels: [WantedChannel; MAX_CHANNELS],
     fault: u64,
@@ -86,6 +86,8 @@ pub struct Launch {
     scalar_first: u32,
     at_com: u32,
     fault_tag: u32,
+    blending: u32,
+    padding: u32,
     bodies: [u16; MAX_BODIES],
     dofs: [u16; MAX_DOFS],
 }
@@ -109,6 +111,14 @@ impl Launch {
                 "{rows} rows are too many for one call; split them into calls of {most_rows}"
             )));
         }
+        if rows > 0 && arrays.times.address == 0 {
+            return Err(QueryError("give `times` or `frames`".into()));
+        }
+        let times = if arrays.in_frames { "frames" } else { "times" };
+        arrays.clips.check_integers("clips")?;
+        if arrays.in_frames {
+            arrays.times.check_integers(times)?;
+        }
         let mut channels = [WantedChannel::default(); MAX_CHANNELS];
         for ((wanted, spec), out) in channels.iter_mut().zip(&plan.channels).zip(arrays.channels) {
             *wanted = WantedChannel { key: spec.key(), out, width: spec.width() as u64 };
@@ -116,10 +126,10 @@ impl Launch {
         let frames = plan.frame_layout();
         Ok(Self {
             arena,
-            clips: arrays.clips,
-            times: arrays.times,
-            yaw: arrays.yaw,
-            offset: arrays.offset,
+            clips: arrays.clips.for_kernel("clips", [arrays.queries, 1])?,
+            times: arrays.times.for_kernel(times, [arrays.queries, arrays.steps])?,
+            yaw: arrays.yaw.for_kernel("yaw", [arrays.queries, 1])?,
+            offset: arrays.offset.for_kernel("offset", [arrays.queries, 3])?,
             out: ALL_FIELDS.map(|field| if plan.wanted[field] { arrays.out[field] } else { 0 }),
             channels,
             fault: fault.address,
@@ -148,6 +158,8 @@ impl Launch {
             scalar_first: (plan.quat == QuatOrder::Wxyz).into(),
             at_com: plan.at_com.into(),
             fault_tag: fault.tag,
+            blending: plan.blending as u32,
+            padding: 0,
             bodies: padded(bodies),
             dofs: padded(dofs),
         })

@@ -5,12 +5,14 @@
 
 mod arena;
 mod driver;
+mod input;
 mod launch;
 mod memory;
 mod on_stream;
 
 pub(crate) use self::arena::CudaArena;
 pub use self::driver::{Gpu, Stream};
+pub use self::input::{Element, Input};
 pub use self::launch::DeviceArrays;
 pub use self::memory::DeviceBuffer;
 pub use self::on_stream::DeviceBatch;

@@ -14,6 +14,7 @@ use motiondeck_shared::sample::{Outputs, Sample};
 
 use super::arena::{CudaArena, FAULT_WORDS};
 use super::driver::{Check, Event, Gpu, Stream};
+use super::input::{Element, Input};
 use super::launch::{DeviceArrays, FaultMark, Launch};
 use super::memory::DeviceBuffer;
 use crate::dataset::Dataset;
@@ -122,11 +123,13 @@ impl<'a> DeviceBatch<'a> {
         let rows = Rows::new(query)?;
         let (skeleton, plan) = dataset.plan(query.clips, options)?;
         let mut inputs = Vec::new();
-        let mut upload = |bytes: Option<&[u8]>| -> Result<u64> {
-            let Some(bytes) = bytes else { return Ok(0) };
+        let mut upload = |bytes: Option<&[u8]>, element, width| -> Result<Input> {
+            let Some(bytes) = bytes else { return Ok(Input::default()) };
             inputs.push(DeviceBuffer::new(gpu, bytes)?);
-            Ok(inputs[inputs.len() - 1].address())
+            Ok(Input::contiguous(inputs[inputs.len() - 1].address(), element, width))
         };
+        let steps = query.steps.unwrap_or(1);
+        let time = if rows.in_frames() { Element::I64 } else { Element::F64 };
         // NaN, so that a value the kernel never wrote cannot pass for an answer.
         let output = |width| DeviceBuffer::new(gpu, &vec![f32::NAN; rows.count() * width]);
         let widths = ALL_FIELDS.into_iter().map(|field| plan.width(field));
@@ -135,12 +138,12 @@ impl<'a> DeviceBatch<'a> {
         let channels = &outputs[ALL_FIELDS.len()..];
         let arrays = DeviceArrays {
             queries: query.clips.len(),
-            steps: query.steps.unwrap_or(1),
-            clips: upload(Some(bytemuck::cast_slice(query.clips)))?,
-            times: upload(Some(rows.time_bytes()))?,
+            steps,
+            clips: upload(Some(bytemuck::cast_slice(query.clips)), Element::U32, 1)?,
+            times: upload(Some(rows.time_bytes()), time, steps)?,
             in_frames: rows.in_frames(),
-            yaw: upload(query.yaw.map(bytemuck::cast_slice))?,
-            offset: upload(query.offset.map(bytemuck::cast_slice))?,
+            yaw: upload(query.yaw.map(bytemuck::cast_slice), Element::F32, 1)?,
+            offset: upload(query.offset.map(bytemuck::cast_slice), Element::F32, 3)?,
             out: PerField::from_fn(|field| outputs[field as usize].address()),
             channels: std::array::from_fn(|at| channels.get(at).map_or(0, DeviceBuffer::address)),
         };

@@ -9,7 +9,7 @@ use super::backend::BUDGET;
 use super::fixtures::{
     assert_intact, assert_matches_reference, dataset_of_pages, frames_on_every_page,
 };
-use crate::cuda::{DeviceBatch, Gpu};
+use crate::cuda::{DeviceBatch, Element, Gpu, Input};
 use crate::{Cache, Error, Result};
 
 const OUT_OF_MEMORY: u32 = 2;
@@ -110,8 +110,11 @@ fn promise_4_a_number_that_is_not_finite_on_the_device_gives_nan() {
     let root_vel = upload(&[0; 12 * 5]);
 
     let mut arrays = crate::cuda::DeviceArrays { queries: 5, steps: 1, ..Default::default() };
-    [arrays.clips, arrays.times, arrays.yaw, arrays.offset, arrays.out[Field::RootVel]] =
-        [&clips, &times, &yaw, &offset, &root_vel].map(|buffer| buffer.address());
+    arrays.clips = Input::contiguous(clips.address(), Element::U32, 1);
+    arrays.times = Input::contiguous(times.address(), Element::F64, 1);
+    arrays.yaw = Input::contiguous(yaw.address(), Element::F32, 1);
+    arrays.offset = Input::contiguous(offset.address(), Element::F32, 3);
+    arrays.out[Field::RootVel] = root_vel.address();
     let (skeleton, plan) = dataset.plan(&[0], &SampleOptions::default()).unwrap();
     #[expect(unsafe_code)]
     // SAFETY: the default stream always exists, and the copy below waits for it.

@@ -7,14 +7,14 @@ use fastrand::Rng;
 use fearless_simd::{Level, Simd};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::field::{ALL_FIELDS, Field};
-use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, Times, VelAt};
+use motiondeck_shared::query::{Blending, Looping, QuatOrder, Query, SampleOptions, Times, VelAt};
 use motiondeck_shared::sample::Sample;
 
 use super::backend::{Backend, on_both_backends};
 use super::fixtures::{
     assert_intact, assert_matches_reference, dataset, dataset_of_pages, dataset_with, skeleton,
 };
-use super::variety::{CHANNELS, mixed_skeleton, with_channels};
+use super::variety::{BLENDINGS, CHANNELS, mixed_skeleton, with_channels};
 use crate::cpu::CpuArena;
 use crate::ledger::Geometry;
 use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin};
@@ -53,6 +53,7 @@ fn random_options(dataset: &Dataset, skeleton: u32, random: &mut Rng) -> SampleO
     options.quat = random.choice([QuatOrder::Xyzw, QuatOrder::Wxyz]).unwrap();
     options.looping = random.choice([Looping::Never, Looping::Always, Looping::PerClip]).unwrap();
     options.vel_at = random.choice([VelAt::Link, VelAt::Com]).unwrap();
+    options.blending = random.choice(BLENDINGS).unwrap();
     options
 }
 
@@ -79,8 +80,11 @@ fn check_layout(cache: &Cache, layout: Layout) {
             (0..random.usize(1..50)).map(|_| 5 * skeleton + random.u32(..5)).collect();
         let steps = random.bool().then(|| random.usize(0..4));
         let rows = ids.iter().flat_map(|&id| vec![&dataset[id]; steps.unwrap_or(1)]);
+        let options = random_options(&dataset, skeleton, random);
+        // Extrapolating multiplies the rounding errors too.
+        let earliest = if options.blending == Blending::Amp { -1.5 } else { f64::MIN };
         let place = |clip: &crate::ClipRecord| {
-            ((3.0 * random.f64() - 1.0) * f64::from(clip.frames), clip.fps)
+            (((3.0 * random.f64() - 1.0) * f64::from(clip.frames)).max(earliest), clip.fps)
         };
         let (seconds, frames): (Vec<_>, Vec<_>) =
             rows.map(place).map(|(at, fps)| (at / fps, at as i64)).unzip();
@@ -95,7 +99,7 @@ fn check_layout(cache: &Cache, layout: Layout) {
         query.steps = steps;
         query.yaw = random.bool().then_some(&yaw);
         query.offset = random.bool().then_some(&offset);
-        check(&pin, &dataset, &query, &random_options(&dataset, skeleton, random));
+        check(&pin, &dataset, &query, &options);
     }
 }
 

@@ -3,9 +3,13 @@
 use fastrand::Rng;
 use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::motion::Motion;
+use motiondeck_shared::query::Blending;
 use motiondeck_shared::skeleton::Skeleton;
 
 use super::fixtures::{rotation, signed, tree};
+
+pub const BLENDINGS: [Blending; 4] =
+    [Blending::Exact, Blending::Phc, Blending::MimicKit, Blending::Amp];
 
 /// A random tree of hinges, slides and balls.
 pub fn mixed_skeleton(bodies: usize, seed: u64) -> Skeleton {
