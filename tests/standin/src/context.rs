@@ -27,13 +27,15 @@ impl Driver {
         const COMPUTE_CAPABILITY_MINOR: u32 = 76;
         const VIRTUAL_MEMORY_MANAGEMENT: u32 = 102;
         const EXPORTS_FILE_DESCRIPTORS: u32 = 103;
-        self.device(ordinal)?;
+        const MEMORY_POOLS: u32 = 115;
+        let features = self.devices[self.device(ordinal)?].features;
         match attribute {
             MAX_THREADS_PER_BLOCK => Ok(MAX_BLOCK_SIZE as i32),
             COMPUTE_CAPABILITY_MAJOR => Ok(COMPUTE_CAPABILITY.0 as i32),
             COMPUTE_CAPABILITY_MINOR => Ok(COMPUTE_CAPABILITY.1 as i32),
             CAN_MAP_HOST_MEMORY | UNIFIED_ADDRESSING | VIRTUAL_MEMORY_MANAGEMENT => Ok(1),
-            EXPORTS_FILE_DESCRIPTORS => Ok(0),
+            EXPORTS_FILE_DESCRIPTORS => Ok(features.exports.into()),
+            MEMORY_POOLS => Ok(features.pools.into()),
             _ => Err(self.not_modelled(&format!("attribute {attribute}"))),
         }
     }
@@ -46,6 +48,7 @@ impl Driver {
 
     pub fn retain_context(&mut self, ordinal: i32) -> Result<Handle> {
         let device = self.device(ordinal)?;
+        require(self.devices[device].features.available, Error::DEVICE_UNAVAILABLE)?;
         self.devices[device].retains += 1;
         Ok(self.devices[device].context)
     }
@@ -138,8 +141,10 @@ impl Driver {
         if context == Handle::NULL { Ok(()) } else { self.push_context(context) }
     }
 
+    /// No mode allows this while any stream of the context is capturing.
     pub fn synchronize_context(&mut self) -> Result {
         let device = self.current()?;
+        self.break_captures(Error::CAPTURE_UNSUPPORTED, |_, stream, _| stream.device == device)?;
         self.devices[device].counts.syncs += 1;
         self.drain(device);
         self.healthy(device)

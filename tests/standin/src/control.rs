@@ -3,14 +3,14 @@
 
 use std::ffi::CStr;
 
-use crate::config::DEFAULT_MEMORY;
 use crate::driver::{Driver, Failure, Thread};
 use crate::error::Error;
 
 /// What a device holds now, and what it has been asked to do so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
 pub struct Counts {
-    /// Device memory now allocated.
+    /// Device memory that this process has allocated and still holds. Imports do not count.
     pub device_bytes: u64,
     /// The most that `device_bytes` has been.
     pub peak_device_bytes: u64,
@@ -28,6 +28,23 @@ pub struct Counts {
     pub live_handles: u64,
 }
 
+/// What a device can do. By default, everything.
+#[derive(Clone, Copy, Debug)]
+pub struct Features {
+    /// Whether its context can be retained.
+    pub available: bool,
+    /// Whether its memory can be shared through file descriptors.
+    pub exports: bool,
+    /// Whether it allocates and frees in stream order.
+    pub pools: bool,
+}
+
+impl Default for Features {
+    fn default() -> Self {
+        Self { available: true, exports: true, pools: true }
+    }
+}
+
 pub const SYMBOL: &CStr = c"MOTIONDECK_STANDIN_CONTROL";
 
 type Receiver<'a> = &'a mut dyn FnMut(&str);
@@ -39,13 +56,14 @@ pub struct Control {
     pub counts: fn(usize) -> Counts,
     pub fail: fn(usize, &str, u32, u32),
     pub set_memory: fn(usize, u64),
+    pub set_features: fn(usize, Features),
     pub take_violations: fn(usize, Receiver),
     pub retire: fn(usize),
 }
 
 #[unsafe(no_mangle)]
-static MOTIONDECK_STANDIN_CONTROL: Control = Control {
-    add_device: || Driver::lock().add_device(DEFAULT_MEMORY),
+pub static MOTIONDECK_STANDIN_CONTROL: Control = Control {
+    add_device: || Driver::lock().add_spare_device(),
     counts: |device| {
         let driver = Driver::lock();
         let reservations = driver.memory.reservations.values().filter(|r| r.device == Some(device));
@@ -57,6 +75,7 @@ static MOTIONDECK_STANDIN_CONTROL: Control = Control {
         Driver::lock().failures.push(Failure { function, after, error: Error(code), scope });
     },
     set_memory: |device, bytes| Driver::lock().devices[device].total_bytes = bytes,
+    set_features: |device, features| Driver::lock().devices[device].features = features,
     take_violations: |device, receive| {
         Driver::lock().devices[device].violations.drain(..).for_each(|message| receive(&message));
     },

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
-use crate::config::Config;
-use crate::control::Counts;
+use crate::capture::Mode;
+use crate::config::{Config, DEFAULT_MEMORY};
+use crate::control::{Counts, Features};
 use crate::error::{Error, Result, require};
 use crate::event::Event;
 use crate::memory::Memory;
 use crate::module::Module;
-use crate::stream::{Stream, Tick};
+use crate::stream::{Operation, Stream, Tick};
 
-/// Names a context, stream, event, module, function or allocation. No value is used twice, and
-/// each carries its device, so that even a stale one is blamed on the right test.
+/// Names a context, stream, event, module, function, graph or allocation. No value is used
+/// twice, and each carries its device, so that even a stale one is blamed on the right test.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Handle(pub u64);
@@ -46,6 +47,9 @@ impl Thread {
 
 /// A device and its primary context, which is the only kind of context here.
 pub struct Device {
+    /// Names the device in every process, whatever its ordinal there.
+    pub identity: u64,
+    pub features: Features,
     pub total_bytes: u64,
     pub context: Handle,
     pub retains: u32,
@@ -87,7 +91,11 @@ pub struct Driver {
     pub streams: BTreeMap<Handle, Stream>,
     pub events: HashMap<Handle, Event>,
     pub modules: HashMap<Handle, Module>,
+    pub graphs: HashMap<Handle, Vec<Operation>>,
+    /// Of the threads that are not in the default mode.
+    pub capture_modes: HashMap<Thread, Mode>,
     pub clock: Tick,
+    next_identity: u64,
     /// The call in progress, and its device.
     call: (&'static str, Option<usize>),
 }
@@ -104,17 +112,25 @@ impl Driver {
             version: config.driver_version,
             corrupt: config.corrupt,
             failures: config.failure.into_iter().collect(),
+            next_identity: config.next_identity,
             ..Self::default()
         };
-        for _ in 0..config.devices {
-            driver.add_device(config.memory);
+        for identity in config.visible {
+            driver.add_device(identity, config.memory, config.features);
         }
         driver
     }
 
-    pub fn add_device(&mut self, total_bytes: u64) -> usize {
+    pub fn add_spare_device(&mut self) -> usize {
+        self.next_identity += 1;
+        self.add_device(self.next_identity - 1, DEFAULT_MEMORY, Features::default())
+    }
+
+    fn add_device(&mut self, identity: u64, total_bytes: u64, features: Features) -> usize {
         let device = self.devices.len();
         self.devices.push(Device {
+            identity,
+            features,
             total_bytes,
             context: Handle::new(device),
             retains: 0,
@@ -140,6 +156,7 @@ impl Driver {
         };
         let device = named.filter(|&device| device < self.devices.len()).or(self.top_of_stack());
         self.call = (function, device);
+        self.guard_captures(function, device)?;
         let Some(error) = self.due_failure(function, device) else { return body(self) };
         // When a real wait returns an error, the work that it waited for is over.
         if function.ends_with("Synchronize") {

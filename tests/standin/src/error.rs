@@ -12,18 +12,26 @@ impl Error {
     pub const INVALID_VALUE: Self = Self(1);
     pub const OUT_OF_MEMORY: Self = Self(2);
     pub const NOT_INITIALIZED: Self = Self(3);
+    pub const DEVICE_UNAVAILABLE: Self = Self(46);
     pub const NO_DEVICE: Self = Self(100);
     pub const INVALID_DEVICE: Self = Self(101);
     pub const INVALID_CONTEXT: Self = Self(201);
     pub const INVALID_PTX: Self = Self(218);
     pub const UNSUPPORTED_PTX_VERSION: Self = Self(222);
     pub const INVALID_HANDLE: Self = Self(400);
+    pub const ILLEGAL_STATE: Self = Self(401);
     pub const NOT_FOUND: Self = Self(500);
     pub const NOT_READY: Self = Self(600);
     pub const ILLEGAL_ADDRESS: Self = Self(700);
     pub const CONTEXT_IS_DESTROYED: Self = Self(709);
     pub const MISALIGNED_ADDRESS: Self = Self(716);
     pub const NOT_SUPPORTED: Self = Self(801);
+    pub const CAPTURE_UNSUPPORTED: Self = Self(900);
+    pub const CAPTURE_INVALIDATED: Self = Self(901);
+    pub const CAPTURE_ISOLATION: Self = Self(905);
+    pub const CAPTURE_IMPLICIT: Self = Self(906);
+    pub const CAPTURED_EVENT: Self = Self(907);
+    pub const CAPTURE_WRONG_THREAD: Self = Self(908);
 
     /// The name and description of a code that the stand-in returns, or that is worth injecting.
     pub fn describe(self) -> Result<(&'static CStr, &'static CStr)> {
@@ -44,6 +52,7 @@ impl Error {
             221 => (c"CUDA_ERROR_JIT_COMPILER_NOT_FOUND", c"PTX JIT compiler not found"),
             222 => (c"CUDA_ERROR_UNSUPPORTED_PTX_VERSION", c"the PTX is newer than the driver"),
             400 => (c"CUDA_ERROR_INVALID_HANDLE", c"invalid resource handle"),
+            401 => (c"CUDA_ERROR_ILLEGAL_STATE", c"not possible in the present state"),
             500 => (c"CUDA_ERROR_NOT_FOUND", c"named symbol not found"),
             600 => (c"CUDA_ERROR_NOT_READY", c"device not ready"),
             700 => (c"CUDA_ERROR_ILLEGAL_ADDRESS", c"illegal memory access"),
@@ -53,6 +62,12 @@ impl Error {
             719 => (c"CUDA_ERROR_LAUNCH_FAILED", c"unspecified launch failure"),
             801 => (c"CUDA_ERROR_NOT_SUPPORTED", c"operation not supported"),
             803 => (c"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", c"the kernel module does not match"),
+            900 => (c"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED", c"not permitted during a capture"),
+            901 => (c"CUDA_ERROR_STREAM_CAPTURE_INVALIDATED", c"an error ended the capture"),
+            905 => (c"CUDA_ERROR_STREAM_CAPTURE_ISOLATION", c"a wait would leave the capture"),
+            906 => (c"CUDA_ERROR_STREAM_CAPTURE_IMPLICIT", c"the legacy stream meets a capture"),
+            907 => (c"CUDA_ERROR_CAPTURED_EVENT", c"the event was recorded in a capture"),
+            908 => (c"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", c"another thread began the capture"),
             999 => (c"CUDA_ERROR_UNKNOWN", c"unknown error"),
             _ => return Err(Self::INVALID_VALUE),
         })

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
-use crate::control::{Control, Counts, SYMBOL};
+use crate::control::{Control, Counts, Features, SYMBOL};
 
 /// Never unloaded. Its SONAME makes it the `libcuda.so` that cudarc finds from then on.
 static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
@@ -65,6 +65,11 @@ impl Gpu {
     /// Sets the device's total memory. What is already allocated stays.
     pub fn set_memory(&self, bytes: u64) {
         (self.control.set_memory)(self.device, bytes);
+    }
+
+    /// Takes abilities away, or gives them back.
+    pub fn set_features(&self, features: Features) {
+        (self.control.set_features)(self.device, features);
     }
 
     /// Takes the reports of misuse so far. It runs no pending work.

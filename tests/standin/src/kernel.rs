@@ -53,6 +53,7 @@ impl Kernel {
     }
 }
 
+#[derive(Clone)]
 pub struct Launch {
     pub function: Handle,
     pub kernel: &'static Kernel,

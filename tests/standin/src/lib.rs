@@ -3,7 +3,9 @@
 //! The crate builds twice over: as the shared library that cudarc loads, and as a Rust library
 //! whose [`Gpu`] loads and controls it. `README.md` lists the rules that it enforces.
 
+mod allocate;
 mod api;
+mod capture;
 mod config;
 mod context;
 mod control;
@@ -17,8 +19,9 @@ mod memory;
 mod module;
 mod pages;
 mod ptx;
+mod share;
 mod stream;
 mod vmm;
 
-pub use control::Counts;
+pub use control::{Counts, Features};
 pub use gpu::Gpu;

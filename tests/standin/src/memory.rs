@@ -2,17 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::fs::File;
 use std::ops::Range;
 
-use crate::driver::{Driver, Handle};
-use crate::error::{Error, Result, require};
+use crate::driver::Handle;
+use crate::error::{Error, Result};
 use crate::kernel::Window;
 use crate::pages::{Addresses, Pages};
 use crate::stream::Tick;
 use crate::vmm::Reservation;
-
-/// What `cuMemAlloc` promises.
-const ALIGNMENT: u64 = 256;
 
 #[derive(Default)]
 pub struct Memory {
@@ -27,10 +25,28 @@ pub struct Allocation {
     pub size: u64,
     /// Whether the handle from `cuMemCreate` has yet to be released.
     pub has_handle: bool,
+    pub origin: Origin,
     bytes: Pages,
     /// For each word, when the work that last wrote it was issued; zero if none has.
-    /// Pinned memory has none, since the host writes it unseen.
+    /// Pinned and imported memory have none, since others write it unseen.
     stamps: Option<Pages>,
+}
+
+pub enum Origin {
+    Plain,
+    Pinned,
+    Created { file: File, exportable: bool },
+    Imported,
+}
+
+impl Allocation {
+    pub fn new(device: usize, size: u64, origin: Origin, bytes: Pages) -> Result<Self> {
+        let stamps = match origin {
+            Origin::Pinned | Origin::Imported => None,
+            _ => Some(Pages::zeroed(size.next_multiple_of(4))?),
+        };
+        Ok(Self { device, size, has_handle: false, origin, bytes, stamps })
+    }
 }
 
 /// The addresses at which a whole allocation appears.
@@ -205,111 +221,5 @@ impl Memory {
             copy(allocation.bytes.bytes(offset, of_access.len()), of_access);
         }
         finding(problem)
-    }
-}
-
-impl Driver {
-    /// The free and total bytes of the current device.
-    pub fn memory_info(&self) -> Result<(u64, u64)> {
-        let device = &self.devices[self.current()?];
-        Ok((device.total_bytes.saturating_sub(device.counts.device_bytes), device.total_bytes))
-    }
-
-    pub fn allocate_on_device(&mut self, device: usize, size: u64) -> Result<Handle> {
-        require(size > 0, Error::INVALID_VALUE)?;
-        let owner = &mut self.devices[device];
-        let used = owner.counts.device_bytes.saturating_add(size);
-        require(used <= owner.total_bytes, Error::OUT_OF_MEMORY)?;
-        let bytes = Pages::poisoned(size)?;
-        let stamps = Some(Pages::zeroed(size.next_multiple_of(4))?);
-        owner.counts.device_bytes = used;
-        owner.counts.peak_device_bytes = owner.counts.peak_device_bytes.max(used);
-        Ok(self.keep(Allocation { device, size, has_handle: false, bytes, stamps }))
-    }
-
-    fn keep(&mut self, allocation: Allocation) -> Handle {
-        let handle = Handle::new(allocation.device);
-        self.devices[allocation.device].counts.allocations += 1;
-        self.memory.allocations.insert(handle, allocation);
-        handle
-    }
-
-    pub fn add_region(&mut self, start: u64, allocation: Handle, kind: Kind, access: Access) {
-        let &Allocation { device, size, .. } = &self.memory.allocations[&allocation];
-        let region = Region { device, allocation, size, kind, access, since: self.clock };
-        self.memory.regions.insert(start, region);
-    }
-
-    /// Waits for nothing, so pending work that needs the region faults when it runs.
-    pub fn remove_region(&mut self, start: u64) {
-        let region = self.memory.regions.remove(&start).expect("the caller found it");
-        self.free_if_unused(region.allocation);
-    }
-
-    pub fn free_if_unused(&mut self, handle: Handle) {
-        let allocation = &self.memory.allocations[&handle];
-        if allocation.has_handle || self.memory.regions.values().any(|r| r.allocation == handle) {
-            return;
-        }
-        let counts = &mut self.devices[allocation.device].counts;
-        match allocation.stamps {
-            Some(_) => counts.device_bytes -= allocation.size,
-            None => counts.pinned_bytes -= allocation.size,
-        }
-        self.memory.allocations.remove(&handle);
-    }
-
-    pub fn allocate(&mut self, size: u64) -> Result<u64> {
-        let device = self.current()?;
-        let addresses = Addresses::new(size, ALIGNMENT)?;
-        let start = addresses.start;
-        let allocation = self.allocate_on_device(device, size)?;
-        let kind = Kind::Plain { _addresses: addresses };
-        self.add_region(start, allocation, kind, Access::ReadWrite);
-        Ok(start)
-    }
-
-    pub fn allocate_pinned(&mut self, size: u64, flags: u32) -> Result<u64> {
-        const PORTABLE: u32 = 1;
-        const DEVICE_MAP: u32 = 2;
-        let device = self.current()?;
-        require(size > 0, Error::INVALID_VALUE)?;
-        if flags & !(PORTABLE | DEVICE_MAP) != 0 {
-            return Err(self.not_modelled(&format!("flags {flags:#x}")));
-        }
-        // The spare byte leaves a gap, so an overrun never lands in a neighbour.
-        let bytes = Pages::poisoned(size.saturating_add(1))?;
-        let start = bytes.start() as u64;
-        self.devices[device].counts.pinned_bytes += size;
-        let pinned = self.keep(Allocation { device, size, has_handle: false, bytes, stamps: None });
-        let kind = Kind::Pinned { device_map: flags & DEVICE_MAP != 0 };
-        self.add_region(start, pinned, kind, Access::ReadWrite);
-        Ok(start)
-    }
-
-    pub fn device_pointer(&self, host: u64, flags: u32) -> Result<u64> {
-        self.current()?;
-        let kind = self.memory.region_at(host).map(|(_, region)| &region.kind);
-        let mapped = matches!(kind, Some(Kind::Pinned { device_map: true }));
-        require(mapped && flags == 0, Error::INVALID_VALUE)?;
-        Ok(host)
-    }
-
-    pub fn free(&mut self, start: u64, expected: impl Fn(&Kind) -> bool) -> Result {
-        self.current()?;
-        let region = self.memory.regions.get(&start);
-        require(region.is_some_and(|region| expected(&region.kind)), Error::INVALID_VALUE)?;
-        self.remove_region(start);
-        Ok(())
-    }
-
-    /// Frees the plain and pinned allocations of a context, and says how many there were.
-    pub fn free_context_memory(&mut self, device: usize) -> usize {
-        let starts: Vec<u64> = (self.memory.regions.iter())
-            .filter(|(_, region)| region.device == device && !matches!(region.kind, Kind::Mapped))
-            .map(|(&start, _)| start)
-            .collect();
-        starts.iter().for_each(|&start| self.remove_region(start));
-        starts.len()
     }
 }

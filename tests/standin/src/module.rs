@@ -87,6 +87,11 @@ impl Driver {
         Ok(())
     }
 
+    pub fn entry(&mut self, function: Handle) -> Result<Entry> {
+        let entry = self.modules.values().find_map(|module| module.functions.get(&function));
+        entry.cloned().ok_or_else(|| self.stale("function's module"))
+    }
+
     /// `pack` copies the caller's arguments into one buffer.
     pub fn launch(
         &mut self,
@@ -95,9 +100,8 @@ impl Driver {
         stream: Handle,
         pack: impl FnOnce(&Entry) -> Result<Vec<u8>>,
     ) -> Result {
-        let (stream, device) = self.stream(stream)?;
-        let entry = self.modules.values().find_map(|module| module.functions.get(&function));
-        let entry = entry.cloned().ok_or_else(|| self.stale("function's module"))?;
+        let (stream, device) = self.stream_for_work(stream)?;
+        let entry = self.entry(function)?;
         let one_context = device == self.current()? && function.device() == Some(device);
         require(one_context, Error::INVALID_HANDLE)?;
 

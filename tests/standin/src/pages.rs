@@ -1,5 +1,7 @@
-//! Anonymous mappings, which go back to the system when dropped.
+//! Mappings, which go back to the system when dropped.
 #![allow(unsafe_code)]
+
+use std::os::fd::RawFd;
 
 use crate::error::{Error, Result, require};
 
@@ -15,11 +17,12 @@ struct Mapping {
 unsafe impl Send for Mapping {}
 
 impl Mapping {
-    fn new(size: u64, protection: i32) -> Result<Self> {
+    fn new(size: u64, protection: i32, file: Option<RawFd>) -> Result<Self> {
         let size = size as usize;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let (flags, file) = file
+            .map_or((libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1), |file| (libc::MAP_SHARED, file));
         // SAFETY: the system picks the address, so nothing in use is replaced.
-        let start = unsafe { libc::mmap(std::ptr::null_mut(), size, protection, flags, -1, 0) };
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), size, protection, flags, file, 0) };
         require(start != libc::MAP_FAILED, Error::OUT_OF_MEMORY)?;
         Ok(Self { start: start.cast(), size })
     }
@@ -41,7 +44,7 @@ pub struct Addresses {
 impl Addresses {
     /// The padding for alignment also leaves a gap, so an overrun never lands in a neighbour.
     pub fn new(size: u64, alignment: u64) -> Result<Self> {
-        let mapping = Mapping::new(size.saturating_add(alignment), libc::PROT_NONE)?;
+        let mapping = Mapping::new(size.saturating_add(alignment), libc::PROT_NONE, None)?;
         Ok(Self { start: (mapping.start as u64).next_multiple_of(alignment), _mapping: mapping })
     }
 }
@@ -52,13 +55,18 @@ pub struct Pages(Mapping);
 impl Pages {
     /// Costs nothing until it is touched.
     pub fn zeroed(size: u64) -> Result<Self> {
-        Mapping::new(size, libc::PROT_READ | libc::PROT_WRITE).map(Self)
+        Mapping::new(size, libc::PROT_READ | libc::PROT_WRITE, None).map(Self)
     }
 
-    pub fn poisoned(size: u64) -> Result<Self> {
-        let mut pages = Self::zeroed(size)?;
-        pages.bytes(0, size as usize).fill(POISON);
-        Ok(pages)
+    /// The start of a file, which stays in being for as long as this does.
+    pub fn shared(file: RawFd, size: u64) -> Result<Self> {
+        Mapping::new(size, libc::PROT_READ | libc::PROT_WRITE, Some(file)).map(Self)
+    }
+
+    pub fn poisoned(mut self) -> Self {
+        let size = self.0.size;
+        self.bytes(0, size).fill(POISON);
+        self
     }
 
     pub fn start(&self) -> *mut u8 {

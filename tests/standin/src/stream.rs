@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use crate::capture::Capture;
 use crate::driver::{Driver, Handle, Thread};
 use crate::error::{Error, Result, require};
 use crate::kernel::Launch;
@@ -22,12 +23,30 @@ pub struct Point {
     issued: Tick,
 }
 
+#[derive(Clone)]
 pub enum Operation {
     Launch(Launch),
-    Copy { to: u64, from: u64, size: usize },
-    Write { to: u64, bytes: Vec<u8> },
+    /// Packs `rows` rows that start `pitch` bytes apart.
+    Copy {
+        to: u64,
+        from: u64,
+        width: usize,
+        rows: usize,
+        pitch: usize,
+    },
+    Free(u64),
+    Write {
+        to: u64,
+        bytes: Vec<u8>,
+    },
     Mark(Arc<OnceLock<Instant>>),
     Wait(Point),
+}
+
+impl Operation {
+    pub fn copy(to: u64, from: u64, size: usize) -> Self {
+        Self::Copy { to, from, width: size, rows: 1, pitch: size }
+    }
 }
 
 struct Work {
@@ -49,7 +68,8 @@ enum Role {
 pub struct Stream {
     pub device: usize,
     role: Role,
-    blocking: bool,
+    pub blocking: bool,
+    pub capture: Option<Capture>,
     queue: VecDeque<Work>,
 }
 
@@ -58,7 +78,11 @@ impl Stream {
         self.role == Role::Created
     }
 
-    fn is_ordered_with(&self, other: &Stream) -> bool {
+    pub fn is_legacy(&self) -> bool {
+        self.role == Role::Legacy
+    }
+
+    pub fn is_ordered_with(&self, other: &Stream) -> bool {
         self.device == other.device
             && self.blocking
             && other.blocking
@@ -76,7 +100,8 @@ impl Driver {
 
     fn add_stream(&mut self, device: usize, role: Role, blocking: bool) -> Handle {
         let handle = Handle::new(device);
-        self.streams.insert(handle, Stream { device, role, blocking, queue: VecDeque::new() });
+        let stream = Stream { device, role, blocking, capture: None, queue: VecDeque::new() };
+        self.streams.insert(handle, stream);
         handle
     }
 
@@ -99,7 +124,7 @@ impl Driver {
     }
 
     pub fn destroy_stream(&mut self, handle: Handle) -> Result {
-        require(self.stream(handle)?.0 == handle, Error::INVALID_HANDLE)?;
+        require(self.stream_outside_capture(handle)?.0 == handle, Error::INVALID_HANDLE)?;
         self.streams.get_mut(&handle).expect("just found").role = Role::Orphaned;
         self.forget_finished_streams();
         Ok(())
@@ -110,14 +135,14 @@ impl Driver {
     }
 
     pub fn synchronize_stream(&mut self, handle: Handle) -> Result {
-        let (stream, device) = self.stream(handle)?;
+        let (stream, device) = self.stream_outside_capture(handle)?;
         self.devices[device].counts.syncs += 1;
         self.finish(stream);
         self.healthy(device)
     }
 
     pub fn query_stream(&mut self, handle: Handle) -> Result {
-        let (stream, _) = self.stream(handle)?;
+        let (stream, _) = self.stream_outside_capture(handle)?;
         require(self.outstanding(stream).is_empty(), Error::NOT_READY)
     }
 
@@ -155,7 +180,12 @@ impl Driver {
         })
     }
 
+    /// A stream that is capturing records the operation, and has no new work.
     pub fn enqueue(&mut self, stream: Handle, operation: Operation) -> Point {
+        if let Some(capture) = &mut self.streams.get_mut(&stream).expect("just found").capture {
+            capture.nodes.push(operation);
+            return Point { stream, issued: 0 };
+        }
         self.clock = self.clock.checked_add(1).expect("no test issues four billion operations");
         let issued = self.clock;
         let own = &self.streams[&stream];
@@ -192,13 +222,22 @@ impl Driver {
                 let finding = launch.run(&mut self.memory, device, issued);
                 self.report(device, launch.kernel.name(), finding);
             }
-            Operation::Copy { to, from, size } => {
-                let mut bytes = vec![0; size];
-                let finding = self.memory.read(from, &mut bytes, issued);
+            Operation::Copy { to, from, width, rows, pitch } => {
+                let mut bytes = vec![0; width * rows];
+                let finding = (bytes.chunks_mut(width).zip((from..).step_by(pitch)))
+                    .map(|(row, from)| self.memory.read(from, row, issued))
+                    .find(|finding| finding.problem != Problem::None)
+                    .unwrap_or_default();
                 self.report(device, "the source of a copy", finding);
                 if finding.fault().is_none() {
                     self.write(device, to, &bytes, issued);
                 }
+            }
+            Operation::Free(start) if self.memory.regions.contains_key(&start) => {
+                self.remove_region(start);
+            }
+            Operation::Free(start) => {
+                self.violation(Some(device), format!("{start:#x} was freed twice"));
             }
             Operation::Write { to, bytes } => self.write(device, to, &bytes, issued),
             Operation::Mark(time) => drop(time.set(Instant::now())),

@@ -2,10 +2,13 @@
 //!
 //! None of these calls needs a current context, and none waits for pending work.
 
+use std::os::fd::AsRawFd;
+
 use crate::driver::{Driver, Handle};
 use crate::error::{Error, Result, require};
-use crate::memory::{Access, Kind};
-use crate::pages::Addresses;
+use crate::memory::{Access, Kind, Origin};
+use crate::pages::{Addresses, Pages};
+use crate::share::{DESCRIPTOR, accounted_file};
 
 const GRANULARITY: u64 = 2 << 20;
 
@@ -56,8 +59,10 @@ impl Driver {
         const PINNED: u32 = 1;
         let Properties { kind, handle_types, location, windows_metadata, flags } = *properties;
         require(kind == PINNED && windows_metadata == 0, Error::INVALID_VALUE)?;
-        require(handle_types == 0 && flags == [0; 8], Error::NOT_SUPPORTED)?;
-        self.device_at(location)
+        let device = self.device_at(location)?;
+        let exports = handle_types == DESCRIPTOR && self.devices[device].features.exports;
+        require((handle_types == 0 || exports) && flags == [0; 8], Error::NOT_SUPPORTED)?;
+        Ok(device)
     }
 
     pub fn granularity(&self, properties: &Properties, option: u32) -> Result<u64> {
@@ -94,12 +99,17 @@ impl Driver {
         let device = self.device_for(properties)?;
         require_granules(size)?;
         require(flags == 0, Error::INVALID_VALUE)?;
-        let handle = self.allocate_on_device(device, size)?;
+        self.require_room(device, size)?;
+        let file = accounted_file(self.devices[device].identity, size)?;
+        let exportable = properties.handle_types == DESCRIPTOR;
+        let bytes =
+            if exportable { Pages::shared(file.as_raw_fd(), size) } else { Pages::zeroed(size) };
+        let handle = self.keep(device, size, Origin::Created { file, exportable }, bytes?)?;
         self.memory.allocations.get_mut(&handle).expect("just made").has_handle = true;
         Ok(handle)
     }
 
-    fn size_of_created(&mut self, handle: Handle) -> Result<u64> {
+    pub fn size_of_created(&mut self, handle: Handle) -> Result<u64> {
         match self.memory.allocations.get(&handle) {
             Some(allocation) if allocation.has_handle => Ok(allocation.size),
             _ => {

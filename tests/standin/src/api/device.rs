@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char};
 
 use super::{Out, answer, call, write_text};
+use crate::config::uuid_of;
 use crate::driver::{About, Handle};
 use crate::error::{Error, Result, require};
 
@@ -52,6 +53,13 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut c_char, capacity: i32, device: i
         // SAFETY: the caller gives a buffer of this capacity.
         unsafe { write_text(name, capacity as usize, &format!("stand-in {device} (not a GPU)")) };
         Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: i32) -> u32 {
+    answer("cuDeviceGetUuid", About::Device(device), uuid, |driver| {
+        Ok(uuid_of(driver.devices[driver.device(device)?].identity).to_be_bytes())
     })
 }
 

@@ -3,7 +3,7 @@
 use std::slice;
 
 use super::{Out, answer, call};
-use crate::copy::Timing;
+use crate::copy::{Rectangle, Timing};
 use crate::driver::{About, Driver, Handle};
 use crate::error::{Error, Result, require};
 use crate::memory::Kind;
@@ -28,6 +28,16 @@ extern "C" fn cuMemFree_v2(address: u64) -> u32 {
     call("cuMemFree", About::Address(address), |driver| {
         driver.free(address, |kind| matches!(kind, Kind::Plain { .. }))
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAllocAsync(address: Out<u64>, size: u64, stream: Handle) -> u32 {
+    answer("cuMemAllocAsync", About::Handle(stream), address, |d| d.allocate_in_order(size, stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFreeAsync(address: u64, stream: Handle) -> u32 {
+    call("cuMemFreeAsync", About::Address(address), |d| d.free_in_order(address, stream))
 }
 
 #[unsafe(no_mangle)]
@@ -97,6 +107,29 @@ extern "C" fn cuMemCreate(
 #[unsafe(no_mangle)]
 extern "C" fn cuMemRelease(handle: Handle) -> u32 {
     call("cuMemRelease", About::Handle(handle), |driver| driver.release(handle))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemExportToShareableHandle(
+    descriptor: Out<i32>,
+    handle: Handle,
+    kind: u32,
+    flags: u64,
+) -> u32 {
+    answer("cuMemExportToShareableHandle", About::Handle(handle), descriptor, |driver| {
+        driver.export(handle, kind, flags)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemImportFromShareableHandle(
+    handle: Out<Handle>,
+    descriptor: usize,
+    kind: u32,
+) -> u32 {
+    answer("cuMemImportFromShareableHandle", About::CurrentContext, handle, |driver| {
+        driver.import(descriptor.try_into().map_err(|_| Error::INVALID_VALUE)?, kind)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -173,5 +206,12 @@ unsafe extern "C" fn cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, size: usize, o
     // SAFETY: the contracts are the same.
     call("cuMemcpyDtoHAsync", About::Address(from), |driver| unsafe {
         download(driver, to, from, size, Timing::Async(on))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemcpy2DAsync_v2(copy: Option<&Rectangle>, on: Handle) -> u32 {
+    call("cuMemcpy2DAsync", About::Handle(on), |driver| {
+        driver.gather_to_host(copy.ok_or(Error::INVALID_VALUE)?, on)
     })
 }

@@ -4,16 +4,18 @@
 //! function trusts its pointers as far as the CUDA function of its name does.
 #![allow(unsafe_code)]
 
+mod control;
 mod device;
+mod graph;
 mod memory;
 mod module;
 mod stream;
 
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
 use crate::driver::{About, Driver};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 
 /// Where a function puts its result.
 type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
@@ -32,6 +34,14 @@ fn answer<T>(
         out.ok_or(Error::INVALID_VALUE)?.write(body(driver)?);
         Ok(())
     })
+}
+
+/// # Safety
+/// `text` is null, or a C string that outlives the result.
+unsafe fn read_text<'a>(text: *const c_char) -> Result<&'a str> {
+    require(!text.is_null(), Error::INVALID_VALUE)?;
+    // SAFETY: the caller promises it.
+    unsafe { CStr::from_ptr(text) }.to_str().map_err(|_| Error::INVALID_VALUE)
 }
 
 /// Writes as much of `text` as fits with a closing NUL, and says how much that was.

@@ -1,21 +1,13 @@
 //! Modules and launches.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 use std::slice;
 
-use super::{Out, answer, call, write_text};
+use super::{Out, answer, call, read_text, write_text};
 use crate::driver::{About, Handle};
 use crate::error::{Error, Result, require};
 use crate::module::Shape;
 use crate::ptx::Entry;
-
-/// # Safety
-/// `text` is null, or a C string that outlives the result.
-unsafe fn read_text<'a>(text: *const c_char) -> Result<&'a str> {
-    require(!text.is_null(), Error::INVALID_VALUE)?;
-    // SAFETY: the caller promises it.
-    unsafe { CStr::from_ptr(text) }.to_str().map_err(|_| Error::INVALID_VALUE)
-}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuModuleLoadDataEx(

@@ -16,7 +16,7 @@ extern "C" fn cuStreamDestroy_v2(stream: Handle) -> u32 {
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamGetId(stream: Handle, id: Out<u64>) -> u32 {
     answer("cuStreamGetId", About::Handle(stream), id, |driver| {
-        driver.stream(stream).map(|(Handle(unique), _)| unique)
+        driver.stream_outside_capture(stream).map(|(Handle(unique), _)| unique)
     })
 }
 
