@@ -1,7 +1,8 @@
 """Fixtures for the end-to-end and browser tests; docs/testing.md lists the settings."""
 
-import ctypes
 import os
+import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -11,6 +12,11 @@ pytest.register_assert_rewrite("support")
 from support import accuracy  # noqa: E402
 from support.process import CPU, Backend, Server  # noqa: E402
 from support.settings import REAL_GPU, STANDIN  # noqa: E402
+from support.standin import Gpu, library  # noqa: E402
+
+if STANDIN.exists() and not REAL_GPU:
+    # Before any test, so that none depends on which ran first.
+    library()
 
 
 @pytest.fixture
@@ -33,6 +39,19 @@ def standin(tmp_path_factory):
     return Backend("cuda:0", {"LD_LIBRARY_PATH": ":".join(search)})
 
 
+@pytest.fixture
+def new_gpu(standin):
+    """Adds stand-in devices to this process. Any misuse of them fails the test."""
+    with ExitStack() as gpus:
+        yield lambda: gpus.enter_context(Gpu())
+
+
+@pytest.fixture
+def gpu(new_gpu):
+    """A stand-in device in this process, for this test alone: see support/standin.py."""
+    return new_gpu()
+
+
 @pytest.fixture(scope="session")
 def cuda(request):
     """`cuda:0` through the stand-in driver, or the real one with MOTIONDECK_TEST_GPU=1."""
@@ -49,11 +68,10 @@ def backend(request):
 def no_driver():
     """Skips the test where a CUDA driver is installed."""
     for name in ("libcuda.so", "libcuda.so.1"):
-        try:
-            ctypes.CDLL(name)
-        except OSError:
-            continue
-        pytest.skip("needs a machine with no CUDA driver")
+        # This process has the stand-in, so ask another.
+        load = [sys.executable, "-c", f"import ctypes; ctypes.CDLL({name!r})"]
+        if subprocess.run(load, capture_output=True).returncode == 0:
+            pytest.skip("needs a machine with no CUDA driver")
 
 
 def pytest_terminal_summary(terminalreporter):
