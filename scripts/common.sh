@@ -54,6 +54,23 @@ need_python() {
     export PATH=$PWD/.venv/bin:$PATH
 }
 
+# Puts SeaweedFS's `weed`, the tests' S3 server, on PATH. Without it those tests skip.
+need_seaweedfs() {
+    local prefix=$TARGET_DIR/seaweedfs
+    command -v weed >/dev/null && return
+    if [[ ! -x $prefix/bin/weed ]] && command -v micromamba >/dev/null; then
+        step micromamba create -q -y -p "$prefix" --override-channels -c conda-forge seaweedfs=4.18 ||
+            echo "warning: could not install SeaweedFS" >&2
+    fi
+    if [[ -x $prefix/bin/weed ]]; then
+        export PATH=$PATH:$prefix/bin
+    elif [[ ${MOTIONDECK_REQUIRE_TEST_DATA:-} == 1 ]]; then
+        die "no S3 server: install micromamba, or put SeaweedFS's weed on PATH"
+    else
+        echo "SKIPPED: every test on S3. Install micromamba, or put SeaweedFS's weed on PATH" >&2
+    fi
+}
+
 # Says so when the real clips are missing, which `cargo test` would not show.
 report_test_data() {
     local data=${MOTIONDECK_TEST_DATA:-$PWD/../shared}

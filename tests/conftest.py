@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("support")
 
 from support import accuracy  # noqa: E402
 from support.process import CPU, Backend, Server  # noqa: E402
+from support.seaweed import Seaweed  # noqa: E402
 from support.settings import REAL_GPU, STANDIN  # noqa: E402
 from support.standin import Gpu, library  # noqa: E402
 
@@ -62,6 +63,13 @@ def cuda(request):
 def backend(request):
     """Runs the test on each back end."""
     return CPU if request.param == "cpu" else request.getfixturevalue("cuda")
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    """An S3 server."""
+    with Seaweed(tmp_path_factory.mktemp("seaweed")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
