@@ -50,6 +50,9 @@ pub struct ReadOptions<'a> {
     /// Whether to read PHC's files as its trainers do: an SMPL clip with no frame rate has 30, and
     /// `pose_aa` is kept as the channel [`POSE_AA`], though of an SMPL clip only if it has `beta`.
     pub for_phc: bool,
+    /// Whether to read files that store their bodies as their own trainers do. In the `bodies`
+    /// layout they are then fitted to no robot, and ProtoMotions' other arrays become channels.
+    pub as_stored: bool,
     /// A folder on disk, for unpacking what is too large for memory. The default is the system's.
     pub scratch: Option<&'a Path>,
 }

@@ -96,6 +96,7 @@ impl Plan {
             robots: &self.robots.models()[dialect.robots.clone()],
             layout: self.variant.layout,
             for_phc: self.variant.profile.is_some_and(Profile::is_of_phc),
+            as_stored: self.variant.profile == Some(Profile::AsStored),
             fps: dialect.fps,
             fps_is_replaced: dialect.fps_is_replaced,
             quat: dialect.quat,

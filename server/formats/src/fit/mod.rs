@@ -43,7 +43,8 @@ pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
     let quat = &Choice::new(stored.habits.quat, options.quat);
     let joint_order = &Choice::new(stored.habits.joint_order, options.joint_order);
     stored.check()?;
-    if let (None, Some(bodies), []) = (&stored.root, &stored.bodies, options.robots) {
+    let robots = if options.as_stored && record { &[] } else { options.robots };
+    if let (None, Some(bodies), []) = (&stored.root, &stored.bodies, robots) {
         if !record {
             bail!(
                 "it does not describe its robot; pass the model with --robot, or play its stored \

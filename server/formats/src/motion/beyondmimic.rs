@@ -8,6 +8,7 @@ use std::path::Path;
 
 use glam::Vec3;
 use motiondeck_shared::channel::Blend;
+use motiondeck_shared::clip::Layout;
 use motiondeck_shared::query::QuatOrder;
 use serde::Deserialize;
 
@@ -64,7 +65,9 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
 
     let with_velocities = habits.is_scene || fit::keeps_velocities(reading.options.layout);
     let mut bodies = Bodies::read(BODY_KEYS, frames, with_velocities, array)?;
-    if let Some(names) = &mut names.bodies
+    if reading.options.as_stored && reading.options.layout == Layout::Bodies {
+        // Trainers index bodies by their place in the file.
+    } else if let Some(names) = &mut names.bodies
         && matches!(&names[..], [first, _, ..] if first == "world")
         && names.len() == bodies.count
     {

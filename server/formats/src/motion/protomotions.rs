@@ -5,6 +5,8 @@
 
 use std::collections::HashSet;
 
+use motiondeck_shared::channel::{Blend, Channel};
+use motiondeck_shared::clip::Layout;
 use motiondeck_shared::query::QuatOrder;
 
 use super::{Reading, SourceClip};
@@ -26,6 +28,7 @@ struct Keys {
     dof_pos: &'static str,
     dof_vel: &'static str,
     contacts: &'static str,
+    local_rot: &'static str,
 }
 
 const MOTION: Keys = Keys {
@@ -33,6 +36,7 @@ const MOTION: Keys = Keys {
     dof_pos: "dof_pos",
     dof_vel: "dof_vel",
     contacts: "rigid_body_contacts",
+    local_rot: "local_rigid_body_rot",
 };
 const VERSION_2: Keys = Keys {
     bodies: ["global_translation", "global_rotation", "global_velocity", "global_angular_velocity"],
@@ -44,6 +48,7 @@ const LIBRARY: Keys = Keys {
     dof_pos: "dps",
     dof_vel: "dvs",
     contacts: "contacts",
+    local_rot: "lrs",
 };
 
 impl Keys {
@@ -78,7 +83,18 @@ fn read_clip(
     let (frames, dofs) = (dof_pos.shape[0], dof_pos.shape[1]);
     let with_velocities = fit::keeps_velocities(reading.options.layout);
     let bodies = Bodies::read(keys.bodies, frames, with_velocities, &array)?;
+    let mut channels = Vec::new();
+    if reading.options.as_stored {
+        let goals = array("goal_states", &[Some(frames)])?;
+        channels.extend(goals.map(|it| Channel::new("goal_states", &[], Blend::Hold, it.values)));
+    }
+    if reading.options.as_stored && reading.options.layout == Layout::Bodies {
+        let (shape, name) = ([bodies.count, 4], MOTION.local_rot);
+        let rotations = array(keys.local_rot, &[frames, bodies.count, 4].map(Some))?;
+        channels.extend(rotations.map(|it| Channel::new(name, &shape, Blend::Slerp, it.values)));
+    }
     let stored = Stored {
+        channels,
         dof_vel: array(keys.dof_vel, &[Some(frames), Some(dofs)])?,
         contacts: array(keys.contacts, &[Some(frames), Some(bodies.count)])?,
         bodies: Some(bodies),

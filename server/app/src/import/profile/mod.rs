@@ -5,6 +5,7 @@
 
 mod extra_body;
 mod floor;
+mod mimickit;
 mod phc;
 mod smoothing;
 
@@ -34,6 +35,10 @@ pub enum Profile {
     PhcSmpl,
     /// SONIC's, which are a robot's at one frame rate: `sonic-50`, or `sonic-50-grounded`.
     Sonic { fps: u32, grounded: bool },
+    /// MimicKit's: `mimickit`.
+    MimicKit,
+    /// The file's own, which ProtoMotions, BeyondMimic and Isaac Lab's AMP use: `as-stored`.
+    AsStored,
 }
 
 impl FromStr for Profile {
@@ -48,6 +53,8 @@ impl FromStr for Profile {
         match name {
             "phc-robot" | "phc-robot-grounded" => Ok(Self::PhcRobot { grounded }),
             "phc-smpl" => Ok(Self::PhcSmpl),
+            "mimickit" => Ok(Self::MimicKit),
+            "as-stored" => Ok(Self::AsStored),
             _ => Err(Error::Format(format!("there is no profile `{name}`"))),
         }
     }
@@ -70,6 +77,8 @@ impl Profile {
         match self {
             Self::PhcRobot { .. } => phc::robot(motion, setting, None),
             Self::PhcSmpl => phc::smpl(motion, setting),
+            Self::MimicKit => mimickit::add_tables(motion, setting.skeleton),
+            Self::AsStored => Ok(()),
             Self::Sonic { fps, .. } => phc::robot(motion, setting, Some(fps.into())),
         }
     }
