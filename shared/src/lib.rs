@@ -20,4 +20,5 @@ pub mod sample;
 pub mod shape;
 pub mod skeleton;
 pub mod tables;
+pub mod training;
 pub mod wire;

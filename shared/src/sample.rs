@@ -102,6 +102,26 @@ impl<'a> Outputs<'a> {
         }
     }
 
+    /// Borrows a caller's arrays: one for each field, empty unless it is wanted, and one for each of
+    /// the plan's channels.
+    ///
+    /// # Panics
+    /// If one is not of the length that the plan and the rows give.
+    pub fn over(
+        plan: &Plan,
+        rows: &Rows,
+        values: PerField<&'a mut [f32]>,
+        channels: Vec<&'a mut [f32]>,
+    ) -> Self {
+        let (rows, widths) = (rows.count(), PerField::from_fn(|field| plan.width(field)));
+        assert_eq!(channels.len(), plan.channels.len());
+        let channels: Vec<_> =
+            plan.channels.iter().map(|spec| spec.width()).zip(channels).collect();
+        assert!(ALL_FIELDS.into_iter().all(|field| values[field].len() == rows * widths[field]));
+        assert!(channels.iter().all(|(width, values)| values.len() == rows * width));
+        Self { rows, widths, values, channels }
+    }
+
     /// How many rows there are.
     pub fn rows(&self) -> usize {
         self.rows

@@ -32,6 +32,10 @@ pub enum Error {
     #[error("{0}")]
     #[non_exhaustive]
     Io(String),
+    /// The server that keeps the cache or supplies the clips cannot be reached. Pins still work.
+    #[error("{0}")]
+    #[non_exhaustive]
+    ServerGone(String),
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -46,6 +50,7 @@ impl From<motiondeck_cache::Error> for Error {
             Query(QueryError(message)) => Self::Query(message),
             Device(message) | DeviceFull(message) => Self::Device(message),
             Store(message) => Self::Io(message),
+            ServerGone(message) => Self::ServerGone(message),
         }
     }
 }

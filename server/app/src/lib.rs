@@ -19,6 +19,7 @@
 
 #[doc(hidden)]
 pub mod cli;
+mod connect;
 mod deck;
 mod demo;
 mod device;
@@ -28,8 +29,20 @@ mod host;
 mod http;
 mod import;
 mod options;
+mod runtime;
 mod token;
 
+/// For the Python package, which is built with this crate. Any release may change it.
+#[doc(hidden)]
+pub mod internal {
+    pub use {glam, motiondeck_cache as cache, motiondeck_shared as shared};
+
+    pub use crate::deck::Server;
+    pub use crate::demo::unpack as unpack_demo;
+    pub use crate::http::SkeletonSummary;
+}
+
+pub use connect::ConnectOptions;
 pub use deck::{Deck, Pin};
 pub use device::Device;
 pub use error::Error;

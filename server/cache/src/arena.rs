@@ -45,6 +45,7 @@ pub trait Arena: Send + Sync {
     /// The table and every clip in it are written, and stay mapped and unchanged meanwhile.
     unsafe fn sample(&self, call: &Call, out: Outputs) -> Result<(), SampleFailure>;
 
+    /// Itself, if it is on a GPU.
     fn as_cuda(&self) -> Option<&CudaArena> {
         None
     }

@@ -13,17 +13,18 @@ use crate::arena::{Arena, Fence};
 use crate::cpu::CpuArena;
 use crate::cuda::{CudaArena, Gpu};
 use crate::dataset::Dataset;
-use crate::error::{Error, Result, size};
+use crate::error::{Error, Result};
 use crate::hold::{Hold, ViewerHold};
+use crate::keeper::{Keeper, RowTenure, Tenure};
 use crate::ledger::{
-    self, Admission, ClipKey, Geometry, Grip, HolderId, Ledger, Request, Shortfall, Want,
+    Admission, ClipKey, Geometry, Grip, HolderId, Leaving, Ledger, Request, Shortfall, Want,
 };
 use crate::pin::{Pin, Wishlist};
-use crate::span::{Image, pages_for};
+use crate::reader::Reader;
+use crate::refusal::Refusal;
+use crate::span::Image;
 use crate::sync::{Condvar, Mutex, MutexGuard, lock, wait};
-
-/// How many holders a refusal names.
-const HOLDERS_NAMED: usize = 5;
+use crate::tenures::Held;
 
 /// One device's clips. Clones share it, and every pin keeps it alive.
 #[derive(Clone)]
@@ -81,9 +82,7 @@ impl Cache {
 
     /// Loads clips and holds them until the pin is dropped: all of them, or none.
     pub fn pin(&self, dataset: &Arc<Dataset>, clips: &[u32], owner: &str) -> Result<Pin> {
-        let wishlist = Wishlist::new(dataset, clips)?;
-        let hold = self.admit_firm(&wishlist.request(owner))?;
-        Pin::load(hold, dataset, wishlist)
+        Pin::new(self, dataset, clips, owner)
     }
 
     /// Samples with no pin. The clips are held for the call if the budget and the device have
@@ -102,9 +101,12 @@ impl Cache {
 
         let wishlist = Wishlist::new(dataset, query.clips)?;
         match self.admit_brief(&wishlist.request("read")) {
-            Some(hold) => match Pin::load(hold, dataset, wishlist) {
+            Some(hold) => match Held::load(hold, dataset, &wishlist) {
                 Err(Error::DeviceFull(_)) => {}
-                pin => return pin?.sample(query, options, into),
+                held => {
+                    let pin = Pin::over(Box::new(held?), dataset, wishlist);
+                    return pin.sample(query, options, into);
+                }
             },
             None => self.state().ledger.count_misses(wishlist.clips.len()),
         }
@@ -113,7 +115,7 @@ impl Cache {
 
     /// Loads a clip and holds it for a viewer. `None` if there is no room for it.
     pub fn view(&self, dataset: &Dataset, clip: u32, owner: &str) -> Result<Option<ViewerHold>> {
-        let clips = [want(dataset, clip)?];
+        let clips = [Want::of(dataset, clip)?];
         let Some(hold) = self.admit_brief(&Request { owner, clips: &clips, table_pages: 0 }) else {
             return Ok(None);
         };
@@ -202,7 +204,13 @@ impl Cache {
         unsafe { self.0.arena.write(image) }
     }
 
-    fn admit_brief(&self, request: &Request) -> Option<Hold> {
+    pub(crate) fn empty_hold(&self, owner: &str, grip: Grip) -> Hold {
+        let request = Request { owner, clips: &[], table_pages: 0 };
+        let holder = self.state().ledger.admit_if_room(&request, grip);
+        Hold::new(self.clone(), holder.expect("nothing always fits"))
+    }
+
+    pub(crate) fn admit_brief(&self, request: &Request) -> Option<Hold> {
         let mut state = self.state();
         if state.waiting_pins > 0 {
             return None;
@@ -211,12 +219,38 @@ impl Cache {
         Some(Hold::new(self.clone(), holder))
     }
 
-    fn admit_firm(&self, request: &Request) -> Result<Hold> {
+    pub(crate) fn admit_firm(&self, request: &Request) -> Result<Hold> {
+        self.admit(|ledger| ledger.admit_firm(request), |refusal, short| refusal.of_pin(short))
+    }
+
+    /// Also tells whether any of the clips has yet to load.
+    pub(crate) fn admit_in_exchange(
+        &self,
+        request: &Request,
+        leaving: &Leaving,
+    ) -> Result<(Hold, bool)> {
+        let mut stalls = false;
+        let decide = |ledger: &mut Ledger| {
+            stalls = request.clips.iter().any(|want| !ledger.residency(want.key).0);
+            ledger.admit_in_exchange(request, leaving)
+        };
+        let hold = self.admit(decide, |refusal, _| refusal.of_exchange(request, leaving))?;
+        Ok((hold, stalls))
+    }
+
+    fn admit(
+        &self,
+        mut decide: impl FnMut(&mut Ledger) -> Admission,
+        explain: impl Fn(Refusal, &Shortfall) -> Error,
+    ) -> Result<Hold> {
         let mut state = self.state();
         loop {
-            match state.ledger.admit_firm(request) {
+            match decide(&mut state.ledger) {
                 Admission::Admitted(holder) => return Ok(Hold::new(self.clone(), holder)),
-                Admission::Refused(short) => return Err(self.refusal(&state.ledger, &short)),
+                Admission::Refused(short) => {
+                    let (ledger, device) = (&state.ledger, self.0.arena.device());
+                    return Err(explain(Refusal { ledger, device }, &short));
+                }
                 Admission::Wait => {}
             }
             state.waiting_pins += 1;
@@ -234,39 +268,43 @@ impl Cache {
             waited?;
         }
     }
+}
 
-    fn refusal(&self, ledger: &Ledger, &Shortfall { needed, shared, free }: &Shortfall) -> Error {
-        let device = self.0.arena.device();
-        let holders = ledger.holders(Grip::Firm, &device);
-        let describe = |holder: &HolderStats| {
-            format!("`{}` ({})", holder.owner, bytesize::ByteSize(holder.bytes))
-        };
-        let mut named: Vec<_> = holders.iter().take(HOLDERS_NAMED).map(describe).collect();
-        if holders.len() > named.len() {
-            named.push(format!("{} more", holders.len() - named.len()));
-        }
-        let held_by = match named.is_empty() {
-            true => String::new(),
-            false => format!("; the rest is held by {}", named.join(", ")),
-        };
-        let beyond = match shared {
-            0 => String::new(),
-            _ => format!(
-                " beyond the {} that it shares with other pins",
-                bytesize::ByteSize(ledger::bytes(shared))
-            ),
-        };
-        let fix = match needed + shared > self.0.geometry.pages {
-            true => "pin fewer clips or raise the budget",
-            false => "release a pin or lease, pin fewer clips or raise the budget",
-        };
-        Error::Budget(format!(
-            "the pin needs {} on {device}{beyond}, but {} of the {} budget is free{held_by}; \
-             {fix}",
-            size(ledger::bytes(needed)),
-            size(ledger::bytes(free)),
-            bytesize::ByteSize(ledger::bytes(self.0.geometry.pages)),
-        ))
+impl Keeper for Cache {
+    fn device(&self) -> String {
+        self.0.arena.device()
+    }
+
+    fn hold_clips(
+        &self,
+        dataset: &Arc<Dataset>,
+        wishlist: &Wishlist,
+        owner: &str,
+    ) -> Result<Box<dyn Tenure>> {
+        let hold = self.admit_firm(&wishlist.request(owner))?;
+        Ok(Box::new(Held::load(hold, dataset, wishlist)?))
+    }
+
+    fn hold_rows(
+        &self,
+        dataset: &Arc<Dataset>,
+        skeleton: u32,
+        rows: u32,
+        owner: &str,
+    ) -> Result<Box<dyn RowTenure>> {
+        Ok(Box::new(Held::empty_rows(self, dataset, skeleton, rows, owner)?))
+    }
+
+    fn report(&self) -> Result<(CacheStats, Vec<HolderStats>)> {
+        Ok(self.stats())
+    }
+
+    fn locate(&self, dataset: &Arc<Dataset>, clip: u32) -> Result<Residency> {
+        Ok(self.residency(dataset, clip))
+    }
+
+    fn trim(&self) -> Result<()> {
+        Cache::trim(self)
     }
 }
 
@@ -277,11 +315,6 @@ impl Drop for Shared {
             let _ = fence.wait();
         }
     }
-}
-
-pub(crate) fn want(dataset: &Dataset, id: u32) -> Result<Want> {
-    let clip = dataset.clip(id)?;
-    Ok(Want { key: ClipKey { id, checksum: clip.checksum }, pages: pages_for(clip.bytes as usize) })
 }
 
 fn geometry(budget: u64, granularity: u64, device: &str) -> Result<Geometry> {

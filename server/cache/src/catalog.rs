@@ -102,11 +102,16 @@ impl Catalog {
         })
     }
 
-    /// Covers the clips' order, names, skeletons and content.
-    pub(crate) fn hash(&self, clips: &[ClipRecord]) -> u128 {
+    /// Covers the clips' order, names, skeletons and content. `None` is a removed clip's place.
+    pub(crate) fn hash<'a>(&self, clips: impl Iterator<Item = Option<&'a ClipRecord>>) -> u128 {
         let kinematics: Vec<u64> = self.skeletons.iter().map(kinematics_hash).collect();
         let mut hasher = Xxh3::new();
         for clip in clips {
+            let Some(clip) = clip else {
+                // No name is this long.
+                hasher.update(&u64::MAX.to_le_bytes());
+                continue;
+            };
             hash_name(&mut hasher, &clip.name);
             hasher.update(bytes_of(&[kinematics[clip.skeleton as usize], clip.checksum]));
         }

@@ -23,6 +23,15 @@ pub enum Error {
     /// Stored clips cannot be read or written.
     #[error("{0}")]
     Store(String),
+    /// The server that keeps the cache or supplies the clips cannot be reached.
+    #[error("{0}")]
+    ServerGone(String),
+}
+
+impl Error {
+    pub(crate) fn query(message: String) -> Self {
+        Self::Query(QueryError(message))
+    }
 }
 
 /// The cache's result type.

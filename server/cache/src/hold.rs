@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::arena::Fence;
 use crate::cache::Cache;
-use crate::ledger::{Grip, HolderId};
+use crate::ledger::{ClipKey, Grip, HolderId};
+use crate::span::{Page, Span};
 use crate::sync::{Mutex, lock};
 
 /// A ledger holder. Dropping it releases its pages, once every fence has been passed.
@@ -26,6 +27,28 @@ impl Hold {
 
     pub fn regrip(&self, grip: Grip) {
         self.cache.update(|state| state.ledger.regrip(self.id, grip));
+    }
+
+    /// Where some of its clips are.
+    pub fn spans(&self, clips: impl Iterator<Item = ClipKey>) -> Vec<Span> {
+        let state = self.cache.state();
+        clips.map(|key| Span::on(state.ledger.pages(key))).collect()
+    }
+
+    pub fn table_pages(&self) -> Vec<Page> {
+        self.cache.state().ledger.table_pages(self.id).to_vec()
+    }
+
+    /// Takes over the loaded clips of a hold that has no table and shares none with this.
+    pub fn absorb(&self, other: Self) {
+        self.cache.update(|state| state.ledger.transfer(other.id, self.id));
+    }
+
+    /// Releases those of these clips that it holds. Nothing may be reading them through it.
+    pub fn let_go(&self, mut clips: Vec<ClipKey>) {
+        clips.sort_unstable();
+        let goes = |key: &ClipKey| clips.binary_search(key).is_ok();
+        self.cache.update(|state| state.ledger.let_go(self.id, goes));
     }
 }
 

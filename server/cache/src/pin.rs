@@ -1,120 +1,136 @@
-//! Clips held in place, and sampling from them.
+//! Clips held in place.
+
+#![expect(unsafe_code, reason = "passes on the contract of a launch")]
 
 use std::sync::Arc;
 
+use cudarc::driver::sys::CUstream;
 use motiondeck_shared::plan::Plan;
-use motiondeck_shared::query::{Query, QueryError, Rows, SampleOptions};
-use motiondeck_shared::sample::{Outputs, Sample};
+use motiondeck_shared::query::Rows;
+use motiondeck_shared::sample::Outputs;
 
-use crate::arena::{Call, SampleFailure};
-use crate::cache::want;
-use crate::cuda::StreamMarks;
+use crate::cuda::{DeviceArrays, Streams};
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
-use crate::hold::Hold;
-use crate::ledger::{Grip, Request, Want};
-use crate::span::{Image, Span, pages_for};
-use crate::table::{TableLayout, TableView};
+use crate::keeper::{Keeper, Tenure};
+use crate::ledger::{Request, Want};
+use crate::reader::{Access, Reader};
+use crate::span::{PAGE_BYTES, pages_for};
+use crate::table::TableLayout;
 
 /// What a pin will need, worked out before the cache is locked.
-pub(crate) struct Wishlist {
+pub struct Wishlist {
     /// Distinct, in id order.
-    pub clips: Vec<Want>,
-    layout: TableLayout,
+    pub(crate) clips: Vec<Want>,
+    pub(crate) layout: TableLayout,
 }
 
 impl Wishlist {
+    /// For clips in any order, with any repeats.
     pub fn new(dataset: &Dataset, clips: &[u32]) -> Result<Self> {
         let mut ids = clips.to_vec();
         ids.sort_unstable();
         ids.dedup();
-        let clips = ids.iter().map(|&id| want(dataset, id)).collect::<Result<_>>()?;
-        Ok(Self { clips, layout: TableLayout::new(dataset, &ids) })
+        let clips = ids.iter().map(|&id| Want::of(dataset, id)).collect::<Result<_>>()?;
+        Ok(Self { clips, layout: TableLayout::of_clips(dataset, &ids) })
     }
 
-    pub fn request<'a>(&'a self, owner: &'a str) -> Request<'a> {
+    /// Distinct, in order.
+    pub fn ids(&self) -> Vec<u32> {
+        self.clips.iter().map(|want| want.key.id).collect()
+    }
+
+    /// What the pin takes of a budget, its table included.
+    pub fn bytes(&self) -> u64 {
+        self.request("").pages() * PAGE_BYTES as u64
+    }
+
+    pub(crate) fn request<'a>(&'a self, owner: &'a str) -> Request<'a> {
         Request { owner, clips: &self.clips, table_pages: pages_for(self.layout.bytes()) }
     }
 }
 
 /// Clips that stay resident and unchanged until this is dropped.
 pub struct Pin {
-    pub(crate) hold: Hold,
-    pub(crate) dataset: Arc<Dataset>,
-    pub(crate) streams: StreamMarks,
-    wishlist: Wishlist,
-    table: Span,
+    pub(crate) access: Access<dyn Tenure>,
+    dataset: Arc<Dataset>,
+    clips: Vec<u32>,
+    has_one_skeleton: bool,
 }
 
 impl Pin {
-    /// Loads the clips that `hold` has reserved, and writes their table.
-    #[expect(unsafe_code)]
-    pub(crate) fn load(hold: Hold, dataset: &Arc<Dataset>, wishlist: Wishlist) -> Result<Self> {
-        hold.load(dataset, &wishlist.clips)?;
-
-        let state = hold.cache.state();
-        let span_of = |want: &Want| (want.key.id, Span::on(state.ledger.pages(want.key)));
-        let spans: Vec<_> = wishlist.clips.iter().map(span_of).collect();
-        let pages = state.ledger.table_pages(hold.id).to_vec();
-        drop(state);
-
-        let (mut image, layout) = (Image::default(), &wishlist.layout);
-        layout.write(dataset, &spans, image.push(&pages, layout.bytes()));
-        // SAFETY: a table's pages belong to its holder, and only the pin made below reads them.
-        unsafe { hold.cache.write(&image)? };
-        let (dataset, streams) = (Arc::clone(dataset), StreamMarks::default());
-        Ok(Self { hold, dataset, streams, wishlist, table: Span::on(&pages) })
+    /// Loads clips and holds them: all of them, or none.
+    pub fn new(
+        keeper: &dyn Keeper,
+        dataset: &Arc<Dataset>,
+        clips: &[u32],
+        owner: &str,
+    ) -> Result<Self> {
+        let wishlist = Wishlist::new(dataset, clips)?;
+        Ok(Self::over(keeper.hold_clips(dataset, &wishlist, owner)?, dataset, wishlist))
     }
 
-    /// Samples into host memory, reusing the buffers of `into`. Takes no lock that a load holds.
-    /// After an error, `into` holds nothing.
-    #[expect(unsafe_code)]
-    pub fn sample(&self, query: &Query, options: &SampleOptions, into: &mut Sample) -> Result<()> {
-        let mut fill = || {
-            let rows = Rows::new(query)?;
-            let (skeleton, plan) = self.dataset.plan(query.clips, options)?;
-            let out = Outputs::of(into, &plan, &rows);
-            if rows.count() == 0 {
-                return Ok(());
-            }
-            let table =
-                self.table(skeleton).ok_or_else(|| self.explain_rejection(query.clips, &plan))?;
-            let call = Call { table, plan: &plan, rows: &rows };
-            // SAFETY: `load` wrote the table and its clips, and the hold keeps them.
-            unsafe { self.hold.cache.arena().sample(&call, out) }.map_err(|failure| match failure {
-                SampleFailure::Rejected => self.explain_rejection(query.clips, &plan),
-                SampleFailure::Device(error) => error,
-            })
-        };
-        fill().inspect_err(|_| *into = Sample::default())
+    pub(crate) fn over(tenure: Box<dyn Tenure>, dataset: &Arc<Dataset>, wish: Wishlist) -> Self {
+        let (clips, has_one_skeleton) = (wish.ids(), wish.layout.skeleton_count() <= 1);
+        let (access, dataset) = (Access::new(tenure, wish.layout), Arc::clone(dataset));
+        Self { access, dataset, clips, has_one_skeleton }
+    }
+
+    /// The dataset as it was when the pin was made.
+    pub fn dataset(&self) -> &Arc<Dataset> {
+        &self.dataset
+    }
+
+    /// Distinct ids, in order.
+    pub fn clips(&self) -> &[u32] {
+        &self.clips
+    }
+
+    /// If not, the host has to see a call's ids to know the shapes of its answer.
+    pub fn has_one_skeleton(&self) -> bool {
+        self.has_one_skeleton
     }
 
     /// Says that the pin is about to be dropped, so that a new pin waits for its room and is not
     /// refused. For a pin that calls in progress still share.
     pub fn retire(&self) {
-        self.hold.regrip(Grip::Brief);
+        self.access.tenure.retire();
     }
 
-    /// `None` if no clip of the pin has that skeleton.
-    pub(crate) fn table(&self, skeleton: u32) -> Option<TableView> {
-        self.wishlist.layout.view(self.table, skeleton)
-    }
-
-    /// The fast paths only notice that some row is bad. This finds which, and why.
-    fn explain_rejection(&self, clips: &[u32], plan: &Plan) -> Error {
+    fn explain_rejection(&self, clips: &[u32], plan: &Plan) -> Option<Error> {
         if let Err(error) = self.dataset.check_alike(clips, plan) {
-            return error;
+            return Some(error);
         }
-        let pinned = &self.wishlist.clips;
-        match clips.iter().find(|id| pinned.binary_search_by_key(id, |w| &w.key.id).is_err()) {
-            Some(&id) => Error::Query(QueryError(format!(
-                "clip {id} (`{}`) is not among the {} pinned; use a pin or lease that holds it",
-                self.dataset[id].name,
-                pinned.len()
-            ))),
-            None => Error::Device(
-                "the device did not find a clip that is pinned; run `motiondeck doctor`".into(),
-            ),
-        }
+        let &id = clips.iter().find(|id| self.clips.binary_search(id).is_err())?;
+        Some(Error::query(format!(
+            "clip {id} (`{}`) is not among the {} pinned; use a pin or lease that holds it",
+            self.dataset[id].name,
+            self.clips.len()
+        )))
+    }
+}
+
+impl Reader for Pin {
+    fn model(&self, first: Option<u32>) -> Result<(Arc<Dataset>, u32)> {
+        let any = || self.clips.first().copied().unwrap_or_else(|| self.dataset.first_id());
+        Ok((Arc::clone(&self.dataset), first.unwrap_or_else(any)))
+    }
+
+    fn fill(&self, plan: (u32, &Plan), rows: &Rows, out: Outputs) -> Result<()> {
+        self.access.fill(plan, rows, out, || self.explain_rejection(rows.query().clips, plan.1))
+    }
+
+    unsafe fn launch(
+        &self,
+        stream: CUstream,
+        plan: (u32, &Plan),
+        arrays: &DeviceArrays,
+    ) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.access.launch(stream, plan, arrays) }
+    }
+
+    fn streams(&self) -> &Streams {
+        &self.access.streams
     }
 }

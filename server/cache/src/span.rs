@@ -25,6 +25,7 @@ pub struct Span {
 }
 
 impl Span {
+    /// Of a payload on these pages.
     pub fn on(pages: &[Page]) -> Self {
         Self { head: pages[0], start: list_bytes(pages.len()) as u32 }
     }
@@ -58,6 +59,18 @@ impl Image {
         self.bytes.extend(bytemuck::cast_slice::<Page, u8>(pages));
         self.bytes.resize(self.pages.len() * PAGE_BYTES, 0);
         &mut self.bytes[start + list_bytes(pages.len())..][..payload_bytes]
+    }
+
+    /// The payloads of its spans, given each one's pages and bytes.
+    pub fn payloads(
+        &mut self,
+        sizes: impl Iterator<Item = (usize, u32)>,
+    ) -> impl Iterator<Item = &mut [u8]> {
+        let mut rest = self.bytes.as_mut_slice();
+        sizes.map(move |(pages, bytes)| {
+            let span = rest.split_off_mut(..pages * PAGE_BYTES).expect("it was pushed");
+            &mut span[list_bytes(pages)..][..bytes as usize]
+        })
     }
 
     pub fn clear(&mut self) {

@@ -1,7 +1,8 @@
-//! A pin's immutable table: where its clips are, and the skeletons that the kernel walks.
+//! A pin's or a roster's table: where its clips are, and the skeletons that the kernel walks.
 //!
 //! It is a span in the arena, charged to the budget. First comes a hash table of [`Slot`]s, so its
-//! size follows the pin's clips and not the dataset's; then each skeleton's bodies and dofs.
+//! size follows the pin's clips and not the dataset's; then each skeleton's bodies and dofs. A pin's
+//! slots are keyed by clip id and never change. A roster's are keyed by row number.
 
 use std::collections::BTreeSet;
 
@@ -10,10 +11,13 @@ use glam::Vec3;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use crate::dataset::Dataset;
-use crate::span::Span;
+use crate::error::{Error, Result};
+use crate::span::{Image, Page, Span};
 
 /// The clip id of an empty slot.
 pub const VACANT: u32 = u32::MAX;
+/// Keeps a table's offsets within 32 bits.
+const MAX_ROWS: u32 = 1 << 24;
 const GOLDEN_RATIO: u32 = 0x9e37_79b1;
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -100,10 +104,25 @@ pub fn probes(clip: u32, slot_shift: u32) -> impl Iterator<Item = usize> {
 
 impl TableLayout {
     /// For distinct clips of the dataset.
-    pub fn new(dataset: &Dataset, clips: &[u32]) -> Self {
+    pub fn of_clips(dataset: &Dataset, clips: &[u32]) -> Self {
+        Self::new(dataset, clips.len(), clips.iter().map(|&clip| dataset[clip].skeleton).collect())
+    }
+
+    pub fn of_rows(dataset: &Dataset, skeleton: u32, rows: u32) -> Result<Self> {
+        if skeleton as usize >= dataset.skeletons().len() {
+            return Err(Error::NotFound(format!("there is no skeleton {skeleton}")));
+        }
+        if rows > MAX_ROWS {
+            return Err(Error::query(format!(
+                "{rows} environments are too many; use at most {MAX_ROWS}"
+            )));
+        }
+        Ok(Self::new(dataset, rows as usize, [skeleton].into()))
+    }
+
+    fn new(dataset: &Dataset, keys: usize, ids: BTreeSet<u32>) -> Self {
         // At least half stay vacant, which keeps searches short and ends those that miss.
-        let slots = (2 * clips.len()).next_power_of_two().max(2);
-        let ids: BTreeSet<u32> = clips.iter().map(|&clip| dataset[clip].skeleton).collect();
+        let slots = (2 * keys).next_power_of_two().max(2);
         let mut bytes = slots * size_of::<Slot>();
         let place = |id| {
             let skeleton = &dataset.skeletons()[id as usize];
@@ -120,29 +139,82 @@ impl TableLayout {
         self.bytes
     }
 
+    pub fn skeleton_count(&self) -> usize {
+        self.skeletons.len()
+    }
+
     /// `None` if no clip in the table has that skeleton.
     pub fn view(&self, span: Span, skeleton: u32) -> Option<TableView> {
         let skeleton = *self.skeletons.iter().find(|place| place.id == skeleton)?;
         Some(TableView { span, slot_shift: self.slot_shift(), skeleton })
     }
 
-    /// Fills `payload`, which is [`Self::bytes`] long, given each clip's span.
-    pub fn write(&self, dataset: &Dataset, spans: &[(u32, Span)], payload: &mut [u8]) {
+    /// A pin's table, given each clip's span.
+    pub fn image_of_clips(
+        &self,
+        dataset: &Dataset,
+        pages: &[Page],
+        clips: &[u32],
+        spans: &[Span],
+    ) -> Image {
+        let slot = |(&clip, &span)| Slot { clip, skeleton: dataset[clip].skeleton, span };
+        self.image(dataset, pages, clips.iter().zip(spans).map(slot)).0
+    }
+
+    /// Also gives the index that each slot got.
+    fn image(
+        &self,
+        dataset: &Dataset,
+        pages: &[Page],
+        filled: impl Iterator<Item = Slot>,
+    ) -> (Image, Vec<u32>) {
         let mut slots = vec![Slot { clip: VACANT, ..Slot::default() }; self.slots];
-        for &(clip, span) in spans {
-            let vacant = probes(clip, self.slot_shift()).find(|&at| slots[at].clip == VACANT);
-            slots[vacant.expect("probing is endless")] =
-                Slot { clip, skeleton: dataset[clip].skeleton, span };
-        }
+        let insert = |slot: Slot| {
+            let vacant = probes(slot.clip, self.slot_shift()).find(|&at| slots[at].clip == VACANT);
+            let at = vacant.expect("probing is endless");
+            slots[at] = slot;
+            at as u32
+        };
+        let places = filled.map(insert).collect();
         let mut bytes = bytemuck::cast_slice(&slots).to_vec();
         for place in &self.skeletons {
             write_skeleton(&dataset.skeletons()[place.id as usize], &mut bytes);
         }
-        payload.copy_from_slice(&bytes);
+        let mut image = Image::default();
+        image.push(pages, self.bytes).copy_from_slice(&bytes);
+        (image, places)
     }
 
     fn slot_shift(&self) -> u32 {
         u32::BITS - self.slots.ilog2()
+    }
+}
+
+/// The host's copy of a roster's table. Every row always has its slot, so a change moves no other.
+pub struct RowTable {
+    image: Image,
+    skeleton: u32,
+    /// By row: its slot's index.
+    places: Vec<u32>,
+}
+
+impl RowTable {
+    /// An empty row has no skeleton, which makes the kernels reject it.
+    pub fn new(layout: &TableLayout, dataset: &Dataset, pages: &[Page], rows: u32) -> Self {
+        let empty = |row| Slot { clip: row, skeleton: VACANT, span: Span::default() };
+        let (image, places) = layout.image(dataset, pages, (0..rows).map(empty));
+        Self { image, skeleton: layout.skeletons[0].id, places }
+    }
+
+    pub fn set(&mut self, row: u32, span: Span) {
+        let start = Span::on(&self.image.pages).start as usize;
+        let at = start + self.places[row as usize] as usize * size_of::<Slot>();
+        let slot = Slot { clip: row, skeleton: self.skeleton, span };
+        self.image.bytes[at..][..size_of::<Slot>()].copy_from_slice(bytes_of(&slot));
+    }
+
+    pub fn image(&self) -> &Image {
+        &self.image
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 use glam::{Quat, Vec3};
 use motiondeck_cache::cuda::{DeviceBatch, Gpu};
-use motiondeck_cache::{Cache, Dataset, instruction_set};
+use motiondeck_cache::{Cache, Dataset, Reader, instruction_set};
 use motiondeck_shared::clip::Form;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::Rows;

@@ -1,7 +1,7 @@
 //! `motiondeck serve`.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::TcpListener;
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
@@ -9,6 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::sources::Sources;
 use super::{log, print};
+use crate::deck::listen;
 use crate::error::{Error, Result};
 use crate::{Deck, Device, OpenOptions, http};
 
@@ -39,12 +40,12 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let access = http::Access::new(arguments.token.as_deref(), arguments.no_auth)?;
     // The port is taken first, so that a busy one is reported before a long import.
-    let listener = listen(&arguments, &access)?;
+    let listener = listen(&arguments.host, arguments.port, &access)?;
     let (sources, options) = arguments.sources.resolve()?;
     let options = OpenOptions { device: arguments.device, budget: arguments.budget, ..options };
     let deck = Deck::open(&sources, &options)?;
     deck.warnings().iter().for_each(|warning| log("warning", warning));
-    let cache = deck.cache().accounts();
+    let cache = deck.caches()[0].accounts();
     let (clips, budget) = (deck.len(), ByteSize(cache.budget_bytes));
     log("ready", format_args!("{clips} clips, with a budget of {budget} on {}", cache.device));
 
@@ -53,23 +54,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn listen(Arguments { host, port, .. }: &Arguments, access: &http::Access) -> Result<TcpListener> {
-    let unknown =
-        |error| Error::Io(format!("cannot find the host `{host}`: {error}; check --host"));
-    let addresses: Vec<SocketAddr> =
-        (host.trim_matches(['[', ']']), *port).to_socket_addrs().map_err(unknown)?.collect();
-    access.check(host, &addresses)?;
-    TcpListener::bind(addresses.as_slice()).map_err(|error| {
-        let fix = match error.kind() {
-            io::ErrorKind::AddrInUse => "stop what uses it, or choose another with --port",
-            _ => "check --host and --port",
-        };
-        Error::Io(format!("cannot listen on {host} port {port}: {error}; {fix}"))
-    })
-}
-
 fn serve_until_signal(deck: Deck, listener: TcpListener, access: http::Access) -> io::Result<()> {
-    tokio::runtime::Runtime::new()?.block_on(async {
+    crate::runtime::handle()?.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let url = format!("http://{}", listener.local_addr()?);

@@ -45,8 +45,8 @@ impl DatasetSummary {
         Self {
             hash: hash_text(dataset),
             layout: dataset.layout(),
-            clips: dataset.clips().len(),
-            frames: dataset.clips().iter().map(|clip| u64::from(clip.frames)).sum(),
+            clips: dataset.live_count(),
+            frames: dataset.live_ids().map(|id| u64::from(dataset[id].frames)).sum(),
             skipped: skipped.to_vec(),
         }
     }
@@ -56,7 +56,7 @@ impl DatasetSummary {
 #[utoipa::path(get, path = "/v1/dataset",
     responses((status = 200, description = "The summary", body = DatasetSummary)))]
 pub async fn dataset(State(app): State<App>) -> Json<DatasetSummary> {
-    Json(DatasetSummary::new(app.deck.dataset(), app.deck.skipped()))
+    Json(DatasetSummary::new(&app.deck.dataset(), &app.deck.skipped()))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -116,7 +116,8 @@ pub async fn skeleton(
     State(app): State<App>,
     id: Result<Path<usize>, PathRejection>,
 ) -> Result<Json<SkeletonSummary>, Failure> {
-    let (Path(id), skeletons) = (id?, app.deck.dataset().skeletons());
+    let (Path(id), dataset) = (id?, app.deck.dataset());
+    let skeletons = dataset.skeletons();
     let skeleton = skeletons.get(id).ok_or_else(|| {
         Code::NotFound
             .because(format!("there is no skeleton {id}; ids are below {}", skeletons.len()))
@@ -164,7 +165,7 @@ pub async fn clips(
     }
     let page = app.read(move |app| {
         let mut ids = app.deck.search(|name| name.contains(q.as_deref().unwrap_or_default()));
-        sort_ids(&mut ids, app.deck.dataset(), &sort.unwrap_or_default())?;
+        sort_ids(&mut ids, &app.deck.dataset(), &sort.unwrap_or_default())?;
         let page = ids.iter().skip(offset.unwrap_or(0)).take(limit);
         let clips = page.map(|&id| app.deck.clip(id)).collect::<Result<_, _>>()?;
         Ok(ClipPage { total: ids.len(), clips })

@@ -79,7 +79,9 @@ impl From<Error> for Failure {
             Error::Budget(_) => Code::BudgetExceeded,
             Error::NotFound(_) => Code::NotFound,
             Error::Query(_) => Code::BadRequest,
-            Error::Format(_) | Error::Device(_) | Error::Io(_) => Code::Internal,
+            Error::Format(_) | Error::Device(_) | Error::Io(_) | Error::ServerGone(_) => {
+                Code::Internal
+            }
         };
         code.because(error.to_string())
     }

@@ -116,12 +116,12 @@ pub async fn trim(
 ) -> Result<Json<Stats>, Failure> {
     refuse_options(query, &body?)?;
     let deck = app.deck;
-    app.trims.run(move || Ok(deck.trim().map(|()| Json(deck.stats()))?)).await
+    app.trims.run(move || Ok(deck.trim().and_then(|()| deck.stats()).map(Json)?)).await
 }
 
 /// The cache's accounts, its holders, and the host's memory.
 #[utoipa::path(get, path = "/v1/stats",
     responses((status = 200, description = "The accounts now", body = Stats)))]
-pub async fn stats(State(app): State<App>) -> Json<Stats> {
-    Json(app.deck.stats())
+pub async fn stats(State(app): State<App>) -> Result<Json<Stats>, Failure> {
+    Ok(Json(app.deck.stats()?))
 }

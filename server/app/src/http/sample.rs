@@ -111,7 +111,9 @@ fn answer(
     let query = inputs.query();
     let pin = lease.map(|lease| app.leases.renew(&lease, Instant::now())).transpose()?;
     let rows = Rows::new(&query).map_err(Error::from)?.count();
-    let (_, plan) = app.deck.dataset().plan(query.clips, options).map_err(Error::from)?;
+    let dataset =
+        pin.as_ref().map_or_else(|| app.deck.dataset(), |(pin, _)| pin.0.dataset().clone());
+    let (_, plan) = dataset.plan(query.clips, options).map_err(Error::from)?;
     encoding.check_size(rows, plan.row_floats())?;
     let sample = match pin {
         Some((pin, _)) => pin.sample(&query, options)?,

@@ -15,7 +15,7 @@ use super::App;
 use super::failure::{Code, Failure};
 use super::inputs::Inputs;
 use super::sample::frame_range;
-use crate::{Field, SampleOptions};
+use crate::{Error, Field, SampleOptions};
 
 const MEMORY_PERIOD: Duration = Duration::from_millis(250);
 const PING_PERIOD: Duration = Duration::from_secs(5);
@@ -91,10 +91,12 @@ impl Viewer {
                 self.app.read(move |app| list(app, search, offset, limit)).await
             }
             Request::Show { name } => {
-                let clip = name.map_or(Ok(0), |name| self.app.deck.id(&name))?;
+                let dataset = self.app.deck.dataset();
+                let clip =
+                    name.map_or_else(|| Ok(dataset.first_id()), |name| self.app.deck.id(&name))?;
                 self.take_hold(clip).await?;
                 self.shown = Some(clip);
-                let skeleton = self.app.deck.skeleton_of(clip)?.clone();
+                let skeleton = dataset.skeleton_of(clip).map_err(Error::from)?.clone();
                 Ok(Reply::Showing { clip: self.app.deck.clip(clip)?, skeleton })
             }
             Request::Frames { start, count } => {
@@ -124,7 +126,7 @@ impl Viewer {
             // next request for frames fails too, and says why.
             let _ = self.take_hold(clip).await;
         }
-        let cache = self.app.deck.cache().accounts();
+        let cache = self.app.deck.caches().first()?.accounts();
         self.reply(&Reply::Memory { cache, holding: self.is_holding() }).await
     }
 

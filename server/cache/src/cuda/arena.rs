@@ -37,7 +37,8 @@ const INPUT_BYTES_PER_ROW: usize = 8 + 4 + 4 + 12;
 /// Pins share these by their number, so only pins this far apart can hide each other's fault.
 pub(super) const FAULT_WORDS: usize = 4096;
 
-pub(crate) struct CudaArena {
+/// A cache's addresses on a GPU, and the kernel that reads them.
+pub struct CudaArena {
     pub(super) gpu: Gpu,
     pub(super) kernel: Kernel,
     pub(super) addresses: AddressRange,

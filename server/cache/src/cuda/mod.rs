@@ -4,16 +4,17 @@
 //! toolkit and running needs only a driver.
 
 mod arena;
+mod batch;
 mod driver;
 mod input;
 mod launch;
 mod memory;
-mod on_stream;
+mod streams;
 
 pub(crate) use self::arena::CudaArena;
+pub use self::batch::DeviceBatch;
 pub use self::driver::{Gpu, Stream};
 pub use self::input::{Element, Input};
 pub use self::launch::DeviceArrays;
 pub use self::memory::DeviceBuffer;
-pub use self::on_stream::DeviceBatch;
-pub(crate) use self::on_stream::StreamMarks;
+pub use self::streams::Streams;

@@ -15,8 +15,9 @@ use super::medium::{Medium, Part};
 use super::sound::{check_agreement, decode_looks};
 use super::{Extent, Header, Index, MAGIC, MAX_INDEX_BYTES, VERSION};
 use crate::catalog::ClipRecord;
-use crate::dataset::{ClipSource, Dataset};
+use crate::dataset::Dataset;
 use crate::error::{Error, Result};
+use crate::source::ClipSource;
 
 /// Whether a file starts as a `.deck` does, whatever its name.
 pub fn is_deck(path: &Path) -> bool {

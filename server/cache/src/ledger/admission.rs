@@ -4,11 +4,22 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::{ClipKey, Entry, Fill, Grip, Holder, HolderId, Ledger};
+use crate::dataset::Dataset;
+use crate::error::Result;
+use crate::span::pages_for;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Want {
     pub key: ClipKey,
     pub pages: u32,
+}
+
+impl Want {
+    pub fn of(dataset: &Dataset, id: u32) -> Result<Self> {
+        let clip = dataset.clip(id)?;
+        let key = ClipKey { id, checksum: clip.checksum };
+        Ok(Self { key, pages: pages_for(clip.bytes as usize) })
+    }
 }
 
 pub struct Request<'a> {
@@ -39,16 +50,16 @@ pub struct Shortfall {
 }
 
 impl Request<'_> {
-    fn pages(&self) -> u64 {
+    pub fn pages(&self) -> u64 {
         let clips = self.clips.iter().map(|want| u64::from(want.pages));
         clips.sum::<u64>() + u64::from(self.table_pages)
     }
 }
 
 impl Ledger {
-    /// Admits a pin, taking room from viewers if nothing else would make it fit.
+    /// Admits a pin, taking room from look-aheads, and from viewers if nothing else would make it fit.
     pub fn admit_firm(&mut self, request: &Request) -> Admission {
-        if let Some(holder) = self.admit_if_room(request, Grip::Firm) {
+        if let Some(holder) = self.admit_over_look_ahead(request) {
             return Admission::Admitted(holder);
         }
         let wanted: HashSet<ClipKey> = request.clips.iter().map(|want| want.key).collect();
@@ -75,14 +86,14 @@ impl Ledger {
 
     /// Reserves a request's clips and table in one step, if free and idle pages are enough.
     pub fn admit_if_room(&mut self, request: &Request, grip: Grip) -> Option<HolderId> {
-        let is_held = |want: &&Want| self.entries.get(&want.key).is_some_and(|e| e.holds > 0);
-        let shared: u64 = request.clips.iter().filter(is_held).map(|w| u64::from(w.pages)).sum();
-        if request.pages() - shared > self.pool.free() + self.idle_pages {
+        if self.lacking(request) > 0 {
             return None;
         }
 
         // Hits are held first, so that making room for the misses cannot evict them.
-        let missing: Vec<&Want> = request.clips.iter().filter(|want| !self.hit(want.key)).collect();
+        let missing: Vec<&Want> =
+            request.clips.iter().filter(|want| !self.hold(want.key)).collect();
+        self.hits += (request.clips.len() - missing.len()) as u64;
         self.count_misses(missing.len());
         let missing_pages: u64 = missing.iter().map(|want| u64::from(want.pages)).sum();
         while self.pool.free() < missing_pages + u64::from(request.table_pages) {
@@ -108,15 +119,11 @@ impl Ledger {
         Some(id)
     }
 
-    /// Adds a hold on a clip, if it has an entry.
-    fn hit(&mut self, key: ClipKey) -> bool {
-        let Some(entry) = self.entries.get_mut(&key) else { return false };
-        if self.idle.pop(&key).is_some() {
-            self.idle_pages -= entry.pages.len() as u64;
-        }
-        entry.holds += 1;
-        self.hits += 1;
-        true
+    /// How many more pages than are free or idle the request needs.
+    pub(super) fn lacking(&self, request: &Request) -> u64 {
+        let shared = request.clips.iter().filter(|want| self.is_held(want.key));
+        let shared: u64 = shared.map(|want| u64::from(want.pages)).sum();
+        (request.pages() - shared).saturating_sub(self.room())
     }
 
     /// The clips outside `wanted` that are held with at least `grip`, and the pages of those clips

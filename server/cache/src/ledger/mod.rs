@@ -3,6 +3,7 @@
 //! Plain and single-threaded. It deals in keys and page numbers, and never touches a device.
 
 mod admission;
+mod exchange;
 mod pool;
 #[cfg(test)]
 mod recount;
@@ -14,6 +15,7 @@ use lru::LruCache;
 use motiondeck_shared::report::{CacheStats, HolderStats};
 
 pub use self::admission::{Admission, Request, Shortfall, Want};
+pub use self::exchange::Leaving;
 pub use self::pool::Geometry;
 use self::pool::Pool;
 use crate::span::{PAGE_BYTES, Page};
@@ -33,6 +35,8 @@ pub type HolderId = u64;
 pub enum Grip {
     /// A read in progress, or a released pin that a stream has yet to pass. The pin waits for it.
     Brief,
+    /// A sampler's upcoming clips. It gives the pin as many as that needs.
+    Ahead,
     /// A viewer. It lets go where the pin would otherwise fail.
     Yielding,
     /// A pin. The newcomer is refused.
@@ -118,20 +122,10 @@ impl Ledger {
         self.pool.give_back(&holder.table);
         for key in holder.clips {
             let entry = self.held(key);
-            entry.holds -= 1;
             if entry.fill == Fill::Loading(id) {
                 entry.fill = Fill::Reserved;
             }
-            match (entry.holds, entry.fill) {
-                (0, Fill::Sealed) => {
-                    self.idle_pages += entry.pages.len() as u64;
-                    self.idle.put(key, ());
-                }
-                (0, _) => {
-                    self.forget(key);
-                }
-                _ => {}
-            }
+            self.unhold(key);
         }
     }
 
@@ -170,6 +164,15 @@ impl Ledger {
         &self.entries[&key].pages
     }
 
+    pub fn capacity(&self) -> u64 {
+        self.pool.capacity()
+    }
+
+    /// How many pages a holder's clips and table take.
+    pub fn pages_of(&self, id: HolderId) -> u64 {
+        self.holders[&id].pages
+    }
+
     pub fn table_pages(&self, id: HolderId) -> &[Page] {
         &self.holders[&id].table
     }
@@ -195,6 +198,11 @@ impl Ledger {
 
     /// The holders whose grip is at least `grip`, largest first.
     pub fn holders(&self, grip: Grip, device: &str) -> Vec<HolderStats> {
+        self.holders_but(None, grip, device)
+    }
+
+    /// The same, with one left out.
+    pub fn holders_but(&self, but: Option<HolderId>, grip: Grip, device: &str) -> Vec<HolderStats> {
         let report = |holder: &Holder| {
             let mut stats = HolderStats::default();
             stats.owner.clone_from(&holder.owner);
@@ -204,7 +212,8 @@ impl Ledger {
             stats.age_s = holder.since.elapsed().as_secs_f64();
             stats
         };
-        let gripping = self.holders.values().filter(|holder| holder.grip >= grip);
+        let others = self.holders.iter().filter(|&(&id, _)| Some(id) != but);
+        let gripping = others.map(|(_, holder)| holder).filter(|holder| holder.grip >= grip);
         let mut holders: Vec<_> = gripping.map(report).collect();
         holders.sort_by_key(|holder| std::cmp::Reverse(holder.bytes));
         holders
@@ -212,6 +221,40 @@ impl Ledger {
 
     fn held(&mut self, key: ClipKey) -> &mut Entry {
         self.entries.get_mut(&key).expect("a held clip has an entry")
+    }
+
+    fn is_held(&self, key: ClipKey) -> bool {
+        self.entries.get(&key).is_some_and(|entry| entry.holds > 0)
+    }
+
+    /// The pages that no one holds.
+    fn room(&self) -> u64 {
+        self.pool.free() + self.idle_pages
+    }
+
+    /// Adds a hold on a clip, if it has an entry.
+    fn hold(&mut self, key: ClipKey) -> bool {
+        let Some(entry) = self.entries.get_mut(&key) else { return false };
+        if self.idle.pop(&key).is_some() {
+            self.idle_pages -= entry.pages.len() as u64;
+        }
+        entry.holds += 1;
+        true
+    }
+
+    /// Takes a hold off a clip, and returns how much room that made.
+    fn unhold(&mut self, key: ClipKey) -> u64 {
+        let entry = self.held(key);
+        entry.holds -= 1;
+        match (entry.holds, entry.fill, entry.pages.len() as u64) {
+            (0, Fill::Sealed, pages) => {
+                self.idle_pages += pages;
+                self.idle.put(key, ());
+                pages
+            }
+            (0, ..) => self.forget(key),
+            _ => 0,
+        }
     }
 
     /// False if every clip is held.

@@ -10,7 +10,7 @@ use super::fixtures::{
     assert_intact, assert_matches_reference, dataset_of_pages, frames_on_every_page,
 };
 use crate::cuda::{DeviceBatch, Element, Gpu, Input};
-use crate::{Cache, Error, Result};
+use crate::{Cache, Error, Reader, Result};
 
 const OUT_OF_MEMORY: u32 = 2;
 
@@ -118,7 +118,7 @@ fn promise_4_a_number_that_is_not_finite_on_the_device_gives_nan() {
     let (skeleton, plan) = dataset.plan(&[0], &SampleOptions::default()).unwrap();
     #[expect(unsafe_code)]
     // SAFETY: the default stream always exists, and the copy below waits for it.
-    unsafe { pin.sample_on_stream(std::ptr::null_mut(), (skeleton, &plan), &arrays) }.unwrap();
+    unsafe { pin.launch(std::ptr::null_mut(), (skeleton, &plan), &arrays) }.unwrap();
     let mut found = [[0f32; 3]; 5];
     root_vel.copy_to(&mut found).unwrap();
     assert_eq!(found.map(|row| row[0].is_nan()), [true, true, true, true, false]);

@@ -12,7 +12,7 @@ use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
 use motiondeck_shared::sample::{Outputs, Sample};
 use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
-use crate::{Catalog, ClipRecord, ClipSource, Dataset, PAGE_BYTES, Pin};
+use crate::{Catalog, ClipRecord, ClipSource, Dataset, PAGE_BYTES, Pin, Reader};
 
 pub fn signed(random: &mut Rng) -> f32 {
     2.0 * random.f32() - 1.0

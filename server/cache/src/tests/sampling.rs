@@ -17,7 +17,7 @@ use super::fixtures::{
 use super::variety::{BLENDINGS, CHANNELS, mixed_skeleton, with_channels};
 use crate::cpu::CpuArena;
 use crate::ledger::Geometry;
-use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin};
+use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin, Reader};
 
 const BUDGET: u64 = 64 << 20;
 

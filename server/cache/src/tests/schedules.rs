@@ -184,7 +184,7 @@ fn a_pin_waits_for_a_retired_pin_and_then_for_its_stream() {
             world.cache.pin(&world.dataset, &[0], "old").unwrap(),
             Arc::new(SlowStream::default()),
         );
-        pin.hold.guard_with(stream.clone());
+        pin.access.tenure.guard_with(stream.clone());
         pin.retire();
         thread::scope(|scope| {
             scope.spawn(move || assert_intact(&pin, &world.truth, &[0]));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use motiondeck_cache::cuda::{DeviceBatch, Gpu};
-use motiondeck_cache::{Cache, Dataset, Pin};
+use motiondeck_cache::{Cache, Dataset, Pin, Reader};
 use motiondeck_shared::field::{ALL_FIELDS, field_named};
 use serde::Serialize;
 

@@ -1,0 +1,28 @@
+//! Opening a deck that a server offers.
+
+use crate::error::{Error, Result};
+use crate::{Deck, Device};
+
+/// For [`Deck::connect`](crate::Deck::connect).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ConnectOptions {
+    /// Where to sample: which of an attached server's caches, or where a remote deck's own lives.
+    pub device: Device,
+    /// The limit of a cache of this process's own. The default is a quarter of the device's memory.
+    pub budget: Option<u64>,
+    /// The token of a server that is reached over HTTP.
+    pub token: Option<String>,
+}
+
+impl Deck {
+    /// Attaches to the cache of a server on this machine, given its socket's path; or, given an
+    /// `http://` address, fetches that server's clips into a cache of its own.
+    pub fn connect(address: &str, options: &ConnectOptions) -> Result<Self> {
+        let _ = options;
+        match address.contains("://") {
+            true => Err(Error::Io("remote::connect goes here".into())),
+            false => Err(Error::Io("attached::connect goes here".into())),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! A dataset and its cache: the one way in for Rust callers, Python, HTTP and the viewer.
+
+mod edit;
+mod journal;
+mod origin;
+mod pin;
+mod read;
+mod serve;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use motiondeck_cache::{Cache, Dataset, Keeper};
+
+use self::journal::Journal;
+use self::origin::Files;
+pub(crate) use self::origin::{Opened, Origin};
+pub use self::pin::Pin;
+pub use self::serve::{Server, listen};
+use crate::error::Result;
+use crate::import::{self, Skipped};
+use crate::{ClipInfo, OpenOptions, Stats, device, host};
+
+/// Clips, and a cache of them on one device. Clones share both, and any thread may use one.
+#[derive(Clone)]
+pub struct Deck(Arc<Parts>);
+
+struct Parts {
+    opened: RwLock<Opened>,
+    /// Held while the dataset's successor is made, which readers need not wait for.
+    revising: Mutex<()>,
+    origin: Arc<dyn Origin>,
+    home: Home,
+    journal: Journal,
+}
+
+/// Where a deck's clips are held.
+#[derive(Clone)]
+pub(crate) struct Home {
+    /// What its pins ask.
+    pub keeper: Arc<dyn Keeper>,
+    /// This process's own, one a device and the keeper first. An attached deck has none.
+    pub caches: Vec<Cache>,
+}
+
+impl Home {
+    pub fn own(cache: Cache) -> Self {
+        Self { keeper: Arc::new(cache.clone()), caches: vec![cache] }
+    }
+}
+
+impl Deck {
+    /// Imports files, folders, manifests and `.deck`s, or reuses their last import, and opens an
+    /// empty cache.
+    pub fn open(sources: &[impl AsRef<Path>], options: &OpenOptions) -> Result<Self> {
+        // The device is checked first, since an import can take minutes.
+        let (cache, fallback) = device::open_cache(options.device, options.budget)?;
+        Self::open_in(Home::own(cache), sources, options, fallback)
+    }
+
+    pub(crate) fn open_in(
+        home: Home,
+        sources: &[impl AsRef<Path>],
+        options: &OpenOptions,
+        warnings: impl IntoIterator<Item = String>,
+    ) -> Result<Self> {
+        let sources = sources.iter().map(|source| source.as_ref().into()).collect();
+        let (files, mut opened) = Files::open(sources, options.clone())?;
+        opened.warnings.extend(warnings);
+        Ok(Self::assemble(home, Arc::new(files), opened))
+    }
+
+    pub(crate) fn assemble(home: Home, origin: Arc<dyn Origin>, opened: Opened) -> Self {
+        let (revising, journal) = Default::default();
+        Self(Arc::new(Parts { opened: opened.into(), revising, origin, home, journal }))
+    }
+
+    /// What opening assumed, skipped or fell back to. Show these to the user.
+    pub fn warnings(&self) -> Vec<String> {
+        self.opened(|opened| opened.warnings.clone())
+    }
+
+    /// How many clips there are. Their ids count from zero, with gaps where clips were removed.
+    #[expect(clippy::len_without_is_empty, reason = "a deck with no clip does not open")]
+    pub fn len(&self) -> usize {
+        self.dataset().live_count()
+    }
+
+    /// Changes whenever an id, a name or a clip's content does.
+    pub fn hash(&self) -> String {
+        import::hash_text(&self.dataset())
+    }
+
+    /// The id of the clip with this name.
+    pub fn id(&self, name: &str) -> Result<u32> {
+        Ok(self.dataset().id(name)?)
+    }
+
+    /// A clip's name, length and place in the cache.
+    pub fn clip(&self, id: u32) -> Result<ClipInfo> {
+        let dataset = self.dataset();
+        let (record, residency) = (dataset.clip(id)?, self.keeper().locate(&dataset, id)?);
+        let mut clip = ClipInfo::default();
+        (clip.id, clip.name, clip.skeleton) = (id, record.name.clone(), record.skeleton);
+        (clip.frames, clip.fps, clip.duration) = (record.frames, record.fps, record.duration());
+        (clip.looping, clip.weight) = (record.looping, record.weight);
+        clip.channels = dataset.form(id).channels.iter().map(|spec| spec.name.clone()).collect();
+        clip.bytes = record.resident_bytes();
+        (clip.resident, clip.pins) = (residency.resident, residency.holds);
+        Ok(clip)
+    }
+
+    /// The bodies of a clip's skeleton, in the order of a sample.
+    pub fn body_names(&self, clip: u32) -> Result<Vec<String>> {
+        Ok(self.dataset().skeleton_of(clip)?.body_names().map(Into::into).collect())
+    }
+
+    /// The dofs of a clip's skeleton, in the order of a sample.
+    pub fn dof_names(&self, clip: u32) -> Result<Vec<String>> {
+        Ok(self.dataset().skeleton_of(clip)?.dof_names().map(Into::into).collect())
+    }
+
+    /// Loads clips and holds them until the pin is dropped. If they do not all fit, it evicts
+    /// nothing and fails with [`Error::Budget`](crate::Error::Budget).
+    pub fn pin(&self, clips: &[u32]) -> Result<Pin> {
+        self.pin_for(&format!("process {}", std::process::id()), clips)
+    }
+
+    /// The caches' accounts, their holders, and the host's memory. For an attached deck these are
+    /// its server's.
+    pub fn stats(&self) -> Result<Stats> {
+        self.0.origin.server_stats().unwrap_or_else(|| {
+            let mut stats = Stats::default();
+            for (cache, holders) in self.caches().iter().map(Cache::stats) {
+                stats.caches.push(cache);
+                stats.holders.extend(holders);
+            }
+            stats.holders.sort_by_key(|holder| std::cmp::Reverse(holder.bytes));
+            stats.host = host::stats();
+            Ok(stats)
+        })
+    }
+
+    /// Drops every unheld clip and gives its memory back to the device. Waits for no holder.
+    pub fn trim(&self) -> Result<()> {
+        self.keeper().trim()?;
+        Ok(self.caches().iter().skip(1).try_for_each(Cache::trim)?)
+    }
+
+    /// The dataset as it is now.
+    #[doc(hidden)]
+    pub fn dataset(&self) -> Arc<Dataset> {
+        self.opened(|opened| Arc::clone(&opened.dataset))
+    }
+
+    #[doc(hidden)]
+    pub fn keeper(&self) -> &Arc<dyn Keeper> {
+        &self.0.home.keeper
+    }
+
+    pub(crate) fn caches(&self) -> &[Cache] {
+        &self.0.home.caches
+    }
+
+    pub(crate) fn skipped(&self) -> Arc<[Skipped]> {
+        self.opened(|opened| Arc::clone(&opened.skipped))
+    }
+
+    /// The ids of the clips whose names match.
+    pub(crate) fn search(&self, matches: impl Fn(&str) -> bool) -> Vec<u32> {
+        let dataset = self.dataset();
+        dataset.live_ids().filter(|&id| matches(&dataset[id].name)).collect()
+    }
+
+    pub(crate) fn pin_for(&self, owner: &str, clips: &[u32]) -> Result<Pin> {
+        Ok(Pin(motiondeck_cache::Pin::new(&**self.keeper(), &self.dataset(), clips, owner)?))
+    }
+
+    fn opened<T>(&self, look: impl FnOnce(&Opened) -> T) -> T {
+        look(&self.0.opened.read().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl fmt::Debug for Deck {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Deck").field("clips", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,86 @@
+//! The viewer and the HTTP API, served in the background of a trainer's process.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::mpsc;
+
+use tokio::task::AbortHandle;
+
+use super::Deck;
+use crate::error::{Error, Result};
+use crate::http::{self, Access};
+use crate::runtime;
+
+/// Serves until it is dropped. In a forked child it must be forgotten instead.
+pub struct Server {
+    url: String,
+    viewer_link: Option<String>,
+    /// The task, and a channel that closes once it has let go of the port.
+    task: Option<(AbortHandle, std::sync::Mutex<mpsc::Receiver<()>>)>,
+}
+
+impl Deck {
+    /// Starts serving. An attached deck gives its server's address, and starts nothing.
+    #[doc(hidden)]
+    pub fn serve(
+        &self,
+        host: &str,
+        port: u16,
+        token: Option<&str>,
+        no_auth: bool,
+    ) -> Result<Server> {
+        if let Some(url) = self.0.origin.server_url() {
+            return Ok(Server { url, viewer_link: None, task: None });
+        }
+        let failure = |error: io::Error| Error::Io(format!("cannot serve: {error}"));
+        let access = Access::new(token, no_auth)?;
+        let listener = listen(host, port, &access)?;
+        let url = format!("http://{}", listener.local_addr().map_err(failure)?);
+        let viewer_link = access.viewer_link(&url);
+        let (deck, (running, ended)) = (self.clone(), mpsc::channel());
+        let task = runtime::handle().map_err(failure)?.spawn(async move {
+            let _running = running;
+            if let Err(error) = http::serve(deck, listener, access).await {
+                crate::cli::log("error", failure(error));
+            }
+        });
+        Ok(Server { url, viewer_link, task: Some((task.abort_handle(), ended.into())) })
+    }
+}
+
+impl Server {
+    /// Such as `http://127.0.0.1:8642`.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// What to open in a browser: the address, with a pass if a token is asked for.
+    pub fn viewer_link(&self) -> &str {
+        self.viewer_link.as_ref().unwrap_or(&self.url)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((task, ended)) = self.task.take() {
+            task.abort();
+            let _ = ended.into_inner().map(|ended| ended.recv());
+        }
+    }
+}
+
+/// Takes a port, if `access` allows that host.
+pub fn listen(host: &str, port: u16, access: &Access) -> Result<TcpListener> {
+    let unknown =
+        |error| Error::Io(format!("cannot find the host `{host}`: {error}; check --host"));
+    let addresses: Vec<SocketAddr> =
+        (host.trim_matches(['[', ']']), port).to_socket_addrs().map_err(unknown)?.collect();
+    access.check(host, &addresses)?;
+    TcpListener::bind(addresses.as_slice()).map_err(|error| {
+        let fix = match error.kind() {
+            io::ErrorKind::AddrInUse => "stop what uses it, or choose another with --port",
+            _ => "check --host and --port",
+        };
+        Error::Io(format!("cannot listen on {host} port {port}: {error}; {fix}"))
+    })
+}
