@@ -59,14 +59,18 @@ pub async fn dataset(State(app): State<App>) -> Json<DatasetSummary> {
     Json(DatasetSummary::new(&app.deck.dataset(), &app.deck.skipped()))
 }
 
+/// A skeleton's bodies and dofs, in the order of a sample.
 #[derive(Serialize, ToSchema)]
 pub struct SkeletonSummary {
+    /// What a clip's `skeleton` refers to.
     pub id: usize,
+    /// The model's.
     pub name: String,
     /// Depth-first, root first.
     pub body_names: Vec<String>,
     /// By body: its parent's index, or -1 for the root.
     pub parents: Vec<i32>,
+    /// A ball joint has three.
     pub dof_names: Vec<String>,
     /// By dof: `hinge`, `slide` or `ball`, or `unknown` for a file that came with no robot.
     pub dof_kinds: Vec<&'static str>,
@@ -77,6 +81,7 @@ pub struct SkeletonSummary {
 }
 
 impl SkeletonSummary {
+    /// Of the skeleton with this id.
     pub fn new((id, skeleton): (usize, &Skeleton)) -> Self {
         let bodies = skeleton.bodies().iter();
         Self {

@@ -9,7 +9,7 @@ use motiondeck_shared::sample::Sample;
 use super::backend::{BUDGET, Backend, on_both_backends};
 use super::fixtures::{assert_intact, assert_matches_reference, dataset_of_pages};
 use crate::ledger::bytes;
-use crate::{Cache, Dataset, Error, Reader};
+use crate::{Cache, Dataset, Error};
 
 on_both_backends!(
     promise_1_held_frames_outlast_eviction_trim_and_the_cache_itself,
