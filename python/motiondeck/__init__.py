@@ -1,1 +1,37 @@
-"""Motion clips in a pinned GPU cache, for people who train humanoids to imitate motion."""
+"""Motion clips in a pinned GPU cache, for people who train humanoids to imitate motion.
+
+>>> deck = motiondeck.open("clips/", robot="g1.xml", device="cuda:0", budget="2GiB")
+>>> with deck.pin() as pin:
+...     state = pin.sample(clips, times)
+"""
+
+from motiondeck._catalog import Skeleton
+from motiondeck._deck import Deck
+from motiondeck._errors import (
+    BudgetError,
+    Error,
+    FormatError,
+    QueryError,
+    ReleasedError,
+    ServerGoneError,
+)
+from motiondeck._native import __version__
+from motiondeck._open import connect, open
+from motiondeck._pin import Pin
+from motiondeck._server import Server
+
+__all__ = [
+    "BudgetError",
+    "Deck",
+    "Error",
+    "FormatError",
+    "Pin",
+    "QueryError",
+    "ReleasedError",
+    "Server",
+    "ServerGoneError",
+    "Skeleton",
+    "__version__",
+    "connect",
+    "open",
+]

@@ -1,0 +1,255 @@
+"""A dataset and its cache."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from motiondeck import _arguments, _native
+from motiondeck._catalog import Skeleton
+from motiondeck._errors import QueryError
+from motiondeck._link import AnyDependent, Link
+from motiondeck._pin import Pin
+from motiondeck._server import Server
+
+
+class Deck:
+    """Clips, and a cache of them on one device. `motiondeck.open` and `connect` make one.
+
+    Any thread may use it. Arrays by id are read-only, and a removed clip keeps its place in them.
+    """
+
+    __module__ = "motiondeck"
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._servers: list[_native.Server] = []
+
+    def __len__(self) -> int:
+        return len(self._link.catalog.core)
+
+    @property
+    def device(self) -> str:
+        """Where the cache is: `cpu` or `cuda:N`."""
+        return self._link.device
+
+    @property
+    def hash(self) -> str:
+        """Changes whenever an id, a name or a clip's content does."""
+        return self._link.catalog.core.hash()
+
+    @property
+    def names(self) -> list[str]:
+        """By id."""
+        return self._link.catalog.names
+
+    def ids(self, names: str | Iterable[str]) -> NDArray[np.int64]:
+        """The ids of the clips with these names."""
+        return self._link.catalog.ids(names)
+
+    @property
+    def source_order(self) -> NDArray[np.int64]:
+        """The ids, in the order of the manifest or files that they came from."""
+        return self._link.catalog.column("source_order")
+
+    @property
+    def durations(self) -> NDArray[np.float64]:
+        """By id: seconds from the first frame to the last."""
+        return self._link.catalog.column("durations")
+
+    @property
+    def num_frames(self) -> NDArray[np.int64]:
+        """By id."""
+        return self._link.catalog.column("num_frames")
+
+    @property
+    def fps(self) -> NDArray[np.float64]:
+        """By id."""
+        return self._link.catalog.column("fps")
+
+    @property
+    def loops(self) -> NDArray[np.bool_]:
+        """By id: whether the clip's source marks it as a cycle."""
+        return self._link.catalog.column("loops")
+
+    @property
+    def weights(self) -> NDArray[np.float64]:
+        """By id: what a manifest gave the clip, and otherwise 1."""
+        return self._link.catalog.column("weights")
+
+    @property
+    def body_names(self) -> list[str]:
+        """In the order of a sample. Where skeletons are mixed, use `skeleton`."""
+        return self.skeleton().body_names
+
+    @property
+    def dof_names(self) -> list[str]:
+        """In the order of a sample. Where skeletons are mixed, use `skeleton`."""
+        return self.skeleton().dof_names
+
+    def skeleton(self, clip: int | str | None = None) -> Skeleton:
+        """A clip's skeleton. The clip may be left out where all have the same."""
+        return self._link.catalog.skeleton(clip)
+
+    def pin(self, clips: Any = None) -> Pin:
+        """Loads clips, given by id or name, and holds them until released. The default is all.
+
+        Raises:
+            BudgetError: They do not all fit. Nothing was evicted.
+        """
+        core, catalog = self._core, self._link.catalog
+        ids = catalog.column("live_ids") if clips is None else np.unique(catalog.ids(clips))
+        return Pin(self._adopt(core.pin(catalog.core, ids)), len(ids), self.device)
+
+    def read(self, clip: int | str, **options: Any) -> dict[str, NDArray[np.float32]]:
+        """Every frame of one clip, as NumPy arrays. It needs no pin, and no room in the cache.
+
+        The options are `fields`, `bodies`, `dofs`, `quat` and `vel_at`, as for `Pin.sample`.
+        """
+        return self._core.read(self._link.catalog.id(clip), _read_options(**options))
+
+    def add(
+        self,
+        name: str,
+        fps: float,
+        root_pos: Any,
+        root_rot: Any,
+        dof_pos: Any,
+        channels: Mapping[str, Any] | None = None,
+    ) -> int:
+        """Adds a clip to a deck from `open`, and returns its id. Pins that exist do not see it.
+
+        Args:
+            name: Unlike any other clip's.
+            fps: Frames a second.
+            root_pos: [T, 3].
+            root_rot: [T, 4], as xyzw.
+            dof_pos: [T, D], in the order of `dof_names`.
+            channels: [T, ...] arrays by name. Booleans blend as flags and numbers linearly; a pair
+                `(array, rule)` chooses `"linear"`, `"slerp"`, `"hold"` or `"either"`.
+        """
+        poses = _arguments.poses(root_pos, root_rot, dof_pos)
+        return self._core.add(name, fps, poses, _arguments.channels(channels))
+
+    def remove(self, name: str | int) -> None:
+        """Takes a clip out of the dataset. Pins keep it, and no other clip gets its id."""
+        self._core.remove(self._link.catalog.id(name))
+
+    def stats(self) -> dict[str, Any]:
+        """The cache's accounts, its holders and the host's memory, as in `GET /v1/stats`."""
+        stats: dict[str, Any] = json.loads(self._core.stats_json())
+        return stats
+
+    def trim(self) -> None:
+        """Drops every unheld clip, and gives its memory back to the device."""
+        self._core.trim()
+
+    def refresh(self) -> None:
+        """Picks up new, changed and deleted clips. Ids stay, and pins keep what they hold."""
+        known = set(self._core.warnings())
+        self._core.refresh()
+        _arguments.warn(warning for warning in self._core.warnings() if warning not in known)
+
+    def serve(
+        self,
+        port: int = 8642,
+        *,
+        host: str = "127.0.0.1",
+        token: str | None = None,
+        no_auth: bool = False,
+    ) -> Server:
+        """Serves the viewer and the HTTP API from this cache, until it or the deck is closed.
+
+        Port 0 picks a free one. A host other than loopback needs a `token`, or `no_auth`.
+        """
+        if not 0 <= port < 2**16:
+            raise QueryError(f"`port` is {port}; give one below 65536, or 0 for any free one")
+        server = self._adopt(self._core.serve(host, port, token, no_auth))
+        # `deck.serve().url` keeps no reference to it.
+        self._servers = [*filter(lambda other: other.is_open, self._servers), server]
+        return Server(server)
+
+    def log_rollout(
+        self, clip: int | str, start: float, dt: float, root_pos: Any, root_rot: Any, dof_pos: Any
+    ) -> None:
+        """Shows what a policy did as a ghost beside `clip` in the viewer.
+
+        The arrays are as for `add`, with a row every `dt` seconds from `start` in the clip.
+        """
+        poses = _arguments.poses(root_pos, root_rot, dof_pos)
+        self._core.log_rollout(self._link.catalog.id(clip), start, dt, poses)
+
+    def close(self) -> None:
+        """Ends the deck's pins, samplers and servers, and frees its cache. Twice is harmless."""
+        self._link.close()
+
+    def __enter__(self) -> Deck:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Deck, (self._link,)
+
+    def __repr__(self) -> str:
+        link = self._link
+        size = "closed" if link.is_closed else f"of {len(self)} clips"
+        source = f" from {link.route.address}" if link.route else ""
+        return f"<motiondeck.Deck {size} on {self.device}{source}>"
+
+    @property
+    def _core(self) -> _native.Deck:
+        return self._link.core
+
+    def _adopt(self, dependent: AnyDependent) -> AnyDependent:
+        """Has `close` close it too, if it is still in use by then."""
+        return self._link.adopt(dependent)
+
+    def _slots(self, clip_ids: Any) -> Pin:
+        """A pin whose `sample` takes positions in `clip_ids`. A repeated clip is held once."""
+        core, catalog = self._core, self._link.catalog
+        ids = catalog.ids(clip_ids)
+        return Pin(self._adopt(core.slots(catalog.core, ids)), len(ids), self.device)
+
+    def _variant(
+        self, layout: str, profile: str | None = None, extra_bodies: Iterable[Any] | None = None
+    ) -> Deck:
+        """The same sources imported another way, in the same cache. It closes with this deck."""
+        variant, route = (layout, profile, _arguments.extra_bodies(extra_bodies)), self._link.route
+        core = self._core.variant(*variant)
+        _arguments.warn(set(core.warnings()) - set(self._core.warnings()))
+        return Deck(self._adopt(Link(core, route and route._replace(variant=variant))))
+
+
+def _read_options(
+    fields: Any = None, bodies: Any = None, dofs: Any = None, quat: str = "xyzw", vel_at: str = "link"
+) -> _native.Options:
+    return _native.Options(fields, bodies, dofs, quat, False, vel_at, None)
+
+
+def open_variant(
+    sources: _arguments.Paths | None,
+    profile: str | None = None,
+    *,
+    robot: _arguments.Paths | None = None,
+    device: Any = "auto",
+    budget: int | str | None = None,
+    extra_bodies: Iterable[Any] | None = None,
+    **options: Any,
+) -> Deck:
+    """`motiondeck.open`, with the profile of a drop-in class."""
+    core = _native.open(
+        None if sources is None else _arguments.paths(sources, "sources"),
+        robots=_arguments.paths(robot, "robot"),
+        device=_arguments.device(device),
+        budget=_arguments.budget(budget),
+        profile=profile,
+        extra_bodies=_arguments.extra_bodies(extra_bodies),
+        **options,
+    )
+    _arguments.warn(core.warnings())
+    return Deck(Link(core))

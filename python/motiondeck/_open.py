@@ -1,0 +1,108 @@
+"""The two ways to get a deck."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Iterable, Literal
+
+from motiondeck import _arguments
+from motiondeck._arguments import Path, Paths
+from motiondeck._deck import Deck, open_variant
+from motiondeck._link import Link, Route
+
+
+def open(
+    sources: Paths | None = None,
+    *more_sources: Path,
+    robot: Paths | None = None,
+    device: Any = "auto",
+    budget: int | str | None = None,
+    layout: Literal["joints", "bodies"] | None = None,
+    velocities: Literal["file", "central"] | None = None,
+    resample: float | None = None,
+    fps: float | None = None,
+    source_quat: Literal["xyzw", "wxyz"] | None = None,
+    source_joint_order: Literal["mjcf", "isaac"] | None = None,
+    scale: float | None = None,
+    up: Literal["x", "y", "z"] | None = None,
+    root: Path | None = None,
+    store: Path | None = None,
+    strict: bool = False,
+    extra_bodies: Iterable[Any] | None = None,
+) -> Deck:
+    """Imports clips, or reuses their last import, and opens an empty cache in this process.
+
+    Whatever it assumes, skips or falls back to is a `UserWarning`.
+
+    Args:
+        sources: Files, folders, manifests, `.deck`s or their URLs. With none, the demo.
+        robot: The MJCF or URDF model, or several for a folder that mixes robots.
+        device: `"cpu"`, `"cuda:N"`, a `torch.device`, or `"auto"` for a GPU if one is usable.
+        budget: The cache's hard limit, in bytes or as `"2GiB"`. The default is a quarter of the
+            device's memory.
+        layout: How clips are stored and blended. The default is a `.deck`'s own, or `"joints"`.
+        velocities: Where those of the `bodies` layout come from.
+        resample: A frame rate to bring every clip to, keeping its duration.
+        fps: The frame rate of files that store none, such as CSV.
+        source_quat: The quaternion order of files that cannot tell.
+        source_joint_order: The joint order of files that cannot tell.
+        scale: Metres in one of a BVH file's units.
+        up: The axis of BVH files that points up.
+        root: Where a manifest's paths start, for one from another machine.
+        store: The folder for encoded clips. The default is in the user's cache folder.
+        strict: Whether an unreadable file in a folder or a manifest is an error.
+        extra_bodies: Bodies to fix to the robot's: dicts of `name`, `parent`, `pos` and `rot`
+            (xyzw, optional), or the entries of PHC's `extend_config`.
+
+    Raises:
+        FormatError: A source or a robot is missing or cannot be read.
+    """
+    return open_variant(
+        [*_arguments.paths(sources, "sources"), *more_sources] if more_sources else sources,
+        robot=robot,
+        device=device,
+        budget=budget,
+        layout=layout,
+        velocities=velocities,
+        resample=resample,
+        fps=fps,
+        source_quat=source_quat,
+        source_joint_order=source_joint_order,
+        scale=scale,
+        up=up,
+        root=root,
+        store=store,
+        strict=strict,
+        extra_bodies=extra_bodies,
+    )
+
+
+def connect(
+    address: Path,
+    *,
+    device: Any = "auto",
+    budget: int | str | None = None,
+    token: str | None = None,
+) -> Deck:
+    """Uses the clips of a running `motiondeck serve`.
+
+    The deck can be pickled, or inherited by a fork, and connects again on first use there.
+
+    Args:
+        address: The path of its socket, to read its cache in place, or its `http://` URL, to fetch
+            clips into a cache in this process.
+        device: Which of the server's caches to read, or where to put this process's own.
+        budget: The limit of this process's cache, for a URL.
+        token: The server's token, for a URL. The default is `MOTIONDECK_TOKEN`.
+
+    Raises:
+        ServerGoneError: No server answers there.
+    """
+    address = os.fsdecode(address)
+    if "://" not in address:
+        # A worker that connects again may have another working directory.
+        address = os.path.join(os.getcwd(), address)
+    route = Route(address, _arguments.device(device), _arguments.budget(budget), token)
+    core = route.connect()
+    _arguments.warn(core.warnings())
+    return Deck(Link(core, route._replace(device=core.device)))

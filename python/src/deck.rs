@@ -1,0 +1,161 @@
+//! The native half of a `Deck`.
+
+use std::sync::{Arc, Mutex};
+
+use motiondeck::internal::{Pin, Roster, Seat};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::arrays::{View, host};
+use crate::dataset::{Dataset, to_json};
+use crate::errors::{raise, refusal, released, with_keywords};
+use crate::interrupt::interruptible;
+use crate::motion::{self, Channels, Poses};
+use crate::open::{self, Body};
+use crate::options::Options;
+use crate::process::{Owned, Threads, lock};
+use crate::reader::{Keys, Reader};
+use crate::results;
+use crate::server::Server;
+
+#[pyclass(frozen, module = "motiondeck._native")]
+pub struct Deck {
+    deck: Owned<motiondeck::Deck>,
+    /// The last that Python was given, which it keeps its lists with.
+    dataset: Mutex<Py<Dataset>>,
+    #[pyo3(get)]
+    pub device: String,
+    /// As it was asked for.
+    budget: Option<u64>,
+}
+
+impl Deck {
+    pub fn new(py: Python, deck: motiondeck::Deck, budget: Option<u64>) -> PyResult<Self> {
+        let (dataset, device) = (Py::new(py, Dataset(deck.dataset()))?, deck.keeper().device());
+        let deck = Owned::new(deck, "deck", "open it again");
+        Ok(Self { deck, dataset: dataset.into(), device, budget })
+    }
+
+    /// The library's deck, unless it is closed or inherited.
+    pub fn get(&self) -> PyResult<motiondeck::Deck> {
+        Ok(motiondeck::Deck::clone(&*self.deck.get()?))
+    }
+
+    /// Work that may take long, or wait for a server: the GIL is released, and Ctrl-C ends it.
+    fn run<T: Send + 'static>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&motiondeck::Deck) -> Result<T, motiondeck::Error> + Send + 'static,
+    ) -> PyResult<T> {
+        let deck = self.get()?;
+        interruptible(py, move || work(&deck))?.map_err(raise)
+    }
+}
+
+#[pymethods]
+impl Deck {
+    /// The same object for as long as the clips do not change.
+    fn dataset(&self, py: Python) -> PyResult<Py<Dataset>> {
+        let (current, known) = (self.deck.get()?.dataset(), lock(&self.dataset).clone_ref(py));
+        if Arc::ptr_eq(&current, &known.get().0) {
+            return Ok(known);
+        }
+        let current = Py::new(py, Dataset(current))?;
+        *lock(&self.dataset) = current.clone_ref(py);
+        Ok(current)
+    }
+
+    fn warnings(&self) -> PyResult<Vec<String>> {
+        Ok(self.get()?.warnings().iter().map(|warning| with_keywords(warning)).collect())
+    }
+
+    fn pin(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Reader> {
+        let (dataset, ids) = (Arc::clone(&dataset.0), checked_ids(ids)?);
+        let pin = self.run(py, move |deck| Ok(Pin::new(&**deck.keeper(), &dataset, &ids, &owner())?))?;
+        let keys = Keys::Clips { are_mixed: !pin.has_one_skeleton() };
+        Ok(Reader::new(Arc::new(pin), keys, &self.device))
+    }
+
+    fn slots(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Reader> {
+        let (dataset, ids) = (Arc::clone(&dataset.0), checked_ids(ids)?);
+        let first = *ids.first().ok_or_else(|| refusal("there are no clips to load; give at least one"))?;
+        let roster = self.run(py, move |deck| {
+            let (skeleton, rows) = (dataset.clip(first)?.skeleton, ids.len() as u32);
+            let roster = Roster::new(&**deck.keeper(), &dataset, skeleton, rows, &owner())?;
+            roster.assign(&dataset, &(0..).zip(ids).collect::<Vec<Seat>>())?;
+            Ok(roster)
+        })?;
+        Ok(Reader::new(Arc::new(roster), Keys::Slots, &self.device))
+    }
+
+    fn variant(&self, layout: &Bound<PyAny>, profile: Option<String>, extra_bodies: Vec<Body>) -> PyResult<Self> {
+        let (py, variant) = (layout.py(), open::variant(layout, profile, extra_bodies)?);
+        Self::new(py, self.run(py, move |deck| deck.variant(&variant))?, self.budget)
+    }
+
+    /// For a forked child: the same clips, with a cache of its own.
+    fn in_child(&self, py: Python) -> PyResult<Self> {
+        if self.device != "cpu" {
+            return Err(released(format!(
+                "this deck is on {} in the process that this one was forked from, and CUDA does \
+                 not survive a fork; start processes with `spawn` and open a deck in each, or use \
+                 device=\"cpu\"",
+                self.device
+            )));
+        }
+        let parents = self.deck.peek().ok_or_else(|| released("this deck is closed; open it again"))?;
+        let dataset = Arc::clone(&lock(&self.dataset).get().0);
+        Self::new(py, parents.in_child(dataset, self.budget).map_err(raise)?, self.budget)
+    }
+
+    fn read<'py>(&self, py: Python<'py>, clip: u32, options: &Options) -> PyResult<Bound<'py, PyDict>> {
+        let (options, threads) = (options.0.clone(), Threads::for_rows(py, usize::MAX)?);
+        results::of_sample(py, &self.run(py, move |deck| threads.run(|| deck.read_clip(clip, &options)))?)
+    }
+
+    fn add(&self, py: Python, name: String, fps: f64, poses: Poses, channels: Channels) -> PyResult<u32> {
+        let motion = motion::motion(fps, &poses, &channels)?;
+        self.deck.with(py, |deck| deck.add(&name, &motion))?.map_err(raise)
+    }
+
+    fn remove(&self, py: Python, clip: u32) -> PyResult<()> {
+        self.deck.with(py, |deck| deck.remove(clip))?.map_err(raise)
+    }
+
+    fn log_rollout(&self, py: Python, clip: u32, start: f64, dt: f64, poses: Poses) -> PyResult<()> {
+        let rollout = motion::rollout(clip, start, dt, &poses)?;
+        self.deck.with(py, |deck| deck.log_rollout(rollout))?.map_err(raise)
+    }
+
+    fn stats_json(&self, py: Python) -> PyResult<String> {
+        self.run(py, |deck| Ok(to_json(&deck.stats()?)))
+    }
+
+    fn trim(&self, py: Python) -> PyResult<()> {
+        host::trim();
+        self.run(py, motiondeck::Deck::trim)
+    }
+
+    fn refresh(&self, py: Python) -> PyResult<()> {
+        self.run(py, motiondeck::Deck::refresh)
+    }
+
+    fn serve(&self, py: Python, host: String, port: u16, token: Option<String>, no_auth: bool) -> PyResult<Server> {
+        let serve = move |deck: &motiondeck::Deck| deck.serve(&host, port, token.as_deref(), no_auth);
+        self.run(py, serve).map(Server::new)
+    }
+
+    fn close(&self, py: Python) {
+        self.deck.close(py, drop);
+        host::trim();
+    }
+}
+
+fn owner() -> String {
+    format!("process {}", std::process::id())
+}
+
+/// An array that `Dataset.ids` made.
+fn checked_ids(ids: &Bound<PyAny>) -> PyResult<Vec<u32>> {
+    Ok(View::of(ids)?.integers(usize::MAX).into_iter().map(|id| id as u32).collect())
+}

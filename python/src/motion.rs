@@ -1,0 +1,45 @@
+//! Motion that a caller made, from the contiguous float32 arrays of `_arguments.py`.
+
+use motiondeck::internal::{Blend, Channel, Motion, Rollout};
+use pyo3::prelude::*;
+
+use crate::arrays::View;
+use crate::options::choice;
+
+/// `root_pos`, `root_rot` and `dof_pos`.
+pub type Poses<'py> = [Bound<'py, PyAny>; 3];
+/// Each one's name, values and blend rule.
+pub type Channels<'py> = Vec<(String, Bound<'py, PyAny>, Bound<'py, PyAny>)>;
+
+const BLENDS: &[(&str, Blend)] = &[
+    ("linear", Blend::Linear),
+    ("slerp", Blend::Slerp),
+    ("hold", Blend::Hold),
+    ("either", Blend::Either),
+];
+
+pub fn motion(fps: f64, [root_pos, root_rot, dof_pos]: &Poses, channels: &Channels) -> PyResult<Motion> {
+    let channels = channels.iter().map(|(name, values, blend)| {
+        let (values, blend) = (View::of(values)?, choice(name, blend, BLENDS)?);
+        let row = values.shape.iter().skip(1).copied().collect::<Vec<_>>();
+        Ok(Channel::new(name, &row, blend, floats(values)))
+    });
+    Ok(Motion {
+        fps,
+        root_pos: bytemuck::pod_collect_to_vec(&floats(View::of(root_pos)?)),
+        root_rot: bytemuck::pod_collect_to_vec(&floats(View::of(root_rot)?)),
+        dof_pos: floats(View::of(dof_pos)?),
+        channels: channels.collect::<PyResult<_>>()?,
+        ..Motion::default()
+    })
+}
+
+pub fn rollout(clip: u32, start: f64, dt: f64, poses: &Poses) -> PyResult<Rollout> {
+    let Motion { root_pos, root_rot, dof_pos, .. } = motion(1.0 / dt, poses, &Vec::new())?;
+    Ok(Rollout { clip, start, dt, root_pos, root_rot, dof_pos })
+}
+
+fn floats(mut view: View) -> Vec<f32> {
+    view.flatten();
+    view.floats(|value| value as f32)
+}

@@ -1,0 +1,73 @@
+//! Keyword arguments, as the library's options.
+
+use motiondeck::internal::{Blending, field_named};
+use motiondeck::{Looping, QuatOrder, SampleOptions, VelAt};
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+
+use crate::errors::refusal;
+
+pub const QUAT_ORDERS: &[(&str, QuatOrder)] = &[("xyzw", QuatOrder::Xyzw), ("wxyz", QuatOrder::Wxyz)];
+const BLENDINGS: &[(&str, Blending)] =
+    &[("phc", Blending::Phc), ("mimickit", Blending::MimicKit), ("amp", Blending::Amp)];
+
+/// The choices of one `sample`.
+#[pyclass(frozen, module = "motiondeck._native")]
+pub struct Options(pub SampleOptions);
+
+#[pymethods]
+impl Options {
+    #[new]
+    fn new(
+        fields: Option<&Bound<PyAny>>,
+        bodies: Option<&Bound<PyAny>>,
+        dofs: Option<&Bound<PyAny>>,
+        quat: &Bound<PyAny>,
+        looping: &Bound<PyAny>,
+        vel_at: &Bound<PyAny>,
+        blending: Option<&Bound<PyAny>>,
+    ) -> PyResult<Self> {
+        let mut options = SampleOptions::default();
+        if let Some(fields) = fields {
+            let mut fields = names("fields", fields)?;
+            options.fields = Some(fields.iter().filter_map(|name| field_named(name)).collect());
+            fields.retain(|name| field_named(name).is_none());
+            options.channels = fields;
+        }
+        options.bodies = bodies.map(|bodies| names("bodies", bodies)).transpose()?;
+        options.dofs = dofs.map(|dofs| names("dofs", dofs)).transpose()?;
+        options.quat = choice("quat", quat, QUAT_ORDERS)?;
+        options.vel_at = choice("vel_at", vel_at, &[("link", VelAt::Link), ("com", VelAt::Com)])?;
+        options.looping = match looping.extract() {
+            Ok(true) => Looping::Always,
+            Ok(false) => Looping::Never,
+            Err(_) if looping.eq("clip").unwrap_or(false) => Looping::PerClip,
+            Err(_) => {
+                return Err(refusal(format!("`loop` is {looping:?}; give True, False or \"clip\"")));
+            }
+        };
+        if let Some(blending) = blending {
+            options.blending = choice("_blending", blending, BLENDINGS)?;
+        }
+        Ok(Self(options))
+    }
+}
+
+/// The value that `given` names.
+pub fn choice<T: Copy>(keyword: &str, given: &Bound<PyAny>, known: &[(&str, T)]) -> PyResult<T> {
+    let found = known.iter().find(|(name, _)| given.cast::<PyString>().is_ok_and(|given| given == name));
+    found.map(|&(_, value)| value).ok_or_else(|| {
+        let names: Vec<_> = known.iter().map(|(name, _)| format!("{name:?}")).collect();
+        refusal(format!("`{keyword}` is {given:?}; give {}", names.join(" or ")))
+    })
+}
+
+/// One name, or several.
+fn names(keyword: &str, given: &Bound<PyAny>) -> PyResult<Vec<String>> {
+    if given.is_instance_of::<PyString>() {
+        return Ok(vec![given.extract()?]);
+    }
+    let wrong = |value: &Bound<PyAny>| refusal(format!("`{keyword}` holds {value:?}; give a list of names"));
+    let items = given.try_iter().map_err(|_| wrong(given))?;
+    items.map(|item| item.and_then(|item| item.extract().map_err(|_| wrong(&item)))).collect()
+}

@@ -1,0 +1,34 @@
+//! The native half of a `Server`.
+
+use motiondeck::internal;
+use pyo3::prelude::*;
+
+use crate::process::Owned;
+
+#[pyclass(frozen, module = "motiondeck._native")]
+pub struct Server {
+    server: Owned<internal::Server>,
+    #[pyo3(get)]
+    url: String,
+    #[pyo3(get)]
+    viewer_link: String,
+}
+
+impl Server {
+    pub fn new(server: internal::Server) -> Self {
+        let (url, viewer_link) = (server.url().into(), server.viewer_link().into());
+        Self { server: Owned::new(server, "server", "serve again"), url, viewer_link }
+    }
+}
+
+#[pymethods]
+impl Server {
+    fn close(&self, py: Python) {
+        self.server.close(py, drop);
+    }
+
+    #[getter]
+    fn is_open(&self) -> bool {
+        self.server.is_open()
+    }
+}
