@@ -6,16 +6,17 @@ from typing import Any, Mapping
 
 from motiondeck._errors import QueryError
 
-_REQUIRED: Any = object()
 
+def setting(config: Any, path: str, default: Any = ...) -> Any:
+    """The value at a dotted path. One that is `None` counts as absent.
 
-def setting(config: Any, path: str, default: Any = _REQUIRED) -> Any:
-    """The value at a dotted path. One that is `None` counts as absent."""
+    With no `default`, the value is required.
+    """
     value = config
     for key in path.split("."):
         value = value.get(key) if isinstance(value, Mapping) else getattr(value, key, None)
         if value is None:
-            if default is _REQUIRED:
+            if default is ...:
                 raise QueryError(f"the config has no `{path}`; set it")
             return default
     return value

@@ -45,19 +45,13 @@ pub fn robot(motion: &mut Motion, setting: &Setting, fps: Option<f64>) -> Result
 pub fn smpl(motion: &mut Motion, setting: &Setting) -> Result<(), Remark> {
     let (skeleton, frames) = (setting.skeleton, motion.frames());
     check_kinematics(skeleton)?;
-    let width = 3 * skeleton.bodies().len();
-    let (motion_aa, root_aa) = match take_channel(motion, POSE_AA) {
+    let pose_aa = take_channel(motion, POSE_AA).filter(|rows| rows.spec.width() >= 3);
+    let width = pose_aa.as_ref().map_or(3 * skeleton.bodies().len(), |rows| rows.spec.width());
+    let (motion_aa, root_aa) = match pose_aa {
         None => (vec![0.0; frames * width], vec![0.0; frames * 4]),
-        Some(Channel { spec, values }) if spec.width() == width => {
+        Some(Channel { values, .. }) => {
             let roots = values.chunks_exact(width).flat_map(|row| exp(row).to_array()).collect();
             (values, roots)
-        }
-        Some(Channel { spec, .. }) => {
-            return Err(Remark::new(format_args!(
-                "its `pose_aa` has {} values a frame and the skeleton needs {width}; use the \
-                 skeleton that it was made for",
-                spec.width()
-            )));
         }
     };
     motion.channels.push(Channel::new("motion_aa", &[width], Blend::Hold, motion_aa));
