@@ -51,6 +51,11 @@ impl Dataset {
         id_array(&self.0, clips)
     }
 
+    /// All of a skeleton, for the drop-in classes.
+    fn model_json(&self, id: usize) -> String {
+        to_json(&self.0.skeletons().get(id))
+    }
+
     /// As `GET /v1/skeletons/{id}` has it.
     fn skeleton_json(&self, id: usize) -> PyResult<String> {
         let skeleton = self.0.skeletons().get(id).ok_or_else(|| refusal("there is no such skeleton"))?;

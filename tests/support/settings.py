@@ -17,7 +17,15 @@ PAGE = 4 * KIB
 
 def real_data(relative):
     """A path in the real data. Without that data the test skips, or fails if it is required."""
-    path = TEST_DATA / "data" / relative
+    return _existing(TEST_DATA / "data" / relative)
+
+
+def golden(relative):
+    """A path among the recorded answers of other motion libraries, likewise."""
+    return _existing(TEST_DATA / "golden" / relative)
+
+
+def _existing(path):
     if not path.exists():
         reason = f"no real data at {TEST_DATA}: set MOTIONDECK_TEST_DATA"
         if os.environ.get("MOTIONDECK_REQUIRE_TEST_DATA") == "1":

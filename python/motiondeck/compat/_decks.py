@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import threading
 import weakref
@@ -73,6 +74,12 @@ def shared_deck(
             opened = open_variant(sources, profile=profile, **options)
         _decks[_Key(files, budget, variant)] = opened
         return opened
+
+
+def model_bodies(deck: Deck, clip: int) -> list[dict[str, Any]]:
+    """The bodies of a clip's skeleton, with their rest poses and joints."""
+    model = json.loads(deck._link.catalog.core.model_json(deck.skeleton(clip).id))
+    return list(model["bodies"])
 
 
 def _stamps(paths: Any) -> list[object]:

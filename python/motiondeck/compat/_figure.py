@@ -16,6 +16,7 @@ from motiondeck._arrays import to_host
 from motiondeck._deck import Deck
 from motiondeck._errors import Error
 from motiondeck.compat._config import unsupported
+from motiondeck.compat._decks import model_bodies
 
 # In metres. PHC rounds a figure's offsets to a tenth of a millimetre.
 _TOLERANCE = 1e-5
@@ -50,7 +51,7 @@ class Figure(NamedTuple):
     @classmethod
     def of_deck(cls, deck: Deck, clip: int) -> Figure:
         skeleton = deck.skeleton(clip)
-        offsets = np.array(skeleton.body_pos, np.float32)
+        offsets = np.array([body["pos"] for body in model_bodies(deck, clip)], np.float32)
         return cls(list(skeleton.body_names), [int(it) for it in skeleton.parents], offsets)
 
     @classmethod

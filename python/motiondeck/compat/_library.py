@@ -181,7 +181,9 @@ class Library:
         listed = {"num_clips": len(self._ids), "keys": self._motion_data_keys[places]}
 
         def tabulate(frames: Frames) -> Batch:
-            batch = Batch.cropped(num_frames, fps, max_len, clips=clips, expected=expected, **listed)
+            batch = Batch.cropped(
+                num_frames, fps, max_len, clips=clips, expected=expected, **listed
+            )
             finish(batch, frames)
             return batch
 

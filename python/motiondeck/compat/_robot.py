@@ -11,6 +11,7 @@ import torch
 from motiondeck._deck import Deck
 from motiondeck.compat._batch import Batch
 from motiondeck.compat._config import setting
+from motiondeck.compat._decks import model_bodies
 from motiondeck.compat._query import Query
 from motiondeck.compat._slots import Frames, State
 
@@ -41,6 +42,12 @@ def extended_bodies(config: Any) -> list[dict[str, Any]]:
     ]
 
 
+def _axes(bodies: list[dict[str, Any]]) -> list[list[float]]:
+    """By dof. A ball has the three of its body's frame."""
+    joints = [it for body in bodies for joint in body["joints"] for it in joint.values()]
+    return [row for it in joints for row in ([it["axis"]] if "axis" in it else np.eye(3).tolist())]
+
+
 class Robot:
     """What trainers read from a library's `mesh_parsers`."""
 
@@ -53,7 +60,7 @@ class Robot:
         self.num_bodies = len(self.body_names)
         self.num_bodies_augment = len(self.body_names_augment)
         self.num_dof = len(self.dof_names)
-        self.dof_axis = torch.tensor(skeleton.dof_axes)
+        self.dof_axis = torch.tensor(_axes(model_bodies(deck, clip)))
         # A deck has each extra body beside its parent.
         is_in_order = self.body_names_augment == list(skeleton.body_names)
         self._selection = None if is_in_order else self.body_names_augment

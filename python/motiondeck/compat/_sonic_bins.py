@@ -143,7 +143,9 @@ class AdaptiveLibrary(Library):
     def _capped(self, prob: torch.Tensor, option: str, count: int) -> torch.Tensor:
         """Cuts off what is over an option's limit, if `count` values can meet it, and rescales."""
         limit = self._option(option, 0)
-        limit = self.adp_samp_failure_rate_max_over_mean / count if limit == "auto" else float(limit)
+        limit = (
+            self.adp_samp_failure_rate_max_over_mean / count if limit == "auto" else float(limit)
+        )
         if limit * count <= 1:
             return prob
         capped = prob.clamp(max=limit)

@@ -85,7 +85,8 @@ fn resample(motion: &mut Motion, skeleton: &Skeleton, fps: f64) -> Result<(), Re
 
 /// Each has a row of `pose_aa` after the robot's, which is zero in most files.
 fn turn_extra_bodies(bodies: &mut [Track], pose_aa: &Channel, setting: &Setting) {
-    let first_row = bodies.len().saturating_sub(setting.extra_bodies.len());
+    let own_bodies = bodies.len().saturating_sub(setting.extra_bodies.len());
+    let first_row = own_bodies.max(1 + setting.skeleton.joints().count());
     let rows = first_row..pose_aa.spec.width() / 3;
     for (extra, row) in setting.extra_bodies.iter().zip(rows) {
         let named = setting.skeleton.body_names().zip(&mut *bodies);
