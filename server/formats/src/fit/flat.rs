@@ -25,10 +25,6 @@ pub fn clip(
     let in_order = |count| (0..count).map(Some).collect::<Vec<_>>();
     let order = quat_order(stored, bodies, quat.candidates());
     quat.report(Some(order), false, notes);
-    notes.add(
-        "with no --robot, its bodies and joints keep the file's order and have no tree, and its \
-         velocities are of whichever points the file chose",
-    );
     let motion = assemble::motion(
         stored,
         &in_order(stored.dof_count()),

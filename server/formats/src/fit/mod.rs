@@ -51,6 +51,12 @@ pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
                  bodies as they are with --layout bodies"
             );
         }
+        if !options.as_stored {
+            notes.add(
+                "with no --robot, its bodies and joints keep the file's order and have no tree, \
+                 and its velocities are of whichever points the file chose",
+            );
+        }
         return flat::clip(stored, bodies, quat, notes);
     }
 
