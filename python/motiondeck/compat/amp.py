@@ -1,0 +1,123 @@
+"""Isaac Lab's `MotionLoader` for AMP, from `direct/humanoid_amp/motions/motion_loader.py`."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, Iterable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from motiondeck._deck import Deck
+from motiondeck._errors import QueryError
+from motiondeck.compat._files import PathLike, open_clip
+from motiondeck.compat._fixed import FixedLibrary
+
+__all__ = ["MotionLoader"]
+
+_FIELDS = ("dof_pos", "dof_vel", "body_pos", "body_rot", "body_vel", "body_ang_vel")
+
+
+class MotionLoader(FixedLibrary):
+    """One clip, with named dofs and bodies. Quaternions are wxyz.
+
+    Args:
+        motion_file: The clip's file. With `deck`, its path ends in the name of one of its clips.
+        device: Where results are.
+        budget: The cache's hard limit.
+        deck: An open or connected deck to read from.
+        layout: `"bodies"` gives the file's own names and numbers, and `"joints"` the robot's.
+        robot: Its MJCF or URDF, which `"joints"` needs unless `deck` has one.
+    """
+
+    def __init__(
+        self,
+        motion_file: PathLike,
+        device: Any,
+        *,
+        budget: int | str | None = None,
+        deck: Deck | None = None,
+        layout: str = "bodies",
+        robot: PathLike | None = None,
+    ) -> None:
+        options = {"budget": budget, "layout": layout, "robot": robot}
+        deck, clip = open_clip(motion_file, deck=deck, profile="as-stored", device=device, **options)
+        super().__init__(deck, [clip], device)
+        skeleton = deck.skeleton(clip)
+        self.device = device
+        self.dof_names, self.body_names = list(skeleton.dof_names), list(skeleton.body_names)
+        self.num_dofs, self.num_bodies = len(self.dof_names), len(self.body_names)
+        self.num_frames = int(deck.num_frames[clip])
+        self.dt = 1 / float(deck.fps[clip])
+        self.duration = self.dt * (self.num_frames - 1)
+
+    def sample_times(self, num_samples: int, duration: float | None = None) -> NDArray[np.float64]:
+        """Uniform times up to `duration` or the clip's end, from NumPy's global generator."""
+        if duration is None:
+            duration = self.duration
+        if not 0 <= duration <= self.duration:
+            raise QueryError(f"`duration` is {duration}; give 0 to {self.duration}, the clip's own")
+        return duration * np.random.uniform(size=num_samples)
+
+    def sample(
+        self, num_samples: int, times: Any = None, duration: float | None = None
+    ) -> tuple[torch.Tensor, ...]:
+        """The state at `times`, or else at `sample_times(num_samples, duration)`.
+
+        Returns:
+            Dof positions and velocities, then the bodies' positions, rotations, and linear and
+            angular velocities.
+        """
+        if times is None:
+            times = self.sample_times(num_samples, duration)
+        if not isinstance(times, torch.Tensor):
+            times = torch.from_numpy(np.array(times, np.float64))
+        state = self._sample(0, times, fields=_FIELDS, quat="wxyz", _blending="amp")
+        return tuple(state[field] for field in _FIELDS)
+
+    def get_dof_index(self, dof_names: Iterable[str]) -> list[int]:
+        """Each name's place among the clip's dofs."""
+        return _places(dof_names, self.dof_names, "dof")
+
+    def get_body_index(self, body_names: Iterable[str]) -> list[int]:
+        """Each name's place among the clip's bodies."""
+        return _places(body_names, self.body_names, "body")
+
+    @cached_property
+    def dof_positions(self) -> torch.Tensor:
+        """[T, D]. Like the other tables it is a copy, made when it is first asked for."""
+        return self._table("dof_pos")
+
+    @cached_property
+    def dof_velocities(self) -> torch.Tensor:
+        """[T, D]."""
+        return self._table("dof_vel")
+
+    @cached_property
+    def body_positions(self) -> torch.Tensor:
+        """[T, J, 3]."""
+        return self._table("body_pos")
+
+    @cached_property
+    def body_rotations(self) -> torch.Tensor:
+        """[T, J, 4]."""
+        return self._table("body_rot", quat="wxyz")
+
+    @cached_property
+    def body_linear_velocities(self) -> torch.Tensor:
+        """[T, J, 3]."""
+        return self._table("body_vel")
+
+    @cached_property
+    def body_angular_velocities(self) -> torch.Tensor:
+        """[T, J, 3]."""
+        return self._table("body_ang_vel")
+
+
+def _places(wanted: Iterable[str], names: list[str], kind: str) -> list[int]:
+    wanted = list(wanted)
+    for name in wanted:
+        if name not in names:
+            raise QueryError(f"the clip has no {kind} `{name}`; choose from {', '.join(names)}")
+    return [names.index(name) for name in wanted]
