@@ -10,7 +10,7 @@ use motiondeck_shared::sample::{Outputs, Sample};
 use super::driver::{Gpu, Stream};
 use super::input::{Element, Input};
 use super::launch::DeviceArrays;
-use super::memory::DeviceBuffer;
+use super::buffer::DeviceBuffer;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::pin::Pin;

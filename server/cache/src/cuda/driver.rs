@@ -15,6 +15,7 @@ use cudarc::driver::{DriverError, result};
 
 use crate::arena::Fence;
 use crate::error::{Error, Result};
+use crate::sync::Mutex;
 
 /// CUDA 12.0, which driver 525 brought. The PTX and every call that we make need no more.
 const MIN_DRIVER_VERSION: i32 = 12_000;
@@ -58,6 +59,8 @@ struct Context {
     ordinal: u32,
     device: sys::CUdevice,
     raw: sys::CUcontext,
+    has_pools: bool,
+    unfreed: Mutex<Vec<(usize, u64)>>,
 }
 
 // SAFETY: the driver API is thread-safe, and a handle is not tied to the thread that made it.
@@ -68,41 +71,33 @@ unsafe impl Sync for Context {}
 impl Gpu {
     /// Checks the driver and the device, then retains the context.
     pub fn open(ordinal: u32) -> Result<Self> {
-        let unusable = |why: String| Err(Error::Device(why));
-        // SAFETY: it loads the driver's library, as any CUDA program does. Without this check
-        // cudarc panics at the first call.
-        if !unsafe { sys::is_culib_present() } {
-            return unusable(
-                "no NVIDIA driver was found (libcuda.so); install driver 525 or later".into(),
-            );
-        }
-        result::init().check("start")?;
-        let version = driver_version()?;
-        if version < MIN_DRIVER_VERSION {
-            return unusable(format!(
-                "the NVIDIA driver has CUDA {}, and 12.0 is needed; install driver 525 or later",
-                version_name(version)
-            ));
-        }
-        let count = result::device::get_count().check("count the GPUs")?;
-        if i64::from(ordinal) >= i64::from(count) {
-            return unusable(format!(
-                "there is no cuda:{ordinal}: the driver shows {count} GPUs, numbered from 0; check \
-                 CUDA_VISIBLE_DEVICES"
-            ));
-        }
-        let device = result::device::get(ordinal as i32).check("find the GPU")?;
+        let devices = devices()?;
+        let Some(&device) = devices.get(ordinal as usize) else {
+            return Err(Error::Device(format!(
+                "there is no cuda:{ordinal}: the driver shows {} GPUs, numbered from 0; check \
+                 CUDA_VISIBLE_DEVICES",
+                devices.len()
+            )));
+        };
         let (major, minor) = compute_capability(device)?;
         let maps = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
         if (major, minor) < MIN_COMPUTE_CAPABILITY || attribute(device, maps)? == 0 {
-            return unusable(format!(
+            return Err(Error::Device(format!(
                 "cuda:{ordinal} (compute capability {major}.{minor}) is not supported: the cache \
                  needs 7.0 or later, with virtual memory management"
-            ));
+            )));
         }
+        let pools = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED;
+        let has_pools = attribute(device, pools)? != 0;
         // SAFETY: `device` came from the driver, and `Context` releases it.
-        let raw = unsafe { result::primary_ctx::retain(device) }.check("open the GPU")?;
-        Ok(Self(Arc::new(Context { ordinal, device, raw })))
+        let raw =
+            relaxed(|| unsafe { result::primary_ctx::retain(device) }).check("open the GPU")?;
+        Ok(Self(Arc::new(Context { ordinal, device, raw, has_pools, unfreed: Mutex::default() })))
+    }
+
+    /// The `N` of `cuda:N`.
+    pub fn ordinal(&self) -> u32 {
+        self.0.ordinal
     }
 
     /// The product name, compute capability and driver.
@@ -124,11 +119,21 @@ impl Gpu {
         self.0.device
     }
 
-    /// Makes the context current for one call, then restores the thread's own.
+    /// Whether it allocates and frees in stream order.
+    pub(super) fn has_pools(&self) -> bool {
+        self.0.has_pools
+    }
+
+    /// The stream and address of each array that was dropped while its stream was capturing.
+    pub(super) fn unfreed(&self) -> &Mutex<Vec<(usize, u64)>> {
+        &self.0.unfreed
+    }
+
+    /// Makes the context current for one [`relaxed`] call, then restores the thread's own.
     pub(super) fn enter<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the context is retained for as long as `self` lives.
         unsafe { sys::cuCtxPushCurrent_v2(self.0.raw) }.check("select the GPU")?;
-        let answer = call();
+        let answer = relaxed(call);
         // SAFETY: this pops what was just pushed.
         let restored = unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
         answer.and_then(|answer| restored.check("restore the thread's GPU").map(|()| answer))
@@ -149,8 +154,41 @@ impl fmt::Display for Gpu {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: it was retained once, and everything made in it has a `Gpu` and so is gone.
-        let _ = unsafe { result::primary_ctx::release(self.device) };
+        let _ = relaxed(|| unsafe { result::primary_ctx::release(self.device) });
     }
+}
+
+/// Runs driver calls in the relaxed capture mode. In the default mode, a load or a trim on any
+/// thread would break a graph capture that a trainer has under way, though it is no part of it.
+fn relaxed<T>(call: impl FnOnce() -> T) -> T {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: it swaps one value with the thread's.
+    let mut swap = || unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }.result();
+    let swapped = swap();
+    let answer = call();
+    let _ = swapped.and_then(|()| swap());
+    answer
+}
+
+/// Checks and starts the driver, and lists its devices by ordinal.
+pub(super) fn devices() -> Result<Vec<sys::CUdevice>> {
+    // SAFETY: it loads the driver's library, as any CUDA program does. Without this check cudarc
+    // panics at the first call.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Error::Device(
+            "no NVIDIA driver was found (libcuda.so); install driver 525 or later".into(),
+        ));
+    }
+    result::init().check("start")?;
+    let version = driver_version()?;
+    if version < MIN_DRIVER_VERSION {
+        return Err(Error::Device(format!(
+            "the NVIDIA driver has CUDA {}, and 12.0 is needed; install driver 525 or later",
+            version_name(version)
+        )));
+    }
+    let count = result::device::get_count().check("count the GPUs")?;
+    (0..count).map(|ordinal| result::device::get(ordinal).check("find the GPU")).collect()
 }
 
 fn driver_version() -> Result<i32> {
@@ -164,7 +202,7 @@ fn version_name(version: i32) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
 }
 
-fn attribute(device: sys::CUdevice, attribute: CUdevice_attribute) -> Result<i32> {
+pub(super) fn attribute(device: sys::CUdevice, attribute: CUdevice_attribute) -> Result<i32> {
     // SAFETY: the device came from the driver.
     unsafe { result::device::get_attribute(device, attribute) }.check("describe the GPU")
 }
@@ -237,6 +275,15 @@ impl Event {
     pub unsafe fn record(&self, stream: sys::CUstream) -> Result<()> {
         // SAFETY: the caller vouches for the stream.
         unsafe { sys::cuEventRecord(self.raw.0, stream) }.check("mark a stream")
+    }
+
+    /// Makes a stream's later work wait for the point as it is now.
+    ///
+    /// # Safety
+    /// The stream is alive, and its context is current.
+    pub unsafe fn delay(&self, stream: sys::CUstream) -> Result<()> {
+        // SAFETY: the caller vouches for the stream.
+        unsafe { sys::cuStreamWaitEvent(stream, self.raw.0, 0) }.check("order two streams")
     }
 }
 

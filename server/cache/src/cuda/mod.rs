@@ -5,16 +5,24 @@
 
 mod arena;
 mod batch;
+mod buffer;
+mod caller;
+mod download;
 mod driver;
 mod input;
 mod launch;
-mod memory;
+mod pinned;
+mod share;
+mod slabs;
 mod streams;
 
 pub(crate) use self::arena::CudaArena;
 pub use self::batch::DeviceBatch;
+pub use self::buffer::DeviceBuffer;
+pub use self::caller::CallerStream;
+pub use self::download::{Column, Download, Downloader};
 pub use self::driver::{Gpu, Stream};
 pub use self::input::{Element, Input};
 pub use self::launch::DeviceArrays;
-pub use self::memory::DeviceBuffer;
+pub use self::share::Uuid;
 pub use self::streams::Streams;

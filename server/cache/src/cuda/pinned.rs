@@ -1,0 +1,59 @@
+//! Page-locked host memory.
+
+#![expect(unsafe_code, reason = "calls the driver")]
+
+use cudarc::driver::{result, sys};
+
+use super::driver::{Check, Gpu};
+use crate::error::Result;
+
+/// Page-locked host memory, which copies and kernels reach directly.
+pub(super) struct Pinned {
+    gpu: Gpu,
+    host: *mut u8,
+    /// The same memory, as a kernel addresses it.
+    pub address: u64,
+    pub bytes: usize,
+}
+
+// SAFETY: it owns its memory, and lends it out under the usual borrowing rules.
+unsafe impl Send for Pinned {}
+// SAFETY: as above.
+unsafe impl Sync for Pinned {}
+
+impl Pinned {
+    pub fn zeroed(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        let flags = sys::CU_MEMHOSTALLOC_DEVICEMAP;
+        // SAFETY: the memory is zeroed below, before anything reads it.
+        let host =
+            gpu.enter(|| unsafe { result::malloc_host(bytes, flags) }.check("pin host memory"))?;
+        let mut pinned = Self { gpu: gpu.clone(), host: host.cast(), address: 0, bytes };
+        // SAFETY: `host` is a fresh mapped allocation of `bytes` bytes.
+        gpu.enter(|| unsafe {
+            pinned.host.write_bytes(0, bytes);
+            sys::cuMemHostGetDevicePointer_v2(&mut pinned.address, host, 0).check("map host memory")
+        })?;
+        Ok(pinned)
+    }
+
+    /// # Safety
+    /// No work on any stream uses the memory while the slice lives.
+    pub unsafe fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the allocation is ours and initialised, and the caller keeps the device out.
+        unsafe { std::slice::from_raw_parts_mut(self.host, self.bytes) }
+    }
+
+    /// One word, which the device may write at any time.
+    pub fn word(&self, index: usize) -> &std::sync::atomic::AtomicU32 {
+        assert!(index < self.bytes / 4);
+        // SAFETY: it is within the allocation and aligned, and only `&mut self` gives plain access.
+        unsafe { std::sync::atomic::AtomicU32::from_ptr(self.host.cast::<u32>().add(index)) }
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: it is freed once, and nothing borrows from it any more.
+        self.gpu.dispose(|| unsafe { sys::cuMemFreeHost(self.host.cast()) });
+    }
+}

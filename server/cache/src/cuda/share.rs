@@ -1,0 +1,97 @@
+//! Naming a GPU, and its memory, to other processes.
+
+#![expect(unsafe_code, reason = "calls the driver")]
+
+use std::fmt;
+use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
+
+use cudarc::driver::sys::{self, CUdevice_attribute};
+use serde::{Deserialize, Serialize};
+
+use super::arena::CudaArena;
+use super::driver::{Check, Gpu, attribute, devices};
+use super::slabs::AddressRange;
+use crate::error::{Error, Result};
+
+/// A GPU's name in every process, whatever `CUDA_VISIBLE_DEVICES` says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Uuid(pub [u8; 16]);
+
+/// As `nvidia-smi -L` writes it.
+impl fmt::Display for Uuid {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let digits = format!("{:032x}", u128::from_be_bytes(self.0));
+        let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]);
+        write!(formatter, "GPU-{}", groups.join("-"))
+    }
+}
+
+fn uuid_of(device: sys::CUdevice) -> Result<Uuid> {
+    let mut uuid = sys::CUuuid { bytes: [0; 16] };
+    // SAFETY: the device came from the driver. Only `_v2` tells MIG instances apart.
+    unsafe { sys::cuDeviceGetUuid_v2(&mut uuid, device) }.check("identify the GPU")?;
+    Ok(Uuid(bytemuck::cast(uuid.bytes)))
+}
+
+impl Gpu {
+    /// Its name in every process.
+    pub fn uuid(&self) -> Result<Uuid> {
+        uuid_of(self.device())
+    }
+
+    /// The GPUs that this process sees, by ordinal. It opens none, so it costs no device memory.
+    pub fn uuids() -> Result<Vec<Uuid>> {
+        devices()?.into_iter().map(uuid_of).collect()
+    }
+
+    /// Opens the GPU of that name, if this process sees it.
+    pub fn find(uuid: Uuid) -> Result<Option<Self>> {
+        let ordinal = Self::uuids()?.iter().position(|&seen| seen == uuid);
+        ordinal.map(|ordinal| Self::open(ordinal as u32)).transpose()
+    }
+
+    /// Fails, saying why, unless the GPU's memory can be shared. Some drivers claim more than they
+    /// do, so this also exports and imports one granule.
+    pub fn check_sharing(&self) -> Result<()> {
+        let exports =
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
+        if attribute(self.device(), exports)? == 0 {
+            return Err(Error::Device(format!("the driver cannot export the memory of {self}")));
+        }
+        let granule = self.granularity()? as usize;
+        let mut owner = AddressRange::reserve(self, granule)?;
+        owner.exportable = true;
+        let borrower = AddressRange::reserve(self, granule)?;
+        // SAFETY: each range is one unmapped granule.
+        unsafe {
+            owner.map(0..granule)?;
+            borrower.import(0..granule, owner.export(0..granule)?.as_fd())
+        }
+    }
+}
+
+#[allow(dead_code)]
+impl CudaArena {
+    /// As [`Self::new`], with slabs that can be exported. Ask [`Gpu::check_sharing`] first.
+    pub fn exportable(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        let mut arena = Self::new(gpu, bytes)?;
+        arena.addresses.exportable = true;
+        Ok(arena)
+    }
+
+    /// A descriptor for a mapped slab. The memory stays allocated until it is closed, and until
+    /// every process that imported it has unmapped it.
+    pub fn export(&self, slab: Range<usize>) -> Result<OwnedFd> {
+        self.addresses.export(slab)
+    }
+
+    /// Maps another arena's slab read-only, until [`Arena::unmap`](crate::arena::Arena::unmap).
+    ///
+    /// # Safety
+    /// The slab is within the arena and is not mapped.
+    pub unsafe fn import(&self, slab: Range<usize>, memory: OwnedFd) -> Result<()> {
+        // SAFETY: the contracts are the same.
+        unsafe { self.addresses.import(slab, memory.as_fd()) }
+    }
+}

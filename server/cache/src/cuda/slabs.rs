@@ -1,0 +1,179 @@
+//! Device memory by the slab, behind one range of addresses.
+
+#![expect(unsafe_code, reason = "calls the driver")]
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr::{null_mut, without_provenance_mut};
+
+use cudarc::driver::sys::{self, CUmemAccess_flags, CUmemAllocationHandleType as HandleType};
+use rustix::io::{FdFlags, fcntl_setfd};
+
+use super::driver::{Check, Gpu};
+use crate::error::{Error, Result};
+use crate::sync::{Mutex, lock};
+
+const DESCRIPTOR: HandleType = HandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+impl Gpu {
+    /// The unit in which the device maps memory, usually 2 MiB.
+    pub fn granularity(&self) -> Result<u64> {
+        let (mut bytes, properties) = (0, self.slab_properties());
+        let minimum = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
+        self.enter(|| {
+            // SAFETY: it reads the properties and writes one integer.
+            unsafe { sys::cuMemGetAllocationGranularity(&mut bytes, &properties, minimum) }
+                .check("tell its allocation unit")
+        })?;
+        Ok(bytes as u64)
+    }
+
+    fn location(&self) -> sys::CUmemLocation {
+        let type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+        sys::CUmemLocation { type_, id: self.device() }
+    }
+
+    fn slab_properties(&self) -> sys::CUmemAllocationProp {
+        sys::CUmemAllocationProp {
+            type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            requestedHandleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            location: self.location(),
+            win32HandleMetaData: null_mut(),
+            allocFlags: sys::CUmemAllocationProp_st__bindgen_ty_1 {
+                compressionType: 0,
+                // WSL2 refuses to map memory that has this set.
+                gpuDirectRDMACapable: 0,
+                usage: 0,
+                reserved: [0; 4],
+            },
+        }
+    }
+}
+
+/// Device addresses that stay put while slabs of memory are mapped behind them and taken away.
+pub(super) struct AddressRange {
+    gpu: Gpu,
+    pub base: u64,
+    bytes: usize,
+    /// Whether [`Self::map`] makes slabs that can be exported.
+    pub exportable: bool,
+    /// The memory of each slab, by its start and end.
+    mapped: Mutex<BTreeMap<(usize, usize), sys::CUmemGenericAllocationHandle>>,
+}
+
+impl AddressRange {
+    pub fn reserve(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        let mut base = 0;
+        gpu.enter(|| {
+            // SAFETY: it writes one address.
+            unsafe { sys::cuMemAddressReserve(&mut base, bytes, 0, 0, 0) }
+                .check("reserve addresses")
+        })?;
+        Ok(Self { gpu: gpu.clone(), base, bytes, exportable: false, mapped: Mutex::default() })
+    }
+
+    /// Backs a slab with new memory. Leaves nothing behind if it fails.
+    ///
+    /// # Safety
+    /// The slab is within the range and is not mapped.
+    pub unsafe fn map(&self, slab: Range<usize>) -> Result<()> {
+        let (mut memory, mut properties) = (0, self.gpu.slab_properties());
+        if self.exportable {
+            properties.requestedHandleTypes = DESCRIPTOR;
+        }
+        // SAFETY: the caller vouches for the slab, and the handle is new.
+        self.gpu.enter(|| unsafe {
+            sys::cuMemCreate(&mut memory, slab.len(), &properties, 0)
+                .check("allocate memory for the cache")?;
+            self.attach(slab, memory, CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+        })
+    }
+
+    /// Backs a slab, read-only, with memory that a process exported. The caller may close the
+    /// descriptor afterwards.
+    ///
+    /// # Safety
+    /// The slab is within the range and is not mapped.
+    pub unsafe fn import(&self, slab: Range<usize>, descriptor: BorrowedFd) -> Result<()> {
+        // The descriptor goes in place of a pointer, and not behind one.
+        let (mut memory, descriptor) = (0, without_provenance_mut(descriptor.as_raw_fd() as usize));
+        // SAFETY: the caller vouches for the slab, and the handle is new.
+        self.gpu.enter(|| unsafe {
+            sys::cuMemImportFromShareableHandle(&mut memory, descriptor, DESCRIPTOR)
+                .check("import the cache's memory")?;
+            self.attach(slab, memory, CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READ)
+        })
+    }
+
+    /// # Safety
+    /// The context is current, and the slab is within the range and is not mapped. This takes over
+    /// the handle, even if it fails.
+    unsafe fn attach(
+        &self,
+        slab: Range<usize>,
+        memory: sys::CUmemGenericAllocationHandle,
+        flags: CUmemAccess_flags,
+    ) -> Result<()> {
+        let (start, bytes) = (self.base + slab.start as u64, slab.len());
+        let access = sys::CUmemAccessDesc { location: self.gpu.location(), flags };
+        // SAFETY: the addresses are ours and unused, and a failure undoes only what was done.
+        unsafe {
+            let mapped = sys::cuMemMap(start, bytes, 0, memory, 0).check("map the cache's memory");
+            let opened = mapped.and_then(|()| {
+                let opened = sys::cuMemSetAccess(start, bytes, &access, 1);
+                opened.check("open the cache's memory").inspect_err(|_| {
+                    sys::cuMemUnmap(start, bytes);
+                })
+            });
+            opened.inspect_err(|_| {
+                sys::cuMemRelease(memory);
+            })?;
+        }
+        lock(&self.mapped).insert((slab.start, slab.end), memory);
+        Ok(())
+    }
+
+    /// A descriptor that keeps a slab's memory allocated, and through which it can be imported.
+    pub fn export(&self, slab: Range<usize>) -> Result<OwnedFd> {
+        let (mapped, mut raw) = (lock(&self.mapped), -1 as RawFd);
+        let Some(&memory) = mapped.get(&(slab.start, slab.end)) else {
+            return Err(Error::Device(format!("{} has no slab at {slab:?} to export", self.gpu)));
+        };
+        // SAFETY: the lock keeps the handle alive, and the driver writes one new descriptor.
+        let descriptor = self.gpu.enter(|| unsafe {
+            sys::cuMemExportToShareableHandle((&raw mut raw).cast(), memory, DESCRIPTOR, 0)
+                .check("export the cache's memory")?;
+            Ok(OwnedFd::from_raw_fd(raw))
+        })?;
+        // A program that we start must not keep the slab.
+        fcntl_setfd(&descriptor, FdFlags::CLOEXEC)
+            .map_err(|error| Error::Device(format!("cannot export the cache's memory: {error}")))?;
+        Ok(descriptor)
+    }
+
+    /// # Safety
+    /// The slab is mapped, and no work on any stream uses it.
+    pub unsafe fn unmap(&self, slab: Range<usize>) -> Result<()> {
+        // SAFETY: the caller vouches for the slab, and its handle is released once.
+        self.gpu.enter(|| unsafe {
+            sys::cuMemUnmap(self.base + slab.start as u64, slab.len()).check("give memory back")?;
+            if let Some(memory) = lock(&self.mapped).remove(&(slab.start, slab.end)) {
+                sys::cuMemRelease(memory);
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Drop for AddressRange {
+    fn drop(&mut self) {
+        let mapped = lock(&self.mapped).clone();
+        for (start, end) in mapped.into_keys() {
+            // SAFETY: the cache waits for every stream before it drops its arena.
+            let _ = unsafe { self.unmap(start..end) };
+        }
+        // SAFETY: this is the range that `reserve` took.
+        self.gpu.dispose(|| unsafe { sys::cuMemAddressFree(self.base, self.bytes) });
+    }
+}
