@@ -43,6 +43,12 @@ pub trait Reader: Send + Sync {
     /// The streams that it has launched on.
     fn streams(&self) -> &Streams;
 
+    /// Whether a launch has been captured in a CUDA graph. A replay runs no host code, so keep
+    /// such a reader until its graphs are done with. Dropping it then waits for the whole GPU.
+    fn was_captured(&self) -> bool {
+        self.streams().was_captured()
+    }
+
     /// [`Self::fill`], reusing the buffers of `into`. After an error, `into` holds nothing.
     fn sample(&self, query: &Query, options: &SampleOptions, into: &mut Sample) -> Result<()> {
         let mut fill = || {

@@ -7,10 +7,10 @@ use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{Query, QueryError, Rows, SampleOptions};
 use motiondeck_shared::sample::{Outputs, Sample};
 
+use super::buffer::DeviceBuffer;
 use super::driver::{Gpu, Stream};
 use super::input::{Element, Input};
 use super::launch::DeviceArrays;
-use super::buffer::DeviceBuffer;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::pin::Pin;

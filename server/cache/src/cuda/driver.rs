@@ -119,6 +119,11 @@ impl Gpu {
         self.0.device
     }
 
+    /// Blocks until all of the context's work is done. No capture mode allows this during a capture.
+    pub(super) fn synchronize(&self) -> Result<()> {
+        self.enter(|| result::ctx::synchronize().check("finish its work"))
+    }
+
     /// Whether it allocates and frees in stream order.
     pub(super) fn has_pools(&self) -> bool {
         self.0.has_pools

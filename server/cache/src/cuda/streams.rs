@@ -2,15 +2,17 @@
 
 #![expect(unsafe_code, reason = "queues work on the caller's stream")]
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, ThreadId};
 
 use bytemuck::bytes_of;
 use cudarc::driver::sys;
 use motiondeck_shared::plan::Plan;
 
 use super::arena::{CudaArena, FAULT_WORDS};
+use super::caller::{PER_THREAD, is_capturing};
 use super::driver::{Check, Event, Gpu};
 use super::launch::{DeviceArrays, FaultMark, Launch};
 use crate::arena::{Arena, Fence};
@@ -20,8 +22,9 @@ use crate::table::TableView;
 
 /// The streams that one pin or roster has launched on.
 pub struct Streams {
-    /// For each, by its id, the point after the latest launch.
-    marks: Mutex<Vec<(u64, Arc<Event>)>>,
+    marks: Mutex<Vec<Mark>>,
+    /// The GPU, once a launch has been captured in a graph.
+    captured: OnceLock<Gpu>,
     /// Tells this reader's rejected rows from others'.
     number: u32,
 }
@@ -29,7 +32,8 @@ pub struct Streams {
 impl Default for Streams {
     fn default() -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
-        Self { marks: Mutex::new(Vec::new()), number: NEXT.fetch_add(1, Relaxed) }
+        let number = NEXT.fetch_add(1, Relaxed);
+        Self { marks: Mutex::new(Vec::new()), captured: OnceLock::new(), number }
     }
 }
 
@@ -54,8 +58,17 @@ impl Streams {
         }
         // SAFETY: the caller vouches for the stream, the arrays and the table.
         arena.gpu.enter(|| unsafe {
-            let event = self.event_for(&arena.gpu, stream)?;
-            arena.kernel.launch(stream, launch.grid(), bytes_of(&launch))?;
+            let queue = || arena.kernel.launch(stream, launch.grid(), bytes_of(&launch));
+            if is_capturing(stream)? {
+                // A mark made now would belong to the capture, and could never be waited for.
+                queue()?;
+                self.captured.get_or_init(|| arena.gpu.clone());
+                return Ok(());
+            }
+            // Locked until the mark has moved, so that no other launch drops it as passed.
+            let mut marks = lock(&self.marks);
+            let event = event_for(&mut marks, &arena.gpu, stream)?;
+            queue()?;
             event.record(stream).inspect_err(|_| {
                 // With no fence to guard the pages, the launch must end before the pin can.
                 sys::cuStreamSynchronize(stream);
@@ -63,14 +76,31 @@ impl Streams {
         })
     }
 
-    /// Once all of these are passed, no launch so far reads the table.
-    pub(crate) fn fences(&self) -> Vec<Arc<dyn Fence>> {
-        lock(&self.marks).iter().map(|(_, event)| event.clone() as _).collect()
+    /// Whether a launch has been captured in a CUDA graph.
+    pub(crate) fn was_captured(&self) -> bool {
+        self.captured.get().is_some()
     }
 
-    /// Blocks until every launch so far has ended.
+    /// Once all of these are passed, no launch or replay so far reads the table.
+    ///
+    /// After a capture this waits for the whole GPU. That would break any capture in progress, so it
+    /// happens now, when the caller chose, and is not left to a background load.
+    pub(crate) fn fences(&self) -> Vec<Arc<dyn Fence>> {
+        let Some(gpu) = self.captured.get() else { return self.events() };
+        let have_ended = gpu.synchronize().is_ok().into();
+        vec![Arc::new(Replays { gpu: gpu.clone(), have_ended })]
+    }
+
+    /// Blocks until every launch and replay so far has ended.
     pub(crate) fn wait(&self) -> Result<()> {
-        self.fences().iter().filter(|fence| !fence.passed()).try_for_each(|fence| fence.wait())
+        if let Some(gpu) = self.captured.get() {
+            return gpu.synchronize();
+        }
+        self.events().iter().filter(|event| !event.passed()).try_for_each(|event| event.wait())
+    }
+
+    fn events(&self) -> Vec<Arc<dyn Fence>> {
+        lock(&self.marks).iter().map(|mark| mark.event.clone() as _).collect()
     }
 
     /// Reports a row that an earlier launch rejected, or returns the mark for the next launch.
@@ -85,20 +115,53 @@ impl Streams {
         }
         Ok(FaultMark { address: arena.faults.address + 4 * index as u64, tag })
     }
+}
 
-    /// # Safety
-    /// The stream is alive, and its context is current.
-    unsafe fn event_for(&self, gpu: &Gpu, stream: sys::CUstream) -> Result<Arc<Event>> {
-        // A destroyed stream's handle can come back while its work still runs; its id cannot.
-        let mut id = 0;
-        // SAFETY: the caller vouches for the stream.
-        unsafe { sys::cuStreamGetId(stream, &mut id) }.check("identify the stream")?;
-        let mut marks = lock(&self.marks);
-        if let Some((_, event)) = marks.iter().find(|(marked, _)| *marked == id) {
-            return Ok(Arc::clone(event));
+/// The point after a reader's latest launch on one stream.
+struct Mark {
+    /// The stream's id, since a destroyed stream's handle can come back while its work still runs.
+    /// A default stream that is a thread's own goes by that thread too.
+    stream: (u64, Option<ThreadId>),
+    event: Arc<Event>,
+}
+
+/// Finds a stream's mark, or else replaces those that have been passed with a new one.
+///
+/// # Safety
+/// The stream is alive and not capturing, and its context is current.
+unsafe fn event_for<'a>(
+    marks: &'a mut Vec<Mark>,
+    gpu: &Gpu,
+    stream: sys::CUstream,
+) -> Result<&'a Event> {
+    let mut id = 0;
+    // SAFETY: the caller vouches for the stream.
+    unsafe { sys::cuStreamGetId(stream, &mut id) }.check("identify the stream")?;
+    let stream = (id, (stream.addr() == PER_THREAD).then(|| thread::current().id()));
+    if let Some(found) = marks.iter().position(|mark| mark.stream == stream) {
+        return Ok(&marks[found].event);
+    }
+    marks.retain(|mark| !mark.event.passed());
+    Ok(&marks.push_mut(Mark { stream, event: Arc::new(Event::new(gpu)?) }).event)
+}
+
+/// The end of all work on a GPU. Nothing less is known to come after a graph's replays, which may
+/// be on any stream and leave no mark.
+struct Replays {
+    gpu: Gpu,
+    have_ended: AtomicBool,
+}
+
+impl Fence for Replays {
+    fn passed(&self) -> bool {
+        self.have_ended.load(Relaxed)
+    }
+
+    fn wait(&self) -> Result<()> {
+        if !self.passed() {
+            self.gpu.synchronize()?;
+            self.have_ended.store(true, Relaxed);
         }
-        let event = Arc::new(Event::new(gpu)?);
-        marks.push((id, Arc::clone(&event)));
-        Ok(event)
+        Ok(())
     }
 }
