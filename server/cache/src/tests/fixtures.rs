@@ -12,7 +12,7 @@ use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
 use motiondeck_shared::sample::{Outputs, Sample};
 use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
-use crate::{Catalog, ClipRecord, ClipSource, Dataset, PAGE_BYTES, Pin, Reader};
+use crate::{Catalog, ClipRecord, ClipSource, Dataset, PAGE_BYTES, Pin, Reader, Roster};
 
 pub fn signed(random: &mut Rng) -> f32 {
     2.0 * random.f32() - 1.0
@@ -196,4 +196,19 @@ pub fn assert_intact(pin: &Pin, truth: &Dataset, clips: &[u32]) {
     let mut found = Sample::default();
     pin.sample(&query, &options, &mut found).unwrap();
     assert_matches_reference(&found, truth, &query, &options);
+}
+
+/// The same for a roster, given each row's clip. An empty row must be refused.
+pub fn assert_rows_intact(roster: &Roster, truth: &Dataset, rows: &[Option<u32>]) {
+    assert_eq!(roster.clips(), rows);
+    for (row, clip) in (0..).zip(rows) {
+        let (clips, frames) = frames_on_every_page(truth, &[clip.unwrap_or(0)]);
+        let (times, options) = (Times::Frames(&frames), SampleOptions::default());
+        let mut found = Sample::default();
+        let read = roster.sample(&Query::new(&vec![row; clips.len()], times), &options, &mut found);
+        match read {
+            Ok(()) => assert_matches_reference(&found, truth, &Query::new(&clips, times), &options),
+            Err(why) => assert!(clip.is_none() && why.to_string().contains("no clip"), "{why}"),
+        }
+    }
 }

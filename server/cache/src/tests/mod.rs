@@ -20,6 +20,10 @@ mod random_cache;
 #[cfg(not(feature = "shuttle"))]
 mod random_ledger;
 #[cfg(not(feature = "shuttle"))]
+mod revisions;
+#[cfg(not(feature = "shuttle"))]
+mod rosters;
+#[cfg(not(feature = "shuttle"))]
 mod sampling;
 #[cfg(feature = "shuttle")]
 mod schedules;

@@ -11,12 +11,14 @@ use motiondeck_shared::query::{Query, SampleOptions, Times};
 use motiondeck_shared::sample::{Outputs, Sample};
 use shuttle::thread::{self, yield_now};
 
-use super::fixtures::{Source, assert_intact, assert_matches_reference, dataset_of_pages};
+use super::fixtures::{
+    Source, assert_intact, assert_matches_reference, assert_rows_intact, dataset_of_pages,
+};
 use crate::arena::{Arena, Call, Fence, SampleFailure};
 use crate::cpu::CpuArena;
 use crate::ledger::{Geometry, bytes};
 use crate::span::Image;
-use crate::{Cache, Dataset, Error, Result};
+use crate::{Cache, Dataset, Error, Result, Roster};
 
 const SIZES: [u64; 4] = [2, 2, 2, 5];
 /// Two small pins with their tables, or the large one.
@@ -193,6 +195,27 @@ fn a_pin_waits_for_a_retired_pin_and_then_for_its_stream() {
                 world.train(3).unwrap();
                 assert!(stream.passed());
             });
+        });
+    });
+}
+
+#[test]
+fn a_look_ahead_never_costs_a_reset_or_a_pin_its_room() {
+    explore(|world| {
+        let roster = Roster::new(&world.cache, &world.dataset, 0, 1, "sampler").unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                for clip in [0, 1] {
+                    roster.assign(&world.dataset, &[(0, clip)]).unwrap();
+                    assert_rows_intact(&roster, &world.truth, &[Some(clip)]);
+                }
+            });
+            scope.spawn(|| [[1, 2], [0, 1]].map(|it| roster.foresee(&world.dataset, &it).unwrap()));
+            scope.spawn(|| world.cache.trim().unwrap());
+        });
+        thread::scope(|scope| {
+            scope.spawn(|| roster.foresee(&world.dataset, &[0]).unwrap());
+            scope.spawn(|| world.train(2).unwrap());
         });
     });
 }
