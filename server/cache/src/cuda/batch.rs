@@ -76,9 +76,21 @@ impl<'a> DeviceBatch<'a> {
         if !std::ptr::eq(self.dataset, &**pin.dataset()) || device != Some(self.gpu.device()) {
             return Err(Error::Query(QueryError("the pin is of another dataset or GPU".into())));
         }
+        // SAFETY: that was just checked.
+        unsafe { self.launch_on(pin) }
+    }
+
+    /// # Safety
+    /// The reader is of the same dataset and device.
+    pub(crate) unsafe fn launch_on(&self, reader: &dyn Reader) -> Result<()> {
         // SAFETY: the stream and arrays are this batch's, sized by its plan, and it waits for the
         // stream before dropping them.
-        unsafe { pin.launch(self.stream.raw(), (self.skeleton, &self.plan), &self.arrays) }
+        unsafe { reader.launch(self.stream.raw(), (self.skeleton, &self.plan), &self.arrays) }
+    }
+
+    /// The stream that it launches on.
+    pub fn stream(&self) -> &Stream {
+        &self.stream
     }
 
     /// Blocks until every queued sample is done.

@@ -15,7 +15,7 @@ use crate::{Cache, Error, Reader, Result};
 const OUT_OF_MEMORY: u32 = 2;
 
 /// Bound in this order they are dropped last to first, so the stand-in sees any leak.
-fn cache() -> (StandIn, Gpu, Cache) {
+pub fn cache() -> (StandIn, Gpu, Cache) {
     let driver = StandIn::new();
     let gpu = Gpu::open(driver.ordinal()).unwrap();
     let cache = Cache::on_gpu(&gpu, BUDGET).unwrap();

@@ -7,6 +7,10 @@ mod backend;
 #[cfg(not(feature = "shuttle"))]
 mod cuda;
 #[cfg(not(feature = "shuttle"))]
+mod cuda_caller;
+#[cfg(not(feature = "shuttle"))]
+mod cuda_capture;
+#[cfg(not(feature = "shuttle"))]
 mod deck_file;
 #[cfg(not(feature = "shuttle"))]
 mod deck_format;

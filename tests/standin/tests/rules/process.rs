@@ -21,6 +21,7 @@ fn in_child(settings: &[(&str, &str)], body: impl FnOnce()) -> Option<Output> {
         .args(["--exact", std::thread::current().name().unwrap(), "--nocapture"])
         .envs(settings.iter().map(|(name, value)| (format!("MOTIONDECK_STANDIN_{name}"), value)))
         .env(IS_CHILD, "1")
+        .env_remove("CUDA_VISIBLE_DEVICES")
         .env("LD_LIBRARY_PATH", folder.path())
         .current_dir(&folder)
         .output();
@@ -45,6 +46,20 @@ fn the_environment_shapes_the_machine() {
         assert_eq!(load(PROBE).unwrap_err().0, CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
         load(&PROBE.replace("8.0", "7.8")).unwrap();
     });
+}
+
+#[test]
+fn visible_devices_are_renumbered_and_keep_their_uuids() {
+    let third = "GPU-7374616e-642d-696e-0000-000000000002";
+    let list = format!("3,{third},0,9,1");
+    let start = || unsafe {
+        std::env::set_var("CUDA_VISIBLE_DEVICES", list);
+        ok(cuInit(0));
+        assert_eq!(result::device::get_count(), Ok(3));
+        let index = |ordinal| get(|out| cuDeviceGetUuid_v2(out, ordinal)).bytes[15];
+        assert_eq!([0, 1, 2].map(index), [3, 2, 0]);
+    };
+    passes_in_child(&[("DEVICES", "4")], start);
 }
 
 #[test]

@@ -1,0 +1,142 @@
+//! Arrays on a caller's stream, and the names and memory that other processes use.
+
+#![expect(unsafe_code, reason = "borrows streams and arrays")]
+#![expect(clippy::undocumented_unsafe_blocks, reason = "the stand-in checks every call")]
+
+use bytemuck::pod_collect_to_vec;
+use motiondeck_standin::{Features, Gpu as StandIn};
+
+use super::cuda_capture::Graph;
+use crate::cuda::{CallerStream, Column, DeviceBuffer, Downloader, Gpu, Stream, Uuid};
+
+fn device(features: Features) -> (StandIn, Gpu) {
+    let driver = StandIn::new();
+    driver.set_features(features);
+    let gpu = Gpu::open(driver.ordinal()).unwrap();
+    (driver, gpu)
+}
+
+fn stream(gpu: &Gpu) -> (Stream, CallerStream) {
+    let owned = Stream::new(gpu).unwrap();
+    let borrowed = unsafe { CallerStream::new(gpu, owned.handle()) };
+    (owned, borrowed)
+}
+
+/// `len` of a buffer's `u32`s, from `first` on.
+fn column(buffer: &DeviceBuffer, first: u64, len: usize, step: i64) -> Column {
+    Column { address: buffer.address() + 4 * first, len, item_bytes: 4, stride: 4 * step }
+}
+
+#[test]
+fn columns_of_any_stride_reach_the_host_in_one_sync() {
+    let (driver, gpu) = device(Features::default());
+    let ((_owned, stream), downloader) = (stream(&gpu), Downloader::new(&gpu));
+    let buffer = DeviceBuffer::upload(&stream, &[0u32, 1, 2, 3, 4, 5, 6]).unwrap();
+    let columns = [(1, 3, 1), (0, 3, 3), (6, 3, -2), (2, 2, -1), (4, 2, 0), (0, 0, 5), (5, 1, 9)]
+        .map(|(first, len, step)| column(&buffer, first, len, step));
+
+    let download = unsafe { downloader.start(&stream, &columns) }.unwrap();
+    assert_eq!((download.is_ready(), driver.counts().syncs), (false, 0));
+    let found: Vec<Vec<u32>> =
+        download.finish().unwrap().iter().map(|bytes| pod_collect_to_vec(bytes)).collect();
+    let expected: [&[u32]; 7] = [&[1, 2, 3], &[0, 3, 6], &[6, 4, 2], &[2, 1], &[4, 4], &[], &[5]];
+    assert_eq!(found, expected);
+    assert_eq!(driver.counts().syncs, 1);
+}
+
+#[test]
+fn a_download_that_is_ready_costs_no_sync_and_its_memory_is_used_again() {
+    let (driver, gpu) = device(Features::default());
+    let ((owned, stream), downloader) = (stream(&gpu), Downloader::new(&gpu));
+    let buffer = DeviceBuffer::upload(&stream, &[7u32]).unwrap();
+    for round in 1..4 {
+        let download = unsafe { downloader.start(&stream, &[column(&buffer, 0, 1, 1)]) }.unwrap();
+        owned.synchronize().unwrap();
+        assert!(download.is_ready());
+        assert_eq!(download.finish().unwrap(), [7u32.to_ne_bytes()]);
+        assert_eq!((driver.counts().syncs, driver.counts().allocations), (round, 2));
+    }
+}
+
+#[test]
+fn a_buffer_dropped_under_its_streams_work_is_freed_after_it() {
+    for pools in [true, false] {
+        let (driver, gpu) = device(Features { pools, ..Features::default() });
+        let ((owned, stream), downloader) = (stream(&gpu), Downloader::new(&gpu));
+        let buffer = DeviceBuffer::upload(&stream, &[7u32]).unwrap();
+        let download = unsafe { downloader.start(&stream, &[column(&buffer, 0, 1, 1)]) }.unwrap();
+        drop(buffer);
+        assert_eq!(driver.counts().syncs, u64::from(!pools));
+        assert_eq!(download.finish().unwrap(), [7u32.to_ne_bytes()]);
+        owned.synchronize().unwrap();
+        assert_eq!(driver.counts().device_bytes, 0);
+    }
+}
+
+#[test]
+fn a_consumer_waits_for_a_buffer_on_any_kind_of_stream() {
+    let (_driver, gpu) = device(Features::default());
+    let ((owned, _), (_other, consumer)) = (stream(&gpu), stream(&gpu));
+    for handle in [owned.handle(), 0, 1, 2] {
+        let upload = || DeviceBuffer::upload(&unsafe { CallerStream::new(&gpu, handle) }, &[7u32]);
+        let buffer = std::thread::scope(|threads| threads.spawn(upload).join()).unwrap().unwrap();
+        consumer.wait_for(buffer.stream()).unwrap();
+        let download =
+            unsafe { Downloader::new(&gpu).start(&consumer, &[column(&buffer, 0, 1, 1)]) };
+        assert_eq!(download.unwrap().finish().unwrap(), [7u32.to_ne_bytes()]);
+    }
+}
+
+#[test]
+fn a_capture_survives_what_it_refuses_and_a_buffer_dropped_meanwhile() {
+    let (driver, gpu) = device(Features::default());
+    let (owned, stream) = stream(&gpu);
+    let buffer = DeviceBuffer::upload(&stream, &[0u32; 100]).unwrap();
+    let graph = Graph::capture(&gpu, &owned, || {
+        let refusals = [
+            DeviceBuffer::empty(&stream, 4).err(),
+            DeviceBuffer::upload(&stream, &[0u32]).err(),
+            unsafe { Downloader::new(&gpu).start(&stream, &[column(&buffer, 0, 1, 1)]) }.err(),
+        ];
+        for refusal in refusals {
+            assert!(refusal.unwrap().to_string().contains("cannot be captured in a CUDA graph"));
+        }
+        drop(buffer);
+    });
+    assert_eq!(graph.nodes, 0);
+
+    let _next = DeviceBuffer::empty(&stream, 4).unwrap();
+    owned.synchronize().unwrap();
+    assert_eq!(driver.counts().device_bytes, 4);
+}
+
+#[test]
+fn a_gpu_is_found_by_its_uuid() {
+    let ((_first, one), (_second, other)) =
+        (device(Features::default()), device(Features::default()));
+    for gpu in [one, other] {
+        assert_eq!(Gpu::find(gpu.uuid().unwrap()).unwrap().unwrap().ordinal(), gpu.ordinal());
+    }
+    let unknown = Uuid(std::array::from_fn(|at| 0x11 * at as u8));
+    assert!(Gpu::find(unknown).unwrap().is_none());
+    assert_eq!(unknown.to_string(), "GPU-00112233-4455-6677-8899-aabbccddeeff");
+}
+
+#[test]
+fn sharing_is_tried_and_not_only_asked_about() {
+    let (driver, gpu) = device(Features::default());
+    gpu.check_sharing().unwrap();
+    let calls = [
+        ("cuMemExportToShareableHandle", 0),
+        ("cuMemImportFromShareableHandle", 0),
+        ("cuMemMap", 1),
+        ("cuMemSetAccess", 1),
+    ];
+    for (call, after) in calls {
+        driver.fail(call, after, 801);
+        assert!(gpu.check_sharing().unwrap_err().to_string().contains("NOT_SUPPORTED"), "{call}");
+        assert_eq!((driver.counts().device_bytes, driver.counts().live_handles), (0, 0), "{call}");
+    }
+    driver.set_features(Features { exports: false, ..Features::default() });
+    assert!(gpu.check_sharing().unwrap_err().to_string().contains("cannot export"));
+}

@@ -1,0 +1,149 @@
+//! Samples inside CUDA graphs, and the cache's other work beside a capture.
+
+#![expect(unsafe_code, reason = "plays a trainer that calls the driver")]
+#![expect(clippy::undocumented_unsafe_blocks, reason = "the stand-in checks every call")]
+
+use std::ptr::null_mut;
+
+use cudarc::driver::sys::{self, CUstream};
+use motiondeck_shared::query::{Query, SampleOptions, Times};
+
+use super::cuda::cache;
+use super::fixtures::{
+    assert_intact, assert_matches_reference, dataset_of_pages, frames_on_every_page,
+};
+use crate::cuda::{DeviceBatch, Gpu, Stream};
+use crate::{Reader, Roster};
+
+/// Calls the driver with the GPU's context current, and in the default capture mode.
+fn as_trainer(gpu: &Gpu, call: impl FnOnce() -> sys::CUresult) {
+    let (device, mut context) = (gpu.ordinal() as i32, null_mut());
+    unsafe {
+        sys::cuDevicePrimaryCtxRetain(&mut context, device).result().unwrap();
+        sys::cuCtxPushCurrent_v2(context).result().unwrap();
+        call().result().unwrap();
+        sys::cuCtxPopCurrent_v2(&mut context).result().unwrap();
+        sys::cuDevicePrimaryCtxRelease_v2(device).result().unwrap();
+    }
+}
+
+pub struct Graph {
+    gpu: Gpu,
+    runnable: sys::CUgraphExec,
+    pub nodes: usize,
+}
+
+impl Graph {
+    /// Captures in the global mode, as PyTorch does.
+    pub fn capture(gpu: &Gpu, stream: &Stream, body: impl FnOnce()) -> Self {
+        let global = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+        let (stream, mut graph) = (stream.handle() as CUstream, null_mut());
+        let (mut runnable, mut nodes) = (null_mut(), 0);
+        unsafe {
+            as_trainer(gpu, || sys::cuStreamBeginCapture_v2(stream, global));
+            body();
+            as_trainer(gpu, || sys::cuStreamEndCapture(stream, &mut graph));
+            as_trainer(gpu, || sys::cuGraphGetNodes(graph, null_mut(), &mut nodes));
+            as_trainer(gpu, || sys::cuGraphInstantiateWithFlags(&mut runnable, graph, 0));
+        }
+        Self { gpu: gpu.clone(), runnable, nodes }
+    }
+
+    fn replay(&self, stream: &Stream) {
+        as_trainer(&self.gpu, || unsafe {
+            sys::cuGraphLaunch(self.runnable, stream.handle() as _)
+        });
+    }
+}
+
+#[test]
+fn promise_1_a_captured_pin_outlasts_its_replays_on_any_stream() {
+    let ((_driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[600, 600]));
+    let (clips, frames) = frames_on_every_page(&dataset, &[0]);
+    let (query, options) = (Query::new(&clips, Times::Frames(&frames)), SampleOptions::default());
+    let batch = DeviceBatch::new(&gpu, &dataset, &query, &options).unwrap();
+    let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
+    assert!(!pin.was_captured());
+
+    let graph = Graph::capture(&gpu, batch.stream(), || batch.launch(&pin).unwrap());
+    assert_eq!((graph.nodes, pin.was_captured()), (1, true));
+    let elsewhere = Stream::new(&gpu).unwrap();
+    graph.replay(&elsewhere);
+    drop(pin);
+    let _takes_those_pages = cache.pin(&dataset, &[1], "next").unwrap();
+
+    elsewhere.synchronize().unwrap();
+    assert_matches_reference(&batch.download().unwrap(), &dataset, &query, &options);
+}
+
+#[test]
+fn promise_1_a_captured_pin_stays_held_if_the_wait_for_its_replays_fails() {
+    let ((driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[600, 600]));
+    let query = Query::new(&[0], Times::Frames(&[0]));
+    let batch = DeviceBatch::new(&gpu, &dataset, &query, &SampleOptions::default()).unwrap();
+    let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
+    Graph::capture(&gpu, batch.stream(), || batch.launch(&pin).unwrap());
+
+    driver.fail("cuCtxSynchronize", 0, 999);
+    drop(pin);
+    assert_eq!(cache.accounts().held_clips, 1);
+    cache.pin(&dataset, &[1], "waits for the GPU again").unwrap();
+}
+
+#[test]
+fn promise_1_a_captured_rosters_rows_change_only_after_its_replays() {
+    let ((_driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[3, 3]));
+    let (query, options) = (Query::new(&[0], Times::Frames(&[7])), SampleOptions::default());
+    let batch = DeviceBatch::new(&gpu, &dataset, &query, &options).unwrap();
+    let roster = Roster::new(&cache, &dataset, 0, 1, "sampler").unwrap();
+    roster.assign(&dataset, &[(0, 0)]).unwrap();
+    let graph =
+        Graph::capture(&gpu, batch.stream(), || unsafe { batch.launch_on(&roster) }.unwrap());
+
+    for (clip, next) in [(0, 1), (1, 0)] {
+        graph.replay(batch.stream());
+        roster.assign(&dataset, &[(0, next)]).unwrap();
+        let clips = [clip];
+        let query = Query::new(&clips, Times::Frames(&[7]));
+        assert_matches_reference(&batch.download().unwrap(), &dataset, &query, &options);
+    }
+}
+
+#[test]
+fn loads_trims_and_destructors_on_any_thread_leave_a_capture_whole() {
+    let ((_driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[3, 700]));
+    let query = Query::new(&[0], Times::Frames(&[7]));
+    let batch = || DeviceBatch::new(&gpu, &dataset, &query, &SampleOptions::default()).unwrap();
+    let (captured, beside) = (batch(), batch());
+    let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
+    let chores = || {
+        let other = cache.pin(&dataset, &[0, 1], "viewer").unwrap();
+        assert_intact(&other, &dataset, &[1]);
+        beside.launch(&other).unwrap();
+        drop(other);
+        cache.trim().unwrap();
+        beside.wait().unwrap();
+        cache.trim().unwrap();
+        drop(crate::Cache::on_gpu(&gpu, 2 << 20).unwrap());
+    };
+    let graph = Graph::capture(&gpu, captured.stream(), || {
+        captured.launch(&pin).unwrap();
+        chores();
+        std::thread::scope(|threads| drop(threads.spawn(chores)));
+    });
+    assert_eq!(graph.nodes, 1);
+}
+
+#[test]
+fn promise_6_a_pin_forgets_the_streams_that_have_passed() {
+    let ((driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[3]));
+    let query = Query::new(&[0], Times::Frames(&[7]));
+    let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
+    let on_a_new_stream = || {
+        let batch = DeviceBatch::new(&gpu, &dataset, &query, &SampleOptions::default()).unwrap();
+        batch.launch(&pin).unwrap();
+        driver.counts().live_handles
+    };
+    let handles = [(); 20].map(|()| on_a_new_stream());
+    assert_eq!(handles, [handles[0]; 20]);
+}
