@@ -291,6 +291,7 @@ def test_openapi_is_valid_and_lists_the_routes(server):
         "GET /v1/clips",
         "GET /v1/clips/*",
         "GET /v1/clips/*/frames",
+        "GET /v1/clips/*/data",
         "POST /v1/sample",
         "POST /v1/leases",
         "PUT /v1/leases/*",

@@ -19,9 +19,8 @@ impl Deck {
     /// Attaches to the cache of a server on this machine, given its socket's path; or, given an
     /// `http://` address, fetches that server's clips into a cache of its own.
     pub fn connect(address: &str, options: &ConnectOptions) -> Result<Self> {
-        let _ = options;
         match address.contains("://") {
-            true => Err(Error::Io("remote::connect goes here".into())),
+            true => crate::remote::connect(address, options),
             false => Err(Error::Io("attached::connect goes here".into())),
         }
     }

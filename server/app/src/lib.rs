@@ -29,6 +29,7 @@ mod host;
 mod http;
 mod import;
 mod options;
+mod remote;
 mod runtime;
 mod token;
 

@@ -34,6 +34,13 @@ impl Error {
     }
 }
 
+/// `io::Error::downcast` gives it back.
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
 /// The cache's result type.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

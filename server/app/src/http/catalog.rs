@@ -205,7 +205,7 @@ fn sort_ids(ids: &mut [u32], dataset: &Dataset, sort: &str) -> Result<(), Failur
 #[into_params(parameter_in = Query)]
 pub struct Expecting {
     /// The dataset's hash. The request is refused if that has changed.
-    hash: Option<String>,
+    pub hash: Option<String>,
 }
 
 /// One clip.

@@ -4,6 +4,7 @@ mod answer;
 mod auth;
 mod catalog;
 mod choices;
+mod data;
 mod failure;
 mod guard;
 mod inputs;
@@ -13,6 +14,7 @@ mod page;
 mod queue;
 mod sample;
 mod socket;
+mod variants;
 
 use std::io;
 use std::net::TcpListener;
@@ -49,6 +51,7 @@ struct Api;
 struct App {
     deck: Deck,
     leases: Arc<Leases>,
+    depot: Arc<data::Depot>,
     // Apart, so that slow pins hold up neither reads nor the trim that would make room.
     reads: Queue,
     pins: Queue,
@@ -58,7 +61,7 @@ struct App {
 impl App {
     fn new(deck: Deck) -> Self {
         let (reads, pins, trims) = (Queue::new(16), Queue::new(8), Queue::new(1));
-        Self { deck, leases: Arc::default(), reads, pins, trims }
+        Self { deck, leases: Arc::default(), depot: Arc::default(), reads, pins, trims }
     }
 
     /// Runs a job that reads clips or lists them.
@@ -96,8 +99,10 @@ fn router(app: App, on_loopback: bool, access: Access) -> Router {
         .routes(routes!(memory::stats))
         // Only here: floats hardly compress, and trying would cost more than sampling them.
         .layer(CompressionLayer::new());
+    let versioned = middleware::from_fn(data::compare_versions);
     let (router, spec) = OpenApiRouter::with_openapi(Api::openapi())
         .merge(reports)
+        .merge(OpenApiRouter::new().routes(routes!(data::data)).layer(versioned))
         .routes(routes!(sample::frames))
         .routes(routes!(sample::sample))
         .routes(routes!(memory::lease))
@@ -109,6 +114,7 @@ fn router(app: App, on_loopback: bool, access: Access) -> Router {
         .route("/v1/openapi.json", get(Json(spec)))
         .route(wire::PATH, get(socket::connect))
         .route(auth::LOGIN_PATH, get(auth::login))
+        .merge(data::internal_routes())
         .merge(page::routes())
         .fallback(failure::no_such_route)
         .method_not_allowed_fallback(failure::no_such_method)

@@ -137,7 +137,10 @@ fn is_as_wanted(deck: &Dataset, layout: Layout, options: &OpenOptions) -> bool {
 }
 
 fn through_store(sources: Vec<Source>, layout: Layout, options: &OpenOptions) -> Result<Import> {
-    let paths: Vec<&Path> = sources.iter().map(|source| source.path).collect();
+    let local: Vec<_> = sources.iter().map(|it| it.local_path(options)).collect::<Result<_>>()?;
+    let paths: Vec<&Path> = local.iter().map(PathBuf::as_path).collect();
+    let sources = sources.into_iter().zip(&paths).map(|(it, path)| Source { path, kind: it.kind });
+    let sources = sources.collect();
     let plan = scan::scan(sources, layout, options)?;
     let Stored { dataset, provenance } = Store::new(&plan).update(options.shows_progress)?;
     let report = Report::new(&plan, &provenance)?;

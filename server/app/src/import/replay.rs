@@ -27,11 +27,8 @@ pub fn each_motion(
 ) -> Result<()> {
     let dataset = &import.dataset;
     let Some((plan, provenance)) = &import.making else {
-        let mut bytes = Vec::new();
-        return dataset.source_order().iter().try_for_each(|&id| {
-            bytes.resize(dataset[id].bytes as usize, 0);
-            let motion = dataset.read(id, &mut bytes)?.decode();
-            give(dataset, id, &motion, &mut visit)
+        return dataset.read_each(dataset.source_order(), |id, clip, _| {
+            give(dataset, id, &clip.decode(), &mut visit)
         });
     };
     let mut replay = Replay { dataset, plan, visit: &mut visit, next: 0, early: Spool::default() };

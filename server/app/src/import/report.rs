@@ -20,7 +20,7 @@ pub struct Note {
 }
 
 /// A file, or a clip in one, that is not in the dataset.
-#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub struct Skipped {
     pub path: String,
     pub reason: String,

@@ -1,12 +1,14 @@
 //! What each of the user's sources is, by its content.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use motiondeck_cache::{Dataset, deck_file};
 use motiondeck_formats::{Manifest, read_manifest};
 use motiondeck_shared::clip::Layout;
 
 use crate::error::{Error, Result};
+use crate::options::OpenOptions;
+use crate::remote::{self, Address};
 
 pub struct Source<'a> {
     pub path: &'a Path,
@@ -22,6 +24,9 @@ pub enum Kind {
 
 impl<'a> Source<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
+        if let Some(address) = Address::of_source(path)? {
+            return Ok(Self { path, kind: Kind::Deck(remote::open(&address)?) });
+        }
         let shown = path.display();
         let missing =
             |error| Error::Format(format!("cannot open {shown}: {error}; check the path"));
@@ -38,6 +43,16 @@ impl<'a> Source<'a> {
             manifest.map_or(Kind::Motions, Kind::Manifest)
         };
         Ok(Self { path, kind })
+    }
+
+    /// The path of a file or folder with its content. A URL's is a copy in the store.
+    pub fn local_path(&self, options: &OpenOptions) -> Result<PathBuf> {
+        match (Address::of_source(self.path)?, &self.kind) {
+            (Some(address), Kind::Deck(deck)) => {
+                remote::mirror(&address, deck, &options.store_folder()?)
+            }
+            _ => Ok(self.path.into()),
+        }
     }
 
     fn layouts(&self) -> Vec<Layout> {

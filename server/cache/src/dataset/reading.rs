@@ -81,6 +81,29 @@ impl Dataset {
         })
     }
 
+    /// Visits clips in turn, parsed and as bytes. It reads a batch at a time.
+    pub fn read_each<E: From<Error>>(
+        &self,
+        ids: &[u32],
+        mut visit: impl FnMut(u32, Clip, &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut ids = ids.iter().peekable();
+        while ids.peek().is_some() {
+            let (mut batch, mut room) = (Vec::new(), self.batch_bytes().max(1));
+            while let Some(&id) = ids.next_if(|_| room > 0) {
+                let bytes = self.clip(id)?.bytes as usize;
+                batch.push((id, vec![0; bytes]));
+                room = room.saturating_sub(bytes);
+            }
+            let reads = batch.iter_mut().map(|(id, bytes)| (*id, &mut bytes[..]));
+            self.read_many(&mut reads.collect::<Vec<_>>())?;
+            for &(id, ref bytes) in &batch {
+                visit(id, Clip::parse(bytes, self.form(id)).expect("reading it parsed it"), bytes)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Samples straight from the source with the scalar reference, one clip in memory at a time.
     /// The rows have passed [`Self::check_alike`].
     pub fn read_through(&self, plan: &Plan, rows: &Rows, out: &mut Outputs) -> Result<()> {

@@ -19,8 +19,14 @@ pub trait Medium: Send + Sync + 'static {
     /// In bytes.
     fn length(&self) -> io::Result<u64>;
 
-    /// Fills every part. They may be in any order, and the caller checks them.
-    fn fill(&self, parts: &mut [Part]) -> io::Result<()>;
+    /// Fills every part. They may be in any order, and the caller checks them. A failure comes with
+    /// the index of one that it concerns.
+    fn fill(&self, parts: &mut [Part]) -> Result<(), (usize, io::Error)>;
+
+    /// See [`ClipSource::batch_bytes`](crate::ClipSource::batch_bytes).
+    fn batch_bytes(&self) -> usize {
+        1 << 20
+    }
 }
 
 impl Medium for File {
@@ -28,7 +34,9 @@ impl Medium for File {
         Ok(self.metadata()?.len())
     }
 
-    fn fill(&self, parts: &mut [Part]) -> io::Result<()> {
-        parts.iter_mut().try_for_each(|part| self.read_exact_at(part.into, part.offset))
+    fn fill(&self, parts: &mut [Part]) -> Result<(), (usize, io::Error)> {
+        parts.iter_mut().enumerate().try_for_each(|(at, part)| {
+            self.read_exact_at(part.into, part.offset).map_err(|error| (at, error))
+        })
     }
 }

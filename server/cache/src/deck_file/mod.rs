@@ -26,6 +26,8 @@ use crate::catalog::{Catalog, ClipRecord};
 pub const VERSION: u64 = 1;
 /// What every `.deck` starts with.
 pub const MAGIC: [u8; 8] = *b"MOTNDECK";
+/// The length of the header.
+pub const HEADER_BYTES: usize = size_of::<Header>();
 /// About ten million clips.
 const MAX_INDEX_BYTES: usize = 1 << 30;
 const MAX_LOOKS_BYTES: usize = 1 << 30;

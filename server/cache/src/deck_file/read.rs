@@ -13,11 +13,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::medium::{Medium, Part};
 use super::sound::{check_agreement, decode_looks};
-use super::{Extent, Header, Index, MAGIC, MAX_INDEX_BYTES, VERSION};
+use super::{Extent, HEADER_BYTES, Header, Index, MAGIC, MAX_INDEX_BYTES, VERSION};
 use crate::catalog::ClipRecord;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
-use crate::source::ClipSource;
+use crate::source::{ClipRead, ClipSource};
 
 /// Whether a file starts as a `.deck` does, whatever its name.
 pub fn is_deck(path: &Path) -> bool {
@@ -51,17 +51,17 @@ pub fn open_medium(medium: impl Medium, name: &str, advice: String) -> Result<(D
 }
 
 fn unreadable(name: &str, cause: io::Error) -> Error {
-    Error::Store(format!("cannot open {name}: {cause}"))
+    cause.downcast().unwrap_or_else(|cause| Error::Store(format!("cannot open {name}: {cause}")))
 }
 
 fn read_index(medium: &impl Medium) -> io::Result<Index> {
     let damaged =
         || io::Error::other("it is cut short or its index is damaged; copy or export it again");
     let (length, mut header) = (medium.length()?, Header::zeroed());
-    if length < size_of::<Header>() as u64 {
+    if length < HEADER_BYTES as u64 {
         return Err(damaged());
     }
-    medium.fill(&mut [Part { offset: 0, checksum: None, into: bytes_of_mut(&mut header) }])?;
+    fill(medium, Part { offset: 0, checksum: None, into: bytes_of_mut(&mut header) })?;
     if header.magic != MAGIC {
         return Err(io::Error::other("it is not a .deck file"));
     }
@@ -84,8 +84,12 @@ fn read_index(medium: &impl Medium) -> io::Result<Index> {
 fn read_extent(medium: &impl Medium, extent: Extent) -> io::Result<Option<Vec<u8>>> {
     let Extent { offset, bytes, checksum } = extent;
     let mut bytes = vec![0; bytes as usize];
-    medium.fill(&mut [Part { offset, checksum: Some(checksum), into: &mut bytes }])?;
+    fill(medium, Part { offset, checksum: Some(checksum), into: &mut bytes })?;
     Ok((xxh3_64(&bytes) == checksum).then_some(bytes))
+}
+
+fn fill(medium: &impl Medium, part: Part) -> io::Result<()> {
+    medium.fill(&mut [part]).map_err(|(_, error)| error)
 }
 
 struct DeckFile<M> {
@@ -97,9 +101,21 @@ struct DeckFile<M> {
 
 impl<M: Medium> ClipSource for DeckFile<M> {
     fn read(&self, record: &ClipRecord, into: &mut [u8]) -> io::Result<()> {
-        let (offset, checksum) = (record.offset, Some(record.checksum));
-        self.medium.fill(&mut [Part { offset, checksum, into }])?;
-        check_agreement(record, into)
+        self.read_many(&mut [(record, into)]).map_err(|(_, error)| error)
+    }
+
+    fn read_many(&self, reads: &mut [ClipRead]) -> Result<(), (usize, io::Error)> {
+        let parts = reads.iter_mut().map(|(clip, into)| Part {
+            offset: clip.offset,
+            checksum: Some(clip.checksum),
+            into,
+        });
+        self.medium.fill(&mut parts.collect::<Vec<_>>())?;
+        check_agreement(reads)
+    }
+
+    fn batch_bytes(&self) -> usize {
+        self.medium.batch_bytes()
     }
 
     fn looks(&self, skeleton: u32) -> io::Result<Looks> {

@@ -11,6 +11,7 @@ use motiondeck_shared::shape::{Looks, Mesh, Shape, Solid};
 
 use super::{Extent, Index, MAX_LOOKS_BYTES};
 use crate::catalog::{Catalog, ClipRecord};
+use crate::source::ClipRead;
 
 impl Index {
     /// Whether all that it describes could lie in the file's first `end` bytes.
@@ -40,14 +41,14 @@ pub fn record_is_sound(catalog: &Catalog, clip: &ClipRecord) -> bool {
     holds_its_frames && FPS_RANGE.contains(&clip.fps) && (0.0..=f64::MAX).contains(&clip.weight)
 }
 
-/// Checks that the bytes of a clip say what its sound record does.
-pub fn check_agreement(record: &ClipRecord, encoded: &[u8]) -> io::Result<()> {
-    let header: clip::Header = pod_read_unaligned(&encoded[..size_of::<clip::Header>()]);
-    let found = (header.frames, header.fps, header.looping());
-    if found != (record.frames, record.fps, record.looping) {
-        return Err(io::Error::other("it disagrees with the file's index"));
-    }
-    Ok(())
+/// Checks that the bytes of clips say what their sound records do.
+pub fn check_agreement(reads: &[ClipRead]) -> Result<(), (usize, io::Error)> {
+    let disagrees = |(record, encoded): &ClipRead| {
+        let header: clip::Header = pod_read_unaligned(&encoded[..size_of::<clip::Header>()]);
+        (header.frames, header.fps, header.looping()) != (record.frames, record.fps, record.looping)
+    };
+    let culprit = reads.iter().position(disagrees);
+    culprit.map_or(Ok(()), |at| Err((at, io::Error::other("it disagrees with the file's index"))))
 }
 
 /// The looks of a skeleton with so many bodies, unless they are damaged.

@@ -22,22 +22,20 @@ use crate::dataset::Dataset;
 pub fn write(dataset: &Dataset, clips: &[u32], file: File) -> io::Result<()> {
     let mut writer = Writer::new(file, dataset.layout())?;
     let mut skeletons = vec![None; dataset.skeletons().len()];
-    let (mut records, mut bytes) = (Vec::new(), Vec::new());
-    for &id in clips {
+    let mut records = Vec::new();
+    dataset.read_each(clips, |id, _, bytes| -> io::Result<()> {
         let (clip, form) = (&dataset[id], dataset.form(id));
         let skeleton = match &mut skeletons[clip.skeleton as usize] {
             Some(known) => *known,
             unknown => {
-                let looks = dataset.looks(clip.skeleton).map_err(io::Error::other)?;
-                let looks = writer.add_looks(&looks)?;
+                let looks = writer.add_looks(&dataset.looks(clip.skeleton)?)?;
                 *unknown.insert(writer.add_skeleton(form.skeleton, looks))
             }
         };
-        bytes.resize(clip.bytes as usize, 0);
-        dataset.read(id, &mut bytes).map_err(io::Error::other)?;
-        let record = writer.add(skeleton, form.channels, &bytes)?;
+        let record = writer.add(skeleton, form.channels, bytes)?;
         records.push(ClipRecord { name: clip.name.clone(), weight: clip.weight, ..record });
-    }
+        Ok(())
+    })?;
     writer.finish(records, Vec::new())
 }
 

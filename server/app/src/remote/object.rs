@@ -1,0 +1,132 @@
+//! A `.deck` in a bucket or on a web server, read by range.
+//!
+//! The header vouches for the index and the index for every part, so checksums tie each read to
+//! the version that was opened, even on a host with no ETags. Those only explain a mismatch.
+
+use std::io;
+use std::ops::Range;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use motiondeck_cache::deck_file::{HEADER_BYTES, Medium, Part};
+use object_store::{GetOptions, ObjectMeta};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::address::Address;
+use super::fault::Fault;
+use super::network::{LOAD_BYTES, wait};
+use super::patience::Patience;
+use super::storage::{Location, REPLACED};
+
+/// Reading through a gap this wide costs less than another request.
+const WIDEST_GAP: u64 = 64 << 10;
+/// Parts are merged up to this, so that a large read still spreads over connections.
+const LONGEST_RUN: u64 = 2 << 20;
+const CONNECTIONS: usize = 16;
+
+pub struct Object {
+    address: Address,
+    location: Location,
+    patience: Patience,
+    opened: ObjectMeta,
+    /// From the answer that gave `opened`.
+    header: Vec<u8>,
+}
+
+impl Object {
+    /// It sends no `HEAD`, which a signed URL would not allow.
+    pub fn open(address: &Address, location: Location, patience: Patience) -> Result<Self, Fault> {
+        let attempt = async || get(&location, patience, 0..HEADER_BYTES as u64).await;
+        let (opened, header) = wait(async || patience.persist(attempt).await).flatten()?;
+        Ok(Self { address: address.clone(), location, patience, opened, header })
+    }
+
+    /// A failure comes with the index of a part that is still missing.
+    async fn fill_run(&self, mut run: Run<'_, '_>) -> Result<(), (usize, Fault)> {
+        let filled = self.patience.persist(async || self.attempt(&mut run).await).await;
+        filled.map_err(|fault| (run.parts[0].0, fault))
+    }
+
+    /// Takes the parts that arrive intact out of the run.
+    async fn attempt(&self, run: &mut Run<'_, '_>) -> Result<(), Fault> {
+        let (found, bytes) = get(&self.location, self.patience, run.range.clone()).await?;
+        run.parts.retain_mut(|(_, part)| {
+            let at = (part.offset - run.range.start) as usize;
+            let is_intact = |bytes: &&[u8]| part.checksum == Some(xxh3_64(bytes));
+            let intact = bytes.get(at..at + part.into.len()).filter(is_intact);
+            intact.map(|bytes| part.into.copy_from_slice(bytes)).is_none()
+        });
+        match run.parts[..] {
+            [] => Ok(()),
+            _ if found != self.opened => Err(Fault::Refused(REPLACED.into())),
+            _ => Err(Fault::Damaged("its checksum is wrong; upload the file again".into())),
+        }
+    }
+}
+
+impl Medium for Object {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.opened.size)
+    }
+
+    fn fill(&self, parts: &mut [Part]) -> Result<(), (usize, io::Error)> {
+        if let [Part { offset: 0, checksum: None, into }] = parts {
+            return io::Read::read_exact(&mut &self.header[..], into).map_err(|error| (0, error));
+        }
+        let filled = wait(async || {
+            let fills = stream::iter(merge(parts)).map(|run| self.fill_run(run));
+            fills.buffer_unordered(CONNECTIONS).try_collect().await
+        });
+        filled.unwrap_or_else(|fault| Err((0, fault))).map_err(|(at, fault)| match fault {
+            Fault::Away(_) => (at, fault.at(&self.address).into()),
+            Fault::Damaged(_) | Fault::Refused(_) => (at, io::Error::other(fault)),
+        })
+    }
+
+    fn batch_bytes(&self) -> usize {
+        LOAD_BYTES
+    }
+}
+
+/// The bytes of a range, as far as the object reaches.
+async fn get(
+    Location { store, path }: &Location,
+    patience: Patience,
+    range: Range<u64>,
+) -> Result<(ObjectMeta, Vec<u8>), Fault> {
+    let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
+    let answer = patience.hear(store.get_opts(path, options)).await?;
+    let answer = answer.map_err(|error| Fault::of(&error))?;
+    let (found, length) = (answer.meta.clone(), answer.range.end - answer.range.start);
+    let bytes = patience.collect(answer.into_stream(), length as usize).await?;
+    if bytes.len() as u64 != length {
+        return Err(Fault::Damaged("the answer is shorter than its range".into()));
+    }
+    Ok((found, bytes))
+}
+
+/// Neighbouring parts that one request reads.
+struct Run<'a, 'into> {
+    range: Range<u64>,
+    /// Each with its index in the read.
+    parts: Vec<(usize, &'a mut Part<'into>)>,
+}
+
+fn merge<'a, 'into>(parts: &'a mut [Part<'into>]) -> Vec<Run<'a, 'into>> {
+    let mut parts: Vec<_> =
+        parts.iter_mut().enumerate().filter(|(_, part)| !part.into.is_empty()).collect();
+    parts.sort_unstable_by_key(|(_, part)| part.offset);
+    let mut runs: Vec<Run> = Vec::new();
+    for (at, part) in parts {
+        let (start, end) = (part.offset, part.offset + part.into.len() as u64);
+        match runs.last_mut() {
+            Some(Run { range, parts })
+                if start <= range.end + WIDEST_GAP && end - range.start <= LONGEST_RUN =>
+            {
+                range.end = range.end.max(end);
+                parts.push((at, part));
+            }
+            _ => runs.push(Run { range: start..end, parts: vec![(at, part)] }),
+        }
+    }
+    runs
+}
