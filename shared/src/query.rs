@@ -8,7 +8,7 @@ use crate::field::Field;
 pub const MAX_YAW: f32 = 8192.0;
 
 /// A request that names something unknown or holds a bad number.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, thiserror::Error)]
 #[error("{0}")]
 pub struct QueryError(pub String);
 

@@ -1,6 +1,6 @@
 //! Opening a deck that a server offers.
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::{Deck, Device};
 
 /// For [`Deck::connect`](crate::Deck::connect).
@@ -21,7 +21,7 @@ impl Deck {
     pub fn connect(address: &str, options: &ConnectOptions) -> Result<Self> {
         match address.contains("://") {
             true => crate::remote::connect(address, options),
-            false => Err(Error::Io("attached::connect goes here".into())),
+            false => crate::attached::connect(address.as_ref(), options),
         }
     }
 }

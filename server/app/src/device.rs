@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use bytesize::ByteSize;
 use motiondeck_cache::Cache;
+use motiondeck_cache::Error::DeviceFull;
 use motiondeck_cache::cuda::Gpu;
 
 use crate::error::{Error, Result};
@@ -40,21 +41,64 @@ impl FromStr for Device {
     }
 }
 
+/// Who reads a cache's memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Readers {
+    ThisProcess,
+    Attached,
+}
+
 /// Opens a cache. If `auto` falls back to the CPU, also returns a line that says why.
 pub(crate) fn open_cache(device: Device, budget: Option<u64>) -> Result<(Cache, Option<String>)> {
+    open_for(Readers::ThisProcess, device, budget)
+}
+
+/// Opens a cache on each device, with that budget each. Also returns warnings.
+pub(crate) fn open_caches(
+    readers: Readers,
+    devices: &[Device],
+    budget: Option<u64>,
+) -> Result<(Vec<Cache>, Vec<String>)> {
+    let is_repeat = |(at, device)| devices[..at].contains(device);
+    if devices.len() > 1 && devices.contains(&Device::Auto)
+        || devices.iter().enumerate().any(is_repeat)
+    {
+        let why = "--device names each device once, and `auto` only alone, as in cuda:0,cuda:1,cpu";
+        return Err(Error::Device(why.into()));
+    }
+    let opened = devices.iter().map(|&device| open_for(readers, device, budget));
+    let (caches, warnings): (_, Vec<_>) = opened.collect::<Result<_>>()?;
+    Ok((caches, warnings.into_iter().flatten().collect()))
+}
+
+fn open_for(
+    readers: Readers,
+    device: Device,
+    budget: Option<u64>,
+) -> Result<(Cache, Option<String>)> {
     let (on_gpu, fallback) = choose(device, |gpu| {
-        Ok(Cache::on_gpu(&gpu, within(gpu.total_memory()?, budget, &gpu.to_string())?)?)
+        let budget = within(gpu.total_memory()?, budget, &gpu.to_string())?;
+        Ok(match (readers == Readers::Attached).then(|| gpu.check_sharing()) {
+            None => (Cache::on_gpu(&gpu, budget)?, None),
+            Some(Ok(()) | Err(DeviceFull(_))) => (Cache::shared_on_gpu(&gpu, budget)?, None),
+            Some(Err(why)) => {
+                let warning =
+                    format!("each attached process will keep a private copy, because {why}");
+                (Cache::on_gpu(&gpu, budget)?, Some(warning))
+            }
+        })
     })?;
-    let cache = match on_gpu {
-        Some(cache) => cache,
-        None => {
-            let unknown =
-                || Error::Device("cannot tell this machine's memory; set a budget".into());
-            let memory = host::memory_limit().or(budget).ok_or_else(unknown)?;
-            Cache::on_cpu(within(memory, budget, "this machine")?)?
-        }
-    };
-    Ok((cache, fallback))
+    on_gpu.map_or_else(|| Ok((open_on_cpu(readers, budget)?, fallback)), Ok)
+}
+
+fn open_on_cpu(readers: Readers, budget: Option<u64>) -> Result<Cache> {
+    let unknown = || Error::Device("cannot tell this machine's memory; set a budget".into());
+    let memory = host::memory_limit().or(budget).ok_or_else(unknown)?;
+    let budget = within(memory, budget, "this machine")?;
+    Ok(match readers {
+        Readers::ThisProcess => Cache::on_cpu(budget)?,
+        Readers::Attached => Cache::shared_on_cpu(budget)?,
+    })
 }
 
 /// Prepares the GPU that `device` stands for. `None` means the CPU, which comes with a reason if it

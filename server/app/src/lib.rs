@@ -17,6 +17,7 @@
 //! # Ok::<(), motiondeck::Error>(())
 //! ```
 
+mod attached;
 #[doc(hidden)]
 pub mod cli;
 mod connect;
@@ -25,6 +26,7 @@ mod demo;
 mod device;
 mod error;
 mod export;
+mod fork;
 mod host;
 mod http;
 mod import;

@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "declares the contracts that the ledger upholds")]
 
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::Rows;
@@ -44,6 +45,11 @@ pub trait Arena: Send + Sync {
     /// # Safety
     /// The table and every clip in it are written, and stay mapped and unchanged meanwhile.
     unsafe fn sample(&self, call: &Call, out: Outputs) -> Result<(), SampleFailure>;
+
+    /// The file that backs it, if it is on the CPU and shared.
+    fn memory_file(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
 
     /// Itself, if it is on a GPU.
     fn as_cuda(&self) -> Option<&CudaArena> {

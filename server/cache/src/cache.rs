@@ -4,6 +4,7 @@
 //! read, copied or sampled.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use motiondeck_shared::query::{Query, Rows, SampleOptions};
 use motiondeck_shared::report::{CacheStats, HolderStats};
@@ -22,19 +23,25 @@ use crate::ledger::{
 use crate::pin::{Pin, Wishlist};
 use crate::reader::Reader;
 use crate::refusal::Refusal;
+use crate::share::Loans;
 use crate::span::Image;
 use crate::sync::{Condvar, Mutex, MutexGuard, lock, wait};
 use crate::tenures::Held;
 
 /// One device's clips. Clones share it, and every pin keeps it alive.
 #[derive(Clone)]
-pub struct Cache(Arc<Shared>);
+pub struct Cache {
+    shared: Arc<Shared>,
+    /// Set once the process that this clone works for has gone.
+    is_abandoned: Option<Arc<AtomicBool>>,
+}
 
 struct Shared {
     arena: Box<dyn Arena>,
     geometry: Geometry,
     /// Held to map a slab, which its first write does, or to unmap one, which a trim does.
-    mapping: Mutex<()>,
+    /// Slabs are lent and recalled under it too, so a slab is never recalled from under a new pin.
+    mapping: Mutex<Loans>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -71,13 +78,19 @@ impl Cache {
 
     pub(crate) fn new(arena: Box<dyn Arena>, geometry: Geometry) -> Self {
         let state = State { ledger: Ledger::new(geometry), draining: Vec::new(), waiting_pins: 0 };
-        Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             arena,
             geometry,
-            mapping: Mutex::new(()),
+            mapping: Mutex::new(Loans::default()),
             state: Mutex::new(state),
             changed: Condvar::new(),
-        }))
+        });
+        Self { shared, is_abandoned: None }
+    }
+
+    /// A clone whose loads and waits fail once the flag is set.
+    pub(crate) fn until(&self, is_abandoned: Arc<AtomicBool>) -> Self {
+        Self { is_abandoned: Some(is_abandoned), ..self.clone() }
     }
 
     /// Loads clips and holds them until the pin is dropped: all of them, or none.
@@ -129,14 +142,22 @@ impl Cache {
     }
 
     /// Drops every unheld clip, and gives back every slab with no held page. Waits for no holder.
-    #[expect(unsafe_code)]
+    /// A slab that other processes have mapped stays charged until the last has unmapped it.
     pub fn trim(&self) -> Result<()> {
-        let _mapping = lock(&self.0.mapping);
+        let mut loans = self.loans();
         let empty = self.state().ledger.trim();
-        for slab in empty {
+        empty.into_iter().for_each(|slab| loans.recall(slab, &self.geometry().slab_bytes(slab)));
+        self.unmap_returned(&mut loans)
+    }
+
+    /// Unmaps the trimmed slabs that are this process's alone again, unless they are back in use.
+    #[expect(unsafe_code)]
+    pub(crate) fn unmap_returned(&self, loans: &mut Loans) -> Result<()> {
+        let (returned, empty) = (loans.take_returned(), self.state().ledger.empty_slabs());
+        for slab in returned.into_iter().filter(|slab| empty.contains(slab)) {
             // SAFETY: no page of it was in use. Whoever has taken one since must get `mapping`
             // before writing it, and will map the slab again.
-            unsafe { self.0.arena.unmap(self.0.geometry.slab_bytes(slab))? };
+            unsafe { self.shared.arena.unmap(self.geometry().slab_bytes(slab))? };
             self.state().ledger.set_mapped(slab, false);
         }
         Ok(())
@@ -144,12 +165,12 @@ impl Cache {
 
     /// The accounts.
     pub fn accounts(&self) -> CacheStats {
-        self.state().ledger.stats(self.0.arena.device())
+        self.state().ledger.stats(self.shared.arena.device())
     }
 
     /// The accounts and the holders, at one instant.
     pub fn stats(&self) -> (CacheStats, Vec<HolderStats>) {
-        let (device, state) = (self.0.arena.device(), self.state());
+        let (device, state) = (self.shared.arena.device(), self.state());
         let holders = state.ledger.holders(Grip::Brief, &device);
         (state.ledger.stats(device), holders)
     }
@@ -162,16 +183,32 @@ impl Cache {
     }
 
     pub(crate) fn arena(&self) -> &dyn Arena {
-        self.0.arena.as_ref()
+        self.shared.arena.as_ref()
+    }
+
+    pub(crate) fn geometry(&self) -> Geometry {
+        self.shared.geometry
+    }
+
+    /// Takes the `mapping` lock.
+    pub(crate) fn loans(&self) -> MutexGuard<'_, Loans> {
+        lock(&self.shared.mapping)
+    }
+
+    pub(crate) fn check_wanted(&self) -> Result<()> {
+        match self.is_abandoned.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+            true => Err(Error::Store("the client that asked for these clips has gone".into())),
+            false => Ok(()),
+        }
     }
 
     /// Locks the state, first releasing the pins that their streams have passed.
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        let mut state = lock(&self.0.state);
+        let mut state = lock(&self.shared.state);
         let State { ledger, draining, .. } = &mut *state;
         let passed = draining.extract_if(.., |(_, fences)| fences.iter().all(|f| f.passed()));
         if passed.map(|(holder, _)| ledger.release(holder)).count() > 0 {
-            self.0.changed.notify_all();
+            self.shared.changed.notify_all();
         }
         state
     }
@@ -179,11 +216,11 @@ impl Cache {
     /// Changes the state, then wakes those who wait for room or for a load.
     pub(crate) fn update(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state());
-        self.0.changed.notify_all();
+        self.shared.changed.notify_all();
     }
 
     pub(crate) fn await_update<'a>(&self, state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
-        wait(&self.0.changed, state)
+        wait(&self.shared.changed, state)
     }
 
     /// Copies pages into the arena, mapping their slabs first.
@@ -192,16 +229,17 @@ impl Cache {
     /// The ledger has given the caller these pages to fill, and nothing reads them yet.
     #[expect(unsafe_code)]
     pub(crate) unsafe fn write(&self, image: &Image) -> Result<()> {
-        let mapping = lock(&self.0.mapping);
+        self.check_wanted()?;
+        let mapping = self.loans();
         let unmapped = self.state().ledger.unmapped_slabs(&image.pages);
         for slab in unmapped {
             // SAFETY: it is not mapped, and only the holder of `mapping` can change that.
-            unsafe { self.0.arena.map(self.0.geometry.slab_bytes(slab))? };
+            unsafe { self.shared.arena.map(self.shared.geometry.slab_bytes(slab))? };
             self.state().ledger.set_mapped(slab, true);
         }
         drop(mapping);
         // SAFETY: the pages are the caller's alone, and a trim leaves their slabs mapped.
-        unsafe { self.0.arena.write(image) }
+        unsafe { self.shared.arena.write(image) }
     }
 
     pub(crate) fn empty_hold(&self, owner: &str, grip: Grip) -> Hold {
@@ -245,10 +283,11 @@ impl Cache {
     ) -> Result<Hold> {
         let mut state = self.state();
         loop {
+            self.check_wanted()?;
             match decide(&mut state.ledger) {
                 Admission::Admitted(holder) => return Ok(Hold::new(self.clone(), holder)),
                 Admission::Refused(short) => {
-                    let (ledger, device) = (&state.ledger, self.0.arena.device());
+                    let (ledger, device) = (&state.ledger, self.shared.arena.device());
                     return Err(explain(Refusal { ledger, device }, &short));
                 }
                 Admission::Wait => {}
@@ -272,7 +311,7 @@ impl Cache {
 
 impl Keeper for Cache {
     fn device(&self) -> String {
-        self.0.arena.device()
+        self.shared.arena.device()
     }
 
     fn hold_clips(
@@ -317,7 +356,7 @@ impl Drop for Shared {
     }
 }
 
-fn geometry(budget: u64, granularity: u64, device: &str) -> Result<Geometry> {
+pub(crate) fn geometry(budget: u64, granularity: u64, device: &str) -> Result<Geometry> {
     Geometry::new(budget, granularity).ok_or_else(|| {
         Error::Device(format!(
             "{device} allots memory in units of {}, and the budget is {}; raise the budget",

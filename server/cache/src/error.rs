@@ -3,7 +3,7 @@
 use motiondeck_shared::query::QueryError;
 
 /// A failed pin, load or sample.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, thiserror::Error)]
 pub enum Error {
     /// The clips do not fit beside what others hold.
     #[error("{0}")]

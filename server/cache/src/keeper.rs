@@ -72,6 +72,9 @@ pub trait RowTenure: Tenure {
     /// Loads a few more of the upcoming clips, nearest first, and lets go of those that are no
     /// longer upcoming. Any pin takes them back. True if another call would load more.
     fn foresee(&self, dataset: &Arc<Dataset>, upcoming: &[u32]) -> Result<bool>;
+
+    /// Says that a CUDA graph has the table's address, so that no assignment may move it.
+    fn anchor(&self) {}
 }
 
 /// A row, and the id of the clip to put in it.

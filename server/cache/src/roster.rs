@@ -66,6 +66,9 @@ impl Roster {
     pub fn assign(&self, dataset: &Arc<Dataset>, seats: &[Seat]) -> Result<Assigned> {
         let mut seated = self.seated.write().unwrap_or_else(PoisonError::into_inner);
         self.access.streams.wait()?;
+        if self.was_captured() {
+            self.access.tenure.anchor();
+        }
         match self.access.tenure.assign(dataset, seats) {
             Ok(assigned) => {
                 for &(row, clip) in seats {

@@ -2,25 +2,29 @@
 
 use std::io;
 use std::net::TcpListener;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::sources::Sources;
 use super::{log, print};
-use crate::deck::listen;
+use crate::attached::Socket;
+use crate::deck::{Home, listen};
+use crate::device::{self, Readers};
 use crate::error::{Error, Result};
-use crate::{Deck, Device, OpenOptions, http};
+use crate::{Deck, Device, http};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     sources: Sources,
-    /// Where the cache lives: auto, cpu or cuda:N
-    #[arg(long, default_value = "auto")]
-    device: Device,
-    /// The cache's hard limit, such as 512MiB or 2GB [default: a quarter of the device's memory]
+    /// Where the cache lives: auto, cpu or cuda:N; or a list such as cuda:0,cuda:1, for one on each
+    #[arg(long, default_value = "auto", value_delimiter = ',')]
+    device: Vec<Device>,
+    /// Each cache's hard limit, such as 512MiB or 2GB [default: a quarter of the device's memory]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     budget: Option<u64>,
     /// The address to listen on
@@ -29,6 +33,9 @@ pub struct Arguments {
     /// The port to listen on; 0 picks a free one
     #[arg(long, default_value_t = 8642)]
     port: u16,
+    /// A Unix socket through which this user's processes share the caches
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
     /// Serve only those who send this bearer token [default: $MOTIONDECK_TOKEN, which ps hides]
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     token: Option<String>,
@@ -39,27 +46,37 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let access = http::Access::new(arguments.token.as_deref(), arguments.no_auth)?;
-    // The port is taken first, so that a busy one is reported before a long import.
+    // The port and socket are taken first, so that a busy one is reported before a long import.
     let listener = listen(&arguments.host, arguments.port, &access)?;
+    let socket = arguments.socket.as_deref().map(Socket::listen).transpose()?;
+    let readers = if socket.is_some() { Readers::Attached } else { Readers::ThisProcess };
     let (sources, options) = arguments.sources.resolve()?;
-    let options = OpenOptions { device: arguments.device, budget: arguments.budget, ..options };
-    let deck = Deck::open(&sources, &options)?;
+    let (caches, warnings) = device::open_caches(readers, &arguments.device, arguments.budget)?;
+    let home = Home { keeper: Arc::new(caches[0].clone()), caches };
+    let deck = Deck::open_in(home, &sources, &options, warnings)?;
     deck.warnings().iter().for_each(|warning| log("warning", warning));
-    let cache = deck.caches()[0].accounts();
-    let (clips, budget) = (deck.len(), ByteSize(cache.budget_bytes));
-    log("ready", format_args!("{clips} clips, with a budget of {budget} on {}", cache.device));
+    let budgets: Vec<String> = (deck.caches().iter().map(|cache| cache.accounts()))
+        .map(|cache| format!("{} on {}", ByteSize(cache.budget_bytes), cache.device))
+        .collect();
+    log("ready", format_args!("{} clips, with a budget of {}", deck.len(), budgets.join(" and ")));
 
-    serve_until_signal(deck, listener, access)
-        .map_err(|error| Error::Io(format!("cannot serve: {error}")))?;
+    let failure = |error| Error::Io(format!("cannot serve: {error}"));
+    let url = format!("http://{}", listener.local_addr().map_err(failure)?);
+    socket.iter().try_for_each(|socket| socket.serve(&deck, &url))?;
+    serve_until_signal(deck, listener, access, &url).map_err(failure)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn serve_until_signal(deck: Deck, listener: TcpListener, access: http::Access) -> io::Result<()> {
+fn serve_until_signal(
+    deck: Deck,
+    listener: TcpListener,
+    access: http::Access,
+    url: &str,
+) -> io::Result<()> {
     crate::runtime::handle()?.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
-        let url = format!("http://{}", listener.local_addr()?);
-        access.viewer_link(&url).inspect(|link| log("viewer", link));
+        access.viewer_link(url).inspect(|link| log("viewer", link));
         print(format_args!("listening on {url}"))?;
         tokio::select! {
             served = http::serve(deck, listener, access) => served,

@@ -14,6 +14,7 @@ use super::draft::{self, Filled};
 use super::outcome::Provenance;
 use super::plan::Plan;
 use crate::error::{Error, Result};
+use crate::fork::Uninherited;
 
 const MAX_PROVENANCE_BYTES: usize = 1 << 30;
 
@@ -74,10 +75,10 @@ impl<'a> Store<'a> {
             })
     }
 
-    /// Held until the file is dropped or the process dies.
-    fn lock(&self) -> io::Result<File> {
+    /// Held until the file is dropped or the process dies, whatever it has forked.
+    fn lock(&self) -> io::Result<Uninherited<File>> {
         fs::create_dir_all(&self.plan.folder)?;
-        let file = File::create(self.path.with_extension("lock"))?;
+        let file = Uninherited::new(File::create(self.path.with_extension("lock"))?);
         file.lock()?;
         Ok(file)
     }

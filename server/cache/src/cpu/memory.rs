@@ -4,17 +4,21 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{copy_nonoverlapping, null_mut};
 
 use fearless_simd::Level;
 use motiondeck_shared::sample::Outputs;
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
 use crate::arena::{Arena, Call, SampleFailure};
 use crate::error::{Error, Result, size};
+use crate::share::MemoryFile;
 use crate::span::{ENTRIES_PER_PAGE, Image, PAGE_BYTES, Page, Span};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// Since Linux 6.1. rustix lacks it, and libc has it only for glibc.
+const MADV_COLLAPSE: libc::c_int = 25;
 const CACHE_LINE_BYTES: usize = 64;
 
 pub struct CpuArena {
@@ -22,6 +26,8 @@ pub struct CpuArena {
     /// `reserved`, rounded up so that slabs can be huge pages.
     base: *mut u8,
     bytes: usize,
+    /// What backs every slab, if other processes read them too.
+    file: Option<MemoryFile>,
     pub(crate) level: Level,
 }
 
@@ -43,7 +49,42 @@ impl CpuArena {
         let reserved = unsafe { mmap_anonymous(null_mut(), length, ProtFlags::empty(), flags) };
         let reserved = reserved.map_err(|error| refused(bytes, error))?.cast::<u8>();
         let base = reserved.map_addr(|address| address.next_multiple_of(HUGE_PAGE_BYTES));
-        Ok(Self { reserved, base, bytes, level: Level::new() })
+        Ok(Self { reserved, base, bytes, file: None, level: Level::new() })
+    }
+
+    /// An arena that other processes can map.
+    pub fn shared(bytes: usize) -> Result<Self> {
+        Self::over(MemoryFile::new(bytes), bytes, ProtFlags::READ | ProtFlags::WRITE)
+    }
+
+    /// Another process's shared arena, for sampling only.
+    pub fn mirror(file: OwnedFd, bytes: usize) -> Result<Self> {
+        Self::over(MemoryFile::adopt(file, bytes), bytes, ProtFlags::READ)
+    }
+
+    fn over(file: rustix::io::Result<MemoryFile>, bytes: usize, access: ProtFlags) -> Result<Self> {
+        let (file, mut arena) = (file.map_err(|error| refused(bytes, error))?, Self::new(bytes)?);
+        let flags = MapFlags::SHARED | MapFlags::FIXED;
+        // SAFETY: the range was just reserved, and the file's size is sealed at its length.
+        unsafe { mmap(arena.base.cast(), bytes, access, flags, &file, 0) }
+            .map_err(|error| refused(bytes, error))?;
+        arena.file = Some(file);
+        Ok(arena)
+    }
+
+    /// Backs a slab of the file, with huge pages where the system has them. Most systems give
+    /// shared memory none unless told to collapse it, and collapse only what has a page already.
+    fn fill(&self, file: &MemoryFile, slab: &Range<usize>) -> rustix::io::Result<()> {
+        let first = slab.start.next_multiple_of(HUGE_PAGE_BYTES);
+        for at in (first..slab.end / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES).step_by(HUGE_PAGE_BYTES) {
+            file.fill(at..at + PAGE_BYTES)?;
+            // SAFETY: this advice changes no bytes.
+            if unsafe { libc::madvise(self.at(at).cast(), HUGE_PAGE_BYTES, MADV_COLLAPSE) } != 0 {
+                break;
+            }
+        }
+        // Now, so that a lack of memory is an error here and not a signal at the first write.
+        file.fill(slab.clone())
     }
 
     /// Puts fresh memory, or none, in place of whatever backs a slab.
@@ -73,21 +114,26 @@ impl Arena for CpuArena {
     }
 
     unsafe fn map(&self, slab: Range<usize>) -> Result<()> {
-        // SAFETY: a slab that is not mapped is not in use.
-        unsafe { self.replace(&slab, ProtFlags::READ | ProtFlags::WRITE)? };
+        if self.file.is_none() {
+            // SAFETY: a slab that is not mapped is not in use.
+            unsafe { self.replace(&slab, ProtFlags::READ | ProtFlags::WRITE)? };
+        }
         // Queries jump at random, so with small pages most would miss the TLB.
-        #[cfg(target_os = "linux")]
         // SAFETY: this advice changes no bytes.
-        let _ = unsafe {
-            let advice = rustix::mm::Advice::LinuxHugepage;
-            rustix::mm::madvise(self.at(slab.start).cast(), slab.len(), advice)
-        };
-        Ok(())
+        let _ = unsafe { madvise(self.at(slab.start).cast(), slab.len(), Advice::LinuxHugepage) };
+        let Some(file) = &self.file else { return Ok(()) };
+        self.fill(file, &slab).map_err(|error| {
+            let _ = file.punch(slab.clone());
+            refused(slab.len(), error)
+        })
     }
 
     unsafe fn unmap(&self, slab: Range<usize>) -> Result<()> {
-        // SAFETY: the caller says that nothing uses it.
-        unsafe { self.replace(&slab, ProtFlags::empty()) }
+        match &self.file {
+            Some(file) => file.punch(slab.clone()).map_err(|error| refused(slab.len(), error)),
+            // SAFETY: the caller says that nothing uses it.
+            None => unsafe { self.replace(&slab, ProtFlags::empty()) },
+        }
     }
 
     unsafe fn write(&self, image: &Image) -> Result<()> {
@@ -100,6 +146,10 @@ impl Arena for CpuArena {
 
     unsafe fn sample(&self, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
         super::sample(self.level, Pages { base: self.base, arena: PhantomData }, call, out)
+    }
+
+    fn memory_file(&self) -> Option<BorrowedFd<'_>> {
+        self.file.as_ref().map(AsFd::as_fd)
     }
 }
 

@@ -71,13 +71,22 @@ impl Gpu {
     }
 }
 
-#[allow(dead_code)]
 impl CudaArena {
     /// As [`Self::new`], with slabs that can be exported. Ask [`Gpu::check_sharing`] first.
     pub fn exportable(gpu: &Gpu, bytes: usize) -> Result<Self> {
         let mut arena = Self::new(gpu, bytes)?;
         arena.addresses.exportable = true;
         Ok(arena)
+    }
+
+    /// Whether it was made [`Self::exportable`].
+    pub fn exports(&self) -> bool {
+        self.addresses.exportable
+    }
+
+    /// The device that it is on.
+    pub fn gpu(&self) -> &Gpu {
+        &self.gpu
     }
 
     /// A descriptor for a mapped slab. The memory stays allocated until it is closed, and until

@@ -135,6 +135,14 @@ impl Ledger {
         }
     }
 
+    pub fn empty_slabs(&self) -> Vec<usize> {
+        self.pool.empty_slabs()
+    }
+
+    pub fn slabs_in_use(&self) -> Vec<usize> {
+        self.pool.slabs_in_use()
+    }
+
     /// Drops every unheld clip, and returns the slabs that can go back to the device.
     pub fn trim(&mut self) -> Vec<usize> {
         while self.drop_oldest_idle() {}

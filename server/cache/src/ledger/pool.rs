@@ -129,6 +129,12 @@ impl Pool {
         (0..self.slabs.len()).filter(is_empty).collect()
     }
 
+    /// Mapped slabs with a page in use.
+    pub fn slabs_in_use(&self) -> Vec<usize> {
+        let is_used = |&slab: &usize| self.slabs[slab].mapped && self.slabs[slab].used_pages > 0;
+        (0..self.slabs.len()).filter(is_used).collect()
+    }
+
     /// The slabs that must be mapped before these pages can be written.
     pub fn unmapped_slabs(&self, pages: &[Page]) -> BTreeSet<usize> {
         let slabs = pages.iter().map(|&page| self.geometry.slab_of(page));

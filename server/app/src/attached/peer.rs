@@ -1,0 +1,96 @@
+//! Who is at the other end of a socket, and when they have gone.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
+use rustix::process::{PidfdFlags, geteuid, getpid, pidfd_open};
+
+use super::wire::{self, Frame};
+
+/// The first message each way. It stays a plain string in every version, so that two versions can
+/// name each other. Raise the protocol's number with any change to a message, a table or a clip.
+const GREETING: &str = concat!("motiondeck ", env!("CARGO_PKG_VERSION"), " (socket protocol 1)");
+const MAX_GREETING_BYTES: usize = 256;
+/// Both ends greet at once, so this only ends a wait for something that is no motiondeck.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A process of this user and this version.
+pub struct Peer {
+    /// The pidfd that it opened for itself, which a pid namespace or a reused pid cannot confuse.
+    /// `None` before Linux 5.3.
+    process: Option<OwnedFd>,
+}
+
+impl Peer {
+    /// Exchanges greetings. An error speaks of the peer as "it".
+    pub fn greet(socket: &UnixStream) -> io::Result<Self> {
+        let (theirs, ours) = (user_of(socket)?, geteuid().as_raw());
+        if theirs != ours {
+            return Err(wire::invalid(format!(
+                "it belongs to user {theirs}, and this process to user {ours}; run both as one user, \
+                 or connect over HTTP"
+            )));
+        }
+        let process = pidfd_open(getpid(), PidfdFlags::empty()).ok();
+        Frame::new(&GREETING, MAX_GREETING_BYTES)?.carrying(process).send(socket)?;
+
+        socket.set_read_timeout(Some(PATIENCE))?;
+        let answer = wire::receive::<String, MAX_GREETING_BYTES>(socket);
+        socket.set_read_timeout(None)?;
+        let foreign = || wire::invalid("it is not motiondeck; check the socket's path");
+        match answer {
+            Ok((greeting, process)) if greeting == GREETING => Ok(Self { process }),
+            Ok((greeting, _)) if greeting.starts_with("motiondeck ") => {
+                Err(wire::invalid(format!(
+                    "it is {}, and this is {GREETING}; install one version for both",
+                    greeting.escape_debug()
+                )))
+            }
+            Ok(_) => Err(foreign()),
+            Err(error) => Err(match error.kind() {
+                io::ErrorKind::InvalidData => foreign(),
+                io::ErrorKind::WouldBlock => wire::invalid(format!(
+                    "it did not answer in {PATIENCE:?}; check that it is motiondeck, and not suspended"
+                )),
+                _ => error,
+            }),
+        }
+    }
+
+    /// Blocks until the peer has closed the socket or died. A child that it forked may keep the
+    /// socket open, so the socket alone does not tell.
+    pub fn await_departure(&self, socket: &UnixStream) {
+        // A hang-up is reported without being asked for.
+        let mut watched = vec![PollFd::new(socket, PollFlags::empty())];
+        watched.extend(self.process.iter().map(|process| PollFd::new(process, PollFlags::IN)));
+        // To give up would free pages under a live reader.
+        while retry_on_intr(|| poll(&mut watched, None)).is_err() {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+/// rustix's wrapper cannot hold the pid 0 of a peer in another pid namespace.
+#[expect(unsafe_code)]
+fn user_of(socket: &UnixStream) -> io::Result<libc::uid_t> {
+    let mut peer = libc::ucred { pid: 0, uid: libc::uid_t::MAX, gid: 0 };
+    let (fd, mut bytes) = (socket.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: it writes at most `bytes` bytes, which is the size of `peer`.
+    let status = unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut bytes,
+        )
+    };
+    match status {
+        0 => Ok(peer.uid),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
