@@ -52,8 +52,7 @@ class Kind:
 
     def empty(self, shapes: dict[str, tuple[int, ...]], gpu: int, stream: int) -> dict[str, Any]:
         """Float32 arrays on a GPU, for `stream` to fill."""
-        empty = _native.DeviceArray.empty
-        return {name: empty(shape, gpu, stream) for name, shape in shapes.items()}
+        return _native.DeviceArray.empty(shapes, gpu, stream)
 
     def hand_over(self, state: dict[str, Any], like: Any, inputs: object) -> dict[str, Any]:
         """The arrays of `empty`, once the launch that fills them from `inputs` is queued."""
@@ -201,7 +200,5 @@ def stream_handle(stream: Any) -> int:
         return int((protocol() if callable(protocol) else protocol)[1])
     handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
     if isinstance(handle, bool) or not isinstance(handle, (int, np.integer)) or handle < 0:
-        raise QueryError(
-            f"`stream` is {stream!r}; give a CUDA stream, or its handle as an integer"
-        )
+        raise QueryError(f"`stream` is {stream!r}; give a CUDA stream, or its handle as an integer")
     return int(handle)

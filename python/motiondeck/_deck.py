@@ -12,7 +12,7 @@ from motiondeck import _arguments, _native
 from motiondeck._catalog import Skeleton
 from motiondeck._errors import QueryError
 from motiondeck._link import AnyDependent, Link
-from motiondeck._pin import Pin
+from motiondeck._pin import Hold, Pin
 from motiondeck._server import Server
 
 
@@ -26,7 +26,7 @@ class Deck:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._servers: list[_native.Server] = []
+        self._servers: list[Server] = []
 
     def __len__(self) -> int:
         return len(self._link.catalog.core)
@@ -102,7 +102,7 @@ class Deck:
         """
         core, catalog = self._core, self._link.catalog
         ids = catalog.column("live_ids") if clips is None else np.unique(catalog.ids(clips))
-        return Pin(self._adopt(core.pin(catalog.core, ids)), len(ids), self.device)
+        return Pin(self._adopt(Hold(core.pin(catalog.core, ids))), len(ids), self.device)
 
     def read(self, clip: int | str, **options: Any) -> dict[str, NDArray[np.float32]]:
         """Every frame of one clip, as NumPy arrays. It needs no pin, and no room in the cache.
@@ -167,10 +167,10 @@ class Deck:
         """
         if not 0 <= port < 2**16:
             raise QueryError(f"`port` is {port}; give one below 65536, or 0 for any free one")
-        server = self._adopt(self._core.serve(host, port, token, no_auth))
+        server = self._adopt(Server(self._core.serve(host, port, token, no_auth)))
         # `deck.serve().url` keeps no reference to it.
-        self._servers = [*filter(lambda other: other.is_open, self._servers), server]
-        return Server(server)
+        self._servers = [*(other for other in self._servers if other._core.is_open), server]
+        return server
 
     def log_rollout(
         self, clip: int | str, start: float, dt: float, root_pos: Any, root_rot: Any, dof_pos: Any
@@ -213,7 +213,7 @@ class Deck:
         """A pin whose `sample` takes positions in `clip_ids`. A repeated clip is held once."""
         core, catalog = self._core, self._link.catalog
         ids = catalog.ids(clip_ids)
-        return Pin(self._adopt(core.slots(catalog.core, ids)), len(ids), self.device)
+        return Pin(self._adopt(Hold(core.slots(catalog.core, ids))), len(ids), self.device)
 
     def _variant(
         self, layout: str, profile: str | None = None, extra_bodies: Iterable[Any] | None = None
@@ -226,7 +226,11 @@ class Deck:
 
 
 def _read_options(
-    fields: Any = None, bodies: Any = None, dofs: Any = None, quat: str = "xyzw", vel_at: str = "link"
+    fields: Any = None,
+    bodies: Any = None,
+    dofs: Any = None,
+    quat: str = "xyzw",
+    vel_at: str = "link",
 ) -> _native.Options:
     return _native.Options(fields, bodies, dofs, quat, False, vel_at, None)
 

@@ -28,7 +28,7 @@ class Route(NamedTuple):
 
 
 class Dependent(Protocol):
-    """What ends when its deck closes: the native half of a pin or a server, or a sampler."""
+    """What ends when its deck closes: a pin's hold, a server, a sampler or a variant's link."""
 
     def close(self) -> None: ...
 

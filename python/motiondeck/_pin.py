@@ -8,6 +8,21 @@ from motiondeck import _native, _sampling
 from motiondeck._errors import QueryError
 
 
+class Hold:
+    """A pin as its deck sees it."""
+
+    def __init__(self, core: _native.Reader) -> None:
+        self.core = core
+
+    def close(self) -> None:
+        self.core.release(graphs_done=True)
+        _CAPTURED.discard(self)
+
+
+# What CUDA graphs may replay, and garbage collection must therefore not release.
+_CAPTURED: set[Hold] = set()
+
+
 class Pin:
     """Clips that stay resident and unchanged until they are released. `Deck.pin` makes one.
 
@@ -16,8 +31,8 @@ class Pin:
 
     __module__ = "motiondeck"
 
-    def __init__(self, core: _native.Reader, clips: int, device: str) -> None:
-        self._core, self._clips, self._device = core, clips, device
+    def __init__(self, hold: Hold, clips: int, device: str) -> None:
+        self._hold, self._core, self._clips, self._device = hold, hold.core, clips, device
 
     def sample(
         self,
@@ -64,7 +79,7 @@ class Pin:
         """
         if clips is None:
             raise QueryError("`clips` is None; give ids or names")
-        return _sampling.sample(
+        state = _sampling.sample(
             self._core,
             clips,
             times,
@@ -81,6 +96,9 @@ class Pin:
             stream=stream,
             _blending=_blending,
         )
+        if self._core.was_captured:
+            _CAPTURED.add(self._hold)
+        return state
 
     def release(self, *, graphs_done: bool = False) -> None:
         """Lets the clips go, once calls in progress have ended. Releasing twice is harmless.
@@ -88,7 +106,10 @@ class Pin:
         A CUDA graph replays with no host code. So a pin that was sampled during a capture keeps its
         clips until `graphs_done` promises that no such graph will run again, or its deck closes.
         """
-        self._core.release(graphs_done)
+        if graphs_done:
+            self._hold.close()
+        else:
+            self._core.release(graphs_done=False)
 
     def __enter__(self) -> Pin:
         return self

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use motiondeck::internal::{self, ClipRecord, SkeletonSummary, hash_text};
+use motiondeck::internal::SkeletonSummary;
+use motiondeck::internal::cache::{self, ClipRecord};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyString};
 
@@ -11,7 +12,7 @@ use crate::errors::{raise, refusal};
 
 /// The clips at one instant. It never changes, so a forked child may read it too.
 #[pyclass(frozen, module = "motiondeck._native")]
-pub struct Dataset(pub Arc<internal::Dataset>);
+pub struct Dataset(pub Arc<cache::Dataset>);
 
 #[pymethods]
 impl Dataset {
@@ -20,7 +21,7 @@ impl Dataset {
     }
 
     fn hash(&self) -> String {
-        hash_text(&self.0)
+        format!("{:032x}", self.0.hash())
     }
 
     fn names(&self) -> Vec<&str> {
@@ -30,7 +31,9 @@ impl Dataset {
     /// One of the arrays that a deck has by id, or a list of ids.
     fn column<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
         let clips = || self.0.clips().iter();
-        let floats = |of: fn(&ClipRecord) -> f64| host::vector(py, &Vec::from_iter(clips().map(of)), "float64");
+        let floats = |of: fn(&ClipRecord) -> f64| {
+            host::vector(py, &Vec::from_iter(clips().map(of)), "float64")
+        };
         let integers = |values: &mut dyn Iterator<Item = u32>| {
             host::vector(py, &Vec::from_iter(values.map(i64::from)), "int64")
         };
@@ -58,7 +61,8 @@ impl Dataset {
 
     /// As `GET /v1/skeletons/{id}` has it.
     fn skeleton_json(&self, id: usize) -> PyResult<String> {
-        let skeleton = self.0.skeletons().get(id).ok_or_else(|| refusal("there is no such skeleton"))?;
+        let skeleton =
+            self.0.skeletons().get(id).ok_or_else(|| refusal("there is no such skeleton"))?;
         Ok(to_json(&SkeletonSummary::new((id, skeleton))))
     }
 }
@@ -68,7 +72,7 @@ pub fn to_json(report: &impl serde::Serialize) -> String {
 }
 
 /// The id of a clip that exists, given by name or id.
-pub fn id(dataset: &internal::Dataset, clip: &Bound<PyAny>) -> PyResult<u32> {
+pub fn id(dataset: &cache::Dataset, clip: &Bound<PyAny>) -> PyResult<u32> {
     if clip.is_instance_of::<PyString>() {
         return dataset.id(&clip.extract::<String>()?).map_err(raise);
     }
@@ -81,11 +85,14 @@ pub fn id(dataset: &internal::Dataset, clip: &Bound<PyAny>) -> PyResult<u32> {
     }
 }
 
-pub fn ids(dataset: &internal::Dataset, clips: &Bound<PyAny>) -> PyResult<Vec<u32>> {
+pub fn ids(dataset: &cache::Dataset, clips: &Bound<PyAny>) -> PyResult<Vec<u32>> {
     clips.try_iter()?.map(|clip| id(dataset, &clip?)).collect()
 }
 
-pub fn id_array<'py>(dataset: &internal::Dataset, clips: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+pub fn id_array<'py>(
+    dataset: &cache::Dataset,
+    clips: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
     let ids: Vec<i64> = ids(dataset, clips)?.into_iter().map(i64::from).collect();
     host::vector(clips.py(), &ids, "int64")
 }

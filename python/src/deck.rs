@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use motiondeck::internal::{Pin, Roster, Seat};
+use motiondeck::internal::cache::{Pin, Roster, Seat};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -13,7 +13,7 @@ use crate::interrupt::interruptible;
 use crate::motion::{self, Channels, Poses};
 use crate::open::{self, Body};
 use crate::options::Options;
-use crate::process::{Owned, Threads, lock};
+use crate::process::{Owned, lock};
 use crate::reader::{Keys, Reader};
 use crate::results;
 use crate::server::Server;
@@ -71,14 +71,16 @@ impl Deck {
 
     fn pin(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Reader> {
         let (dataset, ids) = (Arc::clone(&dataset.0), checked_ids(ids)?);
-        let pin = self.run(py, move |deck| Ok(Pin::new(&**deck.keeper(), &dataset, &ids, &owner())?))?;
+        let pin =
+            self.run(py, move |deck| Ok(Pin::new(&**deck.keeper(), &dataset, &ids, &owner())?))?;
         let keys = Keys::Clips { are_mixed: !pin.has_one_skeleton() };
         Ok(Reader::new(Arc::new(pin), keys, &self.device))
     }
 
     fn slots(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Reader> {
         let (dataset, ids) = (Arc::clone(&dataset.0), checked_ids(ids)?);
-        let first = *ids.first().ok_or_else(|| refusal("there are no clips to load; give at least one"))?;
+        let first =
+            *ids.first().ok_or_else(|| refusal("there are no clips to load; give at least one"))?;
         let roster = self.run(py, move |deck| {
             let (skeleton, rows) = (dataset.clip(first)?.skeleton, ids.len() as u32);
             let roster = Roster::new(&**deck.keeper(), &dataset, skeleton, rows, &owner())?;
@@ -88,7 +90,12 @@ impl Deck {
         Ok(Reader::new(Arc::new(roster), Keys::Slots, &self.device))
     }
 
-    fn variant(&self, layout: &Bound<PyAny>, profile: Option<String>, extra_bodies: Vec<Body>) -> PyResult<Self> {
+    fn variant(
+        &self,
+        layout: &Bound<PyAny>,
+        profile: Option<String>,
+        extra_bodies: Vec<Body>,
+    ) -> PyResult<Self> {
         let (py, variant) = (layout.py(), open::variant(layout, profile, extra_bodies)?);
         Self::new(py, self.run(py, move |deck| deck.variant(&variant))?, self.budget)
     }
@@ -103,17 +110,30 @@ impl Deck {
                 self.device
             )));
         }
-        let parents = self.deck.peek().ok_or_else(|| released("this deck is closed; open it again"))?;
+        let parents =
+            self.deck.peek().ok_or_else(|| released("this deck is closed; open it again"))?;
         let dataset = Arc::clone(&lock(&self.dataset).get().0);
         Self::new(py, parents.in_child(dataset, self.budget).map_err(raise)?, self.budget)
     }
 
-    fn read<'py>(&self, py: Python<'py>, clip: u32, options: &Options) -> PyResult<Bound<'py, PyDict>> {
-        let (options, threads) = (options.0.clone(), Threads::for_rows(py, usize::MAX)?);
-        results::of_sample(py, &self.run(py, move |deck| threads.run(|| deck.read_clip(clip, &options)))?)
+    fn read<'py>(
+        &self,
+        py: Python<'py>,
+        clip: u32,
+        options: &Options,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let options = options.0.clone();
+        results::of_sample(py, &self.run(py, move |deck| deck.read_clip(clip, &options))?)
     }
 
-    fn add(&self, py: Python, name: String, fps: f64, poses: Poses, channels: Channels) -> PyResult<u32> {
+    fn add(
+        &self,
+        py: Python,
+        name: String,
+        fps: f64,
+        poses: Poses,
+        channels: Channels,
+    ) -> PyResult<u32> {
         let motion = motion::motion(fps, &poses, &channels)?;
         self.deck.with(py, |deck| deck.add(&name, &motion))?.map_err(raise)
     }
@@ -122,7 +142,14 @@ impl Deck {
         self.deck.with(py, |deck| deck.remove(clip))?.map_err(raise)
     }
 
-    fn log_rollout(&self, py: Python, clip: u32, start: f64, dt: f64, poses: Poses) -> PyResult<()> {
+    fn log_rollout(
+        &self,
+        py: Python,
+        clip: u32,
+        start: f64,
+        dt: f64,
+        poses: Poses,
+    ) -> PyResult<()> {
         let rollout = motion::rollout(clip, start, dt, &poses)?;
         self.deck.with(py, |deck| deck.log_rollout(rollout))?.map_err(raise)
     }
@@ -140,8 +167,16 @@ impl Deck {
         self.run(py, motiondeck::Deck::refresh)
     }
 
-    fn serve(&self, py: Python, host: String, port: u16, token: Option<String>, no_auth: bool) -> PyResult<Server> {
-        let serve = move |deck: &motiondeck::Deck| deck.serve(&host, port, token.as_deref(), no_auth);
+    fn serve(
+        &self,
+        py: Python,
+        host: String,
+        port: u16,
+        token: Option<String>,
+        no_auth: bool,
+    ) -> PyResult<Server> {
+        let serve =
+            move |deck: &motiondeck::Deck| deck.serve(&host, port, token.as_deref(), no_auth);
         self.run(py, serve).map(Server::new)
     }
 

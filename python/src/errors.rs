@@ -42,7 +42,6 @@ pub fn raise<E: Into<Error>>(error: E) -> PyErr {
         Error::Budget { .. } => class::BudgetError::new_err(message),
         Error::Format { .. } => class::FormatError::new_err(message),
         Error::NotFound { .. } | Error::Query { .. } => class::QueryError::new_err(message),
-        Error::Released { .. } => class::ReleasedError::new_err(message),
         Error::ServerGone { .. } => class::ServerGoneError::new_err(message),
         _ => class::Error::new_err(message),
     }

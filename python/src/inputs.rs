@@ -1,6 +1,6 @@
 //! The inputs of one `sample`, checked.
 
-use motiondeck::internal::{DeviceArrays, Element, Input};
+use motiondeck::internal::cache::cuda::{DeviceArrays, Element, Input};
 use motiondeck::{Query, Times};
 use pyo3::prelude::*;
 
@@ -27,7 +27,10 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn new((clips, times, yaw, offset, in_frames): &Lent, keyword: &'static str) -> PyResult<Self> {
+    pub fn new(
+        (clips, times, yaw, offset, in_frames): &Lent,
+        keyword: &'static str,
+    ) -> PyResult<Self> {
         let view = |lent: &Maybe| lent.as_ref().map(View::of).transpose();
         let times = View::of(times)?;
         let (clips, yaw, offset) = (view(clips)?, view(yaw)?, view(offset)?);
@@ -58,7 +61,8 @@ impl Inputs {
 
     pub fn named(&self) -> impl Iterator<Item = (&'static str, &View)> {
         let names = [self.keyword, self.when(), "yaw", "offset"];
-        let views = [self.clips.as_ref(), Some(&self.times), self.yaw.as_ref(), self.offset.as_ref()];
+        let views =
+            [self.clips.as_ref(), Some(&self.times), self.yaw.as_ref(), self.offset.as_ref()];
         names.into_iter().zip(views).filter_map(|(name, view)| Some((name, view?)))
     }
 
@@ -75,7 +79,9 @@ impl Inputs {
         let fix = match name {
             // An empty list becomes an array of floats, whatever it is for.
             _ if view.count() == 0 => return Ok(()),
-            "times" if is_integer => "give float32 or float64 seconds, or frame numbers as `frames=`",
+            "times" if is_integer => {
+                "give float32 or float64 seconds, or frame numbers as `frames=`"
+            }
             "times" | "yaw" | "offset" if matches!(dtype, Dtype::Float(4 | 8)) => return Ok(()),
             "times" | "yaw" | "offset" => "give float32 or float64",
             _ if is_integer => return Ok(()),
@@ -94,12 +100,18 @@ impl Inputs {
             )));
         }
         let queries = self.queries();
-        let each = [(self.keyword, &mut self.clips, &[][..]), ("yaw", &mut self.yaw, &[]), ("offset", &mut self.offset, &[3])];
+        let each = [
+            (self.keyword, &mut self.clips, &[][..]),
+            ("yaw", &mut self.yaw, &[]),
+            ("offset", &mut self.offset, &[3]),
+        ];
         for (name, view, one) in each {
             let Some(view) = view else { continue };
             if view.shape == one {
                 view.broadcast(queries);
-            } else if view.shape.split_first() != Some((&queries, one)) && (queries, view.count()) != (0, 0) {
+            } else if view.shape.split_first() != Some((&queries, one))
+                && (queries, view.count()) != (0, 0)
+            {
                 let (shape, wanted) = (&view.shape, [&[queries], one].concat());
                 return Err(refusal(format!(
                     "`{name}` has the shape {shape:?} and `{when}` has {given:?}; give `{name}` the \
@@ -127,7 +139,9 @@ impl Inputs {
         let ids = clips.integers(rows);
         if let Some(at) = ids.iter().position(|&id| u32::try_from(id).is_err()) {
             let (keyword, id) = (self.keyword, ids[at]);
-            return Err(refusal(format!("`{keyword}` holds {id} at index {at}, which is no id; ids count from 0")));
+            return Err(refusal(format!(
+                "`{keyword}` holds {id} at index {at}, which is no id; ids count from 0"
+            )));
         }
         Ok(ids.iter().map(|&id| id as u32).collect())
     }
@@ -147,7 +161,8 @@ impl Inputs {
             seconds = self.times.floats(|seconds| seconds);
             Times::Seconds(&seconds)
         };
-        let [yaw, offset] = [&self.yaw, &self.offset].map(|view| Some(view.as_ref()?.floats(|value| value as f32)));
+        let [yaw, offset] =
+            [&self.yaw, &self.offset].map(|view| Some(view.as_ref()?.floats(|value| value as f32)));
         let mut query = Query::new(&clips, times);
         (query.steps, query.yaw) = (self.steps(), yaw.as_deref());
         query.offset = offset.as_deref().map(|offset| offset.as_chunks().0);

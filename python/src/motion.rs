@@ -1,6 +1,8 @@
 //! Motion that a caller made, from the contiguous float32 arrays of `_arguments.py`.
 
-use motiondeck::internal::{Blend, Channel, Motion, Rollout};
+use motiondeck::internal::shared::channel::{Blend, Channel};
+use motiondeck::internal::shared::motion::Motion;
+use motiondeck::internal::shared::training::Rollout;
 use pyo3::prelude::*;
 
 use crate::arrays::View;
@@ -18,7 +20,11 @@ const BLENDS: &[(&str, Blend)] = &[
     ("either", Blend::Either),
 ];
 
-pub fn motion(fps: f64, [root_pos, root_rot, dof_pos]: &Poses, channels: &Channels) -> PyResult<Motion> {
+pub fn motion(
+    fps: f64,
+    [root_pos, root_rot, dof_pos]: &Poses,
+    channels: &Channels,
+) -> PyResult<Motion> {
     let channels = channels.iter().map(|(name, values, blend)| {
         let (values, blend) = (View::of(values)?, choice(name, blend, BLENDS)?);
         let row = values.shape.iter().skip(1).copied().collect::<Vec<_>>();

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use motiondeck::internal::unpack_demo;
-use motiondeck::{ConnectOptions, ExtraBody, JointOrder, Layout, OpenOptions, Profile, UpAxis, Variant, Velocities};
+use motiondeck::{
+    ConnectOptions, ExtraBody, JointOrder, Layout, OpenOptions, Profile, UpAxis, Variant,
+    Velocities,
+};
 use pyo3::prelude::*;
 
 use crate::deck::Deck;
@@ -13,8 +16,10 @@ use crate::interrupt::interruptible;
 use crate::options::{QUAT_ORDERS, choice};
 
 const LAYOUTS: &[(&str, Layout)] = &[("joints", Layout::Joints), ("bodies", Layout::Bodies)];
-const VELOCITIES: &[(&str, Velocities)] = &[("file", Velocities::File), ("central", Velocities::Central)];
-const JOINT_ORDERS: &[(&str, JointOrder)] = &[("mjcf", JointOrder::Mjcf), ("isaac", JointOrder::Isaac)];
+const VELOCITIES: &[(&str, Velocities)] =
+    &[("file", Velocities::File), ("central", Velocities::Central)];
+const JOINT_ORDERS: &[(&str, JointOrder)] =
+    &[("mjcf", JointOrder::Mjcf), ("isaac", JointOrder::Isaac)];
 const AXES: &[(&str, UpAxis)] = &[("x", UpAxis::X), ("y", UpAxis::Y), ("z", UpAxis::Z)];
 
 /// `ExtraBody` in `_arguments.py`.
@@ -93,10 +98,16 @@ pub fn connect(
 #[pyfunction]
 pub fn parse_size(text: String) -> PyResult<u64> {
     let size = text.parse().map(|ByteSize(bytes)| bytes);
-    size.map_err(|_| refusal(format!("`budget` is {text:?}; give a size such as \"512MiB\" or \"2GB\"")))
+    size.map_err(|_| {
+        refusal(format!("`budget` is {text:?}; give a size such as \"512MiB\" or \"2GB\""))
+    })
 }
 
-pub fn variant(layout: &Bound<PyAny>, profile: Option<String>, extra: Vec<Body>) -> PyResult<Variant> {
+pub fn variant(
+    layout: &Bound<PyAny>,
+    profile: Option<String>,
+    extra: Vec<Body>,
+) -> PyResult<Variant> {
     let (layout, profile) = (choice("layout", layout, LAYOUTS)?, parse_profile(profile)?);
     Ok(Variant { layout, profile, extra_bodies: bodies(extra) })
 }

@@ -1,13 +1,15 @@
 //! Keyword arguments, as the library's options.
 
-use motiondeck::internal::{Blending, field_named};
+use motiondeck::internal::shared::field::field_named;
+use motiondeck::internal::shared::query::Blending;
 use motiondeck::{Looping, QuatOrder, SampleOptions, VelAt};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use crate::errors::refusal;
 
-pub const QUAT_ORDERS: &[(&str, QuatOrder)] = &[("xyzw", QuatOrder::Xyzw), ("wxyz", QuatOrder::Wxyz)];
+pub const QUAT_ORDERS: &[(&str, QuatOrder)] =
+    &[("xyzw", QuatOrder::Xyzw), ("wxyz", QuatOrder::Wxyz)];
 const BLENDINGS: &[(&str, Blending)] =
     &[("phc", Blending::Phc), ("mimickit", Blending::MimicKit), ("amp", Blending::Amp)];
 
@@ -43,7 +45,9 @@ impl Options {
             Ok(false) => Looping::Never,
             Err(_) if looping.eq("clip").unwrap_or(false) => Looping::PerClip,
             Err(_) => {
-                return Err(refusal(format!("`loop` is {looping:?}; give True, False or \"clip\"")));
+                return Err(refusal(format!(
+                    "`loop` is {looping:?}; give True, False or \"clip\""
+                )));
             }
         };
         if let Some(blending) = blending {
@@ -55,7 +59,8 @@ impl Options {
 
 /// The value that `given` names.
 pub fn choice<T: Copy>(keyword: &str, given: &Bound<PyAny>, known: &[(&str, T)]) -> PyResult<T> {
-    let found = known.iter().find(|(name, _)| given.cast::<PyString>().is_ok_and(|given| given == name));
+    let found =
+        known.iter().find(|(name, _)| given.cast::<PyString>().is_ok_and(|given| given == name));
     found.map(|&(_, value)| value).ok_or_else(|| {
         let names: Vec<_> = known.iter().map(|(name, _)| format!("{name:?}")).collect();
         refusal(format!("`{keyword}` is {given:?}; give {}", names.join(" or ")))
@@ -67,7 +72,9 @@ fn names(keyword: &str, given: &Bound<PyAny>) -> PyResult<Vec<String>> {
     if given.is_instance_of::<PyString>() {
         return Ok(vec![given.extract()?]);
     }
-    let wrong = |value: &Bound<PyAny>| refusal(format!("`{keyword}` holds {value:?}; give a list of names"));
+    let wrong = |value: &Bound<PyAny>| {
+        refusal(format!("`{keyword}` holds {value:?}; give a list of names"))
+    };
     let items = given.try_iter().map_err(|_| wrong(given))?;
     items.map(|item| item.and_then(|item| item.extract().map_err(|_| wrong(&item)))).collect()
 }

@@ -3,20 +3,12 @@
 //! A lock of this crate is held only with the GIL, and never across a call into Python. Python forks
 //! with the GIL held too, so a child never inherits one that is locked.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::errors::released;
-
-/// The process that imported this module, as opposed to its forked children.
-static FIRST_PROCESS: OnceLock<u32> = OnceLock::new();
-
-pub fn note_import() {
-    FIRST_PROCESS.get_or_init(std::process::id);
-}
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -68,22 +60,22 @@ impl<T: Send + Sync> Owned<T> {
     }
 
     /// Refuses new calls, and gives up the owner's share. `None` if it was not open.
-    pub fn take(&self) -> Option<Arc<T>> {
+    fn take(&self) -> Option<Arc<T>> {
         if self.is_inherited() { None } else { lock(&self.value).take() }
     }
 
     /// Refuses new calls, waits for those in progress, and then ends it with the GIL released.
-    pub fn close(&self, py: Python, end: impl FnOnce(T) + Send) {
-        let Some(mut shared) = self.take() else { return };
+    pub fn close<R: Send>(&self, py: Python, end: impl FnOnce(T) -> R + Send) -> Option<R> {
+        let mut shared = self.take()?;
         py.detach(move || {
             loop {
                 match Arc::try_unwrap(shared) {
-                    Ok(value) => return end(value),
+                    Ok(value) => return Some(end(value)),
                     Err(still_shared) => shared = still_shared,
                 }
                 std::thread::sleep(Duration::from_micros(100));
             }
-        });
+        })
     }
 }
 
@@ -97,35 +89,6 @@ impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         if self.is_inherited() {
             std::mem::forget(lock(&self.value).take());
-        }
-    }
-}
-
-/// Where to run work that may use rayon. A fork leaves rayon's own pool with no threads, so a child
-/// needs another.
-pub struct Threads(Option<&'static ThreadPool>);
-
-impl Threads {
-    /// Below this the library samples on the calling thread, and never asks rayon.
-    const PARALLEL_ROWS: usize = motiondeck::internal::PARALLEL_ROWS;
-
-    pub fn for_rows(_: Python, rows: usize) -> PyResult<Self> {
-        static CHILDS_POOL: Mutex<Option<(u32, &'static ThreadPool)>> = Mutex::new(None);
-        if rows < Self::PARALLEL_ROWS || FIRST_PROCESS.get() == Some(&std::process::id()) {
-            return Ok(Self(None));
-        }
-        let (mut known, process) = (lock(&CHILDS_POOL), std::process::id());
-        if known.is_none_or(|(owner, _)| owner != process) {
-            let pool = ThreadPoolBuilder::new().build().map_err(std::io::Error::other)?;
-            *known = Some((process, Box::leak(Box::new(pool))));
-        }
-        Ok(Self(known.map(|(_, pool)| pool)))
-    }
-
-    pub fn run<R: Send>(self, work: impl FnOnce() -> R + Send) -> R {
-        match self.0 {
-            Some(pool) => pool.install(work),
-            None => work(),
         }
     }
 }

@@ -2,9 +2,14 @@
 
 #![expect(unsafe_code, reason = "lends callers' arrays to the cache")]
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
-use motiondeck::internal::{self, Dataset, Outputs, PerField, Plan, Rows};
+use motiondeck::internal::cache::{self, Dataset};
+use motiondeck::internal::shared::field::PerField;
+use motiondeck::internal::shared::plan::Plan;
+use motiondeck::internal::shared::query::Rows;
+use motiondeck::internal::shared::sample::Outputs;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
@@ -13,7 +18,7 @@ use crate::dataset;
 use crate::errors::{raise, refusal};
 use crate::inputs::{Inputs, Lent};
 use crate::options::Options;
-use crate::process::{Owned, Threads};
+use crate::process::{Owned, lock};
 use crate::results::{self, Wanted};
 
 /// What a reader's keys are.
@@ -27,23 +32,34 @@ pub enum Keys {
     Environments,
 }
 
+type Held = Owned<Arc<dyn cache::Reader>>;
+
 /// The native half of `_sampling.sample`.
 #[pyclass(frozen, module = "motiondeck._native")]
 pub struct Reader {
-    held: Owned<Arc<dyn internal::Reader>>,
+    held: Held,
+    /// The clips, after a release that CUDA graphs may outlast.
+    for_graphs: Mutex<Option<Held>>,
+    was_captured: AtomicBool,
     keys: Keys,
     device: Place,
 }
 
 impl Reader {
     /// `device` is the keeper's.
-    pub fn new(held: Arc<dyn internal::Reader>, keys: Keys, device: &str) -> Self {
+    pub fn new(held: Arc<dyn cache::Reader>, keys: Keys, device: &str) -> Self {
         let held = match keys {
             Keys::Environments => Owned::new(held, "sampler", "make a new sampler"),
             _ => Owned::new(held, "pin", "pin the clips again"),
         };
         let gpu = device.strip_prefix("cuda:").and_then(|gpu| gpu.parse().ok());
-        Self { held, keys, device: gpu.map_or(Place::Host, Place::Cuda) }
+        Self {
+            held,
+            for_graphs: Mutex::default(),
+            was_captured: false.into(),
+            keys,
+            device: gpu.map_or(Place::Host, Place::Cuda),
+        }
     }
 
     /// Checks a call's inputs, and finds the clip that decides the shapes of its results.
@@ -80,17 +96,24 @@ impl Reader {
                 None => channels.push(floats),
             }
         }
-        let threads = Threads::for_rows(py, inputs.batch.iter().product())?;
         self.held.with(py, |held| {
             inputs.with_query(|query| {
                 let rows = Rows::new(query).map_err(raise)?;
                 let out = Outputs::over(plan.1, &rows, fields, channels);
-                threads.run(|| held.fill(plan, &rows, out)).map_err(raise)
+                held.fill(plan, &rows, out).map_err(raise)
             })
         })?
     }
 
-    fn launch(&self, py: Python, plan: (u32, &Plan), inputs: &Inputs, out: Targets, stream: usize) -> PyResult<()> {
+    /// True if the reader has been captured in a graph.
+    fn launch(
+        &self,
+        py: Python,
+        plan: (u32, &Plan),
+        inputs: &Inputs,
+        out: Targets,
+        stream: usize,
+    ) -> PyResult<bool> {
         let (mut arrays, mut channels) = (inputs.on_device(), 0);
         for (wanted, view) in out {
             match wanted.field {
@@ -103,19 +126,26 @@ impl Reader {
         }
         // SAFETY: the arrays are on the cache's device and of the plan's shapes. As for any library's
         // launch, the caller answers for the stream, and for keeping the arrays until it has passed.
-        let launch = |held: &Arc<dyn internal::Reader>| unsafe {
+        let launch = |held: &Arc<dyn cache::Reader>| unsafe {
             held.launch(std::ptr::without_provenance_mut(stream), plan, &arrays)
+                .map(|()| held.was_captured())
         };
         self.held.with(py, launch)?.map_err(raise)
     }
 }
 
-type Targets<'a, 'py> = std::iter::Zip<std::slice::Iter<'a, Wanted<'py>>, std::slice::IterMut<'a, View>>;
+type Targets<'a, 'py> =
+    std::iter::Zip<std::slice::Iter<'a, Wanted<'py>>, std::slice::IterMut<'a, View>>;
 
 #[pymethods]
 impl Reader {
     /// The shape of each array that `sample` would fill.
-    fn shapes<'py>(&self, py: Python<'py>, inputs: Lent, options: &Options) -> PyResult<Bound<'py, PyDict>> {
+    fn shapes<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: Lent,
+        options: &Options,
+    ) -> PyResult<Bound<'py, PyDict>> {
         let (inputs, dataset, model) = self.begin(&inputs)?;
         let (_, plan) = dataset.plan(&[model], &options.0).map_err(raise)?;
         let shapes = PyDict::new(py);
@@ -140,12 +170,15 @@ impl Reader {
         let (state, mut views) = match out {
             Some(out) => results::borrow(&out, &wanted, &inputs).map(|views| (out, views))?,
             None if inputs.place == Place::Host => results::allocate(py, &wanted)?,
-            None => return Err(refusal("these arrays said that they were on the host; give `out`")),
+            None => {
+                return Err(refusal("these arrays said that they were on the host; give `out`"));
+            }
         };
         let (plan, out) = ((skeleton, &plan), wanted.iter().zip(&mut views));
-        match inputs.place {
-            Place::Host => self.fill(py, plan, &inputs, out)?,
-            _ => self.launch(py, plan, &inputs, out, stream.unwrap_or(0))?,
+        if inputs.place == Place::Host {
+            self.fill(py, plan, &inputs, out)?;
+        } else if self.launch(py, plan, &inputs, out, stream.unwrap_or(0))? {
+            self.was_captured.store(true, Relaxed);
         }
         Ok(state)
     }
@@ -160,13 +193,24 @@ impl Reader {
     }
 
     fn release(&self, py: Python, graphs_done: bool) {
-        let _ = graphs_done;
-        self.held.close(py, drop);
+        let keep =
+            |held: Arc<dyn cache::Reader>| (!graphs_done && held.was_captured()).then_some(held);
+        if let Some(held) = self.held.close(py, keep).flatten() {
+            *lock(&self.for_graphs) = Some(Owned::new(held, "pin", "pin the clips again"));
+        } else if graphs_done {
+            let kept = lock(&self.for_graphs).take();
+            kept.and_then(|kept| kept.close(py, drop));
+        }
     }
 
     /// What its deck's closing does, after which no graph may run.
     fn close(&self, py: Python) {
         self.release(py, true);
+    }
+
+    #[getter]
+    fn was_captured(&self) -> bool {
+        self.was_captured.load(Relaxed)
     }
 
     #[getter]

@@ -1,7 +1,8 @@
 //! The arrays that a `sample` fills: what they are, and whether a caller's will do.
 
+use motiondeck::internal::shared::field::{ALL_FIELDS, Subject, form};
+use motiondeck::internal::shared::plan::Plan;
 use motiondeck::{Field, Sample};
-use motiondeck::internal::{ALL_FIELDS, Plan, Subject, form};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString};
@@ -21,7 +22,8 @@ pub struct Wanted<'py> {
 /// The plan's fields, then its channels.
 pub fn wanted<'py>(py: Python<'py>, plan: &Plan, batch: &[usize]) -> Vec<Wanted<'py>> {
     static NAMES: PyOnceLock<[Py<PyString>; ALL_FIELDS.len()]> = PyOnceLock::new();
-    let names = NAMES.get_or_init(py, || ALL_FIELDS.map(|field| PyString::intern(py, field.name()).unbind()));
+    let names = NAMES
+        .get_or_init(py, || ALL_FIELDS.map(|field| PyString::intern(py, field.name()).unbind()));
     let fields = ALL_FIELDS.into_iter().filter(|&field| plan.wanted[field]).map(|field| {
         let row: &[usize] = match form(field) {
             (Subject::Root, floats) => &[floats],
@@ -39,7 +41,10 @@ pub fn wanted<'py>(py: Python<'py>, plan: &Plan, batch: &[usize]) -> Vec<Wanted<
 }
 
 /// New NumPy arrays by name, and a view of each.
-pub fn allocate<'py>(py: Python<'py>, wanted: &[Wanted<'py>]) -> PyResult<(Bound<'py, PyDict>, Vec<View>)> {
+pub fn allocate<'py>(
+    py: Python<'py>,
+    wanted: &[Wanted<'py>],
+) -> PyResult<(Bound<'py, PyDict>, Vec<View>)> {
     let (state, mut views) = (PyDict::new(py), Vec::with_capacity(wanted.len()));
     for Wanted { name, shape, .. } in wanted {
         let array = host::empty(py, shape)?;
@@ -51,8 +56,10 @@ pub fn allocate<'py>(py: Python<'py>, wanted: &[Wanted<'py>]) -> PyResult<(Bound
 
 /// A copy of an answer that the library holds.
 pub fn of_sample<'py>(py: Python<'py>, sample: &Sample) -> PyResult<Bound<'py, PyDict>> {
-    let fields = sample.fields().map(|field| (field.name(), sample.get(field), sample.shape(field)));
-    let channels = sample.channels().map(|name| (name, sample.channel(name), sample.channel_shape(name)));
+    let fields =
+        sample.fields().map(|field| (field.name(), sample.get(field), sample.shape(field)));
+    let channels =
+        sample.channels().map(|name| (name, sample.channel(name), sample.channel_shape(name)));
     let state = PyDict::new(py);
     for (name, values, shape) in fields.chain(channels) {
         let flat = host::vector(py, values.unwrap_or_default(), "float32")?;
@@ -78,7 +85,8 @@ pub fn borrow(out: &Bound<PyDict>, wanted: &[Wanted], inputs: &Inputs) -> PyResu
         }
     }
     if out.len() > wanted.len() {
-        let is_wanted = |key: &Bound<PyAny>| wanted.iter().any(|wanted| key.eq(&wanted.name).unwrap_or(false));
+        let is_wanted =
+            |key: &Bound<PyAny>| wanted.iter().any(|wanted| key.eq(&wanted.name).unwrap_or(false));
         let extra: Vec<_> = out.keys().iter().filter(|key| !is_wanted(key)).collect();
         return Err(refusal(format!(
             "`out` has {extra:?}, which this call would leave stale; remove them, or list them in \
@@ -87,7 +95,9 @@ pub fn borrow(out: &Bound<PyDict>, wanted: &[Wanted], inputs: &Inputs) -> PyResu
     }
     for (at, (view, Wanted { name, .. })) in views.iter().zip(wanted).enumerate() {
         let shared = |other: &dyn std::fmt::Display| {
-            refusal(format!("`out[{name:?}]` shares memory with `{other}`; give it an array of its own"))
+            refusal(format!(
+                "`out[{name:?}]` shares memory with `{other}`; give it an array of its own"
+            ))
         };
         if let Some(other) = views[..at].iter().position(|other| other.overlaps(view)) {
             return Err(shared(&format_args!("out[{:?}]", wanted[other].name)));
@@ -101,7 +111,10 @@ pub fn borrow(out: &Bound<PyDict>, wanted: &[Wanted], inputs: &Inputs) -> PyResu
 
 fn fault(view: &View, shape: &[usize], inputs: &Inputs) -> Option<String> {
     Some(if view.place != inputs.place {
-        format!("is on {} and the inputs are on {}; move them to one device", view.place, inputs.place)
+        format!(
+            "is on {} and the inputs are on {}; move them to one device",
+            view.place, inputs.place
+        )
     } else if view.dtype != Dtype::Float(4) {
         format!("is {}; give float32", view.dtype)
     } else if view.shape != shape {

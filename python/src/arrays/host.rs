@@ -76,7 +76,8 @@ pub fn empty<'py>(py: Python<'py>, shape: &[usize]) -> PyResult<Bound<'py, PyAny
 
 fn take(bytes: usize) -> PyResult<Vec<u8>> {
     let mut spare = lock(&SPARE);
-    let suits = |block: &Vec<u8>| (bytes..=bytes.saturating_add(bytes / 4)).contains(&block.capacity());
+    let suits =
+        |block: &Vec<u8>| (bytes..=bytes.saturating_add(bytes / 4)).contains(&block.capacity());
     if let Some(block) = spare.iter().position(suits).and_then(|at| spare.remove(at)) {
         return Ok(block);
     }

@@ -1,7 +1,9 @@
 //! Arrays that cross between Python and Rust with no copy.
 
+mod device;
 mod dlpack;
 pub mod host;
 mod view;
 
+pub use self::device::{DeviceArray, copy_to_host};
 pub use self::view::{Dtype, Place, View};

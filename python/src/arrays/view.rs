@@ -102,7 +102,8 @@ impl View {
         // SAFETY: NumPy documents this as the capsule's content, and the capsule owns it.
         let array = unsafe { pointer.cast::<NumpyInterface>().as_ref() };
         // SAFETY: both lists have an entry for each axis.
-        let axes = |list: *const isize| (0..array.axes as usize).map(move |at| unsafe { *list.add(at) });
+        let axes =
+            |list: *const isize| (0..array.axes as usize).map(move |at| unsafe { *list.add(at) });
         let dtype = match (array.kind as u8, array.bytes as u8) {
             _ if array.flags & NUMPY_NOT_SWAPPED == 0 => Dtype::Other("of another byte order"),
             (b'i', bytes) => Dtype::Int(bytes),
@@ -147,7 +148,7 @@ impl View {
     }
 
     /// From its lowest byte to its highest.
-    fn extent(&self) -> Range<usize> {
+    pub fn extent(&self) -> Range<usize> {
         if self.count() == 0 {
             return 0..0;
         }
@@ -157,6 +158,13 @@ impl View {
             if stride < 0 { extent.start -= reach } else { extent.end += reach }
         }
         extent
+    }
+
+    /// A copy of a host array's extent.
+    pub fn extent_bytes(&self) -> Vec<u8> {
+        assert!(self.place == Place::Host);
+        // SAFETY: the extent is within one allocation, which the owner keeps.
+        self.extent().map(|at| unsafe { *std::ptr::with_exposed_provenance(at) }).collect()
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {

@@ -7,6 +7,7 @@
 
 mod arena;
 mod cache;
+mod cancel;
 mod catalog;
 mod cpu;
 pub mod cuda;
@@ -32,6 +33,7 @@ mod tests;
 
 pub use arena::{Arena, Fence};
 pub use cache::{Cache, Residency};
+pub use cancel::Cancel;
 pub use catalog::{Catalog, ClipRecord};
 pub use cpu::instruction_set;
 pub use dataset::{Dataset, Listing};

@@ -1,5 +1,6 @@
 //! Filling a hold's clips from the store: outside the lock, and one load for each clip.
 
+use crate::cancel::Cancel;
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::hold::Hold;
@@ -16,6 +17,7 @@ impl Hold {
         while let batch = self.claim_batch(&mut pending, dataset.batch_bytes() / PAGE_BYTES)
             && !batch.is_empty()
         {
+            Cancel::check()?;
             image.clear();
             let sized = |(key, pages): &(ClipKey, Vec<Page>)| (pages.len(), dataset[key.id].bytes);
             batch.iter().for_each(|(_, pages)| _ = image.push(pages, 0));

@@ -1,6 +1,7 @@
 //! A dataset and its cache: the one way in for Rust callers, Python, HTTP and the viewer.
 
 mod edit;
+mod fork;
 mod journal;
 mod origin;
 mod pin;

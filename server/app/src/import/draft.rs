@@ -8,7 +8,7 @@ use std::io;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use motiondeck_cache::deck_file::{Extent, Writer};
-use motiondeck_cache::{ClipRecord, Dataset};
+use motiondeck_cache::{Cancel, ClipRecord, Dataset};
 use motiondeck_shared::clip::{Clip, encode};
 use motiondeck_shared::shape::Looks;
 use motiondeck_shared::skeleton::Skeleton;
@@ -47,8 +47,15 @@ pub fn fill(plan: &Plan, to: File, old: Option<&Stored>, shows_progress: bool) -
         failure: OnceLock::new(),
         progress: Progress::default(),
     };
-    let display = draft.progress.display(plan.files.len(), shows_progress);
-    let files = pool::map(&plan.files, |file| draft.add_file(file), display);
+    let mut display = draft.progress.display(plan.files.len(), shows_progress);
+    let first_error = &draft.failure;
+    let tick = move || {
+        display();
+        if let Err(cancelled) = Cancel::check() {
+            first_error.get_or_init(|| io::Error::other(cancelled));
+        }
+    };
+    let files = pool::map(&plan.files, |file| draft.add_file(file), tick);
     draft.finish(files)
 }
 

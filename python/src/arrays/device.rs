@@ -1,0 +1,163 @@
+//! Arrays on a GPU, for callers whose library we can reach by DLPack alone.
+
+#![expect(unsafe_code, reason = "works on callers' streams")]
+
+use std::sync::{Arc, OnceLock};
+
+use motiondeck::internal::cache::cuda::{CallerStream, Column, DeviceBuffer, Downloader, Gpu};
+use pyo3::exceptions::PyBufferError;
+use pyo3::prelude::*;
+use pyo3::types::{PyByteArray, PyCapsule, PyDict, PyTuple};
+
+use super::dlpack::{CUDA, Export};
+use super::view::{Dtype, Place, View};
+use crate::errors::{raise, refusal};
+use crate::process::Owned;
+
+const NO_SYNC: isize = -1;
+
+/// A contiguous array outside the cache, which any library's `from_dlpack` takes with no copy.
+#[pyclass(frozen, module = "motiondeck._native")]
+pub struct DeviceArray {
+    memory: Arc<Owned<Memory>>,
+    gpu: u32,
+    dtype: Dtype,
+    shape: Vec<usize>,
+}
+
+struct Memory {
+    buffer: DeviceBuffer,
+    gpu: Gpu,
+    /// What the launch that fills it reads.
+    inputs: OnceLock<Py<PyAny>>,
+}
+
+impl DeviceArray {
+    fn new(
+        buffer: DeviceBuffer,
+        (gpu, number): (&Gpu, u32),
+        dtype: Dtype,
+        shape: Vec<usize>,
+    ) -> Self {
+        let memory = Memory { buffer, gpu: gpu.clone(), inputs: OnceLock::new() };
+        Self {
+            memory: Arc::new(Owned::new(memory, "array", "sample again")),
+            gpu: number,
+            dtype,
+            shape,
+        }
+    }
+}
+
+#[pymethods]
+impl DeviceArray {
+    /// A float32 array for each shape, for `stream` to fill.
+    #[staticmethod]
+    fn empty<'py>(
+        shapes: &Bound<'py, PyDict>,
+        number: u32,
+        stream: usize,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let (gpu, arrays) = (Gpu::open(number).map_err(raise)?, PyDict::new(shapes.py()));
+        let stream = callers(&gpu, stream);
+        for (name, shape) in shapes {
+            let shape: Vec<usize> = shape.extract()?;
+            let bytes =
+                shape.iter().fold(size_of::<f32>(), |bytes, &size| bytes.saturating_mul(size));
+            let buffer =
+                shapes.py().detach(|| DeviceBuffer::empty(&stream, bytes)).map_err(raise)?;
+            arrays.set_item(name, Self::new(buffer, (&gpu, number), Dtype::Float(4), shape))?;
+        }
+        Ok(arrays)
+    }
+
+    /// Queues a copy of a contiguous NumPy array.
+    #[staticmethod]
+    fn upload(array: &Bound<PyAny>, number: u32, stream: usize) -> PyResult<Self> {
+        let (view, gpu) = (View::of(array)?, Gpu::open(number).map_err(raise)?);
+        let upload = || DeviceBuffer::upload(&callers(&gpu, stream), &view.extent_bytes());
+        let buffer = array.py().detach(upload).map_err(raise)?;
+        Ok(Self::new(buffer, (&gpu, number), view.dtype, view.shape))
+    }
+
+    /// Keeps `inputs` for as long as its memory.
+    fn _outlive(&self, inputs: Py<PyAny>) -> PyResult<()> {
+        let _ = self.memory.get()?.inputs.set(inputs);
+        Ok(())
+    }
+
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, &self.shape)
+    }
+
+    fn __dlpack_device__(&self) -> (i32, u32) {
+        (CUDA, self.gpu)
+    }
+
+    #[pyo3(signature = (stream=None, *, max_version=None, dl_device=None, copy=None))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        stream: Option<isize>,
+        max_version: Option<(u32, u32)>,
+        dl_device: Option<(i32, u32)>,
+        copy: Option<bool>,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        if copy == Some(true) || dl_device.is_some_and(|device| device != (CUDA, self.gpu)) {
+            return Err(PyBufferError::new_err(
+                "this array is only lent; take it on its own GPU, and copy that",
+            ));
+        }
+        let memory = self.memory.get()?;
+        if stream != Some(NO_SYNC) {
+            let consumer = callers(&memory.gpu, stream.unwrap_or(0).cast_unsigned());
+            consumer.wait_for(memory.buffer.stream()).map_err(raise)?;
+        }
+        let (address, owner) = (memory.buffer.address(), Box::new(Arc::clone(&self.memory)));
+        let export =
+            Export { address, gpu: self.gpu, dtype: self.dtype, shape: self.shape.clone(), owner };
+        export.into_capsule(py, max_version.is_some_and(|(major, _)| major >= 1))
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<DLPack array of {} {:?} on cuda:{}>", self.dtype, self.shape, self.gpu)
+    }
+}
+
+/// A NumPy copy of a capsule that was lent for the default stream. From a GPU, it waits for that.
+#[pyfunction]
+pub fn copy_to_host<'py>(name: String, capsule: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let (py, view) = (capsule.py(), View::of(capsule)?);
+    let extent = view.extent();
+    let bytes = match (view.place, view.dtype) {
+        (Place::Elsewhere(_), _) | (_, Dtype::Other(_)) => {
+            let View { dtype, place, .. } = view;
+            return Err(refusal(format!("`{name}` is {dtype} on {place}; give a NumPy array")));
+        }
+        (Place::Host, _) => view.extent_bytes(),
+        (Place::Cuda(gpu), _) => {
+            let all = Column {
+                address: extent.start as u64,
+                len: extent.len(),
+                item_bytes: 1,
+                stride: 1,
+            };
+            let download = || {
+                let gpu = Gpu::open(gpu)?;
+                // SAFETY: the view keeps the array until the copy has finished.
+                unsafe { Downloader::new(&gpu).start(&callers(&gpu, 0), &[all]) }?.finish()
+            };
+            py.detach(download).map_err(raise)?.remove(0)
+        }
+    };
+    let offset = if bytes.is_empty() { 0 } else { view.address - extent.start };
+    let layout =
+        (view.shape, view.dtype.to_string(), PyByteArray::new(py, &bytes), offset, view.strides);
+    py.import("numpy")?.call_method1("ndarray", layout)
+}
+
+fn callers(gpu: &Gpu, stream: usize) -> CallerStream {
+    // SAFETY: as with any library, a Python caller answers for the handles that it passes.
+    unsafe { CallerStream::new(gpu, stream) }
+}
