@@ -1,6 +1,5 @@
 //! What a forked child must not share with its parent.
 
-use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::AtomicI32;
@@ -64,34 +63,31 @@ extern "C" fn let_go_in_child() {
 
 /// A value that starts afresh in a forked child. The parent's is neither used nor dropped there,
 /// since its threads are missing and its locks may be held.
-pub struct PerProcess<T> {
-    process: u32,
-    value: ManuallyDrop<T>,
-    in_child: OnceLock<Box<Self>>,
-}
+pub struct PerProcess<T>(OnceLock<Box<Generation<T>>>);
 
-impl<T: Default> Default for PerProcess<T> {
-    fn default() -> Self {
-        let value = ManuallyDrop::default();
-        Self { process: std::process::id(), value, in_child: OnceLock::new() }
-    }
+struct Generation<T> {
+    process: u32,
+    value: T,
+    next: PerProcess<T>,
 }
 
 impl<T: Default> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(OnceLock::new())
+    }
+
     pub fn get(&self) -> &T {
-        match self.process == std::process::id() {
-            true => &self.value,
-            false => self.in_child.get_or_init(Box::default).get(),
-        }
+        let process = std::process::id();
+        let first_use = || Box::new(Generation { process, value: T::default(), next: Self::new() });
+        let generation = self.0.get_or_init(first_use);
+        if generation.process == process { &generation.value } else { generation.next.get() }
     }
 }
 
 impl<T> Drop for PerProcess<T> {
-    #[expect(unsafe_code)]
     fn drop(&mut self) {
-        if self.process == std::process::id() {
-            // SAFETY: this is the value's last use.
-            unsafe { ManuallyDrop::drop(&mut self.value) };
+        if let Some(inherited) = self.0.take().filter(|it| it.process != std::process::id()) {
+            std::mem::forget(inherited.value);
         }
     }
 }

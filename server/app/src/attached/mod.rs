@@ -3,6 +3,7 @@
 //! Clients ask over a Unix socket for clips to be held. The server loads them and writes their
 //! tables, and clients read those in place, so a sample involves the server in no way.
 
+mod address;
 mod client;
 mod outbox;
 mod peer;

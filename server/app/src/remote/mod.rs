@@ -11,7 +11,6 @@ mod object;
 mod origin;
 mod outbox;
 mod patience;
-mod per_process;
 pub mod protocol;
 mod server;
 mod storage;

@@ -7,7 +7,7 @@ use reqwest::Client;
 use tokio::runtime::Handle;
 
 use super::fault::Fault;
-use super::per_process::PerProcess;
+use crate::fork::PerProcess;
 
 /// A load asks for this much at a time, so that a round trip is a small part of its cost.
 pub const LOAD_BYTES: usize = 8 << 20;

@@ -9,9 +9,9 @@ use std::time::Duration;
 use motiondeck_cache::Dataset;
 use motiondeck_shared::training::News;
 
-use super::per_process::PerProcess;
 use super::protocol::{MAX_REQUEST_BYTES, NEWS_PATH, Tidings, clips_in, seal};
 use super::server::Server;
+use crate::fork::PerProcess;
 
 /// Leaves half of a request for names.
 const MOST_WAITING_BYTES: usize = MAX_REQUEST_BYTES / 2;

@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use super::absence;
 use super::lease::Departures;
 use super::seat::Seat;
+use crate::attached::address::with_short_path;
 use crate::attached::lock;
 use crate::attached::outbox::Outbox;
 use crate::attached::peer::Peer;
@@ -56,7 +57,7 @@ struct Calls {
 impl Reception {
     pub fn at(path: &Path, explain: fn(&Path, &io::Error) -> Error) -> Result<Self, Error> {
         let knock = || {
-            let socket = Uninherited::new(UnixStream::connect(path)?);
+            let socket = Uninherited::new(with_short_path(path, |path| UnixStream::connect(path))?);
             Peer::greet(&socket)?;
             let (welcome, memory_file) = wire::receive::<_, MAX_MESSAGE_BYTES>(&socket)?;
             Ok(Self { path: path.into(), socket, welcome, memory_file })

@@ -11,6 +11,7 @@ use rustix::fs::{Mode, fchmod};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+use crate::attached::address::with_short_path;
 use crate::error::{Error, Result};
 
 /// Every rank and worker of a machine may connect at once.
@@ -28,10 +29,11 @@ pub struct SocketFile {
 impl SocketFile {
     /// Listens at `path`, for this user alone. Replaces only a socket that nothing listens on.
     pub fn claim(path: &Path) -> Result<(Self, UnixListener)> {
-        Self::try_claim(path).map_err(|error| {
+        let claim = |path: &Path| with_short_path(path, |short| Self::try_claim(path, short));
+        std::path::absolute(path).and_then(|path| claim(&path)).map_err(|error| {
             let fix = match error.kind() {
                 io::ErrorKind::AddrInUse => "stop it, or choose another path with --socket",
-                io::ErrorKind::InvalidFilename => "give --socket a path of under 108 bytes",
+                io::ErrorKind::InvalidFilename => "give the socket a shorter name",
                 io::ErrorKind::NotFound => "make its folder first",
                 _ => "choose another path with --socket",
             };
@@ -39,8 +41,8 @@ impl SocketFile {
         })
     }
 
-    fn try_claim(path: &Path) -> io::Result<(Self, UnixListener)> {
-        let address = SocketAddrUnix::new(path)?;
+    fn try_claim(path: &Path, short_path: &Path) -> io::Result<(Self, UnixListener)> {
+        let address = SocketAddrUnix::new(short_path)?;
         let _turn = take_turn(path);
         remove_if_stale(path, &address)?;
 
@@ -48,7 +50,7 @@ impl SocketFile {
         // The file is born with the socket's mode, so no one else ever has access.
         fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
         net::bind(&socket, &address)?;
-        let file = Self { path: std::path::absolute(path)?, identity: identity(path)? };
+        let file = Self { path: path.into(), identity: identity(path)? };
         net::listen(&socket, BACKLOG)?;
         Ok((file, socket.into()))
     }
@@ -74,7 +76,7 @@ fn unix_socket(flags: SocketFlags) -> rustix::io::Result<std::os::fd::OwnedFd> {
 /// Locks the socket's folder, so that of two servers that start together, one finds the other.
 /// Anyone may lock a folder such as /tmp, so it does not insist.
 fn take_turn(path: &Path) -> Option<File> {
-    let folder = File::open(std::path::absolute(path).ok()?.parent()?).ok()?;
+    let folder = File::open(path.parent()?).ok()?;
     for _ in 0..LOCK_TRIES {
         match folder.try_lock() {
             Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
