@@ -19,9 +19,9 @@ class Query:
         self._shape: torch.Size | None = None
         if not self.slots.numel():
             self.slots = self.slots.long()
-        if self.slots.ndim == 1 and self.slots.shape == self.when.shape:
-            if self.offset is None or self.offset.shape == (len(self.slots), 3):
-                return
+        are_rows = self.slots.ndim == 1 and self.slots.shape == self.when.shape
+        if are_rows and (self.offset is None or self.offset.shape == (len(self.slots), 3)):
+            return
         try:
             slots, when = torch.broadcast_tensors(self.slots, self.when)
             if self.offset is not None:

@@ -150,9 +150,9 @@ class MotionLibSMPL(_PhcLibrary):
         *("body_pos", "body_rot", "body_vel", "body_ang_vel", "motion_aa"),
     )
     # What `_list` sets, which needs a deck and so a skeleton.
-    _LISTED = frozenset(
-        "_deck _ids _motion_data_keys _num_unique_motions _sampling_prob _termination_history "
-        "_success_rate _sampling_history".split()
+    _LISTED = (
+        *("_deck", "_ids", "_motion_data_keys", "_num_unique_motions", "_sampling_prob"),
+        *("_termination_history", "_success_rate", "_sampling_history"),
     )
 
     def __init__(
