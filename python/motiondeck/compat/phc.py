@@ -173,8 +173,10 @@ class MotionLibSMPL(_PhcLibrary):
         self.mesh_parsers = None
         self._max_length = setting(motion_lib_cfg, "max_length", -1)
         self._figure: Figure | None = None
-        self._open = partial(shared_deck, self._source, profile="phc-smpl", device=self._on)
-        self._open.keywords.update(budget=budget, deck=deck, layout=layout)
+        keywords: dict[str, Any] = {"budget": budget, "deck": deck, "layout": layout}
+        self._open = partial(
+            shared_deck, self._source, profile="phc-smpl", device=self._on, **keywords
+        )
         self._has_own_deck = deck is None
         if deck is not None:
             deck = self._open()
@@ -269,6 +271,6 @@ def _turning(yaw: Any) -> torch.Tensor:
 
 def _write_log(rot: torch.Tensor, out: torch.Tensor) -> None:
     """The shortest rotation vectors of xyzw rotations, and zeros for zeros."""
-    xyz, w = rot.split([3, 1], dim=1)
+    xyz, w = rot[:, :3], rot[:, 3:]
     sine = xyz.norm(dim=1, keepdim=True).clamp_(min=1e-12)
     out.copy_(xyz * (sine / w).atan_().mul_(2).div_(sine))
