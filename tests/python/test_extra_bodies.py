@@ -19,7 +19,8 @@ def read(tmp_path):
     file = write_phc(tmp_path / "walk.pkl", {"walk": MOTION})
 
     def read(extra_bodies, **options):
-        with motiondeck.open(file, robot=DEMO_ROBOT, extra_bodies=extra_bodies, **options) as deck:
+        options |= {"robot": DEMO_ROBOT, "device": "cpu", "extra_bodies": extra_bodies}
+        with motiondeck.open(file, **options) as deck:
             return deck.body_names, deck.read("walk")
 
     return read

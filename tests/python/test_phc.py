@@ -276,5 +276,8 @@ def test_a_bad_config_is_refused(file):
         MotionLibReal(phc_config(file, extended=[EXTENDED[0] | {"parent_name": "tail"}]))
     with pytest.raises(QueryError, match="load_motions"):
         MotionLibReal(phc_config(file)).get_motion_state([0], [0.0])
-    with motiondeck.open(file, robot=DEMO_ROBOT) as deck, pytest.raises(QueryError, match="budget"):
+    with (
+        motiondeck.open(file, robot=DEMO_ROBOT, device="cpu") as deck,
+        pytest.raises(QueryError, match="budget"),
+    ):
         MotionLibReal(phc_config(file), deck=deck, budget="1GiB")

@@ -15,6 +15,8 @@ from motiondeck.compat.phc import FixHeightMode, MotionLibReal, MotionLibSMPL
 from support.phc import asap_config, distance, load, phc_config, poselib_tree
 from support.settings import golden, real_data
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*left out 28 of 28 meshes")
+
 QUERIES = {"clip_names", "body_names", "num_frames", "lengths", "num_steps", "motion_ids"}
 QUERIES |= {"motion_times", "kind", "offset", "frame0", "frame1", "blend", "height_fix"}
 
@@ -82,7 +84,7 @@ def keywords(request, tmp_path):
             socket = tmp_path / "deck.sock"
             serve = request.getfixturevalue("serve")
             serve(recording.file, "--robot", recording.robot, "--socket", socket)
-            deck = motiondeck.connect(socket)
+            deck = motiondeck.connect(socket, device="cpu")
         request.addfinalizer(deck.close)
         return {"deck": deck}
 
@@ -136,10 +138,13 @@ def test_the_height_fix_is_that_of_the_meshes(recordings, tmp_path):
 def test_the_joints_layout_is_as_near_as_the_docs_say(recordings):
     recording = recordings["phc_robot"]
     state = recording.ask(real_library(recording, layout="joints"))
-    for name, values in state.items():
-        print(
-            name,
-            distance(name, values, recording.answers[name]),
-            np.sqrt(((values.numpy() - recording.answers[name]) ** 2).mean()),
-        )
-    assert 0
+    answers = recording.answers
+    for name, most in {
+        "root_pos": 1e-5,
+        "dof_pos": 1e-4,
+        "rg_pos_t": 1e-2,
+        "rg_rot_t": 5e-3,
+    }.items():
+        assert distance(name, state[name], answers[name]) < most, name
+    for name, most in {"body_vel_t": 0.06, "body_ang_vel_t": 0.15, "dof_vel": 0.07}.items():
+        assert np.sqrt(np.mean((state[name].numpy() - answers[name]) ** 2)) < most, name
