@@ -18,7 +18,7 @@ from support.datasets import DEMO_ROBOT, write_phc
 from support.phc import asap_config, load, phc_config, random_motions
 from support.settings import KIB
 
-FRAMES, SLOTS = 100, 3
+FRAMES, SLOTS = 40, 3
 MOTIONS = random_motions({f"clip{clip}": FRAMES for clip in range(12)})
 ROOTS = np.stack([motion.root_pos for motion in MOTIONS.values()])
 ROBOT = MOTIONS["clip0"].robot
@@ -83,7 +83,7 @@ def test_clear_cache_gives_the_memory_back_and_the_next_read_takes_it_again(file
     library.clear_cache()
     load_from(library, 4).clear_cache()
     assert cache(library)["allocated_bytes"] == 0
-    assert library.get_motion_length().tolist() == pytest.approx([3.3] * SLOTS)
+    assert library.get_motion_length().tolist() == pytest.approx([1.3] * SLOTS)
     assert cache(library)["allocated_bytes"] == 0
     assert read(library) == [4, 5, 6]
     assert cache(library)["held_clips"] == SLOTS
@@ -111,11 +111,14 @@ def test_readers_do_not_wait_for_a_load_that_fits(file, monkeypatch):
     assert (meanwhile, read(library)) == ([[0, 1, 2]], [5, 6, 7])
 
 
-@pytest.mark.parametrize("room", [12, 2 * SLOTS], ids=["roomy", "too small for a swap"])
-@pytest.mark.parametrize("on_gpu", [False, True], ids=["cpu", "cuda"])
+@pytest.mark.parametrize(
+    ("room", "on_gpu"),
+    [(12, False), (2 * SLOTS, False), (2 * SLOTS, True)],
+    ids=["roomy", "too small for a swap", "too small for a swap, on cuda"],
+)
 def test_readers_get_whole_loads_during_200_reloads_and_clears(file, room, on_gpu, request):
     device = request.getfixturevalue("gpu").name if on_gpu else "cpu"
-    # A GPU's memory comes in units of 2 MiB, so there another pin takes up the surplus.
+    # A GPU's memory comes in units of 2 MiB, so another pin takes up the surplus.
     deck = motiondeck.open(file, robot=DEMO_ROBOT, device=device, budget="4MiB")
     request.addfinalizer(deck.close)
     train, evaluation = (

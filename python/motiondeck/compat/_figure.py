@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 from xml.etree import ElementTree
@@ -14,9 +11,9 @@ from numpy.typing import NDArray
 
 from motiondeck._arrays import to_host
 from motiondeck._deck import Deck
-from motiondeck._errors import Error
 from motiondeck.compat._config import unsupported
 from motiondeck.compat._decks import model_bodies
+from motiondeck.compat._files import cached_file
 
 # In metres. PHC rounds a figure's offsets to a tenth of a millimetre.
 _TOLERANCE = 1e-5
@@ -80,22 +77,7 @@ class Figure(NamedTuple):
         )
 
     def model_file(self) -> Path:
-        """An MJCF file of it. It is named for its content, so that later runs find their store."""
-        text = self._mjcf()
-        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        path = Path(cache, "motiondeck", "figures", f"{hashlib.sha256(text).hexdigest()[:32]}.xml")
-        try:
-            if not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-                    draft.write(text)
-                os.replace(draft.name, path)
-        except OSError as error:
-            fix = "set XDG_CACHE_HOME to a folder that can be written"
-            raise Error(f"cannot write the figure's skeleton to {path}: {error}; {fix}") from error
-        return path
-
-    def _mjcf(self) -> bytes:
+        """An MJCF file of it."""
         model = ElementTree.Element("mujoco", model="smpl")
         elements = {-1: ElementTree.SubElement(model, "worldbody")}
         for body, (name, parent, offset) in enumerate(zip(*self)):
@@ -103,4 +85,5 @@ class Figure(NamedTuple):
             elements[body] = ElementTree.SubElement(elements[parent], "body", name=name, pos=pos)
             kind = "free" if parent < 0 else "ball"
             ElementTree.SubElement(elements[body], "joint", name=name, type=kind)
-        return bytes(ElementTree.tostring(model))
+        text = ElementTree.tostring(model, encoding="unicode")
+        return cached_file(text, ".xml", key=text)
