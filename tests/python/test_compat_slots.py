@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -116,7 +117,17 @@ def test_readers_do_not_wait_for_a_load_that_fits(file, monkeypatch):
     [(12, False), (2 * SLOTS, False), (2 * SLOTS, True)],
     ids=["roomy", "too small for a swap", "too small for a swap, on cuda"],
 )
-def test_readers_get_whole_loads_during_200_reloads_and_clears(file, room, on_gpu, request):
+def test_readers_get_whole_loads_during_200_reloads_and_clears(
+    file, room, on_gpu, request, monkeypatch
+):
+    sample = motiondeck.Pin.sample
+
+    def slow_sample(*arguments, **options):
+        """Puts most of a reader's time where a swap would hurt it."""
+        time.sleep(1e-3)
+        return sample(*arguments, **options)
+
+    monkeypatch.setattr(motiondeck.Pin, "sample", slow_sample)
     device = request.getfixturevalue("gpu").name if on_gpu else "cpu"
     # A GPU's memory comes in units of 2 MiB, so another pin takes up the surplus.
     deck = motiondeck.open(file, robot=DEMO_ROBOT, device=device, budget="4MiB")
@@ -137,7 +148,7 @@ def test_readers_get_whole_loads_during_200_reloads_and_clears(file, room, on_gp
         def keep_reading(library):
             seen = set()
             try:
-                while not done.wait(1e-3):
+                while not done.is_set():
                     seen.add(read(library)[0])
                     has_read.release()
             finally:
