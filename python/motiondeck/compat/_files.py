@@ -78,7 +78,7 @@ def open_clip(file: PathLike, *, deck: Deck | None, **options: Any) -> tuple[Dec
 
 
 def cached_file(text: str, suffix: str, key: object) -> Path:
-    """A file with this text, at a path that only `key` decides, so that its store is found again."""
+    """A file with this text, at a path that `key` alone decides, so its store is found again."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     path = cache / "motiondeck/compat" / (hashlib.sha256(repr(key).encode()).hexdigest() + suffix)
     content = text.encode(errors="surrogateescape")

@@ -27,7 +27,7 @@ class FixedLibrary:
             self._slots.load(deck, clips, lambda _: None)
 
     def clear_cache(self) -> None:
-        """Releases the clips and returns their memory, at any time. The next read pins them again."""
+        """Releases the clips and returns their memory. The next read pins them again."""
         self._slots.clear()
 
     def _tensor(self, values: Any, dtype: torch.dtype = torch.float32) -> torch.Tensor:

@@ -66,8 +66,10 @@ class ProtoFrames(FixedLibrary):
             self._shifts = shifts
             vars(self).pop("gts", None)
 
-    def _read(self, ids: Any, when: Any, fields: list[str], **options: Any) -> State:
-        state = self._sample(ids, when, fields=fields, _blending="phc", **options)
+    def _read(self, ids: Any, when: Any, fields: list[str], in_frames: bool = False) -> State:
+        # Its slerp may give the mean of two frames, even at one of them.
+        blending = None if in_frames else "phc"
+        state = self._sample(ids, when, in_frames=in_frames, fields=fields, _blending=blending)
         if self._shifts is not None and "body_pos" in state:
             state["body_pos"] += by_slot(self._shifts, ids).unsqueeze(-2)
         return state

@@ -9,14 +9,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from motiondeck._arrays import to_host
 from motiondeck._deck import Deck
 from motiondeck._errors import QueryError
 from motiondeck.compat._files import PathLike, open_clip
 from motiondeck.compat._fixed import FixedLibrary
+from motiondeck.compat._slots import State
 
 __all__ = ["MotionLoader"]
 
 _FIELDS = ("dof_pos", "dof_vel", "body_pos", "body_rot", "body_vel", "body_ang_vel")
+# Frames past the end, beyond which the original's rounding would ruin the pose.
+_MAX_SHARE = 1000
 
 
 class MotionLoader(FixedLibrary):
@@ -42,7 +46,9 @@ class MotionLoader(FixedLibrary):
         robot: PathLike | None = None,
     ) -> None:
         options = {"budget": budget, "layout": layout, "robot": robot}
-        deck, clip = open_clip(motion_file, deck=deck, profile="as-stored", device=device, **options)
+        deck, clip = open_clip(
+            motion_file, deck=deck, profile="as-stored", device=device, **options
+        )
         super().__init__(deck, [clip], device)
         skeleton = deck.skeleton(clip)
         self.device = device
@@ -71,10 +77,21 @@ class MotionLoader(FixedLibrary):
         """
         if times is None:
             times = self.sample_times(num_samples, duration)
-        if not isinstance(times, torch.Tensor):
-            times = torch.from_numpy(np.array(times, np.float64))
-        state = self._sample(0, times, fields=_FIELDS, quat="wxyz", _blending="amp")
+        times = np.array(to_host(times, "times"), np.float64)
+        state = self._sample(
+            0, torch.from_numpy(times), fields=_FIELDS, quat="wxyz", _blending="amp"
+        )
+        if (times > self.duration).any():
+            self._blend_past_the_end(state, times)
         return tuple(state[field] for field in _FIELDS)
+
+    def _blend_past_the_end(self, state: State, times: NDArray[np.float64]) -> None:
+        """The original blends the last frame with itself, by shares whose rounding shows."""
+        shares = self._tensor(((times - self.duration) / self.dt).round(5).clip(0, _MAX_SHARE))
+        for field in set(_FIELDS) - {"body_rot"}:
+            last = state[field]
+            share = shares.view(shares.shape + (1,) * (last.ndim - shares.ndim))
+            state[field] = (1 - share) * last + share * last
 
     def get_dof_index(self, dof_names: Iterable[str]) -> list[int]:
         """Each name's place among the clip's dofs."""

@@ -42,7 +42,12 @@ class MotionLoader:
         if layout not in ("bodies", "joints"):
             raise QueryError(f"`layout` is {layout!r}; give 'bodies' or 'joints'")
         deck, clip = open_clip(
-            motion_file, deck=deck, profile="as-stored", device="cpu", budget=budget, layout="bodies"
+            motion_file,
+            deck=deck,
+            profile="as-stored",
+            device="cpu",
+            budget=budget,
+            layout="bodies",
         )
         skeleton = deck.skeleton(clip)
         if set(skeleton.dof_kinds) - {"unknown"}:

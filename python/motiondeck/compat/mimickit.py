@@ -75,7 +75,7 @@ class MotionLib(FixedLibrary):
 
         self._device, self._kin_char_model, self._fields = device, kin_char_model, _FIELDS[layout]
         self._joint_rotations = JointRotations(kin_char_model, self._on)
-        self._motion_files = files
+        self._motion_files: list[str] = files
         self._motion_ids = torch.arange(len(clips), device=self._on)
         self._motion_weights = self._tensor(weights)
         self._motion_weights /= self._motion_weights.sum()

@@ -204,4 +204,6 @@ def _exp_maps(rotations: torch.Tensor, shape: torch.Size) -> torch.Tensor:
         raise QueryError(f"the motions have `{LOCAL_ROT}`, but not three dofs a body; remove it")
     vector, w = rotations[..., :3], rotations[..., 3:]
     half_angle = torch.atan2(torch.linalg.norm(vector, dim=-1, keepdim=True), w.abs())
-    return (torch.where(w < 0, -vector, vector) * 2 / torch.sinc(half_angle / math.pi)).reshape(shape)
+    return (torch.where(w < 0, -vector, vector) * 2 / torch.sinc(half_angle / math.pi)).reshape(
+        shape
+    )

@@ -9,12 +9,16 @@ use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
 use crate::import::outcome::Remark;
 
+/// In radians. It counts a smaller step between two frames as none.
+const STILL: f32 = 2e-5;
+
 /// Adds `mimickit_root_rot`, `mimickit_joint_rot` for the bodies after the root, and the forward
 /// differences `mimickit_root_vel`, `mimickit_root_ang_vel` and `mimickit_dof_vel`.
 pub fn add_tables(motion: &mut Motion, skeleton: &Skeleton) -> Result<(), Remark> {
     let bodies = &skeleton.bodies()[1..];
     let pivots = bodies.iter().map(Pivot::of).collect::<Result<Vec<_>, _>>()?;
     let (frames, fps) = (motion.frames(), motion.fps as f32);
+    let rate = |step: Vec3| if step.length() > STILL { step * fps } else { Vec3::ZERO };
     let joint_rot = |frame| {
         let mut dofs = motion.dofs(frame);
         pivots.iter().map(move |pivot| pivot.take_rotation(&mut dofs))
@@ -30,9 +34,9 @@ pub fn add_tables(motion: &mut Motion, skeleton: &Skeleton) -> Result<(), Remark
         let to = (frame + 1).min(frames - 1);
         let from = to.saturating_sub(1);
         root_vel.extend(((motion.root_pos[to] - motion.root_pos[from]) * fps).to_array());
-        root_ang_vel.extend((turn(motion.root_rot[from], motion.root_rot[to]) * fps).to_array());
+        root_ang_vel.extend(rate(turn(motion.root_rot[from], motion.root_rot[to])).to_array());
         for (pivot, (from, to)) in pivots.iter().zip(joint_rot(from).zip(joint_rot(to))) {
-            let spin = own_turn(from, to) * fps;
+            let spin = rate(own_turn(from, to));
             match pivot {
                 Pivot::Fixed => {}
                 Pivot::Hinge(axis) => dof_vel.push(spin.dot(*axis)),
