@@ -84,7 +84,7 @@ def frames(given: Any, name: str, *row: int | None) -> NDArray[np.float32]:
     if array.ndim == 0 or (row and not (array.ndim == 1 + len(row) and sizes_agree)):
         wanted = ", ".join(["T", *(str(size or "D") for size in row)] if row else ["T", "..."])
         raise QueryError(
-            f"`{name}` has the shape {list(array.shape)}; give [{wanted}], with a row for each frame"
+            f"`{name}` has the shape {list(array.shape)}; give [{wanted}], one row a frame"
         )
     return np.ascontiguousarray(array, np.float32)
 

@@ -6,6 +6,7 @@ No library but NumPy is imported here. Whoever has one of its arrays has importe
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,10 @@ class Kind:
         """What the native half reads the array through, once `stream` may use it."""
         on = None if stream is None or self.gpu(array) is None else stream or _DLPACK_LEGACY_STREAM
         try:
-            return array.__dlpack__(stream=on, max_version=(1, 0))
+            capsule = array.__dlpack__(stream=on, max_version=(1, 0))
         except TypeError:
-            return array.__dlpack__(stream=on)
+            capsule = array.__dlpack__(stream=on)
+        return _native.Loan(capsule)
 
     def from_host(self, array: NDArray[Any], like: Any) -> Any:
         """The same memory as an array of this kind, or as it is if there is no way to make one."""
@@ -77,12 +79,16 @@ class _Torch(Kind):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         # Unlike `Tensor.__dlpack__`, it is quick, and takes tensors that require grad.
-        self._to_dlpack = torch.utils.dlpack.to_dlpack
+        self._to_dlpack = import_module("torch.utils.dlpack").to_dlpack
+        # What Triton and Inductor ask too, since making a `Stream` takes microseconds.
+        self._raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
     def gpu(self, array: Any) -> int | None:
         return array.get_device() if array.is_cuda else None
 
     def current_stream(self, gpu: int) -> int:
+        if self._raw_stream:
+            return int(self._raw_stream(gpu))
         return int(self._torch.cuda.current_stream(gpu).cuda_stream)
 
     def lend(self, array: Any, stream: int | None) -> Any:
@@ -171,14 +177,12 @@ def _through_namespace(array: Any, like: Any) -> Any:
 def to_host(value: Any, name: str = "an argument") -> NDArray[Any]:
     """Any array, list or number as a NumPy array. From a GPU, that is a copy and a sync."""
     kind = kind_of(value)
-    if isinstance(kind, _Torch):
-        value = value.detach().cpu().numpy()
-    elif isinstance(kind, _CuPy):
-        value = value.get()
-    elif kind is DLPACK:
+    if kind is DLPACK:
         return _native.copy_to_host(name, kind.lend(value, 0))
     try:
-        return np.asarray(value)
+        if isinstance(kind, _Torch):
+            value = value.detach().cpu().numpy()
+        return np.asarray(value.get() if isinstance(kind, _CuPy) else value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise QueryError(f"`{name}` is not an array of numbers: {error}") from None
 

@@ -89,10 +89,10 @@ class Catalog:
                 )
             index = int(used[0]) if len(used) else 0
         if index not in self._skeletons:
-            members = json.loads(self.core.skeleton_json(index)).items()
-            self._skeletons[index] = Skeleton(
-                **{key: _SharedList(it) if isinstance(it, list) else it for key, it in members}
-            )
+            members: dict[str, Any] = json.loads(self.core.skeleton_json(index))
+            lists = {key: _SharedList(it) for key, it in members.items() if isinstance(it, list)}
+            members.update(lists)
+            self._skeletons[index] = Skeleton(**members)
         return self._skeletons[index]
 
     def id(self, clip: Any) -> int:

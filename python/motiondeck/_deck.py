@@ -26,7 +26,6 @@ class Deck:
 
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._servers: list[Server] = []
 
     def __len__(self) -> int:
         return len(self._link.catalog.core)
@@ -167,10 +166,7 @@ class Deck:
         """
         if not 0 <= port < 2**16:
             raise QueryError(f"`port` is {port}; give one below 65536, or 0 for any free one")
-        server = self._adopt(Server(self._core.serve(host, port, token, no_auth)))
-        # `deck.serve().url` keeps no reference to it.
-        self._servers = [*(other for other in self._servers if other._core.is_open), server]
-        return server
+        return self._adopt(Server(self._core.serve(host, port, token, no_auth)))
 
     def log_rollout(
         self, clip: int | str, start: float, dt: float, root_pos: Any, root_rot: Any, dof_pos: Any
@@ -192,12 +188,11 @@ class Deck:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Deck, (self._link,)
-
     def __repr__(self) -> str:
         link = self._link
-        size = "closed" if link.is_closed else f"of {len(self)} clips"
+        size = (
+            "closed" if link.is_closed else f"of {len(self)} clips" if link.has_catalog else "idle"
+        )
         source = f" from {link.route.address}" if link.route else ""
         return f"<motiondeck.Deck {size} on {self.device}{source}>"
 

@@ -64,6 +64,11 @@ class Link:
                 self._catalog = Catalog(dataset)
         return self._catalog
 
+    @property
+    def has_catalog(self) -> bool:
+        """False from unpickling until the first use."""
+        return self._process is not None
+
     def adopt(self, dependent: AnyDependent) -> AnyDependent:
         self._dependents.add(dependent)
         if self.is_closed:

@@ -84,6 +84,10 @@ class DeviceArray:
     ) -> Any: ...
 
 @final
+class Loan:
+    def __new__(cls, capsule: object) -> Loan: ...
+
+@final
 class Options:
     def __new__(
         cls,

@@ -43,7 +43,8 @@ def sample(
     like = when = frames if in_frames else times
     kind = kind_of(when)
     if kind is None:
-        like, kind = _first_array(clips, yaw, offset, *_checked(out or {}).values())
+        results = () if out is None else _checked(out).values()
+        like, kind = _first_array(clips, yaw, offset, *results)
     gpu = kind.gpu(like)
     if gpu is not None:
         stream = kind.current_stream(gpu) if stream is None else stream_handle(stream)

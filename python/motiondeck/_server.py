@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from motiondeck import _native
 
+# `deck.serve().url` keeps no reference to its server.
+_RUNNING: set[Server] = set()
+
 
 class Server:
     """What `Deck.serve` returns. It serves in the background until it or its deck is closed."""
@@ -12,6 +15,7 @@ class Server:
 
     def __init__(self, core: _native.Server) -> None:
         self._core = core
+        _RUNNING.add(self)
 
     @property
     def url(self) -> str:
@@ -26,6 +30,7 @@ class Server:
     def close(self) -> None:
         """Stops serving, and ends its leases. Closing twice is harmless."""
         self._core.close()
+        _RUNNING.discard(self)
 
     def __enter__(self) -> Server:
         return self

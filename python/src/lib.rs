@@ -34,6 +34,7 @@ fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
 #[pymodule(name = "_native", gil_used = true)]
 fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<arrays::DeviceArray>()?;
+    module.add_class::<arrays::Loan>()?;
     module.add_class::<dataset::Dataset>()?;
     module.add_class::<deck::Deck>()?;
     module.add_class::<options::Options>()?;

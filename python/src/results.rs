@@ -93,20 +93,28 @@ pub fn borrow(out: &Bound<PyDict>, wanted: &[Wanted], inputs: &Inputs) -> PyResu
              `fields`"
         )));
     }
-    for (at, (view, Wanted { name, .. })) in views.iter().zip(wanted).enumerate() {
-        let shared = |other: &dyn std::fmt::Display| {
-            refusal(format!(
-                "`out[{name:?}]` shares memory with `{other}`; give it an array of its own"
-            ))
-        };
-        if let Some(other) = views[..at].iter().position(|other| other.overlaps(view)) {
-            return Err(shared(&format_args!("out[{:?}]", wanted[other].name)));
-        }
-        if let Some((other, _)) = inputs.named().find(|(_, input)| input.overlaps(view)) {
-            return Err(shared(&other));
+    check_apart(&views, wanted, inputs)?;
+    Ok(views)
+}
+
+fn check_apart(views: &[View], wanted: &[Wanted], inputs: &Inputs) -> PyResult<()> {
+    let all = views.iter().chain(inputs.named().map(|(_, input)| input));
+    let extents: Vec<_> = all.map(View::extent).collect();
+    let name = |at: usize| match wanted.get(at) {
+        Some(Wanted { name, .. }) => format!("out[{name:?}]"),
+        None => inputs.named().nth(at - wanted.len()).map_or("", |(name, _)| name).into(),
+    };
+    for (at, ours) in extents[..views.len()].iter().enumerate() {
+        let overlaps =
+            |&other: &usize| ours.start < extents[other].end && extents[other].start < ours.end;
+        if let Some(other) = (0..at).chain(views.len()..extents.len()).find(overlaps) {
+            let (ours, other) = (name(at), name(other));
+            return Err(refusal(format!(
+                "`{ours}` shares memory with `{other}`; give it an array of its own"
+            )));
         }
     }
-    Ok(views)
+    Ok(())
 }
 
 fn fault(view: &View, shape: &[usize], inputs: &Inputs) -> Option<String> {

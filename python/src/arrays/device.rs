@@ -9,7 +9,8 @@ use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyCapsule, PyDict, PyTuple};
 
-use super::dlpack::{CUDA, Export};
+use super::dlpack::CUDA;
+use super::export::Export;
 use super::view::{Dtype, Place, View};
 use crate::errors::{raise, refusal};
 use crate::process::Owned;

@@ -1,10 +1,9 @@
-//! DLPack capsules, of version 1 and from before versions: borrowing callers' and making our own.
+//! DLPack capsules, of version 1 and from before versions, and borrowing callers' arrays through them.
 
 #![expect(unsafe_code, reason = "speaks a C interface")]
 
-use std::any::Any;
 use std::ffi::{CStr, c_void};
-use std::ptr::NonNull;
+use std::ptr::{NonNull, with_exposed_provenance_mut};
 
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
@@ -18,63 +17,130 @@ pub const CUDA: i32 = 2;
 const CUDA_HOST: i32 = 3;
 const CUDA_MANAGED: i32 = 13;
 
-const INT: u8 = 0;
-const UINT: u8 = 1;
-const FLOAT: u8 = 2;
+pub const INT: u8 = 0;
+pub const UINT: u8 = 1;
+pub const FLOAT: u8 = 2;
 const BFLOAT: u8 = 4;
-const BOOL: u8 = 6;
+pub const BOOL: u8 = 6;
 
 /// Read-only, or a copy, where writes would be lost.
 const NOT_WRITABLE: u64 = 0b11;
 
 #[repr(C)]
-struct Tensor {
-    data: *mut c_void,
-    device: [i32; 2],
-    axes: i32,
-    code: u8,
-    bits: u8,
-    lanes: u16,
-    shape: *const i64,
+pub struct Tensor {
+    pub data: *mut c_void,
+    pub device: [i32; 2],
+    pub axes: i32,
+    pub code: u8,
+    pub bits: u8,
+    pub lanes: u16,
+    pub shape: *const i64,
     /// In elements. Null for a contiguous array.
-    strides: *const i64,
-    byte_offset: u64,
+    pub strides: *const i64,
+    pub byte_offset: u64,
 }
 
 #[repr(C)]
-struct Legacy {
-    tensor: Tensor,
-    context: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut Self)>,
+pub struct Legacy {
+    pub tensor: Tensor,
+    pub context: *mut c_void,
+    pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
 }
 
 #[repr(C)]
-struct Versioned {
-    version: [u32; 2],
-    context: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut Self)>,
-    flags: u64,
-    tensor: Tensor,
+pub struct Versioned {
+    pub version: [u32; 2],
+    pub context: *mut c_void,
+    pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
+    pub flags: u64,
+    pub tensor: Tensor,
 }
 
-const LEGACY: &CStr = c"dltensor";
-const VERSIONED: &CStr = c"dltensor_versioned";
+pub const LEGACY: &CStr = c"dltensor";
+pub const VERSIONED: &CStr = c"dltensor_versioned";
 
-/// The capsule is left unconsumed, so its own destructor ends the loan.
-pub fn view(capsule: &Bound<PyCapsule>) -> PyResult<View> {
-    let (tensor, flags) = if capsule.is_valid_checked(Some(LEGACY)) {
-        // SAFETY: the name says what it holds, and nothing else has the capsule to consume it.
-        (unsafe { &capsule.pointer_checked(Some(LEGACY))?.cast::<Legacy>().as_ref().tensor }, 0)
-    } else {
-        let pointer = capsule.pointer_checked(Some(VERSIONED))?;
-        // SAFETY: as above. Every version starts with its number.
-        let [major, _] = unsafe { pointer.cast::<[u32; 2]>().read() };
-        if major != 1 {
+/// A capsule's content.
+#[derive(Clone, Copy)]
+struct Managed {
+    address: usize,
+    is_versioned: bool,
+}
+
+impl Managed {
+    fn of(capsule: &Bound<PyCapsule>) -> PyResult<Self> {
+        let is_versioned = !capsule.is_valid_checked(Some(LEGACY));
+        let pointer: NonNull<c_void> =
+            capsule.pointer_checked(Some(if is_versioned { VERSIONED } else { LEGACY }))?;
+        // SAFETY: the name says what it holds, and every version starts with its number.
+        if is_versioned && let major @ (0 | 2..) = unsafe { pointer.cast::<u32>().read() } {
             return Err(PyBufferError::new_err(format!("cannot read DLPack version {major}")));
         }
-        // SAFETY: as above.
-        let managed = unsafe { pointer.cast::<Versioned>().as_ref() };
-        (&managed.tensor, managed.flags)
+        Ok(Self { address: pointer.as_ptr().expose_provenance(), is_versioned })
+    }
+
+    fn pointer<T>(self) -> *mut T {
+        with_exposed_provenance_mut(self.address)
+    }
+}
+
+/// A consumed capsule, whose producer is told when we are done with the array.
+#[pyclass(frozen, module = "motiondeck._native")]
+pub struct Loan {
+    managed: Managed,
+    _capsule: Py<PyCapsule>,
+}
+
+#[pymethods]
+impl Loan {
+    #[new]
+    fn new(capsule: Bound<PyCapsule>) -> PyResult<Self> {
+        let managed = Managed::of(&capsule)?;
+        let used = if managed.is_versioned { c"used_dltensor_versioned" } else { c"used_dltensor" };
+        // SAFETY: it is a valid capsule, and the name is static.
+        unsafe { ffi::PyCapsule_SetName(capsule.as_ptr(), used.as_ptr()) };
+        Ok(Self { managed, _capsule: capsule.unbind() })
+    }
+}
+
+impl Loan {
+    pub fn view(this: &Bound<Self>) -> PyResult<View> {
+        describe(this.get().managed, this.as_any())
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let (legacy, versioned) =
+            (self.managed.pointer::<Legacy>(), self.managed.pointer::<Versioned>());
+        // A deleter may run Python code, which must not meet an exception that is on its way out.
+        let raised = Python::try_attach(PyErr::take).flatten();
+        // SAFETY: consuming the capsule made this one call ours to make.
+        unsafe {
+            match self.managed.is_versioned {
+                true => (*versioned).deleter.map(|deleter| deleter(versioned)),
+                false => (*legacy).deleter.map(|deleter| deleter(legacy)),
+            }
+        };
+        if let Some(raised) = raised {
+            Python::try_attach(|py| raised.restore(py));
+        }
+    }
+}
+
+/// Leaves the capsule unconsumed, which is quicker, so its own destructor ends the loan.
+pub fn view(capsule: &Bound<PyCapsule>) -> PyResult<View> {
+    describe(Managed::of(capsule)?, capsule.as_any())
+}
+
+fn describe(managed: Managed, owner: &Bound<PyAny>) -> PyResult<View> {
+    // SAFETY: `Managed::of` checked the type, and `owner` keeps it.
+    let (tensor, flags) = unsafe {
+        match managed.is_versioned {
+            true => {
+                (&(*managed.pointer::<Versioned>()).tensor, (*managed.pointer::<Versioned>()).flags)
+            }
+            false => (&(*managed.pointer::<Legacy>()).tensor, 0),
+        }
     };
     let dtype = match (tensor.code, tensor.bits, tensor.lanes) {
         (INT, bits @ (8 | 16 | 32 | 64), 1) => Dtype::Int(bits / 8),
@@ -104,94 +170,10 @@ pub fn view(capsule: &Bound<PyCapsule>) -> PyResult<View> {
         shape,
         strides,
         is_writable: flags & NOT_WRITABLE == 0,
-        _owner: capsule.clone().into_any().unbind(),
+        _owner: owner.clone().unbind(),
     })
 }
 
-fn row_major(shape: &[usize]) -> Vec<i64> {
+pub fn row_major(shape: &[usize]) -> Vec<i64> {
     (1..=shape.len()).map(|next| shape[next..].iter().product::<usize>() as i64).collect()
-}
-
-/// A contiguous array on a GPU, to hand out. Its consumer may drop `owner` on any thread.
-pub struct Export {
-    pub address: u64,
-    pub gpu: u32,
-    pub dtype: Dtype,
-    pub shape: Vec<usize>,
-    pub owner: Box<dyn Any + Send>,
-}
-
-/// What a consumer is given a pointer to, followed by what that points at.
-#[repr(C)]
-struct Loan<M> {
-    managed: M,
-    _lists: [Vec<i64>; 2],
-    _owner: Box<dyn Any + Send>,
-}
-
-trait Managed: Sized {
-    const NAME: &CStr;
-    fn new(tensor: Tensor) -> Self;
-}
-
-impl Managed for Legacy {
-    const NAME: &CStr = LEGACY;
-    fn new(tensor: Tensor) -> Self {
-        Self { tensor, context: std::ptr::null_mut(), deleter: Some(end_loan) }
-    }
-}
-
-impl Managed for Versioned {
-    const NAME: &CStr = VERSIONED;
-    fn new(tensor: Tensor) -> Self {
-        let context = std::ptr::null_mut();
-        Self { version: [1, 0], context, deleter: Some(end_loan), flags: 0, tensor }
-    }
-}
-
-impl Export {
-    pub fn into_capsule(self, py: Python, is_versioned: bool) -> PyResult<Bound<PyCapsule>> {
-        if is_versioned { self.lend::<Versioned>(py) } else { self.lend::<Legacy>(py) }
-    }
-
-    fn lend<M: Managed>(self, py: Python) -> PyResult<Bound<PyCapsule>> {
-        let lists = [self.shape.iter().map(|&size| size as i64).collect(), row_major(&self.shape)];
-        let tensor = Tensor {
-            data: std::ptr::without_provenance_mut(self.address as usize),
-            device: [CUDA, self.gpu as i32],
-            axes: self.shape.len() as i32,
-            code: match self.dtype {
-                Dtype::Int(_) => INT,
-                Dtype::Float(_) => FLOAT,
-                Dtype::Bool => BOOL,
-                Dtype::Uint(_) | Dtype::Other(_) => UINT,
-            },
-            bits: 8 * self.dtype.bytes() as u8,
-            lanes: 1,
-            shape: lists[0].as_ptr(),
-            strides: lists[1].as_ptr(),
-            byte_offset: 0,
-        };
-        let loan = Box::new(Loan { managed: M::new(tensor), _lists: lists, _owner: self.owner });
-        let pointer = NonNull::from(Box::leak(loan)).cast();
-        // SAFETY: the loan lives until its consumer, or else the capsule's destructor, ends it.
-        unsafe {
-            PyCapsule::new_with_pointer_and_destructor(py, pointer, M::NAME, Some(end_unused::<M>))
-        }
-    }
-}
-
-unsafe extern "C" fn end_loan<M>(managed: *mut M) {
-    // SAFETY: `managed` is the first field of a leaked loan, and DLPack calls a deleter once.
-    drop(unsafe { Box::from_raw(managed.cast::<Loan<M>>()) });
-}
-
-/// A consumer renames the capsule, and then ends the loan itself.
-unsafe extern "C" fn end_unused<M: Managed>(capsule: *mut ffi::PyObject) {
-    // SAFETY: Python passes the capsule, which still owns the loan if it has its first name.
-    unsafe {
-        if ffi::PyCapsule_IsValid(capsule, M::NAME.as_ptr()) == 1 {
-            end_loan::<M>(ffi::PyCapsule_GetPointer(capsule, M::NAME.as_ptr()).cast());
-        }
-    }
 }

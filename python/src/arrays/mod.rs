@@ -2,8 +2,10 @@
 
 mod device;
 mod dlpack;
+mod export;
 pub mod host;
 mod view;
 
 pub use self::device::{DeviceArray, copy_to_host};
+pub use self::dlpack::Loan;
 pub use self::view::{Dtype, Place, View};

@@ -10,7 +10,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use super::dlpack;
+use super::dlpack::{self, Loan};
 
 /// Where an array's memory is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,10 +92,13 @@ const NUMPY_NOT_SWAPPED: c_int = 0x200;
 const NUMPY_WRITABLE: c_int = 0x400;
 
 impl View {
-    /// Borrows a NumPy array or a DLPack capsule.
+    /// Borrows a NumPy array, a DLPack capsule or a [`Loan`].
     pub fn of(lent: &Bound<PyAny>) -> PyResult<Self> {
         if let Ok(capsule) = lent.cast::<PyCapsule>() {
             return dlpack::view(capsule);
+        }
+        if let Ok(loan) = lent.cast_exact::<Loan>() {
+            return Loan::view(loan);
         }
         let capsule = lent.getattr(intern!(lent.py(), "__array_struct__"))?;
         let pointer = capsule.cast::<PyCapsule>()?.pointer_checked(None)?;
@@ -165,11 +168,6 @@ impl View {
         assert!(self.place == Place::Host);
         // SAFETY: the extent is within one allocation, which the owner keeps.
         self.extent().map(|at| unsafe { *std::ptr::with_exposed_provenance(at) }).collect()
-    }
-
-    pub fn overlaps(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.extent(), other.extent());
-        ours.start < theirs.end && theirs.start < ours.end
     }
 
     /// Repeats it along a new first axis, with no copy.

@@ -2,12 +2,14 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::mpsc;
 
 use tokio::task::AbortHandle;
 
 use super::Deck;
 use crate::error::{Error, Result};
+use crate::fork::Uninherited;
 use crate::http::{self, Access};
 use crate::runtime;
 
@@ -15,6 +17,8 @@ use crate::runtime;
 pub struct Server {
     url: String,
     viewer_link: Option<String>,
+    /// The listener's descriptor, so that a forked child does not keep the port.
+    port: Option<Uninherited<RawFd>>,
     /// The task, and a channel that closes once it has let go of the port.
     task: Option<(AbortHandle, std::sync::Mutex<mpsc::Receiver<()>>)>,
 }
@@ -30,13 +34,14 @@ impl Deck {
         no_auth: bool,
     ) -> Result<Server> {
         if let Some(url) = self.0.origin.server_url() {
-            return Ok(Server { url, viewer_link: None, task: None });
+            return Ok(Server { url, viewer_link: None, port: None, task: None });
         }
         let failure = |error: io::Error| Error::Io(format!("cannot serve: {error}"));
         let access = Access::new(token, no_auth)?;
         let listener = listen(host, port, &access)?;
         let url = format!("http://{}", listener.local_addr().map_err(failure)?);
         let viewer_link = access.viewer_link(&url);
+        let port = Some(Uninherited::new(listener.as_raw_fd()));
         let (deck, (running, ended)) = (self.clone(), mpsc::channel());
         let task = runtime::handle().map_err(failure)?.spawn(async move {
             let _running = running;
@@ -44,7 +49,7 @@ impl Deck {
                 crate::cli::log("error", failure(error));
             }
         });
-        Ok(Server { url, viewer_link, task: Some((task.abort_handle(), ended.into())) })
+        Ok(Server { url, viewer_link, port, task: Some((task.abort_handle(), ended.into())) })
     }
 }
 
@@ -62,6 +67,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
+        self.port = None;
         if let Some((task, ended)) = self.task.take() {
             task.abort();
             let _ = ended.into_inner().map(|ended| ended.recv());
