@@ -39,7 +39,7 @@ def device(request):
 
 @pytest.fixture
 def open_deck():
-    """Opens a `datasets.Dataset`, with `motiondeck.open`'s options, and closes it after the test."""
+    """Opens a `datasets.Dataset`, with any options of `open`, and closes it after the test."""
     with ExitStack() as decks:
 
         def open_deck(dataset, **options):
