@@ -5,10 +5,11 @@
 
 #![expect(unsafe_code, reason = "calls the driver")]
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_void};
 use std::fmt;
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, Weak};
 
 use cudarc::driver::sys::{self, CUdevice_attribute, CUjit_option, CUresult};
 use cudarc::driver::{DriverError, result};
@@ -69,8 +70,22 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Gpu {
-    /// Checks the driver and the device, then retains the context.
+    /// Cheap while the GPU is open elsewhere in the process, since it is then shared.
     pub fn open(ordinal: u32) -> Result<Self> {
+        static OPEN: std::sync::Mutex<BTreeMap<u32, Weak<Context>>> =
+            std::sync::Mutex::new(BTreeMap::new());
+        let open = || OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = open().get(&ordinal).and_then(Weak::upgrade);
+        if let Some(context) = known {
+            return Ok(Self(context));
+        }
+        let gpu = Self::retain(ordinal)?;
+        open().insert(ordinal, Arc::downgrade(&gpu.0));
+        Ok(gpu)
+    }
+
+    /// Checks the driver and the device, then retains the context.
+    fn retain(ordinal: u32) -> Result<Self> {
         let devices = devices()?;
         let Some(&device) = devices.get(ordinal as usize) else {
             return Err(Error::Device(format!(
