@@ -15,7 +15,9 @@ def real_gpu():
     if not REAL_GPU:
         pytest.skip("needs a real GPU: run scripts/test-gpu")
     if not torch.cuda.is_available():
-        pytest.fail(f"torch {torch.__version__} finds no GPU: install a build for this driver", False)
+        pytest.fail(
+            f"torch {torch.__version__} finds no GPU: install a build for this driver", False
+        )
 
 
 @pytest.fixture(autouse=True)

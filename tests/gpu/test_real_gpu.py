@@ -11,7 +11,7 @@ from motiondeck.compat.phc import MotionLibReal
 from support import reference
 from support.accuracy import assert_matches
 from support.datasets import write_phc
-from support.phc import assert_near, load, phc_config, random_motions
+from support.phc import assert_near, load, phc_config, random_motions, robot_tables
 from support.process import Backend, run
 
 CLIPS, TIMES = [1, 0, 1, 0], [0.25, 1.5, 60.125, 99.0]
@@ -139,19 +139,17 @@ def test_a_samplers_graph_follows_its_resets(deck, large):
         check(out, large, clips.tolist(), starts.tolist())
 
 
-def test_a_drop_in_class_answers_as_it_does_on_the_cpu(tmp_path):
-    file = write_phc(tmp_path / "clips.pkl", random_motions({"walk": 40, "hop": 90}))
-
-    def state_on(device):
-        library = load(MotionLibReal(phc_config(file) | {"device": device}, budget="8MiB"), 2)
-        library.clear_cache()
-        return library.get_motion_state(*query(device))
-
-    found, expected = state_on("cuda:0"), state_on("cpu")
-    assert set(found) == set(expected)
-    for name, values in expected.items():
-        assert found[name].is_cuda, name
-        assert_near(name, found[name].cpu(), values.numpy())
+def test_a_drop_in_class_gives_the_originals_tables_after_clearing_its_cache(tmp_path):
+    motions = random_motions({"walk": 40, "hop": 90})
+    config = phc_config(write_phc(tmp_path / "clips.pkl", motions), device="cuda:0")
+    library = load(MotionLibReal(config, budget="8MiB"), 2)
+    library.clear_cache()
+    frames = torch.arange(90, device="cuda:0")
+    state = library.get_motion_state(torch.ones_like(frames), frames / 30)
+    assert all(values.is_cuda for values in state.values())
+    tables = robot_tables(motions["hop"])
+    for key, name in [("rg_pos", "body_pos"), ("rb_rot", "body_rot"), ("dof_vel", "dof_vel")]:
+        assert_near(name, state[key].cpu(), tables[name])
 
 
 def test_an_attached_client_reads_the_servers_copy_and_outlives_it(serve, large, tmp_path):

@@ -5,7 +5,7 @@
         stream = gpu.stream()
         times = gpu.array(np.float32([0.5]), stream)    # speaks DLPack
         with gpu.counting() as work:
-            state = pin.sample(clips, times)
+            state = pin.sample(clips, times, stream=stream)
         assert (work.launches, work.copies, work.syncs) == (1, 0, 0)
         gpu.read(state["root_pos"])                 # any DLPack array, as NumPy
 
