@@ -14,8 +14,10 @@ use motiondeck_shared::field::{ALL_FIELDS, PerField};
 use motiondeck_shared::query::Row;
 use motiondeck_shared::sample::Outputs;
 
-use super::driver::{Check, Gpu, Kernel, Stream};
+use super::driver::{Check, Gpu};
+use super::event::Stream;
 use super::input::{Element, Input};
+use super::kernel::Kernel;
 use super::launch::{DeviceArrays, FaultMark, Launch};
 use super::pinned::Pinned;
 use super::slabs::AddressRange;

@@ -4,7 +4,8 @@
 
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureStatus};
 
-use super::driver::{Check, Event, Gpu, Stream};
+use super::driver::{Check, Gpu};
+use super::event::Event;
 use crate::error::{Error, Result};
 
 /// The driver and DLPack number the default streams alike, except that DLPack has no 0.
@@ -70,13 +71,6 @@ impl CallerStream {
     pub(super) fn for_any_thread(&self) -> Self {
         let handle = if self.handle == PER_THREAD { LEGACY } else { self.handle };
         Self { gpu: self.gpu.clone(), handle }
-    }
-}
-
-impl Stream {
-    /// Its `CUstream`, for [`CallerStream::new`].
-    pub fn handle(&self) -> usize {
-        self.raw().addr()
     }
 }
 

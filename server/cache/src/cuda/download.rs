@@ -8,7 +8,8 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUmemorytype};
 
 use super::caller::CallerStream;
-use super::driver::{Check, Event, Gpu};
+use super::driver::{Check, Gpu};
+use super::event::Event;
 use super::pinned::Pinned;
 use crate::arena::Fence;
 use crate::error::Result;

@@ -1,20 +1,19 @@
-//! Owning wrappers for the driver's contexts, streams, events and modules.
+//! The driver, and a device's context.
 //!
-//! They sit on cudarc's raw layers, because its safe layer leaves its context current on the
+//! Our wrappers sit on cudarc's raw layers, because its safe layer leaves its context current on the
 //! caller's thread, which a trainer with several GPUs must not see.
 
 #![expect(unsafe_code, reason = "calls the driver")]
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
 use std::fmt;
 use std::ptr::null_mut;
 use std::sync::{Arc, PoisonError, Weak};
 
-use cudarc::driver::sys::{self, CUdevice_attribute, CUjit_option, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 use cudarc::driver::{DriverError, result};
 
-use crate::arena::Fence;
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
 
@@ -236,164 +235,9 @@ fn compute_capability(device: sys::CUdevice) -> Result<(i32, i32)> {
 
 /// A driver handle that any thread may use.
 #[derive(Clone, Copy)]
-struct Handle<T>(*mut T);
+pub(super) struct Handle<T>(pub *mut T);
 
 // SAFETY: the driver API is thread-safe, and the pointer is never dereferenced here.
 unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<T> {}
-
-/// A stream that does not wait for the default one.
-pub struct Stream {
-    gpu: Gpu,
-    raw: Handle<sys::CUstream_st>,
-}
-
-impl Stream {
-    /// A new, idle stream.
-    pub fn new(gpu: &Gpu) -> Result<Self> {
-        let kind = result::stream::StreamKind::NonBlocking;
-        let raw = gpu.enter(|| result::stream::create(kind).check("make a stream"))?;
-        Ok(Self { gpu: gpu.clone(), raw: Handle(raw) })
-    }
-
-    /// Blocks until its work is done.
-    pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: the stream lives as long as `self`.
-        self.gpu.enter(|| unsafe { sys::cuStreamSynchronize(self.raw()) }.check("finish its work"))
-    }
-
-    pub(super) fn raw(&self) -> sys::CUstream {
-        self.raw.0
-    }
-}
-
-impl Drop for Stream {
-    fn drop(&mut self) {
-        // SAFETY: it is destroyed once. Work still on it runs to its end.
-        self.gpu.dispose(|| unsafe { sys::cuStreamDestroy_v2(self.raw()) });
-    }
-}
-
-/// A point in a stream, which stays valid after the stream is destroyed.
-pub(super) struct Event {
-    gpu: Gpu,
-    raw: Handle<sys::CUevent_st>,
-}
-
-impl Event {
-    pub fn new(gpu: &Gpu) -> Result<Self> {
-        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
-        let raw = gpu.enter(|| result::event::create(flags).check("make an event"))?;
-        Ok(Self { gpu: gpu.clone(), raw: Handle(raw) })
-    }
-
-    /// Moves the point to the end of the stream's work so far.
-    ///
-    /// # Safety
-    /// The stream is alive and of this event's context, which is current.
-    pub unsafe fn record(&self, stream: sys::CUstream) -> Result<()> {
-        // SAFETY: the caller vouches for the stream.
-        unsafe { sys::cuEventRecord(self.raw.0, stream) }.check("mark a stream")
-    }
-
-    /// Makes a stream's later work wait for the point as it is now.
-    ///
-    /// # Safety
-    /// The stream is alive, and its context is current.
-    pub unsafe fn delay(&self, stream: sys::CUstream) -> Result<()> {
-        // SAFETY: the caller vouches for the stream.
-        unsafe { sys::cuStreamWaitEvent(stream, self.raw.0, 0) }.check("order two streams")
-    }
-}
-
-impl Fence for Event {
-    fn passed(&self) -> bool {
-        // SAFETY: the event lives as long as `self`.
-        let query = || Ok(unsafe { sys::cuEventQuery(self.raw.0) });
-        self.gpu.enter(query) == Ok(CUresult::CUDA_SUCCESS)
-    }
-
-    fn wait(&self) -> Result<()> {
-        // SAFETY: the event lives as long as `self`.
-        self.gpu.enter(|| unsafe { sys::cuEventSynchronize(self.raw.0) }.check("wait for a stream"))
-    }
-}
-
-impl Drop for Event {
-    fn drop(&mut self) {
-        // SAFETY: it is destroyed once.
-        self.gpu.dispose(|| unsafe { sys::cuEventDestroy_v2(self.raw.0) });
-    }
-}
-
-/// A kernel that takes one struct, and the module that holds it.
-pub(super) struct Kernel {
-    gpu: Gpu,
-    module: Handle<sys::CUmod_st>,
-    function: Handle<sys::CUfunc_st>,
-}
-
-impl Kernel {
-    /// Has the driver compile PTX for the device.
-    pub fn load(gpu: &Gpu, ptx: &CStr, name: &CStr) -> Result<Self> {
-        let (mut module, mut log) = (null_mut(), [0u8; 4096]);
-        let mut options = [
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ];
-        let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
-        gpu.enter(|| {
-            let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
-            // SAFETY: the PTX ends in a NUL, and the log is as long as its option says.
-            let loaded = unsafe {
-                sys::cuModuleLoadDataEx(&mut module, ptx.as_ptr().cast(), 2, options, values)
-            };
-            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            loaded.check(format!("compile the sampling kernel {}", log.trim()).trim_end())
-        })?;
-        let mut kernel =
-            Self { gpu: gpu.clone(), module: Handle(module), function: Handle(null_mut()) };
-        gpu.enter(|| {
-            // SAFETY: the module was just loaded, and the name ends in a NUL.
-            unsafe { sys::cuModuleGetFunction(&mut kernel.function.0, module, name.as_ptr()) }
-                .check("find the sampling kernel")
-        })?;
-        Ok(kernel)
-    }
-
-    /// Queues the kernel on a stream. The driver copies `arguments` before this returns.
-    ///
-    /// # Safety
-    /// The context is current and the stream is of it. `arguments` is the kernel's one parameter,
-    /// and the memory that it names is as the kernel expects until the stream has passed.
-    pub unsafe fn launch(
-        &self,
-        stream: sys::CUstream,
-        (blocks, threads): (u32, u32),
-        arguments: &[u8],
-    ) -> Result<()> {
-        // This form, unlike `kernelParams`, tells the driver the size that we assume.
-        let mut size = arguments.len();
-        let mut extra = [
-            sys::CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT as *mut c_void,
-            arguments.as_ptr().cast_mut().cast(),
-            sys::CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT as *mut c_void,
-            (&raw mut size).cast(),
-            sys::CU_LAUNCH_PARAM_END_AS_INT as *mut c_void,
-        ];
-        let (function, extra) = (self.function.0, extra.as_mut_ptr());
-        // SAFETY: the caller vouches for the stream and the arguments.
-        unsafe {
-            sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, null_mut(), extra)
-        }
-        .check("launch the sampling kernel")
-    }
-}
-
-impl Drop for Kernel {
-    fn drop(&mut self) {
-        // SAFETY: it is unloaded once, after the cache has waited for every launch.
-        self.gpu.dispose(|| unsafe { sys::cuModuleUnload(self.module.0) });
-    }
-}

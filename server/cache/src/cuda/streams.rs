@@ -13,7 +13,8 @@ use motiondeck_shared::plan::Plan;
 
 use super::arena::{CudaArena, FAULT_WORDS};
 use super::caller::{PER_THREAD, is_capturing};
-use super::driver::{Check, Event, Gpu};
+use super::driver::{Check, Gpu};
+use super::event::Event;
 use super::launch::{DeviceArrays, FaultMark, Launch};
 use crate::arena::{Arena, Fence};
 use crate::error::{Error, Result};
