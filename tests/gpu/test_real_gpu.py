@@ -155,6 +155,7 @@ def test_a_drop_in_class_gives_the_originals_tables_after_clearing_its_cache(tmp
 def test_an_attached_client_reads_the_servers_copy_and_outlives_it(serve, large, tmp_path):
     socket = tmp_path / "deck.sock"
     options = ["--socket", socket, "--budget", "2MiB"]
+    options += ["--source-quat", "xyzw", "--source-joint-order", "mjcf"]
     server = serve(*large.arguments, *options, backend=Backend("cuda:0"))
     with motiondeck.connect(socket, device="cuda:0") as deck, deck.pin([0, 1]) as pin:
         assert server.cache()["held_clips"] == 2, "the client fell back to a cache of its own"

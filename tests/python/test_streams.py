@@ -199,6 +199,7 @@ def test_an_attached_client_replays_the_servers_copy_and_outlives_it(
 ):
     socket, stream = tmp_path / "deck.sock", gpu.stream()
     options = ["--socket", socket, "--budget", "2MiB"]
+    options += ["--source-quat", "xyzw", "--source-joint-order", "mjcf"]
     server = serve(*large.arguments, *options, backend=seeing(standin, gpu))
     with motiondeck.connect(socket, device=gpu.name) as deck:
         pin, (clips, times) = deck.pin([0, 1]), query(gpu, stream)
