@@ -1,10 +1,22 @@
 //! Sample options resolved against a skeleton.
 
+use std::borrow::Cow;
+
 use crate::channel::{ChannelSpec, MAX_CHANNELS};
 use crate::clip::{Form, FrameLayout, Layout};
 use crate::field::{ALL_FIELDS, DEFAULT_FIELDS, Field, PerField, Subject, form};
 use crate::query::{Blending, Looping, QuatOrder, QueryError, SampleOptions, VelAt};
 use crate::skeleton::{MAX_BODIES, MAX_DOFS, Skeleton};
+
+/// The selection of every body or dof is the start of this, which spares each call an allocation.
+static IN_ORDER: [u16; MAX_DOFS] = {
+    let (mut indices, mut index) = ([0; _], 0);
+    while index < indices.len() {
+        indices[index] = index as u16;
+        index += 1;
+    }
+    indices
+};
 
 /// What every path needs to fill a row: names are indices, and defaults are filled in.
 #[derive(Clone, Debug)]
@@ -18,9 +30,9 @@ pub struct Plan<'a> {
     /// Which channels to fill, as the call's first clip has them.
     pub channels: Vec<&'a ChannelSpec>,
     /// Body indices, in output order.
-    pub bodies: Vec<u16>,
+    pub bodies: Cow<'static, [u16]>,
     /// Dof indices, in output order.
-    pub dofs: Vec<u16>,
+    pub dofs: Cow<'static, [u16]>,
     /// The order of output quaternions.
     pub quat: QuatOrder,
     /// What happens outside a clip.
@@ -42,8 +54,14 @@ impl<'a> Plan<'a> {
             layout,
             wanted: PerField::from_fn(|field| fields.contains(&field)),
             channels: select_channels(&options.channels, channels)?,
-            bodies: select("bodies", bodies, skeleton.body_names(), MAX_BODIES)?,
-            dofs: select("dofs", dofs, skeleton.dof_names(), MAX_DOFS)?,
+            bodies: select(
+                "bodies",
+                bodies,
+                skeleton.bodies().len(),
+                skeleton.body_names(),
+                MAX_BODIES,
+            )?,
+            dofs: select("dofs", dofs, skeleton.dof_count(), skeleton.dof_names(), MAX_DOFS)?,
             quat: options.quat,
             looping: options.looping,
             at_com: options.vel_at == VelAt::Com,
@@ -130,11 +148,12 @@ fn select_channels<'a>(
 fn select<'a>(
     kind: &str,
     chosen: Option<&[String]>,
+    count: usize,
     known: impl Iterator<Item = &'a str>,
     limit: usize,
-) -> Result<Vec<u16>, QueryError> {
+) -> Result<Cow<'static, [u16]>, QueryError> {
     let Some(chosen) = chosen else {
-        return Ok((0..known.count() as u16).collect());
+        return Ok(Cow::Borrowed(&IN_ORDER[..count]));
     };
     if chosen.len() > limit {
         return Err(QueryError(format!("`{kind}` has too many names; give at most {limit}")));

@@ -398,7 +398,9 @@ INLINE Ball blend_ball(const Cursor& at, u32 dof) {
     };
     Quat b = rotation(at.b), c = rotation(at.c);
     Vec3 spin = at.first_rate * own_turn(rotation(at.a), c) + at.second_rate * own_turn(b, rotation(at.d));
-    return {slerp(at, b, c), spin};
+    // Of its two signs, the one that its dofs stand for.
+    Quat rot = slerp(at, b, c);
+    return {{copysignf(1.0f, rot.w) * rot.v, fabsf(rot.w)}, spin};
 }
 
 INLINE Dof blend_dof(const Launch& launch, const Cursor& at, u32 dof) {

@@ -35,7 +35,7 @@ pub use arena::{Arena, Fence};
 pub use cache::{Cache, Residency};
 pub use cancel::Cancel;
 pub use catalog::{Catalog, ClipRecord};
-pub use cpu::instruction_set;
+pub use cpu::{instruction_set, threads, with_threads};
 pub use dataset::{Dataset, Listing};
 pub use error::{Error, Result};
 pub use hold::ViewerHold;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 use glam::{Quat, Vec3};
 use motiondeck_cache::cuda::{DeviceBatch, Gpu};
-use motiondeck_cache::{Cache, Dataset, Reader, instruction_set};
+use motiondeck_cache::{Cache, Dataset, Reader, instruction_set, threads, with_threads};
 use motiondeck_shared::clip::Form;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::Rows;
@@ -18,7 +18,7 @@ use serde::Serialize;
 use super::sources::Sources;
 use super::workload::{self, Draws, QUERIES, all_clips, ample_budget, median_ms};
 use super::{log, print_report};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::{Device, Sample, SampleOptions, device};
 
 /// Several times any processor's cache, as a real training set is.
@@ -131,13 +131,14 @@ fn time_reference(dataset: &Dataset, rounds: &[Draws]) -> Result<f64> {
 pub fn time_cpu(dataset: &Arc<Dataset>, rounds: &[Draws]) -> Result<Vec<(String, f64)>> {
     let clips = all_clips(dataset);
     let pin = Cache::on_cpu(ample_budget(dataset, &clips))?.pin(dataset, &clips, "bench")?;
-    let mut counts = vec![1, rayon::current_num_threads()];
+    let mut counts = vec![1, threads()?];
     counts.dedup();
     let time = |threads| {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        let pool = pool.map_err(|error| Error::Io(format!("cannot start threads: {error}")))?;
         let plural = if threads == 1 { "" } else { "s" };
-        Ok((format!("cpu, {threads} thread{plural}"), pool.install(|| time_to_host(&pin, rounds))?))
+        Ok((
+            format!("cpu, {threads} thread{plural}"),
+            with_threads(threads, || time_to_host(&pin, rounds))?,
+        ))
     };
     counts.into_iter().map(time).collect()
 }

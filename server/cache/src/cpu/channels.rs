@@ -1,12 +1,12 @@
 //! Channels, a row at a time: each clip has its own directory and blend rules.
 
 use bytemuck::pod_read_unaligned;
+use motiondeck_shared::clip::FrameLayout;
 use motiondeck_shared::clip::channels::Entry;
-use motiondeck_shared::clip::{FrameLayout, Header};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::sample::Outputs;
 
-use super::lookahead::Found;
+use super::lookahead::Place;
 use super::memory::Pages;
 use crate::arena::SampleFailure;
 
@@ -35,26 +35,25 @@ impl<'a> Channels<'a> {
 
     pub fn fill(
         &mut self,
-        found: &Found,
+        Place { clip, header, cursor }: &Place,
         out: &mut Outputs,
         row: usize,
     ) -> Result<(), SampleFailure> {
-        let header: Header = pod_read_unaligned(&found.preamble[..size_of::<Header>()]);
         let entries = (0..header.channels.into()).map(|index| {
             let place = Entry::place(self.layout, header.frames, index);
-            pod_read_unaligned(&self.pages.rest_of_page(found.clip, place)[..size_of::<Entry>()])
+            pod_read_unaligned(&self.pages.rest_of_page(*clip, place)[..size_of::<Entry>()])
         });
-        let [_, early, late, _] = found.cursor.frames;
+        let [_, early, late, _] = cursor.frames;
         for (index, &wanted) in self.wanted.iter().enumerate() {
             let entry =
                 entries.clone().find(|entry: &Entry| (entry.key, entry.width.into()) == wanted);
             let entry = entry.ok_or(SampleFailure::Rejected)?;
             let window = entry.offset(early)..entry.offset(late + 1);
             self.bytes.clear();
-            self.pages.parts(found.clip, window.clone()).for_each(|part| self.bytes.extend(part));
+            self.pages.parts(*clip, window.clone()).for_each(|part| self.bytes.extend(part));
             let frames = [&self.bytes[..], &self.bytes[entry.offset(late) - window.start..]];
             let out = out.channel_row(index, row);
-            entry.sample(frames, found.cursor.blend, self.plan, &mut self.floats, out);
+            entry.sample(frames, cursor.blend, self.plan, &mut self.floats, out);
         }
         Ok(())
     }

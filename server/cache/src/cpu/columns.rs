@@ -1,11 +1,11 @@
 //! A group's results: one vector, or *column*, for each float of a row.
 
 use fearless_simd::prelude::*;
-use motiondeck_shared::field::{Field, PerField, Subject, form};
+use motiondeck_shared::field::{Field, PerField, Subject};
 use motiondeck_shared::plan::Plan;
-use motiondeck_shared::query::QuatOrder;
 
 use super::lanes::{Floats, Link, Quat, Shorts, Vec3, splat};
+use super::pick::Pick;
 
 /// In the skeleton's order, so a field with no selection is a run of neighbouring columns.
 pub struct Columns<S: Simd> {
@@ -18,27 +18,6 @@ pub struct Columns<S: Simd> {
     pub dof_vel: Vec<Floats<S>>,
     picks: PerField<Pick>,
     picked: Vec<Floats<S>>,
-}
-
-/// Which of its columns a field's row takes.
-enum Pick {
-    First(usize),
-    /// For a selection, or for quaternions with the scalar first.
-    Each(Vec<usize>),
-}
-
-impl Pick {
-    fn new(plan: &Plan, field: Field) -> Self {
-        let (selection, (_, floats)) = (plan.selection(field), form(field));
-        let turn = if floats == 4 && plan.quat == QuatOrder::Wxyz { 3 } else { 0 };
-        if turn == 0 && selection.iter().copied().eq(0..selection.len() as u16) {
-            return Self::First(selection.len() * floats);
-        }
-        let columns = |&index| {
-            (0..floats).map(move |part| usize::from(index) * floats + (part + turn) % floats)
-        };
-        Self::Each(selection.iter().flat_map(columns).collect())
-    }
 }
 
 impl<S: Simd> Columns<S> {

@@ -1,17 +1,15 @@
-//! `sample` for a group of rows at a time, one in each lane. `motiondeck_shared::reference` is the
-//! same computation, written plainly.
+//! `sample` in the `joints` layout, for a group of rows at a time, one in each lane.
+//! `motiondeck_shared::reference` is the same computation, written plainly.
 //!
-//! Frames are transposed into columns and blended, kinematics fills in what the layout lacks, and
-//! each field's columns are transposed out into rows.
+//! Frames are transposed into columns and blended, kinematics gives the bodies, and each field's
+//! columns are transposed out into rows.
 
 use fearless_simd::prelude::*;
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::field::{ALL_FIELDS, Field};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::sample::Outputs;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
-use super::bodies::BodyFrames;
 use super::channels::Channels;
 use super::columns::Columns;
 use super::dofs::DofFrames;
@@ -22,12 +20,6 @@ use super::placement::Placement;
 use super::root::RootFrames;
 use super::transpose::scatter;
 use crate::arena::{Call, SampleFailure};
-
-/// A group's frames, in the form that its layout stores.
-enum Frames<S: Simd> {
-    Joints(RootFrames<S>, DofFrames<S>),
-    Bodies(BodyFrames<S>),
-}
 
 /// Fills `out` with the call's rows from `first_row` on.
 #[inline(always)]
@@ -42,39 +34,24 @@ pub fn sample<S: Simd>(
     let mut ahead = Lookahead::new(pages, call, first_row..first_row + out.rows())?;
     let (mut columns, mut placement) =
         (Columns::new(simd, call.plan), Placement::new(simd, call.rows));
-    let mut frames = match call.plan.layout {
-        Layout::Bodies => Frames::Bodies(BodyFrames::new(simd, call.plan)),
-        _ => Frames::Joints(
-            RootFrames::new(simd, call.plan.blending),
-            DofFrames::new(call.plan, &columns),
-        ),
-    };
+    let (mut root, mut dofs) =
+        (RootFrames::new(simd, call.plan.blending), DofFrames::new(call.plan, &columns));
     let (mut channels, mut spare_rows) = (Channels::new(pages, call.plan), Vec::new());
 
     for start in (0..out.rows()).step_by(lanes) {
         // In a last, short group the spare lanes keep old values, and are never written out.
         for lane in 0..lanes.min(out.rows() - start) {
-            let found = ahead.advance()?;
+            let (place, found) = (ahead.advance()?, ahead.joints());
             placement.set_row(lane, found.cursor, call.rows, first_row + start + lane);
-            match &mut frames {
-                Frames::Joints(root, dofs) => {
-                    root.set_row(lane, &found);
-                    dofs.set_row(simd, lane, &found, &mut columns);
-                }
-                Frames::Bodies(bodies) => bodies.set_row(simd, lane, &found),
-            }
+            root.set_row(lane, &found);
+            dofs.set_row(simd, lane, &found, &mut columns);
             if let Some(channels) = &mut channels {
-                channels.fill(&found, &mut out, start + lane)?;
+                channels.fill(&place, &mut out, start + lane)?;
             }
         }
-        match &mut frames {
-            Frames::Joints(root, dofs) => {
-                dofs.blend(simd, &root.weights, skeleton, &mut columns);
-                columns.set_link(0, placement.apply(placement.heading(), root.blend()));
-                walk_tree(simd, &mut columns, skeleton);
-            }
-            Frames::Bodies(bodies) => bodies.blend(simd, &placement, skeleton, &mut columns),
-        }
+        dofs.blend(simd, &root.weights, skeleton, &mut columns);
+        columns.set_link(0, placement.apply(root.blend()));
+        walk_tree(simd, &mut columns, skeleton);
         derive_fields(&mut columns, call.plan);
         for field in ALL_FIELDS {
             let columns = columns.of(field);
@@ -135,7 +112,7 @@ fn moved<S: Simd>(
     }
 }
 
-/// Fills the columns that follow from the links in either layout.
+/// Fills the columns that follow from the links.
 #[inline(always)]
 fn derive_fields<S: Simd>(columns: &mut Columns<S>, plan: &Plan) {
     let bodies = &plan.skeleton.bodies()[..columns.bodies()];

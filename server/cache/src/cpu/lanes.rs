@@ -1,4 +1,4 @@
-//! Vectors and rotations with one row in each SIMD lane.
+//! Vectors and rotations with one in each SIMD lane.
 //!
 //! Everything here is inlined into the function that `dispatch!` compiles for each instruction set.
 
@@ -170,9 +170,28 @@ impl<S: Simd> Quat<S> {
         Self::from_scaled_axis(Vec3::from_slice(columns))
     }
 
+    /// One in each lane, from as many xyzw rotations side by side.
     #[inline(always)]
-    pub fn from_slice(xyzw: &[Floats<S>]) -> Self {
-        Self { v: Vec3::from_slice(xyzw), w: xyzw[3] }
+    pub fn load_each(simd: S, bytes: &[u8]) -> Self {
+        let step = Octets::<S>::LEN;
+        let [a, b]: [Floats<S>; 2] =
+            [load(simd, bytes, 0).bitcast(), load(simd, bytes, step).bitcast()];
+        let [c, d]: [Floats<S>; 2] =
+            [load(simd, bytes, 2 * step).bitcast(), load(simd, bytes, 3 * step).bitcast()];
+        let ((xz, yw), (more_xz, more_yw)) = (a.deinterleave(b), c.deinterleave(d));
+        let ((x, z), (y, w)) = (xz.deinterleave(more_xz), yw.deinterleave(more_yw));
+        Self { v: Vec3([x, y, z]), w }
+    }
+
+    /// Undoes [`Self::load_each`].
+    #[inline(always)]
+    pub fn store_each(self, floats: &mut [f32]) {
+        let [x, y, z, w] = self.to_array();
+        let ((xz, more_xz), (yw, more_yw)) = (x.interleave(z), y.interleave(w));
+        let ((a, b), (c, d)) = (xz.interleave(yw), more_xz.interleave(more_yw));
+        for (vector, floats) in [a, b, c, d].iter().zip(floats.chunks_exact_mut(Floats::<S>::LEN)) {
+            vector.store_slice(floats);
+        }
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use bytemuck::pod_read_unaligned;
+use bytemuck::{Zeroable, pod_read_unaligned};
 use motiondeck_shared::clip::{FrameLayout, Header, Layout};
 use motiondeck_shared::cursor::Cursor;
 use motiondeck_shared::query::Row;
@@ -14,7 +14,7 @@ use motiondeck_shared::query::Row;
 use super::lanes::MAX_LANES;
 use super::memory::{Pages, prefetch};
 use crate::arena::{Call, SampleFailure};
-use crate::span::Span;
+use crate::span::{PAGE_BYTES, Page, Span};
 use crate::table::{Slot, VACANT, probes};
 
 /// Rows between one step for a row and its next.
@@ -23,9 +23,22 @@ const RING: usize = (2 * LEAD + 1).next_power_of_two();
 /// Dofs are read two vectors at a time, so a load may run this far past the last one.
 const SLACK: usize = 2 * MAX_LANES * size_of::<f32>();
 
-/// A row's inputs. Each slice runs on for at least [`SLACK`] bytes of anything.
-pub struct Found<'a> {
+/// Where a row is.
+#[derive(Clone, Copy)]
+pub struct Place {
     pub clip: Span,
+    pub header: Header,
+    pub cursor: Cursor,
+}
+
+impl Default for Place {
+    fn default() -> Self {
+        Self { clip: Span::default(), header: Header::zeroed(), cursor: Cursor::default() }
+    }
+}
+
+/// A row's bytes in the `joints` layout. Each slice runs on for at least [`SLACK`] bytes of anything.
+pub struct Found<'a> {
     pub cursor: &'a Cursor,
     /// The clip's bytes before its frames.
     pub preamble: &'a [u8],
@@ -36,9 +49,8 @@ pub struct Found<'a> {
 /// A row on its way.
 #[derive(Default)]
 struct Pending<'a> {
-    clip: Span,
+    place: Place,
     time: f64,
-    cursor: Cursor,
     preamble: Piece<'a>,
     frames: Piece<'a>,
 }
@@ -71,6 +83,7 @@ impl<'a> Piece<'a> {
             return self.in_place;
         }
         if self.copy.is_empty() {
+            self.copy.reserve(self.range.len() + SLACK);
             pages.parts(clip, self.range.clone()).for_each(|part| self.copy.extend(part));
             self.copy.resize(self.range.len() + SLACK, 0);
         }
@@ -107,7 +120,7 @@ impl<'a> Lookahead<'a> {
 
     /// The next row. Call it once for each.
     #[inline(always)]
-    pub fn advance(&mut self) -> Result<Found<'_>, SampleFailure> {
+    pub fn advance(&mut self) -> Result<Place, SampleFailure> {
         let row = self.rows.start;
         self.rows.start += 1;
         if row + 3 * LEAD < self.rows.end {
@@ -119,15 +132,27 @@ impl<'a> Lookahead<'a> {
         if row + LEAD < self.rows.end {
             self.find_frames(row + LEAD);
         }
-        let Pending { clip, cursor, preamble, frames, .. } = &mut self.ring[row % RING];
-        let (bytes, [a, b, c, d]) = (frames.bytes(self.pages, *clip), cursor.frames);
+        Ok(self.ring[row % RING].place)
+    }
+
+    /// The row that is `distance`, at most [`LEAD`], after the one last given.
+    #[inline(always)]
+    pub fn upcoming(&self, distance: usize) -> Option<&Place> {
+        let row = self.rows.start - 1 + distance;
+        (row < self.rows.end).then(|| &self.ring[row % RING].place)
+    }
+
+    /// The bytes of the row last given, in the `joints` layout.
+    #[inline(always)]
+    pub fn joints(&mut self) -> Found<'_> {
+        let Pending { place, preamble, frames, .. } = &mut self.ring[(self.rows.start - 1) % RING];
+        let (bytes, [a, b, c, d]) = (frames.bytes(self.pages, place.clip), place.cursor.frames);
         let at = |frame: u32| &bytes[(frame - a) as usize * self.layout.stride..];
-        Ok(Found {
-            clip: *clip,
-            cursor,
-            preamble: preamble.bytes(self.pages, *clip),
+        Found {
+            cursor: &place.cursor,
+            preamble: preamble.bytes(self.pages, place.clip),
             frames: [bytes, at(b), at(c), at(d)],
-        })
+        }
     }
 
     #[inline(always)]
@@ -149,7 +174,7 @@ impl<'a> Lookahead<'a> {
             }
             if slot.clip == clip && slot.skeleton == table.skeleton.id {
                 let pending = &mut self.ring[row % RING];
-                (pending.clip, pending.time) = (slot.span, time);
+                (pending.place.clip, pending.time) = (slot.span, time);
                 self.pages.prefetch_page_list(slot.span);
                 pending.preamble.fetch(self.pages, slot.span, 0..self.layout.offset(0));
                 return Ok(());
@@ -161,16 +186,18 @@ impl<'a> Lookahead<'a> {
     #[inline(always)]
     fn find_frames(&mut self, row: usize) {
         let (Call { rows, plan, .. }, pending) = (self.call, &mut self.ring[row % RING]);
-        let preamble = pending.preamble.bytes(self.pages, pending.clip);
-        let header: Header = pod_read_unaligned(&preamble[..size_of::<Header>()]);
-        pending.cursor = Cursor::new(&header, pending.time, rows.in_frames(), plan);
-        if plan.layout == Layout::Bodies {
-            // Its velocities are stored, so the outer frames are not read.
-            let [_, early, late, _] = pending.cursor.frames;
-            pending.cursor.frames = [early, early, late, late];
+        let Place { clip, header, cursor } = &mut pending.place;
+        let preamble = pending.preamble.bytes(self.pages, *clip);
+        *header = pod_read_unaligned(&preamble[..size_of::<Header>()]);
+        *cursor = Cursor::new(header, pending.time, rows.in_frames(), plan);
+        let [first, early, _, last] = cursor.frames;
+        if plan.layout == Layout::Joints {
+            let window = self.layout.offset(first)..self.layout.offset(last + 1);
+            return pending.frames.fetch(self.pages, *clip, window);
         }
-        let [first, .., last] = pending.cursor.frames;
-        let window = self.layout.offset(first)..self.layout.offset(last + 1);
-        pending.frames.fetch(self.pages, pending.clip, window);
+        // Frames of bodies are too large to fetch this early, but their pages' numbers are not.
+        let page = (clip.start as usize + self.layout.offset(early)) / PAGE_BYTES;
+        let list = self.pages.rest_of_page(Span { start: 0, ..*clip }, page * size_of::<Page>());
+        prefetch(&list[..size_of::<Page>()]);
     }
 }

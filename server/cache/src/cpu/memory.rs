@@ -187,6 +187,20 @@ impl<'a> Pages<'a> {
         &self.page(page)[position % PAGE_BYTES..]
     }
 
+    /// From the start of `range` to the end of its last page, or of the last that is a neighbour.
+    #[inline(always)]
+    pub fn rest_of_run(self, span: Span, range: Range<usize>) -> &'a [u8] {
+        let first = self.rest_of_page(span, range.start);
+        let (start, mut length) = (self.base.with_addr(first.as_ptr().addr()), first.len());
+        while length < range.len()
+            && self.rest_of_page(span, range.start + length).as_ptr() == start.wrapping_add(length)
+        {
+            length += PAGE_BYTES;
+        }
+        // SAFETY: these are pages of the span, side by side in the one mapping.
+        unsafe { std::slice::from_raw_parts(start, length) }
+    }
+
     /// Some of a span's payload, as one slice for each page that it lies on.
     pub fn parts(self, span: Span, mut range: Range<usize>) -> impl Iterator<Item = &'a [u8]> {
         std::iter::from_fn(move || {
@@ -228,7 +242,7 @@ pub(super) fn prefetch<T>(values: &[T]) {
 }
 
 #[inline(always)]
-fn prefetch_line(line: *const i8) {
+pub(super) fn prefetch_line(line: *const i8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: SSE is part of x86-64, and a prefetch cannot fault.
     unsafe {

@@ -1,4 +1,4 @@
-//! The cache in host memory, sampled with SIMD across rows and threads across large batches.
+//! The cache in host memory, sampled with SIMD, and with threads for large batches.
 
 mod bodies;
 mod channels;
@@ -8,17 +8,22 @@ mod group;
 mod lanes;
 mod lookahead;
 mod memory;
+mod pick;
 mod placement;
 mod root;
 mod share;
+mod threads;
 mod transpose;
 
+use std::sync::{Mutex, OnceLock, PoisonError};
+
 use fearless_simd::{Level, dispatch};
+use motiondeck_shared::clip::Layout;
 use motiondeck_shared::sample::Outputs;
-use rayon::prelude::*;
 
 pub use self::memory::CpuArena;
 use self::memory::Pages;
+pub use self::threads::{threads, with_threads};
 use crate::arena::{Call, SampleFailure};
 
 /// Fewer rows than this take less time than waking a thread does.
@@ -37,15 +42,27 @@ pub fn instruction_set() -> &'static str {
 }
 
 fn sample(level: Level, pages: Pages, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
-    let fill = |(first_row, part): (usize, Outputs)| dispatch!(level, simd => group::sample(simd, pages, call, first_row, part));
-    // A small batch never asks rayon anything, since asking starts its threads.
-    let threads = match out.rows() / MIN_ROWS_PER_THREAD {
-        0 | 1 => 1,
-        most => most.min(rayon::current_num_threads()),
+    let fill = |(first_row, part): (usize, Outputs)| match call.plan.layout {
+        Layout::Bodies => {
+            dispatch!(level, simd => bodies::sample(simd, pages, call, first_row, part))
+        }
+        _ => dispatch!(level, simd => group::sample(simd, pages, call, first_row, part)),
     };
-    if threads == 1 {
+    let count = threads::most_parts()?.min(out.rows() / MIN_ROWS_PER_THREAD);
+    let Some(helpers) = (count > 1).then(threads::helpers).flatten() else {
         return fill((0, out));
-    }
-    let rows_each = out.rows().div_ceil(threads).next_multiple_of(lanes::MAX_LANES);
-    out.chunks(rows_each).collect::<Vec<_>>().into_par_iter().try_for_each(fill)
+    };
+    let rows_each = out.rows().div_ceil(count).next_multiple_of(lanes::MAX_LANES);
+    let (parts, failure) = (Mutex::new(out.chunks(rows_each)), OnceLock::new());
+    let work = || {
+        let next_part = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
+        if let Err(failed) = std::iter::from_fn(next_part).try_for_each(fill) {
+            failure.get_or_init(|| failed);
+        }
+    };
+    helpers.in_place_scope(|scope| {
+        (1..count).for_each(|_| scope.spawn(|_| work()));
+        work();
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }

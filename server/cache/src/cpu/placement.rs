@@ -33,19 +33,14 @@ impl<S: Simd> Placement<S> {
         }
     }
 
-    /// The yaw as a rotation, for [`Self::apply`].
-    #[inline(always)]
-    pub fn heading(&self) -> Quat<S> {
-        Quat::from_axis_angle(Vec3::splat(self.yaw.token(), glam::Vec3::Z), self.yaw)
-    }
-
     /// Adds the travel, turns about the world's Z axis, then shifts.
     #[inline(always)]
-    pub fn apply(&self, heading: Quat<S>, link: Link<S>) -> Link<S> {
+    pub fn apply(&self, link: Link<S>) -> Link<S> {
         let pos = link.pos + self.travel;
         if !self.is_moved {
             return Link { pos, ..link };
         }
+        let heading = Quat::from_axis_angle(Vec3::splat(self.yaw.token(), glam::Vec3::Z), self.yaw);
         Link {
             pos: heading * pos + self.offset,
             rot: heading * link.rot,

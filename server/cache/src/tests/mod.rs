@@ -5,6 +5,8 @@
 #[cfg(not(feature = "shuttle"))]
 mod backend;
 #[cfg(not(feature = "shuttle"))]
+mod blending;
+#[cfg(not(feature = "shuttle"))]
 mod cuda;
 #[cfg(not(feature = "shuttle"))]
 mod cuda_caller;
@@ -14,6 +16,8 @@ mod cuda_capture;
 mod deck_file;
 #[cfg(not(feature = "shuttle"))]
 mod deck_format;
+#[cfg(not(feature = "shuttle"))]
+mod device_inputs;
 mod fixtures;
 #[cfg(not(feature = "shuttle"))]
 mod model;

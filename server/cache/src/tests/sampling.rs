@@ -17,7 +17,7 @@ use super::fixtures::{
 use super::variety::{BLENDINGS, CHANNELS, mixed_skeleton, with_channels};
 use crate::cpu::CpuArena;
 use crate::ledger::Geometry;
-use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin, Reader};
+use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin, Reader, with_threads};
 
 const BUDGET: u64 = 64 << 20;
 
@@ -25,6 +25,7 @@ on_both_backends!(
     random_requests_match_the_reference,
     large_batches_match_the_reference,
     page_lists_and_tables_may_span_many_pages,
+    the_bodies_layout_may_lie_on_scattered_pages,
     extreme_times_give_finite_poses,
     bad_requests_are_refused_by_name,
     a_clip_without_the_channel_is_refused_by_name,
@@ -126,17 +127,43 @@ fn older_instruction_sets_match_the_reference() {
 
 /// Enough rows for several threads on the CPU, and for several turns of CUDA's staging memory.
 fn large_batches_match_the_reference(backend: &Backend) {
+    for layout in [Layout::Joints, Layout::Bodies] {
+        let (dataset, _) = dataset_with(
+            layout,
+            vec![skeleton(30, 1)],
+            &[(0, 300), (0, 700), (0, 1)],
+            with_channels,
+        );
+        let pin = backend.cache(BUDGET).pin(&dataset, &[0, 1], "test").unwrap();
+        let mut clips: Vec<u32> = (0..1667).map(|row| row % 2).collect();
+        let times: Vec<f64> = (0..3 * 1667).map(|row| f64::from(row) * 0.07).collect();
+        let mut options = SampleOptions::default();
+        options.channels = vec!["object".into(), "contacts".into()];
+        let mut query = Query::new(&clips, Times::Seconds(&times));
+        query.steps = Some(3);
+        with_threads(3, || check(&pin, &dataset, &query, &options));
+
+        clips[1666] = 2;
+        let query = Query::new(&clips, Times::Seconds(&times[..1667]));
+        let refusal = with_threads(3, || sample(&pin, &query, &options)).unwrap_err();
+        assert!(refusal.to_string().contains("clip 2"), "{refusal}");
+    }
+}
+
+/// Its frames are large, so most pairs of them lie on two pages.
+fn the_bodies_layout_may_lie_on_scattered_pages(backend: &Backend) {
+    let (small, _) = dataset_of_pages(&[1]);
+    let (cache, many) = (backend.cache(BUDGET), Arc::new(small.repeated(&[0], 200).unwrap()));
+    let all = cache.pin(&many, &Vec::from_iter(0..200), "test").unwrap();
+    let _thirds = cache.pin(&many, &Vec::from_iter((0..200).step_by(3)), "test").unwrap();
+    drop(all);
+    cache.trim().unwrap();
+
     let (dataset, _) =
-        dataset_with(Layout::Joints, vec![skeleton(30, 1)], &[(0, 300), (0, 700)], with_channels);
-    let pin = backend.cache(BUDGET).pin(&dataset, &[0, 1], "test").unwrap();
-    let clips: Vec<u32> = (0..1667).map(|row| row % 2).collect();
-    let times: Vec<f64> = (0..3 * 1667).map(|row| f64::from(row) * 0.07).collect();
-    let mut query = Query::new(&clips, Times::Seconds(&times));
-    query.steps = Some(3);
-    let threads = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
-    let mut options = SampleOptions::default();
-    options.channels = vec!["object".into(), "contacts".into()];
-    threads.install(|| check(&pin, &dataset, &query, &options));
+        dataset_with(Layout::Bodies, vec![skeleton(40, 1)], &[(0, 99)], with_channels);
+    let pin = cache.pin(&dataset, &[0], "test").unwrap();
+    let times = Vec::from_iter((0..99).map(|frame| f64::from(frame) + 0.5));
+    check(&pin, &dataset, &Query::new(&[0; 99], Times::Seconds(&times)), &SampleOptions::default());
 }
 
 fn page_lists_and_tables_may_span_many_pages(backend: &Backend) {

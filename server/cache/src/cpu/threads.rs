@@ -1,0 +1,100 @@
+//! The threads that share a large batch.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::{env, process, thread};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::error::{Error, Result};
+
+/// More would wait on main memory, and eight ranks of these leave half of a large host free.
+const MOST_BY_DEFAULT: usize = 8;
+const MOST: usize = 256;
+
+thread_local! {
+    static CHOSEN: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// The most threads that one call uses on the CPU, its caller included.
+pub fn threads() -> Result<usize> {
+    // Not a `OnceLock`, which a fork could leave locked.
+    static SETTING: AtomicUsize = AtomicUsize::new(0);
+    if SETTING.load(Relaxed) == 0 {
+        let read = |name| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let setting = setting(&read("MOTIONDECK_THREADS"), &read("OMP_NUM_THREADS"), cores)?;
+        SETTING.store(setting, Relaxed);
+    }
+    Ok(SETTING.load(Relaxed))
+}
+
+fn setting(ours: &str, open_mp: &str, cores: usize) -> Result<usize> {
+    let count = |text: &str| text.trim().parse().ok().filter(|count| (1..=MOST).contains(count));
+    if ours.is_empty() {
+        // OpenMP takes a list, whose first number is for the outermost threads.
+        let open_mp = open_mp.split(',').next().and_then(count);
+        return Ok(open_mp.unwrap_or(cores).min(cores).min(MOST_BY_DEFAULT));
+    }
+    count(ours).ok_or_else(|| {
+        Error::Device(format!(
+            "MOTIONDECK_THREADS is `{ours}`; set it to a number from 1 to {MOST}, or unset it"
+        ))
+    })
+}
+
+/// Runs `work` with its batches split as if for this many threads. For benchmarks and tests.
+pub fn with_threads<T>(count: usize, work: impl FnOnce() -> T) -> T {
+    let before = CHOSEN.replace(Some(count));
+    let result = work();
+    CHOSEN.set(before);
+    result
+}
+
+/// The most parts to split this thread's batch into.
+pub(super) fn most_parts() -> Result<usize> {
+    CHOSEN.get().map_or_else(threads, Ok)
+}
+
+/// The threads that help a caller, started at the first call. `None` if the system refuses them,
+/// and in a child of the process that started them, since a fork copies no threads.
+pub(super) fn helpers() -> Option<&'static ThreadPool> {
+    static STARTED_BY: AtomicU32 = AtomicU32::new(0);
+    static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
+    // Claimed first, so that a child never waits for a start that its parent had under way.
+    let process = process::id();
+    if STARTED_BY.compare_exchange(0, process, Relaxed, Relaxed).is_err_and(|by| by != process) {
+        return None;
+    }
+    let start = || {
+        let pool = ThreadPoolBuilder::new().num_threads(threads().ok()?.max(2) - 1);
+        pool.thread_name(|_| "sample".into()).build().ok()
+    };
+    POOL.get_or_init(start).as_ref()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::setting;
+
+    #[test]
+    fn our_setting_wins_and_open_mps_only_lowers_the_default() {
+        for (ours, open_mp, cores, expected) in [
+            ("", "", 128, 8),
+            ("", "", 2, 2),
+            ("", "1", 128, 1),
+            ("", "4,2", 128, 4),
+            ("", "64", 128, 8),
+            ("", "4", 2, 2),
+            ("", "auto", 4, 4),
+            ("32", "1", 128, 32),
+        ] {
+            assert_eq!(setting(ours, open_mp, cores), Ok(expected), "{ours:?} {open_mp:?}");
+        }
+        for bad in ["0", "-1", "many", "257"] {
+            let why = setting(bad, "", 4).unwrap_err().to_string();
+            assert!(why.contains(&format!("MOTIONDECK_THREADS is `{bad}`")), "{why}");
+        }
+    }
+}
