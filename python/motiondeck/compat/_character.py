@@ -45,8 +45,9 @@ class JointRotations:
                 dofs.append([first, first + 1, first + 2])
                 axes.append([1.0] * 3)
             else:
+                axis = character.get_joint(body).axis if count else torch.zeros(3)
                 dofs.append([first if count else 0] * 3)
-                axes.append(character.get_joint(body).axis.tolist() if count else [0.0] * 3)
+                axes.append(torch.nn.functional.normalize(axis, dim=0).tolist())
         self._dofs = torch.tensor(dofs, device=device)
         self._axes = torch.tensor(axes, dtype=torch.float32, device=device)
 
