@@ -4,13 +4,13 @@
 //! read, copied or sampled.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use motiondeck_shared::query::{Query, Rows, SampleOptions};
 use motiondeck_shared::report::{CacheStats, HolderStats};
 use motiondeck_shared::sample::{Outputs, Sample};
 
 use crate::arena::{Arena, Fence};
+use crate::cancel::Cancel;
 use crate::cpu::CpuArena;
 use crate::cuda::{CudaArena, Gpu};
 use crate::dataset::Dataset;
@@ -30,11 +30,7 @@ use crate::tenures::Held;
 
 /// One device's clips. Clones share it, and every pin keeps it alive.
 #[derive(Clone)]
-pub struct Cache {
-    shared: Arc<Shared>,
-    /// Set once the process that this clone works for has gone.
-    is_abandoned: Option<Arc<AtomicBool>>,
-}
+pub struct Cache(Arc<Shared>);
 
 struct Shared {
     arena: Box<dyn Arena>,
@@ -78,19 +74,13 @@ impl Cache {
 
     pub(crate) fn new(arena: Box<dyn Arena>, geometry: Geometry) -> Self {
         let state = State { ledger: Ledger::new(geometry), draining: Vec::new(), waiting_pins: 0 };
-        let shared = Arc::new(Shared {
+        Self(Arc::new(Shared {
             arena,
             geometry,
             mapping: Mutex::new(Loans::default()),
             state: Mutex::new(state),
             changed: Condvar::new(),
-        });
-        Self { shared, is_abandoned: None }
-    }
-
-    /// A clone whose loads and waits fail once the flag is set.
-    pub(crate) fn until(&self, is_abandoned: Arc<AtomicBool>) -> Self {
-        Self { is_abandoned: Some(is_abandoned), ..self.clone() }
+        }))
     }
 
     /// Loads clips and holds them until the pin is dropped: all of them, or none.
@@ -157,7 +147,7 @@ impl Cache {
         for slab in returned.into_iter().filter(|slab| empty.contains(slab)) {
             // SAFETY: no page of it was in use. Whoever has taken one since must get `mapping`
             // before writing it, and will map the slab again.
-            unsafe { self.shared.arena.unmap(self.geometry().slab_bytes(slab))? };
+            unsafe { self.0.arena.unmap(self.geometry().slab_bytes(slab))? };
             self.state().ledger.set_mapped(slab, false);
         }
         Ok(())
@@ -165,12 +155,12 @@ impl Cache {
 
     /// The accounts.
     pub fn accounts(&self) -> CacheStats {
-        self.state().ledger.stats(self.shared.arena.device())
+        self.state().ledger.stats(self.0.arena.device())
     }
 
     /// The accounts and the holders, at one instant.
     pub fn stats(&self) -> (CacheStats, Vec<HolderStats>) {
-        let (device, state) = (self.shared.arena.device(), self.state());
+        let (device, state) = (self.0.arena.device(), self.state());
         let holders = state.ledger.holders(Grip::Brief, &device);
         (state.ledger.stats(device), holders)
     }
@@ -183,32 +173,25 @@ impl Cache {
     }
 
     pub(crate) fn arena(&self) -> &dyn Arena {
-        self.shared.arena.as_ref()
+        self.0.arena.as_ref()
     }
 
     pub(crate) fn geometry(&self) -> Geometry {
-        self.shared.geometry
+        self.0.geometry
     }
 
     /// Takes the `mapping` lock.
     pub(crate) fn loans(&self) -> MutexGuard<'_, Loans> {
-        lock(&self.shared.mapping)
-    }
-
-    pub(crate) fn check_wanted(&self) -> Result<()> {
-        match self.is_abandoned.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-            true => Err(Error::Store("the client that asked for these clips has gone".into())),
-            false => Ok(()),
-        }
+        lock(&self.0.mapping)
     }
 
     /// Locks the state, first releasing the pins that their streams have passed.
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        let mut state = lock(&self.shared.state);
+        let mut state = lock(&self.0.state);
         let State { ledger, draining, .. } = &mut *state;
         let passed = draining.extract_if(.., |(_, fences)| fences.iter().all(|f| f.passed()));
         if passed.map(|(holder, _)| ledger.release(holder)).count() > 0 {
-            self.shared.changed.notify_all();
+            self.0.changed.notify_all();
         }
         state
     }
@@ -216,11 +199,11 @@ impl Cache {
     /// Changes the state, then wakes those who wait for room or for a load.
     pub(crate) fn update(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state());
-        self.shared.changed.notify_all();
+        self.0.changed.notify_all();
     }
 
     pub(crate) fn await_update<'a>(&self, state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
-        wait(&self.shared.changed, state)
+        wait(&self.0.changed, state)
     }
 
     /// Copies pages into the arena, mapping their slabs first.
@@ -229,17 +212,16 @@ impl Cache {
     /// The ledger has given the caller these pages to fill, and nothing reads them yet.
     #[expect(unsafe_code)]
     pub(crate) unsafe fn write(&self, image: &Image) -> Result<()> {
-        self.check_wanted()?;
         let mapping = self.loans();
         let unmapped = self.state().ledger.unmapped_slabs(&image.pages);
         for slab in unmapped {
             // SAFETY: it is not mapped, and only the holder of `mapping` can change that.
-            unsafe { self.shared.arena.map(self.shared.geometry.slab_bytes(slab))? };
+            unsafe { self.0.arena.map(self.0.geometry.slab_bytes(slab))? };
             self.state().ledger.set_mapped(slab, true);
         }
         drop(mapping);
         // SAFETY: the pages are the caller's alone, and a trim leaves their slabs mapped.
-        unsafe { self.shared.arena.write(image) }
+        unsafe { self.0.arena.write(image) }
     }
 
     pub(crate) fn empty_hold(&self, owner: &str, grip: Grip) -> Hold {
@@ -283,11 +265,11 @@ impl Cache {
     ) -> Result<Hold> {
         let mut state = self.state();
         loop {
-            self.check_wanted()?;
+            Cancel::check()?;
             match decide(&mut state.ledger) {
                 Admission::Admitted(holder) => return Ok(Hold::new(self.clone(), holder)),
                 Admission::Refused(short) => {
-                    let (ledger, device) = (&state.ledger, self.shared.arena.device());
+                    let (ledger, device) = (&state.ledger, self.0.arena.device());
                     return Err(explain(Refusal { ledger, device }, &short));
                 }
                 Admission::Wait => {}
@@ -311,7 +293,7 @@ impl Cache {
 
 impl Keeper for Cache {
     fn device(&self) -> String {
-        self.shared.arena.device()
+        self.0.arena.device()
     }
 
     fn hold_clips(

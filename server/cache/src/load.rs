@@ -14,10 +14,9 @@ impl Hold {
     pub fn load(&self, dataset: &Dataset, clips: &[Want]) -> Result<()> {
         let mut pending: Vec<ClipKey> = clips.iter().rev().map(|want| want.key).collect();
         let mut image = Image::default();
-        while let batch = self.claim_batch(&mut pending, dataset.batch_bytes() / PAGE_BYTES)
+        while let batch = self.claim_batch(&mut pending, dataset.batch_bytes() / PAGE_BYTES)?
             && !batch.is_empty()
         {
-            Cancel::check()?;
             image.clear();
             let sized = |(key, pages): &(ClipKey, Vec<Page>)| (pages.len(), dataset[key.id].bytes);
             batch.iter().for_each(|(_, pages)| _ = image.push(pages, 0));
@@ -25,6 +24,7 @@ impl Hold {
             dataset.read_many(
                 &mut ids.zip(image.payloads(batch.iter().map(sized))).collect::<Vec<_>>(),
             )?;
+            Cancel::check()?;
             // SAFETY: a claimed clip has one loader, and no reader until it is sealed.
             unsafe { self.cache.write(&image)? };
             self.cache.update(|state| batch.iter().for_each(|(key, _)| state.ledger.seal(*key)));
@@ -41,7 +41,7 @@ impl Hold {
         &self,
         pending: &mut Vec<ClipKey>,
         most_pages: usize,
-    ) -> Vec<(ClipKey, Vec<Page>)> {
+    ) -> Result<Vec<(ClipKey, Vec<Page>)>> {
         let (mut batch, mut batch_pages) = (Vec::new(), 0);
         let mut state = self.cache.state();
         loop {
@@ -60,8 +60,9 @@ impl Hold {
             }
             pending.append(&mut others_are_loading);
             if !batch.is_empty() || pending.is_empty() {
-                return batch;
+                return Ok(batch);
             }
+            Cancel::check()?;
             state = self.cache.await_update(state);
         }
     }

@@ -1,29 +1,27 @@
 //! Another process, as the cache's owner sees it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use super::Notice;
 use crate::cache::Cache;
+use crate::cancel::Cancel;
 use crate::error::Result;
 
 /// Drop it once its process has unmapped everything or died, and not before.
 pub struct Borrower {
     cache: Cache,
     account: u64,
-    is_gone: Arc<AtomicBool>,
+    departure: Cancel,
 }
 
 impl Borrower {
     /// `tell` queues a notice for the process, and never blocks.
     pub fn new(cache: &Cache, tell: impl Fn(Notice) + Send + 'static) -> Self {
-        let (is_gone, account) = (Arc::default(), cache.loans().open(Box::new(tell)));
-        Self { cache: cache.until(Arc::clone(&is_gone)), account, is_gone }
+        let account = cache.loans().open(Box::new(tell));
+        Self { cache: cache.clone(), account, departure: Cancel::default() }
     }
 
-    /// The cache, for work on the process's behalf.
-    pub fn cache(&self) -> &Cache {
-        &self.cache
+    /// Does work on the process's behalf, which fails soon after [`Self::abandon`].
+    pub fn serve<T>(&self, work: impl FnOnce(&Cache) -> T) -> T {
+        self.departure.clone().watch(|| work(&self.cache))
     }
 
     /// Lends each slab of a GPU that is in use and that the process lacks. Call it after loading
@@ -52,7 +50,7 @@ impl Borrower {
 
     /// Makes the loads in progress for the process fail soon, so that they let go of their room.
     pub fn abandon(&self) {
-        self.is_gone.store(true, Ordering::Relaxed);
+        self.departure.cancel();
         self.cache.update(|_| {});
     }
 }

@@ -5,7 +5,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use motiondeck_cache::{Borrower, Dataset, Error, Keeper, RowTenure, Span, Tenure, Wishlist};
+use motiondeck_cache::{
+    Borrower, Cache, Dataset, Error, Keeper, RowTenure, Span, Tenure, Wishlist,
+};
 use motiondeck_shared::codec::encode;
 
 use super::library::Library;
@@ -46,7 +48,11 @@ impl<'a> Desk<'a> {
     }
 
     pub fn answer(&self, request: Request) -> Answer {
-        let (cache, deck) = (self.borrower.cache(), &self.library.deck);
+        self.borrower.serve(|cache| self.carry_out(request, cache))
+    }
+
+    fn carry_out(&self, request: Request, cache: &Cache) -> Answer {
+        let deck = &self.library.deck;
         let device_failure = |error: crate::Error| Error::Device(error.to_string());
         Ok(match request {
             Request::Describe { variant, rescan } => self.describe(variant.as_ref(), rescan)?,
