@@ -53,7 +53,9 @@ def test_the_token_is_not_taken_from_an_address_or_under_another_scheme(server):
 
 def test_the_printed_link_and_the_cookie_open_the_viewer_alone(server):
     assert TOKEN not in server.stderr
-    login = httpx.get(f"{server.url}/ui/login", headers=bearer(viewer_pass(server)), trust_env=False)
+    login = httpx.get(
+        f"{server.url}/ui/login", headers=bearer(viewer_pass(server)), trust_env=False
+    )
     cookie, *attributes = succeeded(login, 204).headers["Set-Cookie"].split("; ")
     assert TOKEN not in cookie
     assert {"HttpOnly", "SameSite=Strict"} <= set(attributes)
@@ -83,7 +85,9 @@ def test_the_token_may_come_from_the_environment(serve, server):
 
     overridden = serve("--token", "another", backend=with_variable)
     refused(overridden.http.get("/v1/dataset", headers=bearer(TOKEN)), 401, "unauthorized")
-    refused(overridden.http.get("/ui/login", headers=bearer(viewer_pass(server))), 401, "unauthorized")
+    refused(
+        overridden.http.get("/ui/login", headers=bearer(viewer_pass(server))), 401, "unauthorized"
+    )
 
 
 @pytest.mark.parametrize(

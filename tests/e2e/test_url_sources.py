@@ -2,23 +2,25 @@
 
 import json
 import os
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 
-from support import reference
+from support import datasets, reference
 from support.accuracy import assert_matches
-from support.network import HASTY, FaultyProxy, Host, Reply, by_range, forget_the_cloud
-from support.process import CPU, Server, info, refused, run, succeeded
+from support.network import FaultyProxy, Host, Reply, be_hasty_and_keyless, by_range
+from support.process import CPU, PATIENCE_S, Server, info, refused, run, succeeded
 from support.seaweed import SECRET
+from support.settings import MIB
 
 
 @pytest.fixture(autouse=True)
 def environment(monkeypatch):
-    forget_the_cloud(monkeypatch)
-    for name, value in HASTY.items():
-        monkeypatch.setenv(name, value)
+    be_hasty_and_keyless(monkeypatch)
 
 
 @pytest.fixture(scope="module")
@@ -223,3 +225,20 @@ def test_data_is_the_stored_clip_and_leaves_the_cache_alone(upstream, deck):
     assert before["misses"] == 0
     refused(upstream.http.get("/v1/clips/0/data?hash=0"), 409, "dataset_changed")
     refused(upstream.http.get(f"/v1/clips/{len(clips)}/data"), 404, "not_found")
+
+
+def test_clients_that_stop_reading_take_bounded_memory(serve, tmp_path):
+    server = serve(*datasets.generated(tmp_path, [6000]).arguments, "--resample", 1000)
+    size, address = server.clip(0)["bytes"], urlsplit(server.url)
+    assert size > 12 * MIB, "more than the kernel would take off the server's hands"
+    with ExitStack() as stack:
+        clients = [
+            stack.enter_context(closing(HTTPConnection(address.netloc, timeout=PATIENCE_S)))
+            for _ in range(256 * MIB // size + 3)
+        ]
+        for client in clients:
+            client.request("GET", "/v1/clips/0/data")
+        replies = [client.getresponse() for client in clients]
+        assert [reply.status for reply in replies].count(429) == 3
+        server.sample([0], [1.0])
+    succeeded(server.http.get("/v1/clips/0/data"))

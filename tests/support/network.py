@@ -13,12 +13,12 @@ from urllib.parse import urlsplit
 from support.process import PATIENCE_S
 
 ATTEMPTS = 3
-# The waits between them are 0.1 and 0.2 s at most.
-HASTY = {"MOTIONDECK_REMOTE_TIMEOUT": "4", "MOTIONDECK_REMOTE_RETRIES": str(ATTEMPTS - 1)}
 
 
-def forget_the_cloud(monkeypatch):
-    """Keeps the keys, roles and token of whoever runs the tests out of them."""
+def be_hasty_and_keyless(monkeypatch):
+    """Waits 0.15 s at most between all attempts, and forgets the user's keys, roles and token."""
+    monkeypatch.setenv("MOTIONDECK_REMOTE_TIMEOUT", "2")
+    monkeypatch.setenv("MOTIONDECK_REMOTE_RETRIES", str(ATTEMPTS - 1))
     for name in list(os.environ):
         if name.startswith("AWS_") or name in ("MOTIONDECK_AWS_ROLE", "MOTIONDECK_TOKEN"):
             monkeypatch.delenv(name)
@@ -57,7 +57,9 @@ class Host:
 
             def handle_any(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                host.requests.append(request := Request(self.command, self.path, self.headers, body))
+                host.requests.append(
+                    request := Request(self.command, self.path, self.headers, body)
+                )
                 reply = answer(request)
                 self.close_connection = reply is None or reply.sent is not None
                 if reply is not None:
@@ -94,7 +96,9 @@ def by_range(content):
 
     def answer(request):
         whole = content()
-        first, last = map(int, re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers["Range"]).groups())
+        first, last = map(
+            int, re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers["Range"]).groups()
+        )
         if first >= len(whole):
             return Reply(416)
         body = whole[first : last + 1]
@@ -136,7 +140,9 @@ class FaultyProxy(Host):
             connection.request(request.method, request.path, request.body, dict(request.headers))
             response = connection.getresponse()
             framing = ("content-length", "transfer-encoding", "connection")
-            headers = {name: it for name, it in response.getheaders() if name.lower() not in framing}
+            headers = {
+                name: it for name, it in response.getheaders() if name.lower() not in framing
+            }
             reply = Reply(response.status, response.read(), headers)
         try:
             return self.faults.popleft()(reply)

@@ -44,6 +44,8 @@ class Seaweed:
         keys = [{"accessKey": KEY_ID, "secretKey": SECRET}]
         identity = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        # It waits 15 s before it makes a second volume, and by default makes seven at once.
+        (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
         parts = ("master", "volume", "filer", "s3")
         listeners = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
         ports = dict(zip(listeners, free_ports(len(listeners)), strict=True))

@@ -5,6 +5,7 @@ mod auth;
 mod catalog;
 mod choices;
 mod data;
+mod depot;
 mod failure;
 mod guard;
 mod inputs;
@@ -51,7 +52,7 @@ struct Api;
 struct App {
     deck: Deck,
     leases: Arc<Leases>,
-    depot: Arc<data::Depot>,
+    depot: Arc<depot::Depot>,
     // Apart, so that slow pins hold up neither reads nor the trim that would make room.
     reads: Queue,
     pins: Queue,
