@@ -59,7 +59,8 @@ need_seaweedfs() {
     local prefix=$TARGET_DIR/seaweedfs
     command -v weed >/dev/null && return
     if [[ ! -x $prefix/bin/weed ]] && command -v micromamba >/dev/null; then
-        step micromamba create -q -y -p "$prefix" --override-channels -c conda-forge seaweedfs=4.18 ||
+        # 4.18 works too, but takes no write for 15 seconds after its first.
+        step micromamba create -q -y -p "$prefix" --override-channels -c conda-forge seaweedfs=4.09 ||
             echo "warning: could not install SeaweedFS" >&2
     fi
     if [[ -x $prefix/bin/weed ]]; then

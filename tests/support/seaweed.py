@@ -44,7 +44,7 @@ class Seaweed:
         keys = [{"accessKey": KEY_ID, "secretKey": SECRET}]
         identity = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        # It waits 15 s before it makes a second volume, and by default makes seven at once.
+        # One volume is enough, and by default it makes seven.
         (folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\n")
         parts = ("master", "volume", "filer", "s3")
         listeners = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
@@ -66,7 +66,7 @@ class Seaweed:
             "s3.config": "s3.json",
             "s3": "true",
         }
-        # It makes these too, and no option moves them.
+        # Later versions make these too, and no option moves them.
         self._sockets = [
             Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock") for part in parts
         ]
