@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::{Deck, Device};
 
 /// For [`Deck::connect`](crate::Deck::connect).
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct ConnectOptions {
     /// Where to sample: which of an attached server's caches, or where a remote deck's own lives.
@@ -13,6 +13,14 @@ pub struct ConnectOptions {
     pub budget: Option<u64>,
     /// The token of a server that is reached over HTTP.
     pub token: Option<String>,
+}
+
+/// Without the token, since this may end up in a log.
+impl std::fmt::Debug for ConnectOptions {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let mut options = formatter.debug_struct("ConnectOptions");
+        options.field("device", &self.device).field("budget", &self.budget).finish_non_exhaustive()
+    }
 }
 
 impl Deck {
