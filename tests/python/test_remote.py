@@ -198,6 +198,7 @@ def test_news_reaches_the_right_clip_of_a_server_whose_ids_have_moved(serve, fol
             with deck.sampler(num_envs=1) as sampler:
                 sampler.reset([0], clips=[8])
                 sampler.report([0], [0.5], [True])
+                sampler.reset([0])
                 eventually(lambda: heard_of(8))
 
 
