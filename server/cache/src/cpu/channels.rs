@@ -1,14 +1,19 @@
 //! Channels, a row at a time: each clip has its own directory and blend rules.
 
+use std::ops::Range;
+
 use bytemuck::pod_read_unaligned;
 use motiondeck_shared::clip::FrameLayout;
 use motiondeck_shared::clip::channels::Entry;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::sample::Outputs;
 
-use super::lookahead::Place;
-use super::memory::Pages;
+use super::lookahead::{Lookahead, Place};
+use super::memory::{Pages, prefetch};
 use crate::arena::SampleFailure;
+
+/// Rows between fetching a directory, fetching the values, and blending them.
+const LEAD: usize = 3;
 
 pub struct Channels<'a> {
     pages: Pages<'a>,
@@ -33,28 +38,45 @@ impl<'a> Channels<'a> {
         })
     }
 
+    /// Fills the current row, and starts on the two trips to memory of later ones.
     pub fn fill(
         &mut self,
-        Place { clip, header, cursor }: &Place,
+        ahead: &Lookahead,
         out: &mut Outputs,
         row: usize,
     ) -> Result<(), SampleFailure> {
-        let entries = (0..header.channels.into()).map(|index| {
-            let place = Entry::place(self.layout, header.frames, index);
-            pod_read_unaligned(&self.pages.rest_of_page(*clip, place)[..size_of::<Entry>()])
-        });
-        let [_, early, late, _] = cursor.frames;
+        if let Some(place) = ahead.upcoming(2 * LEAD).filter(|place| place.header.channels > 0) {
+            prefetch(self.entry_bytes(place, 0));
+        }
+        if let Some(place) = ahead.upcoming(LEAD) {
+            for (_, window) in self.wanted.iter().filter_map(|&wanted| self.find(place, wanted)) {
+                self.pages.parts(place.clip, window).for_each(prefetch);
+            }
+        }
+        let place = ahead.current();
         for (index, &wanted) in self.wanted.iter().enumerate() {
-            let entry =
-                entries.clone().find(|entry: &Entry| (entry.key, entry.width.into()) == wanted);
-            let entry = entry.ok_or(SampleFailure::Rejected)?;
-            let window = entry.offset(early)..entry.offset(late + 1);
+            let (entry, window) = self.find(place, wanted).ok_or(SampleFailure::Rejected)?;
+            let late = entry.offset(place.cursor.frames[2]) - window.start;
             self.bytes.clear();
-            self.pages.parts(*clip, window.clone()).for_each(|part| self.bytes.extend(part));
-            let frames = [&self.bytes[..], &self.bytes[entry.offset(late) - window.start..]];
-            let out = out.channel_row(index, row);
-            entry.sample(frames, cursor.blend, self.plan, &mut self.floats, out);
+            self.pages.parts(place.clip, window).for_each(|part| self.bytes.extend(part));
+            let (frames, out) =
+                ([&self.bytes[..], &self.bytes[late..]], out.channel_row(index, row));
+            entry.sample(frames, place.cursor.blend, self.plan, &mut self.floats, out);
         }
         Ok(())
+    }
+
+    /// A channel of a row's clip, and the bytes of the row's two frames.
+    fn find(&self, place: &Place, wanted: (u64, usize)) -> Option<(Entry, Range<usize>)> {
+        let mut entries = (0..place.header.channels.into())
+            .map(|index| pod_read_unaligned::<Entry>(self.entry_bytes(place, index)));
+        let entry = entries.find(|entry| (entry.key, entry.width.into()) == wanted)?;
+        let [_, early, late, _] = place.cursor.frames;
+        Some((entry, entry.offset(early)..entry.offset(late + 1)))
+    }
+
+    fn entry_bytes(&self, place: &Place, index: usize) -> &[u8] {
+        let at = Entry::place(self.layout, place.header.frames, index);
+        &self.pages.rest_of_page(place.clip, at)[..size_of::<Entry>()]
     }
 }

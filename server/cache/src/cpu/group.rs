@@ -41,12 +41,13 @@ pub fn sample<S: Simd>(
     for start in (0..out.rows()).step_by(lanes) {
         // In a last, short group the spare lanes keep old values, and are never written out.
         for lane in 0..lanes.min(out.rows() - start) {
-            let (place, found) = (ahead.advance()?, ahead.joints());
+            ahead.advance()?;
+            let found = ahead.joints();
             placement.set_row(lane, found.cursor, call.rows, first_row + start + lane);
             root.set_row(lane, &found);
             dofs.set_row(simd, lane, &found, &mut columns);
             if let Some(channels) = &mut channels {
-                channels.fill(&place, &mut out, start + lane)?;
+                channels.fill(&ahead, &mut out, start + lane)?;
             }
         }
         dofs.blend(simd, &root.weights, skeleton, &mut columns);

@@ -118,9 +118,9 @@ impl<'a> Lookahead<'a> {
         Ok(ahead)
     }
 
-    /// The next row. Call it once for each.
+    /// Moves on to the next row. Call it once for each.
     #[inline(always)]
-    pub fn advance(&mut self) -> Result<Place, SampleFailure> {
+    pub fn advance(&mut self) -> Result<(), SampleFailure> {
         let row = self.rows.start;
         self.rows.start += 1;
         if row + 3 * LEAD < self.rows.end {
@@ -132,17 +132,22 @@ impl<'a> Lookahead<'a> {
         if row + LEAD < self.rows.end {
             self.find_frames(row + LEAD);
         }
-        Ok(self.ring[row % RING].place)
+        Ok(())
     }
 
-    /// The row that is `distance`, at most [`LEAD`], after the one last given.
+    #[inline(always)]
+    pub fn current(&self) -> &Place {
+        &self.ring[(self.rows.start - 1) % RING].place
+    }
+
+    /// The row that is `distance`, at most [`LEAD`], after the current one.
     #[inline(always)]
     pub fn upcoming(&self, distance: usize) -> Option<&Place> {
         let row = self.rows.start - 1 + distance;
         (row < self.rows.end).then(|| &self.ring[row % RING].place)
     }
 
-    /// The bytes of the row last given, in the `joints` layout.
+    /// The bytes of the current row, in the `joints` layout.
     #[inline(always)]
     pub fn joints(&mut self) -> Found<'_> {
         let Pending { place, preamble, frames, .. } = &mut self.ring[(self.rows.start - 1) % RING];

@@ -36,9 +36,10 @@ pub fn sample<S: Simd>(
     let (needs, mut channels) = (Needs::new(plan), Channels::new(pages, plan));
     let (blender, mut spare, mut copy) = (Blender::new(plan, &needs), needs.spare(), Vec::new());
     for row in 0..out.rows() {
-        let place = ahead.advance()?;
-        let upcoming = ahead.upcoming(FETCH_LEAD).unwrap_or(&place);
-        let frames = FramePair::new(pages, layout, [&place, upcoming], &mut copy);
+        ahead.advance()?;
+        let place = ahead.current();
+        let upcoming = ahead.upcoming(FETCH_LEAD).unwrap_or(place);
+        let frames = FramePair::new(pages, layout, [place, upcoming], &mut copy);
         let mut rest = out.rows_from(row);
         let mut pose = Pose::new(&needs, &mut rest, &mut spare);
         blender.blend(simd, &frames, place.cursor.blend, &mut pose);
@@ -46,7 +47,7 @@ pub fn sample<S: Simd>(
         place::derive_fields(&mut pose, plan);
         pose.write(rest);
         if let Some(channels) = &mut channels {
-            channels.fill(&place, &mut out, row)?;
+            channels.fill(&ahead, &mut out, row)?;
         }
     }
     Ok(())
