@@ -18,6 +18,7 @@ from motiondeck._errors import (
 from motiondeck._native import __version__
 from motiondeck._open import connect, open
 from motiondeck._pin import Pin
+from motiondeck._sampler import Sampler
 from motiondeck._server import Server
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Pin",
     "QueryError",
     "ReleasedError",
+    "Sampler",
     "Server",
     "ServerGoneError",
     "Skeleton",

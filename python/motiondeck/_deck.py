@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Iterable, Mapping
+from typing import Any, Generator, Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
-from motiondeck import _arguments, _native
+from motiondeck import _arguments, _evaluation, _native
 from motiondeck._catalog import Skeleton
 from motiondeck._errors import QueryError
 from motiondeck._link import AnyDependent, Link
 from motiondeck._pin import Hold, Pin
+from motiondeck._sampler import Sampler
 from motiondeck._server import Server
 
 
@@ -102,6 +103,69 @@ class Deck:
         core, catalog = self._core, self._link.catalog
         ids = catalog.column("live_ids") if clips is None else np.unique(catalog.ids(clips))
         return Pin(self._adopt(Hold(core.pin(catalog.core, ids))), len(ids), self.device)
+
+    def sampler(
+        self,
+        num_envs: int,
+        weights: Any = "uniform",
+        seed: int = 0,
+        *,
+        rank: int | None = None,
+        lookahead: int | None = None,
+        start_prob: float = 0.0,
+        end_margin: float = 0.0,
+        bin_seconds: float = 1.0,
+        lead_in: float = 1.0,
+        floor: float = 0.1,
+        pool_size: int | None = None,
+        pool_turnover: float = 0.25,
+    ) -> Sampler:
+        """Draws clips for environments from the whole dataset, and holds only those in use.
+
+        Args:
+            num_envs: How many environments there are.
+            weights: `"uniform"`, `"duration"`, `"manifest"`, `"adaptive"`, or an array by clip id.
+            seed: The same on every rank.
+            rank: Picks the stream of draws. The default is torch.distributed's, or else `RANK`.
+            lookahead: Draws made and loaded ahead, by default `num_envs`.
+            start_prob: The share of draws that start at 0.
+            end_margin: Seconds at the end of a clip in which no draw starts.
+            bin_seconds: The length of the stretches whose failures are counted together.
+            lead_in: How many seconds before a hard stretch an adaptive draw starts.
+            floor: The share of adaptive draws that stays uniform.
+            pool_size: How many clips `draw` takes windows from. The default is a quarter of
+                `num_envs`, and at least 16.
+            pool_turnover: The share of them that each `draw` replaces.
+        """
+        return Sampler(
+            self._link,
+            num_envs,
+            weights,
+            seed=seed,
+            rank=rank,
+            lookahead=lookahead,
+            start_prob=start_prob,
+            end_margin=end_margin,
+            bin_seconds=bin_seconds,
+            lead_in=lead_in,
+            floor=floor,
+            pool_size=pool_size,
+            pool_turnover=pool_turnover,
+        )
+
+    def batches(
+        self, clips: Any = None, *, max_clips: int | None = None, longest_first: bool = False
+    ) -> Generator[tuple[NDArray[np.int64], Pin], None, None]:
+        """Walks every clip once, as `(ids, pin)` batches that fit beside what others hold.
+
+        A pin lasts until the next batch. However the loop ends, the cache is then trimmed.
+
+        Args:
+            clips: Ids or names, in place of all.
+            max_clips: The most in a batch, such as the number of environments.
+            longest_first: Whether to sort by duration, so that a batch's episodes end together.
+        """
+        return _evaluation.batches(self, clips, max_clips, longest_first)
 
     def read(self, clip: int | str, **options: Any) -> dict[str, NDArray[np.float32]]:
         """Every frame of one clip, as NumPy arrays. It needs no pin, and no room in the cache.

@@ -43,6 +43,7 @@ impl Dataset {
             "weights" => floats(|clip| clip.weight),
             "loops" => host::vector(py, &Vec::from_iter(clips().map(|clip| clip.looping)), "bool"),
             "num_frames" => integers(&mut clips().map(|clip| clip.frames)),
+            "bytes" => integers(&mut clips().map(|clip| clip.resident_bytes() as u32)),
             "skeletons" => integers(&mut clips().map(|clip| clip.skeleton)),
             "source_order" => integers(&mut self.0.source_order().iter().copied()),
             "live_ids" => integers(&mut self.0.live_ids()),

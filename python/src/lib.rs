@@ -12,9 +12,11 @@ mod interrupt;
 mod motion;
 mod open;
 mod options;
+mod port;
 mod process;
 mod reader;
 mod results;
+mod sampler;
 mod server;
 
 use std::ffi::OsString;
@@ -38,7 +40,10 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<dataset::Dataset>()?;
     module.add_class::<deck::Deck>()?;
     module.add_class::<options::Options>()?;
+    module.add_class::<port::Download>()?;
+    module.add_class::<port::Port>()?;
     module.add_class::<reader::Reader>()?;
+    module.add_class::<sampler::Sampler>()?;
     module.add_class::<server::Server>()?;
     module.add_function(wrap_pyfunction!(arrays::copy_to_host, module)?)?;
     module.add_function(wrap_pyfunction!(open::connect, module)?)?;

@@ -33,6 +33,7 @@ mod import;
 mod options;
 mod remote;
 mod runtime;
+mod sampler;
 mod token;
 
 /// For the Python package, which is built with this crate. Any release may change it.
@@ -52,9 +53,11 @@ pub use error::Error;
 pub use import::ExtraBody;
 #[doc(hidden)]
 pub use import::{Profile, Variant};
+pub use motiondeck_cache::sampler::{Draw, SamplerOptions, SamplerStats, Weights};
 pub use motiondeck_shared::clip::Layout;
 pub use motiondeck_shared::field::Field;
 pub use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, Times, VelAt};
 pub use motiondeck_shared::report::{CacheStats, ClipInfo, HolderStats, HostStats, Stats};
 pub use motiondeck_shared::sample::Sample;
 pub use options::{JointOrder, OpenOptions, UpAxis, Velocities};
+pub use sampler::Sampler;

@@ -22,6 +22,7 @@ mod pin;
 mod reader;
 mod refusal;
 mod roster;
+pub mod sampler;
 mod share;
 mod source;
 mod span;

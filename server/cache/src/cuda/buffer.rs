@@ -46,14 +46,8 @@ impl DeviceBuffer {
     pub fn upload<T: Pod>(stream: &CallerStream, values: &[T]) -> Result<Self> {
         stream.refuse_capture("copying an array from the host to the GPU")?;
         let buffer = Self::empty(stream, size_of_val(values))?;
-        // A copy from page-locked memory, which `values` may be, would read it only later.
-        let pageable = values.to_vec();
-        if buffer.bytes > 0 {
-            // SAFETY: both sides are `bytes` long, and the stream is alive.
-            let copy =
-                || unsafe { result::memcpy_htod_async(buffer.address, &pageable, stream.raw()) };
-            stream.gpu.enter(|| copy().check("copy to the GPU"))?;
-        }
+        // SAFETY: the buffer is as long as the values, and is freed in the stream's order.
+        unsafe { stream.overwrite(buffer.address, values) }?;
         Ok(buffer)
     }
 

@@ -2,6 +2,8 @@
 
 #![expect(unsafe_code, reason = "calls the driver")]
 
+use bytemuck::Pod;
+use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureStatus};
 
 use super::driver::{Check, Gpu};
@@ -48,6 +50,21 @@ impl CallerStream {
         Err(Error::query(format!(
             "{what} cannot be captured in a CUDA graph; do that outside the capture"
         )))
+    }
+
+    /// Queues a copy of `values`, which the driver has taken when this returns.
+    ///
+    /// # Safety
+    /// `address` has room for them on this GPU, and stays allocated until the stream has passed.
+    pub unsafe fn overwrite<T: Pod>(&self, address: u64, values: &[T]) -> Result<()> {
+        if values.is_empty() {
+            return Ok(());
+        }
+        // A copy from page-locked memory, which `values` may be, would read it only later.
+        let pageable = values.to_vec();
+        // SAFETY: the caller vouches for the address, and the stream is alive.
+        let copy = || unsafe { result::memcpy_htod_async(address, &pageable, self.raw()) };
+        self.gpu.enter(|| copy().check("copy to the GPU"))
     }
 
     /// Makes its later work wait for the work that is now on `earlier`. The host does not wait.

@@ -18,7 +18,7 @@ mod deck_file;
 mod deck_format;
 #[cfg(not(feature = "shuttle"))]
 mod device_inputs;
-mod fixtures;
+pub(crate) mod fixtures;
 #[cfg(not(feature = "shuttle"))]
 mod model;
 #[cfg(not(feature = "shuttle"))]

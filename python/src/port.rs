@@ -1,0 +1,113 @@
+//! Small copies between the host and a caller's arrays on a GPU, for which the host does not wait.
+
+#![expect(unsafe_code, reason = "works on callers' streams and arrays")]
+
+use motiondeck::internal::cache::cuda::{self, CallerStream, Column, Downloader, Gpu};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::arrays::{Dtype, Place, View, host};
+use crate::errors::{raise, refusal};
+use crate::process::Owned;
+
+/// One GPU, and the pinned memory that downloads from it share.
+#[pyclass(frozen, module = "motiondeck._native")]
+pub struct Port {
+    parts: Owned<(Gpu, Downloader)>,
+    place: Place,
+}
+
+/// Arrays on their way to the host.
+#[pyclass(frozen, module = "motiondeck._native")]
+pub struct Download {
+    /// Dropping it waits for the copies, so it goes before the arrays.
+    copies: Owned<cuda::Download>,
+    arrays: Vec<(String, View)>,
+}
+
+impl Port {
+    fn stream(&self, handle: usize) -> PyResult<CallerStream> {
+        // SAFETY: as with any library, a Python caller answers for the handles that it passes.
+        Ok(unsafe { CallerStream::new(&self.parts.get()?.0, handle) })
+    }
+
+    fn column(&self, name: &str, view: &View) -> PyResult<Column> {
+        let View { place, dtype, shape, .. } = view;
+        if *place != self.place || matches!(dtype, Dtype::Other(_)) || !view.is_aligned() {
+            let wanted = self.place;
+            return Err(refusal(format!(
+                "`{name}` is {dtype} on {place}; give aligned booleans, integers, float32 or float64 on {wanted}"
+            )));
+        }
+        if shape.len() > 1 {
+            return Err(refusal(format!("`{name}` has shape {shape:?}; flatten it to one axis")));
+        }
+        let ([len, _], [stride, _]) = view.as_matrix();
+        let stride = if len > 1 { stride } else { 0 };
+        Ok(Column { address: view.address as u64, len, item_bytes: dtype.bytes(), stride })
+    }
+}
+
+#[pymethods]
+impl Port {
+    #[new]
+    fn new(number: u32) -> PyResult<Self> {
+        let gpu = Gpu::open(number).map_err(raise)?;
+        let downloader = Downloader::new(&gpu);
+        let parts = Owned::new((gpu, downloader), "sampler", "make a new sampler");
+        Ok(Self { parts, place: Place::Cuda(number) })
+    }
+
+    fn refuse_capture(&self, what: &str, stream: usize) -> PyResult<()> {
+        self.stream(stream)?.refuse_capture(what).map_err(raise)
+    }
+
+    /// Queues copies of arrays by name. Also gives host arrays like them, whose values are not set.
+    fn download<'py>(
+        &self,
+        lent: &Bound<'py, PyDict>,
+        stream: usize,
+    ) -> PyResult<(Download, Bound<'py, PyDict>)> {
+        let (py, stream) = (lent.py(), self.stream(stream)?);
+        let (empty, blanks) = (py.import("numpy")?.getattr("empty")?, PyDict::new(py));
+        let (mut arrays, mut columns) = (Vec::new(), Vec::new());
+        for (name, array) in lent {
+            let (name, view): (String, _) = (name.extract()?, View::of(&array)?);
+            columns.push(self.column(&name, &view)?);
+            blanks.set_item(&name, empty.call1((&view.shape, view.dtype.to_string()))?)?;
+            arrays.push((name, view));
+        }
+        // SAFETY: the columns are of this GPU, and the download keeps their arrays.
+        let copies = self.parts.with(py, |(_, from)| unsafe { from.start(&stream, &columns) })?;
+        let copies = Owned::new(copies.map_err(raise)?, "report", "report again");
+        Ok((Download { copies, arrays }, blanks))
+    }
+
+    /// Queues a copy of `values` over a contiguous array, which the caller keeps.
+    fn overwrite(&self, lent: &Bound<PyAny>, values: &[u8], stream: usize) -> PyResult<()> {
+        let (view, stream) = (View::of(lent)?, self.stream(stream)?);
+        let fits = view.is_contiguous() && view.count() * view.dtype.bytes() == values.len();
+        if !fits || view.place != self.place {
+            return Err(refusal(
+                "`sampler.clips` or `sampler.durations` was resized; change only a copy",
+            ));
+        }
+        let address = view.address as u64;
+        // SAFETY: the array is of this GPU and of this size, and is freed in its stream's order.
+        lent.py().detach(|| unsafe { stream.overwrite(address, values) }).map_err(raise)
+    }
+}
+
+#[pymethods]
+impl Download {
+    /// The arrays by name, once only. It waits if the stream has not got that far.
+    fn finish<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let columns = self.copies.close(py, cuda::Download::finish).unwrap_or(Ok(Vec::new()));
+        let arrays = PyDict::new(py);
+        for ((name, view), bytes) in self.arrays.iter().zip(columns.map_err(raise)?) {
+            let values = host::vector(py, &bytes, &view.dtype.to_string())?;
+            arrays.set_item(name, values.call_method1("reshape", (&view.shape,))?)?;
+        }
+        Ok(arrays)
+    }
+}

@@ -1,0 +1,84 @@
+//! The thread that loads upcoming clips while the trainer works.
+
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
+
+use crate::dataset::Dataset;
+use crate::error::{Error, Result};
+use crate::roster::Roster;
+
+/// A load from a source that has stopped answering must not hold up the end of the process.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// What some rosters will need next.
+pub struct Forecast {
+    pub dataset: Arc<Dataset>,
+    pub upcoming: Vec<(Weak<Roster>, Vec<u32>)>,
+}
+
+/// Dropping it ends the thread.
+pub struct Foresight {
+    /// Only the latest forecast matters.
+    latest: Arc<Mutex<Option<Forecast>>>,
+    wake: Option<SyncSender<()>>,
+    /// Nothing is sent: it disconnects when the thread has let go of everything.
+    ended: Mutex<Receiver<()>>,
+}
+
+impl Foresight {
+    pub fn start() -> Result<Self> {
+        let latest = Arc::new(Mutex::new(None));
+        let ((wake, woken), (alive, ended)) = (mpsc::sync_channel(1), mpsc::channel());
+        let forecasts = Arc::clone(&latest);
+        let work = move || {
+            let _alive = alive;
+            load_ahead(&forecasts, &woken);
+        };
+        match std::thread::Builder::new().name("deck-lookahead".into()).spawn(work) {
+            Ok(_) => Ok(Self { latest, wake: Some(wake), ended: ended.into() }),
+            Err(cause) => Err(Error::Device(format!(
+                "cannot start the sampler's thread: {cause}; raise the limit on threads"
+            ))),
+        }
+    }
+
+    pub fn expect(&self, forecast: Forecast) {
+        *self.latest.lock().unwrap_or_else(PoisonError::into_inner) = Some(forecast);
+        // If the channel is full, the thread has a wake-up coming already.
+        let _ = self.wake.as_ref().map(|wake| wake.try_send(()));
+    }
+}
+
+impl Drop for Foresight {
+    fn drop(&mut self) {
+        self.wake = None;
+        let _ = self.ended.get_mut().map(|ended| ended.recv_timeout(PATIENCE));
+    }
+}
+
+fn load_ahead(latest: &Mutex<Option<Forecast>>, woken: &Receiver<()>) {
+    let mut unfinished = None;
+    loop {
+        let closed = match unfinished {
+            Some(_) => woken.try_recv() == Err(mpsc::TryRecvError::Disconnected),
+            None => woken.recv().is_err(),
+        };
+        if closed {
+            return;
+        }
+        let newer = latest.lock().unwrap_or_else(PoisonError::into_inner).take();
+        unfinished = newer.or(unfinished).and_then(Forecast::load_some);
+    }
+}
+
+impl Forecast {
+    /// Returns what is left to do. Errors are dropped: whichever reset needs the clip loads it
+    /// again and gets the error itself, so that what fails does not depend on timing.
+    fn load_some(mut self) -> Option<Self> {
+        self.upcoming.retain(|(roster, clips)| {
+            roster.upgrade().is_some_and(|roster| roster.foresee(&self.dataset, clips) == Ok(true))
+        });
+        (!self.upcoming.is_empty()).then_some(self)
+    }
+}

@@ -1,0 +1,215 @@
+//! The distribution of clips and starts, over the whole dataset.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::bins::{Bin, Cut};
+use super::options::{Rules, Weights};
+use super::random::{below, unit};
+use super::refusal;
+use super::tree::WeightTree;
+use crate::dataset::Dataset;
+use crate::error::Result;
+
+/// Where an episode begins.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Draw {
+    /// A clip id.
+    pub clip: u32,
+    /// Seconds from the clip's first frame. A drawn start is exact in `f32` too.
+    pub start: f64,
+}
+
+/// Turns random words into draws. Only a change of weights takes time in the size of the dataset.
+pub struct Odds {
+    pub dataset: Arc<Dataset>,
+    pub rules: Rules,
+    /// The ids of the clips that have not been removed.
+    pub live: Vec<u32>,
+    /// Of every clip that has weight.
+    pub skeleton: u32,
+    weights: Weights,
+    /// By clip id. An adaptive weight is the failure rate of the clip's hardest bin.
+    tree: WeightTree,
+    /// Every live clip's, end to end. They are kept under any weights.
+    bins: Vec<Bin>,
+    /// By clip id, and one more for the end.
+    first_bins: Vec<usize>,
+}
+
+impl Odds {
+    pub fn new(dataset: &Arc<Dataset>, rules: Rules, weights: Weights) -> Result<Self> {
+        let mut first_bins = vec![0];
+        for (id, clip) in (0..).zip(dataset.clips()) {
+            let count = Cut::new(clip.duration(), rules.bin_seconds).count;
+            first_bins.push(first_bins[id as usize] + if dataset.is_live(id) { count } else { 0 });
+        }
+        let mut odds = Self {
+            dataset: Arc::clone(dataset),
+            rules,
+            live: dataset.live_ids().collect(),
+            skeleton: 0,
+            weights: Weights::Uniform,
+            tree: WeightTree::new(Vec::new()),
+            bins: vec![Bin::UNTRIED; first_bins[dataset.clips().len()]],
+            first_bins,
+        };
+        (odds.tree, odds.skeleton) = odds.weigh(&weights)?;
+        Ok(Self { weights, ..odds })
+    }
+
+    pub fn weights(&self) -> &Weights {
+        &self.weights
+    }
+
+    pub fn set_weights(&mut self, weights: Weights) -> Result<()> {
+        let (tree, skeleton) = self.weigh(&weights)?;
+        self.check_skeleton(skeleton, "the clips that these weights draw have")?;
+        (self.tree, self.weights) = (tree, weights);
+        Ok(())
+    }
+
+    pub fn check_skeleton(&self, skeleton: u32, subject: &str) -> Result<()> {
+        if skeleton == self.skeleton {
+            return Ok(());
+        }
+        Err(refusal(format!(
+            "{subject} another skeleton than this sampler's; make a sampler for each skeleton"
+        )))
+    }
+
+    /// Also gives the skeleton of the clips that have weight.
+    fn weigh(&self, weights: &Weights) -> Result<(WeightTree, u32)> {
+        let (dataset, ids) = (&*self.dataset, self.dataset.clips().len());
+        if let Weights::Given(given) = weights
+            && given.len() != ids
+        {
+            let found = given.len();
+            return Err(refusal(format!("there are {found} weights; give {ids}, one a clip id")));
+        }
+        let weight = |id: u32| match weights {
+            _ if !dataset.is_live(id) => 0.0,
+            Weights::Uniform => 1.0,
+            Weights::Duration => dataset[id].duration(),
+            Weights::Manifest => dataset[id].weight,
+            Weights::Adaptive => self.hardest_rate(id).into(),
+            Weights::Given(given) => given[id as usize],
+        };
+        let values: Vec<f64> = (0..ids as u32).map(weight).collect();
+        let skeleton = skeleton_with_weight(dataset, &values)?;
+
+        // Fixed weights are spread over 63 bits, and rounded up so that none is lost.
+        let largest = values.iter().copied().fold(0.0, f64::max);
+        let whole = |value: f64| match weights {
+            Weights::Adaptive => value as u64,
+            _ => (value / largest * ((1u64 << 63) / ids as u64) as f64).ceil() as u64,
+        };
+        Ok((WeightTree::new(values.into_iter().map(whole).collect()), skeleton))
+    }
+
+    /// By clip id.
+    pub fn probabilities(&self) -> Vec<f64> {
+        let floor = if self.weights == Weights::Adaptive { self.rules.floor } else { 0.0 };
+        let (even, total) = (floor / self.live.len() as f64, self.tree.total() as f64);
+        let chance = |&weight: &u64| match weight {
+            0 => 0.0,
+            _ => even + (1.0 - floor) * weight as f64 / total,
+        };
+        self.tree.weights().iter().map(chance).collect()
+    }
+
+    pub fn draw(&self, words: [u64; 4]) -> Draw {
+        let clip = if self.weights == Weights::Adaptive && !self.aims_at_failures(words) {
+            self.live[below(words[1], self.live.len() as u64) as usize]
+        } else {
+            self.tree.find(below(words[1], self.tree.total())) as u32
+        };
+        self.draw_in(clip, words)
+    }
+
+    pub fn draw_in(&self, clip: u32, words: [u64; 4]) -> Draw {
+        let start = if unit(words[3]) < self.rules.start_prob {
+            0.0
+        } else if self.aims_at_failures(words) {
+            self.cut(clip).quantile(self.bins(clip), unit(words[2])) - self.rules.lead_in
+        } else {
+            unit(words[2]) * self.latest_start(clip)
+        };
+        self.clamped(clip, start)
+    }
+
+    /// The nearest start that the rules allow.
+    pub fn clamped(&self, clip: u32, start: f64) -> Draw {
+        let latest = self.latest_start(clip);
+        let start = start.clamp(0.0, latest) as f32;
+        let start = if f64::from(start) > latest { start.next_down() } else { start };
+        Draw { clip, start: start.into() }
+    }
+
+    fn aims_at_failures(&self, words: [u64; 4]) -> bool {
+        self.weights == Weights::Adaptive && unit(words[0]) >= self.rules.floor
+    }
+
+    fn latest_start(&self, clip: u32) -> f64 {
+        (self.dataset[clip].duration() - self.rules.end_margin).max(0.0)
+    }
+
+    pub fn cut(&self, clip: u32) -> Cut {
+        Cut::new(self.dataset[clip].duration(), self.rules.bin_seconds)
+    }
+
+    pub fn all_bins(&self) -> &[Bin] {
+        &self.bins
+    }
+
+    pub fn bins(&self, clip: u32) -> &[Bin] {
+        &self.bins[self.first_bins[clip as usize]..self.first_bins[clip as usize + 1]]
+    }
+
+    /// `edit` says whether it changed a bin, and that is returned.
+    pub fn edit_bins(&mut self, clip: u32, edit: impl FnOnce(&mut [Bin]) -> bool) -> bool {
+        let range = self.first_bins[clip as usize]..self.first_bins[clip as usize + 1];
+        let changed = edit(&mut self.bins[range]);
+        if changed && self.weights == Weights::Adaptive {
+            self.tree.set(clip as usize, self.hardest_rate(clip).into());
+        }
+        changed
+    }
+
+    /// `bins` stands in for [`Self::all_bins`].
+    pub fn replace_bins(&mut self, bins: Vec<Bin>) {
+        self.bins = bins;
+        if self.weights == Weights::Adaptive {
+            let ids = 0..self.dataset.clips().len() as u32;
+            self.tree = WeightTree::new(ids.map(|id| self.hardest_rate(id).into()).collect());
+        }
+    }
+
+    fn hardest_rate(&self, clip: u32) -> u16 {
+        self.bins(clip).iter().map(Bin::rate).max().unwrap_or(0)
+    }
+}
+
+/// Checks that the weights are numbers, and that they draw clips of exactly one skeleton.
+fn skeleton_with_weight(dataset: &Dataset, weights: &[f64]) -> Result<u32> {
+    let clips = || dataset.clips().iter().zip(weights);
+    if let Some((clip, weight)) = clips().find(|(_, weight)| !(0.0..=f64::MAX).contains(*weight)) {
+        let name = &clip.name;
+        return Err(refusal(format!("clip `{name}` weighs {weight}; give a finite weight >= 0")));
+    }
+    let mut drawn = clips().filter(|(_, weight)| **weight > 0.0).map(|(clip, _)| clip);
+    let Some(first) = drawn.next() else {
+        return Err(refusal("no clip has any weight; give at least one a weight above zero"));
+    };
+    match drawn.find(|clip| clip.skeleton != first.skeleton) {
+        None => Ok(first.skeleton),
+        Some(other) => Err(refusal(format!(
+            "clips `{}` and `{}` both have weight, but a sampler draws one skeleton and theirs \
+             differ; open each robot's clips as a deck of its own, or give an array of weights \
+             that is zero for the other skeletons",
+            first.name, other.name
+        ))),
+    }
+}

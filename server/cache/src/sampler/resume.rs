@@ -1,0 +1,178 @@
+//! Carrying a saved schedule over to a dataset, sizes and rank that may differ from its own.
+
+use std::sync::Arc;
+
+use super::bins::Bin;
+use super::odds::{Draw, Odds};
+use super::options::Weights;
+use super::pool::Pool;
+use super::queue::Queue;
+use super::schedule::{Episode, Schedule};
+use super::state::{SavedClip, SavedWeights, State};
+use crate::dataset::Dataset;
+use crate::error::Result;
+
+/// Where a saved clip is now.
+#[derive(Clone, Copy)]
+struct Found {
+    id: u32,
+    same_length: bool,
+}
+
+impl Schedule {
+    /// The saved schedule, with this one's sizes and rank. The notes say what is not as it was.
+    pub fn resumed(&self, state: &State, dataset: &Arc<Dataset>) -> Result<(Self, Vec<String>)> {
+        let find = |saved: &Option<SavedClip>| {
+            let SavedClip { name, duration, .. } = saved.as_ref()?;
+            let id = dataset.id(name).ok()?;
+            Some(Found { id, same_length: dataset[id].duration() == *duration })
+        };
+        let found: Vec<Option<Found>> = state.clips.iter().map(find).collect();
+        if found.iter().all(Option::is_none) {
+            return Err(super::refusal(
+                "the dataset has none of the sampler's clips, which are known by name; open the \
+                 same sources as before, or start a new sampler",
+            ));
+        }
+        let own = state.stream.rank == self.stream.rank;
+        let odds = carry_odds(state, dataset, &found, own)?;
+        self.odds.check_skeleton(odds.skeleton, "the clips to be drawn have")?;
+
+        let usable = |clip: u32| {
+            found[clip as usize].filter(|found| dataset[found.id].skeleton == odds.skeleton)
+        };
+        let carry_queue = |queue: &Queue| {
+            let carry = |draw: &Draw| Some(odds.clamped(usable(draw.clip)?.id, draw.start));
+            Queue { ahead: queue.ahead.iter().filter_map(carry).collect(), made: queue.made }
+        };
+        let carry_episode = |env: usize| {
+            let Episode { clip, progress, .. } = (*state.episodes.get(env)?)?;
+            let Found { id, same_length } = usable(clip)?;
+            let progress = progress.filter(|at| same_length && at.bin < odds.bins(id).len());
+            Some(Episode { clip: id, duration: dataset[id].duration(), progress })
+        };
+        let carry_pooled = |place: usize| Some(usable((*state.pool.clips.get(place)?)?)?.id);
+
+        let mut resumed = Self {
+            sizes: self.sizes,
+            stream: state.stream,
+            queue: carry_queue(&state.queue),
+            steered: state.steered,
+            episodes: (0..self.sizes.envs).map(carry_episode).collect(),
+            pool: Pool {
+                clips: (0..self.sizes.pool).map(carry_pooled).collect(),
+                oldest: state.pool.oldest % self.sizes.pool,
+                queue: carry_queue(&state.pool.queue),
+                windows: state.pool.windows,
+            },
+            odds,
+        };
+        if !own {
+            resumed.stream = state.stream.branch(self.stream.rank, state.counters());
+            (resumed.queue, resumed.pool) = (Queue::default(), Pool::new(self.sizes.pool));
+        }
+        resumed.take_draws(0);
+        Ok((resumed, self.notes(state, dataset, &found)))
+    }
+
+    /// This schedule on a later version of its dataset. The roster still holds the old clips.
+    pub fn refreshed(&self, dataset: &Arc<Dataset>) -> Result<(Self, Vec<String>)> {
+        let old = &self.odds.dataset;
+        let unchanged = |id: u32| dataset.is_live(id) && dataset[id].checksum == old[id].checksum;
+        let (mut fresh, _) = self.resumed(&State::of(self), dataset)?;
+        let play_on = |episode: Episode| Episode {
+            progress: episode.progress.filter(|_| unchanged(episode.clip)),
+            ..episode
+        };
+        fresh.episodes = self.episodes.iter().map(|episode| episode.map(play_on)).collect();
+        fresh.pool.clips =
+            self.pool.clips.iter().map(|id| id.filter(|&id| unchanged(id))).collect();
+
+        let added = dataset.clips().len().saturating_sub(old.clips().len());
+        let unweighted = added > 0 && matches!(self.odds.weights(), Weights::Given(_));
+        let note = unweighted.then(|| format!("{added} clips are new{UNWEIGHTED}"));
+        Ok((fresh, note.into_iter().collect()))
+    }
+
+    fn notes(&self, state: &State, dataset: &Dataset, found: &[Option<Found>]) -> Vec<String> {
+        let mut notes = Vec::new();
+        if state.dataset_hash != dataset.hash() {
+            notes.push(dataset_note(state, dataset, found));
+        }
+        let is_gone = |episode: &&Episode| found[episode.clip as usize].is_none();
+        let idle = state.episodes.iter().take(self.sizes.envs).flatten().filter(is_gone).count();
+        if idle > 0 {
+            notes.push(format!("{idle} environments were on clips that are gone; reset them"));
+        }
+        let (saved, rank) = (state.stream.rank, self.stream.rank);
+        if saved != rank {
+            notes.push(format!(
+                "the state is rank {saved}'s: rank {rank} takes its weights, statistics and \
+                 environments' clips, and starts a new stream of draws"
+            ));
+        }
+        for ((name, saved), (_, own)) in state.sizes.named().into_iter().zip(self.sizes.named()) {
+            let advice = match name {
+                "num_envs" if own > saved => "; reset the new environments",
+                _ => "",
+            };
+            if saved != own {
+                notes.push(format!("`{name}` stays {own}, though the state had {saved}{advice}"));
+            }
+        }
+        let rules = state.rules.named().into_iter().zip(self.odds.rules.named());
+        for ((name, saved), (_, own)) in rules.filter(|(saved, own)| saved != own) {
+            notes.push(format!("`{name}` is now {saved}, as in the state, and not {own}"));
+        }
+        notes
+    }
+}
+
+const UNWEIGHTED: &str = "; the array of weights gives new clips none until `set_weights`";
+
+fn dataset_note(state: &State, dataset: &Dataset, found: &[Option<Found>]) -> String {
+    let kept = found.iter().flatten().count();
+    let resized = found.iter().flatten().filter(|found| !found.same_length).count();
+    let gone = state.clips.iter().flatten().count() - kept;
+    let new = dataset.live_ids().count().saturating_sub(kept);
+    let unweighted = new > 0 && matches!(state.weights, SavedWeights::Given(_));
+    format!(
+        "the dataset has changed since the state was saved ({new} clips new, {gone} gone, \
+         {resized} of another length): {kept} clips carry over by name, and draws may differ from \
+         the first run's{}",
+        if unweighted { UNWEIGHTED } else { "" }
+    )
+}
+
+fn carry_odds(
+    state: &State,
+    dataset: &Arc<Dataset>,
+    found: &[Option<Found>],
+    own: bool,
+) -> Result<Odds> {
+    let weights = match &state.weights {
+        SavedWeights::Uniform => Weights::Uniform,
+        SavedWeights::Duration => Weights::Duration,
+        SavedWeights::Manifest => Weights::Manifest,
+        SavedWeights::Adaptive => Weights::Adaptive,
+        SavedWeights::Given(saved) => {
+            let mut given = vec![0.0; dataset.clips().len()];
+            for (found, &weight) in found.iter().zip(saved) {
+                found.inspect(|found| given[found.id as usize] = weight);
+            }
+            Weights::Given(given)
+        }
+    };
+    let mut odds = Odds::new(dataset, state.rules, weights)?;
+    for (saved, found) in state.clips.iter().zip(found) {
+        let (Some(saved), Some(Found { id, same_length: true })) = (saved, *found) else {
+            continue;
+        };
+        odds.edit_bins(id, |bins| {
+            let carry = |saved: &Bin| if own { *saved } else { saved.disowned() };
+            bins.iter_mut().zip(&saved.bins).for_each(|(bin, saved)| *bin = carry(saved));
+            !saved.bins.is_empty()
+        });
+    }
+    Ok(odds)
+}

@@ -1,0 +1,141 @@
+//! A schedule as bytes: the version, four bytes little-endian, then [`State`] under zlib, whose
+//! checksum finds damage.
+//!
+//! Users keep these for ever. A change to any type in [`State`] needs a new [`VERSION`], and code
+//! that still reads the old one.
+
+use std::io::{Read, Write};
+
+use flate2::Compression;
+use flate2::read::ZlibDecoder;
+use flate2::write::ZlibEncoder;
+use motiondeck_shared::codec;
+use serde::{Deserialize, Serialize};
+
+use super::bins::Bin;
+use super::odds::Draw;
+use super::options::{Rules, Sizes, Weights};
+use super::pool::Pool;
+use super::queue::Queue;
+use super::random::Stream;
+use super::refusal;
+use super::schedule::{Episode, Schedule};
+use crate::error::{Error, Result};
+
+const VERSION: u32 = 1;
+const MOST_BYTES: usize = 1 << 30;
+
+/// Wherever this holds a clip id, the clip is the one at that place in `clips`, known by its name.
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    pub dataset_hash: u128,
+    /// `None` for a removed clip.
+    pub clips: Vec<Option<SavedClip>>,
+    pub weights: SavedWeights,
+    pub rules: Rules,
+    pub sizes: Sizes,
+    pub stream: Stream,
+    pub queue: Queue,
+    pub steered: u64,
+    pub episodes: Vec<Option<Episode>>,
+    pub pool: Pool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedClip {
+    pub name: String,
+    pub duration: f64,
+    /// Empty if none has been tried.
+    pub bins: Vec<Bin>,
+}
+
+/// Apart from [`Weights`], which is free to change.
+#[derive(Serialize, Deserialize)]
+pub enum SavedWeights {
+    Uniform,
+    Duration,
+    Manifest,
+    Adaptive,
+    Given(Vec<f64>),
+}
+
+impl State {
+    pub fn of(schedule: &Schedule) -> Self {
+        let (odds, dataset) = (&schedule.odds, &schedule.odds.dataset);
+        let clip = |id: u32| {
+            let tried = odds.bins(id).iter().any(|bin| *bin != Bin::UNTRIED);
+            dataset.is_live(id).then(|| SavedClip {
+                name: dataset[id].name.clone(),
+                duration: dataset[id].duration(),
+                bins: if tried { odds.bins(id).to_vec() } else { Vec::new() },
+            })
+        };
+        Self {
+            dataset_hash: dataset.hash(),
+            clips: (0..dataset.clips().len() as u32).map(clip).collect(),
+            weights: match odds.weights() {
+                Weights::Uniform => SavedWeights::Uniform,
+                Weights::Duration => SavedWeights::Duration,
+                Weights::Manifest => SavedWeights::Manifest,
+                Weights::Adaptive => SavedWeights::Adaptive,
+                Weights::Given(given) => SavedWeights::Given(given.clone()),
+            },
+            rules: odds.rules,
+            sizes: schedule.sizes,
+            stream: schedule.stream,
+            queue: schedule.queue.clone(),
+            steered: schedule.steered,
+            episodes: schedule.episodes.clone(),
+            pool: schedule.pool.clone(),
+        }
+    }
+
+    /// How far each purpose's random numbers have got.
+    pub fn counters(&self) -> [u64; 4] {
+        [self.queue.made, self.steered, self.pool.queue.made, self.pool.windows]
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut packer = ZlibEncoder::new(VERSION.to_le_bytes().to_vec(), Compression::new(3));
+        let packed = packer.write_all(&codec::encode(self)).and_then(|()| packer.finish());
+        packed.expect("writing to memory cannot fail")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let (version, packed) = bytes.split_first_chunk().ok_or_else(|| damaged("it is empty"))?;
+        match u32::from_le_bytes(*version) {
+            VERSION => {}
+            0 => return Err(damaged("its version is 0")),
+            newer => {
+                return Err(refusal(format!(
+                    "the sampler's state has version {newer}, and this motiondeck reads up to \
+                     {VERSION}; upgrade motiondeck"
+                )));
+            }
+        }
+        let mut plain = Vec::new();
+        let mut unpacker = ZlibDecoder::new(packed).take(MOST_BYTES as u64);
+        unpacker.read_to_end(&mut plain).map_err(damaged)?;
+        let state: Self = codec::decode::<_, MOST_BYTES>(&plain).map_err(damaged)?;
+        state.rules.checked().map_err(damaged)?;
+        if state.is_sound() { Ok(state) } else { Err(damaged("its parts disagree")) }
+    }
+
+    fn is_sound(&self) -> bool {
+        let draws = || self.queue.ahead.iter().chain(&self.pool.queue.ahead);
+        let playing = self.episodes.iter().flatten().map(|episode| episode.clip);
+        let pooled = self.pool.clips.iter().flatten().copied();
+        let mut clips = draws().map(|draw| draw.clip).chain(playing).chain(pooled);
+        clips.all(|clip| (clip as usize) < self.clips.len())
+            && draws().all(|Draw { start, .. }| start.is_finite())
+            && self.counters().iter().all(|&count| count < 1 << 63)
+            && self.pool.oldest < self.pool.clips.len()
+            && !matches!(&self.weights, SavedWeights::Given(all) if all.len() != self.clips.len())
+    }
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    refusal(format!(
+        "the sampler's state is damaged: {cause}; load another checkpoint, or go on without it"
+    ))
+}

@@ -1,0 +1,125 @@
+"""A sampler with DLPack arrays in the stand-in driver's memory."""
+
+import numpy as np
+import pytest
+
+from motiondeck import QueryError
+from support import ramps
+
+DURATIONS = np.arange(1, 41)
+ENVS = np.arange(16)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return ramps.write(tmp_path_factory.mktemp("ramps") / "clips", DURATIONS)
+
+
+@pytest.fixture
+def deck(folder, gpu):
+    with ramps.open_deck(folder, gpu.name, budget="4MiB") as deck:
+        yield deck
+
+
+def loaded_sampler(deck, **options):
+    """One with no background work, so that the driver's counts are those of the test's calls."""
+    return deck.sampler(len(ENVS), lookahead=0, **options)
+
+
+def test_sample_is_one_launch_on_a_foreign_stream(deck, gpu):
+    sampler, stream = loaded_sampler(deck), gpu.stream()
+    clips, starts = sampler.reset()
+    some = np.int32([9, 4])
+    for env_ids, rows in [(None, ENVS), (gpu.array(some, stream), some)]:
+        times = gpu.array(starts[rows], stream)
+        with gpu.counting() as work:
+            state = sampler.sample(times, env_ids, stream=stream)
+        assert (work.launches, work.copies, work.syncs) == (1, 0, 0)
+        ramps.assert_at(gpu.read(state["root_pos"]), clips[rows], starts[rows])
+
+
+def test_reset_answers_on_the_device_and_updates_held_arrays(deck, gpu):
+    sampler, stream = loaded_sampler(deck), gpu.stream()
+    expected = gpu.read(sampler.reset(gpu.array(ENVS, stream))[0])
+    held = sampler.clips, sampler.durations
+    mask = ENVS % 3 == 0
+    clips, starts = map(gpu.read, sampler.reset(gpu.array(mask, stream), stream=stream))
+    expected[mask] = clips
+    np.testing.assert_array_equal(gpu.read(held[0], stream), expected, strict=True)
+    np.testing.assert_array_equal(gpu.read(held[1], stream), DURATIONS[expected])
+    ramps.assert_at(sampler.sample(starts, ENVS[mask])["root_pos"], clips, starts)
+
+    roots = gpu.read(sampler.draw(5, [0, -0.1], stream=stream)["root_pos"])
+    ramps.assert_at(roots, roots[:, :1, 0].round(), roots[:, :1, 1] + [0, -0.1])
+
+
+def test_a_launch_that_has_yet_to_run_reads_the_clips_from_before_a_reset(deck, gpu):
+    sampler, stream = loaded_sampler(deck), gpu.stream()
+    clips, starts = sampler.reset()
+    state = sampler.sample(gpu.array(starts, stream), stream=stream)
+    sampler.reset()
+    deck.trim()
+    ramps.assert_at(gpu.read(state["root_pos"]), clips, starts)
+
+
+def test_report_never_waits_and_counts_as_it_would_on_the_host(deck, gpu):
+    sampler, twin = (loaded_sampler(deck, weights="adaptive") for _ in range(2))
+    script, stream = np.random.default_rng(0), gpu.stream()
+    envs, failed = gpu.array(ENVS, stream), gpu.array(np.zeros(16, bool), stream)
+    times = gpu.array(np.zeros((16, 2), np.float32)[:, 0], stream)
+    for _ in range(6):
+        np.testing.assert_array_equal(sampler.reset(), twin.reset())
+        with gpu.counting() as work:
+            for _ in range(10):
+                now = np.float32(script.random(16) * twin.durations), script.random(16) < 0.1
+                times.write(now[0])
+                failed.write(now[1])
+                sampler.report(envs, times, failed, stream=stream)
+                twin.report(ENVS, *now)
+        assert work.syncs == 0
+    assert sampler.stats()["failures"] > 50
+    assert sampler.state_dict() == twin.state_dict()
+
+
+def test_reports_with_no_reset_take_bounded_memory(deck, gpu):
+    sampler = loaded_sampler(deck)
+    sampler.reset()
+    times, pinned = gpu.array(np.ones(16)), []
+    for _ in range(2):
+        for _ in range(100):
+            sampler.report(None, times, True)
+        pinned.append((gpu.counts().pinned_bytes, times.loans))
+    assert pinned[0] == pinned[1]
+    assert sampler.stats()["failures"] == 200 * 16
+
+
+def test_a_bad_value_on_the_device_is_raised_once_by_a_later_call(deck, gpu):
+    sampler = loaded_sampler(deck)
+    sampler.reset()
+    with pytest.raises(QueryError, match="3 entries for 16"):
+        sampler.report(None, gpu.array(np.ones(3)), True)
+    sampler.report(None, gpu.array(np.full(16, np.nan)), True)
+    sampler.report([0], [0.5], [True])
+    with pytest.raises(QueryError, match=r"an earlier `report`.*finite"):
+        sampler.reset()
+    assert sampler.stats()["failures"] == 1
+
+
+def test_a_graph_of_sample_follows_resets_and_the_rest_refuse_capture(deck, gpu):
+    sampler, stream = loaded_sampler(deck), gpu.stream()
+    envs, times = gpu.array(ENVS, stream), gpu.array(np.full(16, 0.5), stream)
+    out = {"root_pos": gpu.array(np.zeros((16, 3), np.float32), stream)}
+    empty = sampler.state_dict()
+    sampler.reset()
+    with gpu.capture(stream) as graph:
+        sampler.sample(times, fields="root_pos", out=out, stream=stream)
+        for name, arguments in [("reset", [envs]), ("draw", [2]), ("report", [envs, times, True])]:
+            with pytest.raises(QueryError, match=f"`sampler.{name}` cannot be captured"):
+                getattr(sampler, name)(*arguments, stream=stream)
+    assert graph.nodes == 1
+    with pytest.raises(QueryError, match="load the state before capturing"):
+        sampler.load_state_dict(empty)
+    for _ in range(2):
+        clips, _ = sampler.reset()
+        graph.replay()
+        ramps.assert_at(gpu.read(out["root_pos"]), clips, np.full(16, 0.5))
