@@ -13,10 +13,9 @@ use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, mun
 
 use crate::arena::{Arena, Call, SampleFailure};
 use crate::error::{Error, Result, size};
-use crate::share::MemoryFile;
+use crate::share::{HUGE_PAGE_BYTES, MemoryFile};
 use crate::span::{ENTRIES_PER_PAGE, Image, PAGE_BYTES, Page, Span};
 
-const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// Since Linux 6.1. rustix lacks it, and libc has it only for glibc.
 const MADV_COLLAPSE: libc::c_int = 25;
 const CACHE_LINE_BYTES: usize = 64;
@@ -72,19 +71,15 @@ impl CpuArena {
         Ok(arena)
     }
 
-    /// Backs a slab of the file, with huge pages where the system has them. Most systems give
-    /// shared memory none unless told to collapse it, and collapse only what has a page already.
-    fn fill(&self, file: &MemoryFile, slab: &Range<usize>) -> rustix::io::Result<()> {
-        let first = slab.start.next_multiple_of(HUGE_PAGE_BYTES);
-        for at in (first..slab.end / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES).step_by(HUGE_PAGE_BYTES) {
-            file.fill(at..at + PAGE_BYTES)?;
+    /// Takes the file's memory for some bytes of mapped slabs, in huge pages where the system has
+    /// them. Most give shared memory none unless told to collapse it, and collapse only what has a
+    /// page already.
+    fn fill(&self, file: &MemoryFile, bytes: Range<usize>) -> Result<()> {
+        let collapse = |piece: Range<usize>| {
             // SAFETY: this advice changes no bytes.
-            if unsafe { libc::madvise(self.at(at).cast(), HUGE_PAGE_BYTES, MADV_COLLAPSE) } != 0 {
-                break;
-            }
-        }
-        // Now, so that a lack of memory is an error here and not a signal at the first write.
-        file.fill(slab.clone())
+            unsafe { libc::madvise(self.at(piece.start).cast(), piece.len(), MADV_COLLAPSE) };
+        };
+        file.fill(&bytes, collapse).map_err(|error| refused(bytes.len(), error))
     }
 
     /// Puts fresh memory, or none, in place of whatever backs a slab.
@@ -114,18 +109,15 @@ impl Arena for CpuArena {
     }
 
     unsafe fn map(&self, slab: Range<usize>) -> Result<()> {
-        if self.file.is_none() {
+        match &self.file {
+            Some(file) => file.promise(slab.clone()),
             // SAFETY: a slab that is not mapped is not in use.
-            unsafe { self.replace(&slab, ProtFlags::READ | ProtFlags::WRITE)? };
+            None => unsafe { self.replace(&slab, ProtFlags::READ | ProtFlags::WRITE)? },
         }
         // Queries jump at random, so with small pages most would miss the TLB.
         // SAFETY: this advice changes no bytes.
         let _ = unsafe { madvise(self.at(slab.start).cast(), slab.len(), Advice::LinuxHugepage) };
-        let Some(file) = &self.file else { return Ok(()) };
-        self.fill(file, &slab).map_err(|error| {
-            let _ = file.punch(slab.clone());
-            refused(slab.len(), error)
-        })
+        Ok(())
     }
 
     unsafe fn unmap(&self, slab: Range<usize>) -> Result<()> {
@@ -138,6 +130,9 @@ impl Arena for CpuArena {
 
     unsafe fn write(&self, image: &Image) -> Result<()> {
         for (offset, bytes) in image.runs() {
+            if let Some(file) = &self.file {
+                self.fill(file, offset..offset + bytes.len())?;
+            }
             // SAFETY: the caller says that these pages are mapped and ours alone.
             unsafe { copy_nonoverlapping(bytes.as_ptr(), self.at(offset), bytes.len()) };
         }

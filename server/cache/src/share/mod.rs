@@ -12,5 +12,5 @@ mod owner;
 pub use self::borrower::Borrower;
 pub(crate) use self::loans::Loans;
 pub use self::loans::Notice;
-pub(crate) use self::memory_file::MemoryFile;
+pub(crate) use self::memory_file::{HUGE_PAGE_BYTES, MemoryFile};
 pub use self::mirror::Mirror;

@@ -8,7 +8,7 @@ use std::path::Path;
 use motiondeck_cache::Error;
 
 const KILLED: &str = "was killed or has crashed, most likely by `kill -9` or the out-of-memory \
-                      killer (`dmesg` tells; a smaller --budget helps)";
+                      killer (`dmesg` tells; a smaller `--budget` helps)";
 const MEANWHILE: &str = "pins that are held still work, and new ones will once it is restarted \
                          with the same sources";
 

@@ -34,7 +34,8 @@ impl Seat {
                 seat.device()
             )),
             None => options.budget.map(|_| {
-                "`budget` has no effect here: an attached deck shares its server's --budget".into()
+                "`budget` has no effect here: an attached deck shares its server's `--budget`"
+                    .into()
             }),
         };
         Ok((seat, warning.into_iter().collect()))
@@ -60,7 +61,7 @@ impl Seat {
         let is_ours = |offer: &Offer| offer.uuid == self.offer.uuid && offer.is_shared;
         let index = offers.iter().position(is_ours).ok_or_else(|| {
             Error::ServerGone(format!(
-                "the server is back with no cache to share on {}; restart it with its old --device",
+                "the server is back with no cache to share on {}; restart it with its old `--device`",
                 self.offer
             ))
         })?;
@@ -101,7 +102,7 @@ fn find(offers: &[Offer], device: Device) -> Result<(&Offer, Option<u32>)> {
         };
         let offered: Vec<String> = offers.iter().map(Offer::to_string).collect();
         Error::Device(format!(
-            "the server has no cache on {wanted}, only on {}; add the device to its --device, or \
+            "the server has no cache on {wanted}, only on {}; add the device to its `--device`, or \
              check `device` and CUDA_VISIBLE_DEVICES",
             offered.join(", ")
         ))
