@@ -79,11 +79,12 @@ impl Drop for Lease {
         fences.retain(|fence| !fence.passed());
         let must_wait = !fences.is_empty();
         let release = move || {
-            // A stream that fails has stopped reading too.
-            fences.into_iter().for_each(|fence| drop(fence.wait()));
-            match link.begin(Request::Release { tenure }) {
-                Ok(acknowledged) => drop(acknowledged.recv_timeout(RELEASE_PATIENCE)),
-                Err(_) => link.post(Request::Release { tenure }),
+            // If a wait fails, the pages may still be read, so they stay until the link closes.
+            if fences.into_iter().all(|fence| fence.wait().is_ok()) {
+                match link.begin(Request::Release { tenure }) {
+                    Ok(acknowledged) => drop(acknowledged.recv_timeout(RELEASE_PATIENCE)),
+                    Err(_) => link.post(Request::Release { tenure }),
+                }
             }
             *lock(&link.departures.count) -= 1;
             link.departures.fell.notify_all();
