@@ -12,6 +12,7 @@ pub mod field;
 pub mod kinematics;
 pub mod motion;
 pub mod plan;
+pub mod quality;
 pub mod query;
 pub mod reference;
 pub mod report;

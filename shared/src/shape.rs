@@ -69,3 +69,19 @@ pub struct Looks {
     /// Each file once.
     pub meshes: Vec<Mesh>,
 }
+
+/// The 26 ways from a cube's centre to its faces, edges and corners.
+pub fn ways() -> impl Iterator<Item = Vec3> {
+    let way = |code: u8| Vec3::from([1, 3, 9].map(|place| f32::from(code / place % 3) - 1.0));
+    (0..27).map(way).filter(|&way| way != Vec3::ZERO)
+}
+
+/// The farthest points in those ways. However they are turned, one is near the lowest of all.
+pub fn outermost(points: &[Vec3]) -> Vec<Vec3> {
+    let mut found = Vec::new();
+    for way in ways() {
+        let farthest = points.iter().copied().max_by(|a, b| a.dot(way).total_cmp(&b.dot(way)));
+        found.extend(farthest.filter(|point| !found.contains(point)));
+    }
+    found
+}

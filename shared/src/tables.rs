@@ -20,12 +20,7 @@ pub struct Tables {
 impl Tables {
     /// For a motion that has passed [`Motion::check`].
     pub fn new(motion: &Motion, skeleton: &Skeleton) -> Self {
-        let mut bodies = motion.recorded.bodies.clone();
-        bodies.resize_with(skeleton.bodies().len(), Track::default);
-        bodies[0].pos.clone_from(&motion.root_pos);
-        bodies[0].rot.clone_from(&motion.root_rot);
-        fill_poses(&mut bodies, motion, skeleton);
-
+        let mut bodies = Self::poses(motion, skeleton);
         let differences = || (0..motion.frames()).map(|frame| motion.difference(frame));
         for Track { pos, rot, vel, ang_vel } in &mut bodies {
             *rot = continuous(rot).collect();
@@ -41,6 +36,18 @@ impl Tables {
             recorded => recorded.clone(),
         };
         Self { bodies, dof_pos: shortest_dofs(motion, skeleton), dof_vel }
+    }
+
+    /// The bodies alone, with no velocities but those that were recorded.
+    pub fn poses(motion: &Motion, skeleton: &Skeleton) -> Vec<Track> {
+        let mut bodies = motion.recorded.bodies.clone();
+        bodies.resize_with(skeleton.bodies().len(), Track::default);
+        bodies[0].pos.clone_from(&motion.root_pos);
+        bodies[0].rot.clone_from(&motion.root_rot);
+        if bodies.iter().any(|track| track.pos.is_empty() || track.rot.is_empty()) {
+            fill_poses(&mut bodies, motion, skeleton);
+        }
+        bodies
     }
 }
 

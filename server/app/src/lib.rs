@@ -18,6 +18,7 @@
 //! ```
 
 mod attached;
+mod check;
 #[doc(hidden)]
 pub mod cli;
 mod connect;

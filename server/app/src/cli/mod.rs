@@ -1,6 +1,7 @@
 //! The command line. Results go to stdout, and warnings and errors to stderr.
 
 mod bench;
+mod check;
 mod doctor;
 mod export;
 mod info;
@@ -35,6 +36,8 @@ enum Command {
     Serve(serve::Arguments),
     /// List the clips and skeletons in sources, and what was skipped and why
     Info(info::Arguments),
+    /// Scan for bad clips: floating, penetration, skating, jumps and limits. Exits 1 if it finds any
+    Check(check::Arguments),
     /// Convert sources to a .deck file, or to the format of another library
     Export(export::Arguments),
     /// Check this machine's GPU against the CPU. Run it once on a new GPU
@@ -48,6 +51,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let outcome = match Arguments::parse_from(arguments).command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Info(arguments) => info::run(arguments),
+        Command::Check(arguments) => check::run(arguments),
         Command::Export(arguments) => export::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use motiondeck_cache::Dataset;
 use motiondeck_shared::training::News;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::import::{self, Import, Skipped};
 use crate::{OpenOptions, Stats, Variant};
 
@@ -21,6 +21,12 @@ pub(crate) trait Origin: Send + Sync {
     /// Whether ids are this process's to give, so that it may add and remove clips.
     fn is_embedded(&self) -> bool {
         false
+    }
+
+    /// A manifest of the clips with these names.
+    fn manifest(&self, _names: &[&str]) -> Result<String> {
+        let why = "these clips' files are on their server; export the list from its own viewer";
+        Err(Error::Query(why.into()))
     }
 
     /// Passes a trainer's news on to its server, if it can do so without waiting.
@@ -63,7 +69,7 @@ impl Files {
         let opened = Opened::from(import::import(&sources, &options)?);
         // A trainer may have changed its working folder by the next import, as Hydra does.
         let anchor = |path: &mut PathBuf| {
-            if !path.to_string_lossy().contains("://")
+            if !import::is_url(path)
                 && let Ok(absolute) = std::path::absolute(&path)
             {
                 *path = absolute;
@@ -84,6 +90,11 @@ impl Origin for Files {
     fn variant(&self, variant: &Variant) -> Result<(Arc<dyn Origin>, Opened)> {
         let (files, opened) = Self::open(self.sources.clone(), variant.options(&self.options))?;
         Ok((Arc::new(files), opened))
+    }
+
+    fn manifest(&self, names: &[&str]) -> Result<String> {
+        // The plan is too large to keep for this, and the store makes it quick to have again.
+        import::import(&self.sources, &self.options)?.manifest(&self.sources, names.iter().copied())
     }
 
     fn is_embedded(&self) -> bool {

@@ -13,7 +13,7 @@ use motiondeck_cache::deck_file;
 use motiondeck_formats::Model;
 use motiondeck_formats::write::{OutgoingClip, PACK_END, PACK_START, WriteOptions, write_motion};
 
-use self::staging::{Staging, unwritable};
+pub use self::staging::{Staging, unwritable};
 pub use self::targets::{Target, Targets};
 use self::warnings::Warnings;
 use crate::error::{Error, Result};

@@ -59,6 +59,8 @@ pub struct Taken {
     pub range: Option<[f64; 2]>,
     /// The file's own.
     pub weight: f64,
+    /// The file's own, or `--fps`.
+    pub fps: f64,
     /// Which of the file's robots gives it its looks.
     pub robot: Option<usize>,
 }

@@ -141,7 +141,12 @@ impl<'a> Reader<'a> {
         }
         let soundness = LazyCell::new(|| motion.check(&skeleton).map_err(Remark::from));
         for pick in picks {
-            let taken = Taken { robot, weight: weight.unwrap_or(1.0), ..self.taken(pick, key) };
+            let taken = Taken {
+                robot,
+                weight: weight.unwrap_or(1.0),
+                fps: motion.fps,
+                ..self.taken(pick, key)
+            };
             // A motion that is kept as it is gets checked as it is encoded.
             let is_kept = self.keeps(pick, motion.fps);
             let given = (if is_kept { Ok(()) } else { soundness.clone() })
@@ -183,7 +188,7 @@ impl<'a> Reader<'a> {
             motion.check(skeleton).map(|()| motion).map_err(Remark::from)
         });
         for pick in picks {
-            let taken = Taken { weight: record.weight, ..self.taken(pick, key) };
+            let taken = Taken { weight: record.weight, fps: record.fps, ..self.taken(pick, key) };
             let is_kept = self.keeps(pick, record.fps);
             let given = if is_kept && form.layout == self.plan.variant.layout {
                 let content = Content::Encoded { clip, bytes, channels };
@@ -212,7 +217,7 @@ impl<'a> Reader<'a> {
 
     fn taken(&self, pick: usize, key: &str) -> Taken {
         let position = self.seen - 1;
-        Taken { pick, position, key: key.into(), range: None, weight: 1.0, robot: None }
+        Taken { pick, position, key: key.into(), range: None, weight: 1.0, fps: 0.0, robot: None }
     }
 
     fn give_edited(

@@ -19,6 +19,7 @@ use crate::error::{Error, Result};
 use crate::source::ClipSource;
 
 /// Clips by id. A pin keeps the dataset that it was made from.
+#[derive(Clone)]
 pub struct Dataset {
     listing: Listing,
     /// The ids of the live clips, in the byte order of their names.

@@ -1,0 +1,98 @@
+//! Floating, penetration and skating.
+
+use std::ops::Range;
+
+use glam::Vec3;
+use motiondeck_shared::motion::Track;
+use motiondeck_shared::quality::Fault;
+use motiondeck_shared::skeleton::Skeleton;
+
+use super::hull::{Hull, Tip};
+use super::runs::{Findings, Measure};
+
+const GRAVITY: f32 = 9.81;
+/// A flight may last this much longer than a free fall from its height and back.
+const FLIGHT_ALLOWANCE_SECONDS: f32 = 0.5;
+/// A running stride's flight is shorter.
+const SKATING_SECONDS: f64 = 0.25;
+/// A robot whose lowest point is higher than this bears on nothing, in metres.
+const CONTACT_HEIGHT: f32 = 0.05;
+/// Any point that is within this of the lowest may be the one that bears the robot.
+const CONTACT_BAND: f32 = 0.03;
+/// Slip is measured over at least this long, which evens out the noise of high frame rates.
+const SLIP_SECONDS: f64 = 1.0 / 30.0;
+
+/// A tip at one frame.
+struct Placed<'a> {
+    body: usize,
+    tip: &'a Tip,
+    centre: Vec3,
+}
+
+impl Placed<'_> {
+    /// The least that it can be above the floor.
+    fn clearance(&self) -> f32 {
+        self.centre.z - self.tip.most_radius
+    }
+
+    /// The least that it can be below it.
+    fn depth(&self) -> f32 {
+        self.tip.least_radius - self.centre.z
+    }
+}
+
+pub fn check(tracks: &[Track], hull: &Hull, skeleton: &Skeleton, findings: &mut Findings) {
+    let (frames, fps) = (tracks[0].pos.len(), findings.fps);
+    let name = |tip: &Placed| skeleton.bodies()[tip.body].name.as_str();
+    let [mut clearances, mut depths, mut slips] =
+        [(); 3].map(|()| Vec::<Measure>::with_capacity(frames));
+    let (step, mut tips) = ((SLIP_SECONDS * fps).round().max(1.0) as usize, Vec::new());
+    for frame in 0..frames {
+        place_lowest(tracks, hull, frame, &mut tips);
+        let least = |measure: &dyn Fn(&Placed) -> f32| {
+            let measures = tips.iter().map(|tip| (measure(tip), name(tip)));
+            measures.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
+        };
+        let (clearance, (height, deepest)) =
+            (least(&|tip| tip.clearance()), least(&|tip| -tip.depth()));
+        // Rolling and pivoting leave one point still, so the stillest is what counts.
+        let (before, after) = (frame.saturating_sub(step), frame.max(step).min(frames - 1));
+        let slip = |placed: &Placed| {
+            let Placed { body, tip, .. } = *placed;
+            let band = CONTACT_BAND + tip.most_radius - tip.least_radius;
+            let at = |frame: usize| tracks[body].pos[frame] + tracks[body].rot[frame] * tip.centre;
+            let speed = (at(after) - at(before)).truncate().length() * fps as f32 / step as f32;
+            if placed.clearance() <= clearance.0 + band { speed } else { f32::INFINITY }
+        };
+        slips.push(if clearance.0 <= CONTACT_HEIGHT { least(&slip) } else { (0.0, "") });
+        clearances.push(clearance);
+        depths.push((-height, deepest));
+    }
+
+    let seconds = |run: &Range<usize>| run.len() as f64 / fps;
+    findings.add_lasting(Fault::Floating, &clearances, |run, highest| {
+        let lowest = clearances[run.clone()].iter().fold(highest, |low, it| low.min(it.0));
+        let flight = 2.0 * (2.0 * (highest - lowest) / GRAVITY).sqrt() + FLIGHT_ALLOWANCE_SECONDS;
+        seconds(&run) > flight.into()
+    });
+    findings.add(Fault::Penetration, &depths);
+    findings.add_lasting(Fault::Skating, &slips, |run, _| seconds(&run) >= SKATING_SECONDS);
+}
+
+/// Replaces `placed` with the tips of the bodies that may reach as low as any does.
+fn place_lowest<'a>(tracks: &[Track], hull: &'a Hull, frame: usize, placed: &mut Vec<Placed<'a>>) {
+    let height = |body: usize| tracks[body].pos[frame].z;
+    let ceiling = hull.0.iter().map(|part| height(part.body) + part.reach).fold(f32::MAX, f32::min);
+    placed.clear();
+    for part in
+        hull.0.iter().filter(|part| height(part.body) - part.reach <= ceiling + CONTACT_BAND)
+    {
+        let (body, pos, rot) =
+            (part.body, tracks[part.body].pos[frame], tracks[part.body].rot[frame]);
+        placed.extend(part.tips.iter().map(|tip| Placed {
+            body,
+            tip,
+            centre: pos + rot * tip.centre,
+        }));
+    }
+}

@@ -1,0 +1,71 @@
+//! From a number at every frame to a few flags.
+
+use std::ops::Range;
+
+use motiondeck_shared::quality::{Fault, Flag, Thresholds};
+
+/// Stretches of one fault that are closer than this are one flag.
+const GAP_SECONDS: f64 = 0.25;
+/// Of each fault in a clip. The worst are kept.
+const MOST_FLAGS: usize = 20;
+
+/// One frame's number, and the body or dof that has it.
+pub type Measure<'a> = (f32, &'a str);
+
+pub struct Findings<'a> {
+    pub thresholds: &'a Thresholds,
+    pub fps: f64,
+    flags: Vec<Flag>,
+}
+
+impl<'a> Findings<'a> {
+    pub fn new(thresholds: &'a Thresholds, fps: f64) -> Self {
+        Self { thresholds, fps, flags: Vec::new() }
+    }
+
+    /// Flags every stretch that is over the threshold.
+    pub fn add(&mut self, fault: Fault, measures: &[Measure]) {
+        self.add_lasting(fault, measures, |_, _| true);
+    }
+
+    /// Flags those for which `counts` holds, given their frames and their worst number.
+    pub fn add_lasting(
+        &mut self,
+        fault: Fault,
+        measures: &[Measure],
+        counts: impl Fn(Range<usize>, f32) -> bool,
+    ) {
+        let (threshold, first_flag) = (self.thresholds[fault], self.flags.len());
+        let mut end = 0;
+        for run in measures.chunk_by(|a, b| (a.0 > threshold) == (b.0 > threshold)) {
+            let start = end;
+            end += run.len();
+            // Of equals, the last is taken, so search from the end.
+            let worst = (start..end).rev().max_by(|&a, &b| measures[a].0.total_cmp(&measures[b].0));
+            let Some(worst) = worst.filter(|&at| measures[at].0 > threshold) else { continue };
+            let (value, subject) = measures[worst];
+            if !counts(start..end, value) {
+                continue;
+            }
+            let (frames, worst_frame) = ([start as u32, end as u32 - 1], worst as u32);
+            let flag =
+                Flag { fault, frames, worst_frame, value, threshold, subject: subject.into() };
+            match self.flags[first_flag..].last_mut() {
+                Some(last) if f64::from(frames[0] - last.frames[1]) <= GAP_SECONDS * self.fps => {
+                    let frames = [last.frames[0], frames[1]];
+                    *last = Flag { frames, ..if value > last.value { flag } else { last.clone() } };
+                }
+                _ => self.flags.push(flag),
+            }
+        }
+    }
+
+    pub fn into_flags(mut self) -> Vec<Flag> {
+        self.flags.sort_by(|a, b| a.fault.cmp(&b.fault).then(b.value.total_cmp(&a.value)));
+        let by_fault = self.flags.chunk_by(|a, b| a.fault == b.fault);
+        let mut flags: Vec<Flag> =
+            by_fault.flat_map(|it| it.iter().take(MOST_FLAGS)).cloned().collect();
+        flags.sort_by_key(|flag| (flag.frames, flag.fault));
+        flags
+    }
+}

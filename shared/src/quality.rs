@@ -1,0 +1,132 @@
+//! What the bad-clip scan looks for, and what it says of a clip.
+
+use std::ops::{Index, IndexMut};
+
+use serde::{Deserialize, Serialize};
+
+/// A kind of fault. The floor is at z = 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    /// Nothing touches the floor, for longer than a jump explains.
+    Floating,
+    /// Some part is below the floor.
+    Penetration,
+    /// A foot slides while it is on the floor.
+    Skating,
+    /// The robot moves too far between two frames.
+    Teleport,
+    /// A joint moves too far between two frames.
+    JointJump,
+    /// A joint is beyond its model's limit.
+    JointLimit,
+}
+
+impl Fault {
+    /// In the order of their numbers.
+    pub const ALL: [Self; 6] = [
+        Self::Floating,
+        Self::Penetration,
+        Self::Skating,
+        Self::Teleport,
+        Self::JointJump,
+        Self::JointLimit,
+    ];
+
+    /// As a user reads it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Floating => "floating",
+            Self::Penetration => "penetration",
+            Self::Skating => "skating",
+            Self::Teleport => "teleport",
+            Self::JointJump => "joint jump",
+            Self::JointLimit => "joint limit",
+        }
+    }
+
+    /// Of its value and its threshold.
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Floating | Self::Penetration => "m",
+            Self::Skating | Self::Teleport => "m/s",
+            Self::JointJump => "rad/s",
+            Self::JointLimit => "rad",
+        }
+    }
+}
+
+/// Some kinds of fault.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Faults(u8);
+
+impl Faults {
+    /// In order.
+    pub fn iter(self) -> impl Iterator<Item = Fault> {
+        Fault::ALL.into_iter().filter(move |&fault| self.contains(fault))
+    }
+
+    /// Whether it is one of them.
+    pub fn contains(self, fault: Fault) -> bool {
+        self.0 >> fault as u8 & 1 == 1
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+impl FromIterator<Fault> for Faults {
+    fn from_iter<I: IntoIterator<Item = Fault>>(faults: I) -> Self {
+        Self(faults.into_iter().fold(0, |bits, fault| bits | 1 << fault as u8))
+    }
+}
+
+/// For each fault, the value beyond which it is flagged.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Thresholds([f32; Fault::ALL.len()]);
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self(Fault::ALL.map(|fault| match fault {
+            Fault::Floating => 0.05,
+            Fault::Penetration => 0.05,
+            Fault::Skating => 0.5,
+            Fault::Teleport => 5.0,
+            Fault::JointJump => 15.0,
+            Fault::JointLimit => 0.02,
+        }))
+    }
+}
+
+impl Index<Fault> for Thresholds {
+    type Output = f32;
+
+    fn index(&self, fault: Fault) -> &f32 {
+        &self.0[fault as usize]
+    }
+}
+
+impl IndexMut<Fault> for Thresholds {
+    fn index_mut(&mut self, fault: Fault) -> &mut f32 {
+        &mut self.0[fault as usize]
+    }
+}
+
+/// One stretch of a clip that has a fault.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flag {
+    /// Its kind.
+    pub fault: Fault,
+    /// Its first frame and its last.
+    pub frames: [u32; 2],
+    /// The frame that has the `value`.
+    pub worst_frame: u32,
+    /// The worst in the stretch, in the fault's unit.
+    pub value: f32,
+    /// What it was held against.
+    pub threshold: f32,
+    /// The name of the body or dof.
+    pub subject: String,
+}
