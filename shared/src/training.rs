@@ -38,3 +38,67 @@ pub enum News {
     Outcomes(Vec<Outcome>),
     Rollout(Rollout),
 }
+
+/// A clip's failures are counted in this many equal parts of it.
+pub const HEAT_BINS: usize = 32;
+/// At this many episodes a clip's counts are halved, so that they follow the policy as it learns.
+const MOST_EPISODES: u16 = 2048;
+
+/// How a clip's recent episodes have ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Failed or not.
+    pub episodes: u16,
+    /// By part of the clip.
+    pub heat: [u16; HEAT_BINS],
+    /// The time of the latest failure in the part that has the most.
+    pub worst_time: f32,
+}
+
+impl Tally {
+    /// Counts one more, of a clip this long.
+    pub fn count(&mut self, &Outcome { time, failed, .. }: &Outcome, duration: f64) {
+        if self.episodes == MOST_EPISODES {
+            self.episodes /= 2;
+            self.heat = self.heat.map(|failures| failures / 2);
+        }
+        self.episodes += 1;
+        if failed {
+            let bin = ((f64::from(time) / duration * HEAT_BINS as f64) as usize).min(HEAT_BINS - 1);
+            self.heat[bin] += 1;
+            if self.heat.iter().all(|&other| other <= self.heat[bin]) {
+                self.worst_time = time;
+            }
+        }
+    }
+
+    /// In all parts together.
+    pub fn failures(&self) -> u16 {
+        self.heat.iter().sum()
+    }
+
+    /// The share of episodes that failed.
+    pub fn rate(&self) -> f32 {
+        f32::from(self.failures()) / f32::from(self.episodes.max(1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tally_points_at_the_worst_part_and_forgets_old_failures() {
+        let mut tally = Tally::default();
+        let mut count = |time, failed, times| {
+            (0..times).for_each(|_| tally.count(&Outcome { clip: 0, time, failed }, 8.0));
+            tally
+        };
+        count(2.1, true, 30);
+        count(99.0, true, 10);
+        let early = count(f32::NAN, false, 60);
+        assert_eq!((early.heat[8], early.heat[31], early.worst_time), (30, 10, 2.1));
+        assert_eq!(early.rate(), 0.4);
+        assert_eq!(count(8.0, false, 100_000).failures(), 0);
+    }
+}

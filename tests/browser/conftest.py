@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from support import datasets
+from support.process import Server
 
 pytest.register_assert_rewrite("viewer_page")
 
@@ -14,6 +15,13 @@ from viewer_page import Viewer, launch  # noqa: E402
 @pytest.fixture(scope="session")
 def demo():
     return datasets.demo()
+
+
+@pytest.fixture(scope="session")
+def url():
+    """Of a server of the demo."""
+    with Server() as server:
+        yield server.url + "/"
 
 
 @pytest.fixture(scope="session")
@@ -28,8 +36,8 @@ def view(chromium):
     """Opens the viewer at a URL, with `script` run first. Console errors fail the test."""
     viewers = []
 
-    def view(url, graphics="webgl2", script=""):
-        viewers.append(viewer := Viewer(chromium(graphics)))
+    def view(url, graphics="webgl2", script="", **window):
+        viewers.append(viewer := Viewer(chromium(graphics), **window))
         viewer.page.add_init_script(script)
         viewer.page.goto(url)
         return viewer

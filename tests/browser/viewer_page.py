@@ -1,14 +1,15 @@
 """Chromium, and the viewer in it as a user meets it: keys, mouse, address and pixels."""
 
 import io
+import re
 import shutil
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from support.process import PATIENCE_S
+from support.process import PATIENCE_S, eventually
 
 QUIET = [
     "--disable-background-networking",
@@ -31,23 +32,11 @@ GRAPHICS = {
     ],
 }
 
-# The canvas has no elements to look up, so these say where its controls are. It is small
-# because every pixel is drawn in software.
-WIDTH, HEIGHT = 640, 400
-LIST_WIDTH = WIDTH // 4
-SEARCH_BOX = (80, 58)
-FIRST_ROW_Y, ROW_HEIGHT = 96, 28
-TRANSPORT_Y = HEIGHT - 74
-BACK_BUTTON, PLAY_BUTTON, FORWARD_BUTTON = ((LIST_WIDTH + x, TRANSPORT_Y) for x in (28, 64, 100))
-TRACK_LEFT, TRACK_RIGHT = LIST_WIDTH + 134, WIDTH - 26
-MEMORY_BAR = (LIST_WIDTH + 12, HEIGHT - 43, WIDTH - 12, HEIGHT - 42)
-MEMORY_LEGEND = (LIST_WIDTH + 12, HEIGHT - 34, WIDTH - 12, HEIGHT - 12)
-# Without its captions.
-STAGE = (LIST_WIDTH + 2, 64, WIDTH, HEIGHT - 138)
-STAGE_CENTRE = ((LIST_WIDTH + WIDTH) // 2, (HEIGHT - 102) // 2)
+# Small, because every pixel is drawn in software.
+SMALL, ROOMY = (640, 400), (1100, 620)
 
 HELD, CACHED, FREE = (0x47, 0xD6, 0xA5), (0x8B, 0x85, 0xE8), (0x38, 0x41, 0x50)
-WARNING = (0xF2, 0xC0, 0x6B)
+WARNING, FAILURE = (0xF2, 0xC0, 0x6B), (0xFF, 0x5C, 0x7A)
 POSITION_LIMIT_M = 1e-4
 
 
@@ -78,11 +67,17 @@ def has_colour(pixels, colour, within=4):
     return np.abs(pixels - colour).max(axis=-1) <= within
 
 
+def centre(box):
+    left, top, right, bottom = box
+    return (left + right) / 2, (top + bottom) / 2
+
+
 class Viewer:
     """One tab. `problems` collects what its console reports of the page and of the GPU."""
 
-    def __init__(self, browser):
-        self.page = browser.new_page(viewport={"width": WIDTH, "height": HEIGHT})
+    def __init__(self, browser, size=SMALL, density=1):
+        viewport = dict(zip(("width", "height"), size, strict=True))
+        self.page = browser.new_page(viewport=viewport, device_scale_factor=density)
         self.page.set_default_timeout(PATIENCE_S / 3 * 1000)
         self.problems = []
         self.page.on("pageerror", lambda error: self.problems.append(str(error)))
@@ -121,11 +116,76 @@ class Viewer:
     def press(self, key):
         self.page.keyboard.press(key)
 
-    def click(self, point):
-        self.page.mouse.click(*point)
+    def settings(self):
+        """The address, as a dict."""
+        return dict(parse_qsl(self.page.evaluate("location.hash.slice(1)"), keep_blank_values=True))
 
-    def click_row(self, row):
-        self.click((LIST_WIDTH // 2, FIRST_ROW_Y + row * ROW_HEIGHT))
+    def wait_for_setting(self, key, value):
+        eventually(lambda: self.settings().get(key) == value)
+
+    def screen(self):
+        """A canvas has no elements, so the viewer lists what it has drawn, and where."""
+        return self.page.evaluate("window.motiondeck._screen()")
+
+    def settle(self):
+        """Waits until all that was asked of the server is on screen."""
+        self.repaint()
+        self.page.wait_for_function("window.motiondeck?._screen().settled")
+        self.repaint()
+
+    def texts(self, pattern=".*"):
+        """The labels on screen that match whole, as they were drawn."""
+        return [text for text, _ in self.screen()["labels"] if re.fullmatch(pattern, text)]
+
+    def box(self, label, which=0):
+        """Waits for a label, or a compiled pattern, and gives its (left, top, right, bottom)."""
+        matches = label.fullmatch if isinstance(label, re.Pattern) else label.__eq__
+
+        def found():
+            return [box for text, box in self.screen()["labels"] if matches(text)]
+
+        return eventually(found)[which]
+
+    def listed(self):
+        """The names in the clip list, from the top."""
+        _, below, right, _ = self.box("search")
+        labels = self.screen()["labels"]
+        left = self.box("Sort")[0] + 8
+        return [
+            text
+            for text, box in labels
+            if left < box[0] < left + 12 < right and box[1] > below + 60
+        ]
+
+    def click(self, target, which=0):
+        """Clicks a point, or a label's middle, as a hand would: there first, then the button."""
+        point = target if isinstance(target, tuple) else centre(self.box(target, which))
+        self.page.mouse.move(*point)
+        self.repaint()
+        self.page.mouse.click(*point)
+        self.repaint()
+
+    def enter(self, field, text):
+        self.click(field)
+        self.press("Control+a")
+        self.page.keyboard.type(text)
+        self.press("Enter")
+        self.repaint()
+
+    def download(self, target):
+        """Clicks a label, and gives the download that follows."""
+        with self.page.expect_download() as download:
+            self.click(target)
+        return download.value
+
+    def on_timeline(self, share):
+        left, top, right, bottom = self.box("timeline")
+        return left + share * (right - left), (top + bottom) / 2
+
+    def stage(self):
+        """Its box, without the captions."""
+        left, top, right, bottom = self.box("stage")
+        return left + 2, top + 64, right - 2, bottom - 42
 
     def drag(self, start, end):
         """Lets the viewer repaint along the way, as it would under a hand."""
@@ -143,12 +203,13 @@ class Viewer:
     def pixels(self, box):
         """RGB rows of the box (left, top, right, bottom)."""
         screenshot = Image.open(io.BytesIO(self.page.screenshot()))
-        return np.asarray(screenshot.convert("RGB").crop(box), int)
+        return np.asarray(screenshot.convert("RGB").crop(tuple(map(round, box))), int)
 
     def says_it_let_go(self):
-        return has_colour(self.pixels(MEMORY_LEGEND), WARNING, within=40).sum() > 20
+        return bool(self.texts("reading from the store.*"))
 
     def memory_shares(self):
         """The parts of the memory bar that are held, cached and free."""
-        bar = self.pixels(MEMORY_BAR)
+        left, top, right, _ = self.box("memory bar")
+        bar = self.pixels((left, top + 3, right, top + 4))
         return np.array([has_colour(bar, colour).mean() for colour in (HELD, CACHED, FREE)])

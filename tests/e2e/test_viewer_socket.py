@@ -10,9 +10,9 @@ from websockets.sync.client import connect
 
 from support.process import PATIENCE_S, eventually
 
-VERSION = struct.pack("<H", 1)
-# The second kind of request, with no name: show the first clip.
-SHOW_FIRST_CLIP = VERSION + bytes([1, 0])
+VERSION = struct.pack("<H", 2)
+# The second kind of request, for the main lane and with no name: show the first clip.
+SHOW_FIRST_CLIP = VERSION + bytes([1, 0, 0])
 
 
 def viewer(server):

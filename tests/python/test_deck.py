@@ -10,12 +10,15 @@ import httpx
 import numpy as np
 import pytest
 import torch
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
 import motiondeck
 from motiondeck import BudgetError, FormatError, QueryError, ReleasedError
 from support import datasets
 from support.accuracy import assert_identical, assert_matches
 from support.datasets import DEMO_ROBOT, ODD_ROBOT
+from support.process import eventually
 
 CSV = {"fps": 30, "source_quat": "xyzw", "source_joint_order": "mjcf", "device": "cpu"}
 
@@ -185,6 +188,18 @@ def test_refresh_appends_new_files_and_warns_of_bad_ones(tmp_path, demo):
     assert deck.names == ["b", "a"]
     with warnings.catch_warnings(action="error"):
         deck.refresh()
+
+
+def test_closing_a_server_ends_its_open_connections_and_leases(open_deck, demo):
+    deck = open_deck(demo)
+    server = deck.serve(port=0)
+    socket = connect(server.url.replace("http", "ws") + "/ui/socket", proxy=None)
+    with httpx.Client(base_url=server.url, trust_env=False) as kept_alive, socket:
+        assert kept_alive.post("/v1/leases", json={"clips": [0]}).status_code == 201
+        server.close()
+        eventually(lambda: deck.stats()["holders"] == [])
+        with pytest.raises(ConnectionClosed):
+            [socket.recv() for _ in range(20)]
 
 
 def test_a_server_shares_the_cache_until_the_deck_closes(deck, demo):

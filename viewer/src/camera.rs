@@ -5,6 +5,8 @@ use std::f32::consts::TAU;
 use glam::camera::rh::{proj, view};
 use glam::{Mat4, Vec2, Vec3};
 
+use crate::pick::Ray;
+
 const FIELD_OF_VIEW: f32 = 0.6;
 /// From just above the horizontal to just short of overhead, where "up" has no meaning.
 const ELEVATION_RANGE: (f32, f32) = (0.0, 1.5);
@@ -15,19 +17,71 @@ const FOLLOW_SECONDS: Vec3 = Vec3::new(0.15, 0.15, 0.8);
 /// How far the robot may get from the centre, in robot heights.
 const LEASH: f32 = 0.25;
 
+/// Where the camera is, seen from what it looks at.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Orbit {
+    /// Radians from the world's X axis.
+    pub azimuth: f32,
+    /// Radians above the horizontal.
+    pub elevation: f32,
+    /// In robot heights.
+    pub distance: f32,
+}
+
+impl Default for Orbit {
+    fn default() -> Self {
+        Self { azimuth: -0.7, elevation: 0.22, distance: 2.45 }
+    }
+}
+
+impl Orbit {
+    /// Turns the scene with a drag to the right and down, in radians.
+    pub fn turn(&mut self, drag: Vec2) {
+        self.azimuth = (self.azimuth - drag.x) % TAU;
+        self.elevation = (self.elevation + drag.y).clamp(ELEVATION_RANGE.0, ELEVATION_RANGE.1);
+    }
+
+    /// Makes the robot look this many times larger.
+    pub fn zoom(&mut self, factor: f32) {
+        self.distance = (self.distance / factor).clamp(DISTANCE_RANGE.0, DISTANCE_RANGE.1);
+    }
+}
+
+/// A side from which to see the robot, as it faces now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Preset {
+    Front,
+    Side,
+    Top,
+    Home,
+}
+
+impl Preset {
+    /// For a robot that faces this many radians from the world's X axis.
+    pub fn orbit(self, heading: f32) -> Orbit {
+        let level = |azimuth: f32| Orbit { azimuth, elevation: 0.05, ..Orbit::default() };
+        match self {
+            Self::Front => level(heading),
+            Self::Side => level(heading - TAU / 4.0),
+            Self::Top => Orbit { elevation: ELEVATION_RANGE.1, ..level(heading + TAU / 2.0) },
+            Self::Home => Orbit::default(),
+        }
+    }
+}
+
 /// Where the robot is seen from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Camera {
     focus: Vec3,
     height: f32,
-    azimuth: f32,
-    elevation: f32,
-    distance: f32,
+    /// Its place around the focus.
+    pub orbit: Orbit,
 }
 
 impl Default for Camera {
     fn default() -> Self {
-        Self { focus: Vec3::Z, height: 1.0, azimuth: -0.7, elevation: 0.22, distance: 2.45 }
+        Self { focus: Vec3::Z, height: 1.0, orbit: Orbit::default() }
     }
 }
 
@@ -41,18 +95,10 @@ impl Camera {
     /// glided between frames would make the robot judder.
     pub fn follow(&mut self, centre: Vec3, seconds: f32) {
         let lag = (self.focus - centre) * (-seconds / FOLLOW_SECONDS).exp();
-        self.focus = centre + lag.clamp_length_max(LEASH * self.height);
-    }
-
-    /// Turns the scene with a drag to the right and down, in radians.
-    pub fn orbit(&mut self, drag: Vec2) {
-        self.azimuth = (self.azimuth - drag.x) % TAU;
-        self.elevation = (self.elevation + drag.y).clamp(ELEVATION_RANGE.0, ELEVATION_RANGE.1);
-    }
-
-    /// Makes the robot look this many times larger.
-    pub fn zoom(&mut self, factor: f32) {
-        self.distance = (self.distance / factor).clamp(DISTANCE_RANGE.0, DISTANCE_RANGE.1);
+        // Rounding must not move a camera at rest, which would have the stage drawn again.
+        if seconds > 0.0 || lag.length() > 1.01 * LEASH * self.height {
+            self.focus = centre + lag.clamp_length_max(LEASH * self.height);
+        }
     }
 
     /// The point at the centre of the view.
@@ -63,8 +109,20 @@ impl Camera {
     /// The camera's position, measured from the focus. Drawing in that frame keeps float32 precise
     /// however far the robot has walked.
     pub fn eye(&self) -> Vec3 {
-        let level = Vec2::from_angle(self.azimuth) * self.elevation.cos();
-        level.extend(self.elevation.sin()) * self.distance * self.height
+        let Orbit { azimuth, elevation, distance } = self.orbit;
+        let level = Vec2::from_angle(azimuth) * elevation.cos();
+        level.extend(elevation.sin()) * distance * self.height
+    }
+
+    /// The way that is to the right on screen, along the floor.
+    pub fn right(&self) -> Vec3 {
+        Vec2::from_angle(self.orbit.azimuth).perp().extend(0.0)
+    }
+
+    /// What is seen at a point of the view, whose edges are at ±1.
+    pub fn ray(&self, aspect: f32, point: Vec2) -> Ray {
+        let seen = self.clip_from_focus(aspect).inverse().project_point3(point.extend(0.5));
+        Ray { origin: self.focus + self.eye(), direction: (seen - self.eye()).normalize() }
     }
 
     /// Projects points measured from the focus, for a view of this width over height.
@@ -113,8 +171,8 @@ mod tests {
     fn no_drag_or_zoom_goes_under_the_floor_or_loses_the_robot() {
         for (drag, zoom) in [(-99.0, 1e9), (99.0, 1e-9)] {
             let mut camera = Camera::default();
-            camera.orbit(Vec2::splat(drag));
-            camera.zoom(zoom);
+            camera.orbit.turn(Vec2::splat(drag));
+            camera.orbit.zoom(zoom);
             assert!(camera.eye().z >= 0.0 && (0.5..21.0).contains(&camera.eye().length()));
             assert!(camera.clip_from_focus(1.0).is_finite());
         }

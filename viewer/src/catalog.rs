@@ -3,53 +3,69 @@
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
-use motiondeck_shared::report::ClipInfo;
-use motiondeck_shared::wire::Request;
+use motiondeck_shared::wire::{self, Entry, Selection};
 
-const PAGE_ROWS: u32 = 100;
+/// How many rows one request asks for.
+pub const PAGE_ROWS: u32 = 100;
 /// The least time between two fetches of a page, however busy the cache is.
 const REFRESH_SECONDS: f64 = 1.0;
 
 #[derive(Debug)]
 struct Page {
-    clips: Vec<ClipInfo>,
+    entries: Vec<Entry>,
     fetched_at: f64,
     stale: bool,
 }
 
-/// The clips that match a search, as numbered rows.
+/// The selected clips, as numbered rows.
 #[derive(Debug, Default)]
 pub struct Catalog {
-    /// What the user has typed.
-    pub search: String,
+    /// What the user has typed and chosen.
+    pub selection: Selection,
     /// The rows on screen.
     pub visible: Range<u32>,
-    /// The search that `total` and `pages` answer. They stay up until a newer one is answered.
-    answered: String,
+    /// The selection that the rest answer. They stay up until a newer one is answered.
+    answered: Selection,
     total: Option<u32>,
+    unscanned: u32,
+    /// The id of the clip shown, and its row.
+    shown: Option<(u32, u32)>,
     pages: BTreeMap<u32, Page>,
 }
 
 impl Catalog {
+    /// How many clips the scan that the selection needs has yet to reach.
+    pub fn unscanned(&self) -> u32 {
+        self.unscanned
+    }
+
     /// How many clips match, once that is known.
     pub fn total(&self) -> Option<u32> {
         self.total
     }
 
     /// The clip in a row, if its page is here.
-    pub fn row(&self, row: u32) -> Option<&ClipInfo> {
-        self.pages.get(&(row / PAGE_ROWS))?.clips.get((row % PAGE_ROWS) as usize)
+    pub fn row(&self, row: u32) -> Option<&Entry> {
+        self.pages.get(&(row / PAGE_ROWS))?.entries.get((row % PAGE_ROWS) as usize)
     }
 
     /// Where a clip is listed, if that can be told.
     pub fn row_of(&self, id: u32) -> Option<u32> {
         let listed = self.pages.iter().find_map(|(number, page)| {
-            Some(number * PAGE_ROWS + page.clips.iter().position(|clip| clip.id == id)? as u32)
+            Some(number * PAGE_ROWS + page.entries.iter().position(|it| it.clip.id == id)? as u32)
         });
-        listed.or(self.answered.is_empty().then_some(id))
+        listed.or(self.shown.filter(|&(shown, _)| shown == id).map(|(_, row)| row))
     }
 
-    /// Notes that the cache has changed, and with it perhaps which clips are resident.
+    /// Notes that another clip is shown. If its row is not known, the next page will tell.
+    pub fn locate(&mut self, id: u32) {
+        if self.row_of(id).is_none() {
+            self.mark_stale();
+            self.pages.values_mut().for_each(|page| page.fetched_at = f64::NEG_INFINITY);
+        }
+    }
+
+    /// Notes that the cache or the trainers have news, which may change rows or their order.
     pub fn mark_stale(&mut self) {
         self.pages.values_mut().for_each(|page| page.stale = true);
     }
@@ -59,35 +75,28 @@ impl Catalog {
         self.pages.range(self.wanted()).any(|(_, page)| page.stale)
     }
 
-    /// Asks for a page that is missing or stale.
-    pub fn request(&self, now: f64) -> Option<Request> {
+    /// The first row of a page that is missing or stale.
+    pub fn wanted_offset(&self, now: f64) -> Option<u32> {
         let due = |number: &u32| {
             self.pages
                 .get(number)
                 .is_none_or(|page| page.stale && now - page.fetched_at >= REFRESH_SECONDS)
         };
-        let page = if self.search == self.answered { self.wanted().find(due)? } else { 0 };
-        let search = self.search.clone();
-        Some(Request::List { search, offset: page * PAGE_ROWS, limit: PAGE_ROWS })
+        let page = if self.selection == self.answered { self.wanted().find(due)? } else { 0 };
+        Some(page * PAGE_ROWS)
     }
 
     /// Takes a page that has arrived, and drops those out of view.
-    pub fn receive(
-        &mut self,
-        search: &str,
-        offset: u32,
-        total: u32,
-        clips: Vec<ClipInfo>,
-        now: f64,
-    ) {
-        if search != self.answered {
-            self.answered = search.into();
+    pub fn receive(&mut self, selection: Selection, offset: u32, page: wire::Page, now: f64) {
+        if selection != self.answered {
+            self.answered = selection;
             self.pages.clear();
         }
-        self.total = Some(total);
-        let wanted = self.wanted();
+        (self.total, self.shown, self.unscanned) = (Some(page.total), page.shown, page.unscanned);
+        let (wanted, stale) = (self.wanted(), page.unscanned > 0);
         self.pages.retain(|number, _| wanted.contains(number));
-        self.pages.insert(offset / PAGE_ROWS, Page { clips, fetched_at: now, stale: false });
+        self.pages
+            .insert(offset / PAGE_ROWS, Page { entries: page.entries, fetched_at: now, stale });
     }
 
     /// With a margin, so that scrolling seldom shows an empty row.
@@ -107,11 +116,19 @@ mod tests {
     /// Answers from a dataset of a million clips, of which a search finds three.
     fn settle(catalog: &mut Catalog, now: f64) -> Vec<u32> {
         let mut offsets = Vec::new();
-        while let Some(Request::List { search, offset, limit }) = catalog.request(now) {
-            let (total, first_id) = if search.is_empty() { (1_000_000, 0) } else { (3, 70) };
-            let rows = offset..total.min(offset + limit);
-            let clips = rows.map(|row| info(first_id + row, 10)).collect();
-            catalog.receive(&search, offset, total, clips, now);
+        while let Some(offset) = catalog.wanted_offset(now) {
+            let selection = catalog.selection.clone();
+            let (total, first_id) =
+                if selection.search.is_empty() { (1_000_000, 0) } else { (3, 70) };
+            let entry =
+                |row| Entry { clip: info(first_id + row, 10), faults: None, failure_rate: None };
+            let entries = (offset..total.min(offset + PAGE_ROWS)).map(entry).collect();
+            catalog.receive(
+                selection,
+                offset,
+                wire::Page { total, entries, ..Default::default() },
+                now,
+            );
             offsets.push(offset);
         }
         offsets
@@ -123,7 +140,7 @@ mod tests {
         assert_eq!(settle(&mut catalog, 0.0), [0]);
         catalog.visible = 500_090..500_120;
         assert_eq!(settle(&mut catalog, 0.1), [500_000, 500_100]);
-        assert_eq!(catalog.row(500_119).unwrap().id, 500_119);
+        assert_eq!(catalog.row(500_119).unwrap().clip.id, 500_119);
         assert_eq!(catalog.row(0), None);
         catalog.mark_stale();
         assert!(settle(&mut catalog, 0.9).is_empty());
@@ -135,7 +152,7 @@ mod tests {
     fn a_search_replaces_the_rows() {
         let mut catalog = Catalog { visible: 900..930, ..Catalog::default() };
         settle(&mut catalog, 0.0);
-        catalog.search = "walk".into();
+        catalog.selection.search = "walk".into();
         assert_eq!(settle(&mut catalog, 0.1), [0]);
         assert_eq!(catalog.total(), Some(3));
         assert_eq!((catalog.row_of(72), catalog.row_of(900)), (Some(2), None));

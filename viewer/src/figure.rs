@@ -28,6 +28,8 @@ pub enum Paint {
 /// An ellipsoid swept from one point to another, in the world.
 #[derive(Clone, Copy, Debug)]
 pub struct Capsule {
+    /// The index of the body that it stands for.
+    pub body: usize,
     /// The centres of its ends.
     pub ends: [Vec3; 2],
     /// Turns the ellipsoid's axes into the world's.
@@ -84,6 +86,7 @@ impl Figure {
     pub fn capsules(&self, pose: &Pose) -> Vec<Capsule> {
         let place = |Anchor(body, point)| pose.body_pos[body] + pose.body_rot[body] * point;
         let capsule = |&Part { ends, radii, taper, paint }| Capsule {
+            body: ends[0].0,
             ends: ends.map(place),
             rot: pose.body_rot[ends[0].0],
             radii,
@@ -91,6 +94,17 @@ impl Figure {
             paint,
         };
         self.parts.iter().map(capsule).collect()
+    }
+
+    /// The way that it faces, going by where its left and right are.
+    pub fn forward(&self, pose: &Pose) -> Vec3 {
+        let side = |paint| {
+            let limbs = self.parts.iter().filter(|part| part.paint == paint);
+            let origins: Vec<Vec3> = limbs.map(|part| pose.body_pos[part.ends[0].0]).collect();
+            origins.iter().sum::<Vec3>() / origins.len() as f32
+        };
+        let forward = (side(Paint::Left) - side(Paint::Right)).cross(Vec3::Z);
+        forward.normalize_or(pose.body_rot[0] * Vec3::X)
     }
 
     /// Where a camera should look: over the root, halfway up the shapes.

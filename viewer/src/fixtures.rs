@@ -5,7 +5,7 @@ use std::ops::Range;
 use glam::{Quat, Vec3};
 use motiondeck_shared::report::ClipInfo;
 use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
-use motiondeck_shared::wire::Window;
+use motiondeck_shared::wire::{Frame, Pose, Window};
 
 pub const BODIES: usize = 2;
 
@@ -32,8 +32,16 @@ pub fn position(clip: u32, frame: u32, body: usize) -> Vec3 {
 }
 
 pub fn window(clip: u32, frames: Range<u32>) -> Window {
-    let start = frames.start;
-    let pose = |frame| (0..BODIES).map(move |body| position(clip, frame, body));
-    let body_pos: Vec<_> = frames.flat_map(pose).collect();
-    Window { clip, start, body_rot: vec![Quat::IDENTITY; body_pos.len()], body_pos }
+    let frame = |frame| Frame {
+        pose: Pose {
+            body_pos: (0..BODIES).map(|body| position(clip, frame, body)).collect(),
+            body_rot: vec![Quat::IDENTITY; BODIES],
+        },
+        body_vel: vec![Vec3::ZERO; BODIES],
+        body_ang_vel: vec![Vec3::ZERO; BODIES],
+        dof_pos: vec![0.0],
+        dof_vel: vec![0.0],
+        ghost: None,
+    };
+    Window { clip, start: frames.start, frames: frames.map(frame).collect() }
 }

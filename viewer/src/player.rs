@@ -5,19 +5,20 @@ use std::rc::Rc;
 
 use motiondeck_shared::report::ClipInfo;
 use motiondeck_shared::skeleton::Skeleton;
-use motiondeck_shared::wire::Window;
+use motiondeck_shared::wire::{Frame, Window};
 
+use crate::details::Details;
 use crate::figure::Figure;
-use crate::windows::{Pose, WINDOW_FRAMES, Windows};
+use crate::windows::{Focus, WINDOW_FRAMES, Windows};
 
-/// A clip, and the shapes that stand for its robot.
+/// A clip and its robot.
 #[derive(Debug)]
 pub struct Clip {
     /// As it was when the clip was opened.
     pub info: ClipInfo,
-    /// The model's name.
-    pub robot: String,
-    /// How to draw it.
+    /// Its bodies and joints.
+    pub skeleton: Skeleton,
+    /// Bones that stand for it.
     pub figure: Figure,
 }
 
@@ -29,7 +30,7 @@ pub struct Picture {
     /// Its number.
     pub frame: u32,
     /// What the server sampled at that frame.
-    pub pose: Pose,
+    pub state: Rc<Frame>,
     /// Whether the next frame will follow by itself.
     pub playing: bool,
 }
@@ -37,19 +38,29 @@ pub struct Picture {
 /// Plays, steps and seeks. It shows whole frames only, never a blend of its own.
 #[derive(Debug)]
 pub struct Player {
+    /// What the server has said of the clip as a whole.
+    pub details: Details,
     clip: Rc<Clip>,
     windows: Windows,
     /// In frames. The fraction carries time over between repaints.
     playhead: f64,
     playing: bool,
+    /// The first and last frame that playing goes round.
+    range: [u32; 2],
 }
 
 impl Player {
     /// Paused on the first frame.
-    pub fn new(info: ClipInfo, skeleton: &Skeleton) -> Self {
-        let windows = Windows::new(info.id, info.frames, skeleton.bodies().len());
-        let clip = Clip { info, robot: skeleton.name().into(), figure: Figure::new(skeleton) };
-        Self { clip: Rc::new(clip), windows, playhead: 0.0, playing: false }
+    pub fn new(info: ClipInfo, skeleton: Skeleton) -> Self {
+        let windows = Windows::new(info.id, info.frames, &skeleton);
+        let range = [0, info.frames.saturating_sub(1)];
+        let clip = Rc::new(Clip { info, figure: Figure::new(&skeleton), skeleton });
+        Self { details: Details::default(), clip, windows, playhead: 0.0, playing: false, range }
+    }
+
+    /// The clip played, and its robot.
+    pub fn clip(&self) -> &Rc<Clip> {
+        &self.clip
     }
 
     /// The clip played.
@@ -89,31 +100,66 @@ impl Player {
         self.seek(self.frame().saturating_add_signed(frames));
     }
 
-    /// Lets time pass, starting over at the end. Playing waits for frames that are late.
+    /// Keeps playing within these frames, or as many of them as the clip has.
+    pub fn set_range(&mut self, range: Option<[u32; 2]>) {
+        self.range = range.unwrap_or([0, u32::MAX]).map(|frame| frame.min(self.last_frame()));
+    }
+
+    /// Lets the clip's time pass, starting over at the range's end. Playing waits for late frames.
     pub fn advance(&mut self, seconds: f64) {
+        if !self.playing {
+            return;
+        }
+        let [first, last] = self.range.map(f64::from);
+        if !(first..last + 1.0).contains(&self.playhead) {
+            self.playhead = first;
+        }
         // A longer leap could land beyond the windows that are fetched, and wait for ever.
         let frames = (seconds * self.info().fps).min(WINDOW_FRAMES.into());
-        let next = (self.playhead + frames) % f64::from(self.last_frame() + 1);
-        if self.playing && self.windows.has(self.frame()) && self.windows.has(next as u32) {
+        let next = first + (self.playhead + frames - first) % (last + 1.0 - first);
+        if [self.frame(), next as u32].iter().all(|&frame| self.windows.get(frame).is_some()) {
             self.playhead = next;
         }
+    }
+
+    /// Goes to another player's time, as near as this clip has it.
+    pub fn keep_up_with(&mut self, leader: &Self) {
+        let own =
+            |frame: u32| (f64::from(frame) / leader.info().fps * self.info().fps).round() as u32;
+        let (frame, range) = (own(leader.frame()), leader.range.map(own));
+        self.seek(frame);
+        self.set_range(Some(range));
     }
 
     /// The frame at the playhead, once it has arrived.
     pub fn picture(&self) -> Option<Picture> {
         let frame = self.frame();
-        let pose = self.windows.pose(frame)?;
-        Some(Picture { clip: Rc::clone(&self.clip), frame, pose, playing: self.playing })
+        let state = Rc::clone(self.windows.get(frame)?);
+        Some(Picture { clip: Rc::clone(&self.clip), frame, state, playing: self.playing })
     }
 
     /// The frames to ask for, most urgent first.
     pub fn missing(&self) -> impl Iterator<Item = Range<u32>> {
-        self.windows.missing(self.frame())
+        self.windows.missing(self.focus())
     }
 
     /// Takes frames that have arrived.
     pub fn receive(&mut self, window: Window) -> Result<(), String> {
-        self.windows.insert(window, self.frame())
+        self.windows.insert(window, self.focus())
+    }
+
+    /// Notes which rollout the server has. Another means that the frames' ghosts are out of date.
+    pub fn set_rollout(&mut self, rollout: Option<u64>) {
+        if self.details.set_rollout(rollout) {
+            self.windows.mark_stale();
+        }
+    }
+
+    fn focus(&self) -> Focus {
+        let (frame, [first, last]) = (self.frame(), self.range);
+        let range =
+            if (first..=last).contains(&frame) { self.range } else { [0, self.last_frame()] };
+        Focus { frame, range }
     }
 }
 
@@ -123,7 +169,7 @@ mod tests {
     use crate::fixtures::{info, skeleton, window};
 
     fn playing(frames: u32) -> Player {
-        let mut player = Player::new(info(0, frames), &skeleton());
+        let mut player = Player::new(info(0, frames), skeleton());
         player.set_playing(true);
         player
     }
@@ -143,6 +189,18 @@ mod tests {
             player.frame()
         });
         assert_eq!(frames, [7, 15, 22, 30, 37, 45, 2]);
+    }
+
+    #[test]
+    fn a_range_is_entered_at_its_start_and_gone_round() {
+        let mut player = playing(1000);
+        player.set_range(Some([400, 409]));
+        let frames = [0.0, 0.1, 0.2, 0.1].map(|seconds| {
+            player.advance(seconds);
+            fetch(&mut player);
+            player.frame()
+        });
+        assert_eq!(frames, [400, 403, 409, 402]);
     }
 
     #[test]

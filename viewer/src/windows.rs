@@ -1,9 +1,11 @@
 //! The frames that the viewer keeps: a few windows around the playhead, whatever the clip's length.
 
 use std::ops::Range;
+use std::rc::Rc;
 
-use glam::{Quat, Vec3};
-use motiondeck_shared::wire::{MAX_WINDOW_FRAMES, Window};
+use motiondeck_shared::skeleton::Skeleton;
+pub use motiondeck_shared::wire::Pose;
+use motiondeck_shared::wire::{Frame, MAX_WINDOW_FRAMES, Window};
 
 /// Frames in one request. Windows start at its multiples.
 pub const WINDOW_FRAMES: u32 = 32;
@@ -12,13 +14,21 @@ const KEPT: [i64; 5] = [0, 1, -1, 2, 3];
 
 const _: () = assert!(WINDOW_FRAMES <= MAX_WINDOW_FRAMES);
 
-/// Every body of one frame, in the world.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pose {
-    /// Link origins.
-    pub body_pos: Vec<Vec3>,
-    /// Link rotations.
-    pub body_rot: Vec<Quat>,
+/// Where the frames are wanted: around one, within a range that playing goes round.
+#[derive(Clone, Copy, Debug)]
+pub struct Focus {
+    /// The playhead's.
+    pub frame: u32,
+    /// The first frame and the last.
+    pub range: [u32; 2],
+}
+
+#[derive(Debug)]
+struct Kept {
+    start: u32,
+    frames: Vec<Rc<Frame>>,
+    /// It is still shown, until it has been fetched again.
+    is_stale: bool,
 }
 
 /// Some frames of one clip.
@@ -27,99 +37,113 @@ pub struct Windows {
     clip: u32,
     frames: u32,
     bodies: usize,
-    kept: Vec<Window>,
+    dofs: usize,
+    kept: Vec<Kept>,
 }
 
 impl Windows {
-    /// No frames yet, of a clip of this id and size.
-    pub fn new(clip: u32, frames: u32, bodies: usize) -> Self {
-        Self { clip, frames, bodies, kept: Vec::new() }
+    /// No frames yet, of a clip of this id and length.
+    pub fn new(clip: u32, frames: u32, skeleton: &Skeleton) -> Self {
+        let (bodies, dofs) = (skeleton.bodies().len(), skeleton.dof_count());
+        Self { clip, frames, bodies, dofs, kept: Vec::new() }
     }
 
-    /// Whether a frame is here.
-    pub fn has(&self, frame: u32) -> bool {
-        self.window_of(frame).is_some()
+    /// A frame, if it is here.
+    pub fn get(&self, frame: u32) -> Option<&Rc<Frame>> {
+        self.kept.iter().find_map(|kept| kept.frames.get(frame.checked_sub(kept.start)? as usize))
     }
 
-    /// A frame's pose, if it is here.
-    pub fn pose(&self, frame: u32) -> Option<Pose> {
-        let window = self.window_of(frame)?;
-        let first = (frame - window.start) as usize * self.bodies;
-        let bodies = first..first + self.bodies;
-        Some(Pose {
-            body_pos: window.body_pos[bodies.clone()].to_vec(),
-            body_rot: window.body_rot[bodies].to_vec(),
-        })
+    /// The windows still to fetch, most urgent first.
+    pub fn missing(&self, focus: Focus) -> impl Iterator<Item = Range<u32>> {
+        let is_fresh = |start| self.kept.iter().any(|kept| kept.start == start && !kept.is_stale);
+        let starts = starts_around(focus).into_iter();
+        starts.filter(move |&start| !is_fresh(start)).map(|start| self.span(start))
     }
 
-    /// The windows still to fetch for this playhead, most urgent first.
-    pub fn missing(&self, playhead: u32) -> impl Iterator<Item = Range<u32>> {
-        let starts = self.starts_around(playhead).into_iter();
-        starts.filter(|&start| !self.has(start)).map(|start| self.span(start))
+    /// Has every window fetched again.
+    pub fn mark_stale(&mut self) {
+        self.kept.iter_mut().for_each(|kept| kept.is_stale = true);
     }
 
     /// Keeps a window, and drops those that the playhead has left behind.
-    pub fn insert(&mut self, window: Window, playhead: u32) -> Result<(), String> {
-        let values = self.span(window.start).len() * self.bodies;
-        let lengths = [window.body_pos.len(), window.body_rot.len()];
-        if window.clip != self.clip || lengths != [values; 2] {
+    pub fn insert(
+        &mut self,
+        Window { clip, start, frames }: Window,
+        focus: Focus,
+    ) -> Result<(), String> {
+        let is_whole =
+            frames.len() == self.span(start).len() && frames.iter().all(|it| self.fits(it));
+        if clip != self.clip || !is_whole {
             return Err(format!(
-                "The frames sent from {} on do not fit this clip. Reload the page.",
-                window.start
+                "The frames sent from {start} on do not fit this clip. Reload the page."
             ));
         }
-        let wanted = self.starts_around(playhead);
-        self.kept.retain(|kept| kept.start != window.start);
-        self.kept.push(window);
+        let wanted = starts_around(focus);
+        self.kept.retain(|kept| kept.start != start);
+        self.kept.push(Kept {
+            start,
+            frames: frames.into_iter().map(Rc::new).collect(),
+            is_stale: false,
+        });
         self.kept.retain(|kept| wanted.contains(&kept.start));
         Ok(())
     }
 
-    fn window_of(&self, frame: u32) -> Option<&Window> {
-        self.kept.iter().find(|window| self.span(window.start).contains(&frame))
+    fn fits(&self, frame: &Frame) -> bool {
+        let mut poses = [&frame.pose].into_iter().chain(&frame.ghost);
+        poses.all(|pose| [pose.body_pos.len(), pose.body_rot.len()] == [self.bodies; 2])
+            && [frame.body_vel.len(), frame.body_ang_vel.len()] == [self.bodies; 2]
+            && [frame.dof_pos.len(), frame.dof_vel.len()] == [self.dofs; 2]
     }
 
     fn span(&self, start: u32) -> Range<u32> {
         start..start.saturating_add(WINDOW_FRAMES).min(self.frames)
     }
+}
 
-    /// Wraps around, because playing does.
-    fn starts_around(&self, playhead: u32) -> [u32; KEPT.len()] {
-        let count = i64::from(self.frames.div_ceil(WINDOW_FRAMES).max(1));
-        let current = i64::from(playhead / WINDOW_FRAMES);
-        KEPT.map(|offset| (current + offset).rem_euclid(count) as u32 * WINDOW_FRAMES)
-    }
+/// Wraps around, because playing does.
+fn starts_around(Focus { frame, range }: Focus) -> [u32; KEPT.len()] {
+    let [current, first, last] =
+        [frame, range[0], range[1]].map(|it| i64::from(it / WINDOW_FRAMES));
+    let wrapped = |offset: i64| first + (current + offset - first).rem_euclid(last - first + 1);
+    KEPT.map(|offset| wrapped(offset) as u32 * WINDOW_FRAMES)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{BODIES, position, window};
+    use crate::fixtures::{position, skeleton, window};
+
+    fn missing(frame: u32, range: [u32; 2]) -> Vec<Range<u32>> {
+        Windows::new(0, 200, &skeleton()).missing(Focus { frame, range }).collect()
+    }
 
     #[test]
-    fn fetching_starts_at_the_playhead_and_wraps() {
-        let missing: Vec<_> = Windows::new(0, 200, BODIES).missing(170).collect();
-        assert_eq!(missing, [160..192, 192..200, 128..160, 0..32, 32..64]);
+    fn fetching_starts_at_the_playhead_and_wraps_where_playing_does() {
+        assert_eq!(missing(170, [0, 199]), [160..192, 192..200, 128..160, 0..32, 32..64]);
+        assert_eq!(missing(170, [40, 175])[..2], [160..192, 32..64]);
     }
 
     #[test]
     fn a_long_clip_is_read_through_a_bounded_buffer() {
-        let mut windows = Windows::new(4, 1000, BODIES);
+        let mut windows = Windows::new(4, 1000, &skeleton());
         for frame in 0..1000 {
-            for span in windows.missing(frame).collect::<Vec<_>>() {
-                windows.insert(window(4, span), frame).unwrap();
+            let focus = Focus { frame, range: [0, 999] };
+            for span in windows.missing(focus).collect::<Vec<_>>() {
+                windows.insert(window(4, span), focus).unwrap();
             }
-            assert_eq!(windows.pose(frame).unwrap().body_pos[1], position(4, frame, 1));
-            assert!((0..1000).filter(|&frame| windows.has(frame)).count() <= 160);
+            assert_eq!(windows.get(frame).unwrap().pose.body_pos[1], position(4, frame, 1));
+            assert!((0..1000).filter_map(|frame| windows.get(frame)).count() <= 160);
         }
-        assert_eq!(windows.pose(1000), None);
+        assert_eq!(windows.get(1000), None);
     }
 
     #[test]
     fn frames_of_another_clip_or_size_are_refused() {
-        let mut windows = Windows::new(4, 100, BODIES);
-        assert!(windows.insert(window(5, 0..32), 0).is_err());
-        assert!(windows.insert(window(4, 0..31), 0).is_err());
-        assert!(!windows.has(0));
+        let (mut windows, focus) =
+            (Windows::new(4, 100, &skeleton()), Focus { frame: 0, range: [0, 99] });
+        assert!(windows.insert(window(5, 0..32), focus).is_err());
+        assert!(windows.insert(window(4, 0..31), focus).is_err());
+        assert_eq!(windows.get(0), None);
     }
 }

@@ -172,6 +172,17 @@ impl Cache {
         Residency { resident, holds }
     }
 
+    /// The same for every id, at one instant.
+    pub fn residencies(&self, dataset: &Dataset) -> Vec<Residency> {
+        let mut places = vec![Residency { resident: false, holds: 0 }; dataset.clips().len()];
+        for (key, resident, holds) in self.state().ledger.residencies() {
+            if dataset.clips().get(key.id as usize).is_some_and(|it| it.checksum == key.checksum) {
+                places[key.id as usize] = Residency { resident, holds };
+            }
+        }
+        places
+    }
+
     pub(crate) fn arena(&self) -> &dyn Arena {
         self.0.arena.as_ref()
     }

@@ -1,3 +1,9 @@
+use motiondeck_shared::codec;
+use motiondeck_shared::quality::{Fault, Flag};
+use motiondeck_shared::report::{CacheStats, Stats};
+use motiondeck_shared::shape::Mesh;
+use motiondeck_shared::wire::{self, Page, Reply, Training};
+
 use super::*;
 use crate::fixtures::{info, position, skeleton, window};
 
@@ -7,7 +13,8 @@ const FRAMES: u32 = 500;
 #[derive(Default)]
 struct Bench {
     session: Session,
-    shown: Option<u32>,
+    shown: [Option<u32>; 2],
+    has_ghosts: bool,
     replies: VecDeque<Reply>,
     store_is_broken: bool,
     now: f64,
@@ -24,20 +31,42 @@ impl Bench {
 
     fn answer(&mut self, request: Request) -> Reply {
         match request {
-            Request::List { search, offset, .. } => {
-                Reply::Clips { search, offset, total: 0, clips: Vec::new() }
-            }
-            Request::Show { name } => {
+            Request::List { .. } => Reply::List(Page::default()),
+            Request::Show { lane: Lane::Other, name: None } => Reply::Show(None),
+            Request::Show { lane, name } => {
                 let mut clips = (0..3).map(|id| info(id, FRAMES));
                 let found = clips.find(|clip| name.as_ref().is_none_or(|name| *name == clip.name));
                 let Some(clip) = found else { return Reply::Refused("no such clip".into()) };
-                self.shown = Some(clip.id);
-                Reply::Showing { clip, skeleton: skeleton() }
+                self.shown[lane as usize] = Some(clip.id);
+                Reply::Show(Some((clip, skeleton())))
             }
             Request::Frames { .. } if self.store_is_broken => Reply::Refused("cannot read".into()),
-            Request::Frames { start, count } => {
-                Reply::Frames(window(self.shown.unwrap(), start..start + count))
+            Request::Frames { lane, start, count } => {
+                let mut window = window(self.shown[lane as usize].unwrap(), start..start + count);
+                for frame in window.frames.iter_mut().filter(|_| self.has_ghosts) {
+                    frame.ghost = Some(frame.pose.clone());
+                }
+                Reply::Frames(window)
             }
+            Request::Looks { received, .. } => {
+                let rest = codec::encode(&looks()).split_off(received as usize);
+                Reply::Looks { piece: rest[..rest.len().min(4)].into(), is_last: rest.len() <= 4 }
+            }
+            // These two say which clip they are of.
+            Request::Series { lane, .. } => Reply::Series(Series {
+                start: self.shown[lane as usize].unwrap(),
+                ..Series::default()
+            }),
+            Request::Flags(thresholds) => Reply::Flags(vec![Flag {
+                fault: Fault::Skating,
+                frames: [0, FRAMES - 1],
+                worst_frame: self.shown[0].unwrap(),
+                value: 9.0,
+                threshold: thresholds[Fault::Skating],
+                subject: "tip".into(),
+            }]),
+            Request::Manifest(_) => Reply::Refused("no files".into()),
+            Request::Stats => Reply::Stats(Stats::default()),
         }
     }
 
@@ -72,11 +101,23 @@ impl Bench {
         self.session.player.as_mut().unwrap()
     }
 
-    /// The clip, frame and state on screen, having checked that the pose is theirs.
+    /// The clip, frame and state on screen, having checked that all that is shown is theirs.
     fn screen(&self) -> (u32, u32, bool) {
-        let Picture { clip, frame, pose, playing } = self.session.picture().unwrap();
-        assert_eq!(pose.body_pos[1], position(clip.info.id, *frame, 1));
+        let Picture { clip, frame, playing, .. } = self.session.picture().unwrap();
+        for Picture { clip, frame, state, .. } in self.session.pictures.iter().flatten() {
+            assert_eq!(state.pose.body_pos[1], position(clip.info.id, *frame, 1));
+        }
+        let flags = self.session.on_screen(Lane::Main).and_then(|it| it.details.flags.as_ref());
+        assert!(flags.is_none_or(|(_, flags)| flags[0].worst_frame == clip.info.id));
+        assert!(self.session.trail().is_none_or(|trail| trail.start == clip.info.id));
         (clip.info.id, *frame, *playing)
+    }
+}
+
+fn looks() -> Looks {
+    Looks {
+        meshes: vec![Mesh { name: "long enough for pieces".into(), ..Mesh::default() }],
+        ..Looks::default()
     }
 }
 
@@ -107,7 +148,10 @@ fn the_pose_is_the_reported_frames_however_replies_and_actions_interleave() {
         seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
         let number = (seed >> 8) % FRAMES;
         match seed >> 28 {
-            0 => bench.session.open_hash(&format!("#clip=clip{}", number % 3)),
+            0 => {
+                let versus = ["", "&over=clip0", "&beside=clip2"][number as usize / 3 % 3];
+                bench.session.open_hash(&format!("#clip=clip{}&show=trail{versus}", number % 3));
+            }
             1 if number < 50 => bench.reconnect(),
             2 | 3 => bench.session.player.iter_mut().for_each(|player| player.seek(number)),
             4..8 => bench.send(),
@@ -116,7 +160,7 @@ fn the_pose_is_the_reported_frames_however_replies_and_actions_interleave() {
         bench.session.tick(0.1);
         bench.screen();
         assert_eq!(bench.session.notice(), None);
-        assert!(bench.replies.len() <= 2 + MAX_WINDOWS_IN_FLIGHT);
+        assert!(bench.replies.len() <= 6, "two clips, two windows, a page and one extra");
     }
 }
 
@@ -150,7 +194,7 @@ fn refused_frames_are_asked_for_again_after_a_pause() {
     bench.store_is_broken = false;
     bench.settle();
     assert_eq!((bench.session.notice(), bench.screen()), (Some("Cannot read."), (0, 0, false)));
-    bench.now += RETRY_SECONDS;
+    bench.now += 1.0;
     bench.settle();
     assert_eq!((bench.session.notice(), bench.screen()), (None, (0, 300, false)));
 }
@@ -173,4 +217,39 @@ fn a_paused_viewer_rests_until_the_cache_changes() {
     assert!(!bench.session.has_chores(9.0));
     assert!(bench.session.receive(&memory(false), 9.0));
     assert!(matches!(bench.session.next_request(9.0), Some(Request::List { .. })));
+}
+
+#[test]
+fn meshes_arrive_in_pieces_and_flags_follow_the_thresholds() {
+    let mut bench = Bench::at("#clip=clip1&frame=0");
+    assert_eq!(**bench.session.looks(bench.session.picture().unwrap()).unwrap(), looks());
+    bench.session.catalog.selection.thresholds[Fault::Skating] = 7.0;
+    bench.settle();
+    assert_eq!(bench.player().details.flags.as_ref().unwrap().1[0].threshold, 7.0);
+}
+
+#[test]
+fn the_other_clip_keeps_to_the_frame_and_a_wrong_name_is_told_once() {
+    let mut bench = Bench::at("#clip=clip1&frame=300&over=clip2");
+    bench.settle();
+    let other = |bench: &Bench| bench.session.other_picture().map(|it| (it.clip.info.id, it.frame));
+    assert_eq!(other(&bench), Some((2, 300)));
+    bench.session.view.versus = Some("nothing".into());
+    bench.settle();
+    assert_eq!((bench.session.notice(), other(&bench)), (Some("No such clip."), None));
+}
+
+#[test]
+fn a_new_rollout_brings_its_ghost_without_blanking_the_picture() {
+    let mut bench = Bench::at("#clip=clip1&frame=40");
+    let has_ghost = |bench: &Bench| bench.session.picture().unwrap().state.ghost.is_some();
+    bench.has_ghosts = true;
+    for (clip, expected) in [(2, false), (1, true)] {
+        let training = Training { clip: Some(clip), rollout: Some(7), ..Training::default() };
+        bench.session.receive(&wire::encode(&Reply::Training(training)), 0.0);
+        assert!(bench.player().picture().is_some());
+        bench.settle();
+        assert_eq!(has_ghost(&bench), expected);
+    }
+    assert!(bench.player().details.series(&Curve::TrackingError).is_some());
 }

@@ -4,19 +4,18 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use eframe::egui::{self, CentralPanel, Context, Event, Key, Panel, Ui};
-use web_sys::Element;
+use eframe::egui::{self, CentralPanel, Panel, Ui};
 
-use super::clip_list::{self, ClipList};
-use super::page::{self, Page};
+use super::clip_list::ClipList;
+use super::page::{self, Host, Page};
+use super::panels::Panels;
 use super::renderer::Renderer;
 use super::socket::Socket;
 use super::stage::Stage;
-use super::{memory_bar, theme, transport};
+use super::{keys, memory_bar, probe, theme, transport};
 use crate::session::Session;
 
 const MIN_LIST_WIDTH: f32 = 140.0;
-const LONG_STEP_FRAMES: i32 = 10;
 /// After a longer gap, as when the tab was hidden, playing carries on where it was.
 const MAX_TICK_SECONDS: f64 = 0.5;
 const CHORE_INTERVAL: Duration = Duration::from_millis(500);
@@ -26,13 +25,14 @@ pub struct App {
     socket: Socket,
     page: Page,
     clip_list: ClipList,
+    panels: Panels,
     stage: Stage,
     /// When the last repaint was, if the clip was playing then.
     played_at: Option<f64>,
 }
 
 impl App {
-    pub fn new(context: &eframe::CreationContext<'_>, notice: Element) -> Result<Self, String> {
+    pub fn new(context: &eframe::CreationContext<'_>, host: Host) -> Result<Self, String> {
         let gpu = context.wgpu_render_state.clone().ok_or("wgpu did not start")?;
         let backend = match gpu.adapter.get_info().backend {
             wgpu::Backend::BrowserWebGpu => "webgpu",
@@ -42,9 +42,10 @@ impl App {
         let session = Rc::default();
         Ok(Self {
             socket: Socket::new(&session, &context.egui_ctx),
-            page: Page::new(&session, &context.egui_ctx, notice, backend),
+            page: Page::new(&session, &context.egui_ctx, host, backend),
             session,
             clip_list: ClipList::default(),
+            panels: Panels::default(),
             stage: Stage::new(Renderer::new(gpu)),
             played_at: None,
         })
@@ -55,10 +56,12 @@ impl eframe::App for App {
     fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
         let (session, now) = (&mut *self.session.borrow_mut(), page::now());
         self.page.read_address(session);
-        press_keys(ui.ctx(), session);
+        probe::begin_repaint();
+        keys::press(ui.ctx(), session, &mut self.panels, &mut self.clip_list);
         session.tick(self.played_at.map_or(0.0, |then| (now - then).min(MAX_TICK_SECONDS)));
 
-        let list_width = (ui.available_width() / 4.0).clamp(MIN_LIST_WIDTH, 320.0);
+        let before = (session.address(), self.panels.tab);
+        let list_width = (ui.available_width() / 4.0).clamp(MIN_LIST_WIDTH, 270.0);
         Panel::left("clips")
             .default_size(list_width)
             .size_range(MIN_LIST_WIDTH..=(0.4 * ui.available_width()).max(MIN_LIST_WIDTH))
@@ -68,13 +71,21 @@ impl eframe::App for App {
             transport::show(ui, session);
             memory_bar::show(ui, session);
         });
-        CentralPanel::no_frame().show(ui, |ui| self.stage.show(ui, session.picture()));
+        self.panels.show(ui, session);
+        CentralPanel::no_frame().show(ui, |ui| self.stage.show(ui, session, &mut self.panels));
+        keys::show_help(ui.ctx(), &mut self.panels.shows_help);
 
         self.socket.service(session, now);
         self.page.update(session, now);
+        if std::mem::take(&mut self.panels.wants_screenshot) {
+            self.page.screenshot(session, self.stage.rect);
+        }
+        // A control may have changed what was drawn before it.
+        let has_changed = before != (session.address(), self.panels.tab);
+        probe::end_repaint(session.is_settled() && !has_changed);
         let playing = session.player.as_ref().is_some_and(|player| player.playing());
         self.played_at = playing.then_some(now);
-        if playing {
+        if playing || has_changed {
             ui.ctx().request_repaint();
         } else if session.has_chores(now) {
             ui.ctx().request_repaint_after(CHORE_INTERVAL);
@@ -83,24 +94,5 @@ impl eframe::App for App {
 
     fn clear_color(&self, _: &egui::Visuals) -> [f32; 4] {
         theme::PANEL.to_normalized_gamma_f32()
-    }
-}
-
-/// Every press counts, however many fall between two repaints.
-fn press_keys(context: &Context, session: &mut Session) {
-    if context.text_edit_focused() {
-        return;
-    }
-    for event in context.input(|input| input.events.clone()) {
-        let Event::Key { key, pressed: true, repeat, modifiers, .. } = event else { continue };
-        let step = if modifiers.shift { LONG_STEP_FRAMES } else { 1 };
-        match (key, &mut session.player) {
-            (Key::Space, Some(player)) if !repeat => player.set_playing(!player.playing()),
-            (Key::ArrowLeft, Some(player)) => player.step(-step),
-            (Key::ArrowRight, Some(player)) => player.step(step),
-            (Key::ArrowUp, _) => clip_list::open_neighbour(session, -1),
-            (Key::ArrowDown, _) => clip_list::open_neighbour(session, 1),
-            _ => {}
-        }
     }
 }

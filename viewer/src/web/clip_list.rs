@@ -1,10 +1,11 @@
-//! The searchable list of clips.
+//! The list of clips.
 
-use eframe::egui::{Margin, Rect, ScrollArea, Sense, TextEdit, Ui, Vec2, vec2};
-use motiondeck_shared::report::ClipInfo;
+use eframe::egui::{Margin, Rect, ScrollArea, TextEdit, Ui, Vec2};
+use motiondeck_shared::wire::Entry;
 
-use super::theme;
-use crate::address::Address;
+use super::theme::{self, Pen};
+use super::widgets::{self, Chip, ROW};
+use super::{filters, probe};
 use crate::session::Session;
 
 const ROW_HEIGHT: f32 = 28.0;
@@ -12,102 +13,142 @@ const MAX_SEARCH_CHARS: usize = 256;
 
 #[derive(Default)]
 pub struct ClipList {
-    /// The clip last scrolled into view.
+    /// Set to put the cursor in the search box.
+    pub wants_focus: bool,
+    /// The clip last scrolled into view, or clicked: the list must not move under the pointer.
     revealed: Option<u32>,
-    /// The list must not move under the pointer when this one opens.
-    clicked: Option<u32>,
+}
+
+enum Action {
+    Open,
+    Compare,
 }
 
 impl ClipList {
     pub fn show(&mut self, ui: &mut Ui, session: &mut Session) {
-        let (_, mut heading) = ui.allocate_space(vec2(ui.available_width(), 30.0));
+        let before = session.catalog.selection.clone();
+        self.show_head(ui, session);
+        ui.add_space(6.0);
+        ui.spacing_mut().item_spacing = Vec2::ZERO;
+
+        let shown = session.player.as_ref().map(|player| player.info().id);
+        let mut area = ScrollArea::vertical().auto_shrink(false);
+        if before != session.catalog.selection {
+            area = area.vertical_scroll_offset(0.0);
+        } else if let Some(row) = self.row_to_reveal(session, shown) {
+            let centred = row as f32 * ROW_HEIGHT - ui.available_height() / 2.0;
+            area = area.vertical_scroll_offset(centred.max(0.0));
+        }
+        let (catalog, mut chosen) = (&mut session.catalog, None);
+        if catalog.total() == Some(0) && catalog.unscanned() == 0 {
+            widgets::remark(ui, "No clip matches.");
+        }
+        area.show_rows(ui, ROW_HEIGHT, catalog.total().unwrap_or(0) as usize, |ui, rows| {
+            catalog.visible = rows.start as u32..rows.end as u32;
+            for entry in catalog.visible.clone().map(|row| catalog.row(row)) {
+                match entry {
+                    Some(entry) => {
+                        let action = show_row(ui, entry, shown == Some(entry.clip.id));
+                        chosen =
+                            action.map(|action| (action, entry.clip.clone())).or(chosen.take());
+                    }
+                    None => ui.add_space(ROW_HEIGHT),
+                }
+            }
+        });
+        match chosen {
+            Some((Action::Open, clip)) => session.open(&clip.name, None),
+            Some((Action::Compare, clip)) => session.view.versus = Some(clip.name),
+            None => {}
+        }
+    }
+
+    fn show_head(&mut self, ui: &mut Ui, session: &mut Session) {
+        let mut heading = widgets::line(ui, 30.0);
         theme::TITLE.write_left(ui.painter(), &mut heading, "motiondeck");
         if let Some(total) = session.catalog.total() {
             let noun = if total == 1 { "clip" } else { "clips" };
             theme::SMALL.write_right(ui.painter(), &mut heading, &format!("{total} {noun}"));
         }
-        let search = TextEdit::singleline(&mut session.catalog.search)
+        let search = TextEdit::singleline(&mut session.catalog.selection.search)
             .hint_text("Search names")
             .char_limit(MAX_SEARCH_CHARS)
             .margin(Margin::symmetric(8, 6))
             .desired_width(f32::INFINITY);
-        let searched = ui.add(search).changed();
-        ui.add_space(6.0);
-        ui.spacing_mut().item_spacing = Vec2::ZERO;
-
-        let selected = session.player.as_ref().map(|player| player.info().id);
-        let mut area = ScrollArea::vertical().auto_shrink(false);
-        if searched {
-            area = area.vertical_scroll_offset(0.0);
-        } else if let Some(row) = self.row_to_reveal(session, selected) {
-            area = area.vertical_scroll_offset(
-                (row as f32 * ROW_HEIGHT - ui.available_height() / 2.0).max(0.0),
-            );
+        let search = ui.add(search);
+        probe::mark(ui.painter(), "search", search.rect);
+        if std::mem::take(&mut self.wants_focus) {
+            search.request_focus();
         }
-        let (catalog, mut clicked) = (&mut session.catalog, None);
-        area.show_rows(ui, ROW_HEIGHT, catalog.total().unwrap_or(0) as usize, |ui, rows| {
-            catalog.visible = rows.start as u32..rows.end as u32;
-            for row in catalog.visible.clone() {
-                let (_, rect) = ui.allocate_space(vec2(ui.available_width(), ROW_HEIGHT));
-                if let Some(clip) = catalog.row(row)
-                    && show_row(ui, rect, clip, selected == Some(clip.id))
-                {
-                    clicked = Some((clip.id, clip.name.clone()));
-                }
-            }
-        });
-        if let Some((id, name)) = clicked {
-            self.clicked = Some(id);
-            session.open(Address { clip: Some(name), frame: None });
+        ui.add_space(2.0);
+        let mut row = widgets::line(ui, ROW);
+        filters::show(ui, &mut row, &mut session.catalog.selection);
+        let export = Chip::new("Export").right(ui, &mut row);
+        if export.on_hover_text("Save the listed clips as a manifest").clicked() {
+            session.export();
+        }
+        if let left @ 1.. = session.catalog.unscanned() {
+            let mut row = widgets::line(ui, 20.0);
+            Pen(13.0, theme::WARNING).write_left(
+                ui.painter(),
+                &mut row,
+                &format!("Scanning: {left} to go"),
+            );
         }
     }
 
-    /// The row of a newly selected clip, if it is not in full view.
-    fn row_to_reveal(&mut self, session: &Session, selected: Option<u32>) -> Option<u32> {
-        let catalog = &session.catalog;
-        if catalog.total().is_none() || std::mem::replace(&mut self.revealed, selected) == selected
-        {
-            return None;
-        }
-        if self.clicked.take() == selected {
-            return None;
-        }
-        // The rows at the edges are partly hidden.
-        let in_view = catalog.visible.start + 1..catalog.visible.end.saturating_sub(2);
-        catalog.row_of(selected?).filter(|row| !in_view.contains(row))
+    /// The row of a newly shown clip, if it is out of view.
+    fn row_to_reveal(&mut self, session: &Session, shown: Option<u32>) -> Option<u32> {
+        let row = session.catalog.row_of(shown.filter(|_| shown != self.revealed)?)?;
+        self.revealed = shown;
+        let visible = &session.catalog.visible;
+        // The last rows that are laid out may be hidden.
+        (!(visible.start..visible.end.saturating_sub(1)).contains(&row)).then_some(row)
     }
 }
 
-/// Plays the clip this many rows from the selected one, or the first if that is not listed.
+/// Plays the clip this many rows from the one shown, or the first if that is not listed.
 pub fn open_neighbour(session: &mut Session, rows: i32) {
     let current =
         session.player.as_ref().and_then(|player| session.catalog.row_of(player.info().id));
     let row = current.map_or(Some(0), |row| row.checked_add_signed(rows));
-    if let Some(clip) = row.and_then(|row| session.catalog.row(row)) {
-        session.open(Address { clip: Some(clip.name.clone()), frame: None });
+    if let Some(entry) = row.and_then(|row| session.catalog.row(row)).cloned() {
+        session.open(&entry.clip.name, None);
     }
 }
 
-/// Whether it was clicked.
-fn show_row(ui: &Ui, rect: Rect, clip: &ClipInfo, selected: bool) -> bool {
-    // `CLICK` takes no keyboard focus, which would capture space and the arrows.
-    let response = ui.interact(rect, ui.scope_id().with(clip.id), Sense::CLICK);
-    if selected || response.hovered() {
-        ui.painter().rect_filled(rect, 5.0, if selected { theme::RAISED } else { theme::HOVERED });
-    }
+fn show_row(ui: &mut Ui, entry: &Entry, is_shown: bool) -> Option<Action> {
+    let (mut row, response) = widgets::item(ui, ROW_HEIGHT, is_shown);
+    let (clip, painter) = (&entry.clip, ui.painter());
     let (colour, residency) = match (clip.pins, clip.resident) {
         (1.., _) => (theme::HELD, "held"),
         (0, true) => (theme::CACHED, "cached"),
         (0, false) => (theme::FREE, "not in the cache"),
     };
-    let mut row = rect.shrink2(vec2(9.0, 0.0));
-    theme::dot(ui.painter(), &mut row, colour);
-    theme::SMALL.write_right(ui.painter(), &mut row, &format!("{:.1} s", clip.duration));
-    theme::BODY.write_name(ui.painter(), row, &clip.name);
+    theme::dot(painter, &mut row, colour);
+    let offers_comparison = response.contains_pointer() && !is_shown;
+    let compares = offers_comparison && Chip::new("Compare").right(ui, &mut row).clicked();
+    if !offers_comparison {
+        write_marks(ui, &mut row, entry);
+    }
+    theme::BODY.write_name(painter, row, &clip.name);
     let details = |ui: &mut Ui| {
         let size = bytesize::ByteSize(clip.bytes);
         let (name, id, frames) = (&clip.name, clip.id, clip.frames);
-        ui.label(format!("{name}\nid {id}, {frames} frames, {size}, {residency}"));
+        let faults = entry.faults.iter().flat_map(|faults| faults.iter());
+        let faults: String = faults.map(|fault| format!("\n{}", fault.name())).collect();
+        ui.label(format!("{name}\nid {id}, {frames} frames, {size}, {residency}{faults}"));
     };
-    response.on_hover_ui(details).clicked()
+    let opens = response.on_hover_ui(details).clicked();
+    compares.then_some(Action::Compare).or(opens.then_some(Action::Open))
+}
+
+fn write_marks(ui: &Ui, row: &mut Rect, Entry { clip, faults, failure_rate }: &Entry) {
+    theme::SMALL.write_right(ui.painter(), row, &format!("{:.1} s", clip.duration));
+    if let Some(rate) = failure_rate.filter(|&rate| rate > 0.0) {
+        Pen(13.0, theme::FAILURE).write_right(ui.painter(), row, &format!("{:.0}%", 100.0 * rate));
+    }
+    if faults.is_some_and(|faults| !faults.is_empty()) {
+        Pen(13.0, theme::WARNING).write_right(ui.painter(), row, "⚠");
+    }
 }

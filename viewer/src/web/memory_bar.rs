@@ -3,20 +3,22 @@
 use bytesize::ByteSize;
 use eframe::egui::{Sense, Ui, vec2};
 
+use super::probe;
 use super::theme::{self, Pen};
-use crate::session::{Memory, Session};
+use crate::monitor::Memory;
+use crate::session::Session;
 
 /// So that one clip still shows in a budget of gigabytes.
 const MIN_SEGMENT_WIDTH: f32 = 3.0;
 
 pub fn show(ui: &mut Ui, session: &Session) {
-    ui.add_space(8.0);
-    let (mut bar, _) = ui.allocate_exact_size(vec2(ui.available_width(), 10.0), Sense::hover());
-    let (mut row, legend) =
-        ui.allocate_exact_size(vec2(ui.available_width(), 22.0), Sense::hover());
+    ui.add_space(4.0);
+    let (mut bar, _) = ui.allocate_exact_size(vec2(ui.available_width(), 6.0), Sense::hover());
+    let (mut row, _) = ui.allocate_exact_size(vec2(ui.available_width(), 22.0), Sense::hover());
     let painter = ui.painter();
     painter.rect_filled(bar, 2.0, theme::FREE);
-    let Some(Memory { cache, holding }) = session.memory() else { return };
+    probe::mark(painter, "memory bar", bar);
+    let Some(Memory { cache, holding }) = session.monitor.latest() else { return };
 
     let cached = cache.resident_bytes.saturating_sub(cache.held_bytes);
     let free = cache.budget_bytes.saturating_sub(cache.resident_bytes);
@@ -44,8 +46,4 @@ pub fn show(ui: &mut Ui, session: &Session) {
     }
     let budget = format!("{} on {}", ByteSize(cache.budget_bytes), cache.device);
     theme::SMALL.write_right(painter, &mut row, &budget);
-    legend.on_hover_text(format!(
-        "{} clips resident, {} of them held\n{} hits, {} misses, {} evictions",
-        cache.resident_clips, cache.held_clips, cache.hits, cache.misses, cache.evictions
-    ));
 }

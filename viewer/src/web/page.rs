@@ -1,19 +1,34 @@
-//! The page around the canvas: its address, its notice and `window.motiondeck`.
+//! The page around the canvas: its address, its notice, its downloads and `window.motiondeck`.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use eframe::egui::Context;
+use eframe::egui::{Context, Rect};
 use wasm_bindgen::prelude::*;
+use web_sys::Window;
 use web_sys::js_sys::{JSON, Object, Reflect};
-use web_sys::{Element, Window};
 
+use super::probe;
 use crate::address::Address;
 use crate::session::Session;
 
 /// Browsers refuse more than about ten changes of address a second.
 const ADDRESS_INTERVAL: Duration = Duration::from_millis(125);
+
+#[wasm_bindgen]
+extern "C" {
+    /// What index.html does for the viewer.
+    pub type Host;
+
+    #[wasm_bindgen(method)]
+    fn tell(this: &Host, notice: &str);
+    #[wasm_bindgen(method)]
+    fn save(this: &Host, file: &str, text: &str);
+    /// Saves some pixels of the repaint that is under way.
+    #[wasm_bindgen(method)]
+    fn shoot(this: &Host, file: &str, left: f32, top: f32, width: f32, height: f32);
+}
 
 pub fn window() -> Window {
     web_sys::window().expect("the viewer runs in a page")
@@ -31,7 +46,7 @@ pub fn wake(context: &Context) {
 
 pub struct Page {
     context: Context,
-    notice: Element,
+    host: Host,
     /// `window.motiondeck`, until there is something for it to report.
     unpublished: Option<Object>,
     /// The address as last read or written.
@@ -46,16 +61,18 @@ impl Page {
     pub fn new(
         session: &Rc<RefCell<Session>>,
         context: &Context,
-        notice: Element,
+        host: Host,
         backend: &'static str,
     ) -> Self {
         let session = Rc::clone(session);
         let state = Closure::<dyn Fn() -> _>::new(move || state(&session.borrow(), backend));
         let api = Object::new();
         let _ = Reflect::set(&api, &"state".into(), &state.into_js_value());
+        let screen = Closure::<dyn Fn() -> _>::new(|| JSON::parse(&probe::report().to_string()));
+        let _ = Reflect::set(&api, &"_screen".into(), &screen.into_js_value());
         Self {
             context: context.clone(),
-            notice,
+            host,
             unpublished: Some(api),
             hash: None,
             written: None,
@@ -73,11 +90,12 @@ impl Page {
     }
 
     /// Brings the page up to date with a repaint.
-    pub fn update(&mut self, session: &Session, now: f64) {
-        let notice = session.notice().unwrap_or_default();
-        if self.notice.text_content().as_deref() != Some(notice) {
-            self.notice.set_text_content(Some(notice));
+    pub fn update(&mut self, session: &mut Session, now: f64) {
+        if let Some(manifest) = session.take_manifest() {
+            self.host.save("selection.yaml", &manifest);
         }
+        let notice = session.notice().unwrap_or_default();
+        self.host.tell(notice);
         let settled = session.picture().is_some() || !notice.is_empty();
         if let Some(api) = self.unpublished.take_if(|_| settled) {
             let _ = Reflect::set(&window(), &"motiondeck".into(), &api);
@@ -86,6 +104,14 @@ impl Page {
         {
             self.write_address(address, now);
         }
+    }
+
+    /// Saves part of the canvas, named for the frame on screen.
+    pub fn screenshot(&self, session: &Session, part: Rect) {
+        let Some(picture) = session.picture() else { return };
+        let file = format!("{}-{}.png", picture.clip.info.name.replace('/', "-"), picture.frame);
+        let pixels = part * self.context.pixels_per_point();
+        self.host.shoot(&file, pixels.left(), pixels.top(), pixels.width(), pixels.height());
     }
 
     fn write_address(&mut self, address: Address, now: f64) {
@@ -111,7 +137,7 @@ fn state(session: &Session, backend: &str) -> Result<JsValue, JsValue> {
         "clip": picture.map(|picture| &picture.clip.info.name),
         "frame": picture.map(|picture| picture.frame),
         "playing": picture.is_some_and(|picture| picture.playing),
-        "body_pos": picture.map_or(&[][..], |picture| &picture.pose.body_pos),
+        "body_pos": picture.map_or(&[][..], |picture| &picture.state.pose.body_pos),
         "backend": backend,
     });
     JSON::parse(&state.to_string())

@@ -5,6 +5,7 @@ use eframe::egui::{
     Align2, Color32, Context, FontId, Frame, Margin, Painter, Pos2, Rect, Stroke, Theme, vec2,
 };
 
+use super::probe;
 use crate::figure::Paint;
 
 pub const PANEL: Color32 = Color32::from_rgb(0x14, 0x17, 0x1d);
@@ -16,6 +17,17 @@ pub const HELD: Color32 = Color32::from_rgb(0x47, 0xd6, 0xa5);
 pub const CACHED: Color32 = Color32::from_rgb(0x8b, 0x85, 0xe8);
 pub const FREE: Color32 = Color32::from_rgb(0x38, 0x41, 0x50);
 pub const WARNING: Color32 = Color32::from_rgb(0xf2, 0xc0, 0x6b);
+/// What trainers report: failures, and the ghost.
+pub const FAILURE: Color32 = Color32::from_rgb(0xff, 0x5c, 0x7a);
+/// The clip that is compared.
+pub const OTHER: Color32 = Color32::from_rgb(0x4f, 0xd2, 0xf0);
+/// X, Y and Z, and a quaternion's W.
+pub const AXES: [Color32; 4] = [
+    Color32::from_rgb(0xff, 0x7a, 0x66),
+    Color32::from_rgb(0x8a, 0xe0, 0x5c),
+    Color32::from_rgb(0x66, 0xa8, 0xff),
+    TEXT,
+];
 
 pub fn colour(paint: Paint) -> Color32 {
     match paint {
@@ -30,6 +42,9 @@ pub fn install(context: &Context) {
     context.set_theme(Theme::Dark);
     context.global_style_mut(|style| {
         style.interaction.selectable_labels = false;
+        // Each animation would cost a string of repaints.
+        style.animation_time = 0.0;
+        style.visuals.widgets.inactive.weak_bg_fill = RAISED;
         style.visuals.override_text_color = Some(TEXT);
         style.visuals.extreme_bg_color = HOVERED;
         style.visuals.selection.stroke = Stroke::new(1.0, HELD);
@@ -58,7 +73,16 @@ impl Pen {
         let line = painter.layout_job(job);
         let rect = align.anchor_size(at, line.size());
         painter.galley(rect.min, line, self.1);
+        probe::mark(painter, text, rect);
         rect
+    }
+
+    pub fn width(self, painter: &Painter, text: &str) -> f32 {
+        painter.layout_no_wrap(text.into(), FontId::proportional(self.0), self.1).size().x
+    }
+
+    pub fn write_centred(self, painter: &Painter, rect: Rect, text: &str) {
+        self.write(painter, rect.center(), Align2::CENTER_CENTER, rect.width(), text);
     }
 
     /// Writes at the left of `row`, and leaves in it the room that remains.
@@ -70,18 +94,23 @@ impl Pen {
         }
     }
 
-    /// Writes a clip's name in `row`. A long one loses its start: names differ most at the end.
+    /// Writes a clip's name in `row`. A long one loses its middle: names differ most at their ends.
     pub fn write_name(self, painter: &Painter, row: Rect, name: &str) {
         let lay_out =
             |text: String| painter.layout_no_wrap(text, FontId::proportional(self.0), self.1);
         let mut line = lay_out(name.into());
         let excess = line.size().x - row.width();
         if excess > 0.0 {
+            let half = (row.width() - self.0) / 2.0;
             let glyphs = line.rows.iter().flat_map(|row| &row.glyphs);
-            let kept = glyphs.filter(|glyph| glyph.pos.x >= excess + self.0).map(|glyph| glyph.chr);
-            line = lay_out(['…'].into_iter().chain(kept).collect());
+            let start = glyphs.clone().take_while(|glyph| glyph.max_x() <= half);
+            let end = glyphs.skip_while(|glyph| glyph.pos.x < line.size().x - half);
+            let (start, end) = (start.map(|glyph| glyph.chr), end.map(|glyph| glyph.chr));
+            line = lay_out(start.chain(['…']).chain(end).collect());
         }
-        painter.galley(row.left_center() - vec2(0.0, line.size().y / 2.0), line, self.1);
+        let rect = Align2::LEFT_CENTER.anchor_size(row.left_center(), line.size());
+        probe::mark(painter, name, rect);
+        painter.galley(rect.min, line, self.1);
     }
 
     /// Writes at the right of `row`, and leaves in it the room that remains.

@@ -1,14 +1,19 @@
-//! Step, play and scrub.
+//! Step, play, speed and loop, with the timeline between them and the plots above it.
 
-use eframe::egui::{Color32, Pos2, Rect, Response, Sense, Shape, Stroke, Ui, Vec2, vec2};
+use eframe::egui::{Color32, Rect, Response, Sense, Shape, Stroke, Ui, Vec2};
 
-use super::theme;
-use crate::player::Player;
+use super::timeline::{self, Ruler};
+use super::widgets::{self, Chip};
+use super::{plots, probe, theme};
 use crate::session::Session;
+use crate::view::SPEEDS;
 
 const BUTTON: f32 = 32.0;
-const READOUT_WIDTH: f32 = 190.0;
-const KNOB_RADIUS: f32 = 7.0;
+const BUTTONS_WIDTH: f32 = 3.0 * (BUTTON + 4.0);
+const CHIPS_WIDTH: f32 = 108.0;
+const READOUT_WIDTH: f32 = 180.0;
+/// Between the track's ends and its neighbours, for the knob.
+const TRACK_MARGIN: f32 = 14.0;
 
 /// Icons are convex polygons, in points from the button's centre.
 type Icon = &'static [&'static [[f32; 2]]];
@@ -28,42 +33,71 @@ const FORWARD: Icon = &[
 ];
 
 pub fn show(ui: &mut Ui, session: &mut Session) {
-    let (_, mut row) = ui.allocate_space(vec2(ui.available_width(), BUTTON));
-    if row.width() > 3.0 * READOUT_WIDTH {
-        let mut readout;
-        (row, readout) = row.split_left_right_at_x(row.right() - READOUT_WIDTH);
-        if let Some(picture) = session.picture() {
-            let (frame, clip) = (picture.frame, &picture.clip.info);
-            let seconds = f64::from(frame) / clip.fps;
-            theme::SMALL.write_right(ui.painter(), &mut readout, &format!("{seconds:.2} s"));
-            readout.min.x += 8.0;
-            let last = clip.frames - 1;
-            theme::BODY.write_left(ui.painter(), &mut readout, &format!("frame {frame} / {last}"));
-        }
+    let whole = ui.available_rect_before_wrap().x_range();
+    let readout_width = if whole.span() > 4.0 * READOUT_WIDTH { READOUT_WIDTH } else { 0.0 };
+    let (left, right) = (whole.min + BUTTONS_WIDTH + CHIPS_WIDTH, whole.max - readout_width);
+    let span = (left + TRACK_MARGIN..=right - TRACK_MARGIN).into();
+    let ruler =
+        Ruler { span, last: session.player.as_ref().map_or(0, |player| player.last_frame()) };
+    plots::show(ui, ruler, session);
+
+    let row = widgets::line(ui, BUTTON);
+    buttons(ui, row, session);
+    chips(ui, row.with_min_x(whole.min + BUTTONS_WIDTH).with_max_x(left), session);
+    timeline::show(ui, row.with_min_x(left).with_max_x(right), ruler, session);
+    if let Some(picture) = session.picture() {
+        let (frame, clip, mut readout) = (picture.frame, &picture.clip.info, row.with_min_x(right));
+        let seconds = f64::from(frame) / clip.fps;
+        theme::SMALL.write_right(ui.painter(), &mut readout, &format!("{seconds:.2} s"));
+        let last = clip.frames - 1;
+        theme::BODY.write_left(ui.painter(), &mut readout, &format!("frame {frame} / {last}"));
     }
+}
+
+/// Ends the loop, or starts one of a second either side of the playhead.
+pub fn toggle_loop(session: &mut Session) {
+    let Some(player) = &session.player else { return };
+    let (frame, second) = (player.frame(), player.info().fps as u32);
+    let around =
+        [frame.saturating_sub(second), frame.saturating_add(second).min(player.last_frame())];
+    session.view.range = session.view.range.xor(Some(around));
+}
+
+fn buttons(ui: &Ui, mut row: Rect, session: &mut Session) {
     let Some(player) = &mut session.player else { return };
-    let before = (player.frame(), player.playing());
-    if button(ui, &mut row, "Step back (left arrow)", BACK, None).clicked() {
+    if button(ui, &mut row, "Step back", BACK, None).clicked() {
         player.step(-1);
     }
     let icon = if player.playing() { PAUSE } else { PLAY };
-    if button(ui, &mut row, "Play or pause (space)", icon, Some(theme::TEXT)).clicked() {
+    if button(ui, &mut row, "Play or pause", icon, Some(theme::TEXT)).clicked() {
         player.set_playing(!player.playing());
     }
-    if button(ui, &mut row, "Step on (right arrow)", FORWARD, None).clicked() {
+    if button(ui, &mut row, "Step on", FORWARD, None).clicked() {
         player.step(1);
     }
-    scrubber(ui, row, player);
-    if before != (player.frame(), player.playing()) {
-        ui.ctx().request_repaint();
+}
+
+fn chips(ui: &Ui, mut row: Rect, session: &mut Session) {
+    let looping = Chip::new("Loop").on(session.view.range.is_some()).right(ui, &mut row);
+    if looping.on_hover_text("Shift-drag the timeline to choose the frames").clicked() {
+        toggle_loop(session);
     }
+    let speed = &mut session.view.speed;
+    let chip = Chip::new(&format!("{speed}×")).named("speed").on(*speed != 1.0).right(ui, &mut row);
+    widgets::menu(&chip, 70.0, |ui| {
+        for offer in SPEEDS {
+            if widgets::choice(ui, &format!("{offer}×"), offer == *speed) {
+                *speed = offer;
+            }
+        }
+    });
 }
 
 /// Takes its room from the left of `row`.
 fn button(ui: &Ui, row: &mut Rect, hint: &str, icon: Icon, fill: Option<Color32>) -> Response {
     let rect = Rect::from_min_size(row.min, Vec2::splat(BUTTON));
     row.min.x += BUTTON + 4.0;
-    // `CLICK` and `DRAG` take no keyboard focus, which would capture space and the arrows.
+    probe::mark(ui.painter(), hint, rect);
     let response = ui.interact(rect, ui.scope_id().with(hint), Sense::CLICK);
     if let Some(fill) = fill.or(response.hovered().then_some(theme::RAISED)) {
         ui.painter().circle_filled(rect.center(), BUTTON / 2.0, fill);
@@ -74,20 +108,4 @@ fn button(ui: &Ui, row: &mut Rect, hint: &str, icon: Icon, fill: Option<Color32>
         ui.painter().add(Shape::convex_polygon(corners, ink, Stroke::NONE));
     }
     response.on_hover_text(hint)
-}
-
-fn scrubber(ui: &Ui, rect: Rect, player: &mut Player) {
-    let response = ui.interact(rect, ui.scope_id().with("scrubber"), Sense::CLICK | Sense::DRAG);
-    let width = (rect.width() - 4.0 * KNOB_RADIUS).max(1.0);
-    let track = Rect::from_center_size(rect.center(), vec2(width, 4.0));
-    let last = f64::from(player.last_frame());
-    if let Some(pointer) = response.interact_pointer_pos() {
-        let share = f64::from((pointer.x - track.left()) / width).clamp(0.0, 1.0);
-        player.seek((share * last).round() as u32);
-    }
-    let share = (f64::from(player.frame()) / last.max(1.0)) as f32;
-    let knob = Pos2::new(track.left() + share * width, track.center().y);
-    ui.painter().rect_filled(track, 2.0, theme::FREE);
-    ui.painter().rect_filled(track.with_max_x(knob.x), 2.0, theme::MUTED);
-    ui.painter().circle_filled(knob, KNOB_RADIUS, theme::TEXT);
 }

@@ -2,6 +2,7 @@
 
 mod edit;
 mod fork;
+mod ghost;
 mod journal;
 mod origin;
 mod pin;
@@ -172,6 +173,12 @@ impl Deck {
     pub(crate) fn search(&self, matches: impl Fn(&str) -> bool) -> Vec<u32> {
         let dataset = self.dataset();
         dataset.live_ids().filter(|&id| matches(&dataset[id].name)).collect()
+    }
+
+    /// Some live clips as a manifest, in this order.
+    pub(crate) fn manifest(&self, clips: &[u32]) -> Result<String> {
+        let dataset = self.dataset();
+        self.0.origin.manifest(&Vec::from_iter(clips.iter().map(|&id| dataset[id].name.as_str())))
     }
 
     pub(crate) fn pin_for(&self, owner: &str, clips: &[u32]) -> Result<Pin> {

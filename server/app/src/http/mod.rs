@@ -14,8 +14,8 @@ mod memory;
 mod page;
 mod queue;
 mod sample;
-mod socket;
 mod variants;
+mod viewer;
 
 use std::io;
 use std::net::TcpListener;
@@ -27,6 +27,7 @@ use axum::routing::get;
 use axum::serve::ListenerExt;
 use axum::{Json, Router, middleware};
 use motiondeck_shared::wire;
+use tokio::sync::watch;
 use tower_http::compression::CompressionLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
 use utoipa::OpenApi;
@@ -53,6 +54,9 @@ struct App {
     deck: Deck,
     leases: Arc<Leases>,
     depot: Arc<depot::Depot>,
+    lister: Arc<viewer::Lister>,
+    /// Its sender is dropped when the serving ends.
+    serving: watch::Receiver<()>,
     // Apart, so that slow pins hold up neither reads nor the trim that would make room.
     reads: Queue,
     pins: Queue,
@@ -60,9 +64,16 @@ struct App {
 }
 
 impl App {
-    fn new(deck: Deck) -> Self {
+    fn new(deck: Deck, serving: watch::Receiver<()>) -> Self {
         let (reads, pins, trims) = (Queue::new(16), Queue::new(8), Queue::new(1));
-        Self { deck, leases: Arc::default(), depot: Arc::default(), reads, pins, trims }
+        let (leases, depot, lister) = Default::default();
+        Self { deck, leases, depot, lister, serving, reads, pins, trims }
+    }
+
+    /// Connections have tasks of their own, which would otherwise outlive the server and keep its deck.
+    fn ended(&self) -> impl Future<Output = ()> + use<> {
+        let mut serving = self.serving.clone();
+        async move { drop(serving.changed().await) }
     }
 
     /// Runs a job that reads clips or lists them.
@@ -82,10 +93,11 @@ pub async fn serve(deck: Deck, listener: TcpListener, access: Access) -> io::Res
     let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|connection| {
         let _ = connection.set_nodelay(true);
     });
-    let app = App::new(deck);
-    let leases = Arc::clone(&app.leases);
+    let (_sender, serving) = watch::channel(());
+    let app = App::new(deck, serving);
+    let (leases, ended) = (Arc::clone(&app.leases), app.ended());
     tokio::select! {
-        served = axum::serve(listener, router(app, on_loopback, access)) => served,
+        served = axum::serve(listener, router(app, on_loopback, access)).with_graceful_shutdown(ended) => served,
         never = leases.expire_forever() => match never {},
     }
 }
@@ -113,7 +125,7 @@ fn router(app: App, on_loopback: bool, access: Access) -> Router {
     let no_sniffing = HeaderValue::from_static("nosniff");
     router
         .route("/v1/openapi.json", get(Json(spec)))
-        .route(wire::PATH, get(socket::connect))
+        .route(wire::PATH, get(viewer::connect))
         .route(auth::LOGIN_PATH, get(auth::login))
         .merge(data::internal_routes())
         .merge(page::routes())

@@ -190,6 +190,11 @@ impl Ledger {
         self.entries.get(&key).map_or((false, 0), |entry| (entry.fill == Fill::Sealed, entry.holds))
     }
 
+    /// The same for every clip that it knows.
+    pub fn residencies(&self) -> impl Iterator<Item = (ClipKey, bool, u32)> {
+        self.entries.iter().map(|(&key, entry)| (key, entry.fill == Fill::Sealed, entry.holds))
+    }
+
     pub fn stats(&self, device: String) -> CacheStats {
         let mut stats = CacheStats::default();
         stats.device = device;

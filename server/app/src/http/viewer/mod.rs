@@ -1,0 +1,253 @@
+//! The server's end of the viewer's WebSocket. The viewer's holds last as long as the connection.
+
+mod frames;
+mod list;
+mod memo;
+mod survey;
+mod training;
+
+use std::time::{Duration, Instant};
+
+use axum::extract::State;
+use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::response::Response;
+use motiondeck_cache::ViewerHold;
+use motiondeck_shared::codec;
+use motiondeck_shared::wire::{self, Lane, Reply, Request, Selection};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+pub use self::list::Lister;
+use super::App;
+use super::failure::{Code, Failure};
+use crate::Error;
+
+const MEMORY_PERIOD: Duration = Duration::from_millis(250);
+const PING_PERIOD: Duration = Duration::from_secs(5);
+/// A viewer that neither answers nor reads for this long is taken for dead.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// Room for one large reply, a manifest. The next is not made until that has gone.
+const MAX_UNSENT_BYTES: usize = 256 << 20;
+/// Small, so that frames never queue behind meshes for long.
+const LOOKS_PIECE_BYTES: usize = 512 << 10;
+const MOST_HOLDERS: usize = 100;
+
+pub async fn connect(
+    State(app): State<App>,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Result<Response, Failure> {
+    let upgrade = upgrade?
+        .max_message_size(wire::MAX_REQUEST_BYTES)
+        .max_frame_size(wire::MAX_REQUEST_BYTES)
+        .max_write_buffer_size(MAX_UNSENT_BYTES);
+    Ok(upgrade.on_upgrade(async |socket| {
+        let ended = app.ended();
+        tokio::select! {
+            _ = Viewer { app, socket, lanes: [None, None], looks: None, told: None }.converse() => {}
+            () = ended => {}
+        }
+    }))
+}
+
+struct Viewer {
+    app: App,
+    socket: WebSocket,
+    lanes: [Option<Shown>; 2],
+    /// A skeleton's id and its encoded looks, while they are on their way.
+    looks: Option<(u32, Vec<u8>)>,
+    /// The journal's revision and the main clip, when the viewer last heard of training.
+    told: Option<(u64, Option<u32>)>,
+}
+
+struct Shown {
+    clip: u32,
+    hold: Option<ViewerHold>,
+}
+
+impl Shown {
+    fn is_held(&self) -> bool {
+        self.hold.as_ref().is_some_and(ViewerHold::is_holding)
+    }
+}
+
+impl Viewer {
+    /// Returns, always with `None`, when the connection is over.
+    async fn converse(mut self) -> Option<()> {
+        let (mut memory, mut pings) = (interval(MEMORY_PERIOD), interval(PING_PERIOD));
+        memory.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut unanswered_since = None;
+        loop {
+            tokio::select! {
+                message = self.socket.recv() => {
+                    unanswered_since = None;
+                    self.receive(message?.ok()?).await?;
+                }
+                _ = memory.tick() => {
+                    self.report_memory().await?;
+                    self.report_training().await?;
+                }
+                _ = pings.tick() => {
+                    if unanswered_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+                        return None;
+                    }
+                    self.send(Message::Ping(Default::default())).await?;
+                }
+            }
+        }
+    }
+
+    async fn receive(&mut self, message: Message) -> Option<()> {
+        let request = match message {
+            Message::Ping(_) | Message::Pong(_) | Message::Close(_) => return Some(()),
+            Message::Binary(_) | Message::Text(_) => wire::decode(&message.into_data()),
+        };
+        match request {
+            Ok(request) => {
+                let reply = self.answer(request).await;
+                self.reply(&reply.unwrap_or_else(|failure| Reply::Refused(failure.error.message)))
+                    .await
+            }
+            Err(unreadable) => {
+                self.reply(&Reply::Refused(unreadable.to_string())).await?;
+                self.send(Message::Close(None)).await.and(None)
+            }
+        }
+    }
+
+    async fn answer(&mut self, request: Request) -> Result<Reply, Failure> {
+        let app = self.app.clone();
+        match request {
+            Request::List { selection, offset, limit } => {
+                let shown = self.shown(Lane::Main).ok();
+                let page = move |app: &App| {
+                    Ok(app.lister.page(&app.deck, &selection, (offset, limit), shown)?)
+                };
+                app.read(page).await.map(Reply::List)
+            }
+            Request::Show { lane, name } => self.show(lane, name).await,
+            Request::Frames { lane, start, count } => {
+                let clip = self.shown(lane)?;
+                let window = move |app: &App| Ok(frames::window(&app.deck, clip, start, count)?);
+                app.read(window).await.map(Reply::Frames)
+            }
+            Request::Looks { skeleton, received } => self.looks(skeleton, received as usize).await,
+            Request::Series { lane, curve } => {
+                let clip = self.shown(lane)?;
+                app.read(move |app| Ok(Reply::Series(frames::series(&app.deck, clip, &curve)?)))
+                    .await
+            }
+            Request::Flags(thresholds) => {
+                let clip = self.shown(Lane::Main)?;
+                let scan =
+                    move |app: &App| Ok(app.lister.scanner(&app.deck).scan(clip, &thresholds)?);
+                app.read(scan).await.map(Reply::Flags)
+            }
+            Request::Manifest(selection) => app.read(move |app| manifest(app, &selection)).await,
+            Request::Stats => {
+                let mut stats = app.read(|app| Ok(app.deck.stats()?)).await?;
+                stats.holders.truncate(MOST_HOLDERS);
+                Ok(Reply::Stats(stats))
+            }
+        }
+    }
+
+    fn shown(&self, lane: Lane) -> Result<u32, Failure> {
+        let shown = self.lanes[lane as usize].as_ref();
+        shown.map(|shown| shown.clip).ok_or_else(|| Code::BadRequest.because("no clip is shown"))
+    }
+
+    async fn show(&mut self, lane: Lane, name: Option<String>) -> Result<Reply, Failure> {
+        let dataset = self.app.deck.dataset();
+        let clip = match (name, lane) {
+            (Some(name), _) => self.app.deck.id(&name)?,
+            (None, Lane::Main) => dataset.first_id(),
+            (None, Lane::Other) => {
+                self.lanes[lane as usize] = None;
+                return Ok(Reply::Show(None));
+            }
+        };
+        let skeleton = dataset.skeleton_of(clip).map_err(Error::from)?.clone();
+        self.take_hold(lane, clip).await?;
+        self.told = None;
+        Ok(Reply::Show(Some((self.app.deck.clip(clip)?, skeleton))))
+    }
+
+    /// The old hold goes first, since its room may be all that there is.
+    async fn take_hold(&mut self, lane: Lane, clip: u32) -> Result<(), Failure> {
+        let shown = &mut self.lanes[lane as usize];
+        if !shown.as_ref().is_some_and(|shown| shown.clip == clip && shown.is_held()) {
+            shown.iter_mut().for_each(|shown| shown.hold = None);
+            let hold = self.app.read(move |app| Ok(app.deck.view(clip)?)).await?;
+            *shown = Some(Shown { clip, hold });
+        }
+        Ok(())
+    }
+
+    async fn looks(&mut self, skeleton: u32, received: usize) -> Result<Reply, Failure> {
+        let encoded = match self.looks.take().filter(|&(of, _)| of == skeleton) {
+            Some((_, encoded)) => encoded,
+            None => self.app.read(move |app| encoded_looks(app, skeleton)).await?,
+        };
+        let rest = encoded.get(received..).unwrap_or_default();
+        let piece = rest[..rest.len().min(LOOKS_PIECE_BYTES)].to_vec();
+        let is_last = piece.len() == rest.len();
+        self.looks = (!is_last).then_some((skeleton, encoded));
+        Ok(Reply::Looks { piece, is_last })
+    }
+
+    async fn report_memory(&mut self) -> Option<()> {
+        for lane in [Lane::Main, Lane::Other] {
+            if let Ok(clip) = self.shown(lane) {
+                // A hold that yielded to a pin comes back once there is room. If the load fails,
+                // the next request for frames fails too, and says why.
+                let _ = self.take_hold(lane, clip).await;
+            }
+        }
+        let cache = self.app.deck.caches().first()?.accounts();
+        let holding = self.lanes.iter().flatten().all(Shown::is_held);
+        self.reply(&Reply::Memory { cache, holding }).await
+    }
+
+    async fn report_training(&mut self) -> Option<()> {
+        let now @ (revision, clip) =
+            (self.app.deck.journal().revision(), self.shown(Lane::Main).ok());
+        if revision == 0 || self.told.replace(now) == Some(now) {
+            return Some(());
+        }
+        match self.app.read(move |app| Ok(training::report(&app.deck, clip))).await {
+            Ok(training) => self.reply(&Reply::Training(training)).await,
+            // The server is busy, and the next round tries again.
+            Err(_) => self.told.take().map(drop),
+        }
+    }
+
+    async fn reply(&mut self, reply: &Reply) -> Option<()> {
+        self.send(Message::Binary(wire::encode(reply).into())).await
+    }
+
+    async fn send(&mut self, message: Message) -> Option<()> {
+        timeout(PATIENCE, self.socket.send(message)).await.ok()?.ok()
+    }
+}
+
+fn encoded_looks(app: &App, skeleton: u32) -> Result<Vec<u8>, Failure> {
+    let dataset = app.deck.dataset();
+    if skeleton as usize >= dataset.skeletons().len() {
+        return Err(Code::NotFound.because(format!("there is no skeleton {skeleton}")));
+    }
+    let encoded = codec::encode(&dataset.looks(skeleton).map_err(Error::from)?);
+    match encoded.len() > wire::MAX_LOOKS_BYTES {
+        true => Err(Code::TooLarge.because("the robot's meshes are too large to draw")),
+        false => Ok(encoded),
+    }
+}
+
+fn manifest(app: &App, selection: &Selection) -> Result<Reply, Failure> {
+    let why = match app.lister.ids(&app.deck, selection) {
+        (ids, 0) if ids.is_empty() => "no clip is listed; loosen the search or the filters".into(),
+        (ids, 0) => return Ok(Reply::Manifest(app.deck.manifest(&ids)?)),
+        (_, left) => format!("the scan has {left} clips to go; export once it has ended"),
+    };
+    Err(Code::BadRequest.because(why))
+}

@@ -1,0 +1,162 @@
+//! The viewer's WebSocket at [`PATH`]: one message in each binary frame.
+//!
+//! Internal. Every message starts with the sender's version, so that two ends of different
+//! versions refuse each other by name. The server answers requests in order.
+
+mod frames;
+mod listing;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use self::frames::{Curve, Frame, Pose, Series, Window};
+pub use self::listing::{Entry, Order, Page, Quality, Selection};
+use crate::codec;
+use crate::quality::{Flag, Thresholds};
+use crate::report::{CacheStats, ClipInfo, Stats};
+use crate::skeleton::Skeleton;
+use crate::training::Tally;
+
+/// The socket's route.
+pub const PATH: &str = "/ui/socket";
+/// Raise it with any change to these types or the types within them.
+pub const VERSION: u16 = 2;
+/// The largest request that the server reads.
+pub const MAX_REQUEST_BYTES: usize = 16 << 10;
+/// The most frames in one [`Reply::Frames`].
+pub const MAX_WINDOW_FRAMES: u32 = 64;
+/// The most clips in one [`Reply::Clips`].
+pub const MAX_LISTED_CLIPS: u32 = 1000;
+
+/// The largest [`Looks`](crate::shape::Looks) that are sent, once encoded.
+pub const MAX_LOOKS_BYTES: usize = 256 << 20;
+
+/// The manifest of a million clips fits.
+const MAX_DECODED_BYTES: usize = 256 << 20;
+
+/// Which of a viewer's two clips is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lane {
+    /// The one that it plays.
+    Main,
+    /// The one that it compares that with.
+    Other,
+}
+
+/// From the viewer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant describes its fields")]
+pub enum Request {
+    /// At most [`MAX_LISTED_CLIPS`] rows of the clip list.
+    List { selection: Selection, offset: u32, limit: u32 },
+    /// Holds a clip in place of the lane's last. With no name, `Main` takes the first clip and
+    /// `Other` none.
+    Show { lane: Lane, name: Option<String> },
+    /// At most [`MAX_WINDOW_FRAMES`] of a lane's frames. The window stops at the clip's end.
+    Frames { lane: Lane, start: u32, count: u32 },
+    /// The next piece of a skeleton's encoded looks, of which the viewer has `received` bytes.
+    Looks { skeleton: u32, received: u32 },
+    /// A curve through a lane's clip.
+    Series { lane: Lane, curve: Curve },
+    /// What the scan finds in the main clip.
+    Flags(Thresholds),
+    /// The selected clips, as a manifest.
+    Manifest(Selection),
+    /// The holders and the host's memory.
+    Stats,
+}
+
+/// From the server. Each but the last three answers the request that it is named for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the requests describe them")]
+pub enum Reply {
+    List(Page),
+    Show(Option<(ClipInfo, Skeleton)>),
+    Frames(Window),
+    Looks {
+        piece: Vec<u8>,
+        is_last: bool,
+    },
+    Series(Series),
+    Flags(Vec<Flag>),
+    Manifest(String),
+    Stats(Stats),
+    /// Answers a request that failed. A failed `Show` keeps the clip before.
+    Refused(String),
+    /// Sent unasked, at the start and a few times a second. If the viewer is not `holding` its
+    /// clips, their frames come from the store.
+    Memory {
+        cache: CacheStats,
+        holding: bool,
+    },
+    /// Sent unasked, when it has changed.
+    Training(Training),
+}
+
+/// What trainers have reported.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Training {
+    /// The clips with the most failures, worst first.
+    pub most_failed: Vec<Failing>,
+    /// The id of the clip that the next two are about.
+    pub clip: Option<u32>,
+    /// Its episodes.
+    pub tally: Tally,
+    /// A number that changes with its rollout, if it has one.
+    pub rollout: Option<u64>,
+}
+
+/// A clip in which a policy fails.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failing {
+    /// The clip's.
+    pub name: String,
+    /// Its episodes.
+    pub tally: Tally,
+    /// Where to look.
+    pub frame: u32,
+    /// Whether a rollout of it is kept.
+    pub has_rollout: bool,
+}
+
+/// A message that cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum WireError {
+    /// The other end is another release.
+    #[error("the other end speaks viewer protocol {0} and this one {VERSION}; reload the page")]
+    Version(u16),
+    /// The bytes are not a message.
+    #[error("not a viewer message: {0}")]
+    Malformed(String),
+}
+
+/// Frames a [`Request`] or a [`Reply`].
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    [&VERSION.to_le_bytes()[..], &codec::encode(message)].concat()
+}
+
+/// Reads what [`encode`] wrote.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, WireError> {
+    let (version, body) =
+        bytes.split_first_chunk().ok_or_else(|| WireError::Malformed("it is too short".into()))?;
+    match u16::from_le_bytes(*version) {
+        VERSION => codec::decode::<T, MAX_DECODED_BYTES>(body)
+            .map_err(|error| WireError::Malformed(error.to_string())),
+        other => Err(WireError::Version(other)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_version_is_refused_by_name() {
+        let request = Request::Frames { lane: Lane::Main, start: 3, count: 9 };
+        let mut bytes = encode(&request);
+        assert_eq!(decode::<Request>(&bytes).unwrap(), request);
+        bytes[0] = 99;
+        let refusal = decode::<Request>(&bytes).unwrap_err().to_string();
+        assert!(refusal.contains("protocol 99"), "{refusal}");
+    }
+}

@@ -1,0 +1,91 @@
+//! The cache's memory, now and over the last minutes.
+
+use std::collections::VecDeque;
+
+use motiondeck_shared::report::{CacheStats, Stats};
+
+/// How far back the history goes.
+pub const HISTORY_SECONDS: f64 = 180.0;
+/// Between two readings in it, and two requests for the holders.
+pub const PERIOD_SECONDS: f64 = 1.0;
+
+/// The server's last word on its cache.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Memory {
+    /// The cache's accounts.
+    pub cache: CacheStats,
+    /// Whether this viewer holds its clips. If not, their frames come from the store.
+    pub holding: bool,
+}
+
+/// For one connection.
+#[derive(Debug, Default)]
+pub struct Monitor {
+    /// Whether the holders and the host's memory are on screen, and so worth asking for.
+    pub is_watched: bool,
+    latest: Option<Memory>,
+    /// Oldest first, each with its time.
+    history: VecDeque<(f64, CacheStats)>,
+    stats: Option<(f64, Stats)>,
+}
+
+impl Monitor {
+    /// `None` while the server is away.
+    pub fn latest(&self) -> Option<&Memory> {
+        self.latest.as_ref()
+    }
+
+    /// Oldest first, each with its time.
+    pub fn history(&self) -> &VecDeque<(f64, CacheStats)> {
+        &self.history
+    }
+
+    /// Every cache, the holders and the host.
+    pub fn stats(&self) -> Option<&Stats> {
+        self.stats.as_ref().map(|(_, stats)| stats)
+    }
+
+    /// The share of clips found in the cache over the history, if any was looked for.
+    pub fn recent_hit_rate(&self) -> Option<f64> {
+        let ((_, then), now) = (self.history.front()?, &self.latest.as_ref()?.cache);
+        let (hits, misses) =
+            (now.hits.saturating_sub(then.hits), now.misses.saturating_sub(then.misses));
+        (hits + misses > 0).then(|| hits as f64 / (hits + misses) as f64)
+    }
+
+    /// Whether it is time to ask for [`Self::stats`].
+    pub fn wants_stats(&self, now: f64) -> bool {
+        self.is_watched && self.stats.as_ref().is_none_or(|(then, _)| now - then >= PERIOD_SECONDS)
+    }
+
+    /// Takes the answer.
+    pub fn take_stats(&mut self, stats: Stats, now: f64) {
+        self.stats = Some((now, stats));
+    }
+
+    /// Whether anything has changed.
+    pub fn take_memory(&mut self, memory: Memory, now: f64) -> bool {
+        if self.history.back().is_none_or(|(then, _)| now - then >= PERIOD_SECONDS) {
+            self.history.retain(|(then, _)| now - then <= HISTORY_SECONDS);
+            self.history.push_back((now, memory.cache.clone()));
+        }
+        self.latest.replace(memory) != self.latest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_history_and_its_hit_rate_cover_the_last_minutes_alone() {
+        let mut monitor = Monitor::default();
+        for tick in 0..4000u64 {
+            let mut cache = CacheStats::default();
+            // All misses at first, and three hits in four later.
+            (cache.hits, cache.misses) = (3 * tick.saturating_sub(2000), tick);
+            monitor.take_memory(Memory { cache, holding: true }, tick as f64 / 4.0);
+        }
+        assert_eq!((monitor.history().len(), monitor.recent_hit_rate()), (181, Some(0.75)));
+    }
+}

@@ -1,0 +1,299 @@
+//! Draws the robots, their shadows and the floor into an image for egui, within WebGL2's limits.
+
+mod passes;
+mod resources;
+
+use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
+use eframe::egui::{Rgba, TextureId};
+use eframe::egui_wgpu::RenderState;
+use glam::{Mat4, UVec2, Vec3, Vec4};
+use motiondeck_shared::skeleton::MAX_BODIES;
+use wgpu::{
+    BindGroup, BindGroupLayout, BindingResource, Buffer, BufferUsages, Device, TextureView,
+};
+
+use self::passes::{Bone, Passes};
+use self::resources::{SHADOW, Targets, begin, buffer, capsule_mesh, texture};
+use super::theme;
+use crate::camera::Camera;
+use crate::cast::{Actor, Role};
+use crate::outfit::Outfit;
+
+const SHADOW_PIXELS: u32 = 512;
+/// From the shadow map's centre to its edge, in robot heights, for one robot.
+const SHADOW_REACH: f32 = 1.1;
+/// The floor's pattern repeats after this many metres.
+const FLOOR_PERIOD: f32 = 2.0;
+/// A clip, its ghost and another clip.
+const MOST_ACTORS: usize = 3;
+/// A tint, a manner, and a position and rotation for each body.
+const ACTOR_VECTORS: usize = 2 + 2 * MAX_BODIES;
+
+/// An outfit, and its triangles on the GPU.
+#[derive(Default)]
+pub struct Costume {
+    pub outfit: Outfit,
+    buffers: Option<[Buffer; 2]>,
+}
+
+/// What to draw.
+pub struct Scene<'a> {
+    pub camera: &'a Camera,
+    /// The lead first.
+    pub actors: &'a [(Actor<'a>, &'a Costume)],
+}
+
+/// `View` in scene.wgsl.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct View {
+    clip_from_focus: Mat4,
+    focus_from_clip: Mat4,
+    eye: Vec3,
+    height: f32,
+    focus: Vec3,
+    pixel_angle: f32,
+    shadow_reach: Vec4,
+}
+
+struct Uniform {
+    buffer: Buffer,
+    bindings: BindGroup,
+}
+
+pub struct Renderer {
+    gpu: RenderState,
+    passes: Passes,
+    view: Uniform,
+    actors: [Uniform; MOST_ACTORS],
+    floor: BindGroup,
+    bones: Buffer,
+    capsule: [Buffer; 2],
+    shadow_map: TextureView,
+    targets: Targets,
+    image: TextureId,
+}
+
+impl Renderer {
+    pub fn new(gpu: RenderState) -> Self {
+        let (device, filter) = (&gpu.device, wgpu::FilterMode::Linear);
+        let passes = Passes::new(device);
+        let uniform = |bytes: usize| {
+            let buffer = buffer(device, BufferUsages::UNIFORM, &vec![0; bytes]);
+            Uniform {
+                bindings: bind(device, &passes.uniform, [buffer.as_entire_binding()]),
+                buffer,
+            }
+        };
+        let view = uniform(size_of::<View>());
+        let shadow_map = texture(device, UVec2::splat(SHADOW_PIXELS), SHADOW, 1);
+        let smooth = wgpu::SamplerDescriptor {
+            mag_filter: filter,
+            min_filter: filter,
+            ..Default::default()
+        };
+        let sampler = device.create_sampler(&smooth);
+        let for_floor = [
+            view.buffer.as_entire_binding(),
+            BindingResource::TextureView(&shadow_map),
+            BindingResource::Sampler(&sampler),
+        ];
+        let (vertices, indices) = capsule_mesh();
+        let targets = Targets::new(device, UVec2::ONE);
+        let image = gpu.renderer.write().register_native_texture(device, &targets.resolved, filter);
+        Self {
+            actors: [ACTOR_VECTORS * size_of::<Vec4>(); MOST_ACTORS].map(uniform),
+            floor: bind(device, &passes.floor.get_bind_group_layout(0), for_floor),
+            bones: buffer(device, BufferUsages::VERTEX, bytes_of(&Bone::zeroed())),
+            capsule: geometry(device, cast_slice(&vertices), cast_slice(&indices)),
+            gpu,
+            passes,
+            view,
+            shadow_map,
+            targets,
+            image,
+        }
+    }
+
+    /// What was last drawn.
+    pub fn image(&self) -> TextureId {
+        self.image
+    }
+
+    /// Puts an outfit on the GPU. One that is too large for it gives way to bones.
+    pub fn dress(&self, outfit: Outfit) -> Costume {
+        let (vertices, triangles) = (cast_slice(&outfit.vertices), cast_slice(&outfit.triangles));
+        let largest = vertices.len().max(triangles.len()) as u64;
+        if !(1..=self.gpu.device.limits().max_buffer_size).contains(&largest) {
+            return Costume::default();
+        }
+        Costume { buffers: Some(geometry(&self.gpu.device, vertices, triangles)), outfit }
+    }
+
+    pub fn draw(&mut self, scene: &Scene<'_>, pixels: UVec2) {
+        self.resize(pixels);
+        self.upload_view(scene);
+        let (opaque_bones, bones) = self.upload_actors(scene);
+        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+
+        let mut pass = begin(&mut encoder, &self.shadow_map, None);
+        pass.set_bind_group(0, &self.view.bindings, &[]);
+        if opaque_bones > 0 {
+            pass.set_pipeline(&self.passes.shadow);
+            pass.set_vertex_buffer(0, self.bones.slice(..));
+            pass.draw(0..4, 0..opaque_bones);
+        }
+        pass.set_pipeline(&self.passes.outline);
+        self.draw_meshes(&mut pass, scene, |role| opacity(role) == 1.0);
+        drop(pass);
+
+        let mut pass = begin(&mut encoder, &self.targets.multisampled, Some(&self.targets));
+        pass.set_pipeline(&self.passes.floor);
+        pass.set_bind_group(0, &self.floor, &[]);
+        pass.draw(0..4, 0..1);
+        pass.set_pipeline(&self.passes.mesh);
+        pass.set_bind_group(0, &self.view.bindings, &[]);
+        self.draw_meshes(&mut pass, scene, |_| true);
+        if bones > 0 {
+            let [vertices, indices] = &self.capsule;
+            pass.set_pipeline(&self.passes.bone);
+            pass.set_vertex_buffer(0, self.bones.slice(..));
+            pass.set_vertex_buffer(1, vertices.slice(..));
+            pass.set_index_buffer(indices.slice(..), wgpu::IndexFormat::Uint16);
+            pass.draw_indexed(0..indices.size() as u32 / 2, 0, 0..bones);
+        }
+        drop(pass);
+
+        self.gpu.queue.submit([encoder.finish()]);
+    }
+
+    fn draw_meshes(
+        &self,
+        pass: &mut wgpu::RenderPass<'_>,
+        scene: &Scene<'_>,
+        of: fn(Role) -> bool,
+    ) {
+        for ((actor, costume), uniform) in scene.actors.iter().zip(&self.actors) {
+            if let Some([vertices, indices]) = costume.buffers.as_ref().filter(|_| of(actor.role)) {
+                pass.set_bind_group(1, &uniform.bindings, &[]);
+                pass.set_vertex_buffer(0, vertices.slice(..));
+                pass.set_index_buffer(indices.slice(..), wgpu::IndexFormat::Uint32);
+                pass.draw_indexed(0..indices.size() as u32 / 4, 0, 0..1);
+            }
+        }
+    }
+
+    fn resize(&mut self, pixels: UVec2) {
+        let device = &self.gpu.device;
+        let pixels =
+            pixels.clamp(UVec2::ONE, UVec2::splat(device.limits().max_texture_dimension_2d));
+        if pixels != self.targets.pixels {
+            self.targets = Targets::new(device, pixels);
+            self.gpu.renderer.write().update_egui_texture_from_wgpu_texture(
+                device,
+                &self.targets.resolved,
+                wgpu::FilterMode::Linear,
+                self.image,
+            );
+        }
+    }
+
+    fn upload_view(&self, &Scene { camera, actors }: &Scene<'_>) {
+        let (focus, pixels) = (camera.focus(), self.targets.pixels.as_vec2());
+        let clip_from_focus = camera.clip_from_focus(pixels.x / pixels.y);
+        let height = actors.first().map_or(1.0, |(lead, _)| lead.figure.height());
+        let astray = |(actor, _): &(Actor<'_>, _)| {
+            (actor.pose.body_pos[0] + actor.shift - focus).truncate().length()
+        };
+        let opaque = actors.iter().filter(|(actor, _)| opacity(actor.role) == 1.0);
+        let view = View {
+            clip_from_focus,
+            focus_from_clip: clip_from_focus.inverse(),
+            eye: camera.eye(),
+            height,
+            focus: (focus % FLOOR_PERIOD).with_z(focus.z),
+            pixel_angle: 2.0 / (clip_from_focus.row(1).truncate().length() * pixels.y),
+            shadow_reach: Vec4::splat(
+                SHADOW_REACH * height + opaque.map(astray).fold(0.0, f32::max),
+            ),
+        };
+        self.gpu.queue.write_buffer(&self.view.buffer, 0, bytes_of(&view));
+    }
+
+    /// Returns how many bones cast a shadow, which come first, and how many there are.
+    fn upload_actors(&mut self, &Scene { camera, actors }: &Scene<'_>) -> (u32, u32) {
+        let mut bones = Vec::new();
+        for ((actor, _), uniform) in actors.iter().zip(&self.actors) {
+            let (tint, opacity) = (tint(actor.role), opacity(actor.role));
+            let manner = Vec4::new(opacity, actor.selected.map_or(-1.0, |it| it as f32), 0.0, 0.0);
+            let links = actor.pose.body_pos.iter().zip(&actor.pose.body_rot);
+            let links = links.flat_map(|(&pos, &rot)| {
+                [(pos + actor.shift - camera.focus()).extend(0.0), rot.into()]
+            });
+            let vectors: Vec<Vec4> = [tint, manner].into_iter().chain(links).collect();
+            self.gpu.queue.write_buffer(&uniform.buffer, 0, cast_slice(&vectors));
+
+            bones.extend(actor.capsules().map(|capsule| {
+                let is_selected = actor.selected == Some(capsule.body);
+                let own =
+                    linear(if is_selected { theme::HELD } else { theme::colour(capsule.paint) });
+                Bone {
+                    rot: capsule.rot.into(),
+                    start: capsule.ends[0] - camera.focus(),
+                    end: capsule.ends[1] - camera.focus(),
+                    radii: capsule.radii,
+                    taper: capsule.taper,
+                    colour: own.lerp(tint.truncate(), tint.w).extend(opacity).into(),
+                    padding: [0.0; 2],
+                }
+            }));
+        }
+        bones.sort_by_key(|bone| bone.colour[3] < 1.0);
+        let bytes = cast_slice(&bones);
+        if bytes.len() as u64 > self.bones.size() {
+            self.bones = buffer(&self.gpu.device, BufferUsages::VERTEX, bytes);
+        } else {
+            self.gpu.queue.write_buffer(&self.bones, 0, bytes);
+        }
+        (bones.partition_point(|bone| bone.colour[3] == 1.0) as u32, bones.len() as u32)
+    }
+}
+
+/// WebGPU would otherwise keep their memory until the browser next collects garbage.
+impl Drop for Costume {
+    fn drop(&mut self) {
+        self.buffers.iter().flatten().for_each(Buffer::destroy);
+    }
+}
+
+/// A colour, and how much of the robot's own it replaces.
+fn tint(role: Role) -> Vec4 {
+    match role {
+        Role::Lead => Vec4::ZERO,
+        Role::Ghost => linear(theme::FAILURE).extend(1.0),
+        Role::Overlay | Role::Neighbour => linear(theme::OTHER).extend(0.85),
+    }
+}
+
+fn opacity(role: Role) -> f32 {
+    if matches!(role, Role::Ghost | Role::Overlay) { 0.5 } else { 1.0 }
+}
+
+fn linear(colour: eframe::egui::Color32) -> Vec3 {
+    Vec3::from_slice(&Rgba::from(colour).to_array())
+}
+
+fn geometry(device: &Device, vertices: &[u8], indices: &[u8]) -> [Buffer; 2] {
+    [buffer(device, BufferUsages::VERTEX, vertices), buffer(device, BufferUsages::INDEX, indices)]
+}
+
+fn bind<const N: usize>(
+    device: &Device,
+    layout: &BindGroupLayout,
+    resources: [BindingResource<'_>; N],
+) -> BindGroup {
+    let numbered = (0..).zip(resources);
+    let entries: Vec<_> =
+        numbered.map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
+    device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
+}

@@ -1,0 +1,155 @@
+//! The few controls that every panel is made of.
+//!
+//! They sense `CLICK` alone, which takes no keyboard focus and so leaves space and the arrows to the
+//! player.
+
+use std::ops::RangeInclusive;
+
+use eframe::egui::{
+    Align, DragValue, Frame, Layout, Margin, Popup, PopupCloseBehavior, Rect, Response, Sense,
+    Stroke, Ui, UiBuilder, vec2,
+};
+
+use super::probe;
+use super::theme::{self, Pen};
+
+/// The height of a line of controls.
+pub const ROW: f32 = 26.0;
+const GAP: f32 = 4.0;
+const CHIP_PADDING: f32 = 9.0;
+
+/// A button with a word on it. One that has no room is left out, and is never clicked.
+pub struct Chip<'a> {
+    text: &'a str,
+    /// What tells it apart as its text changes.
+    name: &'a str,
+    is_on: bool,
+}
+
+impl<'a> Chip<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, name: text, is_on: false }
+    }
+
+    pub fn named(self, name: &'a str) -> Self {
+        Self { name, ..self }
+    }
+
+    pub fn on(self, is_on: bool) -> Self {
+        Self { is_on, ..self }
+    }
+
+    /// Takes its room from the left of `row`.
+    pub fn left(self, ui: &Ui, row: &mut Rect) -> Response {
+        let rect = row.with_max_x(row.left() + self.width(ui));
+        let fits = rect.right() <= row.right();
+        row.min.x += if fits { rect.width() + GAP } else { 0.0 };
+        self.show(ui, fits.then_some(rect))
+    }
+
+    /// Takes its room from the right of `row`.
+    pub fn right(self, ui: &Ui, row: &mut Rect) -> Response {
+        let rect = row.with_min_x(row.right() - self.width(ui));
+        let fits = rect.left() >= row.left();
+        row.max.x -= if fits { rect.width() + GAP } else { 0.0 };
+        self.show(ui, fits.then_some(rect))
+    }
+
+    fn width(&self, ui: &Ui) -> f32 {
+        theme::SMALL.width(ui.painter(), self.text).ceil() + 2.0 * CHIP_PADDING
+    }
+
+    fn show(self, ui: &Ui, rect: Option<Rect>) -> Response {
+        let id = ui.scope_id().with(self.name);
+        let Some(rect) = rect else { return ui.interact(Rect::ZERO, id, Sense::hover()) };
+        let rect = Rect::from_center_size(rect.center(), vec2(rect.width(), ROW - 2.0));
+        let response = ui.interact(rect, id, Sense::CLICK);
+        let (fill, ink) = match (self.is_on, response.hovered()) {
+            (true, _) => (theme::TEXT, theme::PANEL),
+            (false, true) => (theme::FREE, theme::TEXT),
+            (false, false) => (theme::HOVERED, theme::TEXT),
+        };
+        ui.painter().rect_filled(rect, 6.0, fill);
+        Pen(13.0, ink).write_centred(ui.painter(), rect, self.text);
+        response
+    }
+}
+
+/// The next line of a panel.
+pub fn line(ui: &mut Ui, height: f32) -> Rect {
+    ui.allocate_space(vec2(ui.available_width(), height)).1
+}
+
+/// The next line, which can be clicked as a whole. Also gives the room inside it.
+pub fn item(ui: &mut Ui, height: f32, is_on: bool) -> (Rect, Response) {
+    let (rect, response) = ui.allocate_exact_size(vec2(ui.available_width(), height), Sense::CLICK);
+    if is_on || response.contains_pointer() {
+        ui.painter().rect_filled(rect, 5.0, if is_on { theme::RAISED } else { theme::HOVERED });
+    }
+    (rect.shrink2(vec2(8.0, 0.0)), response)
+}
+
+pub fn heading(ui: &mut Ui, text: &str) {
+    ui.add_space(8.0);
+    let mut row = line(ui, ROW).shrink2(vec2(8.0, 0.0));
+    Pen(12.0, theme::MUTED).write_left(ui.painter(), &mut row, &text.to_uppercase());
+}
+
+/// A name and its value.
+pub fn fact(ui: &mut Ui, name: &str, value: &str) {
+    let row = line(ui, 22.0).shrink2(vec2(8.0, 0.0));
+    write_fact(ui, row, name, value);
+}
+
+pub fn write_fact(ui: &Ui, mut row: Rect, name: &str, value: &str) {
+    Pen(13.0, theme::TEXT).write_right(ui.painter(), &mut row, value);
+    theme::SMALL.write_name(ui.painter(), row, name);
+}
+
+/// Some sentences, wrapped.
+pub fn remark(ui: &mut Ui, text: &str) {
+    Frame::new().inner_margin(Margin::symmetric(8, 4)).show(ui, |ui| {
+        let rect = ui.label(eframe::egui::RichText::new(text).size(13.0).color(theme::MUTED)).rect;
+        probe::mark(ui.painter(), text, rect);
+    });
+}
+
+/// Opens below a chip, until a click outside it.
+pub fn menu(chip: &Response, width: f32, contents: impl FnOnce(&mut Ui)) {
+    let frame = Frame::new().fill(theme::PANEL).stroke(Stroke::new(1.0, theme::FREE));
+    let popup = Popup::menu(chip).frame(frame.corner_radius(8.0).inner_margin(6)).gap(GAP);
+    popup.close_behavior(PopupCloseBehavior::CloseOnClickOutside).show(|ui| {
+        ui.set_width(width);
+        ui.spacing_mut().item_spacing.y = 0.0;
+        contents(ui);
+    });
+}
+
+/// One line of a menu, which closes it. Whether it was chosen.
+pub fn choice(ui: &mut Ui, text: &str, is_on: bool) -> bool {
+    let (mut row, response) = item(ui, ROW, is_on);
+    theme::BODY.write_left(ui.painter(), &mut row, text);
+    if response.clicked() {
+        ui.close();
+    }
+    response.clicked()
+}
+
+/// A named number, to be dragged or typed.
+pub fn number(ui: &mut Ui, name: &str, value: &mut f64, range: RangeInclusive<f64>, unit: &str) {
+    let mut row = line(ui, ROW).shrink2(vec2(8.0, 0.0));
+    let place =
+        UiBuilder::new().id_salt(name).max_rect(row).layout(Layout::right_to_left(Align::Center));
+    let step = (0.01 * value.abs()).max(0.001);
+    let field =
+        DragValue::new(value).range(range).speed(step).max_decimals(3).suffix(format!(" {unit}"));
+    let rect = ui.new_child(place).add(field.update_while_editing(false)).rect;
+    probe::mark(ui.painter(), &format!("field for {name}"), rect);
+    theme::SMALL.write_left(ui.painter(), &mut row, name);
+}
+
+/// Three significant digits or so, which is as many as a glance takes in.
+pub fn short(value: f32) -> String {
+    let decimals = [100.0, 10.0, 1.0].iter().take_while(|&&limit| value.abs() < limit).count();
+    format!("{value:.decimals$}")
+}
