@@ -4,6 +4,9 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
 
+# The Python crate is loaded by an interpreter, and must not link to one.
+export PYO3_BUILD_EXTENSION_MODULE=1
+
 die() {
     echo "error: $*" >&2
     exit 1
@@ -48,7 +51,7 @@ need_python() {
         step python3 -m venv .venv
     fi
     if ! cmp -s tests/requirements.txt "$installed"; then
-        step .venv/bin/pip install --quiet --disable-pip-version-check -r tests/requirements.txt
+        step .venv/bin/pip install --quiet --disable-pip-version-check --no-compile -r tests/requirements.txt
         cp tests/requirements.txt "$installed"
     fi
     export PATH=$PWD/.venv/bin:$PATH
@@ -70,6 +73,12 @@ need_seaweedfs() {
     else
         echo "SKIPPED: every test on S3. Install micromamba, or put SeaweedFS's weed on PATH" >&2
     fi
+}
+
+# Makes `import motiondeck` and pytest use what cargo has built in one of its folders.
+use_build() {
+    cp --remove-destination "$TARGET_DIR/$1/libmotiondeck_native.so" python/motiondeck/_native.abi3.so
+    export PYTHONPATH=$PWD/python MOTIONDECK_BIN=$TARGET_DIR/$1/motiondeck
 }
 
 # Says so when the real clips are missing, which `cargo test` would not show.

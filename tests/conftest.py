@@ -82,6 +82,19 @@ def no_driver():
             pytest.skip("needs a machine with no CUDA driver")
 
 
+def pytest_sessionfinish(session):
+    if hasattr(session.config, "workeroutput"):
+        session.config.workeroutput["worst"] = accuracy.worst
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    """Gathers the worst errors that each of xdist's workers saw."""
+    for label, errors in getattr(node, "workeroutput", {}).get("worst", {}).items():
+        for name, found in errors.items():
+            accuracy.note(label, name, found)
+
+
 def pytest_terminal_summary(terminalreporter):
     if not accuracy.worst:
         return

@@ -23,6 +23,11 @@ LIMITS = {
 worst = {}
 
 
+def note(label, name, found):
+    seen = worst.setdefault(label, {})
+    seen[name] = float(np.maximum(seen.get(name, 0), found))
+
+
 def error(name, got, expected):
     """The largest distance between two arrays of a field; for rotations, the largest angle."""
     got = got.astype(np.float64)
@@ -50,8 +55,7 @@ def assert_matches(
         limit *= 2 if balls else 1
         found = error(name, got[name], expected[name])
         if label:
-            seen = worst.setdefault(label, {})
-            seen[name] = np.maximum(seen.get(name, 0), found)
+            note(label, name, found)
         if not found <= limit:
             beyond.append(f"{name} is off by {found:.2e} (limit {limit:.0e})")
     assert not beyond, f"{where or label or 'sample'}: {'; '.join(beyond)}"

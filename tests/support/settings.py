@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 REPO = Path(__file__).resolve().parents[2]
-BINARY = Path(os.environ.get("MOTIONDECK_BIN", REPO / "target/release/motiondeck")).resolve()
+BINARY = Path(os.environ.get("MOTIONDECK_BIN", REPO / "target/debug/motiondeck")).resolve()
 STANDIN = BINARY.with_name("libmotiondeck_standin.so")
 TEST_DATA = Path(os.environ.get("MOTIONDECK_TEST_DATA", REPO.parent / "shared")).resolve()
 REAL_GPU = os.environ.get("MOTIONDECK_TEST_GPU") == "1"
