@@ -9,6 +9,7 @@ import json
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -32,7 +33,11 @@ def open_deck(folder: Path, clips: int) -> motiondeck.Deck:
     entries = "".join(f"- {{file: clip.csv, name: {name}}}\n" for name in names)
     manifest.write_text(f"version: 1\nmotions:\n{entries}")
     robot, store = ASSETS / "humanoid.xml", folder / "store"
-    return motiondeck.open(manifest, robot=robot, fps=1, device="cpu", budget="64MiB", store=store)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That it assumed the CSV's orders.
+        return motiondeck.open(
+            manifest, robot=robot, fps=1, device="cpu", budget="64MiB", store=store
+        )
 
 
 def seconds(call: Callable[[], object]) -> float:

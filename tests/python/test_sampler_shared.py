@@ -21,7 +21,8 @@ JOB = Path(__file__).with_name("torchrun_job.py")
 @pytest.fixture
 def start(serve, tmp_path):
     folder = ramps.write(tmp_path / "clips", [2] * 12)
-    return lambda: serve(folder, "--robot", DEMO_ROBOT, "--socket", tmp_path / "s")
+    orders = "--source-quat", "xyzw", "--source-joint-order", "mjcf"
+    return lambda: serve(folder, "--robot", DEMO_ROBOT, *orders, "--socket", tmp_path / "s")
 
 
 def torchrun(ranks, folder, run):
