@@ -30,8 +30,8 @@ _BY_ROW = ("yaw", "offset", "out", "stream")
 class Sampler:
     """Gives each environment a clip and a start. `Deck.sampler` makes one.
 
-    Draws depend on the seed, the rank and the weights, and never on the budget or on timing. A reset
-    that fails changes nothing. Any thread may use it.
+    Draws depend on the seed, the rank and the weights, and never on the budget or on timing. A
+    reset that fails changes nothing. Any thread may use it.
     """
 
     __module__ = "motiondeck"
