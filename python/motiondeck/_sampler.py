@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import closing
 from typing import Any, Mapping, NoReturn
 
 import numpy as np
@@ -153,9 +154,11 @@ class Sampler:
             self._engine.count_reports()
             pool, rows, times = self._core.windows(count, spread.reshape(-1).tolist())
             times = times if offsets is None else times.reshape(count, spread.size)
-            return _sampling.sample(
-                pool, style.make(rows, stream), style.make(times, stream), **options
-            )
+            # A traceback that kept it would keep its clips too, and pins would wait for them.
+            with closing(pool):
+                return _sampling.sample(
+                    pool, style.make(rows, stream), style.make(times, stream), **options
+                )
 
     def report(self, env_ids: Any, times: Any, failed: Any, *, stream: Any = None) -> None:
         """Says how far environments have got, for adaptive weights and the viewer.

@@ -69,7 +69,9 @@ class Engine:
         self.playing.set(self.core.playing(), stream)
         reader = self.core.new_reader()
         if reader:
-            self.hold = self._link.adopt(Hold(reader))
+            old, self.hold = getattr(self, "hold", None), self._link.adopt(Hold(reader))
+            if old:
+                old.close()
 
     def close(self) -> None:
         # The viewer should still hear of the last failures.

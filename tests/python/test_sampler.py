@@ -211,3 +211,20 @@ assert os.wait()[1] == 0 and "torch" not in sys.modules
 print(len(sampler.reset()[0]))
 """
     assert python(script, tmp_path) == "refused\n64\n"
+
+
+def test_a_refresh_may_replace_every_clip(deck):
+    sampler, old = deck.sampler(4), list(deck.names)
+    new = deck.add("generated", ramps.FPS, *ramps.poses(99, 2))
+    for name in old:
+        deck.remove(name)
+    sampler.refresh()
+    assert sampler.reset()[0].tolist() == [new] * 4
+    ramps.assert_playing(sampler, 99, np.ones(4))
+
+
+def test_the_traceback_of_a_failed_draw_keeps_no_clips(deck):
+    with pytest.raises(QueryError, match="yaw") as kept, deck.sampler(2) as sampler:
+        sampler.draw(4, yaw=np.zeros(3))
+    assert kept.traceback
+    assert deck.stats()["holders"] == []

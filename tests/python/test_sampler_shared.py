@@ -76,3 +76,24 @@ def test_a_reset_goes_on_once_a_killed_server_is_back(start, tmp_path):
     np.testing.assert_array_equal(sampler.reset([2, 5]), twin.reset([2, 5]))
     ramps.assert_playing(sampler, twin.clips, np.ones(8))
     np.testing.assert_array_equal(sampler.draw(9)["root_pos"], twin.draw(9)["root_pos"])
+
+
+def test_promise_4_no_environment_changes_clip_when_a_new_server_renumbers_them(start, tmp_path):
+    (tmp_path / "clips" / f"{ramps.name(0)}.pkl").unlink()
+    server, deck = start(), motiondeck.connect(tmp_path / "s")
+    sampler = deck.sampler(2)
+    sampler.reset(clips=[ramps.name(5), ramps.name(7)])
+    server.stop(signal.SIGKILL)
+    ramps.write(tmp_path / "clips", [2])
+    start()
+    deck.refresh(), sampler.refresh()
+    with pytest.raises(motiondeck.ServerGoneError, match="reset every environment"):
+        sampler.reset([1])
+    ramps.assert_playing(sampler, [5, 7], np.ones(2))
+    ramps.assert_playing(sampler, sampler.reset()[0], np.ones(2))
+
+
+def test_an_attached_read_takes_no_room_from_other_processes(start, tmp_path):
+    server, deck = start(), motiondeck.connect(tmp_path / "s")
+    ramps.assert_at(deck.read(3)["root_pos"], 3, np.arange(21) / ramps.FPS)
+    assert server.cache()["peak_allocated_bytes"] == 0

@@ -130,3 +130,17 @@ def test_a_state_of_other_clips_is_refused(deck, tmp_path):
     sampler = ramps.open_deck(ramps.write(tmp_path / "other", [1, 2])).sampler(6)
     with pytest.raises(QueryError, match="none of the sampler's clips"):
         sampler.load_state_dict(trained(deck).state_dict())
+
+
+def test_other_weights_in_the_manifest_are_told(tmp_path):
+    ramps.write(tmp_path / "clips", [1, 1])
+
+    def sampler(weight):
+        entries = [{"file": f"clips/{ramps.name(at)}.pkl", "weight": weight**at} for at in (0, 1)]
+        (tmp_path / "list.yaml").write_text(json.dumps({"version": 1, "motions": entries}))
+        return ramps.open_deck(tmp_path / "list.yaml").sampler(2, weights="manifest")
+
+    state, changed = sampler(1).state_dict(), sampler(3)
+    with pytest.warns(match="gives 1 clips other weights"):
+        changed.load_state_dict(state)
+    np.testing.assert_allclose(changed.probabilities, [0.25, 0.75], atol=1e-6)

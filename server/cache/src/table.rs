@@ -206,10 +206,11 @@ impl RowTable {
         Self { image, skeleton: layout.skeletons[0].id, places }
     }
 
-    pub fn set(&mut self, row: u32, span: Span) {
+    pub fn set(&mut self, row: u32, span: Option<Span>) {
         let start = Span::on(&self.image.pages).start as usize;
         let at = start + self.places[row as usize] as usize * size_of::<Slot>();
-        let slot = Slot { clip: row, skeleton: self.skeleton, span };
+        let skeleton = if span.is_some() { self.skeleton } else { VACANT };
+        let slot = Slot { clip: row, skeleton, span: span.unwrap_or_default() };
         self.image.bytes[at..][..size_of::<Slot>()].copy_from_slice(bytes_of(&slot));
     }
 

@@ -133,6 +133,10 @@ impl RowTenure for Held<Seating> {
                 return Err(Unassigned::Kept(error));
             }
             let vacated = rows().filter_map(|row| seated.seat(row, None)).collect();
+            // A graph's replay asks the host nothing, so the table itself must refuse those rows.
+            rows().for_each(|row| seated.table.set(row, None));
+            // SAFETY: a table's pages belong to its holder, whose caller keeps readers out.
+            let _ = unsafe { cache.write(seated.table.image()) };
             self.hold.let_go(vacated);
             return Err(Unassigned::Lost(error));
         }
@@ -141,7 +145,7 @@ impl RowTenure for Held<Seating> {
         let spans = self.hold.spans(wants.iter().map(|want| want.key));
         for ((row, &want), span) in rows().zip(&wants).zip(spans) {
             seated.seat(row, Some(want.key));
-            seated.table.set(row, span);
+            seated.table.set(row, Some(span));
         }
         self.hold.let_go(outgoing);
         // SAFETY: a table's pages belong to its holder, whose caller keeps readers out.

@@ -1,6 +1,6 @@
 //! Reading with no pin: from the cache if the clips fit, and otherwise from the store.
 
-use motiondeck_cache::{Reader, ViewerHold};
+use motiondeck_cache::ViewerHold;
 use motiondeck_shared::query::Rows;
 use motiondeck_shared::sample::Outputs;
 
@@ -24,12 +24,8 @@ impl Deck {
         }
         let (rows, (_, plan)) = (Rows::new(query)?, dataset.plan(query.clips, options)?);
         dataset.check_alike(query.clips, &plan)?;
-        match motiondeck_cache::Pin::new(&**self.keeper(), &dataset, query.clips, "read") {
-            Err(motiondeck_cache::Error::Budget(_)) => {
-                dataset.read_through(&plan, &rows, &mut Outputs::of(&mut sample, &plan, &rows))?;
-            }
-            pin => pin?.sample(query, options, &mut sample)?,
-        }
+        // A hold in the server's cache could cost another process its pin.
+        dataset.read_through(&plan, &rows, &mut Outputs::of(&mut sample, &plan, &rows))?;
         Ok(sample)
     }
 

@@ -88,7 +88,7 @@ impl Sampler {
         &self.schedule.odds.dataset
     }
 
-    /// One row an environment. A reset or a load may replace it.
+    /// One row an environment. A load may replace it.
     pub fn roster(&self) -> &Arc<Roster> {
         &self.envs.0
     }
@@ -112,7 +112,7 @@ impl Sampler {
         }
         let seats: Vec<Seat> = envs.iter().zip(&draws).map(|(&env, it)| (env, it.clip)).collect();
         let before = || schedule.clips().collect();
-        let assigned = self.venue.assign(&mut self.envs, &schedule.odds, before, &seats);
+        let assigned = self.envs.assign(&schedule.odds, before, &seats);
         let stalled = assigned.map_err(|error| self.advise(error, self.pool.is_some()))?.stalled;
         let survivals = self.schedule.begin(envs, &draws, clips.is_some());
         self.stats.episodes += draws.len() as u64;
@@ -129,7 +129,7 @@ impl Sampler {
         let turned = pool.turn_over(odds, stream, |before, changes| {
             match &mut self.pool {
                 Some(seating) => {
-                    stalled = self.venue.assign(seating, odds, || before.into(), changes)?.stalled;
+                    stalled = seating.assign(odds, || before.into(), changes)?.stalled;
                 }
                 None => {
                     self.pool = Some(self.venue.roster(odds, &changed(before.into(), changes))?)
@@ -181,7 +181,7 @@ impl Sampler {
 
     /// Returns a note on each thing that is not as it was saved.
     pub fn load(&mut self, saved: &[u8]) -> Result<Vec<String>> {
-        let (schedule, notes) = self.schedule.resumed(&State::decode(saved)?, self.dataset())?;
+        let (schedule, notes) = self.schedule.loaded(&State::decode(saved)?, self.dataset())?;
         // The next call for windows loads whichever pool is then in force.
         self.pool = None;
         let clips: Vec<_> = schedule.clips().collect();

@@ -21,19 +21,23 @@ struct Found {
 
 impl Schedule {
     /// The saved schedule, with this one's sizes and rank. The notes say what is not as it was.
-    pub fn resumed(&self, state: &State, dataset: &Arc<Dataset>) -> Result<(Self, Vec<String>)> {
+    pub fn loaded(&self, state: &State, dataset: &Arc<Dataset>) -> Result<(Self, Vec<String>)> {
+        if !state.clips.iter().flatten().any(|saved| dataset.id(&saved.name).is_ok()) {
+            return Err(super::refusal(
+                "the dataset has none of the sampler's clips, which are known by name; open the \
+                 same sources as before, or start a new sampler",
+            ));
+        }
+        self.resumed(state, dataset)
+    }
+
+    fn resumed(&self, state: &State, dataset: &Arc<Dataset>) -> Result<(Self, Vec<String>)> {
         let find = |saved: &Option<SavedClip>| {
             let SavedClip { name, duration, .. } = saved.as_ref()?;
             let id = dataset.id(name).ok()?;
             Some(Found { id, same_length: dataset[id].duration() == *duration })
         };
         let found: Vec<Option<Found>> = state.clips.iter().map(find).collect();
-        if found.iter().all(Option::is_none) {
-            return Err(super::refusal(
-                "the dataset has none of the sampler's clips, which are known by name; open the \
-                 same sources as before, or start a new sampler",
-            ));
-        }
         let own = state.stream.rank == self.stream.rank;
         let odds = carry_odds(state, dataset, &found, own)?;
         self.odds.check_skeleton(odds.skeleton, "the clips to be drawn have")?;
@@ -80,15 +84,18 @@ impl Schedule {
         let old = &self.odds.dataset;
         let unchanged = |id: u32| dataset.is_live(id) && dataset[id].checksum == old[id].checksum;
         let (mut fresh, _) = self.resumed(&State::of(self), dataset)?;
-        let play_on = |episode: Episode| Episode {
-            progress: episode.progress.filter(|_| unchanged(episode.clip)),
-            ..episode
+        let play_on = |episode: &Option<Episode>| {
+            let Episode { clip, duration, progress } = (*episode)?;
+            // A restarted server may have given that id to another clip.
+            let is_same = dataset.clips().get(clip as usize)?.name == old[clip].name;
+            let progress = progress.filter(|_| unchanged(clip));
+            is_same.then_some(Episode { clip, duration, progress })
         };
-        fresh.episodes = self.episodes.iter().map(|episode| episode.map(play_on)).collect();
+        fresh.episodes = self.episodes.iter().map(play_on).collect();
         fresh.pool.clips =
             self.pool.clips.iter().map(|id| id.filter(|&id| unchanged(id))).collect();
 
-        let added = dataset.clips().len().saturating_sub(old.clips().len());
+        let added = dataset.live_ids().filter(|&id| old.id(&dataset[id].name).is_err()).count();
         let unweighted = added > 0 && matches!(self.odds.weights(), Weights::Given(_));
         let note = unweighted.then(|| format!("{added} clips are new{UNWEIGHTED}"));
         Ok((fresh, note.into_iter().collect()))
@@ -98,6 +105,15 @@ impl Schedule {
         let mut notes = Vec::new();
         if state.dataset_hash != dataset.hash() {
             notes.push(dataset_note(state, dataset, found));
+        }
+        if let SavedWeights::Manifest(saved) = &state.weights {
+            let kept =
+                found.iter().zip(saved).filter_map(|(found, &saved)| Some(((*found)?.id, saved)));
+            if let changed @ 1.. = kept.filter(|&(id, saved)| dataset[id].weight != saved).count() {
+                notes.push(format!(
+                    "the manifest now gives {changed} clips other weights, which apply"
+                ));
+            }
         }
         let is_gone = |episode: &&Episode| found[episode.clip as usize].is_none();
         let idle = state.episodes.iter().take(self.sizes.envs).flatten().filter(is_gone).count();
@@ -153,7 +169,7 @@ fn carry_odds(
     let weights = match &state.weights {
         SavedWeights::Uniform => Weights::Uniform,
         SavedWeights::Duration => Weights::Duration,
-        SavedWeights::Manifest => Weights::Manifest,
+        SavedWeights::Manifest(_) => Weights::Manifest,
         SavedWeights::Adaptive => Weights::Adaptive,
         SavedWeights::Given(saved) => {
             let mut given = vec![0.0; dataset.clips().len()];

@@ -1,4 +1,4 @@
-//! Keeping a roster in step with a schedule, through failed loads and a server's restart.
+//! Keeping a roster in step with a schedule, through failed loads.
 
 use std::sync::Arc;
 
@@ -26,44 +26,6 @@ impl Venue {
         Ok(Seating(Arc::new(roster)))
     }
 
-    /// Makes changes to the rows, which hold what `before` gives.
-    pub fn assign(
-        &self,
-        seating: &mut Seating,
-        odds: &Odds,
-        before: impl FnOnce() -> Vec<Option<u32>>,
-        changes: &[Seat],
-    ) -> Result<Assigned> {
-        let error = match seating.0.assign(&odds.dataset, changes) {
-            Ok(assigned) => return Ok(assigned),
-            Err(error) => error,
-        };
-        let before = before();
-        if let Error::ServerGone(gone) = &error {
-            if seating.is_captured() {
-                seating.take_back(odds, &before);
-                return Err(Error::ServerGone(format!(
-                    "{gone}. A CUDA graph reads this sampler's table, which a restarted server \
-                     cannot take over: move its state to a new sampler, and capture again"
-                )));
-            }
-            // A server that has restarted knows nothing of the old roster.
-            match self.roster(odds, &changed(before.clone(), changes)) {
-                Ok(rebuilt) => *seating = rebuilt,
-                Err(again) => {
-                    seating.take_back(odds, &before);
-                    return Err(match again {
-                        Error::Budget(why) => Error::ServerGone(format!("{gone}. Then {why}")),
-                        other => other,
-                    });
-                }
-            }
-            return Ok(Assigned { stalled: true });
-        }
-        seating.take_back(odds, &before);
-        Err(error)
-    }
-
     /// Makes the rows hold exactly `clips`. If that empties none, the table stays where it is, and
     /// a CUDA graph that reads it stays valid.
     pub fn reseat(&self, seating: &mut Seating, odds: &Odds, clips: &[Option<u32>]) -> Result<()> {
@@ -80,7 +42,7 @@ impl Venue {
         if let Some(&(_, any)) = changes.first() {
             // Their old clips make room first, and the new roster then shares what is loaded.
             changes.extend(emptied.iter().map(|&row| (row as u32, any)));
-            self.assign(seating, odds, || before.clone(), &changes)?;
+            seating.assign(odds, || before.clone(), &changes)?;
         }
         if !emptied.is_empty() {
             let old: Vec<Seat> = seats(&before).collect();
@@ -95,6 +57,16 @@ impl Venue {
 pub struct Seating(pub Arc<Roster>);
 
 impl Seating {
+    /// Makes changes to the rows, which hold what `before` gives.
+    pub fn assign(
+        &self,
+        odds: &Odds,
+        before: impl FnOnce() -> Vec<Option<u32>>,
+        changes: &[Seat],
+    ) -> Result<Assigned> {
+        self.0.assign(&odds.dataset, changes).inspect_err(|_| self.take_back(odds, &before()))
+    }
+
     fn is_captured(&self) -> bool {
         self.0.streams().was_captured()
     }

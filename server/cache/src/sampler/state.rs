@@ -54,7 +54,8 @@ pub struct SavedClip {
 pub enum SavedWeights {
     Uniform,
     Duration,
-    Manifest,
+    /// By clip, only to tell whether they have changed.
+    Manifest(Vec<f64>),
     Adaptive,
     Given(Vec<f64>),
 }
@@ -76,7 +77,9 @@ impl State {
             weights: match odds.weights() {
                 Weights::Uniform => SavedWeights::Uniform,
                 Weights::Duration => SavedWeights::Duration,
-                Weights::Manifest => SavedWeights::Manifest,
+                Weights::Manifest => {
+                    SavedWeights::Manifest(dataset.clips().iter().map(|clip| clip.weight).collect())
+                }
                 Weights::Adaptive => SavedWeights::Adaptive,
                 Weights::Given(given) => SavedWeights::Given(given.clone()),
             },
