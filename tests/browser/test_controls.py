@@ -199,6 +199,7 @@ def test_fast_scrubbing_and_switching_never_mixes_clips(view, url, demo):
     for place in places:
         viewer.press(random.choice(["ArrowDown", "ArrowDown", "ArrowUp"]))
         viewer.page.mouse.click(*place)
+        viewer.repaint()
     drawn = viewer.page.evaluate("drawn")
     assert len({state["clip"] for state, _ in drawn}) > 2
     for state, labels in drawn:

@@ -108,9 +108,9 @@ def test_one_click_leads_from_a_reported_failure_to_its_frame_and_ghost(view, tr
     poses = kick.root_pos[frames] + drift, kick.root_rot[frames].as_quat(), kick.dof_pos[frames]
     deck.log_rollout("kick", 0.2, 1 / 30, *poses)
 
-    counts = re.compile(r"\d of \d, most at .*")
+    counts = re.compile(r"\d of \d; see .*")
     viewer.box("rollout")
-    assert viewer.texts(counts) == ["4 of 6, most at frame 36", "1 of 2, most at frame 15"]
+    assert viewer.texts(counts) == ["4 of 6; see frame 36", "1 of 2; see frame 15"]
     viewer.click(counts)
     assert_right_pose(viewer.wait(clip="kick", frame=36, playing=False), demo)
     viewer.box("mean 0.500")
@@ -124,6 +124,8 @@ def test_one_click_leads_from_a_reported_failure_to_its_frame_and_ghost(view, tr
         return viewer.pixels((x - 2, y + 10, x + 2, y + 11))[..., 0].max()
 
     assert heat(1.2) > heat(0.3) + 50 > heat(2) + 100
+    deck.log_rollout("kick", 1.5, 1 / 30, *poses)
+    viewer.box("4 of 6; see frame 75")
     viewer.click("Sort")
     viewer.click("Failure rate")
     eventually(lambda: viewer.listed()[:2] == ["kick", "run"])
@@ -152,3 +154,21 @@ def test_the_memory_panel_says_who_holds_what_and_keeps_a_history(view, serve):
     server.release(lease)
     eventually(lambda: not viewer.texts("<evaluación>") and held_shares()[-1] < held_then / 2)
     assert held_shares().max() == pytest.approx(held_then, abs=0.03)
+
+
+def test_a_refreshed_clip_is_shown_anew_at_the_same_frame(view, demo, tmp_path):
+    rows = faults.rows_of(demo, "walk")
+    file = datasets.write_csv(
+        tmp_path / "clips/mended.csv", faults.moved(rows, slice(None), z=-0.2)
+    )
+    options = {"source_quat": "xyzw", "source_joint_order": "mjcf", "device": "cpu", "fps": 30}
+    with motiondeck.open(file, robot=datasets.DEMO_ROBOT, store=tmp_path, **options) as deck:
+        viewer = view(f"{deck.serve(port=0).url}/#frame=20", size=ROOMY)
+        viewer.settle()
+        viewer.box("Faults  1")
+        datasets.write_csv(file, rows[:60])
+        deck.refresh()
+        viewer.box("frame 20 / 59")
+        viewer.settle()
+        assert_right_pose(viewer.state(), datasets.csv_folder(file.parent))
+        assert not viewer.texts("mark of .*")

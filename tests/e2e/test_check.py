@@ -98,7 +98,7 @@ def test_both_layouts_and_a_higher_frame_rate_find_the_same_faults(planted):
         return {name: [flag["fault"] for flag in flags] for name, flags in flagged.items()}
 
     assert kinds(check(*planted[1], "--layout", "bodies")) == kinds(planted[2])
-    assert kinds(check(*planted[1], "--resample", 60)) == kinds(planted[2])
+    assert kinds(check(*planted[1], "--resample", 120)) == kinds(planted[2])
 
 
 def test_the_demo_is_clean_jumps_and_runs_included():
@@ -124,6 +124,28 @@ def test_clips_of_one_and_two_frames_are_checked(tmp_path):
         "penetration",
         "teleport",
     ]
+
+
+def test_a_glitch_of_every_joint_is_one_flag_and_hides_no_other(tmp_path):
+    demo = datasets.demo()
+    rows = faults.bent(faults.rows_of(demo, "walk"), slice(100, 101), 3, 0.9)
+    rows[40, faults.FIRST_DOF :] += 2
+    datasets.write_csv(tmp_path / "glitch.csv", rows)
+    flags = check(tmp_path, *demo.options)["glitch"]
+    assert [it["frames"] for it in flags if it["fault"] == "joint_jump"] == [[40, 41], [100, 101]]
+
+
+def test_a_short_clip_floats_and_an_unreadable_one_fails_the_check(tmp_path):
+    demo = datasets.demo()
+    rows = faults.rows_of(demo, "walk")[:5]
+    datasets.write_csv(tmp_path / "short.csv", faults.moved(rows, slice(None), z=1))
+    assert [it["fault"] for it in check(tmp_path, *demo.options)["short"]] == ["floating"]
+    datasets.write_csv(tmp_path / "broken.csv", faults.moved(rows, slice(2, 3), z=np.nan))
+    done = run("check", tmp_path, *demo.options, "--floating", "off")
+    assert (done.returncode, done.stdout) == (
+        1,
+        "1 of 1 clips are clean, and 1 more could not be read\n",
+    )
 
 
 def test_the_clean_manifest_needs_no_options_and_replaces_nothing(planted, tmp_path):

@@ -18,6 +18,8 @@ pub struct Details {
     pub tally: Tally,
     /// What the scan found, and by which thresholds.
     pub flags: Option<(Thresholds, Vec<Flag>)>,
+    /// Whether `flags` is empty only because the scan failed.
+    pub scan_has_failed: bool,
     rollout: Option<u64>,
     /// Oldest first, each with the rollout that was current when it came.
     curves: Vec<(Curve, Option<u64>, Rc<Series>)>,

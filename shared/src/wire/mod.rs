@@ -96,7 +96,7 @@ pub enum Reply {
 /// What trainers have reported.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Training {
-    /// The clips with the most failures, worst first.
+    /// The clips that fail most, worst first.
     pub most_failed: Vec<Failing>,
     /// The id of the clip that the next two are about.
     pub clip: Option<u32>,

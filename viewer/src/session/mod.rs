@@ -53,6 +53,8 @@ pub struct Session {
     refusal: Option<String>,
     /// What is wrong between here and the server. It stays until that works again.
     fault: Option<String>,
+    /// The kind of request whose refusal that is.
+    refused: Option<std::mem::Discriminant<Request>>,
 }
 
 impl Session {

@@ -1,5 +1,7 @@
 //! Taking what the server says.
 
+use std::mem::discriminant;
+
 use motiondeck_shared::report::ClipInfo;
 use motiondeck_shared::shape::Looks;
 use motiondeck_shared::skeleton::Skeleton;
@@ -53,6 +55,9 @@ impl Session {
     }
 
     fn take_answer(&mut self, request: Request, reply: Reply, now: f64) -> Result<(), String> {
+        if self.refused.take_if(|kind| *kind == discriminant(&request)).is_some() {
+            self.fault = None;
+        }
         match (request, reply) {
             (Request::List { selection, offset, .. }, Reply::List(page)) => {
                 self.catalog.receive(selection, offset, page, now);
@@ -75,7 +80,8 @@ impl Session {
                 self.asked_player(lane)?.details.keep(curve, series);
             }
             (Request::Flags(thresholds), Reply::Flags(flags)) => {
-                self.asked_player(Lane::Main)?.details.flags = Some((thresholds, flags));
+                let details = &mut self.asked_player(Lane::Main)?.details;
+                (details.flags, details.scan_has_failed) = (Some((thresholds, flags)), false);
             }
             (Request::Manifest(_), Reply::Manifest(text)) => self.manifest = Some(text),
             (Request::Stats, Reply::Stats(stats)) => self.monitor.take_stats(stats, now),
@@ -87,7 +93,10 @@ impl Session {
     /// Frames and lists are asked for again. Of the rest the user is told once.
     fn take_refusal(&mut self, request: Request, why: String) -> Result<(), String> {
         match request {
-            Request::Frames { .. } | Request::List { .. } | Request::Stats => return Err(why),
+            Request::Frames { .. } | Request::List { .. } | Request::Stats => {
+                self.refused = Some(discriminant(&request));
+                return Err(why);
+            }
             Request::Show { lane: Lane::Main, .. } => self.opening = None,
             Request::Show { lane: Lane::Other, name } => {
                 self.view.versus.take_if(|wanted| Some(&*wanted) == name.as_ref());
@@ -97,7 +106,8 @@ impl Session {
                 self.asked_player(lane)?.details.keep(curve, Series::default());
             }
             Request::Flags(thresholds) => {
-                self.asked_player(Lane::Main)?.details.flags = Some((thresholds, Vec::new()));
+                let details = &mut self.asked_player(Lane::Main)?.details;
+                (details.flags, details.scan_has_failed) = (Some((thresholds, Vec::new())), true);
             }
             Request::Manifest(_) => {}
         }

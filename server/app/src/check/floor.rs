@@ -73,7 +73,7 @@ pub fn check(tracks: &[Track], hull: &Hull, skeleton: &Skeleton, findings: &mut 
     findings.add_lasting(Fault::Floating, &clearances, |run, highest| {
         let lowest = clearances[run.clone()].iter().fold(highest, |low, it| low.min(it.0));
         let flight = 2.0 * (2.0 * (highest - lowest) / GRAVITY).sqrt() + FLIGHT_ALLOWANCE_SECONDS;
-        seconds(&run) > flight.into()
+        run.len() == frames || seconds(&run) > flight.into()
     });
     findings.add(Fault::Penetration, &depths);
     findings.add_lasting(Fault::Skating, &slips, |run, _| seconds(&run) >= SKATING_SECONDS);

@@ -8,8 +8,9 @@ use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use super::runs::{Findings, Measure};
 
-/// A step is held against this many on each side, and itself.
-const NEIGHBOURS: usize = 2;
+/// A step is held against those within this of it, and at least so many on each side.
+const NEIGHBOURHOOD_SECONDS: f64 = 0.1;
+const LEAST_NEIGHBOURS: usize = 3;
 
 pub fn check(motion: &Motion, skeleton: &Skeleton, findings: &mut Findings) {
     let (root, frames) = (&skeleton.bodies()[0].name, motion.frames());
@@ -45,22 +46,22 @@ fn jumps(
 ) {
     let rates: Vec<Vec3> = (1..frames).map(|at| step(at) * findings.fps as f32).collect();
     let threshold = findings.thresholds[fault];
+    let neighbours = ((NEIGHBOURHOOD_SECONDS * findings.fps) as usize).max(LEAST_NEIGHBOURS);
     let measure = |(at, rate): (usize, &Vec3)| match rate.length() {
         slow if slow <= threshold => slow,
-        fast => fast.min(rate.distance(usual(&rates, at))),
+        fast => fast.min(rate.distance(usual(&rates, at, neighbours))),
     };
     let measures = [0.0].into_iter().chain(rates.iter().enumerate().map(measure));
     findings.add(fault, &measures.map(|value| (value, subject)).collect::<Vec<Measure>>());
 }
 
 /// The median of the rates around one, component by component. At the clip's ends it looks inwards.
-fn usual(rates: &[Vec3], at: usize) -> Vec3 {
-    const COUNT: usize = 2 * NEIGHBOURS + 1;
-    let first = at.saturating_sub(NEIGHBOURS).min(rates.len().saturating_sub(COUNT));
+fn usual(rates: &[Vec3], at: usize, neighbours: usize) -> Vec3 {
+    let count = 2 * neighbours + 1;
+    let first = at.saturating_sub(neighbours).min(rates.len().saturating_sub(count));
     Vec3::from([0, 1, 2].map(|axis| {
-        let mut around: [f32; COUNT] =
-            std::array::from_fn(|next| rates.get(first + next).map_or(0.0, |rate| rate[axis]));
-        around.sort_by(f32::total_cmp);
-        around[NEIGHBOURS]
+        let component = |at: usize| rates.get(at).map_or(0.0, |rate| rate[axis]);
+        let mut around: Vec<f32> = (first..first + count).map(component).collect();
+        *around.select_nth_unstable_by(neighbours, f32::total_cmp).1
     }))
 }

@@ -52,8 +52,7 @@ impl<'a> Findings<'a> {
                 Flag { fault, frames, worst_frame, value, threshold, subject: subject.into() };
             match self.flags[first_flag..].last_mut() {
                 Some(last) if f64::from(frames[0] - last.frames[1]) <= GAP_SECONDS * self.fps => {
-                    let frames = [last.frames[0], frames[1]];
-                    *last = Flag { frames, ..if value > last.value { flag } else { last.clone() } };
+                    absorb(last, flag);
                 }
                 _ => self.flags.push(flag),
             }
@@ -61,6 +60,13 @@ impl<'a> Findings<'a> {
     }
 
     pub fn into_flags(mut self) -> Vec<Flag> {
+        // One glitch moves every joint, and must not crowd out the clip's other jumps.
+        self.flags.sort_by_key(|flag| (flag.fault, flag.frames));
+        self.flags.dedup_by(|next, kept| {
+            let is_one = [next.fault, kept.fault] == [Fault::JointJump; 2]
+                && next.frames[0] <= kept.frames[1];
+            is_one.then(|| absorb(kept, next.clone())).is_some()
+        });
         self.flags.sort_by(|a, b| a.fault.cmp(&b.fault).then(b.value.total_cmp(&a.value)));
         let by_fault = self.flags.chunk_by(|a, b| a.fault == b.fault);
         let mut flags: Vec<Flag> =
@@ -68,4 +74,13 @@ impl<'a> Findings<'a> {
         flags.sort_by_key(|flag| (flag.frames, flag.fault));
         flags
     }
+}
+
+/// Makes one flag of two, with the worse one's value.
+fn absorb(first: &mut Flag, later: Flag) {
+    let frames = [first.frames[0], first.frames[1].max(later.frames[1])];
+    if later.value > first.value {
+        *first = later;
+    }
+    first.frames = frames;
 }

@@ -92,10 +92,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
     match staging.zip(target) {
         Some((_, target)) if clean == 0 => {
-            log(
-                "warning",
-                format_args!("no clip is clean, so {} was not written", target.display()),
-            );
+            let why = format!("no clip is clean, so {} was left as it was", target.display());
+            return Err(Error::Format(format!("{why}; mend the clips, or raise the thresholds")));
         }
         Some((staging, target)) => {
             let ids = dataset.source_order().iter().copied().filter(is_clean);
@@ -104,7 +102,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         None => {}
     }
-    Ok(if report.flagged.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let is_all_clean = report.flagged.is_empty() && report.skipped.is_empty();
+    Ok(if is_all_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 impl Arguments {
@@ -178,6 +177,9 @@ impl fmt::Display for Report {
             }
         }
         write!(out, "{} of {} clips are clean", self.clean, self.clips)?;
+        if let skipped @ 1.. = self.skipped.len() {
+            write!(out, ", and {skipped} more could not be read")?;
+        }
         let has = |fault| move |clip: &&Flagged| clip.flags.iter().any(|flag| flag.fault == fault);
         let counts =
             Fault::ALL.map(|fault| (self.flagged.iter().filter(has(fault)).count(), fault));

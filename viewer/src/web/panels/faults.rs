@@ -14,6 +14,7 @@ pub fn show(ui: &mut Ui, session: &mut Session) {
     if let (Some(player), Some(picture)) = (session.on_screen(Lane::Main), session.picture()) {
         match &player.details.flags {
             None => widgets::remark(ui, "Scanning…"),
+            Some(_) if player.details.scan_has_failed => widgets::remark(ui, "The scan failed."),
             Some((_, flags)) if flags.is_empty() => widgets::remark(ui, "None."),
             Some((_, flags)) => {
                 for flag in flags {

@@ -44,7 +44,7 @@ fn show_failing(
     if *has_rollout {
         theme::SMALL.write_right(ui.painter(), &mut lower, "rollout");
     }
-    let count = format!("{} of {}, most at frame {frame}", tally.failures(), tally.episodes);
+    let count = format!("{} of {}; see frame {frame}", tally.failures(), tally.episodes);
     theme::SMALL.write_left(ui.painter(), &mut lower, &count);
     ui.painter().rect_filled(strip, 0.0, theme::FREE);
     timeline::heat(ui, strip, tally);

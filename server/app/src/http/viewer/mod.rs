@@ -61,6 +61,8 @@ struct Viewer {
 
 struct Shown {
     clip: u32,
+    /// As it was when the viewer first saw it.
+    checksum: u64,
     hold: Option<ViewerHold>,
 }
 
@@ -178,8 +180,9 @@ impl Viewer {
         let shown = &mut self.lanes[lane as usize];
         if !shown.as_ref().is_some_and(|shown| shown.clip == clip && shown.is_held()) {
             shown.iter_mut().for_each(|shown| shown.hold = None);
+            let checksum = self.app.deck.dataset()[clip].checksum;
             let hold = self.app.read(move |app| Ok(app.deck.view(clip)?)).await?;
-            *shown = Some(Shown { clip, hold });
+            *shown = Some(Shown { clip, checksum, hold });
         }
         Ok(())
     }
@@ -197,6 +200,9 @@ impl Viewer {
     }
 
     async fn report_memory(&mut self) -> Option<()> {
+        if self.is_outdated() {
+            return None;
+        }
         for lane in [Lane::Main, Lane::Other] {
             if let Ok(clip) = self.shown(lane) {
                 // A hold that yielded to a pin comes back once there is room. If the load fails,
@@ -222,7 +228,20 @@ impl Viewer {
         }
     }
 
+    /// Whether a refresh has changed or removed a clip that is shown.
+    fn is_outdated(&self) -> bool {
+        let dataset = self.app.deck.dataset();
+        let is_current =
+            |it: &Shown| dataset.clip(it.clip).is_ok_and(|now| now.checksum == it.checksum);
+        !self.lanes.iter().flatten().all(is_current)
+    }
+
+    /// Hangs up on a viewer whose clip has changed. It comes back at the same frame, with nothing
+    /// left of the old one.
     async fn reply(&mut self, reply: &Reply) -> Option<()> {
+        if self.is_outdated() {
+            return None;
+        }
         self.send(Message::Binary(wire::encode(reply).into())).await
     }
 

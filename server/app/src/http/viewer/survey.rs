@@ -3,23 +3,32 @@
 //! It reads from the store on one thread, so that it takes neither the cache nor the cores from a
 //! trainer in the same process.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::{Builder, JoinHandle};
+use std::time::{Duration, Instant};
 
-use motiondeck_cache::Dataset;
+use motiondeck_cache::{ClipRecord, Dataset};
 use motiondeck_shared::quality::{Faults, Thresholds};
 
 use super::memo::Memo;
 use crate::check::Scanner;
 
 /// Viewers with other thresholds each get a scan, and the oldest is dropped.
-const MOST_SCANS: usize = 2;
+const MOST_SCANS: usize = 8;
+/// A scan that no viewer has asked after for this long pauses.
+const INTEREST: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Survey {
     /// Newest first.
-    scans: Mutex<Vec<Arc<Scan>>>,
+    scans: Mutex<Vec<Job>>,
     /// It keeps what it has worked out from the robots' meshes.
     scanner: Memo<Scanner>,
+}
+
+struct Job {
+    scan: Arc<Scan>,
+    thread: Option<JoinHandle<()>>,
 }
 
 struct Scan {
@@ -27,6 +36,7 @@ struct Scan {
     thresholds: Thresholds,
     /// By id, once it is reached. `None` for a clip that cannot be read.
     found: Vec<OnceLock<Option<Faults>>>,
+    wanted_at: Mutex<Instant>,
 }
 
 /// What a scan has found so far, if there is one.
@@ -37,37 +47,61 @@ impl Survey {
         self.scanner.of(dataset, || Scanner::new(Arc::clone(dataset)))
     }
 
+    /// What is known so far. If the rest `is_wanted`, the scan starts or goes on.
     pub fn verdicts(
         &self,
         dataset: &Arc<Dataset>,
         thresholds: Thresholds,
-        starts: bool,
+        is_wanted: bool,
     ) -> Verdicts {
-        let mut scans = self.scans.lock().unwrap_or_else(PoisonError::into_inner);
-        scans.retain(|scan| Arc::ptr_eq(&scan.dataset, dataset));
-        let known = scans.iter().find(|scan| scan.thresholds == thresholds).cloned();
-        if known.is_some() || !starts {
-            return Verdicts(known);
+        let mut jobs = self.scans.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut job = match jobs.iter().position(|job| job.scan.thresholds == thresholds) {
+            Some(known) => jobs.remove(known),
+            None if is_wanted => Job::new(dataset, thresholds, None),
+            None => return Verdicts(None),
+        };
+        if !Arc::ptr_eq(&job.scan.dataset, dataset) {
+            job = Job::new(dataset, thresholds, Some(&job.scan));
         }
-        let found = dataset.clips().iter().map(|_| OnceLock::new()).collect();
-        let scan = Arc::new(Scan { dataset: Arc::clone(dataset), thresholds, found });
-        let (wanted, scanner) = (Arc::downgrade(&scan), self.scanner(dataset));
-        let thread = std::thread::Builder::new().name("motiondeck-scan".into());
-        if thread.spawn(move || run(&scanner, thresholds, &wanted)).is_ok() {
-            scans.insert(0, Arc::clone(&scan));
-            scans.truncate(MOST_SCANS);
+        let verdicts = Verdicts(Some(Arc::clone(&job.scan)));
+        if is_wanted && verdicts.unscanned() > 0 {
+            *job.scan.wanted_at.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+            if job.thread.as_ref().is_none_or(JoinHandle::is_finished) {
+                let (scan, scanner) = (Arc::clone(&job.scan), self.scanner(dataset));
+                let thread = Builder::new().name("motiondeck-scan".into());
+                job.thread = thread.spawn(move || scan.run(&scanner)).ok();
+            }
         }
-        Verdicts(Some(scan))
+        jobs.insert(0, job);
+        jobs.truncate(MOST_SCANS);
+        verdicts
     }
 }
 
-/// Ends early if the scan is dropped.
-fn run(scanner: &Scanner, thresholds: Thresholds, scan: &Weak<Scan>) {
-    for id in 0.. {
-        let Some(scan) = scan.upgrade() else { return };
-        let Some(found) = scan.found.get(id as usize) else { return };
-        let flags = scanner.scan(id, &thresholds).ok();
-        found.get_or_init(|| flags.map(|flags| flags.iter().map(|flag| flag.fault).collect()));
+impl Job {
+    /// What an `earlier` dataset's scan found in clips that are unchanged still holds.
+    fn new(dataset: &Arc<Dataset>, thresholds: Thresholds, earlier: Option<&Scan>) -> Self {
+        let known = |(id, now): (usize, &ClipRecord)| {
+            let then = earlier?.dataset.clips().get(id)?;
+            let is_same = (then.checksum, then.skeleton) == (now.checksum, now.skeleton);
+            is_same.then(|| earlier.map(|scan| scan.found[id].clone()))?
+        };
+        let found = dataset.clips().iter().enumerate().map(known).map(Option::unwrap_or_default);
+        let (found, dataset, wanted_at) =
+            (found.collect(), Arc::clone(dataset), Instant::now().into());
+        Self { scan: Arc::new(Scan { dataset, thresholds, found, wanted_at }), thread: None }
+    }
+}
+
+impl Scan {
+    fn run(&self, scanner: &Scanner) {
+        for (id, found) in (0..).zip(&self.found).filter(|(_, found)| found.get().is_none()) {
+            if self.wanted_at.lock().unwrap_or_else(PoisonError::into_inner).elapsed() > INTEREST {
+                return;
+            }
+            let flags = scanner.scan(id, &self.thresholds).ok();
+            found.get_or_init(|| flags.map(|flags| flags.iter().map(|flag| flag.fault).collect()));
+        }
     }
 }
 
@@ -77,7 +111,7 @@ impl Verdicts {
     }
 
     pub fn unscanned(&self) -> u32 {
-        let found = self.0.as_ref().map_or(&[][..], |scan| &scan.found);
-        (found.len() - found.partition_point(|faults| faults.get().is_some())) as u32
+        let found = self.0.iter().flat_map(|scan| &scan.found);
+        found.filter(|faults| faults.get().is_none()).count() as u32
     }
 }

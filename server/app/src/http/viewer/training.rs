@@ -1,35 +1,38 @@
 //! What a viewer is told of the trainers' progress.
 
-use std::cmp::Reverse;
-
+use motiondeck_shared::training::Tally;
 use motiondeck_shared::wire::{Failing, Training};
 
 use crate::Deck;
 
 const MOST_FAILED: usize = 50;
+/// Clips are ranked as if each had this many more episodes that went well, so that one failure in
+/// one is not the worst.
+const PRIOR_EPISODES: f32 = 32.0;
 
 pub fn report(deck: &Deck, clip: Option<u32>) -> Training {
     let (dataset, journal) = (deck.dataset(), deck.journal());
-    let counted = journal.tallies().iter().map(|(&id, it)| (Reverse(it.failures()), id)).collect();
-    let mut ranked: Vec<(Reverse<u16>, u32)> = counted;
-    ranked.retain(|&(Reverse(failures), id)| failures > 0 && dataset.is_live(id));
+    let badness = |it: &Tally| f32::from(it.failures()) / (f32::from(it.episodes) + PRIOR_EPISODES);
+    let mut ranked = Vec::from_iter(journal.tallies().iter().map(|(&id, it)| (badness(it), id)));
+    ranked.retain(|&(badness, id)| badness > 0.0 && dataset.is_live(id));
+    let worst_first = |a: &(f32, u32), b: &(f32, u32)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
     if ranked.len() > MOST_FAILED {
-        ranked.select_nth_unstable(MOST_FAILED);
+        ranked.select_nth_unstable_by(MOST_FAILED, worst_first);
         ranked.truncate(MOST_FAILED);
     }
-    ranked.sort_unstable();
+    ranked.sort_unstable_by(worst_first);
 
     let tally = |id| journal.tallies().get(&id).copied().unwrap_or_default();
     let failing = |(_, id): (_, u32)| {
         let (record, tally) = (&dataset[id], tally(id));
         let frame =
             ((f64::from(tally.worst_time) * record.fps).round() as u32).min(record.frames - 1);
-        Failing {
-            name: record.name.clone(),
-            tally,
-            frame,
-            has_rollout: journal.ghost(id).is_some(),
-        }
+        // The frame must have a ghost, and a rollout ends where it failed.
+        let ghost =
+            journal.ghost(id).map(|ghost| ghost.frames(&dataset)).filter(|it| !it.is_empty());
+        let end = ghost.as_ref().filter(|ghost| !ghost.contains(&frame)).map(|ghost| ghost.end - 1);
+        let (name, frame) = (record.name.clone(), end.unwrap_or(frame));
+        Failing { name, tally, frame, has_rollout: ghost.is_some() }
     };
     Training {
         most_failed: ranked.into_iter().map(failing).collect(),
