@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any, Iterable, Literal
 
 from motiondeck import _arguments
 from motiondeck._arguments import Path, Paths
 from motiondeck._deck import Deck, open_variant
+from motiondeck._errors import QueryError
 from motiondeck._link import Link, Route
 
 
@@ -99,6 +101,10 @@ def connect(
         ServerGoneError: No server answers there.
     """
     address = os.fsdecode(address)
+    if re.fullmatch(r"[\w.-]+:\d+", address) and not os.path.exists(address):
+        raise QueryError(
+            f"`{address}` is no socket's path; for a server's port, give http://{address}"
+        )
     if "://" not in address:
         # A worker that connects again may have another working directory.
         address = os.path.join(os.getcwd(), address)

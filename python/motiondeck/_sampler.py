@@ -18,9 +18,10 @@ from motiondeck import (
     _sampling,
 )
 from motiondeck._arrays import to_host
+from motiondeck._errors import QueryError
 from motiondeck._link import Link
 from motiondeck._pin import _CAPTURED
-from motiondeck._sampler_arguments import by_env, check_forms, vector, whole
+from motiondeck._sampler_arguments import by_env, check_forms, seconds, unmasked, vector, whole
 from motiondeck._sampler_arrays import HOST, Style
 from motiondeck._sampler_engine import Engine
 
@@ -45,7 +46,8 @@ class Sampler:
         self._core = _native.Sampler(link.core, self._num_envs, weights, options)
         self._engine = link.adopt(Engine(link, self._core, self._num_envs))
         self._gpu = None if link.device == "cpu" else int(link.device.split(":")[1])
-        self._style = Style.usual_on(self._gpu)
+        self._style = self._first_style = Style.usual_on(self._gpu)
+        self._catalog = link.catalog
 
     @property
     def num_envs(self) -> int:
@@ -56,8 +58,8 @@ class Sampler:
     def clips(self) -> Any:
         """By environment: its clip's id as int64, or -1 before its first reset.
 
-        It is of the kind last given to `reset`, on the deck's device unless that was NumPy. Resets
-        update it in place.
+        It is of the kind last given to `reset`, or before that first to `sample`, and on the deck's
+        device unless that was NumPy. Resets update it in place.
         """
         with self._engine.exclusive():
             return self._engine.playing.get(0, self._style.on(self._gpu))
@@ -89,7 +91,11 @@ class Sampler:
         if isinstance(clips, (list, tuple)) and any(isinstance(clip, str) for clip in clips):
             # NumPy would spell out the ids among the names.
             clips = np.array(clips, object)
-        named = {"env_ids": self._spelled_out(env_ids), "clips": clips, "starts": starts}
+        named = {
+            "env_ids": self._spelled_out(env_ids),
+            "clips": clips,
+            "starts": seconds(starts, "starts"),
+        }
         with self._engine.exclusive():
             self._refuse_capture("`sampler.reset`", given, stream)
             named = {name: value for name, value in named.items() if value is not None}
@@ -103,6 +109,8 @@ class Sampler:
                 starts = arrays["starts"].astype(np.float64)
             try:
                 drawn = self._core.reset(arrays["env_ids"], clips, starts)
+            except QueryError as error:
+                raise self._with_advice(error) from None
             finally:
                 self._engine.publish(stream)
             self._style = given or self._style
@@ -119,6 +127,11 @@ class Sampler:
             env_ids = _sampler_arguments.every_env(when, self._num_envs)
         elif isinstance(env_ids, slice):
             env_ids = range(self._num_envs)[env_ids]
+        else:
+            env_ids = unmasked(env_ids, self._num_envs)
+        if self._style is self._first_style:
+            # A trainer that resumes from a checkpoint has called no `reset` to show its kind.
+            self._style = Style.of(times) or self._style
         hold = self._engine.hold
         state = _sampling.sample(hold.core, env_ids, times, **options)
         if hold.core.was_captured:
@@ -129,7 +142,7 @@ class Sampler:
         """Random windows of motion, as for an AMP discriminator. It never shifts a reset's draws.
 
         They come from a pool of draws, of which each call replaces `pool_turnover`. Results are
-        like `clips` in kind and device, unless an option is an array.
+        like `clips` in kind and device, unless `yaw`, `offset` or `out` has arrays.
 
         Args:
             n: How many.
@@ -147,7 +160,8 @@ class Sampler:
         with self._engine.exclusive():
             self._refuse_capture("`sampler.draw`", given, stream)
             style = given or self._style.on(self._gpu)
-            spread = vector(to_host([0] if offsets is None else offsets, "offsets"), "offsets")
+            listed = [0] if offsets is None else seconds(offsets, "offsets")
+            spread = vector(to_host(listed, "offsets"), "offsets")
             # A misspelt option should be refused before the pool turns over.
             common = {name: value for name, value in options.items() if name not in _BY_ROW}
             _sampling.sample(self._engine.hold.core, np.empty(0, np.int64), np.empty(0), **common)
@@ -172,7 +186,11 @@ class Sampler:
             failed: Whether each has failed there.
             stream: As for `Pin.sample`.
         """
-        named = {"env_ids": self._spelled_out(env_ids), "times": times, "failed": failed}
+        named = {
+            "env_ids": self._spelled_out(env_ids),
+            "times": seconds(times, "times"),
+            "failed": failed,
+        }
         with self._engine.exclusive():
             self._refuse_capture("`sampler.report`", None, stream)
             parcel = self._engine.courier.fetch("`sampler.report`", named, stream)
@@ -188,12 +206,16 @@ class Sampler:
     def set_weights(self, weights: Any) -> None:
         """Takes what `Deck.sampler` takes. They apply after the `lookahead` draws now queued."""
         with self._engine.settled():
-            self._core.set_weights(_sampler_arguments.weights(weights))
+            try:
+                self._core.set_weights(_sampler_arguments.weights(weights))
+            except QueryError as error:
+                raise self._with_advice(error) from None
 
     def refresh(self) -> None:
         """Takes up the deck's dataset as it is now. Episodes on removed clips play on."""
         with self._engine.settled():
             _arguments.warn(self._core.refresh())
+            self._catalog = self._link.catalog
 
     def sync(self, group: Any = None) -> None:
         """Merges what every rank was reported since the last call, leaving equal adaptive weights.
@@ -249,6 +271,11 @@ class Sampler:
         return (
             f"<motiondeck.Sampler of {self._num_envs} environments on {self._link.device}{state}>"
         )
+
+    def _with_advice(self, error: QueryError) -> QueryError:
+        if self._link.catalog is self._catalog:
+            return error
+        return QueryError(f"{error}. The deck's clips have changed: call `sampler.refresh()` first")
 
     def _spelled_out(self, env_ids: Any) -> Any:
         if env_ids is None or isinstance(env_ids, slice):

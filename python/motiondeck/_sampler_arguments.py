@@ -38,7 +38,8 @@ def options(given: dict[str, Any]) -> dict[str, Any]:
     return {
         name: whole(value, name, bits[name]) if name in bits else _real(value, name)
         for name, value in given.items()
-        if value is not None
+        # NumPy would take that for a random seed.
+        if value is not None or name == "seed"
     }
 
 
@@ -53,6 +54,24 @@ def weights(given: Any) -> str | NDArray[np.float64]:
     if isinstance(given, str):
         return given
     return vector(to_host(given, "weights"), "weights").astype(np.float64).reshape(-1)
+
+
+def seconds(value: Any, name: str) -> Any:
+    """Lists and numbers have no dtype to get wrong, but an array of integers counts something."""
+    if kind_of(value) and "int" in str(getattr(value, "dtype", "")):
+        raise QueryError(
+            f"`{name}` is {value.dtype}; give seconds as floats. For steps, multiply by their `dt`"
+        )
+    return value
+
+
+def unmasked(env_ids: Any, num_envs: int) -> Any:
+    """The ids that a mask stands for, of its kind. On a GPU this syncs, as indexing by it does."""
+    if "bool" not in str(getattr(env_ids, "dtype", "")) or not hasattr(env_ids, "nonzero"):
+        return env_ids
+    _check_mask(tuple(env_ids.shape), num_envs)
+    found = env_ids.nonzero()
+    return found[0] if isinstance(found, tuple) else found.flatten()
 
 
 def every_env(times: Any, num_envs: int) -> range | None:
@@ -86,10 +105,13 @@ def check_forms(arrays: dict[str, NDArray[Any]], num_envs: int) -> None:
     if env_ids.dtype != bool:
         for name, array in arrays.items():
             _check_length(array, name, env_ids.size)
-    elif env_ids.shape != (num_envs,):
-        raise QueryError(
-            f"`env_ids` is a mask of shape {env_ids.shape}; give one of ({num_envs},), or ids"
-        )
+    else:
+        _check_mask(env_ids.shape, num_envs)
+
+
+def _check_mask(shape: tuple[int, ...], num_envs: int) -> None:
+    if shape != (num_envs,):
+        raise QueryError(f"`env_ids` is a mask of shape {shape}; give one of ({num_envs},), or ids")
 
 
 def by_env(arrays: dict[str, NDArray[Any]], num_envs: int) -> dict[str, NDArray[Any]]:

@@ -4,7 +4,7 @@ use motiondeck::internal::shared::field::field_named;
 use motiondeck::internal::shared::query::Blending;
 use motiondeck::{Looping, QuatOrder, SampleOptions, VelAt};
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyFrozenSet, PySet, PyString};
 
 use crate::errors::refusal;
 
@@ -71,6 +71,13 @@ pub fn choice<T: Copy>(keyword: &str, given: &Bound<PyAny>, known: &[(&str, T)])
 fn names(keyword: &str, given: &Bound<PyAny>) -> PyResult<Vec<String>> {
     if given.is_instance_of::<PyString>() {
         return Ok(vec![given.extract()?]);
+    }
+    if keyword != "fields"
+        && (given.is_instance_of::<PySet>() || given.is_instance_of::<PyFrozenSet>())
+    {
+        return Err(refusal(format!(
+            "`{keyword}` is a set, whose order differs in each process; give a list"
+        )));
     }
     let wrong = |value: &Bound<PyAny>| {
         refusal(format!("`{keyword}` holds {value:?}; give a list of names"))

@@ -228,3 +228,46 @@ def test_the_traceback_of_a_failed_draw_keeps_no_clips(deck):
         sampler.draw(4, yaw=np.zeros(3))
     assert kept.traceback
     assert deck.stats()["holders"] == []
+
+
+def test_arrays_of_steps_are_not_taken_for_seconds(deck):
+    sampler, steps = deck.sampler(2), torch.tensor([30, 31])
+    sampler.reset(starts=[0, 1])
+    for call in (
+        lambda: sampler.report(None, steps, [True, True]),
+        lambda: sampler.reset(starts=steps.numpy()),
+        lambda: sampler.draw(2, offsets=-steps),
+    ):
+        with pytest.raises(QueryError, match="multiply by their `dt`"):
+            call()
+    assert sampler.stats()["failures"] == 0
+
+
+@pytest.mark.parametrize("kind", [np.array, torch.tensor])
+def test_sample_takes_the_masks_that_reset_does(deck, kind):
+    sampler = deck.sampler(3)
+    sampler.reset(clips=[4, 5, 6])
+    state = sampler.sample(kind([1.0, 2.0]), env_ids=kind([True, False, True]))
+    ramps.assert_at(np.asarray(state["root_pos"]), [4, 6], [1, 2])
+
+
+def test_a_resumed_sampler_takes_its_kind_from_sample(deck):
+    first, second = deck.sampler(2), deck.sampler(2)
+    _, times = first.reset(torch.arange(2))
+    second.load_state_dict(first.state_dict())
+    second.sample(times)
+    assert torch.equal(second.durations, first.durations)
+
+
+def test_mistakes_that_could_pass_unseen_are_named(deck):
+    sampler = deck.sampler(1)
+    deck.add("generated", ramps.FPS, *ramps.poses(99, 1))
+    for call, advice in [
+        (lambda: sampler.reset(clips=["generated"]), r"sampler\.refresh"),
+        (lambda: sampler.set_weights(np.ones(len(deck))), r"sampler\.refresh"),
+        (lambda: deck.sampler(1, seed=None), "`seed` is None"),
+        (lambda: deck.read(0, bodies=set(deck.body_names)), "is a set"),
+        (lambda: motiondeck.connect("127.0.0.1:1"), "give http://127.0.0.1:1"),
+    ]:
+        with pytest.raises(QueryError, match=advice):
+            call()

@@ -49,6 +49,10 @@ def shared_deck(
     `options` are those of `motiondeck.open`. With no `budget`, any cache of these files will do.
     """
     if deck is not None:
+        if not isinstance(deck, Deck):
+            raise QueryError(
+                f"`deck` is {deck!r}; give what `motiondeck.open` or `connect` returns"
+            )
         if budget is not None:
             raise QueryError("`deck` has a budget already; leave `budget` out")
         return deck._variant(layout, profile, extra_bodies)

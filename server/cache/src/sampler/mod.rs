@@ -235,7 +235,14 @@ impl Sampler {
 
     fn advise(&self, error: Error, pooling: bool) -> Error {
         let sizes = self.schedule.sizes;
-        advise(error, &self.schedule.odds, sizes.envs + if pooling { sizes.pool } else { 0 })
+        match advise(error, &self.schedule.odds, sizes.envs + if pooling { sizes.pool } else { 0 })
+        {
+            Error::Budget(why) if pooling => Error::Budget(format!(
+                "{why}. {} of those are the pool of `draw`, which `pool_size` sets",
+                sizes.pool
+            )),
+            other => other,
+        }
     }
 }
 

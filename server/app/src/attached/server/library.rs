@@ -58,7 +58,8 @@ impl Library {
             true => Ok(self.shelve(&dataset)),
             false => Err(Failure::Refused(Error::ServerGone(format!(
                 "the server is back with a different dataset (hash {:032x}, not {:032x}), in which \
-                 ids may mean other clips; restart it with the same sources, or call refresh()",
+                 ids may mean other clips; restart it with the clips that it had, or call `refresh()` \
+                 on the deck and then on its samplers, and make drop-in libraries anew",
                 dataset.hash(),
                 edition.hash
             )))),
