@@ -35,7 +35,7 @@ def test_a_long_list_scrolls_and_searches(view, serve, tmp_path):
     viewer.press("/")
     viewer.repaint()
     viewer.page.keyboard.type("P077")
-    viewer.box("10 clips")
+    eventually(lambda: viewer.listed()[:2] == ["clip0770", "clip0771"])
     viewer.click("clip0774")
     assert_right_pose(viewer.wait(clip="clip0774"), dataset)
     viewer.press("Space")

@@ -178,10 +178,13 @@ def test_the_help_lists_the_keys_until_it_is_dismissed(view, url):
         eventually(lambda: not viewer.texts("Shortcuts"))
 
 
-def test_the_screenshot_button_saves_the_stage(view, url):
+@pytest.mark.parametrize("by", ["button", "key"])
+def test_a_screenshot_saves_the_stage(view, url, by):
     viewer = view(url + address("kick", 30), size=ROOMY)
     viewer.settle()
-    download = viewer.download("Screenshot")
+    with viewer.page.expect_download() as saving:
+        viewer.click("Screenshot") if by == "button" else viewer.press("s")
+    download = saving.value
     assert download.suggested_filename == "kick-30.png"
     saved = np.asarray(Image.open(download.path()).convert("RGB"), int)
     assert np.abs(saved - viewer.pixels(viewer.box("stage")))[60:-60].max() <= 2

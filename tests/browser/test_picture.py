@@ -79,7 +79,7 @@ def test_shapes_and_meshes_are_drawn_on_their_bodies_in_their_colours(
     viewer = view(f"{server.url}/#frame=0&camera=0,10,3", graphics)
     viewer.settle()
     for channel, body in enumerate(["base", "arm", "ball"]):
-        x, y = centre(viewer.box(f"origin of {body}"))
+        x, y = map(round, centre(viewer.box(f"origin of {body}")))
         ((colour,),) = viewer.pixels((x, y, x + 1, y + 1))
         assert colour[channel] > 1.7 * np.delete(colour, channel).max(), f"{body}: {colour}"
 

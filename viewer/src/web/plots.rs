@@ -111,7 +111,8 @@ fn draw(
         let x = |bin: u32| {
             ruler.x((series.start + bin * series.frames_per_bin) as f32 * frames_per_frame as f32)
         };
-        for (component, line) in series.lines.iter().enumerate() {
+        // Backwards, so that the first is on top.
+        for (component, line) in series.lines.iter().enumerate().rev() {
             let points =
                 (0..).zip(line).flat_map(|(bin, ends)| ends.map(|it| Pos2::new(x(bin), y(it))));
             let mut points: Vec<Pos2> = points.collect();
