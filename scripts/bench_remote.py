@@ -5,9 +5,6 @@ latency to speak of, so these are the limits that motiondeck and the two servers
 It needs the `motiondeck` package, the binary (MOTIONDECK_BIN) and SeaweedFS's `weed`.
 """
 
-# The tests' helpers have no annotations.
-# mypy: allow-untyped-calls
-
 import argparse
 import http.client
 import os

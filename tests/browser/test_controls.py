@@ -1,6 +1,7 @@
 """The address, the keys and the mouse."""
 
 import numpy as np
+import pytest
 from PIL import Image
 from viewer_page import ROOMY, address, assert_right_pose
 

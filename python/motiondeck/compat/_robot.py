@@ -26,7 +26,8 @@ _BODY_KEYS = {
 
 def model_path(config: Any) -> str:
     """The model that a config of ASAP or SONIC names."""
-    return os.path.join(setting(config, "asset.assetRoot"), setting(config, "asset.assetFileName"))
+    folder: str = setting(config, "asset.assetRoot")
+    return os.path.join(folder, setting(config, "asset.assetFileName"))
 
 
 def extended_bodies(config: Any) -> list[dict[str, Any]]:
