@@ -47,6 +47,9 @@ impl<S: Simd> DofFrames<S> {
             for half in 0..2 {
                 let ([a, b, c, d], dof) =
                     ([a[half], b[half], c[half], d[half]], (2 * index + half) * lanes);
+                if dof >= self.dofs {
+                    break;
+                }
                 let (low, step) = self.range(simd, preamble, dof);
                 if let Some(unblended) = &mut self.unblended {
                     for (frame, code) in unblended.iter_mut().zip([a, b, c, d]) {

@@ -8,17 +8,17 @@ use fearless_simd::prelude::*;
 use motiondeck_shared::field::{ALL_FIELDS, Field};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::sample::Outputs;
-use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use super::channels::Channels;
 use super::columns::Columns;
 use super::dofs::DofFrames;
-use super::lanes::{Floats, Link, Quat, Vec3};
+use super::lanes::Floats;
 use super::lookahead::Lookahead;
 use super::memory::Pages;
 use super::placement::Placement;
 use super::root::RootFrames;
 use super::transpose::scatter;
+use super::tree::Tree;
 use crate::arena::{Call, SampleFailure};
 
 /// Fills `out` with the call's rows from `first_row` on.
@@ -36,6 +36,7 @@ pub fn sample<S: Simd>(
         (Columns::new(simd, call.plan), Placement::new(simd, call.rows));
     let (mut root, mut dofs) =
         (RootFrames::new(simd, call.plan.blending), DofFrames::new(call.plan, &columns));
+    let mut tree = Tree::new(simd, skeleton, &columns);
     let (mut channels, mut spare_rows) = (Channels::new(pages, call.plan), Vec::new());
 
     for start in (0..out.rows()).step_by(lanes) {
@@ -52,7 +53,7 @@ pub fn sample<S: Simd>(
         }
         dofs.blend(simd, &root.weights, skeleton, &mut columns);
         columns.set_link(0, placement.apply(root.blend()));
-        walk_tree(simd, &mut columns, skeleton);
+        tree.walk(simd, &mut columns);
         derive_fields(&mut columns, call.plan);
         for field in ALL_FIELDS {
             let columns = columns.of(field);
@@ -60,57 +61,6 @@ pub fn sample<S: Simd>(
         }
     }
     Ok(())
-}
-
-#[inline(always)]
-fn walk_tree<S: Simd>(simd: S, columns: &mut Columns<S>, skeleton: &Skeleton) {
-    let mut dof = 0;
-    for (index, body) in skeleton.bodies()[..columns.bodies()].iter().enumerate() {
-        let Some(parent) = body.parent else { continue };
-        let mut link = columns.link(parent).at(body.pos);
-        if body.rot != glam::Quat::IDENTITY {
-            link.rot = link.rot * Quat::splat(simd, body.rot);
-        }
-        for joint in &body.joints {
-            link = moved(simd, link, joint, &columns.dof_pos[dof..], &columns.dof_vel[dof..]);
-            dof += joint.dofs().len();
-        }
-        columns.set_link(index, link);
-    }
-}
-
-/// Moves a link by a joint, whose values start `pos` and `vel`.
-#[inline(always)]
-fn moved<S: Simd>(
-    simd: S,
-    link: Link<S>,
-    joint: &Joint,
-    pos: &[Floats<S>],
-    vel: &[Floats<S>],
-) -> Link<S> {
-    let (anchor, turn, spin) = match *joint {
-        Joint::Hinge { axis, anchor, reference, .. } => {
-            let axis = Vec3::splat(simd, axis);
-            (
-                anchor,
-                Quat::from_axis_angle(axis, pos[0] - reference),
-                (link.rot * axis).scaled(vel[0]),
-            )
-        }
-        Joint::Ball { anchor, .. } => {
-            let turn = Quat::from_dofs(pos);
-            (anchor, turn, (link.rot * turn) * Vec3::from_slice(vel))
-        }
-        Joint::Slide { axis, reference, .. } => {
-            return link.slid(Vec3::splat(simd, axis), pos[0] - reference, vel[0]);
-        }
-        Joint::Unplaced { .. } => return link,
-    };
-    if anchor == glam::Vec3::ZERO {
-        link.turned(turn, spin)
-    } else {
-        link.at(anchor).turned(turn, spin).at(-anchor)
-    }
 }
 
 /// Fills the columns that follow from the links.

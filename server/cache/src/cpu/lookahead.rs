@@ -132,6 +132,9 @@ impl<'a> Lookahead<'a> {
         if row + LEAD < self.rows.end {
             self.find_frames(row + LEAD);
         }
+        // Every preamble starts a page, so they crowd each other out of a few sets of the cache.
+        let next = &self.ring[(row + 1) % RING].preamble;
+        prefetch(next.in_place.get(..next.range.len()).unwrap_or_default());
         Ok(())
     }
 

@@ -14,6 +14,7 @@ mod root;
 mod share;
 mod threads;
 mod transpose;
+mod tree;
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
