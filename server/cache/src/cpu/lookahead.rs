@@ -1,7 +1,7 @@
 //! Finding each row's frames some rows before they are needed.
 //!
 //! A row takes three trips to memory, each of which needs the one before: its slot in the table,
-//! its clip's header, and its frames. Each starts a fixed number of rows early, so that the
+//! its clip's header, and its frames. Each starts some rows early, so that the
 //! arithmetic does not wait for them.
 
 use std::ops::Range;
@@ -19,7 +19,9 @@ use crate::table::{Slot, VACANT, probes};
 
 /// Rows between one step for a row and its next.
 const LEAD: usize = 7;
-const RING: usize = (2 * LEAD + 1).next_power_of_two();
+/// Rows whose clips are looked up together.
+const BURST: usize = 16;
+const RING: usize = (2 * LEAD + BURST + 1).next_power_of_two();
 /// Dofs are read two vectors at a time, so a load may run this far past the last one.
 const SLACK: usize = 2 * MAX_LANES * size_of::<f32>();
 
@@ -96,6 +98,8 @@ pub struct Lookahead<'a> {
     call: &'a Call<'a>,
     /// The rows still to yield.
     rows: Range<usize>,
+    /// The first row whose clip is yet to be looked up.
+    found: usize,
     layout: FrameLayout,
     ring: [Pending<'a>; RING],
 }
@@ -107,10 +111,12 @@ impl<'a> Lookahead<'a> {
         call: &'a Call<'a>,
         rows: Range<usize>,
     ) -> Result<Self, SampleFailure> {
-        let layout = call.plan.frame_layout();
-        let mut ahead = Self { pages, call, rows: rows.clone(), layout, ring: Default::default() };
+        let (layout, found) = (call.plan.frame_layout(), rows.start);
+        let mut ahead =
+            Self { pages, call, rows: rows.clone(), found, layout, ring: Default::default() };
+        ahead.find_clips(rows.start..rows.start + 2 * LEAD)?;
         for row in rows.clone().take(2 * LEAD) {
-            ahead.find_clip(row)?;
+            ahead.fetch_preamble(row);
         }
         for row in rows.take(LEAD) {
             ahead.find_frames(row);
@@ -123,11 +129,11 @@ impl<'a> Lookahead<'a> {
     pub fn advance(&mut self) -> Result<(), SampleFailure> {
         let row = self.rows.start;
         self.rows.start += 1;
-        if row + 3 * LEAD < self.rows.end {
-            self.fetch_slot(row + 3 * LEAD);
-        }
         if row + 2 * LEAD < self.rows.end {
-            self.find_clip(row + 2 * LEAD)?;
+            if row + 2 * LEAD == self.found {
+                self.find_clips(self.found..self.found + BURST)?;
+            }
+            self.fetch_preamble(row + 2 * LEAD);
         }
         if row + LEAD < self.rows.end {
             self.find_frames(row + LEAD);
@@ -163,6 +169,29 @@ impl<'a> Lookahead<'a> {
         }
     }
 
+    /// A clip's first page usually misses the TLB, and even a prefetch waits for that. Back to
+    /// back, the waits overlap.
+    #[inline(always)]
+    fn find_clips(&mut self, rows: Range<usize>) -> Result<(), SampleFailure> {
+        self.found = rows.end.min(self.rows.end);
+        for row in rows.start..self.found {
+            self.find_clip(row)?;
+        }
+        for row in rows.start..self.found {
+            self.pages.prefetch_page_list(self.ring[row % RING].place.clip);
+        }
+        for row in (self.found..self.rows.end).take(BURST) {
+            self.fetch_slot(row);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn fetch_preamble(&mut self, row: usize) {
+        let Pending { place, preamble, .. } = &mut self.ring[row % RING];
+        preamble.fetch(self.pages, place.clip, 0..self.layout.offset(0));
+    }
+
     #[inline(always)]
     fn fetch_slot(&self, row: usize) {
         let table = &self.call.table;
@@ -183,8 +212,6 @@ impl<'a> Lookahead<'a> {
             if slot.clip == clip && slot.skeleton == table.skeleton.id {
                 let pending = &mut self.ring[row % RING];
                 (pending.place.clip, pending.time) = (slot.span, time);
-                self.pages.prefetch_page_list(slot.span);
-                pending.preamble.fetch(self.pages, slot.span, 0..self.layout.offset(0));
                 return Ok(());
             }
         }

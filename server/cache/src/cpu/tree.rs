@@ -13,6 +13,8 @@ pub struct Tree<'a, S: Simd> {
     bodies: &'a [Body],
     /// Each hinge's dof and reference angle.
     hinges: Vec<(usize, f32)>,
+    /// By dof: which of its body's own axes a hinge turns about, through the origin.
+    own_axes: Vec<Option<u8>>,
     /// By dof. They depend on no parent, so a loop of their own keeps them off the walk's long chain.
     half_angles: Vec<HalfAngle<S>>,
 }
@@ -22,13 +24,17 @@ impl<'a, S: Simd> Tree<'a, S> {
     #[inline(always)]
     pub fn new(simd: S, skeleton: &'a Skeleton, columns: &Columns<S>) -> Self {
         let bodies = &skeleton.bodies()[..columns.bodies()];
-        let hinges = skeleton.indexed_joints().filter_map(|(dof, joint)| match *joint {
-            Joint::Hinge { reference, .. } if bodies.len() > 1 => Some((dof, reference)),
-            _ => None,
-        });
+        let (mut hinges, mut own_axes) = (Vec::new(), vec![None; skeleton.dof_count()]);
+        for (dof, joint) in skeleton.indexed_joints().filter(|_| bodies.len() > 1) {
+            let Joint::Hinge { axis, anchor, reference, .. } = *joint else { continue };
+            hinges.push((dof, reference));
+            if anchor == glam::Vec3::ZERO {
+                own_axes[dof] = (0..3).find(|&own| glam::Vec3::AXES[usize::from(own)] == axis);
+            }
+        }
         let zero = splat(simd, 0.0);
         let half_angles = vec![(zero, zero); columns.dof_pos.len()];
-        Self { bodies, hinges: hinges.collect(), half_angles }
+        Self { bodies, hinges, own_axes, half_angles }
     }
 
     #[inline(always)]
@@ -65,11 +71,11 @@ impl<'a, S: Simd> Tree<'a, S> {
         let (anchor, turn, spin) = match *joint {
             Joint::Hinge { axis, anchor, .. } => {
                 let half @ (sin, cos) = self.half_angles[dof];
-                match (anchor == glam::Vec3::ZERO, axis) {
-                    (true, glam::Vec3::X) => return about::<S, 0>(link, half, vel[0]),
-                    (true, glam::Vec3::Y) => return about::<S, 1>(link, half, vel[0]),
-                    (true, glam::Vec3::Z) => return about::<S, 2>(link, half, vel[0]),
-                    _ => {}
+                match self.own_axes[dof] {
+                    Some(0) => return about::<S, 0>(link, half, vel[0]),
+                    Some(1) => return about::<S, 1>(link, half, vel[0]),
+                    Some(_) => return about::<S, 2>(link, half, vel[0]),
+                    None => {}
                 }
                 let axis = Vec3::splat(simd, axis);
                 (anchor, Quat { v: axis.scaled(sin), w: cos }, (link.rot * axis).scaled(vel[0]))
