@@ -46,7 +46,7 @@ class Sampler:
         self._core = _native.Sampler(link.core, self._num_envs, weights, options)
         self._engine = link.adopt(Engine(link, self._core, self._num_envs))
         self._gpu = None if link.device == "cpu" else int(link.device.split(":")[1])
-        self._style = self._first_style = Style.usual_on(self._gpu)
+        self._style, self._has_style = Style.usual_on(self._gpu), False
         self._catalog = link.catalog
 
     @property
@@ -113,7 +113,7 @@ class Sampler:
                 raise self._with_advice(error) from None
             finally:
                 self._engine.publish(stream)
-            self._style = given or self._style
+            self._style, self._has_style = given or self._style, True
             style = given or (self._style if env_ids is None else HOST)
             return style.make(drawn[0], stream), style.make(drawn[1], stream)
 
@@ -129,9 +129,9 @@ class Sampler:
             env_ids = range(self._num_envs)[env_ids]
         else:
             env_ids = unmasked(env_ids, self._num_envs)
-        if self._style is self._first_style:
+        if not self._has_style:
             # A trainer that resumes from a checkpoint has called no `reset` to show its kind.
-            self._style = Style.of(times) or self._style
+            self._style, self._has_style = Style.of(times) or self._style, True
         hold = self._engine.hold
         state = _sampling.sample(hold.core, env_ids, times, **options)
         if hold.core.was_captured:

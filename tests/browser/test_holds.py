@@ -16,6 +16,8 @@ from support.settings import PAGE
 BUFFER_FRAMES = 160
 # The smallest budget on CUDA.
 BUDGET = "2MiB"
+# Software takes a second to draw the G1's meshes, and these tests step through every frame.
+AS_BONES = "&show=bones"
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +97,7 @@ def in_background(work):
 
 def test_promise_1_held_frames_are_never_deleted_while_others_evict_and_trim(view, scene):
     server, dataset, clip = scene
-    viewer = view(f"{server.url}/{address(dataset.names[clip], 0)}")
+    viewer = view(f"{server.url}/{address(dataset.names[clip], 0)}{AS_BONES}")
     viewer.page.set_viewport_size({"width": 320, "height": 240})
     viewer.wait()
     churn, before = Churn(server, clip), server.cache()
@@ -131,7 +133,7 @@ def lease_every_page(server, spared):
 
 def test_it_plays_on_when_trainers_take_the_whole_budget(view, scene):
     server, dataset, clip = scene
-    viewer = view(f"{server.url}/{address(dataset.names[clip], 0)}")
+    viewer = view(f"{server.url}/{address(dataset.names[clip], 0)}{AS_BONES}")
     viewer.wait()
     assert server.clip(clip)["pins"] == 1
 

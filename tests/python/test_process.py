@@ -101,6 +101,8 @@ def test_ctrl_c_ends_an_import_and_leaves_nothing_behind(script, tmp_path):
             eventually(lambda: list(store.glob("*.draft")))
             os.kill(os.getpid(), signal.SIGINT)
 
+        # A shell's background job starts with the signal ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Thread(target=press).start()
         options = dict(robot=sys.argv[2], fps=30, store=store, device="cpu")
         refusal(KeyboardInterrupt, lambda: motiondeck.open(folder, **options))
