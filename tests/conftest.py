@@ -84,7 +84,11 @@ def no_driver():
 
 def pytest_sessionfinish(session):
     if hasattr(session.config, "workeroutput"):
-        session.config.workeroutput["worst"] = accuracy.worst
+        # xdist cannot send NumPy's floats.
+        session.config.workeroutput["worst"] = {
+            label: {name: float(found) for name, found in errors.items()}
+            for label, errors in accuracy.worst.items()
+        }
 
 
 @pytest.hookimpl(optionalhook=True)
