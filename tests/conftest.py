@@ -84,11 +84,7 @@ def no_driver():
 
 def pytest_sessionfinish(session):
     if hasattr(session.config, "workeroutput"):
-        # xdist cannot send NumPy's floats.
-        session.config.workeroutput["worst"] = {
-            label: {name: float(found) for name, found in errors.items()}
-            for label, errors in accuracy.worst.items()
-        }
+        session.config.workeroutput["worst"] = accuracy.worst
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -26,8 +26,7 @@ def assert_plays(server, name, expected, fps, frames=None, fields=FIELDS):
     got = server.sample([clip["id"]] * len(at), frames=at, fields=fields, bodies=expected.names)
     for field in fields:
         error = accuracy.error(field, got[field], getattr(expected, field)[at])
-        seen = accuracy.worst.setdefault("human formats (limits doubled)", {})
-        seen[field] = max(seen.get(field, 0), error)
+        accuracy.note("human formats (limits doubled)", field, error)
         assert error <= 2 * accuracy.LIMITS[field], f"{name}: {field} is off by {error:.2e}"
     return clip
 
