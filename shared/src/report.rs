@@ -61,6 +61,10 @@ pub struct CacheStats {
     pub misses: u64,
     /// Clips dropped to make room. Those that a trim drops are not counted.
     pub evictions: u64,
+    /// Resets, draws and drop-in loads, in any process, that had to wait for a clip to load.
+    pub stalls: u64,
+    /// How long they waited in all.
+    pub stall_seconds: f64,
 }
 
 /// A pin, a viewer or a read in progress.
@@ -89,6 +93,50 @@ pub struct HostStats {
     pub rss_bytes: u64,
     /// What the machine, or the cgroup if it is tighter, has left.
     pub available_bytes: u64,
+    /// The memory of the machine, or the limit of that cgroup.
+    pub limit_bytes: u64,
+    /// The path of that cgroup, if one is tighter than the machine.
+    pub cgroup: Option<String>,
+    /// The largest few under that limit, by resident set.
+    pub processes: Vec<ProcessStats>,
+    /// Who has the memory, while less than a tenth of it is left.
+    pub warning: Option<String>,
+}
+
+/// A process, and what it takes of the host's memory or of a GPU's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ProcessStats {
+    /// Its process id.
+    pub pid: u32,
+    /// Its program, or nothing if that is hidden from this process.
+    pub name: String,
+    /// What it takes.
+    pub bytes: u64,
+}
+
+/// The whole of a GPU that has a cache, as NVML sees it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct GpuStats {
+    /// The device of its cache.
+    pub device: String,
+    /// As `nvidia-smi -L` writes it.
+    pub uuid: String,
+    /// The product.
+    pub name: String,
+    /// All of its memory.
+    pub total_bytes: u64,
+    /// What all processes take, the cache included.
+    pub used_bytes: u64,
+    /// The part that is not this process's. Unknown where a container hides which process this is.
+    pub other_process_bytes: Option<u64>,
+    /// The share of the last moment in which a kernel ran, from 0 to 1. Unknown under MIG.
+    pub utilization: Option<f64>,
+    /// The largest few on it.
+    pub processes: Vec<ProcessStats>,
 }
 
 /// A deck's memory at one instant.
@@ -102,4 +150,6 @@ pub struct Stats {
     pub holders: Vec<HolderStats>,
     /// The process and its machine.
     pub host: HostStats,
+    /// One entry for each GPU with a cache, if NVML is installed and knows it.
+    pub gpus: Vec<GpuStats>,
 }

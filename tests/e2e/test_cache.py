@@ -30,6 +30,7 @@ def test_a_new_server_has_taken_nothing(tight, backend):
     stats = tight.stats()
     zeros = ["allocated_bytes", "peak_allocated_bytes", "resident_bytes", "held_bytes"]
     zeros += ["resident_clips", "held_clips", "hits", "misses", "evictions"]
+    zeros += ["stalls", "stall_seconds"]
     fresh = {"device": backend.device, "budget_bytes": 2 * MIB} | dict.fromkeys(zeros, 0)
     assert stats["caches"] == [fresh]
     assert stats["holders"] == []

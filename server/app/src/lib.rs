@@ -58,7 +58,9 @@ pub use motiondeck_cache::sampler::{Draw, SamplerOptions, SamplerStats, Weights}
 pub use motiondeck_shared::clip::Layout;
 pub use motiondeck_shared::field::Field;
 pub use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, Times, VelAt};
-pub use motiondeck_shared::report::{CacheStats, ClipInfo, HolderStats, HostStats, Stats};
+pub use motiondeck_shared::report::{
+    CacheStats, ClipInfo, GpuStats, HolderStats, HostStats, ProcessStats, Stats,
+};
 pub use motiondeck_shared::sample::Sample;
 pub use options::{JointOrder, OpenOptions, UpAxis, Velocities};
 pub use sampler::Sampler;

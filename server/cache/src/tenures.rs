@@ -4,6 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::arena::{Arena, Fence};
 use crate::cache::Cache;
@@ -127,6 +128,7 @@ impl RowTenure for Held<Seating> {
 
         let request = Request { owner: &self.rows.owner, clips: &incoming, table_pages: 0 };
         let leaving = Leaving { holder: self.hold.id, clips: &outgoing };
+        let began = Instant::now();
         let (arrivals, stalled) = cache.admit_in_exchange(&request, &leaving)?;
         if let Err(error) = arrivals.load(dataset, &incoming) {
             if cache.state().ledger.still_holds(&leaving) {
@@ -141,6 +143,9 @@ impl RowTenure for Held<Seating> {
             return Err(Unassigned::Lost(error));
         }
 
+        if stalled {
+            cache.state().ledger.count_stall(began);
+        }
         self.hold.absorb(arrivals);
         let spans = self.hold.spans(wants.iter().map(|want| want.key));
         for ((row, &want), span) in rows().zip(&wants).zip(spans) {

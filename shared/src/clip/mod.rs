@@ -151,6 +151,14 @@ pub struct Form<'a> {
     pub channels: &'a [ChannelSpec],
 }
 
+impl Form<'_> {
+    /// The length that [`encode`] gives a clip of so many frames.
+    pub fn encoded_bytes(&self, frames: u32) -> usize {
+        let layout = FrameLayout::new(self.layout, self.skeleton);
+        channels::directory(layout, frames, self.channels.iter()).1
+    }
+}
+
 /// An encoded clip whose length agrees with its header.
 #[derive(Clone, Copy, Debug)]
 pub struct Clip<'a> {

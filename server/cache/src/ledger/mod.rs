@@ -78,6 +78,8 @@ pub struct Ledger {
     hits: u64,
     misses: u64,
     evictions: u64,
+    stalls: u64,
+    stall_seconds: f64,
 }
 
 pub fn bytes(pages: u64) -> u64 {
@@ -96,6 +98,8 @@ impl Ledger {
             hits: 0,
             misses: 0,
             evictions: 0,
+            stalls: 0,
+            stall_seconds: 0.0,
         }
     }
 
@@ -163,6 +167,12 @@ impl Ledger {
         self.misses += clips as u64;
     }
 
+    /// Counts an assignment that has been waiting for a load.
+    pub fn count_stall(&mut self, since: Instant) {
+        self.stalls += 1;
+        self.stall_seconds += since.elapsed().as_secs_f64();
+    }
+
     pub fn is_holding(&self, id: HolderId) -> bool {
         self.holders.contains_key(&id)
     }
@@ -206,6 +216,7 @@ impl Ledger {
         stats.resident_clips = self.entries.len() as u64;
         stats.held_clips = (self.entries.len() - self.idle.len()) as u64;
         (stats.hits, stats.misses, stats.evictions) = (self.hits, self.misses, self.evictions);
+        (stats.stalls, stats.stall_seconds) = (self.stalls, self.stall_seconds);
         stats
     }
 
