@@ -1,27 +1,22 @@
-"""Measure the viewer against its targets, in Chromium on a generated dataset of 142,000 clips.
+"""The viewer in Chromium, drawing in software, on a dataset of 142,000 clips."""
 
-It exits with 1 if a target is missed.
-"""
-
-import argparse
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from shutil import which
 
 import httpx
 from playwright.sync_api import Page, sync_playwright
 
-REPO = Path(__file__).resolve().parents[1]
-MOST_DOWNLOAD_BYTES = 4_000_000
-MOST_SEARCH_MS = 50
+from benchmarks.figure import Figure, Target
+from support.datasets import DEMO_CLIPS, DEMO_ROBOT
+from support.process import Server
+
+CLIPS = 142_000
 # The WASM heap grows by pages of 64 KiB, and the script heap is never quite still.
-MOST_GROWTH_BYTES = 256 << 10
+MOST_GROWTH_KIB = 256
 CLIP_CHANGES = 500
 SEARCHES = ["walk", "KICK_0001", "take_07", "nothing like it", "a"]
 CHROMIUM = [
@@ -44,7 +39,7 @@ WebSocket = class extends Socket {
 
 def write_manifest(folder: Path, clips: int) -> list[str]:
     """Short parts of the demo's clips, named as a large dataset's are."""
-    files, names = sorted((REPO / "assets/clips").glob("*.csv")), []
+    files, names = sorted(DEMO_CLIPS.glob("*.csv")), []
     with (folder / "many.yaml").open("w") as manifest:
         manifest.write("version: 1\nmotions:\n")
         for clip in range(clips):
@@ -52,20 +47,6 @@ def write_manifest(folder: Path, clips: int) -> list[str]:
             names.append(f"take_{clip // 1000:03}/{file.stem}_{clip:06}__A{clip % 500:03}")
             manifest.write(f"- {{file: '{file}', name: {names[-1]}, end_s: 0.{1 + clip % 5}}}\n")
     return names
-
-
-@contextmanager
-def serving(binary: Path, folder: Path) -> Iterator[str]:
-    command = [binary, "serve", folder / "many.yaml", "--robot", REPO / "assets/humanoid.xml"]
-    options = ["--fps", "30", "--device", "cpu", "--port", "0", "--store", str(folder / "store")]
-    with subprocess.Popen(
-        [*map(str, command), *options], stdout=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            assert server.stdout
-            yield server.stdout.readline().removeprefix("listening on ").strip()
-        finally:
-            server.terminate()
 
 
 def download_bytes(url: str) -> int:
@@ -107,38 +88,24 @@ def heaps_after(page: Page, names: list[str]) -> int:
     return int(page.evaluate(f"{measure} + motiondeck._screen().heap_bytes"))
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binary", type=Path)
-    parser.add_argument("--clips", type=int, default=142_000)
-    arguments = parser.parse_args()
+def browser() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        names = write_manifest(Path(folder), arguments.clips)
-        with serving(arguments.binary, Path(folder)) as url:
-            browser = playwright.chromium.launch(executable_path=which("chromium"), args=CHROMIUM)
-            page = browser.new_page(viewport={"width": 480, "height": 320})
+        names = write_manifest(Path(folder), CLIPS)
+        with Server(Path(folder, "many.yaml"), "--robot", DEMO_ROBOT, "--fps", 30) as server:
+            chromium = playwright.chromium.launch(executable_path=which("chromium"), args=CHROMIUM)
+            page = chromium.new_page(viewport={"width": 480, "height": 320})
             page.add_init_script(STOPWATCH)
-            page.goto(f"{url}/#frame=0")
+            size = download_bytes(server.url) / 1e6
+            yield Figure("The page, script and WASM, with gzip", size, "MB", {}, Target("most", 4))
+
+            page.goto(f"{server.url}/#frame=0")
             page.wait_for_function("window.motiondeck?._screen().settled")
-            rows: list[tuple[str, float, float]] = [
-                ("bytes downloaded for the viewer", download_bytes(url), MOST_DOWNLOAD_BYTES),
-                (f"ms to search {len(names)} names", search_ms(page), MOST_SEARCH_MS),
-                ("repaints in 10 s, paused", idle_repaints(page), 0),
-            ]
+            work = "The slowest of five searches, from its request to its answer"
+            yield Figure(work, search_ms(page) / 1e3, target=Target("most", 0.05))
+            yield Figure("Repaints in 10 s, paused", idle_repaints(page), "", {}, Target("most", 0))
+
             visited = names[:: len(names) // (2 * CLIP_CHANGES)]
             warm = heaps_after(page, visited[1 : CLIP_CHANGES // 2])
             growth = heaps_after(page, visited[-CLIP_CHANGES:]) - warm
-            rows.append(
-                (
-                    f"bytes of growth over {CLIP_CHANGES} clips, from {warm}",
-                    growth,
-                    MOST_GROWTH_BYTES,
-                )
-            )
-    for what, found, most in rows:
-        print(f"{found:>12,.0f}  {what} ({'within' if found <= most else 'MISSES'} {most:,})")
-    return int(any(found > most for _, found, most in rows))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+            work = f"Growth of the heaps over {CLIP_CHANGES} changes of clip"
+            yield Figure(work, growth / 1024, "KiB", target=Target("most", MOST_GROWTH_KIB))
