@@ -5,6 +5,7 @@ mod check;
 mod doctor;
 mod export;
 mod info;
+mod plan;
 mod serve;
 mod sources;
 mod workload;
@@ -40,6 +41,8 @@ enum Command {
     Check(check::Arguments),
     /// Convert sources to a .deck file, or to the format of another library
     Export(export::Arguments),
+    /// Say what fits on a GPU beside the simulator and the policy, and which settings to use
+    Plan(plan::Arguments),
     /// Check this machine's GPU against the CPU. Run it once on a new GPU
     Doctor(doctor::Arguments),
     /// Time `sample`, and measure what a frame costs
@@ -53,6 +56,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Info(arguments) => info::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Export(arguments) => export::run(arguments),
+        Command::Plan(arguments) => plan::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
     };

@@ -86,7 +86,7 @@ fn serve_until_signal(
     })
 }
 
-fn parse_size(text: &str) -> Result<u64, &'static str> {
+pub(super) fn parse_size(text: &str) -> Result<u64, &'static str> {
     let size = text.parse().map(|ByteSize(bytes)| bytes);
     size.map_err(|_| "give a size such as 512MiB or 2GB")
 }

@@ -78,6 +78,9 @@ impl Staging {
 }
 
 impl CudaArena {
+    /// All the page-locked host memory that it takes.
+    pub const PINNED_BYTES: usize = 2 * STAGING_BYTES + FAULT_WORDS * size_of::<u32>();
+
     /// Reserves addresses, and takes no device memory yet.
     pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
         Ok(Self {

@@ -120,7 +120,7 @@ impl Variant {
     }
 
     /// Changes a motion that has passed [`Motion::check`], and gives its new skeleton.
-    pub(super) fn apply(
+    pub(crate) fn apply(
         &self,
         motion: &mut Motion,
         skeleton: &Skeleton,

@@ -1,0 +1,254 @@
+//! What each way of holding a dataset needs, and whether a machine has room for it.
+
+use bytesize::ByteSize;
+use motiondeck_cache::{Dataset, Footprint, PAGE_BYTES, peak_allocation};
+use serde::Serialize;
+
+use super::forms::footprint;
+use crate::error::Result;
+use crate::{Layout, Profile, SampleOptions, Variant};
+
+const MIB: u64 = 1 << 20;
+/// An allowance for a server's own CUDA context on each GPU, which is outside its budget.
+pub const SERVER_CONTEXT_BYTES: u64 = 512 * MIB;
+/// A PHC config adds bodies that the sources do not tell of. Its budget has room for so many.
+const EXTENDED_BODIES: u64 = 4;
+
+/// What a plan is for. On the CPU, all of the `gpus` processes share the one memory.
+#[derive(Clone, Copy, Serialize)]
+pub struct Machine {
+    pub on_gpu: bool,
+    pub memory_bytes: u64,
+    /// By each process.
+    pub reserve_bytes: u64,
+    /// Of each process.
+    pub envs: u32,
+    pub gpus: u32,
+}
+
+impl Machine {
+    /// What a budget is a multiple of: the granularity of every GPU that we support.
+    fn unit(&self) -> u64 {
+        if self.on_gpu { 2 * MIB } else { MIB }
+    }
+
+    /// How many processes use one device.
+    fn sharers(&self) -> u64 {
+        if self.on_gpu { 1 } else { self.gpus.into() }
+    }
+}
+
+/// How a trainer holds its clips.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Use {
+    /// One pin of every clip, as the drop-in classes of ProtoMotions and AMP have too.
+    Pin,
+    Sampler,
+    /// A slot an environment, as ASAP's and SONIC's classes have too.
+    Phc,
+    MimicKit,
+}
+
+/// One use in one layout. Sizes are of one process's cache.
+#[derive(Clone, Copy, Serialize)]
+pub struct Setup {
+    #[serde(rename = "use")]
+    pub usage: Use,
+    pub layout: Layout,
+    /// Clips and table. Where clips are drawn, the average under uniform weights.
+    pub held_bytes: u64,
+    /// The smallest budget that does.
+    pub least_bytes: u64,
+    /// The one to set. `None` if there is no room for the least.
+    pub budget_bytes: Option<u64>,
+    /// What the cache takes of its device in a long run with that budget.
+    pub peak_bytes: Option<u64>,
+    /// Whether that budget holds any draws under any weights.
+    pub fits_any_draws: bool,
+    /// What all processes take of the host: lists, ledgers, buffers and any cache on the CPU.
+    pub host_bytes: Option<u64>,
+    /// The budget of a server that all of them attach to, if there is room for one.
+    pub server_budget_bytes: Option<u64>,
+    /// As `host_bytes`, with that server.
+    pub server_host_bytes: Option<u64>,
+}
+
+impl Setup {
+    /// Whether it fits, in one of the two ways, and any trainer could use it.
+    pub fn is_answer(&self) -> bool {
+        matches!(self.usage, Use::Pin | Use::Sampler)
+            && self.budget_bytes.or(self.server_budget_bytes).is_some()
+    }
+}
+
+/// The bytes that some processes need of one cache.
+struct Need {
+    held: u64,
+    least: u64,
+    /// Holds any draws.
+    enough: u64,
+    /// Also holds what is loaded next.
+    ample: u64,
+    /// All that it could ever be asked for.
+    most: u64,
+}
+
+/// A dataset on a machine.
+pub struct Forecast<'a> {
+    dataset: &'a Dataset,
+    machine: Machine,
+    /// The clips of the skeleton that has the most frames, since rows hold clips of one.
+    drawn: Vec<u32>,
+    row_bytes: u64,
+}
+
+impl<'a> Forecast<'a> {
+    pub fn new(dataset: &'a Dataset, machine: Machine) -> Result<Self> {
+        let of = |skeleton| dataset.live_ids().filter(move |&id| dataset[id].skeleton == skeleton);
+        let frames = |&it: &u32| of(it).map(|id| u64::from(dataset[id].frames)).sum::<u64>();
+        let skeleton = (0..dataset.skeletons().len() as u32).max_by_key(frames);
+        let drawn: Vec<u32> = of(skeleton.unwrap_or(0)).collect();
+        let (_, plan) = dataset.plan(&drawn, &SampleOptions::default())?;
+        let row_bytes = (plan.row_floats() * size_of::<f32>()) as u64;
+        Ok(Self { dataset, machine, drawn, row_bytes })
+    }
+
+    /// The skeleton that a sampler is planned for, if it has to be told one.
+    pub fn sampled_skeleton(&self) -> Option<u32> {
+        (self.drawn.len() < self.dataset.live_count()).then(|| self.dataset[self.drawn[0]].skeleton)
+    }
+
+    /// The arrays of one `sample` of every field, which are outside the budget.
+    pub fn sample_bytes(&self) -> u64 {
+        self.row_bytes * u64::from(self.machine.envs)
+    }
+
+    /// What is left for caches on one device.
+    pub fn room(&self) -> u64 {
+        self.room_for(self.machine.envs)
+    }
+
+    /// Every use in every layout that the clips can take, best first.
+    pub fn setups(&self) -> Result<Vec<Setup>> {
+        let layouts = match self.dataset.layout() {
+            Layout::Bodies => [Layout::Bodies, Layout::Joints],
+            _ => [Layout::Joints, Layout::Bodies],
+        };
+        let own = layouts.into_iter().flat_map(|it| [(Use::Pin, it), (Use::Sampler, it)]);
+        let drop_in = |usage| [(usage, Layout::Bodies), (usage, Layout::Joints)];
+        let all = own.chain([Use::Phc, Use::MimicKit].into_iter().flat_map(drop_in));
+        all.filter_map(|(usage, layout)| self.setup(usage, layout).transpose()).collect()
+    }
+
+    /// `None` if the clips cannot take that form.
+    pub fn setup(&self, usage: Use, layout: Layout) -> Result<Option<Setup>> {
+        let Some(clips) = self.footprint(usage, layout)? else { return Ok(None) };
+        let Machine { on_gpu, envs, gpus, .. } = self.machine;
+        let (sharers, processes) = (self.machine.sharers(), u64::from(gpus));
+        let reader = clips.reader_overhead(on_gpu);
+        let keeper = |peak| clips.keeper_overhead(peak) + if on_gpu { 0 } else { peak };
+
+        let need = self.need(usage, &clips, envs, 1)?;
+        let own = self.fit(&need, self.room() / sharers);
+        let context = if on_gpu { SERVER_CONTEXT_BYTES } else { 0 };
+        let shared = self.need(usage, &clips, envs, sharers)?;
+        let served = self.fit(&shared, self.room().saturating_sub(context));
+        let server = |peak| processes / sharers * (reader + keeper(peak));
+        Ok(Some(Setup {
+            usage,
+            layout,
+            held_bytes: need.held,
+            least_bytes: need.least.next_multiple_of(self.machine.unit()),
+            budget_bytes: own.map(|(budget, _)| budget),
+            peak_bytes: own.map(|(_, peak)| peak),
+            fits_any_draws: own.is_some_and(|(budget, _)| budget >= need.enough),
+            host_bytes: own.map(|(_, peak)| processes * (reader + keeper(peak))),
+            server_budget_bytes: served.map(|(budget, _)| budget),
+            server_host_bytes: served.map(|(_, peak)| processes * reader + server(peak)),
+        }))
+    }
+
+    /// Changes that would each let a sampler fit.
+    pub fn advice(&self) -> Result<Vec<String>> {
+        let Machine { on_gpu, memory_bytes, envs, .. } = self.machine;
+        let joints = self.footprint(Use::Sampler, Layout::Joints)?;
+        let bodies = self.footprint(Use::Sampler, Layout::Bodies)?;
+        let clips = joints.or(bodies).expect("any clip can take the bodies layout");
+        let sharers = self.machine.sharers();
+        let least = |envs| -> Result<u64> {
+            let need = self.need(Use::Sampler, &clips, envs, sharers)?;
+            Ok(need.least.next_multiple_of(self.machine.unit()))
+        };
+        let (mut fitting, mut too_many) = (0, envs);
+        while too_many - fitting > 1 {
+            let middle = fitting.midpoint(too_many);
+            let fits = least(middle)? <= self.room_for(middle);
+            *(if fits { &mut fitting } else { &mut too_many }) = middle;
+        }
+
+        let mut advice = Vec::new();
+        if fitting > 0 {
+            advice.push(format!("run fewer environments: --envs {fitting} fits"));
+        }
+        let spare = memory_bytes.checked_sub(least(envs)? + sharers * self.sample_bytes());
+        if let Some(reserve) = spare.map(|spare| spare / sharers / MIB) {
+            advice.push(format!("reserve less: --reserve {reserve}MiB fits"));
+        }
+        if on_gpu {
+            let size = ByteSize(least(envs)?);
+            advice
+                .push(format!("keep the cache on the host, where it needs {size}: device=\"cpu\""));
+        }
+        advice
+            .push("make the clips smaller: --resample to a lower rate, or split long ones".into());
+        Ok(advice)
+    }
+
+    fn room_for(&self, envs: u32) -> u64 {
+        let each = self.machine.reserve_bytes.saturating_add(self.row_bytes * u64::from(envs));
+        self.machine.memory_bytes.saturating_sub(each.saturating_mul(self.machine.sharers()))
+    }
+
+    fn footprint(&self, usage: Use, layout: Layout) -> Result<Option<Footprint<'a>>> {
+        let skeleton = self.dataset.form(self.drawn[0]).skeleton;
+        let is_smpl = skeleton.dof_count() == 3 * (skeleton.bodies().len() - 1);
+        let (layout, profile) = match (usage, layout) {
+            (Use::Phc, _) if is_smpl => (layout, Some(Profile::PhcSmpl)),
+            (Use::Phc, _) => (layout, Some(Profile::PhcRobot { grounded: false })),
+            (Use::MimicKit, Layout::Bodies) => (Layout::Joints, Some(Profile::MimicKit)),
+            _ => (layout, None),
+        };
+        let all: Vec<u32> = self.dataset.live_ids().collect();
+        let ids = if usage == Use::Pin { &all } else { &self.drawn };
+        footprint(self.dataset, ids, &Variant { layout, profile, ..Variant::default() })
+    }
+
+    fn need(&self, usage: Use, clips: &Footprint, envs: u32, sharers: u64) -> Result<Need> {
+        if matches!(usage, Use::Pin | Use::MimicKit) {
+            let all = clips.total() + sharers * clips.pin_table();
+            return Ok(Need { held: all, least: all, enough: all, ample: all, most: all });
+        }
+        let (rows, tables) = (envs as usize * sharers as usize, sharers * clips.row_table(envs)?);
+        let (held, most) = (clips.usual(rows) + tables, clips.total() + tables);
+        let (least, enough) = (clips.likely(rows) + tables, clips.largest(rows) + tables);
+        // There is a second table, and as many clips again: a sampler's look-ahead and its pool of
+        // windows, or a library's next load.
+        let ample = enough.max(clips.likely(2 * rows) + tables) + tables;
+        if usage == Use::Sampler {
+            return Ok(Need { held, least, enough, ample, most });
+        }
+        let bodies = self.dataset.form(self.drawn[0]).skeleton.bodies().len() as u64;
+        let [least, enough, ample] =
+            [least, enough, ample].map(|bytes| bytes + bytes * EXTENDED_BODIES / bodies);
+        Ok(Need { held, least, enough, ample, most: most + tables })
+    }
+
+    /// The budget to set, and the peak that follows.
+    fn fit(&self, need: &Need, room: u64) -> Option<(u64, u64)> {
+        let unit = self.machine.unit();
+        let budget = need.ample.next_multiple_of(unit).min(room / unit * unit);
+        let granularity = if self.machine.on_gpu { unit } else { PAGE_BYTES as u64 };
+        (budget >= need.least).then(|| (budget, peak_allocation(budget, granularity, need.most)))
+    }
+}
