@@ -118,7 +118,8 @@ pub(crate) fn choose<T>(
             Ok((None, Some(format!("using the CPU, because {why}"))))
         }
         Err(why) => {
-            Err(Error::Device(format!("cannot use cuda:{ordinal}: {why}, or use --device cpu")))
+            let kind = if matches!(why, Error::Budget(_)) { Error::Budget } else { Error::Device };
+            Err(kind(format!("cannot use cuda:{ordinal}: {why}, or use --device cpu")))
         }
     }
 }
@@ -126,7 +127,7 @@ pub(crate) fn choose<T>(
 fn within(memory: u64, budget: Option<u64>, device: &str) -> Result<u64> {
     match budget.unwrap_or(memory / DEFAULT_BUDGET_DIVISOR) {
         budget if budget <= memory => Ok(budget),
-        budget => Err(Error::Device(format!(
+        budget => Err(Error::Budget(format!(
             "the budget is {} and {device} has {}; lower the budget",
             ByteSize(budget),
             ByteSize(memory)

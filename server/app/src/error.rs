@@ -8,7 +8,8 @@ use motiondeck_shared::query::QueryError;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A pin does not fit beside what others hold. Nothing was evicted.
+    /// A pin does not fit beside what others hold, and nothing was evicted; or the device has run
+    /// out of memory; or the budget is too small for any cache.
     #[error("{0}")]
     #[non_exhaustive]
     Budget(String),
@@ -45,10 +46,10 @@ impl From<motiondeck_cache::Error> for Error {
     fn from(error: motiondeck_cache::Error) -> Self {
         use motiondeck_cache::Error::*;
         match error {
-            Budget(message) => Self::Budget(message),
+            Budget(message) | DeviceFull(message) => Self::Budget(message),
             NotFound(message) => Self::NotFound(message),
             Query(QueryError(message)) => Self::Query(message),
-            Device(message) | DeviceFull(message) => Self::Device(message),
+            Device(message) => Self::Device(message),
             Store(message) => Self::Io(message),
             ServerGone(message) => Self::ServerGone(message),
         }

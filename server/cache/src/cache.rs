@@ -183,6 +183,11 @@ impl Cache {
         places
     }
 
+    /// The unit in which it takes memory and gives it back.
+    pub fn slab_bytes(&self) -> u64 {
+        self.geometry().slab_bytes(0).len() as u64
+    }
+
     pub(crate) fn arena(&self) -> &dyn Arena {
         self.0.arena.as_ref()
     }
@@ -351,7 +356,7 @@ impl Drop for Shared {
 
 pub(crate) fn geometry(budget: u64, granularity: u64, device: &str) -> Result<Geometry> {
     Geometry::new(budget, granularity).ok_or_else(|| {
-        Error::Device(format!(
+        Error::Budget(format!(
             "{device} allots memory in units of {}, and the budget is {}; raise the budget",
             bytesize::ByteSize(granularity),
             bytesize::ByteSize(budget)

@@ -1,5 +1,6 @@
 //! Settings from the environment, for tests that run the product in a process of its own.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use crate::control::Features;
@@ -24,6 +25,7 @@ pub struct Config {
     pub driver_version: i32,
     pub failure: Option<Failure>,
     pub corrupt: bool,
+    pub slab_log: Option<PathBuf>,
 }
 
 impl Config {
@@ -44,6 +46,7 @@ impl Config {
             driver_version: setting("DRIVER_VERSION", "a version like 12040").unwrap_or(12_000),
             failure: setting("FAIL", "FUNCTION:NTH:CODE, counting calls from 1"),
             corrupt: switch("CORRUPT").unwrap_or(false),
+            slab_log: setting("SLAB_LOG", "a path"),
         }
     }
 }

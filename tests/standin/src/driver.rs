@@ -1,6 +1,7 @@
 //! The driver's whole state, behind one lock, and what every call has in common.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
@@ -83,6 +84,7 @@ pub enum About {
 pub struct Driver {
     pub version: i32,
     pub corrupt: bool,
+    pub slab_log: Option<PathBuf>,
     pub initialised: bool,
     pub devices: Vec<Device>,
     pub failures: Vec<Failure>,
@@ -111,6 +113,7 @@ impl Driver {
         let mut driver = Self {
             version: config.driver_version,
             corrupt: config.corrupt,
+            slab_log: config.slab_log,
             failures: config.failure.into_iter().collect(),
             next_identity: config.next_identity,
             ..Self::default()

@@ -6,9 +6,12 @@
 //! the lock starts at the device's identity and is as long as the allocation.
 #![allow(unsafe_code)]
 
+use std::collections::HashMap;
 use std::ffi::CString;
-use std::fs::File;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::path::Path;
 
 use crate::driver::{Driver, Handle};
 use crate::error::{Error, Result, require};
@@ -40,12 +43,26 @@ pub fn accounted_file(identity: u64, size: u64) -> Result<File> {
     Ok(file)
 }
 
+/// Appends a line with what all processes keep in being on a device. That only rises when a file is
+/// made, so the largest line is its peak.
+pub fn log_slab_bytes(log: &Path, identity: u64) -> io::Result<()> {
+    let locks = fs::read_to_string("/proc/locks")?;
+    let slab = |lock: &str| {
+        let [last, first, file] = Vec::from_iter(lock.rsplit(' ').take(3))[..] else { return None };
+        (first.parse() == Ok(identity)).then_some((file.to_owned(), last.parse::<u64>().ok()?))
+    };
+    // The list is not read at one instant, and may name a file twice.
+    let slabs: HashMap<_, _> = locks.lines().filter_map(slab).collect();
+    let bytes: u64 = slabs.values().map(|last| last - identity + 1).sum();
+    File::options().create(true).append(true).open(log)?.write_all(format!("{bytes}\n").as_bytes())
+}
+
 /// The device's identity and the size, if the descriptor came from an export.
 fn inspect(descriptor: RawFd) -> Option<(u64, u64)> {
     let path = format!("/proc/self/fd/{descriptor}");
-    let target = std::fs::read_link(&path).ok()?;
+    let target = fs::read_link(&path).ok()?;
     let (identity, _) = target.to_str()?.split_once(NAME)?.1.split_once(' ')?;
-    Some((identity.parse().ok()?, std::fs::metadata(&path).ok()?.len()))
+    Some((identity.parse().ok()?, fs::metadata(&path).ok()?.len()))
 }
 
 impl Driver {

@@ -8,7 +8,7 @@ use crate::driver::{Driver, Handle};
 use crate::error::{Error, Result, require};
 use crate::memory::{Access, Kind, Origin};
 use crate::pages::{Addresses, Pages};
-use crate::share::{DESCRIPTOR, accounted_file};
+use crate::share::{DESCRIPTOR, accounted_file, log_slab_bytes};
 
 const GRANULARITY: u64 = 2 << 20;
 
@@ -101,6 +101,9 @@ impl Driver {
         require(flags == 0, Error::INVALID_VALUE)?;
         self.require_room(device, size)?;
         let file = accounted_file(self.devices[device].identity, size)?;
+        if let Some(log) = &self.slab_log {
+            log_slab_bytes(log, self.devices[device].identity).expect("the slab log is writable");
+        }
         let exportable = properties.handle_types == DESCRIPTOR;
         let bytes =
             if exportable { Pages::shared(file.as_raw_fd(), size) } else { Pages::zeroed(size) };

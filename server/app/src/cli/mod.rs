@@ -8,6 +8,7 @@ mod info;
 mod plan;
 mod serve;
 mod sources;
+mod stress;
 mod workload;
 
 use std::ffi::OsString;
@@ -45,6 +46,8 @@ enum Command {
     Plan(plan::Arguments),
     /// Check this machine's GPU against the CPU. Run it once on a new GPU
     Doctor(doctor::Arguments),
+    /// Test the cache's promises under load, on this machine. Exits 1 if one is broken
+    Stress(stress::Arguments),
     /// Time `sample`, and measure what a frame costs
     Bench(bench::Arguments),
 }
@@ -58,6 +61,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Export(arguments) => export::run(arguments),
         Command::Plan(arguments) => plan::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
+        Command::Stress(arguments) => stress::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
     };
     outcome.unwrap_or_else(|error| {

@@ -6,7 +6,7 @@
 mod address;
 mod fault;
 mod mirror;
-mod network;
+pub mod network;
 mod object;
 mod origin;
 mod outbox;

@@ -9,6 +9,7 @@ use std::ptr::{copy_nonoverlapping, null_mut};
 
 use fearless_simd::Level;
 use motiondeck_shared::sample::Outputs;
+use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
 use crate::arena::{Arena, Call, SampleFailure};
@@ -98,9 +99,14 @@ impl CpuArena {
     }
 }
 
-fn refused(bytes: usize, error: rustix::io::Errno) -> Error {
-    let bytes = size(bytes as u64);
-    Error::Device(format!("the system refused to map {bytes}: {error}; lower the budget"))
+fn refused(bytes: usize, error: Errno) -> Error {
+    let why =
+        format!("the system refused to map {}: {error}; lower the budget", size(bytes as u64));
+    if matches!(error, Errno::NOMEM | Errno::NOSPC) {
+        Error::DeviceFull(why)
+    } else {
+        Error::Device(why)
+    }
 }
 
 impl Arena for CpuArena {

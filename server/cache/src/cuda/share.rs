@@ -51,14 +51,21 @@ impl Gpu {
         ordinal.map(|ordinal| Self::open(ordinal as u32)).transpose()
     }
 
-    /// Fails, saying why, unless the GPU's memory can be shared. Some drivers claim more than they
-    /// do, so this also exports and imports one granule.
-    pub fn check_sharing(&self) -> Result<()> {
+    /// Fails unless the driver claims that the GPU's memory can be shared. It takes no memory, so a
+    /// client adds nothing to a cache that is at its budget.
+    pub fn check_claims_sharing(&self) -> Result<()> {
         let exports =
             CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
         if attribute(self.device(), exports)? == 0 {
             return Err(Error::Device(format!("the driver cannot export the memory of {self}")));
         }
+        Ok(())
+    }
+
+    /// Fails, saying why, unless the GPU's memory can be shared. Some drivers claim more than they
+    /// do, so this also exports and imports one granule.
+    pub fn check_sharing(&self) -> Result<()> {
+        self.check_claims_sharing()?;
         let granule = self.granularity()? as usize;
         let mut owner = AddressRange::reserve(self, granule)?;
         owner.exportable = true;

@@ -191,7 +191,7 @@ fn reads_and_viewers_carry_on_when_others_have_filled_the_gpu() {
 fn the_budget_rounds_down_to_the_granularity() {
     let (_driver, gpu, _) = cache();
     assert_eq!(Cache::on_gpu(&gpu, 5 << 20).unwrap().accounts().budget_bytes, 4 << 20);
-    let Err(Error::Device(why)) = Cache::on_gpu(&gpu, 1 << 20) else { panic!("it opened") };
+    let Err(Error::Budget(why)) = Cache::on_gpu(&gpu, 1 << 20) else { panic!("it opened") };
     assert!(why.contains("units of 2.0 MiB, and the budget is 1.0 MiB"), "{why}");
 }
 

@@ -21,10 +21,10 @@ impl Seat {
     pub fn choose(offers: &[Offer], options: &ConnectOptions) -> Result<(Self, Vec<String>)> {
         let (offer, ordinal) = find(offers, options.device)?;
         let gpu = ordinal.map(Gpu::open).transpose()?;
-        let obstacle = match (offer.is_shared, gpu.as_ref().map(Gpu::check_sharing)) {
+        let obstacle = match (offer.is_shared, gpu.as_ref().map(Gpu::check_claims_sharing)) {
             (false, _) => Some("the server's driver cannot export its memory".into()),
-            // The check takes a little memory, which using the server's cache does not.
-            (true, None | Some(Ok(()) | Err(Error::DeviceFull(_)))) => None,
+            // The server has put that claim to the test, on this GPU.
+            (true, None | Some(Ok(()))) => None,
             (true, Some(Err(why))) => Some(why.to_string()),
         };
         let seat = Self { gpu, offer: offer.clone(), is_shared: obstacle.is_none() };

@@ -244,7 +244,7 @@ fn sample(pin: &Pin, query: &Query, options: &SampleOptions) -> Result<Sample> {
 
 /// Half of the accuracy that `sample` promises. Both paths read the same bytes, so they differ by
 /// rounding alone. A quaternion's parts move by half of its angle.
-fn limit(field: Option<Field>, values: &[f32]) -> f32 {
+pub fn limit(field: Option<Field>, values: &[f32]) -> f32 {
     let limit = match field {
         Some(Field::RootVel | Field::BodyVel) => 2.5e-3,
         Some(Field::RootAngVel | Field::BodyAngVel | Field::DofVel) => 5e-3,

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use motiondeck_cache::cuda::Gpu;
 use serde::Serialize;
 
+pub(super) use self::exam::limit;
 use self::exam::{Check, Difference, Exam};
 use super::bench::Timing;
 use super::print_report;
