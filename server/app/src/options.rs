@@ -1,6 +1,7 @@
 //! How a deck is opened.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::motion::FPS_RANGE;
@@ -80,6 +81,8 @@ pub struct OpenOptions {
     pub budget: Option<u64>,
     /// Only the command line draws on the terminal.
     pub(crate) shows_progress: bool,
+    /// How long files must go unchanged before the first import reads them, if it is to wait.
+    pub(crate) rest: Option<Duration>,
 }
 
 impl OpenOptions {

@@ -38,7 +38,7 @@ pub use cache::{Cache, Residency};
 pub use cancel::Cancel;
 pub use catalog::{Catalog, ClipRecord};
 pub use cpu::{instruction_set, threads, with_threads};
-pub use dataset::{Dataset, Listing};
+pub use dataset::{Dataset, Listing, Spare};
 pub use error::{Error, Result};
 pub use footprint::{Footprint, peak_allocation};
 pub use hold::ViewerHold;

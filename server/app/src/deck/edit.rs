@@ -1,6 +1,8 @@
 //! Changing which clips a deck has. Pins and samplers keep the dataset that they saw.
 
 use std::sync::{Arc, PoisonError};
+use std::thread;
+use std::time::Duration;
 
 use motiondeck_cache::Dataset;
 use motiondeck_shared::motion::Motion;
@@ -9,11 +11,20 @@ use super::{Deck, Opened};
 use crate::Variant;
 use crate::error::{Error, Result};
 
+/// Short, since whoever asks for a refresh takes the files to be finished.
+pub(crate) fn let_files_rest() {
+    thread::sleep(Duration::from_millis(500));
+}
+
 impl Deck {
     /// Takes up what has changed in its sources or on its server. New clips get new ids, and a
-    /// changed clip keeps its own.
+    /// changed clip keeps its own. A file that is still being written is left for the next time.
     pub fn refresh(&self) -> Result<()> {
-        self.revise(|current| self.0.origin.refresh(&current.dataset)).map(drop)
+        self.refresh_after(&let_files_rest)
+    }
+
+    pub(super) fn refresh_after(&self, wait: &dyn Fn()) -> Result<()> {
+        self.revise(|current| self.0.origin.refresh(&current, wait)).map(drop)
     }
 
     /// Adds a clip for the skeleton that has as many dofs as it does, and gives its id.
@@ -38,7 +49,11 @@ impl Deck {
     #[doc(hidden)]
     pub fn variant(&self, variant: &Variant) -> Result<Self> {
         let (origin, opened) = self.0.origin.variant(variant)?;
-        Ok(Self::assemble(self.0.home.clone(), origin, opened))
+        let deck = Self::assemble(self.0.home.clone(), origin, opened);
+        let mut variants = self.0.variants.lock().unwrap_or_else(PoisonError::into_inner);
+        variants.retain(|variant| variant.strong_count() > 0);
+        variants.push(Arc::downgrade(&deck.0));
+        Ok(deck)
     }
 
     fn edit(
@@ -58,7 +73,13 @@ impl Deck {
         let _alone = self.0.revising.lock().unwrap_or_else(PoisonError::into_inner);
         let next = successor(self.opened(Opened::clone))?;
         let dataset = Arc::clone(&next.dataset);
-        *self.0.opened.write().unwrap_or_else(PoisonError::into_inner) = next;
+        let mut opened = self.0.opened.write().unwrap_or_else(PoisonError::into_inner);
+        let last = std::mem::replace(&mut *opened, next);
+        // Closing the last reader of a replaced store deletes it, which readers need not wait for.
+        drop(opened);
+        if !Arc::ptr_eq(&last.dataset, &dataset) {
+            self.journal().announce();
+        }
         Ok(dataset)
     }
 }

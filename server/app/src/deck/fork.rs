@@ -18,7 +18,7 @@ impl Deck {
             Ok(opened) => (Arc::clone(&opened.skipped), opened.warnings.clone()),
             Err(_) => Default::default(),
         };
-        let opened = Opened { dataset, skipped, warnings };
+        let opened = Opened { dataset, skipped, warnings, basis: None };
         Ok(Self::assemble(Home::own(cache), Arc::clone(&self.0.origin), opened))
     }
 }

@@ -49,7 +49,7 @@ impl Deck {
             }
             News::Rollout(rollout) => journal.keep(Ghost::new(rollout, &dataset)?),
         }
-        journal.revision.fetch_add(1, SeqCst);
+        journal.announce();
         self.0.origin.forward(&news);
         Ok(())
     }
@@ -60,7 +60,12 @@ impl Deck {
 }
 
 impl Journal {
-    /// Changes with any news.
+    /// Has the viewers hear of training anew, upon which they fetch their lists again.
+    pub fn announce(&self) {
+        self.revision.fetch_add(1, SeqCst);
+    }
+
+    /// Changes with any news, and with the dataset.
     pub fn revision(&self) -> u64 {
         self.revision.load(SeqCst)
     }

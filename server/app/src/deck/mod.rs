@@ -8,20 +8,22 @@ mod origin;
 mod pin;
 mod read;
 mod serve;
+mod watch;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
 use motiondeck_cache::{Cache, Dataset, Keeper};
 
+pub(crate) use self::edit::let_files_rest;
 use self::journal::Journal;
-use self::origin::Files;
 pub(crate) use self::origin::{Opened, Origin};
 pub use self::pin::Pin;
 pub use self::serve::{Server, listen};
+pub(crate) use self::watch::{WATCHED_REST, unchanged};
 use crate::error::Result;
-use crate::import::{self, Skipped};
+use crate::import::{self, Recipe, Skipped};
 use crate::{ClipInfo, OpenOptions, Stats, device, host};
 
 /// Clips, and a cache of them on one device. Clones share both, and any thread may use one.
@@ -35,6 +37,8 @@ struct Parts {
     origin: Arc<dyn Origin>,
     home: Home,
     journal: Journal,
+    /// Those made by [`Deck::variant`], which a server's rescan takes along.
+    variants: Mutex<Vec<Weak<Parts>>>,
 }
 
 /// Where a deck's clips are held.
@@ -67,15 +71,14 @@ impl Deck {
         options: &OpenOptions,
         warnings: impl IntoIterator<Item = String>,
     ) -> Result<Self> {
-        let sources = sources.iter().map(|source| source.as_ref().into()).collect();
-        let (files, mut opened) = Files::open(sources, options.clone())?;
+        let (recipe, mut opened) = Recipe::open(sources, options)?;
         opened.warnings.extend(warnings);
-        Ok(Self::assemble(home, Arc::new(files), opened))
+        Ok(Self::assemble(home, Arc::new(recipe), opened))
     }
 
     pub(crate) fn assemble(home: Home, origin: Arc<dyn Origin>, opened: Opened) -> Self {
-        let (revising, journal) = Default::default();
-        Self(Arc::new(Parts { opened: opened.into(), revising, origin, home, journal }))
+        let (revising, journal, variants) = Default::default();
+        Self(Arc::new(Parts { opened: opened.into(), revising, origin, home, journal, variants }))
     }
 
     /// What opening assumed, skipped or fell back to. Show these to the user.

@@ -1,19 +1,20 @@
 //! Where a deck's dataset comes from.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
 use motiondeck_cache::Dataset;
 use motiondeck_shared::training::News;
 
 use crate::error::{Error, Result};
-use crate::import::{self, Import, Skipped};
+use crate::import::{self, Basis, Import, Recipe, Skipped};
 use crate::{OpenOptions, Stats, Variant};
 
 /// Files on this machine, or a server.
 pub(crate) trait Origin: Send + Sync {
-    /// The dataset as it is now. Clips that `current` has keep their ids.
-    fn refresh(&self, current: &Arc<Dataset>) -> Result<Opened>;
+    /// The dataset as it is now. Clips that `current` has keep their ids. Changed files are read
+    /// once they have outlasted a `wait`.
+    fn refresh(&self, current: &Opened, wait: &dyn Fn()) -> Result<Opened>;
 
     /// The same sources, imported another way.
     fn variant(&self, variant: &Variant) -> Result<(Arc<dyn Origin>, Opened)>;
@@ -49,47 +50,37 @@ pub(crate) struct Opened {
     pub dataset: Arc<Dataset>,
     pub skipped: Arc<[Skipped]>,
     pub warnings: Vec<String>,
+    /// If this process imported it.
+    pub basis: Option<Arc<Basis>>,
 }
 
 impl From<Import> for Opened {
     fn from(import: Import) -> Self {
-        let warnings = import.warnings();
-        Self { dataset: Arc::new(import.dataset), skipped: import.skipped.into(), warnings }
+        let (warnings, basis) = (import.warnings(), Some(Arc::new(import.basis)));
+        Self { dataset: Arc::new(import.dataset), skipped: import.skipped.into(), warnings, basis }
+    }
+}
+
+impl Recipe {
+    pub(super) fn open(sources: &[impl AsRef<Path>], options: &OpenOptions) -> Result<(Self, Opened)> {
+        Ok((Self::new(sources, options), import::import(sources, options)?.into()))
     }
 }
 
 /// Sources that this process imports.
-pub(super) struct Files {
-    sources: Vec<PathBuf>,
-    options: OpenOptions,
-}
-
-impl Files {
-    pub fn open(sources: Vec<PathBuf>, mut options: OpenOptions) -> Result<(Self, Opened)> {
-        let opened = Opened::from(import::import(&sources, &options)?);
-        // A trainer may have changed its working folder by the next import, as Hydra does.
-        let anchor = |path: &mut PathBuf| {
-            if !import::is_url(path)
-                && let Ok(absolute) = std::path::absolute(&path)
-            {
-                *path = absolute;
-            }
+impl Origin for Recipe {
+    fn refresh(&self, current: &Opened, wait: &dyn Fn()) -> Result<Opened> {
+        let fresh = match &current.basis {
+            Some(basis) => self.rescan(basis, wait)?,
+            None => Some(import::import(&self.sources, &self.options)?),
         };
-        let (mut sources, OpenOptions { robots, root, store, .. }) = (sources, &mut options);
-        sources.iter_mut().chain(robots).chain(root).chain(store).for_each(anchor);
-        Ok((Self { sources, options }, opened))
-    }
-}
-
-impl Origin for Files {
-    fn refresh(&self, current: &Arc<Dataset>) -> Result<Opened> {
-        let fresh = Opened::from(import::import(&self.sources, &self.options)?);
-        Ok(Opened { dataset: Arc::new(current.revised(&fresh.dataset)?), ..fresh })
+        let Some(fresh) = fresh.map(Opened::from) else { return Ok(current.clone()) };
+        Ok(Opened { dataset: Arc::new(current.dataset.revised(&fresh.dataset)?), ..fresh })
     }
 
     fn variant(&self, variant: &Variant) -> Result<(Arc<dyn Origin>, Opened)> {
-        let (files, opened) = Self::open(self.sources.clone(), variant.options(&self.options))?;
-        Ok((Arc::new(files), opened))
+        let (recipe, opened) = Self::open(&self.sources, &variant.options(&self.options))?;
+        Ok((Arc::new(recipe), opened))
     }
 
     fn manifest(&self, names: &[&str]) -> Result<String> {

@@ -15,12 +15,13 @@ use motiondeck_shared::skeleton::Skeleton;
 
 use super::names::{Unnamed, names};
 use super::outcome::{Findings, FindingsTable, Outcome, Provenance, Remark, Taken};
-use super::plan::{Plan, SourceFile};
+use super::plan::{Origin, Plan, SourceFile};
 use super::pool;
 use super::profile::move_shapes;
 use super::progress::Progress;
 use super::reader::{self, Content, Refusal, Take};
 use super::store::{Stored, store_failure};
+use super::survey::UNFINISHED;
 use crate::error::Result;
 
 /// A store that lacks only its index.
@@ -31,14 +32,16 @@ pub struct Filled {
     pub provenance: Provenance,
 }
 
-/// Copies the clips of unchanged files from the old store, and reads the other files.
-pub fn fill(plan: &Plan, to: File, old: Option<&Stored>, shows_progress: bool) -> Result<Filled> {
+/// Copies the clips of unchanged files from the old store, and reads the other files. If it `keeps`,
+/// a file that gives no clip has those that it had.
+pub fn fill(plan: &Plan, to: File, old: Option<&Stored>, keeps: bool, shows_progress: bool) -> Result<Filled> {
     let failure = |error| store_failure(&plan.folder, &error);
     let mut writer = Writer::new(to, plan.variant.layout).map_err(failure)?;
     let earlier = old.iter().flat_map(|old| &old.provenance.outcomes);
     let draft = Draft {
         plan,
         old,
+        by_role: keeps.then(|| earlier.clone().map(|outcome| (outcome.role, outcome)).collect()),
         earlier: earlier.map(|outcome| (outcome.fingerprint, outcome)).collect(),
         no_looks: writer.add_looks(&Looks::default()).map_err(failure)?,
         robot_looks: plan.robots.models().iter().map(|_| OnceLock::new()).collect(),
@@ -64,6 +67,8 @@ struct Draft<'a> {
     old: Option<&'a Stored>,
     /// The old store's outcomes, by fingerprint.
     earlier: HashMap<u128, &'a Outcome>,
+    /// The same by role, if clips are kept.
+    by_role: Option<HashMap<u64, &'a Outcome>>,
     no_looks: Extent,
     /// By robot, once a clip uses it, with the warnings about its meshes.
     robot_looks: Vec<OnceLock<(Option<Extent>, Vec<String>)>>,
@@ -89,7 +94,11 @@ impl Draft<'_> {
     fn add_file(&self, file: &SourceFile) -> Done {
         let (findings, added) = match self.failure.get() {
             Some(_) => Default::default(),
-            None => self.reuse(file).unwrap_or_else(|| self.read(file)),
+            None => self.reuse(file).unwrap_or_else(|| {
+                let (findings, added) = self.read(file);
+                let kept = added.clips.is_empty().then(|| self.keep(file, &findings));
+                kept.flatten().unwrap_or((findings, added))
+            }),
         };
         self.progress.count_file();
         (lock(&self.findings).index(findings), added.clips)
@@ -98,8 +107,30 @@ impl Draft<'_> {
     /// `None` if the file has changed, or if a clip of it in the old store is damaged.
     fn reuse(&self, file: &SourceFile) -> Option<(Findings, Added)> {
         let (old, outcome) = (self.old?, self.earlier.get(&file.fingerprint)?);
-        let findings = Some(old.provenance.findings_of(outcome)).filter(|it| !it.is_passing)?;
-        let (dataset, mut added, mut bytes) = (old.dataset.as_ref()?, Added::default(), Vec::new());
+        let findings = old.provenance.findings_of(outcome);
+        if findings.is_passing || (findings.is_kept && self.by_role.is_none()) {
+            return None;
+        }
+        Some((findings.clone(), self.copy(file, outcome, Taken::clone)?))
+    }
+
+    /// The clips of a file's last good version, with what is wrong `now`. A file that the user
+    /// named must give its own, once it is finished.
+    fn keep(&self, file: &SourceFile, now: &Findings) -> Option<(Findings, Added)> {
+        let outcome = self.by_role.as_ref()?.get(&file.role())?;
+        if outcome.clips.is_empty() || (file.origin == Origin::Named && !file.is_unfinished) {
+            return None;
+        }
+        let mut why = now.problems.first().cloned().unwrap_or(Remark::new("it holds no motion"));
+        why.text += " (its earlier version stays in service)";
+        let then = self.old?.provenance.findings_of(outcome).clone();
+        let findings = Findings { problems: vec![why], is_passing: now.is_passing, is_kept: true, ..then };
+        // Its robot may have changed since, so its looks come from the old store too.
+        Some((findings, self.copy(file, outcome, |taken| Taken { robot: None, ..taken.clone() })?))
+    }
+
+    fn copy(&self, file: &SourceFile, outcome: &Outcome, anew: fn(&Taken) -> Taken) -> Option<Added> {
+        let (dataset, mut added, mut bytes) = (self.old?.dataset.as_ref()?, Added::default(), Vec::new());
         for (taken, place) in &outcome.clips {
             let id = *dataset.source_order().get(*place)?;
             let form = dataset.form(id);
@@ -107,19 +138,30 @@ impl Draft<'_> {
             dataset.read(id, &mut bytes).ok()?;
             let clip = Clip::parse(&bytes, form).ok()?;
             let take = Take {
-                taken: taken.clone(),
+                taken: anew(taken),
                 skeleton: form.skeleton,
                 content: Content::Encoded { clip, bytes: &bytes, channels: form.channels },
                 deck: Some((dataset, dataset[id].skeleton)),
             };
             self.add_clip(file, take, &mut added).ok()?;
         }
-        Some((findings.clone(), added))
+        Some(added)
     }
 
     fn read(&self, file: &SourceFile) -> (Findings, Added) {
         let mut added = Added::default();
-        match reader::read(self.plan, file, &mut |take| self.add_clip(file, take, &mut added)) {
+        let read = reader::read(self.plan, file, &mut |take| match file.is_unfinished {
+            true => Err(Refusal::Stop),
+            false => self.add_clip(file, take, &mut added),
+        });
+        let has_changed = !file.is_unfinished && self.plan.fingerprint(file) != file.fingerprint;
+        match read {
+            // It is no motion, as a log is not, so nobody is waiting for it.
+            Err(findings) if findings.problems.is_empty() => (findings, Added::default()),
+            _ if file.is_unfinished || has_changed => {
+                let (problems, is_passing) = (vec![Remark::new(UNFINISHED)], has_changed);
+                (Findings { problems, is_passing, ..Findings::default() }, Added::default())
+            }
             Ok(findings) => (findings, added),
             Err(findings) => (findings, Added::default()),
         }
@@ -195,7 +237,7 @@ impl Draft<'_> {
         let (mut outcomes, mut clips) = (Vec::with_capacity(files.len()), Vec::new());
         for (at, (file, (findings, taken))) in plan.files.iter().zip(files).enumerate() {
             let (fingerprint, room) = (file.fingerprint, Vec::with_capacity(taken.len()));
-            outcomes.push(Outcome { fingerprint, findings, clips: room });
+            outcomes.push(Outcome { fingerprint, role: file.role(), findings, clips: room });
             clips.extend(taken.into_iter().map(|(taken, record)| (at, taken, record)));
         }
         clips.sort_by_key(|(at, it, _)| (plan.files[*at].picks[it.pick].order, it.position));

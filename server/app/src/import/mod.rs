@@ -1,6 +1,6 @@
 //! From source files to a dataset.
 //!
-//! `scan` turns the sources into a `plan`: which files to read, how, and what to pick from each.
+//! A `survey` has `scan` turn the sources into a `plan`: which files to read, how, and what to pick.
 //! The `store` says whether it has that already. If not, a `draft` of a new one is filled by
 //! threads that each take a file through the `reader`, and its clips through any `profile`. The
 //! `report` says what came of it.
@@ -17,31 +17,36 @@ mod progress;
 mod reader;
 mod replay;
 mod report;
+mod rescan;
 mod robots;
 mod scan;
 mod selection;
 mod source;
 mod stamp;
-mod store;
+pub mod store;
+mod survey;
+mod writers;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
 
 use motiondeck_cache::Dataset;
 use motiondeck_formats::{Model, companions};
 use motiondeck_shared::clip::Layout;
 
-use self::edit::Edit;
 use self::outcome::Provenance;
 use self::plan::Plan;
 pub use self::profile::{ExtraBody, Profile, Variant};
 pub use self::replay::each_motion;
 use self::report::Report;
 pub use self::report::{Note, Skipped};
+pub use self::rescan::{Basis, Recipe};
 use self::robots::Robots;
 pub(crate) use self::selection::is_url;
-use self::source::{Kind, Source, common_layout};
 pub use self::store::store_failure;
-use self::store::{Store, Stored};
+use self::store::{Inventory, Mender, Occasion, Store, Stored};
+use self::survey::{Found, Survey};
 use crate::error::{Error, Result};
 use crate::options::{OpenOptions, Velocities};
 
@@ -52,11 +57,34 @@ pub struct Import {
     pub notes: Vec<String>,
     /// What was skipped, likewise grouped.
     pub skips: Vec<String>,
+    pub basis: Basis,
     /// How the dataset was made. `None` for a `.deck` that was opened in place.
     making: Option<(Plan, Provenance)>,
 }
 
 impl Import {
+    fn from_store(plan: Plan, stored: Stored, signature: u128, recipe: &Recipe) -> Result<Self> {
+        let Stored { dataset, provenance, file } = stored;
+        let report = Report::new(&plan, &provenance)?;
+        // If all that is left was kept, the fault is likelier the robot's than every file's.
+        let is_sound = plan.files.iter().zip(&provenance.outcomes).any(|(file, outcome)| {
+            !outcome.clips.is_empty() && (file.is_unfinished || !provenance.findings_of(outcome).is_kept)
+        });
+        let dataset = dataset.filter(|_| is_sound).ok_or_else(|| report.nothing_left(&plan.sources))?;
+        if recipe.options.strict && report.has_skips() {
+            return Err(report.strict_refusal());
+        }
+        let is_final = !provenance.findings.iter().any(|findings| findings.is_passing);
+        Ok(Self {
+            dataset: dataset.with_spare(Arc::new(Mender::new(recipe.clone(), Arc::clone(&file)))),
+            skipped: report.skipped(),
+            notes: report.note_lines(),
+            skips: report.skip_lines(),
+            basis: Basis::Stored { file, signature: is_final.then_some(signature) },
+            making: Some((plan, provenance)),
+        })
+    }
+
     /// All that the user should hear of.
     pub fn warnings(&self) -> Vec<String> {
         [&self.notes[..], &self.skips].concat()
@@ -106,24 +134,18 @@ pub fn import(sources: &[impl AsRef<Path>], options: &OpenOptions) -> Result<Imp
         return Err(Error::Format("no source was given; name a motion file or a folder".into()));
     }
     options.check()?;
-    let sources = sources.iter().map(|path| Source::open(path.as_ref()));
-    let mut sources = sources.collect::<Result<Vec<_>>>()?;
-    let layout = options.layout.or(common_layout(&sources)).unwrap_or_default();
-    let is_alone = sources.len() == 1;
-    let mut import = match sources.pop() {
-        Some(Source { kind: Kind::Deck(dataset), .. })
-            if is_alone && is_as_wanted(&dataset, layout, options) =>
-        {
-            let (skipped, notes, skips) = Default::default();
-            Import { dataset, skipped, notes, skips, making: None }
-        }
-        last => through_store(sources.into_iter().chain(last).collect(), layout, options)?,
+    let survey = Survey::take(sources, options)?;
+    let stored = match &survey.found {
+        Found::Deck(_) => None,
+        Found::Files(plan) => Store::new(plan, Occasion::Opening).current(),
     };
-    if (options.velocities, layout) == (Some(Velocities::File), Layout::Joints) {
-        let note = "--velocities file has no effect in the joints layout; add --layout bodies";
-        import.notes.push(note.into());
-    }
-    Ok(import)
+    let survey = match (&survey.found, options.rest) {
+        (Found::Deck(_), _) => survey,
+        _ if stored.is_some() => survey,
+        (_, Some(rest)) => survey.settled(sources, options, &|| thread::sleep(rest))?,
+        (_, None) => survey.without_unfinished(),
+    };
+    carry_out(survey, stored, Occasion::Opening, &Recipe::new(sources, options))
 }
 
 /// A dataset's hash as clients see it.
@@ -131,30 +153,31 @@ pub fn hash_text(dataset: &Dataset) -> String {
     format!("{:032x}", dataset.hash())
 }
 
-fn is_as_wanted(deck: &Dataset, layout: Layout, options: &OpenOptions) -> bool {
-    let edit = Edit::new(options, layout);
-    deck.layout() == layout
-        && Variant::new(options, layout).is_plain()
-        && deck.clips().iter().all(|clip| edit.keeps(clip.fps))
-}
-
-fn through_store(sources: Vec<Source>, layout: Layout, options: &OpenOptions) -> Result<Import> {
-    let local: Vec<_> = sources.iter().map(|it| it.local_path(options)).collect::<Result<_>>()?;
-    let paths: Vec<&Path> = local.iter().map(PathBuf::as_path).collect();
-    let sources = sources.into_iter().zip(&paths).map(|(it, path)| Source { path, kind: it.kind });
-    let sources = sources.collect();
-    let plan = scan::scan(sources, layout, options)?;
-    let Stored { dataset, provenance } = Store::new(&plan).update(options.shows_progress)?;
-    let report = Report::new(&plan, &provenance)?;
-    match dataset {
-        None => Err(report.nothing_left(&paths)),
-        Some(_) if options.strict && report.has_skips() => Err(report.strict_refusal()),
-        Some(dataset) => Ok(Import {
-            dataset,
-            skipped: report.skipped(),
-            notes: report.note_lines(),
-            skips: report.skip_lines(),
-            making: Some((plan, provenance)),
-        }),
+/// `stored` is the store, if that is known to be current.
+fn carry_out(
+    survey: Survey,
+    stored: Option<Stored>,
+    occasion: Occasion,
+    recipe: &Recipe,
+) -> Result<Import> {
+    let (signature, options) = (survey.signature(), &recipe.options);
+    let mut import = match survey.found {
+        Found::Deck(dataset) => {
+            let ((skipped, notes, skips), basis) = (Default::default(), Basis::InPlace(survey.guides));
+            Import { dataset: *dataset, skipped, notes, skips, basis, making: None }
+        }
+        Found::Files(plan) => {
+            let limit = store::limit()?;
+            let update = || Store::new(&plan, occasion).update(options.shows_progress);
+            let stored = stored.map_or_else(update, Ok)?;
+            // A store that cannot be tidied can still be read.
+            let _ = Inventory::tidy(&plan.folder, limit);
+            Import::from_store(*plan, stored, signature, recipe)?
+        }
+    };
+    if (options.velocities, import.dataset.layout()) == (Some(Velocities::File), Layout::Joints) {
+        let note = "--velocities file has no effect in the joints layout; add --layout bodies";
+        import.notes.push(note.into());
     }
+    Ok(import)
 }

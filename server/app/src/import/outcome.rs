@@ -44,6 +44,8 @@ pub struct Findings {
     pub problems: Vec<Remark>,
     /// Whether the system failed to supply the file, which may not happen next time.
     pub is_passing: bool,
+    /// Whether its clips are those of an earlier version, since this one gave none.
+    pub is_kept: bool,
 }
 
 /// A clip that a file gave.
@@ -68,6 +70,8 @@ pub struct Taken {
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
     pub fingerprint: u128,
+    /// From [`SourceFile::role`](super::plan::SourceFile::role).
+    pub role: u64,
     /// An index into [`Provenance::findings`].
     pub findings: usize,
     /// Each with its place in the dataset's source order.

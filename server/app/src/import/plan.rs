@@ -7,7 +7,7 @@ use motiondeck_formats::{JointOrder, READER_VERSION, ReadOptions, UpAxis};
 use motiondeck_shared::clip::ENCODER_VERSION;
 use motiondeck_shared::codec;
 use serde::Serialize;
-use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
 use super::edit::Edit;
 use super::names::Naming;
@@ -15,11 +15,13 @@ use super::outcome::Remark;
 use super::profile::{PROFILE_VERSION, Profile, Variant};
 use super::robots::Robots;
 use super::stamp::Stamp;
-use crate::QuatOrder;
+use crate::{Error, QuatOrder};
 
 pub struct Plan {
     /// The same for the same sources and options, whatever the files hold.
     pub key: u128,
+    /// Absolute, and local.
+    pub sources: Vec<PathBuf>,
     /// The store's.
     pub folder: PathBuf,
     pub variant: Variant,
@@ -31,6 +33,8 @@ pub struct Plan {
     pub notes: Vec<(PathBuf, Remark)>,
     /// Files, folders and links that could not be found or entered.
     pub unreachable: Vec<(PathBuf, Remark)>,
+    /// If the system failed to list a folder, whose files may then only seem to be gone.
+    pub outage: Option<Error>,
 }
 
 /// A file that is read once, however many picks it has.
@@ -42,6 +46,21 @@ pub struct SourceFile {
     pub picks: Vec<Pick>,
     /// From [`Plan::fingerprint`].
     pub fingerprint: u128,
+    pub is_unfinished: bool,
+}
+
+impl SourceFile {
+    /// The same for every version of the file.
+    pub fn role(&self) -> u64 {
+        let name = self.path.file_name().unwrap_or_default().as_encoded_bytes();
+        let picks: Vec<_> = self.picks.iter().map(|it| (&it.clip, &it.edit, &it.naming)).collect();
+        xxh3_64(&codec::encode(&(name, picks)))
+    }
+
+    /// Its fingerprint then holds while it is written, so that the store is not rebuilt meanwhile.
+    pub fn set_aside(&mut self) {
+        (self.is_unfinished, self.fingerprint) = (true, self.role().into());
+    }
 }
 
 /// How a file came to be a source, which decides how much its faults matter.

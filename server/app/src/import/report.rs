@@ -136,7 +136,7 @@ impl<'a> Report<'a> {
         Error::Format(format!("{} (--strict allows no skipped file)", self.first_skip()))
     }
 
-    pub fn nothing_left(&self, sources: &[&Path]) -> Error {
+    pub fn nothing_left(&self, sources: &[PathBuf]) -> Error {
         if self.has_skips() {
             return Error::Format(format!("no clip could be read; {}", self.first_skip()));
         }

@@ -58,10 +58,13 @@ impl Robots {
         &self.fingerprints
     }
 
-    /// Of the files that meshes come from, which include the models' own.
+    /// The files that meshes come from, which include the models' own.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.paths.iter().chain(self.models.iter().flat_map(Model::parts))
+    }
+
     pub fn mesh_stamps(&self) -> Vec<Option<Stamp>> {
-        let parts = self.models.iter().flat_map(Model::parts);
-        self.paths.iter().chain(parts).map(Stamp::of).collect()
+        self.files().map(Stamp::of).collect()
     }
 
     /// A robot's meshes, which are read the first time.

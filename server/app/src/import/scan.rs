@@ -1,6 +1,6 @@
 //! From the sources to a plan.
 
-use std::os::unix::fs::MetadataExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use motiondeck_cache::deck_file;
@@ -19,6 +19,8 @@ use super::pool;
 use super::profile::{Profile, Variant};
 use super::robots::Robots;
 use super::source::{Kind, Source};
+use super::stamp::Inode;
+use super::store::Slot;
 use crate::error::{Error, Result};
 use crate::options::{JointOrder, OpenOptions, UpAxis};
 
@@ -88,9 +90,10 @@ impl Scan {
         let others = options.robots.iter().chain(&options.root);
         let others: Vec<_> = others.map(absolute).collect::<Result<_>>()?;
         let variant = Variant::new(options, layout);
-        let key = (deck_file::VERSION, sources, others, &variant, &dialect, edit);
+        let key = (deck_file::VERSION, bytes(&sources), bytes(&others), &variant, &dialect, edit);
         let plan = Plan {
             key: xxh3_128(&codec::encode(&key)),
+            sources,
             folder: options.store_folder()?,
             variant,
             robots,
@@ -98,6 +101,7 @@ impl Scan {
             files: Vec::new(),
             notes: Vec::new(),
             unreachable: Vec::new(),
+            outage: None,
         };
         Ok(Self { plan, dialect, edit, picks: 0 })
     }
@@ -105,7 +109,8 @@ impl Scan {
     /// Adds a file with no pick yet, and gives its index.
     pub fn add_file(&mut self, path: PathBuf, origin: Origin, dialect: Dialect) -> usize {
         let picks = Vec::with_capacity(1);
-        self.plan.files.push(SourceFile { path, origin, dialect, picks, fingerprint: 0 });
+        let file = SourceFile { path, origin, dialect, picks, fingerprint: 0, is_unfinished: false };
+        self.plan.files.push(file);
         self.plan.files.len() - 1
     }
 
@@ -119,13 +124,11 @@ impl Scan {
 
     /// The files below a folder that may hold motion, in the order of their names.
     pub fn walk(&mut self, folder: &Path) -> Vec<PathBuf> {
-        let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
-        let store = identity(&self.plan.folder);
-        let is_ours_or_hidden = |entry: &DirEntry| {
-            entry.file_name().as_encoded_bytes().starts_with(b".")
-                || (store.is_some()
-                    && entry.file_type().is_dir()
-                    && identity(entry.path()) == store)
+        let store = Inode::of(&self.plan.folder);
+        let is_ours_or_hidden = |entry: &DirEntry| match entry.file_type().is_dir() {
+            _ if entry.file_name().as_encoded_bytes().starts_with(b".") => true,
+            true => store.is_some() && Inode::of(entry.path()) == store,
+            false => Slot::of_file(entry.path()).is_some_and(|slot| slot.label().is_some()),
         };
         // Siblings' whole paths sort as their names do, and need no parsing.
         let by_name = |a: &DirEntry, b: &DirEntry| a.path().as_os_str().cmp(b.path().as_os_str());
@@ -139,7 +142,12 @@ impl Scan {
                     let cause = error.io_error().map(ToString::to_string);
                     let cause = cause.as_deref().unwrap_or("it links back to a folder above it");
                     let why = Remark::new(format_args!("cannot open it: {cause}"));
-                    self.plan.unreachable.push((error.path().unwrap_or(folder).into(), why));
+                    let path = error.path().unwrap_or(folder);
+                    if error.io_error().is_some_and(is_outage) {
+                        let why = format!("{}: {}; try again", path.display(), why.text);
+                        self.plan.outage = Some(Error::Io(why));
+                    }
+                    self.plan.unreachable.push((path.into(), why));
                 }
             }
         }
@@ -152,12 +160,20 @@ impl Scan {
     }
 }
 
-fn absolute(path: impl AsRef<Path>) -> Result<Vec<u8>> {
+/// Whether the fault is the system's or the network's, and says nothing of the folder.
+fn is_outage(error: &io::Error) -> bool {
+    use libc::{EHOSTDOWN, EIO, EMFILE, ENFILE, ENOMEM, ENOTCONN, ESTALE, ETIMEDOUT};
+    let codes = [EHOSTDOWN, EIO, EMFILE, ENFILE, ENOMEM, ENOTCONN, ESTALE, ETIMEDOUT];
+    error.raw_os_error().is_some_and(|code| codes.contains(&code))
+}
+
+fn absolute(path: impl AsRef<Path>) -> Result<PathBuf> {
     let path = path.as_ref();
-    match path.canonicalize() {
-        Ok(path) => Ok(path.into_os_string().into_encoded_bytes()),
-        Err(error) => {
-            Err(Error::Format(format!("cannot open {}: {error}; check the path", path.display())))
-        }
-    }
+    path.canonicalize().map_err(|error| {
+        Error::Format(format!("cannot open {}: {error}; check the path", path.display()))
+    })
+}
+
+fn bytes(paths: &[PathBuf]) -> Vec<&[u8]> {
+    paths.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect()
 }

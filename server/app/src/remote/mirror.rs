@@ -1,6 +1,5 @@
 //! A local copy of a remote dataset, for an import that has to convert it or mix it with others.
 
-use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -9,29 +8,28 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::Address;
 use crate::error::{Error, Result};
-use crate::import::store_failure;
+use crate::import::store::{Slot, store_failure};
 
 /// Brings the copy in the store's folder up to date, and gives its path.
 pub fn mirror(address: &Address, dataset: &Dataset, store: &Path) -> Result<PathBuf> {
-    let path = store.join(format!("remote-{:032x}.deck", xxh3_128(address.to_string().as_bytes())));
-    match update(&path, dataset, store).map_err(io::Error::downcast::<motiondeck_cache::Error>) {
-        Ok(()) => Ok(path),
+    let url = address.to_string();
+    let slot = Slot::of_mirror(store, xxh3_128(url.as_bytes()));
+    match update(&slot, dataset, &url).map_err(io::Error::downcast::<motiondeck_cache::Error>) {
+        Ok(()) => Ok(slot.deck()),
         Err(Ok(unreadable)) => Err(Error::from(unreadable)),
         Err(Err(unwritable)) => Err(store_failure(store, &unwritable)),
     }
 }
 
-fn update(path: &Path, dataset: &Dataset, store: &Path) -> io::Result<()> {
-    fs::create_dir_all(store)?;
+fn update(slot: &Slot, dataset: &Dataset, url: &str) -> io::Result<()> {
     // Ranks that start together download once.
-    let lock = File::create(path.with_extension("lock"))?;
-    lock.lock()?;
-    if deck_file::open(path).is_ok_and(|(copy, _)| is_copy(&copy, dataset)) {
+    let lock = slot.lock(&[url]);
+    if slot.open().is_ok() && deck_file::open(&slot.deck()).is_ok_and(|(copy, _)| is_copy(&copy, dataset)) {
         return Ok(());
     }
-    let draft = path.with_extension("draft");
-    let written = deck_file::write(dataset, dataset.source_order(), File::create(&draft)?);
-    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
+    let draft = lock?.draft()?;
+    deck_file::write(dataset, dataset.source_order(), draft.file().try_clone()?)?;
+    draft.commit()
 }
 
 fn is_copy(copy: &Dataset, of: &Dataset) -> bool {

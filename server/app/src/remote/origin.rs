@@ -28,8 +28,8 @@ impl Remote {
 }
 
 impl Origin for Remote {
-    fn refresh(&self, current: &Arc<Dataset>) -> Result<Opened> {
-        let mut opened = fetch(&self.supplier)?;
+    fn refresh(&self, current: &Opened, _wait: &dyn Fn()) -> Result<Opened> {
+        let (current, mut opened) = (&current.dataset, fetch(&self.supplier)?);
         if !continues(&opened.dataset, current) {
             opened.dataset = Arc::new(current.revised(&opened.dataset)?);
         }
@@ -51,7 +51,7 @@ fn fetch(supplier: &Supplier) -> Result<Opened> {
     let Index { listing, skipped, warnings } = supplier.index()?;
     let source = Arc::new(supplier.source(&listing.catalog));
     let dataset = Arc::new(Dataset::from_listing(listing, source)?);
-    Ok(Opened { dataset, skipped: skipped.into(), warnings })
+    Ok(Opened { dataset, skipped: skipped.into(), warnings, basis: None })
 }
 
 /// Whether every id still means what it did, which may not be so once the server has restarted.

@@ -2,6 +2,7 @@
 
 mod reading;
 mod revision;
+mod spare;
 
 use std::ops::Index;
 use std::sync::{Arc, OnceLock};
@@ -14,6 +15,7 @@ use motiondeck_shared::skeleton::Skeleton;
 use serde::{Deserialize, Serialize};
 
 use self::reading::Supply;
+pub use self::spare::Spare;
 use crate::catalog::{Catalog, ClipRecord};
 use crate::error::{Error, Result};
 use crate::source::ClipSource;

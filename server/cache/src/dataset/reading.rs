@@ -13,7 +13,7 @@ use motiondeck_shared::sample::Outputs;
 use motiondeck_shared::shape::Looks;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Dataset;
+use super::{Dataset, Spare};
 use crate::error::{Error, Result};
 use crate::source::ClipSource;
 
@@ -21,6 +21,7 @@ use crate::source::ClipSource;
 #[derive(Clone)]
 pub(super) struct Supply {
     pub source: Arc<dyn ClipSource>,
+    pub spare: Option<Arc<dyn Spare>>,
     /// By our skeleton id: the source's, if it has that skeleton.
     pub skeletons: Vec<Option<u32>>,
     /// By id: clips that were made in this process.
@@ -32,7 +33,7 @@ pub(super) struct Supply {
 impl Supply {
     pub fn new(source: Arc<dyn ClipSource>, skeletons: usize) -> Self {
         let skeletons = (0..skeletons as u32).map(Some).collect();
-        Self { source, skeletons, added: BTreeMap::new(), withheld: BTreeSet::new() }
+        Self { source, spare: None, skeletons, added: BTreeMap::new(), withheld: BTreeSet::new() }
     }
 
     fn failure(&self, what: impl Display, error: &io::Error) -> Error {
@@ -49,7 +50,14 @@ impl Dataset {
         let Supply { source, skeletons, .. } = &self.supply;
         let looks =
             skeletons[skeleton as usize].map_or(Ok(Looks::default()), |id| source.looks(id));
-        looks.map_err(|error| self.supply.failure("a robot's meshes", &error))
+        looks.or_else(|error| {
+            let failure = self.supply.failure("a robot's meshes", &error);
+            let is_stored = |id: &u32| !self.supply.added.contains_key(id);
+            match self.live_ids().filter(is_stored).find(|&id| self[id].skeleton == skeleton) {
+                Some(id) => self.rescue(id, failure, |copy, id| copy.looks(copy[id].skeleton)),
+                None => Err(failure),
+            }
+        })
     }
 
     /// Reads a clip into `into`, which is `self[id].bytes` long, and checks it.
@@ -60,6 +68,20 @@ impl Dataset {
 
     /// The same for several, in one request to the source.
     pub fn read_many(&self, reads: &mut [(u32, &mut [u8])]) -> Result<()> {
+        match self.fetch(reads) {
+            Err(Error::Store(_)) if self.supply.spare.is_some() => {}
+            fetched => return fetched,
+        }
+        reads.iter_mut().try_for_each(|(id, into)| {
+            let mut read = |from: &Self, id| from.fetch(&mut [(id, &mut **into)]);
+            read(self, *id).or_else(|failure| match failure {
+                Error::Store(_) => self.rescue(*id, failure, read),
+                other => Err(other),
+            })
+        })
+    }
+
+    fn fetch(&self, reads: &mut [(u32, &mut [u8])]) -> Result<()> {
         let unreadable = |name: &str, error| self.supply.failure(format!("clip `{name}`"), &error);
         let mut stored = Vec::with_capacity(reads.len());
         for (id, into) in &mut *reads {

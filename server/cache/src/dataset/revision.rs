@@ -52,6 +52,7 @@ impl Dataset {
         let channels =
             merge(&mut listing.catalog.channel_sets, &fresh.listing.catalog.channel_sets);
         supply.source = Arc::clone(&fresh.supply.source);
+        supply.spare.clone_from(&fresh.supply.spare);
         supply.skeletons = (0..listing.catalog.skeletons.len() as u32)
             .map(|id| skeletons.iter().position(|&ours| ours == id).map(|theirs| theirs as u32))
             .collect();

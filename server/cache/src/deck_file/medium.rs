@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 /// A run of a `.deck`'s bytes, and where to put it.
 pub struct Part<'a> {
@@ -36,7 +37,20 @@ impl Medium for File {
 
     fn fill(&self, parts: &mut [Part]) -> Result<(), (usize, io::Error)> {
         parts.iter_mut().enumerate().try_for_each(|(at, part)| {
-            self.read_exact_at(part.into, part.offset).map_err(|error| (at, error))
+            self.read_exact_at(part.into, part.offset).map_err(|error| match error.kind() {
+                io::ErrorKind::UnexpectedEof => (at, io::Error::other("the file is cut short")),
+                _ => (at, error),
+            })
         })
+    }
+}
+
+impl Medium for Arc<File> {
+    fn length(&self) -> io::Result<u64> {
+        File::length(self)
+    }
+
+    fn fill(&self, parts: &mut [Part]) -> Result<(), (usize, io::Error)> {
+        File::fill(self, parts)
     }
 }

@@ -15,7 +15,7 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 pub use self::medium::{Medium, Part};
-pub use self::read::{is_deck, open, open_medium, open_store};
+pub use self::read::{is_deck, open, open_medium};
 pub use self::sound::{check_agreement, decode_looks, record_is_sound};
 pub use self::write::{Writer, write};
 use crate::catalog::{Catalog, ClipRecord};

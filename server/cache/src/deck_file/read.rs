@@ -28,16 +28,8 @@ pub fn is_deck(path: &Path) -> bool {
 /// Opens a user's `.deck`, and returns its clips and provenance. The file stays open, so the
 /// dataset outlives its deletion or replacement.
 pub fn open(path: &Path) -> Result<(Dataset, Vec<u8>)> {
-    open_with(path, format!("copy or export {} again", path.display()))
-}
-
-/// The same for the automatic store, whose errors say to delete it.
-pub fn open_store(path: &Path) -> Result<(Dataset, Vec<u8>)> {
-    open_with(path, format!("delete {} and open the sources again to rebuild it", path.display()))
-}
-
-fn open_with(path: &Path, advice: String) -> Result<(Dataset, Vec<u8>)> {
     let name = path.display().to_string();
+    let advice = format!("copy or export {name} again");
     open_medium(File::open(path).map_err(|cause| unreadable(&name, cause))?, &name, advice)
 }
 

@@ -30,12 +30,12 @@ impl Served {
             self.client.link()?.call(request)?;
         let source = self.client.source(Edition { hash, variant: self.variant.clone() });
         let dataset = Arc::new(Dataset::from_listing(listing, source)?);
-        Ok(Opened { dataset, skipped: Arc::default(), warnings })
+        Ok(Opened { dataset, skipped: Arc::default(), warnings, basis: None })
     }
 }
 
 impl Origin for Served {
-    fn refresh(&self, _current: &Arc<Dataset>) -> Result<Opened> {
+    fn refresh(&self, _current: &Opened, _wait: &dyn Fn()) -> Result<Opened> {
         self.describe(true)
     }
 

@@ -1,0 +1,116 @@
+//! `motiondeck store`.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use bytesize::ByteSize;
+use serde::Serialize;
+
+use super::print_report;
+use crate::error::{Error, Result};
+use crate::import::store::{self, Inventory};
+use crate::{OpenOptions, demo};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Remove every import that is not in use. Other files in the folder are left alone
+    #[arg(long)]
+    clear: bool,
+    /// Where encoded clips are kept [default: the user's cache folder]
+    #[arg(long, value_name = "DIR")]
+    store: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    folder: String,
+    bytes: u64,
+    limit_bytes: u64,
+    /// The most recently used first.
+    entries: Vec<Entry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    freed_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    path: String,
+    sources: Vec<String>,
+    bytes: u64,
+    /// Since it was last opened.
+    age_s: u64,
+    in_use: bool,
+}
+
+pub fn run(Arguments { clear, store, json }: Arguments) -> Result<ExitCode> {
+    let folder = OpenOptions { store, ..OpenOptions::default() }.store_folder()?;
+    let limit_bytes = store::limit()?;
+    let freed_bytes = clear.then(|| remove_unused(&folder)).transpose()?;
+    let inventory = inventory(&folder)?;
+    let (folder, bytes) = (folder.display().to_string(), inventory.bytes());
+    let entries = inventory.0.into_iter().rev().map(Entry::from).collect();
+    print_report(&Report { folder, bytes, limit_bytes, entries, freed_bytes }, json)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn inventory(folder: &Path) -> Result<Inventory> {
+    Inventory::of(folder).map_err(|error| {
+        Error::Io(format!("cannot list the store in {}: {error}; check --store", folder.display()))
+    })
+}
+
+/// Gives how many bytes that freed.
+fn remove_unused(folder: &Path) -> Result<u64> {
+    let before = inventory(folder)?;
+    before.remove_leftovers();
+    for entry in &before.0 {
+        entry.remove().map_err(|error| {
+            let path = entry.slot.deck();
+            Error::Io(format!("cannot remove {}: {error}; check who may write there", path.display()))
+        })?;
+    }
+    let after = inventory(folder)?;
+    demo::remove_unless_among(folder, after.0.iter().flat_map(|entry| &entry.sources));
+    Ok(before.bytes().saturating_sub(after.bytes()))
+}
+
+impl From<store::Entry> for Entry {
+    fn from(store::Entry { slot, sources, bytes, last_used, in_use, .. }: store::Entry) -> Self {
+        let age_s = last_used.elapsed().unwrap_or_default().as_secs();
+        Self { path: slot.deck().display().to_string(), sources, bytes, age_s, in_use }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if !self.entries.is_empty() {
+            writeln!(out, "{:>10}  {:<11}  sources", "size", "last used")?;
+        }
+        for entry in &self.entries {
+            let sources = match &entry.sources[..] {
+                [] => "unknown".into(),
+                [only] => only.clone(),
+                [first, others @ ..] => format!("{first} and {} more", others.len()),
+            };
+            let used = if entry.in_use { "in use".into() } else { ago(entry.age_s) };
+            writeln!(out, "{:>10}  {used:<11}  {sources}", ByteSize(entry.bytes).to_string())?;
+        }
+        if let Some(freed) = self.freed_bytes {
+            writeln!(out, "freed {}", ByteSize(freed))?;
+        }
+        let (bytes, limit) = (ByteSize(self.bytes), ByteSize(self.limit_bytes));
+        writeln!(out, "{bytes} of at most {limit}, in {}", self.folder)
+    }
+}
+
+fn ago(seconds: u64) -> String {
+    match seconds / 60 {
+        minutes @ ..120 => format!("{minutes} min ago"),
+        minutes @ ..2880 => format!("{} h ago", minutes / 60),
+        minutes => format!("{} days ago", minutes / 1440),
+    }
+}

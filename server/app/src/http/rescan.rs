@@ -1,0 +1,32 @@
+//! The route that picks up changed files.
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{RawQuery, State};
+
+use super::App;
+use super::catalog::DatasetSummary;
+use super::failure::{Code, Failure, refuse_options};
+use crate::Error;
+use crate::deck::{let_files_rest, unchanged};
+
+/// Picks up files that were added, changed or deleted. Leases keep the clips that they hold.
+#[utoipa::path(post, path = "/v1/rescan",
+    responses(
+        (status = 200, description = "The dataset now", body = DatasetSummary),
+        (status = "4XX", description = "Refused, or the sources are at fault. Nothing has changed.", body = Failure)))]
+pub async fn rescan(
+    State(app): State<App>,
+    RawQuery(query): RawQuery,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Json<DatasetSummary>, Failure> {
+    refuse_options(query, &body?)?;
+    let deck = app.deck;
+    let job = move || match deck.rescan(&let_files_rest) {
+        Ok(()) => Ok(Json(DatasetSummary::new(&deck.dataset(), &deck.skipped()))),
+        Err(why @ Error::Format(_)) => Err(Code::DatasetChanged.because(unchanged(&why))),
+        Err(why) => Err(Code::Internal.because(unchanged(&why))),
+    };
+    app.rescans.run(job).await
+}
