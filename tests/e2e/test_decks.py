@@ -124,3 +124,18 @@ def test_a_damaged_deck_is_never_to_be_deleted(serve, decks, tmp_path):
     for message in (cut.stderr, in_a_folder["reason"], served, copied["skipped"][0]["reason"]):
         assert "export" in message
         assert "delete" not in message.replace(str(tmp_path), "")
+
+
+def test_a_newer_version_is_refused_by_name(decks, tmp_path):
+    newer, path = bytearray(decks["joints"].read_bytes()), tmp_path / "newer.deck"
+    newer[8] += 1
+    path.write_bytes(newer)
+    said = (
+        f"a version {newer[8]} .deck file and this motiondeck reads version {newer[8] - 1}; upgrade"
+    )
+    for command in (["info"], ["serve", "--port", 0]):
+        done = run(*command, path)
+        assert done.returncode == 2
+        assert f"{path}: it is {said}" in done.stderr
+    (in_a_folder,) = report(tmp_path, FIXTURES / "v1_joints.deck")["skipped"]
+    assert (in_a_folder["path"], said in in_a_folder["reason"]) == (str(path), True)

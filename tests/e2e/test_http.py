@@ -297,5 +297,6 @@ def test_openapi_is_valid_and_lists_the_routes(server):
         "PUT /v1/leases/*",
         "DELETE /v1/leases/*",
         "POST /v1/trim",
+        "POST /v1/rescan",
         "GET /v1/stats",
     }

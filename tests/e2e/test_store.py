@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from support import datasets
-from support.accuracy import assert_matches
 from support.datasets import DEMO_ROBOT
-from support.process import arrays, info, run
+from support.process import info, run
+from support.stores import assert_serves, deck_file, flip_bytes
 from support.watch import watch_reads
 
 
@@ -29,29 +29,10 @@ def store(tmp_path, dataset):
     return tmp_path / "store"
 
 
-def deck_file(store):
-    (path,) = store.rglob("*.deck")
-    return path
-
-
 def snapshot(paths):
     return {
         path: (path.stat().st_ino, path.stat().st_mtime_ns, path.read_bytes()) for path in paths
     }
-
-
-def assert_serves(server, dataset):
-    assert [clip["name"] for clip in server.clips()] == dataset.names
-    for clip, motion in enumerate(dataset.motions):
-        assert_matches(server.frames(clip), motion.at_frames, fps=motion.fps)
-
-
-def flip_bytes(path, start, count=8):
-    with path.open("r+b") as file:
-        file.seek(start)
-        flipped = bytes(byte ^ 0xFF for byte in file.read(count))
-        file.seek(start)
-        file.write(flipped)
 
 
 def test_the_default_store_is_in_the_users_cache_folder(tmp_path, dataset):
@@ -164,24 +145,6 @@ def test_a_damaged_store_is_rebuilt(serve, dataset, store, damage):
         os.truncate(path, 0 if damage == "emptied" else size // 2)
     else:
         flip_bytes(path, 0 if damage == "start" else size - 8)
-    assert_serves(serve(*dataset.arguments, store=store), dataset)
-
-
-def test_promise_4_a_damaged_clip_is_an_error_that_gives_the_fix(serve, backend, dataset, store):
-    server = serve(*dataset.arguments, backend=backend, store=store)
-    flip_bytes(deck_file(store), deck_file(store).stat().st_size // 2)
-
-    responses = [server.http.get(f"/v1/clips/{clip}/frames") for clip in range(3)]
-    (failed,) = (response for response in responses if response.is_error)
-    assert failed.status_code == 500
-    assert f"delete {deck_file(store)}" in failed.json()["error"]["message"]
-    for response, motion in zip(responses, dataset.motions, strict=True):
-        if response is not failed:
-            assert_matches(arrays(response), motion.at_frames)
-    assert server.http.post("/v1/leases", json={"clips": [0, 1, 2]}).status_code == 500
-    assert (server.cache()["held_bytes"], server.cache()["resident_clips"]) == (0, 2)
-
-    deck_file(store).unlink()
     assert_serves(serve(*dataset.arguments, store=store), dataset)
 
 

@@ -8,6 +8,7 @@ mod info;
 mod plan;
 mod serve;
 mod sources;
+mod store;
 mod stress;
 mod workload;
 
@@ -44,6 +45,8 @@ enum Command {
     Export(export::Arguments),
     /// Say what fits on a GPU beside the simulator and the policy, and which settings to use
     Plan(plan::Arguments),
+    /// Show the store of imported clips, or clear it
+    Store(store::Arguments),
     /// Check this machine's GPU against the CPU. Run it once on a new GPU
     Doctor(doctor::Arguments),
     /// Test the cache's promises under load, on this machine. Exits 1 if one is broken
@@ -60,6 +63,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Check(arguments) => check::run(arguments),
         Command::Export(arguments) => export::run(arguments),
         Command::Plan(arguments) => plan::run(arguments),
+        Command::Store(arguments) => store::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Stress(arguments) => stress::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),

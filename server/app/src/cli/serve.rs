@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::sources::Sources;
 use super::{log, print};
 use crate::attached::Socket;
-use crate::deck::{Home, listen};
+use crate::deck::{Home, WATCHED_REST, listen};
 use crate::device::{self, Readers};
 use crate::error::{Error, Result};
 use crate::{Deck, Device, http};
@@ -42,6 +42,9 @@ pub struct Arguments {
     /// Allow a host other than loopback, open to anyone who can reach it
     #[arg(long)]
     no_auth: bool,
+    /// Pick up files that are added, changed or deleted while serving
+    #[arg(long)]
+    watch: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
@@ -50,11 +53,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let listener = listen(&arguments.host, arguments.port, &access)?;
     let socket = arguments.socket.as_deref().map(Socket::listen).transpose()?;
     let readers = if socket.is_some() { Readers::Attached } else { Readers::ThisProcess };
-    let (sources, options) = arguments.sources.resolve()?;
+    let (sources, mut options) = arguments.sources.resolve()?;
+    options.rest = arguments.watch.then_some(WATCHED_REST);
     let (caches, warnings) = device::open_caches(readers, &arguments.device, arguments.budget)?;
     let home = Home { keeper: Arc::new(caches[0].clone()), caches };
     let deck = Deck::open_in(home, &sources, &options, warnings)?;
     deck.warnings().iter().for_each(|warning| log("warning", warning));
+    arguments.watch.then(|| deck.watch()).transpose()?;
     let budgets: Vec<String> = (deck.caches().iter().map(|cache| cache.accounts()))
         .map(|cache| format!("{} on {}", ByteSize(cache.budget_bytes), cache.device))
         .collect();

@@ -70,7 +70,10 @@ fn remove_unused(folder: &Path) -> Result<u64> {
     for entry in &before.0 {
         entry.remove().map_err(|error| {
             let path = entry.slot.deck();
-            Error::Io(format!("cannot remove {}: {error}; check who may write there", path.display()))
+            Error::Io(format!(
+                "cannot remove {}: {error}; check who may write there",
+                path.display()
+            ))
         })?;
     }
     let after = inventory(folder)?;

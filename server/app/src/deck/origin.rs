@@ -62,7 +62,10 @@ impl From<Import> for Opened {
 }
 
 impl Recipe {
-    pub(super) fn open(sources: &[impl AsRef<Path>], options: &OpenOptions) -> Result<(Self, Opened)> {
+    pub(super) fn open(
+        sources: &[impl AsRef<Path>],
+        options: &OpenOptions,
+    ) -> Result<(Self, Opened)> {
         Ok((Self::new(sources, options), import::import(sources, options)?.into()))
     }
 }

@@ -13,6 +13,7 @@ mod leases;
 mod memory;
 mod page;
 mod queue;
+mod rescan;
 mod sample;
 mod variants;
 mod viewer;
@@ -61,13 +62,14 @@ struct App {
     reads: Queue,
     pins: Queue,
     trims: Queue,
+    rescans: Queue,
 }
 
 impl App {
     fn new(deck: Deck, serving: watch::Receiver<()>) -> Self {
         let (reads, pins, trims) = (Queue::new(16), Queue::new(8), Queue::new(1));
         let (leases, depot, lister) = Default::default();
-        Self { deck, leases, depot, lister, serving, reads, pins, trims }
+        Self { deck, leases, depot, lister, serving, reads, pins, trims, rescans: Queue::new(1) }
     }
 
     /// Connections have tasks of their own, which would otherwise outlive the server and keep its deck.
@@ -121,6 +123,7 @@ fn router(app: App, on_loopback: bool, access: Access) -> Router {
         .routes(routes!(memory::lease))
         .routes(routes!(memory::renew, memory::release))
         .routes(routes!(memory::trim))
+        .routes(routes!(rescan::rescan))
         .split_for_parts();
     let no_sniffing = HeaderValue::from_static("nosniff");
     router

@@ -34,7 +34,13 @@ pub struct Filled {
 
 /// Copies the clips of unchanged files from the old store, and reads the other files. If it `keeps`,
 /// a file that gives no clip has those that it had.
-pub fn fill(plan: &Plan, to: File, old: Option<&Stored>, keeps: bool, shows_progress: bool) -> Result<Filled> {
+pub fn fill(
+    plan: &Plan,
+    to: File,
+    old: Option<&Stored>,
+    keeps: bool,
+    shows_progress: bool,
+) -> Result<Filled> {
     let failure = |error| store_failure(&plan.folder, &error);
     let mut writer = Writer::new(to, plan.variant.layout).map_err(failure)?;
     let earlier = old.iter().flat_map(|old| &old.provenance.outcomes);
@@ -124,13 +130,20 @@ impl Draft<'_> {
         let mut why = now.problems.first().cloned().unwrap_or(Remark::new("it holds no motion"));
         why.text += " (its earlier version stays in service)";
         let then = self.old?.provenance.findings_of(outcome).clone();
-        let findings = Findings { problems: vec![why], is_passing: now.is_passing, is_kept: true, ..then };
+        let findings =
+            Findings { problems: vec![why], is_passing: now.is_passing, is_kept: true, ..then };
         // Its robot may have changed since, so its looks come from the old store too.
         Some((findings, self.copy(file, outcome, |taken| Taken { robot: None, ..taken.clone() })?))
     }
 
-    fn copy(&self, file: &SourceFile, outcome: &Outcome, anew: fn(&Taken) -> Taken) -> Option<Added> {
-        let (dataset, mut added, mut bytes) = (self.old?.dataset.as_ref()?, Added::default(), Vec::new());
+    fn copy(
+        &self,
+        file: &SourceFile,
+        outcome: &Outcome,
+        anew: fn(&Taken) -> Taken,
+    ) -> Option<Added> {
+        let (dataset, mut added, mut bytes) =
+            (self.old?.dataset.as_ref()?, Added::default(), Vec::new());
         for (taken, place) in &outcome.clips {
             let id = *dataset.source_order().get(*place)?;
             let form = dataset.form(id);

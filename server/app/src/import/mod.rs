@@ -68,9 +68,11 @@ impl Import {
         let report = Report::new(&plan, &provenance)?;
         // If all that is left was kept, the fault is likelier the robot's than every file's.
         let is_sound = plan.files.iter().zip(&provenance.outcomes).any(|(file, outcome)| {
-            !outcome.clips.is_empty() && (file.is_unfinished || !provenance.findings_of(outcome).is_kept)
+            !outcome.clips.is_empty()
+                && (file.is_unfinished || !provenance.findings_of(outcome).is_kept)
         });
-        let dataset = dataset.filter(|_| is_sound).ok_or_else(|| report.nothing_left(&plan.sources))?;
+        let dataset =
+            dataset.filter(|_| is_sound).ok_or_else(|| report.nothing_left(&plan.sources))?;
         if recipe.options.strict && report.has_skips() {
             return Err(report.strict_refusal());
         }
@@ -163,7 +165,8 @@ fn carry_out(
     let (signature, options) = (survey.signature(), &recipe.options);
     let mut import = match survey.found {
         Found::Deck(dataset) => {
-            let ((skipped, notes, skips), basis) = (Default::default(), Basis::InPlace(survey.guides));
+            let ((skipped, notes, skips), basis) =
+                (Default::default(), Basis::InPlace(survey.guides));
             Import { dataset: *dataset, skipped, notes, skips, basis, making: None }
         }
         Found::Files(plan) => {

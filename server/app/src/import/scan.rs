@@ -109,7 +109,8 @@ impl Scan {
     /// Adds a file with no pick yet, and gives its index.
     pub fn add_file(&mut self, path: PathBuf, origin: Origin, dialect: Dialect) -> usize {
         let picks = Vec::with_capacity(1);
-        let file = SourceFile { path, origin, dialect, picks, fingerprint: 0, is_unfinished: false };
+        let file =
+            SourceFile { path, origin, dialect, picks, fingerprint: 0, is_unfinished: false };
         self.plan.files.push(file);
         self.plan.files.len() - 1
     }

@@ -72,8 +72,10 @@ impl Survey {
         let manifests = manifests.filter(|(_, source)| matches!(source.kind, Kind::Manifest(_)));
         let mut guides: Vec<Guide> = manifests.map(|(guide, _)| guide).collect();
 
-        let local: Vec<_> = sources.iter().map(|it| it.local_path(options)).collect::<Result<_>>()?;
-        let sources = sources.into_iter().zip(&local).map(|(it, path)| Source { path, kind: it.kind });
+        let local: Vec<_> =
+            sources.iter().map(|it| it.local_path(options)).collect::<Result<_>>()?;
+        let sources =
+            sources.into_iter().zip(&local).map(|(it, path)| Source { path, kind: it.kind });
         let plan = scan::scan(sources.collect(), layout, options)?;
         guides.extend(plan.robots.files().map(|path| Guide::new(path)));
         Ok(Self { found: Found::Files(Box::new(plan)), guides })
@@ -117,11 +119,15 @@ impl Survey {
         }
         let writers = Writers::find();
         let is_unfinished = |guide: &&Guide| {
-            !guides.contains(guide) || **guide != Guide::new(&guide.path) || writers.have(&guide.path)
+            !guides.contains(guide)
+                || **guide != Guide::new(&guide.path)
+                || writers.have(&guide.path)
         };
         if let Some(guide) = self.guides.iter().find(is_unfinished) {
             let path = guide.path.display();
-            return Err(Error::Format(format!("{path}: {UNFINISHED}; try again once it is closed")));
+            return Err(Error::Format(format!(
+                "{path}: {UNFINISHED}; try again once it is closed"
+            )));
         }
         self.set_aside(|file| !fingerprints.contains(&file.fingerprint) || is_open(&writers, file));
         Ok(self)

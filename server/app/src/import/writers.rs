@@ -13,7 +13,8 @@ pub struct Writers(HashSet<Inode>);
 
 impl Writers {
     pub fn find() -> Self {
-        let is_process = |it: &DirEntry| it.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+        let is_process =
+            |it: &DirEntry| it.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
         let processes = entries("/proc").filter(is_process);
         let descriptors = processes.flat_map(|process| entries(process.path().join("fd")));
         Self(descriptors.filter_map(|descriptor| written_through(&descriptor)).collect())

@@ -24,7 +24,9 @@ pub fn mirror(address: &Address, dataset: &Dataset, store: &Path) -> Result<Path
 fn update(slot: &Slot, dataset: &Dataset, url: &str) -> io::Result<()> {
     // Ranks that start together download once.
     let lock = slot.lock(&[url]);
-    if slot.open().is_ok() && deck_file::open(&slot.deck()).is_ok_and(|(copy, _)| is_copy(&copy, dataset)) {
+    if slot.open().is_ok()
+        && deck_file::open(&slot.deck()).is_ok_and(|(copy, _)| is_copy(&copy, dataset))
+    {
         return Ok(());
     }
     let draft = lock?.draft()?;

@@ -28,11 +28,13 @@ impl Dataset {
         let Some(spare) = &self.supply.spare else { return Err(failure) };
         let lost = |why: &str| Error::Store(format!("{failure}, and {why}"));
         let mut attempt = |failed| {
-            let copy = spare.copy(failed).map_err(|why| lost(&format!("rebuilding it failed: {why}")))?;
+            let copy =
+                spare.copy(failed).map_err(|why| lost(&format!("rebuilding it failed: {why}")))?;
             let twin = copy.id(&self[id].name).ok();
-            let twin = twin.filter(|&twin| copy[twin].checksum == self[id].checksum).ok_or_else(|| {
-                lost("the clip's source has changed since; rescan, or call `refresh()`")
-            })?;
+            let twin =
+                twin.filter(|&twin| copy[twin].checksum == self[id].checksum).ok_or_else(|| {
+                    lost("the clip's source has changed since; rescan, or call `refresh()`")
+                })?;
             Ok::<_, Error>(read(&copy, twin).map_err(|error| (copy, error)))
         };
         match attempt(None)? {

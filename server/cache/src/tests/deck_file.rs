@@ -7,7 +7,7 @@ use motiondeck_shared::clip::{Layout, encode};
 use motiondeck_shared::shape::{Looks, Mesh};
 
 use super::fixtures::{motion, skeleton};
-use crate::deck_file::{Writer, open};
+use crate::deck_file::{VERSION, Writer, open};
 use crate::{ClipRecord, Result};
 
 fn looks() -> Looks {
@@ -76,7 +76,8 @@ fn a_newer_version_is_refused_by_name() {
     let file = tempfile::NamedTempFile::new().unwrap();
     write(file.path());
     let mut bytes = fs::read(file.path()).unwrap();
-    bytes[8] = 2;
+    bytes[8..16].copy_from_slice(&(VERSION + 1).to_le_bytes());
     fs::write(file.path(), bytes).unwrap();
-    assert!(read_all(file.path()).unwrap_err().to_string().contains("a version 2 .deck file"));
+    let why = read_all(file.path()).unwrap_err().to_string();
+    assert!(why.contains(&format!("a version {} .deck file", VERSION + 1)), "{why}");
 }

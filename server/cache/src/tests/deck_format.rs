@@ -112,16 +112,25 @@ fn this_version_has_its_fixtures() {
     for &(layout, name) in &missing {
         write(File::create_new(fixture(VERSION, name)).unwrap(), layout, &looks(), |_| {});
     }
-    assert!(
-        missing.is_empty(),
-        "wrote version {VERSION}'s fixtures; commit them, and test them below"
-    );
+    assert!(missing.is_empty(), "wrote version {VERSION}'s fixtures; commit them");
 }
 
 #[test]
-fn a_version_1_deck_opens_whole() {
-    for (layout, name) in LAYOUTS {
-        let (dataset, _) = open(&fixture(1, name)).unwrap();
+fn the_format_does_not_change_within_a_version() {
+    for (_, name) in LAYOUTS {
+        let (dataset, _) = open(&fixture(VERSION, name)).unwrap();
+        let copy = tempfile::NamedTempFile::new().unwrap();
+        deck_file::write(&dataset, dataset.source_order(), copy.reopen().unwrap()).unwrap();
+        let is_same = fs::read(copy).unwrap() == fs::read(fixture(VERSION, name)).unwrap();
+        assert!(is_same, "a .deck is now written otherwise; raise its VERSION");
+    }
+}
+
+#[test]
+fn a_deck_of_every_version_opens_whole() {
+    for (version, (layout, name)) in (1..=VERSION).flat_map(|it| LAYOUTS.map(|each| (it, each))) {
+        assert_eq!(fs::read(fixture(version, name)).unwrap()[8..16], version.to_le_bytes());
+        let (dataset, _) = open(&fixture(version, name)).unwrap();
         assert_eq!((dataset.layout(), dataset.skeletons()), (layout, &[skeleton()][..]));
         assert_eq!((dataset.looks(0).unwrap(), dataset.source_order()), (looks(), &[1, 0][..]));
         for (name, frames, weight) in CLIPS {

@@ -113,7 +113,7 @@ impl Rig {
     pub fn over(dataset: Arc<Dataset>, setting: &Setting, readers: Readers) -> Result<Self> {
         let (device, budget) = (setting.device.parse()?, setting.budget);
         let (mut caches, _) = device::open_caches(readers, &[device], Some(budget))?;
-        let opened = Opened { dataset, skipped: Arc::default(), warnings: Vec::new() };
+        let opened = Opened { dataset, skipped: Arc::default(), warnings: Vec::new(), basis: None };
         let origin = Arc::new(Unchanging(opened.clone()));
         let deck = Deck::assemble(Home::own(caches.remove(0)), origin, opened);
         let examiner = Examiner::new(&deck, budget, setting.seed)?;
@@ -177,8 +177,11 @@ impl Rig {
 struct Unchanging(Opened);
 
 impl Origin for Unchanging {
-    fn refresh(&self, current: &Arc<Dataset>) -> Result<Opened> {
-        Ok(Opened { dataset: Arc::new(current.revised(&self.0.dataset)?), ..self.0.clone() })
+    fn refresh(&self, current: &Opened, _: &dyn Fn()) -> Result<Opened> {
+        Ok(Opened {
+            dataset: Arc::new(current.dataset.revised(&self.0.dataset)?),
+            ..self.0.clone()
+        })
     }
 
     fn variant(&self, _: &Variant) -> Result<(Arc<dyn Origin>, Opened)> {

@@ -49,11 +49,13 @@ impl Inventory {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self(Vec::new())),
             files => files?,
         };
-        let slots: BTreeSet<Slot> = files.filter_map(|it| Slot::of_file(&it.ok()?.path())).collect();
+        let slots: BTreeSet<Slot> =
+            files.filter_map(|it| Slot::of_file(&it.ok()?.path())).collect();
         let mut entries: Vec<Entry> = slots.into_iter().filter_map(Entry::of).collect();
         entries.sort_by_key(|entry| entry.last_used);
         let sources = entries.iter().filter(|entry| entry.in_use).flat_map(|entry| &entry.sources);
-        let needed: HashSet<_> = sources.filter_map(|it| Some(Path::new(it).file_stem()?.to_owned())).collect();
+        let needed: HashSet<_> =
+            sources.filter_map(|it| Some(Path::new(it).file_stem()?.to_owned())).collect();
         entries.iter_mut().for_each(|entry| entry.in_use |= needed.contains(entry.slot.name()));
         Ok(Self(entries))
     }
@@ -89,7 +91,8 @@ impl Inventory {
 impl Entry {
     /// `None` if it is not ours. Without a label, only an import's provenance shows that it is.
     fn of(slot: Slot) -> Option<Self> {
-        let [deck, draft, lock] = [slot.deck(), slot.draft_path(), slot.lock_path()].map(plain_file);
+        let [deck, draft, lock] =
+            [slot.deck(), slot.draft_path(), slot.lock_path()].map(plain_file);
         let is_an_import = || {
             deck.is_some()
                 && lock.as_ref().is_none_or(|lock| lock.len() == 0)

@@ -117,7 +117,8 @@ impl<'a> Store<'a> {
     fn read(&self, file: Arc<File>) -> Option<Stored> {
         let name = self.slot.deck().display().to_string();
         let advice = format!("the store {name} is damaged");
-        let (dataset, provenance) = deck_file::open_medium(Arc::clone(&file), &name, advice).ok()?;
+        let (dataset, provenance) =
+            deck_file::open_medium(Arc::clone(&file), &name, advice).ok()?;
         let provenance = codec::decode::<_, MAX_PROVENANCE_BYTES>(&provenance).ok()?;
         Some(Stored { dataset: Some(dataset), provenance, file })
     }
@@ -147,7 +148,12 @@ impl<'a> Store<'a> {
     }
 
     /// It is read back through its descriptor, so the store may be deleted meanwhile.
-    fn rebuild(&self, file: &Arc<File>, old: Option<&Stored>, shows_progress: bool) -> Result<Stored> {
+    fn rebuild(
+        &self,
+        file: &Arc<File>,
+        old: Option<&Stored>,
+        shows_progress: bool,
+    ) -> Result<Stored> {
         let failure = |error| self.failure(&error);
         let to = file.try_clone().map_err(failure)?;
         let Filled { writer, records, provenance } =

@@ -41,7 +41,8 @@ impl Slot {
     pub fn of_file(path: &Path) -> Option<Self> {
         let stem = path.file_stem()?.to_str()?;
         let key = stem.strip_prefix(MIRROR_PREFIX).unwrap_or(stem);
-        let is_key = key.len() == 32 && key.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
+        let is_key =
+            key.len() == 32 && key.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
         let is_part = matches!(path.extension()?.to_str()?, "deck" | "draft" | "lock");
         (is_key && is_part).then(|| Self(path.with_extension("")))
     }
@@ -67,7 +68,13 @@ impl Slot {
         let (path, mut bytes) = (self.lock_path(), Vec::new());
         path.symlink_metadata().ok().filter(fs::Metadata::is_file)?;
         File::open(path).ok()?.take(MAX_LABEL_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).strip_prefix(HEADING)?.lines().map(Into::into).collect())
+        Some(
+            String::from_utf8_lossy(&bytes)
+                .strip_prefix(HEADING)?
+                .lines()
+                .map(Into::into)
+                .collect(),
+        )
     }
 
     /// Opens its `.deck`, which is in use until the file is closed. A read-only store will do.
