@@ -61,21 +61,25 @@ impl Image {
         &mut self.bytes[start + list_bytes(pages.len())..][..payload_bytes]
     }
 
-    /// The payloads of its spans, given each one's pages and bytes.
-    pub fn payloads(
+    /// Replaces its spans with these, given as pages and payload bytes. The payloads that it
+    /// returns are not cleared, so the caller fills all of each.
+    pub fn refill<'a>(
         &mut self,
-        sizes: impl Iterator<Item = (usize, u32)>,
+        spans: impl Iterator<Item = (&'a [Page], usize)> + Clone,
     ) -> impl Iterator<Item = &mut [u8]> {
-        let mut rest = self.bytes.as_mut_slice();
-        sizes.map(move |(pages, bytes)| {
-            let span = rest.split_off_mut(..pages * PAGE_BYTES).expect("it was pushed");
-            &mut span[list_bytes(pages)..][..bytes as usize]
-        })
-    }
-
-    pub fn clear(&mut self) {
         self.pages.clear();
-        self.bytes.clear();
+        self.pages.extend(spans.clone().flat_map(|(pages, _)| pages));
+        self.bytes.resize(self.bytes.len().max(self.pages.len() * PAGE_BYTES), 0);
+        let mut rest = self.bytes.as_mut_slice();
+        spans.map(move |(pages, payload_bytes)| {
+            let span = rest.split_off_mut(..pages.len() * PAGE_BYTES).expect("there is room");
+            let (list, after) = span.split_at_mut(list_bytes(pages.len()));
+            let (payload, padding) = after.split_at_mut(payload_bytes);
+            list.fill(0);
+            list[..size_of_val(pages)].copy_from_slice(bytemuck::cast_slice(pages));
+            padding.fill(0);
+            payload
+        })
     }
 
     /// Each run of neighbouring pages, as its offset in the arena and its bytes.
@@ -110,5 +114,15 @@ mod tests {
         let runs: Vec<_> = image.runs().map(|(at, bytes)| (at / PAGE_BYTES, bytes.len())).collect();
         assert_eq!(runs, [(4, 2 * PAGE_BYTES), (9, 2 * PAGE_BYTES)]);
         assert_eq!((image.bytes[16], image.bytes[3 * PAGE_BYTES + 16]), (7, 8));
+    }
+
+    #[test]
+    fn a_refilled_image_keeps_nothing_of_its_last_use() {
+        let (mut fresh, mut reused) = (Image::default(), Image::default());
+        reused.push(&[1, 2, 3, 4, 5], 20_000).fill(0xff);
+        let spans: [(&[Page], usize); 2] = [(&[7, 9], 5000), (&[3], 10)];
+        spans.iter().for_each(|&(pages, bytes)| fresh.push(pages, bytes).fill(1));
+        reused.refill(spans.into_iter()).for_each(|payload| payload.fill(1));
+        assert!(reused.runs().eq(fresh.runs()));
     }
 }
