@@ -12,16 +12,13 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import report
-from benchmarks.rows import DEFAULT_GROUPS, ROWS, run
+from benchmarks import publish, report
+from benchmarks.rows import DEFAULT_GROUPS, GROUPS, ROWS, run
 from support.settings import BINARY, REPO
 
 
 def parse() -> argparse.Namespace:
-    groups: dict[str, list[str]] = {}
-    for name, row in ROWS.items():
-        groups.setdefault(row.group, []).append(name)
-    listing = "\n".join(f"  {group:10}{' '.join(names)}" for group, names in groups.items())
+    listing = "\n".join(f"  {group:13}{' '.join(names)}" for group, names in GROUPS.items())
     parser = argparse.ArgumentParser(
         "scripts/bench",
         description=__doc__,
@@ -29,13 +26,15 @@ def parse() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help=f"or a group, or all ({' '.join(DEFAULT_GROUPS)})")
+    default = " ".join(DEFAULT_GROUPS)
+    add("rows", nargs="*", metavar="ROW", help=f"or a group, or all. The default is {default}")
     add("--data", type=Path, default=REPO / "target/bench", help="keeps up to 20 GB of clips")
     add("--json", action="store_true", help="print JSON in place of the table")
     add("--cpu-time", action="store_true", help="time sampling by CPU time, on a busy machine")
+    add("--publish", action="store_true", help="put each row's latest figures in the docs")
     arguments = parser.parse_args()
     asked = set(arguments.rows or DEFAULT_GROUPS)
-    if unknown := asked - {"all", *ROWS, *groups}:
+    if unknown := asked - {"all", *ROWS, *GROUPS}:
         parser.error(f"there is no row {', '.join(sorted(unknown))}; choose from\n{listing}")
     arguments.rows = [name for name, row in ROWS.items() if asked & {"all", name, row.group}]
     return arguments
@@ -55,12 +54,15 @@ def main() -> int:
     for name in arguments.rows:
         start = time.monotonic()
         outcomes[name] = run(ROWS[name])
+        publish.save(name, outcomes[name])
         print(f"{name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
     if arguments.json:
         rows = {name: report.to_json(outcome) for name, outcome in outcomes.items()}
         print(json.dumps({"machine": report.machine(), "rows": rows}, indent=2))
     else:
         print(f"{report.machine()}\n\n{report.table(outcomes, is_aligned=True)}")
+    if arguments.publish:
+        publish.publish()
     return 0 if all(outcome.is_good for outcome in outcomes.values()) else 1
 
 

@@ -48,10 +48,11 @@ def kept(name: str, write: Callable[[Path], object]) -> Path:
 def lengths(count: int, fps: float) -> NDArray[np.int64]:
     """Frames by clip: log-normal, so most last a few seconds and a few over a minute."""
     ends = np.random.default_rng(0).lognormal(sigma=0.7, size=count).cumsum()
-    return np.diff(np.rint(ends * count * MEAN_SECONDS * fps / ends[-1]), prepend=0).astype(int)
+    ends *= count * MEAN_SECONDS * fps / ends[-1]
+    return np.asarray(np.diff(np.rint(ends), prepend=0), np.int64)
 
 
-def back_and_forth(places: NDArray[Any], frames: int) -> NDArray[Any]:
+def back_and_forth(places: NDArray[Any], frames: int) -> Any:
     """Folds places into a clip, which plays backwards on reaching its end."""
     last = frames - 1
     return np.abs((places + last) % (2 * last) - last)

@@ -1,5 +1,6 @@
 """Loading from the full dataset, whose `.deck` is in the page cache: cold pins, and the sampler."""
 
+import itertools
 import mmap
 import os
 import statistics
@@ -8,8 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 import motiondeck
+from benchmarks.clips import FULL_FRAMES
 from benchmarks.figure import Figure, Target
 from benchmarks.scale import full_deck
 from benchmarks.timing import seconds
@@ -37,23 +40,31 @@ def huge_pages(size: int) -> mmap.mmap:
 
 
 def cold_pin() -> Iterator[Figure]:
-    """The clips are scattered. The baseline takes as many bytes of the same file in one call."""
-    path, random = in_page_cache(), np.random.default_rng(0)
-    size, budget = path.stat().st_size, 160 << 20
+    """An empty cache takes new memory and a full one reuses its own, and so does the baseline."""
+    path, random, budget = in_page_cache(), np.random.default_rng(0), 160 << 20
     with motiondeck.open(path, device="cpu", budget=budget) as deck, path.open("rb") as file:
-        for work, is_empty in [("an empty cache", True), ("a full one", False)]:
+        # Where the clips lie, give or take the index.
+        edges = np.append(0, deck.num_frames.cumsum()) * path.stat().st_size // FULL_FRAMES
+
+        def seconds_to_read(ids: NDArray[np.int64], memory: mmap.mmap) -> float:
+            ends = np.append(0, np.diff(edges)[ids].cumsum()).tolist()
+            parts = [[memoryview(memory)[start:end]] for start, end in itertools.pairwise(ends)]
+            reads = map(os.preadv, itertools.repeat(file.fileno()), parts, edges[ids].tolist())
+            return seconds(sum, reads)
+
+        for cache, is_empty in [("an empty cache", True), ("a full one", False)]:
             pins, reads = [], []
-            for ids in random.choice(len(deck), (ROUNDS, CLIPS), replace=False):
+            for _ in range(ROUNDS):
                 if is_empty:
                     deck.trim()
                     memory = huge_pages(budget)
+                # Clips for each side, so that neither finds the other's in the processor's cache.
+                ours, theirs = np.sort(random.choice(len(deck), (2, CLIPS), replace=False))
                 start = time.perf_counter()
-                with deck.pin(ids):
+                with deck.pin(ours):
                     pins.append(time.perf_counter() - start)
-                length = size * deck.num_frames[ids].sum() // deck.num_frames.sum()
-                into, offset = memoryview(memory)[:length], random.integers(size - length)
-                reads.append(seconds(os.preadv, file.fileno(), [into], offset))
-            work = f"Pinning {CLIPS:,} cold clips into {work}"
+                reads.append(seconds_to_read(theirs, memory))
+            work = f"Pinning {CLIPS:,} cold clips into {cache}"
             baselines = {"reading": statistics.median(reads)}
             yield Figure(work, statistics.median(pins), "s", baselines, Target("within", 2))
 

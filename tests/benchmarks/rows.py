@@ -16,7 +16,7 @@ from benchmarks import clips
 from benchmarks.figure import Figure, Skipped
 
 # glibc keeps what is freed, so that no temporary or result is faulted in anew on each call. That
-# doubles the speed of eager PyTorch, and motiondeck keeps its own results anyway.
+# is for PyTorch's sake, since motiondeck keeps the memory of its results anyway.
 NO_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 ONE_THREAD = NO_PAGE_FAULTS | {"MOTIONDECK_THREADS": "1", "OMP_NUM_THREADS": "1"}
 TWO_THREADS = NO_PAGE_FAULTS | {"MOTIONDECK_THREADS": "2", "OMP_NUM_THREADS": "2"}
@@ -55,6 +55,9 @@ ROWS = {
     "attached": Row("attached", "attached.processes", ONE_THREAD),
     "remote": Row("remote", "remote.cold_pins"),
     "viewer": Row("viewer", "viewer.browser"),
+}
+GROUPS = {
+    row.group: [name for name in ROWS if ROWS[name].group == row.group] for row in ROWS.values()
 }
 DEFAULT_GROUPS = ["sampling", "scale", "cuda"]
 

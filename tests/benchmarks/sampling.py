@@ -4,7 +4,6 @@ import json
 import platform
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ import motiondeck
 from benchmarks import clips
 from benchmarks.figure import Figure, Skipped, Target
 from benchmarks.tables import PhcTables, State, Tables, assert_agree, eager_and_compiled
-from benchmarks.timing import race
+from benchmarks.timing import Call, race
 from motiondeck.compat.phc import MotionLibReal
 from support.phc import load, phc_config
 from support.settings import golden, real_data
@@ -159,14 +158,15 @@ def one_query() -> Iterator[Figure]:
     def allocate_torch(*_: object) -> object:
         return {name: torch.empty(shape) for name, shape in shapes.items()}
 
-    def query(convert: Callable[[Any], Any]) -> tuple[Any, Any]:
+    def query(convert: Call) -> tuple[object, object]:
         ids = random.integers(len(deck), size=1)
         return convert(ids), convert((random.random() * deck.durations[ids]).astype(np.float32))
 
-    for kind, allocate, convert in [
+    kinds: list[tuple[str, Call, Call]] = [
         ("NumPy", allocate_numpy, np.asarray),
         ("torch", allocate_torch, torch.from_numpy),
-    ]:
+    ]
+    for kind, allocate, convert in kinds:
         contenders = {"ours": pin.sample, "allocating": allocate}
         taken = race(contenders, partial(query, convert), turns=101, calls=100)
         ours = taken.pop("ours")

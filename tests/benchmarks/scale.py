@@ -44,7 +44,7 @@ def seconds_to_serve(source: Path) -> float:
 
 def restart() -> Iterator[Figure]:
     folder, deck = imported_folder(), full_deck()
-    find = ["find", folder, "-type", "f", "-printf", "%s %T@\n"]
+    find = ["find", "-H", folder, "-type", "f", "-printf", "%s %T@\n"]
     rounds = [
         (
             seconds_to_serve(deck),

@@ -118,7 +118,7 @@ def logarithm(rot: Tensor) -> Tensor:
     """The shortest rotation vectors of xyzw quaternions."""
     xyz, w = rot[..., :3], rot[..., 3:]
     sine = xyz.norm(dim=-1, keepdim=True).clamp(min=1e-12)
-    return xyz * (2 * (sine / w).atan() / sine)
+    return torch.mul(xyz, 2 * (sine / w).atan() / sine)
 
 
 def eager_and_compiled(call: Callable[..., State]) -> dict[str, Callable[..., State]]:
