@@ -76,7 +76,8 @@ fn has_motion_extension(path: &Path) -> bool {
 }
 
 fn listed(list: &str, word: &str) -> bool {
-    list.split(' ').any(|entry| entry == word)
+    // Searching is much quicker than splitting, and nearly always settles it.
+    list.contains(word) && list.split(' ').any(|entry| entry == word)
 }
 
 fn lower(part: Option<&OsStr>) -> String {

@@ -24,7 +24,9 @@ impl Deck {
     }
 
     pub(super) fn refresh_after(&self, wait: &dyn Fn()) -> Result<()> {
-        self.revise(|current| self.0.origin.refresh(&current, wait)).map(drop)
+        let revised = self.revise(|current| self.0.origin.refresh(&current, wait));
+        self.opened(Opened::clone).sweep();
+        revised.map(drop)
     }
 
     /// Adds a clip for the skeleton that has as many dofs as it does, and gives its id.

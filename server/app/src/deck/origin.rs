@@ -8,7 +8,10 @@ use motiondeck_shared::training::News;
 
 use crate::error::{Error, Result};
 use crate::import::{self, Basis, Import, Recipe, Skipped};
-use crate::{OpenOptions, Stats, Variant};
+use crate::{OpenOptions, Stats, Variant, heap};
+
+/// Their import takes about a megabyte.
+const MANY_CLIPS: usize = 1000;
 
 /// Files on this machine, or a server.
 pub(crate) trait Origin: Send + Sync {
@@ -54,6 +57,15 @@ pub(crate) struct Opened {
     pub basis: Option<Arc<Basis>>,
 }
 
+impl Opened {
+    /// Gives back the memory that making it took, if that is worth a walk of a trainer's whole heap.
+    pub(super) fn sweep(&self) {
+        if self.dataset.live_count() >= MANY_CLIPS {
+            heap::give_back();
+        }
+    }
+}
+
 impl From<Import> for Opened {
     fn from(import: Import) -> Self {
         let (warnings, basis) = (import.warnings(), Some(Arc::new(import.basis)));
@@ -66,7 +78,9 @@ impl Recipe {
         sources: &[impl AsRef<Path>],
         options: &OpenOptions,
     ) -> Result<(Self, Opened)> {
-        Ok((Self::new(sources, options), import::import(sources, options)?.into()))
+        let opened = Opened::from(import::import(sources, options)?);
+        opened.sweep();
+        Ok((Self::new(sources, options), opened))
     }
 }
 

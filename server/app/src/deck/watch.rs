@@ -34,6 +34,8 @@ impl Deck {
         if before.dataset.hash() != after.dataset.hash() {
             log("rescan", changes(&before.dataset, &after.dataset));
         }
+        drop(before);
+        after.sweep();
         let variants = self.0.variants.lock().unwrap_or_else(PoisonError::into_inner).clone();
         for variant in variants.iter().filter_map(Weak::upgrade) {
             if let Err(why) = Self(variant).refresh_after(wait) {

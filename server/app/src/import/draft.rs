@@ -270,7 +270,7 @@ impl Draft<'_> {
         }
         let with_warnings = |robot: usize| Some((robot, self.robot_looks[robot].get()?.1.clone()));
         let robots = robots.into_iter().filter_map(with_warnings).collect();
-        let provenance = Provenance { digest: plan.digest(), outcomes, findings, robots };
+        let provenance = Provenance { digest: plan.digest, outcomes, findings, robots };
         Ok(Filled { writer: into_inner(self.writer), records, provenance })
     }
 }

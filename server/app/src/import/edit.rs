@@ -15,7 +15,7 @@ use crate::options::{OpenOptions, Velocities};
 const USUAL_OVERSHOOT: f64 = 1.1;
 
 /// Applied in the order of its fields.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Edit {
     /// Replaces the file's frame rate.
     pub fps: Option<f64>,

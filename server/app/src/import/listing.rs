@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use motiondeck_formats::{Manifest, ManifestEntry};
 use motiondeck_shared::clip::Layout;
@@ -59,16 +60,17 @@ impl Listing {
         found: PathBuf,
         written: &Path,
     ) -> Result<()> {
-        let (dialect, edit) = (dialect(scan, entry)?, edit(scan, entry));
+        let dialect = share(dialect(scan, entry)?, &scan.dialect);
+        let edit = share(edit(scan, entry), &scan.edit);
         let pick = |naming| Pick {
             order: 0,
             clip: entry.clip.clone(),
-            edit,
+            edit: Arc::clone(&edit),
             naming,
             weight: entry.weight,
         };
         if found.is_file() {
-            let given = entry.name.clone().map(Naming::Given);
+            let given = entry.name.as_deref().map(|name| Naming::Given(name.into()));
             let naming = given.unwrap_or_else(|| Naming::of_file(&found, written));
             self.add_pick(scan, found, Origin::Listed, dialect, pick(naming));
             return Ok(());
@@ -82,19 +84,26 @@ impl Listing {
         for file in files {
             let below = file.strip_prefix(&found).unwrap_or(&file);
             let naming = Naming::of_file(&file, &folder.join(below));
-            self.add_pick(scan, file, Origin::Found, dialect.clone(), pick(naming));
+            self.add_pick(scan, file, Origin::Found, Arc::clone(&dialect), pick(naming));
         }
         Ok(())
     }
 
     /// A trainer draws a clip that is listed twice by both weights, so it becomes one clip with
     /// their sum.
-    fn add_pick(&mut self, scan: &mut Scan, path: PathBuf, from: Origin, how: Dialect, pick: Pick) {
+    fn add_pick(
+        &mut self,
+        scan: &mut Scan,
+        path: PathBuf,
+        from: Origin,
+        how: Arc<Dialect>,
+        pick: Pick,
+    ) {
         let files = self.files.entry(path.clone()).or_default();
         let known = files.iter().copied().find(|&at| scan.plan.files[at].dialect.reads_as(&how));
         let file = known.unwrap_or_else(|| *files.push_mut(scan.add_file(path, from, how)));
 
-        let said = (file, codec::encode(&(&pick.clip, &pick.edit, &pick.naming)));
+        let said = (file, codec::encode(&(pick.content(), &pick.naming)));
         let Some(&first) = self.picks.get(&said) else {
             self.picks.insert(said, scan.add_pick(file, pick));
             return;
@@ -106,6 +115,10 @@ impl Listing {
                     entries each a `name` to keep them apart";
         scan.plan.notes.push((file.path.clone(), Remark::new(note)));
     }
+}
+
+fn share<T: PartialEq>(own: T, usual: &Arc<T>) -> Arc<T> {
+    if own == **usual { Arc::clone(usual) } else { Arc::new(own) }
 }
 
 /// What an entry says comes before what the options do.

@@ -12,10 +12,10 @@ use crate::error::{Error, Result};
 
 #[derive(Clone, Serialize)]
 pub enum Naming {
-    /// After a path. The extension, with its dot, stays only where names would collide without it.
-    Path { stem: String, extension: String },
+    /// After a path. What follows the stem stays only where names would collide without it.
+    Path { path: Box<str>, stem_bytes: u32 },
     /// By a manifest entry's `name`.
-    Given(String),
+    Given(Box<str>),
     /// By their keys alone, as the clips of a `.deck` that the user named are. A clip with no
     /// key takes its file's name.
     Keys,
@@ -24,20 +24,20 @@ pub enum Naming {
 impl Naming {
     /// For the file at `path`, which is `relative` to its source.
     pub fn of_file(path: &Path, relative: &Path) -> Self {
-        let text = |path: &Path| path.to_string_lossy().into_owned();
         let is_a_step = |part: &Component| !matches!(part, Component::RootDir | Component::CurDir);
         let mut relative: PathBuf = relative.components().filter(is_a_step).collect();
-        if motiondeck_formats::names_its_folder(path) {
+        let names_its_folder = motiondeck_formats::names_its_folder(path);
+        if names_its_folder {
             relative.pop();
             if relative.as_os_str().is_empty() {
                 let folder = path.with_file_name(".").canonicalize().unwrap_or_default();
                 relative.extend(folder.file_name());
             }
-            return Self::Path { stem: text(&relative), extension: String::new() };
         }
-        let stem = text(&relative.with_extension(""));
-        let extension = text(&relative).strip_prefix(&stem).unwrap_or_default().into();
-        Self::Path { stem, extension }
+        let extension = relative.extension().filter(|_| !names_its_folder);
+        let extension_bytes = extension.map_or(0, |it| ".".len() + it.to_string_lossy().len());
+        let path = Box::<str>::from(relative.to_string_lossy());
+        Self::Path { stem_bytes: (path.len() - extension_bytes) as u32, path }
     }
 }
 
@@ -56,12 +56,12 @@ impl Unnamed<'_> {
     fn name(&self, with_extension: bool) -> String {
         let (pick, Taken { key, range, .. }) = (&self.file.picks[self.taken.pick], self.taken);
         let mut name = match &pick.naming {
-            Naming::Path { stem, extension } if with_extension => format!("{stem}{extension}"),
-            Naming::Path { stem, .. } => stem.clone(),
+            Naming::Path { path, .. } if with_extension => path.to_string(),
+            Naming::Path { path, stem_bytes } => path[..*stem_bytes as usize].into(),
             Naming::Given(name) if self.has_several && pick.clip.is_none() => {
                 return format!("{name}/{key}");
             }
-            Naming::Given(name) => return name.clone(),
+            Naming::Given(name) => return name.to_string(),
             Naming::Keys if key.is_empty() => {
                 return self.file.path.file_stem().unwrap_or_default().to_string_lossy().into();
             }

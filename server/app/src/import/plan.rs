@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use motiondeck_formats::{JointOrder, READER_VERSION, ReadOptions, UpAxis};
 use motiondeck_shared::clip::ENCODER_VERSION;
@@ -29,6 +30,8 @@ pub struct Plan {
     /// Covers the robots' meshes, if the clips depend on them.
     pub meshes: Option<u128>,
     pub files: Vec<SourceFile>,
+    /// Covers all that decides the dataset.
+    pub digest: u128,
     /// On the sources themselves.
     pub notes: Vec<(PathBuf, Remark)>,
     /// Files, folders and links that could not be found or entered.
@@ -42,7 +45,8 @@ pub struct SourceFile {
     /// As the user would write it.
     pub path: PathBuf,
     pub origin: Origin,
-    pub dialect: Dialect,
+    /// Shared, like a pick's edit, since most files have the options' own.
+    pub dialect: Arc<Dialect>,
     pub picks: Vec<Pick>,
     /// From [`Plan::fingerprint`].
     pub fingerprint: u128,
@@ -53,7 +57,7 @@ impl SourceFile {
     /// The same for every version of the file.
     pub fn role(&self) -> u64 {
         let name = self.path.file_name().unwrap_or_default().as_encoded_bytes();
-        let picks: Vec<_> = self.picks.iter().map(|it| (&it.clip, &it.edit, &it.naming)).collect();
+        let picks: Vec<_> = self.picks.iter().map(|it| (it.content(), &it.naming)).collect();
         xxh3_64(&codec::encode(&(name, picks)))
     }
 
@@ -98,15 +102,21 @@ impl Dialect {
 }
 
 /// Clips to take from a file. Only manifests pick from one file twice.
-#[derive(Clone, Serialize)]
 pub struct Pick {
     /// Its place among all the picks of a plan, which gives the source order.
     pub order: usize,
     /// The key of one clip, or else all of them.
     pub clip: Option<String>,
-    pub edit: Edit,
+    pub edit: Arc<Edit>,
     pub naming: Naming,
     pub weight: Option<f64>,
+}
+
+impl Pick {
+    /// All of it that decides a clip's bytes.
+    pub fn content(&self) -> impl Serialize {
+        (&self.clip, &*self.edit)
+    }
 }
 
 impl Plan {
@@ -131,20 +141,27 @@ impl Plan {
         let name = file.path.file_name().unwrap_or_default().as_encoded_bytes();
         let companions = motiondeck_formats::companions(&file.path);
         let stamps: Vec<_> = [&file.path].into_iter().chain(&companions).map(Stamp::of).collect();
-        let picks: Vec<_> = file.picks.iter().map(|pick| (&pick.clip, &pick.edit)).collect();
+        let picks: Vec<_> = file.picks.iter().map(Pick::content).collect();
         let robots = &self.robots.fingerprints()[file.dialect.robots.clone()];
         let versions = (READER_VERSION, PROFILE_VERSION, ENCODER_VERSION);
-        let how = (versions, &self.variant, &file.dialect, robots, self.meshes);
+        let how = (versions, &self.variant, &*file.dialect, robots, self.meshes);
         xxh3_128(&codec::encode(&(name, stamps, file.origin, how, picks)))
     }
 
-    /// Covers all that decides the dataset.
-    pub fn digest(&self) -> u128 {
+    /// Brings the digest up to date with the files' fingerprints.
+    pub fn seal(&mut self) {
         let mut hasher = Xxh3::new();
         hasher.update(&codec::encode(&self.robots.mesh_stamps()));
         for file in &self.files {
-            hasher.update(&codec::encode(&(file.fingerprint, &file.picks)));
+            for pick in &file.picks {
+                hasher.update(&codec::encode(&(
+                    file.fingerprint,
+                    pick.order,
+                    &pick.naming,
+                    pick.weight,
+                )));
+            }
         }
-        hasher.digest128()
+        self.digest = hasher.digest128();
     }
 }

@@ -74,9 +74,10 @@ impl<'a> Line<'a> {
 }
 
 pub struct Report<'a> {
+    plan: &'a Plan,
+    provenance: &'a Provenance,
     /// Those on robots and manifests, which come first.
     general_notes: Vec<Line<'a>>,
-    notes: Vec<Line<'a>>,
     skips: Vec<Line<'a>>,
 }
 
@@ -92,18 +93,29 @@ impl<'a> Report<'a> {
             let texts = plan.robots.models()[*robot].notes.iter().chain(mesh_warnings);
             general_notes.extend(texts.map(|text| Line { path, subject: "", text }));
         }
-        let mut notes = Vec::new();
         for (file, outcome) in plan.files.iter().zip(&provenance.outcomes) {
             let (findings, line) =
                 (provenance.findings_of(outcome), |it| Line::new(&file.path, it));
-            if !outcome.clips.is_empty() {
-                notes.extend(findings.notes.iter().map(line));
-            } else if let (Origin::Named, [why, ..]) = (file.origin, &findings.problems[..]) {
+            if let (Origin::Named, [], [why, ..]) =
+                (file.origin, &outcome.clips[..], &findings.problems[..])
+            {
                 return Err(Error::Format(line(why).with_others(0)));
             }
             skips.extend(findings.problems.iter().map(line));
         }
-        Ok(Self { general_notes, notes, skips })
+        Ok(Self { plan, provenance, general_notes, skips })
+    }
+
+    /// Those on the files that gave a clip. There may be several for each, so they are not kept.
+    fn notes(&self) -> impl Iterator<Item = Line<'a>> {
+        let files = self.plan.files.iter().zip(&self.provenance.outcomes);
+        files.filter(|(_, outcome)| !outcome.clips.is_empty()).flat_map(|(file, outcome)| {
+            self.provenance
+                .findings_of(outcome)
+                .notes
+                .iter()
+                .map(|note| Line::new(&file.path, note))
+        })
     }
 
     pub fn has_skips(&self) -> bool {
@@ -119,17 +131,16 @@ impl<'a> Report<'a> {
     }
 
     pub fn each_note(&self) -> Vec<Note> {
-        let note =
-            |line: &Line| Note { path: line.path.display().to_string(), text: line.remark() };
-        self.general_notes.iter().chain(&self.notes).map(note).collect()
+        let note = |line: Line| Note { path: line.path.display().to_string(), text: line.remark() };
+        self.general_notes.iter().copied().chain(self.notes()).map(note).collect()
     }
 
     pub fn note_lines(&self) -> Vec<String> {
-        [&self.general_notes, &self.notes].map(|notes| shortened(notes, "")).concat()
+        [shortened(self.general_notes.iter().copied(), ""), shortened(self.notes(), "")].concat()
     }
 
     pub fn skip_lines(&self) -> Vec<String> {
-        shortened(&self.skips, "skipped ")
+        shortened(self.skips.iter().copied(), "skipped ")
     }
 
     pub fn strict_refusal(&self) -> Error {
@@ -149,7 +160,7 @@ impl<'a> Report<'a> {
 
     /// The commonest reason in full, so that the error stays one line.
     fn first_skip(&self) -> String {
-        let skips = grouped(&self.skips);
+        let skips = grouped(self.skips.iter().copied());
         let first = skips.first().map(|(line, others)| line.with_others(*others));
         match (first.unwrap_or_default(), skips.len()) {
             (first, ..=1) => first,
@@ -159,18 +170,21 @@ impl<'a> Report<'a> {
 }
 
 /// The first line of each distinct text and how many others have it, the commonest first.
-fn grouped<'a>(lines: &[Line<'a>]) -> Vec<(Line<'a>, usize)> {
-    let mut groups: HashMap<&str, (usize, usize)> = HashMap::new();
-    for (at, line) in lines.iter().enumerate() {
-        groups.entry(line.text).and_modify(|(others, _)| *others += 1).or_insert((0, at));
+fn grouped<'a>(lines: impl Iterator<Item = Line<'a>>) -> Vec<(Line<'a>, usize)> {
+    let (mut places, mut groups) = (HashMap::new(), Vec::new());
+    for line in lines {
+        let place = *places.entry(line.text).or_insert(groups.len());
+        match groups.get_mut(place) {
+            Some((_, others)) => *others += 1,
+            None => groups.push((line, 0)),
+        }
     }
-    let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_unstable_by_key(|&(others, first)| (std::cmp::Reverse(others), first));
-    groups.into_iter().map(|(others, first)| (lines[first], others)).collect()
+    groups.sort_by_key(|&(_, others)| std::cmp::Reverse(others));
+    groups
 }
 
 /// Leaves out no kind of line, since the rarest may be the one that means wrong motion.
-fn shortened(lines: &[Line], prefix: &str) -> Vec<String> {
+fn shortened<'a>(lines: impl Iterator<Item = Line<'a>>, prefix: &str) -> Vec<String> {
     let (mut kinds, mut shown, mut left_out) = (HashMap::new(), Vec::new(), 0);
     for (line, others) in grouped(lines) {
         match kinds.entry(line.kind()).and_modify(|count| *count += 1).or_insert(1) {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use motiondeck_cache::deck_file;
 use motiondeck_formats::is_stray;
@@ -60,6 +61,7 @@ pub fn scan(sources: Vec<Source>, layout: Layout, options: &OpenOptions) -> Resu
     // On a network file system, most of a restart is spent waiting for these.
     let fingerprints = pool::map(&plan.files, |file| plan.fingerprint(file), || {});
     plan.files.iter_mut().zip(fingerprints).for_each(|(file, found)| file.fingerprint = found);
+    plan.seal();
     Ok(plan)
 }
 
@@ -67,8 +69,8 @@ pub fn scan(sources: Vec<Source>, layout: Layout, options: &OpenOptions) -> Resu
 pub struct Scan {
     pub plan: Plan,
     /// What the options say of every file.
-    pub dialect: Dialect,
-    pub edit: Edit,
+    pub dialect: Arc<Dialect>,
+    pub edit: Arc<Edit>,
     picks: usize,
 }
 
@@ -99,15 +101,16 @@ impl Scan {
             robots,
             meshes: None,
             files: Vec::new(),
+            digest: 0,
             notes: Vec::new(),
             unreachable: Vec::new(),
             outage: None,
         };
-        Ok(Self { plan, dialect, edit, picks: 0 })
+        Ok(Self { plan, dialect: dialect.into(), edit: edit.into(), picks: 0 })
     }
 
     /// Adds a file with no pick yet, and gives its index.
-    pub fn add_file(&mut self, path: PathBuf, origin: Origin, dialect: Dialect) -> usize {
+    pub fn add_file(&mut self, path: PathBuf, origin: Origin, dialect: Arc<Dialect>) -> usize {
         let picks = Vec::with_capacity(1);
         let file =
             SourceFile { path, origin, dialect, picks, fingerprint: 0, is_unfinished: false };
@@ -156,8 +159,11 @@ impl Scan {
     }
 
     fn add_whole(&mut self, path: PathBuf, origin: Origin, naming: Naming) {
-        let file = self.add_file(path, origin, self.dialect.clone());
-        self.add_pick(file, Pick { order: 0, clip: None, edit: self.edit, naming, weight: None });
+        let file = self.add_file(path, origin, Arc::clone(&self.dialect));
+        self.add_pick(
+            file,
+            Pick { order: 0, clip: None, edit: Arc::clone(&self.edit), naming, weight: None },
+        );
     }
 }
 

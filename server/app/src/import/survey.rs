@@ -85,7 +85,7 @@ impl Survey {
     pub fn signature(&self) -> u128 {
         let (content, unreachable) = match &self.found {
             Found::Deck(deck) => (deck.hash(), &[][..]),
-            Found::Files(plan) => (plan.digest(), &plan.unreachable[..]),
+            Found::Files(plan) => (plan.digest, &plan.unreachable[..]),
         };
         let unreachable: Vec<_> = unreachable.iter().map(|(_, why)| why).collect();
         let guides: Vec<_> = self.guides.iter().map(|guide| &guide.stamp).collect();
@@ -144,6 +144,7 @@ impl Survey {
             let verdicts = pool::map(&plan.files, is_unfinished, || {});
             let unfinished = plan.files.iter_mut().zip(verdicts).filter(|&(_, verdict)| verdict);
             unfinished.for_each(|(file, _)| file.set_aside());
+            plan.seal();
         }
     }
 }

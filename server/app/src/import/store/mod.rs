@@ -128,7 +128,7 @@ impl<'a> Store<'a> {
         let is_damaged = matches!(self.occasion, Occasion::Damage(damaged)
             if Inode::of_file(damaged) == Inode::of_file(file));
         !is_damaged
-            && provenance.digest == self.plan.digest()
+            && provenance.digest == self.plan.digest
             && (self.keeps() || !provenance.findings.iter().any(|findings| findings.is_kept))
             && self.plan.files.iter().zip(&provenance.outcomes).all(|(file, outcome)| {
                 !provenance.findings_of(outcome).is_passing || File::open(&file.path).is_err()
