@@ -53,14 +53,27 @@ def test_a_gpu_that_is_full_refuses_a_lease_and_recovers(serve, standin, demo):
     full = standin.with_env(MOTIONDECK_STANDIN_FAIL=f"cuMemCreate:1:{OUT_OF_MEMORY}")
     server = serve(backend=full)
     response = server.http.post("/v1/leases", json={"clips": [0]})
-    assert response.status_code in (500, 507)
-    assert "memory" in response.json()["error"]["message"].lower()
+    assert "out of memory" in refused(response, 507, "budget_exceeded").lower()
     assert (server.cache()["allocated_bytes"], server.stats()["holders"]) == (0, [])
     lease = server.lease([0])
     assert_matches(server.sample([0], [1], lease=lease), demo.motions[0].sample([1]))
 
 
-@pytest.mark.parametrize("call", ["cuMemMap:1", "cuMemSetAccess:1", "cuLaunchKernel:2"])
+def test_a_gpu_that_refuses_a_slab_below_the_budget_costs_no_lease(
+    serve, standin, large, large_store
+):
+    """The driver refuses the second slab once, and unheld clips make room instead."""
+    full = standin.with_env(MOTIONDECK_STANDIN_FAIL=f"cuMemCreate:2:{OUT_OF_MEMORY}")
+    server = serve(*large.arguments, "--budget", "4MiB", backend=full, store=large_store)
+    for clip, motion in enumerate(large.motions):
+        lease = server.lease([clip])
+        assert_matches(server.sample([clip], [1], lease=lease), motion.sample([1]))
+        server.release(lease)
+
+
+@pytest.mark.parametrize(
+    "call", ["cuMemcpyHtoDAsync:2", "cuMemMap:1", "cuMemSetAccess:1", "cuLaunchKernel:2"]
+)
 def test_promise_4_a_failed_driver_call_is_an_error_and_leaks_nothing(serve, standin, demo, call):
     server = serve(backend=standin.with_env(MOTIONDECK_STANDIN_FAIL=f"{call}:{UNKNOWN}"))
     responses = [server.http.get(f"/v1/clips/{clip}/frames") for clip in range(4)]

@@ -259,6 +259,22 @@ impl Cache {
         self.admit(|ledger| ledger.admit_firm(request), |refusal, short| refusal.of_pin(short))
     }
 
+    /// Fills the hold of a request. A device that is full below the budget may still have room for
+    /// it where unheld clips are, so it then gets a second hold there.
+    pub(crate) fn fill_or_evict<T>(
+        &self,
+        hold: Hold,
+        request: &Request,
+        fill: impl Fn(Hold) -> Result<T>,
+    ) -> Result<T> {
+        match fill(hold) {
+            Err(full @ Error::DeviceFull(_)) => {
+                fill(self.admit(|it| it.admit_without_growing(request), |_, _| full.clone())?)
+            }
+            filled => filled,
+        }
+    }
+
     /// Also tells whether any of the clips has yet to load.
     pub(crate) fn admit_in_exchange(
         &self,
@@ -318,8 +334,8 @@ impl Keeper for Cache {
         wishlist: &Wishlist,
         owner: &str,
     ) -> Result<Box<dyn Tenure>> {
-        let hold = self.admit_firm(&wishlist.request(owner))?;
-        Ok(Box::new(Held::load(hold, dataset, wishlist)?))
+        let (request, load) = (wishlist.request(owner), |hold| Held::load(hold, dataset, wishlist));
+        Ok(Box::new(self.fill_or_evict(self.admit_firm(&request)?, &request, load)?))
     }
 
     fn hold_rows(

@@ -88,16 +88,17 @@ impl Held<Seating> {
     ) -> Result<Self> {
         let layout = TableLayout::of_rows(dataset, skeleton, rows)?;
         let table_pages = pages_for(layout.bytes());
-        let hold = cache.admit_firm(&Request { owner, clips: &[], table_pages })?;
-        let pages = hold.table_pages();
-        let table = RowTable::new(&layout, dataset, &pages, rows);
-        // SAFETY: a table's pages belong to its holder, and nothing reads them yet.
-        unsafe { cache.write(table.image())? };
+        let request = Request { owner, clips: &[], table_pages };
+        let (hold, table) = cache.fill_or_evict(cache.admit_firm(&request)?, &request, |hold| {
+            let table = RowTable::new(&layout, dataset, &hold.table_pages(), rows);
+            // SAFETY: a table's pages belong to its holder, and nothing reads them yet.
+            unsafe { cache.write(table.image()) }.map(|()| (hold, table))
+        })?;
         let seats = Seats { clips: vec![None; rows as usize], counts: HashMap::new(), table };
         let ahead = cache.empty_hold(&format!("{owner} (look-ahead)"), Grip::Ahead);
         let (seats, foreseeing) = (Mutex::new(seats), Mutex::new(()));
         let rows = Seating { skeleton, owner: owner.into(), seats, ahead, foreseeing };
-        Ok(Self { hold, table: Span::on(&pages), rows })
+        Ok(Self { table: Span::on(&hold.table_pages()), hold, rows })
     }
 
     fn check(&self, dataset: &Dataset, seats: &[Seat], rows: usize) -> Result<Vec<Want>> {
@@ -130,9 +131,10 @@ impl RowTenure for Held<Seating> {
         let leaving = Leaving { holder: self.hold.id, clips: &outgoing };
         let began = Instant::now();
         let (arrivals, stalled) = cache.admit_in_exchange(&request, &leaving)?;
-        if let Err(error) = arrivals.load(dataset, &incoming) {
+        let load = |hold: Hold| hold.load(dataset, &incoming).map(|()| hold);
+        let arrivals = cache.fill_or_evict(arrivals, &request, load).map_err(|error| {
             if cache.state().ledger.still_holds(&leaving) {
-                return Err(Unassigned::Kept(error));
+                return Unassigned::Kept(error);
             }
             let vacated = rows().filter_map(|row| seated.seat(row, None)).collect();
             // A graph's replay asks the host nothing, so the table itself must refuse those rows.
@@ -140,8 +142,8 @@ impl RowTenure for Held<Seating> {
             // SAFETY: a table's pages belong to its holder, whose caller keeps readers out.
             let _ = unsafe { cache.write(seated.table.image()) };
             self.hold.let_go(vacated);
-            return Err(Unassigned::Lost(error));
-        }
+            Unassigned::Lost(error)
+        })?;
 
         if stalled {
             cache.state().ledger.count_stall(began);

@@ -35,7 +35,7 @@ impl<T> Check<T> for Result<T, DriverError> {
             let (name, meaning) = (text(error.error_name()), text(error.error_string()));
             let cause = format!("CUDA could not {action}: {meaning} ({name})");
             if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
-                Error::DeviceFull(format!("{cause}; lower the budget, or free memory on the GPU"))
+                Error::DeviceFull(format!("{cause}; free memory on the GPU, or hold fewer clips"))
             } else {
                 Error::Device(format!(
                     "{cause}; check the GPU with `nvidia-smi` and `motiondeck doctor`"

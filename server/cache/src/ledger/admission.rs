@@ -84,6 +84,24 @@ impl Ledger {
         self.admit_if_room(request, Grip::Firm).map_or(Admission::Wait, Admission::Admitted)
     }
 
+    /// Admits a pin into the slabs that are mapped already, for when the device will give no more.
+    pub fn admit_without_growing(&mut self, request: &Request) -> Admission {
+        let may_wait = self.holders.values().any(|holder| holder.grip == Grip::Brief);
+        // A load in flight may have put some of its clips in a slab that it will not get.
+        let is_loading = |want: &Want| self.is_held(want.key) && !self.residency(want.key).0;
+        if may_wait && request.clips.iter().any(is_loading) {
+            return Admission::Wait;
+        }
+        let barred = self.pool.bar_unmapped();
+        let (holder, free) = (self.admit_over_look_ahead(request), self.room());
+        self.pool.unbar(barred);
+        match holder {
+            Some(holder) => Admission::Admitted(holder),
+            None if may_wait => Admission::Wait,
+            None => Admission::Refused(Shortfall { needed: request.pages(), shared: 0, free }),
+        }
+    }
+
     /// Reserves a request's clips and table in one step, if free and idle pages are enough.
     pub fn admit_if_room(&mut self, request: &Request, grip: Grip) -> Option<HolderId> {
         if self.lacking(request) > 0 {

@@ -65,6 +65,8 @@ pub struct Pool {
     /// This page and all above it have never been taken.
     untouched: Page,
     returned: BinaryHeap<Reverse<Page>>,
+    /// Untouched pages that may not be taken for now.
+    barred: u64,
     slabs: Vec<Slab>,
     charged_bytes: u64,
     peak_charged_bytes: u64,
@@ -76,6 +78,7 @@ impl Pool {
             geometry,
             untouched: 0,
             returned: BinaryHeap::new(),
+            barred: 0,
             slabs: vec![Slab::default(); geometry.slabs()],
             charged_bytes: 0,
             peak_charged_bytes: 0,
@@ -91,7 +94,7 @@ impl Pool {
     }
 
     pub fn free(&self) -> u64 {
-        self.capacity() - self.used()
+        self.capacity() - self.used() - self.barred
     }
 
     pub fn charged_bytes(&self) -> u64 {
@@ -121,6 +124,23 @@ impl Pool {
             self.change(self.geometry.slab_of(page), |slab| slab.used_pages -= 1);
             self.returned.push(Reverse(page));
         }
+    }
+
+    /// Takes the free pages of unmapped slabs out of use, until they are passed to [`Self::unbar`].
+    pub fn bar_unmapped(&mut self) -> Vec<Reverse<Page>> {
+        let is_mapped = |page: Page| self.slabs[self.geometry.slab_of(page)].mapped;
+        let (open, barred): (Vec<_>, _) = self.returned.drain().partition(|page| is_mapped(page.0));
+        self.returned = open.into();
+        // A mapped slab has been touched, so only the highest can have untouched pages.
+        let highest = self.slabs.iter().rposition(|slab| slab.mapped);
+        let end = highest.map_or(0, |slab| self.geometry.slab_bytes(slab).end / PAGE_BYTES);
+        self.barred = self.capacity() - (end as u64).max(self.untouched.into());
+        barred
+    }
+
+    pub fn unbar(&mut self, pages: Vec<Reverse<Page>>) {
+        self.returned.extend(pages);
+        self.barred = 0;
     }
 
     /// Mapped slabs with no page in use.

@@ -12,7 +12,7 @@ use super::fixtures::{
 use crate::cuda::{DeviceBatch, Element, Gpu, Input};
 use crate::{Cache, Error, Reader, Result};
 
-const OUT_OF_MEMORY: u32 = 2;
+const UNKNOWN: u32 = 999;
 
 /// Bound in this order they are dropped last to first, so the stand-in sees any leak.
 pub fn cache() -> (StandIn, Gpu, Cache) {
@@ -148,9 +148,9 @@ fn a_failed_driver_call_leaves_a_working_cache_and_leaks_nothing() {
             drop(pin);
             cache.trim()
         };
-        driver.fail(call, after, OUT_OF_MEMORY);
-        let Err(Error::DeviceFull(why)) = round() else { panic!("{call} failed unseen") };
-        assert!(why.contains("CUDA_ERROR_OUT_OF_MEMORY"), "{why}");
+        driver.fail(call, after, UNKNOWN);
+        let Err(Error::Device(why)) = round() else { panic!("{call} failed unseen") };
+        assert!(why.contains("CUDA_ERROR_UNKNOWN"), "{why}");
         cache.state().ledger.recount();
         assert_eq!(cache.accounts().held_bytes, 0);
 
@@ -169,6 +169,23 @@ fn a_failed_driver_call_leaves_a_working_cache_and_leaks_nothing() {
             "{call}"
         );
     }
+}
+
+#[test]
+fn a_full_gpu_keeps_to_the_slabs_that_it_has_even_above_a_gap() {
+    let ((driver, _gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[511, 99, 300, 300]));
+    let (low, high) = (cache.pin(&dataset, &[0], "low"), cache.pin(&dataset, &[1], "high"));
+    drop(low);
+    cache.trim().unwrap();
+    driver.set_memory(2 << 20);
+    for clip in [2, 3, 2] {
+        assert_intact(&cache.pin(&dataset, &[clip], "trainer").unwrap(), &dataset, &[clip]);
+        cache.state().ledger.recount();
+    }
+    assert!(matches!(cache.pin(&dataset, &[2, 3], "trainer"), Err(Error::DeviceFull(_))));
+    assert!(cache.residency(&dataset, 2).resident);
+    assert_intact(&high.unwrap(), &dataset, &[1]);
+    cache.state().ledger.recount();
 }
 
 #[test]
