@@ -299,4 +299,5 @@ def test_openapi_is_valid_and_lists_the_routes(server):
         "POST /v1/trim",
         "POST /v1/rescan",
         "GET /v1/stats",
+        "GET /metrics",
     }

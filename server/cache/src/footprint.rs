@@ -84,17 +84,20 @@ impl<'a> Footprint<'a> {
         entries + page_lists + self.dataset.batch_bytes() as u64 + self.largest(1)
     }
 
-    /// The mean bytes of the distinct clips among some draws, and a bound on their deviation.
+    /// The mean bytes of the distinct clips among some draws, and their standard deviation.
     fn spread(&self, rows: usize, weight: impl Fn(f64) -> f64) -> (f64, f64) {
         let sizes = self.clips.iter().map(|&(_, bytes)| bytes as f64);
         let all_weight: f64 = sizes.clone().map(&weight).sum();
-        let (mut mean, mut variance) = (0.0, 0.0);
+        let (mut mean, mut variance, mut next_draw) = (0.0, 0.0, 0.0);
         for bytes in sizes {
-            let missed = (1.0 - weight(bytes) / all_weight).powf(rows as f64);
+            let chance = weight(bytes) / all_weight;
+            let missed = (1.0 - chance).powf(rows as f64);
             mean += bytes * (1.0 - missed);
             variance += bytes * bytes * missed * (1.0 - missed);
+            next_draw += bytes * chance * missed;
         }
-        (mean, variance.sqrt())
+        // Clips taken one by one vary as if the number of draws did too, which it does not.
+        (mean, (variance - rows as f64 * next_draw * next_draw).max(0.0).sqrt())
     }
 }
 

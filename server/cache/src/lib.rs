@@ -16,6 +16,7 @@ pub mod deck_file;
 mod error;
 mod footprint;
 mod hold;
+pub mod host;
 mod keeper;
 mod ledger;
 mod load;

@@ -10,6 +10,7 @@ mod serve;
 mod sources;
 mod store;
 mod stress;
+mod top;
 mod workload;
 
 use std::ffi::OsString;
@@ -47,6 +48,8 @@ enum Command {
     Plan(plan::Arguments),
     /// Show the store of imported clips, or clear it
     Store(store::Arguments),
+    /// Show a server's memory live: its caches and their holders, the GPUs and the host
+    Top(top::Arguments),
     /// Check this machine's GPU against the CPU. Run it once on a new GPU
     Doctor(doctor::Arguments),
     /// Test the cache's promises under load, on this machine. Exits 1 if one is broken
@@ -64,6 +67,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Export(arguments) => export::run(arguments),
         Command::Plan(arguments) => plan::run(arguments),
         Command::Store(arguments) => store::run(arguments),
+        Command::Top(arguments) => top::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Stress(arguments) => stress::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),

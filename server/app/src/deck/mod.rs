@@ -39,6 +39,7 @@ struct Parts {
     journal: Journal,
     /// Those made by [`Deck::variant`], which a server's rescan takes along.
     variants: Mutex<Vec<Weak<Parts>>>,
+    _watch: host::Watch,
 }
 
 /// Where a deck's clips are held.
@@ -78,7 +79,16 @@ impl Deck {
 
     pub(crate) fn assemble(home: Home, origin: Arc<dyn Origin>, opened: Opened) -> Self {
         let (revising, journal, variants) = Default::default();
-        Self(Arc::new(Parts { opened: opened.into(), revising, origin, home, journal, variants }))
+        let _watch = host::Watch::new(&home);
+        Self(Arc::new(Parts {
+            opened: opened.into(),
+            revising,
+            origin,
+            home,
+            journal,
+            variants,
+            _watch,
+        }))
     }
 
     /// What opening assumed, skipped or fell back to. Show these to the user.
@@ -135,16 +145,7 @@ impl Deck {
     /// The caches' accounts, their holders, and the host's memory. For an attached deck these are
     /// its server's.
     pub fn stats(&self) -> Result<Stats> {
-        self.0.origin.server_stats().unwrap_or_else(|| {
-            let mut stats = Stats::default();
-            for (cache, holders) in self.caches().iter().map(Cache::stats) {
-                stats.caches.push(cache);
-                stats.holders.extend(holders);
-            }
-            stats.holders.sort_by_key(|holder| std::cmp::Reverse(holder.bytes));
-            stats.host = host::stats();
-            Ok(stats)
-        })
+        self.0.origin.server_stats().unwrap_or_else(|| Ok(host::stats(self.caches())))
     }
 
     /// Drops every unheld clip and gives its memory back to the device. Waits for no holder.

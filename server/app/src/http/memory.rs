@@ -119,9 +119,15 @@ pub async fn trim(
     app.trims.run(move || Ok(deck.trim().and_then(|()| deck.stats()).map(Json)?)).await
 }
 
-/// The cache's accounts, its holders, and the host's memory.
+/// The caches' accounts, their holders, and the memory of their GPUs and the host.
 #[utoipa::path(get, path = "/v1/stats",
     responses((status = 200, description = "The accounts now", body = Stats)))]
 pub async fn stats(State(app): State<App>) -> Result<Json<Stats>, Failure> {
-    Ok(Json(app.deck.stats()?))
+    measure(app).await.map(Json)
+}
+
+/// It reads files and asks the driver. No queue holds it up, since a busy server is the one to watch.
+pub async fn measure(app: App) -> Result<Stats, Failure> {
+    let measured = tokio::task::spawn_blocking(move || app.deck.stats()).await;
+    Ok(measured.map_err(|panic| Code::Internal.because(panic.to_string()))??)
 }

@@ -11,6 +11,7 @@ mod guard;
 mod inputs;
 mod leases;
 mod memory;
+mod metrics;
 mod page;
 mod queue;
 mod rescan;
@@ -112,6 +113,7 @@ fn router(app: App, on_loopback: bool, access: Access) -> Router {
         .routes(routes!(catalog::clips))
         .routes(routes!(catalog::clip))
         .routes(routes!(memory::stats))
+        .routes(routes!(metrics::metrics))
         // Only here: floats hardly compress, and trying would cost more than sampling them.
         .layer(CompressionLayer::new());
     let versioned = middleware::from_fn(data::compare_versions);

@@ -22,6 +22,7 @@ use motiondeck_cache::{Dataset, Listing, deck_file};
 
 pub use self::address::Address;
 use self::address::Kind;
+pub use self::fault::Fault;
 pub use self::mirror::mirror;
 use self::object::Object;
 use self::origin::Remote;

@@ -115,6 +115,7 @@ impl Arena for CpuArena {
     }
 
     unsafe fn map(&self, slab: Range<usize>) -> Result<()> {
+        crate::host::check_room(slab.len())?;
         match &self.file {
             Some(file) => file.promise(slab.clone()),
             // SAFETY: a slab that is not mapped is not in use.

@@ -197,8 +197,9 @@ impl<'a> Forecast<'a> {
         }
         if on_gpu {
             let size = ByteSize(least(envs)?);
-            advice
-                .push(format!("keep the cache on the host, where it needs {size}: device=\"cpu\""));
+            advice.push(format!(
+                "keep the cache on the host, where it needs {size}: plan with --gpu 0"
+            ));
         }
         advice
             .push("make the clips smaller: --resample to a lower rate, or split long ones".into());

@@ -25,7 +25,7 @@ use crate::{Device, Layout, device, host};
 pub struct Arguments {
     #[command(flatten)]
     sources: Sources,
-    /// One GPU's memory, such as 24GiB [default: this machine's first GPU, or else its host memory]
+    /// One GPU's memory, such as 24GiB, or 0 for a cache on the host [default: this machine's]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     gpu: Option<u64>,
     /// What the simulator, the policy and the CUDA context take on each GPU
@@ -92,7 +92,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
 fn machine(&Arguments { gpu, reserve, envs, gpus, .. }: &Arguments) -> Result<Machine> {
     let (gpu, fallback) = match gpu {
-        Some(_) => (gpu, None),
+        Some(bytes) => ((bytes > 0).then_some(bytes), None),
         None => device::choose(Device::Auto, |gpu| Ok(gpu.total_memory()?))?,
     };
     if let Some(fallback) = fallback {
