@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from websockets.sync.client import connect
 
 from support import datasets
 from support.accuracy import assert_matches
 from support.disks import Faults
-from support.process import eventually, info, refused, run
+from support.process import PATIENCE_S, eventually, info, refused, run
 from support.stores import assert_serves, deck_file, ids, rescan
 from support.watch import watch_reads
 
@@ -216,6 +217,18 @@ def test_watching_takes_up_changes_and_outlasts_a_failure(serve, dataset, tmp_pa
     eventually(lambda: server.clip(0)["frames"] == 50)
     assert_matches(server.frames(0), dataset.motions[2].at_frames)
     assert server.stderr.count("error:") == 1
+
+
+def test_a_viewer_hears_of_a_new_list(serve, dataset):
+    """News of training, the last kind of reply, is what has it fetch its list again."""
+    server = serve(*dataset.arguments)
+    with connect(server.url.replace("http", "ws") + "/ui/socket", proxy=None) as viewer:
+        kinds = (viewer.recv(PATIENCE_S)[2] for _ in range(1000))
+        memory = next(kinds)
+        assert [next(kinds), next(kinds)] == [memory, memory]
+        write(dataset, "new", 20)
+        rescan(server)
+        assert memory + 1 in kinds
 
 
 def test_promise_6_rescans_leave_no_descriptor_or_file_behind(serve, dataset, tmp_path):

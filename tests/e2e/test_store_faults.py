@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -72,6 +73,14 @@ def test_damage_is_repaired_even_on_such_a_disk(serve, dataset, disk, fault):
     flip_second_clip(disk.path, dataset)
     with disk.being(fault):
         assert_serves(serve(*dataset.arguments, store=disk.path, backend=disk.backend), dataset)
+
+
+def test_a_limit_on_file_size_fails_a_rescan_and_not_the_server(serve, dataset, store):
+    server = serve(*dataset.arguments, store=store)
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (50_000, 50_000))
+    shutil.copyfile(dataset.files[0], dataset.folder / "added.csv")
+    assert "File too large" in refused(server.http.post("/v1/rescan"), 500, "internal")
+    assert_serves(server, dataset)
 
 
 @pytest.mark.parametrize("earlier", ["none", "outdated"])

@@ -115,3 +115,14 @@ def test_a_bad_limit_is_refused(folders):
         done = run(*arguments, env={"MOTIONDECK_STORE_LIMIT": "lots"})
         assert done.returncode == 2
         assert "MOTIONDECK_STORE_LIMIT is `lots`; give a size" in done.stderr
+
+
+def test_the_copy_of_a_url_stays_while_an_import_of_it_is_in_use(serve, store):
+    origin = serve()
+    converted = serve(origin.url, "--layout", "bodies", store=store)
+    entries = listed(store, "--clear")["entries"]
+    assert [entry["in_use"] for entry in entries] == [True, True]
+    assert entries[1]["sources"][0].startswith(origin.url)
+    converted.stop()
+    listed(store, "--clear")
+    assert list(store.iterdir()) == []

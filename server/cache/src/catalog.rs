@@ -40,6 +40,12 @@ impl ClipRecord {
         f64::from(self.frames.saturating_sub(1)) / self.fps
     }
 
+    /// Differs between a dataset and its successor if the clip's poses do. An edit to its robot
+    /// may leave its bytes as they were.
+    pub fn version(&self) -> (u64, u32) {
+        (self.checksum, self.skeleton)
+    }
+
     /// What it takes in a cache, in whole pages.
     pub fn resident_bytes(&self) -> u64 {
         u64::from(pages_for(self.bytes as usize)) * PAGE_BYTES as u64

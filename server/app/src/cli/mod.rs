@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod doctor;
 mod export;
+mod file_size;
 mod info;
 mod plan;
 mod serve;
@@ -60,6 +61,7 @@ enum Command {
 
 /// Runs the command that `arguments` name. The first is the program's own name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    file_size::survive_limit();
     let outcome = match Arguments::parse_from(arguments).command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Info(arguments) => info::run(arguments),

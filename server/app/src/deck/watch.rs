@@ -87,9 +87,8 @@ fn gist(warning: &str) -> &str {
 }
 
 fn changes(before: &Dataset, after: &Dataset) -> String {
-    let version = |of: &Dataset, id| (of[id].checksum, of[id].skeleton);
     let stayed = before.live_ids().filter(|&id| after.is_live(id));
-    let changed = stayed.clone().filter(|&id| version(before, id) != version(after, id)).count();
+    let changed = stayed.clone().filter(|&id| before[id].version() != after[id].version()).count();
     let (stayed, clips) = (stayed.count(), after.live_count());
     let (added, removed) = (clips - stayed, before.live_count() - stayed);
     format!("{clips} clips: {added} added, {changed} changed, {removed} removed")

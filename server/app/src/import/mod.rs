@@ -66,8 +66,9 @@ impl Import {
     fn from_store(plan: Plan, stored: Stored, signature: u128, recipe: &Recipe) -> Result<Self> {
         let Stored { dataset, provenance, file } = stored;
         let report = Report::new(&plan, &provenance)?;
+        let files = plan.files.iter().zip(&provenance.outcomes);
         // If all that is left was kept, the fault is likelier the robot's than every file's.
-        let is_sound = plan.files.iter().zip(&provenance.outcomes).any(|(file, outcome)| {
+        let is_sound = files.clone().any(|(file, outcome)| {
             !outcome.clips.is_empty()
                 && (file.is_unfinished || !provenance.findings_of(outcome).is_kept)
         });
@@ -76,13 +77,14 @@ impl Import {
         if recipe.options.strict && report.has_skips() {
             return Err(report.strict_refusal());
         }
-        let is_final = !provenance.findings.iter().any(|findings| findings.is_passing);
+        let failed = files.filter(|(_, outcome)| provenance.findings_of(outcome).is_passing);
+        let failed = failed.filter_map(|(file, _)| std::path::absolute(&file.path).ok()).collect();
         Ok(Self {
             dataset: dataset.with_spare(Arc::new(Mender::new(recipe.clone(), Arc::clone(&file)))),
             skipped: report.skipped(),
             notes: report.note_lines(),
             skips: report.skip_lines(),
-            basis: Basis::Stored { file, signature: is_final.then_some(signature) },
+            basis: Basis::Stored { file, signature, failed },
             making: Some((plan, provenance)),
         })
     }

@@ -23,8 +23,10 @@ pub enum Basis {
     InPlace(Vec<Guide>),
     Stored {
         file: Arc<File>,
-        /// Of the survey. `None` if a file is worth another try even if nothing changes.
-        signature: Option<u128>,
+        /// Of the survey.
+        signature: u128,
+        /// Files that are worth another try once they open, even if they have not changed.
+        failed: Vec<PathBuf>,
     },
 }
 
@@ -49,7 +51,10 @@ impl Recipe {
         let (occasion, signature) = match basis {
             Basis::InPlace(guides) if guides.iter().all(Guide::is_unchanged) => return Ok(None),
             Basis::InPlace(_) => (Occasion::Opening, None),
-            Basis::Stored { file, signature } => (Occasion::Rescan(file), *signature),
+            Basis::Stored { file, signature, failed } => {
+                let is_final = failed.iter().all(|path| File::open(path).is_err());
+                (Occasion::Rescan(file), is_final.then_some(*signature))
+            }
         };
         let is_news = |survey: &Survey| Some(survey.signature()) != signature;
         let mut survey = Survey::take(sources, options)?;

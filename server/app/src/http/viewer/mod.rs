@@ -61,8 +61,8 @@ struct Viewer {
 
 struct Shown {
     clip: u32,
-    /// As it was when the viewer first saw it.
-    checksum: u64,
+    /// Its checksum and skeleton, when the viewer first saw it.
+    version: (u64, u32),
     hold: Option<ViewerHold>,
 }
 
@@ -180,9 +180,9 @@ impl Viewer {
         let shown = &mut self.lanes[lane as usize];
         if !shown.as_ref().is_some_and(|shown| shown.clip == clip && shown.is_held()) {
             shown.iter_mut().for_each(|shown| shown.hold = None);
-            let checksum = self.app.deck.dataset()[clip].checksum;
+            let version = self.app.deck.dataset()[clip].version();
             let hold = self.app.read(move |app| Ok(app.deck.view(clip)?)).await?;
-            *shown = Some(Shown { clip, checksum, hold });
+            *shown = Some(Shown { clip, version, hold });
         }
         Ok(())
     }
@@ -232,7 +232,7 @@ impl Viewer {
     fn is_outdated(&self) -> bool {
         let dataset = self.app.deck.dataset();
         let is_current =
-            |it: &Shown| dataset.clip(it.clip).is_ok_and(|now| now.checksum == it.checksum);
+            |it: &Shown| dataset.clip(it.clip).is_ok_and(|now| now.version() == it.version);
         !self.lanes.iter().flatten().all(is_current)
     }
 
