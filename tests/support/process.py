@@ -137,6 +137,14 @@ class Server:
             assert early_exit is None, f"the server died with {early_exit}:\n{self.stderr}"
         return self.process.returncode
 
+    def await_exit(self):
+        """For a server that has been sent a signal. Returns its exit code."""
+        self.process.wait(PATIENCE_S)
+        self.http.close()
+        self._end()
+        assert_no_crash(self.stderr)
+        return self.process.returncode
+
     def _end(self, how=signal.SIGTERM):
         self.process.send_signal(how)
         try:

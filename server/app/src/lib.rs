@@ -28,6 +28,7 @@ mod device;
 mod error;
 mod export;
 mod fork;
+mod headcount;
 mod heap;
 mod host;
 mod http;

@@ -33,6 +33,7 @@ mod table;
 mod tenures;
 #[cfg(test)]
 mod tests;
+mod unpinned;
 
 pub use arena::{Arena, Fence};
 pub use cache::{Cache, Residency};

@@ -14,6 +14,8 @@ use super::wire::{self, Frame};
 /// The first message each way. It stays a plain string in every version, so that two versions can
 /// name each other. Raise the protocol's number with any change to a message, a table or a clip.
 const GREETING: &str = concat!("motiondeck ", env!("CARGO_PKG_VERSION"), " (socket protocol 1)");
+/// A server that is full says this and why, in place of its greeting.
+const REFUSAL: &str = "refused: ";
 const MAX_GREETING_BYTES: usize = 256;
 /// Both ends greet at once, so this only ends a wait for something that is no motiondeck.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -36,14 +38,18 @@ impl Peer {
             )));
         }
         let process = pidfd_open(getpid(), PidfdFlags::empty()).ok();
-        Frame::new(&GREETING, MAX_GREETING_BYTES)?.carrying(process).send(socket)?;
+        // A server that has hung up may have said why.
+        let sent = Frame::new(&GREETING, MAX_GREETING_BYTES)?.carrying(process).send(socket);
 
         socket.set_read_timeout(Some(PATIENCE))?;
         let answer = wire::receive::<String, MAX_GREETING_BYTES>(socket);
         socket.set_read_timeout(None)?;
         let foreign = || wire::invalid("it is not motiondeck; check the socket's path");
         match answer {
-            Ok((greeting, process)) if greeting == GREETING => Ok(Self { process }),
+            Ok((greeting, process)) if greeting == GREETING => sent.map(|()| Self { process }),
+            Ok((ref said, _)) if let Some(why) = said.strip_prefix(REFUSAL) => {
+                Err(wire::invalid(why.replace(char::is_control, " ")))
+            }
             Ok((greeting, _)) if greeting.starts_with("motiondeck ") => {
                 Err(wire::invalid(format!(
                     "it is {}, and this is {GREETING}; install one version for both",
@@ -59,6 +65,12 @@ impl Peer {
                 _ => error,
             }),
         }
+    }
+
+    /// Never blocks, since nothing has been sent yet.
+    pub fn turn_away(socket: &UnixStream, why: &str) {
+        let refusal = Frame::new(&format!("{REFUSAL}{why}"), MAX_GREETING_BYTES);
+        let _ = refusal.and_then(|refusal| refusal.send(socket));
     }
 
     /// Blocks until the peer has closed the socket or died. A child that it forked may keep the

@@ -8,6 +8,7 @@ mod file_size;
 mod info;
 mod plan;
 mod serve;
+mod signals;
 mod sources;
 mod store;
 mod stress;

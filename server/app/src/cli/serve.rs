@@ -1,21 +1,23 @@
 //! `motiondeck serve`.
 
-use std::io;
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytesize::ByteSize;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
+use super::signals::Signals;
 use super::sources::Sources;
 use super::{log, print};
 use crate::attached::Socket;
 use crate::deck::{Home, WATCHED_REST, listen};
 use crate::device::{self, Readers};
 use crate::error::{Error, Result};
-use crate::{Deck, Device, http};
+use crate::headcount::raise_descriptor_limit;
+use crate::http::Patience;
+use crate::{Deck, Device, http, runtime};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -45,13 +47,23 @@ pub struct Arguments {
     /// Pick up files that are added, changed or deleted while serving
     #[arg(long)]
     watch: bool,
+    /// Seconds, for tests of the time limits
+    #[arg(long, hide = true)]
+    patience: Option<u16>,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let access = http::Access::new(arguments.token.as_deref(), arguments.no_auth)?;
+    let seconds = |seconds: u16| Patience(Duration::from_secs(seconds.into()));
+    let patience = arguments.patience.map(seconds).unwrap_or_default();
+    let failure = |error| Error::Io(format!("cannot serve: {error}"));
+    raise_descriptor_limit();
     // The port and socket are taken first, so that a busy one is reported before a long import.
     let listener = listen(&arguments.host, arguments.port, &access)?;
-    let socket = arguments.socket.as_deref().map(Socket::listen).transpose()?;
+    let socket = arguments.socket.as_deref().map(Socket::listen).transpose()?.map(Arc::new);
+    let to_close = socket.as_ref().map(Arc::downgrade).unwrap_or_default();
+    let close = move || to_close.upgrade().iter().for_each(|socket| socket.close());
+    let signals = Signals::watch(close).map_err(failure)?;
     let readers = if socket.is_some() { Readers::Attached } else { Readers::ThisProcess };
     let (sources, mut options) = arguments.sources.resolve()?;
     options.rest = arguments.watch.then_some(WATCHED_REST);
@@ -65,30 +77,23 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         .collect();
     log("ready", format_args!("{} clips, with a budget of {}", deck.len(), budgets.join(" and ")));
 
-    let failure = |error| Error::Io(format!("cannot serve: {error}"));
     let url = format!("http://{}", listener.local_addr().map_err(failure)?);
     socket.iter().try_for_each(|socket| socket.serve(&deck, &url))?;
-    serve_until_signal(deck, listener, access, &url).map_err(failure)?;
-    Ok(ExitCode::SUCCESS)
-}
+    let (stop, stop_too) = (signals.first(), signals.first());
+    access.viewer_link(&url).inspect(|link| log("viewer", link));
+    print(format_args!("listening on {url}")).map_err(failure)?;
 
-fn serve_until_signal(
-    deck: Deck,
-    listener: TcpListener,
-    access: http::Access,
-    url: &str,
-) -> io::Result<()> {
-    crate::runtime::handle()?.block_on(async {
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
-        access.viewer_link(url).inspect(|link| log("viewer", link));
-        print(format_args!("listening on {url}"))?;
-        tokio::select! {
-            served = http::serve(deck, listener, access) => served,
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
+    let over_http = http::serve(deck, listener, access, patience, stop);
+    let over_socket = async {
+        stop_too.await;
+        if let Some(socket) = &socket {
+            let _ = timeout(patience.grace(), socket.answered()).await;
         }
-    })
+        Ok(())
+    };
+    let both = async { tokio::try_join!(over_http, over_socket) };
+    runtime::handle().and_then(|runtime| runtime.block_on(both)).map_err(failure)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 pub(super) fn parse_size(text: &str) -> Result<u64, &'static str> {

@@ -1,6 +1,9 @@
 //! Reading with no pin: from the cache if the clips fit, and otherwise from the store.
 
-use motiondeck_cache::ViewerHold;
+use std::sync::Arc;
+
+use motiondeck_cache::{Dataset, ViewerHold};
+use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::Rows;
 use motiondeck_shared::sample::Outputs;
 
@@ -18,15 +21,26 @@ impl Deck {
 
     pub(crate) fn read(&self, query: &Query, options: &SampleOptions) -> Result<Sample> {
         let (dataset, mut sample) = (self.dataset(), Sample::default());
-        if let Some(cache) = self.caches().first() {
-            cache.read(&dataset, query, options, &mut sample)?;
-            return Ok(sample);
-        }
-        let (rows, (_, plan)) = (Rows::new(query)?, dataset.plan(query.clips, options)?);
-        dataset.check_alike(query.clips, &plan)?;
-        // A hold in the server's cache could cost another process its pin.
-        dataset.read_through(&plan, &rows, &mut Outputs::of(&mut sample, &plan, &rows))?;
+        let (rows, (skeleton, plan)) = (Rows::new(query)?, dataset.plan(query.clips, options)?);
+        self.fill(&dataset, (skeleton, &plan), &rows, Outputs::of(&mut sample, &plan, &rows))?;
         Ok(sample)
+    }
+
+    /// The same into the caller's arrays, from the dataset that the plan was made for.
+    pub(crate) fn fill(
+        &self,
+        dataset: &Arc<Dataset>,
+        plan: (u32, &Plan),
+        rows: &Rows,
+        mut out: Outputs,
+    ) -> Result<()> {
+        // A bad request is refused before it can evict anything.
+        dataset.check_alike(rows.query().clips, plan.1)?;
+        Ok(match self.caches().first() {
+            Some(cache) => cache.fill(dataset, plan, rows, out),
+            // A hold in the server's cache could cost another process its pin.
+            None => dataset.read_through(plan.1, rows, &mut out),
+        }?)
     }
 
     /// `None` if pins leave no room for the clip.

@@ -5,22 +5,23 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::mpsc;
 
-use tokio::task::AbortHandle;
+use tokio::sync::oneshot;
 
 use super::Deck;
 use crate::error::{Error, Result};
 use crate::fork::Uninherited;
-use crate::http::{self, Access};
+use crate::http::{self, Access, Patience};
 use crate::runtime;
 
-/// Serves until it is dropped. In a forked child it must be forgotten instead.
+/// Serves until it is dropped, which waits a bounded time for the requests in progress. In a forked
+/// child it must be forgotten instead.
 pub struct Server {
     url: String,
     viewer_link: Option<String>,
     /// The listener's descriptor, so that a forked child does not keep the port.
     port: Option<Uninherited<RawFd>>,
-    /// The task, and a channel that closes once it has let go of the port.
-    task: Option<(AbortHandle, std::sync::Mutex<mpsc::Receiver<()>>)>,
+    /// A channel whose closing stops the task, and one that closes once it has stopped.
+    task: Option<(oneshot::Sender<()>, std::sync::Mutex<mpsc::Receiver<()>>)>,
 }
 
 impl Deck {
@@ -43,13 +44,15 @@ impl Deck {
         let viewer_link = access.viewer_link(&url);
         let port = Some(Uninherited::new(listener.as_raw_fd()));
         let (deck, (running, ended)) = (self.clone(), mpsc::channel());
-        let task = runtime::handle().map_err(failure)?.spawn(async move {
-            let _running = running;
-            if let Err(error) = http::serve(deck, listener, access).await {
+        let (keep_on, stop) = oneshot::channel();
+        runtime::handle().map_err(failure)?.spawn(async move {
+            let (_running, stop) = (running, async { drop(stop.await) });
+            if let Err(error) = http::serve(deck, listener, access, Patience::default(), stop).await
+            {
                 crate::cli::log("error", failure(error));
             }
         });
-        Ok(Server { url, viewer_link, port, task: Some((task.abort_handle(), ended.into())) })
+        Ok(Server { url, viewer_link, port, task: Some((keep_on, ended.into())) })
     }
 }
 
@@ -68,8 +71,8 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.port = None;
-        if let Some((task, ended)) = self.task.take() {
-            task.abort();
+        if let Some((keep_on, ended)) = self.task.take() {
+            drop(keep_on);
             let _ = ended.into_inner().map(|ended| ended.recv());
         }
     }

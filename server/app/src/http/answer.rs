@@ -1,15 +1,25 @@
-//! A sample as a response body.
+//! A sample as a response body. In safetensors it is sampled straight into the bytes that are sent.
 
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
-use safetensors::Dtype;
-use safetensors::tensor::TensorView;
+use motiondeck_shared::field::{ALL_FIELDS, PerField, Subject, form};
+use motiondeck_shared::plan::Plan;
+use motiondeck_shared::query::Rows;
+use motiondeck_shared::sample::Outputs;
 use serde::{Serialize, Serializer};
+use serde_json::{Map, Value, json};
 
+use super::allowance::Room;
+use super::buffers::Buffer;
 use super::failure::{Code, Failure};
-use crate::{Field, Sample};
+use super::limits::{MAX_BINARY_FLOATS, MAX_JSON_FLOATS, MAX_ROWS};
 
-#[derive(Clone, Copy)]
+/// With its comma and its share of the brackets.
+const MOST_JSON_BYTES_A_FLOAT: usize = 18;
+/// The arrays start on a cache line.
+const ALIGNMENT: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
 pub enum Encoding {
     Safetensors,
     Json,
@@ -24,67 +34,125 @@ impl Encoding {
         }
     }
 
-    /// Refuses an answer before it is computed, if it would pass about 256 MiB.
-    pub fn check_size(self, rows: usize, floats_per_row: usize) -> Result<(), Failure> {
-        let most_floats = match self {
-            Self::Safetensors => 64 << 20,
-            Self::Json => 20 << 20,
-        };
-        let most_rows = most_floats / floats_per_row.max(1);
+    fn check_size(self, rows: usize, floats_per_row: usize) -> Result<(), Failure> {
+        let most_floats = if self == Self::Json { MAX_JSON_FLOATS } else { MAX_BINARY_FLOATS };
+        let most_rows = MAX_ROWS.min(most_floats / floats_per_row.max(1));
         if rows > most_rows {
+            let or = if most_rows < MAX_ROWS { ", or for fewer fields" } else { "" };
             return Err(Code::TooLarge.because(format!(
-                "an answer of {rows} rows is too large; ask for at most {most_rows} at a time, or \
-                 for fewer fields"
+                "an answer of {rows} rows is too large; ask for at most {most_rows} at a time{or}"
             )));
         }
         Ok(())
     }
+}
 
-    pub fn respond(self, sample: &Sample) -> Result<Response, Failure> {
-        let field =
-            |field: Field| Array::named(field.name(), sample.shape(field), sample.get(field));
-        let channel = |name| Array::named(name, sample.channel_shape(name), sample.channel(name));
-        let arrays = sample.fields().filter_map(field).chain(sample.channels().filter_map(channel));
-        let (content_type, body) = match self {
-            Self::Safetensors => ("application/octet-stream", safetensors(arrays)),
-            Self::Json => ("application/json", json(arrays)),
+/// An answer that is yet to be sampled. Its buffer holds the header, and then the arrays end to end.
+pub struct Blank {
+    encoding: Encoding,
+    /// Empty in JSON.
+    header: Vec<u8>,
+    /// The fields and then the channels, each with its shape.
+    arrays: Vec<(String, Vec<usize>)>,
+    floats: usize,
+    /// The most that its JSON takes, beside the buffer.
+    pub text_bytes: usize,
+}
+
+impl Blank {
+    /// Refuses an answer that would pass about 256 MiB.
+    pub fn new(encoding: Encoding, plan: &Plan, rows: &Rows) -> Result<Self, Failure> {
+        let arrays = shapes(plan, rows);
+        // JSON spells out even an empty list.
+        let as_json = usize::from(encoding == Encoding::Json);
+        let empty = arrays.iter().filter(|(_, shape)| shape.contains(&0)).count();
+        let (count, width) =
+            (rows.count().max(rows.query().clips.len()), plan.row_floats() + as_json * empty);
+        encoding.check_size(count, width)?;
+        Ok(Self {
+            encoding,
+            header: if encoding == Encoding::Json {
+                Vec::new()
+            } else {
+                safetensors_header(&arrays)
+            },
+            arrays,
+            floats: rows.count() * plan.row_floats(),
+            text_bytes: as_json * count * width * MOST_JSON_BYTES_A_FLOAT,
+        })
+    }
+
+    pub fn buffer_bytes(&self) -> usize {
+        self.header.len() + self.floats * size_of::<f32>()
+    }
+
+    /// Writes the header, and gives the rest for a sample to fill.
+    pub fn outputs<'a>(&self, buffer: &'a mut Buffer, plan: &Plan, rows: &Rows) -> Outputs<'a> {
+        let (header, floats) = buffer.split_at_mut(self.header.len());
+        header.copy_from_slice(&self.header);
+        let mut rest: &mut [f32] = bytemuck::cast_slice_mut(floats);
+        let mut take = |width| rest.split_off_mut(..rows.count() * width).expect("it was summed");
+        let fields = PerField::from_fn(|field| take(plan.width(field)));
+        let channels = plan.channels.iter().map(|channel| take(channel.width())).collect();
+        Outputs::over(plan, rows, fields, channels)
+    }
+
+    pub fn respond(&self, filled: Buffer, room: Room) -> Result<Response, Failure> {
+        let (content_type, body) = match self.encoding {
+            Encoding::Safetensors => ("application/octet-stream", room.holding(filled)),
+            Encoding::Json => ("application/json", room.holding(self.json(&filled)?)),
         };
-        let body =
-            body.map_err(|why| Code::Internal.because(format!("cannot encode the answer: {why}")))?;
         Ok(([(header::CONTENT_TYPE, content_type)], body).into_response())
+    }
+
+    fn json(&self, filled: &Buffer) -> Result<Vec<u8>, Failure> {
+        let mut rest: &[f32] = bytemuck::cast_slice(filled);
+        let arrays = self.arrays.iter().map(|(name, shape)| {
+            let values = rest.split_off(..shape.iter().product()).expect("it was summed");
+            (name, Array { shape, values })
+        });
+        let mut text = Vec::with_capacity(self.text_bytes);
+        let written = serde_json::Serializer::new(&mut text).collect_map(arrays);
+        written
+            .map_err(|why| Code::Internal.because(format!("cannot encode the answer: {why}")))?;
+        Ok(text)
     }
 }
 
-type Encoded = Result<Vec<u8>, Box<dyn std::error::Error>>;
-
-fn safetensors<'a>(arrays: impl Iterator<Item = (&'a str, Array<'a>)>) -> Encoded {
-    let view = |(name, Array { shape, values })| {
-        TensorView::new(Dtype::F32, shape.to_vec(), bytemuck::cast_slice(values))
-            .map(|view| (name, view))
-    };
-    Ok(safetensors::serialize(arrays.map(view).collect::<Result<Vec<_>, _>>()?, None)?)
+fn shapes(plan: &Plan, rows: &Rows) -> Vec<(String, Vec<usize>)> {
+    let fields = ALL_FIELDS.into_iter().filter(|&field| plan.wanted[field]).map(|field| {
+        let row = match form(field) {
+            (Subject::Root, floats) => vec![floats],
+            (Subject::Dofs, _) => vec![plan.dofs.len()],
+            (Subject::Bodies, floats) => vec![plan.bodies.len(), floats],
+        };
+        (field.name(), row)
+    });
+    let channels = (plan.channels.iter())
+        .map(|spec| (spec.name.as_str(), spec.shape.iter().map(|&size| size.into()).collect()));
+    let batch = || [rows.query().clips.len()].into_iter().chain(rows.query().steps);
+    fields.chain(channels).map(|(name, row)| (name.into(), batch().chain(row).collect())).collect()
 }
 
-fn json<'a>(arrays: impl Iterator<Item = (&'a str, Array<'a>)>) -> Encoded {
-    let mut body = Vec::new();
-    serde_json::Serializer::new(&mut body).collect_map(arrays)?;
-    Ok(body)
+/// The length of some JSON, and that JSON, which may end in spaces.
+fn safetensors_header(arrays: &[(String, Vec<usize>)]) -> Vec<u8> {
+    let mut end = 0;
+    let describe = |(name, shape): &(String, Vec<usize>)| {
+        let start = end;
+        end += shape.iter().product::<usize>() * size_of::<f32>();
+        (name.clone(), json!({"dtype": "F32", "shape": shape, "data_offsets": [start, end]}))
+    };
+    let mut text =
+        Value::from(Map::from_iter(arrays.iter().map(describe))).to_string().into_bytes();
+    let padded = (size_of::<u64>() + text.len()).next_multiple_of(ALIGNMENT) - size_of::<u64>();
+    text.resize(padded, b' ');
+    [&(padded as u64).to_le_bytes()[..], &text].concat()
 }
 
 /// Serialises as nested lists.
 struct Array<'a> {
     shape: &'a [usize],
     values: &'a [f32],
-}
-
-impl<'a> Array<'a> {
-    fn named(
-        name: &'a str,
-        shape: Option<&'a [usize]>,
-        values: Option<&'a [f32]>,
-    ) -> Option<(&'a str, Self)> {
-        Some((name, Self { shape: shape?, values: values? }))
-    }
 }
 
 impl Serialize for Array<'_> {

@@ -115,8 +115,7 @@ fn kind(joint: &Joint) -> &'static str {
 /// A skeleton's bodies and dofs, in the order of a sample.
 #[utoipa::path(get, path = "/v1/skeletons/{id}", params(("id" = u32, Path)),
     responses(
-        (status = 200, description = "The skeleton", body = SkeletonSummary),
-        (status = "4XX", description = "Refused", body = Failure)))]
+        (status = 200, description = "The skeleton", body = SkeletonSummary)))]
 pub async fn skeleton(
     State(app): State<App>,
     id: Result<Path<usize>, PathRejection>,
@@ -155,8 +154,7 @@ pub struct ClipPage {
 /// A page of the clips.
 #[utoipa::path(get, path = "/v1/clips", params(Listing),
     responses(
-        (status = 200, description = "The page", body = ClipPage),
-        (status = "4XX", description = "Refused", body = Failure)))]
+        (status = 200, description = "The page", body = ClipPage)))]
 pub async fn clips(
     State(app): State<App>,
     listing: Result<Query<Listing>, QueryRejection>,
@@ -211,8 +209,7 @@ pub struct Expecting {
 /// One clip.
 #[utoipa::path(get, path = "/v1/clips/{id}", params(("id" = u32, Path), Expecting),
     responses(
-        (status = 200, description = "The clip", body = ClipInfo),
-        (status = "4XX", description = "Refused", body = Failure)))]
+        (status = 200, description = "The clip", body = ClipInfo)))]
 pub async fn clip(
     State(app): State<App>,
     id: Result<Path<u32>, PathRejection>,

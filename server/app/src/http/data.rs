@@ -2,8 +2,8 @@
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
-use axum::extract::{DefaultBodyLimit, FromRequest, Path, Query, Request, State};
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{FromRequest, Path, Query, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -29,8 +29,7 @@ const LOOKS_BYTES: u64 = 32 << 20;
 /// Its bytes are internal, and may change with the `motiondeck-version` header.
 #[utoipa::path(get, path = "/v1/clips/{id}/data", params(("id" = u32, Path), Expecting),
     responses(
-        (status = 200, description = "The bytes", content(("application/octet-stream"))),
-        (status = "4XX", description = "Refused", body = Failure)))]
+        (status = 200, description = "The bytes", content(("application/octet-stream")))))]
 pub async fn data(
     State(app): State<App>,
     id: Result<Path<u32>, PathRejection>,
@@ -48,7 +47,6 @@ pub fn internal_routes() -> Router<App> {
         .route(CLIPS_PATH, post(clips))
         .route(LOOKS_PATH, post(looks))
         .route(NEWS_PATH, post(news))
-        .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
         .layer(middleware::from_fn(compare_versions))
 }
 
@@ -70,9 +68,12 @@ impl<T: DeserializeOwned> FromRequest<App> for Sealed<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, app: &App) -> Result<Self, Failure> {
-        let body: Result<_, BytesRejection> = Bytes::from_request(request, app).await;
+        let body = Bytes::from_request(request, app).await?;
+        if body.len() > MAX_REQUEST_BYTES {
+            return Err(Code::TooLarge.because("the body is over 16 MiB; split the request"));
+        }
         let why = "the request is damaged, or not a remote cache's; see /v1/openapi.json";
-        unseal(&body?).map(Self).ok_or_else(|| Code::BadRequest.because(why))
+        unseal(&body).map(Self).ok_or_else(|| Code::BadRequest.because(why))
     }
 }
 

@@ -8,10 +8,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::limits::MAX_JSON_BYTES;
 use crate::error::Error;
-
-/// Parsing JSON can take twenty times its size in memory.
-const MAX_JSON_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -21,11 +19,13 @@ pub enum Code {
     Forbidden,
     NotFound,
     MethodNotAllowed,
+    TooSlow,
     DatasetChanged,
     LeaseGone,
     TooLarge,
     Busy,
     Internal,
+    UpstreamGone,
     BudgetExceeded,
 }
 
@@ -41,11 +41,13 @@ impl Code {
             Self::Forbidden => StatusCode::FORBIDDEN,
             Self::NotFound => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
             Self::DatasetChanged => StatusCode::CONFLICT,
             Self::LeaseGone => StatusCode::GONE,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Busy => StatusCode::TOO_MANY_REQUESTS,
             Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::UpstreamGone => StatusCode::BAD_GATEWAY,
             Self::BudgetExceeded => StatusCode::INSUFFICIENT_STORAGE,
         }
     }
@@ -63,10 +65,22 @@ pub struct Cause {
     pub message: String,
 }
 
+impl Failure {
+    /// A whole response, for a connection that has no request to answer and is about to close.
+    pub fn as_last_response(&self) -> String {
+        let (status, body) = (self.error.code.status(), serde_json::json!(self).to_string());
+        format!(
+            "HTTP/1.1 {status}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\
+             connection: close\r\n\r\n{body}",
+            body.len()
+        )
+    }
+}
+
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        if self.error.code == Code::Internal {
-            // The operator can mend a store or a device, and the client cannot.
+        if matches!(self.error.code, Code::Internal | Code::UpstreamGone) {
+            // The operator can mend a store, a device or a source, and the client cannot.
             crate::cli::log("error", &self.error.message);
         }
         (self.error.code.status(), Json(self)).into_response()
@@ -79,9 +93,12 @@ impl From<Error> for Failure {
             Error::Budget(_) => Code::BudgetExceeded,
             Error::NotFound(_) => Code::NotFound,
             Error::Query(_) => Code::BadRequest,
-            Error::Format(_) | Error::Device(_) | Error::Io(_) | Error::ServerGone(_) => {
-                Code::Internal
+            Error::ServerGone(why) => {
+                return Code::UpstreamGone.because(format!(
+                    "this server's own source is away, so it has only the clips in its cache: {why}"
+                ));
             }
+            Error::Format(_) | Error::Device(_) | Error::Io(_) => Code::Internal,
         };
         code.because(error.to_string())
     }
@@ -89,13 +106,7 @@ impl From<Error> for Failure {
 
 impl From<BytesRejection> for Failure {
     fn from(rejection: BytesRejection) -> Self {
-        match rejection.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => Code::TooLarge.because(format!(
-                "the body is over {}; split the request",
-                bytesize::ByteSize(super::MAX_BODY_BYTES as u64)
-            )),
-            _ => Code::BadRequest.because(rejection.body_text()),
-        }
+        Code::BadRequest.because(rejection.body_text())
     }
 }
 

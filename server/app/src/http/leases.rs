@@ -1,15 +1,12 @@
 //! Pins with a time limit, for clients whose death we cannot see.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::failure::{Code, Failure};
+use super::limits::MAX_LEASES;
 use crate::Pin;
-
-const MAX_LEASES: usize = 16_384;
-const SWEEP_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Leases(Mutex<HashMap<String, Lease>>);
@@ -74,11 +71,9 @@ impl Leases {
         drop(expired);
     }
 
-    pub async fn expire_forever(&self) -> Infallible {
-        loop {
-            tokio::time::sleep(SWEEP_PERIOD).await;
-            self.expire(Instant::now());
-        }
+    pub fn release_all(&self) {
+        let all = std::mem::take(&mut *self.lock());
+        drop(all);
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<String, Lease>> {

@@ -1,32 +1,40 @@
 //! The HTTP API and the viewer's routes. Handlers only translate; the [`Deck`] does the work.
 
+mod allowance;
 mod answer;
 mod auth;
+mod buffers;
 mod catalog;
 mod choices;
 mod data;
 mod depot;
+mod door;
 mod failure;
 mod guard;
 mod inputs;
 mod leases;
+mod limits;
 mod memory;
 mod metrics;
+mod pace;
 mod page;
 mod queue;
 mod rescan;
 mod sample;
+mod spec;
+mod traffic;
 mod variants;
 mod viewer;
 
+use std::convert::Infallible;
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderValue, header};
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use axum::{Json, Router, middleware};
 use motiondeck_shared::wire;
 use tokio::sync::watch;
@@ -36,19 +44,17 @@ use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use self::allowance::Allowance;
 pub use self::auth::Access;
 pub use self::catalog::{DatasetSummary, SkeletonSummary};
+use self::door::Door;
 use self::failure::Failure;
 use self::leases::Leases;
+pub use self::limits::Patience;
 use self::queue::Queue;
 use crate::deck::Deck;
 
-/// About two million queries with a yaw and an offset each.
-const MAX_BODY_BYTES: usize = 64 << 20;
-
-#[derive(OpenApi)]
-#[openapi(info(title = "motiondeck", description = "Motion clips from a pinned cache."))]
-struct Api;
+const SWEEP_PERIOD: Duration = Duration::from_millis(100);
 
 /// What every handler shares.
 #[derive(Clone)]
@@ -57,6 +63,11 @@ struct App {
     leases: Arc<Leases>,
     depot: Arc<depot::Depot>,
     lister: Arc<viewer::Lister>,
+    audience: Arc<viewer::Audience>,
+    patience: Patience,
+    bodies: Arc<Allowance>,
+    reports: Arc<Allowance>,
+    buffers: Arc<buffers::Buffers>,
     /// Its sender is dropped when the serving ends.
     serving: watch::Receiver<()>,
     // Apart, so that slow pins hold up neither reads nor the trim that would make room.
@@ -64,16 +75,43 @@ struct App {
     pins: Queue,
     trims: Queue,
     rescans: Queue,
+    /// Narrow, since parsing a large body takes many times its size.
+    parses: Queue,
 }
 
 impl App {
-    fn new(deck: Deck, serving: watch::Receiver<()>) -> Self {
-        let (reads, pins, trims) = (Queue::new(16), Queue::new(8), Queue::new(1));
-        let (leases, depot, lister) = Default::default();
-        Self { deck, leases, depot, lister, serving, reads, pins, trims, rescans: Queue::new(1) }
+    fn new(deck: Deck, patience: Patience, serving: watch::Receiver<()>) -> Self {
+        Self {
+            deck,
+            leases: Arc::default(),
+            depot: Arc::new(depot::Depot::new(patience)),
+            lister: Arc::default(),
+            audience: Arc::default(),
+            patience,
+            bodies: Allowance::new(limits::BODIES_BYTES, "the bodies of requests").into(),
+            reports: Allowance::new(limits::REPORTS_BYTES, "unread reports").into(),
+            buffers: Arc::default(),
+            serving,
+            reads: Queue::new(16),
+            pins: Queue::new(8),
+            trims: Queue::new(1),
+            rescans: Queue::new(1),
+            parses: Queue::new(2),
+        }
     }
 
-    /// Connections have tasks of their own, which would otherwise outlive the server and keep its deck.
+    /// Lets go of whatever has gone unused for its time.
+    async fn sweep_forever(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(SWEEP_PERIOD).await;
+            let now = Instant::now();
+            self.leases.expire(now);
+            self.buffers.expire(now);
+            self.depot.variants.expire(now, self.patience.disuse());
+        }
+    }
+
+    /// Resolves when a shutdown begins.
     fn ended(&self) -> impl Future<Output = ()> + use<> {
         let mut serving = self.serving.clone();
         async move { drop(serving.changed().await) }
@@ -89,20 +127,30 @@ impl App {
     }
 }
 
-/// Serves until the future is dropped.
-pub async fn serve(deck: Deck, listener: TcpListener, access: Access) -> io::Result<()> {
+/// Serves until `stop`, and then gives the requests in progress a bounded time to finish.
+pub async fn serve(
+    deck: Deck,
+    listener: TcpListener,
+    access: Access,
+    patience: Patience,
+    stop: impl Future<Output = ()>,
+) -> io::Result<()> {
     let on_loopback = listener.local_addr()?.ip().is_loopback();
+    // The default backlog is 128, and a client that finds it full waits a second to try again.
+    rustix::net::listen(&listener, limits::CONNECTIONS.most as i32)?;
     listener.set_nonblocking(true)?;
-    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|connection| {
-        let _ = connection.set_nodelay(true);
-    });
-    let (_sender, serving) = watch::channel(());
-    let app = App::new(deck, serving);
-    let (leases, ended) = (Arc::clone(&app.leases), app.ended());
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let (sender, serving) = watch::channel(());
+    let app = App::new(deck, patience, serving);
+    let mut door = Door::new(app.clone(), router(app.clone(), on_loopback, access));
     tokio::select! {
-        served = axum::serve(listener, router(app, on_loopback, access)).with_graceful_shutdown(ended) => served,
-        never = leases.expire_forever() => match never {},
+        () = stop => drop(sender),
+        never = door.accept_forever(listener) => match never {},
+        never = app.sweep_forever() => match never {},
     }
+    door.close().await;
+    app.leases.release_all();
+    Ok(())
 }
 
 fn router(app: App, on_loopback: bool, access: Access) -> Router {
@@ -114,10 +162,11 @@ fn router(app: App, on_loopback: bool, access: Access) -> Router {
         .routes(routes!(catalog::clip))
         .routes(routes!(memory::stats))
         .routes(routes!(metrics::metrics))
+        .layer(middleware::map_response_with_state(app.clone(), traffic::count_report))
         // Only here: floats hardly compress, and trying would cost more than sampling them.
         .layer(CompressionLayer::new());
     let versioned = middleware::from_fn(data::compare_versions);
-    let (router, spec) = OpenApiRouter::with_openapi(Api::openapi())
+    let (router, spec) = OpenApiRouter::with_openapi(spec::Api::openapi())
         .merge(reports)
         .merge(OpenApiRouter::new().routes(routes!(data::data)).layer(versioned))
         .routes(routes!(sample::frames))
@@ -129,14 +178,15 @@ fn router(app: App, on_loopback: bool, access: Access) -> Router {
         .split_for_parts();
     let no_sniffing = HeaderValue::from_static("nosniff");
     router
-        .route("/v1/openapi.json", get(Json(spec)))
+        .route("/v1/openapi.json", get(Json(spec::complete(spec))))
         .route(wire::PATH, get(viewer::connect))
         .route(auth::LOGIN_PATH, get(auth::login))
         .merge(data::internal_routes())
         .merge(page::routes())
         .fallback(failure::no_such_route)
         .method_not_allowed_fallback(failure::no_such_method)
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(DefaultBodyLimit::disable())
+        .layer(middleware::from_fn_with_state(app.clone(), traffic::take_in_body))
         .layer(middleware::from_fn_with_state(access, auth::refuse_strangers))
         .layer(middleware::from_fn_with_state(on_loopback, guard::refuse_foreigners))
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, no_sniffing))

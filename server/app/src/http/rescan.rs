@@ -26,6 +26,7 @@ pub async fn rescan(
     let job = move || match deck.rescan(&let_files_rest) {
         Ok(()) => Ok(Json(DatasetSummary::new(&deck.dataset(), &deck.skipped()))),
         Err(why @ Error::Format(_)) => Err(Code::DatasetChanged.because(unchanged(&why))),
+        Err(why @ Error::ServerGone(_)) => Err(why.into()),
         Err(why) => Err(Code::Internal.because(unchanged(&why))),
     };
     app.rescans.run(job).await

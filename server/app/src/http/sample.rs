@@ -1,5 +1,7 @@
 //! Routes that answer with arrays.
 
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::Bytes;
@@ -7,16 +9,21 @@ use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
 use axum::extract::{Path, Query, RawQuery, State};
 use axum::http::HeaderMap;
 use axum::response::Response;
+use motiondeck_cache::{Dataset, Reader};
+use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::Rows;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::App;
-use super::answer::Encoding;
+use super::answer::{Blank, Encoding};
 use super::choices::Choices;
 use super::failure::{Code, Failure, parse_json, refuse_query};
 use super::inputs::{ARRAY_KEYS, Inputs, SampleRequest};
-use crate::{Error, SampleOptions};
+use crate::{Error, Pin, SampleOptions};
+
+/// A body up to this size is parsed where it arrives, which saves two changes of thread.
+const QUICKLY_PARSED_BYTES: usize = 256 << 10;
 
 /// The state of clips at times.
 ///
@@ -25,8 +32,7 @@ use crate::{Error, SampleOptions};
     request_body(content((SampleRequest = "application/json"), ("application/octet-stream"))),
     responses(
         (status = 200, description = "One float32 array for each field",
-            content(("application/octet-stream"), (Object = "application/json"))),
-        (status = "4XX", description = "Refused", body = Failure)))]
+            content(("application/octet-stream"), (Object = "application/json")))))]
 pub async fn sample(
     State(app): State<App>,
     RawQuery(query_text): RawQuery,
@@ -35,17 +41,22 @@ pub async fn sample(
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, Failure> {
     let (Query(in_query), body, encoding) = (in_query?, body?, Encoding::accepted(&headers));
-    let work = move |app: &App| {
-        let (inputs, choices, also_known) = if is_safetensors(&body) {
-            (Inputs::from_safetensors(&body)?, in_query, &[][..])
-        } else {
+    let parse = {
+        let (app, body) = (app.clone(), body.clone());
+        move || {
+            if is_safetensors(&body) {
+                let inputs = Inputs::from_safetensors(&body)?;
+                return Ok((inputs, Source::new(&app, &in_query, &[])?));
+            }
             refuse_query(query_text)?;
             let (inputs, in_body) = Inputs::from_json(parse_json(&body)?)?;
-            (inputs, in_body, &ARRAY_KEYS[..])
-        };
-        answer(app, &inputs, &choices.resolve(&app.deck, also_known)?, choices.lease, encoding)
+            Ok((inputs, Source::new(&app, &in_body, &ARRAY_KEYS)?))
+        }
     };
-    app.read(work).await
+    let is_quick = body.len() <= QUICKLY_PARSED_BYTES;
+    let (inputs, source) = if is_quick { parse() } else { app.parses.run(parse).await }?;
+    // The body lives on meanwhile, so that its room stands for the inputs'.
+    answer(&app, inputs, source, encoding).await
 }
 
 /// Safetensors starts with a 64-bit length, whose high bytes are zero. JSON holds no zero byte.
@@ -66,8 +77,7 @@ pub struct Window {
 #[utoipa::path(get, path = "/v1/clips/{id}/frames", params(("id" = u32, Path), Window, Choices),
     responses(
         (status = 200, description = "One float32 array for each field",
-            content(("application/octet-stream"), (Object = "application/json"))),
-        (status = "4XX", description = "Refused", body = Failure)))]
+            content(("application/octet-stream"), (Object = "application/json")))))]
 pub async fn frames(
     State(app): State<App>,
     id: Result<Path<u32>, PathRejection>,
@@ -76,48 +86,66 @@ pub async fn frames(
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
     let (Path(id), Query(window), Query(choices)) = (id?, window?, choices?);
-    let options = choices.resolve(&app.deck, &["start", "count"])?;
-    let encoding = Encoding::accepted(&headers);
-    let work = move |app: &App| {
-        let inputs =
-            Inputs::frames_of(id, frame_range(app, id, window.start.unwrap_or(0), window.count)?);
-        answer(app, &inputs, &options, choices.lease, encoding)
-    };
-    app.read(work).await
+    let source = Source::new(&app, &choices, &["start", "count"])?;
+    let frames = window.within(id, source.dataset.clip(id).map_err(Error::from)?.frames)?;
+    answer(&app, Inputs::frames_of(id, frames), source, Encoding::accepted(&headers)).await
 }
 
-/// Up to `count` frames from `start`, stopping at the clip's end.
-pub fn frame_range(
-    app: &App,
-    clip: u32,
-    start: u32,
-    count: Option<u32>,
-) -> Result<std::ops::Range<u32>, Failure> {
-    let frames = app.deck.clip(clip)?.frames;
-    if start >= frames {
-        let why = format!("`start` is {start}, and clip {clip} has frames 0 to {}", frames - 1);
-        return Err(Code::BadRequest.because(why));
+impl Window {
+    fn within(&self, clip: u32, frames: u32) -> Result<Range<u32>, Failure> {
+        let start = self.start.unwrap_or(0);
+        if start >= frames {
+            let why = format!("`start` is {start}, and clip {clip} has frames 0 to {}", frames - 1);
+            return Err(Code::BadRequest.because(why));
+        }
+        Ok(start..self.count.map_or(frames, |count| start.saturating_add(count).min(frames)))
     }
-    Ok(start..count.map_or(frames, |count| start.saturating_add(count).min(frames)))
 }
 
-fn answer(
+/// What a request reads, and how. It keeps to one version of the dataset: its lease's, if it has one.
+struct Source {
+    dataset: Arc<Dataset>,
+    lease: Option<Arc<Pin>>,
+    options: SampleOptions,
+}
+
+impl Source {
+    fn new(app: &App, choices: &Choices, also_known: &[&str]) -> Result<Self, Failure> {
+        // Taken before the hash is checked, so that a rescan cannot come between the two unnoticed.
+        let current = app.deck.dataset();
+        let options = choices.resolve(&app.deck, also_known)?;
+        let renewed = choices.lease.as_ref().map(|name| app.leases.renew(name, Instant::now()));
+        let lease = renewed.transpose()?.map(|(pin, _)| pin);
+        let dataset = lease.as_ref().map_or(current, |pin| Arc::clone(pin.0.dataset()));
+        Ok(Self { dataset, lease, options })
+    }
+
+    fn plan<'a>(&'a self, inputs: &'a Inputs) -> Result<(u32, Plan<'a>, Rows<'a>), Error> {
+        let rows = Rows::new(&inputs.query())?;
+        let (skeleton, plan) = self.dataset.plan(rows.query().clips, &self.options)?;
+        Ok((skeleton, plan, rows))
+    }
+}
+
+/// No thread and no clip is taken until there is room for the answer.
+async fn answer(
     app: &App,
-    inputs: &Inputs,
-    options: &SampleOptions,
-    lease: Option<String>,
+    inputs: Inputs,
+    source: Source,
     encoding: Encoding,
 ) -> Result<Response, Failure> {
-    let query = inputs.query();
-    let pin = lease.map(|lease| app.leases.renew(&lease, Instant::now())).transpose()?;
-    let rows = Rows::new(&query).map_err(Error::from)?.count();
-    let dataset =
-        pin.as_ref().map_or_else(|| app.deck.dataset(), |(pin, _)| pin.0.dataset().clone());
-    let (_, plan) = dataset.plan(query.clips, options).map_err(Error::from)?;
-    encoding.check_size(rows, plan.row_floats())?;
-    let sample = match pin {
-        Some((pin, _)) => pin.sample(&query, options)?,
-        None => app.deck.read(&query, options)?,
+    let (_, plan, rows) = source.plan(&inputs)?;
+    let blank = Blank::new(encoding, &plan, &rows)?;
+    let (mut buffer, room) =
+        app.buffers.take(blank.buffer_bytes(), blank.text_bytes, app.patience).await?;
+    let work = move |app: &App| {
+        let (skeleton, plan, rows) = source.plan(&inputs)?;
+        let (plan, out) = ((skeleton, &plan), blank.outputs(&mut buffer, &plan, &rows));
+        match &source.lease {
+            Some(pin) => pin.0.fill(plan, &rows, out).map_err(Error::from)?,
+            None => app.deck.fill(&source.dataset, plan, &rows, out)?,
+        }
+        blank.respond(buffer, room)
     };
-    encoding.respond(&sample)
+    app.read(work).await
 }

@@ -1,8 +1,8 @@
 //! The server's sources imported in other ways, for remote clients' drop-in classes.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
@@ -26,6 +26,7 @@ struct Entry {
     /// The server's own dataset when the import began. A new one calls for another.
     beside: Weak<Dataset>,
     import: Import,
+    used: Instant,
 }
 
 impl Variants {
@@ -35,24 +36,29 @@ impl Variants {
         tokio::time::timeout(LONGEST_WAIT, self.import(deck, variant)).await.ok().transpose()
     }
 
+    /// A remote client keeps no connection, so only time tells that it has done with one.
+    pub fn expire(&self, now: Instant, after: Duration) {
+        let unused = self.lock().pop_back_if(|entry| now.duration_since(entry.used) >= after);
+        drop(unused);
+    }
+
     fn import(&self, deck: &Deck, variant: Variant) -> Import {
         let beside = Arc::downgrade(&deck.dataset());
-        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = self.lock();
         let known = entries.iter().position(|entry| entry.variant == variant);
         // An import has a result to peek at only once a client has been given it.
         let is_good = |entry: &Entry| {
             entry.beside.ptr_eq(&beside) && !matches!(entry.import.peek(), Some(Err(_)))
         };
         let entry = known.and_then(|at| entries.remove(at)).filter(is_good);
-        let entry = entry.unwrap_or_else(|| Entry {
-            import: start(deck.clone(), variant.clone()),
-            variant,
-            beside,
-        });
-        let import = entry.import.clone();
-        entries.push_front(entry);
+        let import = entry.map_or_else(|| start(deck.clone(), variant.clone()), |it| it.import);
+        entries.push_front(Entry { variant, beside, import: import.clone(), used: Instant::now() });
         entries.truncate(MOST_VARIANTS);
         import
+    }
+
+    fn lock(&self) -> MutexGuard<'_, VecDeque<Entry>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -82,7 +82,9 @@ impl Server {
         let json = body.and_then(|body| serde_json::from_slice::<serde_json::Value>(&body).ok());
         let message = json.as_ref().and_then(|json| json["error"]["message"].as_str());
         Fault::Refused(match (status, message) {
-            (StatusCode::TOO_MANY_REQUESTS, Some(message)) => return Fault::Away(message.into()),
+            (StatusCode::TOO_MANY_REQUESTS | StatusCode::BAD_GATEWAY, Some(message)) => {
+                return Fault::Away(message.into());
+            }
             (_, Some(message)) => message.into(),
             (StatusCode::UNAUTHORIZED, _) if self.token.is_some() => {
                 "the token is wrong; use the one that the server was started with".into()

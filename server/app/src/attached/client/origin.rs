@@ -8,6 +8,7 @@ use motiondeck_shared::shape::Looks;
 use motiondeck_shared::training::News;
 
 use super::Client;
+use super::link::Link;
 use crate::attached::lock;
 use crate::attached::protocol::{Description, Edition, Failure, Request};
 use crate::attached::wire;
@@ -80,7 +81,7 @@ impl Client {
         let mut sources = lock(&self.sources);
         sources.retain(|_, source| source.strong_count() > 0);
         sources.get(&edition.hash).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let source = Arc::new(Source { client: Arc::clone(self), edition });
+            let source = Arc::new(Source { client: Arc::downgrade(self), edition });
             sources.insert(source.edition.hash, Arc::downgrade(&source));
             source
         })
@@ -89,16 +90,21 @@ impl Client {
 
 /// The server keeps an edition for as long as this lives.
 pub struct Source {
-    client: Arc<Client>,
+    /// A dataset outlasts its deck's closing, and the connection must not.
+    client: Weak<Client>,
     edition: Edition,
 }
 
 impl Source {
+    fn link(&self) -> io::Result<Arc<Link>> {
+        let client = self.client.upgrade().ok_or_else(|| io::Error::other("its deck is closed"))?;
+        client.link().map_err(io::Error::other)
+    }
+
     fn fetch(&self, reads: &mut [ClipRead]) -> io::Result<()> {
         let names = reads.iter().map(|(clip, _)| clip.name.clone()).collect();
-        let link = self.client.link().map_err(io::Error::other)?;
         let request = Request::Read { edition: self.edition.clone(), names };
-        let bytes = link.call_encoded(request).map_err(wrapped)?;
+        let bytes = self.link()?.call_encoded(request).map_err(wrapped)?;
         let mut rest = bytes.as_slice();
         reads.iter_mut().try_for_each(|(_, into)| io::Read::read_exact(&mut rest, into))?;
         rest.is_empty().then_some(()).ok_or_else(|| wire::invalid("the server sent too much"))
@@ -115,18 +121,20 @@ impl ClipSource for Source {
     }
 
     fn looks(&self, skeleton: u32) -> io::Result<Looks> {
-        let link = self.client.link().map_err(io::Error::other)?;
-        link.call(Request::Looks { edition: self.edition.clone(), skeleton }).map_err(wrapped)
+        let request = Request::Looks { edition: self.edition.clone(), skeleton };
+        self.link()?.call(request).map_err(wrapped)
     }
 
     fn advice(&self) -> String {
-        format!("see the log of the server at {}", self.client.path.display())
+        self.client.upgrade().map_or("connect again".into(), |client| {
+            format!("see the log of the server at {}", client.path.display())
+        })
     }
 }
 
 impl Drop for Source {
     fn drop(&mut self) {
-        if let Some(link) = self.client.link_if_any() {
+        if let Some(link) = self.client.upgrade().and_then(|client| client.link_if_any()) {
             link.post(Request::Forget { hash: self.edition.hash });
         }
     }

@@ -1,6 +1,7 @@
 //! What one client holds, and what each of its requests does.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -10,7 +11,7 @@ use motiondeck_cache::{
 };
 use motiondeck_shared::codec::encode;
 
-use super::library::Library;
+use super::library::{Library, Loan};
 use crate::Variant;
 use crate::attached::lock;
 use crate::attached::protocol::{
@@ -23,7 +24,7 @@ type Answer = Result<Vec<u8>, Failure>;
 pub struct Desk<'a> {
     library: &'a Library,
     /// By hash: the datasets that the client has.
-    editions: Mutex<HashMap<u128, Arc<Dataset>>>,
+    editions: Mutex<HashMap<u128, Loan>>,
     /// `None` once the client has gone.
     tenures: Mutex<Option<HashMap<TenureId, Held>>>,
     next_tenure: AtomicU64,
@@ -105,23 +106,26 @@ impl<'a> Desk<'a> {
     }
 
     fn describe(&self, variant: Option<&Variant>, rescan: bool) -> Answer {
-        let deck = self.library.open(variant)?;
-        if rescan {
-            deck.refresh().map_err(|why| Failure::Import(why.to_string()))?;
-        }
-        let dataset = deck.dataset();
-        let (hash, shelved) = (dataset.hash(), self.library.shelve(&dataset));
-        lock(&self.editions).insert(hash, shelved);
-        Ok(encode(&Description { hash, listing: dataset.listing(), warnings: deck.warnings() }))
+        let (loan, deck) = self.library.lend(variant, rescan)?;
+        let dataset = self.keep(loan);
+        let (hash, listing) = (dataset.hash(), dataset.listing());
+        Ok(encode(&Description { hash, listing, warnings: deck.warnings() }))
     }
 
     fn dataset(&self, edition: &Edition) -> Result<Arc<Dataset>, Failure> {
-        if let Some(dataset) = lock(&self.editions).get(&edition.hash) {
-            return Ok(Arc::clone(dataset));
+        if let Some(loan) = lock(&self.editions).get(&edition.hash) {
+            return Ok(Arc::clone(&loan.dataset));
         }
-        let dataset = self.library.recover(edition)?;
-        lock(&self.editions).insert(edition.hash, Arc::clone(&dataset));
-        Ok(dataset)
+        Ok(self.keep(self.library.recover(edition)?))
+    }
+
+    fn keep(&self, loan: Loan) -> Arc<Dataset> {
+        let dataset = Arc::clone(&loan.dataset);
+        match lock(&self.editions).entry(dataset.hash()) {
+            Entry::Occupied(mut kept) => kept.get_mut().absorb(loan),
+            Entry::Vacant(place) => drop(place.insert(loan)),
+        }
+        dataset
     }
 
     fn grant(&self, Span { head, start }: Span, held: Held) -> Answer {

@@ -12,9 +12,32 @@ use crate::{Deck, Variant};
 
 pub struct Library {
     pub deck: Deck,
-    variants: Mutex<Vec<(Variant, Deck)>>,
+    /// Each lasts while some client has one of its editions.
+    variants: Mutex<Vec<(Variant, Weak<Volume>)>>,
     /// By hash. Each lasts while some client has it, so that its forked workers find it too.
     editions: Mutex<HashMap<u128, Weak<Dataset>>>,
+}
+
+/// A variant's deck.
+pub struct Volume {
+    deck: Deck,
+    /// The server's own dataset when it last looked at the sources.
+    beside: Mutex<Weak<Dataset>>,
+}
+
+/// An edition that a client has.
+pub struct Loan {
+    pub dataset: Arc<Dataset>,
+    /// Keeps them open. Two variants may come out alike, and so share an edition.
+    volumes: Vec<Arc<Volume>>,
+}
+
+impl Loan {
+    /// Takes over what another loan of the same edition keeps open.
+    pub fn absorb(&mut self, other: Self) {
+        self.volumes.retain(|ours| !other.volumes.iter().any(|theirs| Arc::ptr_eq(ours, theirs)));
+        self.volumes.extend(other.volumes);
+    }
 }
 
 impl Library {
@@ -22,23 +45,58 @@ impl Library {
         Self { deck: deck.clone(), variants: Mutex::default(), editions: Mutex::default() }
     }
 
-    /// Imports the variant if no client has asked for it before.
-    pub fn open(&self, variant: Option<&Variant>) -> Result<Deck, Failure> {
-        let Some(variant) = variant else { return Ok(self.deck.clone()) };
-        if let Some(deck) = find(&lock(&self.variants), variant) {
-            return Ok(deck);
+    /// The latest edition, and the deck that it is of.
+    pub fn lend(&self, variant: Option<&Variant>, rescan: bool) -> Result<(Loan, Deck), Failure> {
+        let own = Arc::downgrade(&self.deck.dataset());
+        let volume = variant.map(|variant| self.open(variant, &own)).transpose()?;
+        let deck = volume.as_ref().map_or(&self.deck, |volume| &volume.deck).clone();
+        // What the server has seen of its sources, a variant sees too.
+        if rescan || volume.iter().any(|volume| !lock(&volume.beside).ptr_eq(&own)) {
+            deck.refresh().map_err(|why| Failure::Import(why.to_string()))?;
+            volume.iter().for_each(|volume| lock(&volume.beside).clone_from(&own));
+        }
+        Ok((Loan { dataset: self.shelve(&deck.dataset()), volumes: Vec::from_iter(volume) }, deck))
+    }
+
+    /// For a client that had the edition from another connection, perhaps to an earlier server.
+    pub fn recover(&self, edition: &Edition) -> Result<Loan, Failure> {
+        let (variant, shelved) =
+            (edition.variant.as_ref(), lock(&self.editions).get(&edition.hash).cloned());
+        if let Some(dataset) = shelved.as_ref().and_then(Weak::upgrade) {
+            let volume = variant.and_then(|variant| find(&lock(&self.variants), variant));
+            return Ok(Loan { dataset, volumes: Vec::from_iter(volume) });
+        }
+        let (loan, _) = self.lend(variant, false)?;
+        match loan.dataset.hash() == edition.hash {
+            true => Ok(loan),
+            false => Err(Failure::Refused(Error::ServerGone(format!(
+                "the server is back with a different dataset (hash {:032x}, not {:032x}), in which \
+                 ids may mean other clips; restart it with the clips that it had, or call `refresh()` \
+                 on the deck and then on its samplers, and make drop-in libraries anew",
+                loan.dataset.hash(),
+                edition.hash
+            )))),
+        }
+    }
+
+    /// Imports the variant unless a client has it.
+    fn open(&self, variant: &Variant, beside: &Weak<Dataset>) -> Result<Arc<Volume>, Failure> {
+        if let Some(volume) = find(&lock(&self.variants), variant) {
+            return Ok(volume);
         }
         // With no lock, since it can take minutes. The store is built once all the same.
         let deck = self.deck.variant(variant).map_err(|why| Failure::Import(why.to_string()))?;
         let mut variants = lock(&self.variants);
         Ok(find(&variants, variant).unwrap_or_else(|| {
-            variants.push((variant.clone(), deck.clone()));
-            deck
+            let volume = Arc::new(Volume { deck, beside: beside.clone().into() });
+            variants.retain(|(_, volume)| volume.strong_count() > 0);
+            variants.push((variant.clone(), Arc::downgrade(&volume)));
+            volume
         }))
     }
 
     /// The one copy of the datasets with this one's hash.
-    pub fn shelve(&self, dataset: &Arc<Dataset>) -> Arc<Dataset> {
+    fn shelve(&self, dataset: &Arc<Dataset>) -> Arc<Dataset> {
         let (hash, mut editions) = (dataset.hash(), lock(&self.editions));
         editions.retain(|_, edition| edition.strong_count() > 0);
         editions.get(&hash).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -47,29 +105,11 @@ impl Library {
         })
     }
 
-    /// For a client that had the edition from another connection, perhaps to an earlier server.
-    pub fn recover(&self, edition: &Edition) -> Result<Arc<Dataset>, Failure> {
-        let shelved = lock(&self.editions).get(&edition.hash).and_then(Weak::upgrade);
-        let dataset = match shelved {
-            Some(dataset) => dataset,
-            None => self.open(edition.variant.as_ref())?.dataset(),
-        };
-        match dataset.hash() == edition.hash {
-            true => Ok(self.shelve(&dataset)),
-            false => Err(Failure::Refused(Error::ServerGone(format!(
-                "the server is back with a different dataset (hash {:032x}, not {:032x}), in which \
-                 ids may mean other clips; restart it with the clips that it had, or call `refresh()` \
-                 on the deck and then on its samplers, and make drop-in libraries anew",
-                dataset.hash(),
-                edition.hash
-            )))),
-        }
-    }
-
     /// Files a trainer's news under the ids of the server's own deck, which the viewer shows.
     pub fn take_news(&self, variant: Option<&Variant>, mut news: News) -> Option<()> {
         if let Some(variant) = variant {
-            let (from, to) = (find(&lock(&self.variants), variant)?.dataset(), self.deck.dataset());
+            let (from, to) =
+                (find(&lock(&self.variants), variant)?.deck.dataset(), self.deck.dataset());
             let renumber = |id: &mut u32| {
                 from.clip(*id).and_then(|it| to.id(&it.name)).map(|new| *id = new).ok()
             };
@@ -84,6 +124,6 @@ impl Library {
     }
 }
 
-fn find(variants: &[(Variant, Deck)], wanted: &Variant) -> Option<Deck> {
-    variants.iter().find(|(variant, _)| variant == wanted).map(|(_, deck)| deck.clone())
+fn find(variants: &[(Variant, Weak<Volume>)], wanted: &Variant) -> Option<Arc<Volume>> {
+    variants.iter().filter(|(variant, _)| variant == wanted).find_map(|(_, it)| it.upgrade())
 }

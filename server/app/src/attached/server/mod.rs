@@ -8,13 +8,14 @@ mod socket_file;
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Builder};
 use std::time::Duration;
 
 use motiondeck_cache::Cache;
 use motiondeck_cache::cuda::Gpu;
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::library::Library;
 use self::socket_file::SocketFile;
@@ -23,11 +24,15 @@ use super::protocol::Offer;
 use crate::Deck;
 use crate::cli::log;
 use crate::error::{Error, Result};
+use crate::headcount::{Capacity, Headcount, Place};
+
+/// Each has a socket and a pidfd, and each slab on its way to one is a descriptor too.
+const CLIENTS: Capacity = Capacity { most: 1024, descriptors_each: 8 };
 
 /// A listening socket. Dropping it only removes the file: clients' holds last until the process
 /// ends, since any that were released could be overwritten while those clients still read them.
 pub struct Socket {
-    _file: SocketFile,
+    file: SocketFile,
     service: Arc<OnceLock<Service>>,
 }
 
@@ -35,18 +40,22 @@ struct Service {
     library: Library,
     offers: Vec<Offer>,
     url: String,
+    /// The calls in progress that began before the socket was closed.
+    calls: Headcount,
+    is_closed: AtomicBool,
+}
+
+impl Service {
+    fn begin_call(&self) -> Option<Place> {
+        (!self.is_closed.load(Relaxed)).then(|| self.calls.enter())
+    }
 }
 
 impl Socket {
     /// Greets clients from now on, and has them wait for [`Self::serve`].
     pub fn listen(path: &Path) -> Result<Self> {
-        // Each slab on its way to a client is a descriptor, and the usual limit is 1,024.
-        let mut files = getrlimit(Resource::Nofile);
-        files.current = files.maximum;
-        let _ = setrlimit(Resource::Nofile, files);
-
         let ((file, listener), service) = (SocketFile::claim(path)?, Arc::default());
-        let socket = Self { _file: file, service: Arc::clone(&service) };
+        let socket = Self { file, service: Arc::clone(&service) };
         (Builder::new().name("motiondeck-door".into()).spawn(move || accept(&listener, &service)))
             .map_err(|error| Error::Io(format!("cannot listen on {}: {error}", path.display())))?;
         Ok(socket)
@@ -68,24 +77,46 @@ impl Socket {
             library: Library::new(deck),
             offers,
             url: url.into(),
+            calls: Headcount::default(),
+            is_closed: AtomicBool::new(false),
         });
         Ok(())
+    }
+
+    /// Takes no new client. Those that it has are served until the process ends.
+    pub fn close(&self) {
+        self.file.remove();
+        self.service.get().inspect(|service| service.is_closed.store(true, Relaxed));
+    }
+
+    /// Waits for the calls that were in progress at [`Self::close`].
+    pub async fn answered(&self) {
+        if let Some(service) = self.service.get() {
+            service.calls.all_gone().await;
+        }
     }
 }
 
 fn accept(listener: &UnixListener, service: &Arc<OnceLock<Service>>) {
-    for socket in listener.incoming() {
+    let clients = Headcount::default();
+    let receive = |socket: UnixStream| {
+        let Some(place) = clients.admit(CLIENTS.now()) else {
+            Peer::turn_away(&socket, &CLIENTS.refusal("attached processes"));
+            return Ok(());
+        };
         let (service, builder) =
             (Arc::clone(service), Builder::new().name("motiondeck-client".into()));
-        let started = socket.and_then(|socket| builder.spawn(move || admit(socket, &service)));
-        if let Err(error) = started {
+        builder.spawn(move || admit(socket, &service, place)).map(drop)
+    };
+    for socket in listener.incoming() {
+        if let Err(error) = socket.and_then(receive) {
             log("warning", format_args!("cannot accept an attached client: {error}"));
             thread::sleep(Duration::from_secs(1));
         }
     }
 }
 
-fn admit(socket: UnixStream, service: &OnceLock<Service>) {
+fn admit(socket: UnixStream, service: &OnceLock<Service>, _place: Place) {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     let ended = match Peer::greet(&socket) {
         Ok(peer) => session::run(socket, &peer, service.wait()),

@@ -29,6 +29,7 @@ use crate::fork::Uninherited;
 const MOST_WORKERS: usize = 64;
 
 struct Session<'a> {
+    service: &'a Service,
     desk: Desk<'a>,
     outbox: Arc<Outbox>,
     /// Held by the worker that reads the next call. False once there will be none.
@@ -50,7 +51,8 @@ pub fn run(socket: UnixStream, peer: &Peer, service: &Service) -> io::Result<()>
     });
     let (desk, (workers, idle_workers)) =
         (Desk::new(&service.library, borrower), Default::default());
-    let session = Session { desk, outbox, is_open: Mutex::new(true), workers, idle_workers };
+    let session =
+        Session { service, desk, outbox, is_open: Mutex::new(true), workers, idle_workers };
     std::thread::scope(|scope| {
         let started = session.add_worker(scope);
         if started.is_ok() {
@@ -114,6 +116,7 @@ impl Session<'_> {
     }
 
     fn answer(&self, (number, request): Call) {
+        let _in_progress = self.service.begin_call();
         let failure = |why: String| Failure::Interrupted(Error::Store(why));
         let answer = catch_unwind(AssertUnwindSafe(|| self.desk.answer(request)))
             .unwrap_or_else(|_| Err(failure("the server met a bug; see its log".into())));

@@ -54,14 +54,18 @@ impl SocketFile {
         net::listen(&socket, BACKLOG)?;
         Ok((file, socket.into()))
     }
-}
 
-impl Drop for SocketFile {
-    fn drop(&mut self) {
+    pub fn remove(&self) {
         // Someone may have removed it, and another server taken the path.
         if identity(&self.path).is_ok_and(|found| found == self.identity) {
             let _ = fs::remove_file(&self.path);
         }
+    }
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        self.remove();
     }
 }
 

@@ -1,22 +1,24 @@
 //! The server's end of the viewer's WebSocket. The viewer's holds last as long as the connection.
 
+mod audience;
 mod frames;
 mod list;
 mod memo;
 mod survey;
 mod training;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::extract::State;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
-use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
 use axum::response::Response;
 use motiondeck_cache::ViewerHold;
-use motiondeck_shared::codec;
 use motiondeck_shared::wire::{self, Lane, Reply, Request, Selection};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
+pub use self::audience::Audience;
 pub use self::list::Lister;
 use super::App;
 use super::failure::{Code, Failure};
@@ -26,6 +28,8 @@ const MEMORY_PERIOD: Duration = Duration::from_millis(250);
 const PING_PERIOD: Duration = Duration::from_secs(5);
 /// A viewer that neither answers nor reads for this long is taken for dead.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// How long it gets to answer a close.
+const FAREWELL: Duration = Duration::from_millis(500);
 /// Room for one large reply, a manifest. The next is not made until that has gone.
 const MAX_UNSENT_BYTES: usize = 256 << 20;
 /// Small, so that frames never queue behind meshes for long.
@@ -37,14 +41,17 @@ pub async fn connect(
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, Failure> {
     let upgrade = upgrade?
+        .read_buffer_size(wire::MAX_REQUEST_BYTES)
         .max_message_size(wire::MAX_REQUEST_BYTES)
         .max_frame_size(wire::MAX_REQUEST_BYTES)
         .max_write_buffer_size(MAX_UNSENT_BYTES);
-    Ok(upgrade.on_upgrade(async |socket| {
-        let ended = app.ended();
+    let place = app.audience.admit()?;
+    Ok(upgrade.on_upgrade(async move |socket| {
+        let (ended, _place) = (app.ended(), place);
+        let mut viewer = Viewer { app, socket, lanes: [None, None], looks: None, told: None };
         tokio::select! {
-            _ = Viewer { app, socket, lanes: [None, None], looks: None, told: None }.converse() => {}
-            () = ended => {}
+            _ = viewer.converse() => {}
+            () = ended => drop(viewer.close(close_code::AWAY, "the server is stopping").await),
         }
     }))
 }
@@ -54,7 +61,7 @@ struct Viewer {
     socket: WebSocket,
     lanes: [Option<Shown>; 2],
     /// A skeleton's id and its encoded looks, while they are on their way.
-    looks: Option<(u32, Vec<u8>)>,
+    looks: Option<(u32, Arc<Vec<u8>>)>,
     /// The journal's revision and the main clip, when the viewer last heard of training.
     told: Option<(u64, Option<u32>)>,
 }
@@ -74,7 +81,7 @@ impl Shown {
 
 impl Viewer {
     /// Returns, always with `None`, when the connection is over.
-    async fn converse(mut self) -> Option<()> {
+    async fn converse(&mut self) -> Option<()> {
         let (mut memory, mut pings) = (interval(MEMORY_PERIOD), interval(PING_PERIOD));
         memory.set_missed_tick_behavior(MissedTickBehavior::Delay);
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -83,7 +90,11 @@ impl Viewer {
             tokio::select! {
                 message = self.socket.recv() => {
                     unanswered_since = None;
-                    self.receive(message?.ok()?).await?;
+                    let Ok(message) = message? else {
+                        let why = "a frame is broken, or a message is over 16 KiB";
+                        return self.close(close_code::PROTOCOL, why).await;
+                    };
+                    self.receive(message).await?;
                 }
                 _ = memory.tick() => {
                     self.report_memory().await?;
@@ -112,7 +123,7 @@ impl Viewer {
             }
             Err(unreadable) => {
                 self.reply(&Reply::Refused(unreadable.to_string())).await?;
-                self.send(Message::Close(None)).await.and(None)
+                self.close(close_code::INVALID, "that is no viewer's request").await
             }
         }
     }
@@ -190,7 +201,7 @@ impl Viewer {
     async fn looks(&mut self, skeleton: u32, received: usize) -> Result<Reply, Failure> {
         let encoded = match self.looks.take().filter(|&(of, _)| of == skeleton) {
             Some((_, encoded)) => encoded,
-            None => self.app.read(move |app| encoded_looks(app, skeleton)).await?,
+            None => self.app.read(move |app| app.audience.looks(&app.deck, skeleton)).await?,
         };
         let rest = encoded.get(received..).unwrap_or_default();
         let piece = rest[..rest.len().min(LOOKS_PIECE_BYTES)].to_vec();
@@ -245,20 +256,19 @@ impl Viewer {
         self.send(Message::Binary(wire::encode(reply).into())).await
     }
 
+    /// Lets go of its clips, and says why the connection ends. Always gives `None`.
+    async fn close(&mut self, code: u16, reason: &str) -> Option<()> {
+        self.lanes = [None, None];
+        let farewell = async {
+            self.send(Message::Close(Some(CloseFrame { code, reason: reason.into() }))).await?;
+            while self.socket.recv().await?.is_ok() {}
+            None
+        };
+        timeout(FAREWELL, farewell).await.ok()?
+    }
+
     async fn send(&mut self, message: Message) -> Option<()> {
         timeout(PATIENCE, self.socket.send(message)).await.ok()?.ok()
-    }
-}
-
-fn encoded_looks(app: &App, skeleton: u32) -> Result<Vec<u8>, Failure> {
-    let dataset = app.deck.dataset();
-    if skeleton as usize >= dataset.skeletons().len() {
-        return Err(Code::NotFound.because(format!("there is no skeleton {skeleton}")));
-    }
-    let encoded = codec::encode(&dataset.looks(skeleton).map_err(Error::from)?);
-    match encoded.len() > wire::MAX_LOOKS_BYTES {
-        true => Err(Code::TooLarge.because("the robot's meshes are too large to draw")),
-        false => Ok(encoded),
     }
 }
 
