@@ -28,7 +28,7 @@ class Server:
         return self._core.viewer_link
 
     def close(self) -> None:
-        """Stops serving, and ends its leases. Closing twice is harmless."""
+        """Gives requests in progress 5 s to finish, and ends its leases. Twice is harmless."""
         self._core.close()
         _RUNNING.discard(self)
 

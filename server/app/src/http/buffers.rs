@@ -33,7 +33,7 @@ pub struct Buffer {
 
 impl Default for Buffers {
     fn default() -> Self {
-        let allowance = Allowance::new(SAMPLES_BYTES, "samples that clients have yet to read");
+        let allowance = Allowance::new(SAMPLES_BYTES, "samples being made or sent");
         Self { allowance, spare: Mutex::default() }
     }
 }

@@ -24,7 +24,7 @@ pub struct Depot {
 
 impl Depot {
     pub fn new(patience: Patience) -> Self {
-        let unsent = Allowance::new(CLIPS_BYTES, "clips that clients have yet to read");
+        let unsent = Allowance::new(CLIPS_BYTES, "clips being read or sent");
         Self { variants: Variants::default(), unsent, patience, reads: Queue::new(16) }
     }
 
