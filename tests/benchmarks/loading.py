@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 import motiondeck
-from benchmarks.clips import FULL_FRAMES
 from benchmarks.figure import Figure, Target
 from benchmarks.scale import full_deck
 from benchmarks.timing import seconds
@@ -44,7 +43,8 @@ def cold_pin() -> Iterator[Figure]:
     path, random, budget = in_page_cache(), np.random.default_rng(0), 160 << 20
     with motiondeck.open(path, device="cpu", budget=budget) as deck, path.open("rb") as file:
         # Where the clips lie, give or take the index.
-        edges = np.append(0, deck.num_frames.cumsum()) * path.stat().st_size // FULL_FRAMES
+        edges = np.append(0, deck.num_frames.cumsum())
+        edges = edges * path.stat().st_size // edges[-1]
 
         def seconds_to_read(ids: NDArray[np.int64], memory: mmap.mmap) -> float:
             ends = np.append(0, np.diff(edges)[ids].cumsum()).tolist()
