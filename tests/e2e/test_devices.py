@@ -65,10 +65,11 @@ def test_a_gpu_that_refuses_a_slab_below_the_budget_costs_no_lease(
     """The driver refuses the second slab once, and unheld clips make room instead."""
     full = standin.with_env(MOTIONDECK_STANDIN_FAIL=f"cuMemCreate:2:{OUT_OF_MEMORY}")
     server = serve(*large.arguments, "--budget", "4MiB", backend=full, store=large_store)
-    for clip, motion in enumerate(large.motions):
+    for clip, motion in enumerate(large.motions[:24]):
         lease = server.lease([clip])
         assert_matches(server.sample([clip], [1], lease=lease), motion.sample([1]))
         server.release(lease)
+    assert server.cache()["evictions"] > 0
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,10 +12,10 @@ import pytest
 from support import datasets
 from support.process import CPU, PATIENCE_S, eventually, run
 from support.reference import Robot
-from support.settings import BINARY, MIB, REAL_GPU
+from support.settings import BINARY, MIB, REAL_GPU, REPO
 from support.standin import UNKNOWN, seeing
 
-BUDGET = 6 * MIB
+BUDGET = 4 * MIB
 BRIEFLY = ["--budget", BUDGET, "--reads", 10_000, "--cycles", 55]
 
 
@@ -27,7 +28,7 @@ def stress(scenario, *arguments, backend=CPU):
     return outcome
 
 
-@pytest.mark.parametrize("scenario", ["evaluation", "host", "workers", "reloads", "plan", "churn"])
+@pytest.mark.parametrize("scenario", ["evaluation", "host", "workers", "plan", "churn"])
 def test_promise_2_every_scenario_keeps_to_the_budget(scenario, backend, request, tmp_path):
     log = tmp_path / "slabs"
     if on_standin := backend != CPU and not REAL_GPU:
@@ -43,6 +44,22 @@ def test_promise_2_every_scenario_keeps_to_the_budget(scenario, backend, request
         assert max(map(int, log.read_text().split())) == outcome["peak_bytes"]
 
 
+def test_promise_6_reloads_leave_no_memory_descriptor_or_thread(backend):
+    outcome = stress("reloads", backend=backend)
+    assert (outcome["broken"], outcome["figures"]["cycles"]) == (None, 55)
+    assert outcome["evictions"] > 100
+
+
+def test_the_page_on_memory_names_tests_that_exist():
+    folders = [REPO / "server", REPO / "tests"]
+    files = [file for it in folders for kind in ("*.rs", "*.py") for file in it.rglob(kind)]
+    tests = set(re.findall(r"promise_(\d)_(\w+)\(", "".join(map(Path.read_text, files))))
+    rows = re.findall(r"^\| (\d) \|.*\|(.*)\|$", (REPO / "docs/memory.md").read_text(), re.M)
+    named = {(number, name) for number, cell in rows for name in re.findall(r"`(\w+)`", cell)}
+    assert {number for number, _ in named} == set("1234567")
+    assert named <= tests
+
+
 def test_a_wrong_pose_fails_the_run(standin):
     outcome = stress("host", backend=standin.with_env(MOTIONDECK_STANDIN_CORRUPT=1))
     assert outcome["wrong_poses"] == outcome["reads"] > 0
@@ -56,11 +73,11 @@ def test_a_clients_failure_fails_the_run(standin):
 
 
 def test_it_takes_the_users_clips_and_says_which_it_leaves_out(tmp_path):
-    datasets.generated(tmp_path, [1, 2, 30, 70, 2000])
+    datasets.generated(tmp_path, [1, 2, 30, 40, 2000])
     odd = len(Robot(datasets.ODD_ROBOT).dof_names)
     datasets.write_csv(tmp_path / "odd.csv", datasets.wander(9, odd, seed=0))
     robots = ["--robot", datasets.DEMO_ROBOT, "--robot", datasets.ODD_ROBOT]
-    options = [*robots, "--fps", 30, "--layout", "bodies", "--scenario", "evaluation"]
+    options = [*robots, "--fps", 30, "--layout", "bodies", "--scenario", "host"]
     done = run("stress", tmp_path, *options, "--device", "cpu", *BRIEFLY)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "leaving out 2 clips" in done.stderr

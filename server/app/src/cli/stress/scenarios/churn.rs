@@ -26,19 +26,22 @@ pub fn run(venue: &Venue, rig: &mut Rig, wanted_reads: u64) -> Result<()> {
 
     let (mut spared, wanted_evictions) = (Vec::from(ROLES), wanted_reads / READS_TO_AN_EVICTION);
     let reads_between_kills = MOST_READS_TO_A_KILL.min(wanted_reads / 16);
-    while rig.audit().evictions < wanted_evictions
-        || reads.load(Relaxed) < wanted_reads
-        || !spared.is_empty()
-    {
+    loop {
+        let is_long_enough =
+            rig.audit().evictions >= wanted_evictions && reads.load(Relaxed) >= wanted_reads;
+        if is_long_enough && spared.is_empty() {
+            return clients.into_iter().try_for_each(Client::kill);
+        }
         let due = reads.load(Relaxed) + random.u64(..=reads_between_kills);
         while reads.load(Relaxed) <= due {
             clients.iter_mut().try_for_each(|client| client.is_ready().map(drop))?;
             sleep(PAUSE);
         }
         // Some die as they connect, but every role has to die at its work too.
-        let at = random.usize(..clients.len());
+        let overdue = clients.iter().position(|it| is_long_enough && spared.contains(&it.role));
+        let at = overdue.unwrap_or_else(|| random.usize(..clients.len()));
         let (role, is_at_work) = (clients[at].role, clients[at].is_ready()?);
-        if is_at_work || random.u8(..8) == 0 {
+        if is_at_work || overdue.is_none() && random.u8(..8) == 0 {
             clients.swap_remove(at).kill()?;
             clients.push(start(role)?);
             spared.retain(|&other| other != role || !is_at_work);
@@ -46,7 +49,6 @@ pub fn run(venue: &Venue, rig: &mut Rig, wanted_reads: u64) -> Result<()> {
         read_in_the_server(rig)?;
         rig.examiner.read(&lasting)?;
     }
-    clients.into_iter().try_for_each(Client::kill)
 }
 
 /// As a trainer does that serves its own cache.
