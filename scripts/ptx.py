@@ -70,7 +70,8 @@ def compile_to_ptx(source: Path) -> bytes:
     name = source.name.encode()
     call("nvrtcCreateProgram", ctypes.byref(program), source.read_bytes(), name, 0, None, None)
     try:
-        options = (ctypes.c_char_p * len(NVRTC_OPTIONS))(*NVRTC_OPTIONS)
+        words = [*NVRTC_OPTIONS, b"--include-path=" + bytes(source.parent)]
+        options = (ctypes.c_char_p * len(words))(*words)
         failed = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = fetch("nvrtcGetProgramLog").decode().strip()
         if failed or log:

@@ -14,7 +14,7 @@ pub const MAX_CHANNEL_AXES: usize = 32;
 /// A time this near to a frame, in frames, is at it. Rounding leaves `k / fps` short of frame k.
 pub const AT_FRAME: f32 = 1e-3;
 
-/// What a channel is between two frames. `kernels/sample.cu` in the cache has the same numbers.
+/// What a channel is between two frames. `kernels/launch.cuh` in the cache has the same numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "lowercase")]

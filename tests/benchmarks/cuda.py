@@ -12,6 +12,9 @@ from support.settings import STANDIN
 
 QUERIES, CALLS = 4096, 3
 NONE = Target("most", 0)
+SECTOR_BYTES = 32
+# Unaligned runs of floats move a quarter more than they write. Strided vectors move three times.
+COALESCED = Target("most", 1.5)
 
 
 def kernels() -> Iterator[Figure]:
@@ -29,10 +32,14 @@ def calls() -> Iterator[Figure]:
         ids = gpu.array(random.integers(len(deck), size=QUERIES), stream)
         times = gpu.array(random.random(QUERIES, np.float32), stream)
         out = pin.sample(ids, times, stream=stream)
+        gpu.catch_up()
         with gpu.counting() as work:
             for _ in range(CALLS):
                 pin.sample(ids, times, stream=stream, out=out)
+            gpu.catch_up()
     assert work.launches >= CALLS, "the stand-in saw too few launches"
     yield Figure("Launches a call", work.launches / CALLS, "", target=Target("most", 1))
     others = (work.syncs + work.allocations + work.copies) / CALLS
     yield Figure("Syncs, allocations and copies a call, with `out=`", others, "", target=NONE)
+    moved = SECTOR_BYTES * work.stored_sectors / work.stored_bytes
+    yield Figure("Bytes that stores move, for each that they write", moved, "", target=COALESCED)

@@ -14,7 +14,7 @@ fn main() {
         .file("kernels/kernels.cpp")
         .compile("kernels");
     println!("cargo::rerun-if-changed=kernels");
-    println!("cargo::rerun-if-changed={product_kernels}/sample.cu");
+    println!("cargo::rerun-if-changed={product_kernels}");
     // Once loaded, the library answers `dlopen("libcuda.so")`, though no file has that name.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libcuda.so");
 }

@@ -51,6 +51,7 @@ class Counts(ctypes.Structure):
         for name in (
             *("device_bytes", "peak_device_bytes", "pinned_bytes"),
             *("launches", "copies", "syncs", "allocations", "live_handles"),
+            *("stored_bytes", "stored_sectors"),
         )
     )
 

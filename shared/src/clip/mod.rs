@@ -6,7 +6,7 @@
 //! channels   if it has any, see `channels`
 //! ```
 //!
-//! Everything is little-endian. `kernels/sample.cu` in the cache reads the same bytes.
+//! Everything is little-endian. The cache's CUDA kernel reads the same bytes.
 
 pub mod bodies;
 pub mod channels;

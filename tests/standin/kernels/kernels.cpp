@@ -16,7 +16,28 @@ struct Kernel {
 };
 
 // Threads run last to first, so that a kernel which counts on their order goes wrong.
-template <class Argument, void entry(Argument)>
+template <class Work>
+void for_each_thread(Work work) {
+  for (threadIdx.x = blockDim.x; threadIdx.x-- > 0;) {
+    if (threadIdx.x % kWarp == kWarp - 1 || threadIdx.x == blockDim.x - 1) start_warp();
+    stores = 0;
+    work();
+  }
+}
+
+void probe_block(const Probe& probe) {
+  for_each_thread([&] { copy_floats(probe); });
+}
+
+// The two halves of `sample`, either side of its barrier. Shared memory starts as rubbish.
+void sample_block(const Launch& launch) {
+  Staging staging;
+  std::memset(&staging, 0x7e, sizeof staging);
+  for_each_thread([&] { compute(launch, staging); });
+  for_each_thread([&] { write_staged(launch, staging); });
+}
+
+template <class Argument, void run_block(const Argument&)>
 void run_grid(Run* this_run, const void* bytes) {
   Argument argument;
   std::memcpy(static_cast<void*>(&argument), bytes, sizeof argument);
@@ -25,17 +46,15 @@ void run_grid(Run* this_run, const void* bytes) {
   gridDim = {run->blocks, 1, 1};
   blockDim = {run->block_size, 1, 1};
   try {
-    for (blockIdx.x = gridDim.x; blockIdx.x-- > 0;) {
-      for (threadIdx.x = blockDim.x; threadIdx.x-- > 0;) entry(argument);
-    }
+    for (blockIdx.x = gridDim.x; blockIdx.x-- > 0;) run_block(argument);
   } catch (Fault) {
     // The finding says what happened.
   }
 }
 
 static const Kernel kKernels[] = {
-    {"copy_floats", sizeof(Probe), run_grid<Probe, copy_floats>},
-    {"sample", sizeof(Launch), run_grid<Launch, sample>},
+    {"copy_floats", sizeof(Probe), run_grid<Probe, probe_block>},
+    {"sample", sizeof(Launch), run_grid<Launch, sample_block>},
 };
 
 extern "C" const Kernel* standin_kernel(uint64_t index) {

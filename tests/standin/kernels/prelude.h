@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #define MOTIONDECK_STANDIN
 #define __global__
@@ -44,6 +45,8 @@ struct Run {
   uint32_t issued;
   bool corrupt;
   Finding finding;
+  uint64_t stored_bytes;
+  uint64_t stored_sectors;
 };
 
 // Thrown where a GPU would stop the kernel.
@@ -99,6 +102,21 @@ void corrupt(T& value) {
   }
 }
 
+// A GPU makes one request of the nth stores of a warp's threads, and moves each 32-byte sector that
+// it touches. A sector counts again here unless the last thread touched it, so never too seldom.
+constexpr uint32_t kWarp = 32, kSector = 32, kRequests = 64;
+static uint64_t last_sectors[kRequests];
+static uint32_t stores;  // Of the running thread.
+
+inline void start_warp() { std::fill_n(last_sectors, kRequests, 0); }
+
+inline void count_store(uint64_t address, uint32_t size) {
+  uint64_t sector = address / kSector;
+  run->stored_bytes += size;
+  run->stored_sectors += stores >= kRequests || std::exchange(last_sectors[stores], sector) != sector;
+  ++stores;
+}
+
 struct Index {
   unsigned x, y, z;
 };
@@ -133,6 +151,7 @@ __forceinline__ void store(unsigned long long address, T value) {
     if (stamp > run->issued) notice(Problem::Race, address, sizeof(T));
     stamp = run->issued;
   }
+  count_store(address, sizeof(T));
   if (run->corrupt) corrupt(value);
   std::memcpy(window.bytes + offset, &value, sizeof value);
 }

@@ -26,6 +26,10 @@ pub struct Counts {
     pub allocations: u64,
     /// Streams, events, modules and address reservations now alive.
     pub live_handles: u64,
+    /// Bytes that kernels have stored, once they have run.
+    pub stored_bytes: u64,
+    /// The 32-byte sectors that a GPU would move for those stores.
+    pub stored_sectors: u64,
 }
 
 /// What a device can do. By default, everything.

@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, c_char};
 
+use crate::control::Counts;
 use crate::driver::Handle;
 use crate::memory::{Finding, Memory};
 use crate::stream::Tick;
@@ -26,6 +27,8 @@ struct Run {
     issued: Tick,
     corrupt: bool,
     finding: Finding,
+    stored_bytes: u64,
+    stored_sectors: u64,
 }
 
 #[repr(C)]
@@ -65,7 +68,13 @@ pub struct Launch {
 
 impl Launch {
     /// Runs every thread, and returns the first fault or, failing that, the first doubtful access.
-    pub fn run(&self, memory: &mut Memory, device: usize, issued: Tick) -> Finding {
+    pub fn run(
+        &self,
+        memory: &mut Memory,
+        device: usize,
+        issued: Tick,
+        counts: &mut Counts,
+    ) -> Finding {
         assert_eq!(self.argument.len(), self.kernel.argument_size);
         let windows = memory.windows(device, issued);
         let mut run = Run {
@@ -76,10 +85,14 @@ impl Launch {
             issued,
             corrupt: self.corrupt,
             finding: Finding::default(),
+            stored_bytes: 0,
+            stored_sectors: 0,
         };
         // SAFETY: the argument has the kernel's size, and the kernel stays inside the windows.
         // Borrowing the one `Memory` keeps them mapped, and keeps other kernels out.
         unsafe { (self.kernel.run)(&mut run, self.argument.as_ptr()) };
+        counts.stored_bytes += run.stored_bytes;
+        counts.stored_sectors += run.stored_sectors;
         run.finding
     }
 }

@@ -219,7 +219,8 @@ impl Driver {
     fn execute(&mut self, device: usize, Work { issued, operation, .. }: Work) {
         match operation {
             Operation::Launch(launch) => {
-                let finding = launch.run(&mut self.memory, device, issued);
+                let counts = &mut self.devices[device].counts;
+                let finding = launch.run(&mut self.memory, device, issued, counts);
                 self.report(device, launch.kernel.name(), finding);
             }
             Operation::Copy { to, from, width, rows, pitch } => {

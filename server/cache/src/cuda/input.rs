@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use motiondeck_shared::query::QueryError;
 
-/// The type of an input's values. `Element` in `kernels/sample.cu` has the same order.
+/// The type of an input's values. `Element` in `kernels/launch.cuh` has the same order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(missing_docs, reason = "they are named for Rust's types")]
 pub enum Element {
@@ -43,7 +43,7 @@ pub struct Input {
     pub strides: [i64; 2],
 }
 
-/// `Input` in `kernels/sample.cu`.
+/// `Input` in `kernels/launch.cuh`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct KernelInput {

@@ -53,7 +53,7 @@ struct WantedChannel {
     width: u64,
 }
 
-/// `Launch` in `kernels/sample.cu`. Selections travel here, so that a call needs no copy.
+/// `Launch` in `kernels/launch.cuh`. Selections travel here, so that a call needs no copy.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Launch {

@@ -7,7 +7,8 @@ use motiondeck_standin::{Counts, Gpu as StandIn};
 
 use super::backend::BUDGET;
 use super::fixtures::{
-    assert_intact, assert_matches_reference, dataset_of_pages, frames_on_every_page,
+    assert_intact, assert_matches_reference, dataset, dataset_of_pages, frames_on_every_page,
+    skeleton,
 };
 use crate::cuda::{DeviceBatch, Element, Gpu, Input};
 use crate::{Cache, Error, Reader, Result};
@@ -37,6 +38,23 @@ fn a_sample_on_a_stream_is_one_launch_and_nothing_else() {
     (0..3).for_each(|_| batch.launch(&pin).unwrap());
     assert_eq!(work(driver.counts()), [launches + 3, copies, syncs, allocations]);
     assert_matches_reference(&batch.download().unwrap(), &dataset, &query, &options);
+}
+
+#[test]
+fn stores_fill_the_sectors_that_they_move() {
+    let ((driver, gpu, cache), (dataset, _)) = (cache(), dataset(vec![skeleton(30, 1)], &[(0, 9)]));
+    let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
+    let query = Query::new(&[0; 256], Times::Frames(&[4; 256]));
+    let batch = DeviceBatch::new(&gpu, &dataset, &query, &SampleOptions::default()).unwrap();
+    batch.launch(&pin).unwrap();
+    let answer = batch.download().unwrap();
+
+    let floats: usize = answer.fields().flat_map(|field| answer.get(field)).map(<[_]>::len).sum();
+    let Counts { stored_bytes, stored_sectors, .. } = driver.counts();
+    assert_eq!(stored_bytes, 4 * floats as u64);
+    // A warp's 128 bytes lie on five sectors unless aligned, and a block's last request is short.
+    // With a whole vector from each thread, the ratio would be over three.
+    assert!(32 * stored_sectors <= stored_bytes * 3 / 2, "{stored_sectors} for {stored_bytes}");
 }
 
 #[test]
