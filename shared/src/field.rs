@@ -88,6 +88,7 @@ pub enum Subject {
 }
 
 /// What a field has one value for, and how many floats make that value.
+#[inline]
 pub fn form(field: Field) -> (Subject, usize) {
     use Field::*;
     match field {

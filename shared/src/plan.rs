@@ -89,6 +89,11 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// Whether a selection is of the first bodies or dofs, in the skeleton's order.
+    pub fn is_in_order(selection: &[u16]) -> bool {
+        IN_ORDER.starts_with(selection)
+    }
+
     /// Floats in one row of a field.
     pub fn width(&self, field: Field) -> usize {
         self.selection(field).len() * form(field).1

@@ -84,7 +84,7 @@ pub enum Looping {
 }
 
 /// Whose rules choose a time's two frames and blend them. The drop-in classes ask for their
-/// originals', faults included. `kernels/sample.cu` in the cache has the same order.
+/// originals', faults included. `kernels/launch.cuh` in the cache has the same order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Blending {
     /// Our own.
@@ -196,17 +196,34 @@ impl<'a> Rows<'a> {
     /// The inputs of a row below [`Self::count`].
     #[inline(always)]
     pub fn get(&self, row: usize) -> Row {
-        // Division is slow enough to show in the SIMD path.
-        let index = if self.steps == 1 { row } else { row / self.steps };
+        let index = self.query_of(row);
         Row {
-            clip: self.query.clips[index],
-            time: match self.query.times {
-                Times::Seconds(times) => times[row],
-                Times::Frames(frames) => frames[row] as f64,
-            },
+            clip: self.clip(row),
+            time: self.time(row),
             yaw: self.query.yaw.map_or(0.0, |yaw| yaw[index]),
             offset: self.query.offset.map_or([0.0; 3], |offset| offset[index]),
         }
+    }
+
+    /// Only its [`Row::clip`].
+    #[inline(always)]
+    pub fn clip(&self, row: usize) -> u32 {
+        self.query.clips[self.query_of(row)]
+    }
+
+    /// Only its [`Row::time`].
+    #[inline(always)]
+    pub fn time(&self, row: usize) -> f64 {
+        match self.query.times {
+            Times::Seconds(times) => times[row],
+            Times::Frames(frames) => frames[row] as f64,
+        }
+    }
+
+    #[inline(always)]
+    fn query_of(&self, row: usize) -> usize {
+        // Division is slow enough to show in the SIMD path.
+        if self.steps == 1 { row } else { row / self.steps }
     }
 }
 

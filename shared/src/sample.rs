@@ -123,6 +123,7 @@ impl<'a> Outputs<'a> {
     }
 
     /// How many rows there are.
+    #[inline]
     pub fn rows(&self) -> usize {
         self.rows
     }

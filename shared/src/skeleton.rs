@@ -52,6 +52,7 @@ impl Joint {
     }
 
     /// Three for a ball, and otherwise one.
+    #[inline]
     pub fn dofs(&self) -> &[Dof] {
         match self {
             Self::Ball { dofs, .. } => dofs,

@@ -95,7 +95,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         bodies: skeleton.bodies().len(),
         dofs: skeleton.dof_count(),
         working_set_bytes: workload::resident_bytes(&large, &every),
-        instruction_set: instruction_set(),
+        instruction_set: instruction_set()?,
         gpu: gpu.as_ref().map(Gpu::description).transpose()?,
         timings: Timing::against_first(times),
         bytes_per_frame: BytesPerFrame {

@@ -38,22 +38,37 @@ impl<'a> Channels<'a> {
         })
     }
 
-    /// Fills the current row, and starts on the two trips to memory of later ones.
+    /// Fills the rows of the current batch, which start at `first_row` of `out`.
     pub fn fill(
         &mut self,
         ahead: &Lookahead,
         out: &mut Outputs,
-        row: usize,
+        first_row: usize,
     ) -> Result<(), SampleFailure> {
-        if let Some(place) = ahead.upcoming(2 * LEAD).filter(|place| place.header.channels > 0) {
+        ahead.current.iter().enumerate().try_for_each(|(index, place)| {
+            self.fetch_later_rows(ahead, index);
+            self.fill_row(place, out, first_row + index)
+        })
+    }
+
+    /// Starts one row on each of its two trips to memory.
+    fn fetch_later_rows(&self, ahead: &Lookahead, index: usize) {
+        if let Some(place) = ahead.row(index + 2 * LEAD).filter(|place| place.header.channels > 0) {
             prefetch(self.entry_bytes(place, 0));
         }
-        if let Some(place) = ahead.upcoming(LEAD) {
+        if let Some(place) = ahead.row(index + LEAD) {
             for (_, window) in self.wanted.iter().filter_map(|&wanted| self.find(place, wanted)) {
                 self.pages.parts(place.clip, window).for_each(prefetch);
             }
         }
-        let place = ahead.current();
+    }
+
+    fn fill_row(
+        &mut self,
+        place: &Place,
+        out: &mut Outputs,
+        row: usize,
+    ) -> Result<(), SampleFailure> {
         for (index, &wanted) in self.wanted.iter().enumerate() {
             let (entry, window) = self.find(place, wanted).ok_or(SampleFailure::Rejected)?;
             let late = entry.offset(place.cursor.frames[2]) - window.start;

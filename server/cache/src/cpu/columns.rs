@@ -3,86 +3,130 @@
 use fearless_simd::prelude::*;
 use motiondeck_shared::field::{Field, PerField, Subject};
 use motiondeck_shared::plan::Plan;
+use motiondeck_shared::skeleton::Body;
 
 use super::lanes::{Floats, Link, Quat, Shorts, Vec3, splat};
 use super::pick::Pick;
 
+/// Columns of [`Dofs`] for each dof, and of [`Links`] for each body.
+const PER_DOF: usize = 4;
+const PER_BODY: usize = 17;
+
 /// In the skeleton's order, so a field with no selection is a run of neighbouring columns.
-pub struct Columns<S: Simd> {
-    pos: Vec<[Floats<S>; 3]>,
-    rot: Vec<[Floats<S>; 4]>,
-    pub vel: Vec<[Floats<S>; 3]>,
-    ang_vel: Vec<[Floats<S>; 3]>,
-    pub local_rot: Vec<[Floats<S>; 4]>,
-    pub dof_pos: Vec<Floats<S>>,
-    pub dof_vel: Vec<Floats<S>>,
-    picks: PerField<Pick>,
-    picked: Vec<Floats<S>>,
+pub struct Columns<'a, S: Simd> {
+    /// The parts of [`Dofs`] and [`Links`] in order, then room for a selection.
+    all: Vec<Floats<S>>,
+    /// How many the plan's fields depend on. One load of codes fills two squares, so dofs are
+    /// rounded up to those.
+    pub dofs: usize,
+    pub bodies: usize,
+    picks: PerField<Pick<'a>>,
 }
 
-impl<S: Simd> Columns<S> {
-    /// Has room for the bodies and dofs that the plan's fields depend on, and no others.
+pub struct Dofs<'a, S: Simd> {
+    pub pos: &'a mut [Floats<S>],
+    pub vel: &'a mut [Floats<S>],
+    /// Each joint's turn, as a quaternion: for a hinge the length of its vector part, and for a
+    /// ball that part itself.
+    pub sin: &'a mut [Floats<S>],
+    /// Its scalar part, at the joint's first dof.
+    pub cos: &'a mut [Floats<S>],
+}
+
+pub struct Links<'a, S: Simd> {
+    pub pos: &'a mut [[Floats<S>; 3]],
+    pub rot: &'a mut [[Floats<S>; 4]],
+    pub vel: &'a mut [[Floats<S>; 3]],
+    pub ang_vel: &'a mut [[Floats<S>; 3]],
+    local_rot: &'a mut [[Floats<S>; 4]],
+}
+
+impl<'a, S: Simd> Columns<'a, S> {
     #[inline(always)]
-    pub fn new(simd: S, plan: &Plan) -> Self {
-        let zero = splat(simd, 0.0);
+    pub fn new(simd: S, plan: &'a Plan) -> Self {
         let bodies = if plan.wants(Subject::Bodies) { plan.skeleton.bodies().len() } else { 1 };
         let needs_dofs = plan.wants(Subject::Bodies) || plan.wants(Subject::Dofs);
         let dofs = if needs_dofs { plan.skeleton.dof_count() } else { 0 };
-        // One load of codes fills two squares.
         let dofs = dofs.next_multiple_of(Shorts::<S>::LEN);
-        Self {
-            pos: vec![[zero; 3]; bodies],
-            rot: vec![[zero; 4]; bodies],
-            vel: vec![[zero; 3]; bodies],
-            ang_vel: vec![[zero; 3]; bodies],
-            local_rot: vec![[zero; 4]; if plan.wanted[Field::LocalRot] { bodies } else { 0 }],
-            dof_pos: vec![zero; dofs],
-            dof_vel: vec![zero; dofs],
-            picks: PerField::from_fn(|field| Pick::new(plan, field)),
-            picked: Vec::new(),
+        let picks = PerField::from_fn(|field| Pick::new(plan, field));
+        let selection = picks.0.iter().filter(|pick| !pick.is_prefix).map(Pick::width);
+        let count = PER_DOF * dofs + PER_BODY * bodies + selection.max().unwrap_or(0);
+        Self { all: vec![splat(simd, 0.0); count + Floats::<S>::LEN], dofs, bodies, picks }
+    }
+
+    #[inline(always)]
+    pub fn split(&mut self) -> (Dofs<'_, S>, Links<'_, S>) {
+        let (dofs, bodies, rest) = (self.dofs, self.bodies, &mut self.all.as_mut_slice());
+        let [pos, vel] = [take::<_, 1>(rest, dofs), take(rest, dofs)].map(<[_]>::as_flattened_mut);
+        let [sin, cos] = [take::<_, 1>(rest, dofs), take(rest, dofs)].map(<[_]>::as_flattened_mut);
+        let links = Links {
+            pos: take(rest, bodies),
+            rot: take(rest, bodies),
+            vel: take(rest, bodies),
+            ang_vel: take(rest, bodies),
+            local_rot: take(rest, bodies),
+        };
+        (Dofs { pos, vel, sin, cos }, links)
+    }
+
+    /// A field's columns in the order of its row, and their count. Others follow, to fill a square.
+    #[inline(always)]
+    pub fn of(&mut self, field: Field) -> (&[Floats<S>], usize) {
+        let after_links = |columns: usize| PER_DOF * self.dofs + columns * self.bodies;
+        let start = match field {
+            Field::DofPos => 0,
+            Field::DofVel => self.dofs,
+            Field::RootPos | Field::BodyPos => after_links(0),
+            Field::RootRot | Field::BodyRot => after_links(3),
+            Field::RootVel | Field::BodyVel => after_links(7),
+            Field::RootAngVel | Field::BodyAngVel => after_links(10),
+            Field::LocalRot => after_links(13),
+            _ => unreachable!("every field has columns"),
+        };
+        let (pick, selection) = (&self.picks[field], after_links(PER_BODY));
+        if pick.is_prefix {
+            return (&self.all[start..], pick.width());
         }
+        let (all, picked) = self.all.split_at_mut(selection);
+        pick.gather(&all[start..], picked);
+        (picked, pick.width())
     }
+}
 
-    #[inline(always)]
-    pub fn bodies(&self) -> usize {
-        self.pos.len()
-    }
+#[inline(always)]
+fn take<'a, T, const N: usize>(rest: &mut &'a mut [T], count: usize) -> &'a mut [[T; N]] {
+    let taken = rest.split_off_mut(..N * count).expect("there is room for every part");
+    &mut taken.as_chunks_mut().0[..count]
+}
 
+impl<S: Simd> Links<'_, S> {
     #[inline(always)]
-    pub fn link(&self, body: usize) -> Link<S> {
-        let [x, y, z, w] = self.rot[body];
-        let (pos, rot) = (Vec3(self.pos[body]), Quat { v: Vec3([x, y, z]), w });
+    pub fn get(&self, body: usize) -> Link<S> {
+        let (pos, rot) = (Vec3(self.pos[body]), Quat::from_array(self.rot[body]));
         Link { pos, rot, vel: Vec3(self.vel[body]), ang_vel: Vec3(self.ang_vel[body]) }
     }
 
     #[inline(always)]
-    pub fn set_link(&mut self, body: usize, link: Link<S>) {
+    pub fn set(&mut self, body: usize, link: Link<S>) {
         (self.pos[body], self.rot[body]) = (link.pos.0, link.rot.to_array());
         (self.vel[body], self.ang_vel[body]) = (link.vel.0, link.ang_vel.0);
     }
 
-    /// A field's columns, in the order of its row.
     #[inline(always)]
-    pub fn of(&mut self, field: Field) -> &[Floats<S>] {
-        let all = match field {
-            Field::RootPos | Field::BodyPos => self.pos.as_flattened(),
-            Field::RootRot | Field::BodyRot => self.rot.as_flattened(),
-            Field::RootVel | Field::BodyVel => self.vel.as_flattened(),
-            Field::RootAngVel | Field::BodyAngVel => self.ang_vel.as_flattened(),
-            Field::DofPos => &self.dof_pos,
-            Field::DofVel => &self.dof_vel,
-            Field::LocalRot => self.local_rot.as_flattened(),
-            _ => unreachable!("every field has columns"),
-        };
-        match &self.picks[field] {
-            Pick::First(count) => &all[..*count],
-            Pick::Each(columns) => {
-                self.picked.clear();
-                for &column in columns {
-                    self.picked.push(all[column]);
-                }
-                &self.picked
+    pub fn find_local_rots(&mut self, bodies: &[Body]) {
+        for (index, body) in bodies.iter().enumerate() {
+            let mut rot = self.get(index).rot;
+            if let Some(parent) = body.parent {
+                rot = self.get(parent).rot.conjugate() * rot;
             }
+            self.local_rot[index] = rot.to_array();
+        }
+    }
+
+    #[inline(always)]
+    pub fn move_velocities_to_centres_of_mass(&mut self, bodies: &[Body]) {
+        for (index, body) in bodies.iter().enumerate() {
+            self.vel[index] = self.get(index).at(body.com.unwrap_or_default()).vel.0;
         }
     }
 }

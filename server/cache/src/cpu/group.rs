@@ -2,27 +2,32 @@
 //! `motiondeck_shared::reference` is the same computation, written plainly.
 //!
 //! Frames are transposed into columns and blended, kinematics gives the bodies, and each field's
-//! columns are transposed out into rows.
+//! columns are transposed out into rows. Each stage is `#[inline(never)]`, so that its loop has the
+//! registers to itself.
 
 use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
 use motiondeck_shared::field::{ALL_FIELDS, Field};
-use motiondeck_shared::plan::Plan;
 use motiondeck_shared::sample::Outputs;
 
 use super::channels::Channels;
 use super::columns::Columns;
 use super::dofs::DofFrames;
 use super::lanes::Floats;
-use super::lookahead::Lookahead;
-use super::memory::Pages;
+use super::lookahead::{BATCH, Lookahead};
+use super::memory::{Pages, prefetch};
 use super::placement::Placement;
 use super::root::RootFrames;
 use super::transpose::scatter;
 use super::tree::Tree;
+use super::window::Windows;
 use crate::arena::{Call, SampleFailure};
 
+/// Rows between asking for frames and reading them.
+const FETCH_LEAD: usize = 6;
+
 /// Fills `out` with the call's rows from `first_row` on.
-#[inline(always)]
+#[simd]
 pub fn sample<S: Simd>(
     simd: S,
     pages: Pages,
@@ -30,55 +35,106 @@ pub fn sample<S: Simd>(
     first_row: usize,
     mut out: Outputs,
 ) -> Result<(), SampleFailure> {
-    let (lanes, skeleton) = (Floats::<S>::LEN, call.plan.skeleton);
-    let mut ahead = Lookahead::new(pages, call, first_row..first_row + out.rows())?;
-    let (mut columns, mut placement) =
-        (Columns::new(simd, call.plan), Placement::new(simd, call.rows));
-    let (mut root, mut dofs) =
-        (RootFrames::new(simd, call.plan.blending), DofFrames::new(call.plan, &columns));
-    let mut tree = Tree::new(simd, skeleton, &columns);
-    let (mut channels, mut spare_rows) = (Channels::new(pages, call.plan), Vec::new());
-
-    for start in (0..out.rows()).step_by(lanes) {
-        // In a last, short group the spare lanes keep old values, and are never written out.
-        for lane in 0..lanes.min(out.rows() - start) {
-            ahead.advance()?;
-            let found = ahead.joints();
-            placement.set_row(lane, found.cursor, call.rows, first_row + start + lane);
-            root.set_row(lane, &found);
-            dofs.set_row(simd, lane, &found, &mut columns);
-            if let Some(channels) = &mut channels {
-                channels.fill(&ahead, &mut out, start + lane)?;
-            }
+    let lanes = Floats::<S>::LEN;
+    let mut ahead = Lookahead::new(simd, pages, call, first_row..first_row + out.rows())?;
+    let (mut group, mut channels) =
+        (Group::new(simd, pages, call), Channels::new(pages, call.plan));
+    for batch in (0..out.rows()).step_by(BATCH) {
+        ahead.advance(simd)?;
+        for first in (0..ahead.current.len()).step_by(lanes) {
+            let row = batch + first;
+            group.read(simd, &ahead, first, first_row + row);
+            group.blend(simd);
+            group.walk(simd, &mut out, row);
+            group.write(simd, &mut out, row);
         }
-        dofs.blend(simd, &root.weights, skeleton, &mut columns);
-        columns.set_link(0, placement.apply(root.blend()));
-        tree.walk(simd, &mut columns);
-        derive_fields(&mut columns, call.plan);
-        for field in ALL_FIELDS {
-            let columns = columns.of(field);
-            scatter(simd, columns, &mut out.field(field)[start * columns.len()..], &mut spare_rows);
+        if let Some(channels) = &mut channels {
+            channels.fill(&ahead, &mut out, batch)?;
         }
     }
     Ok(())
 }
 
-/// Fills the columns that follow from the links.
-#[inline(always)]
-fn derive_fields<S: Simd>(columns: &mut Columns<S>, plan: &Plan) {
-    let bodies = &plan.skeleton.bodies()[..columns.bodies()];
-    if plan.wanted[Field::LocalRot] {
-        for (index, body) in bodies.iter().enumerate() {
-            let mut rot = columns.link(index).rot;
-            if let Some(parent) = body.parent {
-                rot = columns.link(parent).rot.conjugate() * rot;
-            }
-            columns.local_rot[index] = rot.to_array();
+struct Group<'a, S: Simd> {
+    call: &'a Call<'a>,
+    windows: Windows<'a>,
+    placement: Placement<S>,
+    root: RootFrames<S>,
+    dofs: DofFrames<S>,
+    tree: Tree<'a>,
+    columns: Columns<'a, S>,
+}
+
+impl<'a, S: Simd> Group<'a, S> {
+    #[inline(always)]
+    fn new(simd: S, pages: Pages<'a>, call: &'a Call<'a>) -> Self {
+        let (plan, columns) = (call.plan, Columns::new(simd, call.plan));
+        Self {
+            call,
+            windows: Windows::new(pages, plan, columns.dofs),
+            placement: Placement::new(simd, call.rows),
+            root: RootFrames::new(simd, plan.blending),
+            dofs: DofFrames::new(simd, plan, columns.dofs),
+            tree: Tree::new(&plan.skeleton.bodies()[..columns.bodies]),
+            columns,
         }
     }
-    if plan.at_com {
-        for (index, body) in bodies.iter().enumerate() {
-            columns.vel[index] = columns.link(index).at(body.com.unwrap_or_default()).vel.0;
+
+    /// Takes the current batch's rows from `first` on. In a last, short group the spare lanes keep
+    /// old values, and are never written out.
+    #[simd]
+    #[inline(never)]
+    fn read(&mut self, simd: S, ahead: &Lookahead, first: usize, first_row: usize) {
+        let mut dof_columns = self.columns.split().0;
+        for (lane, place) in (0..Floats::<S>::LEN).zip(&ahead.current[first..]) {
+            if let Some(upcoming) = ahead.row(first + lane + FETCH_LEAD) {
+                self.windows.fetch(upcoming);
+            }
+            let window = self.windows.of(place);
+            self.placement.set_row(lane, &place.cursor, self.call.rows, first_row + lane);
+            self.root.set_row(lane, &place.cursor, &window);
+            self.dofs.set_row(simd, lane, &place.cursor, &window, &mut dof_columns);
+        }
+    }
+
+    #[simd]
+    #[inline(never)]
+    fn blend(&mut self, simd: S) {
+        let (dof_columns, mut links) = self.columns.split();
+        links.set(0, self.placement.apply(self.root.blend()));
+        self.dofs.blend(simd, &self.root.weights, dof_columns);
+    }
+
+    /// Kinematics needs no memory, so it goes in parts, with a row of the answer fetched before
+    /// each. Then the stores of [`Self::write`] do not wait.
+    #[simd]
+    #[inline(never)]
+    fn walk(&mut self, simd: S, out: &mut Outputs, first_row: usize) {
+        let (lanes, (mut dofs, mut links)) = (Floats::<S>::LEN, self.columns.split());
+        self.tree.find_turns(&mut dofs);
+        for lane in 0..lanes {
+            if first_row + lane < out.rows() {
+                for field in [Field::BodyPos, Field::BodyRot, Field::BodyVel, Field::BodyAngVel] {
+                    prefetch(out.row(field, first_row + lane));
+                }
+            }
+            self.tree.walk_part(simd, lane, lanes, &dofs, &mut links);
+        }
+        let (plan, bodies) = (self.call.plan, self.tree.bodies());
+        if plan.wanted[Field::LocalRot] {
+            links.find_local_rots(bodies);
+        }
+        if plan.at_com {
+            links.move_velocities_to_centres_of_mass(bodies);
+        }
+    }
+
+    #[simd]
+    #[inline(never)]
+    fn write(&mut self, _: S, out: &mut Outputs, row: usize) {
+        for field in ALL_FIELDS {
+            let (columns, width) = self.columns.of(field);
+            scatter::<S>(columns, width, &mut out.field(field)[row * width..]);
         }
     }
 }

@@ -6,6 +6,8 @@ use std::ops::{Add, Mul, Sub};
 
 use fearless_simd::prelude::*;
 
+use super::transpose::{unzip_fours, zip_fours};
+
 /// One float for each row of a group.
 pub type Floats<S> = <S as Simd>::f32s;
 pub type Ints<S> = <S as Simd>::i32s;
@@ -15,7 +17,7 @@ pub type Octets<S> = <S as Simd>::u8s;
 /// The lanes of AVX-512.
 pub const MAX_LANES: usize = 16;
 
-// Minimax polynomials in x², each within 6e-8. `kernels/sample.cu` has the same.
+// Minimax polynomials in x², each within 6e-8. `kernels/math.cuh` has the same.
 /// sin(x)/x for |x| up to π/2.
 const SINC: [f32; 5] = [1.0, -0.166_666_6, 0.008_333_079_5, -0.000_198_104_13, 2.607_252_6e-6];
 /// cos(x) for |x| up to π/2.
@@ -79,6 +81,11 @@ impl<S: Simd> Vec3<S> {
     #[inline(always)]
     pub fn from_slice(columns: &[Floats<S>]) -> Self {
         Self([columns[0], columns[1], columns[2]])
+    }
+
+    #[inline(always)]
+    pub fn store(self, columns: &mut [Floats<S>]) {
+        columns[..3].copy_from_slice(&self.0);
     }
 
     #[inline(always)]
@@ -170,28 +177,28 @@ impl<S: Simd> Quat<S> {
         Self::from_scaled_axis(Vec3::from_slice(columns))
     }
 
-    /// One in each lane, from as many xyzw rotations side by side.
+    /// One in each lane, in some order, from as many xyzw rotations side by side.
     #[inline(always)]
     pub fn load_each(simd: S, bytes: &[u8]) -> Self {
-        let step = Octets::<S>::LEN;
-        let [a, b]: [Floats<S>; 2] =
-            [load(simd, bytes, 0).bitcast(), load(simd, bytes, step).bitcast()];
-        let [c, d]: [Floats<S>; 2] =
-            [load(simd, bytes, 2 * step).bitcast(), load(simd, bytes, 3 * step).bitcast()];
-        let ((xz, yw), (more_xz, more_yw)) = (a.deinterleave(b), c.deinterleave(d));
-        let ((x, z), (y, w)) = (xz.deinterleave(more_xz), yw.deinterleave(more_yw));
-        Self { v: Vec3([x, y, z]), w }
+        let mut vectors = [splat(simd, 0.0); 4];
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            *vector = load(simd, bytes, index * Octets::<S>::LEN).bitcast();
+        }
+        Self::from_array(unzip_fours::<S>(vectors))
     }
 
     /// Undoes [`Self::load_each`].
     #[inline(always)]
     pub fn store_each(self, floats: &mut [f32]) {
-        let [x, y, z, w] = self.to_array();
-        let ((xz, more_xz), (yw, more_yw)) = (x.interleave(z), y.interleave(w));
-        let ((a, b), (c, d)) = (xz.interleave(yw), more_xz.interleave(more_yw));
-        for (vector, floats) in [a, b, c, d].iter().zip(floats.chunks_exact_mut(Floats::<S>::LEN)) {
+        let vectors = zip_fours::<S>(self.to_array());
+        for (vector, floats) in vectors.iter().zip(floats.chunks_exact_mut(Floats::<S>::LEN)) {
             vector.store_slice(floats);
         }
+    }
+
+    #[inline(always)]
+    pub fn from_array([x, y, z, w]: [Floats<S>; 4]) -> Self {
+        Self { v: Vec3([x, y, z]), w }
     }
 
     #[inline(always)]
@@ -204,6 +211,12 @@ impl<S: Simd> Quat<S> {
     pub fn normalize(self) -> Self {
         let scale = self.w.mul_add(self.w, self.v.dot(self.v)).sqrt().recip();
         Self { v: self.v.scaled(scale), w: self.w * scale }
+    }
+
+    /// The same rotation, by the quaternion whose scalar part is not negative.
+    #[inline(always)]
+    pub fn with_positive_scalar(self) -> Self {
+        Self { v: self.v.scaled(splat(self.w.token(), 1.0).copysign(self.w)), w: self.w.abs() }
     }
 
     #[inline(always)]
@@ -271,10 +284,13 @@ impl<S: Simd> Link<S> {
         Self { pos: self.pos + arm, vel: self.ang_vel.cross_add(arm, self.vel), ..self }
     }
 
-    /// Turns the link about its origin. `turn` is in its own frame, and `spin` in the world's.
+    /// Turns the link about a point of its own. `spin` is in its frame after the turn.
     #[inline(always)]
-    pub fn turned(self, turn: Quat<S>, spin: Vec3<S>) -> Self {
-        Self { rot: self.rot * turn, ang_vel: self.ang_vel + spin, ..self }
+    pub fn turned(self, anchor: glam::Vec3, turn: Quat<S>, spin: Vec3<S>) -> Self {
+        let (rot, has_anchor) = (self.rot * turn, anchor != glam::Vec3::ZERO);
+        let link = if has_anchor { self.at(anchor) } else { self };
+        let link = Self { rot, ang_vel: link.ang_vel + rot * spin, ..link };
+        if has_anchor { link.at(-anchor) } else { link }
     }
 
     /// Moves the link along an axis given in its own frame.

@@ -44,12 +44,13 @@ impl CpuArena {
 
     /// Reserves addresses, and takes no memory yet.
     pub fn new(bytes: usize) -> Result<Self> {
+        let level = super::level::level()?;
         let (length, flags) = (bytes + HUGE_PAGE_BYTES, MapFlags::PRIVATE);
         // SAFETY: with no address given, the new mapping replaces nothing.
         let reserved = unsafe { mmap_anonymous(null_mut(), length, ProtFlags::empty(), flags) };
         let reserved = reserved.map_err(|error| refused(bytes, error))?.cast::<u8>();
         let base = reserved.map_addr(|address| address.next_multiple_of(HUGE_PAGE_BYTES));
-        Ok(Self { reserved, base, bytes, file: None, level: Level::new() })
+        Ok(Self { reserved, base, bytes, file: None, level })
     }
 
     /// An arena that other processes can map.
@@ -213,6 +214,27 @@ impl<'a> Pages<'a> {
         })
     }
 
+    /// Fills `into` with a span's payload from `offset` on.
+    pub fn copy(self, span: Span, offset: usize, mut into: &mut [u8]) {
+        for part in self.parts(span, offset..offset + into.len()) {
+            into.split_off_mut(..part.len()).expect("the parts add up").copy_from_slice(part);
+        }
+    }
+
+    /// Some of a span's payload in one piece, followed by `slack` bytes of anything.
+    #[cold]
+    pub fn padded_copy(
+        self,
+        span: Span,
+        range: Range<usize>,
+        slack: usize,
+        copy: &mut Vec<u8>,
+    ) -> &[u8] {
+        copy.resize(range.len() + slack, 0);
+        self.copy(span, range.start, &mut copy[..range.len()]);
+        copy
+    }
+
     /// Starts fetching the start of a span's page list.
     #[inline(always)]
     pub fn prefetch_page_list(self, span: Span) {
@@ -235,12 +257,22 @@ impl<'a> Pages<'a> {
 /// Asks the processor to bring values into its cache.
 #[inline(always)]
 pub(super) fn prefetch<T>(values: &[T]) {
-    let (start, bytes) = (values.as_ptr().cast::<i8>(), size_of_val(values));
-    // Counting from the start, and not by address, keeps the loop's length predictable.
-    for offset in (0..bytes).step_by(CACHE_LINE_BYTES) {
-        prefetch_line(start.wrapping_add(offset));
+    if !values.is_empty() {
+        prefetch_guess(values, size_of_val(values));
     }
-    prefetch_line(start.wrapping_add(bytes.saturating_sub(1)));
+}
+
+/// The same for bytes that may run on past a page, as if the span's next were its neighbour. It
+/// nearly always is, and a wrong guess costs only time.
+#[inline(always)]
+pub(super) fn prefetch_guess<T>(from: &[T], bytes: usize) {
+    // Counting from the start, and not by address, keeps the loop's length predictable.
+    let (start, mut offset) = (from.as_ptr().cast::<i8>(), 0);
+    while offset < bytes {
+        prefetch_line(start.wrapping_add(offset));
+        offset += CACHE_LINE_BYTES;
+    }
+    prefetch_line(start.wrapping_add(bytes - 1));
 }
 
 #[inline(always)]

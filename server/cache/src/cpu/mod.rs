@@ -1,11 +1,15 @@
 //! The cache in host memory, sampled with SIMD, and with threads for large batches.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod balls;
 mod bodies;
 mod channels;
 mod columns;
 mod dofs;
 mod group;
 mod lanes;
+pub(crate) mod level;
 mod lookahead;
 mod memory;
 mod pick;
@@ -15,6 +19,7 @@ mod share;
 mod threads;
 mod transpose;
 mod tree;
+mod window;
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
@@ -22,6 +27,7 @@ use fearless_simd::{Level, dispatch};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::sample::Outputs;
 
+pub use self::level::instruction_set;
 pub use self::memory::CpuArena;
 use self::memory::Pages;
 pub use self::threads::{threads, with_threads};
@@ -29,18 +35,6 @@ use crate::arena::{Call, SampleFailure};
 
 /// Fewer rows than this take less time than waking a thread does.
 const MIN_ROWS_PER_THREAD: usize = 512;
-
-/// The instructions that `sample` uses on this processor.
-pub fn instruction_set() -> &'static str {
-    #[cfg(target_arch = "x86_64")]
-    match Level::new() {
-        level if level.as_avx512().is_some() => "AVX-512",
-        level if level.as_avx2().is_some() => "AVX2",
-        _ => "SSE",
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    if cfg!(target_arch = "aarch64") { "NEON" } else { "scalar" }
-}
 
 fn sample(level: Level, pages: Pages, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
     let fill = |(first_row, part): (usize, Outputs)| match call.plan.layout {

@@ -1,27 +1,53 @@
-//! From the floats of a whole skeleton to those of a field's row.
+//! From the values of a whole skeleton to those of a field's row.
 
 use motiondeck_shared::field::{Field, form};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::QuatOrder;
 
-/// Which of its floats a field's row takes.
-#[derive(PartialEq)]
-pub enum Pick {
-    First(usize),
-    /// For a selection, or for quaternions with the scalar first.
-    Each(Vec<usize>),
+pub struct Pick<'a> {
+    /// The bodies or dofs that the row takes.
+    selection: &'a [u16],
+    floats_each: usize,
+    scalar_first: bool,
+    /// Whether the row is simply the first [`Self::width`] floats.
+    pub is_prefix: bool,
 }
 
-impl Pick {
-    pub fn new(plan: &Plan, field: Field) -> Self {
-        let (selection, (_, floats)) = (plan.selection(field), form(field));
-        let turn = if floats == 4 && plan.quat == QuatOrder::Wxyz { 3 } else { 0 };
-        if turn == 0 && selection.iter().copied().eq(0..selection.len() as u16) {
-            return Self::First(selection.len() * floats);
+impl<'a> Pick<'a> {
+    pub fn new(plan: &'a Plan, field: Field) -> Self {
+        let (selection, (_, floats_each)) = (plan.selection(field), form(field));
+        let scalar_first = floats_each == 4 && plan.quat == QuatOrder::Wxyz;
+        let is_prefix = !scalar_first && Plan::is_in_order(selection);
+        Self { selection, floats_each, scalar_first, is_prefix }
+    }
+
+    /// The floats of a row.
+    #[inline(always)]
+    pub fn width(&self) -> usize {
+        self.selection.len() * self.floats_each
+    }
+
+    /// Fills the start of `row`, with floats or with columns of them.
+    #[inline(always)]
+    pub fn gather<T: Copy>(&self, all: &[T], row: &mut [T]) {
+        match self.floats_each {
+            1 => self.gather_each(all, row, |[value]| [value]),
+            3 => self.gather_each(all, row, |vector: [T; 3]| vector),
+            _ if self.scalar_first => self.gather_each(all, row, |[x, y, z, w]| [w, x, y, z]),
+            _ => self.gather_each(all, row, |rot: [T; 4]| rot),
         }
-        let floats_of = |&index| {
-            (0..floats).map(move |part| usize::from(index) * floats + (part + turn) % floats)
-        };
-        Self::Each(selection.iter().flat_map(floats_of).collect())
+    }
+
+    #[inline(always)]
+    fn gather_each<T: Copy, const N: usize>(
+        &self,
+        all: &[T],
+        row: &mut [T],
+        ordered: impl Fn([T; N]) -> [T; N],
+    ) {
+        let all = all.as_chunks().0;
+        for (value, &index) in row.as_chunks_mut().0.iter_mut().zip(self.selection) {
+            *value = ordered(all[usize::from(index)]);
+        }
     }
 }

@@ -2,11 +2,12 @@
 
 use fearless_simd::prelude::*;
 use motiondeck_shared::clip::joints::ROOT_BYTES;
+use motiondeck_shared::cursor::Cursor;
 use motiondeck_shared::query::Blending;
 
 use super::lanes::{Floats, Ints, Link, Quat, Vec3, splat};
-use super::lookahead::Found;
 use super::share::Share;
+use super::window::Window;
 
 /// Each row's share of its four frames, as in its `Cursor`.
 #[derive(Clone, Copy)]
@@ -31,7 +32,7 @@ impl<S: Simd> RootFrames<S> {
     }
 
     #[inline(always)]
-    pub fn set_row(&mut self, lane: usize, Found { cursor, frames, .. }: &Found) {
+    pub fn set_row(&mut self, lane: usize, cursor: &Cursor, Window { frames, .. }: &Window) {
         for (words, frame) in self.words.iter_mut().zip(frames) {
             for (word, bytes) in words.iter_mut().zip(frame[..ROOT_BYTES].as_chunks().0) {
                 word[lane] = i32::from_le_bytes(*bytes);
@@ -60,7 +61,7 @@ impl<S: Simd> RootFrames<S> {
         let Weights { share, rates: [first, second] } = self.weights;
         Link {
             pos: (pc - pb).mul_add(share.blend, pb),
-            rot: share.slerp(qb, qc),
+            rot: share.slerp().between(qb, qc),
             vel: (pc - pa).mul_add(first, (pd - pb).scaled(second)),
             ang_vel: qa.turn_to(qc).mul_add(first, qb.turn_to(qd).scaled(second)),
         }

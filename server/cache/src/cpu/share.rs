@@ -1,18 +1,31 @@
 //! Blending two frames in every lane. `motiondeck_shared::blending` is the same, written plainly.
 
 use std::f32::consts::TAU;
+use std::hint::cold_path;
 
 use fearless_simd::prelude::*;
 use motiondeck_shared::blending::{NO_TURN, SMALL_TURN};
 use motiondeck_shared::query::Blending;
 
-use super::lanes::{Floats, Quat, splat};
+use super::lanes::{Floats, Quat, Vec3, splat};
+
+/// Up to this squared distance between two rotations, which is a turn of 0.9 radians, a series of
+/// [`TERMS`] terms is within 5e-8 of their slerp.
+const NEAR: f32 = 0.2;
+const TERMS: usize = 5;
 
 /// How far each lane is from one frame to the next, and by whose rules.
 #[derive(Clone, Copy)]
 pub struct Share<S: Simd> {
     pub blending: Blending,
     pub blend: Floats<S>,
+}
+
+/// A [`Share`], made ready for many pairs of rotations.
+pub struct Slerp<S: Simd> {
+    share: Share<S>,
+    /// The weights of the earlier and the later rotation, as series in their squared distance.
+    series: [[Floats<S>; TERMS]; 2],
 }
 
 impl<S: Simd> Share<S> {
@@ -22,9 +35,9 @@ impl<S: Simd> Share<S> {
     }
 
     #[inline(always)]
-    pub fn slerp(self, from: Quat<S>, to: Quat<S>) -> Quat<S> {
-        let turn = from.turn_to(to);
-        Quat::from_scaled_axis(turn.scaled(self.of_turn(turn.dot(turn)))) * from
+    pub fn slerp(self) -> Slerp<S> {
+        let early = splat(self.blend.token(), 1.0) - self.blend;
+        Slerp { share: self, series: [series::<S>(early), series::<S>(self.blend)] }
     }
 
     /// A dof that is not a ball's, given its earlier value and its step to the next.
@@ -39,15 +52,72 @@ impl<S: Simd> Share<S> {
 
     #[inline(always)]
     fn of_turn(self, angle_squared: Floats<S>) -> Floats<S> {
-        let (simd, mut share) = (self.blend.token(), self.blend);
-        if self.blending == Blending::Exact {
-            return share;
-        }
+        let mut share = self.blend;
         if self.blending == Blending::Amp {
             let turns = angle_squared.sqrt() * (1.0 / TAU);
             share = share - (share * turns).round_ties_even() / turns;
         }
-        let share = angle_squared.simd_lt(SMALL_TURN * SMALL_TURN).select(splat(simd, 0.5), share);
-        angle_squared.simd_lt(NO_TURN * NO_TURN).select(splat(simd, 0.0), share)
+        self.unless_small(angle_squared, share, 0.0)
     }
+
+    /// The libraries put a half in place of a weight for a small turn, and `still` for none.
+    #[inline(always)]
+    fn unless_small(self, angle_squared: Floats<S>, weight: Floats<S>, still: f32) -> Floats<S> {
+        if self.blending == Blending::Exact {
+            return weight;
+        }
+        let simd = weight.token();
+        let weight =
+            angle_squared.simd_lt(SMALL_TURN * SMALL_TURN).select(splat(simd, 0.5), weight);
+        angle_squared.simd_lt(NO_TURN * NO_TURN).select(splat(simd, still), weight)
+    }
+}
+
+/// sin(tθ) / sin θ in powers of 2 − 2 cos θ, the squared distance of unit vectors θ apart.
+#[inline(always)]
+fn series<S: Simd>(t: Floats<S>) -> [Floats<S>; TERMS] {
+    let mut terms = [t; TERMS];
+    for power in 1..TERMS {
+        let (n, scale) = (power as f32, 1.0 / (2 * power * (2 * power + 1)) as f32);
+        terms[power] = terms[power - 1] * (t * t).mul_add(-scale, n * n * scale);
+    }
+    terms
+}
+
+impl<S: Simd> Slerp<S> {
+    /// Neighbouring frames are nearly always close, and then this needs no angle. Each lane's
+    /// answer is the same whatever the others hold.
+    #[inline(always)]
+    pub fn between(&self, from: Quat<S>, to: Quat<S>) -> Quat<S> {
+        let Self { share, series: [early, late] } = self;
+        let (v, w) = (to.v - from.v, to.w - from.w);
+        let distance = w.mul_add(w, v.dot(v));
+        let early = share.unless_small(distance * 4.0, sum::<S>(early, distance), 1.0);
+        let late = share.unless_small(distance * 4.0, sum::<S>(late, distance), 0.0);
+        let near = Quat {
+            v: to.v.mul_add(late, from.v.scaled(early)),
+            w: to.w.mul_add(late, from.w * early),
+        };
+        // AMP extrapolates, which the series does not bear.
+        let is_far = distance.simd_gt(if share.blending == Blending::Amp { -1.0 } else { NEAR });
+        if is_far.all_false() {
+            return near;
+        }
+        cold_path();
+        let turn = from.turn_to(to);
+        let far = Quat::from_scaled_axis(turn.scaled(share.of_turn(turn.dot(turn)))) * from;
+        let [x, y, z] = near.v.0;
+        let [a, b, c] = far.v.0;
+        let v = Vec3([is_far.select(a, x), is_far.select(b, y), is_far.select(c, z)]);
+        Quat { v, w: is_far.select(far.w, near.w) }
+    }
+}
+
+#[inline(always)]
+fn sum<S: Simd>(terms: &[Floats<S>; TERMS], x: Floats<S>) -> Floats<S> {
+    let mut sum = terms[TERMS - 1];
+    for &term in terms.iter().rev().skip(1) {
+        sum = sum.mul_add(x, term);
+    }
+    sum
 }

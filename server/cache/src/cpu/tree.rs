@@ -1,120 +1,186 @@
 //! Forward kinematics for a group of rows: from the root's link and the dofs to every body's link.
 
 use fearless_simd::prelude::*;
-use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
+use fearless_simd_macros::simd;
+use motiondeck_shared::skeleton::{Body, Joint};
 
-use super::columns::Columns;
-use super::lanes::{Floats, Link, Quat, Vec3, half_sin_cos, splat};
+use super::columns::{Dofs, Links};
+use super::lanes::{Floats, Link, Quat, Vec3, half_sin_cos};
 
-/// The sine and cosine of half a hinge's angle.
-type HalfAngle<S> = (Floats<S>, Floats<S>);
-
-pub struct Tree<'a, S: Simd> {
+pub struct Tree<'a> {
     bodies: &'a [Body],
+    /// One for each body but the root.
+    steps: Vec<Step>,
     /// Each hinge's dof and reference angle.
     hinges: Vec<(usize, f32)>,
-    /// By dof: which of its body's own axes a hinge turns about, through the origin.
-    own_axes: Vec<Option<u8>>,
-    /// By dof. They depend on no parent, so a loop of their own keeps them off the walk's long chain.
-    half_angles: Vec<HalfAngle<S>>,
 }
 
-impl<'a, S: Simd> Tree<'a, S> {
-    /// Of the bodies that `columns` has room for.
-    #[inline(always)]
-    pub fn new(simd: S, skeleton: &'a Skeleton, columns: &Columns<S>) -> Self {
-        let bodies = &skeleton.bodies()[..columns.bodies()];
-        let (mut hinges, mut own_axes) = (Vec::new(), vec![None; skeleton.dof_count()]);
-        for (dof, joint) in skeleton.indexed_joints().filter(|_| bodies.len() > 1) {
-            let Joint::Hinge { axis, anchor, reference, .. } = *joint else { continue };
-            hinges.push((dof, reference));
-            if anchor == glam::Vec3::ZERO {
-                own_axes[dof] = (0..3).find(|&own| glam::Vec3::AXES[usize::from(own)] == axis);
-            }
-        }
-        let zero = splat(simd, 0.0);
-        let half_angles = vec![(zero, zero); columns.dof_pos.len()];
-        Self { bodies, hinges, own_axes, half_angles }
-    }
+struct Step {
+    body: u16,
+    parent: u16,
+    /// The body's first.
+    dof: u16,
+    joints: Joints,
+    pos: glam::Vec3,
+    /// `None` if the body at rest is not turned from its parent.
+    rot: Option<[f32; 4]>,
+}
 
-    #[inline(always)]
-    pub fn walk(&mut self, simd: S, columns: &mut Columns<S>) {
-        for &(dof, reference) in &self.hinges {
-            self.half_angles[dof] = half_sin_cos::<S>(columns.dof_pos[dof] - reference);
+/// Nearly every body of a humanoid has one joint through its origin, which saves over half the work.
+#[derive(Clone, Copy)]
+enum Joints {
+    HingeAboutX,
+    HingeAboutY,
+    HingeAboutZ,
+    Ball,
+    Others,
+}
+
+impl Joints {
+    fn of(body: &Body) -> Self {
+        use glam::Vec3;
+        match body.joints[..] {
+            [Joint::Hinge { axis: Vec3::X, anchor: Vec3::ZERO, .. }] => Self::HingeAboutX,
+            [Joint::Hinge { axis: Vec3::Y, anchor: Vec3::ZERO, .. }] => Self::HingeAboutY,
+            [Joint::Hinge { axis: Vec3::Z, anchor: Vec3::ZERO, .. }] => Self::HingeAboutZ,
+            [Joint::Ball { anchor: Vec3::ZERO, .. }] => Self::Ball,
+            _ => Self::Others,
         }
-        let mut dof = 0;
-        for (index, body) in self.bodies.iter().enumerate() {
+    }
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(bodies: &'a [Body]) -> Self {
+        let mut steps = Vec::with_capacity(bodies.len() - 1);
+        let (mut hinges, mut dof) = (Vec::with_capacity(bodies.len() - 1), 0);
+        for (index, body) in bodies.iter().enumerate() {
             let Some(parent) = body.parent else { continue };
-            let mut link = columns.link(parent).at(body.pos);
-            if body.rot != glam::Quat::IDENTITY {
-                link.rot = link.rot * Quat::splat(simd, body.rot);
-            }
+            steps.push(Step {
+                body: index as u16,
+                parent: parent as u16,
+                dof: dof as u16,
+                joints: Joints::of(body),
+                pos: body.pos,
+                rot: (body.rot != glam::Quat::IDENTITY).then(|| body.rot.to_array()),
+            });
             for joint in &body.joints {
-                link = self.moved(simd, link, joint, columns, dof);
+                if let Joint::Hinge { reference, .. } = *joint {
+                    hinges.push((dof, reference));
+                }
                 dof += joint.dofs().len();
             }
-            columns.set_link(index, link);
+        }
+        Self { bodies, steps, hinges }
+    }
+
+    pub fn bodies(&self) -> &'a [Body] {
+        self.bodies
+    }
+
+    /// The hinges' turns depend on no parent, so a loop of their own keeps them off the walk's
+    /// long chain. Blending has left the balls'.
+    #[inline(always)]
+    pub fn find_turns<S: Simd>(&self, dofs: &mut Dofs<S>) {
+        for &(dof, reference) in &self.hinges {
+            (dofs.sin[dof], dofs.cos[dof]) = half_sin_cos::<S>(dofs.pos[dof] - reference);
         }
     }
 
-    /// Moves a link by the joint whose values start at `dof`.
+    /// Places the bodies of one of so many equal parts, after those of the parts before it.
     #[inline(always)]
-    fn moved(
+    pub fn walk_part<S: Simd>(
         &self,
         simd: S,
-        link: Link<S>,
-        joint: &Joint,
-        columns: &Columns<S>,
-        dof: usize,
-    ) -> Link<S> {
-        let (pos, vel) = (&columns.dof_pos[dof..], &columns.dof_vel[dof..]);
-        let (anchor, turn, spin) = match *joint {
-            Joint::Hinge { axis, anchor, .. } => {
-                let half @ (sin, cos) = self.half_angles[dof];
-                match self.own_axes[dof] {
-                    Some(0) => return about::<S, 0>(link, half, vel[0]),
-                    Some(1) => return about::<S, 1>(link, half, vel[0]),
-                    Some(_) => return about::<S, 2>(link, half, vel[0]),
-                    None => {}
+        part: usize,
+        parts: usize,
+        dofs: &Dofs<S>,
+        links: &mut Links<S>,
+    ) {
+        let count = self.steps.len();
+        for step in &self.steps[part * count / parts..(part + 1) * count / parts] {
+            let [body, parent, dof] = [step.body, step.parent, step.dof].map(usize::from);
+            // A whole link would fill the registers, so each part is stored as soon as it is known.
+            let mut rot = Quat::<S>::from_array(links.rot[parent]);
+            let arm = rot * Vec3::splat(simd, step.pos);
+            links.pos[body] = (Vec3(links.pos[parent]) + arm).0;
+            let ang_vel = Vec3(links.ang_vel[parent]);
+            links.vel[body] = ang_vel.cross_add(arm, Vec3(links.vel[parent])).0;
+            if let Some(rest) = step.rot {
+                rot = rot * Quat::splat(simd, glam::Quat::from_array(rest));
+            }
+            let (rot, ang_vel) = match step.joints {
+                Joints::HingeAboutX => about::<S, 0>(rot, ang_vel, dofs, dof),
+                Joints::HingeAboutY => about::<S, 1>(rot, ang_vel, dofs, dof),
+                Joints::HingeAboutZ => about::<S, 2>(rot, ang_vel, dofs, dof),
+                Joints::Ball => {
+                    let rot = rot * ball_turn(dofs, dof);
+                    (rot, ang_vel + rot * Vec3::from_slice(&dofs.vel[dof..]))
                 }
-                let axis = Vec3::splat(simd, axis);
-                (anchor, Quat { v: axis.scaled(sin), w: cos }, (link.rot * axis).scaled(vel[0]))
-            }
-            Joint::Ball { anchor, .. } => {
-                let turn = Quat::from_dofs(pos);
-                (anchor, turn, (link.rot * turn) * Vec3::from_slice(vel))
-            }
-            Joint::Slide { axis, reference, .. } => {
-                return link.slid(Vec3::splat(simd, axis), pos[0] - reference, vel[0]);
-            }
-            Joint::Unplaced { .. } => return link,
-        };
-        if anchor == glam::Vec3::ZERO {
-            link.turned(turn, spin)
-        } else {
-            link.at(anchor).turned(turn, spin).at(-anchor)
+                Joints::Others => {
+                    (links.rot[body], links.ang_vel[body]) = (rot.to_array(), ang_vel.0);
+                    let joints = &self.bodies[body].joints;
+                    links.set(body, moved(simd, links.get(body), joints, dofs, dof));
+                    continue;
+                }
+            };
+            (links.rot[body], links.ang_vel[body]) = (rot.to_array(), ang_vel.0);
         }
     }
 }
 
-/// Turns a link about its own axis `K`, as most hinges do. That leaves out over half the products.
+/// Moves a link by any joints, whose values start at `dof`.
+#[simd]
+#[inline(never)]
+fn moved<S: Simd>(
+    simd: S,
+    mut link: Link<S>,
+    joints: &[Joint],
+    dofs: &Dofs<S>,
+    mut dof: usize,
+) -> Link<S> {
+    for joint in joints {
+        link = match *joint {
+            Joint::Hinge { axis, anchor, .. } => {
+                let axis = Vec3::splat(simd, axis);
+                let turn = Quat { v: axis.scaled(dofs.sin[dof]), w: dofs.cos[dof] };
+                link.turned(anchor, turn, axis.scaled(dofs.vel[dof]))
+            }
+            Joint::Ball { anchor, .. } => {
+                link.turned(anchor, ball_turn(dofs, dof), Vec3::from_slice(&dofs.vel[dof..]))
+            }
+            Joint::Slide { axis, reference, .. } => {
+                link.slid(Vec3::splat(simd, axis), dofs.pos[dof] - reference, dofs.vel[dof])
+            }
+            Joint::Unplaced { .. } => link,
+        };
+        dof += joint.dofs().len();
+    }
+    link
+}
+
+#[inline(always)]
+fn ball_turn<S: Simd>(dofs: &Dofs<S>, dof: usize) -> Quat<S> {
+    Quat { v: Vec3::from_slice(&dofs.sin[dof..]), w: dofs.cos[dof] }
+}
+
+/// A link's rotation and angular velocity, after a hinge about its own axis `K`.
 #[inline(always)]
 fn about<S: Simd, const K: usize>(
-    mut link: Link<S>,
-    (sin, cos): HalfAngle<S>,
-    rate: Floats<S>,
-) -> Link<S> {
+    mut rot: Quat<S>,
+    Vec3(mut spin): Vec3<S>,
+    dofs: &Dofs<S>,
+    dof: usize,
+) -> (Quat<S>, Vec3<S>) {
     let (i, j) = ((K + 1) % 3, (K + 2) % 3);
-    let (Quat { v: Vec3(v), w }, twice) = (link.rot, rate + rate);
+    let (sin, cos, rate): (_, _, Floats<S>) = (dofs.sin[dof], dofs.cos[dof], dofs.vel[dof]);
+    let (Quat { v: Vec3(v), w }, twice) = (rot, rate + rate);
     // The axis in the world is column `K` of the rotation's matrix.
-    let spin = &mut link.ang_vel.0;
     spin[i] = v[i].mul_add(v[K], w * v[j]).mul_add(twice, spin[i]);
     spin[j] = v[j].mul_sub(v[K], w * v[i]).mul_add(twice, spin[j]);
     spin[K] = v[i].mul_add(v[i], v[j] * v[j]).mul_add(-twice, spin[K] + rate);
-    let turned = &mut link.rot;
-    turned.v.0[i] = v[i].mul_add(cos, v[j] * sin);
-    turned.v.0[j] = v[j].mul_sub(cos, v[i] * sin);
-    turned.v.0[K] = v[K].mul_add(cos, w * sin);
-    turned.w = w.mul_sub(cos, v[K] * sin);
-    link
+    rot.v.0[i] = v[i].mul_add(cos, v[j] * sin);
+    rot.v.0[j] = v[j].mul_sub(cos, v[i] * sin);
+    rot.v.0[K] = v[K].mul_add(cos, w * sin);
+    rot.w = w.mul_sub(cos, v[K] * sin);
+    (rot, Vec3(spin))
 }

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use fearless_simd::{Level, Simd};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::field::{ALL_FIELDS, Field};
 use motiondeck_shared::query::{Blending, Looping, QuatOrder, Query, SampleOptions, Times, VelAt};
@@ -15,7 +14,7 @@ use super::fixtures::{
     assert_intact, assert_matches_reference, dataset, dataset_of_pages, dataset_with, skeleton,
 };
 use super::variety::{BLENDINGS, CHANNELS, mixed_skeleton, with_channels};
-use crate::cpu::CpuArena;
+use crate::cpu::{CpuArena, level};
 use crate::ledger::Geometry;
 use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin, Reader, with_threads};
 
@@ -110,14 +109,7 @@ fn random_requests_match_the_reference(backend: &Backend) {
 
 #[test]
 fn older_instruction_sets_match_the_reference() {
-    let mut levels = vec![Level::baseline()];
-    #[cfg(target_arch = "x86_64")]
-    levels.extend(
-        [Level::new().as_sse4_2().map(Simd::level), Level::new().as_avx2().map(Simd::level)]
-            .into_iter()
-            .flatten(),
-    );
-    for level in levels {
+    for level in level::available().into_iter().skip(1) {
         let mut arena = CpuArena::new(BUDGET as usize).unwrap();
         arena.level = level;
         let geometry = Geometry::new(BUDGET, CpuArena::granularity()).unwrap();

@@ -2,92 +2,74 @@
 
 use bytemuck::pod_read_unaligned;
 use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
 use motiondeck_shared::clip::bodies::Row;
 use motiondeck_shared::field::Field;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::Blending;
 
 use super::frames::FramePair;
-use super::pose::{Needs, Pose};
-use crate::cpu::lanes::{Floats, Octets, Quat, Vec3, load};
+use super::pose::Pose;
+use crate::cpu::lanes::{Floats, Quat, Vec3, load};
 use crate::cpu::share::Share;
 
 pub struct Blender {
     blending: Blending,
     stored: Row,
-    /// The most bodies that any field needs.
-    bodies: usize,
     /// The first dof of each ball, if `dof_pos` is needed.
     balls: Vec<usize>,
 }
 
 impl Blender {
-    pub fn new(plan: &Plan, needs: &Needs) -> Self {
-        let fields = [Field::BodyPos, Field::BodyRot, Field::BodyVel, Field::BodyAngVel];
-        Self {
-            blending: plan.blending,
-            stored: Row::new(plan.skeleton),
-            bodies: fields.into_iter().fold(0, |most, field| needs.count(field).max(most)),
-            balls: plan.skeleton.balls().take(needs.count(Field::DofPos)).collect(),
-        }
+    pub fn new(plan: &Plan, pose: &Pose) -> Self {
+        let balls = plan.skeleton.balls().take(pose.counts[Field::DofPos]).collect();
+        Self { blending: plan.blending, stored: Row::new(plan.skeleton), balls }
     }
 
-    #[inline(always)]
+    #[simd]
+    #[inline(never)]
     pub fn blend<S: Simd>(&self, simd: S, frames: &FramePair, blend: f32, pose: &mut Pose) {
-        let (lanes, stored, needs) = (Floats::<S>::LEN, &self.stored, pose.needs);
+        let (lanes, stored, Pose { counts, values, .. }) = (Floats::<S>::LEN, &self.stored, pose);
         let share = Share::splat(simd, self.blending, blend);
-        let of_velocity = self.blending.velocity_share(blend);
-        // All the fields of a few bodies at a time, so that slerps run while memory is busy.
-        for body in (0..self.bodies).step_by(lanes) {
-            for (field, start, share) in [
-                (Field::BodyPos, stored.pos, blend),
-                (Field::BodyVel, stored.vel, of_velocity),
-                (Field::BodyAngVel, stored.ang_vel, of_velocity),
-            ] {
-                if body < needs.count(field) {
-                    let out = &mut pose.values[field][3 * body..][..3 * lanes];
-                    lerp(simd, frames.read(start + 3 * body, 3 * lanes), share, out);
-                }
-            }
-            if body < needs.count(Field::BodyRot) {
-                let [early, late] = frames.read(stored.rot + 4 * body, 4 * lanes);
-                let rot = share.slerp(Quat::load_each(simd, early), Quat::load_each(simd, late));
-                rot.store_each(&mut pose.values[Field::BodyRot][4 * body..][..4 * lanes]);
+        let (slerp, of_velocity) = (share.slerp(), self.blending.velocity_share(blend));
+        for (field, first, floats, share) in [
+            (Field::BodyPos, stored.pos, 3, blend),
+            (Field::BodyVel, stored.vel, 3, of_velocity),
+            (Field::BodyAngVel, stored.ang_vel, 3, of_velocity),
+            (Field::DofVel, stored.dof_vel, 1, of_velocity),
+        ] {
+            let out = &mut values[field][..(floats * counts[field]).next_multiple_of(lanes)];
+            for ([early, late], out) in frames.zip(first, lanes, out) {
+                let (early, late) = (vector(simd, early), vector(simd, late));
+                (late - early).mul_add(share, early).store_slice(out);
             }
         }
 
-        for dof in (0..needs.count(Field::DofVel)).step_by(lanes) {
-            let out = &mut pose.values[Field::DofVel][dof..][..lanes];
-            lerp(simd, frames.read(stored.dof_vel + dof, lanes), of_velocity, out);
-        }
-        let (dofs, out) = (needs.count(Field::DofPos), &mut *pose.values[Field::DofPos]);
-        for dof in (0..dofs).step_by(lanes) {
-            let [early, late] = vectors(simd, frames.read(stored.dof_pos + dof, lanes), 0);
-            share.dof(early, late - early).store_slice(&mut out[dof..][..lanes]);
+        let out = &mut values[Field::DofPos][..counts[Field::DofPos].next_multiple_of(lanes)];
+        for ([early, late], out) in frames.zip(stored.dof_pos, lanes, out) {
+            let (early, late) = (vector(simd, early), vector(simd, late));
+            share.dof(early, late - early).store_slice(out);
         }
         for balls in self.balls.chunks(lanes) {
-            let [early, late] = frames.reread(stored.dof_pos);
-            let rot = share.slerp(ball_rot(simd, early, balls), ball_rot(simd, late, balls));
+            let [early, late] = frames.from(stored.dof_pos);
+            let rot = slerp.between(ball_rot(simd, early, balls), ball_rot(simd, late, balls));
             let Vec3([x, y, z]) = rot.log();
             for (lane, &dof) in balls.iter().enumerate() {
                 out[dof..dof + 3].copy_from_slice(&[x[lane], y[lane], z[lane]]);
             }
         }
+
+        let out = &mut values[Field::BodyRot][..4 * counts[Field::BodyRot].next_multiple_of(lanes)];
+        for ([early, late], out) in frames.zip(stored.rot, 4 * lanes, out) {
+            let (early, late) = (Quat::load_each(simd, early), Quat::load_each(simd, late));
+            slerp.between(early, late).store_each(out);
+        }
     }
 }
 
 #[inline(always)]
-fn lerp<S: Simd>(simd: S, frames: [&[u8]; 2], share: f32, out: &mut [f32]) {
-    for (index, out) in out.chunks_exact_mut(Floats::<S>::LEN).enumerate() {
-        let [early, late] = vectors(simd, frames, index);
-        (late - early).mul_add(share, early).store_slice(out);
-    }
-}
-
-#[inline(always)]
-fn vectors<S: Simd>(simd: S, [early, late]: [&[u8]; 2], index: usize) -> [Floats<S>; 2] {
-    let at = index * Octets::<S>::LEN;
-    [load(simd, early, at).bitcast(), load(simd, late, at).bitcast()]
+fn vector<S: Simd>(simd: S, bytes: &[u8]) -> Floats<S> {
+    load(simd, bytes, 0).bitcast()
 }
 
 /// A ball in each lane, from a frame's dofs. Spare lanes repeat the last.

@@ -25,20 +25,19 @@ impl<'a> FramePair<'a> {
     pub fn new(
         pages: Pages<'a>,
         layout: FrameLayout,
-        [place, upcoming]: [&Place; 2],
+        [place, upcoming]: [&Place<'a>; 2],
         copy: &'a mut Vec<u8>,
     ) -> Self {
         let [_, early, late, _] = place.cursor.frames;
         let window = layout.offset(early)..layout.offset(late + 1);
-        let mut bytes = pages.rest_of_run(place.clip, window.clone());
+        let mut bytes = place.frames;
         if bytes.len() < window.len() + SLACK {
-            copy.clear();
-            copy.reserve(window.len() + SLACK);
-            pages.parts(place.clip, window.clone()).for_each(|part| copy.extend(part));
-            copy.resize(window.len() + SLACK, 0);
-            bytes = copy;
+            bytes = pages.rest_of_run(place.clip, window.clone());
         }
-        let next = pages.rest_of_page(upcoming.clip, layout.offset(upcoming.cursor.frames[1]));
+        if bytes.len() < window.len() + SLACK {
+            bytes = pages.padded_copy(place.clip, window.clone(), SLACK, copy);
+        }
+        let next = upcoming.frames;
         Self {
             early: bytes,
             late: &bytes[window.len() - layout.stride..],
@@ -46,22 +45,37 @@ impl<'a> FramePair<'a> {
         }
     }
 
-    /// The bytes of `count` floats in each frame. Fetching just as much as is read keeps memory
-    /// busy but never swamped, which is a third faster than asking for whole frames at once.
+    /// Cuts `out` into parts of `floats`, each beside its bytes in the two frames from `first` on.
+    ///
+    /// It fetches just as much as it reads. That keeps memory busy but never swamped, and is a third
+    /// faster than asking for whole frames at once.
     #[inline(always)]
-    pub fn read(&self, first: usize, count: usize) -> [&'a [u8]; 2] {
-        let (at, bytes) = (4 * first, 4 * count);
-        for line in 0..bytes.div_ceil(CACHE_LINE_BYTES) {
-            for start in self.upcoming {
-                prefetch_line(start.wrapping_add(at + line * CACHE_LINE_BYTES).cast());
-            }
-        }
-        [&self.early[at..][..bytes], &self.late[at..][..bytes]]
+    pub fn zip<'b>(
+        &self,
+        first: usize,
+        floats: usize,
+        out: &'b mut [f32],
+    ) -> impl Iterator<Item = ([&'a [u8]; 2], &'b mut [f32])> {
+        let ([early, late], bytes) = (self.from(first), 4 * floats);
+        let [early, late] = [&early[..4 * out.len()], &late[..4 * out.len()]];
+        let [next_early, next_late] = self.upcoming;
+        let frames = early.chunks_exact(bytes).zip(late.chunks_exact(bytes));
+        frames.zip(out.chunks_exact_mut(floats)).enumerate().map(
+            #[inline(always)]
+            move |(part, ((early, late), out))| {
+                for line in 0..bytes.div_ceil(CACHE_LINE_BYTES) {
+                    let at = 4 * first + part * bytes + line * CACHE_LINE_BYTES;
+                    prefetch_line(next_early.wrapping_add(at).cast());
+                    prefetch_line(next_late.wrapping_add(at).cast());
+                }
+                ([early, late], out)
+            },
+        )
     }
 
-    /// Both frames from a float on, where [`Self::read`] has already been.
+    /// Both frames from a float on.
     #[inline(always)]
-    pub fn reread(&self, first: usize) -> [&'a [u8]; 2] {
+    pub fn from(&self, first: usize) -> [&'a [u8]; 2] {
         [&self.early[4 * first..], &self.late[4 * first..]]
     }
 }

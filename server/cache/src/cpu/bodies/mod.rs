@@ -1,7 +1,7 @@
 //! `sample` in the `bodies` layout. `motiondeck_shared::reference` is the same, written plainly.
 //!
 //! A stored frame already looks like a row of the answer, so rows go one at a time, with the lanes
-//! across a row's floats or bodies, and mostly straight into the caller's arrays.
+//! across a row's floats or bodies.
 
 mod blend;
 mod frames;
@@ -9,21 +9,22 @@ mod place;
 mod pose;
 
 use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
 use motiondeck_shared::sample::Outputs;
 
 use self::blend::Blender;
 use self::frames::FramePair;
-use self::pose::{Needs, Pose};
+use self::pose::Pose;
 use super::channels::Channels;
-use super::lookahead::Lookahead;
-use super::memory::Pages;
+use super::lookahead::{BATCH, Lookahead};
+use super::memory::{Pages, prefetch_line};
 use crate::arena::{Call, SampleFailure};
 
 /// Rows between asking for frames and blending them. More would crowd the first-level cache.
 const FETCH_LEAD: usize = 2;
 
 /// Fills `out` with the call's rows from `first_row` on.
-#[inline(always)]
+#[simd]
 pub fn sample<S: Simd>(
     simd: S,
     pages: Pages,
@@ -32,22 +33,24 @@ pub fn sample<S: Simd>(
     mut out: Outputs,
 ) -> Result<(), SampleFailure> {
     let (plan, layout) = (call.plan, call.plan.frame_layout());
-    let mut ahead = Lookahead::new(pages, call, first_row..first_row + out.rows())?;
-    let (needs, mut channels) = (Needs::new(plan), Channels::new(pages, plan));
-    let (blender, mut spare, mut copy) = (Blender::new(plan, &needs), needs.spare(), Vec::new());
-    for row in 0..out.rows() {
-        ahead.advance()?;
-        let place = ahead.current();
-        let upcoming = ahead.upcoming(FETCH_LEAD).unwrap_or(place);
-        let frames = FramePair::new(pages, layout, [place, upcoming], &mut copy);
-        let mut rest = out.rows_from(row);
-        let mut pose = Pose::new(&needs, &mut rest, &mut spare);
-        blender.blend(simd, &frames, place.cursor.blend, &mut pose);
-        place::in_world(simd, &mut pose, place.cursor.travel, &call.rows.get(first_row + row));
-        place::derive_fields(&mut pose, plan);
-        pose.write(rest);
+    let mut ahead = Lookahead::new(simd, pages, call, first_row..first_row + out.rows())?;
+    let (mut pose, mut channels) = (Pose::new(plan), Channels::new(pages, plan));
+    let (blender, mut copy) = (Blender::new(plan, &pose), Vec::new());
+    for batch in (0..out.rows()).step_by(BATCH) {
+        ahead.advance(simd)?;
+        // Back to back, their pages' TLB misses overlap.
+        ahead.upcoming.iter().for_each(|place| prefetch_line(place.frames.as_ptr().cast()));
+        for (index, place) in ahead.current.iter().enumerate() {
+            let (row, upcoming) = (batch + index, ahead.row(index + FETCH_LEAD).unwrap_or(place));
+            let frames = FramePair::new(pages, layout, [place, upcoming], &mut copy);
+            pose.fetch(&mut out, row);
+            blender.blend(simd, &frames, place.cursor.blend, &mut pose);
+            place::in_world(simd, &mut pose, place.cursor.travel, &call.rows.get(first_row + row));
+            place::derive_fields(&mut pose, plan);
+            pose.write(simd, &mut out, row);
+        }
         if let Some(channels) = &mut channels {
-            channels.fill(&ahead, &mut out, row)?;
+            channels.fill(&ahead, &mut out, batch)?;
         }
     }
     Ok(())

@@ -21,7 +21,7 @@ pub fn in_world<S: Simd>(simd: S, pose: &mut Pose, [x, y]: [f32; 2], row: &Row) 
                 (*x, *y) = (cos * *x - sin * *y, sin * *x + cos * *y);
             }
         }
-        let (lanes, bodies) = (Floats::<S>::LEN, pose.needs.count(Field::BodyRot));
+        let (lanes, bodies) = (Floats::<S>::LEN, pose.counts[Field::BodyRot]);
         for body in (0..bodies).step_by(lanes) {
             let floats = &mut pose.values[Field::BodyRot][4 * body..][..4 * lanes];
             let rot = Quat::load_each(simd, bytemuck::cast_slice(floats));
@@ -33,7 +33,7 @@ pub fn in_world<S: Simd>(simd: S, pose: &mut Pose, [x, y]: [f32; 2], row: &Row) 
     if shift != Vec3::ZERO {
         // Four bodies' positions are a whole number of the narrowest vectors.
         let shifts: [f32; 12] = bytemuck::cast([shift; 4]);
-        let fours = pose.needs.count(Field::BodyPos).div_ceil(4);
+        let fours = pose.counts[Field::BodyPos].div_ceil(4);
         for four in &mut pose.values[Field::BodyPos].as_chunks_mut::<12>().0[..fours] {
             four.iter_mut().zip(shifts).for_each(|(pos, shift)| *pos += shift);
         }
@@ -42,15 +42,15 @@ pub fn in_world<S: Simd>(simd: S, pose: &mut Pose, [x, y]: [f32; 2], row: &Row) 
 
 /// Fills the local rotations, and moves velocities to centres of mass.
 #[inline(always)]
-pub fn derive_fields(Pose { needs, values }: &mut Pose, plan: &Plan) {
+pub fn derive_fields(Pose { counts, values, .. }: &mut Pose, plan: &Plan) {
     let [.., rot, vel, ang_vel, local_rot] = &mut values.0;
     let (bodies, rot) = (plan.skeleton.bodies(), |body| glam::Quat::from_slice(&rot[4 * body..]));
-    for (index, body) in bodies[..needs.count(Field::LocalRot)].iter().enumerate() {
+    for (index, body) in bodies[..counts[Field::LocalRot]].iter().enumerate() {
         let local = body.parent.map_or(rot(index), |parent| rot(parent).conjugate() * rot(index));
         local.write_to_slice(&mut local_rot[4 * index..]);
     }
     if plan.at_com {
-        for (index, body) in bodies[..needs.count(Field::BodyVel)].iter().enumerate() {
+        for (index, body) in bodies[..counts[Field::BodyVel]].iter().enumerate() {
             let arm = rot(index) * Vec3A::from(body.com.unwrap_or_default());
             let gain = Vec3A::from_slice(&ang_vel[3 * index..]).cross(arm);
             (Vec3A::from_slice(&vel[3 * index..]) + gain).write_to_slice(&mut vel[3 * index..]);

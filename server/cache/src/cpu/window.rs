@@ -1,0 +1,63 @@
+//! The bytes that a row reads in the `joints` layout.
+
+use motiondeck_shared::clip::joints::ROOT_BYTES;
+use motiondeck_shared::clip::{FrameLayout, Header};
+use motiondeck_shared::plan::Plan;
+
+use super::lookahead::Place;
+use super::memory::{Pages, prefetch_guess};
+
+/// Dofs are read in whole vectors, so each of these runs on past the last dof with any bytes at all.
+pub struct Window<'a> {
+    pub lows: &'a [u8],
+    pub steps: &'a [u8],
+    /// The cursor's four.
+    pub frames: [&'a [u8]; 4],
+}
+
+/// Reads windows where they lie, or copies those that are too near a page's end.
+pub struct Windows<'a> {
+    pages: Pages<'a>,
+    layout: FrameLayout,
+    dofs: usize,
+    /// How many dofs are read, in whole vectors.
+    padded: usize,
+    copies: [Vec<u8>; 2],
+}
+
+impl<'a> Windows<'a> {
+    pub fn new(pages: Pages<'a>, plan: &Plan, padded: usize) -> Self {
+        let (layout, dofs) = (plan.frame_layout(), plan.skeleton.dof_count());
+        Self { pages, layout, dofs, padded, copies: Default::default() }
+    }
+
+    /// Starts fetching a row's window.
+    #[inline(always)]
+    pub fn fetch(&self, place: &Place) {
+        prefetch_guess(place.start, self.layout.offset(0));
+        prefetch_guess(place.frames, 4 * self.layout.stride);
+    }
+
+    #[inline(always)]
+    pub fn of<'b>(&'b mut self, place: &'b Place) -> Window<'b> {
+        let Self { pages, layout, dofs, padded, copies: [start_copy, frames_copy] } = self;
+        let (lows, steps) = (size_of::<Header>(), size_of::<Header>() + 4 * *dofs);
+        let (range_bytes, frame_bytes) = (4 * *padded, ROOT_BYTES + 2 * *padded);
+        let [a, b, c, d] = place.cursor.frames;
+
+        let (mut start, mut frames) = (place.start, place.frames);
+        if start.len() < steps + range_bytes {
+            start = pages.padded_copy(place.clip, 0..layout.offset(0), range_bytes, start_copy);
+        }
+        if frames.len() < 3 * layout.stride + frame_bytes {
+            let range = layout.offset(a)..layout.offset(d + 1);
+            frames = pages.padded_copy(place.clip, range, frame_bytes, frames_copy);
+        }
+        let frame = |frame: u32| &frames[(frame - a) as usize * layout.stride..][..frame_bytes];
+        Window {
+            lows: &start[lows..][..range_bytes],
+            steps: &start[steps..][..range_bytes],
+            frames: [frame(a), frame(b), frame(c), frame(d)],
+        }
+    }
+}
