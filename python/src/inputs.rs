@@ -4,7 +4,7 @@ use motiondeck::internal::cache::cuda::{DeviceArrays, Element, Input};
 use motiondeck::{Query, Times};
 use pyo3::prelude::*;
 
-use crate::arrays::{Dtype, Place, View};
+use crate::arrays::{Axes, Dtype, Place, View};
 use crate::errors::refusal;
 
 /// Clips, times or frames, yaw and offset as `_sampling.py` lends them, and whether it is frames.
@@ -14,7 +14,7 @@ type Maybe<'py> = Option<Bound<'py, PyAny>>;
 /// Inputs of the right types, in one place, whose shapes agree.
 pub struct Inputs {
     /// `[]`, `[B]` or `[B, K]`: what every result's shape starts with.
-    pub batch: Vec<usize>,
+    pub batch: Axes<usize>,
     pub place: Place,
     pub in_frames: bool,
     /// With none, query i reads row i.
@@ -107,7 +107,7 @@ impl Inputs {
         ];
         for (name, view, one) in each {
             let Some(view) = view else { continue };
-            if view.shape == one {
+            if view.shape[..] == *one {
                 view.broadcast(queries);
             } else if view.shape.split_first() != Some((&queries, one))
                 && (queries, view.count()) != (0, 0)

@@ -74,7 +74,7 @@ impl Port {
         for (name, array) in lent {
             let (name, view): (String, _) = (name.extract()?, View::of(&array)?);
             columns.push(self.column(&name, &view)?);
-            blanks.set_item(&name, empty.call1((&view.shape, view.dtype.to_string()))?)?;
+            blanks.set_item(&name, empty.call1((&view.shape[..], view.dtype.to_string()))?)?;
             arrays.push((name, view));
         }
         // SAFETY: the columns are of this GPU, and the download keeps their arrays.
@@ -106,7 +106,7 @@ impl Download {
         let arrays = PyDict::new(py);
         for ((name, view), bytes) in self.arrays.iter().zip(columns.map_err(raise)?) {
             let values = host::vector(py, &bytes, &view.dtype.to_string())?;
-            arrays.set_item(name, values.call_method1("reshape", (&view.shape,))?)?;
+            arrays.set_item(name, values.call_method1("reshape", (&view.shape[..],))?)?;
         }
         Ok(arrays)
     }

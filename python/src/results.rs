@@ -7,14 +7,14 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString};
 
-use crate::arrays::{Dtype, View, host};
+use crate::arrays::{Axes, Dtype, View, host};
 use crate::errors::refusal;
 use crate::inputs::Inputs;
 
 /// One array of a result.
 pub struct Wanted<'py> {
     pub name: Bound<'py, PyString>,
-    pub shape: Vec<usize>,
+    pub shape: Axes<usize>,
     /// `None` for a channel.
     pub field: Option<Field>,
 }
@@ -31,13 +31,15 @@ pub fn wanted<'py>(py: Python<'py>, plan: &Plan, batch: &[usize]) -> Vec<Wanted<
             (Subject::Bodies, floats) => &[plan.bodies.len(), floats],
         };
         let name = names[field as usize].bind(py).clone();
-        Wanted { name, shape: [batch, row].concat(), field: Some(field) }
+        Wanted { name, shape: batch.iter().chain(row).copied().collect(), field: Some(field) }
     });
     let channels = plan.channels.iter().map(|spec| {
         let shape = batch.iter().copied().chain(spec.shape.iter().map(|&size| size.into()));
         Wanted { name: PyString::new(py, &spec.name), shape: shape.collect(), field: None }
     });
-    fields.chain(channels).collect()
+    let mut wanted = Vec::with_capacity(ALL_FIELDS.len() + plan.channels.len());
+    wanted.extend(fields.chain(channels));
+    wanted
 }
 
 /// New NumPy arrays by name, and a view of each.
@@ -47,8 +49,8 @@ pub fn allocate<'py>(
 ) -> PyResult<(Bound<'py, PyDict>, Vec<View>)> {
     let (state, mut views) = (PyDict::new(py), Vec::with_capacity(wanted.len()));
     for Wanted { name, shape, .. } in wanted {
-        let array = host::empty(py, shape)?;
-        views.push(View::of(&array)?);
+        let (array, view) = host::empty(py, shape)?;
+        views.push(view);
         state.set_item(name, array)?;
     }
     Ok((state, views))
@@ -125,7 +127,7 @@ fn fault(view: &View, shape: &[usize], inputs: &Inputs) -> Option<String> {
         )
     } else if view.dtype != Dtype::Float(4) {
         format!("is {}; give float32", view.dtype)
-    } else if view.shape != shape {
+    } else if view.shape[..] != *shape {
         format!("has the shape {:?}; give {shape:?}", view.shape)
     } else if !view.is_writable {
         "is read-only; give an array that can be written".into()

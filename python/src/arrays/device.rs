@@ -78,7 +78,7 @@ impl DeviceArray {
         let (view, gpu) = (View::of(array)?, Gpu::open(number).map_err(raise)?);
         let upload = || DeviceBuffer::upload(&callers(&gpu, stream), &view.extent_bytes());
         let buffer = array.py().detach(upload).map_err(raise)?;
-        Ok(Self::new(buffer, (&gpu, number), view.dtype, view.shape))
+        Ok(Self::new(buffer, (&gpu, number), view.dtype, view.shape.to_vec()))
     }
 
     /// Keeps `inputs` for as long as its memory.
@@ -153,8 +153,13 @@ pub fn copy_to_host<'py>(name: String, capsule: &Bound<'py, PyAny>) -> PyResult<
         }
     };
     let offset = if bytes.is_empty() { 0 } else { view.address - extent.start };
-    let layout =
-        (view.shape, view.dtype.to_string(), PyByteArray::new(py, &bytes), offset, view.strides);
+    let layout = (
+        &view.shape[..],
+        view.dtype.to_string(),
+        PyByteArray::new(py, &bytes),
+        offset,
+        &view.strides[..],
+    );
     py.import("numpy")?.call_method1("ndarray", layout)
 }
 

@@ -10,7 +10,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use super::view::{Dtype, Place, View};
+use super::view::{Axes, Dtype, Place, View};
 
 const CPU: i32 = 1;
 pub const CUDA: i32 = 2;
@@ -152,7 +152,7 @@ fn describe(managed: Managed, owner: &Bound<PyAny>) -> PyResult<View> {
     };
     // SAFETY: a list that is not null has an entry for each axis.
     let axes = |list: *const i64| (0..tensor.axes as usize).map(move |at| unsafe { *list.add(at) });
-    let shape: Vec<usize> = axes(tensor.shape).map(|size| size as usize).collect();
+    let shape: Axes<usize> = axes(tensor.shape).map(|size| size as usize).collect();
     let mut strides =
         if tensor.strides.is_null() { row_major(&shape) } else { axes(tensor.strides).collect() };
     strides.iter_mut().for_each(|stride| *stride *= dtype.bytes() as i64);
@@ -174,6 +174,6 @@ fn describe(managed: Managed, owner: &Bound<PyAny>) -> PyResult<View> {
     })
 }
 
-pub fn row_major(shape: &[usize]) -> Vec<i64> {
+pub fn row_major(shape: &[usize]) -> Axes<i64> {
     (1..=shape.len()).map(|next| shape[next..].iter().product::<usize>() as i64).collect()
 }

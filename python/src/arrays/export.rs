@@ -58,7 +58,8 @@ impl Export {
     }
 
     fn lend<M: Managed>(self, py: Python) -> PyResult<Bound<PyCapsule>> {
-        let lists = [self.shape.iter().map(|&size| size as i64).collect(), row_major(&self.shape)];
+        let lists =
+            [self.shape.iter().map(|&size| size as i64).collect(), row_major(&self.shape).to_vec()];
         let tensor = Tensor {
             data: std::ptr::without_provenance_mut(self.address as usize),
             device: [CUDA, self.gpu as i32],

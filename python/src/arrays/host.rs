@@ -3,14 +3,18 @@
 //! The allocator gives large blocks back to the system as they are freed, and faulting fresh ones in
 //! takes longer than sampling into them. So the memory of large results is kept for the next call.
 
+#![expect(unsafe_code, reason = "makes arrays without clearing them")]
+
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
+use numpy::{PyArrayDyn, PyArrayMethods};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyDict, PyTuple};
 
+use super::view::View;
 use crate::process::lock;
 
 /// From here on, glibc maps a block of its own.
@@ -57,21 +61,24 @@ impl Drop for Block {
     }
 }
 
-/// A float32 array whose values are not set.
-pub fn empty<'py>(py: Python<'py>, shape: &[usize]) -> PyResult<Bound<'py, PyAny>> {
-    static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+/// A float32 array whose values are not set, and a view of it.
+pub fn empty<'py>(py: Python<'py>, shape: &[usize]) -> PyResult<(Bound<'py, PyAny>, View)> {
     static AS_ARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    static FLOAT32: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
     let bytes = shape.iter().fold(size_of::<f32>(), |bytes, &size| bytes.saturating_mul(size));
-    if bytes < LARGE_BYTES {
-        let float32 = FLOAT32.import(py, "numpy", "float32")?;
-        return EMPTY.import(py, "numpy", "empty")?.call1((PyTuple::new(py, shape)?, float32));
-    }
-    let mut memory = take(bytes.saturating_add(ALIGNMENT))?;
-    let address = memory.as_mut_ptr().expose_provenance().next_multiple_of(ALIGNMENT);
-    let block = Block { memory, address, shape: shape.into() };
-    AS_ARRAY.import(py, "numpy", "asarray")?.call1((block,))
+    let (array, address) = if bytes < LARGE_BYTES {
+        // SAFETY: any bits are a float, and the caller fills the array before Python sees it.
+        let array = unsafe { PyArrayDyn::<f32>::new(py, shape, false) };
+        let address = array.data().expose_provenance();
+        (array.into_any(), address)
+    } else {
+        let mut memory = take(bytes.saturating_add(ALIGNMENT))?;
+        let address = memory.as_mut_ptr().expose_provenance().next_multiple_of(ALIGNMENT);
+        let block = Block { memory, address, shape: shape.into() };
+        (AS_ARRAY.import(py, "numpy", "asarray")?.call1((block,))?, address)
+    };
+    let view = View::of_new_floats(&array, address, shape);
+    Ok((array, view))
 }
 
 fn take(bytes: usize) -> PyResult<Vec<u8>> {

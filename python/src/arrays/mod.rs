@@ -8,4 +8,4 @@ mod view;
 
 pub use self::device::{DeviceArray, copy_to_host};
 pub use self::dlpack::Loan;
-pub use self::view::{Dtype, Place, View};
+pub use self::view::{Axes, Dtype, Place, View};

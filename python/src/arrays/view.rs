@@ -9,8 +9,12 @@ use std::ops::Range;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
+use smallvec::{SmallVec, smallvec};
 
 use super::dlpack::{self, Loan};
+
+/// One number for each axis. A `sample` makes dozens of these, so they stay off the heap.
+pub type Axes<T> = SmallVec<[T; 4]>;
 
 /// Where an array's memory is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,9 +72,9 @@ pub struct View {
     pub address: usize,
     pub place: Place,
     pub dtype: Dtype,
-    pub shape: Vec<usize>,
+    pub shape: Axes<usize>,
     /// In bytes.
-    pub strides: Vec<i64>,
+    pub strides: Axes<i64>,
     pub is_writable: bool,
     pub(super) _owner: Py<PyAny>,
 }
@@ -126,6 +130,14 @@ impl View {
         })
     }
 
+    /// Of a writable, row-major float32 array that was just made on the host.
+    pub(super) fn of_new_floats(array: &Bound<PyAny>, address: usize, shape: &[usize]) -> Self {
+        let mut strides = dlpack::row_major(shape);
+        strides.iter_mut().for_each(|stride| *stride *= size_of::<f32>() as i64);
+        let (place, dtype, _owner) = (Place::Host, Dtype::Float(4), array.clone().unbind());
+        Self { address, place, dtype, shape: shape.into(), strides, is_writable: true, _owner }
+    }
+
     pub fn count(&self) -> usize {
         self.shape.iter().product()
     }
@@ -179,7 +191,8 @@ impl View {
     /// Makes a contiguous array one of a single axis.
     pub fn flatten(&mut self) {
         assert!(self.is_contiguous());
-        (self.shape, self.strides) = (vec![self.count()], vec![self.dtype.bytes() as i64]);
+        (self.shape, self.strides) =
+            (smallvec![self.count()], smallvec![self.dtype.bytes() as i64]);
     }
 
     /// The sizes and strides of at most two axes, as those of exactly two.
