@@ -54,7 +54,8 @@ def main() -> int:
     for name in arguments.rows:
         start = time.monotonic()
         outcomes[name] = run(ROWS[name])
-        publish.save(name, outcomes[name])
+        if not arguments.cpu_time:
+            publish.save(name, outcomes[name])
         print(f"{name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
     if arguments.json:
         rows = {name: report.to_json(outcome) for name, outcome in outcomes.items()}

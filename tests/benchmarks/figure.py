@@ -47,14 +47,15 @@ class Figure:
         """Both in the target's own terms."""
         match self.target:
             case Target("faster", times):
-                return f"{self.baseline / self.value:.1f} times as fast", f"{times:g} times"
+                least = "no slower" if times == 1 else f"at least {times:g} times"
+                return f"{self.baseline / self.value:.1f} times as fast", least
             case Target("within", times):
                 return f"{self.value / self.baseline:.2f} times as much", f"at most {times:g} times"
             case Target("beyond", margin):
                 more = self.show(self.value - self.baseline)
                 return f"{more} more", f"at most {self.show(margin)} more"
             case Target("most", limit):
-                return "", f"at most {self.show(limit)}"
+                return "", f"at most {self.show(limit)}".strip() if limit else "none"
         return f"{self.baseline / self.value:.2g} times as fast" if self.baselines else "", ""
 
     def show(self, value: float) -> str:

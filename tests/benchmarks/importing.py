@@ -29,10 +29,11 @@ def run_import(source: Path, count: int, watch_memory: bool) -> tuple[float, flo
     store, report = source.with_name("store"), source.with_name("report.json")
     options = clips.flags({"robot": real_data(clips.ASAP_G1), "store": store})
     peaks: list[float] = []
-    with report.open("wb") as out:
+    log = source.with_name("log")
+    with report.open("wb") as out, log.open("wb") as errors:
         start = time.perf_counter()
         command = [str(BINARY), "info", str(source), *options, "--strict", "--json"]
-        process = subprocess.Popen(command, stdout=out)
+        process = subprocess.Popen(command, stdout=out, stderr=errors)
         watcher = threading.Thread(target=lambda: peaks.extend(anonymous_mib(process.pid)))
         if watch_memory:
             watcher.start()
@@ -40,7 +41,7 @@ def run_import(source: Path, count: int, watch_memory: bool) -> tuple[float, flo
         taken = time.perf_counter() - start
     if watch_memory:
         watcher.join()
-    assert status == 0, f"{source.name} did not import"
+    assert status == 0, log.read_text()
     assert len(json.loads(report.read_text())["clips"]) == count
     shutil.rmtree(store)
     return taken, max(peaks) if watch_memory else 0
