@@ -99,7 +99,7 @@ def reload_phc(folder: Path) -> bool:
     for cycle in range(1, CYCLES + 1):
         load(library, SLOTS, random_sample=True)
         state = library.get_motion_state(slots, torch.full([SLOTS], 0.5))
-        expected = bodies[library._curr_motion_ids.numpy()]
+        expected = bodies[np.asarray(library._curr_motion_ids)]
         worst = max(worst, np.abs(state["rg_pos"].numpy() - expected).max())
         if cycle in (BASELINE_CYCLE, CYCLES):
             measured[cycle] = footprint()
