@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "passes on the contract of a launch")]
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLockReadGuard};
 
 use cudarc::driver::sys::CUstream;
@@ -24,6 +25,8 @@ pub struct Roster {
     skeleton: u32,
     /// Readers share it, and an assignment keeps them out.
     seated: std::sync::RwLock<Seated>,
+    /// Samples into host memory that are under way.
+    filling: AtomicUsize,
 }
 
 struct Seated {
@@ -51,6 +54,7 @@ impl Roster {
             access,
             skeleton,
             seated: Seated { dataset, clips, lost: BTreeSet::new() }.into(),
+            filling: AtomicUsize::new(0),
         })
     }
 
@@ -94,6 +98,11 @@ impl Roster {
     /// See [`RowTenure::foresee`]. It holds up neither samples nor assignments.
     pub fn foresee(&self, dataset: &Arc<Dataset>, upcoming: &[u32]) -> Result<bool> {
         self.access.tenure.foresee(dataset, upcoming)
+    }
+
+    /// Whether a sample into host memory is under way. It is a hint, and orders nothing.
+    pub(crate) fn is_filling(&self) -> bool {
+        self.filling.load(Relaxed) > 0
     }
 
     /// See [`Pin::retire`](crate::Pin::retire).
@@ -152,7 +161,11 @@ impl Reader for Roster {
 
     fn fill(&self, plan: (u32, &Plan), rows: &Rows, out: Outputs) -> Result<()> {
         let seated = self.readable()?;
-        self.access.fill(plan, rows, out, || seated.explain_rejection(rows.query().clips, plan.1))
+        let explain = || seated.explain_rejection(rows.query().clips, plan.1);
+        self.filling.fetch_add(1, Relaxed);
+        let filled = self.access.fill(plan, rows, out, explain);
+        self.filling.fetch_sub(1, Relaxed);
+        filled
     }
 
     unsafe fn launch(

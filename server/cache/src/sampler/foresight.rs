@@ -10,6 +10,9 @@ use crate::roster::Roster;
 
 /// A load from a source that has stopped answering must not hold up the end of the process.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// Long enough for a trainer to get from a reset to its next sample.
+const PAUSE: Duration = Duration::from_millis(1);
+const MOST_PAUSES: usize = 10;
 
 /// What some rosters will need next.
 pub struct Forecast {
@@ -67,12 +70,31 @@ fn load_ahead(latest: &Mutex<Option<Forecast>>, woken: &Receiver<()>) {
         if closed {
             return;
         }
+        if unfinished.is_none() {
+            let_a_sample_go_first(latest);
+        }
         let newer = latest.lock().unwrap_or_else(PoisonError::into_inner).take();
         unfinished = newer.or(unfinished).and_then(Forecast::load_some);
     }
 }
 
+/// Trainers sample straight after they reset, and on the CPU that may take every core. A loader that
+/// had caught up can afford to wait for it.
+fn let_a_sample_go_first(latest: &Mutex<Option<Forecast>>) {
+    for _ in 0..MOST_PAUSES {
+        std::thread::sleep(PAUSE);
+        let latest = latest.lock().unwrap_or_else(PoisonError::into_inner);
+        if !latest.as_ref().is_some_and(Forecast::is_being_sampled) {
+            return;
+        }
+    }
+}
+
 impl Forecast {
+    fn is_being_sampled(&self) -> bool {
+        self.upcoming.iter().filter_map(|(roster, _)| roster.upgrade()).any(|it| it.is_filling())
+    }
+
     /// Returns what is left to do. Errors are dropped: whichever reset needs the clip loads it
     /// again and gets the error itself, so that what fails does not depend on timing.
     fn load_some(mut self) -> Option<Self> {
