@@ -31,7 +31,7 @@ START = """
         return log.read_text().splitlines()
 
     def looks():
-        "Waits until the thread has twice been asleep, and so has seen the files as they are now."
+        "Waits until the thread has looked twice, and so has seen the files as they are now."
         tasks = Path("/proc/self/task").iterdir()
         (task,) = [it for it in tasks if (it / "comm").read_text() == "deck-watch\\n"]
         reads = lambda: (task / "io").read_text().split()[1]
@@ -99,7 +99,7 @@ def test_a_pin_that_the_host_has_no_room_for_is_an_error_and_can_be_repeated(on_
     script = """
     deck = motiondeck.open(device="cpu", budget="256MiB")
     leave(3)
-    print(refusal(motiondeck.Error, deck.pin))
+    print(refusal(motiondeck.BudgetError, deck.pin))
     assert deck.stats()["holders"] == []
     leave(50)
     deck.pin()

@@ -35,13 +35,13 @@ def cuts(folder, count):
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    """About 100 MiB in the joints layout."""
-    return cuts(tmp_path_factory.mktemp("large"), 400)
+    """About 130 MiB in the joints layout."""
+    return cuts(tmp_path_factory.mktemp("large"), 600)
 
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    """About as much in the bodies layout."""
+    """About 70 MiB in the bodies layout."""
     return cuts(tmp_path_factory.mktemp("small"), 12)
 
 
@@ -84,7 +84,7 @@ def test_everything_pinned_on_the_cpu_takes_what_was_planned(large, python):
     exec(pinning)
     print(status("VmHWM") - before)
     """
-    measured = int(python(script, setup["python"]))
+    measured = int(python(script, setup["python"], env={"MOTIONDECK_THREADS": "2"}))
     assert_near("cache on the CPU", setup["peak_bytes"], measured)
     assert_near("all host memory", setup["host_bytes"], measured)
 

@@ -3,6 +3,7 @@
 mod screen;
 mod server;
 mod shares;
+mod words;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

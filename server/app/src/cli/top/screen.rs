@@ -8,6 +8,7 @@ use console::{Style, style};
 use serde::{Serialize, Serializer};
 
 use super::shares::{self, Share, bar};
+use super::words::{age, hit_rate, percent, printable, unbroken, wrapped};
 use crate::{CacheStats, GpuStats, HolderStats, HostStats, ProcessStats, Stats};
 
 const BAR_CELLS: usize = 30;
@@ -33,7 +34,7 @@ impl Display for Screen<'_> {
     /// With a line for each device instead of a section, if the sections are too tall.
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         let mut text = self.above_holders(false)?;
-        if self.stats.caches.len() > 1 && text.lines().count() + 4 > self.rows {
+        if text.lines().count() + 4 > self.rows {
             text = self.above_holders(true)?;
         }
         out.write_str(&text)?;
@@ -135,13 +136,19 @@ impl Screen<'_> {
                 row([device, budget, held, cached, others, free, busy, hits, stalls])
             )?;
         }
-        Ok(())
+        let why = self.stats.caches.iter().find_map(|cache| {
+            let gpu = self.gpu_of(cache)?;
+            Some((printable(&cache.device), shares::verdict(gpu, &shares::of_gpu(gpu, cache))?))
+        });
+        why.map_or(Ok(()), |(device, why)| {
+            self.write_wrapped(Some(&device), &why, Style::new().yellow(), out)
+        })
     }
 
     fn write_host(&self, host: &HostStats, out: &mut String) -> fmt::Result {
         let limit = host.cgroup.as_ref().map(|path| format!(", under the limit of cgroup {path}"));
         let about =
-            format!("this process has {}{}", ByteSize(host.rss_bytes), limit.unwrap_or_default());
+            format!("the server has {}{}", ByteSize(host.rss_bytes), limit.unwrap_or_default());
         writeln!(out, "\n{}  {}", style("host").bold(), printable(&about))?;
         let used = Share::used(host.limit_bytes.saturating_sub(host.available_bytes));
         write_gauge("memory", &[used], host.limit_bytes, out)?;
@@ -149,34 +156,18 @@ impl Screen<'_> {
     }
 
     fn write_processes(&self, processes: &[ProcessStats], out: &mut String) -> fmt::Result {
-        // Joined by spaces that do not break, so that a line ends only between processes.
         let entry = |ProcessStats { pid, name, bytes, .. }: &ProcessStats| {
             let name = if name.is_empty() { "pid" } else { name };
-            format!("{name} {pid} ({})", ByteSize(*bytes)).replace(' ', "\u{a0}")
+            unbroken(&format!("{name} {pid} ({})", ByteSize(*bytes)))
         };
         let entries = Vec::from_iter(processes.iter().map(entry)).join(", ");
         self.write_wrapped(Some("largest"), &entries, Style::new(), out)
     }
 
-    fn write_wrapped(
-        &self,
-        name: Option<&str>,
-        text: &str,
-        look: Style,
-        out: &mut String,
-    ) -> fmt::Result {
+    fn write_wrapped(&self, name: Option<&str>, text: &str, look: Style, out: &mut String) -> fmt::Result {
         let mut gutter = name.map_or(String::new(), gutter);
-        let (width, mut lines) = (self.columns.saturating_sub(gutter.len()), Vec::<String>::new());
-        for word in printable(text).split(' ').filter(|word| !word.is_empty()) {
-            match lines.last_mut() {
-                Some(line) if line.chars().count() + word.chars().count() < width => {
-                    write!(line, " {word}")?;
-                }
-                _ => lines.push(word.into()),
-            }
-        }
-        for line in lines {
-            writeln!(out, "{gutter}{}", look.apply_to(line.replace('\u{a0}', " ")))?;
+        for line in wrapped(text, self.columns.saturating_sub(gutter.len())) {
+            writeln!(out, "{gutter}{}", look.apply_to(line))?;
             gutter = " ".repeat(gutter.len());
         }
         Ok(())
@@ -214,26 +205,4 @@ fn write_holders(holders: &[HolderStats], rows: usize, out: &mut Formatter) -> f
         0 => Ok(()),
         more => writeln!(out, "and {more} more"),
     }
-}
-
-fn age(seconds: f64) -> String {
-    match seconds {
-        ..120.0 => format!("{seconds:.0} s"),
-        ..7200.0 => format!("{:.0} min", seconds / 60.0),
-        _ => format!("{:.1} h", seconds / 3600.0),
-    }
-}
-
-fn hit_rate(hits: u64, misses: u64) -> String {
-    let all = hits as f64 + misses as f64;
-    percent((all > 0.0).then(|| hits as f64 / all))
-}
-
-fn percent(share: Option<f64>) -> String {
-    share.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share))
-}
-
-/// Names come from the server's clients, and must not break a line or drive the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

@@ -56,7 +56,7 @@ pub fn of_gpu(gpu: &GpuStats, cache: &CacheStats) -> Vec<Share> {
     let mut shares = of_cache(cache);
     let Some(others) = gpu.other_process_bytes.map(|others| others.min(outside)) else {
         shares.push(Share {
-            name: "outside the cache, in this process or others",
+            name: "outside the cache, in any process",
             bytes: outside,
             mark: ('+', Color::Yellow),
             remedy: "`nvidia-smi` on the host names the processes",
@@ -64,7 +64,7 @@ pub fn of_gpu(gpu: &GpuStats, cache: &CacheStats) -> Vec<Share> {
         return shares;
     };
     shares.push(Share {
-        name: "the rest of this process",
+        name: "the rest of the server's process",
         bytes: outside - others,
         mark: ('+', Color::Yellow),
         remedy: "That is its CUDA context and any simulator and tensors; \
