@@ -35,7 +35,7 @@ def cuts(folder, count):
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    """About 130 MiB in the joints layout."""
+    """About 140 MiB in the joints layout."""
     return cuts(tmp_path_factory.mktemp("large"), 600)
 
 

@@ -164,7 +164,13 @@ impl Screen<'_> {
         self.write_wrapped(Some("largest"), &entries, Style::new(), out)
     }
 
-    fn write_wrapped(&self, name: Option<&str>, text: &str, look: Style, out: &mut String) -> fmt::Result {
+    fn write_wrapped(
+        &self,
+        name: Option<&str>,
+        text: &str,
+        look: Style,
+        out: &mut String,
+    ) -> fmt::Result {
         let mut gutter = name.map_or(String::new(), gutter);
         for line in wrapped(text, self.columns.saturating_sub(gutter.len())) {
             writeln!(out, "{gutter}{}", look.apply_to(line))?;
