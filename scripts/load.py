@@ -34,7 +34,6 @@ ROWS = 2000 * USUAL
 MOST_TIME, MOST_MEMORY = 2.0, 1.5
 # The limit on samples in flight, and then threads, connections and the requests that wait.
 MOST_BYTES = (512 + 256) * MIB
-ROUNDS = 2
 
 
 class Cost(NamedTuple):
@@ -55,15 +54,14 @@ def measure(dataset: Any, store: Path, clients: int, queries: int) -> Cost:
         idle = raw.memory(server)
         # Starts the peak anew.
         Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")
-        load, rounds = Load(server, dataset, queries), []
-        for _ in range(ROUNDS):
-            before = server_seconds(server)
-            seconds = load.run(clients, ROWS // (clients * queries))
-            rounds.append((seconds, server_seconds(server) - before))
+        load = Load(server, dataset, queries)
+        before = server_seconds(server)
+        seconds = load.run(clients, ROWS // (clients * queries))
+        on_cpu = server_seconds(server) - before
         peak = raw.memory(server, "VmHWM") - idle
         # Spare buffers go after two seconds.
         time.sleep(2.5)
-        return Cost(*min(rounds), peak, raw.memory(server) - idle)
+        return Cost(seconds, on_cpu, peak, raw.memory(server) - idle)
 
 
 def main() -> int:
@@ -85,7 +83,15 @@ def main() -> int:
             times = (f"{seconds / ROWS * 1e6:.2f} µs" for seconds in cost[:2])
             sizes = (f"{size / MIB:.0f} MiB" for size in cost[2:])
             verdict = "in proportion" if is_in_proportion else "OUT OF PROPORTION"
-            print("", clients, f"{queries:,}", *times, *sizes, verdict, "", sep=" | ", flush=True)
+            print(
+                f"| {clients}",
+                f"{queries:,}",
+                *times,
+                *sizes,
+                f"{verdict} |",
+                sep=" | ",
+                flush=True,
+            )
     return int(missed)
 
 
