@@ -18,6 +18,8 @@ from support.settings import KIB, MIB
 
 # In place of 30 seconds.
 PATIENCE = 3
+# For the tests of other limits, whose clients must keep what they have taken.
+ENDLESS = ["--patience", 60_000]
 # Of one row of the demo robot's default fields.
 ROW_BYTES = 2250
 
@@ -81,7 +83,7 @@ def test_serve_takes_all_the_descriptors_that_it_may(serve):
 
 
 def test_connections_leave_descriptors_for_the_work(serve, dial, demo):
-    server = serve()
+    server = serve(*ENDLESS)
     raw.limit_descriptors(server, 128)
     viewer = dial(server, head("GET /ui/socket", raw.UPGRADE))
     assert begin_response(viewer).status == 101
@@ -162,7 +164,7 @@ def test_clients_that_stall_or_trickle_are_cut_off_and_steady_ones_are_not(serve
 
 
 def test_unfinished_bodies_take_bounded_memory(serve, dial, demo):
-    server = serve()
+    server = serve(*ENDLESS)
     claim, probe = head("POST /v1/sample", {"Content-Length": 64 * MIB}), sample_request(MIB // 4)
     for _ in range(8):
         dial(server, claim)
@@ -190,7 +192,7 @@ def test_promise_6_unread_samples_take_bounded_memory_and_give_it_back(serve, di
     server = serve()
     before, large = raw.memory(server), sample_request(200 * MIB // ROW_BYTES)
     hogs = [dial(server, large) for _ in range(2)]
-    select.select(hogs[:1], [], []), select.select(hogs[1:], [], [])
+    assert [hog.recv(12) for hog in hogs] == [b"HTTP/1.1 200"] * 2
     assert "512.0 MiB for samples" in refused(response_on(dial(server, large)), 429, "busy")
     assert_serves(server, demo)
 
@@ -207,7 +209,7 @@ def test_unread_reports_take_bounded_memory(serve, dial, demo, tmp_path):
     names = (str(at).ljust(4000, "\\") for at in range(1000))
     entries = (f"- {{file: {demo.files[0]}, name: '{name}'}}\n" for name in names)
     (tmp_path / "long.yaml").write_text("version: 1\nmotions:\n" + "".join(entries))
-    server = serve(tmp_path / "long.yaml", *demo.options)
+    server = serve(tmp_path / "long.yaml", *demo.options, *ENDLESS)
     unread = [begin_response(dial(server, head("GET /v1/clips?limit=1000"))) for _ in range(9)]
     assert [response.status for response in unread] == [200] * 8 + [429]
     assert "64.0 MiB for unread reports" in refused(raw.finish(unread[8]), 429, "busy")

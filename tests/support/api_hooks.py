@@ -7,7 +7,6 @@ most cases have most of their parts replaced by sound ones, and what is left doe
 import os
 import random
 import zlib
-from collections import deque
 
 import numpy as np
 import safetensors.numpy
@@ -24,7 +23,9 @@ OPTIONS = {
     "vel_at": ["com"],
 }
 
-leases = deque(maxlen=2)
+# Those that outlast the run. The first is never released, so that one can always be used.
+LONG_TTL_S = 86_400
+leases = []
 
 
 def arrays(dice, edges):
@@ -62,7 +63,7 @@ def tensors(dice):
 def options(dice, join=lambda names: names):
     chosen = {name: dice.choice(OPTIONS[name]) for name in dice.sample(list(OPTIONS), 2)}
     chosen = {name: join(it) if isinstance(it, list) else it for name, it in chosen.items()}
-    return chosen | ({"lease": leases[-1]} if leases and dice.random() < 0.2 else {})
+    return chosen | ({"lease": dice.choice(leases)} if leases and dice.random() < 0.2 else {})
 
 
 def blend(dice, generated, sound):
@@ -75,11 +76,11 @@ def steer(case, dice):
     path, in_query = case.operation.path, {}
     if "{id}" in path:
         case.path_parameters = {"id": dice.randrange(CLIPS) if "clips" in path else 0}
-    if "{lease}" in path and leases:
-        case.path_parameters = {"lease": leases[-1]}
+    if "{lease}" in path and (usable := leases[case.method == "DELETE" :]):
+        case.path_parameters = {"lease": dice.choice(usable)}
     if path == "/v1/leases":
         clips = dice.sample(range(CLIPS), dice.choice([0, 1, 1, CLIPS]))
-        case.body = blend(dice, case.body, {"clips": clips})
+        case.body = blend(dice, case.body, {"clips": clips, "ttl_s": LONG_TTL_S})
     elif path == "/v1/sample" and case.media_type == "application/json":
         lists = {name: values.tolist() for name, values in arrays(dice, EDGES[:-2]).items()}
         case.body, case.query = blend(dice, case.body, lists | options(dice)), {}
@@ -101,7 +102,7 @@ def before_call(context, case, kwargs):
 
 @schemathesis.hook
 def after_call(context, case, response):
-    if response.status_code == 201:
+    if response.status_code == 201 and response.json()["ttl_s"] == LONG_TTL_S:
         leases.append(response.json()["lease"])
     with open(os.environ["ANSWERS_FILE"], "a") as answers:
         print(case.method.upper(), case.operation.path, response.status_code, file=answers)
