@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -25,10 +26,12 @@ class Guard(NamedTuple):
     file: str
     text: str
     without: str
-    # What the report has to name.
+    # A pattern for what the report has to name.
     finding: str
 
 
+# Pages that were given to another clip yield its poses, or a page list that leads nowhere.
+BAD_READ = "promise 4|CUDA_ERROR_ILLEGAL_ADDRESS"
 GUARDS = [
     # A pin keeps its table and no longer its clips, so eviction and trim can reach them.
     Guard(
@@ -37,7 +40,7 @@ GUARDS = [
         "        Ok(Self { hold, table: Span::on(&pages), rows: () })",
         "        hold.let_go(wishlist.clips.iter().map(|want| want.key).collect());\n"
         "        Ok(Self { hold, table: Span::on(&pages), rows: () })",
-        "promise 4",
+        BAD_READ,
     ),
     # A released pin's pages are reused at once, whatever its streams have yet to read.
     Guard(
@@ -45,7 +48,7 @@ GUARDS = [
         "hold.rs",
         "fences.retain(|fence| !fence.passed());",
         "fences.clear();",
-        "promise 4",
+        BAD_READ,
     ),
     # Admission finds room for everything. Its addresses grow too, or it would only crash.
     Guard(
@@ -93,7 +96,7 @@ def is_caught(guard: Guard, folder: Path, environment: dict[str, str]) -> bool:
     if not done.stdout:
         sys.exit(done.stderr)
     finding = json.loads(done.stdout)["scenarios"][0]["broken"] or "stress passed"
-    is_named = done.returncode == 1 and finding.startswith(guard.finding)
+    is_named = done.returncode == 1 and bool(re.search(guard.finding, finding))
     return verdict(is_named, f"without {guard.name}: {finding}")
 
 
