@@ -106,6 +106,9 @@ def check(source: Path, ptx: Path) -> None:
     """Fail unless the PTX is current, and runs from registers alone on every architecture."""
     if not ptx.exists() or ptx.read_bytes() != compile_to_ptx(source):
         raise PtxError(f"{ptx.name} is not what {source.name} compiles to; run scripts/ptx.py")
+    # The stand-in runs the kernel's halves in turn, so it would not miss the barrier between them.
+    if ptx.read_text().count("bar.sync") != 1:
+        raise PtxError(f"{ptx.name} must have one barrier, before its staged results are written")
     for architecture in ARCHITECTURES:
         for usage in assemble(ptx, architecture):
             if usage.local_bytes:
