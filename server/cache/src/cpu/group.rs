@@ -23,7 +23,8 @@ use super::tree::Tree;
 use super::window::Windows;
 use crate::arena::{Call, SampleFailure};
 
-/// Rows between asking for frames and reading them.
+/// Frames are asked for again this many rows before they are read, since a group's answer pushes
+/// them out of the first-level cache.
 const FETCH_LEAD: usize = 6;
 
 /// Fills `out` with the call's rows from `first_row` on.
@@ -45,7 +46,7 @@ pub fn sample<S: Simd>(
             let row = batch + first;
             group.read(simd, &ahead, first, first_row + row);
             group.blend(simd);
-            group.walk(simd, &mut out, row);
+            group.walk(simd, &ahead, first, &mut out, row);
             group.write(simd, &mut out, row);
         }
         if let Some(channels) = &mut channels {
@@ -105,14 +106,24 @@ impl<'a, S: Simd> Group<'a, S> {
         self.dofs.blend(simd, &self.root.weights, dof_columns);
     }
 
-    /// Kinematics needs no memory, so it goes in parts, with a row of the answer fetched before
-    /// each. Then the stores of [`Self::write`] do not wait.
+    /// Kinematics needs no memory, so it goes in parts, and each first asks for a row of this
+    /// group's answer and of the next group's frames.
     #[simd]
     #[inline(never)]
-    fn walk(&mut self, simd: S, out: &mut Outputs, first_row: usize) {
+    fn walk(
+        &mut self,
+        simd: S,
+        ahead: &Lookahead,
+        first: usize,
+        out: &mut Outputs,
+        first_row: usize,
+    ) {
         let (lanes, (mut dofs, mut links)) = (Floats::<S>::LEN, self.columns.split());
         self.tree.find_turns(&mut dofs);
         for lane in 0..lanes {
+            if let Some(in_next_group) = ahead.row(first + lanes + lane) {
+                self.windows.fetch(in_next_group);
+            }
             if first_row + lane < out.rows() {
                 for field in [Field::BodyPos, Field::BodyRot, Field::BodyVel, Field::BodyAngVel] {
                     prefetch(out.row(field, first_row + lane));
