@@ -6,6 +6,7 @@ use crate::catalog::ClipRecord;
 use crate::cuda::CudaArena;
 use crate::dataset::Dataset;
 use crate::ledger::{Geometry, bytes};
+use crate::load::STAGING_BYTES;
 use crate::span::{PAGE_BYTES, Page, pages_for};
 use crate::table::TableLayout;
 
@@ -13,6 +14,9 @@ use crate::table::TableLayout;
 const DEVIATIONS: f64 = 6.0;
 /// Of host memory for each resident clip: its entries in the ledger's maps and in a holder's lists.
 const LEDGER_BYTES_PER_CLIP: u64 = 256;
+/// Of a sampler's host memory: a clip's weight and its place in their tree, and a stretch's rates.
+const ODDS_BYTES_PER_CLIP: u64 = 32;
+const BIN_BYTES: u64 = 12;
 
 /// The sizes of some of a dataset's clips, in a form that need not be the one they are stored in.
 pub struct Footprint<'a> {
@@ -22,6 +26,9 @@ pub struct Footprint<'a> {
 }
 
 impl<'a> Footprint<'a> {
+    /// The host memory that a process pins for each GPU whose cache it keeps or reads.
+    pub const GPU_OVERHEAD: u64 = CudaArena::PINNED_BYTES as u64;
+
     /// Of distinct live clips, and at least one.
     pub fn new<'f>(
         dataset: &'a Dataset,
@@ -49,12 +56,15 @@ impl<'a> Footprint<'a> {
         self.spread(rows, |_| 1.0).0.round() as u64
     }
 
-    /// What so many environments all but never pass under uniform weights. Episodes on long clips
-    /// last longer, so after a while environments are on clips in proportion to their length.
+    /// What so many uniform draws all but never pass.
     pub fn likely(&self, rows: usize) -> u64 {
-        let bound = |(mean, deviation): (f64, f64)| (mean + DEVIATIONS * deviation) as u64;
-        let (at_first, later) = (self.spread(rows, |_| 1.0), self.spread(rows, |bytes| bytes));
-        bound(at_first).max(bound(later)).min(self.largest(rows))
+        self.bound(rows, |_| 1.0)
+    }
+
+    /// The same for environments that play their draws. Episodes on long clips last longer, so after
+    /// a while environments are on clips in proportion to their length.
+    pub fn likely_in_play(&self, rows: usize) -> u64 {
+        self.likely(rows).max(self.bound(rows, |bytes| bytes))
     }
 
     /// The table of one pin of them all.
@@ -69,11 +79,10 @@ impl<'a> Footprint<'a> {
         Ok(in_pages(TableLayout::of_rows(self.dataset, skeleton, rows)?.bytes()))
     }
 
-    /// The host memory of a process's list of the dataset's clips, and of a GPU's pinned staging.
-    pub fn reader_overhead(&self, on_gpu: bool) -> u64 {
+    /// The host memory of a process's list of the dataset's clips.
+    pub fn listing_overhead(&self) -> u64 {
         let record = |clip: &ClipRecord| size_of_val(clip) + clip.name.len().next_multiple_of(32);
-        let listing: usize = self.dataset.clips().iter().map(record).sum();
-        (listing + usize::from(on_gpu) * CudaArena::PINNED_BYTES) as u64
+        self.dataset.clips().iter().map(record).sum::<usize>() as u64
     }
 
     /// The host memory of the ledger of a cache with so many bytes resident, and of one load.
@@ -81,7 +90,21 @@ impl<'a> Footprint<'a> {
         let share = resident.min(self.total()) as f64 / self.total() as f64;
         let entries = (share * self.clips.len() as f64) as u64 * LEDGER_BYTES_PER_CLIP;
         let page_lists = resident / (PAGE_BYTES / size_of::<Page>()) as u64;
-        entries + page_lists + self.dataset.batch_bytes() as u64 + self.largest(1)
+        entries
+            + page_lists
+            + self.dataset.batch_bytes().max(STAGING_BYTES) as u64
+            + self.largest(1)
+    }
+
+    /// The host memory of a sampler's weights and failure rates, with bins of one second.
+    pub fn sampler_overhead(&self) -> u64 {
+        let of = |clip: &ClipRecord| ODDS_BYTES_PER_CLIP + clip.duration() as u64 * BIN_BYTES;
+        self.dataset.clips().iter().map(of).sum()
+    }
+
+    fn bound(&self, rows: usize, weight: impl Fn(f64) -> f64) -> u64 {
+        let (mean, deviation) = self.spread(rows, weight);
+        ((mean + DEVIATIONS * deviation).ceil() as u64).min(self.largest(rows))
     }
 
     /// The mean bytes of the distinct clips among some draws, and their standard deviation.

@@ -14,7 +14,7 @@ use crate::span::{Image, PAGE_BYTES, Page};
 
 /// The batches of one load's threads, together. A remote source fills this with one batch, and
 /// overlaps its own requests.
-const STAGING_BYTES: usize = 4 << 20;
+pub const STAGING_BYTES: usize = 4 << 20;
 /// What a thread takes on at a time: enough that two seldom fault in the same huge page.
 const SHARE_BYTES: usize = 8 << 20;
 

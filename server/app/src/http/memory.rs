@@ -126,8 +126,8 @@ pub async fn stats(State(app): State<App>) -> Result<Json<Stats>, Failure> {
     measure(app).await.map(Json)
 }
 
-/// It reads files and asks the driver. No queue holds it up, since a busy server is the one to watch.
+/// It reads files and asks the driver. Its queue is its own, since a busy server is the one to watch.
 pub async fn measure(app: App) -> Result<Stats, Failure> {
-    let measured = tokio::task::spawn_blocking(move || app.deck.stats()).await;
-    Ok(measured.map_err(|panic| Code::Internal.because(panic.to_string()))??)
+    let deck = app.deck;
+    app.stats.run(move || Ok(deck.stats()?)).await
 }

@@ -75,6 +75,7 @@ struct App {
     pins: Queue,
     trims: Queue,
     rescans: Queue,
+    stats: Queue,
     /// Narrow, since parsing a large body takes many times its size.
     parses: Queue,
 }
@@ -96,6 +97,7 @@ impl App {
             pins: Queue::new(8),
             trims: Queue::new(1),
             rescans: Queue::new(1),
+            stats: Queue::new(2),
             parses: Queue::new(2),
         }
     }

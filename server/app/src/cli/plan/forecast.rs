@@ -2,85 +2,16 @@
 
 use bytesize::ByteSize;
 use motiondeck_cache::{Dataset, Footprint, PAGE_BYTES, peak_allocation};
-use serde::Serialize;
 
 use super::forms::footprint;
+use super::setup::{MIB, Machine, Setup, Use};
 use crate::error::Result;
 use crate::{Layout, Profile, SampleOptions, Variant};
 
-const MIB: u64 = 1 << 20;
 /// An allowance for a server's own CUDA context on each GPU, which is outside its budget.
 pub const SERVER_CONTEXT_BYTES: u64 = 512 * MIB;
 /// A PHC config adds bodies that the sources do not tell of. Its budget has room for so many.
 const EXTENDED_BODIES: u64 = 4;
-
-/// What a plan is for. On the CPU, all of the `gpus` processes share the one memory.
-#[derive(Clone, Copy, Serialize)]
-pub struct Machine {
-    pub on_gpu: bool,
-    pub memory_bytes: u64,
-    /// By each process.
-    pub reserve_bytes: u64,
-    /// Of each process.
-    pub envs: u32,
-    pub gpus: u32,
-}
-
-impl Machine {
-    /// What a budget is a multiple of: the granularity of every GPU that we support.
-    fn unit(&self) -> u64 {
-        if self.on_gpu { 2 * MIB } else { MIB }
-    }
-
-    /// How many processes use one device.
-    fn sharers(&self) -> u64 {
-        if self.on_gpu { 1 } else { self.gpus.into() }
-    }
-}
-
-/// How a trainer holds its clips.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Use {
-    /// One pin of every clip, as the drop-in classes of ProtoMotions and AMP have too.
-    Pin,
-    Sampler,
-    /// A slot an environment, as ASAP's and SONIC's classes have too.
-    Phc,
-    MimicKit,
-}
-
-/// One use in one layout. Sizes are of one process's cache.
-#[derive(Clone, Copy, Serialize)]
-pub struct Setup {
-    #[serde(rename = "use")]
-    pub usage: Use,
-    pub layout: Layout,
-    /// Clips and table. Where clips are drawn, the average under uniform weights.
-    pub held_bytes: u64,
-    /// The smallest budget that does.
-    pub least_bytes: u64,
-    /// The one to set. `None` if there is no room for the least.
-    pub budget_bytes: Option<u64>,
-    /// What the cache takes of its device in a long run with that budget.
-    pub peak_bytes: Option<u64>,
-    /// Whether that budget holds any draws under any weights.
-    pub fits_any_draws: bool,
-    /// What all processes take of the host: lists, ledgers, buffers and any cache on the CPU.
-    pub host_bytes: Option<u64>,
-    /// The budget of a server that all of them attach to, if there is room for one.
-    pub server_budget_bytes: Option<u64>,
-    /// As `host_bytes`, with that server.
-    pub server_host_bytes: Option<u64>,
-}
-
-impl Setup {
-    /// Whether it fits, in one of the two ways, and any trainer could use it.
-    pub fn is_answer(&self) -> bool {
-        matches!(self.usage, Use::Pin | Use::Sampler)
-            && self.budget_bytes.or(self.server_budget_bytes).is_some()
-    }
-}
 
 /// The bytes that some processes need of one cache.
 struct Need {
@@ -146,7 +77,10 @@ impl<'a> Forecast<'a> {
         let Some(clips) = self.footprint(usage, layout)? else { return Ok(None) };
         let Machine { on_gpu, envs, gpus, .. } = self.machine;
         let (sharers, processes) = (self.machine.sharers(), u64::from(gpus));
-        let reader = clips.reader_overhead(on_gpu);
+        let staging = if on_gpu { Footprint::GPU_OVERHEAD } else { 0 };
+        let odds = if usage == Use::Sampler { clips.sampler_overhead() } else { 0 };
+        let listing = clips.listing_overhead();
+        let reader = listing + staging + odds;
         let keeper = |peak| clips.keeper_overhead(peak) + if on_gpu { 0 } else { peak };
 
         let need = self.need(usage, &clips, envs, 1)?;
@@ -154,7 +88,7 @@ impl<'a> Forecast<'a> {
         let context = if on_gpu { SERVER_CONTEXT_BYTES } else { 0 };
         let shared = self.need(usage, &clips, envs, sharers)?;
         let served = self.fit(&shared, self.room().saturating_sub(context));
-        let server = |peak| processes / sharers * (reader + keeper(peak));
+        let server = |peak| listing + processes / sharers * (staging + keeper(peak));
         Ok(Some(Setup {
             usage,
             layout,
@@ -232,10 +166,12 @@ impl<'a> Forecast<'a> {
         }
         let (rows, tables) = (envs as usize * sharers as usize, sharers * clips.row_table(envs)?);
         let (held, most) = (clips.usual(rows) + tables, clips.total() + tables);
-        let (least, enough) = (clips.likely(rows) + tables, clips.largest(rows) + tables);
+        let likely =
+            if usage == Use::Sampler { Footprint::likely_in_play } else { Footprint::likely };
+        let (least, enough) = (likely(clips, rows) + tables, clips.largest(rows) + tables);
         // There is a second table, and as many clips again: a sampler's look-ahead and its pool of
         // windows, or a library's next load.
-        let ample = enough.max(clips.likely(2 * rows) + tables) + tables;
+        let ample = enough.max(likely(clips, 2 * rows) + tables) + tables;
         if usage == Use::Sampler {
             return Ok(Need { held, least, enough, ample, most });
         }

@@ -1,19 +1,21 @@
 //! `motiondeck plan`.
 //!
-//! The `forecast` sizes each way to hold the dataset, from the `forms` that its clips would take.
+//! The `forecast` sizes each `setup`, or way to hold the dataset, from the `forms` that its clips would take.
 //! `settings` turns one into lines to paste, and `text` prints it all.
 
 mod forecast;
 mod forms;
 mod settings;
+mod setup;
 mod text;
 
 use std::process::ExitCode;
 
 use serde::Serialize;
 
-pub(crate) use self::forecast::{Forecast, Machine, Setup, Use};
+pub(crate) use self::forecast::Forecast;
 use self::settings::{Opening, Settings};
+pub(crate) use self::setup::{Machine, Setup, Use};
 use super::serve::parse_size;
 use super::sources::Sources;
 use super::{log, print_report};
