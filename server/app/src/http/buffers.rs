@@ -52,11 +52,12 @@ impl Buffers {
         Ok((Buffer { memory: Some(memory), length, home: Arc::clone(self) }, room))
     }
 
-    pub fn expire(&self, now: Instant) {
+    /// Returns how many bytes have gone back to the system.
+    pub fn expire(&self, now: Instant) -> usize {
         let is_stale = |(_, since): &mut (_, Instant)| now.duration_since(*since) >= KEPT_FOR;
         let stale: Vec<_> = self.lock().extract_if(.., is_stale).collect();
         // Unmapping takes a while, so it happens once the lock is let go.
-        drop(stale);
+        stale.into_iter().map(|(memory, _)| memory.len()).sum()
     }
 
     /// Takes the latest of this size, which the processor's cache is likeliest to hold. Of the rest

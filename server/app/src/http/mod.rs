@@ -55,6 +55,8 @@ use self::queue::Queue;
 use crate::deck::Deck;
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(100);
+/// So many bytes of buffers falling idle mark the end of a rush, whose requests have grown the heap.
+const RUSH_BYTES: usize = 64 << 20;
 
 /// What every handler shares.
 #[derive(Clone)]
@@ -104,12 +106,17 @@ impl App {
 
     /// Lets go of whatever has gone unused for its time.
     async fn sweep_forever(&self) -> Infallible {
+        let mut unmapped = 0;
         loop {
             tokio::time::sleep(SWEEP_PERIOD).await;
             let now = Instant::now();
             self.leases.expire(now);
-            self.buffers.expire(now);
             self.depot.variants.expire(now, self.patience.disuse());
+            unmapped += self.buffers.expire(now);
+            if unmapped >= RUSH_BYTES {
+                unmapped = 0;
+                tokio::task::spawn_blocking(crate::heap::give_back);
+            }
         }
     }
 
