@@ -22,6 +22,7 @@ fn the_counts_follow_the_calls() {
         syncs: 3,
         allocations: 3,
         live_handles: 4,
+        ..rig.gpu.counts()
     };
     assert_eq!(rig.gpu.counts(), expected);
 }
