@@ -156,7 +156,7 @@ def test_the_memory_panel_says_who_holds_what_and_keeps_a_history(view, serve):
     assert held_shares().max() == pytest.approx(held_then, abs=0.03)
 
 
-def test_a_refreshed_clip_is_shown_anew_at_the_same_frame(view, demo, tmp_path):
+def test_a_refreshed_clip_is_shown_anew_once_it_is_chosen_again(view, demo, tmp_path):
     rows = faults.rows_of(demo, "walk")
     file = datasets.write_csv(
         tmp_path / "clips/mended.csv", faults.moved(rows, slice(None), z=-0.2)
@@ -168,7 +168,9 @@ def test_a_refreshed_clip_is_shown_anew_at_the_same_frame(view, demo, tmp_path):
         viewer.box("Faults  1")
         datasets.write_csv(file, rows[:60])
         deck.refresh()
-        viewer.box("frame 20 / 59")
+        viewer.box(f"frame 20 / {len(rows) - 1}")
+        viewer.go("#clip=mended&frame=21")
+        viewer.box("frame 21 / 59")
         viewer.settle()
         assert_right_pose(viewer.state(), datasets.csv_folder(file.parent))
         assert not viewer.texts("mark of .*")

@@ -231,6 +231,29 @@ def test_a_viewer_hears_of_a_new_list(serve, dataset):
         assert memory + 1 in kinds
 
 
+@pytest.mark.parametrize("change", ["rewritten", "deleted"])
+def test_promise_1_a_viewer_keeps_the_clip_that_it_shows(serve, dataset, change):
+    server = serve(*dataset.arguments)
+    with connect(server.url.replace("http", "ws") + "/ui/socket", proxy=None) as viewer:
+        version = viewer.recv(PATIENCE_S)[:2]
+
+        def ask(*request):
+            """A reply is of its request's kind."""
+            viewer.send(version + bytes(request))
+            replies = (viewer.recv(PATIENCE_S) for _ in range(100))
+            return next(reply for reply in replies if reply[2] == request[0])
+
+        show_first_clip, ten_frames = (1, 0, 0), (2, 0, 0, 10)
+        ask(*show_first_clip)
+        before = ask(*ten_frames)
+        write(dataset, "clip0000", 20) if change == "rewritten" else dataset.files[0].unlink()
+        rescan(server)
+        assert server.trim()["caches"][0]["held_clips"] == 1
+        assert ask(*ten_frames) == before
+        ask(*show_first_clip)
+        assert ask(*ten_frames) != before
+
+
 def test_promise_6_rescans_leave_no_descriptor_or_file_behind(serve, dataset, tmp_path):
     server = serve(*dataset.arguments, store=tmp_path / "store")
 

@@ -36,7 +36,7 @@ struct Parts {
     revising: Mutex<()>,
     origin: Arc<dyn Origin>,
     home: Home,
-    journal: Journal,
+    journal: Arc<Journal>,
     /// Those made by [`Deck::variant`], which a server's rescan takes along.
     variants: Mutex<Vec<Weak<Parts>>>,
     _watch: host::Watch,
@@ -89,6 +89,15 @@ impl Deck {
             variants,
             _watch,
         }))
+    }
+
+    /// With the dataset as it is now, whatever becomes of this one's.
+    pub(crate) fn frozen(&self) -> Self {
+        let (revising, variants) = Default::default();
+        let (origin, journal) = (Arc::clone(&self.0.origin), Arc::clone(&self.0.journal));
+        let (opened, home) = (self.opened(Opened::clone).into(), self.0.home.clone());
+        let _watch = self.0._watch.clone();
+        Self(Arc::new(Parts { opened, revising, origin, home, journal, variants, _watch }))
     }
 
     /// What opening assumed, skipped or fell back to. Show these to the user.

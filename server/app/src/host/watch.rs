@@ -18,6 +18,7 @@ const SHORTEST_PAUSE_S: f64 = 0.05;
 const LONGEST_PAUSE_S: f64 = 1.0;
 
 /// Keeps the thread going, and has its warnings name a deck's holders. Dropping it takes no lock.
+#[derive(Clone)]
 pub struct Watch(#[expect(dead_code, reason = "the thread has a weak reference")] Arc<Home>);
 
 #[derive(Default)]

@@ -22,7 +22,7 @@ pub use self::audience::Audience;
 pub use self::list::Lister;
 use super::App;
 use super::failure::{Code, Failure};
-use crate::Error;
+use crate::{Deck, Error};
 
 const MEMORY_PERIOD: Duration = Duration::from_millis(250);
 const PING_PERIOD: Duration = Duration::from_secs(5);
@@ -68,12 +68,27 @@ struct Viewer {
 
 struct Shown {
     clip: u32,
-    /// Its checksum and skeleton, when the viewer first saw it.
-    version: (u64, u32),
+    /// Has the version that the viewer asked for, which a rescan does not take from it.
+    deck: Deck,
     hold: Option<ViewerHold>,
 }
 
 impl Shown {
+    /// Moves on to a newer dataset that has the same clip, so that the old one's store can go.
+    fn follow(&mut self, live: &Deck) {
+        if !Arc::ptr_eq(&self.deck.dataset(), &live.dataset()) {
+            let newer = live.frozen();
+            if self.is_of(&newer, self.clip) {
+                self.deck = newer;
+            }
+        }
+    }
+
+    fn is_of(&self, deck: &Deck, clip: u32) -> bool {
+        let version = self.deck.dataset()[self.clip].version();
+        self.clip == clip && deck.dataset().clip(clip).is_ok_and(|it| it.version() == version)
+    }
+
     fn is_held(&self) -> bool {
         self.hold.as_ref().is_some_and(ViewerHold::is_holding)
     }
@@ -132,7 +147,7 @@ impl Viewer {
         let app = self.app.clone();
         match request {
             Request::List { selection, offset, limit } => {
-                let shown = self.shown(Lane::Main).ok();
+                let shown = self.main_clip();
                 let page = move |app: &App| {
                     Ok(app.lister.page(&app.deck, &selection, (offset, limit), shown)?)
                 };
@@ -140,20 +155,19 @@ impl Viewer {
             }
             Request::Show { lane, name } => self.show(lane, name).await,
             Request::Frames { lane, start, count } => {
-                let clip = self.shown(lane)?;
-                let window = move |app: &App| Ok(frames::window(&app.deck, clip, start, count)?);
+                let (deck, clip) = self.shown(lane)?;
+                let window = move |_: &App| Ok(frames::window(&deck, clip, start, count)?);
                 app.read(window).await.map(Reply::Frames)
             }
             Request::Looks { skeleton, received } => self.looks(skeleton, received as usize).await,
             Request::Series { lane, curve } => {
-                let clip = self.shown(lane)?;
-                app.read(move |app| Ok(Reply::Series(frames::series(&app.deck, clip, &curve)?)))
-                    .await
+                let (deck, clip) = self.shown(lane)?;
+                app.read(move |_| Ok(Reply::Series(frames::series(&deck, clip, &curve)?))).await
             }
             Request::Flags(thresholds) => {
-                let clip = self.shown(Lane::Main)?;
+                let (deck, clip) = self.shown(Lane::Main)?;
                 let scan =
-                    move |app: &App| Ok(app.lister.scanner(&app.deck).scan(clip, &thresholds)?);
+                    move |app: &App| Ok(app.lister.scanner(&deck).scan(clip, &thresholds)?);
                 app.read(scan).await.map(Reply::Flags)
             }
             Request::Manifest(selection) => app.read(move |app| manifest(app, &selection)).await,
@@ -165,15 +179,20 @@ impl Viewer {
         }
     }
 
-    fn shown(&self, lane: Lane) -> Result<u32, Failure> {
-        let shown = self.lanes[lane as usize].as_ref();
-        shown.map(|shown| shown.clip).ok_or_else(|| Code::BadRequest.because("no clip is shown"))
+    fn shown(&self, lane: Lane) -> Result<(Deck, u32), Failure> {
+        let shown = self.lanes[lane as usize].as_ref().map(|it| (it.deck.clone(), it.clip));
+        shown.ok_or_else(|| Code::BadRequest.because("no clip is shown"))
+    }
+
+    fn main_clip(&self) -> Option<u32> {
+        self.lanes[Lane::Main as usize].as_ref().map(|shown| shown.clip)
     }
 
     async fn show(&mut self, lane: Lane, name: Option<String>) -> Result<Reply, Failure> {
-        let dataset = self.app.deck.dataset();
+        let deck = self.app.deck.frozen();
+        let dataset = deck.dataset();
         let clip = match (name, lane) {
-            (Some(name), _) => self.app.deck.id(&name)?,
+            (Some(name), _) => deck.id(&name)?,
             (None, Lane::Main) => dataset.first_id(),
             (None, Lane::Other) => {
                 self.lanes[lane as usize] = None;
@@ -181,19 +200,19 @@ impl Viewer {
             }
         };
         let skeleton = dataset.skeleton_of(clip).map_err(Error::from)?.clone();
-        self.take_hold(lane, clip).await?;
+        self.take_hold(lane, deck.clone(), clip).await?;
         self.told = None;
-        Ok(Reply::Show(Some((self.app.deck.clip(clip)?, skeleton))))
+        Ok(Reply::Show(Some((deck.clip(clip)?, skeleton))))
     }
 
     /// The old hold goes first, since its room may be all that there is.
-    async fn take_hold(&mut self, lane: Lane, clip: u32) -> Result<(), Failure> {
+    async fn take_hold(&mut self, lane: Lane, deck: Deck, clip: u32) -> Result<(), Failure> {
         let shown = &mut self.lanes[lane as usize];
-        if !shown.as_ref().is_some_and(|shown| shown.clip == clip && shown.is_held()) {
+        if !shown.as_ref().is_some_and(|shown| shown.is_of(&deck, clip) && shown.is_held()) {
             shown.iter_mut().for_each(|shown| shown.hold = None);
-            let version = self.app.deck.dataset()[clip].version();
-            let hold = self.app.read(move |app| Ok(app.deck.view(clip)?)).await?;
-            *shown = Some(Shown { clip, version, hold });
+            let for_job = deck.clone();
+            let hold = self.app.read(move |_| Ok(for_job.view(clip)?)).await?;
+            *shown = Some(Shown { clip, deck, hold });
         }
         Ok(())
     }
@@ -211,14 +230,12 @@ impl Viewer {
     }
 
     async fn report_memory(&mut self) -> Option<()> {
-        if self.is_outdated() {
-            return None;
-        }
+        self.lanes.iter_mut().flatten().for_each(|shown| shown.follow(&self.app.deck));
         for lane in [Lane::Main, Lane::Other] {
-            if let Ok(clip) = self.shown(lane) {
+            if let Ok((deck, clip)) = self.shown(lane) {
                 // A hold that yielded to a pin comes back once there is room. If the load fails,
                 // the next request for frames fails too, and says why.
-                let _ = self.take_hold(lane, clip).await;
+                let _ = self.take_hold(lane, deck, clip).await;
             }
         }
         let cache = self.app.deck.caches().first()?.accounts();
@@ -227,8 +244,7 @@ impl Viewer {
     }
 
     async fn report_training(&mut self) -> Option<()> {
-        let now @ (revision, clip) =
-            (self.app.deck.journal().revision(), self.shown(Lane::Main).ok());
+        let now @ (revision, clip) = (self.app.deck.journal().revision(), self.main_clip());
         if revision == 0 || self.told.replace(now) == Some(now) {
             return Some(());
         }
@@ -239,20 +255,7 @@ impl Viewer {
         }
     }
 
-    /// Whether a refresh has changed or removed a clip that is shown.
-    fn is_outdated(&self) -> bool {
-        let dataset = self.app.deck.dataset();
-        let is_current =
-            |it: &Shown| dataset.clip(it.clip).is_ok_and(|now| now.version() == it.version);
-        !self.lanes.iter().flatten().all(is_current)
-    }
-
-    /// Hangs up on a viewer whose clip has changed. It comes back at the same frame, with nothing
-    /// left of the old one.
     async fn reply(&mut self, reply: &Reply) -> Option<()> {
-        if self.is_outdated() {
-            return None;
-        }
         self.send(Message::Binary(wire::encode(reply).into())).await
     }
 
