@@ -5,9 +5,7 @@
 
 use std::sync::Arc;
 
-use motiondeck_shared::query::{Query, Rows, SampleOptions};
 use motiondeck_shared::report::{CacheStats, HolderStats};
-use motiondeck_shared::sample::{Outputs, Sample};
 
 use crate::arena::{Arena, Fence};
 use crate::cancel::Cancel;
@@ -21,7 +19,6 @@ use crate::ledger::{
     Admission, ClipKey, Geometry, Grip, HolderId, Leaving, Ledger, Request, Shortfall, Want,
 };
 use crate::pin::{Pin, Wishlist};
-use crate::reader::Reader;
 use crate::refusal::Refusal;
 use crate::share::Loans;
 use crate::span::Image;
@@ -86,34 +83,6 @@ impl Cache {
     /// Loads clips and holds them until the pin is dropped: all of them, or none.
     pub fn pin(&self, dataset: &Arc<Dataset>, clips: &[u32], owner: &str) -> Result<Pin> {
         Pin::new(self, dataset, clips, owner)
-    }
-
-    /// Samples with no pin. The clips are held for the call if the budget and the device have
-    /// room, and otherwise read from the store.
-    pub fn read(
-        &self,
-        dataset: &Arc<Dataset>,
-        query: &Query,
-        options: &SampleOptions,
-        into: &mut Sample,
-    ) -> Result<()> {
-        // A bad request is refused before it can evict anything.
-        let rows = Rows::new(query)?;
-        let (_, plan) = dataset.plan(query.clips, options)?;
-        dataset.check_alike(query.clips, &plan)?;
-
-        let wishlist = Wishlist::new(dataset, query.clips)?;
-        match self.admit_brief(&wishlist.request("read")) {
-            Some(hold) => match Held::load(hold, dataset, &wishlist) {
-                Err(Error::DeviceFull(_)) => {}
-                held => {
-                    let pin = Pin::over(Box::new(held?), dataset, wishlist);
-                    return pin.sample(query, options, into);
-                }
-            },
-            None => self.state().ledger.count_misses(wishlist.clips.len()),
-        }
-        dataset.read_through(&plan, &rows, &mut Outputs::of(into, &plan, &rows))
     }
 
     /// Loads a clip and holds it for a viewer. `None` if there is no room for it.

@@ -1,10 +1,10 @@
-//! Sampling with no pin, into the caller's own arrays.
+//! Sampling with no pin.
 
 use std::sync::Arc;
 
 use motiondeck_shared::plan::Plan;
-use motiondeck_shared::query::Rows;
-use motiondeck_shared::sample::Outputs;
+use motiondeck_shared::query::{Query, Rows, SampleOptions};
+use motiondeck_shared::sample::{Outputs, Sample};
 
 use crate::cache::Cache;
 use crate::dataset::Dataset;
@@ -14,6 +14,21 @@ use crate::reader::Reader;
 use crate::tenures::Held;
 
 impl Cache {
+    /// [`Self::fill`], reusing the buffers of `into`. After a failed read, `into` holds nothing.
+    pub fn read(
+        &self,
+        dataset: &Arc<Dataset>,
+        query: &Query,
+        options: &SampleOptions,
+        into: &mut Sample,
+    ) -> Result<()> {
+        // A bad request is refused before it can evict anything.
+        let (rows, (skeleton, plan)) = (Rows::new(query)?, dataset.plan(query.clips, options)?);
+        dataset.check_alike(query.clips, &plan)?;
+        self.fill(dataset, (skeleton, &plan), &rows, Outputs::of(into, &plan, &rows))
+            .inspect_err(|_| *into = Sample::default())
+    }
+
     /// The clips are held for the call if the budget and the device have room, and otherwise read
     /// from the store. The rows have passed [`Dataset::check_alike`].
     pub fn fill(

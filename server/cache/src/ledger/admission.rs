@@ -139,6 +139,9 @@ impl Ledger {
 
     /// How many more pages than are free or idle the request needs.
     pub(super) fn lacking(&self, request: &Request) -> u64 {
+        if request.pages() <= self.room() {
+            return 0;
+        }
         let shared = request.clips.iter().filter(|want| self.is_held(want.key));
         let shared: u64 = shared.map(|want| u64::from(want.pages)).sum();
         (request.pages() - shared).saturating_sub(self.room())

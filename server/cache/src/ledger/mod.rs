@@ -69,7 +69,8 @@ struct Holder {
 
 pub struct Ledger {
     pool: Pool,
-    entries: HashMap<ClipKey, Entry>,
+    /// Not under SipHash: a read with no lease looks each of its clips up five times.
+    entries: HashMap<ClipKey, Entry, lru::DefaultHasher>,
     holders: BTreeMap<HolderId, Holder>,
     /// Sealed clips with no holder. Eviction draws from here alone, so it cannot reach a held one.
     idle: LruCache<ClipKey, ()>,
@@ -90,7 +91,7 @@ impl Ledger {
     pub fn new(geometry: Geometry) -> Self {
         Self {
             pool: Pool::new(geometry),
-            entries: HashMap::new(),
+            entries: HashMap::default(),
             holders: BTreeMap::new(),
             idle: LruCache::unbounded(),
             idle_pages: 0,
@@ -259,7 +260,7 @@ impl Ledger {
     /// Adds a hold on a clip, if it has an entry.
     fn hold(&mut self, key: ClipKey) -> bool {
         let Some(entry) = self.entries.get_mut(&key) else { return false };
-        if self.idle.pop(&key).is_some() {
+        if entry.holds == 0 && self.idle.pop(&key).is_some() {
             self.idle_pages -= entry.pages.len() as u64;
         }
         entry.holds += 1;
