@@ -20,13 +20,15 @@ impl Deck {
     /// Takes up what has changed in its sources or on its server. New clips get new ids, and a
     /// changed clip keeps its own. A file that is still being written is left for the next time.
     pub fn refresh(&self) -> Result<()> {
-        self.refresh_after(&let_files_rest)
+        self.refresh_after(&let_files_rest).map(drop)
     }
 
-    pub(super) fn refresh_after(&self, wait: &dyn Fn()) -> Result<()> {
-        let revised = self.revise(|current| self.0.origin.refresh(&current, wait));
+    /// Gives what it started from, which of two callers at once is not what either last saw.
+    pub(super) fn refresh_after(&self, wait: &dyn Fn()) -> Result<Opened> {
+        let mut before = None;
+        let revised = self.revise(|now| self.0.origin.refresh(before.insert(now), wait));
         self.opened(Opened::clone).sweep();
-        revised.map(drop)
+        revised.map(|_| before.expect("a revision starts from something"))
     }
 
     /// Adds a clip for the skeleton that has as many dofs as it does, and gives its id.

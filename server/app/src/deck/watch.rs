@@ -17,14 +17,14 @@ use crate::error::{Error, Result};
 pub(crate) const WATCHED_REST: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_RETRY: Duration = Duration::from_secs(3600);
 /// So that watching a large or distant folder takes a tenth of the time.
 const PAUSE_PER_WORK: u32 = 9;
 
 impl Deck {
     /// Refreshes it and its variants, and logs what that changed.
     pub(crate) fn rescan(&self, wait: &dyn Fn()) -> Result<()> {
-        let before = self.opened(Opened::clone);
-        self.refresh_after(wait)?;
+        let before = self.refresh_after(wait)?;
         let after = self.opened(Opened::clone);
         if Arc::ptr_eq(&before.dataset, &after.dataset) {
             return Ok(());
@@ -65,7 +65,11 @@ fn poll(deck: &Weak<Parts>) -> Option<()> {
         };
         let failure = Deck(deck.upgrade()?).rescan(&wait).err();
         let work = start.elapsed().saturating_sub(waited.get());
-        pause = (work * PAUSE_PER_WORK).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        pause = match failure {
+            // Each try may fill the disk once more, and it may be the one that checkpoints go to.
+            Some(Error::Io(_)) => (2 * pause).max(work * PAUSE_PER_WORK).min(LONGEST_RETRY),
+            _ => (work * PAUSE_PER_WORK).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+        };
         // A failure is told once, and only if it lasts: a look may catch a manifest half saved.
         if failure == last && failure != told {
             failure.iter().for_each(|why| log("error", unchanged(why)));
