@@ -24,7 +24,7 @@ def folders(tmp_path):
 
 
 def load(dataset, store, limit=""):
-    env = {"MOTIONDECK_STORE_LIMIT": str(limit)}
+    env = {"MOTIONDECK_STORE_LIMIT": f"{limit}B" if limit else str(limit)}
     done = run("info", *dataset.arguments, "--store", store, env=env)
     assert done.returncode == 0, done.stderr
 
@@ -110,11 +110,12 @@ def test_a_store_among_its_sources_is_not_taken_for_one(serve, folders):
     assert_serves(serve(*dataset.arguments, store=dataset.folder), dataset)
 
 
-def test_a_bad_limit_is_refused(folders):
+@pytest.mark.parametrize("limit", ["lots", "100"])
+def test_a_bad_limit_is_refused(folders, limit):
     for arguments in (["store"], ["info", *folders["a"].arguments]):
-        done = run(*arguments, env={"MOTIONDECK_STORE_LIMIT": "lots"})
+        done = run(*arguments, env={"MOTIONDECK_STORE_LIMIT": limit})
         assert done.returncode == 2
-        assert "MOTIONDECK_STORE_LIMIT is `lots`; give a size" in done.stderr
+        assert f"MOTIONDECK_STORE_LIMIT is `{limit}`; give a size" in done.stderr
 
 
 def test_the_copy_of_a_url_stays_while_an_import_of_it_is_in_use(serve, store):

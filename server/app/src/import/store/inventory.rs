@@ -24,7 +24,9 @@ pub fn limit() -> Result<u64> {
         return Ok(DEFAULT_LIMIT);
     };
     let text = text.to_string_lossy();
-    text.parse().map(|ByteSize(bytes)| bytes).map_err(|_| {
+    // A bare 100 is likelier to mean gigabytes than to be meant to empty the store.
+    let lacks_unit = text.trim().parse::<f64>().is_ok_and(|number| number != 0.0);
+    text.parse().ok().filter(|_| !lacks_unit).map(|ByteSize(bytes)| bytes).ok_or_else(|| {
         Error::Format(format!("{LIMIT_VARIABLE} is `{text}`; give a size such as 100GiB"))
     })
 }

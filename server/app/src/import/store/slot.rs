@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use crate::cli::log;
 use crate::fork::Uninherited;
 use crate::import::stamp::Inode;
 
@@ -94,7 +95,13 @@ impl Slot {
         let lock = loop {
             fs::create_dir_all(self.0.parent().unwrap_or(&self.0))?;
             let lock = Lock::open(&self.lock_path(), true)?;
-            lock.0.lock()?;
+            if lock.0.try_lock().is_err() {
+                log(
+                    "waiting",
+                    format_args!("another process is writing {}", self.deck().display()),
+                );
+                lock.0.lock()?;
+            }
             // Whoever had it before may have removed it.
             if Inode::of(self.lock_path()) == Inode::of_file(&lock.0) {
                 break lock;
