@@ -28,7 +28,8 @@ pub async fn take_in_body(
 
 /// Room follows the bytes that arrive, so a client takes none by only claiming a length.
 async fn gather(app: &App, body: Body) -> Result<Bytes, Failure> {
-    let mut bytes = Vec::with_capacity(check_length(body.size_hint().lower())?);
+    check_length(body.size_hint().lower())?;
+    let mut bytes = Vec::new();
     let (mut pieces, mut pace) = (body.into_data_stream(), Pace::new(app.patience));
     let mut room = Room::default();
     loop {
@@ -45,6 +46,9 @@ async fn gather(app: &App, body: Body) -> Result<Bytes, Failure> {
             Err(TooSlow) => return Err(too_slow(app, bytes.len())),
         };
         app.bodies.widen(&mut room, check_length((bytes.len() + piece.len()) as u64)?)?;
+        bytes.try_reserve(piece.len()).map_err(|_| {
+            Code::Busy.because("there is no memory for the body; try again, or split the request")
+        })?;
         bytes.extend_from_slice(&piece);
     }
 }
