@@ -242,6 +242,15 @@ def test_metrics_are_the_stats_and_their_number_does_not_grow(crowded):
     assert found["host_available_bytes", None] == 60 * GIB
 
 
+def test_top_does_not_take_the_rest_of_a_slab_for_cached_clips(serve):
+    server = serve("--budget", "1MiB")
+    server.lease([0])
+    server.trim()
+    shown = top(server.url)
+    assert re.search(r" 0 B +cached but not held", shown)
+    assert re.search(r" KiB +empty pages", shown)
+
+
 def test_top_and_metrics_take_the_token(serve):
     server = serve("--token", "secret")
     refused(server.http.get("/metrics"), 401, "unauthorized")

@@ -121,7 +121,7 @@ impl Screen<'_> {
             let sizes = [
                 Some(cache.budget_bytes),
                 Some(cache.held_bytes),
-                Some(cache.allocated_bytes.saturating_sub(cache.held_bytes)),
+                Some(cache.resident_bytes.saturating_sub(cache.held_bytes)),
                 gpu.and_then(|gpu| gpu.other_process_bytes),
                 gpu.map(|gpu| gpu.total_bytes.saturating_sub(gpu.used_bytes)),
             ];

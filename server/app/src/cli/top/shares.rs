@@ -43,11 +43,17 @@ pub fn of_cache(cache: &CacheStats) -> Vec<Share> {
     };
     let cached = Share {
         name: "cached but not held",
-        bytes: cache.allocated_bytes.saturating_sub(cache.held_bytes),
+        bytes: cache.resident_bytes.saturating_sub(cache.held_bytes),
         mark: ('=', Color::Cyan),
         remedy: "A trim gives it back, and a lower budget keeps it free",
     };
-    vec![held, cached]
+    let empty = Share {
+        name: "empty pages in the cache's slabs",
+        bytes: cache.allocated_bytes.saturating_sub(held.bytes + cached.bytes),
+        mark: ('-', Color::Cyan),
+        remedy: "New clips go there first, and a trim gives back each slab that holds nothing",
+    };
+    [held, cached].into_iter().chain((empty.bytes > 0).then_some(empty)).collect()
 }
 
 /// All that is taken of the GPU that a cache is on.
