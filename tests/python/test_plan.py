@@ -164,6 +164,11 @@ def test_each_change_that_is_advised_makes_it_fit(large):
         assert plan(*arguments(**{flag: more}), code=1)["advice"]
 
 
+def test_a_change_of_layout_is_pointed_out(small):
+    said = run("plan", *small, "--layout", "bodies", "--gpu", "16MiB", "--envs", 64).stdout
+    assert "in the joints layout.\nThe bodies layout does not fit" in said
+
+
 def test_a_sampler_is_planned_for_one_skeleton_of_several(tmp_path):
     datasets.generated(tmp_path / "a", [20], ODD_ROBOT)
     datasets.generated(tmp_path / "b", [300, 400])

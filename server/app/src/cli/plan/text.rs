@@ -67,6 +67,10 @@ impl Report {
                 "* Enough for uniform weights. Weights that favour long clips may not fit."
             )?;
         }
+        writeln!(
+            out,
+            "Where clips are drawn, `holds` is an average, and a budget needs a margin."
+        )?;
         writeln!(out, "A drop-in class takes its row's layout= and budget=.")?;
         writeln!(out, "Those of ProtoMotions and AMP pin everything.\n")
     }
@@ -78,18 +82,29 @@ impl Report {
     ) -> fmt::Result {
         let Setup { usage, layout, host_bytes, server_host_bytes, .. } = *setup;
         let what = if usage == Use::Pin { "Pin everything" } else { "Use the sampler" };
-        writeln!(out, "{what}, in the {} layout.\n", layout_name(layout))?;
+        writeln!(out, "{what}, in the {} layout.", layout_name(layout))?;
+        if let Some(asked) = self.setups.first().filter(|first| first.setup.layout != layout) {
+            let asked = layout_name(asked.setup.layout);
+            writeln!(
+                out,
+                "The {asked} layout does not fit, and this one's numbers differ from it."
+            )?;
+        }
+        writeln!(out)?;
         let processes = match self.machine.gpus {
             1 => "the training process".into(),
             gpus => format!("each of the {gpus} training processes"),
         };
         if let Some((python, host)) = settings.python.as_ref().zip(host_bytes.map(ByteSize)) {
-            writeln!(out, "With a cache in {processes} (about {host} of host memory in all):")?;
+            writeln!(
+                out,
+                "With a cache in {processes} (its buffers take {host} of the host in all):"
+            )?;
             writeln!(out, "\n{python}\n")?;
         }
         match (&settings.command, &settings.attach, server_host_bytes.map(ByteSize)) {
             (Some(command), Some(attach), Some(host)) => {
-                writeln!(out, "With one server (about {host} of host memory in all):")?;
+                writeln!(out, "With one server (the buffers take {host} of the host in all):")?;
                 writeln!(out, "\n{command}\n\nand then in {processes}:\n\n{attach}")
             }
             _ if self.machine.on_gpu => writeln!(
