@@ -18,7 +18,7 @@ from motiondeck import BudgetError, FormatError, QueryError, ReleasedError
 from support import datasets
 from support.accuracy import assert_identical, assert_matches
 from support.datasets import DEMO_ROBOT, ODD_ROBOT
-from support.process import eventually
+from support.process import eventually, refused
 
 CSV = {"fps": 30, "source_quat": "xyzw", "source_joint_order": "mjcf", "device": "cpu"}
 
@@ -200,6 +200,11 @@ def test_closing_a_server_ends_its_open_connections_and_leases(open_deck, demo):
         eventually(lambda: deck.stats()["holders"] == [])
         with pytest.raises(ConnectionClosed):
             [socket.recv() for _ in range(20)]
+
+
+def test_only_the_trainer_refreshes_the_deck_that_it_serves(deck):
+    with deck.serve(port=0) as server:
+        assert "deck.refresh()" in refused(httpx.post(f"{server.url}/v1/rescan"), 403, "forbidden")
 
 
 def test_a_server_shares_the_cache_until_the_deck_closes(deck, demo):

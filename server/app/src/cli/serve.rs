@@ -83,7 +83,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     access.viewer_link(&url).inspect(|link| log("viewer", link));
     print(format_args!("listening on {url}")).map_err(failure)?;
 
-    let over_http = http::serve(deck, listener, access, patience, stop);
+    let over_http = http::serve(deck, listener, access, patience, http::Rescans::Taken, stop);
     let over_socket = async {
         stop_too.await;
         if let Some(socket) = &socket {

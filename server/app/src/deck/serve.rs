@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::Deck;
 use crate::error::{Error, Result};
 use crate::fork::Uninherited;
-use crate::http::{self, Access, Patience};
+use crate::http::{self, Access, Patience, Rescans};
 use crate::runtime;
 
 /// Serves until it is dropped, which waits a bounded time for the requests in progress. In a forked
@@ -47,8 +47,8 @@ impl Deck {
         let (keep_on, stop) = oneshot::channel();
         runtime::handle().map_err(failure)?.spawn(async move {
             let (_running, stop) = (running, async { drop(stop.await) });
-            if let Err(error) = http::serve(deck, listener, access, Patience::default(), stop).await
-            {
+            let (patience, rescans) = (Patience::default(), Rescans::Refused);
+            if let Err(error) = http::serve(deck, listener, access, patience, rescans, stop).await {
                 crate::cli::log("error", failure(error));
             }
         });

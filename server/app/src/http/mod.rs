@@ -52,6 +52,7 @@ use self::failure::Failure;
 use self::leases::Leases;
 pub use self::limits::Patience;
 use self::queue::Queue;
+pub use self::rescan::Rescans;
 use crate::deck::Deck;
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(100);
@@ -76,14 +77,15 @@ struct App {
     reads: Queue,
     pins: Queue,
     trims: Queue,
-    rescans: Queue,
+    /// `None` if they are refused.
+    rescans: Option<Queue>,
     stats: Queue,
     /// Narrow, since parsing a large body takes many times its size.
     parses: Queue,
 }
 
 impl App {
-    fn new(deck: Deck, patience: Patience, serving: watch::Receiver<()>) -> Self {
+    fn new(deck: Deck, patience: Patience, rescans: Rescans, serving: watch::Receiver<()>) -> Self {
         Self {
             deck,
             leases: Arc::default(),
@@ -98,7 +100,7 @@ impl App {
             reads: Queue::new(16),
             pins: Queue::new(8),
             trims: Queue::new(1),
-            rescans: Queue::new(1),
+            rescans: (rescans == Rescans::Taken).then(|| Queue::new(1)),
             stats: Queue::new(2),
             parses: Queue::new(2),
         }
@@ -142,6 +144,7 @@ pub async fn serve(
     listener: TcpListener,
     access: Access,
     patience: Patience,
+    rescans: Rescans,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
     let on_loopback = listener.local_addr()?.ip().is_loopback();
@@ -150,7 +153,7 @@ pub async fn serve(
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let (sender, serving) = watch::channel(());
-    let app = App::new(deck, patience, serving);
+    let app = App::new(deck, patience, rescans, serving);
     let mut door = Door::new(app.clone(), router(app.clone(), on_loopback, access));
     tokio::select! {
         () = stop => drop(sender),

@@ -11,6 +11,14 @@ use super::failure::{Code, Failure, refuse_options};
 use crate::Error;
 use crate::deck::{let_files_rest, unchanged};
 
+/// Whether a server's clients may ask for them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rescans {
+    Taken,
+    /// For a trainer's deck, which keeps its dataset until the trainer's own `refresh()`.
+    Refused,
+}
+
 /// Picks up files that were added, changed or deleted. Leases keep the clips that they hold.
 #[utoipa::path(post, path = "/v1/rescan",
     responses(
@@ -22,12 +30,13 @@ pub async fn rescan(
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Json<DatasetSummary>, Failure> {
     refuse_options(query, &body?)?;
-    let deck = app.deck;
+    let why = "these are a running trainer's clips; call `deck.refresh()` in its process";
+    let (deck, queue) = (app.deck, app.rescans.ok_or_else(|| Code::Forbidden.because(why))?);
     let job = move || match deck.rescan(&let_files_rest) {
         Ok(()) => Ok(Json(DatasetSummary::new(&deck.dataset(), &deck.skipped()))),
         Err(why @ Error::Format(_)) => Err(Code::DatasetChanged.because(unchanged(&why))),
         Err(why @ Error::ServerGone(_)) => Err(why.into()),
         Err(why) => Err(Code::Internal.because(unchanged(&why))),
     };
-    app.rescans.run(job).await
+    queue.run(job).await
 }
