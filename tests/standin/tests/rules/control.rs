@@ -22,7 +22,8 @@ fn the_counts_follow_the_calls() {
         syncs: 3,
         allocations: 3,
         live_handles: 4,
-        ..rig.gpu.counts()
+        stored_bytes: 16,
+        stored_sectors: 1,
     };
     assert_eq!(rig.gpu.counts(), expected);
 }
