@@ -50,7 +50,7 @@ fn each_kind_of_mistake_has_its_own_error() {
         open(&store.path().join("nowhere"), &store, 1 << 20),
         Err(Error::Format { .. })
     ));
-    assert!(matches!(open(demo_clips(), &store, 100), Err(Error::Device { .. })));
+    assert!(matches!(open(demo_clips(), &store, 100), Err(Error::Budget { .. })));
 
     let deck = open(demo_clips(), &store, 64 << 10).unwrap();
     assert!(matches!(deck.id("moonwalk"), Err(Error::NotFound { .. })));
