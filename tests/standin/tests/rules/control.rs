@@ -23,7 +23,8 @@ fn the_counts_follow_the_calls() {
         allocations: 3,
         live_handles: 4,
         stored_bytes: 16,
-        stored_sectors: 1,
+        // Each float has a block to itself.
+        stored_sectors: 4,
     };
     assert_eq!(rig.gpu.counts(), expected);
 }
