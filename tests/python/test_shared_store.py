@@ -1,11 +1,15 @@
 """Ranks that open the same sources at once."""
 
 import fcntl
+import os
+import select
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support import datasets
-from support.process import eventually, run
+from support.process import PATIENCE_S, eventually, run
+from support.settings import BINARY
 from support.watch import count_opens
 
 OPEN = """
@@ -42,6 +46,21 @@ def test_they_build_the_store_once(tmp_path, python):
             eventually(lambda: waiting_for(lock) == 4)
         assert len({each.result() for each in hashes}) == 1
     assert len(by_four) == len(by_one) > 0
+
+
+def test_a_terminal_is_told_what_it_waits_for(tmp_path):
+    dataset, store = datasets.generated(tmp_path / "clips", [30]), tmp_path / "store"
+    command = [BINARY, "info", *map(str, dataset.arguments), "--store", store]
+    ours, theirs = (open(end, "r+b", buffering=0) for end in os.openpty())  # noqa: SIM115
+    with ours, theirs, empty_store(dataset, store).open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        waiter = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs)
+        said = b""
+        while b"another process is writing" not in said:
+            assert select.select([ours], [], [], PATIENCE_S)[0], said
+            said += ours.read(4096)
+        held.close()
+        assert waiter.wait(PATIENCE_S) == 0
 
 
 def test_a_child_forked_meanwhile_does_not_keep_the_lock(tmp_path, python):

@@ -9,7 +9,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -95,13 +95,12 @@ impl Slot {
         let lock = loop {
             fs::create_dir_all(self.0.parent().unwrap_or(&self.0))?;
             let lock = Lock::open(&self.lock_path(), true)?;
-            if lock.0.try_lock().is_err() {
-                log(
-                    "waiting",
-                    format_args!("another process is writing {}", self.deck().display()),
-                );
-                lock.0.lock()?;
+            // It stands in for the progress bar, which only a terminal gets.
+            if io::stderr().is_terminal() && lock.0.try_lock().is_err() {
+                let deck = self.deck();
+                log("waiting", format_args!("another process is writing {}", deck.display()));
             }
+            lock.0.lock()?;
             // Whoever had it before may have removed it.
             if Inode::of(self.lock_path()) == Inode::of_file(&lock.0) {
                 break lock;
