@@ -35,6 +35,8 @@ use crate::arena::{Call, SampleFailure};
 
 /// Fewer rows than this take less time than waking a thread does.
 const MIN_ROWS_PER_THREAD: usize = 512;
+/// So that a thread which wakes late, or shares its core, holds up only a small part.
+const PARTS_PER_THREAD: usize = 4;
 
 fn sample(level: Level, pages: Pages, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
     let fill = |(first_row, part): (usize, Outputs)| match call.plan.layout {
@@ -47,7 +49,8 @@ fn sample(level: Level, pages: Pages, call: &Call, out: Outputs) -> Result<(), S
     let Some(helpers) = (count > 1).then(threads::helpers).flatten() else {
         return fill((0, out));
     };
-    let rows_each = out.rows().div_ceil(count).next_multiple_of(lanes::MAX_LANES);
+    let rows_each = out.rows().div_ceil(PARTS_PER_THREAD * count).max(MIN_ROWS_PER_THREAD);
+    let rows_each = rows_each.next_multiple_of(lanes::MAX_LANES);
     let (parts, failure) = (Mutex::new(out.chunks(rows_each)), OnceLock::new());
     let work = || {
         let next_part = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
