@@ -81,7 +81,7 @@ class Machine:
         text = "".join(f"{name}:   {size // 1024} kB\n" for name, size in lines.items())
         _write(self.root / "proc/meminfo", text)
 
-    def set_cgroup(self, path, limit, used, page_cache=0, inherited_limit=NO_V1_LIMIT):
+    def set_cgroup(self, path, limit, used, page_cache=0, inherited_limit=NO_V1_LIMIT, high=None):
         """`used` is what the kernel cannot take back, half of it shared memory."""
         half = page_cache // 2
         if self.version == 1:
@@ -90,7 +90,7 @@ class Machine:
             counts |= {"total_cache": page_cache + used // 2, "total_rss": used // 2}
             counts |= {"total_inactive_file": half, "total_active_file": half}
         else:
-            files = {"max": limit or "max", "current": used + page_cache}
+            files = {"max": limit or "max", "high": high or "max", "current": used + page_cache}
             counts = {"anon": used // 2, "file": page_cache + used // 2, "shmem": used // 2}
             counts |= {"inactive_file": half, "active_file": half, "slab_reclaimable": 0}
         stat = "\n".join(f"{name} {count}" for name, count in counts.items())

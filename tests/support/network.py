@@ -22,6 +22,8 @@ def be_hasty_and_keyless(monkeypatch):
     for name in list(os.environ):
         if name.startswith("AWS_") or name in ("MOTIONDECK_AWS_ROLE", "MOTIONDECK_TOKEN"):
             monkeypatch.delenv(name)
+    for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+        monkeypatch.setenv(name, os.devnull)
 
 
 @dataclass
