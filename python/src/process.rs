@@ -2,6 +2,8 @@
 //!
 //! A lock of this crate is held only with the GIL, and never across a call into Python. Python forks
 //! with the GIL held too, so a child never inherits one that is locked.
+//!
+//! Whatever may wait for a load runs with the GIL released, and that includes destructors.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -18,7 +20,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 ///
 /// A forked child can neither use nor drop it, since its locks, threads, sockets and device memory
 /// are the parent's.
-pub struct Owned<T> {
+pub struct Owned<T: Send + Sync> {
     value: Mutex<Option<Arc<T>>>,
     process: u32,
     /// What it is, and how to get another.
@@ -77,18 +79,19 @@ impl<T: Send + Sync> Owned<T> {
             }
         })
     }
-}
 
-impl<T> Owned<T> {
     fn is_inherited(&self) -> bool {
         self.process != std::process::id()
     }
 }
 
-impl<T> Drop for Owned<T> {
+impl<T: Send + Sync> Drop for Owned<T> {
     fn drop(&mut self) {
+        let Some(value) = lock(&self.value).take() else { return };
         if self.is_inherited() {
-            std::mem::forget(lock(&self.value).take());
+            return std::mem::forget(value);
         }
+        // An object that was never closed may wait here for a load, a server or the GPU.
+        Python::try_attach(|py| py.detach(|| drop(value)));
     }
 }

@@ -63,10 +63,16 @@ impl Reader {
     }
 
     /// Checks a call's inputs, and finds the clip that decides the shapes of its results.
-    fn begin(&self, lent: &Lent) -> PyResult<(Inputs, Arc<Dataset>, u32)> {
+    fn begin(&self, py: Python, lent: &Lent) -> PyResult<(Inputs, Arc<Dataset>, u32)> {
         let keyword = if self.keys == Keys::Environments { "env_ids" } else { "clips" };
         let inputs = Inputs::new(lent, keyword)?;
-        let (dataset, model) = self.held.get()?.model(inputs.first_clip()?).map_err(raise)?;
+        let first = inputs.first_clip()?;
+        let model = match self.keys {
+            // A reset locks a sampler's rows while it loads, and may itself be waiting for Python.
+            Keys::Environments => self.held.with(py, |held| held.model(first))?,
+            Keys::Clips { .. } | Keys::Slots => self.held.get()?.model(first),
+        };
+        let (dataset, model) = model.map_err(raise)?;
         match (inputs.place, self.device) {
             (Place::Host, _) => {}
             (place, device) if place != device => {
@@ -146,7 +152,7 @@ impl Reader {
         inputs: Lent,
         options: &Options,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let (inputs, dataset, model) = self.begin(&inputs)?;
+        let (inputs, dataset, model) = self.begin(py, &inputs)?;
         let (_, plan) = dataset.plan(&[model], &options.0).map_err(raise)?;
         let shapes = PyDict::new(py);
         for Wanted { name, shape, .. } in results::wanted(py, &plan, &inputs.batch) {
@@ -164,7 +170,7 @@ impl Reader {
         out: Option<Bound<'py, PyDict>>,
         stream: Option<usize>,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let (inputs, dataset, model) = self.begin(&inputs)?;
+        let (inputs, dataset, model) = self.begin(py, &inputs)?;
         let (skeleton, plan) = dataset.plan(&[model], &options.0).map_err(raise)?;
         let wanted = results::wanted(py, &plan, &inputs.batch);
         let (state, mut views) = match out {
