@@ -2,9 +2,11 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use motiondeck::internal::cache::Roster;
-use motiondeck::internal::cache::sampler::Evidence;
+use motiondeck::internal::cache::sampler::{Evidence, Windows};
+use motiondeck::internal::cache::{self, Roster};
 use motiondeck::{Error, SamplerOptions, Weights};
+use numpy::PyArray1;
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -119,10 +121,15 @@ impl Sampler {
         count: usize,
         offsets: Vec<f64>,
     ) -> PyResult<(Reader, Array<'py>, Array<'py>)> {
-        let (pool, windows) =
-            self.try_with(py, |sampler| sampler.core().windows(count, &offsets))?;
-        let rows = host::vector(py, &windows.rows, "int32")?;
-        Ok((self.reader_of(pool), rows, host::vector(py, &windows.times, "float64")?))
+        let windows = Windows::reserve(count, offsets).map_err(|error| match error {
+            cache::Error::DeviceFull(why) => PyMemoryError::new_err(why),
+            other => raise(other),
+        })?;
+        let (pool, windows) = self.try_with(py, |sampler| sampler.core().windows(windows))?;
+        // NumPy takes the vectors over, since there may be no room for copies.
+        let rows = PyArray1::<i32>::from_vec(py, bytemuck::cast_vec(windows.rows));
+        let times = PyArray1::from_vec(py, windows.times);
+        Ok((self.reader_of(pool), rows.into_any(), times.into_any()))
     }
 
     fn report(&self, envs: &Array, times: &Array, failed: &[u8]) -> PyResult<()> {

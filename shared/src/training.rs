@@ -59,8 +59,7 @@ impl Tally {
     /// Counts one more, of a clip this long.
     pub fn count(&mut self, &Outcome { time, failed, .. }: &Outcome, duration: f64) {
         if self.episodes == MOST_EPISODES {
-            self.episodes /= 2;
-            self.heat = self.heat.map(|failures| failures / 2);
+            self.halve();
         }
         self.episodes += 1;
         if failed {
@@ -70,6 +69,18 @@ impl Tally {
                 self.worst_time = time;
             }
         }
+    }
+
+    /// Odd counts round up and down in turn, since rounding each down would lower the rate. The
+    /// first goes the way that rounds the total's half to even, so a lone failure is forgotten.
+    fn halve(&mut self) {
+        let mut rounds_up = self.failures() % 4 == 3;
+        for failures in &mut self.heat {
+            let is_odd = *failures % 2 == 1;
+            *failures = *failures / 2 + u16::from(is_odd && rounds_up);
+            rounds_up ^= is_odd;
+        }
+        self.episodes /= 2;
     }
 
     /// In all parts together.
@@ -100,5 +111,25 @@ mod tests {
         assert_eq!((early.heat[8], early.heat[31], early.worst_time), (30, 10, 2.1));
         assert_eq!(early.rate(), 0.4);
         assert_eq!(count(8.0, false, 100_000).failures(), 0);
+    }
+
+    #[test]
+    fn a_steady_rate_shows_as_itself_however_the_failures_are_spread() {
+        for percent in [100, 50, 10, 5, 2, 1] {
+            for parts in [1, 3, HEAT_BINS] {
+                let mut tally = Tally::default();
+                let period = 100 / percent;
+                for episode in 0..20_000 {
+                    let time = (episode / period * 7 % parts) as f32;
+                    let outcome = Outcome { clip: 0, time, failed: episode % period == 0 };
+                    tally.count(&outcome, HEAT_BINS as f64);
+                    let shown = 100.0 * tally.rate();
+                    assert!(
+                        episode < 1000 || (shown - percent as f32).abs() < 0.2,
+                        "{percent}% in {parts} parts shows as {shown}% after {episode} episodes"
+                    );
+                }
+            }
+        }
     }
 }

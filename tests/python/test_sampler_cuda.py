@@ -90,7 +90,7 @@ def test_reports_with_no_reset_take_bounded_memory(deck, gpu):
             sampler.report(None, times, True)
         pinned.append((gpu.counts().pinned_bytes, times.loans))
     assert pinned[0] == pinned[1]
-    assert sampler.stats()["failures"] == 200 * 16
+    assert sampler.stats()["failures"] == 16
 
 
 def test_a_bad_value_on_the_device_is_raised_once_by_a_later_call(deck, gpu):

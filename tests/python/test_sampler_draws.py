@@ -50,7 +50,8 @@ def train(deck, resume_at=None, amp=False):
             state = json.dumps(sampler.state_dict())
             sampler.close()
             sampler = deck.sampler(64, seed=99)
-            sampler.load_state_dict(json.loads(state))
+            with pytest.warns(UserWarning, match="as in the state"):
+                sampler.load_state_dict(json.loads(state))
         if step in (30, 60):
             sampler.set_weights(WEIGHTS if step == 30 else "adaptive")
         if amp:

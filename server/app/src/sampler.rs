@@ -77,7 +77,8 @@ impl Sampler {
     }
 
     /// Says how far environments have got and which have failed there, every step or only at the
-    /// last. It feeds [`Weights::Adaptive`] and the viewer.
+    /// last. It feeds [`Weights::Adaptive`] and the viewer. An episode ends at its first failure,
+    /// and later reports of it count for nothing until its reset.
     pub fn report(&mut self, envs: &[u32], times: &[f64], failed: &[bool]) -> Result<()> {
         let failures = self.core.report(envs, times, failed)?;
         self.tell_viewer(failures);

@@ -34,20 +34,32 @@ impl Cut {
         bin as f64 * self.width
     }
 
-    /// The time that has `share` of the clip's failures before it.
-    pub fn quantile(&self, bins: &[Bin], share: f64) -> f64 {
-        let width =
-            |bin| if bin + 1 < self.count { self.width } else { self.duration - self.begin(bin) };
-        let rate = |bin: usize| f64::from(bins[bin].rate());
-        let mass = |bin| rate(bin) * width(bin);
-        let mut left = share * (0..self.count).map(mass).sum::<f64>();
-        for bin in 0..self.count {
-            if left < mass(bin) {
-                return self.begin(bin) + left / rate(bin);
+    /// A start from 0 to `latest` that comes `lead_in` seconds before a time drawn by the bins'
+    /// rates. `share` is uniform from 0 to 1. A start before 0 is left for the caller to clamp.
+    pub fn start(&self, bins: &[Bin], share: f64, lead_in: f64, latest: f64) -> f64 {
+        let end = (latest + lead_in).min(self.duration);
+        let last = self.bin_at(end);
+        let reachable = (0..=last).map(|bin| {
+            let width = if bin < last { self.width } else { end - self.begin(bin) };
+            (self.begin(bin), width, f64::from(bins[bin].rate()))
+        });
+        // Failures after `end` are reached from the latest starts. So the bin's width before `end`
+        // is raised to their highest rate, which spreads those starts instead of stacking them.
+        let approach = (end < self.duration).then(|| {
+            let width = self.width.min(latest);
+            let hardest = bins[last..].iter().map(Bin::rate).max().unwrap_or(0);
+            let extra = hardest.saturating_sub(bins[self.bin_at(end - width)].rate());
+            (end - width, width, f64::from(extra))
+        });
+        let intervals = reachable.chain(approach);
+        let mut left = share * intervals.clone().map(|(_, width, rate)| rate * width).sum::<f64>();
+        for (begin, width, rate) in intervals {
+            if left < rate * width {
+                return begin + left / rate - lead_in;
             }
-            left -= mass(bin);
+            left -= rate * width;
         }
-        self.duration
+        end - lead_in
     }
 }
 
@@ -122,7 +134,7 @@ impl Bin {
 }
 
 /// How far an episode has been reported. Each bin that it gets through counts as one attempt,
-/// whether the trainer reports every step or only the last.
+/// whether the trainer reports every step or only the last. Its first failure ends it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Progress {
     pub bin: usize,
@@ -142,12 +154,16 @@ impl Progress {
         Self { bin, fate: Fate::Unreported }
     }
 
-    /// Takes a report from `bin` of the clip's `bins`. Returns whether it changed any.
+    pub fn has_failed(&self) -> bool {
+        self.fate == Fate::Failed
+    }
+
+    /// Takes a report from `bin` of the clip's `bins`, for an episode that has not failed yet.
+    /// Returns whether it changed any.
     pub fn advance(&mut self, bins: &mut [Bin], bin: usize, failed: bool) -> bool {
         let moved = bin != self.bin;
         if bin > self.bin {
-            let first = self.bin + usize::from(self.fate == Fate::Failed);
-            bins[first..bin].iter_mut().for_each(|passed| passed.record(false));
+            bins[self.bin..bin].iter_mut().for_each(|passed| passed.record(false));
         } else if moved {
             // The clip has wrapped around, or the trainer has gone back in it.
             self.finish(bins);

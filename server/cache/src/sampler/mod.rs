@@ -43,7 +43,7 @@ use crate::roster::Roster;
 pub struct SamplerStats {
     /// Environments reset.
     pub episodes: u64,
-    /// Failures reported.
+    /// Episodes that were reported to fail.
     pub failures: u64,
     /// Random windows drawn.
     pub windows: u64,
@@ -121,9 +121,8 @@ impl Sampler {
         Ok((draws, survivals))
     }
 
-    /// Turns the pool over, and gives `count` windows with the roster to sample them from.
-    pub fn windows(&mut self, count: usize, offsets: &[f64]) -> Result<(Arc<Roster>, Windows)> {
-        pool::check_windows(count, offsets)?;
+    /// Turns the pool over, and fills `windows`. Also gives the roster to sample them from.
+    pub fn windows(&mut self, windows: Windows) -> Result<(Arc<Roster>, Windows)> {
         let (began, mut stalled) = (Instant::now(), true);
         let Schedule { odds, stream, pool, .. } = &mut self.schedule;
         let turned = pool.turn_over(odds, stream, |before, changes| {
@@ -137,9 +136,9 @@ impl Sampler {
             }
             Ok(())
         });
-        let windows = turned.map(|()| pool.windows(odds, stream, count, offsets));
+        let windows = turned.map(|()| pool.fill(odds, stream, windows));
         let windows = windows.map_err(|error| self.advise(error, true))?;
-        self.stats.windows += count as u64;
+        self.stats.windows += windows.rows.len() as u64;
         self.count_stall(stalled, began);
         self.look_ahead();
         let Seating(roster) = self.pool.as_ref().expect("turning over made it");

@@ -133,7 +133,8 @@ impl Odds {
         let start = if unit(words[3]) < self.rules.start_prob {
             0.0
         } else if self.aims_at_failures(words) {
-            self.cut(clip).quantile(self.bins(clip), unit(words[2])) - self.rules.lead_in
+            let latest = self.latest_start(clip);
+            self.cut(clip).start(self.bins(clip), unit(words[2]), self.rules.lead_in, latest)
         } else {
             unit(words[2]) * self.latest_start(clip)
         };

@@ -6,8 +6,10 @@ use super::odds::Odds;
 use super::queue::Queue;
 use super::random::{Purpose, Stream, below, unit};
 use super::refusal;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::keeper::Seat;
+
+const MOST_TIMES: usize = 0x0FFF_FFFF;
 
 /// It holds nothing until the first call for windows.
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,6 +28,26 @@ pub struct Windows {
     pub rows: Vec<u32>,
     /// By window, then by offset.
     pub times: Vec<f64>,
+    count: usize,
+    offsets: Vec<f64>,
+}
+
+impl Windows {
+    /// Room for `count` windows. Fails with [`Error::DeviceFull`] if the host has none.
+    pub fn reserve(count: usize, offsets: Vec<f64>) -> Result<Self> {
+        if let Some(offset) = offsets.iter().find(|offset| !(**offset as f32).is_finite()) {
+            return Err(refusal(format!("`offsets` holds {offset}; give finite seconds")));
+        }
+        if count.saturating_mul(offsets.len().max(1)) > MOST_TIMES {
+            return Err(refusal(format!("{count} windows are too many for one call; draw fewer")));
+        }
+        let no_room =
+            |_| Error::DeviceFull(format!("there is no memory for {count} windows; draw fewer"));
+        let mut windows = Self { rows: Vec::new(), times: Vec::new(), count, offsets };
+        windows.rows.try_reserve_exact(count).map_err(no_room)?;
+        windows.times.try_reserve_exact(count * windows.offsets.len()).map_err(no_room)?;
+        Ok(windows)
+    }
 }
 
 impl Pool {
@@ -59,16 +81,10 @@ impl Pool {
     }
 
     /// Each window lies wholly inside its clip, if the clip is long enough. The pool is full.
-    pub fn windows(
-        &mut self,
-        odds: &Odds,
-        stream: &Stream,
-        count: usize,
-        offsets: &[f64],
-    ) -> Windows {
+    pub fn fill(&mut self, odds: &Odds, stream: &Stream, mut windows: Windows) -> Windows {
+        let Windows { count, ref offsets, .. } = windows;
         let back = offsets.iter().fold(0.0, |most, offset| f64::max(most, -offset));
         let ahead = offsets.iter().copied().fold(0.0, f64::max);
-        let mut windows = Windows { rows: Vec::with_capacity(count), times: Vec::new() };
         for n in self.windows..self.windows + count as u64 {
             let [which, when, ..] = stream.words(Purpose::Window, n);
             let row = below(which, self.clips.len() as u64) as usize;
@@ -79,15 +95,5 @@ impl Pool {
         }
         self.windows += count as u64;
         windows
-    }
-}
-
-pub fn check_windows(count: usize, offsets: &[f64]) -> Result<()> {
-    if let Some(offset) = offsets.iter().find(|offset| !(**offset as f32).is_finite()) {
-        return Err(refusal(format!("`offsets` holds {offset}; give finite seconds")));
-    }
-    match count.saturating_mul(offsets.len().max(1)) {
-        ..=0x0FFF_FFFF => Ok(()),
-        _ => Err(refusal(format!("{count} windows are too many for one call; draw fewer"))),
     }
 }

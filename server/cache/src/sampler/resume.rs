@@ -76,7 +76,9 @@ impl Schedule {
             (resumed.queue, resumed.pool) = (Queue::default(), Pool::new(self.sizes.pool));
         }
         resumed.take_draws(0);
-        Ok((resumed, self.notes(state, dataset, &found)))
+        let mut notes = self.notes(state, dataset, &found);
+        notes.extend(weights_note(resumed.odds.weights(), self.odds.weights()));
+        Ok((resumed, notes))
     }
 
     /// This schedule on a later version of its dataset. The roster still holds the old clips.
@@ -136,6 +138,12 @@ impl Schedule {
                 notes.push(format!("`{name}` stays {own}, though the state had {saved}{advice}"));
             }
         }
+        if state.stream.seed != self.stream.seed {
+            notes.push(format!(
+                "`seed` is now {}, as in the state, and not {}",
+                state.stream.seed, self.stream.seed
+            ));
+        }
         let rules = state.rules.named().into_iter().zip(self.odds.rules.named());
         for ((name, saved), (_, own)) in rules.filter(|(saved, own)| saved != own) {
             notes.push(format!("`{name}` is now {saved}, as in the state, and not {own}"));
@@ -145,6 +153,24 @@ impl Schedule {
 }
 
 const UNWEIGHTED: &str = "; the array of weights gives new clips none until `set_weights`";
+
+fn weights_note(saved: &Weights, own: &Weights) -> Option<String> {
+    let name = |weights: &Weights, array| match weights {
+        Weights::Uniform => "\"uniform\"",
+        Weights::Duration => "\"duration\"",
+        Weights::Manifest => "\"manifest\"",
+        Weights::Adaptive => "\"adaptive\"",
+        Weights::Given(_) => array,
+    };
+    (saved != own).then(|| {
+        format!(
+            "`weights` is now {}, as in the state, and not {}; to change that, call `set_weights` \
+             after loading",
+            name(saved, "an array"),
+            name(own, "this sampler's array")
+        )
+    })
+}
 
 fn dataset_note(state: &State, dataset: &Dataset, found: &[Option<Found>]) -> String {
     let kept = found.iter().flatten().count();

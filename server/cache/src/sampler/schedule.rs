@@ -129,6 +129,10 @@ impl Schedule {
             // Trainers report on every environment before their first reset, to no effect.
             let Some(episode) = self.episodes[env as usize] else { continue };
             let Episode { clip, progress: Some(mut progress), .. } = episode else { continue };
+            // A flag may stay set, or flicker, until the reset. The episode has failed only once.
+            if progress.has_failed() {
+                continue;
+            }
             let (time, bin) = self.place(clip, time);
             self.odds.edit_bins(clip, |bins| progress.advance(bins, bin, failed));
             self.episodes[env as usize] = Some(Episode { progress: Some(progress), ..episode });

@@ -41,3 +41,33 @@ pub fn report(deck: &Deck, clip: Option<u32>) -> Training {
         rollout: clip.and_then(|id| journal.ghost(id)).map(|ghost| ghost.serial),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Device, OpenOptions, SamplerOptions, demo};
+
+    #[test]
+    fn the_viewer_shows_the_share_of_episodes_that_failed_though_their_flags_stay_set() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Some(folder.path().into());
+        let mut options = OpenOptions { store, device: Device::Cpu, ..OpenOptions::default() };
+        let deck = Deck::open(&[demo::unpack(&mut options).unwrap()], &options).unwrap();
+        let envs = Vec::from_iter(0..100);
+        let mut sampler = deck.sampler(envs.len(), &SamplerOptions::default()).unwrap();
+        for (clip, percent) in (0..).zip([10, 5, 2, 1]) {
+            let duration = deck.clip(clip).unwrap().duration;
+            let failed = Vec::from_iter(envs.iter().map(|&env| env < percent));
+            for round in 0..200 {
+                sampler.reset_to(&envs, Some(&[clip; 100]), Some(&[0.0; 100])).unwrap();
+                for step in 0..10 {
+                    let time = duration * f64::from(round % 40 + step) / 50.0;
+                    sampler.report(&envs, &[time; 100], &failed).unwrap();
+                }
+            }
+            sampler.reset_to(&envs, Some(&[clip; 100]), None).unwrap();
+            let shown = 100.0 * report(&deck, Some(clip)).tally.rate();
+            assert_eq!(shown.round(), percent as f32, "{shown}");
+        }
+    }
+}

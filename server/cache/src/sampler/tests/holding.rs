@@ -68,7 +68,7 @@ fn the_pool_turns_over_at_its_rate_oldest_first() {
     let dataset = lasting(&[1]).repeated(&[0], 100_000).map(Arc::new).unwrap();
     let options = SamplerOptions { pool_size: Some(8), pool_turnover: 0.3, ..Default::default() };
     let mut sampler = sampler(&dataset, 1, &options);
-    let mut pool = || sampler.windows(1, &[0.0]).unwrap().0.clips();
+    let mut pool = || sampler.windows(Windows::reserve(1, vec![0.0]).unwrap()).unwrap().0.clips();
     let mut before = pool();
     for expected in [[0, 1, 2], [3, 4, 5], [0, 6, 7], [1, 2, 3]] {
         let now = pool();

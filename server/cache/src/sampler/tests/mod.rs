@@ -9,7 +9,7 @@ use std::sync::Arc;
 use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
 use motiondeck_shared::sample::{Outputs, Sample};
 
-use super::{Draw, Sampler, SamplerOptions, Weights};
+use super::{Draw, Sampler, SamplerOptions, Weights, Windows};
 use crate::tests::fixtures::{assert_matches_reference, dataset_with, skeleton};
 use crate::{Cache, Dataset, PAGE_BYTES, Reader, Result, Roster};
 

@@ -12,7 +12,7 @@ fn step(sampler: &mut Sampler, step: u32) -> (Vec<Draw>, Vec<Option<u32>>, Vec<f
     sampler.report(envs, &[(step % 7) as f64; 2][..envs.len()], &failed[..envs.len()]).unwrap();
     let steered = step.is_multiple_of(5).then_some(&[1, 2][..envs.len()]);
     let (draws, _) = sampler.reset(envs, steered, None).unwrap();
-    let (roster, windows) = sampler.windows(3, &[0.0, -0.1]).unwrap();
+    let (roster, windows) = sampler.windows(Windows::reserve(3, vec![0.0, -0.1]).unwrap()).unwrap();
     (draws, windows.rows.iter().map(|&row| roster.clips()[row as usize]).collect(), windows.times)
 }
 
@@ -29,7 +29,8 @@ proptest! {
 
         let mut resumed = sampler(&dataset, 6, &options);
         (0..9).for_each(|n| drop(step(&mut resumed, n)));
-        prop_assert!(resumed.load(&whole.save()).unwrap().is_empty());
+        let notes = resumed.load(&whole.save()).unwrap();
+        prop_assert_eq!(notes.len(), 1 + usize::from(seed != 0), "{:?}", notes);
         prop_assert_eq!(resumed.roster().clips(), whole.roster().clips());
         for n in cut..60 {
             prop_assert_eq!(step(&mut resumed, n), step(&mut whole, n));
