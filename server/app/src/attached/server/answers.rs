@@ -14,9 +14,7 @@ use motiondeck_shared::codec::encode;
 use super::library::{Library, Loan};
 use crate::Variant;
 use crate::attached::lock;
-use crate::attached::protocol::{
-    Description, Edition, Failure, Grant, MAX_MESSAGE_BYTES, Request, TenureId,
-};
+use crate::attached::protocol::{Edition, Failure, Grant, MAX_MESSAGE_BYTES, Request, TenureId};
 
 /// An encoded answer.
 type Answer = Result<Vec<u8>, Failure>;
@@ -106,10 +104,9 @@ impl<'a> Desk<'a> {
     }
 
     fn describe(&self, variant: Option<&Variant>, rescan: bool) -> Answer {
-        let (loan, deck) = self.library.lend(variant, rescan)?;
-        let dataset = self.keep(loan);
-        let (hash, listing) = (dataset.hash(), dataset.listing());
-        Ok(encode(&Description { hash, listing, warnings: deck.warnings() }))
+        let (loan, description) = self.library.describe(variant, rescan)?;
+        self.keep(loan);
+        Ok(description)
     }
 
     fn dataset(&self, edition: &Edition) -> Result<Arc<Dataset>, Failure> {

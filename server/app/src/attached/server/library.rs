@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use motiondeck_cache::{Dataset, Error};
+use motiondeck_shared::codec::encode;
 use motiondeck_shared::training::News;
 
 use crate::attached::lock;
-use crate::attached::protocol::{Edition, Failure};
+use crate::attached::protocol::{Description, Edition, Failure};
 use crate::{Deck, Variant};
 
 pub struct Library {
@@ -45,8 +46,29 @@ impl Library {
         Self { deck: deck.clone(), variants: Mutex::default(), editions: Mutex::default() }
     }
 
-    /// The latest edition, and the deck that it is of.
-    pub fn lend(&self, variant: Option<&Variant>, rescan: bool) -> Result<(Loan, Deck), Failure> {
+    /// The latest edition, and what a client is told of it.
+    pub fn describe(
+        &self,
+        variant: Option<&Variant>,
+        rescan: bool,
+    ) -> Result<(Loan, Vec<u8>), Failure> {
+        let (deck, volumes) = self.latest(variant, rescan)?;
+        // The listing is not the loan's, since datasets of one hash may differ in weights and order.
+        let dataset = deck.dataset();
+        let description = Description {
+            hash: dataset.hash(),
+            listing: dataset.listing(),
+            warnings: deck.warnings(),
+        };
+        Ok((Loan { dataset: self.shelve(&dataset), volumes }, encode(&description)))
+    }
+
+    /// The server's deck or a variant, brought up to date, and what keeps it open.
+    fn latest(
+        &self,
+        variant: Option<&Variant>,
+        rescan: bool,
+    ) -> Result<(Deck, Vec<Arc<Volume>>), Failure> {
         let own = Arc::downgrade(&self.deck.dataset());
         let volume = variant.map(|variant| self.open(variant, &own)).transpose()?;
         let deck = volume.as_ref().map_or(&self.deck, |volume| &volume.deck).clone();
@@ -55,7 +77,7 @@ impl Library {
             deck.refresh().map_err(|why| Failure::Import(why.to_string()))?;
             volume.iter().for_each(|volume| lock(&volume.beside).clone_from(&own));
         }
-        Ok((Loan { dataset: self.shelve(&deck.dataset()), volumes: Vec::from_iter(volume) }, deck))
+        Ok((deck, Vec::from_iter(volume)))
     }
 
     /// For a client that had the edition from another connection, perhaps to an earlier server.
@@ -66,7 +88,8 @@ impl Library {
             let volume = variant.and_then(|variant| find(&lock(&self.variants), variant));
             return Ok(Loan { dataset, volumes: Vec::from_iter(volume) });
         }
-        let (loan, _) = self.lend(variant, false)?;
+        let (deck, volumes) = self.latest(variant, false)?;
+        let loan = Loan { dataset: self.shelve(&deck.dataset()), volumes };
         match loan.dataset.hash() == edition.hash {
             true => Ok(loan),
             false => Err(Failure::Refused(Error::ServerGone(format!(
