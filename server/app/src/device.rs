@@ -6,18 +6,23 @@ use bytesize::ByteSize;
 use motiondeck_cache::Cache;
 use motiondeck_cache::Error::DeviceFull;
 use motiondeck_cache::cuda::Gpu;
+use rustix::process::{Resource, getrlimit};
 
 use crate::error::{Error, Result};
 use crate::host;
 
 /// The default budget is this share of the device, which leaves the rest to the trainer.
 const DEFAULT_BUDGET_DIVISOR: u64 = 4;
+/// How torchrun, Open MPI and Slurm say how many ranks a machine has. The first that is set counts.
+const LOCAL_SIZE_VARIABLES: [&str; 3] =
+    ["LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE"];
 
 /// Where a cache lives. Parses from `auto`, `cpu` and `cuda:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
-    /// The first GPU if it is usable, and otherwise the CPU, with a warning that says why.
+    /// The GPU of the environment's `LOCAL_RANK`, or with none the first. If that is not usable,
+    /// the CPU, with a warning that says why.
     #[default]
     Auto,
     /// Host memory.
@@ -94,11 +99,40 @@ fn open_for(
 fn open_on_cpu(readers: Readers, budget: Option<u64>) -> Result<Cache> {
     let unknown = || Error::Device("cannot tell this machine's memory; set a budget".into());
     let memory = host::memory_limit().or(budget).ok_or_else(unknown)?;
-    let budget = within(memory, budget, "this machine")?;
+    let budget = budget.unwrap_or_else(|| default_on_cpu(readers, memory));
+    let budget = within(memory, Some(budget), "this machine")?;
     Ok(match readers {
         Readers::ThisProcess => Cache::on_cpu(budget)?,
         Readers::Attached => Cache::shared_on_cpu(budget)?,
     })
+}
+
+/// Ranks with a cache each divide the machine's share among them. A server's cache is for all.
+fn default_on_cpu(readers: Readers, memory: u64) -> u64 {
+    let ranks = match readers {
+        Readers::ThisProcess => LOCAL_SIZE_VARIABLES.into_iter().find_map(number_in).unwrap_or(1),
+        Readers::Attached => 1,
+    };
+    let share = memory / u64::from(ranks.max(1));
+    share.min(address_space_left().unwrap_or(u64::MAX)) / DEFAULT_BUDGET_DIVISOR
+}
+
+/// What `ulimit -v` leaves, if it is set. A cache reserves addresses for its whole budget at once.
+fn address_space_left() -> Option<u64> {
+    let limit = getrlimit(Resource::As).current?;
+    let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
+    let pages: u64 = sizes.split(' ').next()?.parse().ok()?;
+    Some(limit.saturating_sub(pages * rustix::param::page_size() as u64))
+}
+
+/// The GPU that `LOCAL_RANK` stands for. It wraps, since a job may show each rank only its own GPU.
+pub(crate) fn gpu_of_local_rank() -> Option<u32> {
+    number_in("LOCAL_RANK")?.checked_rem(Gpu::uuids().ok()?.len() as u32)
+}
+
+/// `None` also for -1, which launchers set in a process that is no rank.
+fn number_in(variable: &str) -> Option<u32> {
+    std::env::var(variable).ok()?.parse().ok()
 }
 
 /// Prepares the GPU that `device` stands for. `None` means the CPU, which comes with a reason if it
@@ -109,7 +143,7 @@ pub(crate) fn choose<T>(
 ) -> Result<(Option<T>, Option<String>)> {
     let ordinal = match device {
         Device::Cpu => return Ok((None, None)),
-        Device::Auto => 0,
+        Device::Auto => gpu_of_local_rank().unwrap_or(0),
         Device::Cuda(ordinal) => ordinal,
     };
     match Gpu::open(ordinal).map_err(Error::from).and_then(prepare) {

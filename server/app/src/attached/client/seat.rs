@@ -77,28 +77,35 @@ impl Seat {
 }
 
 /// The offer on a device, and that GPU's ordinal here. `auto` takes the first of the server's that
-/// this process sees. It starts the driver only if it has to.
+/// this process sees, leaving out other ranks' GPUs. It starts the driver only if it has to.
 fn find(offers: &[Offer], device: Device) -> Result<(&Offer, Option<u32>)> {
     let visible = std::cell::LazyCell::new(Gpu::uuids);
     let ordinal_of = |uuid: Uuid| (0..).zip(visible.as_ref().ok()?).find(|(_, it)| **it == uuid);
+    let wanted_gpu = std::cell::LazyCell::new(|| match device {
+        Device::Cuda(ordinal) => Some(ordinal),
+        Device::Auto => device::gpu_of_local_rank(),
+        Device::Cpu => None,
+    });
     let mut usable = offers.iter().filter_map(|offer| match (offer.uuid, device) {
         (None, Device::Auto | Device::Cpu) => Some((offer, None)),
         (None, Device::Cuda(_)) | (Some(_), Device::Cpu) => None,
         (Some(uuid), _) => {
-            (ordinal_of(uuid).map(|(ordinal, _)| (offer, Some(ordinal)))).filter(|&(_, ordinal)| {
-                device == Device::Auto || ordinal.map(Device::Cuda) == Some(device)
-            })
+            let (ordinal, _) = ordinal_of(uuid)?;
+            wanted_gpu.is_none_or(|wanted| wanted == ordinal).then_some((offer, Some(ordinal)))
         }
     });
     usable.next().ok_or_else(|| {
-        let wanted = match (device, (device != Device::Cpu).then(|| &*visible)) {
+        let wanted = match (*wanted_gpu, (device != Device::Cpu).then(|| &*visible)) {
             (_, None) => "the CPU".into(),
             (_, Some(Err(why))) => format!("a device that this process can use ({why})"),
-            (Device::Cuda(ordinal), Some(Ok(uuids))) => match uuids.get(ordinal as usize) {
+            (Some(ordinal), Some(Ok(uuids))) => match uuids.get(ordinal as usize) {
+                Some(uuid) if device == Device::Auto => {
+                    format!("cuda:{ordinal} ({uuid}), which LOCAL_RANK gives this process")
+                }
                 Some(uuid) => format!("this process's cuda:{ordinal} ({uuid})"),
                 None => format!("cuda:{ordinal}, which is not among this process's GPUs"),
             },
-            (_, Some(Ok(_))) => "any GPU that this process sees".into(),
+            (None, Some(Ok(_))) => "any GPU that this process sees".into(),
         };
         let offered: Vec<String> = offers.iter().map(Offer::to_string).collect();
         Error::Device(format!(
