@@ -6,15 +6,18 @@
 //! NAME.lock    locked by whoever writes or removes the others. Its label says that they are ours,
 //!              and its date when they were last opened
 //! ```
+//!
+//! They are for their owner alone, since the sources may be private.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, IsTerminal, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use crate::OpenOptions;
 use crate::cli::log;
 use crate::fork::Uninherited;
 use crate::import::stamp::Inode;
@@ -23,6 +26,8 @@ use crate::import::stamp::Inode;
 const HEADING: &str = "motiondeck store\n";
 const MAX_LABEL_BYTES: u64 = 64 << 10;
 const MIRROR_PREFIX: &str = "remote-";
+const FILE_MODE: u32 = 0o600;
+const FOLDER_MODE: u32 = 0o700;
 
 /// The path of its files, less their extensions.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,10 +85,23 @@ impl Slot {
 
     /// Opens its `.deck`, which is in use until the file is closed. A read-only store will do.
     pub fn open(&self) -> io::Result<File> {
+        self.close_default_store_to_others();
         let file = File::open(self.deck())?;
         let _ = file.lock_shared();
         self.touch();
         Ok(file)
+    }
+
+    fn folder(&self) -> &Path {
+        self.0.parent().unwrap_or(&self.0)
+    }
+
+    /// The default store may hold files from a release that let every user read them. A folder that
+    /// the user named is theirs to set.
+    fn close_default_store_to_others(&self) {
+        if OpenOptions::default().store_folder().is_ok_and(|default| default == self.folder()) {
+            let _ = fs::set_permissions(self.folder(), Permissions::from_mode(FOLDER_MODE));
+        }
     }
 
     fn touch(&self) {
@@ -93,7 +111,7 @@ impl Slot {
     /// Waits for the right to write it, and labels it.
     pub fn lock(&self, sources: &[impl AsRef<Path>]) -> io::Result<Writing<'_>> {
         let lock = loop {
-            fs::create_dir_all(self.0.parent().unwrap_or(&self.0))?;
+            DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(self.folder())?;
             let lock = Lock::open(&self.lock_path(), true)?;
             // It stands in for the progress bar, which only a terminal gets.
             if io::stderr().is_terminal() && lock.0.try_lock().is_err() {
@@ -132,7 +150,9 @@ pub(super) struct Lock(Uninherited<File>);
 impl Lock {
     /// NFS locks only what is open for writing. A read-only disk can still be asked who has it.
     fn open(path: &Path, create: bool) -> io::Result<Self> {
-        let file = match File::options().write(true).create(create).truncate(false).open(path) {
+        let mut options = File::options();
+        options.write(true).create(create).truncate(false).mode(FILE_MODE);
+        let file = match options.open(path) {
             Err(_) if !create => File::open(path),
             opened => opened,
         };
@@ -164,7 +184,9 @@ impl<'a> Writing<'a> {
     /// The draft has a fixed name, so a crash leaves at most one.
     pub fn draft(self) -> io::Result<Draft<'a>> {
         let _ = fs::remove_file(self.slot.draft_path());
-        let file = File::create_new(self.slot.draft_path())?;
+        let mut options = File::options();
+        options.read(true).write(true).create_new(true).mode(FILE_MODE);
+        let file = options.open(self.slot.draft_path())?;
         let _ = file.lock_shared();
         Ok(Draft { file: Arc::new(file), writing: self })
     }
