@@ -11,7 +11,7 @@ use motiondeck_shared::quality::{Fault, Flag, Thresholds};
 use serde::Serialize;
 
 use super::sources::Sources;
-use super::{log, print_report};
+use super::{log, print_report, printable};
 use crate::check::Scanner;
 use crate::error::{Error, Result};
 use crate::export::Staging;
@@ -160,7 +160,7 @@ fn parse_threshold(text: &str) -> Result<f32, &'static str> {
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         for Flagged { name, flags, .. } in &self.flagged {
-            writeln!(out, "{name}")?;
+            writeln!(out, "{}", printable(name))?;
             for Flag { fault, frames: [first, last], worst_frame, value, threshold, subject } in
                 flags.iter().take(FLAGS_PRINTED)
             {
@@ -168,8 +168,9 @@ impl fmt::Display for Report {
                 let against = format!("{value:.3} > {threshold} {unit}");
                 writeln!(
                     out,
-                    "  {:<12} {frames:<19} {against:<20} {subject}, at frame {worst_frame}",
-                    fault.name()
+                    "  {:<12} {frames:<19} {against:<20} {}, at frame {worst_frame}",
+                    fault.name(),
+                    printable(subject)
                 )?;
             }
             if let more @ 1.. = flags.len().saturating_sub(FLAGS_PRINTED) {

@@ -11,7 +11,7 @@ use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
 use super::sources::Sources;
-use super::{log, print_report};
+use super::{log, print_report, printable};
 use crate::Layout;
 use crate::error::Result;
 use crate::http::{DatasetSummary, SkeletonSummary};
@@ -133,13 +133,14 @@ impl<'a> Report<'a> {
         }
         for (cause, group) in groups {
             if let [Skipped { path, reason, .. }] = group[..] {
-                writeln!(out, "skipped {path}: {reason}")?;
+                writeln!(out, "skipped {}: {}", printable(path), printable(reason))?;
                 continue;
             }
-            writeln!(out, "skipped {}: {cause}", group.len())?;
+            writeln!(out, "skipped {}: {}", group.len(), printable(cause))?;
             for Skipped { path, reason, .. } in group.iter().take(MOST_ALIKE) {
+                let path = printable(path);
                 match reason.strip_suffix(cause).and_then(|rest| rest.strip_suffix(": ")) {
-                    Some(subject) => writeln!(out, "    {path} ({subject})")?,
+                    Some(subject) => writeln!(out, "    {path} ({})", printable(subject))?,
                     None => writeln!(out, "    {path}")?,
                 }
             }
@@ -212,9 +213,4 @@ fn counted(count: usize, one: &str, many: &str) -> String {
 fn rounded(number: f64, decimals: i32) -> f64 {
     let scale = 10f64.powi(decimals);
     (number * scale).round() / scale
-}
-
-/// Names come from files, which must not break a line or drive the terminal.
-fn printable(name: &str) -> String {
-    name.replace(char::is_control, " ")
 }

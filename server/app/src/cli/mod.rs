@@ -83,7 +83,25 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 
 /// Unlike `eprintln!`, it does not panic on a closed pipe.
 pub(crate) fn log(level: &str, message: impl Display) {
-    let _ = writeln!(io::stderr(), "{level}: {message}");
+    let _ = writeln!(io::stderr(), "{level}: {}", printable(&message.to_string()));
+}
+
+/// Names come from files and from other processes, and must not break a line or drive the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// Escapes the control characters that JSON allows in strings as they are, such as the one-character
+/// form of `ESC [`.
+fn printable_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(character)),
+            _ => escaped.push(character),
+        }
+    }
+    escaped
 }
 
 /// A reader that has left, as `head` does, is no error.
@@ -94,10 +112,13 @@ fn print(result: impl Display) -> io::Result<()> {
     }
 }
 
+/// The text keeps its line breaks, so a report puts each name through [`printable`] itself.
 fn print_report(report: &(impl Display + Serialize), as_json: bool) -> Result<()> {
     let printed = match as_json {
-        true => print(serde_json::to_string_pretty(report).expect("reports are plain data")),
-        false => print(report),
+        true => print(printable_json(
+            &serde_json::to_string_pretty(report).expect("reports are plain data"),
+        )),
+        false => print(Vec::from_iter(report.to_string().lines().map(printable)).join("\n")),
     };
     printed.map_err(|error| Error::Io(format!("cannot write the report: {error}")))
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::print_report;
+use super::{print_report, printable};
 use crate::error::{Error, Result};
 use crate::import::store::{self, Inventory};
 use crate::{OpenOptions, demo};
@@ -106,7 +106,7 @@ impl fmt::Display for Report {
             writeln!(out, "freed {}", ByteSize(freed))?;
         }
         let (bytes, limit) = (ByteSize(self.bytes), ByteSize(self.limit_bytes));
-        writeln!(out, "{bytes} of at most {limit}, in {}", self.folder)
+        writeln!(out, "{bytes} of at most {limit}, in {}", printable(&self.folder))
     }
 }
 

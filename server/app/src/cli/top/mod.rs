@@ -43,6 +43,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let (stats, terminal) = (server.stats()?, Term::stdout());
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     if arguments.json || !terminal.is_term() || is_dumb {
+        // A snapshot is plain text, which `print_report` would strip of its escape codes.
+        console::set_colors_enabled(false);
         let (title, columns, rows) = (server.to_string(), SNAPSHOT_COLUMNS, usize::MAX);
         print_report(
             &Screen { title, stats: &stats, earlier: None, columns, rows },

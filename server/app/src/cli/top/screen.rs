@@ -8,7 +8,8 @@ use console::{Style, style};
 use serde::{Serialize, Serializer};
 
 use super::shares::{self, Share, bar};
-use super::words::{age, hit_rate, percent, printable, unbroken, wrapped};
+use super::words::{age, hit_rate, percent, unbroken, wrapped};
+use crate::cli::printable;
 use crate::{CacheStats, GpuStats, HolderStats, HostStats, ProcessStats, Stats};
 
 const BAR_CELLS: usize = 30;

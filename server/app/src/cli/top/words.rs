@@ -1,5 +1,7 @@
 //! Figures and names as the screen shows them.
 
+use crate::cli::printable;
+
 const NO_BREAK_SPACE: &str = "\u{a0}";
 
 pub fn age(seconds: f64) -> String {
@@ -17,11 +19,6 @@ pub fn hit_rate(hits: u64, misses: u64) -> String {
 
 pub fn percent(share: Option<f64>) -> String {
     share.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share))
-}
-
-/// Names come from the server's clients, and must not break a line or drive the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 /// Text that [`wrapped`] keeps on one line.
