@@ -17,11 +17,10 @@ from motiondeck._errors import QueryError
 class _Key(NamedTuple):
     files: str
     budget: int | str | None
-    variant: str
 
 
-# A deck closes when the last object that reads it goes.
-_decks: weakref.WeakValueDictionary[_Key, Deck] = weakref.WeakValueDictionary()
+# A cache closes when the last deck that is in it goes.
+_decks: weakref.WeakKeyDictionary[Deck, _Key] = weakref.WeakKeyDictionary()
 _opening = threading.Lock()
 
 
@@ -59,24 +58,20 @@ def shared_deck(
 
     on = device_of(device)
     where = str(on) if on.type == "cuda" else "cpu"
-    others = {name: _stamps(it) if name == "robot" else it for name, it in sorted(options.items())}
-    files, variant = repr((_stamps(sources), others, where)), repr((layout, profile, extra_bodies))
+    others = {name: _places(it) if name == "robot" else it for name, it in sorted(options.items())}
+    files = repr((_places(sources), others, where))
     with _opening:
-        alike = [
-            (key, known)
-            for key, known in _decks.items()
-            if key.files == files and budget in (None, key.budget)
-        ]
-        for key, known in alike:
-            if key.variant == variant:
-                return known
-        if alike:
-            key, known = alike[0]
-            budget, opened = key.budget, known._variant(layout, profile, extra_bodies)
+        for known, key in list(_decks.items()):
+            if key.files == files and budget in (None, key.budget):
+                # A file may have changed since `known` was opened, and only an import can tell.
+                # Clips that are the same are still held once.
+                opened = known._variant(layout, profile, extra_bodies)
+                break
         else:
             options.update(device=where, budget=budget, layout=layout, extra_bodies=extra_bodies)
             opened = open_variant(sources, profile=profile, **options)
-        _decks[_Key(files, budget, variant)] = opened
+            key = _Key(files, budget)
+        _decks[opened] = key
         return opened
 
 
@@ -86,16 +81,15 @@ def model_bodies(deck: Deck, clip: int) -> list[dict[str, Any]]:
     return list(model["bodies"])
 
 
-def _stamps(paths: Any) -> list[object]:
-    """What tells one path or several from others, and from what they were before a change."""
+def _places(paths: Any) -> list[object]:
+    """What tells one path or several from others, in any working folder."""
     if paths is None:
         return []
-    return [_stamp(path) for path in ([paths] if isinstance(paths, (str, os.PathLike)) else paths)]
+    return [_place(path) for path in ([paths] if isinstance(paths, (str, os.PathLike)) else paths)]
 
 
-def _stamp(path: str | os.PathLike[str]) -> object:
-    try:
-        found = os.stat(path)
-    except OSError:
+def _place(path: str | os.PathLike[str]) -> object:
+    if not os.path.exists(path):
         return os.fspath(path)  # A URL, or a mistake that opening it will explain.
-    return os.path.realpath(path), found.st_mtime_ns, found.st_size
+    # The first deck's path is the one that is read again, and a link in it may be changed.
+    return os.path.abspath(path), os.path.realpath(path)
