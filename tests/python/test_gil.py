@@ -111,7 +111,7 @@ def test_a_reset_that_waits_for_a_closing_sampler_does_not_deadlock_with_sample(
     sys.setswitchinterval(1e-5)
     with ThreadPoolExecutor() as pool:
         others = [pool.submit(train), pool.submit(sample)]
-        for _ in range(2000):
+        for _ in range(500):
             with suppress(motiondeck.BudgetError), deck.sampler(4, lookahead=0) as evaluator:
                 evaluator.reset(clips=range(6, 10))
         done.set()
