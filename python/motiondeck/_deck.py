@@ -302,9 +302,12 @@ def open_variant(
     device: Any = "auto",
     budget: int | str | None = None,
     extra_bodies: Iterable[Any] | None = None,
+    keys: Mapping[str, str] | str | None = None,
     **options: Any,
 ) -> Deck:
     """`motiondeck.open`, with the profile of a drop-in class."""
+    if isinstance(keys, Mapping):
+        keys = ",".join(f"{part}={key}" for part, key in keys.items())
     core = _native.open(
         None if sources is None else _arguments.paths(sources, "sources"),
         robots=_arguments.paths(robot, "robot"),
@@ -312,6 +315,7 @@ def open_variant(
         budget=_arguments.budget(budget),
         profile=profile,
         extra_bodies=_arguments.extra_bodies(extra_bodies),
+        keys=keys,
         **options,
     )
     _arguments.warn(core.warnings())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any, Iterable, Literal
+from typing import Any, Iterable, Literal, Mapping
 
 from motiondeck import _arguments
 from motiondeck._arguments import Path, Paths
@@ -27,6 +27,9 @@ def open(
     source_joint_order: Literal["mjcf", "isaac"] | None = None,
     scale: float | None = None,
     up: Literal["x", "y", "z"] | None = None,
+    keys: Mapping[str, str] | str | None = None,
+    as_is: bool = False,
+    match_joints: bool = False,
     root: Path | None = None,
     store: Path | None = None,
     strict: bool = False,
@@ -48,8 +51,14 @@ def open(
         fps: The frame rate of files that store none, such as CSV.
         source_quat: The quaternion order of files that cannot tell.
         source_joint_order: The joint order of files that cannot tell.
-        scale: Metres in one of a BVH file's units.
-        up: The axis of BVH files that points up.
+        scale: Metres in one of a file's units.
+        up: The axis of the files that points up.
+        keys: Where files of no known format keep `root_pos`, `root_rot` and `dof_pos`, or `qpos`:
+            a dict from those to the file's keys, or text such as `"qpos=states"`.
+        as_is: Whether to read files as the options say, even where the motion shows another
+            order or another robot.
+        match_joints: Whether to fit named joints to another revision of the robot. Extra joints
+            are dropped, and missing ones rest at zero.
         root: Where a manifest's paths start, for one from another machine.
         store: The folder for encoded clips. The default is in the user's cache folder.
         strict: Whether an unreadable file in a folder or a manifest is an error.
@@ -72,6 +81,9 @@ def open(
         source_joint_order=source_joint_order,
         scale=scale,
         up=up,
+        keys=keys,
+        as_is=as_is,
+        match_joints=match_joints,
         root=root,
         store=store,
         strict=strict,

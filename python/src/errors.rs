@@ -14,11 +14,14 @@ mod class {
 
 /// Flags that are also keywords, each with the values that a message may suggest for it.
 const FLAGS: &[(&str, &[&str])] = &[
+    ("as-is", &[]),
     ("budget", &[]),
     ("device", &["cpu", "auto"]),
     ("fps", &[]),
     ("host", &[]),
+    ("keys", &[]),
     ("layout", &["joints", "bodies"]),
+    ("match-joints", &[]),
     ("port", &[]),
     ("resample", &[]),
     ("robot", &[]),
@@ -30,7 +33,7 @@ const FLAGS: &[(&str, &[&str])] = &[
     ("strict", &[]),
     ("token", &[]),
     ("no-auth", &[]),
-    ("up", &[]),
+    ("up", &["x", "y", "z"]),
     ("velocities", &["file", "central"]),
 ];
 
@@ -71,9 +74,11 @@ pub fn with_keywords(message: &str) -> String {
             Some((_, values)) if starts_word && !is_quoted => {
                 let (value, beyond) = first_word(following.strip_prefix(' ').unwrap_or_default());
                 let (value, unread) = match value {
-                    _ if matches!(flag, "strict" | "no-auth") => ("True".into(), following),
+                    _ if matches!(flag, "as-is" | "match-joints" | "strict" | "no-auth") => {
+                        ("True".into(), following)
+                    }
                     _ if values.contains(&value) => (format!("{value:?}"), beyond),
-                    _ if value.parse::<u32>().is_ok() => (value.into(), beyond),
+                    _ if value.parse::<f64>().is_ok_and(f64::is_finite) => (value.into(), beyond),
                     _ => (String::new(), following),
                 };
                 done += &format!("{}={value}", flag.replace('-', "_"));
@@ -86,5 +91,8 @@ pub fn with_keywords(message: &str) -> String {
 }
 
 fn first_word(text: &str) -> (&str, &str) {
-    text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '-').unwrap_or(text.len()))
+    let is_inside = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '.';
+    let word = &text[..text.find(|c| !is_inside(c)).unwrap_or(text.len())];
+    // A full stop is part of a number, but not when it ends the sentence.
+    text.split_at(word.trim_end_matches('.').len())
 }

@@ -31,7 +31,7 @@ type Word<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 #[pyo3(signature = (
     sources, *, robots, device, budget, profile, extra_bodies, layout=None, velocities=None,
     resample=None, fps=None, source_quat=None, source_joint_order=None, scale=None, up=None,
-    root=None, store=None, strict=false,
+    keys=None, as_is=false, match_joints=false, root=None, store=None, strict=false,
 ))]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn open(
@@ -50,12 +50,18 @@ pub fn open(
     source_joint_order: Word,
     scale: Option<f64>,
     up: Word,
+    keys: Option<String>,
+    as_is: bool,
+    match_joints: bool,
     root: Option<PathBuf>,
     store: Option<PathBuf>,
     strict: bool,
 ) -> PyResult<Deck> {
     let describes_files = [source_quat, source_joint_order, up].iter().any(Option::is_some)
         || fps.or(scale).is_some()
+        || keys.is_some()
+        || as_is
+        || match_joints
         || root.is_some()
         || !robots.is_empty();
     if sources.is_none() && describes_files {
@@ -71,6 +77,9 @@ pub fn open(
     options.source_quat = optional("source_quat", source_quat, QUAT_ORDERS)?;
     options.source_joint_order = optional("source_joint_order", source_joint_order, JOINT_ORDERS)?;
     options.up = optional("up", up, AXES)?;
+    options.keys = keys;
+    options.as_is = as_is;
+    options.match_joints = match_joints;
     let opened = interruptible(py, move || {
         let sources = match sources {
             Some(sources) => sources,

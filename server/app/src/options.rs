@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use motiondeck_formats::Keys;
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::motion::FPS_RANGE;
 use motiondeck_shared::query::QuatOrder;
@@ -21,7 +22,7 @@ pub enum JointOrder {
     Isaac,
 }
 
-/// The axis of a BVH file that points up.
+/// The axis of a file that points up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names say it all")]
 #[non_exhaustive]
@@ -56,14 +57,21 @@ pub struct OpenOptions {
     pub resample: Option<f64>,
     /// The frame rate of files that store none. It has no default.
     pub fps: Option<f64>,
-    /// The quaternion order of files that cannot tell. If unset, xyzw is assumed, with a warning.
+    /// The quaternion order of files that cannot tell. If unset, the motion decides.
     pub source_quat: Option<QuatOrder>,
-    /// The joint order of files that cannot tell. If unset, MJCF's is assumed, with a warning.
+    /// The joint order of files that cannot tell. If unset, the motion decides.
     pub source_joint_order: Option<JointOrder>,
-    /// Metres in one of a BVH file's units. If unset, it is inferred, with a warning.
+    /// Metres in one of a file's units. If unset, they are metres, and a BVH file's are inferred.
     pub scale: Option<f64>,
-    /// The axis of BVH files that points up. If unset, it is inferred, with a warning.
+    /// The axis of the files that points up. If unset, the motion decides.
     pub up: Option<UpAxis>,
+    /// Where files of no known format keep their arrays: `root_pos=KEY,root_rot=KEY,dof_pos=KEY`
+    /// or `qpos=KEY`.
+    pub keys: Option<String>,
+    /// Whether to read files as the options and their formats' customs say, whatever the evidence.
+    pub as_is: bool,
+    /// Whether to drop named joints that the robot lacks, and rest those that a file lacks at zero.
+    pub match_joints: bool,
     /// Bodies to add to every clip's skeleton.
     pub extra_bodies: Vec<ExtraBody>,
     /// The library whose tables to make, for its drop-in class.
@@ -93,6 +101,7 @@ impl OpenOptions {
                 return Err(Error::Format(why));
             }
         }
+        self.parsed_keys()?;
         self.extra_bodies.iter().try_for_each(ExtraBody::check)?;
         match self.scale {
             Some(scale) if !(scale.is_finite() && scale > 0.0) => Err(Error::Format(format!(
@@ -100,6 +109,11 @@ impl OpenOptions {
             ))),
             _ => Ok(()),
         }
+    }
+
+    pub(crate) fn parsed_keys(&self) -> Result<Option<Keys>> {
+        let keys = self.keys.as_deref().map(str::parse).transpose();
+        keys.map_err(|why| Error::Format(format!("--keys is not valid: {why}")))
     }
 
     pub(crate) fn store_folder(&self) -> Result<PathBuf> {

@@ -14,6 +14,7 @@ mod error;
 mod feet;
 mod fit;
 mod json;
+mod keys;
 mod manifest;
 mod model;
 mod motion;
@@ -30,11 +31,12 @@ pub use crate::companions::{companions, names_its_folder};
 #[cfg(feature = "fuzzing")]
 pub use crate::container::walk::walk;
 pub use crate::error::FormatError;
+pub use crate::keys::Keys;
 pub use crate::manifest::{Manifest, ManifestEntry, read_manifest};
 pub use crate::model::Model;
 pub use crate::motion::{Sink, SourceClip, Summary, read_motions};
-pub use crate::options::{JointOrder, POSE_AA, ReadOptions, UpAxis};
+pub use crate::options::{JointOrder, OptionUse, POSE_AA, ReadOptions, SourceOption, UpAxis};
 pub use crate::stray::is_stray;
 
 /// Raise it whenever a file would read differently, so that stores are rebuilt.
-pub const READER_VERSION: u32 = 1;
+pub const READER_VERSION: u32 = 2;

@@ -1,17 +1,20 @@
 //! What the user says about the files.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::query::QuatOrder;
+use serde::{Deserialize, Serialize};
 
+use crate::keys::Keys;
 use crate::model::Model;
 
 /// The channel that [`ReadOptions::for_phc`] adds.
 pub const POSE_AA: &str = "pose_aa";
 
 /// The order of a file's joint values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum JointOrder {
     /// Depth first, as the model lists them.
     Mjcf,
@@ -20,7 +23,7 @@ pub enum JointOrder {
 }
 
 /// The axis of a file that points up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[expect(missing_docs)]
 pub enum UpAxis {
     X,
@@ -28,7 +31,29 @@ pub enum UpAxis {
     Z,
 }
 
-/// The optional ones apply only to files that cannot tell.
+/// An option that describes files, and that a file may have no use for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each is named after its flag")]
+pub enum SourceOption {
+    Robot,
+    Fps,
+    SourceQuat,
+    SourceJointOrder,
+    Scale,
+    Up,
+    Keys,
+}
+
+/// What a file made of the options.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct OptionUse {
+    /// Those that it needs or agrees with. `Fps` is here only if it needs that.
+    pub taken: BTreeSet<SourceOption>,
+    /// Those that it can obey, although its motion or its format's custom speaks against them.
+    pub disputed: BTreeSet<SourceOption>,
+}
+
+/// What a file states of itself comes before these.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReadOptions<'a> {
     /// `--robot`: each clip is for the one of these that fits it.
@@ -43,10 +68,16 @@ pub struct ReadOptions<'a> {
     pub quat: Option<QuatOrder>,
     /// `--source-joint-order`
     pub joint_order: Option<JointOrder>,
-    /// `--scale`: metres in one of a BVH file's units.
+    /// `--scale`: metres in one of the file's units.
     pub scale: Option<f64>,
-    /// `--up`, for BVH files.
+    /// `--up`
     pub up: Option<UpAxis>,
+    /// `--keys`
+    pub keys: Option<&'a Keys>,
+    /// `--as-is`: whether to go by the options and the format's custom, whatever the evidence.
+    pub as_is: bool,
+    /// `--match-joints`: whether named joints may be more or fewer than the robot's.
+    pub match_joints: bool,
     /// Whether to read PHC's files as its trainers do: an SMPL clip with no frame rate has 30, and
     /// `pose_aa` is kept as the channel [`POSE_AA`], though of an SMPL clip only if it has `beta`.
     pub for_phc: bool,

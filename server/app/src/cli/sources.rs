@@ -30,18 +30,27 @@ pub struct Sources {
     /// The frame rate of files that store none, such as CSV
     #[arg(long, value_name = "N", requires = "sources", value_parser = parse_fps, allow_negative_numbers = true)]
     fps: Option<f64>,
-    /// The quaternion order of files that cannot tell [assumed: xyzw]
+    /// The quaternion order of files that cannot tell [default: the motion decides]
     #[arg(long, value_name = "ORDER", requires = "sources", value_parser = either(["xyzw", "wxyz"], [QuatOrder::Xyzw, QuatOrder::Wxyz]))]
     source_quat: Option<QuatOrder>,
-    /// The joint order of files that cannot tell [assumed: mjcf]
+    /// The joint order of files that cannot tell [default: the motion decides]
     #[arg(long, value_name = "ORDER", requires = "sources", value_parser = either(["mjcf", "isaac"], [JointOrder::Mjcf, JointOrder::Isaac]))]
     source_joint_order: Option<JointOrder>,
-    /// Metres in one of a BVH file's units, such as 0.01 for centimetres [default: inferred]
+    /// Metres in one of a file's units, such as 0.01 for centimetres [default: 1, or inferred for BVH]
     #[arg(long, value_name = "METRES", requires = "sources", allow_negative_numbers = true)]
     scale: Option<f64>,
-    /// The axis of BVH files that points up [default: inferred]
+    /// The axis of the files that points up [default: the motion decides]
     #[arg(long, value_name = "AXIS", requires = "sources", ignore_case = true, value_parser = either(["x", "y", "z"], [UpAxis::X, UpAxis::Y, UpAxis::Z]))]
     up: Option<UpAxis>,
+    /// Where files of no known format keep their arrays: root_pos=KEY,root_rot=KEY,dof_pos=KEY or qpos=KEY
+    #[arg(long, value_name = "KEYS", requires = "sources")]
+    keys: Option<String>,
+    /// Read files as the options say, even where the motion shows another order or robot
+    #[arg(long, requires = "sources")]
+    as_is: bool,
+    /// Fit named joints to another revision of the robot: drop extra ones, rest missing ones at zero
+    #[arg(long, requires = "sources")]
+    match_joints: bool,
     /// Where a manifest's paths start, for one from another machine
     #[arg(long, value_name = "DIR", requires = "sources")]
     root: Option<PathBuf>,
@@ -66,6 +75,9 @@ impl Sources {
             source_joint_order: self.source_joint_order,
             scale: self.scale,
             up: self.up,
+            keys: self.keys,
+            as_is: self.as_is,
+            match_joints: self.match_joints,
             root: self.root,
             store: self.store,
             strict: self.strict,

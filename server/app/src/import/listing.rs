@@ -133,6 +133,9 @@ fn dialect(scan: &mut Scan, entry: &ManifestEntry) -> Result<Dialect> {
         joint_order: entry.source_joint_order.or(given.joint_order),
         scale: entry.scale.or(given.scale),
         up: entry.up.or(given.up),
+        keys: entry.keys.as_deref().or(given.keys.as_ref()).cloned(),
+        as_is: entry.as_is.unwrap_or(given.as_is),
+        match_joints: entry.match_joints.unwrap_or(given.match_joints),
     })
 }
 

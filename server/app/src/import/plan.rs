@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use motiondeck_formats::{JointOrder, READER_VERSION, ReadOptions, UpAxis};
+use motiondeck_formats::{JointOrder, Keys, READER_VERSION, ReadOptions, UpAxis};
 use motiondeck_shared::clip::ENCODER_VERSION;
 use motiondeck_shared::codec;
 use serde::Serialize;
@@ -91,6 +91,9 @@ pub struct Dialect {
     pub joint_order: Option<JointOrder>,
     pub scale: Option<f64>,
     pub up: Option<UpAxis>,
+    pub keys: Option<Keys>,
+    pub as_is: bool,
+    pub match_joints: bool,
 }
 
 impl Dialect {
@@ -120,7 +123,7 @@ impl Pick {
 }
 
 impl Plan {
-    pub fn read_options(&self, dialect: &Dialect) -> ReadOptions<'_> {
+    pub fn read_options<'a>(&'a self, dialect: &'a Dialect) -> ReadOptions<'a> {
         ReadOptions {
             robots: &self.robots.models()[dialect.robots.clone()],
             layout: self.variant.layout,
@@ -132,6 +135,9 @@ impl Plan {
             joint_order: dialect.joint_order,
             scale: dialect.scale,
             up: dialect.up,
+            keys: dialect.keys.as_ref(),
+            as_is: dialect.as_is,
+            match_joints: dialect.match_joints,
             scratch: Some(&self.folder),
         }
     }

@@ -110,7 +110,7 @@ impl<'a> Reader<'a> {
     fn read_motions(&mut self) -> Result<(), Findings> {
         let (file, options) = (self.file, self.plan.read_options(&self.file.dialect));
         let read = read_motions(&file.path, &options, &mut |key, clip| self.offer(key, clip));
-        let Summary { format, notes } = read.map_err(|error| self.failure_of(&error))?;
+        let Summary { format, notes, .. } = read.map_err(|error| self.failure_of(&error))?;
         self.findings.format = format.into();
         self.findings.notes.splice(..0, notes.into_iter().map(Remark::new));
         Ok(())

@@ -87,6 +87,9 @@ impl Scan {
             joint_order: options.source_joint_order.map(JointOrder::of_files),
             scale: options.scale,
             up: options.up.map(UpAxis::of_files),
+            keys: options.parsed_keys()?,
+            as_is: options.as_is,
+            match_joints: options.match_joints,
         };
         let edit = Edit::new(options, layout);
         let others = options.robots.iter().chain(&options.root);

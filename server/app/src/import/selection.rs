@@ -85,6 +85,9 @@ impl Entry {
         self.set_any("resample", edit.resample);
         self.set_any("velocities", edit.forgets_velocities.then_some("central"));
         self.set_any("scale", dialect.scale);
+        self.set_any("keys", dialect.keys.as_ref().map(|keys| quoted(&keys.to_string())));
+        self.set_any("as_is", dialect.as_is.then_some(true));
+        self.set_any("match_joints", dialect.match_joints.then_some(true));
         self.set_any(
             "source_quat",
             dialect.quat.map(|order| match order {

@@ -1,14 +1,16 @@
 //! One clip of a manifest, checked.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::motion::FPS_RANGE;
 use motiondeck_shared::query::QuatOrder;
 
-use super::syntax::{ENTRY_KEYS, SubMotion, WrittenMotion};
+use super::syntax::{ENTRY_KEYS, SubMotion, WrittenKeys, WrittenMotion};
 use super::{check_keys, portable};
 use crate::error::{Result, bail, quote};
+use crate::keys::Keys;
 use crate::options::{JointOrder, UpAxis};
 
 /// A file, or part of one, and how to import it. What is unset is left to the command line.
@@ -38,6 +40,12 @@ pub struct ManifestEntry {
     pub scale: Option<f64>,
     /// `--up`
     pub up: Option<UpAxis>,
+    /// `--keys`, which an entry's parts share.
+    pub keys: Option<Arc<Keys>>,
+    /// `--as-is`
+    pub as_is: Option<bool>,
+    /// `--match-joints`
+    pub match_joints: Option<bool>,
     /// `--resample`
     pub resample: Option<f64>,
     /// `--layout`
@@ -101,6 +109,9 @@ impl WrittenMotion {
             source_joint_order: choice("source_joint_order", &self.source_joint_order, &orders)?,
             scale: self.scale,
             up: choice("up", &self.up, &axes)?,
+            keys: self.keys.as_ref().map(keys).transpose()?,
+            as_is: self.as_is,
+            match_joints: self.match_joints,
             resample: rate("resample", self.resample)?,
             layout: choice("layout", &self.layout, &layouts)?,
             central_velocities: choice("velocities", &self.velocities, &velocities)?,
@@ -136,6 +147,14 @@ fn text<'a>(key: &str, value: &'a Option<String>) -> Result<Option<&'a str>> {
         Some(text) if text.len() > MAX_BYTES => bail!("`{key}` is over {MAX_BYTES} bytes long"),
         text => Ok(text),
     }
+}
+
+fn keys(written: &WrittenKeys) -> Result<Arc<Keys>> {
+    let keys = match written {
+        WrittenKeys::Text(text) => text.parse(),
+        WrittenKeys::Map(map) => Keys::from_pairs(map.iter().map(|(part, key)| (&**part, &**key))),
+    };
+    keys.map(Arc::new).map_err(|error| error.at("`keys`"))
 }
 
 fn rate(key: &str, value: Option<f64>) -> Result<Option<f64>> {

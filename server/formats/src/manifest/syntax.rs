@@ -32,7 +32,7 @@ pub struct Written {
 }
 
 /// The keys of [`WrittenMotion`] that our own shape has.
-pub const ENTRY_KEYS: [&str; 15] = [
+pub const ENTRY_KEYS: [&str; 18] = [
     "file",
     "clip",
     "name",
@@ -45,6 +45,9 @@ pub const ENTRY_KEYS: [&str; 15] = [
     "source_joint_order",
     "scale",
     "up",
+    "keys",
+    "as_is",
+    "match_joints",
     "resample",
     "layout",
     "velocities",
@@ -67,6 +70,9 @@ pub struct WrittenMotion {
     pub source_joint_order: Option<String>,
     pub scale: Option<f64>,
     pub up: Option<String>,
+    pub keys: Option<WrittenKeys>,
+    pub as_is: Option<bool>,
+    pub match_joints: Option<bool>,
     pub resample: Option<f64>,
     pub layout: Option<String>,
     pub velocities: Option<String>,
@@ -75,6 +81,13 @@ pub struct WrittenMotion {
     pub timings: Option<Timings>,
     #[serde(flatten)]
     pub others: OtherKeys,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`keys` such as `{qpos: states}`")]
+pub enum WrittenKeys {
+    Text(String),
+    Map(BTreeMap<String, String>),
 }
 
 #[derive(Clone, Copy, Deserialize)]

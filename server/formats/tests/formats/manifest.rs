@@ -87,6 +87,7 @@ fn an_entry_takes_every_import_option() {
         resample: Some(30.0),
         layout: Some(Layout::Bodies),
         central_velocities: Some(true),
+        ..Default::default()
     };
     assert_eq!(read_manifest(file.path()).unwrap().unwrap().entries, [expected]);
 }

@@ -1,0 +1,113 @@
+//! Takes one file to the reader of its format, and keeps what there is to say of it.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use motiondeck_shared::motion::Motion;
+use motiondeck_shared::skeleton::Skeleton;
+
+use super::READERS;
+use crate::container::{self, Contents};
+use crate::error::{FormatError, Result, bail};
+use crate::notes::Notes;
+use crate::options::{OptionUse, ReadOptions, SourceOption};
+use crate::stray::is_stray_text;
+
+/// One clip of a file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceClip {
+    /// One of a robot's two, or the file's own.
+    pub skeleton: Arc<Skeleton>,
+    /// Which of [`ReadOptions::robots`] has that skeleton's bodies, and so gives it its looks.
+    pub robot: Option<usize>,
+    /// With dofs in that skeleton's order.
+    pub motion: Motion,
+    /// How often to draw it among others, if its file says.
+    pub weight: Option<f64>,
+}
+
+/// Takes each of a file's clips, or why it cannot be read, with its key in the file. The key is
+/// empty if the format has none. An error ends the reading.
+pub type Sink<'a> = &'a mut dyn FnMut(&str, Result<SourceClip>) -> io::Result<()>;
+
+/// What there is to say of a file that could be read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    /// Such as `bvh`.
+    pub format: &'static str,
+    /// Assumptions and warnings. Like files get the same words, so that callers can group them.
+    pub notes: Vec<String>,
+    /// What became of the options.
+    pub option_use: OptionUse,
+}
+
+/// Reads a motion file, whatever its extension. Clips go to `sink` one at a time, in the file's
+/// order, so that no file has to fit in memory.
+pub fn read_motions(path: &Path, options: &ReadOptions, sink: Sink) -> Result<Summary> {
+    let contents = container::open(path, options.scratch)?;
+    let mut reading =
+        Reading { path, options, notes: Notes::default(), option_use: OptionUse::default(), sink };
+    for (format, read) in READERS {
+        if read(&contents, &mut reading)? {
+            let Reading { notes, option_use, .. } = reading;
+            return Ok(Summary { format, notes: notes.into_vec(), option_use });
+        }
+    }
+    let error = FormatError::unsupported(&contents.describe());
+    match &contents {
+        Contents::Text(text) if is_stray_text(path, text) => {
+            Err(FormatError::stray(error.to_string()))
+        }
+        _ => Err(error),
+    }
+}
+
+/// One file on its way through a reader.
+pub(crate) struct Reading<'a> {
+    /// For formats that keep part of a clip in files beside this one.
+    pub path: &'a Path,
+    pub options: &'a ReadOptions<'a>,
+    pub notes: Notes,
+    option_use: OptionUse,
+    sink: Sink<'a>,
+}
+
+impl Reading<'_> {
+    /// Hands over one of several clips. One that cannot be read does not stop the others.
+    pub fn emit(&mut self, key: &str, clip: Result<SourceClip>) -> Result<()> {
+        if clip.as_ref().is_ok_and(|clip| clip.robot.is_some()) {
+            self.took(SourceOption::Robot);
+        }
+        Ok((self.sink)(key, clip)?)
+    }
+
+    /// Hands over the clip of a format that holds one, and gives what its reader returns.
+    pub fn emit_only(&mut self, clip: SourceClip) -> Result<bool> {
+        self.emit("", Ok(clip)).map(|()| true)
+    }
+
+    /// Records that the file needs this option or agrees with it, if the user gave it. An import
+    /// refuses an option that no file takes.
+    pub fn took(&mut self, option: SourceOption) {
+        self.option_use.taken.insert(option);
+    }
+
+    /// The frame rate of a clip that stores this one.
+    pub fn fps(&mut self, stored: Option<f64>) -> Result<f64> {
+        match (stored, self.options.fps) {
+            (None, None) => bail!("it stores no frame rate; pass it with --fps, as in --fps 30"),
+            (Some(stored), Some(given)) if stored != given && !self.options.fps_is_replaced => {
+                let note = "kept the frame rate that the file stores; --fps is for files that store none, \
+                            and --resample changes a rate";
+                self.notes.add(note);
+                Ok(stored)
+            }
+            (Some(fps), _) => Ok(fps),
+            (None, Some(fps)) => {
+                self.took(SourceOption::Fps);
+                Ok(fps)
+            }
+        }
+    }
+}
