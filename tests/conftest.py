@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,14 @@ from support.standin import Gpu, library  # noqa: E402
 if STANDIN.exists() and not REAL_GPU:
     # Before any test, so that none depends on which ran first.
     library()
+
+PASSED = pytest.StashKey[bool]()
+
+
+@pytest.fixture
+def has_passed(request):
+    """For a fixture's teardown, whose checks mean nothing after a test that skipped or failed."""
+    return lambda: request.node.stash.get(PASSED, False)
 
 
 @pytest.fixture
@@ -82,9 +91,40 @@ def no_driver():
             pytest.skip("needs a machine with no CUDA driver")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--passed",
+        type=Path,
+        metavar="FILE",
+        help="leave out the tests that FILE lists, and add to it those that pass",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    record = config.getoption("passed")
+    if record and record.exists():
+        passed = set(record.read_text().splitlines())
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid in passed])
+        items[:] = [item for item in items if item.nodeid not in passed]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.when == "call":
+        item.stash[PASSED] = report.passed
+    return report
+
+
 def pytest_sessionfinish(session):
-    if hasattr(session.config, "workeroutput"):
-        session.config.workeroutput["worst"] = accuracy.worst
+    config = session.config
+    if hasattr(config, "workeroutput"):
+        config.workeroutput["worst"] = accuracy.worst
+    elif record := config.getoption("passed"):
+        reports = config.pluginmanager.get_plugin("terminalreporter").stats
+        passed, broken = ({it.nodeid for it in reports.get(key, [])} for key in ("passed", "error"))
+        with record.open("a") as lines:
+            lines.writelines(f"{test}\n" for test in sorted(passed - broken))
 
 
 @pytest.hookimpl(optionalhook=True)

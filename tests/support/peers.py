@@ -14,7 +14,7 @@ from support.reference import Robot
 
 
 @pytest.fixture(params=["cpu", "standin"])
-def on_each_back_end(request):
+def on_each_back_end(request, has_passed):
     """Gives a class's keywords: none for the CPU, or a deck of the same files on the stand-in."""
     if request.param == "cpu":
         yield lambda *_, **__: {}
@@ -29,7 +29,8 @@ def on_each_back_end(request):
 
     with ExitStack() as decks, gpu.counting() as work:
         yield keywords
-    assert work.launches > 0
+    if has_passed():
+        assert work.launches > 0
 
 
 def assert_close(got, expected, limit):
