@@ -128,6 +128,17 @@ def test_the_host_is_what_the_tightest_limit_leaves(serve, tmp_path, version):
     assert host() == [None, 64 * GIB, 2 * GIB]
 
 
+def test_a_cgroup_that_throttles_is_a_limit_too(serve, machine):
+    machine.set_cgroup("/job", limit=None, high=8 * GIB, used=3 * GIB)
+    server = serve(backend=machine.around(CPU))
+    assert server.cache()["budget_bytes"] == 2 * GIB
+    for hard, high, outcome in [(16, 8, "stalls its processes"), (8, 16, "kills a process")]:
+        machine.set_cgroup("/job", limit=hard * GIB, high=high * GIB, used=8 * GIB - 100 * MIB)
+        host = server.stats()["host"]
+        assert (host["limit_bytes"], host["available_bytes"]) == (8 * GIB, 100 * MIB)
+        assert outcome in host["warning"]
+
+
 def test_a_container_has_the_limit_of_a_cgroup_that_it_cannot_see(serve, tmp_path):
     machine = Machine(tmp_path, version=1, mounted="/job/step")
     machine.set_cgroup("/job/step", limit=None, used=GIB, inherited_limit=6 * GIB)
@@ -188,6 +199,15 @@ def test_a_gpu_is_found_by_uuid_and_divided_among_its_processes(crowded):
     assert "23.0 GiB of 24.0 GiB, 1.0 GiB free" in shown
     assert "Full but idle. The largest part, 21.0 GiB, is other processes." in shown
     assert f"{own_name} {os.getpid()} (21.0 GiB)" in shown
+
+
+def test_many_processes_are_listed_rightly_on_a_535_driver(crowded, machine):
+    server, gpu = crowded
+    sizes = {5_000_000 + at: at * MIB for at in range(1, 31)}
+    compute, graphics = list(sizes.items())[::2], list(sizes.items())[1::2]
+    machine.set_gpu(gpu.uuid, 24 * GIB, GIB, utilization=0, compute=compute, graphics=graphics)
+    listed = [(it["pid"], it["bytes"]) for it in server.stats()["gpus"][0]["processes"]]
+    assert listed == list(reversed(sizes.items()))[:5]
 
 
 def test_in_a_container_the_hosts_process_ids_are_not_taken_for_ours(crowded, machine):

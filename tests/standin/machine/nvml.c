@@ -2,7 +2,8 @@
 //
 // $STANDIN_NVML/UUID holds "total reserved used utilisation", and then "kind pid bytes" for each
 // process, where the kind is c for compute or g for graphics. A utilisation of -1 is unsupported.
-// It has no call that finds a device by its number.
+// It has no call that finds a device by its number. Its lists of processes are those of drivers
+// 535.43 to 535.86, whose version 3 has larger entries than any other driver's.
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@ typedef unsigned long long Bytes;
 typedef struct { unsigned version; Bytes total, reserved, free, used; } Memory;
 typedef struct { unsigned gpu, memory; } Utilization;
 typedef struct { unsigned pid; Bytes bytes; unsigned gpu_instance, compute_instance; } Process;
+typedef struct { Process process; Bytes protected_bytes; } LargerProcess;
 
 typedef struct {
     Memory memory;
@@ -41,14 +43,17 @@ static int read_gpu(const char *device, char wanted, Gpu *gpu) {
     return found == 4 ? SUCCESS : GPU_IS_LOST;
 }
 
-static int list(const char *device, char kind, unsigned *count, Process *processes) {
+static int list(const char *device, char kind, unsigned *count, void *entries, size_t entry_size) {
     Gpu gpu;
     int result = read_gpu(device, kind, &gpu);
     if (result != SUCCESS) return result;
     unsigned room = *count;
     *count = gpu.count;
     if (room < gpu.count) return INSUFFICIENT_SIZE;
-    if (gpu.count) memcpy(processes, gpu.processes, gpu.count * sizeof(Process));
+    for (unsigned at = 0; at < gpu.count; at++) {
+        LargerProcess entry = {.process = gpu.processes[at]};
+        memcpy((char *)entries + at * entry_size, &entry, entry_size);
+    }
     return SUCCESS;
 }
 
@@ -84,10 +89,18 @@ int nvmlDeviceGetUtilizationRates(const char *device, Utilization *rates) {
     return gpu.utilization < 0 ? NOT_SUPPORTED : SUCCESS;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(const char *device, unsigned *count, Process *processes) {
-    return list(device, 'c', count, processes);
+int nvmlDeviceGetComputeRunningProcesses_v2(const char *device, unsigned *count, Process *processes) {
+    return list(device, 'c', count, processes, sizeof *processes);
 }
 
-int nvmlDeviceGetGraphicsRunningProcesses_v3(const char *device, unsigned *count, Process *processes) {
-    return list(device, 'g', count, processes);
+int nvmlDeviceGetGraphicsRunningProcesses_v2(const char *device, unsigned *count, Process *processes) {
+    return list(device, 'g', count, processes, sizeof *processes);
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(const char *device, unsigned *count, LargerProcess *processes) {
+    return list(device, 'c', count, processes, sizeof *processes);
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(const char *device, unsigned *count, LargerProcess *processes) {
+    return list(device, 'g', count, processes, sizeof *processes);
 }

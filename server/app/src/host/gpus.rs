@@ -30,8 +30,9 @@ fn measure(device: &str) -> Option<GpuStats> {
     let (uuid, gpu) = [uuid.clone(), uuid.replacen("GPU", "MIG", 1)].into_iter().find_map(find)?;
     let memory = gpu.memory_info().ok()?;
 
-    // Isaac Sim is on both lists, with the same bytes.
-    let lists = [gpu.running_compute_processes(), gpu.running_graphics_processes()];
+    // Isaac Sim is on both lists, with the same bytes. Version 3 of these calls is unsafe: drivers
+    // 535.43 to 535.86 write larger entries than all others do, past the end of the buffer.
+    let lists = [gpu.running_compute_processes_v2(), gpu.running_graphics_processes_v2()];
     let users = lists.into_iter().flatten().flatten().filter_map(|it| match it.used_gpu_memory {
         UsedGpuMemory::Used(bytes) => Some((it.pid, bytes)),
         UsedGpuMemory::Unavailable => None,

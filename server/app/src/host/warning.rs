@@ -29,9 +29,12 @@ pub fn text(allowance: &Allowance, processes: &[ProcessStats], stats: &Stats) ->
         let whose = if *pid == std::process::id() { ", this one" } else { "" };
         format!("{name} (pid {pid}{whose}) {}", ByteSize(*bytes))
     };
-    let mut text = format!(
-        "host memory is low: {allowance}, and the kernel kills a process when that runs out."
-    );
+    let outcome = match &allowance.cgroup {
+        Some(cgroup) if cgroup.throttles => "stalls its processes",
+        _ => "kills a process",
+    };
+    let mut text =
+        format!("host memory is low: {allowance}, and the kernel {outcome} when that runs out.");
     if !processes.is_empty() {
         text += &format!(" The largest are {}.", listed(processes.iter().map(process)));
     }

@@ -11,6 +11,8 @@ pub struct Cgroup {
     pub path: PathBuf,
     /// Where its files are.
     pub folder: PathBuf,
+    /// Whether its limit is `memory.high`, past which the kernel stalls processes but kills none.
+    pub throttles: bool,
 }
 
 /// What one version calls things.
@@ -19,6 +21,7 @@ struct Version {
     /// How lists of controllers name the hierarchy. Version 2 has only one.
     controller: Option<&'static str>,
     limit: &'static str,
+    throttling_limit: Option<&'static str>,
     usage: &'static str,
     /// The lines of `memory.stat` that count as usage, but that the kernel frees before it kills.
     reclaimable: &'static [&'static str],
@@ -30,6 +33,7 @@ const VERSIONS: [Version; 2] = [
         file_system: "cgroup",
         controller: Some("memory"),
         limit: "memory.limit_in_bytes",
+        throttling_limit: None,
         usage: "memory.usage_in_bytes",
         reclaimable: &["total_active_file", "total_inactive_file"],
     },
@@ -37,6 +41,7 @@ const VERSIONS: [Version; 2] = [
         file_system: "cgroup2",
         controller: None,
         limit: "memory.max",
+        throttling_limit: Some("memory.high"),
         usage: "memory.current",
         reclaimable: &["active_file", "inactive_file", "slab_reclaimable"],
     },
@@ -52,9 +57,8 @@ pub fn allowances(machine_bytes: u64) -> Vec<Allowance> {
         let mut mounts = mounts.lines().filter_map(|line| version.mount(line));
         let (root, mount_point) = mounts.rfind(|(root, _)| path.starts_with(root))?;
         let measure = |path: &Path| {
-            let below_root = path.strip_prefix(&root).ok()?;
-            let cgroup = Cgroup { path: path.into(), folder: mount_point.join(below_root) };
-            version.allowance(cgroup, path == root, machine_bytes)
+            let folder = mount_point.join(path.strip_prefix(&root).ok()?);
+            version.allowance(path, folder, path == root, machine_bytes)
         };
         Some(path.ancestors().filter_map(measure).collect())
     });
@@ -82,18 +86,26 @@ impl Version {
         paths.next().zip(paths.next())
     }
 
-    fn allowance(&self, cgroup: Cgroup, is_topmost: bool, machine_bytes: u64) -> Option<Allowance> {
-        let read = |name| read_to_string(cgroup.folder.join(name)).unwrap_or_default();
+    fn allowance(
+        &self,
+        path: &Path,
+        folder: PathBuf,
+        is_topmost: bool,
+        machine_bytes: u64,
+    ) -> Option<Allowance> {
+        let read = |name| read_to_string(folder.join(name)).unwrap_or_default();
         let number = |name| read(name).trim().parse::<u64>().ok();
         // A container sees nothing above its own cgroup, but version 1 tells it the lowest limit.
         let inherited = (is_topmost && self.controller.is_some())
             .then(|| count(&read("memory.stat"), "hierarchical_memory_limit"));
-        let limits = number(self.limit).into_iter().chain(inherited.flatten());
+        let hard_limit = number(self.limit).into_iter().chain(inherited.flatten()).min();
+        let limits = hard_limit.into_iter().chain(self.throttling_limit.and_then(number));
         let limit = limits.min().filter(|&limit| limit < machine_bytes)?;
 
         let (usage, counts) = (number(self.usage)?, read("memory.stat"));
         let reclaimable = self.reclaimable.iter().filter_map(|name| count(&counts, name)).sum();
         let available = limit.saturating_sub(usage.saturating_sub(reclaimable));
+        let cgroup = Cgroup { path: path.into(), folder, throttles: hard_limit != Some(limit) };
         Some(Allowance { limit, available, cgroup: Some(cgroup) })
     }
 }
