@@ -16,6 +16,9 @@ pub enum Fault {
     /// The answer's bytes are wrong.
     #[error("{0}")]
     Damaged(String),
+    /// The keys were not accepted, and newer ones might be.
+    #[error("{0}")]
+    Denied(String),
     /// Asking again would not help.
     #[error("{0}")]
     Refused(String),
@@ -60,7 +63,7 @@ impl Fault {
         let message = format!("cannot read from {address}: {self}");
         match self {
             Self::Away(_) => motiondeck_cache::Error::ServerGone(message),
-            Self::Damaged(_) | Self::Refused(_) => motiondeck_cache::Error::Store(message),
+            _ => motiondeck_cache::Error::Store(message),
         }
     }
 

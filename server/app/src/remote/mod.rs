@@ -4,7 +4,9 @@
 //! same `patience`, and lets no clip through that fails the checksum in the index that it opened.
 
 mod address;
+mod aws_profile;
 mod fault;
+mod keys;
 mod mirror;
 pub mod network;
 mod object;
@@ -15,6 +17,7 @@ pub mod protocol;
 mod server;
 mod storage;
 mod supplier;
+mod transport;
 
 use std::sync::Arc;
 

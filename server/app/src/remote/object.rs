@@ -15,7 +15,8 @@ use super::address::Address;
 use super::fault::Fault;
 use super::network::{LOAD_BYTES, wait};
 use super::patience::Patience;
-use super::storage::{Location, REPLACED};
+use super::storage::Location;
+use super::transport::REPLACED;
 
 /// Reading through a gap this wide costs less than another request.
 const WIDEST_GAP: u64 = 64 << 10;
@@ -78,7 +79,7 @@ impl Medium for Object {
         });
         filled.unwrap_or_else(|fault| Err((0, fault))).map_err(|(at, fault)| match fault {
             Fault::Away(_) => (at, fault.at(&self.address).into()),
-            Fault::Damaged(_) | Fault::Refused(_) => (at, io::Error::other(fault)),
+            _ => (at, io::Error::other(fault)),
         })
     }
 
@@ -87,9 +88,25 @@ impl Medium for Object {
     }
 }
 
-/// The bytes of a range, as far as the object reaches.
+/// The bytes of a range, as far as the object reaches. If a profile's keys are refused, it reads
+/// them again and asks once more.
 async fn get(
-    Location { store, path }: &Location,
+    location: &Location,
+    patience: Patience,
+    range: Range<u64>,
+) -> Result<(ObjectMeta, Vec<u8>), Fault> {
+    if let Some(keys) = &location.keys {
+        let used = keys.current();
+        match get_once(location, patience, range.clone()).await {
+            Err(Fault::Denied(_)) => keys.renew(&used).await?,
+            settled => return settled,
+        }
+    }
+    get_once(location, patience, range).await
+}
+
+async fn get_once(
+    Location { store, path, .. }: &Location,
     patience: Patience,
     range: Range<u64>,
 ) -> Result<(ObjectMeta, Vec<u8>), Fault> {

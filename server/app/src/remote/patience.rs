@@ -76,7 +76,7 @@ impl Patience {
         attempt().await.map_err(|fault| match fault {
             Fault::Away(why) => Fault::Away(spent(why)),
             Fault::Damaged(why) => Fault::Damaged(spent(why)),
-            Fault::Refused(_) => fault,
+            Fault::Denied(_) | Fault::Refused(_) => fault,
         })
     }
 }

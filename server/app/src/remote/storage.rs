@@ -2,58 +2,108 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
-};
 use object_store::http::HttpBuilder;
 use object_store::path::Path;
-use object_store::{ClientOptions, ObjectStore, RetryConfig};
-use reqwest::{StatusCode, Url, header};
+use object_store::{ObjectStore, RetryConfig};
+use reqwest::Url;
 
+use super::aws_profile::Profile;
 use super::fault::Fault;
-use super::network;
+use super::keys::ProfileKeys;
+use super::transport::Transport;
 
 /// Set to 1, it allows asking the cloud's metadata service for keys.
 const ROLE_VARIABLE: &str = "MOTIONDECK_AWS_ROLE";
-pub const REPLACED: &str =
-    "the file was replaced after it was opened; call refresh(), or open it again";
 
 /// One object of a store.
 pub struct Location {
     pub store: Arc<dyn ObjectStore>,
     pub path: Path,
+    /// The keys that the store signs with, if they can be read again.
+    pub keys: Option<Arc<ProfileKeys>>,
 }
 
 impl Location {
     pub fn on_the_web(url: &Url) -> Result<Self, Fault> {
-        let transport = Transport { if_denied: "if the URL is signed, it may have expired" };
-        let builder = HttpBuilder::new().with_url(url.as_str()).with_http_connector(transport);
-        let store = builder.with_retry(no_retries()).build();
+        let if_denied = "if the URL is signed, it may have expired".into();
+        let builder = HttpBuilder::new().with_url(url.as_str()).with_retry(no_retries());
+        let store = builder.with_http_connector(Transport { if_denied }).build();
         let store = store.map_err(|_| Fault::Refused("it is not a URL of a file".into()))?;
-        Ok(Self { store: Arc::new(store), path: Path::default() })
+        Ok(Self { store: Arc::new(store), path: Path::default(), keys: None })
     }
 
     pub fn in_bucket(bucket: &str, key: &str) -> Result<Self, Fault> {
-        let builder = from_environment().with_bucket_name(bucket).with_retry(no_retries());
+        let Signing { builder, keys, if_denied } = Signing::choose(from_environment())?;
         check_settings(&builder, bucket)?;
-        let has = |key| builder.get_config_value(&key).is_some();
-        let has_keys =
-            has(AmazonS3ConfigKey::AccessKeyId) || has(AmazonS3ConfigKey::SecretAccessKey);
-        let builder = if has_keys || std::env::var_os(ROLE_VARIABLE).is_some_and(|it| it == "1") {
-            let if_denied = "check the AWS_* keys and what they may read";
-            builder.with_http_connector(Transport { if_denied })
-        } else {
-            // Unsigned requests need no keys, so nothing goes looking for any.
-            let if_denied = "it was read anonymously, so set AWS_ACCESS_KEY_ID and \
-                AWS_SECRET_ACCESS_KEY, or MOTIONDECK_AWS_ROLE=1 for this machine's role";
-            builder.with_skip_signature(true).with_http_connector(Transport { if_denied })
-        };
+        let builder = builder.with_bucket_name(bucket).with_retry(no_retries());
+        let builder = builder.with_http_connector(Transport { if_denied: if_denied.into() });
         let unusable = |why| Fault::Refused(format!("the AWS_* variables are unusable: {why}"));
         let store = Arc::new(builder.build().map_err(unusable)?);
         let path = Path::parse(key).map_err(|why| Fault::Refused(why.to_string()))?;
-        Ok(Self { store, path })
+        Ok(Self { store, path, keys })
+    }
+}
+
+/// A builder that has its keys, and what to say if the bucket refuses those.
+struct Signing {
+    builder: AmazonS3Builder,
+    keys: Option<Arc<ProfileKeys>>,
+    if_denied: String,
+}
+
+impl Signing {
+    /// The variables' keys, or else the machine's role if that is allowed, or else the profile's.
+    fn choose(builder: AmazonS3Builder) -> Result<Self, Fault> {
+        use AmazonS3ConfigKey::{AccessKeyId, SecretAccessKey, SkipSignature, Token};
+        let has = |key| builder.get_config_value(&key).is_some();
+        let skips_signature = builder.get_config_value(&SkipSignature).is_some_and(|value| {
+            ["1", "true", "on", "yes", "y"].contains(&value.to_ascii_lowercase().as_str())
+        });
+        let if_denied = if skips_signature {
+            "it was read anonymously, so unset AWS_SKIP_SIGNATURE"
+        } else if has(AccessKeyId) && has(Token) {
+            "check the AWS_* keys, which are temporary: variables cannot be renewed during a run, \
+             so unset them and keep the keys in a profile in ~/.aws"
+        } else if has(AccessKeyId) || has(SecretAccessKey) {
+            "check the AWS_* keys and what they may read"
+        } else if std::env::var_os(ROLE_VARIABLE).is_some_and(|it| it == "1") {
+            "check what this machine's role may read"
+        } else {
+            return Self::with_profile(builder, Profile::from_environment());
+        };
+        Ok(Self { builder, keys: None, if_denied: if_denied.into() })
+    }
+
+    fn with_profile(mut builder: AmazonS3Builder, profile: Profile) -> Result<Self, Fault> {
+        use AmazonS3ConfigKey::{Endpoint, Region};
+        let settings = profile.settings()?;
+        let name = &profile.name;
+        let Some(keys) = profile.keys(&settings)? else {
+            let if_denied = format!(
+                "it was read anonymously, since the AWS profile `{name}` has neither keys nor a \
+                 credential_process; give it one, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, \
+                 or set {ROLE_VARIABLE}=1 for this machine's role"
+            );
+            // Unsigned requests need no keys, so nothing goes looking for any.
+            return Ok(Self { builder: builder.with_skip_signature(true), keys: None, if_denied });
+        };
+        for (key, setting, is_sound) in
+            [(Region, "region", is_name as fn(&str) -> bool), (Endpoint, "endpoint_url", is_url)]
+        {
+            if let (None, Some(value)) = (builder.get_config_value(&key), settings.get(setting)) {
+                if !is_sound(value) {
+                    return Err(profile.unusable(&format!("its {setting} is malformed")));
+                }
+                builder = builder.with_config(key, value);
+            }
+        }
+        let if_denied = format!(
+            "renew the keys of the AWS profile `{name}`, which the next read takes up, and check \
+             what they may read; AWS_SKIP_SIGNATURE=true reads a public bucket without them"
+        );
+        let keys = Arc::new(ProfileKeys::new(profile, keys));
+        Ok(Self { builder: builder.with_credentials(keys.clone()), keys: Some(keys), if_denied })
     }
 }
 
@@ -95,7 +145,7 @@ fn is_name(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
 }
 
-fn is_word(text: &str) -> bool {
+pub fn is_word(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
@@ -107,58 +157,4 @@ fn is_url(text: &str) -> bool {
 /// Ours cover wrong checksums too, and are the same for servers.
 fn no_retries() -> RetryConfig {
     RetryConfig { max_retries: 0, ..RetryConfig::default() }
-}
-
-/// Carries object_store's requests on this process's connections, and explains refusals while
-/// their status and headers are at hand.
-#[derive(Clone, Copy, Debug)]
-struct Transport {
-    if_denied: &'static str,
-}
-
-impl HttpConnector for Transport {
-    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(*self))
-    }
-}
-
-#[async_trait]
-impl HttpService for Transport {
-    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let fail = |fault| HttpError::new(HttpErrorKind::Unknown, fault);
-        let wants_range = request.headers().contains_key(header::RANGE);
-        let response = network::client(request.uri().host()).map_err(fail)?.call(request).await?;
-        self.fault_in(&response, wants_range).map_or(Ok(response), |fault| Err(fail(fault)))
-    }
-}
-
-impl Transport {
-    fn fault_in(self, response: &HttpResponse, wants_range: bool) -> Option<Fault> {
-        let status = response.status();
-        let region = response.headers().get("x-amz-bucket-region").and_then(|it| it.to_str().ok());
-        let why = match (status, region) {
-            (StatusCode::OK, _) if wants_range => {
-                "the host ignores `Range` and sends whole files, \
-                as `python -m http.server` does; download the file, or serve it with one that \
-                takes ranges, such as nginx"
-                    .into()
-            }
-            _ if status.is_success() => return None,
-            (StatusCode::MOVED_PERMANENTLY | StatusCode::BAD_REQUEST, Some(region)) => {
-                format!("it answers {status}; set AWS_REGION={region}, where the bucket is")
-            }
-            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
-                format!("it answers {status}; {}", self.if_denied)
-            }
-            (StatusCode::NOT_FOUND, _) => {
-                format!("it answers {status}, so the name is wrong or the file was deleted")
-            }
-            (StatusCode::RANGE_NOT_SATISFIABLE, _) => format!("it is empty, or {REPLACED}"),
-            _ => match Fault::if_passing(status) {
-                None => format!("it answers {status}; check the URL"),
-                passing => return passing,
-            },
-        };
-        Some(Fault::Refused(why))
-    }
 }
