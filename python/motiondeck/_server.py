@@ -24,7 +24,7 @@ class Server:
 
     @property
     def viewer_link(self) -> str:
-        """What to open in a browser: `url`, with a pass if the server asks for a token."""
+        """What to open in a browser: `url`, with a secret if the server asks for a token."""
         return self._core.viewer_link
 
     def close(self) -> None:

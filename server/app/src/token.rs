@@ -31,6 +31,18 @@ impl Token {
         Ok(Some(Self(text.into_owned())))
     }
 
+    /// One that no one can guess.
+    pub fn random() -> Result<Self> {
+        let mut bytes = [0; 24];
+        getrandom::fill(&mut bytes)
+            .map_err(|why| Error::Io(format!("cannot make a token: {why}")))?;
+        Ok(Self::in_hex(&bytes))
+    }
+
+    fn in_hex(bytes: &[u8]) -> Self {
+        Self(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
     /// For an `Authorization` header, and nothing else.
     pub fn reveal(&self) -> &str {
         &self.0
@@ -40,7 +52,7 @@ impl Token {
     pub fn derive(&self, purpose: &str) -> Self {
         let key = hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes());
         let tag = hmac::sign(&key, purpose.as_bytes());
-        Self(tag.as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect())
+        Self::in_hex(&tag.as_ref()[..16])
     }
 
     /// Compares digests in constant time, so that the time gives away not even the length.

@@ -38,10 +38,10 @@ pub struct Arguments {
     /// A Unix socket through which this user's processes share the caches
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
-    /// Serve only those who send this bearer token [default: $MOTIONDECK_TOKEN, which ps hides]
+    /// Serve those who send this bearer token, and not this user alone [default: $MOTIONDECK_TOKEN, which ps hides]
     #[arg(long, value_name = "T", allow_hyphen_values = true)]
     token: Option<String>,
-    /// Allow a host other than loopback, open to anyone who can reach it
+    /// Serve anyone who can reach the host, other users of this machine included
     #[arg(long)]
     no_auth: bool,
     /// Pick up files that are added, changed or deleted while serving
@@ -60,6 +60,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     raise_descriptor_limit();
     // The port and socket are taken first, so that a busy one is reported before a long import.
     let listener = listen(&arguments.host, arguments.port, &access)?;
+    let access = access.or_new_token(&listener)?;
     let socket = arguments.socket.as_deref().map(Socket::listen).transpose()?.map(Arc::new);
     let to_close = socket.as_ref().map(Arc::downgrade).unwrap_or_default();
     let close = move || to_close.upgrade().iter().for_each(|socket| socket.close());
@@ -80,6 +81,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let url = format!("http://{}", listener.local_addr().map_err(failure)?);
     socket.iter().try_for_each(|socket| socket.serve(&deck, &url))?;
     let (stop, stop_too) = (signals.first(), signals.first());
+    access.new_token_note().inspect(|note| log("note", note));
     access.viewer_link(&url).inspect(|link| log("viewer", link));
     print(format_args!("listening on {url}")).map_err(failure)?;
 

@@ -8,6 +8,7 @@ use std::sync::mpsc;
 use tokio::sync::oneshot;
 
 use super::Deck;
+use crate::cli::log;
 use crate::error::{Error, Result};
 use crate::fork::Uninherited;
 use crate::http::{self, Access, Patience, Rescans};
@@ -40,8 +41,14 @@ impl Deck {
         let failure = |error: io::Error| Error::Io(format!("cannot serve: {error}"));
         let access = Access::new(token, no_auth)?;
         let listener = listen(host, port, &access)?;
+        let access = access.or_new_token(&listener)?;
         let url = format!("http://{}", listener.local_addr().map_err(failure)?);
         let viewer_link = access.viewer_link(&url);
+        // The caller expects no token, and so would not think to print the link.
+        if let Some((note, link)) = access.new_token_note().zip(viewer_link.as_ref()) {
+            log("note", note);
+            log("viewer", link);
+        }
         let port = Some(Uninherited::new(listener.as_raw_fd()));
         let (deck, (running, ended)) = (self.clone(), mpsc::channel());
         let (keep_on, stop) = oneshot::channel();
@@ -49,7 +56,7 @@ impl Deck {
             let (_running, stop) = (running, async { drop(stop.await) });
             let (patience, rescans) = (Patience::default(), Rescans::Refused);
             if let Err(error) = http::serve(deck, listener, access, patience, rescans, stop).await {
-                crate::cli::log("error", failure(error));
+                log("error", failure(error));
             }
         });
         Ok(Server { url, viewer_link, port, task: Some((keep_on, ended.into())) })
@@ -62,7 +69,7 @@ impl Server {
         &self.url
     }
 
-    /// What to open in a browser: the address, with a pass if a token is asked for.
+    /// What to open in a browser: the address, with a secret if a token is asked for.
     pub fn viewer_link(&self) -> &str {
         self.viewer_link.as_ref().unwrap_or(&self.url)
     }

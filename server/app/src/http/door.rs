@@ -5,7 +5,10 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use axum::Router;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -17,6 +20,7 @@ use super::App;
 use super::failure::{Code, Failure};
 use super::limits::{CONNECTIONS, MAX_HEAD_BYTES};
 use super::pace::Paced;
+use super::peer::Peer;
 use crate::cli::log;
 use crate::headcount::Headcount;
 
@@ -29,15 +33,17 @@ const MOMENT: Duration = Duration::from_secs(1);
 pub struct Door {
     app: App,
     router: Router,
+    /// Whether the router needs to know which user has connected.
+    identifies_peers: bool,
     open: Headcount,
     conversations: JoinSet<()>,
     refusals: JoinSet<()>,
 }
 
 impl Door {
-    pub fn new(app: App, router: Router) -> Self {
+    pub fn new(app: App, router: Router, identifies_peers: bool) -> Self {
         let (open, conversations, refusals) = Default::default();
-        Self { app, router, open, conversations, refusals }
+        Self { app, router, identifies_peers, open, conversations, refusals }
     }
 
     pub async fn accept_forever(&mut self, listener: TcpListener) -> Infallible {
@@ -67,8 +73,10 @@ impl Door {
         let _ = stream.set_nodelay(true);
         match self.open.admit(CONNECTIONS.now()) {
             Some(place) => {
+                let peer = if self.identifies_peers { Peer::of(&stream) } else { Peer::Unknown };
                 let stream = Paced::new(stream, self.app.patience, place);
-                self.conversations.spawn(converse(stream, self.router.clone(), self.app.clone()))
+                let conversation = converse(stream, peer, self.router.clone(), self.app.clone());
+                self.conversations.spawn(conversation)
             }
             None => self.refusals.spawn(turn_away(stream)),
         };
@@ -82,14 +90,19 @@ async fn recover(error: io::Error) {
     }
 }
 
-async fn converse(stream: Paced, router: Router, app: App) {
+async fn converse(stream: Paced, peer: Peer, router: Router, app: App) {
     let patience = app.patience.0;
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer);
+        router.call(request)
+    });
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(patience)
         .max_header_size(MAX_HEAD_BYTES)
         .max_buf_size(2 * MAX_HEAD_BYTES)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
     let outcome = tokio::select! {
         biased;

@@ -44,6 +44,6 @@ fn names_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
         name.eq_ignore_ascii_case("localhost")
-            || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+            || name.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
     })
 }

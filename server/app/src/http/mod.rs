@@ -18,6 +18,7 @@ mod memory;
 mod metrics;
 mod pace;
 mod page;
+mod peer;
 mod queue;
 mod rescan;
 mod sample;
@@ -147,14 +148,16 @@ pub async fn serve(
     rescans: Rescans,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let on_loopback = listener.local_addr()?.ip().is_loopback();
+    let on_loopback = listener.local_addr()?.ip().to_canonical().is_loopback();
     // The default backlog is 128, and a client that finds it full waits a second to try again.
     rustix::net::listen(&listener, limits::CONNECTIONS.most as i32)?;
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let (sender, serving) = watch::channel(());
     let app = App::new(deck, patience, rescans, serving);
-    let mut door = Door::new(app.clone(), router(app.clone(), on_loopback, access));
+    let identifies_peers = matches!(access, Access::Owner);
+    let router = router(app.clone(), on_loopback, access);
+    let mut door = Door::new(app.clone(), router, identifies_peers);
     tokio::select! {
         () = stop => drop(sender),
         never = door.accept_forever(listener) => match never {},

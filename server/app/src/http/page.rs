@@ -1,20 +1,23 @@
 //! The viewer's files, which the build script makes and the binary holds.
 
 use axum::Router;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
 use super::App;
+use super::failure::Failure;
+
+#[cfg(feature = "viewer")]
+macro_rules! built {
+    ($name:literal) => {
+        include_bytes!(concat!(env!("OUT_DIR"), "/viewer/", $name))
+    };
+}
 
 #[cfg(feature = "viewer")]
 pub(super) fn routes() -> Router<App> {
     use axum::http::{HeaderMap, StatusCode, header};
-    use axum::response::IntoResponse;
-
-    macro_rules! built {
-        ($name:literal) => {
-            include_bytes!(concat!(env!("OUT_DIR"), "/viewer/", $name))
-        };
-    }
 
     let file = |content_type: &'static str, bytes: &'static [u8]| {
         let tag = format!("\"{:016x}\"", xxhash_rust::xxh3::xxh3_64(bytes));
@@ -34,6 +37,24 @@ pub(super) fn routes() -> Router<App> {
         .route("/", file("text/html; charset=utf-8", built!("index.html")))
         .route("/ui/viewer.js", file("text/javascript", built!("viewer.js")))
         .route("/ui/viewer_bg.wasm", file("application/wasm", built!("viewer_bg.wasm.gz")))
+}
+
+/// A browser gets the page under the refusal's status. The page then asks why, and shows the answer.
+#[cfg(feature = "viewer")]
+pub(super) fn refuse(request: &Request, refusal: Failure) -> Response {
+    let accepted = request.headers().get(axum::http::header::ACCEPT);
+    let is_browser = accepted.is_some_and(|types| types.as_bytes().starts_with(b"text/html"));
+    let response = refusal.into_response();
+    if is_browser && request.uri().path() == "/" {
+        return (response.status(), axum::response::Html(&built!("index.html")[..]))
+            .into_response();
+    }
+    response
+}
+
+#[cfg(not(feature = "viewer"))]
+pub(super) fn refuse(_: &Request, refusal: Failure) -> Response {
+    refusal.into_response()
 }
 
 #[cfg(not(feature = "viewer"))]

@@ -60,7 +60,9 @@ impl Server {
                 }
                 _ => {
                     let body = self.patience.collect(answer, MAX_REFUSAL_BYTES).await;
-                    return Err(self.refusal(status, version.and(Some(body?))));
+                    // A 403 comes from ahead of the routes, and so without their version.
+                    let is_ours = version.is_some() || status == StatusCode::FORBIDDEN;
+                    return Err(self.refusal(status, is_ours.then_some(body?)));
                 }
             }
         }
@@ -77,7 +79,7 @@ impl Server {
         self.patience.hear(request.body(body).send()).await?.map_err(|error| Fault::of(&error))
     }
 
-    /// `body` is there if the answer is from one of the routes that we asked for.
+    /// `body` is there if its message is the one to show.
     fn refusal(&self, status: StatusCode, body: Option<Vec<u8>>) -> Fault {
         let json = body.and_then(|body| serde_json::from_slice::<serde_json::Value>(&body).ok());
         let message = json.as_ref().and_then(|json| json["error"]["message"].as_str());
@@ -92,9 +94,9 @@ impl Server {
             (StatusCode::UNAUTHORIZED, _) => {
                 "it needs a token; set MOTIONDECK_TOKEN, or give `connect` a `token`".into()
             }
-            (StatusCode::FORBIDDEN, _) => format!(
-                "it answers {status}; a server on loopback has to be called localhost or 127.0.0.1"
-            ),
+            (StatusCode::FORBIDDEN, _) => {
+                format!("it answers {status}, as no motiondeck server would; check any proxy")
+            }
             _ => match Fault::if_passing(status) {
                 Some(passing) => return passing,
                 None => format!(
