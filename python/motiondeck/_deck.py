@@ -226,7 +226,8 @@ class Deck:
     ) -> Server:
         """Serves the viewer and the HTTP API from this cache, until it or the deck is closed.
 
-        Port 0 picks a free one. A host other than loopback needs a `token`, or `no_auth`.
+        Port 0 picks a free one. It answers only this user and root, on loopback, unless it has a
+        `token` or `no_auth`.
         """
         if not 0 <= port < 2**16:
             raise QueryError(f"`port` is {port}; give one below 65536, or 0 for any free one")
