@@ -87,7 +87,8 @@ pub fn with_keywords(message: &str) -> String {
             _ => done += "--",
         }
     }
-    done + rest
+    // A message may quote a name from a file, and tracebacks and warnings go to a terminal.
+    (done + rest).replace(char::is_control, " ")
 }
 
 fn first_word(text: &str) -> (&str, &str) {
