@@ -116,6 +116,9 @@ class Server:
             pytest.fail(f"the server did not start; stdout {line!r}, stderr:\n{self.stderr}", False)
         self.url = listening[1]
         self.http = httpx.Client(base_url=self.url, timeout=PATIENCE_S, trust_env=False)
+        # Some GPU machines run gVisor, whose kernel cannot tell users apart.
+        if made := re.search(r"has made a token.*?#token=(\w+)", self.stderr, re.DOTALL):
+            self.http.headers["Authorization"] = f"Bearer {made[1]}"
 
     def __enter__(self):
         return self
