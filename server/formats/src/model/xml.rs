@@ -38,8 +38,11 @@ struct Included {
 }
 
 impl Element {
+    /// An attribute's value. As in MuJoCo, a blank one counts as absent, except that a blank
+    /// `material` or `mesh` cancels the one of the element's class.
     pub fn get(&self, attribute: &str) -> Option<&str> {
-        self.attributes.iter().find(|(name, _)| name == attribute).map(|(_, value)| value.as_str())
+        let (_, value) = self.attributes.iter().find(|(name, _)| name == attribute)?;
+        (!value.trim().is_empty() || matches!(attribute, "material" | "mesh")).then_some(value)
     }
 
     pub fn children_tagged(&self, tag: &str) -> impl Iterator<Item = &Self> {

@@ -89,12 +89,13 @@ impl<'a> Dresser<'a> {
     fn candidates(&self, file: &str) -> Vec<PathBuf> {
         let file = file.strip_prefix("file://").unwrap_or(file);
         let in_package = match file.split_once("://") {
-            Some((_, rest)) => rest.split_once('/'),
+            Some((_, rest)) => rest.trim_start_matches('/').split_once('/'),
             None => file.strip_prefix("$(find ").and_then(|rest| rest.split_once(")/")),
         };
         let above = self.folder.ancestors().take(PACKAGE_DEPTH);
         let mut paths: Vec<_> = match in_package {
             Some((package, rest)) => {
+                let rest = rest.trim_start_matches('/');
                 let by_name = above.clone().map(|folder| folder.join(package).join(rest));
                 by_name.chain(above.map(|folder| folder.join(rest))).collect()
             }

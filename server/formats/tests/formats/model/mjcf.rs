@@ -143,3 +143,24 @@ fn a_missing_file_is_an_io_error() {
     assert!(error.is_io());
     assert_eq!(error.to_string(), "no such file; check the path");
 }
+
+/// MuJoCo 3 loads each of these as if the attribute were not there.
+#[test]
+fn a_blank_number_is_absent_and_its_class_supplies_it() {
+    let robot = |blank: [&str; 3]| {
+        let [body, joint, geom] = blank;
+        model(format!(
+            r#"<mujoco model="m"><default><joint axis="1 0 0"/><geom density="10"/></default>
+            <worldbody><body name="a"><freejoint/><body name="b" quat="0 1 0 0" {body}>
+            <joint {joint}/><geom size="0.1" {geom}/><geom size="0.1" pos="1 0 0" density="30"/>
+            </body></body></worldbody></mujoco>"#
+        ))
+        .unwrap()
+    };
+    let blanks = [
+        r#"pos="" euler="""#,
+        r#"axis="" range=" " ref="""#,
+        r#"density="" mass="" rgba="" fromto="" contype="""#,
+    ];
+    assert_eq!(robot(blanks), robot([""; 3]));
+}

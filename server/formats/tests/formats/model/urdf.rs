@@ -75,6 +75,8 @@ fn a_mesh_is_found_in_its_package_whatever_the_folder_is_called() {
     for (name, found) in [
         ("package://arm_description/meshes/Hand.STL", &own),
         ("package://parts/Hand.STL", &sibling),
+        ("package:///arm_description/meshes/Hand.STL", &own),
+        ("package://parts//Hand.STL", &sibling),
         ("$(find parts)/Hand.STL", &sibling),
         (&format!("file://{}", sibling.display()), &sibling),
         (r"..\meshes\hand.stl", &own),
