@@ -285,3 +285,33 @@ proptest! {
         }
     }
 }
+
+/// [`LEG`] below a joint that has these channels, with their values in its two frames.
+fn below_marker(channels: &str, first: &str, second: &str) -> String {
+    LEG.replace("ROOT Hips", &format!("ROOT Origin\n{{\nOFFSET 0 0 0\n{channels}\nJOINT Hips"))
+        .replace("MOTION", "}\nMOTION")
+        .replace("\n10 90.5", &format!("\n{first} 10 90.5"))
+        .replace("\n11 91", &format!("\n{second} 11 91"))
+}
+
+#[test]
+fn the_hips_are_the_root_below_a_joint_that_never_moves() {
+    let six = "CHANNELS 6 Xposition Yposition Zposition Zrotation Xrotation Yrotation";
+    let read = |text: &str| {
+        let options = ReadOptions { scale: Some(0.01), up: Some(UpAxis::Y), ..Default::default() };
+        read_with(text, options).unwrap().clips.remove(0)
+    };
+    assert_eq!(read(&below_marker("", "", "")), read(LEG));
+    assert_eq!(read(&below_marker(six, "0 0 0 0 0 0", "0 0 0 0 0 0")), read(LEG));
+    assert_noted(&below_marker("", "", ""), "`Origin` never moves");
+
+    // A quarter turn about Y takes the hips' (10, 90.5, 20) to (20, 90.5, -10).
+    let placed = read(&below_marker(six, "100 0 0 0 0 90", "100 0 0 0 0 90")).motion;
+    assert!(placed.root_pos[0].abs_diff_eq(Vec3::new(1.2, 0.1, 0.905), 1e-6));
+    assert!(placed.root_rot[0].abs_diff_eq(Quat::from_rotation_z(90_f32.to_radians()), 1e-6));
+
+    for second in ["1 0 0 0 0 0", "0 0 0 0 0 1"] {
+        let moving = read(&below_marker(six, "0 0 0 0 0 0", second));
+        assert_eq!(moving.skeleton.body_names().next(), Some("Origin"));
+    }
+}

@@ -9,7 +9,7 @@ use super::hierarchy::{Kind, Node, Tree};
 use super::rows::Rows;
 use crate::UpAxis;
 use crate::axes::{rotation_z_up, z_up};
-use crate::error::{FormatError, Result};
+use crate::error::{FormatError, Result, quote};
 use crate::motion::human::span;
 use crate::notes::Notes;
 
@@ -21,6 +21,8 @@ pub struct Rig<'a> {
     pub rows: &'a Rows,
     /// One for each node.
     pub bones: Vec<Bone>,
+    /// The node that is the skeleton's root. Those before it stand still above it.
+    root: usize,
     /// Whether position channels add to `OFFSET`. Usually, and always on the root, they replace it.
     adds_positions: bool,
 }
@@ -32,9 +34,13 @@ pub struct Bone {
     turns: bool,
 }
 
+impl Bone {
+    const ROOT: Self = Self { rest: Vec3::ZERO, slides: false, turns: false };
+}
+
 impl<'a> Rig<'a> {
     pub fn new(tree: &'a Tree, rows: &'a Rows, notes: &mut Notes) -> Self {
-        let mut rig = Self { tree, rows, bones: Vec::new(), adds_positions: false };
+        let mut rig = Self { tree, rows, bones: Vec::new(), root: 0, adds_positions: false };
         let stretch = |rig: &Self| -> f32 {
             let of = |node: &Node| rig.position(node, rows.row(0)).distance(node.offset);
             tree.nodes[1..].iter().map(of).sum()
@@ -54,6 +60,15 @@ impl<'a> Rig<'a> {
         let length = |node: &Node| (node.parent, rig.position(node, rows.row(0)).length());
         let tolerance = STILL * span(&tree.nodes.iter().map(length).collect::<Vec<_>>());
         rig.bones = tree.nodes.iter().map(|node| rig.bone(node, tolerance)).collect();
+        rig.root = rig.travelling_node(tolerance);
+        rig.bones[rig.root] = Bone::ROOT;
+        if rig.root > 0 {
+            notes.add(&format!(
+                "{} never moves, so it was left out and {} is the root",
+                quote(&tree.nodes[0].name),
+                quote(&tree.nodes[rig.root].name)
+            ));
+        }
         rig
     }
 
@@ -85,7 +100,7 @@ impl<'a> Rig<'a> {
             let ball = bone.turns.then(|| Joint::ball(&node.name));
             Body {
                 name: node.name.clone(),
-                parent: node.parent,
+                parent: node.parent.and_then(|parent| parent.checked_sub(self.root)),
                 // Adding zero turns -0 into 0, so that equal skeletons have equal bytes.
                 pos: z_up(up, bone.rest * scale) + Vec3::ZERO,
                 rot: Quat::IDENTITY,
@@ -93,20 +108,19 @@ impl<'a> Rig<'a> {
                 joints: slides.map(slide).chain(ball).collect(),
             }
         };
-        Skeleton::new("bvh", self.tree.nodes.iter().zip(&self.bones).map(body).collect())
+        Skeleton::new("bvh", self.bodies().map(body).collect())
             .map_err(|error| FormatError::new(error.to_string()))
     }
 
     pub fn motion(&self, scale: f32, up: UpAxis, fps: f64) -> Motion {
         let mut motion = Motion { fps, ..Motion::default() };
         for row in self.rows.iter() {
-            for (node, bone) in self.tree.nodes.iter().zip(&self.bones) {
+            let (pos, rot) = self.root_pose(row);
+            motion.root_pos.push(z_up(up, pos * scale));
+            motion.root_rot.push(rotation_z_up(up, rot));
+            for (node, bone) in self.bodies() {
                 let shift = || z_up(up, (self.position(node, row) - bone.rest) * scale);
                 let turn = || rotation_z_up(up, self.rotation(node, row));
-                if node.parent.is_none() {
-                    motion.root_pos.push(shift());
-                    motion.root_rot.push(turn());
-                }
                 if bone.slides {
                     motion.dof_pos.extend(shift().to_array());
                 }
@@ -118,9 +132,42 @@ impl<'a> Rig<'a> {
         motion
     }
 
+    /// The nodes that become bodies.
+    fn bodies(&self) -> impl Iterator<Item = (&Node, &Bone)> {
+        self.tree.nodes.iter().zip(&self.bones).skip(self.root)
+    }
+
+    /// The root's pose in the world, in the file's units and axes.
+    fn root_pose(&self, row: &[f32]) -> (Vec3, Quat) {
+        let local = |node| (self.position(node, row), self.rotation(node, row));
+        let below = self.tree.nodes[1..=self.root].iter().map(local);
+        below.fold(local(&self.tree.nodes[0]), |(pos, rot), (offset, turn)| {
+            (pos + rot * offset, rot * turn)
+        })
+    }
+
+    /// Many rigs hang the hips from a joint that marks the origin and never moves. This finds the
+    /// first node that slides, if only such joints are above it, and else the file's own root.
+    fn travelling_node(&self, tolerance: f32) -> usize {
+        let nodes = &self.tree.nodes;
+        let first = self.rows.row(0);
+        let is_still = |node: &Node| {
+            self.rows.iter().all(|row| {
+                self.position(node, row).distance(self.position(node, first)) <= tolerance
+                    && self.rotation(node, row).abs_diff_eq(self.rotation(node, first), STILL)
+            })
+        };
+        let is_marker = |index: usize| {
+            let children = nodes.iter().filter(|node| node.parent == Some(index));
+            children.count() == 1 && is_still(&nodes[index])
+        };
+        let markers = (0..nodes.len()).take_while(|&index| is_marker(index)).count();
+        if self.bones[markers].slides { markers } else { 0 }
+    }
+
     fn bone(&self, node: &Node, tolerance: f32) -> Bone {
         if node.parent.is_none() {
-            return Bone { rest: Vec3::ZERO, slides: false, turns: false };
+            return Bone::ROOT;
         }
         let has = |kind| self.tree.columns(node, kind).next().is_some();
         let first = self.position(node, self.rows.row(0));
