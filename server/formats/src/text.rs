@@ -1,18 +1,26 @@
-//! Text, however it was saved.
+//! Text files: UTF-8, or UTF-16 that starts with a byte-order mark.
 
+use std::borrow::Cow;
+use std::fs::File;
 use std::io::Read;
 
 use crate::error::{Result, bail};
 
-/// Reads UTF-8 or UTF-16 with any line endings, and gives it with `\n` endings.
-///
-/// Bytes of other encodings become U+FFFD, which is harmless in a comment and no part of a number.
-pub fn read(source: impl Read, max_mib: u64) -> Result<String> {
+/// Reads an open file's text. A file over the limit is refused before any of it is read.
+pub fn read(file: File, max_mib: u64) -> Result<String> {
+    let limit = max_mib << 20;
     let mut bytes = Vec::new();
-    source.take((max_mib << 20) + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > max_mib << 20 {
+    // A device, or a file that is still growing, holds more than its size says.
+    if file.metadata()?.len() > limit
+        || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit
+    {
         bail!("it is over {max_mib} MiB, the most that is read for this kind of file");
     }
+    from_bytes(&bytes)
+}
+
+/// The text of a whole file, with `\n` line endings.
+pub fn from_bytes(bytes: &[u8]) -> Result<String> {
     let text = decode(bytes);
     if text.starts_with("version https://git-lfs") {
         bail!("it is a Git LFS pointer, not the data; run `git lfs pull` in its repository");
@@ -20,43 +28,26 @@ pub fn read(source: impl Read, max_mib: u64) -> Result<String> {
     if text.trim().is_empty() {
         bail!("the file is empty; copy or export it again");
     }
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text.into()
+    })
 }
 
-/// The start of a file as text. It is empty for a binary file, of which little is read.
+/// The start of a file as text. It is empty for a binary file.
 pub fn head(mut source: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
-    source.by_ref().take(64).read_to_end(&mut bytes)?;
-    if !is_text(&bytes) {
-        return Ok(String::new());
-    }
     source.read_to_end(&mut bytes)?;
-    Ok(decode(bytes))
+    Ok(if is_text(&bytes[..bytes.len().min(64)]) { decode(&bytes).into() } else { String::new() })
 }
 
-/// Whether a file that starts with these bytes is text.
+/// Whether a file that starts with these bytes is in a text format, as opposed to a binary one.
 pub fn is_text(head: &[u8]) -> bool {
-    // 0x1a is the end-of-file mark of DOS.
-    !decode(head.to_vec()).contains(|c: char| c < ' ' && !c.is_whitespace() && c != '\x1a')
+    !decode(head).contains(|c: char| c < ' ' && !c.is_whitespace())
 }
 
-/// Copies nothing where the bytes are valid.
-pub fn utf8_lossy(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
-}
-
-fn decode(bytes: Vec<u8>) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let mut text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => utf16(u16::from_be_bytes),
-        _ => utf8_lossy(bytes),
-    };
-    text.truncate(text.trim_end_matches('\x1a').len());
-    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-    text
+/// Bytes of other encodings become U+FFFD, which is harmless in a comment and no part of a number.
+fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
 }

@@ -4,6 +4,7 @@ use std::io::{BufReader, Read};
 
 use crate::bytes::{Budget, Span, stream_error};
 use crate::error::{Result, bail};
+use crate::pickle;
 
 /// The highest preset of xz needs 65 MiB.
 const MAX_LZMA_KIB: u32 = 80 << 10;
@@ -31,7 +32,7 @@ impl Compression {
         })
     }
 
-    /// Refuses anything else by its first byte, since it may be a huge archive.
+    /// Refuses anything else by its first bytes, since it may be a huge archive.
     pub fn unpack_pickle(self, file: impl Read, budget: &Budget) -> Result<Span> {
         let file = BufReader::with_capacity(64 << 10, file);
         let mut decoder: Box<dyn Read> = match self {
@@ -45,11 +46,11 @@ impl Compression {
             ),
             Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(file)),
         };
-        let mut first = [0];
-        decoder.read_exact(&mut first).map_err(stream_error)?;
-        if first != [0x80] {
+        let mut head = Vec::new();
+        decoder.by_ref().take(64).read_to_end(&mut head).map_err(stream_error)?;
+        if !pickle::is_pickle(&head) {
             bail!("it is compressed, but holds no pickle; decompress it first");
         }
-        budget.unpack(first.chain(decoder))
+        budget.unpack(head.chain(decoder))
     }
 }

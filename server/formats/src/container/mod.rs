@@ -1,6 +1,7 @@
 //! Tells from a file's first bytes how to decode it.
 
 mod compressed;
+mod foreign;
 mod npy;
 #[cfg(test)]
 mod tests;
@@ -9,14 +10,14 @@ pub mod walk;
 mod zip;
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek};
 use std::path::Path;
 use std::rc::Rc;
 
 use self::compressed::Compression;
 use crate::bytes::{Budget, Span};
 use crate::document::{Document, Item};
-use crate::error::{FormatError, Result, bail, quote};
+use crate::error::{FormatError, Result, quote};
 use crate::pickle::{self, Storages};
 use crate::text;
 
@@ -52,18 +53,19 @@ fn decode(mut file: File, size: u64, budget: &Rc<Budget>) -> Result<Contents> {
 
     let compression = Compression::of(&head);
     let read: fn(&Span, &Rc<Budget>) -> Result<Document> = match head[..] {
-        [0x80] | [0x80, 2..=5, ..] => read_pickle,
-        _ if compression.is_some() => read_pickle,
+        _ if compression.is_some() || pickle::is_pickle(&head) => read_pickle,
         _ if head.starts_with(npy::MAGIC) => npy::read,
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => zip::read,
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => bail!("it is compressed with zstd; decompress it first"),
-        [b'(', b'd', b'p', ..] | [b'}', b'q', ..] => {
-            bail!("it is a pickle of protocol 0 or 1; save it again with protocol 2 or later")
-        }
+        _ if let Some(refusal) = foreign::by_magic(&head) => return Err(refusal),
         _ if text::is_text(&head) => {
-            return text::read(head.chain(file), MAX_TEXT_MIB).map(Contents::Text);
+            file.rewind()?;
+            let text = text::read(file, MAX_TEXT_MIB)?;
+            return foreign::by_text(&text).map_or(Ok(Contents::Text(text)), Err);
         }
-        _ => return Err(FormatError::unsupported("in an unknown binary format")),
+        _ => {
+            let what = "in an unknown binary format (if it is text, save it as UTF-8)";
+            return Err(FormatError::unsupported(what));
+        }
     };
     let span = match compression {
         Some(compression) => compression.unpack_pickle(head.chain(file), budget)?,

@@ -45,7 +45,8 @@ pub enum Object {
     /// Keys and values in turn, in the order that they were set.
     Dict(Vec<Value>),
     Array(Box<Array>),
-    /// An array of no dimensions that holds an object, and stands for it.
+    /// Stands for another object: an array of no dimensions for the one that it holds, or an
+    /// instance of a class for the dict of its attributes.
     Boxed(Value),
     Member(Box<Member>),
     /// A class or function, as `module.name`.

@@ -9,6 +9,7 @@ use crate::JointOrder;
 use crate::container::Contents;
 use crate::error::{Result, bail};
 use crate::fit::{self, Habit, Habits, Names, Stored};
+use crate::record::Item;
 
 const ROOT_COLUMNS: usize = 6;
 const HABITS: Habits = Habits {
@@ -24,11 +25,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     if !(file.has("frames") && file.has("loop_mode")) {
         return Ok(false);
     }
-    let looping = match file.scalar("loop_mode")? {
-        None | Some(0.0) => false,
-        Some(1.0) => true,
-        Some(mode) => bail!("`loop_mode` is {mode}; make it 0 to clamp or 1 to wrap"),
-    };
+    let looping = loops(file)?;
     let frames = file.floats("frames", &[None, None])?;
     let columns = frames.shape[1];
     if columns < ROOT_COLUMNS {
@@ -50,4 +47,17 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     };
     let clip = fit::clip(&stored, reading)?;
     reading.emit_only(clip)
+}
+
+/// Reads `loop_mode`, which is a member of MimicKit's `LoopMode` by its name or its number.
+fn loops(file: Item) -> Result<bool> {
+    match file.field("loop_mode").and_then(Item::text) {
+        Some("CLAMP") => Ok(false),
+        Some("WRAP") => Ok(true),
+        _ => match file.scalar("loop_mode")? {
+            None | Some(0.0) => Ok(false),
+            Some(1.0) => Ok(true),
+            Some(mode) => bail!("`loop_mode` is {mode}; make it 0 to clamp or 1 to wrap"),
+        },
+    }
 }

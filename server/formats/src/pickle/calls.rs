@@ -39,6 +39,21 @@ impl Machine<'_, '_> {
             // Protocol 2 has no bytes, and writes them as Latin-1 text or as `bytes()`.
             "_codecs.encode" => latin1(first, arguments.budget())?.map(Object::Bytes),
             "__builtin__.bytes" => Some(Object::Bytes(Vec::new().into())),
+            // Protocols 0 and 1 make an instance from `(class, built-in base, the base's value)`.
+            "copy_reg._reconstructor" | "copyreg._reconstructor" => {
+                let class = first.map_or(Value::None, Item::value);
+                return match arguments.element(2).map_or(Value::None, Item::value) {
+                    Value::None if class != Value::None => self.call(class, Value::None),
+                    value => Ok(value),
+                };
+            }
+            // MimicKit's enum is pickled by its number, and in Python 3.11 by its name.
+            _ if is_loop_mode(name) => return Ok(first.map_or(Value::None, Item::value)),
+            "builtins.getattr" | "__builtin__.getattr"
+                if first.and_then(Item::global).is_some_and(is_loop_mode) =>
+            {
+                return Ok(arguments.element(1).map_or(Value::None, Item::value));
+            }
             _ => Some(Object::Opaque(callee)),
         };
         let object = object.ok_or_else(|| self.damaged("bad arguments for an array"))?;
@@ -52,6 +67,9 @@ impl Machine<'_, '_> {
             Some(&Object::Dtype(dtype)) => Some(Object::Dtype(numpy::with_state(dtype, item))),
             Some(Object::Unbuilt(Unbuilt::Numpy)) => numpy::from_state(item).transpose()?,
             Some(Object::Unbuilt(Unbuilt::Joblib)) => self.inline_array(state)?,
+            Some(Object::Opaque(_)) if let Some(fields) = attributes(item) => {
+                Some(Object::Boxed(fields))
+            }
             _ => return Ok(()),
         };
         let built =
@@ -77,6 +95,17 @@ impl Machine<'_, '_> {
         let data = self.input.span(layout.bytes())?;
         numpy::array(layout, data).transpose()
     }
+}
+
+fn is_loop_mode(class: &str) -> bool {
+    class.ends_with(".LoopMode")
+}
+
+/// The dict of an instance's attributes. With `__slots__`, its state is `(None, dict)`.
+fn attributes(state: Item) -> Option<Value> {
+    let has_only_slots = state.element(0).is_some_and(|first| first.value() == Value::None);
+    let fields = if has_only_slots { state.element(1)? } else { state };
+    fields.entries().map(|_| fields.value())
 }
 
 /// Python 2 gave an `OrderedDict` its items as a list of pairs.

@@ -1,6 +1,8 @@
 //! The pickle stack machine.
 
-use super::{Storages, op};
+use std::io::BufRead;
+
+use super::{Storages, escapes, op};
 use crate::bytes::{Cursor, Span, truncated};
 use crate::document::{Document, MAX_SHORT_BYTES, MAX_TEXT_BYTES, Object, Value};
 use crate::error::{FormatError, Result};
@@ -64,7 +66,7 @@ impl<'a, 'input> Machine<'a, 'input> {
             op::MARK => self.marks.push(self.stack.len()),
             op::POP => _ = self.pop()?,
             op::POP_MARK => _ = self.pop_to_mark()?,
-            op::BINPUT | op::LONG_BINPUT | op::MEMOIZE => self.remember(opcode)?,
+            op::PUT | op::BINPUT | op::LONG_BINPUT | op::MEMOIZE => self.remember(opcode)?,
             op::APPEND | op::APPENDS | op::ADDITEMS | op::SETITEM | op::SETITEMS => {
                 self.extend(opcode)?;
             }
@@ -89,9 +91,12 @@ impl<'a, 'input> Machine<'a, 'input> {
             op::BININT1 => Value::Int(self.input.unsigned::<1>()? as i64),
             op::BININT2 => Value::Int(self.input.unsigned::<2>()? as i64),
             op::BINFLOAT => Value::Float(f64::from_be_bytes(self.input.fixed()?)),
-            op::INT | op::LONG => {
-                let number = self.line()?.trim_end_matches('L').parse();
-                Value::Int(number.map_err(|_| self.damaged("a bad integer"))?)
+            op::INT | op::LONG | op::FLOAT => {
+                let line = self.line()?;
+                let digits = line.trim_end_matches('L');
+                let number =
+                    digits.parse().map(Value::Int).or_else(|_| digits.parse().map(Value::Float));
+                number.map_err(|_| self.damaged("a bad number"))?
             }
             op::LONG1 => {
                 let count = self.input.unsigned::<1>()?;
@@ -100,7 +105,7 @@ impl<'a, 'input> Machine<'a, 'input> {
             // Over 255 bytes long, which no float holds.
             op::LONG4 => self.counted::<4>().map(|_| Value::Float(f64::NAN))?,
             op::DUP => self.top()?,
-            op::BINGET | op::LONG_BINGET => {
+            op::GET | op::BINGET | op::LONG_BINGET => {
                 let key = self.memo_key(opcode)?;
                 let found = self.memo.get(key).copied().flatten();
                 found.ok_or_else(|| self.damaged("a reference to nothing"))?
@@ -122,6 +127,8 @@ impl<'a, 'input> Machine<'a, 'input> {
     /// Carries out an opcode that makes an object.
     fn object(&mut self, opcode: u8) -> Result<Object> {
         Ok(match opcode {
+            op::UNICODE => self.escaped_text()?,
+            op::STRING => self.escaped_bytes()?,
             op::SHORT_BINUNICODE => self.text::<1>()?,
             op::BINUNICODE => self.text::<4>()?,
             op::BINUNICODE8 => self.text::<8>()?,
@@ -129,12 +136,23 @@ impl<'a, 'input> Machine<'a, 'input> {
             op::BINBYTES | op::BINSTRING => self.bytes::<4>()?,
             op::BINBYTES8 | op::BYTEARRAY8 => self.bytes::<8>()?,
             op::EMPTY_TUPLE | op::EMPTY_LIST | op::EMPTY_SET => Object::Sequence(Vec::new()),
-            op::TUPLE | op::FROZENSET => Object::Sequence(self.pop_to_mark()?),
+            op::TUPLE | op::LIST | op::FROZENSET => Object::Sequence(self.pop_to_mark()?),
             op::TUPLE1..=op::TUPLE3 => {
                 Object::Sequence(self.pop_many(usize::from(opcode - op::TUPLE1) + 1)?)
             }
             op::EMPTY_DICT => Object::Dict(Vec::new()),
-            op::GLOBAL => Object::Global([self.line()?, self.line()?].join(".").into()),
+            op::DICT => match self.pop_to_mark()? {
+                flat if flat.len() % 2 == 0 => Object::Dict(flat),
+                _ => return Err(self.damaged("a key with no value")),
+            },
+            op::GLOBAL => self.global()?,
+            // These two make instances of Python 2's old classes.
+            op::INST => {
+                let class = self.global()?;
+                self.pop_to_mark()?;
+                Object::Opaque(self.document.add(class)?)
+            }
+            op::OBJ => Object::Opaque(self.pop_to_mark()?.first().copied().unwrap_or_default()),
             op::STACK_GLOBAL => {
                 let (name, module) = (self.pop()?, self.pop()?);
                 let [Some(module), Some(name)] =
@@ -174,6 +192,45 @@ impl<'a, 'input> Machine<'a, 'input> {
         }
         self.document.budget.objects.spend(count)?;
         Ok(Object::Bytes(self.input.next(count as usize)?.to_vec().into()))
+    }
+
+    fn global(&mut self) -> Result<Object> {
+        Ok(Object::Global([self.line()?, self.line()?].join(".").into()))
+    }
+
+    fn escaped_text(&mut self) -> Result<Object> {
+        let text = escapes::unicode(&self.long_line()?).ok_or_else(|| self.damaged("bad text"))?;
+        if text.len() > MAX_TEXT_BYTES {
+            return self.document.budget.unpack(text.as_bytes()).map(Object::LongText);
+        }
+        Ok(Object::Text(text.into()))
+    }
+
+    fn escaped_bytes(&mut self) -> Result<Object> {
+        let bytes = escapes::string(&self.long_line()?).ok_or_else(|| self.damaged("bad text"))?;
+        if bytes.len() as u64 > MAX_SHORT_BYTES {
+            return self.document.budget.unpack(&bytes[..]).map(Object::Bytes);
+        }
+        Ok(Object::Bytes(bytes.into()))
+    }
+
+    /// Reads a line that may hold a whole array, as far as the budget allows.
+    fn long_line(&mut self) -> Result<Vec<u8>> {
+        let mut line = Vec::new();
+        loop {
+            let ahead = self.input.peek(1)?;
+            if ahead.is_empty() {
+                return Err(truncated());
+            }
+            let end = ahead.iter().position(|&byte| byte == b'\n');
+            let count = end.unwrap_or(ahead.len());
+            self.document.budget.objects.spend(count as u64)?;
+            line.extend_from_slice(&ahead[..count]);
+            self.input.consume(count + usize::from(end.is_some()));
+            if end.is_some() {
+                return Ok(line);
+            }
+        }
     }
 
     fn line(&mut self) -> Result<String> {
@@ -218,6 +275,9 @@ impl<'a, 'input> Machine<'a, 'input> {
     fn memo_key(&mut self, opcode: u8) -> Result<usize> {
         Ok(match opcode {
             op::MEMOIZE => self.memo.len(),
+            op::PUT | op::GET => {
+                self.line()?.parse::<u32>().map_err(|_| self.damaged("a bad reference"))? as usize
+            }
             op::BINPUT | op::BINGET => self.input.unsigned::<1>()? as usize,
             _ => self.input.unsigned::<4>()? as usize,
         })

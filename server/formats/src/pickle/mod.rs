@@ -1,9 +1,10 @@
-//! Python's pickles (protocols 2 to 5), joblib's and torch's, read as data.
+//! Python's pickles (protocols 0 to 5), joblib's and torch's, read as data.
 //!
 //! Nothing here can run code. A global is only a name: `calls` makes data from the few that it
-//! knows, and calling any other gives an opaque object.
+//! knows. Any other class gives the dict that is its instance's state, or else an opaque object.
 
 mod calls;
+mod escapes;
 mod machine;
 mod numpy;
 mod op;
@@ -16,6 +17,21 @@ pub use self::torch::Storages;
 use crate::bytes::{Budget, Cursor, Span};
 use crate::document::Document;
 use crate::error::{Result, bail};
+
+/// Whether a file that starts with these bytes is a pickle.
+pub fn is_pickle(head: &[u8]) -> bool {
+    // Protocols 0 and 1 have no header, but they put their first object in the memo at once.
+    let after_first_object = match head {
+        [op::PROTO] | [op::PROTO, 2..=5, ..] => return true,
+        [op::MARK, op::DICT | op::LIST, rest @ ..] => rest,
+        [op::EMPTY_DICT | op::EMPTY_LIST, rest @ ..] => rest,
+        [op::GLOBAL, names @ ..] | [op::MARK, op::INST, names @ ..] => {
+            names.splitn(3, |&byte| byte == b'\n').nth(2).unwrap_or_default()
+        }
+        _ => return false,
+    };
+    matches!(after_first_object, [op::PUT, b'0' | b'1', b'\n', ..] | [op::BINPUT, 0 | 1, ..])
+}
 
 /// Reads bytes that hold one pickle, or a file that torch wrote in its format from before 1.6.
 pub fn read(span: &Span, budget: &Rc<Budget>, storages: &Storages) -> Result<Document> {

@@ -102,7 +102,7 @@ fn files_read_alike_however_they_were_saved() {
     ];
     let mut files: Vec<Vec<u8>> = texts.map(String::into_bytes).into();
     files.push(format!("\u{feff}{CSV}").encode_utf16().flat_map(u16::to_be_bytes).collect());
-    files.push(CSV.encode_utf16().flat_map(u16::to_le_bytes).collect());
+    files.push(format!("\u{feff}{CSV}").encode_utf16().flat_map(u16::to_le_bytes).collect());
     files.push([b"# caf\xe9\n", CSV.as_bytes()].concat());
     for bytes in files {
         let read = read(&bytes).map(|file| file.clips[0].motion.clone()).map_err(|e| e.to_string());
@@ -327,6 +327,7 @@ fn other_files_are_named_for_what_they_are() {
         (b" \n\n", "the file is empty"),
         (b"version https://git-lfs.github.com/spec/v1\nsize 1\n", "Git LFS pointer"),
         (b"\x00\x00\x00\x01", "unknown binary format"),
+        (b"1\0,\x002\0", "if it is text, save it as UTF-8"),
         (b"x,y,z\n1,2,3\n", "no row of 7 or more numbers"),
         (b"<!DOCTYPE html><html>Not found</html>", "a web page"),
         (ROBOT.as_bytes(), "a robot model goes after --robot"),

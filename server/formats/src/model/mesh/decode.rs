@@ -5,7 +5,7 @@ use std::{fs, io, panic};
 
 use glam::Vec3;
 
-use super::{MAX_FILE_MIB, Triangle, check_count, collada};
+use super::{Triangle, check_count, collada};
 use crate::error::{FormatError, Result, bail};
 use crate::text;
 
@@ -22,8 +22,9 @@ pub fn triangles(path: &Path) -> Result<Vec<Triangle>> {
         bytes.truncate(HEADER_BYTES + TRIANGLE_BYTES * count);
         return load(|| mesh_loader::stl::from_slice(&bytes));
     }
+    // A binary STL file that was cut short may have a header of text, but its numbers are not.
     let is_text = text::is_text(&bytes[..bytes.len().min(1024)]);
-    let text = if is_text { text::read(&bytes[..], MAX_FILE_MIB)? } else { String::new() };
+    let text = if is_text { text::from_bytes(&bytes)? } else { String::new() };
     let text = text.trim_start();
     if text.starts_with('<') {
         collada::triangles(text)
