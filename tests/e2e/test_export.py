@@ -123,7 +123,8 @@ def breadth_first(robot):
     bodies, model = [0], robot.model
     merged_parents = model.body_weldid[model.body_parentid[1:]] - 1
     for body in bodies:
-        bodies += list(np.flatnonzero((merged_parents == body) & (model.body_jntnum[1:] > 0)))
+        children = np.flatnonzero((merged_parents == body) & (model.body_jntnum[1:] > 0))
+        bodies += sorted(children, key=lambda it: model.joint(model.body_jntadr[it + 1]).name)
     owners = model.jnt_bodyid[1:] - 1
     return bodies, [dof for body in bodies for dof in np.flatnonzero(owners == body)]
 
@@ -248,7 +249,7 @@ def test_bvh_angles_do_not_jump_at_gimbal_lock_or_after_a_whole_turn(tmp_path):
 @sources("demo", "odd", "chains", "balls", "g1")
 @pytest.mark.parametrize("kind", EXTENSIONS)
 def test_exports_round_trip(source, kind, serve, tmp_path):
-    if source.robot_file == ODD_ROBOT and kind in ("phc", "mimickit"):
+    if source.robot_file == ODD_ROBOT and kind in ("phc", "mimickit", "protomotions"):
         assert "`two_hinges` has 2 joints" in refusal(source.arguments, kind, tmp_path / "out")
         return
     out = export_one(source.arguments, kind, tmp_path)
@@ -278,7 +279,16 @@ def test_the_bodies_layout_exports_what_the_source_recorded(source, robot, tmp_p
     for ours, theirs in zip(keys, ("dof_positions", "dof_velocities", *AMP_BODIES), strict=True):
         assert_allclose(file[ours], recorded[theirs], atol=1e-6)
     if not robot:
-        for kind in ("beyondmimic", "phc", "gmr", "mimickit", "csv", "bvh"):
+        for kind in (
+            "beyondmimic",
+            "phc",
+            "gmr",
+            "mimickit",
+            "protomotions",
+            "sonic",
+            "csv",
+            "bvh",
+        ):
             assert "pass its model with --robot" in refusal(arguments, kind, tmp_path / "out")
 
 
@@ -290,7 +300,7 @@ def test_slides_are_written_or_refused_by_name(tmp_path):
     source.assert_poses(played.body_pos, played.body_rot)
     file = np.load(export_one(source.arguments, "beyondmimic", tmp_path, "--joint-order", "mjcf"))
     assert_states(file, BEYONDMIMIC_BODIES, source, slice(None))
-    for kind in ("phc", "mimickit"):
+    for kind in ("phc", "mimickit", "protomotions"):
         assert "clip `clip`: joint `piston` slides" in refusal(
             source.arguments, kind, tmp_path / "out"
         )

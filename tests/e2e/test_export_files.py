@@ -6,6 +6,7 @@ import shutil
 import signal
 import stat
 import subprocess
+import time
 
 import joblib
 import pytest
@@ -13,7 +14,7 @@ import pytest
 from support import datasets
 from support.datasets import DEMO_CLIPS, DEMO_ROBOT
 from support.exports import EXTENSIONS, export, export_one, files_below, refusal
-from support.process import run
+from support.process import info, run
 from support.settings import BINARY
 
 ROBOT = ["--robot", DEMO_ROBOT, "--fps", 30]
@@ -119,6 +120,10 @@ def test_promise_7_export_never_replaces_a_file_that_the_robot_includes(source, 
         ("gmr", "taken", ["--force"], "walk.pkl is not a file"),
         ("gmr", "out", ["--joint-order", "isaac"], "--joint-order is for"),
         ("gmr", "out", ["--extra-bodies", 3], "--extra-bodies is for"),
+        ("gmr", "out", ["--joint-names", "file"], "--joint-names is for"),
+        ("sonic", "out", ["--joint-order", "mjcf"], "--joint-order is for"),
+        ("sonic", "out", ["--resample", 30], "SONIC plays 50 frames a second"),
+        ("sonic", "out.csv", [], "name a folder"),
         ("csv", "out", ["--torch"], "--torch is for"),
     ],
 )
@@ -166,3 +171,60 @@ def test_a_manifests_parts_keep_their_order_and_only_a_deck_their_weights(tmp_pa
         ("a", 26),
     ]
     assert "dropped" not in export([manifest, *ROBOT], "deck", tmp_path / "all.deck")["warnings"]
+
+
+def test_export_refuses_to_write_where_a_scan_of_its_source_would_read_it(tmp_path):
+    clips, elsewhere = tmp_path / "clips", tmp_path / "elsewhere"
+    for folder, name in [(clips, "walk.csv"), (elsewhere, "wave.csv")]:
+        folder.mkdir()
+        shutil.copyfile(DEMO_CLIPS / name, folder / name)
+    (clips / "linked").symlink_to(elsewhere)
+    (tmp_path / "alias").symlink_to(clips)
+    manifest = tmp_path / "set.yaml"
+    manifest.write_text("version: 1\nmotions:\n  - {file: clips}\n")
+    before = files_below(tmp_path)
+
+    for source, kind, out in [
+        (clips, "deck", clips / "all.deck"),
+        (clips, "gmr", clips / "new/deeper"),
+        (clips, "sonic", clips),
+        (clips, "gmr", tmp_path / "alias/new"),
+        (clips, "gmr", tmp_path / "new/../clips"),
+        (clips, "deck", elsewhere / "all.deck"),
+        (manifest, "gmr", clips / "new"),
+    ]:
+        assert "would then be read twice" in refusal([source, *ROBOT], kind, out, "--force")
+    assert files_below(tmp_path) == before
+
+    export([clips, *ROBOT], "gmr", clips / ".hidden")
+    export([clips, *ROBOT], "gmr", tmp_path / "clips2")
+    assert len(info(clips, *ROBOT)[0]["clips"]) == 2
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("moment", ["writing", "moving"])
+def test_an_interrupted_export_replaces_every_file_or_none(moment, how, tmp_path):
+    clips, out, count = tmp_path / "clips", tmp_path / "out", 600
+    rows = "".join((DEMO_CLIPS / "walk.csv").read_text().splitlines(keepends=True)[:3])
+    for folder, text in [(clips, rows), (out, "old")]:
+        folder.mkdir()
+        for index in range(count):
+            (folder / f"{index:03}.csv").write_text(text)
+    command = [BINARY, "export", clips, *ROBOT, "--store", tmp_path / "store", "--format", "csv"]
+    command = [*map(str, command), "--out", out, "--force"]
+
+    def has_begun():
+        if moment == "writing":
+            return any(name.startswith(".motiondeck-export") for name in os.listdir(out))
+        return (out / "000.csv").stat().st_size != len("old")
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not has_begun():
+            time.sleep(0.0002)
+        process.send_signal(how)
+        said = process.communicate()[1]
+
+    assert sorted(os.listdir(out)) == sorted(os.listdir(clips))
+    new = sum(path.read_text() != "old" for path in out.iterdir())
+    assert new == (0 if "interrupted: nothing was written" in said else count)
+    assert process.returncode == 128 + how or (process.returncode, new) == (0, count)

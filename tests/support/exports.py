@@ -14,6 +14,7 @@ EXTENSIONS = {
     "phc": "pkl",
     "gmr": "pkl",
     "mimickit": "pkl",
+    "protomotions": "motion",
     "csv": "csv",
     "bvh": "bvh",
     "deck": "deck",

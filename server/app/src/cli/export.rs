@@ -8,14 +8,14 @@ use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use motiondeck_formats::write::{self, WriteOptions};
 use motiondeck_formats::{JointOrder, Model};
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::skeleton::MAX_BODIES;
 use serde::Serialize;
 
+use super::signals::Signals;
 use super::sources::Sources;
 use super::{log, print_report};
 use crate::error::{Error, Result};
-use crate::export::{Input, Output, Targets, export};
+use crate::export::{Input, Interrupt, Output, Targets, export};
 use crate::import::{Import, Skipped, import};
 
 const PROGRESS: &str = "{spinner} exporting {wide_bar} {pos}/{len} clips, {elapsed}";
@@ -35,6 +35,9 @@ pub struct Arguments {
     /// The order to write [default: isaac for beyondmimic, and mjcf for amp and csv]
     #[arg(long, value_name = "ORDER", ignore_case = true)]
     joint_order: Option<Order>,
+    /// A file of your simulator's joint names, in the order to write them
+    #[arg(long, value_name = "FILE")]
+    joint_names: Option<PathBuf>,
     /// For phc: rows of zeros for the bodies of the trainer's `extend_config`. ASAP's G1 has 3
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=MAX_BODIES as i64))]
     extra_bodies: Option<u16>,
@@ -63,6 +66,10 @@ enum Format {
     Gmr,
     /// pkl for MimicKit
     Mimickit,
+    /// .motion for ProtoMotions
+    Protomotions,
+    /// A folder of CSV tables for each clip, at 50 fps, for SONIC's deployment program
+    Sonic,
     /// Root position, root rotation (xyzw) and joint values, with no header
     Csv,
     /// Y up, in centimetres
@@ -72,7 +79,7 @@ enum Format {
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 enum Order {
-    /// Breadth first, as Isaac Sim numbers joints and bodies
+    /// Breadth first with siblings sorted by name, as Isaac Sim numbers joints and bodies
     Isaac,
     /// Depth first, as MuJoCo does
     Mjcf,
@@ -84,6 +91,8 @@ struct Report {
     out: String,
     /// For the formats that offer a choice.
     joint_order: Option<Order>,
+    /// The list that `--joint-names` gave.
+    joint_names: Option<Vec<String>>,
     files: usize,
     clips: Vec<Clip>,
     skipped: Vec<Skipped>,
@@ -100,38 +109,70 @@ struct Clip {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     arguments.check()?;
     let joint_order = arguments.order();
+    let joint_names = arguments.read_joint_names()?;
     let Arguments { format, out, force, extra_bodies, torch, sources, json, .. } = arguments;
-    let (sources, options) = sources.resolve()?;
+    let list_file = arguments.joint_names.into_iter().collect();
+    let interrupt = stop_on_signal()?;
+    let (sources, mut options) = sources.resolve()?;
+    options.resample = options.resample.or(format.foreign().and_then(write::Format::fixed_fps));
     let import = import(&sources, &options)?;
     import.warnings().iter().for_each(|warning| log("warning", warning));
 
-    let output = output(format, import.dataset.layout(), joint_order, extra_bodies, torch);
+    let output = format.foreign().map_or(Output::Deck, |format| {
+        Output::Foreign(WriteOptions {
+            format,
+            layout: import.dataset.layout(),
+            joint_order: match joint_order {
+                Some(Order::Isaac) => JointOrder::Isaac,
+                Some(Order::Mjcf) | None => JointOrder::Mjcf,
+            },
+            joint_names: joint_names.as_deref(),
+            extra_bodies: extra_bodies.map(usize::from),
+            torch,
+        })
+    });
     let targets = Targets::new(&out, output, &import.dataset)?;
     let robots = import.robots(&options)?;
     let robot_parts = robots.iter().flat_map(Model::parts).cloned().collect();
-    let files = [sources, options.robots, import.files(), robot_parts].concat();
+    let files = [sources, options.robots, import.files(), robot_parts, list_file].concat();
     let bar = ProgressBar::new(import.dataset.clips().len() as u64)
         .with_style(ProgressStyle::with_template(PROGRESS).expect("the template is sound"))
         .with_finish(ProgressFinish::AndClear);
     let input = Input { import: &import, robots: &robots, files };
-    let warnings = export(&input, output, &targets, force, &move || bar.inc(1))?;
+    let warnings = export(&input, output, &targets, force, &interrupt, &move || bar.inc(1))?;
     warnings.iter().for_each(|warning| log("warning", warning));
 
-    let (out, files) = (out.display().to_string(), targets.files.len());
-    let clips = clips(&import, &targets);
-    print_report(
-        &Report { format, out, joint_order, files, clips, skipped: import.skipped },
-        json,
-    )?;
+    let report = Report {
+        format,
+        out: out.display().to_string(),
+        joint_order,
+        files: targets.files.iter().map(|target| target.files(output).len()).sum(),
+        joint_names,
+        clips: clips(&import, &targets),
+        skipped: import.skipped,
+    };
+    print_report(&report, json)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Makes Ctrl-C and SIGTERM end the process at a point where old and new files are not mixed.
+fn stop_on_signal() -> Result<Interrupt> {
+    let interrupt = Interrupt::default();
+    let handler = interrupt.clone();
+    Signals::watch(move || log("interrupted", handler.stop()))
+        .map_err(|error| Error::Io(format!("cannot watch for Ctrl-C: {error}")))?;
+    Ok(interrupt)
 }
 
 impl Arguments {
     /// Refuses an option that the format would ignore.
     fn check(&self) -> Result<()> {
         let is_phc = self.format == Format::Phc;
-        let (option, formats) = if self.joint_order.is_some() && self.format.order().is_none() {
+        let offers_orders = self.format.order().is_some() && self.format != Format::Sonic;
+        let (option, formats) = if self.joint_order.is_some() && !offers_orders {
             ("--joint-order", "beyondmimic, amp and csv")
+        } else if self.joint_names.is_some() && self.format.order().is_none() {
+            ("--joint-names", "beyondmimic, amp, sonic and csv")
         } else if self.extra_bodies.is_some() && !is_phc {
             ("--extra-bodies", "phc")
         } else if self.torch && !is_phc {
@@ -145,40 +186,39 @@ impl Arguments {
     fn order(&self) -> Option<Order> {
         self.joint_order.or(self.format.order())
     }
+
+    fn read_joint_names(&self) -> Result<Option<Vec<String>>> {
+        let Some(path) = &self.joint_names else { return Ok(None) };
+        let refused = |why| Error::Format(format!("--joint-names {}: {why}", path.display()));
+        write::read_joint_names(path).map(Some).map_err(refused)
+    }
 }
 
 impl Format {
-    /// The order that its namesake needs, if it is a format whose users need either.
+    /// The order that its namesake needs, if that depends on a simulator.
     fn order(self) -> Option<Order> {
         match self {
-            Self::Beyondmimic => Some(Order::Isaac),
+            Self::Beyondmimic | Self::Sonic => Some(Order::Isaac),
             Self::Amp | Self::Csv => Some(Order::Mjcf),
             _ => None,
         }
     }
-}
 
-fn output(
-    format: Format,
-    layout: Layout,
-    order: Option<Order>,
-    extra_bodies: Option<u16>,
-    torch: bool,
-) -> Output {
-    let format = match format {
-        Format::Deck => return Output::Deck,
-        Format::Beyondmimic => write::Format::BeyondMimic,
-        Format::Amp => write::Format::Amp,
-        Format::Phc => write::Format::Phc,
-        Format::Gmr => write::Format::Gmr,
-        Format::Mimickit => write::Format::MimicKit,
-        Format::Csv => write::Format::Csv,
-        Format::Bvh => write::Format::Bvh,
-    };
-    let joint_order =
-        if order == Some(Order::Isaac) { JointOrder::Isaac } else { JointOrder::Mjcf };
-    let extra_bodies = extra_bodies.map(usize::from);
-    Output::Foreign(WriteOptions { format, layout, joint_order, extra_bodies, torch })
+    /// `None` for motiondeck's own.
+    fn foreign(self) -> Option<write::Format> {
+        Some(match self {
+            Self::Deck => return None,
+            Self::Beyondmimic => write::Format::BeyondMimic,
+            Self::Amp => write::Format::Amp,
+            Self::Phc => write::Format::Phc,
+            Self::Gmr => write::Format::Gmr,
+            Self::Mimickit => write::Format::MimicKit,
+            Self::Protomotions => write::Format::ProtoMotions,
+            Self::Sonic => write::Format::Sonic,
+            Self::Csv => write::Format::Csv,
+            Self::Bvh => write::Format::Bvh,
+        })
+    }
 }
 
 fn clips(import: &Import, targets: &Targets) -> Vec<Clip> {
@@ -206,16 +246,21 @@ impl fmt::Display for Report {
                 write!(out, "wrote {} clips, {frames} frames, in {}", clips.len(), self.out)?
             }
         }
-        out.write_str(match (self.format, self.joint_order) {
+        let order = match self.joint_order {
+            None => return Ok(()),
+            Some(_) if self.joint_names.is_some() => "the order of --joint-names",
+            Some(Order::Isaac) => "Isaac's order",
+            Some(Order::Mjcf) => "MJCF order",
+        };
+        let velocities = match (self.format, self.joint_order) {
             (Format::Beyondmimic, Some(Order::Isaac)) => {
-                ": Isaac's order, with velocities of centres of mass (mjlab needs --joint-order mjcf)"
+                ", with velocities of centres of mass (mjlab needs --joint-order mjcf)"
             }
             (Format::Beyondmimic, _) => {
-                ": MJCF order, with velocities of link origins (Isaac Lab needs --joint-order isaac)"
+                ", with velocities of link origins (Isaac Lab needs --joint-order isaac)"
             }
-            (_, Some(Order::Isaac)) => ": Isaac's order",
-            (_, Some(Order::Mjcf)) => ": MJCF order",
-            (_, None) => "",
-        })
+            _ => "",
+        };
+        write!(out, ": {order}{velocities}")
     }
 }

@@ -11,9 +11,11 @@ use std::path::{Path, PathBuf};
 
 use motiondeck_cache::deck_file;
 use motiondeck_formats::Model;
-use motiondeck_formats::write::{OutgoingClip, PACK_END, PACK_START, WriteOptions, write_motion};
+use motiondeck_formats::write::{
+    OutgoingClip, PACK_END, PACK_START, WriteOptions, Written, write_motion,
+};
 
-pub use self::staging::{Staging, unwritable};
+pub use self::staging::{Interrupt, Staging, unwritable};
 pub use self::targets::{Target, Targets};
 use self::warnings::Warnings;
 use crate::error::{Error, Result};
@@ -21,9 +23,9 @@ use crate::import::{Import, each_motion};
 
 /// What to write.
 #[derive(Clone, Copy)]
-pub enum Output {
+pub enum Output<'a> {
     Deck,
-    Foreign(WriteOptions),
+    Foreign(WriteOptions<'a>),
 }
 
 /// What an export is made from.
@@ -41,10 +43,13 @@ pub fn export(
     output: Output,
     targets: &Targets,
     force: bool,
+    interrupt: &Interrupt,
     count_clip: &dyn Fn(),
 ) -> Result<Vec<String>> {
-    let mut staging = Staging::new(&targets.folder, force, &input.files)?;
-    targets.files.iter().try_for_each(|target| staging.check(&target.path))?;
+    let mut staging = Staging::with_interrupt(&targets.folder, force, &input.files, interrupt)?;
+    let mut files = targets.files.iter().flat_map(|target| target.files(output));
+    files.try_for_each(|file| staging.check(&file))?;
+    targets.check_outside(&input.import.folders())?;
     let warnings = match output {
         Output::Deck => write_decks(input, targets, &mut staging, count_clip)?,
         Output::Foreign(how) => write_foreign(input, &how, targets, &mut staging, count_clip)?,
@@ -85,24 +90,26 @@ fn write_foreign(
         targets.files.iter().flat_map(|target| (0..target.clips.len()).map(move |at| (target, at)));
     let (mut open, mut warnings) = (None, Warnings::default());
     each_motion(input.import, |name, skeleton, motion, weight| {
-        let (Target { path, clips }, at) = places.next().expect("every clip has a target");
-        let key = if targets.is_folder { key_in_folder(path) } else { name };
+        let (target, at) = places.next().expect("every clip has a target");
+        let key = if targets.is_folder { key_in_folder(&target.path) } else { name };
         let is_its = |it: &&Model| *it.skeleton == *skeleton || *it.with_balls == *skeleton;
         let clip = OutgoingClip { key, skeleton, robot: input.robots.iter().find(is_its), motion };
         let refused = |why| Error::Format(format!("clip `{}`: {why}", printable(name)));
-        let (bytes, notes) = write_motion(clip, options).map_err(refused)?;
+        let Written { files, warnings: notes } = write_motion(clip, options).map_err(refused)?;
         let unweighted = "dropped its weight, which only --format deck keeps";
         warnings.add(name, notes.into_iter().chain((weight != 1.0).then(|| unweighted.into())));
 
-        let (is_first, is_last) = (at == 0, at + 1 == clips.len());
-        let mut file = open.take().map_or_else(|| staging.start(path), Ok)?;
-        let parts = [is_first.then_some(start), Some(&bytes[..]), is_last.then_some(end)];
-        let written =
-            parts.into_iter().flatten().try_for_each(|it| file.as_file_mut().write_all(it));
-        written.map_err(|error| unwritable(path, &error))?;
-        match is_last {
-            true => staging.finish(file, path)?,
-            false => open = Some(file),
+        let is_last = at + 1 == target.clips.len();
+        for (path, bytes) in target.files(Output::Foreign(*options)).iter().zip(&files) {
+            let mut file = open.take().map_or_else(|| staging.start(path), Ok)?;
+            let parts = [(at == 0).then_some(start), Some(&bytes[..]), is_last.then_some(end)];
+            let written =
+                parts.into_iter().flatten().try_for_each(|it| file.as_file_mut().write_all(it));
+            written.map_err(|error| unwritable(path, &error))?;
+            match is_last {
+                true => staging.finish(file, path)?,
+                false => open = Some(file),
+            }
         }
         count_clip();
         Ok(())

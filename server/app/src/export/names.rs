@@ -15,7 +15,7 @@ pub struct Paths {
 
 impl Paths {
     /// A relative path that no earlier clip has, as a file or as a folder.
-    pub fn claim(&mut self, name: &str, extension: &str) -> PathBuf {
+    pub fn claim(&mut self, name: &str, ending: &str) -> PathBuf {
         let parts = name.split('/').filter(|part| !["", "."].contains(part));
         let mut parts: Vec<String> = parts.map(plain).collect();
         let stem = parts.pop().unwrap_or_else(|| "clip".into());
@@ -26,7 +26,7 @@ impl Paths {
             path.push('/');
         }
         let is_free = |path: &str| !self.files.contains(path) && !self.folders.contains(path);
-        let path = first_free(&(path + &stem), &format!(".{extension}"), is_free);
+        let path = first_free(&(path + &stem), ending, is_free);
         self.files.insert(path.to_lowercase());
         path.into()
     }
@@ -71,7 +71,7 @@ mod tests {
             ("run", "run-2.npz"),
             (&long, &shortened),
         ] {
-            assert_eq!(paths.claim(name, "npz"), PathBuf::from(path));
+            assert_eq!(paths.claim(name, ".npz"), PathBuf::from(path));
         }
     }
 }

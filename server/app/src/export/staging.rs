@@ -5,10 +5,46 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tempfile::{Builder, NamedTempFile, TempDir, TempPath};
 
 use crate::error::{Error, Result};
+
+/// Lets a signal handler end an export with all of its files in place, or none.
+#[derive(Clone, Default)]
+pub struct Interrupt(Arc<Mutex<Phase>>);
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    NotStarted,
+    /// Files are being written in this hidden folder.
+    Writing(PathBuf),
+    Committed,
+}
+
+impl Interrupt {
+    /// Waits for files that are being moved into place, removes the hidden folder, and says what
+    /// was written. The export blocks from then on, so the caller must end the process.
+    pub fn stop(&self) -> &'static str {
+        let phase = self.lock();
+        let outcome = match &*phase {
+            Phase::Committed => "every file had been written",
+            Phase::NotStarted => "nothing was written",
+            Phase::Writing(folder) => {
+                let _ = fs::remove_dir_all(folder);
+                "nothing was written"
+            }
+        };
+        std::mem::forget(phase);
+        outcome
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Phase> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// Finished files wait in a hidden folder near their targets, which is removed with this.
 pub struct Staging {
@@ -18,6 +54,7 @@ pub struct Staging {
     force: bool,
     /// The device and inode of each source, which no other path to it can disguise.
     sources: HashSet<(u64, u64)>,
+    interrupt: Interrupt,
 }
 
 impl Staging {
@@ -31,11 +68,26 @@ impl Staging {
         let hidden = Builder::new().prefix(".motiondeck-export-").tempdir_in(nearest);
         let folder = hidden.map_err(|error| unwritable(nearest, &error))?;
         let sources = sources.iter().filter_map(|path| identity(path)).collect();
-        Ok(Self { finished: Vec::new(), folder, force, sources })
+        Ok(Self { finished: Vec::new(), folder, force, sources, interrupt: Interrupt::default() })
+    }
+
+    /// As [`Self::new`], for an export that a signal handler may stop.
+    pub fn with_interrupt(
+        folder: &Path,
+        force: bool,
+        sources: &[PathBuf],
+        interrupt: &Interrupt,
+    ) -> Result<Self> {
+        // The handler must not run between the making of the hidden folder and the note of it.
+        let mut phase = interrupt.lock();
+        let staging = Self::new(folder, force, sources)?;
+        *phase = Phase::Writing(staging.folder.path().into());
+        Ok(Self { interrupt: interrupt.clone(), ..staging })
     }
 
     /// An empty file, for [`Self::finish`].
     pub fn start(&self, target: &Path) -> Result<NamedTempFile> {
+        let _phase = self.interrupt.lock();
         // The umask takes from these what it would from any new file.
         let file =
             Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&self.folder);
@@ -52,19 +104,27 @@ impl Staging {
     /// Moves the files into place, once every target has been checked again and has its folder.
     pub fn commit(self) -> Result<()> {
         self.finished.iter().try_for_each(|(_, target)| self.check(target))?;
+        let mut phase = self.interrupt.lock();
         let folders: HashSet<&Path> = self.finished.iter().flat_map(|it| it.1.parent()).collect();
         for folder in folders {
             let usable = fs::create_dir_all(folder)
                 .and_then(|()| NamedTempFile::new_in(Path::new(".").join(folder)));
             usable.map_err(|error| unwritable(folder, &error))?;
         }
-        for (file, target) in self.finished {
+        let count = self.finished.len();
+        for (done, (file, target)) in self.finished.into_iter().enumerate() {
             let moved = match self.force {
                 true => file.persist(&target),
                 false => file.persist_noclobber(&target),
             };
-            moved.map_err(|failure| unwritable(&target, &failure.error))?;
+            moved.map_err(|failure| {
+                let error = unwritable(&target, &failure.error);
+                Error::Io(format!("{error} ({done} of the {count} files are new)"))
+            })?;
         }
+        // A signal may end the process as soon as the lock is free.
+        drop(self.folder);
+        *phase = Phase::Committed;
         Ok(())
     }
 

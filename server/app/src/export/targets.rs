@@ -1,6 +1,7 @@
 //! What `--out` means: which clips go to which file.
 
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Component, Path, PathBuf};
 
 use motiondeck_cache::Dataset;
 
@@ -9,7 +10,7 @@ use super::names::Paths;
 use crate::error::{Error, Result};
 
 /// A path that ends in one of these was meant as a file.
-const EXTENSIONS: [&str; 7] = ["bvh", "csv", "deck", "npy", "npz", "pkl", "pt"];
+const EXTENSIONS: [&str; 8] = ["bvh", "csv", "deck", "motion", "npy", "npz", "pkl", "pt"];
 
 pub struct Targets {
     /// Every file is in it or below it.
@@ -21,14 +22,28 @@ pub struct Targets {
 }
 
 pub struct Target {
+    /// A file, or a clip's folder.
     pub path: PathBuf,
     pub clips: Vec<u32>,
 }
 
-impl Output {
-    fn extension(self) -> &'static str {
+impl Target {
+    /// The files that make it up.
+    pub fn files(&self, output: Output) -> Vec<PathBuf> {
+        match output {
+            Output::Foreign(options) if output.extension().is_none() => {
+                options.format.folder_files().iter().map(|name| self.path.join(name)).collect()
+            }
+            _ => vec![self.path.clone()],
+        }
+    }
+}
+
+impl Output<'_> {
+    /// `None` if each clip is a folder.
+    fn extension(self) -> Option<&'static str> {
         match self {
-            Self::Deck => "deck",
+            Self::Deck => Some("deck"),
             Self::Foreign(options) => options.format.extension(),
         }
     }
@@ -46,14 +61,22 @@ impl Targets {
         let (clips, extension) = (dataset.source_order(), output.extension());
         let Some(given) = file_extension(out) else {
             let mut paths = Paths::default();
-            let target = |&id: &u32| Target {
-                path: out.join(paths.claim(&dataset[id].name, extension)),
-                clips: vec![id],
+            let target = |&id: &u32| {
+                let name = &dataset[id].name;
+                let path = match extension {
+                    Some(extension) => paths.claim(name, &format!(".{extension}")),
+                    // SONIC takes each folder directly in `out` for a clip, and looks no deeper.
+                    None => paths.claim(&name.replace('/', "_"), ""),
+                };
+                Target { path: out.join(path), clips: vec![id] }
             };
             let files = clips.iter().map(target).collect();
             return Ok(Self { folder: out.into(), is_folder: true, files });
         };
         let refusal = |why| Err(Error::Io(format!("--out {}: {why}", out.display())));
+        let Some(extension) = extension else {
+            return refusal("this format makes a folder for each clip; name a folder".into());
+        };
         if given != extension {
             return refusal(format!("this format's files end in .{extension}; change the ending"));
         }
@@ -70,6 +93,40 @@ impl Targets {
             files: vec![Target { path: out.into(), clips: clips.into() }],
         })
     }
+
+    /// Refuses targets that a later scan of these source folders would find, since each clip would
+    /// then be read twice. A scan passes over hidden folders.
+    pub fn check_outside(&self, source_folders: &[PathBuf]) -> Result<()> {
+        let sources: HashSet<PathBuf> = source_folders.iter().map(|it| resolved(it)).collect();
+        let folders: BTreeSet<&Path> = self.files.iter().flat_map(|it| it.path.parent()).collect();
+        for folder in folders.into_iter().map(resolved) {
+            let is_hidden = |path: &&Path| {
+                path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+            };
+            let reached = folder.ancestors().find(|it| sources.contains(*it) || is_hidden(it));
+            if let Some(source) = reached.filter(|it| sources.contains(*it)) {
+                return Err(Error::Io(format!(
+                    "--out would write in the source folder {}, whose clips would then be read \
+                     twice; choose an --out outside it (nothing was written)",
+                    source.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The absolute path with no links or `..` in it. Its last parts need not exist.
+fn resolved(path: &Path) -> PathBuf {
+    let mut resolved = std::env::current_dir().unwrap_or_default();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => _ = resolved.pop(),
+            _ => resolved.push(part),
+        }
+        resolved = resolved.canonicalize().unwrap_or(resolved);
+    }
+    resolved
 }
 
 /// `None` for a folder.

@@ -27,6 +27,7 @@ pub mod store;
 mod survey;
 mod writers;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
@@ -117,6 +118,15 @@ impl Import {
             paths.extend(companions(&file.path));
         }
         paths
+    }
+
+    /// The folders that were scanned: those among the sources, and each that a file was found in.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        let Some((Plan { files, sources, .. }, _)) = &self.making else { return Vec::new() };
+        let found = files.iter().filter(|file| file.origin == plan::Origin::Found);
+        let parents: BTreeSet<_> = found.filter_map(|file| file.path.parent()).collect();
+        let named = sources.iter().filter(|source| source.is_dir()).cloned();
+        named.chain(parents.into_iter().map(PathBuf::from)).collect()
     }
 
     /// By clip id: the format of its file.

@@ -12,14 +12,15 @@ struct Traversal {
     order: JointOrder,
     /// Whether fixed links are merged into their parents, as URDF importers do by default.
     merged: bool,
-    /// Whether siblings go by their joints' names, as some URDF importers have them.
+    /// Whether siblings go by their joints' names, as Isaac Sim's URDF importer has them.
     alphabetical: bool,
 }
 
 impl Traversal {
     /// The variants of an order, the usual one first.
     fn variants(order: JointOrder) -> impl Iterator<Item = Self> {
-        [(true, false), (false, false), (true, true), (false, true)]
+        let usual = order == JointOrder::Isaac;
+        [(true, usual), (false, usual), (true, !usual), (false, !usual)]
             .into_iter()
             .map(move |(merged, alphabetical)| Self { order, merged, alphabetical })
     }
@@ -79,7 +80,7 @@ impl Traversal {
 
 /// For each of the robot's dofs, its place among a file's joint values.
 pub fn dof_places(robot: &Skeleton, order: JointOrder) -> Vec<usize> {
-    Traversal { order, merged: true, alphabetical: false }.dof_places(robot)
+    Traversal { order, merged: true, alphabetical: order == JointOrder::Isaac }.dof_places(robot)
 }
 
 /// Every different [`dof_places`] that these orders and their variants give.

@@ -1,6 +1,8 @@
 //! BeyondMimic's npz. Its loaders index the arrays as their simulator numbers the robot, so what
 //! Isaac Lab needs differs from what mjlab does.
 
+use motiondeck_shared::motion::Motion;
+
 use super::states::States;
 use super::value::Array;
 use super::{OutgoingClip, Writing, joints, merged, npz};
@@ -20,15 +22,12 @@ const CHANNELS: [(&str, &str); 5] = [
 
 pub(super) fn write(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<u8>> {
     let motion = joints::as_chains(clip, &mut writing.notes)?;
-    let mut states = States::new(clip.chained(), &motion, writing.options)?;
-    if writing.options.joint_order == JointOrder::Isaac {
-        if let fixed @ 1.. = states.drop_fixed_bodies() {
-            writing.notes.add(&format!(
-                "left out the {fixed} bodies that have no joint, since Isaac merges them into \
-                 their parents; --joint-order mjcf keeps them"
-            ));
-        }
-        states.move_velocities_to(&merged::centres_of_mass(clip, &mut writing.notes));
+    let states = simulator_states(clip, &motion, writing)?;
+    if let fixed @ 1.. = clip.skeleton.bodies().len() - states.body_count() {
+        writing.notes.add(&format!(
+            "left out the {fixed} bodies that have no joint, since Isaac merges them into their \
+             parents; --joint-order mjcf keeps them"
+        ));
     }
     if motion.fps != USUAL_FPS {
         writing.notes.add(&format!(
@@ -52,4 +51,18 @@ pub(super) fn write(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<u8>
         arrays.extend(channel.map(|channel| (key, Array::channel(channel))));
     }
     Ok(npz::archive(arrays))
+}
+
+/// The bodies and velocities that the simulator of the chosen joint order would report.
+pub(super) fn simulator_states<'a>(
+    clip: OutgoingClip<'a>,
+    motion: &Motion,
+    writing: &mut Writing,
+) -> Result<States<'a>> {
+    let mut states = States::new(clip.chained(), motion, writing.options)?;
+    if writing.options.joint_order == JointOrder::Isaac {
+        states.drop_fixed_bodies();
+        states.move_velocities_to(&merged::centres_of_mass(clip, &mut writing.notes));
+    }
+    Ok(states)
 }

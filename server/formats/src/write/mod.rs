@@ -12,9 +12,12 @@ mod joints;
 mod merged;
 mod mimickit;
 mod npz;
+mod order;
 mod phc_robot;
 mod phc_smpl;
 mod pickle;
+mod protomotions;
+mod sonic;
 mod states;
 mod value;
 
@@ -23,6 +26,7 @@ use motiondeck_shared::clip::Layout;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
 
+pub use self::order::read_joint_names;
 pub use self::pickle::{DICT_END as PACK_END, DICT_START as PACK_START};
 use crate::error::{Result, bail, quote};
 use crate::model::Model;
@@ -42,6 +46,10 @@ pub enum Format {
     Gmr,
     /// MimicKit's pickle.
     MimicKit,
+    /// ProtoMotions' torch file of one clip.
+    ProtoMotions,
+    /// A folder of tables for SONIC's deployment program.
+    Sonic,
     /// Root position, root rotation and joint values, with no header.
     Csv,
     /// Y up, in centimetres.
@@ -49,14 +57,26 @@ pub enum Format {
 }
 
 impl Format {
-    /// Of its files, without the dot.
-    pub fn extension(self) -> &'static str {
-        match self {
+    /// Of its files, without the dot. A format whose clips are folders has none.
+    pub fn extension(self) -> Option<&'static str> {
+        Some(match self {
             Self::BeyondMimic | Self::Amp => "npz",
             Self::Phc | Self::Gmr | Self::MimicKit => "pkl",
+            Self::ProtoMotions => "motion",
+            Self::Sonic => return None,
             Self::Csv => "csv",
             Self::Bvh => "bvh",
-        }
+        })
+    }
+
+    /// The names of the files in a clip's folder, for a format whose clips are folders.
+    pub fn folder_files(self) -> &'static [&'static str] {
+        if self == Self::Sonic { &sonic::FILES } else { &[] }
+    }
+
+    /// The frame rate that all its clips must have, if there is one.
+    pub fn fixed_fps(self) -> Option<f64> {
+        (self == Self::Sonic).then_some(sonic::FPS)
     }
 
     /// Whether a file is [`PACK_START`], any number of clips, then [`PACK_END`].
@@ -67,13 +87,15 @@ impl Format {
 
 /// What the user says about the files to write.
 #[derive(Clone, Copy, Debug)]
-pub struct WriteOptions {
+pub struct WriteOptions<'a> {
     /// `--format`
     pub format: Format,
     /// `--layout`. With `bodies`, formats that store bodies get those that the source recorded.
     pub layout: Layout,
-    /// `--joint-order`, for BeyondMimic, AMP and CSV.
+    /// `--joint-order`, for BeyondMimic, AMP and CSV. It must be Isaac's for SONIC.
     pub joint_order: JointOrder,
+    /// `--joint-names`: the simulator's own list, which takes the place of that order's.
+    pub joint_names: Option<&'a [String]>,
     /// `--extra-bodies`: rows of zeros after a PHC robot's.
     pub extra_bodies: Option<usize>,
     /// `--torch`: whether a PHC SMPL clip's root position is a tensor.
@@ -100,25 +122,35 @@ impl<'a> OutgoingClip<'a> {
     }
 }
 
-/// A clip's bytes, and warnings. Like clips get the same words, so that callers can group them.
-pub fn write_motion(clip: OutgoingClip, options: &WriteOptions) -> Result<(Vec<u8>, Vec<String>)> {
-    let write = match options.format {
-        Format::BeyondMimic => beyondmimic::write,
-        Format::Amp => amp::write,
-        Format::Phc => write_phc,
-        Format::Gmr => gmr::write,
-        Format::MimicKit => mimickit::write,
-        Format::Csv => csv::write,
-        Format::Bvh => bvh::write,
-    };
+/// A clip in a format.
+#[derive(Debug)]
+pub struct Written {
+    /// The bytes of its file, or those of each of [`Format::folder_files`].
+    pub files: Vec<Vec<u8>>,
+    /// Like clips get the same words, so that callers can group them.
+    pub warnings: Vec<String>,
+}
+
+/// Encodes a clip, or says why the format cannot hold it.
+pub fn write_motion(clip: OutgoingClip, options: &WriteOptions) -> Result<Written> {
     let mut writing = Writing {
         options,
         notes: Notes::default(),
         channels: clip.motion.channels.iter().collect(),
         looping: clip.motion.looping,
     };
-    let bytes = write(clip, &mut writing)?;
-    Ok((bytes, writing.finish()))
+    let files = match options.format {
+        Format::BeyondMimic => vec![beyondmimic::write(clip, &mut writing)?],
+        Format::Amp => vec![amp::write(clip, &mut writing)?],
+        Format::Phc => vec![write_phc(clip, &mut writing)?],
+        Format::Gmr => vec![gmr::write(clip, &mut writing)?],
+        Format::MimicKit => vec![mimickit::write(clip, &mut writing)?],
+        Format::ProtoMotions => vec![protomotions::write(clip, &mut writing)?],
+        Format::Sonic => sonic::write(clip, &mut writing)?,
+        Format::Csv => vec![csv::write(clip, &mut writing)?],
+        Format::Bvh => vec![bvh::write(clip, &mut writing)?],
+    };
+    Ok(Written { files, warnings: writing.finish() })
 }
 
 fn write_phc(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<u8>> {
@@ -130,7 +162,7 @@ fn write_phc(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<u8>> {
 
 /// One clip on its way through a writer, which takes the extras that its format has a place for.
 struct Writing<'a> {
-    options: &'a WriteOptions,
+    options: &'a WriteOptions<'a>,
     notes: Notes,
     channels: Vec<&'a Channel>,
     looping: bool,

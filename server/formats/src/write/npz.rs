@@ -12,21 +12,26 @@ const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
 const ALIGNMENT: usize = 64;
 
 pub fn archive(arrays: Vec<(&str, Array)>) -> Vec<u8> {
-    zipped(arrays).expect("a zip in memory, with distinct names, can be written")
+    let npy = |(name, array): (&str, Array)| {
+        (format!("{name}.npy"), [header(&array), array.bytes].concat())
+    };
+    zipped(arrays.into_iter().map(npy))
 }
 
-fn zipped(arrays: Vec<(&str, Array)>) -> ZipResult<Vec<u8>> {
-    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-    for (name, array) in arrays {
-        let header = header(&array);
-        let options = SimpleFileOptions::default()
-            .compression_method(CompressionMethod::Stored)
-            .large_file(header.len() + array.bytes.len() >= u32::MAX as usize);
-        zip.start_file(format!("{name}.npy"), options)?;
-        zip.write_all(&header)?;
-        zip.write_all(&array.bytes)?;
-    }
-    Ok(zip.finish()?.into_inner())
+/// A zip of uncompressed members, whose names must differ.
+pub fn zipped(members: impl Iterator<Item = (String, Vec<u8>)>) -> Vec<u8> {
+    let write = || -> ZipResult<Vec<u8>> {
+        let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+        for (name, bytes) in members {
+            let options = SimpleFileOptions::default()
+                .compression_method(CompressionMethod::Stored)
+                .large_file(bytes.len() >= u32::MAX as usize);
+            zip.start_file(name, options)?;
+            zip.write_all(&bytes)?;
+        }
+        Ok(zip.finish()?.into_inner())
+    };
+    write().expect("a zip in memory, with distinct names, can be written")
 }
 
 fn header(Array { dtype, shape, .. }: &Array) -> Vec<u8> {

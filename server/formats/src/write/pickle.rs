@@ -2,6 +2,7 @@
 //!
 //! Nothing is memoised, so the entries of a dict can be made apart and joined in a stream.
 
+use super::npz;
 use super::value::{Array, Value};
 
 /// Protocol 4, and an empty dict.
@@ -50,6 +51,30 @@ pub fn entry(key: &str, fields: Fields) -> Vec<u8> {
     pickle.0
 }
 
+/// A file as `torch.save` writes it, of one dict: these fields, and arrays of float32 or bool as
+/// tensors.
+pub fn torch_file(fields: Fields, tensors: Vec<(&str, Array)>) -> Vec<u8> {
+    let mut pickle = Pickle::default();
+    pickle.whole(|it| {
+        it.op(EMPTY_DICT).fields(fields);
+        for (key, (name, Array { dtype, shape, .. })) in tensors.iter().enumerate() {
+            let class = if dtype == "b1" { "BoolStorage" } else { "FloatStorage" };
+            it.text(name).view(shape, |it| {
+                it.storage_id(class, &key.to_string(), shape.iter().product()).op(TUPLE);
+                it.op(BINPERSID)
+            });
+            it.op(SETITEM);
+        }
+        it
+    });
+    let records =
+        [("data.pkl", pickle.0), ("byteorder", "little".into()), ("version", "3\n".into())];
+    let records = records.map(|(name, bytes)| (format!("archive/{name}"), bytes));
+    let storages = tensors.into_iter().enumerate();
+    let storages = storages.map(|(key, (_, array))| (format!("archive/data/{key}"), array.bytes));
+    npz::zipped(records.into_iter().chain(storages))
+}
+
 #[derive(Default)]
 struct Pickle(Vec<u8>);
 
@@ -84,13 +109,24 @@ impl Pickle {
 
     /// As torch pickles one outside `torch.save`.
     fn tensor(&mut self, Array { shape, bytes, .. }: &Array) -> &mut Self {
+        self.view(shape, |it| {
+            it.call("torch.storage", "_load_from_bytes", |it| it.bytes(&double_storage(bytes)))
+        })
+    }
+
+    /// A row-major tensor over the whole of a storage.
+    fn view(&mut self, shape: &[usize], storage: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
         let stride = |axis: usize| shape[axis + 1..].iter().product();
         let strides: Vec<usize> = (0..shape.len()).map(stride).collect();
         self.call("torch._utils", "_rebuild_tensor_v2", |it| {
-            it.call("torch.storage", "_load_from_bytes", |it| it.bytes(&double_storage(bytes)));
-            it.int(0).sizes(shape).sizes(&strides).op(NEWFALSE);
+            storage(it).int(0).sizes(shape).sizes(&strides).op(NEWFALSE);
             it.call("collections", "OrderedDict", |it| it)
         })
+    }
+
+    /// Opens the tuple by which torch refers to a storage of `count` elements.
+    fn storage_id(&mut self, class: &str, key: &str, count: usize) -> &mut Self {
+        self.op(MARK).text("storage").global("torch", class).text(key).text("cpu").size(count)
     }
 
     fn call(
@@ -163,10 +199,7 @@ fn double_storage(bytes: &[u8]) -> Vec<u8> {
     file.whole(|it| it.long(&TORCH_MAGIC.to_le_bytes()[..10]));
     file.whole(|it| it.int(TORCH_VERSION));
     file.whole(|it| it.op(EMPTY_DICT).text("little_endian").op(NEWTRUE).op(SETITEM));
-    file.whole(|it| {
-        it.op(MARK).text("storage").global("torch", "DoubleStorage").text(key).text("cpu");
-        it.size(count).op(NONE).op(TUPLE).op(BINPERSID)
-    });
+    file.whole(|it| it.storage_id("DoubleStorage", key, count).op(NONE).op(TUPLE).op(BINPERSID));
     file.whole(|it| it.names(&[key]));
     file.raw(&(count as u64).to_le_bytes()).raw(bytes);
     file.0

@@ -5,14 +5,13 @@ use motiondeck_shared::clip::Layout;
 use motiondeck_shared::kinematics::walk;
 use motiondeck_shared::motion::{Motion, Track};
 use motiondeck_shared::rotation::continuous;
-use motiondeck_shared::skeleton::{Joint, Skeleton};
+use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::tables::Tables;
 
-use super::joints::indexed_bodies;
+use super::WriteOptions;
+use super::order::{body_order, dof_order};
 use super::value::Array;
-use super::{WriteOptions, require_kinematics};
 use crate::error::Result;
-use crate::options::JointOrder;
 
 pub struct States<'a> {
     skeleton: &'a Skeleton,
@@ -29,16 +28,19 @@ impl<'a> States<'a> {
             Layout::Bodies => Tables::new(motion, skeleton),
             _ => simulated(skeleton, motion),
         };
-        let dofs = dof_order(skeleton, options.joint_order)?;
-        let bodies = body_order(skeleton, options.joint_order);
+        let dofs = dof_order(skeleton, options)?;
+        let bodies = body_order(skeleton, options.joint_order, &dofs);
         Ok(Self { skeleton, frames: motion.frames(), tables, bodies, dofs })
     }
 
-    /// Leaves out the bodies that are fixed to their parents, and gives their number.
-    pub fn drop_fixed_bodies(&mut self) -> usize {
-        let (bodies, before) = (self.skeleton.bodies(), self.bodies.len());
+    /// Leaves out the bodies that are fixed to their parents.
+    pub fn drop_fixed_bodies(&mut self) {
+        let bodies = self.skeleton.bodies();
         self.bodies.retain(|&body| body == 0 || !bodies[body].joints.is_empty());
-        before - self.bodies.len()
+    }
+
+    pub fn body_count(&self) -> usize {
+        self.bodies.len()
     }
 
     /// Makes linear velocities those of a point in each body's frame.
@@ -77,6 +79,10 @@ impl<'a> States<'a> {
         })
     }
 
+    pub fn body_xyzw(&self) -> Array {
+        self.of_bodies(|track, frame| track.rot[frame].to_array())
+    }
+
     fn of_dofs(&self, values: &[f32]) -> Array {
         let count = self.dofs.len();
         let row = |frame| self.dofs.iter().map(move |dof| values[frame * count + dof]);
@@ -88,33 +94,6 @@ impl<'a> States<'a> {
         let row = |frame| self.bodies.iter().flat_map(move |&body| value(&tracks[body], frame));
         Array::f32(&[self.frames, self.bodies.len(), N], (0..self.frames).flat_map(row))
     }
-}
-
-/// The skeleton's dofs as a file in this order lists them.
-pub fn dof_order(skeleton: &Skeleton, order: JointOrder) -> Result<Vec<usize>> {
-    if order == JointOrder::Isaac {
-        require_kinematics(skeleton, "is to list joints in Isaac's order")?;
-    }
-    let bodies: Vec<_> = indexed_bodies(skeleton).collect();
-    let dofs = |body: usize| {
-        let (first, body) = bodies[body];
-        first..first + body.joints.iter().flat_map(Joint::dofs).count()
-    };
-    Ok(body_order(skeleton, order).into_iter().flat_map(dofs).collect())
-}
-
-fn body_order(skeleton: &Skeleton, order: JointOrder) -> Vec<usize> {
-    // Isaac merges a fixed body into its parent, so that it adds no depth.
-    let mut depths = Vec::new();
-    for body in skeleton.bodies() {
-        let step = usize::from(!body.joints.is_empty());
-        depths.push(body.parent.map_or(0, |parent| depths[parent] + step));
-    }
-    let mut bodies: Vec<usize> = (0..depths.len()).collect();
-    if order == JointOrder::Isaac {
-        bodies.sort_by_key(|&body| depths[body]);
-    }
-    bodies
 }
 
 /// Central differences of the root and the dofs, taken through the chain as a simulator does.
