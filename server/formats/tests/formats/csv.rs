@@ -40,7 +40,7 @@ fn given_orders_are_applied_without_a_note() {
         joint_order: Some(JointOrder::Isaac),
         ..Default::default()
     };
-    let csv = "0.1,0.2,0.9,0.8,0,0,0.6,0.25,0.75,-0.5\n0.3,0.4,0.95,0.6,0,0,0.8,1.25,1.75,-1.5\n";
+    let csv = "0.1,0.2,0.9,0.8,0,0,0.6,0.75,0.25,-0.5\n0.3,0.4,0.95,0.6,0,0,0.8,1.75,1.25,-1.5\n";
     let file = read_with(csv, options).unwrap();
     assert_eq!((&file.clips[0].motion, file.notes), (&motion(), vec![]));
 }
@@ -236,7 +236,7 @@ fn a_ball_takes_three_columns_and_a_slide_one() {
     let robots = &[model(xml.replace(r#"name="knee""#, r#"name="knee" type="slide""#)).unwrap()];
     let (fps, joint_order) = (Some(30.0), Some(JointOrder::Isaac));
     let options = ReadOptions { robots, fps, joint_order, ..Default::default() };
-    let file = read_with("0,0,1,0,0,0,1,0.1,0.2,0.3,0.5,0.4\n", options).unwrap();
+    let file = read_with("0,0,1,0,0,0,1,0.5,0.1,0.2,0.3,0.4\n", options).unwrap();
     assert_eq!(file.clips[0].motion.dof_pos, [0.1, 0.2, 0.3, 0.4, 0.5]);
 }
 

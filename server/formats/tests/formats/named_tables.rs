@@ -108,9 +108,11 @@ fn a_sonic_folder_may_keep_less() {
     let whole = read_sonic(&[]).unwrap().clips.remove(0).motion;
     let root_quat = ("body_quat.csv", &b"w,x,y,z\n1,0,0,0\n1,0,0,0\n"[..]);
     let no_velocities = [("body_lin_vel.csv", &b""[..]), ("body_ang_vel.csv", b"")];
-    let root_only = [root_quat, ("body_pos.csv", b"x,y,z\n1,2,1\n1,2,1\n")];
+    // With no bodies to show that the joints are in the model's order, they are taken as sorted.
+    let sorted = ("joint_pos.csv", &b"0.5,0,0\n0.25,1.5707964,0\n"[..]);
+    let root_only = [root_quat, ("body_pos.csv", b"x,y,z\n1,2,1\n1,2,1\n"), sorted];
     for changes in
-        [vec![root_quat], vec![("metadata.txt", b"")], [root_only, no_velocities].concat()]
+        [vec![root_quat], vec![("metadata.txt", b"")], [&root_only[..], &no_velocities].concat()]
     {
         let motion = read_sonic(&changes).unwrap().clips.remove(0).motion;
         assert_eq!((&motion.root_pos, &motion.root_rot), (&whole.root_pos, &whole.root_rot));

@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
-/// Depth first its joints are hip, knee, arm; breadth first they are hip, arm, knee.
+/// Depth first its joints are hip, knee, arm; in Isaac's order they are arm, hip, knee.
 pub const ROBOT: &str = r#"<mujoco model="tiny"><worldbody>
 <body name="root"><freejoint/>
   <body name="thigh"><joint name="hip" axis="0 1 0"/>
