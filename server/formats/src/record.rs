@@ -55,6 +55,11 @@ impl<'a> Item<'a> {
         self.numbers(key, shape, None)
     }
 
+    /// The numbers of an item that is itself an array, as the whole of an npy file is.
+    pub fn own_floats(self, shape: Shape) -> Result<Floats> {
+        self.decode("array", shape, None)
+    }
+
     pub fn optional_floats(self, key: &str, shape: Shape) -> Result<Option<Floats>> {
         self.has(key).then(|| self.floats(key, shape)).transpose()
     }
@@ -113,7 +118,17 @@ impl<'a> Item<'a> {
         let Some(item) = self.field(key) else {
             bail!("it has no `{key}`, which its format needs; export it again");
         };
-        let mut shape = shape_of(item, key, wanted)?;
+        item.decode(key, wanted, rows)
+    }
+
+    /// Decodes this item, which errors call `key`.
+    fn decode<T: Real>(
+        self,
+        key: &str,
+        wanted: Shape,
+        rows: Option<Range<usize>>,
+    ) -> Result<Floats<T>> {
+        let mut shape = shape_of(self, key, wanted)?;
         let length = shape.first().copied().unwrap_or(1);
         let rows = rows.unwrap_or(0..length);
         if rows.start > rows.end || rows.end > length {
@@ -129,7 +144,7 @@ impl<'a> Item<'a> {
         let mut values: Vec<T> = Vec::with_capacity(shape.iter().product());
         let inner = shape.get(1..).unwrap_or_default();
         let at_key = |error: FormatError| error.at(format_args!("`{key}`"));
-        flatten(item, rows.clone(), inner, &mut values).map_err(at_key)?;
+        flatten(self, rows.clone(), inner, &mut values).map_err(at_key)?;
         if let Some(index) = first_not_finite(&values) {
             let frame = rows.start + index / (values.len() / rows.len());
             let value: f64 = values[index].into();

@@ -101,6 +101,10 @@ fn describe_data(root: Item) -> String {
         .collect();
     match keys.is_empty() {
         true => root.describe(),
-        false => format!("a dict with keys {}", keys.join(", ")),
+        false => format!(
+            "a dict with keys {} (to read a root and joints from it, name their keys with --keys \
+             root_pos=KEY,root_rot=KEY,dof_pos=KEY or --keys qpos=KEY)",
+            keys.join(", ")
+        ),
     }
 }

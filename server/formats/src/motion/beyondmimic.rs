@@ -1,7 +1,8 @@
 //! BeyondMimic and mjlab: every joint and body as a simulator replayed them, with no names.
 //!
 //! holosoma adds names, MuJoCo's `world` body, the root's values and an object. HDMI keeps names
-//! and rate in a `meta.json`, and lists objects among the joints and bodies.
+//! and rate in a `meta.json`, and lists objects among the joints and bodies. SONIC's deployment
+//! pickle is a dict of such clips, which keep only the bodies of `_body_indexes`.
 
 use std::fs::File;
 use std::path::Path;
@@ -12,14 +13,16 @@ use motiondeck_shared::clip::Layout;
 use motiondeck_shared::query::QuatOrder;
 use serde::Deserialize;
 
-use super::Reading;
+use super::{Reading, SourceClip, named_clips};
 use crate::companions::{self, HDMI_PART};
 use crate::container::Contents;
-use crate::error::{FormatError, Result};
+use crate::error::{FormatError, Result, bail};
 use crate::fit::{self, Bodies, Habit, Habits, Names, Stored};
+use crate::record::Item;
 use crate::{JointOrder, text};
 
 const BODY_KEYS: [&str; 4] = ["body_pos_w", "body_quat_w", "body_lin_vel_w", "body_ang_vel_w"];
+const BODY_INDEXES: &str = "_body_indexes";
 /// Each channel's key, name and rule.
 const CHANNELS: [(&str, &str, Blend); 5] = [
     ("object_pos_w", "object_pos", Blend::Linear),
@@ -34,10 +37,11 @@ const MAX_META_MIB: u64 = 1;
 
 pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let Contents::Data(document) = contents else { return Ok(false) };
-    let file = document.root();
-    if !(file.has("body_pos_w") && file.has("joint_pos")) {
-        return Ok(false);
-    }
+    let is_clip = |item: Item| item.has("body_pos_w") && item.has("joint_pos");
+    named_clips::emit(document.root(), is_clip, read_clip, reading)
+}
+
+fn read_clip(file: Item, reading: &mut Reading) -> Result<SourceClip> {
     let (mut fps, mut names) = (file.scalar("fps")?, Names::read(file)?);
     let meta =
         if names.bodies.is_none() { Meta::beside(reading.path, fps.is_none())? } else { None };
@@ -65,6 +69,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
 
     let with_velocities = habits.is_scene || fit::keeps_velocities(reading.options.layout);
     let mut bodies = Bodies::read(BODY_KEYS, frames, with_velocities, array)?;
+    bodies.indices = body_indices(file, bodies.count)?;
     if reading.options.as_stored && reading.options.layout == Layout::Bodies {
         // Trainers index bodies by their place in the file.
     } else if let Some(names) = &mut names.bodies
@@ -73,7 +78,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     {
         names.remove(0);
         bodies.remove_first();
-    } else if names.bodies.is_none() && starts_with_world(&bodies) {
+    } else if names.bodies.is_none() && bodies.indices.is_none() && starts_with_world(&bodies) {
         bodies.remove_first();
     }
 
@@ -84,8 +89,22 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         channels: fit::channels(file, &CHANNELS, frames, &mut reading.notes),
         ..Stored::new(reading.fps(fps)?, dof_pos, habits)
     };
-    let clip = fit::clip(&stored, reading)?;
-    reading.emit_only(clip)
+    fit::clip(&stored, reading)
+}
+
+/// The simulator's number for each stored body, if the clip keeps only those that it lists.
+fn body_indices(file: Item, count: usize) -> Result<Option<Vec<usize>>> {
+    // A saved `MotionLoader` may list its tracked bodies and still store every one.
+    if file.field(BODY_INDEXES).and_then(Item::shape) != Some(vec![count]) {
+        return Ok(None);
+    }
+    let indices = file.doubles(BODY_INDEXES, &[Some(count)])?.values;
+    if !indices.contains(&0.0) || indices.iter().any(|&index| index < 0.0 || index.fract() != 0.0) {
+        bail!(
+            "`{BODY_INDEXES}` must be the simulator's body numbers, with the root's 0 among them"
+        );
+    }
+    Ok(Some(indices.into_iter().map(|index| index as usize).collect()))
 }
 
 /// MuJoCo's first body stays at the origin. So may a fixed root, but then so does its first joint.

@@ -14,7 +14,7 @@ use crate::record::Item;
 const ROOT_COLUMNS: usize = 6;
 const HABITS: Habits = Habits {
     quat: Habit::Always(QuatOrder::Xyzw),
-    joint_order: Habit::Always(JointOrder::Mjcf),
+    joint_order: Habit::Usually(JointOrder::Mjcf),
     balls: true,
     is_scene: false,
 };

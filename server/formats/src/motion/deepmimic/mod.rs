@@ -24,7 +24,6 @@ const NOT_MOTION: &str = "it is JSON with no `Frames`, so not a DeepMimic motion
 struct File {
     frames: Option<Vec<Vec<f64>>>,
     r#loop: Option<Loop>,
-    frame_duration: Option<IgnoredAny>,
     skeleton: Option<IgnoredAny>,
 }
 
@@ -39,10 +38,6 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let Contents::Text(text) = contents else { return Ok(false) };
     let Some(file) = parse(text)? else { return Ok(false) };
     let rows = match file.frames {
-        Some(_) if file.frame_duration.is_some() => bail!(
-            "it is a legged_gym AMP file (it has `FrameDuration`), whose columns differ from \
-             project to project; save its root position, root quaternion and joint angles as CSV"
-        ),
         Some(rows) => rows,
         None if file.skeleton.is_some() => {
             return Err(FormatError::stray("it is a DeepMimic character; pass it with --robot"));

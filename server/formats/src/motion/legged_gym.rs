@@ -1,0 +1,85 @@
+//! legged_gym's AMP text: JSON with one `FrameDuration`, and `Frames` of root position, root
+//! quaternion and joint values.
+//!
+//! Many projects put feet and velocities in those rows too, each in its own layout and with no
+//! names. Such files are refused, since nothing in them says which columns are the joints.
+
+use motiondeck_shared::query::QuatOrder;
+use serde::Deserialize;
+
+use super::arrays::{ROOT_COLUMNS, habits, root_of};
+use super::human::rate_of;
+use super::{Reading, SourceClip};
+use crate::container::Contents;
+use crate::error::{FormatError, Result, bail};
+use crate::fit::{self, Habit, Stored};
+use crate::record::Floats;
+use crate::{JointOrder, json};
+
+const FIX: &str = "keep only the root's position, its quaternion and the joint angles in `Frames`";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct File {
+    frames: Vec<Vec<f32>>,
+    frame_duration: f64,
+    loop_mode: Option<String>,
+    motion_weight: Option<f64>,
+}
+
+pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
+    let Contents::Text(text) = contents else { return Ok(false) };
+    let has_keys = |text: &str| text.contains("\"FrameDuration\"") && text.contains("\"Frames\"");
+    let Some(text) = json::strict_object(text).filter(|text| has_keys(text)) else {
+        return Ok(false);
+    };
+    let file: File = serde_json::from_str(&text).map_err(|error| {
+        FormatError::new(format!("it is not a sound legged_gym motion: {error}; mend it there"))
+    })?;
+    if file.frame_duration <= 0.0 {
+        bail!("`FrameDuration` is {}; make it the seconds between frames", file.frame_duration);
+    }
+    if let Some(weight) = file.motion_weight.filter(|&weight| weight < 0.0) {
+        bail!("`MotionWeight` is {weight}; make it 0 or more");
+    }
+
+    let rows = table(&file.frames)?;
+    let Some(root) = root_of(&rows) else {
+        bail!("it is a legged_gym file whose rows do not start with the root's pose; {FIX}");
+    };
+    let columns = rows.shape[1];
+    let mut widths = reading.options.robots.iter().map(|it| ROOT_COLUMNS + it.skeleton.dof_count());
+    if widths.len() > 0 && widths.all(|width| width < columns) {
+        bail!(
+            "it is a legged_gym file with {columns} numbers a frame, more than the root and the \
+             joints of any robot given; {FIX}, or pass the robot that it was made for with --robot"
+        );
+    }
+    let habits = habits(Habit::Usually(QuatOrder::Xyzw), Habit::Usually(JointOrder::Mjcf));
+    let fps = reading.fps(Some(rate_of(file.frame_duration)))?;
+    let stored = Stored {
+        looping: file.loop_mode.is_some_and(|mode| mode.eq_ignore_ascii_case("wrap")),
+        root: Some(root),
+        ..Stored::new(fps, rows.columns_from(ROOT_COLUMNS), habits)
+    };
+    let clip = fit::clip(&stored, reading)?;
+    reading.emit_only(SourceClip { weight: file.motion_weight, ..clip })
+}
+
+fn table(rows: &[Vec<f32>]) -> Result<Floats> {
+    let Some(width) = rows.first().map(Vec::len) else {
+        bail!("`Frames` is empty; export it again");
+    };
+    for (frame, row) in rows.iter().enumerate() {
+        if row.len() != width {
+            bail!(
+                "frame {frame} has {} numbers and the first has {width}; repair or remove that frame",
+                row.len()
+            );
+        }
+        if !row.iter().all(|value| value.is_finite()) {
+            bail!("frame {frame} has a number that is too large; repair or remove that frame");
+        }
+    }
+    Ok(Floats { shape: vec![rows.len(), width], values: rows.concat() })
+}
