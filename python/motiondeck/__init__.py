@@ -14,6 +14,7 @@ from motiondeck._errors import (
     QueryError,
     ReleasedError,
     ServerGoneError,
+    SourceWarning,
 )
 from motiondeck._native import __version__
 from motiondeck._open import connect, open
@@ -33,6 +34,7 @@ __all__ = [
     "Server",
     "ServerGoneError",
     "Skeleton",
+    "SourceWarning",
     "__version__",
     "connect",
     "open",

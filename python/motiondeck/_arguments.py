@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from motiondeck import _native
 from motiondeck._arrays import to_host
-from motiondeck._errors import QueryError
+from motiondeck._errors import QueryError, SourceWarning
 
 Path = Union[str, "os.PathLike[str]"]
 Paths = Union[Path, Iterable[Path]]
@@ -123,4 +123,4 @@ def warn(messages: Iterable[str]) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] == "motiondeck":
         frame, level = frame.f_back, level + 1
     for message in messages:
-        warnings.warn(message, stacklevel=level)
+        warnings.warn(message, SourceWarning, stacklevel=level)

@@ -46,6 +46,16 @@ class Deck:
         """By id."""
         return self._link.catalog.names
 
+    @property
+    def skipped(self) -> list[tuple[str, str]]:
+        """The path of each file or clip that could not be read, and the reason."""
+        return self._core.skipped()
+
+    @property
+    def notes(self) -> list[tuple[str, str]]:
+        """Each assumption and warning of the import, after the path of its file."""
+        return self._core.notes()
+
     def ids(self, names: str | Iterable[str]) -> NDArray[np.int64]:
         """The ids of the clips with these names."""
         return self._link.catalog.ids(names)

@@ -35,3 +35,9 @@ class ServerGoneError(Error):
     """The server of a connected deck does not answer. Pins that exist keep working."""
 
     __module__ = "motiondeck"
+
+
+class SourceWarning(UserWarning):
+    """Something was assumed, changed or skipped. `Deck.notes` and `Deck.skipped` list each file."""
+
+    __module__ = "motiondeck"

@@ -37,7 +37,7 @@ def open(
 ) -> Deck:
     """Imports clips, or reuses their last import, and opens an empty cache in this process.
 
-    Whatever it assumes, skips or falls back to is a `UserWarning`.
+    Whatever it assumes, skips or falls back to is a `SourceWarning`.
 
     Args:
         sources: Files, folders, manifests, `.deck`s or their URLs. With none, the demo.

@@ -69,6 +69,16 @@ impl Deck {
         Ok(self.get()?.warnings().iter().map(|warning| with_keywords(warning)).collect())
     }
 
+    fn skipped(&self) -> PyResult<Vec<(String, String)>> {
+        let skipped = self.get()?.skipped();
+        Ok(skipped.iter().map(|it| (it.path.clone(), with_keywords(&it.reason))).collect())
+    }
+
+    fn notes(&self) -> PyResult<Vec<(String, String)>> {
+        let notes = self.get()?.notes();
+        Ok(notes.iter().map(|it| (it.path.clone(), with_keywords(&it.text))).collect())
+    }
+
     fn pin(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Reader> {
         let (dataset, ids) = (Arc::clone(&dataset.0), checked_ids(ids)?);
         let pin =

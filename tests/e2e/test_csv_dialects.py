@@ -21,7 +21,6 @@ G1_ISAAC = [0, 6, 12, 1, 7, 13, 2, 8, 14, 3, 9, 15, 22, 4, 10, 16, 23, 5, 11, 17
 G1_ISAAC += [26, 20, 27, 21, 28]
 # The bodies in SONIC's example folders, by Isaac Sim's numbers.
 SONIC_BODIES = [0, 4, 10, 18, 5, 11, 19, 9, 16, 22, 28, 17, 23, 29]
-FEET = "the feet keep to the floor far better with"
 
 
 def motion_of(rows, robot, fps):
@@ -52,9 +51,11 @@ def test_real_csv_files_read_as_numpy_reads_them(serve, name, frames, fps, optio
     server = serve(*arguments, *option.split())
     assert (server.clip(0)["frames"], server.clip(0)["fps"]) == (frames, fps)
     assert_matches(server.frames(0), motion_of(rows, Robot(robot), fps).at_frames, fps=fps)
-    assert FEET not in server.stderr
+    assert "warning" not in server.stderr
     if option:
-        assert f"{FEET} {option}," in info(*arguments)[1]
+        report, stderr = info(*arguments)
+        assert f"its motion shows that it needs {option}," in stderr
+        assert report["hash"] == server.get("/v1/dataset")["hash"]
 
 
 def test_bones_seed_gives_the_motion_that_it_was_made_from(serve, tmp_path):

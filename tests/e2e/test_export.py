@@ -395,6 +395,7 @@ def test_a_deck_of_balls_needs_its_robot_for_hinge_angles(source, tmp_path):
 def test_one_frame_at_an_odd_rate_is_a_clip_too(kind, serve, tmp_path):
     source = Source.csv(write_csv(tmp_path / "pose.csv", wander(1, 8, seed=4)), GIMBAL_ROBOT, 29.97)
     options = ["--fps", 29.97] if kind == "csv" else []
-    server = serve(export_one(source.arguments, kind, tmp_path), "--robot", GIMBAL_ROBOT, *options)
+    options += [] if kind == "bvh" else ["--robot", GIMBAL_ROBOT]
+    server = serve(export_one(source.arguments, kind, tmp_path), *options)
     assert (server.clip(0)["frames"], server.clip(0)["fps"]) == (1, pytest.approx(29.97))
     assert_allclose(server.frames(0)["root_pos"], source.motion.root_pos, atol=METRES)

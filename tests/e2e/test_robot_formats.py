@@ -159,8 +159,10 @@ def test_stored_bodies_tell_a_ball_from_a_chain(serve, save, balled):
 
 
 @pytest.mark.parametrize("option", [("--source-quat", "xyzw"), ("--source-joint-order", "isaac")])
-def test_bodies_overrule_an_option(serve, save, option):
-    assert_plays(serve(save(beyondmimic()), *ODD, *option), note=option[0])
+def test_an_option_that_the_bodies_contradict_is_refused(save, option):
+    done = run("info", save(beyondmimic()), *ODD, *option)
+    assert done.returncode == 2
+    assert f"no file takes {' '.join(option)}" in done.stderr
 
 
 @pytest.mark.parametrize("state", [CHAIN, AT_CENTRES], ids=["origins", "centres"])
@@ -305,13 +307,13 @@ def test_gmr_without_bodies_says_what_it_assumed(serve, save, nothing):
     assert_plays(serve(save(gmr(dofs=ISAAC_DOFS, quat=wxyz), "told.pkl"), *ODD, *options))
 
 
-def test_the_feet_doubt_a_wrong_assumption(save, demo):
+def test_the_motion_overrules_a_wrong_assumption(save, demo):
     motion = demo.motions[demo.names.index("walk")]
     state = {"root_pos": motion.root_pos, "root_rot": motion.root_rot.as_quat()}
     for quat in (wxyz, np.asarray):
         path = save(gmr(state | {"dof_pos": motion.dof_pos}, quat=quat), "walk.pkl")
         warnings = run("info", path, "--robot", datasets.DEMO_ROBOT).stderr
-        assert ("keep to the floor" in warnings) == (quat is wxyz)
+        assert ("needs --source-quat wxyz" in warnings) == (quat is wxyz)
 
 
 @pytest.mark.parametrize(("convert", "loop_mode"), [(np.float32, 0), (np.ndarray.tolist, 1)])

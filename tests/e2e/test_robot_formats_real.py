@@ -37,7 +37,7 @@ FILES = {
         "pi_plus/pi_22dof_0826.xml",
         4918,
         30,
-        "assumed",
+        None,
     ),
     ATOM: ("atom01/atom01.xml", 172, 120, "used `root_pos`"),
     "mimickit_pkl/humanoid_spinkick.pkl": ("mimickit/humanoid.xml", 78, 60, None),

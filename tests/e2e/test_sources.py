@@ -70,10 +70,8 @@ def test_a_files_own_frame_rate_beats_the_option(serve, tmp_path, demo):
     assert serve(tmp_path, "--robot", DEMO_ROBOT, "--fps", 50).clip(0)["fps"] == 30
 
 
-def test_a_csv_is_assumed_xyzw_and_in_mjcf_order_but_not_in_silence(demo):
-    assumed = run("info", *demo.arguments).stderr
-    assert "--source-quat" in assumed
-    assert "--source-joint-order" in assumed
+def test_a_csv_in_the_usual_orders_needs_no_option(demo):
+    assert run("info", *demo.arguments).stderr == ""
     told = run("info", *demo.arguments, "--source-quat", "xyzw", "--source-joint-order", "mjcf")
     assert (told.returncode, told.stderr) == (0, "")
 

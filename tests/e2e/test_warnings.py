@@ -31,11 +31,11 @@ def test_a_rare_warning_is_not_lost_among_common_ones(tmp_path):
             np.savetxt(tmp_path / f"{copy}{fps}.csv", timed, delimiter=",", header=header)
     save_wxyz(tmp_path / "z.csv")
     done = run("info", tmp_path, *OPTIONS, "--json")
-    assert "z.csv: it is probably read in the wrong order" in done.stderr
+    assert "z.csv: its motion shows that it needs --source-quat wxyz" in done.stderr
     assert "34 more like these" in done.stderr
-    assert len(done.stderr.splitlines()) == 7
+    assert len(done.stderr.splitlines()) == 5
     notes = json.loads(done.stdout)["notes"]
-    assert len({note["path"] for note in notes if "column of times" in note["text"]}) == 40
+    assert len({note["path"] for note in notes if "kept the frame rate" in note["text"]}) == 40
 
 
 def test_a_header_that_mislabels_the_quaternion_is_doubted(tmp_path):
@@ -43,21 +43,24 @@ def test_a_header_that_mislabels_the_quaternion_is_doubted(tmp_path):
     save_wxyz(tmp_path / "wrong.csv", f"x,y,z,qx,qy,qz,qw{joints}")
     save_wxyz(tmp_path / "right.csv", f"x,y,z,qw,qx,qy,qz{joints}")
     said = run("info", tmp_path, *OPTIONS, "--source-quat", "wxyz").stderr
-    assert "wrong.csv: its header probably names the quaternion's columns in the wrong" in said
-    assert "wrong.csv: kept the order that its header names; --source-quat" in said
+    assert "wrong.csv: it says that its quaternions are xyzw, and was read so, but" in said
+    assert "wrong.csv: kept the order that it states; --source-quat" in said
     assert "right.csv: " not in said
 
     path, header = tmp_path / "other.csv", f"x,y,z,qw,qx,qy,qz{joints}"
     np.savetxt(path, walk(), delimiter=",", header=header)
-    assert "so correct the header" in run("info", path, *OPTIONS).stderr
+    assert "correct the file" in run("info", path, *OPTIONS).stderr
 
 
-def test_an_option_that_a_format_overrules_is_noted(tmp_path):
+def test_an_option_that_a_format_overrules_is_refused_or_noted(tmp_path):
     path = tmp_path / "clip.pkl"
     path.write_bytes(pickle.dumps({"loop_mode": 0, "fps": 30, "frames": np.zeros((3, 33))}))
-    assert run("info", path, *OPTIONS, "--source-joint-order", "mjcf").stderr == ""
-    said = run("info", path, *OPTIONS, "--source-joint-order", "isaac").stderr
-    assert "kept the order that its format always has; --source-joint-order" in said
+    assert run("info", path, *OPTIONS, "--source-quat", "xyzw").stderr == ""
+    done = run("info", path, *OPTIONS, "--source-quat", "wxyz")
+    assert (done.returncode, "no file takes --source-quat wxyz" in done.stderr) == (2, True)
+    save_wxyz(tmp_path / "walk.csv")
+    said = run("info", tmp_path, *OPTIONS, "--source-quat", "wxyz").stderr
+    assert "kept the order that its format always has; --source-quat" in said
 
 
 def test_robots_that_fit_equally_are_named_by_file(tmp_path):

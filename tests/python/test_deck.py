@@ -91,8 +91,10 @@ def test_messages_name_keywords_and_not_flags(demo, tmp_path):
         motiondeck.open(demo.files[0], robot=DEMO_ROBOT, device="cpu")
     with pytest.raises(FormatError, match="/a--fps"):
         motiondeck.open(tmp_path / "a--fps", device="cpu")
-    with pytest.warns(UserWarning, match='source_(quat="wxyz"|joint_order="isaac")') as caught:
-        motiondeck.open(demo.folder, robot=DEMO_ROBOT, fps=30, device="cpu")
+    rows = np.loadtxt(demo.folder / "walk.csv", delimiter=",")
+    wxyz = datasets.write_csv(tmp_path / "wxyz.csv", rows[:, [0, 1, 2, 6, 3, 4, 5, *range(7, 34)]])
+    with pytest.warns(UserWarning, match='source_quat="wxyz"') as caught:
+        motiondeck.open(wxyz, robot=DEMO_ROBOT, fps=30, device="cpu")
     assert {warning.filename for warning in caught} == {__file__}
     with pytest.raises(motiondeck.Error, match='or use device="cpu"'):
         motiondeck.open(device="cuda:9999")

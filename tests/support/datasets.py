@@ -86,7 +86,10 @@ def g1_asap():
 
 
 def wander(frames, dofs, seed, fps=30):
-    """CSV rows of a smooth random motion, different for each seed."""
+    """CSV rows of a smooth random motion, different for each seed.
+
+    With as many dofs as the demo robot it keeps to that one's limits, or it would be refused.
+    """
     random = np.random.default_rng(seed)
     time = np.arange(frames)[:, None] / fps
 
@@ -96,7 +99,15 @@ def wander(frames, dofs, seed, fps=30):
 
     root_pos = waves(3, np.array([4, 4, 0.1]), 0.1) + np.array([0, 0, 0.9])
     root_rot = Rotation.from_euler("ZYX", waves(3, np.array([6, 0.4, 0.4]), 0.2))
-    return np.hstack([root_pos, root_rot.as_quat(), waves(dofs, 1, 1)])
+    dof_pos, limits = waves(dofs, 1, 1), _demo_limits()
+    if dofs == len(limits):
+        dof_pos = limits.mean(axis=1) + dof_pos * np.minimum(np.ptp(limits, axis=1) / 2, 1)
+    return np.hstack([root_pos, root_rot.as_quat(), dof_pos])
+
+
+@cache
+def _demo_limits():
+    return Robot(DEMO_ROBOT).model.jnt_range[1:]
 
 
 def write_csv(path, rows):

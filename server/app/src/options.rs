@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use motiondeck_formats::Keys;
 use motiondeck_shared::clip::Layout;
-use motiondeck_shared::motion::FPS_RANGE;
+use motiondeck_shared::motion::GIVEN_FPS_RANGE;
 use motiondeck_shared::query::QuatOrder;
 
 use crate::device::Device;
@@ -96,10 +96,7 @@ pub struct OpenOptions {
 impl OpenOptions {
     pub(crate) fn check(&self) -> Result<()> {
         for (option, fps) in [("--fps", self.fps), ("--resample", self.resample)] {
-            if let Some(fps) = fps.filter(|fps| !FPS_RANGE.contains(fps)) {
-                let why = format!("{option} is {fps}; give frames a second, such as 30 or 29.97");
-                return Err(Error::Format(why));
-            }
+            fps.map_or(Ok(()), |fps| check_fps(option, fps)).map_err(Error::Format)?;
         }
         self.parsed_keys()?;
         self.extra_bodies.iter().try_for_each(ExtraBody::check)?;
@@ -125,6 +122,16 @@ impl OpenOptions {
         })?;
         Ok(cache.join("motiondeck").join("store"))
     }
+}
+
+/// `what` names the number, as in `--fps`.
+pub(crate) fn check_fps(what: &str, fps: f64) -> Result<(), String> {
+    if GIVEN_FPS_RANGE.contains(&fps) {
+        return Ok(());
+    }
+    Err(format!(
+        "{what} is {fps}; give frames a second, such as 30 or 29.97, and not the time between frames"
+    ))
 }
 
 impl JointOrder {

@@ -11,7 +11,6 @@ mod companions;
 mod container;
 mod document;
 mod error;
-mod feet;
 mod fit;
 mod json;
 mod keys;

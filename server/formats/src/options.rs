@@ -44,6 +44,32 @@ pub enum SourceOption {
     Keys,
 }
 
+impl SourceOption {
+    /// Every one.
+    pub const ALL: [Self; 7] = [
+        Self::Robot,
+        Self::Fps,
+        Self::SourceQuat,
+        Self::SourceJointOrder,
+        Self::Scale,
+        Self::Up,
+        Self::Keys,
+    ];
+
+    /// As the command line spells it.
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Robot => "--robot",
+            Self::Fps => "--fps",
+            Self::SourceQuat => "--source-quat",
+            Self::SourceJointOrder => "--source-joint-order",
+            Self::Scale => "--scale",
+            Self::Up => "--up",
+            Self::Keys => "--keys",
+        }
+    }
+}
+
 /// What a file made of the options.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OptionUse {
@@ -78,6 +104,8 @@ pub struct ReadOptions<'a> {
     pub as_is: bool,
     /// `--match-joints`: whether named joints may be more or fewer than the robot's.
     pub match_joints: bool,
+    /// The options that other files take, which this one does not obey if it disputes them.
+    pub declinable: &'a [SourceOption],
     /// Whether to read PHC's files as its trainers do: an SMPL clip with no frame rate has 30, and
     /// `pose_aa` is kept as the channel [`POSE_AA`], though of an SMPL clip only if it has `beta`.
     pub for_phc: bool,

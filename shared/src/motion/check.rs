@@ -10,6 +10,8 @@ use crate::skeleton::Skeleton;
 
 /// The frame rates that a clip may have.
 pub const FPS_RANGE: std::ops::RangeInclusive<f64> = 1e-3..=1e5;
+/// Those that a user may give. A number below 1 is far likelier the time between frames.
+pub const GIVEN_FPS_RANGE: std::ops::RangeInclusive<f64> = 1.0..=*FPS_RANGE.end();
 /// Far beyond real data, and small enough that no velocity overflows.
 const MAX_VALUE: f32 = 1e6;
 

@@ -2,11 +2,12 @@
 
 mod check;
 mod retime;
+mod unwrap;
 
 use glam::{Quat, Vec3};
 use serde::{Deserialize, Serialize};
 
-pub use self::check::{FPS_RANGE, InvalidMotion};
+pub use self::check::{FPS_RANGE, GIVEN_FPS_RANGE, InvalidMotion};
 use crate::channel::{Channel, ChannelSpec};
 use crate::kinematics::Link;
 use crate::rotation::{exp, own_turn, turn};

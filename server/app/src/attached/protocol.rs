@@ -12,6 +12,7 @@ use motiondeck_shared::training::News;
 use serde::{Deserialize, Serialize};
 
 use crate::Variant;
+use crate::import::{Note, Skipped};
 
 /// Several million clips in one pin.
 pub const MAX_CALL_BYTES: usize = 64 << 20;
@@ -150,6 +151,8 @@ pub enum Message {
 pub struct Description<L = Listing> {
     pub hash: u128,
     pub listing: L,
+    pub skipped: Vec<Skipped>,
+    pub notes: Vec<Note>,
     pub warnings: Vec<String>,
 }
 

@@ -10,6 +10,7 @@ use motiondeck_shared::motion::Motion;
 use super::{Deck, Opened};
 use crate::Variant;
 use crate::error::{Error, Result};
+use crate::options::check_fps;
 
 /// Short, since whoever asks for a refresh takes the files to be finished.
 pub(crate) fn let_files_rest() {
@@ -37,8 +38,12 @@ impl Deck {
         if name.is_empty() {
             return Err(Error::Query("a clip's name is empty; give it one".into()));
         }
+        check_fps("`fps`", motion.fps).map_err(Error::Query)?;
         let add = |dataset: &Dataset| {
-            Ok(dataset.with_added(name, skeleton_for(dataset, name, motion)?, motion)?)
+            let skeleton = skeleton_for(dataset, name, motion)?;
+            let mut motion = motion.clone();
+            motion.unwrap_hinges(&dataset.skeletons()[skeleton as usize]);
+            Ok(dataset.with_added(name, skeleton, &motion)?)
         };
         Ok(self.edit("add", add)?.id_bound() - 1)
     }

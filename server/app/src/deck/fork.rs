@@ -14,11 +14,13 @@ impl Deck {
     #[doc(hidden)]
     pub fn in_child(&self, dataset: Arc<Dataset>, budget: Option<u64>) -> Result<Self> {
         let (cache, _) = device::open_cache(Device::Cpu, budget)?;
-        let (skipped, warnings) = match self.0.opened.try_read() {
-            Ok(opened) => (Arc::clone(&opened.skipped), opened.warnings.clone()),
+        let (skipped, notes, warnings) = match self.0.opened.try_read() {
+            Ok(opened) => {
+                (Arc::clone(&opened.skipped), Arc::clone(&opened.notes), opened.warnings.clone())
+            }
             Err(_) => Default::default(),
         };
-        let opened = Opened { dataset, skipped, warnings, basis: None };
+        let opened = Opened { dataset, skipped, notes, warnings, basis: None };
         Ok(Self::assemble(Home::own(cache), Arc::clone(&self.0.origin), opened))
     }
 }

@@ -23,7 +23,7 @@ pub use self::pin::Pin;
 pub use self::serve::{Server, listen};
 pub(crate) use self::watch::{WATCHED_REST, unchanged};
 use crate::error::Result;
-use crate::import::{self, Recipe, Skipped};
+use crate::import::{self, Note, Recipe, Skipped};
 use crate::{ClipInfo, OpenOptions, Stats, device, host};
 
 /// Clips, and a cache of them on one device. Clones share both, and any thread may use one.
@@ -178,8 +178,14 @@ impl Deck {
         &self.0.home.caches
     }
 
-    pub(crate) fn skipped(&self) -> Arc<[Skipped]> {
+    #[doc(hidden)]
+    pub fn skipped(&self) -> Arc<[Skipped]> {
         self.opened(|opened| Arc::clone(&opened.skipped))
+    }
+
+    #[doc(hidden)]
+    pub fn notes(&self) -> Arc<[Note]> {
+        self.opened(|opened| Arc::clone(&opened.notes))
     }
 
     /// The ids of the clips whose names match.

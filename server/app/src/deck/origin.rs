@@ -7,7 +7,7 @@ use motiondeck_cache::Dataset;
 use motiondeck_shared::training::News;
 
 use crate::error::{Error, Result};
-use crate::import::{self, Basis, Import, Recipe, Skipped};
+use crate::import::{self, Basis, Import, Note, Recipe, Skipped};
 use crate::{OpenOptions, Stats, Variant, heap};
 
 /// Their import takes about a megabyte.
@@ -52,6 +52,7 @@ pub(crate) trait Origin: Send + Sync {
 pub(crate) struct Opened {
     pub dataset: Arc<Dataset>,
     pub skipped: Arc<[Skipped]>,
+    pub notes: Arc<[Note]>,
     pub warnings: Vec<String>,
     /// If this process imported it.
     pub basis: Option<Arc<Basis>>,
@@ -66,10 +67,17 @@ impl Opened {
     }
 }
 
-impl From<Import> for Opened {
-    fn from(import: Import) -> Self {
-        let (warnings, basis) = (import.warnings(), Some(Arc::new(import.basis)));
-        Self { dataset: Arc::new(import.dataset), skipped: import.skipped.into(), warnings, basis }
+impl TryFrom<Import> for Opened {
+    type Error = Error;
+
+    fn try_from(import: Import) -> Result<Self> {
+        Ok(Self {
+            notes: import.each_note()?.into(),
+            warnings: import.warnings(),
+            dataset: Arc::new(import.dataset),
+            skipped: import.skipped.into(),
+            basis: Some(Arc::new(import.basis)),
+        })
     }
 }
 
@@ -78,7 +86,7 @@ impl Recipe {
         sources: &[impl AsRef<Path>],
         options: &OpenOptions,
     ) -> Result<(Self, Opened)> {
-        let opened = Opened::from(import::import(sources, options)?);
+        let opened = Opened::try_from(import::import(sources, options)?)?;
         opened.sweep();
         Ok((Self::new(sources, options), opened))
     }
@@ -91,7 +99,9 @@ impl Origin for Recipe {
             Some(basis) => self.rescan(basis, wait)?,
             None => Some(import::import(&self.sources, &self.options)?),
         };
-        let Some(fresh) = fresh.map(Opened::from) else { return Ok(current.clone()) };
+        let Some(fresh) = fresh.map(Opened::try_from).transpose()? else {
+            return Ok(current.clone());
+        };
         Ok(Opened { dataset: Arc::new(current.dataset.revised(&fresh.dataset)?), ..fresh })
     }
 

@@ -9,11 +9,13 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use motiondeck_cache::deck_file::{Extent, Writer};
 use motiondeck_cache::{Cancel, ClipRecord, Dataset};
+use motiondeck_formats::SourceOption;
 use motiondeck_shared::clip::{Clip, encode};
 use motiondeck_shared::shape::Looks;
 use motiondeck_shared::skeleton::Skeleton;
 
 use super::names::{Unnamed, names};
+use super::option_use::{TakenOptions, first_declinable};
 use super::outcome::{Findings, FindingsTable, Outcome, Provenance, Remark, Taken};
 use super::plan::{Origin, Plan, SourceFile};
 use super::pool;
@@ -58,14 +60,22 @@ pub fn fill(
     };
     let mut display = draft.progress.display(plan.files.len(), shows_progress);
     let first_error = &draft.failure;
-    let tick = move || {
+    let mut tick = move || {
         display();
         if let Err(cancelled) = Cancel::check() {
             first_error.get_or_init(|| io::Error::other(cancelled));
         }
     };
-    let files = pool::map(&plan.files, |file| draft.add_file(file), tick);
-    draft.finish(files)
+    let mut files = pool::map(&plan.files, |file| draft.add_file(file), &mut tick);
+    let (again, keeps_old_options) = draft.misread(&files);
+    let read_again = |(at, declinable): &(usize, Vec<SourceOption>)| {
+        let (findings, added) = draft.read(&plan.files[*at], declinable);
+        (lock(&draft.findings).index(findings), added.clips)
+    };
+    for (done, (at, _)) in pool::map(&again, read_again, tick).into_iter().zip(&again) {
+        files[*at] = done;
+    }
+    draft.finish(files, keeps_old_options)
 }
 
 struct Draft<'a> {
@@ -101,13 +111,44 @@ impl Draft<'_> {
         let (findings, added) = match self.failure.get() {
             Some(_) => Default::default(),
             None => self.reuse(file).unwrap_or_else(|| {
-                let (findings, added) = self.read(file);
+                let (findings, added) = self.read(file, &first_declinable(self.plan, file));
                 let kept = added.clips.is_empty().then(|| self.keep(file, &findings));
                 kept.flatten().unwrap_or((findings, added))
             }),
         };
         self.progress.count_file();
         (lock(&self.findings).index(findings), added.clips)
+    }
+
+    /// The files that obeyed an option that they should decline, or the reverse, each with what it
+    /// should decline. A rescan leaves a loaded file as it was, and says whether it had to.
+    fn misread(&self, files: &[Done]) -> (Vec<(usize, Vec<SourceOption>)>, bool) {
+        let table = lock(&self.findings);
+        let findings =
+            || self.plan.files.iter().zip(files).map(|(it, done)| (it, &table.distinct[done.0]));
+        let disputes =
+            |findings: &Findings| !(findings.option_use.disputed.is_empty() || findings.is_kept);
+        if !table.distinct.iter().any(disputes) {
+            return (Vec::new(), false);
+        }
+        let taken = TakenOptions::of(findings());
+        let loaded = |file: &SourceFile| {
+            let outcome =
+                self.by_role.as_ref()?.get(&file.role()).filter(|it| !it.clips.is_empty())?;
+            Some(self.old?.provenance.findings_of(outcome))
+        };
+        let (mut misread, mut keeps_old_options) = (Vec::new(), false);
+        for (at, (file, findings)) in findings().enumerate().filter(|(_, (_, it))| disputes(it)) {
+            let mut declined = taken.declined_by(file, findings);
+            if let Some(old) = loaded(file).filter(|old| old.option_use == findings.option_use) {
+                keeps_old_options |= old.declined != declined;
+                declined.clone_from(&old.declined);
+            }
+            if declined != findings.declined {
+                misread.push((at, declined));
+            }
+        }
+        (misread, keeps_old_options)
     }
 
     /// `None` if the file has changed, or if a clip of it in the old store is damaged.
@@ -161,12 +202,13 @@ impl Draft<'_> {
         Some(added)
     }
 
-    fn read(&self, file: &SourceFile) -> (Findings, Added) {
+    fn read(&self, file: &SourceFile, declinable: &[SourceOption]) -> (Findings, Added) {
         let mut added = Added::default();
-        let read = reader::read(self.plan, file, &mut |take| match file.is_unfinished {
-            true => Err(Refusal::Stop),
-            false => self.add_clip(file, take, &mut added),
-        });
+        let read =
+            reader::read(self.plan, file, declinable, &mut |take| match file.is_unfinished {
+                true => Err(Refusal::Stop),
+                false => self.add_clip(file, take, &mut added),
+            });
         let has_changed = !file.is_unfinished && self.plan.fingerprint(file) != file.fingerprint;
         match read {
             // It is no motion, as a log is not, so nobody is waiting for it.
@@ -241,12 +283,12 @@ impl Draft<'_> {
     }
 
     /// Puts the clips in source order, and names and weighs them.
-    fn finish(self, files: Vec<Done>) -> Result<Filled> {
+    fn finish(self, files: Vec<Done>, keeps_old_options: bool) -> Result<Filled> {
         let plan = self.plan;
         if let Some(error) = self.failure.get() {
             return Err(store_failure(&plan.folder, error));
         }
-        let findings = into_inner(self.findings).into_vec();
+        let findings = into_inner(self.findings).distinct;
         let (mut outcomes, mut clips) = (Vec::with_capacity(files.len()), Vec::new());
         for (at, (file, (findings, taken))) in plan.files.iter().zip(files).enumerate() {
             let (fingerprint, room) = (file.fingerprint, Vec::with_capacity(taken.len()));
@@ -270,7 +312,8 @@ impl Draft<'_> {
         }
         let with_warnings = |robot: usize| Some((robot, self.robot_looks[robot].get()?.1.clone()));
         let robots = robots.into_iter().filter_map(with_warnings).collect();
-        let provenance = Provenance { digest: plan.digest, outcomes, findings, robots };
+        let provenance =
+            Provenance { digest: plan.digest, outcomes, findings, robots, keeps_old_options };
         Ok(Filled { writer: into_inner(self.writer), records, provenance })
     }
 }

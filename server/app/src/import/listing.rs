@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use motiondeck_formats::{Manifest, ManifestEntry};
+use motiondeck_formats::{Manifest, ManifestEntry, SourceOption};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::codec;
 
@@ -125,7 +125,17 @@ fn share<T: PartialEq>(own: T, usual: &Arc<T>) -> Arc<T> {
 fn dialect(scan: &mut Scan, entry: &ManifestEntry) -> Result<Dialect> {
     let given = &scan.dialect;
     let own_robot = entry.robot.as_ref().map(|path| scan.plan.robots.only(path)).transpose()?;
+    let in_entry = [
+        (SourceOption::Robot, entry.robot.is_some()),
+        (SourceOption::Fps, entry.fps.is_some()),
+        (SourceOption::SourceQuat, entry.source_quat.is_some()),
+        (SourceOption::SourceJointOrder, entry.source_joint_order.is_some()),
+        (SourceOption::Scale, entry.scale.is_some()),
+        (SourceOption::Up, entry.up.is_some()),
+        (SourceOption::Keys, entry.keys.is_some()),
+    ];
     Ok(Dialect {
+        from_entry: in_entry.into_iter().filter_map(|(it, is_in)| is_in.then_some(it)).collect(),
         robots: own_robot.unwrap_or(given.robots.clone()),
         fps: entry.fps.or(given.fps),
         fps_is_replaced: entry.fps.is_some(),

@@ -9,6 +9,7 @@ mod draft;
 mod edit;
 mod listing;
 mod names;
+mod option_use;
 mod outcome;
 mod plan;
 pub mod pool;
@@ -37,7 +38,7 @@ use motiondeck_formats::{Model, companions};
 use motiondeck_shared::clip::Layout;
 
 use self::outcome::Provenance;
-use self::plan::Plan;
+use self::plan::{Dialect, Plan};
 pub use self::profile::{ExtraBody, Profile, Variant};
 pub use self::replay::each_motion;
 use self::report::Report;
@@ -93,6 +94,23 @@ impl Import {
     /// All that the user should hear of.
     pub fn warnings(&self) -> Vec<String> {
         [&self.notes[..], &self.skips].concat()
+    }
+
+    /// Why each option that no file takes is of no use.
+    fn unused_options(&self, options: &OpenOptions) -> Result<Vec<String>> {
+        let Some((plan, provenance)) = &self.making else {
+            let robots = self.robots(options)?;
+            let dialect = Dialect::new(options, robots.len())?;
+            let option_use = option_use::of_deck(&self.dataset, &dialect, &robots);
+            return Ok(option_use::unused([(&dialect, &option_use)].into_iter()));
+        };
+        let files = plan.files.iter().zip(&provenance.outcomes);
+        let files = files.filter(|(_, outcome)| !outcome.clips.is_empty());
+        Ok(option_use::unused(
+            files.map(|(file, outcome)| {
+                (&*file.dialect, &provenance.findings_of(outcome).option_use)
+            }),
+        ))
     }
 
     /// The notes file by file, for sorting out the files that a line of `notes` only counts.
@@ -190,6 +208,15 @@ fn carry_out(
             Import::from_store(*plan, stored, signature, recipe)?
         }
     };
+    // A drop-in class passes its trainer's robot, whatever its files need.
+    if options.profile.is_none() {
+        let unused = import.unused_options(options)?;
+        // An option may be meant for a file that was skipped, or that has since been removed.
+        if let (Occasion::Opening, [], [why, ..]) = (occasion, &import.skipped[..], &unused[..]) {
+            return Err(Error::Format(why.clone()));
+        }
+        import.notes.extend(unused);
+    }
     if (options.velocities, import.dataset.layout()) == (Some(Velocities::File), Layout::Joints) {
         let note = "--velocities file has no effect in the joints layout; add --layout bodies";
         import.notes.push(note.into());

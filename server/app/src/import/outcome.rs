@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use motiondeck_formats::{OptionUse, SourceOption};
 use motiondeck_shared::motion::InvalidMotion;
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +47,17 @@ pub struct Findings {
     pub is_passing: bool,
     /// Whether its clips are those of an earlier version, since this one gave none.
     pub is_kept: bool,
+    pub option_use: OptionUse,
+    /// The options that it disputes and did not obey, since other files take them.
+    pub declined: Vec<SourceOption>,
+}
+
+impl Findings {
+    /// Whether the file was read as this option says.
+    pub fn obeys(&self, option: SourceOption) -> bool {
+        let OptionUse { taken, disputed } = &self.option_use;
+        (taken.contains(&option) || disputed.contains(&option)) && !self.declined.contains(&option)
+    }
 }
 
 /// A clip that a file gave.
@@ -87,27 +99,37 @@ pub struct Provenance {
     pub findings: Vec<Findings>,
     /// For each robot that a clip uses: its index, and the warnings about its meshes.
     pub robots: Vec<(usize, Vec<String>)>,
+    /// Whether a rescan left a file with the options that it had, where an import would not.
+    pub keeps_old_options: bool,
 }
 
 impl Provenance {
     pub fn findings_of(&self, outcome: &Outcome) -> &Findings {
         &self.findings[outcome.findings]
     }
+
+    /// Whether some file that is in both obeyed an option in one, and declined it in the other.
+    pub fn declines_otherwise(&self, other: &Self) -> bool {
+        let declined = |outcome: &Outcome| (outcome.role, &self.findings_of(outcome).declined);
+        let ours: HashMap<_, _> = self.outcomes.iter().map(declined).collect();
+        let mut theirs = other.outcomes.iter();
+        theirs
+            .any(|it| ours.get(&it.role).is_some_and(|own| **own != other.findings_of(it).declined))
+    }
 }
 
 /// Numbers distinct findings as they come.
 #[derive(Default)]
-pub struct FindingsTable(HashMap<Findings, usize>);
+pub struct FindingsTable {
+    indices: HashMap<Findings, usize>,
+    pub distinct: Vec<Findings>,
+}
 
 impl FindingsTable {
     pub fn index(&mut self, findings: Findings) -> usize {
-        let next = self.0.len();
-        *self.0.entry(findings).or_insert(next)
-    }
-
-    pub fn into_vec(self) -> Vec<Findings> {
-        let mut numbered: Vec<_> = self.0.into_iter().collect();
-        numbered.sort_unstable_by_key(|&(_, index)| index);
-        numbered.into_iter().map(|(findings, _)| findings).collect()
+        *self.indices.entry(findings).or_insert_with_key(|findings| {
+            self.distinct.push(findings.clone());
+            self.distinct.len() - 1
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use motiondeck_formats::{JointOrder, Keys, READER_VERSION, ReadOptions, UpAxis};
+use motiondeck_formats::{JointOrder, Keys, READER_VERSION, ReadOptions, SourceOption, UpAxis};
 use motiondeck_shared::clip::ENCODER_VERSION;
 use motiondeck_shared::codec;
 use serde::Serialize;
@@ -16,7 +16,8 @@ use super::outcome::Remark;
 use super::profile::{PROFILE_VERSION, Profile, Variant};
 use super::robots::Robots;
 use super::stamp::Stamp;
-use crate::{Error, QuatOrder};
+use crate::error::{Error, Result};
+use crate::{OpenOptions, QuatOrder};
 
 pub struct Plan {
     /// The same for the same sources and options, whatever the files hold.
@@ -94,9 +95,44 @@ pub struct Dialect {
     pub keys: Option<Keys>,
     pub as_is: bool,
     pub match_joints: bool,
+    /// The options that a manifest's entry gave, in place of the user's.
+    pub from_entry: Vec<SourceOption>,
 }
 
 impl Dialect {
+    /// What the options say of every file. The user's robots are the first `robots` of the plan's.
+    pub fn new(options: &OpenOptions, robots: usize) -> Result<Self> {
+        Ok(Self {
+            robots: 0..robots,
+            fps: options.fps,
+            fps_is_replaced: false,
+            quat: options.source_quat,
+            joint_order: options.source_joint_order.map(crate::JointOrder::of_files),
+            scale: options.scale,
+            up: options.up.map(crate::UpAxis::of_files),
+            keys: options.parsed_keys()?,
+            as_is: options.as_is,
+            match_joints: options.match_joints,
+            from_entry: Vec::new(),
+        })
+    }
+
+    /// An option's value as the user writes it, if it is given. That of `--robot` is empty.
+    pub fn given(&self, option: SourceOption) -> Option<String> {
+        fn word(choice: Option<impl std::fmt::Debug>) -> Option<String> {
+            choice.map(|choice| format!("{choice:?}").to_lowercase())
+        }
+        match option {
+            SourceOption::Robot => (!self.robots.is_empty()).then(String::new),
+            SourceOption::Fps => self.fps.map(|fps| fps.to_string()),
+            SourceOption::SourceQuat => word(self.quat),
+            SourceOption::SourceJointOrder => word(self.joint_order),
+            SourceOption::Scale => self.scale.map(|scale| scale.to_string()),
+            SourceOption::Up => word(self.up),
+            SourceOption::Keys => self.keys.as_ref().map(Keys::to_string),
+        }
+    }
+
     /// Whether one reading of a file serves for both.
     pub fn reads_as(&self, other: &Self) -> bool {
         let fps = if self.fps_is_replaced { other.fps } else { self.fps };
@@ -138,6 +174,7 @@ impl Plan {
             keys: dialect.keys.as_ref(),
             as_is: dialect.as_is,
             match_joints: dialect.match_joints,
+            declinable: &[],
             scratch: Some(&self.folder),
         }
     }

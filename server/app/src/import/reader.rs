@@ -1,18 +1,21 @@
 //! Reading one file, and handing over the clips that its picks ask for, one at a time.
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use motiondeck_cache::{Dataset, deck_file};
-use motiondeck_formats::{FormatError, SourceClip, Summary, read_manifest, read_motions};
+use motiondeck_formats::{
+    FormatError, ReadOptions, SourceClip, SourceOption, Summary, read_manifest, read_motions,
+};
 use motiondeck_shared::channel::ChannelSpec;
 use motiondeck_shared::clip::Clip;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
 
 use super::edit::Edited;
+use super::option_use;
 use super::outcome::{Findings, Remark, Taken};
 use super::plan::{Origin, Plan, SourceFile};
 use super::profile::Skin;
@@ -49,11 +52,17 @@ pub enum Refusal {
 pub type Sink<'a> = &'a mut dyn FnMut(Take) -> Result<(), Refusal>;
 
 /// Gives what there is to say of the file. With `Err`, the clips that `sink` got do not count.
-pub fn read(plan: &Plan, file: &SourceFile, sink: Sink) -> Result<Findings, Findings> {
+/// `declinable` is as for [`ReadOptions`].
+pub fn read(
+    plan: &Plan,
+    file: &SourceFile,
+    declinable: &[SourceOption],
+    sink: Sink,
+) -> Result<Findings, Findings> {
     let mut reader = Reader::new(plan, file, sink);
     let read = catch_unwind(AssertUnwindSafe(|| match deck_file::is_deck(&file.path) {
         true => reader.read_deck(),
-        false => reader.read_motions(),
+        false => reader.read_motions(declinable),
     }));
     let bug = |_| Err(failure("motiondeck failed on it, which is a bug; please report it"));
     read.unwrap_or_else(bug).map(|()| reader.finish())
@@ -77,6 +86,8 @@ struct Reader<'a> {
     /// Remarks on clips, with their keys, which matter only if the file holds several.
     clip_notes: Vec<(String, Remark)>,
     clip_problems: Vec<(String, Remark)>,
+    /// On entries whose `fps` is not the rate that the file was read at.
+    rate_notes: BTreeSet<String>,
     findings: Findings,
     /// If the file is a `.deck`: the meshes of its skeletons, once they are needed.
     skins: HashMap<u32, Result<Skin, Remark>>,
@@ -102,17 +113,23 @@ impl<'a> Reader<'a> {
             first_key,
             clip_notes,
             clip_problems,
+            rate_notes: BTreeSet::new(),
             findings,
             skins,
         }
     }
 
-    fn read_motions(&mut self) -> Result<(), Findings> {
-        let (file, options) = (self.file, self.plan.read_options(&self.file.dialect));
+    fn read_motions(&mut self, declinable: &[SourceOption]) -> Result<(), Findings> {
+        let file = self.file;
+        let options = ReadOptions { declinable, ..self.plan.read_options(&file.dialect) };
         let read = read_motions(&file.path, &options, &mut |key, clip| self.offer(key, clip));
-        let Summary { format, notes, .. } = read.map_err(|error| self.failure_of(&error))?;
+        let Summary { format, notes, option_use } =
+            read.map_err(|error| self.failure_of(&error))?;
         self.findings.format = format.into();
         self.findings.notes.splice(..0, notes.into_iter().map(Remark::new));
+        let disputed = option_use.disputed.iter().copied();
+        self.findings.declined = disputed.filter(|option| declinable.contains(option)).collect();
+        self.findings.option_use = option_use;
         Ok(())
     }
 
@@ -136,7 +153,7 @@ impl<'a> Reader<'a> {
             Err(error) => return self.settle(key, Err(Refusal::Clip(Remark::new(error)))),
         };
         if is_far_above_the_floor(&motion) {
-            let note = "the root never comes within 10 m of the floor; positions must be in metres";
+            let note = "the root never comes within 10 m of the floor; positions must be in metres, or else pass --scale";
             self.findings.notes = vec![Remark::new(note)];
         }
         let soundness = LazyCell::new(|| motion.check(&skeleton).map_err(Remark::from));
@@ -163,6 +180,9 @@ impl<'a> Reader<'a> {
             failure(error.to_string().trim_start_matches(&own_path))
         })?;
         self.findings.format = DECK_FORMAT.into();
+        let dialect = &self.file.dialect;
+        self.findings.option_use =
+            option_use::of_deck(&deck, dialect, self.plan.read_options(dialect).robots);
         deck.source_order()
             .iter()
             .try_for_each(|&id| self.offer_encoded(&deck, id))
@@ -228,6 +248,13 @@ impl<'a> Reader<'a> {
         deck: Option<(&Dataset, u32)>,
     ) -> Result<(), Refusal> {
         let edit = &self.file.picks[taken.pick].edit;
+        if let Some(fps) = edit.fps.filter(|fps| (fps / motion.fps - 1.0).abs() > 1e-4) {
+            let own = (motion.fps * 1e3).round() / 1e3;
+            self.rate_notes.insert(format!(
+                "it has {own} frames a second, and plays at its entry's `fps` of {fps}; `resample` \
+                 changes a rate and keeps the speed"
+            ));
+        }
         let Edited { motion, range, note } = edit.apply(motion, skeleton).map_err(Refusal::Clip)?;
         self.clip_notes.extend(note.map(|note| (taken.key.clone(), note)));
         let (taken, plan) = (Taken { range, ..taken }, self.plan);
@@ -279,6 +306,12 @@ impl<'a> Reader<'a> {
             false => remark,
         };
         findings.notes.extend(self.clip_notes.into_iter().map(placed));
+        // A file that stores no rate was read at that of its first entry.
+        if !findings.option_use.taken.contains(&SourceOption::Fps) {
+            findings.notes.extend(self.rate_notes.iter().map(Remark::new));
+        }
+        let unused = option_use::unused_in_entry(self.file, &findings.option_use);
+        findings.notes.extend(unused.iter().map(Remark::new));
         findings.problems.extend(self.clip_problems.into_iter().map(placed));
 
         let keys = self.file.picks.iter().filter_map(|pick| pick.clip.as_deref());
@@ -314,7 +347,7 @@ mod tests {
         let options = OpenOptions { store: Some("unused".into()), ..OpenOptions::default() };
         let source = Source::open(path.as_ref()).unwrap();
         let plan = scan(vec![source], Layout::Joints, &options).unwrap();
-        let read = read(&plan, &plan.files[0], &mut |take| match take.taken.position {
+        let read = read(&plan, &plan.files[0], &[], &mut |take| match take.taken.position {
             0 => Ok(()),
             _ => panic!("the second clip"),
         });

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use motiondeck_cache::Dataset;
+use motiondeck_formats::SourceOption;
 use motiondeck_shared::codec;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
@@ -33,7 +34,9 @@ pub fn each_motion(
     };
     let mut replay = Replay { dataset, plan, visit: &mut visit, next: 0, early: Spool::default() };
     let mut files = plan.files.iter().zip(&provenance.outcomes);
-    files.try_for_each(|(file, outcome)| replay.read(file, outcome))
+    files.try_for_each(|(file, outcome)| {
+        replay.read(file, outcome, &provenance.findings_of(outcome).declined)
+    })
 }
 
 fn give(dataset: &Dataset, id: u32, motion: &Motion, visit: Visit) -> Result<()> {
@@ -53,13 +56,18 @@ struct Replay<'a> {
 }
 
 impl Replay<'_> {
-    fn read(&mut self, file: &SourceFile, outcome: &Outcome) -> Result<()> {
+    fn read(
+        &mut self,
+        file: &SourceFile,
+        outcome: &Outcome,
+        declined: &[SourceOption],
+    ) -> Result<()> {
         if outcome.clips.is_empty() {
             return Ok(());
         }
         let places = outcome.clips.iter().map(|(it, place)| ((it.pick, it.position), *place));
         let (plan, mut places, mut given) = (self.plan, HashMap::<_, _>::from_iter(places), Ok(()));
-        let read = reader::read(plan, file, &mut |take| {
+        let read = reader::read(plan, file, declined, &mut |take| {
             if let Some(place) = places.remove(&(take.taken.pick, take.taken.position)) {
                 given = match take.content {
                     Content::Motion(motion) => self.take(place, motion),

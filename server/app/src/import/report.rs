@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 const MOST_OF_A_KIND: usize = 3;
 
 /// An assumption or a warning, with its own file.
-#[derive(Serialize)]
+#[derive(Clone, Serialize, serde::Deserialize)]
 pub struct Note {
     pub path: String,
     pub text: String,

@@ -23,7 +23,7 @@ use super::source::{Kind, Source};
 use super::stamp::Inode;
 use super::store::Slot;
 use crate::error::{Error, Result};
-use crate::options::{JointOrder, OpenOptions, UpAxis};
+use crate::options::OpenOptions;
 
 pub fn scan(sources: Vec<Source>, layout: Layout, options: &OpenOptions) -> Result<Plan> {
     let mut scan = Scan::new(&sources, layout, options)?;
@@ -79,18 +79,7 @@ impl Scan {
         let sources = sources.iter().map(|source| absolute(source.path));
         let sources: Vec<_> = sources.collect::<Result<_>>()?;
         let robots = Robots::read(&options.robots)?;
-        let dialect = Dialect {
-            robots: 0..robots.models().len(),
-            fps: options.fps,
-            fps_is_replaced: false,
-            quat: options.source_quat,
-            joint_order: options.source_joint_order.map(JointOrder::of_files),
-            scale: options.scale,
-            up: options.up.map(UpAxis::of_files),
-            keys: options.parsed_keys()?,
-            as_is: options.as_is,
-            match_joints: options.match_joints,
-        };
+        let dialect = Dialect::new(options, robots.models().len())?;
         let edit = Edit::new(options, layout);
         let others = options.robots.iter().chain(&options.root);
         let others: Vec<_> = others.map(absolute).collect::<Result<_>>()?;

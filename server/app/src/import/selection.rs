@@ -5,16 +5,16 @@ use std::fmt::{Display, Write};
 use std::path::{Path, PathBuf};
 
 use motiondeck_cache::ClipRecord;
-use motiondeck_formats::{JointOrder, UpAxis};
+use motiondeck_formats::SourceOption;
 
 use super::Import;
-use super::outcome::Taken;
+use super::outcome::{Findings, Taken};
 use super::plan::{Plan, SourceFile};
+use crate::Layout;
 use crate::error::{Error, Result};
-use crate::{Layout, QuatOrder};
 
-/// A clip's file, what was taken from it, and whether the file holds others.
-type Place<'a> = (&'a SourceFile, &'a Taken, bool);
+/// A clip's file, what was taken from it, and what was found in it.
+type Place<'a> = (&'a SourceFile, &'a Taken, &'a Findings);
 
 impl Import {
     /// `sources` are those that were imported. Paths are absolute, so it can be saved anywhere.
@@ -52,9 +52,9 @@ impl Import {
     fn places(&self) -> HashMap<u32, Place<'_>> {
         let Some((plan, provenance)) = &self.making else { return HashMap::new() };
         let clips = plan.files.iter().zip(&provenance.outcomes).flat_map(|(file, outcome)| {
-            let has_several = provenance.findings_of(outcome).has_several;
+            let findings = provenance.findings_of(outcome);
             let id = |place: &usize| self.dataset.source_order()[*place];
-            outcome.clips.iter().map(move |(taken, place)| (id(place), (file, taken, has_several)))
+            outcome.clips.iter().map(move |(taken, place)| (id(place), (file, taken, findings)))
         });
         clips.collect()
     }
@@ -72,11 +72,11 @@ impl Entry {
         value.into_iter().for_each(|value| self.set(key, value));
     }
 
-    fn describe(&mut self, plan: &Plan, &(file, taken, has_several): &Place) -> Result<()> {
+    fn describe(&mut self, plan: &Plan, &(file, taken, findings): &Place) -> Result<()> {
         let (dialect, edit) = (&file.dialect, &file.picks[taken.pick].edit);
         let robot = taken.robot.map(|robot| &plan.robots.paths()[dialect.robots.start + robot]);
         self.set("file", quoted_path(&file.path)?);
-        self.set_any("clip", has_several.then(|| quoted(&taken.key)));
+        self.set_any("clip", findings.has_several.then(|| quoted(&taken.key)));
         self.set_any("start_s", edit.start_s);
         self.set_any("end_s", edit.end_s);
         self.set_any("robot", robot.map(|path| quoted_path(path)).transpose()?);
@@ -84,32 +84,14 @@ impl Entry {
         self.set_any("fps", edit.fps.or(dialect.fps.and(Some(taken.fps))));
         self.set_any("resample", edit.resample);
         self.set_any("velocities", edit.forgets_velocities.then_some("central"));
-        self.set_any("scale", dialect.scale);
-        self.set_any("keys", dialect.keys.as_ref().map(|keys| quoted(&keys.to_string())));
+        let obeyed = |option| dialect.given(option).filter(|_| findings.obeys(option));
+        self.set_any("scale", obeyed(SourceOption::Scale));
+        self.set_any("source_quat", obeyed(SourceOption::SourceQuat));
+        self.set_any("source_joint_order", obeyed(SourceOption::SourceJointOrder));
+        self.set_any("up", obeyed(SourceOption::Up).as_deref().map(quoted));
+        self.set_any("keys", obeyed(SourceOption::Keys).as_deref().map(quoted));
         self.set_any("as_is", dialect.as_is.then_some(true));
         self.set_any("match_joints", dialect.match_joints.then_some(true));
-        self.set_any(
-            "source_quat",
-            dialect.quat.map(|order| match order {
-                QuatOrder::Xyzw => "xyzw",
-                QuatOrder::Wxyz => "wxyz",
-            }),
-        );
-        self.set_any(
-            "source_joint_order",
-            dialect.joint_order.map(|order| match order {
-                JointOrder::Mjcf => "mjcf",
-                JointOrder::Isaac => "isaac",
-            }),
-        );
-        self.set_any(
-            "up",
-            dialect.up.map(|axis| match axis {
-                UpAxis::X => "\"x\"",
-                UpAxis::Y => "\"y\"",
-                UpAxis::Z => "\"z\"",
-            }),
-        );
         Ok(())
     }
 

@@ -51,7 +51,7 @@ fn fetch(supplier: &Supplier) -> Result<Opened> {
     let Index { listing, skipped, warnings } = supplier.index()?;
     let source = Arc::new(supplier.source(&listing.catalog));
     let dataset = Arc::new(Dataset::from_listing(listing, source)?);
-    Ok(Opened { dataset, skipped: skipped.into(), warnings, basis: None })
+    Ok(Opened { dataset, skipped: skipped.into(), notes: Arc::default(), warnings, basis: None })
 }
 
 /// Whether every id still means what it did, which may not be so once the server has restarted.

@@ -3,29 +3,30 @@
 use motiondeck_shared::query::QuatOrder;
 
 use super::Habit;
-use crate::JointOrder;
-use crate::notes::Notes;
+use crate::error::{Result, bail, quote};
+use crate::motion::Reading;
+use crate::record::Item;
+use crate::{JointOrder, SourceOption};
 
 /// One of two.
 pub trait Order: Copy + PartialEq {
-    const OPTION: &str;
+    const OPTION: SourceOption;
+
+    /// As its option spells it.
+    fn name(self) -> &'static str;
 
     fn other(self) -> Self;
 
     /// The note that this one was assumed.
     fn assumed(self) -> &'static str;
-
-    /// The user's, or else this one with a note.
-    fn unless_given(self, given: Option<Self>, notes: &mut Notes) -> Self {
-        given.unwrap_or_else(|| {
-            notes.add(self.assumed());
-            self
-        })
-    }
 }
 
 impl Order for QuatOrder {
-    const OPTION: &str = "--source-quat";
+    const OPTION: SourceOption = SourceOption::SourceQuat;
+
+    fn name(self) -> &'static str {
+        if self == Self::Xyzw { "xyzw" } else { "wxyz" }
+    }
 
     fn other(self) -> Self {
         if self == Self::Xyzw { Self::Wxyz } else { Self::Xyzw }
@@ -44,7 +45,11 @@ impl Order for QuatOrder {
 }
 
 impl Order for JointOrder {
-    const OPTION: &str = "--source-joint-order";
+    const OPTION: SourceOption = SourceOption::SourceJointOrder;
+
+    fn name(self) -> &'static str {
+        if self == Self::Mjcf { "mjcf" } else { "isaac" }
+    }
 
     fn other(self) -> Self {
         if self == Self::Mjcf { Self::Isaac } else { Self::Mjcf }
@@ -64,41 +69,60 @@ impl Order for JointOrder {
     }
 }
 
+/// The orders that a file may be in.
 pub struct Choice<T> {
     habit: Habit<T>,
     given: Option<T>,
-    both: [T; 2],
+    candidates: Vec<T>,
 }
 
 impl<T: Order> Choice<T> {
-    pub fn new(habit: Habit<T>, given: Option<T>) -> Self {
-        let first = match habit {
-            Habit::Always(order) => order,
-            Habit::Usually(order) | Habit::Perhaps(order) => given.unwrap_or(order),
+    pub fn new(habit: Habit<T>, given: Option<T>, as_is: bool) -> Self {
+        let candidates = match (habit, given) {
+            (Habit::Always(order) | Habit::Stated(order), _) => vec![order],
+            (_, Some(order)) if as_is => vec![order],
+            (_, Some(order)) | (Habit::Usually(order) | Habit::Perhaps(order), None) => {
+                vec![order, order.other()]
+            }
         };
-        Self { habit, given, both: [first, first.other()] }
+        Self { habit, given, candidates }
     }
 
     /// What it may be, the one to fall back on first.
     pub fn candidates(&self) -> &[T] {
-        if matches!(self.habit, Habit::Always(_)) { &self.both[..1] } else { &self.both }
+        &self.candidates
     }
 
-    /// Notes an assumption or an overruled option. Gives the order if nothing bore it out.
-    pub fn report(&self, chosen: Option<T>, is_open: bool, notes: &mut Notes) -> Option<T> {
-        match (self.given, self.habit) {
-            (Some(given), Habit::Always(order)) if given != order => notes.add(&format!(
-                "kept the order that its format always has; {} is for files that cannot tell",
-                T::OPTION
-            )),
-            (_, Habit::Always(_)) => {}
-            (Some(given), _) if chosen != Some(given) => notes.add(&format!(
-                "kept the order that its own names or bodies show; {} is for files that cannot tell",
-                T::OPTION
-            )),
-            (None, Habit::Perhaps(order)) if is_open => notes.add(order.assumed()),
-            _ => {}
+    /// Records what became of the user's option in a file that settles its own order.
+    pub fn report(&self, settled: Option<T>, reading: &mut Reading) {
+        let Some(given) = self.given else { return };
+        reading.took_if(T::OPTION, settled == Some(given));
+        if settled != Some(given) {
+            let source = match self.habit {
+                Habit::Always(_) => "its format always has",
+                Habit::Stated(_) => "it states",
+                _ => "its own names or bodies show",
+            };
+            let flag = T::OPTION.flag();
+            let note =
+                format!("kept the order that {source}; {flag} is for files that cannot tell");
+            reading.notes.add(&note);
         }
-        chosen.filter(|_| is_open)
     }
+}
+
+/// The quaternion order that a record states, under one of its own keys or one of its `meta`.
+pub fn stated_quat(record: Item) -> Result<Option<QuatOrder>> {
+    const KEYS: [&str; 4] =
+        ["root_rot_convention", "quat_convention", "quat_order", "quaternion_order"];
+    let records = [Some(record), record.field("meta"), record.field("metadata")];
+    for (record, key) in records.into_iter().flatten().flat_map(|it| KEYS.map(|key| (it, key))) {
+        let Some(text) = record.field(key).and_then(Item::text) else { continue };
+        return match text.trim().to_lowercase().as_str() {
+            "xyzw" => Ok(Some(QuatOrder::Xyzw)),
+            "wxyz" => Ok(Some(QuatOrder::Wxyz)),
+            _ => bail!("`{key}` is {}; make it `xyzw` or `wxyz`", quote(text)),
+        };
+    }
+    Ok(None)
 }

@@ -10,21 +10,23 @@ use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 use super::choice::Choice;
 use super::evidence::probes;
 use super::{Bodies, Stored, assemble};
-use crate::SourceClip;
 use crate::error::{FormatError, Result};
-use crate::notes::Notes;
+use crate::motion::Reading;
+use crate::{SourceClip, SourceOption, UpAxis};
 
 /// The clip in the file's own order, with every body a child of the first.
 pub fn clip(
     stored: &Stored,
     bodies: &Bodies,
     quat: &Choice<QuatOrder>,
-    notes: &mut Notes,
+    reading: &mut Reading,
 ) -> Result<SourceClip> {
     let skeleton = Arc::new(skeleton(stored, bodies.count)?);
     let in_order = |count| (0..count).map(Some).collect::<Vec<_>>();
     let order = quat_order(stored, bodies, quat.candidates());
-    quat.report(Some(order), false, notes);
+    quat.report(Some(order), reading);
+    reading.took_if(SourceOption::Up, reading.options.up == Some(UpAxis::Z));
+    reading.took_if(SourceOption::Scale, reading.options.scale == Some(1.0));
     let motion = assemble::motion(
         stored,
         &in_order(stored.dof_count()),

@@ -2,46 +2,53 @@
 //!
 //! No format says which robot it is for, and few say in which order they keep joints, bodies or a
 //! quaternion's parts. Names settle that where a file has them, and kinematics where it stores
-//! bodies. What is left is the user's option, or an assumption that is noted.
+//! bodies. What is left is up to the user's options, and then to how plausible each reading is.
 
 mod assemble;
 mod channels;
 mod choice;
+mod decision;
 mod evidence;
 mod flat;
+mod limits;
 mod merged;
 mod names;
 mod order;
+mod plausibility;
 pub mod robots;
 mod rotation_rows;
 mod search;
 mod stored;
 mod velocity;
+mod world;
 
+use glam::Vec3;
 use motiondeck_shared::clip::Layout;
+use motiondeck_shared::query::QuatOrder;
 
 pub use self::channels::channels;
 use self::choice::Choice;
-pub use self::choice::Order;
+pub use self::choice::stated_quat;
+use self::decision::{JointLayout, Unsettled};
+pub use self::limits::check as check_limits;
 pub use self::merged::merged_centres;
 pub use self::rotation_rows::RotationRows;
 use self::search::{Fit, Search};
 pub use self::stored::{Bodies, BodyKind, Habit, Habits, Names, Stored, keeps_velocities};
-use crate::error::{Result, bail};
-use crate::feet::{self, Assumed};
+use crate::error::{Result, bail, quote};
 use crate::motion::Reading;
 use crate::notes::Notes;
-use crate::{JointOrder, SourceClip};
+use crate::{JointOrder, SourceClip, UpAxis};
 
 /// In metres. Files made with the same model agree to a tenth of a millimetre.
 const NOTABLE_MISFIT: f32 = 2e-3;
 
 /// The clip on the robot that fits it best.
 pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
-    let (options, notes) = (reading.options, &mut reading.notes);
+    let options = reading.options;
     let record = options.layout == Layout::Bodies;
-    let quat = &Choice::new(stored.habits.quat, options.quat);
-    let joint_order = &Choice::new(stored.habits.joint_order, options.joint_order);
+    let quat = &Choice::new(stored.habits.quat, options.quat, options.as_is);
+    let joint_order = &Choice::new(stored.habits.joint_order, options.joint_order, options.as_is);
     stored.check()?;
     let robots = if options.as_stored && record { &[] } else { options.robots };
     if let (None, Some(bodies), []) = (&stored.root, &stored.bodies, robots) {
@@ -52,31 +59,119 @@ pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
             );
         }
         if !options.as_stored {
-            notes.add(
+            reading.notes.add(
                 "with no --robot, its bodies and joints keep the file's order and have no tree, \
                  and its velocities are of whichever points the file chose",
             );
         }
-        return flat::clip(stored, bodies, quat, notes);
+        return flat::clip(stored, bodies, quat, reading);
     }
 
-    let fit = Search { stored, options, quat, joint_order }.best()?;
-    let mut motion = assemble::motion(stored, &fit.dofs, &fit.bodies, fit.quat, record);
+    // Bodies in the world show the file's unit: they fit the robot in one and not in another.
+    let shows_unit = stored.bodies.as_ref().is_some_and(|bodies| bodies.kind != BodyKind::Local);
+    let found = Search { stored, options, quat, joint_order }.best();
+    if let Some(scale) = options.scale.filter(|_| shows_unit && stored.known_scale.is_none())
+        && (found.is_err() || options.as_is)
+    {
+        return clip(&stored.scaled(scale), reading);
+    }
+    let fit = found?;
+    let root_body;
+    let (root_pos, root_rot) = match (&stored.root, &stored.bodies) {
+        (Some((pos, rot)), _) => (pos, rot),
+        (None, Some(bodies)) => {
+            root_body = bodies.track(fit.bodies[0].unwrap_or_default(), QuatOrder::Xyzw);
+            (&root_body.pos, &root_body.rot)
+        }
+        (None, None) => bail!("it stores no root; export it again with the root's pose"),
+    };
+    let unsettled = Unsettled {
+        skeleton: fit.skeleton,
+        fps: stored.fps,
+        root_pos,
+        root_offset: Vec3::ZERO,
+        root_rot,
+        dof_pos: &stored.dof_pos.values,
+        quats: &fit.open_quats,
+        layouts: &fit.open_layouts,
+        habits: stored.habits,
+        known_scale: stored.known_scale.or(shows_unit.then_some(1.0)),
+        known_up: None,
+    };
+    let chosen = unsettled.decide(reading)?;
+    let JointLayout { order, places } = &fit.open_layouts[chosen.layout];
+    if fit.open_quats.len() == 1 {
+        quat.report(Some(chosen.quat), reading);
+    }
+    if fit.open_layouts.iter().all(|layout| layout.order == *order) {
+        joint_order.report(*order, reading);
+    }
+
+    let mut motion = assemble::motion(stored, places, &fit.bodies, chosen.quat, record);
     if stored.habits.is_scene {
-        motion.channels.extend(assemble::objects(stored, &fit.dofs, &fit.bodies, fit.quat));
+        motion.channels.extend(assemble::objects(stored, places, &fit.bodies, chosen.quat));
     }
     if !motion.recorded.bodies.is_empty() {
-        let is_isaac = fit.joint_order == Some(JointOrder::Isaac);
-        velocity::move_to_origins(&mut motion, &options.robots[fit.robot], is_isaac, notes);
+        let (robot, is_isaac) = (&options.robots[fit.robot], *order == Some(JointOrder::Isaac));
+        velocity::move_to_origins(&mut motion, robot, is_isaac, &mut reading.notes);
     }
-
-    note_misfit(stored, &fit, notes);
-    let assumed = Assumed {
-        quat: quat.report(Some(fit.quat), fit.quat_is_open, notes),
-        joint_order: joint_order.report(fit.joint_order, fit.joint_order_is_open, notes),
-    };
-    feet::warn(&motion, fit.skeleton, assumed, notes);
+    chosen.world.convert(&mut motion);
+    // Stored bodies have already shown that it is this robot's.
+    if stored.bodies.is_none() {
+        check_limits(&motion, fit.skeleton, reading)?;
+    }
+    note_misfit(stored, &fit, &mut reading.notes);
+    note_unmatched_joints(stored, &fit, &mut reading.notes);
     Ok(SourceClip { skeleton: fit.skeleton.clone(), robot: Some(fit.robot), motion, weight: None })
+}
+
+/// What a reader knows of a clip whose format leaves no order open.
+#[derive(Clone, Copy, Default)]
+pub struct Known {
+    /// The orders that the file is in, if it has quaternions or a list of joint values.
+    pub quat: Option<QuatOrder>,
+    pub joint_order: Option<JointOrder>,
+    /// Metres in one of its units, if it could have no other.
+    pub scale: Option<f64>,
+    /// The axis that points up in the clip as it was read, if it could be no other.
+    pub up: Option<UpAxis>,
+    /// In metres: what the reader added to each root position.
+    pub root_offset: Vec3,
+}
+
+/// Brings such a clip, of at least one frame, to metres and Z up.
+pub fn upright(mut clip: SourceClip, known: Known, reading: &mut Reading) -> Result<SourceClip> {
+    let SourceClip { skeleton, motion, .. } = &clip;
+    let options = reading.options;
+    if let Some(order) = known.quat {
+        Choice::new(Habit::Always(order), options.quat, false).report(known.quat, reading);
+    }
+    if let Some(order) = known.joint_order {
+        let choice = Choice::new(Habit::Usually(order), options.joint_order, false);
+        choice.report(known.joint_order, reading);
+    }
+    let places = (0..skeleton.dof_count()).map(Some).collect();
+    let unsettled = Unsettled {
+        skeleton,
+        fps: motion.fps,
+        root_pos: &motion.root_pos,
+        root_offset: known.root_offset,
+        root_rot: &motion.root_rot,
+        dof_pos: &motion.dof_pos,
+        quats: &[QuatOrder::Xyzw],
+        layouts: &[JointLayout { order: None, places }],
+        habits: Habits {
+            quat: Habit::Always(QuatOrder::Xyzw),
+            joint_order: Habit::Always(JointOrder::Mjcf),
+            balls: false,
+            is_scene: false,
+        },
+        known_scale: known.scale,
+        known_up: known.up,
+    };
+    let world = unsettled.decide(reading)?.world;
+    world.convert(&mut clip.motion);
+    Ok(clip)
 }
 
 fn note_misfit(stored: &Stored, fit: &Fit, notes: &mut Notes) {
@@ -103,7 +198,21 @@ fn note_misfit(stored: &Stored, fit: &Fit, notes: &mut Notes) {
             fit.bodies.len()
         ));
     }
-    if fit.dofs.contains(&None) {
-        notes.add(&format!("it lacks some joints of robot `{robot}`, which stay at zero"));
+}
+
+fn note_unmatched_joints(stored: &Stored, fit: &Fit, notes: &mut Notes) {
+    let Some(names) = &stored.names.dofs else { return };
+    let robot = fit.skeleton.name();
+    let missing = fit.skeleton.dof_names().zip(&fit.dofs).filter(|(_, place)| place.is_none());
+    let missing = Vec::from_iter(missing.map(|(name, _)| quote(name))).join(", ");
+    if !missing.is_empty() {
+        notes.add(&format!(
+            "it lacks some joints of robot `{robot}`, which stay at zero: {missing}"
+        ));
+    }
+    let extra = stored.names.extra_dofs(&fit.dofs, stored.habits.is_scene);
+    let extra = Vec::from_iter(extra.into_iter().map(|place| quote(&names[place]))).join(", ");
+    if !extra.is_empty() {
+        notes.add(&format!("dropped the joints that robot `{robot}` lacks: {extra}"));
     }
 }

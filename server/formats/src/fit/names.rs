@@ -3,8 +3,12 @@
 use motiondeck_shared::skeleton::Skeleton;
 
 use super::Names;
-use crate::error::{FormatError, Result, bail, quote};
+use crate::error::{Result, bail, quote};
 use crate::record::Item;
+
+/// What models call the free joint, which some files list first among their joints.
+const FREE_JOINTS: [&str; 5] =
+    ["root", "root_joint", "floating_base", "floating_base_joint", "freejoint"];
 
 impl Names {
     /// Under any of the keys that producers use.
@@ -33,36 +37,55 @@ impl Names {
         Ok(())
     }
 
-    /// For each of the robot's dofs, its place in the file, if the file names its joints. Only a
-    /// scene may lack some of them, or go on to name others.
+    /// For each of the robot's dofs, its place in the file, if the file names its joints. A scene
+    /// may lack some of them, and go on to name those of objects. With `match_joints`, any file may
+    /// lack some and have others.
     pub fn dof_places(
         &self,
         robot: &Skeleton,
         is_scene: bool,
+        match_joints: bool,
     ) -> Result<Option<Vec<Option<usize>>>> {
         let Some(names) = &self.dofs else { return Ok(None) };
         let places = places(robot.dof_names(), names);
         let found = places.iter().flatten().count();
-        let own = if is_scene && 2 * found > places.len() { found } else { names.len() };
-        if let Some(place) = (0..own).find(|&place| !places.contains(&Some(place))) {
+        let is_alike = 2 * found > places.len().min(names.len());
+        let hint = if is_alike { ", or fit it to this one with --match-joints" } else { "" };
+        let missing = robot.dof_names().zip(&places).find(|(_, place)| place.is_none());
+        let missing = missing.map(|(name, _)| name);
+        for place in self.extra_dofs(&places, is_scene && 2 * found > places.len()) {
             let name = &names[place];
             if names[..place].contains(name) {
                 bail!("it names joint {} twice; give each joint a name of its own", quote(name));
             }
-            return Err(foreign(robot, "joint", name));
+            if !(match_joints && is_alike) {
+                let instead = missing.map(|dof| format!(", but not `{dof}`")).unwrap_or_default();
+                bail!(
+                    "it names joint {}, which robot `{}` lacks{instead}; {FIX}{hint}",
+                    quote(name),
+                    robot.name()
+                );
+            }
         }
-        if !is_scene
-            && let Some((name, _)) =
-                robot.dof_names().zip(&places).find(|(_, place)| place.is_none())
-        {
+        if let Some(name) = missing.filter(|_| !(is_scene || match_joints && is_alike)) {
             bail!(
-                "it names {} joints, but not `{name}` of the {} of robot `{}`; {FIX}",
+                "it names {} joints, but not `{name}` of the {} of robot `{}`; {FIX}{hint}",
                 names.len(),
                 robot.dof_count(),
                 robot.name()
             );
         }
         Ok(Some(places))
+    }
+
+    /// The places of the named joints that are neither the robot's, at `places`, nor its free
+    /// joint, nor those of a scene's objects.
+    pub fn extra_dofs(&self, places: &[Option<usize>], is_scene: bool) -> Vec<usize> {
+        let names = self.dofs.as_deref().unwrap_or_default();
+        let first = usize::from(names.first().is_some_and(|name| FREE_JOINTS.contains(&&**name)));
+        let after_robot = places.iter().flatten().max().map_or(0, |last| last + 1);
+        let end = if is_scene { after_robot } else { names.len() };
+        (first..end).filter(|&place| !places.contains(&Some(place))).collect()
     }
 
     /// Likewise for bodies. Either side may have some that the other lacks, since models of one
@@ -75,7 +98,11 @@ impl Names {
         if 2 * found <= names.len().min(1 + jointed)
             && let Some(place) = (0..names.len()).find(|&place| !places.contains(&Some(place)))
         {
-            return Err(foreign(robot, "body", &names[place]));
+            bail!(
+                "it names body {}, which robot `{}` lacks; {FIX}",
+                quote(&names[place]),
+                robot.name()
+            );
         }
         // A root goes by many names. Kinematics will show whether the first body is it.
         if places[0].is_none() && !names.is_empty() && !places.contains(&Some(0)) {
@@ -90,12 +117,4 @@ pub const FIX: &str = "pass the robot that it was made for with --robot";
 
 fn places<'a>(wanted: impl Iterator<Item = &'a str>, names: &[String]) -> Vec<Option<usize>> {
     wanted.map(|wanted| names.iter().position(|name| name == wanted)).collect()
-}
-
-fn foreign(robot: &Skeleton, what: &str, name: &str) -> FormatError {
-    FormatError::new(format!(
-        "it names {what} {}, which robot `{}` lacks; {FIX}",
-        quote(name),
-        robot.name()
-    ))
 }

@@ -6,10 +6,10 @@ use glam::Vec3;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use super::names::FIX;
-use super::{Names, robots};
-use crate::Model;
+use super::{Names, order, robots};
 use crate::error::{FormatError, Result, bail};
 use crate::record::Floats;
+use crate::{JointOrder, Model};
 
 /// In radians. Well above the rounding of float32, and below what the eye can see.
 const TOLERANCE: f32 = 1e-3;
@@ -27,6 +27,8 @@ pub struct RotationRows<'a> {
 pub struct RowFit<'a> {
     pub robot: usize,
     pub skeleton: &'a Arc<Skeleton>,
+    /// Of its rows and columns. `None` if it names its joints.
+    pub joint_order: Option<JointOrder>,
     /// From the rows.
     pub dof_pos: Vec<f32>,
     /// Whether the other copy says the same.
@@ -54,20 +56,37 @@ impl RotationRows<'_> {
         Ok(fits.swap_remove(0))
     }
 
-    /// Tries a row for each hinge, then for each ball, then for each body, fixed ones too.
+    /// Takes the joints by name, or else in the first order in which the rows lie along their axes.
     fn on_robot<'a>(&self, robot: usize, model: &'a Model) -> Result<RowFit<'a>> {
-        let named_bodies = self.names.body_places(&model.skeleton)?;
-        let columns = match self.names.dof_places(&model.skeleton, false)? {
-            Some(places) => places.into_iter().flatten().collect(),
-            None => Vec::from_iter(0..self.dofs.shape[1]),
+        let layouts = match self.names.dof_places(&model.skeleton, false, false)? {
+            Some(places) => vec![(None, places.into_iter().flatten().collect())],
+            None => order::dof_layouts(&model.skeleton, &[JointOrder::Mjcf, JointOrder::Isaac])
+                .into_iter()
+                .map(|(order, columns)| (Some(order), columns))
+                .collect::<Vec<_>>(),
         };
-        let attempt = |skeleton, rows: Vec<usize>| self.extract(robot, skeleton, &rows, &columns);
-        let mut best = attempt(&model.skeleton, rows_by_joint(&model.skeleton, &columns));
+        let mut fits = layouts.into_iter().map(|(joint_order, columns)| {
+            Ok(RowFit { joint_order, ..self.with_columns(robot, model, &columns)? })
+        });
+        let first: Result<RowFit> = fits.next().expect("a robot has at least one layout");
+        first.or_else(|refusal| fits.find(Result::is_ok).unwrap_or(Err(refusal)))
+    }
+
+    /// Tries a row for each hinge, then for each ball, then for each body, fixed ones too.
+    fn with_columns<'a>(
+        &self,
+        robot: usize,
+        model: &'a Model,
+        columns: &[usize],
+    ) -> Result<RowFit<'a>> {
+        let named_bodies = self.names.body_places(&model.skeleton)?;
+        let attempt = |skeleton, rows: Vec<usize>| self.extract(robot, skeleton, &rows, columns);
+        let mut best = attempt(&model.skeleton, rows_by_joint(&model.skeleton, columns));
         if best.as_ref().is_ok_and(|fit| fit.agrees) {
             return best;
         }
         let balls = &model.with_balls;
-        for rows in [rows_by_joint(balls, &columns), rows_by_body(balls, named_bodies.as_deref())] {
+        for rows in [rows_by_joint(balls, columns), rows_by_body(balls, named_bodies.as_deref())] {
             match attempt(balls, rows) {
                 Ok(fit) if fit.agrees => return Ok(fit),
                 Ok(fit) if best.is_err() => best = Ok(fit),
@@ -109,7 +128,7 @@ impl RotationRows<'_> {
                 dof_pos.push(value);
             }
         }
-        Ok(RowFit { robot, skeleton, dof_pos, agrees })
+        Ok(RowFit { robot, skeleton, joint_order: None, dof_pos, agrees })
     }
 }
 

@@ -6,9 +6,10 @@ use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::skeleton::Skeleton;
 
 use super::choice::Choice;
+use super::decision::JointLayout;
 use super::evidence::{Misfit, Poses, nearest};
 use super::names::FIX;
-use super::{Bodies, BodyKind, Stored, order, robots};
+use super::{Bodies, BodyKind, Habit, Stored, order, robots};
 use crate::error::{Result, bail};
 use crate::{JointOrder, ReadOptions};
 
@@ -31,10 +32,10 @@ pub struct Fit<'a> {
     /// Whether those were found by where they are.
     pub by_position: bool,
     pub misfit: Misfit,
-    /// Whether the file would do as well with the other quaternion order.
-    pub quat_is_open: bool,
-    /// Likewise for the joint order.
-    pub joint_order_is_open: bool,
+    /// The quaternion orders that its bodies leave open, with `quat` first.
+    pub open_quats: Vec<QuatOrder>,
+    /// Likewise for the orders of its joints.
+    pub open_layouts: Vec<JointLayout>,
 }
 
 pub struct Search<'a> {
@@ -60,6 +61,8 @@ impl<'a> Search<'a> {
         };
         let mut fits = robots::that_fit(eligible, |robot| self.on_robot(robot))?;
         if stored.bodies.is_none() {
+            let fewest = fits.iter().map(|fit| self.unmatched(fit)).min();
+            fits.retain(|fit| Some(self.unmatched(fit)) == fewest);
             let robot =
                 robots::only(models, &fits.iter().map(|fit| fit.robot).collect::<Vec<_>>())?;
             fits.retain(|fit| fit.robot == robot);
@@ -99,7 +102,7 @@ impl<'a> Search<'a> {
         let Some(fit) = likeliest else { bail!("its joint values are too large to be angles") };
         let Misfit { worst_body, worst_distance, telling, .. } = fit.misfit;
         let (body, distance) = if fit.by_position { (worst_body, worst_distance) } else { telling };
-        if distance > MAX_MISFIT * reach.max(0.1) {
+        if distance > MAX_MISFIT * reach.max(0.1) && !self.options.as_is {
             bail!(
                 "its bodies are not where its joints put those of robot `{}`, in MJCF or Isaac \
                  order (`{}` is {:.0} cm off); {FIX}",
@@ -108,11 +111,18 @@ impl<'a> Search<'a> {
                 100.0 * distance.min(1e6)
             );
         }
-        Ok(Fit {
-            quat_is_open: fits.iter().any(|other| other.quat != fit.quat),
-            joint_order_is_open: fits.iter().any(|other| other.joint_order != fit.joint_order),
-            ..fit.clone()
-        })
+        let mut open = fit.clone();
+        let rivals = fits.iter().filter(|other| Arc::ptr_eq(other.skeleton, fit.skeleton));
+        for rival in [fit].into_iter().chain(rivals) {
+            let layout = JointLayout { order: rival.joint_order, places: rival.dofs.clone() };
+            if !open.open_layouts.contains(&layout) {
+                open.open_layouts.push(layout);
+            }
+            if !open.open_quats.contains(&rival.quat) {
+                open.open_quats.push(rival.quat);
+            }
+        }
+        Ok(open)
     }
 
     /// Every reading, the likeliest first, and how far the robot reaches in them.
@@ -133,13 +143,14 @@ impl<'a> Search<'a> {
         let (mut fits, mut reach) = (Vec::new(), 0.0f32);
         for skeleton in skeletons {
             for (joint_order, dofs) in &dof_layouts {
-                let walked = Poses::walked(stored, skeleton, dofs);
-                reach = reach.max(walked.reach());
+                let walked = stored.bodies.is_some().then(|| Poses::walked(stored, skeleton, dofs));
+                reach = walked.iter().map(Poses::reach).fold(reach, f32::max);
                 for (quat, seen) in &seen {
+                    let seen = walked.as_ref().zip(seen.as_ref());
                     let layouts = match seen {
                         None => vec![Vec::new()],
-                        Some(seen) if body_layouts.is_empty() => {
-                            vec![nearest(skeleton, &walked, seen)]
+                        Some((walked, seen)) if body_layouts.is_empty() => {
+                            vec![nearest(skeleton, walked, seen)]
                         }
                         Some(_) => body_layouts.clone(),
                     };
@@ -151,13 +162,14 @@ impl<'a> Search<'a> {
                             joint_order: *joint_order,
                             dofs: dofs.clone(),
                             misfit: seen
-                                .as_ref()
-                                .map(|seen| Misfit::measure(skeleton, &walked, seen, &bodies))
+                                .map(|(walked, seen)| {
+                                    Misfit::measure(skeleton, walked, seen, &bodies)
+                                })
                                 .unwrap_or_default(),
                             bodies,
                             by_position: seen.is_some() && body_layouts.is_empty(),
-                            quat_is_open: false,
-                            joint_order_is_open: false,
+                            open_quats: Vec::new(),
+                            open_layouts: Vec::new(),
                         }
                     }));
                 }
@@ -170,10 +182,12 @@ impl<'a> Search<'a> {
         let mut layouts = order::dof_layouts(robot, self.joint_order.candidates())
             .into_iter()
             .map(|(order, places)| (Some(order), places.into_iter().map(Some).collect()));
-        Ok(match self.stored.names.dof_places(robot, self.stored.habits.is_scene)? {
+        let Stored { names, habits, .. } = self.stored;
+        Ok(match names.dof_places(robot, habits.is_scene, self.options.match_joints)? {
             Some(named) => {
                 vec![layouts.find(|(_, places)| *places == named).unwrap_or((None, named))]
             }
+            None if matches!(habits.joint_order, Habit::Always(_)) => layouts.take(1).collect(),
             None => layouts.collect(),
         })
     }

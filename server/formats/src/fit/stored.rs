@@ -16,11 +16,14 @@ use crate::record::Floats;
 const MAX_STORED_BODIES: usize = 2 * MAX_BODIES;
 
 /// One clip. Its quaternions are the file's four numbers, whatever their order.
+#[derive(Clone)]
 pub struct Stored {
     pub fps: f64,
     pub looping: bool,
     /// Positions and rotations, if the file keeps them apart from its bodies.
     pub root: Option<(Vec<Vec3>, Vec<Quat>)>,
+    /// Metres in one of the file's units, if its format fixes that and the reader has applied it.
+    pub known_scale: Option<f64>,
     /// Frames by joints.
     pub dof_pos: Floats,
     /// Shaped as `dof_pos` is.
@@ -41,6 +44,7 @@ impl Stored {
             fps,
             looping: false,
             root: None,
+            known_scale: None,
             dof_pos,
             dof_vel: None,
             bodies: None,
@@ -57,6 +61,20 @@ impl Stored {
 
     pub fn dof_count(&self) -> usize {
         self.dof_pos.shape[1]
+    }
+
+    /// With its lengths and linear velocities multiplied by `scale`.
+    pub(super) fn scaled(&self, scale: f64) -> Self {
+        let mut scaled = Self { known_scale: Some(scale), ..self.clone() };
+        let root = scaled.root.iter_mut().flat_map(|(pos, _)| pos);
+        let bodies = scaled.bodies.iter_mut().flat_map(|it| it.pos.iter_mut().chain(&mut it.vel));
+        root.chain(bodies).for_each(|vector| *vector *= scale as f32);
+        for channel in &mut scaled.channels {
+            if ["object_pos", "object_vel"].contains(&channel.spec.name.as_str()) {
+                channel.values.iter_mut().for_each(|value| *value *= scale as f32);
+            }
+        }
+        scaled
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -84,7 +102,9 @@ pub struct Habits {
 pub enum Habit<T> {
     /// Its producers all use this one.
     Always(T),
-    /// It is defined to be this one, but the file's bodies or an option may say otherwise.
+    /// The file says that it is this one. That holds, with a note if its motion disagrees.
+    Stated(T),
+    /// It is defined to be this one, but the file's bodies or motion, or an option, may say otherwise.
     Usually(T),
     /// Both are common, so to fall back on this one is an assumption.
     Perhaps(T),
@@ -98,7 +118,7 @@ pub struct Names {
 }
 
 /// Stored bodies, frame after frame. Each list but `pos` may be empty.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Bodies {
     pub count: usize,
     pub kind: BodyKind,

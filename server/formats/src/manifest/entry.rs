@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use motiondeck_shared::clip::Layout;
-use motiondeck_shared::motion::FPS_RANGE;
+use motiondeck_shared::motion::GIVEN_FPS_RANGE;
 use motiondeck_shared::query::QuatOrder;
 
 use super::syntax::{ENTRY_KEYS, SubMotion, WrittenKeys, WrittenMotion};
@@ -159,8 +159,7 @@ fn keys(written: &WrittenKeys) -> Result<Arc<Keys>> {
 
 fn rate(key: &str, value: Option<f64>) -> Result<Option<f64>> {
     match value {
-        // Below 1 is far likelier to be the time between frames.
-        Some(fps) if !(1.0..=*FPS_RANGE.end()).contains(&fps) => {
+        Some(fps) if !GIVEN_FPS_RANGE.contains(&fps) => {
             bail!("`{key}` is {fps}; give frames a second, such as 30 or 29.97")
         }
         _ => Ok(value),

@@ -3,16 +3,14 @@
 //! PHC and OMOMO gather such clips in a dict from name to clip.
 
 use std::cell::OnceCell;
-use std::f32::consts::FRAC_PI_2;
 
-use glam::{Quat, Vec3};
 use motiondeck_shared::rotation::exp;
 
 use super::human::smpl::{Figure, Pose, joints};
 use super::{Reading, SourceClip, named_clips};
-use crate::UpAxis;
 use crate::container::Contents;
 use crate::error::{FormatError, Result, bail};
+use crate::fit::{self, Known};
 use crate::notes::Notes;
 use crate::record::Item;
 
@@ -65,27 +63,10 @@ fn read_clip(file: Item, figures: &[Figure], reading: &mut Reading) -> Result<So
     if pelvis.distance(PELVIS.into()) > 0.2 {
         pelvis = if stored.contains(&joints::JAW.start) { PELVIS_X } else { PELVIS }.into();
     }
-    let world = world_turn(&trans, &parts[0], reading);
-    let frame = |(frame, &at): (usize, &Vec3)| (world * (at + pelvis), pose(&parts, frame, world));
-    let frames = trans.iter().enumerate().map(frame);
-    Ok(figure.play(frames, fps, reading))
-}
-
-/// AMASS has Z up, but estimates from video often keep SMPL's Y. Only a body that is along Y
-/// throughout leaves that in doubt, so `--up` for a folder's BVH files spares the rest.
-fn world_turn(trans: &[Vec3], root: &Part, reading: &mut Reading) -> Quat {
-    let along_y = root.values.chunks_exact(root.width).filter(|row| (exp(row) * Vec3::Y).y > 0.7);
-    let lies_down = trans.iter().all(|at| (0.0..0.4).contains(&at.z));
-    let is_in_doubt = along_y.count() * 10 >= trans.len() * 9;
-    match reading.options.up {
-        Some(UpAxis::Y) if is_in_doubt => return Quat::from_rotation_x(FRAC_PI_2),
-        None if is_in_doubt && !lies_down => reading.notes.add(
-            "the body stands along Y, but Z is up in AMASS and was assumed; if this file has Y \
-             up, pass --up y",
-        ),
-        _ => {}
-    }
-    Quat::IDENTITY
+    let frames = trans.iter().enumerate().map(|(frame, &at)| (at + pelvis, pose(&parts, frame)));
+    // AMASS has Z up, but estimates from video often keep SMPL's Y.
+    let clip = figure.play(frames, fps, reading);
+    fit::upright(clip, Known { root_offset: pelvis, ..Known::default() }, reading)
 }
 
 fn has_any(file: Item, keys: &[&str]) -> bool {
@@ -174,12 +155,12 @@ fn split_parts(file: Item, frames: usize) -> Result<Vec<Part>> {
     Ok(parts)
 }
 
-fn pose(parts: &[Part], frame: usize, world: Quat) -> Pose {
+fn pose(parts: &[Part], frame: usize) -> Pose {
     let mut pose: Pose = [None; _];
     for Part { joints: stored, width, values } in parts {
         for (&joint, vector) in stored.iter().zip(values[frame * width..].chunks_exact(3)) {
             let parent = joints::parent(joint).and_then(|parent| pose[parent]);
-            pose[joint] = Some(parent.unwrap_or(world) * exp(vector));
+            pose[joint] = Some(parent.unwrap_or_default() * exp(vector));
         }
     }
     pose

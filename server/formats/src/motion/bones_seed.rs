@@ -1,16 +1,23 @@
 //! BONES-SEED's own CSV: named columns in centimetres and degrees, with the root as Euler angles.
 
 use glam::{DQuat, DVec3, EulerRot};
-use motiondeck_shared::motion::Motion;
+use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::skeleton::Joint;
 
-use super::{Reading, SourceClip};
+use super::Reading;
 use crate::container::Contents;
 use crate::error::{Result, bail};
-use crate::fit::robots;
-use crate::stray;
-use crate::table::{JointColumns, Table};
+use crate::fit::{self, Habit, Habits, Names, Stored};
+use crate::record::Floats;
+use crate::table::{Table, joint_names, only_number};
+use crate::{JointOrder, stray};
 
+const HABITS: Habits = Habits {
+    quat: Habit::Always(QuatOrder::Xyzw),
+    joint_order: Habit::Usually(JointOrder::Mjcf),
+    balls: false,
+    is_scene: false,
+};
 const ROOT: [&str; 6] = [
     "root_translateX",
     "root_translateY",
@@ -39,31 +46,39 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let root = root_columns(&table)?;
     let joints: Vec<usize> = (0..table.columns).filter(|column| !root.contains(column)).collect();
     let names: Vec<String> = joints.iter().map(|&column| table.header[column].clone()).collect();
-    let evidence = format!("its header names {} joints", names.len());
-    let fitting = robots::with_dofs(options.robots, names.len(), &evidence)?;
-    let Some(JointColumns { robot, places }) =
-        JointColumns::by_name(&names, options.robots, &fitting)?
-    else {
-        bail!("its header does not name its joints; name each column `JOINT_dof`");
+    let names = match joint_names(&names, options.robots) {
+        Some(names) => names,
+        None if only_number(&names) && !options.robots.is_empty() => {
+            bail!("its header does not name its joints; name each column `JOINT_dof`")
+        }
+        None => names,
     };
-    let skeleton = options.robots[robot].skeleton.clone();
-    let units = skeleton.joints().flat_map(|joint| {
-        let is_length = matches!(joint, Joint::Slide { .. });
-        joint.dofs().iter().map(move |_| if is_length { CENTIMETRE } else { 1f64.to_radians() })
-    });
-    let dofs: Vec<(usize, f64)> = places.iter().map(|&place| joints[place]).zip(units).collect();
+    let unit = |name: &String| {
+        let mut joints = options.robots.iter().flat_map(|robot| robot.skeleton.joints());
+        let is_length =
+            joints.any(|it| matches!(it, Joint::Slide { dof, .. } if dof.name == *name));
+        if is_length { CENTIMETRE } else { 1f64.to_radians() }
+    };
+    let dofs: Vec<(usize, f64)> = joints.iter().copied().zip(names.iter().map(unit)).collect();
 
-    let fps = pace.fps_or_usual(options.fps, ("BONES-SEED", FPS), notes);
-    let mut motion = Motion { fps, ..Motion::default() };
+    let (mut root_pos, mut root_rot, mut values) = (Vec::new(), Vec::new(), Vec::new());
     for row in table.rows() {
         let [x, y, z, roll, pitch, yaw] = root.map(|column| row[column]);
         let [roll, pitch, yaw] = [roll, pitch, yaw].map(f64::to_radians);
-        motion.root_pos.push((DVec3::new(x, y, z) * CENTIMETRE).as_vec3());
+        root_pos.push((DVec3::new(x, y, z) * CENTIMETRE).as_vec3());
         // About the world's X, then Y, then Z.
-        motion.root_rot.push(DQuat::from_euler(EulerRot::ZYX, yaw, pitch, roll).as_quat());
-        motion.dof_pos.extend(dofs.iter().map(|&(column, unit)| (row[column] * unit) as f32));
+        root_rot.push(DQuat::from_euler(EulerRot::ZYX, yaw, pitch, roll).as_quat());
+        values.extend(dofs.iter().map(|&(column, unit)| (row[column] * unit) as f32));
     }
-    reading.emit_only(SourceClip { skeleton, robot: Some(robot), motion, weight: None })
+    let dof_pos = Floats { shape: vec![table.row_count(), dofs.len()], values };
+    let stored = Stored {
+        root: Some((root_pos, root_rot)),
+        known_scale: Some(CENTIMETRE),
+        names: Names { dofs: Some(names), bodies: None },
+        ..Stored::new(pace.fps_or_usual("BONES-SEED", FPS, reading)?, dof_pos, HABITS)
+    };
+    let clip = fit::clip(&stored, reading)?;
+    reading.emit_only(clip)
 }
 
 fn has_header(text: &str) -> bool {

@@ -1,18 +1,14 @@
 //! CSV: a row a frame of root position, root quaternion and dofs.
 
 use glam::{DQuat, DVec3};
-use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::QuatOrder;
-use motiondeck_shared::skeleton::{Joint, Skeleton};
 
-use super::{Reading, SourceClip};
-use crate::axes::rotation;
+use super::Reading;
 use crate::container::Contents;
-use crate::error::{FormatError, Result, bail};
-use crate::feet::{self, Assumed};
-use crate::fit::{Order, robots};
-use crate::notes::Notes;
-use crate::table::{JointColumns, Pace, Table};
+use crate::error::{FormatError, Result, bail, quote};
+use crate::fit::{self, Habit, Habits, Names, Stored, robots};
+use crate::record::Floats;
+use crate::table::{Table, joint_names, only_number};
 use crate::{JointOrder, Model, ReadOptions, stray};
 
 const ROOT_COLUMNS: usize = 7;
@@ -27,49 +23,44 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let pace = table.take_named_index();
     table.take_unnamed_index(unnamed_index_columns(&table, options.robots));
     notes.append(std::mem::take(&mut table.notes));
-    let mut written = named_quat_order(&table.header);
-    if let Some(root) = named_root(&table.header) {
-        written = Some(if root[6] < root[3] { QuatOrder::Wxyz } else { QuatOrder::Xyzw });
+    let mut stated = named_quat_order(&table.header);
+    if let Some(mut root) = named_root(&table.header) {
+        stated = Some(if root[6] < root[3] { QuatOrder::Wxyz } else { QuatOrder::Xyzw });
+        // The quaternion keeps the file's order, which the options and notes speak of.
+        root[3..].rotate_right(usize::from(stated == Some(QuatOrder::Wxyz)));
         table.move_to_front(&root);
     }
 
-    if options.robots.is_empty() && options.fps.is_none() && !pace.is_timed() {
+    if options.fps.is_none() && !pace.is_timed() && options.robots.is_empty() {
         bail!(
             "a CSV stores neither its robot nor its frame rate; pass the MJCF or URDF model with \
              --robot and the rate with --fps, as in --fps 30"
         );
     }
-    let mut assumed = Assumed::default();
-    let quat = named_quat_order(&table.header)
-        .unwrap_or_else(|| *assumed.quat.insert(QuatOrder::Xyzw.unless_given(options.quat, notes)));
-    if options.quat.zip(written).is_some_and(|(given, written)| given != written) {
-        notes.add(
-            "kept the order that its header names; --source-quat is for files that cannot tell",
-        );
+    let names = Names { dofs: dof_names(&table, options)?, bodies: None };
+    if options.fps.is_none() && !pace.is_timed() {
+        bail!("a CSV does not store its frame rate; pass it with --fps, as in --fps 30");
     }
-    let JointColumns { robot, places } = joint_columns(&table, options, &mut assumed, notes)?;
-
-    let mut motion = Motion { fps: fps(pace, options, notes)?, ..Motion::default() };
-    for row in table.rows() {
-        motion.root_pos.push(DVec3::from_slice(row).as_vec3());
-        motion.root_rot.push(rotation(DQuat::from_slice(&row[3..]).as_quat(), quat));
-        motion.dof_pos.extend(places.iter().map(|place| row[ROOT_COLUMNS + place] as f32));
-    }
-    let skeleton = options.robots[robot].skeleton.clone();
-    if looks_like_degrees(&motion, &skeleton) {
-        notes.add(
-            "its joints go turns past their limits; if they are in degrees, make them radians",
-        );
-    }
-    if written.is_some_and(|written| is_mislabelled(&motion, &skeleton, written, assumed)) {
-        notes.add(
-            "its header probably names the quaternion's columns in the wrong order: the feet keep \
-             to the floor far better with w at the other end, so correct the header",
-        );
-    } else {
-        feet::warn(&motion, &skeleton, assumed, notes);
-    }
-    reading.emit_only(SourceClip { skeleton, robot: Some(robot), motion, weight: None })
+    let habits = Habits {
+        quat: stated.map_or(Habit::Perhaps(QuatOrder::Xyzw), Habit::Stated),
+        joint_order: Habit::Perhaps(JointOrder::Mjcf),
+        balls: false,
+        is_scene: false,
+    };
+    let root =
+        |row: &[f64]| (DVec3::from_slice(row).as_vec3(), DQuat::from_slice(&row[3..]).as_quat());
+    let dof_pos = Floats {
+        shape: vec![table.row_count(), table.columns - ROOT_COLUMNS],
+        values: table.rows().flat_map(|row| &row[ROOT_COLUMNS..]).map(|&it| it as f32).collect(),
+    };
+    let stored = Stored {
+        root: Some(table.rows().map(root).unzip()),
+        names,
+        ..Stored::new(pace.fps(reading)?, dof_pos, habits)
+    };
+    drop(table);
+    let clip = fit::clip(&stored, reading)?;
+    reading.emit_only(clip)
 }
 
 /// A root may well advance in every frame, so the quaternion must be that many columns late too.
@@ -123,66 +114,34 @@ fn named_quat_order(header: &[String]) -> Option<QuatOrder> {
     }
 }
 
-/// A header is often typed from memory, above numbers that something else wrote.
-fn is_mislabelled(
-    motion: &Motion,
-    skeleton: &Skeleton,
-    named: QuatOrder,
-    assumed: Assumed,
-) -> bool {
-    let doubted = Assumed { quat: Some(named), ..assumed };
-    feet::better_orders(motion, skeleton, doubted).is_some_and(|better| better.quat.is_some())
-}
-
-/// By name if the header names the robot's joints, and else by position.
-fn joint_columns(
-    table: &Table,
-    options: &ReadOptions,
-    assumed: &mut Assumed,
-    notes: &mut Notes,
-) -> Result<JointColumns> {
+/// The joints that the header names, or `None` if the columns go by position.
+fn dof_names(table: &Table, options: &ReadOptions) -> Result<Option<Vec<String>>> {
     let (columns, robots) = (table.columns, options.robots);
     let Some(dofs) = columns.checked_sub(ROOT_COLUMNS) else {
         bail!("it has {columns} columns besides its index, and the root alone needs 7");
     };
+    let header = table.header.get(ROOT_COLUMNS..).unwrap_or_default();
+    if let Some(names) = joint_names(header, robots).filter(|names| !names.is_empty()) {
+        return Ok(Some(names));
+    }
     let evidence = format!("it has {columns} columns, which is 7 for the root and {dofs} dofs");
     let fitting = robots::with_dofs(robots, dofs, &evidence).map_err(|error| {
         FormatError::new(format!(
             "{error}, or keep only the columns of the root's position and quaternion and the joints"
         ))
     })?;
-    if let Some(names) = table.header.get(ROOT_COLUMNS..) {
-        let is_named = |&robot: &usize| JointColumns::name_any(names, &robots[robot].skeleton);
-        match JointColumns::by_name(names, robots, &fitting) {
-            Ok(Some(columns)) => return Ok(columns),
-            Err(error) if fitting.iter().any(is_named) => return Err(error),
-            // The names may be this robot's in someone's own words.
-            Err(error) if options.joint_order.is_none() => {
-                bail!("{error}, or pass --source-joint-order to take the columns by position")
-            }
-            _ => {}
-        }
+    // The names may be this robot's in someone's own words.
+    let robot = &robots[fitting[0]].skeleton;
+    if let Some(dof) = robot.dof_names().next()
+        && !only_number(header)
+        && options.joint_order.is_none()
+    {
+        bail!(
+            "its header names joints, but not {} of robot `{}`; pass the robot that it was made \
+             for with --robot, or pass --source-joint-order to take the columns by position",
+            quote(dof),
+            robot.name()
+        );
     }
-    let robot = robots::only(robots, &fitting)?;
-    let order = JointOrder::Mjcf.unless_given(options.joint_order, notes);
-    assumed.joint_order = Some(order);
-    Ok(JointColumns { robot, places: robots::dof_places(&robots[robot].skeleton, order) })
-}
-
-fn fps(pace: Pace, options: &ReadOptions, notes: &mut Notes) -> Result<f64> {
-    match pace.fps(options.fps, notes) {
-        Some(fps) => Ok(fps),
-        None => bail!("a CSV does not store its frame rate; pass it with --fps, as in --fps 30"),
-    }
-}
-
-/// Whether a hinge that cannot make one turn makes two.
-fn looks_like_degrees(motion: &Motion, skeleton: &Skeleton) -> bool {
-    use std::f32::consts::TAU;
-    skeleton.indexed_joints().any(|(at, joint)| {
-        let Joint::Hinge { dof, .. } = joint else { return false };
-        let mut values = motion.dof_pos.iter().skip(at).step_by(skeleton.dof_count());
-        dof.range.is_some_and(|[low, high]| -TAU <= low && high <= TAU)
-            && values.any(|value| value.abs() > 2.0 * TAU)
-    })
+    Ok(None)
 }

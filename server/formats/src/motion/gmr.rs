@@ -40,6 +40,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         }
         _ => (Habit::Perhaps(QuatOrder::Xyzw), Habit::Perhaps(JointOrder::Mjcf)),
     };
+    let quat = fit::stated_quat(file)?.map_or(quat, Habit::Stated);
     let habits = Habits { quat, joint_order, balls: false, is_scene: false };
     let stored = Stored {
         looping: file.scalar("loop_mode")? == Some(1.0),

@@ -11,7 +11,7 @@ use motiondeck_shared::rotation::exp;
 use super::{Reading, SourceClip, named_clips};
 use crate::container::Contents;
 use crate::error::{Result, bail};
-use crate::fit::{self, Names, RotationRows};
+use crate::fit::{self, Known, Names, RotationRows};
 use crate::options::POSE_AA;
 use crate::record::Item;
 
@@ -57,7 +57,11 @@ fn read_clip(clip: Item, reading: &mut Reading) -> Result<SourceClip> {
     if reading.options.for_phc {
         motion.channels.push(Channel::new(POSE_AA, &pose.shape[1..], Blend::Linear, pose.values));
     }
-    Ok(SourceClip { skeleton: fit.skeleton.clone(), robot: Some(fit.robot), motion, weight: None })
+    fit::check_limits(&motion, fit.skeleton, reading)?;
+    let skeleton = fit.skeleton.clone();
+    let clip = SourceClip { skeleton, robot: Some(fit.robot), motion, weight: None };
+    let quat = Some(QuatOrder::Xyzw);
+    fit::upright(clip, Known { quat, joint_order: fit.joint_order, ..Known::default() }, reading)
 }
 
 fn same_rotations(clip: Item, rotations: &[Quat]) -> bool {

@@ -10,7 +10,7 @@ use super::human::smpl::{Figure, Pose, UPRIGHT, joints};
 use super::{Reading, SourceClip, named_clips};
 use crate::container::Contents;
 use crate::error::{Result, bail};
-use crate::fit;
+use crate::fit::{self, Known};
 use crate::options::POSE_AA;
 use crate::record::Item;
 
@@ -60,7 +60,7 @@ fn read_clip(clip: Item, figures: &[Figure], reading: &mut Reading) -> Result<So
         let wanted = [("pose_aa", POSE_AA, Blend::Hold)];
         played.motion.channels = fit::channels(clip, &wanted, frames, &mut reading.notes);
     }
-    Ok(played)
+    fit::upright(played, Known { quat: Some(QuatOrder::Xyzw), ..Known::default() }, reading)
 }
 
 /// The joints of a clip with this many: a variant of SMPL depth first, or else a robot's own.

@@ -75,7 +75,13 @@ pub(crate) struct Reading<'a> {
 
 impl Reading<'_> {
     /// Hands over one of several clips. One that cannot be read does not stop the others.
-    pub fn emit(&mut self, key: &str, clip: Result<SourceClip>) -> Result<()> {
+    pub fn emit(&mut self, key: &str, mut clip: Result<SourceClip>) -> Result<()> {
+        // The drop-in classes answer as their trainers do, which leave angles wrapped.
+        if let Ok(SourceClip { motion, skeleton, .. }) = &mut clip
+            && !(self.options.as_stored || self.options.for_phc)
+        {
+            motion.unwrap_hinges(skeleton);
+        }
         if clip.as_ref().is_ok_and(|clip| clip.robot.is_some()) {
             self.took(SourceOption::Robot);
         }
@@ -93,20 +99,62 @@ impl Reading<'_> {
         self.option_use.taken.insert(option);
     }
 
+    /// The same, if `agrees`.
+    pub fn took_if(&mut self, option: SourceOption, agrees: bool) {
+        self.option_use.taken.extend(agrees.then_some(option));
+    }
+
+    /// Whether to obey an option that the file can obey. If its evidence or its format's custom
+    /// does not agree, it obeys only an option that no other file takes.
+    pub fn obeys(&mut self, option: SourceOption, agrees: bool) -> bool {
+        self.took_if(option, agrees);
+        self.option_use.disputed.extend((!agrees).then_some(option));
+        agrees || !self.options.declinable.contains(&option)
+    }
+
     /// The frame rate of a clip that stores this one.
     pub fn fps(&mut self, stored: Option<f64>) -> Result<f64> {
         match (stored, self.options.fps) {
             (None, None) => bail!("it stores no frame rate; pass it with --fps, as in --fps 30"),
             (Some(stored), Some(given)) if stored != given && !self.options.fps_is_replaced => {
-                let note = "kept the frame rate that the file stores; --fps is for files that store none, \
-                            and --resample changes a rate";
-                self.notes.add(note);
+                self.notes.add(&format!(
+                    "kept the frame rate that the file stores, {}; --fps {given} is for files that \
+                     store none, and --resample changes a rate",
+                    (stored * 1e3).round() / 1e3
+                ));
                 Ok(stored)
             }
             (Some(fps), _) => Ok(fps),
             (None, Some(fps)) => {
                 self.took(SourceOption::Fps);
                 Ok(fps)
+            }
+        }
+    }
+
+    /// The frame rate of a clip that stores none, in a format whose files usually have this one.
+    pub fn usual_fps(&mut self, format: &str, usual: f64) -> f64 {
+        let custom = format!("{format}'s {usual} frames a second");
+        let options = self.options;
+        match options.fps {
+            None => {
+                self.notes.add(&format!("assumed {custom}; if the clip was resampled, pass --fps"));
+                usual
+            }
+            Some(given) if given == usual || options.fps_is_replaced => usual,
+            Some(given) if self.obeys(SourceOption::Fps, false) => {
+                self.notes.add(&format!(
+                    "used --fps {given} in place of {custom}; leave it out unless the clip was \
+                     resampled"
+                ));
+                given
+            }
+            Some(given) => {
+                self.notes.add(&format!(
+                    "kept {custom}, since --fps {given} is for other files; if the clip was \
+                     resampled, give its `fps` in a manifest"
+                ));
+                usual
             }
         }
     }

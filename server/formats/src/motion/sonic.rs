@@ -20,7 +20,7 @@ const FPS: f64 = 50.0;
 const MIN_COLUMNS: usize = 3;
 const MAX_TABLE_MIB: u64 = 1024;
 const HABITS: Habits = Habits {
-    quat: Habit::Always(QuatOrder::Wxyz),
+    quat: Habit::Usually(QuatOrder::Wxyz),
     joint_order: Habit::Usually(JointOrder::Isaac),
     balls: false,
     is_scene: false,
@@ -36,7 +36,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         return if is_lone_part(reading.path, text) { Err(incomplete()) } else { Ok(false) };
     }
     let (dof_pos, pace) = array(text, &mut reading.notes)?;
-    let fps = pace.fps_or_usual(reading.options.fps, ("SONIC", FPS), &mut reading.notes);
+    let fps = pace.fps_or_usual("SONIC", FPS, reading)?;
     let mut stored = Stored::new(fps, dof_pos, HABITS);
     let mut folder =
         Folder { entry: reading.path, frames: stored.frames(), notes: &mut reading.notes };

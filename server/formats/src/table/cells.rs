@@ -62,6 +62,6 @@ pub fn is_heading(row: &[&str], min_columns: usize) -> bool {
 }
 
 /// As R, pandas, spreadsheets and Python write one.
-fn is_missing_value(cell: &str) -> bool {
+pub fn is_missing_value(cell: &str) -> bool {
     ["NA", "N/A", "<NA>", "null", "None"].iter().any(|word| cell.eq_ignore_ascii_case(word))
 }

@@ -1,7 +1,8 @@
 //! Columns that number or time the rows, and are no part of a pose.
 
 use super::Table;
-use crate::notes::Notes;
+use crate::error::Result;
+use crate::motion::Reading;
 
 /// The most index columns in a row: pandas adds one each time that it saves.
 const MAX_INDEX_COLUMNS: usize = 3;
@@ -25,43 +26,21 @@ impl Pace {
         self.timed_fps.is_some()
     }
 
-    /// The rate that is given, or else that of its times, whose units only a name suggests.
-    pub fn fps(self, given: Option<f64>, notes: &mut Notes) -> Option<f64> {
-        match (given, self.timed_fps) {
-            (None, Some(_)) => notes
-                .add("took the frame rate from its column of times; if that is wrong, pass --fps"),
-            (Some(given), Some(timed)) if (given / timed - 1.0).abs() > 0.01 => {
-                notes.add(&format!(
-                    "its column of times runs at {timed:.0} frames a second, and --fps was used \
-                     instead; leave that out to go by the times"
-                ));
-            }
-            _ => {}
+    /// The rate of its times, or else the one that is given.
+    pub fn fps(self, reading: &mut Reading) -> Result<f64> {
+        match (self.timed_fps, reading.options.fps) {
+            // A logger's rate is a little off the one that it was asked for, which needs no note.
+            (Some(timed), Some(given)) if (given / timed - 1.0).abs() <= 0.01 => Ok(timed),
+            (timed, _) => reading.fps(timed),
         }
-        given.or(self.timed_fps)
     }
 
-    /// The same, for a format that stores no rate and whose files all have one.
-    pub fn fps_or_usual(
-        self,
-        given: Option<f64>,
-        (format, usual): (&str, f64),
-        notes: &mut Notes,
-    ) -> f64 {
-        let expected = usual / self.frame_step.unwrap_or(1.0);
-        if given.is_some_and(|given| given != expected) {
-            notes.add(&format!(
-                "used --fps, although {format} runs at {usual} frames a second; leave it out \
-                 unless the clip was resampled"
-            ));
+    /// The same, for a format that stores no rate and whose files usually have this one.
+    pub fn fps_or_usual(self, format: &str, usual: f64, reading: &mut Reading) -> Result<f64> {
+        match self.timed_fps {
+            Some(_) => self.fps(reading),
+            None => Ok(reading.usual_fps(format, usual / self.frame_step.unwrap_or(1.0))),
         }
-        self.fps(given, notes).unwrap_or_else(|| {
-            let kept = if expected == usual { "" } else { ", less the frames that its numbers skip" };
-            notes.add(&format!(
-                "assumed {format}'s {usual} frames a second{kept}; if the clip was resampled, pass --fps"
-            ));
-            expected
-        })
     }
 }
 

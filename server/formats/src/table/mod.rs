@@ -2,6 +2,7 @@
 
 mod cells;
 mod index;
+mod labels;
 mod names;
 
 use std::cmp::Reverse;
@@ -9,7 +10,8 @@ use std::collections::HashSet;
 
 use self::cells::{SEPARATORS, is_comment, is_heading, number, separator_of, split};
 pub use self::index::Pace;
-pub use self::names::JointColumns;
+use self::labels::label_columns;
+pub use self::names::{joint_names, only_number};
 use crate::error::{Result, bail, quote};
 use crate::notes::Notes;
 
@@ -32,6 +34,7 @@ impl Table {
         };
         let mut table = Self::default();
         let margin = margin(text, separator, min_columns);
+        let labels = label_columns(text, separator, min_columns, margin);
         let (mut row, mut headings, mut after_empty_cells) = (Vec::new(), Vec::new(), false);
         for (line, number) in text.lines().zip(1..) {
             split(line, separator, &mut row);
@@ -41,6 +44,11 @@ impl Table {
             } else if table.columns == 0 && (is_comment(line) || is_heading(&row, min_columns)) {
                 headings.push(line);
             } else if !is_comment(line) {
+                for &column in &labels {
+                    // An empty label at the end of a row leaves no cell.
+                    row.extend((row.len() == margin + column).then_some(""));
+                    row.get_mut(margin + column).into_iter().for_each(|cell| *cell = "0");
+                }
                 table.push_row(&row, margin, number)?;
                 if std::mem::take(&mut after_empty_cells) {
                     table
@@ -53,7 +61,19 @@ impl Table {
             return Ok(None);
         }
         table.find_header(&headings, separator, min_columns);
-        table.check_last_number(text, separator, min_columns)?;
+        if labels.last().is_none_or(|last| last + 1 < table.columns) {
+            table.check_last_number(text, separator, min_columns)?;
+        }
+        for &column in labels.iter().rev() {
+            let Some(name) = table.header.get(column) else {
+                bail!(
+                    "column {} is text, and no header names the columns; remove it, or add one",
+                    margin + column + 1
+                );
+            };
+            table.notes.add(&format!("skipped column {}, which is text", quote(name)));
+            table.remove_column(column);
+        }
         Ok(Some(table))
     }
 

@@ -182,7 +182,7 @@ fn index_and_time_columns_are_no_part_of_the_pose() {
 }
 
 #[test]
-fn times_give_the_rate_unless_it_is_passed() {
+fn times_give_the_rate_even_if_another_is_passed() {
     let row = CSV.lines().next().unwrap();
     let timed = |name: &str, times: &[&str], fps| {
         let rows: String = times.iter().map(|time| format!("{row},{time}\n")).collect();
@@ -190,15 +190,16 @@ fn times_give_the_rate_unless_it_is_passed() {
         read_with(text, ReadOptions { robots: &[model(ROBOT).unwrap()], fps, ..Default::default() })
     };
     for (file, fps, words) in [
-        (timed("time", &["0", "0.033", "0.067"], None), 30.0, "from its column of times"),
-        (timed("time_ms", &["0", "80", "160"], None), 12.5, "from its column of times"),
-        (timed("t", &["0", "0.02", "0.04"], Some(30.0)), 30.0, "runs at 50 frames a second"),
+        (timed("time", &["0", "0.033", "0.067"], Some(60.0)), 30.0, "stores, 30; --fps 60"),
+        (timed("t", &["0", "0.02", "0.04"], Some(30.0)), 50.0, "stores, 50; --fps 30"),
         (timed("frame", &["0", "1", "2", "4"], Some(30.0)), 30.0, "do not rise evenly"),
     ] {
         let file = file.unwrap();
         assert_eq!(file.clips[0].motion.fps, fps);
         assert!(file.notes[0].contains(words), "{:?}", file.notes);
     }
+    let file = timed("time_ms", &["0", "80", "160"], None).unwrap();
+    assert_eq!((file.clips[0].motion.fps, file.notes), (12.5, vec![]));
     assert_refused(timed("time", &["0", "20", "40"], None), "pass it with --fps");
 }
 
@@ -288,7 +289,8 @@ proptest! {
 
     #[test]
     fn any_mix_of_dialects_gives_the_numbers_that_were_written(
-        frames in vec(uniform7(-3f32..3.0), 1..6),
+        // No two are so far apart that a hinge would be unwrapped.
+        frames in vec(uniform7(-2f32..2.0), 1..6),
         separator in select(&[",", ", ", ";", "\t", " ", "|"][..]),
         ending in select(&["\n", "\r\n", "\r", "\n\n"][..]),
         (commas, quoted, header, index, title) in any::<(bool, bool, bool, bool, bool)>(),

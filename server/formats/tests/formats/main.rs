@@ -4,7 +4,6 @@ mod bvh;
 mod csv;
 mod damage;
 mod deepmimic;
-mod feet;
 mod manifest;
 mod model;
 mod named_tables;

@@ -73,8 +73,8 @@ fn bones_seed_is_in_centimetres_and_degrees_about_fixed_axes() {
 fn bones_seed_says_where_its_rate_came_from() {
     for (file, fps, words) in [
         (without_fps(BONES_SEED), 120.0, "assumed BONES-SEED's 120 frames a second;"),
-        (without_fps(BONES_SEED.replace("\n1,", "\n4,")), 30.0, "its numbers skip"),
-        (read(BONES_SEED), 30.0, "used --fps, although"),
+        (without_fps(BONES_SEED.replace("\n1,", "\n4,")), 30.0, "BONES-SEED's 30 frames"),
+        (read(BONES_SEED), 30.0, "used --fps 30 in place of BONES-SEED's 120"),
     ] {
         let file = file.unwrap();
         assert_eq!((file.clips[0].motion.fps, file.notes.len()), (fps, 1));
@@ -84,7 +84,7 @@ fn bones_seed_says_where_its_rate_came_from() {
 
 #[test]
 fn bones_seed_must_name_the_robots_joints_and_the_root() {
-    assert_refused(read(BONES_SEED.replace("knee", "elbow")), "but not `knee` of robot `tiny`");
+    assert_refused(read(BONES_SEED.replace("knee", "elbow")), "`tiny` lacks, but not `knee`");
     assert_refused(read(BONES_SEED.replace("root_translateY", "y")), "no `root_translateY`");
     assert_refused(read(BONES_SEED.replace(",hip_dof,knee_dof", "")), "one name for each");
     assert_refused(read(&BONES_SEED[..BONES_SEED.len() - 9]), "truncated");

@@ -54,7 +54,7 @@ fn every_real_motion_matches_python_and_finds_its_robot() {
     let robots = &[G1, ASAP_G1, H1].map(|path| Model::read(&data.join(path)).unwrap());
     let options = ReadOptions { robots, fps: Some(30.0), ..Default::default() };
     for (source, robot, notes) in [
-        ("dataset_g1_29dof_csv", 0, 2),
+        ("dataset_g1_29dof_csv", 0, 0),
         ("dataset_g1_23dof_asap", 1, 0),
         ("phc_robot_pkl/Horse-stance_punch.pkl", 1, 0),
         ("phc_robot_pkl/Roundhouse_kick.pkl", 1, 0),
@@ -89,6 +89,7 @@ fn the_isaac_order_of_g1_is_the_one_in_isaac_made_files() {
         robots: &[Model::read(&data.join(G1)).unwrap()],
         fps: Some(50.0),
         joint_order: Some(JointOrder::Isaac),
+        as_is: true,
         ..Default::default()
     };
     let file = read_with(format!("0 0 0 0 0 0 1 {mjcf_joint_of_column}\n"), options).unwrap();

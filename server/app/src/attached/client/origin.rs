@@ -27,11 +27,11 @@ pub struct Served {
 impl Served {
     pub fn describe(&self, rescan: bool) -> Result<Opened> {
         let request = Request::Describe { variant: self.variant.clone(), rescan };
-        let Description { hash, listing, warnings }: Description =
+        let Description { hash, listing, skipped, notes, warnings }: Description =
             self.client.link()?.call(request)?;
         let source = self.client.source(Edition { hash, variant: self.variant.clone() });
         let dataset = Arc::new(Dataset::from_listing(listing, source)?);
-        Ok(Opened { dataset, skipped: Arc::default(), warnings, basis: None })
+        Ok(Opened { dataset, skipped: skipped.into(), notes: notes.into(), warnings, basis: None })
     }
 }
 

@@ -58,6 +58,8 @@ impl Library {
         let description = Description {
             hash: dataset.hash(),
             listing: dataset.listing(),
+            skipped: deck.skipped().to_vec(),
+            notes: deck.notes().to_vec(),
             warnings: deck.warnings(),
         };
         Ok((Loan { dataset: self.shelve(&dataset), volumes }, encode(&description)))

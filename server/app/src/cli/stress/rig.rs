@@ -113,7 +113,13 @@ impl Rig {
     pub fn over(dataset: Arc<Dataset>, setting: &Setting, readers: Readers) -> Result<Self> {
         let (device, budget) = (setting.device.parse()?, setting.budget);
         let (mut caches, _) = device::open_caches(readers, &[device], Some(budget))?;
-        let opened = Opened { dataset, skipped: Arc::default(), warnings: Vec::new(), basis: None };
+        let opened = Opened {
+            dataset,
+            skipped: Arc::default(),
+            notes: Arc::default(),
+            warnings: Vec::new(),
+            basis: None,
+        };
         let origin = Arc::new(Unchanging(opened.clone()));
         let deck = Deck::assemble(Home::own(caches.remove(0)), origin, opened);
         let examiner = Examiner::new(&deck, budget, setting.seed)?;

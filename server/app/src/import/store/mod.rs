@@ -130,6 +130,7 @@ impl<'a> Store<'a> {
         !is_damaged
             && provenance.digest == self.plan.digest
             && (self.keeps() || !provenance.findings.iter().any(|findings| findings.is_kept))
+            && (self.keeps() || !provenance.keeps_old_options)
             && self.plan.files.iter().zip(&provenance.outcomes).all(|(file, outcome)| {
                 !provenance.findings_of(outcome).is_passing || File::open(&file.path).is_err()
             })
@@ -139,12 +140,13 @@ impl<'a> Store<'a> {
         matches!(self.occasion, Occasion::Rescan(_))
     }
 
-    /// Whether another process's import lacks clips that ours would keep.
+    /// Whether another process's import lacks clips that ours would keep, or would change their rate.
     fn loses(&self, shared: &Stored, own: Option<&Stored>) -> bool {
         let barren = shared.provenance.outcomes.iter().filter(|it| it.clips.is_empty());
         let barren: HashSet<u64> = barren.map(|outcome| outcome.role).collect();
+        let differs = own.is_some_and(|own| own.provenance.declines_otherwise(&shared.provenance));
         let mut own = own.iter().flat_map(|own| &own.provenance.outcomes);
-        self.keeps() && own.any(|it| !it.clips.is_empty() && barren.contains(&it.role))
+        self.keeps() && (differs || own.any(|it| !it.clips.is_empty() && barren.contains(&it.role)))
     }
 
     /// It is read back through its descriptor, so the store may be deleted meanwhile.

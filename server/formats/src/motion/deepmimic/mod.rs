@@ -13,7 +13,7 @@ use crate::axes::{rotation_z_up, z_up};
 use crate::container::Contents;
 use crate::error::{FormatError, Result, bail, quote};
 use crate::fit::robots;
-use crate::{Model, UpAxis, json};
+use crate::{Model, SourceOption, UpAxis, json};
 
 /// DeepMimic's Z, about which all its hinges turn.
 const HINGE_AXIS: Vec3 = Vec3::NEG_Y;
@@ -63,6 +63,8 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     motion.looping = loops(file.r#loop, reading)?;
     let durations: Vec<f64> = rows.iter().map(|row| row[0]).collect();
     let motion = timing::evenly(motion, &skeleton, &durations, reading)?;
+    reading.took_if(SourceOption::Up, reading.options.up == Some(UpAxis::Y));
+    reading.took_if(SourceOption::Scale, reading.options.scale == Some(1.0));
     reading.emit_only(SourceClip { skeleton, robot: Some(robot), motion, weight: None })
 }
 

@@ -14,11 +14,12 @@ use motiondeck_shared::skeleton::Skeleton;
 use self::tree::Tree;
 use super::human::{POSE_FPS, Poser};
 use super::{Reading, SourceClip};
-use crate::UpAxis;
 use crate::axes::{rotation_z_up, z_up};
 use crate::container::Contents;
 use crate::error::{Result, bail};
+use crate::fit::{self, Known};
 use crate::record::{Floats, Item};
+use crate::{SourceOption, UpAxis};
 
 /// Metres by which a robot's bone may differ from the file's: in silence, and at all. Beyond the
 /// second it has another rest pose, on which the same rotations are another motion.
@@ -60,7 +61,15 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         motion.recorded.bodies =
             sources.iter().map(|&at| std::mem::take(&mut tracks[at])).collect();
     }
-    reading.emit_only(SourceClip { skeleton, robot, motion, weight: None })
+    let mut clip = SourceClip { skeleton, robot, motion, weight: None };
+    if tree.is_from_fbx {
+        reading.took(SourceOption::Scale);
+        reading.took(SourceOption::Up);
+    } else {
+        let known = Known { quat: Some(QuatOrder::Xyzw), scale: Some(1.0), ..Known::default() };
+        clip = fit::upright(clip, known, reading)?;
+    }
+    reading.emit_only(clip)
 }
 
 /// The skeleton that a file plays on.

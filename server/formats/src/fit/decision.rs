@@ -1,0 +1,337 @@
+//! Decides by its motion what a file leaves open: quaternion order, joint order and up axis.
+//!
+//! The default reading is that of the options, or else the format's usual one. Another replaces it
+//! only if it is more plausible by a margin, and the margin is widest where the default may be a
+//! robot that lies, crawls, floats or sinks.
+
+use glam::{Quat, Vec3};
+use motiondeck_shared::kinematics::Link;
+use motiondeck_shared::query::QuatOrder;
+use motiondeck_shared::rotation::is_plausible;
+use motiondeck_shared::skeleton::Skeleton;
+
+use super::choice::Order;
+use super::plausibility::{Score, Scorer};
+use super::world::World;
+use super::{Habit, Habits};
+use crate::axes::rotation;
+use crate::error::{Result, bail};
+use crate::motion::Reading;
+use crate::{JointOrder, SourceOption, UpAxis};
+
+/// By how much less a reading must cost, at the least, to replace the default's joint order or
+/// quaternion order.
+const ORDER_MARGIN: f32 = 1.0;
+/// A rival that costs this much less than the chosen reading leaves it in doubt.
+const DOUBT: f32 = 0.25;
+/// Costs that are this near do not tell two readings apart.
+const TIE: f32 = 0.05;
+
+/// One order of a file's joint values.
+#[derive(Clone, PartialEq)]
+pub struct JointLayout {
+    /// `None` if the file names its joints, in neither order.
+    pub order: Option<JointOrder>,
+    /// Each of the skeleton's dofs' place in the file.
+    pub places: Vec<Option<usize>>,
+}
+
+/// A clip of at least one frame as its file has it, and the orders that it may be in.
+pub struct Unsettled<'a> {
+    pub skeleton: &'a Skeleton,
+    pub fps: f64,
+    pub root_pos: &'a [Vec3],
+    /// As for [`World::offset`].
+    pub root_offset: Vec3,
+    /// The file's four numbers.
+    pub root_rot: &'a [Quat],
+    /// Frame after frame, in the file's order.
+    pub dof_pos: &'a [f32],
+    /// The default comes first in both lists.
+    pub quats: &'a [QuatOrder],
+    pub layouts: &'a [JointLayout],
+    pub habits: Habits,
+    /// Metres in one of the file's units, if that is known. The positions are then in metres.
+    pub known_scale: Option<f64>,
+    /// The axis that points up, if the format fixes it.
+    pub known_up: Option<UpAxis>,
+}
+
+/// One reading of a clip.
+#[derive(Clone, Copy)]
+pub struct Candidate {
+    pub quat: QuatOrder,
+    /// An index into [`Unsettled::layouts`].
+    pub layout: usize,
+    joint_order: Option<JointOrder>,
+    pub world: World,
+    score: Score,
+}
+
+impl Unsettled<'_> {
+    /// The reading to use. Notes say where it is not the usual one or is in doubt.
+    pub fn decide(&self, reading: &mut Reading) -> Result<Candidate> {
+        let options = reading.options;
+        let mut candidates = self.candidates(reading);
+        if self.known_scale.is_some() {
+            reading.took_if(SourceOption::Scale, options.scale == self.known_scale);
+        } else if let Some(scale) = options.scale {
+            let fits = |it: &Candidate| it.world.scale == scale as f32;
+            let agrees = is_cheapest(&candidates, fits);
+            let obeys = weigh(SourceOption::Scale, agrees, "it is in metres", reading);
+            candidates.retain(|it| fits(it) == obeys);
+        }
+        if self.known_up.is_some() {
+            reading.took_if(SourceOption::Up, options.up == self.known_up);
+        } else if let Some(up) = options.up {
+            let fits = |it: &Candidate| it.world.up == up;
+            let agrees = match up {
+                UpAxis::Z => fits(&best(&candidates)),
+                _ => is_cheapest(&candidates, fits),
+            };
+            let obeys = weigh(SourceOption::Up, agrees, "another axis is up", reading);
+            candidates.retain(|it| fits(it) == obeys);
+        }
+        let quat_is_open = self.quats.len() > 1;
+        if quat_is_open {
+            keep_given(&mut candidates, |it| Some(it.quat), options.quat, reading);
+        } else if let Habit::Stated(stated) = self.habits.quat {
+            if best(&candidates).quat != stated {
+                reading.notes.add(&format!(
+                    "it says that its quaternions are {}, and was read so, but its motion is far \
+                     more plausible as {}; if that is right, correct the file",
+                    stated.name(),
+                    stated.other().name()
+                ));
+            }
+            candidates.retain(|it| it.quat == stated);
+        }
+        let order_is_open = self.layouts.iter().any(|it| it.order != self.layouts[0].order);
+        if order_is_open {
+            keep_given(&mut candidates, |it| it.joint_order, options.joint_order, reading);
+        }
+
+        let chosen = best(&candidates);
+        note_changes(&chosen, &candidates[0], reading);
+        if quat_is_open && options.quat.is_none() {
+            self.doubt_quat(&chosen, &candidates, reading)?;
+        }
+        if let (Habit::Perhaps(_), None, Some(order)) =
+            (self.habits.joint_order, options.joint_order, chosen.joint_order)
+            && let Some(rival) = cheapest(&candidates, |it| it.joint_order != Some(order))
+            && rival.score.cost < chosen.score.cost + TIE
+            && rival.score.cost - rival.score.limit_cost
+                < chosen.score.cost - chosen.score.limit_cost + TIE
+        {
+            reading.notes.add(order.assumed());
+        }
+        if options.up.is_none() {
+            doubt_up(&chosen, &candidates, reading)?;
+        }
+        Ok(chosen)
+    }
+
+    /// Every reading with its score, the default first.
+    fn candidates(&self, reading: &Reading) -> Vec<Candidate> {
+        let options = reading.options;
+        let mut quats = self.quats.to_vec();
+        if let Habit::Stated(stated) = self.habits.quat {
+            quats.push(stated.other());
+        }
+        let others = [UpAxis::Z, UpAxis::Y].into_iter().filter(|&up| Some(up) != options.up);
+        let ups = match self.known_up {
+            Some(up) => vec![up],
+            None => options.up.into_iter().chain(others).collect(),
+        };
+        let scale = options.scale.filter(|_| self.known_scale.is_none()).unwrap_or(1.0);
+        let mut scales = vec![scale as f32, 1.0];
+        scales.dedup();
+        let offset = self.root_offset;
+        let worlds =
+            ups.iter().flat_map(|&up| scales.iter().map(move |&scale| World { up, scale, offset }));
+
+        let mut candidates = Vec::new();
+        for world in worlds {
+            for &quat in &quats {
+                for (layout, JointLayout { order, .. }) in self.layouts.iter().enumerate() {
+                    let score = Score::default();
+                    candidates.push(Candidate { quat, layout, joint_order: *order, world, score });
+                }
+            }
+        }
+        // A clip with unsound numbers gets a better message when it is checked.
+        let is_sound = self.root_rot.iter().all(|&rot| is_plausible(rot));
+        if is_sound && !options.as_is {
+            self.score(&mut candidates);
+        }
+        if options.as_is || !is_sound || candidates.iter().any(|it| !it.score.cost.is_finite()) {
+            candidates.truncate(1);
+        }
+        candidates
+    }
+
+    fn score(&self, candidates: &mut [Candidate]) {
+        let scorer = Scorer::new(self.skeleton, self.root_pos.len(), self.fps);
+        let columns = self.dof_pos.len() / self.root_pos.len();
+        let poses = |layout: &JointLayout| {
+            scorer.poses(|frame| {
+                let row = &self.dof_pos[frame * columns..];
+                layout.places.iter().map(|place| place.map_or(0.0, |at| row[at])).collect()
+            })
+        };
+        let poses = Vec::from_iter(self.layouts.iter().map(poses));
+        for Candidate { quat, layout, world, score, .. } in candidates {
+            *score = scorer.score(&poses[*layout], |frame| {
+                let rot = rotation(self.root_rot[frame], *quat).normalize();
+                Link::still(world.root_pos(self.root_pos[frame]), world.rotation(rot))
+            });
+        }
+    }
+
+    /// Refuses a clip that hangs upside down in the air, and notes one that may be in either order.
+    fn doubt_quat(
+        &self,
+        chosen: &Candidate,
+        all: &[Candidate],
+        reading: &mut Reading,
+    ) -> Result<()> {
+        let is_rival = |it: &Candidate| it.quat != chosen.quat && it.world == chosen.world;
+        let Some(Candidate { score: rival, .. }) = cheapest(all, is_rival) else { return Ok(()) };
+        let own = chosen.score;
+        if own.is_upside_down && own.is_in_air && rival.is_on_feet && rival.cost < own.cost {
+            bail!(
+                "with {} quaternions it hangs upside down, and with {} it is not clearly right \
+                 either; say which they are with --source-quat",
+                chosen.quat.name(),
+                chosen.quat.other().name()
+            );
+        }
+        // Some headings stand upright in both orders, and a robot that stays put shows no more.
+        let is_tied = rival.cost < own.cost + TIE && (own.starts_backward || !own.is_on_feet);
+        let is_usual = matches!(self.habits.quat, Habit::Usually(_));
+        if rival.cost < own.cost - DOUBT || is_tied && (own.starts_backward || !is_usual) {
+            reading.notes.add(chosen.quat.assumed());
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a clip that may as well stand with Y up as lie with Z up, and notes one that stands
+/// along Y on no floor.
+fn doubt_up(chosen: &Candidate, all: &[Candidate], reading: &mut Reading) -> Result<()> {
+    let is_rival = |it: &Candidate| {
+        it.world.up != chosen.world.up && it.quat == chosen.quat && it.layout == chosen.layout
+    };
+    let own = chosen.score;
+    let Some(Candidate { score: rival, .. }) = cheapest(all, is_rival) else { return Ok(()) };
+    if own.is_on_feet || !(rival.is_on_feet || rival.is_upright) {
+        return Ok(());
+    }
+    if rival.is_on_feet && rival.is_on_floor && rival.cost < own.cost {
+        bail!("it may lie on the floor with Z up or stand on it with Y up; say which with --up");
+    }
+    if !own.is_on_floor {
+        reading.notes.add(
+            "the body stands along Y, but Z was assumed to be up; if this file has Y up, pass --up y",
+        );
+    }
+    Ok(())
+}
+
+/// The first candidate, unless another beats it by that one's margin.
+fn best(candidates: &[Candidate]) -> Candidate {
+    let default = &candidates[0];
+    let handicapped = |it: &Candidate| {
+        // Whether it lies or stands is judged with the same joints, and the default's root.
+        let same_joints = candidates.iter().find(|other| other.layout == it.layout);
+        // Another robot's clip may keep to the limits in some order by chance, so they cannot
+        // decide alone.
+        let by_limits = default.score.limit_cost - it.score.limit_cost;
+        let joints =
+            if it.layout == default.layout { 0.0 } else { ORDER_MARGIN.max(by_limits + DOUBT) };
+        it.score.cost + joints + root_margin(it, same_joints.unwrap_or(default))
+    };
+    *candidates.iter().min_by(|a, b| handicapped(a).total_cmp(&handicapped(b))).unwrap_or(default)
+}
+
+/// The margin for turning the root otherwise than the default does.
+fn root_margin(rival: &Candidate, default: &Candidate) -> f32 {
+    let (from, to) = (default.score, rival.score);
+    let quat = match (from.is_on_feet, to.is_on_feet) {
+        _ if rival.quat == default.quat => 0.0,
+        (true, false) => f32::INFINITY,
+        (false, false) if from.is_in_air => 2.5,
+        (false, false) => 3.0,
+        (false, true) if !from.is_in_air => 2.0,
+        _ if !to.is_on_floor => 1.5,
+        _ => ORDER_MARGIN,
+    };
+    // A robot that lies with Z up is seldom placed so that it also stands on a floor at Y = 0.
+    let up = match (from.is_on_feet, to.is_on_feet) {
+        _ if rival.world.up == default.world.up => 0.0,
+        (false, true) if to.is_on_floor => 0.75,
+        (true, true) if to.is_on_floor => 1.25,
+        (_, true) => 3.0,
+        (false, false) if to.is_on_floor && !from.is_on_floor => 3.75,
+        (_, false) => f32::INFINITY,
+    };
+    quat + up
+}
+
+fn cheapest(candidates: &[Candidate], among: impl Fn(&Candidate) -> bool) -> Option<Candidate> {
+    let chosen = candidates.iter().filter(|it| among(it));
+    chosen.min_by(|a, b| a.score.cost.total_cmp(&b.score.cost)).copied()
+}
+
+fn is_cheapest(candidates: &[Candidate], among: impl Fn(&Candidate) -> bool) -> bool {
+    cheapest(candidates, |_| true).is_some_and(|it| among(&it))
+}
+
+/// Whether to obey an option. If it is obeyed against the evidence, a note says what that shows.
+fn weigh(option: SourceOption, agrees: bool, evidence: &str, reading: &mut Reading) -> bool {
+    let obeys = reading.obeys(option, agrees);
+    if obeys && !agrees {
+        reading.notes.add(&format!(
+            "it was read as {} says, but its motion suggests that {evidence}; check that option",
+            option.flag()
+        ));
+    }
+    obeys
+}
+
+/// Keeps only the candidates in the order that the user gave, unless that is for other files.
+fn keep_given<T: Order>(
+    candidates: &mut Vec<Candidate>,
+    order: impl Fn(&Candidate) -> Option<T>,
+    given: Option<T>,
+    reading: &mut Reading,
+) {
+    let Some(given) = given else { return };
+    let agrees = order(&best(candidates)) == Some(given);
+    let evidence = format!("it needs {} {}", T::OPTION.flag(), given.other().name());
+    if weigh(T::OPTION, agrees, &evidence, reading) {
+        candidates.retain(|it| order(it) == Some(given));
+    }
+}
+
+fn note_changes(chosen: &Candidate, default: &Candidate, reading: &mut Reading) {
+    let mut changes = Vec::new();
+    if chosen.quat != default.quat {
+        changes.push(format!("--source-quat {}", chosen.quat.name()));
+    }
+    if let Some(order) = chosen.joint_order.filter(|_| chosen.layout != default.layout) {
+        let is_variant = chosen.joint_order == default.joint_order;
+        let variant =
+            if is_variant { ", with siblings as another importer sorts them" } else { "" };
+        changes.push(format!("--source-joint-order {}{variant}", order.name()));
+    }
+    if chosen.world.up != default.world.up {
+        changes.push(format!("--up {:?}", chosen.world.up).to_lowercase());
+    }
+    if !changes.is_empty() {
+        reading.notes.add(&format!(
+            "its motion shows that it needs {}, so it was read that way (--as-is turns this off)",
+            changes.join(" and ")
+        ));
+    }
+}

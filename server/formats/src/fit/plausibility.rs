@@ -1,0 +1,260 @@
+//! Scores one reading of a clip by how much it moves as a legged robot does.
+//!
+//! Each term of the cost is the logarithm of a fault, averaged over some moments of the clip. So
+//! a difference of 1 between two readings means that one fault is about e times as large, and a few
+//! bad frames count for little. Only one term depends on where the floor is, and it is capped.
+
+use std::f32::consts::FRAC_PI_2;
+
+use glam::{Quat, Vec3};
+use motiondeck_shared::kinematics::{Link, walk_still};
+use motiondeck_shared::rotation::turn;
+use motiondeck_shared::skeleton::Skeleton;
+
+use super::limits;
+use crate::motion::human::smpl::{Figure, UPRIGHT};
+
+/// How many moments are looked at, spread over the clip.
+const MOMENTS: usize = 32;
+/// Speeds are measured over about this long, so that jitter does not count.
+const SPAN_SECONDS: f64 = 1.0 / 15.0;
+
+// Lengths are shares of the robot's reach, which is about 0.8 m for a G1.
+/// Bodies this near the lowest one may bear the robot's weight.
+const SOLE: f32 = 0.1;
+/// The lowest body's origin is about this high when it touches the floor.
+const CONTACT: (f32, f32) = (-0.02, 0.15);
+/// The same, with room for the errors of retargeting.
+const NEAR_FLOOR: (f32, f32) = (-0.15, 0.3);
+/// In radians: a foot that is tilted by less is standing.
+const FLAT: f32 = 0.6;
+/// In radians: lying, kneeling or a handstand on the floor costs what a foot of this tilt does.
+const OTHER_SUPPORT_TILT: f32 = 0.3;
+
+/// How plausible a reading is. The flags say what holds in most moments.
+#[derive(Clone, Copy, Default)]
+pub struct Score {
+    /// Lower is more plausible.
+    pub cost: f32,
+    /// The part of it that is for joints past their limits.
+    pub limit_cost: f32,
+    pub is_on_floor: bool,
+    /// Whether it is above the floor, and neither on it nor sunk into it.
+    pub is_in_air: bool,
+    /// Whether it is on a flat foot, at any height.
+    pub is_on_feet: bool,
+    pub is_upright: bool,
+    pub is_upside_down: bool,
+    /// Whether it starts by facing -X, where most clips face +X.
+    pub starts_backward: bool,
+}
+
+/// The moments of a clip that are scored, and what the scoring needs to know of the robot.
+pub struct Scorer<'a> {
+    skeleton: &'a Skeleton,
+    /// Each moment's first and last frame.
+    moments: Vec<[usize; 2]>,
+    /// One over a moment's duration.
+    rate: f32,
+    /// The root's up and forward axes.
+    up: Vec3,
+    forward: Vec3,
+    /// The farthest that a body is from the root at rest.
+    reach: f32,
+    /// For each body that is a foot, its own axis that points up when it is flat.
+    feet: Vec<Option<Vec3>>,
+    leg_count: usize,
+    /// The dofs of the left side, each with its twin on the right.
+    twins: Vec<(usize, usize)>,
+}
+
+/// The robot's poses in one order of the file's joints, in the root's frame.
+pub struct Poses {
+    /// For each moment, the bodies in its first and last frame.
+    links: Vec<[Vec<Link>; 2]>,
+    /// The part of the cost that the root has no bearing on.
+    cost: f32,
+    limit_cost: f32,
+}
+
+/// How the robot is supported in one moment.
+struct Stance {
+    /// Of the lowest body.
+    height: f32,
+    /// Of the flattest foot among the low bodies.
+    tilt: f32,
+    has_other_support: bool,
+    /// The least speed and angular speed of the low bodies.
+    slip: f32,
+    spin: f32,
+}
+
+impl<'a> Scorer<'a> {
+    /// For a clip of at least one frame.
+    pub fn new(skeleton: &'a Skeleton, frames: usize, fps: f64) -> Self {
+        let span = ((fps * SPAN_SECONDS).round() as usize).max(1).min(frames - 1);
+        let starts = frames - span;
+        let count = starts.min(MOMENTS);
+        let firsts = (0..count).map(|moment| (2 * moment + 1) * starts / (2 * count));
+
+        // Some of SMPL's models rest with Y up.
+        let standing = Figure::new(0, skeleton)
+            .map_or(Quat::IDENTITY, |figure| UPRIGHT * figure.rest.conjugate());
+        let mut rest = Vec::new();
+        let zeros = vec![0.0; skeleton.dof_count()];
+        walk_still(skeleton, Link::still(Vec3::ZERO, standing), &zeros, &mut rest);
+        let reach = rest.iter().map(|link| link.pos.length()).fold(1e-6, f32::max);
+        let lowest = rest.iter().map(|link| link.pos.z).fold(0.0, f32::min);
+        let foot = |link: &Link| {
+            let is_foot = lowest < -0.3 * reach && link.pos.z <= lowest + SOLE * reach;
+            is_foot.then(|| link.rot.conjugate() * Vec3::Z)
+        };
+        let feet = Vec::from_iter(rest.iter().map(foot));
+        let starts_foot = |(body, foot): (usize, &Option<Vec3>)| {
+            let parent = skeleton.bodies()[body].parent;
+            foot.is_some() && parent.is_some_and(|parent| feet[parent].is_none())
+        };
+        Self {
+            skeleton,
+            moments: firsts.map(|first| [first, first + span]).collect(),
+            rate: (fps / span.max(1) as f64) as f32,
+            up: standing.conjugate() * Vec3::Z,
+            forward: standing.conjugate() * Vec3::X,
+            reach,
+            leg_count: feet.iter().enumerate().filter(|&foot| starts_foot(foot)).count(),
+            twins: twins(skeleton, &rest, reach),
+            feet,
+        }
+    }
+
+    /// `dofs` gives a frame's joint values in the skeleton's order.
+    pub fn poses(&self, dofs: impl Fn(usize) -> Vec<f32>) -> Poses {
+        let rows = Vec::from_iter(self.moments.iter().map(|frames| frames.map(&dofs)));
+        let walk = |dofs: &Vec<f32>| {
+            let mut links = Vec::with_capacity(self.feet.len());
+            walk_still(self.skeleton, Link::default(), dofs, &mut links);
+            links
+        };
+        let past_limits =
+            mean(rows.iter().map(|[dofs, _]| limits::excesses(self.skeleton, dofs).sum()));
+
+        // Over a clip, the joints of one side bend about as far as those of the other.
+        let bend = |dof: usize| mean(rows.iter().map(|[dofs, _]| dofs[dof].abs()));
+        let (mut difference, mut total) = (0.0, 0.1);
+        for [left, right] in self.twins.iter().map(|&(left, right)| [left, right].map(bend)) {
+            difference += (left - right).abs();
+            total += left + right;
+        }
+        let limit_cost = log_fault(past_limits, 0.02);
+        Poses {
+            links: rows.iter().map(|rows| rows.each_ref().map(walk)).collect(),
+            cost: limit_cost + log_fault(difference / total, 0.05),
+            limit_cost,
+        }
+    }
+
+    /// `root` gives the root's pose in a frame.
+    pub fn score(&self, poses: &Poses, root: impl Fn(usize) -> Link) -> Score {
+        if self.leg_count < 2 {
+            return Score { cost: poses.cost, limit_cost: poses.limit_cost, ..Score::default() };
+        }
+        let roots = Vec::from_iter(self.moments.iter().map(|frames| frames.map(&root)));
+        let stances =
+            roots.iter().zip(&poses.links).map(|(roots, links)| self.stance(roots, links));
+        let stances = Vec::from_iter(stances);
+        let mut heights = Vec::from_iter(stances.iter().map(|stance| stance.height));
+        heights.sort_by(f32::total_cmp);
+        let usual_height = heights[heights.len() / 2];
+
+        let is_most = |count: usize| 2 * count >= stances.len();
+        let near_floor = NEAR_FLOOR.0..NEAR_FLOOR.1;
+        let uprightness = || roots.iter().map(|[root, _]| (root.rot * self.up).z);
+        Score {
+            cost: poses.cost + mean(stances.iter().map(|stance| stance.cost(usual_height))),
+            limit_cost: poses.limit_cost,
+            is_on_floor: is_most(heights.iter().filter(|it| near_floor.contains(*it)).count()),
+            is_in_air: usual_height >= NEAR_FLOOR.1,
+            is_on_feet: is_most(stances.iter().filter(|stance| stance.tilt < FLAT).count()),
+            is_upright: is_most(uprightness().filter(|&cosine| cosine > 0.7).count()),
+            is_upside_down: is_most(uprightness().filter(|&cosine| cosine < -0.3).count()),
+            starts_backward: (root(0).rot * self.forward).x < -0.9,
+        }
+    }
+
+    fn stance(&self, roots: &[Link; 2], links: &[Vec<Link>; 2]) -> Stance {
+        let vertical = roots[0].rot.conjugate() * Vec3::Z;
+        let height = |link: &Link| (roots[0].pos.z + vertical.dot(link.pos)) / self.reach;
+        let mut stance = Stance {
+            height: links[0].iter().map(height).fold(f32::INFINITY, f32::min),
+            tilt: FRAC_PI_2,
+            has_other_support: false,
+            slip: f32::INFINITY,
+            spin: f32::INFINITY,
+        };
+        let level = stance.height + SOLE;
+        for body in (0..self.feet.len()).filter(|&body| height(&links[0][body]) <= level) {
+            let [(from, from_rot), (to, to_rot)] = [0, 1].map(|end| {
+                let link = &links[end][body];
+                (roots[end].pos + roots[end].rot * link.pos, roots[end].rot * link.rot)
+            });
+            stance.slip = stance.slip.min(from.distance(to) / self.reach * self.rate);
+            stance.spin = stance.spin.min(turn(from_rot, to_rot).length() * self.rate);
+            let Some(foot_up) = self.feet[body] else {
+                stance.has_other_support = true;
+                continue;
+            };
+            // A quadruped stands on points, and keeps its trunk level instead.
+            let up = if self.leg_count < 4 { from_rot * foot_up } else { roots[0].rot * self.up };
+            stance.tilt = stance.tilt.min(up.z.clamp(-1.0, 1.0).acos());
+        }
+        stance
+    }
+}
+
+impl Stance {
+    fn cost(&self, usual_height: f32) -> f32 {
+        let gap = (self.height - self.height.clamp(CONTACT.0, CONTACT.1)).abs();
+        let rests_otherwise = self.has_other_support && self.height.abs() < CONTACT.1;
+        let tilt = if rests_otherwise { self.tilt.min(OTHER_SUPPORT_TILT) } else { self.tilt };
+        // To float or sink by more than a little is no worse, until the units must be wrong.
+        let off_floor = log_fault(gap.min(0.3), 0.1) + log_fault((gap - 3.0).max(0.0), 1.0);
+        off_floor
+            + log_fault(tilt, 0.2)
+            + log_fault(self.slip, 0.1)
+            + 0.5 * log_fault(self.spin, 0.3)
+            + 0.5 * log_fault((self.height - usual_height).abs(), 0.03)
+    }
+}
+
+/// `noise` is the size of fault that good clips have.
+fn log_fault(fault: f32, noise: f32) -> f32 {
+    (fault / noise).ln_1p()
+}
+
+fn mean(values: impl ExactSizeIterator<Item = f32>) -> f32 {
+    let count = values.len() as f32;
+    values.sum::<f32>() / count
+}
+
+/// Pairs the dofs of bodies that are equally deep in the tree and mirror each other at rest.
+fn twins(skeleton: &Skeleton, rest: &[Link], reach: f32) -> Vec<(usize, usize)> {
+    let (mut depths, mut dofs, mut next) = (Vec::<usize>::new(), Vec::new(), 0);
+    for body in skeleton.bodies() {
+        depths.push(body.parent.map_or(0, |parent| depths[parent] + 1));
+        let count: usize = body.joints.iter().map(|joint| joint.dofs().len()).sum();
+        dofs.push(next..next + count);
+        next += count;
+    }
+    let mut twins = Vec::new();
+    for left in (0..rest.len()).filter(|&body| rest[body].pos.y > 0.02 * reach) {
+        let mirrored = rest[left].pos * Vec3::new(1.0, -1.0, 1.0);
+        let gap = |body: &usize| rest[*body].pos.distance(mirrored);
+        let right = (0..rest.len())
+            .filter(|&body| depths[body] == depths[left] && dofs[body].len() == dofs[left].len())
+            .min_by(|a, b| gap(a).total_cmp(&gap(b)));
+        if let Some(right) = right.filter(|right| gap(right) < 0.04 * reach) {
+            twins.extend(dofs[left].clone().zip(dofs[right].clone()));
+        }
+    }
+    twins
+}
