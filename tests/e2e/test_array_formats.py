@@ -121,7 +121,7 @@ def test_sonics_deployment_pickle_has_clips_of_some_bodies(layout, serve, tmp_pa
 
     joblib.dump({"kick": clip(slice(100, 140)), "start": clip(slice(20))}, tmp_path / "deploy.pkl")
     robot = real_data("robots/g1_29dof/g1_29dof_rev_1_0.xml")
-    server = serve(tmp_path / "deploy.pkl", "--robot", robot, "--layout", layout, "--fps", 50)
+    server = serve(tmp_path / "deploy.pkl", "--robot", robot, "--layout", layout)
     clips = [(it["name"], it["frames"], it["fps"]) for it in server.clips()]
     assert clips == [("deploy/kick", 40, 50), ("deploy/start", 20, 50)]
     # Isaac's body 26, which the pickle leaves out.

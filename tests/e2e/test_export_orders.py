@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from support.datasets import write_csv
+from support.datasets import DEMO_CLIPS, DEMO_ROBOT, write_csv
 from support.exports import export_one, refusal
+from support.process import info
+from support.reference import Robot
 
 # The model's order. The links' names sort the other way round from their joints'.
 JOINTS = ["left_arm", "left_elbow", "right_arm", "head"]
@@ -116,3 +118,20 @@ def test_joint_names_must_be_the_robots(names, why, source, tmp_path):
     out = tmp_path / "out.npz"
     assert why in refusal(source, "beyondmimic", out, "--joint-names", tmp_path / "names")
     assert not out.exists()
+
+
+def test_a_csv_with_siblings_in_the_models_order_is_told_to_name_its_columns(serve, tmp_path):
+    rows, robot = np.loadtxt(DEMO_CLIPS / "wave.csv", delimiter=","), Robot(DEMO_ROBOT)
+    model = robot.model
+    depths = np.zeros(model.nbody, int)
+    for body in range(2, model.nbody):
+        depths[body] = depths[model.body_parentid[body]] + (model.body_jntnum[body] > 0)
+    columns = 7 + np.argsort(depths[model.jnt_bodyid[1:]], kind="stable")
+    path = write_csv(tmp_path / "clip.csv", rows[:, [*range(7), *columns]])
+    arguments = [path, "--robot", DEMO_ROBOT, "--fps", 30]
+    assert "sorted by name" in info(*arguments, "--source-joint-order", "isaac")[1]
+
+    header = ["x", "y", "z", "qx", "qy", "qz", "qw", *np.array(robot.dof_names)[columns - 7]]
+    path.write_text(",".join(header) + "\n" + path.read_text())
+    server = serve(*arguments)
+    assert_allclose(server.frames(0, count=len(rows))["dof_pos"], rows[:, 7:], atol=2e-4)

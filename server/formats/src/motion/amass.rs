@@ -8,6 +8,7 @@ use motiondeck_shared::rotation::exp;
 
 use super::human::smpl::{Figure, Pose, joints};
 use super::{Reading, SourceClip, named_clips};
+use crate::UpAxis;
 use crate::container::Contents;
 use crate::error::{FormatError, Result, bail};
 use crate::fit::{self, Known};
@@ -38,12 +39,18 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     // Costly, and most files that come this way are in other formats.
     let figures = OnceCell::new();
     let read = |clip: Item, reading: &mut Reading| {
-        read_clip(clip, figures.get_or_init(|| Figure::all(reading)), reading)
+        read_clip(clip, figures.get_or_init(|| Figure::all(reading)), None, reading)
     };
     named_clips::emit(file, is_clip, read, reading)
 }
 
-fn read_clip(file: Item, figures: &[Figure], reading: &mut Reading) -> Result<SourceClip> {
+/// `up` is the axis that points up, where the format states one.
+pub(super) fn read_clip(
+    file: Item,
+    figures: &[Figure],
+    up: Option<UpAxis>,
+    reading: &mut Reading,
+) -> Result<SourceClip> {
     let trans = file.floats(key(file, TRANSLATION), &[None, Some(3)])?.vectors();
     if trans.is_empty() {
         bail!("it has no frames; export it again");
@@ -66,7 +73,7 @@ fn read_clip(file: Item, figures: &[Figure], reading: &mut Reading) -> Result<So
     let frames = trans.iter().enumerate().map(|(frame, &at)| (at + pelvis, pose(&parts, frame)));
     // AMASS has Z up, but estimates from video often keep SMPL's Y.
     let clip = figure.play(frames, fps, reading);
-    fit::upright(clip, Known { root_offset: pelvis, ..Known::default() }, reading)
+    fit::upright(clip, Known { up, root_offset: pelvis, ..Known::default() }, reading)
 }
 
 fn has_any(file: Item, keys: &[&str]) -> bool {

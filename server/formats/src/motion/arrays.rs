@@ -34,8 +34,8 @@ pub fn read_base_pos_w(contents: &Contents, reading: &mut Reading) -> Result<boo
 pub fn read_qpos(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let Contents::Data(document) = contents else { return Ok(false) };
     let file = document.root();
-    if !matches!(file.shape().as_deref(), Some(&[frames, columns]) if frames > 0 && columns >= ROOT_COLUMNS)
-    {
+    let is_table = |shape: Vec<usize>| shape.len() == 2 && shape[0] > 0 && shape[1] >= ROOT_COLUMNS;
+    if !file.shape().is_some_and(is_table) {
         return read_rows(file, "qpos", reading);
     }
     // A bare array may hold anything, so it is a motion only if it has a quaternion in its place.
@@ -102,7 +102,8 @@ fn read_parts(
         let pos = record.floats(root_pos, &[frames, Some(3)])?.vectors();
         // `Stored` takes the four numbers as they come.
         let rot = record.floats(root_rot, &[frames, Some(4)])?.quats(QuatOrder::Xyzw);
-        clip(record, (pos, rot), dof_pos, habits, reading)
+        let quat = fit::stated_quat(record)?.map_or(habits.quat, Habit::Stated);
+        clip(record, (pos, rot), dof_pos, Habits { quat, ..habits }, reading)
     };
     named_clips::emit(document.root(), |it| keys.iter().all(|key| it.has(key)), read, reading)
 }

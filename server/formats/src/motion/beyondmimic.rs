@@ -22,6 +22,7 @@ use crate::record::Item;
 use crate::{JointOrder, text};
 
 const BODY_KEYS: [&str; 4] = ["body_pos_w", "body_quat_w", "body_lin_vel_w", "body_ang_vel_w"];
+const SONIC_FPS: f64 = 50.0;
 const BODY_INDEXES: &str = "_body_indexes";
 /// Each channel's key, name and rule.
 const CHANNELS: [(&str, &str, Blend); 5] = [
@@ -82,12 +83,16 @@ fn read_clip(file: Item, reading: &mut Reading) -> Result<SourceClip> {
         bodies.remove_first();
     }
 
+    let fps = match fps {
+        None if file.has(BODY_INDEXES) => reading.usual_fps("SONIC", SONIC_FPS),
+        stored => reading.fps(stored)?,
+    };
     let stored = Stored {
         dof_vel: dof_vel.map(|vel| vel.columns_from(skipped.1)),
         bodies: Some(bodies),
         names,
         channels: fit::channels(file, &CHANNELS, frames, &mut reading.notes),
-        ..Stored::new(reading.fps(fps)?, dof_pos, habits)
+        ..Stored::new(fps, dof_pos, habits)
     };
     fit::clip(&stored, reading)
 }

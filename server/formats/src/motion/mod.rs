@@ -9,6 +9,7 @@ mod bvh;
 mod csv;
 mod deepmimic;
 mod gmr;
+mod gvhmr;
 pub(crate) mod human;
 mod legged_gym;
 mod mimickit;
@@ -47,6 +48,7 @@ const READERS: &[(&str, Reader)] = &[
     ("phuma", arrays::read_phuma),
     ("pyroki", arrays::read_pyroki),
     ("base-pos-w", arrays::read_base_pos_w),
+    ("gvhmr", gvhmr::read),
     // After the robot formats, whose files may keep the SMPL motion that they were made from.
     ("amass", amass::read),
     // After AMASS, whose copies may keep a simulated figure's `qpos` too.
