@@ -11,6 +11,7 @@ use motiondeck_shared::rotation::is_plausible;
 use motiondeck_shared::skeleton::Skeleton;
 
 use super::choice::Order;
+use super::order::sorting_changes_isaac_order;
 use super::plausibility::{Score, Scorer};
 use super::world::World;
 use super::{Habit, Habits};
@@ -124,6 +125,9 @@ impl Unsettled<'_> {
                 < chosen.score.cost - chosen.score.limit_cost + TIE
         {
             reading.notes.add(order.assumed());
+        }
+        if self.layouts.len() > 1 && sorting_changes_isaac_order(self.skeleton) {
+            doubt_siblings(&chosen, &candidates, reading);
         }
         if options.up.is_none() {
             doubt_up(&chosen, &candidates, reading)?;
@@ -252,6 +256,19 @@ fn best(candidates: &[Candidate]) -> Candidate {
         it.score.cost + joints + root_margin(it, same_joints.unwrap_or(default))
     };
     *candidates.iter().min_by(|a, b| handicapped(a).total_cmp(&handicapped(b))).unwrap_or(default)
+}
+
+/// Notes a clip in Isaac's order that would do as well with its sibling joints ordered otherwise.
+fn doubt_siblings(chosen: &Candidate, all: &[Candidate], reading: &mut Reading) {
+    let is_isaac = |it: &Candidate| it.joint_order == Some(JointOrder::Isaac);
+    let rival = cheapest(all, |it| is_isaac(it) && it.layout != chosen.layout);
+    if is_isaac(chosen) && rival.is_some_and(|it| it.score.cost < chosen.score.cost + DOUBT) {
+        reading.notes.add(
+            "Isaac's order usually has sibling joints sorted by name, but some files keep the \
+             model's order, and its motion does not show which; to be sure, name its joints, as \
+             in a CSV's header row",
+        );
+    }
 }
 
 /// The margin for turning the root otherwise than the default does.

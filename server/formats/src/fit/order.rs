@@ -83,6 +83,12 @@ pub fn dof_places(robot: &Skeleton, order: JointOrder) -> Vec<usize> {
     Traversal { order, merged: true, alphabetical: order == JointOrder::Isaac }.dof_places(robot)
 }
 
+/// Whether the model lists any sibling joints in another order than that of their names.
+pub fn sorting_changes_isaac_order(robot: &Skeleton) -> bool {
+    let unsorted = Traversal { order: JointOrder::Isaac, merged: true, alphabetical: false };
+    unsorted.dof_places(robot) != dof_places(robot, JointOrder::Isaac)
+}
+
 /// Every different [`dof_places`] that these orders and their variants give.
 pub fn dof_layouts(robot: &Skeleton, orders: &[JointOrder]) -> Vec<(JointOrder, Vec<usize>)> {
     let mut layouts: Vec<(JointOrder, Vec<usize>)> = Vec::new();
