@@ -2,7 +2,7 @@
 
 use std::io::{BufReader, Read};
 
-use crate::bytes::{Budget, Span, stream_error};
+use crate::bytes::{Budget, Span, stream_error, truncated};
 use crate::error::{Result, bail};
 use crate::pickle;
 
@@ -48,6 +48,9 @@ impl Compression {
         };
         let mut head = Vec::new();
         decoder.by_ref().take(64).read_to_end(&mut head).map_err(stream_error)?;
+        if head.is_empty() {
+            return Err(truncated());
+        }
         if !pickle::is_pickle(&head) {
             bail!("it is compressed, but holds no pickle; decompress it first");
         }

@@ -51,7 +51,7 @@ fn a_zip_member_must_match_its_directory() {
 #[test]
 fn inflation_stops_at_the_limit() {
     let mut megabyte = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-    megabyte.write_all(&vec![0x80; 1 << 20]).unwrap();
+    megabyte.write_all(&b"\x80\x02".repeat(1 << 19)).unwrap();
     let gigabyte = megabyte.finish().unwrap().repeat(1 << 10);
     assert_refused(read(&gigabyte, false), "would unpack to over");
 }
