@@ -34,13 +34,14 @@ fn the_default_orders_are_stated_as_assumptions() {
 #[test]
 fn given_orders_are_applied_without_a_note() {
     let options = ReadOptions {
-        robots: &[model(ROBOT).unwrap()],
+        // Its siblings are in the order of their names, so Isaac's order is in no doubt.
+        robots: &[other_robot(r#"name="arm""#, r#"name="shoulder""#)],
         fps: Some(30.0),
         quat: Some(QuatOrder::Wxyz),
         joint_order: Some(JointOrder::Isaac),
         ..Default::default()
     };
-    let csv = "0.1,0.2,0.9,0.8,0,0,0.6,0.75,0.25,-0.5\n0.3,0.4,0.95,0.6,0,0,0.8,1.75,1.25,-1.5\n";
+    let csv = "0.1,0.2,0.9,0.8,0,0,0.6,0.25,0.75,-0.5\n0.3,0.4,0.95,0.6,0,0,0.8,1.25,1.75,-1.5\n";
     let file = read_with(csv, options).unwrap();
     assert_eq!((&file.clips[0].motion, file.notes), (&motion(), vec![]));
 }
