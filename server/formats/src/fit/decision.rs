@@ -121,6 +121,7 @@ impl Unsettled<'_> {
             (self.habits.joint_order, options.joint_order, chosen.joint_order)
             && let Some(rival) = cheapest(&candidates, |it| it.joint_order != Some(order))
             && rival.score.cost < chosen.score.cost + TIE
+            && self.joints_differ(chosen.layout, rival.layout)
             && rival.score.cost - rival.score.limit_cost
                 < chosen.score.cost - chosen.score.limit_cost + TIE
         {
@@ -192,7 +193,16 @@ impl Unsettled<'_> {
         }
     }
 
-    /// Refuses a clip that hangs upside down in the air, and notes one that may be in either order.
+    /// Whether two layouts give different joint values, which they do not in a rest pose.
+    fn joints_differ(&self, one: usize, other: usize) -> bool {
+        let columns = self.dof_pos.len() / self.root_pos.len();
+        let pairs = || self.layouts[one].places.iter().zip(&self.layouts[other].places);
+        let differs =
+            |row: &[f32]| pairs().any(|(a, b)| a.map(|at| row[at]) != b.map(|at| row[at]));
+        self.dof_pos.chunks_exact(columns).any(differs)
+    }
+
+    /// Refuses a clip that is upside down where it could stand, and notes one that may be in either order.
     fn doubt_quat(
         &self,
         chosen: &Candidate,
@@ -200,11 +210,22 @@ impl Unsettled<'_> {
         reading: &mut Reading,
     ) -> Result<()> {
         let is_rival = |it: &Candidate| it.quat != chosen.quat && it.world == chosen.world;
-        let Some(Candidate { score: rival, .. }) = cheapest(all, is_rival) else { return Ok(()) };
+        let Some(Candidate { score: rival, layout, .. }) = cheapest(all, is_rival) else {
+            return Ok(());
+        };
         let own = chosen.score;
-        if own.is_upside_down && own.is_in_air && rival.is_on_feet && rival.cost < own.cost {
+        // Scrambled limbs may reach the floor by chance, which hides how wrong the root is.
+        let stands = rival.is_on_feet && rival.is_on_floor && !own.is_on_feet;
+        if layout != chosen.layout && stands && rival.cost < own.cost - DOUBT {
             bail!(
-                "with {} quaternions it hangs upside down, and with {} it is not clearly right \
+                "it does not stand in the usual orders, and is not clearly right in the others; \
+                 say which it has with --source-quat and --source-joint-order"
+            );
+        }
+        let could_stand = rival.is_on_feet && (own.is_in_air || rival.is_on_floor);
+        if own.is_upside_down && could_stand && rival.cost < own.cost {
+            bail!(
+                "with {} quaternions it is upside down, and with {} it is not clearly right \
                  either; say which they are with --source-quat",
                 chosen.quat.name(),
                 chosen.quat.other().name()
@@ -279,6 +300,7 @@ fn root_margin(rival: &Candidate, default: &Candidate) -> f32 {
         (true, false) => f32::INFINITY,
         (false, false) if from.is_in_air => 2.5,
         (false, false) => 3.0,
+        (false, true) if to.is_low => 3.0,
         (false, true) if !from.is_in_air => 2.0,
         _ if !to.is_on_floor => 1.5,
         _ => ORDER_MARGIN,

@@ -26,6 +26,8 @@ const SOLE: f32 = 0.1;
 const CONTACT: (f32, f32) = (-0.02, 0.15);
 /// The same, with room for the errors of retargeting.
 const NEAR_FLOOR: (f32, f32) = (-0.15, 0.3);
+/// The root of a robot that stands or squats is higher than this.
+const LOW: f32 = 0.35;
 /// In radians: a foot that is tilted by less is standing.
 const FLAT: f32 = 0.6;
 /// In radians: lying, kneeling or a handstand on the floor costs what a foot of this tilt does.
@@ -43,6 +45,8 @@ pub struct Score {
     pub is_in_air: bool,
     /// Whether it is on a flat foot, at any height.
     pub is_on_feet: bool,
+    /// Whether the root is as low as that of a robot that lies or sits.
+    pub is_low: bool,
     pub is_upright: bool,
     pub is_upside_down: bool,
     /// Whether it starts by facing -X, where most clips face +X.
@@ -155,10 +159,18 @@ impl<'a> Scorer<'a> {
 
     /// `root` gives the root's pose in a frame.
     pub fn score(&self, poses: &Poses, root: impl Fn(usize) -> Link) -> Score {
-        if self.leg_count < 2 {
-            return Score { cost: poses.cost, limit_cost: poses.limit_cost, ..Score::default() };
-        }
         let roots = Vec::from_iter(self.moments.iter().map(|frames| frames.map(&root)));
+        let is_most = |count: usize| 2 * count >= roots.len();
+        let uprightness = || roots.iter().map(|[root, _]| (root.rot * self.up).z);
+        let without_legs = Score {
+            cost: poses.cost,
+            limit_cost: poses.limit_cost,
+            is_upright: is_most(uprightness().filter(|&cosine| cosine > 0.7).count()),
+            ..Score::default()
+        };
+        if self.leg_count < 2 {
+            return without_legs;
+        }
         let stances =
             roots.iter().zip(&poses.links).map(|(roots, links)| self.stance(roots, links));
         let stances = Vec::from_iter(stances);
@@ -166,18 +178,16 @@ impl<'a> Scorer<'a> {
         heights.sort_by(f32::total_cmp);
         let usual_height = heights[heights.len() / 2];
 
-        let is_most = |count: usize| 2 * count >= stances.len();
         let near_floor = NEAR_FLOOR.0..NEAR_FLOOR.1;
-        let uprightness = || roots.iter().map(|[root, _]| (root.rot * self.up).z);
         Score {
             cost: poses.cost + mean(stances.iter().map(|stance| stance.cost(usual_height))),
-            limit_cost: poses.limit_cost,
             is_on_floor: is_most(heights.iter().filter(|it| near_floor.contains(*it)).count()),
             is_in_air: usual_height >= NEAR_FLOOR.1,
             is_on_feet: is_most(stances.iter().filter(|stance| stance.tilt < FLAT).count()),
-            is_upright: is_most(uprightness().filter(|&cosine| cosine > 0.7).count()),
+            is_low: is_most(roots.iter().filter(|[root, _]| root.pos.z < LOW * self.reach).count()),
             is_upside_down: is_most(uprightness().filter(|&cosine| cosine < -0.3).count()),
             starts_backward: (root(0).rot * self.forward).x < -0.9,
+            ..without_legs
         }
     }
 
