@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from motiondeck import _native
-from motiondeck._arrays import to_host
+from motiondeck._arrays import to_host, usable_gpu
 from motiondeck._errors import QueryError, SourceWarning
 
 Path = Union[str, "os.PathLike[str]"]
@@ -42,11 +42,18 @@ def budget(given: int | str | None) -> int | None:
 
 
 def device(given: Any) -> str:
-    """A bare `cuda` is torch's current GPU, as it is for the caller's tensors."""
+    """A bare `cuda` is torch's current GPU, as it is for the caller's tensors.
+
+    So is `auto`, once the trainer has moved torch to a usable GPU. Torch starts on GPU 0 in every
+    rank, so that one shows no choice, and is left to the native half and its `LOCAL_RANK`.
+    """
+    name = {"None": "auto", "cpu:0": "cpu"}.get(str(given), str(given))
     torch = sys.modules.get("torch")
-    if str(given) == "cuda" and torch and torch.cuda.is_initialized():
-        return f"cuda:{torch.cuda.current_device()}"
-    return {"None": "auto", "cpu:0": "cpu"}.get(str(given), str(given))
+    if name in ("cuda", "auto") and torch and torch.cuda.is_initialized():
+        gpu = torch.cuda.current_device()
+        if name == "cuda" or (gpu != 0 and usable_gpu(gpu)):
+            return f"cuda:{gpu}"
+    return name
 
 
 def extra_bodies(given: Iterable[Any] | None) -> list[ExtraBody]:

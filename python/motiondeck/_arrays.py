@@ -1,4 +1,4 @@
-"""The kinds of array that callers bring: NumPy's, torch's, CuPy's and any other with DLPack.
+"""The kinds of array that callers bring: NumPy's, torch's, CuPy's, Warp's and any DLPack's.
 
 No library but NumPy is imported here. Whoever has one of its arrays has imported it already.
 """
@@ -6,14 +6,16 @@ No library but NumPy is imported here. Whoever has one of its arrays has importe
 from __future__ import annotations
 
 import sys
+from contextlib import ExitStack, nullcontext
 from importlib import import_module
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from motiondeck import _native
-from motiondeck._errors import QueryError
+from motiondeck._errors import Error, QueryError
 
 _DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
 _DLPACK_LEGACY_STREAM, _DLPACK_NO_SYNC = 1, -1
@@ -37,7 +39,11 @@ class Kind:
 
     def lend(self, array: Any, stream: int | None) -> Any:
         """What the native half reads the array through, once `stream` may use it."""
-        on = None if stream is None or self.gpu(array) is None else stream or _DLPACK_LEGACY_STREAM
+        gpu = None if stream is None else self.gpu(array)
+        if gpu is not None and stream == 0:
+            # The producer would order this stream after its own, which breaks a capture there.
+            _native.Port(gpu).check_usable(stream)
+        on = None if gpu is None else stream or _DLPACK_LEGACY_STREAM
         try:
             capsule = array.__dlpack__(stream=on, max_version=(1, 0))
         except TypeError:
@@ -48,13 +54,23 @@ class Kind:
         """The same memory as an array of this kind, or as it is if there is no way to make one."""
         return _through_namespace(array, like)
 
+    def to_host(self, array: Any, name: str) -> Any:
+        """Something for `np.asarray`. From a GPU, that takes a copy and a sync."""
+        return _native.copy_to_host(name, self.lend(array, 0))
+
     def upload(self, array: NDArray[Any], gpu: int, stream: int) -> Any:
-        """A copy on a GPU."""
+        """A copy on a GPU, for which the host does not wait."""
         return _native.DeviceArray.upload(np.array(array, order="C"), gpu, stream)
 
     def empty(self, shapes: dict[str, tuple[int, ...]], gpu: int, stream: int) -> dict[str, Any]:
         """Float32 arrays on a GPU, for `stream` to fill."""
         return _native.DeviceArray.empty(shapes, gpu, stream)
+
+    def after_launch(self, gpu: int, stream: int) -> None:
+        """Keeps the library from reusing lent arrays before the work now on `stream` has run."""
+
+    def mark_written(self, arrays: Iterable[Any]) -> None:
+        """Tells the library that we wrote to these, of which some may be another library's."""
 
     def hand_over(self, state: dict[str, Any], like: Any, inputs: object) -> dict[str, Any]:
         """The arrays of `empty`, once the launch that fills them from `inputs` is queued."""
@@ -74,14 +90,59 @@ class _NumPy(Kind):
     def from_host(self, array: NDArray[Any], like: Any) -> Any:
         return array
 
+    def to_host(self, array: Any, name: str) -> Any:
+        return array
 
-class _Torch(Kind):
+
+class _StreamOrdered(Kind):
+    """A library with a current stream, whose allocator reuses memory in that stream's order."""
+
+    def upload(self, array: NDArray[Any], gpu: int, stream: int) -> Any:
+        port = _native.Port(gpu)
+        port.refuse_capture("copying an array from the host to the GPU", stream)
+        with self._allocating_on(gpu, stream):
+            uploaded = self._allocate(array.shape, array.dtype.name, gpu)
+        port.overwrite(self.lend(uploaded, stream), array.tobytes(), stream)
+        self.after_launch(gpu, stream)
+        return uploaded
+
+    def empty(self, shapes: dict[str, tuple[int, ...]], gpu: int, stream: int) -> dict[str, Any]:
+        with self._allocating_on(gpu, stream):
+            return {name: self._allocate(shape, "float32", gpu) for name, shape in shapes.items()}
+
+    def after_launch(self, gpu: int, stream: int) -> None:
+        current = self.current_stream(gpu)
+        if stream != current:
+            _native.Port(gpu).wait_for(current, stream)
+
+    def hand_over(self, state: dict[str, Any], like: Any, inputs: object) -> dict[str, Any]:
+        return state
+
+    def _follow_current(self, gpu: int, stream: int) -> bool:
+        """Makes `stream` wait for the current stream, if it is another. Returns whether it is."""
+        current = self.current_stream(gpu)
+        if stream != current:
+            _native.Port(gpu).wait_for(stream, current)
+        return stream != current
+
+    def _allocating_on(self, gpu: int, stream: int) -> Any:
+        """A context in which new arrays belong to `stream`."""
+        return nullcontext()
+
+    def _allocate(self, shape: tuple[int, ...], dtype: str, gpu: int) -> Any:
+        raise NotImplementedError
+
+
+class _Torch(_StreamOrdered):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         # Unlike `Tensor.__dlpack__`, it is quick, and takes tensors that require grad.
         self._to_dlpack = import_module("torch.utils.dlpack").to_dlpack
         # What Triton and Inductor ask too, since making a `Stream` takes microseconds.
         self._raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+        version = tuple(int(part) for part in torch.__version__.split(".")[:2])
+        # From 2.5 it takes a list, and passes over inference tensors.
+        self._increment = torch.autograd.graph.increment_version if version >= (2, 5) else None
 
     def gpu(self, array: Any) -> int | None:
         return array.get_device() if array.is_cuda else None
@@ -92,33 +153,60 @@ class _Torch(Kind):
         return int(self._torch.cuda.current_stream(gpu).cuda_stream)
 
     def lend(self, array: Any, stream: int | None) -> Any:
+        if stream is not None and array.is_cuda:
+            gpu = array.get_device()
+            if self._follow_current(gpu, stream):
+                array.record_stream(self._stream(gpu, stream))
+        if array.dtype is self._torch.bool:
+            # Before 2.2, torch exports no booleans.
+            return _native.Loan(self._to_dlpack(array.view(self._torch.uint8)), is_bool=True)
         return self._to_dlpack(array)
 
     def from_host(self, array: NDArray[Any], like: Any) -> Any:
         return self._torch.from_numpy(array)
 
-    def upload(self, array: NDArray[Any], gpu: int, stream: int) -> Any:
-        with self._on(gpu, stream):
-            return self._torch.tensor(array, device=f"cuda:{gpu}")
+    def to_host(self, array: Any, name: str) -> Any:
+        return array.detach().cpu().numpy()
 
     def empty(self, shapes: dict[str, tuple[int, ...]], gpu: int, stream: int) -> dict[str, Any]:
-        torch = self._torch
         if stream != self.current_stream(gpu):
-            # Torch's allocator orders the reuse of memory on the stream that it was taken on.
-            with self._on(gpu, stream):
-                return self.empty(shapes, gpu, self.current_stream(gpu))
+            return super().empty(shapes, gpu, stream)
+        # This runs on every step, so it looks each name up once.
+        torch = self._torch
         empty, dtype, device = torch.empty, torch.float32, torch.device("cuda", gpu)
         return {name: empty(shape, dtype=dtype, device=device) for name, shape in shapes.items()}
 
-    def hand_over(self, state: dict[str, Any], like: Any, inputs: object) -> dict[str, Any]:
-        return state
+    def after_launch(self, gpu: int, stream: int) -> None:
+        """Nothing is left to do, since `lend` has told the allocator of the stream."""
 
-    def _on(self, gpu: int, stream: int) -> Any:
+    def mark_written(self, arrays: Iterable[Any]) -> None:
+        # Autograd then refuses a backward pass that needs their old values.
+        if self._increment:
+            tensor = self._torch.Tensor
+            self._increment([array for array in arrays if isinstance(array, tensor)])
+
+    def _allocating_on(self, gpu: int, stream: int) -> Any:
+        if stream == self.current_stream(gpu):
+            return nullcontext()
+        return self._torch.cuda.stream(self._stream(gpu, stream))
+
+    def _allocate(self, shape: tuple[int, ...], dtype: str, gpu: int) -> Any:
+        torch = self._torch
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=torch.device("cuda", gpu))
+
+    def _stream(self, gpu: int, handle: int) -> Any:
         cuda = self._torch.cuda
-        return cuda.stream(cuda.ExternalStream(stream, gpu) if stream else cuda.default_stream(gpu))
+        if handle == 0:
+            return cuda.default_stream(gpu)
+        if not hasattr(cuda, "ExternalStream"):
+            raise QueryError(
+                f"torch {self._torch.__version__} cannot work on a stream by its handle; leave "
+                "`stream` out, and make the call inside `with torch.cuda.stream(...)`"
+            )
+        return cuda.ExternalStream(handle, gpu)
 
 
-class _CuPy(Kind):
+class _CuPy(_StreamOrdered):
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
 
@@ -130,20 +218,44 @@ class _CuPy(Kind):
             return int(self._cupy.cuda.get_current_stream().ptr)
 
     def lend(self, array: Any, stream: int | None) -> Any:
+        if stream is not None:
+            self._follow_current(self.gpu(array), stream)
         return array.__dlpack__(stream=_DLPACK_NO_SYNC)
 
-    def upload(self, array: NDArray[Any], gpu: int, stream: int) -> Any:
-        cupy = self._cupy
-        with cupy.cuda.Device(gpu), cupy.cuda.ExternalStream(stream):
-            return cupy.asarray(array)
+    def to_host(self, array: Any, name: str) -> Any:
+        return array.get()
 
-    def empty(self, shapes: dict[str, tuple[int, ...]], gpu: int, stream: int) -> dict[str, Any]:
-        cupy = self._cupy
-        with cupy.cuda.Device(gpu), cupy.cuda.ExternalStream(stream):
-            return {name: cupy.empty(shape, np.float32) for name, shape in shapes.items()}
+    def _allocating_on(self, gpu: int, stream: int) -> Any:
+        cuda, context = self._cupy.cuda, ExitStack()
+        context.enter_context(cuda.Device(gpu))
+        if stream != self.current_stream(gpu):
+            # CuPy 14 brought `from_external`, and deprecated `ExternalStream`.
+            if hasattr(cuda.Stream, "from_external"):
+                handle = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
+                context.enter_context(cuda.Stream.from_external(handle))
+            else:
+                context.enter_context(cuda.ExternalStream(stream))
+        return context
 
-    def hand_over(self, state: dict[str, Any], like: Any, inputs: object) -> dict[str, Any]:
-        return state
+    def _allocate(self, shape: tuple[int, ...], dtype: str, gpu: int) -> Any:
+        return self._cupy.empty(shape, dtype)
+
+
+class _Warp(_StreamOrdered):
+    def __init__(self, warp: Any) -> None:
+        self._warp = warp
+
+    def current_stream(self, gpu: int) -> int:
+        return int(self._warp.get_stream(f"cuda:{gpu}").cuda_stream or 0)
+
+    def lend(self, array: Any, stream: int | None) -> Any:
+        gpu = self.gpu(array)
+        if gpu is not None and stream is not None:
+            self._follow_current(gpu, stream)
+        return _native.Loan(array.__dlpack__(stream=_DLPACK_NO_SYNC))
+
+    def _allocate(self, shape: tuple[int, ...], dtype: str, gpu: int) -> Any:
+        return self._warp.empty(shape, dtype=getattr(self._warp, dtype), device=f"cuda:{gpu}")
 
 
 NUMPY, DLPACK = _NumPy(), Kind()
@@ -159,13 +271,15 @@ def kind_of(value: object) -> Kind | None:
 
 
 def _recognise(value: object) -> Kind | None:
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    torch, cupy, warp = map(sys.modules.get, ("torch", "cupy", "warp"))
     if isinstance(value, np.ndarray):
         return NUMPY
     if torch and isinstance(value, torch.Tensor):
         return _Torch(torch)
     if cupy and isinstance(value, cupy.ndarray):
         return _CuPy(cupy)
+    if warp and isinstance(value, getattr(warp, "array", ())):
+        return _Warp(warp)
     return DLPACK if hasattr(value, "__dlpack__") else None
 
 
@@ -177,24 +291,28 @@ def _through_namespace(array: Any, like: Any) -> Any:
 def to_host(value: Any, name: str = "an argument") -> NDArray[Any]:
     """Any array, list or number as a NumPy array. From a GPU, that is a copy and a sync."""
     kind = kind_of(value)
-    if kind is DLPACK:
-        return _native.copy_to_host(name, kind.lend(value, 0))
     try:
-        if isinstance(kind, _Torch):
-            value = value.detach().cpu().numpy()
-        return np.asarray(value.get() if isinstance(kind, _CuPy) else value)
+        return np.asarray(kind.to_host(value, name) if kind else value)
+    except Error:
+        raise
     except (TypeError, ValueError, RuntimeError) as error:
         raise QueryError(f"`{name}` is not an array of numbers: {error}") from None
 
 
-def to_kind(array: NDArray[Any], like: Any) -> Any:
-    """A host result as an array of the kind of `like`, on its device."""
-    kind = kind_of(like) or NUMPY
-    gpu = kind.gpu(like)
-    if gpu is None:
-        return kind.from_host(array, like)
-    uploaded = kind.upload(array, gpu, kind.current_stream(gpu))
-    return _through_namespace(uploaded, like) if kind is DLPACK else uploaded
+def usable_gpu(gpu: int) -> _native.Port | None:
+    """The GPU, opened, or `None` if it or its driver is too old for the cache."""
+    try:
+        return _native.Port(gpu)
+    except Error:
+        return None
+
+
+def torch_stream(gpu: int) -> int:
+    """The handle of torch's current stream on a GPU."""
+    torch = sys.modules["torch"]
+    kind = _KINDS.get(torch.Tensor) or _KINDS.setdefault(torch.Tensor, _Torch(torch))
+    assert kind
+    return kind.current_stream(gpu)
 
 
 def stream_handle(stream: Any) -> int:

@@ -12,7 +12,7 @@ from motiondeck import _arguments, _evaluation, _native
 from motiondeck._catalog import Skeleton
 from motiondeck._errors import QueryError
 from motiondeck._link import AnyDependent, Link
-from motiondeck._pin import Hold, Pin
+from motiondeck._pin import Pin
 from motiondeck._sampler import Sampler
 from motiondeck._server import Server
 
@@ -112,7 +112,8 @@ class Deck:
         """
         core, catalog = self._core, self._link.catalog
         ids = catalog.column("live_ids") if clips is None else np.unique(catalog.ids(clips))
-        return Pin(self._adopt(Hold(core.pin(catalog.core, ids))), len(ids), self.device)
+        self._link.pending.check()
+        return Pin(self._link.hold(core.pin(catalog.core, ids)), len(ids), self.device)
 
     def sampler(
         self,
@@ -256,6 +257,7 @@ class Deck:
     def close(self) -> None:
         """Ends the deck's pins, samplers and servers, and frees its cache. Twice is harmless."""
         self._link.close()
+        self._link.pending.check(wait=True)
 
     def __enter__(self) -> Deck:
         return self
@@ -283,7 +285,7 @@ class Deck:
         """A pin whose `sample` takes positions in `clip_ids`. A repeated clip is held once."""
         core, catalog = self._core, self._link.catalog
         ids = catalog.ids(clip_ids)
-        return Pin(self._adopt(Hold(core.slots(catalog.core, ids))), len(ids), self.device)
+        return Pin(self._link.hold(core.slots(catalog.core, ids)), len(ids), self.device)
 
     def _variant(
         self, layout: str, profile: str | None = None, extra_bodies: Iterable[Any] | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from motiondeck._errors import BudgetError, Error, QueryError
-from motiondeck._pin import Hold, Pin
+from motiondeck._pin import Pin
 from motiondeck._sampler_arguments import whole
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def batches(
 
     def pin(batch: NDArray[np.int64]) -> Pin:
         # From the dataset as it was, so that a refresh meanwhile cannot upset the walk.
-        hold = deck._adopt(Hold(deck._core.pin(catalog.core, batch)))
+        hold = deck._link.hold(deck._core.pin(catalog.core, batch))
         return Pin(hold, len(batch), deck.device)
 
     def fitting(left: NDArray[np.int64]) -> tuple[NDArray[np.int64], Pin]:
@@ -63,5 +63,6 @@ def batches(
             # A deck that has closed, or lost its server, has nothing to give back.
             with contextlib.suppress(Error):
                 deck.trim()
+        deck._link.pending.check()
 
     return walk()

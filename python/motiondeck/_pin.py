@@ -4,23 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Iterable, Literal, NoReturn
 
-from motiondeck import _native, _sampling
+from motiondeck import _sampling
 from motiondeck._errors import QueryError
-
-
-class Hold:
-    """A pin as its deck sees it."""
-
-    def __init__(self, core: _native.Reader) -> None:
-        self.core = core
-
-    def close(self) -> None:
-        self.core.release(graphs_done=True)
-        _CAPTURED.discard(self)
-
-
-# What CUDA graphs may replay, and garbage collection must therefore not release.
-_CAPTURED: set[Hold] = set()
+from motiondeck._hold import Hold
 
 
 class Pin:
@@ -70,8 +56,8 @@ class Pin:
             loop: Whether times wrap and add the travel of each lap. `"clip"` asks each clip.
             vel_at: Whether linear velocities are of each link's origin or its centre of mass.
             out: The result of an earlier call, to fill again and return.
-            stream: A CUDA stream or its handle. The default is the current one of torch or CuPy,
-                and for other libraries the legacy default stream.
+            stream: A CUDA stream or its handle. The default is the current one of torch, CuPy or
+                Warp, and for other libraries the legacy default stream.
 
         Raises:
             QueryError: A name, value, dtype, shape or device is wrong, or a clip is not pinned.
@@ -97,7 +83,7 @@ class Pin:
             _blending=_blending,
         )
         if self._core.was_captured:
-            _CAPTURED.add(self._hold)
+            self._hold.keep_for_graphs()
         return state
 
     def release(self, *, graphs_done: bool = False) -> None:
@@ -105,11 +91,12 @@ class Pin:
 
         A CUDA graph replays with no host code. So a pin that was sampled during a capture keeps its
         clips until `graphs_done` promises that no such graph will run again, or its deck closes.
+
+        Raises:
+            QueryError: An earlier sample on a GPU met a bad row. The clips are released anyway.
         """
-        if graphs_done:
-            self._hold.close()
-        else:
-            self._core.release(graphs_done=False)
+        self._hold.release(graphs_done)
+        self._hold.pending.check()
 
     def __enter__(self) -> Pin:
         return self

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from contextlib import closing
 from typing import Any, Mapping, NoReturn
 
 import numpy as np
@@ -20,7 +19,6 @@ from motiondeck import (
 from motiondeck._arrays import to_host
 from motiondeck._errors import QueryError
 from motiondeck._link import Link
-from motiondeck._pin import _CAPTURED
 from motiondeck._sampler_arguments import by_env, check_forms, seconds, unmasked, vector, whole
 from motiondeck._sampler_arrays import HOST, Style
 from motiondeck._sampler_engine import Engine
@@ -47,6 +45,7 @@ class Sampler:
         self._engine = link.adopt(Engine(link, self._core, self._num_envs))
         self._gpu = None if link.device == "cpu" else int(link.device.split(":")[1])
         self._style, self._has_style = Style.usual_on(self._gpu), False
+        self._captured_style: Style | None = None
         self._catalog = link.catalog
 
     @property
@@ -135,7 +134,8 @@ class Sampler:
         hold = self._engine.hold
         state = _sampling.sample(hold.core, env_ids, times, **options)
         if hold.core.was_captured:
-            _CAPTURED.add(hold)
+            hold.keep_for_graphs()
+            self._captured_style = Style.of(times, options.get("frames"), env_ids)
         return state
 
     def draw(self, n: int, offsets: Any = None, **options: Any) -> dict[str, Any]:
@@ -168,11 +168,13 @@ class Sampler:
             self._engine.count_reports()
             pool, rows, times = self._core.windows(count, spread.reshape(-1).tolist())
             times = times if offsets is None else times.reshape(count, spread.size)
-            # A traceback that kept it would keep its clips too, and pins would wait for them.
-            with closing(pool):
+            try:
                 return _sampling.sample(
                     pool, style.make(rows, stream), style.make(times, stream), **options
                 )
+            finally:
+                # A traceback that kept the pool would keep its clips too, and pins would wait.
+                self._engine.last_draw = pool.release(graphs_done=True)
 
     def report(self, env_ids: Any, times: Any, failed: Any, *, stream: Any = None) -> None:
         """Says how far environments have got, for adaptive weights and the viewer.
@@ -252,10 +254,8 @@ class Sampler:
     def close(self, *, graphs_done: bool = False) -> None:
         """Stops loading and lets every clip go, as `Pin.release` does. Twice is harmless."""
         self._engine.close()
-        if graphs_done:
-            self._engine.hold.close()
-        else:
-            self._engine.hold.core.release(graphs_done=False)
+        self._engine.hold.release(graphs_done)
+        self._engine.hold.pending.check()
 
     def __enter__(self) -> Sampler:
         return self
@@ -286,3 +286,7 @@ class Sampler:
         style = given if given and given.gpu is not None else self._style.on(self._gpu)
         gpu = self._gpu if style.gpu is None and stream is not None else style.gpu
         self._engine.courier.refuse_capture(what, gpu, style.stream(stream))
+        # A trainer may reset with NumPy while it captures samples of another library.
+        captured = self._captured_style
+        if captured and captured.kind is not style.kind:
+            self._engine.courier.refuse_capture(what, captured.gpu, captured.stream())

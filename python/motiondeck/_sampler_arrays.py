@@ -102,6 +102,7 @@ class Courier:
         assert style.gpu is not None
         on = style.stream(stream)
         self._port(style.gpu).overwrite(style.kind.lend(target, on), array.tobytes(), on)
+        style.kind.after_launch(style.gpu, on)
 
 
 class Parcel(NamedTuple):
@@ -109,6 +110,10 @@ class Parcel(NamedTuple):
 
     arrays: dict[str, NDArray[Any]]
     download: _native.Download | None
+
+    def is_ready(self) -> bool:
+        """Whether `open` would return at once."""
+        return self.download is None or self.download.is_ready()
 
     def open(self) -> dict[str, NDArray[Any]]:
         """Waits for the GPU, if it has not got that far."""
@@ -136,3 +141,4 @@ class Mirror:
         for (index, _, gpu), (style, copy) in self._copies.items():
             if gpu is not None:
                 self._courier.overwrite(style, copy, arrays[index], stream)
+            style.kind.mark_written([copy])

@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections import deque
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from motiondeck import _native
 from motiondeck._errors import Error, QueryError
+from motiondeck._hold import Hold
 from motiondeck._link import Link
-from motiondeck._pin import Hold
 from motiondeck._sampler_arguments import by_env
 from motiondeck._sampler_arrays import Courier, Mirror, Parcel
 
@@ -31,6 +32,7 @@ class Engine:
         self._link, self._num_envs = link, num_envs
         self._reports: deque[Parcel] = deque()
         self._lock = threading.RLock()
+        self.last_draw: _native.Launches | None = None
         self.publish(None)
 
     def exclusive(self) -> threading.RLock:
@@ -48,8 +50,10 @@ class Engine:
         if parcel.download is None and not self._reports:
             self._count(parcel)
         else:
+            # Each pending report has pinned memory, which the ones that have arrived give back.
+            arrived = sum(1 for _ in takewhile(Parcel.is_ready, self._reports))
             self._reports.append(parcel)
-            self.count_reports(leave=_MOST_PENDING_REPORTS)
+            self.count_reports(leave=min(len(self._reports) - arrived, _MOST_PENDING_REPORTS))
 
     def count_reports(self, leave: int = 0) -> None:
         """Whatever reads or shifts the statistics does this first, so timing cannot matter."""
@@ -69,7 +73,7 @@ class Engine:
         self.playing.set(self.core.playing(), stream)
         reader = self.core.new_reader()
         if reader:
-            old, self.hold = getattr(self, "hold", None), self._link.adopt(Hold(reader))
+            old, self.hold = getattr(self, "hold", None), self._link.hold(reader)
             if old:
                 old.close()
 
@@ -78,4 +82,6 @@ class Engine:
         with contextlib.suppress(Error), self.settled():
             pass
         self._reports.clear()
+        self._link.pending.add(self.last_draw)
+        self.last_draw = None
         self.core.close()

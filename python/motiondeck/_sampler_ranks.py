@@ -26,15 +26,22 @@ def rank() -> int:
     return int(text)
 
 
+def _reduces_on_cpu(distributed: Any, group: Any) -> bool:
+    # A group made with no backend named is "undefined", and on a GPU machine has NCCL alone.
+    if hasattr(distributed, "get_backend_config"):
+        return "cpu:" in distributed.get_backend_config(group)
+    backends = str(distributed.get_backend(group))
+    return "nccl" not in backends or "gloo" in backends
+
+
 def merge(core: _native.Sampler, gpu: int | None, group: Any) -> None:
     """Sums every rank's evidence of failures, and gives each the sum."""
     distributed = _distributed()
     if not distributed or distributed.get_world_size(group) <= 1:
         return
     torch = sys.modules["torch"]
-    backends = str(distributed.get_backend(group))
     device = torch.device("cpu")
-    if "nccl" in backends and "gloo" not in backends:
+    if not _reduces_on_cpu(distributed, group):
         device = torch.device("cuda", torch.cuda.current_device() if gpu is None else gpu)
 
     # Arrays of unequal lengths would crash or hang the collective, so ranks compare notes first.

@@ -5,7 +5,7 @@ It runs on every simulation step, so the native half does all the checking.
 
 from __future__ import annotations
 
-from typing import Any, Dict, Iterable, Mapping
+from typing import Any, Dict, Iterable, Mapping, Optional, Set, Tuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ from motiondeck._arrays import NUMPY, Kind, kind_of, stream_handle, to_host
 from motiondeck._errors import QueryError
 
 State = Dict[str, Any]
+# The reader, the kind of the results, the GPU, the stream, and the kinds that have lent inputs.
+_Call = Tuple[_native.Reader, Kind, Optional[int], Any, Set[Kind]]
 
 
 def sample(
@@ -51,25 +53,36 @@ def sample(
     elif stream is not None:
         raise QueryError("`stream` is for arrays on a GPU, and these are on the host; leave it out")
 
-    call = (reader, kind, gpu, stream)
+    lenders = {kind}
+    call = (reader, kind, gpu, stream, lenders)
     inputs = (
         None if clips is None else _lend(clips, "clips", call),
         _lend(when, "frames" if in_frames else "times", call),
         None if yaw is None else _lend(yaw, "yaw", call),
         None if offset is None else _lend(offset, "offset", call),
         in_frames,
+        gpu,
     )
     if out is not None:
-        reader.sample(inputs, options, _lend_out(out, stream), stream)
+        _fill(out, inputs, options, call)
+        kind.mark_written(out.values())
         return out
     if gpu is not None:
         state = kind.empty(reader.shapes(inputs, options), gpu, stream)
-        reader.sample(inputs, options, _lend_out(state, stream), stream)
+        _fill(state, inputs, options, call)
         return kind.hand_over(state, like, inputs)
     state = reader.sample(inputs, options, None, None)
     if kind is NUMPY:
         return state
     return {name: kind.from_host(array, like) for name, array in state.items()}
+
+
+def _fill(state: State, inputs: Any, options: _native.Options, call: _Call) -> None:
+    reader, _, gpu, stream, lenders = call
+    reader.sample(inputs, options, _lend_out(state, stream), stream)
+    if gpu is not None:
+        for lender in lenders:
+            lender.after_launch(gpu, stream)
 
 
 def _first_array(*values: Any) -> tuple[Any, Kind]:
@@ -80,14 +93,16 @@ def _first_array(*values: Any) -> tuple[Any, Kind]:
     return None, NUMPY
 
 
-def _lend(value: Any, name: str, call: tuple[_native.Reader, Kind, int | None, Any]) -> Any:
-    reader, call_kind, gpu, stream = call
+def _lend(value: Any, name: str, call: _Call) -> Any:
+    reader, call_kind, gpu, stream, lenders = call
     kind = kind_of(value)
     if kind is None or (kind is NUMPY and value.dtype.kind in "OU"):
         value, kind = _from_python(value, name, reader), NUMPY
-        if gpu is not None:
+        # One value for every row travels in the launch's parameters, and needs no copy.
+        if gpu is not None and value.shape != ((3,) if name == "offset" else ()):
             value = call_kind.upload(value, gpu, stream)
             kind = kind_of(value) or call_kind
+    lenders.add(kind)
     try:
         return kind.lend(value, stream)
     except (BufferError, RuntimeError) as error:
@@ -103,7 +118,7 @@ def _from_python(value: Any, name: str, reader: _native.Reader) -> NDArray[Any]:
         return reader.ids(names.ravel().tolist()).reshape(names.shape)
     if array.dtype.kind not in "fiu":
         raise QueryError(f"`{name}` holds values of type {array.dtype.name}; give numbers")
-    return array if name in ("clips", "frames") else array.astype(np.float64)
+    return array.astype(np.result_type(array, np.int64) if name in ("clips", "frames") else float)
 
 
 def _lend_out(out: State, stream: int | None) -> State:

@@ -7,11 +7,13 @@ use pyo3::prelude::*;
 use crate::arrays::{Axes, Dtype, Place, View};
 use crate::errors::refusal;
 
-/// Clips, times or frames, yaw and offset as `_sampling.py` lends them, and whether it is frames.
-pub type Lent<'py> = (Maybe<'py>, Bound<'py, PyAny>, Maybe<'py>, Maybe<'py>, bool);
+/// Clips, times or frames, yaw and offset as `_sampling.py` lends them, whether it is frames, and
+/// the call's GPU.
+pub type Lent<'py> = (Maybe<'py>, Bound<'py, PyAny>, Maybe<'py>, Maybe<'py>, bool, Option<u32>);
 type Maybe<'py> = Option<Bound<'py, PyAny>>;
 
-/// Inputs of the right types, in one place, whose shapes agree.
+/// Inputs of the right types, in one place, whose shapes agree. Beside arrays on a GPU, a single
+/// value for every row may be on the host.
 pub struct Inputs {
     /// `[]`, `[B]` or `[B, K]`: what every result's shape starts with.
     pub batch: Axes<usize>,
@@ -28,7 +30,7 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn new(
-        (clips, times, yaw, offset, in_frames): &Lent,
+        (clips, times, yaw, offset, in_frames, gpu): &Lent,
         keyword: &'static str,
     ) -> PyResult<Self> {
         let view = |lent: &Maybe| lent.as_ref().map(View::of).transpose();
@@ -38,7 +40,8 @@ impl Inputs {
             Some(clips) if times.shape.is_empty() => clips.shape.iter().take(1).copied().collect(),
             _ => times.shape.clone(),
         };
-        let (place, in_frames) = (times.place, *in_frames);
+        let place = gpu.map_or(times.place, Place::Cuda);
+        let in_frames = *in_frames;
         let mut inputs = Self { batch, place, in_frames, clips, times, yaw, offset, keyword };
         inputs.named().try_for_each(|(name, view)| inputs.check_kind(name, view))?;
         inputs.match_shapes()?;
@@ -68,7 +71,9 @@ impl Inputs {
 
     fn check_kind(&self, name: &str, view: &View) -> PyResult<()> {
         let (dtype, place) = (view.dtype, view.place);
-        if place != self.place {
+        let one_row: &[usize] = if name == "offset" { &[3] } else { &[] };
+        let is_constant = place == Place::Host && view.shape[..] == *one_row;
+        if place != self.place && !is_constant {
             return Err(refusal(format!(
                 "`{name}` is on {place} and `{}` is on {}; move them to one device",
                 self.when(),
@@ -173,8 +178,12 @@ impl Inputs {
     pub fn on_device(&self) -> DeviceArrays {
         let input = |view: Option<&View>| {
             let view = view.filter(|view| view.count() > 0)?;
-            let (address, (_, strides)) = (view.address as u64, view.as_matrix());
-            Some(Input { address, element: element(view.dtype)?, strides })
+            let element = element(view.dtype)?;
+            if view.place == Place::Host {
+                return Some(Input::constant(element, &view.first_row()));
+            }
+            let (_, strides) = view.as_matrix();
+            Some(Input { address: view.address as u64, element, strides, constant: None })
         };
         DeviceArrays {
             queries: self.queries(),

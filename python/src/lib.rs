@@ -9,6 +9,7 @@ mod deck;
 mod errors;
 mod inputs;
 mod interrupt;
+mod launches;
 mod motion;
 mod open;
 mod options;
@@ -39,6 +40,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<arrays::Loan>()?;
     module.add_class::<dataset::Dataset>()?;
     module.add_class::<deck::Deck>()?;
+    module.add_class::<launches::Launches>()?;
     module.add_class::<options::Options>()?;
     module.add_class::<port::Download>()?;
     module.add_class::<port::Port>()?;

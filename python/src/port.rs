@@ -62,6 +62,19 @@ impl Port {
         self.stream(stream)?.refuse_capture(what).map_err(raise)
     }
 
+    fn is_capturing(&self, stream: usize) -> PyResult<bool> {
+        self.stream(stream)?.is_capturing().map_err(raise)
+    }
+
+    fn check_usable(&self, stream: usize) -> PyResult<()> {
+        self.stream(stream)?.check_usable().map_err(raise)
+    }
+
+    /// Makes later work on `stream` wait for the work that is now on `earlier`.
+    fn wait_for(&self, stream: usize, earlier: usize) -> PyResult<()> {
+        self.stream(stream)?.wait_for(&self.stream(earlier)?).map_err(raise)
+    }
+
     /// Queues copies of arrays by name. Also gives host arrays like them, whose values are not set.
     fn download<'py>(
         &self,
@@ -100,6 +113,11 @@ impl Port {
 
 #[pymethods]
 impl Download {
+    /// Whether `finish` would return at once.
+    fn is_ready(&self) -> PyResult<bool> {
+        Ok(self.copies.get()?.is_ready())
+    }
+
     /// The arrays by name, once only. It waits if the stream has not got that far.
     fn finish<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let columns = self.copies.close(py, cuda::Download::finish).unwrap_or(Ok(Vec::new()));

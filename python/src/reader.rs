@@ -17,6 +17,7 @@ use crate::arrays::{Place, View};
 use crate::dataset;
 use crate::errors::{raise, refusal};
 use crate::inputs::{Inputs, Lent};
+use crate::launches::Launches;
 use crate::options::Options;
 use crate::process::{Owned, lock};
 use crate::results::{self, Wanted};
@@ -198,20 +199,18 @@ impl Reader {
         dataset::id_array(&dataset, clips)
     }
 
-    fn release(&self, py: Python, graphs_done: bool) {
-        let keep =
-            |held: Arc<dyn cache::Reader>| (!graphs_done && held.was_captured()).then_some(held);
-        if let Some(held) = self.held.close(py, keep).flatten() {
+    /// Gives the launches so far, of which some may yet meet a bad row.
+    fn release(&self, py: Python, graphs_done: bool) -> Option<Launches> {
+        let end = |held: Arc<dyn cache::Reader>| {
+            let launches = held.streams().launches();
+            (launches, (!graphs_done && held.was_captured()).then_some(held))
+        };
+        let kept = if graphs_done { lock(&self.for_graphs).take() } else { None };
+        let (launches, captured) = kept.as_ref().unwrap_or(&self.held).close(py, end)?;
+        if let Some(held) = captured {
             *lock(&self.for_graphs) = Some(Owned::new(held, "pin", "pin the clips again"));
-        } else if graphs_done {
-            let kept = lock(&self.for_graphs).take();
-            kept.and_then(|kept| kept.close(py, drop));
         }
-    }
-
-    /// What its deck's closing does, after which no graph may run.
-    fn close(&self, py: Python) {
-        self.release(py, true);
+        launches.map(Launches::from)
     }
 
     #[getter]

@@ -50,6 +50,13 @@ def test_a_result_keeps_its_inputs_and_then_returns_them(gpu, deck):
     assert times.loans == 0
 
 
+def test_a_result_is_one_allocation(gpu, deck):
+    pin, inputs = deck.pin(), (gpu.array(CLIPS), gpu.array(TIMES))
+    with gpu.counting() as work:
+        state = pin.sample(*inputs)
+    assert (len(state), work.allocations) == (10, 1)
+
+
 def test_a_stream_is_a_handle_or_any_librarys(gpu, deck):
     pin, handle, times = deck.pin(), gpu.stream(), gpu.array(TIMES)
     spellings = [{"cuda_stream": handle}, {"ptr": handle}, {"__cuda_stream__": lambda: (0, handle)}]

@@ -93,6 +93,17 @@ def test_reports_with_no_reset_take_bounded_memory(deck, gpu):
     assert sampler.stats()["failures"] == 16
 
 
+def test_reports_that_have_arrived_give_their_memory_back(deck, gpu):
+    sampler = loaded_sampler(deck)
+    sampler.reset()
+    times, pinned = gpu.array(np.ones(16)), []
+    for _ in range(20):
+        sampler.report(None, times, False)
+        gpu.catch_up()
+        pinned.append(gpu.counts().pinned_bytes)
+    assert pinned[-1] == pinned[1]
+
+
 def test_a_bad_value_on_the_device_is_raised_once_by_a_later_call(deck, gpu):
     sampler = loaded_sampler(deck)
     sampler.reset()

@@ -105,6 +105,68 @@ def test_promise_4_a_bad_row_is_nan_and_a_later_call_raises(gpu, deck):
 
 
 @pytest.mark.parametrize("parting", ["released", "collected"])
+@pytest.mark.parametrize("then", ["pin", "close"])
+def test_promise_4_a_bad_row_in_a_pins_last_launch_raises_once(gpu, deck, parting, then):
+    pin, inputs = deck.pin([0]), query(gpu)
+    pin.sample(*inputs)
+    with gpu.counting() as work:
+        if parting == "released":
+            pin.release()
+        del pin
+    assert work.syncs == 0
+    if then == "pin":
+        gpu.catch_up()
+    with pytest.raises(motiondeck.QueryError, match="NaN rows"):
+        getattr(deck, then)(*[[1]] if then == "pin" else [])
+    deck.close()
+    assert gpu.slab_bytes() == 0
+
+
+def test_promise_4_a_release_raises_for_a_bad_row_that_has_run(gpu, deck):
+    with pytest.raises(motiondeck.QueryError, match="NaN rows"), deck.pin([0]) as pin:
+        gpu.read(pin.sample(*query(gpu))["root_pos"])
+    assert cache(deck)["held_clips"] == 0
+
+
+@pytest.mark.parametrize("call", ["sample", "draw"])
+def test_promise_4_a_bad_row_in_a_samplers_last_launch_raises(gpu, deck, call):
+    sampler, bad = deck.sampler(1, pool_size=1), gpu.array([np.nan])
+    sampler.reset()
+    sampler.sample(bad) if call == "sample" else sampler.draw(1, yaw=bad)
+    gpu.catch_up()
+    with pytest.raises(motiondeck.QueryError, match="NaN rows"):
+        sampler.close()
+
+
+def test_numbers_need_no_copy_and_can_be_captured(gpu, deck, large):
+    stream, pin = gpu.stream(), deck.pin([0, 1])
+    clips, times = query(gpu, stream)
+    out = pin.sample(clips, times, stream=stream)
+    moved = {"yaw": np.full(4, 1.0), "offset": np.tile([0.5, -2, 1], (4, 1))}
+    for given, expected in [((clips, 0.5), (CLIPS, [0.5] * 4)), ((1, times), ([1] * 4, TIMES))]:
+        with gpu.capture(stream) as graph:
+            pin.sample(*given, yaw=1, offset=[0.5, -2, 1], out=out, stream=stream)
+        graph.replay()
+        assert graph.nodes == 1
+        found = {name: gpu.read(values) for name, values in out.items()}
+        at = expected[0], np.float64(expected[1])
+        assert_matches(found, reference.sample(large.motions, *at, **moved))
+    check(gpu, pin.sample(clips, frames=15, stream=stream), large, times=[0.5] * 4)
+    with pytest.raises(motiondeck.QueryError, match="`clips` is float64"):
+        pin.sample(0.5, times, stream=stream)
+
+
+def test_the_default_stream_is_refused_while_a_blocking_one_is_captured(gpu, deck):
+    stream, pin = gpu.stream(blocking=True), deck.pin([0, 1])
+    clips, times = query(gpu, stream)
+    out = pin.sample(clips, times, stream=stream)
+    refusal = pytest.raises(motiondeck.QueryError, match="pass the capturing stream")
+    with gpu.capture(stream) as graph, refusal:
+        pin.sample(clips, times, out=out)
+    assert graph.nodes == 0
+
+
+@pytest.mark.parametrize("parting", ["released", "collected"])
 def test_promise_1_a_graph_replays_across_eviction_and_trim(gpu, deck, large, parting):
     stream, pin = gpu.stream(), deck.pin([0, 1])
     clips, times = query(gpu, stream)

@@ -273,7 +273,7 @@ class Graph:
 class Array:
     """An array in a device's memory, whose work is on `stream`."""
 
-    def __init__(self, gpu, values, stream):
+    def __init__(self, gpu, values, stream, fill=True):
         self.gpu, self.stream, self.shape, self.dtype = gpu, stream, values.shape, values.dtype
         self._like = values
         low, high = byte_bounds(values) if values.size else (values.ctypes.data,) * 2
@@ -283,7 +283,8 @@ class Array:
         weakref.finalize(self, gpu._garbage.append, self._base)
         # The stream that each consumer passed to `__dlpack__`.
         self.consumers = []
-        self.write(values)
+        if fill:
+            self.write(values)
 
     def __len__(self):
         return self.shape[0]

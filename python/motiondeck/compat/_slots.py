@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from motiondeck._arrays import torch_stream, usable_gpu
 from motiondeck._deck import Deck
 from motiondeck._errors import BudgetError, Error, QueryError
 from motiondeck._pin import Pin
@@ -47,6 +48,8 @@ class Slots(Generic[Tables]):
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
+        # Frames reach any other GPU by way of the host, which torch itself refuses to capture.
+        self._port = usable_gpu(device.index) if device.type == "cuda" else None
         self._gate = _Gate()
         self._load: _Load[Tables] | None = None
         # `None` while the load is not pinned.
@@ -66,7 +69,7 @@ class Slots(Generic[Tables]):
 
         Readers go on with the old load meanwhile, unless the two do not fit together.
         """
-        refuse_capture(self._device, "loading motions")
+        self._refuse_capture("loading motions")
         clips = np.array(clips, np.int64)
         with _changing:
             try:
@@ -91,7 +94,7 @@ class Slots(Generic[Tables]):
     @contextmanager
     def reading(self) -> Iterator[tuple[Frames, Tables]]:
         """The frames and tables of one load, which stays for as long as the block runs."""
-        refuse_capture(self._device, "reading a drop-in motion library")
+        self._refuse_capture("reading a drop-in motion library")
         self._gate.enter()
         try:
             if self._frames is not None:
@@ -104,12 +107,20 @@ class Slots(Generic[Tables]):
 
     def clear(self) -> None:
         """Releases the clips and returns their memory. The next read pins them again."""
-        refuse_capture(self._device, "`clear_cache`")
+        self._refuse_capture("`clear_cache`")
         with _changing:
             with self._gate.alone():
                 self._unpin()
             if self._load is not None:
                 self._load.deck.trim()
+
+    def _refuse_capture(self, what: str) -> None:
+        """A replay runs no host code, so it would go on reading a load after that was replaced."""
+        if self._port and self._port.is_capturing(torch_stream(self._device.index)):
+            raise QueryError(
+                f"{what} cannot be captured in a CUDA graph, since a reload moves its frames; call "
+                "it outside the graph, or capture `Pin.sample` with `out=`"
+            )
 
     def _prepare(
         self, deck: Deck, clips: NDArray[np.int64], tabulate: Callable[[Frames], Tables]
@@ -176,15 +187,6 @@ class _Gate:
             with self._changed:
                 self._is_shut = False
                 self._changed.notify_all()
-
-
-def refuse_capture(device: torch.device, what: str) -> None:
-    """A replay runs no host code, so it would go on reading a load after that was replaced."""
-    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-        raise QueryError(
-            f"{what} cannot be captured in a CUDA graph, since a reload moves its frames; call it "
-            "outside the graph, or capture `Pin.sample` with `out=`"
-        )
 
 
 def by_slot(table: torch.Tensor, slots: Any) -> torch.Tensor:

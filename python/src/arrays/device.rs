@@ -16,11 +16,15 @@ use crate::errors::{raise, refusal};
 use crate::process::Owned;
 
 const NO_SYNC: isize = -1;
+/// What DLPack asks of an array's address.
+const ALIGNMENT: usize = 256;
 
 /// A contiguous array outside the cache, which any library's `from_dlpack` takes with no copy.
 #[pyclass(frozen, module = "motiondeck._native")]
 pub struct DeviceArray {
     memory: Arc<Owned<Memory>>,
+    /// Where the array starts in its memory, which the other fields of one result share.
+    offset: usize,
     gpu: u32,
     dtype: Dtype,
     shape: Vec<usize>,
@@ -33,41 +37,40 @@ struct Memory {
     inputs: OnceLock<Py<PyAny>>,
 }
 
-impl DeviceArray {
-    fn new(
-        buffer: DeviceBuffer,
-        (gpu, number): (&Gpu, u32),
-        dtype: Dtype,
-        shape: Vec<usize>,
-    ) -> Self {
-        let memory = Memory { buffer, gpu: gpu.clone(), inputs: OnceLock::new() };
-        Self {
-            memory: Arc::new(Owned::new(memory, "array", "sample again")),
-            gpu: number,
-            dtype,
-            shape,
-        }
+impl Memory {
+    fn shared(buffer: DeviceBuffer, gpu: Gpu) -> Arc<Owned<Self>> {
+        let memory = Self { buffer, gpu, inputs: OnceLock::new() };
+        Arc::new(Owned::new(memory, "array", "sample again"))
     }
 }
 
 #[pymethods]
 impl DeviceArray {
-    /// A float32 array for each shape, for `stream` to fill.
+    /// A float32 array for each shape, all in one allocation, for `stream` to fill.
     #[staticmethod]
     fn empty<'py>(
         shapes: &Bound<'py, PyDict>,
         number: u32,
         stream: usize,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let (gpu, arrays) = (Gpu::open(number).map_err(raise)?, PyDict::new(shapes.py()));
-        let stream = callers(&gpu, stream);
+        let py = shapes.py();
+        let mut parts = Vec::new();
+        let mut total = 0usize;
         for (name, shape) in shapes {
             let shape: Vec<usize> = shape.extract()?;
             let bytes =
                 shape.iter().fold(size_of::<f32>(), |bytes, &size| bytes.saturating_mul(size));
-            let buffer =
-                shapes.py().detach(|| DeviceBuffer::empty(&stream, bytes)).map_err(raise)?;
-            arrays.set_item(name, Self::new(buffer, (&gpu, number), Dtype::Float(4), shape))?;
+            parts.push((name, total, shape));
+            total = total.saturating_add(bytes.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT));
+        }
+        let gpu = Gpu::open(number).map_err(raise)?;
+        let buffer = py.detach(|| DeviceBuffer::empty(&callers(&gpu, stream), total));
+        let memory = Memory::shared(buffer.map_err(raise)?, gpu);
+        let arrays = PyDict::new(py);
+        for (name, offset, shape) in parts {
+            let memory = Arc::clone(&memory);
+            let array = Self { memory, offset, gpu: number, dtype: Dtype::Float(4), shape };
+            arrays.set_item(name, array)?;
         }
         Ok(arrays)
     }
@@ -78,7 +81,8 @@ impl DeviceArray {
         let (view, gpu) = (View::of(array)?, Gpu::open(number).map_err(raise)?);
         let upload = || DeviceBuffer::upload(&callers(&gpu, stream), &view.extent_bytes());
         let buffer = array.py().detach(upload).map_err(raise)?;
-        Ok(Self::new(buffer, (&gpu, number), view.dtype, view.shape.to_vec()))
+        let memory = Memory::shared(buffer, gpu);
+        Ok(Self { memory, offset: 0, gpu: number, dtype: view.dtype, shape: view.shape.to_vec() })
     }
 
     /// Keeps `inputs` for as long as its memory.
@@ -115,7 +119,8 @@ impl DeviceArray {
             let consumer = callers(&memory.gpu, stream.unwrap_or(0).cast_unsigned());
             consumer.wait_for(memory.buffer.stream()).map_err(raise)?;
         }
-        let (address, owner) = (memory.buffer.address(), Box::new(Arc::clone(&self.memory)));
+        let address = memory.buffer.address() + self.offset as u64;
+        let owner = Box::new(Arc::clone(&self.memory));
         let export =
             Export { address, gpu: self.gpu, dtype: self.dtype, shape: self.shape.clone(), owner };
         export.into_capsule(py, max_version.is_some_and(|(major, _)| major >= 1))

@@ -87,24 +87,31 @@ impl Managed {
 #[pyclass(frozen, module = "motiondeck._native")]
 pub struct Loan {
     managed: Managed,
+    /// Whether its bytes are booleans, which their library could lend only as integers.
+    is_bool: bool,
     _capsule: Py<PyCapsule>,
 }
 
 #[pymethods]
 impl Loan {
     #[new]
-    fn new(capsule: Bound<PyCapsule>) -> PyResult<Self> {
+    #[pyo3(signature = (capsule, is_bool=false))]
+    fn new(capsule: Bound<PyCapsule>, is_bool: bool) -> PyResult<Self> {
         let managed = Managed::of(&capsule)?;
         let used = if managed.is_versioned { c"used_dltensor_versioned" } else { c"used_dltensor" };
         // SAFETY: it is a valid capsule, and the name is static.
         unsafe { ffi::PyCapsule_SetName(capsule.as_ptr(), used.as_ptr()) };
-        Ok(Self { managed, _capsule: capsule.unbind() })
+        Ok(Self { managed, is_bool, _capsule: capsule.unbind() })
     }
 }
 
 impl Loan {
     pub fn view(this: &Bound<Self>) -> PyResult<View> {
-        describe(this.get().managed, this.as_any())
+        let mut view = describe(this.get().managed, this.as_any())?;
+        if this.get().is_bool && view.dtype == Dtype::Uint(1) {
+            view.dtype = Dtype::Bool;
+        }
+        Ok(view)
     }
 }
 

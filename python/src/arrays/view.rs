@@ -227,6 +227,15 @@ impl View {
         }
     }
 
+    /// The first row of a host array of integers, float32 or float64.
+    pub fn first_row(&self) -> Vec<f64> {
+        match self.dtype {
+            Dtype::Float(4) => self.gather::<f32, _>(1, f64::from),
+            Dtype::Float(8) => self.gather(1, |value: f64| value),
+            _ => self.integers(1).into_iter().map(|value| value as f64).collect(),
+        }
+    }
+
     /// Copies out rows in row-major order. It has at most two axes, and its elements are `T`s.
     fn gather<T: bytemuck::Pod, U>(&self, most_rows: usize, convert: impl Fn(T) -> U) -> Vec<U> {
         assert!(self.place == Place::Host && size_of::<T>() == self.dtype.bytes());

@@ -49,7 +49,7 @@ constexpr u32 GOLDEN_RATIO = 0x9e3779b1;
 
 // src/cuda/input.rs
 enum Element { F32, F64, I64, U64, I32, U32, I16, U16, I8, U8 };
-struct Input { u64 address; i64 strides[2]; u64 element; };
+struct Input { u64 address; i64 strides[2]; double constant[3]; u32 element, is_given; };
 
 // src/cuda/launch.rs
 enum Looping { NEVER, ALWAYS, PER_CLIP };
@@ -73,9 +73,9 @@ constexpr float MAX_YAW = 8192.0f;
 
 // ---- Reading the caller's inputs ----
 
-// Zero if the array is absent. Integers are exact up to 2^53, far beyond any id or frame.
+// Zero if the input is absent. Integers are exact up to 2^53, far beyond any id or frame.
 INLINE double number(const Input& input, u32 query, u32 index = 0) {
-    if (!input.address) return 0.0;
+    if (!input.address) return index == 0 ? input.constant[0] : index == 1 ? input.constant[1] : input.constant[2];
     u64 address = input.address + query * input.strides[0] + index * input.strides[1];
     switch (input.element) {
         case F32: return load<float>(address);
@@ -97,7 +97,7 @@ INLINE float narrowed(const Input& input, u32 query, u32 index = 0) {
 
 // An id that does not fit in 32 bits must not wrap round to another clip's.
 INLINE u32 clip_of(const Launch& launch, u32 query) {
-    if (!launch.clips.address) return query;
+    if (!launch.clips.is_given) return query;
     double id = number(launch.clips, query);
     return id >= 0.0 && id < VACANT ? static_cast<u32>(id) : VACANT;
 }

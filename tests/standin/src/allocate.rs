@@ -81,6 +81,34 @@ impl Driver {
         Ok(start)
     }
 
+    pub fn create_pool(&mut self, ordinal: i32) -> Result<Handle> {
+        let device = self.device(ordinal)?;
+        require(self.devices[device].features.pools, Error::NOT_SUPPORTED)?;
+        let pool = Handle::new(device);
+        self.pools.insert(pool, device);
+        Ok(pool)
+    }
+
+    pub fn pool_device(&mut self, pool: Handle) -> Result<usize> {
+        self.pools.get(&pool).copied().ok_or_else(|| self.stale("memory pool"))
+    }
+
+    /// Pools keep no freed memory here, so the threshold changes nothing.
+    pub fn set_pool_attribute(&mut self, pool: Handle, attribute: u32) -> Result {
+        const RELEASE_THRESHOLD: u32 = 4;
+        self.pool_device(pool)?;
+        if attribute != RELEASE_THRESHOLD {
+            return Err(self.not_modelled(&format!("attribute {attribute}")));
+        }
+        Ok(())
+    }
+
+    pub fn destroy_pool(&mut self, pool: Handle) -> Result {
+        self.pool_device(pool)?;
+        self.pools.remove(&pool);
+        Ok(())
+    }
+
     /// In a capture, a real driver would give the memory to the graph.
     fn stream_with_pool(&mut self, stream: Handle) -> Result<Handle> {
         let (stream, device) = self.stream_outside_capture(stream)?;

@@ -5,14 +5,16 @@ use crate::error::{Error, Result, require};
 use crate::stream::{Operation, Stream};
 
 /// NVIDIA lists no "potentially unsafe" calls, so these are all that allocate, free, map or wait.
-const UNSAFE_CALLS: [&str; 23] = [
+const UNSAFE_CALLS: [&str; 25] = [
     "cuEventElapsedTime",
     "cuEventQuery",
     "cuEventSynchronize",
     "cuMemAddressFree",
     "cuMemAddressReserve",
     "cuMemAlloc",
-    "cuMemAllocAsync",
+    "cuMemAllocFromPoolAsync",
+    "cuMemPoolCreate",
+    "cuMemPoolDestroy",
     "cuMemCreate",
     "cuMemExportToShareableHandle",
     "cuMemFree",

@@ -92,6 +92,8 @@ pub struct Driver {
     pub memory: Memory,
     pub streams: BTreeMap<Handle, Stream>,
     pub events: HashMap<Handle, Event>,
+    /// Each memory pool's device.
+    pub pools: HashMap<Handle, usize>,
     pub modules: HashMap<Handle, Module>,
     pub graphs: HashMap<Handle, Vec<Operation>>,
     /// Of the threads that are not in the default mode.

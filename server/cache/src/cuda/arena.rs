@@ -7,6 +7,7 @@
 
 use std::ffi::CStr;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut};
 use cudarc::driver::result;
@@ -14,8 +15,10 @@ use motiondeck_shared::field::{ALL_FIELDS, PerField};
 use motiondeck_shared::query::Row;
 use motiondeck_shared::sample::Outputs;
 
-use super::driver::{Check, Gpu};
+use super::driver::Check;
 use super::event::Stream;
+use super::fault::FAULT_WORDS;
+use super::gpu::Gpu;
 use super::input::{Element, Input};
 use super::kernel::Kernel;
 use super::launch::{DeviceArrays, FaultMark, Launch};
@@ -37,8 +40,6 @@ const PTX: &CStr = {
 const STAGING_BYTES: usize = 4 << 20;
 /// A time, a clip, a yaw and an offset.
 const INPUT_BYTES_PER_ROW: usize = 8 + 4 + 4 + 12;
-/// Pins share these by their number, so only pins this far apart can hide each other's fault.
-pub(super) const FAULT_WORDS: usize = 4096;
 
 /// A cache's addresses on a GPU, and the kernel that reads them.
 pub struct CudaArena {
@@ -46,7 +47,7 @@ pub struct CudaArena {
     pub(super) kernel: Kernel,
     pub(super) addresses: AddressRange,
     /// Where launches on callers' streams mark a rejected row.
-    pub(super) faults: Pinned,
+    pub(super) faults: Arc<Pinned>,
     // Two of them, so that a sample never waits for a load.
     uploads: Mutex<Staging>,
     samples: Mutex<Staging>,
@@ -62,7 +63,7 @@ struct Staging {
 
 impl Staging {
     fn new(gpu: &Gpu) -> Result<Mutex<Self>> {
-        let (stream, memory) = (Stream::new(gpu)?, Pinned::zeroed(gpu, STAGING_BYTES)?);
+        let (stream, memory) = (Stream::new(gpu)?, Pinned::zeroed(gpu.context(), STAGING_BYTES)?);
         Ok(Mutex::new(Self { stream, memory, busy: false }))
     }
 
@@ -87,7 +88,7 @@ impl CudaArena {
             gpu: gpu.clone(),
             kernel: Kernel::load(gpu, PTX, c"sample")?,
             addresses: AddressRange::reserve(gpu, bytes)?,
-            faults: Pinned::zeroed(gpu, FAULT_WORDS * size_of::<u32>())?,
+            faults: Arc::new(Pinned::zeroed(gpu.context(), FAULT_WORDS * size_of::<u32>())?),
             uploads: Staging::new(gpu)?,
             samples: Staging::new(gpu)?,
         })

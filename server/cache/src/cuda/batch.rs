@@ -8,8 +8,8 @@ use motiondeck_shared::query::{Query, QueryError, Rows, SampleOptions};
 use motiondeck_shared::sample::{Outputs, Sample};
 
 use super::buffer::DeviceBuffer;
-use super::driver::Gpu;
 use super::event::Stream;
+use super::gpu::Gpu;
 use super::input::{Element, Input};
 use super::launch::DeviceArrays;
 use crate::dataset::Dataset;

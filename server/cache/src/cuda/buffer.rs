@@ -6,9 +6,9 @@ use bytemuck::Pod;
 use cudarc::driver::{result, sys};
 
 use super::caller::CallerStream;
-use super::driver::{Check, Gpu};
+use super::driver::Check;
+use super::gpu::Gpu;
 use crate::error::Result;
-use crate::sync::lock;
 
 /// A caller's own array on the device, outside any cache's budget.
 ///
@@ -25,24 +25,11 @@ impl DeviceBuffer {
     /// Room for work on `stream` to fill.
     pub fn empty(stream: &CallerStream, bytes: usize) -> Result<Self> {
         stream.refuse_capture("allocating an array, as a call without `out=` does,")?;
-        let (gpu, mut address) = (&stream.gpu, 0);
-        let handle = stream.for_any_thread().handle;
-        let overdue: Vec<_> = lock(gpu.unfreed()).extract_if(.., |(on, _)| *on == handle).collect();
-        overdue.into_iter().for_each(|(_, address)| free(stream.for_any_thread(), address));
-
-        // SAFETY: the stream is alive. The driver refuses to allocate nothing.
-        gpu.enter(|| unsafe {
-            match gpu.has_pools() {
-                true => sys::cuMemAllocAsync(&mut address, bytes.max(1), stream.raw()),
-                false => sys::cuMemAlloc_v2(&mut address, bytes.max(1)),
-            }
-            .check("allocate an array")
-        })?;
+        let address = stream.gpu.allocator().allocate(stream, bytes)?;
         Ok(Self { stream: stream.for_any_thread(), address, bytes })
     }
 
-    /// Queues a copy of `values` on `stream`. The driver has taken them when this returns, and for
-    /// a small array has not waited for the stream.
+    /// Queues a copy of `values` on `stream`. See [`CallerStream::overwrite`].
     pub fn upload<T: Pod>(stream: &CallerStream, values: &[T]) -> Result<Self> {
         stream.refuse_capture("copying an array from the host to the GPU")?;
         let buffer = Self::empty(stream, size_of_val(values))?;
@@ -83,23 +70,7 @@ impl DeviceBuffer {
 
 impl Drop for DeviceBuffer {
     fn drop(&mut self) {
-        free(self.stream.clone(), self.address);
+        // SAFETY: the address is the allocator's, and whoever used it on another stream is done.
+        unsafe { self.stream.gpu.allocator().free(&self.stream, self.address) };
     }
-}
-
-/// A garbage collector may run during a capture, which freeing would break. The memory then waits
-/// for the stream's next allocation.
-fn free(stream: CallerStream, address: u64) {
-    let gpu = &stream.gpu;
-    if stream.is_capturing() == Ok(true) {
-        return lock(gpu.unfreed()).push((stream.handle, address));
-    }
-    // SAFETY: the stream is alive, and the memory is freed once, after the stream's work so far.
-    gpu.dispose(|| unsafe {
-        if gpu.has_pools() {
-            return sys::cuMemFreeAsync(address, stream.raw());
-        }
-        sys::cuStreamSynchronize(stream.raw());
-        sys::cuMemFree_v2(address)
-    });
 }

@@ -3,11 +3,11 @@
 #![expect(unsafe_code, reason = "calls the driver")]
 
 use bytemuck::Pod;
-use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureStatus};
 
-use super::driver::{Check, Gpu};
+use super::driver::Check;
 use super::event::Event;
+use super::gpu::Gpu;
 use crate::error::{Error, Result};
 
 /// The driver and DLPack number the default streams alike, except that DLPack has no 0.
@@ -36,10 +36,19 @@ impl CallerStream {
     }
 
     /// Whether its work is being recorded in a CUDA graph, and not run. The legacy stream counts
-    /// while a capture has put it out of use.
+    /// while another stream's capture has put it out of use.
     pub fn is_capturing(&self) -> Result<bool> {
+        Ok(self.capture()? != Capture::None)
+    }
+
+    /// Fails if any work on the stream would break another stream's capture.
+    pub fn check_usable(&self) -> Result<()> {
+        self.capture()?.records_work().map(drop)
+    }
+
+    fn capture(&self) -> Result<Capture> {
         // SAFETY: the stream is alive.
-        self.gpu.enter(|| unsafe { is_capturing(self.raw()) })
+        self.gpu.enter(|| unsafe { Capture::of(self.raw()) })
     }
 
     /// Fails if the stream is capturing, and leaves the capture intact. `what` names the call.
@@ -52,19 +61,15 @@ impl CallerStream {
         )))
     }
 
-    /// Queues a copy of `values`, which the driver has taken when this returns.
+    /// Queues a copy of `values`, which the caller may change as soon as this returns. The host
+    /// waits only if the stream is megabytes of such copies behind.
     ///
     /// # Safety
     /// `address` has room for them on this GPU, and stays allocated until the stream has passed.
     pub unsafe fn overwrite<T: Pod>(&self, address: u64, values: &[T]) -> Result<()> {
-        if values.is_empty() {
-            return Ok(());
-        }
-        // A copy from page-locked memory, which `values` may be, would read it only later.
-        let pageable = values.to_vec();
+        self.refuse_capture("copying an array from the host to the GPU")?;
         // SAFETY: the caller vouches for the address, and the stream is alive.
-        let copy = || unsafe { result::memcpy_htod_async(address, &pageable, self.raw()) };
-        self.gpu.enter(|| copy().check("copy to the GPU"))
+        unsafe { self.gpu.uploader().copy(self.raw(), address, bytemuck::cast_slice(values)) }
     }
 
     /// Makes its later work wait for the work that is now on `earlier`. The host does not wait.
@@ -75,7 +80,7 @@ impl CallerStream {
         if self.handle == earlier.handle || self.is_capturing()? || earlier.is_capturing()? {
             return Ok(());
         }
-        let event = Event::new(&earlier.gpu)?;
+        let event = Event::new(earlier.gpu.context())?;
         // SAFETY: both streams are alive, and each is used in its own context.
         unsafe {
             earlier.gpu.enter(|| event.record(earlier.raw()))?;
@@ -91,15 +96,41 @@ impl CallerStream {
     }
 }
 
-/// # Safety
-/// The stream is alive, and its context is current.
-pub(super) unsafe fn is_capturing(stream: sys::CUstream) -> Result<bool> {
-    let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-    // SAFETY: the caller vouches for the stream.
-    match unsafe { sys::cuStreamIsCapturing(stream, &mut status) } {
-        CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Ok(true),
-        answer => answer
-            .check("tell whether a stream is capturing")
-            .map(|()| status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE),
+/// How a graph capture bears on a stream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Capture {
+    None,
+    /// The stream is being captured.
+    Own,
+    /// The stream is the legacy one, which is unusable while a blocking stream is being captured.
+    Implicit,
+}
+
+impl Capture {
+    /// # Safety
+    /// The stream is alive, and its context is current.
+    pub unsafe fn of(stream: sys::CUstream) -> Result<Self> {
+        let none = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let mut status = none;
+        // SAFETY: the caller vouches for the stream.
+        let answer = unsafe { sys::cuStreamIsCapturing(stream, &mut status) };
+        if answer == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT {
+            return Ok(Self::Implicit);
+        }
+        answer.check("tell whether a stream is capturing")?;
+        Ok(if status == none { Self::None } else { Self::Own })
+    }
+
+    /// Whether work on the stream would go into a graph. Fails if it would break one.
+    pub fn records_work(self) -> Result<bool> {
+        match self {
+            Self::None => Ok(false),
+            Self::Own => Ok(true),
+            Self::Implicit => Err(Error::query(
+                "the default stream cannot be used while another stream is being captured in a \
+                 CUDA graph; pass the capturing stream as `stream=`"
+                    .into(),
+            )),
+        }
     }
 }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUmemorytype};
 
 use super::caller::CallerStream;
-use super::driver::{Check, Gpu};
+use super::driver::Check;
 use super::event::Event;
+use super::gpu::Gpu;
 use super::pinned::Pinned;
 use crate::arena::Fence;
 use crate::error::Result;
@@ -61,7 +62,7 @@ impl Downloader {
     /// has passed.
     pub unsafe fn start(&self, stream: &CallerStream, columns: &[Column]) -> Result<Download> {
         stream.refuse_capture("reading an array from the GPU")?;
-        let end = Event::new(&self.gpu)?;
+        let end = Event::new(self.gpu.context())?;
         let mut memory = self.buffer(columns.iter().map(Column::bytes_to_copy).sum())?;
         // SAFETY: a buffer is spare only once its copies have ended.
         let mut room = unsafe { memory.bytes_mut() };
@@ -84,7 +85,7 @@ impl Downloader {
     fn buffer(&self, bytes: usize) -> Result<Pinned> {
         let bytes = bytes.next_power_of_two().max(SMALLEST_BUFFER);
         let spare = lock(&self.spare).extract_if(.., |memory| memory.bytes == bytes).next();
-        spare.map_or_else(|| Pinned::zeroed(&self.gpu, bytes), Ok)
+        spare.map_or_else(|| Pinned::zeroed(self.gpu.context(), bytes), Ok)
     }
 }
 

@@ -5,7 +5,9 @@
 use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUresult};
 
-use super::driver::{Check, Gpu, Handle};
+use super::context::Context;
+use super::driver::{Check, Handle};
+use super::gpu::Gpu;
 use crate::arena::Fence;
 use crate::error::Result;
 
@@ -48,15 +50,15 @@ impl Drop for Stream {
 
 /// A point in a stream, which stays valid after the stream is destroyed.
 pub(super) struct Event {
-    gpu: Gpu,
+    context: Context,
     raw: Handle<sys::CUevent_st>,
 }
 
 impl Event {
-    pub fn new(gpu: &Gpu) -> Result<Self> {
+    pub fn new(context: &Context) -> Result<Self> {
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
-        let raw = gpu.enter(|| result::event::create(flags).check("make an event"))?;
-        Ok(Self { gpu: gpu.clone(), raw: Handle(raw) })
+        let raw = context.enter(|| result::event::create(flags).check("make an event"))?;
+        Ok(Self { context: context.clone(), raw: Handle(raw) })
     }
 
     /// Moves the point to the end of the stream's work so far.
@@ -82,18 +84,19 @@ impl Fence for Event {
     fn passed(&self) -> bool {
         // SAFETY: the event lives as long as `self`.
         let query = || Ok(unsafe { sys::cuEventQuery(self.raw.0) });
-        self.gpu.enter(query) == Ok(CUresult::CUDA_SUCCESS)
+        self.context.enter(query) == Ok(CUresult::CUDA_SUCCESS)
     }
 
     fn wait(&self) -> Result<()> {
         // SAFETY: the event lives as long as `self`.
-        self.gpu.enter(|| unsafe { sys::cuEventSynchronize(self.raw.0) }.check("wait for a stream"))
+        self.context
+            .enter(|| unsafe { sys::cuEventSynchronize(self.raw.0) }.check("wait for a stream"))
     }
 }
 
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: it is destroyed once.
-        self.gpu.dispose(|| unsafe { sys::cuEventDestroy_v2(self.raw.0) });
+        self.context.dispose(|| unsafe { sys::cuEventDestroy_v2(self.raw.0) });
     }
 }

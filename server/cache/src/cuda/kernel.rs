@@ -7,7 +7,8 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUjit_option};
 
-use super::driver::{Check, Gpu, Handle};
+use super::driver::{Check, Handle};
+use super::gpu::Gpu;
 use crate::error::Result;
 
 /// A kernel that takes one struct, and the module that holds it.

@@ -111,7 +111,7 @@ impl Launch {
                 "{rows} rows are too many for one call; split them into calls of {most_rows}"
             )));
         }
-        if rows > 0 && arrays.times.address == 0 {
+        if rows > 0 && !arrays.times.is_given() {
             return Err(QueryError("give `times` or `frames`".into()));
         }
         let times = if arrays.in_frames { "frames" } else { "times" };

@@ -2,14 +2,17 @@
 
 #![expect(unsafe_code, reason = "calls the driver")]
 
+use std::ops::Range;
+
 use cudarc::driver::{result, sys};
 
-use super::driver::{Check, Gpu};
+use super::context::Context;
+use super::driver::Check;
 use crate::error::Result;
 
 /// Page-locked host memory, which copies and kernels reach directly.
 pub(super) struct Pinned {
-    gpu: Gpu,
+    context: Context,
     host: *mut u8,
     /// The same memory, as a kernel addresses it.
     pub address: u64,
@@ -22,14 +25,14 @@ unsafe impl Send for Pinned {}
 unsafe impl Sync for Pinned {}
 
 impl Pinned {
-    pub fn zeroed(gpu: &Gpu, bytes: usize) -> Result<Self> {
+    pub fn zeroed(context: &Context, bytes: usize) -> Result<Self> {
         let flags = sys::CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the memory is zeroed below, before anything reads it.
-        let host =
-            gpu.enter(|| unsafe { result::malloc_host(bytes, flags) }.check("pin host memory"))?;
-        let mut pinned = Self { gpu: gpu.clone(), host: host.cast(), address: 0, bytes };
+        let host = context
+            .enter(|| unsafe { result::malloc_host(bytes, flags) }.check("pin host memory"))?;
+        let mut pinned = Self { context: context.clone(), host: host.cast(), address: 0, bytes };
         // SAFETY: `host` is a fresh mapped allocation of `bytes` bytes.
-        gpu.enter(|| unsafe {
+        context.enter(|| unsafe {
             pinned.host.write_bytes(0, bytes);
             sys::cuMemHostGetDevicePointer_v2(&mut pinned.address, host, 0).check("map host memory")
         })?;
@@ -39,8 +42,16 @@ impl Pinned {
     /// # Safety
     /// No work on any stream uses the memory while the slice lives.
     pub unsafe fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the contracts are the same.
+        unsafe { self.part_mut(0..self.bytes) }
+    }
+
+    /// # Safety
+    /// No work on any stream uses this part of the memory while the slice lives.
+    pub unsafe fn part_mut(&mut self, part: Range<usize>) -> &mut [u8] {
+        assert!(part.start <= part.end && part.end <= self.bytes);
         // SAFETY: the allocation is ours and initialised, and the caller keeps the device out.
-        unsafe { std::slice::from_raw_parts_mut(self.host, self.bytes) }
+        unsafe { std::slice::from_raw_parts_mut(self.host.add(part.start), part.len()) }
     }
 
     /// One word, which the device may write at any time.
@@ -54,6 +65,6 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: it is freed once, and nothing borrows from it any more.
-        self.gpu.dispose(|| unsafe { sys::cuMemFreeHost(self.host.cast()) });
+        self.context.dispose(|| unsafe { sys::cuMemFreeHost(self.host.cast()) });
     }
 }

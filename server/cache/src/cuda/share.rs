@@ -10,7 +10,8 @@ use cudarc::driver::sys::{self, CUdevice_attribute};
 use serde::{Deserialize, Serialize};
 
 use super::arena::CudaArena;
-use super::driver::{Check, Gpu, attribute, devices};
+use super::driver::{Check, attribute, devices};
+use super::gpu::Gpu;
 use super::slabs::AddressRange;
 use crate::error::{Error, Result};
 

@@ -10,7 +10,8 @@ use std::ptr::{null_mut, without_provenance_mut};
 use cudarc::driver::sys::{self, CUmemAccess_flags, CUmemAllocationHandleType as HandleType};
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::driver::{Check, Gpu};
+use super::driver::Check;
+use super::gpu::Gpu;
 use crate::error::{Error, Result};
 use crate::sync::{Mutex, lock};
 

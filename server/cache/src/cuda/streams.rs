@@ -11,11 +11,12 @@ use bytemuck::bytes_of;
 use cudarc::driver::sys;
 use motiondeck_shared::plan::Plan;
 
-use super::arena::{CudaArena, FAULT_WORDS};
-use super::caller::{PER_THREAD, is_capturing};
-use super::driver::{Check, Gpu};
+use super::caller::{Capture, PER_THREAD};
+use super::driver::Check;
 use super::event::Event;
-use super::launch::{DeviceArrays, FaultMark, Launch};
+use super::fault::{FaultWord, Launches};
+use super::gpu::Gpu;
+use super::launch::{DeviceArrays, Launch};
 use crate::arena::{Arena, Fence};
 use crate::error::{Error, Result};
 use crate::sync::{Mutex, lock};
@@ -28,13 +29,20 @@ pub struct Streams {
     captured: OnceLock<Gpu>,
     /// Tells this reader's rejected rows from others'.
     number: u32,
+    /// Set by the first launch.
+    fault: OnceLock<FaultWord>,
 }
 
 impl Default for Streams {
     fn default() -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let number = NEXT.fetch_add(1, Relaxed);
-        Self { marks: Mutex::new(Vec::new()), captured: OnceLock::new(), number }
+        Self {
+            marks: Mutex::new(Vec::new()),
+            captured: OnceLock::new(),
+            number,
+            fault: OnceLock::new(),
+        }
     }
 }
 
@@ -52,15 +60,16 @@ impl Streams {
     ) -> Result<()> {
         let on_host = || Error::query("the cache is on the CPU; pass arrays in host memory".into());
         let arena = arena.as_cuda().ok_or_else(on_host)?;
-        let fault = self.take_fault(arena)?;
-        let launch = Launch::new(arena.addresses.base, table, plan, arrays, fault)?;
+        let fault = self.fault.get_or_init(|| FaultWord::new(&arena.faults, self.number));
+        fault.check()?;
+        let launch = Launch::new(arena.addresses.base, table, plan, arrays, fault.mark())?;
         if launch.grid().0 == 0 {
             return Ok(());
         }
         // SAFETY: the caller vouches for the stream, the arrays and the table.
         arena.gpu.enter(|| unsafe {
             let queue = || arena.kernel.launch(stream, launch.grid(), bytes_of(&launch));
-            if is_capturing(stream)? {
+            if Capture::of(stream)?.records_work()? {
                 // A mark made now would belong to the capture, and could never be waited for.
                 queue()?;
                 self.captured.get_or_init(|| arena.gpu.clone());
@@ -104,17 +113,11 @@ impl Streams {
         lock(&self.marks).iter().map(|mark| mark.event.clone() as _).collect()
     }
 
-    /// Reports a row that an earlier launch rejected, or returns the mark for the next launch.
-    fn take_fault(&self, arena: &CudaArena) -> Result<FaultMark> {
-        let (index, tag) = (self.number as usize % FAULT_WORDS, self.number | 1 << 31);
-        if arena.faults.word(index).compare_exchange(tag, 0, Relaxed, Relaxed).is_ok() {
-            return Err(Error::query(
-                "an earlier sample gave NaN rows: each clip must be held, be of one skeleton and \
-                 have the channels, and each time, yaw and offset must be finite"
-                    .into(),
-            ));
-        }
-        Ok(FaultMark { address: arena.faults.address + 4 * index as u64, tag })
+    /// The launches so far, if there were any.
+    pub fn launches(&self) -> Option<Launches> {
+        let fault = self.fault.get()?.clone();
+        let ends = lock(&self.marks).iter().map(|mark| Arc::clone(&mark.event)).collect();
+        Some(Launches { fault, ends })
     }
 }
 
@@ -143,7 +146,7 @@ unsafe fn event_for<'a>(
         return Ok(&marks[found].event);
     }
     marks.retain(|mark| !mark.event.passed());
-    Ok(&marks.push_mut(Mark { stream, event: Arc::new(Event::new(gpu)?) }).event)
+    Ok(&marks.push_mut(Mark { stream, event: Arc::new(Event::new(gpu.context())?) }).event)
 }
 
 /// The end of all work on a GPU. Nothing less is known to come after a graph's replays, which may

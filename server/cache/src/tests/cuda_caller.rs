@@ -54,7 +54,24 @@ fn a_download_that_is_ready_costs_no_sync_and_its_memory_is_used_again() {
         owned.synchronize().unwrap();
         assert!(download.is_ready());
         assert_eq!(download.finish().unwrap(), [7u32.to_ne_bytes()]);
-        assert_eq!((driver.counts().syncs, driver.counts().allocations), (round, 2));
+        assert_eq!((driver.counts().syncs, driver.counts().allocations), (round, 3));
+    }
+}
+
+#[test]
+fn uploads_wait_only_when_the_stream_is_a_whole_ring_behind() {
+    let (driver, gpu) = device(Features::default());
+    let (_owned, stream) = stream(&gpu);
+    let values = |seed: u32| -> Vec<u32> { (0..100_000).map(|at| at ^ seed << 20).collect() };
+    let upload = |seed| DeviceBuffer::upload(&stream, &values(seed)).unwrap();
+    let mut buffers: Vec<_> = (0..4).map(upload).collect();
+    assert_eq!(driver.counts().syncs, 0);
+    buffers.extend((4..12).map(upload));
+    assert_eq!(driver.counts().pinned_bytes, 2 << 20);
+    for (seed, buffer) in (0..).zip(&buffers) {
+        let all = column(buffer, 0, 100_000, 1);
+        let found = unsafe { Downloader::new(&gpu).start(&stream, &[all]) }.unwrap().finish();
+        assert!(pod_collect_to_vec::<u8, u32>(&found.unwrap()[0]) == values(seed), "{seed}");
     }
 }
 

@@ -37,7 +37,12 @@ impl Rig {
         let (buffer, size) = (DeviceBuffer::new(&self.gpu, values).unwrap(), size_of::<T>());
         let address = buffer.address() + first * size as u64;
         self.buffers.push(buffer);
-        Input { address, element, strides: strides.map(|stride| stride * size as i64) }
+        Input {
+            address,
+            element,
+            strides: strides.map(|stride| stride * size as i64),
+            constant: None,
+        }
     }
 
     fn list<T: Pod>(&mut self, element: Element, values: &[T]) -> Input {

@@ -31,8 +31,37 @@ extern "C" fn cuMemFree_v2(address: u64) -> u32 {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemAllocAsync(address: Out<u64>, size: u64, stream: Handle) -> u32 {
-    answer("cuMemAllocAsync", About::Handle(stream), address, |d| d.allocate_in_order(size, stream))
+extern "C" fn cuMemPoolCreate(pool: Out<Handle>, properties: Option<&Properties>) -> u32 {
+    // A pool's properties begin as an allocation's do.
+    answer("cuMemPoolCreate", about(properties), pool, |driver| {
+        driver.create_pool(properties.ok_or(Error::INVALID_VALUE)?.location.ordinal)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemPoolSetAttribute(pool: Handle, attribute: u32, value: Option<&u64>) -> u32 {
+    call("cuMemPoolSetAttribute", About::Handle(pool), |driver| {
+        require(value.is_some(), Error::INVALID_VALUE)?;
+        driver.set_pool_attribute(pool, attribute)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemPoolDestroy(pool: Handle) -> u32 {
+    call("cuMemPoolDestroy", About::Handle(pool), |driver| driver.destroy_pool(pool))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAllocFromPoolAsync(
+    address: Out<u64>,
+    size: u64,
+    pool: Handle,
+    on: Handle,
+) -> u32 {
+    answer("cuMemAllocFromPoolAsync", About::Handle(pool), address, |driver| {
+        require(driver.pool_device(pool)? == driver.current()?, Error::INVALID_HANDLE)?;
+        driver.allocate_in_order(size, on)
+    })
 }
 
 #[unsafe(no_mangle)]
