@@ -22,12 +22,16 @@ def save(row: str, outcome: Outcome) -> None:
 
 
 def publish() -> None:
-    """A group's table stays as it is until each of its rows has run without failing."""
+    """A group's table stays as it is until each of its rows has run to its end."""
     page = replaced(PAGE.read_text(), "machine", f"Measured on {report.machine()}.")
     for group, rows in GROUPS.items():
         saved = {row: saved_at(row).read_text() for row in rows if saved_at(row).exists()}
         outcomes = {row: report.from_json(json.loads(text)) for row, text in saved.items()}
-        if len(outcomes) < len(rows) or any(outcome.failed for outcome in outcomes.values()):
+        if (
+            len(outcomes) < len(rows)
+            or any(it.failed for it in outcomes.values())
+            or all(it.skipped for it in outcomes.values())
+        ):
             print(f"kept the table of `{group}`, which has not run in full", file=sys.stderr)
             continue
         page = replaced(page, group, report.table(outcomes, is_aligned=False))

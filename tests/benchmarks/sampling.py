@@ -82,6 +82,12 @@ def wait_for(device: str) -> None:
         torch.cuda.synchronize(device)
 
 
+def need_gpu() -> str:
+    if not torch.cuda.is_available():
+        raise Skipped("torch sees no GPU")
+    return "cuda:0"
+
+
 def g1_deck(device: str = "cpu") -> motiondeck.Deck:
     source = clips.g1_folder(CLIPS)
     return motiondeck.open(source, **clips.g1_options(), device=device, budget=BUDGET)
@@ -174,13 +180,11 @@ def one_query() -> Iterator[Figure]:
 
 
 def gpu() -> Iterator[Figure]:
-    if not torch.cuda.is_available():
-        raise Skipped("torch sees no GPU")
-    name, contest = torch.cuda.get_device_name(0), Contest(g1_deck("cuda:0"))
-    yield contest.speed(f"`pin.sample`, 4,096 queries, on {name}", QUERIES, 20)
+    contest = Contest(g1_deck(need_gpu()))
+    yield contest.speed("`pin.sample`, 4,096 queries", QUERIES, 20)
     yield contest.against_filling("The same with `out=`", None)
     for queries in (256, 32_768):
-        yield contest.speed(f"{queries:,} queries, CUDA", queries, None)
+        yield contest.speed(f"{queries:,} queries", queries, None)
     del contest
-    yield Contest(smpl_deck("cuda:0"), balls=True).speed("SMPL's ball joints, CUDA", QUERIES, None)
-    yield phc_speed("PHC's `get_motion_state`, CUDA", "cuda:0", None)
+    yield Contest(smpl_deck("cuda:0"), balls=True).speed("SMPL's ball joints", QUERIES, None)
+    yield phc_speed("PHC's `get_motion_state`", "cuda:0", None)

@@ -1,4 +1,4 @@
-"""Fixtures for the tests that need PyTorch on a real GPU. `scripts/test-gpu` runs them."""
+"""Fixtures for the tests that need a real GPU. `scripts/gpu-run` runs them."""
 
 from contextlib import ExitStack
 
@@ -13,7 +13,7 @@ from support.settings import REAL_GPU
 @pytest.fixture(scope="session", autouse=True)
 def real_gpu():
     if not REAL_GPU:
-        pytest.skip("needs a real GPU: run scripts/test-gpu")
+        pytest.skip("needs a real GPU: run scripts/gpu-run")
     if not torch.cuda.is_available():
         pytest.fail(
             f"torch {torch.__version__} finds no GPU: install a build for this driver", False
@@ -34,11 +34,16 @@ def large(tmp_path_factory):
 
 @pytest.fixture
 def open_deck(large):
-    """Opens `large` on a device with 2 MiB."""
+    """Opens `large` on a device, by default with 2 MiB."""
     options = {"robot": datasets.DEMO_ROBOT, "fps": 30, "budget": "2MiB"}
     options |= {"source_quat": "xyzw", "source_joint_order": "mjcf"}
     with ExitStack() as decks:
-        yield lambda on: decks.enter_context(motiondeck.open(large.folder, device=on, **options))
+
+        def open_deck(device, **changes):
+            deck = motiondeck.open(large.folder, device=device, **options | changes)
+            return decks.enter_context(deck)
+
+        yield open_deck
 
 
 @pytest.fixture
