@@ -107,6 +107,10 @@ pub fn vector<'py, T: bytemuck::NoUninit>(
     dtype: &str,
 ) -> PyResult<Bound<'py, PyAny>> {
     static FROM_BUFFER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let bytes = PyByteArray::new(py, bytemuck::cast_slice(values));
+    // Unlike `new`, this raises `MemoryError` where there is no room.
+    let bytes = PyByteArray::new_with(py, size_of_val(values), |room| {
+        room.copy_from_slice(bytemuck::cast_slice(values));
+        Ok(())
+    })?;
     FROM_BUFFER.import(py, "numpy", "frombuffer")?.call1((bytes, dtype))
 }

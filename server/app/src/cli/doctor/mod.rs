@@ -17,6 +17,7 @@ use super::print_report;
 use super::sources::Sources;
 use super::workload::QUERIES;
 use crate::Device;
+use crate::device::gpu_of_local_rank;
 use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
@@ -44,7 +45,7 @@ struct Report {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let gpu = match arguments.device {
-        Device::Auto => Gpu::open(0),
+        Device::Auto => Gpu::open(gpu_of_local_rank().unwrap_or(0)),
         Device::Cuda(ordinal) => Gpu::open(ordinal),
         Device::Cpu => {
             return Err(Error::Device("doctor checks a GPU; use --device cuda:N".into()));
