@@ -42,7 +42,7 @@ def open(
     Args:
         sources: Files, folders, manifests, `.deck`s or their URLs. With none, the demo.
         robot: The MJCF or URDF model, or several for a folder that mixes robots.
-        device: `"cpu"`, `"cuda:N"`, a `torch.device`, or `"auto"` for a GPU if one is usable.
+        device: `"cpu"`, `"cuda:N"`, a `torch.device`, or `"auto"` for this rank's GPU if usable.
         budget: The cache's hard limit, in bytes or as `"2GiB"`. The default is a quarter of the
             device's memory.
         layout: How clips are stored and blended. The default is a `.deck`'s own, or `"joints"`.
