@@ -1,4 +1,4 @@
-"""Every real clip as a bare CSV: in each wrong order it opens right, and no right one changes."""
+"""Every real clip as a bare CSV: wrong orders are fixed or refused, and no right one changes."""
 
 import re
 import warnings
@@ -95,7 +95,12 @@ def turned(rows, turn):
     return np.hstack([turn.apply(rows[:, :3]), root_rot, rows[:, 7:]])
 
 
-def outcomes(folder, cases):
+def facing(rows, heading):
+    x, y, _ = Rotation.from_quat(rows[0, 3:7]).apply([1, 0, 0])
+    return turned(rows, Rotation.from_rotvec([0, 0, heading - np.arctan2(y, x)]))
+
+
+def outcomes(folder, cases, **options):
     """Opens `(clip, written rows, right rows)`. Gives the names by outcome, and the notes."""
     entries = []
     for number, (clip, written, _) in enumerate(cases):
@@ -104,7 +109,9 @@ def outcomes(folder, cases):
     (folder / "all.yaml").write_text(yaml.safe_dump({"version": 1, "motions": entries}))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", motiondeck.SourceWarning)
-        deck = motiondeck.open(folder / "all.yaml", device="cpu", store=folder / ".store")
+        deck = motiondeck.open(
+            folder / "all.yaml", device="cpu", store=folder / ".store", **options
+        )
     with deck:
         reasons = {Path(path).stem: reason for path, reason in deck.skipped}
         found = {"right": [], "refused": [], "wrong": []}
@@ -169,6 +176,56 @@ def test_a_right_clip_with_a_fault_is_unchanged(clips, tmp_path, fault):
     random = np.random.default_rng(0)
     cases = [(clip, with_fault(clip.rows, clip.fps, fault, random)) for clip in short(clips)]
     found, _ = outcomes(tmp_path, [(clip, rows, rows) for clip, rows in cases])
+    assert (found["wrong"], found["refused"]) == ([], [])
+
+
+@pytest.mark.parametrize("fault", ["turned", "floats", "sinks", "skates", "stays put"])
+def test_a_right_clip_that_also_stands_as_wxyz_is_unchanged(clips, tmp_path, fault):
+    """Facing +X, a robot is upright in both orders."""
+    random = np.random.default_rng(0)
+    cases = [(clip, with_fault(clip.rows, clip.fps, fault, random)) for clip in short(clips)]
+    cases = [(clip, facing(rows, 0)) for clip, rows in cases]
+    found, _ = outcomes(tmp_path, [(clip, rows, rows) for clip, rows in cases])
+    assert (found["wrong"], found["refused"]) == ([], [])
+
+
+def moved(clips, case):
+    random = np.random.default_rng(0)
+    if case == "faces -X":
+        return [(clip, facing(clip.rows, np.pi)) for clip in short(clips)]
+    return [(clip, with_fault(clip.rows, clip.fps, case, random)) for clip in short(clips)]
+
+
+def has_fixed_upright_root(rows):
+    """Whether, read as xyzw, the root never moves and is within 10 degrees of upright."""
+    up = Rotation.from_quat(rows[0, 3:7]).apply([0, 0, 1])
+    return up[2] > np.cos(np.radians(10)) and np.ptp(rows[:, :7], axis=0).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("case", "most_wrong", "moving_misses"),
+    [
+        ("turned", 0, []),
+        ("faces -X", 30, []),
+        ("floats", 2, []),
+        ("sinks", 3, ["smpl/smpl_run.csv[0]"]),
+    ],
+)
+def test_a_moved_wxyz_clip_opens_wrong_only_within_the_stated_limits(
+    clips, tmp_path, case, most_wrong, moving_misses
+):
+    """See docs/formats.md. A fixed root that faces -X reads as a right one that faces +X."""
+    cases = [(clip, wxyz(rows), rows) for clip, rows in moved(clips, case)]
+    found, _ = outcomes(tmp_path, cases)
+    fixed = {clip.name for clip, written, _ in cases if has_fixed_upright_root(written)}
+    assert set(found["wrong"]) - fixed <= set(moving_misses)
+    assert len(found["wrong"]) <= most_wrong
+
+
+@pytest.mark.parametrize("case", ["faces -X", "sinks"])
+def test_the_option_that_a_refusal_names_opens_the_clip(clips, tmp_path, case):
+    cases = [(clip, wxyz(rows), rows) for clip, rows in moved(clips, case)]
+    found, _ = outcomes(tmp_path, cases, source_quat="wxyz")
     assert (found["wrong"], found["refused"]) == ([], [])
 
 

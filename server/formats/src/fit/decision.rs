@@ -25,6 +25,8 @@ use crate::{JointOrder, SourceOption, UpAxis};
 const ORDER_MARGIN: f32 = 1.0;
 /// A rival that costs this much less than the chosen reading leaves it in doubt.
 const DOUBT: f32 = 0.25;
+/// The same for a rival that is not balanced on its feet, since falls score poorly in any reading.
+const UNBALANCED_DOUBT: f32 = 1.5;
 /// Costs that are this near do not tell two readings apart.
 const TIE: f32 = 0.05;
 
@@ -133,6 +135,7 @@ impl Unsettled<'_> {
         if options.up.is_none() {
             doubt_up(&chosen, &candidates, reading)?;
         }
+        self.doubt_footing(&chosen, &candidates)?;
         Ok(chosen)
     }
 
@@ -200,6 +203,33 @@ impl Unsettled<'_> {
         let differs =
             |row: &[f32]| pairs().any(|(a, b)| a.map(|at| row[at]) != b.map(|at| row[at]));
         self.dof_pos.chunks_exact(columns).any(differs)
+    }
+
+    /// Refuses a clip whose feet and balance are more plausible in the other quaternion order.
+    ///
+    /// The floor cannot settle every case. A clip may float or sink, and the wrong quaternion order
+    /// turns heading into roll, so near one heading the robot stands in both orders.
+    fn doubt_footing(&self, chosen: &Candidate, all: &[Candidate]) -> Result<()> {
+        // One moment of a stride or a fall may look better in a wrong reading, so a brief clip needs
+        // a wider margin, and none is enough for a single frame.
+        let seconds = (self.root_pos.len() - 1) as f32 / self.fps as f32;
+        let is_better = |it: &&Candidate| {
+            let doubt = if it.score.is_balanced { DOUBT } else { UNBALANCED_DOUBT };
+            it.score.floorless_cost + doubt + 1.0 / seconds < chosen.score.floorless_cost
+        };
+        let better = || all.iter().filter(|it| it.layout == chosen.layout).filter(is_better);
+        if !better().any(|it| it.quat != chosen.quat && it.world == chosen.world) {
+            return Ok(());
+        }
+        // Another up axis is no ground to refuse, since a robot that lies straight stands along it.
+        let may_be_up = better().any(|it| it.world.up != chosen.world.up);
+        bail!(
+            "its feet and balance suggest {} quaternions, but do not rule out {}; say which they \
+             are with --source-quat{}",
+            chosen.quat.other().name(),
+            chosen.quat.name(),
+            if may_be_up { ", or which axis is up with --up" } else { "" }
+        )
     }
 
     /// Refuses a clip that is upside down where it could stand, and notes one that may be in either order.

@@ -32,6 +32,8 @@ const LOW: f32 = 0.35;
 const FLAT: f32 = 0.6;
 /// In radians: lying, kneeling or a handstand on the floor costs what a foot of this tilt does.
 const OTHER_SUPPORT_TILT: f32 = 0.3;
+/// In radians: a robot that leans by less is over its feet.
+const BALANCED: f32 = 0.35;
 
 /// How plausible a reading is. The flags say what holds in most moments.
 #[derive(Clone, Copy, Default)]
@@ -40,11 +42,15 @@ pub struct Score {
     pub cost: f32,
     /// The part of it that is for joints past their limits.
     pub limit_cost: f32,
+    /// A cost that is the same at any height: it judges balance in place of touching the floor.
+    pub floorless_cost: f32,
     pub is_on_floor: bool,
     /// Whether it is above the floor, and neither on it nor sunk into it.
     pub is_in_air: bool,
     /// Whether it is on a flat foot, at any height.
     pub is_on_feet: bool,
+    /// Whether it is also on nothing but its feet, and over them.
+    pub is_balanced: bool,
     /// Whether the root is as low as that of a robot that lies or sits.
     pub is_low: bool,
     pub is_upright: bool,
@@ -88,6 +94,8 @@ struct Stance {
     /// Of the flattest foot among the low bodies.
     tilt: f32,
     has_other_support: bool,
+    /// The angle from the vertical of the line from the low bodies' centre to that of all bodies.
+    lean: f32,
     /// The least speed and angular speed of the low bodies.
     slip: f32,
     spin: f32,
@@ -165,6 +173,7 @@ impl<'a> Scorer<'a> {
         let without_legs = Score {
             cost: poses.cost,
             limit_cost: poses.limit_cost,
+            floorless_cost: poses.cost,
             is_upright: is_most(uprightness().filter(|&cosine| cosine > 0.7).count()),
             ..Score::default()
         };
@@ -181,9 +190,12 @@ impl<'a> Scorer<'a> {
         let near_floor = NEAR_FLOOR.0..NEAR_FLOOR.1;
         Score {
             cost: poses.cost + mean(stances.iter().map(|stance| stance.cost(usual_height))),
+            floorless_cost: poses.cost
+                + mean(stances.iter().map(|stance| stance.floorless_cost(usual_height))),
             is_on_floor: is_most(heights.iter().filter(|it| near_floor.contains(*it)).count()),
             is_in_air: usual_height >= NEAR_FLOOR.1,
             is_on_feet: is_most(stances.iter().filter(|stance| stance.tilt < FLAT).count()),
+            is_balanced: is_most(stances.iter().filter(|stance| stance.is_balanced()).count()),
             is_low: is_most(roots.iter().filter(|[root, _]| root.pos.z < LOW * self.reach).count()),
             is_upside_down: is_most(uprightness().filter(|&cosine| cosine < -0.3).count()),
             starts_backward: (root(0).rot * self.forward).x < -0.9,
@@ -194,15 +206,19 @@ impl<'a> Scorer<'a> {
     fn stance(&self, roots: &[Link; 2], links: &[Vec<Link>; 2]) -> Stance {
         let vertical = roots[0].rot.conjugate() * Vec3::Z;
         let height = |link: &Link| (roots[0].pos.z + vertical.dot(link.pos)) / self.reach;
+        let lowest = links[0].iter().map(height).fold(f32::INFINITY, f32::min);
+        let is_low = |link: &Link| height(link) <= lowest + SOLE;
+        let support = centre(links[0].iter().filter(|link| is_low(link)));
+        let over_support = roots[0].rot * (centre(links[0].iter()) - support);
         let mut stance = Stance {
-            height: links[0].iter().map(height).fold(f32::INFINITY, f32::min),
+            height: lowest,
             tilt: FRAC_PI_2,
             has_other_support: false,
+            lean: over_support.truncate().length().atan2(over_support.z),
             slip: f32::INFINITY,
             spin: f32::INFINITY,
         };
-        let level = stance.height + SOLE;
-        for body in (0..self.feet.len()).filter(|&body| height(&links[0][body]) <= level) {
+        for body in (0..self.feet.len()).filter(|&body| is_low(&links[0][body])) {
             let [(from, from_rot), (to, to_rot)] = [0, 1].map(|end| {
                 let link = &links[end][body];
                 (roots[end].pos + roots[end].rot * link.pos, roots[end].rot * link.rot)
@@ -228,12 +244,27 @@ impl Stance {
         let tilt = if rests_otherwise { self.tilt.min(OTHER_SUPPORT_TILT) } else { self.tilt };
         // To float or sink by more than a little is no worse, until the units must be wrong.
         let off_floor = log_fault(gap.min(0.3), 0.1) + log_fault((gap - 3.0).max(0.0), 1.0);
-        off_floor
-            + log_fault(tilt, 0.2)
-            + log_fault(self.slip, 0.1)
+        off_floor + log_fault(tilt, 0.2) + self.movement_cost(usual_height)
+    }
+
+    fn floorless_cost(&self, usual_height: f32) -> f32 {
+        log_fault(self.lean, 0.1) + log_fault(self.tilt, 0.2) + self.movement_cost(usual_height)
+    }
+
+    /// The cost of a support that slides, turns, rises or drops.
+    fn movement_cost(&self, usual_height: f32) -> f32 {
+        log_fault(self.slip, 0.1)
             + 0.5 * log_fault(self.spin, 0.3)
             + 0.5 * log_fault((self.height - usual_height).abs(), 0.03)
     }
+
+    fn is_balanced(&self) -> bool {
+        self.tilt < FLAT && !self.has_other_support && self.lean < BALANCED
+    }
+}
+
+fn centre<'a>(links: impl Iterator<Item = &'a Link> + Clone) -> Vec3 {
+    links.clone().map(|link| link.pos).sum::<Vec3>() / links.count() as f32
 }
 
 /// `noise` is the size of fault that good clips have.
