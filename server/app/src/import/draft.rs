@@ -212,13 +212,13 @@ impl Draft<'_> {
         let has_changed = !file.is_unfinished && self.plan.fingerprint(file) != file.fingerprint;
         match read {
             // It is no motion, as a log is not, so nobody is waiting for it.
-            Err(findings) if findings.problems.is_empty() => (findings, Added::default()),
+            Err(findings) if findings.problems.is_empty() => (*findings, Added::default()),
             _ if file.is_unfinished || has_changed => {
                 let (problems, is_passing) = (vec![Remark::new(UNFINISHED)], has_changed);
                 (Findings { problems, is_passing, ..Findings::default() }, Added::default())
             }
             Ok(findings) => (findings, added),
-            Err(findings) => (findings, Added::default()),
+            Err(findings) => (*findings, Added::default()),
         }
     }
 

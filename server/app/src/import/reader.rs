@@ -58,7 +58,7 @@ pub fn read(
     file: &SourceFile,
     declinable: &[SourceOption],
     sink: Sink,
-) -> Result<Findings, Findings> {
+) -> Result<Findings, Box<Findings>> {
     let mut reader = Reader::new(plan, file, sink);
     let read = catch_unwind(AssertUnwindSafe(|| match deck_file::is_deck(&file.path) {
         true => reader.read_deck(),
@@ -68,8 +68,8 @@ pub fn read(
     read.unwrap_or_else(bug).map(|()| reader.finish())
 }
 
-fn failure(why: impl ToString) -> Findings {
-    Findings { problems: vec![Remark::new(why)], ..Findings::default() }
+fn failure(why: impl ToString) -> Box<Findings> {
+    Box::new(Findings { problems: vec![Remark::new(why)], ..Findings::default() })
 }
 
 struct Reader<'a> {
@@ -119,7 +119,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn read_motions(&mut self, declinable: &[SourceOption]) -> Result<(), Findings> {
+    fn read_motions(&mut self, declinable: &[SourceOption]) -> Result<(), Box<Findings>> {
         let file = self.file;
         let options = ReadOptions { declinable, ..self.plan.read_options(&file.dialect) };
         let read = read_motions(&file.path, &options, &mut |key, clip| self.offer(key, clip));
@@ -133,11 +133,11 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn failure_of(&self, error: &FormatError) -> Findings {
+    fn failure_of(&self, error: &FormatError) -> Box<Findings> {
         let is_manifest = || !matches!(read_manifest(&self.file.path), Ok(None));
         match self.file.origin {
-            _ if error.is_io() => Findings { is_passing: true, ..failure(error) },
-            Origin::Found if error.is_stray() || is_manifest() => Findings::default(),
+            _ if error.is_io() => Box::new(Findings { is_passing: true, ..*failure(error) }),
+            Origin::Found if error.is_stray() || is_manifest() => Box::default(),
             Origin::Listed if is_manifest() => {
                 failure("it is a manifest, which another cannot list; give both as sources")
             }
@@ -174,7 +174,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn read_deck(&mut self) -> Result<(), Findings> {
+    fn read_deck(&mut self) -> Result<(), Box<Findings>> {
         let (deck, _) = deck_file::open(&self.file.path).map_err(|error| {
             let own_path = format!("cannot open {}: ", self.file.path.display());
             failure(error.to_string().trim_start_matches(&own_path))
