@@ -55,8 +55,10 @@ def test_real_bvh(serve, layout):
         expected = humans.bvh((folder / f"{name}.bvh").read_text()).turned(Y_TO_Z, unit)
         clip = assert_plays(server, name, expected, fps, frames)
         assert skeleton_of(server, clip)["body_names"] == expected.names
-    for words in ("inferred centimetres", "CMU's units", "inferred Y", "rest pose", "`Frames`"):
+    for words in ("CMU's units", "rest pose", "`Frames`"):
         assert words in server.stderr
+    assert "no up axis" not in server.stderr
+    assert "lafan1" not in server.stderr
 
 
 def test_scale_and_up_overrule_inference(serve):

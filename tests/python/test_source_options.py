@@ -230,6 +230,24 @@ def test_an_option_that_no_file_takes_is_refused(tmp_path, option):
     assert run("info", tmp_path / "clips", *options).returncode == 0
 
 
+@pytest.mark.parametrize(
+    ("option", "rows"), [({"scale": 0.01}, in_centimetres(WALK)), ({"up": "z"}, WALK)]
+)
+def test_a_bvh_file_declines_an_option_that_is_for_another_file(opened, tmp_path, option, rows):
+    bvh, csv = real_data("bvh/cmu_example.bvh"), write_csv(tmp_path / "walk.csv", rows)
+    expected = opened(bvh, robot=None, fps=None).read(0)["body_pos"]
+    assert 1 < np.ptp(expected[20, :, 2]) < 2, "a person stands"
+    mixed = opened([bvh, csv], **option)
+    np.testing.assert_array_equal(mixed.read("cmu_example")["body_pos"], expected)
+    assert_plays(mixed, "walk", WALK)
+    assert "its motion suggests" in said(opened(bvh, robot=None, fps=None, **option))
+
+
+def test_match_joints_is_refused_where_no_file_names_its_joints(opened, tmp_path):
+    with pytest.raises(motiondeck.Error, match="no file takes"):
+        opened(write_csv(tmp_path / "walk.csv", WALK), match_joints=True)
+
+
 def test_a_clip_of_another_robot_is_refused_or_named(opened, tmp_path):
     knees = [7 + ROBOT.dof_names.index(name) for name in ROBOT.dof_names if "knee" in name]
     elbows = [7 + ROBOT.dof_names.index(name) for name in ROBOT.dof_names if "elbow" in name]

@@ -42,11 +42,12 @@ pub enum SourceOption {
     Scale,
     Up,
     Keys,
+    MatchJoints,
 }
 
 impl SourceOption {
     /// Every one.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Robot,
         Self::Fps,
         Self::SourceQuat,
@@ -54,6 +55,7 @@ impl SourceOption {
         Self::Scale,
         Self::Up,
         Self::Keys,
+        Self::MatchJoints,
     ];
 
     /// As the command line spells it.
@@ -66,6 +68,7 @@ impl SourceOption {
             Self::Scale => "--scale",
             Self::Up => "--up",
             Self::Keys => "--keys",
+            Self::MatchJoints => "--match-joints",
         }
     }
 }

@@ -133,6 +133,7 @@ fn dialect(scan: &mut Scan, entry: &ManifestEntry) -> Result<Dialect> {
         (SourceOption::Scale, entry.scale.is_some()),
         (SourceOption::Up, entry.up.is_some()),
         (SourceOption::Keys, entry.keys.is_some()),
+        (SourceOption::MatchJoints, entry.match_joints.is_some()),
     ];
     Ok(Dialect {
         from_entry: in_entry.into_iter().filter_map(|(it, is_in)| is_in.then_some(it)).collect(),

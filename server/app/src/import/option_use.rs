@@ -92,6 +92,7 @@ fn why_unused(option: SourceOption) -> Option<&'static str> {
         SourceOption::Scale => Some("it is for files whose format and bodies leave the unit open"),
         SourceOption::Up => Some("it is for files whose format leaves the up axis open"),
         SourceOption::Keys => Some("it is for files of arrays under those keys"),
+        SourceOption::MatchJoints => Some("it is for files that name their joints"),
     }
 }
 

@@ -130,6 +130,7 @@ impl Dialect {
             SourceOption::Scale => self.scale.map(|scale| scale.to_string()),
             SourceOption::Up => word(self.up),
             SourceOption::Keys => self.keys.as_ref().map(Keys::to_string),
+            SourceOption::MatchJoints => self.match_joints.then(String::new),
         }
     }
 

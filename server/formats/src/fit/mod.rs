@@ -35,6 +35,7 @@ pub use self::merged::merged_centres;
 pub use self::rotation_rows::RotationRows;
 use self::search::{Fit, Search};
 pub use self::stored::{Bodies, BodyKind, Habit, Habits, Names, Stored, keeps_velocities};
+use crate::SourceOption;
 use crate::error::{Result, bail, quote};
 use crate::motion::Reading;
 use crate::notes::Notes;
@@ -76,6 +77,7 @@ pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
         return clip(&stored.scaled(scale), reading);
     }
     let fit = found?;
+    reading.took_if(SourceOption::MatchJoints, stored.names.dofs.is_some());
     let root_body;
     let (root_pos, root_rot) = match (&stored.root, &stored.bodies) {
         (Some((pos, rot)), _) => (pos, rot),

@@ -112,6 +112,20 @@ impl Reading<'_> {
         agrees || !self.options.declinable.contains(&option)
     }
 
+    /// [`Self::obeys`] for an option that the motion bears on. If the option is obeyed against
+    /// the motion, a note says what that suggests.
+    pub fn weigh(&mut self, option: SourceOption, agrees: bool, suggestion: &str) -> bool {
+        let agrees = agrees || self.options.as_is;
+        let obeys = self.obeys(option, agrees);
+        if obeys && !agrees {
+            self.notes.add(&format!(
+                "it was read as {} says, but its motion suggests that {suggestion}; check that option",
+                option.flag()
+            ));
+        }
+        obeys
+    }
+
     /// The frame rate of a clip that stores this one.
     pub fn fps(&mut self, stored: Option<f64>) -> Result<f64> {
         match (stored, self.options.fps) {

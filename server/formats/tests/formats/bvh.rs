@@ -145,7 +145,7 @@ fn figure(written: impl Fn(Vec3) -> Vec3, root_turn: &str) -> String {
 }
 
 #[test]
-fn units_and_up_axis_are_inferred_and_named() {
+fn units_and_up_axis_are_inferred_and_named_unless_usual() {
     type Axes = fn(Vec3) -> Vec3;
     let ups: [(&str, Axes); 3] =
         [("Y", |v| v), ("Z", |v| Vec3::new(v.x, -v.z, v.y)), ("X", |v| Vec3::new(v.y, v.z, v.x))];
@@ -159,14 +159,14 @@ fn units_and_up_axis_are_inferred_and_named() {
     ] {
         for (up, axes) in ups {
             let text = figure(|v| axes(v) / unit, "0 0 0");
-            assert_noted(&text, &format!("inferred {name}"));
-            assert_noted(&text, &format!("inferred {up} "));
+            let is_noted =
+                |words| read(&text).notes.concat().contains(&format!("inferred {words}"));
+            assert_eq!((is_noted(name), is_noted(up)), (name != "centimetres", up != "Y"));
             assert!(clip(&text).motion.root_pos[0].abs_diff_eq(Vec3::Z * 0.92, 1e-4));
         }
     }
-    for (up, axes) in &ups[..2] {
-        assert_noted(&figure(axes, "-90 0 0"), &format!("inferred {up} "));
-    }
+    assert!(!read(&figure(ups[0].1, "-90 0 0")).notes.concat().contains("no up axis"));
+    assert_noted(&figure(ups[1].1, "-90 0 0"), "inferred Z ");
     // A giant from Mixamo, and a small robot with the span of a human in inches.
     assert_noted(&figure(|v| v * 210.0, "0 0 0"), "centimetres");
     assert_noted(&figure(|v| v * 40.0, "0 0 0").replace("Hips", "base_link"), "centimetres");

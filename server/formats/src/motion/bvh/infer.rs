@@ -1,32 +1,64 @@
 //! The units and up axis, which BVH does not declare.
 
+use std::ops::Range;
+
 use glam::{Quat, Vec3};
 
 use super::hierarchy::Node;
 use super::rig::Rig;
-use crate::UpAxis;
+use crate::motion::Reading;
 use crate::motion::human::{span, units};
-use crate::notes::Notes;
+use crate::{SourceOption, UpAxis};
 
 /// Enough to see the floor, however long the clip.
 const FRAMES_LOOKED_AT: usize = 64;
 /// The share of a skeleton's span within which a joint is on the floor: 11 cm for a human.
 const FLOOR: f32 = 0.05;
+/// A `--scale` within this factor of the inferred one may be that of a child or a giant.
+const SIZE_RANGE: f64 = 2.0;
+/// Most files are in centimetres. A skeleton that then spans this many metres confirms it.
+const USUAL_SCALE: f64 = 0.01;
+const ADULT_SPAN: Range<f64> = 1.5..3.2;
 
 /// Metres in a unit. It depends on the skeleton alone, so that an actor's files agree.
-pub fn scale(rig: &Rig, notes: &mut Notes) -> f64 {
+pub fn scale(rig: &Rig, reading: &mut Reading) -> f64 {
     let names: Vec<&str> = rig.tree.nodes.iter().map(|node| node.name.as_str()).collect();
-    let (scale, units) = units(rig_span(rig), &names);
-    notes.add(&format!(
+    let (inferred, units) = units(rig_span(rig), &names);
+    if let Some(given) = reading.options.scale {
+        let agrees = (given / inferred).max(inferred / given) <= SIZE_RANGE;
+        if reading.weigh(SourceOption::Scale, agrees, &format!("it is in {units}")) {
+            return given;
+        }
+    }
+    if inferred == USUAL_SCALE && ADULT_SPAN.contains(&(f64::from(rig_span(rig)) * inferred)) {
+        return inferred;
+    }
+    reading.notes.add(&format!(
         "BVH declares no units; inferred {units} from the skeleton's size (--scale sets the \
          metres in a unit)"
     ));
-    scale
+    inferred
+}
+
+/// The axis that points up.
+pub fn up(rig: &Rig, reading: &mut Reading) -> UpAxis {
+    let inferred = likeliest_up(rig);
+    if let Some(given) = reading.options.up
+        && reading.weigh(SourceOption::Up, given == inferred, &format!("{inferred:?} is up"))
+    {
+        return given;
+    }
+    if inferred != UpAxis::Y {
+        reading.notes.add(&format!(
+            "BVH declares no up axis; inferred {inferred:?} from the motion (--up sets it)"
+        ));
+    }
+    inferred
 }
 
 /// The axis along which the figure is tall and stays on a floor at zero. The rest pose and custom
 /// count too, and settle clips that lie down or float.
-pub fn up(rig: &Rig, notes: &mut Notes) -> UpAxis {
+fn likeliest_up(rig: &Rig) -> UpAxis {
     let rows = rig.rows.iter().step_by(rig.rows.len().div_ceil(FRAMES_LOOKED_AT));
     let posed = |row| bounds(rig, |_, node| (rig.position(node, row), rig.rotation(node, row)));
     let boxes: Vec<[Vec3; 2]> = rows.map(posed).collect();
@@ -50,15 +82,13 @@ pub fn up(rig: &Rig, notes: &mut Notes) -> UpAxis {
         height * odds * [0.5, 2.0, 1.0][axis]
     };
     let [x, y, z] = [0, 1, 2].map(likelihood);
-    let up = if x > y.max(z) {
+    if x > y.max(z) {
         UpAxis::X
     } else if z > y {
         UpAxis::Z
     } else {
         UpAxis::Y
-    };
-    notes.add(&format!("BVH declares no up axis; inferred {up:?} from the motion (--up sets it)"));
-    up
+    }
 }
 
 /// In the file's units, with the tips.

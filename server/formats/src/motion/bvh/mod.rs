@@ -12,7 +12,6 @@ use self::rows::Rows;
 use self::words::Words;
 use super::human::rate_of;
 use super::{Reading, SourceClip};
-use crate::SourceOption;
 use crate::container::Contents;
 use crate::error::Result;
 
@@ -30,10 +29,8 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     }
 
     let rig = Rig::new(&tree, &rows, &mut reading.notes);
-    let scale = reading.options.scale.unwrap_or_else(|| infer::scale(&rig, &mut reading.notes));
-    let up = reading.options.up.unwrap_or_else(|| infer::up(&rig, &mut reading.notes));
-    reading.took(SourceOption::Scale);
-    reading.took(SourceOption::Up);
+    let scale = infer::scale(&rig, reading);
+    let up = infer::up(&rig, reading);
     let skeleton = rig.skeleton(scale as f32, up)?.into();
     let motion = rig.motion(scale as f32, up, fps);
     reading.emit_only(SourceClip { skeleton, robot: None, motion, weight: None })
