@@ -66,8 +66,12 @@ class Kind:
         """Float32 arrays on a GPU, for `stream` to fill."""
         return _native.DeviceArray.empty(shapes, gpu, stream)
 
+    def join(self, gpu: int, stream: int) -> None:
+        """Makes the library's later work wait for the work that is now on `stream`."""
+
     def after_launch(self, gpu: int, stream: int) -> None:
         """Keeps the library from reusing lent arrays before the work now on `stream` has run."""
+        self.join(gpu, stream)
 
     def mark_written(self, arrays: Iterable[Any]) -> None:
         """Tells the library that we wrote to these, of which some may be another library's."""
@@ -110,7 +114,7 @@ class _StreamOrdered(Kind):
         with self._allocating_on(gpu, stream):
             return {name: self._allocate(shape, "float32", gpu) for name, shape in shapes.items()}
 
-    def after_launch(self, gpu: int, stream: int) -> None:
+    def join(self, gpu: int, stream: int) -> None:
         current = self.current_stream(gpu)
         if stream != current:
             _native.Port(gpu).wait_for(current, stream)
@@ -121,9 +125,16 @@ class _StreamOrdered(Kind):
     def _follow_current(self, gpu: int, stream: int) -> bool:
         """Makes `stream` wait for the current stream, if it is another. Returns whether it is."""
         current = self.current_stream(gpu)
-        if stream != current:
-            _native.Port(gpu).wait_for(stream, current)
-        return stream != current
+        if stream == current:
+            return False
+        port = _native.Port(gpu)
+        if port.is_capturing(current) and not port.is_capturing(stream):
+            raise QueryError(
+                "the current stream is being captured in a CUDA graph and `stream` is not, so "
+                "replays would leave this call out; leave `stream` out"
+            )
+        port.wait_for(stream, current)
+        return True
 
     def _allocating_on(self, gpu: int, stream: int) -> Any:
         """A context in which new arrays belong to `stream`."""

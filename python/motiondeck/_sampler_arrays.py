@@ -79,6 +79,7 @@ class Courier:
     def fetch(self, what: str, values: dict[str, Any], stream: Any) -> Parcel:
         """Takes the values as they are now in the stream's order, and does not wait for a GPU."""
         arrays, lent, source = {}, {}, None
+        lenders = set()
         for name, value in values.items():
             style = Style.of(value)
             if style is None or style.gpu is None:
@@ -93,9 +94,13 @@ class Courier:
                     f"cuda:{source[0]}; move them to one device"
                 )
             lent[name] = style.kind.lend(value, source[1])
+            lenders.add(style.kind)
         if source is None:
             return Parcel(arrays, None)
         download, blanks = self._port(source[0]).download(lent, source[1])
+        # The caller may overwrite the arrays at once, on the library's current stream.
+        for lender in lenders:
+            lender.join(*source)
         return Parcel({**arrays, **blanks}, download)
 
     def overwrite(self, style: Style, target: Any, array: NDArray[Any], stream: Any) -> None:

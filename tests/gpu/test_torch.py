@@ -170,6 +170,21 @@ def test_a_given_stream_keeps_the_inputs_from_reuse(deck, large):
     del litter
 
 
+def test_a_given_stream_follows_its_inputs_in_a_capture(deck, large):
+    (clips, times), side, pin = query(), torch.cuda.Stream(), deck.pin([0, 1])
+    out, graph = pin.sample(clips, times), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with pytest.raises(motiondeck.QueryError, match="replays would leave"):
+            pin.sample(clips, times, out=out, stream=side)
+        side.wait_stream(torch.cuda.current_stream())
+        keep_busy()
+        times += 1
+        pin.sample(clips, times, out=out, stream=side)
+        torch.cuda.current_stream().wait_stream(side)
+    graph.replay()
+    check(out, large, times=np.add(TIMES, 1))
+
+
 def test_promise_4_a_bad_row_in_a_pins_last_sample_raises(deck):
     with deck.pin([0]) as pin:
         inputs = query()

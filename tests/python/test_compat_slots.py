@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -173,9 +174,12 @@ def test_readers_get_whole_loads_during_200_reloads_and_clears(
                 train._deck.pin(["clip0", "clip1", "clip2"])
 
 
-def test_graph_capture_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
-    slots = _slots.Slots(torch.device("cuda:0"))
-    for call in (slots.reading().__enter__, slots.clear, lambda: slots.load(None, [0], None)):
-        with pytest.raises(QueryError, match="cannot be captured in a CUDA graph"):
-            call()
+def test_graph_capture_is_refused_by_name(gpu, monkeypatch):
+    stream = gpu.stream()
+    monkeypatch.setattr(_slots, "torch_stream", lambda _: stream)
+    slots = _slots.Slots(SimpleNamespace(type="cuda", index=gpu.ordinal))
+    slots.clear()
+    with gpu.capture(stream):
+        for call in (slots.reading().__enter__, slots.clear, lambda: slots.load(None, [0], None)):
+            with pytest.raises(QueryError, match="cannot be captured in a CUDA graph"):
+                call()

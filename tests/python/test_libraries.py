@@ -109,6 +109,25 @@ def test_a_capture_takes_a_sample_and_survives_a_list(gpu, deck, imitate, check,
     check(out, library.current)
 
 
+@each_library
+def test_a_stream_outside_the_current_capture_is_refused(gpu, deck, imitate, kind):
+    pin, library, side = deck.pin(), imitate(kind), gpu.stream()
+    times = library.array(TIMES)
+    out = pin.sample(0, times)
+    with gpu.capture(library.current), pytest.raises(QueryError, match="replays would leave"):
+        pin.sample(0, times, out=out, stream=side)
+
+
+@each_library
+def test_arrays_reported_on_a_given_stream_may_change_at_once(gpu, deck, imitate, kind):
+    sampler, library = deck.sampler(3, "adaptive"), imitate(kind)
+    times, failed = library.array(sampler.reset(np.arange(3))[1]), library.array([True] * 3)
+    sampler.report(None, times, failed, stream=gpu.stream())
+    failed.write(False)
+    gpu.call("cuStreamSynchronize", library.current)
+    assert sampler.stats()["failures"] == 3
+
+
 def test_torchs_default_stream_is_refused_in_a_capture_of_warps(gpu, deck, imitate):
     pin, library, warp = deck.pin(), imitate(Torch), imitate(Warp)
     with library.on(0):

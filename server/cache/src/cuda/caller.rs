@@ -62,7 +62,7 @@ impl CallerStream {
     }
 
     /// Queues a copy of `values`, which the caller may change as soon as this returns. The host
-    /// waits only if the stream is megabytes of such copies behind.
+    /// waits only if the GPU is 64 such copies behind, counting one for each 32 KiB.
     ///
     /// # Safety
     /// `address` has room for them on this GPU, and stays allocated until the stream has passed.
@@ -74,10 +74,14 @@ impl CallerStream {
 
     /// Makes its later work wait for the work that is now on `earlier`. The host does not wait.
     ///
-    /// With a capture on either side nothing is needed, or possible: a capture records no work
-    /// outside its own stream, and whoever replays it orders the replay.
+    /// If both are being captured, the graph gets that edge. If only one is, nothing can order
+    /// them, and whoever replays the graph orders the replay.
     pub fn wait_for(&self, earlier: &Self) -> Result<()> {
-        if self.handle == earlier.handle || self.is_capturing()? || earlier.is_capturing()? {
+        if self.handle == earlier.handle {
+            return Ok(());
+        }
+        let capture = self.capture()?;
+        if capture == Capture::Implicit || capture != earlier.capture()? {
             return Ok(());
         }
         let event = Event::new(earlier.gpu.context())?;
