@@ -5,6 +5,8 @@
 
 #![expect(unsafe_code, reason = "queues copies on the caller's stream")]
 
+use std::collections::VecDeque;
+
 use cudarc::driver::{result, sys};
 
 use super::context::Context;
@@ -27,8 +29,8 @@ pub(super) struct Uploader {
 
 struct Ring {
     memory: Pinned,
-    /// By slot: the end of the latest copy from it. Slots that were never used have none yet.
-    copies: Vec<Event>,
+    /// The ends of the copies that may be pending, oldest first: one for each slot before `next`.
+    copies: VecDeque<Event>,
     next: usize,
 }
 
@@ -67,21 +69,21 @@ impl Uploader {
 impl Ring {
     fn new(context: &Context) -> Result<Self> {
         let memory = Pinned::zeroed(context, SLOTS * SLOT_BYTES)?;
-        Ok(Self { memory, copies: Vec::new(), next: 0 })
+        Ok(Self { memory, copies: VecDeque::new(), next: 0 })
     }
 
     /// The start of the oldest slot, once the GPU has read it, and the slot's event.
     fn next_slot(&mut self, context: &Context, bytes: usize) -> Result<(&mut [u8], &Event)> {
-        let index = self.next;
-        match self.copies.get(index) {
-            None => self.copies.push(Event::new(context)?),
-            Some(copy) if !copy.passed() => copy.wait()?,
-            Some(_) => {}
+        while self.copies.pop_front_if(|copy| copy.passed()).is_some() {}
+        if self.copies.len() == SLOTS {
+            self.copies[0].wait()?;
+            self.copies.pop_front();
         }
-        self.next = (index + 1) % SLOTS;
-        let start = index * SLOT_BYTES;
+        let end = self.copies.push_back_mut(Event::new(context)?);
+        let start = self.next * SLOT_BYTES;
+        self.next = (self.next + 1) % SLOTS;
         // SAFETY: the slot's latest copy has ended.
-        Ok((unsafe { self.memory.part_mut(start..start + bytes) }, &self.copies[index]))
+        Ok((unsafe { self.memory.part_mut(start..start + bytes) }, end))
     }
 }
 
