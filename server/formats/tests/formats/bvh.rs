@@ -252,7 +252,7 @@ proptest! {
     fn any_tree_and_channels_move_as_matrices_say(nodes in vec(node(), 1..8)) {
         prop_assume!(nodes.iter().any(|(_, _, channels)| !channels.is_empty()));
         let (text, world) = written(&nodes);
-        let options = ReadOptions { scale: Some(0.001), up: Some(UpAxis::Y), ..Default::default() };
+        let options = ReadOptions { scale: Some(0.001), up: Some(UpAxis::Y), as_is: true, ..Default::default() };
         let MotionFile { clips, notes, .. } = read_with(text, options).unwrap();
         prop_assume!(notes.is_empty());
         let SourceClip { skeleton, motion, .. } = &clips[0];
