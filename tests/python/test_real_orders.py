@@ -222,6 +222,16 @@ def test_a_moved_wxyz_clip_opens_wrong_only_within_the_stated_limits(
     assert len(found["wrong"]) <= most_wrong
 
 
+@pytest.mark.parametrize(("case", "most_wrong"), [("floats", 28), ("sinks", 26)])
+def test_a_y_up_clip_off_its_floor_opens_wrong_only_within_the_stated_limits(
+    clips, tmp_path, case, most_wrong
+):
+    to_y_up = Rotation.from_euler("x", -90, degrees=True)
+    cases = [(clip, turned(rows, to_y_up), rows) for clip, rows in moved(clips, case)]
+    found, _ = outcomes(tmp_path, cases)
+    assert len(found["wrong"]) <= most_wrong
+
+
 @pytest.mark.parametrize("case", ["faces -X", "sinks"])
 def test_the_option_that_a_refusal_names_opens_the_clip(clips, tmp_path, case):
     cases = [(clip, wxyz(rows), rows) for clip, rows in moved(clips, case)]

@@ -205,7 +205,8 @@ impl Unsettled<'_> {
         self.dof_pos.chunks_exact(columns).any(differs)
     }
 
-    /// Refuses a clip whose feet and balance are more plausible in the other quaternion order.
+    /// Refuses a clip whose feet and balance are more plausible in the other quaternion order,
+    /// or with another axis up.
     ///
     /// The floor cannot settle every case. A clip may float or sink, and the wrong quaternion order
     /// turns heading into roll, so near one heading the robot stands in both orders.
@@ -219,9 +220,18 @@ impl Unsettled<'_> {
         };
         let better = || all.iter().filter(|it| it.layout == chosen.layout).filter(is_better);
         if !better().any(|it| it.quat != chosen.quat && it.world == chosen.world) {
+            // A robot that lies straight also stands along another axis, so lying on the floor
+            // is never held against it.
+            let has_no_footing = !(chosen.score.is_on_floor || chosen.score.is_on_feet);
+            let stands = |it: &Candidate| it.world.up != chosen.world.up && it.score.is_balanced;
+            if has_no_footing && better().any(stands) {
+                bail!(
+                    "it may lie off the floor with Z up, or stand off the floor with Y up; say \
+                     which with --up"
+                );
+            }
             return Ok(());
         }
-        // Another up axis is no ground to refuse, since a robot that lies straight stands along it.
         let may_be_up = better().any(|it| it.world.up != chosen.world.up);
         bail!(
             "its feet and balance suggest {} quaternions, but do not rule out {}; say which they \
