@@ -412,6 +412,10 @@ def test_poselib_from_fbx_has_its_units_and_up_axis_inferred(serve, clips):
         assert_plays(server, name, upright.pose(root, humans.by_body(at_rest)), 30, frames=1)
     for words in ("inferred CMU's units", "inferred centimetres", "inferred Y", "inferred Z"):
         assert words in server.stderr
+    # These are for the second file, and the first declines them.
+    server = serve(clips, "--scale", 0.01, "--up", "y")
+    for name in ways:
+        assert_plays(server, name, upright.pose(root, humans.by_body(at_rest)), 30, frames=1)
 
 
 def test_poselib_on_a_robot_says_what_it_loses(serve, tmp_path, clips):

@@ -91,7 +91,7 @@ impl Entry {
         self.set_any("up", obeyed(SourceOption::Up).as_deref().map(quoted));
         self.set_any("keys", obeyed(SourceOption::Keys).as_deref().map(quoted));
         self.set_any("as_is", dialect.as_is.then_some(true));
-        self.set_any("match_joints", dialect.match_joints.then_some(true));
+        self.set_any("match_joints", obeyed(SourceOption::MatchJoints).map(|_| true));
         Ok(())
     }
 

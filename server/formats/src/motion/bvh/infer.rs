@@ -7,15 +7,13 @@ use glam::{Quat, Vec3};
 use super::hierarchy::Node;
 use super::rig::Rig;
 use crate::motion::Reading;
-use crate::motion::human::{span, units};
+use crate::motion::human::{is_like_scale, span, units};
 use crate::{SourceOption, UpAxis};
 
 /// Enough to see the floor, however long the clip.
 const FRAMES_LOOKED_AT: usize = 64;
 /// The share of a skeleton's span within which a joint is on the floor: 11 cm for a human.
 const FLOOR: f32 = 0.05;
-/// A `--scale` within this factor of the inferred one may be that of a child or a giant.
-const SIZE_RANGE: f64 = 2.0;
 /// Most files are in centimetres. A skeleton that then spans this many metres confirms it.
 const USUAL_SCALE: f64 = 0.01;
 const ADULT_SPAN: Range<f64> = 1.5..3.2;
@@ -25,7 +23,7 @@ pub fn scale(rig: &Rig, reading: &mut Reading) -> f64 {
     let names: Vec<&str> = rig.tree.nodes.iter().map(|node| node.name.as_str()).collect();
     let (inferred, units) = units(rig_span(rig), &names);
     if let Some(given) = reading.options.scale {
-        let agrees = (given / inferred).max(inferred / given) <= SIZE_RANGE;
+        let agrees = is_like_scale(given, inferred);
         if reading.weigh(SourceOption::Scale, agrees, &format!("it is in {units}")) {
             return given;
         }

@@ -26,6 +26,12 @@ pub fn units(span: f32, names: &[&str]) -> (f64, &'static str) {
     }
 }
 
+/// Whether a given scale makes a skeleton about as large as the inferred one does. It may be that
+/// of a child or a giant.
+pub fn is_like_scale(given: f64, inferred: f64) -> bool {
+    (0.5..=2.0).contains(&(given / inferred))
+}
+
 /// The longest way along a tree's bones, which in a human runs from a toe to a finger. No pose
 /// changes it. Takes each joint's parent, which comes before it, and its distance from that.
 pub fn span(bones: &[(Option<usize>, f32)]) -> f32 {

@@ -36,13 +36,12 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         let tree = Tree::read(tree, up, reading)?;
         Ok((poses(file, &tree)?, tree))
     };
-    let (mut tracks, mut tree) = read(reading.options.up.unwrap_or(UpAxis::Z), reading)?;
-    if tree.is_from_fbx && reading.options.up.is_none() {
-        if stands_along_y(&tracks) {
-            (tracks, tree) = read(UpAxis::Y, reading)?;
+    let (mut tracks, mut tree) = read(UpAxis::Z, reading)?;
+    if tree.is_from_fbx {
+        let up = up_axis(&tracks, reading);
+        if up != UpAxis::Z {
+            (tracks, tree) = read(up, reading)?;
         }
-        let up = tree.up;
-        reading.notes.add(&format!("it declares no up axis; inferred {up:?} (--up sets it)"));
     }
     let frames = tracks[0].pos.len();
     let fps = match file.scalar("fps")? {
@@ -62,10 +61,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
             sources.iter().map(|&at| std::mem::take(&mut tracks[at])).collect();
     }
     let mut clip = SourceClip { skeleton, robot, motion, weight: None };
-    if tree.is_from_fbx {
-        reading.took(SourceOption::Scale);
-        reading.took(SourceOption::Up);
-    } else {
+    if !tree.is_from_fbx {
         let known = Known { quat: Some(QuatOrder::Xyzw), scale: Some(1.0), ..Known::default() };
         clip = fit::upright(clip, known, reading)?;
     }
@@ -182,4 +178,16 @@ fn floats(dict: Item, key: &str, shape: &[Option<usize>]) -> Result<Floats> {
         Some(wrapper) => wrapper.floats("arr", shape).map_err(|error| error.at(format!("`{key}`"))),
         None => dict.floats(key, shape),
     }
+}
+
+/// The axis that points up in a file that was not yet retargeted, given its tracks as they are.
+fn up_axis(tracks: &[Track], reading: &mut Reading) -> UpAxis {
+    let inferred = if stands_along_y(tracks) { UpAxis::Y } else { UpAxis::Z };
+    if let Some(given) = reading.options.up
+        && reading.weigh(SourceOption::Up, given == inferred, &format!("{inferred:?} is up"))
+    {
+        return given;
+    }
+    reading.notes.add(&format!("it declares no up axis; inferred {inferred:?} (--up sets it)"));
+    inferred
 }

@@ -4,11 +4,12 @@ use glam::{Quat, Vec3};
 use motiondeck_shared::skeleton::{Body, Joint, MAX_BODIES, Skeleton};
 
 use super::floats;
+use crate::SourceOption;
 use crate::UpAxis;
 use crate::axes::z_up;
 use crate::error::{FormatError, Result, bail};
 use crate::motion::Reading;
-use crate::motion::human::{LARGEST_SPAN, depth_first, span, units};
+use crate::motion::human::{LARGEST_SPAN, depth_first, is_like_scale, span, units};
 use crate::record::Item;
 
 pub struct Tree {
@@ -76,13 +77,16 @@ impl Tree {
 }
 
 fn scale(span: f32, names: &[String], reading: &mut Reading) -> f32 {
-    let infer = || {
-        let (scale, units) = units(span, &Vec::from_iter(names.iter().map(String::as_str)));
-        reading.notes.add(&format!(
-            "its skeleton is too large to be in metres, as in a file not yet retargeted; inferred \
-             {units} (--scale sets the metres in a unit)"
-        ));
-        scale
-    };
-    reading.options.scale.unwrap_or_else(infer) as f32
+    let (inferred, units) = units(span, &Vec::from_iter(names.iter().map(String::as_str)));
+    if let Some(given) = reading.options.scale {
+        let agrees = is_like_scale(given, inferred);
+        if reading.weigh(SourceOption::Scale, agrees, &format!("it is in {units}")) {
+            return given as f32;
+        }
+    }
+    reading.notes.add(&format!(
+        "its skeleton is too large to be in metres, as in a file not yet retargeted; inferred \
+         {units} (--scale sets the metres in a unit)"
+    ));
+    inferred as f32
 }
