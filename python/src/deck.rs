@@ -31,7 +31,8 @@ pub struct Deck {
 
 impl Deck {
     pub fn new(py: Python, deck: motiondeck::Deck, budget: Option<u64>) -> PyResult<Self> {
-        let (dataset, device) = (Py::new(py, Dataset(deck.dataset()))?, deck.keeper().device());
+        let dataset = Py::new(py, Dataset(deck.dataset()))?;
+        let device = deck.keeper().device();
         let deck = Owned::new(deck, "deck", "open it again");
         Ok(Self { deck, dataset: dataset.into(), device, budget })
     }
@@ -56,7 +57,8 @@ impl Deck {
 impl Deck {
     /// The same object for as long as the clips do not change.
     fn dataset(&self, py: Python) -> PyResult<Py<Dataset>> {
-        let (current, known) = (self.deck.get()?.dataset(), lock(&self.dataset).clone_ref(py));
+        let current = self.deck.get()?.dataset();
+        let known = lock(&self.dataset).clone_ref(py);
         if Arc::ptr_eq(&current, &known.get().0) {
             return Ok(known);
         }
@@ -80,7 +82,8 @@ impl Deck {
     }
 
     fn pin(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Reader> {
-        let (dataset, ids) = (Arc::clone(&dataset.0), checked_ids(ids)?);
+        let dataset = Arc::clone(&dataset.0);
+        let ids = checked_ids(ids)?;
         let pin =
             self.run(py, move |deck| Ok(Pin::new(&**deck.keeper(), &dataset, &ids, &owner())?))?;
         let keys = Keys::Clips { are_mixed: !pin.has_one_skeleton() };
@@ -88,11 +91,13 @@ impl Deck {
     }
 
     fn slots(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Reader> {
-        let (dataset, ids) = (Arc::clone(&dataset.0), checked_ids(ids)?);
+        let dataset = Arc::clone(&dataset.0);
+        let ids = checked_ids(ids)?;
         let first =
             *ids.first().ok_or_else(|| refusal("there are no clips to load; give at least one"))?;
         let roster = self.run(py, move |deck| {
-            let (skeleton, rows) = (dataset.clip(first)?.skeleton, ids.len() as u32);
+            let skeleton = dataset.clip(first)?.skeleton;
+            let rows = ids.len() as u32;
             let roster = Roster::new(&**deck.keeper(), &dataset, skeleton, rows, &owner())?;
             roster.assign(&dataset, &(0..).zip(ids).collect::<Vec<Seat>>())?;
             Ok(roster)
@@ -106,7 +111,8 @@ impl Deck {
         profile: Option<String>,
         extra_bodies: Vec<Body>,
     ) -> PyResult<Self> {
-        let (py, variant) = (layout.py(), open::variant(layout, profile, extra_bodies)?);
+        let py = layout.py();
+        let variant = open::variant(layout, profile, extra_bodies)?;
         Self::new(py, self.run(py, move |deck| deck.variant(&variant))?, self.budget)
     }
 

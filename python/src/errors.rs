@@ -63,7 +63,8 @@ pub fn released(message: impl Into<String>) -> PyErr {
 /// Respells `--source-quat wxyz` as `source_quat="wxyz"`. What is in backticks, such as a name or
 /// a whole command, stays as it is.
 pub fn with_keywords(message: &str) -> String {
-    let (mut done, mut rest) = (String::new(), message);
+    let mut done = String::new();
+    let mut rest = message;
     while let Some((before, after)) = rest.split_once("--") {
         done += before;
         let is_quoted = done.matches('`').count() % 2 == 1;

@@ -35,7 +35,9 @@ impl Inputs {
     ) -> PyResult<Self> {
         let view = |lent: &Maybe| lent.as_ref().map(View::of).transpose();
         let times = View::of(times)?;
-        let (clips, yaw, offset) = (view(clips)?, view(yaw)?, view(offset)?);
+        let clips = view(clips)?;
+        let yaw = view(yaw)?;
+        let offset = view(offset)?;
         let batch = match &clips {
             Some(clips) if times.shape.is_empty() => clips.shape.iter().take(1).copied().collect(),
             _ => times.shape.clone(),
@@ -70,7 +72,8 @@ impl Inputs {
     }
 
     fn check_kind(&self, name: &str, view: &View) -> PyResult<()> {
-        let (dtype, place) = (view.dtype, view.place);
+        let dtype = view.dtype;
+        let place = view.place;
         let one_row: &[usize] = if name == "offset" { &[3] } else { &[] };
         let is_constant = place == Place::Host && view.shape[..] == *one_row;
         if place != self.place && !is_constant {
@@ -98,7 +101,8 @@ impl Inputs {
 
     /// A single clip, time, yaw or offset stands for every row.
     fn match_shapes(&mut self) -> PyResult<()> {
-        let (when, given) = (self.when(), self.times.shape.clone());
+        let when = self.when();
+        let given = self.times.shape.clone();
         if given.len() > 2 {
             return Err(refusal(format!(
                 "`{when}` has the shape {given:?}; give [B], or [B, K] for K in each clip"
@@ -117,7 +121,8 @@ impl Inputs {
             } else if view.shape.split_first() != Some((&queries, one))
                 && (queries, view.count()) != (0, 0)
             {
-                let (shape, wanted) = (&view.shape, [&[queries], one].concat());
+                let shape = &view.shape;
+                let wanted = [&[queries], one].concat();
                 return Err(refusal(format!(
                     "`{name}` has the shape {shape:?} and `{when}` has {given:?}; give `{name}` the \
                      shape {wanted:?}, with one for each row of `{when}`"
@@ -143,7 +148,8 @@ impl Inputs {
     fn ids(&self, clips: &View, rows: usize) -> PyResult<Vec<u32>> {
         let ids = clips.integers(rows);
         if let Some(at) = ids.iter().position(|&id| u32::try_from(id).is_err()) {
-            let (keyword, id) = (self.keyword, ids[at]);
+            let keyword = self.keyword;
+            let id = ids[at];
             return Err(refusal(format!(
                 "`{keyword}` holds {id} at index {at}, which is no id; ids count from 0"
             )));
@@ -169,7 +175,8 @@ impl Inputs {
         let [yaw, offset] =
             [&self.yaw, &self.offset].map(|view| Some(view.as_ref()?.floats(|value| value as f32)));
         let mut query = Query::new(&clips, times);
-        (query.steps, query.yaw) = (self.steps(), yaw.as_deref());
+        query.steps = self.steps();
+        query.yaw = yaw.as_deref();
         query.offset = offset.as_deref().map(|offset| offset.as_chunks().0);
         work(&query)
     }

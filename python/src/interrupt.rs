@@ -21,7 +21,8 @@ pub fn interruptible<T: Send + 'static>(
     py: Python,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> PyResult<T> {
-    let (cancel, (sender, mut receiver)) = (Cancel::default(), mpsc::channel());
+    let cancel = Cancel::default();
+    let (sender, mut receiver) = mpsc::channel();
     let watched = cancel.clone();
     let worker = thread::Builder::new().name("motiondeck".into()).stack_size(STACK_BYTES);
     let worker = worker.spawn(move || drop(sender.send(watched.watch(work))))?;

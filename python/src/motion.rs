@@ -26,7 +26,8 @@ pub fn motion(
     channels: &Channels,
 ) -> PyResult<Motion> {
     let channels = channels.iter().map(|(name, values, blend)| {
-        let (values, blend) = (View::of(values)?, choice(name, blend, BLENDS)?);
+        let values = View::of(values)?;
+        let blend = choice(name, blend, BLENDS)?;
         let row = values.shape.iter().skip(1).copied().collect::<Vec<_>>();
         Ok(Channel::new(name, &row, blend, floats(values)))
     });

@@ -68,10 +68,17 @@ pub fn open(
         return Err(refusal("some options describe files, but there is no source; give one first"));
     }
     let mut options = OpenOptions::default();
-    (options.robots, options.root, options.store) = (robots, root, store);
-    (options.resample, options.fps, options.scale) = (resample, fps, scale);
-    (options.device, options.budget, options.strict) = (parse_device(device)?, budget, strict);
-    (options.profile, options.extra_bodies) = (parse_profile(profile)?, bodies(extra_bodies));
+    options.robots = robots;
+    options.root = root;
+    options.store = store;
+    options.resample = resample;
+    options.fps = fps;
+    options.scale = scale;
+    options.device = parse_device(device)?;
+    options.budget = budget;
+    options.strict = strict;
+    options.profile = parse_profile(profile)?;
+    options.extra_bodies = bodies(extra_bodies);
     options.layout = optional("layout", layout, LAYOUTS)?;
     options.velocities = optional("velocities", velocities, VELOCITIES)?;
     options.source_quat = optional("source_quat", source_quat, QUAT_ORDERS)?;
@@ -99,7 +106,9 @@ pub fn connect(
     token: Option<String>,
 ) -> PyResult<Deck> {
     let mut options = ConnectOptions::default();
-    (options.device, options.budget, options.token) = (parse_device(device)?, budget, token);
+    options.device = parse_device(device)?;
+    options.budget = budget;
+    options.token = token;
     let connected = interruptible(py, move || motiondeck::Deck::connect(&address, &options))?;
     Deck::new(py, connected.map_err(raise)?, budget)
 }
@@ -117,7 +126,8 @@ pub fn variant(
     profile: Option<String>,
     extra: Vec<Body>,
 ) -> PyResult<Variant> {
-    let (layout, profile) = (choice("layout", layout, LAYOUTS)?, parse_profile(profile)?);
+    let layout = choice("layout", layout, LAYOUTS)?;
+    let profile = parse_profile(profile)?;
     Ok(Variant { layout, profile, extra_bodies: bodies(extra) })
 }
 

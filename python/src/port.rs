@@ -81,9 +81,12 @@ impl Port {
         lent: &Bound<'py, PyDict>,
         stream: usize,
     ) -> PyResult<(Download, Bound<'py, PyDict>)> {
-        let (py, stream) = (lent.py(), self.stream(stream)?);
-        let (empty, blanks) = (py.import("numpy")?.getattr("empty")?, PyDict::new(py));
-        let (mut arrays, mut columns) = (Vec::new(), Vec::new());
+        let py = lent.py();
+        let stream = self.stream(stream)?;
+        let empty = py.import("numpy")?.getattr("empty")?;
+        let blanks = PyDict::new(py);
+        let mut arrays = Vec::new();
+        let mut columns = Vec::new();
         for (name, array) in lent {
             let (name, view): (String, _) = (name.extract()?, View::of(&array)?);
             columns.push(self.column(&name, &view)?);
@@ -98,7 +101,8 @@ impl Port {
 
     /// Queues a copy of `values` over a contiguous array, which the caller keeps.
     fn overwrite(&self, lent: &Bound<PyAny>, values: &[u8], stream: usize) -> PyResult<()> {
-        let (view, stream) = (View::of(lent)?, self.stream(stream)?);
+        let view = View::of(lent)?;
+        let stream = self.stream(stream)?;
         let fits = view.is_contiguous() && view.count() * view.dtype.bytes() == values.len();
         if !fits || view.place != self.place {
             return Err(refusal(

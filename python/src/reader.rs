@@ -94,7 +94,8 @@ impl Reader {
     }
 
     fn fill(&self, py: Python, plan: (u32, &Plan), inputs: &Inputs, out: Targets) -> PyResult<()> {
-        let (mut fields, mut channels) = (PerField::from_fn(|_| &mut [][..]), Vec::new());
+        let mut fields = PerField::from_fn(|_| &mut [][..]);
+        let mut channels = Vec::new();
         for (wanted, view) in out {
             // SAFETY: the results are new, or `results::borrow` found that none overlap.
             let floats = unsafe { view.floats_mut() };
@@ -121,7 +122,8 @@ impl Reader {
         out: Targets,
         stream: usize,
     ) -> PyResult<bool> {
-        let (mut arrays, mut channels) = (inputs.on_device(), 0);
+        let mut arrays = inputs.on_device();
+        let mut channels = 0;
         for (wanted, view) in out {
             match wanted.field {
                 Some(field) => arrays.out[field] = view.address as u64,
@@ -181,7 +183,8 @@ impl Reader {
                 return Err(refusal("these arrays said that they were on the host; give `out`"));
             }
         };
-        let (plan, out) = ((skeleton, &plan), wanted.iter().zip(&mut views));
+        let plan = (skeleton, &plan);
+        let out = wanted.iter().zip(&mut views);
         if inputs.place == Place::Host {
             self.fill(py, plan, &inputs, out)?;
         } else if self.launch(py, plan, &inputs, out, stream.unwrap_or(0))? {

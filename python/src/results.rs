@@ -47,7 +47,8 @@ pub fn allocate<'py>(
     py: Python<'py>,
     wanted: &[Wanted<'py>],
 ) -> PyResult<(Bound<'py, PyDict>, Vec<View>)> {
-    let (state, mut views) = (PyDict::new(py), Vec::with_capacity(wanted.len()));
+    let state = PyDict::new(py);
+    let mut views = Vec::with_capacity(wanted.len());
     for Wanted { name, shape, .. } in wanted {
         let (array, view) = host::empty(py, shape)?;
         views.push(view);
@@ -110,7 +111,8 @@ fn check_apart(views: &[View], wanted: &[Wanted], inputs: &Inputs) -> PyResult<(
         let overlaps =
             |&other: &usize| ours.start < extents[other].end && extents[other].start < ours.end;
         if let Some(other) = (0..at).chain(views.len()..extents.len()).find(overlaps) {
-            let (ours, other) = (name(at), name(other));
+            let ours = name(at);
+            let other = name(other);
             return Err(refusal(format!(
                 "`{ours}` shares memory with `{other}`; give it an array of its own"
             )));

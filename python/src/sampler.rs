@@ -71,7 +71,8 @@ impl Sampler {
                 _ => return Err(refusal(format!("a sampler has no option `{name}`"))),
             }
         }
-        let (device, deck) = (deck.device.clone(), deck.get()?);
+        let device = deck.device.clone();
+        let deck = deck.get()?;
         let sampler = weights.py().detach(move || deck.sampler(envs, &options)).map_err(raise)?;
         let sampler = Owned::new(sampler.into(), "sampler", "make a new sampler");
         Ok(Self { sampler, shown: Mutex::default(), device })
@@ -104,7 +105,9 @@ impl Sampler {
         clips: Option<&Bound<PyAny>>,
         starts: Option<&Array>,
     ) -> PyResult<(Array<'py>, Array<'py>)> {
-        let (py, envs, starts) = (envs.py(), to_envs(envs)?, starts.map(to_floats).transpose()?);
+        let py = envs.py();
+        let envs = to_envs(envs)?;
+        let starts = starts.map(to_floats).transpose()?;
         let known = || self.with(py, |sampler| Arc::clone(sampler.core().dataset()));
         let clips = clips.map(|clips| dataset::ids(&*known()?, clips)).transpose()?;
         let draws =
@@ -133,7 +136,9 @@ impl Sampler {
     }
 
     fn report(&self, envs: &Array, times: &Array, failed: &[u8]) -> PyResult<()> {
-        let (py, envs, times) = (envs.py(), to_envs(envs)?, to_floats(times)?);
+        let py = envs.py();
+        let envs = to_envs(envs)?;
+        let times = to_floats(times)?;
         let failed: Vec<bool> = failed.iter().map(|&flag| flag != 0).collect();
         self.try_with(py, |sampler| sampler.report(&envs, &times, &failed))
     }
@@ -143,7 +148,8 @@ impl Sampler {
     }
 
     fn set_weights(&self, weights: &Array) -> PyResult<()> {
-        let (py, weights) = (weights.py(), to_weights(weights)?);
+        let py = weights.py();
+        let weights = to_weights(weights)?;
         self.try_with(py, |sampler| sampler.set_weights(weights))
     }
 

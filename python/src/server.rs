@@ -16,7 +16,8 @@ pub struct Server {
 
 impl Server {
     pub fn new(server: internal::Server) -> Self {
-        let (url, viewer_link) = (server.url().into(), server.viewer_link().into());
+        let url = server.url().into();
+        let viewer_link = server.viewer_link().into();
         Self { server: Owned::new(server, "server", "serve again"), url, viewer_link }
     }
 }

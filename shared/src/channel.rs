@@ -32,7 +32,8 @@ pub enum Blend {
 impl Blend {
     /// Fills `out` with what lies `share` of the way from one frame's values to the next's.
     pub fn between(self, early: &[f32], late: &[f32], share: f32, out: &mut [f32]) {
-        let (at_early, at_late) = (share < AT_FRAME, share > 1.0 - AT_FRAME);
+        let at_early = share < AT_FRAME;
+        let at_late = share > 1.0 - AT_FRAME;
         let pairs = out.iter_mut().zip(early.iter().zip(late));
         match self {
             Self::Linear => pairs.for_each(|(out, (a, b))| *out = a + share * (b - a)),

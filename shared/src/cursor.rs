@@ -29,7 +29,9 @@ impl Cursor {
     /// Locates a finite `time`, which is a frame number if `in_frames` and otherwise seconds.
     #[inline(always)]
     pub fn new(clip: &Header, time: f64, in_frames: bool, plan: &Plan) -> Self {
-        let (looping, blending, last) = (plan.looping, plan.blending, clip.frames - 1);
+        let looping = plan.looping;
+        let blending = plan.blending;
+        let last = clip.frames - 1;
         let wraps = looping == Looping::Always || (looping == Looping::PerClip && clip.looping());
         let Position { frame, blend, laps } = match blending {
             _ if in_frames || last == 0 => Position::exact(time, last, wraps),
@@ -66,7 +68,8 @@ struct Position {
 impl Position {
     #[inline(always)]
     fn exact(mut frames: f64, last: u32, wraps: bool) -> Self {
-        let (end, mut laps) = (f64::from(last), 0.0);
+        let end = f64::from(last);
+        let mut laps = 0.0;
         if wraps && last > 0 {
             frames = frames.clamp(-MAX_POSITION, MAX_POSITION);
             laps = (frames / end).floor();
@@ -79,7 +82,8 @@ impl Position {
 
     #[inline(always)]
     fn phc(time: f32, fps: f64, last: u32) -> Self {
-        let (dt, length) = ((1.0 / fps) as f32, (1.0 / fps * f64::from(last)) as f32);
+        let dt = (1.0 / fps) as f32;
+        let length = (1.0 / fps * f64::from(last)) as f32;
         let frame = ((time / length).clamp(0.0, 1.0) * last as f32) as u32;
         let blend = ((time.max(0.0) - frame as f32 * dt) / dt).clamp(0.0, 1.0);
         Self { frame, blend, laps: 0.0 }
@@ -87,7 +91,8 @@ impl Position {
 
     #[inline(always)]
     fn mimickit(time: f32, fps: f32, last: u32, wraps: bool) -> Self {
-        let (length, most) = (1.0 / fps * last as f32, MAX_POSITION as f32);
+        let length = 1.0 / fps * last as f32;
+        let most = MAX_POSITION as f32;
         let phase = (time / length).clamp(-most, most);
         let laps = if wraps { phase.floor() } else { 0.0 };
         let frames = (phase - laps).clamp(0.0, 1.0) * last as f32;
@@ -97,7 +102,8 @@ impl Position {
 
     #[inline(always)]
     fn amp(time: f64, fps: f64, last: u32) -> Self {
-        let (dt, end) = (1.0 / fps, f64::from(last));
+        let dt = 1.0 / fps;
+        let end = f64::from(last);
         let frame = ((time / (dt * end)).clamp(0.0, 1.0) * end).round_ties_even();
         let blend = ((time - frame * dt) / dt * 1e5).round_ties_even() / 1e5;
         Self { frame: frame as u32, blend: blend.max(-MAX_EXTRAPOLATION) as f32, laps: 0.0 }

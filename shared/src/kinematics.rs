@@ -35,7 +35,8 @@ impl Link {
 
     /// Turns it about an anchor. `spin` is in its frame after the turn.
     fn turned(self, anchor: Vec3, turn: Quat, spin: Vec3) -> Self {
-        let (pivot, rot) = (self.at(anchor), self.rot * turn);
+        let pivot = self.at(anchor);
+        let rot = self.rot * turn;
         Self { rot, ang_vel: self.ang_vel + rot * spin, ..pivot }.at(-anchor)
     }
 

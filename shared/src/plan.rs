@@ -10,7 +10,8 @@ use crate::skeleton::{MAX_BODIES, MAX_DOFS, Skeleton};
 
 /// The selection of every body or dof is the start of this, which spares each call an allocation.
 static IN_ORDER: [u16; MAX_DOFS] = {
-    let (mut indices, mut index) = ([0; _], 0);
+    let mut indices = [0; _];
+    let mut index = 0;
     while index < indices.len() {
         indices[index] = index as u16;
         index += 1;
@@ -48,7 +49,8 @@ impl<'a> Plan<'a> {
     pub fn new(form: Form<'a>, options: &SampleOptions) -> Result<Self, QueryError> {
         let Form { layout, skeleton, channels } = form;
         let fields = options.fields.as_deref().unwrap_or(DEFAULT_FIELDS);
-        let (bodies, dofs) = (options.bodies.as_deref(), options.dofs.as_deref());
+        let bodies = options.bodies.as_deref();
+        let dofs = options.dofs.as_deref();
         let plan = Self {
             skeleton,
             layout,

@@ -143,7 +143,8 @@ pub struct Row {
 impl<'a> Rows<'a> {
     /// Checks a query.
     pub fn new(query: &Query<'a>) -> Result<Self, QueryError> {
-        let (clips, steps) = (query.clips.len(), query.steps.unwrap_or(1));
+        let clips = query.clips.len();
+        let steps = query.steps.unwrap_or(1);
         let (name, given) = match query.times {
             Times::Seconds(times) => ("times", times.len()),
             Times::Frames(frames) => ("frames", frames.len()),

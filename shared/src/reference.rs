@@ -27,8 +27,10 @@ pub struct Reference<'a> {
 impl<'a> Reference<'a> {
     /// Prepares for one call.
     pub fn new(plan: &'a Plan<'a>, rows: &'a Rows<'a>) -> Self {
-        let (balls, dofs) = (plan.skeleton.balls().collect(), plan.skeleton.dof_count());
-        let (dof_pos, dof_vel) = (vec![0.0; dofs], vec![0.0; dofs]);
+        let balls = plan.skeleton.balls().collect();
+        let dofs = plan.skeleton.dof_count();
+        let dof_pos = vec![0.0; dofs];
+        let dof_vel = vec![0.0; dofs];
         Self { plan, rows, balls, dof_pos, dof_vel, links: Vec::new(), scratch: Vec::new() }
     }
 
@@ -56,7 +58,8 @@ impl<'a> Reference<'a> {
     }
 
     fn blend_joints(&mut self, clip: &Clip, cursor: &Cursor, row: &Row) {
-        let ([first, second], blending) = (cursor.rates, self.plan.blending);
+        let [first, second] = cursor.rates;
+        let blending = self.plan.blending;
         for (dof, (pos, vel)) in self.dof_pos.iter_mut().zip(&mut self.dof_vel).enumerate() {
             let (low, step) = clip.dof_range(dof);
             let [a, b, c, d] = cursor.frames.map(|frame| clip.dof_code(frame, dof));
@@ -75,8 +78,10 @@ impl<'a> Reference<'a> {
     }
 
     fn blend_bodies(&mut self, clip: &Clip, cursor: &Cursor, row: &Row) {
-        let (Cursor { frames: [_, b, c, _], blend, .. }, skeleton) = (*cursor, self.plan.skeleton);
-        let (blending, floats) = (self.plan.blending, bodies::Row::new(skeleton));
+        let Cursor { frames: [_, b, c, _], blend, .. } = *cursor;
+        let skeleton = self.plan.skeleton;
+        let blending = self.plan.blending;
+        let floats = bodies::Row::new(skeleton);
         let velocity_share = blending.velocity_share(blend);
         let both = |float| [b, c].map(|frame| clip.in_row::<f32>(frame, float));
         for (dof, (pos, vel)) in self.dof_pos.iter_mut().zip(&mut self.dof_vel).enumerate() {
@@ -92,7 +97,8 @@ impl<'a> Reference<'a> {
         }
         self.links.clear();
         for body in 0..skeleton.bodies().len() {
-            let (b, c) = (clip.link(b, body), clip.link(c, body));
+            let b = clip.link(b, body);
+            let c = clip.link(c, body);
             let link = Link {
                 pos: b.pos + blend * (c.pos - b.pos),
                 rot: blending.slerp(b.rot, c.rot, blend),
@@ -104,7 +110,8 @@ impl<'a> Reference<'a> {
     }
 
     fn write(&self, row: usize, out: &mut Outputs) {
-        let (plan, links) = (self.plan, &self.links);
+        let plan = self.plan;
+        let links = &self.links;
         let bodies = plan.skeleton.bodies();
         let ordered = |q: Quat| match plan.quat {
             QuatOrder::Xyzw => [q.x, q.y, q.z, q.w],

@@ -113,7 +113,8 @@ impl<'a> Outputs<'a> {
         values: PerField<&'a mut [f32]>,
         channels: Vec<&'a mut [f32]>,
     ) -> Self {
-        let (rows, widths) = (rows.count(), PerField::from_fn(|field| plan.width(field)));
+        let rows = rows.count();
+        let widths = PerField::from_fn(|field| plan.width(field));
         assert_eq!(channels.len(), plan.channels.len());
         let channels: Vec<_> =
             plan.channels.iter().map(|spec| spec.width()).zip(channels).collect();
@@ -166,7 +167,8 @@ impl<'a> Outputs<'a> {
     /// Splits into parts of at most `size` rows, each with the number of its first row.
     pub fn chunks(mut self, size: usize) -> impl Iterator<Item = (usize, Self)> {
         (0..self.rows).step_by(size).map(move |first| {
-            let (rows, widths) = (size.min(self.rows - first), self.widths);
+            let rows = size.min(self.rows - first);
+            let widths = self.widths;
             let take = |width: usize, values: &mut &'a mut [f32]| {
                 values.split_off_mut(..rows * width).expect("every array has every row")
             };

@@ -184,7 +184,8 @@ impl Skeleton {
     }
 
     fn check(&self) -> Result<(), String> {
-        let (bodies, dofs) = (self.bodies.len(), self.dof_count());
+        let bodies = self.bodies.len();
+        let dofs = self.dof_count();
         if !(1..=MAX_BODIES).contains(&bodies) || dofs > MAX_DOFS {
             return Err(format!(
                 "it has {bodies} bodies and {dofs} dofs; a skeleton has 1 to {MAX_BODIES} bodies \
@@ -207,8 +208,9 @@ fn ball_for(joints: &[Joint]) -> Option<Joint> {
         _ => None,
     };
     let [x, y, z] = joints else { return None };
-    let ((x, anchor), (y, _), (z, _)) =
-        (hinge(x, Vec3::X)?, hinge(y, Vec3::Y)?, hinge(z, Vec3::Z)?);
+    let (x, anchor) = hinge(x, Vec3::X)?;
+    let (y, _) = hinge(y, Vec3::Y)?;
+    let (z, _) = hinge(z, Vec3::Z)?;
     Some(Joint::Ball { dofs: [x, y, z], anchor })
 }
 

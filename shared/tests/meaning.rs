@@ -49,11 +49,15 @@ fn form(skeleton: &Skeleton) -> Form<'_> {
 }
 
 fn sample(motion: &Motion, time: f64, looping: Looping) -> Sample {
-    let (skeleton, times, mut options) = (pendulum(), [time], SampleOptions::default());
-    (options.looping, options.bodies) = (looping, Some(vec!["tip".into()]));
+    let skeleton = pendulum();
+    let times = [time];
+    let mut options = SampleOptions::default();
+    options.looping = looping;
+    options.bodies = Some(vec!["tip".into()]);
     let bytes = encode(motion, &skeleton, Layout::Joints).unwrap();
     let rows = Rows::new(&Query::new(&[0], Times::Seconds(&times))).unwrap();
-    let (plan, mut sample) = (Plan::new(form(&skeleton), &options).unwrap(), Sample::default());
+    let plan = Plan::new(form(&skeleton), &options).unwrap();
+    let mut sample = Sample::default();
     let clip = Clip::parse(&bytes, form(&skeleton)).unwrap();
     Reference::new(&plan, &rows).sample(0, &clip, &mut Outputs::of(&mut sample, &plan, &rows));
     sample
@@ -122,7 +126,8 @@ fn motions_that_cannot_be_stored_faithfully_are_refused() {
 
 #[test]
 fn a_centre_of_mass_is_never_guessed() {
-    let (skeleton, mut options) = (pendulum(), SampleOptions::default());
+    let skeleton = pendulum();
+    let mut options = SampleOptions::default();
     options.vel_at = VelAt::Com;
     assert!(Plan::new(form(&skeleton), &options).unwrap_err().to_string().contains("body `root`"));
     options.fields = Some(vec![Field::BodyPos]);
@@ -142,8 +147,10 @@ fn swing_with_channels() -> Motion {
 
 #[test]
 fn each_channel_blends_by_its_own_rule_and_ignores_placement() {
-    let (motion, skeleton) = (swing_with_channels(), pendulum());
-    let (specs, mut options) = (motion.channel_specs(), SampleOptions::default());
+    let motion = swing_with_channels();
+    let skeleton = pendulum();
+    let specs = motion.channel_specs();
+    let mut options = SampleOptions::default();
     options.channels = specs.iter().map(|spec| spec.name.clone()).collect();
     options.quat = QuatOrder::Wxyz;
     for layout in [Layout::Joints, Layout::Bodies] {
@@ -153,8 +160,10 @@ fn each_channel_blends_by_its_own_rule_and_ignores_placement() {
         let mut query = Query::new(&[0, 0], Times::Seconds(&[0.125, 0.499_999]));
         query.yaw = Some(&[1.0; 2]);
         query.offset = Some(&[[1.0; 3]; 2]);
-        let (rows, plan) = (Rows::new(&query).unwrap(), Plan::new(form, &options).unwrap());
-        let (clip, mut found) = (Clip::parse(&bytes, form).unwrap(), Sample::default());
+        let rows = Rows::new(&query).unwrap();
+        let plan = Plan::new(form, &options).unwrap();
+        let clip = Clip::parse(&bytes, form).unwrap();
+        let mut found = Sample::default();
         let mut out = Outputs::of(&mut found, &plan, &rows);
         (0..2).for_each(|row| Reference::new(&plan, &rows).sample(row, &clip, &mut out));
 
@@ -170,7 +179,8 @@ fn each_channel_blends_by_its_own_rule_and_ignores_placement() {
 
 #[test]
 fn a_decoded_clip_is_its_motion_and_only_its_own_form_parses() {
-    let (motion, skeleton) = (swing_with_channels(), pendulum());
+    let motion = swing_with_channels();
+    let skeleton = pendulum();
     let specs = motion.channel_specs();
     for (layout, other) in [(Layout::Joints, Layout::Bodies), (Layout::Bodies, Layout::Joints)] {
         let form = Form { layout, skeleton: &skeleton, channels: &specs };

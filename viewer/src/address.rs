@@ -43,7 +43,8 @@ impl FromStr for Address {
 
 impl Address {
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
-        let (view, not) = (&mut self.view, |what: &str| format!("`{value}` is not {what}"));
+        let view = &mut self.view;
+        let not = |what: &str| format!("`{value}` is not {what}");
         match key {
             "clip" => self.clip = Some(parse_name(value)?),
             "frame" => self.frame = Some(value.parse().map_err(|_| not("a frame number"))?),
@@ -75,7 +76,8 @@ impl Address {
             }
             "body" => view.body = Some(parse_name(value)?),
             "over" | "beside" => {
-                (view.versus, view.side_by_side) = (Some(parse_name(value)?), key == "beside");
+                view.versus = Some(parse_name(value)?);
+                view.side_by_side = key == "beside";
             }
             "fixed" => view.follows = false,
             _ => {
@@ -112,11 +114,13 @@ fn parse_orbit(numbers @ [azimuth, elevation, distance]: [f32; 3]) -> Option<Orb
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (view, usual) = (&self.view, View::default());
+        let view = &self.view;
+        let usual = View::default();
         let named =
             |key: &str, name: &String| format!("{key}{}", utf8_percent_encode(name, ESCAPED));
         let Orbit { azimuth, elevation, distance } = view.orbit;
-        let (azimuth, elevation) = (azimuth.to_degrees(), elevation.to_degrees());
+        let azimuth = azimuth.to_degrees();
+        let elevation = elevation.to_degrees();
         let aids: Vec<_> = view.aids.iter().map(|aid| aid.name()).collect();
         let parts = [
             self.clip.as_ref().map(|name| named("clip=", name)),

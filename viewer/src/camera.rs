@@ -88,7 +88,8 @@ impl Default for Camera {
 impl Camera {
     /// Centres a robot of this height.
     pub fn cut_to(&mut self, centre: Vec3, height: f32) {
-        (self.focus, self.height) = (centre, height);
+        self.focus = centre;
+        self.height = height;
     }
 
     /// Eases after a robot that has moved for this long. The time is the clip's: a camera that
@@ -145,7 +146,8 @@ mod tests {
 
     #[test]
     fn a_cut_centres_the_robot_upright_and_whole() {
-        let (mut camera, centre) = (Camera::default(), Vec3::new(900.0, -40.0, 0.9));
+        let mut camera = Camera::default();
+        let centre = Vec3::new(900.0, -40.0, 0.9);
         camera.cut_to(centre, 1.8);
         for aspect in [0.4, 1.0, 2.5] {
             assert!(on_screen(&camera, aspect, centre).truncate().length() < 1e-5);

@@ -92,8 +92,11 @@ impl Catalog {
             self.answered = selection;
             self.pages.clear();
         }
-        (self.total, self.shown, self.unscanned) = (Some(page.total), page.shown, page.unscanned);
-        let (wanted, stale) = (self.wanted(), page.unscanned > 0);
+        self.total = Some(page.total);
+        self.shown = page.shown;
+        self.unscanned = page.unscanned;
+        let wanted = self.wanted();
+        let stale = page.unscanned > 0;
         self.pages.retain(|number, _| wanted.contains(number));
         self.pages
             .insert(offset / PAGE_ROWS, Page { entries: page.entries, fetched_at: now, stale });

@@ -10,7 +10,8 @@ use motiondeck_shared::wire::{Frame, Pose, Window};
 pub const BODIES: usize = 2;
 
 pub fn body(name: &str, parent: Option<usize>, pos: [f32; 3]) -> Body {
-    let (axis, anchor) = (Vec3::Y, Vec3::ZERO);
+    let axis = Vec3::Y;
+    let anchor = Vec3::ZERO;
     let hinge = |_| Joint::Hinge { dof: Dof::free(name), axis, anchor, reference: 0.0 };
     let joints = parent.iter().map(hinge).collect();
     Body { name: name.into(), parent, pos: pos.into(), rot: Quat::IDENTITY, com: None, joints }
@@ -23,7 +24,10 @@ pub fn skeleton() -> Skeleton {
 
 pub fn info(id: u32, frames: u32) -> ClipInfo {
     let mut info = ClipInfo::default();
-    (info.id, info.name, info.frames, info.fps) = (id, format!("clip{id}"), frames, 30.0);
+    info.id = id;
+    info.name = format!("clip{id}");
+    info.frames = frames;
+    info.fps = 30.0;
     info
 }
 

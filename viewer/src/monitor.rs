@@ -47,9 +47,10 @@ impl Monitor {
 
     /// The share of clips found in the cache over the history, if any was looked for.
     pub fn recent_hit_rate(&self) -> Option<f64> {
-        let ((_, then), now) = (self.history.front()?, &self.latest.as_ref()?.cache);
-        let (hits, misses) =
-            (now.hits.saturating_sub(then.hits), now.misses.saturating_sub(then.misses));
+        let (_, then) = self.history.front()?;
+        let now = &self.latest.as_ref()?.cache;
+        let hits = now.hits.saturating_sub(then.hits);
+        let misses = now.misses.saturating_sub(then.misses);
         (hits + misses > 0).then(|| hits as f64 / (hits + misses) as f64)
     }
 
@@ -83,7 +84,8 @@ mod tests {
         for tick in 0..4000u64 {
             let mut cache = CacheStats::default();
             // All misses at first, and three hits in four later.
-            (cache.hits, cache.misses) = (3 * tick.saturating_sub(2000), tick);
+            cache.hits = 3 * tick.saturating_sub(2000);
+            cache.misses = tick;
             monitor.take_memory(Memory { cache, holding: true }, tick as f64 / 4.0);
         }
         assert_eq!((monitor.history().len(), monitor.recent_hit_rate()), (181, Some(0.75)));

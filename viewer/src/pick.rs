@@ -30,7 +30,8 @@ impl Ray {
     /// About how far along it meets what lies within `radius` of a segment.
     pub fn meets_capsule(self, [start, end]: [Vec3; 2], radius: f32) -> Option<f32> {
         let across = |vector: Vec3| vector.reject_from_normalized(self.direction);
-        let (from, along) = (across(start - self.origin), across(end - start));
+        let from = across(start - self.origin);
+        let along = across(end - start);
         let share = (-from.dot(along) / along.length_squared().max(1e-12)).clamp(0.0, 1.0);
         let depth = (radius * radius - (from + share * along).length_squared()).sqrt();
         let distance = (start.lerp(end, share) - self.origin).dot(self.direction) - depth;

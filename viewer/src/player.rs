@@ -126,7 +126,8 @@ impl Player {
     pub fn keep_up_with(&mut self, leader: &Self) {
         let own =
             |frame: u32| (f64::from(frame) / leader.info().fps * self.info().fps).round() as u32;
-        let (frame, range) = (own(leader.frame()), leader.range.map(own));
+        let frame = own(leader.frame());
+        let range = leader.range.map(own);
         self.seek(frame);
         self.set_range(Some(range));
     }
@@ -156,7 +157,8 @@ impl Player {
     }
 
     fn focus(&self) -> Focus {
-        let (frame, [first, last]) = (self.frame(), self.range);
+        let frame = self.frame();
+        let [first, last] = self.range;
         let range =
             if (first..=last).contains(&frame) { self.range } else { [0, self.last_frame()] };
         Focus { frame, range }

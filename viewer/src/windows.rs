@@ -44,7 +44,8 @@ pub struct Windows {
 impl Windows {
     /// No frames yet, of a clip of this id and length.
     pub fn new(clip: u32, frames: u32, skeleton: &Skeleton) -> Self {
-        let (bodies, dofs) = (skeleton.bodies().len(), skeleton.dof_count());
+        let bodies = skeleton.bodies().len();
+        let dofs = skeleton.dof_count();
         Self { clip, frames, bodies, dofs, kept: Vec::new() }
     }
 
@@ -140,8 +141,8 @@ mod tests {
 
     #[test]
     fn frames_of_another_clip_or_size_are_refused() {
-        let (mut windows, focus) =
-            (Windows::new(4, 100, &skeleton()), Focus { frame: 0, range: [0, 99] });
+        let mut windows = Windows::new(4, 100, &skeleton());
+        let focus = Focus { frame: 0, range: [0, 99] };
         assert!(windows.insert(window(5, 0..32), focus).is_err());
         assert!(windows.insert(window(4, 0..31), focus).is_err());
         assert_eq!(windows.get(0), None);

@@ -78,7 +78,8 @@ impl DeviceArray {
     /// Queues a copy of a contiguous NumPy array.
     #[staticmethod]
     fn upload(array: &Bound<PyAny>, number: u32, stream: usize) -> PyResult<Self> {
-        let (view, gpu) = (View::of(array)?, Gpu::open(number).map_err(raise)?);
+        let view = View::of(array)?;
+        let gpu = Gpu::open(number).map_err(raise)?;
         let upload = || DeviceBuffer::upload(&callers(&gpu, stream), &view.extent_bytes());
         let buffer = array.py().detach(upload).map_err(raise)?;
         let memory = Memory::shared(buffer, gpu);
@@ -134,7 +135,8 @@ impl DeviceArray {
 /// A NumPy copy of a capsule that was lent for the default stream. From a GPU, it waits for that.
 #[pyfunction]
 pub fn copy_to_host<'py>(name: String, capsule: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    let (py, view) = (capsule.py(), View::of(capsule)?);
+    let py = capsule.py();
+    let view = View::of(capsule)?;
     let extent = view.extent();
     let bytes = match (view.place, view.dtype) {
         (Place::Elsewhere(_), _) | (_, Dtype::Other(_)) => {

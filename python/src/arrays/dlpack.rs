@@ -117,8 +117,8 @@ impl Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let (legacy, versioned) =
-            (self.managed.pointer::<Legacy>(), self.managed.pointer::<Versioned>());
+        let legacy = self.managed.pointer::<Legacy>();
+        let versioned = self.managed.pointer::<Versioned>();
         // A deleter may run Python code, which must not meet an exception that is on its way out.
         let raised = Python::try_attach(PyErr::take).flatten();
         // SAFETY: consuming the capsule made this one call ours to make.

@@ -52,7 +52,8 @@ impl Drop for Block {
         if self.memory.capacity() > MAX_SPARE_BYTES {
             return;
         }
-        let (mut spare, mut kept) = (lock(&SPARE), 0);
+        let mut spare = lock(&SPARE);
+        let mut kept = 0;
         spare.push_front(std::mem::take(&mut self.memory));
         spare.retain(|block| {
             kept += block.capacity();

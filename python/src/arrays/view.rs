@@ -134,7 +134,9 @@ impl View {
     pub(super) fn of_new_floats(array: &Bound<PyAny>, address: usize, shape: &[usize]) -> Self {
         let mut strides = dlpack::row_major(shape);
         strides.iter_mut().for_each(|stride| *stride *= size_of::<f32>() as i64);
-        let (place, dtype, _owner) = (Place::Host, Dtype::Float(4), array.clone().unbind());
+        let place = Place::Host;
+        let dtype = Dtype::Float(4);
+        let _owner = array.clone().unbind();
         Self { address, place, dtype, shape: shape.into(), strides, is_writable: true, _owner }
     }
 
@@ -191,8 +193,8 @@ impl View {
     /// Makes a contiguous array one of a single axis.
     pub fn flatten(&mut self) {
         assert!(self.is_contiguous());
-        (self.shape, self.strides) =
-            (smallvec![self.count()], smallvec![self.dtype.bytes() as i64]);
+        self.shape = smallvec![self.count()];
+        self.strides = smallvec![self.dtype.bytes() as i64];
     }
 
     /// The sizes and strides of at most two axes, as those of exactly two.

@@ -39,7 +39,8 @@ impl Toolchain {
     /// Tries the running toolchain, then rustup, then conda-forge.
     pub fn find() -> Result<Self, String> {
         let from_cargo = |name| env::var_os(name).ok_or(format!("cargo did not set {name}"));
-        let (cargo, rustc) = (from_cargo("CARGO")?.into(), PathBuf::from(from_cargo("RUSTC")?));
+        let cargo = from_cargo("CARGO")?.into();
+        let rustc = PathBuf::from(from_cargo("RUSTC")?);
         let sysroot = PathBuf::from(run(Command::new(&rustc).args(["--print", "sysroot"]))?);
         let origin = format!("this toolchain's {TARGET} target");
         let own = Self { cargo, rustc, bin: sysroot.join("bin"), origin };

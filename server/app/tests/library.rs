@@ -11,8 +11,10 @@ const ASSETS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../assets");
 fn open(clips: &Path, store: &TempDir, budget: u64) -> Result<Deck, Error> {
     let mut options = OpenOptions::default();
     options.robots.push(format!("{ASSETS}/humanoid.xml").into());
-    (options.fps, options.store) = (Some(30.0), Some(store.path().into()));
-    (options.device, options.budget) = (Device::Cpu, Some(budget));
+    options.fps = Some(30.0);
+    options.store = Some(store.path().into());
+    options.device = Device::Cpu;
+    options.budget = Some(budget);
     Deck::open(&[clips], &options)
 }
 

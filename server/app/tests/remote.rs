@@ -15,7 +15,8 @@ fn a_remote_deck_works_outside_tokio_and_inside_either_kind_of_runtime() {
 
     let check = || {
         let mut options = ConnectOptions::default();
-        (options.device, options.token) = (Device::Cpu, Some("secret".into()));
+        options.device = Device::Cpu;
+        options.token = Some("secret".into());
         let remote = Deck::connect(server.url(), &options).unwrap();
         assert_eq!(read(&remote), read(&local));
         assert_eq!(remote.dataset().looks(0).unwrap(), local.dataset().looks(0).unwrap());

@@ -112,7 +112,8 @@ impl Cache {
     /// Unmaps the trimmed slabs that are this process's alone again, unless they are back in use.
     #[expect(unsafe_code)]
     pub(crate) fn unmap_returned(&self, loans: &mut Loans) -> Result<()> {
-        let (returned, empty) = (loans.take_returned(), self.state().ledger.empty_slabs());
+        let returned = loans.take_returned();
+        let empty = self.state().ledger.empty_slabs();
         for slab in returned.into_iter().filter(|slab| empty.contains(slab)) {
             // SAFETY: no page of it was in use. Whoever has taken one since must get `mapping`
             // before writing it, and will map the slab again.
@@ -129,7 +130,8 @@ impl Cache {
 
     /// The accounts and the holders, at one instant.
     pub fn stats(&self) -> (CacheStats, Vec<HolderStats>) {
-        let (device, state) = (self.0.arena.device(), self.state());
+        let device = self.0.arena.device();
+        let state = self.state();
         let holders = state.ledger.holders(Grip::Brief, &device);
         (state.ledger.stats(device), holders)
     }
@@ -270,7 +272,8 @@ impl Cache {
             match decide(&mut state.ledger) {
                 Admission::Admitted(holder) => return Ok(Hold::new(self.clone(), holder)),
                 Admission::Refused(short) => {
-                    let (ledger, device) = (&state.ledger, self.0.arena.device());
+                    let ledger = &state.ledger;
+                    let device = self.0.arena.device();
                     return Err(explain(Refusal { ledger, device }, &short));
                 }
                 Admission::Wait => {}
@@ -303,7 +306,8 @@ impl Keeper for Cache {
         wishlist: &Wishlist,
         owner: &str,
     ) -> Result<Box<dyn Tenure>> {
-        let (request, load) = (wishlist.request(owner), |hold| Held::load(hold, dataset, wishlist));
+        let request = wishlist.request(owner);
+        let load = |hold| Held::load(hold, dataset, wishlist);
         Ok(Box::new(self.fill_or_evict(self.admit_firm(&request)?, &request, load)?))
     }
 

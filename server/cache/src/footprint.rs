@@ -111,7 +111,9 @@ impl<'a> Footprint<'a> {
     fn spread(&self, rows: usize, weight: impl Fn(f64) -> f64) -> (f64, f64) {
         let sizes = self.clips.iter().map(|&(_, bytes)| bytes as f64);
         let all_weight: f64 = sizes.clone().map(&weight).sum();
-        let (mut mean, mut variance, mut next_draw) = (0.0, 0.0, 0.0);
+        let mut mean = 0.0;
+        let mut variance = 0.0;
+        let mut next_draw = 0.0;
         for bytes in sizes {
             let chance = weight(bytes) / all_weight;
             let missed = (1.0 - chance).powf(rows as f64);

@@ -38,7 +38,8 @@ impl Hold {
             self.load_together(dataset, &shares, loaders.min(threads().unwrap_or(1)))?;
         }
 
-        let (mut pending, mut image) = (stacked(&missing), Image::default());
+        let mut pending = stacked(&missing);
+        let mut image = Image::default();
         while let Some(batch) = self.claim_or_wait(dataset, &mut pending)? {
             self.fill(dataset, &batch, &mut image)?;
         }
@@ -84,7 +85,8 @@ impl Hold {
         dataset: &Dataset,
         pending: &mut Vec<ClipKey>,
     ) -> Option<Batch> {
-        let (mut batch, mut room) = (Batch::new(), (dataset.batch_bytes() / PAGE_BYTES).max(1));
+        let mut batch = Batch::new();
+        let mut room = (dataset.batch_bytes() / PAGE_BYTES).max(1);
         let mut others_are_loading = Vec::new();
         while room > 0
             && let Some(key) = pending.pop()

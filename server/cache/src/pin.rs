@@ -71,8 +71,10 @@ impl Pin {
     }
 
     pub(crate) fn over(tenure: Box<dyn Tenure>, dataset: &Arc<Dataset>, wish: Wishlist) -> Self {
-        let (clips, has_one_skeleton) = (wish.ids(), wish.layout.skeleton_count() <= 1);
-        let (access, dataset) = (Access::new(tenure, wish.layout), Arc::clone(dataset));
+        let clips = wish.ids();
+        let has_one_skeleton = wish.layout.skeleton_count() <= 1;
+        let access = Access::new(tenure, wish.layout);
+        let dataset = Arc::clone(dataset);
         Self { access, dataset, clips, has_one_skeleton }
     }
 

@@ -103,7 +103,8 @@ impl<T: Tenure + ?Sized> Access<T> {
         (skeleton, plan): (u32, &Plan),
         arrays: &DeviceArrays,
     ) -> Result<()> {
-        let (arena, table) = (self.tenure.arena(), self.view(skeleton)?);
+        let arena = self.tenure.arena();
+        let table = self.view(skeleton)?;
         // SAFETY: the caller vouches for the stream and the arrays, and `drop` for the pages.
         unsafe { self.streams.launch(arena, stream, &table, plan, arrays) }
     }

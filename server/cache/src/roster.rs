@@ -49,7 +49,8 @@ impl Roster {
     ) -> Result<Self> {
         let layout = TableLayout::of_rows(dataset, skeleton, rows)?;
         let access = Access::new(keeper.hold_rows(dataset, skeleton, rows, owner)?, layout);
-        let (dataset, clips) = (Arc::clone(dataset), vec![None; rows as usize]);
+        let dataset = Arc::clone(dataset);
+        let clips = vec![None; rows as usize];
         Ok(Self {
             access,
             skeleton,

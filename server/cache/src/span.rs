@@ -118,7 +118,8 @@ mod tests {
 
     #[test]
     fn a_refilled_image_keeps_nothing_of_its_last_use() {
-        let (mut fresh, mut reused) = (Image::default(), Image::default());
+        let mut fresh = Image::default();
+        let mut reused = Image::default();
         reused.push(&[1, 2, 3, 4, 5], 20_000).fill(0xff);
         let spans: [(&[Page], usize); 2] = [(&[7, 9], 5000), (&[3], 10)];
         spans.iter().for_each(|&(pages, bytes)| fresh.push(pages, bytes).fill(1));

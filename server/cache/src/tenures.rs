@@ -96,7 +96,8 @@ impl Held<Seating> {
         })?;
         let seats = Seats { clips: vec![None; rows as usize], counts: HashMap::new(), table };
         let ahead = cache.empty_hold(&format!("{owner} (look-ahead)"), Grip::Ahead);
-        let (seats, foreseeing) = (Mutex::new(seats), Mutex::new(()));
+        let seats = Mutex::new(seats);
+        let foreseeing = Mutex::new(());
         let rows = Seating { skeleton, owner: owner.into(), seats, ahead, foreseeing };
         Ok(Self { table: Span::on(&hold.table_pages()), hold, rows })
     }
@@ -122,7 +123,8 @@ impl Held<Seating> {
 
 impl RowTenure for Held<Seating> {
     fn assign(&self, dataset: &Arc<Dataset>, seats: &[Seat]) -> Result<Assigned, Unassigned> {
-        let (cache, mut seated) = (&self.hold.cache, lock(&self.rows.seats));
+        let cache = &self.hold.cache;
+        let mut seated = lock(&self.rows.seats);
         let wants = self.check(dataset, seats, seated.clips.len())?;
         let rows = || seats.iter().map(|&(row, _)| row);
         let (incoming, outgoing) = seated.turnover(rows(), &wants);

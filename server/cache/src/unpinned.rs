@@ -23,7 +23,8 @@ impl Cache {
         into: &mut Sample,
     ) -> Result<()> {
         // A bad request is refused before it can evict anything.
-        let (rows, (skeleton, plan)) = (Rows::new(query)?, dataset.plan(query.clips, options)?);
+        let rows = Rows::new(query)?;
+        let (skeleton, plan) = dataset.plan(query.clips, options)?;
         dataset.check_alike(query.clips, &plan)?;
         self.fill(dataset, (skeleton, &plan), &rows, Outputs::of(into, &plan, &rows))
             .inspect_err(|_| *into = Sample::default())

@@ -13,7 +13,9 @@ pub fn strict_object(text: &str) -> Option<Cow<'_, str>> {
         return None;
     }
 
-    let (mut strict, mut at, mut comma) = (Cow::Borrowed(text), 0, None);
+    let mut strict = Cow::Borrowed(text);
+    let mut at = 0;
+    let mut comma = None;
     let mut blank = |from: usize, length: usize| {
         let space = |byte| if byte == b'\n' { '\n' } else { ' ' };
         let spaces: String = text[from..][..length].bytes().map(space).collect();

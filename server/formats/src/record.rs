@@ -87,7 +87,8 @@ impl<'a> Item<'a> {
         let names = match (item.elements(), item.object()) {
             (Some(elements), _) => elements.map(name).collect(),
             (_, Some(Object::Array(array))) => {
-                let (dtype, shape) = (array.layout.dtype, array.layout.shape());
+                let dtype = array.layout.dtype;
+                let shape = array.layout.shape();
                 let (true, &[count @ ..=MAX_NAMES]) =
                     (dtype.is_text() && dtype.bytes <= MAX_TEXT_BYTES, &shape[..])
                 else {

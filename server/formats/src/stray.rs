@@ -26,7 +26,8 @@ const SAMPLED_LINES: usize = 200;
 ///
 /// What may be motion is not stray, even in a format that is not read, so the user hears of it.
 pub fn is_stray(path: &Path) -> bool {
-    let (name, extension) = (lower(path.file_name()), lower(path.extension()));
+    let name = lower(path.file_name());
+    let extension = lower(path.extension());
     let first_word = name.split(['.', '-', '_', ' ']).next().unwrap_or_default();
 
     let hidden_or_backup = name.starts_with(['.', '~']) || name.ends_with('~');

@@ -26,9 +26,13 @@ impl Row {
     /// Vectors are xyz and rotations xyzw, body after body.
     #[inline]
     pub fn new(skeleton: &Skeleton) -> Self {
-        let (bodies, dofs) = (skeleton.bodies().len(), skeleton.dof_count());
-        let (vel, ang_vel, dof_vel) = (3 * bodies, 6 * bodies, 9 * bodies);
-        let (dof_pos, rot) = (dof_vel + dofs, dof_vel + 2 * dofs);
+        let bodies = skeleton.bodies().len();
+        let dofs = skeleton.dof_count();
+        let vel = 3 * bodies;
+        let ang_vel = 6 * bodies;
+        let dof_vel = 9 * bodies;
+        let dof_pos = dof_vel + dofs;
+        let rot = dof_vel + 2 * dofs;
         Self { pos: 0, vel, ang_vel, dof_vel, dof_pos, rot, end: rot + 4 * bodies }
     }
 }
@@ -64,7 +68,8 @@ impl Clip<'_> {
     }
 
     pub(super) fn decode_bodies(&self) -> Motion {
-        let (skeleton, frames) = (self.form.skeleton, || 0..self.header.frames);
+        let skeleton = self.form.skeleton;
+        let frames = || 0..self.header.frames;
         let track = |body| {
             let links = frames().map(|frame| self.link(frame, body));
             let (pos, rot, vel, ang_vel) =

@@ -85,7 +85,8 @@ pub(super) fn directory<'a>(
         count => Entry::place(frames, frame_count, count),
     };
     let entry = |spec: &ChannelSpec| {
-        let (width, blend) = (spec.width() as u16, spec.blend as u16);
+        let width = spec.width() as u16;
+        let blend = spec.blend as u16;
         // Past the limit, the length only has to stay past it.
         let start = end.min(MAX_CLIP_BYTES) as u32;
         let entry = Entry { key: spec.key(), start, width, blend };

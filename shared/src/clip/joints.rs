@@ -43,11 +43,14 @@ pub(super) fn encode(
                     with --robot, or use --layout bodies"
             .into());
     }
-    let (dof_pos, dofs) = (shortest_dofs(motion, skeleton), skeleton.dof_count());
-    let (mut lows, mut highs) = (vec![f32::INFINITY; dofs], vec![f32::NEG_INFINITY; dofs]);
+    let dof_pos = shortest_dofs(motion, skeleton);
+    let dofs = skeleton.dof_count();
+    let mut lows = vec![f32::INFINITY; dofs];
+    let mut highs = vec![f32::NEG_INFINITY; dofs];
     for frame in dof_pos.chunks_exact(dofs.max(1)) {
         for ((low, high), &value) in lows.iter_mut().zip(&mut highs).zip(frame) {
-            (*low, *high) = (low.min(value), high.max(value));
+            *low = low.min(value);
+            *high = high.max(value);
         }
     }
     skeleton

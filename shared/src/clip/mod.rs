@@ -78,7 +78,8 @@ pub struct FrameLayout {
 impl FrameLayout {
     /// Both are multiples of four bytes.
     pub fn new(layout: Layout, skeleton: &Skeleton) -> Self {
-        let (header, dofs) = (size_of::<Header>(), skeleton.dof_count());
+        let header = size_of::<Header>();
+        let dofs = skeleton.dof_count();
         match layout {
             Layout::Joints => Self { first: header + 8 * dofs, stride: joints::frame_bytes(dofs) },
             Layout::Bodies => Self { first: header, stride: 4 * bodies::Row::new(skeleton).end },
@@ -108,7 +109,8 @@ pub fn encode(
     layout: Layout,
 ) -> Result<Vec<u8>, InvalidMotion> {
     motion.check(skeleton)?;
-    let (frames, frame_layout) = (motion.frames(), FrameLayout::new(layout, skeleton));
+    let frames = motion.frames();
+    let frame_layout = FrameLayout::new(layout, skeleton);
     let too_long = || {
         let why = format!("its {frames} frames would take over 1 GiB; split it into shorter clips");
         Err(InvalidMotion(why))
@@ -194,7 +196,8 @@ impl<'a> Clip<'a> {
             Layout::Joints => self.decode_joints(),
             Layout::Bodies => self.decode_bodies(),
         };
-        let (fps, looping) = (self.header.fps, self.header.looping());
+        let fps = self.header.fps;
+        let looping = self.header.looping();
         Motion { fps, looping, channels: self.decode_channels(), ..motion }
     }
 
@@ -229,13 +232,15 @@ mod tests {
     }
 
     fn one_frame(channels: Vec<Channel>) -> Motion {
-        let (root_pos, root_rot) = (vec![Vec3::Z], vec![Quat::IDENTITY]);
+        let root_pos = vec![Vec3::Z];
+        let root_rot = vec![Quat::IDENTITY];
         Motion { fps: 30.0, root_pos, root_rot, dof_pos: vec![0.5], channels, ..Motion::default() }
     }
 
     #[test]
     fn the_joints_layout_is_refused_on_a_skeleton_with_no_kinematics() {
-        let (layout, piston) = (Layout::Joints, piston());
+        let layout = Layout::Joints;
+        let piston = piston();
         let unplaced = skeleton(0, Joint::Unplaced { dof: Dof::free("piston") });
         let bytes = encode(&one_frame(Vec::new()), &piston, layout).unwrap();
         let parses =
@@ -245,7 +250,8 @@ mod tests {
 
     #[test]
     fn a_channel_of_too_many_axes_is_neither_encoded_nor_parsed() {
-        let (layout, skeleton) = (Layout::Joints, &piston());
+        let layout = Layout::Joints;
+        let skeleton = &piston();
         let frames = FrameLayout::new(layout, skeleton);
         let phase = |axes| Channel::new("phase", &vec![1; axes], Blend::Hold, vec![0.0]);
         let mut bytes = encode(&one_frame(vec![phase(0)]), skeleton, layout).unwrap();

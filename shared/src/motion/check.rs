@@ -30,7 +30,8 @@ impl Motion {
     }
 
     fn check_lengths(&self, skeleton: &Skeleton) -> Result<(), String> {
-        let (frames, dofs) = (self.frames(), skeleton.dof_count());
+        let frames = self.frames();
+        let dofs = skeleton.dof_count();
         if frames == 0 {
             return Err("it has no frames".into());
         }
@@ -57,14 +58,17 @@ impl Motion {
 
     fn check_numbers(&self, skeleton: &Skeleton) -> Result<(), String> {
         if !FPS_RANGE.contains(&self.fps) {
-            let (fps, low, high) = (self.fps, FPS_RANGE.start(), FPS_RANGE.end());
+            let fps = self.fps;
+            let low = FPS_RANGE.start();
+            let high = FPS_RANGE.end();
             return Err(format!("its frame rate is {fps}; it must be from {low} to {high}"));
         }
         check_vectors(&"the root position", &self.root_pos)?;
         check_rotations(&"the root rotation", &self.root_rot)?;
         for (what, values) in [("joint", &self.dof_pos), ("the rate of", &self.recorded.dof_vel)] {
             if let Some(at) = first_unsound(values) {
-                let (frame, dof) = (at / skeleton.dof_count(), at % skeleton.dof_count());
+                let frame = at / skeleton.dof_count();
+                let dof = at % skeleton.dof_count();
                 return Err(format!(
                     "{what} `{}` is {} in frame {frame}; repair or remove that frame",
                     skeleton.dof_names().nth(dof).unwrap_or_default(),
@@ -86,7 +90,8 @@ impl Motion {
             return Err(format!("it has over {MAX_CHANNELS} channels; remove some"));
         }
         for (index, Channel { spec, values }) in self.channels.iter().enumerate() {
-            let (ChannelSpec { name, blend, .. }, width) = (spec, spec.width());
+            let ChannelSpec { name, blend, .. } = spec;
+            let width = spec.width();
             let is_repeat = self.channels[..index].iter().any(|other| other.spec.name == *name);
             if is_repeat || field_named(name).is_some() {
                 return Err(format!("the name of its channel `{name}` is taken; rename it"));

@@ -110,7 +110,8 @@ impl Motion {
 
     /// The central difference at a frame: one-sided at the ends, and zero in a one-frame clip.
     pub fn difference(&self, frame: usize) -> Difference {
-        let (before, after) = (frame.saturating_sub(1), (frame + 1).min(self.frames() - 1));
+        let before = frame.saturating_sub(1);
+        let after = (frame + 1).min(self.frames() - 1);
         Difference { before, after, rate: (self.fps / (after - before).max(1) as f64) as f32 }
     }
 
@@ -131,7 +132,9 @@ impl Motion {
         let mut rates = Vec::with_capacity(self.dof_pos.len());
         for frame in 0..self.frames() {
             let Difference { before, after, rate } = self.difference(frame);
-            let (start, before, after) = (rates.len(), self.dofs(before), self.dofs(after));
+            let start = rates.len();
+            let before = self.dofs(before);
+            let after = self.dofs(after);
             rates.extend(before.iter().zip(after).map(|(before, after)| (after - before) * rate));
             for &dof in &balls {
                 let spin = own_turn(exp(&before[dof..]), exp(&after[dof..])) * rate;

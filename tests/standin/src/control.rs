@@ -75,7 +75,8 @@ pub static MOTIONDECK_STANDIN_CONTROL: Control = Control {
         Counts { live_handles, ..driver.devices[device].counts }
     },
     fail: |device, function, after, code| {
-        let (function, scope) = (function.to_owned(), Some((device, Thread::current())));
+        let function = function.to_owned();
+        let scope = Some((device, Thread::current()));
         Driver::lock().failures.push(Failure { function, after, error: Error(code), scope });
     },
     set_memory: |device, bytes| Driver::lock().devices[device].total_bytes = bytes,

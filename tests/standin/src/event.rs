@@ -101,7 +101,8 @@ impl Driver {
 
     pub fn elapsed_ms(&mut self, start: Handle, end: Handle) -> Result<f32> {
         self.current()?;
-        let (start, end) = (self.event(start)?, self.event(end)?);
+        let start = self.event(start)?;
+        let end = self.event(end)?;
         require(start.timed && end.timed && start.device == end.device, Error::INVALID_HANDLE)?;
         let ((_, start), (_, end)) = start.record.zip(end.record).ok_or(Error::INVALID_HANDLE)?;
         let (&start, &end) = start.get().zip(end.get()).ok_or(Error::NOT_READY)?;

@@ -40,7 +40,8 @@ impl Driver {
     fn compile(&self, text: &str) -> std::result::Result<Ptx, (Error, String)> {
         let invalid = |reason: String| (Error::INVALID_PTX, reason);
         let ptx = Ptx::parse(text).ok_or_else(|| invalid("this is not PTX".into()))?;
-        let ((major, minor), newest) = (ptx.version, newest_version(self.version));
+        let (major, minor) = ptx.version;
+        let newest = newest_version(self.version);
         if ptx.version > newest {
             let reason = format!("PTX {major}.{minor} is newer than {}.{}", newest.0, newest.1);
             return Err((Error::UNSUPPORTED_PTX_VERSION, reason));
@@ -49,7 +50,8 @@ impl Driver {
             return Err(invalid(format!("sm_{} is newer than the device", ptx.target)));
         }
         for entry in &ptx.entries {
-            let (name, declared) = (&entry.name, entry.argument_size());
+            let name = &entry.name;
+            let declared = entry.argument_size();
             let kernel = Kernel::find(name)
                 .ok_or_else(|| invalid(format!("kernels/kernels.cpp does not list {name}")))?;
             if declared > MAX_ARGUMENT_SIZE {
@@ -114,7 +116,8 @@ impl Driver {
         require(blocks <= i32::MAX as u32 && block_size <= max_block_size, Error::INVALID_VALUE)?;
 
         let argument = pack(&entry)?;
-        let (given, declared) = (argument.len(), entry.argument_size());
+        let given = argument.len();
+        let declared = entry.argument_size();
         if given != declared {
             self.misuse(&format!("{} takes {declared} bytes, but got {given}", entry.name));
             return Err(Error::INVALID_VALUE);

@@ -149,7 +149,8 @@ impl<'a> Anatomy<'a> {
     fn bone(&self, body: usize) -> Option<Part> {
         let parent = self.bodies[body].parent.filter(|_| !self.is_above_shoulders(body))?;
         let ends = [Anchor(parent, Vec3::ZERO), Anchor(body, Vec3::ZERO)];
-        let (near, far) = (self.radius(parent), self.radius(body));
+        let near = self.radius(parent);
+        let far = self.radius(body);
         Some(if self.sides[parent] == self.sides[body] {
             Part { ends, radii: Vec3::splat(near), taper: far / near, paint: self.sides[body] }
         } else {
@@ -159,7 +160,8 @@ impl<'a> Anatomy<'a> {
 
     /// A ball where a limb bends, but not where it only twists.
     fn joint(&self, body: usize) -> Option<Part> {
-        let (ends, radii) = ([Anchor(body, Vec3::ZERO); 2], Vec3::splat(1.14 * self.radius(body)));
+        let ends = [Anchor(body, Vec3::ZERO); 2];
+        let radii = Vec3::splat(1.14 * self.radius(body));
         let along = self.onwards(body);
         let mut joints = self.bodies[body].joints.iter();
         let bends = self.sides[body] != Paint::Middle
@@ -172,7 +174,8 @@ impl<'a> Anatomy<'a> {
 
     /// On a limb's last body, around its centre of mass.
     fn hand(&self, body: usize) -> Option<Part> {
-        let (paint, Anchor(_, com)) = (self.sides[body], self.com(body));
+        let paint = self.sides[body];
+        let Anchor(_, com) = self.com(body);
         // With no centre of mass to go by, the limb carries straight on.
         let onwards = self.onwards(body);
         let tip =
@@ -186,7 +189,8 @@ impl<'a> Anatomy<'a> {
     fn foot(&self, body: usize) -> [Part; 2] {
         let radii = SOLE_RADII * self.size;
         let (low, high) = bounds(self.descendants(body).map(|marker| self.origin(marker)));
-        let (ankle, com) = (self.origin(body), self.at_rest(self.com(body)));
+        let ankle = self.origin(body);
+        let com = self.at_rest(self.com(body));
         let sole = if high.x > ankle.x + 2.0 * radii.x {
             let ends = [low.x.min(ankle.x - 0.04 * self.size) + radii.x, high.x - radii.x];
             ends.map(|x| Vec3::new(x, ankle.y, low.z + radii.z))
@@ -194,7 +198,8 @@ impl<'a> Anatomy<'a> {
             [-0.05, 0.07].map(|x| com + x * self.size * Vec3::X)
         };
         let [heel, toe] = sole.map(|point| self.anchor(body, point));
-        let (paint, thick) = (self.sides[body], self.radius(body));
+        let paint = self.sides[body];
+        let thick = self.radius(body);
         let instep = [Anchor(body, Vec3::ZERO), toe];
         [
             Part { ends: [heel, toe], radii, taper: 1.0, paint },
@@ -212,7 +217,8 @@ impl<'a> Anatomy<'a> {
 
     /// From the shoulders down to the first body of the spine that is well below them.
     fn chest(&self, Girdle { middle, half_width }: Girdle) -> Part {
-        let (top, up) = (self.at_rest(middle), self.size * Vec3::Z);
+        let top = self.at_rest(middle);
+        let up = self.size * Vec3::Z;
         let mut spine = [middle.0].into_iter().chain(self.ancestors(middle.0));
         let waist = spine.find(|&body| self.origin(body).z < top.z - 0.15 * self.size).unwrap_or(0);
         let ends = [

@@ -19,7 +19,8 @@ pub fn suit(skeleton: &Skeleton) -> bool {
 
 /// The parts, and about how tall they stand.
 pub fn parts(skeleton: &Skeleton) -> (Vec<Part>, f32) {
-    let (bodies, has_bones) = (skeleton.bodies(), skeleton.has_kinematics());
+    let bodies = skeleton.bodies();
+    let has_bones = skeleton.has_kinematics();
     let height = if has_bones { height(skeleton) } else { HUMAN_HEIGHT };
     let stick = |ends: [usize; 2], radius, paint| Part {
         ends: ends.map(|body| Anchor(body, Vec3::ZERO)),
@@ -29,7 +30,8 @@ pub fn parts(skeleton: &Skeleton) -> (Vec<Part>, f32) {
     };
     let mut parts = Vec::new();
     for (index, body) in bodies.iter().enumerate() {
-        let (paint, radius) = (named_side(&body.name).unwrap_or(Paint::Middle), 0.018 * height);
+        let paint = named_side(&body.name).unwrap_or(Paint::Middle);
+        let radius = 0.018 * height;
         match body.parent.filter(|_| has_bones && !hangs_from_a_marker(skeleton, index)) {
             Some(parent) => {
                 // Short bones, such as fingers, are thin.

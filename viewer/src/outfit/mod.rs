@@ -46,7 +46,8 @@ impl Outfit {
     /// Of the shapes that are meant to be seen, or else of all.
     pub fn new(looks: &Looks, bodies: usize) -> Self {
         let is_seen = |shape: &Shape| shape.visible && shape.rgba[3] > 0.0;
-        let (mut outfit, shows_all) = (Self::default(), !looks.shapes.iter().any(is_seen));
+        let mut outfit = Self::default();
+        let shows_all = !looks.shapes.iter().any(is_seen);
         let shapes = looks.shapes.iter().filter(|shape| usize::from(shape.body) < bodies);
         for shape in shapes.filter(|shape| shows_all || is_seen(shape)) {
             match surface(&shape.solid, &looks.meshes) {
@@ -94,10 +95,12 @@ impl Outfit {
             normal: (normal.normalize_or_zero() * 127.0).extend(0.0).to_array().map(|it| it as i8),
             colour_and_body: [red, green, blue, shape.body as u8],
         };
-        let (first_vertex, first) = (self.vertices.len() as u32, self.triangles.len());
+        let first_vertex = self.vertices.len() as u32;
+        let first = self.triangles.len();
         self.vertices.extend(points.iter().zip(normals).map(vertex));
         self.triangles.extend(triangles.iter().map(|corners| corners.map(|it| it + first_vertex)));
-        let (body, triangles) = (shape.body.into(), first..self.triangles.len());
+        let body = shape.body.into();
+        let triangles = first..self.triangles.len();
         self.pieces.push(Piece { body, triangles, tips: outermost(&points) });
     }
 }
@@ -111,7 +114,9 @@ mod tests {
 
     fn outfit(solids: &[Solid], meshes: Vec<Mesh>) -> Outfit {
         let shape = |(&solid, body)| {
-            let (pos, rot, rgba) = (Vec3::ZERO, Quat::IDENTITY, [1.0; 4]);
+            let pos = Vec3::ZERO;
+            let rot = Quat::IDENTITY;
+            let rgba = [1.0; 4];
             Shape { body, pos, rot, solid, rgba, visible: true, collides: true }
         };
         Outfit::new(&Looks { shapes: solids.iter().zip(0..).map(shape).collect(), meshes }, 4)
@@ -120,7 +125,9 @@ mod tests {
     #[test]
     fn each_primitive_is_closed_faces_outwards_and_has_its_volume() {
         use std::f32::consts::PI;
-        let (radius, half_length, sizes) = (0.5, 2.0, Vec3::new(1.0, 2.0, 3.0));
+        let radius = 0.5;
+        let half_length = 2.0;
+        let sizes = Vec3::new(1.0, 2.0, 3.0);
         for (solid, expected) in [
             (Solid::Sphere { radius }, PI / 6.0),
             (Solid::Capsule { radius, half_length }, PI / 6.0 + PI),

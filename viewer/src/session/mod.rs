@@ -74,7 +74,8 @@ impl Session {
     }
 
     fn open_address(&mut self, Address { clip, frame, view }: Address) {
-        (self.view, self.refusal) = (view, None);
+        self.view = view;
+        self.refusal = None;
         self.to_open =
             Some(Opening { name: clip, frame: frame.unwrap_or(0), paused: frame.is_some() });
     }
@@ -121,7 +122,8 @@ impl Session {
 
     /// Asks for the listed clips as a manifest.
     pub fn export(&mut self) {
-        (self.to_export, self.refusal) = (Some(self.catalog.selection.clone()), None);
+        self.to_export = Some(self.catalog.selection.clone());
+        self.refusal = None;
     }
 
     /// That manifest, once.
@@ -162,7 +164,9 @@ impl Session {
             paused: !player.playing(),
         });
         self.to_open = self.to_open.take().or(self.opening.take()).or(current);
-        (self.other, self.opening, self.fault) = (None, None, None);
+        self.other = None;
+        self.opening = None;
+        self.fault = None;
         (self.asked, self.wardrobe, self.most_failed) = Default::default();
     }
 

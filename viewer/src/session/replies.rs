@@ -81,7 +81,8 @@ impl Session {
             }
             (Request::Flags(thresholds), Reply::Flags(flags)) => {
                 let details = &mut self.asked_player(Lane::Main)?.details;
-                (details.flags, details.scan_has_failed) = (Some((thresholds, flags)), false);
+                details.flags = Some((thresholds, flags));
+                details.scan_has_failed = false;
             }
             (Request::Manifest(_), Reply::Manifest(text)) => self.manifest = Some(text),
             (Request::Stats, Reply::Stats(stats)) => self.monitor.take_stats(stats, now),
@@ -107,7 +108,8 @@ impl Session {
             }
             Request::Flags(thresholds) => {
                 let details = &mut self.asked_player(Lane::Main)?.details;
-                (details.flags, details.scan_has_failed) = (Some((thresholds, Vec::new())), true);
+                details.flags = Some((thresholds, Vec::new()));
+                details.scan_has_failed = true;
             }
             Request::Manifest(_) => {}
         }

@@ -67,8 +67,8 @@ impl Session {
         if self.asked.iter().any(|asked| matches!(asked, Request::List { .. })) {
             return None;
         }
-        let (offset, selection) =
-            (self.catalog.wanted_offset(now)?, self.catalog.selection.clone());
+        let offset = self.catalog.wanted_offset(now)?;
+        let selection = self.catalog.selection.clone();
         Some(Request::List { selection, offset, limit: PAGE_ROWS })
     }
 

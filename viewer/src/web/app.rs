@@ -54,7 +54,8 @@ impl App {
 
 impl eframe::App for App {
     fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
-        let (session, now) = (&mut *self.session.borrow_mut(), page::now());
+        let session = &mut *self.session.borrow_mut();
+        let now = page::now();
         self.page.read_address(session);
         probe::begin_repaint();
         keys::press(ui.ctx(), session, &mut self.panels, &mut self.clip_list);

@@ -39,7 +39,8 @@ impl ClipList {
             let centred = row as f32 * ROW_HEIGHT - ui.available_height() / 2.0;
             area = area.vertical_scroll_offset(centred.max(0.0));
         }
-        let (catalog, mut chosen) = (&mut session.catalog, None);
+        let catalog = &mut session.catalog;
+        let mut chosen = None;
         if catalog.total() == Some(0) && catalog.unscanned() == 0 {
             widgets::remark(ui, "No clip matches.");
         }
@@ -119,7 +120,8 @@ pub fn open_neighbour(session: &mut Session, rows: i32) {
 
 fn show_row(ui: &mut Ui, entry: &Entry, is_shown: bool) -> Option<Action> {
     let (mut row, response) = widgets::item(ui, ROW_HEIGHT, is_shown);
-    let (clip, painter) = (&entry.clip, ui.painter());
+    let clip = &entry.clip;
+    let painter = ui.painter();
     let (colour, residency) = match (clip.pins, clip.resident) {
         (1.., _) => (theme::HELD, "held"),
         (0, true) => (theme::CACHED, "cached"),
@@ -134,7 +136,9 @@ fn show_row(ui: &mut Ui, entry: &Entry, is_shown: bool) -> Option<Action> {
     theme::BODY.write_name(painter, row, &clip.name);
     let details = |ui: &mut Ui| {
         let size = bytesize::ByteSize(clip.bytes);
-        let (name, id, frames) = (&clip.name, clip.id, clip.frames);
+        let name = &clip.name;
+        let id = clip.id;
+        let frames = clip.frames;
         let faults = entry.faults.iter().flat_map(|faults| faults.iter());
         let faults: String = faults.map(|fault| format!("\n{}", fault.name())).collect();
         ui.label(format!("{name}\nid {id}, {frames} frames, {size}, {residency}{faults}"));

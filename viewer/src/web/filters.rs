@@ -21,7 +21,8 @@ pub fn show(ui: &Ui, row: &mut Rect, selection: &mut Selection) {
     widgets::menu(&Chip::new("Sort").on(is_sorted).left(ui, row), 150.0, |ui| {
         for (name, order) in ORDERS {
             if widgets::choice(ui, name, selection.order == order) {
-                (selection.order, selection.reversed) = (order, false);
+                selection.order = order;
+                selection.reversed = false;
             }
         }
         ui.separator();
@@ -34,7 +35,10 @@ pub fn show(ui: &Ui, row: &mut Rect, selection: &mut Selection) {
 }
 
 fn unfiltered(Selection { search, thresholds, order, reversed, .. }: &Selection) -> Selection {
-    let (search, thresholds, order, reversed) = (search.clone(), *thresholds, *order, *reversed);
+    let search = search.clone();
+    let thresholds = *thresholds;
+    let order = *order;
+    let reversed = *reversed;
     Selection { search, thresholds, order, reversed, ..Selection::default() }
 }
 

@@ -125,7 +125,8 @@ impl Page {
                 history.replace_state_with_url(&JsValue::NULL, "", Some(&hash))
             };
             let _ = window().history().and_then(replace);
-            (self.hash, self.written_at) = (window().location().hash().ok(), now);
+            self.hash = window().location().hash().ok();
+            self.written_at = now;
         }
         self.written = Some(address);
     }

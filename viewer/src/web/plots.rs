@@ -73,7 +73,8 @@ fn draw(
     curve: &Curve,
     (player, other): (&Player, Option<&Player>),
 ) {
-    let (painter, skeleton) = (ui.painter_at(area), &player.clip().skeleton);
+    let painter = ui.painter_at(area);
+    let skeleton = &player.clip().skeleton;
     let subject = subject_of(curve, skeleton);
     if subject.is_none() && *curve != Curve::TrackingError {
         return theme::SMALL.write_centred(&painter, area, "This robot has no part of that name");

@@ -28,7 +28,8 @@ impl Socket {
     /// Events go straight to the session: a queue would grow while a hidden tab does not repaint.
     pub fn new(session: &Rc<RefCell<Session>>, context: &Context) -> Self {
         let listener = |handle: fn(&mut Session, JsValue) -> bool| {
-            let (session, context) = (Rc::clone(session), context.clone());
+            let session = Rc::clone(session);
+            let context = context.clone();
             Listener::new(move |event| {
                 let news = handle(&mut session.borrow_mut(), event);
                 if news {

@@ -105,7 +105,8 @@ impl Pen {
             let glyphs = line.rows.iter().flat_map(|row| &row.glyphs);
             let start = glyphs.clone().take_while(|glyph| glyph.max_x() <= half);
             let end = glyphs.skip_while(|glyph| glyph.pos.x < line.size().x - half);
-            let (start, end) = (start.map(|glyph| glyph.chr), end.map(|glyph| glyph.chr));
+            let start = start.map(|glyph| glyph.chr);
+            let end = end.map(|glyph| glyph.chr);
             line = lay_out(start.chain(['…']).chain(end).collect());
         }
         let rect = Align2::LEFT_CENTER.anchor_size(row.left_center(), line.size());

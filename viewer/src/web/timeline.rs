@@ -55,7 +55,8 @@ pub fn show(ui: &Ui, rect: Rect, ruler: Ruler, session: &mut Session) {
     let response = ui.interact(rect, ui.scope_id().with("timeline"), Sense::CLICK | Sense::DRAG);
     ruler.scrub(ui, &response, session);
     let Some(player) = &mut session.player else { return };
-    let (painter, middle) = (ui.painter(), rect.center().y);
+    let painter = ui.painter();
+    let middle = rect.center().y;
     let track = Rect::from_x_y_ranges(ruler.span, middle - 2.0..=middle + 2.0);
     probe::mark(painter, "timeline", track);
     if let Some(range) = session.view.range {
@@ -97,8 +98,8 @@ pub fn show(ui: &Ui, rect: Rect, ruler: Ruler, session: &mut Session) {
 
 /// Brightest where the most episodes failed.
 pub fn heat(ui: &Ui, strip: Rect, tally: &Tally) {
-    let (most, width) =
-        (tally.heat.into_iter().max().unwrap_or(0), strip.width() / HEAT_BINS as f32);
+    let most = tally.heat.into_iter().max().unwrap_or(0);
+    let width = strip.width() / HEAT_BINS as f32;
     for (bin, failures) in tally.heat.into_iter().enumerate().filter(|&(_, failures)| failures > 0)
     {
         let left = strip.left() + bin as f32 * width;

@@ -35,7 +35,8 @@ const FORWARD: Icon = &[
 pub fn show(ui: &mut Ui, session: &mut Session) {
     let whole = ui.available_rect_before_wrap().x_range();
     let readout_width = if whole.span() > 4.0 * READOUT_WIDTH { READOUT_WIDTH } else { 0.0 };
-    let (left, right) = (whole.min + BUTTONS_WIDTH + CHIPS_WIDTH, whole.max - readout_width);
+    let left = whole.min + BUTTONS_WIDTH + CHIPS_WIDTH;
+    let right = whole.max - readout_width;
     let span = (left + TRACK_MARGIN..=right - TRACK_MARGIN).into();
     let ruler =
         Ruler { span, last: session.player.as_ref().map_or(0, |player| player.last_frame()) };
@@ -46,7 +47,9 @@ pub fn show(ui: &mut Ui, session: &mut Session) {
     chips(ui, row.with_min_x(whole.min + BUTTONS_WIDTH).with_max_x(left), session);
     timeline::show(ui, row.with_min_x(left).with_max_x(right), ruler, session);
     if let Some(picture) = session.picture() {
-        let (frame, clip, mut readout) = (picture.frame, &picture.clip.info, row.with_min_x(right));
+        let frame = picture.frame;
+        let clip = &picture.clip.info;
+        let mut readout = row.with_min_x(right);
         let seconds = f64::from(frame) / clip.fps;
         theme::SMALL.write_right(ui.painter(), &mut readout, &format!("{seconds:.2} s"));
         let last = clip.frames - 1;
@@ -57,7 +60,8 @@ pub fn show(ui: &mut Ui, session: &mut Session) {
 /// Ends the loop, or starts one of a second either side of the playhead.
 pub fn toggle_loop(session: &mut Session) {
     let Some(player) = &session.player else { return };
-    let (frame, second) = (player.frame(), player.info().fps as u32);
+    let frame = player.frame();
+    let second = player.info().fps as u32;
     let around =
         [frame.saturating_sub(second), frame.saturating_add(second).min(player.last_frame())];
     session.view.range = session.view.range.xor(Some(around));

@@ -60,8 +60,8 @@ impl Outbox {
 
     /// Gives what was posted a moment to go out.
     pub fn linger(&self) {
-        let (start, is_busy) =
-            (Instant::now(), || self.backlog() > 0 || self.sent.try_lock().is_err());
+        let start = Instant::now();
+        let is_busy = || self.backlog() > 0 || self.sent.try_lock().is_err();
         while is_busy() && start.elapsed() < LINGER {
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -71,7 +71,8 @@ impl Outbox {
     pub fn close(&self, how: Shutdown) {
         let _ = self.socket.shutdown(how);
         let mut queue = lock(&self.queue);
-        (queue.is_closed, queue.frames) = (true, VecDeque::new());
+        queue.is_closed = true;
+        queue.frames = VecDeque::new();
         self.posted.notify_one();
     }
 

@@ -30,7 +30,8 @@ pub struct Peer {
 impl Peer {
     /// Exchanges greetings. An error speaks of the peer as "it".
     pub fn greet(socket: &UnixStream) -> io::Result<Self> {
-        let (theirs, ours) = (user_of(socket)?, geteuid().as_raw());
+        let theirs = user_of(socket)?;
+        let ours = geteuid().as_raw();
         if theirs != ours {
             return Err(wire::invalid(format!(
                 "it belongs to user {theirs}, and this process to user {ours}; run both as one user, \
@@ -90,7 +91,8 @@ impl Peer {
 #[expect(unsafe_code)]
 fn user_of(socket: &UnixStream) -> io::Result<libc::uid_t> {
     let mut peer = libc::ucred { pid: 0, uid: libc::uid_t::MAX, gid: 0 };
-    let (fd, mut bytes) = (socket.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    let fd = socket.as_raw_fd();
+    let mut bytes = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: it writes at most `bytes` bytes, which is the size of `peer`.
     let status = unsafe {
         libc::getsockopt(

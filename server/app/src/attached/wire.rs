@@ -74,7 +74,8 @@ pub fn receive_encoded(
     limit: usize,
 ) -> io::Result<(Vec<u8>, Option<OwnedFd>)> {
     // A descriptor travels with its message's first byte.
-    let (mut length, mut space) = ([0; LENGTH_BYTES], [MaybeUninit::uninit(); CONTROL_BYTES]);
+    let mut length = [0; LENGTH_BYTES];
+    let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let first = retry_on_intr(|| {
         recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut control, RecvFlags::CMSG_CLOEXEC)

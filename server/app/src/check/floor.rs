@@ -42,21 +42,24 @@ impl Placed<'_> {
 }
 
 pub fn check(tracks: &[Track], hull: &Hull, skeleton: &Skeleton, findings: &mut Findings) {
-    let (frames, fps) = (tracks[0].pos.len(), findings.fps);
+    let frames = tracks[0].pos.len();
+    let fps = findings.fps;
     let name = |tip: &Placed| skeleton.bodies()[tip.body].name.as_str();
     let [mut clearances, mut depths, mut slips] =
         [(); 3].map(|()| Vec::<Measure>::with_capacity(frames));
-    let (step, mut tips) = ((SLIP_SECONDS * fps).round().max(1.0) as usize, Vec::new());
+    let step = (SLIP_SECONDS * fps).round().max(1.0) as usize;
+    let mut tips = Vec::new();
     for frame in 0..frames {
         place_lowest(tracks, hull, frame, &mut tips);
         let least = |measure: &dyn Fn(&Placed) -> f32| {
             let measures = tips.iter().map(|tip| (measure(tip), name(tip)));
             measures.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
         };
-        let (clearance, (height, deepest)) =
-            (least(&|tip| tip.clearance()), least(&|tip| -tip.depth()));
+        let clearance = least(&|tip| tip.clearance());
+        let (height, deepest) = least(&|tip| -tip.depth());
         // Rolling and pivoting leave one point still, so the stillest is what counts.
-        let (before, after) = (frame.saturating_sub(step), frame.max(step).min(frames - 1));
+        let before = frame.saturating_sub(step);
+        let after = frame.max(step).min(frames - 1);
         let slip = |placed: &Placed| {
             let Placed { body, tip, .. } = *placed;
             let band = CONTACT_BAND + tip.most_radius - tip.least_radius;
@@ -87,8 +90,9 @@ fn place_lowest<'a>(tracks: &[Track], hull: &'a Hull, frame: usize, placed: &mut
     for part in
         hull.0.iter().filter(|part| height(part.body) - part.reach <= ceiling + CONTACT_BAND)
     {
-        let (body, pos, rot) =
-            (part.body, tracks[part.body].pos[frame], tracks[part.body].rot[frame]);
+        let body = part.body;
+        let pos = tracks[part.body].pos[frame];
+        let rot = tracks[part.body].rot[frame];
         placed.extend(part.tips.iter().map(|tip| Placed {
             body,
             tip,

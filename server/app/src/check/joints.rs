@@ -13,13 +13,16 @@ const NEIGHBOURHOOD_SECONDS: f64 = 0.1;
 const LEAST_NEIGHBOURS: usize = 3;
 
 pub fn check(motion: &Motion, skeleton: &Skeleton, findings: &mut Findings) {
-    let (root, frames) = (&skeleton.bodies()[0].name, motion.frames());
-    let (pos, rot) = (&motion.root_pos, &motion.root_rot);
+    let root = &skeleton.bodies()[0].name;
+    let frames = motion.frames();
+    let pos = &motion.root_pos;
+    let rot = &motion.root_rot;
     jumps(Fault::Teleport, root, frames, |at| pos[at] - pos[at - 1], findings);
     jumps(Fault::JointJump, root, frames, |at| turn(rot[at - 1], rot[at]), findings);
 
     for (index, joint) in skeleton.indexed_joints() {
-        let (dof, values) = (&joint.dofs()[0], |frame| &motion.dofs(frame)[index..]);
+        let dof = &joint.dofs()[0];
+        let values = |frame| &motion.dofs(frame)[index..];
         if let Joint::Ball { .. } = joint {
             let name = dof.name.strip_suffix("_x").unwrap_or(&dof.name);
             let step = |at| own_turn(exp(values(at - 1)), exp(values(at)));

@@ -32,7 +32,8 @@ impl Scanner {
 
     /// A clip's flags, by their first frames.
     pub fn scan(&self, id: u32, thresholds: &Thresholds) -> Result<Vec<Flag>> {
-        let (record, skeleton) = (self.dataset.clip(id)?, self.dataset.skeleton_of(id)?);
+        let record = self.dataset.clip(id)?;
+        let skeleton = self.dataset.skeleton_of(id)?;
         let motion = self.dataset.read(id, &mut vec![0; record.bytes as usize])?.decode();
         let hull = match &self.hulls[record.skeleton as usize] {
             known if let Some(hull) = known.get() => hull,

@@ -35,7 +35,8 @@ impl<'a> Findings<'a> {
         measures: &[Measure],
         counts: impl Fn(Range<usize>, f32) -> bool,
     ) {
-        let (threshold, first_flag) = (self.thresholds[fault], self.flags.len());
+        let threshold = self.thresholds[fault];
+        let first_flag = self.flags.len();
         let mut end = 0;
         for run in measures.chunk_by(|a, b| (a.0 > threshold) == (b.0 > threshold)) {
             let start = end;
@@ -47,7 +48,8 @@ impl<'a> Findings<'a> {
             if !counts(start..end, value) {
                 continue;
             }
-            let (frames, worst_frame) = ([start as u32, end as u32 - 1], worst as u32);
+            let frames = [start as u32, end as u32 - 1];
+            let worst_frame = worst as u32;
             let flag =
                 Flag { fault, frames, worst_frame, value, threshold, subject: subject.into() };
             match self.flags[first_flag..].last_mut() {

@@ -116,10 +116,10 @@ fn time_reference(dataset: &Dataset, rounds: &[Draws]) -> Result<f64> {
     let mut sample = Sample::default();
     median_ms(rounds.len() - 1, |round| {
         let query = rounds[round].query();
-        let (rows, (_, plan)) =
-            (Rows::new(&query)?, dataset.plan(query.clips, &SampleOptions::default())?);
-        let (mut reference, mut out) =
-            (Reference::new(&plan, &rows), Outputs::of(&mut sample, &plan, &rows));
+        let rows = Rows::new(&query)?;
+        let (_, plan) = dataset.plan(query.clips, &SampleOptions::default())?;
+        let mut reference = Reference::new(&plan, &rows);
+        let mut out = Outputs::of(&mut sample, &plan, &rows);
         for (row, &id) in query.clips.iter().enumerate() {
             reference.sample(row, &clips[id as usize], &mut out);
         }
@@ -162,7 +162,8 @@ pub fn time_gpu(gpu: &Gpu, dataset: &Arc<Dataset>, rounds: &[Draws]) -> Result<V
 }
 
 fn time_to_host(pin: &motiondeck_cache::Pin, rounds: &[Draws]) -> Result<f64> {
-    let (options, mut sample) = (SampleOptions::default(), Sample::default());
+    let options = SampleOptions::default();
+    let mut sample = Sample::default();
     median_ms(rounds.len() - 1, |round| {
         Ok(pin.sample(&rounds[round].query(), &options, &mut sample)?)
     })

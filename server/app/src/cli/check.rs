@@ -86,7 +86,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         |id: u32| Flagged { id, name: dataset[id].name.clone(), flags: flags[id as usize].clone() };
     let is_clean = |id: &u32| flags[*id as usize].is_empty();
     let flagged: Vec<_> = dataset.live_ids().filter(|id| !is_clean(id)).map(named).collect();
-    let (clips, clean) = (dataset.live_count(), dataset.live_count() - flagged.len());
+    let clips = dataset.live_count();
+    let clean = dataset.live_count() - flagged.len();
     let report = Report { clips, clean, flagged, skipped: import.skipped.clone() };
     print_report(&report, arguments.json)?;
 
@@ -126,7 +127,8 @@ impl Arguments {
 
 /// By clip id.
 fn scan(import: &Import, thresholds: &Thresholds) -> Result<Vec<Vec<Flag>>> {
-    let (dataset, scanner) = (&import.dataset, Scanner::new(Arc::new(import.dataset.clone())));
+    let dataset = &import.dataset;
+    let scanner = Scanner::new(Arc::new(import.dataset.clone()));
     let style = ProgressStyle::with_template(PROGRESS).expect("the template is sound");
     let bar = ProgressBar::new(dataset.live_count() as u64).with_style(style);
     let scan = |&id: &u32| match dataset.is_live(id) {
@@ -164,7 +166,8 @@ impl fmt::Display for Report {
             for Flag { fault, frames: [first, last], worst_frame, value, threshold, subject } in
                 flags.iter().take(FLAGS_PRINTED)
             {
-                let (frames, unit) = (format!("frames {first}-{last}"), fault.unit());
+                let frames = format!("frames {first}-{last}");
+                let unit = fault.unit();
                 let against = format!("{value:.3} > {threshold} {unit}");
                 writeln!(
                     out,

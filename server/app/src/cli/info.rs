@@ -103,7 +103,8 @@ impl<'a> Report<'a> {
         let skeletons = dataset.skeletons().iter().enumerate();
         let skeletons =
             skeletons.map(|(id, it)| Figure::new(dataset, id, it)).collect::<Result<_>>()?;
-        let (layout, clips) = (dataset.layout(), clips.collect());
+        let layout = dataset.layout();
+        let clips = clips.collect();
         Ok(Self { hash, layout, frames, clips, skeletons, skipped, notes: import.each_note()? })
     }
 
@@ -113,9 +114,10 @@ impl<'a> Report<'a> {
         writeln!(out, "{heads}  {:width$}  name", "format")?;
         for clip in &self.clips {
             let Clip { id, name, skeleton, frames, duration, format, .. } = clip;
-            let (fps, size) = (rounded(clip.fps, 3), ByteSize(clip.bytes));
-            let (weight, looping) =
-                (rounded(clip.weight, 6), if clip.looping { "yes" } else { "no" });
+            let fps = rounded(clip.fps, 3);
+            let size = ByteSize(clip.bytes);
+            let weight = rounded(clip.weight, 6);
+            let looping = if clip.looping { "yes" } else { "no" };
             write!(out, "{id:>6}{skeleton:>10}{frames:>10}{fps:>9}{duration:>10.2}{size:>13}")?;
             write!(out, " {weight:>9}{looping:>6}  {format:width$}  {}", printable(name))?;
             for ChannelSpec { name, shape, .. } in clip.channels {
@@ -158,11 +160,14 @@ impl fmt::Display for Report<'_> {
         writeln!(out)?;
         self.skeletons.iter().try_for_each(|figure| writeln!(out, "{figure}"))?;
         self.write_skipped(out)?;
-        let (clips, frames) = (self.clips.len(), self.frames as usize);
-        let (clips, frames) = (counted(clips, "clip", "clips"), counted(frames, "frame", "frames"));
+        let clips = self.clips.len();
+        let frames = self.frames as usize;
+        let clips = counted(clips, "clip", "clips");
+        let frames = counted(frames, "frame", "frames");
         let seconds: f64 = self.clips.iter().map(|clip| clip.duration).sum();
         let size = ByteSize(self.clips.iter().map(|clip| clip.bytes).sum());
-        let (layout, hash) = (format!("{:?}", self.layout).to_lowercase(), &self.hash);
+        let layout = format!("{:?}", self.layout).to_lowercase();
+        let hash = &self.hash;
         writeln!(
             out,
             "{clips}, {frames}, {seconds:.1} s, {size} when cached in the {layout} layout; hash {hash}"

@@ -80,7 +80,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
     let url = format!("http://{}", listener.local_addr().map_err(failure)?);
     socket.iter().try_for_each(|socket| socket.serve(&deck, &url))?;
-    let (stop, stop_too) = (signals.first(), signals.first());
+    let stop = signals.first();
+    let stop_too = signals.first();
     access.new_token_note().inspect(|note| log("note", note));
     access.viewer_link(&url).inspect(|link| log("viewer", link));
     print(format_args!("listening on {url}")).map_err(failure)?;

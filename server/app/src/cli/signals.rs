@@ -16,7 +16,8 @@ impl Signals {
         let runtime = crate::runtime::handle()?;
         let _inside = runtime.enter();
         let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
-        let (mut interrupt, mut terminate) = (signal(kinds[0])?, signal(kinds[1])?);
+        let mut interrupt = signal(kinds[0])?;
+        let mut terminate = signal(kinds[1])?;
         let signals = Self(watch::Sender::default());
         let waiters = signals.0.clone();
         runtime.spawn(async move {

@@ -51,7 +51,8 @@ pub fn run(Arguments { clear, store, json }: Arguments) -> Result<ExitCode> {
     let limit_bytes = store::limit()?;
     let freed_bytes = clear.then(|| remove_unused(&folder)).transpose()?;
     let inventory = inventory(&folder)?;
-    let (folder, bytes) = (folder.display().to_string(), inventory.bytes());
+    let folder = folder.display().to_string();
+    let bytes = inventory.bytes();
     let entries = inventory.0.into_iter().rev().map(Entry::from).collect();
     print_report(&Report { folder, bytes, limit_bytes, entries, freed_bytes }, json)?;
     Ok(ExitCode::SUCCESS)
@@ -105,7 +106,8 @@ impl fmt::Display for Report {
         if let Some(freed) = self.freed_bytes {
             writeln!(out, "freed {}", ByteSize(freed))?;
         }
-        let (bytes, limit) = (ByteSize(self.bytes), ByteSize(self.limit_bytes));
+        let bytes = ByteSize(self.bytes);
+        let limit = ByteSize(self.limit_bytes);
         writeln!(out, "{bytes} of at most {limit}, in {}", printable(&self.folder))
     }
 }

@@ -97,7 +97,8 @@ fn skeleton_for(dataset: &Dataset, name: &str, motion: &Motion) -> Result<u32> {
     let mut ids: Vec<u32> = dataset.live_ids().map(|id| dataset[id].skeleton).collect();
     ids.sort_unstable();
     ids.dedup();
-    let (frames, values) = (motion.frames(), motion.dof_pos.len());
+    let frames = motion.frames();
+    let values = motion.dof_pos.len();
     if ids.len() > 1 {
         ids.retain(|&id| dataset.skeletons()[id as usize].dof_count() * frames == values);
     }

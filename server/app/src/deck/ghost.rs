@@ -55,7 +55,8 @@ impl Ghost {
                 motion.frames()
             )));
         }
-        let (serial, end) = (SERIAL.fetch_add(1, Relaxed), start + motion.duration());
+        let serial = SERIAL.fetch_add(1, Relaxed);
+        let end = start + motion.duration();
         Ok(Self { clip, serial, skeleton: dataset[clip].skeleton, start, end, encoded })
     }
 
@@ -86,9 +87,10 @@ impl Ghost {
         let times: Vec<f64> = frames.map(own_time).collect();
         let clips = vec![0; times.len()];
         let rows = Rows::new(&Query::new(&clips, Times::Seconds(&times)))?;
-        let (plan, mut sample) = (Plan::new(form, options)?, Sample::default());
-        let (mut reference, mut out) =
-            (Reference::new(&plan, &rows), Outputs::of(&mut sample, &plan, &rows));
+        let plan = Plan::new(form, options)?;
+        let mut sample = Sample::default();
+        let mut reference = Reference::new(&plan, &rows);
+        let mut out = Outputs::of(&mut sample, &plan, &rows);
         (0..rows.count()).for_each(|row| reference.sample(row, &clip, &mut out));
         Ok(sample)
     }

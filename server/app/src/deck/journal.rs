@@ -38,7 +38,8 @@ impl Deck {
 
     /// From this process's trainer, or from a client.
     pub(crate) fn take_news(&self, news: News) -> Result<()> {
-        let (dataset, journal) = (self.dataset(), self.journal());
+        let dataset = self.dataset();
+        let journal = self.journal();
         match &news {
             News::Outcomes(outcomes) => {
                 let mut tallies = journal.tallies();

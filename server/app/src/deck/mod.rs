@@ -94,8 +94,10 @@ impl Deck {
     /// With the dataset as it is now, whatever becomes of this one's.
     pub(crate) fn frozen(&self) -> Self {
         let (revising, variants) = Default::default();
-        let (origin, journal) = (Arc::clone(&self.0.origin), Arc::clone(&self.0.journal));
-        let (opened, home) = (self.opened(Opened::clone).into(), self.0.home.clone());
+        let origin = Arc::clone(&self.0.origin);
+        let journal = Arc::clone(&self.0.journal);
+        let opened = self.opened(Opened::clone).into();
+        let home = self.0.home.clone();
         let _watch = self.0._watch.clone();
         Self(Arc::new(Parts { opened, revising, origin, home, journal, variants, _watch }))
     }
@@ -124,14 +126,21 @@ impl Deck {
     /// A clip's name, length and place in the cache.
     pub fn clip(&self, id: u32) -> Result<ClipInfo> {
         let dataset = self.dataset();
-        let (record, residency) = (dataset.clip(id)?, self.keeper().locate(&dataset, id)?);
+        let record = dataset.clip(id)?;
+        let residency = self.keeper().locate(&dataset, id)?;
         let mut clip = ClipInfo::default();
-        (clip.id, clip.name, clip.skeleton) = (id, record.name.clone(), record.skeleton);
-        (clip.frames, clip.fps, clip.duration) = (record.frames, record.fps, record.duration());
-        (clip.looping, clip.weight) = (record.looping, record.weight);
+        clip.id = id;
+        clip.name = record.name.clone();
+        clip.skeleton = record.skeleton;
+        clip.frames = record.frames;
+        clip.fps = record.fps;
+        clip.duration = record.duration();
+        clip.looping = record.looping;
+        clip.weight = record.weight;
         clip.channels = dataset.form(id).channels.iter().map(|spec| spec.name.clone()).collect();
         clip.bytes = record.resident_bytes();
-        (clip.resident, clip.pins) = (residency.resident, residency.holds);
+        clip.resident = residency.resident;
+        clip.pins = residency.holds;
         Ok(clip)
     }
 

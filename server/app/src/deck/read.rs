@@ -20,8 +20,10 @@ impl Deck {
     }
 
     pub(crate) fn read(&self, query: &Query, options: &SampleOptions) -> Result<Sample> {
-        let (dataset, mut sample) = (self.dataset(), Sample::default());
-        let (rows, (skeleton, plan)) = (Rows::new(query)?, dataset.plan(query.clips, options)?);
+        let dataset = self.dataset();
+        let mut sample = Sample::default();
+        let rows = Rows::new(query)?;
+        let (skeleton, plan) = dataset.plan(query.clips, options)?;
         self.fill(&dataset, (skeleton, &plan), &rows, Outputs::of(&mut sample, &plan, &rows))?;
         Ok(sample)
     }

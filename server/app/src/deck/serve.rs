@@ -50,11 +50,14 @@ impl Deck {
             log("viewer", link);
         }
         let port = Some(Uninherited::new(listener.as_raw_fd()));
-        let (deck, (running, ended)) = (self.clone(), mpsc::channel());
+        let deck = self.clone();
+        let (running, ended) = mpsc::channel();
         let (keep_on, stop) = oneshot::channel();
         runtime::handle().map_err(failure)?.spawn(async move {
-            let (_running, stop) = (running, async { drop(stop.await) });
-            let (patience, rescans) = (Patience::default(), Rescans::Refused);
+            let _running = running;
+            let stop = async { drop(stop.await) };
+            let patience = Patience::default();
+            let rescans = Rescans::Refused;
             if let Err(error) = http::serve(deck, listener, access, patience, rescans, stop).await {
                 log("error", failure(error));
             }

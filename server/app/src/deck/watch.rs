@@ -55,10 +55,13 @@ impl Deck {
 }
 
 fn poll(deck: &Weak<Parts>) -> Option<()> {
-    let (mut pause, mut last, mut told) = (SHORTEST_PAUSE, None, None);
+    let mut pause = SHORTEST_PAUSE;
+    let mut last = None;
+    let mut told = None;
     loop {
         thread::sleep(pause);
-        let (start, waited) = (Instant::now(), Cell::new(Duration::ZERO));
+        let start = Instant::now();
+        let waited = Cell::new(Duration::ZERO);
         let wait = || {
             thread::sleep(WATCHED_REST);
             waited.update(|waited| waited + WATCHED_REST);
@@ -93,7 +96,9 @@ fn gist(warning: &str) -> &str {
 fn changes(before: &Dataset, after: &Dataset) -> String {
     let stayed = before.live_ids().filter(|&id| after.is_live(id));
     let changed = stayed.clone().filter(|&id| before[id].version() != after[id].version()).count();
-    let (stayed, clips) = (stayed.count(), after.live_count());
-    let (added, removed) = (clips - stayed, before.live_count() - stayed);
+    let stayed = stayed.count();
+    let clips = after.live_count();
+    let added = clips - stayed;
+    let removed = before.live_count() - stayed;
     format!("{clips} clips: {added} added, {changed} changed, {removed} removed")
 }

@@ -88,7 +88,8 @@ fn write_foreign(
         if options.format.is_pack() { (PACK_START, PACK_END) } else { (&[][..], &[][..]) };
     let mut places =
         targets.files.iter().flat_map(|target| (0..target.clips.len()).map(move |at| (target, at)));
-    let (mut open, mut warnings) = (None, Warnings::default());
+    let mut open = None;
+    let mut warnings = Warnings::default();
     each_motion(input.import, |name, skeleton, motion, weight| {
         let (target, at) = places.next().expect("every clip has a target");
         let key = if targets.is_folder { key_in_folder(&target.path) } else { name };

@@ -58,7 +58,8 @@ impl Output<'_> {
 
 impl Targets {
     pub fn new(out: &Path, output: Output, dataset: &Dataset) -> Result<Self> {
-        let (clips, extension) = (dataset.source_order(), output.extension());
+        let clips = dataset.source_order();
+        let extension = output.extension();
         let Some(given) = file_extension(out) else {
             let mut paths = Paths::default();
             let target = |&id: &u32| {

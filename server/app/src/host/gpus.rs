@@ -52,8 +52,11 @@ fn measure(device: &str) -> Option<GpuStats> {
     };
 
     let mut stats = GpuStats::default();
-    (stats.device, stats.uuid, stats.name) = (device.into(), uuid, gpu.name().unwrap_or_default());
-    (stats.used_bytes, stats.total_bytes) = (memory.used, memory.used + memory.free);
+    stats.device = device.into();
+    stats.uuid = uuid;
+    stats.name = gpu.name().unwrap_or_default();
+    stats.used_bytes = memory.used;
+    stats.total_bytes = memory.used + memory.free;
     stats.other_process_bytes = own.map(|(_, bytes)| memory.used.saturating_sub(bytes));
     stats.utilization = gpu.utilization_rates().ok().map(|percent| f64::from(percent.gpu) / 100.0);
     stats.processes = users.iter().take(MOST_LISTED).map(listed).collect();

@@ -27,8 +27,8 @@ pub fn stats(caches: &[Cache]) -> Stats {
         stats.host.warning =
             warning::is_due(&allowance).then(|| warning::text(&allowance, &processes, &stats));
         stats.host.processes = processes;
-        (stats.host.limit_bytes, stats.host.available_bytes) =
-            (allowance.limit, allowance.available);
+        stats.host.limit_bytes = allowance.limit;
+        stats.host.available_bytes = allowance.available;
         stats.host.cgroup = allowance.cgroup.map(|it| it.path.to_string_lossy().into_owned());
     }
     stats

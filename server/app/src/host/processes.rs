@@ -49,7 +49,9 @@ pub fn name(pid: u32) -> String {
 
 pub fn entry(pid: u32, name: String, bytes: u64) -> ProcessStats {
     let mut process = ProcessStats::default();
-    (process.pid, process.name, process.bytes) = (pid, name, bytes);
+    process.pid = pid;
+    process.name = name;
+    process.bytes = bytes;
     process
 }
 

@@ -31,7 +31,8 @@ struct Watched {
 
 impl Watch {
     pub fn new(home: &Home) -> Self {
-        let (home, mut watched) = (Arc::new(home.clone()), watched());
+        let home = Arc::new(home.clone());
+        let mut watched = watched();
         watched.homes.retain(|home| home.strong_count() > 0);
         watched.homes.push(Arc::downgrade(&home));
         // A deck is of use without it, so a refusal is no error.

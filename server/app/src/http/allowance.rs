@@ -73,7 +73,8 @@ impl Allowance {
     }
 
     fn refusal(&self) -> Failure {
-        let (bytes, contents) = (ByteSize(self.bytes as u64), self.contents);
+        let bytes = ByteSize(self.bytes as u64);
+        let contents = self.contents;
         Code::Busy.because(format!("the server's {bytes} for {contents} are taken; try again"))
     }
 }

@@ -66,8 +66,8 @@ impl Blank {
         // JSON spells out even an empty list.
         let as_json = usize::from(encoding == Encoding::Json);
         let empty = arrays.iter().filter(|(_, shape)| shape.contains(&0)).count();
-        let (count, width) =
-            (rows.count().max(rows.query().clips.len()), plan.row_floats() + as_json * empty);
+        let count = rows.count().max(rows.query().clips.len());
+        let width = plan.row_floats() + as_json * empty;
         encoding.check_size(count, width)?;
         Ok(Self {
             encoding,

@@ -136,7 +136,8 @@ async fn require_owner(request: Request, next: Next) -> Response {
 }
 
 async fn require_token(secrets: &Secrets, request: Request, next: Next) -> Response {
-    let (path, headers) = (request.uri().path(), request.headers());
+    let path = request.uri().path();
+    let headers = request.headers();
     if !secrets.admit(path, headers) {
         let why = match (bearer(headers), &secrets.made_because) {
             (_, Some(_)) => {
@@ -171,7 +172,8 @@ impl Secrets {
     }
 
     fn cookie(&self) -> String {
-        let (name, pass) = (&self.cookie_name, self.pass.reveal());
+        let name = &self.cookie_name;
+        let pass = self.pass.reveal();
         format!("{name}={pass}; Path=/ui; HttpOnly; SameSite=Strict")
     }
 }
@@ -194,7 +196,8 @@ mod tests {
 
     #[test]
     fn a_host_other_than_loopback_needs_a_token_or_no_auth() {
-        let (everywhere, loopback) = (([0; 4], 1).into(), ([127, 0, 0, 1], 1).into());
+        let everywhere = ([0; 4], 1).into();
+        let loopback = ([127, 0, 0, 1], 1).into();
         assert!(Access::Owner.check("host", &[loopback]).is_ok());
         assert!(Access::Owner.check("host", &[loopback, everywhere]).is_err());
         for access in [Access::new(Some("secret"), false), Access::new(None, true)] {

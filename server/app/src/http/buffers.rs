@@ -66,7 +66,8 @@ impl Buffers {
         let mut spare = self.lock();
         let found = spare.iter().rposition(|(memory, _)| memory.len() == size);
         let found = found.map(|at| spare.remove(at).0);
-        let (free, mut kept) = (self.allowance.free_bytes(), 0);
+        let free = self.allowance.free_bytes();
+        let mut kept = 0;
         let last_too_many = spare.iter().rposition(|(memory, _)| {
             kept += memory.len();
             kept > free

@@ -120,7 +120,8 @@ pub async fn skeleton(
     State(app): State<App>,
     id: Result<Path<usize>, PathRejection>,
 ) -> Result<Json<SkeletonSummary>, Failure> {
-    let (Path(id), dataset) = (id?, app.deck.dataset());
+    let Path(id) = id?;
+    let dataset = app.deck.dataset();
     let skeletons = dataset.skeletons();
     let skeleton = skeletons.get(id).ok_or_else(|| {
         Code::NotFound

@@ -35,7 +35,8 @@ pub async fn data(
     id: Result<Path<u32>, PathRejection>,
     expecting: Result<Query<Expecting>, QueryRejection>,
 ) -> Result<Response, Failure> {
-    let (Path(id), dataset) = (id?, app.deck.dataset());
+    let Path(id) = id?;
+    let dataset = app.deck.dataset();
     check_hash(&app.deck, expecting?.hash.as_deref())?;
     dataset.clip(id).map_err(Error::from)?;
     app.depot.send_clips(dataset, vec![id]).await
@@ -85,7 +86,8 @@ async fn index(State(app): State<App>, Sealed(ask): Sealed<Ask<()>>) -> Result<R
     let dataset = deck.dataset();
     let bytes = u64::from(dataset.id_bound()) * INDEX_BYTES_A_CLIP;
     let make = move || {
-        let (listing, skipped) = (dataset.listing().clone(), deck.skipped().to_vec());
+        let listing = dataset.listing().clone();
+        let skipped = deck.skipped().to_vec();
         let warnings = if is_variant { deck.warnings() } else { Vec::new() };
         Ok(seal(&Index { listing, skipped, warnings }))
     };
@@ -116,7 +118,8 @@ async fn looks(
         return Ok(StatusCode::ACCEPTED.into_response());
     };
     let dataset = deck.dataset();
-    let (figure, skeletons) = (ask.what, dataset.skeletons());
+    let figure = ask.what;
+    let skeletons = dataset.skeletons();
     let is_it =
         |&id: &u32| skeletons.get(id as usize).map(Figure::checksum_of) == Some(figure.checksum);
     let id = [figure.id].into_iter().chain(0..skeletons.len() as u32).find(is_it);

@@ -114,7 +114,8 @@ async fn converse(stream: Paced, peer: Peer, router: Router, app: App) {
     };
     // A WebSocket has taken them.
     let Some(parts) = connection.into_parts() else { return };
-    let (mut paced, has_begun) = (parts.io.into_inner(), !parts.read_buf.is_empty());
+    let mut paced = parts.io.into_inner();
+    let has_begun = !parts.read_buf.is_empty();
     let last_word = match outcome {
         Err(error) if error.is_timeout() && has_begun => Some(Code::TooSlow.because(format!(
             "the request's headers took over {patience:?}; send them at once, and end them with \

@@ -68,7 +68,8 @@ pub struct Cause {
 impl Failure {
     /// A whole response, for a connection that has no request to answer and is about to close.
     pub fn as_last_response(&self) -> String {
-        let (status, body) = (self.error.code.status(), serde_json::json!(self).to_string());
+        let status = self.error.code.status();
+        let body = serde_json::json!(self).to_string();
         format!(
             "HTTP/1.1 {status}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\
              connection: close\r\n\r\n{body}",

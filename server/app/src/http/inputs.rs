@@ -126,8 +126,9 @@ impl Inputs {
             OwnedTimes::Frames(frames) => Times::Frames(frames),
         };
         let mut query = Query::new(&self.clips, times);
-        (query.steps, query.yaw, query.offset) =
-            (self.steps, self.yaw.as_deref(), self.offset.as_deref());
+        query.steps = self.steps;
+        query.yaw = self.yaw.as_deref();
+        query.offset = self.offset.as_deref();
         query
     }
 }

@@ -107,8 +107,9 @@ mod tests {
 
     #[test]
     fn promise_5_a_lease_ends_one_time_limit_after_its_last_use() {
-        let (store, leases, start) =
-            (tempfile::tempdir().unwrap(), Leases::default(), Instant::now());
+        let store = tempfile::tempdir().unwrap();
+        let leases = Leases::default();
+        let start = Instant::now();
         let deck = deck(&store);
         let lease = leases.grant(deck.pin(&[0]).unwrap(), TTL, start).unwrap();
         leases.renew(&lease, start + TTL / 2).unwrap();
@@ -123,8 +124,9 @@ mod tests {
 
     #[test]
     fn a_pin_waits_for_a_request_that_outlives_its_lease() {
-        let (store, leases, now) =
-            (tempfile::tempdir().unwrap(), Leases::default(), Instant::now());
+        let store = tempfile::tempdir().unwrap();
+        let leases = Leases::default();
+        let now = Instant::now();
         let deck = deck(&store);
         let lease = leases.grant(deck.pin(&[0]).unwrap(), TTL, now).unwrap();
         let request = leases.renew(&lease, now).unwrap();

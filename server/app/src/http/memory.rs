@@ -50,7 +50,8 @@ pub async fn lease(
     body: Result<Bytes, BytesRejection>,
 ) -> Result<(StatusCode, Json<Granted>), Failure> {
     refuse_query(query)?;
-    let (body, for_job) = (body?, app.clone());
+    let body = body?;
+    let for_job = app.clone();
     let (pin, ttl_s) = app.pins.run(move || pin_for_lease(&for_job, parse_json(&body)?)).await?;
     // Granted here and not in the job, so that a client who has left meanwhile holds nothing.
     let lease = app.leases.grant(pin, Duration::from_secs_f64(ttl_s), Instant::now())?;
@@ -60,7 +61,8 @@ pub async fn lease(
 fn pin_for_lease(app: &App, request: LeaseRequest) -> Result<(Pin, f64), Failure> {
     let LeaseRequest { clips, ttl_s, owner, hash } = request;
     check_hash(&app.deck, hash.as_deref())?;
-    let (ttl_s, owner) = (ttl_s.unwrap_or(DEFAULT_TTL_S), owner.unwrap_or_else(|| "lease".into()));
+    let ttl_s = ttl_s.unwrap_or(DEFAULT_TTL_S);
+    let owner = owner.unwrap_or_else(|| "lease".into());
     if ttl_s <= 0.0 || ttl_s > MAX_TTL_S {
         let why = format!("`ttl_s` is {ttl_s}; it must be above 0 and at most {MAX_TTL_S}");
         return Err(Code::BadRequest.because(why));

@@ -31,7 +31,8 @@ pub async fn rescan(
 ) -> Result<Json<DatasetSummary>, Failure> {
     refuse_options(query, &body?)?;
     let why = "these are a running trainer's clips; call `deck.refresh()` in its process";
-    let (deck, queue) = (app.deck, app.rescans.ok_or_else(|| Code::Forbidden.because(why))?);
+    let deck = app.deck;
+    let queue = app.rescans.ok_or_else(|| Code::Forbidden.because(why))?;
     let job = move || match deck.rescan(&let_files_rest) {
         Ok(()) => Ok(Json(DatasetSummary::new(&deck.dataset(), &deck.skipped()))),
         Err(why @ Error::Format(_)) => Err(Code::DatasetChanged.because(unchanged(&why))),

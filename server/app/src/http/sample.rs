@@ -40,9 +40,12 @@ pub async fn sample(
     headers: HeaderMap,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, Failure> {
-    let (Query(in_query), body, encoding) = (in_query?, body?, Encoding::accepted(&headers));
+    let Query(in_query) = in_query?;
+    let body = body?;
+    let encoding = Encoding::accepted(&headers);
     let parse = {
-        let (app, body) = (app.clone(), body.clone());
+        let app = app.clone();
+        let body = body.clone();
         move || {
             if is_safetensors(&body) {
                 let inputs = Inputs::from_safetensors(&body)?;
@@ -85,7 +88,9 @@ pub async fn frames(
     choices: Result<Query<Choices>, QueryRejection>,
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
-    let (Path(id), Query(window), Query(choices)) = (id?, window?, choices?);
+    let Path(id) = id?;
+    let Query(window) = window?;
+    let Query(choices) = choices?;
     let source = Source::new(&app, &choices, &["start", "count"])?;
     let frames = window.within(id, source.dataset.clip(id).map_err(Error::from)?.frames)?;
     answer(&app, Inputs::frames_of(id, frames), source, Encoding::accepted(&headers)).await

@@ -30,7 +30,8 @@ pub async fn take_in_body(
 async fn gather(app: &App, body: Body) -> Result<Bytes, Failure> {
     check_length(body.size_hint().lower())?;
     let mut bytes = Vec::new();
-    let (mut pieces, mut pace) = (body.into_data_stream(), Pace::new(app.patience));
+    let mut pieces = body.into_data_stream();
+    let mut pace = Pace::new(app.patience);
     let mut room = Room::default();
     loop {
         let next = poll_fn(|context| {
@@ -62,7 +63,8 @@ fn check_length(bytes: u64) -> Result<usize, Failure> {
 }
 
 fn too_slow(app: &App, received: usize) -> Failure {
-    let (patience, rate) = (app.patience.0, ByteSize(SLOWEST_BYTES_A_SECOND as u64));
+    let patience = app.patience.0;
+    let rate = ByteSize(SLOWEST_BYTES_A_SECOND as u64);
     Code::TooSlow.because(format!(
         "after {received} bytes the body was {patience:?} behind {rate} a second; check its \
          Content-Length and the network"
@@ -71,7 +73,8 @@ fn too_slow(app: &App, received: usize) -> Failure {
 
 /// A report can run to megabytes, with many holders or skipped files.
 pub async fn count_report(State(app): State<App>, response: Response) -> Result<Response, Failure> {
-    let ((head, body), mut room) = (response.into_parts(), Room::default());
+    let (head, body) = response.into_parts();
+    let mut room = Room::default();
     let report = to_bytes(body, usize::MAX).await;
     let report = report.map_err(|error| Code::Internal.because(error.to_string()))?;
     app.reports.widen(&mut room, report.len())?;

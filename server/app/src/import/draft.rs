@@ -137,7 +137,8 @@ impl Draft<'_> {
                 self.by_role.as_ref()?.get(&file.role()).filter(|it| !it.clips.is_empty())?;
             Some(self.old?.provenance.findings_of(outcome))
         };
-        let (mut misread, mut keeps_old_options) = (Vec::new(), false);
+        let mut misread = Vec::new();
+        let mut keeps_old_options = false;
         for (at, (file, findings)) in findings().enumerate().filter(|(_, (_, it))| disputes(it)) {
             let mut declined = taken.declined_by(file, findings);
             if let Some(old) = loaded(file).filter(|old| old.option_use == findings.option_use) {
@@ -153,7 +154,8 @@ impl Draft<'_> {
 
     /// `None` if the file has changed, or if a clip of it in the old store is damaged.
     fn reuse(&self, file: &SourceFile) -> Option<(Findings, Added)> {
-        let (old, outcome) = (self.old?, self.earlier.get(&file.fingerprint)?);
+        let old = self.old?;
+        let outcome = self.earlier.get(&file.fingerprint)?;
         let findings = old.provenance.findings_of(outcome);
         if findings.is_passing || (findings.is_kept && self.by_role.is_none()) {
             return None;
@@ -183,8 +185,9 @@ impl Draft<'_> {
         outcome: &Outcome,
         anew: fn(&Taken) -> Taken,
     ) -> Option<Added> {
-        let (dataset, mut added, mut bytes) =
-            (self.old?.dataset.as_ref()?, Added::default(), Vec::new());
+        let dataset = self.old?.dataset.as_ref()?;
+        let mut added = Added::default();
+        let mut bytes = Vec::new();
         for (taken, place) in &outcome.clips {
             let id = *dataset.source_order().get(*place)?;
             let form = dataset.form(id);
@@ -214,7 +217,8 @@ impl Draft<'_> {
             // It is no motion, as a log is not, so nobody is waiting for it.
             Err(findings) if findings.problems.is_empty() => (*findings, Added::default()),
             _ if file.is_unfinished || has_changed => {
-                let (problems, is_passing) = (vec![Remark::new(UNFINISHED)], has_changed);
+                let problems = vec![Remark::new(UNFINISHED)];
+                let is_passing = has_changed;
                 (Findings { problems, is_passing, ..Findings::default() }, Added::default())
             }
             Ok(findings) => (findings, added),
@@ -289,9 +293,11 @@ impl Draft<'_> {
             return Err(store_failure(&plan.folder, error));
         }
         let findings = into_inner(self.findings).distinct;
-        let (mut outcomes, mut clips) = (Vec::with_capacity(files.len()), Vec::new());
+        let mut outcomes = Vec::with_capacity(files.len());
+        let mut clips = Vec::new();
         for (at, (file, (findings, taken))) in plan.files.iter().zip(files).enumerate() {
-            let (fingerprint, room) = (file.fingerprint, Vec::with_capacity(taken.len()));
+            let fingerprint = file.fingerprint;
+            let room = Vec::with_capacity(taken.len());
             outcomes.push(Outcome { fingerprint, role: file.role(), findings, clips: room });
             clips.extend(taken.into_iter().map(|(taken, record)| (at, taken, record)));
         }
@@ -302,7 +308,8 @@ impl Draft<'_> {
             Unnamed { file: &plan.files[*at], has_several, taken }
         });
         let names = names(&unnamed.collect::<Vec<_>>())?;
-        let (mut records, mut robots) = (Vec::with_capacity(clips.len()), BTreeSet::new());
+        let mut records = Vec::with_capacity(clips.len());
+        let mut robots = BTreeSet::new();
         for ((at, taken, record), name) in clips.into_iter().zip(names) {
             let file = &plan.files[at];
             let weight = file.picks[taken.pick].weight.unwrap_or(taken.weight);

@@ -74,7 +74,8 @@ impl Edit {
         let last = (motion.frames() - 1) as f64;
         let range @ [start, end] = [self.start_s.unwrap_or(0.0), self.end_s.unwrap_or(last / fps)];
         let remark = |from: &str, at: f64, text: &str| {
-            let (at, duration) = (seconds(at), seconds(last / fps));
+            let at = seconds(at);
+            let duration = seconds(last / fps);
             Remark::new(text).about(format!("{from} {at} s of {duration} s"))
         };
         let first = (start * fps).round();

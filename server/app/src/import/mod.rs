@@ -192,11 +192,12 @@ fn carry_out(
     occasion: Occasion,
     recipe: &Recipe,
 ) -> Result<Import> {
-    let (signature, options) = (survey.signature(), &recipe.options);
+    let signature = survey.signature();
+    let options = &recipe.options;
     let mut import = match survey.found {
         Found::Deck(dataset) => {
-            let ((skipped, notes, skips), basis) =
-                (Default::default(), Basis::InPlace(survey.guides));
+            let (skipped, notes, skips) = Default::default();
+            let basis = Basis::InPlace(survey.guides);
             Import { dataset: *dataset, skipped, notes, skips, basis, making: None }
         }
         Found::Files(plan) => {

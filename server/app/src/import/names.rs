@@ -54,7 +54,8 @@ impl Unnamed<'_> {
     }
 
     fn name(&self, with_extension: bool) -> String {
-        let (pick, Taken { key, range, .. }) = (&self.file.picks[self.taken.pick], self.taken);
+        let pick = &self.file.picks[self.taken.pick];
+        let Taken { key, range, .. } = self.taken;
         let mut name = match &pick.naming {
             Naming::Path { path, .. } if with_extension => path.to_string(),
             Naming::Path { path, stem_bytes } => path[..*stem_bytes as usize].into(),
@@ -92,8 +93,10 @@ pub fn names(clips: &[Unnamed]) -> Result<Vec<String>> {
         }
     }
     let Some([first, second]) = collisions(&names).next() else { return Ok(names) };
-    let (name, [first, second]) = (&names[first], [first, second].map(|at| &clips[at].file.path));
-    let (from, other) = (first.display(), second.display());
+    let name = &names[first];
+    let [first, second] = [first, second].map(|at| &clips[at].file.path);
+    let from = first.display();
+    let other = second.display();
     Err(Error::Format(match first == second {
         true => format!(
             "two clips would be named `{name}`, both from {from}; give that source once, or give \

@@ -64,7 +64,8 @@ impl SourceFile {
 
     /// Its fingerprint then holds while it is written, so that the store is not rebuilt meanwhile.
     pub fn set_aside(&mut self) {
-        (self.is_unfinished, self.fingerprint) = (true, self.role().into());
+        self.is_unfinished = true;
+        self.fingerprint = self.role().into();
     }
 }
 

@@ -28,7 +28,8 @@ impl Progress {
 
     /// A function that draws the bar, which goes when that is dropped.
     pub fn display(&self, files: usize, is_wanted: bool) -> impl FnMut() {
-        let (start, mut bar) = (Instant::now(), None);
+        let start = Instant::now();
+        let mut bar = None;
         let is_wanted = is_wanted && io::stderr().is_terminal();
         move || {
             if is_wanted && start.elapsed() >= PATIENCE {

@@ -190,8 +190,11 @@ impl<'a> Reader<'a> {
     }
 
     fn offer_encoded(&mut self, deck: &Dataset, id: u32) -> io::Result<()> {
-        let (record, form) = (&deck[id], deck.form(id));
-        let (key, skeleton, channels) = (&record.name, form.skeleton, form.channels);
+        let record = &deck[id];
+        let form = deck.form(id);
+        let key = &record.name;
+        let skeleton = form.skeleton;
+        let channels = form.channels;
         let picks = self.picks_of(key);
         if picks.is_empty() {
             return Ok(());
@@ -201,7 +204,8 @@ impl<'a> Reader<'a> {
             self.findings.problems.push(Remark::new(error));
             return Ok(());
         }
-        let (bytes, deck) = (&buffer[..], Some((deck, record.skeleton)));
+        let bytes = &buffer[..];
+        let deck = Some((deck, record.skeleton));
         let clip = Clip::parse(bytes, form).expect("reading it parsed it");
         let decoded = LazyCell::new(|| {
             let motion = clip.decode();
@@ -257,7 +261,8 @@ impl<'a> Reader<'a> {
         }
         let Edited { motion, range, note } = edit.apply(motion, skeleton).map_err(Refusal::Clip)?;
         self.clip_notes.extend(note.map(|note| (taken.key.clone(), note)));
-        let (taken, plan) = (Taken { range, ..taken }, self.plan);
+        let taken = Taken { range, ..taken };
+        let plan = self.plan;
         if plan.variant.is_plain() {
             return (self.sink)(Take { taken, skeleton, content: Content::Motion(&motion), deck });
         }

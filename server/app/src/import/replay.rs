@@ -40,7 +40,8 @@ pub fn each_motion(
 }
 
 fn give(dataset: &Dataset, id: u32, motion: &Motion, visit: Visit) -> Result<()> {
-    let (record, skeleton) = (&dataset[id], dataset.form(id).skeleton);
+    let record = &dataset[id];
+    let skeleton = dataset.form(id).skeleton;
     let unsound = |why| Error::Format(format!("clip `{}`: {why}", record.name));
     motion.check(skeleton).map_err(unsound)?;
     visit(&record.name, skeleton, motion, record.weight)

@@ -87,15 +87,16 @@ impl<'a> Report<'a> {
         let lines = |remarks: &'a [(PathBuf, Remark)]| -> Vec<Line> {
             remarks.iter().map(|(path, remark)| Line::new(path, remark)).collect()
         };
-        let (mut general_notes, mut skips) = (lines(&plan.notes), lines(&plan.unreachable));
+        let mut general_notes = lines(&plan.notes);
+        let mut skips = lines(&plan.unreachable);
         for (robot, mesh_warnings) in &provenance.robots {
             let path = plan.robots.paths()[*robot].as_path();
             let texts = plan.robots.models()[*robot].notes.iter().chain(mesh_warnings);
             general_notes.extend(texts.map(|text| Line { path, subject: "", text }));
         }
         for (file, outcome) in plan.files.iter().zip(&provenance.outcomes) {
-            let (findings, line) =
-                (provenance.findings_of(outcome), |it| Line::new(&file.path, it));
+            let findings = provenance.findings_of(outcome);
+            let line = |it| Line::new(&file.path, it);
             if let (Origin::Named, [], [why, ..]) =
                 (file.origin, &outcome.clips[..], &findings.problems[..])
             {
@@ -124,7 +125,8 @@ impl<'a> Report<'a> {
 
     pub fn skipped(&self) -> Vec<Skipped> {
         let skipped = |line: &Line| {
-            let (path, reason) = (line.path.display().to_string(), line.remark());
+            let path = line.path.display().to_string();
+            let reason = line.remark();
             Skipped { path, cause_start: reason.len() - line.text.len(), reason }
         };
         self.skips.iter().map(skipped).collect()
@@ -171,7 +173,8 @@ impl<'a> Report<'a> {
 
 /// The first line of each distinct text and how many others have it, the commonest first.
 fn grouped<'a>(lines: impl Iterator<Item = Line<'a>>) -> Vec<(Line<'a>, usize)> {
-    let (mut places, mut groups) = (HashMap::new(), Vec::new());
+    let mut places = HashMap::new();
+    let mut groups = Vec::new();
     for line in lines {
         let place = *places.entry(line.text).or_insert(groups.len());
         match groups.get_mut(place) {
@@ -185,7 +188,9 @@ fn grouped<'a>(lines: impl Iterator<Item = Line<'a>>) -> Vec<(Line<'a>, usize)> 
 
 /// Leaves out no kind of line, since the rarest may be the one that means wrong motion.
 fn shortened<'a>(lines: impl Iterator<Item = Line<'a>>, prefix: &str) -> Vec<String> {
-    let (mut kinds, mut shown, mut left_out) = (HashMap::new(), Vec::new(), 0);
+    let mut kinds = HashMap::new();
+    let mut shown = Vec::new();
+    let mut left_out = 0;
     for (line, others) in grouped(lines) {
         match kinds.entry(line.kind()).and_modify(|count| *count += 1).or_insert(1) {
             ..=MOST_OF_A_KIND => shown.push(format!("{prefix}{}", line.with_others(others))),

@@ -27,7 +27,8 @@ use crate::options::OpenOptions;
 
 pub fn scan(sources: Vec<Source>, layout: Layout, options: &OpenOptions) -> Result<Plan> {
     let mut scan = Scan::new(&sources, layout, options)?;
-    let (mut listing, mut has_manifest) = (Listing::default(), false);
+    let mut listing = Listing::default();
+    let mut has_manifest = false;
     let goes_by_keys = sources.len() == 1 && options.profile.is_some_and(Profile::is_of_phc);
     for Source { path, kind } in sources {
         match kind {

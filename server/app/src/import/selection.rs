@@ -27,14 +27,16 @@ impl Import {
             let why = "a manifest lists files, and these clips come from a URL; export them to a .deck first";
             return Err(Error::Query(why.into()));
         }
-        let (places, mut text) = (self.places(), String::from("version: 1\nmotions:\n"));
+        let places = self.places();
+        let mut text = String::from("version: 1\nmotions:\n");
         for name in names {
             let id = self.dataset.id(name).map_err(|_| {
                 Error::Query(format!(
                     "clip `{name}` is in no file, so no manifest can list it; leave it out"
                 ))
             })?;
-            let (mut entry, clip) = (Entry::default(), &self.dataset[id]);
+            let mut entry = Entry::default();
+            let clip = &self.dataset[id];
             entry.set("name", quoted(name));
             match (&self.making, places.get(&id)) {
                 (Some((plan, _)), Some(place)) => entry.describe(plan, place)?,
@@ -73,7 +75,8 @@ impl Entry {
     }
 
     fn describe(&mut self, plan: &Plan, &(file, taken, findings): &Place) -> Result<()> {
-        let (dialect, edit) = (&file.dialect, &file.picks[taken.pick].edit);
+        let dialect = &file.dialect;
+        let edit = &file.picks[taken.pick].edit;
         let robot = taken.robot.map(|robot| &plan.robots.paths()[dialect.robots.start + robot]);
         self.set("file", quoted_path(&file.path)?);
         self.set_any("clip", findings.has_several.then(|| quoted(&taken.key)));

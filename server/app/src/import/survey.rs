@@ -106,7 +106,8 @@ impl Survey {
         options: &OpenOptions,
         wait: &dyn Fn(),
     ) -> Result<Self> {
-        let (mut guides, mut fingerprints) = (Vec::new(), HashSet::new());
+        let mut guides = Vec::new();
+        let mut fingerprints = HashSet::new();
         for _ in 0..MOST_WAITS {
             let signature = self.signature();
             (guides, fingerprints) = self.into_stamps();

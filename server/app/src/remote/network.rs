@@ -35,7 +35,8 @@ struct Clients {
 /// The pool of connections for a host. A forked child gets its own.
 pub fn client(host: Option<&str>) -> Result<Client, Fault> {
     static CLIENTS: PerProcess<Clients> = PerProcess::new();
-    let (clients, is_direct) = (CLIENTS.get(), host.is_some_and(is_local));
+    let clients = CLIENTS.get();
+    let is_direct = host.is_some_and(is_local);
     let client = if is_direct { &clients.direct } else { &clients.proxied };
     client.get_or_init(|| build(is_direct)).clone()
 }

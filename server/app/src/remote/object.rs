@@ -113,7 +113,8 @@ async fn get_once(
     let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
     let answer = patience.hear(store.get_opts(path, options)).await?;
     let answer = answer.map_err(|error| Fault::of(&error))?;
-    let (found, length) = (answer.meta.clone(), answer.range.end - answer.range.start);
+    let found = answer.meta.clone();
+    let length = answer.range.end - answer.range.start;
     let bytes = patience.collect(answer.into_stream(), length as usize).await?;
     if bytes.len() as u64 != length {
         return Err(Fault::Damaged("the answer is shorter than its range".into()));
@@ -134,7 +135,8 @@ fn merge<'a, 'into>(parts: &'a mut [Part<'into>]) -> Vec<Run<'a, 'into>> {
     parts.sort_unstable_by_key(|(_, part)| part.offset);
     let mut runs: Vec<Run> = Vec::new();
     for (at, part) in parts {
-        let (start, end) = (part.offset, part.offset + part.into.len() as u64);
+        let start = part.offset;
+        let end = part.offset + part.into.len() as u64;
         match runs.last_mut() {
             Some(Run { range, parts })
                 if start <= range.end + WIDEST_GAP && end - range.start <= LONGEST_RUN =>

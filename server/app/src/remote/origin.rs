@@ -22,14 +22,16 @@ pub struct Remote {
 impl Remote {
     pub fn open(supplier: Supplier) -> Result<(Arc<dyn Origin>, Opened)> {
         let opened = fetch(&supplier)?;
-        let (outbox, latest) = (Outbox::new(&supplier.server), Arc::clone(&opened.dataset).into());
+        let outbox = Outbox::new(&supplier.server);
+        let latest = Arc::clone(&opened.dataset).into();
         Ok((Arc::new(Self { supplier, outbox, latest }), opened))
     }
 }
 
 impl Origin for Remote {
     fn refresh(&self, current: &Opened, _wait: &dyn Fn()) -> Result<Opened> {
-        let (current, mut opened) = (&current.dataset, fetch(&self.supplier)?);
+        let current = &current.dataset;
+        let mut opened = fetch(&self.supplier)?;
         if !continues(&opened.dataset, current) {
             opened.dataset = Arc::new(current.revised(&opened.dataset)?);
         }
@@ -56,7 +58,8 @@ fn fetch(supplier: &Supplier) -> Result<Opened> {
 
 /// Whether every id still means what it did, which may not be so once the server has restarted.
 fn continues(fresh: &Dataset, old: &Dataset) -> bool {
-    let (catalog, old_catalog) = (&fresh.listing().catalog, &old.listing().catalog);
+    let catalog = &fresh.listing().catalog;
+    let old_catalog = &old.listing().catalog;
     catalog.layout == old_catalog.layout
         && catalog.skeletons.starts_with(&old_catalog.skeletons)
         && catalog.channel_sets.starts_with(&old_catalog.channel_sets)

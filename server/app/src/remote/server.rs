@@ -27,7 +27,8 @@ pub struct Server {
 
 impl Server {
     pub fn new(address: &Address, url: &Url, token: Option<&str>) -> Result<Self> {
-        let (token, patience) = (Token::find(token)?, Patience::from_environment()?);
+        let token = Token::find(token)?;
+        let patience = Patience::from_environment()?;
         Ok(Self { address: address.clone(), url: url.clone(), token, patience })
     }
 
@@ -47,7 +48,8 @@ impl Server {
     pub async fn post(&self, path: &str, body: Bytes, limit: usize) -> Result<Vec<u8>, Fault> {
         loop {
             let response = self.send(path, body.clone()).await?;
-            let (status, version) = (response.status(), response.headers().get(VERSION_HEADER));
+            let status = response.status();
+            let version = response.headers().get(VERSION_HEADER);
             let version = version.map(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
             let answer = Box::pin(response.bytes_stream());
             match version {

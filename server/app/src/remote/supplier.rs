@@ -113,7 +113,8 @@ impl ClipSource for Source {
             let looks = unwrap_seal(answer).and_then(|encoded| decode_looks(encoded, bodies));
             looks.ok_or_else(|| damaged("a mesh"))
         };
-        let (server, request) = (&self.supplier.server, self.supplier.request(figure));
+        let server = &self.supplier.server;
+        let request = self.supplier.request(figure);
         let ask = async || server.ask(LOOKS_PATH, &request, MAX_ANSWER_BYTES, accept).await;
         Ok(self.supplier.wait(ask)?)
     }
@@ -125,7 +126,8 @@ impl ClipSource for Source {
 
 /// Runs of at most [`REQUEST_BYTES`], or of one clip that is larger.
 fn batches<'a, 'clip>(reads: &'a mut [ClipRead<'clip>]) -> Vec<&'a mut [ClipRead<'clip>]> {
-    let (mut batches, mut rest) = (Vec::new(), reads);
+    let mut batches = Vec::new();
+    let mut rest = reads;
     while !rest.is_empty() {
         let totals = rest.iter().scan(0, |total, (_, into)| {
             *total += into.len();

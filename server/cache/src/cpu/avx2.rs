@@ -26,8 +26,10 @@ kernel!(
     #[inline(always)]
     fn halves(avx2: Avx2, vectors: [__m256; 4]) -> [__m256; 4] {
         let [a, b, c, d] = vectors;
-        let (ac_low, ac_high) = (_mm256_unpacklo_ps(a, c), _mm256_unpackhi_ps(a, c));
-        let (bd_low, bd_high) = (_mm256_unpacklo_ps(b, d), _mm256_unpackhi_ps(b, d));
+        let ac_low = _mm256_unpacklo_ps(a, c);
+        let ac_high = _mm256_unpackhi_ps(a, c);
+        let bd_low = _mm256_unpacklo_ps(b, d);
+        let bd_high = _mm256_unpackhi_ps(b, d);
         [
             _mm256_unpacklo_ps(ac_low, bd_low),
             _mm256_unpackhi_ps(ac_low, bd_low),
@@ -42,7 +44,9 @@ kernel!(
     #[inline(always)]
     fn whole(avx2: Avx2, square: [__m256; 8]) -> [__m256; 8] {
         let [top, bottom]: [[__m256; 4]; 2] = bytemuck::cast(square);
-        let (top, bottom, mut swapped) = (halves(avx2, top), halves(avx2, bottom), square);
+        let top = halves(avx2, top);
+        let bottom = halves(avx2, bottom);
+        let mut swapped = square;
         for index in 0..4 {
             swapped[index] = _mm256_permute2f128_ps::<0x20>(top[index], bottom[index]);
             swapped[index + 4] = _mm256_permute2f128_ps::<0x31>(top[index], bottom[index]);

@@ -74,8 +74,8 @@ impl<'a> Channels<'a> {
             let late = entry.offset(place.cursor.frames[2]) - window.start;
             self.bytes.clear();
             self.pages.parts(place.clip, window).for_each(|part| self.bytes.extend(part));
-            let (frames, out) =
-                ([&self.bytes[..], &self.bytes[late..]], out.channel_row(index, row));
+            let frames = [&self.bytes[..], &self.bytes[late..]];
+            let out = out.channel_row(index, row);
             entry.sample(frames, place.cursor.blend, self.plan, &mut self.floats, out);
         }
         Ok(())

@@ -56,7 +56,9 @@ impl<'a, S: Simd> Columns<'a, S> {
 
     #[inline(always)]
     pub fn split(&mut self) -> (Dofs<'_, S>, Links<'_, S>) {
-        let (dofs, bodies, rest) = (self.dofs, self.bodies, &mut self.all.as_mut_slice());
+        let dofs = self.dofs;
+        let bodies = self.bodies;
+        let rest = &mut self.all.as_mut_slice();
         let [pos, vel] = [take::<_, 1>(rest, dofs), take(rest, dofs)].map(<[_]>::as_flattened_mut);
         let [sin, cos] = [take::<_, 1>(rest, dofs), take(rest, dofs)].map(<[_]>::as_flattened_mut);
         let links = Links {
@@ -83,7 +85,8 @@ impl<'a, S: Simd> Columns<'a, S> {
             Field::LocalRot => after_links(13),
             _ => unreachable!("every field has columns"),
         };
-        let (pick, selection) = (&self.picks[field], after_links(PER_BODY));
+        let pick = &self.picks[field];
+        let selection = after_links(PER_BODY);
         if pick.is_prefix {
             return (&self.all[start..], pick.width());
         }
@@ -102,14 +105,17 @@ fn take<'a, T, const N: usize>(rest: &mut &'a mut [T], count: usize) -> &'a mut 
 impl<S: Simd> Links<'_, S> {
     #[inline(always)]
     pub fn get(&self, body: usize) -> Link<S> {
-        let (pos, rot) = (Vec3(self.pos[body]), Quat::from_array(self.rot[body]));
+        let pos = Vec3(self.pos[body]);
+        let rot = Quat::from_array(self.rot[body]);
         Link { pos, rot, vel: Vec3(self.vel[body]), ang_vel: Vec3(self.ang_vel[body]) }
     }
 
     #[inline(always)]
     pub fn set(&mut self, body: usize, link: Link<S>) {
-        (self.pos[body], self.rot[body]) = (link.pos.0, link.rot.to_array());
-        (self.vel[body], self.ang_vel[body]) = (link.vel.0, link.ang_vel.0);
+        self.pos[body] = link.pos.0;
+        self.rot[body] = link.rot.to_array();
+        self.vel[body] = link.vel.0;
+        self.ang_vel[body] = link.ang_vel.0;
     }
 
     #[inline(always)]

@@ -35,7 +35,8 @@ struct Unblended<S: Simd> {
 impl<S: Simd> DofFrames<S> {
     #[inline(always)]
     pub fn new(simd: S, Plan { skeleton, blending, .. }: &Plan, columns: usize) -> Self {
-        let (lanes, dofs) = (Floats::<S>::LEN, skeleton.dof_count());
+        let lanes = Floats::<S>::LEN;
+        let dofs = skeleton.dof_count();
         let mut real = Vec::with_capacity(columns / lanes);
         for first in (0..columns).step_by(lanes) {
             real.push(Ints::<S>::from_fn(simd, |lane| -i32::from(first + lane < dofs)));
@@ -63,13 +64,15 @@ impl<S: Simd> DofFrames<S> {
         window: &Window,
         dofs: &mut Dofs<S>,
     ) {
-        let (lanes, Cursor { blend, rates: [first, second], .. }) = (Floats::<S>::LEN, *cursor);
+        let lanes = Floats::<S>::LEN;
+        let Cursor { blend, rates: [first, second], .. } = *cursor;
         let pairs = self.real.as_chunks().0.iter().enumerate();
         if let Some(Unblended { frames, .. }) = &mut self.unblended {
             for (pair, real) in pairs {
                 let ranges = ranges(simd, window, pair, real);
                 for (frame, bytes) in frames.iter_mut().zip(window.frames) {
-                    let (codes, squares) = (codes(simd, bytes, pair), squares::<S>(frame, pair));
+                    let codes = codes(simd, bytes, pair);
+                    let squares = squares::<S>(frame, pair);
                     for (half, (low, step)) in ranges.into_iter().enumerate() {
                         squares[half * lanes + lane] = step.mul_add(codes[half], low);
                     }
@@ -81,10 +84,11 @@ impl<S: Simd> DofFrames<S> {
             let [a, b, c, d] = window.frames;
             let [a, b] = [codes(simd, a, pair), codes(simd, b, pair)];
             let [c, d] = [codes(simd, c, pair), codes(simd, d, pair)];
-            let (pos, vel) = (squares::<S>(dofs.pos, pair), squares::<S>(dofs.vel, pair));
+            let pos = squares::<S>(dofs.pos, pair);
+            let vel = squares::<S>(dofs.vel, pair);
             for (half, (low, step)) in ranges(simd, window, pair, real).into_iter().enumerate() {
-                let ([a, b, c, d], at) =
-                    ([a[half], b[half], c[half], d[half]], half * lanes + lane);
+                let [a, b, c, d] = [a[half], b[half], c[half], d[half]];
+                let at = half * lanes + lane;
                 pos[at] = (step * (c - b)).mul_add(blend, step.mul_add(b, low));
                 vel[at] = step * (c - a).mul_add(first, (d - b) * second);
             }

@@ -38,8 +38,8 @@ pub fn sample<S: Simd>(
 ) -> Result<(), SampleFailure> {
     let lanes = Floats::<S>::LEN;
     let mut ahead = Lookahead::new(simd, pages, call, first_row..first_row + out.rows())?;
-    let (mut group, mut channels) =
-        (Group::new(simd, pages, call), Channels::new(pages, call.plan));
+    let mut group = Group::new(simd, pages, call);
+    let mut channels = Channels::new(pages, call.plan);
     for batch in (0..out.rows()).step_by(BATCH) {
         ahead.advance(simd)?;
         for first in (0..ahead.current.len()).step_by(lanes) {
@@ -69,7 +69,8 @@ struct Group<'a, S: Simd> {
 impl<'a, S: Simd> Group<'a, S> {
     #[inline(always)]
     fn new(simd: S, pages: Pages<'a>, call: &'a Call<'a>) -> Self {
-        let (plan, columns) = (call.plan, Columns::new(simd, call.plan));
+        let plan = call.plan;
+        let columns = Columns::new(simd, call.plan);
         Self {
             call,
             windows: Windows::new(pages, plan, columns.dofs),
@@ -118,7 +119,8 @@ impl<'a, S: Simd> Group<'a, S> {
         out: &mut Outputs,
         first_row: usize,
     ) {
-        let (lanes, (mut dofs, mut links)) = (Floats::<S>::LEN, self.columns.split());
+        let lanes = Floats::<S>::LEN;
+        let (mut dofs, mut links) = self.columns.split();
         self.tree.find_turns(&mut dofs);
         for lane in 0..lanes {
             if let Some(in_next_group) = ahead.row(first + lanes + lane) {
@@ -131,7 +133,8 @@ impl<'a, S: Simd> Group<'a, S> {
             }
             self.tree.walk_part(simd, lane, lanes, &dofs, &mut links);
         }
-        let (plan, bodies) = (self.call.plan, self.tree.bodies());
+        let plan = self.call.plan;
+        let bodies = self.tree.bodies();
         if plan.wanted[Field::LocalRot] {
             links.find_local_rots(bodies);
         }

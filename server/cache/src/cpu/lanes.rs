@@ -63,7 +63,8 @@ pub fn half_sin_cos<S: Simd>(angle: Floats<S>) -> (Floats<S>, Floats<S>) {
     let turns = (angle * (1.0 / std::f32::consts::TAU)).round_ties_even();
     let half = turns.mul_add(-PI_PARTS[1], turns.mul_add(-PI_PARTS[0], angle * 0.5));
     let squared = half * half;
-    let (sin, cos) = (half * polynomial::<S>(&SINC, squared), polynomial::<S>(&COS, squared));
+    let sin = half * polynomial::<S>(&SINC, squared);
+    let cos = polynomial::<S>(&COS, squared);
     // Each whole turn negates both.
     let sign = turns.to_int::<Ints<S>>() << 31;
     ((sin.bitcast::<Ints<S>>() ^ sign).bitcast(), (cos.bitcast::<Ints<S>>() ^ sign).bitcast())
@@ -97,26 +98,31 @@ impl<S: Simd> Vec3<S> {
     /// `self * scale + addend`
     #[inline(always)]
     pub fn mul_add(self, scale: Floats<S>, addend: Self) -> Self {
-        let ([x, y, z], [a, b, c]) = (self.0, addend.0);
+        let [x, y, z] = self.0;
+        let [a, b, c] = addend.0;
         Self([x.mul_add(scale, a), y.mul_add(scale, b), z.mul_add(scale, c)])
     }
 
     #[inline(always)]
     pub fn dot(self, other: Self) -> Floats<S> {
-        let ([x, y, z], [a, b, c]) = (self.0, other.0);
+        let [x, y, z] = self.0;
+        let [a, b, c] = other.0;
         x.mul_add(a, y.mul_add(b, z * c))
     }
 
     #[inline(always)]
     pub fn cross(self, other: Self) -> Self {
-        let ([x, y, z], [a, b, c]) = (self.0, other.0);
+        let [x, y, z] = self.0;
+        let [a, b, c] = other.0;
         Self([y.mul_sub(c, z * b), z.mul_sub(a, x * c), x.mul_sub(b, y * a)])
     }
 
     /// `self × other + addend`
     #[inline(always)]
     pub fn cross_add(self, other: Self, addend: Self) -> Self {
-        let ([x, y, z], [a, b, c], [p, q, r]) = (self.0, other.0, addend.0);
+        let [x, y, z] = self.0;
+        let [a, b, c] = other.0;
+        let [p, q, r] = addend.0;
         Self([
             y.mul_sub(c, z.mul_sub(b, p)),
             z.mul_sub(a, x.mul_sub(c, q)),
@@ -130,7 +136,8 @@ impl<S: Simd> Add for Vec3<S> {
 
     #[inline(always)]
     fn add(self, other: Self) -> Self {
-        let ([x, y, z], [a, b, c]) = (self.0, other.0);
+        let [x, y, z] = self.0;
+        let [a, b, c] = other.0;
         Self([x + a, y + b, z + c])
     }
 }
@@ -140,7 +147,8 @@ impl<S: Simd> Sub for Vec3<S> {
 
     #[inline(always)]
     fn sub(self, other: Self) -> Self {
-        let ([x, y, z], [a, b, c]) = (self.0, other.0);
+        let [x, y, z] = self.0;
+        let [a, b, c] = other.0;
         Self([x - a, y - b, z - c])
     }
 }
@@ -287,7 +295,8 @@ impl<S: Simd> Link<S> {
     /// Turns the link about a point of its own. `spin` is in its frame after the turn.
     #[inline(always)]
     pub fn turned(self, anchor: glam::Vec3, turn: Quat<S>, spin: Vec3<S>) -> Self {
-        let (rot, has_anchor) = (self.rot * turn, anchor != glam::Vec3::ZERO);
+        let rot = self.rot * turn;
+        let has_anchor = anchor != glam::Vec3::ZERO;
         let link = if has_anchor { self.at(anchor) } else { self };
         let link = Self { rot, ang_vel: link.ang_vel + rot * spin, ..link };
         if has_anchor { link.at(-anchor) } else { link }

@@ -53,7 +53,8 @@ impl<'a> Lookahead<'a> {
         call: &'a Call<'a>,
         rows: Range<usize>,
     ) -> Result<Self, SampleFailure> {
-        let (layout, (clips, upcoming, current)) = (call.plan.frame_layout(), Default::default());
+        let layout = call.plan.frame_layout();
+        let (clips, upcoming, current) = Default::default();
         let mut ahead = Self { pages, call, layout, rows, clips, upcoming, current };
         ahead.advance(simd)?;
         ahead.advance(simd)?;
@@ -91,7 +92,8 @@ impl<'a> Lookahead<'a> {
 
     #[inline(always)]
     fn find_clips(&mut self) -> Result<(), SampleFailure> {
-        let (Call { table, rows, .. }, (first, clips)) = (self.call, &mut self.clips);
+        let Call { table, rows, .. } = self.call;
+        let (first, clips) = &mut self.clips;
         *first = self.rows.start;
         clips.clear();
         clips.reserve(self.rows.len().min(BATCH));
@@ -114,8 +116,10 @@ impl<'a> Lookahead<'a> {
 
     #[inline(always)]
     fn find_frames(&mut self) {
-        let (Call { rows, plan, .. }, (first, clips)) = (self.call, &self.clips);
-        let (pages, first_read) = (self.pages, usize::from(plan.layout == Layout::Bodies));
+        let Call { rows, plan, .. } = self.call;
+        let (first, clips) = &self.clips;
+        let pages = self.pages;
+        let first_read = usize::from(plan.layout == Layout::Bodies);
         self.upcoming.clear();
         self.upcoming.reserve(clips.len());
         for (&clip, row) in clips.iter().zip(*first..) {

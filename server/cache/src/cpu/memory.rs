@@ -45,7 +45,8 @@ impl CpuArena {
     /// Reserves addresses, and takes no memory yet.
     pub fn new(bytes: usize) -> Result<Self> {
         let level = super::level::level()?;
-        let (length, flags) = (bytes + HUGE_PAGE_BYTES, MapFlags::PRIVATE);
+        let length = bytes + HUGE_PAGE_BYTES;
+        let flags = MapFlags::PRIVATE;
         // SAFETY: with no address given, the new mapping replaces nothing.
         let reserved = unsafe { mmap_anonymous(null_mut(), length, ProtFlags::empty(), flags) };
         let reserved = reserved.map_err(|error| refused(bytes, error))?.cast::<u8>();
@@ -64,7 +65,8 @@ impl CpuArena {
     }
 
     fn over(file: rustix::io::Result<MemoryFile>, bytes: usize, access: ProtFlags) -> Result<Self> {
-        let (file, mut arena) = (file.map_err(|error| refused(bytes, error))?, Self::new(bytes)?);
+        let file = file.map_err(|error| refused(bytes, error))?;
+        let mut arena = Self::new(bytes)?;
         let flags = MapFlags::SHARED | MapFlags::FIXED;
         // SAFETY: the range was just reserved, and the file's size is sealed at its length.
         unsafe { mmap(arena.base.cast(), bytes, access, flags, &file, 0) }
@@ -89,7 +91,8 @@ impl CpuArena {
     /// # Safety
     /// The slab is within the arena and not in use.
     unsafe fn replace(&self, slab: &Range<usize>, access: ProtFlags) -> Result<()> {
-        let (start, flags) = (self.at(slab.start).cast(), MapFlags::PRIVATE | MapFlags::FIXED);
+        let start = self.at(slab.start).cast();
+        let flags = MapFlags::PRIVATE | MapFlags::FIXED;
         // SAFETY: the range is ours, and the caller says that nothing uses it.
         let mapped = unsafe { mmap_anonymous(start, slab.len(), access, flags) };
         mapped.map(drop).map_err(|error| refused(slab.len(), error))
@@ -194,7 +197,8 @@ impl<'a> Pages<'a> {
     #[inline(always)]
     pub fn rest_of_run(self, span: Span, range: Range<usize>) -> &'a [u8] {
         let first = self.rest_of_page(span, range.start);
-        let (start, mut length) = (self.base.with_addr(first.as_ptr().addr()), first.len());
+        let start = self.base.with_addr(first.as_ptr().addr());
+        let mut length = first.len();
         while length < range.len()
             && self.rest_of_page(span, range.start + length).as_ptr() == start.wrapping_add(length)
         {
@@ -267,7 +271,8 @@ pub(super) fn prefetch<T>(values: &[T]) {
 #[inline(always)]
 pub(super) fn prefetch_guess<T>(from: &[T], bytes: usize) {
     // Counting from the start, and not by address, keeps the loop's length predictable.
-    let (start, mut offset) = (from.as_ptr().cast::<i8>(), 0);
+    let start = from.as_ptr().cast::<i8>();
+    let mut offset = 0;
     while offset < bytes {
         prefetch_line(start.wrapping_add(offset));
         offset += CACHE_LINE_BYTES;

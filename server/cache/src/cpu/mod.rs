@@ -51,7 +51,8 @@ fn sample(level: Level, pages: Pages, call: &Call, out: Outputs) -> Result<(), S
     };
     let rows_each = out.rows().div_ceil(PARTS_PER_THREAD * count).max(MIN_ROWS_PER_THREAD);
     let rows_each = rows_each.next_multiple_of(lanes::MAX_LANES);
-    let (parts, failure) = (Mutex::new(out.chunks(rows_each)), OnceLock::new());
+    let parts = Mutex::new(out.chunks(rows_each));
+    let failure = OnceLock::new();
     let work = || {
         let next_part = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
         if let Err(failed) = std::iter::from_fn(next_part).try_for_each(fill) {

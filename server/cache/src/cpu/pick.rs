@@ -15,7 +15,8 @@ pub struct Pick<'a> {
 
 impl<'a> Pick<'a> {
     pub fn new(plan: &'a Plan, field: Field) -> Self {
-        let (selection, (_, floats_each)) = (plan.selection(field), form(field));
+        let selection = plan.selection(field);
+        let (_, floats_each) = form(field);
         let scalar_first = floats_each == 4 && plan.quat == QuatOrder::Wxyz;
         let is_prefix = !scalar_first && Plan::is_in_order(selection);
         Self { selection, floats_each, scalar_first, is_prefix }

@@ -26,7 +26,8 @@ pub struct RootFrames<S: Simd> {
 impl<S: Simd> RootFrames<S> {
     #[inline(always)]
     pub fn new(simd: S, blending: Blending) -> Self {
-        let (words, zero) = ([[Ints::<S>::splat(simd, 0); _]; _], splat(simd, 0.0));
+        let words = [[Ints::<S>::splat(simd, 0); _]; _];
+        let zero = splat(simd, 0.0);
         let share = Share::splat(simd, blending, 0.0);
         Self { words, weights: Weights { share, rates: [zero; 2] } }
     }

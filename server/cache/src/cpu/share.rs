@@ -78,7 +78,8 @@ impl<S: Simd> Share<S> {
 fn series<S: Simd>(t: Floats<S>) -> [Floats<S>; TERMS] {
     let mut terms = [t; TERMS];
     for power in 1..TERMS {
-        let (n, scale) = (power as f32, 1.0 / (2 * power * (2 * power + 1)) as f32);
+        let n = power as f32;
+        let scale = 1.0 / (2 * power * (2 * power + 1)) as f32;
         terms[power] = terms[power - 1] * (t * t).mul_add(-scale, n * n * scale);
     }
     terms
@@ -90,7 +91,8 @@ impl<S: Simd> Slerp<S> {
     #[inline(always)]
     pub fn between(&self, from: Quat<S>, to: Quat<S>) -> Quat<S> {
         let Self { share, series: [early, late] } = self;
-        let (v, w) = (to.v - from.v, to.w - from.w);
+        let v = to.v - from.v;
+        let w = to.w - from.w;
         let distance = w.mul_add(w, v.dot(v));
         let early = share.unless_small(distance * 4.0, sum::<S>(early, distance), 1.0);
         let late = share.unless_small(distance * 4.0, sum::<S>(late, distance), 0.0);

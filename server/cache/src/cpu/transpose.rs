@@ -55,7 +55,8 @@ fn load<S: Simd>(columns: &[Floats<S>]) -> Square<S> {
 #[inline(always)]
 fn store<S: Simd>(square: Square<S>, rows: &mut [f32], width: usize) {
     // Knowing that the width is small, the compiler checks all the stores at once.
-    let (lanes, width) = (Floats::<S>::LEN, usize::from(width as u16));
+    let lanes = Floats::<S>::LEN;
+    let width = usize::from(width as u16);
     let rows = &mut rows[..(lanes - 1) * width + lanes];
     for (lane, row) in square[..lanes].iter().enumerate() {
         row.store_slice(&mut rows[lane * width..lane * width + lanes]);
@@ -70,8 +71,10 @@ pub fn unzip_fours<S: Simd>([a, b, c, d]: [Floats<S>; 4]) -> [Floats<S>; 4] {
     if let Some(unzipped) = avx2::transpose_halves::<S>([a, b, c, d]) {
         return unzipped;
     }
-    let ((xz, yw), (more_xz, more_yw)) = (a.deinterleave(b), c.deinterleave(d));
-    let ((x, z), (y, w)) = (xz.deinterleave(more_xz), yw.deinterleave(more_yw));
+    let (xz, yw) = a.deinterleave(b);
+    let (more_xz, more_yw) = c.deinterleave(d);
+    let (x, z) = xz.deinterleave(more_xz);
+    let (y, w) = yw.deinterleave(more_yw);
     [x, y, z, w]
 }
 
@@ -82,8 +85,10 @@ pub fn zip_fours<S: Simd>([x, y, z, w]: [Floats<S>; 4]) -> [Floats<S>; 4] {
     if let Some(zipped) = avx2::transpose_halves::<S>([x, y, z, w]) {
         return zipped;
     }
-    let ((xz, more_xz), (yw, more_yw)) = (x.interleave(z), y.interleave(w));
-    let ((a, b), (c, d)) = (xz.interleave(yw), more_xz.interleave(more_yw));
+    let (xz, more_xz) = x.interleave(z);
+    let (yw, more_yw) = y.interleave(w);
+    let (a, b) = xz.interleave(yw);
+    let (c, d) = more_xz.interleave(more_yw);
     [a, b, c, d]
 }
 
@@ -104,7 +109,8 @@ fn transpose<S: Simd>(square: Square<S>) -> Square<S> {
 
 #[inline(always)]
 fn zip_halves<S: Simd>(square: Square<S>) -> Square<S> {
-    let (half, mut zipped) = (Floats::<S>::LEN / 2, square);
+    let half = Floats::<S>::LEN / 2;
+    let mut zipped = square;
     for index in 0..half {
         (zipped[2 * index], zipped[2 * index + 1]) = square[index].interleave(square[index + half]);
     }

@@ -52,7 +52,8 @@ impl Joints {
 impl<'a> Tree<'a> {
     pub fn new(bodies: &'a [Body]) -> Self {
         let mut steps = Vec::with_capacity(bodies.len() - 1);
-        let (mut hinges, mut dof) = (Vec::with_capacity(bodies.len() - 1), 0);
+        let mut hinges = Vec::with_capacity(bodies.len() - 1);
+        let mut dof = 0;
         for (index, body) in bodies.iter().enumerate() {
             let Some(parent) = body.parent else { continue };
             steps.push(Step {
@@ -117,13 +118,15 @@ impl<'a> Tree<'a> {
                     (rot, ang_vel + rot * Vec3::from_slice(&dofs.vel[dof..]))
                 }
                 Joints::Others => {
-                    (links.rot[body], links.ang_vel[body]) = (rot.to_array(), ang_vel.0);
+                    links.rot[body] = rot.to_array();
+                    links.ang_vel[body] = ang_vel.0;
                     let joints = &self.bodies[body].joints;
                     links.set(body, moved(simd, links.get(body), joints, dofs, dof));
                     continue;
                 }
             };
-            (links.rot[body], links.ang_vel[body]) = (rot.to_array(), ang_vel.0);
+            links.rot[body] = rot.to_array();
+            links.ang_vel[body] = ang_vel.0;
         }
     }
 }
@@ -171,9 +174,11 @@ fn about<S: Simd, const K: usize>(
     dofs: &Dofs<S>,
     dof: usize,
 ) -> (Quat<S>, Vec3<S>) {
-    let (i, j) = ((K + 1) % 3, (K + 2) % 3);
+    let i = (K + 1) % 3;
+    let j = (K + 2) % 3;
     let (sin, cos, rate): (_, _, Floats<S>) = (dofs.sin[dof], dofs.cos[dof], dofs.vel[dof]);
-    let (Quat { v: Vec3(v), w }, twice) = (rot, rate + rate);
+    let Quat { v: Vec3(v), w } = rot;
+    let twice = rate + rate;
     // The axis in the world is column `K` of the rotation's matrix.
     spin[i] = v[i].mul_add(v[K], w * v[j]).mul_add(twice, spin[i]);
     spin[j] = v[j].mul_sub(v[K], w * v[i]).mul_add(twice, spin[j]);

@@ -27,7 +27,8 @@ pub struct Windows<'a> {
 
 impl<'a> Windows<'a> {
     pub fn new(pages: Pages<'a>, plan: &Plan, padded: usize) -> Self {
-        let (layout, dofs) = (plan.frame_layout(), plan.skeleton.dof_count());
+        let layout = plan.frame_layout();
+        let dofs = plan.skeleton.dof_count();
         Self { pages, layout, dofs, padded, copies: Default::default() }
     }
 
@@ -41,11 +42,14 @@ impl<'a> Windows<'a> {
     #[inline(always)]
     pub fn of<'b>(&'b mut self, place: &'b Place) -> Window<'b> {
         let Self { pages, layout, dofs, padded, copies: [start_copy, frames_copy] } = self;
-        let (lows, steps) = (size_of::<Header>(), size_of::<Header>() + 4 * *dofs);
-        let (range_bytes, frame_bytes) = (4 * *padded, ROOT_BYTES + 2 * *padded);
+        let lows = size_of::<Header>();
+        let steps = size_of::<Header>() + 4 * *dofs;
+        let range_bytes = 4 * *padded;
+        let frame_bytes = ROOT_BYTES + 2 * *padded;
         let [a, b, c, d] = place.cursor.frames;
 
-        let (mut start, mut frames) = (place.start, place.frames);
+        let mut start = place.start;
+        let mut frames = place.frames;
         if start.len() < steps + range_bytes {
             start = pages.padded_copy(place.clip, 0..layout.offset(0), range_bytes, start_copy);
         }

@@ -63,7 +63,8 @@ struct Staging {
 
 impl Staging {
     fn new(gpu: &Gpu) -> Result<Mutex<Self>> {
-        let (stream, memory) = (Stream::new(gpu)?, Pinned::zeroed(gpu.context(), STAGING_BYTES)?);
+        let stream = Stream::new(gpu)?;
+        let memory = Pinned::zeroed(gpu.context(), STAGING_BYTES)?;
         Ok(Mutex::new(Self { stream, memory, busy: false }))
     }
 
@@ -140,7 +141,8 @@ impl Arena for CudaArena {
 
     unsafe fn sample(&self, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
         let mut staging = lock(&self.samples);
-        let (stream, address) = (staging.stream.raw(), staging.memory.address);
+        let stream = staging.stream.raw();
+        let address = staging.memory.address;
         let row_bytes = INPUT_BYTES_PER_ROW + size_of::<f32>() * call.plan.row_floats();
         for (first, mut part) in out.chunks((STAGING_BYTES - size_of::<u32>()) / row_bytes) {
             let rows = (first..first + part.rows()).map(|row| call.rows.get(row));
@@ -190,7 +192,8 @@ impl Packer<'_> {
         call: &Call,
         rows: impl ExactSizeIterator<Item = Row> + Clone,
     ) -> DeviceArrays {
-        let (queries, in_frames) = (rows.len(), call.rows.in_frames());
+        let queries = rows.len();
+        let in_frames = call.rows.in_frames();
         // The only 8-byte values go first, which keeps everything aligned.
         let times = match in_frames {
             true => self.input(Element::I64, rows.clone().map(|row| row.time as i64)),

@@ -67,7 +67,8 @@ impl<'a> DeviceBatch<'a> {
             out: PerField::from_fn(|field| outputs[field as usize].address()),
             channels: std::array::from_fn(|at| channels.get(at).map_or(0, DeviceBuffer::address)),
         };
-        let (stream, gpu) = (Stream::new(gpu)?, gpu.clone());
+        let stream = Stream::new(gpu)?;
+        let gpu = gpu.clone();
         Ok(Self { dataset, skeleton, plan, rows, arrays, stream, gpu, _inputs: inputs, outputs })
     }
 

@@ -78,7 +78,8 @@ impl Downloader {
                 sys::cuStreamSynchronize(stream.raw());
             })
         })?;
-        let (from, columns) = (self.clone(), columns.to_vec());
+        let from = self.clone();
+        let columns = columns.to_vec();
         Ok(Download { from, columns, memory: Some(memory), end, has_ended: false })
     }
 
@@ -139,7 +140,8 @@ impl Column {
     /// As for [`Downloader::start`], with the context current. `to` is pinned.
     unsafe fn queue_copy(&self, to: &mut [u8], stream: sys::CUstream) -> Result<()> {
         let lowest = self.address.wrapping_add_signed(self.stride.min(0) * (self.len as i64 - 1));
-        let (pitch, host) = (self.stride.unsigned_abs() as usize, to.as_mut_ptr().cast());
+        let pitch = self.stride.unsigned_abs() as usize;
+        let host = to.as_mut_ptr().cast();
         let rows = sys::CUDA_MEMCPY2D {
             srcXInBytes: 0,
             srcY: 0,

@@ -26,7 +26,8 @@ impl<T> Check<T> for Result<T, DriverError> {
         self.map_err(|error| {
             let text =
                 |text: Result<&CStr, _>| text.unwrap_or(c"unknown").to_string_lossy().into_owned();
-            let (name, meaning) = (text(error.error_name()), text(error.error_string()));
+            let name = text(error.error_name());
+            let meaning = text(error.error_string());
             let code = error.0 as u32;
             let cause = format!("CUDA could not {action}: {meaning} (error {code}, {name})");
             if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY {

@@ -21,14 +21,16 @@ pub(super) struct Kernel {
 impl Kernel {
     /// Has the driver compile PTX for the device.
     pub fn load(gpu: &Gpu, ptx: &CStr, name: &CStr) -> Result<Self> {
-        let (mut module, mut log) = (null_mut(), [0u8; 4096]);
+        let mut module = null_mut();
+        let mut log = [0u8; 4096];
         let mut options = [
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ];
         let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
         gpu.enter(|| {
-            let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+            let options = options.as_mut_ptr();
+            let values = values.as_mut_ptr();
             // SAFETY: the PTX ends in a NUL, and the log is as long as its option says.
             let loaded = unsafe {
                 sys::cuModuleLoadDataEx(&mut module, ptx.as_ptr().cast(), 2, options, values)
@@ -66,7 +68,8 @@ impl Kernel {
             (&raw mut size).cast(),
             sys::CU_LAUNCH_PARAM_END_AS_INT as *mut c_void,
         ];
-        let (function, extra) = (self.function.0, extra.as_mut_ptr());
+        let function = self.function.0;
+        let extra = extra.as_mut_ptr();
         // SAFETY: the caller vouches for the stream and the arguments.
         unsafe {
             sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, null_mut(), extra)

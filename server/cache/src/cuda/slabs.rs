@@ -20,7 +20,8 @@ const DESCRIPTOR: HandleType = HandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIP
 impl Gpu {
     /// The unit in which the device maps memory, usually 2 MiB.
     pub fn granularity(&self) -> Result<u64> {
-        let (mut bytes, properties) = (0, self.slab_properties());
+        let mut bytes = 0;
+        let properties = self.slab_properties();
         let minimum = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         self.enter(|| {
             // SAFETY: it reads the properties and writes one integer.
@@ -79,7 +80,8 @@ impl AddressRange {
     /// # Safety
     /// The slab is within the range and is not mapped.
     pub unsafe fn map(&self, slab: Range<usize>) -> Result<()> {
-        let (mut memory, mut properties) = (0, self.gpu.slab_properties());
+        let mut memory = 0;
+        let mut properties = self.gpu.slab_properties();
         if self.exportable {
             properties.requestedHandleTypes = DESCRIPTOR;
         }
@@ -98,7 +100,8 @@ impl AddressRange {
     /// The slab is within the range and is not mapped.
     pub unsafe fn import(&self, slab: Range<usize>, descriptor: BorrowedFd) -> Result<()> {
         // The descriptor goes in place of a pointer, and not behind one.
-        let (mut memory, descriptor) = (0, without_provenance_mut(descriptor.as_raw_fd() as usize));
+        let mut memory = 0;
+        let descriptor = without_provenance_mut(descriptor.as_raw_fd() as usize);
         // SAFETY: the caller vouches for the slab, and the handle is new.
         self.gpu.enter(|| unsafe {
             sys::cuMemImportFromShareableHandle(&mut memory, descriptor, DESCRIPTOR)
@@ -116,7 +119,8 @@ impl AddressRange {
         memory: sys::CUmemGenericAllocationHandle,
         flags: CUmemAccess_flags,
     ) -> Result<()> {
-        let (start, bytes) = (self.base + slab.start as u64, slab.len());
+        let start = self.base + slab.start as u64;
+        let bytes = slab.len();
         let access = sys::CUmemAccessDesc { location: self.gpu.location(), flags };
         // SAFETY: the addresses are ours and unused, and a failure undoes only what was done.
         unsafe {
@@ -137,7 +141,8 @@ impl AddressRange {
 
     /// A descriptor that keeps a slab's memory allocated, and through which it can be imported.
     pub fn export(&self, slab: Range<usize>) -> Result<OwnedFd> {
-        let (mapped, mut raw) = (lock(&self.mapped), -1 as RawFd);
+        let mapped = lock(&self.mapped);
+        let mut raw = -1 as RawFd;
         let Some(&memory) = mapped.get(&(slab.start, slab.end)) else {
             return Err(Error::Device(format!("{} has no slab at {slab:?} to export", self.gpu)));
         };

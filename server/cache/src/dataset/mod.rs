@@ -95,7 +95,8 @@ impl Dataset {
         motions: impl IntoIterator<Item = (String, &'a Motion)>,
     ) -> Result<Self> {
         let mut catalog = Catalog::new(layout, vec![skeleton.clone()]);
-        let (mut records, mut source) = (Vec::new(), Vec::new());
+        let mut records = Vec::new();
+        let mut source = Vec::new();
         for (name, motion) in motions {
             let encoded = encode(motion, skeleton, layout).map_err(|why| Error::Store(why.0))?;
             let record = catalog.record(0, &motion.channel_specs(), &encoded, source.len() as u64);
@@ -223,7 +224,8 @@ impl Dataset {
     pub(crate) fn check_channels(&self, clips: &[u32], plan: &Plan) -> Result<()> {
         for &id in clips {
             for wanted in &plan.channels {
-                let (name, mut held) = (&wanted.name, self.form(id).channels.iter());
+                let name = &wanted.name;
+                let mut held = self.form(id).channels.iter();
                 if !held.any(|held| held.name == *name && held.shape == wanted.shape) {
                     let how = format!("do not both have a `{name}` of one shape");
                     return Err(self.unlike(clips[0], id, &how));
@@ -234,7 +236,8 @@ impl Dataset {
     }
 
     fn unlike(&self, first: u32, other: u32, how: &str) -> Error {
-        let (first, other) = (&self[first].name, &self[other].name);
+        let first = &self[first].name;
+        let other = &self[other].name;
         Error::query(format!("clips `{first}` and `{other}` {how}; sample them in separate calls"))
     }
 }

@@ -111,7 +111,8 @@ impl Dataset {
     ) -> Result<(), E> {
         let mut ids = ids.iter().peekable();
         while ids.peek().is_some() {
-            let (mut batch, mut room) = (Vec::new(), self.batch_bytes().max(1));
+            let mut batch = Vec::new();
+            let mut room = self.batch_bytes().max(1);
             while let Some(&id) = ids.next_if(|_| room > 0) {
                 let bytes = self.clip(id)?.bytes as usize;
                 batch.push((id, vec![0; bytes]));
@@ -131,7 +132,8 @@ impl Dataset {
     pub fn read_through(&self, plan: &Plan, rows: &Rows, out: &mut Outputs) -> Result<()> {
         let mut order: Vec<_> = (0..rows.count()).map(|row| (rows.get(row).clip, row)).collect();
         order.sort_unstable();
-        let (mut reference, mut encoded) = (Reference::new(plan, rows), Vec::new());
+        let mut reference = Reference::new(plan, rows);
+        let mut encoded = Vec::new();
         for of_one_clip in order.chunk_by(|a, b| a.0 == b.0) {
             let id = of_one_clip[0].0;
             encoded.resize(self.clip(id)?.bytes as usize, 0);

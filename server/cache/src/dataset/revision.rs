@@ -19,7 +19,8 @@ impl Dataset {
         }
         let encoded = encode(motion, &self.skeletons()[skeleton as usize], self.layout())
             .map_err(|why| Error::query(format!("cannot add `{name}`: {why}")))?;
-        let (mut listing, mut supply) = (self.listing.clone(), self.supply.clone());
+        let mut listing = self.listing.clone();
+        let mut supply = self.supply.clone();
         let record = listing.catalog.record(skeleton, &motion.channel_specs(), &encoded, 0);
         listing.clips.push(ClipRecord { name: name.into(), ..record.expect("just encoded") });
         listing.source_order.push(self.id_bound());
@@ -33,7 +34,8 @@ impl Dataset {
         if self.live_count() == 1 {
             return Err(Error::query(format!("`{name}` is the last clip; add another first")));
         }
-        let (mut listing, mut supply) = (self.listing.clone(), self.supply.clone());
+        let mut listing = self.listing.clone();
+        let mut supply = self.supply.clone();
         listing.source_order.retain(|&other| other != id);
         if supply.added.remove(&id).is_none() {
             supply.withheld.insert(name.as_str().into());
@@ -47,7 +49,8 @@ impl Dataset {
         if fresh.layout() != self.layout() {
             return Err(Error::Store("the sources' layout has changed; open them anew".into()));
         }
-        let (mut listing, mut supply) = (self.listing.clone(), self.supply.clone());
+        let mut listing = self.listing.clone();
+        let mut supply = self.supply.clone();
         let skeletons = merge(&mut listing.catalog.skeletons, fresh.skeletons());
         let channels =
             merge(&mut listing.catalog.channel_sets, &fresh.listing.catalog.channel_sets);
@@ -69,8 +72,8 @@ impl Dataset {
                 let why = format!("a new file is named `{}`, as an added clip is", clip.name);
                 return Err(Error::Store(format!("{why}; remove or rename one")));
             }
-            let (skeleton, channels) =
-                (skeletons[clip.skeleton as usize], channels[clip.channels as usize]);
+            let skeleton = skeletons[clip.skeleton as usize];
+            let channels = channels[clip.channels as usize];
             let record = ClipRecord { skeleton, channels, ..clip.clone() };
             match listing.clips.get_mut(id as usize) {
                 Some(known) => *known = record,

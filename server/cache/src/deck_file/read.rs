@@ -49,7 +49,8 @@ fn unreadable(name: &str, cause: io::Error) -> Error {
 fn read_index(medium: &impl Medium) -> io::Result<Index> {
     let damaged =
         || io::Error::other("it is cut short or its index is damaged; copy or export it again");
-    let (length, mut header) = (medium.length()?, Header::zeroed());
+    let length = medium.length()?;
+    let mut header = Header::zeroed();
     if length < HEADER_BYTES as u64 {
         return Err(damaged());
     }

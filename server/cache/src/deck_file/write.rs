@@ -24,7 +24,8 @@ pub fn write(dataset: &Dataset, clips: &[u32], file: File) -> io::Result<()> {
     let mut skeletons = vec![None; dataset.skeletons().len()];
     let mut records = Vec::new();
     dataset.read_each(clips, |id, _, bytes| -> io::Result<()> {
-        let (clip, form) = (&dataset[id], dataset.form(id));
+        let clip = &dataset[id];
+        let form = dataset.form(id);
         let skeleton = match &mut skeletons[clip.skeleton as usize] {
             Some(known) => *known,
             unknown => {
@@ -72,7 +73,8 @@ impl Writer {
         if encoded.len() > MAX_LOOKS_BYTES / 2 {
             return Err(io::Error::other("a robot's meshes take over 512 MiB"));
         }
-        let (bytes, checksum) = (encoded.len() as u64, xxh3_64(&encoded));
+        let bytes = encoded.len() as u64;
+        let checksum = xxh3_64(&encoded);
         if let Some(&known) = self.looks_by_checksum.get(&checksum) {
             return Ok(known);
         }
@@ -117,7 +119,8 @@ impl Writer {
     fn renumber_skeletons(&mut self, clips: &mut [ClipRecord]) {
         let mut by_name: Vec<&mut ClipRecord> = clips.iter_mut().collect();
         by_name.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        let (mut new_ids, mut old_ids) = (vec![None; self.looks.len()], Vec::new());
+        let mut new_ids = vec![None; self.looks.len()];
+        let mut old_ids = Vec::new();
         for clip in by_name {
             let old = clip.skeleton as usize;
             clip.skeleton = *new_ids[old].get_or_insert_with(|| {

@@ -51,7 +51,8 @@ const VERSIONS: [Version; 2] = [
 /// Slurm and Kubernetes put the limit a level or two up.
 pub fn allowances(machine_bytes: u64) -> Vec<Allowance> {
     let read = |path| read_to_string(path).unwrap_or_default();
-    let (memberships, mounts) = (read("/proc/self/cgroup"), read("/proc/self/mountinfo"));
+    let memberships = read("/proc/self/cgroup");
+    let mounts = read("/proc/self/mountinfo");
     let found = VERSIONS.iter().find_map(|version| {
         let path = memberships.lines().find_map(|line| version.membership(line))?;
         let mut mounts = mounts.lines().filter_map(|line| version.mount(line));
@@ -76,7 +77,8 @@ impl Version {
     /// The cgroup that a line of `mountinfo` shows and where, if it is of this version's hierarchy.
     fn mount(&self, line: &str) -> Option<(PathBuf, PathBuf)> {
         let (place, kind) = line.split_once(" - ")?;
-        let (file_system, options) = (kind.split(' ').next()?, kind.rsplit(' ').next()?);
+        let file_system = kind.split(' ').next()?;
+        let options = kind.rsplit(' ').next()?;
         let has = |controller| options.split(',').any(|it| it == controller);
         if file_system != self.file_system || !self.controller.is_none_or(has) {
             return None;
@@ -102,7 +104,8 @@ impl Version {
         let limits = hard_limit.into_iter().chain(self.throttling_limit.and_then(number));
         let limit = limits.min().filter(|&limit| limit < machine_bytes)?;
 
-        let (usage, counts) = (number(self.usage)?, read("memory.stat"));
+        let usage = number(self.usage)?;
+        let counts = read("memory.stat");
         let reclaimable = self.reclaimable.iter().filter_map(|name| count(&counts, name)).sum();
         let available = limit.saturating_sub(usage.saturating_sub(reclaimable));
         let cgroup = Cgroup { path: path.into(), folder, throttles: hard_limit != Some(limit) };

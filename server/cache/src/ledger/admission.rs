@@ -93,7 +93,8 @@ impl Ledger {
             return Admission::Wait;
         }
         let barred = self.pool.bar_unmapped();
-        let (holder, free) = (self.admit_over_look_ahead(request), self.room());
+        let holder = self.admit_over_look_ahead(request);
+        let free = self.room();
         self.pool.unbar(barred);
         match holder {
             Some(holder) => Admission::Admitted(holder),

@@ -61,7 +61,8 @@ impl Ledger {
         most_pages: u64,
     ) -> Vec<Want> {
         self.let_go(holder, |key| !keys.remove(key));
-        let (mut batch, mut pages) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut pages = 0;
         for want in upcoming.iter().filter(|want| keys.contains(&want.key)) {
             let more = if self.is_held(want.key) { 0 } else { u64::from(want.pages) };
             if pages >= most_pages || pages + more > self.room() {

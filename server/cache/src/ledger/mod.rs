@@ -216,8 +216,11 @@ impl Ledger {
         stats.held_bytes = bytes(self.pool.used() - self.idle_pages);
         stats.resident_clips = self.entries.len() as u64;
         stats.held_clips = (self.entries.len() - self.idle.len()) as u64;
-        (stats.hits, stats.misses, stats.evictions) = (self.hits, self.misses, self.evictions);
-        (stats.stalls, stats.stall_seconds) = (self.stalls, self.stall_seconds);
+        stats.hits = self.hits;
+        stats.misses = self.misses;
+        stats.evictions = self.evictions;
+        stats.stalls = self.stalls;
+        stats.stall_seconds = self.stall_seconds;
         stats
     }
 

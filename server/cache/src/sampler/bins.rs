@@ -75,7 +75,8 @@ impl Estimate {
     const PRIOR: Self = Self { rate: (ALWAYS / 32) as u16, attempts: 1 };
 
     fn after(self, attempts: u64, failures: u64) -> Self {
-        let (rate, past) = (u64::from(self.rate), u64::from(self.attempts));
+        let rate = u64::from(self.rate);
+        let past = u64::from(self.attempts);
         let mean = (rate * past + failures * ALWAYS).checked_div(past + attempts).unwrap_or(rate);
         Self { rate: mean.min(ALWAYS) as u16, attempts: (past + attempts).min(MEMORY) as u16 }
     }
@@ -110,7 +111,8 @@ impl Bin {
     pub fn record(&mut self, failed: bool) {
         self.now = self.now.after(1, failed.into());
         if self.attempts == u16::MAX {
-            (self.attempts, self.failures) = (self.attempts / 2, self.failures / 2);
+            self.attempts = self.attempts / 2;
+            self.failures = self.failures / 2;
         }
         self.attempts += 1;
         self.failures = self.failures.saturating_add(failed.into());

@@ -32,7 +32,8 @@ pub struct Foresight {
 impl Foresight {
     pub fn start() -> Result<Self> {
         let latest = Arc::new(Mutex::new(None));
-        let ((wake, woken), (alive, ended)) = (mpsc::sync_channel(1), mpsc::channel());
+        let (wake, woken) = mpsc::sync_channel(1);
+        let (alive, ended) = mpsc::channel();
         let forecasts = Arc::clone(&latest);
         let work = move || {
             let _alive = alive;

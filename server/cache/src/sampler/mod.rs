@@ -75,9 +75,11 @@ impl Sampler {
         owner: &str,
     ) -> Result<Self> {
         let schedule = Schedule::new(dataset, envs, options)?;
-        let (venue, odds) = (Venue { keeper, owner: owner.into() }, &schedule.odds);
+        let venue = Venue { keeper, owner: owner.into() };
+        let odds = &schedule.odds;
         let envs = venue.roster(odds, &vec![None; envs]).map_err(|why| advise(why, odds, envs))?;
-        let (foresight, stats) = (Foresight::start()?, SamplerStats::default());
+        let foresight = Foresight::start()?;
+        let stats = SamplerStats::default();
         let sampler = Self { schedule, venue, foresight, envs, pool: None, stats };
         sampler.look_ahead();
         Ok(sampler)
@@ -105,7 +107,8 @@ impl Sampler {
         clips: Option<&[u32]>,
         starts: Option<&[f64]>,
     ) -> Result<(Vec<Draw>, Vec<Outcome>)> {
-        let (began, schedule) = (Instant::now(), &self.schedule);
+        let began = Instant::now();
+        let schedule = &self.schedule;
         let draws = schedule.propose(envs, clips, starts)?;
         if draws.is_empty() {
             return Ok(Default::default());
@@ -123,7 +126,8 @@ impl Sampler {
 
     /// Turns the pool over, and fills `windows`. Also gives the roster to sample them from.
     pub fn windows(&mut self, windows: Windows) -> Result<(Arc<Roster>, Windows)> {
-        let (began, mut stalled) = (Instant::now(), true);
+        let began = Instant::now();
+        let mut stalled = true;
         let Schedule { odds, stream, pool, .. } = &mut self.schedule;
         let turned = pool.turn_over(odds, stream, |before, changes| {
             match &mut self.pool {

@@ -67,7 +67,8 @@ impl Odds {
     pub fn set_weights(&mut self, weights: Weights) -> Result<()> {
         let (tree, skeleton) = self.weigh(&weights)?;
         self.check_skeleton(skeleton, "the clips that these weights draw have")?;
-        (self.tree, self.weights) = (tree, weights);
+        self.tree = tree;
+        self.weights = weights;
         Ok(())
     }
 
@@ -82,7 +83,8 @@ impl Odds {
 
     /// Also gives the skeleton of the clips that have weight.
     fn weigh(&self, weights: &Weights) -> Result<(WeightTree, u32)> {
-        let (dataset, ids) = (&*self.dataset, self.dataset.clips().len());
+        let dataset = &*self.dataset;
+        let ids = self.dataset.clips().len();
         if let Weights::Given(given) = weights
             && given.len() != ids
         {
@@ -112,7 +114,8 @@ impl Odds {
     /// By clip id.
     pub fn probabilities(&self) -> Vec<f64> {
         let floor = if self.weights == Weights::Adaptive { self.rules.floor } else { 0.0 };
-        let (even, total) = (floor / self.live.len() as f64, self.tree.total() as f64);
+        let even = floor / self.live.len() as f64;
+        let total = self.tree.total() as f64;
         let chance = |&weight: &u64| match weight {
             0 => 0.0,
             _ => even + (1.0 - floor) * weight as f64 / total,

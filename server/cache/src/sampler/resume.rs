@@ -73,7 +73,8 @@ impl Schedule {
         };
         if !own {
             resumed.stream = state.stream.branch(self.stream.rank, state.counters());
-            (resumed.queue, resumed.pool) = (Queue::default(), Pool::new(self.sizes.pool));
+            resumed.queue = Queue::default();
+            resumed.pool = Pool::new(self.sizes.pool);
         }
         resumed.take_draws(0);
         let mut notes = self.notes(state, dataset, &found);
@@ -122,7 +123,8 @@ impl Schedule {
         if idle > 0 {
             notes.push(format!("{idle} environments were on clips that are gone; reset them"));
         }
-        let (saved, rank) = (state.stream.rank, self.stream.rank);
+        let saved = state.stream.rank;
+        let rank = self.stream.rank;
         if saved != rank {
             notes.push(format!(
                 "the state is rank {saved}'s: rank {rank} takes its weights, statistics and \

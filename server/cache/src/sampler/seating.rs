@@ -17,7 +17,8 @@ pub struct Venue {
 impl Venue {
     /// A new roster with these clips, by row. Clips that the dataset has dropped stay out.
     pub fn roster(&self, odds: &Odds, clips: &[Option<u32>]) -> Result<Seating> {
-        let (dataset, rows) = (&odds.dataset, clips.len() as u32);
+        let dataset = &odds.dataset;
+        let rows = clips.len() as u32;
         let roster = Roster::new(&*self.keeper, dataset, odds.skeleton, rows, &self.owner)?;
         let seats: Vec<Seat> = seats(clips).filter(|seat| dataset.is_live(seat.1)).collect();
         if !seats.is_empty() {

@@ -62,7 +62,8 @@ pub enum SavedWeights {
 
 impl State {
     pub fn of(schedule: &Schedule) -> Self {
-        let (odds, dataset) = (&schedule.odds, &schedule.odds.dataset);
+        let odds = &schedule.odds;
+        let dataset = &schedule.odds.dataset;
         let clip = |id: u32| {
             let tried = odds.bins(id).iter().any(|bin| *bin != Bin::UNTRIED);
             dataset.is_live(id).then(|| SavedClip {

@@ -55,10 +55,14 @@ impl Clips {
     }
 
     fn at(&self, blending: Blending, clip: u32, frames: f64) -> Sample {
-        let (clips, times, mut options) = ([clip], [frames / 30.0], SampleOptions::default());
-        (options.blending, options.looping) = (blending, Looping::PerClip);
+        let clips = [clip];
+        let times = [frames / 30.0];
+        let mut options = SampleOptions::default();
+        options.blending = blending;
+        options.looping = Looping::PerClip;
         options.channels = vec!["frame".into(), "flags".into()];
-        let (query, mut found) = (Query::new(&clips, Times::Seconds(&times)), Sample::default());
+        let query = Query::new(&clips, Times::Seconds(&times));
+        let mut found = Sample::default();
         self.0.sample(&query, &options, &mut found).unwrap();
         assert_matches_reference(&found, &self.1, &query, &options);
         found
@@ -166,8 +170,10 @@ fn every_frames_own_time_matches_the_reference(backend: &Backend) {
         let mut query = Query::new(&[0, 1], Times::Seconds(&times));
         query.steps = Some(200);
         for blending in BLENDINGS {
-            let (mut options, mut found) = (SampleOptions::default(), Sample::default());
-            (options.blending, options.channels) = (blending, vec!["contacts".into()]);
+            let mut options = SampleOptions::default();
+            let mut found = Sample::default();
+            options.blending = blending;
+            options.channels = vec!["contacts".into()];
             pin.sample(&query, &options, &mut found).unwrap();
             assert_matches_reference(&found, &dataset, &query, &options);
         }
@@ -183,8 +189,10 @@ fn extreme_times_give_finite_poses(backend: &Backend) {
         let (dataset, _) = dataset_with(layout, vec![mixed_skeleton(5, 0)], &clips, with_channels);
         let pin = backend.cache(BUDGET).pin(&dataset, &[0, 1, 2], "test").unwrap();
         for blending in BLENDINGS {
-            let (mut options, mut found) = (SampleOptions::default(), Sample::default());
-            (options.blending, options.looping) = (blending, Looping::PerClip);
+            let mut options = SampleOptions::default();
+            let mut found = Sample::default();
+            options.blending = blending;
+            options.looping = Looping::PerClip;
             pin.sample(&query, &options, &mut found).unwrap();
             let mut values = found.fields().flat_map(|field| found.get(field).unwrap());
             assert!(values.all(|value| value.is_finite()), "{layout:?} {blending:?}");

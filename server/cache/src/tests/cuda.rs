@@ -25,11 +25,13 @@ pub fn cache() -> (StandIn, Gpu, Cache) {
 
 #[test]
 fn a_sample_on_a_stream_is_one_launch_and_nothing_else() {
-    let ((driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[5, 9]));
+    let (driver, gpu, cache) = cache();
+    let (dataset, _) = dataset_of_pages(&[5, 9]);
     let pin = cache.pin(&dataset, &[0, 1], "trainer").unwrap();
     let mut query = Query::new(&[1, 0], Times::Seconds(&[0.5, 3.25, 9.0, 200.0]));
-    (query.steps, query.yaw, query.offset) =
-        (Some(2), Some(&[1.0, -2.0][..]), Some(&[[1.0, 2.0, 3.0]; 2][..]));
+    query.steps = Some(2);
+    query.yaw = Some(&[1.0, -2.0][..]);
+    query.offset = Some(&[[1.0, 2.0, 3.0]; 2][..]);
     let options = SampleOptions::default();
     let batch = DeviceBatch::new(&gpu, &dataset, &query, &options).unwrap();
 
@@ -42,7 +44,8 @@ fn a_sample_on_a_stream_is_one_launch_and_nothing_else() {
 
 #[test]
 fn stores_fill_the_sectors_that_they_move() {
-    let ((driver, gpu, cache), (dataset, _)) = (cache(), dataset(vec![skeleton(30, 1)], &[(0, 9)]));
+    let (driver, gpu, cache) = cache();
+    let (dataset, _) = dataset(vec![skeleton(30, 1)], &[(0, 9)]);
     let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
     let query = Query::new(&[0; 256], Times::Frames(&[4; 256]));
     let batch = DeviceBatch::new(&gpu, &dataset, &query, &SampleOptions::default()).unwrap();
@@ -59,9 +62,11 @@ fn stores_fill_the_sectors_that_they_move() {
 
 #[test]
 fn promise_1_pages_are_reused_only_after_every_stream_has_passed() {
-    let ((driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[600, 600]));
+    let (driver, gpu, cache) = cache();
+    let (dataset, _) = dataset_of_pages(&[600, 600]);
     let (clips, frames) = frames_on_every_page(&dataset, &[0]);
-    let (query, options) = (Query::new(&clips, Times::Frames(&frames)), SampleOptions::default());
+    let query = Query::new(&clips, Times::Frames(&frames));
+    let options = SampleOptions::default();
     let batches = [(); 2].map(|()| DeviceBatch::new(&gpu, &dataset, &query, &options).unwrap());
     let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
     batches.iter().for_each(|batch| batch.launch(&pin).unwrap());
@@ -81,8 +86,10 @@ fn promise_1_pages_are_reused_only_after_every_stream_has_passed() {
 
 #[test]
 fn promise_1_closing_the_cache_waits_for_its_streams() {
-    let ((_driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[5]));
-    let (query, options) = (Query::new(&[0], Times::Frames(&[200])), SampleOptions::default());
+    let (_driver, gpu, cache) = cache();
+    let (dataset, _) = dataset_of_pages(&[5]);
+    let query = Query::new(&[0], Times::Frames(&[200]));
+    let options = SampleOptions::default();
     let batch = DeviceBatch::new(&gpu, &dataset, &query, &options).unwrap();
     batch.launch(&cache.pin(&dataset, &[0], "trainer").unwrap()).unwrap();
     drop(cache);
@@ -91,7 +98,8 @@ fn promise_1_closing_the_cache_waits_for_its_streams() {
 
 #[test]
 fn promise_4_a_bad_row_on_the_device_is_nan_and_a_later_call_fails() {
-    let ((_driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[1, 1]));
+    let (_driver, gpu, cache) = cache();
+    let (dataset, _) = dataset_of_pages(&[1, 1]);
     let pins = [(); 2].map(|()| cache.pin(&dataset, &[0], "trainer").unwrap());
     let query = Query::new(&[0, 1, u32::MAX, 0], Times::Frames(&[0; 4]));
     let batch = DeviceBatch::new(&gpu, &dataset, &query, &SampleOptions::default()).unwrap();
@@ -112,7 +120,8 @@ fn promise_4_a_bad_row_on_the_device_is_nan_and_a_later_call_fails() {
 
 #[test]
 fn promise_4_a_number_that_is_not_finite_on_the_device_gives_nan() {
-    let ((_driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[1]));
+    let (_driver, gpu, cache) = cache();
+    let (dataset, _) = dataset_of_pages(&[1]);
     let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
     let upload = |bytes: &[u8]| crate::cuda::DeviceBuffer::new(&gpu, bytes).unwrap();
     let clips = upload(&[0; 4 * 5]);
@@ -191,8 +200,10 @@ fn a_failed_driver_call_leaves_a_working_cache_and_leaks_nothing() {
 
 #[test]
 fn a_full_gpu_keeps_to_the_slabs_that_it_has_even_above_a_gap() {
-    let ((driver, _gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[511, 99, 300, 300]));
-    let (low, high) = (cache.pin(&dataset, &[0], "low"), cache.pin(&dataset, &[1], "high"));
+    let (driver, _gpu, cache) = cache();
+    let (dataset, _) = dataset_of_pages(&[511, 99, 300, 300]);
+    let low = cache.pin(&dataset, &[0], "low");
+    let high = cache.pin(&dataset, &[1], "high");
     drop(low);
     cache.trim().unwrap();
     driver.set_memory(2 << 20);
@@ -208,13 +219,14 @@ fn a_full_gpu_keeps_to_the_slabs_that_it_has_even_above_a_gap() {
 
 #[test]
 fn reads_and_viewers_carry_on_when_others_have_filled_the_gpu() {
-    let ((driver, _gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[512, 9]));
+    let (driver, _gpu, cache) = cache();
+    let (dataset, _) = dataset_of_pages(&[512, 9]);
     driver.set_memory(2 << 20);
     let viewer = cache.view(&dataset, 0, "fills the one slab there is").unwrap().unwrap();
     assert!(cache.view(&dataset, 1, "viewer").unwrap().is_none());
     for clips in [[0], [1]] {
-        let (query, options) =
-            (Query::new(&clips, Times::Frames(&[700])), SampleOptions::default());
+        let query = Query::new(&clips, Times::Frames(&[700]));
+        let options = SampleOptions::default();
         let mut found = Sample::default();
         cache.read(&dataset, &query, &options, &mut found).unwrap();
         assert_matches_reference(&found, &dataset, &query, &options);

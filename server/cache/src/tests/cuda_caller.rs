@@ -30,7 +30,8 @@ fn column(buffer: &DeviceBuffer, first: u64, len: usize, step: i64) -> Column {
 #[test]
 fn columns_of_any_stride_reach_the_host_in_one_sync() {
     let (driver, gpu) = device(Features::default());
-    let ((_owned, stream), downloader) = (stream(&gpu), Downloader::new(&gpu));
+    let (_owned, stream) = stream(&gpu);
+    let downloader = Downloader::new(&gpu);
     let buffer = DeviceBuffer::upload(&stream, &[0u32, 1, 2, 3, 4, 5, 6]).unwrap();
     let columns = [(1, 3, 1), (0, 3, 3), (6, 3, -2), (2, 2, -1), (4, 2, 0), (0, 0, 5), (5, 1, 9)]
         .map(|(first, len, step)| column(&buffer, first, len, step));
@@ -47,7 +48,8 @@ fn columns_of_any_stride_reach_the_host_in_one_sync() {
 #[test]
 fn a_download_that_is_ready_costs_no_sync_and_its_memory_is_used_again() {
     let (driver, gpu) = device(Features::default());
-    let ((owned, stream), downloader) = (stream(&gpu), Downloader::new(&gpu));
+    let (owned, stream) = stream(&gpu);
+    let downloader = Downloader::new(&gpu);
     let buffer = DeviceBuffer::upload(&stream, &[7u32]).unwrap();
     for round in 1..4 {
         let download = unsafe { downloader.start(&stream, &[column(&buffer, 0, 1, 1)]) }.unwrap();
@@ -79,7 +81,8 @@ fn uploads_wait_only_when_the_stream_is_a_whole_ring_behind() {
 fn a_buffer_dropped_under_its_streams_work_is_freed_after_it() {
     for pools in [true, false] {
         let (driver, gpu) = device(Features { pools, ..Features::default() });
-        let ((owned, stream), downloader) = (stream(&gpu), Downloader::new(&gpu));
+        let (owned, stream) = stream(&gpu);
+        let downloader = Downloader::new(&gpu);
         let buffer = DeviceBuffer::upload(&stream, &[7u32]).unwrap();
         let download = unsafe { downloader.start(&stream, &[column(&buffer, 0, 1, 1)]) }.unwrap();
         drop(buffer);
@@ -93,7 +96,8 @@ fn a_buffer_dropped_under_its_streams_work_is_freed_after_it() {
 #[test]
 fn a_consumer_waits_for_a_buffer_on_any_kind_of_stream() {
     let (_driver, gpu) = device(Features::default());
-    let ((owned, _), (_other, consumer)) = (stream(&gpu), stream(&gpu));
+    let (owned, _) = stream(&gpu);
+    let (_other, consumer) = stream(&gpu);
     for handle in [owned.handle(), 0, 1, 2] {
         let upload = || DeviceBuffer::upload(&unsafe { CallerStream::new(&gpu, handle) }, &[7u32]);
         let buffer = std::thread::scope(|threads| threads.spawn(upload).join()).unwrap().unwrap();
@@ -129,8 +133,8 @@ fn a_capture_survives_what_it_refuses_and_a_buffer_dropped_meanwhile() {
 
 #[test]
 fn a_gpu_is_found_by_its_uuid() {
-    let ((_first, one), (_second, other)) =
-        (device(Features::default()), device(Features::default()));
+    let (_first, one) = device(Features::default());
+    let (_second, other) = device(Features::default());
     for gpu in [one, other] {
         assert_eq!(Gpu::find(gpu.uuid().unwrap()).unwrap().unwrap().ordinal(), gpu.ordinal());
     }

@@ -17,7 +17,8 @@ use crate::{Reader, Roster};
 
 /// Calls the driver with the GPU's context current, and in the default capture mode.
 fn as_trainer(gpu: &Gpu, call: impl FnOnce() -> sys::CUresult) {
-    let (device, mut context) = (gpu.ordinal() as i32, null_mut());
+    let device = gpu.ordinal() as i32;
+    let mut context = null_mut();
     unsafe {
         sys::cuDevicePrimaryCtxRetain(&mut context, device).result().unwrap();
         sys::cuCtxPushCurrent_v2(context).result().unwrap();
@@ -37,8 +38,10 @@ impl Graph {
     /// Captures in the global mode, as PyTorch does.
     pub fn capture(gpu: &Gpu, stream: &Stream, body: impl FnOnce()) -> Self {
         let global = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
-        let (stream, mut graph) = (stream.handle() as CUstream, null_mut());
-        let (mut runnable, mut nodes) = (null_mut(), 0);
+        let stream = stream.handle() as CUstream;
+        let mut graph = null_mut();
+        let mut runnable = null_mut();
+        let mut nodes = 0;
         unsafe {
             as_trainer(gpu, || sys::cuStreamBeginCapture_v2(stream, global));
             body();
@@ -58,9 +61,11 @@ impl Graph {
 
 #[test]
 fn promise_1_a_captured_pin_outlasts_its_replays_on_any_stream() {
-    let ((_driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[600, 600]));
+    let (_driver, gpu, cache) = cache();
+    let (dataset, _) = dataset_of_pages(&[600, 600]);
     let (clips, frames) = frames_on_every_page(&dataset, &[0]);
-    let (query, options) = (Query::new(&clips, Times::Frames(&frames)), SampleOptions::default());
+    let query = Query::new(&clips, Times::Frames(&frames));
+    let options = SampleOptions::default();
     let batch = DeviceBatch::new(&gpu, &dataset, &query, &options).unwrap();
     let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
     assert!(!pin.was_captured());
@@ -78,7 +83,8 @@ fn promise_1_a_captured_pin_outlasts_its_replays_on_any_stream() {
 
 #[test]
 fn promise_1_a_captured_pin_stays_held_if_the_wait_for_its_replays_fails() {
-    let ((driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[600, 600]));
+    let (driver, gpu, cache) = cache();
+    let (dataset, _) = dataset_of_pages(&[600, 600]);
     let query = Query::new(&[0], Times::Frames(&[0]));
     let batch = DeviceBatch::new(&gpu, &dataset, &query, &SampleOptions::default()).unwrap();
     let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
@@ -92,8 +98,10 @@ fn promise_1_a_captured_pin_stays_held_if_the_wait_for_its_replays_fails() {
 
 #[test]
 fn promise_1_a_captured_rosters_rows_change_only_after_its_replays() {
-    let ((_driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[3, 3]));
-    let (query, options) = (Query::new(&[0], Times::Frames(&[7])), SampleOptions::default());
+    let (_driver, gpu, cache) = cache();
+    let (dataset, _) = dataset_of_pages(&[3, 3]);
+    let query = Query::new(&[0], Times::Frames(&[7]));
+    let options = SampleOptions::default();
     let batch = DeviceBatch::new(&gpu, &dataset, &query, &options).unwrap();
     let roster = Roster::new(&cache, &dataset, 0, 1, "sampler").unwrap();
     roster.assign(&dataset, &[(0, 0)]).unwrap();
@@ -111,10 +119,12 @@ fn promise_1_a_captured_rosters_rows_change_only_after_its_replays() {
 
 #[test]
 fn loads_trims_and_destructors_on_any_thread_leave_a_capture_whole() {
-    let ((_driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[3, 700]));
+    let (_driver, gpu, cache) = cache();
+    let (dataset, _) = dataset_of_pages(&[3, 700]);
     let query = Query::new(&[0], Times::Frames(&[7]));
     let batch = || DeviceBatch::new(&gpu, &dataset, &query, &SampleOptions::default()).unwrap();
-    let (captured, beside) = (batch(), batch());
+    let captured = batch();
+    let beside = batch();
     let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
     let chores = || {
         let other = cache.pin(&dataset, &[0, 1], "viewer").unwrap();
@@ -136,7 +146,8 @@ fn loads_trims_and_destructors_on_any_thread_leave_a_capture_whole() {
 
 #[test]
 fn promise_6_a_pin_forgets_the_streams_that_have_passed() {
-    let ((driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[3]));
+    let (driver, gpu, cache) = cache();
+    let (dataset, _) = dataset_of_pages(&[3]);
     let query = Query::new(&[0], Times::Frames(&[7]));
     let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
     let on_a_new_stream = || {

@@ -19,7 +19,8 @@ fn looks() -> Looks {
 fn write(path: &Path) -> [Vec<u8>; 2] {
     let skeleton = skeleton(4, 0);
     let clip = |frames| encode(&motion(&skeleton, frames, 0), &skeleton, Layout::Joints).unwrap();
-    let (run, walk) = (clip(2), clip(3));
+    let run = clip(2);
+    let walk = clip(3);
     let mut writer = Writer::new(File::create(path).unwrap(), Layout::Joints).unwrap();
     let looks = writer.add_looks(&looks()).unwrap();
     let id = writer.add_skeleton(&skeleton, looks);

@@ -136,10 +136,12 @@ fn a_deck_of_every_version_opens_whole() {
         for (name, frames, weight) in CLIPS {
             let id = dataset.id(name).unwrap();
             let mut bytes = vec![0; dataset[id].bytes as usize];
-            let (found, made) = (dataset.read(id, &mut bytes).unwrap().decode(), motion(frames));
+            let found = dataset.read(id, &mut bytes).unwrap().decode();
+            let made = motion(frames);
             assert_eq!((found.fps, found.looping), (made.fps, made.looping));
             assert_eq!((dataset[id].weight, found.channel_specs()), (weight, made.channel_specs()));
-            let (found, made) = (numbers(&found), numbers(&made));
+            let found = numbers(&found);
+            let made = numbers(&made);
             assert_eq!(found.len(), made.len());
             assert!(found.iter().zip(made).all(|(found, made)| (found - made).abs() < 1e-4));
         }

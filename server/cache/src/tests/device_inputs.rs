@@ -21,7 +21,8 @@ struct Rig {
 
 impl Rig {
     fn new() -> Self {
-        let ((driver, gpu, cache), (dataset, _)) = (cache(), dataset_of_pages(&[1; 3]));
+        let (driver, gpu, cache) = cache();
+        let (dataset, _) = dataset_of_pages(&[1; 3]);
         let pin = cache.pin(&dataset, &[0, 1, 2], "trainer").unwrap();
         Self { buffers: Vec::new(), pin, gpu, _driver: driver }
     }
@@ -34,7 +35,8 @@ impl Rig {
         first: u64,
         strides: [i64; 2],
     ) -> Input {
-        let (buffer, size) = (DeviceBuffer::new(&self.gpu, values).unwrap(), size_of::<T>());
+        let buffer = DeviceBuffer::new(&self.gpu, values).unwrap();
+        let size = size_of::<T>();
         let address = buffer.address() + first * size as u64;
         self.buffers.push(buffer);
         Input {
@@ -64,7 +66,8 @@ impl Rig {
 
     #[track_caller]
     fn assert_means(&self, arrays: DeviceArrays, query: &Query) {
-        let (options, mut expected) = (SampleOptions::default(), Sample::default());
+        let options = SampleOptions::default();
+        let mut expected = Sample::default();
         self.pin.sample(query, &options, &mut expected).unwrap();
         assert_matches_reference(&expected, &self.pin.model(None).unwrap().0, query, &options);
         assert_eq!(self.root_pos(arrays).unwrap(), expected.get(Field::RootPos).unwrap());
@@ -104,7 +107,8 @@ fn views_may_be_reversed_transposed_and_broadcast() {
         ..DeviceArrays::default()
     };
     let mut query = Query::new(&[2, 1], Times::Seconds(&[0.5, 2.5, 4.5, 1.5, 3.5, 5.5]));
-    (query.steps, query.yaw) = (Some(3), Some(&[0.75; 2][..]));
+    query.steps = Some(3);
+    query.yaw = Some(&[0.75; 2][..]);
     query.offset = Some(&[[3.0, 2.0, 1.0], [7.0, 6.0, 5.0]]);
     rig.assert_means(arrays, &query);
 }
@@ -122,7 +126,8 @@ fn with_no_clips_each_query_reads_its_own_index() {
 fn promise_4_an_id_beyond_32_bits_is_rejected_and_never_wraps() {
     let mut rig = Rig::new();
     let ids = [1, (1 << 32) + 1, 1 - (1 << 32), -1, i64::MIN, i64::MAX, u32::MAX.into()];
-    let (clips, times) = (rig.list(Element::I64, &ids), rig.list(Element::F32, &[0f32; 7]));
+    let clips = rig.list(Element::I64, &ids);
+    let times = rig.list(Element::F32, &[0f32; 7]);
     let found = rig.root_pos(of(7, clips, times)).unwrap();
     assert!(found[..3].iter().all(|value| value.is_finite()));
     assert!(found[3..].iter().all(|value| value.is_nan()), "{found:?}");
@@ -132,7 +137,8 @@ fn promise_4_an_id_beyond_32_bits_is_rejected_and_never_wraps() {
 #[test]
 fn inputs_that_the_kernel_cannot_read_are_refused_by_name() {
     let mut rig = Rig::new();
-    let (ids, times) = (rig.list(Element::I32, &[0; 4]), rig.list(Element::F32, &[0f32; 4]));
+    let ids = rig.list(Element::I32, &[0; 4]);
+    let times = rig.list(Element::F32, &[0f32; 4]);
     let shifted = Input { address: ids.address + 2, ..ids };
     for (arrays, why) in [
         (of(2, times, times), "`clips` holds floats"),

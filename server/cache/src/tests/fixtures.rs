@@ -126,8 +126,9 @@ pub fn dataset_with(
     clips: &[(u32, usize)],
     edit: impl Fn(Motion, u64) -> Motion,
 ) -> (Arc<Dataset>, Arc<Source>) {
-    let (mut catalog, mut records, mut bytes) =
-        (Catalog::new(layout, skeletons), Vec::new(), Vec::new());
+    let mut catalog = Catalog::new(layout, skeletons);
+    let mut records = Vec::new();
+    let mut bytes = Vec::new();
     for (id, &(skeleton_id, frames)) in (0..).zip(clips) {
         let skeleton = &catalog.skeletons[skeleton_id as usize];
         let motion = edit(motion(skeleton, frames, id), id);
@@ -158,8 +159,8 @@ pub fn assert_matches_reference(
     query: &Query,
     options: &SampleOptions,
 ) {
-    let (rows, (_, plan)) =
-        (Rows::new(query).unwrap(), dataset.plan(query.clips, options).unwrap());
+    let rows = Rows::new(query).unwrap();
+    let (_, plan) = dataset.plan(query.clips, options).unwrap();
     let mut expected = Sample::default();
     dataset.read_through(&plan, &rows, &mut Outputs::of(&mut expected, &plan, &rows)).unwrap();
     assert!(found.fields().eq(expected.fields()));
@@ -192,7 +193,8 @@ pub fn frames_on_every_page(dataset: &Dataset, clips: &[u32]) -> (Vec<u32>, Vec<
 /// Checks every page of some pinned clips against `truth`, a twin of their dataset.
 pub fn assert_intact(pin: &Pin, truth: &Dataset, clips: &[u32]) {
     let (clips, frames) = frames_on_every_page(truth, clips);
-    let (query, options) = (Query::new(&clips, Times::Frames(&frames)), SampleOptions::default());
+    let query = Query::new(&clips, Times::Frames(&frames));
+    let options = SampleOptions::default();
     let mut found = Sample::default();
     pin.sample(&query, &options, &mut found).unwrap();
     assert_matches_reference(&found, truth, &query, &options);
@@ -203,7 +205,8 @@ pub fn assert_rows_intact(roster: &Roster, truth: &Dataset, rows: &[Option<u32>]
     assert_eq!(roster.clips(), rows);
     for (row, clip) in (0..).zip(rows) {
         let (clips, frames) = frames_on_every_page(truth, &[clip.unwrap_or(0)]);
-        let (times, options) = (Times::Frames(&frames), SampleOptions::default());
+        let times = Times::Frames(&frames);
+        let options = SampleOptions::default();
         let mut found = Sample::default();
         let read = roster.sample(&Query::new(&vec![row; clips.len()], times), &options, &mut found);
         match read {

@@ -92,7 +92,8 @@ impl Model {
 
     pub fn assert_agrees(&self, ledger: &Ledger) {
         ledger.recount();
-        let (stats, held) = (ledger.stats(String::new()), clips_of(self.holders.values()));
+        let stats = ledger.stats(String::new());
+        let held = clips_of(self.holders.values());
         assert_eq!(ledger.eviction_order(), self.unheld());
         assert_eq!(ledger.holders(Grip::Brief, "").len(), self.holders.len());
         assert_eq!(stats.resident_bytes, bytes(self.resident_pages()));

@@ -29,7 +29,8 @@ fn resident(cache: &Cache, dataset: &Dataset) -> Vec<u32> {
 }
 
 fn promise_1_held_frames_outlast_eviction_trim_and_the_cache_itself(backend: &Backend) {
-    let ((dataset, _), cache) = (dataset_of_pages(&[300; 8]), backend.cache(BUDGET));
+    let (dataset, _) = dataset_of_pages(&[300; 8]);
+    let cache = backend.cache(BUDGET);
     let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
     for round in 0..50 {
         cache.pin(&dataset, &[1 + round % 7], "other").unwrap();
@@ -44,7 +45,8 @@ fn promise_1_held_frames_outlast_eviction_trim_and_the_cache_itself(backend: &Ba
 }
 
 fn promise_1_a_viewer_outlasts_eviction_and_trim(backend: &Backend) {
-    let ((dataset, _), cache) = (dataset_of_pages(&[300; 8]), backend.cache(BUDGET));
+    let (dataset, _) = dataset_of_pages(&[300; 8]);
+    let cache = backend.cache(BUDGET);
     let viewer = cache.view(&dataset, 0, "viewer").unwrap().unwrap();
     for clip in 1..8 {
         cache.pin(&dataset, &[clip], "trainer").unwrap();
@@ -56,7 +58,8 @@ fn promise_1_a_viewer_outlasts_eviction_and_trim(backend: &Backend) {
 }
 
 fn promise_2_the_budget_counts_tables_and_loads_in_flight(backend: &Backend) {
-    let ((dataset, _), cache) = (dataset_of_pages(&[1023, 1024, 600, 600]), backend.cache(BUDGET));
+    let (dataset, _) = dataset_of_pages(&[1023, 1024, 600, 600]);
+    let cache = backend.cache(BUDGET);
     assert!(matches!(cache.pin(&dataset, &[1], "no room for its table"), Err(Error::Budget(_))));
     let exact = cache.pin(&dataset, &[0], "exact").unwrap();
     assert_eq!(cache.accounts().held_bytes, BUDGET);
@@ -76,7 +79,8 @@ fn promise_2_the_budget_counts_tables_and_loads_in_flight(backend: &Backend) {
 }
 
 fn promise_3_a_pin_that_cannot_fit_evicts_nothing_and_says_why(backend: &Backend) {
-    let ((dataset, _), cache) = (dataset_of_pages(&[511, 100, 100, 500]), backend.cache(BUDGET));
+    let (dataset, _) = dataset_of_pages(&[511, 100, 100, 500]);
+    let cache = backend.cache(BUDGET);
     let _training = cache.pin(&dataset, &[0], "training").unwrap();
     cache.pin(&dataset, &[1], "earlier").unwrap();
     let viewer = cache.view(&dataset, 2, "viewer").unwrap().unwrap();
@@ -104,8 +108,8 @@ fn promise_3_a_pin_that_cannot_fit_evicts_nothing_and_says_why(backend: &Backend
 }
 
 fn promise_4_a_failed_load_gives_an_error_and_then_the_right_pose(backend: &Backend) {
-    let ((dataset, source), cache) =
-        (dataset_of_pages(&[500, 500, 300, 300]), backend.cache(BUDGET));
+    let (dataset, source) = dataset_of_pages(&[500, 500, 300, 300]);
+    let cache = backend.cache(BUDGET);
     // The pages that the next load gets are full of another clip's frames.
     cache.pin(&dataset, &[0, 1], "earlier").unwrap();
     source.break_once(3);
@@ -118,7 +122,8 @@ fn promise_4_a_failed_load_gives_an_error_and_then_the_right_pose(backend: &Back
 }
 
 fn a_viewer_yields_only_to_a_pin_that_would_otherwise_fail(backend: &Backend) {
-    let ((dataset, _), cache) = (dataset_of_pages(&[100, 10, 913, 1013]), backend.cache(BUDGET));
+    let (dataset, _) = dataset_of_pages(&[100, 10, 913, 1013]);
+    let cache = backend.cache(BUDGET);
     let large = cache.view(&dataset, 0, "viewer").unwrap().unwrap();
     let small = cache.view(&dataset, 1, "viewer").unwrap().unwrap();
     cache.pin(&dataset, &[2], "fits beside both").unwrap();
@@ -127,7 +132,8 @@ fn a_viewer_yields_only_to_a_pin_that_would_otherwise_fail(backend: &Backend) {
     assert!(!large.is_holding() && small.is_holding());
 
     assert!(cache.view(&dataset, 0, "viewer").unwrap().is_none());
-    let (query, options) = (Query::new(&[0], Times::Frames(&[77])), SampleOptions::default());
+    let query = Query::new(&[0], Times::Frames(&[77]));
+    let options = SampleOptions::default();
     let mut found = Sample::default();
     cache.read(&dataset, &query, &options, &mut found).unwrap();
     assert_matches_reference(&found, &dataset, &query, &options);
@@ -136,7 +142,8 @@ fn a_viewer_yields_only_to_a_pin_that_would_otherwise_fail(backend: &Backend) {
 }
 
 fn the_least_recently_released_clip_goes_first(backend: &Backend) {
-    let ((dataset, _), cache) = (dataset_of_pages(&[300; 5]), backend.cache(BUDGET));
+    let (dataset, _) = dataset_of_pages(&[300; 5]);
+    let cache = backend.cache(BUDGET);
     for clip in [0, 1, 2, 0, 3] {
         cache.pin(&dataset, &[clip], "trainer").unwrap();
     }
@@ -146,7 +153,8 @@ fn the_least_recently_released_clip_goes_first(backend: &Backend) {
 }
 
 fn a_trim_returns_every_slab_with_no_held_page(backend: &Backend) {
-    let ((dataset, _), cache) = (dataset_of_pages(&[511, 500]), backend.cache(BUDGET));
+    let (dataset, _) = dataset_of_pages(&[511, 500]);
+    let cache = backend.cache(BUDGET);
     let training = cache.pin(&dataset, &[0], "training").unwrap();
     cache.pin(&dataset, &[1], "evaluation").unwrap();
     let allocated_after_trim = || {
@@ -162,17 +170,19 @@ fn a_trim_returns_every_slab_with_no_held_page(backend: &Backend) {
 }
 
 fn two_versions_of_one_id_are_two_clips(backend: &Backend) {
-    let ((old, _), (new, _), cache) =
-        (dataset_of_pages(&[3]), dataset_of_pages(&[4]), backend.cache(BUDGET));
+    let (old, _) = dataset_of_pages(&[3]);
+    let (new, _) = dataset_of_pages(&[4]);
+    let cache = backend.cache(BUDGET);
     let pins = [&old, &new].map(|dataset| cache.pin(dataset, &[0], "trainer").unwrap());
     assert_intact(&pins[0], &old, &[0]);
     assert_intact(&pins[1], &new, &[0]);
 }
 
 fn concurrent_misses_share_one_load(backend: &Backend) {
-    let ((dataset, source), (truth, _)) =
-        (dataset_of_pages(&[200; 4]), dataset_of_pages(&[200; 4]));
-    let (cache, start) = (backend.cache(BUDGET), Barrier::new(8));
+    let (dataset, source) = dataset_of_pages(&[200; 4]);
+    let (truth, _) = dataset_of_pages(&[200; 4]);
+    let cache = backend.cache(BUDGET);
+    let start = Barrier::new(8);
     thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {

@@ -80,8 +80,8 @@ impl Run<'_> {
             }
             Step::Read(clips) => {
                 let (ids, frames) = frames_on_every_page(self.dataset, &list(&clips));
-                let (query, options) =
-                    (Query::new(&ids, Times::Frames(&frames)), SampleOptions::default());
+                let query = Query::new(&ids, Times::Frames(&frames));
+                let options = SampleOptions::default();
                 let mut found = Sample::default();
                 self.cache.read(self.dataset, &query, &options, &mut found).unwrap();
                 assert_matches_reference(&found, self.dataset, &query, &options);
@@ -139,7 +139,8 @@ fn the_cache_agrees_with_the_model_after_every_step(backend: &Backend) {
     let (dataset, source) = dataset_of_pages(&SIZES);
     let evictions = std::cell::Cell::new(0);
     let run = |steps: Vec<Step>| {
-        let (cache, model) = (backend.cache(BUDGET), Model::new(BUDGET_PAGES, &SIZES));
+        let cache = backend.cache(BUDGET);
+        let model = Model::new(BUDGET_PAGES, &SIZES);
         let (pins, viewers) = Default::default();
         let mut run = Run { cache, dataset: &dataset, source: &source, model, pins, viewers };
         for (name, step) in steps.into_iter().enumerate() {

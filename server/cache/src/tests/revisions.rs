@@ -63,7 +63,8 @@ fn what_was_added_or_removed_stays_so_through_a_refresh() {
 
 #[test]
 fn promise_1_a_pin_keeps_a_clip_that_is_removed() {
-    let (before, cache) = (import(4, &[("a", 1), ("b", 2)]), Backend::Cpu.cache(BUDGET));
+    let before = import(4, &[("a", 1), ("b", 2)]);
+    let cache = Backend::Cpu.cache(BUDGET);
     let pin = cache.pin(&before, &[0], "trainer").unwrap();
     let after = Arc::new(before.without(0).unwrap());
     cache.trim().unwrap();

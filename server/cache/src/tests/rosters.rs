@@ -33,7 +33,8 @@ fn held(cache: &Cache, dataset: &Dataset) -> Vec<u32> {
 }
 
 fn promise_1_a_row_keeps_its_clip_through_eviction_and_trim(backend: &Backend) {
-    let ((dataset, _), cache) = (dataset_of_pages(&[300; 6]), backend.cache(BUDGET));
+    let (dataset, _) = dataset_of_pages(&[300; 6]);
+    let cache = backend.cache(BUDGET);
     let roster = roster(&cache, &dataset, 3);
     roster.assign(&dataset, &[(0, 0), (1, 0), (2, 1)]).unwrap();
     roster.assign(&dataset, &[(0, 1)]).unwrap();
@@ -47,7 +48,8 @@ fn promise_1_a_row_keeps_its_clip_through_eviction_and_trim(backend: &Backend) {
 }
 
 fn promise_3_an_assignment_that_cannot_fit_changes_nothing(backend: &Backend) {
-    let ((dataset, _), cache) = (dataset_of_pages(&[400, 400, 600, 100]), backend.cache(BUDGET));
+    let (dataset, _) = dataset_of_pages(&[400, 400, 600, 100]);
+    let cache = backend.cache(BUDGET);
     let roster = roster(&cache, &dataset, 2);
     roster.assign(&dataset, &[(0, 0), (1, 1)]).unwrap();
     let evaluation = cache.pin(&dataset, &[3], "evaluation").unwrap();
@@ -67,7 +69,8 @@ fn promise_3_an_assignment_that_cannot_fit_changes_nothing(backend: &Backend) {
 }
 
 fn promise_4_rows_that_lost_their_clips_in_a_failed_load_cannot_be_read(backend: &Backend) {
-    let ((dataset, source), cache) = (dataset_of_pages(&[600, 600]), backend.cache(BUDGET));
+    let (dataset, source) = dataset_of_pages(&[600, 600]);
+    let cache = backend.cache(BUDGET);
     let roster = roster(&cache, &dataset, 1);
     roster.assign(&dataset, &[(0, 0)]).unwrap();
     source.break_once(1);
@@ -81,7 +84,8 @@ fn promise_4_rows_that_lost_their_clips_in_a_failed_load_cannot_be_read(backend:
 }
 
 fn a_failed_load_costs_nothing_where_old_and_new_fit_together(backend: &Backend) {
-    let ((dataset, source), cache) = (dataset_of_pages(&[400; 3]), backend.cache(BUDGET));
+    let (dataset, source) = dataset_of_pages(&[400; 3]);
+    let cache = backend.cache(BUDGET);
     let roster = roster(&cache, &dataset, 1);
     roster.assign(&dataset, &[(0, 0)]).unwrap();
     foresee(&roster, &dataset, &[2]);
@@ -91,7 +95,8 @@ fn a_failed_load_costs_nothing_where_old_and_new_fit_together(backend: &Backend)
 }
 
 fn a_pin_takes_back_the_farthest_of_the_look_ahead_before_it_disturbs_a_viewer(backend: &Backend) {
-    let ((dataset, _), cache) = (dataset_of_pages(&[200; 8]), backend.cache(BUDGET));
+    let (dataset, _) = dataset_of_pages(&[200; 8]);
+    let cache = backend.cache(BUDGET);
     let viewer = cache.view(&dataset, 0, "viewer").unwrap().unwrap();
     let roster = roster(&cache, &dataset, 1);
     foresee(&roster, &dataset, &[4, 3, 4, 2, 1, 5]);
@@ -106,7 +111,8 @@ fn a_pin_takes_back_the_farthest_of_the_look_ahead_before_it_disturbs_a_viewer(b
 }
 
 fn bad_rows_are_named(backend: &Backend) {
-    let ((dataset, _), cache) = (dataset_of_pages(&[1, 1]), backend.cache(BUDGET));
+    let (dataset, _) = dataset_of_pages(&[1, 1]);
+    let cache = backend.cache(BUDGET);
     let roster = roster(&cache, &dataset, 2);
     for (seats, cause) in [
         (&[(0, 0), (2, 0)], "no environment or slot 2; their ids are below 2"),
@@ -155,7 +161,8 @@ proptest! {
         static DATASET: std::sync::OnceLock<Arc<Dataset>> = std::sync::OnceLock::new();
         let dataset = DATASET.get_or_init(|| dataset_of_pages(&SIZES).0);
         let cache = Backend::Cpu.cache(bytes(CAPACITY));
-        let (roster, mut rows) = (roster(&cache, dataset, ROWS), vec![None; ROWS as usize]);
+let roster = roster(&cache, dataset, ROWS);
+let mut rows = vec![None; ROWS as usize];
         let mut pin = cache.pin(dataset, &[], "").unwrap();
         for step in steps {
             match step {

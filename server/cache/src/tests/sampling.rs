@@ -145,7 +145,8 @@ fn large_batches_match_the_reference(backend: &Backend) {
 /// Its frames are large, so most pairs of them lie on two pages.
 fn the_bodies_layout_may_lie_on_scattered_pages(backend: &Backend) {
     let (small, _) = dataset_of_pages(&[1]);
-    let (cache, many) = (backend.cache(BUDGET), Arc::new(small.repeated(&[0], 200).unwrap()));
+    let cache = backend.cache(BUDGET);
+    let many = Arc::new(small.repeated(&[0], 200).unwrap());
     let all = cache.pin(&many, &Vec::from_iter(0..200), "test").unwrap();
     let _thirds = cache.pin(&many, &Vec::from_iter((0..200).step_by(3)), "test").unwrap();
     drop(all);
@@ -183,9 +184,10 @@ fn extreme_times_give_finite_poses(backend: &Backend) {
     let frames = [i64::MAX, i64::MIN, 0, -1].repeat(3);
     for times in [Times::Seconds(&seconds), Times::Frames(&frames)] {
         for looping in [Looping::Never, Looping::Always] {
-            let (mut query, mut options) =
-                (Query::new(&[0, 1, 2], times), SampleOptions::default());
-            (query.steps, options.looping) = (Some(4), looping);
+            let mut query = Query::new(&[0, 1, 2], times);
+            let mut options = SampleOptions::default();
+            query.steps = Some(4);
+            options.looping = looping;
             let found = sample(&pin, &query, &options).unwrap();
             assert!(found.get(Field::BodyPos).unwrap().iter().all(|value| value.is_finite()));
             check(&pin, &dataset, &query, &options);

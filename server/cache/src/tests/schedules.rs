@@ -84,7 +84,9 @@ impl World {
     }
 
     fn read(&self, clip: u32) {
-        let (clips, options, mut found) = ([clip], SampleOptions::default(), Sample::default());
+        let clips = [clip];
+        let options = SampleOptions::default();
+        let mut found = Sample::default();
         let query = Query::new(&clips, Times::Frames(&[200]));
         self.cache.read(&self.dataset, &query, &options, &mut found).unwrap();
         assert_matches_reference(&found, &self.truth, &query, &options);
@@ -182,10 +184,8 @@ impl Fence for SlowStream {
 #[test]
 fn a_pin_waits_for_a_retired_pin_and_then_for_its_stream() {
     explore(|world| {
-        let (pin, stream) = (
-            world.cache.pin(&world.dataset, &[0], "old").unwrap(),
-            Arc::new(SlowStream::default()),
-        );
+        let pin = world.cache.pin(&world.dataset, &[0], "old").unwrap();
+        let stream = Arc::new(SlowStream::default());
         pin.access.tenure.guard_with(stream.clone());
         pin.retire();
         thread::scope(|scope| {

@@ -21,7 +21,8 @@ pub const CHANNELS: [&str; 5] = ["phase", "action", "object", "contacts", "varie
 
 /// Adds a channel of each blend rule. Their order, and the rule of one, differ from clip to clip.
 pub fn with_channels(mut motion: Motion, seed: u64) -> Motion {
-    let (random, frames) = (&mut Rng::with_seed(seed), motion.frames());
+    let random = &mut Rng::with_seed(seed);
+    let frames = motion.frames();
     let rotations = (0..2 * frames).flat_map(|_| rotation(random).to_array()).collect();
     let mut values = |width: usize| Vec::from_iter((0..width * frames).map(|_| signed(random)));
     let flags = |values: Vec<f32>| values.iter().map(|value| value.ceil().abs()).collect();

@@ -50,7 +50,8 @@ fn read_npz(members: Members, budget: &Rc<Budget>) -> Result<Document> {
 }
 
 fn storages(members: &Members, folder: &str) -> Result<Storages> {
-    let (mut by_key, mut big_endian) = (HashMap::new(), false);
+    let mut by_key = HashMap::new();
+    let mut big_endian = false;
     for (name, content) in members {
         let Some(name) = name.strip_prefix(folder) else { continue };
         if let Some(key) = name.strip_prefix("data/") {

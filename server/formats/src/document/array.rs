@@ -109,7 +109,8 @@ impl Array {
         let mut axes = self.layout.axes.to_vec();
         let mut first = 0;
         if let Some(axis) = axes.first_mut() {
-            (first, axis.len) = (rows.start.saturating_mul(axis.stride), rows.len());
+            first = rows.start.saturating_mul(axis.stride);
+            axis.len = rows.len();
         }
         axes.retain(|axis| axis.len != 1);
         let total = count(&axes);

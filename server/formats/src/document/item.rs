@@ -50,7 +50,8 @@ impl<'a> Item<'a> {
     /// The shape of numbers: an array, a tensor, one number, or nested lists of these, which go by
     /// their first elements.
     pub fn shape(self) -> Option<Vec<usize>> {
-        let (mut shape, mut item) = (Vec::new(), self);
+        let mut shape = Vec::new();
+        let mut item = self;
         while let Some(mut elements) = item.elements() {
             shape.push(elements.len());
             match elements.next() {

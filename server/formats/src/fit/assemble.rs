@@ -104,7 +104,8 @@ pub fn objects(
     }
 
     if let Some(stored) = &stored.bodies {
-        let (first, count) = (after(bodies), stored.count);
+        let first = after(bodies);
+        let count = stored.count;
         let shape =
             |width| if count - first == 1 { vec![width] } else { vec![count - first, width] };
         for (name, vectors) in [

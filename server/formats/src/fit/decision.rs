@@ -334,7 +334,8 @@ fn doubt_siblings(chosen: &Candidate, all: &[Candidate], reading: &mut Reading) 
 
 /// The margin for turning the root otherwise than the default does.
 fn root_margin(rival: &Candidate, default: &Candidate) -> f32 {
-    let (from, to) = (default.score, rival.score);
+    let from = default.score;
+    let to = rival.score;
     let quat = match (from.is_on_feet, to.is_on_feet) {
         _ if rival.quat == default.quat => 0.0,
         (true, false) => f32::INFINITY,

@@ -51,7 +51,8 @@ impl Poses {
 
     /// What kinematics gives, if the robot's dofs are at these places among the file's.
     pub fn walked(stored: &Stored, robot: &Skeleton, places: &[Option<usize>]) -> Self {
-        let (mut poses, mut links) = (Vec::new(), Vec::new());
+        let mut poses = Vec::new();
+        let mut links = Vec::new();
         for frame in probes(stored.frames()) {
             let row = &stored.dof_pos.values[frame * stored.dof_count()..];
             let dofs: Vec<f32> =
@@ -137,7 +138,8 @@ impl Misfit {
             misfit.mean.angle += share * gap.angle;
             // Of bodies that are about equally far off, like files should blame the same one.
             if gap.distance > 1.05 * misfit.worst_distance {
-                (misfit.worst_body, misfit.worst_distance) = (body, gap.distance);
+                misfit.worst_body = body;
+                misfit.worst_distance = gap.distance;
             }
             let Body { parent, joints, .. } = &robot.bodies()[body];
             let is_carried = joints.is_empty() && parent.is_some_and(|at| places[at].is_some());
@@ -164,12 +166,14 @@ pub fn nearest(robot: &Skeleton, walked: &Poses, stored: &Poses) -> Vec<Option<u
         .collect();
     pairs.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.size().total_cmp(&b.1.size())));
 
-    let (mut places, mut taken, mut found) =
-        (vec![None; walked.count], vec![false; stored.count], 0);
+    let mut places = vec![None; walked.count];
+    let mut taken = vec![false; stored.count];
+    let mut found = 0;
     for (is_optional, gap, body, place) in pairs {
         let is_needed = if is_complete { !is_optional } else { 3 * found < 2 * stored.count };
         if places[body].is_none() && !taken[place] && (is_needed || gap.distance < NEAR) {
-            (places[body], taken[place]) = (Some(place), true);
+            places[body] = Some(place);
+            taken[place] = true;
             found += 1;
         }
     }

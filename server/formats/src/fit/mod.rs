@@ -114,7 +114,8 @@ pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
         motion.channels.extend(assemble::objects(stored, places, &fit.bodies, chosen.quat));
     }
     if !motion.recorded.bodies.is_empty() {
-        let (robot, is_isaac) = (&options.robots[fit.robot], *order == Some(JointOrder::Isaac));
+        let robot = &options.robots[fit.robot];
+        let is_isaac = *order == Some(JointOrder::Isaac);
         velocity::move_to_origins(&mut motion, robot, is_isaac, &mut reading.notes);
     }
     chosen.world.convert(&mut motion);
@@ -177,7 +178,8 @@ pub fn upright(mut clip: SourceClip, known: Known, reading: &mut Reading) -> Res
 }
 
 fn note_misfit(stored: &Stored, fit: &Fit, notes: &mut Notes) {
-    let (robot, distance) = (fit.skeleton.name(), fit.misfit.worst_distance);
+    let robot = fit.skeleton.name();
+    let distance = fit.misfit.worst_distance;
     if distance > NOTABLE_MISFIT {
         // Round figures, so that like files get the same words.
         let about = match distance {

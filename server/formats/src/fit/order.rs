@@ -27,7 +27,8 @@ impl Traversal {
 
     fn bodies(self, robot: &Skeleton) -> Vec<usize> {
         let children = self.children(robot.bodies());
-        let (mut waiting, mut listed) = (VecDeque::from([0]), Vec::new());
+        let mut waiting = VecDeque::from([0]);
+        let mut listed = Vec::new();
         while let Some(body) = waiting.pop_front() {
             listed.push(body);
             match self.order {
@@ -65,7 +66,8 @@ impl Traversal {
 
     fn dof_places(self, robot: &Skeleton) -> Vec<usize> {
         let count = |body: usize| robot.bodies()[body].joints.iter().flat_map(Joint::dofs).count();
-        let (mut firsts, mut next) = (vec![0; robot.bodies().len()], 0);
+        let mut firsts = vec![0; robot.bodies().len()];
+        let mut next = 0;
         for body in self.bodies(robot) {
             firsts[body] = next;
             next += count(body);

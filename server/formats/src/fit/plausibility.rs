@@ -152,7 +152,8 @@ impl<'a> Scorer<'a> {
 
         // Over a clip, the joints of one side bend about as far as those of the other.
         let bend = |dof: usize| mean(rows.iter().map(|[dofs, _]| dofs[dof].abs()));
-        let (mut difference, mut total) = (0.0, 0.1);
+        let mut difference = 0.0;
+        let mut total = 0.1;
         for [left, right] in self.twins.iter().map(|&(left, right)| [left, right].map(bend)) {
             difference += (left - right).abs();
             total += left + right;
@@ -279,7 +280,9 @@ fn mean(values: impl ExactSizeIterator<Item = f32>) -> f32 {
 
 /// Pairs the dofs of bodies that are equally deep in the tree and mirror each other at rest.
 fn twins(skeleton: &Skeleton, rest: &[Link], reach: f32) -> Vec<(usize, usize)> {
-    let (mut depths, mut dofs, mut next) = (Vec::<usize>::new(), Vec::new(), 0);
+    let mut depths = Vec::<usize>::new();
+    let mut dofs = Vec::new();
+    let mut next = 0;
     for body in skeleton.bodies() {
         depths.push(body.parent.map_or(0, |parent| depths[parent] + 1));
         let count: usize = body.joints.iter().map(|joint| joint.dofs().len()).sum();

@@ -47,7 +47,8 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn best(&self) -> Result<Fit<'a>> {
-        let (stored, models) = (self.stored, self.options.robots);
+        let stored = self.stored;
+        let models = self.options.robots;
         let eligible = if stored.names.dofs.is_some() && !models.is_empty() {
             // A robot of the right size is the likeliest to have been meant.
             let mut all = Vec::from_iter(0..models.len());
@@ -127,7 +128,8 @@ impl<'a> Search<'a> {
 
     /// Every reading, the likeliest first, and how far the robot reaches in them.
     fn readings(&self, robot: usize) -> Result<(Vec<Fit<'a>>, f32)> {
-        let (stored, model) = (self.stored, &self.options.robots[robot]);
+        let stored = self.stored;
+        let model = &self.options.robots[robot];
         let dof_layouts = self.dof_layouts(&model.skeleton)?;
         let body_layouts = self.body_layouts(&model.skeleton)?;
         let mut skeletons = vec![&model.skeleton];
@@ -140,7 +142,8 @@ impl<'a> Search<'a> {
         };
         let seen: Vec<_> = self.quat.candidates().iter().map(seen).collect();
 
-        let (mut fits, mut reach) = (Vec::new(), 0.0f32);
+        let mut fits = Vec::new();
+        let mut reach = 0.0f32;
         for skeleton in skeletons {
             for (joint_order, dofs) in &dof_layouts {
                 let walked = stored.bodies.is_some().then(|| Poses::walked(stored, skeleton, dofs));

@@ -88,7 +88,8 @@ impl Guess<'_> {
         };
         let pivot = body.joints.first().map_or(Some(Vec3::ZERO), anchor)?;
         body.joints.iter().all(|joint| anchor(joint) == Some(pivot)).then_some(())?;
-        let (parent, pivot) = (self.link(body.parent?, frame)?, self.link(index, frame)?.at(pivot));
+        let parent = self.link(body.parent?, frame)?;
+        let pivot = self.link(index, frame)?.at(pivot);
         Some(pivot.vel - parent.vel - parent.ang_vel.cross(pivot.pos - parent.pos))
     }
 
@@ -100,7 +101,8 @@ impl Guess<'_> {
     fn link(&self, body: usize, frame: usize) -> Option<Link> {
         let track =
             Some(&self.motion.recorded.bodies[body]).filter(|track| has_velocities(track))?;
-        let (rot, ang_vel) = (track.rot[frame].normalize(), track.ang_vel[frame]);
+        let rot = track.rot[frame].normalize();
+        let ang_vel = track.ang_vel[frame];
         let point = self.points[body].unwrap_or_default();
         Some(Link {
             pos: track.pos[frame],

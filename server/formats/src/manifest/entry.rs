@@ -123,7 +123,8 @@ impl ManifestEntry {
     fn part(&self, part: SubMotion) -> Result<Self> {
         let mut entry = Self { weight: part.weight.or(self.weight), ..self.clone() };
         if let Some(timings) = part.timings {
-            (entry.start_s, entry.end_s) = (timings.start, timings.end.filter(|&end| end != -1.0));
+            entry.start_s = timings.start;
+            entry.end_s = timings.end.filter(|&end| end != -1.0);
         }
         let amounts = [("weight", entry.weight), ("start", entry.start_s), ("end", entry.end_s)];
         for (what, amount) in amounts {

@@ -80,7 +80,8 @@ impl Bases {
 
     /// The producer's own rule ranks first. Bases of one rank are equally likely.
     fn bases_by_rank(&self) -> impl Iterator<Item = Vec<PathBuf>> {
-        let (beside, working) = (self.folder.clone(), PathBuf::new());
+        let beside = self.folder.clone();
+        let working = PathBuf::new();
         let near = match &self.rule {
             Rule::OnlyBeside => vec![vec![beside]],
             Rule::Beside => vec![vec![beside], vec![working]],

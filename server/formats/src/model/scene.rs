@@ -57,7 +57,8 @@ impl Scene {
         let members = self.depth_first(listed);
         let numbers: HashMap<usize, usize> = members.iter().copied().zip(0..).collect();
 
-        let (mut bodies, mut shapes) = (Vec::new(), Vec::new());
+        let mut bodies = Vec::new();
+        let mut shapes = Vec::new();
         for (index, &member) in members.iter().enumerate() {
             let Part { body, shapes: own, .. } = &self.parts[member];
             let parent = body.parent.and_then(|parent| numbers.get(&parent).copied());
@@ -83,7 +84,8 @@ impl Scene {
     }
 
     fn trees(&self) -> Vec<Tree> {
-        let (mut trees, mut tree_of) = (Vec::<Tree>::new(), Vec::<usize>::new());
+        let mut trees = Vec::<Tree>::new();
+        let mut tree_of = Vec::<usize>::new();
         for (index, part) in self.parts.iter().enumerate() {
             if let Some(parent) = part.body.parent.filter(|_| !part.free) {
                 tree_of.push(tree_of[parent]);
@@ -189,7 +191,8 @@ impl Scene {
                 children[parent].push(member);
             }
         }
-        let (mut order, mut waiting) = (Vec::new(), vec![members[0]]);
+        let mut order = Vec::new();
+        let mut waiting = vec![members[0]];
         while let Some(member) = waiting.pop() {
             order.push(member);
             waiting.extend(&children[member]);
@@ -199,7 +202,8 @@ impl Scene {
 
     /// Finds the meshes that these shapes use, and numbers each once.
     fn locate_meshes(&self, shapes: &mut [Shape]) -> Vec<MeshFile> {
-        let (mut files, mut numbers) = (Vec::<MeshFile>::new(), HashMap::new());
+        let mut files = Vec::<MeshFile>::new();
+        let mut numbers = HashMap::new();
         for shape in shapes {
             let Solid::Mesh { index, .. } = &mut shape.solid else { continue };
             *index = *numbers.entry(*index).or_insert_with(|| {

@@ -138,7 +138,8 @@ impl Loader<'_> {
         let mut reader = Reader::from_str(text);
         reader.config_mut().expand_empty_elements = true;
         let mut open: Vec<Element> = Vec::new();
-        let (mut line, mut counted) = (1, 0);
+        let mut line = 1;
+        let mut counted = 0;
         loop {
             let start = reader.buffer_position() as usize;
             line += text.bytes().take(start).skip(counted).filter(|&byte| byte == b'\n').count();

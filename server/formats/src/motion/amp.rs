@@ -24,7 +24,8 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         return Ok(false);
     }
     let dof_pos = file.floats("dof_positions", &[None, None])?;
-    let (frames, dofs) = (dof_pos.shape[0], dof_pos.shape[1]);
+    let frames = dof_pos.shape[0];
+    let dofs = dof_pos.shape[1];
     let with_velocities = fit::keeps_velocities(reading.options.layout);
     let array = |key: &str, shape: &[_]| file.optional_floats(key, shape);
     let stored = Stored {

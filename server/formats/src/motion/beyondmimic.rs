@@ -43,7 +43,8 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
 }
 
 fn read_clip(file: Item, reading: &mut Reading) -> Result<SourceClip> {
-    let (mut fps, mut names) = (file.scalar("fps")?, Names::read(file)?);
+    let mut fps = file.scalar("fps")?;
+    let mut names = Names::read(file)?;
     let meta =
         if names.bodies.is_none() { Meta::beside(reading.path, fps.is_none())? } else { None };
     let habits = Habits {
@@ -58,7 +59,8 @@ fn read_clip(file: Item, reading: &mut Reading) -> Result<SourceClip> {
     }
 
     let joint_pos = file.floats("joint_pos", &[None, None])?;
-    let (frames, columns) = (joint_pos.shape[0], joint_pos.shape[1]);
+    let frames = joint_pos.shape[0];
+    let columns = joint_pos.shape[1];
     let rates = file.field("joint_vel").and_then(|vel| vel.shape()?.get(1).copied());
     let has_root = columns >= FREE_JOINT.0
         && (rates == Some(columns - 1)

@@ -39,7 +39,8 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let Some(mut table) = Table::parse(text, ROOT.len())? else {
         bail!("it has BONES-SEED's header and no frames; copy or export it again");
     };
-    let (options, notes) = (reading.options, &mut reading.notes);
+    let options = reading.options;
+    let notes = &mut reading.notes;
     let pace = table.take_named_index();
     notes.append(std::mem::take(&mut table.notes));
 
@@ -61,7 +62,9 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     };
     let dofs: Vec<(usize, f64)> = joints.iter().copied().zip(names.iter().map(unit)).collect();
 
-    let (mut root_pos, mut root_rot, mut values) = (Vec::new(), Vec::new(), Vec::new());
+    let mut root_pos = Vec::new();
+    let mut root_rot = Vec::new();
+    let mut values = Vec::new();
     for row in table.rows() {
         let [x, y, z, roll, pitch, yaw] = root.map(|column| row[column]);
         let [roll, pitch, yaw] = [roll, pitch, yaw].map(f64::to_radians);

@@ -19,7 +19,8 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         return Ok(false);
     }
     let Some(mut table) = Table::parse(text, ROOT_COLUMNS)? else { return Ok(false) };
-    let (options, notes) = (reading.options, &mut reading.notes);
+    let options = reading.options;
+    let notes = &mut reading.notes;
     let pace = table.take_named_index();
     table.take_unnamed_index(unnamed_index_columns(&table, options.robots));
     notes.append(std::mem::take(&mut table.notes));
@@ -116,7 +117,8 @@ fn named_quat_order(header: &[String]) -> Option<QuatOrder> {
 
 /// The joints that the header names, or `None` if the columns go by position.
 fn dof_names(table: &Table, options: &ReadOptions) -> Result<Option<Vec<String>>> {
-    let (columns, robots) = (table.columns, options.robots);
+    let columns = table.columns;
+    let robots = options.robots;
     let Some(dofs) = columns.checked_sub(ROOT_COLUMNS) else {
         bail!("it has {columns} columns besides its index, and the root alone needs 7");
     };

@@ -26,7 +26,8 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
 
 fn read_clip(clip: Item, figures: &[Figure], reading: &mut Reading) -> Result<SourceClip> {
     let rotations = clip.floats(ROTATIONS, &[None, None, Some(4)])?;
-    let (frames, bodies) = (rotations.shape[0], rotations.shape[1]);
+    let frames = rotations.shape[0];
+    let bodies = rotations.shape[1];
     if frames == 0 || bodies == 0 {
         bail!("`{ROTATIONS}` is empty, so there are no frames; remove the clip");
     }

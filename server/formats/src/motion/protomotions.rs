@@ -80,7 +80,8 @@ fn read_clip(
     let Some(dof_pos) = array(keys.dof_pos, &[None, None])? else {
         bail!("it has no `{}`; export it again with the joint values", keys.dof_pos);
     };
-    let (frames, dofs) = (dof_pos.shape[0], dof_pos.shape[1]);
+    let frames = dof_pos.shape[0];
+    let dofs = dof_pos.shape[1];
     let with_velocities = fit::keeps_velocities(reading.options.layout);
     let bodies = Bodies::read(keys.bodies, frames, with_velocities, &array)?;
     let mut channels = Vec::new();
@@ -89,7 +90,8 @@ fn read_clip(
         channels.extend(goals.map(|it| Channel::new("goal_states", &[], Blend::Hold, it.values)));
     }
     if reading.options.as_stored && reading.options.layout == Layout::Bodies {
-        let (shape, name) = ([bodies.count, 4], MOTION.local_rot);
+        let shape = [bodies.count, 4];
+        let name = MOTION.local_rot;
         let rotations = array(keys.local_rot, &[frames, bodies.count, 4].map(Some))?;
         channels.extend(rotations.map(|it| Channel::new(name, &shape, Blend::Slerp, it.values)));
     }

@@ -119,7 +119,9 @@ impl Folder<'_> {
         let Some(path) = beside(self.entry, name) else { return Ok(None) };
         let mut read = || {
             let (array, _) = array(&text::read(File::open(&path)?, MAX_TABLE_MIB)?, self.notes)?;
-            let (rows, columns, frames) = (array.shape[0], array.shape[1], self.frames);
+            let rows = array.shape[0];
+            let columns = array.shape[1];
+            let frames = self.frames;
             if rows != frames {
                 bail!(
                     "it has {rows} rows and joint_pos.csv has {frames}, so one is truncated or \

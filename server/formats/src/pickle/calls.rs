@@ -135,7 +135,8 @@ struct Latin1<'a>(Cursor<'a>);
 impl Read for Latin1<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let ahead = self.0.peek(2).map_err(io::Error::other)?;
-        let (mut rest, mut count) = (ahead, 0);
+        let mut rest = ahead;
+        let mut count = 0;
         for byte in buffer {
             (*byte, rest) = match *rest {
                 [ascii @ ..0x80, ref rest @ ..] => (ascii, rest),

@@ -71,7 +71,8 @@ impl<'a, 'input> Machine<'a, 'input> {
                 self.extend(opcode)?;
             }
             op::BUILD => {
-                let (state, target) = (self.pop()?, self.top()?);
+                let state = self.pop()?;
+                let target = self.top()?;
                 self.build(target, state)?;
             }
             _ => {
@@ -114,7 +115,8 @@ impl<'a, 'input> Machine<'a, 'input> {
                 if opcode == op::NEWOBJ_EX {
                     self.pop()?;
                 }
-                let (arguments, callee) = (self.pop()?, self.pop()?);
+                let arguments = self.pop()?;
+                let callee = self.pop()?;
                 self.call(callee, arguments)?
             }
             _ => {
@@ -154,7 +156,8 @@ impl<'a, 'input> Machine<'a, 'input> {
             }
             op::OBJ => Object::Opaque(self.pop_to_mark()?.first().copied().unwrap_or_default()),
             op::STACK_GLOBAL => {
-                let (name, module) = (self.pop()?, self.pop()?);
+                let name = self.pop()?;
+                let module = self.pop()?;
                 let [Some(module), Some(name)] =
                     [module, name].map(|part| self.document.item(part).text())
                 else {

@@ -20,8 +20,8 @@ pub fn with_state(dtype: Dtype, state: Item) -> Dtype {
 /// The state is `(version, shape, dtype, is Fortran, data)`.
 pub fn from_state(state: Item) -> Option<Result<Object>> {
     let fortran = state.element(3)?.number()? != 0.0;
-    let (layout, data) =
-        (layout(state.element(1)?, state.element(2)?, fortran)?, state.element(4)?);
+    let layout = layout(state.element(1)?, state.element(2)?, fortran)?;
+    let data = state.element(4)?;
     if !layout.dtype.holds_objects {
         return array(layout, bytes(data)?);
     }

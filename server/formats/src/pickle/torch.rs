@@ -74,7 +74,8 @@ pub fn tensor(arguments: Item) -> Option<Object> {
         Some(Some(dtype)) => Dtype { big_endian: stored.big_endian, ..dtype },
         Some(None) => return Some(Object::Opaque(Value::None)),
     };
-    let (shape, strides) = (arguments.element(2)?.sizes()?, arguments.element(3)?.sizes()?);
+    let shape = arguments.element(2)?.sizes()?;
+    let strides = arguments.element(3)?.sizes()?;
     let layout = Layout::strided(&shape, &strides, dtype).filter(|_| !dtype.is_text())?;
     Some(Object::Array(Box::new(storage.view(arguments.element(1)?.size()?, layout)?)))
 }

@@ -8,7 +8,8 @@ pub fn label_columns(text: &str, separator: char, min_columns: usize, margin: us
     let is_word = |cell: &str| {
         cell.starts_with(char::is_alphabetic) && number(cell).is_none() && !is_missing_value(cell)
     };
-    let (mut row, mut rows) = (Vec::new(), 0);
+    let mut row = Vec::new();
+    let mut rows = 0;
     // Each column with how many of its cells are numbers.
     let mut columns: Vec<(usize, usize)> = Vec::new();
     for line in text.lines().filter(|line| !is_comment(line)) {

@@ -35,7 +35,9 @@ impl Table {
         let mut table = Self::default();
         let margin = margin(text, separator, min_columns);
         let labels = label_columns(text, separator, min_columns, margin);
-        let (mut row, mut headings, mut after_empty_cells) = (Vec::new(), Vec::new(), false);
+        let mut row = Vec::new();
+        let mut headings = Vec::new();
+        let mut after_empty_cells = false;
         for (line, number) in text.lines().zip(1..) {
             split(line, separator, &mut row);
             if row.is_empty() {
@@ -203,7 +205,8 @@ impl Table {
 
 /// How many columns at the left are empty in every row, as when a sheet's table starts further in.
 fn margin(text: &str, separator: char, min_columns: usize) -> usize {
-    let (mut row, mut margin) = (Vec::new(), None::<usize>);
+    let mut row = Vec::new();
+    let mut margin = None::<usize>;
     for line in text.lines().filter(|line| !is_comment(line)) {
         split(line, separator, &mut row);
         if !row.is_empty() && !is_heading(&row, min_columns) {

@@ -28,7 +28,8 @@ fn respelt(header: &[String], robot: &Skeleton) -> (usize, Vec<String>) {
     let alike: HashMap<String, usize> = (header.iter().map(|name| plain(name)).zip(0..))
         .filter(|(name, _)| name.contains(char::is_alphabetic))
         .collect();
-    let (mut names, mut taken) = (header.to_vec(), HashSet::new());
+    let mut names = header.to_vec();
+    let mut taken = HashSet::new();
     for dof in robot.dof_names() {
         if let Some(&column) = exact.get(dof).or_else(|| alike.get(&plain(dof)))
             && taken.insert(column)

@@ -28,7 +28,8 @@ pub(super) fn write(clip: OutgoingClip, _: &mut Writing) -> Result<Vec<u8>> {
 
     let square = |_| Euler::new(AXES).expect("the axes are at right angles");
     let mut eulers: Vec<Euler> = skeleton.bodies().iter().map(square).collect();
-    let (mut links, mut row) = (Vec::new(), Vec::new());
+    let mut links = Vec::new();
+    let mut row = Vec::new();
     for frame in 0..motion.frames() {
         // With the root at the origin, a clip far from it loses no precision.
         walk_still(skeleton, Link::default(), motion.dofs(frame), &mut links);
@@ -54,7 +55,9 @@ pub(super) fn write(clip: OutgoingClip, _: &mut Writing) -> Result<Vec<u8>> {
 
 fn hierarchy(skeleton: &Skeleton) -> String {
     let mut outline = Outline { text: "HIERARCHY\n".into(), depth: 0 };
-    let (bodies, mut names, mut open) = (skeleton.bodies(), HashSet::new(), Vec::new());
+    let bodies = skeleton.bodies();
+    let mut names = HashSet::new();
+    let mut open = Vec::new();
     for (index, body) in bodies.iter().enumerate() {
         while open.pop_if(|last| Some(*last) != body.parent).is_some() {
             outline.close();

@@ -31,7 +31,8 @@ impl Euler {
 
     /// Of all the angles that give this rotation, the nearest to the last, or at first to zero.
     pub fn next(&mut self, rotation: Quat) -> DVec3 {
-        let (w, previous) = (f64::from(rotation.w), self.previous);
+        let w = f64::from(rotation.w);
+        let previous = self.previous;
         let [x, y, z] = self.axes.map(|axis| axis.dot(rotation.xyz().as_dvec3()));
 
         // (w + y, x + z) points at half the sum of the outer angles, and (w - y, x - z) at half

@@ -10,9 +10,12 @@ pub(super) fn write(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<u8>
     let skeleton = clip.chained();
     require_kinematics(skeleton, "holds where a robot's joints put its bodies")?;
     let motion = joints::as_chains(clip, &mut writing.notes)?;
-    let (frames, bodies, dofs) = (motion.frames(), skeleton.bodies().len(), skeleton.dof_count());
+    let frames = motion.frames();
+    let bodies = skeleton.bodies().len();
+    let dofs = skeleton.dof_count();
 
-    let (mut local_body_pos, mut links) = (Vec::new(), Vec::new());
+    let mut local_body_pos = Vec::new();
+    let mut links = Vec::new();
     for frame in 0..frames {
         walk_still(skeleton, Link::default(), motion.dofs(frame), &mut links);
         local_body_pos.extend(links.iter().flat_map(|link| link.pos.to_array()));

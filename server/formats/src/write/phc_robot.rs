@@ -11,7 +11,8 @@ use crate::error::{Result, quote};
 use crate::notes::Notes;
 
 pub(super) fn write(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<u8>> {
-    let ((skeleton, motion), options) = (joints::as_rotations(clip)?, writing.options);
+    let (skeleton, motion) = joints::as_rotations(clip)?;
+    let options = writing.options;
     warn_of_loaders(&skeleton, motion.fps, &mut writing.notes);
     if options.extra_bodies.is_none() {
         writing.notes.add(
@@ -20,7 +21,8 @@ pub(super) fn write(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<u8>
         );
     }
 
-    let (frames, extra) = (motion.frames(), options.extra_bodies.unwrap_or(0));
+    let frames = motion.frames();
+    let extra = options.extra_bodies.unwrap_or(0);
     let mut pose = Vec::new();
     for frame in 0..frames {
         let dofs = motion.dofs(frame);

@@ -29,11 +29,14 @@ pub(super) fn figure(skeleton: &Skeleton) -> Option<Figure> {
 
 pub(super) fn write(clip: OutgoingClip, figure: &Figure, writing: &mut Writing) -> Result<Vec<u8>> {
     let (skeleton, motion) = as_rotations(clip)?;
-    let (frames, bodies) = (motion.frames(), skeleton.bodies());
+    let frames = motion.frames();
+    let bodies = skeleton.bodies();
     let mut smpl_order: Vec<usize> = (0..bodies.len()).collect();
     smpl_order.sort_by_key(|&body| figure.joints[body]);
 
-    let (mut global, mut local, mut pose) = (Vec::new(), Vec::new(), Vec::new());
+    let mut global = Vec::new();
+    let mut local = Vec::new();
+    let mut pose = Vec::new();
     let mut links = Vec::new();
     for frame in 0..frames {
         let root = Link::still(motion.root_pos[frame], motion.root_rot[frame].normalize());

@@ -194,7 +194,8 @@ impl Pickle {
 
 /// torch's legacy file of one storage: five pickles, the count of elements, and their bytes.
 fn double_storage(bytes: &[u8]) -> Vec<u8> {
-    let (key, count) = ("0", bytes.len() / size_of::<f64>());
+    let key = "0";
+    let count = bytes.len() / size_of::<f64>();
     let mut file = Pickle::default();
     file.whole(|it| it.long(&TORCH_MAGIC.to_le_bytes()[..10]));
     file.whole(|it| it.int(TORCH_VERSION));

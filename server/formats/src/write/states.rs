@@ -90,7 +90,8 @@ impl<'a> States<'a> {
     }
 
     fn of_bodies<const N: usize>(&self, value: impl Fn(&Track, usize) -> [f32; N]) -> Array {
-        let (tracks, value) = (&self.tables.bodies, &value);
+        let tracks = &self.tables.bodies;
+        let value = &value;
         let row = |frame| self.bodies.iter().flat_map(move |&body| value(&tracks[body], frame));
         Array::f32(&[self.frames, self.bodies.len(), N], (0..self.frames).flat_map(row))
     }
@@ -98,7 +99,8 @@ impl<'a> States<'a> {
 
 /// Central differences of the root and the dofs, taken through the chain as a simulator does.
 fn simulated(skeleton: &Skeleton, motion: &Motion) -> Tables {
-    let (dof_vel, dofs) = (motion.dof_differences(skeleton), skeleton.dof_count());
+    let dof_vel = motion.dof_differences(skeleton);
+    let dofs = skeleton.dof_count();
     let mut bodies = vec![Track::default(); skeleton.bodies().len()];
     let mut links = Vec::new();
     for frame in 0..motion.frames() {

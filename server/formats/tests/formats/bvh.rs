@@ -134,10 +134,12 @@ fn figure(written: impl Fn(Vec3) -> Vec3, root_turn: &str) -> String {
     let limb = |bones: &[[f32; 3]]| chain(bones) + &"}".repeat(bones.len());
     let leg = |x| limb(&[[x, 0.0, 0.0], [0.0, -0.45, 0.0], [0.0, -0.45, 0.1]]);
     let arm = |x| limb(&[[x, 0.0, 0.0]; 3]);
-    let (spine, head) = (chain(&[[0.0, 0.25, 0.0]; 2]), limb(&[[0.0, 0.25, 0.0]]));
+    let spine = chain(&[[0.0, 0.25, 0.0]; 2]);
+    let head = limb(&[[0.0, 0.25, 0.0]]);
     let body = [leg(0.1), leg(-0.1), spine, arm(0.25), arm(-0.25), head].concat();
     let height = if root_turn == "-90 0 0" { 0.08 } else { 0.92 };
-    let (channels, root) = (CHANNELS.join(" "), numbers(Vec3::Y * height));
+    let channels = CHANNELS.join(" ");
+    let root = numbers(Vec3::Y * height);
     format!(
         "HIERARCHY ROOT Hips {{ CHANNELS 6 {channels} {body} }}}}}} \
          MOTION Frames: 1 Frame Time: 0.04\n{root} {root_turn}"
@@ -211,8 +213,10 @@ fn node() -> impl Strategy<Value = Node> {
 
 /// The file, and each joint's matrix in the world in each frame.
 fn written(nodes: &[Node]) -> (String, Vec<[DMat4; 2]>) {
-    let (mut text, mut rows) = (String::from("HIERARCHY\n"), [String::new(), String::new()]);
-    let (mut open, mut world) = (Vec::<[DMat4; 2]>::new(), Vec::new());
+    let mut text = String::from("HIERARCHY\n");
+    let mut rows = [String::new(), String::new()];
+    let mut open = Vec::<[DMat4; 2]>::new();
+    let mut world = Vec::new();
     for (index, (ends, [x, y, z], channels)) in nodes.iter().enumerate() {
         for _ in 0..ends.index(open.len().max(1)) {
             open.pop();
@@ -220,11 +224,13 @@ fn written(nodes: &[Node]) -> (String, Vec<[DMat4; 2]>) {
         }
         let keyword = if index == 0 { "ROOT" } else { "JOINT" };
         let names: Vec<&str> = channels.iter().map(|&(kind, _)| CHANNELS[kind]).collect();
-        let (count, names) = (names.len(), names.join(" "));
+        let count = names.len();
+        let names = names.join(" ");
         writeln!(text, "{keyword} j{index}\n{{\nOFFSET {x} {y} {z}\nCHANNELS {count} {names}")
             .unwrap();
         let matrices = [0, 1].map(|frame| {
-            let (mut place, mut turn) = (DVec3::new(*x, *y, *z), DMat4::IDENTITY);
+            let mut place = DVec3::new(*x, *y, *z);
+            let mut turn = DMat4::IDENTITY;
             for &(kind, values) in channels {
                 write!(rows[frame], "{} ", values[frame]).unwrap();
                 match kind.checked_sub(3) {
@@ -260,7 +266,8 @@ proptest! {
         let z_up = DMat4::from_rotation_x(90_f64.to_radians());
         for (track, matrices) in Tables::new(motion, skeleton).bodies.iter().zip(world) {
             for (frame, matrix) in matrices.into_iter().enumerate() {
-                let (rot, pos) = (track.rot[frame].as_dquat(), track.pos[frame].as_dvec3());
+let rot = track.rot[frame].as_dquat();
+let pos = track.pos[frame].as_dvec3();
                 let mut expected = z_up * matrix * z_up.inverse();
                 expected.w_axis = (expected.w_axis.truncate() * 0.001).extend(1.0);
                 prop_assert!(DMat4::from_rotation_translation(rot, pos).abs_diff_eq(expected, 2e-5));

@@ -151,7 +151,8 @@ fn a_bad_cell_is_named_by_line_and_column() {
 
 #[test]
 fn the_robot_and_rate_must_be_given_and_fit() {
-    let (tiny, twin) = (model(ROBOT).unwrap(), other_robot("0 3 4", "0 0 1"));
+    let tiny = model(ROBOT).unwrap();
+    let twin = other_robot("0 3 4", "0 0 1");
     let larger = other_robot(r#"<joint name="arm""#, r#"<joint/><joint name="arm""#);
     let read = |robots: &[&_], fps| {
         let robots: Vec<_> = robots.iter().copied().cloned().collect();
@@ -213,7 +214,8 @@ fn joints_match_by_name_however_it_is_decorated() {
 
     let foreign = with("thigh,calf,foot");
     assert_refused(read(&foreign), "or pass --source-joint-order");
-    let (robots, fps) = (&[model(ROBOT).unwrap()], Some(30.0));
+    let robots = &[model(ROBOT).unwrap()];
+    let fps = Some(30.0);
     let options =
         ReadOptions { robots, fps, joint_order: Some(JointOrder::Mjcf), ..Default::default() };
     assert_eq!(read_with(foreign, options).unwrap().clips[0].motion, motion());
@@ -236,7 +238,8 @@ fn named_columns_may_come_in_any_order_above_their_units() {
 fn a_ball_takes_three_columns_and_a_slide_one() {
     let xml = ROBOT.replace(r#"name="hip""#, r#"name="hip" type="ball""#);
     let robots = &[model(xml.replace(r#"name="knee""#, r#"name="knee" type="slide""#)).unwrap()];
-    let (fps, joint_order) = (Some(30.0), Some(JointOrder::Isaac));
+    let fps = Some(30.0);
+    let joint_order = Some(JointOrder::Isaac);
     let options = ReadOptions { robots, fps, joint_order, ..Default::default() };
     let file = read_with("0,0,1,0,0,0,1,0.5,0.1,0.2,0.3,0.4\n", options).unwrap();
     assert_eq!(file.clips[0].motion.dof_pos, [0.1, 0.2, 0.3, 0.4, 0.5]);

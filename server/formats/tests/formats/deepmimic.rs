@@ -130,7 +130,8 @@ proptest! {
         prop_assert!(notes[0].contains("retimed") && motion.looping);
         prop_assert!((motion.duration() - durations.iter().sum::<f64>()).abs() < 1e-9);
         for frame in 0..motion.frames() {
-            let (time, dofs) = ((frame as f64 / motion.fps) as f32, motion.dofs(frame));
+let time = (frame as f64 / motion.fps) as f32;
+let dofs = motion.dofs(frame);
             prop_assert!(motion.root_pos[frame].abs_diff_eq(Vec3::new(time, -2.0, 1.0), 1e-5));
             prop_assert!(motion.root_rot[frame].abs_diff_eq(Quat::IDENTITY, 1e-6));
             prop_assert!(turn(exp(dofs), Quat::from_rotation_z(time)).length() < 1e-5);

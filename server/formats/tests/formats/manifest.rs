@@ -193,7 +193,8 @@ fn repeated_aliases_and_deep_nesting_are_refused() {
     let motions = "motions:\n- file: a\n";
     assert_refused(parse(format!("{motions}a0: &a0 x\n{laughs}")), "not a valid manifest");
     assert_refused(parse(format!("{motions}a: {}", "[".repeat(100_000))), "not a valid manifest");
-    let (name, parts) = ("a".repeat(4000), "{},".repeat(100_000));
+    let name = "a".repeat(4000);
+    let parts = "{},".repeat(100_000);
     let copies = format!("motions:\n- {{file: {name}, sub_motions: [{parts}]}}");
     assert_refused(parse(copies), "sub-motions");
 }

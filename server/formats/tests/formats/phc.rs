@@ -64,7 +64,8 @@ fn pose_aa_rules_and_a_disagreement_is_noted() {
 
 #[test]
 fn the_axes_choose_the_robot() {
-    let (tiny, askew) = (model(ROBOT).unwrap(), other_robot("0 3 4", "0 4 3"));
+    let tiny = model(ROBOT).unwrap();
+    let askew = other_robot("0 3 4", "0 4 3");
     let smaller = other_robot(r#"<joint name="arm" axis="0 3 4"/>"#, "");
     let taller = other_robot("-0.4", "-0.5");
     let read =

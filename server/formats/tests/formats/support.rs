@@ -45,7 +45,8 @@ pub struct MotionFile {
 
 /// Fails if any clip does.
 pub fn read_file(path: &Path, options: &ReadOptions) -> Result<MotionFile, FormatError> {
-    let (mut keys, mut clips) = (Vec::new(), Vec::new());
+    let mut keys = Vec::new();
+    let mut clips = Vec::new();
     let Summary { notes, .. } = read_motions(path, options, &mut |key, clip| {
         keys.push(key.to_owned());
         clips.push(clip);

@@ -21,7 +21,8 @@ unsafe extern "C" fn cuModuleLoadDataEx(
     const ERROR_LOG_BUFFER_SIZE: u32 = 6;
     answer("cuModuleLoadDataEx", About::CurrentContext, module, |driver| {
         require(count == 0 || !(options.is_null() || values.is_null()), Error::INVALID_VALUE)?;
-        let (mut buffer, mut capacity) = (std::ptr::null_mut(), &mut 0);
+        let mut buffer = std::ptr::null_mut();
+        let mut capacity = &mut 0;
         for index in 0..count as usize {
             // SAFETY: both arrays have `count` elements.
             match unsafe { (*options.add(index), &mut *values.add(index)) } {
@@ -70,7 +71,8 @@ unsafe extern "C" fn cuLaunchKernel(
     parameters: *const *const u8,
     extra: *const usize,
 ) -> u32 {
-    let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+    let grid = [grid_x, grid_y, grid_z];
+    let block = [block_x, block_y, block_z];
     call("cuLaunchKernel", About::Handle(function), |driver| {
         driver.launch(function, Shape { grid, block, shared_bytes }, stream, |entry| {
             match (parameters.is_null(), extra.is_null()) {
@@ -102,7 +104,8 @@ unsafe fn packed_in_extra(mut extra: *const usize) -> Result<Vec<u8>> {
     const END: usize = 0;
     const BUFFER_POINTER: usize = 1;
     const BUFFER_SIZE: usize = 2;
-    let (mut buffer, mut size) = (std::ptr::null::<u8>(), None);
+    let mut buffer = std::ptr::null::<u8>();
+    let mut size = None;
     // SAFETY: the caller promises it.
     unsafe {
         while *extra != END {

@@ -24,7 +24,9 @@ fn assert_broken(rig: &Rig, stream: CUstream) {
 
 #[test]
 fn captured_work_runs_only_when_replayed_and_reads_what_is_there_then() {
-    let (rig, from, to) = (Rig::new(), filled(), fresh());
+    let rig = Rig::new();
+    let from = filled();
+    let to = fresh();
     let stream = capturing(stream(), GLOBAL);
     ok(rig.launch(to, from, 4, stream));
     unsafe {
@@ -60,7 +62,8 @@ fn the_modes_of_the_capture_and_of_the_thread_decide_on_an_unsafe_call() {
     for (capture_mode, thread_mode, refusals) in cases {
         for (elsewhere, is_refused) in [false, true].into_iter().zip(refusals) {
             let rig = Rig::new();
-            let (stream, context) = (capturing(stream(), capture_mode), rig.context as usize);
+            let stream = capturing(stream(), capture_mode);
+            let context = rig.context as usize;
             let allocate = move || unsafe {
                 let mut mode = thread_mode;
                 ok(cuCtxSetCurrent(context as CUcontext));
@@ -110,7 +113,9 @@ fn no_mode_allows_waiting_for_a_capture_or_leaving_it() {
 
 #[test]
 fn the_legacy_stream_cannot_be_captured_or_used_beside_a_blocking_capture() {
-    let (rig, from, to) = (Rig::new(), filled(), fresh());
+    let rig = Rig::new();
+    let from = filled();
+    let to = fresh();
     unsafe {
         assert_eq!(cuStreamBeginCapture_v2(LEGACY, GLOBAL), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         capturing(stream(), RELAXED);

@@ -20,7 +20,8 @@ fn a_device_cannot_pass_for_a_gpu() {
 
 #[test]
 fn each_thread_has_its_own_stack_of_contexts() {
-    let (first, second) = (Rig::new(), Rig::new());
+    let first = Rig::new();
+    let second = Rig::new();
     let elsewhere = || unsafe { (current().is_null(), cuMemAlloc_v2(&mut 0, 16)) };
     assert_eq!(std::thread::spawn(elsewhere).join().unwrap(), (true, CUDA_ERROR_INVALID_CONTEXT));
     unsafe {
@@ -37,11 +38,14 @@ fn each_thread_has_its_own_stack_of_contexts() {
 #[test]
 fn handles_and_memory_belong_to_their_device() {
     let other = Rig::new();
-    let (other_stream, other_memory, slab) = (stream(), filled(), reserve(1));
+    let other_stream = stream();
+    let other_memory = filled();
+    let slab = reserve(1);
     let other_event = recorded(other_stream);
     other.map(slab);
     let rig = Rig::new();
-    let (to, from) = (fresh(), filled());
+    let to = fresh();
+    let from = filled();
     assert_eq!(rig.launch(to, from, 4, other_stream), CUDA_ERROR_INVALID_HANDLE);
     assert_eq!(other.launch(to, from, 4, LEGACY), CUDA_ERROR_INVALID_HANDLE);
     assert_eq!(unsafe { cuEventRecord(other_event, LEGACY) }, CUDA_ERROR_INVALID_HANDLE);
@@ -58,7 +62,8 @@ fn a_stream_can_wait_for_another_device() {
     let shared = Pinned::new();
     ok(producer.launch(shared.address(), filled(), 4, LEGACY));
     let produced = recorded(LEGACY);
-    let (consumer, out) = (Rig::new(), fresh());
+    let consumer = Rig::new();
+    let out = fresh();
     ok(unsafe { cuStreamWaitEvent(LEGACY, produced, 0) });
     ok(consumer.run(out, shared.address()));
     assert_eq!(download(out), VALUES);

@@ -8,7 +8,9 @@ use crate::rig::*;
 #[test]
 fn the_counts_follow_the_calls() {
     let rig = Rig::new();
-    let (slab, from, pinned) = (reserve(1), filled(), Pinned::new());
+    let slab = reserve(1);
+    let from = filled();
+    let pinned = Pinned::new();
     rig.map(slab);
     recorded(stream());
     ok(rig.run(pinned.address(), from));
@@ -44,7 +46,8 @@ fn a_device_runs_out_of_memory() {
 
 #[test]
 fn an_injected_failure_strikes_once_on_its_own_device_from_any_thread() {
-    let (rig, _other) = (Rig::new(), Rig::new());
+    let rig = Rig::new();
+    let _other = Rig::new();
     rig.gpu.fail("cuMemAlloc", 1, CUDA_ERROR_UNKNOWN as u32);
     let allocate_thrice = || [(); 3].map(|()| unsafe { cuMemAlloc_v2(&mut 0, 16) });
     assert_eq!(allocate_thrice(), [CUDA_SUCCESS; 3]);

@@ -7,7 +7,9 @@ use crate::rig::*;
 #[test]
 fn a_kernel_runs_every_thread_with_either_form_of_arguments() {
     let rig = Rig::new();
-    let (from, first, second) = (filled(), fresh(), fresh());
+    let from = filled();
+    let first = fresh();
+    let second = fresh();
     ok(rig.launch_with(&[first, from], (2, 2), LEGACY));
     let mut argument = [second, from];
     let mut parameters = [argument.as_mut_ptr().cast()];
@@ -70,7 +72,8 @@ fn the_committed_ptx_suits_the_oldest_driver_and_the_compiled_kernel() {
 #[test]
 fn a_module_must_outlive_its_launches() {
     let rig = Rig::new();
-    let (to, from) = (fresh(), filled());
+    let to = fresh();
+    let from = filled();
     ok(rig.launch(to, from, 4, LEGACY));
     ok(unsafe { cuModuleUnload(rig.module) });
     rig.assert_violation("still pending");

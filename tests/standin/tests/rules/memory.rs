@@ -19,7 +19,9 @@ fn fresh_memory_is_poison_even_where_data_was_before() {
 #[test]
 fn a_copy_must_stay_inside_live_memory_at_both_ends() {
     let _rig = Rig::new();
-    let (small, pinned, host) = (fresh(), Pinned::new(), [0u8; 32]);
+    let small = fresh();
+    let pinned = Pinned::new();
+    let host = [0u8; 32];
     unsafe {
         let large = get(|out| cuMemAlloc_v2(out, 32));
         assert_eq!(cuMemcpyHtoD_v2(small, host.as_ptr().cast(), 17), CUDA_ERROR_INVALID_VALUE);
@@ -33,7 +35,8 @@ fn a_copy_must_stay_inside_live_memory_at_both_ends() {
 #[test]
 fn memory_is_freed_by_its_own_call_and_from_its_start() {
     let _rig = Rig::new();
-    let (plain, pinned) = (fresh(), Pinned::new());
+    let plain = fresh();
+    let pinned = Pinned::new();
     unsafe {
         assert_eq!(cuMemFree_v2(plain + 4), CUDA_ERROR_INVALID_VALUE);
         assert_eq!(cuMemFree_v2(pinned.address()), CUDA_ERROR_INVALID_VALUE);
@@ -91,7 +94,9 @@ fn mapping_a_slab_again_does_not_hide_that_it_was_unmapped_under_a_kernel() {
 #[test]
 fn sizes_and_addresses_are_whole_granules() {
     let rig = Rig::new();
-    let (properties, range, handle) = (rig.properties(), reserve(2), rig.create(GRANULE));
+    let properties = rig.properties();
+    let range = reserve(2);
+    let handle = rig.create(GRANULE);
     let minimum = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
     unsafe {
         assert_eq!(get(|out| cuMemGetAllocationGranularity(out, &properties, minimum)), GRANULE);
@@ -106,7 +111,9 @@ fn sizes_and_addresses_are_whole_granules() {
 #[test]
 fn a_mapping_is_a_whole_allocation_on_vacant_reserved_addresses() {
     let rig = Rig::new();
-    let (range, handle, step) = (reserve(4), rig.create(2 * GRANULE), GRANULE as u64);
+    let range = reserve(4);
+    let handle = rig.create(2 * GRANULE);
+    let step = GRANULE as u64;
     let refused = |result| assert_eq!(result, CUDA_ERROR_INVALID_VALUE);
     unsafe {
         refused(cuMemMap(range, GRANULE, GRANULE, handle, 0));
@@ -129,7 +136,8 @@ fn a_mapping_is_a_whole_allocation_on_vacant_reserved_addresses() {
 #[test]
 fn memory_lives_until_both_its_handle_and_its_mapping_are_gone() {
     let rig = Rig::new();
-    let (slab, handle) = (reserve(2), rig.create(GRANULE));
+    let slab = reserve(2);
+    let handle = rig.create(GRANULE);
     unsafe {
         ok(cuMemMap(slab, GRANULE, 0, handle, 0));
         ok(cuMemUnmap(slab, GRANULE));
@@ -158,7 +166,8 @@ fn a_mapping_starts_with_no_access() {
 #[test]
 fn a_read_only_mapping_refuses_stores() {
     let rig = Rig::new();
-    let (slab, copy) = (reserve(1), fresh());
+    let slab = reserve(1);
+    let copy = fresh();
     rig.map_for_use(slab);
     upload(slab, VALUES);
     ok(rig.allow(slab, GRANULE, CU_MEM_ACCESS_FLAGS_PROT_READ));
@@ -170,7 +179,8 @@ fn a_read_only_mapping_refuses_stores() {
 #[test]
 fn neighbouring_mappings_are_one_run_of_memory() {
     let rig = Rig::new();
-    let (range, out) = (reserve(2), fresh());
+    let range = reserve(2);
+    let out = fresh();
     let seam = range + GRANULE as u64;
     rig.map_for_use(range);
     rig.map_for_use(seam);

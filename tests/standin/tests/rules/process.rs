@@ -78,7 +78,8 @@ fn the_environment_injects_a_failure() {
 #[test]
 fn corruption_makes_a_kernel_slightly_wrong() {
     passes_in_child(&[("CORRUPT", "1")], || {
-        let (rig, out) = (Rig::new(), fresh());
+        let rig = Rig::new();
+        let out = fresh();
         ok(rig.run(out, filled()));
         assert_eq!(download(out), VALUES.map(|value| value + 0.01));
     });

@@ -59,7 +59,8 @@ impl Rig {
     pub fn launch_with(&self, argument: &[u64], shape: (u32, u32), stream: CUstream) -> CUresult {
         let size = size_of_val(argument);
         let mut extra = [1, argument.as_ptr() as usize, 2, &raw const size as usize, 0];
-        let ((blocks, threads), extra) = (shape, extra.as_mut_ptr().cast());
+        let (blocks, threads) = shape;
+        let extra = extra.as_mut_ptr().cast();
         unsafe {
             cuLaunchKernel(self.function, blocks, 1, 1, threads, 1, 1, 0, stream, null_mut(), extra)
         }
@@ -117,11 +118,14 @@ impl Rig {
 
 /// The module, or the error and its log.
 pub fn load(ptx: &str) -> Result<CUmodule, (CUresult, String)> {
-    let (ptx, mut module, mut log) = (CString::new(ptx).unwrap(), null_mut(), [0u8; 256]);
+    let ptx = CString::new(ptx).unwrap();
+    let mut module = null_mut();
+    let mut log = [0u8; 256];
     let mut options =
         [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values = [log.as_mut_ptr().cast(), log.len() as *mut c_void];
-    let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+    let options = options.as_mut_ptr();
+    let values = values.as_mut_ptr();
     match unsafe { cuModuleLoadDataEx(&mut module, ptx.as_ptr().cast(), 2, options, values) } {
         CUDA_SUCCESS => Ok(module),
         error => Err((error, CStr::from_bytes_until_nul(&log).unwrap().to_string_lossy().into())),

@@ -16,7 +16,10 @@ fn exportable(rig: &Rig) -> CUmemAllocationProp {
 
 #[test]
 fn a_descriptor_keeps_the_bytes_and_a_read_only_import_refuses_stores() {
-    let (rig, owner, borrower, out) = (Rig::new(), reserve(1), reserve(1), fresh());
+    let rig = Rig::new();
+    let owner = reserve(1);
+    let borrower = reserve(1);
+    let out = fresh();
     unsafe {
         let handle = get(|out| cuMemCreate(out, GRANULE, &exportable(&rig), 0));
         ok(cuMemMap(owner, GRANULE, 0, handle, 0));
@@ -43,9 +46,11 @@ fn a_descriptor_keeps_the_bytes_and_a_read_only_import_refuses_stores() {
 
 #[test]
 fn only_memory_made_for_it_is_exported_and_only_where_the_device_can() {
-    let (rig, mut descriptor) = (Rig::new(), -1);
+    let rig = Rig::new();
+    let mut descriptor = -1;
     unsafe {
-        let (private, out) = (rig.create(GRANULE), (&raw mut descriptor).cast());
+        let private = rig.create(GRANULE);
+        let out = (&raw mut descriptor).cast();
         assert_eq!(
             cuMemExportToShareableHandle(out, private, DESCRIPTOR, 0),
             CUDA_ERROR_INVALID_VALUE

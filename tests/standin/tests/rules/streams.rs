@@ -4,7 +4,8 @@ use crate::rig::*;
 
 /// Queues a kernel whose output shows whether it has run.
 fn queue(rig: &Rig, stream: CUstream) -> Pinned {
-    let (from, to) = (Pinned::new(), Pinned::new());
+    let from = Pinned::new();
+    let to = Pinned::new();
     from.write(VALUES);
     ok(rig.launch(to.address(), from.address(), 4, stream));
     to
@@ -13,8 +14,10 @@ fn queue(rig: &Rig, stream: CUstream) -> Pinned {
 #[test]
 fn a_query_runs_nothing_and_a_wait_runs_only_its_own_stream() {
     let rig = Rig::new();
-    let (first, second) = (stream(), stream());
-    let (awaited, other) = (queue(&rig, first), queue(&rig, second));
+    let first = stream();
+    let second = stream();
+    let awaited = queue(&rig, first);
+    let other = queue(&rig, second);
     unsafe {
         assert_eq!(cuStreamQuery(first), CUDA_ERROR_NOT_READY);
         assert!(is_poison(awaited.read()));
@@ -32,7 +35,9 @@ fn an_event_covers_the_work_before_it_and_none_after() {
     let rig = Rig::new();
     let stream = stream();
     let start = recorded(stream);
-    let (before, end, after) = (queue(&rig, stream), recorded(stream), queue(&rig, stream));
+    let before = queue(&rig, stream);
+    let end = recorded(stream);
+    let after = queue(&rig, stream);
     unsafe {
         ok(cuEventQuery(start));
         assert_eq!(cuEventQuery(end), CUDA_ERROR_NOT_READY);
@@ -64,7 +69,10 @@ fn only_recorded_events_with_timing_have_a_time() {
 fn a_kernel_that_does_not_wait_for_an_upload_is_caught() {
     for waits in [false, true] {
         let rig = Rig::new();
-        let (uploads, kernels, clip, out) = (stream(), stream(), fresh(), Pinned::new());
+        let uploads = stream();
+        let kernels = stream();
+        let clip = fresh();
+        let out = Pinned::new();
         unsafe {
             ok(cuMemcpyHtoDAsync_v2(clip, VALUES.as_ptr().cast(), 16, uploads));
             let uploaded = recorded(uploads);
@@ -89,7 +97,8 @@ fn a_kernel_that_does_not_wait_for_an_upload_is_caught() {
 #[test]
 fn reusing_memory_before_its_reader_has_run_is_caught_even_with_the_same_bytes() {
     let rig = Rig::new();
-    let (clip, reader) = (filled(), stream());
+    let clip = filled();
+    let reader = stream();
     ok(rig.launch(fresh(), clip, 4, reader));
     upload(clip, VALUES);
     ok(unsafe { cuStreamSynchronize(reader) });
@@ -99,7 +108,9 @@ fn reusing_memory_before_its_reader_has_run_is_caught_even_with_the_same_bytes()
 #[test]
 fn two_unordered_writers_are_caught() {
     let rig = Rig::new();
-    let (from, to, late) = (filled(), fresh(), stream());
+    let from = filled();
+    let to = fresh();
+    let late = stream();
     ok(unsafe { cuMemcpyHtoDAsync_v2(to, VALUES.as_ptr().cast(), 16, late) });
     ok(rig.launch(to, from, 4, LEGACY));
     unsafe {
@@ -112,8 +123,11 @@ fn two_unordered_writers_are_caught() {
 #[test]
 fn a_copy_uses_pinned_memory_when_it_runs_and_pageable_memory_at_once() {
     let _rig = Rig::new();
-    let (stream, early, late, pinned, back) =
-        (stream(), fresh(), fresh(), Pinned::new(), Pinned::new());
+    let stream = stream();
+    let early = fresh();
+    let late = fresh();
+    let pinned = Pinned::new();
+    let back = Pinned::new();
     let mut pageable = VALUES;
     pinned.write(VALUES);
     unsafe {
@@ -131,7 +145,9 @@ fn a_copy_uses_pinned_memory_when_it_runs_and_pageable_memory_at_once() {
 #[test]
 fn a_blocking_upload_has_arrived_only_if_it_came_from_pinned_memory() {
     let rig = Rig::new();
-    let (stream, pinned, out) = (stream(), Pinned::new(), Pinned::new());
+    let stream = stream();
+    let pinned = Pinned::new();
+    let out = Pinned::new();
     pinned.write(VALUES);
     let read_after_upload = |source| unsafe {
         let clip = fresh();
@@ -149,7 +165,8 @@ fn a_blocking_upload_has_arrived_only_if_it_came_from_pinned_memory() {
 fn the_legacy_stream_is_ordered_with_blocking_streams_alone() {
     let rig = Rig::new();
     let blocking = get(|out| unsafe { cuStreamCreate(out, 0) });
-    let (ordered, unordered) = (queue(&rig, blocking), queue(&rig, stream()));
+    let ordered = queue(&rig, blocking);
+    let unordered = queue(&rig, stream());
     ok(unsafe { cuStreamSynchronize(LEGACY) });
     assert_eq!(ordered.read(), VALUES);
 
@@ -163,7 +180,8 @@ fn the_legacy_stream_is_ordered_with_blocking_streams_alone() {
 fn each_stream_has_an_id_of_its_own() {
     let _rig = Rig::new();
     let id = |stream| get(|out| unsafe { cuStreamGetId(stream, out) });
-    let (legacy, per_thread) = (1 as CUstream, 2 as CUstream);
+    let legacy = 1 as CUstream;
+    let per_thread = 2 as CUstream;
     assert_eq!(id(LEGACY), id(legacy));
     let ids = [legacy, per_thread, stream(), stream()].map(id);
     assert_eq!(std::collections::HashSet::from(ids).len(), 4);
@@ -173,7 +191,8 @@ fn each_stream_has_an_id_of_its_own() {
 fn a_destroyed_stream_finishes_its_work_but_takes_no_more() {
     let rig = Rig::new();
     let stream = stream();
-    let (out, event) = (queue(&rig, stream), recorded(stream));
+    let out = queue(&rig, stream);
+    let event = recorded(stream);
     unsafe {
         ok(cuStreamDestroy_v2(stream));
         assert_eq!(cuStreamSynchronize(stream), CUDA_ERROR_INVALID_HANDLE);
@@ -189,7 +208,9 @@ fn a_destroyed_stream_finishes_its_work_but_takes_no_more() {
 #[test]
 fn a_stream_falls_only_so_far_behind() {
     let rig = Rig::new();
-    let (stream, from, to) = (stream(), filled(), fresh());
+    let stream = stream();
+    let from = filled();
+    let to = fresh();
     let oldest = queue(&rig, stream);
     (1..1024).for_each(|_| ok(rig.launch(to, from, 4, stream)));
     assert!(is_poison(oldest.read()));

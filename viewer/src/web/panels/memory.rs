@@ -51,7 +51,8 @@ pub fn show(ui: &mut Ui, monitor: &Monitor) {
 /// Held bytes under cached ones, with the budget at the top and now at the right.
 fn history(ui: &mut Ui, monitor: &Monitor, latest: &CacheStats) {
     let area = widgets::line(ui, 104.0).shrink2(vec2(8.0, 4.0));
-    let (painter, now) = (ui.painter_at(area), page::now());
+    let painter = ui.painter_at(area);
+    let now = page::now();
     painter.rect_filled(area, 0.0, theme::HOVERED);
     probe::mark(&painter, "memory history", area);
     let x = |time: f64| {

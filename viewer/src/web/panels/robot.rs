@@ -20,7 +20,8 @@ const BODY_VALUES: [(&str, Field); 4] = [
 
 pub fn show(ui: &mut Ui, session: &mut Session) {
     let Some(picture) = session.picture().cloned() else { return };
-    let (skeleton, view) = (&picture.clip.skeleton, &mut session.view);
+    let skeleton = &picture.clip.skeleton;
+    let view = &mut session.view;
     let selected = skeleton.body_names().position(|name| Some(name) == view.body.as_deref());
     match selected {
         Some(body) => show_body(ui, &picture, body, view),
@@ -35,8 +36,8 @@ pub fn show(ui: &mut Ui, session: &mut Session) {
         let (row, response) = widgets::item(ui, LINE, selected == Some(index));
         theme::SMALL.write_name(ui.painter(), row, name);
         if response.clicked() {
-            (view.body, view.plot) =
-                (Some(name.into()), Some(Curve::Of(Field::BodyPos, name.into())));
+            view.body = Some(name.into());
+            view.plot = Some(Curve::Of(Field::BodyPos, name.into()));
         }
     }
 }

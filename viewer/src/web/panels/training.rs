@@ -15,7 +15,8 @@ pub fn show(ui: &mut Ui, session: &mut Session) {
     if session.most_failed().is_empty() {
         widgets::remark(ui, ADVICE);
     }
-    let (shown, mut chosen) = (session.picture().map(|picture| &picture.clip.info.name), None);
+    let shown = session.picture().map(|picture| &picture.clip.info.name);
+    let mut chosen = None;
     for failing in session.most_failed() {
         if show_failing(ui, failing, shown == Some(&failing.name)) {
             chosen = Some(failing.clone());

@@ -76,7 +76,8 @@ pub struct Renderer {
 
 impl Renderer {
     pub fn new(gpu: RenderState) -> Self {
-        let (device, filter) = (&gpu.device, wgpu::FilterMode::Linear);
+        let device = &gpu.device;
+        let filter = wgpu::FilterMode::Linear;
         let passes = Passes::new(device);
         let uniform = |bytes: usize| {
             let buffer = buffer(device, BufferUsages::UNIFORM, &vec![0; bytes]);
@@ -122,7 +123,8 @@ impl Renderer {
 
     /// Puts an outfit on the GPU. One that is too large for it gives way to bones.
     pub fn dress(&self, outfit: Outfit) -> Costume {
-        let (vertices, triangles) = (cast_slice(&outfit.vertices), cast_slice(&outfit.triangles));
+        let vertices = cast_slice(&outfit.vertices);
+        let triangles = cast_slice(&outfit.triangles);
         let largest = vertices.len().max(triangles.len()) as u64;
         if !(1..=self.gpu.device.limits().max_buffer_size).contains(&largest) {
             return Costume::default();
@@ -199,7 +201,8 @@ impl Renderer {
     }
 
     fn upload_view(&self, &Scene { camera, actors }: &Scene<'_>) {
-        let (focus, pixels) = (camera.focus(), self.targets.pixels.as_vec2());
+        let focus = camera.focus();
+        let pixels = self.targets.pixels.as_vec2();
         let clip_from_focus = camera.clip_from_focus(pixels.x / pixels.y);
         let height = actors.first().map_or(1.0, |(lead, _)| lead.figure.height());
         let astray = |(actor, _): &(Actor<'_>, _)| {
@@ -224,7 +227,8 @@ impl Renderer {
     fn upload_actors(&mut self, &Scene { camera, actors }: &Scene<'_>) -> (u32, u32) {
         let mut bones = Vec::new();
         for ((actor, _), uniform) in actors.iter().zip(&self.actors) {
-            let (tint, opacity) = (tint(actor.role), opacity(actor.role));
+            let tint = tint(actor.role);
+            let opacity = opacity(actor.role);
             let manner = Vec4::new(opacity, actor.selected.map_or(-1.0, |it| it as f32), 0.0, 0.0);
             let links = actor.pose.body_pos.iter().zip(&actor.pose.body_rot);
             let links = links.flat_map(|(&pos, &rot)| {

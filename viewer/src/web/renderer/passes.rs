@@ -108,7 +108,8 @@ impl Passes {
         let shade = || wgpu::ColorTargetState { blend, ..SHADOW.into() };
         let solid =
             || wgpu::ColorTargetState { write_mask: wgpu::ColorWrites::COLOR, ..COLOUR.into() };
-        let (behind_all, nearest) = (Some(CompareFunction::Always), Some(CompareFunction::Less));
+        let behind_all = Some(CompareFunction::Always);
+        let nearest = Some(CompareFunction::Less);
         Self {
             shadow: pipeline("shadow", 1, &[Some(BONES)][..], shade(), quad, None),
             outline: pipeline("outline", 2, &[Some(MESH)], shade(), two_sided, None),

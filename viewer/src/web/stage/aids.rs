@@ -80,7 +80,8 @@ impl Sketch<'_> {
     fn axes(&self, Picture { clip, state, .. }: &Picture) {
         let length = AXIS_LENGTH * clip.figure.height();
         for (index, body) in clip.skeleton.bodies().iter().enumerate() {
-            let (pos, rot) = (state.pose.body_pos[index], state.pose.body_rot[index]);
+            let pos = state.pose.body_pos[index];
+            let rot = state.pose.body_rot[index];
             for joint in &body.joints {
                 let (anchor, axes) = match joint {
                     Joint::Hinge { axis, anchor, .. } => (*anchor, std::slice::from_ref(axis)),
@@ -100,8 +101,8 @@ impl Sketch<'_> {
     fn trail(&self, series: &Series, Picture { clip, frame, .. }: &Picture) {
         let [x, y, z] = &series.lines[..] else { return };
         let per_bin = series.frames_per_bin.max(1) as usize;
-        let (now, reach) =
-            (*frame as usize / per_bin, (TRAIL_SECONDS * clip.info.fps) as usize / per_bin);
+        let now = *frame as usize / per_bin;
+        let reach = (TRAIL_SECONDS * clip.info.fps) as usize / per_bin;
         let point = |bin: usize| {
             let ends = [x.get(bin)?, y.get(bin)?, z.get(bin)?];
             self.project(ends.map(|&[low, high]| f32::midpoint(low, high)).into())

@@ -20,7 +20,8 @@ pub fn show(ui: &Ui, stage: Rect, session: &mut Session, panels: &mut Panels) {
     panels.show_tabs(ui, &mut top, session);
     let Some(clip) = session.picture().map(|picture| picture.clip.clone()) else { return };
     theme::TITLE.write_name(ui.painter(), top, &clip.info.name);
-    let (fps, skeleton) = ((clip.info.fps * 100.0).round() / 100.0, &clip.skeleton);
+    let fps = (clip.info.fps * 100.0).round() / 100.0;
+    let skeleton = &clip.skeleton;
     let facts = format!("{}  ·  {} bodies  ·  {fps} fps", skeleton.name(), skeleton.bodies().len());
     let mut facts_row = line(rect.top() + ROW);
     theme::SMALL.write_left(ui.painter(), &mut facts_row, &facts);

@@ -62,7 +62,8 @@ impl Stage {
         self.follow(session);
         self.dress(session);
 
-        let (rect, camera) = (self.rect, self.framing(session));
+        let rect = self.rect;
+        let camera = self.framing(session);
         let pixels =
             (Vec2::new(rect.width(), rect.height()) * ui.pixels_per_point()).round().as_uvec2();
         let is_due = self.is_due(session, camera, pixels);
@@ -163,10 +164,12 @@ fn cast<'a>(
     let actor = |role, picture: &'a Picture, pose, shift, selected| {
         let looks = session.looks(picture).filter(|_| !view.aids.contains(&Aid::Bones));
         let worn = costumes.iter().find(|(of, _)| looks.is_some_and(|looks| Rc::ptr_eq(looks, of)));
-        let (costume, figure) = (worn.map_or(bare, |(_, costume)| costume), &picture.clip.figure);
+        let costume = worn.map_or(bare, |(_, costume)| costume);
+        let figure = &picture.clip.figure;
         (Actor { role, figure, outfit: &costume.outfit, pose, shift, selected }, costume)
     };
-    let (pose, mut names) = (&picture.state.pose, picture.clip.skeleton.body_names());
+    let pose = &picture.state.pose;
+    let mut names = picture.clip.skeleton.body_names();
     let selected = names.position(|name| Some(name) == view.body.as_deref());
     let ghost =
         picture.state.ghost.as_ref().map(|it| actor(Role::Ghost, picture, it, Vec3::ZERO, None));

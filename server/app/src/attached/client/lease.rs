@@ -28,7 +28,8 @@ pub struct Lease {
 impl Lease {
     pub fn new(link: Arc<Link>, request: impl Fn() -> Request) -> Result<Self, Failure> {
         let Grant { tenure, head, start } = link.departures.make_way(|| link.call(request()))?;
-        let (table, process) = (Span { head, start }, std::process::id());
+        let table = Span { head, start };
+        let process = std::process::id();
         Ok(Self {
             link,
             tenure,
@@ -69,7 +70,8 @@ unsafe impl Tenure for Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (link, tenure) = (Arc::clone(&self.link), self.tenure);
+        let link = Arc::clone(&self.link);
+        let tenure = self.tenure;
         let mut fences =
             std::mem::take(self.fences.get_mut().unwrap_or_else(PoisonError::into_inner));
         if self.is_inherited() {

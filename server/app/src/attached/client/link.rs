@@ -75,10 +75,13 @@ impl Reception {
         let (index, mirror) = seat.take(&caches, memory_file)?;
         let start = || {
             Frame::new(&index, MAX_CALL_BYTES)?.send(&socket)?;
-            let (outbox, calls) = (Outbox::open(socket)?, Ok(Calls::default()).into());
-            let (path, departures) = (path.clone(), Departures::default());
+            let outbox = Outbox::open(socket)?;
+            let calls = Ok(Calls::default()).into();
+            let path = path.clone();
+            let departures = Departures::default();
             let link = Arc::new(Link { path, url, mirror, departures, outbox, calls });
-            let (outbox, weak_link) = (Arc::clone(&link.outbox), Arc::downgrade(&link));
+            let outbox = Arc::clone(&link.outbox);
+            let weak_link = Arc::downgrade(&link);
             std::thread::Builder::new().name("motiondeck-link".into()).spawn(move || {
                 listen(&outbox.socket, &weak_link);
                 on_end();

@@ -44,7 +44,9 @@ pub fn connect(path: &Path, options: &ConnectOptions) -> crate::error::Result<De
     let (seat, warnings) = Seat::choose(&reception.welcome.caches, options)?;
     let own_cache = seat.own_cache(options)?;
 
-    let (url, link, sources) = (reception.welcome.url.clone(), PerProcess::new(), Mutex::default());
+    let url = reception.welcome.url.clone();
+    let link = PerProcess::new();
+    let sources = Mutex::default();
     let client = Arc::new(Client { path, seat, url, link, sources });
     client.enter(reception, &mut write(client.link.get()))?;
     let home = own_cache.map_or_else(

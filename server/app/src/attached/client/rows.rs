@@ -39,7 +39,9 @@ impl Charter {
         dataset: &Dataset,
         seats: &[Seat],
     ) -> Result<Assigned, Failure> {
-        let (link, tenure, edition) = (&lease.link, lease.tenure, self.client.edition(dataset));
+        let link = &lease.link;
+        let tenure = lease.tenure;
+        let edition = self.client.edition(dataset);
         let request =
             || Request::Assign { tenure, edition: edition.clone(), seats: seats.to_vec() };
         link.departures.make_way(|| link.call(request())).map(|stalled| Assigned { stalled })
@@ -57,7 +59,8 @@ pub struct Rows {
 
 impl Rows {
     pub fn new(charter: Charter, dataset: &Dataset) -> Result<Self> {
-        let (lease, clips) = (charter.lease(dataset)?, vec![None; charter.rows as usize]);
+        let lease = charter.lease(dataset)?;
+        let clips = vec![None; charter.rows as usize];
         Ok(Self { charter, lease: lease.into(), clips: clips.into(), is_anchored: false.into() })
     }
 
@@ -142,7 +145,8 @@ impl RowTenure for Rows {
     }
 
     fn foresee(&self, dataset: &Arc<Dataset>, upcoming: &[u32]) -> Result<bool> {
-        let (lease, edition) = (self.lease(), self.charter.client.edition(dataset));
+        let lease = self.lease();
+        let edition = self.charter.client.edition(dataset);
         let request = Request::Foresee { tenure: lease.tenure, edition, upcoming: upcoming.into() };
         match lease.link.call(request).map_err(Error::from) {
             // The next assignment says so, or finds the server back.

@@ -84,8 +84,8 @@ impl Library {
 
     /// For a client that had the edition from another connection, perhaps to an earlier server.
     pub fn recover(&self, edition: &Edition) -> Result<Loan, Failure> {
-        let (variant, shelved) =
-            (edition.variant.as_ref(), lock(&self.editions).get(&edition.hash).cloned());
+        let variant = edition.variant.as_ref();
+        let shelved = lock(&self.editions).get(&edition.hash).cloned();
         if let Some(dataset) = shelved.as_ref().and_then(Weak::upgrade) {
             let volume = variant.and_then(|variant| find(&lock(&self.variants), variant));
             return Ok(Loan { dataset, volumes: Vec::from_iter(volume) });
@@ -122,7 +122,8 @@ impl Library {
 
     /// The one copy of the datasets with this one's hash.
     fn shelve(&self, dataset: &Arc<Dataset>) -> Arc<Dataset> {
-        let (hash, mut editions) = (dataset.hash(), lock(&self.editions));
+        let hash = dataset.hash();
+        let mut editions = lock(&self.editions);
         editions.retain(|_, edition| edition.strong_count() > 0);
         editions.get(&hash).and_then(Weak::upgrade).unwrap_or_else(|| {
             editions.insert(hash, Arc::downgrade(dataset));
@@ -133,8 +134,8 @@ impl Library {
     /// Files a trainer's news under the ids of the server's own deck, which the viewer shows.
     pub fn take_news(&self, variant: Option<&Variant>, mut news: News) -> Option<()> {
         if let Some(variant) = variant {
-            let (from, to) =
-                (find(&lock(&self.variants), variant)?.deck.dataset(), self.deck.dataset());
+            let from = find(&lock(&self.variants), variant)?.deck.dataset();
+            let to = self.deck.dataset();
             let renumber = |id: &mut u32| {
                 from.clip(*id).and_then(|it| to.id(&it.name)).map(|new| *id = new).ok()
             };

@@ -54,7 +54,8 @@ impl Service {
 impl Socket {
     /// Greets clients from now on, and has them wait for [`Self::serve`].
     pub fn listen(path: &Path) -> Result<Self> {
-        let ((file, listener), service) = (SocketFile::claim(path)?, Arc::default());
+        let (file, listener) = SocketFile::claim(path)?;
+        let service = Arc::default();
         let socket = Self { file, service: Arc::clone(&service) };
         (Builder::new().name("motiondeck-door".into()).spawn(move || accept(&listener, &service)))
             .map_err(|error| Error::Io(format!("cannot listen on {}: {error}", path.display())))?;
@@ -104,8 +105,8 @@ fn accept(listener: &UnixListener, service: &Arc<OnceLock<Service>>) {
             Peer::turn_away(&socket, &CLIENTS.refusal("attached processes"));
             return Ok(());
         };
-        let (service, builder) =
-            (Arc::clone(service), Builder::new().name("motiondeck-client".into()));
+        let service = Arc::clone(service);
+        let builder = Builder::new().name("motiondeck-client".into());
         builder.spawn(move || admit(socket, &service, place)).map(drop)
     };
     for socket in listener.incoming() {

@@ -49,8 +49,8 @@ pub fn run(socket: UnixStream, peer: &Peer, service: &Service) -> io::Result<()>
             Notice::Recall(slab) => frame(&Message::Recall(slab)),
         });
     });
-    let (desk, (workers, idle_workers)) =
-        (Desk::new(&service.library, borrower), Default::default());
+    let desk = Desk::new(&service.library, borrower);
+    let (workers, idle_workers) = Default::default();
     let session =
         Session { service, desk, outbox, is_open: Mutex::new(true), workers, idle_workers };
     std::thread::scope(|scope| {
@@ -96,7 +96,8 @@ impl Session<'_> {
     }
 
     fn next_slow_call(&self) -> Option<Call> {
-        let (mut is_open, mut socket) = (lock(&self.is_open), &*self.outbox.socket);
+        let mut is_open = lock(&self.is_open);
+        let mut socket = &*self.outbox.socket;
         while *is_open {
             match wire::receive::<Call, MAX_CALL_BYTES>(socket) {
                 Ok((call, _)) if call.1.keeps_its_place() => self.answer(call),

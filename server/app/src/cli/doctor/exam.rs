@@ -134,7 +134,8 @@ impl<'a> Exam<'a> {
         options.channels = channels.map(|spec| spec.name.clone()).collect();
         options.bodies = reversed(skeleton.body_names().map(Into::into).collect());
         options.dofs = reversed(skeleton.dof_names().map(Into::into).collect());
-        (options.quat, options.looping) = (QuatOrder::Wxyz, Looping::Always);
+        options.quat = QuatOrder::Wxyz;
+        options.looping = Looping::Always;
         if skeleton.bodies().iter().all(|body| body.com.is_some()) {
             options.vel_at = VelAt::Com;
         }
@@ -144,11 +145,13 @@ impl<'a> Exam<'a> {
     /// One pin stays while others come and go. Each of those is dropped with a launch still queued,
     /// and the next needs its pages.
     fn evict_under_pins(&mut self) -> Result<String> {
-        let (dataset, options) = (Arc::clone(&self.dataset), SampleOptions::default());
+        let dataset = Arc::clone(&self.dataset);
+        let options = SampleOptions::default();
         let cache = Cache::on_gpu(self.gpu, self.small_budget)?;
         let held_clips = self.random_clips(self.small_budget / 4, 0);
         let held = cache.pin(&dataset, &held_clips, "doctor")?;
-        let (mut rows, mut busy_releases) = (FEW_ROWS, 0);
+        let mut rows = FEW_ROWS;
+        let mut busy_releases = 0;
         for round in 1..=EVICTION_ROUNDS {
             let clips = self.random_clips(self.small_budget / 2, 2 * round);
             let draws = Draws::new(&dataset, &clips, rows, 0.0, round);
@@ -178,7 +181,8 @@ impl<'a> Exam<'a> {
         cache.trim()?;
 
         let stats = cache.accounts();
-        let (evictions, left) = (stats.evictions, stats.allocated_bytes);
+        let evictions = stats.evictions;
+        let left = stats.allocated_bytes;
         let summary = format!(
             "{evictions} evictions, {busy_releases} releases with the stream still busy, {left} \
              bytes left after the last trim"
@@ -220,7 +224,8 @@ impl<'a> Exam<'a> {
             .channels()
             .map(|name| ("channels", found.channel(name), expected.channel(name)));
         for (name, found, expected) in fields.chain(channels) {
-            let (found, expected) = (found.unwrap_or_default(), expected.unwrap_or_default());
+            let found = found.unwrap_or_default();
+            let expected = expected.unwrap_or_default();
             let pairs = found.iter().zip(expected);
             // `total_cmp` ranks NaN above every number, where `max` would drop it.
             let largest = pairs.map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap_or(0.0);

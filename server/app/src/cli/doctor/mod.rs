@@ -60,7 +60,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         Vec::new()
     });
     let ok = checks.iter().all(|check| check.ok);
-    let (device, errors) = (gpu.to_string(), exam.errors);
+    let device = gpu.to_string();
+    let errors = exam.errors;
     print_report(
         &Report { ok, device, gpu: gpu.description()?, checks, errors, timings },
         arguments.json,

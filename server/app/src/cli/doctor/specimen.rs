@@ -34,7 +34,8 @@ pub fn dataset(layout: Layout) -> Result<Dataset> {
 }
 
 fn skeleton() -> Skeleton {
-    let (axis, anchor) = (Vec3::new(0.6, 0.0, 0.8), Vec3::splat(0.02));
+    let axis = Vec3::new(0.6, 0.0, 0.8);
+    let anchor = Vec3::splat(0.02);
     let joints = [
         None,
         Some(Joint::ball("ball")),

@@ -76,7 +76,8 @@ impl<'a> Forecast<'a> {
     pub fn setup(&self, usage: Use, layout: Layout) -> Result<Option<Setup>> {
         let Some(clips) = self.footprint(usage, layout)? else { return Ok(None) };
         let Machine { on_gpu, envs, gpus, .. } = self.machine;
-        let (sharers, processes) = (self.machine.sharers(), u64::from(gpus));
+        let sharers = self.machine.sharers();
+        let processes = u64::from(gpus);
         let staging = if on_gpu { Footprint::GPU_OVERHEAD } else { 0 };
         let odds = if usage == Use::Sampler { clips.sampler_overhead() } else { 0 };
         let listing = clips.listing_overhead();
@@ -114,7 +115,8 @@ impl<'a> Forecast<'a> {
             let need = self.need(Use::Sampler, &clips, envs, sharers)?;
             Ok(need.least.next_multiple_of(self.machine.unit()))
         };
-        let (mut fitting, mut too_many) = (0, envs);
+        let mut fitting = 0;
+        let mut too_many = envs;
         while too_many - fitting > 1 {
             let middle = fitting.midpoint(too_many);
             let fits = least(middle)? <= self.room_for(middle);
@@ -164,11 +166,14 @@ impl<'a> Forecast<'a> {
             let all = clips.total() + sharers * clips.pin_table();
             return Ok(Need { held: all, least: all, enough: all, ample: all, most: all });
         }
-        let (rows, tables) = (envs as usize * sharers as usize, sharers * clips.row_table(envs)?);
-        let (held, most) = (clips.usual(rows) + tables, clips.total() + tables);
+        let rows = envs as usize * sharers as usize;
+        let tables = sharers * clips.row_table(envs)?;
+        let held = clips.usual(rows) + tables;
+        let most = clips.total() + tables;
         let likely =
             if usage == Use::Sampler { Footprint::likely_in_play } else { Footprint::likely };
-        let (least, enough) = (likely(clips, rows) + tables, clips.largest(rows) + tables);
+        let least = likely(clips, rows) + tables;
+        let enough = clips.largest(rows) + tables;
         // There is a second table, and as many clips again: a sampler's look-ahead and its pool of
         // windows, or a library's next load.
         let ample = enough.max(likely(clips, 2 * rows) + tables) + tables;

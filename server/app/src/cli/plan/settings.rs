@@ -115,7 +115,9 @@ impl Opening {
             if self.machine.on_gpu { Vec::from_iter(gpus).join(",") } else { "cpu".into() };
         let mut words = Vec::from_iter(self.sources.iter().map(|source| shell_text(source)));
         words.extend(self.options.iter().map(|(name, value)| value.as_flag(name)));
-        let (words, budget, socket) = (words.join(" "), mebibytes(budget), shell_text(socket));
+        let words = words.join(" ");
+        let budget = mebibytes(budget);
+        let socket = shell_text(socket);
         format!(
             "motiondeck serve {words} --layout {layout} --device {devices} --budget {budget} \
              --socket {socket}"

@@ -57,7 +57,8 @@ impl Report {
                 Some(budget) if setup.fits_any_draws => mebibytes(budget),
                 Some(budget) => format!("{} *", mebibytes(budget)),
             };
-            let (held, peak) = (size(setup.held_bytes), setup.peak_bytes.map_or("-".into(), size));
+            let held = size(setup.held_bytes);
+            let peak = setup.peak_bytes.map_or("-".into(), size);
             row([title(setup.usage), layout_name(setup.layout), &held, &peak, &budget])?;
         }
         let is_tight = |it: &Offer| it.setup.budget_bytes.is_some() && !it.setup.fits_any_draws;

@@ -46,7 +46,8 @@ impl Examiner {
 
     /// Random clips that take at most this share of the budget, or else one.
     pub fn pick(&mut self, share: f64) -> Vec<u32> {
-        let (mut clips, mut bytes) = (Vec::new(), 0);
+        let mut clips = Vec::new();
+        let mut bytes = 0;
         loop {
             let clip = self.any_clip();
             bytes += self.dataset[clip].resident_bytes();
@@ -65,7 +66,8 @@ impl Examiner {
 
     /// Every clip, in batches that take at most this share of the budget.
     pub fn batches(&self, share: f64) -> Vec<Vec<u32>> {
-        let (mut batches, mut room) = (Vec::<Vec<u32>>::new(), 0.0);
+        let mut batches = Vec::<Vec<u32>>::new();
+        let mut room = 0.0;
         for clip in self.dataset.live_ids() {
             let bytes = self.dataset[clip].resident_bytes() as f64;
             if bytes > room {
@@ -115,7 +117,8 @@ impl Examiner {
             drop(pin);
             return meanwhile();
         };
-        let (draws, dataset) = (self.draw(pin.0.clips()), Arc::clone(pin.0.dataset()));
+        let draws = self.draw(pin.0.clips());
+        let dataset = Arc::clone(pin.0.dataset());
         let batch = DeviceBatch::new(&gpu, &dataset, &draws.query(), &SampleOptions::default())?;
         batch.launch(&pin.0)?;
         drop(pin);
@@ -137,14 +140,17 @@ impl Examiner {
         fields: &[Field],
         found: impl Fn(Field) -> Vec<f32>,
     ) -> Result<()> {
-        let (rows, mut right) = (Rows::new(query)?, Sample::default());
+        let rows = Rows::new(query)?;
+        let mut right = Sample::default();
         let (_, plan) = self.dataset.plan(query.clips, &SampleOptions::default())?;
         self.dataset.read_through(&plan, &rows, &mut Outputs::of(&mut right, &plan, &rows))?;
 
         let mut wrong_fields = vec![None; rows.count()];
         for &field in fields {
-            let (found, right) = (found(field), right.get(field).unwrap_or_default());
-            let (width, limit) = (plan.width(field), doctor::limit(Some(field), right));
+            let found = found(field);
+            let right = right.get(field).unwrap_or_default();
+            let width = plan.width(field);
+            let limit = doctor::limit(Some(field), right);
             let is_near = |(found, right): (&f32, &f32)| (found - right).abs() <= limit;
             for (row, wrong_field) in wrong_fields.iter_mut().enumerate() {
                 let span = row * width..(row + 1) * width;
@@ -157,8 +163,10 @@ impl Examiner {
         let mut wrong = (0..).zip(wrong_fields).filter_map(|(row, field)| Some((row, field?)));
         Event::Read { poses: rows.count() as u64, wrong: wrong.clone().count() as u64 }.send();
         if let Some((row, field)) = wrong.next() {
-            let (row, field) = (rows.get(row), field.name());
-            let (clip, time) = (&self.dataset[row.clip].name, row.time);
+            let row = rows.get(row);
+            let field = field.name();
+            let clip = &self.dataset[row.clip].name;
+            let time = row.time;
             promise(4, false, format_args!("`{field}` of `{clip}` at {time} is not the source's"));
         }
         Ok(())

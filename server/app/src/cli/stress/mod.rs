@@ -90,9 +90,11 @@ fn play(part: Part, sources: Sources, length: Length) -> ExitCode {
 
 /// Follows a scenario to its end, or to the first promise that it breaks.
 fn supervise(scenario: Scenario, part: &Part) -> Result<Outcome> {
-    let (began, (sender, events)) = (Instant::now(), mpsc::channel());
+    let began = Instant::now();
+    let (sender, events) = mpsc::channel();
     let mut process = Process::start(part, move |event| drop(sender.send(event)))?;
-    let (mut outcome, mut last_read) = (Outcome::new(scenario), began);
+    let mut outcome = Outcome::new(scenario);
+    let mut last_read = began;
     while outcome.broken.is_none() {
         let event = match events.recv_timeout(PATIENCE.saturating_sub(last_read.elapsed())) {
             Ok(Event::Done) => break,

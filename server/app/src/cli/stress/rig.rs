@@ -83,7 +83,8 @@ impl Setting {
 
     /// Of a large dataset it takes a random part.
     pub fn dataset(&self, source: &Dataset) -> Result<Arc<Dataset>> {
-        let (mut clips, bytes) = (self.usable(source), BUDGETS_IN_THE_DATASET * self.budget);
+        let mut clips = self.usable(source);
+        let bytes = BUDGETS_IN_THE_DATASET * self.budget;
         fastrand::Rng::with_seed(self.seed).shuffle(&mut clips);
         let mut taken = 0;
         clips.retain(|&clip| {
@@ -111,7 +112,8 @@ pub struct Rig {
 
 impl Rig {
     pub fn over(dataset: Arc<Dataset>, setting: &Setting, readers: Readers) -> Result<Self> {
-        let (device, budget) = (setting.device.parse()?, setting.budget);
+        let device = setting.device.parse()?;
+        let budget = setting.budget;
         let (mut caches, _) = device::open_caches(readers, &[device], Some(budget))?;
         let opened = Opened {
             dataset,
@@ -141,7 +143,8 @@ impl Rig {
         let secret = getrandom::u64().map_err(|why| Error::Io(format!("cannot serve: {why}")))?;
         let token = format!("stress-{secret:016x}");
         let server = self.deck.serve("127.0.0.1", 0, Some(&token), false)?;
-        let (socket, url) = (Socket::listen(path)?, server.url().to_owned());
+        let socket = Socket::listen(path)?;
+        let url = server.url().to_owned();
         socket.serve(&self.deck, &url)?;
         self.services = Some((socket, server));
         Ok(Venue { socket: path.into(), url, token, budget: self.setting.budget })
@@ -150,10 +153,12 @@ impl Rig {
     /// Reports the accounts, and holds them to the budget that was asked for.
     pub fn audit(&self) -> CacheStats {
         let accounts = self.cache().accounts();
-        let (peak_bytes, budget) = (accounts.peak_allocated_bytes, self.setting.budget);
+        let peak_bytes = accounts.peak_allocated_bytes;
+        let budget = self.setting.budget;
         let evictions = accounts.evictions - self.reported_evictions.replace(accounts.evictions);
         Event::Accounts { evictions, peak_bytes }.send();
-        let (peak, limit) = (ByteSize(peak_bytes), ByteSize(budget));
+        let peak = ByteSize(peak_bytes);
+        let limit = ByteSize(budget);
         promise(
             2,
             peak_bytes <= budget,

@@ -40,12 +40,15 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let server = Server::new(&arguments.url, arguments.token.as_deref())?;
-    let (stats, terminal) = (server.stats()?, Term::stdout());
+    let stats = server.stats()?;
+    let terminal = Term::stdout();
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     if arguments.json || !terminal.is_term() || is_dumb {
         // A snapshot is plain text, which `print_report` would strip of its escape codes.
         console::set_colors_enabled(false);
-        let (title, columns, rows) = (server.to_string(), SNAPSHOT_COLUMNS, usize::MAX);
+        let title = server.to_string();
+        let columns = SNAPSHOT_COLUMNS;
+        let rows = usize::MAX;
         print_report(
             &Screen { title, stats: &stats, earlier: None, columns, rows },
             arguments.json,
@@ -59,7 +62,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
 /// Until Ctrl-C. It changes none of the terminal's modes, so no way of ending it leaves a mess.
 fn follow(server: &Server, mut stats: Stats, terminal: &Term) -> io::Result<()> {
-    let (mut measured, mut earlier, mut trouble) = (Instant::now(), None, None);
+    let mut measured = Instant::now();
+    let mut earlier = None;
+    let mut trouble = None;
     // This moves what was on the screen into the scrollback.
     write!(io::stdout(), "{}", "\n".repeat(terminal.size().0.into()))?;
     loop {
@@ -68,7 +73,8 @@ fn follow(server: &Server, mut stats: Stats, terminal: &Term) -> io::Result<()> 
             Some(why) => format!("As of {} s ago: {why}", measured.elapsed().as_secs()),
         };
         let (rows, columns) = terminal.size();
-        let (rows, columns) = (usize::from(rows).saturating_sub(1), usize::from(columns));
+        let rows = usize::from(rows).saturating_sub(1);
+        let columns = usize::from(columns);
         let screen = Screen { title, stats: &stats, earlier: earlier.as_ref(), columns, rows };
         let line = |line| format!("{CLEAR_LINE}{}\n", truncate_str(line, columns, ""));
         let frame: String = screen.to_string().lines().take(rows).map(line).collect();
@@ -79,7 +85,8 @@ fn follow(server: &Server, mut stats: Stats, terminal: &Term) -> io::Result<()> 
         match server.stats() {
             Ok(latest) => {
                 earlier = Some((std::mem::replace(&mut stats, latest), measured.elapsed()));
-                (measured, trouble) = (Instant::now(), None);
+                measured = Instant::now();
+                trouble = None;
             }
             Err(why) => (earlier, trouble) = (None, Some(why)),
         }

@@ -45,7 +45,8 @@ impl Display for Screen<'_> {
 
 impl Screen<'_> {
     fn above_holders(&self, is_brief: bool) -> Result<String, fmt::Error> {
-        let (Stats { caches, host, .. }, mut out) = (self.stats, String::new());
+        let Stats { caches, host, .. } = self.stats;
+        let mut out = String::new();
         self.write_wrapped(None, &self.title, Style::new(), &mut out)?;
         if let Some(warning) = &host.warning {
             self.write_wrapped(None, &format!("warning: {warning}"), Style::new().red(), &mut out)?;
@@ -128,9 +129,10 @@ impl Screen<'_> {
             ];
             let [budget, held, cached, others, free] =
                 &sizes.map(|bytes| bytes.map_or("-".into(), |it| ByteSize(it).to_string()));
-            let (device, busy) =
-                (&printable(&cache.device), &percent(gpu.and_then(|it| it.utilization)));
-            let (hits, stalls) = (&hit_rate(cache.hits, cache.misses), &cache.stalls.to_string());
+            let device = &printable(&cache.device);
+            let busy = &percent(gpu.and_then(|it| it.utilization));
+            let hits = &hit_rate(cache.hits, cache.misses);
+            let stalls = &cache.stalls.to_string();
             writeln!(
                 out,
                 "{}",
@@ -187,7 +189,8 @@ fn gutter(name: &str) -> String {
 
 fn write_gauge(name: &str, shares: &[Share], total: u64, out: &mut String) -> fmt::Result {
     let used: u64 = shares.iter().map(|share| share.bytes).sum();
-    let (name, bar) = (gutter(name), bar(shares, total, BAR_CELLS));
+    let name = gutter(name);
+    let bar = bar(shares, total, BAR_CELLS);
     let [used, total, free] = [used, total, total.saturating_sub(used)].map(ByteSize);
     writeln!(out, "{name}{bar} {used} of {total}, {free} free")
 }
@@ -201,7 +204,8 @@ fn write_holders(holders: &[HolderStats], rows: usize, out: &mut Formatter) -> f
     let room = rows.saturating_sub(2);
     let shown = if holders.len() <= room { holders.len() } else { room.saturating_sub(1) };
     for HolderStats { owner, device, clips, bytes, age_s, .. } in &holders[..shown] {
-        let (size, age) = (ByteSize(*bytes).to_string(), age(*age_s));
+        let size = ByteSize(*bytes).to_string();
+        let age = age(*age_s);
         writeln!(
             out,
             "{}",

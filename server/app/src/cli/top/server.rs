@@ -62,7 +62,8 @@ impl Server {
             true => Fault::Away(format!("it has not answered in {PATIENCE:?}")),
             false => Fault::of(&error),
         };
-        let (mut response, mut body) = (request.send().await.map_err(silent)?, Vec::new());
+        let mut response = request.send().await.map_err(silent)?;
+        let mut body = Vec::new();
         while body.len() < MAX_ANSWER_BYTES
             && let Some(chunk) = response.chunk().await.map_err(silent)?
         {

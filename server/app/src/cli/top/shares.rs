@@ -96,7 +96,9 @@ pub fn verdict(gpu: &GpuStats, shares: &[Share]) -> Option<String> {
 }
 
 pub fn bar(shares: &[Share], total: u64, cells: usize) -> String {
-    let (mut bar, mut bytes, mut filled) = (String::new(), 0.0, 0);
+    let mut bar = String::new();
+    let mut bytes = 0.0;
+    let mut filled = 0;
     for share in shares {
         bytes += share.bytes as f64;
         let end = ((bytes / total as f64 * cells as f64).round() as usize).min(cells);

@@ -22,7 +22,8 @@ pub fn window(deck: &Deck, clip: u32, start: u32, count: u32) -> Result<Window> 
     if start >= end {
         return Err(Error::Query(format!("`{}` has no frame {start}", dataset[clip].name)));
     }
-    let (options, span) = (SampleOptions::default(), start..end);
+    let options = SampleOptions::default();
+    let span = start..end;
     let sample = read(deck, clip, span.clone(), &options)?;
     let frame = |at| Frame {
         pose: pose(&sample, at),
@@ -45,7 +46,8 @@ pub fn window(deck: &Deck, clip: u32, start: u32, count: u32) -> Result<Window> 
 }
 
 pub fn series(deck: &Deck, clip: u32, curve: &Curve) -> Result<Series> {
-    let (dataset, mut options) = (deck.dataset(), SampleOptions::default());
+    let dataset = deck.dataset();
+    let mut options = SampleOptions::default();
     let whole = 0..dataset.clip(clip)?.frames;
     let Curve::Of(field, name) = curve else {
         let Some(ghost) = deck.journal().ghost(clip) else { return Ok(Series::default()) };
@@ -74,7 +76,8 @@ fn in_bins(
     values: impl Fn(Range<u32>) -> Result<Vec<Vec<f32>>>,
 ) -> Result<Series> {
     let frames_per_bin = (frames.len() as u32).div_ceil(MOST_BINS).max(1);
-    let (step, mut lines) = (FRAMES_PER_READ.next_multiple_of(frames_per_bin), Vec::new());
+    let step = FRAMES_PER_READ.next_multiple_of(frames_per_bin);
+    let mut lines = Vec::new();
     for first in frames.clone().step_by(step as usize) {
         for bin in values(first..frames.end.min(first + step))?.chunks(frames_per_bin as usize) {
             lines.resize_with(bin[0].len(), Vec::new);

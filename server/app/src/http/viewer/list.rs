@@ -85,7 +85,8 @@ impl Lister {
     }
 
     fn select(&self, facts: &Facts, selection: &Selection) -> Vec<u32> {
-        let (names, search) = (self.lowercase(&facts.dataset), selection.search.to_lowercase());
+        let names = self.lowercase(&facts.dataset);
+        let search = selection.search.to_lowercase();
         let is_wanted =
             |&id: &u32| names[id as usize].contains(&search) && facts.fit(id, selection);
         let mut ids: Vec<u32> = facts.dataset.live_ids().filter(is_wanted).collect();

@@ -47,7 +47,8 @@ pub async fn connect(
         .max_write_buffer_size(MAX_UNSENT_BYTES);
     let place = app.audience.admit()?;
     Ok(upgrade.on_upgrade(async move |socket| {
-        let (ended, _place) = (app.ended(), place);
+        let ended = app.ended();
+        let _place = place;
         let mut viewer = Viewer { app, socket, lanes: [None, None], looks: None, told: None };
         tokio::select! {
             _ = viewer.converse() => {}
@@ -97,7 +98,8 @@ impl Shown {
 impl Viewer {
     /// Returns, always with `None`, when the connection is over.
     async fn converse(&mut self) -> Option<()> {
-        let (mut memory, mut pings) = (interval(MEMORY_PERIOD), interval(PING_PERIOD));
+        let mut memory = interval(MEMORY_PERIOD);
+        let mut pings = interval(PING_PERIOD);
         memory.set_missed_tick_behavior(MissedTickBehavior::Delay);
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut unanswered_since = None;

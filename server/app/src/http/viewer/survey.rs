@@ -67,7 +67,8 @@ impl Survey {
         if is_wanted && verdicts.unscanned() > 0 {
             *job.scan.wanted_at.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
             if job.thread.as_ref().is_none_or(JoinHandle::is_finished) {
-                let (scan, scanner) = (Arc::clone(&job.scan), self.scanner(dataset));
+                let scan = Arc::clone(&job.scan);
+                let scanner = self.scanner(dataset);
                 let thread = Builder::new().name("motiondeck-scan".into());
                 job.thread = thread.spawn(move || scan.run(&scanner)).ok();
             }
@@ -87,8 +88,9 @@ impl Job {
             is_same.then(|| earlier.map(|scan| scan.found[id].clone()))?
         };
         let found = dataset.clips().iter().enumerate().map(known).map(Option::unwrap_or_default);
-        let (found, dataset, wanted_at) =
-            (found.collect(), Arc::clone(dataset), Instant::now().into());
+        let found = found.collect();
+        let dataset = Arc::clone(dataset);
+        let wanted_at = Instant::now().into();
         Self { scan: Arc::new(Scan { dataset, thresholds, found, wanted_at }), thread: None }
     }
 }

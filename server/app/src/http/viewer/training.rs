@@ -11,7 +11,8 @@ const MOST_FAILED: usize = 50;
 const PRIOR_EPISODES: f32 = 32.0;
 
 pub fn report(deck: &Deck, clip: Option<u32>) -> Training {
-    let (dataset, journal) = (deck.dataset(), deck.journal());
+    let dataset = deck.dataset();
+    let journal = deck.journal();
     let badness = |it: &Tally| f32::from(it.failures()) / (f32::from(it.episodes) + PRIOR_EPISODES);
     let mut ranked = Vec::from_iter(journal.tallies().iter().map(|(&id, it)| (badness(it), id)));
     ranked.retain(|&(badness, id)| badness > 0.0 && dataset.is_live(id));
@@ -24,14 +25,16 @@ pub fn report(deck: &Deck, clip: Option<u32>) -> Training {
 
     let tally = |id| journal.tallies().get(&id).copied().unwrap_or_default();
     let failing = |(_, id): (_, u32)| {
-        let (record, tally) = (&dataset[id], tally(id));
+        let record = &dataset[id];
+        let tally = tally(id);
         let frame =
             ((f64::from(tally.worst_time) * record.fps).round() as u32).min(record.frames - 1);
         // The frame must have a ghost, and a rollout ends where it failed.
         let ghost =
             journal.ghost(id).map(|ghost| ghost.frames(&dataset)).filter(|it| !it.is_empty());
         let end = ghost.as_ref().filter(|ghost| !ghost.contains(&frame)).map(|ghost| ghost.end - 1);
-        let (name, frame) = (record.name.clone(), end.unwrap_or(frame));
+        let name = record.name.clone();
+        let frame = end.unwrap_or(frame);
         Failing { name, tally, frame, has_rollout: ghost.is_some() }
     };
     Training {

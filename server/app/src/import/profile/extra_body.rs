@@ -75,7 +75,8 @@ pub fn add_all(
     skeleton: &Skeleton,
     motion: &mut Motion,
 ) -> Result<Skeleton, Remark> {
-    let (mut bodies, tracks) = (skeleton.bodies().to_vec(), &mut motion.recorded.bodies);
+    let mut bodies = skeleton.bodies().to_vec();
+    let tracks = &mut motion.recorded.bodies;
     for extra in extras {
         let body = extra.body(&bodies)?;
         // A `.deck` may have been exported with it.

@@ -94,7 +94,8 @@ impl Cluster {
         let inside = if vertices.len() <= LEAF_VERTICES {
             Inside::Vertices(vertices.iter().copied().map(Vec3A::from).collect())
         } else {
-            let (axis, middle) = ((high - low).max_position(), vertices.len() / 2);
+            let axis = (high - low).max_position();
+            let middle = vertices.len() / 2;
             vertices.select_nth_unstable_by(middle, |a, b| a[axis].total_cmp(&b[axis]));
             let (first, second) = vertices.split_at_mut(middle);
             Inside::Halves(Box::new([Self::new(first), Self::new(second)]))

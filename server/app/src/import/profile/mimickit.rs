@@ -17,7 +17,8 @@ const STILL: f32 = 2e-5;
 pub fn add_tables(motion: &mut Motion, skeleton: &Skeleton) -> Result<(), Remark> {
     let bodies = &skeleton.bodies()[1..];
     let pivots = bodies.iter().map(Pivot::of).collect::<Result<Vec<_>, _>>()?;
-    let (frames, fps) = (motion.frames(), motion.fps as f32);
+    let frames = motion.frames();
+    let fps = motion.fps as f32;
     let rate = |step: Vec3| if step.length() > STILL { step * fps } else { Vec3::ZERO };
     let joint_rot = |frame| {
         let mut dofs = motion.dofs(frame);

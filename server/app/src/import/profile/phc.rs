@@ -43,7 +43,8 @@ pub fn robot(motion: &mut Motion, setting: &Setting, fps: Option<f64>) -> Result
 /// Adds the channels `motion_aa`, which is the file's `pose_aa`, and `root_aa`, its first rotation
 /// as xyzw. Both are zero in a clip that has no `beta`.
 pub fn smpl(motion: &mut Motion, setting: &Setting) -> Result<(), Remark> {
-    let (skeleton, frames) = (setting.skeleton, motion.frames());
+    let skeleton = setting.skeleton;
+    let frames = motion.frames();
     check_kinematics(skeleton)?;
     let pose_aa = take_channel(motion, POSE_AA).filter(|rows| rows.spec.width() >= 3);
     let width = pose_aa.as_ref().map_or(3 * skeleton.bodies().len(), |rows| rows.spec.width());
@@ -101,7 +102,8 @@ fn turn_extra_bodies(bodies: &mut [Track], pose_aa: &Channel, setting: &Setting)
 /// Gives the bodies their smoothed velocities and the dofs their forward differences, of which the
 /// last frame repeats that of `last_step`.
 fn record(motion: &mut Motion, skeleton: &Skeleton, mut bodies: Vec<Track>, last_step: usize) {
-    let (frames, fps) = (motion.frames(), motion.fps as f32);
+    let frames = motion.frames();
+    let fps = motion.fps as f32;
     let next = |frame: usize| (frame + 1).min(frames - 1);
     for Track { pos, rot, vel, ang_vel } in &mut bodies {
         *vel = smoothed(frames, |frame| motion.difference(frame).of_pos(pos));
@@ -111,7 +113,9 @@ fn record(motion: &mut Motion, skeleton: &Skeleton, mut bodies: Vec<Track>, last
     let balls: Vec<usize> = skeleton.balls().collect();
     let mut dof_vel = Vec::with_capacity(motion.dof_pos.len());
     for step in (0..frames - 1).chain([last_step]) {
-        let (start, from, to) = (dof_vel.len(), motion.dofs(step), motion.dofs(next(step)));
+        let start = dof_vel.len();
+        let from = motion.dofs(step);
+        let to = motion.dofs(next(step));
         dof_vel.extend(from.iter().zip(to).map(|(from, to)| (to - from) * fps));
         for &dof in &balls {
             let rate = own_turn(exp(&from[dof..]), exp(&to[dof..])) * fps;

@@ -71,7 +71,8 @@ impl Slot {
 
     /// The sources that it was made from, if it has our label.
     pub fn label(&self) -> Option<Vec<String>> {
-        let (path, mut bytes) = (self.lock_path(), Vec::new());
+        let path = self.lock_path();
+        let mut bytes = Vec::new();
         path.symlink_metadata().ok().filter(fs::Metadata::is_file)?;
         File::open(path).ok()?.take(MAX_LABEL_BYTES).read_to_end(&mut bytes).ok()?;
         Some(

@@ -29,9 +29,12 @@ impl Blender {
     #[simd]
     #[inline(never)]
     pub fn blend<S: Simd>(&self, simd: S, frames: &FramePair, blend: f32, pose: &mut Pose) {
-        let (lanes, stored, Pose { counts, values, .. }) = (Floats::<S>::LEN, &self.stored, pose);
+        let lanes = Floats::<S>::LEN;
+        let stored = &self.stored;
+        let Pose { counts, values, .. } = pose;
         let share = Share::splat(simd, self.blending, blend);
-        let (slerp, of_velocity) = (share.slerp(), self.blending.velocity_share(blend));
+        let slerp = share.slerp();
+        let of_velocity = self.blending.velocity_share(blend);
         for (field, first, floats, share) in [
             (Field::BodyPos, stored.pos, 3, blend),
             (Field::BodyVel, stored.vel, 3, of_velocity),
@@ -40,14 +43,16 @@ impl Blender {
         ] {
             let out = &mut values[field][..(floats * counts[field]).next_multiple_of(lanes)];
             for ([early, late], out) in frames.zip(first, lanes, out) {
-                let (early, late) = (vector(simd, early), vector(simd, late));
+                let early = vector(simd, early);
+                let late = vector(simd, late);
                 (late - early).mul_add(share, early).store_slice(out);
             }
         }
 
         let out = &mut values[Field::DofPos][..counts[Field::DofPos].next_multiple_of(lanes)];
         for ([early, late], out) in frames.zip(stored.dof_pos, lanes, out) {
-            let (early, late) = (vector(simd, early), vector(simd, late));
+            let early = vector(simd, early);
+            let late = vector(simd, late);
             share.dof(early, late - early).store_slice(out);
         }
         for balls in self.balls.chunks(lanes) {
@@ -61,7 +66,8 @@ impl Blender {
 
         let out = &mut values[Field::BodyRot][..4 * counts[Field::BodyRot].next_multiple_of(lanes)];
         for ([early, late], out) in frames.zip(stored.rot, 4 * lanes, out) {
-            let (early, late) = (Quat::load_each(simd, early), Quat::load_each(simd, late));
+            let early = Quat::load_each(simd, early);
+            let late = Quat::load_each(simd, late);
             slerp.between(early, late).store_each(out);
         }
     }
@@ -79,7 +85,9 @@ fn ball_rot<S: Simd>(simd: S, dofs: &[u8], balls: &[usize]) -> Quat<S> {
     for lane in 0..Floats::<S>::LEN {
         let dof = balls[lane.min(balls.len() - 1)];
         let [x, y, z] = pod_read_unaligned::<[f32; 3]>(&dofs[4 * dof..][..12]);
-        (turn.0[0][lane], turn.0[1][lane], turn.0[2][lane]) = (x, y, z);
+        turn.0[0][lane] = x;
+        turn.0[1][lane] = y;
+        turn.0[2][lane] = z;
     }
     Quat::from_scaled_axis(turn)
 }

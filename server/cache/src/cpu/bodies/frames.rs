@@ -56,7 +56,8 @@ impl<'a> FramePair<'a> {
         floats: usize,
         out: &'b mut [f32],
     ) -> impl Iterator<Item = ([&'a [u8]; 2], &'b mut [f32])> {
-        let ([early, late], bytes) = (self.from(first), 4 * floats);
+        let [early, late] = self.from(first);
+        let bytes = 4 * floats;
         let [early, late] = [&early[..4 * out.len()], &late[..4 * out.len()]];
         let [next_early, next_late] = self.upcoming;
         let frames = early.chunks_exact(bytes).zip(late.chunks_exact(bytes));

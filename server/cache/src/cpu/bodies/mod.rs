@@ -32,16 +32,20 @@ pub fn sample<S: Simd>(
     first_row: usize,
     mut out: Outputs,
 ) -> Result<(), SampleFailure> {
-    let (plan, layout) = (call.plan, call.plan.frame_layout());
+    let plan = call.plan;
+    let layout = call.plan.frame_layout();
     let mut ahead = Lookahead::new(simd, pages, call, first_row..first_row + out.rows())?;
-    let (mut pose, mut channels) = (Pose::new(plan), Channels::new(pages, plan));
-    let (blender, mut copy) = (Blender::new(plan, &pose), Vec::new());
+    let mut pose = Pose::new(plan);
+    let mut channels = Channels::new(pages, plan);
+    let blender = Blender::new(plan, &pose);
+    let mut copy = Vec::new();
     for batch in (0..out.rows()).step_by(BATCH) {
         ahead.advance(simd)?;
         // Back to back, their pages' TLB misses overlap.
         ahead.upcoming.iter().for_each(|place| prefetch_line(place.frames.as_ptr().cast()));
         for (index, place) in ahead.current.iter().enumerate() {
-            let (row, upcoming) = (batch + index, ahead.row(index + FETCH_LEAD).unwrap_or(place));
+            let row = batch + index;
+            let upcoming = ahead.row(index + FETCH_LEAD).unwrap_or(place);
             let frames = FramePair::new(pages, layout, [place, upcoming], &mut copy);
             pose.fetch(&mut out, row);
             blender.blend(simd, &frames, place.cursor.blend, &mut pose);

@@ -21,7 +21,8 @@ pub fn in_world<S: Simd>(simd: S, pose: &mut Pose, [x, y]: [f32; 2], row: &Row) 
                 (*x, *y) = (cos * *x - sin * *y, sin * *x + cos * *y);
             }
         }
-        let (lanes, bodies) = (Floats::<S>::LEN, pose.counts[Field::BodyRot]);
+        let lanes = Floats::<S>::LEN;
+        let bodies = pose.counts[Field::BodyRot];
         for body in (0..bodies).step_by(lanes) {
             let floats = &mut pose.values[Field::BodyRot][4 * body..][..4 * lanes];
             let rot = Quat::load_each(simd, bytemuck::cast_slice(floats));
@@ -44,7 +45,8 @@ pub fn in_world<S: Simd>(simd: S, pose: &mut Pose, [x, y]: [f32; 2], row: &Row) 
 #[inline(always)]
 pub fn derive_fields(Pose { counts, values, .. }: &mut Pose, plan: &Plan) {
     let [.., rot, vel, ang_vel, local_rot] = &mut values.0;
-    let (bodies, rot) = (plan.skeleton.bodies(), |body| glam::Quat::from_slice(&rot[4 * body..]));
+    let bodies = plan.skeleton.bodies();
+    let rot = |body| glam::Quat::from_slice(&rot[4 * body..]);
     for (index, body) in bodies[..counts[Field::LocalRot]].iter().enumerate() {
         let local = body.parent.map_or(rot(index), |parent| rot(parent).conjugate() * rot(index));
         local.write_to_slice(&mut local_rot[4 * index..]);

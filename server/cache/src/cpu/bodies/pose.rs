@@ -63,7 +63,8 @@ impl<'a> Pose<'a> {
     #[inline(never)]
     pub fn write<S: Simd>(&self, _: S, out: &mut Outputs, row: usize) {
         for (field, pick) in &self.wanted {
-            let (all, out) = (&self.values[holder(*field)], out.row(*field, row));
+            let all = &self.values[holder(*field)];
+            let out = out.row(*field, row);
             match out.len() {
                 // The root's are too short to be worth a call to `memcpy`.
                 width @ 5.. if pick.is_prefix => out.copy_from_slice(&all[..width]),

@@ -73,7 +73,8 @@ fn reporting_every_step_counts_as_reporting_the_last() {
 #[test]
 fn a_looping_clip_fails_within_its_lap() {
     let looping = |mut motion: motiondeck_shared::motion::Motion, id| {
-        (motion.fps, motion.looping) = (10.0, id == 1);
+        motion.fps = 10.0;
+        motion.looping = id == 1;
         motion
     };
     let (dataset, _) =

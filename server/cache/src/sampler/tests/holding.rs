@@ -12,8 +12,8 @@ fn without_lookahead() -> SamplerOptions {
 
 #[test]
 fn a_failed_load_costs_no_draw_and_no_environment_its_clip() {
-    let ((dataset, source), (truth, _)) =
-        (dataset_of_pages(&[4; 500]), dataset_of_pages(&[4; 500]));
+    let (dataset, source) = dataset_of_pages(&[4; 500]);
+    let (truth, _) = dataset_of_pages(&[4; 500]);
     let mut twin = sampler(&truth, 2, &without_lookahead());
     let [first, second] = [(); 2].map(|()| reset_all(&mut twin).unwrap());
 
@@ -36,7 +36,8 @@ fn clips_load_ahead_so_that_a_reset_does_not_stall() {
     let options = SamplerOptions::default();
     let mut sampler = Sampler::new(cache.clone(), &dataset, 8, &options, "test").unwrap();
     for _ in 0..5 {
-        let (next, began) = (reset_all(&mut twin).unwrap(), Instant::now());
+        let next = reset_all(&mut twin).unwrap();
+        let began = Instant::now();
         while !next.iter().all(|draw| cache.locate(&dataset, draw.clip).unwrap().resident) {
             assert!(began.elapsed() < Duration::from_secs(60), "nothing loads ahead");
             std::thread::sleep(Duration::from_millis(1));

@@ -23,7 +23,8 @@ fn cache(pages: u64) -> Arc<Cache> {
 fn lasting(seconds: &[usize]) -> Arc<Dataset> {
     let clips: Vec<_> = seconds.iter().map(|seconds| (0, seconds * 10 + 1)).collect();
     dataset_with(Default::default(), vec![skeleton(4, 0)], &clips, |mut motion, _| {
-        (motion.fps, motion.looping) = (10.0, false);
+        motion.fps = 10.0;
+        motion.looping = false;
         motion
     })
     .0
@@ -48,9 +49,10 @@ fn reset_all(sampler: &mut Sampler) -> Result<Vec<Draw>> {
 /// Checks that row `n` plays `clips[n]`.
 fn assert_plays(roster: &Roster, truth: &Dataset, clips: &[u32]) {
     let (envs, times): (Vec<u32>, Vec<f64>) = (0..clips.len() as u32).map(|n| (n, 0.55)).unzip();
-    let (query, options) = (Query::new(&envs, Times::Seconds(&times)), SampleOptions::default());
-    let (rows, (skeleton, plan)) =
-        (Rows::new(&query).unwrap(), truth.plan(clips, &options).unwrap());
+    let query = Query::new(&envs, Times::Seconds(&times));
+    let options = SampleOptions::default();
+    let rows = Rows::new(&query).unwrap();
+    let (skeleton, plan) = truth.plan(clips, &options).unwrap();
     let mut found = Sample::default();
     roster.fill((skeleton, &plan), &rows, Outputs::of(&mut found, &plan, &rows)).unwrap();
     assert_matches_reference(&found, truth, &Query::new(clips, Times::Seconds(&times)), &options);

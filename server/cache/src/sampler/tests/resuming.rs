@@ -69,7 +69,8 @@ fn a_state_too_large_for_the_budget_changes_nothing() {
 #[test]
 fn no_rank_repeats_a_draw_over_a_chain_of_resumes_from_rank_zero() {
     let dataset = lasting(&[1]).repeated(&[0], 1000).map(Arc::new).unwrap();
-    let (mut checkpoint, mut seen) = (None::<Vec<u8>>, std::collections::HashSet::new());
+    let mut checkpoint = None::<Vec<u8>>;
+    let mut seen = std::collections::HashSet::new();
     for world in [3, 2, 4, 4] {
         let run = |rank| {
             let mut sampler = sampler(&dataset, 8, &SamplerOptions { rank, ..Default::default() });

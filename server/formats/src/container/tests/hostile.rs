@@ -27,7 +27,8 @@ fn promise_7_os_system_runs_in_no_container() {
 
 #[test]
 fn a_bad_npz_member_matters_only_when_it_is_used() {
-    let (good, cut) = (npy("|u1", false, &[], &[30]), npy("<f4", false, &[1 << 40], &[]));
+    let good = npy("|u1", false, &[], &[30]);
+    let cut = npy("<f4", false, &[1 << 40], &[]);
     let document = read(&zip_of(&[("cut.npy", &cut), ("fps.npy", &good)]), false).unwrap();
     assert_eq!(document.root().scalar("fps").unwrap(), Some(30.0));
     assert_refused(document.root().floats("cut", &[None]), "`cut`: its data ends early");
@@ -35,7 +36,8 @@ fn a_bad_npz_member_matters_only_when_it_is_used() {
 
 #[test]
 fn a_zip_member_must_match_its_directory() {
-    let (checksum, size) = (16, 24);
+    let checksum = 16;
+    let size = 24;
     for (name, field, value, words) in [
         ("stored.npz", checksum, 1, "checksum"),
         ("deflated.npz", checksum, 1, "checksum"),

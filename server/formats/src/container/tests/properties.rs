@@ -49,7 +49,8 @@ proptest! {
         let document = read(&torch(&storage, offset, &shape, &strides), on_disk).unwrap();
 
         let [a, b] = ends.map(|end| end.index(shape[0] + 1));
-        let (rows, width) = (a.min(b)..a.max(b), shape[1..].iter().product::<usize>());
+let rows = a.min(b)..a.max(b);
+let width = shape[1..].iter().product::<usize>();
         let expected = positions[rows.start * width..rows.end * width].iter().map(|&at| at as f32);
         let read = document.root().float_rows("x", &vec![None; shape.len()], rows).unwrap();
         prop_assert_eq!(read.values, expected.collect::<Vec<_>>());

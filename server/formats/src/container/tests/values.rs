@@ -114,7 +114,8 @@ fn a_wrong_field_is_named_with_its_fault() {
 
 #[test]
 fn what_does_not_fit_in_memory_is_unpacked_in_the_scratch_folder_under_no_name() {
-    let (file, scratch) = (file_of(&container("zlib.pkl")), tempfile::tempdir().unwrap());
+    let file = file_of(&container("zlib.pkl"));
+    let scratch = tempfile::tempdir().unwrap();
     let _open = walk::open(file.path(), true, Some(scratch.path())).unwrap();
     assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
 

@@ -142,7 +142,8 @@ impl<'a> Reader<'a> {
         let sizes = faces.child("vcount").map(|sizes| self.list::<usize>(sizes)).transpose()?;
         let mut sizes = sizes.into_iter().flatten();
         for list in faces.children_tagged("p") {
-            let (indices, positions) = (self.list::<usize>(list)?, &self.positions[vertices]);
+            let indices = self.list::<usize>(list)?;
+            let positions = &self.positions[vertices];
             let corners = indices.chunks_exact(stride).map(|all| positions.get(all[column]));
             let Some(corners) = corners.map(Option::<&Vec3>::copied).collect::<Option<Vec<_>>>()
             else {

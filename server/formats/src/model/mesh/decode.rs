@@ -50,7 +50,8 @@ fn binary_stl_triangles(bytes: &[u8]) -> Option<usize> {
 
 /// Only positions and faces are passed on, so a fault in normals or materials does not matter.
 fn obj(text: &str) -> Result<Vec<Triangle>> {
-    let (mut plain, mut count) = (String::new(), 0);
+    let mut plain = String::new();
+    let mut count = 0;
     for line in text.replace("\\\n", " ").lines() {
         let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
         match words.next() {

@@ -142,7 +142,8 @@ struct Used {
 
 /// A mesh for each file, empty where it cannot be read, and one warning for all of those.
 pub fn read_all(files: &[MeshFile]) -> (Vec<Mesh>, Option<String>) {
-    let (mut used, mut faults) = (Used::default(), Vec::new());
+    let mut used = Used::default();
+    let mut faults = Vec::new();
     let read = |file: &MeshFile| {
         file.read(&mut used).unwrap_or_else(|error| {
             faults.push(error.at(quote(&file.name)));
@@ -151,7 +152,8 @@ pub fn read_all(files: &[MeshFile]) -> (Vec<Mesh>, Option<String>) {
     };
     let meshes = files.iter().map(read).collect();
     let warning = faults.first().map(|first| {
-        let (unread, all) = (faults.len(), files.len());
+        let unread = faults.len();
+        let all = files.len();
         format!("left out {unread} of {all} meshes, which motion does not depend on; {first}")
     });
     (meshes, warning)

@@ -76,7 +76,8 @@ fn placement(geom: &Styled, kind: &str, compiler: &Compiler) -> Result<(Pose, DV
         let pos = geom.numbers("pos")?.unwrap_or_default().into();
         return Ok((Pose { pos, rot: compiler.rotation(geom.geom_rotation())? }, size));
     };
-    let (from, to) = (DVec3::from_slice(&ends), DVec3::from_slice(&ends[3..]));
+    let from = DVec3::from_slice(&ends);
+    let to = DVec3::from_slice(&ends[3..]);
     let pose = Pose { pos: from.midpoint(to), rot: z_towards((from - to).normalize_or(DVec3::Z)) };
     let half_length = from.distance(to) / 2.0;
     Ok(match kind {
@@ -87,9 +88,11 @@ fn placement(geom: &Styled, kind: &str, compiler: &Compiler) -> Result<(Pose, DV
 
 /// A solid and its volume.
 fn primitive(kind: &str, size: DVec3) -> Option<(Solid, f64)> {
-    let (radius, half_length) = (size.x as f32, size.y as f32);
+    let radius = size.x as f32;
+    let half_length = size.y as f32;
     let unit_ball = 4.0 / 3.0 * PI;
-    let (ball, tube) = (unit_ball * size.x.powi(3), 2.0 * PI * size.x.powi(2) * size.y);
+    let ball = unit_ball * size.x.powi(3);
+    let tube = 2.0 * PI * size.x.powi(2) * size.y;
     Some(match kind {
         "sphere" => (Solid::Sphere { radius }, ball),
         "capsule" => (Solid::Capsule { radius, half_length }, ball + tube),
@@ -104,7 +107,8 @@ fn primitive(kind: &str, size: DVec3) -> Option<(Solid, f64)> {
 
 /// Their centre of mass, or `otherwise` if they weigh nothing.
 pub fn centre_of_mass(geoms: &[Geom], otherwise: DVec3) -> Option<DVec3> {
-    let (mut mass, mut moment) = (0.0, DVec3::ZERO);
+    let mut mass = 0.0;
+    let mut moment = DVec3::ZERO;
     for geom in geoms {
         mass += geom.mass?;
         moment += geom.mass? * geom.centre;

@@ -23,7 +23,8 @@ use super::xml::Element;
 use crate::error::{FormatError, Result, bail};
 
 pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
-    let (compiler, classes) = (Compiler::of(root)?, Classes::of(root)?);
+    let compiler = Compiler::of(root)?;
+    let classes = Classes::of(root)?;
     let assets = Assets::of(root, folder, &compiler, &classes)?;
     let mut reader = Reader { compiler, classes, assets, scene: Scene::default(), joints: 0 };
     let mut contents = Vec::new();
@@ -95,7 +96,10 @@ impl<'a> Reader<'a> {
     fn add_body(&mut self, body: &Placed<'a>, parent: Option<usize>) -> Result<()> {
         let mut contents = Vec::new();
         self.gather(body.element, Pose::default(), body.class, &mut contents)?;
-        let (mut joints, mut free, mut geoms, mut inertial) = (Vec::new(), false, Vec::new(), None);
+        let mut joints = Vec::new();
+        let mut free = false;
+        let mut geoms = Vec::new();
+        let mut inertial = None;
         for placed @ &Placed { element, frame, class } in &contents {
             match element.tag.as_str() {
                 "joint" | "freejoint" => match self.joint(placed)? {

@@ -89,10 +89,12 @@ fn depth_first(robot: &Robot) -> Result<Vec<Step<'_>>> {
 
     let tops = (0..above.len()).rev().filter(|&number| above[number].is_none());
     let mut waiting: Vec<_> = tops.map(|number| (number, None)).collect();
-    let (mut steps, mut reached) = (Vec::new(), vec![false; above.len()]);
+    let mut steps = Vec::new();
+    let mut reached = vec![false; above.len()];
     while let Some((number, parent)) = waiting.pop() {
         reached[number] = true;
-        let (link, joint) = (&robot.links[number], above[number]);
+        let link = &robot.links[number];
+        let joint = above[number];
         let index = (link.name != WORLD || joint.is_some()).then_some(steps.len());
         steps.extend(index.map(|_| Step { link, joint, parent }));
         waiting.extend(below[number].iter().rev().map(|&child| (child, index)));
@@ -135,7 +137,8 @@ fn joints(joint: &urdf_rs::Joint) -> Result<Vec<Joint>> {
         JointType::Prismatic => vec![slide(limited, axis()?)],
         JointType::Spherical => vec![Joint::ball(name)],
         JointType::Planar => {
-            let (plane, dof) = (z_towards(axis()?), |part| Dof::free(format!("{name}_{part}")));
+            let plane = z_towards(axis()?);
+            let dof = |part| Dof::free(format!("{name}_{part}"));
             vec![
                 slide(dof("TX"), plane * DVec3::X),
                 slide(dof("TY"), plane * DVec3::Y),

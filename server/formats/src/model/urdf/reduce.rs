@@ -72,7 +72,8 @@ fn refuse_xacro(element: &Element) -> Result<()> {
 }
 
 fn write(element: &Element) -> Result<String> {
-    let (tag, rule) = (element.tag.as_str(), rule(&element.tag));
+    let tag = element.tag.as_str();
+    let rule = rule(&element.tag);
     let mut xml = format!("<{tag}");
     for (name, required) in entries(rule.attributes) {
         match attribute(element, name)? {

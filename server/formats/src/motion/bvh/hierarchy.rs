@@ -86,7 +86,8 @@ impl Tree {
         }
         let written = Some(words.name()).filter(|name| !name.is_empty()).unwrap_or("joint");
         words.expect("{")?;
-        let (mut name, mut repeat) = (written.to_owned(), 1);
+        let mut name = written.to_owned();
+        let mut repeat = 1;
         while self.nodes.iter().any(|node| node.name == name) {
             repeat += 1;
             name = format!("{written}_{repeat}");
@@ -96,7 +97,8 @@ impl Tree {
     }
 
     fn add_channels(&mut self, words: &mut Words) -> Result<Range<usize>> {
-        let (start, before) = (self.channels.len(), *words);
+        let start = self.channels.len();
+        let before = *words;
         let Some(count) = words.next().parse().ok().filter(|&count| count <= MAX_CHANNELS) else {
             return Err(before.unexpected(&format!("a count of channels up to {MAX_CHANNELS}")));
         };

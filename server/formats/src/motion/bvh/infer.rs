@@ -61,7 +61,8 @@ fn likeliest_up(rig: &Rig) -> UpAxis {
     let posed = |row| bounds(rig, |_, node| (rig.position(node, row), rig.rotation(node, row)));
     let boxes: Vec<[Vec3; 2]> = rows.map(posed).collect();
     let [low, high] = bounds(rig, |index, _| (rig.bones[index].rest, Quat::IDENTITY));
-    let (at_rest, floor) = (high - low, FLOOR * rig_span(rig));
+    let at_rest = high - low;
+    let floor = FLOOR * rig_span(rig);
 
     let likelihood = |axis: usize| {
         let share_below = |level: f32| {
@@ -105,7 +106,8 @@ fn bounds(rig: &Rig, local: impl Fn(usize, &Node) -> (Vec3, Quat)) -> [Vec3; 2] 
     for (index, node) in rig.tree.nodes.iter().enumerate() {
         let (origin, frame) = node.parent.map_or(Default::default(), |parent| world[parent]);
         let (pos, rot) = local(index, node);
-        let (pos, rot) = (origin + frame * pos, frame * rot);
+        let pos = origin + frame * pos;
+        let rot = frame * rot;
         world.push((pos, rot));
         for point in [pos, pos + rot * node.tip] {
             [low, high] = [low.min(point), high.max(point)];

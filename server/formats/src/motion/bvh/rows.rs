@@ -44,10 +44,12 @@ impl Rows {
 }
 
 fn values(words: Words, width: usize, frames: Option<f64>, notes: &mut Notes) -> Result<Vec<f32>> {
-    let (mut values, mut first_misfit) = (Vec::new(), None);
+    let mut values = Vec::new();
+    let mut first_misfit = None;
     let mut lines = words.lines().peekable();
     while let Some((line, text)) = lines.next() {
-        let (start, is_last) = (values.len(), lines.peek().is_none());
+        let start = values.len();
+        let is_last = lines.peek().is_none();
         let mut cells = words.cells(text).peekable();
         while let Some(cell) = cells.next() {
             match words.parse(cell) {

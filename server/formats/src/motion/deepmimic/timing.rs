@@ -42,7 +42,8 @@ pub fn evenly(
     for (frame, step) in steps.iter().enumerate() {
         times.push(times[frame] + step);
     }
-    let (count, total) = (steps.len() as f64, times[steps.len()]);
+    let count = steps.len() as f64;
+    let total = times[steps.len()];
     // How far, in frames, any frame is from where this step would put it.
     let drift = |step: f64| {
         let gaps = times.iter().enumerate().map(|(frame, time)| (time / step - frame as f64).abs());
@@ -73,12 +74,15 @@ fn retimed(motion: &Motion, skeleton: &Skeleton, times: &[f64], steps: usize) ->
     for step in 0..=steps {
         let time = times[last] * (step as f64 / steps as f64);
         let late = times.partition_point(|&start| start <= time).min(last);
-        let (early, gap) = (late - 1, times[late] - times[late - 1]);
+        let early = late - 1;
+        let gap = times[late] - times[late - 1];
         let share = if gap > 0.0 { ((time - times[early]) / gap) as f32 } else { 1.0 };
 
         even.root_pos.push(motion.root_pos[early].lerp(motion.root_pos[late], share));
         even.root_rot.push(slerp(motion.root_rot[early], motion.root_rot[late], share));
-        let (start, from, to) = (even.dof_pos.len(), motion.dofs(early), motion.dofs(late));
+        let start = even.dof_pos.len();
+        let from = motion.dofs(early);
+        let to = motion.dofs(late);
         even.dof_pos.extend(from.iter().zip(to).map(|(from, to)| from + (to - from) * share));
         for ball in skeleton.balls() {
             let blended = slerp(exp(&from[ball..]), exp(&to[ball..]), share);

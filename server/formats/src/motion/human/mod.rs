@@ -35,7 +35,8 @@ pub fn is_like_scale(given: f64, inferred: f64) -> bool {
 /// The longest way along a tree's bones, which in a human runs from a toe to a finger. No pose
 /// changes it. Takes each joint's parent, which comes before it, and its distance from that.
 pub fn span(bones: &[(Option<usize>, f32)]) -> f32 {
-    let (mut reach, mut longest) = (vec![0.0_f32; bones.len()], 0.0_f32);
+    let mut reach = vec![0.0_f32; bones.len()];
+    let mut longest = 0.0_f32;
     for (joint, &(parent, length)) in bones.iter().enumerate().rev() {
         if let Some(parent) = parent {
             let branch = reach[joint] + length;
@@ -48,7 +49,8 @@ pub fn span(bones: &[(Option<usize>, f32)]) -> f32 {
 
 /// The joints below `root`, and it, depth first with siblings in their own order.
 pub fn depth_first(parents: &[Option<usize>], root: usize) -> Vec<usize> {
-    let (mut order, mut waiting) = (Vec::new(), vec![root]);
+    let mut order = Vec::new();
+    let mut waiting = vec![root];
     while let Some(joint) = waiting.pop() {
         order.push(joint);
         waiting.extend((0..parents.len()).rev().filter(|&child| parents[child] == Some(joint)));

@@ -8,7 +8,8 @@ pub const POSE_FPS: f64 = 30.0;
 pub fn rate_of(seconds: f64) -> f64 {
     let whole = seconds.recip().round();
     let is_cut_to = |unit: f64| {
-        let (written, exact) = (seconds / unit, whole.recip() / unit);
+        let written = seconds / unit;
+        let exact = whole.recip() / unit;
         [exact.round(), exact.floor()].iter().any(|digits| (written - digits).abs() < 1e-6)
     };
     let is_whole = (seconds * whole - 1.0).abs() < 1e-4 || is_cut_to(1e-4) || is_cut_to(1e-5);

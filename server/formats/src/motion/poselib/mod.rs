@@ -167,7 +167,8 @@ fn add_velocities(file: Item, tree: &Tree, tracks: &mut [Track]) -> Result<()> {
             let own = all.iter().skip(column).step_by(tree.columns.len());
             own.map(|&vector| z_up(tree.up, vector * scale)).collect()
         };
-        (track.vel, track.ang_vel) = (own(&linear, tree.scale), own(&angular, 1.0));
+        track.vel = own(&linear, tree.scale);
+        track.ang_vel = own(&angular, 1.0);
     }
     Ok(())
 }

@@ -51,7 +51,8 @@ impl Tree {
             false => (1.0, UpAxis::Z),
         };
         let body = |&column: &usize| {
-            let (name, parent) = (names[column].clone(), parent(column));
+            let name = names[column].clone();
+            let parent = parent(column);
             let pos = parent.map_or(Vec3::ZERO, |_| z_up(up, offsets[column] * scale));
             let joints = parent.map(|_| Joint::ball(&name)).into_iter().collect();
             Body { name, parent, pos, rot: Quat::IDENTITY, com: None, joints }

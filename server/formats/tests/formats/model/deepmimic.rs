@@ -67,7 +67,8 @@ fn a_motion_follows_the_files_order_where_that_is_not_depth_first() {
     assert_eq!(bodies_of_shapes, [0, 1, 2, 3, 4]);
     assert!(robots[0].shapes[2].visible);
 
-    let (knee, tail) = (0.25, 0.5);
+    let knee = 0.25;
+    let tail = 0.5;
     let frames = format!(r#"{{"Frames": [[0.1, 0,0,0, 1,0,0,0, 1,0,0,0, {knee}, {tail}]]}}"#);
     let file = read_with(frames, ReadOptions { robots, ..Default::default() }).unwrap();
     assert_eq!(file.clips[0].motion.dof_pos, [0.0, 0.0, 0.0, tail, knee]);

@@ -80,7 +80,8 @@ fn a_dae_is_placed_by_its_nodes_and_unit_but_not_its_up_axis() {
 
 #[test]
 fn an_unreadable_mesh_is_a_warning_that_says_why() {
-    let (dae, stl) = (text_of("meshes/nested.dae"), fixture("models/meshes/wedge.stl"));
+    let dae = text_of("meshes/nested.dae");
+    let stl = fixture("models/meshes/wedge.stl");
     let doubling = |level: u32| {
         let below = format!("<instance_node url='#n{}'/>", level + 1);
         format!("<node id='n{level}'>{below}{below}</node>")
@@ -131,7 +132,8 @@ fn the_real_g1_keeps_its_triangles_and_shares_their_corners() {
     let meshes = model.looks().0.meshes;
     assert_eq!(meshes.len(), 35);
     for (mesh, file) in meshes.iter().zip(&model.mesh_files) {
-        let (kept, stored) = (mesh.triangles.len(), (file.metadata().unwrap().len() - 84) / 50);
+        let kept = mesh.triangles.len();
+        let stored = (file.metadata().unwrap().len() - 84) / 50;
         assert_eq!(kept as u64, stored, "{}", mesh.name);
         assert!(mesh.vertices.len() < kept, "{}", mesh.name);
     }

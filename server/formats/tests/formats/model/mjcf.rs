@@ -81,7 +81,8 @@ fn collision_geoms_are_seen_only_where_nothing_else_is() {
 #[test]
 fn an_included_file_may_keep_its_meshes_beside_it() {
     let folder = tempfile::tempdir().unwrap();
-    let (scene, parts) = (folder.path().join("scene.xml"), folder.path().join("mes pièces"));
+    let scene = folder.path().join("scene.xml");
+    let parts = folder.path().join("mes pièces");
     fs::create_dir(&parts).unwrap();
     fs::write(&scene, r"<mujoco><include file='mes pièces\robot.xml'/></mujoco>").unwrap();
     let robot = ROBOT
@@ -124,7 +125,8 @@ fn each_fault_is_named_with_its_place() {
 
 #[test]
 fn the_deepest_model_allowed_is_read() {
-    let (open, close) = ("<body>".repeat(124), "</body>".repeat(124));
+    let open = "<body>".repeat(124);
+    let close = "</body>".repeat(124);
     let robot = other_robot("<freejoint/>", &format!("<freejoint/>{open}{close}"));
     assert_eq!(robot.skeleton.bodies().len(), 128);
 }

@@ -45,7 +45,8 @@ fn shape(shape: &Shape) -> Vec<f64> {
         Solid::Box { half_sizes } => (6.0, half_sizes.into()),
         Solid::Mesh { scale, .. } => (7.0, scale.into()),
     };
-    let (pos, collides) = (shape.pos.to_array(), [shape.collides.into()]);
+    let pos = shape.pos.to_array();
+    let collides = [shape.collides.into()];
     row(&[&[shape.body.into(), kind], &pos, &matrix(shape.rot), &size, &shape.rgba, &collides])
 }
 
@@ -56,7 +57,8 @@ fn mesh_bounds(model: &Model) -> Table {
         let Solid::Mesh { index, scale } = shape.solid else { return None };
         let vertices = looks.meshes[index as usize].vertices.iter();
         let placed = vertices.map(|&vertex| shape.pos + shape.rot * (scale * Vec3::from(vertex)));
-        let (low, high) = (placed.clone().reduce(Vec3::min)?, placed.reduce(Vec3::max)?);
+        let low = placed.clone().reduce(Vec3::min)?;
+        let high = placed.reduce(Vec3::max)?;
         Some(row(&[&low.to_array(), &high.to_array()]))
     };
     looks.shapes.iter().filter_map(bounds).collect()

@@ -66,7 +66,8 @@ fn faults_outside_kinematics_are_passed_over() {
 fn a_mesh_is_found_in_its_package_whatever_the_folder_is_called() {
     let workspace = tempfile::tempdir().unwrap();
     let top = workspace.path().canonicalize().unwrap();
-    let (own, sibling) = (top.join("mon robot-é/meshes/Hand.STL"), top.join("parts/Hand.STL"));
+    let own = top.join("mon robot-é/meshes/Hand.STL");
+    let sibling = top.join("parts/Hand.STL");
     let path = top.join("mon robot-é/urdf/arm.urdf");
     for file in [&own, &sibling, &path] {
         fs::create_dir_all(file.parent().unwrap()).unwrap();
@@ -91,7 +92,8 @@ fn a_mesh_is_found_in_its_package_whatever_the_folder_is_called() {
 #[test]
 fn each_fault_is_named() {
     let back = "<joint name='b' type='fixed'><parent link='hand'/><child link='base'/></joint>";
-    let (looped, twice) = (back.to_owned() + "</robot>", back.replace("base", "hand") + "</robot>");
+    let looped = back.to_owned() + "</robot>";
+    let twice = back.replace("base", "hand") + "</robot>";
     for (from, to, words) in [
         ("</robot>", "<xacro:include/></robot>", "a xacro template (<xacro:include> on line 6)"),
         ("0 0 1", "0 0 ${height}", "a xacro template (<origin> on line 5)"),

@@ -20,7 +20,8 @@ pub fn pin(deck: &Deck, mut examiner: Examiner) -> Result<()> {
     loop {
         let Some(lasting) = unless_full(deck.pin(&examiner.pick_any()))? else { continue };
         for _ in 0..examiner.random.u32(1..8) {
-            let (clips, next) = (examiner.pick_any(), examiner.pick_any());
+            let clips = examiner.pick_any();
+            let next = examiner.pick_any();
             if let Some(pin) = unless_full(deck.pin(&clips))? {
                 examiner.read_and_release(pin, || unless_full(deck.pin(&next)))?;
             }
@@ -33,7 +34,8 @@ pub fn pin(deck: &Deck, mut examiner: Examiner) -> Result<()> {
 pub fn sample(deck: &Deck, mut examiner: Examiner) -> Result<()> {
     loop {
         let count = examiner.pick(0.2).len().min(MOST_ENVIRONMENTS);
-        let (envs, mut options) = (Vec::from_iter(0..count as u32), SamplerOptions::default());
+        let envs = Vec::from_iter(0..count as u32);
+        let mut options = SamplerOptions::default();
         options.seed = examiner.random.u64(..);
         let Some(mut sampler) = unless_full(deck.sampler(count, &options))? else { continue };
         if unless_full(sampler.reset(&envs))?.is_none() {

@@ -52,7 +52,8 @@ impl Role {
             }
             // These use it for the right answers alone, and its cache stays empty.
             Self::Leaser | Self::Trimmer | Self::Viewer(_) => {
-                let (budget, token) = (Some(venue.budget), Some(venue.token.clone()));
+                let budget = Some(venue.budget);
+                let token = Some(venue.token.clone());
                 Deck::connect(&venue.url, &ConnectOptions { device: Device::Cpu, budget, token })?
             }
         };
@@ -92,7 +93,8 @@ impl Client {
     /// Adds the poses that it checks to `reads`.
     pub fn start(role: Role, venue: &Venue, seed: u64, reads: &Arc<AtomicU64>) -> Result<Self> {
         let is_ready = Arc::new(AtomicBool::new(false));
-        let (readiness, reads) = (Arc::clone(&is_ready), Arc::clone(reads));
+        let readiness = Arc::clone(&is_ready);
+        let reads = Arc::clone(reads);
         let hear = move |event: Event| {
             event.send();
             match event {

@@ -27,7 +27,8 @@ pub fn view(venue: &Venue, mut examiner: Examiner, only: Option<u32>) -> Result<
     let (mut socket, _) = tungstenite::client(request, stream).map_err(failure)?;
     loop {
         let clip = only.unwrap_or_else(|| examiner.any_clip());
-        let (lane, name) = (Lane::Main, Some(examiner.dataset[clip].name.to_string()));
+        let lane = Lane::Main;
+        let name = Some(examiner.dataset[clip].name.to_string());
         ask(&mut socket, &Request::Show { lane, name })?;
         for _ in 0..examiner.random.u32(1..8) {
             let start = examiner.random.u32(..examiner.dataset[clip].frames);
@@ -57,7 +58,8 @@ fn ask(socket: &mut WebSocket<TcpStream>, request: &Request) -> Result<Reply> {
 fn check(examiner: &Examiner, clip: u32, start: u32, window: &Window) -> Result<()> {
     let end = examiner.dataset[clip].frames.min(start + wire::MAX_WINDOW_FRAMES);
     let numbers = Vec::from_iter((start..end).map(i64::from));
-    let (clips, fields) = (vec![clip; numbers.len()], [&BODY_FIELDS[..], &DOF_FIELDS].concat());
+    let clips = vec![clip; numbers.len()];
+    let fields = [&BODY_FIELDS[..], &DOF_FIELDS].concat();
     examiner.check_fields(&Query::new(&clips, Times::Frames(&numbers)), &fields, |field| {
         let row = |frame: &Frame| {
             let is_of_dofs = DOF_FIELDS.contains(&field);

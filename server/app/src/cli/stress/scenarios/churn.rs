@@ -18,13 +18,15 @@ const MOST_READS_TO_A_KILL: u64 = 20_000;
 const PAUSE: Duration = Duration::from_millis(5);
 
 pub fn run(venue: &Venue, rig: &mut Rig, wanted_reads: u64) -> Result<()> {
-    let (reads, mut random) = (Arc::new(AtomicU64::new(0)), rig.examiner.random.fork());
+    let reads = Arc::new(AtomicU64::new(0));
+    let mut random = rig.examiner.random.fork();
     let mut seeds = random.fork();
     let mut start = |role| Client::start(role, venue, seeds.u64(..), &reads);
     let lasting = rig.deck.pin(&rig.examiner.pick(0.1))?;
     let mut clients = ROLES.into_iter().map(&mut start).collect::<Result<Vec<_>>>()?;
 
-    let (mut spared, wanted_evictions) = (Vec::from(ROLES), wanted_reads / READS_TO_AN_EVICTION);
+    let mut spared = Vec::from(ROLES);
+    let wanted_evictions = wanted_reads / READS_TO_AN_EVICTION;
     let reads_between_kills = MOST_READS_TO_A_KILL.min(wanted_reads / 16);
     loop {
         let is_long_enough =
@@ -40,7 +42,8 @@ pub fn run(venue: &Venue, rig: &mut Rig, wanted_reads: u64) -> Result<()> {
         // Some die as they connect, but every role has to die at its work too.
         let overdue = clients.iter().position(|it| is_long_enough && spared.contains(&it.role));
         let at = overdue.unwrap_or_else(|| random.usize(..clients.len()));
-        let (role, is_at_work) = (clients[at].role, clients[at].is_ready()?);
+        let role = clients[at].role;
+        let is_at_work = clients[at].is_ready()?;
         if is_at_work || overdue.is_none() && random.u8(..8) == 0 {
             clients.swap_remove(at).kill()?;
             clients.push(start(role)?);
@@ -53,7 +56,8 @@ pub fn run(venue: &Venue, rig: &mut Rig, wanted_reads: u64) -> Result<()> {
 
 /// As a trainer does that serves its own cache.
 fn read_in_the_server(rig: &mut Rig) -> Result<()> {
-    let (clips, next) = (rig.examiner.pick_any(), rig.examiner.pick_any());
+    let clips = rig.examiner.pick_any();
+    let next = rig.examiner.pick_any();
     let Some(pin) = unless_full(rig.deck.pin(&clips))? else { return Ok(()) };
     rig.examiner.read_and_release(pin, || unless_full(rig.deck.pin(&next)).map(drop))
 }

@@ -18,7 +18,8 @@ pub fn run(venue: &Venue, rig: &mut Rig) -> Result<()> {
     let viewer = Client::ready(Role::Viewer(shown), venue, rig.setting.seed)?;
     let shown = Vec::from_iter(shown);
 
-    let (level, slab) = (rig.audit().allocated_bytes, rig.cache().slab_bytes());
+    let level = rig.audit().allocated_bytes;
+    let slab = rig.cache().slab_bytes();
     figure("training_bytes", level);
     figure("slab_bytes", slab);
     for _ in 0..ROUNDS {
@@ -30,7 +31,8 @@ pub fn run(venue: &Venue, rig: &mut Rig) -> Result<()> {
             Ok(taken <= level + slab)
         })?;
         figure("after_a_trim_bytes", taken);
-        let (taken, level) = (ByteSize(taken), ByteSize(level));
+        let taken = ByteSize(taken);
+        let level = ByteSize(level);
         promise(6, is_back, format_args!("training took {level}, and {taken} after evaluation"));
         rig.examiner.read(&training)?;
     }

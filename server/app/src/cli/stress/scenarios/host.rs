@@ -23,7 +23,8 @@ pub fn run(rig: &mut Rig) -> Result<()> {
     let limit = MOST_GROWTH + 2 * sizes().max().unwrap_or(0);
     figure("evaluated_bytes", sizes().sum());
     figure("peak_host_growth_bytes", growth);
-    let (shown, most) = (ByteSize(growth), ByteSize(limit));
+    let shown = ByteSize(growth);
+    let most = ByteSize(limit);
     promise(6, growth <= limit, format_args!("host memory rose by {shown}, and {most} is allowed"));
     ask_for_everything(rig, &batches.concat())
 }

@@ -16,8 +16,10 @@ const MOST_ERROR: f64 = 0.05;
 
 /// Follows `plan`'s advice for three set-ups, on a device whose room is the run's budget.
 pub fn run(rig: &mut Rig) -> Result<()> {
-    let (all, some) = (rig.deck.dataset(), rig.examiner.pick(0.6));
-    let (mut distinct, envs) = (some.clone(), some.len() as u32);
+    let all = rig.deck.dataset();
+    let some = rig.examiner.pick(0.6);
+    let mut distinct = some.clone();
+    let envs = some.len() as u32;
     distinct.sort_unstable();
     distinct.dedup();
     follow("pin", &rig.setting, &Arc::new(all.repeated(&distinct, 1)?), Use::Pin, envs)?;
@@ -47,7 +49,8 @@ fn follow(name: &str, run: &Setting, dataset: &Arc<Dataset>, usage: Use, envs: u
     figure(&format!("{name}_planned_bytes"), planned);
     figure(&format!("{name}_took_bytes"), measured);
     if planned.abs_diff(measured) as f64 > MOST_ERROR * measured as f64 {
-        let (planned, measured) = (ByteSize(planned), ByteSize(measured));
+        let planned = ByteSize(planned);
+        let measured = ByteSize(measured);
         Event::Broken(format!("`plan` said {planned} for `{name}`, which took {measured}")).send();
     }
     rig.settle()
@@ -59,7 +62,8 @@ fn pin_everything(rig: &mut Rig) -> Result<()> {
     rig.examiner.read(&pin)?;
     let (busy, holders) = rig.cache().stats();
     drop(pin);
-    let (idle, slab) = (rig.audit(), rig.cache().slab_bytes());
+    let idle = rig.audit();
+    let slab = rig.cache().slab_bytes();
 
     let clips = rig.examiner.dataset.clips().iter().map(|clip| clip.resident_bytes()).sum();
     let is_named =

@@ -28,7 +28,8 @@ pub fn run(venue: &Venue, rig: &Rig) -> Result<()> {
     figure("workers", WORKERS as u64);
     figure("held_for_one_bytes", of_one.held_bytes);
     figure("held_for_all_bytes", of_all.held_bytes);
-    let (one, all) = (ByteSize(of_one.held_bytes), ByteSize(of_all.held_bytes));
+    let one = ByteSize(of_one.held_bytes);
+    let all = ByteSize(of_all.held_bytes);
     promise(
         6,
         (of_all.misses, of_all.resident_clips) == (of_one.misses, of_one.resident_clips),
