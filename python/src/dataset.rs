@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use motiondeck::internal::SkeletonSummary;
-use motiondeck::internal::cache::{self, ClipRecord};
+use motiondeck_cache::ClipRecord;
+use motiondeck_serve::http::SkeletonSummary;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyString};
 
@@ -12,7 +12,7 @@ use crate::errors::{raise, refusal};
 
 /// The clips at one instant. It never changes, so a forked child may read it too.
 #[pyclass(frozen, module = "motiondeck._native")]
-pub struct Dataset(pub Arc<cache::Dataset>);
+pub struct Dataset(pub Arc<motiondeck_cache::Dataset>);
 
 #[pymethods]
 impl Dataset {
@@ -73,7 +73,7 @@ pub fn to_json(report: &impl serde::Serialize) -> String {
 }
 
 /// The id of a clip that exists, given by name or id.
-pub fn id(dataset: &cache::Dataset, clip: &Bound<PyAny>) -> PyResult<u32> {
+pub fn id(dataset: &motiondeck_cache::Dataset, clip: &Bound<PyAny>) -> PyResult<u32> {
     if clip.is_instance_of::<PyString>() {
         return dataset.id(&clip.extract::<String>()?).map_err(raise);
     }
@@ -86,12 +86,12 @@ pub fn id(dataset: &cache::Dataset, clip: &Bound<PyAny>) -> PyResult<u32> {
     }
 }
 
-pub fn ids(dataset: &cache::Dataset, clips: &Bound<PyAny>) -> PyResult<Vec<u32>> {
+pub fn ids(dataset: &motiondeck_cache::Dataset, clips: &Bound<PyAny>) -> PyResult<Vec<u32>> {
     clips.try_iter()?.map(|clip| id(dataset, &clip?)).collect()
 }
 
 pub fn id_array<'py>(
-    dataset: &cache::Dataset,
+    dataset: &motiondeck_cache::Dataset,
     clips: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let ids: Vec<i64> = ids(dataset, clips)?.into_iter().map(i64::from).collect();

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use motiondeck::internal::cache::{Pin, Roster, Seat};
+use motiondeck_cache::{Pin, Roster, Seat};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -84,8 +84,7 @@ impl Deck {
     fn pin(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Reader> {
         let dataset = Arc::clone(&dataset.0);
         let ids = checked_ids(ids)?;
-        let pin =
-            self.run(py, move |deck| Ok(Pin::new(&**deck.keeper(), &dataset, &ids, &owner())?))?;
+        let pin = self.run(py, move |deck| Pin::new(&**deck.keeper(), &dataset, &ids, &owner()))?;
         let keys = Keys::Clips { are_mixed: !pin.has_one_skeleton() };
         Ok(Reader::new(Arc::new(pin), keys, &self.device))
     }
@@ -191,8 +190,9 @@ impl Deck {
         token: Option<String>,
         no_auth: bool,
     ) -> PyResult<Server> {
-        let serve =
-            move |deck: &motiondeck::Deck| deck.serve(&host, port, token.as_deref(), no_auth);
+        let serve = move |deck: &motiondeck::Deck| {
+            motiondeck_serve::server::Server::start(deck, &host, port, token.as_deref(), no_auth)
+        };
         self.run(py, serve).map(Server::new)
     }
 

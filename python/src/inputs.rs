@@ -1,7 +1,7 @@
 //! The inputs of one `sample`, checked.
 
-use motiondeck::internal::cache::cuda::{DeviceArrays, Element, Input};
 use motiondeck::{Query, Times};
+use motiondeck_cache::cuda::{DeviceArrays, Element, Input};
 use pyo3::prelude::*;
 
 use crate::arrays::{Axes, Dtype, Place, View};

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use motiondeck::internal::cache::Cancel;
+use motiondeck_cache::Cancel;
 use pyo3::prelude::*;
 
 const POLL: Duration = Duration::from_millis(50);

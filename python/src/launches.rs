@@ -1,6 +1,6 @@
 //! A released reader's launches, which may yet turn out to have met a bad row.
 
-use motiondeck::internal::cache::cuda;
+use motiondeck_cache::cuda;
 use pyo3::prelude::*;
 
 use crate::errors::raise;

@@ -1,8 +1,8 @@
 //! Motion that a caller made, from the contiguous float32 arrays of `_arguments.py`.
 
-use motiondeck::internal::shared::channel::{Blend, Channel};
-use motiondeck::internal::shared::motion::Motion;
-use motiondeck::internal::shared::training::Rollout;
+use motiondeck_shared::channel::{Blend, Channel};
+use motiondeck_shared::motion::Motion;
+use motiondeck_shared::training::Rollout;
 use pyo3::prelude::*;
 
 use crate::arrays::View;

@@ -3,11 +3,9 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use motiondeck::internal::unpack_demo;
-use motiondeck::{
-    ConnectOptions, ExtraBody, JointOrder, Layout, OpenOptions, Profile, UpAxis, Variant,
-    Velocities,
-};
+use motiondeck::{ConnectOptions, ExtraBody, JointOrder, Layout, OpenOptions, UpAxis, Velocities};
+use motiondeck_import::demo::unpack as unpack_demo;
+use motiondeck_import::{Profile, Variant};
 use pyo3::prelude::*;
 
 use crate::deck::Deck;

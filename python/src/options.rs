@@ -1,8 +1,8 @@
 //! Keyword arguments, as the library's options.
 
-use motiondeck::internal::shared::field::field_named;
-use motiondeck::internal::shared::query::Blending;
 use motiondeck::{Looping, QuatOrder, SampleOptions, VelAt};
+use motiondeck_shared::field::field_named;
+use motiondeck_shared::query::Blending;
 use pyo3::prelude::*;
 use pyo3::types::{PyFrozenSet, PySet, PyString};
 

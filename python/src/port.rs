@@ -2,7 +2,7 @@
 
 #![expect(unsafe_code, reason = "works on callers' streams and arrays")]
 
-use motiondeck::internal::cache::cuda::{self, CallerStream, Column, Downloader, Gpu};
+use motiondeck_cache::cuda::{self, CallerStream, Column, Downloader, Gpu};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 

@@ -2,14 +2,15 @@
 
 #![expect(unsafe_code, reason = "lends callers' arrays to the cache")]
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use motiondeck::internal::cache::{self, Dataset};
-use motiondeck::internal::shared::field::PerField;
-use motiondeck::internal::shared::plan::Plan;
-use motiondeck::internal::shared::query::Rows;
-use motiondeck::internal::shared::sample::Outputs;
+use motiondeck_cache::Dataset;
+use motiondeck_shared::field::PerField;
+use motiondeck_shared::plan::Plan;
+use motiondeck_shared::query::Rows;
+use motiondeck_shared::sample::Outputs;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
@@ -33,7 +34,7 @@ pub enum Keys {
     Environments,
 }
 
-type Held = Owned<Arc<dyn cache::Reader>>;
+type Held = Owned<Arc<dyn motiondeck_cache::Reader>>;
 
 /// The native half of `_sampling.sample`.
 #[pyclass(frozen, module = "motiondeck._native")]
@@ -48,7 +49,7 @@ pub struct Reader {
 
 impl Reader {
     /// `device` is the keeper's.
-    pub fn new(held: Arc<dyn cache::Reader>, keys: Keys, device: &str) -> Self {
+    pub fn new(held: Arc<dyn motiondeck_cache::Reader>, keys: Keys, device: &str) -> Self {
         let held = match keys {
             Keys::Environments => Owned::new(held, "sampler", "make a new sampler"),
             _ => Owned::new(held, "pin", "pin the clips again"),
@@ -135,7 +136,7 @@ impl Reader {
         }
         // SAFETY: the arrays are on the cache's device and of the plan's shapes. As for any library's
         // launch, the caller answers for the stream, and for keeping the arrays until it has passed.
-        let launch = |held: &Arc<dyn cache::Reader>| unsafe {
+        let launch = |held: &Arc<dyn motiondeck_cache::Reader>| unsafe {
             held.launch(std::ptr::without_provenance_mut(stream), plan, &arrays)
                 .map(|()| held.was_captured())
         };
@@ -204,7 +205,7 @@ impl Reader {
 
     /// Gives the launches so far, of which some may yet meet a bad row.
     fn release(&self, py: Python, graphs_done: bool) -> Option<Launches> {
-        let end = |held: Arc<dyn cache::Reader>| {
+        let end = |held: Arc<dyn motiondeck_cache::Reader>| {
             let launches = held.streams().launches();
             (launches, (!graphs_done && held.was_captured()).then_some(held))
         };

@@ -1,8 +1,8 @@
 //! The arrays that a `sample` fills: what they are, and whether a caller's will do.
 
-use motiondeck::internal::shared::field::{ALL_FIELDS, Subject, form};
-use motiondeck::internal::shared::plan::Plan;
 use motiondeck::{Field, Sample};
+use motiondeck_shared::field::{ALL_FIELDS, Subject, form};
+use motiondeck_shared::plan::Plan;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString};

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use motiondeck::internal::cache::sampler::{Evidence, Windows};
-use motiondeck::internal::cache::{self, Roster};
 use motiondeck::{Error, SamplerOptions, Weights};
+use motiondeck_cache::Roster;
+use motiondeck_cache::sampler::{Evidence, Windows};
 use numpy::PyArray1;
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
@@ -125,7 +125,9 @@ impl Sampler {
         offsets: Vec<f64>,
     ) -> PyResult<(Reader, Array<'py>, Array<'py>)> {
         let windows = Windows::reserve(count, offsets).map_err(|error| match error {
-            cache::Error::DeviceFull(why) => PyMemoryError::new_err(why),
+            motiondeck_cache::Error::Budget(why, motiondeck_shared::error::Limit::Device) => {
+                PyMemoryError::new_err(why.to_string())
+            }
             other => raise(other),
         })?;
         let (pool, windows) = self.try_with(py, |sampler| sampler.core().windows(windows))?;

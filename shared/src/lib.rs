@@ -8,6 +8,8 @@ pub mod channel;
 pub mod clip;
 pub mod codec;
 pub mod cursor;
+pub mod device;
+pub mod error;
 pub mod field;
 pub mod kinematics;
 pub mod motion;

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use crate::channel::{ChannelSpec, MAX_CHANNELS};
 use crate::clip::{Form, FrameLayout, Layout};
+use crate::error::Error;
 use crate::field::{ALL_FIELDS, DEFAULT_FIELDS, Field, PerField, Subject, form};
-use crate::query::{Blending, Looping, QuatOrder, QueryError, SampleOptions, VelAt};
+use crate::query::{Blending, Looping, QuatOrder, SampleOptions, VelAt};
 use crate::skeleton::{MAX_BODIES, MAX_DOFS, Skeleton};
 
 /// The selection of every body or dof is the start of this, which spares each call an allocation.
@@ -46,7 +47,7 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     /// Resolves names, and checks that a clip of this form can answer.
-    pub fn new(form: Form<'a>, options: &SampleOptions) -> Result<Self, QueryError> {
+    pub fn new(form: Form<'a>, options: &SampleOptions) -> Result<Self, Error> {
         let Form { layout, skeleton, channels } = form;
         let fields = options.fields.as_deref().unwrap_or(DEFAULT_FIELDS);
         let bodies = options.bodies.as_deref();
@@ -113,11 +114,11 @@ impl<'a> Plan<'a> {
         wanted.0.contains(&true)
     }
 
-    fn check_centres_of_mass(&self) -> Result<(), QueryError> {
+    fn check_centres_of_mass(&self) -> Result<(), Error> {
         let selected = self.selection(Field::RootVel).iter().chain(self.selection(Field::BodyVel));
         let mut moving = selected.map(|&index| &self.skeleton.bodies()[usize::from(index)]);
         match moving.find(|body| body.com.is_none()) {
-            Some(body) => Err(QueryError(format!(
+            Some(body) => Err(Error::query(format!(
                 "`vel_at` is `com`, but the model gives no centre of mass for body `{}`; add an \
                  <inertial> to that body, or use `link`",
                 body.name
@@ -130,14 +131,14 @@ impl<'a> Plan<'a> {
 fn select_channels<'a>(
     chosen: &[String],
     known: &'a [ChannelSpec],
-) -> Result<Vec<&'a ChannelSpec>, QueryError> {
+) -> Result<Vec<&'a ChannelSpec>, Error> {
     let mut selected = Vec::new();
     for name in chosen {
         let Some(channel) = known.iter().find(|channel| channel.name == *name) else {
             let channels = known.iter().map(|channel| channel.name.as_str());
             let names: Vec<&str> =
                 ALL_FIELDS.map(Field::name).into_iter().chain(channels).collect();
-            return Err(QueryError(format!(
+            return Err(Error::query(format!(
                 "there is no field `{name}`, and the first clip has no such channel; choose from {}",
                 names.join(", ")
             )));
@@ -147,7 +148,7 @@ fn select_channels<'a>(
         }
     }
     if selected.len() > MAX_CHANNELS {
-        return Err(QueryError(format!("ask for at most {MAX_CHANNELS} channels in one call")));
+        return Err(Error::query(format!("ask for at most {MAX_CHANNELS} channels in one call")));
     }
     Ok(selected)
 }
@@ -158,17 +159,17 @@ fn select<'a>(
     count: usize,
     known: impl Iterator<Item = &'a str>,
     limit: usize,
-) -> Result<Cow<'static, [u16]>, QueryError> {
+) -> Result<Cow<'static, [u16]>, Error> {
     let Some(chosen) = chosen else {
         return Ok(Cow::Borrowed(&IN_ORDER[..count]));
     };
     if chosen.len() > limit {
-        return Err(QueryError(format!("`{kind}` has too many names; give at most {limit}")));
+        return Err(Error::query(format!("`{kind}` has too many names; give at most {limit}")));
     }
     let known: Vec<&str> = known.collect();
     let index_of = |name: &String| match known.iter().position(|known| known == name) {
         Some(index) => Ok(index as u16),
-        None => Err(QueryError(format!(
+        None => Err(Error::query(format!(
             "`{name}` is not one of the skeleton's {kind}: {}",
             known.join(", ")
         ))),

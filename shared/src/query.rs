@@ -2,15 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::Error;
 use crate::field::Field;
 
 /// The largest yaw in radians. Beyond it, float32 cannot place a heading within a milliradian.
 pub const MAX_YAW: f32 = 8192.0;
-
-/// A request that names something unknown or holds a bad number.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, thiserror::Error)]
-#[error("{0}")]
-pub struct QueryError(pub String);
 
 /// Where in its clip each row of a sample lies. Both kinds clamp to the clip, unless it loops.
 #[derive(Clone, Copy, Debug)]
@@ -142,7 +138,7 @@ pub struct Row {
 
 impl<'a> Rows<'a> {
     /// Checks a query.
-    pub fn new(query: &Query<'a>) -> Result<Self, QueryError> {
+    pub fn new(query: &Query<'a>) -> Result<Self, Error> {
         let clips = query.clips.len();
         let steps = query.steps.unwrap_or(1);
         let (name, given) = match query.times {
@@ -150,7 +146,7 @@ impl<'a> Rows<'a> {
             Times::Frames(frames) => ("frames", frames.len()),
         };
         if clips.checked_mul(steps) != Some(given) {
-            return Err(QueryError(format!(
+            return Err(Error::query(format!(
                 "`{name}` has {given} values for {clips} clips; give the shape [B], or [B, K] for \
                  K in each clip"
             )));
@@ -234,15 +230,15 @@ fn check_each<T: std::fmt::Debug>(
     expected: usize,
     rule: impl std::fmt::Display,
     follows_rule: impl Fn(&T) -> bool,
-) -> Result<(), QueryError> {
+) -> Result<(), Error> {
     if values.len() != expected {
-        return Err(QueryError(format!(
+        return Err(Error::query(format!(
             "`{name}` has {} values for {expected} clips; give one for each clip",
             values.len()
         )));
     }
     match values.iter().position(|value| !follows_rule(value)) {
-        Some(at) => Err(QueryError(format!(
+        Some(at) => Err(Error::query(format!(
             "`{name}` holds {:?} at index {at}; it must be {rule}",
             values[at]
         ))),

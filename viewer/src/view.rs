@@ -90,9 +90,10 @@ impl View {
 
     /// Goes to the next speed on offer, if there is one that way.
     pub fn change_speed(&mut self, faster: bool) {
-        let next = match faster {
-            true => SPEEDS.into_iter().find(|&speed| speed > self.speed),
-            false => SPEEDS.into_iter().rfind(|&speed| speed < self.speed),
+        let next = if faster {
+            SPEEDS.into_iter().find(|&speed| speed > self.speed)
+        } else {
+            SPEEDS.into_iter().rfind(|&speed| speed < self.speed)
         };
         self.speed = next.unwrap_or(self.speed);
     }

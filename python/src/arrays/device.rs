@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use motiondeck::internal::cache::cuda::{CallerStream, Column, DeviceBuffer, Downloader, Gpu};
+use motiondeck_cache::cuda::{CallerStream, Column, DeviceBuffer, Downloader, Gpu};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyCapsule, PyDict, PyTuple};

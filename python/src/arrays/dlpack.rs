@@ -123,9 +123,10 @@ impl Drop for Loan {
         let raised = Python::try_attach(PyErr::take).flatten();
         // SAFETY: consuming the capsule made this one call ours to make.
         unsafe {
-            match self.managed.is_versioned {
-                true => (*versioned).deleter.map(|deleter| deleter(versioned)),
-                false => (*legacy).deleter.map(|deleter| deleter(legacy)),
+            if self.managed.is_versioned {
+                (*versioned).deleter.map(|deleter| deleter(versioned))
+            } else {
+                (*legacy).deleter.map(|deleter| deleter(legacy))
             }
         };
         if let Some(raised) = raised {
@@ -142,11 +143,10 @@ pub fn view(capsule: &Bound<PyCapsule>) -> PyResult<View> {
 fn describe(managed: Managed, owner: &Bound<PyAny>) -> PyResult<View> {
     // SAFETY: `Managed::of` checked the type, and `owner` keeps it.
     let (tensor, flags) = unsafe {
-        match managed.is_versioned {
-            true => {
-                (&(*managed.pointer::<Versioned>()).tensor, (*managed.pointer::<Versioned>()).flags)
-            }
-            false => (&(*managed.pointer::<Legacy>()).tensor, 0),
+        if managed.is_versioned {
+            (&(*managed.pointer::<Versioned>()).tensor, (*managed.pointer::<Versioned>()).flags)
+        } else {
+            (&(*managed.pointer::<Legacy>()).tensor, 0)
         }
     };
     let dtype = match (tensor.code, tensor.bits, tensor.lanes) {

@@ -5,12 +5,12 @@
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::Rows;
 use motiondeck_shared::sample::Outputs;
 
 use crate::cuda::CudaArena;
-use crate::error::{Error, Result};
 use crate::span::Image;
 use crate::table::TableView;
 

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use motiondeck_shared::error::{Error, Limit, Result};
 use motiondeck_shared::report::{CacheStats, HolderStats};
 
 use crate::arena::{Arena, Fence};
@@ -12,7 +13,6 @@ use crate::cancel::Cancel;
 use crate::cpu::CpuArena;
 use crate::cuda::{CudaArena, Gpu};
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::hold::{Hold, ViewerHold};
 use crate::keeper::{Keeper, RowTenure, Tenure};
 use crate::ledger::{
@@ -93,7 +93,7 @@ impl Cache {
         };
         // It may not yield until the load has stopped writing its pages.
         match hold.load(dataset, &clips) {
-            Err(Error::DeviceFull(_)) => return Ok(None),
+            Err(Error::Budget(_, Limit::Device)) => return Ok(None),
             loaded => loaded?,
         }
         hold.regrip(Grip::Yielding);
@@ -239,7 +239,7 @@ impl Cache {
         fill: impl Fn(Hold) -> Result<T>,
     ) -> Result<T> {
         match fill(hold) {
-            Err(full @ Error::DeviceFull(_)) => {
+            Err(full @ Error::Budget(_, Limit::Device)) => {
                 fill(self.admit(|it| it.admit_without_growing(request), |_, _| full.clone())?)
             }
             filled => filled,
@@ -345,7 +345,7 @@ impl Drop for Shared {
 
 pub(crate) fn geometry(budget: u64, granularity: u64, device: &str) -> Result<Geometry> {
     Geometry::new(budget, granularity).ok_or_else(|| {
-        Error::Budget(format!(
+        Error::budget(format!(
             "{device} allots memory in units of {}, and the budget is {}; raise the budget",
             bytesize::ByteSize(granularity),
             bytesize::ByteSize(budget)

@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::error::{Error, Result};
+use motiondeck_shared::error::{Error, Result};
 
 thread_local! {
     static WATCHED: RefCell<Option<Cancel>> = const { RefCell::new(None) };
@@ -30,9 +31,10 @@ impl Cancel {
 
     /// Fails if this thread's work has been cancelled.
     pub fn check() -> Result<()> {
-        match WATCHED.with_borrow(|it| it.as_ref().is_some_and(|cancel| cancel.0.load(Relaxed))) {
-            true => Err(Error::Store("the work was cancelled".into())),
-            false => Ok(()),
+        if WATCHED.with_borrow(|it| it.as_ref().is_some_and(|cancel| cancel.0.load(Relaxed))) {
+            Err(Error::io("the work was cancelled"))
+        } else {
+            Ok(())
         }
     }
 }

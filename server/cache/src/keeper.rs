@@ -4,12 +4,12 @@
 
 use std::sync::Arc;
 
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::report::{CacheStats, HolderStats};
 
 use crate::arena::{Arena, Fence};
 use crate::cache::Residency;
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::pin::Wishlist;
 use crate::span::Span;
 

@@ -1,13 +1,15 @@
 //! Filling a hold's clips from the store: outside the lock, and one load for each clip.
 
 use std::panic::resume_unwind;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
+
+use motiondeck_shared::error::Result;
 
 use crate::cancel::Cancel;
 use crate::cpu::threads;
 use crate::dataset::Dataset;
-use crate::error::Result;
 use crate::hold::Hold;
 use crate::ledger::{ClipKey, Fill, Ledger, Want};
 use crate::span::{Image, PAGE_BYTES, Page};

@@ -5,13 +5,13 @@
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUstream;
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::Rows;
 use motiondeck_shared::sample::Outputs;
 
 use crate::cuda::{DeviceArrays, Streams};
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::keeper::{Keeper, Tenure};
 use crate::ledger::{Request, Want};
 use crate::reader::{Access, Reader};

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUstream;
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{Query, Rows, SampleOptions};
 use motiondeck_shared::sample::{Outputs, Sample};
@@ -12,7 +13,6 @@ use motiondeck_shared::sample::{Outputs, Sample};
 use crate::arena::{Call, SampleFailure};
 use crate::cuda::{DeviceArrays, Streams};
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::keeper::Tenure;
 use crate::table::{TableLayout, TableView};
 
@@ -86,7 +86,7 @@ impl<T: Tenure + ?Sized> Access<T> {
             return Ok(());
         }
         let lost = "the device did not find a clip that is pinned; run `motiondeck doctor`";
-        let rejection = || explain().unwrap_or_else(|| Error::Device(lost.into()));
+        let rejection = || explain().unwrap_or_else(|| Error::device(lost));
         let call = Call { table: self.view(skeleton).map_err(|_| rejection())?, plan, rows };
         // SAFETY: the tenure vouches for the table and its clips.
         unsafe { self.tenure.arena().sample(&call, out) }.map_err(|failure| match failure {

@@ -1,9 +1,9 @@
 //! Telling a caller why its clips do not fit: what was needed, what is free and who holds the rest.
 
 use bytesize::ByteSize;
+use motiondeck_shared::error::Error;
 use motiondeck_shared::report::HolderStats;
 
-use crate::error::{Error, size};
 use crate::ledger::{Grip, HolderId, Leaving, Ledger, Request, Shortfall, bytes};
 
 const HOLDERS_NAMED: usize = 5;
@@ -19,11 +19,12 @@ impl Refusal<'_> {
             0 => String::new(),
             _ => format!(" beyond the {} that it shares with other pins", ByteSize(bytes(shared))),
         };
-        let fix = match needed + shared > self.ledger.capacity() {
-            true => "pin fewer clips or raise the budget",
-            false => "release a pin or lease, pin fewer clips or raise the budget",
+        let fix = if needed + shared > self.ledger.capacity() {
+            "pin fewer clips or raise the budget"
+        } else {
+            "release a pin or lease, pin fewer clips or raise the budget"
         };
-        Error::Budget(format!(
+        Error::budget(format!(
             "the pin needs {} on {}{beyond}, but {} of the {} budget is free{}; {fix}",
             size(bytes(needed)),
             self.device,
@@ -36,11 +37,12 @@ impl Refusal<'_> {
     pub fn of_exchange(&self, request: &Request, leaving: &Leaving) -> Error {
         let outgoing: usize = leaving.clips.iter().map(|&key| self.ledger.pages(key).len()).sum();
         let needed = self.ledger.pages_of(leaving.holder) - outgoing as u64 + request.pages();
-        let fix = match needed > self.ledger.capacity() {
-            true => "raise the budget, or use fewer environments",
-            false => "release a pin or lease, raise the budget, or use fewer environments",
+        let fix = if needed > self.ledger.capacity() {
+            "raise the budget, or use fewer environments"
+        } else {
+            "release a pin or lease, raise the budget, or use fewer environments"
         };
-        Error::Budget(format!(
+        Error::budget(format!(
             "the environments' clips need {} on {}, and the budget is {}{}; {fix}",
             size(bytes(needed)),
             self.device,
@@ -57,9 +59,18 @@ impl Refusal<'_> {
         if holders.len() > named.len() {
             named.push(format!("{} more", holders.len() - named.len()));
         }
-        match named.is_empty() {
-            true => String::new(),
-            false => format!("; {subject} held by {}", named.join(", ")),
+        if named.is_empty() {
+            String::new()
+        } else {
+            format!("; {subject} held by {}", named.join(", "))
         }
+    }
+}
+
+/// A size for a message. The exact count tells apart sizes that round alike.
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        0..1024 => format!("{bytes} bytes"),
+        _ => format!("{} ({bytes} bytes)", bytesize::ByteSize(bytes)),
     }
 }

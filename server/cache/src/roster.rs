@@ -3,17 +3,18 @@
 #![expect(unsafe_code, reason = "passes on the contract of a launch")]
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLockReadGuard};
 
 use cudarc::driver::sys::CUstream;
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::Rows;
 use motiondeck_shared::sample::Outputs;
 
 use crate::cuda::{DeviceArrays, Streams};
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::keeper::{Assigned, Keeper, RowTenure, Seat, Unassigned};
 use crate::reader::{Access, Reader};
 use crate::table::TableLayout;
@@ -153,9 +154,7 @@ impl Reader for Roster {
         let any = || {
             let is_alike = |&id: &u32| dataset[id].skeleton == self.skeleton;
             let mut clips = seated.clips.iter().flatten().copied().chain(0..dataset.id_bound());
-            clips
-                .find(is_alike)
-                .ok_or_else(|| Error::query("no clip has the rows' skeleton".into()))
+            clips.find(is_alike).ok_or_else(|| Error::query("no clip has the rows' skeleton"))
         };
         Ok((Arc::clone(dataset), first.map_or_else(any, |row| seated.clip_of(row))?))
     }

@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 use glam::Vec3;
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::span::{Image, Page, Span};
 
 /// The clip id of an empty slot.
@@ -110,7 +110,7 @@ impl TableLayout {
 
     pub fn of_rows(dataset: &Dataset, skeleton: u32, rows: u32) -> Result<Self> {
         if skeleton as usize >= dataset.skeletons().len() {
-            return Err(Error::NotFound(format!("there is no skeleton {skeleton}")));
+            return Err(Error::not_found(format!("there is no skeleton {skeleton}")));
         }
         if rows > MAX_ROWS {
             return Err(Error::query(format!(

@@ -6,10 +6,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use motiondeck_shared::error::{Error, Limit, Result};
+
 use crate::arena::{Arena, Fence};
 use crate::cache::Cache;
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::hold::Hold;
 use crate::keeper::{Assigned, RowTenure, Seat, Tenure, Unassigned};
 use crate::ledger::{ClipKey, Grip, Leaving, Request, Want};
@@ -174,7 +175,7 @@ impl RowTenure for Held<Seating> {
         let admit = || cache.admit_brief(&request);
         let Some(arrivals) = (!batch.is_empty()).then(admit).flatten() else { return Ok(false) };
         match arrivals.load(dataset, &batch) {
-            Err(Error::DeviceFull(_)) => return Ok(false),
+            Err(Error::Budget(_, Limit::Device)) => return Ok(false),
             loaded => loaded?,
         }
         ahead.absorb(arrivals);

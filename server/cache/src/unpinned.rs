@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use motiondeck_shared::error::{Error, Limit, Result};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{Query, Rows, SampleOptions};
 use motiondeck_shared::sample::{Outputs, Sample};
 
 use crate::cache::Cache;
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::pin::{Pin, Wishlist};
 use crate::reader::Reader;
 use crate::tenures::Held;
@@ -42,7 +42,7 @@ impl Cache {
         let wishlist = Wishlist::new(dataset, rows.query().clips)?;
         match self.admit_brief(&wishlist.request("read")) {
             Some(hold) => match Held::load(hold, dataset, &wishlist) {
-                Err(Error::DeviceFull(_)) => {}
+                Err(Error::Budget(_, Limit::Device)) => {}
                 held => return Pin::over(Box::new(held?), dataset, wishlist).fill(plan, rows, out),
             },
             None => self.state().ledger.count_misses(wishlist.clips.len()),

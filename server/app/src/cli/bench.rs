@@ -8,18 +8,19 @@ use bytesize::ByteSize;
 use glam::{Quat, Vec3};
 use motiondeck_cache::cuda::{DeviceBatch, Gpu};
 use motiondeck_cache::{Cache, Dataset, Reader, instruction_set, threads, with_threads};
+use motiondeck_deck::device;
 use motiondeck_shared::clip::Form;
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::Result;
 use motiondeck_shared::motion::Motion;
-use motiondeck_shared::query::Rows;
+use motiondeck_shared::query::{Rows, SampleOptions};
 use motiondeck_shared::reference::Reference;
-use motiondeck_shared::sample::Outputs;
+use motiondeck_shared::sample::{Outputs, Sample};
 use serde::Serialize;
 
 use super::sources::Sources;
 use super::workload::{self, Draws, QUERIES, all_clips, ample_budget, median_ms};
 use super::{log, print_report};
-use crate::error::Result;
-use crate::{Device, Sample, SampleOptions, device};
 
 /// Several times any processor's cache, as a real training set is.
 const WORKING_SET_BYTES: u64 = 256 << 20;
@@ -152,7 +153,7 @@ pub fn time_gpu(gpu: &Gpu, dataset: &Arc<Dataset>, rounds: &[Draws]) -> Result<V
     let batches = rounds.iter().map(upload).collect::<Result<Vec<_>, _>>()?;
     let on_device = median_ms(rounds.len() - 1, |round| {
         batches[round].launch(&pin)?;
-        Ok(batches[round].wait()?)
+        batches[round].wait()
     })?;
     let to_host = time_to_host(&pin, rounds)?;
     Ok(vec![
@@ -164,9 +165,7 @@ pub fn time_gpu(gpu: &Gpu, dataset: &Arc<Dataset>, rounds: &[Draws]) -> Result<V
 fn time_to_host(pin: &motiondeck_cache::Pin, rounds: &[Draws]) -> Result<f64> {
     let options = SampleOptions::default();
     let mut sample = Sample::default();
-    median_ms(rounds.len() - 1, |round| {
-        Ok(pin.sample(&rounds[round].query(), &options, &mut sample)?)
-    })
+    median_ms(rounds.len() - 1, |round| pin.sample(&rounds[round].query(), &options, &mut sample))
 }
 
 /// What the cache's own accounts say that one pin of the clips holds.
@@ -187,7 +186,7 @@ fn typical_clips(Form { skeleton, layout, .. }: Form) -> Result<Dataset> {
         ..Motion::default()
     };
     let clips = (0..TYPICAL_CLIPS).map(|number| (number.to_string(), &motion));
-    Ok(Dataset::in_memory(skeleton, layout, clips)?)
+    Dataset::in_memory(skeleton, layout, clips)
 }
 
 impl Timing {

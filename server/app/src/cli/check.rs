@@ -7,15 +7,15 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use motiondeck_import::check::Scanner;
+use motiondeck_import::export::Staging;
+use motiondeck_import::{Import, Skipped, import, pool};
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::quality::{Fault, Flag, Thresholds};
 use serde::Serialize;
 
 use super::sources::Sources;
 use super::{log, print_report, printable};
-use crate::check::Scanner;
-use crate::error::{Error, Result};
-use crate::export::Staging;
-use crate::import::{Import, Skipped, import, pool};
 
 const PROGRESS: &str = "{spinner} checking {wide_bar} {pos}/{len} clips, {elapsed}";
 /// The rest of a clip's flags are counted, and are in the JSON.
@@ -94,7 +94,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     match staging.zip(target) {
         Some((_, target)) if clean == 0 => {
             let why = format!("no clip is clean, so {} was left as it was", target.display());
-            return Err(Error::Format(format!("{why}; mend the clips, or raise the thresholds")));
+            return Err(Error::format(format!("{why}; mend the clips, or raise the thresholds")));
         }
         Some((staging, target)) => {
             let ids = dataset.source_order().iter().copied().filter(is_clean);
@@ -131,9 +131,12 @@ fn scan(import: &Import, thresholds: &Thresholds) -> Result<Vec<Vec<Flag>>> {
     let scanner = Scanner::new(Arc::new(import.dataset.clone()));
     let style = ProgressStyle::with_template(PROGRESS).expect("the template is sound");
     let bar = ProgressBar::new(dataset.live_count() as u64).with_style(style);
-    let scan = |&id: &u32| match dataset.is_live(id) {
-        true => scanner.scan(id, thresholds).inspect(|_| bar.inc(1)),
-        false => Ok(Vec::new()),
+    let scan = |&id: &u32| {
+        if dataset.is_live(id) {
+            scanner.scan(id, thresholds).inspect(|_| bar.inc(1))
+        } else {
+            Ok(Vec::new())
+        }
     };
     let flags = pool::map(&Vec::from_iter(0..dataset.id_bound()), scan, || {});
     bar.finish_and_clear();
@@ -148,7 +151,7 @@ fn stage(target: &Path, force: bool, inputs: &[PathBuf]) -> Result<Staging> {
 fn write(mut staging: Staging, target: &Path, text: &str) -> Result<()> {
     let mut file = staging.start(target)?;
     let unwritable =
-        |error| Error::Io(format!("cannot write {}: {error}; make room", target.display()));
+        |error| Error::io(format!("cannot write {}: {error}; make room", target.display()));
     file.write_all(text.as_bytes()).map_err(unwritable)?;
     staging.finish(file, target)?;
     staging.commit()

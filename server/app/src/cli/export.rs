@@ -8,15 +8,15 @@ use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use motiondeck_formats::write::{self, WriteOptions};
 use motiondeck_formats::{JointOrder, Model};
+use motiondeck_import::export::{Input, Interrupt, Output, Targets, export};
+use motiondeck_import::{Import, Skipped, import};
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::skeleton::MAX_BODIES;
 use serde::Serialize;
 
 use super::signals::Signals;
 use super::sources::Sources;
 use super::{log, print_report};
-use crate::error::{Error, Result};
-use crate::export::{Input, Interrupt, Output, Targets, export};
-use crate::import::{Import, Skipped, import};
 
 const PROGRESS: &str = "{spinner} exporting {wide_bar} {pos}/{len} clips, {elapsed}";
 
@@ -160,7 +160,7 @@ fn stop_on_signal() -> Result<Interrupt> {
     let interrupt = Interrupt::default();
     let handler = interrupt.clone();
     Signals::watch(move || log("interrupted", handler.stop()))
-        .map_err(|error| Error::Io(format!("cannot watch for Ctrl-C: {error}")))?;
+        .map_err(|error| Error::io(format!("cannot watch for Ctrl-C: {error}")))?;
     Ok(interrupt)
 }
 
@@ -180,7 +180,7 @@ impl Arguments {
         } else {
             return Ok(());
         };
-        Err(Error::Query(format!("{option} is for --format {formats}; leave it out")))
+        Err(Error::query(format!("{option} is for --format {formats}; leave it out")))
     }
 
     fn order(&self) -> Option<Order> {
@@ -189,7 +189,7 @@ impl Arguments {
 
     fn read_joint_names(&self) -> Result<Option<Vec<String>>> {
         let Some(path) = &self.joint_names else { return Ok(None) };
-        let refused = |why| Error::Format(format!("--joint-names {}: {why}", path.display()));
+        let refused = |why| Error::format(format!("--joint-names {}: {why}", path.display()));
         write::read_joint_names(path).map(Some).map_err(refused)
     }
 }

@@ -6,16 +6,16 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use motiondeck_cache::Dataset;
+use motiondeck_import::{Import, Note, Skipped, import};
+use motiondeck_serve::http::{DatasetSummary, SkeletonSummary};
 use motiondeck_shared::channel::ChannelSpec;
+use motiondeck_shared::clip::Layout;
+use motiondeck_shared::error::Result;
 use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
 use super::sources::Sources;
 use super::{log, print_report, printable};
-use crate::Layout;
-use crate::error::Result;
-use crate::http::{DatasetSummary, SkeletonSummary};
-use crate::import::{Import, Note, Skipped, import};
 
 /// How many of the files skipped for one reason the text names.
 const MOST_ALIKE: usize = 5;

@@ -21,9 +21,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use motiondeck_shared::error::{Error, Result};
 use serde::Serialize;
-
-use crate::error::{Error, Result};
 
 /// Bad usage or input, as clap exits too. A check that ran and failed exits 1.
 const BAD_INPUT: u8 = 2;
@@ -63,6 +62,9 @@ enum Command {
 /// Runs the command that `arguments` name. The first is the program's own name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     file_size::survive_limit();
+    if log::set_logger(&Stderr).is_ok() {
+        log::set_max_level(log::LevelFilter::Info);
+    }
     let outcome = match Arguments::parse_from(arguments).command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Info(arguments) => info::run(arguments),
@@ -79,6 +81,26 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         log("error", error);
         ExitCode::from(BAD_INPUT)
     })
+}
+
+/// Writes the libraries' records to stderr.
+struct Stderr;
+
+impl log::Log for Stderr {
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        metadata.target().starts_with("motiondeck")
+    }
+
+    fn log(&self, record: &log::Record) {
+        match record.level() {
+            _ if !self.enabled(record.metadata()) => {}
+            log::Level::Error => log("error", record.args()),
+            log::Level::Warn => log("warning", record.args()),
+            _ => drop(writeln!(io::stderr(), "{}", printable(&record.args().to_string()))),
+        }
+    }
+
+    fn flush(&self) {}
 }
 
 /// Unlike `eprintln!`, it does not panic on a closed pipe.
@@ -114,11 +136,12 @@ fn print(result: impl Display) -> io::Result<()> {
 
 /// The text keeps its line breaks, so a report puts each name through [`printable`] itself.
 fn print_report(report: &(impl Display + Serialize), as_json: bool) -> Result<()> {
-    let printed = match as_json {
-        true => print(printable_json(
+    let printed = if as_json {
+        print(printable_json(
             &serde_json::to_string_pretty(report).expect("reports are plain data"),
-        )),
-        false => print(Vec::from_iter(report.to_string().lines().map(printable)).join("\n")),
+        ))
+    } else {
+        print(Vec::from_iter(report.to_string().lines().map(printable)).join("\n"))
     };
-    printed.map_err(|error| Error::Io(format!("cannot write the report: {error}")))
+    printed.map_err(|error| Error::io(format!("cannot write the report: {error}")))
 }

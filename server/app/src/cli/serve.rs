@@ -6,18 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use motiondeck_deck::deck::{Home, WATCHED_REST};
+use motiondeck_deck::device::Readers;
+use motiondeck_deck::{Deck, device, runtime};
+use motiondeck_serve::headcount::raise_descriptor_limit;
+use motiondeck_serve::http;
+use motiondeck_serve::http::Patience;
+use motiondeck_serve::server::listen;
+use motiondeck_serve::socket::Socket;
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::{Error, Result};
 use tokio::time::timeout;
 
 use super::signals::Signals;
 use super::sources::Sources;
 use super::{log, print};
-use crate::attached::Socket;
-use crate::deck::{Home, WATCHED_REST, listen};
-use crate::device::{self, Readers};
-use crate::error::{Error, Result};
-use crate::headcount::raise_descriptor_limit;
-use crate::http::Patience;
-use crate::{Deck, Device, http, runtime};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -56,7 +59,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let access = http::Access::new(arguments.token.as_deref(), arguments.no_auth)?;
     let seconds = |seconds: u16| Patience(Duration::from_secs(seconds.into()));
     let patience = arguments.patience.map(seconds).unwrap_or_default();
-    let failure = |error| Error::Io(format!("cannot serve: {error}"));
+    let failure = |error| Error::io(format!("cannot serve: {error}"));
     raise_descriptor_limit();
     // The port and socket are taken first, so that a busy one is reported before a long import.
     let listener = listen(&arguments.host, arguments.port, &access)?;

@@ -13,7 +13,7 @@ impl Signals {
     /// `tidy` runs at the first. If nothing waits for [`Self::first`] yet, as during an import, the
     /// process then ends at once.
     pub fn watch(tidy: impl FnOnce() + Send + 'static) -> io::Result<Self> {
-        let runtime = crate::runtime::handle()?;
+        let runtime = motiondeck_deck::runtime::handle()?;
         let _inside = runtime.enter();
         let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
         let mut interrupt = signal(kinds[0])?;

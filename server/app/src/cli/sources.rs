@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use motiondeck_import::options::{JointOrder, OpenOptions, UpAxis, Velocities};
+use motiondeck_import::{Import, demo, import};
+use motiondeck_shared::clip::Layout;
+use motiondeck_shared::error::Result;
+use motiondeck_shared::query::QuatOrder;
 
 use super::log;
-use crate::error::Result;
-use crate::import::{Import, import};
-use crate::{JointOrder, Layout, OpenOptions, QuatOrder, UpAxis, Velocities, demo};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -65,25 +67,24 @@ pub struct Sources {
 impl Sources {
     /// With no source, the demo's.
     pub fn resolve(self) -> Result<(Vec<PathBuf>, OpenOptions)> {
-        let mut options = OpenOptions {
-            robots: self.robots,
-            layout: self.layout,
-            velocities: self.velocities,
-            resample: self.resample,
-            fps: self.fps,
-            source_quat: self.source_quat,
-            source_joint_order: self.source_joint_order,
-            scale: self.scale,
-            up: self.up,
-            keys: self.keys,
-            as_is: self.as_is,
-            match_joints: self.match_joints,
-            root: self.root,
-            store: self.store,
-            strict: self.strict,
-            shows_progress: true,
-            ..OpenOptions::default()
-        };
+        let mut options = OpenOptions::default();
+        options.robots = self.robots;
+        options.layout = self.layout;
+        options.velocities = self.velocities;
+        options.resample = self.resample;
+        options.fps = self.fps;
+        options.source_quat = self.source_quat;
+        options.source_joint_order = self.source_joint_order;
+        options.scale = self.scale;
+        options.up = self.up;
+        options.keys = self.keys;
+        options.as_is = self.as_is;
+        options.match_joints = self.match_joints;
+        options.root = self.root;
+        options.store = self.store;
+        options.strict = self.strict;
+        options.shows_progress = true;
+        options.open_url = Some(motiondeck_deck::remote::open_url);
         let sources = self.sources;
         let sources = if sources.is_empty() { vec![demo::unpack(&mut options)?] } else { sources };
         Ok((sources, options))

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
+use motiondeck_import::options::OpenOptions;
+use motiondeck_import::store::Inventory;
+use motiondeck_import::{demo, store};
+use motiondeck_shared::error::{Error, Result};
 use serde::Serialize;
 
 use super::{print_report, printable};
-use crate::error::{Error, Result};
-use crate::import::store::{self, Inventory};
-use crate::{OpenOptions, demo};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,7 +48,9 @@ struct Entry {
 }
 
 pub fn run(Arguments { clear, store, json }: Arguments) -> Result<ExitCode> {
-    let folder = OpenOptions { store, ..OpenOptions::default() }.store_folder()?;
+    let mut options = OpenOptions::default();
+    options.store = store;
+    let folder = options.store_folder()?;
     let limit_bytes = store::limit()?;
     let freed_bytes = clear.then(|| remove_unused(&folder)).transpose()?;
     let inventory = inventory(&folder)?;
@@ -60,7 +63,7 @@ pub fn run(Arguments { clear, store, json }: Arguments) -> Result<ExitCode> {
 
 fn inventory(folder: &Path) -> Result<Inventory> {
     Inventory::of(folder).map_err(|error| {
-        Error::Io(format!("cannot list the store in {}: {error}; check --store", folder.display()))
+        Error::io(format!("cannot list the store in {}: {error}; check --store", folder.display()))
     })
 }
 
@@ -71,7 +74,7 @@ fn remove_unused(folder: &Path) -> Result<u64> {
     for entry in &before.0 {
         entry.remove().map_err(|error| {
             let path = entry.slot.deck();
-            Error::Io(format!(
+            Error::io(format!(
                 "cannot remove {}: {error}; check who may write there",
                 path.display()
             ))

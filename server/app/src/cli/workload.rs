@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use motiondeck_cache::Dataset;
-
-use crate::error::Result;
-use crate::{Query, Times};
+use motiondeck_shared::error::Result;
+use motiondeck_shared::query::{Query, Times};
 
 /// As many as a trainer has environments.
 pub const QUERIES: usize = 4096;

@@ -3,8 +3,7 @@
 use std::env;
 
 use fearless_simd::{Level, Simd};
-
-use crate::error::{Error, Result};
+use motiondeck_shared::error::{Error, Result};
 
 /// The processor's best, unless `MOTIONDECK_SIMD` names an older one.
 pub fn level() -> Result<Level> {
@@ -33,7 +32,7 @@ fn chosen(setting: &str) -> Result<Level> {
     let is_it = |level: &&Level| setting.is_empty() || setting.eq_ignore_ascii_case(name(**level));
     levels.iter().find(is_it).copied().ok_or_else(|| {
         let names = levels.iter().map(|&level| name(level)).collect::<Vec<_>>().join(", ");
-        Error::Device(format!(
+        Error::device(format!(
             "MOTIONDECK_SIMD is `{setting}`, and this processor has {names}; name one, or unset it"
         ))
     })

@@ -8,12 +8,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{copy_nonoverlapping, null_mut};
 
 use fearless_simd::Level;
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::sample::Outputs;
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
 use crate::arena::{Arena, Call, SampleFailure};
-use crate::error::{Error, Result, size};
+use crate::refusal::size;
 use crate::share::{HUGE_PAGE_BYTES, MemoryFile};
 use crate::span::{ENTRIES_PER_PAGE, Image, PAGE_BYTES, Page, Span};
 
@@ -107,9 +108,9 @@ fn refused(bytes: usize, error: Errno) -> Error {
     let why =
         format!("the system refused to map {}: {error}; lower the budget", size(bytes as u64));
     if matches!(error, Errno::NOMEM | Errno::NOSPC) {
-        Error::DeviceFull(why)
+        Error::device_full(why)
     } else {
-        Error::Device(why)
+        Error::device(why)
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::cell::Cell;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::{env, process, thread};
 
+use motiondeck_shared::error::{Error, Result};
 use rayon::{ThreadPool, ThreadPoolBuilder};
-
-use crate::error::{Error, Result};
 
 /// More would wait on main memory, and eight ranks of these leave half of a large host free.
 const MOST_BY_DEFAULT: usize = 8;
@@ -38,7 +38,7 @@ fn setting(ours: &str, open_mp: &str, cores: usize) -> Result<usize> {
         return Ok(open_mp.unwrap_or(cores).min(cores).min(MOST_BY_DEFAULT));
     }
     count(ours).ok_or_else(|| {
-        Error::Device(format!(
+        Error::device(format!(
             "MOTIONDECK_THREADS is `{ours}`; set it to a number from 1 to {MOST}, or unset it"
         ))
     })

@@ -5,11 +5,11 @@
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUdevice_attribute, CUmemPool_attribute};
+use motiondeck_shared::error::Result;
 
 use super::caller::CallerStream;
 use super::context::Context;
 use super::driver::{Check, Handle, attribute};
-use crate::error::Result;
 use crate::sync::{Mutex, lock};
 
 /// How much freed memory the pool keeps. The driver's default pool keeps none past a sync, and so

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut};
 use cudarc::driver::result;
+use motiondeck_shared::error::Result;
 use motiondeck_shared::field::{ALL_FIELDS, PerField};
 use motiondeck_shared::query::Row;
 use motiondeck_shared::sample::Outputs;
@@ -25,7 +26,6 @@ use super::launch::{DeviceArrays, FaultMark, Launch};
 use super::pinned::Pinned;
 use super::slabs::AddressRange;
 use crate::arena::{Arena, Call, SampleFailure};
-use crate::error::{Error, Result};
 use crate::span::Image;
 use crate::sync::{Mutex, lock};
 
@@ -150,7 +150,7 @@ impl Arena for CudaArena {
             let arrays = packer.pack(call, rows);
             let fault = FaultMark { address: packer.push([0u32].into_iter()), tag: 1 };
             let launch = Launch::new(self.addresses.base, &call.table, call.plan, &arrays, fault);
-            let launch = launch.map_err(Error::from)?;
+            let launch = launch?;
 
             staging.busy = true;
             // SAFETY: the caller keeps the table and its clips, and the arrays are in `staging`.
@@ -195,9 +195,10 @@ impl Packer<'_> {
         let queries = rows.len();
         let in_frames = call.rows.in_frames();
         // The only 8-byte values go first, which keeps everything aligned.
-        let times = match in_frames {
-            true => self.input(Element::I64, rows.clone().map(|row| row.time as i64)),
-            false => self.input(Element::F64, rows.clone().map(|row| row.time)),
+        let times = if in_frames {
+            self.input(Element::I64, rows.clone().map(|row| row.time as i64))
+        } else {
+            self.input(Element::F64, rows.clone().map(|row| row.time))
         };
         DeviceArrays {
             queries,

@@ -2,9 +2,10 @@
 
 #![expect(unsafe_code, reason = "queues work on its own stream")]
 
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::field::{ALL_FIELDS, PerField};
 use motiondeck_shared::plan::Plan;
-use motiondeck_shared::query::{Query, QueryError, Rows, SampleOptions};
+use motiondeck_shared::query::{Query, Rows, SampleOptions};
 use motiondeck_shared::sample::{Outputs, Sample};
 
 use super::buffer::DeviceBuffer;
@@ -13,7 +14,6 @@ use super::gpu::Gpu;
 use super::input::{Element, Input};
 use super::launch::DeviceArrays;
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::pin::Pin;
 use crate::reader::Reader;
 
@@ -76,7 +76,7 @@ impl<'a> DeviceBatch<'a> {
     pub fn launch(&self, pin: &Pin) -> Result<()> {
         let device = pin.access.tenure.arena().as_cuda().map(|arena| arena.gpu.device());
         if !std::ptr::eq(self.dataset, &**pin.dataset()) || device != Some(self.gpu.device()) {
-            return Err(Error::Query(QueryError("the pin is of another dataset or GPU".into())));
+            return Err(Error::query("the pin is of another dataset or GPU"));
         }
         // SAFETY: that was just checked.
         unsafe { self.launch_on(pin) }

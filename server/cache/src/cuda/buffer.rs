@@ -4,11 +4,11 @@
 
 use bytemuck::Pod;
 use cudarc::driver::{result, sys};
+use motiondeck_shared::error::Result;
 
 use super::caller::CallerStream;
 use super::driver::Check;
 use super::gpu::Gpu;
-use crate::error::Result;
 
 /// A caller's own array on the device, outside any cache's budget.
 ///

@@ -4,11 +4,11 @@
 
 use bytemuck::Pod;
 use cudarc::driver::sys::{self, CUresult, CUstreamCaptureStatus};
+use motiondeck_shared::error::{Error, Result};
 
 use super::driver::Check;
 use super::event::Event;
 use super::gpu::Gpu;
-use crate::error::{Error, Result};
 
 /// The driver and DLPack number the default streams alike, except that DLPack has no 0.
 const LEGACY: usize = 1;
@@ -132,8 +132,7 @@ impl Capture {
             Self::Own => Ok(true),
             Self::Implicit => Err(Error::query(
                 "the default stream cannot be used while another stream is being captured in a \
-                 CUDA graph; pass the capturing stream as `stream=`"
-                    .into(),
+                 CUDA graph; pass the capturing stream as `stream=`",
             )),
         }
     }

@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUresult};
+use motiondeck_shared::error::Result;
 
 use super::driver::{Check, Handle};
-use crate::error::Result;
 
 /// A retained context. Clones share it.
 #[derive(Clone)]

@@ -6,6 +6,7 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUmemorytype};
+use motiondeck_shared::error::Result;
 
 use super::caller::CallerStream;
 use super::driver::Check;
@@ -13,7 +14,6 @@ use super::event::Event;
 use super::gpu::Gpu;
 use super::pinned::Pinned;
 use crate::arena::Fence;
-use crate::error::Result;
 use crate::sync::{Mutex, lock};
 
 const SMALLEST_BUFFER: usize = 16 << 10;
@@ -162,9 +162,10 @@ impl Column {
         };
         // SAFETY: the caller vouches for both ends.
         unsafe {
-            match self.rows() == 1 || pitch == self.item_bytes {
-                true => sys::cuMemcpyDtoHAsync_v2(host, lowest, to.len(), stream),
-                false => sys::cuMemcpy2DAsync_v2(&rows, stream),
+            if self.rows() == 1 || pitch == self.item_bytes {
+                sys::cuMemcpyDtoHAsync_v2(host, lowest, to.len(), stream)
+            } else {
+                sys::cuMemcpy2DAsync_v2(&rows, stream)
             }
         }
         .check("copy from the GPU")

@@ -9,8 +9,7 @@ use std::ffi::CStr;
 
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 use cudarc::driver::{DriverError, result};
-
-use crate::error::{Error, Result};
+use motiondeck_shared::error::{Error, Result};
 
 /// CUDA 12.0, which driver 525 brought. The PTX and every call that we make need no more.
 const MIN_DRIVER_VERSION: i32 = 12_000;
@@ -31,9 +30,9 @@ impl<T> Check<T> for Result<T, DriverError> {
             let code = error.0 as u32;
             let cause = format!("CUDA could not {action}: {meaning} (error {code}, {name})");
             if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
-                Error::DeviceFull(format!("{cause}; free memory on the GPU, or hold fewer clips"))
+                Error::device_full(format!("{cause}; free memory on the GPU, or hold fewer clips"))
             } else {
-                Error::Device(format!(
+                Error::device(format!(
                     "{cause}; check the GPU with `nvidia-smi` and `motiondeck doctor`"
                 ))
             }
@@ -52,22 +51,21 @@ pub(super) fn devices() -> Result<Vec<sys::CUdevice>> {
     // SAFETY: it loads the driver's library, as any CUDA program does. Without this check cudarc
     // panics at the first call.
     if !unsafe { sys::is_culib_present() } {
-        return Err(Error::Device(
-            "no NVIDIA driver was found (libcuda.so); install driver 525 or later".into(),
+        return Err(Error::device(
+            "no NVIDIA driver was found (libcuda.so); install driver 525 or later",
         ));
     }
     let started = result::init();
     if started == Err(DriverError(CUresult::CUDA_ERROR_STUB_LIBRARY)) {
-        return Err(Error::Device(
+        return Err(Error::device(
             "the libcuda.so that was found is the CUDA toolkit's stub (error 34), which hides the \
-             driver; take the toolkit's `stubs` folder out of LD_LIBRARY_PATH"
-                .into(),
+             driver; take the toolkit's `stubs` folder out of LD_LIBRARY_PATH",
         ));
     }
     started.check("start")?;
     let version = driver_version()?;
     if version < MIN_DRIVER_VERSION {
-        return Err(Error::Device(format!(
+        return Err(Error::device(format!(
             "the NVIDIA driver has CUDA {}, and 12.0 is needed; install driver 525 or later",
             version_name(version)
         )));

@@ -4,12 +4,12 @@
 
 use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUresult};
+use motiondeck_shared::error::Result;
 
 use super::context::Context;
 use super::driver::{Check, Handle};
 use super::gpu::Gpu;
 use crate::arena::Fence;
-use crate::error::Result;
 
 /// A stream that does not wait for the default one.
 pub struct Stream {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use motiondeck_shared::error::{Error, Result};
+
 use super::event::Event;
 use super::launch::FaultMark;
 use super::pinned::Pinned;
 use crate::arena::Fence;
-use crate::error::{Error, Result};
 
 /// Readers share the words by their number, so only readers this far apart can hide each other's
 /// fault.
@@ -38,8 +39,7 @@ impl FaultWord {
         }
         Err(Error::query(
             "an earlier sample gave NaN rows: each clip must be held, be of one skeleton and have \
-             the channels, and each time, yaw and offset must be finite"
-                .into(),
+             the channels, and each time, yaw and offset must be finite",
         ))
     }
 

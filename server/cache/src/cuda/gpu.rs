@@ -8,12 +8,12 @@ use std::sync::{Arc, PoisonError, Weak};
 
 use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use motiondeck_shared::error::{Error, Result};
 
 use super::allocator::Allocator;
 use super::context::Context;
 use super::driver::{Check, attribute, devices, driver_version, version_name};
 use super::upload::Uploader;
-use crate::error::{Error, Result};
 
 const MIN_COMPUTE_CAPABILITY: (i32, i32) = (7, 0);
 
@@ -47,7 +47,7 @@ impl Gpu {
     fn retain(ordinal: u32) -> Result<Self> {
         let devices = devices()?;
         let Some(&device) = devices.get(ordinal as usize) else {
-            return Err(Error::Device(format!(
+            return Err(Error::device(format!(
                 "there is no cuda:{ordinal}: the driver shows {} GPUs, numbered from 0; check \
                  CUDA_VISIBLE_DEVICES",
                 devices.len()
@@ -56,7 +56,7 @@ impl Gpu {
         let (major, minor) = compute_capability(device)?;
         let maps = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
         if (major, minor) < MIN_COMPUTE_CAPABILITY || attribute(device, maps)? == 0 {
-            return Err(Error::Device(format!(
+            return Err(Error::device(format!(
                 "cuda:{ordinal} (compute capability {major}.{minor}) is not supported: the cache \
                  needs 7.0 or later, with virtual memory management"
             )));

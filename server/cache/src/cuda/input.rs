@@ -1,7 +1,7 @@
 //! A caller's array on the device, which the kernel reads as it is.
 
 use bytemuck::{Pod, Zeroable};
-use motiondeck_shared::query::QueryError;
+use motiondeck_shared::error::Error;
 
 /// The type of an input's values. `Element` in `kernels/launch.cuh` has the same order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,19 +74,15 @@ impl Input {
         self.address != 0 || self.constant.is_some()
     }
 
-    pub(super) fn check_integers(&self, name: &str) -> Result<(), QueryError> {
+    pub(super) fn check_integers(&self, name: &str) -> Result<(), Error> {
         if self.is_given() && matches!(self.element, Element::F32 | Element::F64) {
-            return Err(QueryError(format!("`{name}` holds floats; give integers")));
+            return Err(Error::query(format!("`{name}` holds floats; give integers")));
         }
         Ok(())
     }
 
     /// Refuses misaligned values, since reading one would end the caller's whole CUDA context.
-    pub(super) fn for_kernel(
-        &self,
-        name: &str,
-        shape: [usize; 2],
-    ) -> Result<KernelInput, QueryError> {
+    pub(super) fn for_kernel(&self, name: &str, shape: [usize; 2]) -> Result<KernelInput, Error> {
         let Self { address, element, strides, constant } = *self;
         let bytes = element.bytes();
         let is_aligned = |axis: usize| shape[axis] < 2 || strides[axis] % bytes as i64 == 0;
@@ -100,7 +96,7 @@ impl Input {
                 is_given: self.is_given().into(),
             });
         }
-        Err(QueryError(format!(
+        Err(Error::query(format!(
             "the values of `{name}` are not aligned to their size of {bytes} bytes; pass a copy"
         )))
     }

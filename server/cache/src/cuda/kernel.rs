@@ -6,10 +6,10 @@ use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUjit_option};
+use motiondeck_shared::error::Result;
 
 use super::driver::{Check, Handle};
 use super::gpu::Gpu;
-use crate::error::Result;
 
 /// A kernel that takes one struct, and the module that holds it.
 pub(super) struct Kernel {

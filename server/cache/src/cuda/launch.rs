@@ -2,9 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 use motiondeck_shared::channel::MAX_CHANNELS;
+use motiondeck_shared::error::Error;
 use motiondeck_shared::field::{ALL_FIELDS, PerField, Subject};
 use motiondeck_shared::plan::Plan;
-use motiondeck_shared::query::{Looping, QuatOrder, QueryError};
+use motiondeck_shared::query::{Looping, QuatOrder};
 use motiondeck_shared::skeleton::{MAX_BODIES, MAX_DOFS};
 
 use super::input::{Input, KernelInput};
@@ -99,7 +100,7 @@ impl Launch {
         plan: &Plan,
         arrays: &DeviceArrays,
         fault: FaultMark,
-    ) -> Result<Self, QueryError> {
+    ) -> Result<Self, Error> {
         let bodies: &[u16] = if plan.wants(Subject::Bodies) { &plan.bodies } else { &[] };
         let dofs: &[u16] = if plan.wants(Subject::Dofs) { &plan.dofs } else { &[] };
         let widest = plan.channels.iter().map(|spec| spec.width()).max().unwrap_or(1);
@@ -107,12 +108,12 @@ impl Launch {
         let rows = arrays.queries.saturating_mul(arrays.steps);
         let most_rows = i32::MAX as usize / threads_per_row;
         if rows > most_rows {
-            return Err(QueryError(format!(
+            return Err(Error::query(format!(
                 "{rows} rows are too many for one call; split them into calls of {most_rows}"
             )));
         }
         if rows > 0 && !arrays.times.is_given() {
-            return Err(QueryError("give `times` or `frames`".into()));
+            return Err(Error::query("give `times` or `frames`"));
         }
         let times = if arrays.in_frames { "frames" } else { "times" };
         arrays.clips.check_integers("clips")?;

@@ -5,10 +5,10 @@
 use std::ops::Range;
 
 use cudarc::driver::{result, sys};
+use motiondeck_shared::error::Result;
 
 use super::context::Context;
 use super::driver::Check;
-use crate::error::Result;
 
 /// Page-locked host memory, which copies and kernels reach directly.
 pub(super) struct Pinned {

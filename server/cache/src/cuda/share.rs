@@ -7,13 +7,13 @@ use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 
 use cudarc::driver::sys::{self, CUdevice_attribute};
+use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::arena::CudaArena;
 use super::driver::{Check, attribute, devices};
 use super::gpu::Gpu;
 use super::slabs::AddressRange;
-use crate::error::{Error, Result};
 
 /// A GPU's name in every process, whatever `CUDA_VISIBLE_DEVICES` says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ impl Gpu {
         let exports =
             CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
         if attribute(self.device(), exports)? == 0 {
-            return Err(Error::Device(format!("the driver cannot export the memory of {self}")));
+            return Err(Error::device(format!("the driver cannot export the memory of {self}")));
         }
         Ok(())
     }

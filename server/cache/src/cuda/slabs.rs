@@ -8,11 +8,11 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::{null_mut, without_provenance_mut};
 
 use cudarc::driver::sys::{self, CUmemAccess_flags, CUmemAllocationHandleType as HandleType};
+use motiondeck_shared::error::{Error, Result};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::driver::Check;
 use super::gpu::Gpu;
-use crate::error::{Error, Result};
 use crate::sync::{Mutex, lock};
 
 const DESCRIPTOR: HandleType = HandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -144,7 +144,7 @@ impl AddressRange {
         let mapped = lock(&self.mapped);
         let mut raw = -1 as RawFd;
         let Some(&memory) = mapped.get(&(slab.start, slab.end)) else {
-            return Err(Error::Device(format!("{} has no slab at {slab:?} to export", self.gpu)));
+            return Err(Error::device(format!("{} has no slab at {slab:?} to export", self.gpu)));
         };
         // SAFETY: the lock keeps the handle alive, and the driver writes one new descriptor.
         let descriptor = self.gpu.enter(|| unsafe {
@@ -154,7 +154,7 @@ impl AddressRange {
         })?;
         // A program that we start must not keep the slab.
         fcntl_setfd(&descriptor, FdFlags::CLOEXEC)
-            .map_err(|error| Error::Device(format!("cannot export the cache's memory: {error}")))?;
+            .map_err(|error| Error::device(format!("cannot export the cache's memory: {error}")))?;
         Ok(descriptor)
     }
 

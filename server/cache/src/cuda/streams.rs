@@ -9,6 +9,7 @@ use std::thread::{self, ThreadId};
 
 use bytemuck::bytes_of;
 use cudarc::driver::sys;
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::plan::Plan;
 
 use super::caller::{Capture, PER_THREAD};
@@ -18,7 +19,6 @@ use super::fault::{FaultWord, Launches};
 use super::gpu::Gpu;
 use super::launch::{DeviceArrays, Launch};
 use crate::arena::{Arena, Fence};
-use crate::error::{Error, Result};
 use crate::sync::{Mutex, lock};
 use crate::table::TableView;
 
@@ -58,7 +58,7 @@ impl Streams {
         plan: &Plan,
         arrays: &DeviceArrays,
     ) -> Result<()> {
-        let on_host = || Error::query("the cache is on the CPU; pass arrays in host memory".into());
+        let on_host = || Error::query("the cache is on the CPU; pass arrays in host memory");
         let arena = arena.as_cuda().ok_or_else(on_host)?;
         let fault = self.fault.get_or_init(|| FaultWord::new(&arena.faults, self.number));
         fault.check()?;

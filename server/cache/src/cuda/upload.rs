@@ -8,13 +8,13 @@
 use std::collections::VecDeque;
 
 use cudarc::driver::{result, sys};
+use motiondeck_shared::error::Result;
 
 use super::context::Context;
 use super::driver::Check;
 use super::event::Event;
 use super::pinned::Pinned;
 use crate::arena::Fence;
-use crate::error::Result;
 use crate::sync::{Mutex, lock};
 
 /// A slot holds the ids or the times of 4,096 environments.

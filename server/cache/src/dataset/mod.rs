@@ -8,6 +8,7 @@ use std::ops::Index;
 use std::sync::{Arc, OnceLock};
 
 use motiondeck_shared::clip::{Form, Layout, encode};
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::SampleOptions;
@@ -17,7 +18,6 @@ use serde::{Deserialize, Serialize};
 use self::reading::Supply;
 pub use self::spare::Spare;
 use crate::catalog::{Catalog, ClipRecord};
-use crate::error::{Error, Result};
 use crate::source::ClipSource;
 
 /// Clips by id. A pin keeps the dataset that it was made from.
@@ -66,7 +66,7 @@ impl Dataset {
 
     fn assemble(listing: Listing, supply: Supply) -> Result<Self> {
         let Listing { catalog, clips, source_order } = &listing;
-        let damaged = |why: &str| Err(Error::Store(format!("{why}; {}", supply.source.advice())));
+        let damaged = |why: &str| Err(Error::io(format!("{why}; {}", supply.source.advice())));
         if catalog.skeletons.is_empty() || clips.iter().any(|clip| catalog.form(clip).is_none()) {
             return damaged("a skeleton is missing");
         }
@@ -83,7 +83,7 @@ impl Dataset {
         // They are in order but for those appended, which a merge sort is quick to see.
         by_name.sort_by_key(name);
         if let Some([id, _]) = by_name.array_windows().find(|[a, b]| name(a) == name(b)) {
-            return Err(Error::Store(format!("two clips are named `{}`; rename one", name(id))));
+            return Err(Error::io(format!("two clips are named `{}`; rename one", name(id))));
         }
         Ok(Self { listing, by_name, live, supply, hash: OnceLock::new() })
     }
@@ -98,7 +98,7 @@ impl Dataset {
         let mut records = Vec::new();
         let mut source = Vec::new();
         for (name, motion) in motions {
-            let encoded = encode(motion, skeleton, layout).map_err(|why| Error::Store(why.0))?;
+            let encoded = encode(motion, skeleton, layout).map_err(|why| Error::io(why.0))?;
             let record = catalog.record(0, &motion.channel_specs(), &encoded, source.len() as u64);
             records.push(ClipRecord { name, ..record.expect("it was just encoded") });
             source.extend(encoded);
@@ -188,14 +188,14 @@ impl Dataset {
             Some(clip) => format!("clip {id} (`{}`) was removed from the dataset", clip.name),
             None => format!("there is no clip {id}; ids are below {}", self.id_bound()),
         };
-        Err(Error::NotFound(why))
+        Err(Error::not_found(why))
     }
 
     /// The id of the clip with this name.
     pub fn id(&self, name: &str) -> Result<u32> {
         match self.by_name.binary_search_by(|&id| self[id].name.as_str().cmp(name)) {
             Ok(at) => Ok(self.by_name[at]),
-            Err(_) => Err(Error::NotFound(format!(
+            Err(_) => Err(Error::not_found(format!(
                 "there is no clip named `{name}`; a name is the file's path below its source \
                  folder, without the extension"
             ))),

@@ -6,6 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use motiondeck_shared::clip::Clip;
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::Rows;
 use motiondeck_shared::reference::Reference;
@@ -14,7 +15,6 @@ use motiondeck_shared::shape::Looks;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Dataset, Spare};
-use crate::error::{Error, Result};
 use crate::source::ClipSource;
 
 /// Where a dataset's bytes are.
@@ -39,7 +39,7 @@ impl Supply {
     fn failure(&self, what: impl Display, error: &io::Error) -> Error {
         match error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
             Some(ours) => ours.clone(),
-            None => Error::Store(format!("cannot read {what}: {error}; {}", self.source.advice())),
+            None => Error::io(format!("cannot read {what}: {error}; {}", self.source.advice())),
         }
     }
 }
@@ -69,13 +69,13 @@ impl Dataset {
     /// The same for several, in one request to the source.
     pub fn read_many(&self, reads: &mut [(u32, &mut [u8])]) -> Result<()> {
         match self.fetch(reads) {
-            Err(Error::Store(_)) if self.supply.spare.is_some() => {}
+            Err(Error::Io(_)) if self.supply.spare.is_some() => {}
             fetched => return fetched,
         }
         reads.iter_mut().try_for_each(|(id, into)| {
             let mut read = |from: &Self, id| from.fetch(&mut [(id, &mut **into)]);
             read(self, *id).or_else(|failure| match failure {
-                Error::Store(_) => self.rescue(*id, failure, read),
+                Error::Io(_) => self.rescue(*id, failure, read),
                 other => Err(other),
             })
         })
@@ -95,9 +95,10 @@ impl Dataset {
             read.map_err(|(at, error)| unreadable(&stored[at].0.name, error))?;
         }
         reads.iter().try_for_each(|&(id, ref bytes)| {
-            let checked = match xxh3_64(bytes) == self[id].checksum {
-                true => Clip::parse(bytes, self.form(id)).map(drop).map_err(io::Error::other),
-                false => Err(io::Error::other("its checksum is wrong")),
+            let checked = if xxh3_64(bytes) == self[id].checksum {
+                Clip::parse(bytes, self.form(id)).map(drop).map_err(io::Error::other)
+            } else {
+                Err(io::Error::other("its checksum is wrong"))
             };
             checked.map_err(|error| unreadable(&self[id].name, error))
         })

@@ -4,11 +4,11 @@
 use std::sync::Arc;
 
 use motiondeck_shared::clip::encode;
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::Motion;
 
 use super::Dataset;
 use crate::catalog::ClipRecord;
-use crate::error::{Error, Result};
 
 impl Dataset {
     /// With one more clip, whose encoded bytes stay in host memory. It gets the highest id.
@@ -47,7 +47,7 @@ impl Dataset {
     /// them. What was added stays, and what was removed stays out.
     pub fn revised(&self, fresh: &Self) -> Result<Self> {
         if fresh.layout() != self.layout() {
-            return Err(Error::Store("the sources' layout has changed; open them anew".into()));
+            return Err(Error::io("the sources' layout has changed; open them anew"));
         }
         let mut listing = self.listing.clone();
         let mut supply = self.supply.clone();
@@ -70,7 +70,7 @@ impl Dataset {
             }
             if supply.added.contains_key(&id) {
                 let why = format!("a new file is named `{}`, as an added clip is", clip.name);
-                return Err(Error::Store(format!("{why}; remove or rename one")));
+                return Err(Error::io(format!("{why}; remove or rename one")));
             }
             let skeleton = skeletons[clip.skeleton as usize];
             let channels = channels[clip.channels as usize];

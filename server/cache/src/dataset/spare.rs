@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use motiondeck_shared::error::{Error, Result};
+
 use super::Dataset;
-use crate::error::{Error, Result};
 
 /// Makes a second copy of a dataset's clips, once the first turns out to be damaged.
 pub trait Spare: Send + Sync {
@@ -26,7 +27,7 @@ impl Dataset {
         mut read: impl FnMut(&Self, u32) -> Result<T>,
     ) -> Result<T> {
         let Some(spare) = &self.supply.spare else { return Err(failure) };
-        let lost = |why: &str| Error::Store(format!("{failure}, and {why}"));
+        let lost = |why: &str| Error::io(format!("{failure}, and {why}"));
         let mut attempt = |failed| {
             let copy =
                 spare.copy(failed).map_err(|why| lost(&format!("rebuilding it failed: {why}")))?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytemuck::{Zeroable, bytes_of_mut};
 use motiondeck_shared::codec;
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::shape::Looks;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -16,7 +17,6 @@ use super::sound::{check_agreement, decode_looks};
 use super::{Extent, HEADER_BYTES, Header, Index, MAGIC, MAX_INDEX_BYTES, VERSION};
 use crate::catalog::ClipRecord;
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::source::{ClipRead, ClipSource};
 
 /// Whether a file starts as a `.deck` does, whatever its name.
@@ -43,7 +43,7 @@ pub fn open_medium(medium: impl Medium, name: &str, advice: String) -> Result<(D
 }
 
 fn unreadable(name: &str, cause: io::Error) -> Error {
-    cause.downcast().unwrap_or_else(|cause| Error::Store(format!("cannot open {name}: {cause}")))
+    cause.downcast().unwrap_or_else(|cause| Error::io(format!("cannot open {name}: {cause}")))
 }
 
 fn read_index(medium: &impl Medium) -> io::Result<Index> {

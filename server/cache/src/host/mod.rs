@@ -8,9 +8,9 @@ mod cgroup;
 use std::fmt;
 
 use bytesize::ByteSize;
+use motiondeck_shared::error::{Error, Result};
 
 pub use self::cgroup::Cgroup;
-use crate::error::{Error, Result};
 
 /// A slab smaller than this is of a budget too small to matter, and not worth the look.
 const SMALL_SLAB_BYTES: usize = 1 << 20;
@@ -68,7 +68,7 @@ pub(crate) fn check_room(slab_bytes: usize) -> Result<()> {
     };
     let allowances = if slab_bytes < SMALL_SLAB_BYTES { Vec::new() } else { Allowance::all() };
     allowances.into_iter().find(is_short).map_or(Ok(()), |allowance| {
-        Err(Error::DeviceFull(format!(
+        Err(Error::device_full(format!(
             "the cache cannot take another {} of host memory, since {allowance}; trim it and hold \
              fewer clips, or free memory: the stats list the largest processes",
             ByteSize(slab_bytes as u64)

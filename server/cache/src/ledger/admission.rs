@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::time::Instant;
 
+use motiondeck_shared::error::Result;
+
 use super::{ClipKey, Entry, Fill, Grip, Holder, HolderId, Ledger};
 use crate::dataset::Dataset;
-use crate::error::Result;
 use crate::span::pages_for;
 
 #[derive(Clone, Copy, Debug)]

@@ -111,8 +111,8 @@ impl Bin {
     pub fn record(&mut self, failed: bool) {
         self.now = self.now.after(1, failed.into());
         if self.attempts == u16::MAX {
-            self.attempts = self.attempts / 2;
-            self.failures = self.failures / 2;
+            self.attempts /= 2;
+            self.failures /= 2;
         }
         self.attempts += 1;
         self.failures = self.failures.saturating_add(failed.into());

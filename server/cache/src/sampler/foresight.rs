@@ -4,8 +4,9 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
+use motiondeck_shared::error::{Error, Result};
+
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::roster::Roster;
 
 /// A load from a source that has stopped answering must not hold up the end of the process.
@@ -41,7 +42,7 @@ impl Foresight {
         };
         match std::thread::Builder::new().name("deck-lookahead".into()).spawn(work) {
             Ok(_) => Ok(Self { latest, wake: Some(wake), ended: ended.into() }),
-            Err(cause) => Err(Error::Device(format!(
+            Err(cause) => Err(Error::device(format!(
                 "cannot start the sampler's thread: {cause}; raise the limit on threads"
             ))),
         }

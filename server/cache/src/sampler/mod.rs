@@ -21,6 +21,7 @@ mod tree;
 use std::sync::Arc;
 use std::time::Instant;
 
+use motiondeck_shared::error::{Error, Limit, Result};
 use motiondeck_shared::training::Outcome;
 use serde::Serialize;
 
@@ -33,7 +34,6 @@ use self::schedule::Schedule;
 use self::seating::{Seating, Venue, advise, changed};
 use self::state::State;
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
 use crate::keeper::{Keeper, Seat};
 use crate::roster::Roster;
 
@@ -240,7 +240,7 @@ impl Sampler {
         let sizes = self.schedule.sizes;
         match advise(error, &self.schedule.odds, sizes.envs + if pooling { sizes.pool } else { 0 })
         {
-            Error::Budget(why) if pooling => Error::Budget(format!(
+            Error::Budget(why, Limit::Budget) if pooling => Error::budget(format!(
                 "{why}. {} of those are the pool of `draw`, which `pool_size` sets",
                 sizes.pool
             )),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use motiondeck_shared::error::Result;
 use serde::{Deserialize, Serialize};
 
 use super::bins::{Bin, Cut};
@@ -10,7 +11,6 @@ use super::random::{below, unit};
 use super::refusal;
 use super::tree::WeightTree;
 use crate::dataset::Dataset;
-use crate::error::Result;
 
 /// Where an episode begins.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,9 +1,9 @@
 //! What a trainer chooses about a sampler.
 
+use motiondeck_shared::error::Result;
 use serde::{Deserialize, Serialize};
 
 use super::refusal;
-use crate::error::Result;
 
 /// Far above any simulator's count, and low enough that a slip cannot exhaust the host.
 const MOST_ROWS: usize = 1 << 24;

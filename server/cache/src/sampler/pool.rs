@@ -1,12 +1,12 @@
 //! The clips that random windows come from: draws like any other, replaced a few at a time.
 
+use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::odds::Odds;
 use super::queue::Queue;
 use super::random::{Purpose, Stream, below, unit};
 use super::refusal;
-use crate::error::{Error, Result};
 use crate::keeper::Seat;
 
 const MOST_TIMES: usize = 0x0FFF_FFFF;
@@ -42,7 +42,7 @@ impl Windows {
             return Err(refusal(format!("{count} windows are too many for one call; draw fewer")));
         }
         let no_room =
-            |_| Error::DeviceFull(format!("there is no memory for {count} windows; draw fewer"));
+            |_| Error::device_full(format!("there is no memory for {count} windows; draw fewer"));
         let mut windows = Self { rows: Vec::new(), times: Vec::new(), count, offsets };
         windows.rows.try_reserve_exact(count).map_err(no_room)?;
         windows.times.try_reserve_exact(count * windows.offsets.len()).map_err(no_room)?;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use motiondeck_shared::error::Result;
+
 use super::bins::Bin;
 use super::odds::{Draw, Odds};
 use super::options::Weights;
@@ -10,7 +12,6 @@ use super::queue::Queue;
 use super::schedule::{Episode, Schedule};
 use super::state::{SavedClip, SavedWeights, State};
 use crate::dataset::Dataset;
-use crate::error::Result;
 
 /// Where a saved clip is now.
 #[derive(Clone, Copy)]

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use motiondeck_shared::error::Result;
 use motiondeck_shared::training::Outcome;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,6 @@ use super::queue::Queue;
 use super::random::{Purpose, Stream};
 use super::refusal;
 use crate::dataset::Dataset;
-use crate::error::Result;
 
 /// What an environment is playing.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -95,9 +95,10 @@ impl Schedule {
 
     /// Carries out what [`Self::propose`] gave. Returns the episodes that ended with no failure.
     pub fn begin(&mut self, envs: &[u32], draws: &[Draw], steered: bool) -> Vec<Outcome> {
-        match steered {
-            true => self.steered += draws.len() as u64,
-            false => self.take_draws(draws.len()),
+        if steered {
+            self.steered += draws.len() as u64
+        } else {
+            self.take_draws(draws.len())
         }
         let mut survivals = Vec::new();
         for (&env, &Draw { clip, start }) in envs.iter().zip(draws) {

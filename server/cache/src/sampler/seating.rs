@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use motiondeck_shared::error::{Error, Limit, Result};
+
 use super::odds::Odds;
-use crate::error::{Error, Result};
 use crate::keeper::{Assigned, Keeper, Seat};
 use crate::reader::Reader;
 use crate::roster::Roster;
@@ -104,7 +105,7 @@ fn seats(clips: &[Option<u32>]) -> impl Iterator<Item = Seat> {
 /// Adds to a refusal the budget that `rows` draws need.
 pub fn advise(error: Error, odds: &Odds, rows: usize) -> Error {
     const MIB: u64 = 1 << 20;
-    let Error::Budget(why) = error else { return error };
+    let Error::Budget(why, Limit::Budget) = error else { return error };
     let size = |id: u32| odds.dataset[id].resident_bytes();
     let chances = odds.probabilities();
     let expected =
@@ -115,7 +116,7 @@ pub fn advise(error: Error, odds: &Odds, rows: usize) -> Error {
     let tables = MIB / 8 + 128 * rows as u64;
     // A GPU's budget is rounded down to its 2 MiB slabs.
     let enough = (sizes.iter().rev().take(rows).sum::<u64>() + tables).next_multiple_of(2 * MIB);
-    Error::Budget(format!(
+    Error::budget(format!(
         "{why}. On average {rows} draws take {}; with nothing else held, budget=\"{}MiB\" fits any",
         bytesize::ByteSize(usual),
         enough / MIB

@@ -10,6 +10,7 @@ use flate2::Compression;
 use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use motiondeck_shared::codec;
+use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::bins::Bin;
@@ -20,7 +21,6 @@ use super::queue::Queue;
 use super::random::Stream;
 use super::refusal;
 use super::schedule::{Episode, Schedule};
-use crate::error::{Error, Result};
 
 const VERSION: u32 = 1;
 const MOST_BYTES: usize = 1 << 30;

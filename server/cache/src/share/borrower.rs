@@ -1,9 +1,10 @@
 //! Another process, as the cache's owner sees it.
 
+use motiondeck_shared::error::Result;
+
 use super::Notice;
 use crate::cache::Cache;
 use crate::cancel::Cancel;
-use crate::error::Result;
 
 /// Drop it once its process has unmapped everything or died, and not before.
 pub struct Borrower {

@@ -33,9 +33,10 @@ impl MemoryFile {
     /// Another process's file. Reading past a file's end is fatal, so its size must be sealed.
     pub fn adopt(file: OwnedFd, bytes: usize) -> io::Result<Self> {
         let is_sealed = fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK);
-        match is_sealed && fs::fstat(&file)?.st_size as u64 == bytes as u64 {
-            true => Ok(Self { file, unfilled: Mutex::new(BTreeMap::new()) }),
-            false => Err(Errno::INVAL),
+        if is_sealed && fs::fstat(&file)?.st_size as u64 == bytes as u64 {
+            Ok(Self { file, unfilled: Mutex::new(BTreeMap::new()) })
+        } else {
+            Err(Errno::INVAL)
         }
     }
 

@@ -5,10 +5,11 @@
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 
+use motiondeck_shared::error::{Error, Result};
+
 use crate::arena::Arena;
 use crate::cpu::CpuArena;
 use crate::cuda::{CudaArena, Gpu};
-use crate::error::{Error, Result};
 
 /// The same offsets as the owner's arena, read-only. It takes no memory of its own for clips, and
 /// outlives its owner.
@@ -45,6 +46,6 @@ impl Mirror {
     }
 
     fn on_cuda(&self) -> Result<&CudaArena> {
-        self.0.as_cuda().ok_or_else(|| Error::Device("only a GPU's slabs are lent".into()))
+        self.0.as_cuda().ok_or_else(|| Error::device("only a GPU's slabs are lent"))
     }
 }

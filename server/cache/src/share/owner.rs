@@ -2,10 +2,11 @@
 
 use std::os::fd::BorrowedFd;
 
+use motiondeck_shared::error::Result;
+
 use crate::cache::{Cache, geometry};
 use crate::cpu::CpuArena;
 use crate::cuda::{CudaArena, Gpu};
-use crate::error::Result;
 
 impl Cache {
     /// As [`Self::on_cpu`], in a [`Self::memory_file`].

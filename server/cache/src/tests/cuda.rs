@@ -1,5 +1,6 @@
 //! What only the CUDA path has: streams, and a driver that can fail.
 
+use motiondeck_shared::error::Limit;
 use motiondeck_shared::field::Field;
 use motiondeck_shared::query::{Query, SampleOptions, Times};
 use motiondeck_shared::sample::Sample;
@@ -211,7 +212,10 @@ fn a_full_gpu_keeps_to_the_slabs_that_it_has_even_above_a_gap() {
         assert_intact(&cache.pin(&dataset, &[clip], "trainer").unwrap(), &dataset, &[clip]);
         cache.state().ledger.recount();
     }
-    assert!(matches!(cache.pin(&dataset, &[2, 3], "trainer"), Err(Error::DeviceFull(_))));
+    assert!(matches!(
+        cache.pin(&dataset, &[2, 3], "trainer"),
+        Err(Error::Budget(_, Limit::Device))
+    ));
     assert!(cache.residency(&dataset, 2).resident);
     assert_intact(&high.unwrap(), &dataset, &[1]);
     cache.state().ledger.recount();
@@ -238,7 +242,9 @@ fn reads_and_viewers_carry_on_when_others_have_filled_the_gpu() {
 fn the_budget_rounds_down_to_the_granularity() {
     let (_driver, gpu, _) = cache();
     assert_eq!(Cache::on_gpu(&gpu, 5 << 20).unwrap().accounts().budget_bytes, 4 << 20);
-    let Err(Error::Budget(why)) = Cache::on_gpu(&gpu, 1 << 20) else { panic!("it opened") };
+    let Err(Error::Budget(why, Limit::Budget)) = Cache::on_gpu(&gpu, 1 << 20) else {
+        panic!("it opened")
+    };
     assert!(why.contains("units of 2.0 MiB, and the budget is 1.0 MiB"), "{why}");
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Barrier;
 use std::thread;
 
+use motiondeck_shared::error::Limit;
 use motiondeck_shared::query::{Query, SampleOptions, Times};
 use motiondeck_shared::sample::Sample;
 
@@ -60,7 +61,10 @@ fn promise_1_a_viewer_outlasts_eviction_and_trim(backend: &Backend) {
 fn promise_2_the_budget_counts_tables_and_loads_in_flight(backend: &Backend) {
     let (dataset, _) = dataset_of_pages(&[1023, 1024, 600, 600]);
     let cache = backend.cache(BUDGET);
-    assert!(matches!(cache.pin(&dataset, &[1], "no room for its table"), Err(Error::Budget(_))));
+    assert!(matches!(
+        cache.pin(&dataset, &[1], "no room for its table"),
+        Err(Error::Budget(_, Limit::Budget))
+    ));
     let exact = cache.pin(&dataset, &[0], "exact").unwrap();
     assert_eq!(cache.accounts().held_bytes, BUDGET);
     drop(exact);
@@ -86,7 +90,7 @@ fn promise_3_a_pin_that_cannot_fit_evicts_nothing_and_says_why(backend: &Backend
     let viewer = cache.view(&dataset, 2, "viewer").unwrap().unwrap();
     let before = cache.accounts();
 
-    let Err(Error::Budget(why)) = cache.pin(&dataset, &[1, 3], "evaluation") else {
+    let Err(Error::Budget(why, Limit::Budget)) = cache.pin(&dataset, &[1, 3], "evaluation") else {
         panic!("it fit")
     };
     assert!(why.contains(&format!("needs 2.3 MiB ({} bytes)", bytes(601))), "{why}");
@@ -95,7 +99,8 @@ fn promise_3_a_pin_that_cannot_fit_evicts_nothing_and_says_why(backend: &Backend
         "{why}"
     );
     assert!(why.contains("held by `training` (2.0 MiB);"), "{why}");
-    let Err(Error::Budget(why)) = cache.pin(&dataset, &[0, 1, 3], "overlapping") else {
+    let Err(Error::Budget(why, Limit::Budget)) = cache.pin(&dataset, &[0, 1, 3], "overlapping")
+    else {
         panic!("it fit")
     };
     assert!(why.contains(&format!("needs 2.3 MiB ({} bytes)", bytes(601))), "{why}");
@@ -113,10 +118,8 @@ fn promise_4_a_failed_load_gives_an_error_and_then_the_right_pose(backend: &Back
     // The pages that the next load gets are full of another clip's frames.
     cache.pin(&dataset, &[0, 1], "earlier").unwrap();
     source.break_once(3);
-    let Err(Error::Store(why)) = cache.pin(&dataset, &[2, 3], "trainer") else {
-        panic!("it loaded")
-    };
-    assert_eq!(why, "cannot read clip `000003`: the disk is on fire; try again");
+    let Err(Error::Io(why)) = cache.pin(&dataset, &[2, 3], "trainer") else { panic!("it loaded") };
+    assert_eq!(&*why, "cannot read clip `000003`: the disk is on fire; try again");
     assert_eq!((cache.accounts().held_bytes, cache.residency(&dataset, 3).resident), (0, false));
     assert_intact(&cache.pin(&dataset, &[2, 3], "trainer").unwrap(), &dataset, &[2, 3]);
 }

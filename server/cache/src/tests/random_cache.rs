@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use motiondeck_shared::error::Limit;
 use motiondeck_shared::query::{Query, SampleOptions, Times};
 use motiondeck_shared::sample::Sample;
 use proptest::collection::{btree_set, vec};
@@ -63,7 +64,7 @@ impl Run<'_> {
                     self.admit(name, Grip::Firm, clips),
                 ) {
                     (Ok(pin), true) => drop(self.pins.insert(name, pin)),
-                    (Err(Error::Budget(_)), false) => {}
+                    (Err(Error::Budget(_, Limit::Budget)), false) => {}
                     (found, expected) => panic!("{:?}, but the model says {expected}", found.err()),
                 }
             }
@@ -76,7 +77,7 @@ impl Run<'_> {
                     .model
                     .admit(name, Holder { grip: Grip::Firm, clips: [clip].into(), table: 1 });
                 self.model.release(name);
-                assert_eq!(matches!(failure, Error::Store(_)), verdict == Verdict::Admitted);
+                assert_eq!(matches!(failure, Error::Io(_)), verdict == Verdict::Admitted);
             }
             Step::Read(clips) => {
                 let (ids, frames) = frames_on_every_page(self.dataset, &list(&clips));

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use motiondeck_shared::error::Limit;
 use proptest::collection::{btree_map, btree_set, vec};
 use proptest::prelude::*;
 
@@ -55,7 +56,9 @@ fn promise_3_an_assignment_that_cannot_fit_changes_nothing(backend: &Backend) {
     let evaluation = cache.pin(&dataset, &[3], "evaluation").unwrap();
     let before = cache.accounts();
 
-    let Err(Error::Budget(why)) = roster.assign(&dataset, &[(1, 2)]) else { panic!("it fit") };
+    let Err(Error::Budget(why, Limit::Budget)) = roster.assign(&dataset, &[(1, 2)]) else {
+        panic!("it fit")
+    };
     assert!(why.contains(&format!("need 3.9 MiB ({} bytes)", bytes(1001))), "{why}");
     assert!(why.contains("held by `evaluation` (404.0 KiB); release a pin"), "{why}");
     assert_eq!(cache.accounts(), before);
@@ -74,7 +77,7 @@ fn promise_4_rows_that_lost_their_clips_in_a_failed_load_cannot_be_read(backend:
     let roster = roster(&cache, &dataset, 1);
     roster.assign(&dataset, &[(0, 0)]).unwrap();
     source.break_once(1);
-    assert!(matches!(roster.assign(&dataset, &[(0, 1)]), Err(Error::Store(_))));
+    assert!(matches!(roster.assign(&dataset, &[(0, 1)]), Err(Error::Io(_))));
     let why = roster.model(None).err().unwrap().to_string();
     assert!(why.contains("environment 0 lost its clip"), "{why}");
     assert_eq!(held(&cache, &dataset), [0; 0]);
@@ -90,7 +93,7 @@ fn a_failed_load_costs_nothing_where_old_and_new_fit_together(backend: &Backend)
     roster.assign(&dataset, &[(0, 0)]).unwrap();
     foresee(&roster, &dataset, &[2]);
     source.break_once(1);
-    assert!(matches!(roster.assign(&dataset, &[(0, 1)]), Err(Error::Store(_))));
+    assert!(matches!(roster.assign(&dataset, &[(0, 1)]), Err(Error::Io(_))));
     assert_rows_intact(&roster, &dataset, &[Some(0)]);
 }
 

@@ -5,7 +5,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use motiondeck_shared::query::{Query, SampleOptions, Times};
 use motiondeck_shared::sample::{Outputs, Sample};
@@ -161,7 +162,7 @@ fn promise_4_a_failed_load_fails_its_own_pin_alone() {
             [(); 3].map(|()| scope.spawn(|| world.train(0))).map(|thread| thread.join().unwrap())
         });
         let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
-        assert!(matches!(failures[..], [Error::Store(_)]), "{failures:?}");
+        assert!(matches!(failures[..], [Error::Io(_)]), "{failures:?}");
     });
 }
 

@@ -99,12 +99,13 @@ fn describe_data(root: Item) -> String {
         .filter_map(|(key, _)| key.text().map(quote))
         .take(12)
         .collect();
-    match keys.is_empty() {
-        true => root.describe(),
-        false => format!(
+    if keys.is_empty() {
+        root.describe()
+    } else {
+        format!(
             "a dict with keys {} (to read a root and joints from it, name their keys with --keys \
-             root_pos=KEY,root_rot=KEY,dof_pos=KEY or --keys qpos=KEY)",
+         root_pos=KEY,root_rot=KEY,dof_pos=KEY or --keys qpos=KEY)",
             keys.join(", ")
-        ),
+        )
     }
 }

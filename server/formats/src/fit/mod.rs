@@ -35,11 +35,10 @@ pub use self::merged::merged_centres;
 pub use self::rotation_rows::RotationRows;
 use self::search::{Fit, Search};
 pub use self::stored::{Bodies, BodyKind, Habit, Habits, Names, Stored, keeps_velocities};
-use crate::SourceOption;
 use crate::error::{Result, bail, quote};
 use crate::motion::Reading;
 use crate::notes::Notes;
-use crate::{JointOrder, SourceClip, UpAxis};
+use crate::{JointOrder, SourceClip, SourceOption, UpAxis};
 
 /// In metres. Files made with the same model agree to a tenth of a millimetre.
 const NOTABLE_MISFIT: f32 = 2e-3;

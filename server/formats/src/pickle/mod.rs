@@ -37,9 +37,10 @@ pub fn is_pickle(head: &[u8]) -> bool {
 pub fn read(span: &Span, budget: &Rc<Budget>, storages: &Storages) -> Result<Document> {
     Document::build(budget, |document| {
         let mut input = Cursor::new(span);
-        let root = match torch::is_legacy(&mut input)? {
-            true => torch::read_legacy(span, &mut input, document, 0)?,
-            false => Machine::new(&mut input, document, storages, 0).run()?,
+        let root = if torch::is_legacy(&mut input)? {
+            torch::read_legacy(span, &mut input, document, 0)?
+        } else {
+            Machine::new(&mut input, document, storages, 0).run()?
         };
         if input.remaining() > 0 {
             bail!(

@@ -68,9 +68,10 @@ fn hierarchy(skeleton: &Skeleton) -> String {
             None => outline.open(&format!("ROOT {name}"), Vec3::ZERO),
             Some(_) => outline.open(&format!("JOINT {name}"), body.pos),
         }
-        outline.line(&match has_position(body) {
-            true => format!("CHANNELS 6 {POSITIONS} {ROTATIONS}"),
-            false => format!("CHANNELS 3 {ROTATIONS}"),
+        outline.line(&if has_position(body) {
+            format!("CHANNELS 6 {POSITIONS} {ROTATIONS}")
+        } else {
+            format!("CHANNELS 3 {ROTATIONS}")
         });
         if bodies.get(index + 1).is_none_or(|next| next.parent != Some(index)) {
             // A limb's mass is about halfway to its tip.

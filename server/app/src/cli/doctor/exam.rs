@@ -5,14 +5,17 @@ use std::sync::Arc;
 
 use motiondeck_cache::cuda::{DeviceBatch, Gpu};
 use motiondeck_cache::{Cache, Dataset, Pin, Reader};
-use motiondeck_shared::field::{ALL_FIELDS, field_named};
+use motiondeck_shared::clip::Layout;
+use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::field::{ALL_FIELDS, Field, field_named};
+use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, VelAt};
+use motiondeck_shared::sample::Sample;
 use serde::Serialize;
 
 use super::specimen;
 use crate::cli::bench::{Timing, time_cpu, time_gpu};
-use crate::cli::workload::{self, Draws, QUERIES, all_clips, ample_budget};
-use crate::error::{Error, Result};
-use crate::{Field, Layout, Looping, QuatOrder, Query, Sample, SampleOptions, VelAt};
+use crate::cli::workload;
+use crate::cli::workload::{Draws, QUERIES, all_clips, ample_budget};
 
 /// Of the sources' clips. They are repeated to several times the budget under test.
 const MOST_SOURCE_BYTES: u64 = 4 << 20;
@@ -82,7 +85,7 @@ impl<'a> Exam<'a> {
         self.with_each_option(|exam, pin, query, options| {
             let batch = DeviceBatch::new(exam.gpu, &exam.dataset, query, options)?;
             batch.launch(pin)?;
-            Ok(batch.download()?)
+            batch.download()
         })
     }
 
@@ -187,7 +190,7 @@ impl<'a> Exam<'a> {
             "{evictions} evictions, {busy_releases} releases with the stream still busy, {left} \
              bytes left after the last trim"
         );
-        if evictions == 0 || left > 0 { Err(Error::Device(summary)) } else { Ok(summary) }
+        if evictions == 0 || left > 0 { Err(Error::device(summary)) } else { Ok(summary) }
     }
 
     /// Clips that together take at most `bytes`.
@@ -215,7 +218,7 @@ impl<'a> Exam<'a> {
     fn compare(&mut self, found: &Sample, query: &Query, options: &SampleOptions) -> Result<()> {
         let expected = sample(&self.truth, query, options)?;
         if ALL_FIELDS.iter().any(|&field| found.shape(field) != expected.shape(field)) {
-            return Err(Error::Device("the answer's shape differs from the CPU's".into()));
+            return Err(Error::device("the answer's shape differs from the CPU's"));
         }
         let mut failure = None;
         let fields =
@@ -237,7 +240,7 @@ impl<'a> Exam<'a> {
                 failure.get_or_insert(format!("{name} differs from the CPU by {largest:.1e}"));
             }
         }
-        failure.map_or(Ok(()), |failure| Err(Error::Device(failure)))
+        failure.map_or(Ok(()), |failure| Err(Error::device(failure)))
     }
 }
 

@@ -8,6 +8,9 @@ use std::fmt;
 use std::process::ExitCode;
 
 use motiondeck_cache::cuda::Gpu;
+use motiondeck_deck::device::gpu_of_local_rank;
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::{Error, Result};
 use serde::Serialize;
 
 pub(super) use self::exam::limit;
@@ -16,9 +19,6 @@ use super::bench::Timing;
 use super::print_report;
 use super::sources::Sources;
 use super::workload::QUERIES;
-use crate::Device;
-use crate::device::gpu_of_local_rank;
-use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -48,10 +48,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         Device::Auto => Gpu::open(gpu_of_local_rank().unwrap_or(0)),
         Device::Cuda(ordinal) => Gpu::open(ordinal),
         Device::Cpu => {
-            return Err(Error::Device("doctor checks a GPU; use --device cuda:N".into()));
+            return Err(Error::device("doctor checks a GPU; use --device cuda:N"));
         }
     };
-    let gpu = gpu.map_err(|why| Error::Device(format!("there is no GPU to check: {why}")))?;
+    let gpu = gpu.map_err(|why| Error::device(format!("there is no GPU to check: {why}")))?;
     let mut exam = Exam::new(&gpu, &arguments.sources.import()?.dataset)?;
 
     let mut checks = exam.checks();
@@ -81,11 +81,10 @@ impl fmt::Display for Report {
         }
         writeln!(out, "\n{QUERIES} random queries of all fields")?;
         self.timings.iter().try_for_each(|timing| writeln!(out, "{timing}"))?;
-        match self.ok {
-            true => writeln!(out, "\n{} agrees with the CPU.", self.device),
-            false => {
-                writeln!(out, "\n{} FAILED. Use --device cpu, and report this output.", self.device)
-            }
+        if self.ok {
+            writeln!(out, "\n{} agrees with the CPU.", self.device)
+        } else {
+            writeln!(out, "\n{} FAILED. Use --device cpu, and report this output.", self.device)
         }
     }
 }

@@ -3,11 +3,10 @@
 use glam::{Quat, Vec3};
 use motiondeck_cache::Dataset;
 use motiondeck_shared::channel::{Blend, Channel};
+use motiondeck_shared::clip::Layout;
+use motiondeck_shared::error::Result;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
-
-use crate::Layout;
-use crate::error::Result;
 
 const FRAMES: usize = 500;
 
@@ -30,7 +29,7 @@ pub fn dataset(layout: Layout) -> Result<Dataset> {
     ];
     let dof_pos = waves(skeleton.dof_count());
     let motion = Motion { fps: 30.0, root_pos, root_rot, dof_pos, channels, ..Motion::default() };
-    Ok(Dataset::in_memory(&skeleton, layout, [("specimen".into(), &motion)])?)
+    Dataset::in_memory(&skeleton, layout, [("specimen".into(), &motion)])
 }
 
 fn skeleton() -> Skeleton {

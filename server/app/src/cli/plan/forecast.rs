@@ -2,11 +2,13 @@
 
 use bytesize::ByteSize;
 use motiondeck_cache::{Dataset, Footprint, PAGE_BYTES, peak_allocation};
+use motiondeck_import::{Profile, Variant};
+use motiondeck_shared::clip::Layout;
+use motiondeck_shared::error::Result;
+use motiondeck_shared::query::SampleOptions;
 
 use super::forms::footprint;
 use super::setup::{MIB, Machine, Setup, Use};
-use crate::error::Result;
-use crate::{Layout, Profile, SampleOptions, Variant};
 
 /// An allowance for a server's own CUDA context on each GPU, which is outside its budget.
 pub const SERVER_CONTEXT_BYTES: u64 = 512 * MIB;

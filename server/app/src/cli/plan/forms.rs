@@ -6,11 +6,10 @@
 use std::collections::BTreeMap;
 
 use motiondeck_cache::{Dataset, Footprint};
+use motiondeck_import::Variant;
 use motiondeck_shared::channel::ChannelSpec;
-use motiondeck_shared::clip::Form;
-
-use crate::error::Result;
-use crate::{Layout, Variant};
+use motiondeck_shared::clip::{Form, Layout};
+use motiondeck_shared::error::Result;
 
 /// `None` if some of the clips cannot be imported that way.
 pub fn footprint<'a>(

@@ -11,6 +11,11 @@ mod text;
 
 use std::process::ExitCode;
 
+use motiondeck_deck::{device, host};
+use motiondeck_import::import;
+use motiondeck_shared::clip::Layout;
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::{Error, Result};
 use serde::Serialize;
 
 pub(crate) use self::forecast::Forecast;
@@ -19,9 +24,6 @@ pub(crate) use self::setup::{Machine, Setup, Use};
 use super::serve::parse_size;
 use super::sources::Sources;
 use super::{log, print_report};
-use crate::error::{Error, Result};
-use crate::import::import;
-use crate::{Device, Layout, device, host};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -95,20 +97,20 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 fn machine(&Arguments { gpu, reserve, envs, gpus, .. }: &Arguments) -> Result<Machine> {
     let (gpu, fallback) = match gpu {
         Some(bytes) => ((bytes > 0).then_some(bytes), None),
-        None => device::choose(Device::Auto, |gpu| Ok(gpu.total_memory()?))?,
+        None => device::choose(Device::Auto, |gpu| gpu.total_memory())?,
     };
     if let Some(fallback) = fallback {
         log("warning", format_args!("{fallback}; to plan for a GPU elsewhere, give --gpu SIZE"));
     }
-    let unknown = || Error::Device("cannot tell this machine's memory; give --gpu SIZE".into());
+    let unknown = || Error::device("cannot tell this machine's memory; give --gpu SIZE");
     let memory = gpu.or_else(host::memory_limit).ok_or_else(unknown)?;
     if gpu.is_some() && memory < 1 << 20 {
         let why = format!("--gpu is {memory} bytes; give it a unit, as in 24GiB");
-        return Err(Error::Query(why));
+        return Err(Error::query(why));
     }
     if (1..1024).contains(&reserve) {
         let why = format!("--reserve is {reserve} bytes; give it a unit, as in 20GiB");
-        return Err(Error::Query(why));
+        return Err(Error::query(why));
     }
     Ok(Machine { on_gpu: gpu.is_some(), memory_bytes: memory, reserve_bytes: reserve, envs, gpus })
 }

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use motiondeck_import::is_url;
+use motiondeck_import::options::OpenOptions;
 use serde::Serialize;
 
 use super::{Machine, Setup, Use, layout_name};
-use crate::OpenOptions;
-use crate::import::is_url;
 
 /// Each is there if the set-up fits that way.
 #[derive(Default, Serialize)]
@@ -169,8 +169,9 @@ fn python_paths(paths: &[String]) -> String {
 }
 
 fn shell_text(text: &str) -> String {
-    match text.chars().all(|it| it.is_ascii_alphanumeric() || "/._-:,+@".contains(it)) {
-        true => text.into(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
+    if text.chars().all(|it| it.is_ascii_alphanumeric() || "/._-:,+@".contains(it)) {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
     }
 }

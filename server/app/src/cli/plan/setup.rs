@@ -1,8 +1,7 @@
 //! What a plan is asked, and what it answers.
 
+use motiondeck_shared::clip::Layout;
 use serde::Serialize;
-
-use crate::Layout;
 
 pub const MIB: u64 = 1 << 20;
 

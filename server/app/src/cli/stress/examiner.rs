@@ -8,15 +8,16 @@ use std::sync::Arc;
 use fastrand::Rng;
 use motiondeck_cache::Dataset;
 use motiondeck_cache::cuda::{DeviceBatch, Gpu};
-use motiondeck_shared::field::DEFAULT_FIELDS;
-use motiondeck_shared::query::Rows;
-use motiondeck_shared::sample::Outputs;
+use motiondeck_deck::{Deck, Pin, Sampler};
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::Result;
+use motiondeck_shared::field::{DEFAULT_FIELDS, Field};
+use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
+use motiondeck_shared::sample::{Outputs, Sample};
 
 use super::event::{Event, promise};
 use crate::cli::doctor;
 use crate::cli::workload::Draws;
-use crate::error::Result;
-use crate::{Deck, Device, Field, Pin, Query, Sample, SampleOptions, Sampler, Times};
 
 /// In one call.
 const POSES: usize = 512;

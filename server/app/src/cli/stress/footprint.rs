@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fs, io, thread};
 
-use crate::error::{Error, Result};
+use motiondeck_shared::error::{Error, Result};
 
 /// All of its memory that is in RAM.
 pub fn resident_bytes() -> Result<u64> {
@@ -46,5 +46,5 @@ fn status(key: &str) -> Result<u64> {
 }
 
 fn unreadable(error: io::Error) -> Error {
-    Error::Io(format!("cannot measure this process through /proc/self: {error}"))
+    Error::io(format!("cannot measure this process through /proc/self: {error}"))
 }

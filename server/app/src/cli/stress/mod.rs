@@ -18,6 +18,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Instant;
 
 use clap::ValueEnum;
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::{Error, Result};
 
 use self::event::Event;
 use self::process::{PATIENCE, Part, Process};
@@ -27,8 +29,6 @@ use self::scenarios::{Length, Scenario};
 use super::serve::parse_size;
 use super::sources::Sources;
 use super::{log, print_report};
-use crate::Device;
-use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -60,7 +60,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     }
     let setting = Setting::choose(&sources.import()?.dataset, device, budget, seed)?;
     let folder = tempfile::tempdir().map_err(|error| {
-        Error::Io(format!("cannot make a temporary folder: {error}; check TMPDIR"))
+        Error::io(format!("cannot make a temporary folder: {error}; check TMPDIR"))
     })?;
     if scenarios.is_empty() {
         scenarios = Scenario::value_variants().into();

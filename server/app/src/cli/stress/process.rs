@@ -9,13 +9,13 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::clients::{Role, Venue};
 use super::event::Event;
 use super::rig::Setting;
 use super::scenarios::Scenario;
-use crate::error::{Error, Result};
 
 /// Only there to end a run that hangs: nothing is timed.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -32,7 +32,7 @@ impl Part {
     pub fn of_this_process() -> Result<Option<Self>> {
         let Ok(text) = env::var(PART_VARIABLE) else { return Ok(None) };
         let part = serde_json::from_str(&text)
-            .map_err(|_| Error::Query(format!("{PART_VARIABLE} is internal; unset it")))?;
+            .map_err(|_| Error::query(format!("{PART_VARIABLE} is internal; unset it")))?;
         thread::spawn(|| {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
             std::process::exit(1);
@@ -53,7 +53,7 @@ impl Process {
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()
         };
         let mut child =
-            start().map_err(|error| Error::Io(format!("cannot start a process: {error}")))?;
+            start().map_err(|error| Error::io(format!("cannot start a process: {error}")))?;
         let lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
         thread::spawn(move || {
             // An interpreter's start-up hooks may print lines of their own.

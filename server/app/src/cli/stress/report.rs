@@ -112,9 +112,10 @@ impl fmt::Display for Report {
         for Outcome { name, broken, .. } in &self.scenarios {
             broken.iter().try_for_each(|why| writeln!(out, "\n{name} FAILED: {why}"))?;
         }
-        match self.ok {
-            true => writeln!(out, "\nEvery promise was kept."),
-            false => writeln!(out, "\nReport this output, with the command that made it."),
+        if self.ok {
+            writeln!(out, "\nEvery promise was kept.")
+        } else {
+            writeln!(out, "\nReport this output, with the command that made it.")
         }
     }
 }

@@ -6,18 +6,22 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use motiondeck_cache::{Cache, Dataset};
+use motiondeck_deck::deck::{Home, Opened, Origin};
+use motiondeck_deck::device::Readers;
+use motiondeck_deck::{Deck, device};
+use motiondeck_import::Variant;
+use motiondeck_serve::server::Server;
+use motiondeck_serve::socket::Socket;
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::report::CacheStats;
 use serde::{Deserialize, Serialize};
 
 use super::clients::Venue;
 use super::event::{Event, promise};
 use super::examiner::Examiner;
 use super::process::eventually;
-use crate::attached::Socket;
 use crate::cli::{log, workload};
-use crate::deck::{Home, Opened, Origin, Server};
-use crate::device::{self, Readers};
-use crate::error::{Error, Result};
-use crate::{CacheStats, Deck, Device, Variant};
 
 const USUAL_BUDGET: u64 = 32 << 20;
 const LEAST_BUDGET: u64 = 1 << 20;
@@ -55,7 +59,7 @@ impl Setting {
 
         let clips = setting.usable(source);
         if clips.is_empty() || setting.budget < LEAST_BUDGET {
-            return Err(Error::Budget(format!(
+            return Err(Error::budget(format!(
                 "a budget of {} is too small for these clips; give --budget {}, or none",
                 ByteSize(budget),
                 ByteSize(roomy).to_string().replace(' ', "")
@@ -63,7 +67,7 @@ impl Setting {
         }
         let mean_bytes = workload::resident_bytes(source, &clips) / clips.len() as u64;
         if BUDGETS_IN_THE_DATASET * budget / mean_bytes > MOST_CLIPS {
-            return Err(Error::Budget(format!(
+            return Err(Error::budget(format!(
                 "it would take over {MOST_CLIPS} clips like these to overfill a budget of {}; lower \
                  --budget",
                 ByteSize(budget)
@@ -140,9 +144,9 @@ impl Rig {
 
     /// Opens it to clients: on a socket, and on a loopback port that asks for a token.
     pub fn serve(&mut self, path: &Path) -> Result<Venue> {
-        let secret = getrandom::u64().map_err(|why| Error::Io(format!("cannot serve: {why}")))?;
+        let secret = getrandom::u64().map_err(|why| Error::io(format!("cannot serve: {why}")))?;
         let token = format!("stress-{secret:016x}");
-        let server = self.deck.serve("127.0.0.1", 0, Some(&token), false)?;
+        let server = Server::start(&self.deck, "127.0.0.1", 0, Some(&token), false)?;
         let socket = Socket::listen(path)?;
         let url = server.url().to_owned();
         socket.serve(&self.deck, &url)?;
@@ -196,6 +200,6 @@ impl Origin for Unchanging {
     }
 
     fn variant(&self, _: &Variant) -> Result<(Arc<dyn Origin>, Opened)> {
-        Err(Error::Query("a stress run serves its clips in one layout".into()))
+        Err(Error::query("a stress run serves its clips in one layout"))
     }
 }

@@ -10,12 +10,12 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use console::{Term, truncate_str};
+use motiondeck_shared::error::Result;
+use motiondeck_shared::report::Stats;
 
 use self::screen::Screen;
 use self::server::Server;
 use super::print_report;
-use crate::Stats;
-use crate::error::Result;
 
 const REFRESH: Duration = Duration::from_secs(1);
 /// Of a snapshot's wrapped text.

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use console::{Style, style};
+use motiondeck_shared::report::{
+    CacheStats, GpuStats, HolderStats, HostStats, ProcessStats, Stats,
+};
 use serde::{Serialize, Serializer};
 
 use super::shares::{self, Share, bar};
 use super::words::{age, hit_rate, percent, unbroken, wrapped};
 use crate::cli::printable;
-use crate::{CacheStats, GpuStats, HolderStats, HostStats, ProcessStats, Stats};
 
 const BAR_CELLS: usize = 30;
 /// The width of the names that begin a section's lines.
@@ -51,9 +53,10 @@ impl Screen<'_> {
         if let Some(warning) = &host.warning {
             self.write_wrapped(None, &format!("warning: {warning}"), Style::new().red(), &mut out)?;
         }
-        match is_brief {
-            true => self.write_device_table(&mut out)?,
-            false => caches.iter().try_for_each(|cache| self.write_device(cache, &mut out))?,
+        if is_brief {
+            self.write_device_table(&mut out)?
+        } else {
+            caches.iter().try_for_each(|cache| self.write_device(cache, &mut out))?
         }
         self.write_host(host, &mut out)?;
         Ok(out)

@@ -3,12 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
+use motiondeck_deck::remote::{Address, Fault, network};
+use motiondeck_deck::token::Token;
+use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::report::Stats;
 use reqwest::{StatusCode, Url};
-
-use crate::Stats;
-use crate::error::{Error, Result};
-use crate::remote::{Address, Fault, network};
-use crate::token::Token;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Far above the stats of a server with every lease taken.
@@ -27,7 +26,7 @@ impl Server {
         let url = Url::parse(&text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let Some(mut stats_url) = url.filter(|_| !given.starts_with(['/', '.'])) else {
             let why = "give the URL that the server printed, as in http://127.0.0.1:8642";
-            return Err(Error::Query(why.into()));
+            return Err(Error::query(why));
         };
         stats_url.set_path(&format!("{}/v1/stats", stats_url.path().trim_end_matches('/')));
         Ok(Self { address: Address::parse(&text)?, stats_url, token: Token::find(token)? })
@@ -49,7 +48,7 @@ impl Server {
                 |message| format!("answers {status}: {message}"),
             ),
         };
-        Err(Error::Io(format!("{self} {why}")))
+        Err(Error::io(format!("{self} {why}")))
     }
 
     async fn ask(&self) -> Result<(StatusCode, Vec<u8>), Fault> {
@@ -58,9 +57,12 @@ impl Server {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token.reveal());
         }
-        let silent = |error: reqwest::Error| match error.is_timeout() {
-            true => Fault::Away(format!("it has not answered in {PATIENCE:?}")),
-            false => Fault::of(&error),
+        let silent = |error: reqwest::Error| {
+            if error.is_timeout() {
+                Fault::Away(format!("it has not answered in {PATIENCE:?}"))
+            } else {
+                Fault::of(&error)
+            }
         };
         let mut response = request.send().await.map_err(silent)?;
         let mut body = Vec::new();

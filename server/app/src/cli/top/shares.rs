@@ -2,8 +2,7 @@
 
 use bytesize::ByteSize;
 use console::{Color, style};
-
-use crate::{CacheStats, GpuStats};
+use motiondeck_shared::report::{CacheStats, GpuStats};
 
 /// A GPU with less than this share free is full.
 const NEARLY_NONE: f64 = 0.1;

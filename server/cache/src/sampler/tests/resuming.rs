@@ -1,5 +1,6 @@
 //! Saved states.
 
+use motiondeck_shared::error::Limit;
 use proptest::prelude::*;
 
 use super::*;
@@ -61,7 +62,7 @@ fn a_state_too_large_for_the_budget_changes_nothing() {
     let mut small = Sampler::new(cache(4), &dataset, 8, &SamplerOptions::default(), "").unwrap();
     small.reset(&[0], Some(&[5]), None).unwrap();
     let before = small.save();
-    assert!(matches!(small.load(&large.save()), Err(crate::Error::Budget(_))));
+    assert!(matches!(small.load(&large.save()), Err(crate::Error::Budget(_, Limit::Budget))));
     assert_eq!(small.save(), before);
     assert_plays(small.roster(), &dataset, &[5]);
 }

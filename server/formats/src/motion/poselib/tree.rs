@@ -4,13 +4,12 @@ use glam::{Quat, Vec3};
 use motiondeck_shared::skeleton::{Body, Joint, MAX_BODIES, Skeleton};
 
 use super::floats;
-use crate::SourceOption;
-use crate::UpAxis;
 use crate::axes::z_up;
 use crate::error::{FormatError, Result, bail};
 use crate::motion::Reading;
 use crate::motion::human::{LARGEST_SPAN, depth_first, is_like_scale, span, units};
 use crate::record::Item;
+use crate::{SourceOption, UpAxis};
 
 pub struct Tree {
     /// With a ball at every body, since the file has no joint axes.
@@ -46,10 +45,8 @@ impl Tree {
         let parent = |column: usize| columns.iter().position(|&at| Some(at) == parents[column]);
         let bones: Vec<_> = columns.iter().map(|&at| (parent(at), offsets[at].length())).collect();
         let is_from_fbx = span(&bones) > LARGEST_SPAN;
-        let (scale, up) = match is_from_fbx {
-            true => (scale(span(&bones), &names, reading), up),
-            false => (1.0, UpAxis::Z),
-        };
+        let (scale, up) =
+            if is_from_fbx { (scale(span(&bones), &names, reading), up) } else { (1.0, UpAxis::Z) };
         let body = |&column: &usize| {
             let name = names[column].clone();
             let parent = parent(column);

@@ -2,10 +2,9 @@
 
 use std::fs;
 
+use motiondeck_shared::shape::Solid;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-
-use motiondeck_shared::shape::Solid;
 
 use super::meshes::{SQUARE_OBJ, SQUARE_STL, mesh_of};
 use super::text_of;

@@ -1,14 +1,16 @@
 //! Clients that map the cache's memory.
 
 use bytesize::ByteSize;
+use motiondeck_cache::sampler::SamplerOptions;
+use motiondeck_deck::Deck;
+use motiondeck_shared::error::Result;
+use motiondeck_shared::query::{Query, SampleOptions, Times};
 
 use super::unless_full;
 use crate::cli::stress::event::{Event, figure, promise};
 use crate::cli::stress::examiner::Examiner;
 use crate::cli::stress::footprint;
 use crate::cli::workload;
-use crate::error::Result;
-use crate::{Deck, Query, SampleOptions, SamplerOptions, Times};
 
 /// Of the budget: what every worker pins.
 const WORKERS_SHARE: f64 = 0.75;

@@ -10,13 +10,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use motiondeck_deck::{ConnectOptions, Deck};
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::event::Event;
 use super::examiner::Examiner;
 use super::process::{Part, Process, eventually};
-use crate::error::{Error, Result};
-use crate::{ConnectOptions, Deck, Device};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Role {
@@ -48,13 +49,16 @@ impl Role {
     pub fn play(self, venue: &Venue, seed: u64) -> Result<()> {
         let deck = match self {
             Self::Pinner | Self::Sampler | Self::Worker => {
-                crate::attached::connect(&venue.socket, &ConnectOptions::default())?
+                motiondeck_deck::attached::connect(&venue.socket, &ConnectOptions::default())?
             }
             // These use it for the right answers alone, and its cache stays empty.
             Self::Leaser | Self::Trimmer | Self::Viewer(_) => {
                 let budget = Some(venue.budget);
-                let token = Some(venue.token.clone());
-                Deck::connect(&venue.url, &ConnectOptions { device: Device::Cpu, budget, token })?
+                let mut options = ConnectOptions::default();
+                options.device = Device::Cpu;
+                options.budget = budget;
+                options.token = Some(venue.token.clone());
+                Deck::connect(&venue.url, &options)?
             }
         };
         let examiner = Examiner::new(&deck, venue.budget, seed)?;
@@ -110,16 +114,17 @@ impl Client {
     /// Starts one, and waits until it has done its work once.
     pub fn ready(role: Role, venue: &Venue, seed: u64) -> Result<Self> {
         let mut client = Self::start(role, venue, seed, &Arc::default())?;
-        match eventually(|| client.is_ready())? {
-            true => Ok(client),
-            false => Err(Error::Io(format!("a {role} hung"))),
+        if eventually(|| client.is_ready())? {
+            Ok(client)
+        } else {
+            Err(Error::io(format!("a {role} hung")))
         }
     }
 
     /// Whether it has done its work once. Fails if it has crashed.
     pub fn is_ready(&mut self) -> Result<bool> {
         match self.process.ending() {
-            Some(how) => Err(Error::Io(format!("a {} died by itself ({how})", self.role))),
+            Some(how) => Err(Error::io(format!("a {} died by itself ({how})", self.role))),
             None => Ok(self.is_ready.load(Relaxed)),
         }
     }
@@ -133,7 +138,7 @@ impl Client {
 
 /// `None` if others' pins left no room.
 pub fn unless_full<T>(attempt: Result<T>) -> Result<Option<T>> {
-    if let Err(Error::Budget(_)) = attempt {
+    if let Err(Error::Budget(_, _)) = attempt {
         Event::Refused.send();
         return Ok(None);
     }

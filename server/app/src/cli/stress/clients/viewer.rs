@@ -4,6 +4,9 @@ use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::Duration;
 
+use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::field::Field;
+use motiondeck_shared::query::{Query, Times};
 use motiondeck_shared::wire::{self, Frame, Lane, Reply, Request, Window};
 use tungstenite::{ClientRequestBuilder, Message, WebSocket};
 
@@ -11,8 +14,6 @@ use super::Venue;
 use super::web::failure;
 use crate::cli::stress::event::Event;
 use crate::cli::stress::examiner::Examiner;
-use crate::error::{Error, Result};
-use crate::{Field, Query, Times};
 
 const BODY_FIELDS: [Field; 4] = [Field::BodyPos, Field::BodyRot, Field::BodyVel, Field::BodyAngVel];
 const DOF_FIELDS: [Field; 2] = [Field::DofPos, Field::DofVel];
@@ -49,7 +50,7 @@ fn ask(socket: &mut WebSocket<TcpStream>, request: &Request) -> Result<Reply> {
         let Message::Binary(bytes) = socket.read().map_err(failure)? else { continue };
         match wire::decode(&bytes).map_err(failure)? {
             Reply::Memory { .. } | Reply::Training(_) => {}
-            Reply::Refused(why) => return Err(Error::Io(why)),
+            Reply::Refused(why) => return Err(Error::io(why)),
             reply => return Ok(reply),
         }
     }

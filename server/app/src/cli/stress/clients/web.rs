@@ -3,17 +3,17 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use motiondeck_deck::remote::network;
+use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::report::Stats;
 use reqwest::{Method, StatusCode};
 use safetensors::SafeTensors;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Venue;
-use crate::Stats;
 use crate::cli::stress::event::Event;
 use crate::cli::stress::examiner::Examiner;
-use crate::error::{Error, Result};
-use crate::remote::network;
 
 /// How long a dead client's lease lasts.
 const LEASE_SECONDS: f64 = 1.0;
@@ -71,7 +71,7 @@ fn call(venue: &Venue, verb: Method, route: &str, body: Option<Value>) -> Result
         let response = request.send().await?;
         reqwest::Result::Ok((response.status(), response.bytes().await?))
     };
-    let runtime = crate::runtime::handle().map_err(failure)?;
+    let runtime = motiondeck_deck::runtime::handle().map_err(failure)?;
     match runtime.block_on(exchange).map_err(failure)? {
         (status, body) if status.is_success() => Ok(Some(body.into())),
         (
@@ -82,7 +82,7 @@ fn call(venue: &Venue, verb: Method, route: &str, body: Option<Value>) -> Result
             Ok(None)
         }
         (status, body) => {
-            Err(Error::Io(format!("/v1/{route} gave {status}: {}", String::from_utf8_lossy(&body))))
+            Err(Error::io(format!("/v1/{route} gave {status}: {}", String::from_utf8_lossy(&body))))
         }
     }
 }
@@ -92,5 +92,5 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 }
 
 pub fn failure(why: impl std::fmt::Display) -> Error {
-    Error::Io(format!("cannot talk to the server: {why}"))
+    Error::io(format!("cannot talk to the server: {why}"))
 }

@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::Duration;
 
+use motiondeck_shared::error::Result;
+
 use crate::cli::stress::clients::{Client, Role, Venue, unless_full};
 use crate::cli::stress::rig::Rig;
-use crate::error::Result;
 
 const ROLES: [Role; 6] =
     [Role::Pinner, Role::Pinner, Role::Sampler, Role::Leaser, Role::Trimmer, Role::Viewer(None)];

@@ -1,13 +1,13 @@
 //! "Train, evaluate, train again with a viewer open: out of memory, or frames deleted under it."
 
 use bytesize::ByteSize;
+use motiondeck_deck::Pin;
+use motiondeck_shared::error::Result;
 
-use crate::Pin;
 use crate::cli::stress::clients::{Client, Role, Venue};
 use crate::cli::stress::event::{figure, promise};
 use crate::cli::stress::process::eventually;
 use crate::cli::stress::rig::Rig;
-use crate::error::Result;
 
 const ROUNDS: usize = 2;
 

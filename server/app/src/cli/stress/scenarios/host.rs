@@ -1,12 +1,12 @@
 //! "The process is killed during evaluation, while the GPU has room: the host ran out."
 
 use bytesize::ByteSize;
+use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::query::SampleOptions;
 
-use crate::SampleOptions;
 use crate::cli::stress::event::{Event, figure, promise};
 use crate::cli::stress::footprint;
 use crate::cli::stress::rig::Rig;
-use crate::error::{Error, Result};
 
 /// One load's batch, one call's answers, and the allocator's slack. Two clips come on top.
 const MOST_GROWTH: u64 = 12 << 20;
@@ -47,7 +47,7 @@ fn ask_for_everything(rig: &Rig, clips: &[u32]) -> Result<()> {
     let _held = rig.deck.pin_for("training", &clips[..1])?;
     let before = rig.audit();
     let refusal = match rig.deck.pin(clips) {
-        Err(Error::Budget(why)) => why,
+        Err(Error::Budget(why, _)) => why,
         other => other.map(|_| "it was granted".into())?,
     };
     Event::Refused.send();

@@ -11,13 +11,13 @@ use std::fmt;
 use std::path::Path;
 
 use clap::{ValueEnum, value_parser};
+use motiondeck_deck::device::Readers;
+use motiondeck_import::import;
+use motiondeck_shared::error::Result;
 use serde::{Deserialize, Serialize};
 
 use super::rig::{Rig, Setting};
 use crate::cli::sources::Sources;
-use crate::device::Readers;
-use crate::error::Result;
-use crate::import::import;
 
 #[derive(Clone, Copy, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use motiondeck_cache::Dataset;
+use motiondeck_cache::sampler::SamplerOptions;
+use motiondeck_deck::device::Readers;
+use motiondeck_shared::error::{Error, Result};
 
-use crate::SamplerOptions;
 use crate::cli::plan::{Forecast, Machine, Use};
 use crate::cli::stress::event::{Event, figure};
 use crate::cli::stress::rig::{Rig, Setting};
-use crate::device::Readers;
-use crate::error::{Error, Result};
 
 const MOST_ERROR: f64 = 0.05;
 
@@ -34,7 +34,7 @@ fn follow(name: &str, run: &Setting, dataset: &Arc<Dataset>, usage: Use, envs: u
     let setup = Forecast::new(dataset, machine)?.setup(usage, dataset.layout())?;
     let Some((budget, planned)) = setup.and_then(|it| it.budget_bytes.zip(it.peak_bytes)) else {
         return match envs {
-            1 => Err(Error::Budget(format!("`plan` found no room for the set-up `{name}`"))),
+            1 => Err(Error::budget(format!("`plan` found no room for the set-up `{name}`"))),
             _ => follow(name, run, dataset, usage, envs / 2),
         };
     };

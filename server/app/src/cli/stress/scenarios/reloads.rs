@@ -1,13 +1,13 @@
 //! "Every reload leaks 50 to 100 MB, and a run needs hundreds of reloads."
 
 use bytesize::ByteSize;
+use motiondeck_cache::sampler::SamplerOptions;
+use motiondeck_shared::error::Result;
 
-use crate::SamplerOptions;
 use crate::cli::stress::event::{figure, promise};
 use crate::cli::stress::footprint::{descriptors, resident_bytes, threads};
 use crate::cli::stress::process::eventually;
 use crate::cli::stress::rig::Rig;
-use crate::error::Result;
 
 /// By then the allocator and the thread pools have settled.
 const BASELINE_CYCLE: u32 = 50;

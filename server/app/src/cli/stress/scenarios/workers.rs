@@ -1,18 +1,18 @@
 //! "Host memory grows with every worker process."
 
 use bytesize::ByteSize;
+use motiondeck_shared::error::{Error, Result};
 
 use crate::cli::stress::clients::{Client, Role, Venue};
 use crate::cli::stress::event::{figure, promise};
 use crate::cli::stress::rig::Rig;
-use crate::error::{Error, Result};
 
 const WORKERS: usize = 4;
 
 /// Each worker watches its own memory, and this watches the cache that they share.
 pub fn run(venue: &Venue, rig: &Rig) -> Result<()> {
     if !rig.cache().is_shared() {
-        return Err(Error::Device(format!(
+        return Err(Error::device(format!(
             "the driver cannot export the memory of {}, so each worker keeps a copy of its clips",
             rig.setting.device
         )));

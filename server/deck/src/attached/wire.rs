@@ -1,0 +1,109 @@
+//! Messages on a Unix socket: a length, then bincode, with at most one descriptor.
+
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use motiondeck_shared::codec;
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const LENGTH_BYTES: usize = size_of::<u32>();
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(1));
+
+/// Messages that are ready to send, and will arrive together.
+#[derive(Default)]
+pub struct Frame {
+    bytes: Vec<u8>,
+    descriptor: Option<OwnedFd>,
+}
+
+impl Frame {
+    /// Fails if the other end would refuse it for its size.
+    pub fn new(message: &impl Serialize, limit: usize) -> io::Result<Self> {
+        Self::default().followed_by(&codec::encode(message), limit)
+    }
+
+    /// Appends a message that is encoded already.
+    pub fn followed_by(mut self, body: &[u8], limit: usize) -> io::Result<Self> {
+        check_length(body.len(), limit)?;
+        self.bytes.extend((body.len() as u32).to_le_bytes());
+        self.bytes.extend(body);
+        Ok(self)
+    }
+
+    pub fn carrying(self, descriptor: Option<OwnedFd>) -> Self {
+        Self { descriptor, ..self }
+    }
+
+    /// Blocks until all of it is sent. One thread at a time may send on a socket.
+    pub fn send(&self, socket: &UnixStream) -> io::Result<()> {
+        let descriptor = self.descriptor.as_ref().map(OwnedFd::as_fd);
+        let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if descriptor.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+        }
+        let mut rest = self.bytes.as_slice();
+        while !rest.is_empty() {
+            // The host program may not ignore SIGPIPE.
+            let send = || sendmsg(socket, &[IoSlice::new(rest)], &mut control, SendFlags::NOSIGNAL);
+            rest = &rest[retry_on_intr(send)?..];
+            control.clear();
+        }
+        Ok(())
+    }
+}
+
+/// Blocks for the next message. Bytes that are not one give [`io::ErrorKind::InvalidData`].
+pub fn receive<T: DeserializeOwned, const LIMIT: usize>(
+    socket: &UnixStream,
+) -> io::Result<(T, Option<OwnedFd>)> {
+    let (body, descriptor) = receive_encoded(socket, LIMIT)?;
+    Ok((codec::decode::<T, LIMIT>(&body).map_err(invalid)?, descriptor))
+}
+
+pub fn receive_encoded(
+    mut socket: &UnixStream,
+    limit: usize,
+) -> io::Result<(Vec<u8>, Option<OwnedFd>)> {
+    // A descriptor travels with its message's first byte.
+    let mut length = [0; LENGTH_BYTES];
+    let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let first = retry_on_intr(|| {
+        recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut control, RecvFlags::CMSG_CLOEXEC)
+    })?;
+    let descriptor = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(descriptors) => descriptors.last(),
+        _ => None,
+    });
+    socket.read_exact(&mut length[first.bytes..])?;
+
+    let length = u32::from_le_bytes(length) as usize;
+    check_length(length, limit)?;
+    // Memory follows the bytes that arrive, not the length that was claimed.
+    let mut body = Vec::with_capacity(length.min(1 << 16));
+    if socket.take(length as u64).read_to_end(&mut body)? < length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok((body, descriptor))
+}
+
+fn check_length(bytes: usize, limit: usize) -> io::Result<()> {
+    if bytes <= limit {
+        Ok(())
+    } else {
+        Err(invalid(format!("a message of {bytes} bytes is over the limit of {limit}")))
+    }
+}
+
+pub fn invalid(why: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, why.to_string())
+}

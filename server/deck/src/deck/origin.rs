@@ -1,0 +1,124 @@
+//! Where a deck's dataset comes from.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use motiondeck_cache::Dataset;
+use motiondeck_import as import;
+use motiondeck_import::options::OpenOptions;
+use motiondeck_import::{Basis, Import, Note, Recipe, Skipped, Variant};
+use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::report::Stats;
+use motiondeck_shared::training::News;
+
+use crate::heap;
+
+/// Their import takes about a megabyte.
+const MANY_CLIPS: usize = 1000;
+
+/// Files on this machine, or a server.
+pub trait Origin: Send + Sync {
+    /// The dataset as it is now. Clips that `current` has keep their ids. Changed files are read
+    /// once they have outlasted a `wait`.
+    fn refresh(&self, current: &Opened, wait: &dyn Fn()) -> Result<Opened>;
+
+    /// The same sources, imported another way.
+    fn variant(&self, variant: &Variant) -> Result<(Arc<dyn Origin>, Opened)>;
+
+    /// Whether ids are this process's to give, so that it may add and remove clips.
+    fn is_embedded(&self) -> bool {
+        false
+    }
+
+    /// A manifest of the clips with these names.
+    fn manifest(&self, _names: &[&str]) -> Result<String> {
+        let why = "these clips' files are on their server; export the list from its own viewer";
+        Err(Error::query(why))
+    }
+
+    /// Passes a trainer's news on to its server, if it can do so without waiting.
+    fn forward(&self, _news: &News) {}
+
+    /// The stats of the server that keeps the cache, if one does.
+    fn server_stats(&self) -> Option<Result<Stats>> {
+        None
+    }
+
+    /// The HTTP address of that server.
+    fn server_url(&self) -> Option<String> {
+        None
+    }
+}
+
+/// A dataset, and what there is to say of how it was read.
+#[derive(Clone)]
+pub struct Opened {
+    pub dataset: Arc<Dataset>,
+    pub skipped: Arc<[Skipped]>,
+    pub notes: Arc<[Note]>,
+    pub warnings: Vec<String>,
+    /// If this process imported it.
+    pub basis: Option<Arc<Basis>>,
+}
+
+impl Opened {
+    /// Gives back the memory that making it took, if that is worth a walk of a trainer's whole heap.
+    pub(super) fn sweep(&self) {
+        if self.dataset.live_count() >= MANY_CLIPS {
+            heap::give_back();
+        }
+    }
+}
+
+impl TryFrom<Import> for Opened {
+    type Error = Error;
+
+    fn try_from(import: Import) -> Result<Self> {
+        Ok(Self {
+            notes: import.each_note()?.into(),
+            warnings: import.warnings(),
+            dataset: Arc::new(import.dataset),
+            skipped: import.skipped.into(),
+            basis: Some(Arc::new(import.basis)),
+        })
+    }
+}
+
+pub(super) fn open(
+    sources: &[impl AsRef<Path>],
+    options: &OpenOptions,
+) -> Result<(Recipe, Opened)> {
+    let mut options = options.clone();
+    options.open_url = Some(crate::remote::open_url);
+    let opened = Opened::try_from(import::import(sources, &options)?)?;
+    opened.sweep();
+    Ok((Recipe::new(sources, &options), opened))
+}
+
+/// Sources that this process imports.
+impl Origin for Recipe {
+    fn refresh(&self, current: &Opened, wait: &dyn Fn()) -> Result<Opened> {
+        let fresh = match &current.basis {
+            Some(basis) => self.rescan(basis, wait)?,
+            None => Some(import::import(&self.sources, &self.options)?),
+        };
+        let Some(fresh) = fresh.map(Opened::try_from).transpose()? else {
+            return Ok(current.clone());
+        };
+        Ok(Opened { dataset: Arc::new(current.dataset.revised(&fresh.dataset)?), ..fresh })
+    }
+
+    fn variant(&self, variant: &Variant) -> Result<(Arc<dyn Origin>, Opened)> {
+        let (recipe, opened) = open(&self.sources, &variant.options(&self.options))?;
+        Ok((Arc::new(recipe), opened))
+    }
+
+    fn manifest(&self, names: &[&str]) -> Result<String> {
+        // The plan is too large to keep for this, and the store makes it quick to have again.
+        import::import(&self.sources, &self.options)?.manifest(&self.sources, names.iter().copied())
+    }
+
+    fn is_embedded(&self) -> bool {
+        true
+    }
+}

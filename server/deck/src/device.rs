@@ -1,0 +1,142 @@
+//! Choosing where the cache lives, and its budget.
+
+use bytesize::ByteSize;
+use motiondeck_cache::Cache;
+use motiondeck_cache::cuda::Gpu;
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::{Error, Limit, Result};
+use rustix::process::{Resource, getrlimit};
+
+use crate::host;
+
+/// The default budget is this share of the device, which leaves the rest to the trainer.
+const DEFAULT_BUDGET_DIVISOR: u64 = 4;
+/// How torchrun, Open MPI and Slurm say how many ranks a machine has. The first that is set counts.
+const LOCAL_SIZE_VARIABLES: [&str; 3] =
+    ["LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE"];
+
+/// Who reads a cache's memory.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Readers {
+    ThisProcess,
+    Attached,
+}
+
+/// Opens a cache. If `auto` falls back to the CPU, also returns a line that says why.
+pub fn open_cache(device: Device, budget: Option<u64>) -> Result<(Cache, Option<String>)> {
+    open_for(Readers::ThisProcess, device, budget)
+}
+
+/// Opens a cache on each device, with that budget each. Also returns warnings.
+pub fn open_caches(
+    readers: Readers,
+    devices: &[Device],
+    budget: Option<u64>,
+) -> Result<(Vec<Cache>, Vec<String>)> {
+    let is_repeat = |(at, device)| devices[..at].contains(device);
+    if devices.len() > 1 && devices.contains(&Device::Auto)
+        || devices.iter().enumerate().any(is_repeat)
+    {
+        let why = "--device names each device once, and `auto` only alone, as in cuda:0,cuda:1,cpu";
+        return Err(Error::device(why));
+    }
+    let opened = devices.iter().map(|&device| open_for(readers, device, budget));
+    let (caches, warnings): (_, Vec<_>) = opened.collect::<Result<_>>()?;
+    Ok((caches, warnings.into_iter().flatten().collect()))
+}
+
+fn open_for(
+    readers: Readers,
+    device: Device,
+    budget: Option<u64>,
+) -> Result<(Cache, Option<String>)> {
+    let (on_gpu, fallback) = choose(device, |gpu| {
+        let budget = within(gpu.total_memory()?, budget, &gpu.to_string())?;
+        Ok(match (readers == Readers::Attached).then(|| gpu.check_sharing()) {
+            None => (Cache::on_gpu(&gpu, budget)?, None),
+            Some(Ok(()) | Err(Error::Budget(_, Limit::Device))) => {
+                (Cache::shared_on_gpu(&gpu, budget)?, None)
+            }
+            Some(Err(why)) => {
+                let warning =
+                    format!("each attached process will keep a private copy, because {why}");
+                (Cache::on_gpu(&gpu, budget)?, Some(warning))
+            }
+        })
+    })?;
+    on_gpu.map_or_else(|| Ok((open_on_cpu(readers, budget)?, fallback)), Ok)
+}
+
+fn open_on_cpu(readers: Readers, budget: Option<u64>) -> Result<Cache> {
+    let unknown = || Error::device("cannot tell this machine's memory; set a budget");
+    let memory = host::memory_limit().or(budget).ok_or_else(unknown)?;
+    let budget = budget.unwrap_or_else(|| default_on_cpu(readers, memory));
+    let budget = within(memory, Some(budget), "this machine")?;
+    Ok(match readers {
+        Readers::ThisProcess => Cache::on_cpu(budget)?,
+        Readers::Attached => Cache::shared_on_cpu(budget)?,
+    })
+}
+
+/// Ranks with a cache each divide the machine's share among them. A server's cache is for all.
+fn default_on_cpu(readers: Readers, memory: u64) -> u64 {
+    let ranks = match readers {
+        Readers::ThisProcess => LOCAL_SIZE_VARIABLES.into_iter().find_map(number_in).unwrap_or(1),
+        Readers::Attached => 1,
+    };
+    let share = memory / u64::from(ranks.max(1));
+    share.min(address_space_left().unwrap_or(u64::MAX)) / DEFAULT_BUDGET_DIVISOR
+}
+
+/// What `ulimit -v` leaves, if it is set. A cache reserves addresses for its whole budget at once.
+fn address_space_left() -> Option<u64> {
+    let limit = getrlimit(Resource::As).current?;
+    let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
+    let pages: u64 = sizes.split(' ').next()?.parse().ok()?;
+    Some(limit.saturating_sub(pages * rustix::param::page_size() as u64))
+}
+
+/// The GPU that `LOCAL_RANK` stands for. It wraps, since a job may show each rank only its own GPU.
+pub fn gpu_of_local_rank() -> Option<u32> {
+    number_in("LOCAL_RANK")?.checked_rem(Gpu::uuids().ok()?.len() as u32)
+}
+
+/// `None` also for -1, which launchers set in a process that is no rank.
+fn number_in(variable: &str) -> Option<u32> {
+    std::env::var(variable).ok()?.parse().ok()
+}
+
+/// Prepares the GPU that `device` stands for. `None` means the CPU, which comes with a reason if it
+/// is a fallback.
+pub fn choose<T>(
+    device: Device,
+    prepare: impl FnOnce(Gpu) -> Result<T>,
+) -> Result<(Option<T>, Option<String>)> {
+    let ordinal = match device {
+        Device::Cpu => return Ok((None, None)),
+        Device::Auto => gpu_of_local_rank().unwrap_or(0),
+        Device::Cuda(ordinal) => ordinal,
+    };
+    match Gpu::open(ordinal).and_then(prepare) {
+        Ok(prepared) => Ok((Some(prepared), None)),
+        Err(why) if device == Device::Auto => {
+            Ok((None, Some(format!("using the CPU, because {why}"))))
+        }
+        Err(why) => {
+            let kind =
+                if matches!(why, Error::Budget(_, _)) { Error::budget } else { Error::device };
+            Err(kind(format!("cannot use cuda:{ordinal}: {why}, or use --device cpu")))
+        }
+    }
+}
+
+fn within(memory: u64, budget: Option<u64>, device: &str) -> Result<u64> {
+    match budget.unwrap_or(memory / DEFAULT_BUDGET_DIVISOR) {
+        budget if budget <= memory => Ok(budget),
+        budget => Err(Error::budget(format!(
+            "the budget is {} and {device} has {}; lower the budget",
+            ByteSize(budget),
+            ByteSize(memory)
+        ))),
+    }
+}

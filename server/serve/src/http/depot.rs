@@ -1,0 +1,60 @@
+//! Sending encoded clips in bounded memory, however many clients ask and however slowly they read.
+
+use std::sync::Arc;
+
+use axum::response::{IntoResponse, Response};
+use motiondeck_cache::Dataset;
+use motiondeck_deck::remote::protocol::MAX_BATCH_BYTES;
+use motiondeck_shared::error::Error;
+
+use super::allowance::Allowance;
+use super::failure::{Code, Failure};
+use super::limits::{CLIPS_BYTES, Patience};
+use super::queue::Queue;
+use super::variants::Variants;
+
+/// What the routes for remote caches share.
+pub struct Depot {
+    pub variants: Variants,
+    unsent: Allowance,
+    patience: Patience,
+    /// Apart from the reads of the viewer, which a cluster's start would hold up.
+    reads: Queue,
+}
+
+impl Depot {
+    pub fn new(patience: Patience) -> Self {
+        let unsent = Allowance::new(CLIPS_BYTES, "clips being read or sent");
+        Self { variants: Variants::default(), unsent, patience, reads: Queue::new(16) }
+    }
+
+    /// Makes an answer of about `bytes`, once there is room for it.
+    pub async fn send(
+        &self,
+        bytes: u64,
+        make: impl FnOnce() -> Result<Vec<u8>, Error> + Send + 'static,
+    ) -> Result<Response, Failure> {
+        let room = self.unsent.wait_for(bytes as usize, self.patience).await?;
+        self.reads.run(move || Ok(room.holding(make()?).into_response())).await
+    }
+
+    /// The clips are live.
+    pub async fn send_clips(
+        &self,
+        dataset: Arc<Dataset>,
+        ids: Vec<u32>,
+    ) -> Result<Response, Failure> {
+        let total: u64 = ids.iter().map(|&id| u64::from(dataset[id].bytes)).sum();
+        if ids.len() > 1 && total > MAX_BATCH_BYTES {
+            return Err(Code::TooLarge.because("those clips are over 4 MiB; split the request"));
+        }
+        let read = move || {
+            let mut bytes = vec![0; total as usize];
+            let mut rest = &mut bytes[..];
+            let place = |&id: &u32| Some((id, rest.split_off_mut(..dataset[id].bytes as usize)?));
+            dataset.read_many(&mut ids.iter().filter_map(place).collect::<Vec<_>>())?;
+            Ok(bytes)
+        };
+        self.send(total, read).await
+    }
+}

@@ -1,0 +1,287 @@
+//! The server's end of the viewer's WebSocket. The viewer's holds last as long as the connection.
+
+mod audience;
+mod frames;
+mod list;
+mod memo;
+mod survey;
+mod training;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::State;
+use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
+use axum::response::Response;
+use motiondeck_cache::ViewerHold;
+use motiondeck_deck::Deck;
+use motiondeck_shared::wire::{self, Lane, Reply, Request, Selection};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+pub use self::audience::Audience;
+pub use self::list::Lister;
+use super::App;
+use super::failure::{Code, Failure};
+
+const MEMORY_PERIOD: Duration = Duration::from_millis(250);
+const PING_PERIOD: Duration = Duration::from_secs(5);
+/// A viewer that neither answers nor reads for this long is taken for dead.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// How long it gets to answer a close.
+const FAREWELL: Duration = Duration::from_millis(500);
+/// Room for one large reply, a manifest. The next is not made until that has gone.
+const MAX_UNSENT_BYTES: usize = 256 << 20;
+/// Small, so that frames never queue behind meshes for long.
+const LOOKS_PIECE_BYTES: usize = 512 << 10;
+const MOST_HOLDERS: usize = 100;
+
+pub async fn connect(
+    State(app): State<App>,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Result<Response, Failure> {
+    let upgrade = upgrade?
+        .read_buffer_size(wire::MAX_REQUEST_BYTES)
+        .max_message_size(wire::MAX_REQUEST_BYTES)
+        .max_frame_size(wire::MAX_REQUEST_BYTES)
+        .max_write_buffer_size(MAX_UNSENT_BYTES);
+    let place = app.audience.admit()?;
+    Ok(upgrade.on_upgrade(async move |socket| {
+        let ended = app.ended();
+        let _place = place;
+        let mut viewer = Viewer { app, socket, lanes: [None, None], looks: None, told: None };
+        tokio::select! {
+            _ = viewer.converse() => {}
+            () = ended => drop(viewer.close(close_code::AWAY, "the server is stopping").await),
+        }
+    }))
+}
+
+struct Viewer {
+    app: App,
+    socket: WebSocket,
+    lanes: [Option<Shown>; 2],
+    /// A skeleton's id and its encoded looks, while they are on their way.
+    looks: Option<(u32, Arc<Vec<u8>>)>,
+    /// The journal's revision and the main clip, when the viewer last heard of training.
+    told: Option<(u64, Option<u32>)>,
+}
+
+struct Shown {
+    clip: u32,
+    /// Has the version that the viewer asked for, which a rescan does not take from it.
+    deck: Deck,
+    hold: Option<ViewerHold>,
+}
+
+impl Shown {
+    /// Moves on to a newer dataset that has the same clip, so that the old one's store can go.
+    fn follow(&mut self, live: &Deck) {
+        if !Arc::ptr_eq(&self.deck.dataset(), &live.dataset()) {
+            let newer = live.frozen();
+            if self.is_of(&newer, self.clip) {
+                self.deck = newer;
+            }
+        }
+    }
+
+    fn is_of(&self, deck: &Deck, clip: u32) -> bool {
+        let version = self.deck.dataset()[self.clip].version();
+        self.clip == clip && deck.dataset().clip(clip).is_ok_and(|it| it.version() == version)
+    }
+
+    fn is_held(&self) -> bool {
+        self.hold.as_ref().is_some_and(ViewerHold::is_holding)
+    }
+}
+
+impl Viewer {
+    /// Returns, always with `None`, when the connection is over.
+    async fn converse(&mut self) -> Option<()> {
+        let mut memory = interval(MEMORY_PERIOD);
+        let mut pings = interval(PING_PERIOD);
+        memory.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut unanswered_since = None;
+        loop {
+            tokio::select! {
+                message = self.socket.recv() => {
+                    unanswered_since = None;
+                    let Ok(message) = message? else {
+                        let why = "a frame is broken, or a message is over 16 KiB";
+                        return self.close(close_code::PROTOCOL, why).await;
+                    };
+                    self.receive(message).await?;
+                }
+                _ = memory.tick() => {
+                    self.report_memory().await?;
+                    self.report_training().await?;
+                }
+                _ = pings.tick() => {
+                    if unanswered_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+                        return None;
+                    }
+                    self.send(Message::Ping(Default::default())).await?;
+                }
+            }
+        }
+    }
+
+    async fn receive(&mut self, message: Message) -> Option<()> {
+        let request = match message {
+            Message::Ping(_) | Message::Pong(_) | Message::Close(_) => return Some(()),
+            Message::Binary(_) | Message::Text(_) => wire::decode(&message.into_data()),
+        };
+        match request {
+            Ok(request) => {
+                let reply = self.answer(request).await;
+                self.reply(&reply.unwrap_or_else(|failure| Reply::Refused(failure.error.message)))
+                    .await
+            }
+            Err(unreadable) => {
+                self.reply(&Reply::Refused(unreadable.to_string())).await?;
+                self.close(close_code::INVALID, "that is no viewer's request").await
+            }
+        }
+    }
+
+    async fn answer(&mut self, request: Request) -> Result<Reply, Failure> {
+        let app = self.app.clone();
+        match request {
+            Request::List { selection, offset, limit } => {
+                let shown = self.main_clip();
+                let page = move |app: &App| {
+                    Ok(app.lister.page(&app.deck, &selection, (offset, limit), shown)?)
+                };
+                app.read(page).await.map(Reply::List)
+            }
+            Request::Show { lane, name } => self.show(lane, name).await,
+            Request::Frames { lane, start, count } => {
+                let (deck, clip) = self.shown(lane)?;
+                let window = move |_: &App| Ok(frames::window(&deck, clip, start, count)?);
+                app.read(window).await.map(Reply::Frames)
+            }
+            Request::Looks { skeleton, received } => self.looks(skeleton, received as usize).await,
+            Request::Series { lane, curve } => {
+                let (deck, clip) = self.shown(lane)?;
+                app.read(move |_| Ok(Reply::Series(frames::series(&deck, clip, &curve)?))).await
+            }
+            Request::Flags(thresholds) => {
+                let (deck, clip) = self.shown(Lane::Main)?;
+                let scan =
+                    move |app: &App| Ok(app.lister.scanner(&deck).scan(clip, &thresholds)?);
+                app.read(scan).await.map(Reply::Flags)
+            }
+            Request::Manifest(selection) => app.read(move |app| manifest(app, &selection)).await,
+            Request::Stats => {
+                let mut stats = app.read(|app| Ok(app.deck.stats()?)).await?;
+                stats.holders.truncate(MOST_HOLDERS);
+                Ok(Reply::Stats(stats))
+            }
+        }
+    }
+
+    fn shown(&self, lane: Lane) -> Result<(Deck, u32), Failure> {
+        let shown = self.lanes[lane as usize].as_ref().map(|it| (it.deck.clone(), it.clip));
+        shown.ok_or_else(|| Code::BadRequest.because("no clip is shown"))
+    }
+
+    fn main_clip(&self) -> Option<u32> {
+        self.lanes[Lane::Main as usize].as_ref().map(|shown| shown.clip)
+    }
+
+    async fn show(&mut self, lane: Lane, name: Option<String>) -> Result<Reply, Failure> {
+        let deck = self.app.deck.frozen();
+        let dataset = deck.dataset();
+        let clip = match (name, lane) {
+            (Some(name), _) => deck.id(&name)?,
+            (None, Lane::Main) => dataset.first_id(),
+            (None, Lane::Other) => {
+                self.lanes[lane as usize] = None;
+                return Ok(Reply::Show(None));
+            }
+        };
+        let skeleton = dataset.skeleton_of(clip)?.clone();
+        self.take_hold(lane, deck.clone(), clip).await?;
+        self.told = None;
+        Ok(Reply::Show(Some((deck.clip(clip)?, skeleton))))
+    }
+
+    /// The old hold goes first, since its room may be all that there is.
+    async fn take_hold(&mut self, lane: Lane, deck: Deck, clip: u32) -> Result<(), Failure> {
+        let shown = &mut self.lanes[lane as usize];
+        if !shown.as_ref().is_some_and(|shown| shown.is_of(&deck, clip) && shown.is_held()) {
+            shown.iter_mut().for_each(|shown| shown.hold = None);
+            let for_job = deck.clone();
+            let hold = self.app.read(move |_| Ok(for_job.view(clip)?)).await?;
+            *shown = Some(Shown { clip, deck, hold });
+        }
+        Ok(())
+    }
+
+    async fn looks(&mut self, skeleton: u32, received: usize) -> Result<Reply, Failure> {
+        let encoded = match self.looks.take().filter(|&(of, _)| of == skeleton) {
+            Some((_, encoded)) => encoded,
+            None => self.app.read(move |app| app.audience.looks(&app.deck, skeleton)).await?,
+        };
+        let rest = encoded.get(received..).unwrap_or_default();
+        let piece = rest[..rest.len().min(LOOKS_PIECE_BYTES)].to_vec();
+        let is_last = piece.len() == rest.len();
+        self.looks = (!is_last).then_some((skeleton, encoded));
+        Ok(Reply::Looks { piece, is_last })
+    }
+
+    async fn report_memory(&mut self) -> Option<()> {
+        self.lanes.iter_mut().flatten().for_each(|shown| shown.follow(&self.app.deck));
+        for lane in [Lane::Main, Lane::Other] {
+            if let Ok((deck, clip)) = self.shown(lane) {
+                // A hold that yielded to a pin comes back once there is room. If the load fails,
+                // the next request for frames fails too, and says why.
+                let _ = self.take_hold(lane, deck, clip).await;
+            }
+        }
+        let cache = self.app.deck.caches().first()?.accounts();
+        let holding = self.lanes.iter().flatten().all(Shown::is_held);
+        self.reply(&Reply::Memory { cache, holding }).await
+    }
+
+    async fn report_training(&mut self) -> Option<()> {
+        let now @ (revision, clip) = (self.app.deck.journal().revision(), self.main_clip());
+        if revision == 0 || self.told.replace(now) == Some(now) {
+            return Some(());
+        }
+        match self.app.read(move |app| Ok(training::report(&app.deck, clip))).await {
+            Ok(training) => self.reply(&Reply::Training(training)).await,
+            // The server is busy, and the next round tries again.
+            Err(_) => self.told.take().map(drop),
+        }
+    }
+
+    async fn reply(&mut self, reply: &Reply) -> Option<()> {
+        self.send(Message::Binary(wire::encode(reply).into())).await
+    }
+
+    /// Lets go of its clips, and says why the connection ends. Always gives `None`.
+    async fn close(&mut self, code: u16, reason: &str) -> Option<()> {
+        self.lanes = [None, None];
+        let farewell = async {
+            self.send(Message::Close(Some(CloseFrame { code, reason: reason.into() }))).await?;
+            while self.socket.recv().await?.is_ok() {}
+            None
+        };
+        timeout(FAREWELL, farewell).await.ok()?
+    }
+
+    async fn send(&mut self, message: Message) -> Option<()> {
+        timeout(PATIENCE, self.socket.send(message)).await.ok()?.ok()
+    }
+}
+
+fn manifest(app: &App, selection: &Selection) -> Result<Reply, Failure> {
+    let why = match app.lister.ids(&app.deck, selection) {
+        (ids, 0) if ids.is_empty() => "no clip is listed; loosen the search or the filters".into(),
+        (ids, 0) => return Ok(Reply::Manifest(app.deck.manifest(&ids)?)),
+        (_, left) => format!("the scan has {left} clips to go; export once it has ended"),
+    };
+    Err(Code::BadRequest.because(why))
+}

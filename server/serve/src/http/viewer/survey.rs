@@ -1,0 +1,119 @@
+//! The bad-clip scan of a whole dataset, run in the background when a viewer's list needs it.
+//!
+//! It reads from the store on one thread, so that it takes neither the cache nor the cores from a
+//! trainer in the same process.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::{Builder, JoinHandle};
+use std::time::{Duration, Instant};
+
+use motiondeck_cache::{ClipRecord, Dataset};
+use motiondeck_import::check::Scanner;
+use motiondeck_shared::quality::{Faults, Thresholds};
+
+use super::memo::Memo;
+
+/// Viewers with other thresholds each get a scan, and the oldest is dropped.
+const MOST_SCANS: usize = 8;
+/// A scan that no viewer has asked after for this long pauses.
+const INTEREST: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Survey {
+    /// Newest first.
+    scans: Mutex<Vec<Job>>,
+    /// It keeps what it has worked out from the robots' meshes.
+    scanner: Memo<Scanner>,
+}
+
+struct Job {
+    scan: Arc<Scan>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Scan {
+    dataset: Arc<Dataset>,
+    thresholds: Thresholds,
+    /// By id, once it is reached. `None` for a clip that cannot be read.
+    found: Vec<OnceLock<Option<Faults>>>,
+    wanted_at: Mutex<Instant>,
+}
+
+/// What a scan has found so far, if there is one.
+pub struct Verdicts(Option<Arc<Scan>>);
+
+impl Survey {
+    pub fn scanner(&self, dataset: &Arc<Dataset>) -> Arc<Scanner> {
+        self.scanner.of(dataset, || Scanner::new(Arc::clone(dataset)))
+    }
+
+    /// What is known so far. If the rest `is_wanted`, the scan starts or goes on.
+    pub fn verdicts(
+        &self,
+        dataset: &Arc<Dataset>,
+        thresholds: Thresholds,
+        is_wanted: bool,
+    ) -> Verdicts {
+        let mut jobs = self.scans.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut job = match jobs.iter().position(|job| job.scan.thresholds == thresholds) {
+            Some(known) => jobs.remove(known),
+            None if is_wanted => Job::new(dataset, thresholds, None),
+            None => return Verdicts(None),
+        };
+        if !Arc::ptr_eq(&job.scan.dataset, dataset) {
+            job = Job::new(dataset, thresholds, Some(&job.scan));
+        }
+        let verdicts = Verdicts(Some(Arc::clone(&job.scan)));
+        if is_wanted && verdicts.unscanned() > 0 {
+            *job.scan.wanted_at.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+            if job.thread.as_ref().is_none_or(JoinHandle::is_finished) {
+                let scan = Arc::clone(&job.scan);
+                let scanner = self.scanner(dataset);
+                let thread = Builder::new().name("motiondeck-scan".into());
+                job.thread = thread.spawn(move || scan.run(&scanner)).ok();
+            }
+        }
+        jobs.insert(0, job);
+        jobs.truncate(MOST_SCANS);
+        verdicts
+    }
+}
+
+impl Job {
+    /// What an `earlier` dataset's scan found in clips that are unchanged still holds.
+    fn new(dataset: &Arc<Dataset>, thresholds: Thresholds, earlier: Option<&Scan>) -> Self {
+        let known = |(id, now): (usize, &ClipRecord)| {
+            let then = earlier?.dataset.clips().get(id)?;
+            let is_same = (then.checksum, then.skeleton) == (now.checksum, now.skeleton);
+            is_same.then(|| earlier.map(|scan| scan.found[id].clone()))?
+        };
+        let found = dataset.clips().iter().enumerate().map(known).map(Option::unwrap_or_default);
+        let found = found.collect();
+        let dataset = Arc::clone(dataset);
+        let wanted_at = Instant::now().into();
+        Self { scan: Arc::new(Scan { dataset, thresholds, found, wanted_at }), thread: None }
+    }
+}
+
+impl Scan {
+    fn run(&self, scanner: &Scanner) {
+        for (id, found) in (0..).zip(&self.found).filter(|(_, found)| found.get().is_none()) {
+            if self.wanted_at.lock().unwrap_or_else(PoisonError::into_inner).elapsed() > INTEREST {
+                return;
+            }
+            let flags = scanner.scan(id, &self.thresholds).ok();
+            found.get_or_init(|| flags.map(|flags| flags.iter().map(|flag| flag.fault).collect()));
+        }
+    }
+}
+
+impl Verdicts {
+    pub fn of(&self, id: u32) -> Option<Faults> {
+        *self.0.as_ref()?.found[id as usize].get()?
+    }
+
+    pub fn unscanned(&self) -> u32 {
+        let found = self.0.iter().flat_map(|scan| &scan.found);
+        found.filter(|faults| faults.get().is_none()).count() as u32
+    }
+}

@@ -1,0 +1,131 @@
+//! The server's end: a thread that accepts, and threads of its own for each client.
+
+mod answers;
+mod library;
+mod session;
+mod socket_file;
+
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Builder};
+use std::time::Duration;
+
+use motiondeck_cache::Cache;
+use motiondeck_cache::cuda::Gpu;
+use motiondeck_deck::Deck;
+use motiondeck_deck::attached::peer::Peer;
+use motiondeck_deck::attached::protocol::Offer;
+use motiondeck_shared::error::{Error, Result};
+
+use self::library::Library;
+use self::socket_file::SocketFile;
+use crate::headcount::{Capacity, Headcount, Place};
+
+/// Each has a socket and a pidfd, and each slab on its way to one is a descriptor too.
+const CLIENTS: Capacity = Capacity { most: 1024, descriptors_each: 8 };
+
+/// A listening socket. Dropping it only removes the file: clients' holds last until the process
+/// ends, since any that were released could be overwritten while those clients still read them.
+pub struct Socket {
+    file: SocketFile,
+    service: Arc<OnceLock<Service>>,
+}
+
+struct Service {
+    library: Library,
+    offers: Vec<Offer>,
+    url: String,
+    /// The calls in progress that began before the socket was closed.
+    calls: Headcount,
+    is_closed: AtomicBool,
+}
+
+impl Service {
+    fn begin_call(&self) -> Option<Place> {
+        (!self.is_closed.load(Relaxed)).then(|| self.calls.enter())
+    }
+}
+
+impl Socket {
+    /// Greets clients from now on, and has them wait for [`Self::serve`].
+    pub fn listen(path: &Path) -> Result<Self> {
+        let (file, listener) = SocketFile::claim(path)?;
+        let service = Arc::default();
+        let socket = Self { file, service: Arc::clone(&service) };
+        (Builder::new().name("motiondeck-door".into()).spawn(move || accept(&listener, &service)))
+            .map_err(|error| Error::io(format!("cannot listen on {}: {error}", path.display())))?;
+        Ok(socket)
+    }
+
+    /// `url` is where the deck is served over HTTP.
+    pub fn serve(&self, deck: &Deck, url: &str) -> Result<()> {
+        let offer = |cache: &Cache| {
+            let accounts = cache.accounts();
+            Ok(Offer {
+                device: accounts.device,
+                uuid: cache.gpu().map(Gpu::uuid).transpose()?,
+                bytes: accounts.budget_bytes,
+                is_shared: cache.is_shared(),
+            })
+        };
+        let offers: Vec<Offer> = deck.caches().iter().map(offer).collect::<Result<_>>()?;
+        self.service.get_or_init(|| Service {
+            library: Library::new(deck),
+            offers,
+            url: url.into(),
+            calls: Headcount::default(),
+            is_closed: AtomicBool::new(false),
+        });
+        Ok(())
+    }
+
+    /// Takes no new client. Those that it has are served until the process ends.
+    pub fn close(&self) {
+        self.file.remove();
+        self.service.get().inspect(|service| service.is_closed.store(true, Relaxed));
+    }
+
+    /// Waits for the calls that were in progress at [`Self::close`].
+    pub async fn answered(&self) {
+        if let Some(service) = self.service.get() {
+            service.calls.all_gone().await;
+        }
+    }
+}
+
+fn accept(listener: &UnixListener, service: &Arc<OnceLock<Service>>) {
+    let clients = Headcount::default();
+    let receive = |socket: UnixStream| {
+        let Some(place) = clients.admit(CLIENTS.now()) else {
+            Peer::turn_away(&socket, &CLIENTS.refusal("attached processes"));
+            return Ok(());
+        };
+        let service = Arc::clone(service);
+        let builder = Builder::new().name("motiondeck-client".into());
+        builder.spawn(move || admit(socket, &service, place)).map(drop)
+    };
+    for socket in listener.incoming() {
+        if let Err(error) = socket.and_then(receive) {
+            log::warn!("cannot accept an attached client: {error}");
+            thread::sleep(Duration::from_secs(1));
+        }
+    }
+}
+
+fn admit(socket: UnixStream, service: &OnceLock<Service>, _place: Place) {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    let ended = match Peer::greet(&socket) {
+        Ok(peer) => session::run(socket, &peer, service.wait()),
+        Err(error) => Err(error),
+    };
+    match ended {
+        Err(error) if !matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => {
+            log::warn!("turned away a process on the socket: {error}");
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,33 @@
+//! The names of devices.
+
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+
+/// Where a cache lives. Parses from `auto`, `cpu` and `cuda:N`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Device {
+    /// The GPU of the environment's `LOCAL_RANK`, or with none the first. If that is not usable,
+    /// the CPU, with a warning that says why.
+    #[default]
+    Auto,
+    /// Host memory.
+    Cpu,
+    /// This GPU, with no fallback.
+    Cuda(u32),
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let ordinal = text.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok());
+        match (text, ordinal) {
+            ("auto", _) => Ok(Self::Auto),
+            ("cpu", _) => Ok(Self::Cpu),
+            ("cuda", _) => Ok(Self::Cuda(0)),
+            (_, Some(ordinal)) => Ok(Self::Cuda(ordinal)),
+            _ => Err(Error::device(format!("`{text}` is not a device; use auto, cpu or cuda:N"))),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The one error of every crate.
+
+use std::ops::Deref;
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+/// What went wrong. Each message is one line that says what, where, and how to fix it.
+///
+/// Match a kind as `Error::Budget { .. }`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A pin does not fit beside what others hold, and nothing was evicted; or the device has run
+    /// out of memory; or the budget is too small for any cache.
+    #[error("{0}")]
+    Budget(Message, Limit),
+    /// A source or a robot is missing or cannot be read.
+    #[error("{0}")]
+    Format(Message),
+    /// The dataset has no such clip.
+    #[error("{0}")]
+    NotFound(Message),
+    /// A request holds a bad name, length or number.
+    #[error("{0}")]
+    Query(Message),
+    /// The device is unusable, or its driver refused.
+    #[error("{0}")]
+    Device(Message),
+    /// The store or the network failed.
+    #[error("{0}")]
+    Io(Message),
+    /// The server that keeps the cache or supplies the clips cannot be reached. Pins still work.
+    #[error("{0}")]
+    ServerGone(Message),
+}
+
+/// The result of every fallible call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The limit that an [`Error::Budget`] ran into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Limit {
+    /// The cache's budget.
+    Budget,
+    /// The device's free memory, although the budget has room.
+    Device,
+}
+
+#[doc(hidden)]
+impl Error {
+    pub fn budget(message: impl Into<Message>) -> Self {
+        Self::Budget(message.into(), Limit::Budget)
+    }
+
+    pub fn device_full(message: impl Into<Message>) -> Self {
+        Self::Budget(message.into(), Limit::Device)
+    }
+
+    pub fn format(message: impl Into<Message>) -> Self {
+        Self::Format(message.into())
+    }
+
+    pub fn not_found(message: impl Into<Message>) -> Self {
+        Self::NotFound(message.into())
+    }
+
+    pub fn query(message: impl Into<Message>) -> Self {
+        Self::Query(message.into())
+    }
+
+    pub fn device(message: impl Into<Message>) -> Self {
+        Self::Device(message.into())
+    }
+
+    pub fn io(message: impl Into<Message>) -> Self {
+        Self::Io(message.into())
+    }
+
+    pub fn server_gone(message: impl Into<Message>) -> Self {
+        Self::ServerGone(message.into())
+    }
+}
+
+/// `io::Error::downcast` gives the error back.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
+/// Text for a user.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message(String);
+
+impl From<String> for Message {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl From<&str> for Message {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl Deref for Message {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Message {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
