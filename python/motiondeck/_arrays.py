@@ -42,7 +42,7 @@ class Kind:
         gpu = None if stream is None else self.gpu(array)
         if gpu is not None and stream == 0:
             # The producer would order this stream after its own, which breaks a capture there.
-            _native.Port(gpu).check_usable(stream)
+            _native.DeviceCopier(gpu).check_usable(stream)
         on = None if gpu is None else stream or _DLPACK_LEGACY_STREAM
         try:
             capsule = array.__dlpack__(stream=on, max_version=(1, 0))
@@ -102,7 +102,7 @@ class _StreamOrdered(Kind):
     """A library with a current stream, whose allocator reuses memory in that stream's order."""
 
     def upload(self, array: NDArray[Any], gpu: int, stream: int) -> Any:
-        port = _native.Port(gpu)
+        port = _native.DeviceCopier(gpu)
         port.refuse_capture("copying an array from the host to the GPU", stream)
         with self._allocating_on(gpu, stream):
             uploaded = self._allocate(array.shape, array.dtype.name, gpu)
@@ -117,7 +117,7 @@ class _StreamOrdered(Kind):
     def join(self, gpu: int, stream: int) -> None:
         current = self.current_stream(gpu)
         if stream != current:
-            _native.Port(gpu).wait_for(current, stream)
+            _native.DeviceCopier(gpu).wait_for(current, stream)
 
     def hand_over(self, state: dict[str, Any], like: Any, inputs: object) -> dict[str, Any]:
         return state
@@ -127,7 +127,7 @@ class _StreamOrdered(Kind):
         current = self.current_stream(gpu)
         if stream == current:
             return False
-        port = _native.Port(gpu)
+        port = _native.DeviceCopier(gpu)
         if port.is_capturing(current) and not port.is_capturing(stream):
             raise QueryError(
                 "the current stream is being captured in a CUDA graph and `stream` is not, so "
@@ -310,10 +310,10 @@ def to_host(value: Any, name: str = "an argument") -> NDArray[Any]:
         raise QueryError(f"`{name}` is not an array of numbers: {error}") from None
 
 
-def usable_gpu(gpu: int) -> _native.Port | None:
+def usable_gpu(gpu: int) -> _native.DeviceCopier | None:
     """The GPU, opened, or `None` if it or its driver is too old for the cache."""
     try:
-        return _native.Port(gpu)
+        return _native.DeviceCopier(gpu)
     except Error:
         return None
 

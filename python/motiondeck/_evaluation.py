@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from motiondeck._errors import BudgetError, Error, QueryError
 from motiondeck._pin import Pin
-from motiondeck._sampler_arguments import whole
+from motiondeck._sampler_arguments import as_uint
 
 if TYPE_CHECKING:
     from motiondeck._deck import Deck
@@ -25,7 +25,7 @@ def batches(
     ids = ids[np.sort(np.unique(ids, return_index=True)[1])]
     if longest_first:
         ids = ids[np.argsort(-catalog.column("durations")[ids], kind="stable")]
-    most = len(ids) if max_clips is None else whole(max_clips, "max_clips")
+    most = len(ids) if max_clips is None else as_uint(max_clips, "max_clips")
     if max_clips == 0:
         raise QueryError("`max_clips` is 0; give 1 or more, or None for as many as fit")
     skeletons, sizes = catalog.column("skeletons")[ids], catalog.column("bytes")

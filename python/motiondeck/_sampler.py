@@ -19,7 +19,7 @@ from motiondeck import (
 from motiondeck._arrays import to_host
 from motiondeck._errors import QueryError
 from motiondeck._link import Link
-from motiondeck._sampler_arguments import by_env, check_forms, seconds, unmasked, vector, whole
+from motiondeck._sampler_arguments import by_env, check_forms, seconds, unmasked, vector, as_uint
 from motiondeck._sampler_arrays import HOST, Style
 from motiondeck._sampler_engine import Engine
 
@@ -37,7 +37,7 @@ class Sampler:
     __module__ = "motiondeck"
 
     def __init__(self, link: Link, num_envs: int, weights: Any, **options: Any) -> None:
-        self._link, self._num_envs = link, whole(num_envs, "num_envs")
+        self._link, self._num_envs = link, as_uint(num_envs, "num_envs")
         if options["rank"] is None:
             options["rank"] = _sampler_ranks.rank()
         weights, options = _sampler_arguments.weights(weights), _sampler_arguments.options(options)
@@ -150,7 +150,7 @@ class Sampler:
                 with no offsets [n, ...].
             options: Those of `Pin.sample`.
         """
-        count, stream, out = whole(n, "n"), options.get("stream"), options.get("out")
+        count, stream, out = as_uint(n, "n"), options.get("stream"), options.get("out")
         arrays = [
             options.get("yaw"),
             options.get("offset"),

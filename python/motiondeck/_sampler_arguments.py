@@ -23,7 +23,7 @@ _DTYPES = {
 }
 
 
-def whole(value: Any, name: str, bits: int = 32) -> int:
+def as_uint(value: Any, name: str, bits: int = 32) -> int:
     try:
         if not isinstance(value, bool) and 0 <= operator.index(value) < 2**bits:
             return operator.index(value)
@@ -36,7 +36,7 @@ def options(given: dict[str, Any]) -> dict[str, Any]:
     """The keywords of `Deck.sampler` that are numbers, where `None` leaves a default."""
     bits = {"seed": 64, "rank": 32, "lookahead": 32, "pool_size": 32}
     return {
-        name: whole(value, name, bits[name]) if name in bits else _real(value, name)
+        name: as_uint(value, name, bits[name]) if name in bits else _real(value, name)
         for name, value in given.items()
         # NumPy would take that for a random seed.
         if value is not None or name == "seed"

@@ -65,11 +65,11 @@ class Courier:
     """Copies between the host and whichever GPUs the caller's arrays are on."""
 
     def __init__(self) -> None:
-        self._ports: dict[int, _native.Port] = {}
+        self._ports: dict[int, _native.DeviceCopier] = {}
 
-    def _port(self, gpu: int) -> _native.Port:
+    def _port(self, gpu: int) -> _native.DeviceCopier:
         if gpu not in self._ports:
-            self._ports[gpu] = _native.Port(gpu)
+            self._ports[gpu] = _native.DeviceCopier(gpu)
         return self._ports[gpu]
 
     def refuse_capture(self, what: str, gpu: int | None, stream: int) -> None:

@@ -4,6 +4,7 @@
 //! the work with the GIL released.
 
 mod arrays;
+mod copier;
 mod dataset;
 mod deck;
 mod errors;
@@ -13,7 +14,6 @@ mod launches;
 mod motion;
 mod open;
 mod options;
-mod port;
 mod process;
 mod reader;
 mod results;
@@ -42,8 +42,8 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<deck::Deck>()?;
     module.add_class::<launches::Launches>()?;
     module.add_class::<options::Options>()?;
-    module.add_class::<port::Download>()?;
-    module.add_class::<port::Port>()?;
+    module.add_class::<copier::Download>()?;
+    module.add_class::<copier::DeviceCopier>()?;
     module.add_class::<reader::Reader>()?;
     module.add_class::<sampler::Sampler>()?;
     module.add_class::<server::Server>()?;

@@ -6,35 +6,35 @@ use serde::{Deserialize, Serialize};
 /// How an environment's episode ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
-    /// The dataset id.
+    /// The clip's id in the dataset.
     pub clip: u32,
     /// Seconds from the clip's start.
     pub time: f32,
-    /// False if it ran to its end or its time limit.
+    /// False if the episode ran to its end or its time limit.
     pub failed: bool,
 }
 
 /// What a policy did while it tracked a clip.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rollout {
-    /// The dataset id.
+    /// The clip's id in the dataset.
     pub clip: u32,
     /// The clip's time at the first step, in seconds.
     pub start: f64,
     /// Seconds between steps.
     pub dt: f64,
-    /// One a step.
+    /// The root's position at each step.
     pub root_pos: Vec<Vec3>,
-    /// One a step.
+    /// The root's rotation at each step.
     pub root_rot: Vec<Quat>,
-    /// Step after step, in the skeleton's dof order.
+    /// The joint positions, step after step, in the skeleton's dof order.
     pub dof_pos: Vec<f32>,
 }
 
 /// One message from a trainer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "they are named for what they carry")]
-pub enum News {
+#[expect(missing_docs, reason = "the variants are named for what they carry")]
+pub enum TrainingEvent {
     Outcomes(Vec<Outcome>),
     Rollout(Rollout),
 }
@@ -47,16 +47,16 @@ const MOST_EPISODES: u16 = 2048;
 /// How a clip's recent episodes have ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
-    /// Failed or not.
+    /// The number of episodes, failed or not.
     pub episodes: u16,
-    /// By part of the clip.
+    /// The number of failures in each part of the clip.
     pub heat: [u16; HEAT_BINS],
     /// The time of the latest failure in the part that has the most.
     pub worst_time: f32,
 }
 
 impl Tally {
-    /// Counts one more, of a clip this long.
+    /// Counts one more episode of a clip that lasts `duration` seconds.
     pub fn count(&mut self, &Outcome { time, failed, .. }: &Outcome, duration: f64) {
         if self.episodes == MOST_EPISODES {
             self.halve();
@@ -71,8 +71,8 @@ impl Tally {
         }
     }
 
-    /// Odd counts round up and down in turn, since rounding each down would lower the rate. The
-    /// first goes the way that rounds the total's half to even, so a lone failure is forgotten.
+    /// Halves every count. Odd counts round up and down in turn, since rounding each down would
+    /// lower the rate. The total rounds half to even, so that a lone failure is forgotten.
     fn halve(&mut self) {
         let mut rounds_up = self.failures() % 4 == 3;
         for failures in &mut self.heat {
@@ -83,7 +83,7 @@ impl Tally {
         self.episodes /= 2;
     }
 
-    /// In all parts together.
+    /// The number of failures in the whole clip.
     pub fn failures(&self) -> u16 {
         self.heat.iter().sum()
     }

@@ -7,7 +7,7 @@ use motiondeck_cache::{Reader, sampler};
 use motiondeck_shared::error::Result;
 use motiondeck_shared::query::{Query, SampleOptions};
 use motiondeck_shared::sample::Sample;
-use motiondeck_shared::training::Outcome;
+use motiondeck_shared::training::{Outcome, TrainingEvent};
 
 use crate::Deck;
 
@@ -131,7 +131,7 @@ impl Sampler {
 
     fn tell_viewer(&self, outcomes: Vec<Outcome>) {
         if !outcomes.is_empty() {
-            self.deck.record_failures(outcomes);
+            let _ = self.deck.record_event(TrainingEvent::Outcomes(outcomes));
         }
     }
 }

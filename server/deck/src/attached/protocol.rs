@@ -9,7 +9,7 @@ use std::ops::Range;
 use motiondeck_cache::cuda::Uuid;
 use motiondeck_cache::{Error, Listing, Seat, Unassigned};
 use motiondeck_import::{Note, Skipped, Variant};
-use motiondeck_shared::training::News;
+use motiondeck_shared::training::TrainingEvent;
 use serde::{Deserialize, Serialize};
 
 /// Several million clips in one pin.
@@ -121,7 +121,7 @@ pub enum Request {
     Trim,
     Tell {
         variant: Option<Variant>,
-        news: News,
+        news: TrainingEvent,
     },
 }
 

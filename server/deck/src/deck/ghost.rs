@@ -15,12 +15,14 @@ use motiondeck_shared::reference::Reference;
 use motiondeck_shared::sample::{Outputs, Sample};
 use motiondeck_shared::training::Rollout;
 
-/// Over fifteen minutes of a G1 at 50 Hz.
+/// The limit on one encoded rollout, which is over fifteen minutes of a G1 at 50 Hz.
 const MAX_BYTES: usize = 4 << 20;
 
+/// A rollout in the `joints` layout, which the viewer draws over the clip that was tracked.
 pub struct Ghost {
+    /// The id of the clip that was tracked.
     pub clip: u32,
-    /// Differs from every other's.
+    /// Unique in this process, so that a viewer can tell when a clip has a new rollout.
     pub serial: u64,
     skeleton: u32,
     start: f64,
@@ -29,6 +31,7 @@ pub struct Ghost {
 }
 
 impl Ghost {
+    /// Checks and encodes a rollout.
     pub fn new(rollout: &Rollout, dataset: &Dataset) -> Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let Rollout { clip, start, dt, root_pos, root_rot, dof_pos } = rollout.clone();
@@ -59,11 +62,12 @@ impl Ghost {
         Ok(Self { clip, serial, skeleton: dataset[clip].skeleton, start, end, encoded })
     }
 
+    /// The size of the encoded rollout.
     pub fn bytes(&self) -> usize {
         self.encoded.len()
     }
 
-    /// The clip's frames that it covers, with those nearest to its ends.
+    /// The frames of the tracked clip that the rollout covers, rounded to the nearest.
     pub fn frames(&self, dataset: &Dataset) -> Range<u32> {
         let clip = &dataset[self.clip];
         let nearest = |time: f64| ((time * clip.fps).round() as u32).min(clip.frames - 1);
@@ -72,7 +76,7 @@ impl Ghost {
         if is_stale { 0..0 } else { nearest(self.start)..nearest(self.end) + 1 }
     }
 
-    /// Where it was at some of those frames.
+    /// The rollout's poses at the times of some of the tracked clip's frames.
     pub fn sample(
         &self,
         dataset: &Dataset,

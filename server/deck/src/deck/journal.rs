@@ -1,88 +1,86 @@
-//! What trainers have told a deck, in bounded memory.
+//! What trainers have reported to a deck, kept in bounded memory for the viewer.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use motiondeck_cache::sync::{Mutex, MutexGuard, lock};
 use motiondeck_shared::error::Result;
-use motiondeck_shared::training::{News, Outcome, Rollout, Tally};
+use motiondeck_shared::training::{Rollout, Tally, TrainingEvent};
 
 use super::Deck;
 use super::ghost::Ghost;
 
-/// The oldest rollouts go when they pass either of these. The size is about two hours of a G1.
+/// The oldest rollouts are dropped beyond this size, which is about two hours of a G1.
 const MAX_ROLLOUT_BYTES: usize = 32 << 20;
 const MAX_ROLLOUTS: usize = 256;
 
+/// Each clip's failure counts and latest rollout.
 #[derive(Default)]
 pub struct Journal {
     /// By clip id.
     tallies: Mutex<HashMap<u32, Tally>>,
-    /// Oldest first, and one a clip.
+    /// Oldest first, and at most one for each clip.
     ghosts: Mutex<VecDeque<Arc<Ghost>>>,
     revision: AtomicU64,
 }
 
 impl Deck {
-    /// Counts how episodes ended. Outcomes of unknown clips are dropped.
-    #[doc(hidden)]
-    pub fn record_failures(&self, outcomes: Vec<Outcome>) {
-        let _ = self.take_news(News::Outcomes(outcomes));
-    }
-
-    /// Keeps what a policy did, in place of the clip's earlier rollout.
-    #[doc(hidden)]
+    /// Shows what a policy did as a ghost in the viewer, in place of the clip's earlier rollout.
     pub fn log_rollout(&self, rollout: Rollout) -> Result<()> {
-        self.take_news(News::Rollout(rollout))
+        self.record_event(TrainingEvent::Rollout(rollout))
     }
 
-    /// From this process's trainer, or from a client.
-    pub fn take_news(&self, news: News) -> Result<()> {
+    /// Records an event from this process's trainer or from a client, and forwards it to the
+    /// deck's server if there is one. Outcomes of unknown clips are dropped.
+    pub fn record_event(&self, event: TrainingEvent) -> Result<()> {
         let dataset = self.dataset();
         let journal = self.journal();
-        match &news {
-            News::Outcomes(outcomes) => {
+        match &event {
+            TrainingEvent::Outcomes(outcomes) => {
                 let mut tallies = journal.tallies();
                 for outcome in outcomes.iter().filter(|outcome| dataset.is_live(outcome.clip)) {
                     let duration = dataset[outcome.clip].duration();
                     tallies.entry(outcome.clip).or_default().count(outcome, duration);
                 }
             }
-            News::Rollout(rollout) => journal.keep(Ghost::new(rollout, &dataset)?),
+            TrainingEvent::Rollout(rollout) => journal.keep(Ghost::new(rollout, &dataset)?),
         }
         journal.announce();
-        self.0.origin.forward(&news);
+        self.0.origin.forward(&event);
         Ok(())
     }
 
+    /// What trainers have reported so far.
     pub fn journal(&self) -> &Journal {
         &self.0.journal
     }
 }
 
 impl Journal {
-    /// Has the viewers hear of training anew, upon which they fetch their lists again.
+    /// Raises the revision, which makes each viewer fetch its lists again.
     pub fn announce(&self) {
         self.revision.fetch_add(1, SeqCst);
     }
 
-    /// Changes with any news, and with the dataset.
+    /// A number that changes with every event, and with the dataset.
     pub fn revision(&self) -> u64 {
         self.revision.load(SeqCst)
     }
 
-    /// Trainers wait while this is held.
+    /// Failure counts by clip id. Drop the guard soon, because resets and reports wait for it.
     pub fn tallies(&self) -> MutexGuard<'_, HashMap<u32, Tally>> {
-        self.tallies.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.tallies)
     }
 
+    /// The clip's latest rollout, if it is still kept.
     pub fn ghost(&self, clip: u32) -> Option<Arc<Ghost>> {
-        self.ghosts().iter().find(|ghost| ghost.clip == clip).cloned()
+        lock(&self.ghosts).iter().find(|ghost| ghost.clip == clip).cloned()
     }
 
     fn keep(&self, ghost: Ghost) {
-        let mut ghosts = self.ghosts();
+        let mut ghosts = lock(&self.ghosts);
         ghosts.retain(|kept| kept.clip != ghost.clip);
         ghosts.push_back(Arc::new(ghost));
         while ghosts.len() > MAX_ROLLOUTS
@@ -90,9 +88,5 @@ impl Journal {
         {
             ghosts.pop_front();
         }
-    }
-
-    fn ghosts(&self) -> MutexGuard<'_, VecDeque<Arc<Ghost>>> {
-        self.ghosts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -9,7 +9,7 @@ use motiondeck_import::options::OpenOptions;
 use motiondeck_import::{Basis, Import, Note, Recipe, Skipped, Variant};
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::report::Stats;
-use motiondeck_shared::training::News;
+use motiondeck_shared::training::TrainingEvent;
 
 use crate::heap;
 
@@ -37,7 +37,7 @@ pub trait Origin: Send + Sync {
     }
 
     /// Passes a trainer's news on to its server, if it can do so without waiting.
-    fn forward(&self, _news: &News) {}
+    fn forward(&self, _news: &TrainingEvent) {}
 
     /// The stats of the server that keeps the cache, if one does.
     fn server_stats(&self) -> Option<Result<Stats>> {

@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use motiondeck_cache::Dataset;
 use motiondeck_import::Variant;
 use motiondeck_shared::error::Result;
-use motiondeck_shared::training::News;
+use motiondeck_shared::training::TrainingEvent;
 
 use super::outbox::Outbox;
 use super::protocol::Index;
@@ -44,7 +44,7 @@ impl Origin for Remote {
         Self::open(Supplier { variant: Some(variant.clone()), ..self.supplier.clone() })
     }
 
-    fn forward(&self, news: &News) {
+    fn forward(&self, news: &TrainingEvent) {
         self.outbox.post(news, &self.latest.read().unwrap_or_else(PoisonError::into_inner));
     }
 }

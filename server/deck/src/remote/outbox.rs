@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use motiondeck_cache::Dataset;
 use motiondeck_cache::fork::PerProcess;
-use motiondeck_shared::training::News;
+use motiondeck_shared::training::TrainingEvent;
 
 use super::protocol::{MAX_REQUEST_BYTES, NEWS_PATH, Tidings, clips_in, seal};
 use super::server::Server;
@@ -34,7 +34,7 @@ struct Tray {
 
 #[derive(Default)]
 struct Waiting {
-    news: Vec<News>,
+    news: Vec<TrainingEvent>,
     bytes: usize,
     /// Names the clips. It is there for as long as a courier runs.
     dataset: Option<Arc<Dataset>>,
@@ -45,7 +45,7 @@ impl Outbox {
         Self { server: server.clone(), tray: PerProcess::new() }
     }
 
-    pub fn post(&self, news: &News, dataset: &Arc<Dataset>) {
+    pub fn post(&self, news: &TrainingEvent, dataset: &Arc<Dataset>) {
         let Ok(runtime) = crate::runtime::handle() else { return };
         let tray = self.tray.get();
         let mut waiting = tray.lock();
@@ -72,7 +72,7 @@ impl Tray {
     }
 
     /// `None` dismisses the courier.
-    fn take(&self) -> Option<(Vec<News>, Arc<Dataset>)> {
+    fn take(&self) -> Option<(Vec<TrainingEvent>, Arc<Dataset>)> {
         let mut waiting = self.lock();
         if waiting.news.is_empty() {
             waiting.dataset = None;
@@ -94,11 +94,11 @@ async fn deliver(tray: Arc<Tray>, server: Server) {
     }
 }
 
-fn size(news: &News) -> usize {
-    size_of::<News>()
+fn size(news: &TrainingEvent) -> usize {
+    size_of::<TrainingEvent>()
         + match news {
-            News::Outcomes(outcomes) => size_of_val(&outcomes[..]),
-            News::Rollout(it) => {
+            TrainingEvent::Outcomes(outcomes) => size_of_val(&outcomes[..]),
+            TrainingEvent::Rollout(it) => {
                 size_of_val(&it.root_pos[..])
                     + size_of_val(&it.root_rot[..])
                     + size_of_val(&it.dof_pos[..])

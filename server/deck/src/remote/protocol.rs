@@ -9,7 +9,7 @@ use motiondeck_cache::Listing;
 use motiondeck_import::{Skipped, Variant};
 use motiondeck_shared::codec;
 use motiondeck_shared::skeleton::Skeleton;
-use motiondeck_shared::training::News;
+use motiondeck_shared::training::TrainingEvent;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -70,16 +70,16 @@ impl Figure {
 
 #[derive(Serialize, Deserialize)]
 pub struct Tidings {
-    pub news: Vec<News>,
+    pub news: Vec<TrainingEvent>,
     /// By the ids in `news`, which are the client's.
     pub names: BTreeMap<u32, String>,
 }
 
 /// The id of each clip that some news is about.
-pub fn clips_in(news: &mut News) -> Vec<&mut u32> {
+pub fn clips_in(news: &mut TrainingEvent) -> Vec<&mut u32> {
     match news {
-        News::Outcomes(outcomes) => outcomes.iter_mut().map(|it| &mut it.clip).collect(),
-        News::Rollout(rollout) => vec![&mut rollout.clip],
+        TrainingEvent::Outcomes(outcomes) => outcomes.iter_mut().map(|it| &mut it.clip).collect(),
+        TrainingEvent::Rollout(rollout) => vec![&mut rollout.clip],
     }
 }
 

@@ -137,7 +137,7 @@ async fn news(
                 *id = names.get(id).and_then(|name| dataset.id(name).ok()).unwrap_or(u32::MAX);
             }
             // News of a clip that has gone or changed is dropped, and no one waits to hear so.
-            let _ = app.deck.take_news(news);
+            let _ = app.deck.record_event(news);
         }
         Ok(StatusCode::NO_CONTENT)
     };

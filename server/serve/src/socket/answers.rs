@@ -101,7 +101,7 @@ impl<'a> Desk<'a> {
             Request::Stats => encode(&deck.stats().map_err(device_failure)?),
             Request::Trim => encode(&deck.trim().map_err(device_failure)?),
             Request::Tell { variant, news } => {
-                nothing(self.library.take_news(variant.as_ref(), news))
+                nothing(self.library.record_event(variant.as_ref(), news))
             }
         })
     }

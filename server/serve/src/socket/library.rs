@@ -9,7 +9,7 @@ use motiondeck_deck::attached::lock;
 use motiondeck_deck::attached::protocol::{Description, Edition, Failure};
 use motiondeck_import::Variant;
 use motiondeck_shared::codec::encode;
-use motiondeck_shared::training::News;
+use motiondeck_shared::training::TrainingEvent;
 
 pub struct Library {
     pub deck: Deck,
@@ -133,7 +133,7 @@ impl Library {
     }
 
     /// Files a trainer's news under the ids of the server's own deck, which the viewer shows.
-    pub fn take_news(&self, variant: Option<&Variant>, mut news: News) -> Option<()> {
+    pub fn record_event(&self, variant: Option<&Variant>, mut news: TrainingEvent) -> Option<()> {
         if let Some(variant) = variant {
             let from = find(&lock(&self.variants), variant)?.deck.dataset();
             let to = self.deck.dataset();
@@ -141,13 +141,13 @@ impl Library {
                 from.clip(*id).and_then(|it| to.id(&it.name)).map(|new| *id = new).ok()
             };
             match &mut news {
-                News::Outcomes(outcomes) => {
+                TrainingEvent::Outcomes(outcomes) => {
                     outcomes.retain_mut(|it| renumber(&mut it.clip).is_some())
                 }
-                News::Rollout(rollout) => renumber(&mut rollout.clip)?,
+                TrainingEvent::Rollout(rollout) => renumber(&mut rollout.clip)?,
             }
         }
-        self.deck.take_news(news).ok()
+        self.deck.record_event(news).ok()
     }
 }
 

@@ -8,7 +8,7 @@ use motiondeck_import::Variant;
 use motiondeck_shared::error::Result;
 use motiondeck_shared::report::Stats;
 use motiondeck_shared::shape::Looks;
-use motiondeck_shared::training::News;
+use motiondeck_shared::training::TrainingEvent;
 
 use super::Client;
 use super::link::Link;
@@ -45,7 +45,7 @@ impl Origin for Served {
         served.describe(false).map(|opened| (Arc::new(served) as _, opened))
     }
 
-    fn forward(&self, news: &News) {
+    fn forward(&self, news: &TrainingEvent) {
         if let Some(link) = self.client.link_if_any().filter(|link| link.backlog() < MOST_UNSENT) {
             link.post(Request::Tell { variant: self.variant.clone(), news: news.clone() });
         }

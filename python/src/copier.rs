@@ -12,7 +12,7 @@ use crate::process::Owned;
 
 /// One GPU, and the pinned memory that downloads from it share.
 #[pyclass(frozen, module = "motiondeck._native")]
-pub struct Port {
+pub struct DeviceCopier {
     parts: Owned<(Gpu, Downloader)>,
     place: Place,
 }
@@ -25,7 +25,7 @@ pub struct Download {
     arrays: Vec<(String, View)>,
 }
 
-impl Port {
+impl DeviceCopier {
     fn stream(&self, handle: usize) -> PyResult<CallerStream> {
         // SAFETY: as with any library, a Python caller answers for the handles that it passes.
         Ok(unsafe { CallerStream::new(&self.parts.get()?.0, handle) })
@@ -49,7 +49,7 @@ impl Port {
 }
 
 #[pymethods]
-impl Port {
+impl DeviceCopier {
     #[new]
     fn new(number: u32) -> PyResult<Self> {
         let gpu = Gpu::open(number).map_err(raise)?;
