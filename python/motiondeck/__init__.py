@@ -5,7 +5,6 @@
 ...     state = pin.sample(clips, times)
 """
 
-from motiondeck._catalog import Skeleton
 from motiondeck._deck import Deck
 from motiondeck._errors import (
     BudgetError,
@@ -16,6 +15,7 @@ from motiondeck._errors import (
     ServerGoneError,
     SourceWarning,
 )
+from motiondeck._model import Profile, Skeleton
 from motiondeck._native import __version__
 from motiondeck._open import connect, open
 from motiondeck._pin import Pin
@@ -28,6 +28,7 @@ __all__ = [
     "Error",
     "FormatError",
     "Pin",
+    "Profile",
     "QueryError",
     "ReleasedError",
     "Sampler",

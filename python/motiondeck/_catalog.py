@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass
-from typing import Any, List, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,47 +10,7 @@ from numpy.typing import NDArray
 from motiondeck import _native
 from motiondeck._arrays import kind_of, to_host
 from motiondeck._errors import QueryError
-
-
-@dataclass(frozen=True, repr=False)
-class Skeleton:
-    """A robot's bodies and dofs, in the order of a sample.
-
-    Attributes:
-        name: The model's name.
-        body_names: Depth-first, root first.
-        parents: By body: its parent's index, or -1 for the root.
-        dof_names: A ball joint has three.
-        dof_kinds: By dof: `hinge`, `slide` or `ball`, or `unknown` for a file with no robot.
-        dof_bodies: By dof: the index of the body that it moves.
-        dof_limits: By dof: its lowest and highest value, or `None` if the model sets none.
-    """
-
-    id: int
-    name: str
-    body_names: list[str]
-    parents: list[int]
-    dof_names: list[str]
-    dof_kinds: list[str]
-    dof_bodies: list[int]
-    dof_limits: list[list[float] | None]
-
-    def __repr__(self) -> str:
-        size = f"{len(self.body_names)} bodies and {len(self.dof_names)} dofs"
-        return f"<motiondeck.Skeleton {self.name!r} of {size}>"
-
-
-class _SharedList(List[Any]):
-    """A list that every caller gets the same one of, so that none may change it."""
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError("this list is the deck's own; change a copy, from list()")
-
-    append = extend = insert = remove = pop = clear = sort = reverse = _refuse
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (list(self),)
+from motiondeck._model import SharedList, Skeleton, skeleton_of
 
 
 class Catalog:
@@ -67,7 +25,7 @@ class Catalog:
     @property
     def names(self) -> list[str]:
         if self._names is None:
-            self._names = _SharedList(self.core.names())
+            self._names = SharedList(self.core.names())
         return self._names
 
     def column(self, name: str) -> NDArray[Any]:
@@ -89,10 +47,7 @@ class Catalog:
                 )
             index = int(used[0]) if len(used) else 0
         if index not in self._skeletons:
-            members: dict[str, Any] = json.loads(self.core.skeleton_json(index))
-            lists = {key: _SharedList(it) for key, it in members.items() if isinstance(it, list)}
-            members.update(lists)
-            self._skeletons[index] = Skeleton(**members)
+            self._skeletons[index] = skeleton_of(self.core.model_json(index), index)
         return self._skeletons[index]
 
     def id(self, clip: Any) -> int:

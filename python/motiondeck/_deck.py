@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from motiondeck import _arguments, _evaluation, _native
-from motiondeck._catalog import Skeleton
 from motiondeck._errors import QueryError
 from motiondeck._link import AnyDependent, Link
+from motiondeck._model import Profile, Skeleton
 from motiondeck._pin import Pin
 from motiondeck._sampler import Sampler
 from motiondeck._server import Server
@@ -288,7 +288,7 @@ class Deck:
         return Pin(self._link.hold(core.slots(catalog.core, ids)), len(ids), self.device)
 
     def _variant(
-        self, layout: str, profile: str | None = None, extra_bodies: Iterable[Any] | None = None
+        self, layout: str, profile: Profile | None = None, extra_bodies: Iterable[Any] | None = None
     ) -> Deck:
         """The same sources imported another way, in the same cache. It closes with this deck."""
         variant, route = (layout, profile, _arguments.extra_bodies(extra_bodies)), self._link.route
@@ -309,7 +309,7 @@ def _read_options(
 
 def open_variant(
     sources: _arguments.Paths | None,
-    profile: str | None = None,
+    profile: Profile | None = None,
     *,
     robot: _arguments.Paths | None = None,
     device: Any = "auto",

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use motiondeck_cache::ClipRecord;
-use motiondeck_serve::http::SkeletonSummary;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyString};
 
@@ -55,16 +54,11 @@ impl Dataset {
         id_array(&self.0, clips)
     }
 
-    /// All of a skeleton, for the drop-in classes.
-    fn model_json(&self, id: usize) -> String {
-        to_json(&self.0.skeletons().get(id))
-    }
-
-    /// As `GET /v1/skeletons/{id}` has it.
-    fn skeleton_json(&self, id: usize) -> PyResult<String> {
+    /// All of a skeleton, for `_model.py`.
+    fn model_json(&self, id: usize) -> PyResult<String> {
         let skeleton =
             self.0.skeletons().get(id).ok_or_else(|| refusal("there is no such skeleton"))?;
-        Ok(to_json(&SkeletonSummary::new((id, skeleton))))
+        Ok(to_json(skeleton))
     }
 }
 

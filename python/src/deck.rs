@@ -10,6 +10,7 @@ use crate::arrays::{View, host};
 use crate::dataset::{Dataset, to_json};
 use crate::errors::{raise, refusal, released, with_keywords};
 use crate::interrupt::interruptible;
+use crate::model::Profile;
 use crate::motion::{self, Channels, Poses};
 use crate::open::{self, Body};
 use crate::options::Options;
@@ -107,7 +108,7 @@ impl Deck {
     fn variant(
         &self,
         layout: &Bound<PyAny>,
-        profile: Option<String>,
+        profile: Option<Profile>,
         extra_bodies: Vec<Body>,
     ) -> PyResult<Self> {
         let py = layout.py();

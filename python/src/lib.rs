@@ -11,6 +11,7 @@ mod errors;
 mod inputs;
 mod interrupt;
 mod launches;
+mod model;
 mod motion;
 mod open;
 mod options;
@@ -48,6 +49,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<sampler::Sampler>()?;
     module.add_class::<server::Server>()?;
     module.add_function(wrap_pyfunction!(arrays::copy_to_host, module)?)?;
+    module.add_function(wrap_pyfunction!(model::check_skeleton, module)?)?;
     module.add_function(wrap_pyfunction!(open::connect, module)?)?;
     module.add_function(wrap_pyfunction!(open::open, module)?)?;
     module.add_function(wrap_pyfunction!(open::parse_size, module)?)?;

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use motiondeck::{ConnectOptions, ExtraBody, JointOrder, Layout, OpenOptions, UpAxis, Velocities};
+use motiondeck_import::Variant;
 use motiondeck_import::demo::unpack as unpack_demo;
-use motiondeck_import::{Profile, Variant};
 use pyo3::prelude::*;
 
 use crate::deck::Deck;
 use crate::errors::{raise, refusal};
 use crate::interrupt::interruptible;
+use crate::model::Profile;
 use crate::options::{QUAT_ORDERS, choice};
 
 const LAYOUTS: &[(&str, Layout)] = &[("joints", Layout::Joints), ("bodies", Layout::Bodies)];
@@ -38,7 +39,7 @@ pub fn open(
     robots: Vec<PathBuf>,
     device: String,
     budget: Option<u64>,
-    profile: Option<String>,
+    profile: Option<Profile>,
     extra_bodies: Vec<Body>,
     layout: Word,
     velocities: Word,
@@ -75,7 +76,7 @@ pub fn open(
     options.device = parse_device(device)?;
     options.budget = budget;
     options.strict = strict;
-    options.profile = parse_profile(profile)?;
+    options.profile = profile.map(|profile| profile.0);
     options.extra_bodies = bodies(extra_bodies);
     options.layout = optional("layout", layout, LAYOUTS)?;
     options.velocities = optional("velocities", velocities, VELOCITIES)?;
@@ -121,11 +122,11 @@ pub fn parse_size(text: String) -> PyResult<u64> {
 
 pub fn variant(
     layout: &Bound<PyAny>,
-    profile: Option<String>,
+    profile: Option<Profile>,
     extra: Vec<Body>,
 ) -> PyResult<Variant> {
     let layout = choice("layout", layout, LAYOUTS)?;
-    let profile = parse_profile(profile)?;
+    let profile = profile.map(|profile| profile.0);
     Ok(Variant { layout, profile, extra_bodies: bodies(extra) })
 }
 
@@ -135,10 +136,6 @@ fn optional<T: Copy>(keyword: &str, given: Word, known: &[(&str, T)]) -> PyResul
 
 fn parse_device(device: String) -> PyResult<motiondeck::Device> {
     device.parse().map_err(|error: motiondeck::Error| refusal(error.to_string()))
-}
-
-fn parse_profile(name: Option<String>) -> PyResult<Option<Profile>> {
-    name.map(|name| name.parse()).transpose().map_err(raise::<motiondeck::Error>)
 }
 
 fn bodies(bodies: Vec<Body>) -> Vec<ExtraBody> {

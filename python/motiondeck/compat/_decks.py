@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Sequence
 
 import torch
 
+from motiondeck import Profile
 from motiondeck._deck import Deck, open_variant
 from motiondeck._errors import QueryError
 
@@ -35,7 +36,7 @@ def device_of(device: Any) -> torch.device:
 def shared_deck(
     sources: Any,
     *,
-    profile: str | None,
+    profile: Profile | None,
     device: Any,
     budget: int | str | None,
     deck: Deck | None,

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from motiondeck._arrays import to_host
+from motiondeck import Profile
 from motiondeck._deck import Deck
 from motiondeck._errors import QueryError
 from motiondeck.compat._files import PathLike, open_clip
@@ -47,7 +48,7 @@ class MotionLoader(FixedLibrary):
     ) -> None:
         options = {"budget": budget, "layout": layout, "robot": robot}
         deck, clip = open_clip(
-            motion_file, deck=deck, profile="as-stored", device=device, **options
+            motion_file, deck=deck, profile=Profile("as-stored"), device=device, **options
         )
         super().__init__(deck, [clip], device)
         skeleton = deck.skeleton(clip)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from motiondeck import Profile
 from motiondeck._deck import Deck
 from motiondeck.compat import _listing, _robot
 from motiondeck.compat._batch import Batch
@@ -40,7 +41,7 @@ class MotionLibRobot(Library):
         deck = shared_deck(
             source,
             robot=_robot.model_path(config) if deck is None else None,
-            profile="phc-robot",
+            profile=Profile("phc-robot"),
             extra_bodies=extended,
             device=device,
             budget=budget,

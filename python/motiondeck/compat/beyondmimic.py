@@ -8,6 +8,7 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
+from motiondeck import Profile
 from motiondeck._deck import Deck
 from motiondeck._errors import QueryError
 from motiondeck.compat._files import PathLike, open_clip
@@ -56,7 +57,7 @@ class MotionLoader:
         deck, clip = open_clip(
             motion_file,
             deck=deck,
-            profile="as-stored",
+            profile=Profile("as-stored"),
             device="cpu",
             budget=budget,
             layout="bodies",

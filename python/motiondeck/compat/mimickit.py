@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from motiondeck import Profile
 from motiondeck._deck import Deck
 from motiondeck._errors import FormatError, QueryError
 from motiondeck.compat._character import JointRotations, as_mjcf
@@ -54,7 +55,7 @@ class MotionLib(FixedLibrary):
         if layout not in _FIELDS:
             raise QueryError(f"`layout` is {layout!r}; give 'bodies' or 'joints'")
         # The original holds no bodies, so its tables ride along with the small layout.
-        profile = "mimickit" if layout == "bodies" else None
+        profile = Profile("mimickit") if layout == "bodies" else None
         options = {"profile": profile, "layout": "joints", "device": device, "budget": budget}
         if deck is not None:
             deck = shared_deck(None, deck=deck, **options)

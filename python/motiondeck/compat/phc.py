@@ -10,6 +10,7 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
+from motiondeck import Profile
 from motiondeck._deck import Deck
 from motiondeck._errors import FormatError, QueryError
 from motiondeck.compat import _listing, _robot
@@ -90,7 +91,7 @@ class MotionLibReal(_PhcLibrary):
         deck = shared_deck(
             self._source,
             robot=setting(motion_lib_cfg, "robot.asset.assetFileName") if deck is None else None,
-            profile="phc-robot-grounded" if self._is_grounded else "phc-robot",
+            profile=Profile("phc-robot", grounded=self._is_grounded),
             extra_bodies=extended,
             device=self._on,
             budget=budget,
@@ -175,7 +176,7 @@ class MotionLibSMPL(_PhcLibrary):
         self._figure: Figure | None = None
         keywords: dict[str, Any] = {"budget": budget, "deck": deck, "layout": layout}
         self._open = partial(
-            shared_deck, self._source, profile="phc-smpl", device=self._on, **keywords
+            shared_deck, self._source, profile=Profile("phc-smpl"), device=self._on, **keywords
         )
         self._has_own_deck = deck is None
         if deck is not None:

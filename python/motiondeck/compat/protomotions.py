@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from motiondeck import Profile
 from motiondeck._deck import Deck
 from motiondeck._errors import QueryError
 from motiondeck.compat._config import setting, unsupported
@@ -59,7 +60,12 @@ class MotionLib(ProtoFrames):
         path, shard = os.fspath(setting(config, "motion_file", "")), None
         if path and not path.endswith(".pt") and setting(config, "max_seconds", None) is not None:
             raise unsupported("`max_seconds`", "package the motions with it, and load the .pt file")
-        options = {"profile": "as-stored", "layout": layout, "device": device, "budget": budget}
+        options = {
+            "profile": Profile("as-stored"),
+            "layout": layout,
+            "device": device,
+            "budget": budget,
+        }
         if deck is not None:
             if is_sharded(path):
                 raise unsupported("`slurmrank` shards with `deck=`", "leave one of the two out")

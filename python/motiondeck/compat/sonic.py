@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from motiondeck import Profile
 from motiondeck._deck import Deck
 from motiondeck.compat import _robot, _sonic_config
 from motiondeck.compat._batch import Batch
@@ -60,7 +61,7 @@ class MotionLibRobot(StepLibrary, AdaptiveLibrary):
         deck = shared_deck(
             source,
             robot=_robot.model_path(config) if deck is None else None,
-            profile=f"sonic-{int(self.target_fps)}" + "-grounded" * fixes_height(self.fix_height),
+            profile=Profile("sonic", int(self.target_fps), fixes_height(self.fix_height)),
             device=device,
             budget=budget,
             deck=deck,

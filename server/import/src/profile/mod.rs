@@ -9,8 +9,6 @@ mod mimickit;
 mod phc;
 mod smoothing;
 
-use std::str::FromStr;
-
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::Motion;
@@ -41,25 +39,6 @@ pub enum Profile {
     AsStored,
 }
 
-impl FromStr for Profile {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let stem = name.trim_end_matches("-grounded");
-        let grounded = stem != name;
-        if let Some(Ok(fps @ 1..)) = stem.strip_prefix("sonic-").map(str::parse) {
-            return Ok(Self::Sonic { fps, grounded });
-        }
-        match name {
-            "phc-robot" | "phc-robot-grounded" => Ok(Self::PhcRobot { grounded }),
-            "phc-smpl" => Ok(Self::PhcSmpl),
-            "mimickit" => Ok(Self::MimicKit),
-            "as-stored" => Ok(Self::AsStored),
-            _ => Err(Error::format(format!("there is no profile `{name}`"))),
-        }
-    }
-}
-
 /// What a profile may know of a clip besides its motion.
 pub struct Setting<'a> {
     /// With the extra bodies in it.
@@ -72,6 +51,22 @@ pub struct Setting<'a> {
 }
 
 impl Profile {
+    /// The profile with this name. An option that it does not have is refused.
+    pub fn new(name: &str, fps: Option<u32>, grounded: bool) -> Result<Self> {
+        match (name, fps, grounded) {
+            ("phc-robot", None, _) => Ok(Self::PhcRobot { grounded }),
+            ("sonic", Some(fps @ 1..), _) => Ok(Self::Sonic { fps, grounded }),
+            ("phc-smpl", None, false) => Ok(Self::PhcSmpl),
+            ("mimickit", None, false) => Ok(Self::MimicKit),
+            ("as-stored", None, false) => Ok(Self::AsStored),
+            _ => Err(Error::query(format!(
+                "there is no profile `{name}` with these options; choose phc-robot (which may be \
+                 grounded), sonic (which needs `fps`, and may be grounded), phc-smpl, mimickit or \
+                 as-stored"
+            ))),
+        }
+    }
+
     /// The motion has passed [`Motion::check`].
     fn apply(self, motion: &mut Motion, setting: &Setting) -> Result<(), Remark> {
         match self {
