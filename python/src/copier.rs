@@ -124,7 +124,7 @@ impl Download {
 
     /// The arrays by name, once only. It waits if the stream has not got that far.
     fn finish<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let columns = self.copies.close(py, cuda::Download::finish).unwrap_or(Ok(Vec::new()));
+        let columns = self.copies.close(py, cuda::Download::finish)?.unwrap_or(Ok(Vec::new()));
         let arrays = PyDict::new(py);
         for ((name, view), bytes) in self.arrays.iter().zip(columns.map_err(raise)?) {
             let values = host::vector(py, &bytes, &view.dtype.to_string())?;

@@ -197,9 +197,10 @@ impl Deck {
         self.run(py, serve).map(Server::new)
     }
 
-    fn close(&self, py: Python) {
-        self.deck.close(py, drop);
+    fn close(&self, py: Python) -> PyResult<()> {
+        self.deck.close(py, drop)?;
         host::trim();
+        Ok(())
     }
 }
 

@@ -5,16 +5,14 @@
 //!
 //! Whatever may wait for a load runs with the GIL released, and that includes destructors.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use motiondeck_cache::fork::Process;
+pub use motiondeck_cache::sync::lock;
 use pyo3::prelude::*;
 
 use crate::errors::released;
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Something that a Python object owns until it is closed.
 ///
@@ -22,7 +20,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// are the parent's.
 pub struct Owned<T: Send + Sync> {
     value: Mutex<Option<Arc<T>>>,
-    process: u32,
+    process: Process,
     /// What it is, and how to get another.
     words: (&'static str, &'static str),
 }
@@ -31,7 +29,7 @@ impl<T: Send + Sync> Owned<T> {
     /// `name` is such as "pin", and `fix` such as "pin the clips again".
     pub fn new(value: T, name: &'static str, fix: &'static str) -> Self {
         let value = Mutex::new(Some(Arc::new(value)));
-        Self { value, process: std::process::id(), words: (name, fix) }
+        Self { value, process: Process::current(), words: (name, fix) }
     }
 
     /// A share of it. Do not keep one across a call into Python, since [`Self::close`] waits.
@@ -61,27 +59,30 @@ impl<T: Send + Sync> Owned<T> {
         lock(&self.value).clone()
     }
 
-    /// Refuses new calls, and gives up the owner's share. `None` if it was not open.
-    fn take(&self) -> Option<Arc<T>> {
-        if self.is_inherited() { None } else { lock(&self.value).take() }
-    }
-
-    /// Refuses new calls, waits for those in progress, and then ends it with the GIL released.
-    pub fn close<R: Send>(&self, py: Python, end: impl FnOnce(T) -> R + Send) -> Option<R> {
-        let mut shared = self.take()?;
-        py.detach(move || {
-            loop {
-                match Arc::try_unwrap(shared) {
-                    Ok(value) => return Some(end(value)),
-                    Err(still_shared) => shared = still_shared,
-                }
-                std::thread::sleep(Duration::from_micros(100));
+    /// Refuses new calls, waits for those in progress, and then ends the value with the GIL
+    /// released. Gives `None` if it was not open. Ctrl-C ends the wait and leaves the value open.
+    pub fn close<R: Send>(
+        &self,
+        py: Python,
+        end: impl FnOnce(T) -> R + Send,
+    ) -> PyResult<Option<R>> {
+        let taken = lock(&self.value).take_if(|_| !self.is_inherited());
+        let Some(mut shared) = taken else { return Ok(None) };
+        loop {
+            match Arc::try_unwrap(shared) {
+                Ok(value) => return Ok(Some(py.detach(|| end(value)))),
+                Err(in_use) => shared = in_use,
             }
-        })
+            py.detach(|| std::thread::sleep(Duration::from_micros(100)));
+            if let Err(raised) = py.check_signals() {
+                *lock(&self.value) = Some(shared);
+                return Err(raised);
+            }
+        }
     }
 
     fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
+        !self.process.is_current()
     }
 }
 

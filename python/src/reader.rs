@@ -204,17 +204,19 @@ impl Reader {
     }
 
     /// Gives the launches so far, of which some may yet meet a bad row.
-    fn release(&self, py: Python, graphs_done: bool) -> Option<Launches> {
+    fn release(&self, py: Python, graphs_done: bool) -> PyResult<Option<Launches>> {
         let end = |held: Arc<dyn motiondeck_cache::Reader>| {
             let launches = held.streams().launches();
             (launches, (!graphs_done && held.was_captured()).then_some(held))
         };
         let kept = if graphs_done { lock(&self.for_graphs).take() } else { None };
-        let (launches, captured) = kept.as_ref().unwrap_or(&self.held).close(py, end)?;
+        let Some((launches, captured)) = kept.as_ref().unwrap_or(&self.held).close(py, end)? else {
+            return Ok(None);
+        };
         if let Some(held) = captured {
             *lock(&self.for_graphs) = Some(Owned::new(held, "pin", "pin the clips again"));
         }
-        launches.map(Launches::from)
+        Ok(launches.map(Launches::from))
     }
 
     #[getter]

@@ -185,8 +185,8 @@ impl Sampler {
         self.with(py, |sampler| to_json(&sampler.stats()))
     }
 
-    fn close(&self, py: Python) {
-        self.sampler.close(py, drop);
+    fn close(&self, py: Python) -> PyResult<()> {
+        self.sampler.close(py, drop).map(drop)
     }
 }
 

@@ -24,8 +24,8 @@ impl Server {
 
 #[pymethods]
 impl Server {
-    fn close(&self, py: Python) {
-        self.server.close(py, drop);
+    fn close(&self, py: Python) -> PyResult<()> {
+        self.server.close(py, drop).map(drop)
     }
 
     #[getter]

@@ -33,6 +33,12 @@ pub enum Error {
     /// The server that keeps the cache or supplies the clips cannot be reached. Pins still work.
     #[error("{0}")]
     ServerGone(Message),
+    /// The caller cancelled the work, as Ctrl-C does in Python.
+    #[error("the work was cancelled")]
+    Cancelled,
+    /// A bug in motiondeck, such as a panic in a server.
+    #[error("{0}")]
+    Internal(Message),
 }
 
 /// The result of every fallible call.

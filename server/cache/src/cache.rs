@@ -22,7 +22,7 @@ use crate::pin::{Pin, Wishlist};
 use crate::refusal::Refusal;
 use crate::share::Loans;
 use crate::span::Image;
-use crate::sync::{Condvar, Mutex, MutexGuard, lock, wait};
+use crate::sync::{Condvar, Mutex, MutexGuard, lock};
 use crate::tenures::Held;
 
 /// One device's clips. Clones share it, and every pin keeps it alive.
@@ -189,8 +189,11 @@ impl Cache {
         self.0.changed.notify_all();
     }
 
-    pub(crate) fn await_update<'a>(&self, state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
-        wait(&self.0.changed, state)
+    pub(crate) fn await_update<'a>(
+        &self,
+        state: MutexGuard<'a, State>,
+    ) -> Result<MutexGuard<'a, State>> {
+        Cancel::wait(&self.0.changed, state)
     }
 
     /// Copies pages into the arena, mapping their slabs first.
@@ -287,7 +290,10 @@ impl Cache {
                     let waited = fences.iter().try_for_each(|fence| fence.wait());
                     (self.state(), waited)
                 }
-                None => (self.await_update(state), Ok(())),
+                None => match self.await_update(state) {
+                    Ok(state) => (state, Ok(())),
+                    Err(cancelled) => (self.state(), Err(cancelled)),
+                },
             };
             state.waiting_pins -= 1;
             waited?;

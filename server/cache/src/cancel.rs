@@ -4,8 +4,11 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use motiondeck_shared::error::{Error, Result};
+
+use crate::sync::{Condvar, MutexGuard, wait, wait_timeout};
 
 thread_local! {
     static WATCHED: RefCell<Option<Cancel>> = const { RefCell::new(None) };
@@ -16,15 +19,23 @@ thread_local! {
 pub struct Cancel(Arc<AtomicBool>);
 
 impl Cancel {
+    /// How long a blocked thread may take to notice that its work was cancelled.
+    pub const POLL: Duration = Duration::from_millis(50);
+
+    /// The request that this thread watches, for the threads that help with its work to watch too.
+    pub fn current() -> Self {
+        WATCHED.with_borrow(Clone::clone).unwrap_or_default()
+    }
+
     /// Runs work on this thread that fails soon after [`Self::cancel`].
-    pub fn watch<T>(self, work: impl FnOnce() -> T) -> T {
-        let outer = WATCHED.replace(Some(self));
+    pub fn watch<T>(&self, work: impl FnOnce() -> T) -> T {
+        let outer = WATCHED.replace(Some(self.clone()));
         let done = work();
         WATCHED.set(outer);
         done
     }
 
-    /// From any thread.
+    /// Asks the work to stop. Any thread may call it.
     pub fn cancel(&self) {
         self.0.store(true, Relaxed);
     }
@@ -32,9 +43,18 @@ impl Cancel {
     /// Fails if this thread's work has been cancelled.
     pub fn check() -> Result<()> {
         if WATCHED.with_borrow(|it| it.as_ref().is_some_and(|cancel| cancel.0.load(Relaxed))) {
-            Err(Error::io("the work was cancelled"))
-        } else {
-            Ok(())
+            return Err(Error::Cancelled);
         }
+        Ok(())
+    }
+
+    /// Waits on a condition variable, unless this thread's work has been cancelled. It may wake
+    /// early, so call it in a loop.
+    pub fn wait<'a, T>(changed: &Condvar, guard: MutexGuard<'a, T>) -> Result<MutexGuard<'a, T>> {
+        if WATCHED.with_borrow(Option::is_none) {
+            return Ok(wait(changed, guard));
+        }
+        Self::check()?;
+        Ok(wait_timeout(changed, guard, Self::POLL))
     }
 }

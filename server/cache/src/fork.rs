@@ -1,95 +1,213 @@
-//! What a forked child must not share with its parent.
-
-#![allow(missing_docs, clippy::new_without_default)]
+//! Keeping a forked child away from its parent's state.
+//!
+//! A child has none of its parent's other threads, so it may inherit any lock in the locked state,
+//! and it shares its parent's sockets and device memory. Nothing in this module takes a lock.
 
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Once, OnceLock};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 
-const VACANT: RawFd = -1;
+use once_cell::race::OnceBox;
 
-/// Not behind a lock, because a child of a process with threads may take none.
-static UNINHERITED: [AtomicI32; 256] = [const { AtomicI32::new(VACANT) }; 256];
+/// How many forks separate this process from its first ancestor that used this module.
+static FORKS: AtomicU32 = AtomicU32::new(0);
 
-/// A socket or a lock file that a forked child does not keep open. Otherwise the child would hold
-/// up the others after this process has died.
-pub struct Uninherited<T: AsRawFd>(T);
+/// Tells a process from the ancestors that it was forked from, without a system call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Process(u32);
 
-impl<T: AsRawFd> Uninherited<T> {
-    #[expect(unsafe_code)]
-    pub fn new(file: T) -> Self {
-        static HANDLER: Once = Once::new();
-        HANDLER.call_once(|| {
-            // SAFETY: the handler makes only calls that are safe after a fork.
-            unsafe { libc::pthread_atfork(None, None, Some(let_go_in_child)) };
-        });
-        swap_one(VACANT, file.as_raw_fd());
-        Self(file)
+impl Process {
+    /// The calling process.
+    pub fn current() -> Self {
+        install_handler();
+        Self(FORKS.load(Relaxed))
+    }
+
+    /// Whether the caller is still this process, and not a forked descendant.
+    pub fn is_current(self) -> bool {
+        self.0 == FORKS.load(Relaxed)
     }
 }
 
-impl<T: AsRawFd> Deref for Uninherited<T> {
+/// A value that only the process that made it can use. A forked child never drops it.
+pub struct ForkGuard<T> {
+    /// `None` only while the guard is being taken apart.
+    value: Option<T>,
+    owner: Process,
+}
+
+impl<T> ForkGuard<T> {
+    /// Ties a value to the calling process.
+    pub fn new(value: T) -> Self {
+        Self { value: Some(value), owner: Process::current() }
+    }
+
+    /// Whether the caller is a forked child of the process that made the value.
+    pub fn is_inherited(&self) -> bool {
+        !self.owner.is_current()
+    }
+
+    /// The value, or `None` in a forked child.
+    pub fn get(&self) -> Option<&T> {
+        self.value.as_ref().filter(|_| self.owner.is_current())
+    }
+
+    /// The value, or `None` in a forked child.
+    pub fn get_mut(&mut self) -> Option<&mut T> {
+        self.value.as_mut().filter(|_| self.owner.is_current())
+    }
+
+    /// The value, or `None` in a forked child.
+    pub fn into_inner(mut self) -> Option<T> {
+        self.value.take_if(|_| self.owner.is_current())
+    }
+}
+
+impl<T> Drop for ForkGuard<T> {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            std::mem::forget(self.value.take());
+        }
+    }
+}
+
+/// A value of which each process has its own. A forked child starts again from the default.
+pub struct PerProcess<T>(OnceBox<(ForkGuard<T>, PerProcess<T>)>);
+
+impl<T: Default> PerProcess<T> {
+    /// The value is made at its first use.
+    pub const fn new() -> Self {
+        Self(OnceBox::new())
+    }
+
+    /// The calling process's value.
+    pub fn get(&self) -> &T {
+        let first_use = || Box::new((ForkGuard::new(T::default()), Self::new()));
+        let (value, descendants) = self.0.get_or_init(first_use);
+        value.get().unwrap_or_else(|| descendants.get())
+    }
+}
+
+impl<T: Default> Default for PerProcess<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A socket or a lock file that a forked child does not keep open. A child that kept it would block
+/// other processes after this one has died.
+pub struct CloseOnFork<T: AsRawFd> {
+    file: T,
+    slot: &'static AtomicI32,
+}
+
+impl<T: AsRawFd> CloseOnFork<T> {
+    /// Registers a file's descriptor until the result is dropped.
+    pub fn new(file: T) -> Self {
+        install_handler();
+        let slot = DESCRIPTORS.insert(file.as_raw_fd());
+        Self { file, slot }
+    }
+}
+
+impl<T: AsRawFd> Deref for CloseOnFork<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.0
+        &self.file
     }
 }
 
-impl<T: AsRawFd> Drop for Uninherited<T> {
+impl<T: AsRawFd> Drop for CloseOnFork<T> {
     fn drop(&mut self) {
-        swap_one(self.0.as_raw_fd(), VACANT);
+        // In a forked child the slot was vacated, and may hold another descriptor by now.
+        let _ = self.slot.compare_exchange(self.file.as_raw_fd(), VACANT, SeqCst, SeqCst);
     }
 }
 
-fn swap_one(old: RawFd, new: RawFd) {
-    UNINHERITED.iter().any(|slot| slot.compare_exchange(old, new, SeqCst, SeqCst).is_ok());
+const VACANT: RawFd = -1;
+
+static DESCRIPTORS: Descriptors = Descriptors::new();
+
+/// The descriptors of every live [`CloseOnFork`], in a list of blocks that only grows.
+struct Descriptors {
+    slots: [AtomicI32; 64],
+    next: OnceBox<Descriptors>,
 }
 
-/// Puts a harmless file under each number, so that its owner can still close it.
+impl Descriptors {
+    const fn new() -> Self {
+        Self { slots: [const { AtomicI32::new(VACANT) }; 64], next: OnceBox::new() }
+    }
+
+    fn insert(&self, descriptor: RawFd) -> &AtomicI32 {
+        let claim =
+            |slot: &&AtomicI32| slot.compare_exchange(VACANT, descriptor, SeqCst, SeqCst).is_ok();
+        let next = || self.next.get_or_init(|| Box::new(Self::new())).insert(descriptor);
+        self.slots.iter().find(claim).unwrap_or_else(next)
+    }
+
+    fn drain(&self) -> impl Iterator<Item = RawFd> {
+        let blocks = std::iter::successors(Some(self), |block| block.next.get());
+        let slots = blocks.flat_map(|block| &block.slots);
+        slots.map(|slot| slot.swap(VACANT, SeqCst)).filter(|&descriptor| descriptor != VACANT)
+    }
+}
+
 #[expect(unsafe_code)]
-extern "C" fn let_go_in_child() {
-    for descriptor in UNINHERITED.iter().map(|slot| slot.swap(VACANT, SeqCst)) {
-        if descriptor != VACANT {
-            // SAFETY: the number is an `Uninherited`'s, and stays open.
-            unsafe {
-                let nothing = libc::open(c"/dev/null".as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
-                libc::dup3(nothing, descriptor, libc::O_CLOEXEC);
-                libc::close(nothing);
-            }
+fn install_handler() {
+    // A child could inherit a `Once` locked. Two threads may both install the handler, which is
+    // harmless.
+    static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
+    if !IS_INSTALLED.load(SeqCst) {
+        // SAFETY: the handler makes only async-signal-safe calls.
+        unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };
+        IS_INSTALLED.store(true, SeqCst);
+    }
+}
+
+/// Counts the fork, and points each registered descriptor at `/dev/null`, so that its owner can
+/// still close the number.
+#[expect(unsafe_code)]
+extern "C" fn after_fork_in_child() {
+    FORKS.fetch_add(1, Relaxed);
+    for descriptor in DESCRIPTORS.drain() {
+        // SAFETY: the descriptor belongs to a live `CloseOnFork`, and its number stays open.
+        unsafe {
+            let null = libc::open(c"/dev/null".as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
+            libc::dup3(null, descriptor, libc::O_CLOEXEC);
+            libc::close(null);
         }
     }
 }
 
-/// A value that starts afresh in a forked child. The parent's is neither used nor dropped there,
-/// since its threads are missing and its locks may be held.
-pub struct PerProcess<T>(OnceLock<Box<Generation<T>>>);
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixDatagram;
 
-struct Generation<T> {
-    process: u32,
-    value: T,
-    next: PerProcess<T>,
-}
+    use super::*;
 
-impl<T: Default> PerProcess<T> {
-    pub const fn new() -> Self {
-        Self(OnceLock::new())
-    }
+    #[test]
+    #[expect(unsafe_code)]
+    fn a_child_has_none_of_its_parents_sockets_or_values() {
+        let socket = |_| CloseOnFork::new(UnixDatagram::unbound().unwrap());
+        let sockets: Vec<_> = (0..300).map(socket).collect();
+        let guarded = ForkGuard::new(());
+        let counter = PerProcess::<AtomicU32>::new();
+        counter.get().store(7, SeqCst);
+        let open_sockets = || sockets.iter().filter(|socket| socket.local_addr().is_ok()).count();
+        let seen = || (open_sockets(), guarded.get().is_some(), counter.get().load(SeqCst));
 
-    pub fn get(&self) -> &T {
-        let process = std::process::id();
-        let first_use = || Box::new(Generation { process, value: T::default(), next: Self::new() });
-        let generation = self.0.get_or_init(first_use);
-        if generation.process == process { &generation.value } else { generation.next.get() }
-    }
-}
-
-impl<T> Drop for PerProcess<T> {
-    fn drop(&mut self) {
-        if let Some(inherited) = self.0.take().filter(|it| it.process != std::process::id()) {
-            std::mem::forget(inherited.value);
+        let mut status = -1;
+        // SAFETY: the child takes no lock but the allocator's, which libc resets, and exits at once.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(i32::from(seen() != (0, false, 0))),
+                child => libc::waitpid(child, &raw mut status, 0),
+            };
         }
+        assert_eq!(status, 0);
+        assert_eq!(seen(), (300, true, 7));
     }
 }

@@ -66,7 +66,8 @@ impl Hold {
             }
             Ok(())
         };
-        let work = || load_shares().inspect_err(|_| next.store(shares.len(), Relaxed));
+        let cancel = Cancel::current();
+        let work = || cancel.watch(load_shares).inspect_err(|_| next.store(shares.len(), Relaxed));
         thread::scope(|scope| {
             // If the system refuses a thread, the others take its shares.
             let start =
@@ -120,8 +121,7 @@ impl Hold {
             if batch.is_some() || pending.is_empty() {
                 return Ok(batch);
             }
-            Cancel::check()?;
-            state = self.cache.await_update(state);
+            state = self.cache.await_update(state)?;
         }
     }
 

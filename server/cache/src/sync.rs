@@ -1,18 +1,46 @@
-//! The cache's locks, in one place so that shuttle can schedule them.
+//! Locking, in one place so that shuttle can schedule the cache's locks.
+//!
+//! These helpers ignore poison, because pins release in `Drop`, where a second panic would abort
+//! the trainer.
 
-use std::sync::PoisonError;
 #[cfg(not(all(test, feature = "shuttle")))]
 pub use std::sync::{Condvar, Mutex, MutexGuard};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::Duration;
 
 #[cfg(all(test, feature = "shuttle"))]
 pub use shuttle::sync::{Condvar, Mutex, MutexGuard};
 
-/// Ignores poison, because pins release in `Drop`, where a second panic would abort the trainer.
+/// Locks a mutex.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Sleeps until notified, with the lock let go meanwhile.
+/// Takes the value out of a mutex.
+pub fn into_inner<T>(mutex: Mutex<T>) -> T {
+    mutex.into_inner().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Locks for reading.
+pub fn read<T>(lock: &RwLock<T>) -> RwLockReadGuard<'_, T> {
+    lock.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Locks for writing.
+pub fn write<T>(lock: &RwLock<T>) -> RwLockWriteGuard<'_, T> {
+    lock.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Unlocks, sleeps until notified, and locks again.
 pub fn wait<'a, T>(changed: &Condvar, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
     changed.wait(guard).unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Unlocks, sleeps until notified or for at most `timeout`, and locks again.
+pub fn wait_timeout<'a, T>(
+    changed: &Condvar,
+    guard: MutexGuard<'a, T>,
+    timeout: Duration,
+) -> MutexGuard<'a, T> {
+    changed.wait_timeout(guard, timeout).unwrap_or_else(PoisonError::into_inner).0
 }

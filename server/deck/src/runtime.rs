@@ -1,26 +1,24 @@
 //! The process's one tokio runtime, started when serving or a remote source first needs it.
 
 use std::io;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use tokio::runtime::{Builder, Handle};
+use motiondeck_cache::fork::PerProcess;
+use motiondeck_cache::sync::lock;
+use tokio::runtime::{Builder, Handle, Runtime};
 
 /// Handlers hand their work to blocking threads, so a few workers are enough on any machine.
 const MOST_WORKERS: usize = 4;
 
-/// A forked child gets a runtime of its own, and leaves its parent's untouched.
+/// The runtime of the calling process. It is never dropped, so exiting does not wait for it.
 pub fn handle() -> io::Result<Handle> {
-    static STARTED: Mutex<Option<(u32, &Handle)>> = Mutex::new(None);
-    let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, handle)) = started.filter(|&(owner, _)| owner == std::process::id()) {
-        return Ok(handle.clone());
+    static RUNTIME: PerProcess<Mutex<Option<Runtime>>> = PerProcess::new();
+    let mut runtime = lock(RUNTIME.get());
+    if let Some(runtime) = &*runtime {
+        return Ok(runtime.handle().clone());
     }
     let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
     let mut builder = Builder::new_multi_thread();
-    let runtime =
-        builder.worker_threads(workers).thread_name("motiondeck-io").enable_all().build()?;
-    // It is never dropped, so neither a process's exit nor a child waits for its threads.
-    let handle = Box::leak(Box::new(runtime)).handle();
-    *started = Some((std::process::id(), handle));
-    Ok(handle.clone())
+    builder.worker_threads(workers).thread_name("motiondeck-io").enable_all();
+    Ok(runtime.insert(builder.build()?).handle().clone())
 }

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::mpsc;
 
-use motiondeck_cache::fork::Uninherited;
+use motiondeck_cache::fork::CloseOnFork;
 use motiondeck_deck::{Deck, runtime};
 use motiondeck_shared::error::{Error, Result};
 use tokio::sync::oneshot;
@@ -19,7 +19,7 @@ pub struct Server {
     url: String,
     viewer_link: Option<String>,
     /// The listener's descriptor, so that a forked child does not keep the port.
-    port: Option<Uninherited<RawFd>>,
+    port: Option<CloseOnFork<RawFd>>,
     /// A channel whose closing stops the task, and one that closes once it has stopped.
     task: Option<(oneshot::Sender<()>, std::sync::Mutex<mpsc::Receiver<()>>)>,
 }
@@ -47,7 +47,7 @@ impl Server {
             log::info!("note: {note}");
             log::info!("viewer: {link}");
         }
-        let port = Some(Uninherited::new(listener.as_raw_fd()));
+        let port = Some(CloseOnFork::new(listener.as_raw_fd()));
         let deck = deck.clone();
         let (running, ended) = mpsc::channel();
         let (keep_on, stop) = oneshot::channel();

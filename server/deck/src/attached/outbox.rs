@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use motiondeck_cache::fork::Uninherited;
+use motiondeck_cache::fork::CloseOnFork;
 
 use super::lock;
 use super::wire::Frame;
@@ -15,7 +15,7 @@ use super::wire::Frame;
 const LINGER: Duration = Duration::from_millis(200);
 
 pub struct Outbox {
-    pub socket: Uninherited<UnixStream>,
+    pub socket: CloseOnFork<UnixStream>,
     queue: Mutex<Queue>,
     posted: Condvar,
     /// How many frames have gone out whole. Held while sending.
@@ -31,7 +31,7 @@ struct Queue {
 
 impl Outbox {
     /// Starts the thread that sends what is posted. It ends at [`Self::close`].
-    pub fn open(socket: Uninherited<UnixStream>) -> io::Result<Arc<Self>> {
+    pub fn open(socket: CloseOnFork<UnixStream>) -> io::Result<Arc<Self>> {
         let (queue, posted, sent) = Default::default();
         let outbox = Arc::new(Self { socket, queue, posted, sent });
         let courier = Arc::clone(&outbox);

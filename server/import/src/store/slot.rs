@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use motiondeck_cache::fork::Uninherited;
+use motiondeck_cache::fork::CloseOnFork;
 
 use crate::options::OpenOptions;
 use crate::stamp::Inode;
@@ -146,7 +146,7 @@ impl Slot {
 }
 
 /// Held until it is dropped or the process dies, whatever that has forked.
-pub(super) struct Lock(Uninherited<File>);
+pub(super) struct Lock(CloseOnFork<File>);
 
 impl Lock {
     /// NFS locks only what is open for writing. A read-only disk can still be asked who has it.
@@ -157,7 +157,7 @@ impl Lock {
             Err(_) if !create => File::open(path),
             opened => opened,
         };
-        Ok(Self(Uninherited::new(file?)))
+        Ok(Self(CloseOnFork::new(file?)))
     }
 
     fn try_take(self) -> io::Result<Option<Self>> {

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::thread::{Builder, Scope};
 
-use motiondeck_cache::fork::Uninherited;
+use motiondeck_cache::fork::CloseOnFork;
 use motiondeck_cache::{Borrower, Cache, Error, Notice};
 use motiondeck_deck::attached::outbox::Outbox;
 use motiondeck_deck::attached::peer::Peer;
@@ -40,7 +40,7 @@ struct Session<'a> {
 /// Returns once the client has gone and holds nothing.
 pub fn run(socket: UnixStream, peer: &Peer, service: &Service) -> io::Result<()> {
     let cache = welcome(&socket, service)?;
-    let outbox = Outbox::open(Uninherited::new(socket))?;
+    let outbox = Outbox::open(CloseOnFork::new(socket))?;
     let notices = Arc::clone(&outbox);
     let borrower = Borrower::new(cache, move |notice| {
         notices.post(match notice {
@@ -117,7 +117,7 @@ impl Session<'_> {
 
     fn answer(&self, (number, request): Call) {
         let _in_progress = self.service.begin_call();
-        let failure = |why: String| Failure::Interrupted(Error::io(why));
+        let failure = |why: String| Failure::Interrupted(Error::Internal(why.into()));
         let answer = catch_unwind(AssertUnwindSafe(|| self.desk.answer(request)))
             .unwrap_or_else(|_| Err(failure("the server met a bug; see its log".into())));
         let Some(number) = number else { return };

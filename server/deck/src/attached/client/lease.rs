@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use motiondeck_cache::fork::Process;
 use motiondeck_cache::{Arena, Error, Fence, Span, Tenure};
 use motiondeck_shared::error::Limit;
 
@@ -21,7 +22,7 @@ pub struct Lease {
     pub link: Arc<Link>,
     pub tenure: TenureId,
     pub table: Span,
-    process: u32,
+    process: Process,
     fences: Mutex<Vec<Arc<dyn Fence>>>,
     is_departing: AtomicBool,
 }
@@ -30,7 +31,7 @@ impl Lease {
     pub fn new(link: Arc<Link>, request: impl Fn() -> Request) -> Result<Self, Failure> {
         let Grant { tenure, head, start } = link.departures.make_way(|| link.call(request()))?;
         let table = Span { head, start };
-        let process = std::process::id();
+        let process = Process::current();
         Ok(Self {
             link,
             tenure,
@@ -42,7 +43,7 @@ impl Lease {
     }
 
     pub fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
+        !self.process.is_current()
     }
 }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, Weak};
 
-use motiondeck_cache::fork::Uninherited;
+use motiondeck_cache::fork::CloseOnFork;
 use motiondeck_cache::{Error, Mirror};
 use motiondeck_shared::codec;
 use serde::de::DeserializeOwned;
@@ -31,7 +31,7 @@ type Answer = Result<Vec<u8>, Failure>;
 /// A connection whose cache has yet to be chosen.
 pub struct Reception {
     path: PathBuf,
-    socket: Uninherited<UnixStream>,
+    socket: CloseOnFork<UnixStream>,
     pub welcome: Welcome,
     memory_file: Option<OwnedFd>,
 }
@@ -57,7 +57,7 @@ struct Calls {
 impl Reception {
     pub fn at(path: &Path, explain: fn(&Path, &io::Error) -> Error) -> Result<Self, Error> {
         let knock = || {
-            let socket = Uninherited::new(with_short_path(path, |path| UnixStream::connect(path))?);
+            let socket = CloseOnFork::new(with_short_path(path, |path| UnixStream::connect(path))?);
             Peer::greet(&socket)?;
             let (welcome, memory_file) = wire::receive::<_, MAX_MESSAGE_BYTES>(&socket)?;
             Ok(Self { path: path.into(), socket, welcome, memory_file })
