@@ -192,7 +192,7 @@ impl Deck {
         no_auth: bool,
     ) -> PyResult<Server> {
         let serve = move |deck: &motiondeck::Deck| {
-            motiondeck_serve::server::Server::start(deck, &host, port, token.as_deref(), no_auth)
+            motiondeck_serve::Server::start(deck, &host, port, token.as_deref(), no_auth)
         };
         self.run(py, serve).map(Server::new)
     }

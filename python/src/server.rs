@@ -1,6 +1,6 @@
 //! The native half of a `Server`.
 
-use motiondeck_serve::server;
+use motiondeck_serve as server;
 use pyo3::prelude::*;
 
 use crate::process::Owned;

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::skeleton::{Joint, Skeleton};
+
 /// One clip and its place in the cache.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -13,7 +15,7 @@ pub struct ClipInfo {
     pub name: String,
     /// The id of its skeleton.
     pub skeleton: u32,
-    /// How many frames it has.
+    /// The number of frames.
     pub frames: u32,
     /// Frames a second.
     pub fps: f64,
@@ -22,16 +24,70 @@ pub struct ClipInfo {
     /// Whether its source marks it as a cycle.
     #[serde(rename = "loop")]
     pub looping: bool,
-    /// What a manifest gave it, and otherwise one.
+    /// Its sampling weight from a manifest, or else one.
     pub weight: f64,
     /// The names of its channels.
     pub channels: Vec<String>,
-    /// What it takes in the cache when resident.
+    /// Its size in the cache.
     pub bytes: u64,
-    /// Whether it is in the cache now.
+    /// Whether the clip is in the cache now.
     pub resident: bool,
     /// How many pins, viewers and reads hold it.
     pub pins: u32,
+}
+
+/// A skeleton's bodies and dofs, in the order of a sample.
+#[derive(Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct SkeletonSummary {
+    /// What a clip's `skeleton` refers to.
+    pub id: usize,
+    /// The model's name.
+    pub name: String,
+    /// Depth-first, root first.
+    pub body_names: Vec<String>,
+    /// By body: its parent's index, or -1 for the root.
+    pub parents: Vec<i32>,
+    /// A ball joint has three.
+    pub dof_names: Vec<String>,
+    /// By dof: `hinge`, `slide` or `ball`, or `unknown` for a file that came with no robot.
+    pub dof_kinds: Vec<&'static str>,
+    /// By dof: the index of the body that it moves.
+    pub dof_bodies: Vec<usize>,
+    /// By dof: its lowest and highest value, or null if the model sets none.
+    pub dof_limits: Vec<Option<[f32; 2]>>,
+}
+
+impl SkeletonSummary {
+    /// Summarises the skeleton that has this id in its dataset.
+    pub fn new(id: usize, skeleton: &Skeleton) -> Self {
+        let bodies = skeleton.bodies().iter();
+        Self {
+            id,
+            name: skeleton.name().into(),
+            body_names: skeleton.body_names().map(Into::into).collect(),
+            parents: bodies.clone().map(|body| body.parent.map_or(-1, |at| at as i32)).collect(),
+            dof_names: skeleton.dof_names().map(Into::into).collect(),
+            dof_kinds: skeleton
+                .joints()
+                .flat_map(|joint| vec![kind(joint); joint.dofs().len()])
+                .collect(),
+            dof_bodies: bodies
+                .enumerate()
+                .flat_map(|(at, body)| body.joints.iter().flat_map(Joint::dofs).map(move |_| at))
+                .collect(),
+            dof_limits: skeleton.dofs().map(|dof| dof.range).collect(),
+        }
+    }
+}
+
+fn kind(joint: &Joint) -> &'static str {
+    match joint {
+        Joint::Hinge { .. } => "hinge",
+        Joint::Slide { .. } => "slide",
+        Joint::Ball { .. } => "ball",
+        Joint::Unplaced { .. } => "unknown",
+    }
 }
 
 /// The accounts of one device's cache.
@@ -63,7 +119,7 @@ pub struct CacheStats {
     pub evictions: u64,
     /// Resets, draws and drop-in loads, in any process, that had to wait for a clip to load.
     pub stalls: u64,
-    /// How long they waited in all.
+    /// The total time of those stalls.
     pub stall_seconds: f64,
 }
 
@@ -72,15 +128,15 @@ pub struct CacheStats {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct HolderStats {
-    /// The name it gave.
+    /// The name that the holder gave itself.
     pub owner: String,
     /// The device of its cache.
     pub device: String,
-    /// How many clips it holds.
+    /// The number of clips held.
     pub clips: u64,
-    /// Its clips and its table. A shared clip counts for each of its holders.
+    /// The size of its clips and its table. A shared clip counts for each of its holders.
     pub bytes: u64,
-    /// Seconds since it was admitted.
+    /// Seconds since the hold began.
     pub age_s: f64,
 }
 
@@ -97,9 +153,9 @@ pub struct HostStats {
     pub limit_bytes: u64,
     /// The path of that cgroup, if one is tighter than the machine.
     pub cgroup: Option<String>,
-    /// The largest few under that limit, by resident set.
+    /// The largest few processes under that limit, by resident set.
     pub processes: Vec<ProcessStats>,
-    /// Who has the memory, while less than a tenth of it is left.
+    /// A line that says who has the memory, while less than a tenth is left.
     pub warning: Option<String>,
 }
 
@@ -108,11 +164,11 @@ pub struct HostStats {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct ProcessStats {
-    /// Its process id.
+    /// The process id.
     pub pid: u32,
-    /// Its program, or nothing if that is hidden from this process.
+    /// The program's name, or nothing if that is hidden from this process.
     pub name: String,
-    /// What it takes.
+    /// The memory that the process takes.
     pub bytes: u64,
 }
 
@@ -123,19 +179,20 @@ pub struct ProcessStats {
 pub struct GpuStats {
     /// The device of its cache.
     pub device: String,
-    /// As `nvidia-smi -L` writes it.
+    /// The GPU's UUID, as `nvidia-smi -L` writes it.
     pub uuid: String,
-    /// The product.
+    /// The product's name.
     pub name: String,
-    /// All of its memory.
+    /// The memory that processes can have.
     pub total_bytes: u64,
     /// What all processes take, the cache included.
     pub used_bytes: u64,
-    /// The part that is not this process's. Unknown where a container hides which process this is.
+    /// The part of `used_bytes` that is not this process's.
+    /// Unknown where a container hides which process this is.
     pub other_process_bytes: Option<u64>,
     /// The share of the last moment in which a kernel ran, from 0 to 1. Unknown under MIG.
     pub utilization: Option<f64>,
-    /// The largest few on it.
+    /// The largest few processes on the GPU.
     pub processes: Vec<ProcessStats>,
 }
 
@@ -146,7 +203,7 @@ pub struct GpuStats {
 pub struct Stats {
     /// One entry a device.
     pub caches: Vec<CacheStats>,
-    /// Largest first.
+    /// The holders of all the caches, largest first.
     pub holders: Vec<HolderStats>,
     /// The process and its machine.
     pub host: HostStats,

@@ -19,7 +19,7 @@ from support.settings import KIB, MIB
 # In place of 30 seconds.
 PATIENCE = 3
 # For the tests of other limits, whose clients must keep what they have taken.
-ENDLESS = ["--patience", 60_000]
+ENDLESS = ["--client-timeout", 60_000]
 # Of one row of the demo robot's default fields.
 ROW_BYTES = 2250
 
@@ -113,7 +113,7 @@ def test_viewers_are_limited(serve, dial, demo):
 
 def test_clients_that_stall_or_trickle_are_cut_off_and_steady_ones_are_not(serve, dial, demo):
     """They run side by side, so that the test waits for the time limit only once."""
-    server = serve("--patience", PATIENCE)
+    server = serve("--client-timeout", PATIENCE)
     posting = head("POST /v1/sample", {"Content-Length": MIB})
     pauses, pause_s = 60, 1.5 * PATIENCE / 60
 

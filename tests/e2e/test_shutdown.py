@@ -15,7 +15,7 @@ from support.process import PATIENCE_S, arrays, eventually
 from support.settings import BINARY
 
 # So that no test here meets the time limit, unless it means to.
-ENDLESS = ["--patience", 60_000]
+ENDLESS = ["--client-timeout", 60_000]
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_requests_in_progress_finish_and_nothing_new_begins(serve, dial, demo, t
 
 
 def test_a_request_that_never_ends_does_not_keep_the_server(serve, dial):
-    server = serve("--patience", 12)
+    server = serve("--client-timeout", 12)
     half_asked(server, dial)
     assert server.stop() == 0
     assert "cut off the requests" in server.stderr

@@ -11,8 +11,7 @@ fn a_remote_deck_works_outside_tokio_and_inside_either_kind_of_runtime() {
     options.device = Device::Cpu;
     let local = Deck::open(&[FIXTURE], &options).unwrap();
     let server =
-        motiondeck_serve::server::Server::start(&local, "127.0.0.1", 0, Some("secret"), false)
-            .unwrap();
+        motiondeck_serve::Server::start(&local, "127.0.0.1", 0, Some("secret"), false).unwrap();
     let read = |deck: &Deck| deck.read_clip(0, &SampleOptions::default()).unwrap();
 
     let check = || {

@@ -1,8 +1,13 @@
-//! Serves a deck: the HTTP API and the viewer, and the Unix socket of attached mode.
+//! Serves a deck: the HTTP API and the viewer on a [`Listener`], and attached mode on a [`Socket`].
+//!
+//! `motiondeck serve` runs both. A [`Server`] runs a listener in the background of a trainer.
 
-#![allow(missing_docs, reason = "the crate is internal")]
+mod connections;
+mod http;
+mod server;
+mod socket;
 
-pub mod headcount;
-pub mod http;
-pub mod server;
-pub mod socket;
+pub use connections::raise_descriptor_limit;
+pub use http::{Listener, Timeouts};
+pub use server::Server;
+pub use socket::Socket;

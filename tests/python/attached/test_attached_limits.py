@@ -34,7 +34,7 @@ def test_one_process_too_many_hears_why_and_the_rest_go_on(share, attach, demo, 
 
 
 def test_an_attached_pin_outlasts_every_time_limit(serve, socket, attach, demo, check):
-    server = serve("--socket", socket, "--patience", 1)
+    server = serve("--socket", socket, "--client-timeout", 1)
     pin = attach().pin([2])
     with raw.Dialler() as dial:
         assert dial(server).recv(1) == b""
@@ -54,7 +54,7 @@ def test_promise_1_a_pin_in_progress_at_a_shutdown_is_granted_and_stays_right(
         return reply
 
     with FaultyProxy(serve().url) as proxy, ThreadPoolExecutor() as pool:
-        server = serve(proxy.url, "--socket", socket, "--patience", 60_000)
+        server = serve(proxy.url, "--socket", socket, "--client-timeout", 60_000)
         deck = attach()
         earlier = deck.pin([0])
         proxy.faults.append(hold_back)
@@ -104,7 +104,7 @@ def test_promise_6_a_variant_goes_with_its_last_attached_user(share, attach, cli
 
 
 def test_promise_6_a_variant_that_remote_decks_stop_using_goes_and_can_come_back(serve):
-    server = serve("--patience", 1)
+    server = serve("--client-timeout", 1)
     own = open_stores(server)
     with motiondeck.connect(server.url, device="cpu") as deck:
         variant = deck._variant("bodies")

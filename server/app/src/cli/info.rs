@@ -6,11 +6,11 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use motiondeck_cache::Dataset;
-use motiondeck_import::{Import, Note, Skipped, import};
-use motiondeck_serve::http::{DatasetSummary, SkeletonSummary};
+use motiondeck_import::{Import, Note, Skipped, hash_text, import};
 use motiondeck_shared::channel::ChannelSpec;
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::Result;
+use motiondeck_shared::report::SkeletonSummary;
 use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
@@ -84,8 +84,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 impl<'a> Report<'a> {
     fn new(import: &'a Import) -> Result<Self> {
         let dataset = &import.dataset;
-        let DatasetSummary { hash, frames, skipped, .. } =
-            DatasetSummary::new(dataset, &import.skipped);
+        let hash = hash_text(dataset);
+        let frames = dataset.clips().iter().map(|clip| u64::from(clip.frames)).sum();
+        let skipped = import.skipped.clone();
         let clips = dataset.clips().iter().zip(import.formats()).zip(0..);
         let clips = clips.map(|((clip, format), id)| Clip {
             id,
@@ -179,7 +180,7 @@ impl Figure {
     fn new(dataset: &Dataset, id: usize, skeleton: &Skeleton) -> Result<Self> {
         let looks = dataset.looks(id as u32)?;
         Ok(Self {
-            summary: SkeletonSummary::new((id, skeleton)),
+            summary: SkeletonSummary::new(id, skeleton),
             shapes: looks.shapes.len(),
             meshes: looks.meshes.len(),
             missing_meshes: looks.meshes.iter().filter(|mesh| mesh.vertices.is_empty()).count(),

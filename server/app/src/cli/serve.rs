@@ -9,11 +9,7 @@ use bytesize::ByteSize;
 use motiondeck_deck::deck::{Home, WATCHED_REST};
 use motiondeck_deck::device::Readers;
 use motiondeck_deck::{Deck, device, runtime};
-use motiondeck_serve::headcount::raise_descriptor_limit;
-use motiondeck_serve::http;
-use motiondeck_serve::http::Patience;
-use motiondeck_serve::server::listen;
-use motiondeck_serve::socket::Socket;
+use motiondeck_serve::{Listener, Socket, raise_descriptor_limit};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
 use tokio::time::timeout;
@@ -50,20 +46,21 @@ pub struct Arguments {
     /// Pick up files that are added, changed or deleted while serving
     #[arg(long)]
     watch: bool,
-    /// Seconds, for tests of the time limits
+    /// Seconds that a client may keep the server waiting, for tests of the time limits
     #[arg(long, hide = true)]
-    patience: Option<u16>,
+    client_timeout: Option<u16>,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let access = http::Access::new(arguments.token.as_deref(), arguments.no_auth)?;
-    let seconds = |seconds: u16| Patience(Duration::from_secs(seconds.into()));
-    let patience = arguments.patience.map(seconds).unwrap_or_default();
     let failure = |error| Error::io(format!("cannot serve: {error}"));
     raise_descriptor_limit();
     // The port and socket are taken first, so that a busy one is reported before a long import.
-    let listener = listen(&arguments.host, arguments.port, &access)?;
-    let access = access.or_new_token(&listener)?;
+    let token = arguments.token.as_deref();
+    let mut listener = Listener::bind(&arguments.host, arguments.port, token, arguments.no_auth)?;
+    listener.allows_rescans = true;
+    if let Some(seconds) = arguments.client_timeout {
+        listener.timeouts.client = Duration::from_secs(seconds.into());
+    }
     let socket = arguments.socket.as_deref().map(Socket::listen).transpose()?.map(Arc::new);
     let to_close = socket.as_ref().map(Arc::downgrade).unwrap_or_default();
     let close = move || to_close.upgrade().iter().for_each(|socket| socket.close());
@@ -81,24 +78,24 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         .collect();
     log("ready", format_args!("{} clips, with a budget of {}", deck.len(), budgets.join(" and ")));
 
-    let url = format!("http://{}", listener.local_addr().map_err(failure)?);
+    let url = listener.url();
     socket.iter().try_for_each(|socket| socket.serve(&deck, &url))?;
     let stop = signals.first();
     let stop_too = signals.first();
-    access.new_token_note().inspect(|note| log("note", note));
-    access.viewer_link(&url).inspect(|link| log("viewer", link));
+    listener.log_viewer_link();
     print(format_args!("listening on {url}")).map_err(failure)?;
 
-    let over_http = http::serve(deck, listener, access, patience, http::Rescans::Taken, stop);
+    let grace = listener.timeouts.grace();
+    let over_http = listener.serve(deck, stop);
     let over_socket = async {
         stop_too.await;
         if let Some(socket) = &socket {
-            let _ = timeout(patience.grace(), socket.answered()).await;
+            let _ = timeout(grace, socket.answered()).await;
         }
         Ok(())
     };
     let both = async { tokio::try_join!(over_http, over_socket) };
-    runtime::handle().and_then(|runtime| runtime.block_on(both)).map_err(failure)?;
+    runtime::handle().map_err(failure)?.block_on(both)?;
     Ok(ExitCode::SUCCESS)
 }
 

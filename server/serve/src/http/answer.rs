@@ -9,10 +9,9 @@ use motiondeck_shared::sample::Outputs;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::allowance::Room;
 use super::buffers::Buffer;
 use super::failure::{Code, Failure};
-use super::limits::{MAX_BINARY_FLOATS, MAX_JSON_FLOATS, MAX_ROWS};
+use super::limits::{BytePermit, MAX_BINARY_FLOATS, MAX_JSON_FLOATS, MAX_ROWS};
 
 /// With its comma and its share of the brackets.
 const MOST_JSON_BYTES_A_FLOAT: usize = 18;
@@ -89,7 +88,7 @@ impl Blank {
 
     /// Writes the header, and gives the rest for a sample to fill.
     pub fn outputs<'a>(&self, buffer: &'a mut Buffer, plan: &Plan, rows: &Rows) -> Outputs<'a> {
-        let (header, floats) = buffer.split_at_mut(self.header.len());
+        let (header, floats) = buffer.as_mut().split_at_mut(self.header.len());
         header.copy_from_slice(&self.header);
         let mut rest: &mut [f32] = bytemuck::cast_slice_mut(floats);
         let mut take = |width| rest.split_off_mut(..rows.count() * width).expect("it was summed");
@@ -98,16 +97,16 @@ impl Blank {
         Outputs::over(plan, rows, fields, channels)
     }
 
-    pub fn respond(&self, filled: Buffer, room: Room) -> Result<Response, Failure> {
+    pub fn respond(&self, filled: Buffer, permit: BytePermit) -> Result<Response, Failure> {
         let (content_type, body) = match self.encoding {
-            Encoding::Safetensors => ("application/octet-stream", room.holding(filled)),
-            Encoding::Json => ("application/json", room.holding(self.json(&filled)?)),
+            Encoding::Safetensors => ("application/octet-stream", permit.attach(filled)),
+            Encoding::Json => ("application/json", permit.attach(self.json(&filled)?)),
         };
         Ok(([(header::CONTENT_TYPE, content_type)], body).into_response())
     }
 
     fn json(&self, filled: &Buffer) -> Result<Vec<u8>, Failure> {
-        let mut rest: &[f32] = bytemuck::cast_slice(filled);
+        let mut rest: &[f32] = bytemuck::cast_slice(filled.as_ref());
         let arrays = self.arrays.iter().map(|(name, shape)| {
             let values = rest.split_off(..shape.iter().product()).expect("it was summed");
             (name, Array { shape, values })

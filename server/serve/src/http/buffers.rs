@@ -1,72 +1,68 @@
 //! The memory that samples are written to and sent from.
 //!
-//! The page faults of a fresh buffer cost more than sampling into it, so buffers are used again.
-//! They are mapped, and not taken from the heap, so that the system has them back soon after.
+//! The page faults of a fresh buffer cost more than sampling into it, so buffers are reused. They
+//! are mapped, and not taken from the heap, so that the system gets them back soon after their use.
 
-use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use memmap2::{Advice, MmapMut};
+use motiondeck_cache::sync::lock;
 
-use super::allowance::{Allowance, Room};
 use super::failure::{Code, Failure};
-use super::limits::{Patience, SAMPLES_BYTES};
+use super::limits::{ByteLimiter, BytePermit, SAMPLES_BYTES, Timeouts};
 
 const KEPT_FOR: Duration = Duration::from_secs(2);
-const SMALLEST_BYTES: usize = 4096;
 
-/// Those in use and those kept spare fit in the allowance together.
-pub struct Buffers {
-    allowance: Allowance,
-    /// Each with when it came back, the latest last.
+/// The buffers in use and the spare ones together stay within the limit on samples.
+pub struct BufferPool {
+    limiter: ByteLimiter,
+    /// Each spare buffer with the time of its return, the latest last.
     spare: Mutex<Vec<(MmapMut, Instant)>>,
 }
 
-/// Page-aligned bytes, left as an earlier answer wrote them.
+/// Page-aligned bytes, which still hold what an earlier response wrote.
 pub struct Buffer {
-    /// `None` only while it is dropped.
+    /// `None` only during the drop.
     memory: Option<MmapMut>,
     length: usize,
-    home: Arc<Buffers>,
+    pool: Arc<BufferPool>,
 }
 
-impl Default for Buffers {
-    fn default() -> Self {
-        let allowance = Allowance::new(SAMPLES_BYTES, "samples being made or sent");
-        Self { allowance, spare: Mutex::default() }
+impl BufferPool {
+    pub fn new(timeouts: Timeouts) -> Arc<Self> {
+        let limiter = ByteLimiter::new(SAMPLES_BYTES, "samples being made or sent", timeouts);
+        Arc::new(Self { limiter, spare: Mutex::default() })
     }
-}
 
-impl Buffers {
-    /// A buffer of `length` bytes, and room for it and for `more` on the heap.
+    /// Waits for a buffer of `length` bytes. The permit covers it and `heap_bytes` more.
     pub async fn take(
         self: &Arc<Self>,
         length: usize,
-        more: usize,
-        patience: Patience,
-    ) -> Result<(Buffer, Room), Failure> {
-        let size = size_for(length);
-        let room = self.allowance.wait_for(size + more, patience).await?;
+        heap_bytes: usize,
+    ) -> Result<(Buffer, BytePermit), Failure> {
+        // Rounding up by at most an eighth lets responses of nearly one size share their buffers.
+        let size = length.max(1).next_multiple_of((length.next_power_of_two() / 16).max(4096));
+        let permit = self.limiter.acquire(size + heap_bytes).await?;
         let memory = self.reuse(size).map_or_else(|| map(size), Ok)?;
-        Ok((Buffer { memory: Some(memory), length, home: Arc::clone(self) }, room))
+        Ok((Buffer { memory: Some(memory), length, pool: Arc::clone(self) }, permit))
     }
 
-    /// Returns how many bytes have gone back to the system.
+    /// Unmaps the buffers that have gone unused, and returns their total size.
     pub fn expire(&self, now: Instant) -> usize {
         let is_stale = |(_, since): &mut (_, Instant)| now.duration_since(*since) >= KEPT_FOR;
-        let stale: Vec<_> = self.lock().extract_if(.., is_stale).collect();
-        // Unmapping takes a while, so it happens once the lock is let go.
+        // Unmapping is slow, so it happens outside the lock.
+        let stale: Vec<_> = lock(&self.spare).extract_if(.., is_stale).collect();
         stale.into_iter().map(|(memory, _)| memory.len()).sum()
     }
 
-    /// Takes the latest of this size, which the processor's cache is likeliest to hold. Of the rest
-    /// it keeps the latest that the allowance still has room for.
+    /// Takes the latest buffer of this size, which the processor's cache is likeliest to hold. Unmaps
+    /// the oldest of the others until the rest fit in the limit.
     fn reuse(&self, size: usize) -> Option<MmapMut> {
-        let mut spare = self.lock();
+        let mut spare = lock(&self.spare);
         let found = spare.iter().rposition(|(memory, _)| memory.len() == size);
         let found = found.map(|at| spare.remove(at).0);
-        let free = self.allowance.free_bytes();
+        let free = self.limiter.free_bytes();
         let mut kept = 0;
         let last_too_many = spare.iter().rposition(|(memory, _)| {
             kept += memory.len();
@@ -76,15 +72,6 @@ impl Buffers {
         drop((spare, excess));
         found
     }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<(MmapMut, Instant)>> {
-        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// Rounds up by at most an eighth, so that answers of nearly one size share their buffers.
-fn size_for(length: usize) -> usize {
-    length.max(1).next_multiple_of((length.next_power_of_two() / 16).max(SMALLEST_BYTES))
 }
 
 fn map(size: usize) -> Result<MmapMut, Failure> {
@@ -95,28 +82,20 @@ fn map(size: usize) -> Result<MmapMut, Failure> {
     Ok(memory)
 }
 
-impl Deref for Buffer {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
         &self.memory.as_deref().unwrap_or_default()[..self.length]
     }
 }
 
-impl DerefMut for Buffer {
-    fn deref_mut(&mut self) -> &mut [u8] {
+impl AsMut<[u8]> for Buffer {
+    fn as_mut(&mut self) -> &mut [u8] {
         &mut self.memory.as_deref_mut().unwrap_or_default()[..self.length]
-    }
-}
-
-impl AsRef<[u8]> for Buffer {
-    fn as_ref(&self) -> &[u8] {
-        self
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.home.lock().extend(self.memory.take().map(|memory| (memory, Instant::now())));
+        lock(&self.pool.spare).extend(self.memory.take().map(|memory| (memory, Instant::now())));
     }
 }

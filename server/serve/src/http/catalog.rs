@@ -1,18 +1,21 @@
-//! Routes that describe the dataset.
+//! Routes that describe the dataset, and the one that rescans it.
+
+use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::extract::{Path, Query, State};
+use axum::extract::State;
 use motiondeck_cache::{ClipRecord, Dataset};
+use motiondeck_deck::Deck;
+use motiondeck_deck::deck::{let_files_rest, unchanged};
 use motiondeck_import::{Skipped, hash_text};
 use motiondeck_shared::clip::Layout;
-use motiondeck_shared::report::ClipInfo;
-use motiondeck_shared::skeleton::{Joint, Skeleton};
+use motiondeck_shared::error::Error;
+use motiondeck_shared::report::{ClipInfo, SkeletonSummary};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::App;
-use super::choices::check_hash;
+use super::extract::{NoOptions, Path, Query};
 use super::failure::{Code, Failure};
 
 const DEFAULT_LIMIT: usize = 100;
@@ -26,7 +29,7 @@ pub struct Health {
 
 /// Whether the server is up.
 #[utoipa::path(get, path = "/v1/health",
-    responses((status = 200, description = "It is up", body = Health)))]
+    responses((status = 200, description = "The server is up", body = Health)))]
 pub async fn health() -> Json<Health> {
     Json(Health { status: "ok", version: env!("CARGO_PKG_VERSION") })
 }
@@ -34,21 +37,22 @@ pub async fn health() -> Json<Health> {
 #[derive(Serialize, ToSchema)]
 pub struct DatasetSummary {
     /// Covers ids, names and content.
-    pub hash: String,
-    pub layout: Layout,
-    pub clips: usize,
-    pub frames: u64,
-    pub skipped: Vec<Skipped>,
+    hash: String,
+    layout: Layout,
+    clips: usize,
+    frames: u64,
+    skipped: Vec<Skipped>,
 }
 
 impl DatasetSummary {
-    pub fn new(dataset: &Dataset, skipped: &[Skipped]) -> Self {
+    fn of(deck: &Deck) -> Self {
+        let current = deck.dataset();
         Self {
-            hash: hash_text(dataset),
-            layout: dataset.layout(),
-            clips: dataset.live_count(),
-            frames: dataset.live_ids().map(|id| u64::from(dataset[id].frames)).sum(),
-            skipped: skipped.to_vec(),
+            hash: hash_text(&current),
+            layout: current.layout(),
+            clips: current.live_count(),
+            frames: current.live_ids().map(|id| u64::from(current[id].frames)).sum(),
+            skipped: deck.skipped().to_vec(),
         }
     }
 }
@@ -56,79 +60,44 @@ impl DatasetSummary {
 /// The dataset's hash and size, and the files that were skipped.
 #[utoipa::path(get, path = "/v1/dataset",
     responses((status = 200, description = "The summary", body = DatasetSummary)))]
-pub async fn dataset(State(app): State<App>) -> Json<DatasetSummary> {
-    Json(DatasetSummary::new(&app.deck.dataset(), &app.deck.skipped()))
+pub async fn dataset(State(app): State<Arc<App>>) -> Json<DatasetSummary> {
+    Json(DatasetSummary::of(&app.deck))
 }
 
-/// A skeleton's bodies and dofs, in the order of a sample.
-#[derive(Serialize, ToSchema)]
-pub struct SkeletonSummary {
-    /// What a clip's `skeleton` refers to.
-    pub id: usize,
-    /// The model's.
-    pub name: String,
-    /// Depth-first, root first.
-    pub body_names: Vec<String>,
-    /// By body: its parent's index, or -1 for the root.
-    pub parents: Vec<i32>,
-    /// A ball joint has three.
-    pub dof_names: Vec<String>,
-    /// By dof: `hinge`, `slide` or `ball`, or `unknown` for a file that came with no robot.
-    pub dof_kinds: Vec<&'static str>,
-    /// By dof: the index of the body that it moves.
-    pub dof_bodies: Vec<usize>,
-    /// By dof: its lowest and highest value, or null if the model sets none.
-    pub dof_limits: Vec<Option<[f32; 2]>>,
-}
-
-impl SkeletonSummary {
-    /// Of the skeleton with this id.
-    pub fn new((id, skeleton): (usize, &Skeleton)) -> Self {
-        let bodies = skeleton.bodies().iter();
-        Self {
-            id,
-            name: skeleton.name().into(),
-            body_names: skeleton.body_names().map(Into::into).collect(),
-            parents: bodies.clone().map(|body| body.parent.map_or(-1, |at| at as i32)).collect(),
-            dof_names: skeleton.dof_names().map(Into::into).collect(),
-            dof_kinds: skeleton
-                .joints()
-                .flat_map(|joint| vec![kind(joint); joint.dofs().len()])
-                .collect(),
-            dof_bodies: bodies
-                .enumerate()
-                .flat_map(|(at, body)| body.joints.iter().flat_map(Joint::dofs).map(move |_| at))
-                .collect(),
-            dof_limits: skeleton.dofs().map(|dof| dof.range).collect(),
-        }
-    }
-}
-
-fn kind(joint: &Joint) -> &'static str {
-    match joint {
-        Joint::Hinge { .. } => "hinge",
-        Joint::Slide { .. } => "slide",
-        Joint::Ball { .. } => "ball",
-        Joint::Unplaced { .. } => "unknown",
-    }
+/// Picks up files that were added, changed or deleted. Leases keep the clips that they hold.
+#[utoipa::path(post, path = "/v1/rescan",
+    responses(
+        (status = 200, description = "The dataset now", body = DatasetSummary),
+        (status = "4XX", description = "Refused, or the sources are at fault. Nothing has changed.", body = Failure)))]
+pub async fn rescan(
+    State(app): State<Arc<App>>,
+    _: NoOptions,
+) -> Result<Json<DatasetSummary>, Failure> {
+    let why = "these are a running trainer's clips; call `deck.refresh()` in its process";
+    let queue = app.rescans.as_ref().ok_or_else(|| Code::Forbidden.because(why))?;
+    let job = |app: &App| match app.deck.rescan(&let_files_rest) {
+        Ok(()) => Ok(Json(DatasetSummary::of(&app.deck))),
+        Err(why @ Error::Format(_)) => Err(Code::DatasetChanged.because(unchanged(&why))),
+        Err(why @ Error::ServerGone(_)) => Err(why.into()),
+        Err(why) => Err(Failure::internal(unchanged(&why))),
+    };
+    app.run(queue, job).await
 }
 
 /// A skeleton's bodies and dofs, in the order of a sample.
 #[utoipa::path(get, path = "/v1/skeletons/{id}", params(("id" = u32, Path)),
-    responses(
-        (status = 200, description = "The skeleton", body = SkeletonSummary)))]
+    responses((status = 200, description = "The skeleton", body = SkeletonSummary)))]
 pub async fn skeleton(
-    State(app): State<App>,
-    id: Result<Path<usize>, PathRejection>,
+    State(app): State<Arc<App>>,
+    Path(id): Path<usize>,
 ) -> Result<Json<SkeletonSummary>, Failure> {
-    let Path(id) = id?;
     let dataset = app.deck.dataset();
     let skeletons = dataset.skeletons();
     let skeleton = skeletons.get(id).ok_or_else(|| {
         Code::NotFound
             .because(format!("there is no skeleton {id}; ids are below {}", skeletons.len()))
     })?;
-    Ok(Json(SkeletonSummary::new((id, skeleton))))
+    Ok(Json(SkeletonSummary::new(id, skeleton)))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -155,18 +124,16 @@ pub struct ClipPage {
 
 /// A page of the clips.
 #[utoipa::path(get, path = "/v1/clips", params(Listing),
-    responses(
-        (status = 200, description = "The page", body = ClipPage)))]
+    responses((status = 200, description = "The page", body = ClipPage)))]
 pub async fn clips(
-    State(app): State<App>,
-    listing: Result<Query<Listing>, QueryRejection>,
+    State(app): State<Arc<App>>,
+    Query(Listing { q, sort, offset, limit }): Query<Listing>,
 ) -> Result<Json<ClipPage>, Failure> {
-    let Query(Listing { q, sort, offset, limit }) = listing?;
     let limit = limit.unwrap_or(DEFAULT_LIMIT);
     if limit > MAX_LIMIT {
         let why =
             format!("`limit` is {limit}; ask for at most {MAX_LIMIT}, and page with `offset`");
-        return Err(Code::BadRequest.because(why));
+        return Err(Failure::bad_request(why));
     }
     let page = app.read(move |app| {
         let mut ids = app.deck.search(|name| name.contains(q.as_deref().unwrap_or_default()));
@@ -190,12 +157,12 @@ fn sort_ids(ids: &mut [u32], dataset: &Dataset, sort: &str) -> Result<(), Failur
         "bytes" => |a, b| a.1.resident_bytes().cmp(&b.1.resident_bytes()),
         _ => {
             let why = format!("cannot sort by `{key}`; use id, name, frames, duration or bytes");
-            return Err(Code::BadRequest.because(why));
+            return Err(Failure::bad_request(why));
         }
     };
     ids.sort_by(|&a, &b| {
-        let (a, b) = if reversed { (b, a) } else { (a, b) };
-        compare((a, &dataset[a]), (b, &dataset[b]))
+        let order = compare((a, &dataset[a]), (b, &dataset[b]));
+        if reversed { order.reverse() } else { order }
     });
     Ok(())
 }
@@ -210,13 +177,12 @@ pub struct Expecting {
 
 /// One clip.
 #[utoipa::path(get, path = "/v1/clips/{id}", params(("id" = u32, Path), Expecting),
-    responses(
-        (status = 200, description = "The clip", body = ClipInfo)))]
+    responses((status = 200, description = "The clip", body = ClipInfo)))]
 pub async fn clip(
-    State(app): State<App>,
-    id: Result<Path<u32>, PathRejection>,
-    expecting: Result<Query<Expecting>, QueryRejection>,
+    State(app): State<Arc<App>>,
+    Path(id): Path<u32>,
+    Query(expecting): Query<Expecting>,
 ) -> Result<Json<ClipInfo>, Failure> {
-    check_hash(&app.deck, expecting?.hash.as_deref())?;
-    Ok(Json(app.deck.clip(id?.0)?))
+    app.check_hash(expecting.hash.as_deref())?;
+    Ok(Json(app.deck.clip(id)?))
 }

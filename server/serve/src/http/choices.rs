@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use motiondeck_deck::Deck;
 use motiondeck_shared::field::field_named;
 use motiondeck_shared::query::{Looping, QuatOrder, SampleOptions, VelAt};
 use motiondeck_shared::skeleton::MAX_DOFS;
@@ -18,7 +17,7 @@ pub struct Choices {
     /// A lease that holds the clips. Using it renews it.
     pub lease: Option<String>,
     /// The dataset's hash. The request is refused if that has changed.
-    hash: Option<String>,
+    pub hash: Option<String>,
     /// The fields and channels to return; by default all fields but `local_rot`. In a query, with commas between.
     #[param(value_type = Option<String>)]
     fields: Option<Names>,
@@ -60,13 +59,12 @@ enum Loop {
 
 impl Choices {
     /// `also_known` are the request's keys that are not options.
-    pub fn resolve(&self, deck: &Deck, also_known: &[&str]) -> Result<SampleOptions, Failure> {
+    pub fn resolve(&self, also_known: &[&str]) -> Result<SampleOptions, Failure> {
         if let Some(key) = self.others.keys().find(|key| !also_known.contains(&key.as_str())) {
             let options = ["lease", "hash", "fields", "bodies", "dofs", "quat", "loop", "vel_at"];
             let known = [also_known, &options].concat().join(", ");
             return Err(Code::BadRequest.because(format!("`{key}` is unknown here; use {known}")));
         }
-        check_hash(deck, self.hash.as_deref())?;
 
         let mut options = SampleOptions::default();
         if let Some(names) = self.fields.as_ref().map(Names::to_vec) {
@@ -114,15 +112,5 @@ impl Loop {
                     .because(format!("`loop` is `{word}`; use true, false or clip")))
             }
         }
-    }
-}
-
-pub fn check_hash(deck: &Deck, expected: Option<&str>) -> Result<(), Failure> {
-    match expected {
-        Some(expected) if expected != deck.hash() => Err(Code::DatasetChanged.because(format!(
-            "the dataset's hash is {}, not {expected}, so ids may have moved; list the clips again",
-            deck.hash()
-        ))),
-        _ => Ok(()),
     }
 }

@@ -1,9 +1,10 @@
 //! Routes for remote caches. They read the store, and leave this server's cache alone.
 
+use std::sync::Arc;
+
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::rejection::{PathRejection, QueryRejection};
-use axum::extract::{FromRequest, Path, Query, Request, State};
+use axum::extract::{FromRequest, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -16,7 +17,7 @@ use serde::de::DeserializeOwned;
 
 use super::App;
 use super::catalog::Expecting;
-use super::choices::check_hash;
+use super::extract::{Path, Query};
 use super::failure::{Code, Failure};
 
 /// Guesses, for answers whose size is not known before they are made.
@@ -30,18 +31,17 @@ const LOOKS_BYTES: u64 = 32 << 20;
     responses(
         (status = 200, description = "The bytes", content(("application/octet-stream")))))]
 pub async fn data(
-    State(app): State<App>,
-    id: Result<Path<u32>, PathRejection>,
-    expecting: Result<Query<Expecting>, QueryRejection>,
+    State(app): State<Arc<App>>,
+    Path(id): Path<u32>,
+    Query(expecting): Query<Expecting>,
 ) -> Result<Response, Failure> {
-    let Path(id) = id?;
     let dataset = app.deck.dataset();
-    check_hash(&app.deck, expecting?.hash.as_deref())?;
+    app.check_hash(expecting.hash.as_deref())?;
     dataset.clip(id)?;
     app.depot.send_clips(dataset, vec![id]).await
 }
 
-pub fn internal_routes() -> Router<App> {
+pub fn internal_routes() -> Router<Arc<App>> {
     Router::new()
         .route(INDEX_PATH, post(index))
         .route(CLIPS_PATH, post(clips))
@@ -64,11 +64,11 @@ pub async fn compare_versions(request: Request, next: Next) -> impl IntoResponse
 
 struct Sealed<T>(T);
 
-impl<T: DeserializeOwned> FromRequest<App> for Sealed<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<App>> for Sealed<T> {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, app: &App) -> Result<Self, Failure> {
-        let body = Bytes::from_request(request, app).await?;
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Failure> {
+        let body = Bytes::from_request(request, app).await.map_err(Failure::internal)?;
         if body.len() > MAX_REQUEST_BYTES {
             return Err(Code::TooLarge.because("the body is over 16 MiB; split the request"));
         }
@@ -77,7 +77,10 @@ impl<T: DeserializeOwned> FromRequest<App> for Sealed<T> {
     }
 }
 
-async fn index(State(app): State<App>, Sealed(ask): Sealed<Ask<()>>) -> Result<Response, Failure> {
+async fn index(
+    State(app): State<Arc<App>>,
+    Sealed(ask): Sealed<Ask<()>>,
+) -> Result<Response, Failure> {
     let is_variant = ask.variant.is_some();
     let Some(deck) = app.depot.variants.get(&app.deck, ask.variant).await? else {
         return Ok(StatusCode::ACCEPTED.into_response());
@@ -94,7 +97,7 @@ async fn index(State(app): State<App>, Sealed(ask): Sealed<Ask<()>>) -> Result<R
 }
 
 async fn clips(
-    State(app): State<App>,
+    State(app): State<Arc<App>>,
     Sealed(ask): Sealed<Ask<Vec<Wanted>>>,
 ) -> Result<Response, Failure> {
     let Some(deck) = app.depot.variants.get(&app.deck, ask.variant).await? else {
@@ -110,7 +113,7 @@ async fn clips(
 }
 
 async fn looks(
-    State(app): State<App>,
+    State(app): State<Arc<App>>,
     Sealed(ask): Sealed<Ask<Figure>>,
 ) -> Result<Response, Failure> {
     let Some(deck) = app.depot.variants.get(&app.deck, ask.variant).await? else {
@@ -127,7 +130,7 @@ async fn looks(
 }
 
 async fn news(
-    State(app): State<App>,
+    State(app): State<Arc<App>>,
     Sealed(Tidings { news, names }): Sealed<Tidings>,
 ) -> Result<StatusCode, Failure> {
     let take = move |app: &App| {

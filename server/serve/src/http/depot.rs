@@ -7,25 +7,22 @@ use motiondeck_cache::Dataset;
 use motiondeck_deck::remote::protocol::MAX_BATCH_BYTES;
 use motiondeck_shared::error::Error;
 
-use super::allowance::Allowance;
 use super::failure::{Code, Failure};
-use super::limits::{CLIPS_BYTES, Patience};
-use super::queue::Queue;
+use super::limits::{ByteLimiter, CLIPS_BYTES, Queue, Timeouts};
 use super::variants::Variants;
 
 /// What the routes for remote caches share.
 pub struct Depot {
     pub variants: Variants,
-    unsent: Allowance,
-    patience: Patience,
+    unsent: ByteLimiter,
     /// Apart from the reads of the viewer, which a cluster's start would hold up.
     reads: Queue,
 }
 
 impl Depot {
-    pub fn new(patience: Patience) -> Self {
-        let unsent = Allowance::new(CLIPS_BYTES, "clips being read or sent");
-        Self { variants: Variants::default(), unsent, patience, reads: Queue::new(16) }
+    pub fn new(timeouts: Timeouts) -> Self {
+        let unsent = ByteLimiter::new(CLIPS_BYTES, "clips being read or sent", timeouts);
+        Self { variants: Variants::default(), unsent, reads: Queue::new(16) }
     }
 
     /// Makes an answer of about `bytes`, once there is room for it.
@@ -34,8 +31,8 @@ impl Depot {
         bytes: u64,
         make: impl FnOnce() -> Result<Vec<u8>, Error> + Send + 'static,
     ) -> Result<Response, Failure> {
-        let room = self.unsent.wait_for(bytes as usize, self.patience).await?;
-        self.reads.run(move || Ok(room.holding(make()?).into_response())).await
+        let permit = self.unsent.acquire(bytes as usize).await?;
+        self.reads.run(move || Ok(permit.attach(make()?).into_response())).await
     }
 
     /// The clips are live.

@@ -1,15 +1,13 @@
 //! Errors as clients see them: a status, and `{error: {code, message}}`.
 
+use std::fmt::Display;
+
 use axum::Json;
-use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
-use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use motiondeck_shared::error::Error;
 use serde::Serialize;
 use utoipa::ToSchema;
-
-use super::limits::MAX_JSON_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -30,8 +28,8 @@ pub enum Code {
 }
 
 impl Code {
-    pub fn because(self, message: impl Into<String>) -> Failure {
-        Failure { error: Cause { code: self, message: message.into() } }
+    pub fn because(self, message: impl Display) -> Failure {
+        Failure { error: Cause { code: self, message: message.to_string() } }
     }
 
     fn status(self) -> StatusCode {
@@ -66,8 +64,16 @@ pub struct Cause {
 }
 
 impl Failure {
-    /// A whole response, for a connection that has no request to answer and is about to close.
-    pub fn as_last_response(&self) -> String {
+    pub fn bad_request(message: impl Display) -> Self {
+        Code::BadRequest.because(message)
+    }
+
+    pub fn internal(message: impl Display) -> Self {
+        Code::Internal.because(message)
+    }
+
+    /// The failure as raw HTTP, for a connection that closes before hyper has parsed a request.
+    pub fn to_final_response(&self) -> String {
         let status = self.error.code.status();
         let body = serde_json::json!(self).to_string();
         format!(
@@ -81,7 +87,7 @@ impl Failure {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         if matches!(self.error.code, Code::Internal | Code::UpstreamGone) {
-            // The operator can mend a store, a device or a source, and the client cannot.
+            // Only the operator can fix a store, a device or a source.
             log::error!("{}", self.error.message);
         }
         (self.error.code.status(), Json(self)).into_response()
@@ -101,85 +107,8 @@ impl From<Error> for Failure {
             }
             _ => Code::Internal,
         };
-        code.because(error.to_string())
+        code.because(error)
     }
-}
-
-impl From<BytesRejection> for Failure {
-    fn from(rejection: BytesRejection) -> Self {
-        Code::BadRequest.because(rejection.body_text())
-    }
-}
-
-impl From<PathRejection> for Failure {
-    fn from(rejection: PathRejection) -> Self {
-        let cause = rejection.body_text();
-        Code::BadRequest.because(format!("{cause}; use an id that /v1/clips lists"))
-    }
-}
-
-impl From<QueryRejection> for Failure {
-    fn from(rejection: QueryRejection) -> Self {
-        let cause = rejection.body_text();
-        let cause = cause.trim_start_matches("Failed to deserialize query string: ");
-        Code::BadRequest.because(format!(
-            "in the query: {cause}; give each key once, with commas in lists and no negative numbers"
-        ))
-    }
-}
-
-impl From<WebSocketUpgradeRejection> for Failure {
-    fn from(rejection: WebSocketUpgradeRejection) -> Self {
-        Code::BadRequest.because(rejection.body_text())
-    }
-}
-
-/// Parses a JSON body, whatever its `Content-Type`, so that a bare `curl -d` works.
-pub fn parse_json<T: serde::de::DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
-    if body.len() > MAX_JSON_BYTES {
-        let most = bytesize::ByteSize(MAX_JSON_BYTES as u64);
-        let why =
-            format!("a JSON body is at most {most}; split it, or send a sample as safetensors");
-        return Err(Code::TooLarge.because(why));
-    }
-    let bad = |cause: &dyn std::fmt::Display| {
-        let cause = cause.to_string();
-        let fix = match &cause {
-            cause if cause.starts_with("clips") => {
-                "`clips` is a list of ids; /v1/clips?q=NAME finds them"
-            }
-            cause if cause.contains("expected value") => {
-                "send valid JSON, which has no NaN or Infinity"
-            }
-            _ => "/v1/openapi.json gives each key's shape",
-        };
-        Code::BadRequest.because(format!("in the JSON body: {cause}; {fix}"))
-    };
-    let mut json = serde_json::Deserializer::from_slice(body);
-    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| bad(&error))?;
-    json.end().map_err(|error| bad(&error))?;
-    Ok(value)
-}
-
-/// With a JSON body the query means nothing, and an option put there would be lost.
-pub fn refuse_query(query: Option<String>) -> Result<(), Failure> {
-    match query.filter(|query| !query.is_empty()) {
-        Some(query) => {
-            Err(Code::BadRequest
-                .because(format!("move `{query}` from the query into the JSON body")))
-        }
-        None => Ok(()),
-    }
-}
-
-/// For a route that takes no options, where any that were sent would be lost.
-pub fn refuse_options(query: Option<String>, body: &[u8]) -> Result<(), Failure> {
-    if query.is_some_and(|query| !query.is_empty())
-        || !matches!(body.trim_ascii(), b"" | b"{}" | b"null")
-    {
-        return Err(Code::BadRequest.because("this route takes no options; send no body or query"));
-    }
-    Ok(())
 }
 
 pub async fn no_such_route(uri: Uri) -> Failure {

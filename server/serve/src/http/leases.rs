@@ -1,19 +1,114 @@
-//! Pins with a time limit, for clients whose death we cannot see.
+//! Leases: pins with a time limit, for clients whose death the server cannot see.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::{StatusCode, Uri};
+use motiondeck_cache::sync::lock;
 use motiondeck_deck::Pin;
+use motiondeck_deck::token::Token;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
+use super::App;
+use super::extract::{NoOptions, Path, parse_json};
 use super::failure::{Code, Failure};
 use super::limits::MAX_LEASES;
 
+const DEFAULT_TTL_S: f64 = 60.0;
+const MAX_TTL_S: f64 = 86_400.0;
+const MAX_OWNER_BYTES: usize = 200;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LeaseRequest {
+    /// Dataset ids.
+    clips: Vec<u32>,
+    /// Seconds without use after which the lease ends: 60 by default, and at most a day.
+    ttl_s: Option<f64>,
+    /// A name for the stats, and for the refusals that others get.
+    owner: Option<String>,
+    /// The dataset's hash. The request is refused if that has changed.
+    hash: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Granted {
+    lease: String,
+    ttl_s: f64,
+}
+
+/// Pins clips, all or none, until the lease is released or expires.
+#[utoipa::path(post, path = "/v1/leases", request_body = LeaseRequest,
+    responses(
+        (status = 201, description = "The lease", body = Granted),
+        (status = 507, description = "The clips do not fit. Nothing was evicted.", body = Failure)))]
+pub async fn lease(
+    State(app): State<Arc<App>>,
+    uri: Uri,
+    body: Bytes,
+) -> Result<(StatusCode, Json<Granted>), Failure> {
+    let job = move |app: &App| pin_clips(app, parse_json(&uri, &body)?);
+    let (pin, ttl_s) = app.run(&app.pins, job).await?;
+    // The lease is granted here and not in the job, so that a client that has left holds nothing.
+    let lease = app.leases.grant(pin, Duration::from_secs_f64(ttl_s), Instant::now())?;
+    Ok((StatusCode::CREATED, Json(Granted { lease, ttl_s })))
+}
+
+/// Makes every other check before it pins, so that a refusal evicts nothing.
+fn pin_clips(app: &App, request: LeaseRequest) -> Result<(Pin, f64), Failure> {
+    app.check_hash(request.hash.as_deref())?;
+    let ttl_s = request.ttl_s.unwrap_or(DEFAULT_TTL_S);
+    if ttl_s <= 0.0 || ttl_s > MAX_TTL_S {
+        let why = format!("`ttl_s` is {ttl_s}; it must be above 0 and at most {MAX_TTL_S}");
+        return Err(Failure::bad_request(why));
+    }
+    let owner = request.owner.as_deref().unwrap_or("lease");
+    if owner.len() > MAX_OWNER_BYTES {
+        let why = format!("`owner` is over {MAX_OWNER_BYTES} bytes; shorten it");
+        return Err(Failure::bad_request(why));
+    }
+    app.leases.expire(Instant::now());
+    if lock(&app.leases.0).len() >= MAX_LEASES {
+        let why = format!("there are {MAX_LEASES} leases; release some, or pin more clips in each");
+        return Err(Code::Busy.because(why));
+    }
+    Ok((app.deck.pin_for(owner, &request.clips)?, ttl_s))
+}
+
+/// Starts a lease's time again.
+#[utoipa::path(put, path = "/v1/leases/{lease}", params(("lease" = String, Path)),
+    responses((status = 200, description = "The lease", body = Granted)))]
+pub async fn renew(
+    State(app): State<Arc<App>>,
+    Path(lease): Path<String>,
+    _: NoOptions,
+) -> Result<Json<Granted>, Failure> {
+    let (_, ttl) = app.leases.renew(&lease, Instant::now())?;
+    Ok(Json(Granted { lease, ttl_s: ttl.as_secs_f64() }))
+}
+
+/// Ends a lease. Its clips stay cached until their room is needed.
+#[utoipa::path(delete, path = "/v1/leases/{lease}", params(("lease" = String, Path)),
+    responses((status = 204, description = "Released")))]
+pub async fn release(
+    State(app): State<Arc<App>>,
+    Path(lease): Path<String>,
+) -> Result<StatusCode, Failure> {
+    app.leases.release(&lease, Instant::now())?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The live leases, by name.
 #[derive(Default)]
 pub struct Leases(Mutex<HashMap<String, Lease>>);
 
 struct Lease {
-    /// Shared with the requests in progress, so the lease's end never pulls frames from under one.
+    /// Shared with the requests in progress, so that they keep their frames if the lease ends.
     pin: Arc<Pin>,
     ttl: Duration,
     renewed: Instant,
@@ -33,52 +128,35 @@ impl Drop for Lease {
 
 impl Leases {
     /// Returns the lease's name, which cannot be guessed or come round again after a restart.
-    pub fn grant(&self, pin: Pin, ttl: Duration, now: Instant) -> Result<String, Failure> {
-        let mut random = [0; 16];
-        getrandom::fill(&mut random)
-            .map_err(|error| Code::Internal.because(format!("cannot name a lease: {error}")))?;
-        let name = format!("{:032x}", u128::from_le_bytes(random));
-        self.lock().insert(name.clone(), Lease { pin: Arc::new(pin), ttl, renewed: now });
+    fn grant(&self, pin: Pin, ttl: Duration, now: Instant) -> Result<String, Failure> {
+        let name = Token::random()?.reveal()[..32].to_owned();
+        lock(&self.0).insert(name.clone(), Lease { pin: Arc::new(pin), ttl, renewed: now });
         Ok(name)
-    }
-
-    /// Asked before pinning, so that a refusal evicts nothing.
-    pub fn check_room(&self) -> Result<(), Failure> {
-        if self.lock().len() >= MAX_LEASES {
-            let why =
-                format!("there are {MAX_LEASES} leases; release some, or pin more clips in each");
-            return Err(Code::Busy.because(why));
-        }
-        Ok(())
     }
 
     /// Starts a lease's time again, and returns its pin and time limit.
     pub fn renew(&self, name: &str, now: Instant) -> Result<(Arc<Pin>, Duration), Failure> {
-        let mut leases = self.lock();
+        let mut leases = lock(&self.0);
         let lease =
             leases.get_mut(name).filter(|lease| !lease.has_expired(now)).ok_or_else(gone)?;
         lease.renewed = now;
         Ok((Arc::clone(&lease.pin), lease.ttl))
     }
 
-    pub fn release(&self, name: &str, now: Instant) -> Result<(), Failure> {
-        let lease = self.lock().remove(name);
+    fn release(&self, name: &str, now: Instant) -> Result<(), Failure> {
+        let lease = lock(&self.0).remove(name);
         lease.filter(|lease| !lease.has_expired(now)).map(drop).ok_or_else(gone)
     }
 
     pub fn expire(&self, now: Instant) {
-        let expired: Vec<_> = self.lock().extract_if(|_, lease| lease.has_expired(now)).collect();
-        // Releasing takes the cache's lock, so it happens once ours is let go.
+        let expired: Vec<_> = lock(&self.0).extract_if(|_, lease| lease.has_expired(now)).collect();
+        // Releasing takes the cache's lock, so it happens outside ours.
         drop(expired);
     }
 
     pub fn release_all(&self) {
-        let all = std::mem::take(&mut *self.lock());
+        let all = std::mem::take(&mut *lock(&self.0));
         drop(all);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Lease>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

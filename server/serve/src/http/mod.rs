@@ -1,35 +1,26 @@
 //! The HTTP API and the viewer's routes. Handlers only translate; the [`Deck`] does the work.
 
-mod allowance;
+mod access;
 mod answer;
-mod auth;
 mod buffers;
 mod catalog;
 mod choices;
 mod data;
 mod depot;
-mod door;
+mod extract;
 mod failure;
-mod guard;
 mod inputs;
 mod leases;
 mod limits;
-mod memory;
-mod metrics;
-mod pace;
+mod listener;
 mod page;
 mod peer;
-mod queue;
-mod rescan;
 mod sample;
-mod spec;
-mod traffic;
+mod stats;
 mod variants;
 mod viewer;
 
 use std::convert::Infallible;
-use std::io;
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -37,173 +28,185 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderValue, header};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use motiondeck_deck::deck::Deck;
+use motiondeck_deck::Deck;
 use motiondeck_shared::wire;
-use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use tower_http::compression::CompressionLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
 use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{self, Content, Ref, ResponseBuilder, SecurityRequirement};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use self::allowance::Allowance;
-pub use self::auth::Access;
-pub use self::catalog::{DatasetSummary, SkeletonSummary};
-use self::door::Door;
-use self::failure::Failure;
-use self::leases::Leases;
-pub use self::limits::Patience;
-use self::queue::Queue;
-pub use self::rescan::Rescans;
+use self::access::Access;
+use self::failure::{Code, Failure};
+pub use self::limits::Timeouts;
+use self::limits::{ByteLimiter, Queue};
+pub use self::listener::{Listener, cannot_serve};
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(100);
-/// So many bytes of buffers falling idle mark the end of a rush, whose requests have grown the heap.
-const RUSH_BYTES: usize = 64 << 20;
+/// Once this many bytes of buffers have expired, a burst of requests is over and the heap can shrink.
+const BURST_BYTES: usize = 64 << 20;
 
-/// What every handler shares.
-#[derive(Clone)]
+/// The state that every handler shares.
 struct App {
     deck: Deck,
-    leases: Arc<Leases>,
-    depot: Arc<depot::Depot>,
-    lister: Arc<viewer::Lister>,
-    audience: Arc<viewer::Audience>,
-    patience: Patience,
-    bodies: Arc<Allowance>,
-    reports: Arc<Allowance>,
-    buffers: Arc<buffers::Buffers>,
-    /// Its sender is dropped when the serving ends.
-    serving: watch::Receiver<()>,
-    // Apart, so that slow pins hold up neither reads nor the trim that would make room.
+    timeouts: Timeouts,
+    shutdown: CancellationToken,
+    leases: leases::Leases,
+    depot: depot::Depot,
+    viewers: viewer::Viewers,
+    buffers: Arc<buffers::BufferPool>,
+    bodies: ByteLimiter,
+    reports: ByteLimiter,
+    // Each kind of job has its own queue, so that slow pins delay neither reads, nor the trim that
+    // would make room, nor the stats that would explain it.
     reads: Queue,
     pins: Queue,
     trims: Queue,
-    /// `None` if they are refused.
-    rescans: Option<Queue>,
     stats: Queue,
-    /// Narrow, since parsing a large body takes many times its size.
+    /// `None` if clients may not ask for a rescan.
+    rescans: Option<Queue>,
+    /// For large bodies, whose parsing takes many times their size in memory.
     parses: Queue,
 }
 
 impl App {
-    fn new(deck: Deck, patience: Patience, rescans: Rescans, serving: watch::Receiver<()>) -> Self {
-        Self {
+    fn new(deck: Deck, timeouts: Timeouts, allows_rescans: bool) -> Arc<Self> {
+        Arc::new(Self {
             deck,
-            leases: Arc::default(),
-            depot: Arc::new(depot::Depot::new(patience)),
-            lister: Arc::default(),
-            audience: Arc::default(),
-            patience,
-            bodies: Allowance::new(limits::BODIES_BYTES, "the bodies of requests").into(),
-            reports: Allowance::new(limits::REPORTS_BYTES, "unread reports").into(),
-            buffers: Arc::default(),
-            serving,
+            timeouts,
+            shutdown: CancellationToken::new(),
+            leases: leases::Leases::default(),
+            depot: depot::Depot::new(timeouts),
+            viewers: viewer::Viewers::new(),
+            buffers: buffers::BufferPool::new(timeouts),
+            bodies: ByteLimiter::new(limits::BODIES_BYTES, "the bodies of requests", timeouts),
+            reports: ByteLimiter::new(limits::REPORTS_BYTES, "unread reports", timeouts),
             reads: Queue::new(16),
             pins: Queue::new(8),
             trims: Queue::new(1),
-            rescans: (rescans == Rescans::Taken).then(|| Queue::new(1)),
             stats: Queue::new(2),
+            rescans: allows_rescans.then(|| Queue::new(1)),
             parses: Queue::new(2),
-        }
+        })
     }
 
-    /// Lets go of whatever has gone unused for its time.
+    /// Releases the leases, variants and buffers that have expired.
     async fn sweep_forever(&self) -> Infallible {
         let mut unmapped = 0;
         loop {
             tokio::time::sleep(SWEEP_PERIOD).await;
             let now = Instant::now();
             self.leases.expire(now);
-            self.depot.variants.expire(now, self.patience.disuse());
+            self.depot.variants.expire(now, self.timeouts.unused_variant());
             unmapped += self.buffers.expire(now);
-            if unmapped >= RUSH_BYTES {
+            if unmapped >= BURST_BYTES {
                 unmapped = 0;
                 tokio::task::spawn_blocking(motiondeck_deck::heap::give_back);
             }
         }
     }
 
-    /// Resolves when a shutdown begins.
-    fn ended(&self) -> impl Future<Output = ()> + use<> {
-        let mut serving = self.serving.clone();
-        async move { drop(serving.changed().await) }
+    /// Runs a job that blocks, in its turn on one of the queues.
+    async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        queue: &Queue,
+        job: impl FnOnce(&Self) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let app = Arc::clone(self);
+        queue.run(move || job(&app)).await
     }
 
     /// Runs a job that reads clips or lists them.
     async fn read<T: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         job: impl FnOnce(&Self) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let app = self.clone();
-        self.reads.run(move || job(&app)).await
+        self.run(&self.reads, job).await
+    }
+
+    /// Refuses a request that was written for another version of the dataset.
+    fn check_hash(&self, expected: Option<&str>) -> Result<(), Failure> {
+        let Some(expected) = expected else { return Ok(()) };
+        match self.deck.hash() {
+            hash if hash == expected => Ok(()),
+            hash => Err(Code::DatasetChanged.because(format!(
+                "the dataset's hash is {hash}, not {expected}, so ids may have moved; list the \
+                 clips again"
+            ))),
+        }
     }
 }
 
-/// Serves until `stop`, and then gives the requests in progress a bounded time to finish.
-pub async fn serve(
-    deck: Deck,
-    listener: TcpListener,
-    access: Access,
-    patience: Patience,
-    rescans: Rescans,
-    stop: impl Future<Output = ()>,
-) -> io::Result<()> {
-    let on_loopback = listener.local_addr()?.ip().to_canonical().is_loopback();
-    // The default backlog is 128, and a client that finds it full waits a second to try again.
-    rustix::net::listen(&listener, limits::CONNECTIONS.most as i32)?;
-    listener.set_nonblocking(true)?;
-    let listener = tokio::net::TcpListener::from_std(listener)?;
-    let (sender, serving) = watch::channel(());
-    let app = App::new(deck, patience, rescans, serving);
-    let identifies_peers = matches!(access, Access::Owner);
-    let router = router(app.clone(), on_loopback, access);
-    let mut door = Door::new(app.clone(), router, identifies_peers);
-    tokio::select! {
-        () = stop => drop(sender),
-        never = door.accept_forever(listener) => match never {},
-        never = app.sweep_forever() => match never {},
-    }
-    door.close().await;
-    app.leases.release_all();
-    Ok(())
-}
-
-fn router(app: App, on_loopback: bool, access: Access) -> Router {
+fn router(app: Arc<App>, access: Access, on_loopback: bool) -> Router {
     let reports = OpenApiRouter::new()
         .routes(routes!(catalog::health))
         .routes(routes!(catalog::dataset))
         .routes(routes!(catalog::skeleton))
         .routes(routes!(catalog::clips))
         .routes(routes!(catalog::clip))
-        .routes(routes!(memory::stats))
-        .routes(routes!(metrics::metrics))
-        .layer(middleware::map_response_with_state(app.clone(), traffic::count_report))
-        // Only here: floats hardly compress, and trying would cost more than sampling them.
+        .routes(routes!(stats::stats))
+        .routes(routes!(stats::metrics))
+        .layer(middleware::map_response_with_state(Arc::clone(&app), extract::limit_report))
+        // Only reports are compressed: floats hardly shrink, and trying costs more than sampling.
         .layer(CompressionLayer::new());
     let versioned = middleware::from_fn(data::compare_versions);
-    let (router, spec) = OpenApiRouter::with_openapi(spec::Api::openapi())
+    let (router, spec) = OpenApiRouter::with_openapi(Api::openapi())
         .merge(reports)
         .merge(OpenApiRouter::new().routes(routes!(data::data)).layer(versioned))
         .routes(routes!(sample::frames))
         .routes(routes!(sample::sample))
-        .routes(routes!(memory::lease))
-        .routes(routes!(memory::renew, memory::release))
-        .routes(routes!(memory::trim))
-        .routes(routes!(rescan::rescan))
+        .routes(routes!(leases::lease))
+        .routes(routes!(leases::renew, leases::release))
+        .routes(routes!(stats::trim))
+        .routes(routes!(catalog::rescan))
         .split_for_parts();
     let no_sniffing = HeaderValue::from_static("nosniff");
     router
-        .route("/v1/openapi.json", get(Json(spec::complete(spec))))
+        .route("/v1/openapi.json", get(Json(with_common_responses(spec))))
         .route(wire::PATH, get(viewer::connect))
-        .route(auth::LOGIN_PATH, get(auth::login))
+        .route(access::LOGIN_PATH, get(access::login))
         .merge(data::internal_routes())
         .merge(page::routes())
         .fallback(failure::no_such_route)
         .method_not_allowed_fallback(failure::no_such_method)
         .layer(DefaultBodyLimit::disable())
-        .layer(middleware::from_fn_with_state(app.clone(), traffic::take_in_body))
-        .layer(middleware::from_fn_with_state(access, auth::refuse_strangers))
-        .layer(middleware::from_fn_with_state(on_loopback, guard::refuse_foreigners))
+        .layer(middleware::map_request_with_state(Arc::clone(&app), extract::buffer_body))
+        .layer(middleware::from_fn_with_state(access, access::authorize))
+        .layer(middleware::map_request_with_state(on_loopback, access::check_origin))
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, no_sniffing))
         .with_state(app)
+}
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "motiondeck", description = "Motion clips from a pinned cache."),
+    components(schemas(Failure))
+)]
+struct Api;
+
+/// Adds the failures that any route may answer, and the token that a server may ask for.
+fn with_common_responses(mut spec: openapi::OpenApi) -> openapi::OpenApi {
+    let failures = [
+        ("4XX", "Refused"),
+        ("500", "The store or the device failed"),
+        ("502", "The server or bucket that this one gets its clips from cannot be reached"),
+    ];
+    let paths = spec.paths.paths.values_mut();
+    let operations = paths.flat_map(|it| [&mut it.get, &mut it.post, &mut it.put, &mut it.delete]);
+    for operation in operations.flatten() {
+        for (status, when) in failures {
+            let body = Content::new(Some(Ref::from_schema_name("Failure")));
+            let response =
+                ResponseBuilder::new().description(when).content("application/json", body);
+            operation.responses.responses.entry(status.into()).or_insert(response.build().into());
+        }
+    }
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    spec.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let token = SecurityRequirement::new("token", Vec::<String>::new());
+    spec.security = Some(vec![SecurityRequirement::default(), token]);
+    spec
 }

@@ -1,5 +1,7 @@
 //! The viewer's files, which the build script makes and the binary holds.
 
+use std::sync::Arc;
+
 use axum::Router;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
@@ -16,7 +18,7 @@ macro_rules! built {
 }
 
 #[cfg(feature = "viewer")]
-pub(super) fn routes() -> Router<App> {
+pub(super) fn routes() -> Router<Arc<App>> {
     use axum::http::{HeaderMap, StatusCode, header};
 
     let file = |content_type: &'static str, bytes: &'static [u8]| {
@@ -24,7 +26,7 @@ pub(super) fn routes() -> Router<App> {
         let gzipped = bytes.starts_with(&[0x1f, 0x8b]);
         get(move |request: HeaderMap| async move {
             let unchanged = request.get(header::IF_NONE_MATCH).is_some_and(|known| *known == *tag);
-            // Always asking first keeps the page and the server at one version.
+            // With `no-cache` a browser revalidates, so its page always matches the server.
             let caching = [(header::CACHE_CONTROL, "no-cache".into()), (header::ETAG, tag)];
             if unchanged {
                 return (StatusCode::NOT_MODIFIED, caching).into_response();
@@ -39,7 +41,8 @@ pub(super) fn routes() -> Router<App> {
         .route("/ui/viewer_bg.wasm", file("application/wasm", built!("viewer_bg.wasm.gz")))
 }
 
-/// A browser gets the page under the refusal's status. The page then asks why, and shows the answer.
+/// Responds with a refusal. A browser gets the viewer's page with the refusal's status, and the page
+/// then fetches the reason and shows it.
 #[cfg(feature = "viewer")]
 pub(super) fn refuse(request: &Request, refusal: Failure) -> Response {
     let accepted = request.headers().get(axum::http::header::ACCEPT);
@@ -58,7 +61,7 @@ pub(super) fn refuse(_: &Request, refusal: Failure) -> Response {
 }
 
 #[cfg(not(feature = "viewer"))]
-pub(super) fn routes() -> Router<App> {
+pub(super) fn routes() -> Router<Arc<App>> {
     let why = "this motiondeck was built without its viewer; build it with the default features";
     Router::new().route("/", get(async move || super::failure::Code::NotFound.because(why)))
 }

@@ -22,7 +22,7 @@ const CONNECTED_STATES: [u8; 3] = [1, 4, 5];
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Peer {
     User(u32),
-    /// It has closed its socket, or the socket is not this kernel's.
+    /// The client has closed its socket, or the socket is not this kernel's.
     Unknown,
     /// The kernel could not be asked, as when this process has no descriptor left.
     LookupFailed(io::ErrorKind),
@@ -74,8 +74,7 @@ fn trusted_uids() -> [u32; 2] {
     [geteuid().as_raw(), ROOT]
 }
 
-/// The overflow uid, as which a user namespace shows everyone whom it does not map. `None` if it
-/// maps them all.
+/// The uid that this user namespace shows for every user that it does not map. `None` if it maps all.
 fn uid_of_unmapped_users() -> Option<u32> {
     let map = read_to_string("/proc/self/uid_map").unwrap_or_default();
     let counts = map.lines().filter_map(|line| line.split_whitespace().nth(2)?.parse::<u64>().ok());
@@ -113,7 +112,7 @@ fn look_up(local: SocketAddr, remote: SocketAddr) -> io::Result<SocketInfo> {
         protocol,
     )?;
     net::send(&kernel, bytemuck::bytes_of(&request), SendFlags::empty())?;
-    // The kernel has answered by the time `send` returns. What does not fit is optional.
+    // The kernel has answered by the time `send` returns. Optional attributes are cut off.
     let mut reply = Reply::zeroed();
     net::recv(&kernel, bytemuck::bytes_of_mut(&mut reply), RecvFlags::DONTWAIT)?;
     if reply.header.kind == SOCK_DIAG_BY_FAMILY {
@@ -183,7 +182,7 @@ struct SocketInfo {
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Reply {
     header: Header,
-    /// Starts with an error number instead, if the header says so.
+    /// In an error reply, an error number comes in its place.
     socket: SocketInfo,
 }
 

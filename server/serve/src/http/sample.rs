@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::Bytes;
-use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
-use axum::extract::{Path, Query, RawQuery, State};
-use axum::http::HeaderMap;
+use axum::extract::State;
+use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
 use motiondeck_cache::{Dataset, Reader};
 use motiondeck_deck::Pin;
@@ -20,7 +19,8 @@ use utoipa::IntoParams;
 use super::App;
 use super::answer::{Blank, Encoding};
 use super::choices::Choices;
-use super::failure::{Code, Failure, parse_json, refuse_query};
+use super::extract::{Path, Query, parse_json};
+use super::failure::{Code, Failure};
 use super::inputs::{ARRAY_KEYS, Inputs, SampleRequest};
 
 /// A body up to this size is parsed where it arrives, which saves two changes of thread.
@@ -35,14 +35,12 @@ const QUICKLY_PARSED_BYTES: usize = 256 << 10;
         (status = 200, description = "One float32 array for each field",
             content(("application/octet-stream"), (Object = "application/json")))))]
 pub async fn sample(
-    State(app): State<App>,
-    RawQuery(query_text): RawQuery,
-    in_query: Result<Query<Choices>, QueryRejection>,
+    State(app): State<Arc<App>>,
+    uri: Uri,
+    Query(in_query): Query<Choices>,
     headers: HeaderMap,
-    body: Result<Bytes, BytesRejection>,
+    body: Bytes,
 ) -> Result<Response, Failure> {
-    let Query(in_query) = in_query?;
-    let body = body?;
     let encoding = Encoding::accepted(&headers);
     let parse = {
         let app = app.clone();
@@ -52,8 +50,7 @@ pub async fn sample(
                 let inputs = Inputs::from_safetensors(&body)?;
                 return Ok((inputs, Source::new(&app, &in_query, &[])?));
             }
-            refuse_query(query_text)?;
-            let (inputs, in_body) = Inputs::from_json(parse_json(&body)?)?;
+            let (inputs, in_body) = Inputs::from_json(parse_json(&uri, &body)?)?;
             Ok((inputs, Source::new(&app, &in_body, &ARRAY_KEYS)?))
         }
     };
@@ -83,15 +80,12 @@ pub struct Window {
         (status = 200, description = "One float32 array for each field",
             content(("application/octet-stream"), (Object = "application/json")))))]
 pub async fn frames(
-    State(app): State<App>,
-    id: Result<Path<u32>, PathRejection>,
-    window: Result<Query<Window>, QueryRejection>,
-    choices: Result<Query<Choices>, QueryRejection>,
+    State(app): State<Arc<App>>,
+    Path(id): Path<u32>,
+    Query(window): Query<Window>,
+    Query(choices): Query<Choices>,
     headers: HeaderMap,
 ) -> Result<Response, Failure> {
-    let Path(id) = id?;
-    let Query(window) = window?;
-    let Query(choices) = choices?;
     let source = Source::new(&app, &choices, &["start", "count"])?;
     let frames = window.within(id, source.dataset.clip(id)?.frames)?;
     answer(&app, Inputs::frames_of(id, frames), source, Encoding::accepted(&headers)).await
@@ -119,7 +113,8 @@ impl Source {
     fn new(app: &App, choices: &Choices, also_known: &[&str]) -> Result<Self, Failure> {
         // Taken before the hash is checked, so that a rescan cannot come between the two unnoticed.
         let current = app.deck.dataset();
-        let options = choices.resolve(&app.deck, also_known)?;
+        let options = choices.resolve(also_known)?;
+        app.check_hash(choices.hash.as_deref())?;
         let renewed = choices.lease.as_ref().map(|name| app.leases.renew(name, Instant::now()));
         let lease = renewed.transpose()?.map(|(pin, _)| pin);
         let dataset = lease.as_ref().map_or(current, |pin| Arc::clone(pin.0.dataset()));
@@ -135,15 +130,14 @@ impl Source {
 
 /// No thread and no clip is taken until there is room for the answer.
 async fn answer(
-    app: &App,
+    app: &Arc<App>,
     inputs: Inputs,
     source: Source,
     encoding: Encoding,
 ) -> Result<Response, Failure> {
     let (_, plan, rows) = source.plan(&inputs)?;
     let blank = Blank::new(encoding, &plan, &rows)?;
-    let (mut buffer, room) =
-        app.buffers.take(blank.buffer_bytes(), blank.text_bytes, app.patience).await?;
+    let (mut buffer, room) = app.buffers.take(blank.buffer_bytes(), blank.text_bytes).await?;
     let work = move |app: &App| {
         let (skeleton, plan, rows) = source.plan(&inputs)?;
         let (plan, out) = ((skeleton, &plan), blank.outputs(&mut buffer, &plan, &rows));

@@ -20,13 +20,11 @@ use motiondeck_deck::Deck;
 use motiondeck_deck::attached::peer::Peer;
 use motiondeck_deck::attached::protocol::Offer;
 use motiondeck_shared::error::{Error, Result};
+use tokio::sync::watch;
 
 use self::library::Library;
 use self::socket_file::SocketFile;
-use crate::headcount::{Capacity, Headcount, Place};
-
-/// Each has a socket and a pidfd, and each slab on its way to one is a descriptor too.
-const CLIENTS: Capacity = Capacity { most: 1024, descriptors_each: 8 };
+use crate::connections::{ConnectionLimit, ConnectionPermit};
 
 /// A listening socket. Dropping it only removes the file: clients' holds last until the process
 /// ends, since any that were released could be overwritten while those clients still read them.
@@ -40,13 +38,13 @@ struct Service {
     offers: Vec<Offer>,
     url: String,
     /// The calls in progress that began before the socket was closed.
-    calls: Headcount,
+    calls: watch::Sender<()>,
     is_closed: AtomicBool,
 }
 
 impl Service {
-    fn begin_call(&self) -> Option<Place> {
-        (!self.is_closed.load(Relaxed)).then(|| self.calls.enter())
+    fn begin_call(&self) -> Option<watch::Receiver<()>> {
+        (!self.is_closed.load(Relaxed)).then(|| self.calls.subscribe())
     }
 }
 
@@ -77,7 +75,7 @@ impl Socket {
             library: Library::new(deck),
             offers,
             url: url.into(),
-            calls: Headcount::default(),
+            calls: watch::Sender::default(),
             is_closed: AtomicBool::new(false),
         });
         Ok(())
@@ -92,21 +90,25 @@ impl Socket {
     /// Waits for the calls that were in progress at [`Self::close`].
     pub async fn answered(&self) {
         if let Some(service) = self.service.get() {
-            service.calls.all_gone().await;
+            service.calls.closed().await;
         }
     }
 }
 
 fn accept(listener: &UnixListener, service: &Arc<OnceLock<Service>>) {
-    let clients = Headcount::default();
+    // A client takes a socket and a pidfd, and a descriptor for each slab on its way to it.
+    let clients = ConnectionLimit::new("attached processes", 1024, 8);
     let receive = |socket: UnixStream| {
-        let Some(place) = clients.admit(CLIENTS.now()) else {
-            Peer::turn_away(&socket, &CLIENTS.refusal("attached processes"));
-            return Ok(());
+        let permit = match clients.admit() {
+            Ok(permit) => permit,
+            Err(why) => {
+                Peer::turn_away(&socket, &why);
+                return Ok(());
+            }
         };
         let service = Arc::clone(service);
         let builder = Builder::new().name("motiondeck-client".into());
-        builder.spawn(move || admit(socket, &service, place)).map(drop)
+        builder.spawn(move || admit(socket, &service, permit)).map(drop)
     };
     for socket in listener.incoming() {
         if let Err(error) = socket.and_then(receive) {
@@ -116,7 +118,7 @@ fn accept(listener: &UnixListener, service: &Arc<OnceLock<Service>>) {
     }
 }
 
-fn admit(socket: UnixStream, service: &OnceLock<Service>, _place: Place) {
+fn admit(socket: UnixStream, service: &OnceLock<Service>, _permit: ConnectionPermit) {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     let ended = match Peer::greet(&socket) {
         Ok(peer) => session::run(socket, &peer, service.wait()),

@@ -1,13 +1,12 @@
 //! The server's end of the viewer's WebSocket. The viewer's holds last as long as the connection.
 
-mod audience;
 mod frames;
 mod list;
-mod memo;
-mod survey;
+mod scan;
 mod training;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use axum::extract::State;
@@ -15,67 +14,107 @@ use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
 use axum::response::Response;
 use motiondeck_cache::ViewerHold;
+use motiondeck_cache::sync::lock;
 use motiondeck_deck::Deck;
+use motiondeck_shared::codec;
 use motiondeck_shared::wire::{self, Lane, Reply, Request, Selection};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-pub use self::audience::Audience;
-pub use self::list::Lister;
+use self::list::Lister;
 use super::App;
 use super::failure::{Code, Failure};
+use super::limits::MAX_VIEWERS;
+use crate::connections::ConnectionLimit;
 
 const MEMORY_PERIOD: Duration = Duration::from_millis(250);
 const PING_PERIOD: Duration = Duration::from_secs(5);
 /// A viewer that neither answers nor reads for this long is taken for dead.
-const PATIENCE: Duration = Duration::from_secs(15);
-/// How long it gets to answer a close.
-const FAREWELL: Duration = Duration::from_millis(500);
-/// Room for one large reply, a manifest. The next is not made until that has gone.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a viewer gets to answer a close frame.
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
+/// Fits the largest reply, a manifest. A reply is not made until the one before has been sent.
 const MAX_UNSENT_BYTES: usize = 256 << 20;
-/// Small, so that frames never queue behind meshes for long.
-const LOOKS_PIECE_BYTES: usize = 512 << 10;
+/// Meshes are sent in small pieces, so that frames never queue behind them for long.
+const VISUALS_PIECE_BYTES: usize = 512 << 10;
 const MOST_HOLDERS: usize = 100;
 
+/// What all viewers share.
+pub struct Viewers {
+    limit: ConnectionLimit,
+    lister: Lister,
+    /// One copy of the encoded meshes that are being sent, by dataset hash and skeleton id.
+    visuals: Mutex<HashMap<(u128, u32), Weak<Encoded>>>,
+}
+
+type Encoded = Vec<u8>;
+
+impl Viewers {
+    pub fn new() -> Self {
+        let limit = ConnectionLimit::new("viewers", MAX_VIEWERS, 1);
+        Self { limit, lister: Lister::default(), visuals: Mutex::default() }
+    }
+
+    fn visuals(&self, deck: &Deck, skeleton: u32) -> Result<Arc<Encoded>, Failure> {
+        let dataset = deck.dataset();
+        if skeleton as usize >= dataset.skeletons().len() {
+            return Err(Code::NotFound.because(format!("there is no skeleton {skeleton}")));
+        }
+        let mut visuals = lock(&self.visuals);
+        visuals.retain(|_, encoded| encoded.strong_count() > 0);
+        let shared = visuals.entry((dataset.hash(), skeleton)).or_default();
+        if let Some(encoded) = shared.upgrade() {
+            return Ok(encoded);
+        }
+        let encoded = Arc::new(codec::encode(&dataset.looks(skeleton)?));
+        if encoded.len() > wire::MAX_LOOKS_BYTES {
+            return Err(Code::TooLarge.because("the robot's meshes are too large to draw"));
+        }
+        *shared = Arc::downgrade(&encoded);
+        Ok(encoded)
+    }
+}
+
 pub async fn connect(
-    State(app): State<App>,
+    State(app): State<Arc<App>>,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, Failure> {
-    let upgrade = upgrade?
+    let upgrade = upgrade
+        .map_err(|why| Failure::bad_request(why.body_text()))?
         .read_buffer_size(wire::MAX_REQUEST_BYTES)
         .max_message_size(wire::MAX_REQUEST_BYTES)
         .max_frame_size(wire::MAX_REQUEST_BYTES)
         .max_write_buffer_size(MAX_UNSENT_BYTES);
-    let place = app.audience.admit()?;
+    let permit = app.viewers.limit.admit().map_err(|why| Code::Busy.because(why))?;
     Ok(upgrade.on_upgrade(async move |socket| {
-        let ended = app.ended();
-        let _place = place;
-        let mut viewer = Viewer { app, socket, lanes: [None, None], looks: None, told: None };
+        let _permit = permit;
+        let shutdown = app.shutdown.clone();
+        let mut viewer = Viewer { app, socket, lanes: [None, None], visuals: None, reported: None };
         tokio::select! {
-            _ = viewer.converse() => {}
-            () = ended => drop(viewer.close(close_code::AWAY, "the server is stopping").await),
+            _ = viewer.serve() => {}
+            () = shutdown.cancelled() => drop(viewer.close(close_code::AWAY, "the server is stopping").await),
         }
     }))
 }
 
 struct Viewer {
-    app: App,
+    app: Arc<App>,
     socket: WebSocket,
     lanes: [Option<Shown>; 2],
-    /// A skeleton's id and its encoded looks, while they are on their way.
-    looks: Option<(u32, Arc<Vec<u8>>)>,
-    /// The journal's revision and the main clip, when the viewer last heard of training.
-    told: Option<(u64, Option<u32>)>,
+    /// A skeleton's id and its encoded meshes, while they are being sent.
+    visuals: Option<(u32, Arc<Encoded>)>,
+    /// The journal's revision and the main clip, at the last report on training.
+    reported: Option<(u64, Option<u32>)>,
 }
 
 struct Shown {
     clip: u32,
-    /// Has the version that the viewer asked for, which a rescan does not take from it.
+    /// A frozen deck, so that a rescan does not change the clip under the viewer.
     deck: Deck,
     hold: Option<ViewerHold>,
 }
 
 impl Shown {
-    /// Moves on to a newer dataset that has the same clip, so that the old one's store can go.
+    /// Moves on to a newer dataset that has the same clip, so that the old store can be deleted.
     fn follow(&mut self, live: &Deck) {
         if !Arc::ptr_eq(&self.deck.dataset(), &live.dataset()) {
             let newer = live.frozen();
@@ -96,8 +135,8 @@ impl Shown {
 }
 
 impl Viewer {
-    /// Returns, always with `None`, when the connection is over.
-    async fn converse(&mut self) -> Option<()> {
+    /// Returns when the connection is over. In all of these methods, `None` means that it is.
+    async fn serve(&mut self) -> Option<()> {
         let mut memory = interval(MEMORY_PERIOD);
         let mut pings = interval(PING_PERIOD);
         memory.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -118,7 +157,7 @@ impl Viewer {
                     self.report_training().await?;
                 }
                 _ = pings.tick() => {
-                    if unanswered_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+                    if unanswered_since.get_or_insert_with(Instant::now).elapsed() >= SILENCE_TIMEOUT {
                         return None;
                     }
                     self.send(Message::Ping(Default::default())).await?;
@@ -134,7 +173,7 @@ impl Viewer {
         };
         match request {
             Ok(request) => {
-                let reply = self.answer(request).await;
+                let reply = self.respond(request).await;
                 self.reply(&reply.unwrap_or_else(|failure| Reply::Refused(failure.error.message)))
                     .await
             }
@@ -145,13 +184,13 @@ impl Viewer {
         }
     }
 
-    async fn answer(&mut self, request: Request) -> Result<Reply, Failure> {
+    async fn respond(&mut self, request: Request) -> Result<Reply, Failure> {
         let app = self.app.clone();
         match request {
             Request::List { selection, offset, limit } => {
                 let shown = self.main_clip();
                 let page = move |app: &App| {
-                    Ok(app.lister.page(&app.deck, &selection, (offset, limit), shown)?)
+                    Ok(app.viewers.lister.page(&app.deck, &selection, offset, limit, shown)?)
                 };
                 app.read(page).await.map(Reply::List)
             }
@@ -161,15 +200,18 @@ impl Viewer {
                 let window = move |_: &App| Ok(frames::window(&deck, clip, start, count)?);
                 app.read(window).await.map(Reply::Frames)
             }
-            Request::Looks { skeleton, received } => self.looks(skeleton, received as usize).await,
+            Request::Looks { skeleton, received } => {
+                self.visuals(skeleton, received as usize).await
+            }
             Request::Series { lane, curve } => {
                 let (deck, clip) = self.shown(lane)?;
                 app.read(move |_| Ok(Reply::Series(frames::series(&deck, clip, &curve)?))).await
             }
             Request::Flags(thresholds) => {
                 let (deck, clip) = self.shown(Lane::Main)?;
-                let scan =
-                    move |app: &App| Ok(app.lister.scanner(&deck).scan(clip, &thresholds)?);
+                let scan = move |app: &App| {
+                    Ok(app.viewers.lister.scans.scanner(&deck.dataset()).scan(clip, &thresholds)?)
+                };
                 app.read(scan).await.map(Reply::Flags)
             }
             Request::Manifest(selection) => app.read(move |app| manifest(app, &selection)).await,
@@ -183,7 +225,7 @@ impl Viewer {
 
     fn shown(&self, lane: Lane) -> Result<(Deck, u32), Failure> {
         let shown = self.lanes[lane as usize].as_ref().map(|it| (it.deck.clone(), it.clip));
-        shown.ok_or_else(|| Code::BadRequest.because("no clip is shown"))
+        shown.ok_or_else(|| Failure::bad_request("no clip is shown"))
     }
 
     fn main_clip(&self) -> Option<u32> {
@@ -203,11 +245,11 @@ impl Viewer {
         };
         let skeleton = dataset.skeleton_of(clip)?.clone();
         self.take_hold(lane, deck.clone(), clip).await?;
-        self.told = None;
+        self.reported = None;
         Ok(Reply::Show(Some((deck.clip(clip)?, skeleton))))
     }
 
-    /// The old hold goes first, since its room may be all that there is.
+    /// Holds a clip in a lane. The old hold is released first, since the new may need its memory.
     async fn take_hold(&mut self, lane: Lane, deck: Deck, clip: u32) -> Result<(), Failure> {
         let shown = &mut self.lanes[lane as usize];
         if !shown.as_ref().is_some_and(|shown| shown.is_of(&deck, clip) && shown.is_held()) {
@@ -219,15 +261,15 @@ impl Viewer {
         Ok(())
     }
 
-    async fn looks(&mut self, skeleton: u32, received: usize) -> Result<Reply, Failure> {
-        let encoded = match self.looks.take().filter(|&(of, _)| of == skeleton) {
+    async fn visuals(&mut self, skeleton: u32, received: usize) -> Result<Reply, Failure> {
+        let encoded = match self.visuals.take().filter(|&(of, _)| of == skeleton) {
             Some((_, encoded)) => encoded,
-            None => self.app.read(move |app| app.audience.looks(&app.deck, skeleton)).await?,
+            None => self.app.read(move |app| app.viewers.visuals(&app.deck, skeleton)).await?,
         };
         let rest = encoded.get(received..).unwrap_or_default();
-        let piece = rest[..rest.len().min(LOOKS_PIECE_BYTES)].to_vec();
+        let piece = rest[..rest.len().min(VISUALS_PIECE_BYTES)].to_vec();
         let is_last = piece.len() == rest.len();
-        self.looks = (!is_last).then_some((skeleton, encoded));
+        self.visuals = (!is_last).then_some((skeleton, encoded));
         Ok(Reply::Looks { piece, is_last })
     }
 
@@ -246,14 +288,15 @@ impl Viewer {
     }
 
     async fn report_training(&mut self) -> Option<()> {
-        let now @ (revision, clip) = (self.app.deck.journal().revision(), self.main_clip());
-        if revision == 0 || self.told.replace(now) == Some(now) {
+        let revision = self.app.deck.journal().revision();
+        let clip = self.main_clip();
+        if revision == 0 || self.reported.replace((revision, clip)) == Some((revision, clip)) {
             return Some(());
         }
         match self.app.read(move |app| Ok(training::report(&app.deck, clip))).await {
             Ok(training) => self.reply(&Reply::Training(training)).await,
             // The server is busy, and the next round tries again.
-            Err(_) => self.told.take().map(drop),
+            Err(_) => self.reported.take().map(drop),
         }
     }
 
@@ -261,27 +304,27 @@ impl Viewer {
         self.send(Message::Binary(wire::encode(reply).into())).await
     }
 
-    /// Lets go of its clips, and says why the connection ends. Always gives `None`.
+    /// Releases the viewer's clips, and says why the connection ends. Always gives `None`.
     async fn close(&mut self, code: u16, reason: &str) -> Option<()> {
         self.lanes = [None, None];
-        let farewell = async {
+        let handshake = async {
             self.send(Message::Close(Some(CloseFrame { code, reason: reason.into() }))).await?;
             while self.socket.recv().await?.is_ok() {}
             None
         };
-        timeout(FAREWELL, farewell).await.ok()?
+        timeout(CLOSE_TIMEOUT, handshake).await.ok()?
     }
 
     async fn send(&mut self, message: Message) -> Option<()> {
-        timeout(PATIENCE, self.socket.send(message)).await.ok()?.ok()
+        timeout(SILENCE_TIMEOUT, self.socket.send(message)).await.ok()?.ok()
     }
 }
 
 fn manifest(app: &App, selection: &Selection) -> Result<Reply, Failure> {
-    let why = match app.lister.ids(&app.deck, selection) {
+    let why = match app.viewers.lister.ids(&app.deck, selection) {
         (ids, 0) if ids.is_empty() => "no clip is listed; loosen the search or the filters".into(),
         (ids, 0) => return Ok(Reply::Manifest(app.deck.manifest(&ids)?)),
         (_, left) => format!("the scan has {left} clips to go; export once it has ended"),
     };
-    Err(Code::BadRequest.because(why))
+    Err(Failure::bad_request(why))
 }

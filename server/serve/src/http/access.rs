@@ -1,24 +1,25 @@
-//! Who may use a server: its own user, or those who have its token.
+//! Who may use a server: its own user or whoever has its token, and never another site's page.
 //!
-//! Programs send the token as a bearer token. A browser cannot on a WebSocket, so it trades the
-//! token for a cookie. Cookies go to every port of a host and links end up in logs, so both carry a
-//! *pass* instead: a secret made from the token, which opens the viewer's routes alone.
+//! Programs send the token as a bearer token. A browser cannot do that on a WebSocket, so it trades
+//! the token for a cookie. Cookies go to every port of a host, and links end up in logs, so both
+//! carry the viewer's key instead: a secret derived from the token, which opens only `/ui/`.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use motiondeck_deck::token::Token;
 use motiondeck_shared::error::{Error, Result};
 
-use super::failure::Code;
+use super::failure::{Code, Failure};
 use super::page;
 use super::peer::{self, Peer};
 
-/// The page asks here whether it is let in, and gets its cookie.
+/// The viewer's page asks here whether it has access, and gets its cookie.
 pub const LOGIN_PATH: &str = "/ui/login";
 /// Supervisors poll this route, so it is open to all.
 const HEALTH_PATH: &str = "/v1/health";
@@ -28,18 +29,18 @@ const OPEN_PATHS: [&str; 4] = ["/", "/ui/viewer.js", "/ui/viewer_bg.wasm", HEALT
 /// Who may use a server.
 #[derive(Clone, Debug)]
 pub enum Access {
-    /// The user who runs it, and root. It must then be on loopback.
+    /// The user who runs the server, and root. The server must be on loopback.
     Owner,
-    /// Anyone who can reach it.
+    /// Anyone who can reach the server.
     Anyone,
-    /// Those who have the token.
-    Bearers(Arc<Secrets>),
+    /// Whoever has the token.
+    Token(Arc<Secrets>),
 }
 
 #[derive(Debug)]
 pub struct Secrets {
     token: Token,
-    pass: Token,
+    viewer_key: Token,
     /// Differs by token, so that two servers on one host keep a cookie each.
     cookie_name: String,
     /// Why the server made the token itself, if it did.
@@ -47,18 +48,18 @@ pub struct Secrets {
 }
 
 impl Access {
-    /// From `--token` or else the environment, and `--no-auth`.
+    /// With no `token`, it takes the environment's.
     pub fn new(token: Option<&str>, no_auth: bool) -> Result<Self> {
         match (token, no_auth) {
             (Some(_), true) => Err(Error::query("give --token or --no-auth, and not both")),
             (None, true) => Ok(Self::Anyone),
             (_, false) => Ok(Token::find(token)?
-                .map_or(Self::Owner, |token| Self::Bearers(Secrets::new(token, None)))),
+                .map_or(Self::Owner, |token| Self::Token(Secrets::new(token, None)))),
         }
     }
 
-    /// Whether a server may listen on the addresses that `host` stands for.
-    pub fn check(&self, host: &str, addresses: &[SocketAddr]) -> Result<()> {
+    /// Refuses to listen beyond loopback by default. `addresses` are what `host` resolves to.
+    pub fn check_host(&self, host: &str, addresses: &[SocketAddr]) -> Result<()> {
         let is_loopback = |address: &SocketAddr| address.ip().to_canonical().is_loopback();
         if matches!(self, Self::Owner) && !addresses.iter().all(is_loopback) {
             return Err(Error::io(format!(
@@ -74,41 +75,66 @@ impl Access {
     pub fn or_new_token(self, listener: &TcpListener) -> Result<Self> {
         match self {
             Self::Owner if let Err(why) = peer::check_kernel(listener) => {
-                Ok(Self::Bearers(Secrets::new(Token::random()?, Some(why.to_string()))))
+                Ok(Self::Token(Secrets::new(Token::random()?, Some(why.to_string()))))
             }
             _ => Ok(self),
         }
     }
 
-    /// Tells the server's user of a token that they did not choose.
-    pub fn new_token_note(&self) -> Option<String> {
-        let Self::Bearers(secrets) = self else { return None };
-        let why = secrets.made_because.as_ref()?;
-        Some(format!(
-            "the server cannot tell its own user from others here ({why}), so it has made a token, \
-             which ends the viewer's link; set MOTIONDECK_TOKEN to choose one"
-        ))
+    /// Why the server made a token of its own, if it did.
+    pub fn new_token_reason(&self) -> Option<&str> {
+        let Self::Token(secrets) = self else { return None };
+        secrets.made_because.as_deref()
     }
 
-    /// A link that opens the viewer of the server at `url`, if `url` alone does not. Browsers send
-    /// a fragment to no one, and the page removes it.
-    pub fn viewer_link(&self, url: &str) -> Option<String> {
-        let Self::Bearers(secrets) = self else { return None };
-        // The link is the only way for the user to learn a token that the server made.
-        let secret = if secrets.made_because.is_some() { &secrets.token } else { &secrets.pass };
-        Some(format!("{url}/#token={}", secret.reveal()))
+    /// The secret for the viewer's link. A token that the server made goes there whole, since its
+    /// user has no other way to learn it.
+    pub fn viewer_secret(&self) -> Option<&str> {
+        let Self::Token(secrets) = self else { return None };
+        let is_new = secrets.made_because.is_some();
+        Some(if is_new { &secrets.token } else { &secrets.viewer_key }.reveal())
     }
 }
 
-pub async fn refuse_strangers(
-    State(access): State<Access>,
+/// Middleware that keeps other sites' pages out.
+///
+/// Any page in the user's browser can send requests to a local port, WebSockets included. Its
+/// `Origin` gives it away, or its `Host` does if it has pointed its own name at loopback.
+pub async fn check_origin(
+    State(on_loopback): State<bool>,
     request: Request,
-    next: Next,
-) -> Response {
+) -> Result<Request, Failure> {
+    let text = |name| request.headers().get(name).map(|it| String::from_utf8_lossy(it.as_bytes()));
+    let host = text(header::HOST).unwrap_or_default();
+    if on_loopback && !names_loopback(&host) {
+        let why = format!("`{host}` is not this server's Host; use localhost or 127.0.0.1");
+        return Err(Code::Forbidden.because(why));
+    }
+    if let Some(origin) = text(header::ORIGIN)
+        && !origin.split_once("://").is_some_and(|(_, from)| from.eq_ignore_ascii_case(&host))
+    {
+        let why =
+            format!("the Origin `{origin}` is another site; open the viewer from this server");
+        return Err(Code::Forbidden.because(why));
+    }
+    Ok(request)
+}
+
+/// Any port passes, since an SSH tunnel may use another.
+fn names_loopback(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
+    })
+}
+
+/// Middleware that lets in only the clients that `access` allows.
+pub async fn authorize(State(access): State<Access>, request: Request, next: Next) -> Response {
     match access {
         Access::Owner => require_owner(request, next).await,
         Access::Anyone => next.run(request).await,
-        Access::Bearers(secrets) => require_token(&secrets, request, next).await,
+        Access::Token(secrets) => require_token(&secrets, request, next).await,
     }
 }
 
@@ -131,7 +157,7 @@ async fn require_owner(request: Request, next: Next) -> Response {
             Code::Busy.because(format!("the server could not ask who you are ({why}); try again"))
         }
     };
-    // The peer is looked up once a connection, so another try needs a new one.
+    // The peer is looked up once a connection, so a retry needs a new connection.
     ([(header::CONNECTION, "close")], page::refuse(&request, refusal)).into_response()
 }
 
@@ -161,20 +187,20 @@ pub async fn login() -> impl IntoResponse {
 impl Secrets {
     fn new(token: Token, made_because: Option<String>) -> Arc<Self> {
         let cookie_name = format!("motiondeck-{}", &token.derive("cookie").reveal()[..8]);
-        Arc::new(Self { pass: token.derive("viewer"), token, cookie_name, made_because })
+        Arc::new(Self { viewer_key: token.derive("viewer"), token, cookie_name, made_because })
     }
 
     fn admit(&self, path: &str, headers: &HeaderMap) -> bool {
-        let mut passes = bearer(headers).into_iter().chain(cookies(headers, &self.cookie_name));
+        let mut keys = bearer(headers).into_iter().chain(cookies(headers, &self.cookie_name));
         OPEN_PATHS.contains(&path)
             || bearer(headers).is_some_and(|offered| self.token.is(offered))
-            || (path.starts_with("/ui/") && passes.any(|offered| self.pass.is(offered)))
+            || (path.starts_with("/ui/") && keys.any(|offered| self.viewer_key.is(offered)))
     }
 
     fn cookie(&self) -> String {
         let name = &self.cookie_name;
-        let pass = self.pass.reveal();
-        format!("{name}={pass}; Path=/ui; HttpOnly; SameSite=Strict")
+        let key = self.viewer_key.reveal();
+        format!("{name}={key}; Path=/ui; HttpOnly; SameSite=Strict")
     }
 }
 
@@ -183,7 +209,8 @@ fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
     scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
 }
 
-/// As bytes, since another program on this host may have set a cookie that is not ASCII.
+/// The values of the cookies with this name. Another program on this host may have set a cookie that
+/// is not ASCII, so the header is read as bytes.
 fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
     let lines = headers.get_all(header::COOKIE).into_iter().map(HeaderValue::as_bytes);
     let pairs = lines.flat_map(|line| line.split(|&byte| byte == b';'));
@@ -198,10 +225,10 @@ mod tests {
     fn a_host_other_than_loopback_needs_a_token_or_no_auth() {
         let everywhere = ([0; 4], 1).into();
         let loopback = ([127, 0, 0, 1], 1).into();
-        assert!(Access::Owner.check("host", &[loopback]).is_ok());
-        assert!(Access::Owner.check("host", &[loopback, everywhere]).is_err());
+        assert!(Access::Owner.check_host("host", &[loopback]).is_ok());
+        assert!(Access::Owner.check_host("host", &[loopback, everywhere]).is_err());
         for access in [Access::new(Some("secret"), false), Access::new(None, true)] {
-            assert!(access.unwrap().check("host", &[everywhere]).is_ok());
+            assert!(access.unwrap().check_host("host", &[everywhere]).is_ok());
         }
     }
 }

@@ -1,18 +1,39 @@
-//! The stats in Prometheus's text format.
-//!
-//! The only label is `device`. Holders and processes come and go, and a series for each would grow
-//! a monitoring system without bound.
+//! Routes that report the cache's memory, as JSON or for Prometheus, and the one that trims it.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use motiondeck_shared::report::{CacheStats, GpuStats, HostStats, Stats};
 
 use super::App;
+use super::extract::NoOptions;
 use super::failure::Failure;
-use super::memory::measure;
+
+/// The caches' accounts, their holders, and the memory of their GPUs and the host.
+#[utoipa::path(get, path = "/v1/stats",
+    responses((status = 200, description = "The accounts now", body = Stats)))]
+pub async fn stats(State(app): State<Arc<App>>) -> Result<Json<Stats>, Failure> {
+    app.run(&app.stats, |app| Ok(Json(app.deck.stats()?))).await
+}
+
+/// Drops every unheld clip and gives its memory back to the device.
+#[utoipa::path(post, path = "/v1/trim",
+    responses((status = 200, description = "The accounts now", body = Stats)))]
+pub async fn trim(State(app): State<Arc<App>>, _: NoOptions) -> Result<Json<Stats>, Failure> {
+    app.run(&app.trims, |app| Ok(Json(app.deck.trim().and_then(|()| app.deck.stats())?))).await
+}
+
+/// The stats, for Prometheus.
+#[utoipa::path(get, path = "/metrics",
+    responses((status = 200, description = "Text format 0.0.4", body = String, content_type = "text/plain")))]
+pub async fn metrics(State(app): State<Arc<App>>) -> Result<impl IntoResponse, Failure> {
+    let kind = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    Ok((kind, app.run(&app.stats, |app| Ok(exposition(app.deck.stats()?))).await?))
+}
 
 /// A name, what it means, and its value if that is known. Counters' names end in `_total`.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
@@ -33,7 +54,7 @@ const CACHE: &[Metric<CacheStats>] = &[
     ("stall_seconds_total", "How long they waited", |it| Some(it.stall_seconds)),
 ];
 
-/// Of the bytes of each of a device's holders, largest first.
+/// These are computed from the sizes of a device's holders, largest first.
 #[rustfmt::skip]
 const HOLDERS: &[Metric<Vec<u64>>] = &[
     ("holders", "Pins, leases, viewers and reads", |it| count(it.len() as u64)),
@@ -56,16 +77,8 @@ const HOST: &[Metric<HostStats>] = &[
     ("memory_low", "1 while less than a tenth is left", |it| count(it.warning.is_some().into())),
 ];
 
-/// The stats, for Prometheus.
-#[utoipa::path(get, path = "/metrics",
-    responses(
-        (status = 200, description = "Text format 0.0.4", body = String, content_type = "text/plain"),
-        (status = "4XX", description = "Refused", body = Failure)))]
-pub async fn metrics(State(app): State<App>) -> Result<impl IntoResponse, Failure> {
-    let kind = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    Ok((kind, exposition(measure(app).await?)))
-}
-
+/// The only label is `device`. Holders and processes come and go, and a series for each would grow a
+/// monitoring system without bound.
 fn exposition(Stats { caches, holders, host, gpus, .. }: Stats) -> String {
     let label = |device: &str| format!("{{device=\"{device}\"}}");
     let sizes_on = |cache: &CacheStats| {
@@ -84,7 +97,7 @@ fn exposition(Stats { caches, holders, host, gpus, .. }: Stats) -> String {
     .concat()
 }
 
-/// Each subject comes with its labels.
+/// The text of some metrics, with a sample for each of the `subjects` and its labels.
 fn families<T>(group: &str, metrics: &[Metric<T>], subjects: &[(String, T)]) -> String {
     let mut text = String::new();
     for (name, help, value) in metrics {
