@@ -1,6 +1,7 @@
 //! The library's errors as Python's, in words that suit a Python caller.
 
 use motiondeck::Error;
+use motiondeck_shared::error::Message;
 use pyo3::prelude::*;
 
 mod class {
@@ -40,10 +41,10 @@ const FLAGS: &[(&str, &[&str])] = &[
 /// The exception for one of the library's errors. For `map_err`.
 pub fn raise<E: Into<Error>>(error: E) -> PyErr {
     let error = error.into();
-    let message = with_keywords(&error.to_string());
+    let message = with_keywords(&Message::from(&error).with_keywords());
     match error {
         Error::Budget { .. } => class::BudgetError::new_err(message),
-        Error::Format { .. } => class::FormatError::new_err(message),
+        Error::Format { .. } | Error::NoMotion { .. } => class::FormatError::new_err(message),
         Error::NotFound { .. } | Error::Query { .. } => class::QueryError::new_err(message),
         Error::ServerGone { .. } => class::ServerGoneError::new_err(message),
         _ => class::Error::new_err(message),

@@ -1,9 +1,10 @@
 //! The one error of every crate.
 
-use std::ops::Deref;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
+
+pub use crate::message::{Flag, Hint, Message};
 
 /// What went wrong. Each message is one line that says what, where, and how to fix it.
 ///
@@ -18,6 +19,9 @@ pub enum Error {
     /// A source or a robot is missing or cannot be read.
     #[error("{0}")]
     Format(Message),
+    /// A file holds no motion at all: it is a robot model, say. A folder scan passes over it.
+    #[error("{0}")]
+    NoMotion(Message),
     /// The dataset has no such clip.
     #[error("{0}")]
     NotFound(Message),
@@ -51,6 +55,32 @@ pub enum Limit {
     Budget,
     /// The device's free memory, although the budget has room.
     Device,
+}
+
+impl Error {
+    /// The same kind of error, with `place` (a path, a line, a key) in front of its message.
+    #[must_use]
+    pub fn at(mut self, place: impl fmt::Display) -> Self {
+        if let Some(message) = self.message_mut() {
+            *message = crate::message!("{place}: {}", *message);
+        }
+        self
+    }
+
+    pub(crate) fn message_mut(&mut self) -> Option<&mut Message> {
+        match self {
+            Self::Budget(message, _)
+            | Self::Format(message)
+            | Self::NoMotion(message)
+            | Self::NotFound(message)
+            | Self::Query(message)
+            | Self::Device(message)
+            | Self::Io(message)
+            | Self::ServerGone(message)
+            | Self::Internal(message) => Some(message),
+            Self::Cancelled => None,
+        }
+    }
 }
 
 #[doc(hidden)]
@@ -92,35 +122,5 @@ impl Error {
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         Self::other(error)
-    }
-}
-
-/// Text for a user.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Message(String);
-
-impl From<String> for Message {
-    fn from(text: String) -> Self {
-        Self(text)
-    }
-}
-
-impl From<&str> for Message {
-    fn from(text: &str) -> Self {
-        Self(text.into())
-    }
-}
-
-impl Deref for Message {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for Message {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&self.0)
     }
 }

@@ -12,6 +12,7 @@ pub mod device;
 pub mod error;
 pub mod field;
 pub mod kinematics;
+pub mod message;
 pub mod motion;
 pub mod plan;
 pub mod quality;
