@@ -1,4 +1,4 @@
-//! What each [`Blending`] does between two frames. `cursor` has their ways of choosing the frames.
+//! What each [`Blending`] does between two frames. `clip::Cursor` chooses the frames.
 
 use std::f32::consts::TAU;
 
@@ -8,59 +8,59 @@ use crate::channel::Blend;
 use crate::query::Blending;
 use crate::rotation::turn;
 
-// The libraries test a float32 cosine against their limits, so its last bit decides. These are the
-// same limits as angles, on which every path agrees.
-/// Below this many radians between two frames, that cosine is 1, and they give the first frame.
+// The trainers' slerp compares a float32 cosine with two limits, so the cosine's last bit decides.
+// These are the same limits as angles, on which the scalar, SIMD and CUDA paths all agree.
+/// For a turn of fewer radians than this, the trainers' slerp gives the first frame.
 pub const NO_TURN: f32 = 1.0 / 2048.0;
-/// Below this many, they give the mean of the two, whatever the time.
+/// For a turn of fewer radians than this, the trainers' slerp gives the mean of the two frames.
 pub const SMALL_TURN: f32 = 0.002;
 
 impl Blending {
-    /// The rotation that lies `share` of the way from one frame's to the next's.
-    pub fn slerp(self, from: Quat, to: Quat, share: f32) -> Quat {
+    /// The rotation that lies `weight` of the way from one frame's to the next's.
+    pub fn slerp(self, from: Quat, to: Quat, weight: f32) -> Quat {
         let turn = turn(from, to);
-        Quat::from_scaled_axis(self.share_of_turn(turn.length(), share) * turn) * from
+        Quat::from_scaled_axis(self.turn_weight(turn.length(), weight) * turn) * from
     }
 
     /// How much to take of the `step` between two frames of a dof that is not a ball's.
-    pub fn advance(self, step: f32, share: f32) -> f32 {
+    pub fn advance(self, step: f32, weight: f32) -> f32 {
         if self != Self::MimicKit {
-            return share * step;
+            return weight * step;
         }
-        // It slerps a hinge's rotation, and has no slides.
+        // MimicKit slerps a hinge's rotation, and has no slides.
         let short_way = step - TAU * (step / TAU).round_ties_even();
-        self.share_of_turn(short_way.abs(), share) * short_way
+        self.turn_weight(short_way.abs(), weight) * short_way
     }
 
-    /// The later frame's share of a velocity.
+    /// The later frame's weight in a blended velocity.
     #[inline(always)]
-    pub fn velocity_share(self, share: f32) -> f32 {
-        if self == Self::MimicKit { 0.0 } else { share }
+    pub fn velocity_weight(self, weight: f32) -> f32 {
+        if self == Self::MimicKit { 0.0 } else { weight }
     }
 
-    /// As [`Blend::between`], for a channel with this `rule`.
-    pub fn channel(self, rule: Blend, early: &[f32], late: &[f32], share: f32, out: &mut [f32]) {
+    /// Blends two frames of a channel by its `rule`, as this trainer would.
+    pub fn channel(self, rule: Blend, early: &[f32], late: &[f32], weight: f32, out: &mut [f32]) {
         match (self, rule) {
-            (Self::Exact, _) | (_, Blend::Linear) => rule.between(early, late, share, out),
-            // The libraries never count a time as at a frame.
+            (Self::Exact, _) | (_, Blend::Linear) => rule.between(early, late, weight, out),
+            // The trainers never snap a time to a nearby frame.
             (_, Blend::Hold | Blend::Either) => rule.between(early, late, 0.5, out),
             (_, Blend::Slerp) => {
                 for (at, out) in out.chunks_exact_mut(4).enumerate() {
                     let [from, to] = [early, late].map(|frame| Quat::from_slice(&frame[4 * at..]));
-                    self.slerp(from, to, share).write_to_slice(out);
+                    self.slerp(from, to, weight).write_to_slice(out);
                 }
             }
         }
     }
 
-    fn share_of_turn(self, angle: f32, share: f32) -> f32 {
+    fn turn_weight(self, angle: f32, weight: f32) -> f32 {
         match self {
-            Self::Exact => share,
+            Self::Exact => weight,
             _ if angle < NO_TURN => 0.0,
             _ if angle < SMALL_TURN => 0.5,
             // Whole turns are dropped, since the fast paths' polynomials end at a half turn.
-            Self::Amp => share - (share * angle / TAU).round_ties_even() * TAU / angle,
-            _ => share,
+            Self::Amp => weight - (weight * angle / TAU).round_ties_even() * TAU / angle,
+            _ => weight,
         }
     }
 }

@@ -1,20 +1,20 @@
-//! Per-frame arrays that ride along with a clip, such as contacts, actions or an object's pose.
+//! Per-frame arrays that are stored with a clip, such as contacts, actions or an object's pose.
 
 use glam::Quat;
 use serde::{Deserialize, Serialize};
 
 use crate::rotation::slerp;
 
-/// The most channels in a clip or a call. A call's travel in the CUDA kernel's arguments.
+/// The most channels in a clip or a call. A call's channels must fit in the kernel's arguments.
 pub const MAX_CHANNELS: usize = 16;
 /// The most values in a channel's frame.
 pub const MAX_CHANNEL_WIDTH: usize = 4096;
-/// The most axes in a channel's frame. Writing one as JSON recurses through them.
+/// The most axes in a channel's frame. The JSON writer recurses once for each axis.
 pub const MAX_CHANNEL_AXES: usize = 32;
-/// A time this near to a frame, in frames, is at it. Rounding leaves `k / fps` short of frame k.
+/// A time within this many frames of a frame snaps to it, since `k / fps` can round short of k.
 pub const AT_FRAME: f32 = 1e-3;
 
-/// What a channel is between two frames. `kernels/launch.cuh` in the cache has the same numbers.
+/// How a channel is interpolated. `kernels/launch.cuh` in the cache has the same numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "lowercase")]
@@ -23,42 +23,42 @@ pub enum Blend {
     Linear = 0,
     /// Each four values are an xyzw rotation.
     Slerp = 1,
-    /// The earlier frame's.
+    /// The earlier frame's values last until the next frame.
     Hold = 2,
     /// Flags, each 1 if it is set in either frame and otherwise 0.
     Either = 3,
 }
 
 impl Blend {
-    /// Fills `out` with what lies `share` of the way from one frame's values to the next's.
-    pub fn between(self, early: &[f32], late: &[f32], share: f32, out: &mut [f32]) {
-        let at_early = share < AT_FRAME;
-        let at_late = share > 1.0 - AT_FRAME;
+    /// Fills `out` with what lies `weight` of the way from one frame's values to the next's.
+    pub fn between(self, early: &[f32], late: &[f32], weight: f32, out: &mut [f32]) {
+        let at_early = weight < AT_FRAME;
+        let at_late = weight > 1.0 - AT_FRAME;
         let pairs = out.iter_mut().zip(early.iter().zip(late));
         match self {
-            Self::Linear => pairs.for_each(|(out, (a, b))| *out = a + share * (b - a)),
+            Self::Linear => pairs.for_each(|(out, (a, b))| *out = a + weight * (b - a)),
             Self::Hold | Self::Either if at_late => out.copy_from_slice(late),
             Self::Either if !at_early => pairs.for_each(|(out, (a, b))| *out = a.max(*b)),
             Self::Hold | Self::Either => out.copy_from_slice(early),
             Self::Slerp => {
                 for (at, out) in out.chunks_exact_mut(4).enumerate() {
                     let [from, to] = [early, late].map(|frame| Quat::from_slice(&frame[4 * at..]));
-                    slerp(from, to, share).write_to_slice(out);
+                    slerp(from, to, weight).write_to_slice(out);
                 }
             }
         }
     }
 }
 
-/// A channel, apart from its values.
+/// A channel's name, shape and blend rule.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = Channel))]
 pub struct ChannelSpec {
     /// What to ask for among a sample's fields.
     pub name: String,
-    /// Of one frame. Empty for a single number.
+    /// The shape of one frame. Empty for a single number.
     pub shape: Vec<u16>,
-    /// What it is between frames.
+    /// How the channel is interpolated between frames.
     pub blend: Blend,
 }
 
@@ -68,15 +68,15 @@ impl ChannelSpec {
         self.shape.iter().fold(1, |width, &size| width.saturating_mul(size.into()))
     }
 
-    /// Whether its shape is within the limits, and suits its blend rule.
-    pub(crate) fn is_sound(&self) -> bool {
+    /// Whether the shape is within the limits, and suits the blend rule.
+    pub(crate) fn is_valid(&self) -> bool {
         self.shape.len() <= MAX_CHANNEL_AXES
             && (1..=MAX_CHANNEL_WIDTH).contains(&self.width())
             && (self.blend != Blend::Slerp || self.width().is_multiple_of(4))
     }
 
-    /// How an encoded clip names it: FNV-1a of the name and shape. Clips whose channels have one
-    /// key can be sampled together, and each is blended by its own rule.
+    /// The channel's id in an encoded clip: FNV-1a of its name and shape. Channels with equal keys
+    /// can be sampled in one call, and each is blended by its own rule.
     pub fn key(&self) -> u64 {
         let shape = self.shape.iter().flat_map(|size| size.to_le_bytes());
         let bytes = self.name.bytes().chain([0xff]).chain(shape);
@@ -89,9 +89,9 @@ impl ChannelSpec {
 /// A channel of a [`Motion`](crate::motion::Motion).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Channel {
-    /// Its name, shape and blend rule.
+    /// The name, shape and blend rule.
     pub spec: ChannelSpec,
-    /// Frame after frame.
+    /// The values, frame after frame.
     pub values: Vec<f32>,
 }
 

@@ -8,7 +8,7 @@ use bincode::serde::Compat;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// bincode counts an integer at its size in memory, and a small `u128` takes one byte.
+/// The most memory that one encoded byte can stand for: a small `u128` encodes to a single byte.
 const MOST_CLAIMED_PER_BYTE: usize = size_of::<u128>();
 
 /// Bytes that are not a value of the expected type.
@@ -25,8 +25,8 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
         .expect("our types use no serde feature that bincode lacks")
 }
 
-/// Decodes exactly one value, which may claim at most `LIMIT` bytes of memory, and no more than
-/// so many bytes could hold.
+/// Decodes exactly one value, allocating at most `LIMIT` bytes. A length prefix that claims more
+/// than `bytes` could hold is refused before any allocation.
 pub fn decode<T: DeserializeOwned, const LIMIT: usize>(bytes: &[u8]) -> Result<T, DecodeError> {
     let config = bincode::config::standard().with_limit::<LIMIT>();
     let mut decoder = DecoderImpl::new(SliceReader::new(bytes), config, ());

@@ -13,7 +13,7 @@ pub enum Device {
     Auto,
     /// Host memory.
     Cpu,
-    /// This GPU, with no fallback.
+    /// The GPU of this ordinal, with no fallback to the CPU.
     Cuda(u32),
 }
 

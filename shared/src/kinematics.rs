@@ -8,13 +8,13 @@ use crate::skeleton::{Joint, Skeleton};
 /// A rigid body's pose and velocity, in the world frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Link {
-    /// Of its origin.
+    /// The position of the body's origin.
     pub pos: Vec3,
-    /// World from body.
+    /// The rotation from the body's frame to the world's.
     pub rot: Quat,
-    /// Of its origin.
+    /// The linear velocity of the body's origin.
     pub vel: Vec3,
-    /// In the world frame.
+    /// The angular velocity.
     pub ang_vel: Vec3,
 }
 
@@ -24,7 +24,7 @@ impl Link {
         Self { pos, rot, ..Self::default() }
     }
 
-    /// The same rigid motion, seen at another point given in this link's frame.
+    /// This link with its origin moved to `point`, which is given in the link's frame.
     pub fn at(self, point: Vec3) -> Self {
         if point == Vec3::ZERO {
             return self;
@@ -33,14 +33,14 @@ impl Link {
         Self { pos: self.pos + arm, vel: self.vel + self.ang_vel.cross(arm), ..self }
     }
 
-    /// Turns it about an anchor. `spin` is in its frame after the turn.
+    /// Turns the link about an anchor. `spin` is in the link's frame after the turn.
     fn turned(self, anchor: Vec3, turn: Quat, spin: Vec3) -> Self {
         let pivot = self.at(anchor);
         let rot = self.rot * turn;
         Self { rot, ang_vel: self.ang_vel + rot * spin, ..pivot }.at(-anchor)
     }
 
-    /// Moves it by a joint, whose values start `pos` and `vel`.
+    /// Moves the link by a joint, whose values are at the start of `pos` and `vel`.
     fn moved(self, joint: &Joint, pos: &[f32], vel: &[f32]) -> Self {
         match *joint {
             Joint::Hinge { axis, anchor, reference, .. } => {
@@ -56,7 +56,7 @@ impl Link {
     }
 }
 
-/// Replaces `links` with every body's, given the root's and one frame's dofs.
+/// Forward kinematics: replaces `links` with one for each body, from the root and one frame's dofs.
 pub fn walk(skeleton: &Skeleton, root: Link, pos: &[f32], vel: &[f32], links: &mut Vec<Link>) {
     links.clear();
     let mut dof = 0;
@@ -73,7 +73,7 @@ pub fn walk(skeleton: &Skeleton, root: Link, pos: &[f32], vel: &[f32], links: &m
     }
 }
 
-/// The same, for a body that is not moving.
+/// [`walk`] with every joint velocity zero.
 pub fn walk_still(skeleton: &Skeleton, root: Link, pos: &[f32], links: &mut Vec<Link>) {
     static STILL: [f32; crate::skeleton::MAX_DOFS] = [0.0; _];
     walk(skeleton, root, pos, &STILL, links);

@@ -7,7 +7,6 @@ pub mod blending;
 pub mod channel;
 pub mod clip;
 pub mod codec;
-pub mod cursor;
 pub mod device;
 pub mod error;
 pub mod field;

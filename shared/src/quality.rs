@@ -23,7 +23,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// In the order of their numbers.
+    /// Every fault, in the order of declaration.
     pub const ALL: [Self; 6] = [
         Self::Floating,
         Self::Penetration,
@@ -33,7 +33,7 @@ impl Fault {
         Self::JointLimit,
     ];
 
-    /// As a user reads it.
+    /// The fault's name in reports.
     pub fn name(self) -> &'static str {
         match self {
             Self::Floating => "floating",
@@ -45,7 +45,7 @@ impl Fault {
         }
     }
 
-    /// Of its value and its threshold.
+    /// The unit of the fault's value and threshold.
     pub fn unit(self) -> &'static str {
         match self {
             Self::Floating | Self::Penetration => "m",
@@ -56,22 +56,22 @@ impl Fault {
     }
 }
 
-/// Some kinds of fault.
+/// A set of faults.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Faults(u8);
 
 impl Faults {
-    /// In order.
+    /// The faults in the set, in the order of [`Fault::ALL`].
     pub fn iter(self) -> impl Iterator<Item = Fault> {
         Fault::ALL.into_iter().filter(move |&fault| self.contains(fault))
     }
 
-    /// Whether it is one of them.
+    /// Whether `fault` is in the set.
     pub fn contains(self, fault: Fault) -> bool {
         self.0 >> fault as u8 & 1 == 1
     }
 
-    /// Whether there are none.
+    /// Whether the set is empty.
     pub fn is_empty(self) -> bool {
         self.0 == 0
     }
@@ -117,15 +117,15 @@ impl IndexMut<Fault> for Thresholds {
 /// One stretch of a clip that has a fault.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Flag {
-    /// Its kind.
+    /// The kind of fault.
     pub fault: Fault,
-    /// Its first frame and its last.
+    /// The first frame of the stretch, and the last.
     pub frames: [u32; 2],
     /// The frame that has the `value`.
     pub worst_frame: u32,
-    /// The worst in the stretch, in the fault's unit.
+    /// The worst value in the stretch, in the fault's unit.
     pub value: f32,
-    /// What it was held against.
+    /// The threshold that `value` exceeds.
     pub threshold: f32,
     /// The name of the body or dof.
     pub subject: String,

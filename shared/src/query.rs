@@ -68,7 +68,6 @@ pub enum VelAt {
 
 /// Whether times outside a clip wrap, adding the root's horizontal travel for each lap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Looping {
     /// Times clamp.
     #[default]

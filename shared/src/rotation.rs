@@ -22,18 +22,18 @@ pub fn turn(from: Quat, to: Quat) -> Vec3 {
     log(to * from.conjugate())
 }
 
-/// The same, in the turning body's own frame.
+/// The shortest rotation vector, in the turning body's own frame, that takes `from` to `to`.
 pub fn own_turn(from: Quat, to: Quat) -> Vec3 {
     log(from.conjugate() * to)
 }
 
-/// Goes the short way, and unlike [`Quat::slerp`] is exact for small turns too.
-pub fn slerp(from: Quat, to: Quat, share: f32) -> Quat {
-    Quat::from_scaled_axis(share * turn(from, to)) * from
+/// Spherical interpolation the short way round. Unlike [`Quat::slerp`], exact for small turns too.
+pub fn slerp(from: Quat, to: Quat, weight: f32) -> Quat {
+    Quat::from_scaled_axis(weight * turn(from, to)) * from
 }
 
-/// Normalises rotations, and keeps each on the side of the one before. Since q and -q are one
-/// rotation, that changes nothing but spares callers a jump in sign.
+/// Normalises rotations, and flips each into the hemisphere of the one before. Since q and -q are
+/// one rotation, this only removes jumps in sign.
 pub fn continuous(rotations: &[Quat]) -> impl Iterator<Item = Quat> {
     rotations.iter().scan(None, |previous: &mut Option<Quat>, &rotation| {
         let flips = previous.is_some_and(|previous| rotation.dot(previous) < 0.0);

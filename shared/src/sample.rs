@@ -135,16 +135,6 @@ impl<'a> Outputs<'a> {
         self.values[field]
     }
 
-    /// Every field from one row to the last.
-    #[inline(always)]
-    pub fn rows_from(&mut self, row: usize) -> PerField<&mut [f32]> {
-        let mut rest = PerField::<&mut [f32]>::default();
-        for ((rest, all), width) in rest.0.iter_mut().zip(&mut self.values.0).zip(self.widths.0) {
-            *rest = &mut all[row * width..];
-        }
-        rest
-    }
-
     /// One row of a field; empty if it is not wanted.
     #[inline]
     pub fn row(&mut self, field: Field, row: usize) -> &mut [f32] {

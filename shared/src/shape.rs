@@ -24,7 +24,7 @@ pub enum Solid {
     Ellipsoid {
         radii: Vec3,
     },
-    /// One of [`Looks::meshes`], about the origin that its file gives it.
+    /// One of [`Visuals::meshes`], about the origin that its file gives it.
     Mesh {
         index: u32,
         scale: Vec3,
@@ -36,26 +36,26 @@ pub enum Solid {
 pub struct Shape {
     /// An index into the skeleton's bodies.
     pub body: u16,
-    /// In the body's frame.
+    /// The solid's position in the body's frame.
     pub pos: Vec3,
-    /// Likewise.
+    /// The solid's rotation in the body's frame.
     pub rot: Quat,
-    /// Its form and size.
+    /// The geometry.
     pub solid: Solid,
     /// Red, green, blue and opacity, from 0 to 1.
     pub rgba: [f32; 4],
-    /// Whether the model means it to be seen, and not only to collide.
+    /// Whether the model means the shape to be drawn.
     pub visible: bool,
-    /// Whether it takes part in collisions.
+    /// Whether the shape takes part in collisions.
     pub collides: bool,
 }
 
 /// Triangles, anticlockwise from outside.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Mesh {
-    /// Its file, as the model names it.
+    /// The mesh's file, as the model names it.
     pub name: String,
-    /// Distinct. Empty if the file was missing or unreadable.
+    /// The distinct vertices. Empty if the file was missing or unreadable.
     pub vertices: Vec<[f32; 3]>,
     /// Indices into the vertices.
     pub triangles: Vec<[u32; 3]>,
@@ -63,24 +63,25 @@ pub struct Mesh {
 
 /// A skeleton's shapes, and the meshes that they use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Looks {
-    /// In the model's order.
+pub struct Visuals {
+    /// The shapes, in the model's order.
     pub shapes: Vec<Shape>,
-    /// Each file once.
+    /// One mesh for each file.
     pub meshes: Vec<Mesh>,
 }
 
-/// The 26 ways from a cube's centre to its faces, edges and corners.
-pub fn ways() -> impl Iterator<Item = Vec3> {
-    let way = |code: u8| Vec3::from([1, 3, 9].map(|place| f32::from(code / place % 3) - 1.0));
-    (0..27).map(way).filter(|&way| way != Vec3::ZERO)
+/// The 26 vectors from a cube's centre to its faces, edges and corners.
+pub fn cube_directions() -> impl Iterator<Item = Vec3> {
+    let vector = |code: u8| Vec3::from([1, 3, 9].map(|place| f32::from(code / place % 3) - 1.0));
+    (0..27).map(vector).filter(|&vector| vector != Vec3::ZERO)
 }
 
-/// The farthest points in those ways. However they are turned, one is near the lowest of all.
-pub fn outermost(points: &[Vec3]) -> Vec<Vec3> {
+/// The farthest of `points` along each of the [`cube_directions`]. Under any rotation, one of these
+/// is close to the lowest of all the points.
+pub fn extreme_points(points: &[Vec3]) -> Vec<Vec3> {
     let mut found = Vec::new();
-    for way in ways() {
-        let farthest = points.iter().copied().max_by(|a, b| a.dot(way).total_cmp(&b.dot(way)));
+    for axis in cube_directions() {
+        let farthest = points.iter().copied().max_by(|a, b| a.dot(axis).total_cmp(&b.dot(axis)));
         found.extend(farthest.filter(|point| !found.contains(point)));
     }
     found

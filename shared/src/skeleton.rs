@@ -14,14 +14,14 @@ pub const MAX_DOFS: usize = 3 * MAX_BODIES;
 /// One of the values that a pose has besides the root's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Dof {
-    /// Unique among the skeleton's dofs.
+    /// A name that is unique among the skeleton's dofs.
     pub name: String,
     /// Lowest and highest value, if the model limits them.
     pub range: Option<[f32; 2]>,
 }
 
 impl Dof {
-    /// One with no limits.
+    /// A dof with no limits.
     pub fn free(name: impl Into<String>) -> Self {
         Self { name: name.into(), range: None }
     }
@@ -51,7 +51,7 @@ impl Joint {
         Self::Ball { dofs, anchor: Vec3::ZERO }
     }
 
-    /// Three for a ball, and otherwise one.
+    /// The joint's dofs: three for a ball, and otherwise one.
     #[inline]
     pub fn dofs(&self) -> &[Dof] {
         match self {
@@ -62,7 +62,7 @@ impl Joint {
         }
     }
 
-    fn is_sound(&self) -> bool {
+    fn is_valid(&self) -> bool {
         match *self {
             Self::Hinge { axis, anchor, reference, .. } => {
                 axis.is_normalized() && anchor.is_finite() && reference.is_finite()
@@ -77,17 +77,17 @@ impl Joint {
 /// A rigid link.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Body {
-    /// Unique among the skeleton's bodies.
+    /// A name that is unique among the skeleton's bodies.
     pub name: String,
-    /// `None` for the root alone.
+    /// The parent's index, which only the root lacks.
     pub parent: Option<usize>,
     /// Rest position in the parent's frame. The motion places the root, so the root's is unused.
     pub pos: Vec3,
-    /// Rest rotation in the parent's frame, likewise.
+    /// Rest rotation in the parent's frame. The root's is unused.
     pub rot: Quat,
     /// Centre of mass in the body's frame, if the model gives it.
     pub com: Option<Vec3>,
-    /// Applied in order, after the rest pose. A fixed body has none.
+    /// The joints, applied in order after the rest pose. A fixed body has none.
     pub joints: Vec<Joint>,
 }
 
@@ -97,7 +97,7 @@ pub struct Body {
 pub struct Skeleton {
     name: String,
     bodies: Vec<Body>,
-    /// Derived, and kept because every call to `sample` asks.
+    /// Cached, because every call to `sample` needs it.
     #[serde(skip)]
     dof_count: usize,
 }
@@ -161,8 +161,8 @@ impl Skeleton {
         self.bodies[0].joints.is_empty()
     }
 
-    /// This skeleton for a format that stores a rotation where a body has three hinges: each such
-    /// three become a ball, whatever their axes, and keep their names.
+    /// A copy in which each body with exactly three hinges has a ball instead, whatever their axes.
+    /// The dofs keep their names. For formats that store one rotation for such a body.
     pub fn with_balls(&self) -> Self {
         let mut skeleton = self.clone();
         for body in &mut skeleton.bodies {
@@ -249,7 +249,7 @@ fn check_numbers(body: &Body) -> Result<(), String> {
     if !(body.pos.is_finite() && body.rot.is_normalized() && body.com.is_none_or(Vec3::is_finite)) {
         return Err(format!("body `{}` needs a finite position and a unit quaternion", body.name));
     }
-    match body.joints.iter().find(|joint| !joint.is_sound()) {
+    match body.joints.iter().find(|joint| !joint.is_valid()) {
         Some(joint) => Err(format!(
             "joint `{}` needs a unit axis and a finite position and reference",
             joint.dofs()[0].name

@@ -5,20 +5,20 @@ use crate::motion::{Motion, Track};
 use crate::rotation::{continuous, exp, log};
 use crate::skeleton::Skeleton;
 
-/// What the file recorded, with poses that it lacks made by kinematics and velocities that it
-/// lacks by central differences.
+/// A motion's recorded values, completed: missing poses come from kinematics, and missing
+/// velocities from central differences.
 #[derive(Clone, Debug)]
 pub struct Tables {
-    /// One for each body, with nothing empty.
+    /// One complete track for each body.
     pub bodies: Vec<Track>,
-    /// Frame after frame. A ball's are at most π long.
+    /// Joint values, frame after frame. A ball's rotation vector is at most π long.
     pub dof_pos: Vec<f32>,
-    /// Likewise laid out.
+    /// Joint velocities, frame after frame.
     pub dof_vel: Vec<f32>,
 }
 
 impl Tables {
-    /// For a motion that has passed [`Motion::check`].
+    /// Completes a motion that has passed [`Motion::check`].
     pub fn new(motion: &Motion, skeleton: &Skeleton) -> Self {
         let mut bodies = Self::poses(motion, skeleton);
         let differences = || (0..motion.frames()).map(|frame| motion.difference(frame));
@@ -38,7 +38,7 @@ impl Tables {
         Self { bodies, dof_pos: shortest_dofs(motion, skeleton), dof_vel }
     }
 
-    /// The bodies alone, with no velocities but those that were recorded.
+    /// Every body's track with its poses completed. Velocities are only those that were recorded.
     pub fn poses(motion: &Motion, skeleton: &Skeleton) -> Vec<Track> {
         let mut bodies = motion.recorded.bodies.clone();
         bodies.resize_with(skeleton.bodies().len(), Track::default);

@@ -3,25 +3,25 @@
 use std::rc::Rc;
 
 use motiondeck_shared::codec;
-use motiondeck_shared::shape::Looks;
-use motiondeck_shared::wire::MAX_LOOKS_BYTES;
+use motiondeck_shared::shape::Visuals;
+use motiondeck_shared::wire::MAX_VISUALS_BYTES;
 
 /// The two on stage, and one to go back to.
 const MOST_KEPT: usize = 3;
 /// Decoding counts each index at its full width, where it travels in fewer bytes.
-const MAX_DECODED_BYTES: usize = 4 * MAX_LOOKS_BYTES - 1;
+const MAX_DECODED_BYTES: usize = 4 * MAX_VISUALS_BYTES - 1;
 
-/// Looks by skeleton id, for one connection.
+/// Visuals by skeleton id, for one connection.
 #[derive(Debug, Default)]
 pub struct Wardrobe {
     /// Oldest first.
-    kept: Vec<(u32, Rc<Looks>)>,
+    kept: Vec<(u32, Rc<Visuals>)>,
     arriving: (u32, Vec<u8>),
 }
 
 impl Wardrobe {
     /// A skeleton's looks, once all of them are here. They have no shapes if its model has none.
-    pub fn get(&self, skeleton: u32) -> Option<&Rc<Looks>> {
+    pub fn get(&self, skeleton: u32) -> Option<&Rc<Visuals>> {
         self.kept.iter().find(|(of, _)| *of == skeleton).map(|(_, looks)| looks)
     }
 
@@ -48,7 +48,7 @@ impl Wardrobe {
     }
 
     /// Ends the asking for a skeleton.
-    pub fn keep(&mut self, skeleton: u32, looks: Looks) {
+    pub fn keep(&mut self, skeleton: u32, looks: Visuals) {
         self.kept.drain(..self.kept.len().saturating_sub(MOST_KEPT - 1));
         self.kept.push((skeleton, Rc::new(looks)));
     }

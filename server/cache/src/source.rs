@@ -2,7 +2,7 @@
 
 use std::io;
 
-use motiondeck_shared::shape::Looks;
+use motiondeck_shared::shape::Visuals;
 
 use crate::catalog::ClipRecord;
 
@@ -28,8 +28,8 @@ pub trait ClipSource: Send + Sync {
     }
 
     /// Reads what a skeleton looks like.
-    fn looks(&self, _skeleton: u32) -> io::Result<Looks> {
-        Ok(Looks::default())
+    fn looks(&self, _skeleton: u32) -> io::Result<Visuals> {
+        Ok(Visuals::default())
     }
 
     /// Names the source in an error, and says how to repair it.

@@ -12,7 +12,7 @@ use motiondeck_cache::{Cancel, ClipRecord, Dataset};
 use motiondeck_formats::SourceOption;
 use motiondeck_shared::clip::{Clip, encode};
 use motiondeck_shared::error::Result;
-use motiondeck_shared::shape::Looks;
+use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::skeleton::Skeleton;
 
 use super::names::{Unnamed, names};
@@ -51,7 +51,7 @@ pub fn fill(
         old,
         by_role: keeps.then(|| earlier.clone().map(|outcome| (outcome.role, outcome)).collect()),
         earlier: earlier.map(|outcome| (outcome.fingerprint, outcome)).collect(),
-        no_looks: writer.add_looks(&Looks::default()).map_err(failure)?,
+        no_looks: writer.add_looks(&Visuals::default()).map_err(failure)?,
         robot_looks: plan.robots.models().iter().map(|_| OnceLock::new()).collect(),
         writer: Mutex::new(writer),
         findings: Mutex::default(),

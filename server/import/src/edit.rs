@@ -36,7 +36,7 @@ impl Edit {
     /// What the options ask of every clip.
     pub fn new(options: &OpenOptions, layout: Layout) -> Self {
         let is_central = options.velocities == Some(Velocities::Central);
-        let forgets_velocities = is_central && layout == Layout::Bodies;
+        let forgets_velocities = is_central && layout.keeps_velocities();
         Self { forgets_velocities, resample: options.resample, ..Self::default() }
     }
 

@@ -42,7 +42,6 @@ use std::thread;
 
 use motiondeck_cache::Dataset;
 use motiondeck_formats::{Model, companions};
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::{Error, Result};
 
 use self::outcome::Provenance;
@@ -225,7 +224,7 @@ fn carry_out(
         }
         import.notes.extend(unused);
     }
-    if (options.velocities, import.dataset.layout()) == (Some(Velocities::File), Layout::Joints) {
+    if options.velocities == Some(Velocities::File) && !import.dataset.layout().keeps_velocities() {
         let note = "--velocities file has no effect in the joints layout; add --layout bodies";
         import.notes.push(note.into());
     }

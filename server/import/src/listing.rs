@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use motiondeck_formats::{Manifest, ManifestEntry, SourceOption};
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Result};
 
@@ -156,7 +155,7 @@ fn edit(scan: &Scan, entry: &ManifestEntry) -> Edit {
         fps: entry.fps,
         start_s: entry.start_s,
         end_s: entry.end_s,
-        forgets_velocities: is_central && scan.plan.variant.layout == Layout::Bodies,
+        forgets_velocities: is_central && scan.plan.variant.layout.keeps_velocities(),
         resample: entry.resample.or(scan.edit.resample),
     }
 }

@@ -1,15 +1,27 @@
 //! The `bodies` layout: each frame is one [`Row`] of float32.
 
 use bytemuck::{Pod, bytes_of, cast_slice};
-use glam::Quat;
 
-use super::Clip;
+use super::layout::{Codec, ToWorld};
+use super::{Clip, Cursor, FrameLayout, Header, State};
 use crate::kinematics::Link;
 use crate::motion::{Motion, Recorded, Track};
+use crate::query::Blending;
+use crate::rotation::{exp, log};
 use crate::skeleton::Skeleton;
 use crate::tables::Tables;
 
-/// Where each field starts in a frame, in floats. Those that always blend linearly come first.
+pub(super) const CODEC: Codec = Codec {
+    name: "bodies",
+    keeps_bodies: true,
+    keeps_velocities: true,
+    frame_layout,
+    encode,
+    decode,
+    blend,
+};
+
+/// Where each field starts in a frame, in floats. Fields that always blend linearly come first.
 #[derive(Clone, Copy, Debug)]
 #[expect(missing_docs, reason = "they are named for the fields")]
 pub struct Row {
@@ -37,7 +49,11 @@ impl Row {
     }
 }
 
-pub(super) fn encode(motion: &Motion, skeleton: &Skeleton, bytes: &mut Vec<u8>) {
+fn frame_layout(skeleton: &Skeleton) -> FrameLayout {
+    FrameLayout { first: size_of::<Header>(), stride: 4 * Row::new(skeleton).end }
+}
+
+fn encode(motion: &Motion, skeleton: &Skeleton, bytes: &mut Vec<u8>) -> Result<(), String> {
     let Tables { bodies, dof_pos, dof_vel } = Tables::new(motion, skeleton);
     let dofs = skeleton.dof_count();
     for frame in 0..motion.frames() {
@@ -48,47 +64,73 @@ pub(super) fn encode(motion: &Motion, skeleton: &Skeleton, bytes: &mut Vec<u8>) 
         bytes.extend(cast_slice::<f32, u8>(&dof_pos[frame * dofs..][..dofs]));
         bodies.iter().for_each(|track| bytes.extend(bytes_of(&track.rot[frame])));
     }
+    Ok(())
 }
 
-impl Clip<'_> {
-    /// What starts at one of a frame's floats.
-    pub(crate) fn in_row<T: Pod>(&self, frame: u32, float: usize) -> T {
-        self.read(self.frames.offset(frame) + 4 * float)
+fn decode(clip: &Clip) -> Motion {
+    let skeleton = clip.form.skeleton;
+    let frames = || 0..clip.header.frames;
+    let track = |body| {
+        let links = frames().map(|frame| link(clip, frame, body));
+        let (pos, rot, vel, ang_vel) =
+            links.map(|link| (link.pos, link.rot, link.vel, link.ang_vel)).collect();
+        Track { pos, rot, vel, ang_vel }
+    };
+    let dofs = |first: usize| {
+        let floats = first..first + skeleton.dof_count();
+        let of_frame = |frame| floats.clone().map(move |at| read::<f32>(clip, frame, at));
+        frames().flat_map(of_frame).collect()
+    };
+    let bodies: Vec<Track> = (0..skeleton.bodies().len()).map(track).collect();
+    let row = Row::new(skeleton);
+    Motion {
+        root_pos: bodies[0].pos.clone(),
+        root_rot: bodies[0].rot.clone(),
+        dof_pos: dofs(row.dof_pos),
+        recorded: Recorded { dof_vel: dofs(row.dof_vel), bodies },
+        ..Motion::default()
     }
+}
 
-    /// A body in a frame.
-    pub(crate) fn link(&self, frame: u32, body: usize) -> Link {
-        let row = Row::new(self.form.skeleton);
-        Link {
-            pos: self.in_row(frame, row.pos + 3 * body),
-            rot: self.in_row::<Quat>(frame, row.rot + 4 * body),
-            vel: self.in_row(frame, row.vel + 3 * body),
-            ang_vel: self.in_row(frame, row.ang_vel + 3 * body),
-        }
+fn blend(clip: &Clip, cursor: &Cursor, blending: Blending, to_world: ToWorld, state: &mut State) {
+    let Cursor { frames: [_, b, c, _], blend, .. } = *cursor;
+    let skeleton = clip.form.skeleton;
+    let row = Row::new(skeleton);
+    let velocity_weight = blending.velocity_weight(blend);
+    let both = |float| [b, c].map(|frame| read::<f32>(clip, frame, float));
+    for (dof, (pos, vel)) in state.dof_pos.iter_mut().zip(&mut state.dof_vel).enumerate() {
+        let [early, late] = both(row.dof_pos + dof);
+        *pos = early + blending.advance(late - early, blend);
+        let [early, late] = both(row.dof_vel + dof);
+        *vel = early + velocity_weight * (late - early);
     }
+    for dof in skeleton.balls() {
+        let [b, c] = [b, c].map(|frame| exp(&read::<[f32; 3]>(clip, frame, row.dof_pos + dof)));
+        log(blending.slerp(b, c, blend)).write_to_slice(&mut state.dof_pos[dof..]);
+    }
+    state.links.clear();
+    for body in 0..skeleton.bodies().len() {
+        let [b, c] = [b, c].map(|frame| link(clip, frame, body));
+        state.links.push(to_world(Link {
+            pos: b.pos + blend * (c.pos - b.pos),
+            rot: blending.slerp(b.rot, c.rot, blend),
+            vel: b.vel + velocity_weight * (c.vel - b.vel),
+            ang_vel: b.ang_vel + velocity_weight * (c.ang_vel - b.ang_vel),
+        }));
+    }
+}
 
-    pub(super) fn decode_bodies(&self) -> Motion {
-        let skeleton = self.form.skeleton;
-        let frames = || 0..self.header.frames;
-        let track = |body| {
-            let links = frames().map(|frame| self.link(frame, body));
-            let (pos, rot, vel, ang_vel) =
-                links.map(|link| (link.pos, link.rot, link.vel, link.ang_vel)).collect();
-            Track { pos, rot, vel, ang_vel }
-        };
-        let dofs = |first: usize| {
-            let floats = first..first + skeleton.dof_count();
-            let of_frame = |frame| floats.clone().map(move |at| self.in_row::<f32>(frame, at));
-            frames().flat_map(of_frame).collect()
-        };
-        let bodies: Vec<Track> = (0..skeleton.bodies().len()).map(track).collect();
-        let row = Row::new(skeleton);
-        Motion {
-            root_pos: bodies[0].pos.clone(),
-            root_rot: bodies[0].rot.clone(),
-            dof_pos: dofs(row.dof_pos),
-            recorded: Recorded { dof_vel: dofs(row.dof_vel), bodies },
-            ..Motion::default()
-        }
+/// The value that starts at float number `float` of a frame.
+fn read<T: Pod>(clip: &Clip, frame: u32, float: usize) -> T {
+    clip.read(clip.frames.offset(frame) + 4 * float)
+}
+
+fn link(clip: &Clip, frame: u32, body: usize) -> Link {
+    let row = Row::new(clip.form.skeleton);
+    Link {
+        pos: read(clip, frame, row.pos + 3 * body),
+        rot: read(clip, frame, row.rot + 4 * body),
+        vel: read(clip, frame, row.vel + 3 * body),
+        ang_vel: read(clip, frame, row.ang_vel + 3 * body),
     }
 }

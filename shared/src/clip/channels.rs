@@ -1,4 +1,4 @@
-//! A clip's channels, which follow its frames in either layout.
+//! A clip's channels, which follow its frames in every layout.
 //!
 //! ```text
 //! directory   an `Entry` for each channel, from the next multiple of 16 bytes
@@ -10,14 +10,13 @@ use glam::Quat;
 
 use super::{Clip, FrameLayout, Header, MAX_CLIP_BYTES};
 use crate::channel::{Blend, Channel, ChannelSpec, MAX_CHANNELS};
-use crate::plan::Plan;
-use crate::query::QuatOrder;
+use crate::query::{Blending, QuatOrder};
 
 /// Where one channel's values are.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Entry {
-    /// Its [`ChannelSpec::key`].
+    /// The channel's [`ChannelSpec::key`].
     pub key: u64,
     start: u32,
     /// Values in a frame.
@@ -26,13 +25,13 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Where a clip's entry at `index` is.
+    /// The byte at which entry `index` of a clip's directory starts.
     #[inline]
-    pub fn place(frames: FrameLayout, frame_count: u32, index: usize) -> usize {
+    pub fn directory_offset(frames: FrameLayout, frame_count: u32, index: usize) -> usize {
         frames.offset(frame_count).next_multiple_of(size_of::<Self>()) + index * size_of::<Self>()
     }
 
-    /// Where a frame's values start. One past the last frame is where they end.
+    /// The byte at which a frame's values start. Given the frame count, the byte at which they end.
     #[inline]
     pub fn offset(&self, frame: u32) -> usize {
         let width = usize::from(self.width);
@@ -54,12 +53,13 @@ impl Entry {
         }
     }
 
-    /// Fills a row of a sample from the bytes of two frames. `scratch` is only for its memory.
+    /// Fills a row of a sample from the bytes of two frames. `scratch` is a reusable buffer.
     pub fn sample(
         &self,
         [early, late]: [&[u8]; 2],
-        share: f32,
-        plan: &Plan,
+        weight: f32,
+        blending: Blending,
+        quat: QuatOrder,
         scratch: &mut Vec<f32>,
         out: &mut [f32],
     ) {
@@ -67,8 +67,8 @@ impl Entry {
         self.unpack(early, scratch);
         self.unpack(late, scratch);
         let (early, late) = scratch.split_at(out.len());
-        plan.blending.channel(self.blend(), early, late, share, out);
-        if self.blend() == Blend::Slerp && plan.quat == QuatOrder::Wxyz {
+        blending.channel(self.blend(), early, late, weight, out);
+        if self.blend() == Blend::Slerp && quat == QuatOrder::Wxyz {
             out.chunks_exact_mut(4).for_each(|xyzw| xyzw.rotate_right(1));
         }
     }
@@ -82,12 +82,12 @@ pub(super) fn directory<'a>(
 ) -> (Vec<Entry>, usize) {
     let mut end = match specs.len() {
         0 => frames.offset(frame_count),
-        count => Entry::place(frames, frame_count, count),
+        count => Entry::directory_offset(frames, frame_count, count),
     };
     let entry = |spec: &ChannelSpec| {
         let width = spec.width() as u16;
         let blend = spec.blend as u16;
-        // Past the limit, the length only has to stay past it.
+        // A clip over the limit is refused, so clamping is harmless and keeps `start` in 32 bits.
         let start = end.min(MAX_CLIP_BYTES) as u32;
         let entry = Entry { key: spec.key(), start, width, blend };
         end = entry.offset(frame_count);
@@ -122,7 +122,7 @@ pub(super) fn encode(directory: &[Entry], channels: &[Channel], bytes: &mut Vec<
 }
 
 /// Whether a clip holds just these channels, and ends where they do.
-pub(super) fn agree(
+pub(super) fn is_valid(
     bytes: &[u8],
     header: &Header,
     frames: FrameLayout,
@@ -130,40 +130,41 @@ pub(super) fn agree(
 ) -> bool {
     if usize::from(header.channels) != specs.len()
         || specs.len() > MAX_CHANNELS
-        || !specs.iter().all(ChannelSpec::is_sound)
+        || !specs.iter().all(ChannelSpec::is_valid)
     {
         return false;
     }
     let (entries, length) = directory(frames, header.frames, specs.iter());
-    let stored = bytes.get(Entry::place(frames, header.frames, 0)..).unwrap_or_default();
+    let stored = bytes.get(Entry::directory_offset(frames, header.frames, 0)..).unwrap_or_default();
     length == bytes.len() && length <= MAX_CLIP_BYTES && stored.starts_with(cast_slice(&entries))
 }
 
+pub(super) fn decode(clip: &Clip) -> Vec<Channel> {
+    let channel = |(entry, spec): (Entry, &ChannelSpec)| {
+        let mut values = Vec::new();
+        for frame in 0..clip.header.frames {
+            entry.unpack(clip.channel_frame(&entry, frame), &mut values);
+        }
+        Channel { spec: spec.clone(), values }
+    };
+    clip.entries().zip(clip.form.channels).map(channel).collect()
+}
+
 impl Clip<'_> {
-    /// The channel of this name and shape, if the clip has it. Keys alone could be made to collide.
+    /// The channel of this name and shape, if the clip has it. Widths are compared too, so that a
+    /// collision of keys cannot cause a read out of bounds.
     pub(crate) fn channel(&self, spec: &ChannelSpec) -> Option<Entry> {
         let wanted = (spec.key(), spec.width());
         self.entries().find(|entry| (entry.key, entry.width.into()) == wanted)
     }
 
-    /// From the start of one of a channel's frames.
+    /// The clip's bytes from the start of one frame of a channel.
     pub(crate) fn channel_frame(&self, entry: &Entry, frame: u32) -> &[u8] {
         &self.bytes[entry.offset(frame)..]
     }
 
     fn entries(&self) -> impl Iterator<Item = Entry> {
-        let place = |index| Entry::place(self.frames, self.header.frames, index);
-        (0..self.header.channels.into()).map(move |index| self.read(place(index)))
-    }
-
-    pub(super) fn decode_channels(&self) -> Vec<Channel> {
-        let channel = |(entry, spec): (Entry, &ChannelSpec)| {
-            let mut values = Vec::new();
-            for frame in 0..self.header.frames {
-                entry.unpack(self.channel_frame(&entry, frame), &mut values);
-            }
-            Channel { spec: spec.clone(), values }
-        };
-        self.entries().zip(self.form.channels).map(channel).collect()
+        let offset = |index| Entry::directory_offset(self.frames, self.header.frames, index);
+        (0..self.header.channels.into()).map(move |index| self.read(offset(index)))
     }
 }

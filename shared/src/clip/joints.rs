@@ -14,11 +14,24 @@ use std::f32::consts::TAU;
 use bytemuck::{bytes_of, cast_slice};
 use glam::{Quat, Vec3, Vec4};
 
-use super::{Clip, Header};
+use super::layout::{Codec, ToWorld};
+use super::{Clip, Cursor, FrameLayout, Header, State};
+use crate::kinematics::{Link, walk};
 use crate::motion::Motion;
-use crate::rotation::continuous;
+use crate::query::Blending;
+use crate::rotation::{continuous, exp, log, own_turn, turn};
 use crate::skeleton::{Dof, Joint, Skeleton};
 use crate::tables::shortest_dofs;
+
+pub(super) const CODEC: Codec = Codec {
+    name: "joints",
+    keeps_bodies: false,
+    keeps_velocities: false,
+    frame_layout,
+    encode,
+    decode,
+    blend,
+};
 
 /// Bytes of a frame before its joint codes.
 pub const ROOT_BYTES: usize = 20;
@@ -26,18 +39,16 @@ pub const ROOT_BYTES: usize = 20;
 /// Over wider spans, 16 bits would miss the accuracy limits of 2e-4 rad and 1e-4 m.
 const MAX_HINGE_SPAN: f32 = 4.0 * TAU;
 const MAX_SLIDE_SPAN: f32 = 12.0;
-/// The limits of a joint that has none. Beyond them float32 is too coarse.
+/// The range that every joint must stay in, limited or not. Beyond it float32 is too coarse.
 const ANY_JOINT: [f32; 2] = [-256.0, 256.0];
 
-pub(super) fn frame_bytes(dofs: usize) -> usize {
-    ROOT_BYTES + (2 * dofs).next_multiple_of(4)
+fn frame_layout(skeleton: &Skeleton) -> FrameLayout {
+    let dofs = skeleton.dof_count();
+    let stride = ROOT_BYTES + (2 * dofs).next_multiple_of(4);
+    FrameLayout { first: size_of::<Header>() + 8 * dofs, stride }
 }
 
-pub(super) fn encode(
-    motion: &Motion,
-    skeleton: &Skeleton,
-    bytes: &mut Vec<u8>,
-) -> Result<(), String> {
+fn encode(motion: &Motion, skeleton: &Skeleton, bytes: &mut Vec<u8>) -> Result<(), String> {
     if !skeleton.has_kinematics() {
         return Err("without its robot, its bodies cannot follow from its joints; pass the model \
                     with --robot, or use --layout bodies"
@@ -97,44 +108,64 @@ fn check_span(joint: &Joint, low: f32, high: f32) -> Result<(), String> {
     Err(format!("joint `{name}` runs from {low} to {high}, which is {fault}; {fix}"))
 }
 
-impl Clip<'_> {
-    /// The root's position in a frame.
-    pub(crate) fn root_pos(&self, frame: u32) -> Vec3 {
-        self.read(self.frames.offset(frame))
+fn decode(clip: &Clip) -> Motion {
+    let frames = || 0..clip.header.frames;
+    let dofs = |frame| (0..clip.header.dofs as usize).map(move |dof| dof_value(clip, frame, dof));
+    Motion {
+        root_pos: frames().map(|frame| root_pos(clip, frame)).collect(),
+        root_rot: frames().map(|frame| root_rot(clip, frame)).collect(),
+        dof_pos: frames().flat_map(dofs).collect(),
+        ..Motion::default()
     }
+}
 
-    /// The root's rotation in a frame.
-    pub(crate) fn root_rot(&self, frame: u32) -> Quat {
-        let parts: [i16; 4] = self.read(self.frames.offset(frame) + size_of::<Vec3>());
-        Quat::from_array(parts.map(f32::from)).normalize()
+fn blend(clip: &Clip, cursor: &Cursor, blending: Blending, to_world: ToWorld, state: &mut State) {
+    let State { dof_pos, dof_vel, links } = state;
+    let [first, second] = cursor.rates;
+    for (dof, (pos, vel)) in dof_pos.iter_mut().zip(dof_vel.iter_mut()).enumerate() {
+        let (low, step) = dof_range(clip, dof);
+        let [a, b, c, d] = cursor.frames.map(|frame| dof_code(clip, frame, dof));
+        *pos = low + step * b + blending.advance(step * (c - b), cursor.blend);
+        *vel = step * (first * (c - a) + second * (d - b));
     }
+    for dof in clip.form.skeleton.balls() {
+        let rotation = |frame| exp(&[0, 1, 2].map(|axis| dof_value(clip, frame, dof + axis)));
+        let [a, b, c, d] = cursor.frames.map(rotation);
+        log(blending.slerp(b, c, cursor.blend)).write_to_slice(&mut dof_pos[dof..]);
+        let spin = first * own_turn(a, c) + second * own_turn(b, d);
+        spin.write_to_slice(&mut dof_vel[dof..]);
+    }
+    let [pa, pb, pc, pd] = cursor.frames.map(|frame| root_pos(clip, frame));
+    let [qa, qb, qc, qd] = cursor.frames.map(|frame| root_rot(clip, frame));
+    let root = Link {
+        pos: pb + cursor.blend * (pc - pb),
+        rot: blending.slerp(qb, qc, cursor.blend),
+        vel: first * (pc - pa) + second * (pd - pb),
+        ang_vel: first * turn(qa, qc) + second * turn(qb, qd),
+    };
+    walk(clip.form.skeleton, to_world(root), dof_pos, dof_vel, links);
+}
 
-    /// A dof's lowest value, and what one unit of its code adds.
-    pub(crate) fn dof_range(&self, dof: usize) -> (f32, f32) {
-        let low = size_of::<Header>() + 4 * dof;
-        (self.read(low), self.read(low + 4 * self.header.dofs as usize))
-    }
+fn root_pos(clip: &Clip, frame: u32) -> Vec3 {
+    clip.read(clip.frames.offset(frame))
+}
 
-    /// A dof's code in a frame.
-    pub(crate) fn dof_code(&self, frame: u32, dof: usize) -> f32 {
-        self.read::<u16>(self.frames.offset(frame) + ROOT_BYTES + 2 * dof).into()
-    }
+fn root_rot(clip: &Clip, frame: u32) -> Quat {
+    let parts: [i16; 4] = clip.read(clip.frames.offset(frame) + size_of::<Vec3>());
+    Quat::from_array(parts.map(f32::from)).normalize()
+}
 
-    /// A dof's value in a frame.
-    pub(crate) fn dof_value(&self, frame: u32, dof: usize) -> f32 {
-        let (low, step) = self.dof_range(dof);
-        low + step * self.dof_code(frame, dof)
-    }
+/// A dof's lowest value, and what one unit of its code adds.
+fn dof_range(clip: &Clip, dof: usize) -> (f32, f32) {
+    let low = size_of::<Header>() + 4 * dof;
+    (clip.read(low), clip.read(low + 4 * clip.header.dofs as usize))
+}
 
-    pub(super) fn decode_joints(&self) -> Motion {
-        let frames = || 0..self.header.frames;
-        let dofs =
-            |frame| (0..self.header.dofs as usize).map(move |dof| self.dof_value(frame, dof));
-        Motion {
-            root_pos: frames().map(|frame| self.root_pos(frame)).collect(),
-            root_rot: frames().map(|frame| self.root_rot(frame)).collect(),
-            dof_pos: frames().flat_map(dofs).collect(),
-            ..Motion::default()
-        }
-    }
+fn dof_code(clip: &Clip, frame: u32, dof: usize) -> f32 {
+    clip.read::<u16>(clip.frames.offset(frame) + ROOT_BYTES + 2 * dof).into()
+}
+
+fn dof_value(clip: &Clip, frame: u32, dof: usize) -> f32 {
+    let (low, step) = dof_range(clip, dof);
+    low + step * dof_code(clip, frame, dof)
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! header     32 bytes, see `Header`
-//! frames     in one of two layouts, see `joints` and `bodies`
+//! frames     in the dataset's `Layout`
 //! channels   if it has any, see `channels`
 //! ```
 //!
@@ -10,36 +10,30 @@
 
 pub mod bodies;
 pub mod channels;
+mod cursor;
 pub mod joints;
+mod layout;
 
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
-use serde::{Deserialize, Serialize};
 
+pub use self::cursor::Cursor;
+pub(crate) use self::layout::State;
+use self::layout::ToWorld;
+pub use self::layout::{FrameLayout, Layout};
 use crate::channel::ChannelSpec;
 use crate::motion::{FPS_RANGE, InvalidMotion, Motion};
+use crate::query::Blending;
 use crate::skeleton::Skeleton;
 
 const _: () = assert!(cfg!(target_endian = "little"));
 
-/// Raise it whenever [`encode`] gives other bytes for the same motion, so that stores are rebuilt.
+/// The version of [`encode`]'s output. Raising it makes stores rebuild, so do that whenever the same
+/// motion would get other bytes.
 pub const ENCODER_VERSION: u32 = 1;
-/// Offsets within a clip are 32 bits wide, with room left for the cache's page list.
+/// The largest encoded clip. Offsets into it and the cache's page list must fit in 32 bits.
 pub const MAX_CLIP_BYTES: usize = 1 << 30;
 
 const LOOPING_FLAG: u32 = 1;
-
-/// How a dataset's clips are stored and blended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Layout {
-    /// The root and 16-bit joint values, from which bodies follow by kinematics.
-    #[default]
-    Joints = 1,
-    /// Float32 tables of every field, blended directly. About 22 times as large for a G1.
-    Bodies = 2,
-}
 
 /// The start of every encoded clip.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -49,11 +43,11 @@ pub struct Header {
     /// How many channels follow the frames.
     pub channels: u16,
     flags: u32,
-    /// At least one.
+    /// The number of frames, which is at least one.
     pub frames: u32,
-    /// Joint values a frame.
+    /// Joint values per frame.
     pub dofs: u32,
-    /// Frames a second.
+    /// Frames per second.
     pub fps: f64,
     /// The root's horizontal travel from the first frame to the last.
     pub travel: [f32; 2],
@@ -64,36 +58,6 @@ impl Header {
     #[inline]
     pub fn looping(&self) -> bool {
         self.flags & LOOPING_FLAG != 0
-    }
-}
-
-/// Where the frames lie in any clip of one layout and skeleton.
-#[derive(Clone, Copy, Debug)]
-pub struct FrameLayout {
-    first: usize,
-    /// The distance between frames.
-    pub stride: usize,
-}
-
-impl FrameLayout {
-    /// Both are multiples of four bytes.
-    pub fn new(layout: Layout, skeleton: &Skeleton) -> Self {
-        let header = size_of::<Header>();
-        let dofs = skeleton.dof_count();
-        match layout {
-            Layout::Joints => Self { first: header + 8 * dofs, stride: joints::frame_bytes(dofs) },
-            Layout::Bodies => Self { first: header, stride: 4 * bodies::Row::new(skeleton).end },
-        }
-    }
-
-    /// Where a frame starts. One past the last frame is where they end.
-    #[inline]
-    pub fn offset(&self, frame: u32) -> usize {
-        self.first + frame as usize * self.stride
-    }
-
-    fn fits(&self, frames: usize) -> bool {
-        (1..=MAX_CLIP_BYTES / self.stride).contains(&frames)
     }
 }
 
@@ -115,7 +79,7 @@ pub fn encode(
         let why = format!("its {frames} frames would take over 1 GiB; split it into shorter clips");
         Err(InvalidMotion(why))
     };
-    if !frame_layout.fits(frames) {
+    if !is_valid_length(frame_layout, frames) {
         return too_long();
     }
     let specs = motion.channels.iter().map(|channel| &channel.spec);
@@ -134,27 +98,28 @@ pub fn encode(
         fps: motion.fps,
         travel: (motion.root_pos[frames - 1] - motion.root_pos[0]).truncate().to_array(),
     }));
-    match layout {
-        Layout::Joints => joints::encode(motion, skeleton, &mut bytes).map_err(InvalidMotion)?,
-        Layout::Bodies => bodies::encode(motion, skeleton, &mut bytes),
-    }
+    (layout.codec().encode)(motion, skeleton, &mut bytes).map_err(InvalidMotion)?;
     channels::encode(&directory, &motion.channels, &mut bytes);
     Ok(bytes)
 }
 
-/// What is known of a clip from outside it, and is needed to read it.
+fn is_valid_length(layout: FrameLayout, frames: usize) -> bool {
+    (1..=MAX_CLIP_BYTES / layout.stride).contains(&frames)
+}
+
+/// What a reader must know of a clip besides its bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Form<'a> {
-    /// Its dataset's.
+    /// The layout of the clip's dataset.
     pub layout: Layout,
-    /// The one that it was encoded for.
+    /// The skeleton that the clip was encoded for.
     pub skeleton: &'a Skeleton,
-    /// In their motion's order.
+    /// The clip's channels, in the order that they were encoded.
     pub channels: &'a [ChannelSpec],
 }
 
 impl Form<'_> {
-    /// The length that [`encode`] gives a clip of so many frames.
+    /// The length that [`encode`] gives a clip of this form with `frames` frames.
     pub fn encoded_bytes(&self, frames: u32) -> usize {
         let layout = FrameLayout::new(self.layout, self.skeleton);
         channels::directory(layout, frames, self.channels.iter()).1
@@ -177,11 +142,11 @@ impl<'a> Clip<'a> {
         let header = bytes.get(..size_of::<Header>()).ok_or(InvalidClip)?;
         let header: Header = pod_read_unaligned(header);
         let fits = header.layout == form.layout as u16
-            && (form.layout == Layout::Bodies || form.skeleton.has_kinematics())
+            && form.layout.supports(form.skeleton)
             && header.dofs as usize == form.skeleton.dof_count()
             && FPS_RANGE.contains(&header.fps)
-            && frames.fits(header.frames as usize)
-            && channels::agree(bytes, &header, frames, form.channels);
+            && is_valid_length(frames, header.frames as usize)
+            && channels::is_valid(bytes, &header, frames, form.channels);
         fits.then_some(Self { header, form, frames, bytes }).ok_or(InvalidClip)
     }
 
@@ -190,15 +155,23 @@ impl<'a> Clip<'a> {
         &self.header
     }
 
-    /// The motion that it holds, to the precision of its layout.
+    /// The motion that the clip holds, to the precision of its layout.
     pub fn decode(&self) -> Motion {
-        let motion = match self.form.layout {
-            Layout::Joints => self.decode_joints(),
-            Layout::Bodies => self.decode_bodies(),
-        };
+        let motion = (self.form.layout.codec().decode)(self);
         let fps = self.header.fps;
         let looping = self.header.looping();
-        Motion { fps, looping, channels: self.decode_channels(), ..motion }
+        Motion { fps, looping, channels: channels::decode(self), ..motion }
+    }
+
+    /// Replaces `state` with the robot's state at `cursor`.
+    pub(crate) fn blend(
+        &self,
+        cursor: &Cursor,
+        blending: Blending,
+        to_world: ToWorld,
+        state: &mut State,
+    ) {
+        (self.form.layout.codec().blend)(self, cursor, blending, to_world, state);
     }
 
     fn read<T: Pod>(&self, offset: usize) -> T {
@@ -255,12 +228,13 @@ mod tests {
         let frames = FrameLayout::new(layout, skeleton);
         let phase = |axes| Channel::new("phase", &vec![1; axes], Blend::Hold, vec![0.0]);
         let mut bytes = encode(&one_frame(vec![phase(0)]), skeleton, layout).unwrap();
-        for (axes, is_sound) in [(MAX_CHANNEL_AXES, true), (MAX_CHANNEL_AXES + 1, false)] {
-            assert_eq!(encode(&one_frame(vec![phase(axes)]), skeleton, layout).is_ok(), is_sound);
+        for (axes, is_valid) in [(MAX_CHANNEL_AXES, true), (MAX_CHANNEL_AXES + 1, false)] {
+            assert_eq!(encode(&one_frame(vec![phase(axes)]), skeleton, layout).is_ok(), is_valid);
             let channels = &[phase(axes).spec];
             let key = channels[0].key().to_le_bytes();
-            bytes[channels::Entry::place(frames, 1, 0)..][..key.len()].copy_from_slice(&key);
-            assert_eq!(Clip::parse(&bytes, Form { layout, skeleton, channels }).is_ok(), is_sound);
+            bytes[channels::Entry::directory_offset(frames, 1, 0)..][..key.len()]
+                .copy_from_slice(&key);
+            assert_eq!(Clip::parse(&bytes, Form { layout, skeleton, channels }).is_ok(), is_valid);
         }
     }
 }

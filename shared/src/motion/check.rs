@@ -10,9 +10,9 @@ use crate::skeleton::Skeleton;
 
 /// The frame rates that a clip may have.
 pub const FPS_RANGE: std::ops::RangeInclusive<f64> = 1e-3..=1e5;
-/// Those that a user may give. A number below 1 is far likelier the time between frames.
+/// The frame rates that a user may give. A number below 1 is far more likely a time step.
 pub const GIVEN_FPS_RANGE: std::ops::RangeInclusive<f64> = 1.0..=*FPS_RANGE.end();
-/// Far beyond real data, and small enough that no velocity overflows.
+/// The largest magnitude of any value: far beyond real data, and small enough that no velocity overflows.
 const MAX_VALUE: f32 = 1e6;
 
 /// A motion that cannot be played or encoded.
@@ -21,7 +21,7 @@ const MAX_VALUE: f32 = 1e6;
 pub struct InvalidMotion(pub String);
 
 impl Motion {
-    /// Checks its lengths against each other and the skeleton, and that its numbers are sound.
+    /// Checks that the arrays' lengths agree with the skeleton, and that every number is in range.
     pub fn check(&self, skeleton: &Skeleton) -> Result<(), InvalidMotion> {
         self.check_lengths(skeleton)
             .and_then(|()| self.check_numbers(skeleton))
@@ -66,7 +66,7 @@ impl Motion {
         check_vectors(&"the root position", &self.root_pos)?;
         check_rotations(&"the root rotation", &self.root_rot)?;
         for (what, values) in [("joint", &self.dof_pos), ("the rate of", &self.recorded.dof_vel)] {
-            if let Some(at) = first_unsound(values) {
+            if let Some(at) = first_invalid(values) {
                 let frame = at / skeleton.dof_count();
                 let dof = at % skeleton.dof_count();
                 return Err(format!(
@@ -96,7 +96,7 @@ impl Motion {
             if is_repeat || field_named(name).is_some() {
                 return Err(format!("the name of its channel `{name}` is taken; rename it"));
             }
-            if !spec.is_sound() || values.len() != width * self.frames() {
+            if !spec.is_valid() || values.len() != width * self.frames() {
                 return Err(format!(
                     "its channel `{name}` must have 1 to {MAX_CHANNEL_WIDTH} values in each of \
                      the {} frames, in fours if they are rotations",
@@ -105,9 +105,9 @@ impl Motion {
             }
             let bad_rotation = || {
                 let rotations = values.chunks_exact(4).map(Quat::from_slice);
-                rotations.map(is_plausible).position(|sound| !sound).map(|at| 4 * at)
+                rotations.map(is_plausible).position(|valid| !valid).map(|at| 4 * at)
             };
-            let bad = if *blend == Blend::Slerp { bad_rotation() } else { first_unsound(values) };
+            let bad = if *blend == Blend::Slerp { bad_rotation() } else { first_invalid(values) };
             if let Some(at) = bad {
                 return Err(format!(
                     "its channel `{name}` has a bad value in frame {}; repair or remove that frame",
@@ -119,15 +119,15 @@ impl Motion {
     }
 }
 
-fn first_unsound(values: &[f32]) -> Option<usize> {
-    let is_sound = |value: &f32| value.abs() <= MAX_VALUE;
+fn first_invalid(values: &[f32]) -> Option<usize> {
+    let is_valid = |value: &f32| value.abs() <= MAX_VALUE;
     // With no early exit, the usual case vectorises.
-    let all_sound = values.iter().fold(true, |all, value| all & is_sound(value));
-    if all_sound { None } else { values.iter().position(|value| !is_sound(value)) }
+    let all_valid = values.iter().fold(true, |all, value| all & is_valid(value));
+    if all_valid { None } else { values.iter().position(|value| !is_valid(value)) }
 }
 
 fn check_vectors(what: &dyn std::fmt::Display, vectors: &[Vec3]) -> Result<(), String> {
-    match first_unsound(bytemuck::cast_slice(vectors)).map(|at| at / 3) {
+    match first_invalid(bytemuck::cast_slice(vectors)).map(|at| at / 3) {
         Some(frame) => Err(format!(
             "{what} in frame {frame} is {}; it must be finite and in metres",
             vectors[frame]

@@ -15,29 +15,29 @@ use crate::skeleton::Skeleton;
 
 /// Root poses and joint values by frame: metres, radians, Z up.
 ///
-/// Plain editable data. Its methods need it to have passed [`Motion::check`].
+/// Plain editable data. Most methods assume that the motion has passed [`Motion::check`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Motion {
-    /// Frames a second.
+    /// Frames per second.
     pub fps: f64,
     /// Whether the source marks the clip as a cycle.
     pub looping: bool,
-    /// One position a frame.
+    /// The root's position in each frame.
     pub root_pos: Vec<Vec3>,
-    /// One rotation a frame, close to unit length.
+    /// The root's rotation in each frame, close to unit length.
     pub root_rot: Vec<Quat>,
     /// Frame after frame of joint values, in the skeleton's dof order.
     pub dof_pos: Vec<f32>,
-    /// What else the file says of the robot. Only the `bodies` layout uses it.
+    /// The file's own body poses and velocities, which only some layouts keep.
     pub recorded: Recorded,
-    /// Both layouts keep these.
+    /// Other per-frame arrays, which every layout keeps.
     pub channels: Vec<Channel>,
 }
 
 /// Values that could be derived, as the file has them. Whatever is empty is derived.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Recorded {
-    /// Laid out as [`Motion::dof_pos`] is.
+    /// Joint velocities, laid out like [`Motion::dof_pos`].
     pub dof_vel: Vec<f32>,
     /// One for each body of the skeleton, or none. The root's pose is the motion's regardless.
     pub bodies: Vec<Track>,
@@ -46,13 +46,13 @@ pub struct Recorded {
 /// One body through time, in the world frame. Each list has a value for every frame, or is empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Track {
-    /// Of its origin.
+    /// Positions of the body's origin.
     pub pos: Vec<Vec3>,
-    /// Close to unit length.
+    /// Rotations, close to unit length.
     pub rot: Vec<Quat>,
-    /// Of its origin, and not of its centre of mass.
+    /// Linear velocities of the body's origin, not of its centre of mass.
     pub vel: Vec<Vec3>,
-    /// In the world frame.
+    /// Angular velocities.
     pub ang_vel: Vec<Vec3>,
 }
 
@@ -61,12 +61,13 @@ impl Recorded {
     pub fn forget_velocities(&mut self) {
         self.dof_vel = Vec::new();
         for track in &mut self.bodies {
-            (track.vel, track.ang_vel) = Default::default();
+            track.vel = Vec::new();
+            track.ang_vel = Vec::new();
         }
     }
 }
 
-/// The frames either side of one, and one over the time between them.
+/// A finite difference: two frames, and the reciprocal of the time between them.
 #[derive(Clone, Copy, Debug)]
 pub struct Difference {
     before: usize,
@@ -75,19 +76,19 @@ pub struct Difference {
 }
 
 impl Difference {
-    /// Of a position.
+    /// The linear velocity of a track of positions.
     pub fn of_pos(self, pos: &[Vec3]) -> Vec3 {
         (pos[self.after] - pos[self.before]) * self.rate
     }
 
-    /// Of a rotation, in the world frame.
+    /// The angular velocity of a track of rotations, in the world frame.
     pub fn of_rot(self, rot: &[Quat]) -> Vec3 {
         turn(rot[self.before], rot[self.after]) * self.rate
     }
 }
 
 impl Motion {
-    /// How many frames it has.
+    /// The number of frames.
     pub fn frames(&self) -> usize {
         self.root_pos.len()
     }
@@ -103,7 +104,7 @@ impl Motion {
         &self.dof_pos[frame * dofs..][..dofs]
     }
 
-    /// Its channels, apart from their values.
+    /// The name, shape and blend rule of each channel.
     pub fn channel_specs(&self) -> Vec<ChannelSpec> {
         self.channels.iter().map(|channel| channel.spec.clone()).collect()
     }

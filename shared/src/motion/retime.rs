@@ -13,17 +13,17 @@ use crate::skeleton::Skeleton;
 const MAX_VALUES: usize = 1 << 26;
 
 impl Motion {
-    /// These frames, which it must have, exactly as they are. Part of a cycle is no cycle.
+    /// A copy of `frames`, which must be in range. A cropped cycle no longer loops.
     pub fn cropped(&self, frames: Range<usize>) -> Self {
         let looping = self.looping && frames.len() == self.frames();
-        Self { looping, ..self.at(&frames.map(Place::frame).collect::<Vec<_>>(), &[]) }
+        Self { looping, ..self.at(&frames.map(Position::frame).collect::<Vec<_>>(), &[]) }
     }
 
-    /// The same movement at another rate. Frame k is this motion at `k / fps` seconds, or its last
+    /// This motion at another frame rate. Frame k is this motion at `k / fps` seconds, or its last
     /// frame if that is later, and the duration is kept to half a frame.
     pub fn resampled(&self, skeleton: &Skeleton, fps: f64) -> Result<Self, InvalidMotion> {
         let frames = (self.duration() * fps).round_ties_even() + 1.0;
-        let most_frames = self.frames().max(MAX_VALUES / self.values_a_frame());
+        let most_frames = self.frames().max(MAX_VALUES / self.values_per_frame());
         if !FPS_RANGE.contains(&fps) || frames > most_frames as f64 {
             return Err(InvalidMotion(format!(
                 "its {:.0} s would be {frames} frames at {fps} fps, which is too many; check its \
@@ -32,12 +32,12 @@ impl Motion {
             )));
         }
         let last = self.frames() - 1;
-        let place = |frame: usize| {
+        let position = |frame: usize| {
             let position = (frame as f64 * self.fps / fps).min(last as f64);
-            Place { early: position as usize, share: position.fract() as f32 }
+            Position { early: position as usize, weight: position.fract() as f32 }
         };
-        let places: Vec<Place> = (0..frames as usize).map(place).collect();
-        Ok(Self { fps, ..self.at(&places, &skeleton.balls().collect::<Vec<_>>()) })
+        let positions: Vec<Position> = (0..frames as usize).map(position).collect();
+        Ok(Self { fps, ..self.at(&positions, &skeleton.balls().collect::<Vec<_>>()) })
     }
 
     /// Plays the same frames at another rate, which changes the recorded velocities with it.
@@ -49,7 +49,7 @@ impl Motion {
         }
     }
 
-    fn values_a_frame(&self) -> usize {
+    fn values_per_frame(&self) -> usize {
         let of_track = |track: &Track| {
             3 * (track.pos.len() + track.vel.len() + track.ang_vel.len()) + 4 * track.rot.len()
         };
@@ -60,12 +60,12 @@ impl Motion {
         7 + values / self.frames()
     }
 
-    /// A motion with one frame for each place. `balls` has the first dof of each ball.
-    fn at(&self, places: &[Place], balls: &[usize]) -> Self {
-        let vectors = |values: &[Vec3]| blend_each(values, places, Vec3::lerp);
-        let rotations = |values: &[Quat]| blend_each(values, places, slerp);
+    /// A motion with one frame for each position. `balls` has the first dof of each ball.
+    fn at(&self, positions: &[Position], balls: &[usize]) -> Self {
+        let vectors = |values: &[Vec3]| blend_each(values, positions, Vec3::lerp);
+        let rotations = |values: &[Quat]| blend_each(values, positions, slerp);
         let rows = |values: &[f32], blend: Blend, balls: &[usize]| {
-            blend_rows(values, values.len() / self.frames(), places, blend, balls)
+            blend_rows(values, values.len() / self.frames(), positions, blend, balls)
         };
         let track = |track: &Track| Track {
             pos: vectors(&track.pos),
@@ -92,47 +92,47 @@ impl Motion {
     }
 }
 
-/// `share` of the way from one frame to the next. With a share of zero there need be no next.
+/// `weight` of the way from frame `early` to the next, which need not exist if `weight` is zero.
 #[derive(Clone, Copy)]
-struct Place {
+struct Position {
     early: usize,
-    share: f32,
+    weight: f32,
 }
 
-impl Place {
+impl Position {
     fn frame(early: usize) -> Self {
-        Self { early, share: 0.0 }
+        Self { early, weight: 0.0 }
     }
 }
 
-/// For one value a frame. What was not recorded stays empty.
-fn blend_each<T: Copy>(values: &[T], places: &[Place], blend: fn(T, T, f32) -> T) -> Vec<T> {
-    let at = |&Place { early, share }: &Place| match share {
+/// Resamples a track of one value per frame. An empty track stays empty.
+fn blend_each<T: Copy>(values: &[T], positions: &[Position], blend: fn(T, T, f32) -> T) -> Vec<T> {
+    let at = |&Position { early, weight }: &Position| match weight {
         0.0 => values[early],
-        _ => blend(values[early], values[early + 1], share),
+        _ => blend(values[early], values[early + 1], weight),
     };
-    if values.is_empty() { Vec::new() } else { places.iter().map(at).collect() }
+    if values.is_empty() { Vec::new() } else { positions.iter().map(at).collect() }
 }
 
-/// For `width` values a frame.
+/// Resamples an array of `width` values per frame.
 fn blend_rows(
     values: &[f32],
     width: usize,
-    places: &[Place],
+    positions: &[Position],
     blend: Blend,
     balls: &[usize],
 ) -> Vec<f32> {
     let row = |frame: usize| &values[frame * width..][..width];
-    let mut rows = vec![0.0; places.len() * width];
-    for (out, &Place { early, share }) in rows.chunks_exact_mut(width.max(1)).zip(places) {
-        if share == 0.0 {
+    let mut rows = vec![0.0; positions.len() * width];
+    for (out, &Position { early, weight }) in rows.chunks_exact_mut(width.max(1)).zip(positions) {
+        if weight == 0.0 {
             out.copy_from_slice(row(early));
             continue;
         }
-        let (early, late) = (row(early), row(early + 1));
-        blend.between(early, late, share, out);
+        let [early, late] = [early, early + 1].map(row);
+        blend.between(early, late, weight, out);
         for &dof in balls {
-            log(slerp(exp(&early[dof..]), exp(&late[dof..]), share))
+            log(slerp(exp(&early[dof..]), exp(&late[dof..]), weight))
                 .write_to_slice(&mut out[dof..]);
         }
     }

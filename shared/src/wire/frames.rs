@@ -32,9 +32,9 @@ pub struct Frame {
 pub struct Window {
     /// The clip's id.
     pub clip: u32,
-    /// The number of the first.
+    /// The number of the first frame.
     pub start: u32,
-    /// In order.
+    /// The frames, in order.
     pub frames: Vec<Frame>,
 }
 
@@ -52,14 +52,14 @@ pub enum Curve {
 pub struct Series {
     /// The first bin's first frame.
     pub start: u32,
-    /// One, unless the clip is long.
+    /// Frames in each bin: one, unless the clip is long.
     pub frames_per_bin: u32,
     /// For each component and bin, the lowest value and the highest, so that no spike is lost.
     pub lines: Vec<Vec<[f32; 2]>>,
 }
 
 impl Pose {
-    /// The mean distance of its bodies from their like in another, and the largest.
+    /// The mean and the largest distance between a body in this pose and the same body in `other`.
     pub fn distances(&self, other: &Self) -> [f32; 2] {
         let distances = self.body_pos.iter().zip(&other.body_pos).map(|(&a, &b)| a.distance(b));
         [distances.clone().sum::<f32>() / distances.len() as f32, distances.fold(0.0, f32::max)]

@@ -12,24 +12,24 @@ pub struct Selection {
     pub search: String,
     /// The shortest duration, in seconds.
     pub shortest: Option<f64>,
-    /// The longest.
+    /// The longest duration, in seconds.
     pub longest: Option<f64>,
     /// Whether the clip must be in the cache, or out of it.
     pub resident: Option<bool>,
     /// What the scan must have found. Clips that it has yet to reach are left out.
     pub quality: Option<Quality>,
-    /// The share of episodes that must be exceeded by those that failed.
+    /// Lists only clips whose failure rate is above this.
     pub failing_over: Option<f32>,
-    /// What the scan holds clips against.
+    /// The thresholds of the scan.
     pub thresholds: Thresholds,
-    /// Ties stay in id order.
+    /// The sort key. Ties stay in id order.
     pub order: Order,
-    /// Whether the order is turned round.
+    /// Whether the order is reversed.
     pub reversed: bool,
 }
 
 impl Selection {
-    /// Whether it depends on a scan of the whole dataset.
+    /// Whether the selection depends on a scan of the whole dataset.
     pub fn needs_scan(&self) -> bool {
         self.quality.is_some() || self.order == Order::Faults
     }
@@ -44,7 +44,7 @@ pub enum Quality {
     Has(Fault),
 }
 
-/// What comes first: the lowest id, the first name, and otherwise the most.
+/// A sort key. Ids and names ascend, and the others descend.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the names say it all")]
 pub enum Order {
@@ -60,11 +60,11 @@ pub enum Order {
 /// One clip in the list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
-    /// Its name, length and place in the cache.
+    /// The clip's name, length and residency.
     pub clip: ClipInfo,
-    /// `None` unless a scan has reached it.
+    /// The clip's faults, once a scan has reached it.
     pub faults: Option<Faults>,
-    /// `None` unless a trainer has reported on it.
+    /// The fraction of episodes that failed, once a trainer has reported on the clip.
     pub failure_rate: Option<f32>,
 }
 
@@ -73,7 +73,7 @@ pub struct Entry {
 pub struct Page {
     /// How many clips the selection has.
     pub total: u32,
-    /// From the row that was asked for.
+    /// The rows from the offset that was asked for.
     pub entries: Vec<Entry>,
     /// The id of the clip shown, and its row, if the selection has it.
     pub shown: Option<(u32, u32)>,

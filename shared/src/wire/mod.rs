@@ -19,7 +19,7 @@ use crate::training::Tally;
 
 /// The socket's route.
 pub const PATH: &str = "/ui/socket";
-/// Raise it with any change to these types or the types within them.
+/// The protocol's version. Raise it with any change to these types or the types within them.
 pub const VERSION: u16 = 3;
 /// The largest request that the server reads.
 pub const MAX_REQUEST_BYTES: usize = 16 << 10;
@@ -28,22 +28,22 @@ pub const MAX_WINDOW_FRAMES: u32 = 64;
 /// The most clips in one [`Reply::Clips`].
 pub const MAX_LISTED_CLIPS: u32 = 1000;
 
-/// The largest [`Looks`](crate::shape::Looks) that are sent, once encoded.
-pub const MAX_LOOKS_BYTES: usize = 256 << 20;
+/// The largest [`Visuals`](crate::shape::Visuals) that are sent, once encoded.
+pub const MAX_VISUALS_BYTES: usize = 256 << 20;
 
-/// The manifest of a million clips fits.
+/// The most memory that a message may decode to. The manifest of a million clips fits.
 const MAX_DECODED_BYTES: usize = 256 << 20;
 
 /// Which of a viewer's two clips is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Lane {
-    /// The one that it plays.
+    /// The clip that is playing.
     Main,
-    /// The one that it compares that with.
+    /// The clip that the main one is compared with.
     Other,
 }
 
-/// From the viewer.
+/// A message from the viewer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant describes its fields")]
 pub enum Request {
@@ -54,8 +54,8 @@ pub enum Request {
     Show { lane: Lane, name: Option<String> },
     /// At most [`MAX_WINDOW_FRAMES`] of a lane's frames. The window stops at the clip's end.
     Frames { lane: Lane, start: u32, count: u32 },
-    /// The next piece of a skeleton's encoded looks, of which the viewer has `received` bytes.
-    Looks { skeleton: u32, received: u32 },
+    /// The next piece of a skeleton's encoded visuals, of which the viewer has `received` bytes.
+    Visuals { skeleton: u32, received: u32 },
     /// A curve through a lane's clip.
     Series { lane: Lane, curve: Curve },
     /// What the scan finds in the main clip.
@@ -66,14 +66,14 @@ pub enum Request {
     Stats,
 }
 
-/// From the server. Each but the last three answers the request that it is named for.
+/// A message from the server. A variant that is named after a request answers that request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the requests describe them")]
 pub enum Reply {
     List(Page),
     Show(Option<(ClipInfo, Skeleton)>),
     Frames(Window),
-    Looks {
+    Visuals {
         piece: Vec<u8>,
         is_last: bool,
     },
@@ -89,7 +89,7 @@ pub enum Reply {
         cache: CacheStats,
         holding: bool,
     },
-    /// Sent unasked, when it has changed.
+    /// Sent unasked, whenever the trainers' reports change.
     Training(Training),
 }
 
@@ -98,24 +98,24 @@ pub enum Reply {
 pub struct Training {
     /// The clips that fail most, worst first.
     pub most_failed: Vec<Failing>,
-    /// The id of the clip that the next two are about.
+    /// The id of the clip that `tally` and `rollout` describe.
     pub clip: Option<u32>,
-    /// Its episodes.
+    /// The episodes played on `clip`.
     pub tally: Tally,
-    /// A number that changes with its rollout, if it has one.
+    /// The revision of `clip`'s rollout, if it has one.
     pub rollout: Option<u64>,
 }
 
 /// A clip in which a policy fails.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failing {
-    /// The clip's.
+    /// The clip's name.
     pub name: String,
-    /// Its episodes.
+    /// The episodes played on the clip.
     pub tally: Tally,
-    /// Where to look.
+    /// The frame to jump to, to see the failure.
     pub frame: u32,
-    /// Whether a rollout of it is kept.
+    /// Whether a rollout of the clip is kept.
     pub has_rollout: bool,
 }
 

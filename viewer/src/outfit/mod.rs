@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use glam::Vec3;
-use motiondeck_shared::shape::{Looks, Shape, outermost};
+use motiondeck_shared::shape::{Shape, Visuals, extreme_points};
 use motiondeck_shared::wire::Pose;
 
 use self::solids::{Surface, surface};
@@ -44,7 +44,7 @@ pub struct Outfit {
 
 impl Outfit {
     /// Of the shapes that are meant to be seen, or else of all.
-    pub fn new(looks: &Looks, bodies: usize) -> Self {
+    pub fn new(looks: &Visuals, bodies: usize) -> Self {
         let is_seen = |shape: &Shape| shape.visible && shape.rgba[3] > 0.0;
         let mut outfit = Self::default();
         let shows_all = !looks.shapes.iter().any(is_seen);
@@ -101,7 +101,7 @@ impl Outfit {
         self.triangles.extend(triangles.iter().map(|corners| corners.map(|it| it + first_vertex)));
         let body = shape.body.into();
         let triangles = first..self.triangles.len();
-        self.pieces.push(Piece { body, triangles, tips: outermost(&points) });
+        self.pieces.push(Piece { body, triangles, tips: extreme_points(&points) });
     }
 }
 
@@ -119,7 +119,7 @@ mod tests {
             let rgba = [1.0; 4];
             Shape { body, pos, rot, solid, rgba, visible: true, collides: true }
         };
-        Outfit::new(&Looks { shapes: solids.iter().zip(0..).map(shape).collect(), meshes }, 4)
+        Outfit::new(&Visuals { shapes: solids.iter().zip(0..).map(shape).collect(), meshes }, 4)
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use motiondeck_shared::field::Field;
-use motiondeck_shared::shape::Looks;
+use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::wire::{Curve, Failing, Lane, Request, Selection, Series};
 
 use crate::address::Address;
@@ -104,7 +104,7 @@ impl Session {
     }
 
     /// The shapes of a picture's robot, once they have arrived.
-    pub fn looks(&self, picture: &Picture) -> Option<&Rc<Looks>> {
+    pub fn looks(&self, picture: &Picture) -> Option<&Rc<Visuals>> {
         // A picture left from an earlier connection may number its skeleton otherwise.
         self.player.as_ref().and(self.wardrobe.get(picture.clip.info.skeleton))
     }

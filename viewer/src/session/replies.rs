@@ -3,7 +3,7 @@
 use std::mem::discriminant;
 
 use motiondeck_shared::report::ClipInfo;
-use motiondeck_shared::shape::Looks;
+use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::wire::{self, Lane, Reply, Request, Series, Training};
 
@@ -72,7 +72,7 @@ impl Session {
                 self.asked_player(lane)?.receive(window)?;
                 self.fault = None;
             }
-            (Request::Looks { skeleton, .. }, Reply::Looks { piece, is_last }) => {
+            (Request::Visuals { skeleton, .. }, Reply::Visuals { piece, is_last }) => {
                 let taken = self.wardrobe.receive(skeleton, &piece, is_last);
                 self.refusal = taken.err().map(|why| sentence(&why)).or(self.refusal.take());
             }
@@ -102,7 +102,7 @@ impl Session {
             Request::Show { lane: Lane::Other, name } => {
                 self.view.versus.take_if(|wanted| Some(&*wanted) == name.as_ref());
             }
-            Request::Looks { skeleton, .. } => self.wardrobe.keep(skeleton, Looks::default()),
+            Request::Visuals { skeleton, .. } => self.wardrobe.keep(skeleton, Visuals::default()),
             Request::Series { lane, curve } => {
                 self.asked_player(lane)?.details.keep(curve, Series::default());
             }

@@ -79,7 +79,7 @@ impl Session {
         }
         let looks = |(_, player): (_, &Player)| {
             let skeleton = player.info().skeleton;
-            Some(Request::Looks { skeleton, received: self.wardrobe.received(skeleton)? })
+            Some(Request::Visuals { skeleton, received: self.wardrobe.received(skeleton)? })
         };
         let series = |(lane, player): (Lane, &Player)| {
             let curve = self.curves(lane, player).find(|curve| player.details.lacks(curve))?;

@@ -48,9 +48,9 @@ impl Bench {
                 }
                 Reply::Frames(window)
             }
-            Request::Looks { received, .. } => {
+            Request::Visuals { received, .. } => {
                 let rest = codec::encode(&looks()).split_off(received as usize);
-                Reply::Looks { piece: rest[..rest.len().min(4)].into(), is_last: rest.len() <= 4 }
+                Reply::Visuals { piece: rest[..rest.len().min(4)].into(), is_last: rest.len() <= 4 }
             }
             // These two say which clip they are of.
             Request::Series { lane, .. } => Reply::Series(Series {
@@ -114,10 +114,10 @@ impl Bench {
     }
 }
 
-fn looks() -> Looks {
-    Looks {
+fn looks() -> Visuals {
+    Visuals {
         meshes: vec![Mesh { name: "long enough for pieces".into(), ..Mesh::default() }],
-        ..Looks::default()
+        ..Visuals::default()
     }
 }
 

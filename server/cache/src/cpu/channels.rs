@@ -76,7 +76,14 @@ impl<'a> Channels<'a> {
             self.pages.parts(place.clip, window).for_each(|part| self.bytes.extend(part));
             let frames = [&self.bytes[..], &self.bytes[late..]];
             let out = out.channel_row(index, row);
-            entry.sample(frames, place.cursor.blend, self.plan, &mut self.floats, out);
+            entry.sample(
+                frames,
+                place.cursor.blend,
+                self.plan.blending,
+                self.plan.quat,
+                &mut self.floats,
+                out,
+            );
         }
         Ok(())
     }
@@ -91,7 +98,7 @@ impl<'a> Channels<'a> {
     }
 
     fn entry_bytes(&self, place: &Place, index: usize) -> &[u8] {
-        let at = Entry::place(self.layout, place.header.frames, index);
+        let at = Entry::directory_offset(self.layout, place.header.frames, index);
         &self.pages.rest_of_page(place.clip, at)[..size_of::<Entry>()]
     }
 }

@@ -1,8 +1,8 @@
 //! The dofs of the `joints` layout, for a group of rows.
 
 use fearless_simd::prelude::*;
+use motiondeck_shared::clip::Cursor;
 use motiondeck_shared::clip::joints::ROOT_BYTES;
-use motiondeck_shared::cursor::Cursor;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::Blending;
 use motiondeck_shared::skeleton::Joint;

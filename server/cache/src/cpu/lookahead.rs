@@ -10,8 +10,7 @@ use std::ops::Range;
 use bytemuck::{Zeroable, pod_read_unaligned};
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
-use motiondeck_shared::clip::{FrameLayout, Header, Layout};
-use motiondeck_shared::cursor::Cursor;
+use motiondeck_shared::clip::{Cursor, FrameLayout, Header};
 
 use super::lanes::MAX_LANES;
 use super::memory::{Pages, prefetch_line};
@@ -119,7 +118,7 @@ impl<'a> Lookahead<'a> {
         let Call { rows, plan, .. } = self.call;
         let (first, clips) = &self.clips;
         let pages = self.pages;
-        let first_read = usize::from(plan.layout == Layout::Bodies);
+        let first_read = usize::from(plan.layout.keeps_velocities());
         self.upcoming.clear();
         self.upcoming.reserve(clips.len());
         for (&clip, row) in clips.iter().zip(*first..) {
@@ -128,7 +127,8 @@ impl<'a> Lookahead<'a> {
                 Some(bytes) => pod_read_unaligned(bytes),
                 None => split_header(pages, clip),
             };
-            let cursor = Cursor::new(&header, rows.time(row), rows.in_frames(), plan);
+            let cursor =
+                Cursor::new(&header, rows.time(row), rows.in_frames(), plan.looping, plan.blending);
             let frames = pages.rest_of_page(clip, self.layout.offset(cursor.frames[first_read]));
             self.upcoming.push(Place { clip, header, cursor, start, frames });
         }

@@ -43,7 +43,9 @@ fn sample(level: Level, pages: Pages, call: &Call, out: Outputs) -> Result<(), S
         Layout::Bodies => {
             dispatch!(level, simd => bodies::sample(simd, pages, call, first_row, part))
         }
-        _ => dispatch!(level, simd => group::sample(simd, pages, call, first_row, part)),
+        Layout::Joints => {
+            dispatch!(level, simd => group::sample(simd, pages, call, first_row, part))
+        }
     };
     let count = threads::most_parts()?.min(out.rows() / MIN_ROWS_PER_THREAD);
     let Some(helpers) = (count > 1).then(threads::helpers).flatten() else {

@@ -1,7 +1,7 @@
 //! Where each row of a group is put in the world.
 
 use fearless_simd::prelude::*;
-use motiondeck_shared::cursor::Cursor;
+use motiondeck_shared::clip::Cursor;
 use motiondeck_shared::query::Rows;
 
 use super::lanes::{Floats, Link, Quat, Vec3, splat};

@@ -1,8 +1,8 @@
 //! The root's pose and velocity in the `joints` layout, for a group of rows.
 
 use fearless_simd::prelude::*;
+use motiondeck_shared::clip::Cursor;
 use motiondeck_shared::clip::joints::ROOT_BYTES;
-use motiondeck_shared::cursor::Cursor;
 use motiondeck_shared::query::Blending;
 
 use super::lanes::{Floats, Ints, Link, Quat, Vec3, splat};

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use motiondeck_shared::channel::MAX_CHANNELS;
+use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::Error;
 use motiondeck_shared::field::{ALL_FIELDS, PerField, Subject};
 use motiondeck_shared::plan::Plan;
@@ -139,7 +140,11 @@ impl Launch {
             skeleton: table.skeleton.id,
             bodies_at: table.skeleton.bodies_at,
             dofs_at: table.skeleton.dofs_at,
-            layout: plan.layout as u32,
+            // Matched, not cast, so that a layout which the kernel lacks does not compile.
+            layout: match plan.layout {
+                Layout::Joints => 1,
+                Layout::Bodies => 2,
+            },
             skeleton_bodies: plan.skeleton.bodies().len() as u32,
             first_frame: frames.offset(0) as u32,
             frame_bytes: frames.stride as u32,
@@ -152,9 +157,9 @@ impl Launch {
             dof_count: dofs.len() as u32,
             in_frames: arrays.in_frames.into(),
             looping: match plan.looping {
+                Looping::Never => 0,
                 Looping::Always => 1,
                 Looping::PerClip => 2,
-                _ => 0,
             },
             scalar_first: (plan.quat == QuatOrder::Wxyz).into(),
             at_com: plan.at_com.into(),

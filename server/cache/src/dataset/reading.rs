@@ -11,7 +11,7 @@ use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::Rows;
 use motiondeck_shared::reference::Reference;
 use motiondeck_shared::sample::Outputs;
-use motiondeck_shared::shape::Looks;
+use motiondeck_shared::shape::Visuals;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Dataset, Spare};
@@ -46,10 +46,10 @@ impl Supply {
 
 impl Dataset {
     /// Reads the shapes and meshes of a skeleton that is in the dataset.
-    pub fn looks(&self, skeleton: u32) -> Result<Looks> {
+    pub fn looks(&self, skeleton: u32) -> Result<Visuals> {
         let Supply { source, skeletons, .. } = &self.supply;
         let looks =
-            skeletons[skeleton as usize].map_or(Ok(Looks::default()), |id| source.looks(id));
+            skeletons[skeleton as usize].map_or(Ok(Visuals::default()), |id| source.looks(id));
         looks.or_else(|error| {
             let failure = self.supply.failure("a robot's meshes", &error);
             let is_stored = |id: &u32| !self.supply.added.contains_key(id);

@@ -51,7 +51,7 @@ struct Index {
     provenance: Vec<u8>,
 }
 
-/// Where encoded [`Looks`] are.
+/// Where encoded [`Visuals`] are.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Extent {
     offset: u64,

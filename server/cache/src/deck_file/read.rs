@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytemuck::{Zeroable, bytes_of_mut};
 use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Result};
-use motiondeck_shared::shape::Looks;
+use motiondeck_shared::shape::Visuals;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::medium::{Medium, Part};
@@ -111,7 +111,7 @@ impl<M: Medium> ClipSource for DeckFile<M> {
         self.medium.batch_bytes()
     }
 
-    fn looks(&self, skeleton: u32) -> io::Result<Looks> {
+    fn looks(&self, skeleton: u32) -> io::Result<Visuals> {
         let damaged = || io::Error::other("they are damaged");
         let &(extent, bodies) = self.looks.get(skeleton as usize).ok_or_else(damaged)?;
         let encoded = read_extent(&self.medium, extent)?.ok_or_else(damaged)?;

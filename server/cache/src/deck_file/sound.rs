@@ -7,7 +7,7 @@ use bytemuck::pod_read_unaligned;
 use motiondeck_shared::clip::{self, FrameLayout, MAX_CLIP_BYTES};
 use motiondeck_shared::codec;
 use motiondeck_shared::motion::FPS_RANGE;
-use motiondeck_shared::shape::{Looks, Mesh, Shape, Solid};
+use motiondeck_shared::shape::{Mesh, Shape, Solid, Visuals};
 
 use super::{Extent, Index, MAX_LOOKS_BYTES};
 use crate::catalog::{Catalog, ClipRecord};
@@ -52,8 +52,8 @@ pub fn check_agreement(reads: &[ClipRead]) -> Result<(), (usize, io::Error)> {
 }
 
 /// The looks of a skeleton with so many bodies, unless they are damaged.
-pub fn decode_looks(encoded: &[u8], bodies: usize) -> Option<Looks> {
-    let looks = codec::decode::<Looks, MAX_LOOKS_BYTES>(encoded).ok()?;
+pub fn decode_looks(encoded: &[u8], bodies: usize) -> Option<Visuals> {
+    let looks = codec::decode::<Visuals, MAX_LOOKS_BYTES>(encoded).ok()?;
     let meshes = looks.meshes.len();
     let shape_is_sound = |shape: &Shape| {
         usize::from(shape.body) < bodies

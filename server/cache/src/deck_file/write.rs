@@ -9,7 +9,7 @@ use bytemuck::{Zeroable, bytes_of};
 use motiondeck_shared::channel::ChannelSpec;
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::codec;
-use motiondeck_shared::shape::Looks;
+use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::skeleton::Skeleton;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -68,7 +68,7 @@ impl Writer {
     }
 
     /// Appends shapes and meshes, unless the file has the same already.
-    pub fn add_looks(&mut self, looks: &Looks) -> io::Result<Extent> {
+    pub fn add_looks(&mut self, looks: &Visuals) -> io::Result<Extent> {
         let encoded = codec::encode(looks);
         if encoded.len() > MAX_LOOKS_BYTES / 2 {
             return Err(io::Error::other("a robot's meshes take over 512 MiB"));

@@ -4,15 +4,15 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use motiondeck_shared::clip::{Layout, encode};
-use motiondeck_shared::shape::{Looks, Mesh};
+use motiondeck_shared::shape::{Mesh, Visuals};
 
 use super::fixtures::{motion, skeleton};
 use crate::deck_file::{VERSION, Writer, open};
 use crate::{ClipRecord, Result};
 
-fn looks() -> Looks {
+fn looks() -> Visuals {
     let mesh = Mesh { name: "foot".into(), vertices: vec![[0.5; 3]], triangles: vec![[0; 3]] };
-    Looks { shapes: Vec::new(), meshes: vec![mesh] }
+    Visuals { shapes: Vec::new(), meshes: vec![mesh] }
 }
 
 /// Writes two clips, and returns them in id order.

@@ -7,7 +7,7 @@ use glam::{Quat, Vec3};
 use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::clip::{Layout, encode};
 use motiondeck_shared::motion::Motion;
-use motiondeck_shared::shape::{Looks, Mesh, Shape, Solid};
+use motiondeck_shared::shape::{Mesh, Shape, Solid, Visuals};
 use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
 use crate::deck_file::{self, VERSION, Writer, open};
@@ -41,7 +41,7 @@ fn skeleton() -> Skeleton {
     Skeleton::new("leg", bodies).unwrap()
 }
 
-fn looks() -> Looks {
+fn looks() -> Visuals {
     let shape = |solid| Shape {
         body: 2,
         pos: Vec3::X,
@@ -61,7 +61,7 @@ fn looks() -> Looks {
     ];
     let vertices = [Vec3::X, Vec3::Y, Vec3::Z].map(Into::into).into();
     let mesh = Mesh { name: "foot.stl".into(), vertices, triangles: vec![[0, 1, 2]] };
-    Looks { shapes: solids.map(shape).into(), meshes: vec![mesh] }
+    Visuals { shapes: solids.map(shape).into(), meshes: vec![mesh] }
 }
 
 fn motion(frames: usize) -> Motion {
@@ -84,7 +84,7 @@ fn motion(frames: usize) -> Motion {
 }
 
 /// Writes the clips, with whatever `doctor` makes of their records.
-fn write(file: File, layout: Layout, looks: &Looks, doctor: impl Fn(&mut Vec<ClipRecord>)) {
+fn write(file: File, layout: Layout, looks: &Visuals, doctor: impl Fn(&mut Vec<ClipRecord>)) {
     let mut writer = Writer::new(file, layout).unwrap();
     let looks = writer.add_looks(looks).unwrap();
     let id = writer.add_skeleton(&skeleton(), looks);
@@ -156,7 +156,7 @@ fn writing_a_dataset_leaves_out_dead_bytes_and_provenance() {
     let (dataset, _) = open(&plain).unwrap();
 
     let mut writer = Writer::new(File::create(&cluttered).unwrap(), Layout::Joints).unwrap();
-    writer.add_looks(&Looks::default()).unwrap();
+    writer.add_looks(&Visuals::default()).unwrap();
     let looks = writer.add_looks(&looks()).unwrap();
     let skeleton = writer.add_skeleton(&skeleton(), looks);
     let [first, _, second] = [0, 0, 1].map(|id| {
@@ -173,7 +173,7 @@ fn writing_a_dataset_leaves_out_dead_bytes_and_provenance() {
 }
 
 /// Opens a deck whose checksums are right whatever it says, and reads all of it.
-fn read_doctored(looks: &Looks, doctor: fn(&mut Vec<ClipRecord>)) -> Result<()> {
+fn read_doctored(looks: &Visuals, doctor: fn(&mut Vec<ClipRecord>)) -> Result<()> {
     let file = tempfile::NamedTempFile::new().unwrap();
     write(file.reopen().unwrap(), Layout::Joints, looks, doctor);
     let (dataset, _) = open(file.path())?;
@@ -214,7 +214,7 @@ fn a_record_that_lies_is_an_error() {
 
 #[test]
 fn looks_that_point_outside_themselves_are_an_error() {
-    let lies: [fn(&mut Looks); _] = [
+    let lies: [fn(&mut Visuals); _] = [
         |looks| looks.shapes[0].body = 3,
         |looks| looks.meshes.clear(),
         |looks| looks.meshes[0].triangles[0][2] = 3,

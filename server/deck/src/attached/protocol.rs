@@ -109,8 +109,8 @@ pub enum Request {
         edition: Edition,
         names: Vec<String>,
     },
-    /// A skeleton's `Looks`.
-    Looks {
+    /// A skeleton's `Visuals`.
+    Visuals {
         edition: Edition,
         skeleton: u32,
     },

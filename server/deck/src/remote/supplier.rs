@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use motiondeck_cache::deck_file::{check_agreement, decode_looks, record_is_sound};
 use motiondeck_cache::{Catalog, ClipRead, ClipRecord, ClipSource, Error, Listing};
 use motiondeck_import::Variant;
-use motiondeck_shared::shape::Looks;
+use motiondeck_shared::shape::Visuals;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::fault::Fault;
@@ -107,7 +107,7 @@ impl ClipSource for Source {
         LOAD_BYTES
     }
 
-    fn looks(&self, skeleton: u32) -> io::Result<Looks> {
+    fn looks(&self, skeleton: u32) -> io::Result<Visuals> {
         let (figure, bodies) = self.figures[skeleton as usize];
         let accept = |answer: &[u8]| {
             let looks = unwrap_seal(answer).and_then(|encoded| decode_looks(encoded, bodies));

@@ -23,7 +23,6 @@ mod velocity;
 mod world;
 
 use glam::Vec3;
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::query::QuatOrder;
 
 pub use self::channels::channels;
@@ -34,7 +33,7 @@ pub use self::limits::check as check_limits;
 pub use self::merged::merged_centres;
 pub use self::rotation_rows::RotationRows;
 use self::search::{Fit, Search};
-pub use self::stored::{Bodies, BodyKind, Habit, Habits, Names, Stored, keeps_velocities};
+pub use self::stored::{Bodies, BodyKind, Habit, Habits, Names, Stored};
 use crate::error::{Result, bail, quote};
 use crate::motion::Reading;
 use crate::notes::Notes;
@@ -46,7 +45,7 @@ const NOTABLE_MISFIT: f32 = 2e-3;
 /// The clip on the robot that fits it best.
 pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
     let options = reading.options;
-    let record = options.layout == Layout::Bodies;
+    let record = options.layout.keeps_bodies();
     let quat = &Choice::new(stored.habits.quat, options.quat, options.as_is);
     let joint_order = &Choice::new(stored.habits.joint_order, options.joint_order, options.as_is);
     stored.check()?;

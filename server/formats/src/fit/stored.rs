@@ -2,7 +2,6 @@
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::channel::Channel;
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::motion::Track;
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::skeleton::MAX_BODIES;
@@ -197,9 +196,4 @@ impl Bodies {
             [&self.pos, &self.vel, &self.ang_vel].map(|values| column(values, body, self.count));
         Track { pos, rot, vel, ang_vel }
     }
-}
-
-/// Whether a file's velocities are of any use, and so worth decoding.
-pub fn keeps_velocities(layout: Layout) -> bool {
-    layout == Layout::Bodies
 }

@@ -14,7 +14,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use motiondeck_shared::shape::{Looks, Shape};
+use motiondeck_shared::shape::{Shape, Visuals};
 use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
@@ -110,8 +110,8 @@ impl Model {
     }
 
     /// Reads the meshes, and warns of those that it could not.
-    pub fn looks(&self) -> (Looks, Vec<String>) {
+    pub fn looks(&self) -> (Visuals, Vec<String>) {
         let (meshes, warning) = mesh::read_all(&self.meshes);
-        (Looks { shapes: self.shapes.clone(), meshes }, warning.into_iter().collect())
+        (Visuals { shapes: self.shapes.clone(), meshes }, warning.into_iter().collect())
     }
 }

@@ -26,7 +26,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let dof_pos = file.floats("dof_positions", &[None, None])?;
     let frames = dof_pos.shape[0];
     let dofs = dof_pos.shape[1];
-    let with_velocities = fit::keeps_velocities(reading.options.layout);
+    let with_velocities = reading.options.layout.keeps_velocities();
     let array = |key: &str, shape: &[_]| file.optional_floats(key, shape);
     let stored = Stored {
         dof_vel: array("dof_velocities", &[Some(frames), Some(dofs)])?,

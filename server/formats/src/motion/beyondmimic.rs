@@ -9,7 +9,6 @@ use std::path::Path;
 
 use glam::Vec3;
 use motiondeck_shared::channel::Blend;
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::query::QuatOrder;
 use serde::Deserialize;
 
@@ -70,10 +69,10 @@ fn read_clip(file: Item, reading: &mut Reading) -> Result<SourceClip> {
     let array = |key: &str, shape: &[_]| file.optional_floats(key, shape);
     let dof_vel = array("joint_vel", &[Some(frames), Some(skipped.1 + dof_pos.shape[1])])?;
 
-    let with_velocities = habits.is_scene || fit::keeps_velocities(reading.options.layout);
+    let with_velocities = habits.is_scene || reading.options.layout.keeps_velocities();
     let mut bodies = Bodies::read(BODY_KEYS, frames, with_velocities, array)?;
     bodies.indices = body_indices(file, bodies.count)?;
-    if reading.options.as_stored && reading.options.layout == Layout::Bodies {
+    if reading.options.as_stored && reading.options.layout.keeps_bodies() {
         // Trainers index bodies by their place in the file.
     } else if let Some(names) = &mut names.bodies
         && matches!(&names[..], [first, _, ..] if first == "world")

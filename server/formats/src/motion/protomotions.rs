@@ -6,7 +6,6 @@
 use std::collections::HashSet;
 
 use motiondeck_shared::channel::{Blend, Channel};
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::query::QuatOrder;
 
 use super::{Reading, SourceClip};
@@ -82,14 +81,14 @@ fn read_clip(
     };
     let frames = dof_pos.shape[0];
     let dofs = dof_pos.shape[1];
-    let with_velocities = fit::keeps_velocities(reading.options.layout);
+    let with_velocities = reading.options.layout.keeps_velocities();
     let bodies = Bodies::read(keys.bodies, frames, with_velocities, &array)?;
     let mut channels = Vec::new();
     if reading.options.as_stored {
         let goals = array("goal_states", &[Some(frames)])?;
         channels.extend(goals.map(|it| Channel::new("goal_states", &[], Blend::Hold, it.values)));
     }
-    if reading.options.as_stored && reading.options.layout == Layout::Bodies {
+    if reading.options.as_stored && reading.options.layout.keeps_bodies() {
         let shape = [bodies.count, 4];
         let name = MOTION.local_rot;
         let rotations = array(keys.local_rot, &[frames, bodies.count, 4].map(Some))?;

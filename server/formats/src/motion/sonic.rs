@@ -46,7 +46,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let mut bodies = Bodies::of_positions(&pos, BodyKind::World)?;
     // `Stored` takes the four numbers as they come.
     bodies.rot = rot.quats(QuatOrder::Xyzw);
-    if fit::keeps_velocities(reading.options.layout) {
+    if reading.options.layout.keeps_velocities() {
         let dofs = stored.dof_count();
         let dof_vel = folder.array("joint_vel.csv", Some(dofs), 1)?;
         stored.dof_vel = dof_vel.map(|vel| Floats { shape: vel.shape[..2].into(), ..vel });

@@ -1,7 +1,6 @@
 //! Every body and joint in every frame, for the formats that store what a simulator reports.
 
 use glam::Vec3;
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::kinematics::walk;
 use motiondeck_shared::motion::{Motion, Track};
 use motiondeck_shared::rotation::continuous;
@@ -24,9 +23,10 @@ pub struct States<'a> {
 
 impl<'a> States<'a> {
     pub fn new(skeleton: &'a Skeleton, motion: &Motion, options: &WriteOptions) -> Result<Self> {
-        let tables = match options.layout {
-            Layout::Bodies => Tables::new(motion, skeleton),
-            _ => simulated(skeleton, motion),
+        let tables = if options.layout.keeps_bodies() {
+            Tables::new(motion, skeleton)
+        } else {
+            simulated(skeleton, motion)
         };
         let dofs = dof_order(skeleton, options)?;
         let bodies = body_order(skeleton, options.joint_order, &dofs);

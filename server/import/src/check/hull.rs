@@ -1,7 +1,7 @@
 //! The few points of a robot that can be the first to touch the floor.
 
 use glam::Vec3;
-use motiondeck_shared::shape::{Looks, Shape, Solid, outermost, ways};
+use motiondeck_shared::shape::{Shape, Solid, Visuals, cube_directions, extreme_points};
 use motiondeck_shared::skeleton::Skeleton;
 
 /// With no shape to go by, a body's surface is taken to be within this of its origin, in metres.
@@ -27,7 +27,7 @@ pub struct Hull(pub Vec<Part>);
 impl Hull {
     /// Of visible and colliding shapes alike. Where all of a body's are missing meshes, or the robot
     /// has none, its origin stands in.
-    pub fn new(looks: &Looks, skeleton: &Skeleton) -> Self {
+    pub fn new(looks: &Visuals, skeleton: &Skeleton) -> Self {
         let part = |body: usize| {
             let mut shapes =
                 looks.shapes.iter().filter(|it| usize::from(it.body) == body).peekable();
@@ -48,7 +48,7 @@ impl Hull {
     }
 }
 
-fn tips(shape: &Shape, looks: &Looks) -> Vec<Tip> {
+fn tips(shape: &Shape, looks: &Visuals) -> Vec<Tip> {
     let (centres, radius) = match shape.solid {
         Solid::Sphere { radius } => (vec![Vec3::ZERO], radius),
         Solid::Capsule { radius, half_length } => {
@@ -58,19 +58,24 @@ fn tips(shape: &Shape, looks: &Looks) -> Vec<Tip> {
             let rim = |way: Vec3| {
                 (radius * way.truncate().normalize_or_zero()).extend(half_length * way.z)
             };
-            (ways().map(rim).collect(), 0.0)
+            (cube_directions().map(rim).collect(), 0.0)
         }
         Solid::Box { half_sizes } => {
-            let corners = ways().filter(|way| way.abs() == Vec3::ONE);
+            let corners = cube_directions().filter(|way| way.abs() == Vec3::ONE);
             (corners.map(|way| way * half_sizes).collect(), 0.0)
         }
-        Solid::Ellipsoid { radii } => (ways().map(|way| way.normalize() * radii).collect(), 0.0),
+        Solid::Ellipsoid { radii } => {
+            (cube_directions().map(|way| way.normalize() * radii).collect(), 0.0)
+        }
         Solid::Mesh { index, scale } => {
             let vertices = looks.meshes.get(index as usize).map_or(&[][..], |mesh| &mesh.vertices);
             // They are sought along the body's axes, since a sole is flat in those.
             let points: Vec<_> =
                 vertices.iter().map(|&it| shape.rot * (Vec3::from(it) * scale)).collect();
-            (outermost(&points).into_iter().map(|it| shape.rot.conjugate() * it).collect(), 0.0)
+            (
+                extreme_points(&points).into_iter().map(|it| shape.rot.conjugate() * it).collect(),
+                0.0,
+            )
         }
     };
     let tip = |centre| Tip {

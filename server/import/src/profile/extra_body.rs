@@ -4,7 +4,7 @@ use glam::{Quat, Vec3};
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::{Motion, Track};
 use motiondeck_shared::rotation::is_plausible;
-use motiondeck_shared::shape::Looks;
+use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::skeleton::{Body, Skeleton};
 use serde::{Deserialize, Serialize};
 
@@ -111,7 +111,7 @@ fn carried(body: &Body, parent: &Track) -> Track {
 }
 
 /// Keeps each shape on its body, where `to` is `from` with extra bodies.
-pub fn move_shapes(looks: &mut Looks, from: &Skeleton, to: &Skeleton) {
+pub fn move_shapes(looks: &mut Visuals, from: &Skeleton, to: &Skeleton) {
     for shape in &mut looks.shapes {
         let name = from.body_names().nth(shape.body.into());
         if let Some(place) = to.body_names().position(|own| Some(own) == name) {

@@ -3,7 +3,7 @@
 use glam::{Vec3, Vec3A};
 use motiondeck_shared::kinematics::{Link, walk_still};
 use motiondeck_shared::motion::Motion;
-use motiondeck_shared::shape::{Looks, Solid};
+use motiondeck_shared::shape::{Solid, Visuals};
 use motiondeck_shared::skeleton::Skeleton;
 
 use crate::outcome::Remark;
@@ -14,7 +14,7 @@ const LEAF_VERTICES: usize = 32;
 pub struct Skin(Vec<(String, Cluster)>);
 
 impl Skin {
-    pub fn new(looks: &Looks, skeleton: &Skeleton) -> Result<Self, Remark> {
+    pub fn new(looks: &Visuals, skeleton: &Skeleton) -> Result<Self, Remark> {
         let refusal = |what: String| {
             Remark::new(format_args!(
                 "the height fix needs the robot's meshes, and {what}; supply them, or set \

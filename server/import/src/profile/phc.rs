@@ -2,7 +2,6 @@
 
 use motiondeck_formats::POSE_AA;
 use motiondeck_shared::channel::{Blend, Channel};
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::motion::{Motion, Recorded, Track};
 use motiondeck_shared::rotation::{exp, own_turn, turn};
 use motiondeck_shared::skeleton::Skeleton;
@@ -29,7 +28,7 @@ pub fn robot(motion: &mut Motion, setting: &Setting, fps: Option<f64>) -> Result
         resample(motion, skeleton, fps)?;
     }
     let pose_aa = take_channel(motion, POSE_AA);
-    if setting.layout == Layout::Bodies {
+    if setting.layout.keeps_bodies() {
         let mut bodies = Tables::new(motion, skeleton).bodies;
         if let Some(pose_aa) = pose_aa {
             turn_extra_bodies(&mut bodies, &pose_aa, setting);
@@ -58,7 +57,7 @@ pub fn smpl(motion: &mut Motion, setting: &Setting) -> Result<(), Remark> {
     motion.channels.push(Channel::new("motion_aa", &[width], Blend::Hold, motion_aa));
     motion.channels.push(Channel::new("root_aa", &[4], Blend::Hold, root_aa));
     motion.recorded = Recorded::default();
-    if setting.layout == Layout::Bodies {
+    if setting.layout.keeps_bodies() {
         let bodies = Tables::new(motion, skeleton).bodies;
         record(motion, skeleton, bodies, frames.saturating_sub(2));
     }

@@ -91,7 +91,7 @@ impl<'a> Desk<'a> {
                 encode(&(place.resident, place.holds))
             }
             Request::Read { edition, names } => read(&*self.dataset(&edition)?, &names)?,
-            Request::Looks { edition, skeleton } => {
+            Request::Visuals { edition, skeleton } => {
                 let dataset = self.dataset(&edition)?;
                 let unknown = || Error::not_found(format!("there is no skeleton {skeleton}"));
                 dataset.skeletons().get(skeleton as usize).ok_or_else(unknown)?;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use eframe::egui::{Color32, Pos2, Rect, Response, Sense, Ui};
 use glam::{UVec2, Vec2, Vec3};
-use motiondeck_shared::shape::Looks;
+use motiondeck_shared::shape::Visuals;
 
 pub use self::captions::go_to;
 use super::panels::{Panels, Tab};
@@ -33,7 +33,7 @@ pub struct Stage {
     camera: Camera,
     followed: Option<Picture>,
     /// For the robots on stage, by their looks.
-    costumes: Vec<(Rc<Looks>, Costume)>,
+    costumes: Vec<(Rc<Visuals>, Costume)>,
     bare: Costume,
     /// What the renderer's image was drawn from.
     drawn: Option<Drawn>,
@@ -157,7 +157,7 @@ fn steer(ui: &Ui, response: &Response, view: &mut View) {
 fn cast<'a>(
     session: &'a Session,
     camera: &Camera,
-    costumes: &'a [(Rc<Looks>, Costume)],
+    costumes: &'a [(Rc<Visuals>, Costume)],
     bare: &'a Costume,
 ) -> Vec<(Actor<'a>, &'a Costume)> {
     let (Some(picture), view) = (session.picture(), &session.view) else { return Vec::new() };

@@ -90,7 +90,7 @@ impl<'a> Exam<'a> {
     }
 
     fn sample_specimens(&mut self) -> Result<String> {
-        for layout in [Layout::Joints, Layout::Bodies] {
+        for layout in Layout::ALL {
             let mut exam = Self::new(self.gpu, &specimen::dataset(layout)?)?;
             exam.errors = std::mem::take(&mut self.errors);
             let outcome = exam.sample_on_stream();

@@ -64,12 +64,10 @@ impl<'a> Forecast<'a> {
 
     /// Every use in every layout that the clips can take, best first.
     pub fn setups(&self) -> Result<Vec<Setup>> {
-        let layouts = match self.dataset.layout() {
-            Layout::Bodies => [Layout::Bodies, Layout::Joints],
-            _ => [Layout::Joints, Layout::Bodies],
-        };
+        let mut layouts = Layout::ALL;
+        layouts.sort_by_key(|&layout| layout != self.dataset.layout());
         let own = layouts.into_iter().flat_map(|it| [(Use::Pin, it), (Use::Sampler, it)]);
-        let drop_in = |usage| [(usage, Layout::Bodies), (usage, Layout::Joints)];
+        let drop_in = |usage| Layout::ALL.into_iter().rev().map(move |layout| (usage, layout));
         let all = own.chain([Use::Phc, Use::MimicKit].into_iter().flat_map(drop_in));
         all.filter_map(|(usage, layout)| self.setup(usage, layout).transpose()).collect()
     }
@@ -109,9 +107,9 @@ impl<'a> Forecast<'a> {
     /// Changes that would each let a sampler fit.
     pub fn advice(&self) -> Result<Vec<String>> {
         let Machine { on_gpu, memory_bytes, envs, .. } = self.machine;
-        let joints = self.footprint(Use::Sampler, Layout::Joints)?;
-        let bodies = self.footprint(Use::Sampler, Layout::Bodies)?;
-        let clips = joints.or(bodies).expect("any clip can take the bodies layout");
+        let footprint = |layout| self.footprint(Use::Sampler, layout).transpose();
+        let smallest = Layout::ALL.into_iter().find_map(footprint);
+        let clips = smallest.expect("any clip can take the bodies layout")?;
         let sharers = self.machine.sharers();
         let least = |envs| -> Result<u64> {
             let need = self.need(Use::Sampler, &clips, envs, sharers)?;
@@ -155,7 +153,9 @@ impl<'a> Forecast<'a> {
         let (layout, profile) = match (usage, layout) {
             (Use::Phc, _) if is_smpl => (layout, Some(Profile::PhcSmpl)),
             (Use::Phc, _) => (layout, Some(Profile::PhcRobot { grounded: false })),
-            (Use::MimicKit, Layout::Bodies) => (Layout::Joints, Some(Profile::MimicKit)),
+            (Use::MimicKit, _) if layout.keeps_bodies() => {
+                (Layout::default(), Some(Profile::MimicKit))
+            }
             _ => (layout, None),
         };
         let all: Vec<u32> = self.dataset.live_ids().collect();

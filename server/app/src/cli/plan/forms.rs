@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use motiondeck_cache::{Dataset, Footprint};
 use motiondeck_import::Variant;
 use motiondeck_shared::channel::ChannelSpec;
-use motiondeck_shared::clip::{Form, Layout};
+use motiondeck_shared::clip::Form;
 use motiondeck_shared::error::Result;
 
 /// `None` if some of the clips cannot be imported that way.
@@ -35,7 +35,7 @@ fn channels_after(
     id: u32,
 ) -> Result<Option<Vec<ChannelSpec>>> {
     let Form { skeleton, channels, .. } = dataset.form(id);
-    if variant.layout == Layout::Joints && !skeleton.has_kinematics() {
+    if !variant.layout.supports(skeleton) {
         return Ok(None);
     }
     if variant.profile.is_none() {

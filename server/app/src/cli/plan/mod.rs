@@ -13,7 +13,6 @@ use std::process::ExitCode;
 
 use motiondeck_deck::{device, host};
 use motiondeck_import::import;
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
 use serde::Serialize;
@@ -113,8 +112,4 @@ fn machine(&Arguments { gpu, reserve, envs, gpus, .. }: &Arguments) -> Result<Ma
         return Err(Error::query(why));
     }
     Ok(Machine { on_gpu: gpu.is_some(), memory_bytes: memory, reserve_bytes: reserve, envs, gpus })
-}
-
-fn layout_name(layout: Layout) -> &'static str {
-    if layout == Layout::Bodies { "bodies" } else { "joints" }
 }

@@ -6,7 +6,7 @@ use motiondeck_import::is_url;
 use motiondeck_import::options::OpenOptions;
 use serde::Serialize;
 
-use super::{Machine, Setup, Use, layout_name};
+use super::{Machine, Setup, Use};
 
 /// Each is there if the set-up fits that way.
 #[derive(Default, Serialize)]
@@ -68,7 +68,7 @@ impl Opening {
     }
 
     pub fn settings(&self, setup: &Setup) -> Settings {
-        let layout = layout_name(setup.layout);
+        let layout = setup.layout.name();
         let keywords = |budget| format!("layout=\"{layout}\", budget=\"{}\"", mebibytes(budget));
         let Some(usage) = self.usage(setup.usage) else {
             return Settings { python: setup.budget_bytes.map(keywords), ..Settings::default() };

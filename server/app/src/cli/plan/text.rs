@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 
 use super::forecast::SERVER_CONTEXT_BYTES;
 use super::settings::mebibytes;
-use super::{Machine, Offer, Report, Setup, Use, layout_name};
+use super::{Machine, Offer, Report, Setup, Use};
 
 impl Display for Report {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
@@ -59,7 +59,7 @@ impl Report {
             };
             let held = size(setup.held_bytes);
             let peak = setup.peak_bytes.map_or("-".into(), size);
-            row([title(setup.usage), layout_name(setup.layout), &held, &peak, &budget])?;
+            row([title(setup.usage), setup.layout.name(), &held, &peak, &budget])?;
         }
         let is_tight = |it: &Offer| it.setup.budget_bytes.is_some() && !it.setup.fits_any_draws;
         if self.setups.iter().any(is_tight) {
@@ -83,9 +83,9 @@ impl Report {
     ) -> fmt::Result {
         let Setup { usage, layout, host_bytes, server_host_bytes, .. } = *setup;
         let what = if usage == Use::Pin { "Pin everything" } else { "Use the sampler" };
-        writeln!(out, "{what}, in the {} layout.", layout_name(layout))?;
+        writeln!(out, "{what}, in the {layout} layout.")?;
         if let Some(asked) = self.setups.first().filter(|first| first.setup.layout != layout) {
-            let asked = layout_name(asked.setup.layout);
+            let asked = asked.setup.layout.name();
             writeln!(
                 out,
                 "The {asked} layout does not fit, and this one's numbers differ from it."

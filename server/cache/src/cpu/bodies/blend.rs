@@ -34,7 +34,7 @@ impl Blender {
         let Pose { counts, values, .. } = pose;
         let share = Share::splat(simd, self.blending, blend);
         let slerp = share.slerp();
-        let of_velocity = self.blending.velocity_share(blend);
+        let of_velocity = self.blending.velocity_weight(blend);
         for (field, first, floats, share) in [
             (Field::BodyPos, stored.pos, 3, blend),
             (Field::BodyVel, stored.vel, 3, of_velocity),

@@ -7,7 +7,7 @@ use motiondeck_cache::{ClipRead, ClipRecord, ClipSource, Dataset};
 use motiondeck_import::Variant;
 use motiondeck_shared::error::Result;
 use motiondeck_shared::report::Stats;
-use motiondeck_shared::shape::Looks;
+use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::training::TrainingEvent;
 
 use super::Client;
@@ -111,8 +111,8 @@ impl ClipSource for Source {
         self.fetch(reads).map_err(|error| (0, error))
     }
 
-    fn looks(&self, skeleton: u32) -> io::Result<Looks> {
-        let request = Request::Looks { edition: self.edition.clone(), skeleton };
+    fn looks(&self, skeleton: u32) -> io::Result<Visuals> {
+        let request = Request::Visuals { edition: self.edition.clone(), skeleton };
         self.link()?.call(request).map_err(wrapped)
     }
 

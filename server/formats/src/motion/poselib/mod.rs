@@ -5,7 +5,6 @@ mod tree;
 use std::sync::Arc;
 
 use glam::{Quat, Vec3};
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::motion::{Motion, Track};
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::rotation::is_plausible;
@@ -55,7 +54,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         poser.push(tracks[0].pos[frame], |body| Some(tracks[sources[body]].rot[frame]));
     }
     let mut motion = Motion { fps, ..poser.finish(&mut reading.notes) };
-    if reading.options.layout == Layout::Bodies {
+    if reading.options.layout.keeps_bodies() {
         add_velocities(file, &tree, &mut tracks)?;
         motion.recorded.bodies =
             sources.iter().map(|&at| std::mem::take(&mut tracks[at])).collect();
@@ -91,7 +90,7 @@ impl Target {
                      model that it was made for with --robot"
                 ));
             } else {
-                if gap > SAME_BONE && reading.options.layout == Layout::Joints {
+                if gap > SAME_BONE && !reading.options.layout.keeps_bodies() {
                     reading.notes.add(&format!(
                         "{differ}; used the robot's, and --layout bodies keeps the file's"
                     ));

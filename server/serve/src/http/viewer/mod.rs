@@ -66,7 +66,7 @@ impl Viewers {
             return Ok(encoded);
         }
         let encoded = Arc::new(codec::encode(&dataset.looks(skeleton)?));
-        if encoded.len() > wire::MAX_LOOKS_BYTES {
+        if encoded.len() > wire::MAX_VISUALS_BYTES {
             return Err(Code::TooLarge.because("the robot's meshes are too large to draw"));
         }
         *shared = Arc::downgrade(&encoded);
@@ -200,7 +200,7 @@ impl Viewer {
                 let window = move |_: &App| Ok(frames::window(&deck, clip, start, count)?);
                 app.read(window).await.map(Reply::Frames)
             }
-            Request::Looks { skeleton, received } => {
+            Request::Visuals { skeleton, received } => {
                 self.visuals(skeleton, received as usize).await
             }
             Request::Series { lane, curve } => {
@@ -270,7 +270,7 @@ impl Viewer {
         let piece = rest[..rest.len().min(VISUALS_PIECE_BYTES)].to_vec();
         let is_last = piece.len() == rest.len();
         self.visuals = (!is_last).then_some((skeleton, encoded));
-        Ok(Reply::Looks { piece, is_last })
+        Ok(Reply::Visuals { piece, is_last })
     }
 
     async fn report_memory(&mut self) -> Option<()> {

@@ -1,15 +1,14 @@
 //! From a time to the frames and weights that make its sample.
 
-use crate::clip::Header;
-use crate::plan::Plan;
+use super::Header;
 use crate::query::{Blending, Looping};
 
-/// Beyond this, float64 cannot count frames, and a lap count could overflow.
+/// The largest position in frames. Beyond it float64 cannot count frames, and a lap count could overflow.
 const MAX_POSITION: f64 = 9e15;
 /// The most frames to extrapolate by, which keeps a pose finite.
 const MAX_EXTRAPOLATION: f64 = 1e5;
 
-/// A place in a clip.
+/// A position in a clip.
 ///
 /// Of the four frames `[a, b, c, d]`, the pose lies between `b` and `c`. The velocity blends the
 /// central differences at those two: `rates[0]·(c − a) + rates[1]·(d − b)`.
@@ -19,7 +18,7 @@ pub struct Cursor {
     pub frames: [u32; 4],
     /// How far the pose is from `b` to `c`. Negative only under [`Blending::Amp`].
     pub blend: f32,
-    /// Each difference's share of the velocity, over the time that it spans.
+    /// Each difference's weight in the velocity, divided by the time that the difference spans.
     pub rates: [f32; 2],
     /// The root's horizontal travel in the laps before this one.
     pub travel: [f32; 2],
@@ -28,9 +27,13 @@ pub struct Cursor {
 impl Cursor {
     /// Locates a finite `time`, which is a frame number if `in_frames` and otherwise seconds.
     #[inline(always)]
-    pub fn new(clip: &Header, time: f64, in_frames: bool, plan: &Plan) -> Self {
-        let looping = plan.looping;
-        let blending = plan.blending;
+    pub fn new(
+        clip: &Header,
+        time: f64,
+        in_frames: bool,
+        looping: Looping,
+        blending: Blending,
+    ) -> Self {
         let last = clip.frames - 1;
         let wraps = looping == Looping::Always || (looping == Looping::PerClip && clip.looping());
         let Position { frame, blend, laps } = match blending {
@@ -41,13 +44,14 @@ impl Cursor {
             // In float32 this product would be too coarse late in a long clip.
             _ => Position::exact(time * clip.fps, last, wraps),
         };
-        // Nothing follows the last frame, so it has the whole of the velocity.
+        // Nothing follows the last frame, so the velocity there is that frame's alone.
         let (b, blend) = if frame < last { (frame, blend) } else { (last, 0.0) };
         let [c, d] = [last.min(b + 1), last.min(b + 2)];
         // MimicKit takes forward differences, and repeats the last.
         let a = if blending == Blending::MimicKit { c } else { b }.saturating_sub(1);
-        let rate = |share: f32, span: u32| share * clip.fps as f32 * [0.0, 1.0, 0.5][span as usize];
-        let late = blending.velocity_share(blend);
+        let rate =
+            |weight: f32, span: u32| weight * clip.fps as f32 * [0.0, 1.0, 0.5][span as usize];
+        let late = blending.velocity_weight(blend);
         Self {
             frames: [a, b, c, d],
             blend,
@@ -57,8 +61,8 @@ impl Cursor {
     }
 }
 
-/// What a frame rule makes of a time. A library's rule rounds wherever the library does, since at
-/// a frame's own time one bit decides between that frame and the one before.
+/// A time as a frame and a fraction. Each trainer's rule rounds exactly where that trainer does,
+/// because at a frame's own time the last bit decides between that frame and the one before.
 struct Position {
     frame: u32,
     blend: f32,

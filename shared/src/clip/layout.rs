@@ -1,0 +1,111 @@
+//! The layouts that a clip's frames can have.
+//!
+//! A layout is three modules: its [`Codec`] beside this file, its SIMD kernel in the cache's
+//! `src/simd/`, and its CUDA kernel in the cache's `kernels/`. All other code asks a [`Layout`] what
+//! it keeps.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Clip, Cursor, bodies, joints};
+use crate::kinematics::Link;
+use crate::motion::Motion;
+use crate::query::Blending;
+use crate::skeleton::Skeleton;
+
+/// How a dataset's clips are stored and blended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum Layout {
+    /// The root and 16-bit joint values, from which bodies follow by kinematics.
+    #[default]
+    Joints = 1,
+    /// Float32 tables of every field, blended directly. About 22 times as large for a G1.
+    Bodies = 2,
+}
+
+impl Layout {
+    /// Every layout, smallest first.
+    pub const ALL: [Self; 2] = [Self::Joints, Self::Bodies];
+
+    /// The layout's name in flags, keywords and manifests.
+    pub fn name(self) -> &'static str {
+        self.codec().name
+    }
+
+    /// Whether clips keep the body poses that a file recorded. If not, kinematics computes them.
+    pub fn keeps_bodies(self) -> bool {
+        self.codec().keeps_bodies
+    }
+
+    /// Whether clips keep the velocities that a file recorded. If not, they are finite differences.
+    pub fn keeps_velocities(self) -> bool {
+        self.codec().keeps_velocities
+    }
+
+    /// Whether this layout can hold clips of `skeleton`.
+    pub fn supports(self, skeleton: &Skeleton) -> bool {
+        self.keeps_bodies() || skeleton.has_kinematics()
+    }
+
+    pub(super) fn codec(self) -> &'static Codec {
+        match self {
+            Self::Joints => &joints::CODEC,
+            Self::Bodies => &bodies::CODEC,
+        }
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+/// The definition of one layout.
+pub(super) struct Codec {
+    pub name: &'static str,
+    pub keeps_bodies: bool,
+    pub keeps_velocities: bool,
+    pub frame_layout: fn(&Skeleton) -> FrameLayout,
+    /// Appends everything between a clip's header and its channels, or says why it cannot.
+    pub encode: fn(&Motion, &Skeleton, &mut Vec<u8>) -> Result<(), String>,
+    /// Reads back what `encode` wrote.
+    pub decode: fn(&Clip) -> Motion,
+    /// The scalar definition of a sample in this layout: see [`Clip::blend`].
+    pub blend: fn(&Clip, &Cursor, Blending, ToWorld, &mut State),
+}
+
+/// Moves a link from the clip's own frame of reference to where the caller placed the clip.
+pub(crate) type ToWorld<'a> = &'a dyn Fn(Link) -> Link;
+
+/// Every dof and body of a skeleton at one time.
+#[derive(Debug)]
+pub(crate) struct State {
+    pub dof_pos: Vec<f32>,
+    pub dof_vel: Vec<f32>,
+    pub links: Vec<Link>,
+}
+
+/// Where the frames lie in any clip of one layout and skeleton. Every offset is a multiple of four.
+#[derive(Clone, Copy, Debug)]
+pub struct FrameLayout {
+    pub(super) first: usize,
+    /// The bytes from one frame to the next.
+    pub stride: usize,
+}
+
+impl FrameLayout {
+    /// The frames of `skeleton`'s clips in `layout`.
+    pub fn new(layout: Layout, skeleton: &Skeleton) -> Self {
+        (layout.codec().frame_layout)(skeleton)
+    }
+
+    /// The byte at which a frame starts. Given the frame count, the byte at which the frames end.
+    #[inline]
+    pub fn offset(&self, frame: u32) -> usize {
+        self.first + frame as usize * self.stride
+    }
+}
