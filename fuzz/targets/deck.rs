@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(init: write_seeds(), |bytes: &[u8]| {
     let Some(bytes) = with_index_checksum(bytes) else { return };
     let Ok((dataset, _)) = deck_file::open(&file_of("input.deck", &bytes)) else { return };
     for skeleton in 0..dataset.skeletons().len() as u32 {
-        _ = dataset.looks(skeleton);
+        _ = dataset.visuals(skeleton);
     }
     for (record, id) in dataset.clips().iter().zip(0..).take(8) {
         let mut encoded = vec![0; record.bytes as usize];
@@ -42,7 +42,7 @@ fn write_seeds() {
     for layout in [Layout::Joints, Layout::Bodies] {
         let file = File::create(PathBuf::from(&corpus).join(format!("{layout:?}"))).unwrap();
         let mut writer = Writer::new(file, layout).unwrap();
-        let looks = writer.add_looks(&robots[0].looks().0).unwrap();
+        let looks = writer.add_visuals(&robots[0].looks().0).unwrap();
         let mut records = Vec::new();
         let options = ReadOptions { robots, fps: Some(30.0), ..Default::default() };
         read_motions(&csv, &options, &mut |_, clip| {

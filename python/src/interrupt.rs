@@ -15,6 +15,8 @@ use motiondeck_cache::fork::PerProcess;
 use motiondeck_cache::sync::lock;
 use pyo3::prelude::*;
 
+use crate::logging;
+
 /// How long cancelled work has to clean up. Work that is stuck on a disk, a server or another
 /// process is left to finish in the background.
 const GRACE: Duration = Duration::from_millis(500);
@@ -35,6 +37,7 @@ pub fn interruptible<T: Send + 'static>(
     py: Python,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> PyResult<T> {
+    logging::install();
     let cancel = Cancel::default();
     let watched = cancel.clone();
     let (sender, mut receiver) = mpsc::channel();
@@ -45,6 +48,7 @@ pub fn interruptible<T: Send + 'static>(
     loop {
         if let Ok(done) = wait(&mut receiver, Cancel::POLL) {
             lock(IDLE.get()).push(worker);
+            logging::deliver(py);
             return Ok(done.unwrap_or_else(|panic| resume_unwind(panic)));
         }
         if let Err(raised) = py.check_signals() {

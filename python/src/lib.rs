@@ -11,6 +11,7 @@ mod errors;
 mod inputs;
 mod interrupt;
 mod launches;
+mod logging;
 mod model;
 mod motion;
 mod open;
@@ -54,5 +55,9 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(open::open, module)?)?;
     module.add_function(wrap_pyfunction!(open::parse_size, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    // Handlers run in reverse order, so `logging`, imported first, shuts down after ours has run.
+    module.py().import("logging")?;
+    let stop_logging = wrap_pyfunction!(logging::stop_logging, module)?;
+    module.py().import("atexit")?.call_method1("register", (stop_logging,))?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))
 }

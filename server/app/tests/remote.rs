@@ -20,7 +20,7 @@ fn a_remote_deck_works_outside_tokio_and_inside_either_kind_of_runtime() {
         options.token = Some("secret".into());
         let remote = Deck::connect(server.url(), &options).unwrap();
         assert_eq!(read(&remote), read(&local));
-        assert_eq!(remote.dataset().looks(0).unwrap(), local.dataset().looks(0).unwrap());
+        assert_eq!(remote.dataset().visuals(0).unwrap(), local.dataset().visuals(0).unwrap());
     };
     check();
     for mut builder in [Builder::new_current_thread(), Builder::new_multi_thread()] {

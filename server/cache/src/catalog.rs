@@ -12,25 +12,25 @@ use crate::span::{PAGE_BYTES, pages_for};
 /// One clip. A `.deck` stores these, so a change needs a new [`crate::deck_file::VERSION`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClipRecord {
-    /// Unique in a dataset.
+    /// The clip's name, which is unique in a dataset.
     pub name: String,
     /// An index into the catalog's skeletons.
     pub skeleton: u32,
     /// An index into the catalog's channel sets.
     pub channels: u32,
-    /// At least one.
+    /// How many frames the clip has: at least one.
     pub frames: u32,
     /// Frames a second.
     pub fps: f64,
-    /// Whether its source marks it as a cycle.
+    /// Whether the clip's source marks it as a cycle.
     pub looping: bool,
-    /// What a manifest gave it, and otherwise one.
+    /// The weight that a manifest gave the clip, and otherwise one.
     pub weight: f64,
-    /// Where its source keeps it.
+    /// Where the clip's bytes start in their source.
     pub offset: u64,
-    /// Its encoded length.
+    /// The length of the encoded clip.
     pub bytes: u32,
-    /// XXH3 of its encoded bytes.
+    /// The XXH3 of the encoded clip.
     pub checksum: u64,
 }
 
@@ -40,13 +40,13 @@ impl ClipRecord {
         f64::from(self.frames.saturating_sub(1)) / self.fps
     }
 
-    /// Differs between a dataset and its successor if the clip's poses do. An edit to its robot
-    /// may leave its bytes as they were.
+    /// A value that changes whenever the clip's poses do. The skeleton is part of it, because an
+    /// edit to the robot may leave the clip's bytes as they were.
     pub fn version(&self) -> (u64, u32) {
         (self.checksum, self.skeleton)
     }
 
-    /// What it takes in a cache, in whole pages.
+    /// What the clip takes in a cache, in whole pages.
     pub fn resident_bytes(&self) -> u64 {
         u64::from(pages_for(self.bytes as usize)) * PAGE_BYTES as u64
     }
@@ -55,16 +55,16 @@ impl ClipRecord {
 /// What clips share. A `.deck` stores it too.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Catalog {
-    /// Of every clip.
+    /// The layout that every clip is encoded in.
     pub layout: Layout,
-    /// By skeleton id.
+    /// The skeletons, by skeleton id.
     pub skeletons: Vec<Skeleton>,
     /// Each distinct list of channels.
     pub channel_sets: Vec<Vec<ChannelSpec>>,
 }
 
 impl Catalog {
-    /// One that describes no clip yet.
+    /// A catalog with no channel sets yet.
     pub fn new(layout: Layout, skeletons: Vec<Skeleton>) -> Self {
         Self { layout, skeletons, channel_sets: Vec::new() }
     }
@@ -77,23 +77,41 @@ impl Catalog {
         encoded: &[u8],
         offset: u64,
     ) -> Result<ClipRecord, InvalidClip> {
-        let form =
-            Form { layout: self.layout, skeleton: &self.skeletons[skeleton as usize], channels };
+        let channels = self.find_channels(channels).unwrap_or_else(|| self.add_channels(channels));
+        Ok(ClipRecord { offset, ..self.describe(skeleton, channels, encoded)? })
+    }
+
+    pub(crate) fn find_channels(&self, channels: &[ChannelSpec]) -> Option<u32> {
+        self.channel_sets.iter().position(|known| known == channels).map(|at| at as u32)
+    }
+
+    pub(crate) fn add_channels(&mut self, channels: &[ChannelSpec]) -> u32 {
+        self.channel_sets.push(channels.to_vec());
+        self.channel_sets.len() as u32 - 1
+    }
+
+    /// The record, with no name or offset, of a clip whose skeleton and channels are here.
+    pub(crate) fn describe(
+        &self,
+        skeleton: u32,
+        channels: u32,
+        encoded: &[u8],
+    ) -> Result<ClipRecord, InvalidClip> {
+        let form = Form {
+            layout: self.layout,
+            skeleton: &self.skeletons[skeleton as usize],
+            channels: &self.channel_sets[channels as usize],
+        };
         let header = *Clip::parse(encoded, form)?.header();
-        let known = self.channel_sets.iter().position(|known| known == channels);
-        let channels = known.unwrap_or_else(|| {
-            self.channel_sets.push(channels.to_vec());
-            self.channel_sets.len() - 1
-        });
         Ok(ClipRecord {
             name: String::new(),
             skeleton,
-            channels: channels as u32,
+            channels,
             frames: header.frames,
             fps: header.fps,
             looping: header.looping(),
             weight: 1.0,
-            offset,
+            offset: 0,
             bytes: encoded.len() as u32,
             checksum: xxh3_64(encoded),
         })
@@ -108,7 +126,7 @@ impl Catalog {
         })
     }
 
-    /// Covers the clips' order, names, skeletons and content. `None` is a removed clip's place.
+    /// Hashes the clips' order, names, skeletons and content. `None` is a removed clip's place.
     pub(crate) fn hash<'a>(&self, clips: impl Iterator<Item = Option<&'a ClipRecord>>) -> u128 {
         let kinematics: Vec<u64> = self.skeletons.iter().map(kinematics_hash).collect();
         let mut hasher = Xxh3::new();
@@ -125,7 +143,7 @@ impl Catalog {
     }
 }
 
-/// Covers what a sample depends on. It is spelled out, so that a field added to [`Skeleton`] does
+/// Hashes what a sample depends on, field by field, so that a field added to [`Skeleton`] does
 /// not change the hashes that users have saved.
 fn kinematics_hash(skeleton: &Skeleton) -> u64 {
     let mut hasher = Xxh3::new();

@@ -1,34 +1,35 @@
 //! Where a cache miss is read from.
 
-use std::io;
+use std::io::{self, Read};
 
 use motiondeck_shared::shape::Visuals;
 
 use crate::catalog::ClipRecord;
 
-/// A clip, and room for its `bytes`.
+/// A clip, and a buffer of its encoded length.
 pub type ClipRead<'a> = (&'a ClipRecord, &'a mut [u8]);
+
+/// The outcome of several reads. A failure comes with the index of a read that it concerns.
+pub type BatchResult = Result<(), (usize, io::Error)>;
+
+/// How much a load asks of a local source at a time.
+pub(crate) const LOCAL_BATCH_BYTES: usize = 1 << 20;
 
 /// Encoded clips in a file, a server or a bucket. Calls block, and come from many threads.
 ///
 /// An [`io::Error`] that wraps one of our [`Error`](crate::Error)s reaches the caller as that.
-pub trait ClipSource: Send + Sync {
-    /// Fills `into`, which is `clip.bytes` long.
-    fn read(&self, clip: &ClipRecord, into: &mut [u8]) -> io::Result<()>;
-
-    /// Reads several clips. A failure comes with the index of one that it concerns.
-    fn read_many(&self, reads: &mut [ClipRead]) -> Result<(), (usize, io::Error)> {
-        let mut reads = reads.iter_mut().enumerate();
-        reads.try_for_each(|(at, (clip, into))| self.read(clip, into).map_err(|error| (at, error)))
-    }
+/// Damaged data is reported as [`io::ErrorKind::InvalidData`].
+pub trait ClipSource: std::any::Any + Send + Sync {
+    /// Fills the buffer of every clip.
+    fn read(&self, reads: &mut [ClipRead]) -> BatchResult;
 
     /// How much a load should ask for at a time, which is also the host memory that it takes.
     fn batch_bytes(&self) -> usize {
-        1 << 20
+        LOCAL_BATCH_BYTES
     }
 
-    /// Reads what a skeleton looks like.
-    fn looks(&self, _skeleton: u32) -> io::Result<Visuals> {
+    /// Reads a skeleton's shapes and meshes.
+    fn visuals(&self, _skeleton: u32) -> io::Result<Visuals> {
         Ok(Visuals::default())
     }
 
@@ -38,11 +39,19 @@ pub trait ClipSource: Send + Sync {
 
 /// Clips end to end in host memory.
 impl ClipSource for Vec<u8> {
-    fn read(&self, clip: &ClipRecord, into: &mut [u8]) -> io::Result<()> {
-        io::Read::read_exact(&mut self.get(clip.offset as usize..).unwrap_or_default(), into)
+    fn read(&self, reads: &mut [ClipRead]) -> BatchResult {
+        reads.iter_mut().enumerate().try_for_each(|(at, (clip, into))| {
+            let mut bytes = self.get(clip.offset as usize..).unwrap_or_default();
+            bytes.read_exact(into).map_err(|error| (at, error))
+        })
     }
 
     fn advice(&self) -> String {
         "it was held in memory".into()
     }
+}
+
+/// The error for bytes that are not what was written.
+pub(crate) fn damaged(why: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, why.to_string())
 }

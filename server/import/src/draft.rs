@@ -51,7 +51,7 @@ pub fn fill(
         old,
         by_role: keeps.then(|| earlier.clone().map(|outcome| (outcome.role, outcome)).collect()),
         earlier: earlier.map(|outcome| (outcome.fingerprint, outcome)).collect(),
-        no_looks: writer.add_looks(&Visuals::default()).map_err(failure)?,
+        no_looks: writer.add_visuals(&Visuals::default()).map_err(failure)?,
         robot_looks: plan.robots.models().iter().map(|_| OnceLock::new()).collect(),
         writer: Mutex::new(writer),
         findings: Mutex::default(),
@@ -257,7 +257,7 @@ impl Draft<'_> {
             let model = &self.plan.robots.models()[robot];
             let (mut looks, warnings) = model.looks();
             move_shapes(&mut looks, &model.skeleton, skeleton);
-            (self.write(|writer| writer.add_looks(&looks)).ok(), warnings)
+            (self.write(|writer| writer.add_visuals(&looks)).ok(), warnings)
         });
         extent.ok_or(Refusal::Stop)
     }
@@ -271,9 +271,9 @@ impl Draft<'_> {
         if let Some(&known) = added.looks.get(&of) {
             return Ok(known);
         }
-        let mut looks = deck.looks(of).map_err(|why| Refusal::Clip(Remark::new(why)))?;
+        let mut looks = deck.visuals(of).map_err(|why| Refusal::Clip(Remark::new(why)))?;
         move_shapes(&mut looks, &deck.skeletons()[of as usize], skeleton);
-        let extent = self.write(|writer| writer.add_looks(&looks))?;
+        let extent = self.write(|writer| writer.add_visuals(&looks))?;
         added.looks.insert(of, extent);
         Ok(extent)
     }

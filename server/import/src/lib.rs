@@ -88,7 +88,7 @@ impl Import {
         let failed = files.filter(|(_, outcome)| provenance.findings_of(outcome).is_passing);
         let failed = failed.filter_map(|(file, _)| std::path::absolute(&file.path).ok()).collect();
         Ok(Self {
-            dataset: dataset.with_spare(Arc::new(Mender::new(recipe.clone(), Arc::clone(&file)))),
+            dataset: dataset.with_repair(Arc::new(Mender::new(recipe.clone(), Arc::clone(&file)))),
             skipped: report.skipped(),
             notes: report.note_lines(),
             skips: report.skip_lines(),

@@ -288,7 +288,10 @@ impl<'a> Reader<'a> {
             }
             (None, Some((deck, of))) => {
                 let read = || {
-                    Skin::new(&deck.looks(of).map_err(Remark::new)?, &deck.skeletons()[of as usize])
+                    Skin::new(
+                        &deck.visuals(of).map_err(Remark::new)?,
+                        &deck.skeletons()[of as usize],
+                    )
                 };
                 self.skins.entry(of).or_insert_with(read).as_ref().map(Some).map_err(Remark::clone)
             }

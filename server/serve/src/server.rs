@@ -43,7 +43,7 @@ impl Server {
         let listener = Listener::bind(host, port, token, no_auth)?;
         // A caller that chose no token would not think to print the link, which holds the new one.
         if listener.has_new_token() {
-            listener.log_viewer_link();
+            listener.log_viewer_link(log::Level::Warn);
         }
         let url = listener.url();
         let viewer_link = listener.viewer_link();

@@ -178,7 +178,7 @@ impl fmt::Display for Report<'_> {
 
 impl Figure {
     fn new(dataset: &Dataset, id: usize, skeleton: &Skeleton) -> Result<Self> {
-        let looks = dataset.looks(id as u32)?;
+        let looks = dataset.visuals(id as u32)?;
         Ok(Self {
             summary: SkeletonSummary::new(id, skeleton),
             shapes: looks.shapes.len(),

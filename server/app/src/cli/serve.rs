@@ -82,7 +82,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     socket.iter().try_for_each(|socket| socket.serve(&deck, &url))?;
     let stop = signals.first();
     let stop_too = signals.first();
-    listener.log_viewer_link();
+    listener.log_viewer_link(log::Level::Info);
     print(format_args!("listening on {url}")).map_err(failure)?;
 
     let grace = listener.timeouts.grace();

@@ -1,11 +1,14 @@
 //! An immutable list of clips, and the source of their bytes.
+//!
+//! A pin keeps the dataset that it was made from, so many versions may be alive at once. They share
+//! the list as it was last imported, and keep later edits in persistent collections.
 
 mod reading;
 mod revision;
-mod spare;
 
+use std::borrow::Cow;
 use std::ops::Index;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use motiondeck_shared::clip::{Form, Layout, encode};
 use motiondeck_shared::error::{Error, Result};
@@ -13,34 +16,68 @@ use motiondeck_shared::motion::Motion;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::SampleOptions;
 use motiondeck_shared::skeleton::Skeleton;
+use once_cell::race::OnceBox;
+use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync, VectorSync};
 use serde::{Deserialize, Serialize};
 
-use self::reading::Supply;
-pub use self::spare::Spare;
+use self::reading::Backing;
+pub use self::reading::Repair;
+use self::revision::Edits;
 use crate::catalog::{Catalog, ClipRecord};
 use crate::source::ClipSource;
 
-/// Clips by id. A pin keeps the dataset that it was made from.
-#[derive(Clone)]
+/// The clips of a deck at one instant, by id. It never changes, and reading it takes no lock.
 pub struct Dataset {
-    listing: Listing,
-    /// The ids of the live clips, in the byte order of their names.
-    by_name: Vec<u32>,
-    /// By id: whether it has not been removed.
-    live: Vec<bool>,
-    supply: Supply,
-    hash: OnceLock<u128>,
+    catalog: Arc<Catalog>,
+    base: Arc<Base>,
+    recent: Recent,
+    edits: Edits,
+    backing: Backing,
+    skeletons_in_use: Arc<[u32]>,
+    /// `base` and `recent` as plain lists of clips and of ids in source order, made on demand.
+    flattened: OnceBox<(Vec<ClipRecord>, Vec<u32>)>,
+    hash: OnceBox<u128>,
 }
 
-/// A dataset without its bytes, as a server tells it to a client.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Listing {
+/// The clips as of the last import or refresh.
+struct Base {
+    clips: Vec<ClipRecord>,
+    source_order: Vec<u32>,
+    /// The ids of the live clips, in the byte order of their names.
+    by_name: Vec<u32>,
+    /// By id: whether the clip had not been removed by then.
+    live: Vec<bool>,
+}
+
+/// What has been added and removed since the [`Base`] was made.
+#[derive(Clone, Default)]
+struct Recent {
+    /// Their ids follow on from the base's.
+    clips: VectorSync<ClipRecord>,
+    /// By name: those of `clips` that are live.
+    ids: RedBlackTreeMapSync<String, u32>,
+    removed: RedBlackTreeSetSync<u32>,
+}
+
+/// A dataset without its bytes, as a server sends it to a client.
+#[derive(Serialize, Deserialize)]
+pub struct Listing<'a> {
     /// What the clips share.
-    pub catalog: Catalog,
+    pub catalog: Cow<'a, Catalog>,
     /// By id, removed ones included.
-    pub clips: Vec<ClipRecord>,
+    pub clips: Cow<'a, [ClipRecord]>,
     /// The ids of the live clips, in the order of the manifest or files that they came from.
-    pub source_order: Vec<u32>,
+    pub source_order: Cow<'a, [u32]>,
+}
+
+impl Listing<'_> {
+    fn new(catalog: Catalog, clips: Vec<ClipRecord>, source_order: Vec<u32>) -> Self {
+        Self {
+            catalog: Cow::Owned(catalog),
+            clips: clips.into(),
+            source_order: source_order.into(),
+        }
+    }
 }
 
 impl Dataset {
@@ -55,23 +92,25 @@ impl Dataset {
         let mut source_order = vec![0; placed.len()];
         placed.iter().zip(0..).for_each(|((place, _), id)| source_order[*place] = id);
         let clips = placed.into_iter().map(|(_, clip)| clip).collect();
-        Self::from_listing(Listing { catalog, clips, source_order }, source)
+        Self::from_listing(Listing::new(catalog, clips, source_order), source)
     }
 
     /// Checks a listing, and keeps its ids.
     pub fn from_listing(listing: Listing, source: Arc<dyn ClipSource>) -> Result<Self> {
-        let supply = Supply::new(source, listing.catalog.skeletons.len());
-        Self::assemble(listing, supply)
+        let skeletons = (0..listing.catalog.skeletons.len() as u32).map(Some).collect();
+        Self::assemble(listing, Backing { source, repair: None, skeletons }, Edits::default())
     }
 
-    fn assemble(listing: Listing, supply: Supply) -> Result<Self> {
-        let Listing { catalog, clips, source_order } = &listing;
-        let damaged = |why: &str| Err(Error::io(format!("{why}; {}", supply.source.advice())));
+    fn assemble(listing: Listing, backing: Backing, edits: Edits) -> Result<Self> {
+        let catalog = listing.catalog.into_owned();
+        let clips = listing.clips.into_owned();
+        let source_order = listing.source_order.into_owned();
+        let damaged = |why: &str| Err(Error::io(format!("{why}; {}", backing.source.advice())));
         if catalog.skeletons.is_empty() || clips.iter().any(|clip| catalog.form(clip).is_none()) {
             return damaged("a skeleton is missing");
         }
         let mut live = vec![false; clips.len()];
-        for &id in source_order {
+        for &id in &source_order {
             match live.get_mut(id as usize) {
                 Some(is_live @ false) => *is_live = true,
                 _ => return damaged("the list of clips is inconsistent"),
@@ -80,12 +119,30 @@ impl Dataset {
         let name = |id: &u32| &clips[*id as usize].name;
         let mut by_name: Vec<u32> =
             (0..clips.len() as u32).filter(|&id| live[id as usize]).collect();
-        // They are in order but for those appended, which a merge sort is quick to see.
+        // Only appended clips are out of order, so a merge sort has little to do.
         by_name.sort_by_key(name);
         if let Some([id, _]) = by_name.array_windows().find(|[a, b]| name(a) == name(b)) {
             return Err(Error::io(format!("two clips are named `{}`; rename one", name(id))));
         }
-        Ok(Self { listing, by_name, live, supply, hash: OnceLock::new() })
+        let mut dataset = Self {
+            catalog: Arc::new(catalog),
+            base: Arc::new(Base { clips, source_order, by_name, live }),
+            recent: Recent::default(),
+            edits,
+            backing,
+            skeletons_in_use: Arc::default(),
+            flattened: OnceBox::new(),
+            hash: OnceBox::new(),
+        };
+        dataset.find_skeletons_in_use();
+        Ok(dataset)
+    }
+
+    fn find_skeletons_in_use(&mut self) {
+        let mut ids: Vec<u32> = self.live_ids().map(|id| self[id].skeleton).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        self.skeletons_in_use = ids.into();
     }
 
     /// A dataset of one skeleton whose encoded clips stay in host memory.
@@ -112,22 +169,27 @@ impl Dataset {
             let name = move |id: u32| format!("{copy:06}/{}", self[id].name);
             clips.iter().map(move |&id| ClipRecord { name: name(id), ..self[id].clone() })
         });
-        Self::new(self.listing.catalog.clone(), copies.collect(), Arc::clone(&self.supply.source))
+        Self::new((*self.catalog).clone(), copies.collect(), Arc::clone(&self.backing.source))
     }
 
-    /// By skeleton id.
+    /// The skeletons, by skeleton id.
     pub fn skeletons(&self) -> &[Skeleton] {
-        &self.listing.catalog.skeletons
+        &self.catalog.skeletons
     }
 
-    /// Of every clip.
+    /// The ids of the skeletons that some live clip has, in order.
+    pub fn skeletons_in_use(&self) -> &[u32] {
+        &self.skeletons_in_use
+    }
+
+    /// The layout that every clip is encoded in.
     pub fn layout(&self) -> Layout {
-        self.listing.catalog.layout
+        self.catalog.layout
     }
 
     /// The skeleton and channels of a clip that is in the dataset.
     pub fn form(&self, id: u32) -> Form<'_> {
-        self.listing.catalog.form(&self[id]).expect("`new` checked every record")
+        self.catalog.form(&self[id]).expect("`new` checked every record")
     }
 
     /// The skeleton of a live clip.
@@ -135,39 +197,68 @@ impl Dataset {
         Ok(&self.skeletons()[self.clip(id)?.skeleton as usize])
     }
 
-    /// All but its bytes.
-    pub fn listing(&self) -> &Listing {
-        &self.listing
+    /// Everything but the clips' bytes.
+    pub fn listing(&self) -> Listing<'_> {
+        let (clips, source_order) = self.lists();
+        let catalog = Cow::Borrowed(&*self.catalog);
+        Listing { catalog, clips: clips.into(), source_order: source_order.into() }
     }
 
     /// The live clips' ids, in the order of the manifest or files that they came from.
     pub fn source_order(&self) -> &[u32] {
-        &self.listing.source_order
+        self.lists().1
     }
 
-    /// By clip id, removed ones included.
+    /// Every clip by id, removed ones included. After an edit, the first call copies the list.
     pub fn clips(&self) -> &[ClipRecord] {
-        &self.listing.clips
+        self.lists().0
+    }
+
+    fn lists(&self) -> (&[ClipRecord], &[u32]) {
+        let Base { clips, source_order, .. } = &*self.base;
+        if self.recent.clips.is_empty() && self.recent.removed.is_empty() {
+            return (clips, source_order);
+        }
+        let (clips, source_order) = self.flattened.get_or_init(|| {
+            let order = source_order.iter().copied().chain(clips.len() as u32..self.id_bound());
+            let order = order.filter(|&id| self.is_live(id));
+            Box::new((self.records().cloned().collect(), order.collect()))
+        });
+        (clips, source_order)
+    }
+
+    /// Every clip in the order of its id, removed ones included.
+    pub fn records(&self) -> impl Iterator<Item = &ClipRecord> {
+        self.base.clips.iter().chain(&self.recent.clips)
+    }
+
+    /// The clip with this id, even if it has been removed.
+    #[inline]
+    pub fn get(&self, id: u32) -> Option<&ClipRecord> {
+        let base = &self.base.clips;
+        base.get(id as usize).or_else(|| self.recent.clips.get(id as usize - base.len()))
     }
 
     /// Every id so far is below this.
     pub fn id_bound(&self) -> u32 {
-        self.live.len() as u32
+        (self.base.clips.len() + self.recent.clips.len()) as u32
     }
 
     /// Whether there is such a clip, and it has not been removed.
+    #[inline]
     pub fn is_live(&self, id: u32) -> bool {
-        self.live.get(id as usize) == Some(&true)
+        let was_live = self.base.live.get(id as usize).copied();
+        was_live.unwrap_or_else(|| id < self.id_bound()) && !self.recent.removed.contains(&id)
     }
 
-    /// In order.
+    /// The ids of the clips that have not been removed, in order.
     pub fn live_ids(&self) -> impl Iterator<Item = u32> + Clone {
         (0..self.id_bound()).filter(|&id| self.is_live(id))
     }
 
     /// How many clips there are, apart from removed ones.
     pub fn live_count(&self) -> usize {
-        self.by_name.len()
+        self.base.by_name.len() + self.recent.clips.len() - self.recent.removed.size()
     }
 
     /// The lowest live id, or zero if there is none.
@@ -175,15 +266,15 @@ impl Dataset {
         self.live_ids().next().unwrap_or(0)
     }
 
-    /// Covers ids, names, skeletons and content.
+    /// A digest of the ids, names, skeletons and content.
     pub fn hash(&self) -> u128 {
-        let clips = self.clips().iter().zip(&self.live).map(|(clip, live)| live.then_some(clip));
-        *self.hash.get_or_init(|| self.listing.catalog.hash(clips))
+        let clips = self.records().zip(0..).map(|(clip, id)| self.is_live(id).then_some(clip));
+        *self.hash.get_or_init(|| Box::new(self.catalog.hash(clips)))
     }
 
     /// The live clip with this id.
     pub fn clip(&self, id: u32) -> Result<&ClipRecord> {
-        let why = match self.clips().get(id as usize) {
+        let why = match self.get(id) {
             Some(clip) if self.is_live(id) => return Ok(clip),
             Some(clip) => format!("clip {id} (`{}`) was removed from the dataset", clip.name),
             None => format!("there is no clip {id}; ids are below {}", self.id_bound()),
@@ -193,20 +284,27 @@ impl Dataset {
 
     /// The id of the clip with this name.
     pub fn id(&self, name: &str) -> Result<u32> {
-        match self.by_name.binary_search_by(|&id| self[id].name.as_str().cmp(name)) {
-            Ok(at) => Ok(self.by_name[at]),
-            Err(_) => Err(Error::not_found(format!(
+        self.find(name).ok_or_else(|| {
+            Error::not_found(format!(
                 "there is no clip named `{name}`; a name is the file's path below its source \
                  folder, without the extension"
-            ))),
-        }
+            ))
+        })
+    }
+
+    fn find(&self, name: &str) -> Option<u32> {
+        self.recent.ids.get(name).copied().or_else(|| {
+            let by_name = &self.base.by_name;
+            let at = by_name.binary_search_by(|&id| self[id].name.as_str().cmp(name)).ok()?;
+            Some(by_name[at]).filter(|&id| self.is_live(id))
+        })
     }
 
     /// Resolves options against a call's first clip, and gives its skeleton's id too.
     pub fn plan(&self, clips: &[u32], options: &SampleOptions) -> Result<(u32, Plan<'_>)> {
         let first = clips.first().copied().unwrap_or_else(|| self.first_id());
         // A roster may still hold a clip that has been removed.
-        let known = self.clips().get(first as usize).map_or_else(|| self.clip(first), Ok)?;
+        let known = self.get(first).map_or_else(|| self.clip(first), Ok)?;
         Ok((known.skeleton, Plan::new(self.form(first), options)?))
     }
 
@@ -220,7 +318,7 @@ impl Dataset {
         self.check_channels(clips, plan)
     }
 
-    /// For ids that are in the dataset.
+    /// Checks that clips that are in the dataset have the plan's channels.
     pub(crate) fn check_channels(&self, clips: &[u32], plan: &Plan) -> Result<()> {
         for &id in clips {
             for wanted in &plan.channels {
@@ -242,11 +340,28 @@ impl Dataset {
     }
 }
 
-/// For an id already known to be in the dataset.
+/// A clone shares the lists of clips. It forgets what was made on demand, so that it can be edited.
+impl Clone for Dataset {
+    fn clone(&self) -> Self {
+        Self {
+            catalog: Arc::clone(&self.catalog),
+            base: Arc::clone(&self.base),
+            recent: self.recent.clone(),
+            edits: self.edits.clone(),
+            backing: self.backing.clone(),
+            skeletons_in_use: Arc::clone(&self.skeletons_in_use),
+            flattened: OnceBox::new(),
+            hash: OnceBox::new(),
+        }
+    }
+}
+
+/// Looks up an id that is known to be in the dataset.
 impl Index<u32> for Dataset {
     type Output = ClipRecord;
 
+    #[inline]
     fn index(&self, id: u32) -> &ClipRecord {
-        &self.listing.clips[id as usize]
+        self.get(id).expect("the id is in the dataset")
     }
 }

@@ -1,8 +1,6 @@
-//! Getting a dataset's bytes, and checking them.
+//! Reading a dataset's bytes, checking them, and repairing a store that turns out to be damaged.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use motiondeck_shared::clip::Clip;
@@ -14,48 +12,56 @@ use motiondeck_shared::sample::Outputs;
 use motiondeck_shared::shape::Visuals;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Dataset, Spare};
-use crate::source::ClipSource;
+use super::Dataset;
+use crate::cancel::Cancel;
+use crate::source::{ClipSource, damaged};
 
-/// Where a dataset's bytes are.
+/// Where the bytes of a dataset's imported clips are.
 #[derive(Clone)]
-pub(super) struct Supply {
+pub(super) struct Backing {
     pub source: Arc<dyn ClipSource>,
-    pub spare: Option<Arc<dyn Spare>>,
-    /// By our skeleton id: the source's, if it has that skeleton.
-    pub skeletons: Vec<Option<u32>>,
-    /// By id: clips that were made in this process.
-    pub added: BTreeMap<u32, Arc<[u8]>>,
-    /// The names of the source's clips that were removed.
-    pub withheld: BTreeSet<Arc<str>>,
+    pub repair: Option<Arc<dyn Repair>>,
+    /// By the dataset's skeleton id: the source's id, if the source has that skeleton.
+    pub skeletons: Arc<[Option<u32>]>,
 }
 
-impl Supply {
-    pub fn new(source: Arc<dyn ClipSource>, skeletons: usize) -> Self {
-        let skeletons = (0..skeletons as u32).map(Some).collect();
-        Self { source, spare: None, skeletons, added: BTreeMap::new(), withheld: BTreeSet::new() }
-    }
+/// Rebuilds a dataset's store from its source files, once the store turns out to be damaged.
+pub trait Repair: Send + Sync {
+    /// The rebuilt clips. They are built if they have not been yet, or if the last copy has `failed`.
+    fn copy(&self, failed: Option<&Arc<Dataset>>) -> Result<Arc<Dataset>, String>;
+}
 
-    fn failure(&self, what: impl Display, error: &io::Error) -> Error {
-        match error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
-            Some(ours) => ours.clone(),
-            None => Error::io(format!("cannot read {what}: {error}; {}", self.source.advice())),
-        }
+struct ReadError {
+    error: Error,
+    /// Whether the stored bytes are wrong or lost, so that rebuilding the store would help.
+    is_damage: bool,
+}
+
+impl From<Error> for ReadError {
+    fn from(error: Error) -> Self {
+        Self { error, is_damage: false }
     }
 }
 
 impl Dataset {
+    /// Has reads that find damage turn to `repair`.
+    pub fn with_repair(mut self, repair: Arc<dyn Repair>) -> Self {
+        self.backing.repair = Some(repair);
+        self
+    }
+
+    /// Where the bytes of the imported clips are read from.
+    pub fn source(&self) -> &dyn ClipSource {
+        &*self.backing.source
+    }
+
     /// Reads the shapes and meshes of a skeleton that is in the dataset.
-    pub fn looks(&self, skeleton: u32) -> Result<Visuals> {
-        let Supply { source, skeletons, .. } = &self.supply;
-        let looks =
-            skeletons[skeleton as usize].map_or(Ok(Visuals::default()), |id| source.looks(id));
-        looks.or_else(|error| {
-            let failure = self.supply.failure("a robot's meshes", &error);
-            let is_stored = |id: &u32| !self.supply.added.contains_key(id);
+    pub fn visuals(&self, skeleton: u32) -> Result<Visuals> {
+        self.fetch_visuals(skeleton).or_else(|failure| {
+            let is_stored = |id: &u32| !self.edits.added.contains_key(id);
             match self.live_ids().filter(is_stored).find(|&id| self[id].skeleton == skeleton) {
-                Some(id) => self.rescue(id, failure, |copy, id| copy.looks(copy[id].skeleton)),
-                None => Err(failure),
+                Some(id) => self.repair(id, failure, |it, id| it.fetch_visuals(it[id].skeleton)),
+                None => Err(failure.error),
             }
         })
     }
@@ -66,42 +72,26 @@ impl Dataset {
         Ok(Clip::parse(into, self.form(id)).expect("reading it parsed it"))
     }
 
-    /// The same for several, in one request to the source.
+    /// Reads and checks several clips, in one request to the source.
     pub fn read_many(&self, reads: &mut [(u32, &mut [u8])]) -> Result<()> {
         match self.fetch(reads) {
-            Err(Error::Io(_)) if self.supply.spare.is_some() => {}
-            fetched => return fetched,
+            Err(failure) if failure.is_damage && self.backing.repair.is_some() => {}
+            fetched => return fetched.map_err(|failure| failure.error),
         }
         reads.iter_mut().try_for_each(|(id, into)| {
             let mut read = |from: &Self, id| from.fetch(&mut [(id, &mut **into)]);
-            read(self, *id).or_else(|failure| match failure {
-                Error::Io(_) => self.rescue(*id, failure, read),
-                other => Err(other),
-            })
+            read(self, *id).or_else(|failure| self.repair(*id, failure, read))
         })
     }
 
-    fn fetch(&self, reads: &mut [(u32, &mut [u8])]) -> Result<()> {
-        let unreadable = |name: &str, error| self.supply.failure(format!("clip `{name}`"), &error);
-        let mut stored = Vec::with_capacity(reads.len());
-        for (id, into) in &mut *reads {
-            match self.supply.added.get(id) {
-                Some(bytes) => into.copy_from_slice(bytes),
-                None => stored.push((self.clip(*id)?, &mut **into)),
-            }
-        }
-        if !stored.is_empty() {
-            let read = self.supply.source.read_many(&mut stored);
-            read.map_err(|(at, error)| unreadable(&stored[at].0.name, error))?;
-        }
-        reads.iter().try_for_each(|&(id, ref bytes)| {
-            let checked = if xxh3_64(bytes) == self[id].checksum {
-                Clip::parse(bytes, self.form(id)).map(drop).map_err(io::Error::other)
-            } else {
-                Err(io::Error::other("its checksum is wrong"))
-            };
-            checked.map_err(|error| unreadable(&self[id].name, error))
-        })
+    /// Reads and checks live clips, and gives their bytes end to end.
+    pub fn read_joined(&self, ids: &[u32]) -> Result<Vec<u8>> {
+        let sizes = ids.iter().map(|&id| Ok(self.clip(id)?.bytes as usize));
+        let mut bytes = vec![0; sizes.sum::<Result<usize>>()?];
+        let mut rest = bytes.as_mut_slice();
+        let buffer = |&id: &u32| Some((id, rest.split_off_mut(..self[id].bytes as usize)?));
+        self.read_many(&mut ids.iter().filter_map(buffer).collect::<Vec<_>>())?;
+        Ok(bytes)
     }
 
     /// Visits clips in turn, parsed and as bytes. It reads a batch at a time.
@@ -146,6 +136,80 @@ impl Dataset {
 
     /// See [`ClipSource::batch_bytes`].
     pub(crate) fn batch_bytes(&self) -> usize {
-        self.supply.source.batch_bytes()
+        self.source().batch_bytes()
+    }
+
+    fn fetch_visuals(&self, skeleton: u32) -> Result<Visuals, ReadError> {
+        let Some(id) = self.backing.skeletons[skeleton as usize] else {
+            return Ok(Visuals::default());
+        };
+        self.source().visuals(id).map_err(|error| self.unreadable("a robot's meshes", error))
+    }
+
+    fn fetch(&self, reads: &mut [(u32, &mut [u8])]) -> Result<(), ReadError> {
+        let unreadable = |name: &str, error| self.unreadable(&format!("clip `{name}`"), error);
+        let mut stored = Vec::with_capacity(reads.len());
+        for (id, into) in &mut *reads {
+            match self.edits.added.get(id) {
+                Some(bytes) => into.copy_from_slice(bytes),
+                None => stored.push((self.clip(*id)?, &mut **into)),
+            }
+        }
+        if !stored.is_empty() {
+            let read = self.source().read(&mut stored);
+            read.map_err(|(at, error)| unreadable(&stored[at].0.name, error))?;
+        }
+        for &mut (id, ref bytes) in reads {
+            let damage = |why: &str| unreadable(&self[id].name, damaged(why));
+            if xxh3_64(bytes) != self[id].checksum {
+                return Err(damage("its checksum is wrong"));
+            }
+            Clip::parse(bytes, self.form(id)).map_err(|why| damage(&why.to_string()))?;
+        }
+        Ok(())
+    }
+
+    fn unreadable(&self, what: &str, cause: io::Error) -> ReadError {
+        let is_lost = matches!(cause.raw_os_error(), Some(libc::EIO | libc::ESTALE));
+        let is_damage = is_lost || cause.kind() == ErrorKind::InvalidData;
+        let error = cause.downcast().unwrap_or_else(|cause| {
+            Error::io(format!("cannot read {what}: {cause}; {}", self.source().advice()))
+        });
+        ReadError { error, is_damage }
+    }
+
+    /// If `failure` is damage, repeats the read on the rebuilt clip of the same name and bytes.
+    fn repair<T>(
+        &self,
+        id: u32,
+        failure: ReadError,
+        mut read: impl FnMut(&Self, u32) -> Result<T, ReadError>,
+    ) -> Result<T> {
+        let Some(repair) = self.backing.repair.as_ref().filter(|_| failure.is_damage) else {
+            return Err(failure.error);
+        };
+        let lost = |why: &str| Error::io(format!("{}, and {why}", failure.error));
+        let rebuilt = |failed| {
+            let copy = repair.copy(failed);
+            Cancel::check()?;
+            let copy = copy.map_err(|why| lost(&format!("rebuilding it failed: {why}")))?;
+            let is_same = |twin: &u32| copy[*twin].checksum == self[id].checksum;
+            match copy.id(&self[id].name).ok().filter(is_same) {
+                Some(twin) => Ok((copy, twin)),
+                None => {
+                    Err(lost("the clip's source has changed since; rescan, or call `refresh()`"))
+                }
+            }
+        };
+        let (copy, twin) = rebuilt(None)?;
+        match read(&copy, twin) {
+            // A copy from an earlier repair has been damaged in its turn.
+            Err(again) if again.is_damage => {
+                let (newer, twin) = rebuilt(Some(&copy))?;
+                read(&newer, twin)
+            }
+            done => done,
+        }
+        .map_err(|failure| failure.error)
     }
 }

@@ -6,12 +6,23 @@ use std::sync::Arc;
 use motiondeck_shared::clip::encode;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::Motion;
+use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
-use super::Dataset;
+use super::{Backing, Dataset, Listing};
 use crate::catalog::ClipRecord;
 
+/// What the user has added and removed, which outlasts a refresh.
+#[derive(Clone, Default)]
+pub(super) struct Edits {
+    /// By id: the encoded bytes of the live clips that were made in this process.
+    pub added: RedBlackTreeMapSync<u32, Box<[u8]>>,
+    /// The names of the imported clips that were removed.
+    pub removed: RedBlackTreeSetSync<String>,
+}
+
 impl Dataset {
-    /// With one more clip, whose encoded bytes stay in host memory. It gets the highest id.
+    /// The dataset with one more clip, which gets the highest id and stays in host memory. Nothing
+    /// is copied for the other clips.
     pub fn with_added(&self, name: &str, skeleton: u32, motion: &Motion) -> Result<Self> {
         if self.id(name).is_ok() {
             let why = format!("there is a clip named `{name}`; remove it first, or use a new name");
@@ -19,75 +30,99 @@ impl Dataset {
         }
         let encoded = encode(motion, &self.skeletons()[skeleton as usize], self.layout())
             .map_err(|why| Error::query(format!("cannot add `{name}`: {why}")))?;
-        let mut listing = self.listing.clone();
-        let mut supply = self.supply.clone();
-        let record = listing.catalog.record(skeleton, &motion.channel_specs(), &encoded, 0);
-        listing.clips.push(ClipRecord { name: name.into(), ..record.expect("just encoded") });
-        listing.source_order.push(self.id_bound());
-        supply.added.insert(self.id_bound(), encoded.into());
-        Self::assemble(listing, supply)
+        let mut next = self.clone();
+        let specs = motion.channel_specs();
+        let channels = match self.catalog.find_channels(&specs) {
+            Some(known) => known,
+            None => Arc::make_mut(&mut next.catalog).add_channels(&specs),
+        };
+        let record = next.catalog.describe(skeleton, channels, &encoded).expect("just encoded");
+        let id = self.id_bound();
+        next.recent.clips.push_back_mut(ClipRecord { name: name.into(), ..record });
+        next.recent.ids.insert_mut(name.into(), id);
+        next.edits.added.insert_mut(id, encoded.into());
+        if !self.skeletons_in_use.contains(&skeleton) {
+            next.find_skeletons_in_use();
+        }
+        Ok(next)
     }
 
-    /// Without a clip. Pins that hold it keep it.
+    /// The dataset without a clip. Pins that hold the clip keep it.
     pub fn without(&self, id: u32) -> Result<Self> {
-        let name = &self.clip(id)?.name;
+        let ClipRecord { name, skeleton, .. } = self.clip(id)?;
         if self.live_count() == 1 {
             return Err(Error::query(format!("`{name}` is the last clip; add another first")));
         }
-        let mut listing = self.listing.clone();
-        let mut supply = self.supply.clone();
-        listing.source_order.retain(|&other| other != id);
-        if supply.added.remove(&id).is_none() {
-            supply.withheld.insert(name.as_str().into());
+        let mut next = self.clone();
+        next.recent.removed.insert_mut(id);
+        next.recent.ids.remove_mut(name);
+        if !next.edits.added.remove_mut(&id) {
+            next.edits.removed.insert_mut(name.clone());
         }
-        Self::assemble(listing, supply)
+        if self.skeletons_in_use.len() > 1
+            && next.live_ids().all(|id| next[id].skeleton != *skeleton)
+        {
+            next.find_skeletons_in_use();
+        }
+        Ok(next)
     }
 
-    /// With the clips of `fresh`, a new import of its sources, in place of those that came from
-    /// them. What was added stays, and what was removed stays out.
+    /// The ids of the live clips that [`Self::with_added`] made, in order.
+    pub fn added_ids(&self) -> impl Iterator<Item = u32> {
+        self.edits.added.keys().copied()
+    }
+
+    /// The names of the imported clips that [`Self::without`] took out.
+    pub fn removed_names(&self) -> impl Iterator<Item = &str> {
+        self.edits.removed.iter().map(String::as_str)
+    }
+
+    /// The dataset with the clips of `fresh`, a new import of its sources, in place of those that
+    /// came from them. What was added stays, and what was removed stays out.
     pub fn revised(&self, fresh: &Self) -> Result<Self> {
         if fresh.layout() != self.layout() {
             return Err(Error::io("the sources' layout has changed; open them anew"));
         }
-        let mut listing = self.listing.clone();
-        let mut supply = self.supply.clone();
-        let skeletons = merge(&mut listing.catalog.skeletons, fresh.skeletons());
-        let channels =
-            merge(&mut listing.catalog.channel_sets, &fresh.listing.catalog.channel_sets);
-        supply.source = Arc::clone(&fresh.supply.source);
-        supply.spare.clone_from(&fresh.supply.spare);
-        supply.skeletons = (0..listing.catalog.skeletons.len() as u32)
-            .map(|id| skeletons.iter().position(|&ours| ours == id).map(|theirs| theirs as u32))
-            .collect();
+        let mut catalog = (*self.catalog).clone();
+        let skeletons = merge(&mut catalog.skeletons, fresh.skeletons());
+        let channels = merge(&mut catalog.channel_sets, &fresh.catalog.channel_sets);
+        let fresh_id = |id| skeletons.iter().position(|&ours| ours == id).map(|at| at as u32);
+        let backing = Backing {
+            skeletons: (0..catalog.skeletons.len() as u32).map(fresh_id).collect(),
+            ..fresh.backing.clone()
+        };
 
-        let mut our_ids = vec![None; fresh.clips().len()];
+        let mut clips: Vec<_> = self.records().cloned().collect();
+        let mut our_ids = vec![None; fresh.id_bound() as usize];
         // By name, so that new clips are numbered as a first import would order them.
-        for &theirs in &fresh.by_name {
+        let mut by_name: Vec<_> = fresh.live_ids().collect();
+        by_name.sort_by_key(|&id| &fresh[id].name);
+        for theirs in by_name {
             let clip = &fresh[theirs];
-            let id = self.id(&clip.name).unwrap_or(listing.clips.len() as u32);
-            if supply.withheld.contains(clip.name.as_str()) {
+            if self.edits.removed.contains(&clip.name) {
                 continue;
             }
-            if supply.added.contains_key(&id) {
+            let id = self.find(&clip.name).unwrap_or(clips.len() as u32);
+            if self.edits.added.contains_key(&id) {
                 let why = format!("a new file is named `{}`, as an added clip is", clip.name);
                 return Err(Error::io(format!("{why}; remove or rename one")));
             }
             let skeleton = skeletons[clip.skeleton as usize];
             let channels = channels[clip.channels as usize];
             let record = ClipRecord { skeleton, channels, ..clip.clone() };
-            match listing.clips.get_mut(id as usize) {
+            match clips.get_mut(id as usize) {
                 Some(known) => *known = record,
-                None => listing.clips.push(record),
+                None => clips.push(record),
             }
             our_ids[theirs as usize] = Some(id);
         }
         let imported = fresh.source_order().iter().filter_map(|&theirs| our_ids[theirs as usize]);
-        listing.source_order = imported.chain(supply.added.keys().copied()).collect();
-        Self::assemble(listing, supply)
+        let listing = Listing::new(catalog, clips, imported.chain(self.added_ids()).collect());
+        Self::assemble(listing, backing, self.edits.clone())
     }
 }
 
-/// Appends what `known` lacks, and gives the index in it of each of `fresh`.
+/// Appends to `known` what it lacks, and gives the index in it of each item of `fresh`.
 fn merge<T: Clone + PartialEq>(known: &mut Vec<T>, fresh: &[T]) -> Vec<u32> {
     let index = |item: &T| {
         let found = known.iter().position(|known| known == item);

@@ -2,25 +2,23 @@
 //!
 //! ```text
 //! header   "MOTNDECK", version u64, index offset u64, index XXH3 u64; little-endian
-//! parts    clips and looks, end to end; each one's offset, length and XXH3 are in the index
+//! parts    clips and visuals, end to end; each one's offset, length and XXH3 are in the index
 //! index    to the end of the file: the catalog, clip records, and the writer's provenance
 //! ```
 
-mod medium;
 mod read;
-mod sound;
+mod validate;
 mod write;
 
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-pub use self::medium::{Medium, Part};
-pub use self::read::{is_deck, open, open_medium};
-pub use self::sound::{check_agreement, decode_looks, record_is_sound};
+pub use self::read::{Part, ReadAt, is_deck, open, open_with};
+pub use self::validate::{check_agreement, decode_visuals, record_is_valid};
 pub use self::write::{Writer, write};
 use crate::catalog::{Catalog, ClipRecord};
 
-/// Raise it with any change to the header, a clip's bytes, or a type in the index or the looks,
+/// The format's version. Raise it with any change to the header, a clip's bytes, or a type in the index or the visuals,
 /// such as a skeleton's. Those are stored by position, so a new field is a change, as is a new
 /// variant that is not the last. Files of every earlier version must still open.
 pub const VERSION: u64 = 1;
@@ -28,9 +26,9 @@ pub const VERSION: u64 = 1;
 pub const MAGIC: [u8; 8] = *b"MOTNDECK";
 /// The length of the header.
 pub const HEADER_BYTES: usize = size_of::<Header>();
-/// About ten million clips.
+/// Room for the index of about ten million clips.
 const MAX_INDEX_BYTES: usize = 1 << 30;
-const MAX_LOOKS_BYTES: usize = 1 << 30;
+const MAX_VISUALS_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -44,14 +42,14 @@ struct Header {
 #[derive(Serialize, Deserialize)]
 struct Index {
     catalog: Catalog,
-    /// By skeleton id.
-    looks: Vec<Extent>,
-    /// In their sources' order.
+    /// By skeleton id: where its visuals are.
+    visuals: Vec<Extent>,
+    /// The clips, in their sources' order.
     clips: Vec<ClipRecord>,
     provenance: Vec<u8>,
 }
 
-/// Where encoded [`Visuals`] are.
+/// Where a skeleton's encoded visuals are.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Extent {
     offset: u64,

@@ -12,12 +12,49 @@ use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::shape::Visuals;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::medium::{Medium, Part};
-use super::sound::{check_agreement, decode_looks};
+use super::validate::{check_agreement, decode_visuals};
 use super::{Extent, HEADER_BYTES, Header, Index, MAGIC, MAX_INDEX_BYTES, VERSION};
-use crate::catalog::ClipRecord;
 use crate::dataset::Dataset;
-use crate::source::{ClipRead, ClipSource};
+use crate::source::{BatchResult, ClipRead, ClipSource, LOCAL_BATCH_BYTES, damaged};
+
+/// A run of a `.deck`'s bytes, and where to put it.
+pub struct Part<'a> {
+    /// Where the run starts in the file.
+    pub offset: u64,
+    /// The run's XXH3, so that a reader can fetch again what arrives damaged. The header has none.
+    pub checksum: Option<u64>,
+    /// A buffer as long as the run.
+    pub into: &'a mut [u8],
+}
+
+/// A local file, or an object that is read by range. Calls block, and come from many threads.
+pub trait ReadAt: Send + Sync + 'static {
+    /// The file's length in bytes.
+    fn length(&self) -> io::Result<u64>;
+
+    /// Fills every part. They may be in any order, and the caller checks them.
+    fn fill(&self, parts: &mut [Part]) -> BatchResult;
+
+    /// See [`ClipSource::batch_bytes`].
+    fn batch_bytes(&self) -> usize {
+        LOCAL_BATCH_BYTES
+    }
+}
+
+impl ReadAt for Arc<File> {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn fill(&self, parts: &mut [Part]) -> BatchResult {
+        parts.iter_mut().enumerate().try_for_each(|(at, part)| {
+            self.read_exact_at(part.into, part.offset).map_err(|error| match error.kind() {
+                io::ErrorKind::UnexpectedEof => (at, damaged("the file is cut short")),
+                _ => (at, error),
+            })
+        })
+    }
+}
 
 /// Whether a file starts as a `.deck` does, whatever its name.
 pub fn is_deck(path: &Path) -> bool {
@@ -30,15 +67,16 @@ pub fn is_deck(path: &Path) -> bool {
 pub fn open(path: &Path) -> Result<(Dataset, Vec<u8>)> {
     let name = path.display().to_string();
     let advice = format!("copy or export {name} again");
-    open_medium(File::open(path).map_err(|cause| unreadable(&name, cause))?, &name, advice)
+    let file = File::open(path).map_err(|cause| unreadable(&name, cause))?;
+    open_with(Arc::new(file), &name, advice)
 }
 
 /// Opens a `.deck` wherever it is. `advice` ends the message of every failed read.
-pub fn open_medium(medium: impl Medium, name: &str, advice: String) -> Result<(Dataset, Vec<u8>)> {
-    let Index { catalog, looks, clips, provenance } =
-        read_index(&medium).map_err(|cause| unreadable(name, cause))?;
+pub fn open_with(reader: impl ReadAt, name: &str, advice: String) -> Result<(Dataset, Vec<u8>)> {
+    let Index { catalog, visuals, clips, provenance } =
+        read_index(&reader).map_err(|cause| unreadable(name, cause))?;
     let bodies = catalog.skeletons.iter().map(|skeleton| skeleton.bodies().len());
-    let source = DeckFile { medium, advice, looks: looks.into_iter().zip(bodies).collect() };
+    let source = DeckFile { reader, advice, visuals: visuals.into_iter().zip(bodies).collect() };
     Ok((Dataset::new(catalog, clips, Arc::new(source))?, provenance))
 }
 
@@ -46,15 +84,14 @@ fn unreadable(name: &str, cause: io::Error) -> Error {
     cause.downcast().unwrap_or_else(|cause| Error::io(format!("cannot open {name}: {cause}")))
 }
 
-fn read_index(medium: &impl Medium) -> io::Result<Index> {
-    let damaged =
-        || io::Error::other("it is cut short or its index is damaged; copy or export it again");
-    let length = medium.length()?;
+fn read_index(reader: &impl ReadAt) -> io::Result<Index> {
+    let damaged = || damaged("it is cut short or its index is damaged; copy or export it again");
+    let length = reader.length()?;
     let mut header = Header::zeroed();
     if length < HEADER_BYTES as u64 {
         return Err(damaged());
     }
-    fill(medium, Part { offset: 0, checksum: None, into: bytes_of_mut(&mut header) })?;
+    fill(reader, Part { offset: 0, checksum: None, into: bytes_of_mut(&mut header) })?;
     if header.magic != MAGIC {
         return Err(io::Error::other("it is not a .deck file"));
     }
@@ -68,54 +105,50 @@ fn read_index(medium: &impl Medium) -> io::Result<Index> {
     let bytes = length.checked_sub(header.index_offset);
     let bytes = bytes.filter(|&bytes| bytes <= MAX_INDEX_BYTES as u64).ok_or_else(damaged)?;
     let extent = Extent { offset: header.index_offset, bytes, checksum: header.index_checksum };
-    let encoded = read_extent(medium, extent)?.ok_or_else(damaged)?;
+    let encoded = read_extent(reader, extent)?.ok_or_else(damaged)?;
     let index = codec::decode::<Index, MAX_INDEX_BYTES>(&encoded).ok();
-    index.filter(|index| index.is_sound(header.index_offset)).ok_or_else(damaged)
+    index.filter(|index| index.is_valid(header.index_offset)).ok_or_else(damaged)
 }
 
-/// `None` if it is damaged.
-fn read_extent(medium: &impl Medium, extent: Extent) -> io::Result<Option<Vec<u8>>> {
+/// The bytes of an extent, or `None` if their checksum is wrong.
+fn read_extent(reader: &impl ReadAt, extent: Extent) -> io::Result<Option<Vec<u8>>> {
     let Extent { offset, bytes, checksum } = extent;
     let mut bytes = vec![0; bytes as usize];
-    fill(medium, Part { offset, checksum: Some(checksum), into: &mut bytes })?;
+    fill(reader, Part { offset, checksum: Some(checksum), into: &mut bytes })?;
     Ok((xxh3_64(&bytes) == checksum).then_some(bytes))
 }
 
-fn fill(medium: &impl Medium, part: Part) -> io::Result<()> {
-    medium.fill(&mut [part]).map_err(|(_, error)| error)
+fn fill(reader: &impl ReadAt, part: Part) -> io::Result<()> {
+    reader.fill(&mut [part]).map_err(|(_, error)| error)
 }
 
 struct DeckFile<M> {
-    medium: M,
+    reader: M,
     advice: String,
-    /// By skeleton id, with how many bodies that has.
-    looks: Vec<(Extent, usize)>,
+    /// By skeleton id: where its visuals are, and how many bodies it has.
+    visuals: Vec<(Extent, usize)>,
 }
 
-impl<M: Medium> ClipSource for DeckFile<M> {
-    fn read(&self, record: &ClipRecord, into: &mut [u8]) -> io::Result<()> {
-        self.read_many(&mut [(record, into)]).map_err(|(_, error)| error)
-    }
-
-    fn read_many(&self, reads: &mut [ClipRead]) -> Result<(), (usize, io::Error)> {
+impl<M: ReadAt> ClipSource for DeckFile<M> {
+    fn read(&self, reads: &mut [ClipRead]) -> BatchResult {
         let parts = reads.iter_mut().map(|(clip, into)| Part {
             offset: clip.offset,
             checksum: Some(clip.checksum),
             into,
         });
-        self.medium.fill(&mut parts.collect::<Vec<_>>())?;
+        self.reader.fill(&mut parts.collect::<Vec<_>>())?;
         check_agreement(reads)
     }
 
     fn batch_bytes(&self) -> usize {
-        self.medium.batch_bytes()
+        self.reader.batch_bytes()
     }
 
-    fn looks(&self, skeleton: u32) -> io::Result<Visuals> {
-        let damaged = || io::Error::other("they are damaged");
-        let &(extent, bodies) = self.looks.get(skeleton as usize).ok_or_else(damaged)?;
-        let encoded = read_extent(&self.medium, extent)?.ok_or_else(damaged)?;
-        decode_looks(&encoded, bodies).ok_or_else(damaged)
+    fn visuals(&self, skeleton: u32) -> io::Result<Visuals> {
+        let damaged = || damaged("they are damaged");
+        let &(extent, bodies) = self.visuals.get(skeleton as usize).ok_or_else(damaged)?;
+        let encoded = read_extent(&self.reader, extent)?.ok_or_else(damaged)?;
+        decode_visuals(&encoded, bodies).ok_or_else(damaged)
     }
 
     fn advice(&self) -> String {

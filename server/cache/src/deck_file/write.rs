@@ -13,11 +13,11 @@ use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::skeleton::Skeleton;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Extent, Header, Index, MAGIC, MAX_LOOKS_BYTES, VERSION};
+use super::{Extent, Header, Index, MAGIC, MAX_VISUALS_BYTES, VERSION};
 use crate::catalog::{Catalog, ClipRecord};
 use crate::dataset::Dataset;
 
-/// Fills an empty file with these clips of a dataset and their looks, and nothing else. The bytes
+/// Fills an empty file with these clips of a dataset and their visuals, and nothing else. The bytes
 /// depend on the clips alone, and not on how their own source is laid out.
 pub fn write(dataset: &Dataset, clips: &[u32], file: File) -> io::Result<()> {
     let mut writer = Writer::new(file, dataset.layout())?;
@@ -29,8 +29,8 @@ pub fn write(dataset: &Dataset, clips: &[u32], file: File) -> io::Result<()> {
         let skeleton = match &mut skeletons[clip.skeleton as usize] {
             Some(known) => *known,
             unknown => {
-                let looks = writer.add_looks(&dataset.looks(clip.skeleton)?)?;
-                *unknown.insert(writer.add_skeleton(form.skeleton, looks))
+                let visuals = writer.add_visuals(&dataset.visuals(clip.skeleton)?)?;
+                *unknown.insert(writer.add_skeleton(form.skeleton, visuals))
             }
         };
         let record = writer.add(skeleton, form.channels, bytes)?;
@@ -45,8 +45,8 @@ pub struct Writer {
     file: BufWriter<File>,
     length: u64,
     catalog: Catalog,
-    looks: Vec<Extent>,
-    looks_by_checksum: HashMap<u64, Extent>,
+    visuals: Vec<Extent>,
+    visuals_by_checksum: HashMap<u64, Extent>,
     skeleton_ids: HashMap<(Vec<u8>, Extent), u32>,
     last_skeleton: usize,
 }
@@ -60,41 +60,42 @@ impl Writer {
             file,
             length: size_of::<Header>() as u64,
             catalog: Catalog::new(layout, Vec::new()),
-            looks: Vec::new(),
-            looks_by_checksum: HashMap::new(),
+            visuals: Vec::new(),
+            visuals_by_checksum: HashMap::new(),
             skeleton_ids: HashMap::new(),
             last_skeleton: 0,
         })
     }
 
     /// Appends shapes and meshes, unless the file has the same already.
-    pub fn add_looks(&mut self, looks: &Visuals) -> io::Result<Extent> {
-        let encoded = codec::encode(looks);
-        if encoded.len() > MAX_LOOKS_BYTES / 2 {
+    pub fn add_visuals(&mut self, visuals: &Visuals) -> io::Result<Extent> {
+        let encoded = codec::encode(visuals);
+        if encoded.len() > MAX_VISUALS_BYTES / 2 {
             return Err(io::Error::other("a robot's meshes take over 512 MiB"));
         }
         let bytes = encoded.len() as u64;
         let checksum = xxh3_64(&encoded);
-        if let Some(&known) = self.looks_by_checksum.get(&checksum) {
+        if let Some(&known) = self.visuals_by_checksum.get(&checksum) {
             return Ok(known);
         }
         let extent = Extent { offset: self.length, bytes, checksum };
-        self.looks_by_checksum.insert(checksum, extent);
+        self.visuals_by_checksum.insert(checksum, extent);
         self.append(&encoded).map(|()| extent)
     }
 
-    /// A number for [`Writer::add`], which is the same for equal skeletons with equal looks.
-    pub fn add_skeleton(&mut self, skeleton: &Skeleton, looks: Extent) -> u32 {
+    /// A number for [`Writer::add`], which is the same for equal skeletons with equal visuals.
+    pub fn add_skeleton(&mut self, skeleton: &Skeleton, visuals: Extent) -> u32 {
         // Most clips have the skeleton of the one before, and comparing beats encoding.
         let last = self.last_skeleton;
-        if self.looks.get(last) == Some(&looks) && self.catalog.skeletons[last] == *skeleton {
+        if self.visuals.get(last) == Some(&visuals) && self.catalog.skeletons[last] == *skeleton {
             return last as u32;
         }
-        let id = *self.skeleton_ids.entry((codec::encode(skeleton), looks)).or_insert_with(|| {
-            self.catalog.skeletons.push(skeleton.clone());
-            self.looks.push(looks);
-            self.looks.len() as u32 - 1
-        });
+        let id =
+            *self.skeleton_ids.entry((codec::encode(skeleton), visuals)).or_insert_with(|| {
+                self.catalog.skeletons.push(skeleton.clone());
+                self.visuals.push(visuals);
+                self.visuals.len() as u32 - 1
+            });
         self.last_skeleton = id as usize;
         id
     }
@@ -119,7 +120,7 @@ impl Writer {
     fn renumber_skeletons(&mut self, clips: &mut [ClipRecord]) {
         let mut by_name: Vec<&mut ClipRecord> = clips.iter_mut().collect();
         by_name.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        let mut new_ids = vec![None; self.looks.len()];
+        let mut new_ids = vec![None; self.visuals.len()];
         let mut old_ids = Vec::new();
         for clip in by_name {
             let old = clip.skeleton as usize;
@@ -128,7 +129,7 @@ impl Writer {
                 old_ids.len() as u32 - 1
             });
         }
-        self.looks = old_ids.iter().map(|&old| self.looks[old]).collect();
+        self.visuals = old_ids.iter().map(|&old| self.visuals[old]).collect();
         let skeletons = old_ids.iter().map(|&old| self.catalog.skeletons[old].clone());
         self.catalog.skeletons = skeletons.collect();
     }
@@ -137,7 +138,7 @@ impl Writer {
     /// order, and `provenance` is whatever the caller wants back from [`open`](super::open).
     pub fn finish(mut self, mut clips: Vec<ClipRecord>, provenance: Vec<u8>) -> io::Result<()> {
         self.renumber_skeletons(&mut clips);
-        let index = Index { catalog: self.catalog, looks: self.looks, clips, provenance };
+        let index = Index { catalog: self.catalog, visuals: self.visuals, clips, provenance };
         let index = codec::encode(&index);
         self.file.write_all(&index)?;
         let file = self.file.into_inner()?;

@@ -22,7 +22,7 @@ fn write(path: &Path) -> [Vec<u8>; 2] {
     let run = clip(2);
     let walk = clip(3);
     let mut writer = Writer::new(File::create(path).unwrap(), Layout::Joints).unwrap();
-    let looks = writer.add_looks(&looks()).unwrap();
+    let looks = writer.add_visuals(&looks()).unwrap();
     let id = writer.add_skeleton(&skeleton, looks);
     let records = [("walk", &walk), ("run", &run)].map(|(name, bytes)| ClipRecord {
         name: name.into(),
@@ -34,7 +34,7 @@ fn write(path: &Path) -> [Vec<u8>; 2] {
 
 fn read_all(path: &Path) -> Result<Vec<Vec<u8>>> {
     let (dataset, _) = open(path)?;
-    assert_eq!(dataset.looks(0)?, looks());
+    assert_eq!(dataset.visuals(0)?, looks());
     let read = |id| {
         let mut bytes = vec![0; dataset[id].bytes as usize];
         dataset.read(id, &mut bytes)?;

@@ -86,7 +86,7 @@ fn motion(frames: usize) -> Motion {
 /// Writes the clips, with whatever `doctor` makes of their records.
 fn write(file: File, layout: Layout, looks: &Visuals, doctor: impl Fn(&mut Vec<ClipRecord>)) {
     let mut writer = Writer::new(file, layout).unwrap();
-    let looks = writer.add_looks(looks).unwrap();
+    let looks = writer.add_visuals(looks).unwrap();
     let id = writer.add_skeleton(&skeleton(), looks);
     let mut records = Vec::from(CLIPS.map(|(name, frames, weight)| {
         let motion = motion(frames);
@@ -132,7 +132,7 @@ fn a_deck_of_every_version_opens_whole() {
         assert_eq!(fs::read(fixture(version, name)).unwrap()[8..16], version.to_le_bytes());
         let (dataset, _) = open(&fixture(version, name)).unwrap();
         assert_eq!((dataset.layout(), dataset.skeletons()), (layout, &[skeleton()][..]));
-        assert_eq!((dataset.looks(0).unwrap(), dataset.source_order()), (looks(), &[1, 0][..]));
+        assert_eq!((dataset.visuals(0).unwrap(), dataset.source_order()), (looks(), &[1, 0][..]));
         for (name, frames, weight) in CLIPS {
             let id = dataset.id(name).unwrap();
             let mut bytes = vec![0; dataset[id].bytes as usize];
@@ -156,8 +156,8 @@ fn writing_a_dataset_leaves_out_dead_bytes_and_provenance() {
     let (dataset, _) = open(&plain).unwrap();
 
     let mut writer = Writer::new(File::create(&cluttered).unwrap(), Layout::Joints).unwrap();
-    writer.add_looks(&Visuals::default()).unwrap();
-    let looks = writer.add_looks(&looks()).unwrap();
+    writer.add_visuals(&Visuals::default()).unwrap();
+    let looks = writer.add_visuals(&looks()).unwrap();
     let skeleton = writer.add_skeleton(&skeleton(), looks);
     let [first, _, second] = [0, 0, 1].map(|id| {
         let mut bytes = vec![0; dataset[id].bytes as usize];
@@ -181,7 +181,7 @@ fn read_doctored(looks: &Visuals, doctor: fn(&mut Vec<ClipRecord>)) -> Result<()
         assert!(dataset[id].bytes < 1 << 20, "a huge size was believed");
         dataset.read(id, &mut vec![0; dataset[id].bytes as usize])?;
     }
-    dataset.looks(0).map(drop)
+    dataset.visuals(0).map(drop)
 }
 
 #[test]

@@ -101,13 +101,15 @@ impl Source {
 }
 
 impl ClipSource for Source {
-    fn read(&self, clip: &ClipRecord, into: &mut [u8]) -> io::Result<()> {
-        self.reads.fetch_add(1, SeqCst);
-        let id = clip.name.rsplit('/').next().unwrap().parse().unwrap();
-        match self.broken.compare_exchange(id, u32::MAX, SeqCst, SeqCst) {
-            Ok(_) => Err(io::Error::other("the disk is on fire")),
-            Err(_) => self.bytes.read(clip, into),
+    fn read(&self, reads: &mut [crate::ClipRead]) -> crate::BatchResult {
+        for (at, (clip, _)) in reads.iter().enumerate() {
+            self.reads.fetch_add(1, SeqCst);
+            let id = clip.name.rsplit('/').next().unwrap().parse().unwrap();
+            if self.broken.compare_exchange(id, u32::MAX, SeqCst, SeqCst).is_ok() {
+                return Err((at, io::Error::other("the disk is on fire")));
+            }
         }
+        self.bytes.read(reads)
     }
 
     fn advice(&self) -> String {

@@ -1,12 +1,13 @@
 //! A dataset's successors.
 
+use std::io;
 use std::sync::Arc;
 
 use motiondeck_shared::clip::Layout;
 
 use super::backend::{BUDGET, Backend};
 use super::fixtures::{assert_intact, motion, skeleton};
-use crate::Dataset;
+use crate::{BatchResult, ClipRead, ClipSource, Dataset, Repair};
 
 /// Each clip is a name and the seed of its frames.
 fn import(bodies: usize, clips: &[(&str, u64)]) -> Arc<Dataset> {
@@ -71,4 +72,47 @@ fn promise_1_a_pin_keeps_a_clip_that_is_removed() {
     assert_intact(&pin, &before, &[0]);
     let why = cache.pin(&after, &[0], "trainer").err().unwrap().to_string();
     assert_eq!(why, "clip 0 (`a`) was removed from the dataset");
+}
+
+#[test]
+fn versions_share_the_records_of_the_clips_that_they_both_have() {
+    let files = import(4, &[("b", 1), ("d", 2)]);
+    let made = motion(&files.skeletons()[0], 9, 7);
+    let first = files.with_added("a", 0, &made).unwrap();
+    let last = first.with_added("c", 0, &made).unwrap().without(0).unwrap();
+    let last = last.with_added("b", 0, &made).unwrap().without(3).unwrap();
+    assert!((0..3).all(|id| std::ptr::eq(&first[id], &last[id])));
+    assert!(std::ptr::eq(first.skeletons(), last.skeletons()));
+    assert_eq!(names(&last), [None, Some("d"), Some("a"), None, Some("b")]);
+    assert_eq!((last.source_order(), last.live_count()), (&[1, 2, 4][..], 3));
+    assert_eq!(
+        (last.id("b").ok(), last.id("c").ok(), first.id("b").ok()),
+        (Some(4), None, Some(0))
+    );
+}
+
+#[test]
+fn only_damage_has_a_store_rebuilt() {
+    struct Failing(io::ErrorKind);
+    impl ClipSource for Failing {
+        fn read(&self, _: &mut [ClipRead]) -> BatchResult {
+            Err((0, self.0.into()))
+        }
+        fn advice(&self) -> String {
+            String::new()
+        }
+    }
+    struct Rebuilt(Arc<Dataset>);
+    impl Repair for Rebuilt {
+        fn copy(&self, _: Option<&Arc<Dataset>>) -> Result<Arc<Dataset>, String> {
+            Ok(Arc::clone(&self.0))
+        }
+    }
+    let sound = import(4, &[("a", 1)]);
+    let read = |kind| {
+        let failing = Dataset::from_listing(sound.listing(), Arc::new(Failing(kind))).unwrap();
+        failing.with_repair(Arc::new(Rebuilt(Arc::clone(&sound)))).read_joined(&[0]).ok()
+    };
+    assert_eq!(read(io::ErrorKind::InvalidData), Some(bytes(&sound, "a")));
+    assert_eq!(read(io::ErrorKind::OutOfMemory), None);
 }

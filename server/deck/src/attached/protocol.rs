@@ -146,7 +146,7 @@ pub enum Message {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Description<L = Listing> {
+pub struct Description<L = Listing<'static>> {
     pub hash: u128,
     pub listing: L,
     pub skipped: Vec<Skipped>,

@@ -94,9 +94,7 @@ impl Deck {
 }
 
 fn skeleton_for(dataset: &Dataset, name: &str, motion: &Motion) -> Result<u32> {
-    let mut ids: Vec<u32> = dataset.live_ids().map(|id| dataset[id].skeleton).collect();
-    ids.sort_unstable();
-    ids.dedup();
+    let mut ids = dataset.skeletons_in_use().to_vec();
     let frames = motion.frames();
     let values = motion.dof_pos.len();
     if ids.len() > 1 {

@@ -64,7 +64,7 @@ fn open(address: &Address) -> Result<Dataset> {
             let Listing { catalog, clips, source_order } = supplier.index()?.listing;
             let live = source_order.iter().map(|&id| clips[id as usize].clone()).collect();
             let source = Arc::new(supplier.source(&catalog));
-            return Dataset::new(catalog, live, source);
+            return Dataset::new(catalog.into_owned(), live, source);
         }
         Kind::File(url) => Location::on_the_web(url),
         Kind::Object { bucket, key } => Location::in_bucket(bucket, key),
@@ -73,5 +73,5 @@ fn open(address: &Address) -> Result<Dataset> {
     let object = location.and_then(|location| Object::open(address, location, patience));
     let object = object.map_err(|fault| fault.at(address))?;
     let advice = format!("its source is {address}");
-    Ok(deck_file::open_medium(object, &address.to_string(), advice)?.0)
+    Ok(deck_file::open_with(object, &address.to_string(), advice)?.0)
 }

@@ -7,7 +7,7 @@ use std::io;
 use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use motiondeck_cache::deck_file::{HEADER_BYTES, Medium, Part};
+use motiondeck_cache::deck_file::{HEADER_BYTES, Part, ReadAt};
 use object_store::{GetOptions, ObjectMeta};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -64,7 +64,7 @@ impl Object {
     }
 }
 
-impl Medium for Object {
+impl ReadAt for Object {
     fn length(&self) -> io::Result<u64> {
         Ok(self.opened.size)
     }

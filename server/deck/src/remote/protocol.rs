@@ -42,8 +42,8 @@ pub struct Ask<T> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Index {
-    pub listing: Listing,
+pub struct Index<'a> {
+    pub listing: Listing<'a>,
     pub skipped: Vec<Skipped>,
     /// Those of a variant's import. The server has logged its own.
     pub warnings: Vec<String>,

@@ -3,7 +3,7 @@
 use std::io;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use motiondeck_cache::deck_file::{check_agreement, decode_looks, record_is_sound};
+use motiondeck_cache::deck_file::{check_agreement, decode_visuals, record_is_valid};
 use motiondeck_cache::{Catalog, ClipRead, ClipRecord, ClipSource, Error, Listing};
 use motiondeck_import::Variant;
 use motiondeck_shared::shape::Visuals;
@@ -28,11 +28,11 @@ pub struct Supplier {
 }
 
 impl Supplier {
-    pub fn index(&self) -> Result<Index, Error> {
+    pub fn index(&self) -> Result<Index<'static>, Error> {
         let is_sound = |Listing { catalog, clips, source_order }: &Listing| {
             !source_order.is_empty()
                 && source_order.iter().all(|&id| (id as usize) < clips.len())
-                && clips.iter().all(|clip| record_is_sound(catalog, clip))
+                && clips.iter().all(|clip| record_is_valid(catalog, clip))
         };
         let accept = |answer: &[u8]| {
             let index = unseal(answer).filter(|index: &Index| is_sound(&index.listing));
@@ -90,11 +90,7 @@ struct Source {
 }
 
 impl ClipSource for Source {
-    fn read(&self, clip: &ClipRecord, into: &mut [u8]) -> io::Result<()> {
-        self.read_many(&mut [(clip, into)]).map_err(|(_, error)| error)
-    }
-
-    fn read_many(&self, reads: &mut [ClipRead]) -> Result<(), (usize, io::Error)> {
+    fn read(&self, reads: &mut [ClipRead]) -> Result<(), (usize, io::Error)> {
         let fetched = self.supplier.wait(async || {
             let fetches = stream::iter(batches(reads)).map(|batch| self.supplier.fetch(batch));
             fetches.buffer_unordered(CONNECTIONS).try_collect::<()>().await
@@ -107,10 +103,10 @@ impl ClipSource for Source {
         LOAD_BYTES
     }
 
-    fn looks(&self, skeleton: u32) -> io::Result<Visuals> {
+    fn visuals(&self, skeleton: u32) -> io::Result<Visuals> {
         let (figure, bodies) = self.figures[skeleton as usize];
         let accept = |answer: &[u8]| {
-            let looks = unwrap_seal(answer).and_then(|encoded| decode_looks(encoded, bodies));
+            let looks = unwrap_seal(answer).and_then(|encoded| decode_visuals(encoded, bodies));
             looks.ok_or_else(|| damaged("a mesh"))
         };
         let server = &self.supplier.server;

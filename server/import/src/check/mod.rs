@@ -38,7 +38,7 @@ impl Scanner {
         let hull = match &self.hulls[record.skeleton as usize] {
             known if let Some(hull) = known.get() => hull,
             unknown => {
-                let hull = Hull::new(&self.dataset.looks(record.skeleton)?, skeleton);
+                let hull = Hull::new(&self.dataset.visuals(record.skeleton)?, skeleton);
                 unknown.get_or_init(|| hull)
             }
         };

@@ -117,8 +117,7 @@ impl<'a> Store<'a> {
     fn read(&self, file: Arc<File>) -> Option<Stored> {
         let name = self.slot.deck().display().to_string();
         let advice = format!("the store {name} is damaged");
-        let (dataset, provenance) =
-            deck_file::open_medium(Arc::clone(&file), &name, advice).ok()?;
+        let (dataset, provenance) = deck_file::open_with(Arc::clone(&file), &name, advice).ok()?;
         let provenance = codec::decode::<_, MAX_PROVENANCE_BYTES>(&provenance).ok()?;
         Some(Stored { dataset: Some(dataset), provenance, file })
     }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use motiondeck_cache::fork::PerProcess;
-use motiondeck_cache::{Dataset, Spare};
+use motiondeck_cache::{Dataset, Repair};
 use motiondeck_shared::error::Result;
 
 use super::{Occasion, Store, Stored};
@@ -43,7 +43,7 @@ impl Mender {
     }
 }
 
-impl Spare for Mender {
+impl Repair for Mender {
     fn copy(&self, failed: Option<&Arc<Dataset>>) -> Result<Arc<Dataset>, String> {
         let mut rebuilt = self.rebuilt.get().lock().unwrap_or_else(PoisonError::into_inner);
         let damaged = match &*rebuilt {

@@ -88,7 +88,7 @@ async fn index(
     let dataset = deck.dataset();
     let bytes = u64::from(dataset.id_bound()) * INDEX_BYTES_A_CLIP;
     let make = move || {
-        let listing = dataset.listing().clone();
+        let listing = dataset.listing();
         let skipped = deck.skipped().to_vec();
         let warnings = if is_variant { deck.warnings() } else { Vec::new() };
         Ok(seal(&Index { listing, skipped, warnings }))
@@ -126,7 +126,7 @@ async fn looks(
         |&id: &u32| skeletons.get(id as usize).map(Figure::checksum_of) == Some(figure.checksum);
     let id = [figure.id].into_iter().chain(0..skeletons.len() as u32).find(is_it);
     let id = id.ok_or_else(|| changed("the robot"))?;
-    app.depot.send(LOOKS_BYTES, move || Ok(seal(&dataset.looks(id)?))).await
+    app.depot.send(LOOKS_BYTES, move || Ok(seal(&dataset.visuals(id)?))).await
 }
 
 async fn news(

@@ -90,15 +90,16 @@ impl Listener {
     }
 
     /// Logs the viewer's link if it holds a secret, and why if the user chose no token.
-    pub fn log_viewer_link(&self) {
+    pub fn log_viewer_link(&self, level: log::Level) {
         if let Some(why) = self.access.new_token_reason() {
-            log::info!(
+            log::log!(
+                level,
                 "note: the server cannot tell its own user from others here ({why}), so it has made \
                  a token, which ends the viewer's link; set MOTIONDECK_TOKEN to choose one"
             );
         }
         if let Some(link) = self.viewer_link() {
-            log::info!("viewer: {link}");
+            log::log!(level, "viewer: {link}");
         }
     }
 

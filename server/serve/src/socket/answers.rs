@@ -95,7 +95,7 @@ impl<'a> Desk<'a> {
                 let dataset = self.dataset(&edition)?;
                 let unknown = || Error::not_found(format!("there is no skeleton {skeleton}"));
                 dataset.skeletons().get(skeleton as usize).ok_or_else(unknown)?;
-                encode(&dataset.looks(skeleton)?)
+                encode(&dataset.visuals(skeleton)?)
             }
             Request::Report => encode(&cache.stats()),
             Request::Stats => encode(&deck.stats().map_err(device_failure)?),

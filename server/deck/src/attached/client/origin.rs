@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Arc, Weak};
 
-use motiondeck_cache::{ClipRead, ClipRecord, ClipSource, Dataset};
+use motiondeck_cache::{ClipRead, ClipSource, Dataset};
 use motiondeck_import::Variant;
 use motiondeck_shared::error::Result;
 use motiondeck_shared::report::Stats;
@@ -103,15 +103,11 @@ impl Source {
 }
 
 impl ClipSource for Source {
-    fn read(&self, clip: &ClipRecord, into: &mut [u8]) -> io::Result<()> {
-        self.fetch(&mut [(clip, into)])
-    }
-
-    fn read_many(&self, reads: &mut [ClipRead]) -> Result<(), (usize, io::Error)> {
+    fn read(&self, reads: &mut [ClipRead]) -> Result<(), (usize, io::Error)> {
         self.fetch(reads).map_err(|error| (0, error))
     }
 
-    fn looks(&self, skeleton: u32) -> io::Result<Visuals> {
+    fn visuals(&self, skeleton: u32) -> io::Result<Visuals> {
         let request = Request::Visuals { edition: self.edition.clone(), skeleton };
         self.link()?.call(request).map_err(wrapped)
     }

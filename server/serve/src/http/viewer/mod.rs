@@ -65,7 +65,7 @@ impl Viewers {
         if let Some(encoded) = shared.upgrade() {
             return Ok(encoded);
         }
-        let encoded = Arc::new(codec::encode(&dataset.looks(skeleton)?));
+        let encoded = Arc::new(codec::encode(&dataset.visuals(skeleton)?));
         if encoded.len() > wire::MAX_VISUALS_BYTES {
             return Err(Code::TooLarge.because("the robot's meshes are too large to draw"));
         }
