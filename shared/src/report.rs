@@ -172,6 +172,13 @@ pub struct ProcessStats {
     pub bytes: u64,
 }
 
+impl ProcessStats {
+    /// Describes a process that takes `bytes`.
+    pub fn new(pid: u32, name: String, bytes: u64) -> Self {
+        Self { pid, name, bytes }
+    }
+}
+
 /// The whole of a GPU that has a cache, as NVML sees it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

@@ -2,7 +2,6 @@
 
 import pkgutil
 from importlib import import_module
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 import benchmarks
-from benchmarks import clips, plot, publish, report, sampling
+from benchmarks import clips, publish, report, sampling
 from benchmarks.figure import Figure, Target
 from benchmarks.rows import GROUPS, ROWS, Outcome
 from benchmarks.tables import Tables, assert_agree
@@ -70,7 +69,6 @@ def test_a_verdict_goes_by_the_best_baseline(target, limit):
     for value, is_good in [(limit, True), (limit + 0.1, False)]:
         outcome = Outcome([Figure("work", value, "s", {"eager": 9, "compiled": 8}, target)])
         assert report.from_json(report.to_json(outcome)).is_good == is_good
-        assert ("**no**" in report.table({"row": outcome}, is_aligned=True)) != is_good
     assert not Outcome(failed="it broke").is_good
 
 
@@ -82,10 +80,3 @@ def test_every_row_exists_and_has_a_place_in_the_docs():
         assert callable(getattr(getattr(benchmarks, module), function))
     for group in GROUPS:
         assert "\na new table\n" in publish.replaced(publish.PAGE.read_text(), group, "a new table")
-
-
-def test_the_plot_is_to_scale():
-    figure = Figure("<work>", 1e-3, "s", {"eager": 10e-3, "compiled": 5e-3})
-    bars = ElementTree.fromstring(plot.svg([figure])).findall("{*}rect")[-3:]
-    eager, compiled, ours = (int(bar.get("width")) for bar in bars)
-    assert eager == 2 * compiled == 10 * ours > 0

@@ -69,7 +69,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let (sources, mut options) = arguments.sources.resolve()?;
     options.rest = arguments.watch.then_some(WATCHED_REST);
     let (caches, warnings) = device::open_caches(readers, &arguments.device, arguments.budget)?;
-    let home = Home { keeper: Arc::new(caches[0].clone()), caches };
+    let home = Home::new(Arc::new(caches[0].clone()), caches);
     let deck = Deck::open_in(home, &sources, &options, warnings)?;
     deck.warnings().iter().for_each(|warning| log("warning", warning));
     arguments.watch.then(|| deck.watch()).transpose()?;

@@ -40,7 +40,6 @@ struct Parts {
     journal: Arc<Journal>,
     /// Those made by [`Deck::variant`], which a server's rescan takes along.
     variants: Mutex<Vec<Weak<Parts>>>,
-    _watch: host::Watch,
 }
 
 /// Where a deck's clips are held.
@@ -50,11 +49,16 @@ pub struct Home {
     pub keeper: Arc<dyn Keeper>,
     /// This process's own, one a device and the keeper first. An attached deck has none.
     pub caches: Vec<Cache>,
+    _watch: host::Watch,
 }
 
 impl Home {
     pub fn own(cache: Cache) -> Self {
-        Self { keeper: Arc::new(cache.clone()), caches: vec![cache] }
+        Self::new(Arc::new(cache.clone()), vec![cache])
+    }
+
+    pub fn new(keeper: Arc<dyn Keeper>, caches: Vec<Cache>) -> Self {
+        Self { keeper, _watch: host::Watch::new(caches.clone()), caches }
     }
 }
 
@@ -80,16 +84,7 @@ impl Deck {
 
     pub fn assemble(home: Home, origin: Arc<dyn Origin>, opened: Opened) -> Self {
         let (revising, journal, variants) = Default::default();
-        let _watch = host::Watch::new(&home);
-        Self(Arc::new(Parts {
-            opened: opened.into(),
-            revising,
-            origin,
-            home,
-            journal,
-            variants,
-            _watch,
-        }))
+        Self(Arc::new(Parts { opened: opened.into(), revising, origin, home, journal, variants }))
     }
 
     /// With the dataset as it is now, whatever becomes of this one's.
@@ -99,8 +94,7 @@ impl Deck {
         let journal = Arc::clone(&self.0.journal);
         let opened = self.opened(Opened::clone).into();
         let home = self.0.home.clone();
-        let _watch = self.0._watch.clone();
-        Self(Arc::new(Parts { opened, revising, origin, home, journal, variants, _watch }))
+        Self(Arc::new(Parts { opened, revising, origin, home, journal, variants }))
     }
 
     /// What opening assumed, skipped or fell back to. Show these to the user.

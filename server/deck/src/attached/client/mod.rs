@@ -49,10 +49,8 @@ pub fn connect(path: &Path, options: &ConnectOptions) -> motiondeck_shared::erro
     let sources = Mutex::default();
     let client = Arc::new(Client { path, seat, url, link, sources });
     client.enter(reception, &mut write(client.link.get()))?;
-    let home = own_cache.map_or_else(
-        || Home { keeper: Arc::new(Attached(Arc::clone(&client))), caches: Vec::new() },
-        Home::own,
-    );
+    let home = own_cache
+        .map_or_else(|| Home::new(Arc::new(Attached(Arc::clone(&client))), Vec::new()), Home::own);
     let origin = Served { client, variant: None };
     let mut opened = origin.describe(false)?;
     opened.warnings.extend(warnings);
