@@ -14,9 +14,8 @@ use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::skeleton::MAX_BODIES;
 use serde::Serialize;
 
-use super::signals::Signals;
 use super::sources::Sources;
-use super::{log, print_report};
+use super::{log, print_report, signals};
 
 const PROGRESS: &str = "{spinner} exporting {wide_bar} {pos}/{len} clips, {elapsed}";
 
@@ -159,7 +158,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 fn stop_on_signal() -> Result<Interrupt> {
     let interrupt = Interrupt::default();
     let handler = interrupt.clone();
-    Signals::watch(move || log("interrupted", handler.stop()))
+    signals::handle_stop(move || log("interrupted", handler.stop()))
         .map_err(|error| Error::io(format!("cannot watch for Ctrl-C: {error}")))?;
     Ok(interrupt)
 }

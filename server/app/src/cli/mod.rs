@@ -4,7 +4,6 @@ mod bench;
 mod check;
 mod doctor;
 mod export;
-mod file_size;
 mod info;
 mod plan;
 mod serve;
@@ -20,11 +19,12 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use bytesize::ByteSize;
 use clap::{Parser, Subcommand};
 use motiondeck_shared::error::{Error, Result};
 use serde::Serialize;
 
-/// Bad usage or input, as clap exits too. A check that ran and failed exits 1.
+/// The exit code for bad usage or input, which is also clap's. A check that ran and failed exits 1.
 const BAD_INPUT: u8 = 2;
 
 /// Motion clips in a pinned GPU cache, for trainers and a browser viewer.
@@ -61,7 +61,7 @@ enum Command {
 
 /// Runs the command that `arguments` name. The first is the program's own name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    file_size::survive_limit();
+    signals::ignore_file_size_limit();
     if log::set_logger(&Stderr).is_ok() {
         log::set_max_level(log::LevelFilter::Info);
     }
@@ -81,6 +81,10 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         log("error", error);
         ExitCode::from(BAD_INPUT)
     })
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    text.parse().map(|ByteSize(bytes)| bytes).map_err(|_| "give a size such as 512MiB or 2GB")
 }
 
 /// Writes the libraries' records to stderr.
@@ -103,8 +107,8 @@ impl log::Log for Stderr {
     fn flush(&self) {}
 }
 
-/// Unlike `eprintln!`, it does not panic on a closed pipe.
-pub(crate) fn log(level: &str, message: impl Display) {
+/// Writes a line to stderr. Unlike `eprintln!`, this does not panic on a closed pipe.
+fn log(level: &str, message: impl Display) {
     let _ = writeln!(io::stderr(), "{level}: {}", printable(&message.to_string()));
 }
 
@@ -113,35 +117,30 @@ fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-/// Escapes the control characters that JSON allows in strings as they are, such as the one-character
-/// form of `ESC [`.
-fn printable_json(json: &str) -> String {
-    let mut escaped = String::with_capacity(json.len());
-    for character in json.chars() {
+/// A report's text keeps its line breaks, so it must put each name through [`printable`] itself.
+fn print_report(report: &(impl Display + Serialize), as_json: bool) -> Result<()> {
+    if as_json { print_json(report) } else { print_text(&report.to_string()) }
+}
+
+fn print_json(report: &impl Serialize) -> Result<()> {
+    let mut json = String::new();
+    for character in serde_json::to_string_pretty(report).expect("reports are plain data").chars() {
         match character {
-            '\u{7f}'..='\u{9f}' => escaped += &format!("\\u{:04x}", u32::from(character)),
-            _ => escaped.push(character),
+            // JSON allows these control characters in strings, and one of them means `ESC [`.
+            '\u{7f}'..='\u{9f}' => json += &format!("\\u{:04x}", u32::from(character)),
+            _ => json.push(character),
         }
     }
-    escaped
+    print_text(&json)
 }
 
-/// A reader that has left, as `head` does, is no error.
-fn print(result: impl Display) -> io::Result<()> {
-    match writeln!(io::stdout(), "{}", result.to_string().trim_end()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
+/// Writes lines to stdout. A reader that has left, as `head` does, is no error.
+fn print_text(text: &str) -> Result<()> {
+    let text = Vec::from_iter(text.trim_end().lines().map(printable)).join("\n");
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::io(format!("cannot write the report: {error}")))
+        }
+        _ => Ok(()),
     }
-}
-
-/// The text keeps its line breaks, so a report puts each name through [`printable`] itself.
-fn print_report(report: &(impl Display + Serialize), as_json: bool) -> Result<()> {
-    let printed = if as_json {
-        print(printable_json(
-            &serde_json::to_string_pretty(report).expect("reports are plain data"),
-        ))
-    } else {
-        print(Vec::from_iter(report.to_string().lines().map(printable)).join("\n"))
-    };
-    printed.map_err(|error| Error::io(format!("cannot write the report: {error}")))
 }

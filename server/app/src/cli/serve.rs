@@ -14,9 +14,8 @@ use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
 use tokio::time::timeout;
 
-use super::signals::Signals;
 use super::sources::Sources;
-use super::{log, print};
+use super::{log, parse_size, print_text, signals};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -64,7 +63,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let socket = arguments.socket.as_deref().map(Socket::listen).transpose()?.map(Arc::new);
     let to_close = socket.as_ref().map(Arc::downgrade).unwrap_or_default();
     let close = move || to_close.upgrade().iter().for_each(|socket| socket.close());
-    let signals = Signals::watch(close).map_err(failure)?;
+    let stop = signals::handle_stop(close).map_err(failure)?;
     let readers = if socket.is_some() { Readers::Attached } else { Readers::ThisProcess };
     let (sources, mut options) = arguments.sources.resolve()?;
     options.rest = arguments.watch.then_some(WATCHED_REST);
@@ -80,15 +79,15 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
     let url = listener.url();
     socket.iter().try_for_each(|socket| socket.serve(&deck, &url))?;
-    let stop = signals.first();
-    let stop_too = signals.first();
+    let mut stop_http = stop.subscribe();
+    let mut stop_socket = stop.subscribe();
     listener.log_viewer_link(log::Level::Info);
-    print(format_args!("listening on {url}")).map_err(failure)?;
+    print_text(&format!("listening on {url}"))?;
 
     let grace = listener.timeouts.grace();
-    let over_http = listener.serve(deck, stop);
+    let over_http = listener.serve(deck, async { drop(stop_http.changed().await) });
     let over_socket = async {
-        stop_too.await;
+        let _ = stop_socket.changed().await;
         if let Some(socket) = &socket {
             let _ = timeout(grace, socket.answered()).await;
         }
@@ -97,9 +96,4 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let both = async { tokio::try_join!(over_http, over_socket) };
     runtime::handle().map_err(failure)?.block_on(both)?;
     Ok(ExitCode::SUCCESS)
-}
-
-pub(super) fn parse_size(text: &str) -> Result<u64, &'static str> {
-    let size = text.parse().map(|ByteSize(bytes)| bytes);
-    size.map_err(|_| "give a size such as 512MiB or 2GB")
 }

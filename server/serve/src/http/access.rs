@@ -13,7 +13,8 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use motiondeck_deck::token::Token;
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::error::{Error, Flag, Result};
+use motiondeck_shared::message;
 
 use super::failure::{Code, Failure};
 use super::page;
@@ -51,7 +52,11 @@ impl Access {
     /// With no `token`, it takes the environment's.
     pub fn new(token: Option<&str>, no_auth: bool) -> Result<Self> {
         match (token, no_auth) {
-            (Some(_), true) => Err(Error::query("give --token or --no-auth, and not both")),
+            (Some(_), true) => Err(Error::query(message!(
+                "give {} or {}, and not both",
+                Flag::Token,
+                Flag::NoAuth
+            ))),
             (None, true) => Ok(Self::Anyone),
             (_, false) => Ok(Token::find(token)?
                 .map_or(Self::Owner, |token| Self::Token(Secrets::new(token, None)))),
@@ -62,10 +67,12 @@ impl Access {
     pub fn check_host(&self, host: &str, addresses: &[SocketAddr]) -> Result<()> {
         let is_loopback = |address: &SocketAddr| address.ip().to_canonical().is_loopback();
         if matches!(self, Self::Owner) && !addresses.iter().all(is_loopback) {
-            return Err(Error::io(format!(
-                "--host {host} would let anyone who can reach it read clips and take memory; set \
-                 --token or MOTIONDECK_TOKEN, add --no-auth to allow that, or keep to 127.0.0.1 \
-                 and use an SSH tunnel"
+            return Err(Error::io(message!(
+                "{} would let anyone who can reach it read clips and take memory; set {} or \
+                 MOTIONDECK_TOKEN, add {} to allow that, or keep to 127.0.0.1 and use an SSH tunnel",
+                Flag::Host.text(host),
+                Flag::Token,
+                Flag::NoAuth
             )));
         }
         Ok(())

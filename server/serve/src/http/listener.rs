@@ -20,7 +20,8 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use motiondeck_deck::Deck;
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::error::{Error, Flag, Result};
+use motiondeck_shared::message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -55,15 +56,17 @@ impl Listener {
         let access = Access::new(token, no_auth)?;
         let addresses =
             (host.trim_matches(['[', ']']), port).to_socket_addrs().map_err(|error| {
-                Error::io(format!("cannot find the host `{host}`: {error}; check --host"))
+                Error::io(message!("cannot find the host `{host}`: {error}; check {}", Flag::Host))
             })?;
         access.check_host(host, addresses.as_slice())?;
         let socket = std::net::TcpListener::bind(addresses.as_slice()).map_err(|error| {
             let fix = match error.kind() {
-                ErrorKind::AddrInUse => "stop what uses it, or choose another with --port",
-                _ => "check --host and --port",
+                ErrorKind::AddrInUse => {
+                    message!("stop what uses it, or choose another with {}", Flag::Port)
+                }
+                _ => message!("check {} and {}", Flag::Host, Flag::Port),
             };
-            Error::io(format!("cannot listen on {host} port {port}: {error}; {fix}"))
+            Error::io(message!("cannot listen on {host} port {port}: {error}; {}", fix))
         })?;
         // The default backlog is 128, and a client that finds it full waits a second to try again.
         rustix::net::listen(&socket, MAX_CONNECTIONS as i32).map_err(cannot_serve)?;

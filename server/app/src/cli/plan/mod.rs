@@ -20,9 +20,8 @@ use serde::Serialize;
 pub(crate) use self::forecast::Forecast;
 use self::settings::{Opening, Settings};
 pub(crate) use self::setup::{Machine, Setup, Use};
-use super::serve::parse_size;
 use super::sources::Sources;
-use super::{log, print_report};
+use super::{log, parse_size, print_report};
 
 #[derive(clap::Args)]
 pub struct Arguments {

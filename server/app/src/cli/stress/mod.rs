@@ -26,9 +26,8 @@ use self::process::{PATIENCE, Part, Process};
 use self::report::{Outcome, Report};
 use self::rig::Setting;
 use self::scenarios::{Length, Scenario};
-use super::serve::parse_size;
 use super::sources::Sources;
-use super::{log, print_report};
+use super::{log, parse_size, print_report};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -1,22 +1,22 @@
-//! One moment's stats as text.
+//! A server's stats as lines of text.
 
-use std::fmt::{self, Display, Formatter, Write};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use console::{Style, style};
+use console::{Color, Style, style};
 use motiondeck_shared::report::{
     CacheStats, GpuStats, HolderStats, HostStats, ProcessStats, Stats,
 };
-use serde::{Serialize, Serializer};
 
-use super::shares::{self, Share, bar};
-use super::words::{age, hit_rate, percent, unbroken, wrapped};
 use crate::cli::printable;
 
 const BAR_CELLS: usize = 30;
-/// The width of the names that begin a section's lines.
+/// The width of the labels that begin a section's lines.
 const GUTTER: usize = 10;
+const NO_BREAK_SPACE: &str = "\u{a0}";
+/// A GPU with less than this share free is full.
+const FULL_BELOW: f64 = 0.1;
+const IDLE_UTILIZATION: f64 = 0.1;
 
 pub struct Screen<'a> {
     pub title: String,
@@ -27,196 +27,254 @@ pub struct Screen<'a> {
     pub rows: usize,
 }
 
-impl Serialize for Screen<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.stats.serialize(serializer)
-    }
-}
-
-impl Display for Screen<'_> {
-    /// With a line for each device instead of a section, if the sections are too tall.
-    fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        let mut text = self.above_holders(false)?;
-        if text.lines().count() + 4 > self.rows {
-            text = self.above_holders(true)?;
-        }
-        out.write_str(&text)?;
-        write_holders(&self.stats.holders, self.rows.saturating_sub(text.lines().count()), out)
-    }
-}
-
 impl Screen<'_> {
-    fn above_holders(&self, is_brief: bool) -> Result<String, fmt::Error> {
-        let Stats { caches, host, .. } = self.stats;
-        let mut out = String::new();
-        self.write_wrapped(None, &self.title, Style::new(), &mut out)?;
+    /// Each device gets a section, or one line if the sections are too tall for the screen.
+    pub fn lines(&self) -> Vec<String> {
+        let Stats { caches, host, holders, .. } = self.stats;
+        let mut lines = self.wrap("", &self.title, Style::new());
         if let Some(warning) = &host.warning {
-            self.write_wrapped(None, &format!("warning: {warning}"), Style::new().red(), &mut out)?;
+            lines.extend(self.wrap("", &format!("warning: {warning}"), Style::new().red()));
         }
-        if is_brief {
-            self.write_device_table(&mut out)?
-        } else {
-            caches.iter().try_for_each(|cache| self.write_device(cache, &mut out))?
-        }
-        self.write_host(host, &mut out)?;
-        Ok(out)
+        let sections = Vec::from_iter(caches.iter().flat_map(|cache| self.device_section(cache)));
+        let host = self.host_section(host);
+        let fits = lines.len() + sections.len() + host.len() + 4 <= self.rows;
+        lines.extend(if fits { sections } else { self.device_table() });
+        lines.extend(host);
+        lines.extend(holder_table(holders, self.rows.saturating_sub(lines.len())));
+        lines
     }
 
     fn gpu_of(&self, cache: &CacheStats) -> Option<&GpuStats> {
         self.stats.gpus.iter().find(|gpu| gpu.device == cache.device)
     }
 
-    fn write_device(&self, cache: &CacheStats, out: &mut String) -> fmt::Result {
-        let about = match self.gpu_of(cache) {
+    fn device_section(&self, cache: &CacheStats) -> Vec<String> {
+        let gpu = self.gpu_of(cache);
+        let about = match gpu {
             Some(gpu) => format!("  {}, utilisation {}", gpu.name, percent(gpu.utilization)),
             None if cache.device == "cpu" => String::new(),
             None => "  (with no NVML, the rest of this GPU is unknown)".into(),
         };
-        writeln!(out, "\n{}{}", style(printable(&cache.device)).bold(), printable(&about))?;
-        let mut shares = shares::of_cache(cache);
-        write_gauge("budget", &shares, cache.budget_bytes, out)?;
-        if let Some(gpu) = self.gpu_of(cache) {
-            shares = shares::of_gpu(gpu, cache);
-            write_gauge("GPU", &shares, gpu.total_bytes, out)?;
+        let mut lines = heading(&cache.device, &about);
+        lines.push(gauge("budget", &segments(cache, None), cache.budget_bytes));
+        let segments = segments(cache, gpu);
+        lines.extend(gpu.map(|gpu| gauge("GPU", &segments, gpu.total_bytes)));
+        lines.extend(segments.iter().map(Segment::legend));
+        if let Some(gpu) = gpu {
+            lines.extend(self.processes(&gpu.processes));
+            lines.extend(self.why_full("why", cache));
         }
-        shares.iter().try_for_each(|share| writeln!(out, "{:GUTTER$} {}", "", share.key()))?;
-        if let Some(gpu) = self.gpu_of(cache) {
-            self.write_processes(&gpu.processes, out)?;
-            if let Some(verdict) = shares::verdict(gpu, &shares) {
-                self.write_wrapped(Some("why"), &verdict, Style::new().yellow(), out)?;
-            }
-        }
-
         let CacheStats { held_clips, resident_clips, evictions, stalls, stall_seconds, .. } = cache;
-        let loads = format!(
+        let clips = format!(
             "{held_clips} held of {resident_clips}; hit rate {}, {evictions} evictions, {stalls} \
              stalls ({stall_seconds:.1} s)",
             hit_rate(cache.hits, cache.misses)
         );
-        self.write_wrapped(Some("clips"), &loads, Style::new(), out)?;
-        let lately = self.lately(cache);
-        lately.map_or(Ok(()), |it| self.write_wrapped(Some("now"), &it, Style::new(), out))
+        lines.extend(self.wrap("clips", &clips, Style::new()));
+        lines.extend(self.wrap("now", &self.rates(cache).unwrap_or_default(), Style::new()));
+        lines
     }
 
-    fn lately(&self, cache: &CacheStats) -> Option<String> {
+    /// The rates since the earlier stats. `None` if the server has restarted meanwhile.
+    fn rates(&self, cache: &CacheStats) -> Option<String> {
         let (earlier, ago) = self.earlier?;
         let before = earlier.caches.iter().find(|it| it.device == cache.device)?;
-        // Counts fall if the server has restarted.
-        let hits = cache.hits.checked_sub(before.hits)?;
         let misses = cache.misses.checked_sub(before.misses)?;
-        let stalled = (cache.stall_seconds - before.stall_seconds).max(0.0);
         Some(format!(
             "hit rate {}, {:.0} loads a second, stalled {:.2} s a second",
-            hit_rate(hits, misses),
+            hit_rate(cache.hits.checked_sub(before.hits)?, misses),
             misses as f64 / ago.as_secs_f64(),
-            stalled / ago.as_secs_f64()
+            (cache.stall_seconds - before.stall_seconds).max(0.0) / ago.as_secs_f64()
         ))
     }
 
-    fn write_device_table(&self, out: &mut String) -> fmt::Result {
+    fn device_table(&self) -> Vec<String> {
         let row = |[device, budget, held, cached, others, free, busy, hits, stalls]: [&str; 9]| {
             format!("{device:<8}{budget:>10}{held:>11}{cached:>11}{others:>11}{free:>11}")
                 + &format!("{busy:>5}{hits:>5}{stalls:>7}")
         };
         let heads =
             ["device", "budget", "held", "cached", "others", "free", "busy", "hits", "stalls"];
-        writeln!(out, "\n{}", style(row(heads)).bold())?;
+        let mut lines = heading(&row(heads), "");
+        let size = |bytes| ByteSize(bytes).to_string();
         for cache in &self.stats.caches {
             let gpu = self.gpu_of(cache);
-            let sizes = [
-                Some(cache.budget_bytes),
-                Some(cache.held_bytes),
-                Some(cache.resident_bytes.saturating_sub(cache.held_bytes)),
-                gpu.and_then(|gpu| gpu.other_process_bytes),
-                gpu.map(|gpu| gpu.total_bytes.saturating_sub(gpu.used_bytes)),
-            ];
-            let [budget, held, cached, others, free] =
-                &sizes.map(|bytes| bytes.map_or("-".into(), |it| ByteSize(it).to_string()));
-            let device = &printable(&cache.device);
-            let busy = &percent(gpu.and_then(|it| it.utilization));
-            let hits = &hit_rate(cache.hits, cache.misses);
-            let stalls = &cache.stalls.to_string();
-            writeln!(
-                out,
-                "{}",
-                row([device, budget, held, cached, others, free, busy, hits, stalls])
-            )?;
+            lines.push(row([
+                &printable(&cache.device),
+                &size(cache.budget_bytes),
+                &size(cache.held_bytes),
+                &size(cache.resident_bytes.saturating_sub(cache.held_bytes)),
+                &gpu.and_then(|gpu| gpu.other_process_bytes).map_or("-".into(), size),
+                &gpu.map(free_bytes).map_or("-".into(), size),
+                &percent(gpu.and_then(|gpu| gpu.utilization)),
+                &hit_rate(cache.hits, cache.misses),
+                &cache.stalls.to_string(),
+            ]));
         }
-        let why = self.stats.caches.iter().find_map(|cache| {
-            let gpu = self.gpu_of(cache)?;
-            Some((printable(&cache.device), shares::verdict(gpu, &shares::of_gpu(gpu, cache))?))
-        });
-        why.map_or(Ok(()), |(device, why)| {
-            self.write_wrapped(Some(&device), &why, Style::new().yellow(), out)
-        })
+        let mut reasons = self.stats.caches.iter().map(|cache| self.why_full(&cache.device, cache));
+        lines.extend(reasons.find(|reason| !reason.is_empty()).unwrap_or_default());
+        lines
     }
 
-    fn write_host(&self, host: &HostStats, out: &mut String) -> fmt::Result {
+    /// Says why a cache's GPU is full, if it is.
+    fn why_full(&self, label: &str, cache: &CacheStats) -> Vec<String> {
+        let is_full =
+            |gpu: &&GpuStats| (free_bytes(gpu) as f64) < FULL_BELOW * gpu.total_bytes as f64;
+        let Some(gpu) = self.gpu_of(cache).filter(is_full) else { return Vec::new() };
+        let largest = segments(cache, Some(gpu)).into_iter().max_by_key(|segment| segment.bytes);
+        let Segment { name, bytes, remedy, .. } = largest.expect("a cache has segments");
+        let is_idle = gpu.utilization.is_some_and(|busy| busy < IDLE_UTILIZATION);
+        let state = if is_idle { "Full but idle" } else { "Full" };
+        let text = format!("{state}. The largest part, {}, is {name}. {remedy}.", ByteSize(bytes));
+        self.wrap(label, &text, Style::new().yellow())
+    }
+
+    fn host_section(&self, host: &HostStats) -> Vec<String> {
         let limit = host.cgroup.as_ref().map(|path| format!(", under the limit of cgroup {path}"));
         let about =
-            format!("the server has {}{}", ByteSize(host.rss_bytes), limit.unwrap_or_default());
-        writeln!(out, "\n{}  {}", style("host").bold(), printable(&about))?;
-        let used = Share::used(host.limit_bytes.saturating_sub(host.available_bytes));
-        write_gauge("memory", &[used], host.limit_bytes, out)?;
-        self.write_processes(&host.processes, out)
+            format!("  the server has {}{}", ByteSize(host.rss_bytes), limit.unwrap_or_default());
+        let bytes = host.limit_bytes.saturating_sub(host.available_bytes);
+        let used = Segment { name: "used", bytes, mark: ('#', Color::Blue), remedy: "" };
+        let mut lines = heading("host", &about);
+        lines.push(gauge("memory", &[used], host.limit_bytes));
+        lines.extend(self.processes(&host.processes));
+        lines
     }
 
-    fn write_processes(&self, processes: &[ProcessStats], out: &mut String) -> fmt::Result {
-        let entry = |ProcessStats { pid, name, bytes, .. }: &ProcessStats| {
+    fn processes(&self, processes: &[ProcessStats]) -> Vec<String> {
+        let entries = processes.iter().map(|ProcessStats { pid, name, bytes, .. }| {
             let name = if name.is_empty() { "pid" } else { name };
-            unbroken(&format!("{name} {pid} ({})", ByteSize(*bytes)))
-        };
-        let entries = Vec::from_iter(processes.iter().map(entry)).join(", ");
-        self.write_wrapped(Some("largest"), &entries, Style::new(), out)
+            format!("{name} {pid} ({})", ByteSize(*bytes)).replace(' ', NO_BREAK_SPACE)
+        });
+        self.wrap("largest", &Vec::from_iter(entries).join(", "), Style::new())
     }
 
-    fn write_wrapped(
-        &self,
-        name: Option<&str>,
-        text: &str,
-        look: Style,
-        out: &mut String,
-    ) -> fmt::Result {
-        let mut gutter = name.map_or(String::new(), gutter);
-        for line in wrapped(text, self.columns.saturating_sub(gutter.len())) {
-            writeln!(out, "{gutter}{}", look.apply_to(line))?;
+    /// Wraps text to the screen's width, beside a label unless that is empty.
+    fn wrap(&self, label: &str, text: &str, look: Style) -> Vec<String> {
+        let mut gutter = if label.is_empty() { String::new() } else { gutter(label) };
+        let width = self.columns.saturating_sub(gutter.len());
+        let mut lines = Vec::<String>::new();
+        for word in printable(text).split(' ').filter(|word| !word.is_empty()) {
+            match lines.last_mut() {
+                Some(line) if line.chars().count() + word.chars().count() < width => {
+                    *line += &format!(" {word}");
+                }
+                _ => lines.push(word.into()),
+            }
+        }
+        for line in &mut lines {
+            *line = format!("{gutter}{}", look.apply_to(line.replace(NO_BREAK_SPACE, " ")));
             gutter = " ".repeat(gutter.len());
         }
-        Ok(())
+        lines
     }
 }
 
-fn gutter(name: &str) -> String {
-    format!("{:GUTTER$}", format!("  {name}"))
+/// One use of a device's memory, and its part of a gauge.
+struct Segment {
+    name: &'static str,
+    bytes: u64,
+    /// Each segment has its own character, so that a gauge reads without colour.
+    mark: (char, Color),
+    /// What frees this memory.
+    remedy: &'static str,
 }
 
-fn write_gauge(name: &str, shares: &[Share], total: u64, out: &mut String) -> fmt::Result {
-    let used: u64 = shares.iter().map(|share| share.bytes).sum();
-    let name = gutter(name);
-    let bar = bar(shares, total, BAR_CELLS);
+impl Segment {
+    fn paint(&self, cells: usize) -> String {
+        style(self.mark.0.to_string().repeat(cells)).fg(self.mark.1).to_string()
+    }
+
+    fn legend(&self) -> String {
+        let size = ByteSize(self.bytes).to_string();
+        format!("{:GUTTER$} {} {size:>10}  {}", "", self.paint(1), self.name)
+    }
+}
+
+/// Divides up what a cache has taken from its device, and with `gpu`, all else that is taken of it.
+fn segments(cache: &CacheStats, gpu: Option<&GpuStats>) -> Vec<Segment> {
+    let mut segments = Vec::new();
+    let mut add = |name, bytes, mark, remedy| segments.push(Segment { name, bytes, mark, remedy });
+    let remedy = "The holders below pin it; a sampler holds only the clips in use";
+    add("held", cache.held_bytes, ('#', Color::Green), remedy);
+    let cached = cache.resident_bytes.saturating_sub(cache.held_bytes);
+    let remedy = "A trim gives it back, and a lower budget keeps it free";
+    add("cached but not held", cached, ('=', Color::Cyan), remedy);
+    if let empty @ 1.. = cache.allocated_bytes.saturating_sub(cache.held_bytes + cached) {
+        let remedy = "New clips go there first, and a trim gives back each slab that holds nothing";
+        add("empty pages in the cache's slabs", empty, ('-', Color::Cyan), remedy);
+    }
+    let Some(gpu) = gpu else { return segments };
+    let outside = gpu.used_bytes.saturating_sub(cache.allocated_bytes);
+    if let Some(others) = gpu.other_process_bytes.map(|others| others.min(outside)) {
+        let remedy = "That is its CUDA context and any simulator and tensors; \
+                      `torch.cuda.empty_cache()` returns what torch has kept";
+        add("the rest of the server's process", outside - others, ('+', Color::Yellow), remedy);
+        let remedy = "Look among those listed for a run that has stopped or hung";
+        add("other processes", others, ('o', Color::Magenta), remedy);
+    } else {
+        let remedy = "`nvidia-smi` on the host names the processes";
+        add("outside the cache, in any process", outside, ('+', Color::Yellow), remedy);
+    }
+    segments
+}
+
+fn gauge(label: &str, segments: &[Segment], total: u64) -> String {
+    let mut bar = String::new();
+    let mut used = 0;
+    let mut filled = 0;
+    for segment in segments {
+        used += segment.bytes;
+        let end = ((used as f64 / total as f64 * BAR_CELLS as f64).round() as usize).min(BAR_CELLS);
+        bar += &segment.paint(end - filled);
+        filled = end;
+    }
+    let rest = ".".repeat(BAR_CELLS - filled);
     let [used, total, free] = [used, total, total.saturating_sub(used)].map(ByteSize);
-    writeln!(out, "{name}{bar} {used} of {total}, {free} free")
+    format!("{}[{bar}{rest}] {used} of {total}, {free} free", gutter(label))
 }
 
-/// In at most so many rows.
-fn write_holders(holders: &[HolderStats], rows: usize, out: &mut Formatter) -> fmt::Result {
+/// The largest holders, in at most `rows` lines.
+fn holder_table(holders: &[HolderStats], rows: usize) -> Vec<String> {
     if holders.is_empty() {
-        return writeln!(out, "\nNothing is held.");
+        return vec![String::new(), "Nothing is held.".into()];
     }
-    writeln!(out, "\n{}", style("device        held   clips      age  holder").bold())?;
-    let room = rows.saturating_sub(2);
+    let mut lines = heading("device        held   clips      age  holder", "");
+    let room = rows.saturating_sub(lines.len());
     let shown = if holders.len() <= room { holders.len() } else { room.saturating_sub(1) };
     for HolderStats { owner, device, clips, bytes, age_s, .. } in &holders[..shown] {
         let size = ByteSize(*bytes).to_string();
-        let age = age(*age_s);
-        writeln!(
-            out,
-            "{}",
-            printable(&format!("{device:<8}{size:>10}{clips:>8}{age:>9}  {owner}"))
-        )?;
+        let age = match *age_s {
+            ..120.0 => format!("{age_s:.0} s"),
+            ..7200.0 => format!("{:.0} min", age_s / 60.0),
+            _ => format!("{:.1} h", age_s / 3600.0),
+        };
+        lines.push(printable(&format!("{device:<8}{size:>10}{clips:>8}{age:>9}  {owner}")));
     }
-    match holders.len() - shown {
-        0 => Ok(()),
-        more => writeln!(out, "and {more} more"),
+    if shown < holders.len() {
+        lines.push(format!("and {} more", holders.len() - shown));
     }
+    lines
+}
+
+/// A blank line, and a line that starts in bold.
+fn heading(bold: &str, rest: &str) -> Vec<String> {
+    vec![String::new(), format!("{}{}", style(printable(bold)).bold(), printable(rest))]
+}
+
+fn gutter(label: &str) -> String {
+    format!("{:GUTTER$}", format!("  {}", printable(label)))
+}
+
+fn free_bytes(gpu: &GpuStats) -> u64 {
+    gpu.total_bytes.saturating_sub(gpu.used_bytes)
+}
+
+fn hit_rate(hits: u64, misses: u64) -> String {
+    let all = hits as f64 + misses as f64;
+    percent((all > 0.0).then(|| hits as f64 / all))
+}
+
+fn percent(share: Option<f64>) -> String {
+    share.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share))
 }
