@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use motiondeck_formats::{FormatError, Model, ReadOptions, read_motions, walk};
+use motiondeck_formats::{Model, ReadOptions, read_motions, walk};
+use motiondeck_shared::error::Error;
 use motiondeck_shared::clip::{self, Layout};
 
 /// The robot of the formats' own tests, whose fixtures are seeds.
@@ -38,7 +39,7 @@ pub fn robots() -> &'static [Model] {
 }
 
 /// The value, once any error is seen to be one line.
-pub fn checked<T>(result: Result<T, FormatError>) -> Option<T> {
+pub fn checked<T>(result: Result<T, Error>) -> Option<T> {
     result.inspect_err(|error| assert!(!error.to_string().contains('\n'), "{error:?}")).ok()
 }
 

@@ -1,81 +1,64 @@
-//! The one error of this crate.
+//! Helpers for the errors and notes of readers and writers.
+//!
+//! A message leaves out the file's path, so that a caller can group the files that share it.
 
 use std::io;
 
-pub(crate) type Result<T, E = FormatError> = std::result::Result<T, E>;
+pub use motiondeck_shared::error::{Error, Flag, Message, Result};
+pub use motiondeck_shared::message;
 
-/// Why a file cannot be read: the cause, its place in the file and the fix, on one line.
-///
-/// It leaves out the file's path, so that a caller can group files that fail alike.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct FormatError {
-    message: String,
-    cause: Cause,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Cause {
-    Content,
-    Io,
-    Stray,
-}
-
-impl FormatError {
-    /// Whether the system failed to supply the file, as opposed to its content being wrong.
-    pub fn is_io(&self) -> bool {
-        self.cause == Cause::Io
-    }
-
-    /// Whether the file holds no motion at all, so that a folder scan passes over it in silence.
-    pub fn is_stray(&self) -> bool {
-        self.cause == Cause::Stray
-    }
-
-    pub(crate) fn new(message: impl AsRef<str>) -> Self {
-        // Messages quote files, which must not break the line or drive the terminal.
-        Self { message: message.as_ref().replace(char::is_control, " "), cause: Cause::Content }
-    }
-
-    /// For a file that holds no motion at all, such as a robot model or prose.
-    pub(crate) fn stray(message: impl AsRef<str>) -> Self {
-        Self { cause: Cause::Stray, ..Self::new(message) }
-    }
-
-    /// For a file that is `what`, which no reader takes.
-    pub(crate) fn unsupported(what: &str) -> Self {
-        Self::new(format!("it is {what}; docs/formats.md lists the formats that motiondeck reads"))
-    }
-
-    /// Says where in the file the error is.
-    pub(crate) fn at(self, place: impl std::fmt::Display) -> Self {
-        Self { cause: self.cause, ..Self::new(format!("{place}: {self}")) }
-    }
-}
-
-impl From<io::Error> for FormatError {
-    fn from(error: io::Error) -> Self {
-        let message = match error.kind() {
-            io::ErrorKind::NotFound => "no such file; check the path".into(),
-            io::ErrorKind::IsADirectory => "it is a folder; name a file in it".into(),
-            _ => format!("cannot read it: {error}"),
-        };
-        Self { message, cause: Cause::Io }
-    }
-}
-
-/// Returns a [`FormatError`] with this message.
+/// Returns an [`Error::Format`], with the arguments of [`message!`].
 macro_rules! bail {
     ($($message:tt)*) => {
-        return Err($crate::FormatError::new(format!($($message)*)))
+        return Err($crate::error::Error::format($crate::error::message!($($message)*)))
     };
 }
 pub(crate) use bail;
 
+/// The error for a file that the system failed to supply, as opposed to one whose content is wrong.
+pub fn unreadable(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::NotFound => Error::io("no such file; check the path"),
+        io::ErrorKind::IsADirectory => Error::io("it is a folder; name a file in it"),
+        _ => Error::io(format!("cannot read it: {error}")),
+    }
+}
+
+/// The message for a file that is `what`, which no reader takes.
+pub fn unsupported(what: impl Into<Message>) -> Message {
+    message!("it is {}; docs/formats.md lists the formats that motiondeck reads", what.into())
+}
+
+/// The advice for a file that does not fit the robot.
+pub fn pass_its_robot() -> Message {
+    message!("pass the robot that it was made for with {}", Flag::Robot)
+}
+
 /// Text from a file, in backquotes and short enough for a message.
-pub(crate) fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     match text.char_indices().nth(100) {
         Some((end, _)) => format!("`{}...`", &text[..end]),
         None => format!("`{text}`"),
+    }
+}
+
+/// Assumptions and warnings about a file, each kept once however many clips or rows raise it.
+#[derive(Debug, Default)]
+pub struct Notes(Vec<Message>);
+
+impl Notes {
+    pub fn add(&mut self, note: impl Into<Message>) {
+        let note = note.into();
+        if !self.0.contains(&note) {
+            self.0.push(note);
+        }
+    }
+
+    pub fn append(&mut self, others: Self) {
+        others.0.into_iter().for_each(|note| self.add(note));
+    }
+
+    pub fn into_vec(self) -> Vec<Message> {
+        self.0
     }
 }

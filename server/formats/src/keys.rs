@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{FormatError, Result, bail, quote};
+use crate::error::{Error, Result, bail, quote};
 
 const USAGE: &str = "give `root_pos=KEY,root_rot=KEY,dof_pos=KEY` or `qpos=KEY`";
 
@@ -45,7 +45,7 @@ impl Keys {
 }
 
 impl FromStr for Keys {
-    type Err = FormatError;
+    type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
         let pairs = text.split(',').map(|pair| pair.split_once('=').unwrap_or((pair, "")));

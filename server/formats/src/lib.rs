@@ -17,7 +17,7 @@ mod keys;
 mod manifest;
 mod model;
 mod motion;
-mod notes;
+
 mod options;
 mod pickle;
 mod record;
@@ -29,13 +29,12 @@ pub mod write;
 pub use crate::companions::{companions, names_its_folder};
 #[cfg(feature = "fuzzing")]
 pub use crate::container::walk::walk;
-pub use crate::error::FormatError;
 pub use crate::keys::Keys;
 pub use crate::manifest::{Manifest, ManifestEntry, read_manifest};
 pub use crate::model::Model;
 pub use crate::motion::{Sink, SourceClip, Summary, read_motions};
-pub use crate::options::{JointOrder, OptionUse, POSE_AA, ReadOptions, SourceOption, UpAxis};
+pub use crate::options::{JointOrder, OptionUse, POSE_AA, ReadOptions, UpAxis};
 pub use crate::stray::is_stray;
 
 /// Raise it whenever a file would read differently, so that stores are rebuilt.
-pub const READER_VERSION: u32 = 2;
+pub const READER_VERSION: u32 = 3;

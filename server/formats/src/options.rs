@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use motiondeck_shared::clip::Layout;
+use motiondeck_shared::error::Flag;
 use motiondeck_shared::query::QuatOrder;
 use serde::{Deserialize, Serialize};
 
@@ -31,55 +32,13 @@ pub enum UpAxis {
     Z,
 }
 
-/// An option that describes files, and that a file may have no use for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "each is named after its flag")]
-pub enum SourceOption {
-    Robot,
-    Fps,
-    SourceQuat,
-    SourceJointOrder,
-    Scale,
-    Up,
-    Keys,
-    MatchJoints,
-}
-
-impl SourceOption {
-    /// Every one.
-    pub const ALL: [Self; 8] = [
-        Self::Robot,
-        Self::Fps,
-        Self::SourceQuat,
-        Self::SourceJointOrder,
-        Self::Scale,
-        Self::Up,
-        Self::Keys,
-        Self::MatchJoints,
-    ];
-
-    /// As the command line spells it.
-    pub fn flag(self) -> &'static str {
-        match self {
-            Self::Robot => "--robot",
-            Self::Fps => "--fps",
-            Self::SourceQuat => "--source-quat",
-            Self::SourceJointOrder => "--source-joint-order",
-            Self::Scale => "--scale",
-            Self::Up => "--up",
-            Self::Keys => "--keys",
-            Self::MatchJoints => "--match-joints",
-        }
-    }
-}
-
 /// What a file made of the options.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OptionUse {
     /// Those that it needs or agrees with. `Fps` is here only if it needs that.
-    pub taken: BTreeSet<SourceOption>,
+    pub taken: BTreeSet<Flag>,
     /// Those that it can obey, although its motion or its format's custom speaks against them.
-    pub disputed: BTreeSet<SourceOption>,
+    pub disputed: BTreeSet<Flag>,
 }
 
 /// What a file states of itself comes before these.
@@ -108,7 +67,7 @@ pub struct ReadOptions<'a> {
     /// `--match-joints`: whether named joints may be more or fewer than the robot's.
     pub match_joints: bool,
     /// The options that other files take, which this one does not obey if it disputes them.
-    pub declinable: &'a [SourceOption],
+    pub declinable: &'a [Flag],
     /// Whether to read PHC's files as its trainers do: an SMPL clip with no frame rate has 30, and
     /// `pose_aa` is kept as the channel [`POSE_AA`], though of an SMPL clip only if it has `beta`.
     pub for_phc: bool,

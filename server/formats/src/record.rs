@@ -8,7 +8,7 @@ use motiondeck_shared::query::QuatOrder;
 use crate::axes::rotation;
 pub use crate::document::Item;
 use crate::document::{MAX_TEXT_BYTES, Object, Real};
-use crate::error::{FormatError, Result, bail};
+use crate::error::{Error, Result, bail};
 
 /// What a field costs besides its values, since even a tiny clip takes memory and time.
 const BYTES_PER_FIELD: usize = 512;
@@ -144,7 +144,7 @@ impl<'a> Item<'a> {
 
         let mut values: Vec<T> = Vec::with_capacity(shape.iter().product());
         let inner = shape.get(1..).unwrap_or_default();
-        let at_key = |error: FormatError| error.at(format_args!("`{key}`"));
+        let at_key = |error: Error| error.at(format_args!("`{key}`"));
         flatten(self, rows.clone(), inner, &mut values).map_err(at_key)?;
         if let Some(index) = first_not_finite(&values) {
             let frame = rows.start + index / (values.len() / rows.len());
@@ -167,10 +167,10 @@ fn shape_of(item: Item, key: &str, wanted: Shape) -> Result<Vec<usize>> {
     })
 }
 
-fn wrong_kind(item: Item, key: &str, wanted: &str) -> FormatError {
+fn wrong_kind(item: Item, key: &str, wanted: &str) -> Error {
     match item.fault() {
         Some(fault) => fault.at(format_args!("`{key}`")),
-        None => FormatError::new(format!("`{key}` is {}; save it as {wanted}", item.describe())),
+        None => Error::format(format!("`{key}` is {}; save it as {wanted}", item.describe())),
     }
 }
 
@@ -181,7 +181,7 @@ fn flatten<T: Real>(
     inner: &[usize],
     out: &mut Vec<T>,
 ) -> Result<()> {
-    let uneven = || FormatError::new("its lists are uneven; save it as an array of numbers");
+    let uneven = || Error::format("its lists are uneven; save it as an array of numbers");
     if let Some(array) = item.array() {
         return array.decode(rows, out);
     }

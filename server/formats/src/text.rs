@@ -2,17 +2,24 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek};
+use std::path::Path;
 
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, unreadable};
 
-/// Reads an open file's text. A file over the limit is refused before any of it is read.
-pub fn read(file: File, max_mib: u64) -> Result<String> {
+/// Reads a file's text. A file over the limit is refused before any of it is read.
+pub fn read(path: &Path, max_mib: u64) -> Result<String> {
+    read_open(File::open(path).map_err(unreadable)?, max_mib)
+}
+
+/// Reads the text of a file that is already open, from its start.
+pub fn read_open(mut file: File, max_mib: u64) -> Result<String> {
+    file.rewind().map_err(unreadable)?;
     let limit = max_mib << 20;
     let mut bytes = Vec::new();
     // A device, or a file that is still growing, holds more than its size says.
-    if file.metadata()?.len() > limit
-        || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit
+    if file.metadata().map_err(unreadable)?.len() > limit
+        || file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > limit
     {
         bail!("it is over {max_mib} MiB, the most that is read for this kind of file");
     }
@@ -38,7 +45,7 @@ pub fn from_bytes(bytes: &[u8]) -> Result<String> {
 /// The start of a file as text. It is empty for a binary file.
 pub fn head(mut source: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
-    source.read_to_end(&mut bytes)?;
+    source.read_to_end(&mut bytes).map_err(unreadable)?;
     Ok(if is_text(&bytes[..bytes.len().min(64)]) { decode(&bytes).into() } else { String::new() })
 }
 

@@ -9,9 +9,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use motiondeck_cache::deck_file::{Extent, Writer};
 use motiondeck_cache::{Cancel, ClipRecord, Dataset};
-use motiondeck_formats::SourceOption;
 use motiondeck_shared::clip::{Clip, encode};
-use motiondeck_shared::error::Result;
+use motiondeck_shared::error::{Flag, Result};
 use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::skeleton::Skeleton;
 
@@ -68,7 +67,7 @@ pub fn fill(
     };
     let mut files = pool::map(&plan.files, |file| draft.add_file(file), &mut tick);
     let (again, keeps_old_options) = draft.misread(&files);
-    let read_again = |(at, declinable): &(usize, Vec<SourceOption>)| {
+    let read_again = |(at, declinable): &(usize, Vec<Flag>)| {
         let (findings, added) = draft.read(&plan.files[*at], declinable);
         (lock(&draft.findings).index(findings), added.clips)
     };
@@ -122,7 +121,7 @@ impl Draft<'_> {
 
     /// The files that obeyed an option that they should decline, or the reverse, each with what it
     /// should decline. A rescan leaves a loaded file as it was, and says whether it had to.
-    fn misread(&self, files: &[Done]) -> (Vec<(usize, Vec<SourceOption>)>, bool) {
+    fn misread(&self, files: &[Done]) -> (Vec<(usize, Vec<Flag>)>, bool) {
         let table = lock(&self.findings);
         let findings =
             || self.plan.files.iter().zip(files).map(|(it, done)| (it, &table.distinct[done.0]));
@@ -205,7 +204,7 @@ impl Draft<'_> {
         Some(added)
     }
 
-    fn read(&self, file: &SourceFile, declinable: &[SourceOption]) -> (Findings, Added) {
+    fn read(&self, file: &SourceFile, declinable: &[Flag]) -> (Findings, Added) {
         let mut added = Added::default();
         let read = reader::read(self.plan, file, declinable, &mut |take| {
             if file.is_unfinished {

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use motiondeck_formats::{Manifest, ManifestEntry, SourceOption};
+use motiondeck_formats::{Manifest, ManifestEntry};
 use motiondeck_shared::codec;
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::error::{Error, Flag, Result};
 
 use super::edit::Edit;
 use super::names::Naming;
@@ -125,14 +125,14 @@ fn dialect(scan: &mut Scan, entry: &ManifestEntry) -> Result<Dialect> {
     let given = &scan.dialect;
     let own_robot = entry.robot.as_ref().map(|path| scan.plan.robots.only(path)).transpose()?;
     let in_entry = [
-        (SourceOption::Robot, entry.robot.is_some()),
-        (SourceOption::Fps, entry.fps.is_some()),
-        (SourceOption::SourceQuat, entry.source_quat.is_some()),
-        (SourceOption::SourceJointOrder, entry.source_joint_order.is_some()),
-        (SourceOption::Scale, entry.scale.is_some()),
-        (SourceOption::Up, entry.up.is_some()),
-        (SourceOption::Keys, entry.keys.is_some()),
-        (SourceOption::MatchJoints, entry.match_joints.is_some()),
+        (Flag::Robot, entry.robot.is_some()),
+        (Flag::Fps, entry.fps.is_some()),
+        (Flag::SourceQuat, entry.source_quat.is_some()),
+        (Flag::SourceJointOrder, entry.source_joint_order.is_some()),
+        (Flag::Scale, entry.scale.is_some()),
+        (Flag::Up, entry.up.is_some()),
+        (Flag::Keys, entry.keys.is_some()),
+        (Flag::MatchJoints, entry.match_joints.is_some()),
     ];
     Ok(Dialect {
         from_entry: in_entry.into_iter().filter_map(|(it, is_in)| is_in.then_some(it)).collect(),

@@ -6,14 +6,15 @@
 use std::collections::HashSet;
 
 use motiondeck_cache::Dataset;
-use motiondeck_formats::{JointOrder, Model, OptionUse, SourceOption, UpAxis};
+use motiondeck_formats::{JointOrder, Model, OptionUse, UpAxis};
+use motiondeck_shared::error::Flag;
 use motiondeck_shared::query::QuatOrder;
 
 use super::outcome::Findings;
 use super::plan::{Dialect, Origin, Plan, SourceFile};
 
 /// The options that files take, each with its value.
-pub struct TakenOptions(HashSet<(SourceOption, String)>);
+pub struct TakenOptions(HashSet<(Flag, String)>);
 
 impl TakenOptions {
     pub fn of<'a>(files: impl Iterator<Item = (&'a SourceFile, &'a Findings)>) -> Self {
@@ -21,16 +22,15 @@ impl TakenOptions {
         for (file, findings) in files {
             let options = findings.option_use.taken.iter().copied();
             // An entry's `fps` says nothing of whom `--fps` is for.
-            let options =
-                options.filter(|&it| it != SourceOption::Fps || !file.dialect.fps_is_replaced);
+            let options = options.filter(|&it| it != Flag::Fps || !file.dialect.fps_is_replaced);
             taken.extend(options.filter_map(|it| Some((it, file.dialect.given(it)?))));
         }
         Self(taken)
     }
 
     /// Those of the options that this file disputes which it need not obey.
-    pub fn declined_by(&self, file: &SourceFile, findings: &Findings) -> Vec<SourceOption> {
-        let is_taken = |&option: &SourceOption| {
+    pub fn declined_by(&self, file: &SourceFile, findings: &Findings) -> Vec<Flag> {
+        let is_taken = |&option: &Flag| {
             file.dialect.given(option).is_some_and(|value| self.0.contains(&(option, value)))
         };
         let disputed = findings.option_use.disputed.iter().copied();
@@ -39,13 +39,13 @@ impl TakenOptions {
 }
 
 /// What to read a file with before the others are known. Most disputed options are for others.
-pub fn first_declinable(plan: &Plan, file: &SourceFile) -> Vec<SourceOption> {
-    let options = SourceOption::ALL.into_iter().filter(|_| plan.files.len() > 1);
+pub fn first_declinable(plan: &Plan, file: &SourceFile) -> Vec<Flag> {
+    let options = SOURCE_OPTIONS.into_iter().filter(|_| plan.files.len() > 1);
     options.filter(|&option| may_decline(file, option)).collect()
 }
 
 /// An entry that names one file means its options for that file.
-fn may_decline(file: &SourceFile, option: SourceOption) -> bool {
+fn may_decline(file: &SourceFile, option: Flag) -> bool {
     !(file.origin == Origin::Listed && file.dialect.from_entry.contains(&option))
 }
 
@@ -54,45 +54,45 @@ fn may_decline(file: &SourceFile, option: SourceOption) -> bool {
 pub fn unused<'a>(
     files: impl Iterator<Item = (&'a Dialect, &'a OptionUse)> + Clone,
 ) -> Vec<String> {
-    let unused = |option: SourceOption| {
+    let unused = |option: Flag| {
         let mut given = files.clone().filter(|(dialect, _)| !dialect.from_entry.contains(&option));
         let value = given.clone().next()?.0.given(option)?;
-        let flag = [option.flag(), &value].join(" ");
+        let flag = [&*motiondeck_shared::error::Message::from(option), &value].join(" ");
         let is_used = given.any(|(_, option_use)| uses(option_use, option));
         let why = why_unused(option).filter(|_| !is_used)?;
         Some(format!("no file takes {}: {why}; leave it out", flag.trim_end()))
     };
-    SourceOption::ALL.into_iter().filter_map(unused).collect()
+    SOURCE_OPTIONS.into_iter().filter_map(unused).collect()
 }
 
 /// Notes on the options of a file's own entry that it has no use for.
 pub fn unused_in_entry(file: &SourceFile, option_use: &OptionUse) -> Vec<String> {
     let options = file.dialect.from_entry.iter().filter(|_| file.origin == Origin::Listed);
-    let note = |&option: &SourceOption| {
-        let key = option.flag().trim_start_matches('-').replace('-', "_");
+    let note = |&option: &Flag| {
+        let key = option.key();
         let why = why_unused(option).filter(|_| !uses(option_use, option))?;
         Some(format!("its entry's `{key}` does not apply: {why}; leave it out"))
     };
     options.filter_map(note).collect()
 }
 
-fn uses(option_use: &OptionUse, option: SourceOption) -> bool {
+fn uses(option_use: &OptionUse, option: Flag) -> bool {
     option_use.taken.contains(&option) || option_use.disputed.contains(&option)
 }
 
-fn why_unused(option: SourceOption) -> Option<&'static str> {
+fn why_unused(option: Flag) -> Option<&'static str> {
     match option {
-        SourceOption::Fps => None,
-        SourceOption::Robot => Some(
+        Flag::Robot => Some(
             "a clip with a skeleton of its own plays on that, since motiondeck does not retarget",
         ),
-        SourceOption::SourceQuat | SourceOption::SourceJointOrder => {
+        Flag::SourceQuat | Flag::SourceJointOrder => {
             Some("it is for files whose format, names and bodies leave that order open")
         }
-        SourceOption::Scale => Some("it is for files whose format and bodies leave the unit open"),
-        SourceOption::Up => Some("it is for files whose format leaves the up axis open"),
-        SourceOption::Keys => Some("it is for files of arrays under those keys"),
-        SourceOption::MatchJoints => Some("it is for files that name their joints"),
+        Flag::Scale => Some("it is for files whose format and bodies leave the unit open"),
+        Flag::Up => Some("it is for files whose format leaves the up axis open"),
+        Flag::Keys => Some("it is for files of arrays under those keys"),
+        Flag::MatchJoints => Some("it is for files that name their joints"),
+        _ => None,
     }
 }
 
@@ -103,12 +103,23 @@ pub fn of_deck(deck: &Dataset, dialect: &Dialect, robots: &[Model]) -> OptionUse
         deck.skeletons().iter().any(|own| own.dof_names().all(|dof| dofs.contains(dof)))
     };
     let agreements = [
-        (SourceOption::Robot, robots.iter().any(has_robot)),
-        (SourceOption::SourceQuat, dialect.quat == Some(QuatOrder::Xyzw)),
-        (SourceOption::SourceJointOrder, dialect.joint_order == Some(JointOrder::Mjcf)),
-        (SourceOption::Scale, dialect.scale == Some(1.0)),
-        (SourceOption::Up, dialect.up == Some(UpAxis::Z)),
+        (Flag::Robot, robots.iter().any(has_robot)),
+        (Flag::SourceQuat, dialect.quat == Some(QuatOrder::Xyzw)),
+        (Flag::SourceJointOrder, dialect.joint_order == Some(JointOrder::Mjcf)),
+        (Flag::Scale, dialect.scale == Some(1.0)),
+        (Flag::Up, dialect.up == Some(UpAxis::Z)),
     ];
     let taken = agreements.into_iter().filter_map(|(option, agrees)| agrees.then_some(option));
     OptionUse { taken: taken.collect(), ..OptionUse::default() }
 }
+
+const SOURCE_OPTIONS: [Flag; 8] = [
+    Flag::Robot,
+    Flag::Fps,
+    Flag::SourceQuat,
+    Flag::SourceJointOrder,
+    Flag::Scale,
+    Flag::Up,
+    Flag::Keys,
+    Flag::MatchJoints,
+];

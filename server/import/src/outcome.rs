@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use motiondeck_formats::{OptionUse, SourceOption};
+use motiondeck_formats::OptionUse;
+use motiondeck_shared::error::Flag;
 use motiondeck_shared::motion::InvalidMotion;
 use serde::{Deserialize, Serialize};
 
@@ -49,12 +50,12 @@ pub struct Findings {
     pub is_kept: bool,
     pub option_use: OptionUse,
     /// The options that it disputes and did not obey, since other files take them.
-    pub declined: Vec<SourceOption>,
+    pub declined: Vec<Flag>,
 }
 
 impl Findings {
     /// Whether the file was read as this option says.
-    pub fn obeys(&self, option: SourceOption) -> bool {
+    pub fn obeys(&self, option: Flag) -> bool {
         let OptionUse { taken, disputed } = &self.option_use;
         (taken.contains(&option) || disputed.contains(&option)) && !self.declined.contains(&option)
     }

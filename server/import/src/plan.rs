@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use motiondeck_formats::{JointOrder, Keys, READER_VERSION, ReadOptions, SourceOption, UpAxis};
+use motiondeck_formats::{JointOrder, Keys, READER_VERSION, ReadOptions, UpAxis};
 use motiondeck_shared::clip::ENCODER_VERSION;
 use motiondeck_shared::codec;
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::error::{Error, Flag, Result};
 use motiondeck_shared::query::QuatOrder;
 use serde::Serialize;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
@@ -98,7 +98,7 @@ pub struct Dialect {
     pub as_is: bool,
     pub match_joints: bool,
     /// The options that a manifest's entry gave, in place of the user's.
-    pub from_entry: Vec<SourceOption>,
+    pub from_entry: Vec<Flag>,
 }
 
 impl Dialect {
@@ -120,19 +120,20 @@ impl Dialect {
     }
 
     /// An option's value as the user writes it, if it is given. That of `--robot` is empty.
-    pub fn given(&self, option: SourceOption) -> Option<String> {
+    pub fn given(&self, option: Flag) -> Option<String> {
         fn word(choice: Option<impl std::fmt::Debug>) -> Option<String> {
             choice.map(|choice| format!("{choice:?}").to_lowercase())
         }
         match option {
-            SourceOption::Robot => (!self.robots.is_empty()).then(String::new),
-            SourceOption::Fps => self.fps.map(|fps| fps.to_string()),
-            SourceOption::SourceQuat => word(self.quat),
-            SourceOption::SourceJointOrder => word(self.joint_order),
-            SourceOption::Scale => self.scale.map(|scale| scale.to_string()),
-            SourceOption::Up => word(self.up),
-            SourceOption::Keys => self.keys.as_ref().map(Keys::to_string),
-            SourceOption::MatchJoints => self.match_joints.then(String::new),
+            Flag::Robot => (!self.robots.is_empty()).then(String::new),
+            Flag::Fps => self.fps.map(|fps| fps.to_string()),
+            Flag::SourceQuat => word(self.quat),
+            Flag::SourceJointOrder => word(self.joint_order),
+            Flag::Scale => self.scale.map(|scale| scale.to_string()),
+            Flag::Up => word(self.up),
+            Flag::Keys => self.keys.as_ref().map(Keys::to_string),
+            Flag::MatchJoints => self.match_joints.then(String::new),
+            _ => None,
         }
     }
 

@@ -6,11 +6,10 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use motiondeck_cache::{Dataset, deck_file};
-use motiondeck_formats::{
-    FormatError, ReadOptions, SourceClip, SourceOption, Summary, read_manifest, read_motions,
-};
+use motiondeck_formats::{ReadOptions, SourceClip, Summary, read_manifest, read_motions};
 use motiondeck_shared::channel::ChannelSpec;
 use motiondeck_shared::clip::Clip;
+use motiondeck_shared::error::Flag;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
 
@@ -56,7 +55,7 @@ pub type Sink<'a> = &'a mut dyn FnMut(Take) -> Result<(), Refusal>;
 pub fn read(
     plan: &Plan,
     file: &SourceFile,
-    declinable: &[SourceOption],
+    declinable: &[Flag],
     sink: Sink,
 ) -> Result<Findings, Box<Findings>> {
     let mut reader = Reader::new(plan, file, sink);
@@ -122,7 +121,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn read_motions(&mut self, declinable: &[SourceOption]) -> Result<(), Box<Findings>> {
+    fn read_motions(&mut self, declinable: &[Flag]) -> Result<(), Box<Findings>> {
         let file = self.file;
         let options = ReadOptions { declinable, ..self.plan.read_options(&file.dialect) };
         let read = read_motions(&file.path, &options, &mut |key, clip| self.offer(key, clip));
@@ -136,11 +135,18 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn failure_of(&self, error: &FormatError) -> Box<Findings> {
+    fn failure_of(&self, error: &motiondeck_shared::error::Error) -> Box<Findings> {
         let is_manifest = || !matches!(read_manifest(&self.file.path), Ok(None));
         match self.file.origin {
-            _ if error.is_io() => Box::new(Findings { is_passing: true, ..*failure(error) }),
-            Origin::Found if error.is_stray() || is_manifest() => Box::default(),
+            _ if matches!(error, motiondeck_shared::error::Error::Io(_)) => {
+                Box::new(Findings { is_passing: true, ..*failure(error) })
+            }
+            Origin::Found
+                if matches!(error, motiondeck_shared::error::Error::NoMotion(_))
+                    || is_manifest() =>
+            {
+                Box::default()
+            }
             Origin::Listed if is_manifest() => {
                 failure("it is a manifest, which another cannot list; give both as sources")
             }
@@ -148,7 +154,11 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn offer(&mut self, key: &str, clip: Result<SourceClip, FormatError>) -> io::Result<()> {
+    fn offer(
+        &mut self,
+        key: &str,
+        clip: Result<SourceClip, motiondeck_shared::error::Error>,
+    ) -> io::Result<()> {
         let picks = self.picks_of(key);
         let SourceClip { skeleton, robot, motion, weight } = match clip {
             _ if picks.is_empty() => return Ok(()),
@@ -317,7 +327,7 @@ impl<'a> Reader<'a> {
         };
         findings.notes.extend(self.clip_notes.into_iter().map(placed));
         // A file that stores no rate was read at that of its first entry.
-        if !findings.option_use.taken.contains(&SourceOption::Fps) {
+        if !findings.option_use.taken.contains(&Flag::Fps) {
             findings.notes.extend(self.rate_notes.iter().map(Remark::new));
         }
         let unused = option_use::unused_in_entry(self.file, &findings.option_use);

@@ -6,9 +6,8 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use motiondeck_cache::Dataset;
-use motiondeck_formats::SourceOption;
 use motiondeck_shared::codec;
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::error::{Error, Flag, Result};
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
 
@@ -57,12 +56,7 @@ struct Replay<'a> {
 }
 
 impl Replay<'_> {
-    fn read(
-        &mut self,
-        file: &SourceFile,
-        outcome: &Outcome,
-        declined: &[SourceOption],
-    ) -> Result<()> {
+    fn read(&mut self, file: &SourceFile, outcome: &Outcome, declined: &[Flag]) -> Result<()> {
         if outcome.clips.is_empty() {
             return Ok(());
         }

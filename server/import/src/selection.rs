@@ -5,9 +5,8 @@ use std::fmt::{Display, Write};
 use std::path::{Path, PathBuf};
 
 use motiondeck_cache::ClipRecord;
-use motiondeck_formats::SourceOption;
 use motiondeck_shared::clip::Layout;
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::error::{Error, Flag, Result};
 
 use super::Import;
 use super::outcome::{Findings, Taken};
@@ -88,13 +87,13 @@ impl Entry {
         self.set_any("resample", edit.resample);
         self.set_any("velocities", edit.forgets_velocities.then_some("central"));
         let obeyed = |option| dialect.given(option).filter(|_| findings.obeys(option));
-        self.set_any("scale", obeyed(SourceOption::Scale));
-        self.set_any("source_quat", obeyed(SourceOption::SourceQuat));
-        self.set_any("source_joint_order", obeyed(SourceOption::SourceJointOrder));
-        self.set_any("up", obeyed(SourceOption::Up).as_deref().map(quoted));
-        self.set_any("keys", obeyed(SourceOption::Keys).as_deref().map(quoted));
+        self.set_any("scale", obeyed(Flag::Scale));
+        self.set_any("source_quat", obeyed(Flag::SourceQuat));
+        self.set_any("source_joint_order", obeyed(Flag::SourceJointOrder));
+        self.set_any("up", obeyed(Flag::Up).as_deref().map(quoted));
+        self.set_any("keys", obeyed(Flag::Keys).as_deref().map(quoted));
         self.set_any("as_is", dialect.as_is.then_some(true));
-        self.set_any("match_joints", obeyed(SourceOption::MatchJoints).map(|_| true));
+        self.set_any("match_joints", obeyed(Flag::MatchJoints).map(|_| true));
         Ok(())
     }
 

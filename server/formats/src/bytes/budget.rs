@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::span::{Disk, Span};
 use super::stream_error;
-use crate::error::{FormatError, Result, bail};
+use crate::error::{Error, Result, bail};
 
 /// A file's data past this stays on disk. It is modest because files are read on many threads.
 const IN_MEMORY: u64 = 32 << 20;
@@ -97,11 +97,10 @@ impl Budget {
         self.scratch.clone().unwrap_or_else(std::env::temp_dir)
     }
 
-    fn cannot_spill(&self, error: &io::Error) -> FormatError {
+    fn cannot_spill(&self, error: &io::Error) -> Error {
         let folder = self.folder();
         let fix = "make room there, or save it uncompressed";
-        io::Error::other(format!("unpacking it in {} failed: {error}; {fix}", folder.display()))
-            .into()
+        Error::io(format!("cannot unpack it in {}: {error}; {fix}", folder.display()))
     }
 }
 

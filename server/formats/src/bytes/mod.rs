@@ -9,21 +9,21 @@ use std::io::{self, ErrorKind};
 pub use self::budget::Budget;
 pub use self::cursor::Cursor;
 pub use self::span::{Packing, Span};
-use crate::error::FormatError;
+use crate::error::{Error, unreadable};
 
-pub fn truncated() -> FormatError {
-    FormatError::new("its data ends early, so the file is truncated; copy or download it again")
+pub fn truncated() -> Error {
+    Error::format("its data ends early, so the file is truncated; copy or download it again")
 }
 
 /// Blames the system only for its own errors. The rest are a decompressor's.
-pub fn stream_error(error: io::Error) -> FormatError {
-    let error = match error.downcast::<FormatError>() {
+pub fn stream_error(error: io::Error) -> Error {
+    let error = match error.downcast::<Error>() {
         Ok(ours) => return ours,
         Err(error) => error,
     };
     match error.kind() {
-        _ if error.raw_os_error().is_some() => error.into(),
+        _ if error.raw_os_error().is_some() => unreadable(error),
         ErrorKind::UnexpectedEof => truncated(),
-        _ => FormatError::new("its compressed data is damaged; copy or download it again"),
+        _ => Error::format("its compressed data is damaged; copy or download it again"),
     }
 }

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use flate2::bufread::DeflateDecoder;
 
 use super::{Budget, Cursor, stream_error, truncated};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, unreadable};
 
 const CHECKSUM_CHUNK: u64 = 1 << 20;
 
@@ -161,7 +161,7 @@ impl Disk {
 
     fn read(&self, start: u64, len: u64) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(len as usize);
-        (&self.file).seek(SeekFrom::Start(start))?;
+        (&self.file).seek(SeekFrom::Start(start)).map_err(unreadable)?;
         read_up_to(&self.file, len, &mut bytes)?;
         if (bytes.len() as u64) < len { Err(truncated()) } else { Ok(bytes) }
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::bytes::{Budget, Cursor, Span, truncated};
 use crate::document::{Array, Document, Dtype, Layout, MAX_DIMENSIONS, Object, Value};
-use crate::error::{FormatError, Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::pickle::{self, Storages};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
@@ -12,7 +12,7 @@ pub const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER: u64 = 1 << 20;
 
 pub fn read(span: &Span, budget: &Rc<Budget>) -> Result<Document> {
-    let damaged = || FormatError::new("its npy header is damaged; copy or export it again");
+    let damaged = || Error::format("its npy header is damaged; copy or export it again");
     let mut input = Cursor::new(span);
     let header_len = match input.fixed::<8>()?.strip_prefix(MAGIC) {
         Some([1, _]) => input.unsigned::<2>()?,

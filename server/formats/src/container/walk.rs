@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{Contents, decode};
 use crate::bytes::Budget;
 use crate::document::Item;
-use crate::error::Result;
+use crate::error::{Result, unreadable};
 
 /// References may be shared or cyclic, so a walk has to stop by itself.
 const MAX_ITEMS: usize = 200;
@@ -18,7 +18,7 @@ const MAX_ITEMS: usize = 200;
 /// If a field's values do not fill its shape, or its last row differs when read alone.
 pub fn walk(path: &Path, on_disk: bool) -> Result<Vec<String>> {
     let contents = open(path, on_disk, None)?;
-    let mut lines = vec![contents.describe()];
+    let mut lines = vec![contents.describe().to_string()];
     let Contents::Data(document) = &contents else { return Ok(lines) };
     let mut pending = vec![document.root()];
     while let Some(dict) = pending.pop() {
@@ -32,8 +32,8 @@ pub fn walk(path: &Path, on_disk: bool) -> Result<Vec<String>> {
 }
 
 pub(super) fn open(path: &Path, on_disk: bool, scratch: Option<&Path>) -> Result<Contents> {
-    let file = File::open(path)?;
-    let size = file.metadata()?.len();
+    let file = File::open(path).map_err(unreadable)?;
+    let size = file.metadata().map_err(unreadable)?.len();
     let budget = Budget::new(size, scratch);
     if on_disk {
         budget.use_up_memory();

@@ -9,7 +9,7 @@ use zip::{CompressionMethod, ZipArchive};
 use super::npy;
 use crate::bytes::{Budget, Cursor, Packing, Span, stream_error};
 use crate::document::{Document, Member, Object};
-use crate::error::{FormatError, Result, bail, quote};
+use crate::error::{Error, Result, bail, quote};
 use crate::pickle::{self, Storages};
 
 /// Each member's name, and its content or why that cannot be had.
@@ -74,7 +74,7 @@ fn members(span: &Span, budget: &Rc<Budget>) -> Result<Members> {
         let is_plain = deflated || file.compression() == CompressionMethod::STORE;
         let content = match file.data_start().filter(|_| is_plain && !file.encrypted()) {
             Some(start) => span.slice(start, file.compressed_size()),
-            None => Err(FormatError::new(format!(
+            None => Err(Error::format(format!(
                 "{} is encrypted, or compressed in a way that numpy and torch do not write; save \
                  the file again with one of them",
                 quote(&name)
@@ -85,12 +85,11 @@ fn members(span: &Span, budget: &Rc<Budget>) -> Result<Members> {
     (0..count).map(member).collect()
 }
 
-fn zip_error(error: ZipError) -> FormatError {
+fn zip_error(error: ZipError) -> Error {
     if let ZipError::Io(error) = error
-        && let error = stream_error(error)
-        && error.is_io()
+        && let error @ Error::Io(_) = stream_error(error)
     {
         return error;
     }
-    FormatError::new("the zip archive is truncated or damaged; copy or download it again")
+    Error::format("the zip archive is truncated or damaged; copy or download it again")
 }

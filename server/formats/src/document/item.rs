@@ -2,7 +2,7 @@
 
 use super::{Array, Document, MAX_DIMENSIONS, MAX_SHORT_BYTES, Object, Value};
 use crate::bytes::Budget;
-use crate::error::{FormatError, quote};
+use crate::error::{Error, quote};
 
 /// The search for a field is linear, and one huge dict could be shared by every clip of a file.
 const MAX_FIELDS: usize = 256;
@@ -125,7 +125,7 @@ impl<'a> Item<'a> {
     }
 
     /// Why this npz member cannot be read, if it is one that cannot.
-    pub fn fault(self) -> Option<FormatError> {
+    pub fn fault(self) -> Option<Error> {
         let Object::Member(member) = self.object()? else { return None };
         member.document().err().cloned()
     }

@@ -15,7 +15,7 @@ pub use self::array::{Array, Layout};
 pub use self::dtype::{Dtype, Real};
 pub use self::item::Item;
 use crate::bytes::{Budget, Span};
-use crate::error::{FormatError, Result};
+use crate::error::{Error, Result};
 
 /// As in numpy 1.
 pub const MAX_DIMENSIONS: usize = 32;
@@ -99,7 +99,7 @@ impl Member {
         Box::new(Self { read: Box::new(read), document: OnceCell::new() })
     }
 
-    fn document(&self) -> Result<&Document, &FormatError> {
+    fn document(&self) -> Result<&Document, &Error> {
         self.document.get_or_init(&self.read).as_ref()
     }
 }

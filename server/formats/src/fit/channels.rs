@@ -2,7 +2,7 @@
 
 use motiondeck_shared::channel::{Blend, Channel, MAX_CHANNEL_WIDTH};
 
-use crate::notes::Notes;
+use crate::error::Notes;
 use crate::record::Item;
 
 /// Those that a record has of these keys, each with its channel's name and rule. One that cannot
@@ -28,7 +28,7 @@ pub fn channels(
         };
         match read() {
             Some(channel) => channels.push(channel),
-            None => notes.add(&format!(
+            None => notes.add(format!(
                 "left out `{key}`, which is not a row of finite numbers for each frame"
             )),
         }

@@ -1,16 +1,17 @@
 //! An order that a file may have either way, and what to tell the user of how it was chosen.
 
+use motiondeck_shared::error::Hint;
 use motiondeck_shared::query::QuatOrder;
 
 use super::Habit;
-use crate::error::{Result, bail, quote};
+use crate::JointOrder;
+use crate::error::{Flag, Message, Result, bail, message, quote};
 use crate::motion::Reading;
 use crate::record::Item;
-use crate::{JointOrder, SourceOption};
 
 /// One of two.
 pub trait Order: Copy + PartialEq {
-    const OPTION: SourceOption;
+    const OPTION: Flag;
 
     /// As its option spells it.
     fn name(self) -> &'static str;
@@ -18,11 +19,16 @@ pub trait Order: Copy + PartialEq {
     fn other(self) -> Self;
 
     /// The note that this one was assumed.
-    fn assumed(self) -> &'static str;
+    fn assumed(self) -> Message;
+
+    /// The option set to this order.
+    fn hint(self) -> Hint {
+        Self::OPTION.text(self.name())
+    }
 }
 
 impl Order for QuatOrder {
-    const OPTION: SourceOption = SourceOption::SourceQuat;
+    const OPTION: Flag = Flag::SourceQuat;
 
     fn name(self) -> &'static str {
         if self == Self::Xyzw { "xyzw" } else { "wxyz" }
@@ -32,20 +38,19 @@ impl Order for QuatOrder {
         if self == Self::Xyzw { Self::Wxyz } else { Self::Xyzw }
     }
 
-    fn assumed(self) -> &'static str {
-        match self {
-            Self::Xyzw => {
-                "assumed that root quaternions are xyzw; if they are wxyz, pass --source-quat wxyz"
-            }
-            Self::Wxyz => {
-                "assumed that root quaternions are wxyz; if they are xyzw, pass --source-quat xyzw"
-            }
-        }
+    fn assumed(self) -> Message {
+        let other = self.other();
+        message!(
+            "assumed that root quaternions are {}; if they are {}, pass {}",
+            self.name(),
+            other.name(),
+            other.hint()
+        )
     }
 }
 
 impl Order for JointOrder {
-    const OPTION: SourceOption = SourceOption::SourceJointOrder;
+    const OPTION: Flag = Flag::SourceJointOrder;
 
     fn name(self) -> &'static str {
         if self == Self::Mjcf { "mjcf" } else { "isaac" }
@@ -55,17 +60,15 @@ impl Order for JointOrder {
         if self == Self::Mjcf { Self::Isaac } else { Self::Mjcf }
     }
 
-    fn assumed(self) -> &'static str {
-        match self {
-            Self::Mjcf => {
-                "assumed that joints are in the MJCF's order; if they are in Isaac Sim's, pass \
-                 --source-joint-order isaac"
-            }
-            Self::Isaac => {
-                "assumed that joints are in Isaac Sim's order; if they are in the MJCF's, pass \
-                 --source-joint-order mjcf"
-            }
-        }
+    fn assumed(self) -> Message {
+        let owner = |order| if order == Self::Mjcf { "the MJCF's" } else { "Isaac Sim's" };
+        let other = self.other();
+        message!(
+            "assumed that joints are in {} order; if they are in {}, pass {}",
+            owner(self),
+            owner(other),
+            other.hint()
+        )
     }
 }
 
@@ -103,10 +106,10 @@ impl<T: Order> Choice<T> {
                 Habit::Stated(_) => "it states",
                 _ => "its own names or bodies show",
             };
-            let flag = T::OPTION.flag();
-            let note =
-                format!("kept the order that {source}; {flag} is for files that cannot tell");
-            reading.notes.add(&note);
+            reading.notes.add(message!(
+                "kept the order that {source}; {} is for files that cannot tell",
+                T::OPTION
+            ));
         }
     }
 }

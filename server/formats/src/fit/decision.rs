@@ -16,9 +16,9 @@ use super::plausibility::{Score, Scorer};
 use super::world::World;
 use super::{Habit, Habits};
 use crate::axes::rotation;
-use crate::error::{Result, bail};
+use crate::error::{Flag, Message, Result, bail, message};
 use crate::motion::Reading;
-use crate::{JointOrder, SourceOption, UpAxis};
+use crate::{JointOrder, UpAxis};
 
 /// By how much less a reading must cost, at the least, to replace the default's joint order or
 /// quaternion order.
@@ -77,22 +77,22 @@ impl Unsettled<'_> {
         let options = reading.options;
         let mut candidates = self.candidates(reading);
         if self.known_scale.is_some() {
-            reading.took_if(SourceOption::Scale, options.scale == self.known_scale);
+            reading.took_if(Flag::Scale, options.scale == self.known_scale);
         } else if let Some(scale) = options.scale {
             let fits = |it: &Candidate| it.world.scale == scale as f32;
             let agrees = is_cheapest(&candidates, fits);
-            let obeys = weigh(SourceOption::Scale, agrees, "it is in metres", reading);
+            let obeys = reading.weigh(Flag::Scale, agrees, "it is in metres");
             candidates.retain(|it| fits(it) == obeys);
         }
         if self.known_up.is_some() {
-            reading.took_if(SourceOption::Up, options.up == self.known_up);
+            reading.took_if(Flag::Up, options.up == self.known_up);
         } else if let Some(up) = options.up {
             let fits = |it: &Candidate| it.world.up == up;
             let agrees = match up {
                 UpAxis::Z => fits(&best(&candidates)),
                 _ => is_cheapest(&candidates, fits),
             };
-            let obeys = weigh(SourceOption::Up, agrees, "another axis is up", reading);
+            let obeys = reading.weigh(Flag::Up, agrees, "another axis is up");
             candidates.retain(|it| fits(it) == obeys);
         }
         let quat_is_open = self.quats.len() > 1;
@@ -100,7 +100,7 @@ impl Unsettled<'_> {
             keep_given(&mut candidates, |it| Some(it.quat), options.quat, reading);
         } else if let Habit::Stated(stated) = self.habits.quat {
             if best(&candidates).quat != stated {
-                reading.notes.add(&format!(
+                reading.notes.add(format!(
                     "it says that its quaternions are {}, and was read so, but its motion is far \
                      more plausible as {}; if that is right, correct the file",
                     stated.name(),
@@ -227,7 +227,8 @@ impl Unsettled<'_> {
             if has_no_footing && better().any(stands) {
                 bail!(
                     "it may lie off the floor with Z up, or stand off the floor with Y up; say \
-                     which with --up"
+                     which with {}",
+                    Flag::Up
                 );
             }
             return Ok(());
@@ -235,10 +236,15 @@ impl Unsettled<'_> {
         let may_be_up = better().any(|it| it.world.up != chosen.world.up);
         bail!(
             "its feet and balance suggest {} quaternions, but do not rule out {}; say which they \
-             are with --source-quat{}",
+             are with {}{}",
             chosen.quat.other().name(),
             chosen.quat.name(),
-            if may_be_up { ", or which axis is up with --up" } else { "" }
+            Flag::SourceQuat,
+            if may_be_up {
+                message!(", or which axis is up with {}", Flag::Up)
+            } else {
+                Message::default()
+            }
         )
     }
 
@@ -259,16 +265,19 @@ impl Unsettled<'_> {
         if layout != chosen.layout && stands && rival.cost < own.cost - DOUBT {
             bail!(
                 "it does not stand in the usual orders, and is not clearly right in the others; \
-                 say which it has with --source-quat and --source-joint-order"
+                 say which it has with {} and {}",
+                Flag::SourceQuat,
+                Flag::SourceJointOrder
             );
         }
         let could_stand = rival.is_on_feet && (own.is_in_air || rival.is_on_floor);
         if own.is_upside_down && could_stand && rival.cost < own.cost {
             bail!(
                 "with {} quaternions it is upside down, and with {} it is not clearly right \
-                 either; say which they are with --source-quat",
+                 either; say which they are with {}",
                 chosen.quat.name(),
-                chosen.quat.other().name()
+                chosen.quat.other().name(),
+                Flag::SourceQuat
             );
         }
         // Some headings stand upright in both orders, and a robot that stays put shows no more.
@@ -293,12 +302,16 @@ fn doubt_up(chosen: &Candidate, all: &[Candidate], reading: &mut Reading) -> Res
         return Ok(());
     }
     if rival.is_on_feet && rival.is_on_floor && rival.cost < own.cost {
-        bail!("it may lie on the floor with Z up or stand on it with Y up; say which with --up");
+        bail!(
+            "it may lie on the floor with Z up or stand on it with Y up; say which with {}",
+            Flag::Up
+        );
     }
     if !own.is_on_floor {
-        reading.notes.add(
-            "the body stands along Y, but Z was assumed to be up; if this file has Y up, pass --up y",
-        );
+        reading.notes.add(message!(
+            "the body stands along Y, but Z was assumed to be up; if this file has Y up, pass {}",
+            Flag::Up.text("y")
+        ));
     }
     Ok(())
 }
@@ -367,18 +380,6 @@ fn is_cheapest(candidates: &[Candidate], among: impl Fn(&Candidate) -> bool) -> 
     cheapest(candidates, |_| true).is_some_and(|it| among(&it))
 }
 
-/// Whether to obey an option. If it is obeyed against the evidence, a note says what that shows.
-fn weigh(option: SourceOption, agrees: bool, evidence: &str, reading: &mut Reading) -> bool {
-    let obeys = reading.obeys(option, agrees);
-    if obeys && !agrees {
-        reading.notes.add(&format!(
-            "it was read as {} says, but its motion suggests that {evidence}; check that option",
-            option.flag()
-        ));
-    }
-    obeys
-}
-
 /// Keeps only the candidates in the order that the user gave, unless that is for other files.
 fn keep_given<T: Order>(
     candidates: &mut Vec<Candidate>,
@@ -388,8 +389,7 @@ fn keep_given<T: Order>(
 ) {
     let Some(given) = given else { return };
     let agrees = order(&best(candidates)) == Some(given);
-    let evidence = format!("it needs {} {}", T::OPTION.flag(), given.other().name());
-    if weigh(T::OPTION, agrees, &evidence, reading) {
+    if reading.weigh(T::OPTION, agrees, message!("it needs {}", given.other().hint())) {
         candidates.retain(|it| order(it) == Some(given));
     }
 }
@@ -397,21 +397,22 @@ fn keep_given<T: Order>(
 fn note_changes(chosen: &Candidate, default: &Candidate, reading: &mut Reading) {
     let mut changes = Vec::new();
     if chosen.quat != default.quat {
-        changes.push(format!("--source-quat {}", chosen.quat.name()));
+        changes.push(chosen.quat.hint().into());
     }
     if let Some(order) = chosen.joint_order.filter(|_| chosen.layout != default.layout) {
         let is_variant = chosen.joint_order == default.joint_order;
         let variant =
             if is_variant { ", with siblings as another importer sorts them" } else { "" };
-        changes.push(format!("--source-joint-order {}{variant}", order.name()));
+        changes.push(message!("{}{variant}", order.hint()));
     }
     if chosen.world.up != default.world.up {
-        changes.push(format!("--up {:?}", chosen.world.up).to_lowercase());
+        changes.push(Flag::Up.text(format!("{:?}", chosen.world.up).to_lowercase()).into());
     }
     if !changes.is_empty() {
-        reading.notes.add(&format!(
-            "its motion shows that it needs {}, so it was read that way (--as-is turns this off)",
-            changes.join(" and ")
+        reading.notes.add(message!(
+            "its motion shows that it needs {}, so it was read that way ({} turns this off)",
+            Message::join(changes, " and "),
+            Flag::AsIs
         ));
     }
 }

@@ -10,9 +10,9 @@ use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 use super::choice::Choice;
 use super::evidence::probes;
 use super::{Bodies, Stored, assemble};
-use crate::error::{FormatError, Result};
+use crate::error::{Error, Flag, Result};
 use crate::motion::Reading;
-use crate::{SourceClip, SourceOption, UpAxis};
+use crate::{SourceClip, UpAxis};
 
 /// The clip in the file's own order, with every body a child of the first.
 pub fn clip(
@@ -25,8 +25,8 @@ pub fn clip(
     let in_order = |count| (0..count).map(Some).collect::<Vec<_>>();
     let order = quat_order(stored, bodies, quat.candidates());
     quat.report(Some(order), reading);
-    reading.took_if(SourceOption::Up, reading.options.up == Some(UpAxis::Z));
-    reading.took_if(SourceOption::Scale, reading.options.scale == Some(1.0));
+    reading.took_if(Flag::Up, reading.options.up == Some(UpAxis::Z));
+    reading.took_if(Flag::Scale, reading.options.scale == Some(1.0));
     let motion = assemble::motion(
         stored,
         &in_order(stored.dof_count()),
@@ -52,7 +52,7 @@ fn skeleton(stored: &Stored, bodies: usize) -> Result<Skeleton> {
     let mut bodies: Vec<Body> = (0..bodies).map(body).collect();
     let dof = |index| Joint::Unplaced { dof: Dof::free(name(&stored.names.dofs, "dof", index)) };
     bodies[0].joints = (0..stored.dof_count()).map(dof).collect();
-    Skeleton::new("unknown", bodies).map_err(|error| FormatError::new(error.to_string()))
+    Skeleton::new("unknown", bodies).map_err(|error| Error::format(error.to_string()))
 }
 
 /// The first candidate, unless the root's angular velocities plainly follow from another.

@@ -5,8 +5,7 @@ use std::f32::consts::TAU;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
-use super::names::FIX;
-use crate::error::{Result, bail};
+use crate::error::{Flag, Result, bail, message, pass_its_robot};
 use crate::motion::Reading;
 
 /// How many frames are looked at, spread over the clip.
@@ -68,9 +67,12 @@ pub fn check(motion: &Motion, skeleton: &Skeleton, reading: &mut Reading) -> Res
     if far.len() >= MANY && !reading.options.for_phc {
         bail!(
             "it is probably another robot's: {} joints are far past the limits of `{robot}`, such \
-             as `{}`; {FIX}, check --source-joint-order, or read it anyway with --as-is",
+             as `{}`; {}, check {}, or read it anyway with {}",
             far.len(),
-            far[..MANY].join("`, `")
+            far[..MANY].join("`, `"),
+            pass_its_robot(),
+            Flag::SourceJointOrder,
+            Flag::AsIs
         );
     }
     if is_in_degrees {
@@ -78,10 +80,11 @@ pub fn check(motion: &Motion, skeleton: &Skeleton, reading: &mut Reading) -> Res
             "its joints go turns past their limits; if they are in degrees, make them radians",
         );
     } else if let joints @ [_, ..] = &past(PAST)[..] {
-        reading.notes.add(&format!(
-            "it often takes `{}` past the limits of `{robot}`, so it may be another robot's; if \
-             it is, {FIX}",
-            joints.join("`, `")
+        reading.notes.add(message!(
+            "it often takes `{}` past the limits of `{robot}`, so it may be another robot's; if it \
+             is, {}",
+            joints.join("`, `"),
+            pass_its_robot()
         ));
     }
     Ok(())

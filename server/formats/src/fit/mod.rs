@@ -34,10 +34,9 @@ pub use self::merged::merged_centres;
 pub use self::rotation_rows::RotationRows;
 use self::search::{Fit, Search};
 pub use self::stored::{Bodies, BodyKind, Habit, Habits, Names, Stored};
-use crate::error::{Result, bail, quote};
+use crate::error::{Flag, Notes, Result, bail, message, quote};
 use crate::motion::Reading;
-use crate::notes::Notes;
-use crate::{JointOrder, SourceClip, SourceOption, UpAxis};
+use crate::{JointOrder, SourceClip, UpAxis};
 
 /// In metres. Files made with the same model agree to a tenth of a millimetre.
 const NOTABLE_MISFIT: f32 = 2e-3;
@@ -53,15 +52,18 @@ pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
     if let (None, Some(bodies), []) = (&stored.root, &stored.bodies, robots) {
         if !record {
             bail!(
-                "it does not describe its robot; pass the model with --robot, or play its stored \
-                 bodies as they are with --layout bodies"
+                "it does not describe its robot; pass the model with {}, or play its stored bodies \
+                 as they are with {}",
+                Flag::Robot,
+                Flag::Layout.text("bodies")
             );
         }
         if !options.as_stored {
-            reading.notes.add(
-                "with no --robot, its bodies and joints keep the file's order and have no tree, \
-                 and its velocities are of whichever points the file chose",
-            );
+            reading.notes.add(message!(
+                "with no {}, its bodies and joints keep the file's order and have no tree, and its \
+                 velocities are of whichever points the file chose",
+                Flag::Robot
+            ));
         }
         return flat::clip(stored, bodies, quat, reading);
     }
@@ -75,7 +77,7 @@ pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
         return clip(&stored.scaled(scale), reading);
     }
     let fit = found?;
-    reading.took_if(SourceOption::MatchJoints, stored.names.dofs.is_some());
+    reading.took_if(Flag::MatchJoints, stored.names.dofs.is_some());
     let root_body;
     let (root_pos, root_rot) = match (&stored.root, &stored.bodies) {
         (Some((pos, rot)), _) => (pos, rot),
@@ -184,17 +186,18 @@ fn note_misfit(stored: &Stored, fit: &Fit, notes: &mut Notes) {
             ..0.008 => format!("{:.0} mm", 1000.0 * distance),
             _ => format!("{:.0} cm", 100.0 * distance),
         };
-        notes.add(&format!(
+        notes.add(message!(
             "its bodies do not quite fit robot `{robot}`: `{}` is about {about} from where its \
-             joints put it; if it was made for another revision, pass that with --robot",
-            fit.skeleton.bodies()[fit.misfit.worst_body].name
+             joints put it; if it was made for another revision, pass that with {}",
+            fit.skeleton.bodies()[fit.misfit.worst_body].name,
+            Flag::Robot
         ));
     }
     if let Some(bodies) = &stored.bodies
         && fit.by_position
         && bodies.kind != BodyKind::Key
     {
-        notes.add(&format!(
+        notes.add(format!(
             "it stores {} unnamed bodies and robot `{robot}` has {}, so they were matched by position",
             bodies.count,
             fit.bodies.len()
@@ -208,13 +211,12 @@ fn note_unmatched_joints(stored: &Stored, fit: &Fit, notes: &mut Notes) {
     let missing = fit.skeleton.dof_names().zip(&fit.dofs).filter(|(_, place)| place.is_none());
     let missing = Vec::from_iter(missing.map(|(name, _)| quote(name))).join(", ");
     if !missing.is_empty() {
-        notes.add(&format!(
-            "it lacks some joints of robot `{robot}`, which stay at zero: {missing}"
-        ));
+        notes
+            .add(format!("it lacks some joints of robot `{robot}`, which stay at zero: {missing}"));
     }
     let extra = stored.names.extra_dofs(&fit.dofs, stored.habits.is_scene);
     let extra = Vec::from_iter(extra.into_iter().map(|place| quote(&names[place]))).join(", ");
     if !extra.is_empty() {
-        notes.add(&format!("dropped the joints that robot `{robot}` lacks: {extra}"));
+        notes.add(format!("dropped the joints that robot `{robot}` lacks: {extra}"));
     }
 }

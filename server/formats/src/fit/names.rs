@@ -3,7 +3,7 @@
 use motiondeck_shared::skeleton::Skeleton;
 
 use super::Names;
-use crate::error::{Result, bail, quote};
+use crate::error::{Flag, Result, bail, message, pass_its_robot, quote};
 use crate::record::Item;
 
 /// What models call the free joint, which some files list first among their joints.
@@ -50,7 +50,13 @@ impl Names {
         let places = places(robot.dof_names(), names);
         let found = places.iter().flatten().count();
         let is_alike = 2 * found > places.len().min(names.len());
-        let hint = if is_alike { ", or fit it to this one with --match-joints" } else { "" };
+        let fix = || {
+            if is_alike {
+                message!("{}, or fit it to this one with {}", pass_its_robot(), Flag::MatchJoints)
+            } else {
+                pass_its_robot()
+            }
+        };
         let missing = robot.dof_names().zip(&places).find(|(_, place)| place.is_none());
         let missing = missing.map(|(name, _)| name);
         for place in self.extra_dofs(&places, is_scene && 2 * found > places.len()) {
@@ -61,18 +67,20 @@ impl Names {
             if !(match_joints && is_alike) {
                 let instead = missing.map(|dof| format!(", but not `{dof}`")).unwrap_or_default();
                 bail!(
-                    "it names joint {}, which robot `{}` lacks{instead}; {FIX}{hint}",
+                    "it names joint {}, which robot `{}` lacks{instead}; {}",
                     quote(name),
-                    robot.name()
+                    robot.name(),
+                    fix()
                 );
             }
         }
         if let Some(name) = missing.filter(|_| !(is_scene || match_joints && is_alike)) {
             bail!(
-                "it names {} joints, but not `{name}` of the {} of robot `{}`; {FIX}{hint}",
+                "it names {} joints, but not `{name}` of the {} of robot `{}`; {}",
                 names.len(),
                 robot.dof_count(),
-                robot.name()
+                robot.name(),
+                fix()
             );
         }
         Ok(Some(places))
@@ -99,9 +107,10 @@ impl Names {
             && let Some(place) = (0..names.len()).find(|&place| !places.contains(&Some(place)))
         {
             bail!(
-                "it names body {}, which robot `{}` lacks; {FIX}",
+                "it names body {}, which robot `{}` lacks; {}",
                 quote(&names[place]),
-                robot.name()
+                robot.name(),
+                pass_its_robot()
             );
         }
         // A root goes by many names. Kinematics will show whether the first body is it.
@@ -111,9 +120,6 @@ impl Names {
         Ok(Some(places))
     }
 }
-
-/// How every refusal of a robot ends.
-pub const FIX: &str = "pass the robot that it was made for with --robot";
 
 fn places<'a>(wanted: impl Iterator<Item = &'a str>, names: &[String]) -> Vec<Option<usize>> {
     wanted.map(|wanted| names.iter().position(|name| name == wanted)).collect()

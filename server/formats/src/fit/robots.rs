@@ -6,7 +6,7 @@ use motiondeck_shared::skeleton::Skeleton;
 
 pub use super::order::dof_places;
 use crate::Model;
-use crate::error::{Result, bail};
+use crate::error::{Flag, Result, bail, pass_its_robot};
 
 /// In metres or radians: how far a robot's URDF and MJCF differ by rounding.
 const ROUNDING: f32 = 2e-4;
@@ -17,7 +17,8 @@ const ROUNDING: f32 = 2e-4;
 pub fn with_dofs(robots: &[Model], dofs: usize, evidence: &str) -> Result<Vec<usize>> {
     if robots.is_empty() {
         bail!(
-            "{evidence}, and it does not describe its robot; pass the MJCF or URDF model with --robot"
+            "{evidence}, and it does not describe its robot; pass the MJCF or URDF model with {}",
+            Flag::Robot
         );
     }
     let fits = |&index: &usize| {
@@ -30,10 +31,7 @@ pub fn with_dofs(robots: &[Model], dofs: usize, evidence: &str) -> Result<Vec<us
             format!("`{}` has {}", robot.name(), robot.dof_count())
         };
         let counts: Vec<String> = robots.iter().map(count).collect();
-        bail!(
-            "{evidence}, but robot {} dofs; pass the robot that it was made for with --robot",
-            counts.join(" and ")
-        );
+        bail!("{evidence}, but robot {} dofs; {}", counts.join(" and "), pass_its_robot());
     }
     Ok(fitting)
 }
@@ -55,9 +53,10 @@ pub fn only(robots: &[Model], fitting: &[usize]) -> Result<usize> {
     let paths: Vec<_> = fitting.iter().map(|&index| robots[index].origin.0.as_str()).collect();
     bail!(
         "it fits robots `{}` equally ({}), and does not say which it is for; pass only one of them \
-         with --robot, or give each file or folder its `robot` in a manifest",
+         with {}, or give each file or folder its `robot` in a manifest",
         names.join("` and `"),
-        paths.join(", ")
+        paths.join(", "),
+        Flag::Robot
     )
 }
 

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use glam::Vec3;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
-use super::names::FIX;
 use super::{Names, order, robots};
-use crate::error::{FormatError, Result, bail};
+use crate::error::{Error, Result, bail, message, pass_its_robot};
 use crate::record::Floats;
 use crate::{JointOrder, Model};
 
@@ -161,10 +160,11 @@ fn sources(robot: &Skeleton, rows: &[usize], columns: &[usize]) -> Vec<Source> {
 }
 
 #[cold]
-fn off_axis(robot: &Skeleton, dof: usize) -> FormatError {
-    FormatError::new(format!(
-        "`pose_aa` turns joint `{}` of `{}` about another axis than the model's; {FIX}",
+fn off_axis(robot: &Skeleton, dof: usize) -> Error {
+    Error::format(message!(
+        "`pose_aa` turns joint `{}` of `{}` about another axis than the model's; {}",
         robot.dof_names().nth(dof).unwrap_or_default(),
-        robot.name()
+        robot.name(),
+        pass_its_robot()
     ))
 }

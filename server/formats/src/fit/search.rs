@@ -8,9 +8,8 @@ use motiondeck_shared::skeleton::Skeleton;
 use super::choice::Choice;
 use super::decision::JointLayout;
 use super::evidence::{Misfit, Poses, nearest};
-use super::names::FIX;
 use super::{Bodies, BodyKind, Habit, Stored, order, robots};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, pass_its_robot};
 use crate::{JointOrder, ReadOptions};
 
 /// A body further off than this share of the robot's reach means that it is another robot. A
@@ -106,10 +105,11 @@ impl<'a> Search<'a> {
         if distance > MAX_MISFIT * reach.max(0.1) && !self.options.as_is {
             bail!(
                 "its bodies are not where its joints put those of robot `{}`, in MJCF or Isaac \
-                 order (`{}` is {:.0} cm off); {FIX}",
+                 order (`{}` is {:.0} cm off); {}",
                 fit.skeleton.name(),
                 fit.skeleton.bodies()[body].name,
-                100.0 * distance.min(1e6)
+                100.0 * distance.min(1e6),
+                pass_its_robot()
             );
         }
         let mut open = fit.clone();

@@ -9,7 +9,7 @@ use motiondeck_shared::skeleton::{Joint, Skeleton};
 use super::evidence::probes;
 use super::merged_centres;
 use crate::Model;
-use crate::notes::Notes;
+use crate::error::Notes;
 
 /// In m/s: a mean error that rounding does not explain.
 const SLIP: f32 = 1e-3;

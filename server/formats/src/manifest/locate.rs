@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::{Result, bail};
+use crate::error::{Flag, Result, bail};
 
 /// Where a manifest's relative paths start.
 #[derive(Clone, Debug)]
@@ -40,8 +40,9 @@ impl Bases {
             None if !is_absolute(file) => self.below_bases(file),
             None if file.exists() => Ok(file.into()),
             None => bail!(
-                "no such file; if the path is from another machine, pass the folder that holds \
-                 the motions here with --root"
+                "no such file; if the path is from another machine, pass the folder that holds the \
+                 motions here with {}",
+                Flag::Root
             ),
         }
     }
@@ -55,9 +56,10 @@ impl Bases {
                 };
                 bail!(
                     "it could be {} or {}, which are different files; pass the folder that the \
-                     manifest's paths start at with --root",
+                     manifest's paths start at with {}",
                     path.display(),
-                    other.display()
+                    other.display(),
+                    Flag::Root
                 );
             }
         }
@@ -73,8 +75,8 @@ impl Bases {
             ),
         };
         bail!(
-            "no such file in {place}; pass the folder that the manifest's paths start at with \
-             --root"
+            "no such file in {place}; pass the folder that the manifest's paths start at with {}",
+            Flag::Root
         )
     }
 
@@ -103,7 +105,7 @@ impl Bases {
     /// Takes the longest end of the path that exists below the root.
     fn below_root(&self, file: &Path, root: &Path) -> Result<PathBuf> {
         if !root.is_dir() {
-            bail!("--root {} is not a folder; check the path", root.display());
+            bail!("{} is not a folder; check the path", Flag::Root.text(root.display()));
         }
         if !is_absolute(file) && root.join(file).exists() {
             return Ok(root.join(file));
@@ -122,8 +124,9 @@ impl Bases {
             if kept < listed && self.is_shared(&whole[..kept]) {
                 bail!(
                     "only the end of its path is below {}, and another entry's path ends alike; \
-                     pass a folder with the manifest's layout with --root",
-                    root.display()
+                     pass a folder with the manifest's layout with {}",
+                    root.display(),
+                    Flag::Root
                 );
             }
             return Ok(path);
@@ -132,9 +135,10 @@ impl Bases {
             return Ok(file.into());
         }
         bail!(
-            "no such file in {}, by its path or any end of it; pass the folder that the \
-             manifest's paths start at with --root",
-            root.display()
+            "no such file in {}, by its path or any end of it; pass the folder that the manifest's \
+             paths start at with {}",
+            root.display(),
+            Flag::Root
         )
     }
 

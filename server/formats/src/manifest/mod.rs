@@ -6,13 +6,13 @@ mod syntax;
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub use self::entry::ManifestEntry;
 use self::locate::{Bases, Rule};
 use self::syntax::{ENTRY_KEYS, TOP_KEYS, Written, WrittenMotion};
-use crate::error::{Result, bail, quote};
+use crate::error::{Result, bail, quote, unreadable};
 use crate::json::strict_object;
 use crate::text;
 
@@ -39,12 +39,11 @@ pub struct Manifest {
 
 /// Reads a manifest, whatever its extension. Any other file gives `None`, and is hardly read.
 pub fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
-    let mut file = File::open(path)?;
+    let mut file = File::open(path).map_err(unreadable)?;
     if !has_key(&text::head(file.by_ref().take(HEAD_BYTES))?, "motions") {
         return Ok(None);
     }
-    file.rewind()?;
-    let text = text::read(file, MAX_MIB)?;
+    let text = text::read_open(file, MAX_MIB)?;
     if !has_key(&text, "file") && !has_key(&text, "version") {
         return Ok(None);
     }

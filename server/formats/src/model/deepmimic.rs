@@ -5,17 +5,17 @@ use motiondeck_shared::shape::{Shape, Solid};
 use motiondeck_shared::skeleton::{Body, Dof, Joint};
 use serde_json::Value;
 
-use super::WHAT_IS_READ;
 use super::scene::{Part, Scene, colour, range};
+use super::what_is_read;
 use crate::UpAxis;
 use crate::axes::{rotation_z_up, z_up};
-use crate::error::{FormatError, Result, bail, quote};
+use crate::error::{Error, Result, bail, quote};
 
 pub fn read(text: &str) -> Result<Scene> {
     let file: Value = serde_json::from_str(text)
-        .map_err(|error| FormatError::new(format!("the JSON is malformed ({error}); repair it")))?;
+        .map_err(|error| Error::format(format!("the JSON is malformed ({error}); repair it")))?;
     if !file["Skeleton"]["Joints"].is_array() {
-        bail!("it is JSON with no list `Skeleton.Joints`; {WHAT_IS_READ}");
+        bail!("it is JSON with no list `Skeleton.Joints`; {}", what_is_read());
     }
     let mut scene = Scene::default();
     for joint in Entry::all(&file["Skeleton"], "Joints") {
@@ -51,8 +51,8 @@ impl<'a> Entry<'a> {
         objects.enumerate().map(move |(position, fields)| Self { list, position, fields })
     }
 
-    fn fault(&self, what: String) -> FormatError {
-        FormatError::new(what).at(format!("entry {} of `{}`", self.position, self.list))
+    fn fault(&self, what: String) -> Error {
+        Error::format(what).at(format!("entry {} of `{}`", self.position, self.list))
     }
 
     fn number_or(&self, key: &str, default: f64) -> Result<f64> {

@@ -10,7 +10,6 @@ mod urdf;
 mod xml;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,11 +18,10 @@ use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
 use self::mesh::MeshFile;
-use crate::error::{Result, bail, quote};
+use crate::error::{Flag, Message, Result, bail, message, quote};
 use crate::{json, text};
 
 const MAX_FILE_MIB: u64 = 64;
-const WHAT_IS_READ: &str = "--robot takes an MJCF or URDF model, or a DeepMimic character";
 
 /// A robot as its model file describes it. Its meshes stay on disk until [`Model::looks`].
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +60,7 @@ impl PartialEq for Origin {
 impl Model {
     /// Reads a model, whatever its extension. Its meshes need not exist.
     pub fn read(path: &Path) -> Result<Self> {
-        let text = text::read(File::open(path)?, MAX_FILE_MIB)?;
+        let text = text::read(path, MAX_FILE_MIB)?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let mut included_files = Vec::new();
         let scene = match (json::strict_object(&text), text.trim_start().as_bytes()) {
@@ -73,10 +71,10 @@ impl Model {
                 match root.tag.as_str() {
                     "mujoco" => mjcf::read(&root, folder)?,
                     "robot" => urdf::read(&root, folder)?,
-                    tag => bail!("its root element is {}; {WHAT_IS_READ}", quote(tag)),
+                    tag => bail!("its root element is {}; {}", quote(tag), what_is_read()),
                 }
             }
-            _ => bail!("it is not XML or JSON; {WHAT_IS_READ}"),
+            _ => bail!("it is not XML or JSON; {}", what_is_read()),
         };
         let model = scene.into_robot(&path.file_stem().unwrap_or_default().to_string_lossy())?;
         Ok(Self { origin: Origin(path.display().to_string()), included_files, ..model })
@@ -114,4 +112,9 @@ impl Model {
         let (meshes, warning) = mesh::read_all(&self.meshes);
         (Visuals { shapes: self.shapes.clone(), meshes }, warning.into_iter().collect())
     }
+}
+
+/// The advice for a file that is no model.
+fn what_is_read() -> Message {
+    message!("{} takes an MJCF or URDF model, or a DeepMimic character", Flag::Robot)
 }

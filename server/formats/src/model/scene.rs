@@ -7,7 +7,7 @@ use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
 use super::Model;
 use super::mesh::{MeshFile, MeshSource, check_mesh_count};
-use crate::error::{FormatError, Result, bail, quote};
+use crate::error::{Error, Result, bail, quote};
 
 /// Of shapes that give no colour: MuJoCo's.
 pub const GREY: [f32; 4] = [0.5, 0.5, 0.5, 1.0];
@@ -35,7 +35,7 @@ pub struct Scene {
     /// Whether the format takes for granted that a root with no joint is free.
     pub floats: bool,
     /// What could not be read, and in which part. It does no harm in scenery.
-    pub unread: Vec<(Option<usize>, FormatError)>,
+    pub unread: Vec<(Option<usize>, Error)>,
 }
 
 /// Parts that hang together, and so may be the robot.
@@ -69,7 +69,7 @@ impl Scene {
         bodies[0].joints.clear();
         let name = if self.name.is_empty() { file_stem } else { &self.name };
         let skeleton =
-            Skeleton::new(name, bodies).map_err(|error| FormatError::new(error.to_string()))?;
+            Skeleton::new(name, bodies).map_err(|error| Error::format(error.to_string()))?;
         if !shapes.iter().any(|shape| shape.visible) {
             shapes.iter_mut().for_each(|shape| shape.visible = shape.rgba[3] > 0.0);
         }

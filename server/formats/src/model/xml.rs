@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -10,7 +9,7 @@ use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
 use super::MAX_FILE_MIB;
-use crate::error::{FormatError, Result, bail, quote};
+use crate::error::{Error, Result, bail, quote, unreadable};
 use crate::text;
 
 /// Of elements and includes together. What walks the tree recurses, so this bounds the stack.
@@ -82,12 +81,12 @@ impl Element {
     }
 
     /// The error for an attribute's value, which is wrong in the way that `fault` ends by saying.
-    pub fn bad(&self, attribute: &str, fault: &str) -> FormatError {
+    pub fn bad(&self, attribute: &str, fault: &str) -> Error {
         let value = quote(self.get(attribute).unwrap_or_default());
-        FormatError::new(format!("{self}: `{attribute}` is {value}{fault}"))
+        Error::format(format!("{self}: `{attribute}` is {value}{fault}"))
     }
 
-    fn needs_numbers(&self, attribute: &str, count: usize) -> FormatError {
+    fn needs_numbers(&self, attribute: &str, count: usize) -> Error {
         match count {
             1 => self.bad(attribute, "; it takes a finite number"),
             _ => self.bad(attribute, &format!("; it takes {count} finite numbers")),
@@ -145,7 +144,7 @@ impl Loader<'_> {
             line += text.bytes().take(start).skip(counted).filter(|&byte| byte == b'\n').count();
             counted = start;
             let malformed = |cause: &dyn fmt::Display| {
-                FormatError::new(format!("the XML is malformed ({cause}); repair it"))
+                Error::format(format!("the XML is malformed ({cause}); repair it"))
                     .at(place(line, included_from.as_deref()))
             };
             match reader.read_event().map_err(|error| malformed(&error))? {
@@ -203,11 +202,10 @@ impl Loader<'_> {
         let Some(path) = candidates.find(|path| path.is_file()) else {
             bail!("{element} names {}, which is missing; copy it beside the model", quote(file));
         };
-        if !self.seen.insert(path.canonicalize()?) {
+        if !self.seen.insert(path.canonicalize().map_err(unreadable)?) {
             bail!("{element} includes {} a second time, which MuJoCo forbids", quote(file));
         }
-        let text = (File::open(&path).map_err(FormatError::from))
-            .and_then(|opened| text::read(opened, MAX_FILE_MIB))
+        let text = text::read(&path, MAX_FILE_MIB)
             .map_err(|error| error.at(format!("included file {}", quote(file))))?;
         let folder = path.parent().unwrap_or(folder).into();
         self.parse(&text, Some(Rc::new(Included { name: file.into(), folder })), depth)

@@ -10,9 +10,8 @@ use super::human::smpl::{Figure, Pose, joints};
 use super::{Reading, SourceClip, named_clips};
 use crate::UpAxis;
 use crate::container::Contents;
-use crate::error::{FormatError, Result, bail};
+use crate::error::{Error, Notes, Result, bail};
 use crate::fit::{self, Known};
-use crate::notes::Notes;
 use crate::record::Item;
 
 /// AMASS's name for each, then that of PHC or of the `smplx` package.
@@ -30,7 +29,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let Contents::Data(document) = contents else { return Ok(false) };
     let file = document.root();
     if file.has("betas") && ![POSES, BODY, TRANSLATION].iter().any(|keys| has_any(file, keys)) {
-        return Err(FormatError::stray("it holds a body's shape (`betas`) and no motion"));
+        return Err(Error::NoMotion("it holds a body's shape (`betas`) and no motion".into()));
     }
     let is_clip = |item: Item| {
         (has_any(item, POSES) || has_any(item, BODY))

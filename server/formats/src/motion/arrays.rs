@@ -6,10 +6,10 @@ use motiondeck_shared::query::QuatOrder;
 
 use super::{Reading, SourceClip, named_clips};
 use crate::container::Contents;
-use crate::error::{Result, bail, quote};
+use crate::error::{Flag, Result, bail, quote};
 use crate::fit::{self, Habit, Habits, Names, Stored};
 use crate::record::{Floats, Item};
-use crate::{JointOrder, Keys, SourceOption};
+use crate::{JointOrder, Keys};
 
 /// A root's position and quaternion.
 pub const ROOT_COLUMNS: usize = 7;
@@ -64,7 +64,7 @@ pub fn read_given_keys(contents: &Contents, reading: &mut Reading) -> Result<boo
         _ => false,
     };
     if is_read {
-        reading.took(SourceOption::Keys);
+        reading.took(Flag::Keys);
     }
     Ok(is_read)
 }

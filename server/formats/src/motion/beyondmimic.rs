@@ -4,7 +4,6 @@
 //! and rate in a `meta.json`, and lists objects among the joints and bodies. SONIC's deployment
 //! pickle is a dict of such clips, which keep only the bodies of `_body_indexes`.
 
-use std::fs::File;
 use std::path::Path;
 
 use glam::Vec3;
@@ -15,7 +14,7 @@ use serde::Deserialize;
 use super::{Reading, SourceClip, named_clips};
 use crate::companions::{self, HDMI_PART};
 use crate::container::Contents;
-use crate::error::{FormatError, Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::fit::{self, Bodies, Habit, Habits, Names, Stored};
 use crate::record::Item;
 use crate::{JointOrder, text};
@@ -135,11 +134,11 @@ impl Meta {
         let Some(path) = is_hdmi.then(|| companions::beside(clip, HDMI_PART)).flatten() else {
             return Ok(None);
         };
-        let read = || -> Result<_> {
-            let text = text::read(File::open(&path)?, MAX_META_MIB)?;
+        let parse = |text: String| {
             serde_json::from_str(&text)
-                .map_err(|error| FormatError::new(format!("{error}; repair it")))
+                .map_err(|error| Error::format(format!("{error}; repair it")))
         };
-        read().map(Some).map_err(|error| error.at("the meta.json beside it"))
+        let meta = text::read(&path, MAX_META_MIB).and_then(parse);
+        meta.map(Some).map_err(|error| error.at("the meta.json beside it"))
     }
 }

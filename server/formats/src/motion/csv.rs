@@ -5,7 +5,7 @@ use motiondeck_shared::query::QuatOrder;
 
 use super::Reading;
 use crate::container::Contents;
-use crate::error::{FormatError, Result, bail, quote};
+use crate::error::{Error, Flag, Result, bail, message, pass_its_robot, quote};
 use crate::fit::{self, Habit, Habits, Names, Stored, robots};
 use crate::record::Floats;
 use crate::table::{Table, joint_names, only_number};
@@ -35,12 +35,19 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     if options.fps.is_none() && !pace.is_timed() && options.robots.is_empty() {
         bail!(
             "a CSV stores neither its robot nor its frame rate; pass the MJCF or URDF model with \
-             --robot and the rate with --fps, as in --fps 30"
+             {} and the rate with {}, as in {}",
+            Flag::Robot,
+            Flag::Fps,
+            Flag::Fps.number(30)
         );
     }
     let names = Names { dofs: dof_names(&table, options)?, bodies: None };
     if options.fps.is_none() && !pace.is_timed() {
-        bail!("a CSV does not store its frame rate; pass it with --fps, as in --fps 30");
+        bail!(
+            "a CSV does not store its frame rate; pass it with {}, as in {}",
+            Flag::Fps,
+            Flag::Fps.number(30)
+        );
     }
     let habits = Habits {
         quat: stated.map_or(Habit::Perhaps(QuatOrder::Xyzw), Habit::Stated),
@@ -128,8 +135,9 @@ fn dof_names(table: &Table, options: &ReadOptions) -> Result<Option<Vec<String>>
     }
     let evidence = format!("it has {columns} columns, which is 7 for the root and {dofs} dofs");
     let fitting = robots::with_dofs(robots, dofs, &evidence).map_err(|error| {
-        FormatError::new(format!(
-            "{error}, or keep only the columns of the root's position and quaternion and the joints"
+        Error::format(message!(
+            "{}, or keep only the columns of the root's position and quaternion and the joints",
+            error
         ))
     })?;
     // The names may be this robot's in someone's own words.
@@ -139,10 +147,12 @@ fn dof_names(table: &Table, options: &ReadOptions) -> Result<Option<Vec<String>>
         && options.joint_order.is_none()
     {
         bail!(
-            "its header names joints, but not {} of robot `{}`; pass the robot that it was made \
-             for with --robot, or pass --source-joint-order to take the columns by position",
+            "its header names joints, but not {} of robot `{}`; {}, or pass {} to take the columns \
+             by position",
             quote(dof),
-            robot.name()
+            robot.name(),
+            pass_its_robot(),
+            Flag::SourceJointOrder
         );
     }
     Ok(None)

@@ -8,9 +8,8 @@ use motiondeck_shared::query::QuatOrder;
 use super::Reading;
 use crate::JointOrder;
 use crate::container::Contents;
-use crate::error::Result;
+use crate::error::{Notes, Result};
 use crate::fit::{self, Bodies, BodyKind, Habit, Habits, Names, Stored};
-use crate::notes::Notes;
 use crate::record::Item;
 
 /// In metres.

@@ -11,7 +11,7 @@ use super::arrays::{ROOT_COLUMNS, habits, root_of};
 use super::human::rate_of;
 use super::{Reading, SourceClip};
 use crate::container::Contents;
-use crate::error::{FormatError, Result, bail};
+use crate::error::{Error, Result, bail, pass_its_robot};
 use crate::fit::{self, Habit, Stored};
 use crate::record::Floats;
 use crate::{JointOrder, json};
@@ -34,7 +34,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         return Ok(false);
     };
     let file: File = serde_json::from_str(&text).map_err(|error| {
-        FormatError::new(format!("it is not a sound legged_gym motion: {error}; mend it there"))
+        Error::format(format!("it is not a sound legged_gym motion: {error}; mend it there"))
     })?;
     if file.frame_duration <= 0.0 {
         bail!("`FrameDuration` is {}; make it the seconds between frames", file.frame_duration);
@@ -52,7 +52,8 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     if widths.len() > 0 && widths.all(|width| width < columns) {
         bail!(
             "it is a legged_gym file with {columns} numbers a frame, more than the root and the \
-             joints of any robot given; {FIX}, or pass the robot that it was made for with --robot"
+             joints of any robot given; {FIX}, or {}",
+            pass_its_robot()
         );
     }
     let habits = habits(Habit::Usually(QuatOrder::Xyzw), Habit::Usually(JointOrder::Mjcf));

@@ -9,7 +9,7 @@ use super::human::depth_first;
 use super::human::smpl::{Figure, Pose, UPRIGHT, joints};
 use super::{Reading, SourceClip, named_clips};
 use crate::container::Contents;
-use crate::error::{Result, bail};
+use crate::error::{Flag, Result, bail, message};
 use crate::fit::{self, Known};
 use crate::options::POSE_AA;
 use crate::record::Item;
@@ -40,10 +40,11 @@ fn read_clip(clip: Item, figures: &[Figure], reading: &mut Reading) -> Result<So
     let stored = stored_joints(bodies, figures)?;
     let figure = Figure::best(figures, &stored, reading)?;
     let rest = rest_pose(clip, rotations[0]).unwrap_or_else(|| {
-        reading.notes.add(
+        reading.notes.add(message!(
             "`pose_aa` does not tell whether it was made with `upright_start`; assumed the rest \
-             pose of the model given with --robot",
-        );
+             pose of the model given with {}",
+            Flag::Robot
+        ));
         figure.rest
     });
     let pose = |row: &[Quat]| {
@@ -76,7 +77,8 @@ fn stored_joints(count: usize, figures: &[Figure]) -> Result<Vec<usize>> {
         Some(stored) => Ok(stored),
         None => bail!(
             "`{ROTATIONS}` has {count} bodies, where SMPL has 24 and SMPL-X 52; pass the SMPL \
-             model that it was made for with --robot"
+             model that it was made for with {}",
+            Flag::Robot
         ),
     }
 }

@@ -9,9 +9,8 @@ use motiondeck_shared::skeleton::Skeleton;
 
 use super::READERS;
 use crate::container::{self, Contents};
-use crate::error::{FormatError, Result, bail};
-use crate::notes::Notes;
-use crate::options::{OptionUse, ReadOptions, SourceOption};
+use crate::error::{Error, Flag, Message, Notes, Result, bail, message, unreadable, unsupported};
+use crate::options::{OptionUse, ReadOptions};
 use crate::stray::is_stray_text;
 
 /// One clip of a file.
@@ -37,7 +36,7 @@ pub struct Summary {
     /// Such as `bvh`.
     pub format: &'static str,
     /// Assumptions and warnings. Like files get the same words, so that callers can group them.
-    pub notes: Vec<String>,
+    pub notes: Vec<Message>,
     /// What became of the options.
     pub option_use: OptionUse,
 }
@@ -54,12 +53,10 @@ pub fn read_motions(path: &Path, options: &ReadOptions, sink: Sink) -> Result<Su
             return Ok(Summary { format, notes: notes.into_vec(), option_use });
         }
     }
-    let error = FormatError::unsupported(&contents.describe());
+    let refusal = unsupported(contents.describe());
     match &contents {
-        Contents::Text(text) if is_stray_text(path, text) => {
-            Err(FormatError::stray(error.to_string()))
-        }
-        _ => Err(error),
+        Contents::Text(text) if is_stray_text(path, text) => Err(Error::NoMotion(refusal)),
+        _ => Err(Error::format(refusal)),
     }
 }
 
@@ -83,9 +80,9 @@ impl Reading<'_> {
             motion.unwrap_hinges(skeleton);
         }
         if clip.as_ref().is_ok_and(|clip| clip.robot.is_some()) {
-            self.took(SourceOption::Robot);
+            self.took(Flag::Robot);
         }
-        Ok((self.sink)(key, clip)?)
+        (self.sink)(key, clip).map_err(unreadable)
     }
 
     /// Hands over the clip of a format that holds one, and gives what its reader returns.
@@ -95,18 +92,18 @@ impl Reading<'_> {
 
     /// Records that the file needs this option or agrees with it, if the user gave it. An import
     /// refuses an option that no file takes.
-    pub fn took(&mut self, option: SourceOption) {
+    pub fn took(&mut self, option: Flag) {
         self.option_use.taken.insert(option);
     }
 
     /// The same, if `agrees`.
-    pub fn took_if(&mut self, option: SourceOption, agrees: bool) {
+    pub fn took_if(&mut self, option: Flag, agrees: bool) {
         self.option_use.taken.extend(agrees.then_some(option));
     }
 
     /// Whether to obey an option that the file can obey. If its evidence or its format's custom
     /// does not agree, it obeys only an option that no other file takes.
-    pub fn obeys(&mut self, option: SourceOption, agrees: bool) -> bool {
+    pub fn obeys(&mut self, option: Flag, agrees: bool) -> bool {
         self.took_if(option, agrees);
         self.option_use.disputed.extend((!agrees).then_some(option));
         agrees || !self.options.declinable.contains(&option)
@@ -114,13 +111,14 @@ impl Reading<'_> {
 
     /// [`Self::obeys`] for an option that the motion bears on. If the option is obeyed against
     /// the motion, a note says what that suggests.
-    pub fn weigh(&mut self, option: SourceOption, agrees: bool, suggestion: &str) -> bool {
+    pub fn weigh(&mut self, option: Flag, agrees: bool, suggestion: impl Into<Message>) -> bool {
         let agrees = agrees || self.options.as_is;
         let obeys = self.obeys(option, agrees);
         if obeys && !agrees {
-            self.notes.add(&format!(
-                "it was read as {} says, but its motion suggests that {suggestion}; check that option",
-                option.flag()
+            self.notes.add(message!(
+                "it was read as {} says, but its motion suggests that {}; check that option",
+                option,
+                suggestion.into()
             ));
         }
         obeys
@@ -129,18 +127,24 @@ impl Reading<'_> {
     /// The frame rate of a clip that stores this one.
     pub fn fps(&mut self, stored: Option<f64>) -> Result<f64> {
         match (stored, self.options.fps) {
-            (None, None) => bail!("it stores no frame rate; pass it with --fps, as in --fps 30"),
+            (None, None) => bail!(
+                "it stores no frame rate; pass it with {}, as in {}",
+                Flag::Fps,
+                Flag::Fps.number(30)
+            ),
             (Some(stored), Some(given)) if stored != given && !self.options.fps_is_replaced => {
-                self.notes.add(&format!(
-                    "kept the frame rate that the file stores, {}; --fps {given} is for files that \
-                     store none, and --resample changes a rate",
-                    (stored * 1e3).round() / 1e3
+                self.notes.add(message!(
+                    "kept the frame rate that the file stores, {}; {} is for files that store \
+                     none, and {} changes a rate",
+                    (stored * 1e3).round() / 1e3,
+                    Flag::Fps.number(given),
+                    Flag::Resample
                 ));
                 Ok(stored)
             }
             (Some(fps), _) => Ok(fps),
             (None, Some(fps)) => {
-                self.took(SourceOption::Fps);
+                self.took(Flag::Fps);
                 Ok(fps)
             }
         }
@@ -152,21 +156,25 @@ impl Reading<'_> {
         let options = self.options;
         match options.fps {
             None => {
-                self.notes.add(&format!("assumed {custom}; if the clip was resampled, pass --fps"));
+                self.notes.add(message!(
+                    "assumed {custom}; if the clip was resampled, pass {}",
+                    Flag::Fps
+                ));
                 usual
             }
             Some(given) if given == usual || options.fps_is_replaced => usual,
-            Some(given) if self.obeys(SourceOption::Fps, false) => {
-                self.notes.add(&format!(
-                    "used --fps {given} in place of {custom}; leave it out unless the clip was \
-                     resampled"
+            Some(given) if self.obeys(Flag::Fps, false) => {
+                self.notes.add(message!(
+                    "used {} in place of {custom}; leave it out unless the clip was resampled",
+                    Flag::Fps.number(given)
                 ));
                 given
             }
             Some(given) => {
-                self.notes.add(&format!(
-                    "kept {custom}, since --fps {given} is for other files; if the clip was \
-                     resampled, give its `fps` in a manifest"
+                self.notes.add(message!(
+                    "kept {custom}, since {} is for other files; if the clip was resampled, give \
+                     its `fps` in a manifest",
+                    Flag::Fps.number(given)
                 ));
                 usual
             }

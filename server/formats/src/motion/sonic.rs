@@ -1,6 +1,5 @@
 //! SONIC's deployment folders: a table for each of a clip's arrays, entered through `joint_pos.csv`.
 
-use std::fs::File;
 use std::path::Path;
 
 use motiondeck_shared::query::QuatOrder;
@@ -8,9 +7,8 @@ use motiondeck_shared::query::QuatOrder;
 use super::Reading;
 use crate::companions::{beside, is_sonic_part, names_its_folder};
 use crate::container::Contents;
-use crate::error::{FormatError, Result, bail};
+use crate::error::{Error, Notes, Result, bail};
 use crate::fit::{self, Bodies, BodyKind, Habit, Habits, Stored};
-use crate::notes::Notes;
 use crate::record::Floats;
 use crate::table::{Pace, Table};
 use crate::{JointOrder, text};
@@ -30,7 +28,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let Contents::Text(text) = contents else { return Ok(false) };
     if is_sonic_part(reading.path) {
         let why = "it is one part of a SONIC clip; name its folder, or the joint_pos.csv beside it";
-        return Err(FormatError::stray(why));
+        return Err(Error::NoMotion(why.into()));
     }
     if !names_its_folder(reading.path) {
         return if is_lone_part(reading.path, text) { Err(incomplete()) } else { Ok(false) };
@@ -86,8 +84,8 @@ fn is_lone_part(path: &Path, text: &str) -> bool {
     is_joints && all_start("joint_") || header.starts_with("body_0_") && all_start("body_")
 }
 
-fn incomplete() -> FormatError {
-    FormatError::new(
+fn incomplete() -> Error {
+    Error::format(
         "it is part of a SONIC clip, which needs joint_pos.csv, body_pos.csv and body_quat.csv in \
          one folder; copy the whole folder",
     )
@@ -118,7 +116,7 @@ impl Folder<'_> {
     fn array(&mut self, name: &str, count: Option<usize>, width: usize) -> Result<Option<Floats>> {
         let Some(path) = beside(self.entry, name) else { return Ok(None) };
         let mut read = || {
-            let (array, _) = array(&text::read(File::open(&path)?, MAX_TABLE_MIB)?, self.notes)?;
+            let (array, _) = array(&text::read(&path, MAX_TABLE_MIB)?, self.notes)?;
             let rows = array.shape[0];
             let columns = array.shape[1];
             let frames = self.frames;
@@ -146,8 +144,7 @@ impl Folder<'_> {
     /// Isaac Sim's numbers for the stored bodies, which `metadata.txt` prints as a NumPy array.
     fn body_indices(&mut self, count: usize) -> Result<Option<Vec<usize>>> {
         let Some(path) = beside(self.entry, "metadata.txt") else { return Ok(None) };
-        let read = || text::read(File::open(path)?, 1);
-        let text = read().map_err(|error| error.at("metadata.txt"))?;
+        let text = text::read(&path, 1).map_err(|error| error.at("metadata.txt"))?;
         let Some((_, rest)) = text.split_once("Body part indexes") else { return Ok(None) };
         let list = rest.split_once('[').and_then(|(_, rest)| rest.split_once(']'));
         let numbers = list.map_or("", |(list, _)| list).split([',', ' ', '\t', '\n']);

@@ -5,7 +5,7 @@ use std::io::BufRead;
 use super::{Storages, escapes, op};
 use crate::bytes::{Cursor, Span, truncated};
 use crate::document::{Document, MAX_SHORT_BYTES, MAX_TEXT_BYTES, Object, Value};
-use crate::error::{FormatError, Result};
+use crate::error::{Error, Result};
 
 /// A pickle may hold others: joblib's arrays of objects, and torch's storages in those.
 const MAX_DEPTH: usize = 3;
@@ -51,8 +51,8 @@ impl<'a, 'input> Machine<'a, 'input> {
         }
     }
 
-    pub fn damaged(&self, cause: &str) -> FormatError {
-        FormatError::new(format!(
+    pub fn damaged(&self, cause: &str) -> Error {
+        Error::format(format!(
             "the pickle is damaged at byte {} ({cause}); copy or export it again",
             self.input.position()
         ))

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::machine::Machine;
 use crate::bytes::{Cursor, Span};
 use crate::document::{Array, Document, Dtype, Item, Layout, Object, Value};
-use crate::error::{FormatError, Result, bail, quote};
+use crate::error::{Error, Result, bail, quote};
 
 /// A legacy file's first pickle holds this number, after its protocol and perhaps a frame.
 const MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
@@ -129,7 +129,7 @@ pub fn read_legacy(
     let mut by_key = HashMap::new();
     for key in keys.root().elements().into_iter().flatten() {
         let (key, dtype) = wanted.noted(key).ok_or_else(|| {
-            FormatError::new("it holds a tensor of an unknown type; save it as float32")
+            Error::format("it holds a tensor of an unknown type; save it as float32")
         })?;
         let count = input.unsigned::<8>()?;
         by_key.insert(key, input.span(count.saturating_mul(dtype.bytes as u64))?);

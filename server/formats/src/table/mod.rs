@@ -12,8 +12,7 @@ use self::cells::{SEPARATORS, is_comment, is_heading, number, separator_of, spli
 pub use self::index::Pace;
 use self::labels::label_columns;
 pub use self::names::{joint_names, only_number};
-use crate::error::{Result, bail, quote};
-use crate::notes::Notes;
+use crate::error::{Notes, Result, bail, quote};
 
 /// Rows of equal length.
 #[derive(Debug, Default)]
@@ -73,7 +72,7 @@ impl Table {
                     margin + column + 1
                 );
             };
-            table.notes.add(&format!("skipped column {}, which is text", quote(name)));
+            table.notes.add(format!("skipped column {}, which is text", quote(name)));
             table.remove_column(column);
         }
         Ok(Some(table))

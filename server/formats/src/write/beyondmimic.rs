@@ -6,7 +6,7 @@ use motiondeck_shared::motion::Motion;
 use super::states::States;
 use super::value::Array;
 use super::{OutgoingClip, Writing, joints, merged, npz};
-use crate::error::Result;
+use crate::error::{Flag, Result, message};
 use crate::options::JointOrder;
 
 /// The control rate of both libraries' tracking tasks.
@@ -24,15 +24,17 @@ pub(super) fn write(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<u8>
     let motion = joints::as_chains(clip, &mut writing.notes)?;
     let states = simulator_states(clip, &motion, writing)?;
     if let fixed @ 1.. = clip.skeleton.bodies().len() - states.body_count() {
-        writing.notes.add(&format!(
+        writing.notes.add(message!(
             "left out the {fixed} bodies that have no joint, since Isaac merges them into their \
-             parents; --joint-order mjcf keeps them"
+             parents; {} keeps them",
+            Flag::JointOrder.text("mjcf")
         ));
     }
     if motion.fps != USUAL_FPS {
-        writing.notes.add(&format!(
-            "BeyondMimic and mjlab play one frame a control step whatever `fps` says; unless \
-             that is the clip's rate, pass theirs, usually --resample {USUAL_FPS}"
+        writing.notes.add(message!(
+            "BeyondMimic and mjlab play one frame a control step whatever `fps` says; unless that \
+             is the clip's rate, pass theirs, usually {}",
+            Flag::Resample.number(USUAL_FPS)
         ));
     }
     let mut arrays = vec![

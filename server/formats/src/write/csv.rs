@@ -4,14 +4,16 @@ use motiondeck_shared::rotation::continuous;
 
 use super::order::dof_order;
 use super::{OutgoingClip, Writing, joints, require_kinematics};
-use crate::error::Result;
+use crate::error::{Flag, Result, message};
 
 pub(super) fn write(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<u8>> {
     require_kinematics(clip.skeleton, "lists joints as the robot's model does")?;
     let motion = joints::as_chains(clip, &mut writing.notes)?;
     let order = dof_order(clip.chained(), writing.options)?;
     let fps = motion.fps;
-    writing.notes.add(&format!("CSV holds no frame rate; read it back with --fps {fps}"));
+    writing
+        .notes
+        .add(message!("CSV holds no frame rate; read it back with {}", Flag::Fps.number(fps)));
 
     let mut text = String::new();
     for (frame, rot) in continuous(&motion.root_rot).enumerate() {

@@ -9,16 +9,16 @@ use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
 use super::euler::Euler;
 use super::{OutgoingClip, require_kinematics};
-use crate::error::{Result, bail, quote};
-use crate::notes::Notes;
+use crate::error::{Flag, Notes, Result, bail, message, quote};
 
 /// The motion for the robot's own hinges: angles that a simulator applies one after another.
 pub fn as_chains<'a>(clip: OutgoingClip<'a>, notes: &mut Notes) -> Result<Cow<'a, Motion>> {
     if clip.chained().balls().next().is_some() {
-        notes.add(
+        notes.add(message!(
             "each ball joint is written as an exponential map; for the angles of a robot that has \
-             three hinges in its place, pass that robot with --robot",
-        );
+             three hinges in its place, pass that robot with {}",
+            Flag::Robot
+        ));
     }
     let mut motion = Cow::Borrowed(clip.motion);
     for (first_dof, body) in differing(clip.chained(), clip.skeleton) {
@@ -26,8 +26,9 @@ pub fn as_chains<'a>(clip: OutgoingClip<'a>, notes: &mut Notes) -> Result<Cow<'a
         let Some(mut euler) = Euler::new(hinges.map(|(axis, _)| axis)) else {
             bail!(
                 "the hinges of body {} are not at right angles, so its rotation cannot be written \
-                 as their angles; use --format amp or mimickit",
-                quote(&body.name)
+                 as their angles; use {} or mimickit",
+                quote(&body.name),
+                Flag::Format.text("amp")
             );
         };
         let references = Vec3::from(hinges.map(|(_, reference)| reference));
@@ -63,8 +64,9 @@ pub fn as_rotations(clip: OutgoingClip<'_>) -> Result<(Skeleton, Cow<'_, Motion>
     };
     if let Some(fault) = skeleton.bodies().iter().find_map(fault) {
         bail!(
-            "{fault}, and the format holds one hinge or one rotation a body; use --format \
-             beyondmimic, amp, gmr, csv, bvh or deck"
+            "{fault}, and the format holds one hinge or one rotation a body; use {}, amp, gmr, \
+             csv, bvh or deck",
+            Flag::Format.text("beyondmimic")
         );
     }
     Ok((skeleton, motion))
@@ -99,8 +101,9 @@ fn hinges(body: &Body) -> Result<[(Vec3, f32); 3]> {
     if parts.iter().any(|(_, anchor, _)| !anchor.abs_diff_eq(parts[0].1, 1e-6)) {
         bail!(
             "the three hinges of body {} do not meet in one point, so they are not one rotation; \
-             use --format bvh or deck",
-            quote(&body.name)
+             use {} or deck",
+            quote(&body.name),
+            Flag::Format.text("bvh")
         );
     }
     Ok(parts.map(|(axis, _, reference)| (axis, reference)))

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use glam::Vec3;
 
 use super::OutgoingClip;
+use crate::error::{Flag, Notes, message};
 use crate::fit::merged_centres;
-use crate::notes::Notes;
 
 /// For each body that is left, a point in its frame.
 pub fn centres_of_mass(clip: OutgoingClip, notes: &mut Notes) -> Vec<Vec3> {
@@ -20,10 +20,11 @@ pub fn centres_of_mass(clip: OutgoingClip, notes: &mut Notes) -> Vec<Vec3> {
                  their origins, unlike Isaac's",
             );
         } else if is_merged && masses.is_empty() {
-            notes.add(
+            notes.add(message!(
                 "centres of mass do not count the bodies that were left out; they do with a URDF \
-                 as --robot",
-            );
+                 as {}",
+                Flag::Robot
+            ));
         }
     }
     merged_centres(clip.skeleton, masses).into_iter().map(Option::unwrap_or_default).collect()

@@ -28,9 +28,8 @@ use motiondeck_shared::skeleton::Skeleton;
 
 pub use self::order::read_joint_names;
 pub use self::pickle::{DICT_END as PACK_END, DICT_START as PACK_START};
-use crate::error::{Result, bail, quote};
+use crate::error::{Flag, Message, Notes, Result, bail, message, quote};
 use crate::model::Model;
-use crate::notes::Notes;
 use crate::options::JointOrder;
 
 /// A format that can be written.
@@ -128,7 +127,7 @@ pub struct Written {
     /// The bytes of its file, or those of each of [`Format::folder_files`].
     pub files: Vec<Vec<u8>>,
     /// Like clips get the same words, so that callers can group them.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Message>,
 }
 
 /// Encodes a clip, or says why the format cannot hold it.
@@ -178,14 +177,15 @@ impl<'a> Writing<'a> {
         std::mem::take(&mut self.looping)
     }
 
-    fn finish(mut self) -> Vec<String> {
+    fn finish(mut self) -> Vec<Message> {
         let channels = self.channels.iter().map(|it| format!("channel {}", quote(&it.spec.name)));
         let dropped: Vec<_> =
             channels.chain(self.looping.then(|| "the loop flag".into())).collect();
         if !dropped.is_empty() {
-            self.notes.add(&format!(
-                "dropped what the format has no place for: {}; --format deck keeps everything",
-                dropped.join(", ")
+            self.notes.add(message!(
+                "dropped what the format has no place for: {}; {} keeps everything",
+                dropped.join(", "),
+                Flag::Format.text("deck")
             ));
         }
         self.notes.into_vec()
@@ -195,7 +195,7 @@ impl<'a> Writing<'a> {
 /// Refuses a skeleton whose joints are unknown. `need` completes "the format ...".
 fn require_kinematics(skeleton: &Skeleton, need: &str) -> Result<()> {
     if !skeleton.has_kinematics() {
-        bail!("the format {need}, and the clip has no robot; pass its model with --robot");
+        bail!("the format {need}, and the clip has no robot; pass its model with {}", Flag::Robot);
     }
     Ok(())
 }

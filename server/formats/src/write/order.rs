@@ -1,13 +1,12 @@
 //! The order in which a file lists joints and bodies.
 
-use std::fs::File;
 use std::path::Path;
 
 use motiondeck_shared::skeleton::Skeleton;
 
 use super::joints::indexed_bodies;
 use super::{WriteOptions, require_kinematics};
-use crate::error::{Result, bail, quote};
+use crate::error::{Flag, Result, bail, quote};
 use crate::fit::robots;
 use crate::options::JointOrder;
 use crate::text;
@@ -18,7 +17,7 @@ const QUOTES: [char; 2] = ['"', '\''];
 /// Reads a simulator's list of joints: one name a line, names between commas, or a list as Python,
 /// NumPy, JSON or YAML prints it.
 pub fn read_joint_names(path: &Path) -> Result<Vec<String>> {
-    let text = text::read(File::open(path)?, MAX_LIST_MIB)?;
+    let text = text::read(path, MAX_LIST_MIB)?;
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     let text = lines.collect::<Vec<_>>().join("\n");
     let in_brackets = text.split_once('[').and_then(|(_, rest)| rest.rsplit_once(']'));
@@ -68,22 +67,26 @@ fn named_dofs(skeleton: &Skeleton, names: &[String]) -> Result<Vec<usize>> {
     for name in names {
         match skeleton.dof_names().position(|own| own == name) {
             Some(dof) if dofs.contains(&dof) => {
-                bail!("--joint-names lists {} twice; list each joint once", quote(name))
+                bail!("{} lists {} twice; list each joint once", Flag::JointNames, quote(name))
             }
             Some(dof) => dofs.push(dof),
             None => bail!(
-                "--joint-names lists {}, which is no joint of robot {robot}; list one joint a \
-                 line, and pass the model that the simulator loads with --robot",
-                quote(name)
+                "{} lists {}, which is no joint of robot {robot}; list one joint a line, and pass \
+                 the model that the simulator loads with {}",
+                Flag::JointNames,
+                quote(name),
+                Flag::Robot
             ),
         }
     }
     if let Some(missing) = skeleton.dof_names().find(|own| names.iter().all(|name| name != own)) {
         bail!(
-            "--joint-names lacks {} of robot {robot}; list all its {} joints, or pass the model \
-             that the simulator loads with --robot",
+            "{} lacks {} of robot {robot}; list all its {} joints, or pass the model that the \
+             simulator loads with {}",
+            Flag::JointNames,
             quote(missing),
-            skeleton.dof_count()
+            skeleton.dof_count(),
+            Flag::Robot
         );
     }
     Ok(dofs)

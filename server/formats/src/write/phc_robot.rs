@@ -7,18 +7,18 @@ use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 use super::joints::{self, indexed_bodies};
 use super::value::{Array, Value};
 use super::{OutgoingClip, Writing, pickle};
-use crate::error::{Result, quote};
-use crate::notes::Notes;
+use crate::error::{Flag, Notes, Result, message, quote};
 
 pub(super) fn write(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<u8>> {
     let (skeleton, motion) = joints::as_rotations(clip)?;
     let options = writing.options;
     warn_of_loaders(&skeleton, motion.fps, &mut writing.notes);
     if options.extra_bodies.is_none() {
-        writing.notes.add(
+        writing.notes.add(message!(
             "`pose_aa` has no rows for the bodies of a trainer's `extend_config`; pass their \
-             number with --extra-bodies (ASAP's G1 has 3), or 0",
-        );
+             number with {} (ASAP's G1 has 3), or 0",
+            Flag::ExtraBodies
+        ));
     }
 
     let frames = motion.frames();
@@ -69,19 +69,23 @@ fn warn_of_loaders(skeleton: &Skeleton, fps: f64, notes: &mut Notes) {
     };
     let bodies = &skeleton.bodies()[1..];
     if let Some(body) = bodies.iter().find(|body| !is_plain(body)) {
-        notes.add(&format!(
+        notes.add(format!(
             "PHC and ASAP will misread the joints of body {}: they expect one hinge a body, at \
              its origin and about +x, +y or +z",
             quote(&body.name)
         ));
     }
     if let fixed @ 1.. = bodies.iter().filter(|body| body.joints.is_empty()).count() {
-        notes.add(&format!(
-            "`pose_aa` has a row for each body, {fixed} of them with no joint; --robot must be \
-             the MJCF that the trainer loads"
+        notes.add(message!(
+            "`pose_aa` has a row for each body, {fixed} of them with no joint; {} must be the MJCF \
+             that the trainer loads",
+            Flag::Robot
         ));
     }
     if fps.fract() != 0.0 {
-        notes.add("PHC and ASAP round the frame rate down; pass a whole one with --resample");
+        notes.add(message!(
+            "PHC and ASAP round the frame rate down; pass a whole one with {}",
+            Flag::Resample
+        ));
     }
 }

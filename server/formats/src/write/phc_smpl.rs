@@ -8,7 +8,7 @@ use motiondeck_shared::skeleton::Skeleton;
 use super::joints::as_rotations;
 use super::value::{Array, Value};
 use super::{OutgoingClip, Writing, pickle};
-use crate::error::Result;
+use crate::error::{Flag, Result, message};
 use crate::motion::human::depth_first;
 use crate::motion::human::smpl::{Figure, joints};
 
@@ -58,10 +58,11 @@ pub(super) fn write(clip: OutgoingClip, figure: &Figure, writing: &mut Writing) 
     let root_pos = if writing.options.torch {
         Value::Tensor(root_pos)
     } else {
-        writing.notes.add(
-            "PHC's SMPL loader needs `root_trans_offset` to be a tensor; pass --torch for a file \
-             that it takes, and that loads only where torch is installed",
-        );
+        writing.notes.add(message!(
+            "PHC's SMPL loader needs `root_trans_offset` to be a tensor; pass {} for a file that \
+             it takes, and that loads only where torch is installed",
+            Flag::Torch
+        ));
         root_pos.into()
     };
     let fields = vec![

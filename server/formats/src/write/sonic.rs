@@ -2,7 +2,7 @@
 
 use super::value::Array;
 use super::{OutgoingClip, Writing, beyondmimic, csv, joints};
-use crate::error::{Result, bail};
+use crate::error::{Flag, Result, bail};
 
 /// The rate at which the program plays rows. The folder has no place for another.
 pub const FPS: f64 = 50.0;
@@ -20,8 +20,9 @@ pub const FILES: [&str; 7] = [
 pub(super) fn write(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<Vec<u8>>> {
     if clip.motion.fps != FPS {
         bail!(
-            "SONIC plays {FPS} frames a second and the clip has {}; pass --resample {FPS}",
-            clip.motion.fps
+            "SONIC plays {FPS} frames a second and the clip has {}; pass {}",
+            clip.motion.fps,
+            Flag::Resample.number(FPS)
         );
     }
     let motion = joints::as_chains(clip, &mut writing.notes)?;

@@ -2,6 +2,7 @@ use std::fmt::Write;
 
 use glam::{DMat4, DVec3, Quat, Vec3};
 use motiondeck_formats::{ReadOptions, SourceClip, UpAxis};
+use motiondeck_shared::error::Error;
 use motiondeck_shared::tables::Tables;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -288,7 +289,7 @@ let pos = track.pos[frame].as_dvec3();
                 let SourceClip { skeleton, motion, .. } = &file.clips[0];
                 prop_assert_eq!(motion.dof_pos.len(), motion.frames() * skeleton.dof_count());
             }
-            Err(error) => prop_assert!(!error.is_io()),
+            Err(error) => prop_assert!(!matches!(error, Error::Io(_))),
         }
     }
 }

@@ -1,5 +1,6 @@
 use glam::{Quat, vec3};
 use motiondeck_formats::{JointOrder, ReadOptions};
+use motiondeck_shared::error::Error;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::QuatOrder;
 use proptest::array::uniform7;
@@ -271,7 +272,7 @@ fn prose_and_settings_are_stray_and_damage_is_not() {
         ("train.txt", "000123\n000124\n".into()),
         ("robot", ROBOT.into()),
     ] {
-        assert!(read(name, &text).unwrap_err().is_stray(), "{name}");
+        assert!(matches!(read(name, &text).unwrap_err(), Error::NoMotion(_)), "{name}");
     }
     for (name, text) in [
         ("walk.CSV", "x,y,z,qx,qy,qz,qw,hip,knee,arm\n"),
@@ -281,7 +282,7 @@ fn prose_and_settings_are_stray_and_damage_is_not() {
         ("walk.txt", "{\"Frames\": [[0.1,"),
         ("walk.txt", "HIERA"),
     ] {
-        assert!(!read(name, text).unwrap_err().is_stray(), "{name}: {text}");
+        assert!(!matches!(read(name, text).unwrap_err(), Error::NoMotion(_)), "{name}: {text}");
     }
     for name in ["walk.md", "walk.npz", "notes.txt"] {
         assert_eq!(read(name, &format!("A walk\n{CSV}")).unwrap().clips[0].motion, motion());

@@ -1,5 +1,6 @@
 //! No damage to a file makes a reader panic, and no truncated pickle is taken for a whole one.
 
+use motiondeck_shared::error::Error;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -56,7 +57,7 @@ proptest! {
                 prop_assert_eq!(clip.motion.root_rot.len(), frames);
                 prop_assert_eq!(clip.motion.dof_pos.len(), 3 * frames);
             },
-            Err(error) => prop_assert!(!error.is_io() && !error.to_string().contains('\n')),
+            Err(error) => prop_assert!(!matches!(error, Error::Io(_)) && !error.to_string().contains('\n')),
         }
     }
 }

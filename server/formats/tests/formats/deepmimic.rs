@@ -1,5 +1,6 @@
 use glam::{Quat, Vec3};
-use motiondeck_formats::{FormatError, ReadOptions, SourceClip};
+use motiondeck_formats::{ReadOptions, SourceClip};
+use motiondeck_shared::error::Error;
 use motiondeck_shared::rotation::{exp, turn};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -20,7 +21,7 @@ const MORE_JOINTS: &str = r#",
   {"Name": "toe", "Type": "revolute", "Parent": 3}
 ]}}"#;
 
-fn read(text: impl AsRef<[u8]>) -> Result<MotionFile, FormatError> {
+fn read(text: impl AsRef<[u8]>) -> Result<MotionFile, Error> {
     let robots = &[model(support::ROBOT).unwrap(), model(CHARACTER).unwrap()];
     read_with(text, ReadOptions { robots, ..Default::default() })
 }
@@ -88,7 +89,7 @@ fn only_wrap_loops() {
 #[test]
 fn other_json_is_stray() {
     for text in [CHARACTER, r#"{"fps": 30}"#, "{ not: json"] {
-        assert!(read(text).unwrap_err().is_stray(), "{text}");
+        assert!(matches!(read(text).unwrap_err(), Error::NoMotion(_)), "{text}");
     }
 }
 
@@ -108,7 +109,7 @@ fn faults_are_named() {
         // As many numbers as the robot of hinges would need.
         (r#"{"Frames": [[1,0,0,0,1,0,0,0,0,0,0]]}"#.into(), "pass its character file"),
     ] {
-        assert!(!read(&text).unwrap_err().is_stray());
+        assert!(!matches!(read(&text).unwrap_err(), Error::NoMotion(_)));
         assert_refused(read(text), words);
     }
 }
@@ -153,7 +154,7 @@ let dofs = motion.dofs(frame);
                 let motion = &file.clips[0].motion;
                 prop_assert_eq!(motion.dof_pos.len(), 4 * motion.frames());
             }
-            Err(error) => prop_assert!(!error.is_io()),
+            Err(error) => prop_assert!(!matches!(error, Error::Io(_))),
         }
     }
 }

@@ -1,8 +1,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use motiondeck_formats::{FormatError, JointOrder, Manifest, ManifestEntry, UpAxis, read_manifest};
+use motiondeck_formats::{JointOrder, Manifest, ManifestEntry, UpAxis, read_manifest};
 use motiondeck_shared::clip::Layout;
+use motiondeck_shared::error::Error;
 use motiondeck_shared::query::QuatOrder;
 use proptest::collection::vec;
 use proptest::option;
@@ -26,7 +27,7 @@ motions:
 ";
 const DEEPMIMIC: &str = "{\n\t\"Motions\": \n\t[\n\t\t{\"Weight\": 2, \"File\": \"a.csv\"},\n\t\t{\"File\": \"b.csv\"}\n\t]\n}";
 
-fn parse(bytes: impl AsRef<[u8]>) -> Result<Option<Manifest>, FormatError> {
+fn parse(bytes: impl AsRef<[u8]>) -> Result<Option<Manifest>, Error> {
     read_manifest(file_of(bytes).path())
 }
 
@@ -56,7 +57,7 @@ impl Tree {
     }
 
     /// Where the manifest's first entry is.
-    fn locate(&self, text: &str, root: Option<&str>) -> Result<PathBuf, FormatError> {
+    fn locate(&self, text: &str, root: Option<&str>) -> Result<PathBuf, Error> {
         let path = self.path("repo/data/sets/all.yaml");
         fs::write(&path, text).unwrap();
         let manifest = read_manifest(&path)?.unwrap();
@@ -286,7 +287,7 @@ proptest! {
                 prop_assert!(entry.weight.is_none_or(|weight| (0.0..f64::INFINITY).contains(&weight)));
                 prop_assert!(entry.end_s.is_none_or(|end| end > entry.start_s.unwrap_or(0.0)));
             },
-            Err(error) => prop_assert!(!error.is_io() && !error.to_string().contains('\n')),
+            Err(error) => prop_assert!(!matches!(error, Error::Io(_)) && !error.to_string().contains('\n')),
         }
     }
 }

@@ -4,8 +4,9 @@ use std::f32::consts::{FRAC_PI_2, PI};
 use std::fs;
 
 use glam::{Quat, Vec3, vec3};
-use motiondeck_formats::{FormatError, ReadOptions, companions, is_stray, names_its_folder};
+use motiondeck_formats::{ReadOptions, companions, is_stray, names_its_folder};
 use motiondeck_shared::clip::Layout;
+use motiondeck_shared::error::Error;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use tempfile::TempDir;
@@ -33,7 +34,7 @@ const SONIC: [(&str, &str); 7] = [
     ),
 ];
 
-fn without_fps(bytes: impl AsRef<[u8]>) -> Result<MotionFile, FormatError> {
+fn without_fps(bytes: impl AsRef<[u8]>) -> Result<MotionFile, Error> {
     read_with(bytes, ReadOptions { robots: &[model(ROBOT).unwrap()], ..Default::default() })
 }
 
@@ -50,7 +51,7 @@ fn sonic_folder(changes: &[(&str, &[u8])]) -> TempDir {
     folder
 }
 
-fn read_sonic(changes: &[(&str, &[u8])]) -> Result<MotionFile, FormatError> {
+fn read_sonic(changes: &[(&str, &[u8])]) -> Result<MotionFile, Error> {
     let robots = &[model(ROBOT).unwrap()];
     let options = ReadOptions { robots, layout: Layout::Bodies, ..Default::default() };
     read_file(&sonic_folder(changes).path().join("joint_pos.csv"), &options)
@@ -153,14 +154,14 @@ fn the_rest_of_a_sonic_folder_is_stray_unless_its_entry_is_lost() {
     assert_refused(read_file(&parts[0], &ReadOptions::default()), "copy the whole folder");
 }
 
-fn assert_whole_or_one_line(result: Result<MotionFile, FormatError>) {
+fn assert_whole_or_one_line(result: Result<MotionFile, Error>) {
     match result {
         Ok(file) => {
             let motion = &file.clips[0].motion;
             assert_eq!(motion.root_rot.len(), motion.frames());
             assert_eq!(motion.dof_pos.len(), 3 * motion.frames());
         }
-        Err(error) => assert!(!error.is_io() && !error.to_string().contains('\n')),
+        Err(error) => assert!(!matches!(error, Error::Io(_)) && !error.to_string().contains('\n')),
     }
 }
 

@@ -1,7 +1,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use motiondeck_formats::{FormatError, Model, ReadOptions, SourceClip, Summary, read_motions};
+use motiondeck_formats::{Model, ReadOptions, SourceClip, Summary, read_motions};
+use motiondeck_shared::error::Error;
 use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
@@ -44,7 +45,7 @@ pub struct MotionFile {
 }
 
 /// Fails if any clip does.
-pub fn read_file(path: &Path, options: &ReadOptions) -> Result<MotionFile, FormatError> {
+pub fn read_file(path: &Path, options: &ReadOptions) -> Result<MotionFile, Error> {
     let mut keys = Vec::new();
     let mut clips = Vec::new();
     let Summary { notes, .. } = read_motions(path, options, &mut |key, clip| {
@@ -52,10 +53,11 @@ pub fn read_file(path: &Path, options: &ReadOptions) -> Result<MotionFile, Forma
         clips.push(clip);
         Ok(())
     })?;
+    let notes = notes.iter().map(|note| note.to_string()).collect();
     Ok(MotionFile { keys, clips: clips.into_iter().collect::<Result<_, _>>()?, notes })
 }
 
-pub fn model(xml: impl AsRef<[u8]>) -> Result<Model, FormatError> {
+pub fn model(xml: impl AsRef<[u8]>) -> Result<Model, Error> {
     Model::read(file_of(xml).path())
 }
 
@@ -64,21 +66,21 @@ pub fn other_robot(from: &str, to: &str) -> Model {
     model(ROBOT.replace("tiny", "other").replace(from, to)).unwrap()
 }
 
-pub fn read_with(bytes: impl AsRef<[u8]>, options: ReadOptions) -> Result<MotionFile, FormatError> {
+pub fn read_with(bytes: impl AsRef<[u8]>, options: ReadOptions) -> Result<MotionFile, Error> {
     read_file(file_of(bytes).path(), &options)
 }
 
 /// For [`ROBOT`], with `--fps 30`.
-pub fn read(bytes: impl AsRef<[u8]>) -> Result<MotionFile, FormatError> {
+pub fn read(bytes: impl AsRef<[u8]>) -> Result<MotionFile, Error> {
     let robots = &[model(ROBOT).unwrap()];
     read_with(bytes, ReadOptions { robots, fps: Some(30.0), ..Default::default() })
 }
 
 #[track_caller]
-pub fn assert_refused<T>(result: Result<T, FormatError>, words: &str) {
+pub fn assert_refused<T>(result: Result<T, Error>, words: &str) {
     let Err(error) = result else { panic!("read, instead of being refused with {words:?}") };
     assert!(error.to_string().contains(words), "{error:?} lacks {words:?}");
-    assert!(!error.is_io());
+    assert!(!matches!(error, Error::Io(_)));
 }
 
 #[track_caller]

@@ -98,7 +98,10 @@ fn write_foreign(
         let refused = |why| Error::format(format!("clip `{}`: {why}", printable(name)));
         let Written { files, warnings: notes } = write_motion(clip, options).map_err(refused)?;
         let unweighted = "dropped its weight, which only --format deck keeps";
-        warnings.add(name, notes.into_iter().chain((weight != 1.0).then(|| unweighted.into())));
+        warnings.add(
+            name,
+            notes.iter().map(ToString::to_string).chain((weight != 1.0).then(|| unweighted.into())),
+        );
 
         let is_last = at + 1 == target.clips.len();
         for (path, bytes) in target.files(Output::Foreign(*options)).iter().zip(&files) {

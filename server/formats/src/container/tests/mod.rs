@@ -15,7 +15,7 @@ use zip::{CompressionMethod, ZipWriter};
 
 use super::{Contents, walk};
 use crate::document::Document;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
@@ -41,7 +41,10 @@ fn read(bytes: &[u8], on_disk: bool) -> Result<Document> {
 #[track_caller]
 fn assert_refused<T>(result: Result<T>, words: &str) {
     let Err(error) = result else { panic!("read, instead of being refused with {words:?}") };
-    assert!(error.to_string().contains(words) && !error.is_io(), "{error:?} lacks {words:?}");
+    assert!(
+        error.to_string().contains(words) && !matches!(error, Error::Io(_)),
+        "{error:?} lacks {words:?}"
+    );
 }
 
 fn npy(descr: &str, fortran: bool, shape: &[usize], data: &[u8]) -> Vec<u8> {

@@ -6,6 +6,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::error::Error;
 
 fn all_containers() -> Vec<Vec<u8>> {
     let mut paths: Vec<_> =
@@ -95,7 +96,7 @@ proptest! {
         let walk = |on_disk| walk::walk(file.path(), on_disk);
         match (walk(false), walk(true)) {
             (Ok(in_memory), Ok(on_disk)) => prop_assert_eq!(in_memory, on_disk),
-            (Err(error), Err(_)) => prop_assert!(!error.is_io() && !error.to_string().contains('\n')),
+            (Err(error), Err(_)) => prop_assert!(!matches!(error, Error::Io(_)) && !error.to_string().contains('\n')),
             both => prop_assert!(false, "{both:?}"),
         }
     }

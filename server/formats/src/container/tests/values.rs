@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::*;
 use crate::document::Item;
+use crate::error::Error;
 
 type Expected = HashMap<String, HashMap<String, (Vec<usize>, Vec<f64>)>>;
 
@@ -122,7 +123,10 @@ fn what_does_not_fit_in_memory_is_unpacked_in_the_scratch_folder_under_no_name()
     let missing = scratch.path().join("missing");
     assert!(walk::open(file.path(), false, Some(&missing)).is_ok());
     let error = walk::open(file.path(), true, Some(&missing)).err().unwrap();
-    assert!(error.is_io() && error.to_string().contains(missing.to_str().unwrap()), "{error}");
+    assert!(
+        matches!(error, Error::Io(_)) && error.to_string().contains(missing.to_str().unwrap()),
+        "{error}"
+    );
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::str::FromStr;
 use glam::{Mat4, Vec3};
 
 use super::{Triangle, check_count};
-use crate::error::{FormatError, Result, bail, quote};
+use crate::error::{Error, Result, bail, quote};
 use crate::model::xml::{self, Element};
 
 /// Nodes may refer to each other, so a small file can describe an endless scene.
@@ -196,6 +196,6 @@ fn whole(element: &Element, attribute: &str) -> Option<usize> {
     element.get(attribute)?.trim().parse::<u16>().ok().map(usize::from)
 }
 
-fn endless() -> FormatError {
-    FormatError::new("its parts refer to each other too many times; export it as one mesh")
+fn endless() -> Error {
+    Error::format("its parts refer to each other too many times; export it as one mesh")
 }

@@ -6,7 +6,7 @@ use std::{fs, io, panic};
 use glam::Vec3;
 
 use super::{Triangle, check_count, collada};
-use crate::error::{FormatError, Result, bail};
+use crate::error::{Error, Result, bail, unreadable};
 use crate::text;
 
 /// In a binary STL. The header ends with the number of triangles.
@@ -14,7 +14,7 @@ const HEADER_BYTES: usize = 84;
 const TRIANGLE_BYTES: usize = 50;
 
 pub fn triangles(path: &Path) -> Result<Vec<Triangle>> {
-    let mut bytes = fs::read(path)?;
+    let mut bytes = fs::read(path).map_err(unreadable)?;
     if let Some(count) = binary_stl_triangles(&bytes) {
         check_count(count)?;
         // Many begin with `solid`, as the text form does.
@@ -75,7 +75,7 @@ fn obj(text: &str) -> Result<Vec<Triangle>> {
 fn load(
     parse: impl FnOnce() -> io::Result<mesh_loader::Scene> + panic::UnwindSafe,
 ) -> Result<Vec<Triangle>> {
-    let malformed = |cause: &str| FormatError::new(format!("it is malformed ({cause})"));
+    let malformed = |cause: &str| Error::format(format!("it is malformed ({cause})"));
     let scene = (panic::catch_unwind(parse).map_err(|_| malformed("its parser gave up"))?)
         .map_err(|error| malformed(&error.to_string()))?;
     check_count(scene.meshes.iter().map(|mesh| mesh.faces.len()).sum())?;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use glam::{Quat, Vec3};
 use motiondeck_shared::shape::Mesh;
 
-use crate::error::{Result, bail, quote};
+use crate::error::{Result, bail, quote, unreadable};
 
 const MAX_FILE_MIB: u64 = 256;
 const MAX_TRIANGLES: usize = 5_000_000;
@@ -86,7 +86,7 @@ impl MeshFile {
         if !self.path.is_file() {
             bail!("it is missing from {}", self.path.parent().unwrap_or(&self.path).display());
         }
-        let size = self.path.metadata()?.len();
+        let size = self.path.metadata().map_err(unreadable)?.len();
         if size > MAX_FILE_MIB << 20 {
             bail!("it is over {MAX_FILE_MIB} MiB, the most that is read; simplify it");
         }

@@ -20,7 +20,7 @@ use self::compiler::{Compiler, Pose, direction};
 use self::geom::Geom;
 use super::scene::{Part, Scene, range};
 use super::xml::Element;
-use crate::error::{FormatError, Result, bail};
+use crate::error::{Error, Result, bail};
 
 pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
     let compiler = Compiler::of(root)?;
@@ -81,7 +81,7 @@ impl<'a> Reader<'a> {
                 "body" => self.add_body(placed, parent)?,
                 "joint" | "freejoint" | "inertial" | "geom" => {}
                 "attach" | "replicate" | "composite" | "flexcomp" => {
-                    let error = FormatError::new(format!(
+                    let error = Error::format(format!(
                         "{element} makes bodies in a way that is not read; load the model in \
                          MuJoCo and save it with mj_saveLastXML, which writes them out"
                     ));

@@ -14,14 +14,14 @@ use self::looks::Dresser;
 use super::mjcf::compiler::z_towards;
 use super::scene::{Part, Scene, range};
 use super::xml::Element;
-use crate::error::{FormatError, Result, bail, quote};
+use crate::error::{Error, Result, bail, quote};
 
 /// The link that stands for the world, and is no part of the robot.
 const WORLD: &str = "world";
 
 pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
     let robot = urdf_rs::read_from_string(&reduce::reduce(root)?)
-        .map_err(|error| FormatError::new(format!("the URDF is malformed ({error}); repair it")))?;
+        .map_err(|error| Error::format(format!("the URDF is malformed ({error}); repair it")))?;
     let mut dresser = Dresser::new(&robot, root, folder);
     let mut parts = Vec::new();
     for Step { link, joint, parent } in depth_first(&robot)? {

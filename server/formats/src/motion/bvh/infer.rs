@@ -6,9 +6,10 @@ use glam::{Quat, Vec3};
 
 use super::hierarchy::Node;
 use super::rig::Rig;
+use crate::UpAxis;
+use crate::error::{Flag, message};
 use crate::motion::Reading;
 use crate::motion::human::{is_like_scale, span, units};
-use crate::{SourceOption, UpAxis};
 
 /// Enough to see the floor, however long the clip.
 const FRAMES_LOOKED_AT: usize = 64;
@@ -24,16 +25,17 @@ pub fn scale(rig: &Rig, reading: &mut Reading) -> f64 {
     let (inferred, units) = units(rig_span(rig), &names);
     if let Some(given) = reading.options.scale {
         let agrees = is_like_scale(given, inferred);
-        if reading.weigh(SourceOption::Scale, agrees, &format!("it is in {units}")) {
+        if reading.weigh(Flag::Scale, agrees, format!("it is in {units}")) {
             return given;
         }
     }
     if inferred == USUAL_SCALE && ADULT_SPAN.contains(&(f64::from(rig_span(rig)) * inferred)) {
         return inferred;
     }
-    reading.notes.add(&format!(
-        "BVH declares no units; inferred {units} from the skeleton's size (--scale sets the \
-         metres in a unit)"
+    reading.notes.add(message!(
+        "BVH declares no units; inferred {units} from the skeleton's size ({} sets the metres in a \
+         unit)",
+        Flag::Scale
     ));
     inferred
 }
@@ -42,13 +44,14 @@ pub fn scale(rig: &Rig, reading: &mut Reading) -> f64 {
 pub fn up(rig: &Rig, reading: &mut Reading) -> UpAxis {
     let inferred = likeliest_up(rig);
     if let Some(given) = reading.options.up
-        && reading.weigh(SourceOption::Up, given == inferred, &format!("{inferred:?} is up"))
+        && reading.weigh(Flag::Up, given == inferred, format!("{inferred:?} is up"))
     {
         return given;
     }
     if inferred != UpAxis::Y {
-        reading.notes.add(&format!(
-            "BVH declares no up axis; inferred {inferred:?} from the motion (--up sets it)"
+        reading.notes.add(message!(
+            "BVH declares no up axis; inferred {inferred:?} from the motion ({} sets it)",
+            Flag::Up
         ));
     }
     inferred

@@ -9,9 +9,8 @@ use super::hierarchy::{Kind, Node, Tree};
 use super::rows::Rows;
 use crate::UpAxis;
 use crate::axes::{rotation_z_up, z_up};
-use crate::error::{FormatError, Result, quote};
+use crate::error::{Error, Notes, Result, quote};
 use crate::motion::human::span;
-use crate::notes::Notes;
 
 /// The share of a skeleton's span that is only an exporter's rounding: 0.02 mm of a human.
 const STILL: f32 = 1e-5;
@@ -63,7 +62,7 @@ impl<'a> Rig<'a> {
         rig.root = rig.travelling_node(tolerance);
         rig.bones[rig.root] = Bone::ROOT;
         if rig.root > 0 {
-            notes.add(&format!(
+            notes.add(format!(
                 "{} never moves, so it was left out and {} is the root",
                 quote(&tree.nodes[0].name),
                 quote(&tree.nodes[rig.root].name)
@@ -109,7 +108,7 @@ impl<'a> Rig<'a> {
             }
         };
         Skeleton::new("bvh", self.bodies().map(body).collect())
-            .map_err(|error| FormatError::new(error.to_string()))
+            .map_err(|error| Error::format(error.to_string()))
     }
 
     pub fn motion(&self, scale: f32, up: UpAxis, fps: f64) -> Motion {

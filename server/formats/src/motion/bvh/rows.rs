@@ -1,8 +1,7 @@
 //! The `MOTION` section.
 
 use super::words::Words;
-use crate::error::{Result, bail, quote};
-use crate::notes::Notes;
+use crate::error::{Notes, Result, bail, quote};
 
 /// At least one frame of at least one channel.
 pub struct Rows {

@@ -1,6 +1,6 @@
 //! A BVH file's text, a word at a time.
 
-use crate::error::{FormatError, Result, quote};
+use crate::error::{Error, Result, quote};
 
 /// Room for a title or some comments.
 const MAX_LINES_BEFORE: usize = 64;
@@ -82,15 +82,15 @@ impl<'a> Words<'a> {
     }
 
     /// The error for a next word that should have been `wanted`.
-    pub fn unexpected(mut self, wanted: &str) -> FormatError {
+    pub fn unexpected(mut self, wanted: &str) -> Error {
         match self.next() {
-            "" => FormatError::new(format!("it ends where BVH has {wanted}; copy it again")),
+            "" => Error::format(format!("it ends where BVH has {wanted}; copy it again")),
             word => self.error(&format!("{} stands where BVH has {wanted}; mend it", quote(word))),
         }
     }
 
-    pub fn error(&self, message: &str) -> FormatError {
-        FormatError::new(message).at(format_args!("line {}", self.line()))
+    pub fn error(&self, message: &str) -> Error {
+        Error::format(message).at(format_args!("line {}", self.line()))
     }
 
     fn line(&self) -> usize {

@@ -5,9 +5,8 @@ use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
 
 use super::{Cells, HINGE_AXIS};
-use crate::error::Result;
+use crate::error::{Notes, Result};
 use crate::motion::human::Poser;
-use crate::notes::Notes;
 
 pub const WIDTH: usize = 44;
 

@@ -11,9 +11,9 @@ use serde::de::IgnoredAny;
 use super::{Reading, SourceClip};
 use crate::axes::{rotation_z_up, z_up};
 use crate::container::Contents;
-use crate::error::{FormatError, Result, bail, quote};
+use crate::error::{Error, Flag, Result, bail, message, quote};
 use crate::fit::robots;
-use crate::{Model, SourceOption, UpAxis, json};
+use crate::{Model, UpAxis, json};
 
 /// DeepMimic's Z, about which all its hinges turn.
 const HINGE_AXIS: Vec3 = Vec3::NEG_Y;
@@ -40,9 +40,12 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let rows = match file.frames {
         Some(rows) => rows,
         None if file.skeleton.is_some() => {
-            return Err(FormatError::stray("it is a DeepMimic character; pass it with --robot"));
+            return Err(Error::NoMotion(message!(
+                "it is a DeepMimic character; pass it with {}",
+                Flag::Robot
+            )));
         }
-        None => return Err(FormatError::stray(NOT_MOTION)),
+        None => return Err(Error::NoMotion(NOT_MOTION.into())),
     };
     let Some(width) = rows.first().map(Vec::len) else {
         bail!("`Frames` is empty; export it again");
@@ -63,8 +66,8 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     motion.looping = loops(file.r#loop, reading)?;
     let durations: Vec<f64> = rows.iter().map(|row| row[0]).collect();
     let motion = timing::evenly(motion, &skeleton, &durations, reading)?;
-    reading.took_if(SourceOption::Up, reading.options.up == Some(UpAxis::Y));
-    reading.took_if(SourceOption::Scale, reading.options.scale == Some(1.0));
+    reading.took_if(Flag::Up, reading.options.up == Some(UpAxis::Y));
+    reading.took_if(Flag::Scale, reading.options.scale == Some(1.0));
     reading.emit_only(SourceClip { skeleton, robot: Some(robot), motion, weight: None })
 }
 
@@ -73,9 +76,9 @@ fn parse(text: &str) -> Result<Option<File>> {
     let Some(strict) = json::strict_object(text) else { return Ok(None) };
     serde_json::from_str(&strict).map(Some).map_err(|error| {
         if ["\"Frames\"", "\"Loop\""].iter().any(|key| text.contains(key)) {
-            FormatError::new(format!("it is not a sound DeepMimic motion: {error}; mend it there"))
+            Error::format(format!("it is not a sound DeepMimic motion: {error}; mend it there"))
         } else {
-            FormatError::stray(NOT_MOTION)
+            Error::NoMotion(NOT_MOTION.into())
         }
     })
 }
@@ -95,7 +98,8 @@ fn choose(robots: &[Model], width: usize) -> Result<usize> {
         Some(robot) => Ok(robot),
         None => bail!(
             "it is a DeepMimic motion with {width} numbers a frame, and no robot given has those \
-             joints; pass its character file, such as humanoid3d.txt, with --robot"
+             joints; pass its character file, such as humanoid3d.txt, with {}",
+            Flag::Robot
         ),
     }
 }
@@ -144,8 +148,9 @@ impl<'a> Cells<'a> {
         if !(0.5..=2.0).contains(&rotation.length()) {
             bail!(
                 "frame {} has [{w}, {x}, {y}, {z}] where the robot needs a quaternion; repair that \
-                 frame, or pass the character that it was made for with --robot",
-                self.frame
+                 frame, or pass the character that it was made for with {}",
+                self.frame,
+                Flag::Robot
             );
         }
         Ok(rotation_z_up(UpAxis::Y, rotation.normalize()))

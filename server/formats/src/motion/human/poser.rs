@@ -7,7 +7,7 @@ use motiondeck_shared::motion::Motion;
 use motiondeck_shared::rotation::log;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
-use crate::notes::Notes;
+use crate::error::Notes;
 
 /// In radians. Well above the rounding of float32, and below what the eye can see.
 const TOLERANCE: f32 = 1e-3;
@@ -47,7 +47,7 @@ impl<'a> Poser<'a> {
     /// The motion, which has yet to get a rate.
     pub fn finish(self, notes: &mut Notes) -> Motion {
         if self.lost_rotation {
-            notes.add(&format!(
+            notes.add(format!(
                 "it turns bodies in ways that the joints of `{}` cannot; the joint values keep \
                  the part that they can",
                 self.skeleton.name()

@@ -13,12 +13,12 @@ use motiondeck_shared::skeleton::Skeleton;
 use self::tree::Tree;
 use super::human::{POSE_FPS, Poser};
 use super::{Reading, SourceClip};
+use crate::UpAxis;
 use crate::axes::{rotation_z_up, z_up};
 use crate::container::Contents;
-use crate::error::{Result, bail};
+use crate::error::{Flag, Result, bail, message};
 use crate::fit::{self, Known};
 use crate::record::{Floats, Item};
-use crate::{SourceOption, UpAxis};
 
 /// Metres by which a robot's bone may differ from the file's: in silence, and at all. Beyond the
 /// second it has another rest pose, on which the same rotations are another motion.
@@ -85,14 +85,16 @@ impl Target {
             let skeleton = robots[robot].with_balls.clone();
             let differ = format!("its bones differ from those of `{}`", skeleton.name());
             if gap > LIKE_BONE {
-                reading.notes.add(&format!(
+                reading.notes.add(message!(
                     "{differ} by over {LIKE_BONE} m, so it plays on its own skeleton; pass the \
-                     model that it was made for with --robot"
+                     model that it was made for with {}",
+                    Flag::Robot
                 ));
             } else {
                 if gap > SAME_BONE && !reading.options.layout.keeps_bodies() {
-                    reading.notes.add(&format!(
-                        "{differ}; used the robot's, and --layout bodies keeps the file's"
+                    reading.notes.add(message!(
+                        "{differ}; used the robot's, and {} keeps the file's",
+                        Flag::Layout.text("bodies")
                     ));
                 }
                 return Self { skeleton, robot: Some(robot), sources };
@@ -184,10 +186,12 @@ fn floats(dict: Item, key: &str, shape: &[Option<usize>]) -> Result<Floats> {
 fn up_axis(tracks: &[Track], reading: &mut Reading) -> UpAxis {
     let inferred = if stands_along_y(tracks) { UpAxis::Y } else { UpAxis::Z };
     if let Some(given) = reading.options.up
-        && reading.weigh(SourceOption::Up, given == inferred, &format!("{inferred:?} is up"))
+        && reading.weigh(Flag::Up, given == inferred, format!("{inferred:?} is up"))
     {
         return given;
     }
-    reading.notes.add(&format!("it declares no up axis; inferred {inferred:?} (--up sets it)"));
+    reading
+        .notes
+        .add(message!("it declares no up axis; inferred {inferred:?} ({} sets it)", Flag::Up));
     inferred
 }

@@ -4,12 +4,12 @@ use glam::{Quat, Vec3};
 use motiondeck_shared::skeleton::{Body, Joint, MAX_BODIES, Skeleton};
 
 use super::floats;
+use crate::UpAxis;
 use crate::axes::z_up;
-use crate::error::{FormatError, Result, bail};
+use crate::error::{Error, Flag, Result, bail, message};
 use crate::motion::Reading;
 use crate::motion::human::{LARGEST_SPAN, depth_first, is_like_scale, span, units};
 use crate::record::Item;
-use crate::{SourceOption, UpAxis};
 
 pub struct Tree {
     /// With a ball at every body, since the file has no joint axes.
@@ -55,7 +55,7 @@ impl Tree {
             Body { name, parent, pos, rot: Quat::IDENTITY, com: None, joints }
         };
         let skeleton = Skeleton::new("poselib", columns.iter().map(body).collect())
-            .map_err(|error| FormatError::new(error.to_string()))?;
+            .map_err(|error| Error::format(error.to_string()))?;
         Ok(Self { skeleton, columns, is_from_fbx, scale, up })
     }
 
@@ -78,13 +78,14 @@ fn scale(span: f32, names: &[String], reading: &mut Reading) -> f32 {
     let (inferred, units) = units(span, &Vec::from_iter(names.iter().map(String::as_str)));
     if let Some(given) = reading.options.scale {
         let agrees = is_like_scale(given, inferred);
-        if reading.weigh(SourceOption::Scale, agrees, &format!("it is in {units}")) {
+        if reading.weigh(Flag::Scale, agrees, format!("it is in {units}")) {
             return given as f32;
         }
     }
-    reading.notes.add(&format!(
+    reading.notes.add(message!(
         "its skeleton is too large to be in metres, as in a file not yet retargeted; inferred \
-         {units} (--scale sets the metres in a unit)"
+         {units} ({} sets the metres in a unit)",
+        Flag::Scale
     ));
     inferred as f32
 }

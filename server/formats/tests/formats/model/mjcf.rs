@@ -1,6 +1,7 @@
 use std::fs;
 
 use motiondeck_formats::Model;
+use motiondeck_shared::error::Error;
 
 use super::{assert_one_note, body_names, text_of};
 use crate::support::*;
@@ -142,7 +143,7 @@ fn an_include_cycle_is_refused() {
 #[test]
 fn a_missing_file_is_an_io_error() {
     let error = Model::read(&fixture("absent.xml")).unwrap_err();
-    assert!(error.is_io());
+    assert!(matches!(error, Error::Io(_)));
     assert_eq!(error.to_string(), "no such file; check the path");
 }
 

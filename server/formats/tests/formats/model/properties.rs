@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use motiondeck_shared::error::Error;
 use motiondeck_shared::shape::Solid;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -54,7 +55,7 @@ proptest! {
                     prop_assert!((index as usize) < model.mesh_files.len());
                 }
             },
-            Err(error) => prop_assert!(!error.is_io() && !error.to_string().contains('\n')),
+            Err(error) => prop_assert!(!matches!(error, Error::Io(_)) && !error.to_string().contains('\n')),
         }
     }
 

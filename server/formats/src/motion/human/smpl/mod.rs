@@ -10,7 +10,7 @@ use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use super::Poser;
-use crate::error::{Result, bail};
+use crate::error::{Flag, Result, bail, message};
 use crate::motion::{Reading, SourceClip};
 
 /// The turn from SMPL's rest pose (Y up, facing Z) to PHC's "upright" one (Z up, facing X).
@@ -46,17 +46,19 @@ impl Figure {
         };
         let Some(best) = all.iter().min_by_key(|figure| misfit(figure)) else {
             bail!(
-                "it is SMPL motion, which has no bone lengths; pass with --robot a model whose \
-                 bodies are SMPL's joints (Pelvis, L_Hip, L_Knee and so on), such as PHC's \
-                 smpl_humanoid.xml"
+                "it is SMPL motion, which has no bone lengths; pass with {} a model whose bodies \
+                 are SMPL's joints (Pelvis, L_Hip, L_Knee and so on), such as PHC's \
+                 smpl_humanoid.xml",
+                Flag::Robot
             );
         };
         let bodies = |figure: &Self| reading.options.robots[figure.robot].skeleton.bodies();
         if all.iter().any(|other| misfit(other) == misfit(best) && bodies(other) != bodies(best)) {
-            reading.notes.add(&format!(
-                "several SMPL robots fit it equally; used the first ({}); \
-                 for another, pass only that one with --robot",
-                reading.options.robots[best.robot].origin.0
+            reading.notes.add(message!(
+                "several SMPL robots fit it equally; used the first ({}); for another, pass only \
+                 that one with {}",
+                reading.options.robots[best.robot].origin.0,
+                Flag::Robot
             ));
         }
         Ok(best)
