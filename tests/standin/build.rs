@@ -9,6 +9,8 @@ fn main() {
         .debug(false)
         .include(product_kernels)
         .flag("-fno-math-errno")
+        // NVRTC does not check that a switch covers every layout.
+        .flag("-Werror=switch")
         // `#pragma unroll` is for NVRTC.
         .flag("-Wno-unknown-pragmas")
         .file("kernels/kernels.cpp")

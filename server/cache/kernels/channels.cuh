@@ -3,7 +3,7 @@
 
 #include "cursor.cuh"
 
-// An entry of no width if the clip lacks that channel.
+// The clip's entry for a channel, or an entry of width zero if the clip lacks it.
 INLINE ChannelEntry find_channel(const Cursor& at, const WantedChannel& wanted) {
     for (u32 offset = at.entries; offset < at.entries_end; offset += sizeof(ChannelEntry)) {
         ChannelEntry entry = read_clip<ChannelEntry>(at, offset);

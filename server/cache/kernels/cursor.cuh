@@ -1,4 +1,4 @@
-// From a time to its frames, as in shared/src/cursor.rs.
+// From a time to its frames, as in shared/src/clip/cursor.rs.
 #pragma once
 
 #include "launch.cuh"
@@ -52,13 +52,13 @@ INLINE Position position_of(const Launch& launch, double time, double fps, u32 l
     return exact_position(in_frames ? time : rounded_product(time, fps), last, wraps);
 }
 
-// A place in a clip, with the four frames given as byte offsets.
+// A position in a clip, with the four frames given as byte offsets.
 struct Cursor {
     u64 arena;
     Span clip;
     u32 dofs, blending;
     u32 a, b, c, d;
-    float blend, velocity_share, first_rate, second_rate;
+    float blend, velocity_weight, first_rate, second_rate;
     Vec3 travel;
     // For channels: the numbers of frames b and c, and where the directory starts and ends.
     u32 early, late, entries, entries_end;
@@ -66,11 +66,20 @@ struct Cursor {
 
 INLINE float per_span(u32 frames) { return frames == 2 ? 0.5f : static_cast<float>(frames); }
 
+INLINE bool is_wrapping(Looping looping, u32 clip_flags) {
+    switch (looping) {
+        case NEVER: return false;
+        case ALWAYS: return true;
+        case PER_CLIP: return clip_flags & LOOPING_FLAG;
+    }
+    __builtin_unreachable();
+}
+
 INLINE Cursor locate(const Launch& launch, Span clip, double time) {
     ClipShape shape = read<ClipShape>(launch.arena, clip, 0);
     ClipMotion motion = read<ClipMotion>(launch.arena, clip, sizeof(ClipShape));
     u32 last = shape.frames - 1;
-    bool wraps = launch.looping == ALWAYS || (launch.looping == PER_CLIP && (shape.flags & LOOPING_FLAG));
+    bool wraps = is_wrapping(launch.looping, shape.flags);
     Position position = position_of(launch, time, motion.fps, last, wraps);
 
     u32 b = position.frame < last ? position.frame : last;
@@ -94,7 +103,7 @@ INLINE Cursor locate(const Launch& launch, Span clip, double time) {
 
 template <class T> INLINE T read_clip(const Cursor& at, u32 offset) { return read<T>(at.arena, at.clip, offset); }
 
-// Float by float, since they may lie on two pages.
+// Reads float by float, since a vector may lie on two pages.
 INLINE Vec3 read_vector(const Cursor& at, u32 offset) {
     return {read_clip<float>(at, offset), read_clip<float>(at, offset + 4), read_clip<float>(at, offset + 8)};
 }
@@ -104,7 +113,7 @@ INLINE Quat read_quat(const Cursor& at, u32 offset) { return {read_vector(at, of
 
 constexpr float TAU = 6.2831855f;
 
-INLINE float share_of_turn(const Cursor& at, float angle_squared) {
+INLINE float turn_weight(const Cursor& at, float angle_squared) {
     if (at.blending == EXACT) return at.blend;
     if (angle_squared < NO_TURN * NO_TURN) return 0.0f;
     if (angle_squared < SMALL_TURN * SMALL_TURN) return 0.5f;
@@ -115,11 +124,11 @@ INLINE float share_of_turn(const Cursor& at, float angle_squared) {
 
 INLINE Quat slerp(const Cursor& at, Quat from, Quat to) {
     Vec3 whole = turn(from, to);
-    return from_scaled_axis(share_of_turn(at, dot(whole, whole)) * whole) * from;
+    return from_scaled_axis(turn_weight(at, dot(whole, whole)) * whole) * from;
 }
 
 INLINE float advance(const Cursor& at, float step) {
     if (at.blending != MIMICKIT) return at.blend * step;
     float short_way = step - TAU * rintf(step * (1.0f / TAU));
-    return share_of_turn(at, short_way * short_way) * short_way;
+    return turn_weight(at, short_way * short_way) * short_way;
 }

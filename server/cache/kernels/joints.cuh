@@ -1,7 +1,11 @@
-// The `joints` layout: each thread walks its own chain from the root.
+// The `joints` layout of shared/src/clip/joints.rs. Each thread walks its own chain from the root.
 #pragma once
 
 #include "link.cuh"
+
+namespace joints {
+
+constexpr u32 ROOT_BYTES = 20;
 
 INLINE Quat root_rot(const Cursor& at, u32 frame) {
     struct alignas(4) Pair { short first, second; };
@@ -31,7 +35,7 @@ INLINE Ball blend_ball(const Cursor& at, u32 dof) {
     };
     Quat b = rotation(at.b), c = rotation(at.c);
     Vec3 spin = at.first_rate * own_turn(rotation(at.a), c) + at.second_rate * own_turn(b, rotation(at.d));
-    // Of its two signs, the one that its dofs stand for.
+    // Take the sign that the exponential map of the ball's dofs would give.
     Quat rot = slerp(at, b, c);
     return {{copysignf(1.0f, rot.w) * rot.v, fabsf(rot.w)}, spin};
 }
@@ -54,7 +58,7 @@ INLINE Link blend_root(const Cursor& at) {
     };
 }
 
-// Moves a link by the joint whose first dof this is.
+// Moves a link by the joint whose first dof is `dof`.
 INLINE Link moved(const Launch& launch, const Cursor& at, Link link, u32 dof, DofJoint joint) {
     Ball ball;
     if (joint.kind == BALL) {
@@ -99,3 +103,5 @@ INLINE Pose walk_to(const Launch& launch, const Cursor& at, Link link, u32 targe
     }
     return {link, parent_rot};
 }
+
+}  // namespace joints

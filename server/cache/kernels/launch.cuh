@@ -1,4 +1,4 @@
-// What the host hands over, and reading it. Each struct has a twin in the Rust file named.
+// The kernel's arguments, and reading the arena. Each type mirrors one in the Rust file named above it.
 #pragma once
 
 #include "math.cuh"
@@ -9,7 +9,7 @@ enum Field {
     BODY_POS, BODY_ROT, BODY_VEL, BODY_ANG_VEL, LOCAL_ROT, FIELD_COUNT
 };
 
-// shared/src/query.rs, blending.rs and cursor.rs
+// shared/src/query.rs, blending.rs and clip/cursor.rs
 enum Blending { EXACT, PHC, MIMICKIT, AMP };
 constexpr float NO_TURN = 1.0f / 2048.0f;
 constexpr float SMALL_TURN = 0.002f;
@@ -21,12 +21,11 @@ enum Blend { LINEAR, SLERP, HOLD, EITHER };
 constexpr float AT_FRAME = 1e-3f;
 
 // shared/src/clip/
-enum Layout { JOINTS = 1, BODIES };
+enum Layout : u32 { JOINTS = 1, BODIES };
 struct alignas(16) ChannelEntry { u64 key; u32 start; u16 width, blend; };
 struct alignas(16) ClipShape { u16 layout, channels; u32 flags, frames, dofs; };
 struct alignas(16) ClipMotion { double fps; float travel_x, travel_y; };
 constexpr u32 HEADER_BYTES = sizeof(ClipShape) + sizeof(ClipMotion);
-constexpr u32 ROOT_BYTES = 20;
 constexpr u32 LOOPING_FLAG = 1;
 
 // src/span.rs
@@ -52,7 +51,7 @@ enum Element { F32, F64, I64, U64, I32, U32, I16, U16, I8, U8 };
 struct Input { u64 address; i64 strides[2]; double constant[3]; u32 element, is_given; };
 
 // src/cuda/launch.rs
-enum Looping { NEVER, ALWAYS, PER_CLIP };
+enum Looping : u32 { NEVER, ALWAYS, PER_CLIP };
 constexpr u32 THREADS_PER_BLOCK = 128;
 struct WantedChannel { u64 key, out, width; };
 struct Launch {
@@ -63,9 +62,11 @@ struct Launch {
     u64 fault;
     Span table;
     u32 slot_shift, skeleton, bodies_at, dofs_at;
-    u32 layout, skeleton_bodies, first_frame, frame_bytes, channel_count, has_balls;
-    u32 rows, steps, threads_per_row, body_count, dof_count;
-    u32 in_frames, looping, scalar_first, at_com, fault_tag, blending, padding;
+    Layout layout;
+    u32 skeleton_bodies, first_frame, frame_bytes, channel_count, has_balls;
+    u32 rows, steps, threads_per_row, body_count, dof_count, in_frames;
+    Looping looping;
+    u32 scalar_first, at_com, fault_tag, blending, padding;
     u16 bodies[256];
     u16 dofs[768];
 };

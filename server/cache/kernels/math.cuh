@@ -1,4 +1,4 @@
-// Vectors and rotations. The polynomials are those of src/cpu/lanes.rs.
+// Vectors and rotations. The polynomials are those of src/simd/lanes.rs.
 #pragma once
 
 #include "base.cuh"
@@ -43,7 +43,7 @@ INLINE Quat from_axis_angle(Vec3 axis, float angle) {
     return {sign * half * sinc(half * half) * axis, sign * cosine(half * half)};
 }
 
-// For a rotation vector no longer than pi.
+// The rotation of a rotation vector, which must be no longer than pi.
 INLINE Quat from_scaled_axis(Vec3 turn) {
     Vec3 half = 0.5f * turn;
     return {sinc(dot(half, half)) * half, cosine(dot(half, half))};
@@ -55,12 +55,12 @@ INLINE Vec3 to_scaled_axis(Quat q) {
     return 4.0f * atanc(dot(quarter_tangent, quarter_tangent)) * quarter_tangent;
 }
 
-// What takes `from` to `to`: in the outer frame, and in the turning body's own.
+// The rotation vector that takes `from` to `to`: in the outer frame, and in the turning body's own.
 INLINE Vec3 turn(Quat from, Quat to) { return to_scaled_axis(to * conjugate(from)); }
 INLINE Vec3 own_turn(Quat from, Quat to) { return to_scaled_axis(conjugate(from) * to); }
 
-template <class T> INLINE T lerp(T from, T to, float share) { return from + share * (to - from); }
+template <class T> INLINE T lerp(T from, T to, float weight) { return from + weight * (to - from); }
 
-// Indexing by a variable would put the value in local memory.
+// One component. Indexing by a variable would put the value in local memory.
 INLINE float part(Vec3 a, u32 axis) { return axis == 0 ? a.x : axis == 1 ? a.y : a.z; }
 INLINE float part(Quat q, u32 axis) { return axis == 3 ? q.w : part(q.v, axis); }

@@ -3,9 +3,8 @@
 // Thread n of a row computes body n and dof n, and needs nothing from any other thread.
 // After a change to any of these files, run scripts/ptx.py.
 
-#include "bodies.cuh"
 #include "channels.cuh"
-#include "joints.cuh"
+#include "layout.cuh"
 #include "write.cuh"
 
 // Moves the link's linear velocity to its centre of mass, if the caller asked for that.
@@ -53,18 +52,14 @@ INLINE void compute(const Launch& launch, Staging& staging) {
         return [&, entry = find_channel(at, wanted)](u32 index) { return blend_channel(launch, at, entry, index); };
     });
 
-    bool stored = launch.layout == BODIES;
-    if (column < launch.dof_count) {
-        u32 dof = launch.dofs[column];
-        write_dof(launch, row, column, stored ? stored_dof(launch, at, dof) : blend_dof(launch, at, dof));
-    }
+    if (column < launch.dof_count) write_dof(launch, row, column, sample_dof(launch, at, launch.dofs[column]));
     Placement where = {from_axis_angle({0.0f, 0.0f, 1.0f}, yaw), offset};
     Link root = {};
-    if (!stored || column == 0) root = place(at, where, stored ? stored_link(launch, at, 0) : blend_root(at));
+    if (needs_root(launch.layout) || column == 0) root = place(at, where, sample_root(launch, at));
     if (column == 0) stage_root(launch, staging, row, as_reported(launch, root, 0));
     if (column < launch.body_count) {
         u32 body = launch.bodies[column];
-        Pose pose = stored ? stored_pose(launch, at, where, body) : walk_to(launch, at, root, body);
+        Pose pose = sample_body(launch, at, where, root, body);
         stage_body(launch, staging, row, column, as_reported(launch, pose.link, body), conjugate(pose.parent_rot) * pose.link.rot);
     }
 }

@@ -1,4 +1,4 @@
-// Writing answers. A field that the caller did not ask for has a null address.
+// Writing results. A field that the caller did not ask for has a null address.
 //
 // Stores are coalesced where neighbouring threads write neighbouring floats. Dofs and channels come
 // that way. Vectors and rotations do not, so a block gathers its own in shared memory first.
@@ -56,7 +56,7 @@ INLINE void write_dof(const Launch& launch, u64 row, u32 column, Dof dof) {
     if (launch.out[DOF_VEL]) store(launch.out[DOF_VEL] + offset, dof.vel);
 }
 
-// A row's threads take turns through each channel. `values(channel)` gives a function of an index.
+// A row's threads stride through each channel. `values(channel)` gives a function of an index.
 template <class Values> INLINE void write_channels(const Launch& launch, u64 row, u32 column, Values values) {
     for (u32 channel = 0; channel < launch.channel_count; ++channel) {
         const WantedChannel& wanted = launch.channels[channel];
@@ -67,7 +67,7 @@ template <class Values> INLINE void write_channels(const Launch& launch, u64 row
     }
 }
 
-// ---- After it ----
+// ---- After the barrier ----
 
 INLINE void write_field(const Launch& launch, Field field, const float* staged, u32 floats, u32 per_row) {
     if (!launch.out[field]) return;

@@ -14,8 +14,9 @@ use super::fixtures::{
     assert_intact, assert_matches_reference, dataset, dataset_of_pages, dataset_with, skeleton,
 };
 use super::variety::{BLENDINGS, CHANNELS, mixed_skeleton, with_channels};
-use crate::cpu::{CpuArena, level};
+use crate::cpu::CpuArena;
 use crate::ledger::Geometry;
+use crate::simd::level;
 use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin, Reader, with_threads};
 
 const BUDGET: u64 = 64 << 20;

@@ -5,7 +5,7 @@ use fearless_simd_macros::simd;
 use motiondeck_shared::skeleton::{Body, Joint};
 
 use super::columns::{Dofs, Links};
-use super::lanes::{Floats, Link, Quat, Vec3, half_sin_cos};
+use crate::simd::lanes::{Floats, Link, Quat, Vec3, half_sin_cos};
 
 pub struct Tree<'a> {
     bodies: &'a [Body],
@@ -18,7 +18,7 @@ pub struct Tree<'a> {
 struct Step {
     body: u16,
     parent: u16,
-    /// The body's first.
+    /// The body's first dof.
     dof: u16,
     joints: Joints,
     pos: glam::Vec3,
@@ -26,7 +26,8 @@ struct Step {
     rot: Option<[f32; 4]>,
 }
 
-/// Nearly every body of a humanoid has one joint through its origin, which saves over half the work.
+/// A body's joints. Nearly every body of a humanoid has one joint through its origin, and a special
+/// case for that saves over half the work.
 #[derive(Clone, Copy)]
 enum Joints {
     HingeAboutX,
@@ -78,8 +79,8 @@ impl<'a> Tree<'a> {
         self.bodies
     }
 
-    /// The hinges' turns depend on no parent, so a loop of their own keeps them off the walk's
-    /// long chain. Blending has left the balls'.
+    /// Computes each hinge's turn; blending has already done the balls'. Turns do not depend on the
+    /// parent, so a loop of their own keeps them off the walk's dependency chain.
     #[inline(always)]
     pub fn find_turns<S: Simd>(&self, dofs: &mut Dofs<S>) {
         for &(dof, reference) in &self.hinges {
@@ -87,7 +88,7 @@ impl<'a> Tree<'a> {
         }
     }
 
-    /// Places the bodies of one of so many equal parts, after those of the parts before it.
+    /// Computes the links of part `part` of `parts` equal parts. The parts must be run in order.
     #[inline(always)]
     pub fn walk_part<S: Simd>(
         &self,
@@ -176,7 +177,9 @@ fn about<S: Simd, const K: usize>(
 ) -> (Quat<S>, Vec3<S>) {
     let i = (K + 1) % 3;
     let j = (K + 2) % 3;
-    let (sin, cos, rate): (_, _, Floats<S>) = (dofs.sin[dof], dofs.cos[dof], dofs.vel[dof]);
+    let sin = dofs.sin[dof];
+    let cos = dofs.cos[dof];
+    let rate: Floats<S> = dofs.vel[dof];
     let Quat { v: Vec3(v), w } = rot;
     let twice = rate + rate;
     // The axis in the world is column `K` of the rotation's matrix.

@@ -1,4 +1,4 @@
-//! Vectors and rotations with one in each SIMD lane.
+//! Vectors, rotations and links in structure-of-arrays form: one for each SIMD lane.
 //!
 //! Everything here is inlined into the function that `dispatch!` compiles for each instruction set.
 
@@ -12,12 +12,12 @@ use super::transpose::{unzip_fours, zip_fours};
 pub type Floats<S> = <S as Simd>::f32s;
 pub type Ints<S> = <S as Simd>::i32s;
 pub type Shorts<S> = <S as Simd>::u16s;
-pub type Octets<S> = <S as Simd>::u8s;
+pub type ByteVector<S> = <S as Simd>::u8s;
 
-/// The lanes of AVX-512.
+/// The most lanes of any instruction set, which is AVX-512's.
 pub const MAX_LANES: usize = 16;
 
-// Minimax polynomials in x², each within 6e-8. `kernels/math.cuh` has the same.
+// Minimax polynomials in x², each within 6e-8. `kernels/math.cuh` has the same coefficients.
 /// sin(x)/x for |x| up to π/2.
 const SINC: [f32; 5] = [1.0, -0.166_666_6, 0.008_333_079_5, -0.000_198_104_13, 2.607_252_6e-6];
 /// cos(x) for |x| up to π/2.
@@ -44,13 +44,17 @@ pub fn splat<S: Simd>(simd: S, value: f32) -> Floats<S> {
 
 /// A vector's worth of bytes.
 #[inline(always)]
-pub fn load<S: Simd>(simd: S, bytes: &[u8], at: usize) -> Octets<S> {
-    Octets::<S>::from_slice(simd, &bytes[at..at + Octets::<S>::LEN])
+pub fn load<S: Simd>(simd: S, bytes: &[u8], at: usize) -> ByteVector<S> {
+    ByteVector::<S>::from_slice(simd, &bytes[at..at + ByteVector::<S>::LEN])
 }
 
+/// Horner's rule, constant term first. Coefficients are scalars, or vectors with one for each lane.
 #[inline(always)]
-fn polynomial<S: Simd>(coefficients: &[f32], x: Floats<S>) -> Floats<S> {
-    let mut sum = splat(x.token(), coefficients[coefficients.len() - 1]);
+pub fn polynomial<S: Simd>(
+    coefficients: &[impl SimdInto<Floats<S>, S> + Copy],
+    x: Floats<S>,
+) -> Floats<S> {
+    let mut sum: Floats<S> = coefficients[coefficients.len() - 1].simd_into(x.token());
     for &coefficient in coefficients.iter().rev().skip(1) {
         sum = sum.mul_add(x, coefficient);
     }
@@ -171,7 +175,7 @@ impl<S: Simd> Quat<S> {
         Self { v: axis.scaled(sin), w: cos }
     }
 
-    /// For a rotation vector no longer than π.
+    /// The rotation of a rotation vector, which must be no longer than π.
     #[inline(always)]
     pub fn from_scaled_axis(turn: Vec3<S>) -> Self {
         let half_squared = turn.dot(turn) * 0.25;
@@ -185,12 +189,12 @@ impl<S: Simd> Quat<S> {
         Self::from_scaled_axis(Vec3::from_slice(columns))
     }
 
-    /// One in each lane, in some order, from as many xyzw rotations side by side.
+    /// Loads consecutive xyzw rotations, one into each lane, in an unspecified order.
     #[inline(always)]
     pub fn load_each(simd: S, bytes: &[u8]) -> Self {
         let mut vectors = [splat(simd, 0.0); 4];
         for (index, vector) in vectors.iter_mut().enumerate() {
-            *vector = load(simd, bytes, index * Octets::<S>::LEN).bitcast();
+            *vector = load(simd, bytes, index * ByteVector::<S>::LEN).bitcast();
         }
         Self::from_array(unzip_fours::<S>(vectors))
     }
@@ -221,7 +225,7 @@ impl<S: Simd> Quat<S> {
         Self { v: self.v.scaled(scale), w: self.w * scale }
     }
 
-    /// The same rotation, by the quaternion whose scalar part is not negative.
+    /// Whichever of `self` and `-self` has a scalar part that is not negative.
     #[inline(always)]
     pub fn with_positive_scalar(self) -> Self {
         Self { v: self.v.scaled(splat(self.w.token(), 1.0).copysign(self.w)), w: self.w.abs() }
@@ -248,7 +252,7 @@ impl<S: Simd> Quat<S> {
         (to * self.conjugate()).log()
     }
 
-    /// The same, in the turning body's own frame.
+    /// The shortest rotation vector, in the turning body's own frame, that takes `self` to `to`.
     #[inline(always)]
     pub fn own_turn_to(self, to: Self) -> Vec3<S> {
         (self.conjugate() * to).log()
@@ -285,7 +289,7 @@ pub struct Link<S: Simd> {
 }
 
 impl<S: Simd> Link<S> {
-    /// The same rigid motion, seen at another point given in this link's frame.
+    /// This link with its origin moved to `point`, which is given in the link's frame.
     #[inline(always)]
     pub fn at(self, point: glam::Vec3) -> Self {
         let arm = self.rot * Vec3::splat(self.rot.w.token(), point);

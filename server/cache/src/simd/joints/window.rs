@@ -4,18 +4,18 @@ use motiondeck_shared::clip::joints::ROOT_BYTES;
 use motiondeck_shared::clip::{FrameLayout, Header};
 use motiondeck_shared::plan::Plan;
 
-use super::lookahead::Place;
-use super::memory::{Pages, prefetch_guess};
+use crate::simd::lookahead::RowSource;
+use crate::simd::pages::{Pages, prefetch_guess};
 
-/// Dofs are read in whole vectors, so each of these runs on past the last dof with any bytes at all.
+/// The bytes of one row. Dofs are read in whole vectors, so each slice is padded past the last dof.
 pub struct Window<'a> {
     pub lows: &'a [u8],
     pub steps: &'a [u8],
-    /// The cursor's four.
+    /// The cursor's four frames.
     pub frames: [&'a [u8]; 4],
 }
 
-/// Reads windows where they lie, or copies those that are too near a page's end.
+/// Reads windows in place, or copies those that are too near a page's end.
 pub struct Windows<'a> {
     pages: Pages<'a>,
     layout: FrameLayout,
@@ -34,28 +34,28 @@ impl<'a> Windows<'a> {
 
     /// Starts fetching a row's window.
     #[inline(always)]
-    pub fn fetch(&self, place: &Place) {
-        prefetch_guess(place.start, self.layout.offset(0));
-        prefetch_guess(place.frames, 4 * self.layout.stride);
+    pub fn fetch(&self, source: &RowSource) {
+        prefetch_guess(source.start, self.layout.offset(0));
+        prefetch_guess(source.frames, 4 * self.layout.stride);
     }
 
     #[inline(always)]
-    pub fn of<'b>(&'b mut self, place: &'b Place) -> Window<'b> {
+    pub fn of<'b>(&'b mut self, source: &'b RowSource) -> Window<'b> {
         let Self { pages, layout, dofs, padded, copies: [start_copy, frames_copy] } = self;
         let lows = size_of::<Header>();
         let steps = size_of::<Header>() + 4 * *dofs;
         let range_bytes = 4 * *padded;
         let frame_bytes = ROOT_BYTES + 2 * *padded;
-        let [a, b, c, d] = place.cursor.frames;
+        let [a, b, c, d] = source.cursor.frames;
 
-        let mut start = place.start;
-        let mut frames = place.frames;
+        let mut start = source.start;
+        let mut frames = source.frames;
         if start.len() < steps + range_bytes {
-            start = pages.padded_copy(place.clip, 0..layout.offset(0), range_bytes, start_copy);
+            start = pages.padded_copy(source.clip, 0..layout.offset(0), range_bytes, start_copy);
         }
         if frames.len() < 3 * layout.stride + frame_bytes {
             let range = layout.offset(a)..layout.offset(d + 1);
-            frames = pages.padded_copy(place.clip, range, frame_bytes, frames_copy);
+            frames = pages.padded_copy(source.clip, range, frame_bytes, frames_copy);
         }
         let frame = |frame: u32| &frames[(frame - a) as usize * layout.stride..][..frame_bytes];
         Window {

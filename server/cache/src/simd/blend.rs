@@ -1,4 +1,4 @@
-//! Blending two frames in every lane. `motiondeck_shared::blending` is the same, written plainly.
+//! Blending two frames in every lane. `motiondeck_shared::blending` is the scalar definition.
 
 use std::f32::consts::TAU;
 use std::hint::cold_path;
@@ -7,28 +7,28 @@ use fearless_simd::prelude::*;
 use motiondeck_shared::blending::{NO_TURN, SMALL_TURN};
 use motiondeck_shared::query::Blending;
 
-use super::lanes::{Floats, Quat, Vec3, splat};
+use super::lanes::{Floats, Quat, Vec3, polynomial, splat};
 
 /// Up to this squared distance between two rotations, which is a turn of 0.9 radians, a series of
 /// [`TERMS`] terms is within 5e-8 of their slerp.
 const NEAR: f32 = 0.2;
 const TERMS: usize = 5;
 
-/// How far each lane is from one frame to the next, and by whose rules.
+/// How far each lane is from one frame to the next, and whose rules blend the two.
 #[derive(Clone, Copy)]
-pub struct Share<S: Simd> {
+pub struct BlendWeight<S: Simd> {
     pub blending: Blending,
     pub blend: Floats<S>,
 }
 
-/// A [`Share`], made ready for many pairs of rotations.
+/// A [`BlendWeight`], prepared for slerping many pairs of rotations.
 pub struct Slerp<S: Simd> {
-    share: Share<S>,
+    weight: BlendWeight<S>,
     /// The weights of the earlier and the later rotation, as series in their squared distance.
     series: [[Floats<S>; TERMS]; 2],
 }
 
-impl<S: Simd> Share<S> {
+impl<S: Simd> BlendWeight<S> {
     #[inline(always)]
     pub fn splat(simd: S, blending: Blending, blend: f32) -> Self {
         Self { blending, blend: splat(simd, blend) }
@@ -37,10 +37,10 @@ impl<S: Simd> Share<S> {
     #[inline(always)]
     pub fn slerp(self) -> Slerp<S> {
         let early = splat(self.blend.token(), 1.0) - self.blend;
-        Slerp { share: self, series: [series::<S>(early), series::<S>(self.blend)] }
+        Slerp { weight: self, series: [series::<S>(early), series::<S>(self.blend)] }
     }
 
-    /// A dof that is not a ball's, given its earlier value and its step to the next.
+    /// Blends a dof that is not a ball's, given its earlier value and its step to the next.
     #[inline(always)]
     pub fn dof(self, from: Floats<S>, step: Floats<S>) -> Floats<S> {
         if self.blending != Blending::MimicKit {
@@ -52,15 +52,15 @@ impl<S: Simd> Share<S> {
 
     #[inline(always)]
     fn of_turn(self, angle_squared: Floats<S>) -> Floats<S> {
-        let mut share = self.blend;
+        let mut weight = self.blend;
         if self.blending == Blending::Amp {
             let turns = angle_squared.sqrt() * (1.0 / TAU);
-            share = share - (share * turns).round_ties_even() / turns;
+            weight = weight - (weight * turns).round_ties_even() / turns;
         }
-        self.unless_small(angle_squared, share, 0.0)
+        self.unless_small(angle_squared, weight, 0.0)
     }
 
-    /// The libraries put a half in place of a weight for a small turn, and `still` for none.
+    /// The trainers' slerp replaces `weight` by a half for a small turn, and by `still` for no turn.
     #[inline(always)]
     fn unless_small(self, angle_squared: Floats<S>, weight: Floats<S>, still: f32) -> Floats<S> {
         if self.blending == Blending::Exact {
@@ -86,40 +86,31 @@ fn series<S: Simd>(t: Floats<S>) -> [Floats<S>; TERMS] {
 }
 
 impl<S: Simd> Slerp<S> {
-    /// Neighbouring frames are nearly always close, and then this needs no angle. Each lane's
-    /// answer is the same whatever the others hold.
+    /// Slerps each lane, independently of the others. Neighbouring frames are nearly always close,
+    /// and then a series gives the result without computing an angle.
     #[inline(always)]
     pub fn between(&self, from: Quat<S>, to: Quat<S>) -> Quat<S> {
-        let Self { share, series: [early, late] } = self;
+        let Self { weight, series: [early, late] } = self;
         let v = to.v - from.v;
         let w = to.w - from.w;
         let distance = w.mul_add(w, v.dot(v));
-        let early = share.unless_small(distance * 4.0, sum::<S>(early, distance), 1.0);
-        let late = share.unless_small(distance * 4.0, sum::<S>(late, distance), 0.0);
+        let early = weight.unless_small(distance * 4.0, polynomial::<S>(early, distance), 1.0);
+        let late = weight.unless_small(distance * 4.0, polynomial::<S>(late, distance), 0.0);
         let near = Quat {
             v: to.v.mul_add(late, from.v.scaled(early)),
             w: to.w.mul_add(late, from.w * early),
         };
-        // AMP extrapolates, which the series does not bear.
-        let is_far = distance.simd_gt(if share.blending == Blending::Amp { -1.0 } else { NEAR });
+        // AMP extrapolates, where the series is not accurate.
+        let is_far = distance.simd_gt(if weight.blending == Blending::Amp { -1.0 } else { NEAR });
         if is_far.all_false() {
             return near;
         }
         cold_path();
         let turn = from.turn_to(to);
-        let far = Quat::from_scaled_axis(turn.scaled(share.of_turn(turn.dot(turn)))) * from;
+        let far = Quat::from_scaled_axis(turn.scaled(weight.of_turn(turn.dot(turn)))) * from;
         let [x, y, z] = near.v.0;
         let [a, b, c] = far.v.0;
         let v = Vec3([is_far.select(a, x), is_far.select(b, y), is_far.select(c, z)]);
         Quat { v, w: is_far.select(far.w, near.w) }
     }
-}
-
-#[inline(always)]
-fn sum<S: Simd>(terms: &[Floats<S>; TERMS], x: Floats<S>) -> Floats<S> {
-    let mut sum = terms[TERMS - 1];
-    for &term in terms.iter().rev().skip(1) {
-        sum = sum.mul_add(x, term);
-    }
-    sum
 }

@@ -8,11 +8,11 @@ use motiondeck_shared::clip::channels::Entry;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::sample::Outputs;
 
-use super::lookahead::{Lookahead, Place};
-use super::memory::{Pages, prefetch};
+use super::lookahead::{Lookahead, RowSource};
+use super::pages::{Pages, prefetch};
 use crate::arena::SampleFailure;
 
-/// Rows between fetching a directory, fetching the values, and blending them.
+/// How many rows apart the stages run: prefetching a directory, prefetching values, and blending.
 const LEAD: usize = 3;
 
 pub struct Channels<'a> {
@@ -26,7 +26,7 @@ pub struct Channels<'a> {
 }
 
 impl<'a> Channels<'a> {
-    /// `None` if the plan has none.
+    /// `None` if the plan has no channels.
     pub fn new(pages: Pages<'a>, plan: &'a Plan<'a>) -> Option<Self> {
         (!plan.channels.is_empty()).then(|| Self {
             pages,
@@ -45,40 +45,42 @@ impl<'a> Channels<'a> {
         out: &mut Outputs,
         first_row: usize,
     ) -> Result<(), SampleFailure> {
-        ahead.current.iter().enumerate().try_for_each(|(index, place)| {
+        ahead.current.iter().enumerate().try_for_each(|(index, source)| {
             self.fetch_later_rows(ahead, index);
-            self.fill_row(place, out, first_row + index)
+            self.fill_row(source, out, first_row + index)
         })
     }
 
-    /// Starts one row on each of its two trips to memory.
+    /// Prefetches the directory of one later row, and the values of a nearer one.
     fn fetch_later_rows(&self, ahead: &Lookahead, index: usize) {
-        if let Some(place) = ahead.row(index + 2 * LEAD).filter(|place| place.header.channels > 0) {
-            prefetch(self.entry_bytes(place, 0));
+        if let Some(source) =
+            ahead.row(index + 2 * LEAD).filter(|source| source.header.channels > 0)
+        {
+            prefetch(self.entry_bytes(source, 0));
         }
-        if let Some(place) = ahead.row(index + LEAD) {
-            for (_, window) in self.wanted.iter().filter_map(|&wanted| self.find(place, wanted)) {
-                self.pages.parts(place.clip, window).for_each(prefetch);
+        if let Some(source) = ahead.row(index + LEAD) {
+            for (_, window) in self.wanted.iter().filter_map(|&wanted| self.find(source, wanted)) {
+                self.pages.parts(source.clip, window).for_each(prefetch);
             }
         }
     }
 
     fn fill_row(
         &mut self,
-        place: &Place,
+        source: &RowSource,
         out: &mut Outputs,
         row: usize,
     ) -> Result<(), SampleFailure> {
         for (index, &wanted) in self.wanted.iter().enumerate() {
-            let (entry, window) = self.find(place, wanted).ok_or(SampleFailure::Rejected)?;
-            let late = entry.offset(place.cursor.frames[2]) - window.start;
+            let (entry, window) = self.find(source, wanted).ok_or(SampleFailure::Rejected)?;
+            let late = entry.offset(source.cursor.frames[2]) - window.start;
             self.bytes.clear();
-            self.pages.parts(place.clip, window).for_each(|part| self.bytes.extend(part));
+            self.pages.parts(source.clip, window).for_each(|part| self.bytes.extend(part));
             let frames = [&self.bytes[..], &self.bytes[late..]];
             let out = out.channel_row(index, row);
             entry.sample(
                 frames,
-                place.cursor.blend,
+                source.cursor.blend,
                 self.plan.blending,
                 self.plan.quat,
                 &mut self.floats,
@@ -89,16 +91,16 @@ impl<'a> Channels<'a> {
     }
 
     /// A channel of a row's clip, and the bytes of the row's two frames.
-    fn find(&self, place: &Place, wanted: (u64, usize)) -> Option<(Entry, Range<usize>)> {
-        let mut entries = (0..place.header.channels.into())
-            .map(|index| pod_read_unaligned::<Entry>(self.entry_bytes(place, index)));
+    fn find(&self, source: &RowSource, wanted: (u64, usize)) -> Option<(Entry, Range<usize>)> {
+        let mut entries = (0..source.header.channels.into())
+            .map(|index| pod_read_unaligned::<Entry>(self.entry_bytes(source, index)));
         let entry = entries.find(|entry| (entry.key, entry.width.into()) == wanted)?;
-        let [_, early, late, _] = place.cursor.frames;
+        let [_, early, late, _] = source.cursor.frames;
         Some((entry, entry.offset(early)..entry.offset(late + 1)))
     }
 
-    fn entry_bytes(&self, place: &Place, index: usize) -> &[u8] {
-        let at = Entry::directory_offset(self.layout, place.header.frames, index);
-        &self.pages.rest_of_page(place.clip, at)[..size_of::<Entry>()]
+    fn entry_bytes(&self, source: &RowSource, index: usize) -> &[u8] {
+        let at = Entry::directory_offset(self.layout, source.header.frames, index);
+        &self.pages.rest_of_page(source.clip, at)[..size_of::<Entry>()]
     }
 }

@@ -1,9 +1,9 @@
 //! Finding each row's frames some rows before they are needed.
 //!
-//! A row takes three trips to memory, each of which needs the one before: its slot in the table,
-//! its clip's header, and its frames. Rows make the first two a batch or more early, and each layout
-//! asks for its own frames. A new page usually misses the TLB, and even a prefetch waits for that,
-//! so a batch touches its pages back to back, where those waits overlap.
+//! A row needs three dependent loads: its slot in the table, its clip's header, and its frames.
+//! This module does the first two a batch or more early, and each layout prefetches its own frames.
+//! A new page usually misses the TLB, and even a prefetch waits for that, so a batch touches its
+//! pages back to back and the waits overlap.
 
 use std::ops::Range;
 
@@ -13,22 +13,31 @@ use fearless_simd_macros::simd;
 use motiondeck_shared::clip::{Cursor, FrameLayout, Header};
 
 use super::lanes::MAX_LANES;
-use super::memory::{Pages, prefetch_line};
+use super::pages::{Pages, prefetch_line};
 use crate::arena::{Call, SampleFailure};
 use crate::span::Span;
 use crate::table::{Slot, VACANT, probes};
 
-/// Rows that are looked up together. It is a whole number of groups for any instruction set.
+/// How many rows are looked up together: a whole number of groups for any instruction set.
 pub const BATCH: usize = MAX_LANES;
 
-/// Where a row is.
-pub struct Place<'a> {
+/// The first of a [`Cursor`]'s four frames that a layout reads.
+#[derive(Clone, Copy)]
+pub enum FirstFrame {
+    /// The frame before the two that are blended, for finite differences.
+    A,
+    /// The earlier of the two that are blended.
+    B,
+}
+
+/// Where a row's values come from.
+pub struct RowSource<'a> {
     pub clip: Span,
     pub header: Header,
     pub cursor: Cursor,
-    /// From the clip's start to the end of that page.
+    /// The bytes from the clip's start to the end of that page.
     pub start: &'a [u8],
-    /// From the first frame that the layout reads to the end of that page.
+    /// The bytes from the [`FirstFrame`] to the end of that page.
     pub frames: &'a [u8],
 }
 
@@ -36,13 +45,14 @@ pub struct Lookahead<'a> {
     pages: Pages<'a>,
     call: &'a Call<'a>,
     layout: FrameLayout,
+    first_frame: FirstFrame,
     /// The rows whose clips are yet to be looked up.
     rows: Range<usize>,
-    /// The batch whose headers are on their way, and its first row.
+    /// The first row and the clips of the batch whose headers are being prefetched.
     clips: (usize, Vec<Span>),
     /// The batch after the current one.
-    pub upcoming: Vec<Place<'a>>,
-    pub current: Vec<Place<'a>>,
+    pub upcoming: Vec<RowSource<'a>>,
+    pub current: Vec<RowSource<'a>>,
 }
 
 impl<'a> Lookahead<'a> {
@@ -51,16 +61,24 @@ impl<'a> Lookahead<'a> {
         pages: Pages<'a>,
         call: &'a Call<'a>,
         rows: Range<usize>,
+        first_frame: FirstFrame,
     ) -> Result<Self, SampleFailure> {
-        let layout = call.plan.frame_layout();
-        let (clips, upcoming, current) = Default::default();
-        let mut ahead = Self { pages, call, layout, rows, clips, upcoming, current };
+        let mut ahead = Self {
+            pages,
+            call,
+            layout: call.plan.frame_layout(),
+            first_frame,
+            rows,
+            clips: (0, Vec::new()),
+            upcoming: Vec::new(),
+            current: Vec::new(),
+        };
         ahead.advance(simd)?;
         ahead.advance(simd)?;
         Ok(ahead)
     }
 
-    /// Moves on to the next batch. Call it once for each.
+    /// Makes the next batch current. Call it before each batch, the first included.
     #[simd]
     #[inline(never)]
     pub fn advance<S: Simd>(&mut self, _: S) -> Result<(), SampleFailure> {
@@ -74,7 +92,7 @@ impl<'a> Lookahead<'a> {
 
     /// A row of the current batch, or of the next if the index runs on past that.
     #[inline(always)]
-    pub fn row(&self, index: usize) -> Option<&Place<'a>> {
+    pub fn row(&self, index: usize) -> Option<&RowSource<'a>> {
         self.current.get(index).or_else(|| self.upcoming.get(index - self.current.len()))
     }
 
@@ -118,7 +136,7 @@ impl<'a> Lookahead<'a> {
         let Call { rows, plan, .. } = self.call;
         let (first, clips) = &self.clips;
         let pages = self.pages;
-        let first_read = usize::from(plan.layout.keeps_velocities());
+        let first_read = self.first_frame as usize;
         self.upcoming.clear();
         self.upcoming.reserve(clips.len());
         for (&clip, row) in clips.iter().zip(*first..) {
@@ -130,7 +148,7 @@ impl<'a> Lookahead<'a> {
             let cursor =
                 Cursor::new(&header, rows.time(row), rows.in_frames(), plan.looping, plan.blending);
             let frames = pages.rest_of_page(clip, self.layout.offset(cursor.frames[first_read]));
-            self.upcoming.push(Place { clip, header, cursor, start, frames });
+            self.upcoming.push(RowSource { clip, header, cursor, start, frames });
         }
     }
 }

@@ -5,22 +5,23 @@ use motiondeck_shared::field::{Field, PerField, Subject};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::skeleton::Body;
 
-use super::lanes::{Floats, Link, Quat, Shorts, Vec3, splat};
-use super::pick::Pick;
+use crate::simd::lanes::{Floats, Link, Quat, Shorts, Vec3, splat};
+use crate::simd::select::Selection;
 
 /// Columns of [`Dofs`] for each dof, and of [`Links`] for each body.
 const PER_DOF: usize = 4;
 const PER_BODY: usize = 17;
 
-/// In the skeleton's order, so a field with no selection is a run of neighbouring columns.
+/// Every column of a group, in the skeleton's order, so a field with no selection is a run of neighbouring columns.
 pub struct Columns<'a, S: Simd> {
     /// The parts of [`Dofs`] and [`Links`] in order, then room for a selection.
     all: Vec<Floats<S>>,
-    /// How many the plan's fields depend on. One load of codes fills two squares, so dofs are
-    /// rounded up to those.
+    /// How many dofs the plan's fields depend on, rounded up to the two vectors that one load of
+    /// 16-bit codes fills.
     pub dofs: usize,
+    /// How many bodies the plan's fields depend on.
     pub bodies: usize,
-    picks: PerField<Pick<'a>>,
+    selections: PerField<Selection<'a>>,
 }
 
 pub struct Dofs<'a, S: Simd> {
@@ -29,7 +30,7 @@ pub struct Dofs<'a, S: Simd> {
     /// Each joint's turn, as a quaternion: for a hinge the length of its vector part, and for a
     /// ball that part itself.
     pub sin: &'a mut [Floats<S>],
-    /// Its scalar part, at the joint's first dof.
+    /// The scalar part of each joint's turn, at the joint's first dof.
     pub cos: &'a mut [Floats<S>],
 }
 
@@ -48,10 +49,10 @@ impl<'a, S: Simd> Columns<'a, S> {
         let needs_dofs = plan.wants(Subject::Bodies) || plan.wants(Subject::Dofs);
         let dofs = if needs_dofs { plan.skeleton.dof_count() } else { 0 };
         let dofs = dofs.next_multiple_of(Shorts::<S>::LEN);
-        let picks = PerField::from_fn(|field| Pick::new(plan, field));
-        let selection = picks.0.iter().filter(|pick| !pick.is_prefix).map(Pick::width);
-        let count = PER_DOF * dofs + PER_BODY * bodies + selection.max().unwrap_or(0);
-        Self { all: vec![splat(simd, 0.0); count + Floats::<S>::LEN], dofs, bodies, picks }
+        let selections = PerField::from_fn(|field| Selection::new(plan, field));
+        let gathered = selections.0.iter().filter(|it| !it.is_prefix).map(Selection::width);
+        let count = PER_DOF * dofs + PER_BODY * bodies + gathered.max().unwrap_or(0);
+        Self { all: vec![splat(simd, 0.0); count + Floats::<S>::LEN], dofs, bodies, selections }
     }
 
     #[inline(always)]
@@ -71,7 +72,7 @@ impl<'a, S: Simd> Columns<'a, S> {
         (Dofs { pos, vel, sin, cos }, links)
     }
 
-    /// A field's columns in the order of its row, and their count. Others follow, to fill a square.
+    /// A field's columns in the order of its row, and their count. The slice is padded to a square.
     #[inline(always)]
     pub fn of(&mut self, field: Field) -> (&[Floats<S>], usize) {
         let after_links = |columns: usize| PER_DOF * self.dofs + columns * self.bodies;
@@ -85,14 +86,14 @@ impl<'a, S: Simd> Columns<'a, S> {
             Field::LocalRot => after_links(13),
             _ => unreachable!("every field has columns"),
         };
-        let pick = &self.picks[field];
-        let selection = after_links(PER_BODY);
-        if pick.is_prefix {
-            return (&self.all[start..], pick.width());
+        let selection = &self.selections[field];
+        let spare = after_links(PER_BODY);
+        if selection.is_prefix {
+            return (&self.all[start..], selection.width());
         }
-        let (all, picked) = self.all.split_at_mut(selection);
-        pick.gather(&all[start..], picked);
-        (picked, pick.width())
+        let (all, gathered) = self.all.split_at_mut(spare);
+        selection.gather(&all[start..], gathered);
+        (gathered, selection.width())
     }
 }
 

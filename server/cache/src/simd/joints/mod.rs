@@ -1,35 +1,39 @@
 //! `sample` in the `joints` layout, for a group of rows at a time, one in each lane.
-//! `motiondeck_shared::reference` is the same computation, written plainly.
 //!
 //! Frames are transposed into columns and blended, kinematics gives the bodies, and each field's
 //! columns are transposed out into rows. Each stage is `#[inline(never)]`, so that its loop has the
 //! registers to itself.
+
+mod columns;
+mod dofs;
+mod kinematics;
+mod root;
+mod window;
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use motiondeck_shared::field::{ALL_FIELDS, Field};
 use motiondeck_shared::sample::Outputs;
 
-use super::channels::Channels;
-use super::columns::Columns;
-use super::dofs::DofFrames;
-use super::lanes::Floats;
-use super::lookahead::{BATCH, Lookahead};
-use super::memory::{Pages, prefetch};
-use super::placement::Placement;
-use super::root::RootFrames;
-use super::transpose::scatter;
-use super::tree::Tree;
-use super::window::Windows;
+use self::columns::Columns;
+use self::dofs::DofFrames;
+use self::kinematics::Tree;
+use self::root::{Placement, RootFrames};
+use self::window::Windows;
 use crate::arena::{Call, SampleFailure};
+use crate::simd::channels::Channels;
+use crate::simd::lanes::Floats;
+use crate::simd::lookahead::{BATCH, FirstFrame, Lookahead};
+use crate::simd::pages::{Pages, prefetch_body_outputs};
+use crate::simd::transpose::scatter;
 
-/// Frames are asked for again this many rows before they are read, since a group's answer pushes
-/// them out of the first-level cache.
+/// Frames are prefetched again this many rows before they are read, because writing a group's
+/// results pushes them out of the first-level cache.
 const FETCH_LEAD: usize = 6;
 
 /// Fills `out` with the call's rows from `first_row` on.
 #[simd]
-pub fn sample<S: Simd>(
+pub fn fill<S: Simd>(
     simd: S,
     pages: Pages,
     call: &Call,
@@ -37,7 +41,8 @@ pub fn sample<S: Simd>(
     mut out: Outputs,
 ) -> Result<(), SampleFailure> {
     let lanes = Floats::<S>::LEN;
-    let mut ahead = Lookahead::new(simd, pages, call, first_row..first_row + out.rows())?;
+    let rows = first_row..first_row + out.rows();
+    let mut ahead = Lookahead::new(simd, pages, call, rows, FirstFrame::A)?;
     let mut group = Group::new(simd, pages, call);
     let mut channels = Channels::new(pages, call.plan);
     for batch in (0..out.rows()).step_by(BATCH) {
@@ -82,20 +87,20 @@ impl<'a, S: Simd> Group<'a, S> {
         }
     }
 
-    /// Takes the current batch's rows from `first` on. In a last, short group the spare lanes keep
+    /// Reads the frames of the current batch's rows from `first` on. In a last, short group the spare lanes keep
     /// old values, and are never written out.
     #[simd]
     #[inline(never)]
     fn read(&mut self, simd: S, ahead: &Lookahead, first: usize, first_row: usize) {
         let mut dof_columns = self.columns.split().0;
-        for (lane, place) in (0..Floats::<S>::LEN).zip(&ahead.current[first..]) {
+        for (lane, source) in (0..Floats::<S>::LEN).zip(&ahead.current[first..]) {
             if let Some(upcoming) = ahead.row(first + lane + FETCH_LEAD) {
                 self.windows.fetch(upcoming);
             }
-            let window = self.windows.of(place);
-            self.placement.set_row(lane, &place.cursor, self.call.rows, first_row + lane);
-            self.root.set_row(lane, &place.cursor, &window);
-            self.dofs.set_row(simd, lane, &place.cursor, &window, &mut dof_columns);
+            let window = self.windows.of(source);
+            self.placement.set_row(lane, &source.cursor, self.call.rows, first_row + lane);
+            self.root.set_row(lane, &source.cursor, &window);
+            self.dofs.set_row(simd, lane, &source.cursor, &window, &mut dof_columns);
         }
     }
 
@@ -107,8 +112,8 @@ impl<'a, S: Simd> Group<'a, S> {
         self.dofs.blend(simd, &self.root.weights, dof_columns);
     }
 
-    /// Kinematics needs no memory, so it goes in parts, and each first asks for a row of this
-    /// group's answer and of the next group's frames.
+    /// Runs forward kinematics. That leaves the memory bus idle, so it is cut into parts, and each
+    /// part first prefetches one row of this group's outputs and one of the next group's frames.
     #[simd]
     #[inline(never)]
     fn walk(
@@ -127,9 +132,7 @@ impl<'a, S: Simd> Group<'a, S> {
                 self.windows.fetch(in_next_group);
             }
             if first_row + lane < out.rows() {
-                for field in [Field::BodyPos, Field::BodyRot, Field::BodyVel, Field::BodyAngVel] {
-                    prefetch(out.row(field, first_row + lane));
-                }
+                prefetch_body_outputs(out, first_row + lane);
             }
             self.tree.walk_part(simd, lane, lanes, &dofs, &mut links);
         }

@@ -5,17 +5,17 @@ use std::env;
 use fearless_simd::{Level, Simd};
 use motiondeck_shared::error::{Error, Result};
 
-/// The processor's best, unless `MOTIONDECK_SIMD` names an older one.
+/// The processor's best instruction set, unless `MOTIONDECK_SIMD` names an older one.
 pub fn level() -> Result<Level> {
     chosen(&env::var_os("MOTIONDECK_SIMD").unwrap_or_default().to_string_lossy())
 }
 
-/// Its name.
+/// The name of the instruction set that `sample` uses on the CPU.
 pub fn instruction_set() -> Result<&'static str> {
     level().map(name)
 }
 
-/// Every one that this processor has, the best first.
+/// Every instruction set that this processor has, the best first.
 pub fn available() -> Vec<Level> {
     let mut levels = vec![Level::new()];
     #[cfg(target_arch = "x86_64")]
@@ -29,8 +29,9 @@ pub fn available() -> Vec<Level> {
 
 fn chosen(setting: &str) -> Result<Level> {
     let levels = available();
-    let is_it = |level: &&Level| setting.is_empty() || setting.eq_ignore_ascii_case(name(**level));
-    levels.iter().find(is_it).copied().ok_or_else(|| {
+    let is_chosen =
+        |level: &&Level| setting.is_empty() || setting.eq_ignore_ascii_case(name(**level));
+    levels.iter().find(is_chosen).copied().ok_or_else(|| {
         let names = levels.iter().map(|&level| name(level)).collect::<Vec<_>>().join(", ");
         Error::device(format!(
             "MOTIONDECK_SIMD is `{setting}`, and this processor has {names}; name one, or unset it"

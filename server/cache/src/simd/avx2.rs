@@ -1,5 +1,5 @@
-//! Transposes for AVX2, which shuffles within each half of a vector, and so takes two steps for a
-//! whole zip. Each gives `None` for another instruction set.
+//! Transposes for AVX2, whose shuffles stay within each 128-bit half, so that the portable zip
+//! would take two steps. Both public functions return `None` on any other instruction set.
 
 use std::arch::x86_64::*;
 
@@ -64,7 +64,7 @@ fn to_native<S: Simd, const N: usize>(vectors: &[Floats<S>]) -> [__m256; N] {
     bytemuck::cast(floats)
 }
 
-/// Replaces the first of `vectors`.
+/// Returns `vectors` with its first `M` replaced by `native`.
 #[inline(always)]
 fn from_native<S: Simd, const N: usize, const M: usize>(
     mut vectors: [Floats<S>; N],

@@ -1,31 +1,32 @@
-//! From the values of a whole skeleton to those of a field's row.
+//! Picking the caller's bodies or dofs, in the caller's order, from a whole skeleton's values.
 
 use motiondeck_shared::field::{Field, form};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::QuatOrder;
 
-pub struct Pick<'a> {
+/// How to make one field's row.
+pub struct Selection<'a> {
     /// The bodies or dofs that the row takes.
-    selection: &'a [u16],
+    indices: &'a [u16],
     floats_each: usize,
     scalar_first: bool,
     /// Whether the row is simply the first [`Self::width`] floats.
     pub is_prefix: bool,
 }
 
-impl<'a> Pick<'a> {
+impl<'a> Selection<'a> {
     pub fn new(plan: &'a Plan, field: Field) -> Self {
-        let selection = plan.selection(field);
+        let indices = plan.selection(field);
         let (_, floats_each) = form(field);
         let scalar_first = floats_each == 4 && plan.quat == QuatOrder::Wxyz;
-        let is_prefix = !scalar_first && Plan::is_in_order(selection);
-        Self { selection, floats_each, scalar_first, is_prefix }
+        let is_prefix = !scalar_first && Plan::is_in_order(indices);
+        Self { indices, floats_each, scalar_first, is_prefix }
     }
 
-    /// The floats of a row.
+    /// The number of floats in a row.
     #[inline(always)]
     pub fn width(&self) -> usize {
-        self.selection.len() * self.floats_each
+        self.indices.len() * self.floats_each
     }
 
     /// Fills the start of `row`, with floats or with columns of them.
@@ -47,7 +48,7 @@ impl<'a> Pick<'a> {
         ordered: impl Fn([T; N]) -> [T; N],
     ) {
         let all = all.as_chunks().0;
-        for (value, &index) in row.as_chunks_mut().0.iter_mut().zip(self.selection) {
+        for (value, &index) in row.as_chunks_mut().0.iter_mut().zip(self.indices) {
             *value = ordered(all[usize::from(index)]);
         }
     }

@@ -19,8 +19,8 @@ pub fn transpose_in_place<S: Simd>(_: S, vectors: &mut [Floats<S>]) {
     }
 }
 
-/// Writes `width` columns as the first rows of `rest`, one row for each lane. `columns` runs on to
-/// a whole square.
+/// Writes `width` columns as the first rows of `rest`, one row for each lane. `columns` must be
+/// padded to a whole square.
 #[inline(always)]
 pub fn scatter<S: Simd>(columns: &[Floats<S>], width: usize, rest: &mut [f32]) {
     let lanes = Floats::<S>::LEN;
@@ -30,15 +30,15 @@ pub fn scatter<S: Simd>(columns: &[Floats<S>], width: usize, rest: &mut [f32]) {
     if rest.len() < (width + 1) * lanes {
         return scatter_by_float::<S>(columns, width, rest);
     }
-    // Every store is a whole vector, so a part square spills into the next row. It goes first, and
-    // is then written over.
+    // Every store is a whole vector, so a partial square spills into the next row. That square
+    // is stored first, so the spill is overwritten.
     let squares = columns[..width.next_multiple_of(lanes)].chunks_exact(lanes);
     for (index, square) in squares.enumerate().rev() {
         store::<S>(transpose::<S>(load::<S>(square)), &mut rest[index * lanes..], width);
     }
 }
 
-/// For an array's last rows, where there is no room to spill.
+/// [`scatter`] for an array's last rows, where there is no room to spill.
 fn scatter_by_float<S: Simd>(columns: &[Floats<S>], width: usize, rest: &mut [f32]) {
     for (lane, row) in (0..Floats::<S>::LEN).zip(rest.chunks_exact_mut(width)) {
         row.iter_mut().zip(columns).for_each(|(float, column)| *float = column[lane]);
