@@ -305,31 +305,3 @@ def _read_options(
     vel_at: str = "link",
 ) -> _native.Options:
     return _native.Options(fields, bodies, dofs, quat, False, vel_at, None)
-
-
-def open_variant(
-    sources: _arguments.Paths | None,
-    profile: Profile | None = None,
-    *,
-    robot: _arguments.Paths | None = None,
-    device: Any = "auto",
-    budget: int | str | None = None,
-    extra_bodies: Iterable[Any] | None = None,
-    keys: Mapping[str, str] | str | None = None,
-    **options: Any,
-) -> Deck:
-    """`motiondeck.open`, with the profile of a drop-in class."""
-    if isinstance(keys, Mapping):
-        keys = ",".join(f"{part}={key}" for part, key in keys.items())
-    core = _native.open(
-        None if sources is None else _arguments.paths(sources, "sources"),
-        robots=_arguments.paths(robot, "robot"),
-        device=_arguments.device(device),
-        budget=_arguments.budget(budget),
-        profile=profile,
-        extra_bodies=_arguments.extra_bodies(extra_bodies),
-        keys=keys,
-        **options,
-    )
-    _arguments.warn(core.warnings())
-    return Deck(Link(core))

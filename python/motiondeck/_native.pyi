@@ -14,16 +14,19 @@ _Inputs = tuple[Any, Any, Any, Any, bool, int | None]
 _Poses = Sequence[NDArray[np.float32]]
 
 def open(
-    sources: list[str] | None,
-    *,
+    sources: list[Any] | None,
     robots: list[str],
+    skeletons: list[str],
+    profile: Any,
+    extra_bodies: list[_Body],
+    root: Any,
+    store: Any,
+    strict: bool,
     device: str,
     budget: int | None,
-    profile: Profile | None,
-    extra_bodies: list[_Body],
-    **options: Any,
+    keys: dict[str, Any],
 ) -> Deck: ...
-def check_skeleton(model: str) -> None: ...
+def option_keys() -> list[str]: ...
 def connect(address: str, device: str, budget: int | None, token: str | None) -> Deck: ...
 def copy_to_host(name: str, capsule: Any) -> NDArray[Any]: ...
 def parse_size(text: str) -> int: ...

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
-from typing import Any, Iterable, Literal, Mapping
+from typing import Any, Iterable, Literal, Mapping, Union
 
-from motiondeck import _arguments
-from motiondeck._arguments import Path, Paths
-from motiondeck._deck import Deck, open_variant
+from motiondeck import _arguments, _native
+from motiondeck._arguments import Path
+from motiondeck._deck import Deck
 from motiondeck._errors import QueryError
 from motiondeck._link import Link, Route
+from motiondeck._model import Profile, Skeleton
+
+Source = Union[Path, Mapping[str, Any]]
+Robot = Union[Path, Skeleton]
 
 
 def open(
-    sources: Paths | None = None,
-    *more_sources: Path,
-    robot: Paths | None = None,
+    sources: Source | Iterable[Source] | None = None,
+    *more_sources: Source,
+    robot: Robot | Iterable[Robot] | None = None,
     device: Any = "auto",
     budget: int | str | None = None,
     layout: Literal["joints", "bodies"] | None = None,
@@ -34,14 +39,16 @@ def open(
     store: Path | None = None,
     strict: bool = False,
     extra_bodies: Iterable[Any] | None = None,
+    profile: Profile | None = None,
 ) -> Deck:
     """Imports clips, or reuses their last import, and opens an empty cache in this process.
 
     Whatever it assumes, skips or falls back to is a `SourceWarning`.
 
     Args:
-        sources: Files, folders, manifests, `.deck`s or their URLs. With none, the demo.
-        robot: The MJCF or URDF model, or several for a folder that mixes robots.
+        sources: Files, folders, manifests, `.deck`s or their URLs, and dicts with the keys of a
+            manifest's entry. With none, the demo.
+        robot: The MJCF or URDF model or a `Skeleton`, or several for a folder that mixes robots.
         device: `"cpu"`, `"cuda:N"`, a `torch.device`, or `"auto"` for this rank's GPU if usable.
         budget: The cache's hard limit, in bytes or as `"2GiB"`. The default is a quarter of the
             device's memory.
@@ -64,31 +71,45 @@ def open(
         strict: Whether an unreadable file in a folder or a manifest is an error.
         extra_bodies: Bodies to fix to the robot's: dicts of `name`, `parent`, `pos` and `rot`
             (xyzw, optional), or the entries of PHC's `extend_config`.
+        profile: The trainer whose velocities and tables to make, for a drop-in class.
 
     Raises:
         FormatError: A source or a robot is missing or cannot be read.
     """
-    return open_variant(
-        [*_arguments.paths(sources, "sources"), *more_sources] if more_sources else sources,
-        robot=robot,
-        device=device,
-        budget=budget,
-        layout=layout,
-        velocities=velocities,
-        resample=resample,
-        fps=fps,
-        source_quat=source_quat,
-        source_joint_order=source_joint_order,
-        scale=scale,
-        up=up,
-        keys=keys,
-        as_is=as_is,
-        match_joints=match_joints,
+    arguments = locals()
+    listed = [*_several(sources), *more_sources]
+    robots = _several(robot)
+    core = _native.open(
+        None if sources is None and not more_sources else _group_entries(listed),
+        robots=_arguments.paths([it for it in robots if not isinstance(it, Skeleton)], "robot"),
+        skeletons=[it._model for it in robots if isinstance(it, Skeleton)],
+        profile=profile,
+        extra_bodies=_arguments.extra_bodies(extra_bodies),
         root=root,
         store=store,
         strict=strict,
-        extra_bodies=extra_bodies,
+        device=_arguments.device(device),
+        budget=_arguments.budget(budget),
+        keys={key: arguments[key] for key in _native.option_keys()},
     )
+    _arguments.warn(core.warnings())
+    return Deck(Link(core))
+
+
+def _several(given: Any) -> list[Any]:
+    """None, one or several sources or robots, as a list."""
+    if isinstance(given, Iterable) and not isinstance(given, (str, bytes, Mapping)):
+        return list(given)
+    return [] if given is None else [given]
+
+
+def _group_entries(sources: list[Any]) -> list[Any]:
+    """Turns each run of dicts into one list, which the native half reads as a manifest."""
+    grouped: list[Any] = []
+    for are_entries, run in itertools.groupby(sources, lambda it: isinstance(it, Mapping)):
+        items = list(run)
+        grouped += [items] if are_entries else _arguments.paths(items, "sources")
+    return grouped
 
 
 def connect(

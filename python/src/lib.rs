@@ -53,6 +53,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(model::check_skeleton, module)?)?;
     module.add_function(wrap_pyfunction!(open::connect, module)?)?;
     module.add_function(wrap_pyfunction!(open::open, module)?)?;
+    module.add_function(wrap_pyfunction!(open::option_keys, module)?)?;
     module.add_function(wrap_pyfunction!(open::parse_size, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
     // Handlers run in reverse order, so `logging`, imported first, shuts down after ours has run.

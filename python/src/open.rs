@@ -3,97 +3,71 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use motiondeck::{ConnectOptions, ExtraBody, JointOrder, Layout, OpenOptions, UpAxis, Velocities};
-use motiondeck_import::Variant;
-use motiondeck_import::demo::unpack as unpack_demo;
+use motiondeck::{ConnectOptions, ExtraBody, OpenOptions};
+use motiondeck_import::{ImportSpec, Source, Variant, demo};
 use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyMapping};
+use serde_json::{Map, Number, Value};
 
 use crate::deck::Deck;
 use crate::errors::{raise, refusal};
 use crate::interrupt::interruptible;
 use crate::model::Profile;
-use crate::options::{QUAT_ORDERS, choice};
 
-const LAYOUTS: &[(&str, Layout)] = &[("joints", Layout::Joints), ("bodies", Layout::Bodies)];
-const VELOCITIES: &[(&str, Velocities)] =
-    &[("file", Velocities::File), ("central", Velocities::Central)];
-const JOINT_ORDERS: &[(&str, JointOrder)] =
-    &[("mjcf", JointOrder::Mjcf), ("isaac", JointOrder::Isaac)];
-const AXES: &[(&str, UpAxis)] = &[("x", UpAxis::X), ("y", UpAxis::Y), ("z", UpAxis::Z)];
-
-/// `ExtraBody` in `_arguments.py`.
+/// An extra body's name, its parent's name, its position and its xyzw rotation.
 pub type Body = (String, String, [f32; 3], [f32; 4]);
-type Word<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
-/// With no sources, the demo.
+/// Opens `sources`, each a path or a list of manifest entries. With `None` it opens the demo.
+/// `skeletons` are JSON, and `keys` holds the options that [`option_keys`] names.
 #[pyfunction]
-#[pyo3(signature = (
-    sources, *, robots, device, budget, profile, extra_bodies, layout=None, velocities=None,
-    resample=None, fps=None, source_quat=None, source_joint_order=None, scale=None, up=None,
-    keys=None, as_is=false, match_joints=false, root=None, store=None, strict=false,
-))]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn open(
     py: Python,
-    sources: Option<Vec<PathBuf>>,
+    sources: Option<Vec<Bound<PyAny>>>,
     robots: Vec<PathBuf>,
-    device: String,
-    budget: Option<u64>,
+    skeletons: Vec<String>,
     profile: Option<Profile>,
     extra_bodies: Vec<Body>,
-    layout: Word,
-    velocities: Word,
-    resample: Option<f64>,
-    fps: Option<f64>,
-    source_quat: Word,
-    source_joint_order: Word,
-    scale: Option<f64>,
-    up: Word,
-    keys: Option<String>,
-    as_is: bool,
-    match_joints: bool,
     root: Option<PathBuf>,
     store: Option<PathBuf>,
     strict: bool,
+    device: String,
+    budget: Option<u64>,
+    keys: &Bound<PyDict>,
 ) -> PyResult<Deck> {
-    let describes_files = [source_quat, source_joint_order, up].iter().any(Option::is_some)
-        || fps.or(scale).is_some()
-        || keys.is_some()
-        || as_is
-        || match_joints
-        || root.is_some()
-        || !robots.is_empty();
-    if sources.is_none() && describes_files {
-        return Err(refusal("some options describe files, but there is no source; give one first"));
-    }
-    let mut options = OpenOptions::default();
+    let mut options = OpenOptions::from_keys(map(keys.as_mapping())?).map_err(raise)?;
     options.robots = robots;
+    options.extra_bodies = bodies(extra_bodies);
     options.root = root;
     options.store = store;
-    options.resample = resample;
-    options.fps = fps;
-    options.scale = scale;
+    options.strict = strict;
     options.device = parse_device(device)?;
     options.budget = budget;
-    options.strict = strict;
-    options.profile = profile.map(|profile| profile.0);
-    options.extra_bodies = bodies(extra_bodies);
-    options.layout = optional("layout", layout, LAYOUTS)?;
-    options.velocities = optional("velocities", velocities, VELOCITIES)?;
-    options.source_quat = optional("source_quat", source_quat, QUAT_ORDERS)?;
-    options.source_joint_order = optional("source_joint_order", source_joint_order, JOINT_ORDERS)?;
-    options.up = optional("up", up, AXES)?;
-    options.keys = keys;
-    options.as_is = as_is;
-    options.match_joints = match_joints;
+    let skeletons = skeletons.iter().map(|json| serde_json::from_str(json));
+    let mut spec = ImportSpec {
+        sources: sources.iter().flatten().map(source).collect::<PyResult<_>>()?,
+        options,
+        skeletons: skeletons.collect::<Result<_, _>>().map_err(|why| refusal(why.to_string()))?,
+        profile: profile.map(|profile| profile.0),
+        ..ImportSpec::default()
+    };
+    let is_demo = sources.is_none();
+    if is_demo && !spec.skeletons.is_empty() {
+        return Err(refusal("`robot` describes files, but there is no source; give one first"));
+    }
     let opened = interruptible(py, move || {
-        let sources = match sources {
-            Some(sources) => sources,
-            None => vec![unpack_demo(&mut options)?],
-        };
-        motiondeck::Deck::open(&sources, &options)
+        if is_demo {
+            spec.sources.push(Source::Path(demo::unpack(&mut spec.options)?));
+        }
+        motiondeck::Deck::open_spec(spec)
     })?;
     Deck::new(py, opened.map_err(raise)?, budget)
+}
+
+/// The keywords of `open` that are also keys of a manifest's entry.
+#[pyfunction]
+pub fn option_keys() -> Vec<String> {
+    OpenOptions::key_names()
 }
 
 #[pyfunction]
@@ -125,13 +99,41 @@ pub fn variant(
     profile: Option<Profile>,
     extra: Vec<Body>,
 ) -> PyResult<Variant> {
-    let layout = choice("layout", layout, LAYOUTS)?;
-    let profile = profile.map(|profile| profile.0);
-    Ok(Variant { layout, profile, extra_bodies: bodies(extra) })
+    let options = OpenOptions::from_keys([("layout".into(), value("layout", layout)?)]);
+    Ok(Variant {
+        layout: options.map_err(raise)?.layout.unwrap_or_default(),
+        profile: profile.map(|profile| profile.0),
+        extra_bodies: bodies(extra),
+    })
 }
 
-fn optional<T: Copy>(keyword: &str, given: Word, known: &[(&str, T)]) -> PyResult<Option<T>> {
-    given.map(|given| choice(keyword, given, known)).transpose()
+fn source(given: &Bound<PyAny>) -> PyResult<Source> {
+    if let Ok(path) = given.extract() {
+        return Ok(Source::Path(path));
+    }
+    let entries = given.try_iter()?.map(|entry| value("sources", &entry?));
+    Source::entries(&entries.collect::<PyResult<Vec<_>>>()?).map_err(raise)
+}
+
+/// A mapping as a manifest would hold it. Keys whose value is `None` are left out.
+fn map(given: &Bound<PyMapping>) -> PyResult<Map<String, Value>> {
+    let items: Vec<(String, Option<Bound<PyAny>>)> = given.items()?.extract()?;
+    let set = items.into_iter().filter_map(|(key, given)| Some((key, given?)));
+    set.map(|(key, given)| value(&key, &given).map(|value| (key, value))).collect()
+}
+
+fn value(key: &str, given: &Bound<PyAny>) -> PyResult<Value> {
+    if let Ok(flag) = given.extract::<bool>() {
+        Ok(flag.into())
+    } else if let Ok(text) = given.extract::<PathBuf>() {
+        Ok(text.to_string_lossy().into())
+    } else if let Ok(number) = given.extract::<f64>() {
+        Ok(Number::from_f64(number).map_or_else(|| number.to_string().into(), Value::Number))
+    } else if let Ok(mapping) = given.cast() {
+        map(mapping).map(Value::Object)
+    } else {
+        Err(refusal(format!("`{key}` is {given:?}; give text, a number or a dict")))
+    }
 }
 
 fn parse_device(device: String) -> PyResult<motiondeck::Device> {

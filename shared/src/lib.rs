@@ -13,6 +13,7 @@ pub mod field;
 pub mod kinematics;
 pub mod message;
 pub mod motion;
+pub mod options;
 pub mod plan;
 pub mod quality;
 pub mod query;

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, Sequence
 import torch
 
 from motiondeck import Profile
-from motiondeck._deck import Deck, open_variant
+from motiondeck._deck import Deck
 from motiondeck._errors import QueryError
+from motiondeck._open import open as open_variant
 
 
 class _Key(NamedTuple):

@@ -1,7 +1,6 @@
 //! `--keys`: where a file of no known format keeps its arrays.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::str::FromStr;
 
 use crate::error::{Error, Result, bail, quote};
@@ -9,7 +8,7 @@ use crate::error::{Error, Result, bail, quote};
 const USAGE: &str = "give `root_pos=KEY,root_rot=KEY,dof_pos=KEY` or `qpos=KEY`";
 
 /// The keys of a clip's arrays in its file.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Keys {
     /// An array for each part of the pose.
     #[expect(missing_docs, reason = "they are named as in the option")]
@@ -18,11 +17,14 @@ pub enum Keys {
     Qpos(String),
 }
 
-impl Keys {
-    /// From pairs such as `("qpos", "states")`.
-    pub(crate) fn from_pairs<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self> {
+impl FromStr for Keys {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
         let mut keys = BTreeMap::new();
-        for (part, key) in pairs {
+        for pair in text.split(',') {
+            let (part, key) = pair.split_once('=').unwrap_or((pair, ""));
+            let [part, key] = [part, key].map(str::trim);
             if key.is_empty() || keys.insert(part, key.to_owned()).is_some() {
                 bail!("{} needs exactly one key; {USAGE}", quote(part));
             }
@@ -39,27 +41,6 @@ impl Keys {
             given => {
                 let parts = Vec::from_iter(given.iter().map(|(part, _)| *part));
                 bail!("it has keys for {}; {USAGE}", quote(&parts.join(", ")))
-            }
-        }
-    }
-}
-
-impl FromStr for Keys {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let pairs = text.split(',').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        Self::from_pairs(pairs.map(|(part, key)| (part.trim(), key.trim())))
-    }
-}
-
-/// As the option is written.
-impl fmt::Display for Keys {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Qpos(key) => write!(formatter, "qpos={key}"),
-            Self::Parts { root_pos, root_rot, dof_pos } => {
-                write!(formatter, "root_pos={root_pos},root_rot={root_rot},dof_pos={dof_pos}")
             }
         }
     }

@@ -30,7 +30,7 @@ pub use crate::companions::{companions, names_its_folder};
 #[cfg(feature = "fuzzing")]
 pub use crate::container::walk::walk;
 pub use crate::keys::Keys;
-pub use crate::manifest::{Manifest, ManifestEntry, read_manifest};
+pub use crate::manifest::{Manifest, ManifestEntry, OptionKeys, read_manifest, write_manifest};
 pub use crate::model::Model;
 pub use crate::motion::{Sink, SourceClip, Summary, read_motions};
 pub use crate::options::{JointOrder, OptionUse, POSE_AA, ReadOptions, UpAxis};

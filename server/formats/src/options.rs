@@ -5,6 +5,7 @@ use std::path::Path;
 
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::Flag;
+pub use motiondeck_shared::options::{JointOrder, UpAxis};
 use motiondeck_shared::query::QuatOrder;
 use serde::{Deserialize, Serialize};
 
@@ -14,34 +15,23 @@ use crate::model::Model;
 /// The channel that [`ReadOptions::for_phc`] adds.
 pub const POSE_AA: &str = "pose_aa";
 
-/// The order of a file's joint values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum JointOrder {
-    /// Depth first, as the model lists them.
-    Mjcf,
-    /// Breadth first, as Isaac Sim numbers them.
-    Isaac,
-}
-
-/// The axis of a file that points up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[expect(missing_docs)]
-pub enum UpAxis {
-    X,
-    Y,
-    Z,
-}
-
 /// What a file made of the options.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct OptionUse {
-    /// Those that it needs or agrees with. `Fps` is here only if it needs that.
+    /// The options that the file needs or agrees with. `Fps` is here only if it is needed.
     pub taken: BTreeSet<Flag>,
-    /// Those that it can obey, although its motion or its format's custom speaks against them.
+    /// The options that the file can obey, although its motion or its format's custom disagrees.
     pub disputed: BTreeSet<Flag>,
 }
 
-/// What a file states of itself comes before these.
+impl OptionUse {
+    /// Whether the file takes or disputes an option.
+    pub fn applies(&self, option: Flag) -> bool {
+        self.taken.contains(&option) || self.disputed.contains(&option)
+    }
+}
+
+/// How to read a motion file. What the file states about itself comes before these options.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReadOptions<'a> {
     /// `--robot`: each clip is for the one of these that fits it.

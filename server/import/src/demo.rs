@@ -4,12 +4,13 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
-use motiondeck_shared::error::Result;
+use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::options::JointOrder;
 use motiondeck_shared::query::QuatOrder;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::options::{JointOrder, OpenOptions};
-use crate::store_failure;
+use crate::options::OpenOptions;
+use crate::store;
 
 static ROBOT: &[u8] = include_bytes!("../../../assets/humanoid.xml");
 static CLIPS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../assets/clips");
@@ -19,10 +20,16 @@ const FPS: f64 = 30.0;
 /// Writes the demo into the store, so that it is imported as any user's files are. Returns its
 /// folder, and sets the options that describe it.
 pub fn unpack(options: &mut OpenOptions) -> Result<PathBuf> {
+    let reading = OpenOptions { layout: None, velocities: None, resample: None, ..options.clone() };
+    if !options.robots.is_empty() || !reading.to_keys().is_empty() || options.root.is_some() {
+        return Err(Error::query(
+            "some options describe files, but there is no source; give one first",
+        ));
+    }
     let store = options.store_folder()?;
     let folder = store.join(folder_name());
     for (name, contents) in files() {
-        ensure(&folder, name, contents).map_err(|error| store_failure(&store, &error))?;
+        ensure(&folder, name, contents).map_err(|error| store::write_error(&store, &error))?;
     }
     options.robots = vec![folder.join(ROBOT_NAME)];
     options.fps = Some(FPS);
@@ -31,8 +38,8 @@ pub fn unpack(options: &mut OpenOptions) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Takes the demo out of a store, unless it is one of these `sources`. What else is in its folder
-/// stays, as does a file that someone has edited.
+/// Takes the demo out of a store, unless it is one of these `sources`. Other files in its folder stay,
+/// and so does a file that someone has edited.
 pub fn remove_unless_among<'a>(store: &Path, mut sources: impl Iterator<Item = &'a String>) {
     let name = folder_name();
     if sources.any(|source| source.ends_with(&name)) {
@@ -58,7 +65,7 @@ fn folder_name() -> String {
     format!("demo-{:016x}", hasher.digest())
 }
 
-/// Leaves a file that is right already alone, so that it is not imported again.
+/// Writes a file unless it is already right, in which case it need not be imported again.
 fn ensure(folder: &Path, name: &Path, contents: &[u8]) -> io::Result<()> {
     let path = folder.join(name);
     if std::fs::read(&path).is_ok_and(|found| found == contents) {

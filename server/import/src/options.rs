@@ -1,161 +1,214 @@
-//! How a deck is opened.
+//! The options of an import.
+//!
+//! [`OpenOptions`] is their one description. clap derives the flags from it. The fields that serde
+//! does not skip are the keys of a manifest's entry, and Python's keywords pass through them too.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use motiondeck_formats::Keys;
+use motiondeck_formats::{Keys, OptionKeys};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::device::Device;
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::error::{Error, Flag, Message, Result};
+use motiondeck_shared::message;
 use motiondeck_shared::motion::GIVEN_FPS_RANGE;
+use motiondeck_shared::options::{JointOrder, UpAxis, Velocities};
 use motiondeck_shared::query::QuatOrder;
+use serde::de::value::StrDeserializer;
+use serde::de::{self, DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
-use crate::{ExtraBody, Profile};
+use crate::profile::ExtraBody;
+use crate::store;
 
-/// The order of the joint values in a file that does not name them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum JointOrder {
-    /// Depth-first, as MuJoCo numbers them.
-    Mjcf,
-    /// Breadth-first, as Isaac Sim numbers them.
-    Isaac,
-}
-
-/// The axis of a file that points up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the names say it all")]
-#[non_exhaustive]
-pub enum UpAxis {
-    X,
-    Y,
-    Z,
-}
-
-/// Where the velocities of the `bodies` layout come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Velocities {
-    /// The file's own where it has them, and otherwise central differences.
-    File,
-    /// Central differences, as in the `joints` layout.
-    Central,
-}
-
-/// The command line's options, for [`Deck::open`](crate::Deck::open).
-#[derive(Clone, Debug, Default)]
+/// How `Deck::open` reads its sources. The fields are the command line's options.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::Args), group(skip))]
+#[cfg_attr(feature = "clap", command(about = None, long_about = None))]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct OpenOptions {
-    /// MJCF, URDF or DeepMimic character files. Each file takes the one that fits it.
+    /// The robot: MJCF, URDF or a DeepMimic character. Give several for a folder that mixes robots.
+    #[cfg_attr(feature = "clap", arg(long = "robot", value_name = "FILE"))]
+    #[serde(skip)]
     pub robots: Vec<PathBuf>,
-    /// How clips are stored and blended. The default is that of the `.deck` sources, or else
-    /// [`Layout::Joints`].
+    /// How clips are stored and blended. The default is a .deck's own, or else joints.
+    #[cfg_attr(feature = "clap", arg(long))]
+    #[serde(deserialize_with = "choice")]
     pub layout: Option<Layout>,
-    /// The default is [`Velocities::File`].
+    /// Where the velocities of the bodies layout come from. The default is the file.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FROM"))]
+    #[serde(deserialize_with = "choice")]
     pub velocities: Option<Velocities>,
-    /// A frame rate to bring every clip to, keeping its duration.
+    /// Bring every clip to this frame rate, keeping its duration.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FPS", allow_negative_numbers = true))]
+    #[serde(deserialize_with = "number")]
     pub resample: Option<f64>,
-    /// The frame rate of files that store none. It has no default.
+    /// The frame rate of files that store none, such as CSV.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N", allow_negative_numbers = true))]
+    #[serde(deserialize_with = "number")]
     pub fps: Option<f64>,
-    /// The quaternion order of files that cannot tell. If unset, the motion decides.
+    /// The quaternion order of files that cannot tell. By default the motion decides.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "ORDER"))]
+    #[serde(deserialize_with = "choice")]
     pub source_quat: Option<QuatOrder>,
-    /// The joint order of files that cannot tell. If unset, the motion decides.
+    /// The joint order of files that cannot tell. By default the motion decides.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "ORDER"))]
+    #[serde(deserialize_with = "choice")]
     pub source_joint_order: Option<JointOrder>,
-    /// Metres in one of a file's units. If unset, they are metres, and a BVH file's are inferred.
+    /// Metres in one of a file's units, such as 0.01 for centimetres. The default is 1, or is
+    /// inferred for BVH.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "METRES", allow_negative_numbers = true))]
+    #[serde(deserialize_with = "number")]
     pub scale: Option<f64>,
-    /// The axis of the files that points up. If unset, the motion decides.
+    /// The axis of the files that points up. By default the motion decides.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "AXIS", ignore_case = true))]
+    #[serde(deserialize_with = "choice")]
     pub up: Option<UpAxis>,
     /// Where files of no known format keep their arrays: `root_pos=KEY,root_rot=KEY,dof_pos=KEY`
     /// or `qpos=KEY`.
+    #[cfg_attr(feature = "clap", arg(long))]
+    #[serde(deserialize_with = "text_or_pairs")]
     pub keys: Option<String>,
-    /// Whether to read files as the options and their formats' customs say, whatever the evidence.
+    /// Read files as the options say, even where the motion shows another order or robot.
+    #[cfg_attr(feature = "clap", arg(long))]
     pub as_is: bool,
-    /// Whether to drop named joints that the robot lacks, and rest those that a file lacks at zero.
+    /// Fit named joints to another revision of the robot: drop extra ones, and hold missing ones
+    /// at zero.
+    #[cfg_attr(feature = "clap", arg(long))]
     pub match_joints: bool,
-    /// Bodies to add to every clip's skeleton.
-    pub extra_bodies: Vec<ExtraBody>,
-    /// The library whose tables to make, for its drop-in class.
-    #[doc(hidden)]
-    pub profile: Option<Profile>,
-    /// Where the paths in manifests start, if not where the manifests say.
+    /// Where a manifest's paths start, for one from another machine.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DIR"))]
+    #[serde(skip)]
     pub root: Option<PathBuf>,
-    /// The folder for encoded clips. The default is in the user's cache folder.
+    /// Where to keep encoded clips. The default is in the user's cache folder.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DIR"))]
+    #[serde(skip)]
     pub store: Option<PathBuf>,
-    /// Whether an unreadable file in a folder or a manifest is an error, not a warning.
+    /// Fail on an unreadable file in a folder or a manifest, and do not skip it.
+    #[cfg_attr(feature = "clap", arg(long))]
+    #[serde(skip)]
     pub strict: bool,
+    /// Bodies to add to every clip's skeleton.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(skip)]
+    pub extra_bodies: Vec<ExtraBody>,
     /// Where the cache lives.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(skip)]
     pub device: Device,
     /// The cache's hard limit in bytes. The default is a quarter of the device's memory.
+    #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(skip)]
     pub budget: Option<u64>,
-    /// Opens a source that is a URL.
-    #[doc(hidden)]
-    pub open_url: Option<UrlOpener>,
-    #[doc(hidden)]
-    /// Only the command line draws on the terminal.
-    pub shows_progress: bool,
-    /// How long files must go unchanged before the first import reads them, if it is to wait.
-    #[doc(hidden)]
-    pub rest: Option<Duration>,
 }
-
-/// Gives the clips of a source that is a URL, and that URL without its secrets.
-pub type UrlOpener = fn(&std::path::Path) -> Result<Option<(String, motiondeck_cache::Dataset)>>;
 
 impl OpenOptions {
-    pub fn check(&self) -> Result<()> {
-        for (option, fps) in [("--fps", self.fps), ("--resample", self.resample)] {
-            fps.map_or(Ok(()), |fps| check_fps(option, fps)).map_err(Error::format)?;
+    /// Options from the keys of a manifest's entry, such as `("fps", 30)`. Of two values for one
+    /// key, the later counts.
+    pub fn from_keys(keys: impl IntoIterator<Item = (String, Value)>) -> Result<Self> {
+        let mut given = OptionKeys::new();
+        let mut options = Self::default();
+        // serde's errors do not name their field, so the keys are tried one by one.
+        for (key, value) in keys {
+            given.insert(key.clone(), value.clone());
+            options = Self::deserialize(&given)
+                .map_err(|why| Error::query(format!("`{key}` is {value}; {why}")))?;
         }
-        self.parsed_keys()?;
-        self.extra_bodies.iter().try_for_each(ExtraBody::check)?;
-        match self.scale {
-            Some(scale) if !(scale.is_finite() && scale > 0.0) => Err(Error::format(format!(
-                "--scale is {scale}; give the metres in one of the file's units, such as 0.01"
-            ))),
-            _ => Ok(()),
+        Ok(options)
+    }
+
+    /// The options that are set and that a manifest's entry can hold, by key.
+    pub fn to_keys(&self) -> OptionKeys {
+        let mut keys = self.all_keys();
+        keys.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
+        keys
+    }
+
+    /// The keys that [`Self::from_keys`] takes.
+    pub fn key_names() -> Vec<String> {
+        Self::default().all_keys().into_iter().map(|(key, _)| key).collect()
+    }
+
+    fn all_keys(&self) -> OptionKeys {
+        match serde_json::to_value(self) {
+            Ok(Value::Object(keys)) => keys,
+            _ => unreachable!("a struct of plain values is a map"),
         }
     }
 
-    pub fn parsed_keys(&self) -> Result<Option<Keys>> {
-        let keys = self.keys.as_deref().map(str::parse).transpose();
-        keys.map_err(|why| Error::format(format!("--keys is not valid: {why}")))
+    /// Refuses a value that means nothing. `name` gives an option's name for the error.
+    pub(crate) fn check(&self, name: fn(Flag) -> Message) -> Result<()> {
+        for (flag, fps) in [(Flag::Fps, self.fps), (Flag::Resample, self.resample)] {
+            fps.map_or(Ok(()), |fps| check_fps(name(flag), fps)).map_err(Error::Format)?;
+        }
+        if let Some(scale) = self.scale.filter(|scale| !(scale.is_finite() && *scale > 0.0)) {
+            let fix = "give the metres in one of the file's units, such as 0.01";
+            return Err(Error::Format(message!("{} is {scale}; {fix}", name(Flag::Scale))));
+        }
+        if let Some(Err(why)) = self.keys.as_deref().map(str::parse::<Keys>) {
+            return Err(Error::Format(message!("{} is not valid: {why}", name(Flag::Keys))));
+        }
+        self.extra_bodies.iter().try_for_each(ExtraBody::check)
     }
 
-    pub fn store_folder(&self) -> Result<PathBuf> {
-        if let Some(folder) = &self.store {
-            return Ok(folder.clone());
-        }
-        let cache = dirs::cache_dir()
-            .ok_or_else(|| Error::io("this user has no cache folder; name one with --store"))?;
-        Ok(cache.join("motiondeck").join("store"))
+    pub(crate) fn store_folder(&self) -> Result<PathBuf> {
+        self.store.clone().map_or_else(store::default_folder, Ok)
     }
 }
 
-/// `what` names the number, as in `--fps`.
-pub fn check_fps(what: &str, fps: f64) -> Result<(), String> {
+/// The one rule for a frame rate that a user gives. `name` is the number's name in the error.
+pub fn check_fps(name: Message, fps: f64) -> Result<(), Message> {
     if GIVEN_FPS_RANGE.contains(&fps) {
         return Ok(());
     }
-    Err(format!(
-        "{what} is {fps}; give frames a second, such as 30 or 29.97, and not the time between frames"
-    ))
+    let fix = "give frames a second, such as 30 or 29.97, and not the time between frames";
+    Err(message!("{} is {fps}; {fix}", name))
 }
 
-impl JointOrder {
-    pub fn of_files(self) -> motiondeck_formats::JointOrder {
-        match self {
-            Self::Mjcf => motiondeck_formats::JointOrder::Mjcf,
-            Self::Isaac => motiondeck_formats::JointOrder::Isaac,
-        }
+/// Reads the name of an enum's variant, in any case.
+fn choice<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Option<T>, D::Error> {
+    let name = Value::deserialize(from)?.as_str().unwrap_or_default().to_lowercase();
+    T::deserialize(StrDeserializer::<BadChoice>::new(&name)).map(Some).map_err(D::Error::custom)
+}
+
+/// A serde error that lists an enum's names in a user's words.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct BadChoice(String);
+
+impl de::Error for BadChoice {
+    fn custom<T: Display>(why: T) -> Self {
+        Self(why.to_string())
+    }
+
+    fn unknown_variant(_: &str, names: &[&str]) -> Self {
+        Self(format!("it must be {}", names.join(" or ")))
     }
 }
 
-impl UpAxis {
-    pub fn of_files(self) -> motiondeck_formats::UpAxis {
-        match self {
-            Self::X => motiondeck_formats::UpAxis::X,
-            Self::Y => motiondeck_formats::UpAxis::Y,
-            Self::Z => motiondeck_formats::UpAxis::Z,
-        }
+/// Reads a number, or its text, which is the only way for a [`Value`] to hold NaN or infinity.
+fn number<'de, D: Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
+    let value = Value::deserialize(from)?;
+    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+    number.map(Some).ok_or_else(|| D::Error::custom("it must be a number"))
+}
+
+/// Reads `a=b,c=d`, or the mapping `{a: b, c: d}` as that text.
+fn text_or_pairs<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "it must be text, or a mapping such as {qpos: states}")]
+    enum Written {
+        Text(String),
+        Pairs(BTreeMap<String, String>),
     }
+
+    Ok(Some(match Written::deserialize(from)? {
+        Written::Text(text) => text,
+        Written::Pairs(pairs) => {
+            Vec::from_iter(pairs.iter().map(|(part, key)| format!("{part}={key}"))).join(",")
+        }
+    }))
 }

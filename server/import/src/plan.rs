@@ -1,214 +1,252 @@
-//! What an import is to do: which files to read, how, and what to take from each.
+//! What an import is to do: which files to read, how, and which clips to take from each.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use motiondeck_formats::{JointOrder, Keys, READER_VERSION, ReadOptions, UpAxis};
-use motiondeck_shared::clip::ENCODER_VERSION;
+use motiondeck_formats::{
+    Keys, OptionKeys, READER_VERSION, ReadOptions, companions, names_its_folder,
+};
+use motiondeck_shared::clip::{ENCODER_VERSION, Layout};
 use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Flag, Result};
-use motiondeck_shared::query::QuatOrder;
 use serde::Serialize;
+use serde_json::Value;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
-use super::edit::Edit;
-use super::names::Naming;
-use super::outcome::Remark;
-use super::profile::{PROFILE_VERSION, Profile, Variant};
-use super::robots::Robots;
-use super::stamp::Stamp;
+use crate::diagnostic::Diagnostic;
+use crate::edit::Edit;
 use crate::options::OpenOptions;
+use crate::profile::{PROFILE_VERSION, Profile, Variant};
+use crate::robots::Robots;
+use crate::spec::ImportSpec;
+use crate::stamp::Stamp;
 
+/// The result of a scan. The plan for a `.deck` that is opened in place has no files.
+#[derive(Default)]
 pub struct Plan {
-    /// The same for the same sources and options, whatever the files hold.
-    pub key: u128,
-    /// Absolute, and local.
-    pub sources: Vec<PathBuf>,
-    /// The store's.
-    pub folder: PathBuf,
     pub variant: Variant,
     pub robots: Robots,
-    /// Covers the robots' meshes, if the clips depend on them.
-    pub meshes: Option<u128>,
+    /// How the user's options say to read a file.
+    pub settings: Arc<ReadSettings>,
+    /// What the user's options say to do to a clip.
+    pub edit: Arc<Edit>,
+    /// The sources as absolute local paths. A list of entries appears as its files' common folder.
+    pub sources: Vec<PathBuf>,
+    pub has_entry_list: bool,
+    pub store_folder: PathBuf,
+    /// Names the plan's slot in the store. It depends on the sources and the options, and not on
+    /// what the files hold.
+    pub key: u128,
     pub files: Vec<SourceFile>,
-    /// Covers all that decides the dataset.
+    /// A hash of the stamps of the robots' meshes, if the clips depend on them.
+    pub meshes: Option<u128>,
+    /// A hash of everything that decides the dataset.
     pub digest: u128,
-    /// On the sources themselves.
-    pub notes: Vec<(PathBuf, Remark)>,
+    /// Notes on manifests and on the options.
+    pub notes: Vec<(PathBuf, Diagnostic)>,
     /// Files, folders and links that could not be found or entered.
-    pub unreachable: Vec<(PathBuf, Remark)>,
-    /// If the system failed to list a folder, whose files may then only seem to be gone.
+    pub unreachable: Vec<(PathBuf, Diagnostic)>,
+    /// Set if the system failed to list a folder, whose files may then only seem to be gone.
     pub outage: Option<Error>,
 }
 
-/// A file that is read once, however many picks it has.
+impl Plan {
+    /// A plan with the spec's robots and options, and no files yet.
+    pub fn new(spec: &ImportSpec, layout: Layout) -> Result<Self> {
+        let ImportSpec { options, profile, .. } = spec;
+        let robots = Robots::read(spec)?;
+        Ok(Self {
+            variant: Variant {
+                layout,
+                profile: *profile,
+                extra_bodies: options.extra_bodies.clone(),
+            },
+            settings: ReadSettings::new(options, 0..robots.models.len(), Vec::new())?.into(),
+            edit: Edit::new(options, layout).into(),
+            robots,
+            ..Self::default()
+        })
+    }
+
+    pub fn read_options<'a>(&'a self, settings: &'a ReadSettings) -> ReadOptions<'a> {
+        let options = &settings.options;
+        ReadOptions {
+            robots: &self.robots.models[settings.robots.clone()],
+            layout: self.variant.layout,
+            for_phc: self.variant.profile.is_some_and(Profile::is_of_phc),
+            as_stored: self.variant.profile == Some(Profile::AsStored),
+            fps: options.fps,
+            fps_is_replaced: settings.from_entry.contains(&Flag::Fps),
+            quat: options.source_quat,
+            joint_order: options.source_joint_order,
+            scale: options.scale,
+            up: options.up,
+            keys: settings.keys.as_ref(),
+            as_is: options.as_is,
+            match_joints: options.match_joints,
+            declinable: &[],
+            scratch: Some(&self.store_folder),
+        }
+    }
+
+    /// A hash of everything that decides what comes of reading a file, as the file is now. Names
+    /// and weights are left out, so that changing one reads nothing again.
+    pub fn fingerprint(&self, file: &SourceFile) -> u128 {
+        let companions = companions(&file.path);
+        let stamps: Vec<_> = [&file.path].into_iter().chain(&companions).map(Stamp::of).collect();
+        let selectors: Vec<_> = file.selectors.iter().map(Selector::content).collect();
+        let robots = &self.robots.fingerprints[file.settings.robots.clone()];
+        let versions = (READER_VERSION, PROFILE_VERSION, ENCODER_VERSION);
+        let how = (versions, &self.variant, &*file.settings, robots, self.meshes);
+        xxh3_128(&codec::encode(&(file.name(), stamps, file.origin, how, selectors)))
+    }
+
+    /// Brings the digest up to date with the files' fingerprints.
+    pub fn update_digest(&mut self) {
+        let mut hasher = Xxh3::new();
+        hasher.update(&codec::encode(&self.robots.file_stamps()));
+        for file in &self.files {
+            for Selector { order, naming, weight, .. } in &file.selectors {
+                hasher.update(&codec::encode(&(file.fingerprint, order, naming, weight)));
+            }
+        }
+        self.digest = hasher.digest128();
+    }
+}
+
+/// A file to read. It is read once, however many selectors it has.
 pub struct SourceFile {
-    /// As the user would write it.
+    /// The path as the user would write it.
     pub path: PathBuf,
     pub origin: Origin,
-    /// Shared, like a pick's edit, since most files have the options' own.
-    pub dialect: Arc<Dialect>,
-    pub picks: Vec<Pick>,
-    /// From [`Plan::fingerprint`].
+    pub settings: Arc<ReadSettings>,
+    pub selectors: Vec<Selector>,
+    /// [`Plan::fingerprint`] at the time of the scan.
     pub fingerprint: u128,
+    /// Whether some process is still writing the file.
     pub is_unfinished: bool,
 }
 
 impl SourceFile {
-    /// The same for every version of the file.
-    pub fn role(&self) -> u64 {
-        let name = self.path.file_name().unwrap_or_default().as_encoded_bytes();
-        let picks: Vec<_> = self.picks.iter().map(|it| (it.content(), &it.naming)).collect();
-        xxh3_64(&codec::encode(&(name, picks)))
+    /// A hash that is the same for every version of the file.
+    pub fn stable_key(&self) -> u64 {
+        let selectors: Vec<_> =
+            self.selectors.iter().map(|it| (it.content(), &it.naming)).collect();
+        xxh3_64(&codec::encode(&(self.name(), selectors)))
     }
 
-    /// Its fingerprint then holds while it is written, so that the store is not rebuilt meanwhile.
-    pub fn set_aside(&mut self) {
+    /// Also freezes the fingerprint, so that the store is not rebuilt as the file grows.
+    pub fn mark_unfinished(&mut self) {
         self.is_unfinished = true;
-        self.fingerprint = self.role().into();
+        self.fingerprint = self.stable_key().into();
+    }
+
+    fn name(&self) -> &[u8] {
+        self.path.file_name().unwrap_or_default().as_encoded_bytes()
     }
 }
 
 /// How a file came to be a source, which decides how much its faults matter.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 pub enum Origin {
-    /// By the user, so it must give a clip.
+    /// The user named the file, so it must give a clip.
     Named,
-    /// In a manifest, so it should hold motion.
+    /// A manifest lists the file, so it should hold motion.
     Listed,
-    /// In a folder, where it may be anything.
+    /// The file is in a folder, and may be anything.
     Found,
 }
 
-/// What a file cannot tell of itself.
-#[derive(Clone, PartialEq, Serialize)]
-pub struct Dialect {
-    /// Which of [`Plan::robots`] it may be for.
+/// How to read a file: the user's options, with those of the file's manifest entry over them.
+#[derive(Clone, Default, Serialize)]
+pub struct ReadSettings {
+    /// Holds none of the options that apply after a file is read.
+    pub options: OpenOptions,
+    /// The options that the entry gave.
+    pub from_entry: Vec<Flag>,
+    /// Which of [`Plan::robots`] the file may be for.
     #[serde(skip)]
     pub robots: Range<usize>,
-    pub fps: Option<f64>,
-    /// Whether every pick has a frame rate of its own, so that the file's does not matter.
-    pub fps_is_replaced: bool,
-    pub quat: Option<QuatOrder>,
-    pub joint_order: Option<JointOrder>,
-    pub scale: Option<f64>,
-    pub up: Option<UpAxis>,
-    pub keys: Option<Keys>,
-    pub as_is: bool,
-    pub match_joints: bool,
-    /// The options that a manifest's entry gave, in place of the user's.
-    pub from_entry: Vec<Flag>,
+    #[serde(skip)]
+    keys: Option<Keys>,
+    #[serde(skip)]
+    values: OptionKeys,
 }
 
-impl Dialect {
-    /// What the options say of every file. The user's robots are the first `robots` of the plan's.
-    pub fn new(options: &OpenOptions, robots: usize) -> Result<Self> {
-        Ok(Self {
-            robots: 0..robots,
-            fps: options.fps,
-            fps_is_replaced: false,
-            quat: options.source_quat,
-            joint_order: options.source_joint_order.map(crate::options::JointOrder::of_files),
-            scale: options.scale,
-            up: options.up.map(crate::options::UpAxis::of_files),
-            keys: options.parsed_keys()?,
-            as_is: options.as_is,
-            match_joints: options.match_joints,
-            from_entry: Vec::new(),
-        })
+impl ReadSettings {
+    pub fn new(options: &OpenOptions, robots: Range<usize>, from_entry: Vec<Flag>) -> Result<Self> {
+        let keys = options.keys.as_deref().map(str::parse).transpose()?;
+        let options =
+            OpenOptions { layout: None, velocities: None, resample: None, ..options.clone() };
+        Ok(Self { values: options.to_keys(), options, from_entry, robots, keys })
     }
 
-    /// An option's value as the user writes it, if it is given. That of `--robot` is empty.
-    pub fn given(&self, option: Flag) -> Option<String> {
-        fn word(choice: Option<impl std::fmt::Debug>) -> Option<String> {
-            choice.map(|choice| format!("{choice:?}").to_lowercase())
+    /// An option's value, if it is set. That of `--robot` is `true`.
+    pub fn value(&self, option: Flag) -> Option<Value> {
+        if option == Flag::Robot {
+            return (!self.robots.is_empty()).then_some(true.into());
         }
-        match option {
-            Flag::Robot => (!self.robots.is_empty()).then(String::new),
-            Flag::Fps => self.fps.map(|fps| fps.to_string()),
-            Flag::SourceQuat => word(self.quat),
-            Flag::SourceJointOrder => word(self.joint_order),
-            Flag::Scale => self.scale.map(|scale| scale.to_string()),
-            Flag::Up => word(self.up),
-            Flag::Keys => self.keys.as_ref().map(Keys::to_string),
-            Flag::MatchJoints => self.match_joints.then(String::new),
-            _ => None,
-        }
+        self.values.get(&option.key()).cloned()
     }
 
-    /// Whether one reading of a file serves for both.
-    pub fn reads_as(&self, other: &Self) -> bool {
-        let fps = if self.fps_is_replaced { other.fps } else { self.fps };
-        Self { fps, ..self.clone() } == *other
+    /// Whether one reading of a file serves both settings. An entry's `fps` is applied afterwards.
+    pub fn reads_like(&self, other: &Self) -> bool {
+        let mut ours = self.clone();
+        if self.from_entry.contains(&Flag::Fps) {
+            ours.options.fps = other.options.fps;
+        }
+        self.robots == other.robots && codec::encode(&ours) == codec::encode(other)
     }
 }
 
-/// Clips to take from a file. Only manifests pick from one file twice.
-pub struct Pick {
-    /// Its place among all the picks of a plan, which gives the source order.
+/// Says which clips to take from a file, and how to cut, name and weigh them. Only a manifest gives
+/// a file more than one selector.
+#[derive(Clone)]
+pub struct Selector {
+    /// The selector's position among all of a plan's, which gives the dataset's source order.
     pub order: usize,
-    /// The key of one clip, or else all of them.
+    /// The key of one clip. `None` takes them all.
     pub clip: Option<String>,
     pub edit: Arc<Edit>,
     pub naming: Naming,
     pub weight: Option<f64>,
 }
 
-impl Pick {
-    /// All of it that decides a clip's bytes.
+impl Selector {
+    /// The fields that decide a clip's bytes.
     pub fn content(&self) -> impl Serialize {
         (&self.clip, &*self.edit)
     }
 }
 
-impl Plan {
-    pub fn read_options<'a>(&'a self, dialect: &'a Dialect) -> ReadOptions<'a> {
-        ReadOptions {
-            robots: &self.robots.models()[dialect.robots.clone()],
-            layout: self.variant.layout,
-            for_phc: self.variant.profile.is_some_and(Profile::is_of_phc),
-            as_stored: self.variant.profile == Some(Profile::AsStored),
-            fps: dialect.fps,
-            fps_is_replaced: dialect.fps_is_replaced,
-            quat: dialect.quat,
-            joint_order: dialect.joint_order,
-            scale: dialect.scale,
-            up: dialect.up,
-            keys: dialect.keys.as_ref(),
-            as_is: dialect.as_is,
-            match_joints: dialect.match_joints,
-            declinable: &[],
-            scratch: Some(&self.folder),
-        }
-    }
+/// Where a selector's clips get their names.
+#[derive(Clone, Serialize)]
+pub enum Naming {
+    /// From a path. Its extension, which follows the stem, stays only if names would collide.
+    Path { path: Box<str>, stem_bytes: u32 },
+    /// From a manifest entry's `name`.
+    Given(Box<str>),
+    /// From their keys alone, as in a `.deck`. A clip with no key takes its file's name.
+    Keys,
+}
 
-    /// Covers all that decides what comes of reading a file. Names and weights do not.
-    pub fn fingerprint(&self, file: &SourceFile) -> u128 {
-        let name = file.path.file_name().unwrap_or_default().as_encoded_bytes();
-        let companions = motiondeck_formats::companions(&file.path);
-        let stamps: Vec<_> = [&file.path].into_iter().chain(&companions).map(Stamp::of).collect();
-        let picks: Vec<_> = file.picks.iter().map(Pick::content).collect();
-        let robots = &self.robots.fingerprints()[file.dialect.robots.clone()];
-        let versions = (READER_VERSION, PROFILE_VERSION, ENCODER_VERSION);
-        let how = (versions, &self.variant, &*file.dialect, robots, self.meshes);
-        xxh3_128(&codec::encode(&(name, stamps, file.origin, how, picks)))
-    }
-
-    /// Brings the digest up to date with the files' fingerprints.
-    pub fn seal(&mut self) {
-        let mut hasher = Xxh3::new();
-        hasher.update(&codec::encode(&self.robots.mesh_stamps()));
-        for file in &self.files {
-            for pick in &file.picks {
-                hasher.update(&codec::encode(&(
-                    file.fingerprint,
-                    pick.order,
-                    &pick.naming,
-                    pick.weight,
-                )));
+impl Naming {
+    /// Names the clips of the file at `path` after `relative`, its path within its source.
+    pub fn of_file(path: &Path, relative: &Path) -> Self {
+        let is_a_step = |part: &Component| !matches!(part, Component::RootDir | Component::CurDir);
+        let mut relative: PathBuf = relative.components().filter(is_a_step).collect();
+        let names_its_folder = names_its_folder(path);
+        if names_its_folder {
+            relative.pop();
+            if relative.as_os_str().is_empty() {
+                let folder = path.with_file_name(".").canonicalize().unwrap_or_default();
+                relative.extend(folder.file_name());
             }
         }
-        self.digest = hasher.digest128();
+        let extension = relative.extension().filter(|_| !names_its_folder);
+        let extension_bytes = extension.map_or(0, |it| ".".len() + it.to_string_lossy().len());
+        let path = Box::<str>::from(relative.to_string_lossy());
+        Self::Path { stem_bytes: (path.len() - extension_bytes) as u32, path }
     }
 }

@@ -3,202 +3,203 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use motiondeck_shared::error::{Error, Result};
-use serde::Serialize;
+use motiondeck_shared::error::{Error, Flag, Message, Result};
+use motiondeck_shared::message;
+use serde::{Deserialize, Serialize};
 
-use super::outcome::{Provenance, Remark};
-use super::plan::{Origin, Plan};
+use crate::diagnostic::{Diagnostic, Tally};
+use crate::plan::{Origin, Plan, SourceFile};
+use crate::provenance::{FileReport, Provenance};
 
 /// More lines of one kind than this would bury the rest of the output.
-const MOST_OF_A_KIND: usize = 3;
+const MAX_OF_A_KIND: usize = 3;
 
-/// An assumption or a warning, with its own file.
-#[derive(Clone, Serialize, serde::Deserialize)]
+/// An assumption or a warning about one file.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Note {
+    /// The file.
     pub path: String,
-    pub text: String,
+    /// What was assumed, or what looks wrong.
+    pub text: Message,
 }
 
 /// A file, or a clip in one, that is not in the dataset.
-#[derive(Clone, Debug, Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Skipped {
+    /// The file.
     pub path: String,
-    pub reason: String,
-    /// Where in `reason` the words start that like files and clips share.
+    /// Why the file was skipped. If only one clip was, this names the clip first.
+    #[schema(value_type = String)]
+    pub reason: Message,
+    /// Where the words that other files and clips may share start in `reason`.
     #[serde(skip)]
     cause_start: usize,
 }
 
 impl Skipped {
-    /// The reason, without the clip or range that it concerns.
+    /// The reason, without the clip or range that it is about.
     pub fn cause(&self) -> &str {
         &self.reason[self.cause_start..]
     }
 }
 
-/// A remark on a file.
+/// A diagnostic with its file.
 #[derive(Clone, Copy)]
 struct Line<'a> {
     path: &'a Path,
     subject: &'a str,
-    text: &'a str,
+    text: &'a Message,
 }
 
 impl<'a> Line<'a> {
-    fn new(path: &'a Path, remark: &'a Remark) -> Self {
-        Self { path, subject: &remark.subject, text: &remark.text }
+    fn new(path: &'a Path, diagnostic: &'a Diagnostic) -> Self {
+        Self { path, subject: &diagnostic.subject, text: &diagnostic.text }
     }
 
-    fn remark(&self) -> String {
+    fn without_path(&self) -> Message {
         let Self { subject, text, .. } = *self;
-        if subject.is_empty() { text.into() } else { format!("{subject}: {text}") }
+        if subject.is_empty() { text.clone() } else { message!("{subject}: {}", *text) }
     }
 
-    /// Its words, less the numbers, names and paths that tell like remarks apart.
+    /// The whole line, which stands for this file and for `others` with the same text.
+    fn with_others(&self, others: usize) -> Message {
+        let mut place = self.path.display().to_string();
+        if !self.subject.is_empty() {
+            place += &format!(" ({})", self.subject);
+        }
+        if others > 0 {
+            place += &format!(" and {others} more");
+        }
+        message!("{place}: {}", *self.text)
+    }
+
+    /// The text's words, less the numbers, names and paths that tell similar lines apart.
     fn kind(&self) -> Vec<&'a str> {
         let words = self.text.split('`').step_by(2).flat_map(str::split_whitespace);
         words.filter(|word| !word.contains(|c: char| c.is_ascii_digit() || c == '/')).collect()
     }
-
-    /// As it reads for itself and `others` like it.
-    fn with_others(&self, others: usize) -> String {
-        let mut line = self.path.display().to_string();
-        if !self.subject.is_empty() {
-            line += &format!(" ({})", self.subject);
-        }
-        if others > 0 {
-            line += &format!(" and {others} more");
-        }
-        format!("{line}: {}", self.text).replace(char::is_control, " ")
-    }
 }
 
+#[derive(Clone, Copy)]
 pub struct Report<'a> {
     plan: &'a Plan,
     provenance: &'a Provenance,
-    /// Those on robots and manifests, which come first.
-    general_notes: Vec<Line<'a>>,
-    skips: Vec<Line<'a>>,
 }
 
 impl<'a> Report<'a> {
-    /// Fails if a file that the user named gave no clip.
-    pub fn new(plan: &'a Plan, provenance: &'a Provenance) -> Result<Self> {
-        let lines = |remarks: &'a [(PathBuf, Remark)]| -> Vec<Line> {
-            remarks.iter().map(|(path, remark)| Line::new(path, remark)).collect()
-        };
-        let mut general_notes = lines(&plan.notes);
-        let mut skips = lines(&plan.unreachable);
-        for (robot, mesh_warnings) in &provenance.robots {
-            let path = plan.robots.paths()[*robot].as_path();
-            let texts = plan.robots.models()[*robot].notes.iter().chain(mesh_warnings);
-            general_notes.extend(texts.map(|text| Line { path, subject: "", text }));
-        }
-        for (file, outcome) in plan.files.iter().zip(&provenance.outcomes) {
-            let findings = provenance.findings_of(outcome);
-            let line = |it| Line::new(&file.path, it);
-            if let (Origin::Named, [], [why, ..]) =
-                (file.origin, &outcome.clips[..], &findings.problems[..])
-            {
-                return Err(Error::format(line(why).with_others(0)));
-            }
-            skips.extend(findings.problems.iter().map(line));
-        }
-        Ok(Self { plan, provenance, general_notes, skips })
+    pub fn new(plan: &'a Plan, provenance: &'a Provenance) -> Self {
+        Self { plan, provenance }
     }
 
-    /// Those on the files that gave a clip. There may be several for each, so they are not kept.
-    fn notes(&self) -> impl Iterator<Item = Line<'a>> {
-        let files = self.plan.files.iter().zip(&self.provenance.outcomes);
-        files.filter(|(_, outcome)| !outcome.clips.is_empty()).flat_map(|(file, outcome)| {
-            self.provenance
-                .findings_of(outcome)
-                .notes
-                .iter()
-                .map(|note| Line::new(&file.path, note))
+    /// Fails if a file that the user named gave no clip, or if no file gave one. With `strict`,
+    /// fails if anything was skipped.
+    pub fn check(self, strict: bool) -> Result<()> {
+        for (file, (record, report)) in self.plan.files.iter().zip(self.provenance.iter()) {
+            if let (Origin::Named, [], [why, ..]) =
+                (file.origin, &record.clips[..], &report.problems[..])
+            {
+                return Err(Error::Format(Line::new(&file.path, why).with_others(0)));
+            }
+        }
+        // If only stale clips are left, the robot is likelier at fault than every file.
+        let has_clips = self.loaded_files().any(|(file, it)| file.is_unfinished || !it.is_stale);
+        Err(Error::Format(match self.commonest_skip() {
+            Some(skip) if !has_clips => message!("no clip could be read; {}", skip),
+            Some(skip) if strict => message!("{} ({} allows no skipped file)", skip, Flag::Strict),
+            None if !has_clips => message!(
+                "there is no motion file in {}; check the path, or if it holds a manifest, name that",
+                Message::join(self.plan.sources.iter().map(|it| it.display().to_string()), ", ")
+            ),
+            _ => return Ok(()),
+        }))
+    }
+
+    /// The files that gave a clip.
+    pub fn loaded_files(self) -> impl Iterator<Item = (&'a SourceFile, &'a FileReport)> + Clone {
+        let files = self.plan.files.iter().zip(self.provenance.iter());
+        files.filter(|(_, (record, _))| !record.clips.is_empty()).map(|(file, it)| (file, it.1))
+    }
+
+    pub fn skipped(self) -> Vec<Skipped> {
+        let skipped = |line: Line| {
+            let reason = line.without_path();
+            let cause_start = reason.len() - line.text.len();
+            Skipped { path: line.path.display().to_string(), reason, cause_start }
+        };
+        self.skips().map(skipped).collect()
+    }
+
+    pub fn notes(self) -> Vec<Note> {
+        let note = |it: Line| Note { path: it.path.display().to_string(), text: it.without_path() };
+        self.general_notes().chain(self.file_notes()).map(note).collect()
+    }
+
+    pub fn note_lines(self) -> Vec<Message> {
+        [summarize(self.general_notes(), ""), summarize(self.file_notes(), "")].concat()
+    }
+
+    pub fn skip_lines(self) -> Vec<Message> {
+        summarize(self.skips(), "skipped ")
+    }
+
+    /// The notes on manifests and robots.
+    fn general_notes(self) -> impl Iterator<Item = Line<'a>> {
+        let robots = &self.plan.robots;
+        let on_robots = self.provenance.robots.iter().flat_map(move |(robot, notes)| {
+            let name = robots.models[*robot].skeleton.name();
+            let path = robots.paths[*robot].as_deref().unwrap_or(name.as_ref());
+            notes.iter().map(move |text| Line { path, subject: "", text })
+        });
+        lines(&self.plan.notes).chain(on_robots)
+    }
+
+    fn file_notes(self) -> impl Iterator<Item = Line<'a>> {
+        self.loaded_files()
+            .flat_map(|(file, report)| report.notes.iter().map(|it| Line::new(&file.path, it)))
+    }
+
+    fn skips(self) -> impl Iterator<Item = Line<'a>> {
+        let files = self.plan.files.iter().zip(self.provenance.iter());
+        lines(&self.plan.unreachable).chain(files.flat_map(|(file, (_, report))| {
+            report.problems.iter().map(|it| Line::new(&file.path, it))
+        }))
+    }
+
+    /// Gives only one reason in full, so that an error stays one line.
+    fn commonest_skip(self) -> Option<Message> {
+        let groups = group(self.skips());
+        let first = groups.first().map(|(line, others)| line.with_others(*others))?;
+        Some(match groups.len() {
+            1 => first,
+            faults => message!("{} (other files have other faults, {faults} in all)", first),
         })
     }
-
-    pub fn has_skips(&self) -> bool {
-        !self.skips.is_empty()
-    }
-
-    pub fn skipped(&self) -> Vec<Skipped> {
-        let skipped = |line: &Line| {
-            let path = line.path.display().to_string();
-            let reason = line.remark();
-            Skipped { path, cause_start: reason.len() - line.text.len(), reason }
-        };
-        self.skips.iter().map(skipped).collect()
-    }
-
-    pub fn each_note(&self) -> Vec<Note> {
-        let note = |line: Line| Note { path: line.path.display().to_string(), text: line.remark() };
-        self.general_notes.iter().copied().chain(self.notes()).map(note).collect()
-    }
-
-    pub fn note_lines(&self) -> Vec<String> {
-        [shortened(self.general_notes.iter().copied(), ""), shortened(self.notes(), "")].concat()
-    }
-
-    pub fn skip_lines(&self) -> Vec<String> {
-        shortened(self.skips.iter().copied(), "skipped ")
-    }
-
-    pub fn strict_refusal(&self) -> Error {
-        Error::format(format!("{} (--strict allows no skipped file)", self.first_skip()))
-    }
-
-    pub fn nothing_left(&self, sources: &[PathBuf]) -> Error {
-        if self.has_skips() {
-            return Error::format(format!("no clip could be read; {}", self.first_skip()));
-        }
-        let sources: Vec<_> = sources.iter().map(|source| source.display().to_string()).collect();
-        Error::format(format!(
-            "there is no motion file in {}; check the path, or if it holds a manifest, name that",
-            sources.join(", ")
-        ))
-    }
-
-    /// The commonest reason in full, so that the error stays one line.
-    fn first_skip(&self) -> String {
-        let skips = grouped(self.skips.iter().copied());
-        let first = skips.first().map(|(line, others)| line.with_others(*others));
-        match (first.unwrap_or_default(), skips.len()) {
-            (first, ..=1) => first,
-            (first, faults) => format!("{first} (other files have other faults, {faults} in all)"),
-        }
-    }
 }
 
-/// The first line of each distinct text and how many others have it, the commonest first.
-fn grouped<'a>(lines: impl Iterator<Item = Line<'a>>) -> Vec<(Line<'a>, usize)> {
-    let mut places = HashMap::new();
-    let mut groups = Vec::new();
-    for line in lines {
-        let place = *places.entry(line.text).or_insert(groups.len());
-        match groups.get_mut(place) {
-            Some((_, others)) => *others += 1,
-            None => groups.push((line, 0)),
-        }
-    }
-    groups.sort_by_key(|&(_, others)| std::cmp::Reverse(others));
-    groups
+fn lines(diagnostics: &[(PathBuf, Diagnostic)]) -> impl Iterator<Item = Line<'_>> {
+    diagnostics.iter().map(|(path, diagnostic)| Line::new(path, diagnostic))
 }
 
-/// Leaves out no kind of line, since the rarest may be the one that means wrong motion.
-fn shortened<'a>(lines: impl Iterator<Item = Line<'a>>, prefix: &str) -> Vec<String> {
+/// The first line with each distinct text and how many others have it, the commonest first.
+fn group<'a>(lines: impl Iterator<Item = Line<'a>>) -> Vec<(Line<'a>, usize)> {
+    let mut tally = Tally::new();
+    lines.for_each(|line| tally.add(line.text, line));
+    tally.into_sorted()
+}
+
+/// Shows a few lines of every kind, since the rarest may be the one that means wrong motion.
+fn summarize<'a>(lines: impl Iterator<Item = Line<'a>>, prefix: &str) -> Vec<Message> {
     let mut kinds = HashMap::new();
     let mut shown = Vec::new();
     let mut left_out = 0;
-    for (line, others) in grouped(lines) {
+    for (line, others) in group(lines) {
         match kinds.entry(line.kind()).and_modify(|count| *count += 1).or_insert(1) {
-            ..=MOST_OF_A_KIND => shown.push(format!("{prefix}{}", line.with_others(others))),
+            ..=MAX_OF_A_KIND => shown.push(message!("{prefix}{}", line.with_others(others))),
             _ => left_out += others + 1,
         }
     }
     if left_out > 0 {
-        shown.push(format!(
+        shown.push(message!(
             "{prefix}{left_out} more like these; `motiondeck info --json` lists all"
         ));
     }

@@ -1,34 +1,37 @@
 //! The robots of an import: the user's, then those that manifest entries name.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use motiondeck_formats::Model;
-use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::{codec, message};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::outcome::Remark;
-use super::profile::Skin;
-use super::stamp::Stamp;
+use crate::diagnostic::Diagnostic;
+use crate::profile::Skin;
+use crate::spec::ImportSpec;
+use crate::stamp::Stamp;
 
+/// Parallel lists, because the readers take a slice of models.
 #[derive(Default)]
 pub struct Robots {
-    models: Vec<Model>,
-    paths: Vec<PathBuf>,
-    fingerprints: Vec<u64>,
-    skins: Vec<OnceLock<Result<Skin, Remark>>>,
-    by_path: HashMap<PathBuf, usize>,
+    pub models: Vec<Model>,
+    /// Each model's file. A skeleton that was made in memory has none.
+    pub paths: Vec<Option<PathBuf>>,
+    /// A hash of each model, without its meshes.
+    pub fingerprints: Vec<u64>,
+    skins: Vec<OnceLock<Result<Skin, Diagnostic>>>,
 }
 
 impl Robots {
-    /// Keeps only the first of robots that move alike, since no file could choose between them.
-    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+    /// Of robots with equal skeletons only the first is kept, since no file could choose another.
+    pub fn read(spec: &ImportSpec) -> Result<Self> {
+        let files = spec.options.robots.iter().map(|it| Ok((Some(it.clone()), read_model(it)?)));
+        let skeletons = spec.skeletons.iter().map(|it| Ok((None, Model::bare(it.clone()))));
         let mut robots = Self::default();
-        for path in paths {
-            let model = read_model(path)?;
+        for (path, model) in files.chain(skeletons).collect::<Result<Vec<_>>>()? {
             if !robots.models.iter().any(|known| known.skeleton == model.skeleton) {
                 robots.push(path, model);
             }
@@ -36,47 +39,34 @@ impl Robots {
         Ok(robots)
     }
 
-    /// The range that holds just this robot, which is read the first time.
+    /// The range that holds just the robot at `path`, which is added if it is new.
     pub fn only(&mut self, path: &Path) -> Result<Range<usize>> {
-        if !self.by_path.contains_key(path) {
-            self.push(path, read_model(path)?);
+        let known = self.paths.iter().position(|known| known.as_deref() == Some(path));
+        let index = known.unwrap_or(self.models.len());
+        if known.is_none() {
+            self.push(Some(path.into()), read_model(path)?);
         }
-        let index = self.by_path[path];
         Ok(index..index + 1)
     }
 
-    pub fn models(&self) -> &[Model] {
-        &self.models
-    }
-
-    pub fn paths(&self) -> &[PathBuf] {
-        &self.paths
-    }
-
-    /// Each covers a model, apart from its meshes.
-    pub fn fingerprints(&self) -> &[u64] {
-        &self.fingerprints
-    }
-
-    /// The files that meshes come from, which include the models' own.
+    /// The models' files, with their includes and meshes.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.paths.iter().chain(self.models.iter().flat_map(Model::parts))
+        self.paths.iter().flatten().chain(self.models.iter().flat_map(Model::parts))
     }
 
-    pub fn mesh_stamps(&self) -> Vec<Option<Stamp>> {
+    pub fn file_stamps(&self) -> Vec<Option<Stamp>> {
         self.files().map(Stamp::of).collect()
     }
 
-    /// A robot's meshes, which are read the first time.
-    pub fn skin(&self, robot: usize) -> Result<&Skin, Remark> {
+    /// A robot's meshes, which are read on the first call.
+    pub fn skin(&self, robot: usize) -> Result<&Skin, Diagnostic> {
         let model = &self.models[robot];
         let skin = self.skins[robot].get_or_init(|| Skin::new(&model.looks().0, &model.skeleton));
-        skin.as_ref().map_err(Remark::clone)
+        skin.as_ref().map_err(Diagnostic::clone)
     }
 
-    fn push(&mut self, path: &Path, model: Model) {
-        self.by_path.insert(path.into(), self.models.len());
-        self.paths.push(path.into());
+    fn push(&mut self, path: Option<PathBuf>, model: Model) {
+        self.paths.push(path);
         self.fingerprints.push(xxh3_64(&codec::encode(&model.essence())));
         self.skins.push(OnceLock::new());
         self.models.push(model);
@@ -84,5 +74,5 @@ impl Robots {
 }
 
 fn read_model(path: &Path) -> Result<Model> {
-    Model::read(path).map_err(|error| Error::format(format!("robot {}: {error}", path.display())))
+    Model::read(path).map_err(|why| Error::Format(message!("robot {}: {}", path.display(), why)))
 }

@@ -1,17 +1,20 @@
-//! Telling that a file has changed without reading it.
+//! What a file's metadata says: which file it is, whether it has changed, and who is writing it.
 
-use std::fs::{File, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::collections::HashSet;
+use std::fs::{self, DirEntry, File, Metadata};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
+use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 use serde::Serialize;
 
-/// Changes whenever a file does. The change time catches an edit that restores the other one.
+/// A value that changes whenever its file does.
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Stamp {
     bytes: u64,
     inode: u64,
     modified: (i64, i64),
+    /// The change time catches an edit that restores the modification time.
     changed: (i64, i64),
 }
 
@@ -28,11 +31,11 @@ impl Stamp {
     }
 }
 
-/// Which file it is, under any name or none.
+/// A file's identity, which is the same through every link, and after the file is deleted.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Inode {
-    pub device: u64,
-    pub number: u64,
+    device: u64,
+    number: u64,
 }
 
 impl Inode {
@@ -49,4 +52,34 @@ impl From<Metadata> for Inode {
     fn from(metadata: Metadata) -> Self {
         Self { device: metadata.dev(), number: metadata.ino() }
     }
+}
+
+/// The files that are open for writing. `/proc` shows only this user's processes on this machine.
+pub struct OpenForWriting(HashSet<Inode>);
+
+impl OpenForWriting {
+    pub fn find() -> Self {
+        let is_process =
+            |it: &DirEntry| it.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+        let processes = entries("/proc").filter(is_process);
+        let descriptors = processes.flat_map(|process| entries(process.path().join("fd")));
+        Self(descriptors.filter_map(|descriptor| written_file(&descriptor)).collect())
+    }
+
+    pub fn contains(&self, path: impl AsRef<Path>) -> bool {
+        Inode::of(path).is_some_and(|inode| self.0.contains(&inode))
+    }
+}
+
+fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = DirEntry> {
+    fs::read_dir(folder).into_iter().flatten().map_while(Result::ok)
+}
+
+/// The file behind a link in `/proc/PID/fd`, if it is open for writing.
+fn written_file(descriptor: &DirEntry) -> Option<Inode> {
+    // The link's own mode says how the file was opened.
+    descriptor.metadata().ok().filter(|link| link.permissions().mode() & 0o200 != 0)?;
+    // `DONT_SYNC` avoids an NFS round trip, which would hang if that file's server is down.
+    let file = statx(CWD, descriptor.path(), AtFlags::STATX_DONT_SYNC, StatxFlags::INO).ok()?;
+    Some(Inode { device: makedev(file.stx_dev_major, file.stx_dev_minor), number: file.stx_ino })
 }

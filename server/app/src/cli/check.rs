@@ -1,24 +1,20 @@
 //! `motiondeck check`.
 
 use std::fmt;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use indicatif::{ProgressBar, ProgressStyle};
-use motiondeck_import::check::Scanner;
-use motiondeck_import::export::Staging;
-use motiondeck_import::{Import, Skipped, import, pool};
+use motiondeck_import::export::{Interrupt, Staging};
+use motiondeck_import::{Scanner, Skipped};
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::quality::{Fault, Flag, Thresholds};
 use serde::Serialize;
 
 use super::sources::Sources;
-use super::{log, print_report, printable};
+use super::{print_report, printable};
 
-const PROGRESS: &str = "{spinner} checking {wide_bar} {pos}/{len} clips, {elapsed}";
-/// The rest of a clip's flags are counted, and are in the JSON.
+/// How many of a clip's flags the text shows. The others are counted, and are in the JSON.
 const FLAGS_PRINTED: usize = 8;
 
 #[derive(clap::Args)]
@@ -38,7 +34,7 @@ pub struct Arguments {
     /// How far one step of the root may stand out from those around it, or off [default: 5]
     #[arg(long, value_name = "M/S", value_parser = parse_threshold)]
     teleport: Option<f32>,
-    /// The same for a joint, or off [default: 15]
+    /// How far one step of a joint may stand out from those around it, or off [default: 15]
     #[arg(long, value_name = "RAD/S", value_parser = parse_threshold)]
     joint_jump: Option<f32>,
     /// How far a joint may go beyond its limit, or off [default: 0.02]
@@ -72,36 +68,39 @@ struct Flagged {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let thresholds = arguments.thresholds();
-    let (sources, options) = arguments.sources.resolve()?;
-    let import = import(&sources, &options)?;
-    import.warnings().iter().for_each(|warning| log("warning", warning));
+    let import = arguments.sources.import()?;
     // A target that cannot be written is refused before a long scan.
-    let inputs = [&sources[..], &import.files()].concat();
-    let target = arguments.clean_manifest.as_deref();
-    let staging = target.map(|target| stage(target, arguments.force, &inputs)).transpose()?;
+    let stage = |target: PathBuf| {
+        let folder = target.parent().unwrap_or(&target);
+        let inputs = import.input_files();
+        let staging = Staging::new(folder, arguments.force, &inputs, Interrupt::default())?;
+        staging.check(&target).map(|()| (staging, target))
+    };
+    let manifest = arguments.clean_manifest.map(stage).transpose()?;
 
     let dataset = &import.dataset;
-    let flags = scan(&import, &thresholds)?;
-    let named =
-        |id: u32| Flagged { id, name: dataset[id].name.clone(), flags: flags[id as usize].clone() };
-    let is_clean = |id: &u32| flags[*id as usize].is_empty();
-    let flagged: Vec<_> = dataset.live_ids().filter(|id| !is_clean(id)).map(named).collect();
-    let clips = dataset.live_count();
-    let clean = dataset.live_count() - flagged.len();
-    let report = Report { clips, clean, flagged, skipped: import.skipped.clone() };
+    let ids = dataset.source_order();
+    let flags = Scanner::new(Arc::new(dataset.clone())).scan_all(ids, &thresholds)?;
+    let mut clean = Vec::new();
+    let mut flagged = Vec::new();
+    for (&id, flags) in ids.iter().zip(flags) {
+        if flags.is_empty() {
+            clean.push(dataset[id].name.as_str());
+        } else {
+            flagged.push(Flagged { id, name: dataset[id].name.clone(), flags });
+        }
+    }
+    flagged.sort_by_key(|clip| clip.id);
+    let skipped = import.skipped.clone();
+    let report = Report { clips: ids.len(), clean: clean.len(), flagged, skipped };
     print_report(&report, arguments.json)?;
 
-    match staging.zip(target) {
-        Some((_, target)) if clean == 0 => {
+    if let Some((staging, target)) = manifest {
+        if clean.is_empty() {
             let why = format!("no clip is clean, so {} was left as it was", target.display());
             return Err(Error::format(format!("{why}; mend the clips, or raise the thresholds")));
         }
-        Some((staging, target)) => {
-            let ids = dataset.source_order().iter().copied().filter(is_clean);
-            let manifest = import.manifest(&sources, ids.map(|id| dataset[id].name.as_str()))?;
-            write(staging, target, &manifest)?;
-        }
-        None => {}
+        staging.commit_one(&target, import.manifest(clean.into_iter())?.as_bytes())?;
     }
     let is_all_clean = report.flagged.is_empty() && report.skipped.is_empty();
     Ok(if is_all_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -123,38 +122,6 @@ impl Arguments {
         }
         thresholds
     }
-}
-
-/// By clip id.
-fn scan(import: &Import, thresholds: &Thresholds) -> Result<Vec<Vec<Flag>>> {
-    let dataset = &import.dataset;
-    let scanner = Scanner::new(Arc::new(import.dataset.clone()));
-    let style = ProgressStyle::with_template(PROGRESS).expect("the template is sound");
-    let bar = ProgressBar::new(dataset.live_count() as u64).with_style(style);
-    let scan = |&id: &u32| {
-        if dataset.is_live(id) {
-            scanner.scan(id, thresholds).inspect(|_| bar.inc(1))
-        } else {
-            Ok(Vec::new())
-        }
-    };
-    let flags = pool::map(&Vec::from_iter(0..dataset.id_bound()), scan, || {});
-    bar.finish_and_clear();
-    flags.into_iter().collect()
-}
-
-fn stage(target: &Path, force: bool, inputs: &[PathBuf]) -> Result<Staging> {
-    let staging = Staging::new(target.parent().unwrap_or(target), force, inputs)?;
-    staging.check(target).map(|()| staging)
-}
-
-fn write(mut staging: Staging, target: &Path, text: &str) -> Result<()> {
-    let mut file = staging.start(target)?;
-    let unwritable =
-        |error| Error::io(format!("cannot write {}: {error}; make room", target.display()));
-    file.write_all(text.as_bytes()).map_err(unwritable)?;
-    staging.finish(file, target)?;
-    staging.commit()
 }
 
 fn parse_threshold(text: &str) -> Result<f32, &'static str> {

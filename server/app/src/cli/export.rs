@@ -5,19 +5,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::ValueEnum;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use motiondeck_formats::write::{self, WriteOptions};
-use motiondeck_formats::{JointOrder, Model};
-use motiondeck_import::export::{Input, Interrupt, Output, Targets, export};
-use motiondeck_import::{Import, Skipped, import};
+use motiondeck_import::Skipped;
+use motiondeck_import::export::{Interrupt, Output, Staging, Target, Targets, export};
 use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::options::JointOrder;
 use motiondeck_shared::skeleton::MAX_BODIES;
 use serde::Serialize;
 
-use super::sources::Sources;
+use super::sources::{Sources, import};
 use super::{log, print_report, signals};
-
-const PROGRESS: &str = "{spinner} exporting {wide_bar} {pos}/{len} clips, {elapsed}";
 
 #[derive(clap::Args)]
 #[command(mut_arg("sources", |sources| sources.required(true)))]
@@ -33,7 +30,7 @@ pub struct Arguments {
     force: bool,
     /// The order to write [default: isaac for beyondmimic, and mjcf for amp and csv]
     #[arg(long, value_name = "ORDER", ignore_case = true)]
-    joint_order: Option<Order>,
+    joint_order: Option<JointOrder>,
     /// A file of your simulator's joint names, in the order to write them
     #[arg(long, value_name = "FILE")]
     joint_names: Option<PathBuf>,
@@ -75,21 +72,12 @@ enum Format {
     Bvh,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-enum Order {
-    /// Breadth first with siblings sorted by name, as Isaac Sim numbers joints and bodies
-    Isaac,
-    /// Depth first, as MuJoCo does
-    Mjcf,
-}
-
 #[derive(Serialize)]
 struct Report {
     format: Format,
     out: String,
-    /// For the formats that offer a choice.
-    joint_order: Option<Order>,
+    /// The order that was written, for the formats that offer a choice.
+    joint_order: Option<JointOrder>,
     /// The list that `--joint-names` gave.
     joint_names: Option<Vec<String>>,
     files: usize,
@@ -107,49 +95,45 @@ struct Clip {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     arguments.check()?;
-    let joint_order = arguments.order();
+    let joint_order = arguments.joint_order.or(arguments.format.order());
     let joint_names = arguments.read_joint_names()?;
     let Arguments { format, out, force, extra_bodies, torch, sources, json, .. } = arguments;
-    let list_file = arguments.joint_names.into_iter().collect();
     let interrupt = stop_on_signal()?;
-    let (sources, mut options) = sources.resolve()?;
-    options.resample = options.resample.or(format.foreign().and_then(write::Format::fixed_fps));
-    let import = import(&sources, &options)?;
-    import.warnings().iter().for_each(|warning| log("warning", warning));
+    let mut spec = sources.resolve()?;
+    spec.options.resample =
+        spec.options.resample.or(format.foreign().and_then(write::Format::fixed_fps));
+    let import = import(&spec)?;
+    let dataset = &import.dataset;
 
     let output = format.foreign().map_or(Output::Deck, |format| {
         Output::Foreign(WriteOptions {
             format,
-            layout: import.dataset.layout(),
-            joint_order: match joint_order {
-                Some(Order::Isaac) => JointOrder::Isaac,
-                Some(Order::Mjcf) | None => JointOrder::Mjcf,
-            },
+            layout: dataset.layout(),
+            joint_order: joint_order.unwrap_or(JointOrder::Mjcf),
             joint_names: joint_names.as_deref(),
             extra_bodies: extra_bodies.map(usize::from),
             torch,
         })
     });
-    let targets = Targets::new(&out, output, &import.dataset)?;
-    let robots = import.robots(&options)?;
-    let robot_parts = robots.iter().flat_map(Model::parts).cloned().collect();
-    let files = [sources, options.robots, import.files(), robot_parts, list_file].concat();
-    let bar = ProgressBar::new(import.dataset.clips().len() as u64)
-        .with_style(ProgressStyle::with_template(PROGRESS).expect("the template is sound"))
-        .with_finish(ProgressFinish::AndClear);
-    let input = Input { import: &import, robots: &robots, files };
-    let warnings = export(&input, output, &targets, force, &interrupt, &move || bar.inc(1))?;
-    warnings.iter().for_each(|warning| log("warning", warning));
+    let targets = Targets::new(&out, output, dataset)?;
+    let mut inputs = import.input_files();
+    inputs.extend(arguments.joint_names);
+    let staging = Staging::new(&targets.folder, force, &inputs, interrupt)?;
+    export(&import, &targets, staging)?.iter().for_each(|warning| log::warn!("{warning}"));
 
-    let report = Report {
-        format,
-        out: out.display().to_string(),
-        joint_order,
-        files: targets.files.iter().map(|target| target.files(output).len()).sum(),
-        joint_names,
-        clips: clips(&import, &targets),
-        skipped: import.skipped,
-    };
+    let mut clips = Vec::new();
+    for Target { path, clips: ids, .. } in &targets.list {
+        clips.extend(ids.iter().map(|&id| &dataset[id]).map(|clip| Clip {
+            name: clip.name.clone(),
+            file: path.display().to_string(),
+            frames: clip.frames,
+            fps: clip.fps,
+        }));
+    }
+    let files = targets.list.iter().map(|target| target.files.len()).sum();
+    let out = out.display().to_string();
+    let skipped = import.skipped;
+    let report = Report { format, out, joint_order, joint_names, files, clips, skipped };
     print_report(&report, json)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -182,10 +166,6 @@ impl Arguments {
         Err(Error::query(format!("{option} is for --format {formats}; leave it out")))
     }
 
-    fn order(&self) -> Option<Order> {
-        self.joint_order.or(self.format.order())
-    }
-
     fn read_joint_names(&self) -> Result<Option<Vec<String>>> {
         let Some(path) = &self.joint_names else { return Ok(None) };
         let refused = |why| Error::format(format!("--joint-names {}: {why}", path.display()));
@@ -194,16 +174,16 @@ impl Arguments {
 }
 
 impl Format {
-    /// The order that its namesake needs, if that depends on a simulator.
-    fn order(self) -> Option<Order> {
+    /// The order that the format's trainer needs, if that depends on a simulator.
+    fn order(self) -> Option<JointOrder> {
         match self {
-            Self::Beyondmimic | Self::Sonic => Some(Order::Isaac),
-            Self::Amp | Self::Csv => Some(Order::Mjcf),
+            Self::Beyondmimic | Self::Sonic => Some(JointOrder::Isaac),
+            Self::Amp | Self::Csv => Some(JointOrder::Mjcf),
             _ => None,
         }
     }
 
-    /// `None` for motiondeck's own.
+    /// The writer's name for the format. `None` for motiondeck's own.
     fn foreign(self) -> Option<write::Format> {
         Some(match self {
             Self::Deck => return None,
@@ -220,39 +200,23 @@ impl Format {
     }
 }
 
-fn clips(import: &Import, targets: &Targets) -> Vec<Clip> {
-    let mut clips = Vec::new();
-    for target in &targets.files {
-        clips.extend(target.clips.iter().map(|&id| &import.dataset[id]).map(|clip| Clip {
-            name: clip.name.clone(),
-            file: target.path.display().to_string(),
-            frames: clip.frames,
-            fps: clip.fps,
-        }));
-    }
-    clips
-}
-
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let frames: u64 = self.clips.iter().map(|clip| u64::from(clip.frames)).sum();
+        let count = self.clips.len();
         match (&self.clips[..], self.files) {
             ([clip], _) => write!(out, "wrote 1 clip, {frames} frames, to {}", clip.file)?,
-            (clips, 1) => {
-                write!(out, "wrote {} clips, {frames} frames, to {}", clips.len(), self.out)?
-            }
-            (clips, _) => {
-                write!(out, "wrote {} clips, {frames} frames, in {}", clips.len(), self.out)?
-            }
+            (_, 1) => write!(out, "wrote {count} clips, {frames} frames, to {}", self.out)?,
+            _ => write!(out, "wrote {count} clips, {frames} frames, in {}", self.out)?,
         }
         let order = match self.joint_order {
             None => return Ok(()),
             Some(_) if self.joint_names.is_some() => "the order of --joint-names",
-            Some(Order::Isaac) => "Isaac's order",
-            Some(Order::Mjcf) => "MJCF order",
+            Some(JointOrder::Isaac) => "Isaac's order",
+            Some(JointOrder::Mjcf) => "MJCF order",
         };
         let velocities = match (self.format, self.joint_order) {
-            (Format::Beyondmimic, Some(Order::Isaac)) => {
+            (Format::Beyondmimic, Some(JointOrder::Isaac)) => {
                 ", with velocities of centres of mass (mjlab needs --joint-order mjcf)"
             }
             (Format::Beyondmimic, _) => {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use motiondeck_cache::Dataset;
-use motiondeck_import::{Import, Note, Skipped, hash_text, import};
+use motiondeck_import::{Import, Note, Skipped, hash_text};
 use motiondeck_shared::channel::ChannelSpec;
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::Result;
@@ -15,10 +15,10 @@ use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
 use super::sources::Sources;
-use super::{log, print_report, printable};
+use super::{print_report, printable};
 
-/// How many of the files skipped for one reason the text names.
-const MOST_ALIKE: usize = 5;
+/// The text names at most this many of the files that were skipped for one reason.
+const MAX_ALIKE: usize = 5;
 
 #[derive(clap::Args)]
 #[command(mut_arg("sources", |sources| sources.required(true)))]
@@ -36,7 +36,7 @@ struct Report<'a> {
     layout: Layout,
     frames: u64,
     clips: Vec<Clip<'a>>,
-    skeletons: Vec<Figure>,
+    skeletons: Vec<SkeletonInfo>,
     skipped: Vec<Skipped>,
     notes: Vec<Note>,
 }
@@ -57,9 +57,9 @@ struct Clip<'a> {
     channels: &'a [ChannelSpec],
 }
 
-/// A skeleton and its looks.
+/// A skeleton and its visuals.
 #[derive(Serialize)]
-struct Figure {
+struct SkeletonInfo {
     #[serde(flatten)]
     summary: SkeletonSummary,
     shapes: usize,
@@ -69,13 +69,11 @@ struct Figure {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let (sources, options) = arguments.sources.resolve()?;
-    let import = import(&sources, &options)?;
-    import.notes.iter().for_each(|note| log("warning", note));
-    if arguments.json {
-        import.skips.iter().for_each(|skip| log("warning", skip));
-    } else if let skipped @ 1.. = import.skipped.len() {
-        log("warning", format_args!("skipped {skipped}; the report says what and why"));
+    let import = arguments.sources.resolve()?.import()?;
+    let warnings = if arguments.json { import.warnings() } else { import.note_lines() };
+    warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    if !arguments.json && !import.skipped.is_empty() {
+        log::warn!("skipped {}; the report says what and why", import.skipped.len());
     }
     print_report(&Report::new(&import)?, arguments.json)?;
     Ok(ExitCode::SUCCESS)
@@ -103,10 +101,10 @@ impl<'a> Report<'a> {
         });
         let skeletons = dataset.skeletons().iter().enumerate();
         let skeletons =
-            skeletons.map(|(id, it)| Figure::new(dataset, id, it)).collect::<Result<_>>()?;
+            skeletons.map(|(id, it)| SkeletonInfo::new(dataset, id, it)).collect::<Result<_>>()?;
         let layout = dataset.layout();
         let clips = clips.collect();
-        Ok(Self { hash, layout, frames, clips, skeletons, skipped, notes: import.each_note()? })
+        Ok(Self { hash, layout, frames, clips, skeletons, skipped, notes: import.notes() })
     }
 
     fn write_clips(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -140,14 +138,14 @@ impl<'a> Report<'a> {
                 continue;
             }
             writeln!(out, "skipped {}: {}", group.len(), printable(cause))?;
-            for Skipped { path, reason, .. } in group.iter().take(MOST_ALIKE) {
+            for Skipped { path, reason, .. } in group.iter().take(MAX_ALIKE) {
                 let path = printable(path);
                 match reason.strip_suffix(cause).and_then(|rest| rest.strip_suffix(": ")) {
                     Some(subject) => writeln!(out, "    {path} ({})", printable(subject))?,
                     None => writeln!(out, "    {path}")?,
                 }
             }
-            if let left_out @ 1.. = group.len().saturating_sub(MOST_ALIKE) {
+            if let left_out @ 1.. = group.len().saturating_sub(MAX_ALIKE) {
                 writeln!(out, "    and {left_out} more; --json lists all")?;
             }
         }
@@ -159,15 +157,13 @@ impl fmt::Display for Report<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.write_clips(out)?;
         writeln!(out)?;
-        self.skeletons.iter().try_for_each(|figure| writeln!(out, "{figure}"))?;
+        self.skeletons.iter().try_for_each(|skeleton| writeln!(out, "{skeleton}"))?;
         self.write_skipped(out)?;
-        let clips = self.clips.len();
-        let frames = self.frames as usize;
-        let clips = counted(clips, "clip", "clips");
-        let frames = counted(frames, "frame", "frames");
+        let clips = counted(self.clips.len(), "clip", "clips");
+        let frames = counted(self.frames as usize, "frame", "frames");
         let seconds: f64 = self.clips.iter().map(|clip| clip.duration).sum();
         let size = ByteSize(self.clips.iter().map(|clip| clip.bytes).sum());
-        let layout = format!("{:?}", self.layout).to_lowercase();
+        let layout = self.layout;
         let hash = &self.hash;
         writeln!(
             out,
@@ -176,20 +172,20 @@ impl fmt::Display for Report<'_> {
     }
 }
 
-impl Figure {
+impl SkeletonInfo {
     fn new(dataset: &Dataset, id: usize, skeleton: &Skeleton) -> Result<Self> {
-        let looks = dataset.visuals(id as u32)?;
+        let visuals = dataset.visuals(id as u32)?;
         Ok(Self {
             summary: SkeletonSummary::new(id, skeleton),
-            shapes: looks.shapes.len(),
-            meshes: looks.meshes.len(),
-            missing_meshes: looks.meshes.iter().filter(|mesh| mesh.vertices.is_empty()).count(),
-            triangles: looks.meshes.iter().map(|mesh| mesh.triangles.len()).sum(),
+            shapes: visuals.shapes.len(),
+            meshes: visuals.meshes.len(),
+            missing_meshes: visuals.meshes.iter().filter(|mesh| mesh.vertices.is_empty()).count(),
+            triangles: visuals.meshes.iter().map(|mesh| mesh.triangles.len()).sum(),
         })
     }
 }
 
-impl fmt::Display for Figure {
+impl fmt::Display for SkeletonInfo {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let SkeletonSummary { id, name, body_names, dof_kinds, .. } = &self.summary;
         let bodies = counted(body_names.len(), "body", "bodies");

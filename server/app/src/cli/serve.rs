@@ -65,11 +65,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let close = move || to_close.upgrade().iter().for_each(|socket| socket.close());
     let stop = signals::handle_stop(close).map_err(failure)?;
     let readers = if socket.is_some() { Readers::Attached } else { Readers::ThisProcess };
-    let (sources, mut options) = arguments.sources.resolve()?;
-    options.rest = arguments.watch.then_some(WATCHED_REST);
+    let mut spec = arguments.sources.resolve()?;
+    spec.debounce = arguments.watch.then_some(WATCHED_REST);
     let (caches, warnings) = device::open_caches(readers, &arguments.device, arguments.budget)?;
     let home = Home::new(Arc::new(caches[0].clone()), caches);
-    let deck = Deck::open_in(home, &sources, &options, warnings)?;
+    let deck = Deck::open_in(home, spec, warnings)?;
     deck.warnings().iter().for_each(|warning| log("warning", warning));
     arguments.watch.then(|| deck.watch()).transpose()?;
     let budgets: Vec<String> = (deck.caches().iter().map(|cache| cache.accounts()))

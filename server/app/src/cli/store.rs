@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use motiondeck_import::options::OpenOptions;
 use motiondeck_import::store::Inventory;
 use motiondeck_import::{demo, store};
 use motiondeck_shared::error::{Error, Result};
@@ -31,7 +30,7 @@ struct Report {
     folder: String,
     bytes: u64,
     limit_bytes: u64,
-    /// The most recently used first.
+    /// The most recently used entry is first.
     entries: Vec<Entry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     freed_bytes: Option<u64>,
@@ -42,21 +41,19 @@ struct Entry {
     path: String,
     sources: Vec<String>,
     bytes: u64,
-    /// Since it was last opened.
+    /// Seconds since the import was last opened.
     age_s: u64,
     in_use: bool,
 }
 
 pub fn run(Arguments { clear, store, json }: Arguments) -> Result<ExitCode> {
-    let mut options = OpenOptions::default();
-    options.store = store;
-    let folder = options.store_folder()?;
+    let folder = store.map_or_else(store::default_folder, Ok)?;
     let limit_bytes = store::limit()?;
     let freed_bytes = clear.then(|| remove_unused(&folder)).transpose()?;
     let inventory = inventory(&folder)?;
     let folder = folder.display().to_string();
     let bytes = inventory.bytes();
-    let entries = inventory.0.into_iter().rev().map(Entry::from).collect();
+    let entries = inventory.entries.into_iter().rev().map(Entry::from).collect();
     print_report(&Report { folder, bytes, limit_bytes, entries, freed_bytes }, json)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -67,28 +64,26 @@ fn inventory(folder: &Path) -> Result<Inventory> {
     })
 }
 
-/// Gives how many bytes that freed.
+/// Removes every import that is not in use, and gives how many bytes that freed.
 fn remove_unused(folder: &Path) -> Result<u64> {
     let before = inventory(folder)?;
     before.remove_leftovers();
-    for entry in &before.0 {
+    for entry in &before.entries {
         entry.remove().map_err(|error| {
-            let path = entry.slot.deck();
-            Error::io(format!(
-                "cannot remove {}: {error}; check who may write there",
-                path.display()
-            ))
+            let path = entry.path().display().to_string();
+            Error::io(format!("cannot remove {path}: {error}; check who may write there"))
         })?;
     }
     let after = inventory(folder)?;
-    demo::remove_unless_among(folder, after.0.iter().flat_map(|entry| &entry.sources));
+    demo::remove_unless_among(folder, after.entries.iter().flat_map(|entry| &entry.sources));
     Ok(before.bytes().saturating_sub(after.bytes()))
 }
 
 impl From<store::Entry> for Entry {
-    fn from(store::Entry { slot, sources, bytes, last_used, in_use, .. }: store::Entry) -> Self {
-        let age_s = last_used.elapsed().unwrap_or_default().as_secs();
-        Self { path: slot.deck().display().to_string(), sources, bytes, age_s, in_use }
+    fn from(entry: store::Entry) -> Self {
+        let path = entry.path().display().to_string();
+        let age_s = entry.last_used.elapsed().unwrap_or_default().as_secs();
+        Self { path, sources: entry.sources, bytes: entry.bytes, age_s, in_use: entry.in_use }
     }
 }
 

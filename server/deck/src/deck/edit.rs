@@ -5,8 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use motiondeck_cache::Dataset;
-use motiondeck_import::Variant;
-use motiondeck_import::options::check_fps;
+use motiondeck_import::{Variant, check_fps};
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::Motion;
 
@@ -38,7 +37,7 @@ impl Deck {
         if name.is_empty() {
             return Err(Error::query("a clip's name is empty; give it one"));
         }
-        check_fps("`fps`", motion.fps).map_err(Error::query)?;
+        check_fps("`fps`".into(), motion.fps).map_err(Error::query)?;
         let add = |dataset: &Dataset| {
             let skeleton = skeleton_for(dataset, name, motion)?;
             let mut motion = motion.clone();

@@ -15,8 +15,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
 use motiondeck_cache::{Cache, Dataset, Keeper};
 use motiondeck_import as import;
-use motiondeck_import::options::OpenOptions;
-use motiondeck_import::{Note, Skipped};
+use motiondeck_import::{ImportSpec, Note, OpenOptions, Skipped};
 use motiondeck_shared::error::Result;
 use motiondeck_shared::report::{ClipInfo, Stats};
 
@@ -66,20 +65,24 @@ impl Deck {
     /// Imports files, folders, manifests and `.deck`s, or reuses their last import, and opens an
     /// empty cache.
     pub fn open(sources: &[impl AsRef<Path>], options: &OpenOptions) -> Result<Self> {
+        Self::open_spec(ImportSpec::new(sources, options))
+    }
+
+    /// [`Self::open`], for sources or robots that are not files, or with a trainer's profile.
+    pub fn open_spec(spec: ImportSpec) -> Result<Self> {
         // The device is checked first, since an import can take minutes.
-        let (cache, fallback) = device::open_cache(options.device, options.budget)?;
-        Self::open_in(Home::own(cache), sources, options, fallback)
+        let (cache, fallback) = device::open_cache(spec.options.device, spec.options.budget)?;
+        Self::open_in(Home::own(cache), spec, fallback)
     }
 
     pub fn open_in(
         home: Home,
-        sources: &[impl AsRef<Path>],
-        options: &OpenOptions,
+        spec: ImportSpec,
         warnings: impl IntoIterator<Item = String>,
     ) -> Result<Self> {
-        let (recipe, mut opened) = origin::open(sources, options)?;
+        let (spec, mut opened) = origin::open(spec)?;
         opened.warnings.extend(warnings);
-        Ok(Self::assemble(home, Arc::new(recipe), opened))
+        Ok(Self::assemble(home, Arc::new(spec), opened))
     }
 
     pub fn assemble(home: Home, origin: Arc<dyn Origin>, opened: Opened) -> Self {

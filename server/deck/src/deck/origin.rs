@@ -1,12 +1,9 @@
 //! Where a deck's dataset comes from.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use motiondeck_cache::Dataset;
-use motiondeck_import as import;
-use motiondeck_import::options::OpenOptions;
-use motiondeck_import::{Basis, Import, Note, Recipe, Skipped, Variant};
+use motiondeck_import::{Import, ImportSpec, Note, PreviousImport, Skipped, Variant};
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::report::Stats;
 use motiondeck_shared::training::TrainingEvent;
@@ -58,7 +55,7 @@ pub struct Opened {
     pub notes: Arc<[Note]>,
     pub warnings: Vec<String>,
     /// If this process imported it.
-    pub basis: Option<Arc<Basis>>,
+    pub basis: Option<Arc<PreviousImport>>,
 }
 
 impl Opened {
@@ -75,32 +72,28 @@ impl TryFrom<Import> for Opened {
 
     fn try_from(import: Import) -> Result<Self> {
         Ok(Self {
-            notes: import.each_note()?.into(),
-            warnings: import.warnings(),
+            notes: import.notes().into(),
+            warnings: import.warnings().iter().map(ToString::to_string).collect(),
             dataset: Arc::new(import.dataset),
             skipped: import.skipped.into(),
-            basis: Some(Arc::new(import.basis)),
+            basis: Some(Arc::new(import.previous)),
         })
     }
 }
 
-pub(super) fn open(
-    sources: &[impl AsRef<Path>],
-    options: &OpenOptions,
-) -> Result<(Recipe, Opened)> {
-    let mut options = options.clone();
-    options.open_url = Some(crate::remote::open_url);
-    let opened = Opened::try_from(import::import(sources, &options)?)?;
+pub(super) fn open(mut spec: ImportSpec) -> Result<(ImportSpec, Opened)> {
+    spec.open_url = Some(crate::remote::open_url);
+    let opened = Opened::try_from(spec.import()?)?;
     opened.sweep();
-    Ok((Recipe::new(sources, &options), opened))
+    Ok((spec.absolute(), opened))
 }
 
 /// Sources that this process imports.
-impl Origin for Recipe {
+impl Origin for ImportSpec {
     fn refresh(&self, current: &Opened, wait: &dyn Fn()) -> Result<Opened> {
         let fresh = match &current.basis {
             Some(basis) => self.rescan(basis, wait)?,
-            None => Some(import::import(&self.sources, &self.options)?),
+            None => Some(self.import()?),
         };
         let Some(fresh) = fresh.map(Opened::try_from).transpose()? else {
             return Ok(current.clone());
@@ -109,13 +102,13 @@ impl Origin for Recipe {
     }
 
     fn variant(&self, variant: &Variant) -> Result<(Arc<dyn Origin>, Opened)> {
-        let (recipe, opened) = open(&self.sources, &variant.options(&self.options))?;
-        Ok((Arc::new(recipe), opened))
+        let (spec, opened) = open(self.with_variant(variant))?;
+        Ok((Arc::new(spec), opened))
     }
 
     fn manifest(&self, names: &[&str]) -> Result<String> {
         // The plan is too large to keep for this, and the store makes it quick to have again.
-        import::import(&self.sources, &self.options)?.manifest(&self.sources, names.iter().copied())
+        self.import()?.manifest(names.iter().copied())
     }
 
     fn is_embedded(&self) -> bool {

@@ -9,8 +9,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-pub use self::entry::ManifestEntry;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use self::entry::{ManifestEntry, OptionKeys};
 use self::locate::{Bases, Rule};
+pub use self::syntax::write_manifest;
 use self::syntax::{ENTRY_KEYS, TOP_KEYS, Written, WrittenMotion};
 use crate::error::{Result, bail, quote, unreadable};
 use crate::json::strict_object;
@@ -18,9 +22,9 @@ use crate::text;
 
 /// The version of our own shape that this release reads.
 const VERSION: u32 = 1;
-/// TWIST's 15,130 entries take 1.2 MiB.
+/// The largest manifest. TWIST's 15,130 entries take 1.2 MiB.
 const MAX_MIB: u64 = 64;
-/// In memory, where each sub-motion has its own copy of its entry.
+/// The most memory for entries, where each sub-motion has its own copy of its entry.
 const MAX_ENTRIES_MIB: usize = 256;
 /// A manifest opens its list of motions within this many bytes.
 const HEAD_BYTES: u64 = 64 << 10;
@@ -28,8 +32,10 @@ const HEAD_BYTES: u64 = 64 << 10;
 /// A list of clips.
 #[derive(Clone, Debug)]
 pub struct Manifest {
-    /// In the manifest's order. There is at least one.
+    /// The entries in the manifest's order, with one for each sub-motion. There is at least one.
     pub entries: Vec<ManifestEntry>,
+    /// The file and weight of each motion as it is written, whatever sub-motions it has.
+    pub listed: Vec<(PathBuf, f64)>,
     /// Where its relative paths are meant to start: its `root_path`, or else its folder.
     pub base: PathBuf,
     /// Warnings.
@@ -38,7 +44,9 @@ pub struct Manifest {
 }
 
 /// Reads a manifest, whatever its extension. Any other file gives `None`, and is hardly read.
-pub fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
+///
+/// `options` are the keys that go to [`ManifestEntry::options`].
+pub fn read_manifest(path: &Path, options: &[String]) -> Result<Option<Manifest>> {
     let mut file = File::open(path).map_err(unreadable)?;
     if !has_key(&text::head(file.by_ref().take(HEAD_BYTES))?, "motions") {
         return Ok(None);
@@ -51,17 +59,32 @@ pub fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
     // DeepMimic's JSON may have comments, which would be parts of paths in YAML.
     let json = text.contains("\"Motions\"").then(|| strict_object(&text)).flatten();
     syntax::parse(json.as_deref().unwrap_or(&text))?
-        .map(|written| Manifest::new(written, folder))
+        .map(|written| Manifest::new(written, folder, options))
         .transpose()
 }
 
 impl Manifest {
+    /// A manifest in our own shape, from maps with an entry's keys. Its paths start at the working
+    /// folder. `options` are the keys that go to [`ManifestEntry::options`].
+    pub fn from_entries(entries: &[Value], options: &[String]) -> Result<Self> {
+        let parse = |(entry, number): (&Value, usize)| match WrittenMotion::deserialize(entry) {
+            Ok(motion) => Ok(motion),
+            Err(why) => bail!("entry {number} is not valid: {why}; correct it"),
+        };
+        let motions = entries.iter().zip(1..).map(parse).collect::<Result<_>>()?;
+        let version = Some(VERSION.to_string());
+        let written = Written { version, motions: Some(Some(motions)), ..Written::default() };
+        Self::new(written, &std::env::current_dir().unwrap_or_default(), options)
+    }
+
     /// Finds an entry's file or folder. `root` is `--root`, which replaces where paths start.
     pub fn locate(&self, entry: &ManifestEntry, root: Option<&Path>) -> Result<PathBuf> {
         self.bases.locate(&entry.file, root)
     }
 
-    fn new(written: Written, folder: &Path) -> Result<Self> {
+    fn new(written: Written, folder: &Path, options: &[String]) -> Result<Self> {
+        let known: Vec<_> =
+            ENTRY_KEYS.into_iter().chain(options.iter().map(String::as_str)).collect();
         let is_ours = written.version.is_some();
         if is_ours {
             let foreign = written.root_path.as_ref().map(|_| "root_path");
@@ -79,21 +102,25 @@ impl Manifest {
             bail!("its entries and sub-motions take over {MAX_ENTRIES_MIB} MiB; split it");
         }
         let mut entries = Vec::new();
+        let mut listed = Vec::new();
         for (motion, number) in motions.iter().zip(1..) {
             let place = || match &motion.file {
                 Some(file) => format!("entry {number} ({})", quote(file)),
                 None => format!("entry {number}"),
             };
-            entries.extend(motion.entries(folder, is_ours).map_err(|error| error.at(place()))?);
+            let parts =
+                motion.entries(folder, &known, is_ours).map_err(|error| error.at(place()))?;
+            listed.push((parts[0].file.clone(), motion.weight.unwrap_or(1.0)));
+            entries.extend(parts);
         }
         if entries.is_empty() {
             bail!("it lists no motions; add a line such as `- file: walk.csv` below `motions:`");
         }
         let base = if let Rule::Below(root) = &rule { folder.join(root) } else { folder.into() };
         let bases = Bases::new(folder, rule, entries.iter().map(|entry| entry.file.as_path()));
-        let ignored = motions.iter().flat_map(|motion| motion.others.keys());
-        let notes = misspelling(ignored.map(String::as_str).collect()).into_iter().collect();
-        Ok(Self { entries, base, notes, bases })
+        let others = motions.iter().flat_map(|motion| motion.others.keys()).map(String::as_str);
+        let notes = misspelling(others.collect(), &known).into_iter().collect();
+        Ok(Self { entries, listed, base, notes, bases })
     }
 }
 
@@ -108,9 +135,9 @@ fn has_key(text: &str, key: &str) -> bool {
     text.match_indices(key).chain(text.match_indices(&capitalised)).any(is_key)
 }
 
-/// Refuses the first of these keys, which our own shape does not have.
-fn check_keys<'a>(mut unknown: impl Iterator<Item = &'a str>, known: &[&str]) -> Result<()> {
-    let Some(key) = unknown.next() else { return Ok(()) };
+/// Refuses the first of these keys that is not known.
+fn check_keys<'a>(mut keys: impl Iterator<Item = &'a str>, known: &[&str]) -> Result<()> {
+    let Some(key) = keys.find(|key| !known.contains(key)) else { return Ok(()) };
     match nearest(key, known, 0.8) {
         Some(name) => bail!("unknown key {}; did you mean `{name}`?", quote(key)),
         None => bail!("unknown key {}; the keys here are {}", quote(key), known.join(", ")),
@@ -118,9 +145,9 @@ fn check_keys<'a>(mut unknown: impl Iterator<Item = &'a str>, known: &[&str]) ->
 }
 
 /// A trainer's manifest may have any key, but one that is nearly ours was probably meant to be.
-fn misspelling(ignored: BTreeSet<&str>) -> Option<String> {
-    ignored.into_iter().find_map(|key| {
-        let name = nearest(key, &ENTRY_KEYS, 0.93)?;
+fn misspelling(keys: BTreeSet<&str>, known: &[&str]) -> Option<String> {
+    keys.into_iter().filter(|key| !known.contains(key)).find_map(|key| {
+        let name = nearest(key, known, 0.93)?;
         Some(format!("ignored the key {}; did you mean `{name}`?", quote(key)))
     })
 }
@@ -132,7 +159,7 @@ fn nearest<'a>(key: &str, known: &[&'a str], min_likeness: f64) -> Option<&'a st
     (likeness >= min_likeness).then_some(name)
 }
 
-/// A path that may have been written on Windows, or from the home folder.
+/// Reads a path that may have been written on Windows, or may start with `~/`.
 fn portable(path: &str) -> PathBuf {
     let path = path.replace('\\', "/");
     match (path.strip_prefix("~/"), std::env::home_dir()) {

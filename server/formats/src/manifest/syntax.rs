@@ -3,55 +3,36 @@
 use std::collections::BTreeMap;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+use serde_saphyr::FlowMap;
 use serde_saphyr::options::NonFiniteFloatPolicy;
 
 use super::VERSION;
 use crate::error::{Error, Result, bail, quote};
 
-/// Keys, values and lists, with aliases expanded. An entry of ProtoMotions 2 takes 21.
+/// The most keys, values and lists, with aliases expanded. An entry of ProtoMotions 2 takes 21.
 const MAX_NODES: usize = 4_000_000;
 const MAX_DEPTH: usize = 32;
-
-type OtherKeys = BTreeMap<String, IgnoredAny>;
 
 /// The keys of [`Written`] that our own shape has.
 pub const TOP_KEYS: [&str; 2] = ["version", "motions"];
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Written {
-    /// Only ours has one.
+    /// Only motiondeck's own shape has a version.
     pub version: Option<String>,
-    /// TWIST's.
+    /// Where TWIST's paths start.
     pub root_path: Option<String>,
     /// The inner `None` is a key with nothing after it.
     #[serde(default, alias = "Motions", deserialize_with = "present")]
     pub motions: Option<Option<Vec<WrittenMotion>>>,
     #[serde(flatten)]
-    pub others: OtherKeys,
+    pub others: BTreeMap<String, IgnoredAny>,
 }
 
-/// The keys of [`WrittenMotion`] that our own shape has.
-pub const ENTRY_KEYS: [&str; 18] = [
-    "file",
-    "clip",
-    "name",
-    "weight",
-    "start_s",
-    "end_s",
-    "robot",
-    "fps",
-    "source_quat",
-    "source_joint_order",
-    "scale",
-    "up",
-    "keys",
-    "as_is",
-    "match_joints",
-    "resample",
-    "layout",
-    "velocities",
-];
+/// The keys of [`WrittenMotion`] that our own shape has, beside the options.
+pub const ENTRY_KEYS: [&str; 7] = ["file", "clip", "name", "weight", "start_s", "end_s", "robot"];
 
 #[derive(Deserialize)]
 #[serde(expecting = "an entry such as `file: walk.csv`")]
@@ -65,29 +46,21 @@ pub struct WrittenMotion {
     pub start_s: Option<f64>,
     pub end_s: Option<f64>,
     pub robot: Option<String>,
-    pub fps: Option<f64>,
-    pub source_quat: Option<String>,
-    pub source_joint_order: Option<String>,
-    pub scale: Option<f64>,
-    pub up: Option<String>,
-    pub keys: Option<WrittenKeys>,
-    pub as_is: Option<bool>,
-    pub match_joints: Option<bool>,
-    pub resample: Option<f64>,
-    pub layout: Option<String>,
-    pub velocities: Option<String>,
-    /// ProtoMotions 2's. An entry with no parts is its own one part, and may have `timings`.
+    /// The parts of an entry of ProtoMotions 2. An entry with none may have `timings` itself.
     pub sub_motions: Option<Vec<SubMotion>>,
     pub timings: Option<Timings>,
     #[serde(flatten)]
-    pub others: OtherKeys,
+    pub others: BTreeMap<String, AnyValue>,
 }
 
+/// The value of an option, or of a key that only some trainer knows.
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "`keys` such as `{qpos: states}`")]
-pub enum WrittenKeys {
-    Text(String),
-    Map(BTreeMap<String, String>),
+#[serde(untagged)]
+pub enum AnyValue {
+    /// A [`Value`] would lose NaN and infinity.
+    Number(f64),
+    Plain(Value),
+    Other(IgnoredAny),
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -114,11 +87,27 @@ pub fn parse(text: &str) -> Result<Option<Written>> {
         Ok(written) if written.motions.is_none() => Ok(None),
         Ok(written) => check_version(written.version.as_deref()).map(|()| Some(written)),
         Err(error) => {
-            // A newer shape may well not parse, and its version says more than that does.
+            // A newer shape may well not parse, and then its version is the better explanation.
             let version = yaml::<Versioned>(text).ok().and_then(|top| top.version);
             check_version(version.as_deref()).and(Err(error))
         }
     }
+}
+
+/// A manifest in our own shape, with each entry on one line. Null values are left out.
+pub fn write_manifest(mut entries: Vec<Value>) -> String {
+    #[derive(Serialize)]
+    struct Manifest {
+        version: u32,
+        motions: Vec<FlowMap<Value>>,
+    }
+
+    for entry in entries.iter_mut().filter_map(Value::as_object_mut) {
+        entry.retain(|_, value| !value.is_null());
+    }
+    let manifest =
+        Manifest { version: VERSION, motions: entries.into_iter().map(FlowMap).collect() };
+    serde_saphyr::to_string(&manifest).expect("JSON values can be written as YAML")
 }
 
 fn check_version(version: Option<&str>) -> Result<()> {

@@ -1,14 +1,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use motiondeck_formats::{JointOrder, Manifest, ManifestEntry, UpAxis, read_manifest};
-use motiondeck_shared::clip::Layout;
+use motiondeck_formats::{Manifest, ManifestEntry, read_manifest, write_manifest};
 use motiondeck_shared::error::Error;
-use motiondeck_shared::query::QuatOrder;
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::damage::damaged;
@@ -27,8 +26,16 @@ motions:
 ";
 const DEEPMIMIC: &str = "{\n\t\"Motions\": \n\t[\n\t\t{\"Weight\": 2, \"File\": \"a.csv\"},\n\t\t{\"File\": \"b.csv\"}\n\t]\n}";
 
+fn option_keys() -> [String; 4] {
+    ["fps", "source_quat", "scale", "up"].map(String::from)
+}
+
+fn options(keys: Value) -> Arc<motiondeck_formats::OptionKeys> {
+    Arc::new(serde_json::from_value(keys).unwrap())
+}
+
 fn parse(bytes: impl AsRef<[u8]>) -> Result<Option<Manifest>, Error> {
-    read_manifest(file_of(bytes).path())
+    read_manifest(file_of(bytes).path(), &option_keys())
 }
 
 fn entries(bytes: impl AsRef<[u8]>) -> Vec<ManifestEntry> {
@@ -60,17 +67,16 @@ impl Tree {
     fn locate(&self, text: &str, root: Option<&str>) -> Result<PathBuf, Error> {
         let path = self.path("repo/data/sets/all.yaml");
         fs::write(&path, text).unwrap();
-        let manifest = read_manifest(&path)?.unwrap();
+        let manifest = read_manifest(&path, &option_keys())?.unwrap();
         manifest.locate(&manifest.entries[0], root.map(|root| self.path(root)).as_deref())
     }
 }
 
 #[test]
-fn an_entry_takes_every_import_option() {
+fn an_entry_passes_its_options_on() {
     let file = file_of(
         "version: 1\nmotions:\n- {file: 'a\\b.pkl', clip: 05_06, name: 1.10, weight: 1e-3, \
-         start_s: 1, end_s: 2.5, robot: g1.xml, fps: 50, source_quat: wxyz, scale: 0.01, up: Y, \
-         source_joint_order: isaac, resample: 30, layout: bodies, velocities: central}",
+         start_s: 1, end_s: 2.5, robot: g1.xml, fps: 50, source_quat: wxyz, scale: .inf, up: Y}",
     );
     let expected = ManifestEntry {
         file: "a/b.pkl".into(),
@@ -80,31 +86,23 @@ fn an_entry_takes_every_import_option() {
         start_s: Some(1.0),
         end_s: Some(2.5),
         robot: Some(file.path().with_file_name("g1.xml")),
-        fps: Some(50.0),
-        source_quat: Some(QuatOrder::Wxyz),
-        source_joint_order: Some(JointOrder::Isaac),
-        scale: Some(0.01),
-        up: Some(UpAxis::Y),
-        resample: Some(30.0),
-        layout: Some(Layout::Bodies),
-        central_velocities: Some(true),
-        ..Default::default()
+        options: options(json!({"fps": 50.0, "source_quat": "wxyz", "scale": "inf", "up": "y"})),
     };
-    assert_eq!(read_manifest(file.path()).unwrap().unwrap().entries, [expected]);
+    assert_eq!(read_manifest(file.path(), &option_keys()).unwrap().unwrap().entries, [expected]);
 }
 
 #[test]
 fn each_sub_motion_is_an_entry() {
-    let part = |file, weight, fps, start, end_s| ManifestEntry {
-        fps,
+    let part = |file, weight, keys, start, end_s| ManifestEntry {
+        options: options(keys),
         start_s: Some(start),
         end_s,
         ..entry(file, Some(weight))
     };
     let expected = [
-        part("walk.npy", 0.25, Some(120.0), 0.0, Some(1.5)),
-        part("walk.npy", 0.75, Some(120.0), 1.5, None),
-        part("run.npy", 3.0, None, 1.0, Some(2.0)),
+        part("walk.npy", 0.25, json!({"fps": 120.0}), 0.0, Some(1.5)),
+        part("walk.npy", 0.75, json!({"fps": 120.0}), 1.5, None),
+        part("run.npy", 3.0, json!({}), 1.0, Some(2.0)),
     ];
     assert_eq!(entries(PROTOMOTIONS), expected);
 }
@@ -159,9 +157,6 @@ fn a_mistake_is_named_with_its_entry() {
         ),
         ("b.csv", "b.csv, start_s: -1", "entry 2 (`b.csv`): its start is -1"),
         ("b.csv", "b.csv, end_s: .inf", "its end is inf"),
-        ("weight: 2", "fps: 0.02", "`fps` is 0.02; give frames a second"),
-        ("weight: 2", "scale: 0", "`scale` is 0"),
-        ("weight: 2", "source_quat: zyx", "it must be xyzw or wxyz"),
         ("weight", "wieght", "unknown key `wieght`; did you mean `weight`?"),
         ("weight", "start", "did you mean `start_s`?"),
         ("weight", "source-quat", "did you mean `source_quat`?"),
@@ -276,6 +271,19 @@ proptest! {
         let text = json!({"version": 1, "motions": motions.collect::<Vec<_>>()}).to_string();
         let expected: Vec<_> = listed.iter().map(|(file, weight)| entry(file, *weight)).collect();
         prop_assert_eq!(entries(text), expected);
+    }
+
+    #[test]
+    fn written_text_stays_text(
+        names in vec(prop_oneof![
+            r"(?s).{1,6}",
+            r"[-0-9.e_:xo~ #,\[\]{}&*!|>%@`'\x22\\\t\n\x7f\x85\xa0\u2028\ufeff\ufffe]{1,6}",
+            "y|no|null|true|<<|\\.nan|2024-01-01",
+        ], 1..5),
+    ) {
+        let text = write_manifest(names.iter().map(|it| json!({"file": "a", "name": it})).collect());
+        let read: Vec<_> = entries(&text).into_iter().filter_map(|it| it.name).collect();
+        prop_assert_eq!(read, names, "{}", text);
     }
 
     #[test]

@@ -7,63 +7,65 @@ use motiondeck_shared::motion::Track;
 use motiondeck_shared::quality::Fault;
 use motiondeck_shared::skeleton::Skeleton;
 
-use super::hull::{Hull, Tip};
-use super::runs::{Findings, Measure};
+use super::hull::{Hull, Sphere};
+use super::runs::{Flagger, Measure};
 
 const GRAVITY: f32 = 9.81;
 /// A flight may last this much longer than a free fall from its height and back.
 const FLIGHT_ALLOWANCE_SECONDS: f32 = 0.5;
-/// A running stride's flight is shorter.
+/// Sliding counts once it lasts this long, which is longer than a running stride's flight.
 const SKATING_SECONDS: f64 = 0.25;
-/// A robot whose lowest point is higher than this bears on nothing, in metres.
+/// A robot whose lowest point is higher than this, in metres, is off the floor.
 const CONTACT_HEIGHT: f32 = 0.05;
-/// Any point that is within this of the lowest may be the one that bears the robot.
+/// Any point that is within this of the lowest may be the one that carries the robot.
 const CONTACT_BAND: f32 = 0.03;
 /// Slip is measured over at least this long, which evens out the noise of high frame rates.
 const SLIP_SECONDS: f64 = 1.0 / 30.0;
 
-/// A tip at one frame.
+/// One of the hull's spheres, placed in the world at one frame.
 struct Placed<'a> {
     body: usize,
-    tip: &'a Tip,
+    sphere: &'a Sphere,
     centre: Vec3,
 }
 
 impl Placed<'_> {
-    /// The least that it can be above the floor.
+    /// A lower bound on the sphere's height above the floor.
     fn clearance(&self) -> f32 {
-        self.centre.z - self.tip.most_radius
+        self.centre.z - self.sphere.max_radius
     }
 
-    /// The least that it can be below it.
+    /// A lower bound on the sphere's depth below the floor.
     fn depth(&self) -> f32 {
-        self.tip.least_radius - self.centre.z
+        self.sphere.min_radius - self.centre.z
     }
 }
 
-pub fn check(tracks: &[Track], hull: &Hull, skeleton: &Skeleton, findings: &mut Findings) {
+pub fn check(tracks: &[Track], hull: &Hull, skeleton: &Skeleton, flagger: &mut Flagger) {
     let frames = tracks[0].pos.len();
-    let fps = findings.fps;
-    let name = |tip: &Placed| skeleton.bodies()[tip.body].name.as_str();
-    let [mut clearances, mut depths, mut slips] =
-        [(); 3].map(|()| Vec::<Measure>::with_capacity(frames));
+    let fps = flagger.fps;
+    let name = |sphere: &Placed| skeleton.bodies()[sphere.body].name.as_str();
+    let mut clearances = Vec::<Measure>::with_capacity(frames);
+    let mut depths = Vec::with_capacity(frames);
+    let mut slips = Vec::with_capacity(frames);
     let step = (SLIP_SECONDS * fps).round().max(1.0) as usize;
-    let mut tips = Vec::new();
+    let mut spheres = Vec::new();
     for frame in 0..frames {
-        place_lowest(tracks, hull, frame, &mut tips);
+        place_lowest(tracks, hull, frame, &mut spheres);
         let least = |measure: &dyn Fn(&Placed) -> f32| {
-            let measures = tips.iter().map(|tip| (measure(tip), name(tip)));
+            let measures = spheres.iter().map(|sphere| (measure(sphere), name(sphere)));
             measures.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default()
         };
-        let clearance = least(&|tip| tip.clearance());
-        let (height, deepest) = least(&|tip| -tip.depth());
+        let clearance = least(&|sphere| sphere.clearance());
+        let (height, deepest) = least(&|sphere| -sphere.depth());
         // Rolling and pivoting leave one point still, so the stillest is what counts.
         let before = frame.saturating_sub(step);
         let after = frame.max(step).min(frames - 1);
         let slip = |placed: &Placed| {
-            let Placed { body, tip, .. } = *placed;
-            let band = CONTACT_BAND + tip.most_radius - tip.least_radius;
-            let at = |frame: usize| tracks[body].pos[frame] + tracks[body].rot[frame] * tip.centre;
+            let Placed { body, sphere, .. } = *placed;
+            let band = CONTACT_BAND + sphere.max_radius - sphere.min_radius;
+            let at =
+                |frame: usize| tracks[body].pos[frame] + tracks[body].rot[frame] * sphere.centre;
             let speed = (at(after) - at(before)).truncate().length() * fps as f32 / step as f32;
             if placed.clearance() <= clearance.0 + band { speed } else { f32::INFINITY }
         };
@@ -73,16 +75,16 @@ pub fn check(tracks: &[Track], hull: &Hull, skeleton: &Skeleton, findings: &mut 
     }
 
     let seconds = |run: &Range<usize>| run.len() as f64 / fps;
-    findings.add_lasting(Fault::Floating, &clearances, |run, highest| {
+    flagger.add_lasting(Fault::Floating, &clearances, |run, highest| {
         let lowest = clearances[run.clone()].iter().fold(highest, |low, it| low.min(it.0));
         let flight = 2.0 * (2.0 * (highest - lowest) / GRAVITY).sqrt() + FLIGHT_ALLOWANCE_SECONDS;
         run.len() == frames || seconds(&run) > flight.into()
     });
-    findings.add(Fault::Penetration, &depths);
-    findings.add_lasting(Fault::Skating, &slips, |run, _| seconds(&run) >= SKATING_SECONDS);
+    flagger.add(Fault::Penetration, &depths);
+    flagger.add_lasting(Fault::Skating, &slips, |run, _| seconds(&run) >= SKATING_SECONDS);
 }
 
-/// Replaces `placed` with the tips of the bodies that may reach as low as any does.
+/// Replaces `placed` with the spheres of the bodies that may reach as low as any does.
 fn place_lowest<'a>(tracks: &[Track], hull: &'a Hull, frame: usize, placed: &mut Vec<Placed<'a>>) {
     let height = |body: usize| tracks[body].pos[frame].z;
     let ceiling = hull.0.iter().map(|part| height(part.body) + part.reach).fold(f32::MAX, f32::min);
@@ -93,10 +95,10 @@ fn place_lowest<'a>(tracks: &[Track], hull: &'a Hull, frame: usize, placed: &mut
         let body = part.body;
         let pos = tracks[part.body].pos[frame];
         let rot = tracks[part.body].rot[frame];
-        placed.extend(part.tips.iter().map(|tip| Placed {
+        placed.extend(part.spheres.iter().map(|sphere| Placed {
             body,
-            tip,
-            centre: pos + rot * tip.centre,
+            sphere,
+            centre: pos + rot * sphere.centre,
         }));
     }
 }

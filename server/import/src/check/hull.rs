@@ -9,46 +9,49 @@ const UNKNOWN_REACH: f32 = 0.1;
 
 /// A sphere on a body, whose radius may be known only roughly.
 #[derive(Clone, Copy)]
-pub struct Tip {
+pub struct Sphere {
     pub centre: Vec3,
-    pub least_radius: f32,
-    pub most_radius: f32,
+    pub min_radius: f32,
+    pub max_radius: f32,
 }
 
 pub struct Part {
     pub body: usize,
-    pub tips: Vec<Tip>,
-    /// No tip is farther than this from the body's origin.
+    pub spheres: Vec<Sphere>,
+    /// No sphere is farther than this from the body's origin.
     pub reach: f32,
 }
 
 pub struct Hull(pub Vec<Part>);
 
 impl Hull {
-    /// Of visible and colliding shapes alike. Where all of a body's are missing meshes, or the robot
-    /// has none, its origin stands in.
-    pub fn new(looks: &Visuals, skeleton: &Skeleton) -> Self {
+    /// Uses visible and colliding shapes alike. A body's origin stands in if all its shapes are
+    /// missing meshes, or if the robot has no shapes.
+    pub fn new(visuals: &Visuals, skeleton: &Skeleton) -> Self {
         let part = |body: usize| {
             let mut shapes =
-                looks.shapes.iter().filter(|it| usize::from(it.body) == body).peekable();
-            let should_have_tips = shapes.peek().is_some() || looks.shapes.is_empty();
-            let mut tips: Vec<Tip> = shapes.flat_map(|shape| tips(shape, looks)).collect();
-            if tips.is_empty() && should_have_tips {
-                tips.push(Tip {
+                visuals.shapes.iter().filter(|it| usize::from(it.body) == body).peekable();
+            let should_have_spheres = shapes.peek().is_some() || visuals.shapes.is_empty();
+            let mut spheres: Vec<Sphere> =
+                shapes.flat_map(|shape| spheres(shape, visuals)).collect();
+            if spheres.is_empty() && should_have_spheres {
+                spheres.push(Sphere {
                     centre: Vec3::ZERO,
-                    least_radius: 0.0,
-                    most_radius: UNKNOWN_REACH,
+                    min_radius: 0.0,
+                    max_radius: UNKNOWN_REACH,
                 });
             }
-            let reach =
-                tips.iter().map(|tip| tip.centre.length() + tip.most_radius).reduce(f32::max)?;
-            Some(Part { body, tips, reach })
+            let reach = spheres
+                .iter()
+                .map(|sphere| sphere.centre.length() + sphere.max_radius)
+                .reduce(f32::max)?;
+            Some(Part { body, spheres, reach })
         };
         Self((0..skeleton.bodies().len()).filter_map(part).collect())
     }
 }
 
-fn tips(shape: &Shape, looks: &Visuals) -> Vec<Tip> {
+fn spheres(shape: &Shape, visuals: &Visuals) -> Vec<Sphere> {
     let (centres, radius) = match shape.solid {
         Solid::Sphere { radius } => (vec![Vec3::ZERO], radius),
         Solid::Capsule { radius, half_length } => {
@@ -68,8 +71,9 @@ fn tips(shape: &Shape, looks: &Visuals) -> Vec<Tip> {
             (cube_directions().map(|way| way.normalize() * radii).collect(), 0.0)
         }
         Solid::Mesh { index, scale } => {
-            let vertices = looks.meshes.get(index as usize).map_or(&[][..], |mesh| &mesh.vertices);
-            // They are sought along the body's axes, since a sole is flat in those.
+            let vertices =
+                visuals.meshes.get(index as usize).map_or(&[][..], |mesh| &mesh.vertices);
+            // The extreme points are sought along the body's axes, in which a sole is flat.
             let points: Vec<_> =
                 vertices.iter().map(|&it| shape.rot * (Vec3::from(it) * scale)).collect();
             (
@@ -78,14 +82,14 @@ fn tips(shape: &Shape, looks: &Visuals) -> Vec<Tip> {
             )
         }
     };
-    let tip = |centre| Tip {
+    let sphere = |centre| Sphere {
         centre: shape.pos + shape.rot * centre,
-        least_radius: radius,
-        most_radius: radius,
+        min_radius: radius,
+        max_radius: radius,
     };
     centres
         .into_iter()
-        .map(tip)
-        .filter(|tip| tip.centre.is_finite() && radius.is_finite())
+        .map(sphere)
+        .filter(|sphere| sphere.centre.is_finite() && radius.is_finite())
         .collect()
 }

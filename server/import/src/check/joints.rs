@@ -6,19 +6,20 @@ use motiondeck_shared::quality::Fault;
 use motiondeck_shared::rotation::{exp, own_turn, turn};
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
-use super::runs::{Findings, Measure};
+use super::runs::{Flagger, Measure};
 
-/// A step is held against those within this of it, and at least so many on each side.
+/// A step is compared with the steps within this time of it, and with at least
+/// [`MIN_NEIGHBOURS`] on each side.
 const NEIGHBOURHOOD_SECONDS: f64 = 0.1;
-const LEAST_NEIGHBOURS: usize = 3;
+const MIN_NEIGHBOURS: usize = 3;
 
-pub fn check(motion: &Motion, skeleton: &Skeleton, findings: &mut Findings) {
+pub fn check(motion: &Motion, skeleton: &Skeleton, flagger: &mut Flagger) {
     let root = &skeleton.bodies()[0].name;
     let frames = motion.frames();
     let pos = &motion.root_pos;
     let rot = &motion.root_rot;
-    jumps(Fault::Teleport, root, frames, |at| pos[at] - pos[at - 1], findings);
-    jumps(Fault::JointJump, root, frames, |at| turn(rot[at - 1], rot[at]), findings);
+    jumps(Fault::Teleport, root, frames, |at| pos[at] - pos[at - 1], flagger);
+    jumps(Fault::JointJump, root, frames, |at| turn(rot[at - 1], rot[at]), flagger);
 
     for (index, joint) in skeleton.indexed_joints() {
         let dof = &joint.dofs()[0];
@@ -26,14 +27,14 @@ pub fn check(motion: &Motion, skeleton: &Skeleton, findings: &mut Findings) {
         if let Joint::Ball { .. } = joint {
             let name = dof.name.strip_suffix("_x").unwrap_or(&dof.name);
             let step = |at| own_turn(exp(values(at - 1)), exp(values(at)));
-            jumps(Fault::JointJump, name, frames, step, findings);
+            jumps(Fault::JointJump, name, frames, step, flagger);
             continue;
         }
         let step = |at| (values(at)[0] - values(at - 1)[0]) * Vec3::X;
-        jumps(Fault::JointJump, &dof.name, frames, step, findings);
+        jumps(Fault::JointJump, &dof.name, frames, step, flagger);
         if let Some([low, high]) = dof.range {
             let excess = |at| ((low - values(at)[0]).max(values(at)[0] - high), dof.name.as_str());
-            findings.add(Fault::JointLimit, &(0..frames).map(excess).collect::<Vec<_>>());
+            flagger.add(Fault::JointLimit, &(0..frames).map(excess).collect::<Vec<_>>());
         }
     }
 }
@@ -45,21 +46,21 @@ fn jumps(
     subject: &str,
     frames: usize,
     step: impl Fn(usize) -> Vec3,
-    findings: &mut Findings,
+    flagger: &mut Flagger,
 ) {
-    let rates: Vec<Vec3> = (1..frames).map(|at| step(at) * findings.fps as f32).collect();
-    let threshold = findings.thresholds[fault];
-    let neighbours = ((NEIGHBOURHOOD_SECONDS * findings.fps) as usize).max(LEAST_NEIGHBOURS);
+    let rates: Vec<Vec3> = (1..frames).map(|at| step(at) * flagger.fps as f32).collect();
+    let threshold = flagger.thresholds[fault];
+    let neighbours = ((NEIGHBOURHOOD_SECONDS * flagger.fps) as usize).max(MIN_NEIGHBOURS);
     let measure = |(at, rate): (usize, &Vec3)| match rate.length() {
         slow if slow <= threshold => slow,
-        fast => fast.min(rate.distance(usual(&rates, at, neighbours))),
+        fast => fast.min(rate.distance(median_rate(&rates, at, neighbours))),
     };
     let measures = [0.0].into_iter().chain(rates.iter().enumerate().map(measure));
-    findings.add(fault, &measures.map(|value| (value, subject)).collect::<Vec<Measure>>());
+    flagger.add(fault, &measures.map(|value| (value, subject)).collect::<Vec<Measure>>());
 }
 
-/// The median of the rates around one, component by component. At the clip's ends it looks inwards.
-fn usual(rates: &[Vec3], at: usize, neighbours: usize) -> Vec3 {
+/// The median of the rates around `at`, by component. Near a clip's end, the window shifts inwards.
+fn median_rate(rates: &[Vec3], at: usize, neighbours: usize) -> Vec3 {
     let count = 2 * neighbours + 1;
     let first = at.saturating_sub(neighbours).min(rates.len().saturating_sub(count));
     Vec3::from([0, 1, 2].map(|axis| {

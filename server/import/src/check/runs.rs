@@ -1,4 +1,4 @@
-//! From a number at every frame to a few flags.
+//! Turning a number at every frame into a few flags.
 
 use std::ops::Range;
 
@@ -6,19 +6,19 @@ use motiondeck_shared::quality::{Fault, Flag, Thresholds};
 
 /// Stretches of one fault that are closer than this are one flag.
 const GAP_SECONDS: f64 = 0.25;
-/// Of each fault in a clip. The worst are kept.
-const MOST_FLAGS: usize = 20;
+/// The most flags that a clip gets for each fault. The worst are kept.
+const MAX_FLAGS: usize = 20;
 
 /// One frame's number, and the body or dof that has it.
 pub type Measure<'a> = (f32, &'a str);
 
-pub struct Findings<'a> {
+pub struct Flagger<'a> {
     pub thresholds: &'a Thresholds,
     pub fps: f64,
     flags: Vec<Flag>,
 }
 
-impl<'a> Findings<'a> {
+impl<'a> Flagger<'a> {
     pub fn new(thresholds: &'a Thresholds, fps: f64) -> Self {
         Self { thresholds, fps, flags: Vec::new() }
     }
@@ -28,7 +28,8 @@ impl<'a> Findings<'a> {
         self.add_lasting(fault, measures, |_, _| true);
     }
 
-    /// Flags those for which `counts` holds, given their frames and their worst number.
+    /// Flags the stretches over the threshold that `counts` accepts, given their frames and their
+    /// worst number.
     pub fn add_lasting(
         &mut self,
         fault: Fault,
@@ -41,7 +42,7 @@ impl<'a> Findings<'a> {
         for run in measures.chunk_by(|a, b| (a.0 > threshold) == (b.0 > threshold)) {
             let start = end;
             end += run.len();
-            // Of equals, the last is taken, so search from the end.
+            // `max_by` takes the last of equals, so searching from the end finds the first.
             let worst = (start..end).rev().max_by(|&a, &b| measures[a].0.total_cmp(&measures[b].0));
             let Some(worst) = worst.filter(|&at| measures[at].0 > threshold) else { continue };
             let (value, subject) = measures[worst];
@@ -54,7 +55,7 @@ impl<'a> Findings<'a> {
                 Flag { fault, frames, worst_frame, value, threshold, subject: subject.into() };
             match self.flags[first_flag..].last_mut() {
                 Some(last) if f64::from(frames[0] - last.frames[1]) <= GAP_SECONDS * self.fps => {
-                    absorb(last, flag);
+                    merge(last, flag);
                 }
                 _ => self.flags.push(flag),
             }
@@ -67,19 +68,19 @@ impl<'a> Findings<'a> {
         self.flags.dedup_by(|next, kept| {
             let is_one = [next.fault, kept.fault] == [Fault::JointJump; 2]
                 && next.frames[0] <= kept.frames[1];
-            is_one.then(|| absorb(kept, next.clone())).is_some()
+            is_one.then(|| merge(kept, next.clone())).is_some()
         });
         self.flags.sort_by(|a, b| a.fault.cmp(&b.fault).then(b.value.total_cmp(&a.value)));
         let by_fault = self.flags.chunk_by(|a, b| a.fault == b.fault);
         let mut flags: Vec<Flag> =
-            by_fault.flat_map(|it| it.iter().take(MOST_FLAGS)).cloned().collect();
+            by_fault.flat_map(|it| it.iter().take(MAX_FLAGS)).cloned().collect();
         flags.sort_by_key(|flag| (flag.frames, flag.fault));
         flags
     }
 }
 
 /// Makes one flag of two, with the worse one's value.
-fn absorb(first: &mut Flag, later: Flag) {
+fn merge(first: &mut Flag, later: Flag) {
     let frames = [first.frames[0], first.frames[1].max(later.frames[1])];
     if later.value > first.value {
         *first = later;

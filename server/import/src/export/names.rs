@@ -14,7 +14,7 @@ pub struct Paths {
 }
 
 impl Paths {
-    /// A relative path that no earlier clip has, as a file or as a folder.
+    /// Gives a relative path that no earlier clip has, as a file or as a folder.
     pub fn claim(&mut self, name: &str, ending: &str) -> PathBuf {
         let parts = name.split('/').filter(|part| !["", "."].contains(part));
         let mut parts: Vec<String> = parts.map(plain).collect();
@@ -32,7 +32,7 @@ impl Paths {
     }
 }
 
-/// One part of a path that is neither hidden, nor `..`, nor too long.
+/// Makes one part of a path that is neither hidden, nor `..`, nor too long.
 fn plain(part: &str) -> String {
     let visible = part.trim_start_matches('.');
     let mut plain = "_".repeat(part.len() - visible.len());

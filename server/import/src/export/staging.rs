@@ -2,13 +2,17 @@
 
 use std::collections::HashSet;
 use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_cache::sync::lock;
+use motiondeck_shared::error::{Error, Flag, Result};
+use motiondeck_shared::message;
 use tempfile::{Builder, NamedTempFile, TempDir, TempPath};
+
+use crate::stamp::Inode;
 
 /// Lets a signal handler end an export with all of its files in place, or none.
 #[derive(Clone, Default)]
@@ -27,7 +31,7 @@ impl Interrupt {
     /// Waits for files that are being moved into place, removes the hidden folder, and says what
     /// was written. The export blocks from then on, so the caller must end the process.
     pub fn stop(&self) -> &'static str {
-        let phase = self.lock();
+        let phase = lock(&self.0);
         let outcome = match &*phase {
             Phase::Committed => "every file had been written",
             Phase::NotStarted => "nothing was written",
@@ -39,61 +43,64 @@ impl Interrupt {
         std::mem::forget(phase);
         outcome
     }
-
-    fn lock(&self) -> MutexGuard<'_, Phase> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
-/// Finished files wait in a hidden folder near their targets, which is removed with this.
+/// A hidden folder near the targets, where finished files wait. Dropping it removes the folder.
 pub struct Staging {
-    /// Each with its target.
+    /// Each finished file, with its target.
     finished: Vec<(TempPath, PathBuf)>,
     folder: TempDir,
     force: bool,
-    /// The device and inode of each source, which no other path to it can disguise.
-    sources: HashSet<(u64, u64)>,
+    /// The files that may not be replaced, under whatever path.
+    sources: HashSet<Inode>,
     interrupt: Interrupt,
 }
 
 impl Staging {
-    /// For targets in or below `folder`, which need not exist yet.
-    pub fn new(folder: &Path, force: bool, sources: &[PathBuf]) -> Result<Self> {
-        let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
-        if !nearest.is_dir() {
-            let nearest = nearest.display();
-            return Err(Error::io(format!("{nearest} is not a folder; choose another --out")));
-        }
-        let hidden = Builder::new().prefix(".motiondeck-export-").tempdir_in(nearest);
-        let folder = hidden.map_err(|error| unwritable(nearest, &error))?;
-        let sources = sources.iter().filter_map(|path| identity(path)).collect();
-        Ok(Self { finished: Vec::new(), folder, force, sources, interrupt: Interrupt::default() })
-    }
-
-    /// As [`Self::new`], for an export that a signal handler may stop.
-    pub fn with_interrupt(
+    /// Stages targets in or below `folder`, which need not exist yet. With `force` they may replace
+    /// files, but never one of the `sources`.
+    pub fn new(
         folder: &Path,
         force: bool,
         sources: &[PathBuf],
-        interrupt: &Interrupt,
+        interrupt: Interrupt,
     ) -> Result<Self> {
-        // The handler must not run between the making of the hidden folder and the note of it.
-        let mut phase = interrupt.lock();
-        let staging = Self::new(folder, force, sources)?;
-        *phase = Phase::Writing(staging.folder.path().into());
-        Ok(Self { interrupt: interrupt.clone(), ..staging })
+        let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+        if !nearest.is_dir() {
+            let nearest = nearest.display();
+            return Err(Error::io(message!(
+                "{nearest} is not a folder; choose another {}",
+                Flag::Out
+            )));
+        }
+        let sources = sources.iter().filter_map(Inode::of).collect();
+        // A signal handler must not run after the hidden folder is made and before it is recorded.
+        let mut phase = lock(&interrupt.0);
+        let hidden = Builder::new().prefix(".motiondeck-export-").tempdir_in(nearest);
+        let folder = hidden.map_err(|error| unwritable(nearest, &error))?;
+        *phase = Phase::Writing(folder.path().into());
+        drop(phase);
+        Ok(Self { finished: Vec::new(), folder, force, sources, interrupt })
     }
 
-    /// An empty file, for [`Self::finish`].
-    pub fn start(&self, target: &Path) -> Result<NamedTempFile> {
-        let _phase = self.interrupt.lock();
-        // The umask takes from these what it would from any new file.
+    /// Writes one file, and moves it into place.
+    pub fn commit_one(mut self, target: &Path, bytes: &[u8]) -> Result<()> {
+        let mut file = self.start(target)?;
+        file.write_all(bytes).map_err(|error| unwritable(target, &error))?;
+        self.finish(file, target)?;
+        self.commit()
+    }
+
+    /// Makes an empty file, to be written and then passed to [`Self::finish`].
+    pub(super) fn start(&self, target: &Path) -> Result<NamedTempFile> {
+        let _phase = lock(&self.interrupt.0);
+        // The umask applies to this mode, as it does for any new file.
         let file =
             Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&self.folder);
         file.map_err(|error| unwritable(target, &error))
     }
 
-    pub fn finish(&mut self, file: NamedTempFile, target: &Path) -> Result<()> {
+    pub(super) fn finish(&mut self, file: NamedTempFile, target: &Path) -> Result<()> {
         // A network file system may report a full disk only now.
         file.as_file().sync_data().map_err(|error| unwritable(target, &error))?;
         self.finished.push((file.into_temp_path(), target.into()));
@@ -101,9 +108,9 @@ impl Staging {
     }
 
     /// Moves the files into place, once every target has been checked again and has its folder.
-    pub fn commit(self) -> Result<()> {
+    pub(super) fn commit(self) -> Result<()> {
         self.finished.iter().try_for_each(|(_, target)| self.check(target))?;
-        let mut phase = self.interrupt.lock();
+        let mut phase = lock(&self.interrupt.0);
         let folders: HashSet<&Path> = self.finished.iter().flat_map(|it| it.1.parent()).collect();
         for folder in folders {
             let usable = fs::create_dir_all(folder)
@@ -116,7 +123,7 @@ impl Staging {
                 if self.force { file.persist(&target) } else { file.persist_noclobber(&target) };
             moved.map_err(|failure| {
                 let error = unwritable(&target, &failure.error);
-                Error::io(format!("{error} ({done} of the {count} files are new)"))
+                Error::io(message!("{} ({done} of the {count} files are new)", error))
             })?;
         }
         // A signal may end the process as soon as the lock is free.
@@ -125,36 +132,32 @@ impl Staging {
         Ok(())
     }
 
-    /// Whether a target may be written.
+    /// Fails if a target may not be written.
     pub fn check(&self, target: &Path) -> Result<()> {
         let refusal = match target.symlink_metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             Err(error) => return Err(unwritable(target, &error)),
-            Ok(_) if identity(target).is_some_and(|file| self.sources.contains(&file)) => {
-                "is a source, and sources are never changed; choose another --out"
+            Ok(_) if Inode::of(target).is_some_and(|file| self.sources.contains(&file)) => {
+                message!("is a source, and sources are never changed; choose another {}", Flag::Out)
             }
             Ok(found) if !found.is_file() && !found.is_symlink() => {
-                "is not a file; move it, or choose another --out"
+                message!("is not a file; move it, or choose another {}", Flag::Out)
             }
             Ok(_) if self.force => return Ok(()),
-            Ok(_) => "exists; pass --force to replace it",
+            Ok(_) => message!("exists; pass {} to replace it", Flag::Force),
         };
-        Err(Error::io(format!("{} {refusal} (nothing was written)", target.display())))
+        Err(Error::io(message!("{} {} (nothing was written)", target.display(), refusal)))
     }
 }
 
 pub fn unwritable(path: &Path, error: &io::Error) -> Error {
     let path = path.display();
     let fix = match error.kind() {
-        // Not the target's fault: the dataset could not be read.
+        // The dataset could not be read, which another target would not help.
         io::ErrorKind::Other => return Error::io(format!("cannot write {path}: {error}")),
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space, or choose",
         _ => "choose",
     };
     // The error's own words may name a temporary file.
-    Error::io(format!("cannot write {path}: {}; {fix} another --out", error.kind()))
-}
-
-fn identity(path: &Path) -> Option<(u64, u64)> {
-    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+    Error::io(message!("cannot write {path}: {}; {fix} another {}", error.kind(), Flag::Out))
 }

@@ -8,7 +8,7 @@ use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::skeleton::{Body, Skeleton};
 use serde::{Deserialize, Serialize};
 
-use crate::outcome::Remark;
+use crate::diagnostic::Diagnostic;
 
 /// A body that is fixed to one of the robot's, such as a hand or a head that its model lacks.
 ///
@@ -37,7 +37,7 @@ impl ExtraBody {
         Self { name: name.into(), parent: parent.into(), pos, rot }
     }
 
-    pub fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let Self { name, pos, rot, .. } = self;
         if Vec3::from(*pos).is_finite() && is_plausible(Quat::from_array(*rot)) {
             return Ok(());
@@ -48,11 +48,11 @@ impl ExtraBody {
         )))
     }
 
-    fn body(&self, bodies: &[Body]) -> Result<Body, Remark> {
+    fn body(&self, bodies: &[Body]) -> Result<Body, Diagnostic> {
         let Self { name, parent, .. } = self;
         let Some(parent) = bodies.iter().position(|body| body.name == *parent) else {
             let known: Vec<&str> = bodies.iter().map(|body| body.name.as_str()).collect();
-            return Err(Remark::new(format_args!(
+            return Err(Diagnostic::new(format!(
                 "the parent of extra body `{name}` is `{parent}`, which the robot lacks; choose \
                  from {}",
                 known.join(", ")
@@ -74,7 +74,7 @@ pub fn add_all(
     extras: &[ExtraBody],
     skeleton: &Skeleton,
     motion: &mut Motion,
-) -> Result<Skeleton, Remark> {
+) -> Result<Skeleton, Diagnostic> {
     let mut bodies = skeleton.bodies().to_vec();
     let tracks = &mut motion.recorded.bodies;
     for extra in extras {
@@ -94,7 +94,7 @@ pub fn add_all(
         bodies.insert(place, body);
     }
     Skeleton::new(skeleton.name(), bodies)
-        .map_err(|why| Remark::new(format_args!("with the extra bodies, {why}")))
+        .map_err(|why| Diagnostic::new(format!("with the extra bodies, {why}")))
 }
 
 /// As much of a fixed body's track as follows from what was recorded of its parent.

@@ -6,7 +6,7 @@ use motiondeck_shared::motion::Motion;
 use motiondeck_shared::shape::{Solid, Visuals};
 use motiondeck_shared::skeleton::Skeleton;
 
-use crate::outcome::Remark;
+use crate::diagnostic::Diagnostic;
 
 const LEAF_VERTICES: usize = 32;
 
@@ -14,9 +14,9 @@ const LEAF_VERTICES: usize = 32;
 pub struct Skin(Vec<(String, Cluster)>);
 
 impl Skin {
-    pub fn new(looks: &Visuals, skeleton: &Skeleton) -> Result<Self, Remark> {
+    pub fn new(looks: &Visuals, skeleton: &Skeleton) -> Result<Self, Diagnostic> {
         let refusal = |what: String| {
-            Remark::new(format_args!(
+            Diagnostic::new(format!(
                 "the height fix needs the robot's meshes, and {what}; supply them, or set \
                  `fix_height` to `no_fix`"
             ))

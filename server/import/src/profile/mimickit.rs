@@ -7,14 +7,14 @@ use motiondeck_shared::motion::Motion;
 use motiondeck_shared::rotation::{exp, own_turn, turn};
 use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
-use crate::outcome::Remark;
+use crate::diagnostic::Diagnostic;
 
 /// In radians. It counts a smaller step between two frames as none.
 const STILL: f32 = 2e-5;
 
 /// Adds `mimickit_root_rot`, `mimickit_joint_rot` for the bodies after the root, and the forward
 /// differences `mimickit_root_vel`, `mimickit_root_ang_vel` and `mimickit_dof_vel`.
-pub fn add_tables(motion: &mut Motion, skeleton: &Skeleton) -> Result<(), Remark> {
+pub fn add_tables(motion: &mut Motion, skeleton: &Skeleton) -> Result<(), Diagnostic> {
     let bodies = &skeleton.bodies()[1..];
     let pivots = bodies.iter().map(Pivot::of).collect::<Result<Vec<_>, _>>()?;
     let frames = motion.frames();
@@ -63,12 +63,12 @@ enum Pivot {
 }
 
 impl Pivot {
-    fn of(body: &Body) -> Result<Self, Remark> {
+    fn of(body: &Body) -> Result<Self, Diagnostic> {
         match body.joints[..] {
             [] => Ok(Self::Fixed),
             [Joint::Hinge { axis, .. }] => Ok(Self::Hinge(axis)),
             [Joint::Ball { .. }] => Ok(Self::Ball),
-            _ => Err(Remark::new(format_args!(
+            _ => Err(Diagnostic::new(format!(
                 "MimicKit takes one hinge or ball a body, and `{}` has other joints; use the \
                  character's own model",
                 body.name

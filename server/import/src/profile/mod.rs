@@ -17,8 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::extra_body::{ExtraBody, move_shapes};
 pub use self::floor::Skin;
-use super::outcome::Remark;
-use crate::options::OpenOptions;
+use crate::diagnostic::Diagnostic;
 
 /// Raise it whenever a profile would give other numbers, so that stores are rebuilt.
 pub const PROFILE_VERSION: u32 = 1;
@@ -68,7 +67,7 @@ impl Profile {
     }
 
     /// The motion has passed [`Motion::check`].
-    fn apply(self, motion: &mut Motion, setting: &Setting) -> Result<(), Remark> {
+    fn apply(self, motion: &mut Motion, setting: &Setting) -> Result<(), Diagnostic> {
         match self {
             Self::PhcRobot { .. } => phc::robot(motion, setting, None),
             Self::PhcSmpl => phc::smpl(motion, setting),
@@ -99,16 +98,6 @@ pub struct Variant {
 }
 
 impl Variant {
-    /// The options with these three in place of their own.
-    pub fn options(&self, options: &OpenOptions) -> OpenOptions {
-        let Self { layout, profile, extra_bodies } = self.clone();
-        OpenOptions { layout: Some(layout), profile, extra_bodies, ..options.clone() }
-    }
-
-    pub(super) fn new(options: &OpenOptions, layout: Layout) -> Self {
-        Self { layout, profile: options.profile, extra_bodies: options.extra_bodies.clone() }
-    }
-
     /// Whether it leaves clips as their files have them.
     pub(super) fn is_plain(&self) -> bool {
         self.profile.is_none() && self.extra_bodies.is_empty()
@@ -120,7 +109,7 @@ impl Variant {
         motion: &mut Motion,
         skeleton: &Skeleton,
         skin: Option<&Skin>,
-    ) -> Result<Skeleton, Remark> {
+    ) -> Result<Skeleton, Diagnostic> {
         let Self { layout, profile, ref extra_bodies } = *self;
         let skeleton = extra_body::add_all(extra_bodies, skeleton, motion)?;
         if let Some(profile) = profile {

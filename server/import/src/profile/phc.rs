@@ -9,11 +9,11 @@ use motiondeck_shared::tables::Tables;
 
 use super::Setting;
 use super::smoothing::smoothed;
-use crate::outcome::Remark;
+use crate::diagnostic::Diagnostic;
 
 /// With a skin, it also stands the first frame on the floor and adds the channel `floor`: the
 /// height of each frame's lowest point, which does the same for a crop.
-pub fn robot(motion: &mut Motion, setting: &Setting, fps: Option<f64>) -> Result<(), Remark> {
+pub fn robot(motion: &mut Motion, setting: &Setting, fps: Option<f64>) -> Result<(), Diagnostic> {
     let skeleton = setting.skeleton;
     check_kinematics(skeleton)?;
     motion.recorded = Recorded::default();
@@ -41,7 +41,7 @@ pub fn robot(motion: &mut Motion, setting: &Setting, fps: Option<f64>) -> Result
 
 /// Adds the channels `motion_aa`, which is the file's `pose_aa`, and `root_aa`, its first rotation
 /// as xyzw. Both are zero in a clip that has no `beta`.
-pub fn smpl(motion: &mut Motion, setting: &Setting) -> Result<(), Remark> {
+pub fn smpl(motion: &mut Motion, setting: &Setting) -> Result<(), Diagnostic> {
     let skeleton = setting.skeleton;
     let frames = motion.frames();
     check_kinematics(skeleton)?;
@@ -64,11 +64,11 @@ pub fn smpl(motion: &mut Motion, setting: &Setting) -> Result<(), Remark> {
     Ok(())
 }
 
-fn check_kinematics(skeleton: &Skeleton) -> Result<(), Remark> {
+fn check_kinematics(skeleton: &Skeleton) -> Result<(), Diagnostic> {
     if skeleton.has_kinematics() {
         Ok(())
     } else {
-        Err(Remark::new("it does not describe its robot; pass the robot's model"))
+        Err(Diagnostic::new("it does not describe its robot; pass the robot's model"))
     }
 }
 
@@ -77,7 +77,7 @@ fn take_channel(motion: &mut Motion, name: &str) -> Option<Channel> {
 }
 
 /// SONIC's frames stop short of the clip's end, as `arange(0, duration, 1 / fps)` does.
-fn resample(motion: &mut Motion, skeleton: &Skeleton, fps: f64) -> Result<(), Remark> {
+fn resample(motion: &mut Motion, skeleton: &Skeleton, fps: f64) -> Result<(), Diagnostic> {
     let frames = (motion.duration() / (1.0 / fps)).ceil().max(1.0) as usize;
     let whole = motion.resampled(skeleton, fps)?;
     *motion = whole.cropped(0..frames.min(whole.frames()));

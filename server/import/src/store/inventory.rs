@@ -1,6 +1,6 @@
-//! What a store's folder holds of ours, and keeping that within a limit.
+//! Listing the imports in a store's folder, and keeping them within a size limit.
 //!
-//! The folder may be anyone's, so a name is never enough to take a file for ours.
+//! The folder may be anyone's, so a name is never enough to take a file for motiondeck's.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, Metadata};
@@ -15,7 +15,7 @@ use motiondeck_shared::error::{Error, Result};
 use super::slot::Slot;
 
 const LIMIT_VARIABLE: &str = "MOTIONDECK_STORE_LIMIT";
-/// The largest public dataset for the G1, several times over.
+/// Enough for the largest public G1 dataset, several times over.
 const DEFAULT_LIMIT: u64 = 32 << 30;
 
 /// The most bytes that a store keeps, unless more are in use.
@@ -31,24 +31,34 @@ pub fn limit() -> Result<u64> {
     })
 }
 
-/// The least recently used first.
-pub struct Inventory(pub Vec<Entry>);
+/// The imports in a store.
+pub struct Inventory {
+    /// The least recently used entry is first.
+    pub entries: Vec<Entry>,
+}
 
+/// One import in a store.
 pub struct Entry {
-    pub slot: Slot,
+    /// The sources that it was made from. Empty if they are unknown.
     pub sources: Vec<String>,
+    /// The size of its files.
     pub bytes: u64,
+    /// When a process last opened it.
     pub last_used: SystemTime,
-    /// Whether a process reads or writes it, or one that is made from it.
+    /// Whether a process reads or writes this import, or one that is made from it.
     pub in_use: bool,
+    pub(crate) slot: Slot,
     /// Whether an import began and did not finish.
     is_unfinished: bool,
 }
 
 impl Inventory {
+    /// Lists a store. A folder that does not exist is an empty store.
     pub fn of(folder: &Path) -> io::Result<Self> {
         let files = match fs::read_dir(folder) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self(Vec::new())),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Ok(Self { entries: Vec::new() });
+            }
             files => files?,
         };
         let slots: BTreeSet<Slot> =
@@ -59,29 +69,30 @@ impl Inventory {
         let needed: HashSet<_> =
             sources.filter_map(|it| Some(Path::new(it).file_stem()?.to_owned())).collect();
         entries.iter_mut().for_each(|entry| entry.in_use |= needed.contains(entry.slot.name()));
-        Ok(Self(entries))
+        Ok(Self { entries })
     }
 
+    /// The size of all the entries.
     pub fn bytes(&self) -> u64 {
-        self.0.iter().map(|entry| entry.bytes).sum()
+        self.entries.iter().map(|entry| entry.bytes).sum()
     }
 
     /// Removes what killed imports have left.
     pub fn remove_leftovers(&self) {
-        for entry in self.0.iter().filter(|entry| entry.is_unfinished) {
+        for entry in self.entries.iter().filter(|entry| entry.is_unfinished) {
             let _ = entry.remove_leftovers();
         }
     }
 
-    /// Removes leftovers, and then entries until the rest fit. Any that it cannot remove stay.
-    pub fn tidy(folder: &Path, limit: u64) -> io::Result<()> {
+    /// Removes leftovers, and then entries until the rest fit. Entries that cannot be removed stay.
+    pub(crate) fn trim(folder: &Path, limit: u64) -> io::Result<()> {
         let mut inventory = Self::of(folder)?;
-        if inventory.0.iter().any(|entry| entry.is_unfinished) {
+        if inventory.entries.iter().any(|entry| entry.is_unfinished) {
             inventory.remove_leftovers();
             inventory = Self::of(folder)?;
         }
         let mut bytes = inventory.bytes();
-        for entry in &inventory.0 {
+        for entry in &inventory.entries {
             if bytes > limit && entry.remove().unwrap_or(false) {
                 bytes -= entry.bytes;
             }
@@ -91,10 +102,10 @@ impl Inventory {
 }
 
 impl Entry {
-    /// `None` if it is not ours. Without a label, only an import's provenance shows that it is.
+    /// `None` if the files are not motiondeck's. Without a label, only a provenance shows that.
     fn of(slot: Slot) -> Option<Self> {
-        let [deck, draft, lock] =
-            [slot.deck(), slot.draft_path(), slot.lock_path()].map(plain_file);
+        let [deck, pending, lock] =
+            [slot.deck(), slot.pending_path(), slot.lock_path()].map(plain_file);
         let is_an_import = || {
             deck.is_some()
                 && lock.as_ref().is_none_or(|lock| lock.len() == 0)
@@ -104,16 +115,21 @@ impl Entry {
         let in_use = (lock.is_some() && matches!(slot.try_lock(false), Ok(None)))
             || (deck.is_some() && matches!(slot.try_lock_deck(), Ok(None)));
         Some(Self {
-            bytes: [&deck, &draft].into_iter().flatten().map(Metadata::len).sum(),
+            bytes: [&deck, &pending].into_iter().flatten().map(Metadata::len).sum(),
             last_used: lock.as_ref().or(deck.as_ref())?.modified().ok()?,
-            is_unfinished: deck.is_none() || draft.is_some(),
+            is_unfinished: deck.is_none() || pending.is_some(),
             slot,
             sources,
             in_use,
         })
     }
 
-    /// Says whether it did, which it does not if the entry is in use.
+    /// The path of the entry's `.deck`.
+    pub fn path(&self) -> PathBuf {
+        self.slot.deck()
+    }
+
+    /// Removes the entry unless it is in use, and says whether it did.
     pub fn remove(&self) -> io::Result<bool> {
         let slot = &self.slot;
         if self.in_use {
@@ -124,19 +140,19 @@ impl Entry {
         if matches!(readers, Some(None)) {
             return Ok(false);
         }
-        // The label goes last, so that whatever a crash leaves is still known to be ours.
-        [slot.draft_path(), slot.deck(), slot.lock_path()].into_iter().try_for_each(remove)?;
+        // The label goes last, so that whatever a crash leaves is still known to be motiondeck's.
+        [slot.pending_path(), slot.deck(), slot.lock_path()].into_iter().try_for_each(remove)?;
         Ok(true)
     }
 
     fn remove_leftovers(&self) -> io::Result<()> {
         let Some(_writers) = self.slot.try_lock(false)? else { return Ok(()) };
-        remove(self.slot.draft_path())?;
+        remove(self.slot.pending_path())?;
         if self.slot.deck().exists() { Ok(()) } else { remove(self.slot.lock_path()) }
     }
 }
 
-/// We make no links or folders under these names.
+/// The metadata of a regular file. A link or a folder is never motiondeck's.
 fn plain_file(path: PathBuf) -> Option<Metadata> {
     path.symlink_metadata().ok().filter(Metadata::is_file)
 }

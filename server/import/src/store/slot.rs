@@ -1,13 +1,13 @@
-//! The three files of one place in the store, and the locks through which processes share them.
+//! The three files of one slot in the store, and the locks through which processes share them.
 //!
 //! ```text
-//! NAME.deck    the clips. Each reader holds a shared lock on it, which says that it is in use
-//! NAME.draft   its successor, while that is written
-//! NAME.lock    locked by whoever writes or removes the others. Its label says that they are ours,
-//!              and its date when they were last opened
+//! NAME.deck    the clips. Each reader holds a shared lock on it, which marks it as in use
+//! NAME.draft   the next NAME.deck, while that is written
+//! NAME.lock    locked by whoever writes or removes the others. Its text, the label, marks the slot
+//!              as motiondeck's, and its date is when the slot was last opened
 //! ```
 //!
-//! They are for their owner alone, since the sources may be private.
+//! Only their owner may read the files, since the sources may be private.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
@@ -19,17 +19,16 @@ use std::time::SystemTime;
 
 use motiondeck_cache::fork::CloseOnFork;
 
-use crate::options::OpenOptions;
 use crate::stamp::Inode;
 
-/// A label's first line. Each of the others is a source.
+/// A label's first line. Each later line is a source.
 const HEADING: &str = "motiondeck store\n";
 const MAX_LABEL_BYTES: u64 = 64 << 10;
 const MIRROR_PREFIX: &str = "remote-";
 const FILE_MODE: u32 = 0o600;
 const FOLDER_MODE: u32 = 0o700;
 
-/// The path of its files, less their extensions.
+/// One import's place in the store: the path of its files, less their extensions.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot(PathBuf);
 
@@ -38,12 +37,12 @@ impl Slot {
         Self(folder.join(format!("{key:032x}")))
     }
 
-    /// For the copy of a remote dataset.
+    /// The slot for the copy of a remote dataset.
     pub fn of_mirror(folder: &Path, key: u128) -> Self {
         Self(folder.join(format!("{MIRROR_PREFIX}{key:032x}")))
     }
 
-    /// The slot that has a file of this name, which does not make the file ours.
+    /// The slot that has a file of this name, though the file may be anyone's.
     pub fn of_file(path: &Path) -> Option<Self> {
         let stem = path.file_stem()?.to_str()?;
         let key = stem.strip_prefix(MIRROR_PREFIX).unwrap_or(stem);
@@ -61,7 +60,7 @@ impl Slot {
         self.0.with_extension("deck")
     }
 
-    pub(super) fn draft_path(&self) -> PathBuf {
+    pub(super) fn pending_path(&self) -> PathBuf {
         self.0.with_extension("draft")
     }
 
@@ -69,22 +68,17 @@ impl Slot {
         self.0.with_extension("lock")
     }
 
-    /// The sources that it was made from, if it has our label.
+    /// The sources that the slot was made from, if it has motiondeck's label.
     pub fn label(&self) -> Option<Vec<String>> {
         let path = self.lock_path();
         let mut bytes = Vec::new();
         path.symlink_metadata().ok().filter(fs::Metadata::is_file)?;
         File::open(path).ok()?.take(MAX_LABEL_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(
-            String::from_utf8_lossy(&bytes)
-                .strip_prefix(HEADING)?
-                .lines()
-                .map(Into::into)
-                .collect(),
-        )
+        let text = String::from_utf8_lossy(&bytes);
+        Some(text.strip_prefix(HEADING)?.lines().map(Into::into).collect())
     }
 
-    /// Opens its `.deck`, which is in use until the file is closed. A read-only store will do.
+    /// Opens the `.deck`, which counts as in use until the file is closed. A read-only store will do.
     pub fn open(&self) -> io::Result<File> {
         self.close_default_store_to_others();
         let file = File::open(self.deck())?;
@@ -100,7 +94,7 @@ impl Slot {
     /// The default store may hold files from a release that let every user read them. A folder that
     /// the user named is theirs to set.
     fn close_default_store_to_others(&self) {
-        if OpenOptions::default().store_folder().is_ok_and(|default| default == self.folder()) {
+        if super::default_folder().is_ok_and(|default| default == self.folder()) {
             let _ = fs::set_permissions(self.folder(), Permissions::from_mode(FOLDER_MODE));
         }
     }
@@ -109,18 +103,18 @@ impl Slot {
         let _ = File::open(self.lock_path()).and_then(|lock| lock.set_modified(SystemTime::now()));
     }
 
-    /// Waits for the right to write it, and labels it.
-    pub fn lock(&self, sources: &[impl AsRef<Path>]) -> io::Result<Writing<'_>> {
+    /// Waits for the right to write the slot, and labels it.
+    pub fn lock(&self, sources: &[impl AsRef<Path>]) -> io::Result<WriteLock<'_>> {
         let lock = loop {
             DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(self.folder())?;
             let lock = Lock::open(&self.lock_path(), true)?;
-            // It stands in for the progress bar, which only a terminal gets.
+            // This line stands in for the progress bar, so only a terminal gets it.
             if io::stderr().is_terminal() && lock.0.try_lock().is_err() {
                 let deck = self.deck();
                 log::info!("waiting: another process is writing {}", deck.display());
             }
             lock.0.lock()?;
-            // Whoever had it before may have removed it.
+            // The lock's last holder may have removed its file.
             if Inode::of(self.lock_path()) == Inode::of_file(&lock.0) {
                 break lock;
             }
@@ -130,7 +124,7 @@ impl Slot {
             let label = HEADING.to_owned() + &String::from_iter(sources.iter().map(|it| line(it)));
             lock.0.write_all_at(label.as_bytes(), 0)?;
         }
-        Ok(Writing { slot: self, _lock: lock })
+        Ok(WriteLock { slot: self, _lock: lock })
     }
 
     /// Keeps other writers and removers out. `None` if one is at work.
@@ -139,17 +133,17 @@ impl Slot {
         Ok(lock.filter(|lock| Inode::of(self.lock_path()) == Inode::of_file(&lock.0)))
     }
 
-    /// Keeps readers out. `None` if it has one.
+    /// Keeps readers out. `None` if there is one.
     pub(super) fn try_lock_deck(&self) -> io::Result<Option<Lock>> {
         Lock::open(&self.deck(), false)?.try_take()
     }
 }
 
-/// Held until it is dropped or the process dies, whatever that has forked.
+/// A file lock that lasts until it is dropped or the process dies. A forked child does not keep it.
 pub(super) struct Lock(CloseOnFork<File>);
 
 impl Lock {
-    /// NFS locks only what is open for writing. A read-only disk can still be asked who has it.
+    /// NFS locks only what is open for writing. On a read-only disk, a lock can still be tested.
     fn open(path: &Path, create: bool) -> io::Result<Self> {
         let mut options = File::options();
         options.write(true).create(create).truncate(false).mode(FILE_MODE);
@@ -176,53 +170,53 @@ impl Drop for Lock {
 }
 
 /// The right to write a slot.
-pub struct Writing<'a> {
+pub struct WriteLock<'a> {
     slot: &'a Slot,
     _lock: Lock,
 }
 
-impl<'a> Writing<'a> {
-    /// The draft has a fixed name, so a crash leaves at most one.
-    pub fn draft(self) -> io::Result<Draft<'a>> {
-        let _ = fs::remove_file(self.slot.draft_path());
+impl<'a> WriteLock<'a> {
+    /// Makes the file for the next `.deck`. Its name is fixed, so a crash leaves at most one.
+    pub fn start(self) -> io::Result<PendingFile<'a>> {
+        let _ = fs::remove_file(self.slot.pending_path());
         let mut options = File::options();
         options.read(true).write(true).create_new(true).mode(FILE_MODE);
-        let file = options.open(self.slot.draft_path())?;
+        let file = options.open(self.slot.pending_path())?;
         let _ = file.lock_shared();
-        Ok(Draft { file: Arc::new(file), writing: self })
+        Ok(PendingFile { file: Arc::new(file), lock: self })
     }
 }
 
-/// An empty file, which is removed unless it is committed.
-pub struct Draft<'a> {
+/// A slot's next `.deck`, which is removed unless it is committed.
+pub struct PendingFile<'a> {
     file: Arc<File>,
-    writing: Writing<'a>,
+    lock: WriteLock<'a>,
 }
 
-impl Draft<'_> {
+impl PendingFile<'_> {
     pub fn file(&self) -> &Arc<File> {
         &self.file
     }
 
     /// Replaces the slot's `.deck` in one step, unless the store was deleted meanwhile.
     pub fn commit(self) -> io::Result<()> {
-        let slot = self.writing.slot;
+        let slot = self.lock.slot;
         slot.touch();
-        match self.is_in_place().then(|| fs::rename(slot.draft_path(), slot.deck())) {
+        match self.is_in_place().then(|| fs::rename(slot.pending_path(), slot.deck())) {
             Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(()),
         }
     }
 
     fn is_in_place(&self) -> bool {
-        Inode::of(self.writing.slot.draft_path()) == Inode::of_file(&self.file)
+        Inode::of(self.lock.slot.pending_path()) == Inode::of_file(&self.file)
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for PendingFile<'_> {
     fn drop(&mut self) {
         if self.is_in_place() {
-            let _ = fs::remove_file(self.writing.slot.draft_path());
+            let _ = fs::remove_file(self.lock.slot.pending_path());
         }
     }
 }

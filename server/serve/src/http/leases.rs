@@ -170,8 +170,7 @@ mod tests {
     use std::thread;
 
     use motiondeck_deck::Deck;
-    use motiondeck_import::demo;
-    use motiondeck_import::options::OpenOptions;
+    use motiondeck_import::{OpenOptions, demo};
     use motiondeck_shared::device::Device;
 
     use super::*;

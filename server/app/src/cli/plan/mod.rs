@@ -12,7 +12,6 @@ mod text;
 use std::process::ExitCode;
 
 use motiondeck_deck::{device, host};
-use motiondeck_import::import;
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
 use serde::Serialize;
@@ -68,13 +67,13 @@ struct Offer {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let machine = machine(&arguments)?;
-    let (sources, options) = arguments.sources.resolve()?;
-    let import = import(&sources, &options)?;
+    let spec = arguments.sources.resolve()?;
+    let import = spec.import()?;
     import.warnings().iter().for_each(|warning| log("warning", warning));
 
     let dataset = &import.dataset;
     let forecast = Forecast::new(dataset, machine)?;
-    let opening = Opening::new(&sources, &options, machine, forecast.sampled_skeleton());
+    let opening = Opening::new(&spec, machine, forecast.sampled_skeleton());
     let setups = forecast.setups()?;
     let fits = setups.iter().any(Setup::is_answer);
     let report = Report {

@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use motiondeck_import::is_url;
-use motiondeck_import::options::OpenOptions;
+use motiondeck_import::{ImportSpec, is_url};
 use serde::Serialize;
 
 use super::{Machine, Setup, Use};
@@ -36,12 +35,8 @@ pub struct Opening {
 }
 
 impl Opening {
-    pub fn new(
-        sources: &[PathBuf],
-        options: &OpenOptions,
-        machine: Machine,
-        sampled_skeleton: Option<u32>,
-    ) -> Self {
+    pub fn new(spec: &ImportSpec, machine: Machine, sampled_skeleton: Option<u32>) -> Self {
+        let options = &spec.options;
         fn word(choice: Option<impl std::fmt::Debug>) -> Option<Value> {
             choice.map(|choice| Value::Text(format!("{choice:?}").to_lowercase()))
         }
@@ -64,7 +59,12 @@ impl Opening {
             ("strict", options.strict.then_some(Value::Set)),
         ];
         let options = options.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        Self { sources: paths(sources), options: options.collect(), machine, sampled_skeleton }
+        Self {
+            sources: spec.paths().map(absolute).collect(),
+            options: options.collect(),
+            machine,
+            sampled_skeleton,
+        }
     }
 
     pub fn settings(&self, setup: &Setup) -> Settings {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use motiondeck_cache::sync::lock;
 use motiondeck_cache::{ClipRecord, Dataset};
-use motiondeck_import::check::Scanner;
+use motiondeck_import::Scanner;
 use motiondeck_shared::quality::{Faults, Thresholds};
 
 /// Viewers with other thresholds each get a scan, and the oldest is dropped.

@@ -47,8 +47,7 @@ pub fn report(deck: &Deck, clip: Option<u32>) -> Training {
 #[cfg(test)]
 mod tests {
     use motiondeck_cache::sampler::SamplerOptions;
-    use motiondeck_import::demo;
-    use motiondeck_import::options::OpenOptions;
+    use motiondeck_import::{OpenOptions, demo};
     use motiondeck_shared::device::Device;
 
     use super::*;

@@ -12,7 +12,6 @@ use std::path::Path;
 
 use clap::{ValueEnum, value_parser};
 use motiondeck_deck::device::Readers;
-use motiondeck_import::import;
 use motiondeck_shared::error::Result;
 use serde::{Deserialize, Serialize};
 
@@ -54,13 +53,12 @@ impl Scenario {
         socket: &Path,
         length: Length,
     ) -> Result<()> {
-        let (sources, options) = sources.resolve()?;
+        let spec = sources.resolve()?;
         let readers = match self {
             Self::Host | Self::Reloads | Self::Plan => Readers::ThisProcess,
             Self::Evaluation | Self::Workers | Self::Churn => Readers::Attached,
         };
-        let mut rig =
-            Rig::over(setting.dataset(&import(&sources, &options)?.dataset)?, setting, readers)?;
+        let mut rig = Rig::over(setting.dataset(&spec.import()?.dataset)?, setting, readers)?;
         match self {
             Self::Evaluation => evaluation::run(&rig.serve(socket)?, &mut rig),
             Self::Host => host::run(&mut rig),

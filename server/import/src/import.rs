@@ -1,0 +1,223 @@
+//! Running an import, and running it again.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+
+use motiondeck_cache::Dataset;
+use motiondeck_formats::companions;
+use motiondeck_shared::error::{Error, Flag, Message, Result};
+use motiondeck_shared::message;
+use motiondeck_shared::options::Velocities;
+
+use crate::option_use;
+use crate::plan::{Origin, Plan};
+use crate::provenance::{Provenance, Stored};
+use crate::reader::DECK_FORMAT;
+use crate::report::{Note, Report, Skipped};
+use crate::snapshot::{ConfigFile, Snapshot};
+use crate::spec::{ImportSpec, is_url};
+use crate::store::{self, Inventory};
+use crate::update::{Reason, StoreRepair, Update};
+
+/// A dataset, and how it was made.
+pub struct Import {
+    /// The clips, in the store or in a `.deck` that was opened in place.
+    pub dataset: Dataset,
+    /// The files and clips that are not in the dataset.
+    pub skipped: Vec<Skipped>,
+    /// What [`ImportSpec::rescan`] needs of this import. It is small enough to keep.
+    pub previous: PreviousImport,
+    pub(crate) spec: ImportSpec,
+    pub(crate) plan: Plan,
+    pub(crate) provenance: Provenance,
+    option_notes: Vec<Message>,
+}
+
+/// What a rescan compares the sources with.
+pub struct PreviousImport {
+    /// The store's file. A `.deck` that was opened in place has none.
+    store: Option<Arc<File>>,
+    signature: u128,
+    config_files: Vec<ConfigFile>,
+    /// Files that are worth another try once they open, even if they have not changed.
+    retries: Vec<PathBuf>,
+}
+
+impl ImportSpec {
+    /// Imports the sources, or reuses their last import.
+    pub fn import(&self) -> Result<Import> {
+        if self.sources.is_empty() {
+            return Err(Error::format("no source was given; name a motion file or a folder"));
+        }
+        self.options.check(Message::from)?;
+        let mut snapshot = Snapshot::take(self)?;
+        let mut stored = None;
+        if snapshot.in_place.is_none() {
+            stored = Update::new(&snapshot.plan, Reason::Open).current();
+            match (&stored, self.debounce) {
+                (Some(_), _) => {}
+                (None, Some(time)) => {
+                    snapshot = snapshot.debounced(self, &|| thread::sleep(time))?
+                }
+                (None, None) => snapshot.mark_open_files(),
+            }
+        }
+        Import::new(self, snapshot, stored, Reason::Open)
+    }
+
+    /// Imports the sources again, or gives `None` if nothing has changed. A changed file is read
+    /// once it has stayed the same for one `wait`.
+    pub fn rescan(&self, previous: &PreviousImport, wait: &dyn Fn()) -> Result<Option<Import>> {
+        let PreviousImport { store, signature, config_files, retries } = previous;
+        if store.is_none() && config_files.iter().all(ConfigFile::is_unchanged) {
+            return Ok(None);
+        }
+        let must_read = store.is_none() || retries.iter().any(|path| File::open(path).is_ok());
+        let has_changed = |snapshot: &Snapshot| must_read || snapshot.signature() != *signature;
+        let mut snapshot = Snapshot::take(self)?;
+        // A URL never gives a half-written file.
+        let is_remote = self.sources.iter().all(|source| source.path().is_some_and(is_url));
+        if has_changed(&snapshot) && !is_remote {
+            snapshot = snapshot.debounced(self, wait)?;
+        }
+        if let Some(outage) = snapshot.plan.outage {
+            return Err(outage);
+        }
+        let reason = store.as_ref().map_or(Reason::Open, Reason::Rescan);
+        has_changed(&snapshot).then(|| Import::new(self, snapshot, None, reason)).transpose()
+    }
+}
+
+impl Import {
+    /// `stored` is the import in the store, if that is known to be up to date.
+    fn new(
+        spec: &ImportSpec,
+        snapshot: Snapshot,
+        stored: Option<Stored>,
+        reason: Reason,
+    ) -> Result<Self> {
+        let signature = snapshot.signature();
+        let Snapshot { plan, in_place, config_files } = snapshot;
+        let (dataset, provenance, store) = match in_place {
+            Some(dataset) => (dataset, Provenance::default(), None),
+            None => {
+                let limit = store::limit()?;
+                let update = || Update::new(&plan, reason).run(spec.shows_progress);
+                let Stored { dataset, provenance, file } = stored.map_or_else(update, Ok)?;
+                // A store that cannot be trimmed can still be read.
+                let _ = Inventory::trim(&plan.store_folder, limit);
+                Report::new(&plan, &provenance).check(spec.options.strict)?;
+                let dataset = dataset.expect("`check` refuses an import with no clip");
+                let repair = Arc::new(StoreRepair::new(spec, Arc::clone(&file)));
+                (dataset.with_repair(repair), provenance, Some(file))
+            }
+        };
+        let files = plan.files.iter().zip(provenance.iter());
+        let failed = files.filter(|(_, (_, report))| report.is_transient);
+        let retries = failed.filter_map(|(file, _)| std::path::absolute(&file.path).ok()).collect();
+        let mut import = Self {
+            dataset,
+            skipped: Report::new(&plan, &provenance).skipped(),
+            previous: PreviousImport { store, signature, config_files, retries },
+            spec: spec.clone(),
+            plan,
+            provenance,
+            option_notes: Vec::new(),
+        };
+        import.option_notes = import.check_options(reason)?;
+        Ok(import)
+    }
+
+    /// Refuses an option that no file takes, or gives notes on those that have no effect.
+    fn check_options(&self, reason: Reason) -> Result<Vec<Message>> {
+        let Self { plan, spec, dataset, .. } = self;
+        let mut notes = if spec.profile.is_some() {
+            // A drop-in class passes its trainer's robot, whatever its files need.
+            Vec::new()
+        } else if self.is_in_place() {
+            let option_use = option_use::of_deck(dataset, &plan.read_options(&plan.settings));
+            option_use::unused([(&*plan.settings, &option_use)].into_iter())
+        } else {
+            let files = self.report().loaded_files();
+            option_use::unused(files.map(|(file, report)| (&*file.settings, &report.option_use)))
+        };
+        // An option may be meant for a file that was skipped, or that has since been removed.
+        if let (Reason::Open, [], [why, ..]) = (reason, &self.skipped[..], &notes[..]) {
+            return Err(Error::format(why));
+        }
+        if spec.options.velocities == Some(Velocities::File) && !dataset.layout().keeps_velocities()
+        {
+            notes.push(message!(
+                "{} has no effect in the joints layout; add {}",
+                Flag::Velocities.text("file"),
+                Flag::Layout.text("bodies")
+            ));
+        }
+        Ok(notes)
+    }
+
+    pub(crate) fn is_in_place(&self) -> bool {
+        self.previous.store.is_none()
+    }
+
+    fn report(&self) -> Report<'_> {
+        Report::new(&self.plan, &self.provenance)
+    }
+
+    /// Everything that the user should hear of: [`Self::note_lines`], then [`Self::skip_lines`].
+    pub fn warnings(&self) -> Vec<Message> {
+        [self.note_lines(), self.skip_lines()].concat()
+    }
+
+    /// The assumptions and warnings, with those that read alike on one line.
+    pub fn note_lines(&self) -> Vec<Message> {
+        [self.report().note_lines(), self.option_notes.clone()].concat()
+    }
+
+    /// What was skipped, with files that failed alike on one line.
+    pub fn skip_lines(&self) -> Vec<Message> {
+        self.report().skip_lines()
+    }
+
+    /// Every note with its own file.
+    pub fn notes(&self) -> Vec<Note> {
+        self.report().notes()
+    }
+
+    /// The format of each clip's file, by clip id.
+    pub fn formats(&self) -> Vec<&str> {
+        let mut formats = vec![DECK_FORMAT; self.dataset.clips().len()];
+        for (record, report) in self.provenance.iter() {
+            for (_, position) in &record.clips {
+                formats[self.dataset.source_order()[*position] as usize] = &report.format;
+            }
+        }
+        formats
+    }
+
+    /// Every file that went into the import, which no output may replace.
+    pub fn input_files(&self) -> Vec<PathBuf> {
+        let mut paths: Vec<PathBuf> = self.spec.paths().map(Into::into).collect();
+        paths.extend(self.spec.options.robots.iter().chain(self.plan.robots.files()).cloned());
+        for file in &self.plan.files {
+            paths.push(file.path.clone());
+            paths.extend(companions(&file.path));
+        }
+        paths
+    }
+
+    /// The folders that were scanned: those among the sources, and each that a file was found in.
+    pub(crate) fn scanned_folders(&self) -> BTreeSet<&Path> {
+        let found = self.plan.files.iter().filter(|file| file.origin == Origin::Found);
+        let named = self.spec.paths().filter(|source| source.is_dir());
+        named.chain(found.filter_map(|file| file.path.parent())).collect()
+    }
+}
+
+/// A dataset's hash as clients see it.
+pub fn hash_text(dataset: &Dataset) -> String {
+    format!("{:032x}", dataset.hash())
+}
