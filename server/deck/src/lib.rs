@@ -8,6 +8,7 @@ pub mod deck;
 pub mod device;
 pub mod heap;
 pub mod host;
+pub mod plan;
 pub mod remote;
 pub mod runtime;
 mod sampler;

@@ -1,70 +1,43 @@
 //! A set-up as lines to paste, into Python and into a shell.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use motiondeck_deck::plan::{Machine, Setup, Use};
 use motiondeck_import::{ImportSpec, is_url};
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::{Machine, Setup, Use};
-
-/// Each is there if the set-up fits that way.
+/// The ways to run a set-up. Each is `None` if the set-up does not fit that way.
 #[derive(Default, Serialize)]
 pub struct Settings {
-    /// A cache in each training process; for a drop-in class, its keywords.
+    /// A script with a cache in each training process, or a drop-in class's keywords.
     pub python: Option<String>,
-    /// A server for all of them.
+    /// The command for a server that all processes share.
     pub command: Option<String>,
-    /// What each then runs.
+    /// The script that attaches to that server.
     pub attach: Option<String>,
 }
 
-enum Value {
-    Text(String),
-    Paths(Vec<String>),
-    Number(f64),
-    Set,
-}
-
-/// How the user opened the sources, which the settings repeat.
-pub struct Opening {
-    sources: Vec<String>,
-    /// By Python's keyword.
-    options: Vec<(&'static str, Value)>,
+/// What all set-ups' settings have in common: the user's sources, options and machine.
+pub struct Template {
+    sources: Value,
+    /// The options that are set, by Python's keyword.
+    options: Vec<(String, Value)>,
     machine: Machine,
     sampled_skeleton: Option<u32>,
 }
 
-impl Opening {
+impl Template {
     pub fn new(spec: &ImportSpec, machine: Machine, sampled_skeleton: Option<u32>) -> Self {
-        let options = &spec.options;
-        fn word(choice: Option<impl std::fmt::Debug>) -> Option<Value> {
-            choice.map(|choice| Value::Text(format!("{choice:?}").to_lowercase()))
-        }
-        let paths = |paths: &[PathBuf]| paths.iter().map(|path| absolute(path)).collect::<Vec<_>>();
-        let path = |path: &Option<PathBuf>| path.as_deref().map(absolute).map(Value::Text);
-        let options = [
-            ("robot", (!options.robots.is_empty()).then(|| Value::Paths(paths(&options.robots)))),
-            ("velocities", word(options.velocities)),
-            ("resample", options.resample.map(Value::Number)),
-            ("fps", options.fps.map(Value::Number)),
-            ("source_quat", word(options.source_quat)),
-            ("source_joint_order", word(options.source_joint_order)),
-            ("scale", options.scale.map(Value::Number)),
-            ("up", word(options.up)),
-            ("keys", options.keys.clone().map(Value::Text)),
-            ("as_is", options.as_is.then_some(Value::Set)),
-            ("match_joints", options.match_joints.then_some(Value::Set)),
-            ("root", path(&options.root)),
-            ("store", path(&options.store)),
-            ("strict", options.strict.then_some(Value::Set)),
-        ];
-        let options = options.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        Self {
-            sources: spec.paths().map(absolute).collect(),
-            options: options.collect(),
-            machine,
-            sampled_skeleton,
-        }
+        let given = &spec.options;
+        let robots = given.robots.iter().map(|path| absolute(path)).collect();
+        let mut options = vec![("robot".into(), robots)];
+        options.extend(given.to_keys().into_iter().filter(|(key, _)| key != "layout"));
+        options.push(("root".into(), given.root.as_deref().map(absolute).into()));
+        options.push(("store".into(), given.store.as_deref().map(absolute).into()));
+        options.push(("strict".into(), given.strict.into()));
+        options.retain(|(_, value)| ![json!(null), json!(false), json!([])].contains(value));
+        Self { sources: spec.paths().map(absolute).collect(), options, machine, sampled_skeleton }
     }
 
     pub fn settings(&self, setup: &Setup) -> Settings {
@@ -81,13 +54,14 @@ impl Opening {
         let script =
             |call| format!("{imports}import motiondeck\ndeck = motiondeck.{call}\n{usage}");
         let open = |budget| {
-            let mut lines = vec![python_paths(&self.sources)];
-            lines.extend(self.options.iter().map(|(name, value)| value.as_keyword(name)));
+            let mut lines = vec![python(&self.sources)];
+            lines
+                .extend(self.options.iter().map(|(key, value)| format!("{key}={}", python(value))));
             lines.push(format!("device={device}, {}", keywords(budget)));
             script(format!("open(\n    {},\n)", lines.join(",\n    ")))
         };
         let socket = absolute(&std::env::temp_dir().join("motiondeck.sock"));
-        let attach = |_| script(format!("connect({}, device={device})", python_text(&socket)));
+        let attach = |_| script(format!("connect({}, device={device})", json!(socket)));
         Settings {
             python: setup.budget_bytes.map(open),
             command: setup.server_budget_bytes.map(|budget| self.command(layout, budget, &socket)),
@@ -95,7 +69,7 @@ impl Opening {
         }
     }
 
-    /// `None` for a drop-in class, which the trainer makes.
+    /// The script's last lines. `None` for a drop-in class, which the trainer makes itself.
     fn usage(&self, usage: Use) -> Option<String> {
         let envs = self.machine.envs;
         Some(match (usage, self.sampled_skeleton) {
@@ -113,11 +87,17 @@ impl Opening {
         let gpus = (0..self.machine.gpus).map(|ordinal| format!("cuda:{ordinal}"));
         let devices =
             if self.machine.on_gpu { Vec::from_iter(gpus).join(",") } else { "cpu".into() };
-        let mut words = Vec::from_iter(self.sources.iter().map(|source| shell_text(source)));
-        words.extend(self.options.iter().map(|(name, value)| value.as_flag(name)));
+        let mut words = shell_words(&self.sources);
+        for (key, value) in &self.options {
+            let flag = format!("--{}", key.replace('_', "-"));
+            match value {
+                Value::Bool(_) => words.push(flag),
+                _ => words.extend(shell_words(value).iter().map(|word| format!("{flag} {word}"))),
+            }
+        }
         let words = words.join(" ");
         let budget = mebibytes(budget);
-        let socket = shell_text(socket);
+        let socket = shell_quote(socket);
         format!(
             "motiondeck serve {words} --layout {layout} --device {devices} --budget {budget} \
              --socket {socket}"
@@ -125,50 +105,37 @@ impl Opening {
     }
 }
 
-impl Value {
-    fn as_keyword(&self, name: &str) -> String {
-        match self {
-            Self::Text(text) => format!("{name}={}", python_text(text)),
-            Self::Paths(paths) => format!("{name}={}", python_paths(paths)),
-            Self::Number(number) => format!("{name}={number}"),
-            Self::Set => format!("{name}=True"),
-        }
-    }
-
-    fn as_flag(&self, name: &str) -> String {
-        let flag = format!("--{}", name.replace('_', "-"));
-        let with = |text: &String| format!("{flag} {}", shell_text(text));
-        match self {
-            Self::Text(text) => with(text),
-            Self::Paths(paths) => Vec::from_iter(paths.iter().map(with)).join(" "),
-            Self::Number(number) => with(&number.to_string()),
-            Self::Set => flag,
-        }
-    }
-}
-
-/// Every planned budget is a whole number of them.
+/// Writes a budget, which the planner always makes a whole number of MiB.
 pub fn mebibytes(budget: u64) -> String {
     format!("{}MiB", budget >> 20)
 }
 
-/// A trainer seldom runs in the folder where it was planned.
+/// Makes a path absolute, since a trainer seldom runs in the folder where it was planned.
 fn absolute(path: &Path) -> String {
     let absolute = std::path::absolute(path).ok().filter(|_| !is_url(path));
     absolute.as_deref().unwrap_or(path).to_string_lossy().into_owned()
 }
 
-/// Python reads a JSON string as the same text.
-fn python_text(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+/// A value as a Python literal. A list of one is written as that one.
+fn python(value: &Value) -> String {
+    match value {
+        Value::Array(items) if items.len() == 1 => python(&items[0]),
+        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(python)).join(", ")),
+        Value::Bool(_) => "True".into(),
+        // Python reads a JSON string as the same text.
+        _ => value.as_f64().map_or_else(|| value.to_string(), |number| number.to_string()),
+    }
 }
 
-fn python_paths(paths: &[String]) -> String {
-    let listed = Vec::from_iter(paths.iter().map(|path| python_text(path))).join(", ");
-    if paths.len() == 1 { listed } else { format!("[{listed}]") }
+fn shell_words(value: &Value) -> Vec<String> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(shell_words).collect(),
+        Value::String(text) => vec![shell_quote(text)],
+        _ => vec![python(value)],
+    }
 }
 
-fn shell_text(text: &str) -> String {
+fn shell_quote(text: &str) -> String {
     if text.chars().all(|it| it.is_ascii_alphanumeric() || "/._-:,+@".contains(it)) {
         text.into()
     } else {

@@ -6,9 +6,9 @@ use bytesize::ByteSize;
 use motiondeck_cache::Dataset;
 use motiondeck_cache::sampler::SamplerOptions;
 use motiondeck_deck::device::Readers;
+use motiondeck_deck::plan::{Machine, Planner, Use};
 use motiondeck_shared::error::{Error, Result};
 
-use crate::cli::plan::{Forecast, Machine, Use};
 use crate::cli::stress::event::{Event, figure};
 use crate::cli::stress::rig::{Rig, Setting};
 
@@ -30,8 +30,8 @@ pub fn run(rig: &mut Rig) -> Result<()> {
 fn follow(name: &str, run: &Setting, dataset: &Arc<Dataset>, usage: Use, envs: u32) -> Result<()> {
     let on_gpu = run.device != "cpu";
     let mut machine = Machine { on_gpu, memory_bytes: run.budget, reserve_bytes: 0, envs, gpus: 1 };
-    machine.memory_bytes += Forecast::new(dataset, machine)?.sample_bytes();
-    let setup = Forecast::new(dataset, machine)?.setup(usage, dataset.layout())?;
+    machine.memory_bytes += Planner::new(dataset, machine)?.sample_bytes();
+    let setup = Planner::new(dataset, machine)?.setup(usage, dataset.layout())?;
     let Some((budget, planned)) = setup.and_then(|it| it.budget_bytes.zip(it.peak_bytes)) else {
         return match envs {
             1 => Err(Error::budget(format!("`plan` found no room for the set-up `{name}`"))),

@@ -1,42 +1,122 @@
-//! What each way of holding a dataset needs, and whether a machine has room for it.
+//! Planning memory: what each way of holding a dataset needs, and whether a machine has room for it.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use bytesize::ByteSize;
 use motiondeck_cache::{Dataset, Footprint, PAGE_BYTES, peak_allocation};
 use motiondeck_import::{Profile, Variant};
-use motiondeck_shared::clip::Layout;
+use motiondeck_shared::channel::ChannelSpec;
+use motiondeck_shared::clip::{Form, Layout};
 use motiondeck_shared::error::Result;
 use motiondeck_shared::query::SampleOptions;
+use serde::Serialize;
 
-use super::forms::footprint;
-use super::setup::{MIB, Machine, Setup, Use};
-
-/// An allowance for a server's own CUDA context on each GPU, which is outside its budget.
+const MIB: u64 = 1 << 20;
+/// An estimate of a server's own CUDA context on each GPU, which is outside its budget.
 pub const SERVER_CONTEXT_BYTES: u64 = 512 * MIB;
-/// A PHC config adds bodies that the sources do not tell of. Its budget has room for so many.
+/// A PHC config adds bodies that the sources do not have. Its budget allows for this many.
 const EXTENDED_BODIES: u64 = 4;
+
+/// The machine to plan for.
+#[derive(Clone, Copy, Serialize)]
+pub struct Machine {
+    /// Whether the caches are on GPUs. If not, all processes share the host's memory.
+    pub on_gpu: bool,
+    /// The memory of one GPU, or of the host.
+    pub memory_bytes: u64,
+    /// What each process takes beside its motions.
+    pub reserve_bytes: u64,
+    /// The environments of each process.
+    pub envs: u32,
+    /// The number of training processes, with a GPU each if `on_gpu`.
+    pub gpus: u32,
+}
+
+impl Machine {
+    /// What a budget is a multiple of. On a GPU that is the driver's usual granularity.
+    fn unit(&self) -> u64 {
+        if self.on_gpu { 2 * MIB } else { MIB }
+    }
+
+    /// How many processes use one device.
+    fn sharers(&self) -> u64 {
+        if self.on_gpu { 1 } else { self.gpus.into() }
+    }
+}
+
+/// How a trainer holds its clips.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Use {
+    /// One pin of every clip, which is also what the drop-in classes of ProtoMotions and AMP do.
+    Pin,
+    /// A [`Sampler`](crate::Sampler).
+    Sampler,
+    /// The drop-in classes of PHC, ASAP and SONIC, with one slot for each environment.
+    Phc,
+    /// MimicKit's drop-in class, which pins every clip.
+    MimicKit,
+}
+
+/// One use in one layout. Sizes are of one process's cache.
+#[derive(Clone, Copy, Serialize)]
+pub struct Setup {
+    /// How the clips are held.
+    #[serde(rename = "use")]
+    pub usage: Use,
+    /// How the clips are stored.
+    pub layout: Layout,
+    /// The clips and their table. Where clips are drawn, the average under uniform weights.
+    pub held_bytes: u64,
+    /// The smallest budget that works.
+    pub least_bytes: u64,
+    /// The budget to set. `None` if there is no room for the smallest.
+    pub budget_bytes: Option<u64>,
+    /// What the cache takes of its device in a long run with that budget.
+    pub peak_bytes: Option<u64>,
+    /// Whether that budget holds any draws under any weights.
+    pub fits_any_draws: bool,
+    /// What all processes take of the host: lists, ledgers, buffers and any cache on the CPU.
+    pub host_bytes: Option<u64>,
+    /// The budget of a server that all of them attach to, if there is room for one.
+    pub server_budget_bytes: Option<u64>,
+    /// What all processes take of the host with that server.
+    pub server_host_bytes: Option<u64>,
+}
+
+impl Setup {
+    /// Whether this fits, with or without a server, and needs no drop-in class.
+    pub fn is_recommendable(&self) -> bool {
+        matches!(self.usage, Use::Pin | Use::Sampler)
+            && self.budget_bytes.or(self.server_budget_bytes).is_some()
+    }
+}
 
 /// The bytes that some processes need of one cache.
 struct Need {
     held: u64,
+    /// Enough for likely draws under uniform weights.
     least: u64,
-    /// Holds any draws.
+    /// Enough for any draws.
     enough: u64,
-    /// Also holds what is loaded next.
+    /// Enough for the clips that are loaded next, too.
     ample: u64,
-    /// All that it could ever be asked for.
+    /// All that the cache could ever be asked to hold.
     most: u64,
 }
 
-/// A dataset on a machine.
-pub struct Forecast<'a> {
+/// Sizes the set-ups of one dataset on one machine.
+pub struct Planner<'a> {
     dataset: &'a Dataset,
     machine: Machine,
-    /// The clips of the skeleton that has the most frames, since rows hold clips of one.
+    /// The clips of the skeleton with the most frames, since a sampler draws from only one.
     drawn: Vec<u32>,
     row_bytes: u64,
 }
 
-impl<'a> Forecast<'a> {
+impl<'a> Planner<'a> {
+    /// Reads no clip.
     pub fn new(dataset: &'a Dataset, machine: Machine) -> Result<Self> {
         let of = |skeleton| dataset.live_ids().filter(move |&id| dataset[id].skeleton == skeleton);
         let frames = |&it: &u32| of(it).map(|id| u64::from(dataset[id].frames)).sum::<u64>();
@@ -47,7 +127,7 @@ impl<'a> Forecast<'a> {
         Ok(Self { dataset, machine, drawn, row_bytes })
     }
 
-    /// The skeleton that a sampler is planned for, if it has to be told one.
+    /// The skeleton that a sampler is planned for, if the dataset has several.
     pub fn sampled_skeleton(&self) -> Option<u32> {
         (self.drawn.len() < self.dataset.live_count()).then(|| self.dataset[self.drawn[0]].skeleton)
     }
@@ -72,24 +152,24 @@ impl<'a> Forecast<'a> {
         all.filter_map(|(usage, layout)| self.setup(usage, layout).transpose()).collect()
     }
 
-    /// `None` if the clips cannot take that form.
+    /// One use in one layout. `None` if the clips cannot take that form.
     pub fn setup(&self, usage: Use, layout: Layout) -> Result<Option<Setup>> {
         let Some(clips) = self.footprint(usage, layout)? else { return Ok(None) };
         let Machine { on_gpu, envs, gpus, .. } = self.machine;
         let sharers = self.machine.sharers();
         let processes = u64::from(gpus);
         let staging = if on_gpu { Footprint::GPU_OVERHEAD } else { 0 };
-        let odds = if usage == Use::Sampler { clips.sampler_overhead() } else { 0 };
+        let weights = if usage == Use::Sampler { clips.sampler_overhead() } else { 0 };
         let listing = clips.listing_overhead();
-        let reader = listing + staging + odds;
-        let keeper = |peak| clips.keeper_overhead(peak) + if on_gpu { 0 } else { peak };
+        let reader = listing + staging + weights;
+        let cache = |peak| clips.keeper_overhead(peak) + if on_gpu { 0 } else { peak };
 
         let need = self.need(usage, &clips, envs, 1)?;
         let own = self.fit(&need, self.room() / sharers);
         let context = if on_gpu { SERVER_CONTEXT_BYTES } else { 0 };
         let shared = self.need(usage, &clips, envs, sharers)?;
         let served = self.fit(&shared, self.room().saturating_sub(context));
-        let server = |peak| listing + processes / sharers * (staging + keeper(peak));
+        let server = |peak| listing + processes / sharers * (staging + cache(peak));
         Ok(Some(Setup {
             usage,
             layout,
@@ -98,7 +178,7 @@ impl<'a> Forecast<'a> {
             budget_bytes: own.map(|(budget, _)| budget),
             peak_bytes: own.map(|(_, peak)| peak),
             fits_any_draws: own.is_some_and(|(budget, _)| budget >= need.enough),
-            host_bytes: own.map(|(_, peak)| processes * (reader + keeper(peak))),
+            host_bytes: own.map(|(_, peak)| processes * (reader + cache(peak))),
             server_budget_bytes: served.map(|(budget, _)| budget),
             server_host_bytes: served.map(|(_, peak)| processes * reader + server(peak)),
         }))
@@ -119,8 +199,11 @@ impl<'a> Forecast<'a> {
         let mut too_many = envs;
         while too_many - fitting > 1 {
             let middle = fitting.midpoint(too_many);
-            let fits = least(middle)? <= self.room_for(middle);
-            *(if fits { &mut fitting } else { &mut too_many }) = middle;
+            if least(middle)? <= self.room_for(middle) {
+                fitting = middle;
+            } else {
+                too_many = middle;
+            }
         }
 
         let mut advice = Vec::new();
@@ -147,6 +230,11 @@ impl<'a> Forecast<'a> {
         self.machine.memory_bytes.saturating_sub(each.saturating_mul(self.machine.sharers()))
     }
 
+    /// The sizes that the clips would have if they were imported for this use and layout. `None` if
+    /// some cannot be.
+    ///
+    /// Importing them again could take minutes and a hundred gigabytes. A clip's size follows from
+    /// its length, skeleton and channels, so only one clip of each kind goes through the profile.
     fn footprint(&self, usage: Use, layout: Layout) -> Result<Option<Footprint<'a>>> {
         let skeleton = self.dataset.form(self.drawn[0]).skeleton;
         let is_smpl = skeleton.dof_count() == 3 * (skeleton.bodies().len() - 1);
@@ -160,7 +248,31 @@ impl<'a> Forecast<'a> {
         };
         let all: Vec<u32> = self.dataset.live_ids().collect();
         let ids = if usage == Use::Pin { &all } else { &self.drawn };
-        footprint(self.dataset, ids, &Variant { layout, profile, ..Variant::default() })
+        let variant = Variant { layout, profile, ..Variant::default() };
+        let kind = |id: u32| (self.dataset[id].skeleton, self.dataset[id].channels);
+        let mut channels = BTreeMap::new();
+        for &id in ids.iter().rev() {
+            if let Entry::Vacant(entry) = channels.entry(kind(id)) {
+                let Some(specs) = self.channels_in(&variant, id)? else { return Ok(None) };
+                entry.insert(specs);
+            }
+        }
+        let form = |id| Form { layout, channels: &channels[&kind(id)], ..self.dataset.form(id) };
+        Ok(Some(Footprint::new(self.dataset, ids.iter().copied(), form)))
+    }
+
+    /// The channels that a clip would have in a variant, if it can be imported that way.
+    fn channels_in(&self, variant: &Variant, id: u32) -> Result<Option<Vec<ChannelSpec>>> {
+        let Form { skeleton, channels, .. } = self.dataset.form(id);
+        if !variant.layout.supports(skeleton) {
+            return Ok(None);
+        }
+        if variant.profile.is_none() {
+            return Ok(Some(channels.to_vec()));
+        }
+        let mut bytes = vec![0; self.dataset[id].bytes as usize];
+        let mut motion = self.dataset.read(id, &mut bytes)?.decode().cropped(0..1);
+        Ok(variant.apply(&mut motion, skeleton, None).ok().map(|_| motion.channel_specs()))
     }
 
     fn need(&self, usage: Use, clips: &Footprint, envs: u32, sharers: u64) -> Result<Need> {
