@@ -17,7 +17,7 @@ from motiondeck._errors import (
 )
 from motiondeck._model import Profile, Skeleton
 from motiondeck._native import __version__
-from motiondeck._open import connect, open
+from motiondeck._open import connect, open, read_manifest
 from motiondeck._pin import Pin
 from motiondeck._sampler import Sampler
 from motiondeck._server import Server
@@ -39,4 +39,5 @@ __all__ = [
     "__version__",
     "connect",
     "open",
+    "read_manifest",
 ]

@@ -96,6 +96,12 @@ def open(
     return Deck(Link(core))
 
 
+def read_manifest(path: Path) -> list[dict[str, Any]]:
+    """The `file`, as written, and the `weight` of each motion in a manifest. No clip is opened."""
+    listed = _native.read_manifest(os.fsdecode(path))
+    return [{"file": file, "weight": weight} for file, weight in listed]
+
+
 def _several(given: Any) -> list[Any]:
     """None, one or several sources or robots, as a list."""
     if isinstance(given, Iterable) and not isinstance(given, (str, bytes, Mapping)):

@@ -51,6 +51,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<server::Server>()?;
     module.add_function(wrap_pyfunction!(arrays::copy_to_host, module)?)?;
     module.add_function(wrap_pyfunction!(model::check_skeleton, module)?)?;
+    module.add_function(wrap_pyfunction!(model::read_manifest, module)?)?;
     module.add_function(wrap_pyfunction!(open::connect, module)?)?;
     module.add_function(wrap_pyfunction!(open::open, module)?)?;
     module.add_function(wrap_pyfunction!(open::option_keys, module)?)?;

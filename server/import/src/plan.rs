@@ -74,7 +74,7 @@ impl Plan {
         ReadOptions {
             robots: &self.robots.models[settings.robots.clone()],
             layout: self.variant.layout,
-            for_phc: self.variant.profile.is_some_and(Profile::is_of_phc),
+            for_phc: self.variant.profile.is_some_and(Profile::is_phc_family),
             as_stored: self.variant.profile == Some(Profile::AsStored),
             fps: options.fps,
             fps_is_replaced: settings.from_entry.contains(&Flag::Fps),

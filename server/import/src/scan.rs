@@ -86,7 +86,7 @@ pub fn scan(plan: &mut Plan, sources: Vec<Content>, options: &OpenOptions) -> Re
 
     let profile = plan.variant.profile;
     // PHC knows the clips of a lone file by their keys alone.
-    let names_by_keys = sources.len() == 1 && profile.is_some_and(Profile::is_of_phc);
+    let names_by_keys = sources.len() == 1 && profile.is_some_and(Profile::is_phc_family);
     let has_manifest =
         sources.iter().any(|it| matches!(it, Content::Manifest(..) | Content::Entries(_)));
     let mut scan = Scan { plan, options, listed: Listed::default(), selector_count: 0 };

@@ -12,22 +12,22 @@ use crate::diagnostic::Diagnostic;
 
 /// A body that is fixed to one of the robot's, such as a hand or a head that its model lacks.
 ///
-/// Bodies stay in depth-first order, so it comes after its parent's other descendants.
+/// Bodies stay in depth-first order, so an extra body comes after its parent's other descendants.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ExtraBody {
-    /// Unlike any other body's.
+    /// A name that no other body has.
     pub name: String,
     /// A body of the robot, or an earlier extra one.
     pub parent: String,
-    /// In the parent's frame, in metres.
+    /// The position in the parent's frame, in metres.
     pub pos: [f32; 3],
-    /// In the parent's frame, as xyzw.
+    /// The rotation in the parent's frame, as xyzw.
     pub rot: [f32; 4],
 }
 
 impl ExtraBody {
-    /// `pos` and `rot` (xyzw) are in the parent's frame.
+    /// An extra body whose `pos` and `rot` (xyzw) are in the parent's frame.
     pub fn new(
         name: impl Into<String>,
         parent: impl Into<String>,
@@ -86,8 +86,8 @@ pub fn add_all(
         let parent = body.parent.unwrap_or_default();
         let descendants = bodies[parent + 1..].iter().take_while(|it| it.parent >= Some(parent));
         let place = parent + 1 + descendants.count();
-        if let Some(carrier) = tracks.get(parent) {
-            tracks.insert(place, carried(&body, carrier));
+        if let Some(parent_track) = tracks.get(parent) {
+            tracks.insert(place, fixed_track(&body, parent_track));
         }
         let parents = bodies.iter_mut().filter_map(|body| body.parent.as_mut());
         parents.filter(|parent| **parent >= place).for_each(|parent| *parent += 1);
@@ -98,21 +98,21 @@ pub fn add_all(
 }
 
 /// As much of a fixed body's track as follows from what was recorded of its parent.
-fn carried(body: &Body, parent: &Track) -> Track {
+fn fixed_track(body: &Body, parent: &Track) -> Track {
     let rotations = || parent.rot.iter().map(|rot| rot.normalize());
     let arms = || rotations().map(|rot| rot * body.pos);
-    let sweeps = parent.ang_vel.iter().zip(arms()).map(|(spin, arm)| spin.cross(arm));
+    let arm_vels = parent.ang_vel.iter().zip(arms()).map(|(spin, arm)| spin.cross(arm));
     Track {
         pos: parent.pos.iter().zip(arms()).map(|(pos, arm)| pos + arm).collect(),
         rot: rotations().map(|rot| rot * body.rot).collect(),
-        vel: parent.vel.iter().zip(sweeps).map(|(vel, sweep)| vel + sweep).collect(),
+        vel: parent.vel.iter().zip(arm_vels).map(|(vel, arm_vel)| vel + arm_vel).collect(),
         ang_vel: parent.ang_vel.clone(),
     }
 }
 
 /// Keeps each shape on its body, where `to` is `from` with extra bodies.
-pub fn move_shapes(looks: &mut Visuals, from: &Skeleton, to: &Skeleton) {
-    for shape in &mut looks.shapes {
+pub fn move_shapes(visuals: &mut Visuals, from: &Skeleton, to: &Skeleton) {
+    for shape in &mut visuals.shapes {
         let name = from.body_names().nth(shape.body.into());
         if let Some(place) = to.body_names().position(|own| Some(own) == name) {
             shape.body = place as u16;

@@ -1,5 +1,5 @@
-//! The tables of MimicKit's motion library. It holds no bodies, so they go in channels, beside the
-//! small layout.
+//! The tables of MimicKit's motion library. That library holds no bodies, so its tables are stored
+//! as channels of the `joints` layout.
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::channel::{Blend, Channel};
@@ -9,39 +9,42 @@ use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
 use crate::diagnostic::Diagnostic;
 
-/// In radians. It counts a smaller step between two frames as none.
+/// In radians. MimicKit counts a smaller step between two frames as none.
 const STILL: f32 = 2e-5;
 
 /// Adds `mimickit_root_rot`, `mimickit_joint_rot` for the bodies after the root, and the forward
 /// differences `mimickit_root_vel`, `mimickit_root_ang_vel` and `mimickit_dof_vel`.
 pub fn add_tables(motion: &mut Motion, skeleton: &Skeleton) -> Result<(), Diagnostic> {
     let bodies = &skeleton.bodies()[1..];
-    let pivots = bodies.iter().map(Pivot::of).collect::<Result<Vec<_>, _>>()?;
+    let joints = bodies.iter().map(JointKind::of).collect::<Result<Vec<_>, _>>()?;
     let frames = motion.frames();
     let fps = motion.fps as f32;
     let rate = |step: Vec3| if step.length() > STILL { step * fps } else { Vec3::ZERO };
     let joint_rot = |frame| {
         let mut dofs = motion.dofs(frame);
-        pivots.iter().map(move |pivot| pivot.take_rotation(&mut dofs))
+        joints.iter().map(move |joint| joint.take_rotation(&mut dofs))
     };
 
-    let [mut root_rot, mut joint_rots, mut root_vel, mut root_ang_vel, mut dof_vel] =
-        <[Vec<f32>; 5]>::default();
+    let mut root_rot = Vec::new();
+    let mut joint_rots = Vec::new();
+    let mut root_vel = Vec::new();
+    let mut root_ang_vel = Vec::new();
+    let mut dof_vel = Vec::new();
     for frame in 0..frames {
-        root_rot.extend(positive(motion.root_rot[frame].normalize()));
-        joint_rots.extend(joint_rot(frame).flat_map(positive));
+        root_rot.extend(with_positive_w(motion.root_rot[frame].normalize()));
+        joint_rots.extend(joint_rot(frame).flat_map(with_positive_w));
 
         // The last frame repeats the step before it.
         let to = (frame + 1).min(frames - 1);
         let from = to.saturating_sub(1);
         root_vel.extend(((motion.root_pos[to] - motion.root_pos[from]) * fps).to_array());
         root_ang_vel.extend(rate(turn(motion.root_rot[from], motion.root_rot[to])).to_array());
-        for (pivot, (from, to)) in pivots.iter().zip(joint_rot(from).zip(joint_rot(to))) {
+        for (joint, (from, to)) in joints.iter().zip(joint_rot(from).zip(joint_rot(to))) {
             let spin = rate(own_turn(from, to));
-            match pivot {
-                Pivot::Fixed => {}
-                Pivot::Hinge(axis) => dof_vel.push(spin.dot(*axis)),
-                Pivot::Ball => dof_vel.extend(spin.to_array()),
+            match joint {
+                JointKind::Fixed => {}
+                JointKind::Hinge(axis) => dof_vel.push(spin.dot(*axis)),
+                JointKind::Ball => dof_vel.extend(spin.to_array()),
             }
         }
     }
@@ -56,13 +59,13 @@ pub fn add_tables(motion: &mut Motion, skeleton: &Skeleton) -> Result<(), Diagno
 }
 
 /// The ways in which MimicKit lets a body move.
-enum Pivot {
+enum JointKind {
     Fixed,
     Hinge(Vec3),
     Ball,
 }
 
-impl Pivot {
+impl JointKind {
     fn of(body: &Body) -> Result<Self, Diagnostic> {
         match body.joints[..] {
             [] => Ok(Self::Fixed),
@@ -76,7 +79,7 @@ impl Pivot {
         }
     }
 
-    /// Takes its values off the front of a frame's.
+    /// Takes this joint's values off the front of a frame's dofs, and gives its rotation.
     fn take_rotation(&self, dofs: &mut &[f32]) -> Quat {
         let (rotation, count) = match self {
             Self::Fixed => (Quat::IDENTITY, 0),
@@ -88,6 +91,6 @@ impl Pivot {
     }
 }
 
-fn positive(rotation: Quat) -> [f32; 4] {
+fn with_positive_w(rotation: Quat) -> [f32; 4] {
     if rotation.w < 0.0 { -rotation } else { rotation }.to_array()
 }

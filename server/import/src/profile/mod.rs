@@ -7,7 +7,6 @@ mod extra_body;
 mod floor;
 mod mimickit;
 mod phc;
-mod smoothing;
 
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::{Error, Result};
@@ -19,34 +18,41 @@ pub use self::extra_body::{ExtraBody, move_shapes};
 pub use self::floor::Skin;
 use crate::diagnostic::Diagnostic;
 
-/// Raise it whenever a profile would give other numbers, so that stores are rebuilt.
+/// Part of each store's key. Raise this when a profile's numbers change, so stores are rebuilt.
 pub const PROFILE_VERSION: u32 = 1;
 
-/// Whose tables to make.
-#[doc(hidden)]
+/// The motion library whose velocities and tables an import makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Profile {
-    /// PHC's and ASAP's, for a robot: `phc-robot`, or `phc-robot-grounded` with the height fix.
-    PhcRobot { grounded: bool },
-    /// PHC's, for an SMPL figure: `phc-smpl`.
+    /// `phc-robot`: PHC's and ASAP's library for a robot.
+    PhcRobot {
+        /// Whether each clip's first frame is stood on the floor.
+        grounded: bool,
+    },
+    /// `phc-smpl`: PHC's library for an SMPL figure.
     PhcSmpl,
-    /// SONIC's, which are a robot's at one frame rate: `sonic-50`, or `sonic-50-grounded`.
-    Sonic { fps: u32, grounded: bool },
-    /// MimicKit's: `mimickit`.
+    /// `sonic`: SONIC's library, which is PHC's for a robot at one frame rate.
+    Sonic {
+        /// The rate that every clip is resampled to.
+        fps: u32,
+        /// Whether each clip's first frame is stood on the floor.
+        grounded: bool,
+    },
+    /// `mimickit`: MimicKit's library.
     MimicKit,
-    /// The file's own, which ProtoMotions, BeyondMimic and Isaac Lab's AMP use: `as-stored`.
+    /// `as-stored`: the file's own tables, which ProtoMotions, BeyondMimic and AMP use.
     AsStored,
 }
 
 /// What a profile may know of a clip besides its motion.
-pub struct Setting<'a> {
-    /// With the extra bodies in it.
-    pub skeleton: &'a Skeleton,
-    /// Only `bodies` keeps what is put in [`Motion::recorded`].
-    pub layout: Layout,
-    pub extra_bodies: &'a [ExtraBody],
+struct Context<'a> {
+    /// The clip's skeleton, extra bodies included.
+    skeleton: &'a Skeleton,
+    /// The store's layout. Only one that keeps bodies keeps [`Motion::recorded`].
+    layout: Layout,
+    extra_bodies: &'a [ExtraBody],
     /// The robot's meshes, if [`Profile::needs_meshes`].
-    pub skin: Option<&'a Skin>,
+    skin: Option<&'a Skin>,
 }
 
 impl Profile {
@@ -66,20 +72,20 @@ impl Profile {
         }
     }
 
-    /// The motion has passed [`Motion::check`].
-    fn apply(self, motion: &mut Motion, setting: &Setting) -> Result<(), Diagnostic> {
+    /// Gives a motion that has passed [`Motion::check`] this library's tables.
+    fn apply(self, motion: &mut Motion, context: &Context) -> Result<(), Diagnostic> {
         match self {
-            Self::PhcRobot { .. } => phc::robot(motion, setting, None),
-            Self::PhcSmpl => phc::smpl(motion, setting),
-            Self::MimicKit => mimickit::add_tables(motion, setting.skeleton),
+            Self::PhcRobot { .. } => phc::robot(motion, context, None),
+            Self::PhcSmpl => phc::smpl(motion, context),
+            Self::MimicKit => mimickit::add_tables(motion, context.skeleton),
             Self::AsStored => Ok(()),
-            Self::Sonic { fps, .. } => phc::robot(motion, setting, Some(fps.into())),
+            Self::Sonic { fps, .. } => phc::robot(motion, context, Some(fps.into())),
         }
     }
 
-    /// Whether its library is PHC or one made from it. These read `pose_aa`, and know the clips of
-    /// a lone file by their keys.
-    pub(super) fn is_of_phc(self) -> bool {
+    /// Whether the library is PHC or derived from PHC. Such libraries read `pose_aa`, and name the
+    /// clips of a lone file by their keys.
+    pub(super) fn is_phc_family(self) -> bool {
         matches!(self, Self::PhcRobot { .. } | Self::PhcSmpl | Self::Sonic { .. })
     }
 
@@ -89,16 +95,18 @@ impl Profile {
 }
 
 /// One way to import a deck's sources.
-#[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Variant {
+    /// How clips are stored and blended.
     pub layout: Layout,
+    /// The library whose tables to make, if any.
     pub profile: Option<Profile>,
+    /// Bodies to add to every skeleton.
     pub extra_bodies: Vec<ExtraBody>,
 }
 
 impl Variant {
-    /// Whether it leaves clips as their files have them.
+    /// Whether the variant leaves clips as their files have them.
     pub(super) fn is_plain(&self) -> bool {
         self.profile.is_none() && self.extra_bodies.is_empty()
     }
@@ -113,7 +121,7 @@ impl Variant {
         let Self { layout, profile, ref extra_bodies } = *self;
         let skeleton = extra_body::add_all(extra_bodies, skeleton, motion)?;
         if let Some(profile) = profile {
-            profile.apply(motion, &Setting { skeleton: &skeleton, layout, extra_bodies, skin })?;
+            profile.apply(motion, &Context { skeleton: &skeleton, layout, extra_bodies, skin })?;
         }
         Ok(skeleton)
     }

@@ -1,5 +1,8 @@
 //! The tables of PHC's motion libraries, and of ASAP's and SONIC's, which were made from them.
 
+use std::sync::LazyLock;
+
+use glam::Vec3;
 use motiondeck_formats::POSE_AA;
 use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::motion::{Motion, Recorded, Track};
@@ -7,17 +10,33 @@ use motiondeck_shared::rotation::{exp, own_turn, turn};
 use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::tables::Tables;
 
-use super::Setting;
-use super::smoothing::smoothed;
+use super::Context;
 use crate::diagnostic::Diagnostic;
 
-/// With a skin, it also stands the first frame on the floor and adds the channel `floor`: the
-/// height of each frame's lowest point, which does the same for a crop.
-pub fn robot(motion: &mut Motion, setting: &Setting, fps: Option<f64>) -> Result<(), Diagnostic> {
-    let skeleton = setting.skeleton;
+/// The width of PHC's Gaussian filter, in frames at any frame rate.
+const SIGMA: f64 = 2.0;
+/// Four sigmas, where SciPy cuts its filter off.
+const RADIUS: usize = 8;
+
+static WEIGHTS: LazyLock<[f32; 2 * RADIUS + 1]> = LazyLock::new(|| {
+    let bell = |tap: usize| (-0.5 * ((tap as f64 - RADIUS as f64) / SIGMA).powi(2)).exp();
+    let total: f64 = (0..=2 * RADIUS).map(bell).sum();
+    std::array::from_fn(|tap| (bell(tap) / total) as f32)
+});
+
+/// Makes a robot's tables, at `fps` if that is given.
+///
+/// With a skin, the first frame is stood on the floor. The channel `floor` then has the height of
+/// each frame's lowest point, so that a crop can be stood there too.
+pub(super) fn robot(
+    motion: &mut Motion,
+    context: &Context,
+    fps: Option<f64>,
+) -> Result<(), Diagnostic> {
+    let skeleton = context.skeleton;
     check_kinematics(skeleton)?;
     motion.recorded = Recorded::default();
-    if let Some(skin) = setting.skin {
+    if let Some(skin) = context.skin {
         let mut floor = skin.lowest(motion, skeleton);
         let first = floor[0];
         motion.root_pos.iter_mut().for_each(|pos| pos.z -= first);
@@ -28,12 +47,12 @@ pub fn robot(motion: &mut Motion, setting: &Setting, fps: Option<f64>) -> Result
         resample(motion, skeleton, fps)?;
     }
     let pose_aa = take_channel(motion, POSE_AA);
-    if setting.layout.keeps_bodies() {
+    if context.layout.keeps_bodies() {
         let mut bodies = Tables::new(motion, skeleton).bodies;
         if let Some(pose_aa) = pose_aa {
-            turn_extra_bodies(&mut bodies, &pose_aa, setting);
+            turn_extra_bodies(&mut bodies, &pose_aa, context);
         }
-        // The last frame takes the last step but one. Policies were trained on that, so it stays.
+        // PHC gives the last frame the last step but one, and policies were trained on that.
         record(motion, skeleton, bodies, motion.frames().saturating_sub(3));
     }
     Ok(())
@@ -41,8 +60,8 @@ pub fn robot(motion: &mut Motion, setting: &Setting, fps: Option<f64>) -> Result
 
 /// Adds the channels `motion_aa`, which is the file's `pose_aa`, and `root_aa`, its first rotation
 /// as xyzw. Both are zero in a clip that has no `beta`.
-pub fn smpl(motion: &mut Motion, setting: &Setting) -> Result<(), Diagnostic> {
-    let skeleton = setting.skeleton;
+pub(super) fn smpl(motion: &mut Motion, context: &Context) -> Result<(), Diagnostic> {
+    let skeleton = context.skeleton;
     let frames = motion.frames();
     check_kinematics(skeleton)?;
     let pose_aa = take_channel(motion, POSE_AA).filter(|rows| rows.spec.width() >= 3);
@@ -57,7 +76,7 @@ pub fn smpl(motion: &mut Motion, setting: &Setting) -> Result<(), Diagnostic> {
     motion.channels.push(Channel::new("motion_aa", &[width], Blend::Hold, motion_aa));
     motion.channels.push(Channel::new("root_aa", &[4], Blend::Hold, root_aa));
     motion.recorded = Recorded::default();
-    if setting.layout.keeps_bodies() {
+    if context.layout.keeps_bodies() {
         let bodies = Tables::new(motion, skeleton).bodies;
         record(motion, skeleton, bodies, frames.saturating_sub(2));
     }
@@ -76,7 +95,8 @@ fn take_channel(motion: &mut Motion, name: &str) -> Option<Channel> {
     motion.channels.extract_if(.., |channel| channel.spec.name == name).next()
 }
 
-/// SONIC's frames stop short of the clip's end, as `arange(0, duration, 1 / fps)` does.
+/// Resamples as SONIC does: its frames stop short of the clip's end, like
+/// `arange(0, duration, 1 / fps)`.
 fn resample(motion: &mut Motion, skeleton: &Skeleton, fps: f64) -> Result<(), Diagnostic> {
     let frames = (motion.duration() / (1.0 / fps)).ceil().max(1.0) as usize;
     let whole = motion.resampled(skeleton, fps)?;
@@ -84,13 +104,13 @@ fn resample(motion: &mut Motion, skeleton: &Skeleton, fps: f64) -> Result<(), Di
     Ok(())
 }
 
-/// Each has a row of `pose_aa` after the robot's, which is zero in most files.
-fn turn_extra_bodies(bodies: &mut [Track], pose_aa: &Channel, setting: &Setting) {
-    let own_bodies = bodies.len().saturating_sub(setting.extra_bodies.len());
-    let first_row = own_bodies.max(1 + setting.skeleton.joints().count());
+/// Turns each extra body by its row of `pose_aa`. Their rows follow the robot's.
+fn turn_extra_bodies(bodies: &mut [Track], pose_aa: &Channel, context: &Context) {
+    let own_bodies = bodies.len().saturating_sub(context.extra_bodies.len());
+    let first_row = own_bodies.max(1 + context.skeleton.joints().count());
     let rows = first_row..pose_aa.spec.width() / 3;
-    for (extra, row) in setting.extra_bodies.iter().zip(rows) {
-        let named = setting.skeleton.body_names().zip(&mut *bodies);
+    for (extra, row) in context.extra_bodies.iter().zip(rows) {
+        let named = context.skeleton.body_names().zip(&mut *bodies);
         for (_, track) in named.filter(|(name, _)| *name == extra.name) {
             for (frame, rot) in track.rot.iter_mut().enumerate() {
                 *rot *= exp(&pose_aa.frame(frame)[3 * row..]);
@@ -99,15 +119,15 @@ fn turn_extra_bodies(bodies: &mut [Track], pose_aa: &Channel, setting: &Setting)
     }
 }
 
-/// Gives the bodies their smoothed velocities and the dofs their forward differences, of which the
-/// last frame repeats that of `last_step`.
+/// Records the bodies with smoothed velocities, and the dofs' forward differences. The last frame
+/// has no next one, so it repeats the difference at frame `last_step`.
 fn record(motion: &mut Motion, skeleton: &Skeleton, mut bodies: Vec<Track>, last_step: usize) {
     let frames = motion.frames();
     let fps = motion.fps as f32;
     let next = |frame: usize| (frame + 1).min(frames - 1);
     for Track { pos, rot, vel, ang_vel } in &mut bodies {
         *vel = smoothed(frames, |frame| motion.difference(frame).of_pos(pos));
-        // Zero at the last frame, so a spin seems to slow there. Policies were trained on that too.
+        // The last frame's turn is zero, as in PHC, so a spin seems to slow there.
         *ang_vel = smoothed(frames, |frame| turn(rot[frame], rot[next(frame)]) * fps);
     }
     let balls: Vec<usize> = skeleton.balls().collect();
@@ -123,4 +143,13 @@ fn record(motion: &mut Motion, skeleton: &Skeleton, mut bodies: Vec<Track>, last
         }
     }
     motion.recorded = Recorded { dof_vel, bodies };
+}
+
+/// Runs PHC's Gaussian filter over one value a frame, with the end frames repeated.
+fn smoothed(frames: usize, value: impl Fn(usize) -> Vec3) -> Vec<Vec3> {
+    let frame_at = |place: usize| place.saturating_sub(RADIUS).min(frames - 1);
+    let padded: Vec<Vec3> = (0..frames + 2 * RADIUS).map(frame_at).map(value).collect();
+    let weights = &*WEIGHTS;
+    let weighted = |window: &[Vec3]| window.iter().zip(weights).map(|(v, w)| v * w).sum();
+    padded.windows(weights.len()).map(weighted).collect()
 }
