@@ -164,7 +164,7 @@ def test_a_link_restores_the_whole_view(view, url):
         viewer.page.mouse.move(0, 0)
         viewer.settle()
     assert second.state() == first.state()
-    difference = np.abs(second.pixels(second.stage()) - first.pixels(first.stage()))
+    difference = np.abs(second.pixels(second.viewport()) - first.pixels(first.viewport()))
     assert difference.mean() < 0.5
 
 
@@ -180,7 +180,7 @@ def test_the_help_lists_the_keys_until_it_is_dismissed(view, url):
 
 
 @pytest.mark.parametrize("by", ["button", "key"])
-def test_a_screenshot_saves_the_stage(view, url, by):
+def test_a_screenshot_saves_the_viewport(view, url, by):
     viewer = view(url + address("kick", 30), size=ROOMY)
     viewer.settle()
     with viewer.page.expect_download() as saving:
@@ -188,7 +188,7 @@ def test_a_screenshot_saves_the_stage(view, url, by):
     download = saving.value
     assert download.suggested_filename == "kick-30.png"
     saved = np.asarray(Image.open(download.path()).convert("RGB"), int)
-    assert np.abs(saved - viewer.pixels(viewer.box("stage")))[60:-60].max() <= 2
+    assert np.abs(saved - viewer.pixels(viewer.box("viewport")))[60:-60].max() <= 2
 
 
 def test_fast_scrubbing_and_switching_never_mixes_clips(view, url, demo):
@@ -198,7 +198,7 @@ def test_fast_scrubbing_and_switching_never_mixes_clips(view, url, demo):
             if (api) drawn.push([api.state(), api._screen().labels]) })"""
     viewer = view(url + address(demo.names[0], 0), script=record)
     viewer.settle()
-    random, left = np.random.default_rng(0), viewer.box("stage")[0]
+    random, left = np.random.default_rng(0), viewer.box("viewport")[0]
     places = [viewer.on_timeline(share) for share in random.random(40)]
     for place in places:
         viewer.press(random.choice(["ArrowDown", "ArrowDown", "ArrowUp"]))

@@ -115,7 +115,7 @@ def test_one_click_leads_from_a_reported_failure_to_its_frame_and_ghost(view, tr
     assert_right_pose(viewer.wait(clip="kick", frame=36, playing=False), demo)
     viewer.box("mean 0.500")
     viewer.settle()
-    red, green, _ = np.moveaxis(viewer.pixels(viewer.stage()), -1, 0)
+    red, green, _ = np.moveaxis(viewer.pixels(viewer.viewport()), -1, 0)
     assert (red > green + 25).sum() > 3000, "no ghost"
     assert has_colour(viewer.pixels(viewer.box("error plot")), FAILURE, within=40).sum() > 50
 

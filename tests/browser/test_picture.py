@@ -12,19 +12,19 @@ from support.process import eventually
 
 
 def limbs(pixels):
-    """Masks of the robot's blue left and orange right. Nothing else on the stage is so vivid."""
+    """Masks of the robot's blue left and orange right. Nothing else on the viewport is so vivid."""
     blueness = pixels[..., 2] - pixels[..., 0]
     return blueness > 70, blueness < -70
 
 
 def assert_robot_is_centred_on_a_floor(viewer):
     viewer.settle()
-    stage = viewer.stage()
-    pixels = viewer.pixels(stage)
+    viewport = viewer.viewport()
+    pixels = viewer.pixels(viewport)
     left, right = limbs(pixels)
     assert min(left.sum(), right.sum()) > 150
-    columns = np.nonzero(left | right)[1] + stage[0]
-    assert abs(columns.mean() - centre(stage)[0]) < 25
+    columns = np.nonzero(left | right)[1] + viewport[0]
+    assert abs(columns.mean() - centre(viewport)[0]) < 25
     floor_beside_it = pixels[-1, :120].sum(axis=-1)
     assert np.abs(floor_beside_it[3:] - floor_beside_it[:-3]).max() > 8, "no squares"
 
@@ -44,12 +44,12 @@ def test_the_robots_bones_are_drawn(view, serve, graphics, source):
     assert_right_pose(state, dataset)
     assert_robot_is_centred_on_a_floor(viewer)
 
-    before = viewer.pixels(viewer.stage())
+    before = viewer.pixels(viewer.viewport())
     viewer.press("Space")
     viewer.wait("state.frame > 10 && state.frame < 60")
     viewer.press("Space")
     assert_right_pose(viewer.wait(playing=False), dataset)
-    assert not np.array_equal(viewer.pixels(viewer.stage()), before)
+    assert not np.array_equal(viewer.pixels(viewer.viewport()), before)
 
 
 TOY = """<mujoco><asset><mesh name="wedge" file="wedge.stl"/></asset><worldbody>
@@ -88,7 +88,7 @@ def test_the_g1s_meshes_replace_its_bones_and_a_click_names_the_body(view, serve
     dataset = datasets.g1_csv()
     viewer = view(f"{serve(*dataset.arguments).url}/{address(dataset.names[0], 20)}&camera=0,5,2")
     viewer.settle()
-    assert np.sum(limbs(viewer.pixels(viewer.stage()))) == 0
+    assert np.sum(limbs(viewer.pixels(viewer.viewport()))) == 0
     viewer.click("origin of left_knee_link")
     eventually(lambda: viewer.settings().get("body") in {"left_knee_link", "left_hip_yaw_link"})
 
@@ -104,7 +104,7 @@ def test_a_click_on_a_body_shows_its_values(view, url, demo):
     for values, field in zip(shown, ["body_pos", "body_vel", "body_ang_vel"], strict=True):
         assert np.abs(values - expected[field][0, body]).max() < 0.011
 
-    viewer.click(tuple(viewer.stage()[:2]))
+    viewer.click(tuple(viewer.viewport()[:2]))
     viewer.wait_for_setting("body", None)
 
 
@@ -113,7 +113,7 @@ def test_each_aid_is_drawn_while_it_is_on(view, url):
 
     def count(colour):
         viewer.settle()
-        return has_colour(viewer.pixels(viewer.stage()), colour, within=12).sum()
+        return has_colour(viewer.pixels(viewer.viewport()), colour, within=12).sum()
 
     green_axis, trail = (0x8A, 0xE0, 0x5C), (0x8B, 0x85, 0xE8)
     for label, colour in [
@@ -153,7 +153,7 @@ def test_a_fixed_camera_lets_the_robot_walk_away(view, url, demo):
 
     def astray():
         viewer.settle()
-        return abs(centre(viewer.box(root))[0] - centre(viewer.stage())[0])
+        return abs(centre(viewer.box(root))[0] - centre(viewer.viewport())[0])
 
     viewer.press("f")
     for _ in range(3):
@@ -173,7 +173,7 @@ def test_two_clips_are_compared_overlaid_or_side_by_side(view, serve, demo):
 
     def other_robots_column():
         viewer.settle()
-        left, top, right, bottom = viewer.stage()
+        left, top, right, bottom = viewer.viewport()
         red, green, blue = np.moveaxis(viewer.pixels((left, top + 30, right, bottom)), -1, 0)
         is_other = (green > red + 25) & (np.abs(blue - green) < 35)
         assert is_other.sum() > 1000
@@ -195,7 +195,9 @@ def test_orbit_and_zoom_move_the_camera_and_not_the_robot(view, url):
     viewer.repaint()
 
     def left_limbs_are_to_the_right():
-        left, right = (np.nonzero(mask)[1].mean() for mask in limbs(viewer.pixels(viewer.stage())))
+        left, right = (
+            np.nonzero(mask)[1].mean() for mask in limbs(viewer.pixels(viewer.viewport()))
+        )
         return left > right
 
     # It faces the camera at first; half a turn shows its back.
@@ -203,9 +205,9 @@ def test_orbit_and_zoom_move_the_camera_and_not_the_robot(view, url):
     viewer.drag((180, 150), (630, 150))
     eventually(lambda: not left_limbs_are_to_the_right())
 
-    size = np.sum(limbs(viewer.pixels(viewer.stage())))
+    size = np.sum(limbs(viewer.pixels(viewer.viewport())))
     viewer.page.mouse.wheel(0, 400)
-    eventually(lambda: 0 < np.sum(limbs(viewer.pixels(viewer.stage()))) < size / 2)
+    eventually(lambda: 0 < np.sum(limbs(viewer.pixels(viewer.viewport()))) < size / 2)
     assert viewer.state() == state
 
 

@@ -182,9 +182,9 @@ class Viewer:
         left, top, right, bottom = self.box("timeline")
         return left + share * (right - left), (top + bottom) / 2
 
-    def stage(self):
+    def viewport(self):
         """Its box, without the captions."""
-        left, top, right, bottom = self.box("stage")
+        left, top, right, bottom = self.box("viewport")
         return left + 2, top + 64, right - 2, bottom - 42
 
     def drag(self, start, end):

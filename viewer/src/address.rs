@@ -9,21 +9,21 @@ use motiondeck_shared::wire::Curve;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::camera::Orbit;
-use crate::view::{Aid, SPEEDS, View};
+use crate::view::{Overlay, SPEEDS, View};
 
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/').remove(b'@');
-/// Longer than any path, and short enough for one request.
+/// The longest name: longer than any path, and short enough for one request.
 const MAX_NAME_BYTES: usize = 8 << 10;
 
-/// What to look at, and how.
+/// The clip, frame and view that a link restores.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Address {
     /// The clip's name, or `None` for the first clip.
     pub clip: Option<String>,
     /// The frame to pause on, or `None` to play.
     pub frame: Option<u32>,
-    /// Only what differs from the default is written.
+    /// The view, of which only the settings that differ from the default are written.
     pub view: View,
 }
 
@@ -63,10 +63,11 @@ impl Address {
                 view.orbit = orbit.ok_or_else(|| not("an azimuth, an elevation and a distance"))?;
             }
             "show" => {
-                let aid = |name| Aid::ALL.into_iter().find(|aid| aid.name() == name);
-                let aids = value.split(',').map(aid).collect::<Option<_>>();
-                let known = Aid::ALL.map(Aid::name).join(", ");
-                view.aids = aids.ok_or_else(|| not(&format!("some of {known}")))?;
+                let overlay =
+                    |name| Overlay::ALL.into_iter().find(|overlay| overlay.name() == name);
+                let overlays = value.split(',').map(overlay).collect::<Option<_>>();
+                let known = Overlay::ALL.map(Overlay::name).join(", ");
+                view.overlays = overlays.ok_or_else(|| not(&format!("some of {known}")))?;
             }
             "plot" => {
                 let (field, name) = value.split_once(':').unwrap_or_default();
@@ -103,7 +104,7 @@ fn numbers<T: FromStr, const N: usize>(text: &str, separator: char) -> Option<[T
     numbers?.try_into().ok()
 }
 
-/// Degrees, degrees and robot heights, each brought within its limits.
+/// An orbit from two angles in degrees and a distance in robot heights, each clamped to its range.
 fn parse_orbit(numbers @ [azimuth, elevation, distance]: [f32; 3]) -> Option<Orbit> {
     let mut orbit =
         Orbit { azimuth: azimuth.to_radians(), elevation: elevation.to_radians(), distance };
@@ -115,22 +116,22 @@ fn parse_orbit(numbers @ [azimuth, elevation, distance]: [f32; 3]) -> Option<Orb
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let view = &self.view;
-        let usual = View::default();
+        let default = View::default();
         let named =
             |key: &str, name: &String| format!("{key}{}", utf8_percent_encode(name, ESCAPED));
         let Orbit { azimuth, elevation, distance } = view.orbit;
         let azimuth = azimuth.to_degrees();
         let elevation = elevation.to_degrees();
-        let aids: Vec<_> = view.aids.iter().map(|aid| aid.name()).collect();
+        let overlays: Vec<_> = view.overlays.iter().map(|overlay| overlay.name()).collect();
         let parts = [
             self.clip.as_ref().map(|name| named("clip=", name)),
             self.frame.map(|frame| format!("frame={frame}")),
-            (view.speed != usual.speed).then(|| format!("speed={}", view.speed)),
+            (view.speed != default.speed).then(|| format!("speed={}", view.speed)),
             view.range.map(|[first, last]| format!("loop={first}-{last}")),
-            (view.orbit != usual.orbit)
+            (view.orbit != default.orbit)
                 .then(|| format!("camera={azimuth:.1},{elevation:.1},{distance:.2}")),
             (!view.follows).then(|| "fixed".into()),
-            (!aids.is_empty()).then(|| format!("show={}", aids.join(","))),
+            (!overlays.is_empty()).then(|| format!("show={}", overlays.join(","))),
             view.body.as_ref().map(|name| named("body=", name)),
             view.plot.as_ref().and_then(|curve| match curve {
                 Curve::Of(field, name) => Some(named(&format!("plot={}:", field.name()), name)),

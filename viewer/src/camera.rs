@@ -1,23 +1,22 @@
-//! An orbit camera that follows the robot.
+//! An orbit camera that follows the robot, and the rays that pick a body under the pointer.
 
 use std::f32::consts::TAU;
 
 use glam::camera::rh::{proj, view};
-use glam::{Mat4, Vec2, Vec3};
-
-use crate::pick::Ray;
+use glam::{Mat4, Quat, Vec2, Vec3};
 
 const FIELD_OF_VIEW: f32 = 0.6;
-/// From just above the horizontal to just short of overhead, where "up" has no meaning.
+/// Elevations run from the horizontal to just short of overhead, where "up" has no meaning.
 const ELEVATION_RANGE: (f32, f32) = (0.0, 1.5);
-/// In robot heights.
+/// The camera's distance from the robot, in robot heights.
 const DISTANCE_RANGE: (f32, f32) = (0.7, 20.0);
-/// Quick across the floor, to keep up with a run, and slow upwards, so that a jump looks like one.
+/// The time constants of following: short along the floor, to keep up with a run, and long
+/// vertically, so that a jump looks like a jump.
 const FOLLOW_SECONDS: Vec3 = Vec3::new(0.15, 0.15, 0.8);
 /// How far the robot may get from the centre, in robot heights.
-const LEASH: f32 = 0.25;
+const MAX_LAG: f32 = 0.25;
 
-/// Where the camera is, seen from what it looks at.
+/// Where the camera is, relative to the point that it looks at.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Orbit {
     /// Radians from the world's X axis.
@@ -49,7 +48,6 @@ impl Orbit {
 
 /// A side from which to see the robot, as it faces now.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[expect(missing_docs, reason = "the names say it all")]
 pub enum Preset {
     Front,
     Side,
@@ -58,7 +56,7 @@ pub enum Preset {
 }
 
 impl Preset {
-    /// For a robot that faces this many radians from the world's X axis.
+    /// The orbit for a robot that faces `heading` radians from the world's X axis.
     pub fn orbit(self, heading: f32) -> Orbit {
         let level = |azimuth: f32| Orbit { azimuth, elevation: 0.05, ..Orbit::default() };
         match self {
@@ -70,12 +68,10 @@ impl Preset {
     }
 }
 
-/// Where the robot is seen from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Camera {
     focus: Vec3,
     height: f32,
-    /// Its place around the focus.
     pub orbit: Orbit,
 }
 
@@ -92,13 +88,13 @@ impl Camera {
         self.height = height;
     }
 
-    /// Eases after a robot that has moved for this long. The time is the clip's: a camera that
-    /// glided between frames would make the robot judder.
+    /// Eases towards a robot that has moved for `seconds` of the clip's time. By the wall clock, a
+    /// camera that glided between frames would make the robot judder.
     pub fn follow(&mut self, centre: Vec3, seconds: f32) {
         let lag = (self.focus - centre) * (-seconds / FOLLOW_SECONDS).exp();
-        // Rounding must not move a camera at rest, which would have the stage drawn again.
-        if seconds > 0.0 || lag.length() > 1.01 * LEASH * self.height {
-            self.focus = centre + lag.clamp_length_max(LEASH * self.height);
+        // Rounding must not move a camera at rest, or the viewport would be redrawn.
+        if seconds > 0.0 || lag.length() > 1.01 * MAX_LAG * self.height {
+            self.focus = centre + lag.clamp_length_max(MAX_LAG * self.height);
         }
     }
 
@@ -115,12 +111,12 @@ impl Camera {
         level.extend(elevation.sin()) * distance * self.height
     }
 
-    /// The way that is to the right on screen, along the floor.
+    /// The horizontal direction that points to the right on screen.
     pub fn right(&self) -> Vec3 {
         Vec2::from_angle(self.orbit.azimuth).perp().extend(0.0)
     }
 
-    /// What is seen at a point of the view, whose edges are at ±1.
+    /// The ray through a point of the view, whose edges are at ±1.
     pub fn ray(&self, aspect: f32, point: Vec2) -> Ray {
         let seen = self.clip_from_focus(aspect).inverse().project_point3(point.extend(0.5));
         Ray { origin: self.focus + self.eye(), direction: (seen - self.eye()).normalize() }
@@ -133,6 +129,41 @@ impl Camera {
         let reach = self.eye().length();
         proj::directx::perspective(fov, aspect, 0.05 * reach, 10.0 * reach)
             * view::look_at_mat4(self.eye(), Vec3::ZERO, Vec3::Z)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ray {
+    pub origin: Vec3,
+    /// A unit vector.
+    pub direction: Vec3,
+}
+
+impl Ray {
+    /// This ray in the frame of a body with this pose.
+    pub fn seen_from(self, pos: Vec3, rot: Quat) -> Self {
+        let back = rot.conjugate();
+        Self { origin: back * (self.origin - pos), direction: back * self.direction }
+    }
+
+    /// The distance along the ray to a triangle, hit from either side.
+    pub fn meets_triangle(self, corners: [Vec3; 3]) -> Option<f32> {
+        let [a, b, c] = corners.map(|corner| corner - self.origin);
+        let sides = [a.cross(b), b.cross(c), c.cross(a)].map(|side| side.dot(self.direction));
+        let is_inside = sides.iter().all(|&it| it >= 0.0) || sides.iter().all(|&it| it <= 0.0);
+        let distance = a.dot(b.cross(c)) / sides.iter().sum::<f32>();
+        (is_inside && distance > 0.0 && distance.is_finite()).then_some(distance)
+    }
+
+    /// The approximate distance along the ray to a capsule.
+    pub fn meets_capsule(self, [start, end]: [Vec3; 2], radius: f32) -> Option<f32> {
+        let across = |vector: Vec3| vector.reject_from_normalized(self.direction);
+        let from = across(start - self.origin);
+        let along = across(end - start);
+        let t = (-from.dot(along) / along.length_squared().max(1e-12)).clamp(0.0, 1.0);
+        let depth = (radius * radius - (from + t * along).length_squared()).sqrt();
+        let distance = (start.lerp(end, t) - self.origin).dot(self.direction) - depth;
+        (distance > 0.0).then_some(distance)
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Catalog {
     pub selection: Selection,
     /// The rows on screen.
     pub visible: Range<u32>,
-    /// The selection that the rest answer. They stay up until a newer one is answered.
+    /// The selection that the fields below describe. They are shown until a newer one is answered.
     answered: Selection,
     total: Option<u32>,
     unscanned: u32,
@@ -49,7 +49,7 @@ impl Catalog {
         self.pages.get(&(row / PAGE_ROWS))?.entries.get((row % PAGE_ROWS) as usize)
     }
 
-    /// Where a clip is listed, if that can be told.
+    /// A clip's row, if it is known.
     pub fn row_of(&self, id: u32) -> Option<u32> {
         let listed = self.pages.iter().find_map(|(number, page)| {
             Some(number * PAGE_ROWS + page.entries.iter().position(|it| it.clip.id == id)? as u32)
@@ -65,7 +65,7 @@ impl Catalog {
         }
     }
 
-    /// Notes that the cache or the trainers have news, which may change rows or their order.
+    /// Marks every page for a refresh, after a change in the cache or in the trainers' reports.
     pub fn mark_stale(&mut self) {
         self.pages.values_mut().for_each(|page| page.stale = true);
     }
@@ -102,7 +102,7 @@ impl Catalog {
             .insert(offset / PAGE_ROWS, Page { entries: page.entries, fetched_at: now, stale });
     }
 
-    /// With a margin, so that scrolling seldom shows an empty row.
+    /// The pages in view, with a margin so that scrolling seldom shows an empty row.
     fn wanted(&self) -> RangeInclusive<u32> {
         let last_row = self.total.unwrap_or(0).saturating_sub(1);
         let page_of = |row: u32| row.min(last_row) / PAGE_ROWS;

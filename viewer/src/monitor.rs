@@ -6,46 +6,35 @@ use motiondeck_shared::report::{CacheStats, Stats};
 
 /// How far back the history goes.
 pub const HISTORY_SECONDS: f64 = 180.0;
-/// Between two readings in it, and two requests for the holders.
+/// The time between two readings in the history, and between two requests for the holders.
 pub const PERIOD_SECONDS: f64 = 1.0;
 
-/// The server's last word on its cache.
+/// The server's latest report on its cache.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Memory {
-    /// The cache's accounts.
     pub cache: CacheStats,
     /// Whether this viewer holds its clips. If not, their frames come from the store.
     pub holding: bool,
 }
 
-/// For one connection.
 #[derive(Debug, Default)]
 pub struct Monitor {
     /// Whether the holders and the host's memory are on screen, and so worth asking for.
     pub is_watched: bool,
-    latest: Option<Memory>,
-    /// Oldest first, each with its time.
-    history: VecDeque<(f64, CacheStats)>,
+    /// The latest report, or `None` while disconnected.
+    pub latest: Option<Memory>,
+    /// Past readings, oldest first, each with its time.
+    pub history: VecDeque<(f64, CacheStats)>,
     stats: Option<(f64, Stats)>,
 }
 
 impl Monitor {
-    /// `None` while the server is away.
-    pub fn latest(&self) -> Option<&Memory> {
-        self.latest.as_ref()
-    }
-
-    /// Oldest first, each with its time.
-    pub fn history(&self) -> &VecDeque<(f64, CacheStats)> {
-        &self.history
-    }
-
     /// Every cache, the holders and the host.
     pub fn stats(&self) -> Option<&Stats> {
         self.stats.as_ref().map(|(_, stats)| stats)
     }
 
-    /// The share of clips found in the cache over the history, if any was looked for.
+    /// The cache's hit rate over the history, if there was any lookup.
     pub fn recent_hit_rate(&self) -> Option<f64> {
         let (_, then) = self.history.front()?;
         let now = &self.latest.as_ref()?.cache;
@@ -59,12 +48,11 @@ impl Monitor {
         self.is_watched && self.stats.as_ref().is_none_or(|(then, _)| now - then >= PERIOD_SECONDS)
     }
 
-    /// Takes the answer.
     pub fn take_stats(&mut self, stats: Stats, now: f64) {
         self.stats = Some((now, stats));
     }
 
-    /// Whether anything has changed.
+    /// Records a report, and returns whether it differs from the last.
     pub fn take_memory(&mut self, memory: Memory, now: f64) -> bool {
         if self.history.back().is_none_or(|(then, _)| now - then >= PERIOD_SECONDS) {
             self.history.retain(|(then, _)| now - then <= HISTORY_SECONDS);
@@ -88,6 +76,6 @@ mod tests {
             cache.misses = tick;
             monitor.take_memory(Memory { cache, holding: true }, tick as f64 / 4.0);
         }
-        assert_eq!((monitor.history().len(), monitor.recent_hit_rate()), (181, Some(0.75)));
+        assert_eq!((monitor.history.len(), monitor.recent_hit_rate()), (181, Some(0.75)));
     }
 }

@@ -1,33 +1,34 @@
-//! The playhead of one clip.
+//! One open clip: its playhead, its buffered frames, and its curves, flags and episodes.
 
 use std::ops::Range;
 use std::rc::Rc;
 
+use motiondeck_shared::field::{Subject, form};
+use motiondeck_shared::quality::{Flag, Thresholds};
 use motiondeck_shared::report::ClipInfo;
 use motiondeck_shared::skeleton::Skeleton;
-use motiondeck_shared::wire::{Frame, Window};
+use motiondeck_shared::training::Tally;
+use motiondeck_shared::wire::{Curve, Frame, Series, Window};
 
-use crate::details::Details;
-use crate::figure::Figure;
+use crate::bones::BoneModel;
 use crate::windows::{Focus, WINDOW_FRAMES, Windows};
+
+/// Curves are kept for a plot, the trail and the tracking error, and for one more to go back to.
+const MAX_CURVES: usize = 4;
 
 /// A clip and its robot.
 #[derive(Debug)]
 pub struct Clip {
-    /// As it was when the clip was opened.
+    /// The clip's listing at the time that it was opened.
     pub info: ClipInfo,
-    /// Its bodies and joints.
     pub skeleton: Skeleton,
-    /// Bones that stand for it.
-    pub figure: Figure,
+    pub bones: BoneModel,
 }
 
-/// One frame with all that is said of it, so that pose and caption cannot disagree.
+/// One frame together with its clip and number, so that the pose and its caption cannot disagree.
 #[derive(Clone, Debug)]
 pub struct Picture {
-    /// The clip it is from.
     pub clip: Rc<Clip>,
-    /// Its number.
     pub frame: u32,
     /// What the server sampled at that frame.
     pub state: Rc<Frame>,
@@ -35,35 +36,27 @@ pub struct Picture {
     pub playing: bool,
 }
 
-/// Plays, steps and seeks. It shows whole frames only, never a blend of its own.
+/// Plays, steps and seeks. Only whole frames are shown, never an interpolation.
 #[derive(Debug)]
 pub struct Player {
-    /// What the server has said of the clip as a whole.
     pub details: Details,
-    clip: Rc<Clip>,
+    pub clip: Rc<Clip>,
     windows: Windows,
-    /// In frames. The fraction carries time over between repaints.
+    /// The position in frames. The fraction carries time over between repaints.
     playhead: f64,
     playing: bool,
-    /// The first and last frame that playing goes round.
+    /// The first and last frame of the loop.
     range: [u32; 2],
 }
 
 impl Player {
-    /// Paused on the first frame.
     pub fn new(info: ClipInfo, skeleton: Skeleton) -> Self {
         let windows = Windows::new(info.id, info.frames, &skeleton);
         let range = [0, info.frames.saturating_sub(1)];
-        let clip = Rc::new(Clip { info, figure: Figure::new(&skeleton), skeleton });
+        let clip = Rc::new(Clip { info, bones: BoneModel::new(&skeleton), skeleton });
         Self { details: Details::default(), clip, windows, playhead: 0.0, playing: false, range }
     }
 
-    /// The clip played, and its robot.
-    pub fn clip(&self) -> &Rc<Clip> {
-        &self.clip
-    }
-
-    /// The clip played.
     pub fn info(&self) -> &ClipInfo {
         &self.clip.info
     }
@@ -73,12 +66,10 @@ impl Player {
         self.playhead as u32
     }
 
-    /// The clip's last frame.
     pub fn last_frame(&self) -> u32 {
         self.info().frames.saturating_sub(1)
     }
 
-    /// Whether time moves the playhead.
     pub fn playing(&self) -> bool {
         self.playing
     }
@@ -105,7 +96,7 @@ impl Player {
         self.range = range.unwrap_or([0, u32::MAX]).map(|frame| frame.min(self.last_frame()));
     }
 
-    /// Lets the clip's time pass, starting over at the range's end. Playing waits for late frames.
+    /// Advances by `seconds` of the clip's time, wrapping at the loop's end. Waits for late frames.
     pub fn advance(&mut self, seconds: f64) {
         if !self.playing {
             return;
@@ -122,7 +113,7 @@ impl Player {
         }
     }
 
-    /// Goes to another player's time, as near as this clip has it.
+    /// Seeks to the frame nearest to another player's time, and takes that player's loop.
     pub fn keep_up_with(&mut self, leader: &Self) {
         let own =
             |frame: u32| (f64::from(frame) / leader.info().fps * self.info().fps).round() as u32;
@@ -144,14 +135,13 @@ impl Player {
         self.windows.missing(self.focus())
     }
 
-    /// Takes frames that have arrived.
     pub fn receive(&mut self, window: Window) -> Result<(), String> {
         self.windows.insert(window, self.focus())
     }
 
-    /// Notes which rollout the server has. Another means that the frames' ghosts are out of date.
+    /// Notes which rollout the server has. A new one makes the buffered frames' ghosts stale.
     pub fn set_rollout(&mut self, rollout: Option<u64>) {
-        if self.details.set_rollout(rollout) {
+        if std::mem::replace(&mut self.details.rollout, rollout) != rollout {
             self.windows.mark_stale();
         }
     }
@@ -162,6 +152,59 @@ impl Player {
         let range =
             if (first..=last).contains(&frame) { self.range } else { [0, self.last_frame()] };
         Focus { frame, range }
+    }
+}
+
+/// What the server has said of a clip as a whole. The player owns this, so none of it can be shown
+/// under another clip.
+#[derive(Debug, Default)]
+pub struct Details {
+    /// How the trainers' episodes on the clip have ended.
+    pub tally: Tally,
+    /// What the scan found, and by which thresholds.
+    pub flags: Option<(Thresholds, Vec<Flag>)>,
+    /// Whether `flags` is empty only because the scan failed.
+    pub scan_has_failed: bool,
+    rollout: Option<u64>,
+    /// Fetched curves, oldest first, each with the rollout that was current when it arrived.
+    curves: Vec<(Curve, Option<u64>, Rc<Series>)>,
+}
+
+impl Details {
+    /// Whether the clip has a ghost.
+    pub fn has_rollout(&self) -> bool {
+        self.rollout.is_some()
+    }
+
+    /// The scan's flags, of which there are none until it has answered.
+    pub fn flags(&self) -> impl Iterator<Item = &Flag> {
+        self.flags.iter().flat_map(|(_, flags)| flags)
+    }
+
+    /// The latest values of a curve, if any have arrived.
+    pub fn series(&self, curve: &Curve) -> Option<&Rc<Series>> {
+        self.curves.iter().find(|(of, ..)| of == curve).map(|(.., series)| series)
+    }
+
+    /// Whether a curve is yet to be fetched, or is of an earlier rollout.
+    pub fn lacks(&self, curve: &Curve) -> bool {
+        let is_current = |rollout| *curve != Curve::TrackingError || rollout == self.rollout;
+        !self.curves.iter().any(|(of, rollout, _)| of == curve && is_current(*rollout))
+    }
+
+    pub fn keep(&mut self, curve: Curve, series: Series) {
+        self.curves.retain(|(of, ..)| *of != curve);
+        self.curves.drain(..self.curves.len().saturating_sub(MAX_CURVES - 1));
+        self.curves.push((curve, self.rollout, Rc::new(series)));
+    }
+}
+
+/// The index of the dof or body that a curve is of, if the skeleton has it.
+pub fn subject_of(curve: &Curve, skeleton: &Skeleton) -> Option<usize> {
+    let Curve::Of(field, name) = curve else { return None };
+    match form(*field).0 {
+        Subject::Dofs => skeleton.dof_names().position(|known| known == name),
+        Subject::Root | Subject::Bodies => skeleton.body_names().position(|known| known == name),
     }
 }
 

@@ -1,7 +1,8 @@
-//! How a clip is looked at. All of it goes into the address, so that a link restores it.
+//! The view's settings. All of them go into the address, so that a link restores them.
 
 use std::collections::BTreeSet;
 
+use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::wire::Curve;
 
 use crate::camera::Orbit;
@@ -9,9 +10,9 @@ use crate::camera::Orbit;
 /// The speeds on offer, in order. An address may give any between the first and the last.
 pub const SPEEDS: [f64; 6] = [0.1, 0.25, 0.5, 1.0, 2.0, 4.0];
 
-/// Something drawn to help the eye.
+/// Something that the user can have drawn over the robot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Aid {
+pub enum Overlay {
     /// Each joint's axis.
     Axes,
     /// The root's path for some seconds either side of the playhead.
@@ -24,12 +25,12 @@ pub enum Aid {
     Bones,
 }
 
-impl Aid {
-    /// In the order that they are offered.
+impl Overlay {
+    /// Every overlay, in the toolbar's order.
     pub const ALL: [Self; 5] =
         [Self::Axes, Self::Trail, Self::Velocities, Self::Contacts, Self::Bones];
 
-    /// Its word in an address.
+    /// The overlay's name in an address.
     pub fn name(self) -> &'static str {
         match self {
             Self::Axes => "axes",
@@ -44,23 +45,20 @@ impl Aid {
 /// Everything but the clip and the frame.
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
-    /// Seconds of the clip for each of the user's.
+    /// The playback speed, where 1 is real time.
     pub speed: f64,
-    /// The first and last frame to play, over and over.
+    /// The first and last frame of the loop.
     pub range: Option<[u32; 2]>,
-    /// Where the camera is, seen from the robot.
     pub orbit: Orbit,
-    /// Whether the camera goes with the robot.
+    /// Whether the camera follows the robot.
     pub follows: bool,
-    /// Those that are on.
-    pub aids: BTreeSet<Aid>,
+    pub overlays: BTreeSet<Overlay>,
     /// The name of the selected body.
     pub body: Option<String>,
-    /// What is plotted.
     pub plot: Option<Curve>,
     /// The name of the clip that is compared with this one.
     pub versus: Option<String>,
-    /// Whether the two stand apart, and not one over the other.
+    /// Whether the compared clip stands beside this one, and not over it.
     pub side_by_side: bool,
 }
 
@@ -71,7 +69,7 @@ impl Default for View {
             range: None,
             orbit: Orbit::default(),
             follows: true,
-            aids: BTreeSet::new(),
+            overlays: BTreeSet::new(),
             body: None,
             plot: None,
             versus: None,
@@ -81,10 +79,14 @@ impl Default for View {
 }
 
 impl View {
-    /// Turns an aid on or off.
-    pub fn toggle(&mut self, aid: Aid) {
-        if !self.aids.remove(&aid) {
-            self.aids.insert(aid);
+    /// The index of the selected body, if the skeleton has it.
+    pub fn selected_body(&self, skeleton: &Skeleton) -> Option<usize> {
+        skeleton.body_names().position(|name| Some(name) == self.body.as_deref())
+    }
+
+    pub fn toggle(&mut self, overlay: Overlay) {
+        if !self.overlays.remove(&overlay) {
+            self.overlays.insert(overlay);
         }
     }
 
@@ -98,13 +100,13 @@ impl View {
         self.speed = next.unwrap_or(self.speed);
     }
 
-    /// Starts the range at a frame, and ends it at the clip's `last` if its end is in the way.
+    /// Starts the loop at `frame`. If the loop ended before that, it now ends at the clip's `last`.
     pub fn loop_from(&mut self, frame: u32, last: u32) {
         let end = self.range.map(|[_, end]| end).filter(|&end| end >= frame);
         self.range = Some([frame, end.unwrap_or(last)]);
     }
 
-    /// Ends it at a frame, likewise.
+    /// Ends the loop at `frame`. If the loop started after that, it now starts at frame 0.
     pub fn loop_to(&mut self, frame: u32) {
         let start = self.range.map(|[start, _]| start).filter(|&start| start <= frame);
         self.range = Some([start.unwrap_or(0), frame]);

@@ -4,22 +4,19 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use motiondeck_shared::skeleton::Skeleton;
-pub use motiondeck_shared::wire::Pose;
 use motiondeck_shared::wire::{Frame, MAX_WINDOW_FRAMES, Window};
 
-/// Frames in one request. Windows start at its multiples.
+/// Frames in one request. Every window starts at a multiple of this.
 pub const WINDOW_FRAMES: u32 = 32;
 /// The windows kept, counted from the playhead's, most urgent first.
 const KEPT: [i64; 5] = [0, 1, -1, 2, 3];
 
 const _: () = assert!(WINDOW_FRAMES <= MAX_WINDOW_FRAMES);
 
-/// Where the frames are wanted: around one, within a range that playing goes round.
+/// Where frames are wanted: around the playhead's frame, within the first and last of the loop.
 #[derive(Clone, Copy, Debug)]
 pub struct Focus {
-    /// The playhead's.
     pub frame: u32,
-    /// The first frame and the last.
     pub range: [u32; 2],
 }
 
@@ -27,11 +24,11 @@ pub struct Focus {
 struct Kept {
     start: u32,
     frames: Vec<Rc<Frame>>,
-    /// It is still shown, until it has been fetched again.
+    /// Whether the window must be fetched again. Its old frames are shown meanwhile.
     is_stale: bool,
 }
 
-/// Some frames of one clip.
+/// The buffered frames of one clip.
 #[derive(Debug)]
 pub struct Windows {
     clip: u32,
@@ -42,14 +39,12 @@ pub struct Windows {
 }
 
 impl Windows {
-    /// No frames yet, of a clip of this id and length.
     pub fn new(clip: u32, frames: u32, skeleton: &Skeleton) -> Self {
         let bodies = skeleton.bodies().len();
         let dofs = skeleton.dof_count();
         Self { clip, frames, bodies, dofs, kept: Vec::new() }
     }
 
-    /// A frame, if it is here.
     pub fn get(&self, frame: u32) -> Option<&Rc<Frame>> {
         self.kept.iter().find_map(|kept| kept.frames.get(frame.checked_sub(kept.start)? as usize))
     }
@@ -61,17 +56,14 @@ impl Windows {
         starts.filter(move |&start| !is_fresh(start)).map(|start| self.span(start))
     }
 
-    /// Has every window fetched again.
+    /// Marks every window to be fetched again.
     pub fn mark_stale(&mut self) {
         self.kept.iter_mut().for_each(|kept| kept.is_stale = true);
     }
 
     /// Keeps a window, and drops those that the playhead has left behind.
-    pub fn insert(
-        &mut self,
-        Window { clip, start, frames }: Window,
-        focus: Focus,
-    ) -> Result<(), String> {
+    pub fn insert(&mut self, window: Window, focus: Focus) -> Result<(), String> {
+        let Window { clip, start, frames } = window;
         let is_whole =
             frames.len() == self.span(start).len() && frames.iter().all(|it| self.fits(it));
         if clip != self.clip || !is_whole {
@@ -81,11 +73,8 @@ impl Windows {
         }
         let wanted = starts_around(focus);
         self.kept.retain(|kept| kept.start != start);
-        self.kept.push(Kept {
-            start,
-            frames: frames.into_iter().map(Rc::new).collect(),
-            is_stale: false,
-        });
+        let frames = frames.into_iter().map(Rc::new).collect();
+        self.kept.push(Kept { start, frames, is_stale: false });
         self.kept.retain(|kept| wanted.contains(&kept.start));
         Ok(())
     }
@@ -102,7 +91,7 @@ impl Windows {
     }
 }
 
-/// Wraps around, because playing does.
+/// The first frame of each window to keep. These wrap around the loop, as playing does.
 fn starts_around(Focus { frame, range }: Focus) -> [u32; KEPT.len()] {
     let [current, first, last] =
         [frame, range[0], range[1]].map(|it| i64::from(it / WINDOW_FRAMES));

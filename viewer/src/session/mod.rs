@@ -1,7 +1,6 @@
-//! The viewer's side of the conversation with the server, and what is on screen as a result.
+//! The viewer's state. [`protocol`] turns that into requests, and applies the server's replies.
 
-mod replies;
-mod requests;
+mod protocol;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -12,10 +11,10 @@ use motiondeck_shared::wire::{Curve, Failing, Lane, Request, Selection, Series};
 
 use crate::address::Address;
 use crate::catalog::Catalog;
+use crate::mesh::MeshCache;
 use crate::monitor::Monitor;
 use crate::player::{Picture, Player};
-use crate::view::{Aid, View};
-use crate::wardrobe::Wardrobe;
+use crate::view::{Overlay, View};
 
 /// A clip to open.
 #[derive(Clone, Debug, Default)]
@@ -28,32 +27,32 @@ struct Opening {
 /// All of the viewer's state but which panels are open.
 #[derive(Debug, Default)]
 pub struct Session {
-    /// The clip list.
     pub catalog: Catalog,
-    /// How the clip is looked at.
     pub view: View,
-    /// The cache's memory.
     pub monitor: Monitor,
-    /// The clip that the server shows to this connection.
+    /// The main clip, which the server holds for this connection.
     pub player: Option<Player>,
-    /// The one that it is compared with, which keeps to its time.
+    /// The compared clip, which follows the main clip's time.
     other: Option<Player>,
+    /// What is on screen, for each [`Lane`].
     pictures: [Option<Picture>; 2],
-    wardrobe: Wardrobe,
-    most_failed: Vec<Failing>,
+    meshes: MeshCache,
+    /// The clips in which trainers fail most, worst first.
+    pub most_failed: Vec<Failing>,
     to_open: Option<Opening>,
-    /// What the main lane's `Show` on its way is for.
+    /// The clip that the main lane's unanswered `Show` asked for.
     opening: Option<Opening>,
     to_export: Option<Selection>,
-    manifest: Option<String>,
-    /// Requests that await their replies. Those come in order, so they need no label.
+    /// The manifest that [`Self::export`] asked for, until the page takes it.
+    pub manifest: Option<String>,
+    /// Requests that await their replies. Replies come in order, so they need no ids.
     asked: VecDeque<Request>,
     retry_at: f64,
-    /// Why the view is not the one asked for. It stays until another is asked for.
+    /// Why the view is not the one asked for. Cleared when the user asks for another.
     refusal: Option<String>,
-    /// What is wrong between here and the server. It stays until that works again.
-    fault: Option<String>,
-    /// The kind of request whose refusal that is.
+    /// A failure of the connection or of a repeated request. Cleared when that works again.
+    error: Option<String>,
+    /// The kind of request whose refusal set `error`.
     refused: Option<std::mem::Discriminant<Request>>,
 }
 
@@ -87,26 +86,26 @@ impl Session {
         Some(Address { clip: Some(player.info().name.clone()), frame, view: self.view.clone() })
     }
 
-    /// What to draw. Only [`Self::tick`] changes it.
+    /// The main clip's frame on screen. Only [`Self::tick`] changes it.
     pub fn picture(&self) -> Option<&Picture> {
         self.pictures[Lane::Main as usize].as_ref()
     }
 
-    /// What to compare that with.
+    /// The compared clip's frame on screen.
     pub fn other_picture(&self) -> Option<&Picture> {
         self.pictures[Lane::Other as usize].as_ref()
     }
 
-    /// A lane's player, if the picture on screen is of its clip. What it knows may be shown.
+    /// A lane's player, if the picture on screen is of its clip, so that its details may be shown.
     pub fn on_screen(&self, lane: Lane) -> Option<&Player> {
         let picture = self.pictures[lane as usize].as_ref()?;
-        self.lane(lane).filter(|player| Rc::ptr_eq(player.clip(), &picture.clip))
+        self.lane(lane).filter(|player| Rc::ptr_eq(&player.clip, &picture.clip))
     }
 
     /// The shapes of a picture's robot, once they have arrived.
-    pub fn looks(&self, picture: &Picture) -> Option<&Rc<Visuals>> {
+    pub fn visuals(&self, picture: &Picture) -> Option<&Rc<Visuals>> {
         // A picture left from an earlier connection may number its skeleton otherwise.
-        self.player.as_ref().and(self.wardrobe.get(picture.clip.info.skeleton))
+        self.player.as_ref().and(self.meshes.get(picture.clip.info.skeleton))
     }
 
     /// The root's positions through the clip on screen, if they are wanted and have arrived.
@@ -115,25 +114,15 @@ impl Session {
         player.details.series(&self.trail_curve(player)?)
     }
 
-    /// The clips in which trainers fail most, worst first.
-    pub fn most_failed(&self) -> &[Failing] {
-        &self.most_failed
-    }
-
     /// Asks for the listed clips as a manifest.
     pub fn export(&mut self) {
         self.to_export = Some(self.catalog.selection.clone());
         self.refusal = None;
     }
 
-    /// That manifest, once.
-    pub fn take_manifest(&mut self) -> Option<String> {
-        self.manifest.take()
-    }
-
     /// What the user must be told.
     pub fn notice(&self) -> Option<&str> {
-        self.fault.as_deref().or(self.refusal.as_deref())
+        self.error.as_deref().or(self.refusal.as_deref())
     }
 
     /// Lets time pass, and takes the frames at the playhead if they have arrived.
@@ -166,25 +155,27 @@ impl Session {
         self.to_open = self.to_open.take().or(self.opening.take()).or(current);
         self.other = None;
         self.opening = None;
-        self.fault = None;
-        (self.asked, self.wardrobe, self.most_failed) = Default::default();
+        self.error = None;
+        self.asked.clear();
+        self.most_failed.clear();
+        self.meshes = MeshCache::default();
     }
 
     /// Notes that the server has gone.
     pub fn disconnected(&mut self) {
         self.monitor = Monitor::default();
-        self.fault = Some("No connection to the server. Trying again…".into());
+        self.error = Some("No connection to the server. Trying again…".into());
     }
 
-    /// Whether something is put off for a moment: a retry, or a refresh.
-    pub fn has_chores(&self, now: f64) -> bool {
-        self.fault.is_some()
+    /// Whether a retry or a refresh is pending, which needs a repaint even if no event comes.
+    pub fn needs_polling(&self, now: f64) -> bool {
+        self.error.is_some()
             || now < self.retry_at
             || self.catalog.is_stale()
             || self.monitor.is_watched
     }
 
-    /// Whether nothing has been asked for that is yet to come.
+    /// Whether every request has been answered.
     pub fn is_settled(&self) -> bool {
         self.asked.is_empty() && self.to_open.is_none()
     }
@@ -196,20 +187,13 @@ impl Session {
         }
     }
 
-    fn lane_mut(&mut self, lane: Lane) -> &mut Option<Player> {
-        match lane {
-            Lane::Main => &mut self.player,
-            Lane::Other => &mut self.other,
-        }
-    }
-
     fn is_opening(&self) -> bool {
         self.to_open.is_some() || self.opening.is_some()
     }
 
     fn trail_curve(&self, player: &Player) -> Option<Curve> {
-        let root = || player.clip().skeleton.bodies()[0].name.clone();
-        self.view.aids.contains(&Aid::Trail).then(|| Curve::Of(Field::BodyPos, root()))
+        let root = || player.clip.skeleton.bodies()[0].name.clone();
+        self.view.overlays.contains(&Overlay::Trail).then(|| Curve::Of(Field::BodyPos, root()))
     }
 }
 

@@ -11,7 +11,7 @@ const FRAMES: u32 = 500;
 
 /// A session and a server of three clips, whose replies arrive only when asked to.
 #[derive(Default)]
-struct Bench {
+struct Harness {
     session: Session,
     shown: [Option<u32>; 2],
     has_ghosts: bool,
@@ -20,13 +20,13 @@ struct Bench {
     now: f64,
 }
 
-impl Bench {
+impl Harness {
     fn at(hash: &str) -> Self {
-        let mut bench = Self::default();
-        bench.session.open_hash(hash);
-        bench.session.connected();
-        bench.settle();
-        bench
+        let mut harness = Self::default();
+        harness.session.open_hash(hash);
+        harness.session.connected();
+        harness.settle();
+        harness
     }
 
     fn answer(&mut self, request: Request) -> Reply {
@@ -49,7 +49,7 @@ impl Bench {
                 Reply::Frames(window)
             }
             Request::Visuals { received, .. } => {
-                let rest = codec::encode(&looks()).split_off(received as usize);
+                let rest = codec::encode(&visuals()).split_off(received as usize);
                 Reply::Visuals { piece: rest[..rest.len().min(4)].into(), is_last: rest.len() <= 4 }
             }
             // These two say which clip they are of.
@@ -93,7 +93,8 @@ impl Bench {
     fn reconnect(&mut self) {
         self.session.disconnected();
         assert!(self.session.notice().unwrap().contains("No connection"));
-        (self.shown, self.replies) = Default::default();
+        self.shown = [None; 2];
+        self.replies.clear();
         self.session.connected();
     }
 
@@ -114,7 +115,7 @@ impl Bench {
     }
 }
 
-fn looks() -> Visuals {
+fn visuals() -> Visuals {
     Visuals {
         meshes: vec![Mesh { name: "long enough for pieces".into(), ..Mesh::default() }],
         ..Visuals::default()
@@ -123,26 +124,26 @@ fn looks() -> Visuals {
 
 #[test]
 fn a_frame_in_the_address_pauses_and_none_plays() {
-    assert_eq!(Bench::at("").screen(), (0, 0, true));
-    assert_eq!(Bench::at("#clip=clip1").screen(), (1, 0, true));
-    let bench = Bench::at("#clip=clip2&frame=321");
-    assert_eq!(bench.screen(), (2, 321, false));
-    assert_eq!(bench.session.address().unwrap().to_string(), "#clip=clip2&frame=321");
+    assert_eq!(Harness::at("").screen(), (0, 0, true));
+    assert_eq!(Harness::at("#clip=clip1").screen(), (1, 0, true));
+    let harness = Harness::at("#clip=clip2&frame=321");
+    assert_eq!(harness.screen(), (2, 321, false));
+    assert_eq!(harness.session.address().unwrap().to_string(), "#clip=clip2&frame=321");
 }
 
 #[test]
 fn the_old_frame_is_reported_until_the_new_one_arrives() {
-    let mut bench = Bench::at("#frame=3");
-    bench.player().seek(400);
-    bench.session.tick(0.0);
-    assert_eq!(bench.screen(), (0, 3, false));
-    bench.settle();
-    assert_eq!(bench.screen(), (0, 400, false));
+    let mut harness = Harness::at("#frame=3");
+    harness.player().seek(400);
+    harness.session.tick(0.0);
+    assert_eq!(harness.screen(), (0, 3, false));
+    harness.settle();
+    assert_eq!(harness.screen(), (0, 400, false));
 }
 
 #[test]
 fn the_pose_is_the_reported_frames_however_replies_and_actions_interleave() {
-    let mut bench = Bench::at("");
+    let mut harness = Harness::at("");
     let mut seed = 1_u32;
     for _ in 0..20_000 {
         seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
@@ -150,53 +151,56 @@ fn the_pose_is_the_reported_frames_however_replies_and_actions_interleave() {
         match seed >> 28 {
             0 => {
                 let versus = ["", "&over=clip0", "&beside=clip2"][number as usize / 3 % 3];
-                bench.session.open_hash(&format!("#clip=clip{}&show=trail{versus}", number % 3));
+                harness.session.open_hash(&format!("#clip=clip{}&show=trail{versus}", number % 3));
             }
-            1 if number < 50 => bench.reconnect(),
-            2 | 3 => bench.session.player.iter_mut().for_each(|player| player.seek(number)),
-            4..8 => bench.send(),
-            _ => _ = bench.deliver_one(),
+            1 if number < 50 => harness.reconnect(),
+            2 | 3 => harness.session.player.iter_mut().for_each(|player| player.seek(number)),
+            4..8 => harness.send(),
+            _ => _ = harness.deliver_one(),
         }
-        bench.session.tick(0.1);
-        bench.screen();
-        assert_eq!(bench.session.notice(), None);
-        assert!(bench.replies.len() <= 6, "two clips, two windows, a page and one extra");
+        harness.session.tick(0.1);
+        harness.screen();
+        assert_eq!(harness.session.notice(), None);
+        assert!(harness.replies.len() <= 6, "two clips, two windows, a page and one extra");
     }
 }
 
 #[test]
 fn a_bad_address_is_explained_and_keeps_the_view() {
-    let mut bench = Bench::at("#clip=clip1&frame=9");
-    bench.session.open_hash("#clip=nothing");
-    bench.settle();
-    assert_eq!((bench.session.notice(), bench.screen()), (Some("No such clip."), (1, 9, false)));
-    bench.session.open_hash("#clip=clip2&frame=500");
-    bench.settle();
-    assert_eq!(bench.session.notice(), Some("`clip2` has no frame 500. Its last is 499."));
-    assert_eq!(bench.screen(), (2, 499, false));
+    let mut harness = Harness::at("#clip=clip1&frame=9");
+    harness.session.open_hash("#clip=nothing");
+    harness.settle();
+    assert_eq!(
+        (harness.session.notice(), harness.screen()),
+        (Some("No such clip."), (1, 9, false))
+    );
+    harness.session.open_hash("#clip=clip2&frame=500");
+    harness.settle();
+    assert_eq!(harness.session.notice(), Some("`clip2` has no frame 500. Its last is 499."));
+    assert_eq!(harness.screen(), (2, 499, false));
 }
 
 #[test]
 fn a_new_connection_resumes_the_view() {
-    let mut bench = Bench::at("#clip=clip1&frame=9");
-    bench.player().step(200);
-    bench.reconnect();
-    bench.settle();
-    assert_eq!((bench.session.notice(), bench.screen()), (None, (1, 209, false)));
+    let mut harness = Harness::at("#clip=clip1&frame=9");
+    harness.player().step(200);
+    harness.reconnect();
+    harness.settle();
+    assert_eq!((harness.session.notice(), harness.screen()), (None, (1, 209, false)));
 }
 
 #[test]
 fn refused_frames_are_asked_for_again_after_a_pause() {
-    let mut bench = Bench::at("#frame=0");
-    bench.store_is_broken = true;
-    bench.player().seek(300);
-    bench.settle();
-    bench.store_is_broken = false;
-    bench.settle();
-    assert_eq!((bench.session.notice(), bench.screen()), (Some("Cannot read."), (0, 0, false)));
-    bench.now += 1.0;
-    bench.settle();
-    assert_eq!((bench.session.notice(), bench.screen()), (None, (0, 300, false)));
+    let mut harness = Harness::at("#frame=0");
+    harness.store_is_broken = true;
+    harness.player().seek(300);
+    harness.settle();
+    harness.store_is_broken = false;
+    harness.settle();
+    assert_eq!((harness.session.notice(), harness.screen()), (Some("Cannot read."), (0, 0, false)));
+    harness.now += 1.0;
+    harness.settle();
+    assert_eq!((harness.session.notice(), harness.screen()), (None, (0, 300, false)));
 }
 
 #[test]
@@ -208,48 +212,49 @@ fn a_server_of_another_version_is_named() {
 
 #[test]
 fn a_paused_viewer_rests_until_the_cache_changes() {
-    let mut bench = Bench::at("#frame=0");
+    let mut harness = Harness::at("#frame=0");
     let memory = |holding| wire::encode(&Reply::Memory { cache: CacheStats::default(), holding });
-    assert!(bench.session.receive(&memory(true), 0.0));
-    bench.now = 5.0;
-    bench.settle();
-    assert!(!bench.session.receive(&memory(true), 9.0));
-    assert!(!bench.session.has_chores(9.0));
-    assert!(bench.session.receive(&memory(false), 9.0));
-    assert!(matches!(bench.session.next_request(9.0), Some(Request::List { .. })));
+    assert!(harness.session.receive(&memory(true), 0.0));
+    harness.now = 5.0;
+    harness.settle();
+    assert!(!harness.session.receive(&memory(true), 9.0));
+    assert!(!harness.session.needs_polling(9.0));
+    assert!(harness.session.receive(&memory(false), 9.0));
+    assert!(matches!(harness.session.next_request(9.0), Some(Request::List { .. })));
 }
 
 #[test]
 fn meshes_arrive_in_pieces_and_flags_follow_the_thresholds() {
-    let mut bench = Bench::at("#clip=clip1&frame=0");
-    assert_eq!(**bench.session.looks(bench.session.picture().unwrap()).unwrap(), looks());
-    bench.session.catalog.selection.thresholds[Fault::Skating] = 7.0;
-    bench.settle();
-    assert_eq!(bench.player().details.flags.as_ref().unwrap().1[0].threshold, 7.0);
+    let mut harness = Harness::at("#clip=clip1&frame=0");
+    assert_eq!(**harness.session.visuals(harness.session.picture().unwrap()).unwrap(), visuals());
+    harness.session.catalog.selection.thresholds[Fault::Skating] = 7.0;
+    harness.settle();
+    assert_eq!(harness.player().details.flags.as_ref().unwrap().1[0].threshold, 7.0);
 }
 
 #[test]
 fn the_other_clip_keeps_to_the_frame_and_a_wrong_name_is_told_once() {
-    let mut bench = Bench::at("#clip=clip1&frame=300&over=clip2");
-    bench.settle();
-    let other = |bench: &Bench| bench.session.other_picture().map(|it| (it.clip.info.id, it.frame));
-    assert_eq!(other(&bench), Some((2, 300)));
-    bench.session.view.versus = Some("nothing".into());
-    bench.settle();
-    assert_eq!((bench.session.notice(), other(&bench)), (Some("No such clip."), None));
+    let mut harness = Harness::at("#clip=clip1&frame=300&over=clip2");
+    harness.settle();
+    let other =
+        |harness: &Harness| harness.session.other_picture().map(|it| (it.clip.info.id, it.frame));
+    assert_eq!(other(&harness), Some((2, 300)));
+    harness.session.view.versus = Some("nothing".into());
+    harness.settle();
+    assert_eq!((harness.session.notice(), other(&harness)), (Some("No such clip."), None));
 }
 
 #[test]
 fn a_new_rollout_brings_its_ghost_without_blanking_the_picture() {
-    let mut bench = Bench::at("#clip=clip1&frame=40");
-    let has_ghost = |bench: &Bench| bench.session.picture().unwrap().state.ghost.is_some();
-    bench.has_ghosts = true;
+    let mut harness = Harness::at("#clip=clip1&frame=40");
+    let has_ghost = |harness: &Harness| harness.session.picture().unwrap().state.ghost.is_some();
+    harness.has_ghosts = true;
     for (clip, expected) in [(2, false), (1, true)] {
         let training = Training { clip: Some(clip), rollout: Some(7), ..Training::default() };
-        bench.session.receive(&wire::encode(&Reply::Training(training)), 0.0);
-        assert!(bench.player().picture().is_some());
-        bench.settle();
-        assert_eq!(has_ghost(&bench), expected);
+        harness.session.receive(&wire::encode(&Reply::Training(training)), 0.0);
+        assert!(harness.player().picture().is_some());
+        harness.settle();
+        assert_eq!(has_ghost(&harness), expected);
     }
-    assert!(bench.player().details.series(&Curve::TrackingError).is_some());
+    assert!(harness.player().details.series(&Curve::TrackingError).is_some());
 }

@@ -1,21 +1,32 @@
-//! The list of clips.
+//! The list of clips, and the menus that sort and filter it.
 
 use eframe::egui::{Margin, Rect, ScrollArea, TextEdit, Ui, Vec2};
-use motiondeck_shared::wire::Entry;
+use motiondeck_shared::quality::Fault;
+use motiondeck_shared::report::ClipInfo;
+use motiondeck_shared::wire::{Entry, Order, Quality, Selection};
 
+use super::probe;
 use super::theme::{self, Pen};
 use super::widgets::{self, Chip, ROW};
-use super::{filters, probe};
 use crate::session::Session;
 
 const ROW_HEIGHT: f32 = 28.0;
 const MAX_SEARCH_CHARS: usize = 256;
+const MAX_FILTER_SECONDS: f64 = 86_400.0;
+const ORDERS: [(&str, Order); 6] = [
+    ("Id", Order::Id),
+    ("Name", Order::Name),
+    ("Longest", Order::Length),
+    ("In the cache", Order::Residency),
+    ("Most faults", Order::Faults),
+    ("Failure rate", Order::FailureRate),
+];
 
 #[derive(Default)]
 pub struct ClipList {
     /// Set to put the cursor in the search box.
     pub wants_focus: bool,
-    /// The clip last scrolled into view, or clicked: the list must not move under the pointer.
+    /// The clip last scrolled into view. Each is revealed once, so the user can scroll away from it.
     revealed: Option<u32>,
 }
 
@@ -42,18 +53,17 @@ impl ClipList {
         let catalog = &mut session.catalog;
         let mut chosen = None;
         if catalog.total() == Some(0) && catalog.unscanned() == 0 {
-            widgets::remark(ui, "No clip matches.");
+            widgets::paragraph(ui, "No clip matches.");
         }
         area.show_rows(ui, ROW_HEIGHT, catalog.total().unwrap_or(0) as usize, |ui, rows| {
             catalog.visible = rows.start as u32..rows.end as u32;
             for entry in catalog.visible.clone().map(|row| catalog.row(row)) {
-                match entry {
-                    Some(entry) => {
-                        let action = show_row(ui, entry, shown == Some(entry.clip.id));
-                        chosen =
-                            action.map(|action| (action, entry.clip.clone())).or(chosen.take());
-                    }
-                    None => ui.add_space(ROW_HEIGHT),
+                let Some(entry) = entry else {
+                    ui.add_space(ROW_HEIGHT);
+                    continue;
+                };
+                if let Some(action) = show_row(ui, entry, shown == Some(entry.clip.id)) {
+                    chosen = Some((action, entry.clip.clone()));
                 }
             }
         });
@@ -83,18 +93,15 @@ impl ClipList {
         }
         ui.add_space(2.0);
         let mut row = widgets::line(ui, ROW);
-        filters::show(ui, &mut row, &mut session.catalog.selection);
+        show_menus(ui, &mut row, &mut session.catalog.selection);
         let export = Chip::new("Export").right(ui, &mut row);
         if export.on_hover_text("Save the listed clips as a manifest").clicked() {
             session.export();
         }
         if let left @ 1.. = session.catalog.unscanned() {
             let mut row = widgets::line(ui, 20.0);
-            Pen(13.0, theme::WARNING).write_left(
-                ui.painter(),
-                &mut row,
-                &format!("Scanning: {left} to go"),
-            );
+            let progress = format!("Scanning: {left} to go");
+            Pen(13.0, theme::WARNING).write_left(ui.painter(), &mut row, &progress);
         }
     }
 
@@ -136,9 +143,7 @@ fn show_row(ui: &mut Ui, entry: &Entry, is_shown: bool) -> Option<Action> {
     theme::BODY.write_name(painter, row, &clip.name);
     let details = |ui: &mut Ui| {
         let size = bytesize::ByteSize(clip.bytes);
-        let name = &clip.name;
-        let id = clip.id;
-        let frames = clip.frames;
+        let ClipInfo { name, id, frames, .. } = clip;
         let faults = entry.faults.iter().flat_map(|faults| faults.iter());
         let faults: String = faults.map(|fault| format!("\n{}", fault.name())).collect();
         ui.label(format!("{name}\nid {id}, {frames} frames, {size}, {residency}{faults}"));
@@ -154,5 +159,65 @@ fn write_marks(ui: &Ui, row: &mut Rect, Entry { clip, faults, failure_rate }: &E
     }
     if faults.is_some_and(|faults| !faults.is_empty()) {
         Pen(13.0, theme::WARNING).write_right(ui.painter(), row, "⚠");
+    }
+}
+
+fn show_menus(ui: &Ui, row: &mut Rect, selection: &mut Selection) {
+    let is_sorted = selection.order != Order::Id || selection.reversed;
+    widgets::menu(&Chip::new("Sort").on(is_sorted).left(ui, row), 150.0, |ui| {
+        for (name, order) in ORDERS {
+            if widgets::choice(ui, name, selection.order == order) {
+                selection.order = order;
+                selection.reversed = false;
+            }
+        }
+        ui.separator();
+        selection.reversed ^= widgets::choice(ui, "Reversed", selection.reversed);
+    });
+    let is_filtered = *selection != unfiltered(selection);
+    widgets::menu(&Chip::new("Filter").on(is_filtered).left(ui, row), 270.0, |ui| {
+        filter(ui, selection)
+    });
+}
+
+/// `selection` with its filters cleared, but its search, thresholds and order kept.
+fn unfiltered(selection: &Selection) -> Selection {
+    let Selection { search, thresholds, order, reversed, .. } = selection.clone();
+    Selection { search, thresholds, order, reversed, ..Selection::default() }
+}
+
+fn filter(ui: &mut Ui, selection: &mut Selection) {
+    widgets::heading(ui, "Quality");
+    let kinds = Fault::ALL.map(|fault| (fault.name(), Quality::Has(fault)));
+    let verdicts = [("Clean", Quality::Clean), ("Flagged", Quality::Flagged)];
+    for line in [&verdicts, &kinds[..3], &kinds[3..]] {
+        one_of(ui, &mut selection.quality, line);
+    }
+    widgets::heading(ui, "Training");
+    let rates = [("Has failed", 0.0), ("Over 10%", 0.1), ("Over 50%", 0.5)];
+    one_of(ui, &mut selection.failing_over, &rates);
+    widgets::heading(ui, "Cache");
+    one_of(ui, &mut selection.resident, &[("Resident", true), ("Not resident", false)]);
+    widgets::heading(ui, "Length (0 for any)");
+    let limits = [("At least", &mut selection.shortest), ("At most", &mut selection.longest)];
+    for (name, limit) in limits {
+        let mut seconds = limit.unwrap_or(0.0);
+        widgets::number(ui, name, &mut seconds, 0.0..=MAX_FILTER_SECONDS, "s");
+        *limit = (seconds > 0.0).then_some(seconds);
+    }
+    ui.separator();
+    if widgets::choice(ui, "Clear filters", false) {
+        *selection = unfiltered(selection);
+    }
+}
+
+/// A line of chips. A click on the one that is on turns it off.
+fn one_of<T: Copy + PartialEq>(ui: &mut Ui, chosen: &mut Option<T>, offers: &[(&str, T)]) {
+    let mut row = widgets::line(ui, ROW + 2.0).shrink2([6.0, 0.0].into());
+    for &(name, offer) in offers {
+        let is_on = *chosen == Some(offer);
+        if Chip::new(name).on(is_on).left(ui, &mut row).clicked() {
+            *chosen = (!is_on).then_some(offer);
+        }
     }
 }

@@ -1,14 +1,14 @@
-//! Keyboard shortcuts, and the overlay that lists them.
+//! Keyboard shortcuts, and the dialog that lists them.
 
-use eframe::egui::{Context, Event, Frame, Id, Key, Modal, Stroke};
+use eframe::egui::{Context, Event, Id, Key, Modal};
 
 use super::clip_list::{self, ClipList};
 use super::panels::{Panels, Tab};
 use super::widgets::{self, ROW};
-use super::{stage, theme, transport};
+use super::{theme, transport, viewport};
 use crate::camera::Preset;
 use crate::session::Session;
-use crate::view::Aid;
+use crate::view::Overlay;
 
 const LONG_STEP_FRAMES: i32 = 10;
 const HELP: [(&str, &str); 15] = [
@@ -29,14 +29,14 @@ const HELP: [(&str, &str); 15] = [
     ("This list", "? or H"),
 ];
 
-/// Every press counts, however many fall between two repaints.
+/// Handles every key that was pressed since the last repaint.
 pub fn press(context: &Context, session: &mut Session, panels: &mut Panels, list: &mut ClipList) {
     if context.text_edit_focused() {
         return;
     }
     for event in context.input(|input| input.events.clone()) {
         let Event::Key { key, pressed: true, repeat, modifiers, .. } = event else { continue };
-        // Those are the browser's.
+        // Shortcuts with these modifiers belong to the browser.
         if modifiers.command || modifiers.ctrl || modifiers.alt {
             continue;
         }
@@ -60,7 +60,7 @@ fn press_once(key: Key, session: &mut Session, panels: &mut Panels) {
         (Key::Home, Some(player)) => player.seek(0),
         (Key::End, Some(player)) => player.seek(u32::MAX),
         (Key::N, Some(player)) => {
-            let flags = player.details.flags.iter().flat_map(|(_, flags)| flags);
+            let flags = player.details.flags();
             let next =
                 flags.map(|flag| flag.worst_frame).min_by_key(|&it| (it <= player.frame(), it));
             next.into_iter().for_each(|frame| player.seek(frame));
@@ -69,16 +69,16 @@ fn press_once(key: Key, session: &mut Session, panels: &mut Panels) {
         (Key::O, Some(player)) => view.loop_to(player.frame()),
         (Key::L, _) => transport::toggle_loop(session),
         (Key::OpenBracket | Key::CloseBracket, _) => view.change_speed(key == Key::CloseBracket),
-        (Key::A, _) => view.toggle(Aid::Axes),
-        (Key::T, _) => view.toggle(Aid::Trail),
-        (Key::V, _) => view.toggle(Aid::Velocities),
-        (Key::C, _) => view.toggle(Aid::Contacts),
-        (Key::B, _) => view.toggle(Aid::Bones),
+        (Key::A, _) => view.toggle(Overlay::Axes),
+        (Key::T, _) => view.toggle(Overlay::Trail),
+        (Key::V, _) => view.toggle(Overlay::Velocities),
+        (Key::C, _) => view.toggle(Overlay::Contacts),
+        (Key::B, _) => view.toggle(Overlay::Bones),
         (Key::F, _) => view.follows ^= true,
-        (Key::Num0, _) => stage::go_to(session, Preset::Home),
-        (Key::Num1, _) => stage::go_to(session, Preset::Front),
-        (Key::Num2, _) => stage::go_to(session, Preset::Side),
-        (Key::Num3, _) => stage::go_to(session, Preset::Top),
+        (Key::Num0, _) => viewport::go_to(session, Preset::Home),
+        (Key::Num1, _) => viewport::go_to(session, Preset::Front),
+        (Key::Num2, _) => viewport::go_to(session, Preset::Side),
+        (Key::Num3, _) => viewport::go_to(session, Preset::Top),
         (Key::R, _) => panels.toggle(Tab::Robot),
         (Key::Q, _) => panels.toggle(Tab::Faults),
         (Key::E, _) => panels.toggle(Tab::Training),
@@ -93,14 +93,13 @@ pub fn show_help(context: &Context, is_open: &mut bool) {
     if !*is_open {
         return;
     }
-    let frame = Frame::new().fill(theme::PANEL).stroke(Stroke::new(1.0, theme::FREE));
-    let modal = Modal::new(Id::unique("help")).frame(frame.corner_radius(10.0).inner_margin(14));
+    let modal = Modal::new(Id::unique("help")).frame(theme::popup(10.0, 14));
     let shown = modal.show(context, |ui| {
         ui.set_width(400.0);
         ui.spacing_mut().item_spacing.y = 0.0;
-        let mut title = widgets::line(ui, ROW + 6.0).shrink2([8.0, 0.0].into());
+        let mut title = widgets::padded_line(ui, ROW + 6.0);
         theme::TITLE.write_left(ui.painter(), &mut title, "Shortcuts");
-        HELP.into_iter().for_each(|(what, how)| widgets::fact(ui, what, how));
+        HELP.into_iter().for_each(|(what, how)| widgets::property(ui, what, how));
     });
     *is_open = !shown.should_close();
 }

@@ -22,12 +22,12 @@ extern "C" {
     pub type Host;
 
     #[wasm_bindgen(method)]
-    fn tell(this: &Host, notice: &str);
+    fn notify(this: &Host, notice: &str);
     #[wasm_bindgen(method)]
     fn save(this: &Host, file: &str, text: &str);
-    /// Saves some pixels of the repaint that is under way.
+    /// Saves a rectangle of the current repaint as a PNG.
     #[wasm_bindgen(method)]
-    fn shoot(this: &Host, file: &str, left: f32, top: f32, width: f32, height: f32);
+    fn screenshot(this: &Host, file: &str, left: f32, top: f32, width: f32, height: f32);
 }
 
 pub fn window() -> Window {
@@ -91,11 +91,11 @@ impl Page {
 
     /// Brings the page up to date with a repaint.
     pub fn update(&mut self, session: &mut Session, now: f64) {
-        if let Some(manifest) = session.take_manifest() {
+        if let Some(manifest) = session.manifest.take() {
             self.host.save("selection.yaml", &manifest);
         }
         let notice = session.notice().unwrap_or_default();
-        self.host.tell(notice);
+        self.host.notify(notice);
         let settled = session.picture().is_some() || !notice.is_empty();
         if let Some(api) = self.unpublished.take_if(|_| settled) {
             let _ = Reflect::set(&window(), &"motiondeck".into(), &api);
@@ -111,7 +111,7 @@ impl Page {
         let Some(picture) = session.picture() else { return };
         let file = format!("{}-{}.png", picture.clip.info.name.replace('/', "-"), picture.frame);
         let pixels = part * self.context.pixels_per_point();
-        self.host.shoot(&file, pixels.left(), pixels.top(), pixels.width(), pixels.height());
+        self.host.screenshot(&file, pixels.left(), pixels.top(), pixels.width(), pixels.height());
     }
 
     fn write_address(&mut self, address: Address, now: f64) {
@@ -120,7 +120,7 @@ impl Page {
             if now - self.written_at < ADDRESS_INTERVAL.as_secs_f64() {
                 return self.context.request_repaint_after(ADDRESS_INTERVAL);
             }
-            // Replacing keeps each step out of the history. A browser that refuses costs only this.
+            // Replacing keeps each step out of the history. If the browser refuses, no harm is done.
             let replace = |history: web_sys::History| {
                 history.replace_state_with_url(&JsValue::NULL, "", Some(&hash))
             };

@@ -6,10 +6,9 @@ use motiondeck_shared::wire::{Curve, Lane, Series};
 
 use super::probe;
 use super::theme::{self, Pen};
-use super::timeline::Ruler;
+use super::timeline::TimeAxis;
 use super::widgets::{self, Chip, ROW, short};
-use crate::details::subject_of;
-use crate::player::{Picture, Player};
+use crate::player::{Picture, Player, subject_of};
 use crate::session::Session;
 
 const HEIGHT: f32 = 3.0 * ROW + 6.0;
@@ -21,14 +20,14 @@ const OF_BODIES: [(&str, Field); 4] = [
     ("Spin", Field::BodyAngVel),
 ];
 
-pub fn show(ui: &mut Ui, ruler: Ruler, session: &mut Session) {
+pub fn show(ui: &mut Ui, axis: TimeAxis, session: &mut Session) {
     if session.player.as_ref().is_some_and(|player| player.details.has_rollout()) {
-        let mut legend = plot(ui, ruler, &Curve::TrackingError, session);
+        let mut legend = plot(ui, axis, &Curve::TrackingError, session);
         legend.set_height(ROW);
         theme::BODY.write_left(ui.painter(), &mut legend, "Tracking error, m");
     }
     let Some(curve @ Curve::Of(..)) = session.view.plot.clone() else { return };
-    let legend = plot(ui, ruler, &curve, session);
+    let legend = plot(ui, axis, &curve, session);
     let Curve::Of(field, name) = curve else { return };
     let mut row = legend.with_max_y(legend.top() + ROW);
     theme::BODY.write_name(ui.painter(), row, &name);
@@ -44,22 +43,19 @@ pub fn show(ui: &mut Ui, ruler: Ruler, session: &mut Session) {
     }
 }
 
-/// Returns the room to its left.
-fn plot(ui: &mut Ui, ruler: Ruler, curve: &Curve, session: &mut Session) -> Rect {
+/// Draws a plot and the values at the playhead. Returns the room to the left, for a legend.
+fn plot(ui: &mut Ui, axis: TimeAxis, curve: &Curve, session: &mut Session) -> Rect {
     let whole = widgets::line(ui, HEIGHT).shrink2(vec2(0.0, 2.0));
-    let area = Rect::from_x_y_ranges(ruler.span, whole.y_range());
+    let area = Rect::from_x_y_ranges(axis.span, whole.y_range());
     let label = if *curve == Curve::TrackingError { "error plot" } else { "plot" };
-    ruler.scrub(
-        ui,
-        &ui.interact(area, ui.scope_id().with(label), Sense::CLICK | Sense::DRAG),
-        session,
-    );
+    let response = ui.interact(area, ui.scope_id().with(label), Sense::CLICK | Sense::DRAG);
+    axis.scrub(ui, &response, session);
     ui.painter().rect_filled(area, 4.0, theme::HOVERED);
     probe::mark(ui.painter(), label, area);
     if let (Some(player), Some(picture)) = (session.on_screen(Lane::Main), session.picture()) {
         let other = session.on_screen(Lane::Other).filter(|_| *curve != Curve::TrackingError);
-        draw(ui, area, ruler, curve, (player, other));
-        let x = ruler.x(picture.frame as f32);
+        draw(ui, area, axis, curve, player, other);
+        let x = axis.x(picture.frame as f32);
         ui.painter().vline(x, area.y_range(), Stroke::new(1.0, theme::TEXT));
         write_values(ui, whole.with_min_x(area.right() + 14.0), curve, picture);
     }
@@ -69,12 +65,13 @@ fn plot(ui: &mut Ui, ruler: Ruler, curve: &Curve, session: &mut Session) -> Rect
 fn draw(
     ui: &Ui,
     area: Rect,
-    ruler: Ruler,
+    axis: TimeAxis,
     curve: &Curve,
-    (player, other): (&Player, Option<&Player>),
+    player: &Player,
+    other: Option<&Player>,
 ) {
     let painter = ui.painter_at(area);
-    let skeleton = &player.clip().skeleton;
+    let skeleton = &player.clip.skeleton;
     let subject = subject_of(curve, skeleton);
     if subject.is_none() && *curve != Curve::TrackingError {
         return theme::SMALL.write_centred(&painter, area, "This robot has no part of that name");
@@ -98,11 +95,8 @@ fn draw(
         let ends = [area.left(), area.right()].map(|x| Pos2::new(x, y(limit)));
         painter.extend(Shape::dashed_line(&ends, Stroke::new(1.0, theme::WARNING), 5.0, 4.0));
         let mut row = Rect::from_x_y_ranges(area.x_range().shrink(4.0), inside(area, y(limit)));
-        Pen(11.0, theme::WARNING).write_right(
-            &painter,
-            &mut row,
-            &format!("limit {}", short(limit)),
-        );
+        let label = format!("limit {}", short(limit));
+        Pen(11.0, theme::WARNING).write_right(&painter, &mut row, &label);
     }
     for value in [extent.min, extent.max] {
         let mut row = Rect::from_x_y_ranges(area.x_range().shrink(4.0), inside(area, y(value)));
@@ -110,9 +104,9 @@ fn draw(
     }
     let trace = |series: &Series, frames_per_frame: f64, colour: &dyn Fn(usize) -> Color32| {
         let x = |bin: u32| {
-            ruler.x((series.start + bin * series.frames_per_bin) as f32 * frames_per_frame as f32)
+            axis.x((series.start + bin * series.frames_per_bin) as f32 * frames_per_frame as f32)
         };
-        // Backwards, so that the first is on top.
+        // Drawn in reverse, so that the first component is on top.
         for (component, line) in series.lines.iter().enumerate().rev() {
             let points =
                 (0..).zip(line).flat_map(|(bin, ends)| ends.map(|it| Pos2::new(x(bin), y(it))));
@@ -136,11 +130,8 @@ fn write_values(ui: &Ui, column: Rect, curve: &Curve, Picture { clip, state, .. 
     let mut row = column.with_max_y(column.top() + 19.0);
     for (component, value) in values.into_iter().enumerate() {
         let (name, colour) = component_of(curve, component);
-        Pen(13.0, colour).write_left(
-            ui.painter(),
-            &mut { row },
-            format!("{name} {value:.3}").trim(),
-        );
+        let label = format!("{name} {value:.3}");
+        Pen(13.0, colour).write_left(ui.painter(), &mut { row }, label.trim());
         row = row.translate(vec2(0.0, row.height()));
     }
 }
@@ -153,7 +144,7 @@ fn component_of(curve: &Curve, index: usize) -> (&'static str, Color32) {
     }
 }
 
-/// Never of no height.
+/// The range of `values`, widened if need be so that it is never empty.
 fn extent<'a>(values: impl Iterator<Item = &'a f32>) -> Rangef {
     let (low, high) =
         values.fold((f32::MAX, f32::MIN), |(low, high), &it| (low.min(it), high.max(it)));

@@ -28,7 +28,7 @@ pub fn end_repaint(is_settled: bool) {
     SCREEN.with_borrow_mut(|screen| screen.is_settled = is_settled);
 }
 
-/// Notes some text, or what a drawing stands for, unless it is scrolled out of sight.
+/// Records a label and where it is drawn, unless that is scrolled out of sight.
 pub fn mark(painter: &Painter, label: &str, rect: Rect) {
     if painter.is_visible() && painter.clip_rect().contains(rect.center()) {
         SCREEN.with_borrow_mut(|screen| screen.labels.push((label.into(), rect)));

@@ -1,4 +1,4 @@
-//! The WebSocket, opened again for as long as the server is away.
+//! The WebSocket, which reconnects for as long as the server is unreachable.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -31,8 +31,7 @@ impl Socket {
             let session = Rc::clone(session);
             let context = context.clone();
             Listener::new(move |event| {
-                let news = handle(&mut session.borrow_mut(), event);
-                if news {
+                if handle(&mut session.borrow_mut(), event) {
                     page::wake(&context);
                 }
             })

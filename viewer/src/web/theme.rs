@@ -6,7 +6,7 @@ use eframe::egui::{
 };
 
 use super::probe;
-use crate::figure::Paint;
+use crate::bones::Paint;
 
 pub const PANEL: Color32 = Color32::from_rgb(0x14, 0x17, 0x1d);
 pub const HOVERED: Color32 = Color32::from_rgb(0x1e, 0x23, 0x2c);
@@ -17,11 +17,11 @@ pub const HELD: Color32 = Color32::from_rgb(0x47, 0xd6, 0xa5);
 pub const CACHED: Color32 = Color32::from_rgb(0x8b, 0x85, 0xe8);
 pub const FREE: Color32 = Color32::from_rgb(0x38, 0x41, 0x50);
 pub const WARNING: Color32 = Color32::from_rgb(0xf2, 0xc0, 0x6b);
-/// What trainers report: failures, and the ghost.
+/// The colour of what trainers report: failures, and the ghost.
 pub const FAILURE: Color32 = Color32::from_rgb(0xff, 0x5c, 0x7a);
-/// The clip that is compared.
+/// The colour of the compared clip.
 pub const OTHER: Color32 = Color32::from_rgb(0x4f, 0xd2, 0xf0);
-/// X, Y and Z, and a quaternion's W.
+/// The colours of X, Y and Z, and a quaternion's W.
 pub const AXES: [Color32; 4] = [
     Color32::from_rgb(0xff, 0x7a, 0x66),
     Color32::from_rgb(0x8a, 0xe0, 0x5c),
@@ -56,7 +56,13 @@ pub fn panel() -> Frame {
     Frame::new().fill(PANEL).inner_margin(Margin::same(12))
 }
 
-/// A size and a colour.
+/// The frame of a menu or a dialog.
+pub fn popup(radius: f32, margin: i8) -> Frame {
+    let frame = Frame::new().fill(PANEL).stroke(Stroke::new(1.0, FREE));
+    frame.corner_radius(radius).inner_margin(margin)
+}
+
+/// A text style: a font size and a colour.
 #[derive(Clone, Copy)]
 pub struct Pen(pub f32, pub Color32);
 
@@ -85,7 +91,7 @@ impl Pen {
         self.write(painter, rect.center(), Align2::CENTER_CENTER, rect.width(), text);
     }
 
-    /// Writes at the left of `row`, and leaves in it the room that remains.
+    /// Writes at the left of `row`, and shrinks `row` to the room that remains.
     pub fn write_left(self, painter: &Painter, row: &mut Rect, text: &str) {
         if row.width() > self.0 {
             let taken =
@@ -114,7 +120,7 @@ impl Pen {
         painter.galley(rect.min, line, self.1);
     }
 
-    /// Writes at the right of `row`, and leaves in it the room that remains.
+    /// Writes at the right of `row`, and shrinks `row` to the room that remains.
     pub fn write_right(self, painter: &Painter, row: &mut Rect, text: &str) {
         if row.width() > self.0 {
             let taken =
@@ -124,7 +130,7 @@ impl Pen {
     }
 }
 
-/// Draws a legend's dot at the left of `row`, and leaves in it the room that remains.
+/// Draws a legend's dot at the left of `row`, and shrinks `row` to the room that remains.
 pub fn dot(painter: &Painter, row: &mut Rect, colour: Color32) {
     if row.width() > 16.0 {
         painter.circle_filled(row.left_center() + vec2(4.0, 0.0), 4.0, colour);

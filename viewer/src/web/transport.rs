@@ -2,7 +2,7 @@
 
 use eframe::egui::{Color32, Rect, Response, Sense, Shape, Stroke, Ui, Vec2};
 
-use super::timeline::{self, Ruler};
+use super::timeline::{self, TimeAxis};
 use super::widgets::{self, Chip};
 use super::{plots, probe, theme};
 use crate::session::Session;
@@ -12,7 +12,7 @@ const BUTTON: f32 = 32.0;
 const BUTTONS_WIDTH: f32 = 3.0 * (BUTTON + 4.0);
 const CHIPS_WIDTH: f32 = 108.0;
 const READOUT_WIDTH: f32 = 180.0;
-/// Between the track's ends and its neighbours, for the knob.
+/// Room for the knob at each end of the track.
 const TRACK_MARGIN: f32 = 14.0;
 
 /// Icons are convex polygons, in points from the button's centre.
@@ -38,14 +38,14 @@ pub fn show(ui: &mut Ui, session: &mut Session) {
     let left = whole.min + BUTTONS_WIDTH + CHIPS_WIDTH;
     let right = whole.max - readout_width;
     let span = (left + TRACK_MARGIN..=right - TRACK_MARGIN).into();
-    let ruler =
-        Ruler { span, last: session.player.as_ref().map_or(0, |player| player.last_frame()) };
-    plots::show(ui, ruler, session);
+    let axis =
+        TimeAxis { span, last: session.player.as_ref().map_or(0, |player| player.last_frame()) };
+    plots::show(ui, axis, session);
 
     let row = widgets::line(ui, BUTTON);
     buttons(ui, row, session);
     chips(ui, row.with_min_x(whole.min + BUTTONS_WIDTH).with_max_x(left), session);
-    timeline::show(ui, row.with_min_x(left).with_max_x(right), ruler, session);
+    timeline::show(ui, row.with_min_x(left).with_max_x(right), axis, session);
     if let Some(picture) = session.picture() {
         let frame = picture.frame;
         let clip = &picture.clip.info;
@@ -97,7 +97,7 @@ fn chips(ui: &Ui, mut row: Rect, session: &mut Session) {
     });
 }
 
-/// Takes its room from the left of `row`.
+/// Draws a round button at the left of `row`, and shrinks `row` to the room that remains.
 fn button(ui: &Ui, row: &mut Rect, hint: &str, icon: Icon, fill: Option<Color32>) -> Response {
     let rect = Rect::from_min_size(row.min, Vec2::splat(BUTTON));
     row.min.x += BUTTON + 4.0;

@@ -6,8 +6,8 @@
 use std::ops::RangeInclusive;
 
 use eframe::egui::{
-    Align, DragValue, Frame, Layout, Margin, Popup, PopupCloseBehavior, Rect, Response, Sense,
-    Stroke, Ui, UiBuilder, vec2,
+    Align, DragValue, Frame, Layout, Margin, Popup, PopupCloseBehavior, Rect, Response, Sense, Ui,
+    UiBuilder, vec2,
 };
 
 use super::probe;
@@ -21,7 +21,7 @@ const CHIP_PADDING: f32 = 9.0;
 /// A button with a word on it. One that has no room is left out, and is never clicked.
 pub struct Chip<'a> {
     text: &'a str,
-    /// What tells it apart as its text changes.
+    /// The chip's id, which stays the same when its text changes.
     name: &'a str,
     is_on: bool,
 }
@@ -39,7 +39,7 @@ impl<'a> Chip<'a> {
         Self { is_on, ..self }
     }
 
-    /// Takes its room from the left of `row`.
+    /// Draws the chip at the left of `row`, and shrinks `row` to the room that remains.
     pub fn left(self, ui: &Ui, row: &mut Rect) -> Response {
         let rect = row.with_max_x(row.left() + self.width(ui));
         let fits = rect.right() <= row.right();
@@ -47,7 +47,7 @@ impl<'a> Chip<'a> {
         self.show(ui, fits.then_some(rect))
     }
 
-    /// Takes its room from the right of `row`.
+    /// Draws the chip at the right of `row`, and shrinks `row` to the room that remains.
     pub fn right(self, ui: &Ui, row: &mut Rect) -> Response {
         let rect = row.with_min_x(row.right() - self.width(ui));
         let fits = rect.left() >= row.left();
@@ -80,7 +80,12 @@ pub fn line(ui: &mut Ui, height: f32) -> Rect {
     ui.allocate_space(vec2(ui.available_width(), height)).1
 }
 
-/// The next line, which can be clicked as a whole. Also gives the room inside it.
+/// The next line of a panel, inset to align with the text of an [`item`].
+pub fn padded_line(ui: &mut Ui, height: f32) -> Rect {
+    line(ui, height).shrink2(vec2(8.0, 0.0))
+}
+
+/// The next line, which can be clicked as a whole. Returns the room inside it, and its response.
 pub fn item(ui: &mut Ui, height: f32, is_on: bool) -> (Rect, Response) {
     let (rect, response) = ui.allocate_exact_size(vec2(ui.available_width(), height), Sense::CLICK);
     if is_on || response.contains_pointer() {
@@ -91,33 +96,31 @@ pub fn item(ui: &mut Ui, height: f32, is_on: bool) -> (Rect, Response) {
 
 pub fn heading(ui: &mut Ui, text: &str) {
     ui.add_space(8.0);
-    let mut row = line(ui, ROW).shrink2(vec2(8.0, 0.0));
+    let mut row = padded_line(ui, ROW);
     Pen(12.0, theme::MUTED).write_left(ui.painter(), &mut row, &text.to_uppercase());
 }
 
 /// A name and its value.
-pub fn fact(ui: &mut Ui, name: &str, value: &str) {
-    let row = line(ui, 22.0).shrink2(vec2(8.0, 0.0));
-    write_fact(ui, row, name, value);
+pub fn property(ui: &mut Ui, name: &str, value: &str) {
+    let row = padded_line(ui, 22.0);
+    write_property(ui, row, name, value);
 }
 
-pub fn write_fact(ui: &Ui, mut row: Rect, name: &str, value: &str) {
+pub fn write_property(ui: &Ui, mut row: Rect, name: &str, value: &str) {
     Pen(13.0, theme::TEXT).write_right(ui.painter(), &mut row, value);
     theme::SMALL.write_name(ui.painter(), row, name);
 }
 
-/// Some sentences, wrapped.
-pub fn remark(ui: &mut Ui, text: &str) {
+pub fn paragraph(ui: &mut Ui, text: &str) {
     Frame::new().inner_margin(Margin::symmetric(8, 4)).show(ui, |ui| {
         let rect = ui.label(eframe::egui::RichText::new(text).size(13.0).color(theme::MUTED)).rect;
         probe::mark(ui.painter(), text, rect);
     });
 }
 
-/// Opens below a chip, until a click outside it.
+/// A menu that opens below a chip, and closes at a click outside it.
 pub fn menu(chip: &Response, width: f32, contents: impl FnOnce(&mut Ui)) {
-    let frame = Frame::new().fill(theme::PANEL).stroke(Stroke::new(1.0, theme::FREE));
-    let popup = Popup::menu(chip).frame(frame.corner_radius(8.0).inner_margin(6)).gap(GAP);
+    let popup = Popup::menu(chip).frame(theme::popup(8.0, 6)).gap(GAP);
     popup.close_behavior(PopupCloseBehavior::CloseOnClickOutside).show(|ui| {
         ui.set_width(width);
         ui.spacing_mut().item_spacing.y = 0.0;
@@ -125,7 +128,7 @@ pub fn menu(chip: &Response, width: f32, contents: impl FnOnce(&mut Ui)) {
     });
 }
 
-/// One line of a menu, which closes it. Whether it was chosen.
+/// One line of a menu. Returns whether it was clicked, which also closes the menu.
 pub fn choice(ui: &mut Ui, text: &str, is_on: bool) -> bool {
     let (mut row, response) = item(ui, ROW, is_on);
     theme::BODY.write_left(ui.painter(), &mut row, text);
@@ -137,7 +140,7 @@ pub fn choice(ui: &mut Ui, text: &str, is_on: bool) -> bool {
 
 /// A named number, to be dragged or typed.
 pub fn number(ui: &mut Ui, name: &str, value: &mut f64, range: RangeInclusive<f64>, unit: &str) {
-    let mut row = line(ui, ROW).shrink2(vec2(8.0, 0.0));
+    let mut row = padded_line(ui, ROW);
     let place =
         UiBuilder::new().id_salt(name).max_rect(row).layout(Layout::right_to_left(Align::Center));
     let step = (0.01 * value.abs()).max(0.001);
@@ -148,7 +151,7 @@ pub fn number(ui: &mut Ui, name: &str, value: &mut f64, range: RangeInclusive<f6
     theme::SMALL.write_left(ui.painter(), &mut row, name);
 }
 
-/// Three significant digits or so, which is as many as a glance takes in.
+/// Formats a number to about three significant digits.
 pub fn short(value: f32) -> String {
     let decimals = [100.0, 10.0, 1.0].iter().take_while(|&&limit| value.abs() < limit).count();
     format!("{value:.decimals$}")

@@ -9,38 +9,39 @@ use eframe::egui_wgpu::RenderState;
 use glam::{Mat4, UVec2, Vec3, Vec4};
 use motiondeck_shared::skeleton::MAX_BODIES;
 use wgpu::{
-    BindGroup, BindGroupLayout, BindingResource, Buffer, BufferUsages, Device, TextureView,
+    BindGroup, BindGroupLayout, BindingResource, Buffer, BufferUsages, Device, RenderPass,
+    TextureView,
 };
 
 use self::passes::{Bone, Passes};
-use self::resources::{SHADOW, Targets, begin, buffer, capsule_mesh, texture};
+use self::resources::{Geometry, SHADOW, Targets, begin, buffer, texture};
 use super::theme;
 use crate::camera::Camera;
-use crate::cast::{Actor, Role};
-use crate::outfit::Outfit;
+use crate::mesh::RobotMesh;
+use crate::scene::{Instance, Role};
 
 const SHADOW_PIXELS: u32 = 512;
 /// From the shadow map's centre to its edge, in robot heights, for one robot.
 const SHADOW_REACH: f32 = 1.1;
 /// The floor's pattern repeats after this many metres.
 const FLOOR_PERIOD: f32 = 2.0;
-/// A clip, its ghost and another clip.
-const MOST_ACTORS: usize = 3;
-/// A tint, a manner, and a position and rotation for each body.
-const ACTOR_VECTORS: usize = 2 + 2 * MAX_BODIES;
+/// The scene holds at most a clip, its ghost and another clip.
+const MAX_INSTANCES: usize = 3;
+/// The vectors in an instance's uniform: a tint, a style, and each body's position and rotation.
+const INSTANCE_VECTORS: usize = 2 + 2 * MAX_BODIES;
 
-/// An outfit, and its triangles on the GPU.
+/// A robot's mesh, and its buffers on the GPU.
 #[derive(Default)]
-pub struct Costume {
-    pub outfit: Outfit,
-    buffers: Option<[Buffer; 2]>,
+pub struct GpuMesh {
+    pub mesh: RobotMesh,
+    geometry: Option<Geometry>,
 }
 
 /// What to draw.
 pub struct Scene<'a> {
     pub camera: &'a Camera,
-    /// The lead first.
-    pub actors: &'a [(Actor<'a>, &'a Costume)],
+    /// The robots and their meshes, with the main clip's first.
+    pub instances: &'a [(Instance<'a>, &'a GpuMesh)],
 }
 
 /// `View` in scene.wgsl.
@@ -65,10 +66,10 @@ pub struct Renderer {
     gpu: RenderState,
     passes: Passes,
     view: Uniform,
-    actors: [Uniform; MOST_ACTORS],
+    instances: [Uniform; MAX_INSTANCES],
     floor: BindGroup,
     bones: Buffer,
-    capsule: [Buffer; 2],
+    capsule: Geometry,
     shadow_map: TextureView,
     targets: Targets,
     image: TextureId,
@@ -81,10 +82,8 @@ impl Renderer {
         let passes = Passes::new(device);
         let uniform = |bytes: usize| {
             let buffer = buffer(device, BufferUsages::UNIFORM, &vec![0; bytes]);
-            Uniform {
-                bindings: bind(device, &passes.uniform, [buffer.as_entire_binding()]),
-                buffer,
-            }
+            let bindings = bind(device, &passes.uniform, [buffer.as_entire_binding()]);
+            Uniform { buffer, bindings }
         };
         let view = uniform(size_of::<View>());
         let shadow_map = texture(device, UVec2::splat(SHADOW_PIXELS), SHADOW, 1);
@@ -99,14 +98,13 @@ impl Renderer {
             BindingResource::TextureView(&shadow_map),
             BindingResource::Sampler(&sampler),
         ];
-        let (vertices, indices) = capsule_mesh();
         let targets = Targets::new(device, UVec2::ONE);
         let image = gpu.renderer.write().register_native_texture(device, &targets.resolved, filter);
         Self {
-            actors: [ACTOR_VECTORS * size_of::<Vec4>(); MOST_ACTORS].map(uniform),
+            instances: [INSTANCE_VECTORS * size_of::<Vec4>(); MAX_INSTANCES].map(uniform),
             floor: bind(device, &passes.floor.get_bind_group_layout(0), for_floor),
             bones: buffer(device, BufferUsages::VERTEX, bytes_of(&Bone::zeroed())),
-            capsule: geometry(device, cast_slice(&vertices), cast_slice(&indices)),
+            capsule: Geometry::capsule(device),
             gpu,
             passes,
             view,
@@ -116,26 +114,26 @@ impl Renderer {
         }
     }
 
-    /// What was last drawn.
+    /// The texture that [`Self::draw`] draws into.
     pub fn image(&self) -> TextureId {
         self.image
     }
 
-    /// Puts an outfit on the GPU. One that is too large for it gives way to bones.
-    pub fn dress(&self, outfit: Outfit) -> Costume {
-        let vertices = cast_slice(&outfit.vertices);
-        let triangles = cast_slice(&outfit.triangles);
+    /// Puts a mesh on the GPU. If it is too large, the result is empty and bones are drawn instead.
+    pub fn upload_mesh(&self, mesh: RobotMesh) -> GpuMesh {
+        let vertices = cast_slice(&mesh.vertices);
+        let triangles = cast_slice(&mesh.triangles);
         let largest = vertices.len().max(triangles.len()) as u64;
         if !(1..=self.gpu.device.limits().max_buffer_size).contains(&largest) {
-            return Costume::default();
+            return GpuMesh::default();
         }
-        Costume { buffers: Some(geometry(&self.gpu.device, vertices, triangles)), outfit }
+        GpuMesh { geometry: Some(Geometry::new(&self.gpu.device, vertices, triangles)), mesh }
     }
 
     pub fn draw(&mut self, scene: &Scene<'_>, pixels: UVec2) {
         self.resize(pixels);
         self.upload_view(scene);
-        let (opaque_bones, bones) = self.upload_actors(scene);
+        let (opaque_bones, bones) = self.upload_instances(scene);
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
 
         let mut pass = begin(&mut encoder, &self.shadow_map, None);
@@ -157,30 +155,20 @@ impl Renderer {
         pass.set_bind_group(0, &self.view.bindings, &[]);
         self.draw_meshes(&mut pass, scene, |_| true);
         if bones > 0 {
-            let [vertices, indices] = &self.capsule;
             pass.set_pipeline(&self.passes.bone);
             pass.set_vertex_buffer(0, self.bones.slice(..));
-            pass.set_vertex_buffer(1, vertices.slice(..));
-            pass.set_index_buffer(indices.slice(..), wgpu::IndexFormat::Uint16);
-            pass.draw_indexed(0..indices.size() as u32 / 2, 0, 0..bones);
+            self.capsule.draw(&mut pass, 1, bones);
         }
         drop(pass);
 
         self.gpu.queue.submit([encoder.finish()]);
     }
 
-    fn draw_meshes(
-        &self,
-        pass: &mut wgpu::RenderPass<'_>,
-        scene: &Scene<'_>,
-        of: fn(Role) -> bool,
-    ) {
-        for ((actor, costume), uniform) in scene.actors.iter().zip(&self.actors) {
-            if let Some([vertices, indices]) = costume.buffers.as_ref().filter(|_| of(actor.role)) {
+    fn draw_meshes(&self, pass: &mut RenderPass<'_>, scene: &Scene<'_>, of: fn(Role) -> bool) {
+        for ((instance, mesh), uniform) in scene.instances.iter().zip(&self.instances) {
+            if let Some(geometry) = mesh.geometry.as_ref().filter(|_| of(instance.role)) {
                 pass.set_bind_group(1, &uniform.bindings, &[]);
-                pass.set_vertex_buffer(0, vertices.slice(..));
-                pass.set_index_buffer(indices.slice(..), wgpu::IndexFormat::Uint32);
-                pass.draw_indexed(0..indices.size() as u32 / 4, 0, 0..1);
+                geometry.draw(pass, 0, 1);
             }
         }
     }
@@ -200,15 +188,16 @@ impl Renderer {
         }
     }
 
-    fn upload_view(&self, &Scene { camera, actors }: &Scene<'_>) {
+    fn upload_view(&self, &Scene { camera, instances }: &Scene<'_>) {
         let focus = camera.focus();
         let pixels = self.targets.pixels.as_vec2();
         let clip_from_focus = camera.clip_from_focus(pixels.x / pixels.y);
-        let height = actors.first().map_or(1.0, |(lead, _)| lead.figure.height());
-        let astray = |(actor, _): &(Actor<'_>, _)| {
-            (actor.pose.body_pos[0] + actor.shift - focus).truncate().length()
+        let height = instances.first().map_or(1.0, |(main, _)| main.bones.height());
+        let distance = |(instance, _): &(Instance<'_>, _)| {
+            (instance.pose.body_pos[0] + instance.shift - focus).truncate().length()
         };
-        let opaque = actors.iter().filter(|(actor, _)| opacity(actor.role) == 1.0);
+        let opaque = instances.iter().filter(|(instance, _)| opacity(instance.role) == 1.0);
+        let shadow_reach = SHADOW_REACH * height + opaque.map(distance).fold(0.0, f32::max);
         let view = View {
             clip_from_focus,
             focus_from_clip: clip_from_focus.inverse(),
@@ -216,29 +205,29 @@ impl Renderer {
             height,
             focus: (focus % FLOOR_PERIOD).with_z(focus.z),
             pixel_angle: 2.0 / (clip_from_focus.row(1).truncate().length() * pixels.y),
-            shadow_reach: Vec4::splat(
-                SHADOW_REACH * height + opaque.map(astray).fold(0.0, f32::max),
-            ),
+            shadow_reach: Vec4::splat(shadow_reach),
         };
         self.gpu.queue.write_buffer(&self.view.buffer, 0, bytes_of(&view));
     }
 
-    /// Returns how many bones cast a shadow, which come first, and how many there are.
-    fn upload_actors(&mut self, &Scene { camera, actors }: &Scene<'_>) -> (u32, u32) {
+    /// Uploads the poses and bones. Returns the number of opaque bones, which come first and cast
+    /// shadows, and the number of all bones.
+    fn upload_instances(&mut self, &Scene { camera, instances }: &Scene<'_>) -> (u32, u32) {
         let mut bones = Vec::new();
-        for ((actor, _), uniform) in actors.iter().zip(&self.actors) {
-            let tint = tint(actor.role);
-            let opacity = opacity(actor.role);
-            let manner = Vec4::new(opacity, actor.selected.map_or(-1.0, |it| it as f32), 0.0, 0.0);
-            let links = actor.pose.body_pos.iter().zip(&actor.pose.body_rot);
+        for ((instance, _), uniform) in instances.iter().zip(&self.instances) {
+            let tint = tint(instance.role);
+            let opacity = opacity(instance.role);
+            let style =
+                Vec4::new(opacity, instance.selected.map_or(-1.0, |it| it as f32), 0.0, 0.0);
+            let links = instance.pose.body_pos.iter().zip(&instance.pose.body_rot);
             let links = links.flat_map(|(&pos, &rot)| {
-                [(pos + actor.shift - camera.focus()).extend(0.0), rot.into()]
+                [(pos + instance.shift - camera.focus()).extend(0.0), rot.into()]
             });
-            let vectors: Vec<Vec4> = [tint, manner].into_iter().chain(links).collect();
+            let vectors: Vec<Vec4> = [tint, style].into_iter().chain(links).collect();
             self.gpu.queue.write_buffer(&uniform.buffer, 0, cast_slice(&vectors));
 
-            bones.extend(actor.capsules().map(|capsule| {
-                let is_selected = actor.selected == Some(capsule.body);
+            bones.extend(instance.capsules().map(|capsule| {
+                let is_selected = instance.selected == Some(capsule.body);
                 let own =
                     linear(if is_selected { theme::HELD } else { theme::colour(capsule.paint) });
                 Bone {
@@ -263,32 +252,21 @@ impl Renderer {
     }
 }
 
-/// WebGPU would otherwise keep their memory until the browser next collects garbage.
-impl Drop for Costume {
-    fn drop(&mut self) {
-        self.buffers.iter().flatten().for_each(Buffer::destroy);
-    }
-}
-
 /// A colour, and how much of the robot's own it replaces.
 fn tint(role: Role) -> Vec4 {
     match role {
-        Role::Lead => Vec4::ZERO,
+        Role::Main => Vec4::ZERO,
         Role::Ghost => linear(theme::FAILURE).extend(1.0),
-        Role::Overlay | Role::Neighbour => linear(theme::OTHER).extend(0.85),
+        Role::Overlaid | Role::SideBySide => linear(theme::OTHER).extend(0.85),
     }
 }
 
 fn opacity(role: Role) -> f32 {
-    if matches!(role, Role::Ghost | Role::Overlay) { 0.5 } else { 1.0 }
+    if matches!(role, Role::Ghost | Role::Overlaid) { 0.5 } else { 1.0 }
 }
 
 fn linear(colour: eframe::egui::Color32) -> Vec3 {
     Vec3::from_slice(&Rgba::from(colour).to_array())
-}
-
-fn geometry(device: &Device, vertices: &[u8], indices: &[u8]) -> [Buffer; 2] {
-    [buffer(device, BufferUsages::VERTEX, vertices), buffer(device, BufferUsages::INDEX, indices)]
 }
 
 fn bind<const N: usize>(

@@ -5,7 +5,7 @@ use glam::{Vec3, Vec4};
 use wgpu::{BindGroupLayout, CompareFunction, Device, RenderPipeline, ShaderStages};
 
 use super::resources::{COLOUR, DEPTH, SAMPLES, SHADOW};
-use crate::outfit::Vertex;
+use crate::mesh::Vertex;
 
 /// `Capsule` in scene.wgsl.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -38,13 +38,13 @@ const MESH: wgpu::VertexBufferLayout<'_> = wgpu::VertexBufferLayout {
     attributes: &wgpu::vertex_attr_array![0 => Float32x3, 1 => Snorm8x4, 2 => Uint8x4],
 };
 
-/// Each is named for its entry points in scene.wgsl.
+/// The render pipelines, each named for its entry points in scene.wgsl.
 pub struct Passes {
-    /// One uniform buffer: the view, or an actor.
+    /// The layout of a group with one uniform buffer: the view, or an instance.
     pub uniform: BindGroupLayout,
     pub shadow: RenderPipeline,
     pub outline: RenderPipeline,
-    /// It has a layout of its own, with the shadow map.
+    /// The floor's pipeline derives its own layout, which includes the shadow map.
     pub floor: RenderPipeline,
     pub bone: RenderPipeline,
     pub mesh: RenderPipeline,
@@ -54,7 +54,7 @@ impl Passes {
     pub fn new(device: &Device) -> Self {
         let module = &device.create_shader_module(wgpu::include_wgsl!("scene.wgsl"));
         let uniform = uniform_layout(device);
-        // Only the passes that draw the stage itself have a depth buffer, and are multisampled.
+        // Only the passes that draw the viewport itself have a depth buffer, and are multisampled.
         let pipeline = |name: &str, groups: usize, buffers, target, primitive, depth: Option<_>| {
             let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
                 bind_group_layouts: &[Some(&uniform); 2][..groups],

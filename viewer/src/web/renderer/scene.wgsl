@@ -4,9 +4,9 @@ struct View {
     clip_from_focus: mat4x4f,
     focus_from_clip: mat4x4f,
     eye: vec3f,
-    // The robot's.
+    // The robot's height.
     height: f32,
-    // In the world, less whole periods of the floor's pattern.
+    // The focus in the world, less whole periods of the floor's pattern.
     focus: vec3f,
     // What one pixel spans at the centre of the view, in radians.
     pixel_angle: f32,
@@ -15,11 +15,11 @@ struct View {
 }
 
 // One robot. Its bodies' positions and rotations alternate.
-struct Actor {
+struct Instance {
     // A colour, and how much of the robot's own it replaces.
     tint: vec4f,
-    // Its opacity, and the index of the body to light up.
-    manner: vec4f,
+    // The robot's opacity, and the index of the body to highlight.
+    style: vec4f,
     bodies: array<vec4f, 512>,
 }
 
@@ -41,7 +41,7 @@ struct Capsule {
 @group(0) @binding(0) var<uniform> view: View;
 @group(0) @binding(1) var shadow_map: texture_2d<f32>;
 @group(0) @binding(2) var shadow_sampler: sampler;
-@group(1) @binding(0) var<uniform> actor: Actor;
+@group(1) @binding(0) var<uniform> instance: Instance;
 
 const TO_SUN = vec3f(0.44, 0.13, 0.89);
 const SKY = vec3f(0.016, 0.022, 0.038);
@@ -76,7 +76,7 @@ fn along_sunlight(point: vec3f) -> vec2f {
 struct Shade {
     @builtin(position) clip: vec4f,
     @location(0) point: vec2f,
-    // Each end's place, radius and blur.
+    // Each end's position, radius and blur.
     @location(1) start: vec4f,
     @location(2) end: vec4f,
 }
@@ -104,11 +104,11 @@ fn shadow_fragment(shade: Shade) -> @location(0) vec4f {
     return vec4f(1.0 - smoothstep(-nearest.w, nearest.w, distance(shade.point, nearest.xy) - nearest.z));
 }
 
-// A mesh's is its outline, which the floor blurs.
+// A mesh's shadow is its outline, which the floor blurs.
 
 fn placed(vertex: Vertex) -> vec3f {
     let body = 2u * vertex.colour_and_body.w;
-    return actor.bodies[body].xyz + rotate(actor.bodies[body + 1u], vertex.point);
+    return instance.bodies[body].xyz + rotate(instance.bodies[body + 1u], vertex.point);
 }
 
 @vertex
@@ -180,10 +180,10 @@ fn mesh_vertex(vertex: Vertex) -> Surface {
     let point = placed(vertex);
     // Black would hide a part's form, so the darkest colours are lifted.
     var colour = 0.025 + 0.975 * pow(vec3f(vertex.colour_and_body.rgb) / 255.0, vec3f(2.2));
-    colour = mix(colour, actor.tint.rgb, actor.tint.a);
-    colour = select(colour, SELECTED, f32(body) == actor.manner.y);
-    let normal = rotate(actor.bodies[2u * body + 1u], vertex.normal.xyz);
-    return Surface(view.clip_from_focus * vec4f(point, 1.0), point, normal, vec4f(colour, actor.manner.x));
+    colour = mix(colour, instance.tint.rgb, instance.tint.a);
+    colour = select(colour, SELECTED, f32(body) == instance.style.y);
+    let normal = rotate(instance.bodies[2u * body + 1u], vertex.normal.xyz);
+    return Surface(view.clip_from_focus * vec4f(point, 1.0), point, normal, vec4f(colour, instance.style.x));
 }
 
 @vertex
@@ -218,7 +218,7 @@ fn bone_fragment(surface: Surface) -> @location(0) vec4f {
     return lit(surface, normalize(surface.normal));
 }
 
-// Files do not say which edges are sharp: where the smooth normal strays from the face's, one is.
+// Files do not mark sharp edges, so use the face's normal wherever the smooth one strays far from it.
 @fragment
 fn mesh_fragment(surface: Surface) -> @location(0) vec4f {
     var face = normalize(cross(1e3 * dpdx(surface.point), 1e3 * dpdy(surface.point)));

@@ -6,63 +6,59 @@ use motiondeck_shared::skeleton::Joint;
 use motiondeck_shared::wire::Series;
 
 use crate::camera::Camera;
-use crate::cast::Actor;
 use crate::player::Picture;
+use crate::scene::Instance;
 use crate::session::Session;
-use crate::view::Aid;
+use crate::view::Overlay;
 use crate::web::{probe, theme};
 
-/// In robot heights.
+/// The length of a joint's axis, in robot heights.
 const AXIS_LENGTH: f32 = 0.06;
 /// A velocity's line is as long as the body would go in this many seconds.
 const VELOCITY_SECONDS: f32 = 0.15;
-/// Before the playhead and after it. A long clip's whole path would hide the robot.
+/// The trail's length on each side of the playhead. A long clip's whole path would hide the robot.
 const TRAIL_SECONDS: f64 = 6.0;
 
-/// Draws in the world.
-struct Sketch<'a> {
+/// Paints points and lines that are given in world coordinates.
+struct WorldPainter<'a> {
     painter: &'a Painter,
     focus: Vec3,
     clip_from_focus: Mat4,
 }
 
-pub fn paint(painter: &Painter, camera: &Camera, session: &Session, lead: &Actor<'_>) {
+pub fn paint(painter: &Painter, camera: &Camera, session: &Session, main: &Instance<'_>) {
     let Some(picture) = session.picture() else { return };
     let clip_from_focus = camera.clip_from_focus(painter.clip_rect().aspect_ratio());
-    let sketch = Sketch { painter, focus: camera.focus(), clip_from_focus };
-    for aid in &session.view.aids {
-        match aid {
-            Aid::Axes => sketch.axes(picture),
-            Aid::Trail => {
-                session.trail().into_iter().for_each(|trail| sketch.trail(trail, picture))
+    let world = WorldPainter { painter, focus: camera.focus(), clip_from_focus };
+    for overlay in &session.view.overlays {
+        match overlay {
+            Overlay::Axes => world.axes(picture),
+            Overlay::Trail => {
+                session.trail().into_iter().for_each(|trail| world.trail(trail, picture))
             }
-            Aid::Velocities => {
-                for (&pos, &vel) in lead.pose.body_pos.iter().zip(&picture.state.body_vel) {
-                    sketch.arrow(pos, VELOCITY_SECONDS * vel, theme::WARNING);
+            Overlay::Velocities => {
+                for (&pos, &vel) in main.pose.body_pos.iter().zip(&picture.state.body_vel) {
+                    world.arrow(pos, VELOCITY_SECONDS * vel, theme::WARNING);
                 }
             }
-            Aid::Contacts => {
-                for at in
-                    lead.contacts().into_iter().filter_map(|it| sketch.project(it.with_z(0.0)))
-                {
+            Overlay::Contacts => {
+                let on_floor = |point: Vec3| world.project(point.with_z(0.0));
+                for at in main.contacts().into_iter().filter_map(on_floor) {
                     painter.circle_filled(at, 3.5, theme::HELD);
                 }
             }
-            Aid::Bones => {}
+            Overlay::Bones => {}
         }
     }
-    for (name, &pos) in picture.clip.skeleton.body_names().zip(&lead.pose.body_pos) {
-        let Some(at) = sketch.project(pos) else { continue };
-        probe::mark(
-            painter,
-            &format!("origin of {name}"),
-            Rect::from_center_size(at, vec2(2.0, 2.0)),
-        );
+    for (name, &pos) in picture.clip.skeleton.body_names().zip(&main.pose.body_pos) {
+        let Some(at) = world.project(pos) else { continue };
+        let dot = Rect::from_center_size(at, vec2(2.0, 2.0));
+        probe::mark(painter, &format!("origin of {name}"), dot);
     }
 }
 
-impl Sketch<'_> {
-    /// `None` behind the camera.
+impl WorldPainter<'_> {
+    /// A point's position on screen, or `None` if it is behind the camera.
     fn project(&self, point: Vec3) -> Option<Pos2> {
         let clip = self.clip_from_focus * (point - self.focus).extend(1.0);
         let rect = self.painter.clip_rect();
@@ -76,9 +72,9 @@ impl Sketch<'_> {
         }
     }
 
-    /// Each in the colour of the body's axis that it is nearest to.
+    /// Draws each joint's axis, in the colour of the body's axis that it is nearest to.
     fn axes(&self, Picture { clip, state, .. }: &Picture) {
-        let length = AXIS_LENGTH * clip.figure.height();
+        let length = AXIS_LENGTH * clip.bones.height();
         for (index, body) in clip.skeleton.bodies().iter().enumerate() {
             let pos = state.pose.body_pos[index];
             let rot = state.pose.body_rot[index];
@@ -97,7 +93,7 @@ impl Sketch<'_> {
         }
     }
 
-    /// Bright as far as it has been played.
+    /// Draws the root's path: bright up to the playhead, and dim after it.
     fn trail(&self, series: &Series, Picture { clip, frame, .. }: &Picture) {
         let [x, y, z] = &series.lines[..] else { return };
         let per_bin = series.frames_per_bin.max(1) as usize;

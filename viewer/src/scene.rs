@@ -1,50 +1,46 @@
-//! Who is on stage: the clip's robot, its ghost, and the robot that it is compared with.
+//! The robots in the viewport: the clip's, its rollout's ghost, and the compared clip's.
 
 use glam::Vec3;
 use motiondeck_shared::wire::Pose;
 
-use crate::figure::{Capsule, Figure};
-use crate::outfit::Outfit;
-use crate::pick::Ray;
+use crate::bones::{BoneModel, Capsule};
+use crate::camera::Ray;
+use crate::mesh::RobotMesh;
 
 /// How far above the floor a point still counts as touching it, in metres.
 const CONTACT_HEIGHT: f32 = 0.02;
 
-/// Why a robot is on stage, which decides its colour.
+/// What an instance shows, which decides its colour.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     /// The clip that is played.
-    Lead,
-    /// What a policy made of it.
+    Main,
+    /// A policy's rollout of that clip.
     Ghost,
     /// The other clip, drawn through the first.
-    Overlay,
+    Overlaid,
     /// The other clip, standing apart.
-    Neighbour,
+    SideBySide,
 }
 
 /// One robot in one pose.
 #[derive(Clone, Copy)]
-pub struct Actor<'a> {
-    /// Why it is there.
+pub struct Instance<'a> {
     pub role: Role,
-    /// Its bones.
-    pub figure: &'a Figure,
-    /// Its own shapes. Bones stand in for what this lacks.
-    pub outfit: &'a Outfit,
-    /// As it was sampled.
+    pub bones: &'a BoneModel,
+    /// The robot's own shapes. Bones are drawn for the bodies that this lacks.
+    pub mesh: &'a RobotMesh,
     pub pose: &'a Pose,
-    /// Added to every position.
+    /// An offset that is added to every position.
     pub shift: Vec3,
-    /// The index of the body to light up.
+    /// The index of the body to highlight.
     pub selected: Option<usize>,
 }
 
-impl Actor<'_> {
+impl Instance<'_> {
     /// The bones to draw.
     pub fn capsules(&self) -> impl Iterator<Item = Capsule> {
-        let bare =
-            self.figure.capsules(self.pose).into_iter().filter(|it| self.outfit.lacks(it.body));
+        let bare = self.bones.capsules(self.pose).into_iter().filter(|it| self.mesh.lacks(it.body));
         bare.map(|capsule| Capsule { ends: capsule.ends.map(|end| end + self.shift), ..capsule })
     }
 
@@ -54,14 +50,14 @@ impl Actor<'_> {
             Some((ray.meets_capsule(capsule.ends, capsule.radii.max_element())?, capsule.body))
         });
         let unshifted = Ray { origin: ray.origin - self.shift, ..ray };
-        let hits = bones.chain(self.outfit.hits(self.pose, unshifted));
+        let hits = bones.chain(self.mesh.hits(self.pose, unshifted));
         hits.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, body)| body)
     }
 
-    /// Its points that touch the floor or are below it.
+    /// The robot's points that touch the floor or are below it.
     pub fn contacts(&self) -> Vec<Vec3> {
         let bones = self.capsules().flat_map(|it| it.ends.map(|end| end - it.radii.z * Vec3::Z));
-        let tips = self.outfit.tips(self.pose).map(|tip| tip + self.shift);
-        bones.chain(tips).filter(|point| point.z < CONTACT_HEIGHT).collect()
+        let shapes = self.mesh.extreme_points(self.pose).map(|point| point + self.shift);
+        bones.chain(shapes).filter(|point| point.z < CONTACT_HEIGHT).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Tells legs, arms, trunk and head apart by names and the rest pose, and gives each a shape.
 //!
-//! Bare numbers are proportions chosen by eye: shares of [`Anatomy::size`].
+//! Bare numbers are proportions chosen by eye: fractions of [`Anatomy::size`].
 
 use std::iter::successors;
 
@@ -25,7 +25,7 @@ struct Girdle {
 
 pub struct Anatomy<'a> {
     bodies: &'a [Body],
-    /// Root from body.
+    /// Each body's rest pose, in the root's frame.
     rest: Vec<Affine3A>,
     sides: Vec<Paint>,
     lowest: f32,
@@ -122,7 +122,7 @@ impl<'a> Anatomy<'a> {
         Some(Girdle { middle: Anchor(body, left.midpoint(right)), half_width })
     }
 
-    /// Limbs grow thinner towards their ends.
+    /// The thickness of a body's bone. Limbs grow thinner towards their ends.
     fn radius(&self, body: usize) -> f32 {
         if self.sides[body] == Paint::Middle {
             return SPINE_RADIUS * self.size;
@@ -172,7 +172,7 @@ impl<'a> Anatomy<'a> {
         bends.then_some(Part { ends, radii, taper: 1.0, paint: Paint::Trim })
     }
 
-    /// On a limb's last body, around its centre of mass.
+    /// A hand on a limb's last body, around its centre of mass.
     fn hand(&self, body: usize) -> Option<Part> {
         let paint = self.sides[body];
         let Anchor(_, com) = self.com(body);
@@ -215,7 +215,7 @@ impl<'a> Anatomy<'a> {
         Part { ends, radii, taper: 0.88, paint: Paint::Middle }
     }
 
-    /// From the shoulders down to the first body of the spine that is well below them.
+    /// The chest, from the shoulders down to the first body of the spine that is well below them.
     fn chest(&self, Girdle { middle, half_width }: Girdle) -> Part {
         let top = self.at_rest(middle);
         let up = self.size * Vec3::Z;
@@ -229,7 +229,7 @@ impl<'a> Anatomy<'a> {
         Part { ends, radii, taper: 0.76, paint: Paint::Middle }
     }
 
-    /// A neck, a skull and a visor: on the body named so, or else on top of the spine.
+    /// A neck, a skull and a visor: on the body whose name contains "head", or else on top of the spine.
     fn head(&self, Girdle { middle, .. }: Girdle) -> [Part; 3] {
         let above: Vec<_> =
             (0..self.bodies.len()).filter(|&body| self.is_above_shoulders(body)).collect();
@@ -250,7 +250,7 @@ impl<'a> Anatomy<'a> {
     }
 }
 
-/// By name where that tells, or else by how far to the left the body rests.
+/// A body's side: from its name if that says, or else from how far to the left the body rests.
 fn side_of(name: &str, leftwards: f32) -> Paint {
     match named_side(name) {
         Some(side) => side,

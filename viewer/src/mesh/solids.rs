@@ -9,13 +9,13 @@ use motiondeck_shared::shape::{Mesh, Solid};
 const AROUND: u32 = 32;
 const RINGS_OF_CAP: u32 = 8;
 
-/// Anticlockwise from outside, unless a negative scale has mirrored them.
+/// Triangles, anticlockwise from outside unless a negative scale has mirrored them.
 pub struct Surface<'a> {
     pub points: Vec<Vec3>,
     pub triangles: Cow<'a, [[u32; 3]]>,
 }
 
-/// `None` for a mesh that is missing or damaged.
+/// A solid's triangles, or `None` for a mesh that is missing or damaged.
 pub fn surface<'a>(solid: &Solid, meshes: &'a [Mesh]) -> Option<Surface<'a>> {
     let surface = match *solid {
         Solid::Sphere { radius } => rounded(Vec3::splat(radius), 0.0),
@@ -36,9 +36,9 @@ pub fn surface<'a>(solid: &Solid, meshes: &'a [Mesh]) -> Option<Surface<'a>> {
         }
     };
     let Surface { points, triangles } = &surface;
-    let is_sound = points.iter().all(|point| point.is_finite())
+    let is_valid = points.iter().all(|point| point.is_finite())
         && triangles.as_flattened().iter().all(|&corner| (corner as usize) < points.len());
-    (is_sound && !triangles.is_empty()).then_some(surface)
+    (is_valid && !triangles.is_empty()).then_some(surface)
 }
 
 /// An ellipsoid, with its halves drawn apart along Z.
@@ -58,12 +58,15 @@ fn lathe(rings: impl IntoIterator<Item = Vec3>) -> Surface<'static> {
             .map(move |step| Vec2::from_angle(TAU * step as f32 / AROUND as f32).extend(1.0) * ring)
     };
     let points: Vec<Vec3> = rings.into_iter().flat_map(around).collect();
-    let two_triangles = |below: u32| {
-        let beside = below - below % AROUND + (below + 1) % AROUND;
-        [[below, beside, beside + AROUND], [below, beside + AROUND, below + AROUND]]
-    };
-    let triangles = (0..points.len() as u32 - AROUND).flat_map(two_triangles).collect();
-    Surface { points, triangles }
+    Surface { triangles: ring_triangles(points.len() as u32, AROUND).collect(), points }
+}
+
+/// The triangles that join `points` points, which lie in consecutive rings of `around` each.
+pub fn ring_triangles(points: u32, around: u32) -> impl Iterator<Item = [u32; 3]> {
+    (0..points - around).flat_map(move |below| {
+        let beside = below - below % around + (below + 1) % around;
+        [[below, beside, beside + around], [below, beside + around, below + around]]
+    })
 }
 
 fn cuboid(half_sizes: Vec3) -> Surface<'static> {

@@ -1,6 +1,6 @@
 //! A robot's own shapes and meshes as one list of triangles, each vertex in its body's frame.
 
-mod solids;
+pub mod solids;
 
 use std::ops::Range;
 
@@ -10,7 +10,17 @@ use motiondeck_shared::shape::{Shape, Visuals, extreme_points};
 use motiondeck_shared::wire::Pose;
 
 use self::solids::{Surface, surface};
-use crate::pick::Ray;
+use crate::camera::Ray;
+
+/// Visuals are kept for the two robots on screen, and for one to go back to.
+const MAX_KEPT: usize = 3;
+/// Indices are varints on the wire, and up to four times as large once decoded.
+const MAX_DECODED_BYTES: usize = 4 * MAX_VISUALS_BYTES - 1;
+use std::rc::Rc;
+
+use motiondeck_shared::codec;
+use motiondeck_shared::shape::Visuals;
+use motiondeck_shared::wire::MAX_VISUALS_BYTES;
 
 /// `Vertex` in the shader.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -26,51 +36,49 @@ pub struct Vertex {
 struct Piece {
     body: usize,
     triangles: Range<usize>,
-    /// One of these is near its lowest point in any pose.
-    tips: Vec<Vec3>,
+    /// In any pose, one of these is close to the shape's lowest point.
+    extreme_points: Vec<Vec3>,
 }
 
-/// What a robot wears.
+/// All of a robot's shapes, ready for the GPU.
 #[derive(Debug, Default)]
-pub struct Outfit {
-    /// For the GPU.
+pub struct RobotMesh {
     pub vertices: Vec<Vertex>,
-    /// Indices into them.
     pub triangles: Vec<[u32; 3]>,
     pieces: Vec<Piece>,
     /// The bodies whose meshes are missing.
-    bare: Vec<usize>,
+    missing: Vec<usize>,
 }
 
-impl Outfit {
-    /// Of the shapes that are meant to be seen, or else of all.
-    pub fn new(looks: &Visuals, bodies: usize) -> Self {
+impl RobotMesh {
+    /// Triangulates the shapes that the model means to be seen, or every shape if there are none.
+    pub fn new(visuals: &Visuals, bodies: usize) -> Self {
         let is_seen = |shape: &Shape| shape.visible && shape.rgba[3] > 0.0;
-        let mut outfit = Self::default();
-        let shows_all = !looks.shapes.iter().any(is_seen);
-        let shapes = looks.shapes.iter().filter(|shape| usize::from(shape.body) < bodies);
+        let mut robot = Self::default();
+        let shows_all = !visuals.shapes.iter().any(is_seen);
+        let shapes = visuals.shapes.iter().filter(|shape| usize::from(shape.body) < bodies);
         for shape in shapes.filter(|shape| shows_all || is_seen(shape)) {
-            match surface(&shape.solid, &looks.meshes) {
-                Some(surface) => outfit.add(shape, &surface),
-                None => outfit.bare.push(shape.body.into()),
+            match surface(&shape.solid, &visuals.meshes) {
+                Some(surface) => robot.add(shape, &surface),
+                None => robot.missing.push(shape.body.into()),
             }
         }
-        outfit
+        robot
     }
 
     /// Whether bones must stand in for a body. A body that the model gives no shape needs none.
     pub fn lacks(&self, body: usize) -> bool {
-        self.pieces.is_empty() || self.bare.contains(&body)
+        self.pieces.is_empty() || self.missing.contains(&body)
     }
 
     /// Points in the world, among which are the lowest of each shape.
-    pub fn tips(&self, pose: &Pose) -> impl Iterator<Item = Vec3> {
-        self.pieces.iter().flat_map(move |&Piece { body, ref tips, .. }| {
-            tips.iter().map(move |&tip| pose.body_pos[body] + pose.body_rot[body] * tip)
+    pub fn extreme_points(&self, pose: &Pose) -> impl Iterator<Item = Vec3> {
+        self.pieces.iter().flat_map(move |&Piece { body, extreme_points: ref points, .. }| {
+            points.iter().map(move |&point| pose.body_pos[body] + pose.body_rot[body] * point)
         })
     }
 
-    /// Each body that a ray meets, with how far along it.
+    /// The distance and the body of every hit of a ray.
     pub fn hits(&self, pose: &Pose, ray: Ray) -> impl Iterator<Item = (f32, usize)> {
         self.pieces.iter().flat_map(move |&Piece { body, ref triangles, .. }| {
             let ray = ray.seen_from(pose.body_pos[body], pose.body_rot[body]);
@@ -89,7 +97,7 @@ impl Outfit {
             let by_area = (b - a).cross(c - a);
             corners.iter().for_each(|&corner| normals[corner as usize] += by_area);
         }
-        let [red, green, blue, _] = shape.rgba.map(|share| (share * 255.0).round() as u8);
+        let [red, green, blue, _] = shape.rgba.map(|value| (value * 255.0).round() as u8);
         let vertex = |(&point, normal): (&Vec3, Vec3)| Vertex {
             point,
             normal: (normal.normalize_or_zero() * 127.0).extend(0.0).to_array().map(|it| it as i8),
@@ -101,7 +109,51 @@ impl Outfit {
         self.triangles.extend(triangles.iter().map(|corners| corners.map(|it| it + first_vertex)));
         let body = shape.body.into();
         let triangles = first..self.triangles.len();
-        self.pieces.push(Piece { body, triangles, tips: extreme_points(&points) });
+        self.pieces.push(Piece { body, triangles, extreme_points: extreme_points(&points) });
+    }
+}
+
+/// Robots' visuals by skeleton id, for one connection. They arrive in pieces, after the frames.
+#[derive(Debug, Default)]
+pub struct MeshCache {
+    /// Complete visuals, oldest first.
+    kept: Vec<(u32, Rc<Visuals>)>,
+    /// The skeleton whose visuals are arriving, and their bytes so far.
+    arriving: (u32, Vec<u8>),
+}
+
+impl MeshCache {
+    /// A skeleton's visuals, once all of them are here. They have no shapes if its model has none.
+    pub fn get(&self, skeleton: u32) -> Option<&Rc<Visuals>> {
+        self.kept.iter().find(|(of, _)| *of == skeleton).map(|(_, visuals)| visuals)
+    }
+
+    /// How many bytes of a skeleton's visuals have arrived, or `None` once all have.
+    pub fn received(&self, skeleton: u32) -> Option<u32> {
+        let (of, bytes) = &self.arriving;
+        self.get(skeleton).is_none().then_some(if *of == skeleton { bytes.len() as u32 } else { 0 })
+    }
+
+    /// Takes the next piece. If the whole cannot be read, the robot keeps its bones.
+    pub fn receive(&mut self, skeleton: u32, piece: &[u8], is_last: bool) -> Result<(), String> {
+        if self.arriving.0 != skeleton {
+            self.arriving = (skeleton, Vec::new());
+        }
+        self.arriving.1.extend(piece);
+        if !is_last {
+            return Ok(());
+        }
+        let visuals = codec::decode::<_, MAX_DECODED_BYTES>(&std::mem::take(&mut self.arriving.1));
+        let outcome =
+            visuals.as_ref().map(drop).map_err(|why| format!("cannot read the meshes: {why}"));
+        self.keep(skeleton, visuals.unwrap_or_default());
+        outcome
+    }
+
+    /// Stores a skeleton's complete visuals, which ends the requests for them.
+    pub fn keep(&mut self, skeleton: u32, visuals: Visuals) {
+        self.kept.drain(..self.kept.len().saturating_sub(MAX_KEPT - 1));
+        self.kept.push((skeleton, Rc::new(visuals)));
     }
 }
 
@@ -112,14 +164,14 @@ mod tests {
 
     use super::*;
 
-    fn outfit(solids: &[Solid], meshes: Vec<Mesh>) -> Outfit {
+    fn robot(solids: &[Solid], meshes: Vec<Mesh>) -> RobotMesh {
         let shape = |(&solid, body)| {
             let pos = Vec3::ZERO;
             let rot = Quat::IDENTITY;
             let rgba = [1.0; 4];
             Shape { body, pos, rot, solid, rgba, visible: true, collides: true }
         };
-        Outfit::new(&Visuals { shapes: solids.iter().zip(0..).map(shape).collect(), meshes }, 4)
+        RobotMesh::new(&Visuals { shapes: solids.iter().zip(0..).map(shape).collect(), meshes }, 4)
     }
 
     #[test]
@@ -135,7 +187,7 @@ mod tests {
             (Solid::Box { half_sizes: sizes }, 48.0),
             (Solid::Ellipsoid { radii: sizes }, 8.0 * PI),
         ] {
-            let Outfit { vertices, triangles, .. } = outfit(&[solid], Vec::new());
+            let RobotMesh { vertices, triangles, .. } = robot(&[solid], Vec::new());
             let cone = |corners: &[u32; 3]| {
                 // From a point off every face, so that a missing one would show.
                 let [a, b, c] = corners.map(|at| vertices[at as usize].point - 7.0);
@@ -155,19 +207,19 @@ mod tests {
         };
         let meshes = vec![mesh(vec![[0.0; 3]; 2]), mesh(vec![[f32::NAN; 3]; 3])];
         let of = |index| Solid::Mesh { index, scale: Vec3::ONE };
-        let partial = outfit(&[Solid::Sphere { radius: 1.0 }, of(0), of(1)], meshes);
+        let partial = robot(&[Solid::Sphere { radius: 1.0 }, of(0), of(1)], meshes);
         assert_eq!([0, 1, 2, 3].map(|body| partial.lacks(body)), [false, true, true, false]);
-        assert!(outfit(&[of(9)], Vec::new()).lacks(3));
+        assert!(robot(&[of(9)], Vec::new()).lacks(3));
     }
 
     #[test]
     fn a_ray_meets_a_body_where_its_pose_has_put_it() {
-        let outfit = outfit(&[Solid::Box { half_sizes: Vec3::new(0.1, 0.1, 1.0) }], Vec::new());
+        let robot = robot(&[Solid::Box { half_sizes: Vec3::new(0.1, 0.1, 1.0) }], Vec::new());
         let lying = Quat::from_rotation_y(std::f32::consts::FRAC_PI_2);
         let pose = Pose { body_pos: vec![Vec3::Y], body_rot: vec![lying] };
         let nearest = |x| {
             let ray = Ray { origin: Vec3::new(x, 1.02, 5.0), direction: -Vec3::Z };
-            outfit.hits(&pose, ray).map(|(distance, _)| distance).reduce(f32::min)
+            robot.hits(&pose, ray).map(|(distance, _)| distance).reduce(f32::min)
         };
         assert!((nearest(0.9).unwrap() - 4.9).abs() < 1e-5);
         assert_eq!(nearest(1.1), None);

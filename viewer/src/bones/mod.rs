@@ -1,4 +1,4 @@
-//! Shapes that stand for a robot, made from its skeleton alone.
+//! A robot drawn as capsules, made from its skeleton alone.
 //!
 //! Bones join link origins. A skeleton does not say where a hand, a foot or a head ends, so those
 //! take their form from centres of mass and from the robot's size.
@@ -8,16 +8,15 @@ mod sticks;
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::skeleton::Skeleton;
+use motiondeck_shared::wire::Pose;
 
 use self::anatomy::Anatomy;
-use crate::windows::Pose;
 
 /// What a shape is coloured as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Paint {
-    /// The robot's own left.
+    /// Limbs on the robot's own left.
     Left,
-    /// The robot's own right.
     Right,
     /// Trunk and head.
     Middle,
@@ -28,17 +27,16 @@ pub enum Paint {
 /// An ellipsoid swept from one point to another, in the world.
 #[derive(Clone, Copy, Debug)]
 pub struct Capsule {
-    /// The index of the body that it stands for.
+    /// The index of the body that the capsule is fixed to.
     pub body: usize,
-    /// The centres of its ends.
+    /// The centres of the two end caps.
     pub ends: [Vec3; 2],
     /// Turns the ellipsoid's axes into the world's.
     pub rot: Quat,
-    /// At the first end.
+    /// The ellipsoid's radii at the first end.
     pub radii: Vec3,
     /// The second end's size over the first's.
     pub taper: f32,
-    /// Its colour.
     pub paint: Paint,
 }
 
@@ -46,7 +44,7 @@ pub struct Capsule {
 #[derive(Clone, Copy, Debug)]
 struct Anchor(usize, Vec3);
 
-/// A [`Capsule`] on the skeleton. It turns with the body of its first end.
+/// A [`Capsule`] fixed to the skeleton, which turns with the body of its first end.
 #[derive(Clone, Copy, Debug)]
 struct Part {
     ends: [Anchor; 2],
@@ -55,17 +53,17 @@ struct Part {
     paint: Paint,
 }
 
-/// The shapes of one robot.
+/// The capsules that stand in for a robot with no meshes.
 #[derive(Debug)]
-pub struct Figure {
+pub struct BoneModel {
     parts: Vec<Part>,
     height: f32,
 }
 
-impl Figure {
+impl BoneModel {
     /// Gives any skeleton bones, and a humanoid a trunk, a head, hands and feet.
     pub fn new(skeleton: &Skeleton) -> Self {
-        if sticks::suit(skeleton) {
+        if sticks::is_suitable(skeleton) {
             let (parts, height) = sticks::parts(skeleton);
             return Self { parts, height };
         }
@@ -82,7 +80,7 @@ impl Figure {
         self.height
     }
 
-    /// The shapes in a pose of this skeleton.
+    /// The capsules in the world, for a pose of this skeleton.
     pub fn capsules(&self, pose: &Pose) -> Vec<Capsule> {
         let place = |Anchor(body, point)| pose.body_pos[body] + pose.body_rot[body] * point;
         let capsule = |&Part { ends, radii, taper, paint }| Capsule {
@@ -96,7 +94,7 @@ impl Figure {
         self.parts.iter().map(capsule).collect()
     }
 
-    /// The way that it faces, going by where its left and right are.
+    /// The direction that the robot faces, judged from where its left and right limbs are.
     pub fn forward(&self, pose: &Pose) -> Vec3 {
         let side = |paint| {
             let limbs = self.parts.iter().filter(|part| part.paint == paint);
@@ -134,7 +132,7 @@ mod tests {
     use crate::fixtures::body;
 
     /// A headless biped whose legs only their position tells apart, and its pose at rest.
-    fn biped() -> (Figure, Pose) {
+    fn biped() -> (BoneModel, Pose) {
         let bodies = vec![
             body("pelvis", None, [0.0; 3]),
             body("thigh1", Some(0), [0.0, 0.1, -0.1]),
@@ -150,23 +148,23 @@ mod tests {
             body_pos.push(body.parent.map_or(0.8 * Vec3::Z, |parent| body_pos[parent] + body.pos));
         }
         let pose = Pose { body_pos, body_rot: vec![Quat::IDENTITY; bodies.len()] };
-        (Figure::new(&Skeleton::new("biped", bodies).unwrap()), pose)
+        (BoneModel::new(&Skeleton::new("biped", bodies).unwrap()), pose)
     }
 
     #[test]
     fn every_link_origin_is_the_end_of_a_shape_whatever_the_pose() {
-        let (figure, mut pose) = biped();
+        let (bones, mut pose) = biped();
         pose.body_pos[2] += Vec3::new(0.3, 0.1, 0.2);
         pose.body_rot[1] = Quat::from_rotation_y(1.0);
-        let ends: Vec<_> = figure.capsules(&pose).iter().flat_map(|shape| shape.ends).collect();
+        let ends: Vec<_> = bones.capsules(&pose).iter().flat_map(|shape| shape.ends).collect();
         assert!(pose.body_pos.iter().all(|origin| ends.contains(origin)));
     }
 
     #[test]
     fn left_and_right_are_the_robots_own() {
-        let (figure, pose) = biped();
+        let (bones, pose) = biped();
         for (paint, sign) in [(Paint::Left, 1.0), (Paint::Right, -1.0)] {
-            let shapes = figure.capsules(&pose).into_iter().filter(|shape| shape.paint == paint);
+            let shapes = bones.capsules(&pose).into_iter().filter(|shape| shape.paint == paint);
             let offsets: Vec<_> = shapes.map(|shape| sign * shape.ends[1].y).collect();
             assert!(offsets.len() >= 3 && offsets.iter().all(|&y| y > 0.0), "{offsets:?}");
         }
@@ -174,8 +172,8 @@ mod tests {
 
     #[test]
     fn a_headless_robot_gets_a_head_and_toes() {
-        let (figure, pose) = biped();
-        let (_, high) = bounds(figure.capsules(&pose).iter().flat_map(|shape| shape.ends));
+        let (bones, pose) = biped();
+        let (_, high) = bounds(bones.capsules(&pose).iter().flat_map(|shape| shape.ends));
         assert!(high.z > 1.3 && high.x > 0.05, "{high}");
     }
 
@@ -183,8 +181,8 @@ mod tests {
     fn a_lone_body_can_be_seen() {
         let lone = Skeleton::new("box", vec![body("box", None, [0.0; 3])]).unwrap();
         let pose = Pose { body_pos: vec![Vec3::ONE], body_rot: vec![Quat::IDENTITY] };
-        let figure = Figure::new(&lone);
-        assert!(!figure.capsules(&pose).is_empty() && figure.height() > 0.0);
-        assert_eq!(figure.centre(&pose), Vec3::ONE);
+        let bones = BoneModel::new(&lone);
+        assert!(!bones.capsules(&pose).is_empty() && bones.height() > 0.0);
+        assert_eq!(bones.centre(&pose), Vec3::ONE);
     }
 }

@@ -6,11 +6,11 @@ use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use super::{Anchor, Paint, Part, named_side};
 
-/// For a skeleton with no bone lengths to go by.
+/// The height assumed for a skeleton with no bone lengths, in metres.
 const HUMAN_HEIGHT: f32 = 1.7;
 
-/// Whether only a motion file describes it: such files give rotations or bare poses, and no masses.
-pub fn suit(skeleton: &Skeleton) -> bool {
+/// Whether a skeleton came from a motion file. Those give rotations or bare poses, and no masses.
+pub fn is_suitable(skeleton: &Skeleton) -> bool {
     skeleton.bodies().iter().all(|body| body.com.is_none())
         && skeleton
             .joints()
@@ -53,7 +53,7 @@ fn hangs_from_a_marker(skeleton: &Skeleton, body: usize) -> bool {
     body == 1 && skeleton.bodies()[2..].iter().all(|body| body.parent != Some(0))
 }
 
-/// Goes by the longest way along the bones from the root, which no pose changes.
+/// Estimates the height from the longest chain of bones, whose length no pose changes.
 fn height(skeleton: &Skeleton) -> f32 {
     let mut reaches: Vec<f32> = Vec::new();
     for (index, body) in skeleton.bodies().iter().enumerate() {
@@ -71,7 +71,7 @@ mod tests {
     use crate::fixtures::body;
 
     #[test]
-    fn bones_join_a_captured_figure_but_not_its_floor_marker() {
+    fn bones_join_a_captured_skeleton_but_not_its_floor_marker() {
         let ball = |name: &str, parent, pos| Body {
             joints: vec![Joint::ball(name)],
             ..body(name, Some(parent), pos)
@@ -79,7 +79,7 @@ mod tests {
         let hips = ball("Hips", 0, [0.0, 0.0, 0.9]);
         let leg = ball("LeftLeg", 1, [0.0, 0.0, -0.8]);
         let skeleton = Skeleton::new("bvh", vec![body("root", None, [0.0; 3]), hips, leg]).unwrap();
-        assert!(suit(&skeleton));
+        assert!(is_suitable(&skeleton));
         let (parts, height) = parts(&skeleton);
         let ends = parts.iter().map(|part| (part.ends.map(|Anchor(body, _)| body), part.paint));
         let bones: Vec<_> = ends.filter(|([from, to], _)| from != to).collect();
