@@ -23,7 +23,7 @@ pub struct Orbit {
     pub azimuth: f32,
     /// Radians above the horizontal.
     pub elevation: f32,
-    /// In robot heights.
+    /// The distance in robot heights.
     pub distance: f32,
 }
 

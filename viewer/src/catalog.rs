@@ -26,24 +26,16 @@ pub struct Catalog {
     pub visible: Range<u32>,
     /// The selection that the fields below describe. They are shown until a newer one is answered.
     answered: Selection,
-    total: Option<u32>,
-    unscanned: u32,
+    /// How many clips match, once that is known.
+    pub total: Option<u32>,
+    /// How many clips the selection's scan has yet to reach.
+    pub unscanned: u32,
     /// The id of the clip shown, and its row.
     shown: Option<(u32, u32)>,
     pages: BTreeMap<u32, Page>,
 }
 
 impl Catalog {
-    /// How many clips the scan that the selection needs has yet to reach.
-    pub fn unscanned(&self) -> u32 {
-        self.unscanned
-    }
-
-    /// How many clips match, once that is known.
-    pub fn total(&self) -> Option<u32> {
-        self.total
-    }
-
     /// The clip in a row, if its page is here.
     pub fn row(&self, row: u32) -> Option<&Entry> {
         self.pages.get(&(row / PAGE_ROWS))?.entries.get((row % PAGE_ROWS) as usize)
@@ -98,8 +90,8 @@ impl Catalog {
         let wanted = self.wanted();
         let stale = page.unscanned > 0;
         self.pages.retain(|number, _| wanted.contains(number));
-        self.pages
-            .insert(offset / PAGE_ROWS, Page { entries: page.entries, fetched_at: now, stale });
+        let page = Page { entries: page.entries, fetched_at: now, stale };
+        self.pages.insert(offset / PAGE_ROWS, page);
     }
 
     /// The pages in view, with a margin so that scrolling seldom shows an empty row.
@@ -157,7 +149,7 @@ mod tests {
         settle(&mut catalog, 0.0);
         catalog.selection.search = "walk".into();
         assert_eq!(settle(&mut catalog, 0.1), [0]);
-        assert_eq!(catalog.total(), Some(3));
+        assert_eq!(catalog.total, Some(3));
         assert_eq!((catalog.row_of(72), catalog.row_of(900)), (Some(2), None));
     }
 }

@@ -110,3 +110,23 @@ impl FrameLayout {
         self.first + frame as usize * self.stride
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::de::value::{Error, StrDeserializer, U32Deserializer};
+
+    use super::*;
+
+    #[test]
+    fn every_layout_is_listed_and_has_its_serde_name() {
+        let variant = |index| Layout::deserialize(U32Deserializer::<Error>::new(index)).ok();
+        let declared: Vec<_> = (0..).map_while(variant).collect();
+        assert!(declared.iter().all(|layout| Layout::ALL.contains(layout)));
+        for layout in declared {
+            assert_eq!(
+                Layout::deserialize(StrDeserializer::<Error>::new(layout.name())),
+                Ok(layout)
+            );
+        }
+    }
+}

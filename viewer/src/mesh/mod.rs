@@ -3,11 +3,13 @@
 pub mod solids;
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
 use glam::Vec3;
+use motiondeck_shared::codec;
 use motiondeck_shared::shape::{Shape, Visuals, extreme_points};
-use motiondeck_shared::wire::Pose;
+use motiondeck_shared::wire::{MAX_VISUALS_BYTES, Pose};
 
 use self::solids::{Surface, surface};
 use crate::camera::Ray;
@@ -16,11 +18,6 @@ use crate::camera::Ray;
 const MAX_KEPT: usize = 3;
 /// Indices are varints on the wire, and up to four times as large once decoded.
 const MAX_DECODED_BYTES: usize = 4 * MAX_VISUALS_BYTES - 1;
-use std::rc::Rc;
-
-use motiondeck_shared::codec;
-use motiondeck_shared::shape::Visuals;
-use motiondeck_shared::wire::MAX_VISUALS_BYTES;
 
 /// `Vertex` in the shader.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

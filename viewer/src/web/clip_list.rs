@@ -52,10 +52,10 @@ impl ClipList {
         }
         let catalog = &mut session.catalog;
         let mut chosen = None;
-        if catalog.total() == Some(0) && catalog.unscanned() == 0 {
+        if catalog.total == Some(0) && catalog.unscanned == 0 {
             widgets::paragraph(ui, "No clip matches.");
         }
-        area.show_rows(ui, ROW_HEIGHT, catalog.total().unwrap_or(0) as usize, |ui, rows| {
+        area.show_rows(ui, ROW_HEIGHT, catalog.total.unwrap_or(0) as usize, |ui, rows| {
             catalog.visible = rows.start as u32..rows.end as u32;
             for entry in catalog.visible.clone().map(|row| catalog.row(row)) {
                 let Some(entry) = entry else {
@@ -77,7 +77,7 @@ impl ClipList {
     fn show_head(&mut self, ui: &mut Ui, session: &mut Session) {
         let mut heading = widgets::line(ui, 30.0);
         theme::TITLE.write_left(ui.painter(), &mut heading, "motiondeck");
-        if let Some(total) = session.catalog.total() {
+        if let Some(total) = session.catalog.total {
             let noun = if total == 1 { "clip" } else { "clips" };
             theme::SMALL.write_right(ui.painter(), &mut heading, &format!("{total} {noun}"));
         }
@@ -98,7 +98,7 @@ impl ClipList {
         if export.on_hover_text("Save the listed clips as a manifest").clicked() {
             session.export();
         }
-        if let left @ 1.. = session.catalog.unscanned() {
+        if let left @ 1.. = session.catalog.unscanned {
             let mut row = widgets::line(ui, 20.0);
             let progress = format!("Scanning: {left} to go");
             Pen(13.0, theme::WARNING).write_left(ui.painter(), &mut row, &progress);

@@ -37,12 +37,8 @@ pub struct GpuMesh {
     geometry: Option<Geometry>,
 }
 
-/// What to draw.
-pub struct Scene<'a> {
-    pub camera: &'a Camera,
-    /// The robots and their meshes, with the main clip's first.
-    pub instances: &'a [(Instance<'a>, &'a GpuMesh)],
-}
+/// The robots to draw and their meshes, with the main clip's first.
+type Scene<'a> = [(Instance<'a>, &'a GpuMesh)];
 
 /// `View` in scene.wgsl.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -130,10 +126,10 @@ impl Renderer {
         GpuMesh { geometry: Some(Geometry::new(&self.gpu.device, vertices, triangles)), mesh }
     }
 
-    pub fn draw(&mut self, scene: &Scene<'_>, pixels: UVec2) {
+    pub fn draw(&mut self, camera: &Camera, scene: &Scene<'_>, pixels: UVec2) {
         self.resize(pixels);
-        self.upload_view(scene);
-        let (opaque_bones, bones) = self.upload_instances(scene);
+        self.upload_view(camera, scene);
+        let (opaque_bones, bones) = self.upload_instances(camera, scene);
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
 
         let mut pass = begin(&mut encoder, &self.shadow_map, None);
@@ -165,7 +161,7 @@ impl Renderer {
     }
 
     fn draw_meshes(&self, pass: &mut RenderPass<'_>, scene: &Scene<'_>, of: fn(Role) -> bool) {
-        for ((instance, mesh), uniform) in scene.instances.iter().zip(&self.instances) {
+        for ((instance, mesh), uniform) in scene.iter().zip(&self.instances) {
             if let Some(geometry) = mesh.geometry.as_ref().filter(|_| of(instance.role)) {
                 pass.set_bind_group(1, &uniform.bindings, &[]);
                 geometry.draw(pass, 0, 1);
@@ -188,7 +184,7 @@ impl Renderer {
         }
     }
 
-    fn upload_view(&self, &Scene { camera, instances }: &Scene<'_>) {
+    fn upload_view(&self, camera: &Camera, instances: &Scene<'_>) {
         let focus = camera.focus();
         let pixels = self.targets.pixels.as_vec2();
         let clip_from_focus = camera.clip_from_focus(pixels.x / pixels.y);
@@ -212,7 +208,7 @@ impl Renderer {
 
     /// Uploads the poses and bones. Returns the number of opaque bones, which come first and cast
     /// shadows, and the number of all bones.
-    fn upload_instances(&mut self, &Scene { camera, instances }: &Scene<'_>) -> (u32, u32) {
+    fn upload_instances(&mut self, camera: &Camera, instances: &Scene<'_>) -> (u32, u32) {
         let mut bones = Vec::new();
         for ((instance, _), uniform) in instances.iter().zip(&self.instances) {
             let tint = tint(instance.role);

@@ -10,7 +10,7 @@ use motiondeck_shared::shape::Visuals;
 
 use super::panels::{Panels, Tab};
 use super::probe;
-use super::renderer::{GpuMesh, Renderer, Scene};
+use super::renderer::{GpuMesh, Renderer};
 use super::theme::{self, Pen};
 use super::widgets::{Chip, ROW};
 use crate::camera::{Camera, Preset};
@@ -22,7 +22,7 @@ use crate::view::{Overlay, View};
 
 const RADIANS_PER_POINT: f32 = 0.007;
 const SCROLL_POINTS_TO_DOUBLE: f32 = 350.0;
-/// The camera eases over a shorter stretch of the clip, and cuts across a longer one.
+/// The longest jump in a clip that the camera eases after. It cuts across a longer one.
 const MAX_FOLLOWED_SECONDS: f64 = 0.6;
 /// The distance between two robots side by side, in robot heights.
 const SPACING: f32 = 0.8;
@@ -78,7 +78,7 @@ impl Viewport {
         let is_due = self.is_due(session, camera, pixels);
         let instances = instances(session, &camera, &self.gpu_meshes, &self.no_mesh);
         if is_due {
-            self.renderer.draw(&Scene { camera: &camera, instances: &instances }, pixels);
+            self.renderer.draw(&camera, &instances, pixels);
         }
         let whole = Rect::from_min_max(Pos2::ZERO, Pos2::new(1.0, 1.0));
         ui.painter().image(self.renderer.image(), rect, whole, Color32::WHITE);

@@ -3,16 +3,13 @@
 //! Internal. Every message starts with the sender's version, so that two ends of different
 //! versions refuse each other by name. The server answers requests in order.
 
-mod frames;
-mod listing;
-
+use glam::{Quat, Vec3};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use self::frames::{Curve, Frame, Pose, Series, Window};
-pub use self::listing::{Entry, Order, Page, Quality, Selection};
 use crate::codec;
-use crate::quality::{Flag, Thresholds};
+use crate::field::Field;
+use crate::quality::{Fault, Faults, Flag, Thresholds};
 use crate::report::{CacheStats, ClipInfo, Stats};
 use crate::skeleton::Skeleton;
 use crate::training::Tally;
@@ -143,6 +140,158 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, WireError> {
         VERSION => codec::decode::<T, MAX_DECODED_BYTES>(body)
             .map_err(|error| WireError::Malformed(error.to_string())),
         other => Err(WireError::Version(other)),
+    }
+}
+
+/// Which clips are listed, and in what order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Selection {
+    /// A substring of the name, in any case.
+    pub search: String,
+    /// The shortest duration, in seconds.
+    pub shortest: Option<f64>,
+    /// The longest duration, in seconds.
+    pub longest: Option<f64>,
+    /// Whether the clip must be in the cache, or out of it.
+    pub resident: Option<bool>,
+    /// What the scan must have found. Clips that it has yet to reach are left out.
+    pub quality: Option<Quality>,
+    /// Lists only clips whose failure rate is above this.
+    pub failing_over: Option<f32>,
+    /// The thresholds of the scan.
+    pub thresholds: Thresholds,
+    /// The sort key. Ties stay in id order.
+    pub order: Order,
+    /// Whether the order is reversed.
+    pub reversed: bool,
+}
+
+impl Selection {
+    /// Whether the selection depends on a scan of the whole dataset.
+    pub fn needs_scan(&self) -> bool {
+        self.quality.is_some() || self.order == Order::Faults
+    }
+}
+
+/// A verdict of the scan.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Quality {
+    Clean,
+    Flagged,
+    Has(Fault),
+}
+
+/// A sort key. Ids and names ascend, and the others descend.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Order {
+    #[default]
+    Id,
+    Name,
+    Length,
+    Residency,
+    Faults,
+    FailureRate,
+}
+
+/// One clip in the list.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// The clip's name, length and residency.
+    pub clip: ClipInfo,
+    /// The clip's faults, once a scan has reached it.
+    pub faults: Option<Faults>,
+    /// The fraction of episodes that failed, once a trainer has reported on the clip.
+    pub failure_rate: Option<f32>,
+}
+
+/// Part of the list.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Page {
+    /// How many clips the selection has.
+    pub total: u32,
+    /// The rows from the offset that was asked for.
+    pub entries: Vec<Entry>,
+    /// The id of the clip shown, and its row, if the selection has it.
+    pub shown: Option<(u32, u32)>,
+    /// How many clips the scan has yet to reach.
+    pub unscanned: u32,
+}
+
+/// Every body of one frame, in the world.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pose {
+    /// Link origins.
+    pub body_pos: Vec<Vec3>,
+    /// Link rotations.
+    pub body_rot: Vec<Quat>,
+}
+
+/// What the cache's `sample` gives at one frame.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "they are named for the fields")]
+pub struct Frame {
+    pub pose: Pose,
+    pub body_vel: Vec<Vec3>,
+    pub body_ang_vel: Vec<Vec3>,
+    pub dof_pos: Vec<f32>,
+    pub dof_vel: Vec<f32>,
+    /// Where the clip's logged rollout was at that time, if it was running.
+    pub ghost: Option<Pose>,
+}
+
+/// Consecutive frames.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    /// The clip's id.
+    pub clip: u32,
+    /// The number of the first frame.
+    pub start: u32,
+    /// The frames, in order.
+    pub frames: Vec<Frame>,
+}
+
+/// Something to plot against time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Curve {
+    /// A field of the dof or body with this name.
+    Of(Field, String),
+    /// The mean distance of the rollout's bodies from the clip's, and the largest.
+    TrackingError,
+}
+
+/// A curve over a stretch of a clip, in a bounded number of bins.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Series {
+    /// The first bin's first frame.
+    pub start: u32,
+    /// Frames in each bin: one, unless the clip is long.
+    pub frames_per_bin: u32,
+    /// For each component and bin, the lowest value and the highest, so that no spike is lost.
+    pub lines: Vec<Vec<[f32; 2]>>,
+}
+
+impl Pose {
+    /// The mean and the largest distance between a body in this pose and the same body in `other`.
+    pub fn distances(&self, other: &Self) -> [f32; 2] {
+        let distances = self.body_pos.iter().zip(&other.body_pos).map(|(&a, &b)| a.distance(b));
+        [distances.clone().sum::<f32>() / distances.len() as f32, distances.fold(0.0, f32::max)]
+    }
+}
+
+impl Frame {
+    /// A field of the dof or body at this index. Empty for a field that a frame does not carry.
+    pub fn values(&self, field: Field, at: usize) -> Vec<f32> {
+        match field {
+            Field::DofPos => vec![self.dof_pos[at]],
+            Field::DofVel => vec![self.dof_vel[at]],
+            Field::BodyPos => self.pose.body_pos[at].to_array().into(),
+            Field::BodyRot => self.pose.body_rot[at].to_array().into(),
+            Field::BodyVel => self.body_vel[at].to_array().into(),
+            Field::BodyAngVel => self.body_ang_vel[at].to_array().into(),
+            _ => Vec::new(),
+        }
     }
 }
 
