@@ -23,9 +23,9 @@ ASSETS = Path(__file__).resolve().parents[1] / "assets"
 def check_lending() -> None:
     mask = torch.tensor([True, True, False, False, True, False])[::2]
     for tensor in (mask, torch.arange(3), torch.rand(3, requires_grad=True)):
-        kind = _arrays.kind_of(tensor)
+        kind = _arrays.framework_of(tensor)
         assert kind
-        found = _native.copy_to_host("tensor", kind.lend(tensor, None))
+        found = _native.copy_to_host("tensor", kind.to_dlpack(tensor, None))
         assert found.dtype == tensor.detach().numpy().dtype, f"{tensor.dtype} is {found.dtype}"
         assert found.tolist() == tensor.tolist()
 

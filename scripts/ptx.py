@@ -1,4 +1,4 @@
-"""Compile the sampling kernel to PTX, or check the committed PTX. Needs no GPU."""
+"""Compile the kernels to PTX, or check the committed PTX. Needs no GPU."""
 
 import argparse
 import ctypes
@@ -11,8 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SOURCE = ROOT / "server/cache/kernels/sample.cu"
-PTX = SOURCE.with_suffix(".ptx")
+SOURCES = sorted((ROOT / "server/cache/kernels").glob("*.cu"))
 
 # NVRTC 12.0 writes PTX 8.0, the newest that driver 525 loads.
 NVRTC = ("nvidia-cuda-nvrtc-cu12", "12.0.140")
@@ -107,7 +106,7 @@ def check(source: Path, ptx: Path) -> None:
     if not ptx.exists() or ptx.read_bytes() != compile_to_ptx(source):
         raise PtxError(f"{ptx.name} is not what {source.name} compiles to; run scripts/ptx.py")
     # The stand-in runs the kernel's halves in turn, so it would not miss the barrier between them.
-    if ptx.read_text().count("bar.sync") != 1:
+    if ptx.stem == "sample" and ptx.read_text().count("bar.sync") != 1:
         raise PtxError(f"{ptx.name} must have one barrier, before its staged results are written")
     for architecture in ARCHITECTURES:
         for usage in assemble(ptx, architecture):
@@ -128,11 +127,13 @@ def main() -> int:
         help="write nothing: compare the PTX with the source, and assemble it for every GPU",
     )
     try:
-        if parser.parse_args().check:
-            check(SOURCE, PTX)
-        else:
-            PTX.write_bytes(compile_to_ptx(SOURCE))
-            print(f"wrote {PTX.relative_to(ROOT)}")
+        for source in SOURCES:
+            ptx = source.with_suffix(".ptx")
+            if parser.parse_args().check:
+                check(source, ptx)
+            else:
+                ptx.write_bytes(compile_to_ptx(source))
+                print(f"wrote {ptx.relative_to(ROOT)}")
     except (PtxError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -36,16 +36,17 @@ GUARDS = [
     # A pin keeps its table and no longer its clips, so eviction and trim can reach them.
     Guard(
         "the pin check",
-        "tenures.rs",
-        "        Ok(Self { hold, table: Span::on(&pages), rows: () })",
-        "        hold.let_go(wishlist.clips.iter().map(|want| want.key).collect());\n"
-        "        Ok(Self { hold, table: Span::on(&pages), rows: () })",
+        "cache/table.rs",
+        "        let pages = hold.table_pages();\n",
+        "        let pages = hold.table_pages();\n"
+        "        let keys: Vec<_> = clips.iter().map(|clip| clip.key).collect();\n"
+        "        cache.state().ledger.remove_clips(Outgoing { holder: hold.id, clips: &keys });\n",
         BAD_READ,
     ),
     # A released pin's pages are reused at once, whatever its streams have yet to read.
     Guard(
         "the stream fence",
-        "hold.rs",
+        "cache/mod.rs",
         "fences.retain(|fence| !fence.passed());",
         "fences.clear();",
         BAD_READ,

@@ -18,7 +18,7 @@ from motiondeck._errors import (
 from motiondeck._model import Profile, Skeleton
 from motiondeck._native import __version__
 from motiondeck._open import connect, open, read_manifest
-from motiondeck._pin import Pin
+from motiondeck._pin import Pin, Slots
 from motiondeck._sampler import Sampler
 from motiondeck._server import Server
 
@@ -35,6 +35,7 @@ __all__ = [
     "Server",
     "ServerGoneError",
     "Skeleton",
+    "Slots",
     "SourceWarning",
     "__version__",
     "connect",

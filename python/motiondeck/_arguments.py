@@ -73,7 +73,8 @@ def _extra_body(given: Any) -> ExtraBody:
 
 
 def _spell_body(name: str, parent: str, pos: Any, rot: Any = (0, 0, 0, 1)) -> ExtraBody:
-    (x, y, z), (i, j, k, w) = map(float, pos), map(float, rot)
+    x, y, z = map(float, pos)
+    i, j, k, w = map(float, rot)
     return str(name), str(parent), [x, y, z], [i, j, k, w]
 
 
@@ -126,8 +127,10 @@ def channels(given: Mapping[str, Any] | None) -> list[tuple[str, NDArray[np.floa
 
 def warn(messages: Iterable[str]) -> None:
     """Warns from the first line outside this package."""
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] == "motiondeck":
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     for message in messages:
         warnings.warn(message, SourceWarning, stacklevel=level)

@@ -1,4 +1,4 @@
-"""The kinds of array that callers bring: NumPy's, torch's, CuPy's, Warp's and any DLPack's.
+"""The array frameworks that callers bring: NumPy, torch, CuPy, Warp and any that speaks DLPack.
 
 No library but NumPy is imported here. Whoever has one of its arrays has imported it already.
 """
@@ -18,10 +18,11 @@ from motiondeck import _native
 from motiondeck._errors import Error, QueryError
 
 _DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
-_DLPACK_LEGACY_STREAM, _DLPACK_NO_SYNC = 1, -1
+_DLPACK_LEGACY_STREAM = 1
+_DLPACK_NO_SYNC = -1
 
 
-class Kind:
+class Framework:
     """How to borrow one library's arrays and make new ones, by DLPack alone.
 
     `like` is one of the caller's arrays, whose device a new array shares. A stream is a CUDA
@@ -37,7 +38,7 @@ class Kind:
         """The stream that the library is working on."""
         return 0
 
-    def lend(self, array: Any, stream: int | None) -> Any:
+    def to_dlpack(self, array: Any, stream: int | None) -> Any:
         """What the native half reads the array through, once `stream` may use it."""
         gpu = None if stream is None else self.gpu(array)
         if gpu is not None and stream == 0:
@@ -48,15 +49,15 @@ class Kind:
             capsule = array.__dlpack__(stream=on, max_version=(1, 0))
         except TypeError:
             capsule = array.__dlpack__(stream=on)
-        return _native.Loan(capsule)
+        return _native.ManagedTensor(capsule)
 
     def from_host(self, array: NDArray[Any], like: Any) -> Any:
-        """The same memory as an array of this kind, or as it is if there is no way to make one."""
+        """The array's memory as this framework's array, or the array itself if it has none."""
         return _through_namespace(array, like)
 
     def to_host(self, array: Any, name: str) -> Any:
         """Something for `np.asarray`. From a GPU, that takes a copy and a sync."""
-        return _native.copy_to_host(name, self.lend(array, 0))
+        return _native.copy_to_host(name, self.to_dlpack(array, 0))
 
     def upload(self, array: NDArray[Any], gpu: int, stream: int) -> Any:
         """A copy on a GPU, for which the host does not wait."""
@@ -66,11 +67,15 @@ class Kind:
         """Float32 arrays on a GPU, for `stream` to fill."""
         return _native.DeviceArray.empty(shapes, gpu, stream)
 
+    def follow(self, gpu: int, stream: int) -> bool:
+        """Makes `stream` wait for the current stream, if it is another. Returns whether it is."""
+        return False
+
     def join(self, gpu: int, stream: int) -> None:
         """Makes the library's later work wait for the work that is now on `stream`."""
 
     def after_launch(self, gpu: int, stream: int) -> None:
-        """Keeps the library from reusing lent arrays before the work now on `stream` has run."""
+        """Keeps the library from reusing exported arrays until the work on `stream` has run."""
         self.join(gpu, stream)
 
     def mark_written(self, arrays: Iterable[Any]) -> None:
@@ -79,16 +84,16 @@ class Kind:
     def hand_over(self, state: dict[str, Any], like: Any, inputs: object) -> dict[str, Any]:
         """The arrays of `empty`, once the launch that fills them from `inputs` is queued."""
         for array in state.values():
-            # Their library knows nothing of our launch, and might reuse the inputs before it runs.
+            # The inputs' library knows nothing of our launch, and might reuse them too early.
             array._outlive(inputs)
         return {name: _through_namespace(array, like) for name, array in state.items()}
 
 
-class _NumPy(Kind):
+class _NumPy(Framework):
     def gpu(self, array: Any) -> None:
         return None
 
-    def lend(self, array: Any, stream: int | None) -> Any:
+    def to_dlpack(self, array: Any, stream: int | None) -> Any:
         return array
 
     def from_host(self, array: NDArray[Any], like: Any) -> Any:
@@ -98,7 +103,7 @@ class _NumPy(Kind):
         return array
 
 
-class _StreamOrdered(Kind):
+class _StreamOrdered(Framework):
     """A library with a current stream, whose allocator reuses memory in that stream's order."""
 
     def upload(self, array: NDArray[Any], gpu: int, stream: int) -> Any:
@@ -106,7 +111,7 @@ class _StreamOrdered(Kind):
         port.refuse_capture("copying an array from the host to the GPU", stream)
         with self._allocating_on(gpu, stream):
             uploaded = self._allocate(array.shape, array.dtype.name, gpu)
-        port.overwrite(self.lend(uploaded, stream), array.tobytes(), stream)
+        port.overwrite(self.to_dlpack(uploaded, stream), array.tobytes(), stream)
         self.after_launch(gpu, stream)
         return uploaded
 
@@ -122,8 +127,7 @@ class _StreamOrdered(Kind):
     def hand_over(self, state: dict[str, Any], like: Any, inputs: object) -> dict[str, Any]:
         return state
 
-    def _follow_current(self, gpu: int, stream: int) -> bool:
-        """Makes `stream` wait for the current stream, if it is another. Returns whether it is."""
+    def follow(self, gpu: int, stream: int) -> bool:
         current = self.current_stream(gpu)
         if stream == current:
             return False
@@ -147,12 +151,12 @@ class _StreamOrdered(Kind):
 class _Torch(_StreamOrdered):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
-        # Unlike `Tensor.__dlpack__`, it is quick, and takes tensors that require grad.
+        # Unlike `Tensor.__dlpack__`, this function is quick, and takes tensors that require grad.
         self._to_dlpack = import_module("torch.utils.dlpack").to_dlpack
-        # What Triton and Inductor ask too, since making a `Stream` takes microseconds.
+        # Triton and Inductor use this function too, since making a `Stream` takes microseconds.
         self._raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
         version = tuple(int(part) for part in torch.__version__.split(".")[:2])
-        # From 2.5 it takes a list, and passes over inference tensors.
+        # From 2.5 `increment_version` takes a list, and passes over inference tensors.
         self._increment = torch.autograd.graph.increment_version if version >= (2, 5) else None
 
     def gpu(self, array: Any) -> int | None:
@@ -163,14 +167,16 @@ class _Torch(_StreamOrdered):
             return int(self._raw_stream(gpu))
         return int(self._torch.cuda.current_stream(gpu).cuda_stream)
 
-    def lend(self, array: Any, stream: int | None) -> Any:
+    def to_dlpack(self, array: Any, stream: int | None) -> Any:
         if stream is not None and array.is_cuda:
             gpu = array.get_device()
-            if self._follow_current(gpu, stream):
+            if self.follow(gpu, stream):
                 array.record_stream(self._stream(gpu, stream))
         if array.dtype is self._torch.bool:
             # Before 2.2, torch exports no booleans.
-            return _native.Loan(self._to_dlpack(array.view(self._torch.uint8)), is_bool=True)
+            return _native.ManagedTensor(
+                self._to_dlpack(array.view(self._torch.uint8)), is_bool=True
+            )
         return self._to_dlpack(array)
 
     def from_host(self, array: NDArray[Any], like: Any) -> Any:
@@ -183,12 +189,13 @@ class _Torch(_StreamOrdered):
         if stream != self.current_stream(gpu):
             return super().empty(shapes, gpu, stream)
         # This runs on every step, so it looks each name up once.
-        torch = self._torch
-        empty, dtype, device = torch.empty, torch.float32, torch.device("cuda", gpu)
+        empty = self._torch.empty
+        dtype = self._torch.float32
+        device = self._torch.device("cuda", gpu)
         return {name: empty(shape, dtype=dtype, device=device) for name, shape in shapes.items()}
 
     def after_launch(self, gpu: int, stream: int) -> None:
-        """Nothing is left to do, since `lend` has told the allocator of the stream."""
+        """Nothing is left to do, since `to_dlpack` has told the allocator of the stream."""
 
     def mark_written(self, arrays: Iterable[Any]) -> None:
         # Autograd then refuses a backward pass that needs their old values.
@@ -228,16 +235,17 @@ class _CuPy(_StreamOrdered):
         with self._cupy.cuda.Device(gpu):
             return int(self._cupy.cuda.get_current_stream().ptr)
 
-    def lend(self, array: Any, stream: int | None) -> Any:
+    def to_dlpack(self, array: Any, stream: int | None) -> Any:
         if stream is not None:
-            self._follow_current(self.gpu(array), stream)
+            self.follow(self.gpu(array), stream)
         return array.__dlpack__(stream=_DLPACK_NO_SYNC)
 
     def to_host(self, array: Any, name: str) -> Any:
         return array.get()
 
     def _allocating_on(self, gpu: int, stream: int) -> Any:
-        cuda, context = self._cupy.cuda, ExitStack()
+        cuda = self._cupy.cuda
+        context = ExitStack()
         context.enter_context(cuda.Device(gpu))
         if stream != self.current_stream(gpu):
             # CuPy 14 brought `from_external`, and deprecated `ExternalStream`.
@@ -259,29 +267,30 @@ class _Warp(_StreamOrdered):
     def current_stream(self, gpu: int) -> int:
         return int(self._warp.get_stream(f"cuda:{gpu}").cuda_stream or 0)
 
-    def lend(self, array: Any, stream: int | None) -> Any:
+    def to_dlpack(self, array: Any, stream: int | None) -> Any:
         gpu = self.gpu(array)
         if gpu is not None and stream is not None:
-            self._follow_current(gpu, stream)
-        return _native.Loan(array.__dlpack__(stream=_DLPACK_NO_SYNC))
+            self.follow(gpu, stream)
+        return _native.ManagedTensor(array.__dlpack__(stream=_DLPACK_NO_SYNC))
 
     def _allocate(self, shape: tuple[int, ...], dtype: str, gpu: int) -> Any:
         return self._warp.empty(shape, dtype=getattr(self._warp, dtype), device=f"cuda:{gpu}")
 
 
-NUMPY, DLPACK = _NumPy(), Kind()
-_KINDS: dict[type, Kind | None] = {}
+NUMPY = _NumPy()
+DLPACK = Framework()
+_FRAMEWORKS: dict[type, Framework | None] = {}
 
 
-def kind_of(value: object) -> Kind | None:
-    """`None` for what is no array, such as a list or a number."""
+def framework_of(value: object) -> Framework | None:
+    """The framework of an array, or `None` for what is no array, such as a list or a number."""
     try:
-        return _KINDS[type(value)]
+        return _FRAMEWORKS[type(value)]
     except KeyError:
-        return _KINDS.setdefault(type(value), _recognise(value))
+        return _FRAMEWORKS.setdefault(type(value), _recognise(value))
 
 
-def _recognise(value: object) -> Kind | None:
+def _recognise(value: object) -> Framework | None:
     torch, cupy, warp = map(sys.modules.get, ("torch", "cupy", "warp"))
     if isinstance(value, np.ndarray):
         return NUMPY
@@ -301,9 +310,9 @@ def _through_namespace(array: Any, like: Any) -> Any:
 
 def to_host(value: Any, name: str = "an argument") -> NDArray[Any]:
     """Any array, list or number as a NumPy array. From a GPU, that is a copy and a sync."""
-    kind = kind_of(value)
+    framework = framework_of(value)
     try:
-        return np.asarray(kind.to_host(value, name) if kind else value)
+        return np.asarray(framework.to_host(value, name) if framework else value)
     except Error:
         raise
     except (TypeError, ValueError, RuntimeError) as error:
@@ -321,9 +330,9 @@ def usable_gpu(gpu: int) -> _native.DeviceCopier | None:
 def torch_stream(gpu: int) -> int:
     """The handle of torch's current stream on a GPU."""
     torch = sys.modules["torch"]
-    kind = _KINDS.get(torch.Tensor) or _KINDS.setdefault(torch.Tensor, _Torch(torch))
-    assert kind
-    return kind.current_stream(gpu)
+    framework = _FRAMEWORKS.get(torch.Tensor) or _FRAMEWORKS.setdefault(torch.Tensor, _Torch(torch))
+    assert framework
+    return framework.current_stream(gpu)
 
 
 def stream_handle(stream: Any) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from motiondeck import _native
-from motiondeck._arrays import kind_of, to_host
+from motiondeck._arrays import framework_of, to_host
 from motiondeck._errors import QueryError
 from motiondeck._model import SharedList, Skeleton, skeleton_of
 
@@ -52,11 +52,13 @@ class Catalog:
 
     def id(self, clip: Any) -> int:
         """Of one name or id."""
-        return int(self.core.ids([clip if kind_of(clip) is None else to_host(clip).tolist()])[0])
+        return int(
+            self.core.ids([clip if framework_of(clip) is None else to_host(clip).tolist()])[0]
+        )
 
     def ids(self, clips: Any) -> NDArray[np.int64]:
         """Of one name or id, or of any collection of them."""
-        if kind_of(clips):
+        if framework_of(clips):
             clips = to_host(clips, "clips").ravel().tolist()
         elif isinstance(clips, (str, bytes)) or not hasattr(clips, "__iter__"):
             clips = [clips]

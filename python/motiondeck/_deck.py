@@ -12,7 +12,7 @@ from motiondeck import _arguments, _evaluation, _native
 from motiondeck._errors import QueryError
 from motiondeck._link import AnyDependent, Link
 from motiondeck._model import Profile, Skeleton
-from motiondeck._pin import Pin
+from motiondeck._pin import Pin, Slots
 from motiondeck._sampler import Sampler
 from motiondeck._server import Server
 
@@ -112,8 +112,14 @@ class Deck:
         """
         core, catalog = self._core, self._link.catalog
         ids = catalog.column("live_ids") if clips is None else np.unique(catalog.ids(clips))
-        self._link.pending.check()
-        return Pin(self._link.hold(core.pin(catalog.core, ids)), len(ids), self.device)
+        return Pin(core.pin(catalog.core, ids, as_slots=False), len(ids))
+
+    def slots(self, clips: Any) -> Slots:
+        """Like `pin`, but sampled by row: row i is on `clips[i]`. A repeated clip is held once."""
+        core = self._core
+        catalog = self._link.catalog
+        ids = catalog.ids(clips)
+        return Slots(core.pin(catalog.core, ids, as_slots=True), len(ids), self)
 
     def sampler(
         self,
@@ -257,7 +263,6 @@ class Deck:
     def close(self) -> None:
         """Ends the deck's pins, samplers and servers, and frees its cache. Twice is harmless."""
         self._link.close()
-        self._link.pending.check(wait=True)
 
     def __enter__(self) -> Deck:
         return self
@@ -280,12 +285,6 @@ class Deck:
     def _adopt(self, dependent: AnyDependent) -> AnyDependent:
         """Has `close` close it too, if it is still in use by then."""
         return self._link.adopt(dependent)
-
-    def _slots(self, clip_ids: Any) -> Pin:
-        """A pin whose `sample` takes positions in `clip_ids`. A repeated clip is held once."""
-        core, catalog = self._core, self._link.catalog
-        ids = catalog.ids(clip_ids)
-        return Pin(self._link.hold(core.slots(catalog.core, ids)), len(ids), self.device)
 
     def _variant(
         self, layout: str, profile: Profile | None = None, extra_bodies: Iterable[Any] | None = None

@@ -28,12 +28,12 @@ def batches(
     most = len(ids) if max_clips is None else as_uint(max_clips, "max_clips")
     if max_clips == 0:
         raise QueryError("`max_clips` is 0; give 1 or more, or None for as many as fit")
-    skeletons, sizes = catalog.column("skeletons")[ids], catalog.column("bytes")
+    skeletons = catalog.column("skeletons")[ids]
+    sizes = catalog.column("bytes")
 
     def pin(batch: NDArray[np.int64]) -> Pin:
         # From the dataset as it was, so that a refresh meanwhile cannot upset the walk.
-        hold = deck._link.hold(deck._core.pin(catalog.core, batch))
-        return Pin(hold, len(batch), deck.device)
+        return Pin(deck._core.pin(catalog.core, batch, as_slots=False), len(batch))
 
     def fitting(left: NDArray[np.int64]) -> tuple[NDArray[np.int64], Pin]:
         """Only the cache knows what fits, with its tables and shared clips. A refusal is cheap."""
@@ -63,6 +63,7 @@ def batches(
             # A deck that has closed, or lost its server, has nothing to give back.
             with contextlib.suppress(Error):
                 deck.trim()
-        deck._link.pending.check()
+        if not deck._link.is_closed:
+            deck._core.check()
 
     return walk()

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from motiondeck import _native
 from motiondeck._catalog import Catalog
 from motiondeck._errors import Error, ReleasedError
-from motiondeck._hold import Hold, PendingLaunches
 
 
 class Route(NamedTuple):
@@ -29,7 +28,7 @@ class Route(NamedTuple):
 
 
 class Dependent(Protocol):
-    """What ends when its deck closes: a pin's hold, a server, a sampler or a variant's link."""
+    """What ends when its deck closes: a server, a sampler or a variant's link."""
 
     def close(self) -> None: ...
 
@@ -45,7 +44,6 @@ class Link:
         self._catalog = Catalog(core.dataset())
         self._core, self._process = core, os.getpid()
         self._dependents: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.pending = PendingLaunches()
         # How many ids the first process knew, and a digest of their names.
         self._ids: tuple[int, bytes] | None = None
 
@@ -78,9 +76,6 @@ class Link:
             raise ReleasedError("this deck was closed meanwhile; open it again")
         return dependent
 
-    def hold(self, reader: _native.Reader) -> Hold:
-        return self.adopt(Hold(reader, self.pending))
-
     def close(self) -> None:
         self.is_closed = True
         if self._process == os.getpid():
@@ -107,7 +102,6 @@ class Link:
         # Another thread may have been quicker.
         if self._process != os.getpid():
             self._core, self._dependents, self._ids = core, weakref.WeakSet(), None
-            self.pending = PendingLaunches()
             self._process = os.getpid()
 
     def _known_ids(self) -> tuple[int, bytes]:
@@ -121,7 +115,6 @@ class Link:
             )
         state: dict[str, Any] = {"route": self.route, "device": self.device}
         state["is_closed"] = self.is_closed
-        state["pending"] = PendingLaunches()
         return {**state, "_ids": self._known_ids(), "_process": None, "_catalog": None}
 
 

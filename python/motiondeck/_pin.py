@@ -1,12 +1,24 @@
-"""Clips held in place, and sampling from them."""
+"""Clips held in place, and sampling from them.
+
+`Pin.sample` runs on every simulation step, so it only hands the caller's arrays to the native half,
+which does the checking.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Iterable, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Dict, Iterable, Literal, Mapping, NoReturn
 
-from motiondeck import _sampling
+import numpy as np
+from numpy.typing import NDArray
+
+from motiondeck import _native
+from motiondeck._arrays import NUMPY, Framework, framework_of, stream_handle, to_host
 from motiondeck._errors import QueryError
-from motiondeck._hold import Hold
+
+if TYPE_CHECKING:
+    from motiondeck._deck import Deck
+
+State = Dict[str, Any]
 
 
 class Pin:
@@ -17,8 +29,9 @@ class Pin:
 
     __module__ = "motiondeck"
 
-    def __init__(self, hold: Hold, clips: int, device: str) -> None:
-        self._hold, self._core, self._clips, self._device = hold, hold.core, clips, device
+    def __init__(self, core: _native.Pin, size: int = 0) -> None:
+        self._core = core
+        self._size = size
 
     def sample(
         self,
@@ -34,10 +47,10 @@ class Pin:
         offset: Any = None,
         loop: bool | Literal["clip"] = False,
         vel_at: Literal["link", "com"] = "link",
-        out: dict[str, Any] | None = None,
+        blending: Literal["exact", "phc", "mimickit", "amp"] | None = None,
+        out: State | None = None,
         stream: Any = None,
-        _blending: str | None = None,
-    ) -> dict[str, Any]:
+    ) -> State:
         """The state of pinned clips, as float32 arrays by field, of the kind that `times` is.
 
         With CUDA arrays it queues one launch and does not wait, and with `out` it can be captured
@@ -55,6 +68,7 @@ class Pin:
             offset: [B, 3] shifts, added after the turn.
             loop: Whether times wrap and add the travel of each lap. `"clip"` asks each clip.
             vel_at: Whether linear velocities are of each link's origin or its centre of mass.
+            blending: A trainer's rule for choosing and blending frames, in place of the exact one.
             out: The result of an earlier call, to fill again and return.
             stream: A CUDA stream or its handle. The default is the current one of torch, CuPy or
                 Warp, and for other libraries the legacy default stream.
@@ -63,28 +77,28 @@ class Pin:
             QueryError: A name, value, dtype, shape or device is wrong, or a clip is not pinned.
             ReleasedError: The pin was released.
         """
-        if clips is None:
-            raise QueryError("`clips` is None; give ids or names")
-        state = _sampling.sample(
-            self._core,
-            clips,
-            times,
-            frames=frames,
-            fields=fields,
-            bodies=bodies,
-            dofs=dofs,
-            quat=quat,
-            yaw=yaw,
-            offset=offset,
-            loop=loop,
-            vel_at=vel_at,
-            out=out,
-            stream=stream,
-            _blending=_blending,
+        if (times is None) == (frames is None):
+            raise QueryError("give either `times`, in seconds, or `frames=`, as integers")
+        if out is not None and type(out) is not dict and not isinstance(out, Mapping):
+            raise QueryError(
+                f"`out` is a {type(out).__name__}; give a dict of arrays by field, as `sample` "
+                "returns"
+            )
+        options = _native.Options(fields, bodies, dofs, quat, loop, vel_at, blending)
+        when = frames if times is None else times
+        like = when
+        if framework_of(when) is None:
+            like = next(filter(framework_of, (clips, yaw, offset, *(out or {}).values())), None)
+        call = _Call(self._core, like, stream)
+        inputs = (
+            None if clips is None else call.input(clips, "clips"),
+            call.input(when, "frames" if times is None else "times"),
+            None if yaw is None else call.input(yaw, "yaw"),
+            None if offset is None else call.input(offset, "offset"),
+            times is None,
+            call.gpu,
         )
-        if self._core.was_captured:
-            self._hold.keep_for_graphs()
-        return state
+        return call.run(inputs, options, out)
 
     def release(self, *, graphs_done: bool = False) -> None:
         """Lets the clips go, once calls in progress have ended. Releasing twice is harmless.
@@ -95,8 +109,7 @@ class Pin:
         Raises:
             QueryError: An earlier sample on a GPU met a bad row. The clips are released anyway.
         """
-        self._hold.release(graphs_done)
-        self._hold.pending.check()
+        self._core.release(graphs_done)
 
     def __enter__(self) -> Pin:
         return self
@@ -109,4 +122,136 @@ class Pin:
 
     def __repr__(self) -> str:
         state = "" if self._core.is_open else ", released"
-        return f"<motiondeck.Pin of {self._clips} clips on {self._device}{state}>"
+        name = type(self).__name__
+        return f"<motiondeck.{name} of {self._size} clips on {self._core.device}{state}>"
+
+
+class Slots(Pin):
+    """A pin that is sampled by row number, and whose rows can change. `Deck.slots` makes one."""
+
+    __module__ = "motiondeck"
+
+    def __init__(self, core: _native.Pin, size: int, deck: Deck) -> None:
+        super().__init__(core, size)
+        self._deck = deck
+
+    def assign(self, clips: Any, rows: Any = None, *, stream: Any = None) -> None:
+        """Puts other clips in some rows. If it fails, nothing changes.
+
+        Only the new clips have to fit, not the old ones beside them.
+
+        Args:
+            clips: Ids or names, one for each of `rows`.
+            rows: Distinct row numbers. The default is every row.
+            stream: The CUDA stream on which the rows change. Give the one that replays a graph of
+                `sample`, if there is such a graph.
+        """
+        ids = self._deck.ids(clips).tolist()
+        numbers = np.arange(self._size) if rows is None else to_host(rows, "rows").reshape(-1)
+        if len(numbers) != len(ids):
+            raise QueryError(f"there are {len(ids)} clips for {len(numbers)} rows; give one a row")
+        if not all(type(row) is int and 0 <= row < self._size for row in numbers.tolist()):
+            raise QueryError(f"`rows` is {numbers}; give integers from 0 to {self._size - 1}")
+        handle = None if stream is None else stream_handle(stream)
+        self._core.assign(self._deck._core.dataset(), numbers.tolist(), ids, handle)
+
+
+class _Call:
+    """The arrays of one `sample` on their way to the native half.
+
+    `like` is the array that decides the call's device and the framework of its results.
+    """
+
+    __slots__ = ("core", "framework", "frameworks", "gpu", "like", "stream")
+
+    def __init__(self, core: _native.Pin, like: Any, stream: Any) -> None:
+        self.core = core
+        self.like = like
+        self.framework = framework = framework_of(like) or NUMPY
+        self.frameworks = {framework}
+        self.gpu = gpu = framework.gpu(like)
+        if gpu is not None:
+            stream = framework.current_stream(gpu) if stream is None else stream_handle(stream)
+        elif stream is not None:
+            raise QueryError(
+                "`stream` is for arrays on a GPU, and these are on the host; leave it out"
+            )
+        self.stream: Any = stream
+
+    def input(self, value: Any, name: str) -> Any:
+        framework = framework_of(value)
+        if framework is NUMPY and value.dtype.kind not in "OU":
+            return value
+        if framework is None or framework is NUMPY:
+            value = self._from_python(value, name)
+            # One value for every row travels in the launch's parameters, and needs no copy.
+            if self.gpu is None or value.shape == ((3,) if name == "offset" else ()):
+                return value
+            value = self.framework.upload(value, self.gpu, self.stream)
+            framework = framework_of(value) or self.framework
+        self.frameworks.add(framework)
+        return self._to_dlpack(framework, value, name)
+
+    def run(self, inputs: Any, options: _native.Options, out: State | None) -> State:
+        framework = self.framework
+        gpu = self.gpu
+        if out is None and gpu is None:
+            state = self.core.sample(inputs, options, None, None)
+            if framework is NUMPY:
+                return state
+            return {name: framework.from_host(array, self.like) for name, array in state.items()}
+
+        fresh: State = {}
+
+        def allocate(shapes: dict[str, tuple[int, ...]]) -> State:
+            assert gpu is not None
+            fresh.update(framework.empty(shapes, gpu, self.stream))
+            return self._outputs(fresh)
+
+        outputs = allocate if out is None else self._outputs(out)
+        self.core.sample(inputs, options, outputs, self.stream)
+        if gpu is not None:
+            for used in self.frameworks:
+                used.after_launch(gpu, self.stream)
+        if out is None:
+            return framework.hand_over(fresh, self.like, inputs)
+        framework.mark_written(out.values())
+        return out
+
+    def _outputs(self, out: State) -> State:
+        outputs = {}
+        for name, array in out.items():
+            framework = framework_of(array)
+            if framework is NUMPY:
+                outputs[name] = array
+            elif framework is None:
+                kind = type(array).__name__
+                raise QueryError(f"`out[{name!r}]` is a {kind}; give a float32 array")
+            elif getattr(array, "requires_grad", False):
+                raise QueryError(f"`out[{name!r}]` requires grad; give one that does not")
+            else:
+                outputs[name] = self._to_dlpack(framework, array, name, is_output=True)
+        return outputs
+
+    def _to_dlpack(
+        self, framework: Framework, array: Any, name: str, is_output: bool = False
+    ) -> Any:
+        try:
+            return framework.to_dlpack(array, self.stream)
+        except (BufferError, RuntimeError) as error:
+            what = f"out[{name!r}]" if is_output else name
+            raise QueryError(
+                f"cannot borrow `{what}`: {error}; give a dense array on the host or on CUDA"
+            ) from error
+
+    def _from_python(self, value: Any, name: str) -> NDArray[Any]:
+        """Lists and numbers have no dtype to get wrong, so whole numbers may be seconds."""
+        array = to_host(value, name)
+        if name == "clips" and array.dtype.kind in "OU":
+            # Converted afresh, since NumPy spells out the ids in a list that also has names.
+            names = np.array(value, object)
+            return self.core.ids(names.ravel().tolist()).reshape(names.shape)
+        if array.dtype.kind not in "fiu":
+            raise QueryError(f"`{name}` holds values of type {array.dtype.name}; give numbers")
+        is_integer = name in ("clips", "frames")
+        return array.astype(np.result_type(array, np.int64) if is_integer else float)

@@ -14,11 +14,11 @@ from motiondeck import (
     _sampler_arguments,
     _sampler_ranks,
     _sampler_state,
-    _sampling,
 )
 from motiondeck._arrays import to_host
 from motiondeck._errors import QueryError
 from motiondeck._link import Link
+from motiondeck._pin import Pin
 from motiondeck._sampler_arguments import by_env, check_forms, seconds, unmasked, vector, as_uint
 from motiondeck._sampler_arrays import HOST, Style
 from motiondeck._sampler_engine import Engine
@@ -132,9 +132,8 @@ class Sampler:
             # A trainer that resumes from a checkpoint has called no `reset` to show its kind.
             self._style, self._has_style = Style.of(times) or self._style, True
         hold = self._engine.hold
-        state = _sampling.sample(hold.core, env_ids, times, **options)
-        if hold.core.was_captured:
-            hold.keep_for_graphs()
+        state = hold.sample(env_ids, times, **options)
+        if hold._core.was_captured:
             self._captured_style = Style.of(times, options.get("frames"), env_ids)
         return state
 
@@ -164,17 +163,11 @@ class Sampler:
             spread = vector(to_host(listed, "offsets"), "offsets")
             # A misspelt option should be refused before the pool turns over.
             common = {name: value for name, value in options.items() if name not in _BY_ROW}
-            _sampling.sample(self._engine.hold.core, np.empty(0, np.int64), np.empty(0), **common)
+            self._engine.hold.sample(np.empty(0, np.int64), np.empty(0), **common)
             self._engine.count_reports()
             pool, rows, times = self._core.windows(count, spread.reshape(-1).tolist())
             times = times if offsets is None else times.reshape(count, spread.size)
-            try:
-                return _sampling.sample(
-                    pool, style.make(rows, stream), style.make(times, stream), **options
-                )
-            finally:
-                # A traceback that kept the pool would keep its clips too, and pins would wait.
-                self._engine.last_draw = pool.release(graphs_done=True)
+            return Pin(pool).sample(style.make(rows, stream), style.make(times, stream), **options)
 
     def report(self, env_ids: Any, times: Any, failed: Any, *, stream: Any = None) -> None:
         """Says how far environments have got, for adaptive weights and the viewer.
@@ -254,8 +247,7 @@ class Sampler:
     def close(self, *, graphs_done: bool = False) -> None:
         """Stops loading and lets every clip go, as `Pin.release` does. Twice is harmless."""
         self._engine.close()
-        self._engine.hold.release(graphs_done)
-        self._engine.hold.pending.check()
+        self._engine.hold.release(graphs_done=graphs_done)
 
     def __enter__(self) -> Sampler:
         return self
@@ -267,7 +259,7 @@ class Sampler:
         raise TypeError("a sampler cannot be copied or pickled; save its `state_dict()`")
 
     def __repr__(self) -> str:
-        state = "" if self._engine.hold.core.is_open else ", closed"
+        state = "" if self._engine.hold._core.is_open else ", closed"
         return (
             f"<motiondeck.Sampler of {self._num_envs} environments on {self._link.device}{state}>"
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from motiondeck._arrays import kind_of, to_host
+from motiondeck._arrays import framework_of, to_host
 from motiondeck._errors import QueryError
 
 # By argument: the kinds of dtype that it takes, and what to call them.
@@ -58,7 +58,7 @@ def weights(given: Any) -> str | NDArray[np.float64]:
 
 def seconds(value: Any, name: str) -> Any:
     """Lists and numbers have no dtype to get wrong, but an array of integers counts something."""
-    if kind_of(value) and "int" in str(getattr(value, "dtype", "")):
+    if framework_of(value) and "int" in str(getattr(value, "dtype", "")):
         raise QueryError(
             f"`{name}` is {value.dtype}; give seconds as floats. For steps, multiply by their `dt`"
         )
@@ -77,7 +77,7 @@ def unmasked(env_ids: Any, num_envs: int) -> Any:
 def every_env(times: Any, num_envs: int) -> range | None:
     """The ids to sample at times that are for every environment. A row for each needs none."""
     shape = getattr(times, "shape", None)
-    if shape is None and times is not None and kind_of(times) is None:
+    if shape is None and times is not None and framework_of(times) is None:
         shape = to_host(times, "times").shape
     if shape and shape[0] != num_envs:
         raise QueryError(

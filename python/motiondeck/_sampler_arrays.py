@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from motiondeck import _native
-from motiondeck._arrays import DLPACK, NUMPY, Kind, kind_of, stream_handle, to_host
+from motiondeck._arrays import DLPACK, NUMPY, Framework, framework_of, stream_handle, to_host
 from motiondeck._errors import QueryError
 
 
 class Style(NamedTuple):
     """A kind of array and a device. `like` is an array of that kind."""
 
-    kind: Kind
+    kind: Framework
     gpu: int | None
     like: Any
 
@@ -24,7 +24,7 @@ class Style(NamedTuple):
     def of(*values: Any) -> Style | None:
         """That of the first array among some values."""
         for value in values:
-            kind = kind_of(value)
+            kind = framework_of(value)
             if kind:
                 return Style(kind, kind.gpu(value), value)
         return None
@@ -93,7 +93,7 @@ class Courier:
                     f"`{name}` is on cuda:{style.gpu} and `{next(iter(lent))}` on "
                     f"cuda:{source[0]}; move them to one device"
                 )
-            lent[name] = style.kind.lend(value, source[1])
+            lent[name] = style.kind.to_dlpack(value, source[1])
             lenders.add(style.kind)
         if source is None:
             return Parcel(arrays, None)
@@ -106,7 +106,7 @@ class Courier:
     def overwrite(self, style: Style, target: Any, array: NDArray[Any], stream: Any) -> None:
         assert style.gpu is not None
         on = style.stream(stream)
-        self._port(style.gpu).overwrite(style.kind.lend(target, on), array.tobytes(), on)
+        self._port(style.gpu).overwrite(style.kind.to_dlpack(target, on), array.tobytes(), on)
         style.kind.after_launch(style.gpu, on)
 
 
@@ -130,7 +130,7 @@ class Mirror:
 
     def __init__(self, courier: Courier, arrays: Sequence[NDArray[Any]]) -> None:
         self._courier, self._arrays = courier, arrays
-        self._copies: dict[tuple[int, Kind, int | None], tuple[Style, Any]] = {}
+        self._copies: dict[tuple[int, Framework, int | None], tuple[Style, Any]] = {}
 
     def get(self, index: int, style: Style) -> Any:
         key = index, style.kind, style.gpu

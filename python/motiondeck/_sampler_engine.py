@@ -12,8 +12,8 @@ import numpy as np
 
 from motiondeck import _native
 from motiondeck._errors import Error, QueryError
-from motiondeck._hold import Hold
 from motiondeck._link import Link
+from motiondeck._pin import Pin
 from motiondeck._sampler_arguments import by_env
 from motiondeck._sampler_arrays import Courier, Mirror, Parcel
 
@@ -24,7 +24,7 @@ _MOST_PENDING_REPORTS = 64
 class Engine:
     """A sampler as its deck sees it. `hold` reads the environments' rows."""
 
-    hold: Hold
+    hold: Pin
 
     def __init__(self, link: Link, core: _native.Sampler, num_envs: int) -> None:
         self.core, self.courier = core, Courier()
@@ -32,7 +32,6 @@ class Engine:
         self._link, self._num_envs = link, num_envs
         self._reports: deque[Parcel] = deque()
         self._lock = threading.RLock()
-        self.last_draw: _native.Launches | None = None
         self.publish(None)
 
     def exclusive(self) -> threading.RLock:
@@ -73,15 +72,11 @@ class Engine:
         self.playing.set(self.core.playing(), stream)
         reader = self.core.new_reader()
         if reader:
-            old, self.hold = getattr(self, "hold", None), self._link.hold(reader)
-            if old:
-                old.close()
+            self.hold = Pin(reader)
 
     def close(self) -> None:
         # The viewer should still hear of the last failures.
         with contextlib.suppress(Error), self.settled():
             pass
         self._reports.clear()
-        self._link.pending.add(self.last_draw)
-        self.last_draw = None
         self.core.close()

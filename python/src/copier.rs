@@ -6,7 +6,7 @@ use motiondeck_cache::cuda::{self, CallerStream, Column, Downloader, Gpu};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arrays::{Dtype, Place, View, host};
+use crate::arrays::{Dtype, Location, View, host, view};
 use crate::errors::{raise, refusal};
 use crate::process::Owned;
 
@@ -14,7 +14,7 @@ use crate::process::Owned;
 #[pyclass(frozen, module = "motiondeck._native")]
 pub struct DeviceCopier {
     parts: Owned<(Gpu, Downloader)>,
-    place: Place,
+    place: Location,
 }
 
 /// Arrays on their way to the host.
@@ -32,7 +32,7 @@ impl DeviceCopier {
     }
 
     fn column(&self, name: &str, view: &View) -> PyResult<Column> {
-        let View { place, dtype, shape, .. } = view;
+        let motiondeck_cache::array::RawArray { location: place, dtype, shape, .. } = &**view;
         if *place != self.place || matches!(dtype, Dtype::Other(_)) || !view.is_aligned() {
             let wanted = self.place;
             return Err(refusal(format!(
@@ -55,7 +55,7 @@ impl DeviceCopier {
         let gpu = Gpu::open(number).map_err(raise)?;
         let downloader = Downloader::new(&gpu);
         let parts = Owned::new((gpu, downloader), "sampler", "make a new sampler");
-        Ok(Self { parts, place: Place::Cuda(number) })
+        Ok(Self { parts, place: Location::Cuda(number) })
     }
 
     fn refuse_capture(&self, what: &str, stream: usize) -> PyResult<()> {
@@ -88,7 +88,7 @@ impl DeviceCopier {
         let mut arrays = Vec::new();
         let mut columns = Vec::new();
         for (name, array) in lent {
-            let (name, view): (String, _) = (name.extract()?, View::of(&array)?);
+            let (name, view): (String, _) = (name.extract()?, view(&array)?);
             columns.push(self.column(&name, &view)?);
             blanks.set_item(&name, empty.call1((&view.shape[..], view.dtype.to_string()))?)?;
             arrays.push((name, view));
@@ -101,10 +101,10 @@ impl DeviceCopier {
 
     /// Queues a copy of `values` over a contiguous array, which the caller keeps.
     fn overwrite(&self, lent: &Bound<PyAny>, values: &[u8], stream: usize) -> PyResult<()> {
-        let view = View::of(lent)?;
+        let view = view(lent)?;
         let stream = self.stream(stream)?;
         let fits = view.is_contiguous() && view.count() * view.dtype.bytes() == values.len();
-        if !fits || view.place != self.place {
+        if !fits || view.location != self.place {
             return Err(refusal(
                 "`sampler.clips` or `sampler.durations` was resized; change only a copy",
             ));

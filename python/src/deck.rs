@@ -2,21 +2,20 @@
 
 use std::sync::{Arc, Mutex};
 
-use motiondeck_cache::{Pin, Roster, Seat};
+use motiondeck_cache::Pins;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arrays::{View, host};
+use crate::arrays::{host, view};
 use crate::dataset::{Dataset, to_json};
-use crate::errors::{raise, refusal, released, with_keywords};
+use crate::errors::{raise, released, with_keywords};
 use crate::interrupt::interruptible;
 use crate::model::Profile;
 use crate::motion::{self, Channels, Poses};
 use crate::open::{self, Body};
 use crate::options::Options;
+use crate::pin::Pin;
 use crate::process::{Owned, lock};
-use crate::reader::{Keys, Reader};
-use crate::results;
 use crate::server::Server;
 
 #[pyclass(frozen, module = "motiondeck._native")]
@@ -33,7 +32,7 @@ pub struct Deck {
 impl Deck {
     pub fn new(py: Python, deck: motiondeck::Deck, budget: Option<u64>) -> PyResult<Self> {
         let dataset = Py::new(py, Dataset(deck.dataset()))?;
-        let device = deck.keeper().device();
+        let device = deck.pins().backend().device().to_string();
         let deck = Owned::new(deck, "deck", "open it again");
         Ok(Self { deck, dataset: dataset.into(), device, budget })
     }
@@ -82,27 +81,27 @@ impl Deck {
         Ok(notes.iter().map(|it| (it.path.clone(), with_keywords(&it.text))).collect())
     }
 
-    fn pin(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Reader> {
+    fn pin(
+        &self,
+        py: Python,
+        dataset: &Dataset,
+        ids: &Bound<PyAny>,
+        as_slots: bool,
+    ) -> PyResult<Pin> {
         let dataset = Arc::clone(&dataset.0);
-        let ids = checked_ids(ids)?;
-        let pin = self.run(py, move |deck| Pin::new(&**deck.keeper(), &dataset, &ids, &owner()))?;
-        let keys = Keys::Clips { are_mixed: !pin.has_one_skeleton() };
-        Ok(Reader::new(Arc::new(pin), keys, &self.device))
+        let ids: Vec<u32> = view(ids)?.integers(usize::MAX).iter().map(|&id| id as u32).collect();
+        let make = if as_slots { Pins::slots } else { Pins::clips };
+        let pin = Pin::new(Arc::new(self.run(py, move |deck| {
+            deck.pins().check()?;
+            make(deck.pins(), &dataset, &ids, &format!("process {}", std::process::id()))
+        })?));
+        // A deck that another thread has closed meanwhile would never release the pin.
+        self.get().map(|_| pin)
     }
 
-    fn slots(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Reader> {
-        let dataset = Arc::clone(&dataset.0);
-        let ids = checked_ids(ids)?;
-        let first =
-            *ids.first().ok_or_else(|| refusal("there are no clips to load; give at least one"))?;
-        let roster = self.run(py, move |deck| {
-            let skeleton = dataset.clip(first)?.skeleton;
-            let rows = ids.len() as u32;
-            let roster = Roster::new(&**deck.keeper(), &dataset, skeleton, rows, &owner())?;
-            roster.assign(&dataset, &(0..).zip(ids).collect::<Vec<Seat>>())?;
-            Ok(roster)
-        })?;
-        Ok(Reader::new(Arc::new(roster), Keys::Slots, &self.device))
+    /// Raises, once, if a launch of a released pin has met a bad row.
+    fn check(&self) -> PyResult<()> {
+        self.get()?.pins().check().map_err(raise)
     }
 
     fn variant(
@@ -139,7 +138,7 @@ impl Deck {
         options: &Options,
     ) -> PyResult<Bound<'py, PyDict>> {
         let options = options.0.clone();
-        results::of_sample(py, &self.run(py, move |deck| deck.read_clip(clip, &options))?)
+        host::from_sample(py, &self.run(py, move |deck| deck.read_clip(clip, &options))?)
     }
 
     fn add(
@@ -198,17 +197,8 @@ impl Deck {
     }
 
     fn close(&self, py: Python) -> PyResult<()> {
-        self.deck.close(py, drop)?;
+        let closed = self.deck.close(py, |deck| deck.pins().close())?;
         host::trim();
-        Ok(())
+        closed.transpose().map(drop).map_err(raise)
     }
-}
-
-fn owner() -> String {
-    format!("process {}", std::process::id())
-}
-
-/// An array that `Dataset.ids` made.
-fn checked_ids(ids: &Bound<PyAny>) -> PyResult<Vec<u32>> {
-    Ok(View::of(ids)?.integers(usize::MAX).into_iter().map(|id| id as u32).collect())
 }

@@ -46,6 +46,7 @@ pub fn raise<E: Into<Error>>(error: E) -> PyErr {
         Error::Budget { .. } => class::BudgetError::new_err(message),
         Error::Format { .. } | Error::NoMotion { .. } => class::FormatError::new_err(message),
         Error::NotFound { .. } | Error::Query { .. } => class::QueryError::new_err(message),
+        Error::Released { .. } => class::ReleasedError::new_err(message),
         Error::ServerGone { .. } => class::ServerGoneError::new_err(message),
         _ => class::Error::new_err(message),
     }

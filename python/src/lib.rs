@@ -8,17 +8,14 @@ mod copier;
 mod dataset;
 mod deck;
 mod errors;
-mod inputs;
 mod interrupt;
-mod launches;
 mod logging;
 mod model;
 mod motion;
 mod open;
 mod options;
+mod pin;
 mod process;
-mod reader;
-mod results;
 mod sampler;
 mod server;
 
@@ -39,14 +36,13 @@ fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
 #[pymodule(name = "_native", gil_used = true)]
 fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<arrays::DeviceArray>()?;
-    module.add_class::<arrays::Loan>()?;
+    module.add_class::<arrays::ManagedTensor>()?;
     module.add_class::<dataset::Dataset>()?;
     module.add_class::<deck::Deck>()?;
-    module.add_class::<launches::Launches>()?;
     module.add_class::<options::Options>()?;
     module.add_class::<copier::Download>()?;
     module.add_class::<copier::DeviceCopier>()?;
-    module.add_class::<reader::Reader>()?;
+    module.add_class::<pin::Pin>()?;
     module.add_class::<sampler::Sampler>()?;
     module.add_class::<server::Server>()?;
     module.add_function(wrap_pyfunction!(arrays::copy_to_host, module)?)?;

@@ -5,7 +5,7 @@ use motiondeck_shared::motion::Motion;
 use motiondeck_shared::training::Rollout;
 use pyo3::prelude::*;
 
-use crate::arrays::View;
+use crate::arrays::{View, view};
 use crate::options::choice;
 
 /// `root_pos`, `root_rot` and `dof_pos`.
@@ -26,16 +26,16 @@ pub fn motion(
     channels: &Channels,
 ) -> PyResult<Motion> {
     let channels = channels.iter().map(|(name, values, blend)| {
-        let values = View::of(values)?;
+        let values = view(values)?;
         let blend = choice(name, blend, BLENDS)?;
         let row = values.shape.iter().skip(1).copied().collect::<Vec<_>>();
         Ok(Channel::new(name, &row, blend, floats(values)))
     });
     Ok(Motion {
         fps,
-        root_pos: bytemuck::pod_collect_to_vec(&floats(View::of(root_pos)?)),
-        root_rot: bytemuck::pod_collect_to_vec(&floats(View::of(root_rot)?)),
-        dof_pos: floats(View::of(dof_pos)?),
+        root_pos: bytemuck::pod_collect_to_vec(&floats(view(root_pos)?)),
+        root_rot: bytemuck::pod_collect_to_vec(&floats(view(root_rot)?)),
+        dof_pos: floats(view(dof_pos)?),
         channels: channels.collect::<PyResult<_>>()?,
         ..Motion::default()
     })

@@ -1,17 +1,15 @@
 //! Keyword arguments, as the library's options.
 
-use motiondeck::{Looping, QuatOrder, SampleOptions, VelAt};
-use motiondeck_shared::field::field_named;
-use motiondeck_shared::query::Blending;
+use motiondeck::{Looping, QuatOrder, SampleOptions};
 use pyo3::prelude::*;
 use pyo3::types::{PyFrozenSet, PySet, PyString};
+use serde::de::DeserializeOwned;
+use serde::de::value::StrDeserializer;
 
 use crate::errors::refusal;
 
 pub const QUAT_ORDERS: &[(&str, QuatOrder)] =
     &[("xyzw", QuatOrder::Xyzw), ("wxyz", QuatOrder::Wxyz)];
-const BLENDINGS: &[(&str, Blending)] =
-    &[("phc", Blending::Phc), ("mimickit", Blending::MimicKit), ("amp", Blending::Amp)];
 
 /// The choices of one `sample`.
 #[pyclass(frozen, module = "motiondeck._native")]
@@ -31,15 +29,12 @@ impl Options {
     ) -> PyResult<Self> {
         let mut options = SampleOptions::default();
         if let Some(fields) = fields {
-            let mut fields = names("fields", fields)?;
-            options.fields = Some(fields.iter().filter_map(|name| field_named(name)).collect());
-            fields.retain(|name| field_named(name).is_none());
-            options.channels = fields;
+            options.set_fields(names("fields", fields)?);
         }
         options.bodies = bodies.map(|bodies| names("bodies", bodies)).transpose()?;
         options.dofs = dofs.map(|dofs| names("dofs", dofs)).transpose()?;
-        options.quat = choice("quat", quat, QUAT_ORDERS)?;
-        options.vel_at = choice("vel_at", vel_at, &[("link", VelAt::Link), ("com", VelAt::Com)])?;
+        options.quat = variant("quat", quat)?;
+        options.vel_at = variant("vel_at", vel_at)?;
         options.looping = match looping.extract() {
             Ok(true) => Looping::Always,
             Ok(false) => Looping::Never,
@@ -51,9 +46,33 @@ impl Options {
             }
         };
         if let Some(blending) = blending {
-            options.blending = choice("_blending", blending, BLENDINGS)?;
+            options.blending = variant("blending", blending)?;
         }
         Ok(Self(options))
+    }
+}
+
+/// The variant of an enum that `given` names, by the names that serde gives the variants.
+pub fn variant<T: DeserializeOwned>(keyword: &str, given: &Bound<PyAny>) -> PyResult<T> {
+    let name = given.cast::<PyString>().ok().and_then(|name| name.to_cow().ok());
+    T::deserialize(StrDeserializer::new(&name.unwrap_or_default())).map_err(|Expected(names)| {
+        let names: Vec<_> = names.iter().map(|name| format!("{name:?}")).collect();
+        refusal(format!("`{keyword}` is {given:?}; give {}", names.join(" or ")))
+    })
+}
+
+/// A serde error that keeps only the names of the variants.
+#[derive(Debug, thiserror::Error)]
+#[error("expected one of {0:?}")]
+struct Expected(&'static [&'static str]);
+
+impl serde::de::Error for Expected {
+    fn custom<T>(_: T) -> Self {
+        Self(&[])
+    }
+
+    fn unknown_variant(_: &str, names: &'static [&'static str]) -> Self {
+        Self(names)
     }
 }
 

@@ -2,20 +2,19 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use motiondeck::{Error, SamplerOptions, Weights};
-use motiondeck_cache::Roster;
+use motiondeck::{Error, Pin as Roster, SamplerOptions, Weights};
 use motiondeck_cache::sampler::{Evidence, Windows};
 use numpy::PyArray1;
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::arrays::{View, host};
+use crate::arrays::{host, view};
 use crate::dataset::{self, to_json};
 use crate::deck::Deck;
 use crate::errors::{raise, refusal};
+use crate::pin::Pin as Reader;
 use crate::process::{Owned, lock};
-use crate::reader::{Keys, Reader};
 
 type Array<'py> = Bound<'py, PyAny>;
 
@@ -25,7 +24,6 @@ pub struct Sampler {
     sampler: Owned<Mutex<motiondeck::Sampler>>,
     /// The last roster that Python was given a reader of.
     shown: Mutex<Weak<Roster>>,
-    device: String,
 }
 
 impl Sampler {
@@ -46,7 +44,7 @@ impl Sampler {
     }
 
     fn reader_of(&self, roster: Arc<Roster>) -> Reader {
-        Reader::new(roster, Keys::Environments, &self.device)
+        Reader::new(roster)
     }
 }
 
@@ -71,11 +69,10 @@ impl Sampler {
                 _ => return Err(refusal(format!("a sampler has no option `{name}`"))),
             }
         }
-        let device = deck.device.clone();
         let deck = deck.get()?;
         let sampler = weights.py().detach(move || deck.sampler(envs, &options)).map_err(raise)?;
         let sampler = Owned::new(sampler.into(), "sampler", "make a new sampler");
-        Ok(Self { sampler, shown: Mutex::default(), device })
+        Ok(Self { sampler, shown: Mutex::default() })
     }
 
     fn check_open(&self) -> PyResult<()> {
@@ -208,10 +205,10 @@ fn to_weights(weights: &Array) -> PyResult<Weights> {
 
 fn to_envs(ids: &Array) -> PyResult<Vec<u32>> {
     let no_id = |id| refusal(format!("there is no environment {id}; `env_ids` count from 0"));
-    let ids = View::of(ids)?.integers(usize::MAX).into_iter();
+    let ids = view(ids)?.integers(usize::MAX).into_iter();
     ids.map(|id| id.try_into().map_err(|_| no_id(id))).collect()
 }
 
 fn to_floats(values: &Array) -> PyResult<Vec<f64>> {
-    Ok(View::of(values)?.floats(|value| value))
+    Ok(view(values)?.floats(|value| value))
 }

@@ -1,5 +1,6 @@
 //! The names of devices.
 
+use std::fmt;
 use std::str::FromStr;
 
 use crate::error::{Error, Result};
@@ -15,6 +16,16 @@ pub enum Device {
     Cpu,
     /// The GPU of this ordinal, with no fallback to the CPU.
     Cuda(u32),
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Auto => formatter.write_str("auto"),
+            Self::Cpu => formatter.write_str("cpu"),
+            Self::Cuda(ordinal) => write!(formatter, "cuda:{ordinal}"),
+        }
+    }
 }
 
 impl FromStr for Device {

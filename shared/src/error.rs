@@ -37,6 +37,9 @@ pub enum Error {
     /// The server that keeps the cache or supplies the clips cannot be reached. Pins still work.
     #[error("{0}")]
     ServerGone(Message),
+    /// The pin or sampler was released, or belongs to the process that this one was forked from.
+    #[error("{0}")]
+    Released(Message),
     /// The caller cancelled the work, as Ctrl-C does in Python.
     #[error("the work was cancelled")]
     Cancelled,
@@ -77,6 +80,7 @@ impl Error {
             | Self::Device(message)
             | Self::Io(message)
             | Self::ServerGone(message)
+            | Self::Released(message)
             | Self::Internal(message) => Some(message),
             Self::Cancelled => None,
         }
@@ -111,6 +115,10 @@ impl Error {
 
     pub fn io(message: impl Into<Message>) -> Self {
         Self::Io(message.into())
+    }
+
+    pub fn released(message: impl Into<Message>) -> Self {
+        Self::Released(message.into())
     }
 
     pub fn server_gone(message: impl Into<Message>) -> Self {

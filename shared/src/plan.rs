@@ -24,13 +24,13 @@ static IN_ORDER: [u16; MAX_DOFS] = {
 #[derive(Clone, Debug)]
 pub struct Plan<'a> {
     /// The skeleton of every clip in the call.
-    pub skeleton: &'a Skeleton,
-    /// Their layout.
+    pub skeleton: Cow<'a, Skeleton>,
+    /// The layout of every clip in the call.
     pub layout: Layout,
     /// Which fields to fill.
     pub wanted: PerField<bool>,
     /// Which channels to fill, as the call's first clip has them.
-    pub channels: Vec<&'a ChannelSpec>,
+    pub channels: Vec<ChannelSpec>,
     /// Body indices, in output order.
     pub bodies: Cow<'static, [u16]>,
     /// Dof indices, in output order.
@@ -45,15 +45,43 @@ pub struct Plan<'a> {
     pub blending: Blending,
 }
 
+/// One array of a call's answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Output<'a> {
+    /// The name of the field or channel.
+    pub name: &'a str,
+    field_axes: [Option<usize>; 2],
+    channel_axes: &'a [u16],
+}
+
+impl Output<'_> {
+    /// The shape of one row, which follows the call's `[B]` or `[B, K]`.
+    pub fn shape(self) -> impl Iterator<Item = usize> {
+        self.field_axes
+            .into_iter()
+            .flatten()
+            .chain(self.channel_axes.iter().map(|&size| size.into()))
+    }
+}
+
 impl<'a> Plan<'a> {
     /// Resolves names, and checks that a clip of this form can answer.
     pub fn new(form: Form<'a>, options: &SampleOptions) -> Result<Self, Error> {
-        let Form { layout, skeleton, channels } = form;
+        Self::resolve(form.layout, form.skeleton, form.channels, options)
+    }
+
+    /// [`Self::new`] for channels that do not live as long as the skeleton.
+    pub fn resolve(
+        layout: Layout,
+        skeleton: &'a Skeleton,
+        channels: &[ChannelSpec],
+        options: &SampleOptions,
+    ) -> Result<Self, Error> {
         let fields = options.fields.as_deref().unwrap_or(DEFAULT_FIELDS);
         let bodies = options.bodies.as_deref();
         let dofs = options.dofs.as_deref();
         let plan = Self {
-            skeleton,
+            skeleton: Cow::Borrowed(skeleton),
             layout,
             wanted: PerField::from_fn(|field| fields.contains(&field)),
             channels: select_channels(&options.channels, channels)?,
@@ -76,9 +104,32 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
+    /// The plan with its own copy of the skeleton.
+    pub fn into_owned(self) -> Plan<'static> {
+        Plan { skeleton: Cow::Owned(self.skeleton.into_owned()), ..self }
+    }
+
+    /// The arrays that a call fills: the wanted fields in their order, and then the channels.
+    pub fn outputs(&self) -> impl Iterator<Item = Output<'_>> {
+        let fields = ALL_FIELDS.into_iter().filter(|&field| self.wanted[field]).map(|field| {
+            let count = self.selection(field).len();
+            let axes = match form(field) {
+                (Subject::Root, floats) => [Some(floats), None],
+                (Subject::Dofs, _) => [Some(count), None],
+                (Subject::Bodies, floats) => [Some(count), Some(floats)],
+            };
+            Output { name: field.name(), field_axes: axes, channel_axes: &[] }
+        });
+        fields.chain(self.channels.iter().map(|spec| Output {
+            name: &spec.name,
+            field_axes: [None; 2],
+            channel_axes: &spec.shape,
+        }))
+    }
+
     /// Where the frames lie in each clip of the call.
     pub fn frame_layout(&self) -> FrameLayout {
-        FrameLayout::new(self.layout, self.skeleton)
+        FrameLayout::new(self.layout, &self.skeleton)
     }
 
     /// The bodies or dofs that a field has values for: none if it is not wanted.
@@ -104,8 +155,7 @@ impl<'a> Plan<'a> {
 
     /// Floats in one row of all fields and channels together.
     pub fn row_floats(&self) -> usize {
-        let channels = self.channels.iter().map(|channel| channel.width());
-        ALL_FIELDS.into_iter().map(|field| self.width(field)).chain(channels).sum()
+        self.outputs().map(|output| output.shape().product::<usize>()).sum()
     }
 
     /// Whether any wanted field has a value for each of `subject`.
@@ -128,10 +178,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn select_channels<'a>(
-    chosen: &[String],
-    known: &'a [ChannelSpec],
-) -> Result<Vec<&'a ChannelSpec>, Error> {
+fn select_channels(chosen: &[String], known: &[ChannelSpec]) -> Result<Vec<ChannelSpec>, Error> {
     let mut selected = Vec::new();
     for name in chosen {
         let Some(channel) = known.iter().find(|channel| channel.name == *name) else {
@@ -143,8 +190,8 @@ fn select_channels<'a>(
                 names.join(", ")
             )));
         };
-        if !selected.contains(&channel) {
-            selected.push(channel);
+        if !selected.contains(channel) {
+            selected.push(channel.clone());
         }
     }
     if selected.len() > MAX_CHANNELS {

@@ -1,16 +1,17 @@
 //! What a caller asks of `sample`.
 
+use std::str::FromStr;
+
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::field::Field;
+use crate::field::{Field, field_named};
 
 /// The largest yaw in radians. Beyond it, float32 cannot place a heading within a milliradian.
 pub const MAX_YAW: f32 = 8192.0;
 
 /// Where in its clip each row of a sample lies. Both kinds clamp to the clip, unless it loops.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub enum Times<'a> {
     /// Seconds from the clip's start.
     Seconds(&'a [f64]),
@@ -79,18 +80,33 @@ pub enum Looping {
     PerClip,
 }
 
-/// Whose rules choose a time's two frames and blend them. The drop-in classes ask for their
-/// originals', faults included. `kernels/launch.cuh` in the cache has the same order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Parses `true`, `false` and `clip`, as `loop` takes them.
+impl FromStr for Looping {
+    type Err = Error;
+
+    fn from_str(word: &str) -> Result<Self, Error> {
+        match word {
+            "true" => Ok(Self::Always),
+            "false" => Ok(Self::Never),
+            "clip" => Ok(Self::PerClip),
+            _ => Err(Error::query(format!("`loop` is `{word}`; use true, false or clip"))),
+        }
+    }
+}
+
+/// The rule that chooses a time's two frames and blends them. A trainer's rule is reproduced with
+/// its faults. `kernels/launch.cuh` in the cache has the same order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Blending {
-    /// Our own.
+    /// motiondeck's own rule.
     #[default]
     Exact,
-    /// PHC's, ASAP's and ProtoMotions'.
+    /// The rule of PHC, ASAP and ProtoMotions.
     Phc,
-    /// MimicKit's, whose velocities are the earlier frame's.
+    /// MimicKit's rule, whose velocities are the earlier frame's.
     MimicKit,
-    /// Isaac Lab's for AMP, which starts from the nearest frame and so may extrapolate.
+    /// Isaac Lab's rule for AMP, which starts from the nearest frame and so may extrapolate.
     Amp,
 }
 
@@ -112,8 +128,17 @@ pub struct SampleOptions {
     pub looping: Looping,
     /// Where linear velocities are taken, the root's included.
     pub vel_at: VelAt,
-    #[doc(hidden)]
+    /// The rule that chooses and blends frames.
     pub blending: Blending,
+}
+
+impl SampleOptions {
+    /// Asks for fields and channels by name. A name that is no field's is taken for a channel's.
+    pub fn set_fields(&mut self, mut names: Vec<String>) {
+        self.fields = Some(names.iter().filter_map(|name| field_named(name)).collect());
+        names.retain(|name| field_named(name).is_none());
+        self.channels = names;
+    }
 }
 
 /// A [`Query`] whose lengths agree and whose numbers are finite, seen as B × K rows.
@@ -171,15 +196,12 @@ impl<'a> Rows<'a> {
         &self.query
     }
 
-    /// The times as they lie in memory.
-    pub fn time_bytes(&self) -> &'a [u8] {
-        match self.query.times {
-            Times::Seconds(seconds) => bytemuck::cast_slice(seconds),
-            Times::Frames(frames) => bytemuck::cast_slice(frames),
-        }
+    /// `[B]` or `[B, K]`: what the shape of every output starts with.
+    pub fn batch(&self) -> impl Iterator<Item = usize> + use<> {
+        [self.query.clips.len()].into_iter().chain(self.query.steps)
     }
 
-    /// B × K.
+    /// How many rows there are: B × K.
     pub fn count(&self) -> usize {
         self.query.clips.len() * self.steps
     }
@@ -202,13 +224,13 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Only its [`Row::clip`].
+    /// A row's [`Row::clip`] alone.
     #[inline(always)]
     pub fn clip(&self, row: usize) -> u32 {
         self.query.clips[self.query_of(row)]
     }
 
-    /// Only its [`Row::time`].
+    /// A row's [`Row::time`] alone.
     #[inline(always)]
     pub fn time(&self, row: usize) -> f64 {
         match self.query.times {

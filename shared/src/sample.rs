@@ -1,62 +1,62 @@
 //! Where a sample's answers go.
 
-use crate::field::{ALL_FIELDS, Field, PerField, Subject, form};
+use crate::field::{Field, PerField, field_named};
 use crate::plan::Plan;
 use crate::query::Rows;
 
 /// The answer to a query: one row-major float32 array for each field and channel asked for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sample {
-    /// Empty for a field that is absent.
-    shapes: PerField<Vec<usize>>,
-    values: PerField<Vec<f32>>,
-    channels: Vec<ChannelArray>,
+    /// The fields, and then the channels. No channel has a field's name.
+    arrays: Vec<Array>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-struct ChannelArray {
+struct Array {
     name: String,
     shape: Vec<usize>,
     values: Vec<f32>,
 }
 
 impl Sample {
+    /// The name, shape and values of every array: the fields, and then the channels.
+    pub fn arrays(&self) -> impl Iterator<Item = (&str, &[usize], &[f32])> {
+        self.arrays.iter().map(|array| (&array.name[..], &array.shape[..], &array.values[..]))
+    }
+
+    /// The values of every array, in the order of [`Self::arrays`].
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut [f32]> {
+        self.arrays.iter_mut().map(|array| &mut array.values[..])
+    }
+
     /// The fields present.
     pub fn fields(&self) -> impl Iterator<Item = Field> + '_ {
-        ALL_FIELDS.into_iter().filter(|&field| self.has(field))
+        self.arrays.iter().filter_map(|array| field_named(&array.name))
     }
 
     /// A field's values, if it was asked for.
     pub fn get(&self, field: Field) -> Option<&[f32]> {
-        self.has(field).then(|| self.values[field].as_slice())
+        self.channel(field.name())
     }
 
     /// A field's shape, if it was asked for.
     pub fn shape(&self, field: Field) -> Option<&[usize]> {
-        self.has(field).then(|| self.shapes[field].as_slice())
+        self.channel_shape(field.name())
     }
 
     /// The names of the channels present.
     pub fn channels(&self) -> impl Iterator<Item = &str> {
-        self.channels.iter().map(|channel| channel.name.as_str())
+        self.arrays().map(|(name, ..)| name).filter(|name| field_named(name).is_none())
     }
 
     /// A channel's values, if it was asked for.
     pub fn channel(&self, name: &str) -> Option<&[f32]> {
-        self.find_channel(name).map(|channel| channel.values.as_slice())
+        self.arrays().find(|array| array.0 == name).map(|(_, _, values)| values)
     }
 
     /// A channel's shape, if it was asked for.
     pub fn channel_shape(&self, name: &str) -> Option<&[usize]> {
-        self.find_channel(name).map(|channel| channel.shape.as_slice())
-    }
-
-    fn find_channel(&self, name: &str) -> Option<&ChannelArray> {
-        self.channels.iter().find(|channel| channel.name == name)
-    }
-
-    fn has(&self, field: Field) -> bool {
-        !self.shapes[field].is_empty()
+        self.arrays().find(|array| array.0 == name).map(|(_, shape, _)| shape)
     }
 }
 
@@ -73,53 +73,33 @@ pub struct Outputs<'a> {
 impl<'a> Outputs<'a> {
     /// Sizes `sample` for a call, keeping its buffers where they are large enough.
     pub fn of(sample: &'a mut Sample, plan: &Plan, rows: &Rows) -> Self {
-        let batch = || [rows.query().clips.len()].into_iter().chain(rows.query().steps);
-        for field in ALL_FIELDS {
-            let shape = &mut sample.shapes[field];
-            shape.clear();
-            if plan.wanted[field] {
-                shape.extend(batch());
-                match form(field) {
-                    (Subject::Root, floats) => shape.push(floats),
-                    (Subject::Dofs, _) => shape.push(plan.dofs.len()),
-                    (Subject::Bodies, floats) => shape.extend([plan.bodies.len(), floats]),
-                }
-            }
-            sample.values[field].resize(rows.count() * plan.width(field), 0.0);
+        sample.arrays.resize_with(plan.outputs().count(), Array::default);
+        for (array, output) in sample.arrays.iter_mut().zip(plan.outputs()) {
+            output.name.clone_into(&mut array.name);
+            array.shape.clear();
+            array.shape.extend(rows.batch().chain(output.shape()));
+            array.values.resize(array.shape.iter().product(), 0.0);
         }
-        sample.channels.resize_with(plan.channels.len(), ChannelArray::default);
-        let channels = sample.channels.iter_mut().zip(&plan.channels).map(|(array, spec)| {
-            array.name.clone_from(&spec.name);
-            array.shape = batch().chain(spec.shape.iter().map(|&size| size.into())).collect();
-            array.values.resize(rows.count() * spec.width(), 0.0);
-            (spec.width(), array.values.as_mut_slice())
-        });
-        Self {
-            rows: rows.count(),
-            channels: channels.collect(),
-            widths: PerField::from_fn(|field| plan.width(field)),
-            values: PerField(sample.values.0.each_mut().map(Vec::as_mut_slice)),
-        }
+        Self::over(plan, rows, sample.values_mut())
     }
 
-    /// Borrows a caller's arrays: one for each field, empty unless it is wanted, and one for each of
-    /// the plan's channels.
+    /// Borrows a caller's arrays, one for each of [`Plan::outputs`].
     ///
     /// # Panics
-    /// If one is not of the length that the plan and the rows give.
-    pub fn over(
-        plan: &Plan,
-        rows: &Rows,
-        values: PerField<&'a mut [f32]>,
-        channels: Vec<&'a mut [f32]>,
-    ) -> Self {
+    /// If one is missing, or is not of the length that the plan and the rows give.
+    pub fn over(plan: &Plan, rows: &Rows, mut arrays: impl Iterator<Item = &'a mut [f32]>) -> Self {
         let rows = rows.count();
+        let mut next = |width: usize| {
+            let array = arrays.next().filter(|array| array.len() == rows * width);
+            array.expect("each output has an array of its size")
+        };
         let widths = PerField::from_fn(|field| plan.width(field));
-        assert_eq!(channels.len(), plan.channels.len());
-        let channels: Vec<_> =
-            plan.channels.iter().map(|spec| spec.width()).zip(channels).collect();
-        assert!(ALL_FIELDS.into_iter().all(|field| values[field].len() == rows * widths[field]));
-        assert!(channels.iter().all(|(width, values)| values.len() == rows * width));
+        let values =
+            PerField::from_fn(
+                |field| if plan.wanted[field] { next(widths[field]) } else { &mut [] },
+            );
+        let channels =
+            plan.channels.iter().map(|spec| (spec.width(), next(spec.width()))).collect();
         Self { rows, widths, values, channels }
     }
 
@@ -147,7 +127,7 @@ impl<'a> Outputs<'a> {
         self.channels[index].1
     }
 
-    /// One row of it.
+    /// One row of the plan's channel at `index`.
     #[inline]
     pub fn channel_row(&mut self, index: usize, row: usize) -> &mut [f32] {
         let (width, values) = &mut self.channels[index];

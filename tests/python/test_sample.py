@@ -145,5 +145,5 @@ def test_results_are_the_callers_own(pin):
 
 
 def test_slots_number_their_clips_by_position(pin, deck):
-    slots = deck._slots([2, 0, 2, 1])
+    slots = deck.slots([2, 0, 2, 1])
     assert_identical(slots.sample([1, 0, 3, 2], TIMES), pin.sample(CLIPS, TIMES))

@@ -89,7 +89,7 @@ class Batch:
             start, end = by_slot(self.window, slots).unbind(1)
             times, blending = torch.minimum(start + times.clamp(min=0), end), None
         return frames.sample(
-            slots, times, _blending=blending, **self.placement(slots, offset), **options
+            slots, times, blending=blending, **self.placement(slots, offset), **options
         )
 
     def placement(self, slots: Any, offset: Any = None) -> dict[str, Any]:

@@ -69,7 +69,7 @@ class ProtoFrames(FixedLibrary):
     def _read(self, ids: Any, when: Any, fields: list[str], in_frames: bool = False) -> State:
         # Its slerp may give the mean of two frames, even at one of them.
         blending = None if in_frames else "phc"
-        state = self._sample(ids, when, in_frames=in_frames, fields=fields, _blending=blending)
+        state = self._sample(ids, when, in_frames=in_frames, fields=fields, blending=blending)
         if self._shifts is not None and "body_pos" in state:
             state["body_pos"] += by_slot(self._shifts, ids).unsqueeze(-2)
         return state

@@ -27,7 +27,7 @@ class Frames:
     """The pinned clips of one load, as tensors on the trainer's device."""
 
     def __init__(self, deck: Deck, clips: NDArray[np.int64], device: torch.device) -> None:
-        self._pin: Pin = deck._slots(clips)
+        self._pin: Pin = deck.slots(clips)
         self._device = device
         self._goes_by_host = device.type != "cpu" and str(device) != deck.device
 

@@ -80,7 +80,7 @@ class MotionLoader(FixedLibrary):
             times = self.sample_times(num_samples, duration)
         times = np.array(to_host(times, "times"), np.float64)
         state = self._sample(
-            0, torch.from_numpy(times), fields=_FIELDS, quat="wxyz", _blending="amp"
+            0, torch.from_numpy(times), fields=_FIELDS, quat="wxyz", blending="amp"
         )
         if (times > self.duration).any():
             self._blend_past_the_end(state, times)

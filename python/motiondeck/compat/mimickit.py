@@ -93,7 +93,7 @@ class MotionLib(FixedLibrary):
             `dof_vel`. The velocities are the earlier frame's.
         """
         state = self._sample(
-            motion_ids, motion_times, fields=self._fields, loop="clip", _blending="mimickit"
+            motion_ids, motion_times, fields=self._fields, loop="clip", blending="mimickit"
         )
         if "dof_pos" in state:
             state["dof_pos"] = self._joint_rotations(state["dof_pos"])

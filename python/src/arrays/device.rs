@@ -11,7 +11,7 @@ use pyo3::types::{PyByteArray, PyCapsule, PyDict, PyTuple};
 
 use super::dlpack::CUDA;
 use super::export::Export;
-use super::view::{Dtype, Place, View};
+use super::{Dtype, Location, view};
 use crate::errors::{raise, refusal};
 use crate::process::Owned;
 
@@ -33,7 +33,7 @@ pub struct DeviceArray {
 struct Memory {
     buffer: DeviceBuffer,
     gpu: Gpu,
-    /// What the launch that fills it reads.
+    /// The inputs of the launch that fills the memory.
     inputs: OnceLock<Py<PyAny>>,
 }
 
@@ -78,7 +78,7 @@ impl DeviceArray {
     /// Queues a copy of a contiguous NumPy array.
     #[staticmethod]
     fn upload(array: &Bound<PyAny>, number: u32, stream: usize) -> PyResult<Self> {
-        let view = View::of(array)?;
+        let view = view(array)?;
         let gpu = Gpu::open(number).map_err(raise)?;
         let upload = || DeviceBuffer::upload(&callers(&gpu, stream), &view.extent_bytes());
         let buffer = array.py().detach(upload).map_err(raise)?;
@@ -86,7 +86,7 @@ impl DeviceArray {
         Ok(Self { memory, offset: 0, gpu: number, dtype: view.dtype, shape: view.shape.to_vec() })
     }
 
-    /// Keeps `inputs` for as long as its memory.
+    /// Keeps `inputs` alive for as long as the array's memory.
     fn _outlive(&self, inputs: Py<PyAny>) -> PyResult<()> {
         let _ = self.memory.get()?.inputs.set(inputs);
         Ok(())
@@ -112,7 +112,7 @@ impl DeviceArray {
     ) -> PyResult<Bound<'py, PyCapsule>> {
         if copy == Some(true) || dl_device.is_some_and(|device| device != (CUDA, self.gpu)) {
             return Err(PyBufferError::new_err(
-                "this array is only lent; take it on its own GPU, and copy that",
+                "this array is exported only in place; take it on its own GPU, and copy that",
             ));
         }
         let memory = self.memory.get()?;
@@ -132,19 +132,20 @@ impl DeviceArray {
     }
 }
 
-/// A NumPy copy of a capsule that was lent for the default stream. From a GPU, it waits for that.
+/// A NumPy copy of a capsule that was exported for the default stream. A copy from a GPU waits
+/// for that stream.
 #[pyfunction]
 pub fn copy_to_host<'py>(name: String, capsule: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let py = capsule.py();
-    let view = View::of(capsule)?;
+    let view = view(capsule)?;
     let extent = view.extent();
-    let bytes = match (view.place, view.dtype) {
-        (Place::Elsewhere(_), _) | (_, Dtype::Other(_)) => {
-            let View { dtype, place, .. } = view;
-            return Err(refusal(format!("`{name}` is {dtype} on {place}; give a NumPy array")));
+    let bytes = match (view.location, view.dtype) {
+        (Location::Other(_), _) | (_, Dtype::Other(_)) => {
+            let found = format!("{} on {}", view.dtype, view.location);
+            return Err(refusal(format!("`{name}` is {found}; give a NumPy array")));
         }
-        (Place::Host, _) => view.extent_bytes(),
-        (Place::Cuda(gpu), _) => {
+        (Location::Host, _) => view.extent_bytes(),
+        (Location::Cuda(gpu), _) => {
             let all = Column {
                 address: extent.start as u64,
                 len: extent.len(),

@@ -5,12 +5,11 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 
+use motiondeck_cache::array::{Axes, Dtype, Location, RawArray, View};
 use pyo3::exceptions::PyBufferError;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-
-use super::view::{Axes, Dtype, Place, View};
 
 const CPU: i32 = 1;
 pub const CUDA: i32 = 2;
@@ -23,11 +22,11 @@ pub const FLOAT: u8 = 2;
 const BFLOAT: u8 = 4;
 pub const BOOL: u8 = 6;
 
-/// Read-only, or a copy, where writes would be lost.
+/// The flags of a tensor that is read-only, or is a copy in which writes would be lost.
 const NOT_WRITABLE: u64 = 0b11;
 
 #[repr(C)]
-pub struct Tensor {
+pub struct DLTensor {
     pub data: *mut c_void,
     pub device: [i32; 2],
     pub axes: i32,
@@ -41,19 +40,19 @@ pub struct Tensor {
 }
 
 #[repr(C)]
-pub struct Legacy {
-    pub tensor: Tensor,
+pub struct DLManagedTensor {
+    pub tensor: DLTensor,
     pub context: *mut c_void,
     pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
 }
 
 #[repr(C)]
-pub struct Versioned {
+pub struct DLManagedTensorVersioned {
     pub version: [u32; 2],
     pub context: *mut c_void,
     pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
     pub flags: u64,
-    pub tensor: Tensor,
+    pub tensor: DLTensor,
 }
 
 pub const LEGACY: &CStr = c"dltensor";
@@ -85,15 +84,15 @@ impl Managed {
 
 /// A consumed capsule, whose producer is told when we are done with the array.
 #[pyclass(frozen, module = "motiondeck._native")]
-pub struct Loan {
+pub struct ManagedTensor {
     managed: Managed,
-    /// Whether its bytes are booleans, which their library could lend only as integers.
+    /// Whether the bytes are booleans, which their library could export only as integers.
     is_bool: bool,
     _capsule: Py<PyCapsule>,
 }
 
 #[pymethods]
-impl Loan {
+impl ManagedTensor {
     #[new]
     #[pyo3(signature = (capsule, is_bool=false))]
     fn new(capsule: Bound<PyCapsule>, is_bool: bool) -> PyResult<Self> {
@@ -105,20 +104,16 @@ impl Loan {
     }
 }
 
-impl Loan {
+impl ManagedTensor {
     pub fn view(this: &Bound<Self>) -> PyResult<View> {
-        let mut view = describe(this.get().managed, this.as_any())?;
-        if this.get().is_bool && view.dtype == Dtype::Uint(1) {
-            view.dtype = Dtype::Bool;
-        }
-        Ok(view)
+        describe(this.get().managed, this.get().is_bool, this.as_any())
     }
 }
 
-impl Drop for Loan {
+impl Drop for ManagedTensor {
     fn drop(&mut self) {
-        let legacy = self.managed.pointer::<Legacy>();
-        let versioned = self.managed.pointer::<Versioned>();
+        let legacy = self.managed.pointer::<DLManagedTensor>();
+        let versioned = self.managed.pointer::<DLManagedTensorVersioned>();
         // A deleter may run Python code, which must not meet an exception that is on its way out.
         let raised = Python::try_attach(PyErr::take).flatten();
         // SAFETY: consuming the capsule made this one call ours to make.
@@ -135,21 +130,25 @@ impl Drop for Loan {
     }
 }
 
-/// Leaves the capsule unconsumed, which is quicker, so its own destructor ends the loan.
+/// Leaves the capsule unconsumed, which is quicker, so its own destructor frees the tensor.
 pub fn view(capsule: &Bound<PyCapsule>) -> PyResult<View> {
-    describe(Managed::of(capsule)?, capsule.as_any())
+    describe(Managed::of(capsule)?, false, capsule.as_any())
 }
 
-fn describe(managed: Managed, owner: &Bound<PyAny>) -> PyResult<View> {
+fn describe(managed: Managed, is_bool: bool, owner: &Bound<PyAny>) -> PyResult<View> {
     // SAFETY: `Managed::of` checked the type, and `owner` keeps it.
     let (tensor, flags) = unsafe {
         if managed.is_versioned {
-            (&(*managed.pointer::<Versioned>()).tensor, (*managed.pointer::<Versioned>()).flags)
+            (
+                &(*managed.pointer::<DLManagedTensorVersioned>()).tensor,
+                (*managed.pointer::<DLManagedTensorVersioned>()).flags,
+            )
         } else {
-            (&(*managed.pointer::<Legacy>()).tensor, 0)
+            (&(*managed.pointer::<DLManagedTensor>()).tensor, 0)
         }
     };
     let dtype = match (tensor.code, tensor.bits, tensor.lanes) {
+        (UINT, 8, 1) if is_bool => Dtype::Bool,
         (INT, bits @ (8 | 16 | 32 | 64), 1) => Dtype::Int(bits / 8),
         (UINT, bits @ (8 | 16 | 32 | 64), 1) => Dtype::Uint(bits / 8),
         (FLOAT, bits @ (16 | 32 | 64), 1) => Dtype::Float(bits / 8),
@@ -166,19 +165,20 @@ fn describe(managed: Managed, owner: &Bound<PyAny>) -> PyResult<View> {
     if tensor.data.is_null() && !shape.contains(&0) {
         return Err(PyBufferError::new_err("an array has no memory behind it"));
     }
-    Ok(View {
+    let array = RawArray {
         address: tensor.data.expose_provenance() + tensor.byte_offset as usize,
-        place: match tensor.device {
-            [CPU | CUDA_HOST, _] => Place::Host,
-            [CUDA | CUDA_MANAGED, gpu] => Place::Cuda(gpu as u32),
-            [kind, _] => Place::Elsewhere(kind),
+        location: match tensor.device {
+            [CPU | CUDA_HOST, _] => Location::Host,
+            [CUDA | CUDA_MANAGED, gpu] => Location::Cuda(gpu as u32),
+            [kind, _] => Location::Other(kind),
         },
         dtype,
         shape,
         strides,
         is_writable: flags & NOT_WRITABLE == 0,
-        _owner: owner.clone().unbind(),
-    })
+    };
+    // SAFETY: the tensor describes its memory, and `owner` keeps the tensor.
+    Ok(unsafe { View::new(array, owner.clone().unbind()) })
 }
 
 pub fn row_major(shape: &[usize]) -> Axes<i64> {

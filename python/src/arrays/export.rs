@@ -10,10 +10,11 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
+use super::Dtype;
 use super::dlpack::{
-    BOOL, CUDA, FLOAT, INT, LEGACY, Legacy, Tensor, UINT, VERSIONED, Versioned, row_major,
+    BOOL, CUDA, DLManagedTensor, DLManagedTensorVersioned, DLTensor, FLOAT, INT, LEGACY, UINT,
+    VERSIONED, row_major,
 };
-use super::view::Dtype;
 
 /// A contiguous array on a GPU, to hand out. Its consumer may drop `owner` on any thread.
 pub struct Export {
@@ -34,19 +35,19 @@ struct Package<M> {
 
 trait Managed: Sized {
     const NAME: &CStr;
-    fn new(tensor: Tensor) -> Self;
+    fn new(tensor: DLTensor) -> Self;
 }
 
-impl Managed for Legacy {
+impl Managed for DLManagedTensor {
     const NAME: &CStr = LEGACY;
-    fn new(tensor: Tensor) -> Self {
+    fn new(tensor: DLTensor) -> Self {
         Self { tensor, context: std::ptr::null_mut(), deleter: Some(free) }
     }
 }
 
-impl Managed for Versioned {
+impl Managed for DLManagedTensorVersioned {
     const NAME: &CStr = VERSIONED;
-    fn new(tensor: Tensor) -> Self {
+    fn new(tensor: DLTensor) -> Self {
         let context = std::ptr::null_mut();
         Self { version: [1, 0], context, deleter: Some(free), flags: 0, tensor }
     }
@@ -54,13 +55,17 @@ impl Managed for Versioned {
 
 impl Export {
     pub fn into_capsule(self, py: Python, is_versioned: bool) -> PyResult<Bound<PyCapsule>> {
-        if is_versioned { self.lend::<Versioned>(py) } else { self.lend::<Legacy>(py) }
+        if is_versioned {
+            self.package::<DLManagedTensorVersioned>(py)
+        } else {
+            self.package::<DLManagedTensor>(py)
+        }
     }
 
-    fn lend<M: Managed>(self, py: Python) -> PyResult<Bound<PyCapsule>> {
+    fn package<M: Managed>(self, py: Python) -> PyResult<Bound<PyCapsule>> {
         let lists =
             [self.shape.iter().map(|&size| size as i64).collect(), row_major(&self.shape).to_vec()];
-        let tensor = Tensor {
+        let tensor = DLTensor {
             data: std::ptr::without_provenance_mut(self.address as usize),
             device: [CUDA, self.gpu as i32],
             axes: self.shape.len() as i32,

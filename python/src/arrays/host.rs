@@ -1,23 +1,28 @@
-//! New NumPy arrays.
+//! NumPy arrays: views of the caller's, and new ones.
 //!
 //! The allocator gives large blocks back to the system as they are freed, and faulting fresh ones in
 //! takes longer than sampling into them. So the memory of large results is kept for the next call.
 
-#![expect(unsafe_code, reason = "makes arrays without clearing them")]
+#![expect(
+    unsafe_code,
+    reason = "speaks NumPy's C interface, and makes arrays without clearing them"
+)]
 
 use std::collections::VecDeque;
+use std::ffi::{c_char, c_int, c_void};
 use std::sync::Mutex;
 
+use motiondeck::Sample;
+use motiondeck_cache::array::{Dtype, Location, RawArray, View};
 use numpy::{PyArrayDyn, PyArrayMethods};
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyByteArray, PyDict, PyTuple};
+use pyo3::types::{PyByteArray, PyCapsule, PyDict, PyTuple};
 
-use super::view::View;
 use crate::process::lock;
 
-/// From here on, glibc maps a block of its own.
+/// From this size on, glibc maps each block by itself.
 const LARGE_BYTES: usize = 128 << 10;
 const MAX_SPARE_BYTES: usize = 128 << 20;
 /// A cache line, which is also what JAX needs to take an array with no copy.
@@ -25,6 +30,50 @@ const ALIGNMENT: usize = 64;
 
 /// Blocks that no array uses any more, the latest first.
 static SPARE: Mutex<VecDeque<Vec<u8>>> = Mutex::new(VecDeque::new());
+
+/// NumPy's `PyArrayInterface`. The buffer protocol is not in the stable ABI before Python 3.11.
+#[repr(C)]
+struct ArrayInterface {
+    two: c_int,
+    axes: c_int,
+    kind: c_char,
+    bytes: c_int,
+    flags: c_int,
+    shape: *const isize,
+    strides: *const isize,
+    data: *mut c_void,
+}
+
+const NOT_SWAPPED: c_int = 0x200;
+const WRITABLE: c_int = 0x400;
+
+/// A view of a NumPy array.
+pub(super) fn view(array: &Bound<PyAny>) -> PyResult<View> {
+    let capsule = array.getattr(pyo3::intern!(array.py(), "__array_struct__"))?;
+    let pointer = capsule.cast::<PyCapsule>()?.pointer_checked(None)?;
+    // SAFETY: NumPy documents this as the capsule's content, and the capsule owns it.
+    let array = unsafe { pointer.cast::<ArrayInterface>().as_ref() };
+    // SAFETY: both lists have an entry for each axis.
+    let axes =
+        |list: *const isize| (0..array.axes as usize).map(move |at| unsafe { *list.add(at) });
+    let array = RawArray {
+        address: array.data.expose_provenance(),
+        location: Location::Host,
+        dtype: match (array.kind as u8, array.bytes as u8) {
+            _ if array.flags & NOT_SWAPPED == 0 => Dtype::Other("of another byte order"),
+            (b'i', bytes) => Dtype::Int(bytes),
+            (b'u', bytes) => Dtype::Uint(bytes),
+            (b'f', bytes) => Dtype::Float(bytes),
+            (b'b', _) => Dtype::Bool,
+            _ => Dtype::Other("not of real numbers"),
+        },
+        shape: axes(array.shape).map(|size| size as usize).collect(),
+        strides: axes(array.strides).map(|stride| stride as i64).collect(),
+        is_writable: array.flags & WRITABLE != 0,
+    };
+    // SAFETY: the capsule keeps the array that it describes.
+    Ok(unsafe { View::new(array, capsule.unbind()) })
+}
 
 /// The memory under a large result. NumPy keeps it for as long as any view of that lives.
 #[pyclass(frozen, module = "motiondeck._native")]
@@ -78,7 +127,9 @@ pub fn empty<'py>(py: Python<'py>, shape: &[usize]) -> PyResult<(Bound<'py, PyAn
         let block = Block { memory, address, shape: shape.into() };
         (AS_ARRAY.import(py, "numpy", "asarray")?.call1((block,))?, address)
     };
-    let view = View::of_new_floats(&array, address, shape);
+    let floats = RawArray::contiguous(address, Location::Host, Dtype::Float(4), shape);
+    // SAFETY: the array was just made with that address and shape.
+    let view = unsafe { View::new(floats, array.clone().unbind()) };
     Ok((array, view))
 }
 
@@ -99,6 +150,15 @@ fn take(bytes: usize) -> PyResult<Vec<u8>> {
 /// Gives the spare blocks back to the system.
 pub fn trim() {
     lock(&SPARE).clear();
+}
+
+/// A copy of a sample's arrays, by name.
+pub fn from_sample<'py>(py: Python<'py>, sample: &Sample) -> PyResult<Bound<'py, PyDict>> {
+    let state = PyDict::new(py);
+    for (name, shape, values) in sample.arrays() {
+        state.set_item(name, vector(py, values, "float32")?.call_method1("reshape", (shape,))?)?;
+    }
+    Ok(state)
 }
 
 /// A one-axis array of these values, whose NumPy type is `dtype`.

@@ -21,6 +21,7 @@
 pub mod cli;
 
 pub use motiondeck_cache::sampler::{Draw, SamplerOptions, SamplerStats, Weights};
+pub use motiondeck_cache::{Call, Inputs, array};
 pub use motiondeck_deck::{ConnectOptions, Deck, Pin, Sampler};
 pub use motiondeck_import::{ExtraBody, OpenOptions};
 pub use motiondeck_shared::clip::Layout;
@@ -28,7 +29,9 @@ pub use motiondeck_shared::device::Device;
 pub use motiondeck_shared::error::Error;
 pub use motiondeck_shared::field::Field;
 pub use motiondeck_shared::options::{JointOrder, UpAxis, Velocities};
-pub use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, Times, VelAt};
+pub use motiondeck_shared::query::{
+    Blending, Looping, QuatOrder, Query, SampleOptions, Times, VelAt,
+};
 pub use motiondeck_shared::report::{
     CacheStats, ClipInfo, GpuStats, HolderStats, HostStats, ProcessStats, Stats,
 };

@@ -66,7 +66,7 @@ struct Launch {
     u32 skeleton_bodies, first_frame, frame_bytes, channel_count, has_balls;
     u32 rows, steps, threads_per_row, body_count, dof_count, in_frames;
     Looping looping;
-    u32 scalar_first, at_com, fault_tag, blending, padding;
+    u32 scalar_first, at_com, fault_tag, blending, table_rows;
     u16 bodies[256];
     u16 dofs[768];
 };
@@ -120,8 +120,15 @@ template <class T> INLINE T read_table(const Launch& launch, u32 offset) {
     return read<T>(launch.arena, launch.table, offset);
 }
 
-// The clip's slot, or a vacant one. At least half of all slots are vacant, so the search ends.
+// The slot of a clip id or a row number, or a vacant one. A table of rows has a span for each row,
+// which is zero while the row is empty. In a table of clips at least half of all slots are vacant,
+// so the search ends.
 INLINE Slot find(const Launch& launch, u32 clip) {
+    if (launch.slot_shift == 0) {
+        Span span = {};
+        if (clip < launch.table_rows) span = read_table<Span>(launch, clip * sizeof(Span));
+        return {span.start ? clip : VACANT, launch.skeleton, span};
+    }
     u32 mask = 0xffffffff >> launch.slot_shift;
     for (u32 at = clip * GOLDEN_RATIO >> launch.slot_shift;; at = (at + 1) & mask) {
         Slot slot = read_table<Slot>(launch, at * sizeof(Slot));

@@ -2,25 +2,25 @@
 
 #![expect(unsafe_code, reason = "declares the contracts that the ledger upholds")]
 
+use std::any::Any;
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
 
+use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::Rows;
 use motiondeck_shared::sample::Outputs;
 
-use crate::cuda::CudaArena;
-use crate::span::Image;
+use crate::span::{Span, StagingBuffer};
 use crate::table::TableView;
 
 /// One address range as large as the budget, backed by memory only where a slab is mapped.
 ///
 /// An arena holds bytes and decides nothing. Ranges are byte offsets, in multiples of the device's
 /// granularity.
-pub trait Arena: Send + Sync {
-    /// `cpu` or `cuda:N`.
-    fn device(&self) -> String;
+pub trait Arena: Any + Send + Sync {
+    /// Where the memory is.
+    fn device(&self) -> Device;
 
     /// Backs a slab with memory.
     ///
@@ -38,22 +38,25 @@ pub trait Arena: Send + Sync {
     ///
     /// # Safety
     /// The pages are mapped, and nothing else reads or writes them meanwhile.
-    unsafe fn write(&self, image: &Image) -> Result<()>;
+    unsafe fn write(&self, staged: &StagingBuffer) -> Result<()>;
+
+    /// Overwrites rows of a table, each given by its offset, and returns once they have arrived.
+    ///
+    /// # Safety
+    /// The rows are on pages that were written, and nothing else reads or writes them meanwhile.
+    unsafe fn write_rows(&self, rows: &[(usize, Span)]) -> Result<()>;
 
     /// Fills `out` from the clips in a table.
     ///
     /// # Safety
     /// The table and every clip in it are written, and stay mapped and unchanged meanwhile.
     unsafe fn sample(&self, call: &Call, out: Outputs) -> Result<(), SampleFailure>;
+}
 
-    /// The file that backs it, if it is on the CPU and shared.
-    fn memory_file(&self) -> Option<BorrowedFd<'_>> {
-        None
-    }
-
-    /// Itself, if it is on a GPU.
-    fn as_cuda(&self) -> Option<&CudaArena> {
-        None
+impl dyn Arena {
+    /// The arena as its own type, for what only one kind of device can do.
+    pub(crate) fn downcast<T: Arena>(&self) -> Option<&T> {
+        (self as &dyn Any).downcast_ref()
     }
 }
 
@@ -72,6 +75,17 @@ pub enum SampleFailure {
     Device(Error),
 }
 
+impl SampleFailure {
+    /// The fast paths only notice that some row is bad. `explain` finds which, and why.
+    pub fn into_error(self, explain: impl FnOnce() -> Option<Error>) -> Error {
+        let lost = "the device did not find a clip that is pinned; run `motiondeck doctor`";
+        match self {
+            Self::Rejected => explain().unwrap_or_else(|| Error::device(lost)),
+            Self::Device(error) => error,
+        }
+    }
+}
+
 impl From<Error> for SampleFailure {
     fn from(error: Error) -> Self {
         Self::Device(error)
@@ -80,9 +94,9 @@ impl From<Error> for SampleFailure {
 
 /// A point in a device's stream, after work that reads held pages.
 pub trait Fence: Send + Sync {
-    /// Whether the stream is known to be past it.
+    /// Whether the stream is known to be past this point.
     fn passed(&self) -> bool;
 
-    /// Blocks until the stream is past it.
+    /// Blocks until the stream is past this point.
     fn wait(&self) -> Result<()>;
 }

@@ -2,20 +2,20 @@
 
 use motiondeck_shared::clip::Form;
 
+use crate::cache::STAGING_BYTES;
 use crate::catalog::ClipRecord;
 use crate::cuda::CudaArena;
 use crate::dataset::Dataset;
 use crate::ledger::{Geometry, bytes};
-use crate::load::STAGING_BYTES;
 use crate::span::{PAGE_BYTES, Page, pages_for};
 use crate::table::TableLayout;
 
 /// How many standard deviations above its mean [`Footprint::likely`] is.
 const DEVIATIONS: f64 = 6.0;
-/// Of host memory for each resident clip: its entries in the ledger's maps and in a holder's lists.
+/// The host memory of each resident clip: its entries in the ledger's maps and in a holder's lists.
 const LEDGER_BYTES_PER_CLIP: u64 = 256;
-/// Of a sampler's host memory: a clip's weight and its place in their tree, and a stretch's rates.
-const ODDS_BYTES_PER_CLIP: u64 = 32;
+/// A sampler's host memory for each clip: its weight, and its place in the tree of weights.
+const WEIGHT_BYTES_PER_CLIP: u64 = 32;
 const BIN_BYTES: u64 = 12;
 
 /// The sizes of some of a dataset's clips, in a form that need not be the one they are stored in.
@@ -29,7 +29,7 @@ impl<'a> Footprint<'a> {
     /// The host memory that a process pins for each GPU whose cache it keeps or reads.
     pub const GPU_OVERHEAD: u64 = CudaArena::PINNED_BYTES as u64;
 
-    /// Of distinct live clips, and at least one.
+    /// `ids` are distinct live clips, and at least one.
     pub fn new<'f>(
         dataset: &'a Dataset,
         ids: impl Iterator<Item = u32>,
@@ -41,7 +41,7 @@ impl<'a> Footprint<'a> {
         Self { dataset, clips }
     }
 
-    /// All of the clips.
+    /// The bytes of all the clips.
     pub fn total(&self) -> u64 {
         self.largest(usize::MAX)
     }
@@ -61,8 +61,8 @@ impl<'a> Footprint<'a> {
         self.bound(rows, |_| 1.0)
     }
 
-    /// The same for environments that play their draws. Episodes on long clips last longer, so after
-    /// a while environments are on clips in proportion to their length.
+    /// [`Self::likely`] for environments that play their draws. Episodes on long clips last longer,
+    /// so after a while environments are on clips in proportion to their length.
     pub fn likely_in_play(&self, rows: usize) -> u64 {
         self.likely(rows).max(self.bound(rows, |bytes| bytes))
     }
@@ -86,7 +86,7 @@ impl<'a> Footprint<'a> {
     }
 
     /// The host memory of the ledger of a cache with so many bytes resident, and of one load.
-    pub fn keeper_overhead(&self, resident: u64) -> u64 {
+    pub fn ledger_overhead(&self, resident: u64) -> u64 {
         let share = resident.min(self.total()) as f64 / self.total() as f64;
         let entries = (share * self.clips.len() as f64) as u64 * LEDGER_BYTES_PER_CLIP;
         let page_lists = resident / (PAGE_BYTES / size_of::<Page>()) as u64;
@@ -98,7 +98,7 @@ impl<'a> Footprint<'a> {
 
     /// The host memory of a sampler's weights and failure rates, with bins of one second.
     pub fn sampler_overhead(&self) -> u64 {
-        let of = |clip: &ClipRecord| ODDS_BYTES_PER_CLIP + clip.duration() as u64 * BIN_BYTES;
+        let of = |clip: &ClipRecord| WEIGHT_BYTES_PER_CLIP + clip.duration() as u64 * BIN_BYTES;
         self.dataset.clips().iter().map(of).sum()
     }
 

@@ -6,6 +6,7 @@
 //! fixed-size row for a clip of any length.
 
 use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
 
 /// The unit that the cache allots. All pages are alike, so nothing fragments.
 pub const PAGE_BYTES: usize = 4096;
@@ -15,7 +16,7 @@ pub const ENTRIES_PER_PAGE: usize = PAGE_BYTES / size_of::<Page>();
 pub type Page = u32;
 
 /// Where a payload is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct Span {
     /// The first page.
@@ -25,7 +26,7 @@ pub struct Span {
 }
 
 impl Span {
-    /// Of a payload on these pages.
+    /// The span of a payload on these pages.
     pub fn on(pages: &[Page]) -> Self {
         Self { head: pages[0], start: list_bytes(pages.len()) as u32 }
     }
@@ -46,12 +47,12 @@ pub fn pages_for(payload_bytes: usize) -> u32 {
 
 /// Whole pages in host memory, on their way to an arena.
 #[derive(Default)]
-pub struct Image {
+pub struct StagingBuffer {
     pub pages: Vec<Page>,
     pub bytes: Vec<u8>,
 }
 
-impl Image {
+impl StagingBuffer {
     /// Appends a span, and returns its payload for the caller to fill.
     pub fn push(&mut self, pages: &[Page], payload_bytes: usize) -> &mut [u8] {
         let start = self.bytes.len();
@@ -108,18 +109,19 @@ mod tests {
 
     #[test]
     fn neighbouring_pages_make_one_run() {
-        let mut image = Image::default();
-        image.push(&[4, 5, 9], 1).fill(7);
-        image.push(&[10], 1).fill(8);
-        let runs: Vec<_> = image.runs().map(|(at, bytes)| (at / PAGE_BYTES, bytes.len())).collect();
+        let mut staged = StagingBuffer::default();
+        staged.push(&[4, 5, 9], 1).fill(7);
+        staged.push(&[10], 1).fill(8);
+        let runs: Vec<_> =
+            staged.runs().map(|(at, bytes)| (at / PAGE_BYTES, bytes.len())).collect();
         assert_eq!(runs, [(4, 2 * PAGE_BYTES), (9, 2 * PAGE_BYTES)]);
-        assert_eq!((image.bytes[16], image.bytes[3 * PAGE_BYTES + 16]), (7, 8));
+        assert_eq!((staged.bytes[16], staged.bytes[3 * PAGE_BYTES + 16]), (7, 8));
     }
 
     #[test]
-    fn a_refilled_image_keeps_nothing_of_its_last_use() {
-        let mut fresh = Image::default();
-        let mut reused = Image::default();
+    fn a_refilled_buffer_keeps_nothing_of_its_last_use() {
+        let mut fresh = StagingBuffer::default();
+        let mut reused = StagingBuffer::default();
         reused.push(&[1, 2, 3, 4, 5], 20_000).fill(0xff);
         let spans: [(&[Page], usize); 2] = [(&[7, 9], 5000), (&[3], 10)];
         spans.iter().for_each(|&(pages, bytes)| fresh.push(pages, bytes).fill(1));

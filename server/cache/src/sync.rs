@@ -3,13 +3,13 @@
 //! These helpers ignore poison, because pins release in `Drop`, where a second panic would abort
 //! the trainer.
 
+use std::sync::PoisonError;
 #[cfg(not(all(test, feature = "shuttle")))]
-pub use std::sync::{Condvar, Mutex, MutexGuard};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+pub use std::sync::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 #[cfg(all(test, feature = "shuttle"))]
-pub use shuttle::sync::{Condvar, Mutex, MutexGuard};
+pub use shuttle::sync::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 /// Locks a mutex.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

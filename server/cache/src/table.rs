@@ -1,8 +1,9 @@
-//! A pin's or a roster's table: where its clips are, and the skeletons that the kernel walks.
+//! A pin's table: where its clips are, and the skeletons that the kernel walks.
 //!
-//! It is a span in the arena, charged to the budget. First comes a hash table of [`Slot`]s, so its
-//! size follows the pin's clips and not the dataset's; then each skeleton's bodies and dofs. A pin's
-//! slots are keyed by clip id and never change. A roster's are keyed by row number.
+//! The table is a span in the arena, charged to the budget. A pin of clips starts with a hash table
+//! of [`Slot`]s that never changes, so its size follows the pin's clips and not the dataset's. A pin
+//! of rows starts with one [`Span`] for each row, which is zero while the row is empty. Each
+//! skeleton's bodies and dofs follow.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +13,7 @@ use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use crate::dataset::Dataset;
-use crate::span::{Image, Page, Span};
+use crate::span::{PAGE_BYTES, Page, Span, StagingBuffer};
 
 /// The clip id of an empty slot.
 pub const VACANT: u32 = u32::MAX;
@@ -83,14 +84,35 @@ pub struct SkeletonPlace {
 #[derive(Clone, Copy, Debug)]
 pub struct TableView {
     pub span: Span,
+    /// For [`probes`]. It is zero in a table of rows.
     pub slot_shift: u32,
+    /// How many rows there are. It is zero in a table of clips.
+    pub rows: u32,
     pub skeleton: SkeletonPlace,
+}
+
+impl TableView {
+    /// Whether the table is keyed by row, and not by clip id.
+    #[inline(always)]
+    pub fn has_rows(&self) -> bool {
+        self.slot_shift == 0
+    }
+
+    /// The offset of a key's row, or of the first slot to try for it. `None` if there is no such row.
+    #[inline(always)]
+    pub fn first_offset(&self, key: u32) -> Option<usize> {
+        if self.has_rows() {
+            return (key < self.rows).then(|| key as usize * size_of::<Span>());
+        }
+        probes(key, self.slot_shift).next().map(|slot| slot * size_of::<Slot>())
+    }
 }
 
 /// A table's shape, which is known before its pages are.
 #[derive(Debug)]
 pub struct TableLayout {
-    slots: usize,
+    slot_shift: u32,
+    rows: u32,
     skeletons: Vec<SkeletonPlace>,
     bytes: usize,
 }
@@ -103,11 +125,16 @@ pub fn probes(clip: u32, slot_shift: u32) -> impl Iterator<Item = usize> {
 }
 
 impl TableLayout {
-    /// For distinct clips of the dataset.
+    /// The layout for distinct clips of the dataset.
     pub fn of_clips(dataset: &Dataset, clips: &[u32]) -> Self {
-        Self::new(dataset, clips.len(), clips.iter().map(|&clip| dataset[clip].skeleton).collect())
+        // At least half stay vacant, which keeps searches short and ends those that miss.
+        let slots = (2 * clips.len()).next_power_of_two().max(2);
+        let skeletons = clips.iter().map(|&clip| dataset[clip].skeleton).collect();
+        let slot_shift = u32::BITS - slots.ilog2();
+        Self { slot_shift, ..Self::new(dataset, slots * size_of::<Slot>(), skeletons) }
     }
 
+    /// The layout for rows whose clips all have one skeleton.
     pub fn of_rows(dataset: &Dataset, skeleton: u32, rows: u32) -> Result<Self> {
         if skeleton as usize >= dataset.skeletons().len() {
             return Err(Error::not_found(format!("there is no skeleton {skeleton}")));
@@ -117,13 +144,11 @@ impl TableLayout {
                 "{rows} environments are too many; use at most {MAX_ROWS}"
             )));
         }
-        Ok(Self::new(dataset, rows as usize, [skeleton].into()))
+        let row_bytes = (rows as usize * size_of::<Span>()).next_multiple_of(16);
+        Ok(Self { rows, ..Self::new(dataset, row_bytes, [skeleton].into()) })
     }
 
-    fn new(dataset: &Dataset, keys: usize, ids: BTreeSet<u32>) -> Self {
-        // At least half stay vacant, which keeps searches short and ends those that miss.
-        let slots = (2 * keys).next_power_of_two().max(2);
-        let mut bytes = slots * size_of::<Slot>();
+    fn new(dataset: &Dataset, mut bytes: usize, ids: BTreeSet<u32>) -> Self {
         let place = |id| {
             let skeleton = &dataset.skeletons()[id as usize];
             let bodies_at = bytes;
@@ -132,91 +157,59 @@ impl TableLayout {
             SkeletonPlace { id, bodies_at: bodies_at as u32, dofs_at: dofs_at as u32 }
         };
         let skeletons = ids.into_iter().map(place).collect();
-        Self { slots, skeletons, bytes }
+        Self { slot_shift: 0, rows: 0, skeletons, bytes }
     }
 
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    pub fn skeleton_count(&self) -> usize {
-        self.skeletons.len()
+    pub fn rows(&self) -> u32 {
+        self.rows
+    }
+
+    pub fn skeleton_ids(&self) -> impl ExactSizeIterator<Item = u32> {
+        self.skeletons.iter().map(|place| place.id)
     }
 
     /// `None` if no clip in the table has that skeleton.
     pub fn view(&self, span: Span, skeleton: u32) -> Option<TableView> {
         let skeleton = *self.skeletons.iter().find(|place| place.id == skeleton)?;
-        Some(TableView { span, slot_shift: self.slot_shift(), skeleton })
+        Some(TableView { span, slot_shift: self.slot_shift, rows: self.rows, skeleton })
     }
 
-    /// A pin's table, given each clip's span.
-    pub fn image_of_clips(
+    /// The whole table, given each clip's id and span. A table of rows starts with no clip.
+    pub fn stage(
         &self,
         dataset: &Dataset,
         pages: &[Page],
-        clips: &[u32],
-        spans: &[Span],
-    ) -> Image {
-        let slot = |(&clip, &span)| Slot { clip, skeleton: dataset[clip].skeleton, span };
-        self.image(dataset, pages, clips.iter().zip(spans).map(slot)).0
-    }
-
-    /// Also gives the index that each slot got.
-    fn image(
-        &self,
-        dataset: &Dataset,
-        pages: &[Page],
-        filled: impl Iterator<Item = Slot>,
-    ) -> (Image, Vec<u32>) {
-        let mut slots = vec![Slot { clip: VACANT, ..Slot::default() }; self.slots];
-        let insert = |slot: Slot| {
-            let vacant = probes(slot.clip, self.slot_shift()).find(|&at| slots[at].clip == VACANT);
-            let at = vacant.expect("probing is endless");
-            slots[at] = slot;
-            at as u32
-        };
-        let places = filled.map(insert).collect();
-        let mut bytes = bytemuck::cast_slice(&slots).to_vec();
+        clips: impl Iterator<Item = (u32, Span)>,
+    ) -> StagingBuffer {
+        let mut bytes = Vec::with_capacity(self.bytes);
+        if self.slot_shift > 0 {
+            let vacant = Slot { clip: VACANT, ..Slot::default() };
+            let mut slots = vec![vacant; 1 << (u32::BITS - self.slot_shift)];
+            for (clip, span) in clips {
+                let at = probes(clip, self.slot_shift).find(|&at| slots[at].clip == VACANT);
+                let skeleton = dataset[clip].skeleton;
+                slots[at.expect("probing is endless")] = Slot { clip, skeleton, span };
+            }
+            bytes.extend(bytemuck::cast_slice(&slots));
+        }
         for place in &self.skeletons {
+            bytes.resize(place.bodies_at as usize, 0);
             write_skeleton(&dataset.skeletons()[place.id as usize], &mut bytes);
         }
-        let mut image = Image::default();
-        image.push(pages, self.bytes).copy_from_slice(&bytes);
-        (image, places)
-    }
-
-    fn slot_shift(&self) -> u32 {
-        u32::BITS - self.slots.ilog2()
+        let mut staged = StagingBuffer::default();
+        staged.push(pages, self.bytes).copy_from_slice(&bytes);
+        staged
     }
 }
 
-/// The host's copy of a roster's table. Every row always has its slot, so a change moves no other.
-pub struct RowTable {
-    image: Image,
-    skeleton: u32,
-    /// By row: its slot's index.
-    places: Vec<u32>,
-}
-
-impl RowTable {
-    /// An empty row has no skeleton, which makes the kernels reject it.
-    pub fn new(layout: &TableLayout, dataset: &Dataset, pages: &[Page], rows: u32) -> Self {
-        let empty = |row| Slot { clip: row, skeleton: VACANT, span: Span::default() };
-        let (image, places) = layout.image(dataset, pages, (0..rows).map(empty));
-        Self { image, skeleton: layout.skeletons[0].id, places }
-    }
-
-    pub fn set(&mut self, row: u32, span: Option<Span>) {
-        let start = Span::on(&self.image.pages).start as usize;
-        let at = start + self.places[row as usize] as usize * size_of::<Slot>();
-        let skeleton = if span.is_some() { self.skeleton } else { VACANT };
-        let slot = Slot { clip: row, skeleton, span: span.unwrap_or_default() };
-        self.image.bytes[at..][..size_of::<Slot>()].copy_from_slice(bytes_of(&slot));
-    }
-
-    pub fn image(&self) -> &Image {
-        &self.image
-    }
+/// The arena offset of a row, in a table of rows on these pages.
+pub fn row_offset(pages: &[Page], row: u32) -> usize {
+    let position = Span::on(pages).start as usize + row as usize * size_of::<Span>();
+    pages[position / PAGE_BYTES] as usize * PAGE_BYTES + position % PAGE_BYTES
 }
 
 fn write_skeleton(skeleton: &Skeleton, bytes: &mut Vec<u8>) {

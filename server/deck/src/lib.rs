@@ -15,5 +15,6 @@ mod sampler;
 pub mod token;
 
 pub use connect::ConnectOptions;
-pub use deck::{Deck, Pin};
+pub use deck::Deck;
+pub use motiondeck_cache::Pin;
 pub use sampler::Sampler;

@@ -122,7 +122,7 @@ impl<'a> Planner<'a> {
         let frames = |&it: &u32| of(it).map(|id| u64::from(dataset[id].frames)).sum::<u64>();
         let skeleton = (0..dataset.skeletons().len() as u32).max_by_key(frames);
         let drawn: Vec<u32> = of(skeleton.unwrap_or(0)).collect();
-        let (_, plan) = dataset.plan(&drawn, &SampleOptions::default())?;
+        let plan = dataset.plan(&drawn, &SampleOptions::default())?;
         let row_bytes = (plan.row_floats() * size_of::<f32>()) as u64;
         Ok(Self { dataset, machine, drawn, row_bytes })
     }
@@ -162,7 +162,7 @@ impl<'a> Planner<'a> {
         let weights = if usage == Use::Sampler { clips.sampler_overhead() } else { 0 };
         let listing = clips.listing_overhead();
         let reader = listing + staging + weights;
-        let cache = |peak| clips.keeper_overhead(peak) + if on_gpu { 0 } else { peak };
+        let cache = |peak| clips.ledger_overhead(peak) + if on_gpu { 0 } else { peak };
 
         let need = self.need(usage, &clips, envs, 1)?;
         let own = self.fit(&need, self.room() / sharers);

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use motiondeck_cache::sampler;
 use motiondeck_cache::sampler::{Draw, SamplerOptions, SamplerStats, Weights};
-use motiondeck_cache::{Reader, sampler};
 use motiondeck_shared::error::Result;
 use motiondeck_shared::query::{Query, SampleOptions};
 use motiondeck_shared::sample::Sample;
@@ -37,7 +37,7 @@ pub struct Sampler {
 impl Deck {
     /// A sampler for environments numbered from zero, none of which has a clip yet.
     pub fn sampler(&self, envs: usize, options: &SamplerOptions) -> Result<Sampler> {
-        let keeper = self.keeper().clone();
+        let keeper = self.pins().clone();
         let owner = format!("sampler of process {}", std::process::id());
         let core = sampler::Sampler::new(keeper, &self.dataset(), envs, options, &owner)?;
         Ok(Sampler { core, deck: self.clone() })
@@ -76,7 +76,7 @@ impl Sampler {
         options: &SampleOptions,
         out: &mut Sample,
     ) -> Result<()> {
-        self.core.roster().sample(query, options, out)
+        self.core.roster().sample_into(query, options, out)
     }
 
     /// Says how far environments have got and which have failed there, every step or only at the

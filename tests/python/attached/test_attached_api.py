@@ -71,7 +71,7 @@ def test_a_variant_is_imported_by_the_server_into_the_same_cache(share, attach, 
     variant = deck._variant("bodies", None, extra)
     embedded = open_deck(demo, layout="bodies", extra_bodies=extra)
     assert variant.hash == embedded.hash != deck.hash
-    with variant._slots([4, 4, 2]) as slots, deck.pin([4]), embedded.pin() as expected:
+    with variant.slots([4, 4, 2]) as slots, deck.pin([4]), embedded.pin() as expected:
         times = [0.3, 1.1, 0.7]
         assert_identical(slots.sample([0, 1, 2], times), expected.sample([4, 4, 2], times))
         assert server.cache()["held_clips"] == 3

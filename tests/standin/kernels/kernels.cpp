@@ -5,6 +5,7 @@
 
 #include "probe.cu"
 #include "sample.cu"
+#include "scatter.cu"
 
 namespace standin {
 
@@ -27,6 +28,10 @@ void for_each_thread(Work work) {
 
 void probe_block(const Probe& probe) {
   for_each_thread([&] { copy_floats(probe); });
+}
+
+void scatter_block(const Scatter& writes) {
+  for_each_thread([&] { scatter(writes); });
 }
 
 // The two halves of `sample`, either side of its barrier. Shared memory starts as rubbish.
@@ -55,6 +60,7 @@ void run_grid(Run* this_run, const void* bytes) {
 static const Kernel kKernels[] = {
     {"copy_floats", sizeof(Probe), run_grid<Probe, probe_block>},
     {"sample", sizeof(Launch), run_grid<Launch, sample_block>},
+    {"scatter", sizeof(Scatter), run_grid<Scatter, scatter_block>},
 };
 
 extern "C" const Kernel* standin_kernel(uint64_t index) {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use glam::{Quat, Vec3};
-use motiondeck_cache::cuda::{DeviceBatch, Gpu};
-use motiondeck_cache::{Cache, Dataset, Reader, instruction_set, threads, with_threads};
+use motiondeck_cache::cuda::Gpu;
+use motiondeck_cache::{Cache, Dataset, DeviceBatch, instruction_set, threads, with_threads};
 use motiondeck_deck::device;
 use motiondeck_shared::clip::Form;
 use motiondeck_shared::device::Device;
@@ -118,7 +118,7 @@ fn time_reference(dataset: &Dataset, rounds: &[Draws]) -> Result<f64> {
     median_ms(rounds.len() - 1, |round| {
         let query = rounds[round].query();
         let rows = Rows::new(&query)?;
-        let (_, plan) = dataset.plan(query.clips, &SampleOptions::default())?;
+        let plan = dataset.plan(query.clips, &SampleOptions::default())?;
         let mut reference = Reference::new(&plan, &rows);
         let mut out = Outputs::of(&mut sample, &plan, &rows);
         for (row, &id) in query.clips.iter().enumerate() {
@@ -165,7 +165,9 @@ pub fn time_gpu(gpu: &Gpu, dataset: &Arc<Dataset>, rounds: &[Draws]) -> Result<V
 fn time_to_host(pin: &motiondeck_cache::Pin, rounds: &[Draws]) -> Result<f64> {
     let options = SampleOptions::default();
     let mut sample = Sample::default();
-    median_ms(rounds.len() - 1, |round| pin.sample(&rounds[round].query(), &options, &mut sample))
+    median_ms(rounds.len() - 1, |round| {
+        pin.sample_into(&rounds[round].query(), &options, &mut sample)
+    })
 }
 
 /// What the cache's own accounts say that one pin of the clips holds.

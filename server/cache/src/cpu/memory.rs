@@ -6,19 +6,20 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{copy_nonoverlapping, null_mut};
 
+use bytesize::ByteSize;
 use fearless_simd::Level;
+use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::sample::Outputs;
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
+use super::memory_file::{HUGE_PAGE_BYTES, MemoryFile};
 use crate::arena::{Arena, Call, SampleFailure};
-use crate::refusal::size;
-use crate::share::{HUGE_PAGE_BYTES, MemoryFile};
 use crate::simd::{Pages, level};
-use crate::span::{Image, PAGE_BYTES};
+use crate::span::{PAGE_BYTES, Span, StagingBuffer};
 
-/// Since Linux 6.1. rustix lacks it, and libc has it only for glibc.
+/// Advice that Linux has had since 6.1. rustix lacks it, and libc has it only for glibc.
 const MADV_COLLAPSE: libc::c_int = 25;
 
 pub struct CpuArena {
@@ -60,8 +61,13 @@ impl CpuArena {
     }
 
     /// Another process's shared arena, for sampling only.
-    pub fn mirror(file: OwnedFd, bytes: usize) -> Result<Self> {
+    pub fn imported(file: OwnedFd, bytes: usize) -> Result<Self> {
         Self::over(MemoryFile::adopt(file, bytes), bytes, ProtFlags::READ)
+    }
+
+    /// The file behind a shared arena.
+    pub fn memory_file(&self) -> Option<BorrowedFd<'_>> {
+        self.file.as_ref().map(AsFd::as_fd)
     }
 
     fn over(file: rustix::io::Result<MemoryFile>, bytes: usize, access: ProtFlags) -> Result<Self> {
@@ -105,7 +111,7 @@ impl CpuArena {
 
 fn refused(bytes: usize, error: Errno) -> Error {
     let why =
-        format!("the system refused to map {}: {error}; lower the budget", size(bytes as u64));
+        format!("the system refused to map {}: {error}; lower the budget", ByteSize(bytes as u64));
     if matches!(error, Errno::NOMEM | Errno::NOSPC) {
         Error::device_full(why)
     } else {
@@ -114,8 +120,8 @@ fn refused(bytes: usize, error: Errno) -> Error {
 }
 
 impl Arena for CpuArena {
-    fn device(&self) -> String {
-        "cpu".into()
+    fn device(&self) -> Device {
+        Device::Cpu
     }
 
     unsafe fn map(&self, slab: Range<usize>) -> Result<()> {
@@ -139,8 +145,8 @@ impl Arena for CpuArena {
         }
     }
 
-    unsafe fn write(&self, image: &Image) -> Result<()> {
-        for (offset, bytes) in image.runs() {
+    unsafe fn write(&self, staged: &StagingBuffer) -> Result<()> {
+        for (offset, bytes) in staged.runs() {
             if let Some(file) = &self.file {
                 self.fill(file, offset..offset + bytes.len())?;
             }
@@ -150,14 +156,18 @@ impl Arena for CpuArena {
         Ok(())
     }
 
+    unsafe fn write_rows(&self, rows: &[(usize, Span)]) -> Result<()> {
+        for &(offset, span) in rows {
+            // SAFETY: the caller says that the row is mapped and ours alone, and rows are aligned.
+            unsafe { self.at(offset).cast::<Span>().write(span) };
+        }
+        Ok(())
+    }
+
     unsafe fn sample(&self, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
         // SAFETY: the caller keeps the call's table and clips mapped and unchanged.
         let pages = unsafe { Pages::new(self.base) };
         super::sample(self.level, pages, call, out)
-    }
-
-    fn memory_file(&self) -> Option<BorrowedFd<'_>> {
-        self.file.as_ref().map(AsFd::as_fd)
     }
 }
 

@@ -1,9 +1,10 @@
 //! The cache in host memory, and the threads that share a large batch. `simd` has the kernels.
 
 mod memory;
+mod memory_file;
 mod threads;
 
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use fearless_simd::Level;
 use motiondeck_shared::sample::Outputs;
@@ -12,6 +13,7 @@ pub use self::memory::CpuArena;
 pub use self::threads::{threads, with_threads};
 use crate::arena::{Call, SampleFailure};
 use crate::simd::{self, MAX_LANES, Pages};
+use crate::sync::{Mutex, lock};
 
 /// Fewer rows than this take less time than waking a thread does.
 const MIN_ROWS_PER_THREAD: usize = 512;
@@ -30,7 +32,7 @@ fn sample(level: Level, pages: Pages, call: &Call, out: Outputs) -> Result<(), S
     let parts = Mutex::new(out.chunks(rows_each));
     let failure = OnceLock::new();
     let work = || {
-        let next_part = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let next_part = || lock(&parts).next();
         if let Err(failed) = std::iter::from_fn(next_part).try_for_each(fill) {
             failure.get_or_init(|| failed);
         }

@@ -3,13 +3,15 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
-use std::{env, process, thread};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::{env, thread};
 
 use motiondeck_shared::error::{Error, Result};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-/// More would wait on main memory, and eight ranks of these leave half of a large host free.
+use crate::fork::PerProcess;
+
+/// More threads would wait on main memory, and eight ranks with this many leave half of a large host free.
 const MOST_BY_DEFAULT: usize = 8;
 const MOST: usize = 256;
 
@@ -38,7 +40,7 @@ fn setting(ours: &str, open_mp: &str, cores: usize) -> Result<usize> {
         return Ok(open_mp.unwrap_or(cores).min(cores).min(MOST_BY_DEFAULT));
     }
     count(ours).ok_or_else(|| {
-        Error::device(format!(
+        Error::query(format!(
             "MOTIONDECK_THREADS is `{ours}`; set it to a number from 1 to {MOST}, or unset it"
         ))
     })
@@ -60,11 +62,11 @@ pub(super) fn most_parts() -> Result<usize> {
 /// The threads that help a caller, started at the first call. `None` if the system refuses them,
 /// and in a child of the process that started them, since a fork copies no threads.
 pub(super) fn helpers() -> Option<&'static ThreadPool> {
-    static STARTED_BY: AtomicU32 = AtomicU32::new(0);
     static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
-    // Claimed first, so that a child never waits for a start that its parent had under way.
-    let process = process::id();
-    if STARTED_BY.compare_exchange(0, process, Relaxed, Relaxed).is_err_and(|by| by != process) {
+    static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
+    // Decided once in each process, so that a child never waits for a start that its parent began.
+    static IS_OURS: PerProcess<OnceLock<bool>> = PerProcess::new();
+    if !IS_OURS.get().get_or_init(|| !IS_CLAIMED.swap(true, Relaxed)) {
         return None;
     }
     let start = || {

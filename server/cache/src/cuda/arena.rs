@@ -1,42 +1,36 @@
 //! The CUDA arena: uploads, and sampling for callers on the host.
 //!
-//! Slabs are all the device memory that it takes. Inputs and answers for the host pass through
+//! Slabs are all the device memory that an arena takes. Inputs and answers for the host pass through
 //! pinned host memory, which the kernel reads and writes in place.
 
 #![expect(unsafe_code, reason = "queues work on the device")]
 
-use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut};
-use cudarc::driver::result;
+use cudarc::driver::{result, sys};
+use motiondeck_shared::device::Device;
 use motiondeck_shared::error::Result;
 use motiondeck_shared::field::{ALL_FIELDS, PerField};
 use motiondeck_shared::query::Row;
 use motiondeck_shared::sample::Outputs;
 
 use super::driver::Check;
-use super::event::Stream;
-use super::fault::FAULT_WORDS;
+use super::event::{Event, Stream};
 use super::gpu::Gpu;
-use super::input::{Element, Input};
+use super::input::Input;
 use super::kernel::Kernel;
 use super::launch::{DeviceArrays, FaultMark, Launch};
 use super::pinned::Pinned;
 use super::slabs::AddressRange;
-use crate::arena::{Arena, Call, SampleFailure};
-use crate::span::Image;
+use super::streams::FAULT_WORDS;
+use crate::arena::{Arena, Call, Fence, SampleFailure};
+use crate::array::Dtype;
+use crate::span::{Span, StagingBuffer};
 use crate::sync::{Mutex, lock};
 
-const PTX: &CStr = {
-    let text = concat!(include_str!("../../kernels/sample.ptx"), "\0");
-    match CStr::from_bytes_with_nul(text.as_bytes()) {
-        Ok(ptx) => ptx,
-        Err(_) => panic!("PTX is text"),
-    }
-};
-
+const PTX: &str = include_str!("../../kernels/sample.ptx");
 const STAGING_BYTES: usize = 4 << 20;
 /// A time, a clip, a yaw and an offset.
 const INPUT_BYTES_PER_ROW: usize = 8 + 4 + 4 + 12;
@@ -48,7 +42,9 @@ pub struct CudaArena {
     pub(super) addresses: AddressRange,
     /// Where launches on callers' streams mark a rejected row.
     pub(super) faults: Arc<Pinned>,
-    // Two of them, so that a sample never waits for a load.
+    /// Where rows are written when the caller names no stream.
+    pub(super) row_stream: Stream,
+    // Uploads and samples are staged apart, so that a sample never waits for a load.
     uploads: Mutex<Staging>,
     samples: Mutex<Staging>,
 }
@@ -80,25 +76,45 @@ impl Staging {
 }
 
 impl CudaArena {
-    /// All the page-locked host memory that it takes.
+    /// All the page-locked host memory that an arena takes.
     pub const PINNED_BYTES: usize = 2 * STAGING_BYTES + FAULT_WORDS * size_of::<u32>();
 
     /// Reserves addresses, and takes no device memory yet.
     pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        // Loading a kernel may wait for the GPU, which the first change of rows must not do.
+        gpu.scatter()?;
         Ok(Self {
             gpu: gpu.clone(),
-            kernel: Kernel::load(gpu, PTX, c"sample")?,
+            row_stream: Stream::new(gpu)?,
+            kernel: Kernel::load(gpu.context(), PTX, c"sample")?,
             addresses: AddressRange::reserve(gpu, bytes)?,
             faults: Arc::new(Pinned::zeroed(gpu.context(), FAULT_WORDS * size_of::<u32>())?),
             uploads: Staging::new(gpu)?,
             samples: Staging::new(gpu)?,
         })
     }
+
+    /// Queues writes to rows of a table, and gives the point after them.
+    ///
+    /// # Safety
+    /// The stream is alive, of this GPU and not capturing. The rows are distinct and mapped, and
+    /// every other use of them is ordered with the stream.
+    pub(super) unsafe fn queue_rows(
+        &self,
+        stream: sys::CUstream,
+        rows: &[(usize, Span)],
+    ) -> Result<Arc<Event>> {
+        let write =
+            |&(at, span): &(usize, Span)| [self.addresses.base + at as u64, bytemuck::cast(span)];
+        let writes: Vec<_> = rows.iter().map(write).collect();
+        // SAFETY: the contracts are the same.
+        unsafe { self.gpu.scatter()?.write(stream, size_of::<Span>(), &writes) }
+    }
 }
 
 impl Arena for CudaArena {
-    fn device(&self) -> String {
-        self.gpu.to_string()
+    fn device(&self) -> Device {
+        Device::Cuda(self.gpu.ordinal())
     }
 
     unsafe fn map(&self, slab: Range<usize>) -> Result<()> {
@@ -111,10 +127,10 @@ impl Arena for CudaArena {
         unsafe { self.addresses.unmap(slab) }
     }
 
-    unsafe fn write(&self, image: &Image) -> Result<()> {
+    unsafe fn write(&self, buffer: &StagingBuffer) -> Result<()> {
         let mut staging = lock(&self.uploads);
         let stream = staging.stream.raw();
-        let mut pieces = (image.runs())
+        let mut pieces = (buffer.runs())
             .flat_map(|(at, run)| (at..).step_by(STAGING_BYTES).zip(run.chunks(STAGING_BYTES)))
             .peekable();
         while pieces.peek().is_some() {
@@ -137,6 +153,11 @@ impl Arena for CudaArena {
             queued?;
         }
         Ok(())
+    }
+
+    unsafe fn write_rows(&self, rows: &[(usize, Span)]) -> Result<()> {
+        // SAFETY: the stream is ours, and the caller says that nothing else uses the rows.
+        unsafe { self.queue_rows(self.row_stream.raw(), rows) }?.wait()
     }
 
     unsafe fn sample(&self, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
@@ -173,10 +194,6 @@ impl Arena for CudaArena {
         }
         Ok(())
     }
-
-    fn as_cuda(&self) -> Option<&CudaArena> {
-        Some(self)
-    }
 }
 
 /// Lays arrays end to end in pinned memory, and tells their device addresses.
@@ -196,18 +213,18 @@ impl Packer<'_> {
         let in_frames = call.rows.in_frames();
         // The only 8-byte values go first, which keeps everything aligned.
         let times = if in_frames {
-            self.input(Element::I64, rows.clone().map(|row| row.time as i64))
+            self.input(Dtype::Int(8), rows.clone().map(|row| row.time as i64))
         } else {
-            self.input(Element::F64, rows.clone().map(|row| row.time))
+            self.input(Dtype::Float(8), rows.clone().map(|row| row.time))
         };
         DeviceArrays {
             queries,
             steps: 1,
             times,
             in_frames,
-            clips: self.input(Element::U32, rows.clone().map(|row| row.clip)),
-            yaw: self.input(Element::F32, rows.clone().map(|row| row.yaw)),
-            offset: self.input(Element::F32, rows.map(|row| row.offset)),
+            clips: self.input(Dtype::Uint(4), rows.clone().map(|row| row.clip)),
+            yaw: self.input(Dtype::Float(4), rows.clone().map(|row| row.yaw)),
+            offset: self.input(Dtype::Float(4), rows.map(|row| row.offset)),
             out: PerField::from_fn(|field| self.skip(queries * call.plan.width(field) * 4)),
             channels: std::array::from_fn(|index| {
                 let spec = call.plan.channels.get(index);
@@ -216,8 +233,8 @@ impl Packer<'_> {
         }
     }
 
-    fn input<T: Pod>(&mut self, element: Element, rows: impl ExactSizeIterator<Item = T>) -> Input {
-        Input::contiguous(self.push(rows), element, size_of::<T>() / element.bytes())
+    fn input<T: Pod>(&mut self, dtype: Dtype, rows: impl ExactSizeIterator<Item = T>) -> Input {
+        Input::contiguous(self.push(rows), dtype, size_of::<T>() / dtype.bytes())
     }
 
     fn push<T: Pod>(&mut self, values: impl ExactSizeIterator<Item = T>) -> u64 {

@@ -30,7 +30,12 @@ impl CallerStream {
         Self { gpu: gpu.clone(), handle: handle.max(LEGACY) }
     }
 
-    /// For [`Reader::launch`](crate::Reader::launch).
+    /// The stream's GPU.
+    pub fn gpu(&self) -> &Gpu {
+        &self.gpu
+    }
+
+    /// The stream as the driver knows it.
     pub fn raw(&self) -> sys::CUstream {
         std::ptr::without_provenance_mut(self.handle)
     }
@@ -94,7 +99,7 @@ impl CallerStream {
 
     /// The same order of work, for use from any thread. A thread's own default stream has no such
     /// name, but the legacy stream waits for it.
-    pub(super) fn for_any_thread(&self) -> Self {
+    pub fn for_any_thread(&self) -> Self {
         let handle = if self.handle == PER_THREAD { LEGACY } else { self.handle };
         Self { gpu: self.gpu.clone(), handle }
     }

@@ -25,13 +25,13 @@ impl Stream {
         Ok(Self { gpu: gpu.clone(), raw: Handle(raw) })
     }
 
-    /// Blocks until its work is done.
+    /// Blocks until the stream's work is done.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream lives as long as `self`.
         self.gpu.enter(|| unsafe { sys::cuStreamSynchronize(self.raw()) }.check("finish its work"))
     }
 
-    /// Its `CUstream`, for [`CallerStream::new`](super::CallerStream::new).
+    /// The `CUstream`, for [`CallerStream::new`](super::CallerStream::new).
     pub fn handle(&self) -> usize {
         self.raw().addr()
     }
@@ -43,7 +43,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: it is destroyed once. Work still on it runs to its end.
+        // SAFETY: the stream is destroyed once. Work still on it runs to its end.
         self.gpu.dispose(|| unsafe { sys::cuStreamDestroy_v2(self.raw()) });
     }
 }
@@ -59,6 +59,11 @@ impl Event {
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
         let raw = context.enter(|| result::event::create(flags).check("make an event"))?;
         Ok(Self { context: context.clone(), raw: Handle(raw) })
+    }
+
+    /// Blocks until the stream is past the point. If it already is, the driver sees no sync.
+    pub fn wait_if_pending(&self) -> Result<()> {
+        if self.passed() { Ok(()) } else { self.wait() }
     }
 
     /// Moves the point to the end of the stream's work so far.
@@ -96,7 +101,7 @@ impl Fence for Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // SAFETY: it is destroyed once.
+        // SAFETY: the event is destroyed once.
         self.context.dispose(|| unsafe { sys::cuEventDestroy_v2(self.raw.0) });
     }
 }

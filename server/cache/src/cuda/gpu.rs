@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, PoisonError, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
@@ -13,7 +13,10 @@ use motiondeck_shared::error::{Error, Result};
 use super::allocator::Allocator;
 use super::context::Context;
 use super::driver::{Check, attribute, devices, driver_version, version_name};
+use super::scatter::Scatter;
 use super::upload::Uploader;
+use crate::fork::PerProcess;
+use crate::sync::{Mutex, lock};
 
 const MIN_COMPUTE_CAPABILITY: (i32, i32) = (7, 0);
 
@@ -26,14 +29,14 @@ struct Shared {
     context: Context,
     allocator: Allocator,
     uploader: Uploader,
+    scatter: OnceLock<Scatter>,
 }
 
 impl Gpu {
-    /// Cheap while the GPU is open elsewhere in the process, since it is then shared.
+    /// Opens a GPU by its number. This is cheap while the GPU is open elsewhere in the process.
     pub fn open(ordinal: u32) -> Result<Self> {
-        static OPEN: std::sync::Mutex<BTreeMap<u32, Weak<Shared>>> =
-            std::sync::Mutex::new(BTreeMap::new());
-        let open = || OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        static OPEN: PerProcess<Mutex<BTreeMap<u32, Weak<Shared>>>> = PerProcess::new();
+        let open = || lock(OPEN.get());
         let known = open().get(&ordinal).and_then(Weak::upgrade);
         if let Some(shared) = known {
             return Ok(Self(shared));
@@ -64,7 +67,13 @@ impl Gpu {
         let context = Context::retain(device)?;
         let allocator = Allocator::new(&context, ordinal)?;
         let uploader = Uploader::new(&context);
-        Ok(Self(Arc::new(Shared { ordinal, context, allocator, uploader })))
+        Ok(Self(Arc::new(Shared {
+            ordinal,
+            context,
+            allocator,
+            uploader,
+            scatter: OnceLock::new(),
+        })))
     }
 
     /// The `N` of `cuda:N`.
@@ -106,6 +115,15 @@ impl Gpu {
 
     pub(super) fn uploader(&self) -> &Uploader {
         &self.0.uploader
+    }
+
+    /// The scatter kernel, which is loaded at its first use.
+    pub(super) fn scatter(&self) -> Result<&Scatter> {
+        if let Some(scatter) = self.0.scatter.get() {
+            return Ok(scatter);
+        }
+        let loaded = Scatter::load(self.context())?;
+        Ok(self.0.scatter.get_or_init(|| loaded))
     }
 
     /// See [`Context::enter`].

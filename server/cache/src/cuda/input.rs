@@ -1,103 +1,59 @@
-//! A caller's array on the device, which the kernel reads as it is.
+//! A caller's array as the kernel reads it: in place, of any type and with any strides.
 
 use bytemuck::{Pod, Zeroable};
-use motiondeck_shared::error::Error;
 
-/// The type of an input's values. `Element` in `kernels/launch.cuh` has the same order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[expect(missing_docs, reason = "they are named for Rust's types")]
-pub enum Element {
-    #[default]
-    F32,
-    F64,
-    I64,
-    U64,
-    I32,
-    U32,
-    I16,
-    U16,
-    I8,
-    U8,
-}
+use crate::array::{Dtype, Location, View};
 
-impl Element {
-    /// The size of one value, which is also its alignment.
-    pub fn bytes(self) -> usize {
-        match self {
-            Self::F64 | Self::I64 | Self::U64 => 8,
-            Self::F32 | Self::I32 | Self::U32 => 4,
-            Self::I16 | Self::U16 => 2,
-            Self::I8 | Self::U8 => 1,
-        }
-    }
-}
+/// The types that the kernel reads, in the order of `Element` in `kernels/launch.cuh`.
+const ELEMENTS: [Dtype; 10] = [
+    Dtype::Float(4),
+    Dtype::Float(8),
+    Dtype::Int(8),
+    Dtype::Uint(8),
+    Dtype::Int(4),
+    Dtype::Uint(4),
+    Dtype::Int(2),
+    Dtype::Uint(2),
+    Dtype::Int(1),
+    Dtype::Uint(1),
+];
 
-/// An array of one or two axes. The default is an absent one.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Input {
-    /// Of the value whose indices are zero, as the device sees it. Zero if there is no array.
-    pub address: u64,
-    /// The type of the values.
-    pub element: Element,
-    /// Bytes from one value to the next on each axis, which may be zero or negative.
-    pub strides: [i64; 2],
-    /// What every row holds, in place of an array. It travels in the launch's parameters.
-    pub constant: Option<[f64; 3]>,
-}
-
-/// `Input` in `kernels/launch.cuh`.
-#[derive(Clone, Copy, Pod, Zeroable)]
+/// An array of one or two axes: `Input` in `kernels/launch.cuh`. The default is an absent one.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct KernelInput {
+pub struct Input {
+    /// The address of the value whose indices are zero, or zero for a constant.
     address: u64,
+    /// Bytes from one value to the next on each axis, which may be zero or negative.
     strides: [i64; 2],
+    /// What every row holds, in place of an array. It travels in the launch's parameters.
     constant: [f64; 3],
     element: u32,
     is_given: u32,
 }
 
 impl Input {
+    /// An aligned array of numbers on the GPU, or one row on the host that stands for every row.
+    pub fn of(view: &View) -> Self {
+        if view.count() == 0 {
+            return Self::default();
+        }
+        if view.location != Location::Host {
+            return Self::strided(view.address as u64, view.dtype, view.as_matrix().1);
+        }
+        let mut input = Self::strided(0, view.dtype, [0; 2]);
+        input.constant.iter_mut().zip(view.first_row()).for_each(|(ours, value)| *ours = value);
+        input
+    }
+
     /// An array in row-major order, with `width` values for each query.
-    pub fn contiguous(address: u64, element: Element, width: usize) -> Self {
-        let strides = [width * element.bytes(), element.bytes()].map(|bytes| bytes as i64);
-        Self { address, element, strides, constant: None }
+    pub(super) fn contiguous(address: u64, dtype: Dtype, width: usize) -> Self {
+        Self::strided(address, dtype, [width, 1].map(|values| (values * dtype.bytes()) as i64))
     }
 
-    /// The same values, at most three, for every query.
-    pub fn constant(element: Element, values: &[f64]) -> Self {
-        let mut constant = [0.0; 3];
-        constant[..values.len()].copy_from_slice(values);
-        Self { element, constant: Some(constant), ..Self::default() }
-    }
-
-    pub(super) fn is_given(&self) -> bool {
-        self.address != 0 || self.constant.is_some()
-    }
-
-    pub(super) fn check_integers(&self, name: &str) -> Result<(), Error> {
-        if self.is_given() && matches!(self.element, Element::F32 | Element::F64) {
-            return Err(Error::query(format!("`{name}` holds floats; give integers")));
-        }
-        Ok(())
-    }
-
-    /// Refuses misaligned values, since reading one would end the caller's whole CUDA context.
-    pub(super) fn for_kernel(&self, name: &str, shape: [usize; 2]) -> Result<KernelInput, Error> {
-        let Self { address, element, strides, constant } = *self;
-        let bytes = element.bytes();
-        let is_aligned = |axis: usize| shape[axis] < 2 || strides[axis] % bytes as i64 == 0;
-        if address == 0 || (address.is_multiple_of(bytes as u64) && is_aligned(0) && is_aligned(1))
-        {
-            return Ok(KernelInput {
-                address,
-                strides,
-                constant: constant.unwrap_or_default(),
-                element: element as u32,
-                is_given: self.is_given().into(),
-            });
-        }
-        Err(Error::query(format!(
-            "the values of `{name}` are not aligned to their size of {bytes} bytes; pass a copy"
-        )))
+    fn strided(address: u64, dtype: Dtype, strides: [i64; 2]) -> Self {
+        let element = ELEMENTS.iter().position(|&known| known == dtype);
+        let element = element.expect("a call checks its inputs' types") as u32;
+        Self { address, strides, constant: [0.0; 3], element, is_given: 1 }
     }
 }

@@ -2,25 +2,26 @@
 
 #![expect(unsafe_code, reason = "calls the driver")]
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUjit_option};
 use motiondeck_shared::error::Result;
 
+use super::context::Context;
 use super::driver::{Check, Handle};
-use super::gpu::Gpu;
 
 /// A kernel that takes one struct, and the module that holds it.
 pub(super) struct Kernel {
-    gpu: Gpu,
+    context: Context,
     module: Handle<sys::CUmod_st>,
     function: Handle<sys::CUfunc_st>,
 }
 
 impl Kernel {
     /// Has the driver compile PTX for the device.
-    pub fn load(gpu: &Gpu, ptx: &CStr, name: &CStr) -> Result<Self> {
+    pub fn load(context: &Context, ptx: &str, name: &CStr) -> Result<Self> {
+        let ptx = CString::new(ptx).expect("PTX is text");
         let mut module = null_mut();
         let mut log = [0u8; 4096];
         let mut options = [
@@ -28,7 +29,7 @@ impl Kernel {
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ];
         let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
-        gpu.enter(|| {
+        context.enter(|| {
             let options = options.as_mut_ptr();
             let values = values.as_mut_ptr();
             // SAFETY: the PTX ends in a NUL, and the log is as long as its option says.
@@ -36,14 +37,14 @@ impl Kernel {
                 sys::cuModuleLoadDataEx(&mut module, ptx.as_ptr().cast(), 2, options, values)
             };
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            loaded.check(format!("compile the sampling kernel {}", log.trim()).trim_end())
+            loaded.check(format!("compile a kernel {}", log.trim()).trim_end())
         })?;
         let mut kernel =
-            Self { gpu: gpu.clone(), module: Handle(module), function: Handle(null_mut()) };
-        gpu.enter(|| {
+            Self { context: context.clone(), module: Handle(module), function: Handle(null_mut()) };
+        context.enter(|| {
             // SAFETY: the module was just loaded, and the name ends in a NUL.
             unsafe { sys::cuModuleGetFunction(&mut kernel.function.0, module, name.as_ptr()) }
-                .check("find the sampling kernel")
+                .check("find a kernel")
         })?;
         Ok(kernel)
     }
@@ -74,13 +75,13 @@ impl Kernel {
         unsafe {
             sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, null_mut(), extra)
         }
-        .check("launch the sampling kernel")
+        .check("launch a kernel")
     }
 }
 
 impl Drop for Kernel {
     fn drop(&mut self) {
-        // SAFETY: it is unloaded once, after the cache has waited for every launch.
-        self.gpu.dispose(|| unsafe { sys::cuModuleUnload(self.module.0) });
+        // SAFETY: it is unloaded once, after its owner has waited for every launch.
+        self.context.dispose(|| unsafe { sys::cuModuleUnload(self.module.0) });
     }
 }

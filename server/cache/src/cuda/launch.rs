@@ -9,7 +9,7 @@ use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{Looping, QuatOrder};
 use motiondeck_shared::skeleton::{MAX_BODIES, MAX_DOFS};
 
-use super::input::{Input, KernelInput};
+use super::input::Input;
 use crate::span::Span;
 use crate::table::TableView;
 
@@ -60,10 +60,10 @@ struct WantedChannel {
 #[repr(C)]
 pub struct Launch {
     arena: u64,
-    clips: KernelInput,
-    times: KernelInput,
-    yaw: KernelInput,
-    offset: KernelInput,
+    clips: Input,
+    times: Input,
+    yaw: Input,
+    offset: Input,
     out: [u64; ALL_FIELDS.len()],
     channels: [WantedChannel; MAX_CHANNELS],
     fault: u64,
@@ -89,7 +89,7 @@ pub struct Launch {
     at_com: u32,
     fault_tag: u32,
     blending: u32,
-    padding: u32,
+    table_rows: u32,
     bodies: [u16; MAX_BODIES],
     dofs: [u16; MAX_DOFS],
 }
@@ -113,14 +113,6 @@ impl Launch {
                 "{rows} rows are too many for one call; split them into calls of {most_rows}"
             )));
         }
-        if rows > 0 && !arrays.times.is_given() {
-            return Err(Error::query("give `times` or `frames`"));
-        }
-        let times = if arrays.in_frames { "frames" } else { "times" };
-        arrays.clips.check_integers("clips")?;
-        if arrays.in_frames {
-            arrays.times.check_integers(times)?;
-        }
         let mut channels = [WantedChannel::default(); MAX_CHANNELS];
         for ((wanted, spec), out) in channels.iter_mut().zip(&plan.channels).zip(arrays.channels) {
             *wanted = WantedChannel { key: spec.key(), out, width: spec.width() as u64 };
@@ -128,10 +120,10 @@ impl Launch {
         let frames = plan.frame_layout();
         Ok(Self {
             arena,
-            clips: arrays.clips.for_kernel("clips", [arrays.queries, 1])?,
-            times: arrays.times.for_kernel(times, [arrays.queries, arrays.steps])?,
-            yaw: arrays.yaw.for_kernel("yaw", [arrays.queries, 1])?,
-            offset: arrays.offset.for_kernel("offset", [arrays.queries, 3])?,
+            clips: arrays.clips,
+            times: arrays.times,
+            yaw: arrays.yaw,
+            offset: arrays.offset,
             out: ALL_FIELDS.map(|field| if plan.wanted[field] { arrays.out[field] } else { 0 }),
             channels,
             fault: fault.address,
@@ -165,7 +157,7 @@ impl Launch {
             at_com: plan.at_com.into(),
             fault_tag: fault.tag,
             blending: plan.blending as u32,
-            padding: 0,
+            table_rows: table.rows,
             bodies: padded(bodies),
             dofs: padded(dofs),
         })

@@ -5,33 +5,31 @@
 
 mod allocator;
 mod arena;
-mod batch;
 mod buffer;
 mod caller;
 mod context;
 mod download;
 mod driver;
 mod event;
-mod fault;
 mod gpu;
 mod input;
 mod kernel;
 mod launch;
 mod pinned;
+mod scatter;
 mod share;
 mod slabs;
 mod streams;
 mod upload;
 
 pub(crate) use self::arena::CudaArena;
-pub use self::batch::DeviceBatch;
 pub use self::buffer::DeviceBuffer;
 pub use self::caller::CallerStream;
 pub use self::download::{Column, Download, Downloader};
 pub use self::event::Stream;
-pub use self::fault::Launches;
 pub use self::gpu::Gpu;
-pub use self::input::{Element, Input};
-pub use self::launch::DeviceArrays;
+pub(crate) use self::input::Input;
+pub(crate) use self::launch::DeviceArrays;
 pub use self::share::Uuid;
-pub use self::streams::Streams;
+pub use self::streams::StreamOrder;
+pub(crate) use self::streams::{Launches, Streams};

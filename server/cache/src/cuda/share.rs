@@ -19,7 +19,7 @@ use super::slabs::AddressRange;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Uuid(pub [u8; 16]);
 
-/// As `nvidia-smi -L` writes it.
+/// Writes the name as `nvidia-smi -L` does.
 impl fmt::Display for Uuid {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let digits = format!("{:032x}", u128::from_be_bytes(self.0));
@@ -36,12 +36,12 @@ fn uuid_of(device: sys::CUdevice) -> Result<Uuid> {
 }
 
 impl Gpu {
-    /// Its name in every process.
+    /// The GPU's name in every process.
     pub fn uuid(&self) -> Result<Uuid> {
         uuid_of(self.device())
     }
 
-    /// The GPUs that this process sees, by ordinal. It opens none, so it costs no device memory.
+    /// The GPUs that this process sees, by ordinal. None is opened, so this costs no device memory.
     pub fn uuids() -> Result<Vec<Uuid>> {
         devices()?.into_iter().map(uuid_of).collect()
     }
@@ -52,7 +52,7 @@ impl Gpu {
         ordinal.map(|ordinal| Self::open(ordinal as u32)).transpose()
     }
 
-    /// Fails unless the driver claims that the GPU's memory can be shared. It takes no memory, so a
+    /// Fails unless the driver claims that the GPU's memory can be shared. This takes no memory, so a
     /// client adds nothing to a cache that is at its budget.
     pub fn check_claims_sharing(&self) -> Result<()> {
         let exports =
@@ -70,29 +70,29 @@ impl Gpu {
         let granule = self.granularity()? as usize;
         let mut owner = AddressRange::reserve(self, granule)?;
         owner.exportable = true;
-        let borrower = AddressRange::reserve(self, granule)?;
+        let importer = AddressRange::reserve(self, granule)?;
         // SAFETY: each range is one unmapped granule.
         unsafe {
             owner.map(0..granule)?;
-            borrower.import(0..granule, owner.export(0..granule)?.as_fd())
+            importer.import(0..granule, owner.export(0..granule)?.as_fd())
         }
     }
 }
 
 impl CudaArena {
-    /// As [`Self::new`], with slabs that can be exported. Ask [`Gpu::check_sharing`] first.
+    /// An arena with slabs that can be exported. Ask [`Gpu::check_sharing`] first.
     pub fn exportable(gpu: &Gpu, bytes: usize) -> Result<Self> {
         let mut arena = Self::new(gpu, bytes)?;
         arena.addresses.exportable = true;
         Ok(arena)
     }
 
-    /// Whether it was made [`Self::exportable`].
+    /// Whether the arena was made [`Self::exportable`].
     pub fn exports(&self) -> bool {
         self.addresses.exportable
     }
 
-    /// The device that it is on.
+    /// The arena's GPU.
     pub fn gpu(&self) -> &Gpu {
         &self.gpu
     }

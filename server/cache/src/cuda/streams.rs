@@ -1,10 +1,14 @@
-//! Launching on callers' streams, and knowing when those launches have ended.
+//! The order of one pin's work on callers' streams: its launches, and the writes to its rows.
+//!
+//! A write waits for every earlier launch, and a launch waits for the last write. Both waits are
+//! events between streams, so the host goes on. A graph's replays run no host code and leave no
+//! event, so the caller orders them with the stream that writes the rows.
 
 #![expect(unsafe_code, reason = "queues work on the caller's stream")]
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 
 use bytemuck::bytes_of;
@@ -12,55 +16,66 @@ use cudarc::driver::sys;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::plan::Plan;
 
-use super::caller::{Capture, PER_THREAD};
+use super::arena::CudaArena;
+use super::caller::{CallerStream, Capture, PER_THREAD};
 use super::driver::Check;
 use super::event::Event;
-use super::fault::{FaultWord, Launches};
 use super::gpu::Gpu;
-use super::launch::{DeviceArrays, Launch};
+use super::launch::{DeviceArrays, FaultMark, Launch};
+use super::pinned::Pinned;
 use crate::arena::{Arena, Fence};
+use crate::span::Span;
 use crate::sync::{Mutex, lock};
 use crate::table::TableView;
 
-/// The streams that one pin or roster has launched on.
-pub struct Streams {
-    marks: Mutex<Vec<Mark>>,
-    /// The GPU, once a launch has been captured in a graph.
-    captured: OnceLock<Gpu>,
-    /// Tells this reader's rejected rows from others'.
-    number: u32,
-    /// Set by the first launch.
-    fault: OnceLock<FaultWord>,
+/// Pins share the fault words by their number, so only pins this far apart can hide each other's
+/// fault.
+pub(super) const FAULT_WORDS: usize = 4096;
+
+/// The work that one pin has queued on a GPU. On the CPU there is never any.
+#[derive(Default)]
+pub(crate) struct Streams {
+    queued: Mutex<Queued>,
+    was_captured: AtomicBool,
 }
 
-impl Default for Streams {
-    fn default() -> Self {
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        let number = NEXT.fetch_add(1, Relaxed);
-        Self {
-            marks: Mutex::new(Vec::new()),
-            captured: OnceLock::new(),
-            number,
-            fault: OnceLock::new(),
-        }
-    }
+#[derive(Default)]
+struct Queued {
+    /// The GPU, once a launch has been captured in a graph.
+    captured: Option<Gpu>,
+    /// Set by the first launch.
+    fault: Option<FaultWord>,
+    /// The end of the last write to the rows, which comes after every launch before that write.
+    last_write: Option<Arc<Event>>,
+    /// The streams that have launched since that write. Each has waited for it.
+    marks: Vec<Mark>,
+}
+
+/// The point after a pin's latest launch on one stream.
+struct Mark {
+    /// The stream's id, since a destroyed stream's handle can come back while its work still runs.
+    /// A default stream that is a thread's own goes by that thread too.
+    stream: (u64, Option<ThreadId>),
+    event: Arc<Event>,
 }
 
 impl Streams {
+    /// Queues one launch of the sampling kernel.
+    ///
     /// # Safety
-    /// As for [`Reader::launch`](crate::Reader::launch). The table and its clips stay until
-    /// [`Self::fences`] are passed.
-    pub(crate) unsafe fn launch(
+    /// The stream and the arrays are as [`Pin::run`](crate::Pin::run) asks. The table and its clips
+    /// stay until [`Self::fences`] have passed, and change only through a [`StreamOrder`].
+    pub unsafe fn launch(
         &self,
-        arena: &dyn Arena,
+        arena: &CudaArena,
         stream: sys::CUstream,
         table: &TableView,
         plan: &Plan,
         arrays: &DeviceArrays,
     ) -> Result<()> {
-        let on_host = || Error::query("the cache is on the CPU; pass arrays in host memory");
-        let arena = arena.as_cuda().ok_or_else(on_host)?;
-        let fault = self.fault.get_or_init(|| FaultWord::new(&arena.faults, self.number));
+        // Locked until the mark has moved, so that no other launch drops it as passed.
+        let mut queued = lock(&self.queued);
+        let fault = queued.fault.get_or_insert_with(|| FaultWord::new(&arena.faults));
         fault.check()?;
         let launch = Launch::new(arena.addresses.base, table, plan, arrays, fault.mark())?;
         if launch.grid().0 == 0 {
@@ -70,16 +85,15 @@ impl Streams {
         arena.gpu.enter(|| unsafe {
             let queue = || arena.kernel.launch(stream, launch.grid(), bytes_of(&launch));
             if Capture::of(stream)?.records_work()? {
-                // A mark made now would belong to the capture, and could never be waited for.
-                queue()?;
-                self.captured.get_or_init(|| arena.gpu.clone());
-                return Ok(());
+                // A capture can neither wait for an outside event nor record one for the host.
+                queued.last_write.iter().try_for_each(|write| write.wait_if_pending())?;
+                queued.captured = Some(arena.gpu.clone());
+                self.was_captured.store(true, Relaxed);
+                return queue();
             }
-            // Locked until the mark has moved, so that no other launch drops it as passed.
-            let mut marks = lock(&self.marks);
-            let event = event_for(&mut marks, &arena.gpu, stream)?;
+            let mark = queued.mark_for(&arena.gpu, stream)?;
             queue()?;
-            event.record(stream).inspect_err(|_| {
+            mark.record(stream).inspect_err(|_| {
                 // With no fence to guard the pages, the launch must end before the pin can.
                 sys::cuStreamSynchronize(stream);
             })
@@ -87,66 +101,135 @@ impl Streams {
     }
 
     /// Whether a launch has been captured in a CUDA graph.
-    pub(crate) fn was_captured(&self) -> bool {
-        self.captured.get().is_some()
+    pub fn was_captured(&self) -> bool {
+        self.was_captured.load(Relaxed)
     }
 
-    /// Once all of these are passed, no launch or replay so far reads the table.
+    /// Blocks until the rows are as they were last written.
+    pub fn wait_for_writes(&self) -> Result<()> {
+        let last_write = lock(&self.queued).last_write.clone();
+        last_write.map_or(Ok(()), |write| write.wait_if_pending())
+    }
+
+    /// The points after which no launch, replay or write so far touches the table.
     ///
     /// After a capture this waits for the whole GPU. That would break any capture in progress, so it
     /// happens now, when the caller chose, and is not left to a background load.
-    pub(crate) fn fences(&self) -> Vec<Arc<dyn Fence>> {
-        let Some(gpu) = self.captured.get() else { return self.events() };
-        let have_ended = gpu.synchronize().is_ok().into();
-        vec![Arc::new(Replays { gpu: gpu.clone(), have_ended })]
-    }
-
-    /// Blocks until every launch and replay so far has ended.
-    pub(crate) fn wait(&self) -> Result<()> {
-        if let Some(gpu) = self.captured.get() {
-            return gpu.synchronize();
+    pub fn fences(&self) -> Vec<Arc<dyn Fence>> {
+        if let Some(gpu) = self.captured() {
+            let have_ended = gpu.synchronize().is_ok().into();
+            return vec![Arc::new(Replays { gpu, have_ended })];
         }
-        self.events().iter().filter(|event| !event.passed()).try_for_each(|event| event.wait())
-    }
-
-    fn events(&self) -> Vec<Arc<dyn Fence>> {
-        lock(&self.marks).iter().map(|mark| mark.event.clone() as _).collect()
+        self.events().into_iter().map(|event| event as _).collect()
     }
 
     /// The launches so far, if there were any.
     pub fn launches(&self) -> Option<Launches> {
-        let fault = self.fault.get()?.clone();
-        let ends = lock(&self.marks).iter().map(|mark| Arc::clone(&mark.event)).collect();
-        Some(Launches { fault, ends })
+        let fault = lock(&self.queued).fault.clone()?;
+        Some(Launches { fault, ends: self.events() })
+    }
+
+    /// Frees the events and the fault word of a pin that will queue nothing more.
+    pub fn clear(&self) {
+        *lock(&self.queued) = Queued::default();
+    }
+
+    /// The order in which the rows can be written on `stream`, or on one of ours.
+    pub fn order<'a>(&'a self, stream: Option<&'a CallerStream>) -> StreamOrder<'a> {
+        StreamOrder { streams: Some(self), stream }
+    }
+
+    fn captured(&self) -> Option<Gpu> {
+        lock(&self.queued).captured.clone()
+    }
+
+    fn events(&self) -> Vec<Arc<Event>> {
+        let Queued { last_write, marks, .. } = &*lock(&self.queued);
+        marks.iter().map(|mark| &mark.event).chain(last_write).cloned().collect()
     }
 }
 
-/// The point after a reader's latest launch on one stream.
-struct Mark {
-    /// The stream's id, since a destroyed stream's handle can come back while its work still runs.
-    /// A default stream that is a thread's own goes by that thread too.
-    stream: (u64, Option<ThreadId>),
-    event: Arc<Event>,
+impl Queued {
+    /// Finds a stream's mark. A stream that has none first waits for the last write, and its new
+    /// mark replaces those that have been passed.
+    ///
+    /// # Safety
+    /// The stream is alive and not capturing, and its context is current.
+    unsafe fn mark_for(&mut self, gpu: &Gpu, stream: sys::CUstream) -> Result<&Event> {
+        let mut id = 0;
+        // SAFETY: the caller vouches for the stream.
+        unsafe { sys::cuStreamGetId(stream, &mut id) }.check("identify the stream")?;
+        let key = (id, (stream.addr() == PER_THREAD).then(|| thread::current().id()));
+        if let Some(found) = self.marks.iter().position(|mark| mark.stream == key) {
+            return Ok(&self.marks[found].event);
+        }
+        if let Some(write) = &self.last_write {
+            // SAFETY: the caller vouches for the stream.
+            unsafe { write.delay(stream) }?;
+        }
+        self.marks.retain(|mark| !mark.event.passed());
+        let event = Arc::new(Event::new(gpu.context())?);
+        Ok(&self.marks.push_mut(Mark { stream: key, event }).event)
+    }
 }
 
-/// Finds a stream's mark, or else replaces those that have been passed with a new one.
-///
-/// # Safety
-/// The stream is alive and not capturing, and its context is current.
-unsafe fn event_for<'a>(
-    marks: &'a mut Vec<Mark>,
-    gpu: &Gpu,
-    stream: sys::CUstream,
-) -> Result<&'a Event> {
-    let mut id = 0;
-    // SAFETY: the caller vouches for the stream.
-    unsafe { sys::cuStreamGetId(stream, &mut id) }.check("identify the stream")?;
-    let stream = (id, (stream.addr() == PER_THREAD).then(|| thread::current().id()));
-    if let Some(found) = marks.iter().position(|mark| mark.stream == stream) {
-        return Ok(&marks[found].event);
+/// The GPU work that reads a table, which a change to the table's rows has to follow. The default
+/// stands for no work.
+#[derive(Default)]
+pub struct StreamOrder<'a> {
+    streams: Option<&'a Streams>,
+    /// The caller's stream, with which any replays are ordered.
+    stream: Option<&'a CallerStream>,
+}
+
+impl StreamOrder<'_> {
+    /// Blocks until nothing that has been queued so far reads the table.
+    pub fn wait_for_readers(&self) -> Result<()> {
+        let Some(streams) = self.streams else { return Ok(()) };
+        match (streams.captured(), self.stream) {
+            (None, _) => {}
+            (Some(gpu), None) => return gpu.synchronize(),
+            // SAFETY: a `CallerStream` is alive.
+            (Some(gpu), Some(stream)) => gpu.enter(|| unsafe {
+                sys::cuStreamSynchronize(stream.raw()).check("wait for a stream")
+            })?,
+        }
+        streams.events().iter().try_for_each(|event| event.wait_if_pending())
     }
-    marks.retain(|mark| !mark.event.passed());
-    Ok(&marks.push_mut(Mark { stream, event: Arc::new(Event::new(gpu.context())?) }).event)
+
+    /// Whether events alone can order a write. They cannot if a graph may replay on any stream.
+    pub(crate) fn can_queue(&self) -> bool {
+        self.streams.is_some_and(|streams| self.stream.is_some() || !streams.was_captured())
+    }
+
+    /// Writes rows of a table. Gives the point until which the rows' old clips may still be read.
+    ///
+    /// # Safety
+    /// The rows are distinct and of the table that this order is for, which no host thread is
+    /// reading. Unless [`Self::can_queue`], [`Self::wait_for_readers`] has returned.
+    pub(crate) unsafe fn write_rows(
+        &self,
+        arena: &dyn Arena,
+        rows: &[(usize, Span)],
+    ) -> Result<Option<Arc<dyn Fence>>> {
+        let streams = self.streams.filter(|_| self.can_queue());
+        let Some((streams, arena)) = streams.zip(arena.downcast::<CudaArena>()) else {
+            // SAFETY: the caller says that nothing reads the rows.
+            return unsafe { arena.write_rows(rows) }.map(|()| None);
+        };
+        let stream = self.stream.map_or(arena.row_stream.raw(), CallerStream::raw);
+        let earlier = streams.events();
+        // SAFETY: the stream is alive, and the write follows all other work on the table.
+        let end = unsafe {
+            arena.gpu.enter(|| earlier.iter().try_for_each(|event| event.delay(stream)))?;
+            arena.queue_rows(stream, rows)?
+        };
+        let mut queued = lock(&streams.queued);
+        queued.last_write = Some(Arc::clone(&end));
+        queued.marks.clear();
+        let has_launched = queued.fault.is_some();
+        Ok(has_launched.then_some(end))
+    }
 }
 
 /// The end of all work on a GPU. Nothing less is known to come after a graph's replays, which may
@@ -167,5 +250,60 @@ impl Fence for Replays {
             self.have_ended.store(true, Relaxed);
         }
         Ok(())
+    }
+}
+
+/// The word of pinned memory in which the kernel marks one pin's bad rows.
+#[derive(Clone)]
+struct FaultWord {
+    words: Arc<Pinned>,
+    index: usize,
+    tag: u32,
+}
+
+impl FaultWord {
+    fn new(words: &Arc<Pinned>) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let number = NEXT.fetch_add(1, Relaxed);
+        Self {
+            words: Arc::clone(words),
+            index: number as usize % FAULT_WORDS,
+            tag: number | 1 << 31,
+        }
+    }
+
+    fn mark(&self) -> FaultMark {
+        let address = self.words.address + (size_of::<u32>() * self.index) as u64;
+        FaultMark { address, tag: self.tag }
+    }
+
+    /// Fails, once, if a launch has met a bad row.
+    fn check(&self) -> Result<()> {
+        if self.words.word(self.index).compare_exchange(self.tag, 0, Relaxed, Relaxed).is_err() {
+            return Ok(());
+        }
+        Err(Error::query(
+            "an earlier sample gave NaN rows: each clip must be held, be of one skeleton and have \
+             the channels, and each time, yaw and offset must be finite",
+        ))
+    }
+}
+
+/// A released pin's launches, which may yet meet a bad row.
+pub(crate) struct Launches {
+    fault: FaultWord,
+    ends: Vec<Arc<Event>>,
+}
+
+impl Launches {
+    /// Blocks until the launches have ended.
+    pub fn wait(&self) -> Result<()> {
+        self.ends.iter().try_for_each(|end| end.wait_if_pending())
+    }
+
+    /// Whether the launches have ended. Fails, once, if one has met a bad row.
+    pub fn poll(&self) -> Result<bool> {
+        let have_ended = self.ends.iter().all(|end| end.passed());
+        self.fault.check().map(|()| have_ended)
     }
 }

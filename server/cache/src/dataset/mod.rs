@@ -300,12 +300,11 @@ impl Dataset {
         })
     }
 
-    /// Resolves options against a call's first clip, and gives its skeleton's id too.
-    pub fn plan(&self, clips: &[u32], options: &SampleOptions) -> Result<(u32, Plan<'_>)> {
+    /// Resolves options against a call's first clip.
+    pub fn plan(&self, clips: &[u32], options: &SampleOptions) -> Result<Plan<'_>> {
         let first = clips.first().copied().unwrap_or_else(|| self.first_id());
-        // A roster may still hold a clip that has been removed.
-        let known = self.get(first).map_or_else(|| self.clip(first), Ok)?;
-        Ok((known.skeleton, Plan::new(self.form(first), options)?))
+        self.clip(first)?;
+        Plan::new(self.form(first), options)
     }
 
     /// Checks that the clips exist, share a skeleton, and have the plan's channels.

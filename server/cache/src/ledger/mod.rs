@@ -1,6 +1,6 @@
 //! The cache's decisions: what is where, who holds it, and what goes next.
 //!
-//! Plain and single-threaded. It deals in keys and page numbers, and never touches a device.
+//! The ledger is plain and single-threaded. It deals in keys and page numbers, and never touches a device.
 
 mod admission;
 mod exchange;
@@ -13,34 +13,37 @@ use std::time::Instant;
 
 use lru::LruCache;
 use motiondeck_shared::report::{CacheStats, HolderStats};
+use serde::{Deserialize, Serialize};
 
-pub use self::admission::{Admission, Request, Shortfall, Want};
-pub use self::exchange::Leaving;
+pub use self::admission::{Admission, ClipRequest, Request, Shortfall};
+pub use self::exchange::Outgoing;
 pub use self::pool::Geometry;
 use self::pool::Pool;
 use crate::span::{PAGE_BYTES, Page};
 
 /// One version of one clip.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClipKey {
+    /// The clip's id in its dataset.
     pub id: u32,
+    /// The checksum of the encoded clip.
     pub checksum: u64,
 }
 
-/// Never reused.
+/// Names a holder. An id is never reused.
 pub type HolderId = u64;
 
-/// How a holder stands towards a pin that needs its room. No grip gives way to eviction or trim.
+/// What a holder does when a new pin needs its room. Eviction and trim never take a held clip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Grip {
-    /// A read in progress, or a released pin that a stream has yet to pass. The pin waits for it.
-    Brief,
-    /// A sampler's upcoming clips. It gives the pin as many as that needs.
-    Ahead,
-    /// A viewer. It lets go where the pin would otherwise fail.
-    Yielding,
-    /// A pin. The newcomer is refused.
-    Firm,
+pub enum Priority {
+    /// A read in progress, or released clips that a stream may still read. The new pin waits.
+    Transient,
+    /// A sampler's upcoming clips. The new pin takes as many as it needs.
+    Prefetch,
+    /// A viewer, which is released only if the new pin would otherwise fail.
+    Viewer,
+    /// Another pin. The new pin is refused.
+    Pinned,
 }
 
 /// A clip's pages are reserved, then filled by one holder, then sealed and never changed.
@@ -58,13 +61,35 @@ struct Entry {
 }
 
 struct Holder {
-    grip: Grip,
+    priority: Priority,
     owner: String,
-    clips: Vec<ClipKey>,
+    /// The clips that the holder was admitted with. Most holders never change, and a list is quick.
+    admitted: Vec<ClipKey>,
+    /// The clips of a holder that has changed, from which any one can be removed. The latest is first.
+    merged: LruCache<ClipKey, ()>,
     table: Vec<Page>,
-    /// Of its clips and its table.
+    /// The pages of the clips and the table together.
     pages: u64,
     since: Instant,
+}
+
+impl Holder {
+    fn new(owner: &str, priority: Priority) -> Self {
+        Self {
+            priority,
+            owner: owner.into(),
+            admitted: Vec::new(),
+            merged: LruCache::unbounded(),
+            table: Vec::new(),
+            pages: 0,
+            since: Instant::now(),
+        }
+    }
+
+    /// The clips, in the order in which they came.
+    fn clips(&self) -> impl Iterator<Item = ClipKey> + Clone {
+        self.admitted.iter().chain(self.merged.iter().rev().map(|(key, ())| key)).copied()
+    }
 }
 
 pub struct Ledger {
@@ -120,12 +145,12 @@ impl Ledger {
         self.held(key).fill = Fill::Sealed;
     }
 
-    /// Ends a hold, unless it has yielded already. Loads that it had claimed fall to the clips'
+    /// Ends a hold, unless a pin has ended it already. Loads that it had claimed fall to the clips'
     /// other holders.
     pub fn release(&mut self, id: HolderId) {
         let Some(holder) = self.holders.remove(&id) else { return };
         self.pool.give_back(&holder.table);
-        for key in holder.clips {
+        for key in holder.clips() {
             let entry = self.held(key);
             if entry.fill == Fill::Loading(id) {
                 entry.fill = Fill::Reserved;
@@ -134,14 +159,18 @@ impl Ledger {
         }
     }
 
-    pub fn regrip(&mut self, id: HolderId, grip: Grip) {
+    pub fn set_priority(&mut self, id: HolderId, priority: Priority) {
         if let Some(holder) = self.holders.get_mut(&id) {
-            holder.grip = grip;
+            holder.priority = priority;
         }
     }
 
     pub fn empty_slabs(&self) -> Vec<usize> {
         self.pool.empty_slabs()
+    }
+
+    pub fn is_fully_mapped(&self) -> bool {
+        self.pool.is_fully_mapped()
     }
 
     pub fn slabs_in_use(&self) -> Vec<usize> {
@@ -189,7 +218,7 @@ impl Ledger {
 
     /// How many pages a holder's clips and table take.
     pub fn pages_of(&self, id: HolderId) -> u64 {
-        self.holders[&id].pages
+        self.holders.get(&id).map_or(0, |holder| holder.pages)
     }
 
     pub fn table_pages(&self, id: HolderId) -> &[Page] {
@@ -201,7 +230,7 @@ impl Ledger {
         self.entries.get(&key).map_or((false, 0), |entry| (entry.fill == Fill::Sealed, entry.holds))
     }
 
-    /// The same for every clip that it knows.
+    /// Every clip that has an entry, whether it is sealed, and how many hold it.
     pub fn residencies(&self) -> impl Iterator<Item = (ClipKey, bool, u32)> {
         self.entries.iter().map(|(&key, entry)| (key, entry.fill == Fill::Sealed, entry.holds))
     }
@@ -224,27 +253,43 @@ impl Ledger {
         stats
     }
 
-    /// The holders whose grip is at least `grip`, largest first.
-    pub fn holders(&self, grip: Grip, device: &str) -> Vec<HolderStats> {
-        self.holders_but(None, grip, device)
+    /// The holders whose priority is at least `priority`, largest first.
+    pub fn holders(&self, priority: Priority, device: &str) -> Vec<HolderStats> {
+        self.holders_but(None, priority, device)
     }
 
-    /// The same, with one left out.
-    pub fn holders_but(&self, but: Option<HolderId>, grip: Grip, device: &str) -> Vec<HolderStats> {
+    /// [`Self::holders`], with one holder left out.
+    pub fn holders_but(
+        &self,
+        but: Option<HolderId>,
+        priority: Priority,
+        device: &str,
+    ) -> Vec<HolderStats> {
         let report = |holder: &Holder| {
             let mut stats = HolderStats::default();
             stats.owner.clone_from(&holder.owner);
             stats.device = device.into();
-            stats.clips = holder.clips.len() as u64;
+            stats.clips = (holder.admitted.len() + holder.merged.len()) as u64;
             stats.bytes = bytes(holder.pages);
             stats.age_s = holder.since.elapsed().as_secs_f64();
             stats
         };
         let others = self.holders.iter().filter(|&(&id, _)| Some(id) != but);
-        let gripping = others.map(|(_, holder)| holder).filter(|holder| holder.grip >= grip);
-        let mut holders: Vec<_> = gripping.map(report).collect();
+        let listed = others.map(|(_, holder)| holder).filter(|holder| holder.priority >= priority);
+        let mut holders: Vec<_> = listed.map(report).collect();
         holders.sort_by_key(|holder| std::cmp::Reverse(holder.bytes));
         holders
+    }
+
+    fn insert(&mut self, holder: Holder) -> HolderId {
+        let id = self.next_holder;
+        self.next_holder += 1;
+        self.holders.insert(id, holder);
+        id
+    }
+
+    fn is_loading(&self, key: ClipKey) -> bool {
+        self.entries.get(&key).is_some_and(|entry| entry.fill != Fill::Sealed)
     }
 
     fn held(&mut self, key: ClipKey) -> &mut Entry {

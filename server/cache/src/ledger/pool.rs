@@ -131,7 +131,7 @@ impl Pool {
         let is_mapped = |page: Page| self.slabs[self.geometry.slab_of(page)].mapped;
         let (open, barred): (Vec<_>, _) = self.returned.drain().partition(|page| is_mapped(page.0));
         self.returned = open.into();
-        // A mapped slab has been touched, so only the highest can have untouched pages.
+        // Untouched slabs are mapped in order, so those below the highest are mapped too.
         let highest = self.slabs.iter().rposition(|slab| slab.mapped);
         let end = highest.map_or(0, |slab| self.geometry.slab_bytes(slab).end / PAGE_BYTES);
         self.barred = self.capacity() - (end as u64).max(self.untouched.into());
@@ -141,6 +141,10 @@ impl Pool {
     pub fn unbar(&mut self, pages: Vec<Reverse<Page>>) {
         self.returned.extend(pages);
         self.barred = 0;
+    }
+
+    pub fn is_fully_mapped(&self) -> bool {
+        self.slabs.iter().all(|slab| slab.mapped)
     }
 
     /// Mapped slabs with no page in use.

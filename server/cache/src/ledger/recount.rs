@@ -6,17 +6,18 @@ impl Ledger {
     /// Panics if any invariant is broken.
     pub fn recount(&self) {
         for (key, entry) in &self.entries {
-            let holders = self.holders.values().filter(|holder| holder.clips.contains(key));
+            let holders =
+                self.holders.values().filter(|holder| holder.clips().any(|it| it == *key));
             assert_eq!(entry.holds as usize, holders.count());
             assert_eq!(self.idle.contains(key), entry.holds == 0);
             match entry.fill {
                 Fill::Sealed => {}
                 Fill::Reserved => assert!(entry.holds > 0),
-                Fill::Loading(loader) => assert!(self.holders[&loader].clips.contains(key)),
+                Fill::Loading(loader) => assert!(self.holders[&loader].admitted.contains(key)),
             }
         }
         for holder in self.holders.values() {
-            let clip_pages: usize = holder.clips.iter().map(|&key| self.pages(key).len()).sum();
+            let clip_pages: usize = holder.clips().map(|key| self.pages(key).len()).sum();
             assert_eq!(holder.pages, (clip_pages + holder.table.len()) as u64);
         }
         let idle_pages: usize = self.idle.iter().map(|(&key, ())| self.pages(key).len()).sum();

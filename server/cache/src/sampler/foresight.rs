@@ -7,7 +7,7 @@ use std::time::Duration;
 use motiondeck_shared::error::{Error, Result};
 
 use crate::dataset::Dataset;
-use crate::roster::Roster;
+use crate::pin::Pin as Roster;
 
 /// A load from a source that has stopped answering must not hold up the end of the process.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -101,7 +101,15 @@ impl Forecast {
     /// again and gets the error itself, so that what fails does not depend on timing.
     fn load_some(mut self) -> Option<Self> {
         self.upcoming.retain(|(roster, clips)| {
-            roster.upgrade().is_some_and(|roster| roster.foresee(&self.dataset, clips) == Ok(true))
+            roster.upgrade().is_some_and(|roster| {
+                let mut end = 0;
+                while let Ok(next) = roster.prefetch(&self.dataset, 0, end, &clips[end as usize..])
+                    && next > end
+                {
+                    end = next;
+                }
+                false
+            })
         });
         (!self.upcoming.is_empty()).then_some(self)
     }

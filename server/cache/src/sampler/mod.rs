@@ -31,11 +31,10 @@ pub use self::odds::Draw;
 pub use self::options::{SamplerOptions, Weights};
 pub use self::pool::Windows;
 use self::schedule::Schedule;
-use self::seating::{Seating, Venue, advise, changed};
+use self::seating::{Seat, Seating, Venue, advise, changed};
 use self::state::State;
 use crate::dataset::Dataset;
-use crate::keeper::{Keeper, Seat};
-use crate::roster::Roster;
+use crate::pin::{Pin as Roster, Pins};
 
 /// Counts since the sampler was made. They are no part of its state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -68,7 +67,7 @@ pub struct Sampler {
 impl Sampler {
     /// No environment has a clip yet, and the first draws start to load.
     pub fn new(
-        keeper: Arc<dyn Keeper>,
+        keeper: Pins,
         dataset: &Arc<Dataset>,
         envs: usize,
         options: &SamplerOptions,
@@ -114,9 +113,8 @@ impl Sampler {
             return Ok(Default::default());
         }
         let seats: Vec<Seat> = envs.iter().zip(&draws).map(|(&env, it)| (env, it.clip)).collect();
-        let before = || schedule.clips().collect();
-        let assigned = self.envs.assign(&schedule.odds, before, &seats);
-        let stalled = assigned.map_err(|error| self.advise(error, self.pool.is_some()))?.stalled;
+        let assigned = self.envs.assign(&schedule.odds, &seats);
+        let stalled = assigned.map_err(|error| self.advise(error, self.pool.is_some()))?;
         let survivals = self.schedule.begin(envs, &draws, clips.is_some());
         self.stats.episodes += draws.len() as u64;
         self.count_stall(stalled, began);
@@ -132,7 +130,7 @@ impl Sampler {
         let turned = pool.turn_over(odds, stream, |before, changes| {
             match &mut self.pool {
                 Some(seating) => {
-                    stalled = seating.assign(odds, || before.into(), changes)?.stalled;
+                    stalled = seating.assign(odds, changes)?;
                 }
                 None => {
                     self.pool = Some(self.venue.roster(odds, &changed(before.into(), changes))?)

@@ -7,7 +7,7 @@ use super::odds::Odds;
 use super::queue::Queue;
 use super::random::{Purpose, Stream, below, unit};
 use super::refusal;
-use crate::keeper::Seat;
+use super::seating::Seat;
 
 const MOST_TIMES: usize = 0x0FFF_FFFF;
 

@@ -100,8 +100,8 @@ impl<'a> Lookahead<'a> {
     fn fetch_slots(&self) {
         let Call { table, rows, .. } = self.call;
         for row in self.rows.clone().take(BATCH) {
-            if let Some(at) = probes(rows.clip(row), table.slot_shift).next() {
-                let slot = self.pages.rest_of_page(table.span, at * size_of::<Slot>());
+            if let Some(offset) = table.first_offset(rows.clip(row)) {
+                let slot = self.pages.rest_of_page(table.span, offset);
                 prefetch_line(slot.as_ptr().cast());
             }
         }
@@ -116,6 +116,14 @@ impl<'a> Lookahead<'a> {
         clips.reserve(self.rows.len().min(BATCH));
         for row in self.rows.by_ref().take(BATCH) {
             let clip = rows.clip(row);
+            if table.has_rows() {
+                let offset = table.first_offset(clip).ok_or(SampleFailure::Rejected)?;
+                let bytes = self.pages.rest_of_page(table.span, offset);
+                let span: Span = pod_read_unaligned(&bytes[..size_of::<Span>()]);
+                clips
+                    .push(Some(span).filter(|span| span.start > 0).ok_or(SampleFailure::Rejected)?);
+                continue;
+            }
             for at in probes(clip, table.slot_shift) {
                 let bytes = self.pages.rest_of_page(table.span, at * size_of::<Slot>());
                 let slot: Slot = pod_read_unaligned(&bytes[..size_of::<Slot>()]);

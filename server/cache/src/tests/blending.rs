@@ -15,7 +15,7 @@ use motiondeck_shared::sample::Sample;
 use super::backend::{BUDGET, Backend, on_both_backends};
 use super::fixtures::{assert_matches_reference, dataset_with, skeleton};
 use super::variety::{BLENDINGS, mixed_skeleton, with_channels};
-use crate::{Dataset, Pin, Reader};
+use crate::{Dataset, Pin};
 
 on_both_backends!(
     each_library_picks_its_own_frames,
@@ -63,7 +63,7 @@ impl Clips {
         options.channels = vec!["frame".into(), "flags".into()];
         let query = Query::new(&clips, Times::Seconds(&times));
         let mut found = Sample::default();
-        self.0.sample(&query, &options, &mut found).unwrap();
+        self.0.sample_into(&query, &options, &mut found).unwrap();
         assert_matches_reference(&found, &self.1, &query, &options);
         found
     }
@@ -174,7 +174,7 @@ fn every_frames_own_time_matches_the_reference(backend: &Backend) {
             let mut found = Sample::default();
             options.blending = blending;
             options.channels = vec!["contacts".into()];
-            pin.sample(&query, &options, &mut found).unwrap();
+            pin.sample_into(&query, &options, &mut found).unwrap();
             assert_matches_reference(&found, &dataset, &query, &options);
         }
     }
@@ -193,7 +193,7 @@ fn extreme_times_give_finite_poses(backend: &Backend) {
             let mut found = Sample::default();
             options.blending = blending;
             options.looping = Looping::PerClip;
-            pin.sample(&query, &options, &mut found).unwrap();
+            pin.sample_into(&query, &options, &mut found).unwrap();
             let mut values = found.fields().flat_map(|field| found.get(field).unwrap());
             assert!(values.all(|value| value.is_finite()), "{layout:?} {blending:?}");
         }

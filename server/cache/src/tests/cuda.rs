@@ -1,18 +1,17 @@
 //! What only the CUDA path has: streams, and a driver that can fail.
 
 use motiondeck_shared::error::Limit;
-use motiondeck_shared::field::Field;
 use motiondeck_shared::query::{Query, SampleOptions, Times};
 use motiondeck_shared::sample::Sample;
 use motiondeck_standin::{Counts, Gpu as StandIn};
 
 use super::backend::BUDGET;
 use super::fixtures::{
-    assert_intact, assert_matches_reference, dataset, dataset_of_pages, frames_on_every_page,
+    assert_intact, assert_matches_reference, dataset, dataset_of_pages, frames_on_every_page, read,
     skeleton,
 };
-use crate::cuda::{DeviceBatch, Element, Gpu, Input};
-use crate::{Cache, Error, Reader, Result};
+use crate::cuda::Gpu;
+use crate::{Cache, DeviceBatch, Error, Result};
 
 const UNKNOWN: u32 = 999;
 
@@ -119,39 +118,6 @@ fn promise_4_a_bad_row_on_the_device_is_nan_and_a_later_call_fails() {
     assert!(batch.launch(&pins[0]).unwrap_err().to_string().contains("gave NaN rows"));
 }
 
-#[test]
-fn promise_4_a_number_that_is_not_finite_on_the_device_gives_nan() {
-    let (_driver, gpu, cache) = cache();
-    let (dataset, _) = dataset_of_pages(&[1]);
-    let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
-    let upload = |bytes: &[u8]| crate::cuda::DeviceBuffer::new(&gpu, bytes).unwrap();
-    let clips = upload(&[0; 4 * 5]);
-    let times = upload(bytemuck::cast_slice(&[f64::NAN, f64::INFINITY, 0.0, 0.0, 0.0]));
-    let yaw = upload(bytemuck::cast_slice(&[0.0, 0.0, f32::NAN, 0.0, 0.0]));
-    let offset = upload(bytemuck::cast_slice(&[
-        [0.0; 3],
-        [0.0; 3],
-        [0.0; 3],
-        [0.0, f32::INFINITY, 0.0],
-        [0.0; 3],
-    ]));
-    let root_vel = upload(&[0; 12 * 5]);
-
-    let mut arrays = crate::cuda::DeviceArrays { queries: 5, steps: 1, ..Default::default() };
-    arrays.clips = Input::contiguous(clips.address(), Element::U32, 1);
-    arrays.times = Input::contiguous(times.address(), Element::F64, 1);
-    arrays.yaw = Input::contiguous(yaw.address(), Element::F32, 1);
-    arrays.offset = Input::contiguous(offset.address(), Element::F32, 3);
-    arrays.out[Field::RootVel] = root_vel.address();
-    let (skeleton, plan) = dataset.plan(&[0], &SampleOptions::default()).unwrap();
-    #[expect(unsafe_code)]
-    // SAFETY: the default stream always exists, and the copy below waits for it.
-    unsafe { pin.launch(std::ptr::null_mut(), (skeleton, &plan), &arrays) }.unwrap();
-    let mut found = [[0f32; 3]; 5];
-    root_vel.copy_to(&mut found).unwrap();
-    assert_eq!(found.map(|row| row[0].is_nan()), [true, true, true, true, false]);
-}
-
 /// Each driver call fails in turn, at each of its first uses.
 #[test]
 fn a_failed_driver_call_leaves_a_working_cache_and_leaks_nothing() {
@@ -171,7 +137,7 @@ fn a_failed_driver_call_leaves_a_working_cache_and_leaks_nothing() {
             let pin = cache.pin(&dataset, &[0, 1], "trainer")?;
             let query = Query::new(&[1], Times::Frames(&[3]));
             (0..2).try_for_each(|_| {
-                pin.sample(&query, &SampleOptions::default(), &mut Sample::default())
+                pin.sample_into(&query, &SampleOptions::default(), &mut Sample::default())
             })?;
             drop(pin);
             cache.trim()
@@ -231,8 +197,7 @@ fn reads_and_viewers_carry_on_when_others_have_filled_the_gpu() {
     for clips in [[0], [1]] {
         let query = Query::new(&clips, Times::Frames(&[700]));
         let options = SampleOptions::default();
-        let mut found = Sample::default();
-        cache.read(&dataset, &query, &options, &mut found).unwrap();
+        let found = read(&cache, &dataset, &query, &options);
         assert_matches_reference(&found, &dataset, &query, &options);
     }
     assert!(viewer.is_holding());

@@ -13,7 +13,9 @@ use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
 use motiondeck_shared::sample::{Outputs, Sample};
 use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
-use crate::{Catalog, ClipRecord, ClipSource, Dataset, PAGE_BYTES, Pin, Reader, Roster};
+use crate::{
+    Cache, Catalog, ClipRecord, ClipSource, Dataset, PAGE_BYTES, Pin, Pins, fill_unpinned,
+};
 
 pub fn signed(random: &mut Rng) -> f32 {
     2.0 * random.f32() - 1.0
@@ -122,7 +124,7 @@ pub fn dataset(skeletons: Vec<Skeleton>, clips: &[(u32, usize)]) -> (Arc<Dataset
     dataset_with(Layout::Joints, skeletons, clips, |motion, _| motion)
 }
 
-/// The same in any layout. `edit` is given each motion and its id.
+/// [`dataset`] in any layout. `edit` is given each motion and its id.
 pub fn dataset_with(
     layout: Layout,
     skeletons: Vec<Skeleton>,
@@ -163,7 +165,7 @@ pub fn assert_matches_reference(
     options: &SampleOptions,
 ) {
     let rows = Rows::new(query).unwrap();
-    let (_, plan) = dataset.plan(query.clips, options).unwrap();
+    let plan = dataset.plan(query.clips, options).unwrap();
     let mut expected = Sample::default();
     dataset.read_through(&plan, &rows, &mut Outputs::of(&mut expected, &plan, &rows)).unwrap();
     assert!(found.fields().eq(expected.fields()));
@@ -186,6 +188,39 @@ fn assert_close(name: &str, found: &[f32], expected: &[f32]) {
     }
 }
 
+/// Samples with no pin.
+pub fn read(cache: &Cache, dataset: &Dataset, query: &Query, options: &SampleOptions) -> Sample {
+    let mut found = Sample::default();
+    let out = &mut found;
+    fill_unpinned(Some(cache), dataset, query, options, move |plan, rows| {
+        Outputs::of(out, plan, rows)
+    })
+    .unwrap();
+    found
+}
+
+/// A pin of empty rows for clips of the first skeleton.
+pub fn rows(cache: &Cache, dataset: &Arc<Dataset>, count: u32) -> Pin {
+    Pins::new(Arc::new(cache.clone())).environments(dataset, 0, count, "sampler").unwrap()
+}
+
+/// Puts a clip in each of some rows, and says whether that stalled.
+pub fn assign(pin: &Pin, dataset: &Arc<Dataset>, changes: &[(u32, u32)]) -> crate::Result<bool> {
+    let changes: Vec<_> = changes.iter().map(|&(row, clip)| (row, Some(clip))).collect();
+    pin.assign(dataset, &changes, None)
+}
+
+/// Prefetches as many of these clips as fit, in place of any earlier ones.
+pub fn prefetch(pin: &Pin, dataset: &Arc<Dataset>, clips: &[u32]) {
+    let mut from = 0;
+    loop {
+        match pin.prefetch(dataset, 0, from, &clips[from as usize..]).unwrap() {
+            end if end > from => from = end,
+            _ => return,
+        }
+    }
+}
+
 /// A frame from every page of each clip.
 pub fn frames_on_every_page(dataset: &Dataset, clips: &[u32]) -> (Vec<u32>, Vec<i64>) {
     let frames =
@@ -199,19 +234,20 @@ pub fn assert_intact(pin: &Pin, truth: &Dataset, clips: &[u32]) {
     let query = Query::new(&clips, Times::Frames(&frames));
     let options = SampleOptions::default();
     let mut found = Sample::default();
-    pin.sample(&query, &options, &mut found).unwrap();
+    pin.sample_into(&query, &options, &mut found).unwrap();
     assert_matches_reference(&found, truth, &query, &options);
 }
 
-/// The same for a roster, given each row's clip. An empty row must be refused.
-pub fn assert_rows_intact(roster: &Roster, truth: &Dataset, rows: &[Option<u32>]) {
-    assert_eq!(roster.clips(), rows);
+/// Checks every page of the clips in a pin of rows, given each row's clip. An empty row must be refused.
+pub fn assert_rows_intact(pin: &Pin, truth: &Dataset, rows: &[Option<u32>]) {
+    assert_eq!(pin.rows(), rows);
     for (row, clip) in (0..).zip(rows) {
         let (clips, frames) = frames_on_every_page(truth, &[clip.unwrap_or(0)]);
         let times = Times::Frames(&frames);
         let options = SampleOptions::default();
         let mut found = Sample::default();
-        let read = roster.sample(&Query::new(&vec![row; clips.len()], times), &options, &mut found);
+        let read =
+            pin.sample_into(&Query::new(&vec![row; clips.len()], times), &options, &mut found);
         match read {
             Ok(()) => assert_matches_reference(&found, truth, &Query::new(&clips, times), &options),
             Err(why) => assert!(clip.is_none() && why.to_string().contains("no clip"), "{why}"),

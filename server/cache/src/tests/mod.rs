@@ -30,7 +30,7 @@ mod random_ledger;
 #[cfg(not(feature = "shuttle"))]
 mod revisions;
 #[cfg(not(feature = "shuttle"))]
-mod rosters;
+mod rows;
 #[cfg(not(feature = "shuttle"))]
 mod sampling;
 #[cfg(feature = "shuttle")]

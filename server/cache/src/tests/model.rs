@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ledger::{Grip, Ledger, bytes};
+use crate::ledger::{Ledger, Priority, bytes};
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -13,7 +13,7 @@ pub enum Verdict {
 
 #[derive(Clone)]
 pub struct Holder {
-    pub grip: Grip,
+    pub priority: Priority,
     pub clips: BTreeSet<u32>,
     pub table: u64,
 }
@@ -37,22 +37,26 @@ impl Model {
     }
 
     pub fn admit(&mut self, name: usize, new: Holder) -> Verdict {
-        let fits =
-            |model: &Self, grip| model.pages(model.gripping(grip).chain([&new])) <= model.capacity;
-        if !fits(self, if new.grip == Grip::Firm { Grip::Firm } else { Grip::Brief }) {
+        let fits = |model: &Self, priority| {
+            model.pages(model.at_least(priority).chain([&new])) <= model.capacity
+        };
+        if !fits(
+            self,
+            if new.priority == Priority::Pinned { Priority::Pinned } else { Priority::Transient },
+        ) {
             return Verdict::Refused;
         }
-        while !fits(self, Grip::Yielding) {
-            let pinned = clips_of(self.gripping(Grip::Firm).chain([&new]));
-            let viewed = &clips_of(self.gripping(Grip::Yielding)) - &pinned;
+        while !fits(self, Priority::Viewer) {
+            let pinned = clips_of(self.at_least(Priority::Pinned).chain([&new]));
+            let viewed = &clips_of(self.at_least(Priority::Viewer)) - &pinned;
             let largest = viewed.into_iter().max_by_key(|&clip| self.sizes[clip as usize]).unwrap();
             for (name, holder) in self.holders.clone() {
-                if holder.grip == Grip::Yielding && holder.clips.contains(&largest) {
+                if holder.priority == Priority::Viewer && holder.clips.contains(&largest) {
                     self.release(name);
                 }
             }
         }
-        if !fits(self, Grip::Brief) {
+        if !fits(self, Priority::Transient) {
             return Verdict::Wait;
         }
 
@@ -95,7 +99,7 @@ impl Model {
         let stats = ledger.stats(String::new());
         let held = clips_of(self.holders.values());
         assert_eq!(ledger.eviction_order(), self.unheld());
-        assert_eq!(ledger.holders(Grip::Brief, "").len(), self.holders.len());
+        assert_eq!(ledger.holders(Priority::Transient, "").len(), self.holders.len());
         assert_eq!(stats.resident_bytes, bytes(self.resident_pages()));
         assert_eq!(stats.held_bytes, bytes(self.pages(self.holders.values())));
         assert_eq!(
@@ -108,8 +112,8 @@ impl Model {
         );
     }
 
-    fn gripping(&self, grip: Grip) -> impl Iterator<Item = &Holder> + Clone {
-        self.holders.values().filter(move |holder| holder.grip >= grip)
+    fn at_least(&self, priority: Priority) -> impl Iterator<Item = &Holder> + Clone {
+        self.holders.values().filter(move |holder| holder.priority >= priority)
     }
 
     fn pages<'a>(&self, holders: impl Iterator<Item = &'a Holder> + Clone) -> u64 {

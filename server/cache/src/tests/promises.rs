@@ -5,10 +5,9 @@ use std::thread;
 
 use motiondeck_shared::error::Limit;
 use motiondeck_shared::query::{Query, SampleOptions, Times};
-use motiondeck_shared::sample::Sample;
 
 use super::backend::{BUDGET, Backend, on_both_backends};
-use super::fixtures::{assert_intact, assert_matches_reference, dataset_of_pages};
+use super::fixtures::{assert_intact, assert_matches_reference, dataset_of_pages, read};
 use crate::ledger::bytes;
 use crate::{Cache, Dataset, Error};
 
@@ -137,8 +136,7 @@ fn a_viewer_yields_only_to_a_pin_that_would_otherwise_fail(backend: &Backend) {
     assert!(cache.view(&dataset, 0, "viewer").unwrap().is_none());
     let query = Query::new(&[0], Times::Frames(&[77]));
     let options = SampleOptions::default();
-    let mut found = Sample::default();
-    cache.read(&dataset, &query, &options, &mut found).unwrap();
+    let found = read(&cache, &dataset, &query, &options);
     assert_matches_reference(&found, &dataset, &query, &options);
     drop(pin);
     assert!(cache.view(&dataset, 0, "viewer").unwrap().is_some());

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use motiondeck_shared::error::Limit;
 use motiondeck_shared::query::{Query, SampleOptions, Times};
-use motiondeck_shared::sample::Sample;
 use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -13,10 +12,10 @@ use proptest::test_runner::{Config, TestRunner};
 
 use super::backend::{BUDGET, BUDGET_PAGES, Backend, on_both_backends};
 use super::fixtures::{
-    Source, assert_intact, assert_matches_reference, dataset_of_pages, frames_on_every_page,
+    Source, assert_intact, assert_matches_reference, dataset_of_pages, frames_on_every_page, read,
 };
 use super::model::{Holder, Model, Verdict};
-use crate::ledger::Grip;
+use crate::ledger::Priority;
 use crate::{Cache, Dataset, Error, Pin, ViewerHold};
 
 const SIZES: [u64; 12] = [1, 2, 9, 30, 64, 100, 127, 180, 255, 256, 300, 511];
@@ -61,7 +60,7 @@ impl Run<'_> {
             Step::Pin(clips) => {
                 match (
                     self.cache.pin(self.dataset, &list(&clips), ""),
-                    self.admit(name, Grip::Firm, clips),
+                    self.admit(name, Priority::Pinned, clips),
                 ) {
                     (Ok(pin), true) => drop(self.pins.insert(name, pin)),
                     (Err(Error::Budget(_, Limit::Budget)), false) => {}
@@ -73,9 +72,10 @@ impl Run<'_> {
                 self.source.break_once(clip);
                 let failure = self.cache.pin(self.dataset, &[clip], "").err().unwrap();
                 self.source.break_once(u32::MAX);
-                let verdict = self
-                    .model
-                    .admit(name, Holder { grip: Grip::Firm, clips: [clip].into(), table: 1 });
+                let verdict = self.model.admit(
+                    name,
+                    Holder { priority: Priority::Pinned, clips: [clip].into(), table: 1 },
+                );
                 self.model.release(name);
                 assert_eq!(matches!(failure, Error::Io(_)), verdict == Verdict::Admitted);
             }
@@ -83,17 +83,16 @@ impl Run<'_> {
                 let (ids, frames) = frames_on_every_page(self.dataset, &list(&clips));
                 let query = Query::new(&ids, Times::Frames(&frames));
                 let options = SampleOptions::default();
-                let mut found = Sample::default();
-                self.cache.read(self.dataset, &query, &options, &mut found).unwrap();
+                let found = read(&self.cache, self.dataset, &query, &options);
                 assert_matches_reference(&found, self.dataset, &query, &options);
-                if !self.admit(name, Grip::Brief, clips.clone()) {
+                if !self.admit(name, Priority::Transient, clips.clone()) {
                     self.model.misses += clips.len() as u64;
                 }
                 self.model.release(name);
             }
             Step::View(clip) => {
                 let hold = self.cache.view(self.dataset, clip, "").unwrap();
-                assert_eq!(hold.is_some(), self.admit(name, Grip::Yielding, [clip].into()));
+                assert_eq!(hold.is_some(), self.admit(name, Priority::Viewer, [clip].into()));
                 self.viewers.extend(hold.map(|hold| (name, hold)));
             }
             Step::Release(_) if self.model.holders.is_empty() => {}
@@ -111,9 +110,9 @@ impl Run<'_> {
     }
 
     /// Admits a holder to the model, and loads its clips.
-    fn admit(&mut self, name: usize, grip: Grip, clips: BTreeSet<u32>) -> bool {
-        let table = u64::from(grip != Grip::Yielding);
-        let admitted = self.model.admit(name, Holder { grip, clips: clips.clone(), table })
+    fn admit(&mut self, name: usize, priority: Priority, clips: BTreeSet<u32>) -> bool {
+        let table = u64::from(priority != Priority::Viewer);
+        let admitted = self.model.admit(name, Holder { priority, clips: clips.clone(), table })
             == Verdict::Admitted;
         if admitted {
             self.model.loaded.extend(clips);

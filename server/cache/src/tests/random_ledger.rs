@@ -9,7 +9,7 @@ use proptest::sample::Index;
 use super::model::{Holder, Model, Verdict};
 use crate::PAGE_BYTES;
 use crate::ledger::{
-    Admission, ClipKey, Fill, Geometry, Grip, HolderId, Ledger, Request, Want, bytes,
+    Admission, ClipKey, ClipRequest, Fill, Geometry, HolderId, Ledger, Priority, Request, bytes,
 };
 
 const SIZES: [u64; 10] = [1, 1, 2, 3, 3, 5, 8, 13, 21, 41];
@@ -57,11 +57,14 @@ impl Pair {
     fn apply(&mut self, name: usize, step: Step) {
         let names: Vec<usize> = self.model.holders.keys().copied().collect();
         match step {
-            Step::Pin(clips, table) => self.admit(name, Holder { grip: Grip::Firm, clips, table }),
-            Step::Read(clips) => self.admit(name, Holder { grip: Grip::Brief, clips, table: 1 }),
-            Step::View(clip) => {
-                self.admit(name, Holder { grip: Grip::Yielding, clips: [clip].into(), table: 0 })
+            Step::Pin(clips, table) => {
+                self.admit(name, Holder { priority: Priority::Pinned, clips, table })
             }
+            Step::Read(clips) => {
+                self.admit(name, Holder { priority: Priority::Transient, clips, table: 1 })
+            }
+            Step::View(clip) => self
+                .admit(name, Holder { priority: Priority::Viewer, clips: [clip].into(), table: 0 }),
             Step::Trim => {
                 self.ledger.trim().into_iter().for_each(|slab| self.ledger.set_mapped(slab, false));
                 self.model.trim();
@@ -74,20 +77,21 @@ impl Pair {
                 self.model.release(*which.get(&names));
             }
             Step::Retire(which) => {
-                self.ledger.regrip(self.ids[which.get(&names)], Grip::Brief);
-                self.model.holders.get_mut(which.get(&names)).unwrap().grip = Grip::Brief;
+                self.ledger.set_priority(self.ids[which.get(&names)], Priority::Transient);
+                self.model.holders.get_mut(which.get(&names)).unwrap().priority =
+                    Priority::Transient;
             }
         }
         self.loaders.retain(|_, loader| self.model.holders.contains_key(loader));
     }
 
     fn admit(&mut self, name: usize, holder: Holder) {
-        let want = |&id: &u32| Want { key: key(id), pages: SIZES[id as usize] as u32 };
+        let want = |&id: &u32| ClipRequest { key: key(id), pages: SIZES[id as usize] as u32 };
         let clips: Vec<_> = holder.clips.iter().map(want).collect();
         let request = Request { owner: "", clips: &clips, table_pages: holder.table as u32 };
-        let admission = match holder.grip {
-            Grip::Firm => Some(self.ledger.admit_firm(&request)),
-            grip => self.ledger.admit_if_room(&request, grip).map(Admission::Admitted),
+        let admission = match holder.priority {
+            Priority::Pinned => Some(self.ledger.admit_pinned(&request)),
+            priority => self.ledger.admit_if_room(&request, priority).map(Admission::Admitted),
         };
         let verdict = match admission {
             Some(Admission::Admitted(id)) => {

@@ -15,9 +15,8 @@ use super::fixtures::{
 };
 use super::variety::{BLENDINGS, CHANNELS, mixed_skeleton, with_channels};
 use crate::cpu::CpuArena;
-use crate::ledger::Geometry;
 use crate::simd::level;
-use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin, Reader, with_threads};
+use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin, with_threads};
 
 const BUDGET: u64 = 64 << 20;
 
@@ -33,7 +32,7 @@ on_both_backends!(
 
 fn sample(pin: &Pin, query: &Query, options: &SampleOptions) -> Result<Sample, Error> {
     let mut found = Sample::default();
-    pin.sample(query, options, &mut found).map(|()| found)
+    pin.sample_into(query, options, &mut found).map(|()| found)
 }
 
 fn check(pin: &Pin, dataset: &Dataset, query: &Query, options: &SampleOptions) {
@@ -111,10 +110,12 @@ fn random_requests_match_the_reference(backend: &Backend) {
 #[test]
 fn older_instruction_sets_match_the_reference() {
     for level in level::available().into_iter().skip(1) {
-        let mut arena = CpuArena::new(BUDGET as usize).unwrap();
-        arena.level = level;
-        let geometry = Geometry::new(BUDGET, CpuArena::granularity()).unwrap();
-        check_random_requests(&Cache::new(Box::new(arena), geometry));
+        let reserve = |bytes| {
+            let mut arena = CpuArena::new(bytes)?;
+            arena.level = level;
+            Ok(arena)
+        };
+        check_random_requests(&Cache::open(BUDGET, CpuArena::granularity(), "", reserve).unwrap());
     }
 }
 
@@ -203,8 +204,9 @@ fn bad_requests_are_refused_by_name(backend: &Backend) {
         let mut out =
             sample(&pin, &Query::new(&[0], Times::Frames(&[0])), &SampleOptions::default())
                 .unwrap();
-        let error =
-            pin.sample(&Query::new(clips, Times::Seconds(times)), options, &mut out).unwrap_err();
+        let error = pin
+            .sample_into(&Query::new(clips, Times::Seconds(times)), options, &mut out)
+            .unwrap_err();
         assert_eq!(out.fields().count(), 0, "no stale or partial answer is left");
         error.to_string()
     };

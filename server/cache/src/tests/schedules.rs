@@ -8,18 +8,20 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
+use motiondeck_shared::device::Device;
 use motiondeck_shared::query::{Query, SampleOptions, Times};
-use motiondeck_shared::sample::{Outputs, Sample};
+use motiondeck_shared::sample::Outputs;
 use shuttle::thread::{self, yield_now};
 
 use super::fixtures::{
-    Source, assert_intact, assert_matches_reference, assert_rows_intact, dataset_of_pages,
+    Source, assert_intact, assert_matches_reference, assert_rows_intact, assign, dataset_of_pages,
+    prefetch, read, rows,
 };
 use crate::arena::{Arena, Call, Fence, SampleFailure};
 use crate::cpu::CpuArena;
 use crate::ledger::{Geometry, bytes};
-use crate::span::Image;
-use crate::{Cache, Dataset, Error, Result, Roster};
+use crate::span::{Span, StagingBuffer};
+use crate::{Cache, CacheBackend, Dataset, Error, PinRequest, Result};
 
 const SIZES: [u64; 4] = [2, 2, 2, 5];
 /// Two small pins with their tables, or the large one.
@@ -32,7 +34,7 @@ struct WatchedArena {
 }
 
 impl Arena for WatchedArena {
-    fn device(&self) -> String {
+    fn device(&self) -> Device {
         self.inner.device()
     }
 
@@ -50,12 +52,18 @@ impl Arena for WatchedArena {
         unsafe { self.inner.map(slab) }
     }
 
-    unsafe fn write(&self, image: &Image) -> Result<()> {
+    unsafe fn write(&self, staged: &StagingBuffer) -> Result<()> {
         yield_now();
         let slab = |&page: &u32| geometry().slab_bytes(geometry().slab_of(page)).start;
-        assert!(image.pages.iter().all(|page| self.mapped.lock().unwrap().contains(&slab(page))));
+        assert!(staged.pages.iter().all(|page| self.mapped.lock().unwrap().contains(&slab(page))));
         // SAFETY: the contract is the same.
-        unsafe { self.inner.write(image) }
+        unsafe { self.inner.write(staged) }
+    }
+
+    unsafe fn write_rows(&self, rows: &[(usize, Span)]) -> Result<()> {
+        yield_now();
+        // SAFETY: the contract is the same.
+        unsafe { self.inner.write_rows(rows) }
     }
 
     unsafe fn sample(&self, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
@@ -87,9 +95,8 @@ impl World {
     fn read(&self, clip: u32) {
         let clips = [clip];
         let options = SampleOptions::default();
-        let mut found = Sample::default();
         let query = Query::new(&clips, Times::Frames(&[200]));
-        self.cache.read(&self.dataset, &query, &options, &mut found).unwrap();
+        let found = read(&self.cache, &self.dataset, &query, &options);
         assert_matches_reference(&found, &self.truth, &query, &options);
     }
 }
@@ -100,9 +107,9 @@ fn explore(scenario: fn(&World)) {
         std::env::var("MOTIONDECK_SHUTTLE_ITERATIONS").map_or(2000, |n| n.parse().unwrap());
     let (truth, _) = dataset_of_pages(&SIZES);
     let run = move || {
-        let inner = CpuArena::new(geometry().bytes()).unwrap();
-        let cache =
-            Cache::new(Box::new(WatchedArena { inner, mapped: Default::default() }), geometry());
+        let watched =
+            |bytes| Ok(WatchedArena { inner: CpuArena::new(bytes)?, mapped: Default::default() });
+        let cache = Cache::open(bytes(CAPACITY), CpuArena::granularity(), "", watched).unwrap();
         let (dataset, source) = dataset_of_pages(&SIZES);
         let world = World { cache, dataset, source, truth: Arc::clone(&truth) };
         scenario(&world);
@@ -183,14 +190,16 @@ impl Fence for SlowStream {
 }
 
 #[test]
-fn a_pin_waits_for_a_retired_pin_and_then_for_its_stream() {
+fn a_pin_waits_for_a_pin_that_is_being_released_and_for_a_released_ones_stream() {
     explore(|world| {
         let pin = world.cache.pin(&world.dataset, &[0], "old").unwrap();
+        let table = world.cache.hold(&world.dataset, &PinRequest::clips(&[1]), "older").unwrap();
         let stream = Arc::new(SlowStream::default());
-        pin.access.tenure.guard_with(stream.clone());
-        pin.retire();
+        pin.begin_release();
+        table.begin_release();
         thread::scope(|scope| {
             scope.spawn(move || assert_intact(&pin, &world.truth, &[0]));
+            scope.spawn(|| table.release(vec![stream.clone()]));
             scope.spawn(|| world.cache.trim().unwrap());
             scope.spawn(|| {
                 world.train(3).unwrap();
@@ -201,21 +210,38 @@ fn a_pin_waits_for_a_retired_pin_and_then_for_its_stream() {
 }
 
 #[test]
+fn promise_3_an_exchange_survives_racing_reads_trims_and_samples() {
+    explore(|world| {
+        let pin = rows(&world.cache, &world.dataset, 1);
+        assign(&pin, &world.dataset, &[(0, 0)]).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| [3, 1].map(|clip| assign(&pin, &world.dataset, &[(0, clip)]).unwrap()));
+            scope.spawn(|| [1, 3].map(|clip| world.read(clip)));
+            scope.spawn(|| world.cache.trim().unwrap());
+            scope.spawn(|| {
+                pin.sample(&Query::new(&[0], Times::Frames(&[9])), &Default::default()).unwrap()
+            });
+        });
+        assert_rows_intact(&pin, &world.truth, &[Some(1)]);
+    });
+}
+
+#[test]
 fn a_look_ahead_never_costs_a_reset_or_a_pin_its_room() {
     explore(|world| {
-        let roster = Roster::new(&world.cache, &world.dataset, 0, 1, "sampler").unwrap();
+        let pin = rows(&world.cache, &world.dataset, 1);
         thread::scope(|scope| {
             scope.spawn(|| {
                 for clip in [0, 1] {
-                    roster.assign(&world.dataset, &[(0, clip)]).unwrap();
-                    assert_rows_intact(&roster, &world.truth, &[Some(clip)]);
+                    assign(&pin, &world.dataset, &[(0, clip)]).unwrap();
+                    assert_rows_intact(&pin, &world.truth, &[Some(clip)]);
                 }
             });
-            scope.spawn(|| [[1, 2], [0, 1]].map(|it| roster.foresee(&world.dataset, &it).unwrap()));
+            scope.spawn(|| [[1, 2], [0, 1]].map(|it| prefetch(&pin, &world.dataset, &it)));
             scope.spawn(|| world.cache.trim().unwrap());
         });
         thread::scope(|scope| {
-            scope.spawn(|| roster.foresee(&world.dataset, &[0]).unwrap());
+            scope.spawn(|| prefetch(&pin, &world.dataset, &[0]));
             scope.spawn(|| world.train(2).unwrap());
         });
     });

@@ -13,7 +13,7 @@ use super::wire::{self, Frame};
 
 /// The first message each way. It stays a plain string in every version, so that two versions can
 /// name each other. Raise the protocol's number with any change to a message, a table or a clip.
-const GREETING: &str = concat!("motiondeck ", env!("CARGO_PKG_VERSION"), " (socket protocol 1)");
+const GREETING: &str = concat!("motiondeck ", env!("CARGO_PKG_VERSION"), " (socket protocol 2)");
 /// A server that is full says this and why, in place of its greeting.
 const REFUSAL: &str = "refused: ";
 const MAX_GREETING_BYTES: usize = 256;

@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::Range;
 
 use motiondeck_cache::cuda::Uuid;
-use motiondeck_cache::{Error, Listing, Seat, Unassigned};
+use motiondeck_cache::{AssignError, Error, Listing, PinRequest, RowChanges};
 use motiondeck_import::{Note, Skipped, Variant};
 use motiondeck_shared::training::TrainingEvent;
 use serde::{Deserialize, Serialize};
@@ -52,8 +52,8 @@ pub struct Edition {
     pub variant: Option<Variant>,
 }
 
-/// Numbers a connection's pins and rosters.
-pub type TenureId = u64;
+/// Numbers a connection's tables and staged changes.
+pub type HoldId = u64;
 
 /// A request, with a number if it wants an answer.
 pub type Call = (Option<u64>, Request);
@@ -69,37 +69,33 @@ pub enum Request {
     Forget {
         hash: u128,
     },
-    /// A [`Grant`].
-    HoldClips {
+    /// A new table's [`HoldId`] and `Span`.
+    Hold {
         edition: Edition,
+        request: PinRequest,
+        owner: String,
+    },
+    /// The [`HoldId`] of the staged changes, and whether a clip had to load.
+    Stage {
+        table: HoldId,
+        edition: Edition,
+        changes: RowChanges,
+    },
+    /// Carries out staged changes. The client has stopped reading their table.
+    Commit(HoldId),
+    /// The position up to which clips are held, as for `Pin::prefetch`.
+    Prefetch {
+        table: HoldId,
+        edition: Edition,
+        first: u64,
+        from: u64,
         clips: Vec<u32>,
-        owner: String,
     },
-    /// A [`Grant`].
-    HoldRows {
-        edition: Edition,
-        skeleton: u32,
-        rows: u32,
-        owner: String,
-    },
-    /// Whether it stalled.
-    Assign {
-        tenure: TenureId,
-        edition: Edition,
-        seats: Vec<Seat>,
-    },
-    /// Whether to call again.
-    Foresee {
-        tenure: TenureId,
-        edition: Edition,
-        upcoming: Vec<u32>,
-    },
-    Release {
-        tenure: TenureId,
-    },
+    /// Releases a table, or abandons staged changes.
+    Release(HoldId),
     /// The oldest recalled slab is unmapped.
-    GaveBack,
-    /// Whether it is resident, and how many hold it.
+    Unmapped,
+    /// The clip's `Residency`.
     Locate {
         edition: Edition,
         clip: u32,
@@ -130,7 +126,7 @@ impl Request {
     pub fn keeps_its_place(&self) -> bool {
         matches!(
             self,
-            Self::Forget { .. } | Self::Release { .. } | Self::GaveBack | Self::Tell { .. }
+            Self::Forget { .. } | Self::Release { .. } | Self::Unmapped | Self::Tell { .. }
         )
     }
 }
@@ -141,8 +137,8 @@ pub enum Message {
     Answer(u64),
     Failed(u64, Failure),
     /// It carries the slab's descriptor.
-    Lend(Range<usize>),
-    Recall(Range<usize>),
+    Map(Range<usize>),
+    Unmap(Range<usize>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -152,14 +148,6 @@ pub struct Description<L = Listing<'static>> {
     pub skipped: Vec<Skipped>,
     pub notes: Vec<Note>,
     pub warnings: Vec<String>,
-}
-
-/// A table that is held, and where in the arena it is.
-#[derive(Serialize, Deserialize)]
-pub struct Grant {
-    pub tenure: TenureId,
-    pub head: u32,
-    pub start: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -178,20 +166,11 @@ impl From<Error> for Failure {
     }
 }
 
-impl From<Unassigned> for Failure {
-    fn from(unassigned: Unassigned) -> Self {
-        match unassigned {
-            Unassigned::Kept(error) => Self::Refused(error),
-            Unassigned::Lost(error) => Self::Interrupted(error),
-        }
-    }
-}
-
-impl From<Failure> for Unassigned {
-    fn from(failure: Failure) -> Self {
+impl From<AssignError> for Failure {
+    fn from(failure: AssignError) -> Self {
         match failure {
-            Failure::Interrupted(error) => Self::Lost(error),
-            other => Self::Kept(other.into()),
+            AssignError::Unchanged(error) => Self::Refused(error),
+            AssignError::Invalidated(error) => Self::Interrupted(error),
         }
     }
 }

@@ -5,7 +5,6 @@ mod fork;
 mod ghost;
 mod journal;
 mod origin;
-mod pin;
 mod read;
 mod watch;
 
@@ -13,7 +12,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
-use motiondeck_cache::{Cache, Dataset, Keeper};
+use motiondeck_cache::{Cache, CacheBackend, Dataset, Pin, Pins};
 use motiondeck_import as import;
 use motiondeck_import::{ImportSpec, Note, OpenOptions, Skipped};
 use motiondeck_shared::error::Result;
@@ -22,7 +21,6 @@ use motiondeck_shared::report::{ClipInfo, Stats};
 pub use self::edit::let_files_rest;
 use self::journal::Journal;
 pub use self::origin::{Opened, Origin};
-pub use self::pin::Pin;
 pub use self::watch::{WATCHED_REST, unchanged};
 use crate::{device, host};
 
@@ -36,6 +34,7 @@ struct Parts {
     revising: Mutex<()>,
     origin: Arc<dyn Origin>,
     home: Home,
+    pins: Pins,
     journal: Arc<Journal>,
     /// Those made by [`Deck::variant`], which a server's rescan takes along.
     variants: Mutex<Vec<Weak<Parts>>>,
@@ -45,8 +44,8 @@ struct Parts {
 #[derive(Clone)]
 pub struct Home {
     /// What its pins ask.
-    pub keeper: Arc<dyn Keeper>,
-    /// This process's own, one a device and the keeper first. An attached deck has none.
+    pub backend: Arc<dyn CacheBackend>,
+    /// This process's own, one a device and the backend first. An attached deck has none.
     pub caches: Vec<Cache>,
     _watch: host::Watch,
 }
@@ -56,8 +55,8 @@ impl Home {
         Self::new(Arc::new(cache.clone()), vec![cache])
     }
 
-    pub fn new(keeper: Arc<dyn Keeper>, caches: Vec<Cache>) -> Self {
-        Self { keeper, _watch: host::Watch::new(caches.clone()), caches }
+    pub fn new(backend: Arc<dyn CacheBackend>, caches: Vec<Cache>) -> Self {
+        Self { backend, _watch: host::Watch::new(caches.clone()), caches }
     }
 }
 
@@ -87,7 +86,16 @@ impl Deck {
 
     pub fn assemble(home: Home, origin: Arc<dyn Origin>, opened: Opened) -> Self {
         let (revising, journal, variants) = Default::default();
-        Self(Arc::new(Parts { opened: opened.into(), revising, origin, home, journal, variants }))
+        let pins = Pins::new(Arc::clone(&home.backend));
+        Self(Arc::new(Parts {
+            opened: opened.into(),
+            revising,
+            origin,
+            home,
+            pins,
+            journal,
+            variants,
+        }))
     }
 
     /// With the dataset as it is now, whatever becomes of this one's.
@@ -97,7 +105,8 @@ impl Deck {
         let journal = Arc::clone(&self.0.journal);
         let opened = self.opened(Opened::clone).into();
         let home = self.0.home.clone();
-        Self(Arc::new(Parts { opened, revising, origin, home, journal, variants }))
+        let pins = self.0.pins.clone();
+        Self(Arc::new(Parts { opened, revising, origin, home, pins, journal, variants }))
     }
 
     /// What opening assumed, skipped or fell back to. Show these to the user.
@@ -125,7 +134,7 @@ impl Deck {
     pub fn clip(&self, id: u32) -> Result<ClipInfo> {
         let dataset = self.dataset();
         let record = dataset.clip(id)?;
-        let residency = self.keeper().locate(&dataset, id)?;
+        let residency = self.pins().backend().locate(&dataset, id)?;
         let mut clip = ClipInfo::default();
         clip.id = id;
         clip.name = record.name.clone();
@@ -155,7 +164,14 @@ impl Deck {
     /// Loads clips and holds them until the pin is dropped. If they do not all fit, it evicts
     /// nothing and fails with [`Error::Budget`](crate::Error::Budget).
     pub fn pin(&self, clips: &[u32]) -> Result<Pin> {
+        self.pins().check()?;
         self.pin_for(&format!("process {}", std::process::id()), clips)
+    }
+
+    /// [`Self::pin`] for a pin that is sampled by row number, with row `i` on `clips[i]`.
+    pub fn slots(&self, clips: &[u32]) -> Result<Pin> {
+        self.pins().check()?;
+        self.pins().slots(&self.dataset(), clips, &format!("process {}", std::process::id()))
     }
 
     /// The caches' accounts, their holders, and the host's memory. For an attached deck these are
@@ -171,7 +187,7 @@ impl Deck {
 
     /// Drops every unheld clip and gives its memory back to the device. Waits for no holder.
     pub fn trim(&self) -> Result<()> {
-        self.keeper().trim()?;
+        self.pins().backend().trim()?;
         self.caches().iter().skip(1).try_for_each(Cache::trim)
     }
 
@@ -182,8 +198,8 @@ impl Deck {
     }
 
     #[doc(hidden)]
-    pub fn keeper(&self) -> &Arc<dyn Keeper> {
-        &self.0.home.keeper
+    pub fn pins(&self) -> &Pins {
+        &self.0.pins
     }
 
     pub fn caches(&self) -> &[Cache] {
@@ -213,7 +229,7 @@ impl Deck {
     }
 
     pub fn pin_for(&self, owner: &str, clips: &[u32]) -> Result<Pin> {
-        Ok(Pin(motiondeck_cache::Pin::new(&**self.keeper(), &self.dataset(), clips, owner)?))
+        self.pins().clips(&self.dataset(), clips, owner)
     }
 
     fn opened<T>(&self, look: impl FnOnce(&Opened) -> T) -> T {

@@ -1,8 +1,6 @@
 //! Reading with no pin: from the cache if the clips fit, and otherwise from the store.
 
-use std::sync::Arc;
-
-use motiondeck_cache::{Dataset, ViewerHold};
+use motiondeck_cache::{Dataset, ViewerHold, fill_unpinned};
 use motiondeck_shared::error::Result;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
@@ -18,33 +16,27 @@ impl Deck {
         self.read(&Query::new(&vec![id; frames.len()], Times::Frames(&frames)), options)
     }
 
+    /// The state of any clips at the query's times. It needs no pin, and no room in the cache.
     pub fn read(&self, query: &Query, options: &SampleOptions) -> Result<Sample> {
-        let dataset = self.dataset();
         let mut sample = Sample::default();
-        let rows = Rows::new(query)?;
-        let (skeleton, plan) = dataset.plan(query.clips, options)?;
-        self.fill(&dataset, (skeleton, &plan), &rows, Outputs::of(&mut sample, &plan, &rows))?;
+        let out = &mut sample;
+        self.fill(&self.dataset(), query, options, move |plan, rows| Outputs::of(out, plan, rows))?;
         Ok(sample)
     }
 
-    /// The same into the caller's arrays, from the dataset that the plan was made for.
-    pub fn fill(
+    /// [`Self::read`] from one version of the dataset, into the arrays that `outputs` gives.
+    pub fn fill<'o>(
         &self,
-        dataset: &Arc<Dataset>,
-        plan: (u32, &Plan),
-        rows: &Rows,
-        mut out: Outputs,
+        dataset: &Dataset,
+        query: &Query,
+        options: &SampleOptions,
+        outputs: impl FnOnce(&Plan, &Rows) -> Outputs<'o>,
     ) -> Result<()> {
-        // A bad request is refused before it can evict anything.
-        dataset.check_alike(rows.query().clips, plan.1)?;
-        match self.caches().first() {
-            Some(cache) => cache.fill(dataset, plan, rows, out),
-            // A hold in the server's cache could cost another process its pin.
-            None => dataset.read_through(plan.1, rows, &mut out),
-        }
+        // An attached deck reads the store, since a hold could cost another process its pin.
+        fill_unpinned(self.caches().first(), dataset, query, options, outputs)
     }
 
-    /// `None` if pins leave no room for the clip.
+    /// Holds a clip for a viewer. `None` if pins leave no room for it.
     pub fn view(&self, clip: u32) -> Result<Option<ViewerHold>> {
         let Some(cache) = self.caches().first() else { return Ok(None) };
         cache.view(&self.dataset(), clip, "viewer")

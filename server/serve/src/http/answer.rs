@@ -2,8 +2,7 @@
 
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
-use motiondeck_shared::field::{ALL_FIELDS, PerField, Subject, form};
-use motiondeck_shared::plan::Plan;
+use motiondeck_shared::plan::{Output, Plan};
 use motiondeck_shared::query::Rows;
 use motiondeck_shared::sample::Outputs;
 use serde::{Serialize, Serializer};
@@ -62,7 +61,8 @@ pub struct Blank {
 impl Blank {
     /// Refuses an answer that would pass about 256 MiB.
     pub fn new(encoding: Encoding, plan: &Plan, rows: &Rows) -> Result<Self, Failure> {
-        let arrays = shapes(plan, rows);
+        let describe = |it: Output| (it.name.into(), rows.batch().chain(it.shape()).collect());
+        let arrays: Vec<(String, Vec<usize>)> = plan.outputs().map(describe).collect();
         // JSON spells out even an empty list.
         let as_json = usize::from(encoding == Encoding::Json);
         let empty = arrays.iter().filter(|(_, shape)| shape.contains(&0)).count();
@@ -91,10 +91,10 @@ impl Blank {
         let (header, floats) = buffer.as_mut().split_at_mut(self.header.len());
         header.copy_from_slice(&self.header);
         let mut rest: &mut [f32] = bytemuck::cast_slice_mut(floats);
-        let mut take = |width| rest.split_off_mut(..rows.count() * width).expect("it was summed");
-        let fields = PerField::from_fn(|field| take(plan.width(field)));
-        let channels = plan.channels.iter().map(|channel| take(channel.width())).collect();
-        Outputs::over(plan, rows, fields, channels)
+        let take = |(_, shape): &(String, Vec<usize>)| {
+            rest.split_off_mut(..shape.iter().product()).expect("it was summed")
+        };
+        Outputs::over(plan, rows, self.arrays.iter().map(take))
     }
 
     pub fn respond(&self, filled: Buffer, permit: BytePermit) -> Result<Response, Failure> {
@@ -117,21 +117,6 @@ impl Blank {
             .map_err(|why| Code::Internal.because(format!("cannot encode the answer: {why}")))?;
         Ok(text)
     }
-}
-
-fn shapes(plan: &Plan, rows: &Rows) -> Vec<(String, Vec<usize>)> {
-    let fields = ALL_FIELDS.into_iter().filter(|&field| plan.wanted[field]).map(|field| {
-        let row = match form(field) {
-            (Subject::Root, floats) => vec![floats],
-            (Subject::Dofs, _) => vec![plan.dofs.len()],
-            (Subject::Bodies, floats) => vec![plan.bodies.len(), floats],
-        };
-        (field.name(), row)
-    });
-    let channels = (plan.channels.iter())
-        .map(|spec| (spec.name.as_str(), spec.shape.iter().map(|&size| size.into()).collect()));
-    let batch = || [rows.query().clips.len()].into_iter().chain(rows.query().steps);
-    fields.chain(channels).map(|(name, row)| (name.into(), batch().chain(row).collect())).collect()
 }
 
 /// The length of some JSON, and that JSON, which may end in spaces.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use motiondeck_shared::field::field_named;
 use motiondeck_shared::query::{Looping, QuatOrder, SampleOptions, VelAt};
 use motiondeck_shared::skeleton::MAX_DOFS;
 use serde::Deserialize;
@@ -68,9 +67,7 @@ impl Choices {
 
         let mut options = SampleOptions::default();
         if let Some(names) = self.fields.as_ref().map(Names::to_vec) {
-            options.fields = Some(names.iter().filter_map(|name| field_named(name)).collect());
-            options.channels =
-                names.into_iter().filter(|name| field_named(name).is_none()).collect();
+            options.set_fields(names);
         }
         options.bodies = self.bodies.as_ref().map(Names::to_vec);
         options.dofs = self.dofs.as_ref().map(Names::to_vec);
@@ -103,14 +100,6 @@ impl Loop {
             // Python writes `True` in a query.
             Self::Word(word) => word.to_lowercase(),
         };
-        match word.as_str() {
-            "true" => Ok(Looping::Always),
-            "false" => Ok(Looping::Never),
-            "clip" => Ok(Looping::PerClip),
-            _ => {
-                Err(Code::BadRequest
-                    .because(format!("`loop` is `{word}`; use true, false or clip")))
-            }
-        }
+        Ok(word.parse()?)
     }
 }

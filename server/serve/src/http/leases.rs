@@ -122,7 +122,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.pin.0.retire();
+        self.pin.begin_release();
     }
 }
 

@@ -8,10 +8,8 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
-use motiondeck_cache::{Dataset, Reader};
+use motiondeck_cache::Dataset;
 use motiondeck_deck::Pin;
-use motiondeck_shared::error::Error;
-use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{Rows, SampleOptions};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -117,14 +115,8 @@ impl Source {
         app.check_hash(choices.hash.as_deref())?;
         let renewed = choices.lease.as_ref().map(|name| app.leases.renew(name, Instant::now()));
         let lease = renewed.transpose()?.map(|(pin, _)| pin);
-        let dataset = lease.as_ref().map_or(current, |pin| Arc::clone(pin.0.dataset()));
+        let dataset = lease.as_ref().map_or(Ok(current), |pin| pin.dataset())?;
         Ok(Self { dataset, lease, options })
-    }
-
-    fn plan<'a>(&'a self, inputs: &'a Inputs) -> Result<(u32, Plan<'a>, Rows<'a>), Error> {
-        let rows = Rows::new(&inputs.query())?;
-        let (skeleton, plan) = self.dataset.plan(rows.query().clips, &self.options)?;
-        Ok((skeleton, plan, rows))
     }
 }
 
@@ -135,16 +127,21 @@ async fn answer(
     source: Source,
     encoding: Encoding,
 ) -> Result<Response, Failure> {
-    let (_, plan, rows) = source.plan(&inputs)?;
+    let rows = Rows::new(&inputs.query())?;
+    let plan = source.dataset.plan(rows.query().clips, &source.options)?;
     let blank = Blank::new(encoding, &plan, &rows)?;
     let (mut buffer, room) = app.buffers.take(blank.buffer_bytes(), blank.text_bytes).await?;
     let work = move |app: &App| {
-        let (skeleton, plan, rows) = source.plan(&inputs)?;
-        let (plan, out) = ((skeleton, &plan), blank.outputs(&mut buffer, &plan, &rows));
-        match &source.lease {
-            Some(pin) => pin.0.fill(plan, &rows, out)?,
-            None => app.deck.fill(&source.dataset, plan, &rows, out)?,
-        }
+        let Source { dataset, lease, options } = &source;
+        let query = inputs.query();
+        match lease {
+            Some(pin) => {
+                pin.fill(&query, options, |plan, rows| blank.outputs(&mut buffer, plan, rows))
+            }
+            None => app.deck.fill(dataset, &query, options, |plan, rows| {
+                blank.outputs(&mut buffer, plan, rows)
+            }),
+        }?;
         blank.respond(buffer, room)
     };
     app.read(work).await

@@ -6,13 +6,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use motiondeck_cache::{
-    Borrower, Cache, Dataset, Error, Keeper, RowTenure, Span, Tenure, Wishlist,
-};
+use motiondeck_cache::cuda::StreamOrder;
+use motiondeck_cache::{Cache, CacheBackend, Dataset, Error, Importer, PinnedTable, StagedRows};
 use motiondeck_deck::attached::lock;
-use motiondeck_deck::attached::protocol::{
-    Edition, Failure, Grant, MAX_MESSAGE_BYTES, Request, TenureId,
-};
+use motiondeck_deck::attached::protocol::{Edition, Failure, HoldId, MAX_MESSAGE_BYTES, Request};
 use motiondeck_import::Variant;
 use motiondeck_shared::codec::encode;
 
@@ -21,74 +18,72 @@ use super::library::{Library, Loan};
 /// An encoded answer.
 type Answer = Result<Vec<u8>, Failure>;
 
-pub struct Desk<'a> {
+pub struct ClientState<'a> {
     library: &'a Library,
     /// By hash: the datasets that the client has.
     editions: Mutex<HashMap<u128, Loan>>,
     /// `None` once the client has gone.
-    tenures: Mutex<Option<HashMap<TenureId, Held>>>,
-    next_tenure: AtomicU64,
-    borrower: Borrower,
+    holds: Mutex<Option<HashMap<HoldId, ClientHold>>>,
+    next_hold: AtomicU64,
+    importer: Importer,
 }
 
-enum Held {
-    Clips { _tenure: Box<dyn Tenure> },
-    Rows(Arc<dyn RowTenure>),
+enum ClientHold {
+    Table(Arc<Table>),
+    Staged(Arc<Table>, Box<dyn StagedRows>),
 }
 
-impl<'a> Desk<'a> {
-    pub fn new(library: &'a Library, borrower: Borrower) -> Self {
-        let (editions, next_tenure) = Default::default();
-        Self { library, editions, tenures: Some(HashMap::new()).into(), next_tenure, borrower }
+struct Table {
+    pinned: Arc<dyn PinnedTable>,
+    /// Locked during a commit, so that no request can free the pages that it writes.
+    is_released: Mutex<bool>,
+}
+
+impl<'a> ClientState<'a> {
+    pub fn new(library: &'a Library, importer: Importer) -> Self {
+        let holds = Some(HashMap::new()).into();
+        Self { library, editions: Mutex::default(), holds, next_hold: 0.into(), importer }
     }
 
     /// Releases everything, and stops the loads in progress.
     pub fn clear(&self) {
-        self.borrower.abandon();
-        lock(&self.tenures).take();
+        self.importer.abandon();
+        lock(&self.holds).take();
     }
 
     pub fn answer(&self, request: Request) -> Answer {
-        self.borrower.serve(|cache| self.carry_out(request, cache))
+        self.importer.serve(|cache| self.carry_out(request, cache))
     }
 
     fn carry_out(&self, request: Request, cache: &Cache) -> Answer {
         let deck = &self.library.deck;
-        let device_failure =
-            |error: motiondeck_shared::error::Error| Error::device(error.to_string());
         Ok(match request {
             Request::Describe { variant, rescan } => self.describe(variant.as_ref(), rescan)?,
             Request::Forget { hash } => nothing(lock(&self.editions).remove(&hash)),
-            Request::HoldClips { edition, clips, owner } => {
+            Request::Hold { edition, request, owner } => {
+                let pinned = cache.hold(&self.dataset(&edition)?, &request, &owner)?;
+                let span = pinned.span();
+                let table = Arc::new(Table { pinned, is_released: false.into() });
+                encode(&(self.insert(ClientHold::Table(table))?, span))
+            }
+            Request::Stage { table, edition, changes } => {
+                let table = self.table(table)?;
+                let staged = Arc::clone(&table.pinned).stage(&self.dataset(&edition)?, changes)?;
+                let stalled = staged.stalled();
+                encode(&(self.insert(ClientHold::Staged(table, staged))?, stalled))
+            }
+            Request::Commit(id) => encode(&self.commit(id)?),
+            Request::Prefetch { table, edition, first, from, clips } => {
                 let dataset = self.dataset(&edition)?;
-                let tenure =
-                    cache.hold_clips(&dataset, &Wishlist::new(&dataset, &clips)?, &owner)?;
-                self.grant(tenure.table(), Held::Clips { _tenure: tenure })?
+                let end = self.table(table)?.pinned.prefetch(&dataset, first, from, &clips)?;
+                // Exported now, so that the reset that needs these clips does not wait for slabs.
+                self.importer.export_slabs()?;
+                encode(&end)
             }
-            Request::HoldRows { edition, skeleton, rows, owner } => {
-                let tenure = cache.hold_rows(&self.dataset(&edition)?, skeleton, rows, &owner)?;
-                self.grant(tenure.table(), Held::Rows(tenure.into()))?
-            }
-            Request::Assign { tenure, edition, seats } => {
-                let assigned = self.rows(tenure)?.assign(&self.dataset(&edition)?, &seats)?;
-                self.borrower.lend().map_err(Failure::Interrupted)?;
-                encode(&assigned.stalled)
-            }
-            Request::Foresee { tenure, edition, upcoming } => {
-                let more = self.rows(tenure)?.foresee(&self.dataset(&edition)?, &upcoming)?;
-                // Now, so that the reset that needs these clips does not wait for their slabs.
-                self.borrower.lend()?;
-                encode(&more)
-            }
-            Request::Release { tenure } => {
-                nothing(lock(&self.tenures).as_mut().map(|tenures| tenures.remove(&tenure)))
-            }
-            Request::GaveBack => encode(&self.borrower.take_back()?),
+            Request::Release(id) => encode(&self.release(id)),
+            Request::Unmapped => encode(&self.importer.confirm_unmap()?),
             Request::Locate { edition, clip } => {
-                let dataset = self.dataset(&edition)?;
-                dataset.clip(clip)?;
-                let place = cache.residency(&dataset, clip);
-                encode(&(place.resident, place.holds))
+                encode(&cache.locate(&self.dataset(&edition)?, clip)?)
             }
             Request::Read { edition, names } => read(&*self.dataset(&edition)?, &names)?,
             Request::Visuals { edition, skeleton } => {
@@ -98,8 +93,8 @@ impl<'a> Desk<'a> {
                 encode(&dataset.visuals(skeleton)?)
             }
             Request::Report => encode(&cache.stats()),
-            Request::Stats => encode(&deck.stats().map_err(device_failure)?),
-            Request::Trim => encode(&deck.trim().map_err(device_failure)?),
+            Request::Stats => encode(&deck.stats()?),
+            Request::Trim => encode(&deck.trim()?),
             Request::Tell { variant, news } => {
                 nothing(self.library.record_event(variant.as_ref(), news))
             }
@@ -128,21 +123,54 @@ impl<'a> Desk<'a> {
         dataset
     }
 
-    fn grant(&self, Span { head, start }: Span, held: Held) -> Answer {
-        self.borrower.lend()?;
-        let tenure = self.next_tenure.fetch_add(1, Relaxed);
-        if let Some(tenures) = &mut *lock(&self.tenures) {
-            tenures.insert(tenure, held);
+    /// Keeps something for the client, once the client has been sent the slabs that it is on.
+    fn insert(&self, hold: ClientHold) -> Result<HoldId, Error> {
+        self.importer.export_slabs()?;
+        let id = self.next_hold.fetch_add(1, Relaxed);
+        if let Some(holds) = &mut *lock(&self.holds) {
+            holds.insert(id, hold);
         }
-        Ok(encode(&Grant { tenure, head, start }))
+        Ok(id)
     }
 
-    fn rows(&self, tenure: TenureId) -> Result<Arc<dyn RowTenure>, Error> {
-        match lock(&self.tenures).as_ref().and_then(|tenures| tenures.get(&tenure)) {
-            Some(Held::Rows(rows)) => Ok(Arc::clone(rows)),
-            _ => Err(Error::not_found("the server holds no such environments")),
+    fn remove(&self, id: HoldId) -> Option<ClientHold> {
+        lock(&self.holds).as_mut()?.remove(&id)
+    }
+
+    fn table(&self, id: HoldId) -> Result<Arc<Table>, Error> {
+        match lock(&self.holds).as_ref().and_then(|holds| holds.get(&id)) {
+            Some(ClientHold::Table(table)) => Ok(Arc::clone(table)),
+            _ => Err(no_such_rows()),
         }
     }
+
+    #[expect(unsafe_code)]
+    fn commit(&self, id: HoldId) -> Result<(), Failure> {
+        let Some(ClientHold::Staged(table, staged)) = self.remove(id) else {
+            return Err(no_such_rows().into());
+        };
+        let is_released = lock(&table.is_released);
+        if *is_released {
+            return Err(no_such_rows().into());
+        }
+        // SAFETY: the lock keeps the table from being released, and this process never reads it.
+        unsafe { staged.commit(&StreamOrder::default()) }?;
+        self.importer.export_slabs().map_err(Failure::Interrupted)
+    }
+
+    /// Frees a table's room at once, even if a prefetch is still in progress on it.
+    fn release(&self, id: HoldId) {
+        if let Some(ClientHold::Table(table)) = self.remove(id)
+            && let Ok(mut is_released) = table.is_released.try_lock()
+        {
+            *is_released = true;
+            table.pinned.release(Vec::new());
+        }
+    }
+}
+
+fn no_such_rows() -> Error {
+    Error::not_found("the server holds no such environments")
 }
 
 fn nothing(_done: impl Sized) -> Vec<u8> {

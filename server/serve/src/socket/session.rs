@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{Builder, Scope};
 
 use motiondeck_cache::fork::CloseOnFork;
-use motiondeck_cache::{Borrower, Cache, Error, Notice};
+use motiondeck_cache::{Cache, Error, Importer, SlabEvent};
 use motiondeck_deck::attached::outbox::Outbox;
 use motiondeck_deck::attached::peer::Peer;
 use motiondeck_deck::attached::protocol::{
@@ -22,14 +22,14 @@ use motiondeck_deck::attached::wire::Frame;
 use motiondeck_deck::attached::{lock, wire};
 
 use super::Service;
-use super::answers::Desk;
+use super::answers::ClientState;
 
 /// A client has one request in progress for each of its threads. Any beyond these wait.
 const MOST_WORKERS: usize = 64;
 
 struct Session<'a> {
     service: &'a Service,
-    desk: Desk<'a>,
+    client: ClientState<'a>,
     outbox: Arc<Outbox>,
     /// Held by the worker that reads the next call. False once there will be none.
     is_open: Mutex<bool>,
@@ -41,23 +41,23 @@ struct Session<'a> {
 pub fn run(socket: UnixStream, peer: &Peer, service: &Service) -> io::Result<()> {
     let cache = welcome(&socket, service)?;
     let outbox = Outbox::open(CloseOnFork::new(socket))?;
-    let notices = Arc::clone(&outbox);
-    let borrower = Borrower::new(cache, move |notice| {
-        notices.post(match notice {
-            Notice::Lend(slab, memory) => frame(&Message::Lend(slab)).carrying(Some(memory)),
-            Notice::Recall(slab) => frame(&Message::Recall(slab)),
+    let events = Arc::clone(&outbox);
+    let importer = Importer::new(cache, move |event| {
+        events.post(match event {
+            SlabEvent::Map(slab, memory) => frame(&Message::Map(slab)).carrying(Some(memory)),
+            SlabEvent::Unmap(slab) => frame(&Message::Unmap(slab)),
         });
     });
-    let desk = Desk::new(&service.library, borrower);
+    let client = ClientState::new(&service.library, importer);
     let (workers, idle_workers) = Default::default();
     let session =
-        Session { service, desk, outbox, is_open: Mutex::new(true), workers, idle_workers };
+        Session { service, client, outbox, is_open: Mutex::new(true), workers, idle_workers };
     std::thread::scope(|scope| {
         let started = session.add_worker(scope);
         if started.is_ok() {
             peer.await_departure(&session.outbox.socket);
         }
-        session.desk.clear();
+        session.client.clear();
         session.outbox.close(Shutdown::Both);
         started
     })
@@ -118,7 +118,7 @@ impl Session<'_> {
     fn answer(&self, (number, request): Call) {
         let _in_progress = self.service.begin_call();
         let failure = |why: String| Failure::Interrupted(Error::Internal(why.into()));
-        let answer = catch_unwind(AssertUnwindSafe(|| self.desk.answer(request)))
+        let answer = catch_unwind(AssertUnwindSafe(|| self.client.answer(request)))
             .unwrap_or_else(|_| Err(failure("the server met a bug; see its log".into())));
         let Some(number) = number else { return };
         let framed = answer.and_then(|body| {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use motiondeck_cache::cuda::{DeviceBatch, Gpu};
-use motiondeck_cache::{Cache, Dataset, Pin, Reader};
+use motiondeck_cache::cuda::Gpu;
+use motiondeck_cache::{Cache, Dataset, DeviceBatch, Pin};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::field::{ALL_FIELDS, Field, field_named};
@@ -246,7 +246,7 @@ impl<'a> Exam<'a> {
 
 fn sample(pin: &Pin, query: &Query, options: &SampleOptions) -> Result<Sample> {
     let mut sample = Sample::default();
-    pin.sample(query, options, &mut sample)?;
+    pin.sample_into(query, options, &mut sample)?;
     Ok(sample)
 }
 

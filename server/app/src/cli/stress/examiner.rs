@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use motiondeck_cache::Dataset;
-use motiondeck_cache::cuda::{DeviceBatch, Gpu};
+use motiondeck_cache::cuda::Gpu;
+use motiondeck_cache::{Dataset, DeviceBatch};
 use motiondeck_deck::{Deck, Pin, Sampler};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::Result;
@@ -34,7 +34,7 @@ pub struct Examiner {
 impl Examiner {
     /// `budget` is that of the cache under test.
     pub fn new(deck: &Deck, budget: u64, seed: u64) -> Result<Self> {
-        let gpu = match deck.keeper().device().parse()? {
+        let gpu = match deck.pins().backend().device() {
             Device::Cuda(ordinal) => Some(Gpu::open(ordinal)?),
             _ => None,
         };
@@ -89,7 +89,7 @@ impl Examiner {
 
     /// Samples from a pin into host memory.
     pub fn read(&mut self, pin: &Pin) -> Result<()> {
-        let draws = self.draw(pin.0.clips());
+        let draws = self.draw(&pin.clips());
         self.check(&draws.query(), &pin.sample(&draws.query(), &SampleOptions::default())?)
     }
 
@@ -118,10 +118,10 @@ impl Examiner {
             drop(pin);
             return meanwhile();
         };
-        let draws = self.draw(pin.0.clips());
-        let dataset = Arc::clone(pin.0.dataset());
+        let draws = self.draw(&pin.clips());
+        let dataset = pin.dataset()?;
         let batch = DeviceBatch::new(&gpu, &dataset, &draws.query(), &SampleOptions::default())?;
-        batch.launch(&pin.0)?;
+        batch.launch(&pin)?;
         drop(pin);
         let done = meanwhile()?;
         self.check(&draws.query(), &batch.download()?)?;
@@ -143,7 +143,7 @@ impl Examiner {
     ) -> Result<()> {
         let rows = Rows::new(query)?;
         let mut right = Sample::default();
-        let (_, plan) = self.dataset.plan(query.clips, &SampleOptions::default())?;
+        let plan = self.dataset.plan(query.clips, &SampleOptions::default())?;
         self.dataset.read_through(&plan, &rows, &mut Outputs::of(&mut right, &plan, &rows))?;
 
         let mut wrong_fields = vec![None; rows.count()];

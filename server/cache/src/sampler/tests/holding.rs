@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::*;
+use crate::Error;
 use crate::tests::fixtures::{dataset, dataset_of_pages};
-use crate::{Error, Keeper};
 
 fn without_lookahead() -> SamplerOptions {
     SamplerOptions { lookahead: Some(0), ..SamplerOptions::default() }
@@ -38,7 +38,8 @@ fn clips_load_ahead_so_that_a_reset_does_not_stall() {
     for _ in 0..5 {
         let next = reset_all(&mut twin).unwrap();
         let began = Instant::now();
-        while !next.iter().all(|draw| cache.locate(&dataset, draw.clip).unwrap().resident) {
+        while !next.iter().all(|draw| cache.backend().locate(&dataset, draw.clip).unwrap().resident)
+        {
             assert!(began.elapsed() < Duration::from_secs(60), "nothing loads ahead");
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -46,7 +47,7 @@ fn clips_load_ahead_so_that_a_reset_does_not_stall() {
     }
     assert_eq!((sampler.stats().stalls, twin.stats().stalls), (0, 5));
     drop(sampler);
-    assert_eq!(cache.accounts().held_bytes, 0);
+    assert_eq!(cache.backend().report().unwrap().0.held_bytes, 0);
 }
 
 #[test]
@@ -69,7 +70,7 @@ fn the_pool_turns_over_at_its_rate_oldest_first() {
     let dataset = lasting(&[1]).repeated(&[0], 100_000).map(Arc::new).unwrap();
     let options = SamplerOptions { pool_size: Some(8), pool_turnover: 0.3, ..Default::default() };
     let mut sampler = sampler(&dataset, 1, &options);
-    let mut pool = || sampler.windows(Windows::reserve(1, vec![0.0]).unwrap()).unwrap().0.clips();
+    let mut pool = || sampler.windows(Windows::reserve(1, vec![0.0]).unwrap()).unwrap().0.rows();
     let mut before = pool();
     for expected in [[0, 1, 2], [3, 4, 5], [0, 6, 7], [1, 2, 3]] {
         let now = pool();

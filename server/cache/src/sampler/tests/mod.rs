@@ -6,17 +6,16 @@ mod resuming;
 
 use std::sync::Arc;
 
-use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
-use motiondeck_shared::sample::{Outputs, Sample};
+use motiondeck_shared::query::{Query, SampleOptions, Times};
 
 use super::{Draw, Sampler, SamplerOptions, Weights, Windows};
 use crate::tests::fixtures::{assert_matches_reference, dataset_with, skeleton};
-use crate::{Cache, Dataset, PAGE_BYTES, Reader, Result, Roster};
+use crate::{Cache, Dataset, PAGE_BYTES, Pin as Roster, Pins, Result};
 
 const ROOMY: u64 = 1024;
 
-fn cache(pages: u64) -> Arc<Cache> {
-    Arc::new(Cache::on_cpu(pages * PAGE_BYTES as u64).unwrap())
+fn cache(pages: u64) -> Pins {
+    Pins::new(Arc::new(Cache::on_cpu(pages * PAGE_BYTES as u64).unwrap()))
 }
 
 /// Clips of these whole numbers of seconds.
@@ -51,10 +50,7 @@ fn assert_plays(roster: &Roster, truth: &Dataset, clips: &[u32]) {
     let (envs, times): (Vec<u32>, Vec<f64>) = (0..clips.len() as u32).map(|n| (n, 0.55)).unzip();
     let query = Query::new(&envs, Times::Seconds(&times));
     let options = SampleOptions::default();
-    let rows = Rows::new(&query).unwrap();
-    let (skeleton, plan) = truth.plan(clips, &options).unwrap();
-    let mut found = Sample::default();
-    roster.fill((skeleton, &plan), &rows, Outputs::of(&mut found, &plan, &rows)).unwrap();
+    let found = roster.sample(&query, &options).unwrap();
     assert_matches_reference(&found, truth, &Query::new(clips, Times::Seconds(&times)), &options);
 }
 

@@ -14,7 +14,7 @@ fn step(sampler: &mut Sampler, step: u32) -> (Vec<Draw>, Vec<Option<u32>>, Vec<f
     let steered = step.is_multiple_of(5).then_some(&[1, 2][..envs.len()]);
     let (draws, _) = sampler.reset(envs, steered, None).unwrap();
     let (roster, windows) = sampler.windows(Windows::reserve(3, vec![0.0, -0.1]).unwrap()).unwrap();
-    (draws, windows.rows.iter().map(|&row| roster.clips()[row as usize]).collect(), windows.times)
+    (draws, windows.rows.iter().map(|&row| roster.rows()[row as usize]).collect(), windows.times)
 }
 
 proptest! {
@@ -32,7 +32,7 @@ proptest! {
         (0..9).for_each(|n| drop(step(&mut resumed, n)));
         let notes = resumed.load(&whole.save()).unwrap();
         prop_assert_eq!(notes.len(), 1 + usize::from(seed != 0), "{:?}", notes);
-        prop_assert_eq!(resumed.roster().clips(), whole.roster().clips());
+        prop_assert_eq!(resumed.roster().rows(), whole.roster().rows());
         for n in cut..60 {
             prop_assert_eq!(step(&mut resumed, n), step(&mut whole, n));
         }

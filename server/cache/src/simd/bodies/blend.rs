@@ -28,7 +28,7 @@ pub struct Blender {
 impl Blender {
     pub fn new(plan: &Plan, pose: &Pose) -> Self {
         let balls = plan.skeleton.balls().take(pose.counts[Field::DofPos]).collect();
-        Self { blending: plan.blending, stored: Row::new(plan.skeleton), balls }
+        Self { blending: plan.blending, stored: Row::new(&plan.skeleton), balls }
     }
 
     #[simd]

@@ -1,4 +1,4 @@
-//! One connection, with the mirror of its cache. Any number of threads may call on it at once.
+//! One connection, with its mapping of the cache. Any number of threads may call on it at once.
 
 use std::collections::HashMap;
 use std::io;
@@ -10,13 +10,13 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, Weak};
 
 use motiondeck_cache::fork::CloseOnFork;
-use motiondeck_cache::{Error, Mirror};
+use motiondeck_cache::{Error, ImportedArena};
 use motiondeck_shared::codec;
 use serde::de::DeserializeOwned;
 
 use super::absence;
-use super::lease::Departures;
-use super::seat::Seat;
+use super::backend::PendingReleases;
+use super::choice::CacheChoice;
 use crate::attached::address::with_short_path;
 use crate::attached::outbox::Outbox;
 use crate::attached::peer::Peer;
@@ -36,13 +36,13 @@ pub struct Reception {
     memory_file: Option<OwnedFd>,
 }
 
-/// The server releases what it holds for a link when that is dropped, so each tenure keeps its own.
+/// The server releases what it holds for a link when that is dropped, so each table keeps its own.
 pub struct Link {
     path: PathBuf,
     pub url: String,
     /// `None` if this process keeps a cache of its own.
-    pub mirror: Option<Mirror>,
-    pub departures: Departures,
+    pub arena: Option<ImportedArena>,
+    pub releases: PendingReleases,
     outbox: Arc<Outbox>,
     /// Why it ended, once it has.
     calls: Mutex<Result<Calls, Error>>,
@@ -65,21 +65,21 @@ impl Reception {
         knock().map_err(|error| explain(path, &error))
     }
 
-    /// Takes the seat's cache. `on_end` runs on the link's thread, once the link is down.
+    /// Takes the chosen cache. `on_end` runs on the link's thread, once the link is down.
     pub fn enter(
         self,
-        seat: &Seat,
+        cache: &CacheChoice,
         on_end: impl FnOnce() + Send + 'static,
     ) -> Result<Arc<Link>, Error> {
         let Self { path, socket, welcome: Welcome { url, caches }, memory_file } = self;
-        let (index, mirror) = seat.take(&caches, memory_file)?;
+        let (index, arena) = cache.map(&caches, memory_file)?;
         let start = || {
             Frame::new(&index, MAX_CALL_BYTES)?.send(&socket)?;
             let outbox = Outbox::open(socket)?;
             let calls = Ok(Calls::default()).into();
             let path = path.clone();
-            let departures = Departures::default();
-            let link = Arc::new(Link { path, url, mirror, departures, outbox, calls });
+            let releases = PendingReleases::default();
+            let link = Arc::new(Link { path, url, arena, releases, outbox, calls });
             let outbox = Arc::clone(&link.outbox);
             let weak_link = Arc::downgrade(&link);
             std::thread::Builder::new().name("motiondeck-link".into()).spawn(move || {
@@ -140,20 +140,20 @@ impl Link {
 
     #[expect(unsafe_code)]
     fn take(&self, message: Message, memory: Option<OwnedFd>) -> io::Result<()> {
-        match (message, &self.mirror, memory) {
+        match (message, &self.arena, memory) {
             (Message::Answer(number), ..) => {
                 let (body, _) = wire::receive_encoded(&self.outbox.socket, MAX_MESSAGE_BYTES)?;
                 self.settle(number, Ok(body));
             }
             (Message::Failed(number, failure), ..) => self.settle(number, Err(failure)),
-            (Message::Lend(slab), Some(mirror), Some(memory)) => {
-                // SAFETY: this thread alone takes the notices, in the order that they come.
-                unsafe { mirror.borrow(slab, memory) }.map_err(io::Error::other)?;
+            (Message::Map(slab), Some(arena), Some(memory)) => {
+                // SAFETY: this thread alone takes the slab events, in the order that they come.
+                unsafe { arena.map(slab, memory) }.map_err(io::Error::other)?;
             }
-            (Message::Recall(slab), Some(mirror), _) => {
+            (Message::Unmap(slab), Some(arena), _) => {
                 // SAFETY: as above.
-                unsafe { mirror.give_back(slab) }.map_err(io::Error::other)?;
-                self.post(Request::GaveBack);
+                unsafe { arena.unmap(slab) }.map_err(io::Error::other)?;
+                self.post(Request::Unmapped);
             }
             _ => return Err(io::Error::other("a slab did not arrive; raise `ulimit -n`")),
         }
@@ -189,7 +189,7 @@ impl Drop for Link {
     fn drop(&mut self) {
         self.outbox.linger();
         // The server takes a hang-up to mean that its slabs are unmapped.
-        self.mirror = None;
+        self.arena = None;
         self.outbox.close(Shutdown::Both);
     }
 }

@@ -1,12 +1,10 @@
 //! The client's end. It blocks, and needs no tokio, so it works in a forked worker too.
 
 mod absence;
-mod keeper;
-mod lease;
+mod backend;
+mod choice;
 mod link;
 mod origin;
-mod rows;
-mod seat;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -15,10 +13,10 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard, Weak};
 use motiondeck_cache::Error;
 use motiondeck_cache::fork::PerProcess;
 
-use self::keeper::Attached;
+use self::backend::Attached;
+use self::choice::CacheChoice;
 use self::link::{Link, Reception};
 use self::origin::{Served, Source};
-use self::seat::Seat;
 use crate::deck::Home;
 use crate::{ConnectOptions, Deck};
 
@@ -27,7 +25,7 @@ type Slot = RwLock<Option<Arc<Link>>>;
 /// A server, by the path that it or its successor listens on.
 struct Client {
     path: PathBuf,
-    seat: Seat,
+    cache: CacheChoice,
     /// Where the first server had its HTTP API.
     url: String,
     /// `None` until it is needed again, after a fork or the server's end.
@@ -41,13 +39,13 @@ pub fn connect(path: &Path, options: &ConnectOptions) -> motiondeck_shared::erro
     // A trainer may have changed its working folder by the time it connects again.
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let reception = Reception::at(&path, absence::at_first)?;
-    let (seat, warnings) = Seat::choose(&reception.welcome.caches, options)?;
-    let own_cache = seat.own_cache(options)?;
+    let (cache, warnings) = CacheChoice::choose(&reception.welcome.caches, options)?;
+    let own_cache = cache.own_cache(options)?;
 
     let url = reception.welcome.url.clone();
     let link = PerProcess::new();
     let sources = Mutex::default();
-    let client = Arc::new(Client { path, seat, url, link, sources });
+    let client = Arc::new(Client { path, cache, url, link, sources });
     client.enter(reception, &mut write(client.link.get()))?;
     let home = own_cache
         .map_or_else(|| Home::new(Arc::new(Attached(Arc::clone(&client))), Vec::new()), Home::own);
@@ -82,7 +80,7 @@ impl Client {
     ) -> Result<Arc<Link>, Error> {
         // A dead server's memory lasts as long as its link, so an idle deck must not keep that.
         let weak_slot = Arc::downgrade(self.link.get());
-        let link = reception.enter(&self.seat, move || {
+        let link = reception.enter(&self.cache, move || {
             weak_slot.upgrade().map(|slot| write(&slot).take_if(|link| !link.is_up()));
         })?;
         Ok(Arc::clone(slot.insert(link)))

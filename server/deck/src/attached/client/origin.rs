@@ -52,7 +52,7 @@ impl Origin for Served {
     }
 
     fn server_stats(&self) -> Option<Result<Stats>> {
-        self.client.seat.is_shared.then(|| Ok(self.client.link()?.call(Request::Stats)?))
+        self.client.cache.is_shared.then(|| Ok(self.client.link()?.call(Request::Stats)?))
     }
 
     fn server_url(&self) -> Option<String> {

@@ -60,13 +60,13 @@ pub fn work(deck: &Deck, mut examiner: Examiner) -> Result<()> {
     let before = footprint::private_bytes()?;
 
     let pin = deck.pin(&clips)?;
-    for clips in pin.0.clips().chunks(WORKERS_CALL) {
+    for clips in pin.clips().chunks(WORKERS_CALL) {
         let middles = Vec::from_iter(clips.iter().map(|&id| examiner.dataset[id].duration() / 2.0));
         let query = Query::new(clips, Times::Seconds(&middles));
         examiner.check(&query, &pin.sample(&query, &SampleOptions::default())?)?;
     }
     let growth = footprint::private_bytes()?.saturating_sub(before);
-    let pinned = workload::resident_bytes(&examiner.dataset, pin.0.clips());
+    let pinned = workload::resident_bytes(&examiner.dataset, &pin.clips());
     figure("growth_of_a_worker_bytes", growth);
     promise(
         6,

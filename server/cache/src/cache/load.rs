@@ -7,15 +7,15 @@ use std::thread;
 
 use motiondeck_shared::error::Result;
 
+use super::hold::Hold;
 use crate::cancel::Cancel;
 use crate::cpu::threads;
 use crate::dataset::Dataset;
-use crate::hold::Hold;
-use crate::ledger::{ClipKey, Fill, Ledger, Want};
-use crate::span::{Image, PAGE_BYTES, Page};
+use crate::ledger::{ClipKey, ClipRequest, Fill, Ledger};
+use crate::span::{PAGE_BYTES, Page, StagingBuffer};
 
-/// The batches of one load's threads, together. A remote source fills this with one batch, and
-/// overlaps its own requests.
+/// The most host memory that the batches of one load's threads take together. A remote source
+/// fills it with one batch, and overlaps its own requests.
 pub const STAGING_BYTES: usize = 4 << 20;
 /// What a thread takes on at a time: enough that two seldom fault in the same huge page.
 const SHARE_BYTES: usize = 8 << 20;
@@ -24,14 +24,48 @@ const SHARE_BYTES: usize = 8 << 20;
 type Batch = Vec<(ClipKey, Vec<Page>)>;
 
 impl Hold {
+    /// Reads clips from the store into host memory, for [`Self::write_clips`]. Takes no pages.
+    pub fn read_clips(dataset: &Dataset, clips: &[ClipRequest]) -> Result<Vec<Vec<u8>>> {
+        let size = |clip: &ClipRequest| dataset[clip.key.id].bytes as usize;
+        crate::host::check_room(clips.iter().map(size).sum())?;
+        let ids: Vec<u32> = clips.iter().map(|clip| clip.key.id).collect();
+        let mut encoded = Vec::with_capacity(ids.len());
+        dataset.read_each(&ids, |_, _, bytes| {
+            encoded.push(bytes.to_vec());
+            Cancel::check()
+        })?;
+        Ok(encoded)
+    }
+
+    /// Copies in and seals those of the clips that are not sealed yet, which this hold has claimed.
+    #[expect(unsafe_code)]
+    pub fn write_clips(&self, clips: &[ClipRequest], encoded: &[Vec<u8>]) -> Result<()> {
+        let mut staged = StagingBuffer::default();
+        for (clip, bytes) in clips.iter().zip(encoded) {
+            let state = self.cache.state();
+            if state.ledger.residency(clip.key).0 {
+                continue;
+            }
+            let pages = state.ledger.pages(clip.key).to_vec();
+            drop(state);
+            staged.refill([(&pages[..], bytes.len())].into_iter()).for_each(|payload| {
+                payload.copy_from_slice(bytes);
+            });
+            // SAFETY: a claimed clip has one loader, and no reader until it is sealed.
+            unsafe { self.cache.write(&staged)? };
+            self.cache.update(|state| state.ledger.seal(clip.key));
+        }
+        Ok(())
+    }
+
     /// Returns once every clip is sealed. After an error the caller drops the hold, which passes
     /// its unfinished loads on to any other holder of those clips.
-    pub fn load(&self, dataset: &Dataset, clips: &[Want]) -> Result<()> {
-        let missing: Vec<Want> = {
+    pub fn load(&self, dataset: &Dataset, clips: &[ClipRequest]) -> Result<()> {
+        let missing: Vec<ClipRequest> = {
             let ledger = &self.cache.state().ledger;
-            clips.iter().filter(|want| !ledger.residency(want.key).0).copied().collect()
+            clips.iter().filter(|clip| !ledger.residency(clip.key).0).copied().collect()
         };
-        let bytes: usize = missing.iter().map(|want| want.pages as usize * PAGE_BYTES).sum();
+        let bytes: usize = missing.iter().map(|clip| clip.pages as usize * PAGE_BYTES).sum();
         let shares = (bytes / SHARE_BYTES).min(missing.len());
         let loaders = shares.min(STAGING_BYTES / dataset.batch_bytes().max(1));
         if loaders > 1 {
@@ -41,9 +75,9 @@ impl Hold {
         }
 
         let mut pending = stacked(&missing);
-        let mut image = Image::default();
+        let mut staged = StagingBuffer::default();
         while let Some(batch) = self.claim_or_wait(dataset, &mut pending)? {
-            self.fill(dataset, &batch, &mut image)?;
+            self.fill(dataset, &batch, &mut staged)?;
         }
         Ok(())
     }
@@ -52,16 +86,21 @@ impl Hold {
     ///
     /// These threads never wait. The claims of one that fails last until the hold is dropped, so
     /// two holds whose other threads were waiting for such claims would never end.
-    fn load_together(&self, dataset: &Dataset, shares: &[&[Want]], loaders: usize) -> Result<()> {
+    fn load_together(
+        &self,
+        dataset: &Dataset,
+        shares: &[&[ClipRequest]],
+        loaders: usize,
+    ) -> Result<()> {
         let next = AtomicUsize::new(0);
         let load_shares = || -> Result<()> {
-            let mut image = Image::default();
+            let mut staged = StagingBuffer::default();
             while let Some(share) = shares.get(next.fetch_add(1, Relaxed)) {
                 let mut pending = stacked(share);
                 let mut claim =
                     || self.claim(&mut self.cache.state().ledger, dataset, &mut pending);
                 while let Some(batch) = claim() {
-                    self.fill(dataset, &batch, &mut image)?;
+                    self.fill(dataset, &batch, &mut staged)?;
                 }
             }
             Ok(())
@@ -108,8 +147,8 @@ impl Hold {
         (!batch.is_empty()).then_some(batch)
     }
 
-    /// It waits for other holders' loads only when it has claimed none, so no two wait for each
-    /// other. `None` means that every clip is sealed.
+    /// Claims a batch, or gives `None` once every clip is sealed. A hold waits for other holders'
+    /// loads only while it has no claim, so no two wait for each other.
     fn claim_or_wait(
         &self,
         dataset: &Dataset,
@@ -127,19 +166,19 @@ impl Hold {
 
     /// Reads claimed clips, copies them into the arena and seals them.
     #[expect(unsafe_code)]
-    fn fill(&self, dataset: &Dataset, batch: &Batch, image: &mut Image) -> Result<()> {
+    fn fill(&self, dataset: &Dataset, batch: &Batch, staged: &mut StagingBuffer) -> Result<()> {
         let spans = batch.iter().map(|(key, pages)| (&pages[..], dataset[key.id].bytes as usize));
         let ids = batch.iter().map(|(key, _)| key.id);
-        dataset.read_many(&mut ids.zip(image.refill(spans)).collect::<Vec<_>>())?;
+        dataset.read_many(&mut ids.zip(staged.refill(spans)).collect::<Vec<_>>())?;
         Cancel::check()?;
         // SAFETY: a claimed clip has one loader, and no reader until it is sealed.
-        unsafe { self.cache.write(image)? };
+        unsafe { self.cache.write(staged)? };
         self.cache.update(|state| batch.iter().for_each(|(key, _)| state.ledger.seal(*key)));
         Ok(())
     }
 }
 
-/// With the first clip on top.
-fn stacked(clips: &[Want]) -> Vec<ClipKey> {
-    clips.iter().rev().map(|want| want.key).collect()
+/// The clips as a stack, with the first on top.
+fn stacked(clips: &[ClipRequest]) -> Vec<ClipKey> {
+    clips.iter().rev().map(|clip| clip.key).collect()
 }

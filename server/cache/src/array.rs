@@ -1,51 +1,56 @@
-//! A caller's array, borrowed: where its elements lie, and of what type they are.
+//! A caller's array, on the host or on a GPU: where its elements lie, and of what type they are.
 
-#![expect(unsafe_code, reason = "reads the descriptions and the memory of callers' arrays")]
+#![expect(unsafe_code, reason = "reads and writes the memory of callers' arrays")]
 
-use std::ffi::{c_char, c_int, c_void};
+use std::any::Any;
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
 
-use pyo3::intern;
-use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
+use bytemuck::Pod;
 use smallvec::{SmallVec, smallvec};
-
-use super::dlpack::{self, Loan};
 
 /// One number for each axis. A `sample` makes dozens of these, so they stay off the heap.
 pub type Axes<T> = SmallVec<[T; 4]>;
 
 /// Where an array's memory is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// Host memory.
     Host,
+    /// The memory of the GPU with this number.
     Cuda(u32),
     /// Another of DLPack's device types.
-    Elsewhere(i32),
+    Other(i32),
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Host => write!(formatter, "the host"),
             Self::Cuda(gpu) => write!(formatter, "cuda:{gpu}"),
-            Self::Elsewhere(kind) => write!(formatter, "a device of DLPack type {kind}"),
+            Self::Other(kind) => write!(formatter, "a device of DLPack type {kind}"),
         }
     }
 }
 
-/// An element's type. Those with a size give it in bytes.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// An element's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dtype {
+    /// A signed integer of this many bytes.
     Int(u8),
+    /// An unsigned integer of this many bytes.
     Uint(u8),
+    /// A float of this many bytes.
     Float(u8),
+    /// One byte that is 0 or 1.
     Bool,
+    /// A type that motiondeck does not read, with words that describe it.
     Other(&'static str),
 }
 
 impl Dtype {
+    /// The size of one element.
     pub fn bytes(self) -> usize {
         match self {
             Self::Int(bytes) | Self::Uint(bytes) | Self::Float(bytes) => bytes.into(),
@@ -67,84 +72,54 @@ impl fmt::Display for Dtype {
     }
 }
 
-/// An array whose memory stays allocated while this lives.
-pub struct View {
+/// A Rust type that an array's elements can have.
+pub trait Element: Pod + Send + Sync {
+    /// The same type, as a value.
+    const DTYPE: Dtype;
+}
+
+macro_rules! elements {
+    ($kind:ident: $($type:ty),+) => {$(
+        impl Element for $type {
+            const DTYPE: Dtype = Dtype::$kind(size_of::<$type>() as u8);
+        }
+    )+};
+}
+elements!(Int: i8, i16, i32, i64);
+elements!(Uint: u8, u16, u32, u64);
+elements!(Float: f32, f64);
+
+/// The description of a strided array, which keeps no memory alive.
+#[derive(Clone, Debug)]
+pub struct RawArray {
+    /// The address of the element whose indices are zero.
     pub address: usize,
-    pub place: Place,
+    /// Which memory the address is in.
+    pub location: Location,
+    /// The elements' type.
     pub dtype: Dtype,
+    /// The size of each axis.
     pub shape: Axes<usize>,
-    /// In bytes.
+    /// Bytes from one element to the next on each axis, which may be zero or negative.
     pub strides: Axes<i64>,
+    /// Whether the array may be an output.
     pub is_writable: bool,
-    pub(super) _owner: Py<PyAny>,
 }
 
-/// NumPy's `PyArrayInterface`. The buffer protocol is not in the stable ABI before Python 3.11.
-#[repr(C)]
-struct NumpyInterface {
-    two: c_int,
-    axes: c_int,
-    kind: c_char,
-    bytes: c_int,
-    flags: c_int,
-    shape: *const isize,
-    strides: *const isize,
-    data: *mut c_void,
-}
-
-const NUMPY_NOT_SWAPPED: c_int = 0x200;
-const NUMPY_WRITABLE: c_int = 0x400;
-
-impl View {
-    /// Borrows a NumPy array, a DLPack capsule or a [`Loan`].
-    pub fn of(lent: &Bound<PyAny>) -> PyResult<Self> {
-        if let Ok(capsule) = lent.cast::<PyCapsule>() {
-            return dlpack::view(capsule);
-        }
-        if let Ok(loan) = lent.cast_exact::<Loan>() {
-            return Loan::view(loan);
-        }
-        let capsule = lent.getattr(intern!(lent.py(), "__array_struct__"))?;
-        let pointer = capsule.cast::<PyCapsule>()?.pointer_checked(None)?;
-        // SAFETY: NumPy documents this as the capsule's content, and the capsule owns it.
-        let array = unsafe { pointer.cast::<NumpyInterface>().as_ref() };
-        // SAFETY: both lists have an entry for each axis.
-        let axes =
-            |list: *const isize| (0..array.axes as usize).map(move |at| unsafe { *list.add(at) });
-        let dtype = match (array.kind as u8, array.bytes as u8) {
-            _ if array.flags & NUMPY_NOT_SWAPPED == 0 => Dtype::Other("of another byte order"),
-            (b'i', bytes) => Dtype::Int(bytes),
-            (b'u', bytes) => Dtype::Uint(bytes),
-            (b'f', bytes) => Dtype::Float(bytes),
-            (b'b', _) => Dtype::Bool,
-            _ => Dtype::Other("not of real numbers"),
-        };
-        Ok(Self {
-            address: array.data.expose_provenance(),
-            place: Place::Host,
-            dtype,
-            shape: axes(array.shape).map(|size| size as usize).collect(),
-            strides: axes(array.strides).map(|stride| stride as i64).collect(),
-            is_writable: array.flags & NUMPY_WRITABLE != 0,
-            _owner: capsule.unbind(),
-        })
+impl RawArray {
+    /// A writable array in row-major order.
+    pub fn contiguous(address: usize, location: Location, dtype: Dtype, shape: &[usize]) -> Self {
+        let stride = |next: usize| (shape[next..].iter().product::<usize>() * dtype.bytes()) as i64;
+        let strides = (1..=shape.len()).map(stride).collect();
+        Self { address, location, dtype, shape: shape.into(), strides, is_writable: true }
     }
 
-    /// Of a writable, row-major float32 array that was just made on the host.
-    pub(super) fn of_new_floats(array: &Bound<PyAny>, address: usize, shape: &[usize]) -> Self {
-        let mut strides = dlpack::row_major(shape);
-        strides.iter_mut().for_each(|stride| *stride *= size_of::<f32>() as i64);
-        let place = Place::Host;
-        let dtype = Dtype::Float(4);
-        let _owner = array.clone().unbind();
-        Self { address, place, dtype, shape: shape.into(), strides, is_writable: true, _owner }
-    }
-
+    /// How many elements there are.
     pub fn count(&self) -> usize {
         self.shape.iter().product()
     }
 
-    /// Whether it is row-major, with no gaps.
+    /// Whether the array is row-major, with no gaps.
     pub fn is_contiguous(&self) -> bool {
         let mut expected = self.dtype.bytes() as i64;
         let mut axes = self.shape.iter().zip(&self.strides).rev();
@@ -156,6 +131,7 @@ impl View {
             })
     }
 
+    /// Whether every element's address is a multiple of its size.
     pub fn is_aligned(&self) -> bool {
         let bytes = self.dtype.bytes();
         let mut axes = self.shape.iter().zip(&self.strides);
@@ -164,7 +140,7 @@ impl View {
                 && axes.all(|(&size, stride)| size == 1 || stride % bytes as i64 == 0)
     }
 
-    /// From its lowest byte to its highest.
+    /// The addresses from the array's lowest byte to its highest.
     pub fn extent(&self) -> Range<usize> {
         if self.count() == 0 {
             return 0..0;
@@ -177,26 +153,6 @@ impl View {
         extent
     }
 
-    /// A copy of a host array's extent.
-    pub fn extent_bytes(&self) -> Vec<u8> {
-        assert!(self.place == Place::Host);
-        // SAFETY: the extent is within one allocation, which the owner keeps.
-        self.extent().map(|at| unsafe { *std::ptr::with_exposed_provenance(at) }).collect()
-    }
-
-    /// Repeats it along a new first axis, with no copy.
-    pub fn broadcast(&mut self, times: usize) {
-        self.shape.insert(0, times);
-        self.strides.insert(0, 0);
-    }
-
-    /// Makes a contiguous array one of a single axis.
-    pub fn flatten(&mut self) {
-        assert!(self.is_contiguous());
-        self.shape = smallvec![self.count()];
-        self.strides = smallvec![self.dtype.bytes() as i64];
-    }
-
     /// The sizes and strides of at most two axes, as those of exactly two.
     pub fn as_matrix(&self) -> ([usize; 2], [i64; 2]) {
         assert!(self.shape.len() <= 2);
@@ -204,15 +160,72 @@ impl View {
         let stride = |axis| self.strides.get(axis).copied().unwrap_or(0);
         ([size(0), size(1)], [stride(0), stride(1)])
     }
+}
 
-    /// The first rows of a host array of integers, or nothing for an array of another type.
+/// An array whose memory stays allocated while the view or a clone of it lives.
+#[derive(Clone)]
+pub struct View {
+    array: RawArray,
+    _owner: Arc<dyn Any + Send + Sync>,
+}
+
+impl Deref for View {
+    type Target = RawArray;
+
+    fn deref(&self) -> &RawArray {
+        &self.array
+    }
+}
+
+impl View {
+    /// A view of any memory, such as another library's tensor.
+    ///
+    /// # Safety
+    /// `array` describes one allocation, with a stride for each axis, that lives as long as `owner`.
+    pub unsafe fn new(array: RawArray, owner: impl Any + Send + Sync) -> Self {
+        Self { array, _owner: Arc::new(owner) }
+    }
+
+    /// A row-major array on the host.
+    ///
+    /// # Panics
+    /// If there are not as many values as the shape says.
+    pub fn from_vec<T: Element>(mut values: Vec<T>, shape: &[usize]) -> Self {
+        let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
+        assert!(count == Some(values.len()) && size_of::<T>() == T::DTYPE.bytes());
+        let address = values.as_mut_ptr().expose_provenance();
+        // SAFETY: the vector has those elements, and moving it does not move them.
+        unsafe { Self::new(RawArray::contiguous(address, Location::Host, T::DTYPE, shape), values) }
+    }
+
+    /// A copy of a host array's [extent](RawArray::extent).
+    pub fn extent_bytes(&self) -> Vec<u8> {
+        assert!(self.location == Location::Host);
+        // SAFETY: the extent is within one allocation, which the owner keeps.
+        self.extent().map(|at| unsafe { *std::ptr::with_exposed_provenance(at) }).collect()
+    }
+
+    /// Repeats the array along a new first axis, with no copy.
+    pub fn broadcast(&mut self, times: usize) {
+        self.array.shape.insert(0, times);
+        self.array.strides.insert(0, 0);
+    }
+
+    /// Gives a contiguous array a single axis.
+    pub fn flatten(&mut self) {
+        assert!(self.is_contiguous());
+        self.array.shape = smallvec![self.count()];
+        self.array.strides = smallvec![self.dtype.bytes() as i64];
+    }
+
+    /// The first rows of a host array of integers or booleans, or nothing for an array of another type.
     pub fn integers(&self, rows: usize) -> Vec<i64> {
         match self.dtype {
             Dtype::Int(1) => self.gather::<i8, _>(rows, i64::from),
             Dtype::Int(2) => self.gather::<i16, _>(rows, i64::from),
             Dtype::Int(4) => self.gather::<i32, _>(rows, i64::from),
             Dtype::Int(8) => self.gather::<i64, _>(rows, i64::from),
-            Dtype::Uint(1) => self.gather::<u8, _>(rows, i64::from),
+            Dtype::Uint(1) | Dtype::Bool => self.gather::<u8, _>(rows, i64::from),
             Dtype::Uint(2) => self.gather::<u16, _>(rows, i64::from),
             Dtype::Uint(4) => self.gather::<u32, _>(rows, i64::from),
             Dtype::Uint(8) => self.gather(rows, |value: u64| value.try_into().unwrap_or(i64::MAX)),
@@ -230,7 +243,7 @@ impl View {
     }
 
     /// The first row of a host array of integers, float32 or float64.
-    pub fn first_row(&self) -> Vec<f64> {
+    pub(crate) fn first_row(&self) -> Vec<f64> {
         match self.dtype {
             Dtype::Float(4) => self.gather::<f32, _>(1, f64::from),
             Dtype::Float(8) => self.gather(1, |value: f64| value),
@@ -238,9 +251,9 @@ impl View {
         }
     }
 
-    /// Copies out rows in row-major order. It has at most two axes, and its elements are `T`s.
-    fn gather<T: bytemuck::Pod, U>(&self, most_rows: usize, convert: impl Fn(T) -> U) -> Vec<U> {
-        assert!(self.place == Place::Host && size_of::<T>() == self.dtype.bytes());
+    /// Copies out rows in row-major order. The array has at most two axes, and its elements are `T`s.
+    fn gather<T: Pod, U>(&self, most_rows: usize, convert: impl Fn(T) -> U) -> Vec<U> {
+        assert!(self.location == Location::Host && size_of::<T>() == self.dtype.bytes());
         if self.count() == 0 {
             return Vec::new();
         }
@@ -266,14 +279,17 @@ impl View {
     ///
     /// # Safety
     /// No other slice of this memory exists.
-    pub unsafe fn floats_mut(&mut self) -> &mut [f32] {
+    #[expect(clippy::mut_from_ref, reason = "a view does not own its elements")]
+    pub(crate) unsafe fn floats_mut(&self) -> &mut [f32] {
         if self.count() == 0 {
             return &mut [];
         }
-        assert!(self.place == Place::Host && self.dtype == Dtype::Float(4) && self.is_writable);
+        assert!(
+            self.location == Location::Host && self.dtype == Dtype::Float(4) && self.is_writable
+        );
         assert!(self.is_contiguous() && self.is_aligned());
         let first = std::ptr::with_exposed_provenance_mut(self.address);
-        // SAFETY: it was just checked, the owner keeps the memory, and the caller has no other slice.
+        // SAFETY: the array was just checked, the owner keeps the memory, and the caller has no other slice.
         unsafe { std::slice::from_raw_parts_mut(first, self.count()) }
     }
 }

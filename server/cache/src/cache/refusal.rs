@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use motiondeck_shared::error::Error;
 use motiondeck_shared::report::HolderStats;
 
-use crate::ledger::{Grip, HolderId, Leaving, Ledger, Request, Shortfall, bytes};
+use crate::ledger::{HolderId, Ledger, Outgoing, Priority, Request, Shortfall, bytes};
 
 const HOLDERS_NAMED: usize = 5;
 
@@ -34,9 +34,10 @@ impl Refusal<'_> {
         ))
     }
 
-    pub fn of_exchange(&self, request: &Request, leaving: &Leaving) -> Error {
-        let outgoing: usize = leaving.clips.iter().map(|&key| self.ledger.pages(key).len()).sum();
-        let needed = self.ledger.pages_of(leaving.holder) - outgoing as u64 + request.pages();
+    pub fn of_exchange(&self, request: &Request, outgoing: Outgoing) -> Error {
+        let held = outgoing.clips.iter().filter(|&&key| self.ledger.has_clip(outgoing.holder, key));
+        let freed: usize = held.map(|&key| self.ledger.pages(key).len()).sum();
+        let needed = self.ledger.pages_of(outgoing.holder) - freed as u64 + request.pages();
         let fix = if needed > self.ledger.capacity() {
             "raise the budget, or use fewer environments"
         } else {
@@ -47,12 +48,12 @@ impl Refusal<'_> {
             size(bytes(needed)),
             self.device,
             ByteSize(bytes(self.ledger.capacity())),
-            self.held_by("some of it is", Some(leaving.holder)),
+            self.held_by("some of it is", Some(outgoing.holder)),
         ))
     }
 
     fn held_by(&self, subject: &str, apart_from: Option<HolderId>) -> String {
-        let holders = self.ledger.holders_but(apart_from, Grip::Firm, &self.device);
+        let holders = self.ledger.holders_but(apart_from, Priority::Pinned, &self.device);
         let describe =
             |holder: &HolderStats| format!("`{}` ({})", holder.owner, ByteSize(holder.bytes));
         let mut named: Vec<_> = holders.iter().take(HOLDERS_NAMED).map(describe).collect();
@@ -68,7 +69,7 @@ impl Refusal<'_> {
 }
 
 /// A size for a message. The exact count tells apart sizes that round alike.
-pub fn size(bytes: u64) -> String {
+fn size(bytes: u64) -> String {
     match bytes {
         0..1024 => format!("{bytes} bytes"),
         _ => format!("{} ({bytes} bytes)", bytesize::ByteSize(bytes)),

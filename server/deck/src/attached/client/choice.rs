@@ -3,22 +3,23 @@
 use std::os::fd::OwnedFd;
 
 use motiondeck_cache::cuda::{Gpu, Uuid};
-use motiondeck_cache::{Cache, Error, Mirror, Result};
+use motiondeck_cache::{Cache, Error, ImportedArena, Result};
 use motiondeck_shared::device::Device;
 
 use crate::attached::protocol::Offer;
 use crate::{ConnectOptions, device};
 
-pub struct Seat {
+pub struct CacheChoice {
     gpu: Option<Gpu>,
-    /// What the first server had there.
+    /// What the first server offered on the device.
     offer: Offer,
-    /// If not, this process keeps a cache of its own, and fills it over the socket.
+    /// Whether the server's memory can be mapped. If not, this process keeps a cache of its own,
+    /// and fills it over the socket.
     pub is_shared: bool,
 }
 
-impl Seat {
-    /// Also returns warnings.
+impl CacheChoice {
+    /// Chooses among the caches that a server offers. Also returns warnings.
     pub fn choose(offers: &[Offer], options: &ConnectOptions) -> Result<(Self, Vec<String>)> {
         let (offer, ordinal) = find(offers, options.device)?;
         let gpu = ordinal.map(Gpu::open).transpose()?;
@@ -28,37 +29,38 @@ impl Seat {
             (true, None | Some(Ok(()))) => None,
             (true, Some(Err(why))) => Some(why.to_string()),
         };
-        let seat = Self { gpu, offer: offer.clone(), is_shared: obstacle.is_none() };
+        let choice = Self { gpu, offer: offer.clone(), is_shared: obstacle.is_none() };
         let warning = match obstacle {
             Some(why) => Some(format!(
                 "keeping a private copy of the clips on {}, because {why}",
-                seat.device()
+                choice.device()
             )),
             None => options.budget.map(|_| {
                 "`budget` has no effect here: an attached deck shares its server's `--budget`"
                     .into()
             }),
         };
-        Ok((seat, warning.into_iter().collect()))
+        Ok((choice, warning.into_iter().collect()))
     }
 
-    /// As this process numbers its GPUs.
-    pub fn device(&self) -> String {
-        self.gpu.as_ref().map_or_else(|| "cpu".into(), Gpu::to_string)
+    /// The cache's device, as this process numbers its GPUs.
+    pub fn device(&self) -> Device {
+        self.gpu.as_ref().map_or(Device::Cpu, |gpu| Device::Cuda(gpu.ordinal()))
     }
 
     /// The cache to use where the server's cannot be. Its budget is the server's by default.
-    pub fn own_cache(
-        &self,
-        options: &ConnectOptions,
-    ) -> motiondeck_shared::error::Result<Option<Cache>> {
-        let device = self.gpu.as_ref().map_or(Device::Cpu, |gpu| Device::Cuda(gpu.ordinal()));
-        let open = || Ok(device::open_cache(device, options.budget.or(Some(self.offer.bytes)))?.0);
+    pub fn own_cache(&self, options: &ConnectOptions) -> Result<Option<Cache>> {
+        let open =
+            || Ok(device::open_cache(self.device(), options.budget.or(Some(self.offer.bytes)))?.0);
         (!self.is_shared).then(open).transpose()
     }
 
-    /// Finds the seat among a new connection's offers, and maps its cache.
-    pub fn take(&self, offers: &[Offer], file: Option<OwnedFd>) -> Result<(usize, Option<Mirror>)> {
+    /// Finds the chosen cache among a new connection's offers, and maps it.
+    pub fn map(
+        &self,
+        offers: &[Offer],
+        file: Option<OwnedFd>,
+    ) -> Result<(usize, Option<ImportedArena>)> {
         if !self.is_shared {
             return Ok((0, None));
         }
@@ -71,16 +73,16 @@ impl Seat {
         })?;
         let bytes = offers[index].bytes as usize;
         let no_file = || Error::device("the server's memory did not arrive; raise `ulimit -n`");
-        let mirror = match &self.gpu {
-            Some(gpu) => Mirror::on_gpu(gpu, bytes)?,
-            None => Mirror::on_cpu(file.ok_or_else(no_file)?, bytes)?,
+        let arena = match &self.gpu {
+            Some(gpu) => ImportedArena::on_gpu(gpu, bytes)?,
+            None => ImportedArena::on_cpu(file.ok_or_else(no_file)?, bytes)?,
         };
-        Ok((index, Some(mirror)))
+        Ok((index, Some(arena)))
     }
 }
 
 /// The offer on a device, and that GPU's ordinal here. `auto` takes the first of the server's that
-/// this process sees, leaving out other ranks' GPUs. It starts the driver only if it has to.
+/// this process sees, leaving out other ranks' GPUs. The driver is started only if needed.
 fn find(offers: &[Offer], device: Device) -> Result<(&Offer, Option<u32>)> {
     let visible = std::cell::LazyCell::new(Gpu::uuids);
     let ordinal_of = |uuid: Uuid| (0..).zip(visible.as_ref().ok()?).find(|(_, it)| **it == uuid);

@@ -1,0 +1,190 @@
+//! The native half of a `Pin`: Python's arrays as views, and the GIL.
+
+#![expect(unsafe_code, reason = "runs calls on Python's arrays and streams")]
+
+use std::sync::Arc;
+
+use motiondeck_cache::array::{Location, View};
+use motiondeck_cache::cuda::{CallerStream, Gpu};
+use motiondeck_cache::{Call, Inputs};
+use motiondeck_shared::device::Device;
+use motiondeck_shared::field::{ALL_FIELDS, field_named};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyString, PyTuple};
+
+use crate::arrays::{host, view};
+use crate::dataset::{self, Dataset};
+use crate::errors::{raise, refusal};
+use crate::interrupt::interruptible;
+use crate::options::Options;
+
+type Array<'py> = Bound<'py, PyAny>;
+
+/// The keys, the times or frames, yaw and offset, whether they are frames, and the call's GPU.
+type Arguments<'py> =
+    (Option<Array<'py>>, Array<'py>, Option<Array<'py>>, Option<Array<'py>>, bool, Option<u32>);
+
+#[pyclass(frozen, module = "motiondeck._native")]
+pub struct Pin(Option<Arc<motiondeck::Pin>>);
+
+impl Pin {
+    pub fn new(pin: Arc<motiondeck::Pin>) -> Self {
+        Self(Some(pin))
+    }
+
+    fn pin(&self) -> &Arc<motiondeck::Pin> {
+        self.0.as_ref().expect("only the destructor takes the pin")
+    }
+}
+
+#[pymethods]
+impl Pin {
+    /// Fills arrays by name and returns them. `out` is a dict of them, or a function that makes one
+    /// from their shapes, or `None` for new NumPy arrays.
+    fn sample<'py>(
+        &self,
+        inputs: Arguments<'py>,
+        options: &Options,
+        out: Option<Array<'py>>,
+        stream: Option<usize>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let (keys, times, yaw, offset, in_frames, gpu) = inputs;
+        let py = times.py();
+        let pin = self.pin();
+        let optional = |array: Option<Array>| array.as_ref().map(view).transpose();
+        let times = view(&times)?;
+        let inputs = Inputs {
+            location: gpu.map_or(times.location, Location::Cuda),
+            keys: optional(keys)?,
+            times,
+            in_frames,
+            yaw: optional(yaw)?,
+            offset: optional(offset)?,
+        };
+        let mut call = pin.prepare(inputs, &options.0).map_err(raise)?;
+        let (state, views) = match out {
+            None => allocate(py, &call)?,
+            Some(out) if out.is_callable() => borrow(out.call1((shapes(py, &call)?,))?, &call)?,
+            Some(out) => borrow(out, &call)?,
+        };
+        call.set_outputs(views).map_err(raise)?;
+        // SAFETY: as with any library, a Python caller answers for its stream, and for what else
+        // uses its arrays.
+        py.detach(|| unsafe { pin.run(&call, stream.unwrap_or(0)) }).map_err(raise)?;
+        Ok(state)
+    }
+
+    /// The ids of names and ids, in the dataset as it was when the clips were pinned.
+    fn ids<'py>(&self, clips: &Array<'py>) -> PyResult<Array<'py>> {
+        if self.pin().has_rows() {
+            return Err(refusal("rows are given by number here, not by name"));
+        }
+        dataset::id_array(&*self.pin().dataset().map_err(raise)?, clips)
+    }
+
+    /// Puts each of `ids` in the row at the same index of `rows`.
+    fn assign(
+        &self,
+        py: Python,
+        dataset: &Dataset,
+        rows: Vec<u32>,
+        ids: Vec<u32>,
+        stream: Option<usize>,
+    ) -> PyResult<()> {
+        let pin = Arc::clone(self.pin());
+        let dataset = Arc::clone(&dataset.0);
+        let changes: Vec<_> = rows.into_iter().zip(ids.into_iter().map(Some)).collect();
+        let stream = match (pin.device(), stream) {
+            (Device::Cuda(gpu), Some(handle)) => {
+                let gpu = Gpu::open(gpu).map_err(raise)?;
+                // SAFETY: a Python caller answers for the handles that it passes.
+                Some(unsafe { CallerStream::new(&gpu, handle) }.for_any_thread())
+            }
+            _ => None,
+        };
+        let assign = move || pin.assign(&dataset, &changes, stream.as_ref());
+        interruptible(py, assign)?.map(drop).map_err(raise)
+    }
+
+    fn release(&self, py: Python, graphs_done: bool) -> PyResult<()> {
+        py.detach(|| self.pin().release(graphs_done)).map_err(raise)
+    }
+
+    #[getter]
+    fn was_captured(&self) -> bool {
+        self.pin().was_captured()
+    }
+
+    #[getter]
+    fn is_open(&self) -> bool {
+        self.pin().is_open()
+    }
+
+    #[getter]
+    fn device(&self) -> String {
+        self.pin().device().to_string()
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        // A release may wait for a server or the GPU.
+        let pin = self.0.take();
+        Python::try_attach(|py| py.detach(|| drop(pin)));
+    }
+}
+
+/// An output's name as a key. The fields' are made once, since every step needs them.
+fn key<'py>(py: Python<'py>, name: &str) -> Bound<'py, PyString> {
+    static FIELDS: PyOnceLock<[Py<PyString>; ALL_FIELDS.len()]> = PyOnceLock::new();
+    let intern = || ALL_FIELDS.map(|field| PyString::intern(py, field.name()).unbind());
+    match field_named(name) {
+        Some(field) => FIELDS.get_or_init(py, intern)[field as usize].bind(py).clone(),
+        None => PyString::new(py, name),
+    }
+}
+
+fn shapes<'py>(py: Python<'py>, call: &Call) -> PyResult<Bound<'py, PyDict>> {
+    let shapes = PyDict::new(py);
+    for (name, shape) in call.outputs() {
+        shapes.set_item(key(py, name), PyTuple::new(py, shape)?)?;
+    }
+    Ok(shapes)
+}
+
+/// New NumPy arrays by name, and a view of each.
+fn allocate<'py>(py: Python<'py>, call: &Call) -> PyResult<(Bound<'py, PyDict>, Vec<View>)> {
+    let state = PyDict::new(py);
+    let mut views = Vec::with_capacity(ALL_FIELDS.len());
+    for (name, shape) in call.outputs() {
+        let (array, view) = host::empty(py, &shape)?;
+        state.set_item(key(py, name), array)?;
+        views.push(view);
+    }
+    Ok((state, views))
+}
+
+/// The caller's dict, and a view of each array in it. It must have the call's outputs and no more.
+fn borrow<'py>(out: Array<'py>, call: &Call) -> PyResult<(Bound<'py, PyDict>, Vec<View>)> {
+    let out = out.cast_into::<PyDict>()?;
+    let mut views = Vec::with_capacity(out.len());
+    for (name, shape) in call.outputs() {
+        let Some(array) = out.get_item(key(out.py(), name))? else {
+            return Err(refusal(format!(
+                "`out` lacks `{name}`; add a float32 array of the shape {shape:?}, or list only \
+                 what you want in `fields`"
+            )));
+        };
+        views.push(view(&array)?);
+    }
+    if out.len() > views.len() {
+        let is_output = |key: &Array| call.outputs().any(|(name, _)| key.eq(name).unwrap_or(false));
+        let extra: Vec<_> = out.keys().iter().filter(|key| !is_output(key)).collect();
+        return Err(refusal(format!(
+            "`out` has {extra:?}, which this call would leave stale; remove them, or list them in \
+             `fields`"
+        )));
+    }
+    Ok((out, views))
+}
