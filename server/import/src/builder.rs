@@ -2,6 +2,7 @@
 //! end, so that nothing a user sees depends on their timing.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io;
@@ -42,6 +43,7 @@ pub struct StoreBuilder<'a> {
     by_fingerprint: HashMap<u128, Earlier<'a>>,
     /// In a rescan only: the files that have clips in the old store.
     by_stable_key: Option<HashMap<u64, Earlier<'a>>>,
+    file: Arc<File>,
     writer: Mutex<Writer>,
     no_visuals: Extent,
     /// For each robot, once a clip uses it: its visuals, and the notes on its model and meshes.
@@ -58,12 +60,14 @@ impl<'a> StoreBuilder<'a> {
     /// In a rescan, a file that now gives no clip keeps those that it has in the `old` store.
     pub fn new(
         plan: &'a Plan,
-        file: &File,
+        file: Arc<File>,
         old: Option<&'a Stored>,
         is_rescan: bool,
         shows_progress: bool,
-    ) -> io::Result<Self> {
-        let mut writer = Writer::new(file.try_clone()?, plan.variant.layout)?;
+    ) -> Result<Self> {
+        let unwritable = |error| store::write_error(&plan.store_folder, &error);
+        let writer = file.try_clone().and_then(|file| Writer::new(file, plan.variant.layout));
+        let mut writer = writer.map_err(unwritable)?;
         let earlier = old.into_iter().flat_map(|old| old.provenance.iter());
         let loaded = earlier.clone().filter(|(record, _)| !record.clips.is_empty());
         Ok(Self {
@@ -71,7 +75,8 @@ impl<'a> StoreBuilder<'a> {
             old_dataset: old.and_then(|old| old.dataset.as_ref()),
             by_fingerprint: earlier.map(|it| (it.0.fingerprint, it)).collect(),
             by_stable_key: is_rescan.then(|| loaded.map(|it| (it.0.stable_key, it)).collect()),
-            no_visuals: writer.add_visuals(&Visuals::default())?,
+            no_visuals: writer.add_visuals(&Visuals::default()).map_err(unwritable)?,
+            file,
             writer: Mutex::new(writer),
             robot_visuals: plan.robots.models.iter().map(|_| OnceLock::new()).collect(),
             reports: Mutex::default(),
@@ -82,9 +87,8 @@ impl<'a> StoreBuilder<'a> {
         })
     }
 
-    /// Writes the store. If no file gives a clip it is left unfinished, and the provenance that
-    /// says why is returned.
-    pub fn build(self) -> Result<Option<Provenance>> {
+    /// Writes the store. If no file gives a clip, the store is left unfinished.
+    pub fn build(self) -> Result<Stored> {
         let files = &self.plan.files;
         let mut results = parallel::map(files, |file| self.share(self.add_file(file)));
         let (misread, keeps_old_options) = self.misread(&results);
@@ -112,6 +116,7 @@ impl<'a> StoreBuilder<'a> {
         result
     }
 
+    /// Replaces a report with the one copy that all equal reports share.
     fn share(&self, (report, clips): (FileReport, Clips)) -> (Arc<FileReport>, Clips) {
         let mut reports = lock(&self.reports);
         let report = reports.get(&report).cloned().unwrap_or_else(|| Arc::new(report));
@@ -123,7 +128,7 @@ impl<'a> StoreBuilder<'a> {
     /// options to decline. A rescan leaves a loaded file as it was, and says whether it had to.
     fn misread(&self, results: &[(Arc<FileReport>, Clips)]) -> (Vec<(usize, Vec<Flag>)>, bool) {
         let files = self.plan.files.iter().zip(results.iter().map(|(report, _)| &**report));
-        let used = std::cell::LazyCell::new(|| UsedOptions::of(files.clone()));
+        let used = LazyCell::new(|| UsedOptions::of(files.clone()));
         let mut misread = Vec::new();
         let mut keeps_old_options = false;
         for (index, (file, report)) in files.clone().enumerate() {
@@ -291,7 +296,7 @@ impl<'a> StoreBuilder<'a> {
         self,
         results: Vec<(Arc<FileReport>, Clips)>,
         keeps_old_options: bool,
-    ) -> Result<Option<Provenance>> {
+    ) -> Result<Stored> {
         let plan = self.plan;
         let mut provenance =
             Provenance { digest: plan.digest, keeps_old_options, ..Default::default() };
@@ -331,12 +336,15 @@ impl<'a> StoreBuilder<'a> {
         let with_notes = |robot: usize| Some((robot, self.robot_visuals[robot].get()?.1.clone()));
         provenance.robots = robots.into_iter().filter_map(with_notes).collect();
         if records.is_empty() {
-            return Ok(Some(provenance));
+            return Ok(Stored { dataset: None, provenance, file: self.file });
         }
         let encoded = codec::encode(&provenance);
         drop(provenance);
-        let written = into_inner(self.writer).finish(records, encoded);
-        written.map(|()| None).map_err(|error| store::write_error(&plan.store_folder, &error))
+        let unwritable = |error| store::write_error(&plan.store_folder, &error);
+        into_inner(self.writer).finish(records, encoded).map_err(unwritable)?;
+        // The store is read back through its descriptor, so its folder may be deleted meanwhile.
+        let garbled = || unwritable(io::Error::other("it does not read back as it was written"));
+        Stored::read(self.file, plan).ok_or_else(garbled)
     }
 }
 

@@ -14,7 +14,7 @@ use motiondeck_shared::options::Velocities;
 
 use crate::option_use;
 use crate::plan::{Origin, Plan};
-use crate::provenance::{Provenance, Stored};
+use crate::provenance::{ClipOrigin, FileResult, Provenance, Stored};
 use crate::reader::DECK_FORMAT;
 use crate::report::{Note, Report, Skipped};
 use crate::snapshot::{ConfigFile, Snapshot};
@@ -115,9 +115,8 @@ impl Import {
                 (dataset.with_repair(repair), provenance, Some(file))
             }
         };
-        let files = plan.files.iter().zip(provenance.iter());
-        let failed = files.filter(|(_, (_, report))| report.is_transient);
-        let retries = failed.filter_map(|(file, _)| std::path::absolute(&file.path).ok()).collect();
+        let failed = provenance.of(&plan).filter(|it| it.report.is_transient);
+        let retries = failed.filter_map(|it| std::path::absolute(&it.file.path).ok()).collect();
         let mut import = Self {
             dataset,
             skipped: Report::new(&plan, &provenance).skipped(),
@@ -142,7 +141,7 @@ impl Import {
             option_use::unused([(&*plan.settings, &option_use)].into_iter())
         } else {
             let files = self.report().loaded_files();
-            option_use::unused(files.map(|(file, report)| (&*file.settings, &report.option_use)))
+            option_use::unused(files.map(|it| (&*it.file.settings, &it.report.option_use)))
         };
         // An option may be meant for a file that was skipped, or that has since been removed.
         if let (Reason::Open, [], [why, ..]) = (reason, &self.skipped[..], &notes[..]) {
@@ -167,19 +166,14 @@ impl Import {
         Report::new(&self.plan, &self.provenance)
     }
 
-    /// Everything that the user should hear of: [`Self::note_lines`], then [`Self::skip_lines`].
+    /// Everything that the user should hear of: [`Self::note_lines`], and then what was skipped.
     pub fn warnings(&self) -> Vec<Message> {
-        [self.note_lines(), self.skip_lines()].concat()
+        [self.note_lines(), self.report().skip_lines()].concat()
     }
 
     /// The assumptions and warnings, with those that read alike on one line.
     pub fn note_lines(&self) -> Vec<Message> {
         [self.report().note_lines(), self.option_notes.clone()].concat()
-    }
-
-    /// What was skipped, with files that failed alike on one line.
-    pub fn skip_lines(&self) -> Vec<Message> {
-        self.report().skip_lines()
     }
 
     /// Every note with its own file.
@@ -190,12 +184,18 @@ impl Import {
     /// The format of each clip's file, by clip id.
     pub fn formats(&self) -> Vec<&str> {
         let mut formats = vec![DECK_FORMAT; self.dataset.clips().len()];
-        for (record, report) in self.provenance.iter() {
-            for (_, position) in &record.clips {
-                formats[self.dataset.source_order()[*position] as usize] = &report.format;
-            }
+        for (id, result, _) in self.clip_origins() {
+            formats[id as usize] = &result.report.format;
         }
         formats
+    }
+
+    /// Each clip's id, its file and its place in that file. A `.deck` opened in place gives none.
+    pub(crate) fn clip_origins(&self) -> impl Iterator<Item = (u32, FileResult<'_>, &ClipOrigin)> {
+        let ids = self.dataset.source_order();
+        self.provenance.of(&self.plan).flat_map(move |result| {
+            result.clips.iter().map(move |(origin, position)| (ids[*position], result, origin))
+        })
     }
 
     /// Every file that went into the import, which no output may replace.

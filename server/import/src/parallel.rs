@@ -19,7 +19,7 @@ const BAR_DELAY: Duration = Duration::from_millis(500);
 /// Does `work` on every item, and gives the results in the items' order.
 ///
 /// The pool lasts for this one job, so sampling never waits for a thread that is reading a file.
-/// Its threads see the caller's [`Cancel`].
+/// The pool's threads see the caller's [`Cancel`].
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let cancel = Cancel::current();

@@ -21,6 +21,7 @@ use crate::profile::{PROFILE_VERSION, Profile, Variant};
 use crate::robots::Robots;
 use crate::spec::ImportSpec;
 use crate::stamp::Stamp;
+use crate::store::Slot;
 
 /// The result of a scan. The plan for a `.deck` that is opened in place has no files.
 #[derive(Default)]
@@ -67,6 +68,10 @@ impl Plan {
             robots,
             ..Self::default()
         })
+    }
+
+    pub fn slot(&self) -> Slot {
+        Slot::of_import(&self.store_folder, self.key)
     }
 
     pub fn read_options<'a>(&'a self, settings: &'a ReadSettings) -> ReadOptions<'a> {

@@ -4,12 +4,16 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use motiondeck_cache::Dataset;
+use motiondeck_cache::{Dataset, deck_file};
 use motiondeck_formats::OptionUse;
+use motiondeck_shared::codec;
 use motiondeck_shared::error::{Flag, Message};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::Diagnostic;
+use crate::plan::{Plan, SourceFile};
+
+const MAX_PROVENANCE_BYTES: usize = 1 << 30;
 
 /// An import in the store.
 pub struct Stored {
@@ -18,6 +22,17 @@ pub struct Stored {
     pub provenance: Provenance,
     /// The open `.deck`, which stays readable if the store is deleted.
     pub file: Arc<File>,
+}
+
+impl Stored {
+    /// Reads a `.deck` that was built for the plan's slot. `None` if it is damaged.
+    pub fn read(file: Arc<File>, plan: &Plan) -> Option<Self> {
+        let name = plan.slot().deck().display().to_string();
+        let advice = format!("the store {name} is damaged");
+        let (dataset, provenance) = deck_file::open_with(Arc::clone(&file), &name, advice).ok()?;
+        let provenance = codec::decode::<_, MAX_PROVENANCE_BYTES>(&provenance).ok()?;
+        Some(Self { dataset: Some(dataset), provenance, file })
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -39,6 +54,20 @@ impl Provenance {
     pub fn iter(&self) -> impl Iterator<Item = (&FileRecord, &FileReport)> + Clone {
         self.files.iter().map(|record| (record, &self.reports[record.report]))
     }
+
+    /// Each file of the plan that was carried out, with what came of it.
+    pub fn of<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = FileResult<'a>> + Clone {
+        let files = plan.files.iter().zip(self.iter());
+        files.map(|(file, (record, report))| FileResult { file, clips: &record.clips, report })
+    }
+}
+
+/// A file of a plan, and what came of reading it.
+#[derive(Clone, Copy)]
+pub struct FileResult<'a> {
+    pub file: &'a SourceFile,
+    pub clips: &'a [(ClipOrigin, usize)],
+    pub report: &'a FileReport,
 }
 
 /// The clips that one file gave.

@@ -8,8 +8,8 @@ use motiondeck_shared::message;
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::{Diagnostic, Tally};
-use crate::plan::{Origin, Plan, SourceFile};
-use crate::provenance::{FileReport, Provenance};
+use crate::plan::{Origin, Plan};
+use crate::provenance::{FileResult, Provenance};
 
 /// More lines of one kind than this would bury the rest of the output.
 const MAX_OF_A_KIND: usize = 3;
@@ -56,6 +56,10 @@ impl<'a> Line<'a> {
         Self { path, subject: &diagnostic.subject, text: &diagnostic.text }
     }
 
+    fn all(path: &'a Path, diagnostics: &'a [Diagnostic]) -> impl Iterator<Item = Self> {
+        diagnostics.iter().map(move |diagnostic| Self::new(path, diagnostic))
+    }
+
     fn without_path(&self) -> Message {
         let Self { subject, text, .. } = *self;
         if subject.is_empty() { text.clone() } else { message!("{subject}: {}", *text) }
@@ -94,15 +98,13 @@ impl<'a> Report<'a> {
     /// Fails if a file that the user named gave no clip, or if no file gave one. With `strict`,
     /// fails if anything was skipped.
     pub fn check(self, strict: bool) -> Result<()> {
-        for (file, (record, report)) in self.plan.files.iter().zip(self.provenance.iter()) {
-            if let (Origin::Named, [], [why, ..]) =
-                (file.origin, &record.clips[..], &report.problems[..])
-            {
+        for FileResult { file, clips, report } in self.provenance.of(self.plan) {
+            if let (Origin::Named, [], [why, ..]) = (file.origin, clips, &report.problems[..]) {
                 return Err(Error::Format(Line::new(&file.path, why).with_others(0)));
             }
         }
         // If only stale clips are left, the robot is likelier at fault than every file.
-        let has_clips = self.loaded_files().any(|(file, it)| file.is_unfinished || !it.is_stale);
+        let has_clips = self.loaded_files().any(|it| it.file.is_unfinished || !it.report.is_stale);
         Err(Error::Format(match self.commonest_skip() {
             Some(skip) if !has_clips => message!("no clip could be read; {}", skip),
             Some(skip) if strict => message!("{} ({} allows no skipped file)", skip, Flag::Strict),
@@ -115,9 +117,8 @@ impl<'a> Report<'a> {
     }
 
     /// The files that gave a clip.
-    pub fn loaded_files(self) -> impl Iterator<Item = (&'a SourceFile, &'a FileReport)> + Clone {
-        let files = self.plan.files.iter().zip(self.provenance.iter());
-        files.filter(|(_, (record, _))| !record.clips.is_empty()).map(|(file, it)| (file, it.1))
+    pub fn loaded_files(self) -> impl Iterator<Item = FileResult<'a>> + Clone {
+        self.provenance.of(self.plan).filter(|it| !it.clips.is_empty())
     }
 
     pub fn skipped(self) -> Vec<Skipped> {
@@ -154,15 +155,13 @@ impl<'a> Report<'a> {
     }
 
     fn file_notes(self) -> impl Iterator<Item = Line<'a>> {
-        self.loaded_files()
-            .flat_map(|(file, report)| report.notes.iter().map(|it| Line::new(&file.path, it)))
+        self.loaded_files().flat_map(|it| Line::all(&it.file.path, &it.report.notes))
     }
 
     fn skips(self) -> impl Iterator<Item = Line<'a>> {
-        let files = self.plan.files.iter().zip(self.provenance.iter());
-        lines(&self.plan.unreachable).chain(files.flat_map(|(file, (_, report))| {
-            report.problems.iter().map(|it| Line::new(&file.path, it))
-        }))
+        let files = self.provenance.of(self.plan);
+        let problems = files.flat_map(|it| Line::all(&it.file.path, &it.report.problems));
+        lines(&self.plan.unreachable).chain(problems)
     }
 
     /// Gives only one reason in full, so that an error stays one line.

@@ -12,8 +12,7 @@ use serde_json::{Value, json};
 use crate::import::Import;
 use crate::option_use::FILE_OPTIONS;
 use crate::options::OpenOptions;
-use crate::plan::SourceFile;
-use crate::provenance::{ClipOrigin, FileReport};
+use crate::provenance::{ClipOrigin, FileResult};
 use crate::spec::is_url;
 
 impl Import {
@@ -24,12 +23,8 @@ impl Import {
                 "a manifest lists files, and these clips come from a URL; export them to a .deck first",
             ));
         }
-        let mut origins = HashMap::new();
-        for (file, (record, report)) in self.plan.files.iter().zip(self.provenance.iter()) {
-            for (origin, position) in &record.clips {
-                origins.insert(self.dataset.source_order()[*position], (file, origin, report));
-            }
-        }
+        let origins: HashMap<_, _> =
+            self.clip_origins().map(|(id, result, origin)| (id, (result, origin))).collect();
         let layout = Some(self.dataset.layout()).filter(|&layout| layout != Layout::default());
         let entry = |name: &str| {
             let id = self.dataset.id(name).map_err(|_| {
@@ -37,7 +32,7 @@ impl Import {
                 Error::query(format!("clip `{name}` {why}"))
             })?;
             let mut entry = match origins.get(&id) {
-                Some((file, origin, report)) => self.entry(file, origin, report)?,
+                Some(&(result, origin)) => self.entry(result, origin)?,
                 None => {
                     let in_place = self.spec.paths().next().expect("a `.deck` has a path");
                     json!({"file": spell(in_place)?, "clip": name})
@@ -52,7 +47,11 @@ impl Import {
     }
 
     /// The keys that make an entry read a clip as this import did.
-    fn entry(&self, file: &SourceFile, origin: &ClipOrigin, report: &FileReport) -> Result<Value> {
+    fn entry(
+        &self,
+        FileResult { file, report, .. }: FileResult,
+        origin: &ClipOrigin,
+    ) -> Result<Value> {
         let settings = &file.settings;
         let edit = &file.selectors[origin.selector].edit;
         let robot = origin.robot.map(|robot| {

@@ -4,13 +4,11 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io;
 use std::sync::{Arc, Mutex};
 
 use motiondeck_cache::fork::PerProcess;
 use motiondeck_cache::sync::lock;
-use motiondeck_cache::{Dataset, Repair, deck_file};
-use motiondeck_shared::codec;
+use motiondeck_cache::{Dataset, Repair};
 use motiondeck_shared::error::{Error, Result};
 
 use crate::builder::StoreBuilder;
@@ -20,8 +18,6 @@ use crate::snapshot::Snapshot;
 use crate::spec::ImportSpec;
 use crate::stamp::Inode;
 use crate::store::{self, Inventory, Slot};
-
-const MAX_PROVENANCE_BYTES: usize = 1 << 30;
 
 /// Why the store is updated. The file is the one that the caller reads, and may have been deleted.
 #[derive(Clone, Copy)]
@@ -41,7 +37,7 @@ pub struct Update<'a> {
 
 impl<'a> Update<'a> {
     pub fn new(plan: &'a Plan, reason: Reason<'a>) -> Self {
-        Self { plan, slot: Slot::of_import(&plan.store_folder, plan.key), reason }
+        Self { plan, slot: plan.slot(), reason }
     }
 
     /// The stored import, if it is up to date.
@@ -53,7 +49,9 @@ impl<'a> Update<'a> {
     pub fn run(&self, shows_progress: bool) -> Result<Stored> {
         let own = match self.reason {
             Reason::Open => None,
-            Reason::Rescan(file) | Reason::Damage(file) => self.read(Arc::clone(file)),
+            Reason::Rescan(file) | Reason::Damage(file) => {
+                Stored::read(Arc::clone(file), self.plan)
+            }
         };
         let own = match own {
             Some(own) if self.is_current(&own) => return Ok(own),
@@ -68,34 +66,29 @@ impl<'a> Update<'a> {
             shared => own.or(shared).or_else(|| self.similar()),
         };
         Inventory::of(&self.plan.store_folder).inspect(Inventory::remove_leftovers).ok();
-        let pending = lock.and_then(|lock| lock.start()).map_err(|error| self.failure(error));
-        let replaced = pending.and_then(|pending| {
-            let stored = self.build(pending.file(), old.as_ref(), shows_progress)?;
+        let unwritable = |error| store::write_error(&self.plan.store_folder, &error);
+        let build = |file| {
+            StoreBuilder::new(self.plan, file, old.as_ref(), self.is_rescan(), shows_progress)?
+                .build()
+        };
+        let replaced = lock.and_then(|lock| lock.start()).map_err(unwritable).and_then(|pending| {
+            let stored = build(Arc::clone(pending.file()))?;
             if stored.dataset.is_some() {
-                pending.commit().map_err(|error| self.failure(error))?;
+                pending.commit().map_err(unwritable)?;
             }
             Ok(stored)
         });
         match (replaced, self.reason) {
             // Readers are waiting for the damaged clip, so any disk will do.
-            (Err(failure), Reason::Damage(_)) => tempfile::tempfile()
-                .ok()
-                .and_then(|file| self.build(&Arc::new(file), old.as_ref(), false).ok())
-                .ok_or(failure),
+            (Err(failure), Reason::Damage(_)) => {
+                tempfile::tempfile().ok().and_then(|file| build(file.into()).ok()).ok_or(failure)
+            }
             (replaced, _) => replaced,
         }
     }
 
     fn open(&self, slot: &Slot) -> Option<Stored> {
-        self.read(Arc::new(slot.open().ok()?))
-    }
-
-    fn read(&self, file: Arc<File>) -> Option<Stored> {
-        let name = self.slot.deck().display().to_string();
-        let advice = format!("the store {name} is damaged");
-        let (dataset, provenance) = deck_file::open_with(Arc::clone(&file), &name, advice).ok()?;
-        let provenance = codec::decode::<_, MAX_PROVENANCE_BYTES>(&provenance).ok()?;
-        Some(Stored { dataset: Some(dataset), provenance, file })
+        Stored::read(Arc::new(slot.open().ok()?), self.plan)
     }
 
     /// A list of entries gets a new slot when a file joins or leaves it. The latest import from
@@ -113,11 +106,11 @@ impl<'a> Update<'a> {
         let is_from_rescan =
             provenance.keeps_old_options || provenance.reports.iter().any(|it| it.is_stale);
         // A file that the system would not supply is worth another try once it opens.
-        let mut files = self.plan.files.iter().zip(provenance.iter());
+        let mut files = provenance.of(self.plan);
         !is_damaged
             && provenance.digest == self.plan.digest
             && (self.is_rescan() || !is_from_rescan)
-            && files.all(|(file, (_, it))| !it.is_transient || File::open(&file.path).is_err())
+            && files.all(|it| !it.report.is_transient || File::open(&it.file.path).is_err())
     }
 
     fn is_rescan(&self) -> bool {
@@ -135,25 +128,6 @@ impl<'a> Update<'a> {
                     || (record.clips.is_empty() && !own_record.clips.is_empty())
             })
         })
-    }
-
-    /// The new store is read back through its descriptor, so its folder may be deleted meanwhile.
-    fn build(
-        &self,
-        file: &Arc<File>,
-        old: Option<&Stored>,
-        shows_progress: bool,
-    ) -> Result<Stored> {
-        let builder = StoreBuilder::new(self.plan, file, old, self.is_rescan(), shows_progress);
-        if let Some(provenance) = builder.map_err(|error| self.failure(error))?.build()? {
-            return Ok(Stored { dataset: None, provenance, file: Arc::clone(file) });
-        }
-        let garbled = || self.failure(io::Error::other("it does not read back as it was written"));
-        self.read(Arc::clone(file)).ok_or_else(garbled)
-    }
-
-    fn failure(&self, error: io::Error) -> Error {
-        store::write_error(&self.plan.store_folder, &error)
     }
 }
 

@@ -59,8 +59,9 @@ impl Sandbox {
     /// The store's `.deck`s, each with its inode, which a rebuild changes.
     fn stores(&self) -> Vec<(PathBuf, u64)> {
         let paths = Inventory::of(&self.path("store")).unwrap().entries.into_iter();
-        let mut stores: Vec<_> =
-            paths.map(|it| (it.path(), it.path().metadata().unwrap().ino())).collect();
+        let mut stores: Vec<_> = paths
+            .map(|it| (PathBuf::from(&it.path), fs::metadata(&it.path).unwrap().ino()))
+            .collect();
         stores.sort();
         stores
     }

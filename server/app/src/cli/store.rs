@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use motiondeck_import::store::Inventory;
+use motiondeck_import::store::{Entry, Inventory};
 use motiondeck_import::{demo, store};
 use motiondeck_shared::error::{Error, Result};
 use serde::Serialize;
@@ -36,16 +36,6 @@ struct Report {
     freed_bytes: Option<u64>,
 }
 
-#[derive(Serialize)]
-struct Entry {
-    path: String,
-    sources: Vec<String>,
-    bytes: u64,
-    /// Seconds since the import was last opened.
-    age_s: u64,
-    in_use: bool,
-}
-
 pub fn run(Arguments { clear, store, json }: Arguments) -> Result<ExitCode> {
     let folder = store.map_or_else(store::default_folder, Ok)?;
     let limit_bytes = store::limit()?;
@@ -53,7 +43,7 @@ pub fn run(Arguments { clear, store, json }: Arguments) -> Result<ExitCode> {
     let inventory = inventory(&folder)?;
     let folder = folder.display().to_string();
     let bytes = inventory.bytes();
-    let entries = inventory.entries.into_iter().rev().map(Entry::from).collect();
+    let entries = inventory.entries.into_iter().rev().collect();
     print_report(&Report { folder, bytes, limit_bytes, entries, freed_bytes }, json)?;
     Ok(ExitCode::SUCCESS)
 }
@@ -70,21 +60,13 @@ fn remove_unused(folder: &Path) -> Result<u64> {
     before.remove_leftovers();
     for entry in &before.entries {
         entry.remove().map_err(|error| {
-            let path = entry.path().display().to_string();
+            let path = &entry.path;
             Error::io(format!("cannot remove {path}: {error}; check who may write there"))
         })?;
     }
     let after = inventory(folder)?;
     demo::remove_unless_among(folder, after.entries.iter().flat_map(|entry| &entry.sources));
     Ok(before.bytes().saturating_sub(after.bytes()))
-}
-
-impl From<store::Entry> for Entry {
-    fn from(entry: store::Entry) -> Self {
-        let path = entry.path().display().to_string();
-        let age_s = entry.last_used.elapsed().unwrap_or_default().as_secs();
-        Self { path, sources: entry.sources, bytes: entry.bytes, age_s, in_use: entry.in_use }
-    }
 }
 
 impl fmt::Display for Report {
@@ -98,7 +80,7 @@ impl fmt::Display for Report {
                 [only] => only.clone(),
                 [first, others @ ..] => format!("{first} and {} more", others.len()),
             };
-            let used = if entry.in_use { "in use".into() } else { ago(entry.age_s) };
+            let used = if entry.in_use { "in use".into() } else { ago(entry.age.as_secs()) };
             writeln!(out, "{:>10}  {used:<11}  {sources}", ByteSize(entry.bytes).to_string())?;
         }
         if let Some(freed) = self.freed_bytes {

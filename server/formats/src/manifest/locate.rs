@@ -9,22 +9,23 @@ use crate::error::{Flag, Result, bail};
 /// Where a manifest's relative paths start.
 #[derive(Clone, Debug)]
 pub enum Rule {
-    /// Ours: at the manifest, and nowhere else.
+    /// motiondeck: at the manifest, and nowhere else.
     OnlyBeside,
     /// ProtoMotions 2: at the manifest.
     Beside,
     /// TWIST: at `root_path`.
     Below(PathBuf),
     /// ASE starts at the manifest, MimicKit and DeepMimic at the working directory, which is their
-    /// repository. The file does not say whose it is.
+    /// repository. A manifest does not say which of them wrote it.
     Unknown,
 }
 
+/// The folders where a manifest's files may be.
 #[derive(Clone, Debug)]
 pub struct Bases {
     folder: PathBuf,
     rule: Rule,
-    /// Every listed path, last name first, so that those which end alike are neighbours.
+    /// Every listed path, last name first, so that paths which end alike are neighbours.
     backwards: BTreeSet<Vec<OsString>>,
 }
 
@@ -157,7 +158,7 @@ fn backwards(path: &Path) -> Vec<OsString> {
     path.components().rev().map_while(name).collect()
 }
 
-/// On this system or on Windows.
+/// Whether a path is absolute on this system or on Windows.
 fn is_absolute(path: &Path) -> bool {
     matches!(path.as_os_str().as_encoded_bytes(), [b'/', ..] | [_, b':', b'/', ..])
 }

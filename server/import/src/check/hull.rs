@@ -58,17 +58,18 @@ fn spheres(shape: &Shape, visuals: &Visuals) -> Vec<Sphere> {
             (vec![half_length * Vec3::Z, -half_length * Vec3::Z], radius)
         }
         Solid::Cylinder { radius, half_length } => {
-            let rim = |way: Vec3| {
-                (radius * way.truncate().normalize_or_zero()).extend(half_length * way.z)
+            let rim = |direction: Vec3| {
+                (radius * direction.truncate().normalize_or_zero())
+                    .extend(half_length * direction.z)
             };
             (cube_directions().map(rim).collect(), 0.0)
         }
         Solid::Box { half_sizes } => {
-            let corners = cube_directions().filter(|way| way.abs() == Vec3::ONE);
-            (corners.map(|way| way * half_sizes).collect(), 0.0)
+            let corners = cube_directions().filter(|direction| direction.abs() == Vec3::ONE);
+            (corners.map(|direction| direction * half_sizes).collect(), 0.0)
         }
         Solid::Ellipsoid { radii } => {
-            (cube_directions().map(|way| way.normalize() * radii).collect(), 0.0)
+            (cube_directions().map(|direction| direction.normalize() * radii).collect(), 0.0)
         }
         Solid::Mesh { index, scale } => {
             let vertices =

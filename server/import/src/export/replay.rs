@@ -11,6 +11,7 @@ use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::Motion;
 
 use crate::import::Import;
+use crate::provenance::FileResult;
 use crate::reader::{self, Frames, Refusal};
 use crate::store;
 
@@ -40,12 +41,10 @@ pub fn each_motion(
         }
         Ok(())
     };
-    let files = plan.files.iter().zip(provenance.iter());
-    for (file, (record, report)) in files.filter(|(_, (record, _))| !record.clips.is_empty()) {
-        let clips = record.clips.iter();
-        let mut wanted: HashMap<_, _> = clips
-            .map(|(origin, position)| ((origin.selector, origin.position), *position))
-            .collect();
+    for FileResult { file, clips, report } in provenance.of(plan).filter(|it| !it.clips.is_empty())
+    {
+        let by_origin = clips.iter().map(|(it, position)| ((it.selector, it.position), *position));
+        let mut wanted: HashMap<_, _> = by_origin.collect();
         let mut visited = Ok(());
         let read = reader::read(plan, file, &report.declined, &mut |clip| {
             if let Some(position) = wanted.remove(&(clip.origin.selector, clip.origin.position)) {

@@ -2,15 +2,17 @@
 //!
 //! The folder may be anyone's, so a name is never enough to take a file for motiondeck's.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use motiondeck_cache::deck_file;
 use motiondeck_shared::error::{Error, Result};
+use serde::{Serialize, Serializer};
 
 use super::slot::Slot;
 
@@ -37,18 +39,24 @@ pub struct Inventory {
     pub entries: Vec<Entry>,
 }
 
-/// One import in a store.
+/// One import in a store, as `motiondeck store --json` shows it.
+#[derive(Serialize)]
 pub struct Entry {
-    /// The sources that it was made from. Empty if they are unknown.
+    /// The path of the `.deck`.
+    pub path: String,
+    /// The sources that the import was made from. Empty if they are unknown.
     pub sources: Vec<String>,
-    /// The size of its files.
+    /// The size of the import's files.
     pub bytes: u64,
-    /// When a process last opened it.
-    pub last_used: SystemTime,
+    /// The time since a process last opened the import.
+    #[serde(rename = "age_s", serialize_with = "seconds")]
+    pub age: Duration,
     /// Whether a process reads or writes this import, or one that is made from it.
     pub in_use: bool,
+    #[serde(skip)]
     pub(crate) slot: Slot,
     /// Whether an import began and did not finish.
+    #[serde(skip)]
     is_unfinished: bool,
 }
 
@@ -63,8 +71,10 @@ impl Inventory {
         };
         let slots: BTreeSet<Slot> =
             files.filter_map(|it| Slot::of_file(&it.ok()?.path())).collect();
-        let mut entries: Vec<Entry> = slots.into_iter().filter_map(Entry::of).collect();
-        entries.sort_by_key(|entry| entry.last_used);
+        let now = SystemTime::now();
+        let mut entries: Vec<Entry> =
+            slots.into_iter().filter_map(|it| Entry::of(it, now)).collect();
+        entries.sort_by_key(|entry| Reverse(entry.age));
         let sources = entries.iter().filter(|entry| entry.in_use).flat_map(|entry| &entry.sources);
         let needed: HashSet<_> =
             sources.filter_map(|it| Some(Path::new(it).file_stem()?.to_owned())).collect();
@@ -103,7 +113,7 @@ impl Inventory {
 
 impl Entry {
     /// `None` if the files are not motiondeck's. Without a label, only a provenance shows that.
-    fn of(slot: Slot) -> Option<Self> {
+    fn of(slot: Slot, now: SystemTime) -> Option<Self> {
         let [deck, pending, lock] =
             [slot.deck(), slot.pending_path(), slot.lock_path()].map(plain_file);
         let is_an_import = || {
@@ -114,19 +124,16 @@ impl Entry {
         let sources = slot.label().or_else(|| is_an_import().then(Vec::new))?;
         let in_use = (lock.is_some() && matches!(slot.try_lock(false), Ok(None)))
             || (deck.is_some() && matches!(slot.try_lock_deck(), Ok(None)));
+        let last_used = lock.as_ref().or(deck.as_ref())?.modified().ok()?;
         Some(Self {
             bytes: [&deck, &pending].into_iter().flatten().map(Metadata::len).sum(),
-            last_used: lock.as_ref().or(deck.as_ref())?.modified().ok()?,
+            path: slot.deck().display().to_string(),
+            age: now.duration_since(last_used).unwrap_or_default(),
             is_unfinished: deck.is_none() || pending.is_some(),
             slot,
             sources,
             in_use,
         })
-    }
-
-    /// The path of the entry's `.deck`.
-    pub fn path(&self) -> PathBuf {
-        self.slot.deck()
     }
 
     /// Removes the entry unless it is in use, and says whether it did.
@@ -150,6 +157,10 @@ impl Entry {
         remove(self.slot.pending_path())?;
         if self.slot.deck().exists() { Ok(()) } else { remove(self.slot.lock_path()) }
     }
+}
+
+fn seconds<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_u64(time.as_secs())
 }
 
 /// The metadata of a regular file. A link or a folder is never motiondeck's.
