@@ -1,10 +1,10 @@
 //! Keyword arguments, as the library's options.
 
 use motiondeck::{Looping, QuatOrder, SampleOptions};
+use motiondeck_shared::options::{Expected, parse_choice};
 use pyo3::prelude::*;
 use pyo3::types::{PyFrozenSet, PySet, PyString};
 use serde::de::DeserializeOwned;
-use serde::de::value::StrDeserializer;
 
 use crate::errors::refusal;
 
@@ -55,25 +55,10 @@ impl Options {
 /// The variant of an enum that `given` names, by the names that serde gives the variants.
 pub fn variant<T: DeserializeOwned>(keyword: &str, given: &Bound<PyAny>) -> PyResult<T> {
     let name = given.cast::<PyString>().ok().and_then(|name| name.to_cow().ok());
-    T::deserialize(StrDeserializer::new(&name.unwrap_or_default())).map_err(|Expected(names)| {
+    parse_choice(&name.unwrap_or_default()).map_err(|Expected(names)| {
         let names: Vec<_> = names.iter().map(|name| format!("{name:?}")).collect();
         refusal(format!("`{keyword}` is {given:?}; give {}", names.join(" or ")))
     })
-}
-
-/// A serde error that keeps only the names of the variants.
-#[derive(Debug, thiserror::Error)]
-#[error("expected one of {0:?}")]
-struct Expected(&'static [&'static str]);
-
-impl serde::de::Error for Expected {
-    fn custom<T>(_: T) -> Self {
-        Self(&[])
-    }
-
-    fn unknown_variant(_: &str, names: &'static [&'static str]) -> Self {
-        Self(names)
-    }
 }
 
 /// The value that `given` names.

@@ -1,6 +1,8 @@
 //! The choices that describe source files. Flags, Python's keywords and manifests all spell them in
 //! lower case.
 
+use serde::de::value::StrDeserializer;
+use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Serialize};
 
 /// The order of the joint values in a file that does not name them.
@@ -35,4 +37,24 @@ pub enum Velocities {
     File,
     /// Central differences, as in the joints layout.
     Central,
+}
+
+/// The variant of an enum that serde gives this name.
+pub fn parse_choice<T: DeserializeOwned>(name: &str) -> Result<T, Expected> {
+    T::deserialize(StrDeserializer::new(name))
+}
+
+/// The names that [`parse_choice`] would have accepted.
+#[derive(Debug, thiserror::Error)]
+#[error("it must be {}", .0.join(" or "))]
+pub struct Expected(pub &'static [&'static str]);
+
+impl de::Error for Expected {
+    fn custom<T>(_: T) -> Self {
+        Self(&[])
+    }
+
+    fn unknown_variant(_: &str, names: &'static [&'static str]) -> Self {
+        Self(names)
+    }
 }

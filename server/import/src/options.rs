@@ -4,7 +4,6 @@
 //! does not skip are the keys of a manifest's entry, and Python's keywords pass through them too.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::path::PathBuf;
 
 use motiondeck_formats::{Keys, OptionKeys};
@@ -13,10 +12,9 @@ use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Flag, Message, Result};
 use motiondeck_shared::message;
 use motiondeck_shared::motion::GIVEN_FPS_RANGE;
-use motiondeck_shared::options::{JointOrder, UpAxis, Velocities};
+use motiondeck_shared::options::{JointOrder, UpAxis, Velocities, parse_choice};
 use motiondeck_shared::query::QuatOrder;
-use serde::de::value::StrDeserializer;
-use serde::de::{self, DeserializeOwned, Error as _};
+use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
@@ -171,22 +169,7 @@ pub fn check_fps(name: Message, fps: f64) -> Result<(), Message> {
 /// Reads the name of an enum's variant, in any case.
 fn choice<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Option<T>, D::Error> {
     let name = Value::deserialize(from)?.as_str().unwrap_or_default().to_lowercase();
-    T::deserialize(StrDeserializer::<BadChoice>::new(&name)).map(Some).map_err(D::Error::custom)
-}
-
-/// A serde error that lists an enum's names in a user's words.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct BadChoice(String);
-
-impl de::Error for BadChoice {
-    fn custom<T: Display>(why: T) -> Self {
-        Self(why.to_string())
-    }
-
-    fn unknown_variant(_: &str, names: &[&str]) -> Self {
-        Self(format!("it must be {}", names.join(" or ")))
-    }
+    parse_choice(&name).map(Some).map_err(D::Error::custom)
 }
 
 /// Reads a number, or its text, which is the only way for a [`Value`] to hold NaN or infinity.
