@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 use glam::{Quat, Vec3};
 use motiondeck_cache::cuda::Gpu;
-use motiondeck_cache::{Cache, Dataset, DeviceBatch, instruction_set, threads, with_threads};
+use motiondeck_cache::{Dataset, instruction_set};
 use motiondeck_deck::device;
 use motiondeck_shared::clip::Form;
 use motiondeck_shared::device::Device;
@@ -19,13 +19,12 @@ use motiondeck_shared::sample::{Outputs, Sample};
 use serde::Serialize;
 
 use super::sources::Sources;
-use super::workload::{self, Draws, QUERIES, all_clips, ample_budget, median_ms};
+use super::workload::{self, Draws, QUERIES, Timings};
 use super::{log, print_report};
 
 /// Several times any processor's cache, as a real training set is.
 const WORKING_SET_BYTES: u64 = 256 << 20;
-/// Each round has queries of its own, so that none finds its frames in the processor's cache.
-const ROUNDS: usize = 101;
+const ROUNDS: u64 = 101;
 const GPU_ROUNDS: usize = 11;
 /// The mean length of a clip in the largest public G1 dataset, at 50 fps.
 const TYPICAL_FRAMES: usize = 366;
@@ -48,23 +47,14 @@ struct Report {
     queries: usize,
     bodies: usize,
     dofs: usize,
-    /// The sources' clips, repeated to this size.
+    /// The size that the sources' clips were repeated to.
     working_set_bytes: u64,
     instruction_set: &'static str,
     gpu: Option<String>,
-    timings: Vec<Timing>,
+    timings: Timings,
     bytes_per_frame: BytesPerFrame,
 }
 
-#[derive(Serialize)]
-pub struct Timing {
-    pub path: String,
-    pub ms: f64,
-    /// Against the first timing.
-    pub speedup: f64,
-}
-
-/// In pages and tables.
 #[derive(Serialize)]
 struct BytesPerFrame {
     dataset: f64,
@@ -73,112 +63,64 @@ struct BytesPerFrame {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let (gpu, fallback) = device::choose(arguments.device, Ok)?;
-    let dataset = Arc::new(arguments.sources.import()?.dataset);
+    let source = arguments.sources.import()?.dataset;
     fallback.iter().for_each(|why| log("warning", why));
+    let clips = workload::clips_of_one_skeleton(&source);
+    let clips = workload::truncate_to_size(&source, clips, WORKING_SET_BYTES);
+    let dataset = workload::repeat_to_size(&source, &clips, WORKING_SET_BYTES)?;
 
-    let clips = workload::clips_of_one_skeleton(&dataset, WORKING_SET_BYTES);
-    let large = workload::repeat_to_size(&dataset, &clips, WORKING_SET_BYTES)?;
-    let every = all_clips(&large);
-    let rounds: Vec<_> =
-        (0..=ROUNDS as u64).map(|seed| Draws::new(&large, &every, QUERIES, 0.0, seed)).collect();
-
-    let mut times =
-        vec![("scalar reference, 1 thread".to_owned(), time_reference(&large, &rounds)?)];
-    times.extend(time_cpu(&large, &rounds)?);
+    let rounds = Draws::rounds(&dataset, ROUNDS);
+    let mut timings = Timings::default();
+    measure_reference(&mut timings, &dataset, &rounds)?;
+    timings.measure_cpu(&dataset, &rounds)?;
     if let Some(gpu) = &gpu {
-        times.extend(time_gpu(gpu, &large, &rounds[..=GPU_ROUNDS])?);
+        timings.measure_gpu(gpu, &dataset, &rounds[..=GPU_ROUNDS])?;
     }
 
-    let skeleton = dataset.form(0).skeleton;
-    let typical = Arc::new(typical_clips(dataset.form(0))?);
+    let form = dataset.form(0);
     let report = Report {
         queries: QUERIES,
-        bodies: skeleton.bodies().len(),
-        dofs: skeleton.dof_count(),
-        working_set_bytes: workload::resident_bytes(&large, &every),
+        bodies: form.skeleton.bodies().len(),
+        dofs: form.skeleton.dof_count(),
+        working_set_bytes: workload::resident_bytes(&dataset, &workload::all_clips(&dataset)),
         instruction_set: instruction_set()?,
         gpu: gpu.as_ref().map(Gpu::description).transpose()?,
-        timings: Timing::against_first(times),
+        timings,
         bytes_per_frame: BytesPerFrame {
-            dataset: bytes_per_frame(&dataset, &clips)?,
-            clips_of_366_frames: bytes_per_frame(&typical, &all_clips(&typical))?,
+            dataset: bytes_per_frame(source.repeated(&clips, 1)?)?,
+            clips_of_366_frames: bytes_per_frame(typical_clips(form)?)?,
         },
     };
     print_report(&report, arguments.json)?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// The reference reads clips that lie whole in host memory, and reuses its outputs too.
-fn time_reference(dataset: &Dataset, rounds: &[Draws]) -> Result<f64> {
-    let mut encoded: Vec<_> =
-        dataset.clips().iter().map(|clip| vec![0; clip.bytes as usize]).collect();
+/// The reference reads clips that lie whole in host memory, and reuses its outputs as the others do.
+fn measure_reference(timings: &mut Timings, dataset: &Dataset, rounds: &[Draws]) -> Result<()> {
+    let mut encoded = Vec::from_iter(dataset.clips().iter().map(|it| vec![0; it.bytes as usize]));
     let clips = (0..).zip(&mut encoded).map(|(id, bytes)| dataset.read(id, bytes));
-    let clips = clips.collect::<Result<Vec<_>, _>>()?;
+    let clips = clips.collect::<Result<Vec<_>>>()?;
     let mut sample = Sample::default();
-    median_ms(rounds.len() - 1, |round| {
-        let query = rounds[round].query();
-        let rows = Rows::new(&query)?;
-        let plan = dataset.plan(query.clips, &SampleOptions::default())?;
+    timings.measure("scalar reference, 1 thread".into(), rounds, |draws| {
+        let rows = Rows::new(&draws.query())?;
+        let plan = dataset.plan(&draws.clips, &SampleOptions::default())?;
         let mut reference = Reference::new(&plan, &rows);
         let mut out = Outputs::of(&mut sample, &plan, &rows);
-        for (row, &id) in query.clips.iter().enumerate() {
+        for (row, &id) in draws.clips.iter().enumerate() {
             reference.sample(row, &clips[id as usize], &mut out);
         }
         Ok(())
     })
 }
 
-/// On one thread, and on all if there are more.
-pub fn time_cpu(dataset: &Arc<Dataset>, rounds: &[Draws]) -> Result<Vec<(String, f64)>> {
-    let clips = all_clips(dataset);
-    let pin = Cache::on_cpu(ample_budget(dataset, &clips))?.pin(dataset, &clips, "bench")?;
-    let mut counts = vec![1, threads()?];
-    counts.dedup();
-    let time = |threads| {
-        let plural = if threads == 1 { "" } else { "s" };
-        Ok((
-            format!("cpu, {threads} thread{plural}"),
-            with_threads(threads, || time_to_host(&pin, rounds))?,
-        ))
-    };
-    counts.into_iter().map(time).collect()
-}
-
-/// With the arrays on the device, as a trainer has them, and with the answer sent to the host.
-pub fn time_gpu(gpu: &Gpu, dataset: &Arc<Dataset>, rounds: &[Draws]) -> Result<Vec<(String, f64)>> {
-    let clips = all_clips(dataset);
-    let pin = Cache::on_gpu(gpu, ample_budget(dataset, &clips))?.pin(dataset, &clips, "bench")?;
-    let upload =
-        |draws| DeviceBatch::new(gpu, dataset, &Draws::query(draws), &SampleOptions::default());
-    let batches = rounds.iter().map(upload).collect::<Result<Vec<_>, _>>()?;
-    let on_device = median_ms(rounds.len() - 1, |round| {
-        batches[round].launch(&pin)?;
-        batches[round].wait()
-    })?;
-    let to_host = time_to_host(&pin, rounds)?;
-    Ok(vec![
-        (format!("{gpu}, arrays on the device"), on_device),
-        (format!("{gpu}, arrays on the host"), to_host),
-    ])
-}
-
-fn time_to_host(pin: &motiondeck_cache::Pin, rounds: &[Draws]) -> Result<f64> {
-    let options = SampleOptions::default();
-    let mut sample = Sample::default();
-    median_ms(rounds.len() - 1, |round| {
-        pin.sample_into(&rounds[round].query(), &options, &mut sample)
-    })
-}
-
-/// What the cache's own accounts say that one pin of the clips holds.
-fn bytes_per_frame(dataset: &Arc<Dataset>, clips: &[u32]) -> Result<f64> {
-    let cache = Cache::on_cpu(ample_budget(dataset, clips))?;
-    let _pin = cache.pin(dataset, clips, "bench")?;
-    let frames: f64 = clips.iter().map(|&id| f64::from(dataset[id].frames)).sum();
+/// What one pin of every clip holds, by the cache's own accounts, for each frame.
+fn bytes_per_frame(dataset: Dataset) -> Result<f64> {
+    let frames: f64 = dataset.clips().iter().map(|clip| f64::from(clip.frames)).sum();
+    let (_pin, cache) = workload::pin_all(&Arc::new(dataset), None)?;
     Ok(cache.accounts().held_bytes as f64 / frames)
 }
 
-/// A clip's size follows from its length alone, so these stand still.
+/// These clips stand still, since a clip's size follows from its length alone.
 fn typical_clips(Form { skeleton, layout, .. }: Form) -> Result<Dataset> {
     let motion = Motion {
         fps: 50.0,
@@ -191,34 +133,16 @@ fn typical_clips(Form { skeleton, layout, .. }: Form) -> Result<Dataset> {
     Dataset::in_memory(skeleton, layout, clips)
 }
 
-impl Timing {
-    pub fn against_first(times: Vec<(String, f64)>) -> Vec<Self> {
-        let baseline = times[0].1;
-        times.into_iter().map(|(path, ms)| Self { path, ms, speedup: baseline / ms }).collect()
-    }
-}
-
-impl fmt::Display for Timing {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "  {:<32}{:>10.3} ms{:>8.2}×", self.path, self.ms, self.speedup)
-    }
-}
-
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { queries, bodies, dofs, instruction_set, .. } = self;
+        let Self { queries, bodies, dofs, instruction_set, timings, .. } = self;
         writeln!(out, "cpu: {instruction_set}")?;
-        if let Some(gpu) = &self.gpu {
-            writeln!(out, "gpu: {gpu}")?;
-        }
+        self.gpu.iter().try_for_each(|gpu| writeln!(out, "gpu: {gpu}"))?;
         let size = ByteSize(self.working_set_bytes);
-        writeln!(
-            out,
-            "\n{queries} random queries of all fields; {bodies} bodies, {dofs} dofs, {size} of clips"
-        )?;
-        self.timings.iter().try_for_each(|timing| writeln!(out, "{timing}"))?;
+        let shape = format!("{bodies} bodies, {dofs} dofs, {size} of clips");
+        writeln!(out, "\n{queries} random queries of all fields; {shape}\n{timings}")?;
         let BytesPerFrame { dataset, clips_of_366_frames } = self.bytes_per_frame;
-        writeln!(out, "\nbytes a frame, in pages and tables")?;
+        writeln!(out, "bytes a frame, in pages and tables")?;
         writeln!(out, "  {:<32}{dataset:>10.1}", "these clips")?;
         writeln!(out, "  {:<32}{clips_of_366_frames:>10.1}", "clips of 366 frames")
     }

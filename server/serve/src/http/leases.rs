@@ -167,34 +167,20 @@ fn gone() -> Failure {
 
 #[cfg(test)]
 mod tests {
-    use std::thread;
-
-    use motiondeck_deck::Deck;
-    use motiondeck_import::{OpenOptions, demo};
-    use motiondeck_shared::device::Device;
+    use std::path::Path;
+    use std::sync::mpsc;
+    use std::{fs, thread};
 
     use super::*;
+    use crate::http::tests::demo_deck;
 
     const TTL: Duration = Duration::from_secs(10);
 
-    /// The demo, with room for its first clip and no more.
-    fn deck(store: &tempfile::TempDir) -> Deck {
-        let store = Some(store.path().into());
-        let mut options = OpenOptions::default();
-        options.device = Device::Cpu;
-        options.store = store;
-        let sources = [demo::unpack(&mut options).unwrap()];
-        options.budget =
-            Some(Deck::open(&sources, &options).unwrap().clip(0).unwrap().bytes + 4096);
-        Deck::open(&sources, &options).unwrap()
-    }
-
     #[test]
     fn promise_5_a_lease_ends_one_time_limit_after_its_last_use() {
-        let store = tempfile::tempdir().unwrap();
         let leases = Leases::default();
         let start = Instant::now();
-        let deck = deck(&store);
+        let (deck, _store) = demo_deck(1 << 20);
         let lease = leases.grant(deck.pin(&[0]).unwrap(), TTL, start).unwrap();
         leases.renew(&lease, start + TTL / 2).unwrap();
         leases.expire(start + TTL);
@@ -208,19 +194,31 @@ mod tests {
 
     #[test]
     fn a_pin_waits_for_a_request_that_outlives_its_lease() {
-        let store = tempfile::tempdir().unwrap();
         let leases = Leases::default();
         let now = Instant::now();
-        let deck = deck(&store);
+        // The budget has room for one pin of the clip, with its table.
+        let (deck, _store) = demo_deck(demo_deck(1 << 20).0.clip(0).unwrap().bytes + 4096);
         let lease = leases.grant(deck.pin(&[0]).unwrap(), TTL, now).unwrap();
         let request = leases.renew(&lease, now).unwrap();
+        deck.pin(&[0]).expect_err("a live lease leaves no room");
         leases.release(&lease, now).unwrap();
-        thread::scope(|scope| {
-            let next = scope.spawn(|| deck.pin(&[0]));
-            // Long enough for a refusal to come back. The test passes however long this takes.
-            thread::sleep(Duration::from_millis(100));
-            drop(request);
-            next.join().unwrap().unwrap();
+
+        let (sender, receiver) = mpsc::channel();
+        let next = thread::spawn(move || {
+            sender.send(fs::canonicalize("/proc/thread-self").unwrap()).unwrap();
+            deck.pin(&[0])
         });
+        // The clip is resident and no lock is taken, so the pin can sleep only to wait for room.
+        let task = receiver.recv().unwrap();
+        while !is_asleep(&task) {
+            assert!(!next.is_finished(), "the pin did not wait: {:?}", next.join());
+            thread::yield_now();
+        }
+        drop(request);
+        next.join().unwrap().unwrap();
+    }
+
+    fn is_asleep(task: &Path) -> bool {
+        fs::read_to_string(task.join("status")).is_ok_and(|status| status.contains("State:\tS"))
     }
 }

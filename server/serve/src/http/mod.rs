@@ -1,15 +1,11 @@
 //! The HTTP API and the viewer's routes. Handlers only translate; the [`Deck`] does the work.
 
 mod access;
-mod answer;
-mod buffers;
 mod catalog;
-mod choices;
 mod data;
 mod depot;
 mod extract;
 mod failure;
-mod inputs;
 mod leases;
 mod limits;
 mod listener;
@@ -17,6 +13,8 @@ mod page;
 mod peer;
 mod sample;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod variants;
 mod viewer;
 
@@ -57,7 +55,7 @@ struct App {
     leases: leases::Leases,
     depot: depot::Depot,
     viewers: viewer::Viewers,
-    buffers: Arc<buffers::BufferPool>,
+    buffers: Arc<sample::BufferPool>,
     bodies: ByteLimiter,
     reports: ByteLimiter,
     // Each kind of job has its own queue, so that slow pins delay neither reads, nor the trim that
@@ -81,7 +79,7 @@ impl App {
             leases: leases::Leases::default(),
             depot: depot::Depot::new(timeouts),
             viewers: viewer::Viewers::new(),
-            buffers: buffers::BufferPool::new(timeouts),
+            buffers: sample::BufferPool::new(timeouts),
             bodies: ByteLimiter::new(limits::BODIES_BYTES, "the bodies of requests", timeouts),
             reports: ByteLimiter::new(limits::REPORTS_BYTES, "unread reports", timeouts),
             reads: Queue::new(16),

@@ -1,30 +1,31 @@
 //! `motiondeck stress`: the cache's promises under load, on this machine and these clips.
 //!
-//! Each of the `scenarios` runs in a `process` of its own, so that it starts with a clean heap and
-//! a crash is a finding. It builds a `rig`, which may serve `clients` in further processes. Whoever
-//! reads a pose has the `examiner` check it, and all of them send `event`s up to the `report`.
+//! Each of the `scenarios` runs in a `process` of its own, so that it starts with a clean heap and a
+//! crash is a finding. A scenario builds a `fixture`, which may serve `clients` in further processes.
+//! A `verifier` checks every pose that is read, and each process sends its events to its parent.
 
 mod clients;
-mod event;
-mod examiner;
-mod footprint;
+mod fixture;
 mod process;
-mod report;
-mod rig;
 mod scenarios;
+mod verifier;
 
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Instant;
 
+use bytesize::ByteSize;
 use clap::ValueEnum;
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
+use serde::{Deserialize, Serialize};
 
-use self::event::Event;
-use self::process::{PATIENCE, Part, Process};
-use self::report::{Outcome, Report};
-use self::rig::Setting;
+use self::clients::Role;
+use self::fixture::{Config, Endpoint};
+use self::process::{Counts, Event, HANG_TIMEOUT, Process};
 use self::scenarios::{Length, Scenario};
 use super::sources::Sources;
 use super::{log, parse_size, print_report};
@@ -52,64 +53,133 @@ pub struct Arguments {
     json: bool,
 }
 
+/// What a child process is started to do.
+#[derive(Serialize, Deserialize)]
+enum Task {
+    Scenario { scenario: Scenario, config: Config, socket: Box<Path> },
+    Client { role: Role, endpoint: Endpoint, seed: u64 },
+}
+
+#[derive(Serialize)]
+struct Report {
+    ok: bool,
+    #[serde(flatten)]
+    config: Config,
+    #[serde(flatten)]
+    total: Counts,
+    scenarios: Vec<Outcome>,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    name: Scenario,
+    /// The first thing that went wrong, which ended the scenario.
+    broken: Option<String>,
+    #[serde(flatten)]
+    counts: Counts,
+    seconds: f64,
+    figures: BTreeMap<String, u64>,
+}
+
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { sources, device, budget, mut scenarios, length, seed, json } = arguments;
-    if let Some(part) = Part::of_this_process()? {
-        return Ok(play(part, sources, length));
+    if let Some(task) = process::own_task()? {
+        let outcome = match task {
+            Task::Scenario { scenario, config, socket } => {
+                scenario.run(sources, &config, &socket, length).map_err(|why| why.to_string())
+            }
+            Task::Client { role, endpoint, seed } => {
+                role.run(&endpoint, seed).map_err(|why| format!("a {role} failed: {why}"))
+            }
+        };
+        outcome.map_or_else(Event::Broken, |()| Event::Done).send();
+        return Ok(ExitCode::SUCCESS);
     }
-    let setting = Setting::choose(&sources.import()?.dataset, device, budget, seed)?;
+    let config = Config::choose(&sources.import()?.dataset, device, budget, seed)?;
     let folder = tempfile::tempdir().map_err(|error| {
         Error::io(format!("cannot make a temporary folder: {error}; check TMPDIR"))
     })?;
     if scenarios.is_empty() {
         scenarios = Scenario::value_variants().into();
     }
-    let outcomes = scenarios.into_iter().map(|scenario| {
+    let mut report = Report { ok: true, config, total: Counts::default(), scenarios: Vec::new() };
+    for scenario in scenarios {
         log("running", scenario);
-        let socket = folder.path().join("socket");
-        supervise(scenario, &Part::Scenario { scenario, setting: setting.clone(), socket })
-    });
-    let report = Report::new(&setting, outcomes.collect::<Result<_>>()?);
+        let outcome = supervise(scenario, report.config.clone(), &folder.path().join("socket"))?;
+        report.ok &= outcome.broken.is_none();
+        report.total.add(outcome.counts);
+        report.scenarios.push(outcome);
+    }
     print_report(&report, json)?;
     Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn play(part: Part, sources: Sources, length: Length) -> ExitCode {
-    let played = match part {
-        Part::Scenario { scenario, setting, socket } => {
-            scenario.run(sources, &setting, &socket, length).map_err(|why| why.to_string())
-        }
-        Part::Client { role, venue, seed } => {
-            role.play(&venue, seed).map_err(|why| format!("a {role} failed: {why}"))
-        }
-    };
-    played.map_or_else(Event::Broken, |()| Event::Done).send();
-    ExitCode::SUCCESS
-}
-
-/// Follows a scenario to its end, or to the first promise that it breaks.
-fn supervise(scenario: Scenario, part: &Part) -> Result<Outcome> {
+/// Runs a scenario to its end, or to the first promise that it breaks.
+fn supervise(scenario: Scenario, config: Config, socket: &Path) -> Result<Outcome> {
     let began = Instant::now();
     let (sender, events) = mpsc::channel();
-    let mut process = Process::start(part, move |event| drop(sender.send(event)))?;
-    let mut outcome = Outcome::new(scenario);
+    let task = Task::Scenario { scenario, config, socket: socket.into() };
+    let mut process = Process::start(&task, move |event| drop(sender.send(event)))?;
+    let mut counts = Counts::default();
+    let mut figures = BTreeMap::new();
     let mut last_read = began;
-    while outcome.broken.is_none() {
-        let event = match events.recv_timeout(PATIENCE.saturating_sub(last_read.elapsed())) {
-            Ok(Event::Done) => break,
-            Ok(event) => event,
+    let broken = loop {
+        match events.recv_timeout(HANG_TIMEOUT.saturating_sub(last_read.elapsed())) {
+            Ok(Event::Counted(more)) => {
+                counts.add(more);
+                if more.reads > 0 {
+                    last_read = Instant::now();
+                }
+            }
+            Ok(Event::Figure(name, value)) => {
+                let largest = figures.entry(name).or_default();
+                *largest = value.max(*largest);
+            }
+            Ok(Event::Ready) => {}
+            Ok(Event::Done) => break None,
+            Ok(Event::Broken(why)) => break Some(why),
             Err(RecvTimeoutError::Timeout) => {
-                Event::Broken(format!("it hung: nothing was read for {PATIENCE:?}"))
+                break Some(format!("it hung: nothing was read for {HANG_TIMEOUT:?}"));
             }
             Err(RecvTimeoutError::Disconnected) => {
-                Event::Broken(format!("its process died ({})", process.wait()))
+                break Some(format!("its process died ({})", process.wait()));
             }
-        };
-        if matches!(event, Event::Read { .. }) {
-            last_read = Instant::now();
         }
-        outcome.count(event);
+    };
+    Ok(Outcome { name: scenario, broken, counts, seconds: began.elapsed().as_secs_f64(), figures })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Config { device, budget, seed } = &self.config;
+        writeln!(out, "A budget of {} on {device}, seed {seed}\n", ByteSize(*budget))?;
+        let headings = ["reads", "wrong poses", "evictions", "peak", "refusals", "kills"];
+        writeln!(out, "{:18}{}", "", headings.map(|it| format!("{it:>12}")).concat())?;
+        for Outcome { name, broken, counts, .. } in &self.scenarios {
+            writeln!(
+                out,
+                "{:<7}{name:<11}{counts}",
+                if broken.is_some() { "FAILED" } else { "ok" }
+            )?;
+        }
+        writeln!(out, "{:<7}{:<11}{}\n", "", "all", self.total)?;
+
+        for Outcome { name, figures, .. } in
+            self.scenarios.iter().filter(|it| !it.figures.is_empty())
+        {
+            let describe = |(name, &value): (&String, &u64)| match name.strip_suffix("_bytes") {
+                Some(name) => format!("{} {}", name.replace('_', " "), ByteSize(value)),
+                None => format!("{} {value}", name.replace('_', " ")),
+            };
+            writeln!(out, "{name}: {}", Vec::from_iter(figures.iter().map(describe)).join(", "))?;
+        }
+        for Outcome { name, broken, .. } in &self.scenarios {
+            broken.iter().try_for_each(|why| writeln!(out, "\n{name} FAILED: {why}"))?;
+        }
+        if self.ok {
+            writeln!(out, "\nEvery promise was kept.")
+        } else {
+            writeln!(out, "\nReport this output, with the command that made it.")
+        }
     }
-    outcome.seconds = began.elapsed().as_secs_f64();
-    Ok(outcome)
 }

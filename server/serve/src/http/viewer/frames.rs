@@ -10,7 +10,7 @@ use motiondeck_shared::query::SampleOptions;
 use motiondeck_shared::sample::Sample;
 use motiondeck_shared::wire::{self, Curve, Frame, Pose, Series, Window};
 
-use crate::http::inputs::Inputs;
+use crate::http::sample::Inputs;
 
 /// More than a plot has pixels.
 const MOST_BINS: u32 = 2048;

@@ -47,19 +47,13 @@ pub fn report(deck: &Deck, clip: Option<u32>) -> Training {
 #[cfg(test)]
 mod tests {
     use motiondeck_cache::sampler::SamplerOptions;
-    use motiondeck_import::{OpenOptions, demo};
-    use motiondeck_shared::device::Device;
 
     use super::*;
+    use crate::http::tests::demo_deck;
 
     #[test]
     fn the_viewer_shows_the_share_of_episodes_that_failed_though_their_flags_stay_set() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Some(folder.path().into());
-        let mut options = OpenOptions::default();
-        options.device = Device::Cpu;
-        options.store = store;
-        let deck = Deck::open(&[demo::unpack(&mut options).unwrap()], &options).unwrap();
+        let (deck, _store) = demo_deck(1 << 20);
         let envs = Vec::from_iter(0..100);
         let mut sampler = deck.sampler(envs.len(), &SamplerOptions::default()).unwrap();
         for (clip, percent) in (0..).zip([10, 5, 2, 1]) {

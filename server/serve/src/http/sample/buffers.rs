@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use memmap2::{Advice, MmapMut};
 use motiondeck_cache::sync::lock;
 
-use super::failure::{Code, Failure};
-use super::limits::{ByteLimiter, BytePermit, SAMPLES_BYTES, Timeouts};
+use crate::http::failure::{Code, Failure};
+use crate::http::limits::{ByteLimiter, BytePermit, SAMPLES_BYTES, Timeouts};
 
 const KEPT_FOR: Duration = Duration::from_secs(2);
 

@@ -3,6 +3,7 @@
 //! The right answer is the scalar definition of `sample` on bytes fresh from the store, which have
 //! passed their checksum. It involves no cache, no table and neither fast path.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -15,24 +16,22 @@ use motiondeck_shared::field::{DEFAULT_FIELDS, Field};
 use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
 use motiondeck_shared::sample::{Outputs, Sample};
 
-use super::event::{Event, promise};
-use crate::cli::doctor;
-use crate::cli::workload::Draws;
+use super::process::{Counts, promise};
+use crate::cli::workload::{Draws, tolerance};
 
-/// In one call.
-const POSES: usize = 512;
-/// Each is fetched from the store to check that call.
+const POSES_IN_A_CALL: usize = 512;
+/// Few, since each is fetched from the store to check the call.
 const CLIPS_IN_A_CALL: usize = 32;
 
-pub struct Examiner {
+pub struct Verifier {
     pub dataset: Arc<Dataset>,
     pub random: Rng,
+    /// The budget of the cache under test.
     budget: u64,
     gpu: Option<Gpu>,
 }
 
-impl Examiner {
-    /// `budget` is that of the cache under test.
+impl Verifier {
     pub fn new(deck: &Deck, budget: u64, seed: u64) -> Result<Self> {
         let gpu = match deck.pins().backend().device() {
             Device::Cuda(ordinal) => Some(Gpu::open(ordinal)?),
@@ -45,7 +44,7 @@ impl Examiner {
         self.random.u32(..self.dataset.id_bound())
     }
 
-    /// Random clips that take at most this share of the budget, or else one.
+    /// Random clips that take at most this share of the budget, but at least one clip.
     pub fn pick(&mut self, share: f64) -> Vec<u32> {
         let mut clips = Vec::new();
         let mut bytes = 0;
@@ -84,20 +83,20 @@ impl Examiner {
     /// One call's clips and times.
     pub fn draw(&mut self, among: &[u32]) -> Draws {
         let clips = self.random.choose_multiple(among.iter().copied(), CLIPS_IN_A_CALL);
-        Draws::new(&self.dataset, &clips, POSES, 0.0, self.random.u64(..))
+        Draws::new(&self.dataset, &clips, POSES_IN_A_CALL, 0.0, self.random.u64(..))
     }
 
-    /// Samples from a pin into host memory.
+    /// Checks a sample from a pin into host memory.
     pub fn read(&mut self, pin: &Pin) -> Result<()> {
         let draws = self.draw(&pin.clips());
         self.check(&draws.query(), &pin.sample(&draws.query(), &SampleOptions::default())?)
     }
 
-    /// Samples from some environments, which have all been reset.
+    /// Checks a sample from some of a sampler's environments, which have all been reset.
     pub fn read_sampler(&mut self, sampler: &Sampler) -> Result<()> {
         let playing = sampler.clips();
         let envs = self.random.choose_multiple(0..playing.len() as u32, CLIPS_IN_A_CALL);
-        let rows = envs.repeat(POSES / CLIPS_IN_A_CALL);
+        let rows = envs.repeat(POSES_IN_A_CALL / CLIPS_IN_A_CALL);
         let clips = Vec::from_iter(rows.iter().filter_map(|&env| playing[env as usize]));
         let time = |&clip| self.dataset[clip].duration() * self.random.f64();
         let times = Vec::from_iter(clips.iter().map(time));
@@ -106,8 +105,8 @@ impl Examiner {
         self.check(&Query::new(&clips, times), &found)
     }
 
-    /// Samples from a pin, releases it, and only looks at the answer after `meanwhile`. On a GPU
-    /// the sample is still on its stream then, so only the fence keeps its pages from reuse.
+    /// Samples from a pin, releases it, and only checks the answer after `meanwhile`. On a GPU the
+    /// sample is still on its stream then, so only the fence keeps its pages from being reused.
     pub fn read_and_release<T>(
         &mut self,
         pin: Pin,
@@ -119,8 +118,7 @@ impl Examiner {
             return meanwhile();
         };
         let draws = self.draw(&pin.clips());
-        let dataset = pin.dataset()?;
-        let batch = DeviceBatch::new(&gpu, &dataset, &draws.query(), &SampleOptions::default())?;
+        let batch = DeviceBatch::new(&gpu, &self.dataset, &draws.query(), &Default::default())?;
         batch.launch(&pin)?;
         drop(pin);
         let done = meanwhile()?;
@@ -129,12 +127,10 @@ impl Examiner {
     }
 
     pub fn check(&self, query: &Query, found: &Sample) -> Result<()> {
-        self.check_fields(query, DEFAULT_FIELDS, |field| {
-            found.get(field).unwrap_or_default().into()
-        })
+        self.check_fields(query, DEFAULT_FIELDS, |it| found.get(it).unwrap_or_default().into())
     }
 
-    /// `found` gives all rows of one of the fields.
+    /// Checks and counts the poses of one call. `found` gives all rows of one of the `fields`.
     pub fn check_fields(
         &self,
         query: &Query,
@@ -142,32 +138,28 @@ impl Examiner {
         found: impl Fn(Field) -> Vec<f32>,
     ) -> Result<()> {
         let rows = Rows::new(query)?;
-        let mut right = Sample::default();
         let plan = self.dataset.plan(query.clips, &SampleOptions::default())?;
-        self.dataset.read_through(&plan, &rows, &mut Outputs::of(&mut right, &plan, &rows))?;
+        let mut expected = Sample::default();
+        self.dataset.read_through(&plan, &rows, &mut Outputs::of(&mut expected, &plan, &rows))?;
 
-        let mut wrong_fields = vec![None; rows.count()];
+        // Each wrong row, with its first wrong field.
+        let mut wrong = BTreeMap::new();
         for &field in fields {
             let found = found(field);
-            let right = right.get(field).unwrap_or_default();
-            let width = plan.width(field);
-            let limit = doctor::limit(Some(field), right);
-            let is_near = |(found, right): (&f32, &f32)| (found - right).abs() <= limit;
-            for (row, wrong_field) in wrong_fields.iter_mut().enumerate() {
-                let span = row * width..(row + 1) * width;
-                let is_whole = found.len() == right.len();
-                if !(is_whole && found[span.clone()].iter().zip(&right[span]).all(is_near)) {
-                    wrong_field.get_or_insert(field);
-                }
+            let expected = expected.get(field).unwrap_or_default();
+            let limit = tolerance(field.name(), expected);
+            let is_right = |at: usize| {
+                found.len() == expected.len() && (found[at] - expected[at]).abs() <= limit
+            };
+            for at in (0..expected.len()).filter(|&at| !is_right(at)) {
+                wrong.entry(at / plan.width(field)).or_insert(field.name());
             }
         }
-        let mut wrong = (0..).zip(wrong_fields).filter_map(|(row, field)| Some((row, field?)));
-        Event::Read { poses: rows.count() as u64, wrong: wrong.clone().count() as u64 }.send();
-        if let Some((row, field)) = wrong.next() {
-            let row = rows.get(row);
-            let field = field.name();
-            let clip = &self.dataset[row.clip].name;
-            let time = row.time;
+        let wrong_poses = wrong.len() as u64;
+        Counts { reads: rows.count() as u64, wrong_poses, ..Counts::default() }.send();
+        if let Some((row, field)) = wrong.pop_first() {
+            let clip = &self.dataset[rows.clip(row)].name;
+            let time = rows.time(row);
             promise(4, false, format_args!("`{field}` of `{clip}` at {time} is not the source's"));
         }
         Ok(())

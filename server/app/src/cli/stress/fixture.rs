@@ -1,0 +1,182 @@
+//! The deck under test: the user's clips, repeated until they are several times the budget.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use motiondeck_cache::{Cache, Dataset};
+use motiondeck_deck::deck::{Home, Opened, Origin};
+use motiondeck_deck::device::Readers;
+use motiondeck_deck::token::Token;
+use motiondeck_deck::{Deck, device};
+use motiondeck_import::Variant;
+use motiondeck_serve::{Server, Socket};
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::report::CacheStats;
+use serde::{Deserialize, Serialize};
+
+use super::process::{Counts, eventually, promise};
+use super::verifier::Verifier;
+use crate::cli::{log, workload};
+
+const USUAL_BUDGET: u64 = 32 << 20;
+const LEAST_BUDGET: u64 = 1 << 20;
+/// Clips over this fraction of the budget are left out, so that a scenario can fill a share of the
+/// budget closely.
+const CLIPS_IN_A_BUDGET: u64 = 32;
+const BUDGETS_IN_THE_DATASET: u64 = 4;
+/// The dataset's clips are limited because each client fetches their list when it starts.
+const MOST_CLIPS: u64 = 500_000;
+
+/// What every scenario of a run shares.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Config {
+    /// `cpu` or `cuda:N`.
+    pub device: String,
+    #[serde(rename = "budget_bytes")]
+    pub budget: u64,
+    pub seed: u64,
+}
+
+impl Config {
+    /// Tries the device and the budget, so that a mistake in them is not taken for a finding.
+    pub fn choose(
+        source: &Dataset,
+        device: Device,
+        budget: Option<u64>,
+        seed: u64,
+    ) -> Result<Self> {
+        let clips = workload::clips_of_one_skeleton(source);
+        let largest = clips.iter().map(|&clip| source[clip].resident_bytes()).max().unwrap_or(0);
+        let roomy = USUAL_BUDGET.max(CLIPS_IN_A_BUDGET * largest);
+        let budget = budget.unwrap_or(roomy.next_multiple_of(USUAL_BUDGET));
+        let (cache, fallback) = device::open_cache(device, Some(budget))?;
+        fallback.inspect(|why| log("warning", why));
+        let CacheStats { device, budget_bytes, .. } = cache.accounts();
+        let config = Self { device, budget: budget.min(budget_bytes), seed };
+
+        let clips = config.usable_clips(source);
+        let size = ByteSize(budget);
+        if clips.is_empty() || config.budget < LEAST_BUDGET {
+            return Err(Error::budget(format!(
+                "a budget of {size} is too small for these clips; give --budget {}, or none",
+                ByteSize(roomy).to_string().replace(' ', "")
+            )));
+        }
+        let mean_bytes = workload::resident_bytes(source, &clips) / clips.len() as u64;
+        if BUDGETS_IN_THE_DATASET * budget / mean_bytes > MOST_CLIPS {
+            return Err(Error::budget(format!(
+                "it would take over {MOST_CLIPS} clips like these to overfill a budget of {size}; \
+                 lower --budget"
+            )));
+        }
+        if let left_out @ 1.. = source.live_count() - clips.len() {
+            let why = format!("another skeleton, or over 1/{CLIPS_IN_A_BUDGET} of the budget");
+            log("warning", format_args!("leaving out {left_out} clips that have {why}"));
+        }
+        Ok(config)
+    }
+
+    fn usable_clips(&self, source: &Dataset) -> Vec<u32> {
+        let mut clips = workload::clips_of_one_skeleton(source);
+        clips.retain(|&clip| source[clip].resident_bytes() <= self.budget / CLIPS_IN_A_BUDGET);
+        clips
+    }
+
+    /// The dataset to test with: copies of a small source, or a random part of a large one.
+    pub fn dataset(&self, source: &Dataset) -> Result<Arc<Dataset>> {
+        let bytes = BUDGETS_IN_THE_DATASET * self.budget;
+        let mut clips = self.usable_clips(source);
+        fastrand::Rng::with_seed(self.seed).shuffle(&mut clips);
+        workload::repeat_to_size(source, &workload::truncate_to_size(source, clips, bytes), bytes)
+    }
+}
+
+/// Where clients find a fixture.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub socket: PathBuf,
+    pub url: String,
+    pub token: String,
+    pub budget: u64,
+}
+
+pub struct Fixture {
+    pub deck: Deck,
+    pub verifier: Verifier,
+    pub config: Config,
+    servers: Option<(Socket, Server)>,
+    reported_evictions: u64,
+}
+
+impl Fixture {
+    pub fn new(dataset: Arc<Dataset>, config: &Config, readers: Readers) -> Result<Self> {
+        let devices = [config.device.parse()?];
+        let (mut caches, _) = device::open_caches(readers, &devices, Some(config.budget))?;
+        let opened = Opened {
+            dataset,
+            skipped: Arc::default(),
+            notes: Arc::default(),
+            warnings: Vec::new(),
+            basis: None,
+        };
+        let origin = Arc::new(Unchanging(opened.clone()));
+        let deck = Deck::assemble(Home::own(caches.remove(0)), origin, opened);
+        let verifier = Verifier::new(&deck, config.budget, config.seed)?;
+        Ok(Self { deck, verifier, config: config.clone(), servers: None, reported_evictions: 0 })
+    }
+
+    pub fn cache(&self) -> &Cache {
+        &self.deck.caches()[0]
+    }
+
+    /// Serves the deck on a socket, and on a loopback port that asks for a token.
+    pub fn serve(&mut self, path: &Path) -> Result<Endpoint> {
+        let token = Token::random()?.reveal().to_owned();
+        let server = Server::start(&self.deck, "127.0.0.1", 0, Some(&token), false)?;
+        let socket = Socket::listen(path)?;
+        let url = server.url().to_owned();
+        socket.serve(&self.deck, &url)?;
+        self.servers = Some((socket, server));
+        Ok(Endpoint { socket: path.into(), url, token, budget: self.config.budget })
+    }
+
+    /// Reports the cache's accounts, and checks them against the budget that was asked for.
+    pub fn audit(&mut self) -> CacheStats {
+        let accounts = self.cache().accounts();
+        let peak_bytes = accounts.peak_allocated_bytes;
+        let evictions = accounts.evictions - self.reported_evictions;
+        self.reported_evictions = accounts.evictions;
+        Counts { evictions, peak_bytes, ..Counts::default() }.send();
+        let [peak, budget] = [peak_bytes, self.config.budget].map(ByteSize);
+        promise(2, peak <= budget, format_args!("the cache took {peak} of a budget of {budget}"));
+        accounts
+    }
+
+    /// Checks that nothing is held any more, and that a trim gives back all of the memory.
+    pub fn check_empty(&mut self) -> Result<()> {
+        let holders = || Vec::from_iter(self.cache().stats().1.into_iter().map(|it| it.owner));
+        let are_gone = eventually(|| Ok(holders().is_empty()))?;
+        promise(5, are_gone, format_args!("clips are still held by {:?}", holders()));
+        self.deck.trim()?;
+        let is_empty = eventually(|| Ok(self.cache().accounts().allocated_bytes == 0))?;
+        let left = ByteSize(self.audit().allocated_bytes);
+        promise(6, is_empty, format_args!("{left} stays taken with nothing held, after a trim"));
+        Ok(())
+    }
+}
+
+/// Sources in which each refresh finds the same clips, and still makes a new dataset of them.
+struct Unchanging(Opened);
+
+impl Origin for Unchanging {
+    fn refresh(&self, current: &Opened, _: &dyn Fn()) -> Result<Opened> {
+        let dataset = Arc::new(current.dataset.revised(&self.0.dataset)?);
+        Ok(Opened { dataset, ..self.0.clone() })
+    }
+
+    fn variant(&self, _: &Variant) -> Result<(Arc<dyn Origin>, Opened)> {
+        Err(Error::query("a stress run serves its clips in one layout"))
+    }
+}
