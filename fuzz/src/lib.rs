@@ -73,7 +73,7 @@ pub fn sonic(bytes: &[u8]) {
 
 /// Whether the bytes are a model.
 pub fn model(bytes: &[u8]) -> bool {
-    checked(Model::read(&file_of("model", bytes))).map(|model| model.looks()).is_some()
+    checked(Model::read(&file_of("model", bytes))).map(|model| model.visuals()).is_some()
 }
 
 /// The length picks the layout, so that an input is a plain file that can be opened by hand.

@@ -42,12 +42,12 @@ fn write_seeds() {
     for layout in [Layout::Joints, Layout::Bodies] {
         let file = File::create(PathBuf::from(&corpus).join(format!("{layout:?}"))).unwrap();
         let mut writer = Writer::new(file, layout).unwrap();
-        let looks = writer.add_visuals(&robots[0].looks().0).unwrap();
+        let visuals = writer.add_visuals(&robots[0].visuals().0).unwrap();
         let mut records = Vec::new();
         let options = ReadOptions { robots, fps: Some(30.0), ..Default::default() };
         read_motions(&csv, &options, &mut |_, clip| {
             let clip = clip.unwrap();
-            let skeleton = writer.add_skeleton(&clip.skeleton, looks);
+            let skeleton = writer.add_skeleton(&clip.skeleton, visuals);
             let encoded = clip::encode(&clip.motion, &clip.skeleton, layout).unwrap();
             writer.add(skeleton, &[], &encoded).map(|record| records.push(record))
         })

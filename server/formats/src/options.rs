@@ -5,7 +5,7 @@ use std::path::Path;
 
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::Flag;
-pub use motiondeck_shared::options::{JointOrder, UpAxis};
+use motiondeck_shared::options::{JointOrder, UpAxis};
 use motiondeck_shared::query::QuatOrder;
 use serde::{Deserialize, Serialize};
 

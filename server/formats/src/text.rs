@@ -1,9 +1,14 @@
-//! Text files: UTF-8, or UTF-16 that starts with a byte-order mark.
+//! Text files, in UTF-8 or in UTF-16 with a byte-order mark, and JSON as people edit it.
 
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::Path;
+
+use jsonc_parser::errors::ParseError;
+use jsonc_parser::tokens::Token;
+use jsonc_parser::{ParseOptions, Scanner};
+use serde::de::DeserializeOwned;
 
 use crate::error::{Result, bail, unreadable};
 
@@ -42,7 +47,7 @@ pub fn from_bytes(bytes: &[u8]) -> Result<String> {
     })
 }
 
-/// The start of a file as text. It is empty for a binary file.
+/// The start of a file as text, or nothing for a binary file.
 pub fn head(mut source: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
     source.read_to_end(&mut bytes).map_err(unreadable)?;
@@ -54,7 +59,38 @@ pub fn is_text(head: &[u8]) -> bool {
     !decode(head).contains(|c: char| c < ' ' && !c.is_whitespace())
 }
 
-/// Bytes of other encodings become U+FFFD, which is harmless in a comment and no part of a number.
+/// Decodes UTF-8 or UTF-16. Bytes of other encodings become U+FFFD, which is harmless in a comment
+/// and no part of a number.
 fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
+}
+
+/// Whether the text starts as a JSON object does, after any comments.
+pub fn is_json_object(text: &str) -> bool {
+    let mut scanner = Scanner::new(text, &Default::default());
+    let mut tokens = std::iter::from_fn(|| scanner.scan().ok().flatten());
+    let first = tokens.find(|it| !matches!(it, Token::CommentLine(_) | Token::CommentBlock(_)));
+    first == Some(Token::OpenBrace)
+}
+
+/// Parses JSON that may have comments and trailing commas, as DeepMimic's own parser allows.
+pub fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T, ParseError> {
+    // A missing comma would hide a damaged number, such as `0.12 5`.
+    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
+    jsonc_parser::parse_to_serde_value(text, &options)
+}
+
+/// JSON with its comments blanked out, so that a parser that knows none names the right lines.
+pub fn without_json_comments(text: &str) -> String {
+    let mut blanked = text.to_owned();
+    let mut scanner = Scanner::new(text, &Default::default());
+    while let Ok(Some(token)) = scanner.scan() {
+        if let Token::CommentLine(_) | Token::CommentBlock(_) = token {
+            let range = scanner.token_start()..scanner.token_end();
+            let blank = |byte| if byte == b'\n' { '\n' } else { ' ' };
+            blanked
+                .replace_range(range.clone(), &String::from_iter(text[range].bytes().map(blank)));
+        }
+    }
+    blanked
 }

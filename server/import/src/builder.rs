@@ -270,7 +270,7 @@ impl<'a> StoreBuilder<'a> {
     fn visuals_of_robot(&self, robot: usize, skeleton: &Skeleton) -> Result<Extent, Refusal> {
         let (extent, _) = self.robot_visuals[robot].get_or_init(|| {
             let model = &self.plan.robots.models[robot];
-            let (mut visuals, warnings) = model.looks();
+            let (mut visuals, warnings) = model.visuals();
             move_shapes(&mut visuals, &model.skeleton, skeleton);
             let notes = model.notes.iter().chain(&warnings).map(Message::from).collect();
             (self.write(|writer| writer.add_visuals(&visuals)).ok(), notes)

@@ -61,13 +61,13 @@ impl Robots {
     /// A robot's meshes, which are read on the first call.
     pub fn skin(&self, robot: usize) -> Result<&Skin, Diagnostic> {
         let model = &self.models[robot];
-        let skin = self.skins[robot].get_or_init(|| Skin::new(&model.looks().0, &model.skeleton));
+        let skin = self.skins[robot].get_or_init(|| Skin::new(&model.visuals().0, &model.skeleton));
         skin.as_ref().map_err(Diagnostic::clone)
     }
 
     fn push(&mut self, path: Option<PathBuf>, model: Model) {
         self.paths.push(path);
-        self.fingerprints.push(xxh3_64(&codec::encode(&model.essence())));
+        self.fingerprints.push(xxh3_64(&codec::encode(&model.fingerprint())));
         self.skins.push(OnceLock::new());
         self.models.push(model);
     }

@@ -1,25 +1,22 @@
 //! Tells from a file's first bytes how to decode it.
 
-mod compressed;
-mod foreign;
-mod npy;
+mod archive;
 #[cfg(test)]
 mod tests;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod walk;
-mod zip;
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::Path;
 use std::rc::Rc;
 
-use self::compressed::Compression;
-use crate::bytes::{Budget, Span};
+use self::archive::{NPY_MAGIC, read_npy, read_zip};
+use crate::bytes::{Budget, Span, stream_error, truncated};
 use crate::document::{Document, Item};
-use crate::error::{Error, Flag, Message, Result, message, quote, unreadable, unsupported};
-use crate::pickle::{self, Storages};
-use crate::text;
+use crate::error::{Error, Flag, Message, Result, bail, message, quote, unreadable, unsupported};
+use crate::pickle::Storages;
+use crate::{pickle, text};
 
 const MAX_TEXT_MIB: u64 = 1024;
 
@@ -31,7 +28,7 @@ pub enum Contents {
 }
 
 impl Contents {
-    /// What this is, for the message that no reader takes it.
+    /// Says what the file holds, for the message that no reader takes it.
     pub fn describe(&self) -> Message {
         match self {
             Self::Text(text) => describe_text(text.trim_start()),
@@ -40,7 +37,7 @@ impl Contents {
     }
 }
 
-/// What is too large for memory is unpacked in `scratch`.
+/// Decodes a file. What is too large for memory is unpacked in the folder `scratch`.
 pub fn open(path: &Path, scratch: Option<&Path>) -> Result<Contents> {
     let file = File::open(path).map_err(unreadable)?;
     let size = file.metadata().map_err(unreadable)?.len();
@@ -54,12 +51,12 @@ fn decode(mut file: File, size: u64, budget: &Rc<Budget>) -> Result<Contents> {
     let compression = Compression::of(&head);
     let read: fn(&Span, &Rc<Budget>) -> Result<Document> = match head[..] {
         _ if compression.is_some() || pickle::is_pickle(&head) => read_pickle,
-        _ if head.starts_with(npy::MAGIC) => npy::read,
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => zip::read,
-        _ if let Some(refusal) = foreign::by_magic(&head) => return Err(refusal),
+        _ if head.starts_with(NPY_MAGIC) => read_npy,
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => read_zip,
+        _ if let Some(refusal) = foreign_binary(&head) => return Err(refusal),
         _ if text::is_text(&head) => {
             let text = text::read_open(file, MAX_TEXT_MIB)?;
-            return foreign::by_text(&text).map_or(Ok(Contents::Text(text)), Err);
+            return foreign_text(&text).map_or(Ok(Contents::Text(text)), Err);
         }
         _ => {
             let what = "in an unknown binary format (if it is text, save it as UTF-8)";
@@ -90,7 +87,7 @@ fn describe_text(text: &str) -> Message {
     }
 }
 
-/// Gives the keys of the first clip, where the data is a dict of clips.
+/// Lists a dict's keys, or the first clip's if the data is a dict of clips.
 fn describe_data(root: Item) -> Message {
     let first = root.entries().and_then(|mut entries| entries.next());
     let inner = first.and_then(|(_, value)| value.entries());
@@ -107,5 +104,116 @@ fn describe_data(root: Item) -> Message {
             Flag::Keys.text("root_pos=KEY,root_rot=KEY,dof_pos=KEY"),
             Flag::Keys.text("qpos=KEY")
         )
+    }
+}
+
+/// The highest preset of xz needs 65 MiB.
+const MAX_LZMA_KIB: u32 = 80 << 10;
+
+/// The compression that joblib wraps a whole pickle in.
+#[derive(Clone, Copy)]
+enum Compression {
+    Zlib,
+    Gzip,
+    Bz2,
+    Xz,
+    Lzma,
+    Lz4,
+}
+
+impl Compression {
+    fn of(head: &[u8]) -> Option<Self> {
+        Some(match head {
+            [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => Self::Zlib,
+            [0x1f, 0x8b, ..] => Self::Gzip,
+            [b'B', b'Z', b'h', b'1'..=b'9', ..] => Self::Bz2,
+            [0xfd, b'7', b'z', b'X', b'Z', ..] => Self::Xz,
+            [0x5d, 0, 0, ..] => Self::Lzma,
+            [0x04, 0x22, 0x4d, 0x18, ..] => Self::Lz4,
+            _ => return None,
+        })
+    }
+
+    /// Decompresses a pickle. Anything else is refused by its first bytes, since it may be a huge
+    /// archive.
+    fn unpack_pickle(self, file: impl Read, budget: &Budget) -> Result<Span> {
+        let file = BufReader::with_capacity(64 << 10, file);
+        let mut decoder: Box<dyn Read> = match self {
+            Self::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(file)),
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+            Self::Bz2 => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
+            Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(file, true, MAX_LZMA_KIB)),
+            Self::Lzma => Box::new(
+                lzma_rust2::LzmaReader::new_mem_limit(file, MAX_LZMA_KIB, None)
+                    .map_err(stream_error)?,
+            ),
+            Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(file)),
+        };
+        let mut head = Vec::new();
+        decoder.by_ref().take(64).read_to_end(&mut head).map_err(stream_error)?;
+        if head.is_empty() {
+            return Err(truncated());
+        }
+        if !pickle::is_pickle(&head) {
+            bail!("it is compressed, but holds no pickle; decompress it first");
+        }
+        budget.unpack(head.chain(decoder))
+    }
+}
+
+// Refusals of formats that people keep motion in and that are not read.
+const FBX: &str = "it is an FBX file, which is not read; export its animation as BVH, for example \
+                   with Blender";
+const GLTF: &str = "it is a glTF file, which is not read; export its animation as BVH, for \
+                    example with Blender";
+const HDF5: &str = "it is an HDF5 file, which is not read; load it with h5py, save each clip's \
+                    arrays with numpy.savez, and name them with";
+const PARQUET: &str = "it is a Parquet file, which is not read; load it with pandas, and save \
+                       each clip's root position, root quaternion and joint angles as CSV";
+const AMC: &str = "it is an Acclaim AMC motion, which is not read; convert it and its ASF \
+                   skeleton to BVH, or use the BVH release of CMU's motions";
+const ASF: &str = "it is an Acclaim ASF skeleton, which is not read; convert it and its AMC \
+                   motions to BVH";
+const ZSTD: &str = "it is compressed with zstd; decompress it first";
+
+const MAGIC: [(&[u8], &str); 6] = [
+    (b"Kaydara FBX Binary", FBX),
+    (b"glTF\x02\0\0\0", GLTF),
+    (b"\x89HDF\r\n\x1a\n", HDF5),
+    (b"MATLAB 7.3 MAT-file", HDF5),
+    (b"PAR1\x15", PARQUET),
+    (b"\x28\xb5\x2f\xfd", ZSTD),
+];
+/// Acclaim's keywords follow a few lines of comments.
+const HEADER_LINES: usize = 32;
+
+/// The refusal for a binary file that starts with these bytes, if it is in a known format that is
+/// not read.
+fn foreign_binary(head: &[u8]) -> Option<Error> {
+    let (_, refusal) = MAGIC.iter().find(|(magic, _)| head.starts_with(magic))?;
+    Some(Error::format(if *refusal == HDF5 {
+        message!("{HDF5} {}", Flag::Keys)
+    } else {
+        refusal.into()
+    }))
+}
+
+/// The refusal for a text file, if it is in a known format that is not read.
+fn foreign_text(text: &str) -> Option<Error> {
+    let has_line =
+        |start| text.lines().take(HEADER_LINES).any(|line| line.trim_start().starts_with(start));
+    let has_key = |key| text.trim_start().starts_with('{') && text.contains(key);
+    if has_line("; FBX ") || has_line("FBXHeaderExtension:") {
+        Some(Error::format(FBX))
+    } else if has_line(":FULLY-SPECIFIED") {
+        Some(Error::format(AMC))
+    } else if has_line(":units") && text.contains(":bonedata") {
+        Some(Error::NoMotion(ASF.into()))
+    } else if has_key("\"accessors\"") && has_key("\"asset\"") {
+        // With no animation it is a mesh, which a folder scan passes over.
+        let is_motion = has_key("\"animations\"");
+        Some(if is_motion { Error::format(GLTF) } else { Error::NoMotion(GLTF.into()) })
+    } else {
+        None
     }
 }

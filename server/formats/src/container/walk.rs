@@ -11,7 +11,7 @@ use crate::error::{Result, unreadable};
 /// References may be shared or cyclic, so a walk has to stop by itself.
 const MAX_ITEMS: usize = 200;
 
-/// Gives a line for each field: what it is, and a checksum of its values or why it has none.
+/// Returns a line for each field: what it is, and a checksum of its values or why it has none.
 /// With `on_disk`, the file is read as one too large for memory would be.
 ///
 /// # Panics

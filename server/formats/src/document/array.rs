@@ -1,9 +1,8 @@
-//! Arrays and tensors: strided views of bytes, decoded in row-major order a piece at a time.
+//! Arrays and tensors, and their element types.
 
 use std::fmt;
 use std::ops::Range;
 
-use super::dtype::{Dtype, Real};
 use crate::bytes::Span;
 use crate::error::Result;
 
@@ -22,19 +21,19 @@ pub struct Layout {
 #[derive(Clone, Copy)]
 struct Axis {
     len: usize,
-    /// In elements.
+    /// The step between neighbours, in elements.
     stride: usize,
 }
 
 impl Axis {
-    /// From the first element to the last.
+    /// The distance from the axis's first element to its last, in elements.
     fn reach(self) -> usize {
         self.len.saturating_sub(1).saturating_mul(self.stride)
     }
 }
 
 impl Layout {
-    /// One with no gaps. Gives `None` if the size overflows.
+    /// A layout with no gaps, or `None` if its size overflows.
     pub fn dense(shape: &[usize], dtype: Dtype, fortran: bool) -> Option<Self> {
         let stride = |axis| {
             let inner = if fortran { &shape[..axis] } else { &shape[axis + 1..] };
@@ -50,7 +49,7 @@ impl Layout {
         (shape.len() == strides.len()).then(|| Self { dtype, axes: axes.collect() })
     }
 
-    /// As numpy's `transpose(order)`.
+    /// Reorders the axes, as numpy's `transpose(order)` does.
     pub fn transposed(&self, order: &[usize]) -> Option<Self> {
         let count = self.axes.len();
         (order.len() == count && (0..count).all(|axis| order.contains(&axis)))
@@ -65,7 +64,7 @@ impl Layout {
         count(&self.axes)
     }
 
-    /// How much data it needs.
+    /// How many bytes of data the layout reaches.
     pub fn bytes(&self) -> u64 {
         (extent(&self.axes) as u64).saturating_mul(self.dtype.bytes as u64)
     }
@@ -75,12 +74,13 @@ fn count(axes: &[Axis]) -> usize {
     axes.iter().map(|axis| axis.len).product()
 }
 
-/// The elements from the first that these axes reach to the last.
+/// How many elements lie from the first that these axes reach to the last.
 fn extent(axes: &[Axis]) -> usize {
     let reach = axes.iter().map(|axis| axis.reach()).fold(1, usize::saturating_add);
     if count(axes) == 0 { 0 } else { reach }
 }
 
+/// An array or tensor: a strided view of bytes, decoded in row-major order a piece at a time.
 #[derive(Clone)]
 pub struct Array {
     pub layout: Layout,
@@ -88,7 +88,7 @@ pub struct Array {
 }
 
 impl Array {
-    /// Gives `None` if the layout reaches past the data.
+    /// Returns `None` if the layout reaches past the data.
     pub fn new(layout: Layout, data: Span) -> Option<Self> {
         (layout.bytes() <= data.len()).then_some(Self { layout, data })
     }
@@ -99,7 +99,7 @@ impl Array {
         Some(Self { data: self.data.slice(start as u64, layout.bytes()).ok()?, layout })
     }
 
-    /// The memory that this takes, without the data.
+    /// The memory that the array takes, without the data.
     pub fn footprint(&self) -> usize {
         size_of::<Self>() + size_of_val(&*self.layout.axes)
     }
@@ -188,4 +188,138 @@ impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "an array of shape {:?} and type {}", self.layout.shape(), self.layout.dtype)
     }
+}
+
+/// A float type that an array's elements are converted to.
+pub trait Real: Copy + Default + Into<f64> {
+    fn from_f64(value: f64) -> Self;
+    fn is_finite(self) -> bool;
+}
+
+impl Real for f32 {
+    fn from_f64(value: f64) -> Self {
+        value as f32
+    }
+
+    fn is_finite(self) -> bool {
+        self.is_finite()
+    }
+}
+
+impl Real for f64 {
+    fn from_f64(value: f64) -> Self {
+        value
+    }
+
+    fn is_finite(self) -> bool {
+        self.is_finite()
+    }
+}
+
+/// An element type of numpy or torch.
+#[derive(Clone, Copy, Debug)]
+pub struct Dtype {
+    /// numpy's letter, such as `f` for floats, or [`Dtype::BFLOAT`].
+    pub kind: u8,
+    pub bytes: usize,
+    pub big_endian: bool,
+    pub holds_objects: bool,
+}
+
+impl Dtype {
+    /// The letter that `ml_dtypes` gives torch's bfloat16.
+    pub const BFLOAT: u8 = b'E';
+
+    pub fn new(kind: u8, bytes: usize) -> Self {
+        Self { kind, bytes, big_endian: false, holds_objects: kind == b'O' }
+    }
+
+    /// Parses a code such as `f4` or `>U12`.
+    pub fn parse(full_code: &str) -> Self {
+        let code = full_code.trim_start_matches(['<', '>', '|', '=']);
+        let kind = code.bytes().next().unwrap_or(b'V');
+        let digits = code.get(1..).and_then(|rest| rest.split('[').next());
+        let count: u32 = digits.and_then(|digits| digits.parse().ok()).unwrap_or(0);
+        let bytes = count as usize * if kind == b'U' { 4 } else { 1 };
+        Self { big_endian: full_code.starts_with('>'), ..Self::new(kind, bytes) }
+    }
+
+    pub fn is_number(self) -> bool {
+        matches!(
+            (self.kind, self.bytes),
+            (b'f', 2 | 4 | 8) | (b'i' | b'u', 1 | 2 | 4 | 8) | (b'b', 1) | (Self::BFLOAT, 2)
+        )
+    }
+
+    pub fn is_text(self) -> bool {
+        matches!(self.kind, b'U' | b'S')
+    }
+
+    /// Appends the elements of `data`, which are numbers.
+    pub fn decode<T: Real>(self, data: &[u8], out: &mut Vec<T>) {
+        fn each<const N: usize, T>(data: &[u8], out: &mut Vec<T>, to: impl Fn([u8; N]) -> T) {
+            out.extend(data.as_chunks().0.iter().map(|&element| to(element)));
+        }
+        macro_rules! widen {
+            ($from:ty) => {
+                each(data, out, |element| T::from_f64(<$from>::from_le_bytes(element) as f64))
+            };
+        }
+        if self.big_endian {
+            let mut swapped = data.to_vec();
+            swapped.chunks_exact_mut(self.bytes).for_each(<[u8]>::reverse);
+            return Self { big_endian: false, ..self }.decode(&swapped, out);
+        }
+        match (self.kind, self.bytes) {
+            (b'f', 2) => each(data, out, |bits| T::from_f64(half(u16::from_le_bytes(bits)).into())),
+            (b'f', 4) => widen!(f32),
+            (b'f', _) => widen!(f64),
+            (Self::BFLOAT, _) => {
+                each(data, out, |[low, high]| {
+                    T::from_f64(f32::from_le_bytes([0, 0, low, high]).into())
+                });
+            }
+            (b'i', 1) => widen!(i8),
+            (b'i', 2) => widen!(i16),
+            (b'i', 4) => widen!(i32),
+            (b'i', _) => widen!(i64),
+            (_, 1) => widen!(u8),
+            (_, 2) => widen!(u16),
+            (_, 4) => widen!(u32),
+            _ => widen!(u64),
+        }
+    }
+
+    /// Decodes one element of text, which zeros pad to its width.
+    pub fn text(self, element: &[u8]) -> String {
+        let unit = if self.big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
+        let letter = |&bits| char::from_u32(unit(bits)).unwrap_or(char::REPLACEMENT_CHARACTER);
+        let padded: String = match self.kind {
+            b'U' => element.as_chunks().0.iter().map(letter).collect(),
+            _ => String::from_utf8_lossy(element).into_owned(),
+        };
+        padded.trim_end_matches('\0').into()
+    }
+}
+
+impl fmt::Display for Dtype {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.kind {
+            Self::BFLOAT => f.write_str("bfloat16"),
+            b'U' | b'S' => f.write_str("text"),
+            kind => write!(f, "{}{}", char::from(kind), self.bytes),
+        }
+    }
+}
+
+/// Converts IEEE 754's 16-bit float.
+fn half(bits: u16) -> f32 {
+    /// 2 to the power of the difference between the two types' exponent biases.
+    const RESCALE: f32 = (1u128 << 112) as f32;
+    let magnitude = match bits & 0x7fff {
+        0x7c00 => f32::INFINITY,
+        0x7c01.. => f32::NAN,
+        finite => f32::from_bits(u32::from(finite) << 13) * RESCALE,
+    };
+    if bits >> 15 == 1 { -magnitude } else { magnitude }
 }

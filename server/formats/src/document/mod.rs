@@ -2,26 +2,24 @@
 //!
 //! Objects lie in one flat list and refer to each other by index. So shared and cyclic references
 //! cost nothing, and no depth of nesting can overflow the stack, even on drop. The data of arrays
-//! stays where it is until a reader asks for it, through [`crate::record`].
+//! stays where it is until a reader asks for it, through the methods in `fields`.
 
 mod array;
-mod dtype;
-mod item;
+mod fields;
 
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-pub use self::array::{Array, Layout};
-pub use self::dtype::{Dtype, Real};
-pub use self::item::Item;
+pub use self::array::{Array, Dtype, Layout, Real};
+pub use self::fields::Floats;
 use crate::bytes::{Budget, Span};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quote};
 
-/// As in numpy 1.
+/// The most axes of an array, as in numpy 1.
 pub const MAX_DIMENSIONS: usize = 32;
 /// Longer text is data, not a name, and is left in the file.
 pub const MAX_TEXT_BYTES: usize = 4096;
-/// Bytes up to this many may be a Python 2 string, and so are kept in memory.
+/// A `bytes` object up to this long may be a Python 2 string, so it is kept in memory.
 pub const MAX_SHORT_BYTES: u64 = 255;
 
 /// A number, or a reference to an object of a [`Document`].
@@ -59,7 +57,7 @@ pub enum Object {
 }
 
 impl Object {
-    /// An array, or its text if it holds one short string.
+    /// Wraps an array. An array of one short string becomes that text.
     pub fn of_array(array: Array) -> Result<Self> {
         let layout = &array.layout;
         if layout.dtype.is_text() && layout.len() == 1 && layout.dtype.bytes <= MAX_TEXT_BYTES {
@@ -68,7 +66,7 @@ impl Object {
         Ok(Self::Array(Box::new(array)))
     }
 
-    /// Roughly the memory that it takes, without values and data.
+    /// Roughly the memory that the object takes, without its values and array data.
     fn footprint(&self) -> u64 {
         let owned = match self {
             Self::Text(text) | Self::Global(text) => text.len(),
@@ -79,12 +77,12 @@ impl Object {
     }
 }
 
-/// Who wrote an array, which decides where its data will be.
+/// The library that pickled an array, which decides where its data will be.
 #[derive(Clone, Copy)]
 pub enum Unbuilt {
-    /// In its state.
+    /// The data is in the array's state.
     Numpy,
-    /// In the stream, straight after its state.
+    /// The data is in the stream, straight after the array's state.
     Joblib,
 }
 
@@ -112,7 +110,7 @@ pub struct Document {
 }
 
 impl Document {
-    /// `fill` adds the objects, and gives the root.
+    /// Builds a document with `fill`, which adds the objects and returns the root.
     pub fn build(
         budget: &Rc<Budget>,
         fill: impl FnOnce(&mut Self) -> Result<Value>,
@@ -153,5 +151,176 @@ impl Document {
     pub fn object_mut(&mut self, value: Value) -> Option<&mut Object> {
         let Value::Object(index) = value else { return None };
         self.objects.get_mut(index)
+    }
+}
+
+/// The most keys in a record. The search for a field is linear, and one huge dict could be shared
+/// by every clip of a file.
+const MAX_FIELDS: usize = 256;
+
+/// Something in a [`Document`]. Each accessor returns `None` if the item is of another kind.
+#[derive(Clone, Copy)]
+pub struct Item<'a> {
+    document: &'a Document,
+    value: Value,
+}
+
+impl<'a> Item<'a> {
+    pub(super) fn new(document: &'a Document, value: Value) -> Self {
+        match document.object(value) {
+            Some(&Object::Boxed(value)) => Self { document, value },
+            _ => Self { document, value },
+        }
+    }
+
+    /// A string, or an array of one. Python 2 stored strings as bytes.
+    pub fn text(self) -> Option<&'a str> {
+        match self.object()? {
+            Object::Text(text) => Some(text),
+            Object::Bytes(bytes) if bytes.len() <= MAX_SHORT_BYTES => {
+                str::from_utf8(bytes.in_memory()?).ok()
+            }
+            _ => None,
+        }
+    }
+
+    /// A Python number or bool, a numpy scalar, or an array of one element.
+    pub fn number(self) -> Option<f64> {
+        match self.value() {
+            Value::Bool(flag) => Some(flag.into()),
+            Value::Int(number) => Some(number as f64),
+            Value::Float(number) => Some(number),
+            _ => {
+                let mut values = Vec::new();
+                let array = self.array().filter(|array| array.layout.len() == 1)?;
+                array.decode(0..1, &mut values).ok().and_then(|()| values.pop())
+            }
+        }
+    }
+
+    /// The shape of numbers: an array, a tensor, one number, or nested lists of these, which go by
+    /// their first elements.
+    pub fn shape(self) -> Option<Vec<usize>> {
+        let mut shape = Vec::new();
+        let mut item = self;
+        while let Some(mut elements) = item.elements() {
+            shape.push(elements.len());
+            match elements.next() {
+                None => return Some(shape),
+                Some(_) if shape.len() > MAX_DIMENSIONS => return None,
+                Some(first) => item = first,
+            }
+        }
+        match item.array() {
+            Some(array) => shape.extend(array.layout.shape()),
+            None => _ = item.number()?,
+        }
+        Some(shape)
+    }
+
+    /// A dict's keys and values. An npz member is a dict only once [`Item::field`] has named it,
+    /// so that a search for clips unpacks none.
+    pub fn entries(
+        self,
+    ) -> Option<impl DoubleEndedIterator<Item = (Self, Self)> + ExactSizeIterator + Clone> {
+        let Object::Dict(flat) = self.document.object(self.value)? else { return None };
+        let pairs = flat.as_chunks().0.iter();
+        Some(pairs.map(move |&[key, value]| (self.document.item(key), self.document.item(value))))
+    }
+
+    /// The elements of a list, a tuple or an array of objects.
+    pub fn elements(
+        self,
+    ) -> Option<impl DoubleEndedIterator<Item = Self> + ExactSizeIterator + Clone> {
+        let document = self.opened().document;
+        let Object::Sequence(values) = self.object()? else { return None };
+        Some(values.iter().map(move |&value| document.item(value)))
+    }
+
+    pub fn element(self, index: usize) -> Option<Self> {
+        let Object::Sequence(values) = self.object()? else { return None };
+        Some(self.opened().document.item(*values.get(index)?))
+    }
+
+    /// The value of a key in a dict that serves as a record. Python's `None` counts as absent.
+    pub fn field(self, name: &str) -> Option<Self> {
+        let mut entries = self.entries().filter(|entries| entries.len() <= MAX_FIELDS)?;
+        let found = entries.rfind(|(key, _)| key.text() == Some(name))?.1.opened();
+        (found.value != Value::None).then_some(found)
+    }
+
+    pub fn has(self, name: &str) -> bool {
+        self.field(name).is_some()
+    }
+
+    /// What kind of thing this is, for a message.
+    pub fn describe(self) -> String {
+        match self.object() {
+            None if self.value() == Value::None => "None".into(),
+            None => "a number".into(),
+            Some(Object::Text(_) | Object::LongText(_) | Object::Bytes(_)) => "a string".into(),
+            Some(Object::Sequence(_)) => match self.shape() {
+                Some(shape) => format!("a list of shape {shape:?}"),
+                None => "a list".into(),
+            },
+            Some(Object::Dict(_)) => "a dict".into(),
+            Some(Object::Array(array)) => array.to_string(),
+            Some(Object::Member(_)) => "unreadable".into(),
+            Some(&Object::Opaque(maker))
+                if let Some(name) = self.opened().document.item(maker).global() =>
+            {
+                format!("an object that only running {} would make", quote(name))
+            }
+            Some(_) => "a Python object".into(),
+        }
+    }
+
+    /// The error, if the item is an npz member that cannot be read.
+    pub fn fault(self) -> Option<Error> {
+        let Object::Member(member) = self.object()? else { return None };
+        member.document().err().cloned()
+    }
+
+    /// An array of real numbers.
+    pub fn array(self) -> Option<&'a Array> {
+        let Object::Array(array) = self.object()? else { return None };
+        array.layout.dtype.is_number().then_some(array)
+    }
+
+    pub fn global(self) -> Option<&'a str> {
+        let Object::Global(name) = self.object()? else { return None };
+        Some(name)
+    }
+
+    /// A Python integer that is not negative.
+    pub fn size(self) -> Option<usize> {
+        let Value::Int(number) = self.value() else { return None };
+        number.try_into().ok()
+    }
+
+    /// A shape, or a tuple like one.
+    pub fn sizes(self) -> Option<Vec<usize>> {
+        self.elements().filter(|sizes| sizes.len() <= MAX_DIMENSIONS)?.map(Self::size).collect()
+    }
+
+    pub fn value(self) -> Value {
+        self.opened().value
+    }
+
+    pub fn object(self) -> Option<&'a Object> {
+        let Self { document, value } = self.opened();
+        document.object(value)
+    }
+
+    pub fn budget(self) -> &'a Budget {
+        &self.document.budget
+    }
+
+    /// The root of an npz member, or the item itself if it is no member.
+    fn opened(self) -> Self {
+        match self.document.object(self.value) {
+            Some(Object::Member(member)) => member.document().map_or(self, Document::root),
+            _ => self,
+        }
     }
 }

@@ -10,14 +10,13 @@ use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::rotation::is_plausible;
 use motiondeck_shared::skeleton::Skeleton;
 
-use super::choice::Order;
 use super::order::sorting_changes_isaac_order;
 use super::plausibility::{Score, Scorer};
-use super::world::World;
-use super::{Habit, Habits};
-use crate::axes::rotation;
+use super::prior::Order;
+use super::{Conventions, Mapping, Prior, gather};
+use crate::axes::{World, rotation};
+use crate::context::Context;
 use crate::error::{Flag, Message, Result, bail, message};
-use crate::motion::Reading;
 use crate::{JointOrder, UpAxis};
 
 /// By how much less a reading must cost, at the least, to replace the default's joint order or
@@ -25,7 +24,8 @@ use crate::{JointOrder, UpAxis};
 const ORDER_MARGIN: f32 = 1.0;
 /// A rival that costs this much less than the chosen reading leaves it in doubt.
 const DOUBT: f32 = 0.25;
-/// The same for a rival that is not balanced on its feet, since falls score poorly in any reading.
+/// The wider gap that a rival needs if it is not balanced on its feet, since falls score poorly in
+/// any reading.
 const UNBALANCED_DOUBT: f32 = 1.5;
 /// Costs that are this near do not tell two readings apart.
 const TIE: f32 = 0.05;
@@ -33,74 +33,74 @@ const TIE: f32 = 0.05;
 /// One order of a file's joint values.
 #[derive(Clone, PartialEq)]
 pub struct JointLayout {
-    /// `None` if the file names its joints, in neither order.
+    /// Which order it is, or `None` if the file names its joints in an order of its own.
     pub order: Option<JointOrder>,
-    /// Each of the skeleton's dofs' place in the file.
-    pub places: Vec<Option<usize>>,
+    /// The file's column for each of the skeleton's dofs.
+    pub mapping: Mapping,
 }
 
 /// A clip of at least one frame as its file has it, and the orders that it may be in.
-pub struct Unsettled<'a> {
+pub struct AmbiguousClip<'a> {
     pub skeleton: &'a Skeleton,
     pub fps: f64,
     pub root_pos: &'a [Vec3],
-    /// As for [`World::offset`].
+    /// What the reader added to each root position, in metres.
     pub root_offset: Vec3,
-    /// The file's four numbers.
+    /// The root's quaternions, with their numbers in the file's order.
     pub root_rot: &'a [Quat],
-    /// Frame after frame, in the file's order.
+    /// The joint values, frame after frame, in the file's order.
     pub dof_pos: &'a [f32],
-    /// The default comes first in both lists.
+    /// The possible orders of the quaternions and of the joints. The default comes first in each.
     pub quats: &'a [QuatOrder],
     pub layouts: &'a [JointLayout],
-    pub habits: Habits,
+    pub conventions: Conventions,
     /// Metres in one of the file's units, if that is known. The positions are then in metres.
     pub known_scale: Option<f64>,
     /// The axis that points up, if the format fixes it.
     pub known_up: Option<UpAxis>,
 }
 
-/// One reading of a clip.
+/// One way to read a clip, and its score.
 #[derive(Clone, Copy)]
 pub struct Candidate {
     pub quat: QuatOrder,
-    /// An index into [`Unsettled::layouts`].
+    /// An index into [`AmbiguousClip::layouts`].
     pub layout: usize,
     joint_order: Option<JointOrder>,
     pub world: World,
     score: Score,
 }
 
-impl Unsettled<'_> {
-    /// The reading to use. Notes say where it is not the usual one or is in doubt.
-    pub fn decide(&self, reading: &mut Reading) -> Result<Candidate> {
-        let options = reading.options;
-        let mut candidates = self.candidates(reading);
+impl AmbiguousClip<'_> {
+    /// Chooses how to read the clip. Notes say where it is not the usual one or is in doubt.
+    pub fn decide(&self, context: &mut Context) -> Result<Candidate> {
+        let options = context.options;
+        let mut candidates = self.candidates(context);
         if self.known_scale.is_some() {
-            reading.took_if(Flag::Scale, options.scale == self.known_scale);
+            context.took_if(Flag::Scale, options.scale == self.known_scale);
         } else if let Some(scale) = options.scale {
             let fits = |it: &Candidate| it.world.scale == scale as f32;
             let agrees = is_cheapest(&candidates, fits);
-            let obeys = reading.weigh(Flag::Scale, agrees, "it is in metres");
+            let obeys = context.weigh(Flag::Scale, agrees, "it is in metres");
             candidates.retain(|it| fits(it) == obeys);
         }
         if self.known_up.is_some() {
-            reading.took_if(Flag::Up, options.up == self.known_up);
+            context.took_if(Flag::Up, options.up == self.known_up);
         } else if let Some(up) = options.up {
             let fits = |it: &Candidate| it.world.up == up;
             let agrees = match up {
                 UpAxis::Z => fits(&best(&candidates)),
                 _ => is_cheapest(&candidates, fits),
             };
-            let obeys = reading.weigh(Flag::Up, agrees, "another axis is up");
+            let obeys = context.weigh(Flag::Up, agrees, "another axis is up");
             candidates.retain(|it| fits(it) == obeys);
         }
         let quat_is_open = self.quats.len() > 1;
         if quat_is_open {
-            keep_given(&mut candidates, |it| Some(it.quat), options.quat, reading);
-        } else if let Habit::Stated(stated) = self.habits.quat {
+            keep_given(&mut candidates, |it| Some(it.quat), options.quat, context);
+        } else if let Prior::Stated(stated) = self.conventions.quat {
             if best(&candidates).quat != stated {
-                reading.notes.add(format!(
+                context.notes.add(format!(
                     "it says that its quaternions are {}, and was read so, but its motion is far \
                      more plausible as {}; if that is right, correct the file",
                     stated.name(),
@@ -111,39 +111,39 @@ impl Unsettled<'_> {
         }
         let order_is_open = self.layouts.iter().any(|it| it.order != self.layouts[0].order);
         if order_is_open {
-            keep_given(&mut candidates, |it| it.joint_order, options.joint_order, reading);
+            keep_given(&mut candidates, |it| it.joint_order, options.joint_order, context);
         }
 
         let chosen = best(&candidates);
-        note_changes(&chosen, &candidates[0], reading);
+        note_changes(&chosen, &candidates[0], context);
         if quat_is_open && options.quat.is_none() {
-            self.doubt_quat(&chosen, &candidates, reading)?;
+            self.check_quat(&chosen, &candidates, context)?;
         }
-        if let (Habit::Perhaps(_), None, Some(order)) =
-            (self.habits.joint_order, options.joint_order, chosen.joint_order)
+        if let (Prior::Weak(_), None, Some(order)) =
+            (self.conventions.joint_order, options.joint_order, chosen.joint_order)
             && let Some(rival) = cheapest(&candidates, |it| it.joint_order != Some(order))
             && rival.score.cost < chosen.score.cost + TIE
             && self.joints_differ(chosen.layout, rival.layout)
             && rival.score.cost - rival.score.limit_cost
                 < chosen.score.cost - chosen.score.limit_cost + TIE
         {
-            reading.notes.add(order.assumed());
+            context.notes.add(order.assumed());
         }
         if self.layouts.len() > 1 && sorting_changes_isaac_order(self.skeleton) {
-            doubt_siblings(&chosen, &candidates, reading);
+            check_siblings(&chosen, &candidates, context);
         }
         if options.up.is_none() {
-            doubt_up(&chosen, &candidates, reading)?;
+            check_up(&chosen, &candidates, context)?;
         }
-        self.doubt_footing(&chosen, &candidates)?;
+        self.check_footing(&chosen, &candidates)?;
         Ok(chosen)
     }
 
     /// Every reading with its score, the default first.
-    fn candidates(&self, reading: &Reading) -> Vec<Candidate> {
-        let options = reading.options;
+    fn candidates(&self, context: &Context) -> Vec<Candidate> {
+        let options = context.options;
         let mut quats = self.quats.to_vec();
-        if let Habit::Stated(stated) = self.habits.quat {
+        if let Prior::Stated(stated) = self.conventions.quat {
             quats.push(stated.other());
         }
         let others = [UpAxis::Z, UpAxis::Y].into_iter().filter(|&up| Some(up) != options.up);
@@ -167,12 +167,12 @@ impl Unsettled<'_> {
                 }
             }
         }
-        // A clip with unsound numbers gets a better message when it is checked.
-        let is_sound = self.root_rot.iter().all(|&rot| is_plausible(rot));
-        if is_sound && !options.as_is {
+        // A clip with invalid quaternions gets a better message when it is checked.
+        let is_valid = self.root_rot.iter().all(|&rot| is_plausible(rot));
+        if is_valid && !options.as_is {
             self.score(&mut candidates);
         }
-        if options.as_is || !is_sound || candidates.iter().any(|it| !it.score.cost.is_finite()) {
+        if options.as_is || !is_valid || candidates.iter().any(|it| !it.score.cost.is_finite()) {
             candidates.truncate(1);
         }
         candidates
@@ -182,10 +182,8 @@ impl Unsettled<'_> {
         let scorer = Scorer::new(self.skeleton, self.root_pos.len(), self.fps);
         let columns = self.dof_pos.len() / self.root_pos.len();
         let poses = |layout: &JointLayout| {
-            scorer.poses(|frame| {
-                let row = &self.dof_pos[frame * columns..];
-                layout.places.iter().map(|place| place.map_or(0.0, |at| row[at])).collect()
-            })
+            scorer
+                .poses(|frame| gather(&self.dof_pos[frame * columns..], &layout.mapping).collect())
         };
         let poses = Vec::from_iter(self.layouts.iter().map(poses));
         for Candidate { quat, layout, world, score, .. } in candidates {
@@ -199,7 +197,7 @@ impl Unsettled<'_> {
     /// Whether two layouts give different joint values, which they do not in a rest pose.
     fn joints_differ(&self, one: usize, other: usize) -> bool {
         let columns = self.dof_pos.len() / self.root_pos.len();
-        let pairs = || self.layouts[one].places.iter().zip(&self.layouts[other].places);
+        let pairs = || self.layouts[one].mapping.iter().zip(&self.layouts[other].mapping);
         let differs =
             |row: &[f32]| pairs().any(|(a, b)| a.map(|at| row[at]) != b.map(|at| row[at]));
         self.dof_pos.chunks_exact(columns).any(differs)
@@ -210,9 +208,9 @@ impl Unsettled<'_> {
     ///
     /// The floor cannot settle every case. A clip may float or sink, and the wrong quaternion order
     /// turns heading into roll, so near one heading the robot stands in both orders.
-    fn doubt_footing(&self, chosen: &Candidate, all: &[Candidate]) -> Result<()> {
-        // One moment of a stride or a fall may look better in a wrong reading, so a brief clip needs
-        // a wider margin, and none is enough for a single frame.
+    fn check_footing(&self, chosen: &Candidate, all: &[Candidate]) -> Result<()> {
+        // One moment of a stride or a fall may look better in a wrong reading, so a brief clip
+        // needs a wider margin, and none is enough for a single frame.
         let seconds = (self.root_pos.len() - 1) as f32 / self.fps as f32;
         let is_better = |it: &&Candidate| {
             let doubt = if it.score.is_balanced { DOUBT } else { UNBALANCED_DOUBT };
@@ -248,12 +246,13 @@ impl Unsettled<'_> {
         )
     }
 
-    /// Refuses a clip that is upside down where it could stand, and notes one that may be in either order.
-    fn doubt_quat(
+    /// Refuses a clip that is upside down where it could stand, and notes one that may be in either
+    /// order.
+    fn check_quat(
         &self,
         chosen: &Candidate,
         all: &[Candidate],
-        reading: &mut Reading,
+        context: &mut Context,
     ) -> Result<()> {
         let is_rival = |it: &Candidate| it.quat != chosen.quat && it.world == chosen.world;
         let Some(Candidate { score: rival, layout, .. }) = cheapest(all, is_rival) else {
@@ -282,9 +281,9 @@ impl Unsettled<'_> {
         }
         // Some headings stand upright in both orders, and a robot that stays put shows no more.
         let is_tied = rival.cost < own.cost + TIE && (own.starts_backward || !own.is_on_feet);
-        let is_usual = matches!(self.habits.quat, Habit::Usually(_));
+        let is_usual = matches!(self.conventions.quat, Prior::Strong(_));
         if rival.cost < own.cost - DOUBT || is_tied && (own.starts_backward || !is_usual) {
-            reading.notes.add(chosen.quat.assumed());
+            context.notes.add(chosen.quat.assumed());
         }
         Ok(())
     }
@@ -292,7 +291,7 @@ impl Unsettled<'_> {
 
 /// Refuses a clip that may as well stand with Y up as lie with Z up, and notes one that stands
 /// along Y on no floor.
-fn doubt_up(chosen: &Candidate, all: &[Candidate], reading: &mut Reading) -> Result<()> {
+fn check_up(chosen: &Candidate, all: &[Candidate], context: &mut Context) -> Result<()> {
     let is_rival = |it: &Candidate| {
         it.world.up != chosen.world.up && it.quat == chosen.quat && it.layout == chosen.layout
     };
@@ -308,7 +307,7 @@ fn doubt_up(chosen: &Candidate, all: &[Candidate], reading: &mut Reading) -> Res
         );
     }
     if !own.is_on_floor {
-        reading.notes.add(message!(
+        context.notes.add(message!(
             "the body stands along Y, but Z was assumed to be up; if this file has Y up, pass {}",
             Flag::Up.text("y")
         ));
@@ -316,10 +315,10 @@ fn doubt_up(chosen: &Candidate, all: &[Candidate], reading: &mut Reading) -> Res
     Ok(())
 }
 
-/// The first candidate, unless another beats it by that one's margin.
+/// The default candidate, unless another is cheaper by its margin.
 fn best(candidates: &[Candidate]) -> Candidate {
     let default = &candidates[0];
-    let handicapped = |it: &Candidate| {
+    let with_margin = |it: &Candidate| {
         // Whether it lies or stands is judged with the same joints, and the default's root.
         let same_joints = candidates.iter().find(|other| other.layout == it.layout);
         // Another robot's clip may keep to the limits in some order by chance, so they cannot
@@ -329,15 +328,15 @@ fn best(candidates: &[Candidate]) -> Candidate {
             if it.layout == default.layout { 0.0 } else { ORDER_MARGIN.max(by_limits + DOUBT) };
         it.score.cost + joints + root_margin(it, same_joints.unwrap_or(default))
     };
-    *candidates.iter().min_by(|a, b| handicapped(a).total_cmp(&handicapped(b))).unwrap_or(default)
+    *candidates.iter().min_by(|a, b| with_margin(a).total_cmp(&with_margin(b))).unwrap_or(default)
 }
 
 /// Notes a clip in Isaac's order that would do as well with its sibling joints ordered otherwise.
-fn doubt_siblings(chosen: &Candidate, all: &[Candidate], reading: &mut Reading) {
+fn check_siblings(chosen: &Candidate, all: &[Candidate], context: &mut Context) {
     let is_isaac = |it: &Candidate| it.joint_order == Some(JointOrder::Isaac);
     let rival = cheapest(all, |it| is_isaac(it) && it.layout != chosen.layout);
     if is_isaac(chosen) && rival.is_some_and(|it| it.score.cost < chosen.score.cost + DOUBT) {
-        reading.notes.add(
+        context.notes.add(
             "Isaac's order usually has sibling joints sorted by name, but some files keep the \
              model's order, and its motion does not show which; to be sure, name its joints, as \
              in a CSV's header row",
@@ -345,7 +344,7 @@ fn doubt_siblings(chosen: &Candidate, all: &[Candidate], reading: &mut Reading) 
     }
 }
 
-/// The margin for turning the root otherwise than the default does.
+/// How much cheaper a rival must be if its quaternion order or up axis is not the default's.
 fn root_margin(rival: &Candidate, default: &Candidate) -> f32 {
     let from = default.score;
     let to = rival.score;
@@ -385,16 +384,16 @@ fn keep_given<T: Order>(
     candidates: &mut Vec<Candidate>,
     order: impl Fn(&Candidate) -> Option<T>,
     given: Option<T>,
-    reading: &mut Reading,
+    context: &mut Context,
 ) {
     let Some(given) = given else { return };
     let agrees = order(&best(candidates)) == Some(given);
-    if reading.weigh(T::OPTION, agrees, message!("it needs {}", given.other().hint())) {
+    if context.weigh(T::OPTION, agrees, message!("it needs {}", given.other().hint())) {
         candidates.retain(|it| order(it) == Some(given));
     }
 }
 
-fn note_changes(chosen: &Candidate, default: &Candidate, reading: &mut Reading) {
+fn note_changes(chosen: &Candidate, default: &Candidate, context: &mut Context) {
     let mut changes = Vec::new();
     if chosen.quat != default.quat {
         changes.push(chosen.quat.hint().into());
@@ -409,7 +408,7 @@ fn note_changes(chosen: &Candidate, default: &Candidate, reading: &mut Reading) 
         changes.push(Flag::Up.text(format!("{:?}", chosen.world.up).to_lowercase()).into());
     }
     if !changes.is_empty() {
-        reading.notes.add(message!(
+        context.notes.add(message!(
             "its motion shows that it needs {}, so it was read that way ({} turns this off)",
             Message::join(changes, " and "),
             Flag::AsIs

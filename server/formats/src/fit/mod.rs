@@ -5,48 +5,52 @@
 //! bodies. What is left is up to the user's options, and then to how plausible each reading is.
 
 mod assemble;
-mod channels;
-mod choice;
 mod decision;
-mod evidence;
-mod flat;
-mod limits;
-mod merged;
-mod names;
 mod order;
 mod plausibility;
+mod prior;
+mod raw;
 pub mod robots;
 mod rotation_rows;
 mod search;
-mod stored;
-mod velocity;
-mod world;
 
-use glam::Vec3;
+use std::sync::Arc;
+
+use glam::{Quat, Vec3};
+use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::QuatOrder;
+use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
-pub use self::channels::channels;
-use self::choice::Choice;
-pub use self::choice::stated_quat;
-use self::decision::{JointLayout, Unsettled};
-pub use self::limits::check as check_limits;
-pub use self::merged::merged_centres;
+pub use self::assemble::merged_centres;
+use self::decision::{AmbiguousClip, JointLayout};
+pub use self::order::{body_dofs, dof_mapping};
+use self::prior::OrderChoice;
+pub use self::prior::{Conventions, Prior, stated_quat};
+pub use self::raw::{Bodies, BodyKind, Names, RawClip, channels};
+pub use self::robots::check_limits;
 pub use self::rotation_rows::RotationRows;
 use self::search::{Fit, Search};
-pub use self::stored::{Bodies, BodyKind, Habit, Habits, Names, Stored};
-use crate::error::{Flag, Notes, Result, bail, message, quote};
-use crate::motion::Reading;
+use crate::context::Context;
+use crate::error::{Error, Flag, Notes, Result, bail, message, quote};
 use crate::{JointOrder, SourceClip, UpAxis};
 
-/// In metres. Files made with the same model agree to a tenth of a millimetre.
-const NOTABLE_MISFIT: f32 = 2e-3;
+/// A body further off than this many metres gets a note. Files made with the same model agree to a
+/// tenth of a millimetre.
+const NOTABLE_RESIDUAL: f32 = 2e-3;
 
-/// The clip on the robot that fits it best.
-pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
-    let options = reading.options;
+/// How many frames are compared with what kinematics give.
+const PROBES: usize = 24;
+
+/// For each of a robot's dofs or bodies, its index in a file, if the file has it.
+type Mapping = Vec<Option<usize>>;
+
+/// Converts a raw clip to a clip of the robot that fits it best.
+pub fn clip(stored: &RawClip, context: &mut Context) -> Result<SourceClip> {
+    let options = context.options;
     let record = options.layout.keeps_bodies();
-    let quat = &Choice::new(stored.habits.quat, options.quat, options.as_is);
-    let joint_order = &Choice::new(stored.habits.joint_order, options.joint_order, options.as_is);
+    let quat = &OrderChoice::new(stored.conventions.quat, options.quat, options.as_is);
+    let joint_order =
+        &OrderChoice::new(stored.conventions.joint_order, options.joint_order, options.as_is);
     stored.check()?;
     let robots = if options.as_stored && record { &[] } else { options.robots };
     if let (None, Some(bodies), []) = (&stored.root, &stored.bodies, robots) {
@@ -59,13 +63,13 @@ pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
             );
         }
         if !options.as_stored {
-            reading.notes.add(message!(
+            context.notes.add(message!(
                 "with no {}, its bodies and joints keep the file's order and have no tree, and its \
                  velocities are of whichever points the file chose",
                 Flag::Robot
             ));
         }
-        return flat::clip(stored, bodies, quat, reading);
+        return without_robot(stored, bodies, quat, context);
     }
 
     // Bodies in the world show the file's unit: they fit the robot in one and not in another.
@@ -74,20 +78,14 @@ pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
     if let Some(scale) = options.scale.filter(|_| shows_unit && stored.known_scale.is_none())
         && (found.is_err() || options.as_is)
     {
-        return clip(&stored.scaled(scale), reading);
+        return clip(&stored.scaled(scale), context);
     }
     let fit = found?;
-    reading.took_if(Flag::MatchJoints, stored.names.dofs.is_some());
-    let root_body;
-    let (root_pos, root_rot) = match (&stored.root, &stored.bodies) {
-        (Some((pos, rot)), _) => (pos, rot),
-        (None, Some(bodies)) => {
-            root_body = bodies.track(fit.bodies[0].unwrap_or_default(), QuatOrder::Xyzw);
-            (&root_body.pos, &root_body.rot)
-        }
-        (None, None) => bail!("it stores no root; export it again with the root's pose"),
+    context.took_if(Flag::MatchJoints, stored.names.dofs.is_some());
+    let Some((root_pos, root_rot)) = &stored.root_track(&fit.bodies) else {
+        bail!("it stores no root; export it again with the root's pose");
     };
-    let unsettled = Unsettled {
+    let ambiguous = AmbiguousClip {
         skeleton: fit.skeleton,
         fps: stored.fps,
         root_pos,
@@ -96,35 +94,35 @@ pub fn clip(stored: &Stored, reading: &mut Reading) -> Result<SourceClip> {
         dof_pos: &stored.dof_pos.values,
         quats: &fit.open_quats,
         layouts: &fit.open_layouts,
-        habits: stored.habits,
+        conventions: stored.conventions,
         known_scale: stored.known_scale.or(shows_unit.then_some(1.0)),
         known_up: None,
     };
-    let chosen = unsettled.decide(reading)?;
-    let JointLayout { order, places } = &fit.open_layouts[chosen.layout];
+    let chosen = ambiguous.decide(context)?;
+    let JointLayout { order, mapping } = &fit.open_layouts[chosen.layout];
     if fit.open_quats.len() == 1 {
-        quat.report(Some(chosen.quat), reading);
+        quat.report(Some(chosen.quat), context);
     }
     if fit.open_layouts.iter().all(|layout| layout.order == *order) {
-        joint_order.report(*order, reading);
+        joint_order.report(*order, context);
     }
 
-    let mut motion = assemble::motion(stored, places, &fit.bodies, chosen.quat, record);
-    if stored.habits.is_scene {
-        motion.channels.extend(assemble::objects(stored, places, &fit.bodies, chosen.quat));
+    let mut motion = assemble::motion(stored, mapping, &fit.bodies, chosen.quat, record);
+    if stored.conventions.is_scene {
+        motion.channels.extend(assemble::objects(stored, mapping, &fit.bodies, chosen.quat));
     }
     if !motion.recorded.bodies.is_empty() {
         let robot = &options.robots[fit.robot];
         let is_isaac = *order == Some(JointOrder::Isaac);
-        velocity::move_to_origins(&mut motion, robot, is_isaac, &mut reading.notes);
+        assemble::move_to_origins(&mut motion, robot, is_isaac, &mut context.notes);
     }
     chosen.world.convert(&mut motion);
     // Stored bodies have already shown that it is this robot's.
     if stored.bodies.is_none() {
-        check_limits(&motion, fit.skeleton, reading)?;
+        check_limits(&motion, fit.skeleton, context)?;
     }
-    note_misfit(stored, &fit, &mut reading.notes);
-    note_unmatched_joints(stored, &fit, &mut reading.notes);
+    note_residual(stored, &fit, &mut context.notes);
+    note_unmatched_joints(stored, &fit, &mut context.notes);
     Ok(SourceClip { skeleton: fit.skeleton.clone(), robot: Some(fit.robot), motion, weight: None })
 }
 
@@ -134,27 +132,27 @@ pub struct Known {
     /// The orders that the file is in, if it has quaternions or a list of joint values.
     pub quat: Option<QuatOrder>,
     pub joint_order: Option<JointOrder>,
-    /// Metres in one of its units, if it could have no other.
+    /// Metres in one of the file's units, if its format fixes that.
     pub scale: Option<f64>,
-    /// The axis that points up in the clip as it was read, if it could be no other.
+    /// The axis that points up in the clip as it was read, if its format fixes that.
     pub up: Option<UpAxis>,
     /// In metres: what the reader added to each root position.
     pub root_offset: Vec3,
 }
 
-/// Brings such a clip, of at least one frame, to metres and Z up.
-pub fn upright(mut clip: SourceClip, known: Known, reading: &mut Reading) -> Result<SourceClip> {
+/// Converts a clip whose orders are known, of at least one frame, to metres and Z up.
+pub fn upright(mut clip: SourceClip, known: Known, context: &mut Context) -> Result<SourceClip> {
     let SourceClip { skeleton, motion, .. } = &clip;
-    let options = reading.options;
+    let options = context.options;
     if let Some(order) = known.quat {
-        Choice::new(Habit::Always(order), options.quat, false).report(known.quat, reading);
+        OrderChoice::new(Prior::Fixed(order), options.quat, false).report(known.quat, context);
     }
     if let Some(order) = known.joint_order {
-        let choice = Choice::new(Habit::Usually(order), options.joint_order, false);
-        choice.report(known.joint_order, reading);
+        let choice = OrderChoice::new(Prior::Strong(order), options.joint_order, false);
+        choice.report(known.joint_order, context);
     }
-    let places = (0..skeleton.dof_count()).map(Some).collect();
-    let unsettled = Unsettled {
+    let mapping = (0..skeleton.dof_count()).map(Some).collect();
+    let ambiguous = AmbiguousClip {
         skeleton,
         fps: motion.fps,
         root_pos: &motion.root_pos,
@@ -162,26 +160,24 @@ pub fn upright(mut clip: SourceClip, known: Known, reading: &mut Reading) -> Res
         root_rot: &motion.root_rot,
         dof_pos: &motion.dof_pos,
         quats: &[QuatOrder::Xyzw],
-        layouts: &[JointLayout { order: None, places }],
-        habits: Habits {
-            quat: Habit::Always(QuatOrder::Xyzw),
-            joint_order: Habit::Always(JointOrder::Mjcf),
-            balls: false,
-            is_scene: false,
-        },
+        layouts: &[JointLayout { order: None, mapping }],
+        conventions: Conventions::new(
+            Prior::Fixed(QuatOrder::Xyzw),
+            Prior::Fixed(JointOrder::Mjcf),
+        ),
         known_scale: known.scale,
         known_up: known.up,
     };
-    let world = unsettled.decide(reading)?.world;
+    let world = ambiguous.decide(context)?.world;
     world.convert(&mut clip.motion);
     Ok(clip)
 }
 
-fn note_misfit(stored: &Stored, fit: &Fit, notes: &mut Notes) {
+fn note_residual(stored: &RawClip, fit: &Fit, notes: &mut Notes) {
     let robot = fit.skeleton.name();
-    let distance = fit.misfit.worst_distance;
-    if distance > NOTABLE_MISFIT {
-        // Round figures, so that like files get the same words.
+    let distance = fit.residual.worst_distance;
+    if distance > NOTABLE_RESIDUAL {
+        // Round figures, so that similar files get the same words.
         let about = match distance {
             ..0.008 => format!("{:.0} mm", 1000.0 * distance),
             _ => format!("{:.0} cm", 100.0 * distance),
@@ -189,7 +185,7 @@ fn note_misfit(stored: &Stored, fit: &Fit, notes: &mut Notes) {
         notes.add(message!(
             "its bodies do not quite fit robot `{robot}`: `{}` is about {about} from where its \
              joints put it; if it was made for another revision, pass that with {}",
-            fit.skeleton.bodies()[fit.misfit.worst_body].name,
+            fit.skeleton.bodies()[fit.residual.worst_body].name,
             Flag::Robot
         ));
     }
@@ -205,18 +201,91 @@ fn note_misfit(stored: &Stored, fit: &Fit, notes: &mut Notes) {
     }
 }
 
-fn note_unmatched_joints(stored: &Stored, fit: &Fit, notes: &mut Notes) {
+fn note_unmatched_joints(stored: &RawClip, fit: &Fit, notes: &mut Notes) {
     let Some(names) = &stored.names.dofs else { return };
     let robot = fit.skeleton.name();
-    let missing = fit.skeleton.dof_names().zip(&fit.dofs).filter(|(_, place)| place.is_none());
+    let missing = fit.skeleton.dof_names().zip(&fit.dofs).filter(|(_, index)| index.is_none());
     let missing = Vec::from_iter(missing.map(|(name, _)| quote(name))).join(", ");
     if !missing.is_empty() {
         notes
             .add(format!("it lacks some joints of robot `{robot}`, which stay at zero: {missing}"));
     }
-    let extra = stored.names.extra_dofs(&fit.dofs, stored.habits.is_scene);
-    let extra = Vec::from_iter(extra.into_iter().map(|place| quote(&names[place]))).join(", ");
+    let extra = stored.names.extra_dofs(&fit.dofs, stored.conventions.is_scene);
+    let extra = Vec::from_iter(extra.into_iter().map(|index| quote(&names[index]))).join(", ");
     if !extra.is_empty() {
         notes.add(format!("dropped the joints that robot `{robot}` lacks: {extra}"));
+    }
+}
+
+/// At most `most` of a clip's frames, evenly spread.
+fn spread(frames: usize, most: usize) -> impl Iterator<Item = usize> + Clone {
+    let count = frames.min(most);
+    (0..count).map(move |at| (2 * at + 1) * frames / (2 * count))
+}
+
+/// A file's row of values in a robot's order, with zeros for those that the file lacks.
+fn gather(row: &[f32], mapping: &[Option<usize>]) -> impl Iterator<Item = f32> {
+    mapping.iter().map(|index| index.map_or(0.0, |index| row[index]))
+}
+
+/// Converts a raw clip that has no robot. It keeps the file's own order, with every body a child of
+/// the first.
+fn without_robot(
+    stored: &RawClip,
+    bodies: &Bodies,
+    quat: &OrderChoice<QuatOrder>,
+    context: &mut Context,
+) -> Result<SourceClip> {
+    let skeleton = Arc::new(flat_skeleton(stored, bodies.count)?);
+    let in_order = |count| (0..count).map(Some).collect::<Vec<_>>();
+    let order = quat_order_by_velocities(stored, bodies, quat.candidates());
+    quat.report(Some(order), context);
+    context.took_if(Flag::Up, context.options.up == Some(UpAxis::Z));
+    context.took_if(Flag::Scale, context.options.scale == Some(1.0));
+    let motion = assemble::motion(
+        stored,
+        &in_order(stored.dof_count()),
+        &in_order(bodies.count),
+        order,
+        true,
+    );
+    Ok(SourceClip { skeleton, robot: None, motion, weight: None })
+}
+
+fn flat_skeleton(stored: &RawClip, bodies: usize) -> Result<Skeleton> {
+    let name = |names: &Option<Vec<String>>, kind, index: usize| {
+        names.as_ref().map_or_else(|| format!("{kind}_{index}"), |names| names[index].clone())
+    };
+    let body = |index| Body {
+        name: name(&stored.names.bodies, "body", index),
+        parent: (index > 0).then_some(0),
+        pos: Vec3::ZERO,
+        rot: Quat::IDENTITY,
+        com: None,
+        joints: Vec::new(),
+    };
+    let mut bodies: Vec<Body> = (0..bodies).map(body).collect();
+    let dof = |index| Joint::Unplaced { dof: Dof::free(name(&stored.names.dofs, "dof", index)) };
+    bodies[0].joints = (0..stored.dof_count()).map(dof).collect();
+    Skeleton::new("unknown", bodies).map_err(|error| Error::format(error.to_string()))
+}
+
+/// The first candidate, unless the root's angular velocities plainly follow from another.
+fn quat_order_by_velocities(
+    stored: &RawClip,
+    bodies: &Bodies,
+    candidates: &[QuatOrder],
+) -> QuatOrder {
+    let error = |order| -> f32 {
+        let track = bodies.track(0, order);
+        let root = Motion { fps: stored.fps, root_pos: track.pos, ..Motion::default() };
+        let error = |frame: usize| {
+            Some(track.ang_vel.get(frame)?.distance(root.difference(frame).of_rot(&track.rot)))
+        };
+        spread(stored.frames(), PROBES).filter_map(error).sum()
+    };
+    match *candidates {
+        [first, other] if error(other) < 0.3 * error(first) - 1e-2 => other,
+        _ => candidates[0],
     }
 }

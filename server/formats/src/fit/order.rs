@@ -1,9 +1,11 @@
 //! The orders in which simulators number a robot's bodies and dofs.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
+use super::Mapping;
 use crate::JointOrder;
 
 /// One way to go through a robot's tree.
@@ -64,78 +66,82 @@ impl Traversal {
         children
     }
 
-    fn dof_places(self, robot: &Skeleton) -> Vec<usize> {
-        let count = |body: usize| robot.bodies()[body].joints.iter().flat_map(Joint::dofs).count();
-        let mut firsts = vec![0; robot.bodies().len()];
-        let mut next = 0;
-        for body in self.bodies(robot) {
-            firsts[body] = next;
-            next += count(body);
+    fn dof_mapping(self, robot: &Skeleton) -> Vec<usize> {
+        let dofs: Vec<_> = body_dofs(robot).map(|(dofs, _)| dofs).collect();
+        let mut mapping = vec![0; robot.dof_count()];
+        for (index, dof) in
+            self.bodies(robot).into_iter().flat_map(|it| dofs[it].clone()).enumerate()
+        {
+            mapping[dof] = index;
         }
-        firsts
-            .into_iter()
-            .enumerate()
-            .flat_map(|(body, first)| first..first + count(body))
-            .collect()
+        mapping
     }
 }
 
-/// For each of the robot's dofs, its place among a file's joint values.
-pub fn dof_places(robot: &Skeleton, order: JointOrder) -> Vec<usize> {
-    Traversal { order, merged: true, alphabetical: order == JointOrder::Isaac }.dof_places(robot)
+/// For each of the robot's dofs, its column among a file's joint values.
+pub fn dof_mapping(robot: &Skeleton, order: JointOrder) -> Vec<usize> {
+    Traversal { order, merged: true, alphabetical: order == JointOrder::Isaac }.dof_mapping(robot)
 }
 
 /// Whether the model lists any sibling joints in another order than that of their names.
 pub fn sorting_changes_isaac_order(robot: &Skeleton) -> bool {
     let unsorted = Traversal { order: JointOrder::Isaac, merged: true, alphabetical: false };
-    unsorted.dof_places(robot) != dof_places(robot, JointOrder::Isaac)
+    unsorted.dof_mapping(robot) != dof_mapping(robot, JointOrder::Isaac)
 }
 
-/// Every different [`dof_places`] that these orders and their variants give.
+/// Every distinct result of [`dof_mapping`] that these orders and their variants give.
 pub fn dof_layouts(robot: &Skeleton, orders: &[JointOrder]) -> Vec<(JointOrder, Vec<usize>)> {
     let mut layouts: Vec<(JointOrder, Vec<usize>)> = Vec::new();
     for traversal in orders.iter().copied().flat_map(Traversal::variants) {
-        let places = traversal.dof_places(robot);
-        if layouts.iter().all(|(_, known)| *known != places) {
-            layouts.push((traversal.order, places));
+        let mapping = traversal.dof_mapping(robot);
+        if layouts.iter().all(|(_, known)| *known != mapping) {
+            layouts.push((traversal.order, mapping));
         }
     }
     layouts
 }
 
 /// Every different way in which a simulator would list `count` of the robot's bodies: for each
-/// body, its place in that list.
-pub fn body_layouts(robot: &Skeleton, count: usize) -> Vec<Vec<Option<usize>>> {
+/// body, its index in that list.
+pub fn body_layouts(robot: &Skeleton, count: usize) -> Vec<Mapping> {
     let mut layouts = Vec::new();
     for traversal in [JointOrder::Mjcf, JointOrder::Isaac].into_iter().flat_map(Traversal::variants)
     {
         let listed = traversal.bodies(robot);
-        let mut places = vec![None; robot.bodies().len()];
-        listed.iter().enumerate().for_each(|(place, &body)| places[body] = Some(place));
-        if listed.len() == count && !layouts.contains(&places) {
-            layouts.push(places);
+        let mut mapping = vec![None; robot.bodies().len()];
+        listed.iter().enumerate().for_each(|(index, &body)| mapping[body] = Some(index));
+        if listed.len() == count && !layouts.contains(&mapping) {
+            layouts.push(mapping);
         }
     }
     layouts
 }
 
-/// Likewise for some of its bodies, given by their numbers in such a list.
-pub fn subset_layouts(robot: &Skeleton, indices: &[usize]) -> Vec<Vec<Option<usize>>> {
+/// Every distinct mapping of a file that stores only the bodies with these numbers in a simulator's
+/// list.
+pub fn subset_layouts(robot: &Skeleton, indices: &[usize]) -> Vec<Mapping> {
     let mut layouts = Vec::new();
     for traversal in [JointOrder::Isaac, JointOrder::Mjcf].into_iter().flat_map(Traversal::variants)
     {
         let listed = traversal.bodies(robot);
         if indices.iter().all(|&index| index < listed.len()) {
-            let mut places = vec![None; robot.bodies().len()];
-            indices
-                .iter()
-                .enumerate()
-                .rev()
-                .for_each(|(place, &index)| places[listed[index]] = Some(place));
-            if !layouts.contains(&places) {
-                layouts.push(places);
+            let mut mapping = vec![None; robot.bodies().len()];
+            for (index, &number) in indices.iter().enumerate().rev() {
+                mapping[listed[number]] = Some(index);
+            }
+            if !layouts.contains(&mapping) {
+                layouts.push(mapping);
             }
         }
     }
     layouts
+}
+
+/// Each body, with the indices of its dofs.
+pub fn body_dofs(skeleton: &Skeleton) -> impl Iterator<Item = (Range<usize>, &Body)> {
+    skeleton.bodies().iter().scan(0, |next, body| {
+        let first = *next;
+        *next += body.joints.iter().flat_map(Joint::dofs).count();
+        Some((first..*next, body))
+    })
 }

@@ -11,8 +11,8 @@ use motiondeck_shared::kinematics::{Link, walk_still};
 use motiondeck_shared::rotation::turn;
 use motiondeck_shared::skeleton::Skeleton;
 
-use super::limits;
-use crate::motion::human::smpl::{Figure, UPRIGHT};
+use super::{body_dofs, robots, spread};
+use crate::smpl::{SmplRobot, UPRIGHT};
 
 /// How many moments are looked at, spread over the clip.
 const MOMENTS: usize = 32;
@@ -24,7 +24,7 @@ const SPAN_SECONDS: f64 = 1.0 / 15.0;
 const SOLE: f32 = 0.1;
 /// The lowest body's origin is about this high when it touches the floor.
 const CONTACT: (f32, f32) = (-0.02, 0.15);
-/// The same, with room for the errors of retargeting.
+/// The heights that count as on the floor, with room for the errors of retargeting.
 const NEAR_FLOOR: (f32, f32) = (-0.15, 0.3);
 /// The root of a robot that stands or squats is higher than this.
 const LOW: f32 = 0.35;
@@ -40,22 +40,22 @@ const BALANCED: f32 = 0.35;
 pub struct Score {
     /// Lower is more plausible.
     pub cost: f32,
-    /// The part of it that is for joints past their limits.
+    /// The part of the cost that is for joints past their limits.
     pub limit_cost: f32,
     /// A cost that is the same at any height: it judges balance in place of touching the floor.
     pub floorless_cost: f32,
     pub is_on_floor: bool,
-    /// Whether it is above the floor, and neither on it nor sunk into it.
+    /// Whether the robot is above the floor, and neither on it nor sunk into it.
     pub is_in_air: bool,
-    /// Whether it is on a flat foot, at any height.
+    /// Whether the robot is on a flat foot, at any height.
     pub is_on_feet: bool,
-    /// Whether it is also on nothing but its feet, and over them.
+    /// Whether the robot is on a flat foot, on nothing but its feet, and over them.
     pub is_balanced: bool,
     /// Whether the root is as low as that of a robot that lies or sits.
     pub is_low: bool,
     pub is_upright: bool,
     pub is_upside_down: bool,
-    /// Whether it starts by facing -X, where most clips face +X.
+    /// Whether the robot starts by facing -X, where most clips face +X.
     pub starts_backward: bool,
 }
 
@@ -89,9 +89,9 @@ pub struct Poses {
 
 /// How the robot is supported in one moment.
 struct Stance {
-    /// Of the lowest body.
+    /// The height of the lowest body.
     height: f32,
-    /// Of the flattest foot among the low bodies.
+    /// The tilt of the flattest foot among the low bodies.
     tilt: f32,
     has_other_support: bool,
     /// The angle from the vertical of the line from the low bodies' centre to that of all bodies.
@@ -102,16 +102,14 @@ struct Stance {
 }
 
 impl<'a> Scorer<'a> {
-    /// For a clip of at least one frame.
+    /// Makes a scorer for a clip of at least one frame.
     pub fn new(skeleton: &'a Skeleton, frames: usize, fps: f64) -> Self {
         let span = ((fps * SPAN_SECONDS).round() as usize).max(1).min(frames - 1);
-        let starts = frames - span;
-        let count = starts.min(MOMENTS);
-        let firsts = (0..count).map(|moment| (2 * moment + 1) * starts / (2 * count));
+        let firsts = spread(frames - span, MOMENTS);
 
         // Some of SMPL's models rest with Y up.
-        let standing = Figure::new(0, skeleton)
-            .map_or(Quat::IDENTITY, |figure| UPRIGHT * figure.rest.conjugate());
+        let standing = SmplRobot::new(0, skeleton)
+            .map_or(Quat::IDENTITY, |human| UPRIGHT * human.rest.conjugate());
         let mut rest = Vec::new();
         let zeros = vec![0.0; skeleton.dof_count()];
         walk_still(skeleton, Link::still(Vec3::ZERO, standing), &zeros, &mut rest);
@@ -139,7 +137,8 @@ impl<'a> Scorer<'a> {
         }
     }
 
-    /// `dofs` gives a frame's joint values in the skeleton's order.
+    /// Poses the robot in each moment. `dofs` returns a frame's joint values in the skeleton's
+    /// order.
     pub fn poses(&self, dofs: impl Fn(usize) -> Vec<f32>) -> Poses {
         let rows = Vec::from_iter(self.moments.iter().map(|frames| frames.map(&dofs)));
         let walk = |dofs: &Vec<f32>| {
@@ -148,7 +147,7 @@ impl<'a> Scorer<'a> {
             links
         };
         let past_limits =
-            mean(rows.iter().map(|[dofs, _]| limits::excesses(self.skeleton, dofs).sum()));
+            mean(rows.iter().map(|[dofs, _]| robots::limit_excesses(self.skeleton, dofs).sum()));
 
         // Over a clip, the joints of one side bend about as far as those of the other.
         let bend = |dof: usize| mean(rows.iter().map(|[dofs, _]| dofs[dof].abs()));
@@ -166,7 +165,7 @@ impl<'a> Scorer<'a> {
         }
     }
 
-    /// `root` gives the root's pose in a frame.
+    /// Scores these poses in the world. `root` returns the root's pose in a frame.
     pub fn score(&self, poses: &Poses, root: impl Fn(usize) -> Link) -> Score {
         let roots = Vec::from_iter(self.moments.iter().map(|frames| frames.map(&root)));
         let is_most = |count: usize| 2 * count >= roots.len();
@@ -268,7 +267,7 @@ fn centre<'a>(links: impl Iterator<Item = &'a Link> + Clone) -> Vec3 {
     links.clone().map(|link| link.pos).sum::<Vec3>() / links.count() as f32
 }
 
-/// `noise` is the size of fault that good clips have.
+/// The cost of a fault, where `noise` is the size of fault that good clips have.
 fn log_fault(fault: f32, noise: f32) -> f32 {
     (fault / noise).ln_1p()
 }
@@ -281,14 +280,10 @@ fn mean(values: impl ExactSizeIterator<Item = f32>) -> f32 {
 /// Pairs the dofs of bodies that are equally deep in the tree and mirror each other at rest.
 fn twins(skeleton: &Skeleton, rest: &[Link], reach: f32) -> Vec<(usize, usize)> {
     let mut depths = Vec::<usize>::new();
-    let mut dofs = Vec::new();
-    let mut next = 0;
     for body in skeleton.bodies() {
         depths.push(body.parent.map_or(0, |parent| depths[parent] + 1));
-        let count: usize = body.joints.iter().map(|joint| joint.dofs().len()).sum();
-        dofs.push(next..next + count);
-        next += count;
     }
+    let dofs: Vec<_> = body_dofs(skeleton).map(|(dofs, _)| dofs).collect();
     let mut twins = Vec::new();
     for left in (0..rest.len()).filter(|&body| rest[body].pos.y > 0.02 * reach) {
         let mirrored = rest[left].pos * Vec3::new(1.0, -1.0, 1.0);

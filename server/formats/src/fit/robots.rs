@@ -1,12 +1,16 @@
-//! Chooses among the user's robots for a file that stores no bodies to tell them apart by.
+//! Chooses and checks the robot of a file that stores no bodies, by its dofs and their limits.
+
+use std::f32::consts::TAU;
 
 use motiondeck_shared::kinematics::{Link, walk_still};
+use motiondeck_shared::motion::Motion;
 use motiondeck_shared::rotation::turn;
-use motiondeck_shared::skeleton::Skeleton;
+use motiondeck_shared::skeleton::{Joint, Skeleton};
 
-pub use super::order::dof_places;
+use super::spread;
 use crate::Model;
-use crate::error::{Flag, Result, bail, pass_its_robot};
+use crate::context::Context;
+use crate::error::{Flag, Result, bail, message, pass_its_robot};
 
 /// In metres or radians: how far a robot's URDF and MJCF differ by rounding.
 const ROUNDING: f32 = 2e-4;
@@ -36,7 +40,7 @@ pub fn with_dofs(robots: &[Model], dofs: usize, evidence: &str) -> Result<Vec<us
     Ok(fitting)
 }
 
-/// What `fit` makes of each of these robots that it takes. If it takes none, the first refusal.
+/// Calls `fit` on each robot, and returns the successes, or the first error if there is none.
 pub(super) fn that_fit<T>(robots: Vec<usize>, fit: impl Fn(usize) -> Result<T>) -> Result<Vec<T>> {
     let (fits, refusals): (Vec<_>, Vec<_>) = robots.into_iter().map(fit).partition(Result::is_ok);
     if fits.is_empty() { refusals } else { fits }.into_iter().collect()
@@ -60,7 +64,8 @@ pub fn only(robots: &[Model], fitting: &[usize]) -> Result<usize> {
     )
 }
 
-/// Whether they have the same dofs, and the same values put their shared bodies in the same poses.
+/// Whether two robots have the same dofs, and the same values put their shared bodies in the same
+/// poses.
 fn move_alike(one: &Skeleton, other: &Skeleton) -> bool {
     if !one.dof_names().eq(other.dof_names()) {
         return false;
@@ -78,5 +83,97 @@ fn move_alike(one: &Skeleton, other: &Skeleton) -> bool {
             }
             None => body.joints.is_empty(),
         }
+    })
+}
+
+/// How many frames are checked against the limits, spread over the clip.
+const FRAMES: usize = 100;
+/// A joint counts if it is past its limit in one frame of so many, which a spike is not.
+const ONE_FRAME_IN: usize = 5;
+/// A joint this many radians past its limit gets a warning. Retargeting keeps within the limits,
+/// and a real robot passes them by far less.
+const PAST: f32 = 0.1;
+/// A clip with this many joints that are this far past their limits is refused.
+const MANY: usize = 3;
+const FAR_PAST: f32 = 0.2;
+const IN_DEGREES: &str =
+    "its joints go turns past their limits; if they are in degrees, make them radians";
+
+/// How far each dof is past its limits. A hinge's angle counts modulo a whole turn.
+pub fn limit_excesses<'a>(skeleton: &'a Skeleton, dofs: &'a [f32]) -> impl Iterator<Item = f32> {
+    let ranges = skeleton.joints().flat_map(|joint| {
+        let is_hinge = matches!(joint, Joint::Hinge { .. });
+        joint.dofs().iter().map(move |dof| dof.range.filter(|_| is_hinge))
+    });
+    ranges.zip(dofs).map(|(range, value)| {
+        let Some([low, high]) = range else { return 0.0 };
+        let from_middle = value - (low + high) / 2.0;
+        let wrapped = from_middle - TAU * (from_middle / TAU).round();
+        (wrapped.abs() - (high - low) / 2.0).max(0.0)
+    })
+}
+
+/// Refuses a clip with many joints far past their limits, and warns of one with a few.
+pub fn check_limits(motion: &Motion, skeleton: &Skeleton, context: &mut Context) -> Result<()> {
+    if context.options.as_is {
+        return Ok(());
+    }
+    let frames = spread(motion.frames(), FRAMES).map(|frame| motion.dofs(frame));
+    let rows = Vec::from_iter(frames.map(|dofs| Vec::from_iter(limit_excesses(skeleton, dofs))));
+    let usual_excess = |dof: usize| {
+        let mut column = Vec::from_iter(rows.iter().map(|row| row[dof]));
+        *column.select_nth_unstable_by(rows.len() / ONE_FRAME_IN, |a, b| b.total_cmp(a)).1
+    };
+    let usual = Vec::from_iter((0..skeleton.dof_count()).map(usual_excess));
+    // Simulators limit three hinges on one body as a rotation vector, and the same pose as a chain
+    // of hinges can be far outside those limits.
+    let counts =
+        Vec::from_iter(skeleton.bodies().iter().flat_map(|body| {
+            body.joints.iter().flat_map(Joint::dofs).map(|_| body.joints.len() < 3)
+        }));
+    let past = |least: f32| {
+        let joints = skeleton.dof_names().zip(&usual).zip(&counts);
+        let past = joints.filter(|((_, excess), counts)| **counts && **excess > least);
+        Vec::from_iter(past.map(|((name, _), _)| name))
+    };
+
+    let robot = skeleton.name();
+    let is_in_degrees = looks_like_degrees(motion, skeleton);
+    let far = past(FAR_PAST);
+    if far.len() >= MANY && is_in_degrees {
+        bail!("{IN_DEGREES}");
+    }
+    // PHC's drop-in classes take whatever their trainers do, and have no `--as-is`.
+    if far.len() >= MANY && !context.options.for_phc {
+        bail!(
+            "it is probably another robot's: {} joints are far past the limits of `{robot}`, such \
+             as `{}`; {}, check {}, or read it anyway with {}",
+            far.len(),
+            far[..MANY].join("`, `"),
+            pass_its_robot(),
+            Flag::SourceJointOrder,
+            Flag::AsIs
+        );
+    }
+    if is_in_degrees {
+        context.notes.add(IN_DEGREES);
+    } else if let joints @ [_, ..] = &past(PAST)[..] {
+        context.notes.add(message!(
+            "it often takes `{}` past the limits of `{robot}`, so it may be another robot's; if it \
+             is, {}",
+            joints.join("`, `"),
+            pass_its_robot()
+        ));
+    }
+    Ok(())
+}
+
+/// Whether a hinge that cannot make one turn makes two.
+fn looks_like_degrees(motion: &Motion, skeleton: &Skeleton) -> bool {
+    skeleton.indexed_joints().any(|(at, joint)| {
+        let Joint::Hinge { dof, .. } = joint else { return false };
+        let mut values = motion.dof_pos.iter().skip(at).step_by(skeleton.dof_count());
+        dof.range.is_some_and(|[low, high]| -TAU <= low && high <= TAU)
+            && values.any(|value| value.abs() > 2.0 * TAU)
     })
 }

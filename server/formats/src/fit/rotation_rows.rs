@@ -6,11 +6,12 @@ use glam::Vec3;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use super::{Names, order, robots};
+use crate::document::Floats;
 use crate::error::{Error, Result, bail, message, pass_its_robot};
-use crate::record::Floats;
 use crate::{JointOrder, Model};
 
-/// In radians. Well above the rounding of float32, and below what the eye can see.
+/// The difference in radians that counts as none: well above the rounding of float32, and below
+/// what the eye can see.
 const TOLERANCE: f32 = 1e-3;
 
 /// PHC's two copies of a pose.
@@ -26,11 +27,11 @@ pub struct RotationRows<'a> {
 pub struct RowFit<'a> {
     pub robot: usize,
     pub skeleton: &'a Arc<Skeleton>,
-    /// Of its rows and columns. `None` if it names its joints.
+    /// The order of the file's rows and columns, or `None` if it names its joints.
     pub joint_order: Option<JointOrder>,
-    /// From the rows.
+    /// The joint values that the rows give.
     pub dof_pos: Vec<f32>,
-    /// Whether the other copy says the same.
+    /// Whether `dof` agrees with those values.
     pub agrees: bool,
 }
 
@@ -57,8 +58,8 @@ impl RotationRows<'_> {
 
     /// Takes the joints by name, or else in the first order in which the rows lie along their axes.
     fn on_robot<'a>(&self, robot: usize, model: &'a Model) -> Result<RowFit<'a>> {
-        let layouts = match self.names.dof_places(&model.skeleton, false, false)? {
-            Some(places) => vec![(None, places.into_iter().flatten().collect())],
+        let layouts = match self.names.dof_mapping(&model.skeleton, false, false)? {
+            Some(mapping) => vec![(None, mapping.into_iter().flatten().collect())],
             None => order::dof_layouts(&model.skeleton, &[JointOrder::Mjcf, JointOrder::Isaac])
                 .into_iter()
                 .map(|(order, columns)| (Some(order), columns))
@@ -78,7 +79,7 @@ impl RotationRows<'_> {
         model: &'a Model,
         columns: &[usize],
     ) -> Result<RowFit<'a>> {
-        let named_bodies = self.names.body_places(&model.skeleton)?;
+        let named_bodies = self.names.body_mapping(&model.skeleton)?;
         let attempt = |skeleton, rows: Vec<usize>| self.extract(robot, skeleton, &rows, columns);
         let mut best = attempt(&model.skeleton, rows_by_joint(&model.skeleton, columns));
         if best.as_ref().is_ok_and(|fit| fit.agrees) {
@@ -95,7 +96,7 @@ impl RotationRows<'_> {
         best
     }
 
-    /// `rows` has one for each joint, and `columns` one for each dof.
+    /// Reads the joint values, given the row of each joint and the column of each dof.
     fn extract<'a>(
         &self,
         robot: usize,
@@ -131,15 +132,16 @@ impl RotationRows<'_> {
     }
 }
 
-/// The rows follow the root's in the order of the joints' columns.
+/// Each joint's row, if the rows follow the root's in the order of the joints' columns.
 fn rows_by_joint(robot: &Skeleton, columns: &[usize]) -> Vec<usize> {
     let firsts: Vec<usize> = robot.indexed_joints().map(|(dof, _)| columns[dof]).collect();
     firsts.iter().map(|first| 1 + firsts.iter().filter(|&other| other < first).count()).collect()
 }
 
-/// The rows are those of the bodies that the file names, or else of the robot's.
-fn rows_by_body(robot: &Skeleton, places: Option<&[Option<usize>]>) -> Vec<usize> {
-    let row = |body: usize| places.and_then(|places| places[body]).unwrap_or(body);
+/// Each joint's row, if there is a row for each body that the file names, or else for each of the
+/// robot's.
+fn rows_by_body(robot: &Skeleton, mapping: Option<&[Option<usize>]>) -> Vec<usize> {
+    let row = |body: usize| mapping.and_then(|mapping| mapping[body]).unwrap_or(body);
     let bodies = robot.bodies().iter().enumerate();
     bodies.flat_map(|(index, body)| body.joints.iter().map(move |_| row(index))).collect()
 }

@@ -1,20 +1,23 @@
-//! Tries each reading of a file on each robot, and keeps the one that its bodies bear out.
+//! Finds a file's robot and orders by comparing its stored bodies with kinematics.
 
 use std::sync::Arc;
 
+use glam::{Quat, Vec3};
+use motiondeck_shared::kinematics::{Link, walk_still};
 use motiondeck_shared::query::QuatOrder;
-use motiondeck_shared::skeleton::Skeleton;
+use motiondeck_shared::rotation::is_plausible;
+use motiondeck_shared::skeleton::{Body, Skeleton};
 
-use super::choice::Choice;
 use super::decision::JointLayout;
-use super::evidence::{Misfit, Poses, nearest};
-use super::{Bodies, BodyKind, Habit, Stored, order, robots};
+use super::prior::OrderChoice;
+use super::{Bodies, BodyKind, Mapping, PROBES, Prior, RawClip, gather, order, robots, spread};
+use crate::axes::rotation;
 use crate::error::{Result, bail, pass_its_robot};
 use crate::{JointOrder, ReadOptions};
 
 /// A body further off than this share of the robot's reach means that it is another robot. A
 /// recording of a simulated G1 gets to 5%.
-const MAX_MISFIT: f32 = 0.12;
+const MAX_RESIDUAL: f32 = 0.12;
 
 /// One reading of a file on one robot.
 #[derive(Clone)]
@@ -22,26 +25,27 @@ pub struct Fit<'a> {
     pub robot: usize,
     pub skeleton: &'a Arc<Skeleton>,
     pub quat: QuatOrder,
-    /// `None` if the file names its joints, in neither order.
+    /// The joints' order, or `None` if the file names them in an order of its own.
     pub joint_order: Option<JointOrder>,
-    /// Each of the skeleton's dofs' place in the file.
-    pub dofs: Vec<Option<usize>>,
-    /// Likewise for bodies.
-    pub bodies: Vec<Option<usize>>,
-    /// Whether those were found by where they are.
+    /// The file's column for each of the skeleton's dofs.
+    pub dofs: Mapping,
+    /// The file's index for each of the skeleton's bodies.
+    pub bodies: Mapping,
+    /// Whether the bodies were matched by their positions.
     pub by_position: bool,
-    pub misfit: Misfit,
-    /// The quaternion orders that its bodies leave open, with `quat` first.
+    pub residual: Residual,
+    /// The quaternion orders that the file's bodies leave open, with `quat` first.
     pub open_quats: Vec<QuatOrder>,
-    /// Likewise for the orders of its joints.
+    /// The joint orders that the file's bodies leave open, with `dofs` first.
     pub open_layouts: Vec<JointLayout>,
 }
 
+/// Tries each way to read a file on each robot, and keeps the one that its bodies bear out.
 pub struct Search<'a> {
-    pub stored: &'a Stored,
+    pub stored: &'a RawClip,
     pub options: &'a ReadOptions<'a>,
-    pub quat: &'a Choice<QuatOrder>,
-    pub joint_order: &'a Choice<JointOrder>,
+    pub quat: &'a OrderChoice<QuatOrder>,
+    pub joint_order: &'a OrderChoice<JointOrder>,
 }
 
 impl<'a> Search<'a> {
@@ -71,17 +75,17 @@ impl<'a> Search<'a> {
         if fits.iter().any(|fit| !fit.by_position) {
             fits.retain(|fit| !fit.by_position);
         }
-        let size = |fit: &Fit| fit.misfit.mean.size();
+        let size = |fit: &Fit| fit.residual.mean.size();
         let least = fits.iter().map(size).fold(f32::INFINITY, f32::min);
         fits.retain(|fit| size(fit) <= 1.01 * least + 2e-5);
-        // These move alike, so take the one whose parts are most nearly the file's.
+        // The remaining robots move alike, so take the one whose parts are most nearly the file's.
         fits.sort_by_key(|fit| self.unmatched(fit));
         Ok(fits.swap_remove(0))
     }
 
     fn unmatched(&self, fit: &Fit) -> (usize, usize) {
-        let unmatched = |places: &[Option<usize>], stored: usize| {
-            (places.len() + stored).saturating_sub(2 * places.iter().flatten().count())
+        let unmatched = |mapping: &[Option<usize>], stored: usize| {
+            (mapping.len() + stored).saturating_sub(2 * mapping.iter().flatten().count())
         };
         let listed = self.stored.bodies.as_ref().filter(|bodies| bodies.kind != BodyKind::Key);
         (
@@ -93,16 +97,18 @@ impl<'a> Search<'a> {
     /// The likeliest of the readings that fit about as well as any does.
     fn on_robot(&self, robot: usize) -> Result<Fit<'a>> {
         let (mut fits, reach) = self.readings(robot)?;
-        let by_size = |a: &&Fit, b: &&Fit| a.misfit.mean.size().total_cmp(&b.misfit.mean.size());
-        let best = fits.iter().min_by(by_size).map(|fit| fit.misfit.mean).unwrap_or_default();
-        fits.retain(|fit| fit.misfit.mean.rivals(best));
+        let by_size =
+            |a: &&Fit, b: &&Fit| a.residual.mean.size().total_cmp(&b.residual.mean.size());
+        let best = fits.iter().min_by(by_size).map(|fit| fit.residual.mean).unwrap_or_default();
+        fits.retain(|fit| fit.residual.mean.rivals(best));
 
         let meaning = |fit: &Fit| (Arc::as_ptr(fit.skeleton), fit.joint_order, fit.quat);
         let likeliest = fits.iter().filter(|fit| meaning(fit) == meaning(&fits[0])).min_by(by_size);
         let Some(fit) = likeliest else { bail!("its joint values are too large to be angles") };
-        let Misfit { worst_body, worst_distance, telling, .. } = fit.misfit;
-        let (body, distance) = if fit.by_position { (worst_body, worst_distance) } else { telling };
-        if distance > MAX_MISFIT * reach.max(0.1) && !self.options.as_is {
+        let Residual { worst_body, worst_distance, worst_jointed, .. } = fit.residual;
+        let (body, distance) =
+            if fit.by_position { (worst_body, worst_distance) } else { worst_jointed };
+        if distance > MAX_RESIDUAL * reach.max(0.1) && !self.options.as_is {
             bail!(
                 "its bodies are not where its joints put those of robot `{}`, in MJCF or Isaac \
                  order (`{}` is {:.0} cm off); {}",
@@ -115,7 +121,7 @@ impl<'a> Search<'a> {
         let mut open = fit.clone();
         let rivals = fits.iter().filter(|other| Arc::ptr_eq(other.skeleton, fit.skeleton));
         for rival in [fit].into_iter().chain(rivals) {
-            let layout = JointLayout { order: rival.joint_order, places: rival.dofs.clone() };
+            let layout = JointLayout { order: rival.joint_order, mapping: rival.dofs.clone() };
             if !open.open_layouts.contains(&layout) {
                 open.open_layouts.push(layout);
             }
@@ -134,26 +140,27 @@ impl<'a> Search<'a> {
         let body_layouts = self.body_layouts(&model.skeleton)?;
         let mut skeletons = vec![&model.skeleton];
         if model.with_balls != model.skeleton {
-            skeletons.insert(usize::from(!stored.habits.balls), &model.with_balls);
+            skeletons.insert(usize::from(!stored.conventions.balls), &model.with_balls);
         }
-        let root = body_layouts.first().and_then(|places| places[0]).unwrap_or_default();
-        let seen = |&quat| {
+        let root = body_layouts.first().and_then(|mapping| mapping[0]).unwrap_or_default();
+        let observed = |&quat| {
             (quat, stored.bodies.as_ref().map(|bodies| Poses::stored(stored, bodies, root, quat)))
         };
-        let seen: Vec<_> = self.quat.candidates().iter().map(seen).collect();
+        let observed: Vec<_> = self.quat.candidates().iter().map(observed).collect();
 
         let mut fits = Vec::new();
         let mut reach = 0.0f32;
         for skeleton in skeletons {
             for (joint_order, dofs) in &dof_layouts {
-                let walked = stored.bodies.is_some().then(|| Poses::walked(stored, skeleton, dofs));
-                reach = walked.iter().map(Poses::reach).fold(reach, f32::max);
-                for (quat, seen) in &seen {
-                    let seen = walked.as_ref().zip(seen.as_ref());
-                    let layouts = match seen {
+                let computed =
+                    stored.bodies.is_some().then(|| Poses::computed(stored, skeleton, dofs));
+                reach = computed.iter().map(Poses::reach).fold(reach, f32::max);
+                for (quat, observed) in &observed {
+                    let observed = computed.as_ref().zip(observed.as_ref());
+                    let layouts = match observed {
                         None => vec![Vec::new()],
-                        Some((walked, seen)) if body_layouts.is_empty() => {
-                            vec![nearest(skeleton, walked, seen)]
+                        Some((computed, observed)) if body_layouts.is_empty() => {
+                            vec![nearest(skeleton, computed, observed)]
                         }
                         Some(_) => body_layouts.clone(),
                     };
@@ -164,13 +171,13 @@ impl<'a> Search<'a> {
                             quat: *quat,
                             joint_order: *joint_order,
                             dofs: dofs.clone(),
-                            misfit: seen
-                                .map(|(walked, seen)| {
-                                    Misfit::measure(skeleton, walked, seen, &bodies)
+                            residual: observed
+                                .map(|(computed, observed)| {
+                                    Residual::measure(skeleton, computed, observed, &bodies)
                                 })
                                 .unwrap_or_default(),
                             bodies,
-                            by_position: seen.is_some() && body_layouts.is_empty(),
+                            by_position: observed.is_some() && body_layouts.is_empty(),
                             open_quats: Vec::new(),
                             open_layouts: Vec::new(),
                         }
@@ -181,23 +188,23 @@ impl<'a> Search<'a> {
         Ok((fits, reach))
     }
 
-    fn dof_layouts(&self, robot: &Skeleton) -> Result<Vec<(Option<JointOrder>, Places)>> {
+    fn dof_layouts(&self, robot: &Skeleton) -> Result<Vec<(Option<JointOrder>, Mapping)>> {
         let mut layouts = order::dof_layouts(robot, self.joint_order.candidates())
             .into_iter()
-            .map(|(order, places)| (Some(order), places.into_iter().map(Some).collect()));
-        let Stored { names, habits, .. } = self.stored;
-        Ok(match names.dof_places(robot, habits.is_scene, self.options.match_joints)? {
+            .map(|(order, mapping)| (Some(order), mapping.into_iter().map(Some).collect()));
+        let RawClip { names, conventions, .. } = self.stored;
+        Ok(match names.dof_mapping(robot, conventions.is_scene, self.options.match_joints)? {
             Some(named) => {
-                vec![layouts.find(|(_, places)| *places == named).unwrap_or((None, named))]
+                vec![layouts.find(|(_, mapping)| *mapping == named).unwrap_or((None, named))]
             }
-            None if matches!(habits.joint_order, Habit::Always(_)) => layouts.take(1).collect(),
+            None if matches!(conventions.joint_order, Prior::Fixed(_)) => layouts.take(1).collect(),
             None => layouts.collect(),
         })
     }
 
-    /// None, if the bodies are to be found by position.
-    fn body_layouts(&self, robot: &Skeleton) -> Result<Vec<Places>> {
-        Ok(match (self.stored.names.body_places(robot)?, &self.stored.bodies) {
+    /// The possible mappings of the bodies. There are none if they must be matched by position.
+    fn body_layouts(&self, robot: &Skeleton) -> Result<Vec<Mapping>> {
+        Ok(match (self.stored.names.body_mapping(robot)?, &self.stored.bodies) {
             (Some(named), _) if named[0].is_none() && self.stored.root.is_none() => bail!(
                 "it stores no pose for `{}`, the root of robot `{}`; export it again with that body",
                 robot.bodies()[0].name,
@@ -215,4 +222,166 @@ impl<'a> Search<'a> {
     }
 }
 
-type Places = Vec<Option<usize>>;
+/// What a radian counts for, in metres.
+const LEVER: f32 = 0.1;
+/// In metres: an unnamed body this near to one of the robot's is that body.
+const NEAR: f32 = 0.025;
+
+/// Bodies in the root's frame, in each of the frames that are compared.
+pub struct Poses {
+    count: usize,
+    poses: Vec<(Vec3, Option<Quat>)>,
+}
+
+impl Poses {
+    /// The poses that the file stores, if its quaternions are in this order and this body is the
+    /// root.
+    pub fn stored(stored: &RawClip, bodies: &Bodies, root: usize, quat: QuatOrder) -> Self {
+        let unit = |&rot: &Quat| is_plausible(rot).then(|| rotation(rot, quat).normalize());
+        let mut poses = Vec::new();
+        for frame in spread(stored.frames(), PROBES) {
+            let first = frame * bodies.count;
+            let (origin, heading) = match &stored.root {
+                _ if bodies.kind == BodyKind::Local => (Vec3::ZERO, None),
+                Some((pos, rot)) => (pos[frame], unit(&rot[frame])),
+                None => (bodies.pos[first + root], unit(&bodies.rot[first + root])),
+            };
+            let root_from_world = heading.unwrap_or_default().conjugate();
+            poses.extend((first..first + bodies.count).map(|at| {
+                let rot = bodies.rot.get(at).and_then(unit);
+                (root_from_world * (bodies.pos[at] - origin), rot.map(|rot| root_from_world * rot))
+            }));
+        }
+        Self { count: bodies.count, poses }
+    }
+
+    /// The poses that kinematics give, if the robot's dofs are in these columns of the file.
+    pub fn computed(stored: &RawClip, robot: &Skeleton, mapping: &[Option<usize>]) -> Self {
+        let mut poses = Vec::new();
+        let mut links = Vec::new();
+        for frame in spread(stored.frames(), PROBES) {
+            let row = &stored.dof_pos.values[frame * stored.dof_count()..];
+            let dofs: Vec<f32> = gather(row, mapping).collect();
+            walk_still(robot, Link::default(), &dofs, &mut links);
+            poses.extend(links.iter().map(|link| (link.pos, Some(link.rot))));
+        }
+        Self { count: robot.bodies().len(), poses }
+    }
+
+    /// How far the furthest body gets from the root.
+    pub fn reach(&self) -> f32 {
+        self.poses.iter().map(|(pos, _)| pos.length()).fold(0.0, f32::max)
+    }
+
+    fn track(&self, body: usize) -> impl ExactSizeIterator<Item = &(Vec3, Option<Quat>)> {
+        self.poses.chunks_exact(self.count).map(move |frame| &frame[body])
+    }
+
+    /// The mean gap between one of these bodies and one of the others.
+    fn gap(&self, body: usize, others: &Self, other: usize) -> Gap {
+        let share = 1.0 / self.track(body).len() as f32;
+        let mut gap = Gap::default();
+        for (ours, theirs) in self.track(body).zip(others.track(other)) {
+            gap.distance += share * ours.0.distance(theirs.0);
+            if let (Some(ours), Some(theirs)) = (ours.1, theirs.1) {
+                // Twice the sine of half the angle is near enough, and far cheaper.
+                gap.angle += share * 2.0 * (ours * theirs.conjugate()).xyz().length();
+            }
+        }
+        // Huge numbers overflow, and must not then pass for a good fit.
+        gap.distance = gap.distance.min(f32::MAX);
+        gap
+    }
+}
+
+/// The difference between two poses, in metres and radians.
+#[derive(Clone, Copy, Default)]
+pub struct Gap {
+    pub distance: f32,
+    pub angle: f32,
+}
+
+impl Gap {
+    /// The distance and the angle as one length.
+    pub fn size(self) -> f32 {
+        self.distance + LEVER * self.angle
+    }
+
+    /// Whether this gap is too near the best one to rule it out.
+    pub fn rivals(self, best: Self) -> bool {
+        self.distance <= 1.5 * best.distance + 1e-5 && self.angle <= 1.5 * best.angle + 1e-4
+    }
+}
+
+/// How badly one reading of a file agrees with its bodies.
+#[derive(Clone, Copy, Default)]
+pub struct Residual {
+    /// The mean gap over all bodies.
+    pub mean: Gap,
+    /// The robot's body that is furthest off.
+    pub worst_body: usize,
+    pub worst_distance: f32,
+    /// The worst body and its distance, leaving out fixed links whose parents are stored too.
+    /// Models of one robot put a `head_link` in different places, so such links are no sign of
+    /// another robot.
+    pub worst_jointed: (usize, f32),
+}
+
+impl Residual {
+    /// Compares each of the robot's bodies with the stored one that it maps to, if any.
+    pub fn measure(
+        robot: &Skeleton,
+        computed: &Poses,
+        stored: &Poses,
+        mapping: &[Option<usize>],
+    ) -> Self {
+        let share = 1.0 / mapping.iter().flatten().count().max(1) as f32;
+        let mut residual = Self::default();
+        for (body, index) in mapping.iter().enumerate() {
+            let Some(index) = *index else { continue };
+            let gap = computed.gap(body, stored, index);
+            residual.mean.distance += share * gap.distance;
+            residual.mean.angle += share * gap.angle;
+            // Of bodies that are about equally far off, similar files should blame the same one.
+            if gap.distance > 1.05 * residual.worst_distance {
+                residual.worst_body = body;
+                residual.worst_distance = gap.distance;
+            }
+            let Body { parent, joints, .. } = &robot.bodies()[body];
+            let is_carried = joints.is_empty() && parent.is_some_and(|at| mapping[at].is_some());
+            if !is_carried && gap.distance > 1.05 * residual.worst_jointed.1 {
+                residual.worst_jointed = (body, gap.distance);
+            }
+        }
+        residual
+    }
+}
+
+/// Matches the robot's bodies by position to unnamed ones that are in no simulator's order.
+///
+/// A file with enough bodies must have every jointed one. Of a shorter list, a third may be fixed
+/// links that this model lacks.
+pub fn nearest(robot: &Skeleton, computed: &Poses, stored: &Poses) -> Mapping {
+    let is_fixed = |body: usize| body > 0 && robot.bodies()[body].joints.is_empty();
+    let is_complete = stored.count >= (0..computed.count).filter(|&body| !is_fixed(body)).count();
+    let mut pairs: Vec<(bool, Gap, usize, usize)> = (0..computed.count)
+        .flat_map(|body| (0..stored.count).map(move |index| (body, index)))
+        .map(|(body, index)| {
+            (is_complete && is_fixed(body), computed.gap(body, stored, index), body, index)
+        })
+        .collect();
+    pairs.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.size().total_cmp(&b.1.size())));
+
+    let mut mapping = vec![None; computed.count];
+    let mut taken = vec![false; stored.count];
+    let mut found = 0;
+    for (is_optional, gap, body, index) in pairs {
+        let is_needed = if is_complete { !is_optional } else { 3 * found < 2 * stored.count };
+        if mapping[body].is_none() && !taken[index] && (is_needed || gap.distance < NEAR) {
+            mapping[body] = Some(index);
+            taken[index] = true;
+            found += 1;
+        }
+    }
+    mapping
+}

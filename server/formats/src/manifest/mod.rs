@@ -17,7 +17,6 @@ use self::locate::{Bases, Rule};
 pub use self::syntax::write_manifest;
 use self::syntax::{ENTRY_KEYS, TOP_KEYS, Written, WrittenMotion};
 use crate::error::{Result, bail, quote, unreadable};
-use crate::json::strict_object;
 use crate::text;
 
 /// The version of our own shape that this release reads.
@@ -57,8 +56,8 @@ pub fn read_manifest(path: &Path, options: &[String]) -> Result<Option<Manifest>
     }
     let folder = path.parent().unwrap_or(path);
     // DeepMimic's JSON may have comments, which would be parts of paths in YAML.
-    let json = text.contains("\"Motions\"").then(|| strict_object(&text)).flatten();
-    syntax::parse(json.as_deref().unwrap_or(&text))?
+    let is_json = text.contains("\"Motions\"") && text::is_json_object(&text);
+    syntax::parse(&if is_json { text::without_json_comments(&text) } else { text })?
         .map(|written| Manifest::new(written, folder, options))
         .transpose()
 }

@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use super::scene::{Part, Scene, colour, range};
 use super::what_is_read;
-use crate::UpAxis;
 use crate::axes::{rotation_z_up, z_up};
 use crate::error::{Error, Result, bail, quote};
+use crate::{UpAxis, text};
 
 pub fn read(text: &str) -> Result<Scene> {
-    let file: Value = serde_json::from_str(text)
+    let file: Value = text::parse_json(text)
         .map_err(|error| Error::format(format!("the JSON is malformed ({error}); repair it")))?;
     if !file["Skeleton"]["Joints"].is_array() {
         bail!("it is JSON with no list `Skeleton.Joints`; {}", what_is_read());
@@ -72,7 +72,7 @@ impl<'a> Entry<'a> {
         Ok(DVec3::new(x?, y?, z?))
     }
 
-    /// Where it is in its parent, with Z up.
+    /// The entry's pose in its parent, with Z up.
     fn attachment(&self) -> Result<(Vec3, Quat)> {
         let angles = self.vector("AttachTheta", ["X", "Y", "Z"], 0.0)?;
         let rot = DQuat::from_euler(EulerRot::ZYX, angles.z, angles.y, angles.x);
@@ -118,7 +118,8 @@ impl<'a> Entry<'a> {
         })
     }
 
-    /// The file gives whole lengths and diameters, and lays round solids along its Y.
+    /// The entry's shape. The file gives whole lengths and diameters, and lays round solids along
+    /// its Y.
     fn shape(&self) -> Result<Option<Shape>> {
         let half = self.vector("Param", ["0", "1", "2"], 0.0)?.as_vec3() / 2.0;
         let solid = match self.fields["Shape"].as_str() {

@@ -5,36 +5,36 @@ use std::collections::HashMap;
 use motiondeck_shared::shape::{Shape, Solid};
 use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
-use super::Model;
 use super::mesh::{MeshFile, MeshSource, check_mesh_count};
+use crate::Model;
 use crate::error::{Error, Result, bail, quote};
 
-/// Of shapes that give no colour: MuJoCo's.
+/// MuJoCo's colour for shapes that give none.
 pub const GREY: [f32; 4] = [0.5, 0.5, 0.5, 1.0];
 
 /// A body of the robot, or of whatever else is in the file.
 pub struct Part {
-    /// Its parent is an index into the scene's parts, or `None` for the world.
+    /// The body, whose parent is an index into the scene's parts, or `None` for the world.
     pub body: Body,
-    /// Whether it floats, whatever its parent does.
+    /// Whether the body floats, whatever its parent does.
     pub free: bool,
-    /// Their `body` is not yet set, and their meshes are indices into the scene's.
+    /// The shapes, whose `body` is not yet set, and their meshes are indices into the scene's.
     pub shapes: Vec<Shape>,
 }
 
 #[derive(Default)]
 pub struct Scene {
-    /// Empty if the file gives none.
+    /// The model's name, which is empty if the file gives none.
     pub name: String,
     /// Parents come before their children.
     pub parts: Vec<Part>,
     pub meshes: Vec<MeshSource>,
-    /// In kilograms, by body name. Only a URDF's are read.
+    /// Masses in kilograms, by body name. Only a URDF's are read.
     pub masses: HashMap<String, f32>,
     pub notes: Vec<String>,
     /// Whether the format takes for granted that a root with no joint is free.
     pub floats: bool,
-    /// What could not be read, and in which part. It does no harm in scenery.
+    /// What could not be read, and in which part. Such an error matters only within the robot.
     pub unread: Vec<(Option<usize>, Error)>,
 }
 
@@ -42,7 +42,7 @@ pub struct Scene {
 struct Tree {
     members: Vec<usize>,
     free: bool,
-    /// Without the root's.
+    /// How many dofs the tree has below its root.
     dofs: usize,
 }
 
@@ -63,7 +63,7 @@ impl Scene {
             let Part { body, shapes: own, .. } = &self.parts[member];
             let parent = body.parent.and_then(|parent| numbers.get(&parent).copied());
             bodies.push(Body { parent, ..body.clone() });
-            let own = own.iter().filter(|shape| is_sound(shape));
+            let own = own.iter().filter(|shape| is_drawable(shape));
             shapes.extend(own.map(|shape| Shape { body: index as u16, ..shape.clone() }));
         }
         bodies[0].joints.clear();
@@ -183,7 +183,7 @@ impl Scene {
         0
     }
 
-    /// A tree's members, with siblings still in their order.
+    /// Sorts a tree's members depth first, and keeps siblings in their order.
     fn depth_first(&self, members: &[usize]) -> Vec<usize> {
         let mut children = vec![Vec::new(); self.parts.len()];
         for &member in members.iter().rev() {
@@ -218,8 +218,8 @@ impl Scene {
     }
 }
 
-/// Whether it can be drawn. One that cannot is no reason to refuse the skeleton.
-fn is_sound(shape: &Shape) -> bool {
+/// Whether a shape can be drawn. One that cannot is no reason to refuse the skeleton.
+fn is_drawable(shape: &Shape) -> bool {
     let are_lengths = |sizes: &[f32]| sizes.iter().all(|size| (0.0..f32::MAX).contains(size));
     let has_size = match shape.solid {
         Solid::Sphere { radius } => are_lengths(&[radius]),

@@ -1,4 +1,7 @@
-//! An XML file as a tree of bounded size, each element knowing its line.
+//! An XML file as a tree of bounded size, in which each element knows its line.
+//!
+//! roxmltree 0.21 would not do: it refuses what MuJoCo and ROS accept, such as a bare `&`, `--` in
+//! a comment, a comment before the declaration, and a prefix with no namespace.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -12,14 +15,16 @@ use super::MAX_FILE_MIB;
 use crate::error::{Error, Result, bail, quote, unreadable};
 use crate::text;
 
-/// Of elements and includes together. What walks the tree recurses, so this bounds the stack.
+/// The deepest nesting, through includes too. Code that walks the tree recurses, so this bounds the
+/// stack.
 const MAX_DEPTH: usize = 128;
 const MAX_ELEMENTS: usize = 200_000;
-/// One element may be consulted for every other, so these keep that quick.
+/// Limits on one element. A default class is searched for every other element, which must stay
+/// quick.
 const MAX_ATTRIBUTES: usize = 100;
 const MAX_VALUE_BYTES: usize = 1024;
 
-/// Displays as its place, for messages.
+/// An XML element. It displays as its tag and line, for messages.
 #[derive(Debug, Default)]
 pub struct Element {
     pub tag: String,
@@ -52,7 +57,19 @@ impl Element {
         self.children_tagged(tag).next()
     }
 
-    /// The folder of the file that it is in, if that was included by another.
+    pub fn required(&self, attribute: &str) -> Result<&str> {
+        self.get(attribute).ok_or_else(|| self.lacks(attribute))
+    }
+
+    pub fn required_numbers<const N: usize>(&self, attribute: &str) -> Result<[f64; N]> {
+        self.numbers(attribute)?.ok_or_else(|| self.lacks(attribute))
+    }
+
+    pub fn required_child(&self, tag: &str) -> Result<&Self> {
+        self.child(tag).ok_or_else(|| Error::format(format!("{self} needs a <{tag}>")))
+    }
+
+    /// The folder of the element's file, if that file was included by another.
     pub fn included_folder(&self) -> Option<&Path> {
         self.included_from.as_ref().map(|file| file.folder.as_path())
     }
@@ -80,10 +97,14 @@ impl Element {
         Ok(Some(count))
     }
 
-    /// The error for an attribute's value, which is wrong in the way that `fault` ends by saying.
+    /// The error for an attribute's value. `fault` ends the sentence that quotes the value.
     pub fn bad(&self, attribute: &str, fault: &str) -> Error {
         let value = quote(self.get(attribute).unwrap_or_default());
         Error::format(format!("{self}: `{attribute}` is {value}{fault}"))
+    }
+
+    fn lacks(&self, attribute: &str) -> Error {
+        Error::format(format!("{self} needs the attribute `{attribute}`"))
     }
 
     fn needs_numbers(&self, attribute: &str, count: usize) -> Error {
@@ -96,24 +117,24 @@ impl Element {
 
 impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "<{}> on {}", self.tag, place(self.line, self.included_from.as_deref()))
+        write!(f, "<{}> on {}", self.tag, location(self.line, self.included_from.as_deref()))
     }
 }
 
-fn place(line: usize, included_from: Option<&Included>) -> String {
+fn location(line: usize, included_from: Option<&Included>) -> String {
     match included_from {
         Some(file) => format!("line {line} of {}", quote(&file.name)),
         None => format!("line {line}"),
     }
 }
 
-/// The root element.
+/// Parses XML, and returns its root element.
 pub fn parse(text: &str) -> Result<Element> {
     Loader::default().parse(text, None, 0)
 }
 
-/// The same, with every `<include>` of an MJCF model replaced by what it names. Gives those
-/// files too.
+/// Parses XML, and replaces each `<include>` of an MJCF model by what it names. Returns the root
+/// element and the included files.
 pub fn parse_with_includes(text: &str, folder: &Path) -> Result<(Element, Vec<PathBuf>)> {
     let mut loader = Loader { model_folder: Some(folder), ..Loader::default() };
     let root = loader.parse(text, None, 0)?;
@@ -145,7 +166,7 @@ impl Loader<'_> {
             counted = start;
             let malformed = |cause: &dyn fmt::Display| {
                 Error::format(format!("the XML is malformed ({cause}); repair it"))
-                    .at(place(line, included_from.as_deref()))
+                    .at(location(line, included_from.as_deref()))
             };
             match reader.read_event().map_err(|error| malformed(&error))? {
                 Event::Start(start) => {
@@ -195,7 +216,7 @@ impl Loader<'_> {
     }
 
     fn include(&mut self, element: &Element, folder: &Path, depth: usize) -> Result<Element> {
-        let Some(file) = element.get("file") else { bail!("{element} needs a `file`") };
+        let file = element.required("file")?;
         // MuJoCo looks beside the model first, then beside the file that has the include.
         let folders = [Some(folder), element.included_folder()].into_iter().flatten();
         let mut candidates = folders.map(|base| base.join(file.replace('\\', "/")));

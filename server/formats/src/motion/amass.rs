@@ -6,15 +6,15 @@ use std::cell::OnceCell;
 
 use motiondeck_shared::rotation::exp;
 
-use super::human::smpl::{Figure, Pose, joints};
-use super::{Reading, SourceClip, named_clips};
-use crate::UpAxis;
-use crate::container::Contents;
+use super::emit_clips;
+use crate::context::Context;
+use crate::document::Item;
 use crate::error::{Error, Notes, Result, bail};
-use crate::fit::{self, Known};
-use crate::record::Item;
+use crate::fit::Known;
+use crate::smpl::{Pose, SmplRobot};
+use crate::{SourceClip, UpAxis, fit, smpl};
 
-/// AMASS's name for each, then that of PHC or of the `smplx` package.
+/// For each array, AMASS's key and then that of PHC or of the `smplx` package.
 const POSES: &[&str] = &["poses", "pose_aa"];
 const TRANSLATION: &[&str] = &["trans", "transl"];
 const ROOT: &[&str] = &["root_orient", "global_orient"];
@@ -25,9 +25,7 @@ const RATE: &[&str] = &["mocap_framerate", "mocap_frame_rate", "fps"];
 const PELVIS: [f32; 3] = [-0.0018, -0.2233, 0.0282];
 const PELVIS_X: [f32; 3] = [0.0031, -0.3514, 0.012];
 
-pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let Contents::Data(document) = contents else { return Ok(false) };
-    let file = document.root();
+pub fn read(file: Item, context: &mut Context) -> Result<bool> {
     if file.has("betas") && ![POSES, BODY, TRANSLATION].iter().any(|keys| has_any(file, keys)) {
         return Err(Error::NoMotion("it holds a body's shape (`betas`) and no motion".into()));
     }
@@ -35,44 +33,44 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         (has_any(item, POSES) || has_any(item, BODY))
             && (has_any(item, TRANSLATION) || item.has("betas"))
     };
-    // Costly, and most files that come this way are in other formats.
-    let figures = OnceCell::new();
-    let read = |clip: Item, reading: &mut Reading| {
-        read_clip(clip, figures.get_or_init(|| Figure::all(reading)), None, reading)
+    // Finding the SMPL robots is costly, and most files that come this way are in other formats.
+    let humans = OnceCell::new();
+    let read = |clip: Item, context: &mut Context| {
+        read_clip(clip, humans.get_or_init(|| SmplRobot::all(context)), None, context)
     };
-    named_clips::emit(file, is_clip, read, reading)
+    emit_clips(file, is_clip, read, context)
 }
 
-/// `up` is the axis that points up, where the format states one.
-pub(super) fn read_clip(
+/// Reads one clip. `up` is the axis that points up, where the format states one.
+fn read_clip(
     file: Item,
-    figures: &[Figure],
+    humans: &[SmplRobot],
     up: Option<UpAxis>,
-    reading: &mut Reading,
+    context: &mut Context,
 ) -> Result<SourceClip> {
     let trans = file.floats(key(file, TRANSLATION), &[None, Some(3)])?.vectors();
     if trans.is_empty() {
         bail!("it has no frames; export it again");
     }
-    let parts = parts(file, trans.len(), &mut reading.notes)?;
+    let parts = parts(file, trans.len(), &mut context.notes)?;
     let stored: Vec<usize> = parts.iter().flat_map(|part| part.joints.clone()).collect();
-    let figure = Figure::best(figures, &stored, reading)?;
-    let fps = reading.fps(file.scalar(key(file, RATE))?)?;
-    reading.notes.add(
+    let human = SmplRobot::best(humans, &stored, context)?;
+    let fps = context.fps(file.scalar(key(file, RATE))?)?;
+    context.notes.add(
         "AMASS plays on a fixed-shape skeleton, the robot's: `betas` are not used, so limbs are \
          not the actor's length and feet may miss the floor by a few centimetres",
     );
 
     // `trans` moves the body model's origin, which is in the chest. PHC's and ProtoMotions' robots
     // keep the way from there to the pelvis as their root's position.
-    let mut pelvis = reading.options.robots[figure.robot].skeleton.bodies()[0].pos;
+    let mut pelvis = context.options.robots[human.robot].skeleton.bodies()[0].pos;
     if pelvis.distance(PELVIS.into()) > 0.2 {
-        pelvis = if stored.contains(&joints::JAW.start) { PELVIS_X } else { PELVIS }.into();
+        pelvis = if stored.contains(&smpl::JAW.start) { PELVIS_X } else { PELVIS }.into();
     }
     let frames = trans.iter().enumerate().map(|(frame, &at)| (at + pelvis, pose(&parts, frame)));
     // AMASS has Z up, but estimates from video often keep SMPL's Y.
-    let clip = figure.play(frames, fps, reading);
-    fit::upright(clip, Known { up, root_offset: pelvis, ..Known::default() }, reading)
+    let clip = human.play(frames, fps, context);
+    fit::upright(clip, Known { up, root_offset: pelvis, ..Known::default() }, context)
 }
 
 fn has_any(file: Item, keys: &[&str]) -> bool {
@@ -86,14 +84,15 @@ fn key(file: Item, keys: &[&'static str]) -> &'static str {
 
 /// An array of rotation vectors, each in its joint's parent.
 struct Part {
-    /// Those that a row starts with.
+    /// The joints that a row starts with.
     joints: Vec<usize>,
     width: usize,
     values: Vec<f32>,
 }
 
 impl Part {
-    /// `joints_of` says which joints a row of so many starts with, if that many will do.
+    /// Reads the array `key`. `joints_of` lists the joints of a row of so many vectors, or refuses
+    /// that count.
     fn read(
         file: Item,
         key: &str,
@@ -120,11 +119,10 @@ fn parts(file: Item, frames: usize, notes: &mut Notes) -> Result<Vec<Part>> {
     }
     let body_only = || {
         notes.add("`poses` is as wide as no variant of SMPL; used only the body's 22 joints");
-        joints::BODY.collect()
+        smpl::BODY.collect()
     };
-    let joints_of = |count| {
-        (count >= joints::BODY.len()).then(|| joints::variant(count).unwrap_or_else(body_only))
-    };
+    let joints_of =
+        |count| (count >= smpl::BODY.len()).then(|| smpl::variant(count).unwrap_or_else(body_only));
     let whole = Part::read(file, key(file, POSES), frames, joints_of)?;
     match split_parts(file, frames) {
         Ok(split) if !agree(&whole, &split[1]) => {
@@ -135,11 +133,11 @@ fn parts(file: Item, frames: usize, notes: &mut Notes) -> Result<Vec<Part>> {
     }
 }
 
-/// GMR's copies of OMOMO leave the root out of `poses`, so that every joint is one place early.
+/// Whether `poses` agrees with `pose_body`. GMR's copies of OMOMO leave the root out of `poses`, so
+/// that every joint is one place early.
 fn agree(whole: &Part, body: &Part) -> bool {
     let rows = whole.values.chunks_exact(whole.width).zip(body.values.chunks_exact(body.width));
-    let mut pairs =
-        rows.flat_map(|(whole, body)| whole[3..3 * joints::BODY.len()].iter().zip(body));
+    let mut pairs = rows.flat_map(|(whole, body)| whole[3..3 * smpl::BODY.len()].iter().zip(body));
     pairs.all(|(whole, body)| (whole - body).abs() < 1e-3)
 }
 
@@ -150,9 +148,9 @@ fn split_parts(file: Item, frames: usize) -> Result<Vec<Part>> {
         Part::read(file, key(file, BODY), frames, limbs)?,
     ];
     let extras = [
-        ("pose_jaw", vec![joints::JAW]),
-        ("pose_eye", vec![joints::EYES]),
-        ("pose_hand", vec![joints::FINGERS, joints::HANDS]),
+        ("pose_jaw", vec![smpl::JAW]),
+        ("pose_eye", vec![smpl::EYES]),
+        ("pose_hand", vec![smpl::FINGERS, smpl::HANDS]),
     ];
     for (key, choices) in extras.into_iter().filter(|(key, _)| file.has(key)) {
         let fitting = |count| choices.into_iter().find(|joints| joints.len() == count);
@@ -165,9 +163,18 @@ fn pose(parts: &[Part], frame: usize) -> Pose {
     let mut pose: Pose = [None; _];
     for Part { joints: stored, width, values } in parts {
         for (&joint, vector) in stored.iter().zip(values[frame * width..].chunks_exact(3)) {
-            let parent = joints::parent(joint).and_then(|parent| pose[parent]);
+            let parent = smpl::parent(joint).and_then(|parent| pose[parent]);
             pose[joint] = Some(parent.unwrap_or_default() * exp(vector));
         }
     }
     pose
+}
+
+/// Reads GVHMR's `hmr4d_results.pt`, which has Y up and stores no frame rate. Its second copy of
+/// the motion, in the camera's frame, has no floor and is left out.
+pub fn read_gvhmr(file: Item, context: &mut Context) -> Result<bool> {
+    let Some(in_world) = file.field("smpl_params_global") else { return Ok(false) };
+    let humans = SmplRobot::all(context);
+    let clip = read_clip(in_world, &humans, Some(UpAxis::Y), context)?;
+    context.emit_only(clip)
 }

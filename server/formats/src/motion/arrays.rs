@@ -1,70 +1,70 @@
 //! Formats that hold only a root pose and joint values, and differ in their keys: PHUMA, PyRoki,
-//! `base_pos_w`, MuJoCo's `qpos`, and whatever `--keys` names. A file is one clip or a dict of clips.
+//! `base_pos_w`, MuJoCo's `qpos`, and whatever `--keys` names. A file is one clip or a dict of
+//! clips.
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::query::QuatOrder;
 
-use super::{Reading, SourceClip, named_clips};
-use crate::container::Contents;
+use super::emit_clips;
+use crate::context::Context;
+use crate::document::{Floats, Item};
 use crate::error::{Flag, Result, bail, quote};
-use crate::fit::{self, Habit, Habits, Names, Stored};
-use crate::record::{Floats, Item};
-use crate::{JointOrder, Keys};
+use crate::fit::{Conventions, Names, Prior, RawClip};
+use crate::{JointOrder, Keys, SourceClip, fit};
 
-/// A root's position and quaternion.
+/// How many columns a root's position and quaternion take.
 pub const ROOT_COLUMNS: usize = 7;
 const RATE_KEYS: [&str; 5] = ["fps", "framerate", "frame_rate", "frequency", "mocap_framerate"];
 
-pub fn read_phuma(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let habits = habits(Habit::Usually(QuatOrder::Xyzw), Habit::Usually(JointOrder::Mjcf));
-    read_parts(contents, ["root_trans", "root_ori", "dof_pos"], habits, reading)
+pub fn read_phuma(file: Item, context: &mut Context) -> Result<bool> {
+    let conventions =
+        Conventions::new(Prior::Strong(QuatOrder::Xyzw), Prior::Strong(JointOrder::Mjcf));
+    read_parts(file, ["root_trans", "root_ori", "dof_pos"], conventions, context)
 }
 
-pub fn read_pyroki(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let habits = habits(Habit::Always(QuatOrder::Wxyz), Habit::Usually(JointOrder::Mjcf));
-    read_parts(contents, ["base_frame_pos", "base_frame_wxyz", "joint_angles"], habits, reading)
+pub fn read_pyroki(file: Item, context: &mut Context) -> Result<bool> {
+    let conventions =
+        Conventions::new(Prior::Fixed(QuatOrder::Wxyz), Prior::Strong(JointOrder::Mjcf));
+    read_parts(file, ["base_frame_pos", "base_frame_wxyz", "joint_angles"], conventions, context)
 }
 
-pub fn read_base_pos_w(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let habits = habits(Habit::Usually(QuatOrder::Wxyz), Habit::Perhaps(JointOrder::Mjcf));
-    read_parts(contents, ["base_pos_w", "base_quat_w", "joint_pos"], habits, reading)
+pub fn read_base_pos_w(file: Item, context: &mut Context) -> Result<bool> {
+    let conventions =
+        Conventions::new(Prior::Strong(QuatOrder::Wxyz), Prior::Weak(JointOrder::Mjcf));
+    read_parts(file, ["base_pos_w", "base_quat_w", "joint_pos"], conventions, context)
 }
 
 /// Reads an array under the key `qpos`, or a file that is one such array.
-pub fn read_qpos(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let Contents::Data(document) = contents else { return Ok(false) };
-    let file = document.root();
+pub fn read_qpos(file: Item, context: &mut Context) -> Result<bool> {
     let is_table = |shape: Vec<usize>| shape.len() == 2 && shape[0] > 0 && shape[1] >= ROOT_COLUMNS;
     if !file.shape().is_some_and(is_table) {
-        return read_rows(file, "qpos", reading);
+        return read_rows(file, "qpos", context);
     }
     // A bare array may hold anything, so it is a motion only if it has a quaternion in its place.
     let rows = file.own_floats(&[None, None])?;
     let Some(root) = root_of(&rows) else { return Ok(false) };
-    let habits = habits(Habit::Perhaps(QuatOrder::Wxyz), Habit::Perhaps(JointOrder::Mjcf));
-    let clip = clip(file, root, rows.columns_from(ROOT_COLUMNS), habits, reading)?;
-    reading.emit_only(clip)
+    let conventions = Conventions::new(Prior::Weak(QuatOrder::Wxyz), Prior::Weak(JointOrder::Mjcf));
+    let clip = clip(file, root, rows.columns_from(ROOT_COLUMNS), conventions, context)?;
+    context.emit_only(clip)
 }
 
 /// Reads a file that has the keys that `--keys` names.
-pub fn read_given_keys(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let is_read = match (reading.options.keys, contents) {
-        (Some(Keys::Qpos(key)), Contents::Data(document)) => {
-            read_rows(document.root(), key, reading)?
-        }
-        (Some(Keys::Parts { root_pos, root_rot, dof_pos }), _) => {
+pub fn read_given_keys(file: Item, context: &mut Context) -> Result<bool> {
+    let is_read = match context.options.keys {
+        Some(Keys::Qpos(key)) => read_rows(file, key, context)?,
+        Some(Keys::Parts { root_pos, root_rot, dof_pos }) => {
             let quat = match root_rot.to_lowercase() {
-                key if key.contains("wxyz") => Habit::Always(QuatOrder::Wxyz),
-                key if key.contains("xyzw") => Habit::Always(QuatOrder::Xyzw),
-                _ => Habit::Perhaps(QuatOrder::Xyzw),
+                key if key.contains("wxyz") => Prior::Fixed(QuatOrder::Wxyz),
+                key if key.contains("xyzw") => Prior::Fixed(QuatOrder::Xyzw),
+                _ => Prior::Weak(QuatOrder::Xyzw),
             };
-            let habits = habits(quat, Habit::Perhaps(JointOrder::Mjcf));
-            read_parts(contents, [root_pos, root_rot, dof_pos], habits, reading)?
+            let conventions = Conventions::new(quat, Prior::Weak(JointOrder::Mjcf));
+            read_parts(file, [root_pos, root_rot, dof_pos], conventions, context)?
         }
-        _ => false,
+        None => false,
     };
     if is_read {
-        reading.took(Flag::Keys);
+        context.took(Flag::Keys);
     }
     Ok(is_read)
 }
@@ -83,34 +83,29 @@ pub fn root_of(table: &Floats) -> Option<(Vec<Vec3>, Vec<Quat>)> {
     Some(rows().map(|row| (Vec3::from_slice(&row[pos..]), Quat::from_slice(&row[rot..]))).unzip())
 }
 
-pub fn habits(quat: Habit<QuatOrder>, joint_order: Habit<JointOrder>) -> Habits {
-    Habits { quat, joint_order, balls: false, is_scene: false }
-}
-
 /// Reads clips that keep the root's position, its quaternion and the joints under three keys.
 fn read_parts(
-    contents: &Contents,
+    file: Item,
     keys: [&str; 3],
-    habits: Habits,
-    reading: &mut Reading,
+    conventions: Conventions,
+    context: &mut Context,
 ) -> Result<bool> {
-    let Contents::Data(document) = contents else { return Ok(false) };
     let [root_pos, root_rot, dof_pos] = keys;
-    let read = |record: Item, reading: &mut Reading| {
+    let read = |record: Item, context: &mut Context| {
         let dof_pos = record.floats(dof_pos, &[None, None])?;
         let frames = Some(dof_pos.shape[0]);
         let pos = record.floats(root_pos, &[frames, Some(3)])?.vectors();
-        // `Stored` takes the four numbers as they come.
+        // A `RawClip` keeps the four numbers in the file's order.
         let rot = record.floats(root_rot, &[frames, Some(4)])?.quats(QuatOrder::Xyzw);
-        let quat = fit::stated_quat(record)?.map_or(habits.quat, Habit::Stated);
-        clip(record, (pos, rot), dof_pos, Habits { quat, ..habits }, reading)
+        let quat = fit::stated_quat(record)?.map_or(conventions.quat, Prior::Stated);
+        clip(record, (pos, rot), dof_pos, Conventions { quat, ..conventions }, context)
     };
-    named_clips::emit(document.root(), |it| keys.iter().all(|key| it.has(key)), read, reading)
+    emit_clips(file, |it| keys.iter().all(|key| it.has(key)), read, context)
 }
 
 /// Reads clips that keep rows of MuJoCo's `qpos` under one key.
-fn read_rows(file: Item, key: &str, reading: &mut Reading) -> Result<bool> {
-    let read = |record: Item, reading: &mut Reading| {
+fn read_rows(file: Item, key: &str, context: &mut Context) -> Result<bool> {
+    let read = |record: Item, context: &mut Context| {
         let rows = record.floats(key, &[None, None])?;
         let Some(root) = root_of(&rows) else {
             bail!(
@@ -119,18 +114,19 @@ fn read_rows(file: Item, key: &str, reading: &mut Reading) -> Result<bool> {
                 quote(key)
             );
         };
-        let habits = habits(Habit::Usually(QuatOrder::Wxyz), Habit::Usually(JointOrder::Mjcf));
-        clip(record, root, rows.columns_from(ROOT_COLUMNS), habits, reading)
+        let conventions =
+            Conventions::new(Prior::Strong(QuatOrder::Wxyz), Prior::Strong(JointOrder::Mjcf));
+        clip(record, root, rows.columns_from(ROOT_COLUMNS), conventions, context)
     };
-    named_clips::emit(file, |it| it.has(key), read, reading)
+    emit_clips(file, |it| it.has(key), read, context)
 }
 
 fn clip(
     record: Item,
     root: (Vec<Vec3>, Vec<Quat>),
     dof_pos: Floats,
-    habits: Habits,
-    reading: &mut Reading,
+    conventions: Conventions,
+    context: &mut Context,
 ) -> Result<SourceClip> {
     let mut dofs = Names::read(record)?.dofs;
     // A list of MuJoCo's joints starts with the root's free joint.
@@ -138,11 +134,11 @@ fn clip(
         names.remove(0);
     }
     let rate_key = RATE_KEYS.into_iter().find(|key| record.has(key));
-    let fps = reading.fps(rate_key.map_or(Ok(None), |key| record.scalar(key))?)?;
-    let stored = Stored {
+    let fps = context.fps(rate_key.map_or(Ok(None), |key| record.scalar(key))?)?;
+    let stored = RawClip {
         root: Some(root),
         names: Names { dofs, bodies: None },
-        ..Stored::new(fps, dof_pos, habits)
+        ..RawClip::new(fps, dof_pos, conventions)
     };
-    fit::clip(&stored, reading)
+    fit::clip(&stored, context)
 }

@@ -11,45 +11,42 @@ use motiondeck_shared::channel::Blend;
 use motiondeck_shared::query::QuatOrder;
 use serde::Deserialize;
 
-use super::{Reading, SourceClip, named_clips};
-use crate::companions::{self, HDMI_PART};
-use crate::container::Contents;
+use super::emit_clips;
+use crate::context::Context;
+use crate::document::Item;
 use crate::error::{Error, Result, bail};
-use crate::fit::{self, Bodies, Habit, Habits, Names, Stored};
-use crate::record::Item;
-use crate::{JointOrder, text};
+use crate::fit::{Bodies, Conventions, Names, Prior, RawClip};
+use crate::folder::HDMI_PART;
+use crate::{JointOrder, SourceClip, fit, folder, text};
 
 const BODY_KEYS: [&str; 4] = ["body_pos_w", "body_quat_w", "body_lin_vel_w", "body_ang_vel_w"];
 const SONIC_FPS: f64 = 50.0;
 const BODY_INDEXES: &str = "_body_indexes";
-/// Each channel's key, name and rule.
-const CHANNELS: [(&str, &str, Blend); 5] = [
+/// The key in holosoma's and HDMI's files, the name and the blend rule of each object's channel.
+pub const OBJECT_CHANNELS: [(&str, &str, Blend); 5] = [
     ("object_pos_w", "object_pos", Blend::Linear),
     ("object_quat_w", "object_rot", Blend::Slerp),
     ("object_lin_vel_w", "object_vel", Blend::Linear),
     ("object_ang_vel_w", "object_ang_vel", Blend::Linear),
     ("object_contact", "object_contacts", Blend::Either),
 ];
-/// MuJoCo's values for a free joint's position, and for its velocity.
+/// How many values MuJoCo has for a free joint's position, and for its velocity.
 const FREE_JOINT: (usize, usize) = (7, 6);
 const MAX_META_MIB: u64 = 1;
 
-pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let Contents::Data(document) = contents else { return Ok(false) };
+pub fn read(file: Item, context: &mut Context) -> Result<bool> {
     let is_clip = |item: Item| item.has("body_pos_w") && item.has("joint_pos");
-    named_clips::emit(document.root(), is_clip, read_clip, reading)
+    emit_clips(file, is_clip, read_clip, context)
 }
 
-fn read_clip(file: Item, reading: &mut Reading) -> Result<SourceClip> {
+fn read_clip(file: Item, context: &mut Context) -> Result<SourceClip> {
     let mut fps = file.scalar("fps")?;
     let mut names = Names::read(file)?;
     let meta =
-        if names.bodies.is_none() { Meta::beside(reading.path, fps.is_none())? } else { None };
-    let habits = Habits {
-        quat: Habit::Usually(QuatOrder::Wxyz),
-        joint_order: Habit::Perhaps(JointOrder::Mjcf),
-        balls: false,
+        if names.bodies.is_none() { Meta::beside(context.path, fps.is_none())? } else { None };
+    let conventions = Conventions {
         is_scene: meta.is_some() && !file.has("object_pos_w"),
+        ..Conventions::new(Prior::Strong(QuatOrder::Wxyz), Prior::Weak(JointOrder::Mjcf))
     };
     if let Some(meta) = meta {
         fps = fps.or(meta.fps);
@@ -68,10 +65,10 @@ fn read_clip(file: Item, reading: &mut Reading) -> Result<SourceClip> {
     let array = |key: &str, shape: &[_]| file.optional_floats(key, shape);
     let dof_vel = array("joint_vel", &[Some(frames), Some(skipped.1 + dof_pos.shape[1])])?;
 
-    let with_velocities = habits.is_scene || reading.options.layout.keeps_velocities();
+    let with_velocities = conventions.is_scene || context.options.layout.keeps_velocities();
     let mut bodies = Bodies::read(BODY_KEYS, frames, with_velocities, array)?;
     bodies.indices = body_indices(file, bodies.count)?;
-    if reading.options.as_stored && reading.options.layout.keeps_bodies() {
+    if context.options.as_stored && context.options.layout.keeps_bodies() {
         // Trainers index bodies by their place in the file.
     } else if let Some(names) = &mut names.bodies
         && matches!(&names[..], [first, _, ..] if first == "world")
@@ -84,17 +81,17 @@ fn read_clip(file: Item, reading: &mut Reading) -> Result<SourceClip> {
     }
 
     let fps = match fps {
-        None if file.has(BODY_INDEXES) => reading.usual_fps("SONIC", SONIC_FPS),
-        stored => reading.fps(stored)?,
+        None if file.has(BODY_INDEXES) => context.usual_fps("SONIC", SONIC_FPS),
+        stored => context.fps(stored)?,
     };
-    let stored = Stored {
+    let stored = RawClip {
         dof_vel: dof_vel.map(|vel| vel.columns_from(skipped.1)),
         bodies: Some(bodies),
         names,
-        channels: fit::channels(file, &CHANNELS, frames, &mut reading.notes),
-        ..Stored::new(fps, dof_pos, habits)
+        channels: fit::channels(file, &OBJECT_CHANNELS, frames, &mut context.notes),
+        ..RawClip::new(fps, dof_pos, conventions)
     };
-    fit::clip(&stored, reading)
+    fit::clip(&stored, context)
 }
 
 /// The simulator's number for each stored body, if the clip keeps only those that it lists.
@@ -112,7 +109,8 @@ fn body_indices(file: Item, count: usize) -> Result<Option<Vec<usize>>> {
     Ok(Some(indices.into_iter().map(|index| index as usize).collect()))
 }
 
-/// MuJoCo's first body stays at the origin. So may a fixed root, but then so does its first joint.
+/// Whether the first body is MuJoCo's `world`, which stays at the origin. So may a fixed root, but
+/// then the second body stays still too.
 fn starts_with_world(bodies: &Bodies) -> bool {
     let mut frames = bodies.pos.chunks_exact(bodies.count);
     bodies.count > 1
@@ -128,10 +126,10 @@ struct Meta {
 }
 
 impl Meta {
-    /// HDMI's clips are all named `motion.npz`. A renamed one still lacks its rate.
+    /// Reads the `meta.json` beside an HDMI clip, which is named `motion.npz` or stores no rate.
     fn beside(clip: &Path, lacks_fps: bool) -> Result<Option<Self>> {
         let is_hdmi = lacks_fps || clip.file_stem().is_some_and(|stem| stem == "motion");
-        let Some(path) = is_hdmi.then(|| companions::beside(clip, HDMI_PART)).flatten() else {
+        let Some(path) = is_hdmi.then(|| folder::beside(clip, HDMI_PART)).flatten() else {
             return Ok(None);
         };
         let parse = |text: String| {

@@ -4,20 +4,15 @@ use glam::{DQuat, DVec3, EulerRot};
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::skeleton::Joint;
 
-use super::Reading;
-use crate::container::Contents;
+use crate::context::Context;
+use crate::document::Floats;
 use crate::error::{Result, bail};
-use crate::fit::{self, Habit, Habits, Names, Stored};
-use crate::record::Floats;
+use crate::fit::{Conventions, Names, Prior, RawClip};
 use crate::table::{Table, joint_names, only_number};
-use crate::{JointOrder, stray};
+use crate::{JointOrder, fit, folder};
 
-const HABITS: Habits = Habits {
-    quat: Habit::Always(QuatOrder::Xyzw),
-    joint_order: Habit::Usually(JointOrder::Mjcf),
-    balls: false,
-    is_scene: false,
-};
+const CONVENTIONS: Conventions =
+    Conventions::new(Prior::Fixed(QuatOrder::Xyzw), Prior::Strong(JointOrder::Mjcf));
 const ROOT: [&str; 6] = [
     "root_translateX",
     "root_translateY",
@@ -28,20 +23,19 @@ const ROOT: [&str; 6] = [
 ];
 const FPS: f64 = 120.0;
 const CENTIMETRE: f64 = 0.01;
-/// Lines enough for a title and comments above the header.
+/// How many lines of title and comments may come before the header.
 const HEADING_LINES: usize = 100;
 
-pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let Contents::Text(text) = contents else { return Ok(false) };
-    if !(has_header(text) && stray::may_be_table(reading.path, text)) {
+pub fn read(text: &str, context: &mut Context) -> Result<bool> {
+    if !(has_header(text) && folder::may_be_table(context.path, text)) {
         return Ok(false);
     }
     let Some(mut table) = Table::parse(text, ROOT.len())? else {
         bail!("it has BONES-SEED's header and no frames; copy or export it again");
     };
-    let options = reading.options;
-    let notes = &mut reading.notes;
-    let pace = table.take_named_index();
+    let options = context.options;
+    let notes = &mut context.notes;
+    let timing = table.take_named_index();
     notes.append(std::mem::take(&mut table.notes));
 
     let root = root_columns(&table)?;
@@ -74,14 +68,14 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         values.extend(dofs.iter().map(|&(column, unit)| (row[column] * unit) as f32));
     }
     let dof_pos = Floats { shape: vec![table.row_count(), dofs.len()], values };
-    let stored = Stored {
+    let stored = RawClip {
         root: Some((root_pos, root_rot)),
         known_scale: Some(CENTIMETRE),
         names: Names { dofs: Some(names), bodies: None },
-        ..Stored::new(pace.fps_or_usual("BONES-SEED", FPS, reading)?, dof_pos, HABITS)
+        ..RawClip::new(timing.fps_or_usual("BONES-SEED", FPS, context)?, dof_pos, CONVENTIONS)
     };
-    let clip = fit::clip(&stored, reading)?;
-    reading.emit_only(clip)
+    let clip = fit::clip(&stored, context)?;
+    context.emit_only(clip)
 }
 
 fn has_header(text: &str) -> bool {
@@ -104,7 +98,7 @@ fn root_columns(table: &Table) -> Result<[usize; 6]> {
     let mut columns = [0; 6];
     for (column, name) in columns.iter_mut().zip(ROOT) {
         match table.header.iter().position(|own| letters(own) == letters(name)) {
-            Some(place) => *column = place,
+            Some(index) => *column = index,
             None => {
                 bail!("its BONES-SEED header has no `{name}`; export it again with that column")
             }

@@ -3,25 +3,23 @@
 use glam::{DQuat, DVec3};
 use motiondeck_shared::query::QuatOrder;
 
-use super::Reading;
-use crate::container::Contents;
+use crate::context::Context;
+use crate::document::Floats;
 use crate::error::{Error, Flag, Result, bail, message, pass_its_robot, quote};
-use crate::fit::{self, Habit, Habits, Names, Stored, robots};
-use crate::record::Floats;
+use crate::fit::{Conventions, Names, Prior, RawClip, robots};
 use crate::table::{Table, joint_names, only_number};
-use crate::{JointOrder, Model, ReadOptions, stray};
+use crate::{JointOrder, Model, ReadOptions, fit, folder};
 
 const ROOT_COLUMNS: usize = 7;
 
-pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let Contents::Text(text) = contents else { return Ok(false) };
-    if !stray::may_be_table(reading.path, text) {
+pub fn read(text: &str, context: &mut Context) -> Result<bool> {
+    if !folder::may_be_table(context.path, text) {
         return Ok(false);
     }
     let Some(mut table) = Table::parse(text, ROOT_COLUMNS)? else { return Ok(false) };
-    let options = reading.options;
-    let notes = &mut reading.notes;
-    let pace = table.take_named_index();
+    let options = context.options;
+    let notes = &mut context.notes;
+    let timing = table.take_named_index();
     table.take_unnamed_index(unnamed_index_columns(&table, options.robots));
     notes.append(std::mem::take(&mut table.notes));
     let mut stated = named_quat_order(&table.header);
@@ -32,7 +30,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         table.move_to_front(&root);
     }
 
-    if options.fps.is_none() && !pace.is_timed() && options.robots.is_empty() {
+    if options.fps.is_none() && !timing.is_timed() && options.robots.is_empty() {
         bail!(
             "a CSV stores neither its robot nor its frame rate; pass the MJCF or URDF model with \
              {} and the rate with {}, as in {}",
@@ -42,36 +40,35 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         );
     }
     let names = Names { dofs: dof_names(&table, options)?, bodies: None };
-    if options.fps.is_none() && !pace.is_timed() {
+    if options.fps.is_none() && !timing.is_timed() {
         bail!(
             "a CSV does not store its frame rate; pass it with {}, as in {}",
             Flag::Fps,
             Flag::Fps.number(30)
         );
     }
-    let habits = Habits {
-        quat: stated.map_or(Habit::Perhaps(QuatOrder::Xyzw), Habit::Stated),
-        joint_order: Habit::Perhaps(JointOrder::Mjcf),
-        balls: false,
-        is_scene: false,
-    };
+    let conventions = Conventions::new(
+        stated.map_or(Prior::Weak(QuatOrder::Xyzw), Prior::Stated),
+        Prior::Weak(JointOrder::Mjcf),
+    );
     let root =
         |row: &[f64]| (DVec3::from_slice(row).as_vec3(), DQuat::from_slice(&row[3..]).as_quat());
     let dof_pos = Floats {
         shape: vec![table.row_count(), table.columns - ROOT_COLUMNS],
         values: table.rows().flat_map(|row| &row[ROOT_COLUMNS..]).map(|&it| it as f32).collect(),
     };
-    let stored = Stored {
+    let stored = RawClip {
         root: Some(table.rows().map(root).unzip()),
         names,
-        ..Stored::new(pace.fps(reading)?, dof_pos, habits)
+        ..RawClip::new(timing.fps(context)?, dof_pos, conventions)
     };
     drop(table);
-    let clip = fit::clip(&stored, reading)?;
-    reading.emit_only(clip)
+    let clip = fit::clip(&stored, context)?;
+    context.emit_only(clip)
 }
 
-/// A root may well advance in every frame, so the quaternion must be that many columns late too.
+/// How many leading columns are an unnamed index. A root may well advance in every frame, so the
+/// quaternion must be shifted by as many columns too.
 fn unnamed_index_columns(table: &Table, robots: &[Model]) -> usize {
     let off_unit = |skipped: usize| {
         let length = |row: &[f64]| DQuat::from_slice(&row[skipped + 3..]).length();

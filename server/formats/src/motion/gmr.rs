@@ -5,19 +5,16 @@
 use glam::Vec3;
 use motiondeck_shared::query::QuatOrder;
 
-use super::Reading;
-use crate::JointOrder;
-use crate::container::Contents;
+use crate::context::Context;
+use crate::document::Item;
 use crate::error::{Notes, Result};
-use crate::fit::{self, Bodies, BodyKind, Habit, Habits, Names, Stored};
-use crate::record::Item;
+use crate::fit::{Bodies, BodyKind, Conventions, Names, Prior, RawClip};
+use crate::{JointOrder, fit};
 
-/// In metres.
+/// The distance in metres that counts as none.
 const TOLERANCE: f32 = 1e-3;
 
-pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let Contents::Data(document) = contents else { return Ok(false) };
-    let file = document.root();
+pub fn read(file: Item, context: &mut Context) -> Result<bool> {
     if !(file.has("root_pos") && file.has("dof_pos")) {
         return Ok(false);
     }
@@ -25,31 +22,29 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
     let frames = Some(dof_pos.shape[0]);
     let root_pos = file.floats("root_pos", &[frames, Some(3)])?.vectors();
     let root_rot = file.floats("root_rot", &[frames, Some(4)])?.quats(QuatOrder::Xyzw);
-    let bodies = bodies(file, &root_pos, &mut reading.notes)?;
+    let bodies = bodies(file, &root_pos, &mut context.notes)?;
 
     let mut names = Names::read(file)?;
     let (quat, joint_order) = match bodies.as_ref().map(|bodies| bodies.kind) {
         Some(BodyKind::Key) => {
             names.bodies = None;
-            (Habit::Perhaps(QuatOrder::Wxyz), Habit::Perhaps(JointOrder::Isaac))
+            (Prior::Weak(QuatOrder::Wxyz), Prior::Weak(JointOrder::Isaac))
         }
         // Only GMR's own scripts write these.
-        Some(BodyKind::Local) => {
-            (Habit::Usually(QuatOrder::Xyzw), Habit::Perhaps(JointOrder::Mjcf))
-        }
-        _ => (Habit::Perhaps(QuatOrder::Xyzw), Habit::Perhaps(JointOrder::Mjcf)),
+        Some(BodyKind::Local) => (Prior::Strong(QuatOrder::Xyzw), Prior::Weak(JointOrder::Mjcf)),
+        _ => (Prior::Weak(QuatOrder::Xyzw), Prior::Weak(JointOrder::Mjcf)),
     };
-    let quat = fit::stated_quat(file)?.map_or(quat, Habit::Stated);
-    let habits = Habits { quat, joint_order, balls: false, is_scene: false };
-    let stored = Stored {
+    let quat = fit::stated_quat(file)?.map_or(quat, Prior::Stated);
+    let conventions = Conventions::new(quat, joint_order);
+    let stored = RawClip {
         looping: file.scalar("loop_mode")? == Some(1.0),
         root: Some((root_pos, root_rot)),
         bodies,
         names,
-        ..Stored::new(reading.fps(file.scalar("fps")?)?, dof_pos, habits)
+        ..RawClip::new(context.fps(file.scalar("fps")?)?, dof_pos, conventions)
     };
-    let clip = fit::clip(&stored, reading)?;
-    reading.emit_only(clip)
+    let clip = fit::clip(&stored, context)?;
+    context.emit_only(clip)
 }
 
 fn bodies(file: Item, root_pos: &[Vec3], notes: &mut Notes) -> Result<Option<Bodies>> {

@@ -7,14 +7,14 @@
 use motiondeck_shared::query::QuatOrder;
 use serde::Deserialize;
 
-use super::arrays::{ROOT_COLUMNS, habits, root_of};
-use super::human::rate_of;
-use super::{Reading, SourceClip};
-use crate::container::Contents;
+use super::arrays::{ROOT_COLUMNS, root_of};
+use super::frame_width;
+use crate::context::Context;
+use crate::document::Floats;
 use crate::error::{Error, Result, bail, pass_its_robot};
-use crate::fit::{self, Habit, Stored};
-use crate::record::Floats;
-use crate::{JointOrder, json};
+use crate::fit::{Conventions, Prior, RawClip};
+use crate::human::rate_of;
+use crate::{JointOrder, SourceClip, fit, text};
 
 const FIX: &str = "keep only the root's position, its quaternion and the joint angles in `Frames`";
 
@@ -27,13 +27,14 @@ struct File {
     motion_weight: Option<f64>,
 }
 
-pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let Contents::Text(text) = contents else { return Ok(false) };
-    let has_keys = |text: &str| text.contains("\"FrameDuration\"") && text.contains("\"Frames\"");
-    let Some(text) = json::strict_object(text).filter(|text| has_keys(text)) else {
+pub fn read(text: &str, context: &mut Context) -> Result<bool> {
+    if !(text::is_json_object(text)
+        && text.contains("\"FrameDuration\"")
+        && text.contains("\"Frames\""))
+    {
         return Ok(false);
-    };
-    let file: File = serde_json::from_str(&text).map_err(|error| {
+    }
+    let file: File = text::parse_json(text).map_err(|error| {
         Error::format(format!("it is not a sound legged_gym motion: {error}; mend it there"))
     })?;
     if file.frame_duration <= 0.0 {
@@ -48,7 +49,7 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         bail!("it is a legged_gym file whose rows do not start with the root's pose; {FIX}");
     };
     let columns = rows.shape[1];
-    let mut widths = reading.options.robots.iter().map(|it| ROOT_COLUMNS + it.skeleton.dof_count());
+    let mut widths = context.options.robots.iter().map(|it| ROOT_COLUMNS + it.skeleton.dof_count());
     if widths.len() > 0 && widths.all(|width| width < columns) {
         bail!(
             "it is a legged_gym file with {columns} numbers a frame, more than the root and the \
@@ -56,31 +57,22 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
             pass_its_robot()
         );
     }
-    let habits = habits(Habit::Usually(QuatOrder::Xyzw), Habit::Usually(JointOrder::Mjcf));
-    let fps = reading.fps(Some(rate_of(file.frame_duration)))?;
-    let stored = Stored {
+    let conventions =
+        Conventions::new(Prior::Strong(QuatOrder::Xyzw), Prior::Strong(JointOrder::Mjcf));
+    let fps = context.fps(Some(rate_of(file.frame_duration)))?;
+    let stored = RawClip {
         looping: file.loop_mode.is_some_and(|mode| mode.eq_ignore_ascii_case("wrap")),
         root: Some(root),
-        ..Stored::new(fps, rows.columns_from(ROOT_COLUMNS), habits)
+        ..RawClip::new(fps, rows.columns_from(ROOT_COLUMNS), conventions)
     };
-    let clip = fit::clip(&stored, reading)?;
-    reading.emit_only(SourceClip { weight: file.motion_weight, ..clip })
+    let clip = fit::clip(&stored, context)?;
+    context.emit_only(SourceClip { weight: file.motion_weight, ..clip })
 }
 
 fn table(rows: &[Vec<f32>]) -> Result<Floats> {
-    let Some(width) = rows.first().map(Vec::len) else {
-        bail!("`Frames` is empty; export it again");
-    };
-    for (frame, row) in rows.iter().enumerate() {
-        if row.len() != width {
-            bail!(
-                "frame {frame} has {} numbers and the first has {width}; repair or remove that frame",
-                row.len()
-            );
-        }
-        if !row.iter().all(|value| value.is_finite()) {
-            bail!("frame {frame} has a number that is too large; repair or remove that frame");
-        }
+    let width = frame_width(rows)?;
+    if let Some(frame) = rows.iter().position(|row| !row.iter().all(|value| value.is_finite())) {
+        bail!("frame {frame} has a number that is too large; repair or remove that frame");
     }
     Ok(Floats { shape: vec![rows.len(), width], values: rows.concat() })
 }

@@ -4,24 +4,19 @@ use glam::Vec3;
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::rotation::exp;
 
-use super::Reading;
-use crate::JointOrder;
-use crate::container::Contents;
+use crate::context::Context;
+use crate::document::Item;
 use crate::error::{Result, bail};
-use crate::fit::{self, Habit, Habits, Names, Stored};
-use crate::record::Item;
+use crate::fit::{Conventions, Names, Prior, RawClip};
+use crate::{JointOrder, fit};
 
 const ROOT_COLUMNS: usize = 6;
-const HABITS: Habits = Habits {
-    quat: Habit::Always(QuatOrder::Xyzw),
-    joint_order: Habit::Usually(JointOrder::Mjcf),
+const CONVENTIONS: Conventions = Conventions {
     balls: true,
-    is_scene: false,
+    ..Conventions::new(Prior::Fixed(QuatOrder::Xyzw), Prior::Strong(JointOrder::Mjcf))
 };
 
-pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let Contents::Data(document) = contents else { return Ok(false) };
-    let file = document.root();
+pub fn read(file: Item, context: &mut Context) -> Result<bool> {
     if !(file.has("frames") && file.has("loop_mode")) {
         return Ok(false);
     }
@@ -39,14 +34,14 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         .map(|row| (Vec3::from_slice(row), exp(&row[3..])))
         .unzip();
     let dof_pos = frames.columns_from(ROOT_COLUMNS);
-    let stored = Stored {
+    let stored = RawClip {
         looping,
         root: Some(root),
         names: Names::read(file)?,
-        ..Stored::new(reading.fps(file.scalar("fps")?)?, dof_pos, HABITS)
+        ..RawClip::new(context.fps(file.scalar("fps")?)?, dof_pos, CONVENTIONS)
     };
-    let clip = fit::clip(&stored, reading)?;
-    reading.emit_only(clip)
+    let clip = fit::clip(&stored, context)?;
+    context.emit_only(clip)
 }
 
 /// Reads `loop_mode`, which is a member of MimicKit's `LoopMode` by its name or its number.

@@ -8,18 +8,15 @@ use std::collections::HashSet;
 use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::query::QuatOrder;
 
-use super::{Reading, SourceClip};
-use crate::JointOrder;
-use crate::container::Contents;
+use crate::context::Context;
+use crate::document::{Floats, Item};
 use crate::error::{Result, bail};
-use crate::fit::{self, Bodies, Habit, Habits, Stored};
-use crate::record::{Floats, Item};
+use crate::fit::{Bodies, Conventions, Prior, RawClip};
+use crate::{JointOrder, SourceClip, fit};
 
-const HABITS: Habits = Habits {
-    quat: Habit::Usually(QuatOrder::Xyzw),
-    joint_order: Habit::Usually(JointOrder::Mjcf),
+const CONVENTIONS: Conventions = Conventions {
     balls: true,
-    is_scene: false,
+    ..Conventions::new(Prior::Strong(QuatOrder::Xyzw), Prior::Strong(JointOrder::Mjcf))
 };
 
 struct Keys {
@@ -56,24 +53,22 @@ impl Keys {
     }
 }
 
-pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let Contents::Data(document) = contents else { return Ok(false) };
-    let file = document.root();
+pub fn read(file: Item, context: &mut Context) -> Result<bool> {
     if LIBRARY.are_in(file) {
-        return read_library(file, reading).map(|()| true);
+        return read_library(file, context).map(|()| true);
     }
     let Some(keys) = [MOTION, VERSION_2].into_iter().find(|keys| keys.are_in(file)) else {
         return Ok(false);
     };
-    let fps = reading.fps(file.scalar("fps")?)?;
-    let clip = read_clip(&keys, fps, reading, |key, shape| file.optional_floats(key, shape))?;
-    reading.emit_only(clip)
+    let fps = context.fps(file.scalar("fps")?)?;
+    let clip = read_clip(&keys, fps, context, |key, shape| file.optional_floats(key, shape))?;
+    context.emit_only(clip)
 }
 
 fn read_clip(
     keys: &Keys,
     fps: f64,
-    reading: &mut Reading,
+    context: &mut Context,
     array: impl Fn(&str, &[Option<usize>]) -> Result<Option<Floats>>,
 ) -> Result<SourceClip> {
     let Some(dof_pos) = array(keys.dof_pos, &[None, None])? else {
@@ -81,30 +76,30 @@ fn read_clip(
     };
     let frames = dof_pos.shape[0];
     let dofs = dof_pos.shape[1];
-    let with_velocities = reading.options.layout.keeps_velocities();
+    let with_velocities = context.options.layout.keeps_velocities();
     let bodies = Bodies::read(keys.bodies, frames, with_velocities, &array)?;
     let mut channels = Vec::new();
-    if reading.options.as_stored {
+    if context.options.as_stored {
         let goals = array("goal_states", &[Some(frames)])?;
         channels.extend(goals.map(|it| Channel::new("goal_states", &[], Blend::Hold, it.values)));
     }
-    if reading.options.as_stored && reading.options.layout.keeps_bodies() {
+    if context.options.as_stored && context.options.layout.keeps_bodies() {
         let shape = [bodies.count, 4];
         let name = MOTION.local_rot;
         let rotations = array(keys.local_rot, &[frames, bodies.count, 4].map(Some))?;
         channels.extend(rotations.map(|it| Channel::new(name, &shape, Blend::Slerp, it.values)));
     }
-    let stored = Stored {
+    let stored = RawClip {
         channels,
         dof_vel: array(keys.dof_vel, &[Some(frames), Some(dofs)])?,
         contacts: array(keys.contacts, &[Some(frames), Some(bodies.count)])?,
         bodies: Some(bodies),
-        ..Stored::new(fps, dof_pos, HABITS)
+        ..RawClip::new(fps, dof_pos, CONVENTIONS)
     };
-    fit::clip(&stored, reading)
+    fit::clip(&stored, context)
 }
 
-fn read_library(file: Item, reading: &mut Reading) -> Result<()> {
+fn read_library(file: Item, context: &mut Context) -> Result<()> {
     let lengths = file.doubles("motion_num_frames", &[None])?.values;
     let each = [Some(lengths.len())];
     let starts = file.doubles("length_starts", &each)?.values;
@@ -128,11 +123,11 @@ fn read_library(file: Item, reading: &mut Reading) -> Result<()> {
                 .then(|| file.float_rows(key, &[&[None], &shape[1..]].concat(), start..end))
                 .transpose()
         };
-        let clip = reading
+        let clip = context
             .fps(Some(rate(steps[index])))
-            .and_then(|fps| read_clip(&LIBRARY, fps, reading, rows));
+            .and_then(|fps| read_clip(&LIBRARY, fps, context, rows));
         let weight = weights.as_ref().map(|weights| f64::from(weights.values[index].max(0.0)));
-        reading.emit(&key, clip.map(|clip| SourceClip { weight, ..clip }))?;
+        context.emit(&key, clip.map(|clip| SourceClip { weight, ..clip }))?;
     }
     Ok(())
 }

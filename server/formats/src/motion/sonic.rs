@@ -1,50 +1,45 @@
-//! SONIC's deployment folders: a table for each of a clip's arrays, entered through `joint_pos.csv`.
+//! SONIC's deployment folders: a table for each of a clip's arrays, entered through
+//! `joint_pos.csv`.
 
 use std::path::Path;
 
 use motiondeck_shared::query::QuatOrder;
 
-use super::Reading;
-use crate::companions::{beside, is_sonic_part, names_its_folder};
-use crate::container::Contents;
+use crate::context::Context;
+use crate::document::Floats;
 use crate::error::{Error, Notes, Result, bail};
-use crate::fit::{self, Bodies, BodyKind, Habit, Habits, Stored};
-use crate::record::Floats;
-use crate::table::{Pace, Table};
-use crate::{JointOrder, text};
+use crate::fit::{Bodies, BodyKind, Conventions, Prior, RawClip};
+use crate::folder::{beside, is_sonic_part, names_its_folder};
+use crate::table::{RowTiming, Table};
+use crate::{JointOrder, fit, text};
 
 const FPS: f64 = 50.0;
-/// The root's position alone.
+/// The narrowest table holds the root's position alone.
 const MIN_COLUMNS: usize = 3;
 const MAX_TABLE_MIB: u64 = 1024;
-const HABITS: Habits = Habits {
-    quat: Habit::Usually(QuatOrder::Wxyz),
-    joint_order: Habit::Usually(JointOrder::Isaac),
-    balls: false,
-    is_scene: false,
-};
+const CONVENTIONS: Conventions =
+    Conventions::new(Prior::Strong(QuatOrder::Wxyz), Prior::Strong(JointOrder::Isaac));
 
-pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let Contents::Text(text) = contents else { return Ok(false) };
-    if is_sonic_part(reading.path) {
+pub fn read(text: &str, context: &mut Context) -> Result<bool> {
+    if is_sonic_part(context.path) {
         let why = "it is one part of a SONIC clip; name its folder, or the joint_pos.csv beside it";
         return Err(Error::NoMotion(why.into()));
     }
-    if !names_its_folder(reading.path) {
-        return if is_lone_part(reading.path, text) { Err(incomplete()) } else { Ok(false) };
+    if !names_its_folder(context.path) {
+        return if is_lone_part(context.path, text) { Err(incomplete()) } else { Ok(false) };
     }
-    let (dof_pos, pace) = array(text, &mut reading.notes)?;
-    let fps = pace.fps_or_usual("SONIC", FPS, reading)?;
-    let mut stored = Stored::new(fps, dof_pos, HABITS);
+    let (dof_pos, timing) = array(text, &mut context.notes)?;
+    let fps = timing.fps_or_usual("SONIC", FPS, context)?;
+    let mut stored = RawClip::new(fps, dof_pos, CONVENTIONS);
     let mut folder =
-        Folder { entry: reading.path, frames: stored.frames(), notes: &mut reading.notes };
+        Folder { entry: context.path, frames: stored.frames(), notes: &mut context.notes };
 
     let pos = folder.array("body_pos.csv", None, 3)?.ok_or_else(incomplete)?;
     let rot = folder.array("body_quat.csv", None, 4)?.ok_or_else(incomplete)?;
     let mut bodies = Bodies::of_positions(&pos, BodyKind::World)?;
-    // `Stored` takes the four numbers as they come.
+    // A `RawClip` keeps the four numbers in the file's order.
     bodies.rot = rot.quats(QuatOrder::Xyzw);
-    if reading.options.layout.keeps_velocities() {
+    if context.options.layout.keeps_velocities() {
         let dofs = stored.dof_count();
         let dof_vel = folder.array("joint_vel.csv", Some(dofs), 1)?;
         stored.dof_vel = dof_vel.map(|vel| Floats { shape: vel.shape[..2].into(), ..vel });
@@ -72,11 +67,11 @@ pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
         bodies.indices = folder.body_indices(bodies.count)?;
         stored.bodies = Some(bodies);
     }
-    let clip = fit::clip(&stored, reading)?;
-    reading.emit_only(clip)
+    let clip = fit::clip(&stored, context)?;
+    context.emit_only(clip)
 }
 
-/// By the headers that SONIC's converter writes.
+/// Whether a file is one of SONIC's tables, by the headers that its converter writes.
 fn is_lone_part(path: &Path, text: &str) -> bool {
     let header = text.lines().next().unwrap_or_default();
     let all_start = |start| header.split(',').all(|name| name.starts_with(start));
@@ -91,18 +86,18 @@ fn incomplete() -> Error {
     )
 }
 
-/// A table as frames by columns.
-fn array(text: &str, notes: &mut Notes) -> Result<(Floats, Pace)> {
+/// Parses a table as frames by columns.
+fn array(text: &str, notes: &mut Notes) -> Result<(Floats, RowTiming)> {
     let Some(mut table) = Table::parse(text, MIN_COLUMNS)? else {
         bail!("it has no rows of numbers; copy or export it again");
     };
-    let pace = table.take_named_index();
-    // No pose is a whole number, and a larger one, in each of several frames.
+    let timing = table.take_named_index();
+    // A column of rising whole numbers over several frames is an index, not a joint.
     let is_numbered = table.columns > MIN_COLUMNS && table.row_count() > 2 && table.counts_rows(0);
     table.take_unnamed_index(usize::from(is_numbered));
     notes.append(std::mem::take(&mut table.notes));
     let values = table.rows().flatten().map(|&value| value as f32).collect();
-    Ok((Floats { shape: vec![table.row_count(), table.columns], values }, pace))
+    Ok((Floats { shape: vec![table.row_count(), table.columns], values }, timing))
 }
 
 struct Folder<'a> {

@@ -1,11 +1,14 @@
 //! The allow-list: what the calls and states in a pickle stand for. Nothing is called.
+//!
+//! The functions that build numpy's objects return `None` for bad arguments.
 
-use std::io::{self, BufRead, ErrorKind, Read};
+use std::io;
+use std::io::{BufRead, ErrorKind, Read};
 
 use super::machine::Machine;
-use super::{numpy, torch};
+use super::torch;
 use crate::bytes::{Budget, Cursor, Span};
-use crate::document::{Dtype, Item, Object, Unbuilt, Value};
+use crate::document::{Array, Dtype, Item, Layout, Object, Unbuilt, Value};
 use crate::error::Result;
 
 impl Machine<'_, '_> {
@@ -19,8 +22,8 @@ impl Machine<'_, '_> {
             "numpy.dtype" => first.and_then(Item::text).map(Dtype::parse).map(Object::Dtype),
             "multiarray._reconstruct" => Some(Object::Unbuilt(Unbuilt::Numpy)),
             "joblib.numpy_pickle.NumpyArrayWrapper" => Some(Object::Unbuilt(Unbuilt::Joblib)),
-            "multiarray.scalar" => numpy::scalar(arguments).transpose()?,
-            "numeric._frombuffer" => numpy::from_buffer(arguments).transpose()?,
+            "multiarray.scalar" => scalar(arguments).transpose()?,
+            "numeric._frombuffer" => array_from_buffer(arguments).transpose()?,
             "torch._utils._rebuild_tensor"
             | "torch._utils._rebuild_tensor_v2"
             | "torch._utils._rebuild_tensor_v3" => torch::tensor(arguments),
@@ -31,7 +34,7 @@ impl Machine<'_, '_> {
             "torch._tensor._rebuild_from_type_v2" => {
                 arguments.element(2).and_then(torch::tensor).or(Some(Object::Opaque(callee)))
             }
-            "torch.storage._load_from_bytes" => match first.and_then(numpy::bytes) {
+            "torch.storage._load_from_bytes" => match first.and_then(bytes) {
                 Some(bytes) => Some(torch::load_storage(&bytes, self.document, self.depth + 1)?),
                 None => None,
             },
@@ -60,12 +63,12 @@ impl Machine<'_, '_> {
         self.document.add(object)
     }
 
-    /// Gives `target` its state, in place, since the memo may refer to it already.
+    /// Gives the object `target` its state, in place, since the memo may refer to it already.
     pub fn build(&mut self, target: Value, state: Value) -> Result<()> {
         let item = self.document.item(state);
         let built = match self.document.object(target) {
-            Some(&Object::Dtype(dtype)) => Some(Object::Dtype(numpy::with_state(dtype, item))),
-            Some(Object::Unbuilt(Unbuilt::Numpy)) => numpy::from_state(item).transpose()?,
+            Some(&Object::Dtype(dtype)) => Some(Object::Dtype(dtype_with_state(dtype, item))),
+            Some(Object::Unbuilt(Unbuilt::Numpy)) => array_from_state(item).transpose()?,
             Some(Object::Unbuilt(Unbuilt::Joblib)) => self.inline_array(state)?,
             Some(Object::Opaque(_)) if let Some(fields) = attributes(item) => {
                 Some(Object::Boxed(fields))
@@ -77,11 +80,11 @@ impl Machine<'_, '_> {
         self.document.replace(target, built)
     }
 
-    /// joblib writes an array's data into the stream, straight after its state.
+    /// Reads a joblib array. joblib writes its data into the stream, straight after its state.
     fn inline_array(&mut self, state: Value) -> Result<Option<Object>> {
         let item = self.document.item(state);
         let is_padded = item.has("numpy_array_alignment_bytes");
-        let Some(layout) = numpy::wrapped_layout(item) else { return Ok(None) };
+        let Some(layout) = wrapped_layout(item) else { return Ok(None) };
         // Nothing else refers to the state, which in a file of many clips is most of the memory.
         self.document.replace(state, Object::Opaque(Value::None))?;
         if layout.dtype.holds_objects {
@@ -93,7 +96,7 @@ impl Machine<'_, '_> {
             self.counted::<1>()?;
         }
         let data = self.input.span(layout.bytes())?;
-        numpy::array(layout, data).transpose()
+        array(layout, data).transpose()
     }
 }
 
@@ -108,7 +111,7 @@ fn attributes(state: Item) -> Option<Value> {
     fields.entries().map(|_| fields.value())
 }
 
-/// Python 2 gave an `OrderedDict` its items as a list of pairs.
+/// Flattens the list of pairs that Python 2 gave an `OrderedDict` as its items.
 fn pairs(list: Option<Item>, budget: &Budget) -> Result<Vec<Value>> {
     let Some(list) = list.and_then(Item::elements) else { return Ok(Vec::new()) };
     budget.objects.spend((list.len() * size_of::<[Value; 2]>()) as u64)?;
@@ -150,4 +153,80 @@ impl Read for Latin1<'_> {
         self.0.consume(used);
         Ok(count)
     }
+}
+
+/// A flag in the last field of a dtype's state.
+const HOLDS_OBJECTS_FLAG: usize = 1;
+
+/// Applies a dtype's state, which is `(version, byte order, ..., flags)`.
+fn dtype_with_state(dtype: Dtype, state: Item) -> Dtype {
+    let flags = state.element(7).and_then(Item::size).unwrap_or(0);
+    Dtype {
+        big_endian: state.element(1).and_then(Item::text) == Some(">"),
+        holds_objects: dtype.holds_objects || flags & HOLDS_OBJECTS_FLAG != 0,
+        ..dtype
+    }
+}
+
+/// Builds an array from its state, which is `(version, shape, dtype, is Fortran, data)`.
+fn array_from_state(state: Item) -> Option<Result<Object>> {
+    let fortran = state.element(3)?.number()? != 0.0;
+    let layout = layout(state.element(1)?, state.element(2)?, fortran)?;
+    let data = state.element(4)?;
+    if !layout.dtype.holds_objects {
+        return array(layout, bytes(data)?);
+    }
+    // The data is a flat list.
+    Some(Ok(match (layout.dtype.kind, layout.shape().len()) {
+        (b'O', 0) => Object::Boxed(data.element(0)?.value()),
+        (b'O', 1) => Object::Boxed(data.value()),
+        _ => Object::Opaque(Value::None),
+    }))
+}
+
+/// Builds an array from the arguments of `_frombuffer`: `(data, dtype, shape, order)`, and the axes
+/// too for a transposed array.
+fn array_from_buffer(arguments: Item) -> Option<Result<Object>> {
+    let order = arguments.element(3)?.text()?;
+    let stored = layout(arguments.element(2)?, arguments.element(1)?, order == "F")?;
+    let layout = match order {
+        "C" | "F" => stored,
+        _ => stored.transposed(&arguments.element(4)?.sizes()?)?,
+    };
+    array(layout, bytes(arguments.element(0)?)?)
+}
+
+/// Builds a numpy scalar from its arguments, `(dtype, data)`.
+fn scalar(arguments: Item) -> Option<Result<Object>> {
+    let dtype = dtype(arguments.element(0)?)?;
+    if dtype.holds_objects {
+        return Some(Ok(Object::Opaque(Value::None)));
+    }
+    array(Layout::dense(&[], dtype, false)?, bytes(arguments.element(1)?)?)
+}
+
+/// The layout in the state of joblib's `NumpyArrayWrapper`.
+fn wrapped_layout(state: Item) -> Option<Layout> {
+    let fortran = state.field("order").and_then(Item::text) == Some("F");
+    layout(state.field("shape")?, state.field("dtype")?, fortran)
+}
+
+fn array(layout: Layout, data: Span) -> Option<Result<Object>> {
+    // An empty string is stored as one letter of padding.
+    let fits = data.len() == layout.bytes() || layout.dtype.bytes == 0;
+    Array::new(layout, data).filter(|_| fits).map(Object::of_array)
+}
+
+fn bytes(item: Item) -> Option<Span> {
+    let Object::Bytes(bytes) = item.object()? else { return None };
+    Some(bytes.clone())
+}
+
+fn layout(shape: Item, element: Item, fortran: bool) -> Option<Layout> {
+    Layout::dense(&shape.sizes()?, dtype(element)?, fortran)
+}
+
+fn dtype(item: Item) -> Option<Dtype> {
+    let &Object::Dtype(dtype) = item.object()? else { return None };
+    Some(dtype)
 }

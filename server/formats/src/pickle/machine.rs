@@ -2,7 +2,7 @@
 
 use std::io::BufRead;
 
-use super::{Storages, escapes, op};
+use super::{Storages, op};
 use crate::bytes::{Cursor, Span, truncated};
 use crate::document::{Document, MAX_SHORT_BYTES, MAX_TEXT_BYTES, Object, Value};
 use crate::error::{Error, Result};
@@ -22,7 +22,7 @@ pub struct Machine<'a, 'input> {
     stack: Vec<Value>,
     /// The stack's height at each open mark.
     marks: Vec<usize>,
-    /// Picklers number their objects in turn, so this has few gaps.
+    /// Objects by their numbers. Picklers number them in turn, so there are few gaps.
     memo: Vec<Option<Value>>,
 }
 
@@ -33,11 +33,10 @@ impl<'a, 'input> Machine<'a, 'input> {
         storages: &'a Storages,
         depth: usize,
     ) -> Self {
-        let (stack, marks, memo) = Default::default();
-        Self { input, document, storages, depth, stack, marks, memo }
+        Self { input, document, storages, depth, stack: vec![], marks: vec![], memo: vec![] }
     }
 
-    /// Reads one pickle into the document, and gives its value.
+    /// Reads one pickle into the document, and returns its value.
     pub fn run(mut self) -> Result<Value> {
         if self.depth > MAX_DEPTH {
             return Err(self.damaged("pickles nested too deeply"));
@@ -179,7 +178,7 @@ impl<'a, 'input> Machine<'a, 'input> {
         self.input.span(count)
     }
 
-    /// Python lets lone surrogates through, as in names made from undecodable paths.
+    /// Reads counted text. It may hold lone surrogates, as names made from undecodable paths do.
     fn text<const N: usize>(&mut self) -> Result<Object> {
         let count = self.input.unsigned::<N>()?;
         if count > MAX_TEXT_BYTES as u64 {
@@ -202,7 +201,7 @@ impl<'a, 'input> Machine<'a, 'input> {
     }
 
     fn escaped_text(&mut self) -> Result<Object> {
-        let text = escapes::unicode(&self.long_line()?).ok_or_else(|| self.damaged("bad text"))?;
+        let text = unescape_unicode(&self.long_line()?).ok_or_else(|| self.damaged("bad text"))?;
         if text.len() > MAX_TEXT_BYTES {
             return self.document.budget.unpack(text.as_bytes()).map(Object::LongText);
         }
@@ -210,7 +209,7 @@ impl<'a, 'input> Machine<'a, 'input> {
     }
 
     fn escaped_bytes(&mut self) -> Result<Object> {
-        let bytes = escapes::string(&self.long_line()?).ok_or_else(|| self.damaged("bad text"))?;
+        let bytes = unescape_string(&self.long_line()?).ok_or_else(|| self.damaged("bad text"))?;
         if bytes.len() as u64 > MAX_SHORT_BYTES {
             return self.document.budget.unpack(&bytes[..]).map(Object::Bytes);
         }
@@ -320,4 +319,47 @@ fn long(bytes: &[u8]) -> Value {
     } else {
         Value::Float(from_top.fold(sign as f64, |high, &byte| high * 256.0 + f64::from(byte)))
     }
+}
+
+/// Decodes protocol 0's `raw-unicode-escape`: Latin-1, with `\uXXXX` and `\UXXXXXXXX`.
+fn unescape_unicode(mut line: &[u8]) -> Option<String> {
+    let mut text = String::with_capacity(line.len());
+    loop {
+        let (code, rest) = match line {
+            [] => return Some(text),
+            [b'\\', b'u', rest @ ..] => hex(rest, 4)?,
+            [b'\\', b'U', rest @ ..] => hex(rest, 8)?,
+            [byte, rest @ ..] => (u32::from(*byte), rest),
+        };
+        // Python lets lone surrogates through, as in names made from undecodable paths.
+        text.push(char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER));
+        line = rest;
+    }
+}
+
+/// Decodes the `repr` of a Python 2 string, quotes included.
+fn unescape_string(line: &[u8]) -> Option<Vec<u8>> {
+    let ([b'\'', inside @ .., b'\''] | [b'"', inside @ .., b'"']) = line else { return None };
+    let mut line = inside;
+    let mut bytes = Vec::new();
+    loop {
+        let (byte, rest) = match line {
+            [] => return Some(bytes),
+            [b'\\', b'x', rest @ ..] => hex(rest, 2).map(|(code, rest)| (code as u8, rest))?,
+            [b'\\', b'n', rest @ ..] => (b'\n', rest),
+            [b'\\', b'r', rest @ ..] => (b'\r', rest),
+            [b'\\', b't', rest @ ..] => (b'\t', rest),
+            [b'\\', byte @ (b'\\' | b'\'' | b'"'), rest @ ..] => (*byte, rest),
+            [b'\\', ..] => return None,
+            [byte, rest @ ..] => (*byte, rest),
+        };
+        bytes.push(byte);
+        line = rest;
+    }
+}
+
+/// The number in the first `digits` bytes, and the bytes after it.
+fn hex(bytes: &[u8], digits: usize) -> Option<(u32, &[u8])> {
+    let (number, rest) = bytes.split_at_checked(digits)?;
+    Some((u32::from_str_radix(str::from_utf8(number).ok()?, 16).ok()?, rest))
 }

@@ -4,10 +4,8 @@
 //! knows. Any other class gives the dict that is its instance's state, or else an opaque object.
 
 mod calls;
-mod escapes;
 mod machine;
-mod numpy;
-mod op;
+pub mod op;
 mod torch;
 
 use std::rc::Rc;

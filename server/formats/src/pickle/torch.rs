@@ -13,9 +13,9 @@ const MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 
 /// Where a pickle's storages are.
 pub enum Storages {
-    /// It is not torch's.
+    /// The pickle is not torch's.
     None,
-    /// Not yet known. Their types are noted, by key.
+    /// The storages come after the pickle, so a first pass only collects their types, by key.
     Wanted(RefCell<HashMap<String, Dtype>>),
     Found {
         by_key: HashMap<String, Span>,
@@ -51,15 +51,15 @@ impl Storages {
         Ok(Object::Opaque(Value::None))
     }
 
-    /// Takes the note of a wanted storage.
+    /// Removes and returns the key and type that the first pass collected for a storage.
     fn noted(&self, key: Item) -> Option<(String, Dtype)> {
         let Self::Wanted(types) = self else { return None };
         types.borrow_mut().remove_entry(key.text()?)
     }
 }
 
-/// The arguments are `(storage, offset, shape, strides, needs gradient, hooks, ...)`. Version 3
-/// adds the type of the elements, and either may end with flags such as "negated".
+/// Builds a tensor from its arguments: `(storage, offset, shape, strides, needs gradient, hooks,
+/// ...)`. Version 3 adds the type of the elements, and either may end with flags such as "negated".
 pub fn tensor(arguments: Item) -> Option<Object> {
     let stated = arguments.element(6).and_then(Item::global);
     let flags = arguments.elements()?.skip(6).take(2).find_map(Item::entries);
@@ -80,7 +80,7 @@ pub fn tensor(arguments: Item) -> Option<Object> {
     Some(Object::Array(Box::new(storage.view(arguments.element(1)?.size()?, layout)?)))
 }
 
-/// The element of a class of storage, or of a `torch.dtype`.
+/// The element type of a class of storage, or of a `torch.dtype`.
 fn dtype(name: &str) -> Option<Dtype> {
     let (kind, bytes) = match name.strip_prefix("torch.")?.rsplit('.').next()? {
         "HalfStorage" => (b'f', 2),
@@ -134,13 +134,13 @@ pub fn read_legacy(
         let count = input.unsigned::<8>()?;
         by_key.insert(key, input.span(count.saturating_mul(dtype.bytes as u64))?);
     }
-    // Only now that the storages are found can the data be read in earnest.
+    // The second pass reads the data with its storages.
     let data = span.slice(data_start, span.len() - data_start)?;
     let found = Storages::Found { by_key, big_endian: false };
     Machine::new(&mut Cursor::new(&data), document, &found, depth).run()
 }
 
-/// A tensor in a plain pickle carries its storage as a legacy file of its own.
+/// Reads the storage of a tensor in a plain pickle, which is a legacy file of its own.
 pub fn load_storage(file: &Span, outer: &Document, depth: usize) -> Result<Object> {
     // The same bytes may be loaded again and again.
     outer.budget.decoded.spend(file.len())?;

@@ -1,17 +1,14 @@
 //! A table of finite numbers, as scripts and spreadsheets save one.
+//!
+//! The `csv` crate 1.4 would not split these: it has no runs of spaces, it splits a quoted cell
+//! that follows a space, and one open quote in a title takes in the rest of the file.
 
-mod cells;
-mod index;
-mod labels;
-mod names;
+mod header;
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use self::cells::{SEPARATORS, is_comment, is_heading, number, separator_of, split};
-pub use self::index::Pace;
-use self::labels::label_columns;
-pub use self::names::{joint_names, only_number};
+pub use self::header::{RowTiming, joint_names, only_number};
 use crate::error::{Notes, Result, bail, quote};
 
 /// Rows of equal length.
@@ -20,20 +17,20 @@ pub struct Table {
     /// A name for each column, or none at all.
     pub header: Vec<String>,
     pub columns: usize,
-    /// What was skipped or is in doubt.
+    /// Notes on what was skipped or is in doubt.
     pub notes: Notes,
     values: Vec<f64>,
 }
 
 impl Table {
-    /// Gives `None` if no line is a row of `min_columns` numbers.
+    /// Parses a table, or returns `None` if no line is a row of `min_columns` numbers.
     pub fn parse(text: &str, min_columns: usize) -> Result<Option<Self>> {
         let Some(separator) = text.lines().find_map(|line| separator_of(line, min_columns)) else {
             return Ok(None);
         };
         let mut table = Self::default();
-        let margin = margin(text, separator, min_columns);
-        let labels = label_columns(text, separator, min_columns, margin);
+
+        let labels = label_columns(text, separator, min_columns);
         let mut row = Vec::new();
         let mut headings = Vec::new();
         let mut after_empty_cells = false;
@@ -47,10 +44,10 @@ impl Table {
             } else if !is_comment(line) {
                 for &column in &labels {
                     // An empty label at the end of a row leaves no cell.
-                    row.extend((row.len() == margin + column).then_some(""));
-                    row.get_mut(margin + column).into_iter().for_each(|cell| *cell = "0");
+                    row.extend((row.len() == column).then_some(""));
+                    row.get_mut(column).into_iter().for_each(|cell| *cell = "0");
                 }
-                table.push_row(&row, margin, number)?;
+                table.push_row(&row, number)?;
                 if std::mem::take(&mut after_empty_cells) {
                     table
                         .notes
@@ -69,7 +66,7 @@ impl Table {
             let Some(name) = table.header.get(column) else {
                 bail!(
                     "column {} is text, and no header names the columns; remove it, or add one",
-                    margin + column + 1
+                    column + 1
                 );
             };
             table.notes.add(format!("skipped column {}, which is text", quote(name)));
@@ -90,7 +87,7 @@ impl Table {
         self.values.iter().skip(column).step_by(self.columns).copied()
     }
 
-    /// Moves these different columns to the front, and keeps the order of the rest.
+    /// Moves these distinct columns to the front, and keeps the order of the rest.
     pub fn move_to_front(&mut self, columns: &[usize]) {
         let rest = (0..self.columns).filter(|column| !columns.contains(column));
         let order: Vec<usize> = columns.iter().copied().chain(rest).collect();
@@ -101,8 +98,8 @@ impl Table {
     }
 
     fn remove_column(&mut self, column: usize) {
-        let mut places = (0..self.columns).cycle();
-        self.values.retain(|_| places.next() != Some(column));
+        let mut columns = (0..self.columns).cycle();
+        self.values.retain(|_| columns.next() != Some(column));
         if !self.header.is_empty() {
             self.header.remove(column);
         }
@@ -117,9 +114,7 @@ impl Table {
             let mut row = Vec::new();
             split(line.trim_start_matches(['#', '/', '%']), separator, &mut row);
             let words = row.iter().filter(|cell| !cell.is_empty() && number(cell).is_none());
-            let surplus = row.len().saturating_sub(self.columns);
-            let margin = row.iter().take(surplus).take_while(|name| name.is_empty()).count();
-            let named = row[margin..].iter().map(|&name| name.to_owned());
+            let named = row.iter().map(|&name| name.to_owned());
             (words.count() >= min_columns).then(|| named.collect::<Vec<_>>())
         };
         let separators = || [separator].into_iter().chain(SEPARATORS);
@@ -141,12 +136,12 @@ impl Table {
         }
     }
 
-    fn push_row(&mut self, row: &[&str], margin: usize, line: usize) -> Result<()> {
-        let row = &row[margin.min(row.len())..];
+    fn push_row(&mut self, row: &[&str], line: usize) -> Result<()> {
         if self.columns == 0 {
             self.columns = row.len();
         }
-        if row.len() != self.columns {
+        // Text below the table is reported as a bad cell, not as a short row.
+        if row.len() != self.columns && row.iter().any(|cell| number(cell).is_some()) {
             bail!(
                 "line {line} ends at column {} and the first row at column {}, so the file is \
                  truncated or damaged; copy or export it again",
@@ -154,7 +149,7 @@ impl Table {
                 self.columns
             );
         }
-        for (cell, column) in row.iter().zip(margin + 1..) {
+        for (cell, column) in row.iter().zip(1..) {
             let fault = match number(cell) {
                 Some(value) if (value as f32).is_finite() => {
                     self.values.push(value);
@@ -164,13 +159,15 @@ impl Table {
                 _ if cell.is_empty() => "is empty".into(),
                 _ => format!("is {}, not a finite number", quote(cell)),
             };
-            bail!("line {line}, column {column} {fault}; repair the value or remove that row");
+            bail!(
+                "line {line}, column {column} {fault}; repair the value, or remove that row or column"
+            );
         }
         Ok(())
     }
 
-    /// A cut inside the last number leaves a full row, but no line ending. Where the writer gave
-    /// every number as many decimals, the last one shows whether it is whole.
+    /// Checks for truncation. A cut inside the last number leaves a full row, but no line ending.
+    /// Where the writer gave every number as many decimals, the last one shows whether it is whole.
     fn check_last_number(&mut self, text: &str, separator: char, min_columns: usize) -> Result<()> {
         let last_line = text.rsplit('\n').next().unwrap_or_default();
         let mut row = Vec::new();
@@ -202,19 +199,101 @@ impl Table {
     }
 }
 
-/// How many columns at the left are empty in every row, as when a sheet's table starts further in.
-fn margin(text: &str, separator: char, min_columns: usize) -> usize {
+/// The separators in the order in which they are tried, because a row with decimal commas can be
+/// split at its commas too.
+const SEPARATORS: [char; 5] = [';', '\t', '|', ' ', ','];
+
+/// The separator that makes a line a row of at least `min_columns` numbers, if any does.
+fn separator_of(line: &str, min_columns: usize) -> Option<char> {
     let mut row = Vec::new();
-    let mut margin = None::<usize>;
+    SEPARATORS.into_iter().find(|&separator| {
+        split(line, separator, &mut row);
+        // In `1, 2, 3` the comma separates; it is no decimal mark.
+        let numbers = row.iter().filter(|cell| number(cell).is_some() && !cell.ends_with(','));
+        // A header such as `Body 0 X,Body 0 Y` has numbers between its spaces too.
+        !is_comment(line) && numbers.count() >= min_columns.max(row.len().div_ceil(2))
+    })
+}
+
+/// Fills `row` with a line's cells, less their padding and quotes, and less empty cells at the end.
+fn split<'a>(line: &'a str, separator: char, row: &mut Vec<&'a str>) {
+    // A spreadsheet that took each row for one cell saves it in quotes.
+    let inside = line.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    let line = inside.filter(|inside| !inside.contains('"')).unwrap_or(line);
+    let mut quoted = false;
+    let cells = line.split(|c| {
+        quoted ^= c == '"';
+        !quoted && (c == separator || separator == ' ' && c == '\t')
+    });
+    row.clear();
+    row.extend(
+        cells
+            .map(|cell| cell.trim_matches(|c: char| c.is_whitespace() || c == '"'))
+            .filter(|cell| separator != ' ' || !cell.is_empty()),
+    );
+    while row.pop_if(|cell| cell.is_empty()).is_some() {}
+}
+
+/// Parses a cell, which may have a decimal comma or a typographic minus, but no thousands
+/// separator.
+fn number(cell: &str) -> Option<f64> {
+    cell.parse().or_else(|_| cell.replace(',', ".").replace('\u{2212}', "-").parse()).ok()
+}
+
+fn is_comment(line: &str) -> bool {
+    // A spreadsheet's failed formula starts with `#` too, and is a damaged frame.
+    const FAILURES: [&str; 6] = ["#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!", "#DIV/0!"];
+    let line = line.trim_start();
+    ["#", "//", "%"].iter().any(|mark| line.starts_with(mark))
+        && !FAILURES.iter().any(|failure| line.starts_with(failure))
+}
+
+/// Whether a row above the data is a title or column names, rather than a damaged first frame.
+fn is_heading(row: &[&str], min_columns: usize) -> bool {
+    let numbers = row.iter().filter(|cell| number(cell).is_some()).count();
+    let counts_from = |first: u32| {
+        let names = row.iter().skip_while(|cell| number(cell).is_none());
+        names.zip(first..).all(|(name, n)| name.parse() == Ok(n))
+    };
+    // pandas counts from 0, and people from 1. A short run from 1 may be a position.
+    let is_numbered = numbers > 1 && counts_from(0) || numbers > 4 && counts_from(1);
+    // A lone whole number is a year, say, or the number of frames.
+    let is_lone_count = min_columns > 1 && matches!(row, [cell] if cell.parse::<u32>().is_ok());
+    let is_damage = row[0].starts_with('#') || row.iter().any(|cell| is_missing_value(cell));
+    is_numbered || is_lone_count || numbers < min_columns.min(row.len()) && !is_damage
+}
+
+/// Whether a cell marks a missing value, as R, pandas, spreadsheets and Python do.
+fn is_missing_value(cell: &str) -> bool {
+    ["NA", "N/A", "<NA>", "null", "None"].iter().any(|word| cell.eq_ignore_ascii_case(word))
+}
+
+/// The columns of text, such as a gait's phase. They have a word in the first row and no number in
+/// most rows. A word in a column of numbers is damage, and is left for the table to report.
+fn label_columns(text: &str, separator: char, min_columns: usize) -> Vec<usize> {
+    let is_word = |cell: &str| {
+        cell.starts_with(char::is_alphabetic) && number(cell).is_none() && !is_missing_value(cell)
+    };
+    let mut row = Vec::new();
+    let mut rows = 0;
+    // Each column with how many of its cells are numbers.
+    let mut columns: Vec<(usize, usize)> = Vec::new();
     for line in text.lines().filter(|line| !is_comment(line)) {
         split(line, separator, &mut row);
-        if !row.is_empty() && !is_heading(&row, min_columns) {
-            let empty = row.iter().take_while(|cell| cell.is_empty()).count();
-            margin = Some(margin.map_or(empty, |margin| margin.min(empty)));
+        if row.is_empty() || rows == 0 && is_heading(&row, min_columns) {
+            continue;
         }
-        if margin == Some(0) {
+        if rows == 0 {
+            columns.extend((0..row.len()).filter(|&at| is_word(row[at])).map(|at| (at, 0)));
+        }
+        if columns.is_empty() {
             break;
         }
+        rows += 1;
+        for (column, numbers) in &mut columns {
+            *numbers += usize::from(row.get(*column).and_then(|cell| number(cell)).is_some());
+        }
     }
-    margin.unwrap_or(0)
+    columns.retain(|(_, numbers)| rows > 1 && 2 * numbers < rows);
+    columns.into_iter().map(|(column, _)| column).collect()
 }

@@ -9,18 +9,19 @@ use glam::{Quat, Vec3};
 use motiondeck_shared::kinematics::{Link, walk_still};
 use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
-use super::euler::Euler;
-use super::{OutgoingClip, Writing, require_kinematics};
+use super::joints::Euler;
+use super::{Context, OutgoingClip, require_kinematics};
 use crate::axes::y_up;
 use crate::error::Result;
 
 const CENTIMETRES: f64 = 100.0;
-/// The middle axis locks at a right angle, and bodies roll that far less than they yaw or pitch.
+/// The order of the angles. The middle axis locks at a right angle, and bodies roll that far less
+/// than they yaw or pitch.
 const AXES: [Vec3; 3] = [Vec3::Z, Vec3::X, Vec3::Y];
 const ROTATIONS: &str = "Zrotation Xrotation Yrotation";
 const POSITIONS: &str = "Xposition Yposition Zposition";
 
-pub(super) fn write(clip: OutgoingClip, _: &mut Writing) -> Result<Vec<u8>> {
+pub(super) fn write(clip: OutgoingClip, _: &mut Context) -> Result<Vec<u8>> {
     let OutgoingClip { skeleton, motion, .. } = clip;
     require_kinematics(skeleton, "holds a tree of joints")?;
     let mut text = hierarchy(skeleton);
@@ -114,7 +115,7 @@ fn has_position(body: &Body) -> bool {
     body.parent.is_none() || body.joints.iter().any(moves_origin)
 }
 
-/// Most readers split lines at spaces.
+/// Makes a body's name one unique word, since most readers split lines at spaces.
 fn one_word(name: &str, taken: &mut HashSet<String>) -> String {
     let breaks = |it: char| it.is_whitespace() || it.is_control() || "{}".contains(it);
     let mut word = name.replace(breaks, "_");
@@ -128,7 +129,7 @@ fn length(metres: Vec3) -> String {
     numbers((y_up(metres).as_dvec3() * CENTIMETRES).to_array())
 }
 
-/// Adding zero after rounding leaves no `-0.00000`.
+/// Formats three values. Adding zero after rounding leaves no `-0.00000`.
 fn numbers(values: [f64; 3]) -> String {
     let [a, b, c] = values.map(|value| (value * 1e5).round() / 1e5 + 0.0);
     format!("{a:.5} {b:.5} {c:.5}")

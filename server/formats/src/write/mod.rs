@@ -1,23 +1,13 @@
-//! Writing motions as other libraries expect them, one module a format.
+//! Writing motions as other libraries expect them.
 //!
 //! A clip becomes bytes in memory, so an error here is always a refusal and never the disk's.
 
-mod amp;
-mod beyondmimic;
 mod bvh;
-mod csv;
-mod euler;
-mod gmr;
 mod joints;
-mod merged;
-mod mimickit;
-mod npz;
-mod order;
-mod phc_robot;
-mod phc_smpl;
+mod phc;
 mod pickle;
-mod protomotions;
-mod sonic;
+mod poses;
+mod replay;
 mod states;
 mod value;
 
@@ -26,11 +16,12 @@ use motiondeck_shared::clip::Layout;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
 
-pub use self::order::read_joint_names;
 pub use self::pickle::{DICT_END as PACK_END, DICT_START as PACK_START};
+use self::replay::SONIC_FPS;
+pub use self::states::read_joint_names;
 use crate::error::{Flag, Message, Notes, Result, bail, message, quote};
-use crate::model::Model;
-use crate::options::JointOrder;
+use crate::folder::SONIC_FILES;
+use crate::{JointOrder, Model};
 
 /// A format that can be written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +47,8 @@ pub enum Format {
 }
 
 impl Format {
-    /// Of its files, without the dot. A format whose clips are folders has none.
+    /// The extension of the format's files, without the dot. A format whose clips are folders has
+    /// none.
     pub fn extension(self) -> Option<&'static str> {
         Some(match self {
             Self::BeyondMimic | Self::Amp => "npz",
@@ -70,12 +62,12 @@ impl Format {
 
     /// The names of the files in a clip's folder, for a format whose clips are folders.
     pub fn folder_files(self) -> &'static [&'static str] {
-        if self == Self::Sonic { &sonic::FILES } else { &[] }
+        if self == Self::Sonic { &SONIC_FILES } else { &[] }
     }
 
-    /// The frame rate that all its clips must have, if there is one.
+    /// The frame rate that all the format's clips must have, if there is one.
     pub fn fixed_fps(self) -> Option<f64> {
-        (self == Self::Sonic).then_some(sonic::FPS)
+        (self == Self::Sonic).then_some(SONIC_FPS)
     }
 
     /// Whether a file is [`PACK_START`], any number of clips, then [`PACK_END`].
@@ -87,35 +79,36 @@ impl Format {
 /// What the user says about the files to write.
 #[derive(Clone, Copy, Debug)]
 pub struct WriteOptions<'a> {
-    /// `--format`
+    /// The format to write.
     pub format: Format,
-    /// `--layout`. With `bodies`, formats that store bodies get those that the source recorded.
+    /// The dataset's layout. With `bodies`, formats that store bodies get those that the source
+    /// recorded.
     pub layout: Layout,
-    /// `--joint-order`, for BeyondMimic, AMP and CSV. It must be Isaac's for SONIC.
+    /// The joints' order, for BeyondMimic, AMP and CSV. It must be Isaac's for SONIC.
     pub joint_order: JointOrder,
-    /// `--joint-names`: the simulator's own list, which takes the place of that order's.
+    /// The simulator's own list of joints, which replaces that order.
     pub joint_names: Option<&'a [String]>,
-    /// `--extra-bodies`: rows of zeros after a PHC robot's.
+    /// How many rows of zeros follow a PHC robot's in `pose_aa`.
     pub extra_bodies: Option<usize>,
-    /// `--torch`: whether a PHC SMPL clip's root position is a tensor.
+    /// Whether a PHC SMPL clip's root position is a tensor.
     pub torch: bool,
 }
 
 /// A clip to write.
 #[derive(Clone, Copy, Debug)]
 pub struct OutgoingClip<'a> {
-    /// Its name in a pack.
+    /// The clip's name in a file of many clips.
     pub key: &'a str,
-    /// The one that the motion is for.
+    /// The skeleton that the motion is for.
     pub skeleton: &'a Skeleton,
     /// The robot that has this skeleton, with its hinges or with balls in their place.
     pub robot: Option<&'a Model>,
-    /// It must have passed [`Motion::check`].
+    /// The frames, which must have passed [`Motion::check`].
     pub motion: &'a Motion,
 }
 
 impl<'a> OutgoingClip<'a> {
-    /// Its skeleton as a simulator has it, with any hinges that its balls stand for.
+    /// The clip's skeleton as a simulator has it, with any hinges that its balls stand for.
     fn chained(&self) -> &'a Skeleton {
         self.robot.map_or(self.skeleton, |robot| &robot.skeleton)
     }
@@ -124,50 +117,44 @@ impl<'a> OutgoingClip<'a> {
 /// A clip in a format.
 #[derive(Debug)]
 pub struct Written {
-    /// The bytes of its file, or those of each of [`Format::folder_files`].
+    /// The bytes of the clip's file, or those of each of [`Format::folder_files`].
     pub files: Vec<Vec<u8>>,
-    /// Like clips get the same words, so that callers can group them.
+    /// Warnings. Similar clips get the same words, so that callers can group them.
     pub warnings: Vec<Message>,
 }
 
 /// Encodes a clip, or says why the format cannot hold it.
 pub fn write_motion(clip: OutgoingClip, options: &WriteOptions) -> Result<Written> {
-    let mut writing = Writing {
+    let mut context = Context {
         options,
         notes: Notes::default(),
         channels: clip.motion.channels.iter().collect(),
         looping: clip.motion.looping,
     };
     let files = match options.format {
-        Format::BeyondMimic => vec![beyondmimic::write(clip, &mut writing)?],
-        Format::Amp => vec![amp::write(clip, &mut writing)?],
-        Format::Phc => vec![write_phc(clip, &mut writing)?],
-        Format::Gmr => vec![gmr::write(clip, &mut writing)?],
-        Format::MimicKit => vec![mimickit::write(clip, &mut writing)?],
-        Format::ProtoMotions => vec![protomotions::write(clip, &mut writing)?],
-        Format::Sonic => sonic::write(clip, &mut writing)?,
-        Format::Csv => vec![csv::write(clip, &mut writing)?],
-        Format::Bvh => vec![bvh::write(clip, &mut writing)?],
+        Format::BeyondMimic => vec![replay::beyondmimic(clip, &mut context)?],
+        Format::Amp => vec![replay::amp(clip, &mut context)?],
+        Format::Phc => vec![phc::write(clip, &mut context)?],
+        Format::Gmr => vec![poses::gmr(clip, &mut context)?],
+        Format::MimicKit => vec![poses::mimickit(clip, &mut context)?],
+        Format::ProtoMotions => vec![replay::protomotions(clip, &mut context)?],
+        Format::Sonic => replay::sonic(clip, &mut context)?,
+        Format::Csv => vec![poses::csv(clip, &mut context)?],
+        Format::Bvh => vec![bvh::write(clip, &mut context)?],
     };
-    Ok(Written { files, warnings: writing.finish() })
+    Ok(Written { files, warnings: context.finish() })
 }
 
-fn write_phc(clip: OutgoingClip, writing: &mut Writing) -> Result<Vec<u8>> {
-    match phc_smpl::figure(clip.skeleton) {
-        Some(figure) => phc_smpl::write(clip, &figure, writing),
-        None => phc_robot::write(clip, writing),
-    }
-}
-
-/// One clip on its way through a writer, which takes the extras that its format has a place for.
-struct Writing<'a> {
+/// The state of writing one clip. A writer takes the channels and the loop flag if its format can
+/// hold them, and what is left gets a warning.
+struct Context<'a> {
     options: &'a WriteOptions<'a>,
     notes: Notes,
     channels: Vec<&'a Channel>,
     looping: bool,
 }
 
-impl<'a> Writing<'a> {
+impl<'a> Context<'a> {
     fn take_channel(&mut self, wanted: impl Fn(&Channel) -> bool) -> Option<&'a Channel> {
         let index = self.channels.iter().position(|channel| wanted(channel))?;
         Some(self.channels.remove(index))

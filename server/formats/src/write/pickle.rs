@@ -2,34 +2,13 @@
 //!
 //! Nothing is memoised, so the entries of a dict can be made apart and joined in a stream.
 
-use super::npz;
-use super::value::{Array, Value};
+use super::value::{Array, Value, zipped};
+use crate::pickle::op::*;
 
 /// Protocol 4, and an empty dict.
 pub const DICT_START: &[u8] = b"\x80\x04}";
 /// The end of the pickle.
 pub const DICT_END: &[u8] = &[STOP];
-
-const BINBYTES8: u8 = 0x8e;
-const BINFLOAT: u8 = b'G';
-const BININT: u8 = b'J';
-const BINPERSID: u8 = b'Q';
-const BINUNICODE: u8 = b'X';
-const BUILD: u8 = b'b';
-const APPEND: u8 = b'a';
-const EMPTY_DICT: u8 = b'}';
-const EMPTY_LIST: u8 = b']';
-const GLOBAL: u8 = b'c';
-const LONG1: u8 = 0x8a;
-const MARK: u8 = b'(';
-const NEWFALSE: u8 = 0x89;
-const NEWTRUE: u8 = 0x88;
-const NONE: u8 = b'N';
-const PROTO: u8 = 0x80;
-const REDUCE: u8 = b'R';
-const SETITEM: u8 = b's';
-const STOP: u8 = b'.';
-const TUPLE: u8 = b't';
 
 /// What starts the bytes of a torch storage, and their version.
 const TORCH_MAGIC: u128 = 0x1950_a86a_20f9_469c_fc6c;
@@ -72,7 +51,7 @@ pub fn torch_file(fields: Fields, tensors: Vec<(&str, Array)>) -> Vec<u8> {
     let records = records.map(|(name, bytes)| (format!("archive/{name}"), bytes));
     let storages = tensors.into_iter().enumerate();
     let storages = storages.map(|(key, (_, array))| (format!("archive/data/{key}"), array.bytes));
-    npz::zipped(records.into_iter().chain(storages))
+    zipped(records.into_iter().chain(storages))
 }
 
 #[derive(Default)]
@@ -94,7 +73,8 @@ impl Pickle {
         }
     }
 
-    /// As NumPy 1 pickles one. NumPy 2 renamed the module, and keeps this name for old pickles.
+    /// Writes an array as NumPy 1 pickles it. NumPy 2 renamed the module, and keeps this name for
+    /// old pickles.
     fn array(&mut self, Array { dtype, shape, bytes }: &Array) -> &mut Self {
         self.call("numpy.core.multiarray", "_reconstruct", |it| {
             it.global("numpy", "ndarray").sizes(&[0]).bytes(b"b")
@@ -107,7 +87,7 @@ impl Pickle {
         self.tuple(|it| it.int(3).text("<").raw(&[NONE; 3]).int(-1).int(-1).int(0)).op(BUILD)
     }
 
-    /// As torch pickles one outside `torch.save`.
+    /// Writes a tensor as torch pickles it outside `torch.save`.
     fn tensor(&mut self, Array { shape, bytes, .. }: &Array) -> &mut Self {
         self.view(shape, |it| {
             it.call("torch.storage", "_load_from_bytes", |it| it.bytes(&double_storage(bytes)))

@@ -1,12 +1,17 @@
-//! The values that the npz and pickle writers take.
+//! The values that the writers store, and npz files of them.
+
+use std::io::{Cursor, Write};
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::rotation::continuous;
+use zip::result::ZipResult;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
 
 /// A NumPy array, row-major and little-endian.
 pub struct Array {
-    /// As NumPy spells it after the byte order, such as `f4`.
+    /// The element type as NumPy spells it after the byte order, such as `f4`.
     pub dtype: String,
     pub shape: Vec<usize>,
     pub bytes: Vec<u8>,
@@ -39,7 +44,8 @@ impl Array {
         Self::f32(&[rotations.len(), 4], continuous(rotations).flat_map(|it| it.to_array()))
     }
 
-    /// Rotations become wxyz, as the one format that has a place for them holds them.
+    /// A channel's frames. Rotations become wxyz, as in BeyondMimic's, the only format that holds
+    /// any.
     pub fn channel(channel: &Channel) -> Self {
         let frames = channel.values.len() / channel.spec.width();
         let shape = channel.spec.shape.iter().map(|&size| size.into());
@@ -51,7 +57,7 @@ impl Array {
         Self::f32(&shape, values)
     }
 
-    /// An integer where it is whole, as the formats' own producers write it.
+    /// A frame rate, which is an integer if it is whole, as the formats' own producers write it.
     pub fn fps(shape: &[usize], fps: f64) -> Self {
         match whole(fps) {
             Some(fps) => Self::new("i8", shape, [i64::from(fps).to_le_bytes()]),
@@ -91,7 +97,7 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
-    /// An integer where it is whole.
+    /// A frame rate, which is an integer if it is whole.
     pub fn fps(fps: f64) -> Self {
         whole(fps).map_or(Self::Float(fps), Self::Int)
     }
@@ -105,4 +111,40 @@ impl From<Array> for Value<'_> {
 
 fn whole(fps: f64) -> Option<i32> {
     (fps.fract() == 0.0).then_some(fps as i32)
+}
+
+const NPY_MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
+const NPY_ALIGNMENT: usize = 64;
+
+/// An npz file as `numpy.savez` writes it: a zip of npy files, uncompressed.
+pub fn npz(arrays: Vec<(&str, Array)>) -> Vec<u8> {
+    let npy = |(name, array): (&str, Array)| {
+        (format!("{name}.npy"), [npy_header(&array), array.bytes].concat())
+    };
+    zipped(arrays.into_iter().map(npy))
+}
+
+/// A zip of uncompressed members, whose names must differ.
+pub fn zipped(members: impl Iterator<Item = (String, Vec<u8>)>) -> Vec<u8> {
+    let write = || -> ZipResult<Vec<u8>> {
+        let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+        for (name, bytes) in members {
+            let options = SimpleFileOptions::default()
+                .compression_method(CompressionMethod::Stored)
+                .large_file(bytes.len() >= u32::MAX as usize);
+            zip.start_file(name, options)?;
+            zip.write_all(&bytes)?;
+        }
+        Ok(zip.finish()?.into_inner())
+    };
+    write().expect("a zip in memory, with distinct names, can be written")
+}
+
+fn npy_header(Array { dtype, shape, .. }: &Array) -> Vec<u8> {
+    let shape: String = shape.iter().map(|size| format!("{size},")).collect();
+    let dict = format!("{{'descr': '<{dtype}', 'fortran_order': False, 'shape': ({shape}), }}");
+    let prefix = NPY_MAGIC.len() + size_of::<u16>();
+    let length = (prefix + dict.len() + 1).next_multiple_of(NPY_ALIGNMENT) - prefix;
+    let padded = format!("{dict:width$}\n", width = length - 1);
+    [NPY_MAGIC, &(length as u16).to_le_bytes(), padded.as_bytes()].concat()
 }

@@ -100,7 +100,6 @@ fn files_read_alike_however_they_were_saved() {
         format!("frame,1,2,3,4,5,6,7,8,9,10\n1,{first}\n2,{second}"),
         format!("2024\n{CSV}"),
         CSV.lines().map(|row| format!("\"{row}\"\n")).collect(),
-        format!("```csv\n{CSV}```\n"),
     ];
     let mut files: Vec<Vec<u8>> = texts.map(String::into_bytes).into();
     files.push(format!("\u{feff}{CSV}").encode_utf16().flat_map(u16::to_be_bytes).collect());
@@ -148,6 +147,12 @@ fn a_bad_cell_is_named_by_line_and_column() {
     ] {
         assert_refused(read(CSV.replace(from, to)), words);
     }
+    assert_refused(read(format!("```csv\n{CSV}```\n")), "line 4, column 1 is `````");
+    let indented: String = CSV.lines().map(|row| format!(",{row}\n")).collect();
+    assert_refused(
+        read(indented),
+        "column 1 is empty; repair the value, or remove that row or column",
+    );
 }
 
 #[test]
@@ -175,7 +180,6 @@ fn index_and_time_columns_are_no_part_of_the_pose() {
         (format!("frame,{names}\n7,{first}\n8,{second}\n"), 0),
         (format!(",Unnamed: 0,Time (s),{names}\n0,0,0,{first}\n1,1,0.0333,{second}\n"), 0),
         (format!("{names}\n\"1\",{first}\n\"2\",{second}\n"), 0),
-        (format!(",,{names}\n,,{first}\n,,{second}\n"), 0),
         (format!("1700000000.00,{first}\n1700000000.03,{second}\n"), 3),
         (format!("0,0.5,{first}\n1,0.6,{second}\n"), 3),
     ] {

@@ -78,6 +78,15 @@ fn comments_and_trailing_commas_change_nothing() {
 }
 
 #[test]
+fn a_missing_comma_and_endless_nesting_are_refused() {
+    assert_refused(read(steady(&[0.25]).replace("0.25,", "0.2 5,")), "line 1 column");
+    let deep = "[".repeat(100_000);
+    assert_refused(read(format!(r#"{{"Loop": "wrap", "Extra": {deep}"#)), "nesting depth");
+    assert_refused(read(format!(r#"{{"Loop": {deep}"#)), "nesting depth");
+    assert_refused(model(format!(r#"{{"Skeleton": {deep}"#)), "nesting depth");
+}
+
+#[test]
 fn only_wrap_loops() {
     for (mode, loops) in [("\"none\"", false), ("\"mirror\"", false), ("true", true)] {
         let file = read(steady(&[0.1]).replace("\"wrap\"", mode)).unwrap();
@@ -103,7 +112,7 @@ fn faults_are_named() {
         (good.replace("[0.5,", "["), "frame 1 has 12 numbers and the first has 13"),
         (good.replace("2.0,1.1", "2.0,0"), "frame 0 has [0, 0, 0, 0]"),
         (good.replace(",1.0,", ","), "12 numbers a frame"),
-        (good[..60].into(), "line 1 column 60"),
+        (good[..60].into(), "line 1 column 61"),
         (r#"{"Frames": []}"#.into(), "is empty"),
         (r#"{"Frames": [[]]}"#.into(), "0 numbers a frame"),
         // As many numbers as the robot of hinges would need.

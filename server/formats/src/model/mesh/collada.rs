@@ -11,7 +11,8 @@ use glam::{Mat4, Vec3};
 
 use super::{Triangle, check_count};
 use crate::error::{Error, Result, bail, quote};
-use crate::model::xml::{self, Element};
+use crate::model::xml;
+use crate::model::xml::Element;
 
 /// Nodes may refer to each other, so a small file can describe an endless scene.
 const MAX_DEPTH: usize = 128;
@@ -48,9 +49,9 @@ pub fn triangles(text: &str) -> Result<Vec<Triangle>> {
 #[derive(Default)]
 struct Reader<'a> {
     by_id: HashMap<&'a str, &'a Element>,
-    /// By id, in their own frames.
+    /// The triangles of each geometry by its id, in its own frame.
     geometries: HashMap<&'a str, Vec<Triangle>>,
-    /// By the id of their `<vertices>`.
+    /// Vertex positions, by the id of their `<vertices>`.
     positions: HashMap<&'a str, Vec<Vec3>>,
     drawn: Vec<Triangle>,
     steps: usize,
@@ -168,7 +169,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Gives their key in `positions`.
+    /// Reads the positions of a `<vertices>` once, and returns their key in `positions`.
     fn load_positions(&mut self, vertices: &'a Element) -> Result<&'a str> {
         let id = vertices.get("id").unwrap_or_default();
         if !self.positions.contains_key(id) {

@@ -1,20 +1,20 @@
-//! Mesh files, read only when a model's looks are wanted.
+//! Mesh files, read only when a model's visuals are wanted.
 
 mod collada;
-mod decode;
 
 use std::collections::HashMap;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io, panic};
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::shape::Mesh;
 
-use crate::error::{Result, bail, quote, unreadable};
+use crate::error::{Error, Result, bail, quote, unreadable};
+use crate::text;
 
 const MAX_FILE_MIB: u64 = 256;
 const MAX_TRIANGLES: usize = 5_000_000;
-/// For all of a model's meshes together.
+/// Limits on all of a model's meshes together.
 const MAX_MESHES: usize = 8192;
 const MAX_TOTAL_MIB: u64 = 1024;
 const MAX_TOTAL_TRIANGLES: usize = 20_000_000;
@@ -24,7 +24,7 @@ type Triangle = [Vec3; 3];
 /// A mesh as a model describes it.
 pub struct MeshSource {
     pub name: String,
-    /// Where it may be, the likeliest first.
+    /// The paths where the mesh may be, the likeliest first.
     pub candidates: Vec<PathBuf>,
     /// The frame, within the file, that the model measures the mesh from.
     pub origin: Vec3,
@@ -36,7 +36,7 @@ impl MeshSource {
         Self { name: name.into(), candidates: Vec::new(), origin: Vec3::ZERO, axes: Quat::IDENTITY }
     }
 
-    /// Its name as a path, even if that was written on Windows.
+    /// The mesh's name as a path, even if that was written on Windows.
     pub fn written_path(&self) -> PathBuf {
         self.name.trim().replace('\\', "/").into()
     }
@@ -51,7 +51,8 @@ impl MeshSource {
     }
 }
 
-/// Models made on Windows or macOS often say `.stl` for `.STL`.
+/// Finds a file whose name differs only in case. Models made on Windows or macOS often say `.stl`
+/// for `.STL`.
 fn in_another_case(path: &Path) -> Option<PathBuf> {
     let name = path.file_name()?;
     let entries = fs::read_dir(path.parent()?.join(".")).ok()?.flatten();
@@ -63,7 +64,7 @@ fn in_another_case(path: &Path) -> Option<PathBuf> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct MeshFile {
     name: String,
-    /// Where it is or should be. Empty if the model gives it no file.
+    /// Where the mesh is or should be. The path is empty if the model names no file.
     pub path: PathBuf,
     origin: Vec3,
     axes: Quat,
@@ -97,7 +98,7 @@ impl MeshFile {
             );
         }
         used.bytes += size;
-        let triangles = decode::triangles(&self.path)?;
+        let triangles = read_triangles(&self.path)?;
         used.triangles += triangles.len();
         self.merge(&triangles)
     }
@@ -171,4 +172,83 @@ fn check_count(triangles: usize) -> Result<()> {
         bail!("it has over {MAX_TRIANGLES} triangles, the most that are read; simplify it");
     }
     Ok(())
+}
+
+/// Sizes in a binary STL file, whose header ends with the number of triangles.
+const HEADER_BYTES: usize = 84;
+const TRIANGLE_BYTES: usize = 50;
+
+/// Tells a mesh's format by its content. STL and OBJ are read through mesh-loader.
+fn read_triangles(path: &Path) -> Result<Vec<Triangle>> {
+    let mut bytes = fs::read(path).map_err(unreadable)?;
+    if let Some(count) = binary_stl_triangles(&bytes) {
+        check_count(count)?;
+        // Many begin with `solid`, as the text form does.
+        bytes[0] = 0;
+        bytes.truncate(HEADER_BYTES + TRIANGLE_BYTES * count);
+        return load(|| mesh_loader::stl::from_slice(&bytes));
+    }
+    // A binary STL file that was cut short may have a header of text, but its numbers are not.
+    let is_text = text::is_text(&bytes[..bytes.len().min(1024)]);
+    let text = if is_text { text::from_bytes(&bytes)? } else { String::new() };
+    let text = text.trim_start();
+    if text.starts_with('<') {
+        collada::triangles(text)
+    } else if text.starts_with("solid") {
+        load(|| mesh_loader::stl::from_slice(text.as_bytes()))
+    } else if text.lines().any(|line| line.split_whitespace().next() == Some("v")) {
+        obj(text)
+    } else {
+        bail!("it is not a whole STL, OBJ or DAE file; export it as one");
+    }
+}
+
+/// The number of triangles in the header, if the file is that long. A text file cannot be, since
+/// any four of its characters make a number in the hundreds of millions.
+fn binary_stl_triangles(bytes: &[u8]) -> Option<usize> {
+    let (header, body) = bytes.split_first_chunk::<HEADER_BYTES>()?;
+    let count = u32::from_le_bytes(*header.last_chunk()?) as usize;
+    let room = body.len() / TRIANGLE_BYTES;
+    // A writer that streams may never go back to fill in the number.
+    let is_unfilled = count == 0 && body.len() % TRIANGLE_BYTES == 0;
+    (count == room || is_unfilled).then_some(room)
+}
+
+/// Reads OBJ. Only positions and faces are passed on, so a fault in normals or materials does not
+/// matter.
+fn obj(text: &str) -> Result<Vec<Triangle>> {
+    let mut plain = String::new();
+    let mut count = 0;
+    for line in text.replace("\\\n", " ").lines() {
+        let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
+        match words.next() {
+            Some("v") => {
+                plain.push('v');
+                plain.extend(words.take(3).flat_map(|word| [" ", word]));
+            }
+            Some("f") => {
+                count += words.clone().count().saturating_sub(2);
+                plain.push('f');
+                plain.extend(words.flat_map(|word| [" ", word.split('/').next().unwrap_or(word)]));
+            }
+            _ => {}
+        }
+        plain.push('\n');
+    }
+    check_count(count)?;
+    load(|| mesh_loader::obj::from_slice(plain.as_bytes(), None, |_| Ok([])))
+}
+
+fn load(
+    parse: impl FnOnce() -> io::Result<mesh_loader::Scene> + panic::UnwindSafe,
+) -> Result<Vec<Triangle>> {
+    let malformed = |cause: &str| Error::format(format!("it is malformed ({cause})"));
+    let scene = (panic::catch_unwind(parse).map_err(|_| malformed("its parser gave up"))?)
+        .map_err(|error| malformed(&error.to_string()))?;
+    check_count(scene.meshes.iter().map(|mesh| mesh.faces.len()).sum())?;
+    let triangles = scene.meshes.iter().flat_map(|mesh| {
+        let corner = |index: u32| mesh.vertices.get(index as usize).copied().map(Vec3::from);
+        mesh.faces.iter().map(move |&[a, b, c]| Some([corner(a)?, corner(b)?, corner(c)?]))
+    });
+    triangles.collect::<Option<_>>().ok_or_else(|| malformed("a face names a missing vertex"))
 }

@@ -1,31 +1,33 @@
-//! A body's geoms, as shapes and as mass.
+//! A body's geoms, as shapes and as mass, and the assets that they name.
 
+use std::collections::{HashMap, HashSet};
 use std::f64::consts::PI;
+use std::path::Path;
 
-use glam::DVec3;
+use glam::{DVec3, Vec3};
 use motiondeck_shared::shape::{Shape, Solid};
 
-use super::assets::Assets;
-use super::classes::Styled;
-use super::compiler::{Compiler, Pose, z_towards};
+use super::defaults::{Classes, Compiler, MAIN_CLASS, Pose, WithClass, quaternion, z_towards};
 use crate::error::Result;
+use crate::model::mesh::{MeshSource, check_mesh_count};
 use crate::model::scene::{GREY, colour};
+use crate::model::xml::Element;
 
 const DEFAULT_DENSITY: f64 = 1000.0;
 /// MuJoCo's viewer starts with this group and those above it hidden.
 const FIRST_HIDDEN_GROUP: f64 = 3.0;
 
 pub struct Geom {
-    /// `None` for a plane or a height field.
+    /// The geom's shape, or `None` for a plane or a height field.
     shape: Option<Shape>,
     centre: DVec3,
-    /// `None` if it takes a mesh or a hollow solid to tell its part in the centre of mass.
+    /// The geom's mass, or `None` if that depends on a mesh or a hollow solid.
     mass: Option<f64>,
 }
 
 impl Geom {
     pub fn read(
-        geom: &Styled,
+        geom: &WithClass,
         frame: Pose,
         compiler: &Compiler,
         assets: &mut Assets,
@@ -69,8 +71,8 @@ impl Geom {
     }
 }
 
-/// Its pose and its `size`, both of which `fromto` overrides.
-fn placement(geom: &Styled, kind: &str, compiler: &Compiler) -> Result<(Pose, DVec3)> {
+/// A geom's pose and `size`, both of which `fromto` overrides.
+fn placement(geom: &WithClass, kind: &str, compiler: &Compiler) -> Result<(Pose, DVec3)> {
     let size = DVec3::from(geom.geom_size()?);
     let Some(ends) = geom.numbers::<6>("fromto")? else {
         let pos = geom.numbers("pos")?.unwrap_or_default().into();
@@ -105,7 +107,7 @@ fn primitive(kind: &str, size: DVec3) -> Option<(Solid, f64)> {
     })
 }
 
-/// Their centre of mass, or `otherwise` if they weigh nothing.
+/// The geoms' centre of mass, or `otherwise` if they weigh nothing.
 pub fn centre_of_mass(geoms: &[Geom], otherwise: DVec3) -> Option<DVec3> {
     let mut mass = 0.0;
     let mut moment = DVec3::ZERO;
@@ -116,7 +118,7 @@ pub fn centre_of_mass(geoms: &[Geom], otherwise: DVec3) -> Option<DVec3> {
     Some(if mass > 0.0 { moment / mass } else { otherwise })
 }
 
-/// One body's shapes. Where it has a mesh that is only for show, those that collide are not.
+/// One body's shapes. If it has a mesh that is only for show, the shapes that collide are hidden.
 pub fn shapes(geoms: Vec<Geom>) -> Vec<Shape> {
     let mut shapes: Vec<_> = geoms.into_iter().filter_map(|geom| geom.shape).collect();
     let is_skin = |shape: &Shape| {
@@ -126,4 +128,74 @@ pub fn shapes(geoms: Vec<Geom>) -> Vec<Shape> {
         shapes.iter_mut().for_each(|shape| shape.visible &= !shape.collides);
     }
     shapes
+}
+
+/// What geoms refer to by name. A name that nothing defines is no error.
+#[derive(Default)]
+pub struct Assets<'a> {
+    pub colours: HashMap<&'a str, [f32; 4]>,
+    /// Geoms in a `<pair>`, which collide whatever their `contype`.
+    pub paired: HashSet<&'a str>,
+    pub sources: Vec<MeshSource>,
+    meshes: HashMap<String, Solid>,
+}
+
+impl<'a> Assets<'a> {
+    pub fn of(
+        root: &'a Element,
+        folder: &Path,
+        compiler: &Compiler,
+        classes: &Classes<'a>,
+    ) -> Result<Self> {
+        let within = |section| root.children_tagged(section).flat_map(|section| &section.children);
+        let mut assets = Self::default();
+        for asset in within("asset") {
+            match (asset.tag.as_str(), asset.get("name")) {
+                ("mesh", _) => {
+                    assets.add_mesh(&classes.with_class(asset, MAIN_CLASS)?, folder, compiler)?;
+                }
+                ("material", Some(name)) => {
+                    let rgba = classes.with_class(asset, MAIN_CLASS)?.numbers("rgba")?;
+                    assets.colours.insert(name, colour(rgba.unwrap_or([1.0; 4])));
+                }
+                _ => {}
+            }
+        }
+        for pair in within("contact") {
+            assets.paired.extend(["geom1", "geom2"].into_iter().filter_map(|end| pair.get(end)));
+        }
+        Ok(assets)
+    }
+
+    fn add_mesh(&mut self, mesh: &WithClass, folder: &Path, compiler: &Compiler) -> Result<()> {
+        let Some(file) = mesh.get("file") else { return Ok(()) };
+        let mut source = MeshSource::named(file);
+        let written = source.written_path();
+        let name = Path::new(written.file_name().unwrap_or_default());
+        let path = if compiler.strips_paths { name } else { &written };
+        let mesh_folder = compiler.mesh_folder.replace('\\', "/");
+        source.candidates.push(folder.join(&mesh_folder).join(path));
+        if let Some(included) = mesh.element.included_folder() {
+            source.candidates.extend([included.join(path), included.join(mesh_folder).join(path)]);
+        }
+        source.origin = DVec3::from(mesh.numbers("refpos")?.unwrap_or_default()).as_vec3();
+        source.axes = quaternion(mesh.element, "refquat")?.as_quat();
+
+        let scale = DVec3::from(mesh.numbers("scale")?.unwrap_or([1.0; 3])).as_vec3();
+        let stem = name.file_stem().unwrap_or_default().to_string_lossy();
+        self.add(mesh.get("name").unwrap_or(&stem), source, scale);
+        check_mesh_count(self.sources.len())
+    }
+
+    fn add(&mut self, name: &str, source: MeshSource, scale: Vec3) {
+        self.meshes.insert(name.into(), Solid::Mesh { index: self.sources.len() as u32, scale });
+        self.sources.push(source);
+    }
+
+    pub fn mesh(&mut self, name: &str) -> Solid {
+        if !self.meshes.contains_key(name) {
+            self.add(name, MeshSource::named(name), Vec3::ONE);
+        }
+        self.meshes[name]
+    }
 }

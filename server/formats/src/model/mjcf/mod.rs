@@ -1,12 +1,10 @@
 //! MuJoCo's XML models.
 //!
-//! Only kinematics, mass and looks are read, so a fault elsewhere does not matter. mjcf-rs 0.36
+//! Only kinematics, mass and visuals are read, so a fault elsewhere does not matter. mjcf-rs 0.36
 //! would not do: it drops an `<include>` in a body and a joint in a `<frame>`, and lets a geom's
 //! rotation or short `size` erase what its class gives.
 
-mod assets;
-mod classes;
-pub mod compiler;
+mod defaults;
 mod geom;
 
 use std::path::Path;
@@ -14,10 +12,9 @@ use std::path::Path;
 use glam::DVec3;
 use motiondeck_shared::skeleton::{Body, Dof, Joint};
 
-use self::assets::Assets;
-use self::classes::{Classes, MAIN_CLASS};
-use self::compiler::{Compiler, Pose, direction};
-use self::geom::Geom;
+pub use self::defaults::z_towards;
+use self::defaults::{Classes, Compiler, MAIN_CLASS, Pose, direction};
+use self::geom::{Assets, Geom};
 use super::scene::{Part, Scene, range};
 use super::xml::Element;
 use crate::error::{Error, Result, bail};
@@ -37,7 +34,7 @@ pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
 }
 
 /// An element of a body, with what the `<frame>`s and bodies around it impose.
-struct Placed<'a> {
+struct Child<'a> {
     element: &'a Element,
     frame: Pose,
     class: &'a str,
@@ -48,7 +45,7 @@ struct Reader<'a> {
     classes: Classes<'a>,
     assets: Assets<'a>,
     scene: Scene,
-    /// How many so far. One with no name takes its number.
+    /// How many joints were read so far. A joint with no name takes its number.
     joints: usize,
 }
 
@@ -59,7 +56,7 @@ impl<'a> Reader<'a> {
         owner: &'a Element,
         frame: Pose,
         around: &'a str,
-        contents: &mut Vec<Placed<'a>>,
+        contents: &mut Vec<Child<'a>>,
     ) -> Result<()> {
         let class = self.classes.named(owner, "childclass", around)?;
         for element in &owner.children {
@@ -69,16 +66,16 @@ impl<'a> Reader<'a> {
                     self.gather(element, inner, class, contents)?;
                 }
                 "site" | "camera" | "light" | "plugin" => {}
-                _ => contents.push(Placed { element, frame, class }),
+                _ => contents.push(Child { element, frame, class }),
             }
         }
         Ok(())
     }
 
-    fn add_children(&mut self, contents: &[Placed<'a>], parent: Option<usize>) -> Result<()> {
-        for placed @ Placed { element, .. } in contents {
+    fn add_children(&mut self, contents: &[Child<'a>], parent: Option<usize>) -> Result<()> {
+        for child @ Child { element, .. } in contents {
             match element.tag.as_str() {
-                "body" => self.add_body(placed, parent)?,
+                "body" => self.add_body(child, parent)?,
                 "joint" | "freejoint" | "inertial" | "geom" => {}
                 "attach" | "replicate" | "composite" | "flexcomp" => {
                     let error = Error::format(format!(
@@ -93,21 +90,21 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn add_body(&mut self, body: &Placed<'a>, parent: Option<usize>) -> Result<()> {
+    fn add_body(&mut self, body: &Child<'a>, parent: Option<usize>) -> Result<()> {
         let mut contents = Vec::new();
         self.gather(body.element, Pose::default(), body.class, &mut contents)?;
         let mut joints = Vec::new();
         let mut free = false;
         let mut geoms = Vec::new();
         let mut inertial = None;
-        for placed @ &Placed { element, frame, class } in &contents {
+        for child @ &Child { element, frame, class } in &contents {
             match element.tag.as_str() {
-                "joint" | "freejoint" => match self.joint(placed)? {
+                "joint" | "freejoint" => match self.joint(child)? {
                     Some(joint) => joints.push(joint),
                     None => free = true,
                 },
                 "geom" => {
-                    let geom = self.classes.style(element, class)?;
+                    let geom = self.classes.with_class(element, class)?;
                     geoms.push(Geom::read(&geom, frame, &self.compiler, &mut self.assets)?);
                 }
                 "inertial" => {
@@ -136,11 +133,11 @@ impl<'a> Reader<'a> {
         self.add_children(&contents, Some(index))
     }
 
-    /// `None` for a free joint.
-    fn joint(&mut self, &Placed { element, frame, class }: &Placed<'a>) -> Result<Option<Joint>> {
+    /// Reads a joint, or returns `None` for a free joint.
+    fn joint(&mut self, &Child { element, frame, class }: &Child<'a>) -> Result<Option<Joint>> {
         let name = name_or(element, "joint", self.joints);
         self.joints += 1;
-        let joint = self.classes.style(element, class)?;
+        let joint = self.classes.with_class(element, class)?;
         let kind = joint.get("type").unwrap_or("hinge");
         if element.tag == "freejoint" || kind == "free" {
             return Ok(None);

@@ -1,39 +1,37 @@
 //! BVH: a tree of joints, then a row of Euler angles and positions for each frame.
 
-mod hierarchy;
-mod infer;
+mod parse;
 mod rig;
-mod rows;
-mod words;
 
-use self::hierarchy::{Kind, Tree};
+use std::ops::Range;
+
+use glam::{Quat, Vec3};
+
+use self::parse::{Kind, Node, Rows, Tokens, Tree};
 use self::rig::Rig;
-use self::rows::Rows;
-use self::words::Words;
-use super::human::rate_of;
-use super::{Reading, SourceClip};
-use crate::container::Contents;
+use crate::context::Context;
 use crate::error::Result;
+use crate::human::{choose_scale, choose_up, rate_of, span};
+use crate::{SourceClip, UpAxis};
 
-pub fn read(contents: &Contents, reading: &mut Reading) -> Result<bool> {
-    let Contents::Text(text) = contents else { return Ok(false) };
-    let Some(mut words) = Words::after_keyword(text) else { return Ok(false) };
-    let tree = Tree::read(&mut words)?;
-    let rows = Rows::read(&mut words, tree.channels.len(), &mut reading.notes)?;
-    let fps = reading.fps(rows.frame_time.map(rate_of))?;
+pub fn read(text: &str, context: &mut Context) -> Result<bool> {
+    let Some(mut tokens) = Tokens::after_keyword(text) else { return Ok(false) };
+    let tree = Tree::read(&mut tokens)?;
+    let rows = Rows::read(&mut tokens, tree.channels.len(), &mut context.notes)?;
+    let fps = context.fps(rows.frame_time.map(rate_of))?;
     if starts_with_rest_pose(&tree, &rows) {
-        reading.notes.add(
+        context.notes.add(
             "its first frame is a rest pose that jumps into the motion, as in CMU's files; it is \
              kept, and `start_s` in a manifest leaves it out",
         );
     }
 
-    let rig = Rig::new(&tree, &rows, &mut reading.notes);
-    let scale = infer::scale(&rig, reading);
-    let up = infer::up(&rig, reading);
+    let rig = Rig::new(&tree, &rows, &mut context.notes);
+    let scale = scale(&rig, context);
+    let up = up(&rig, context);
     let skeleton = rig.skeleton(scale as f32, up)?.into();
     let motion = rig.motion(scale as f32, up, fps);
-    reading.emit_only(SourceClip { skeleton, robot: None, motion, weight: None })
+    context.emit_only(SourceClip { skeleton, robot: None, motion, weight: None })
 }
 
 /// Whether nearly every angle starts at zero, and in the next frame many do not and some leap.
@@ -50,4 +48,94 @@ fn starts_with_rest_pose(tree: &Tree, rows: &Rows) -> bool {
     let leaps = |frame| angles(frame).zip(angles(frame + 1)).map(|(a, b)| (a - b).abs());
     let count = angles(0).count();
     zeros(0) * 4 >= count * 3 && zeros(1) * 2 < count && leaps(0).any(|leap| leap > LEAP_DEGREES)
+}
+
+/// How many frames are enough to find the floor, however long the clip.
+const FRAMES_LOOKED_AT: usize = 64;
+/// The share of a skeleton's span within which a joint is on the floor: 11 cm for a human.
+const FLOOR: f32 = 0.05;
+/// Most files are in centimetres. A skeleton that then spans this many metres confirms it.
+const USUAL_SCALE: f64 = 0.01;
+const ADULT_SPAN: Range<f64> = 1.5..3.2;
+
+/// The metres in a unit, which BVH does not declare. They depend on the skeleton alone, so that an
+/// actor's files agree.
+fn scale(rig: &Rig, context: &mut Context) -> f64 {
+    let names: Vec<&str> = rig.tree.nodes.iter().map(|node| node.name.as_str()).collect();
+    let span = rig_span(rig);
+    choose_scale(span, &names, context, |scale, units| {
+        let is_usual = scale == USUAL_SCALE && ADULT_SPAN.contains(&(f64::from(span) * scale));
+        (!is_usual)
+            .then(|| format!("BVH declares no units; inferred {units} from the skeleton's size"))
+    })
+}
+
+fn up(rig: &Rig, context: &mut Context) -> UpAxis {
+    let inferred = likeliest_up(rig);
+    let note = format!("BVH declares no up axis; inferred {inferred:?} from the motion");
+    choose_up(inferred, context, (inferred != UpAxis::Y).then_some(note))
+}
+
+/// The axis along which the figure is tall and stays on a floor at zero. The rest pose and custom
+/// count too, and settle clips that lie down or float.
+fn likeliest_up(rig: &Rig) -> UpAxis {
+    let rows = rig.rows.iter().step_by(rig.rows.len().div_ceil(FRAMES_LOOKED_AT));
+    let posed = |row| bounds(rig, |_, node| (rig.position(node, row), rig.rotation(node, row)));
+    let boxes: Vec<[Vec3; 2]> = rows.map(posed).collect();
+    let [low, high] = bounds(rig, |index, _| (rig.bones[index].rest, Quat::IDENTITY));
+    let at_rest = high - low;
+    let floor = FLOOR * rig_span(rig);
+
+    let likelihood = |axis: usize| {
+        let share_below = |level: f32| {
+            boxes.iter().filter(|[low, _]| low[axis] < level).count() as f32 / boxes.len() as f32
+        };
+        let stays_above = share_below(-floor) < 0.1;
+        let touches = stays_above && share_below(floor) > 0.5;
+        // Arms spread along X at rest, and many rigs point every bone along it.
+        let rests_upright = axis != 0 && at_rest[axis] > 2.0 * at_rest[3 - axis];
+        // A figure that lies down is flat, which should not outweigh all else.
+        let least = if rests_upright { 4.0 * floor } else { 0.0 };
+        let height: f32 = boxes.iter().map(|[low, high]| least.max(high[axis] - low[axis])).sum();
+        let signs = [(stays_above, 2.0), (touches, 3.0), (rests_upright, 2.0)];
+        let odds: f32 =
+            signs.iter().filter(|(is_seen, _)| *is_seen).map(|(_, odds)| odds).product();
+        height * odds * [0.5, 2.0, 1.0][axis]
+    };
+    let [x, y, z] = [0, 1, 2].map(likelihood);
+    if x > y.max(z) {
+        UpAxis::X
+    } else if z > y {
+        UpAxis::Z
+    } else {
+        UpAxis::Y
+    }
+}
+
+/// The skeleton's span in the file's units, with its `End Site`s.
+fn rig_span(rig: &Rig) -> f32 {
+    let nodes = rig.tree.nodes.iter();
+    let bones = nodes.clone().zip(&rig.bones).map(|(node, bone)| (node.parent, bone.rest.length()));
+    let tips = nodes.enumerate().map(|(index, node)| (Some(index), node.tip.length()));
+    span(&bones.chain(tips).collect::<Vec<_>>())
+}
+
+/// The lowest and highest corners of a box around the joints and tips, given each joint's position
+/// and rotation in its parent.
+fn bounds(rig: &Rig, local: impl Fn(usize, &Node) -> (Vec3, Quat)) -> [Vec3; 2] {
+    let mut world: Vec<(Vec3, Quat)> = Vec::new();
+    let mut low = Vec3::INFINITY;
+    let mut high = Vec3::NEG_INFINITY;
+    for (index, node) in rig.tree.nodes.iter().enumerate() {
+        let (origin, frame) = node.parent.map_or(Default::default(), |parent| world[parent]);
+        let (pos, rot) = local(index, node);
+        let pos = origin + frame * pos;
+        let rot = frame * rot;
+        world.push((pos, rot));
+        for point in [pos, pos + rot * node.tip] {
+            low = low.min(point);
+            high = high.max(point);
+        }
+    }
+    [low, high]
 }

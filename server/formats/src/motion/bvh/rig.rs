@@ -5,12 +5,11 @@ use motiondeck_shared::motion::Motion;
 use motiondeck_shared::rotation::log;
 use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
-use super::hierarchy::{Kind, Node, Tree};
-use super::rows::Rows;
+use super::parse::{Kind, Node, Rows, Tree};
 use crate::UpAxis;
 use crate::axes::{rotation_z_up, z_up};
 use crate::error::{Error, Notes, Result, quote};
-use crate::motion::human::span;
+use crate::human::span;
 
 /// The share of a skeleton's span that is only an exporter's rounding: 0.02 mm of a human.
 const STILL: f32 = 1e-5;
@@ -18,7 +17,7 @@ const STILL: f32 = 1e-5;
 pub struct Rig<'a> {
     pub tree: &'a Tree,
     pub rows: &'a Rows,
-    /// One for each node.
+    /// A bone for each of the tree's nodes.
     pub bones: Vec<Bone>,
     /// The node that is the skeleton's root. Those before it stand still above it.
     root: usize,
@@ -27,7 +26,8 @@ pub struct Rig<'a> {
 }
 
 pub struct Bone {
-    /// Its place in its parent at rest. The root's is zero, so that one actor has one skeleton.
+    /// The joint's position in its parent at rest. The root's is zero, so that one actor has one
+    /// skeleton.
     pub rest: Vec3,
     slides: bool,
     turns: bool,
@@ -71,7 +71,7 @@ impl<'a> Rig<'a> {
         rig
     }
 
-    /// A joint's place in its parent, in the file's units and axes.
+    /// A joint's position in its parent, in the file's units and axes.
     pub fn position(&self, node: &Node, row: &[f32]) -> Vec3 {
         let adds = self.adds_positions && node.parent.is_some();
         let mut position = node.offset;
@@ -81,7 +81,7 @@ impl<'a> Rig<'a> {
         position
     }
 
-    /// Its rotation there: the product of its channels as they are listed.
+    /// A joint's rotation in its parent: the product of its channels as they are listed.
     pub fn rotation(&self, node: &Node, row: &[f32]) -> Quat {
         let turn = |(column, axis): (usize, usize)| {
             Quat::from_axis_angle(Vec3::AXES[axis], (row[column] % 360.0).to_radians())
@@ -145,8 +145,8 @@ impl<'a> Rig<'a> {
         })
     }
 
-    /// Many rigs hang the hips from a joint that marks the origin and never moves. This finds the
-    /// first node that slides, if only such joints are above it, and else the file's own root.
+    /// Finds the root. Many rigs hang the hips from joints that never move, so this is the first
+    /// node that slides if only such joints are above it, and otherwise the file's own root.
     fn travelling_node(&self, tolerance: f32) -> usize {
         let nodes = &self.tree.nodes;
         let first = self.rows.row(0);

@@ -20,8 +20,9 @@ pub fn mesh_of(bytes: impl AsRef<[u8]>) -> (Mesh, Vec<String>) {
     let file = file_of(bytes);
     let asset = format!("<asset><mesh name='m' file='{}'/></asset>", file.path().display());
     let body = "<worldbody><body><freejoint/><geom type='mesh' mesh='m'/></body></worldbody>";
-    let (mut looks, warnings) = model(format!("<mujoco>{asset}{body}</mujoco>")).unwrap().looks();
-    (looks.meshes.remove(0), warnings)
+    let (mut visuals, warnings) =
+        model(format!("<mujoco>{asset}{body}</mujoco>")).unwrap().visuals();
+    (visuals.meshes.remove(0), warnings)
 }
 
 /// To the nearest metre, after checking that they are near it.
@@ -113,13 +114,13 @@ fn an_unreadable_mesh_is_a_warning_that_says_why() {
 
 #[test]
 fn missing_meshes_are_one_warning_and_each_file_is_kept_once() {
-    let found = Model::read(&fixture("models/looks.xml")).unwrap().looks().0;
+    let found = Model::read(&fixture("models/looks.xml")).unwrap().visuals().0;
     let names: Vec<_> = found.meshes.iter().map(|mesh| mesh.name.as_str()).collect();
     assert_eq!(names, ["wedge.stl", "wedge.obj"]);
 
     let moved = model(text_of("looks.xml").replace(r#"meshdir="meshes""#, "")).unwrap();
-    let (looks, warnings) = moved.looks();
-    assert_eq!((looks.shapes, moved.notes.len()), (found.shapes, 0));
+    let (visuals, warnings) = moved.visuals();
+    assert_eq!((visuals.shapes, moved.notes.len()), (found.shapes, 0));
     assert_one_note(&warnings, "left out 2 of 2 meshes");
     assert_one_note(&warnings, "`wedge.stl`: it is missing from");
     assert!(warnings[0].ends_with("elsewhere"));
@@ -129,7 +130,7 @@ fn missing_meshes_are_one_warning_and_each_file_is_kept_once() {
 fn the_real_g1_keeps_its_triangles_and_shares_their_corners() {
     let Some(data) = real_data() else { return };
     let model = Model::read(&data.join("robots/g1_29dof/g1_29dof_rev_1_0.urdf")).unwrap();
-    let meshes = model.looks().0.meshes;
+    let meshes = model.visuals().0.meshes;
     assert_eq!(meshes.len(), 35);
     for (mesh, file) in meshes.iter().zip(&model.mesh_files) {
         let kept = mesh.triangles.len();

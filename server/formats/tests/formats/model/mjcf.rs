@@ -93,7 +93,7 @@ fn an_included_file_may_keep_its_meshes_beside_it() {
     fs::copy(fixture("models/meshes/wedge.stl"), parts.join("wedge.stl")).unwrap();
     let model = Model::read(&scene).unwrap();
     assert_eq!(body_names(&model), "root thigh shin upper_arm");
-    assert_eq!(model.looks().0.meshes[0].triangles.len(), 4);
+    assert_eq!(model.visuals().0.meshes[0].triangles.len(), 4);
 }
 
 #[test]

@@ -51,17 +51,17 @@ fn shape(shape: &Shape) -> Vec<f64> {
 }
 
 fn mesh_bounds(model: &Model) -> Table {
-    let (looks, warnings) = model.looks();
+    let (visuals, warnings) = model.visuals();
     assert_eq!(warnings, [""; 0]);
     let bounds = |shape: &Shape| {
         let Solid::Mesh { index, scale } = shape.solid else { return None };
-        let vertices = looks.meshes[index as usize].vertices.iter();
+        let vertices = visuals.meshes[index as usize].vertices.iter();
         let placed = vertices.map(|&vertex| shape.pos + shape.rot * (scale * Vec3::from(vertex)));
         let low = placed.clone().reduce(Vec3::min)?;
         let high = placed.reduce(Vec3::max)?;
         Some(row(&[&low.to_array(), &high.to_array()]))
     };
-    looks.shapes.iter().filter_map(bounds).collect()
+    visuals.shapes.iter().filter_map(bounds).collect()
 }
 
 fn table(model: &Model, name: &str) -> Table {

@@ -1,4 +1,4 @@
-//! No damage makes a reader panic, or give looks that do not fit their skeleton.
+//! No damage makes a reader panic, or give visuals that do not fit their skeleton.
 
 use std::fs;
 

@@ -1,5 +1,6 @@
 use std::fs;
 
+use glam::Vec3;
 use motiondeck_formats::Model;
 
 use super::{assert_one_note, body_names, text_of};
@@ -41,6 +42,21 @@ fn what_holds_the_root_to_the_world_is_left_out() {
     assert_one_note(&carried.notes, "are not dofs (`j0 j1 j2 j3 j4 j5`)");
 
     assert_eq!(body_names(&held_by(&[("footprint", "fixed")])), "footprint base hand");
+}
+
+/// As urdfdom reads them. A quarter turn about Z takes X to Y.
+#[test]
+fn later_versions_have_quaternions_and_no_default_limit() {
+    let hand = |version: &str| {
+        let text = ARM
+            .replace("<robot ", &format!("<robot version='{version}' "))
+            .replace("<origin ", "<limit upper='1'/><origin quat_xyzw='0 0 2 2' ");
+        let hand = model(text).unwrap().skeleton.bodies()[1].clone();
+        ((hand.rot * Vec3::X).round(), hand.joints[0].dofs()[0].range)
+    };
+    assert_eq!(hand("1.0"), (Vec3::X, Some([0.0, 1.0])));
+    assert_eq!(hand("1.1"), (Vec3::Y, Some([0.0, 1.0])));
+    assert_eq!(hand("1.2"), (Vec3::Y, None));
 }
 
 #[test]

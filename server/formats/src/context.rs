@@ -1,0 +1,152 @@
+//! What every reader is given, and the clips that it produces.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use motiondeck_shared::motion::Motion;
+use motiondeck_shared::skeleton::Skeleton;
+
+use crate::error::{Flag, Message, Notes, Result, bail, message, unreadable};
+use crate::{OptionUse, ReadOptions};
+
+/// One clip of a file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceClip {
+    /// The clip's skeleton: a robot's, with hinges or with balls, or the file's own.
+    pub skeleton: Arc<Skeleton>,
+    /// Which of [`ReadOptions::robots`] has that skeleton's bodies, and so supplies its visuals.
+    pub robot: Option<usize>,
+    /// The frames, with dofs in that skeleton's order.
+    pub motion: Motion,
+    /// The clip's sampling weight, if its file gives one.
+    pub weight: Option<f64>,
+}
+
+/// Takes each of a file's clips, or why it cannot be read, with its key in the file. The key is
+/// empty if the format has none. An error ends the reading.
+pub type Sink<'a> = &'a mut dyn FnMut(&str, Result<SourceClip>) -> io::Result<()>;
+
+/// What a reader needs while it reads one file, and what it has to report of the file.
+pub(crate) struct Context<'a> {
+    /// The file's path, for formats that keep part of a clip in files beside this one.
+    pub path: &'a Path,
+    pub options: &'a ReadOptions<'a>,
+    pub notes: Notes,
+    pub option_use: OptionUse,
+    pub sink: Sink<'a>,
+}
+
+impl Context<'_> {
+    /// Passes one of a file's clips to the sink. A clip that cannot be read does not stop the
+    /// others.
+    pub fn emit(&mut self, key: &str, mut clip: Result<SourceClip>) -> Result<()> {
+        // The drop-in classes answer as their trainers do, which leave angles wrapped.
+        if let Ok(SourceClip { motion, skeleton, .. }) = &mut clip
+            && !(self.options.as_stored || self.options.for_phc)
+        {
+            motion.unwrap_hinges(skeleton);
+        }
+        if clip.as_ref().is_ok_and(|clip| clip.robot.is_some()) {
+            self.took(Flag::Robot);
+        }
+        (self.sink)(key, clip).map_err(unreadable)
+    }
+
+    /// Passes a file's only clip to the sink, and returns `true` for the reader to return.
+    pub fn emit_only(&mut self, clip: SourceClip) -> Result<bool> {
+        self.emit("", Ok(clip)).map(|()| true)
+    }
+
+    /// Records that the file needs this option or agrees with it, if the user gave it. An import
+    /// refuses an option that no file takes.
+    pub fn took(&mut self, option: Flag) {
+        self.option_use.taken.insert(option);
+    }
+
+    /// Records that the file takes this option, if `agrees`.
+    pub fn took_if(&mut self, option: Flag, agrees: bool) {
+        self.option_use.taken.extend(agrees.then_some(option));
+    }
+
+    /// Whether to obey an option. If the file's motion or its format's custom disagrees, the option
+    /// is obeyed only if no other file takes it.
+    pub fn obeys(&mut self, option: Flag, agrees: bool) -> bool {
+        self.took_if(option, agrees);
+        self.option_use.disputed.extend((!agrees).then_some(option));
+        agrees || !self.options.declinable.contains(&option)
+    }
+
+    /// Whether to obey an option that the motion `agrees` or disagrees with. If it is obeyed
+    /// against the motion, a note gives the motion's `suggestion`.
+    pub fn weigh(&mut self, option: Flag, agrees: bool, suggestion: impl Into<Message>) -> bool {
+        let agrees = agrees || self.options.as_is;
+        let obeys = self.obeys(option, agrees);
+        if obeys && !agrees {
+            self.notes.add(message!(
+                "it was read as {} says, but its motion suggests that {}; check that option",
+                option,
+                suggestion.into()
+            ));
+        }
+        obeys
+    }
+
+    /// The frame rate to use: the one that the file stores, or else the user's.
+    pub fn fps(&mut self, stored: Option<f64>) -> Result<f64> {
+        match (stored, self.options.fps) {
+            (None, None) => bail!(
+                "it stores no frame rate; pass it with {}, as in {}",
+                Flag::Fps,
+                Flag::Fps.number(30)
+            ),
+            (Some(stored), Some(given)) if stored != given && !self.options.fps_is_replaced => {
+                self.notes.add(message!(
+                    "kept the frame rate that the file stores, {}; {} is for files that store \
+                     none, and {} changes a rate",
+                    (stored * 1e3).round() / 1e3,
+                    Flag::Fps.number(given),
+                    Flag::Resample
+                ));
+                Ok(stored)
+            }
+            (Some(fps), _) => Ok(fps),
+            (None, Some(fps)) => {
+                self.took(Flag::Fps);
+                Ok(fps)
+            }
+        }
+    }
+
+    /// The frame rate of a clip that stores none, in a format whose files usually have the rate
+    /// `usual`.
+    pub fn usual_fps(&mut self, format: &str, usual: f64) -> f64 {
+        let custom = format!("{format}'s {usual} frames a second");
+        let options = self.options;
+        match options.fps {
+            None => {
+                self.notes.add(message!(
+                    "assumed {custom}; if the clip was resampled, pass {}",
+                    Flag::Fps
+                ));
+                usual
+            }
+            Some(given) if given == usual || options.fps_is_replaced => usual,
+            Some(given) if self.obeys(Flag::Fps, false) => {
+                self.notes.add(message!(
+                    "used {} in place of {custom}; leave it out unless the clip was resampled",
+                    Flag::Fps.number(given)
+                ));
+                given
+            }
+            Some(given) => {
+                self.notes.add(message!(
+                    "kept {custom}, since {} is for other files; if the clip was resampled, give \
+                     its `fps` in a manifest",
+                    Flag::Fps.number(given)
+                ));
+                usual
+            }
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! What a model sets for all its elements: the `<compiler>` settings and the default classes.
+
+use std::collections::HashMap;
+use std::f64::consts::PI;
+use std::ops::RangeInclusive;
+
+use glam::{DMat3, DQuat, DVec3};
+
+use crate::error::{Result, bail, quote};
+use crate::model::xml::Element;
+
+/// The attributes that give a rotation.
+pub const ROTATIONS: [&str; 5] = ["quat", "axisangle", "euler", "xyaxes", "zaxis"];
+
+/// A frame within another.
+#[derive(Clone, Copy, Default)]
+pub struct Pose {
+    pub pos: DVec3,
+    pub rot: DQuat,
+}
+
+impl Pose {
+    pub fn point(self, inner: DVec3) -> DVec3 {
+        self.pos + self.rot * inner
+    }
+
+    pub fn then(self, inner: Self) -> Self {
+        Self { pos: self.point(inner.pos), rot: self.rot * inner.rot }
+    }
+}
+
+pub struct Compiler<'a> {
+    /// Radians in the model's unit of angle.
+    pub angle: f64,
+    euler_axes: &'a str,
+    /// Whether geoms give a body its mass, or `None` if they do where it has no `<inertial>`.
+    pub mass_from_geoms: Option<bool>,
+    pub mass_groups: RangeInclusive<f64>,
+    pub mesh_folder: &'a str,
+    pub strips_paths: bool,
+}
+
+impl<'a> Compiler<'a> {
+    pub fn of(root: &'a Element) -> Result<Self> {
+        let mut compiler = Self {
+            angle: PI / 180.0,
+            euler_axes: "xyz",
+            mass_from_geoms: None,
+            mass_groups: 0.0..=5.0,
+            mesh_folder: "",
+            strips_paths: false,
+        };
+        root.children_tagged("compiler").try_for_each(|element| compiler.apply(element))?;
+        Ok(compiler)
+    }
+
+    fn apply(&mut self, element: &'a Element) -> Result<()> {
+        let is_axis = |letter| "xyzXYZ".contains(letter);
+        for (name, value) in &element.attributes {
+            match (name.as_str(), value.as_str()) {
+                ("angle", "radian") => self.angle = 1.0,
+                ("angle", "degree") => self.angle = PI / 180.0,
+                ("angle", _) => return Err(element.bad(name, "; it takes radian or degree")),
+                ("eulerseq", axes) if axes.len() == 3 && axes.chars().all(is_axis) => {
+                    self.euler_axes = axes;
+                }
+                ("eulerseq", _) => {
+                    bail!("{element}: `eulerseq` must be three of x, y, z, X, Y and Z")
+                }
+                ("coordinate", "global") => bail!(
+                    "{element} sets global coordinates, which MuJoCo has dropped; load and save \
+                     the model in MuJoCo 2.3.3 or older, which converts them"
+                ),
+                ("inertiafromgeom", rule) => self.mass_from_geoms = rule.parse().ok(),
+                ("strippath", flag) => self.strips_paths = flag == "true",
+                _ => {}
+            }
+        }
+        if let Some([first, last]) = element.numbers("inertiagrouprange")? {
+            self.mass_groups = first..=last;
+        }
+        if let Some(folder) = element.get("meshdir").or(element.get("assetdir")) {
+            self.mesh_folder = folder;
+        }
+        Ok(())
+    }
+
+    /// The pose of a body or a frame, which take nothing from classes.
+    pub fn pose(&self, element: &Element) -> Result<Pose> {
+        let pos = element.numbers("pos")?.unwrap_or_default().into();
+        Ok(Pose { pos, rot: self.rotation(element)? })
+    }
+
+    pub fn rotation(&self, element: &Element) -> Result<DQuat> {
+        if ROTATIONS.iter().filter(|name| element.get(name).is_some()).count() > 1 {
+            bail!("{element} gives its rotation twice; keep one");
+        }
+        Ok(if let Some([x, y, z, angle]) = element.numbers("axisangle")? {
+            DQuat::from_axis_angle(direction(element, "axisangle", [x, y, z])?, angle * self.angle)
+        } else if let Some(angles) = element.numbers("euler")? {
+            self.euler(angles)
+        } else if let Some([a, b, c, d, e, f]) = element.numbers("xyaxes")? {
+            let x = direction(element, "xyaxes", [a, b, c])?;
+            let y = direction(element, "xyaxes", DVec3::new(d, e, f).reject_from_normalized(x))?;
+            DQuat::from_mat3(&DMat3::from_cols(x, y, x.cross(y)))
+        } else if let Some(z) = element.numbers("zaxis")? {
+            z_towards(direction(element, "zaxis", z)?)
+        } else {
+            quaternion(element, "quat")?
+        })
+    }
+
+    /// Applies `eulerseq`. Lower-case axes turn with the body, and upper-case ones stay with its
+    /// parent.
+    fn euler(&self, angles: [f64; 3]) -> DQuat {
+        self.euler_axes.bytes().zip(angles).fold(DQuat::IDENTITY, |so_far, (letter, angle)| {
+            let axis = DVec3::AXES[usize::from(letter.to_ascii_lowercase() - b'x')];
+            let turn = DQuat::from_axis_angle(axis, angle * self.angle);
+            if letter.is_ascii_lowercase() { so_far * turn } else { turn * so_far }
+        })
+    }
+}
+
+const NO_DIRECTION: &str = ", which has no direction; correct it";
+
+/// Normalises a vector that was read from this attribute.
+pub fn direction(element: &Element, attribute: &str, vector: impl Into<DVec3>) -> Result<DVec3> {
+    vector.into().try_normalize().ok_or_else(|| element.bad(attribute, NO_DIRECTION))
+}
+
+/// Reads an attribute in wxyz order, or the identity if it is absent.
+pub fn quaternion(element: &Element, attribute: &str) -> Result<DQuat> {
+    let Some([w, x, y, z]) = element.numbers(attribute)? else { return Ok(DQuat::IDENTITY) };
+    let unit = glam::dvec4(x, y, z, w).try_normalize();
+    unit.map(DQuat::from_vec4).ok_or_else(|| element.bad(attribute, NO_DIRECTION))
+}
+
+/// The least rotation that takes Z to a unit vector. To face down, MuJoCo turns about X.
+pub fn z_towards(target: DVec3) -> DQuat {
+    let axis = DVec3::Z.cross(target);
+    let sine = axis.length();
+    DQuat::from_axis_angle(if sine < 1e-7 { DVec3::X } else { axis / sine }, sine.atan2(target.z))
+}
+
+pub const MAIN_CLASS: &str = "main";
+
+/// The attributes that are read, and so worth inheriting, besides rotations.
+const INHERITED: [(&str, &str); 4] = [
+    ("joint", "type pos axis limited range ref"),
+    (
+        "geom",
+        "type pos fromto mesh material rgba group contype conaffinity mass density shellinertia",
+    ),
+    ("mesh", "scale"),
+    ("material", "rgba"),
+];
+
+#[derive(Clone, Default)]
+struct Class<'a> {
+    /// For a tag and an attribute, the default that sets it.
+    setters: HashMap<(&'a str, &'a str), &'a Element>,
+    geom_rotation: Option<&'a Element>,
+    geom_size: [f64; 3],
+}
+
+impl<'a> Class<'a> {
+    fn add(&mut self, default: &'a Element) -> Result<()> {
+        for (tag, names) in INHERITED.into_iter().filter(|(tag, _)| *tag == default.tag) {
+            let given = names.split(' ').filter(|name| default.get(name).is_some());
+            self.setters.extend(given.map(|name| ((tag, name), default)));
+        }
+        if default.tag == "geom" {
+            self.geom_rotation = Some(rotation_setter(default, self.geom_rotation));
+            default.overwrite("size", &mut self.geom_size)?;
+        }
+        Ok(())
+    }
+}
+
+/// The element that gives a geom's rotation. A rotation in one form replaces an inherited one in
+/// any other.
+fn rotation_setter<'a>(own: &'a Element, inherited: Option<&'a Element>) -> &'a Element {
+    inherited.filter(|_| ROTATIONS.iter().all(|name| own.get(name).is_none())).unwrap_or(own)
+}
+
+pub struct Classes<'a>(HashMap<&'a str, Class<'a>>);
+
+impl<'a> Classes<'a> {
+    pub fn of(root: &'a Element) -> Result<Self> {
+        let mut classes = Self(HashMap::from([(MAIN_CLASS, Class::default())]));
+        for default in root.children_tagged("default") {
+            if default.get("class").is_some_and(|name| name != MAIN_CLASS) {
+                bail!("{default} is the outermost, so it cannot be named; wrap it in a <default>");
+            }
+            classes.define(MAIN_CLASS, classes.0[MAIN_CLASS].clone(), default)?;
+        }
+        Ok(classes)
+    }
+
+    fn define(&mut self, name: &'a str, mut class: Class<'a>, element: &'a Element) -> Result<()> {
+        element.children.iter().try_for_each(|default| class.add(default))?;
+        self.0.insert(name, class);
+        for inner in element.children_tagged("default") {
+            match inner.get("class") {
+                Some(new) if !self.0.contains_key(new) => {
+                    self.define(new, self.0[name].clone(), inner)?;
+                }
+                _ => bail!("{inner} needs a `class` name that no other has"),
+            }
+        }
+        Ok(())
+    }
+
+    /// The class that an attribute names, or else the one in force around the element.
+    pub fn named(&self, element: &'a Element, attribute: &str, around: &'a str) -> Result<&'a str> {
+        let class = element.get(attribute).unwrap_or(around);
+        if !self.0.contains_key(class) {
+            bail!("{element} uses class {}, which no <default> defines; add it", quote(class));
+        }
+        Ok(class)
+    }
+
+    pub fn with_class(&self, element: &'a Element, around: &'a str) -> Result<WithClass<'_>> {
+        Ok(WithClass { element, class: &self.0[self.named(element, "class", around)?] })
+    }
+}
+
+/// An element, and the class that supplies the attributes that it leaves out.
+pub struct WithClass<'a> {
+    pub element: &'a Element,
+    class: &'a Class<'a>,
+}
+
+impl<'a> WithClass<'a> {
+    /// The element that sets an attribute: this one, unless only its class has the attribute.
+    pub fn setter(&self, attribute: &'static str) -> &'a Element {
+        let inherited = self.class.setters.get(&(self.element.tag.as_str(), attribute));
+        inherited.filter(|_| self.element.get(attribute).is_none()).unwrap_or(&self.element)
+    }
+
+    pub fn get(&self, attribute: &'static str) -> Option<&'a str> {
+        self.setter(attribute).get(attribute)
+    }
+
+    pub fn numbers<const N: usize>(&self, attribute: &'static str) -> Result<Option<[f64; N]>> {
+        self.setter(attribute).numbers(attribute)
+    }
+
+    pub fn number(&self, attribute: &'static str) -> Result<Option<f64>> {
+        Ok(self.numbers(attribute)?.map(|[number]| number))
+    }
+
+    pub fn geom_rotation(&self) -> &'a Element {
+        rotation_setter(self.element, self.class.geom_rotation)
+    }
+
+    /// A geom's size. A short `size` keeps the rest of its class's.
+    pub fn geom_size(&self) -> Result<[f64; 3]> {
+        let mut size = self.class.geom_size;
+        self.element.overwrite("size", &mut size)?;
+        Ok(size)
+    }
+}

@@ -1,0 +1,348 @@
+//! DeepMimic's motions: JSON rows of a duration, the root and each joint, with Y up.
+
+use glam::{Quat, Vec3};
+use motiondeck_shared::motion::{FPS_RANGE, Motion};
+use motiondeck_shared::rotation::{exp, log, slerp};
+use motiondeck_shared::skeleton::{Joint, Skeleton};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::frame_width;
+use crate::axes::{rotation_z_up, z_up};
+use crate::context::Context;
+use crate::error::{Error, Flag, Notes, Result, bail, message, quote};
+use crate::fit::robots;
+use crate::human::{JointSolver, POSE_FPS, rate_of};
+use crate::{Model, SourceClip, UpAxis, text};
+
+/// DeepMimic's Z, about which all its hinges turn.
+const HINGE_AXIS: Vec3 = Vec3::NEG_Y;
+const NOT_MOTION: &str = "it is JSON with no `Frames`, so not a DeepMimic motion";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct File {
+    frames: Option<Vec<Vec<f64>>>,
+    r#loop: Option<Loop>,
+    skeleton: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`Loop` is not \"wrap\" or \"none\"")]
+enum Loop {
+    Flag(bool),
+    Mode(String),
+}
+
+pub fn read(text: &str, context: &mut Context) -> Result<bool> {
+    if !text::is_json_object(text) {
+        return Ok(false);
+    }
+    let file = parse(text)?;
+    let rows = match file.frames {
+        Some(rows) => rows,
+        None if file.skeleton.is_some() => {
+            return Err(Error::NoMotion(message!(
+                "it is a DeepMimic character; pass it with {}",
+                Flag::Robot
+            )));
+        }
+        None => return Err(Error::NoMotion(NOT_MOTION.into())),
+    };
+    let width = frame_width(&rows)?;
+    let robot = choose(context.options.robots, width)?;
+    let skeleton = context.options.robots[robot].with_balls.clone();
+    let mut motion = match Humanoid::new(&skeleton) {
+        Some(humanoid) => humanoid.motion(&rows, &mut context.notes)?,
+        None => character_motion(&context.options.robots[robot], &rows)?,
+    };
+    motion.looping = loops(file.r#loop, context)?;
+    let durations: Vec<f64> = rows.iter().map(|row| row[0]).collect();
+    let motion = with_even_rate(motion, &skeleton, &durations, context)?;
+    context.took_if(Flag::Up, context.options.up == Some(UpAxis::Y));
+    context.took_if(Flag::Scale, context.options.scale == Some(1.0));
+    context.emit_only(SourceClip { skeleton, robot: Some(robot), motion, weight: None })
+}
+
+fn parse(text: &str) -> Result<File> {
+    text::parse_json(text).map_err(|error| {
+        if ["\"Frames\"", "\"Loop\""].iter().any(|key| text.contains(key)) {
+            Error::format(format!("it is not a sound DeepMimic motion: {error}; mend it there"))
+        } else {
+            Error::NoMotion(NOT_MOTION.into())
+        }
+    })
+}
+
+/// The character whose rows are this wide, or else an MJCF humanoid.
+fn choose(robots: &[Model], width: usize) -> Result<usize> {
+    let is_humanoid = |robot: &Model| Humanoid::new(&robot.with_balls).is_some();
+    let fitting: Vec<usize> = (0..robots.len())
+        .filter(|&at| !is_humanoid(&robots[at]) && is_character(&robots[at], width))
+        .filter(|&at| robots[..at].iter().all(|other| other.skeleton != robots[at].skeleton))
+        .collect();
+    if !fitting.is_empty() {
+        return robots::only(robots, &fitting);
+    }
+    // Such humanoids differ in rest pose, but the motion is the same on each.
+    match robots.iter().position(is_humanoid).filter(|_| width == HUMANOID_WIDTH) {
+        Some(robot) => Ok(robot),
+        None => bail!(
+            "it is a DeepMimic motion with {width} numbers a frame, and no robot given has those \
+             joints; pass its character file, such as humanoid3d.txt, with {}",
+            Flag::Robot
+        ),
+    }
+}
+
+fn loops(mode: Option<Loop>, context: &mut Context) -> Result<bool> {
+    match mode {
+        None => Ok(false),
+        Some(Loop::Flag(loops)) => Ok(loops),
+        Some(Loop::Mode(mode)) => match mode.trim().to_lowercase().as_str() {
+            "wrap" => Ok(true),
+            "none" => Ok(false),
+            "mirror" => {
+                context.notes.add("`Loop` is `mirror`; read the half that is stored, with no loop");
+                Ok(false)
+            }
+            _ => bail!("`Loop` is {}; make it `wrap` or `none`", quote(&mode)),
+        },
+    }
+}
+
+/// What is left of a row after its duration. Reading past the end is a bug.
+struct Cells<'a> {
+    frame: usize,
+    rest: &'a [f64],
+}
+
+impl<'a> Cells<'a> {
+    fn of(rows: &'a [Vec<f64>]) -> impl Iterator<Item = Self> {
+        rows.iter().enumerate().map(|(frame, row)| Self { frame, rest: &row[1..] })
+    }
+
+    fn take<const N: usize>(&mut self) -> [f32; N] {
+        let taken;
+        (taken, self.rest) = self.rest.split_at(N);
+        std::array::from_fn(|index| taken[index] as f32)
+    }
+
+    fn position(&mut self) -> Vec3 {
+        z_up(UpAxis::Y, self.take().into())
+    }
+
+    /// Takes a quaternion and normalises it, since those edited by hand are well off unit length.
+    fn rotation(&mut self) -> Result<Quat> {
+        let [w, x, y, z] = self.take();
+        let rotation = Quat::from_xyzw(x, y, z, w);
+        if !(0.5..=2.0).contains(&rotation.length()) {
+            bail!(
+                "frame {} has [{w}, {x}, {y}, {z}] where the robot needs a quaternion; repair that \
+                 frame, or pass the character that it was made for with {}",
+                self.frame,
+                Flag::Robot
+            );
+        }
+        Ok(rotation_z_up(UpAxis::Y, rotation.normalize()))
+    }
+}
+
+/// The columns before a row's joints: a duration, a position and a quaternion.
+const BEFORE_JOINTS: usize = 8;
+
+/// Whether the robot is a DeepMimic character whose rows are this wide.
+fn is_character(robot: &Model, width: usize) -> bool {
+    let skeleton = &robot.skeleton;
+    let balls = skeleton.balls().count();
+    // Another robot may have the right number by chance, but a character's hinges share an axis.
+    let is_deepmimics = |joint: &Joint| match joint {
+        Joint::Hinge { axis, .. } => *axis == HINGE_AXIS,
+        other => matches!(other, Joint::Ball { .. }),
+    };
+    skeleton.joints().all(is_deepmimics)
+        && robot.with_balls == *skeleton
+        && width == BEFORE_JOINTS + skeleton.dof_count() + balls
+}
+
+/// Reads rows for the character that they were made for, whose joints they list in its file's
+/// order.
+fn character_motion(robot: &Model, rows: &[Vec<f64>]) -> Result<Motion> {
+    let bodies = robot.skeleton.bodies();
+    let mut motion = Motion::default();
+    let mut dofs_by_body = vec![Vec::new(); bodies.len()];
+    for mut cells in Cells::of(rows) {
+        motion.root_pos.push(cells.position());
+        motion.root_rot.push(cells.rotation()?);
+        for &body in &robot.listed_order {
+            let dofs = &mut dofs_by_body[body];
+            for joint in &bodies[body].joints {
+                match joint {
+                    Joint::Ball { .. } => dofs.extend(log(cells.rotation()?).to_array()),
+                    _ => dofs.extend(cells.take::<1>()),
+                }
+            }
+        }
+        dofs_by_body.iter_mut().for_each(|dofs| motion.dof_pos.append(dofs));
+    }
+    Ok(motion)
+}
+
+/// The length of a row of `humanoid3d`.
+const HUMANOID_WIDTH: usize = 44;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Encoding {
+    Quaternion,
+    Angle,
+}
+
+/// The MJCF's name for each body that a row turns, in the row's order, and its parent here.
+const BODIES: [(&str, Option<usize>, Encoding); 13] = [
+    ("pelvis", None, Encoding::Quaternion),
+    ("torso", Some(0), Encoding::Quaternion),
+    ("head", Some(1), Encoding::Quaternion),
+    ("right_thigh", Some(0), Encoding::Quaternion),
+    ("right_shin", Some(3), Encoding::Angle),
+    ("right_foot", Some(4), Encoding::Quaternion),
+    ("right_upper_arm", Some(1), Encoding::Quaternion),
+    ("right_lower_arm", Some(6), Encoding::Angle),
+    ("left_thigh", Some(0), Encoding::Quaternion),
+    ("left_shin", Some(8), Encoding::Angle),
+    ("left_foot", Some(9), Encoding::Quaternion),
+    ("left_upper_arm", Some(1), Encoding::Quaternion),
+    ("left_lower_arm", Some(11), Encoding::Angle),
+];
+
+/// The MJCF humanoid that ASE and MimicKit made from `humanoid3d`.
+struct Humanoid<'a> {
+    skeleton: &'a Skeleton,
+    /// For each body, which of [`BODIES`] it is.
+    sources: Vec<Option<usize>>,
+    /// For each of [`BODIES`], the turn that makes its limb hang down at rest, as DeepMimic's do.
+    /// MimicKit's arms point sideways.
+    lowered: [Quat; BODIES.len()],
+}
+
+impl<'a> Humanoid<'a> {
+    fn new(skeleton: &'a Skeleton) -> Option<Self> {
+        let source = |name| BODIES.iter().position(|&(known, ..)| known == name);
+        let sources: Vec<Option<usize>> = skeleton.body_names().map(source).collect();
+        if sources[0] != Some(0) || sources.iter().flatten().count() != BODIES.len() {
+            return None;
+        }
+        let mut lowered = [Quat::IDENTITY; _];
+        for (body, &source) in skeleton.bodies().iter().zip(&sources) {
+            if let Some(lower) = source
+                && let (_, Some(upper), Encoding::Angle) = BODIES[lower]
+            {
+                lowered[upper] = Quat::from_rotation_arc(body.pos.try_normalize()?, Vec3::NEG_Z);
+                lowered[lower] = lowered[upper];
+            }
+        }
+        Some(Self { skeleton, sources, lowered })
+    }
+
+    /// Reads rows of [`HUMANOID_WIDTH`] numbers.
+    fn motion(&self, rows: &[Vec<f64>], notes: &mut Notes) -> Result<Motion> {
+        let mut solver = JointSolver::new(self.skeleton, rows.len());
+        for mut cells in Cells::of(rows) {
+            let root_pos = cells.position();
+            let mut world = [Quat::IDENTITY; BODIES.len()];
+            for (index, &(_, parent, encoding)) in BODIES.iter().enumerate() {
+                let turn = match encoding {
+                    Encoding::Quaternion => cells.rotation()?,
+                    Encoding::Angle => Quat::from_axis_angle(HINGE_AXIS, cells.take::<1>()[0]),
+                };
+                world[index] = parent.map_or(turn, |parent| world[parent] * turn);
+            }
+            solver.push(root_pos, |body| self.sources[body].map(|at| world[at] * self.lowered[at]));
+        }
+        Ok(solver.finish(notes))
+    }
+}
+
+/// Retiming follows the shortest frame up to this rate, or up to the usual frame's if higher.
+const FINE_ENOUGH_FPS: f64 = 120.0;
+/// The most frames that retiming makes of each in the file, on average.
+const MAX_GROWTH: f64 = 256.0;
+
+/// Gives the motion a frame rate, and new frames if its own are too uneven for one.
+fn with_even_rate(
+    motion: Motion,
+    skeleton: &Skeleton,
+    durations: &[f64],
+    context: &mut Context,
+) -> Result<Motion> {
+    // The last frame's duration leads nowhere, and DeepMimic ignores it too.
+    let steps = &durations[..durations.len() - 1];
+    if let Some(frame) =
+        steps.iter().position(|step| !(0.0..=1.0 / FPS_RANGE.start()).contains(step))
+    {
+        bail!("frame {frame} lasts {} s; repair or remove that frame", steps[frame]);
+    }
+    let mut sorted: Vec<f64> = steps.iter().copied().filter(|&step| step > 0.0).collect();
+    sorted.sort_by(f64::total_cmp);
+    let Some(&usual) = sorted.get(sorted.len() / 2) else {
+        let fps = match durations {
+            [0.0] => context.options.fps.unwrap_or(POSE_FPS),
+            [only] => context.fps(Some(rate_of(*only)))?,
+            _ => context.fps(None)?,
+        };
+        return Ok(Motion { fps, ..motion });
+    };
+
+    let mut times = vec![0.0];
+    for (frame, step) in steps.iter().enumerate() {
+        times.push(times[frame] + step);
+    }
+    let count = steps.len() as f64;
+    let total = times[steps.len()];
+    // How far, in frames, any frame is from where this step would put it.
+    let drift = |step: f64| {
+        let gaps = times.iter().enumerate().map(|(frame, time)| (time / step - frame as f64).abs());
+        gaps.fold(0.0, f64::max)
+    };
+    let step = if drift(total / count) < 0.05 {
+        total / count
+    } else if drift(usual) < 1.0 && (usual * count / total - 1.0).abs() < 0.01 {
+        context.notes.add(
+            "a few frames last longer or shorter than the rest; played all at the usual rate, \
+             which moves none by a whole frame",
+        );
+        usual
+    } else {
+        let step = sorted[0].max(usual.min(1.0 / FINE_ENOUGH_FPS));
+        let steps = (total / step).round().clamp(1.0, MAX_GROWTH * count) as usize;
+        context.notes.add("its frames last different times; retimed it to an even rate");
+        let fps = context.fps(Some(steps as f64 / total))?;
+        return Ok(Motion { fps, ..retimed(&motion, skeleton, &times, steps) });
+    };
+    Ok(Motion { fps: context.fps(Some(rate_of(step)))?, ..motion })
+}
+
+/// Resamples a motion whose frames are at `times`, in so many equal steps from the first to the
+/// last.
+fn retimed(motion: &Motion, skeleton: &Skeleton, times: &[f64], steps: usize) -> Motion {
+    let mut even = Motion { looping: motion.looping, ..Motion::default() };
+    let last = times.len() - 1;
+    for step in 0..=steps {
+        let time = times[last] * (step as f64 / steps as f64);
+        let late = times.partition_point(|&start| start <= time).min(last);
+        let early = late - 1;
+        let gap = times[late] - times[late - 1];
+        let share = if gap > 0.0 { ((time - times[early]) / gap) as f32 } else { 1.0 };
+
+        even.root_pos.push(motion.root_pos[early].lerp(motion.root_pos[late], share));
+        even.root_rot.push(slerp(motion.root_rot[early], motion.root_rot[late], share));
+        let start = even.dof_pos.len();
+        let from = motion.dofs(early);
+        let to = motion.dofs(late);
+        even.dof_pos.extend(from.iter().zip(to).map(|(from, to)| from + (to - from) * share));
+        for ball in skeleton.balls() {
+            let blended = slerp(exp(&from[ball..]), exp(&to[ball..]), share);
+            log(blended).write_to_slice(&mut even.dof_pos[start + ball..]);
+        }
+    }
+    even
+}
