@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from motiondeck import _native
 from motiondeck._arrays import framework_of, to_host
-from motiondeck._errors import QueryError
 from motiondeck._model import SharedList, Skeleton, skeleton_of
 
 
@@ -36,35 +35,22 @@ class Catalog:
         return self._columns[name]
 
     def skeleton(self, clip: Any) -> Skeleton:
-        """That of a clip, or with `None` the one that all the clips have."""
-        if clip is not None:
-            index = int(self.column("skeletons")[self.id(clip)])
-        else:
-            used = self._skeletons_in_use()
-            if len(used) > 1:
-                raise QueryError(
-                    f"the clips have {len(used)} skeletons; ask for one with deck.skeleton(clip)"
-                )
-            index = int(used[0]) if len(used) else 0
+        """A clip's skeleton, or with `None` the one that all the clips have."""
+        index = self.core.skeleton_id(None if clip is None else self.id(clip))
         if index not in self._skeletons:
             self._skeletons[index] = skeleton_of(self.core.model_json(index), index)
         return self._skeletons[index]
 
     def id(self, clip: Any) -> int:
-        """Of one name or id."""
+        """The id of a clip that is given by name or id."""
         return int(
             self.core.ids([clip if framework_of(clip) is None else to_host(clip).tolist()])[0]
         )
 
     def ids(self, clips: Any) -> NDArray[np.int64]:
-        """Of one name or id, or of any collection of them."""
+        """The ids of one clip or of any collection of clips, given by name or id."""
         if framework_of(clips):
             clips = to_host(clips, "clips").ravel().tolist()
         elif isinstance(clips, (str, bytes)) or not hasattr(clips, "__iter__"):
             clips = [clips]
         return self.core.ids(list(clips))
-
-    def _skeletons_in_use(self) -> NDArray[Any]:
-        if "in_use" not in self._columns:
-            self._columns["in_use"] = np.unique(self.column("skeletons")[self.column("live_ids")])
-        return self._columns["in_use"]

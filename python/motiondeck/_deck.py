@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Generator, Iterable, Mapping
+from typing import Any, Generator, Iterable, Literal, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
 from motiondeck import _arguments, _evaluation, _native
-from motiondeck._errors import QueryError
-from motiondeck._link import AnyDependent, Link
+from motiondeck._catalog import Catalog
 from motiondeck._model import Profile, Skeleton
 from motiondeck._pin import Pin, Slots
 from motiondeck._sampler import Sampler
@@ -25,26 +24,27 @@ class Deck:
 
     __module__ = "motiondeck"
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, core: _native.Deck) -> None:
+        self._core = core
+        self._last_catalog: Catalog | None = None
 
     def __len__(self) -> int:
-        return len(self._link.catalog.core)
+        return len(self._catalog.core)
 
     @property
     def device(self) -> str:
         """Where the cache is: `cpu` or `cuda:N`."""
-        return self._link.device
+        return self._core.device
 
     @property
     def hash(self) -> str:
-        """Changes whenever an id, a name or a clip's content does."""
-        return self._link.catalog.core.hash()
+        """A digest that changes whenever an id, a name or a clip's content does."""
+        return self._catalog.core.hash()
 
     @property
     def names(self) -> list[str]:
-        """By id."""
-        return self._link.catalog.names
+        """The clips' names, by id."""
+        return self._catalog.names
 
     @property
     def skipped(self) -> list[tuple[str, str]]:
@@ -58,51 +58,51 @@ class Deck:
 
     def ids(self, names: str | Iterable[str]) -> NDArray[np.int64]:
         """The ids of the clips with these names."""
-        return self._link.catalog.ids(names)
+        return self._catalog.ids(names)
 
     @property
     def source_order(self) -> NDArray[np.int64]:
         """The ids, in the order of the manifest or files that they came from."""
-        return self._link.catalog.column("source_order")
+        return self._catalog.column("source_order")
 
     @property
     def durations(self) -> NDArray[np.float64]:
-        """By id: seconds from the first frame to the last."""
-        return self._link.catalog.column("durations")
+        """Each clip's seconds from its first frame to its last, by id."""
+        return self._catalog.column("durations")
 
     @property
     def num_frames(self) -> NDArray[np.int64]:
-        """By id."""
-        return self._link.catalog.column("num_frames")
+        """Each clip's number of frames, by id."""
+        return self._catalog.column("num_frames")
 
     @property
     def fps(self) -> NDArray[np.float64]:
-        """By id."""
-        return self._link.catalog.column("fps")
+        """Each clip's frame rate, by id."""
+        return self._catalog.column("fps")
 
     @property
     def loops(self) -> NDArray[np.bool_]:
-        """By id: whether the clip's source marks it as a cycle."""
-        return self._link.catalog.column("loops")
+        """Whether each clip's source marks it as a cycle, by id."""
+        return self._catalog.column("loops")
 
     @property
     def weights(self) -> NDArray[np.float64]:
-        """By id: what a manifest gave the clip, and otherwise 1."""
-        return self._link.catalog.column("weights")
+        """The weight that a manifest gave each clip, and otherwise 1, by id."""
+        return self._catalog.column("weights")
 
     @property
     def body_names(self) -> list[str]:
-        """In the order of a sample. Where skeletons are mixed, use `skeleton`."""
+        """The bodies, in the order of a sample. Where skeletons are mixed, use `skeleton`."""
         return self.skeleton().body_names
 
     @property
     def dof_names(self) -> list[str]:
-        """In the order of a sample. Where skeletons are mixed, use `skeleton`."""
+        """The dofs, in the order of a sample. Where skeletons are mixed, use `skeleton`."""
         return self.skeleton().dof_names
 
     def skeleton(self, clip: int | str | None = None) -> Skeleton:
         """A clip's skeleton. The clip may be left out where all have the same."""
-        return self._link.catalog.skeleton(clip)
+        return self._catalog.skeleton(clip)
 
     def pin(self, clips: Any = None) -> Pin:
         """Loads clips, given by id or name, and holds them until released. The default is all.
@@ -110,16 +110,14 @@ class Deck:
         Raises:
             BudgetError: They do not all fit. Nothing was evicted.
         """
-        core, catalog = self._core, self._link.catalog
+        catalog = self._catalog
         ids = catalog.column("live_ids") if clips is None else np.unique(catalog.ids(clips))
-        return Pin(core.pin(catalog.core, ids, as_slots=False), len(ids))
+        return Pin(self._core.pin(catalog.core, ids), len(ids))
 
     def slots(self, clips: Any) -> Slots:
         """Like `pin`, but sampled by row: row i is on `clips[i]`. A repeated clip is held once."""
-        core = self._core
-        catalog = self._link.catalog
-        ids = catalog.ids(clips)
-        return Slots(core.pin(catalog.core, ids, as_slots=True), len(ids), self)
+        ids = self._catalog.ids(clips)
+        return Slots(self._core.slots(ids), len(ids), self)
 
     def sampler(
         self,
@@ -155,7 +153,7 @@ class Deck:
             pool_turnover: The share of them that each `draw` replaces.
         """
         return Sampler(
-            self._link,
+            self,
             num_envs,
             weights,
             seed=seed,
@@ -189,7 +187,7 @@ class Deck:
 
         The options are `fields`, `bodies`, `dofs`, `quat` and `vel_at`, as for `Pin.sample`.
         """
-        return self._core.read(self._link.catalog.id(clip), _read_options(**options))
+        return self._core.read(self._catalog.id(clip), _read_options(**options))
 
     def add(
         self,
@@ -203,7 +201,7 @@ class Deck:
         """Adds a clip to a deck from `open`, and returns its id. Pins that exist do not see it.
 
         Args:
-            name: Unlike any other clip's.
+            name: The clip's name, which no other clip may have.
             fps: Frames a second.
             root_pos: [T, 3].
             root_rot: [T, 4], as xyzw.
@@ -216,7 +214,7 @@ class Deck:
 
     def remove(self, name: str | int) -> None:
         """Takes a clip out of the dataset. Pins keep it, and no other clip gets its id."""
-        self._core.remove(self._link.catalog.id(name))
+        self._core.remove(self._catalog.id(name))
 
     def stats(self) -> dict[str, Any]:
         """The cache's accounts, its holders and the host's memory, as in `GET /v1/stats`."""
@@ -229,9 +227,30 @@ class Deck:
 
     def refresh(self) -> None:
         """Picks up new, changed and deleted clips. Ids stay, and pins keep what they hold."""
-        known = set(self._core.warnings())
-        self._core.refresh()
-        _arguments.warn(warning for warning in self._core.warnings() if warning not in known)
+        _arguments.warn(self._core.refresh())
+
+    def variant(
+        self,
+        *,
+        layout: Literal["joints", "bodies"] | None = None,
+        profile: Profile | None = None,
+        extra_bodies: Iterable[Any] | None = None,
+    ) -> Deck:
+        """A deck of the same sources imported another way, in the same cache.
+
+        It reads the files as they are now, and follows what `add` and `remove` have done so far.
+        Closing this deck closes it too.
+
+        Args:
+            layout: How clips are stored and blended. The default is this deck's.
+            profile: The trainer whose tables to make.
+            extra_bodies: Bodies to fix to the robot's, as for `motiondeck.open`.
+        """
+        core, warnings = self._core.variant(layout, profile, _arguments.extra_bodies(extra_bodies))
+        variant = Deck(core)
+        self._core.adopt(variant)
+        _arguments.warn(warnings)
+        return variant
 
     def serve(
         self,
@@ -246,9 +265,9 @@ class Deck:
         Port 0 picks a free one. It answers only this user and root, on loopback, unless it has a
         `token` or `no_auth`.
         """
-        if not 0 <= port < 2**16:
-            raise QueryError(f"`port` is {port}; give one below 65536, or 0 for any free one")
-        return self._adopt(Server(self._core.serve(host, port, token, no_auth)))
+        server = Server(self._core.serve(host, port, token, no_auth))
+        self._core.adopt(server)
+        return server
 
     def log_rollout(
         self, clip: int | str, start: float, dt: float, root_pos: Any, root_rot: Any, dof_pos: Any
@@ -258,11 +277,11 @@ class Deck:
         The arrays are as for `add`, with a row every `dt` seconds from `start` in the clip.
         """
         poses = _arguments.poses(root_pos, root_rot, dof_pos)
-        self._core.log_rollout(self._link.catalog.id(clip), start, dt, poses)
+        self._core.log_rollout(self._catalog.id(clip), start, dt, poses)
 
     def close(self) -> None:
         """Ends the deck's pins, samplers and servers, and frees its cache. Twice is harmless."""
-        self._link.close()
+        self._core.close()
 
     def __enter__(self) -> Deck:
         return self
@@ -271,29 +290,19 @@ class Deck:
         self.close()
 
     def __repr__(self) -> str:
-        link = self._link
-        size = (
-            "closed" if link.is_closed else f"of {len(self)} clips" if link.has_catalog else "idle"
-        )
-        source = f" from {link.route.address}" if link.route else ""
-        return f"<motiondeck.Deck {size} on {self.device}{source}>"
+        return repr(self._core)
+
+    def __reduce__(self) -> tuple[type[Deck], tuple[_native.Deck]]:
+        return Deck, (self._core,)
 
     @property
-    def _core(self) -> _native.Deck:
-        return self._link.core
-
-    def _adopt(self, dependent: AnyDependent) -> AnyDependent:
-        """Has `close` close it too, if it is still in use by then."""
-        return self._link.adopt(dependent)
-
-    def _variant(
-        self, layout: str, profile: Profile | None = None, extra_bodies: Iterable[Any] | None = None
-    ) -> Deck:
-        """The same sources imported another way, in the same cache. It closes with this deck."""
-        variant, route = (layout, profile, _arguments.extra_bodies(extra_bodies)), self._link.route
-        core = self._core.variant(*variant)
-        _arguments.warn(set(core.warnings()) - set(self._core.warnings()))
-        return Deck(self._adopt(Link(core, route and route._replace(variant=variant))))
+    def _catalog(self) -> Catalog:
+        """The lists of the clips as they are now. They stay readable once the deck is closed."""
+        dataset = self._core.dataset()
+        catalog = self._last_catalog
+        if catalog is None or catalog.core is not dataset:
+            catalog = self._last_catalog = Catalog(dataset)
+        return catalog
 
 
 def _read_options(

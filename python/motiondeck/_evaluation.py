@@ -20,7 +20,7 @@ def batches(
     deck: Deck, clips: Any, max_clips: int | None, longest_first: bool
 ) -> Generator[tuple[NDArray[np.int64], Pin], None, None]:
     """`Deck.batches`. It checks its arguments at once, and pins nothing until it is iterated."""
-    catalog = deck._link.catalog
+    catalog = deck._catalog
     ids = catalog.column("live_ids") if clips is None else catalog.ids(clips)
     ids = ids[np.sort(np.unique(ids, return_index=True)[1])]
     if longest_first:
@@ -33,7 +33,7 @@ def batches(
 
     def pin(batch: NDArray[np.int64]) -> Pin:
         # From the dataset as it was, so that a refresh meanwhile cannot upset the walk.
-        return Pin(deck._core.pin(catalog.core, batch, as_slots=False), len(batch))
+        return Pin(deck._core.pin(catalog.core, batch), len(batch))
 
     def fitting(left: NDArray[np.int64]) -> tuple[NDArray[np.int64], Pin]:
         """Only the cache knows what fits, with its tables and shared clips. A refusal is cheap."""
@@ -63,7 +63,6 @@ def batches(
             # A deck that has closed, or lost its server, has nothing to give back.
             with contextlib.suppress(Error):
                 deck.trim()
-        if not deck._link.is_closed:
-            deck._core.check()
+        deck._core.check()
 
     return walk()

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 from typing import Any, Iterable, Literal, Mapping, Union
 
 from motiondeck import _arguments, _native
 from motiondeck._arguments import Path
 from motiondeck._deck import Deck
-from motiondeck._errors import QueryError
-from motiondeck._link import Link, Route
 from motiondeck._model import Profile, Skeleton
 
 Source = Union[Path, Mapping[str, Any]]
@@ -93,7 +90,7 @@ def open(
         keys={key: arguments[key] for key in _native.option_keys()},
     )
     _arguments.warn(core.warnings())
-    return Deck(Link(core))
+    return Deck(core)
 
 
 def read_manifest(path: Path) -> list[dict[str, Any]]:
@@ -139,15 +136,8 @@ def connect(
     Raises:
         ServerGoneError: No server answers there.
     """
-    address = os.fsdecode(address)
-    if re.fullmatch(r"[\w.-]+:\d+", address) and not os.path.exists(address):
-        raise QueryError(
-            f"`{address}` is no socket's path; for a server's port, give http://{address}"
-        )
-    if "://" not in address:
-        # A worker that connects again may have another working directory.
-        address = os.path.join(os.getcwd(), address)
-    route = Route(address, _arguments.device(device), _arguments.budget(budget), token)
-    core = route.connect()
+    core = _native.connect(
+        os.fsdecode(address), _arguments.device(device), _arguments.budget(budget), token
+    )
     _arguments.warn(core.warnings())
-    return Deck(Link(core, route._replace(device=core.device)))
+    return Deck(core)

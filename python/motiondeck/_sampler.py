@@ -17,7 +17,6 @@ from motiondeck import (
 )
 from motiondeck._arrays import to_host
 from motiondeck._errors import QueryError
-from motiondeck._link import Link
 from motiondeck._pin import Pin
 from motiondeck._sampler_arguments import by_env, check_forms, seconds, unmasked, vector, as_uint
 from motiondeck._sampler_arrays import HOST, Style
@@ -36,17 +35,18 @@ class Sampler:
 
     __module__ = "motiondeck"
 
-    def __init__(self, link: Link, num_envs: int, weights: Any, **options: Any) -> None:
+    def __init__(self, link: Any, num_envs: int, weights: Any, **options: Any) -> None:
         self._link, self._num_envs = link, as_uint(num_envs, "num_envs")
         if options["rank"] is None:
             options["rank"] = _sampler_ranks.rank()
         weights, options = _sampler_arguments.weights(weights), _sampler_arguments.options(options)
-        self._core = _native.Sampler(link.core, self._num_envs, weights, options)
-        self._engine = link.adopt(Engine(link, self._core, self._num_envs))
+        self._core = _native.Sampler(link._core, self._num_envs, weights, options)
+        self._engine = Engine(link, self._core, self._num_envs)
+        link._core.adopt(self._engine)
         self._gpu = None if link.device == "cpu" else int(link.device.split(":")[1])
         self._style, self._has_style = Style.usual_on(self._gpu), False
         self._captured_style: Style | None = None
-        self._catalog = link.catalog
+        self._catalog = link._catalog
 
     @property
     def num_envs(self) -> int:
@@ -210,7 +210,7 @@ class Sampler:
         """Takes up the deck's dataset as it is now. Episodes on removed clips play on."""
         with self._engine.settled():
             _arguments.warn(self._core.refresh())
-            self._catalog = self._link.catalog
+            self._catalog = self._link._catalog
 
     def sync(self, group: Any = None) -> None:
         """Merges what every rank was reported since the last call, leaving equal adaptive weights.
@@ -265,7 +265,7 @@ class Sampler:
         )
 
     def _with_advice(self, error: QueryError) -> QueryError:
-        if self._link.catalog is self._catalog:
+        if self._link._catalog is self._catalog:
             return error
         return QueryError(f"{error}. The deck's clips have changed: call `sampler.refresh()` first")
 

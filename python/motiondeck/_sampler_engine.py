@@ -12,7 +12,6 @@ import numpy as np
 
 from motiondeck import _native
 from motiondeck._errors import Error, QueryError
-from motiondeck._link import Link
 from motiondeck._pin import Pin
 from motiondeck._sampler_arguments import by_env
 from motiondeck._sampler_arrays import Courier, Mirror, Parcel
@@ -26,7 +25,7 @@ class Engine:
 
     hold: Pin
 
-    def __init__(self, link: Link, core: _native.Sampler, num_envs: int) -> None:
+    def __init__(self, link: Any, core: _native.Sampler, num_envs: int) -> None:
         self.core, self.courier = core, Courier()
         self.playing = Mirror(self.courier, core.playing())
         self._link, self._num_envs = link, num_envs

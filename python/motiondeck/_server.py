@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from motiondeck import _native
 
-# `deck.serve().url` keeps no reference to its server.
+# Keeps servers alive, since a caller such as `deck.serve().url` keeps no reference to one.
 _RUNNING: set[Server] = set()
 
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use motiondeck_cache::ClipRecord;
+use motiondeck::ClipRecord;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyString};
 
@@ -11,7 +11,7 @@ use crate::errors::{raise, refusal};
 
 /// The clips at one instant. It never changes, so a forked child may read it too.
 #[pyclass(frozen, module = "motiondeck._native")]
-pub struct Dataset(pub Arc<motiondeck_cache::Dataset>);
+pub struct Dataset(pub Arc<motiondeck::Dataset>);
 
 #[pymethods]
 impl Dataset {
@@ -20,16 +20,16 @@ impl Dataset {
     }
 
     fn hash(&self) -> String {
-        format!("{:032x}", self.0.hash())
+        motiondeck_import::hash_text(&self.0)
     }
 
     fn names(&self) -> Vec<&str> {
-        self.0.clips().iter().map(|clip| clip.name.as_str()).collect()
+        self.0.records().map(|clip| clip.name.as_str()).collect()
     }
 
     /// One of the arrays that a deck has by id, or a list of ids.
     fn column<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
-        let clips = || self.0.clips().iter();
+        let clips = || self.0.records();
         let floats = |of: fn(&ClipRecord) -> f64| {
             host::vector(py, &Vec::from_iter(clips().map(of)), "float64")
         };
@@ -54,7 +54,19 @@ impl Dataset {
         id_array(&self.0, clips)
     }
 
-    /// All of a skeleton, for `_model.py`.
+    /// The id of a clip's skeleton, or with `None` of the one that all the clips have.
+    fn skeleton_id(&self, clip: Option<u32>) -> PyResult<u32> {
+        match (clip, self.0.skeletons_in_use()) {
+            (Some(clip), _) => Ok(self.0.clip(clip).map_err(raise)?.skeleton),
+            (None, &[only]) => Ok(only),
+            (None, used) => Err(refusal(format!(
+                "the clips have {} skeletons; ask for one with deck.skeleton(clip)",
+                used.len()
+            ))),
+        }
+    }
+
+    /// A whole skeleton as JSON, for `_model.py`.
     fn model_json(&self, id: usize) -> PyResult<String> {
         let skeleton =
             self.0.skeletons().get(id).ok_or_else(|| refusal("there is no such skeleton"))?;
@@ -67,7 +79,7 @@ pub fn to_json(report: &impl serde::Serialize) -> String {
 }
 
 /// The id of a clip that exists, given by name or id.
-pub fn id(dataset: &motiondeck_cache::Dataset, clip: &Bound<PyAny>) -> PyResult<u32> {
+pub fn id(dataset: &motiondeck::Dataset, clip: &Bound<PyAny>) -> PyResult<u32> {
     if clip.is_instance_of::<PyString>() {
         return dataset.id(&clip.extract::<String>()?).map_err(raise);
     }
@@ -80,12 +92,12 @@ pub fn id(dataset: &motiondeck_cache::Dataset, clip: &Bound<PyAny>) -> PyResult<
     }
 }
 
-pub fn ids(dataset: &motiondeck_cache::Dataset, clips: &Bound<PyAny>) -> PyResult<Vec<u32>> {
+pub fn ids(dataset: &motiondeck::Dataset, clips: &Bound<PyAny>) -> PyResult<Vec<u32>> {
     clips.try_iter()?.map(|clip| id(dataset, &clip?)).collect()
 }
 
 pub fn id_array<'py>(
-    dataset: &motiondeck_cache::Dataset,
+    dataset: &motiondeck::Dataset,
     clips: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let ids: Vec<i64> = ids(dataset, clips)?.into_iter().map(i64::from).collect();

@@ -1,134 +1,209 @@
-//! The native half of a `Deck`.
+//! The native half of `motiondeck.Deck`. The core's deck survives a fork by itself, so this adds
+//! only closing, pickling and the GIL.
 
+use std::mem;
 use std::sync::{Arc, Mutex};
 
-use motiondeck_cache::Pins;
+use motiondeck::{DeckAddress, Error, Message};
+use motiondeck_cache::sync::lock;
+use motiondeck_shared::codec;
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyType, PyWeakrefReference};
 
 use crate::arrays::{host, view};
 use crate::dataset::{Dataset, to_json};
-use crate::errors::{raise, released, with_keywords};
+use crate::errors::{raise, refusal, released, with_keywords};
 use crate::interrupt::interruptible;
 use crate::model::Profile;
 use crate::motion::{self, Channels, Poses};
 use crate::open::{self, Body};
 use crate::options::Options;
 use crate::pin::Pin;
-use crate::process::{Owned, lock};
 use crate::server::Server;
+
+/// Room for a variant with thousands of extra bodies.
+const MAX_PICKLE_BYTES: usize = 1 << 20;
 
 #[pyclass(frozen, module = "motiondeck._native")]
 pub struct Deck {
-    deck: Owned<motiondeck::Deck>,
-    /// The last that Python was given, which it keeps its lists with.
-    dataset: Mutex<Py<Dataset>>,
+    state: Mutex<State>,
+    /// The last dataset that Python was given. It stays readable once the deck is closed.
+    dataset: Mutex<Option<Py<Dataset>>>,
+    /// The samplers, servers and variants that close with the deck.
+    dependents: Mutex<Vec<Py<PyWeakrefReference>>>,
     #[pyo3(get)]
-    pub device: String,
-    /// As it was asked for.
-    budget: Option<u64>,
+    device: String,
+    /// The socket's path or the URL, if the deck is connected.
+    server: Option<String>,
+}
+
+#[derive(Clone)]
+enum State {
+    /// The deck connects at its first use.
+    Unpickled(Arc<DeckAddress>),
+    Open(motiondeck::Deck),
+    Closed,
 }
 
 impl Deck {
-    pub fn new(py: Python, deck: motiondeck::Deck, budget: Option<u64>) -> PyResult<Self> {
-        let dataset = Py::new(py, Dataset(deck.dataset()))?;
-        let device = deck.pins().backend().device().to_string();
-        let deck = Owned::new(deck, "deck", "open it again");
-        Ok(Self { deck, dataset: dataset.into(), device, budget })
+    pub fn new(deck: motiondeck::Deck) -> Self {
+        let device = deck.device().to_string();
+        let server = deck.server().map(String::from);
+        Self {
+            state: State::Open(deck).into(),
+            dataset: Mutex::default(),
+            dependents: Mutex::default(),
+            device,
+            server,
+        }
     }
 
-    /// The library's deck, unless it is closed or inherited.
-    pub fn get(&self) -> PyResult<motiondeck::Deck> {
-        Ok(motiondeck::Deck::clone(&*self.deck.get()?))
+    /// The core's deck, unless it is closed.
+    pub fn get(&self, py: Python) -> PyResult<motiondeck::Deck> {
+        match self.state() {
+            State::Open(deck) => Ok(deck),
+            State::Closed => Err(released("this deck is closed; open it again")),
+            State::Unpickled(address) => {
+                let deck = interruptible(py, move || address.connect())?.map_err(raise)?;
+                // Another thread may have connected or closed the deck meanwhile.
+                if let state @ State::Unpickled(_) = &mut *lock(&self.state) {
+                    *state = State::Open(deck.clone());
+                }
+                self.get(py)
+            }
+        }
     }
 
-    /// Work that may take long, or wait for a server: the GIL is released, and Ctrl-C ends it.
+    fn state(&self) -> State {
+        lock(&self.state).clone()
+    }
+
+    /// Runs work that may take long or wait for a server. The GIL is released, and Ctrl-C ends it.
     fn run<T: Send + 'static>(
         &self,
         py: Python,
-        work: impl FnOnce(&motiondeck::Deck) -> Result<T, motiondeck::Error> + Send + 'static,
+        work: impl FnOnce(&motiondeck::Deck) -> Result<T, Error> + Send + 'static,
     ) -> PyResult<T> {
-        let deck = self.get()?;
+        let deck = self.get(py)?;
         interruptible(py, move || work(&deck))?.map_err(raise)
+    }
+
+    /// Runs short work on this thread, with the GIL released.
+    fn run_here<T: Send>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&motiondeck::Deck) -> Result<T, Error> + Send,
+    ) -> PyResult<T> {
+        let deck = self.get(py)?;
+        py.detach(move || work(&deck)).map_err(raise)
+    }
+
+    /// Wraps a new pin, unless the deck was closed while it loaded.
+    fn wrap(&self, py: Python, pin: motiondeck::Pin) -> PyResult<Pin> {
+        let pin = Pin::new(Arc::new(pin));
+        self.get(py).map(|_| pin)
     }
 }
 
 #[pymethods]
 impl Deck {
-    /// The same object for as long as the clips do not change.
+    /// Unpickles a deck.
+    #[new]
+    fn unpickle(pickled: &[u8]) -> PyResult<Self> {
+        let address = codec::decode::<DeckAddress, MAX_PICKLE_BYTES>(pickled).map_err(|_| {
+            refusal("another version of motiondeck pickled this deck; connect again")
+        })?;
+        Ok(Self {
+            device: address.device.clone(),
+            server: Some(address.server.clone()),
+            state: State::Unpickled(Arc::new(address)).into(),
+            dataset: Mutex::default(),
+            dependents: Mutex::default(),
+        })
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyType>, (Vec<u8>,))> {
+        let address = match self.state() {
+            State::Unpickled(address) => Some(address),
+            _ => self.get(py)?.address().map(Arc::new),
+        };
+        let address = address.ok_or_else(|| {
+            PyTypeError::new_err(
+                "a deck from motiondeck.open cannot be copied or pickled, since its cache is in \
+                 this process; open it in each process, or share one with motiondeck.connect",
+            )
+        })?;
+        Ok((py.get_type::<Self>(), (codec::encode(&*address),)))
+    }
+
+    fn __repr__(&self) -> String {
+        let size = match self.state() {
+            State::Unpickled(_) => "idle".into(),
+            State::Open(deck) => format!("of {} clips", deck.len()),
+            State::Closed => "closed".into(),
+        };
+        let source = self.server.as_ref().map_or(String::new(), |server| format!(" from {server}"));
+        format!("<motiondeck.Deck {size} on {}{source}>", self.device)
+    }
+
+    /// The deck's clips. It is the same object for as long as they do not change.
     fn dataset(&self, py: Python) -> PyResult<Py<Dataset>> {
-        let current = self.deck.get()?.dataset();
-        let known = lock(&self.dataset).clone_ref(py);
-        if Arc::ptr_eq(&current, &known.get().0) {
-            return Ok(known);
-        }
-        let current = Py::new(py, Dataset(current))?;
-        *lock(&self.dataset) = current.clone_ref(py);
+        let known = lock(&self.dataset).as_ref().map(|known| known.clone_ref(py));
+        let current = match (self.get(py).map(|deck| deck.dataset()), known) {
+            (Ok(current), Some(known)) if Arc::ptr_eq(&current, &known.get().0) => {
+                return Ok(known);
+            }
+            (Ok(current), _) => Py::new(py, Dataset(current))?,
+            (Err(closed), known) => return known.ok_or(closed),
+        };
+        let replaced = lock(&self.dataset).replace(current.clone_ref(py));
+        drop(replaced);
         Ok(current)
     }
 
-    fn warnings(&self) -> PyResult<Vec<String>> {
-        Ok(self.get()?.warnings().iter().map(|warning| with_keywords(warning)).collect())
+    fn warnings(&self, py: Python) -> PyResult<Vec<String>> {
+        Ok(self.get(py)?.warnings().iter().map(for_python).collect())
     }
 
-    fn skipped(&self) -> PyResult<Vec<(String, String)>> {
-        let skipped = self.get()?.skipped();
-        Ok(skipped.iter().map(|it| (it.path.clone(), with_keywords(&it.reason))).collect())
+    fn skipped(&self, py: Python) -> PyResult<Vec<(String, String)>> {
+        let skipped = self.get(py)?.skipped();
+        Ok(skipped.into_iter().map(|it| (it.path, for_python(&it.reason))).collect())
     }
 
-    fn notes(&self) -> PyResult<Vec<(String, String)>> {
-        let notes = self.get()?.notes();
-        Ok(notes.iter().map(|it| (it.path.clone(), with_keywords(&it.text))).collect())
+    fn notes(&self, py: Python) -> PyResult<Vec<(String, String)>> {
+        let notes = self.get(py)?.notes();
+        Ok(notes.into_iter().map(|it| (it.path, for_python(&it.text))).collect())
     }
 
-    fn pin(
-        &self,
-        py: Python,
-        dataset: &Dataset,
-        ids: &Bound<PyAny>,
-        as_slots: bool,
-    ) -> PyResult<Pin> {
+    fn pin(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Pin> {
         let dataset = Arc::clone(&dataset.0);
-        let ids: Vec<u32> = view(ids)?.integers(usize::MAX).iter().map(|&id| id as u32).collect();
-        let make = if as_slots { Pins::slots } else { Pins::clips };
-        let pin = Pin::new(Arc::new(self.run(py, move |deck| {
-            deck.pins().check()?;
-            make(deck.pins(), &dataset, &ids, &format!("process {}", std::process::id()))
-        })?));
-        // A deck that another thread has closed meanwhile would never release the pin.
-        self.get().map(|_| pin)
+        let ids = checked_ids(ids)?;
+        self.wrap(py, self.run(py, move |deck| deck.pin_in(&dataset, &ids))?)
     }
 
-    /// Raises, once, if a launch of a released pin has met a bad row.
-    fn check(&self) -> PyResult<()> {
-        self.get()?.pins().check().map_err(raise)
+    fn slots(&self, py: Python, ids: &Bound<PyAny>) -> PyResult<Pin> {
+        let ids = checked_ids(ids)?;
+        self.wrap(py, self.run(py, move |deck| deck.slots(&ids))?)
     }
 
+    /// Opens a variant, and gives the warnings that this deck has not given already.
     fn variant(
         &self,
         layout: &Bound<PyAny>,
         profile: Option<Profile>,
         extra_bodies: Vec<Body>,
-    ) -> PyResult<Self> {
-        let py = layout.py();
-        let variant = open::variant(layout, profile, extra_bodies)?;
-        Self::new(py, self.run(py, move |deck| deck.variant(&variant))?, self.budget)
-    }
-
-    /// For a forked child: the same clips, with a cache of its own.
-    fn in_child(&self, py: Python) -> PyResult<Self> {
-        if self.device != "cpu" {
-            return Err(released(format!(
-                "this deck is on {} in the process that this one was forked from, and CUDA does \
-                 not survive a fork; start processes with `spawn` and open a deck in each, or use \
-                 device=\"cpu\"",
-                self.device
-            )));
-        }
-        let parents =
-            self.deck.peek().ok_or_else(|| released("this deck is closed; open it again"))?;
-        let dataset = Arc::clone(&lock(&self.dataset).get().0);
-        Self::new(py, parents.in_child(dataset, self.budget).map_err(raise)?, self.budget)
+    ) -> PyResult<(Self, Vec<String>)> {
+        let mut variant = open::variant(layout, profile, extra_bodies)?;
+        let keeps_layout = layout.is_none();
+        self.run(layout.py(), move |deck| {
+            if keeps_layout {
+                variant.layout = deck.dataset().layout();
+            }
+            let opened = deck.variant(&variant)?;
+            let warnings = new_warnings(&deck.warnings(), &opened);
+            Ok((Self::new(opened), warnings))
+        })
     }
 
     fn read<'py>(
@@ -150,11 +225,11 @@ impl Deck {
         channels: Channels,
     ) -> PyResult<u32> {
         let motion = motion::motion(fps, &poses, &channels)?;
-        self.deck.with(py, |deck| deck.add(&name, &motion))?.map_err(raise)
+        self.run_here(py, |deck| deck.add(&name, &motion))
     }
 
     fn remove(&self, py: Python, clip: u32) -> PyResult<()> {
-        self.deck.with(py, |deck| deck.remove(clip))?.map_err(raise)
+        self.run_here(py, |deck| deck.remove(clip))
     }
 
     fn log_rollout(
@@ -166,7 +241,7 @@ impl Deck {
         poses: Poses,
     ) -> PyResult<()> {
         let rollout = motion::rollout(clip, start, dt, &poses)?;
-        self.deck.with(py, |deck| deck.log_rollout(rollout))?.map_err(raise)
+        self.run_here(py, |deck| deck.log_rollout(rollout))
     }
 
     fn stats_json(&self, py: Python) -> PyResult<String> {
@@ -178,27 +253,85 @@ impl Deck {
         self.run(py, motiondeck::Deck::trim)
     }
 
-    fn refresh(&self, py: Python) -> PyResult<()> {
-        self.run(py, motiondeck::Deck::refresh)
+    /// Refreshes, and gives the warnings that are new.
+    fn refresh(&self, py: Python) -> PyResult<Vec<String>> {
+        self.run(py, |deck| {
+            let known = deck.warnings();
+            deck.refresh().map(|()| new_warnings(&known, deck))
+        })
     }
 
     fn serve(
         &self,
         py: Python,
         host: String,
-        port: u16,
+        port: i64,
         token: Option<String>,
         no_auth: bool,
     ) -> PyResult<Server> {
-        let serve = move |deck: &motiondeck::Deck| {
-            motiondeck_serve::Server::start(deck, &host, port, token.as_deref(), no_auth)
+        let port = port.try_into().map_err(|_| {
+            refusal(format!("`port` is {port}; give one below 65536, or 0 for any free one"))
+        })?;
+        let start = move |deck: &motiondeck::Deck| {
+            motiondeck::Server::start(deck, &host, port, token.as_deref(), no_auth)
         };
-        self.run(py, serve).map(Server::new)
+        self.run(py, start).map(Server::new)
     }
 
-    fn close(&self, py: Python) -> PyResult<()> {
-        let closed = self.deck.close(py, |deck| deck.pins().close())?;
-        host::trim();
-        closed.transpose().map(drop).map_err(raise)
+    /// Raises, once, if a launch of a released pin has met a bad row.
+    fn check(&self, py: Python) -> PyResult<()> {
+        let State::Open(deck) = self.state() else { return Ok(()) };
+        py.detach(move || deck.check_launches()).map_err(raise)
     }
+
+    /// Has [`Self::close`] close an object too, if it is still in use by then.
+    fn adopt(&self, dependent: &Bound<PyAny>) -> PyResult<()> {
+        let py = dependent.py();
+        let weak = PyWeakrefReference::new(dependent)?.unbind();
+        let mut dependents = mem::take(&mut *lock(&self.dependents));
+        dependents.retain(|known| known.bind(py).upgrade().is_some());
+        dependents.push(weak);
+        lock(&self.dependents).append(&mut dependents);
+        // Another thread may have closed the deck while the object was being made.
+        self.get(py).map(drop).or_else(|closed| dependent.call_method0("close").and(Err(closed)))
+    }
+
+    /// Closes everything, and then raises the first error that this met.
+    fn close(&self, py: Python) -> PyResult<()> {
+        if matches!(self.state(), State::Open(_)) {
+            self.dataset(py)?;
+        }
+        let state = mem::replace(&mut *lock(&self.state), State::Closed);
+        let dependents = mem::take(&mut *lock(&self.dependents));
+        let mut closed = Ok(());
+        for dependent in dependents.iter().filter_map(|weak| weak.bind(py).upgrade()) {
+            closed = closed.and(dependent.call_method0("close").map(drop));
+        }
+        if let State::Open(deck) = state {
+            closed = closed.and(py.detach(move || deck.release_all()).map_err(raise));
+        }
+        host::trim();
+        closed
+    }
+}
+
+impl Drop for Deck {
+    fn drop(&mut self) {
+        let state = mem::replace(&mut *lock(&self.state), State::Closed);
+        // Dropping a deck that was never closed may wait for a server or the GPU.
+        Python::try_attach(|py| py.detach(|| drop(state)));
+    }
+}
+
+fn new_warnings(known: &[Message], deck: &motiondeck::Deck) -> Vec<String> {
+    deck.warnings().iter().filter(|warning| !known.contains(warning)).map(for_python).collect()
+}
+
+fn for_python(message: &Message) -> String {
+    with_keywords(&message.with_keywords())
+}
+
+/// The ids in an array that `Dataset.ids` made, and so has checked.
+fn checked_ids(ids: &Bound<PyAny>) -> PyResult<Vec<u32>> {
+    Ok(view(ids)?.integers(usize::MAX).iter().map(|&id| id as u32).collect())
 }

@@ -61,7 +61,7 @@ pub fn open(
         }
         motiondeck::Deck::open_spec(spec)
     })?;
-    Deck::new(py, opened.map_err(raise)?, budget)
+    opened.map(Deck::new).map_err(raise)
 }
 
 /// The keywords of `open` that are also keys of a manifest's entry.
@@ -83,7 +83,7 @@ pub fn connect(
     options.budget = budget;
     options.token = token;
     let connected = interruptible(py, move || motiondeck::Deck::connect(&address, &options))?;
-    Deck::new(py, connected.map_err(raise)?, budget)
+    connected.map(Deck::new).map_err(raise)
 }
 
 #[pyfunction]

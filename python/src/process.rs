@@ -1,4 +1,4 @@
-//! Living in a Python process, which may fork, and whose threads share and close our objects.
+//! Objects that Python's threads share and close, in a process that may fork.
 //!
 //! A lock of this crate is held only with the GIL, and never across a call into Python. Python forks
 //! with the GIL held too, so a child never inherits one that is locked.
@@ -21,18 +21,18 @@ use crate::errors::released;
 pub struct Owned<T: Send + Sync> {
     value: Mutex<Option<Arc<T>>>,
     process: Process,
-    /// What it is, and how to get another.
+    /// What the value is called, and how to get another, for errors.
     words: (&'static str, &'static str),
 }
 
 impl<T: Send + Sync> Owned<T> {
-    /// `name` is such as "pin", and `fix` such as "pin the clips again".
+    /// `name` is such as "server", and `fix` such as "serve again".
     pub fn new(value: T, name: &'static str, fix: &'static str) -> Self {
         let value = Mutex::new(Some(Arc::new(value)));
         Self { value, process: Process::current(), words: (name, fix) }
     }
 
-    /// A share of it. Do not keep one across a call into Python, since [`Self::close`] waits.
+    /// A reference to the value. Do not keep one across a call into Python, since [`Self::close`] waits.
     pub fn get(&self) -> PyResult<Arc<T>> {
         let (name, fix) = self.words;
         if self.is_inherited() {
@@ -44,7 +44,7 @@ impl<T: Send + Sync> Owned<T> {
         value.ok_or_else(|| released(format!("this {name} was released or its deck closed; {fix}")))
     }
 
-    /// Works on it with the GIL released.
+    /// Works on the value with the GIL released.
     pub fn with<R: Send>(&self, py: Python, work: impl FnOnce(&T) -> R + Send) -> PyResult<R> {
         let value = self.get()?;
         Ok(py.detach(move || work(&value)))
@@ -52,11 +52,6 @@ impl<T: Send + Sync> Owned<T> {
 
     pub fn is_open(&self) -> bool {
         !self.is_inherited() && lock(&self.value).is_some()
-    }
-
-    /// It, even if it is inherited. Only for what takes none of its locks.
-    pub fn peek(&self) -> Option<Arc<T>> {
-        lock(&self.value).clone()
     }
 
     /// Refuses new calls, waits for those in progress, and then ends the value with the GIL

@@ -69,7 +69,7 @@ impl Sampler {
                 _ => return Err(refusal(format!("a sampler has no option `{name}`"))),
             }
         }
-        let deck = deck.get()?;
+        let deck = deck.get(weights.py())?;
         let sampler = weights.py().detach(move || deck.sampler(envs, &options)).map_err(raise)?;
         let sampler = Owned::new(sampler.into(), "sampler", "make a new sampler");
         Ok(Self { sampler, shown: Mutex::default() })

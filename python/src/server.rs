@@ -1,13 +1,12 @@
 //! The native half of a `Server`.
 
-use motiondeck_serve as server;
 use pyo3::prelude::*;
 
 use crate::process::Owned;
 
 #[pyclass(frozen, module = "motiondeck._native")]
 pub struct Server {
-    server: Owned<server::Server>,
+    server: Owned<motiondeck::Server>,
     #[pyo3(get)]
     url: String,
     #[pyo3(get)]
@@ -15,7 +14,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(server: server::Server) -> Self {
+    pub fn new(server: motiondeck::Server) -> Self {
         let url = server.url().into();
         let viewer_link = server.viewer_link().into();
         Self { server: Owned::new(server, "server", "serve again"), url, viewer_link }

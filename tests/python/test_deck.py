@@ -233,3 +233,20 @@ def test_what_cannot_cross_processes_says_what_can(open_deck, demo):
         pickle.dumps(deck)
     with pytest.raises(TypeError, match="pin the clips again"):
         pickle.dumps(deck.pin())
+
+
+def test_a_variant_follows_what_was_added_and_removed(open_deck, demo):
+    deck = open_deck(demo)
+    deck.remove(demo.names[0])
+    deck.remove(demo.names[1])
+    deck.add(demo.names[1], 30, *poses(demo.motions[5]))
+    variant = deck.variant(layout="bodies")
+    assert [variant.names[clip] for clip in variant.source_order] == [
+        *demo.names[2:],
+        demo.names[1],
+    ]
+    expected = demo.motions[5].sample(frames=np.arange(demo.motions[5].frames))
+    assert_matches(variant.read(demo.names[1], fields=["body_pos"]), expected, ["body_pos"])
+    deck.close()
+    with pytest.raises(ReleasedError):
+        variant.pin()

@@ -31,7 +31,7 @@ def test_batches_fit_beside_a_sampler_and_cover_every_clip_once(deck):
         walked.append(clips)
     assert np.concatenate(walked).tolist() == list(range(100))
     # Only the last may leave much of the room unused.
-    sizes = deck._link.catalog.column("bytes")
+    sizes = deck._catalog.column("bytes")
     room = 2 * MIB - sizes[np.unique(playing[0])].sum()
     assert len(walked) > 3 and all(sizes[clips].sum() > 0.75 * room for clips in walked[:-1])
     ramps.assert_playing(sampler, *playing)

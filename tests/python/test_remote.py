@@ -145,12 +145,12 @@ def test_refresh_takes_the_servers_ids(open_deck, demo):
 
 def test_a_variant_is_the_servers_own_import(server, open_deck, demo):
     with motiondeck.connect(server.url, **LOCAL) as deck:
-        ours, theirs = open_deck(demo, layout="bodies"), deck._variant("bodies")
+        ours, theirs = open_deck(demo, layout="bodies"), deck.variant(layout="bodies")
         assert_identical(theirs.read(3), ours.read(3))
         assert deck.stats()["caches"][0]["misses"] == 1
         stray = [{"name": "tip", "parent": "nowhere", "pos": [0, 0, 1]}]
         with pytest.raises(motiondeck.Error, match="nowhere"):
-            deck._variant("bodies", None, stray)
+            deck.variant(layout="bodies", extra_bodies=stray)
 
 
 def test_news_never_waits_for_the_server_and_is_sent_in_few_requests(server, demo):
@@ -189,7 +189,7 @@ def test_news_reaches_the_right_clip_of_a_server_whose_ids_have_moved(serve, fol
             front.upstream = middle.serve(port=0).url
 
             def heard_of(clip):
-                news = [it.body for it in back.requests if it.path == "/internal/news"]
+                news = [it.body for it in back.requests if it.path == "/internal/events"]
                 return any(folder.names[clip].encode() in body for body in news)
 
             deck.log_rollout(5, 0, 0.02, frames["root_pos"], frames["root_rot"], frames["dof_pos"])

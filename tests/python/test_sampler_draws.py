@@ -23,7 +23,7 @@ def large(tmp_path_factory):
 
 
 def test_200000_draws_under_a_tenth_of_the_memory_follow_the_weights(large, device):
-    assert ramps.open_deck(large)._link.catalog.column("bytes").sum() >= 80 * MIB
+    assert ramps.open_deck(large)._catalog.column("bytes").sum() >= 80 * MIB
     with ramps.open_deck(large, device, budget="8MiB") as deck:
         sampler = deck.sampler(64, weights=WEIGHTS, seed=1)
         drawn = []

@@ -2,6 +2,7 @@
 
 import operator
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -60,3 +61,18 @@ def test_a_copy_connects_on_first_use_and_refuses_other_ids(serve, demo, tmp_pat
     serve(demo.files[1], "--robot", DEMO_ROBOT, "--fps", 30, "--socket", socket)
     with pytest.raises(motiondeck.Error, match="other clips under the ids"):
         copy.pin()
+
+
+@pytest.mark.parametrize("mode", ["attached", "remote"])
+def test_a_servers_notes_reach_its_clients(serve, demo, tmp_path, mode):
+    rows = np.loadtxt(demo.files[0], delimiter=",")
+    rows[:, 3:7] = np.roll(rows[:, 3:7], 1, axis=1)
+    np.savetxt(tmp_path / "wxyz.csv", rows, delimiter=",")
+    socket = tmp_path / "deck.sock"
+    server = serve(tmp_path / "wxyz.csv", "--robot", DEMO_ROBOT, "--fps", 30, "--socket", socket)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", motiondeck.SourceWarning)
+        deck = motiondeck.connect(socket if mode == "attached" else server.url, device="cpu")
+    ((path, text),) = deck.notes
+    assert path == str(tmp_path / "wxyz.csv")
+    assert 'source_quat="wxyz"' in text

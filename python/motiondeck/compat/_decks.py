@@ -56,7 +56,7 @@ def shared_deck(
             )
         if budget is not None:
             raise QueryError("`deck` has a budget already; leave `budget` out")
-        return deck._variant(layout, profile, extra_bodies)
+        return deck.variant(layout=layout, profile=profile, extra_bodies=extra_bodies)
 
     on = device_of(device)
     where = str(on) if on.type == "cuda" else "cpu"
@@ -67,7 +67,7 @@ def shared_deck(
             if key.files == files and budget in (None, key.budget):
                 # A file may have changed since `known` was opened, and only an import can tell.
                 # Clips that are the same are still held once.
-                opened = known._variant(layout, profile, extra_bodies)
+                opened = known.variant(layout=layout, profile=profile, extra_bodies=extra_bodies)
                 break
         else:
             options.update(device=where, budget=budget, layout=layout, extra_bodies=extra_bodies)
@@ -79,7 +79,7 @@ def shared_deck(
 
 def model_bodies(deck: Deck, clip: int) -> list[dict[str, Any]]:
     """The bodies of a clip's skeleton, with their rest poses and joints."""
-    model = json.loads(deck._link.catalog.core.model_json(deck.skeleton(clip).id))
+    model = json.loads(deck._catalog.core.model_json(deck.skeleton(clip).id))
     return list(model["bodies"])
 
 

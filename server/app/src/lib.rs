@@ -16,18 +16,27 @@
 //! println!("{:?}", state.get(Field::BodyPos));
 //! # Ok::<(), motiondeck::Error>(())
 //! ```
+//!
+//! Everything starts from a [`Deck`], which is opened from files or [connected](Deck::connect) to a
+//! server. A [`Pin`] holds chosen clips, a [`Sampler`] draws from the whole dataset, and a
+//! [`Server`] shows a deck in the browser. Background events are logged through the `log` crate.
 
 #[doc(hidden)]
 pub mod cli;
 
 pub use motiondeck_cache::sampler::{Draw, SamplerOptions, SamplerStats, Weights};
-pub use motiondeck_cache::{Call, Inputs, array};
-pub use motiondeck_deck::{ConnectOptions, Deck, Pin, Sampler};
-pub use motiondeck_import::{ExtraBody, OpenOptions};
+pub use motiondeck_cache::{Call, ClipRecord, Dataset, Inputs, array};
+pub use motiondeck_deck::{ConnectOptions, Deck, DeckAddress, Pin, Sampler};
+pub use motiondeck_import::{
+    ExtraBody, ImportSpec, Note, OpenOptions, Profile, Skipped, Source, Variant,
+};
+pub use motiondeck_serve::Server;
+pub use motiondeck_shared::channel::{Blend, Channel};
 pub use motiondeck_shared::clip::Layout;
 pub use motiondeck_shared::device::Device;
-pub use motiondeck_shared::error::Error;
+pub use motiondeck_shared::error::{Error, Message};
 pub use motiondeck_shared::field::Field;
+pub use motiondeck_shared::motion::Motion;
 pub use motiondeck_shared::options::{JointOrder, UpAxis, Velocities};
 pub use motiondeck_shared::query::{
     Blending, Looping, QuatOrder, Query, SampleOptions, Times, VelAt,
@@ -36,3 +45,5 @@ pub use motiondeck_shared::report::{
     CacheStats, ClipInfo, GpuStats, HolderStats, HostStats, ProcessStats, Stats,
 };
 pub use motiondeck_shared::sample::Sample;
+pub use motiondeck_shared::skeleton::Skeleton;
+pub use motiondeck_shared::training::Rollout;

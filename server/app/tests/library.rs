@@ -27,7 +27,7 @@ fn a_pin_gives_the_files_own_numbers_and_outlives_its_deck_and_store() {
     let store = TempDir::new().unwrap();
     let deck = open(demo_clips(), &store, 1 << 20).unwrap();
     let walk = [deck.id("walk").unwrap()];
-    assert_eq!(deck.warnings(), [""; 0]);
+    assert_eq!(deck.warnings(), []);
     let pin = deck.pin(&walk).unwrap();
     assert_eq!(deck.clip(walk[0]).unwrap().pins, 1);
     deck.trim().unwrap();

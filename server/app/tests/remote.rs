@@ -10,8 +10,7 @@ fn a_remote_deck_works_outside_tokio_and_inside_either_kind_of_runtime() {
     let mut options = OpenOptions::default();
     options.device = Device::Cpu;
     let local = Deck::open(&[FIXTURE], &options).unwrap();
-    let server =
-        motiondeck_serve::Server::start(&local, "127.0.0.1", 0, Some("secret"), false).unwrap();
+    let server = motiondeck::Server::start(&local, "127.0.0.1", 0, Some("secret"), false).unwrap();
     let read = |deck: &Deck| deck.read_clip(0, &SampleOptions::default()).unwrap();
 
     let check = || {

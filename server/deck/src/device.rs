@@ -1,10 +1,14 @@
-//! Choosing where the cache lives, and its budget.
+//! Choosing a cache's device and budget, and opening it.
+
+use std::sync::{Arc, OnceLock};
 
 use bytesize::ByteSize;
-use motiondeck_cache::Cache;
 use motiondeck_cache::cuda::Gpu;
+use motiondeck_cache::fork::PerProcess;
+use motiondeck_cache::{Cache, CacheBackend};
 use motiondeck_shared::device::Device;
-use motiondeck_shared::error::{Error, Limit, Result};
+use motiondeck_shared::error::{Error, Flag, Limit, Message, Result};
+use motiondeck_shared::message;
 use rustix::process::{Resource, getrlimit};
 
 use crate::host;
@@ -18,12 +22,79 @@ const LOCAL_SIZE_VARIABLES: [&str; 3] =
 /// Who reads a cache's memory.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Readers {
+    /// Only the process that owns the cache.
     ThisProcess,
+    /// Attached processes too.
     Attached,
 }
 
+/// Where a deck and its variants hold their clips.
+pub(crate) struct Caches {
+    /// The device that pins are on.
+    pub device: Device,
+    budget: u64,
+    /// The server's cache, if the deck reads that in place.
+    server: Option<Arc<dyn CacheBackend>>,
+    own: PerProcess<OnceLock<Result<OwnCaches>>>,
+}
+
+type OwnCaches = (Vec<Cache>, host::Watch);
+
+impl Caches {
+    /// Caches of this process, one for each device. Pins use the first.
+    pub fn new(own: Vec<Cache>) -> Self {
+        let device = CacheBackend::device(&own[0]);
+        let budget = own[0].accounts().budget_bytes;
+        let caches = Self { device, budget, server: None, own: PerProcess::new() };
+        caches.own.get().get_or_init(|| Ok(watched(own)));
+        caches
+    }
+
+    pub fn of_server(server: Arc<dyn CacheBackend>) -> Self {
+        let device = server.device();
+        let caches = Self { device, budget: 0, server: Some(server), own: PerProcess::new() };
+        caches.own.get().get_or_init(|| Ok(watched(Vec::new())));
+        caches
+    }
+
+    /// This process's own caches. A deck that reads its server's has none.
+    pub fn own(&self) -> Result<&[Cache]> {
+        let own = self.own.get().get_or_init(|| self.open_after_fork().map(watched));
+        own.as_ref().map(|(caches, _)| &caches[..]).map_err(Error::clone)
+    }
+
+    /// The cache that pins use.
+    pub fn backend(&self) -> Result<Arc<dyn CacheBackend>> {
+        let own = self.own()?;
+        Ok(self.server.clone().unwrap_or_else(|| Arc::new(own[0].clone())))
+    }
+
+    pub fn trim(&self) -> Result<()> {
+        self.own()?.iter().try_for_each(CacheBackend::trim)?;
+        self.server.iter().try_for_each(|server| server.trim())
+    }
+
+    fn open_after_fork(&self) -> Result<Vec<Cache>> {
+        match (self.device, &self.server) {
+            (Device::Cpu, None) => Ok(vec![Cache::on_cpu(self.budget)?]),
+            (Device::Cpu, Some(_)) => Ok(Vec::new()),
+            (device, _) => Err(Error::Released(message!(
+                "this deck is on {device} in the process that this one was forked from, and CUDA \
+                 does not survive a fork; start processes with `spawn` and open a deck in each, or \
+                 use {}",
+                Flag::Device.text("cpu")
+            ))),
+        }
+    }
+}
+
+fn watched(caches: Vec<Cache>) -> OwnCaches {
+    let watch = host::Watch::new(caches.clone());
+    (caches, watch)
+}
+
 /// Opens a cache. If `auto` falls back to the CPU, also returns a line that says why.
-pub fn open_cache(device: Device, budget: Option<u64>) -> Result<(Cache, Option<String>)> {
+pub fn open_cache(device: Device, budget: Option<u64>) -> Result<(Cache, Option<Message>)> {
     open_for(Readers::ThisProcess, device, budget)
 }
 
@@ -32,7 +103,7 @@ pub fn open_caches(
     readers: Readers,
     devices: &[Device],
     budget: Option<u64>,
-) -> Result<(Vec<Cache>, Vec<String>)> {
+) -> Result<(Vec<Cache>, Vec<Message>)> {
     let is_repeat = |(at, device)| devices[..at].contains(device);
     if devices.len() > 1 && devices.contains(&Device::Auto)
         || devices.iter().enumerate().any(is_repeat)
@@ -49,7 +120,7 @@ fn open_for(
     readers: Readers,
     device: Device,
     budget: Option<u64>,
-) -> Result<(Cache, Option<String>)> {
+) -> Result<(Cache, Option<Message>)> {
     let (on_gpu, fallback) = choose(device, |gpu| {
         let budget = within(gpu.total_memory()?, budget, &gpu.to_string())?;
         Ok(match (readers == Readers::Attached).then(|| gpu.check_sharing()) {
@@ -59,7 +130,7 @@ fn open_for(
             }
             Some(Err(why)) => {
                 let warning =
-                    format!("each attached process will keep a private copy, because {why}");
+                    message!("each attached process will keep a private copy, because {}", why);
                 (Cache::on_gpu(&gpu, budget)?, Some(warning))
             }
         })
@@ -101,7 +172,8 @@ pub fn gpu_of_local_rank() -> Option<u32> {
     number_in("LOCAL_RANK")?.checked_rem(Gpu::uuids().ok()?.len() as u32)
 }
 
-/// `None` also for -1, which launchers set in a process that is no rank.
+/// The number in an environment variable. `None` also for -1, which
+/// launchers set in a process that is no rank.
 fn number_in(variable: &str) -> Option<u32> {
     std::env::var(variable).ok()?.parse().ok()
 }
@@ -111,7 +183,7 @@ fn number_in(variable: &str) -> Option<u32> {
 pub fn choose<T>(
     device: Device,
     prepare: impl FnOnce(Gpu) -> Result<T>,
-) -> Result<(Option<T>, Option<String>)> {
+) -> Result<(Option<T>, Option<Message>)> {
     let ordinal = match device {
         Device::Cpu => return Ok((None, None)),
         Device::Auto => gpu_of_local_rank().unwrap_or(0),
@@ -120,12 +192,16 @@ pub fn choose<T>(
     match Gpu::open(ordinal).and_then(prepare) {
         Ok(prepared) => Ok((Some(prepared), None)),
         Err(why) if device == Device::Auto => {
-            Ok((None, Some(format!("using the CPU, because {why}"))))
+            Ok((None, Some(message!("using the CPU, because {}", why))))
         }
         Err(why) => {
             let kind =
                 if matches!(why, Error::Budget(_, _)) { Error::budget } else { Error::device };
-            Err(kind(format!("cannot use cuda:{ordinal}: {why}, or use --device cpu")))
+            Err(kind(message!(
+                "cannot use cuda:{ordinal}: {}, or use {}",
+                why,
+                Flag::Device.text("cpu")
+            )))
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Returning freed memory to the system.
 
-/// An import frees many small blocks, which glibc would keep, once for each thread that has run one.
+/// Has glibc give back the many small blocks that an import frees, which it would otherwise keep for
+/// each thread that has run one.
 #[expect(unsafe_code)]
-pub fn give_back() {
+pub fn trim() {
     // SAFETY: it takes the allocator's own locks, and touches only what is free.
     #[cfg(target_env = "gnu")]
     unsafe {

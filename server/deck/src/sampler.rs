@@ -37,7 +37,7 @@ pub struct Sampler {
 impl Deck {
     /// A sampler for environments numbered from zero, none of which has a clip yet.
     pub fn sampler(&self, envs: usize, options: &SamplerOptions) -> Result<Sampler> {
-        let keeper = self.pins().clone();
+        let keeper = self.pins()?.clone();
         let owner = format!("sampler of process {}", std::process::id());
         let core = sampler::Sampler::new(keeper, &self.dataset(), envs, options, &owner)?;
         Ok(Sampler { core, deck: self.clone() })

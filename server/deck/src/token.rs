@@ -6,7 +6,7 @@ use motiondeck_shared::error::{Error, Result};
 use ring::hmac;
 use subtle::ConstantTimeEq;
 
-/// Holds the token where none is given, which keeps it out of `ps`.
+/// The variable that holds the token where none is given. Unlike a flag, it does not show in `ps`.
 const VARIABLE: &str = "MOTIONDECK_TOKEN";
 
 /// A bearer token. It has no `Display`, and its `Debug` hides it.
@@ -30,7 +30,7 @@ impl Token {
         Ok(Some(Self(text.into_owned())))
     }
 
-    /// One that no one can guess.
+    /// A new token that no one can guess.
     pub fn random() -> Result<Self> {
         let mut bytes = [0; 24];
         getrandom::fill(&mut bytes)
@@ -42,7 +42,7 @@ impl Token {
         Self(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
     }
 
-    /// For an `Authorization` header, and nothing else.
+    /// The token's text, which belongs in an `Authorization` header and nowhere else.
     pub fn reveal(&self) -> &str {
         &self.0
     }
@@ -54,7 +54,8 @@ impl Token {
         Self::in_hex(&tag.as_ref()[..16])
     }
 
-    /// Compares digests in constant time, so that the time gives away not even the length.
+    /// Whether a client has offered this token. Digests are compared in constant time, so that the
+    /// time does not give away even the token's length.
     pub fn is(&self, offered: &[u8]) -> bool {
         let digest = |bytes| ring::digest::digest(&ring::digest::SHA256, bytes);
         digest(self.0.as_bytes()).as_ref().ct_eq(digest(offered).as_ref()).into()

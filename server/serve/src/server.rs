@@ -3,20 +3,20 @@
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Mutex, mpsc};
 
-use motiondeck_cache::fork::CloseOnFork;
+use motiondeck_cache::fork::{CloseOnFork, ForkGuard};
 use motiondeck_cache::sync::lock;
-use motiondeck_deck::{Deck, runtime};
+use motiondeck_deck::{Deck, ServedDeck, runtime};
 use motiondeck_shared::error::Result;
 use tokio_util::sync::CancellationToken;
 
 use crate::http::{Listener, cannot_serve};
 
-/// Serves until it is dropped, which waits a bounded time for the requests in progress. A forked
-/// child must not drop it.
+/// Serves until it is dropped, which waits a bounded time for the requests in progress. In a forked
+/// child, dropping it does nothing.
 pub struct Server {
     url: String,
     viewer_link: Option<String>,
-    task: Option<Task>,
+    task: Option<ForkGuard<Task>>,
 }
 
 struct Task {
@@ -37,7 +37,8 @@ impl Server {
         token: Option<&str>,
         no_auth: bool,
     ) -> Result<Self> {
-        if let Some(url) = deck.server_url() {
+        let deck = ServedDeck::new(deck)?;
+        if let Some(url) = deck.attached_url() {
             return Ok(Self { url, viewer_link: None, task: None });
         }
         let listener = Listener::bind(host, port, token, no_auth)?;
@@ -49,13 +50,17 @@ impl Server {
         let viewer_link = listener.viewer_link();
         let port = CloseOnFork::new(listener.as_raw_fd());
         let stop = CancellationToken::new();
-        let serving = listener.serve(deck.clone(), stop.clone().cancelled_owned());
+        let serving = listener.serve(deck, stop.clone().cancelled_owned());
         let (running, ended) = mpsc::channel();
         runtime::handle().map_err(cannot_serve)?.spawn(async move {
             let _running = running;
             serving.await.unwrap_or_else(|error| log::error!("{error}"));
         });
-        Ok(Self { url, viewer_link, task: Some(Task { port, stop, ended: ended.into() }) })
+        Ok(Self {
+            url,
+            viewer_link,
+            task: Some(ForkGuard::new(Task { port, stop, ended: ended.into() })),
+        })
     }
 
     /// The address, such as `http://127.0.0.1:8642`.
@@ -71,7 +76,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Some(Task { port, stop, ended }) = self.task.take() {
+        if let Some(Task { port, stop, ended }) = self.task.take().and_then(ForkGuard::into_inner) {
             drop(port);
             stop.cancel();
             let _ = lock(&ended).recv();

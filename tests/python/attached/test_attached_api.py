@@ -68,7 +68,7 @@ def test_a_sampler_draws_and_samples_as_an_embedded_one(place, share, attach, op
 def test_a_variant_is_imported_by_the_server_into_the_same_cache(share, attach, open_deck, demo):
     server, deck = share(demo), attach()
     extra = [{"name": "tip", "parent": deck.body_names[3], "pos": [0.1, 0, 0]}]
-    variant = deck._variant("bodies", None, extra)
+    variant = deck.variant(layout="bodies", extra_bodies=extra)
     embedded = open_deck(demo, layout="bodies", extra_bodies=extra)
     assert variant.hash == embedded.hash != deck.hash
     with variant.slots([4, 4, 2]) as slots, deck.pin([4]), embedded.pin() as expected:
@@ -76,7 +76,7 @@ def test_a_variant_is_imported_by_the_server_into_the_same_cache(share, attach, 
         assert_identical(slots.sample([0, 1, 2], times), expected.sample([4, 4, 2], times))
         assert server.cache()["held_clips"] == 3
     with pytest.raises(motiondeck.FormatError, match="nowhere"):
-        deck._variant("bodies", None, [extra[0] | {"parent": "nowhere"}])
+        deck.variant(layout="bodies", extra_bodies=[extra[0] | {"parent": "nowhere"}])
 
 
 def test_a_deck_keeps_its_dataset_until_it_is_refreshed(share, attach, tmp_path, check):

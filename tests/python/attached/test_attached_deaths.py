@@ -112,7 +112,7 @@ def test_promise_4_a_server_with_another_dataset_is_refused_until_refresh(
 def test_a_sampler_and_a_variant_carry_on_after_a_restart(place, share, attach, open_deck, demo):
     server, deck = share(demo, place.backend), attach()
     sampler, twin = deck.sampler(num_envs=5, seed=1), open_deck(demo).sampler(num_envs=5, seed=1)
-    variant, times = deck._variant("bodies"), np.linspace(0, 2, 5)
+    variant, times = deck.variant(layout="bodies"), np.linspace(0, 2, 5)
 
     def reset_and_check(envs):
         np.testing.assert_array_equal(sampler.reset(envs), twin.reset(envs))

@@ -93,8 +93,8 @@ def open_stores(server):
 def test_promise_6_a_variant_goes_with_its_last_attached_user(share, attach, client, demo, check):
     server = share(demo)
     own = open_stores(server)
-    variant, other = attach()._variant("bodies"), client()
-    other.run("variant = deck._variant('bodies')")
+    variant, other = attach().variant(layout="bodies"), client()
+    other.run("variant = deck.variant(layout='bodies')")
     assert len(open_stores(server) - own) == 1
     variant.close()
     del variant
@@ -107,7 +107,7 @@ def test_promise_6_a_variant_that_remote_decks_stop_using_goes_and_can_come_back
     server = serve("--client-timeout", 1)
     own = open_stores(server)
     with motiondeck.connect(server.url, device="cpu") as deck:
-        variant = deck._variant("bodies")
+        variant = deck.variant(layout="bodies")
         assert len(open_stores(server) - own) == 1
         eventually(lambda: open_stores(server) == own)
         assert len(variant.pin([1]).sample([1], [0.5])) == 10

@@ -23,7 +23,7 @@ def test_promise_1_a_client_keeps_its_version_through_a_rescan(
 
 def test_a_rescan_reaches_the_imports_made_for_drop_in_classes(share, attach, tmp_path):
     server = share(datasets.generated(tmp_path / "clips", [40]))
-    assert len(attach()._variant(layout="bodies")) == 1
+    assert len(attach().variant(layout="bodies")) == 1
     datasets.generated(tmp_path / "clips", [40, 50])
     rescan(server)
-    assert len(attach()._variant(layout="bodies")) == 2
+    assert len(attach().variant(layout="bodies")) == 2

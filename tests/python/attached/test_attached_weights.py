@@ -17,7 +17,7 @@ def test_a_refresh_takes_up_new_weights_and_order(serve, socket, attach, tmp_pat
         manifest.write_text(json.dumps({"version": 1, "motions": motions}))
 
     def connect():
-        return attach()._variant(layout="bodies") if variant else attach()
+        return attach().variant(layout="bodies") if variant else attach()
 
     write({0: 1, 1: 1})
     stated = ["--source-quat", "xyzw", "--source-joint-order", "mjcf"]

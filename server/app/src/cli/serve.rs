@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use motiondeck_deck::deck::{Home, WATCHED_REST};
 use motiondeck_deck::device::Readers;
-use motiondeck_deck::{Deck, device, runtime};
+use motiondeck_deck::{ServedDeck, device, runtime};
 use motiondeck_serve::{Listener, Socket, raise_descriptor_limit};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
@@ -65,13 +64,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let close = move || to_close.upgrade().iter().for_each(|socket| socket.close());
     let stop = signals::handle_stop(close).map_err(failure)?;
     let readers = if socket.is_some() { Readers::Attached } else { Readers::ThisProcess };
-    let mut spec = arguments.sources.resolve()?;
-    spec.debounce = arguments.watch.then_some(WATCHED_REST);
+    let spec = arguments.sources.resolve()?;
     let (caches, warnings) = device::open_caches(readers, &arguments.device, arguments.budget)?;
-    let home = Home::new(Arc::new(caches[0].clone()), caches);
-    let deck = Deck::open_in(home, spec, warnings)?;
+    let deck = ServedDeck::open(spec, caches, warnings, arguments.watch)?;
     deck.warnings().iter().for_each(|warning| log("warning", warning));
-    arguments.watch.then(|| deck.watch()).transpose()?;
     let budgets: Vec<String> = (deck.caches().iter().map(|cache| cache.accounts()))
         .map(|cache| format!("{} on {}", ByteSize(cache.budget_bytes), cache.device))
         .collect();

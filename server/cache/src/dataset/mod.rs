@@ -163,6 +163,12 @@ impl Dataset {
         Self::new(catalog, records, Arc::new(source))
     }
 
+    /// The live clips of an unedited dataset, numbered as a first import of them would be.
+    pub fn renumbered(&self) -> Result<Self> {
+        let clips = self.source_order().iter().map(|&id| self[id].clone()).collect();
+        Self::new((*self.catalog).clone(), clips, Arc::clone(&self.backing.source))
+    }
+
     /// Some clips `times` over, each copy with a name and id of its own, to fill a cache of any size.
     pub fn repeated(&self, clips: &[u32], times: usize) -> Result<Self> {
         let copies = (0..times).flat_map(|copy| {

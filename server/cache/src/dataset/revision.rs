@@ -50,9 +50,6 @@ impl Dataset {
     /// The dataset without a clip. Pins that hold the clip keep it.
     pub fn without(&self, id: u32) -> Result<Self> {
         let ClipRecord { name, skeleton, .. } = self.clip(id)?;
-        if self.live_count() == 1 {
-            return Err(Error::query(format!("`{name}` is the last clip; add another first")));
-        }
         let mut next = self.clone();
         next.recent.removed.insert_mut(id);
         next.recent.ids.remove_mut(name);
@@ -65,6 +62,11 @@ impl Dataset {
             next.find_skeletons_in_use();
         }
         Ok(next)
+    }
+
+    /// Whether [`Self::with_added`] or [`Self::without`] has left a mark.
+    pub fn is_edited(&self) -> bool {
+        !self.edits.added.is_empty() || !self.edits.removed.is_empty()
     }
 
     /// The ids of the live clips that [`Self::with_added`] made, in order.

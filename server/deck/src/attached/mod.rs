@@ -3,18 +3,12 @@
 //! Clients ask over a Unix socket for clips to be held. The server loads them and writes their
 //! tables, and clients read those in place, so a sample involves the server in no way.
 
-pub mod address;
 mod client;
-pub mod outbox;
-pub mod peer;
+mod frame_queue;
+mod peer;
 pub mod protocol;
 pub mod wire;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-pub use self::client::connect;
-
-/// Ignores poison, because pins release in `Drop`, where a second panic would abort the trainer.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub(crate) use self::client::Attachment;
+pub use self::frame_queue::FrameQueue;
+pub use self::peer::Peer;

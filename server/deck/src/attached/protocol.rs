@@ -1,4 +1,4 @@
-//! What the two ends say. It is internal: raise the number in the greeting with any change.
+//! The socket's messages. Raise [`VERSION`](crate::protocol::VERSION) with any change.
 //!
 //! After the greetings, the server sends a [`Welcome`] and the client the index of its cache. From
 //! then on the client sends [`Call`]s and the server [`Message`]s, neither waiting for the other.
@@ -7,32 +7,33 @@ use std::fmt;
 use std::ops::Range;
 
 use motiondeck_cache::cuda::Uuid;
-use motiondeck_cache::{AssignError, Error, Listing, PinRequest, RowChanges};
-use motiondeck_import::{Note, Skipped, Variant};
-use motiondeck_shared::training::TrainingEvent;
+use motiondeck_cache::{AssignError, Error, PinRequest, RowChanges};
 use serde::{Deserialize, Serialize};
 
-/// Several million clips in one pin.
-pub const MAX_CALL_BYTES: usize = 64 << 20;
-/// The listing of several million clips.
-pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
+use crate::protocol::{DatasetKey, DatasetRequest};
 
-/// It carries the memory file of the cache on the CPU, if there is one.
+/// Room for a pin of several million clips.
+pub const MAX_CALL_BYTES: usize = 64 << 20;
+
+/// The server's offer of its caches. The memory file of a cache on the CPU comes with it.
 #[derive(Serialize, Deserialize)]
 pub struct Welcome {
+    /// Where the server has its HTTP API.
     pub url: String,
+    /// The caches, one for each device.
     pub caches: Vec<Offer>,
 }
 
 /// One of the server's caches.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Offer {
-    /// As the server numbers its GPUs.
+    /// The cache's device, as the server numbers its GPUs.
     pub device: String,
-    /// `None` on the CPU.
+    /// The GPU's UUID, or `None` on the CPU.
     pub uuid: Option<Uuid>,
+    /// The cache's budget.
     pub bytes: u64,
-    /// Whether other processes can map it.
+    /// Whether other processes can map the cache.
     pub is_shared: bool,
 }
 
@@ -45,119 +46,69 @@ impl fmt::Display for Offer {
     }
 }
 
-/// One version of a dataset. The variant lets a restarted server import it again.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Edition {
-    pub hash: u128,
-    pub variant: Option<Variant>,
-}
-
 /// Numbers a connection's tables and staged changes.
 pub type HoldId = u64;
 
 /// A request, with a number if it wants an answer.
 pub type Call = (Option<u64>, Request);
 
-/// Each says what its answer is, if that is not empty.
+/// What a client asks. Each variant says what its answer is, if that is not empty.
 #[derive(Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the fields are the arguments of `CacheBackend` and `PinnedTable`")]
 pub enum Request {
-    /// A [`Description`]. The server keeps that edition until told to forget it.
-    Describe {
-        variant: Option<Variant>,
-        rescan: bool,
-    },
-    Forget {
-        hash: u128,
-    },
+    /// A request of the dataset protocol. The server keeps each version whose index it sends.
+    Dataset(DatasetRequest),
+    /// Lets the server drop a version of a dataset.
+    Forget { handle: u64 },
     /// A new table's [`HoldId`] and `Span`.
-    Hold {
-        edition: Edition,
-        request: PinRequest,
-        owner: String,
-    },
+    Hold { dataset: DatasetKey, request: PinRequest, owner: String },
     /// The [`HoldId`] of the staged changes, and whether a clip had to load.
-    Stage {
-        table: HoldId,
-        edition: Edition,
-        changes: RowChanges,
-    },
+    Stage { table: HoldId, dataset: DatasetKey, changes: RowChanges },
     /// Carries out staged changes. The client has stopped reading their table.
     Commit(HoldId),
     /// The position up to which clips are held, as for `Pin::prefetch`.
-    Prefetch {
-        table: HoldId,
-        edition: Edition,
-        first: u64,
-        from: u64,
-        clips: Vec<u32>,
-    },
+    Prefetch { table: HoldId, dataset: DatasetKey, first: u64, from: u64, clips: Vec<u32> },
     /// Releases a table, or abandons staged changes.
     Release(HoldId),
     /// The oldest recalled slab is unmapped.
     Unmapped,
     /// The clip's `Residency`.
-    Locate {
-        edition: Edition,
-        clip: u32,
-    },
-    /// The encoded clips end to end, as they are.
-    Read {
-        edition: Edition,
-        names: Vec<String>,
-    },
-    /// A skeleton's `Visuals`.
-    Visuals {
-        edition: Edition,
-        skeleton: u32,
-    },
+    Locate { dataset: DatasetKey, clip: u32 },
     /// The accounts and holders of the client's cache.
     Report,
     /// The server's `Stats`.
     Stats,
+    /// Trims all of the server's caches.
     Trim,
-    Tell {
-        variant: Option<Variant>,
-        news: TrainingEvent,
-    },
 }
 
 impl Request {
-    /// Whether it is quick, and must take effect before any later request begins.
-    pub fn keeps_its_place(&self) -> bool {
-        matches!(
-            self,
-            Self::Forget { .. } | Self::Release { .. } | Self::Unmapped | Self::Tell { .. }
-        )
+    /// Whether the request is quick, and must take effect before any later one begins.
+    pub fn is_ordered(&self) -> bool {
+        matches!(self, Self::Forget { .. } | Self::Release { .. } | Self::Unmapped)
     }
 }
 
+/// What a server sends.
 #[derive(Serialize, Deserialize)]
 pub enum Message {
     /// The answer to this call follows as a message of its own, for its caller to decode.
     Answer(u64),
+    /// This call has failed.
     Failed(u64, Failure),
-    /// It carries the slab's descriptor.
+    /// The client must map this slab, whose descriptor comes with the message.
     Map(Range<usize>),
+    /// The client must unmap this slab, and then send [`Request::Unmapped`].
     Unmap(Range<usize>),
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Description<L = Listing<'static>> {
-    pub hash: u128,
-    pub listing: L,
-    pub skipped: Vec<Skipped>,
-    pub notes: Vec<Note>,
-    pub warnings: Vec<String>,
-}
-
+/// Why a call failed.
 #[derive(Serialize, Deserialize)]
 pub enum Failure {
     /// Nothing has changed.
     Refused(Error),
-    /// Some of it may have been done.
+    /// Some of the request may have been done.
     Interrupted(Error),
-    /// The server's sources would not import.
-    Import(String),
 }
 
 impl From<Error> for Failure {
@@ -179,7 +130,6 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Refused(error) | Failure::Interrupted(error) => error,
-            Failure::Import(why) => Self::format(why),
         }
     }
 }

@@ -2,10 +2,12 @@
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use motiondeck_shared::codec;
+use rustix::fs::{Mode, OFlags, open};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -14,6 +16,7 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+const MAX_PATH_BYTES: usize = 107;
 const LENGTH_BYTES: usize = size_of::<u32>();
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(1));
 
@@ -25,7 +28,7 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// Fails if the other end would refuse it for its size.
+    /// Encodes a message. It fails if the other end would refuse the message for its size.
     pub fn new(message: &impl Serialize, limit: usize) -> io::Result<Self> {
         Self::default().followed_by(&codec::encode(message), limit)
     }
@@ -38,11 +41,12 @@ impl Frame {
         Ok(self)
     }
 
+    /// Attaches a descriptor, which arrives with the first message.
     pub fn carrying(self, descriptor: Option<OwnedFd>) -> Self {
         Self { descriptor, ..self }
     }
 
-    /// Blocks until all of it is sent. One thread at a time may send on a socket.
+    /// Blocks until the whole frame is sent. One thread at a time may send on a socket.
     pub fn send(&self, socket: &UnixStream) -> io::Result<()> {
         let descriptor = self.descriptor.as_ref().map(OwnedFd::as_fd);
         let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
@@ -69,7 +73,7 @@ pub fn receive<T: DeserializeOwned, const LIMIT: usize>(
     Ok((codec::decode::<T, LIMIT>(&body).map_err(invalid)?, descriptor))
 }
 
-pub fn receive_encoded(
+pub(super) fn receive_encoded(
     mut socket: &UnixStream,
     limit: usize,
 ) -> io::Result<(Vec<u8>, Option<OwnedFd>)> {
@@ -104,6 +108,19 @@ fn check_length(bytes: usize, limit: usize) -> io::Result<()> {
     }
 }
 
+/// The error for bytes that break the protocol.
 pub fn invalid(why: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why.to_string())
+}
+
+/// Calls `act` with a path that fits in a socket's address. Where `path` is too long for that, the
+/// short one leads through a descriptor of its folder.
+pub fn with_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match path.parent().zip(path.file_name()) {
+        Some((folder, name)) if path.as_os_str().len() > MAX_PATH_BYTES => {
+            let folder = open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            act(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+        }
+        _ => act(path),
+    }
 }

@@ -1,66 +1,82 @@
-//! Changing which clips a deck has. Pins and samplers keep the dataset that they saw.
+//! Changing which clips a deck has. Pins and samplers keep the dataset that they were made from.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use motiondeck_cache::Dataset;
+use motiondeck_cache::sync::lock;
 use motiondeck_import::{Variant, check_fps};
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::error::{Error, Message, Result};
+use motiondeck_shared::message;
 use motiondeck_shared::motion::Motion;
 
-use super::{Deck, Opened};
+use super::{Contents, Deck};
 
-/// Short, since whoever asks for a refresh takes the files to be finished.
-pub fn let_files_rest() {
+/// The wait for which a changed file must stay the same before a refresh reads it. It is short,
+/// since whoever asks for a refresh takes the files to be finished.
+pub fn refresh_debounce() {
     thread::sleep(Duration::from_millis(500));
 }
 
 impl Deck {
-    /// Takes up what has changed in its sources or on its server. New clips get new ids, and a
-    /// changed clip keeps its own. A file that is still being written is left for the next time.
+    /// Takes up what has changed in the deck's sources or on its server. New clips get new ids, and
+    /// a changed clip keeps its own. A file that is still being written is left for the next time.
     pub fn refresh(&self) -> Result<()> {
-        self.refresh_after(&let_files_rest).map(drop)
+        self.refresh_with(&refresh_debounce).map(drop)?;
+        self.contents().trim_heap();
+        Ok(())
     }
 
-    /// Gives what it started from, which of two callers at once is not what either last saw.
-    pub(super) fn refresh_after(&self, wait: &dyn Fn()) -> Result<Opened> {
-        let mut before = None;
-        let revised = self.revise(|now| self.0.origin.refresh(before.insert(now), wait));
-        self.opened(Opened::clone).sweep();
-        revised.map(|_| before.expect("a revision starts from something"))
+    /// Refreshes, and gives the contents from before and after if they differ.
+    pub(crate) fn refresh_with(&self, wait: &dyn Fn()) -> Result<Option<[Arc<Contents>; 2]>> {
+        let _editing = lock(&self.local().editing);
+        let before = self.contents();
+        let after = self.shared.source.refresh(&before, wait)?;
+        Ok(after.map(|after| [before, self.publish(after)]))
     }
 
-    /// Adds a clip for the skeleton that has as many dofs as it does, and gives its id.
-    #[doc(hidden)]
+    /// Adds a clip, and gives its id. Where skeletons are mixed, the clip gets the one that has as
+    /// many dofs as it does. The time that this takes does not depend on how many clips there are.
     pub fn add(&self, name: &str, motion: &Motion) -> Result<u32> {
         if name.is_empty() {
             return Err(Error::query("a clip's name is empty; give it one"));
         }
         check_fps("`fps`".into(), motion.fps).map_err(Error::query)?;
-        let add = |dataset: &Dataset| {
+        let edited = self.edit("add", |dataset| {
             let skeleton = skeleton_for(dataset, name, motion)?;
             let mut motion = motion.clone();
             motion.unwrap_hinges(&dataset.skeletons()[skeleton as usize]);
             dataset.with_added(name, skeleton, &motion)
-        };
-        Ok(self.edit("add", add)?.id_bound() - 1)
+        })?;
+        Ok(edited.dataset.id_bound() - 1)
     }
 
-    /// Removes a clip. Its id is never used again.
-    #[doc(hidden)]
+    /// Removes a clip. Pins that hold it keep it, and its id is never used again.
     pub fn remove(&self, id: u32) -> Result<()> {
-        self.edit("remove", |dataset| dataset.without(id)).map(drop)
+        let remove = |dataset: &Dataset| {
+            let name = &dataset.clip(id)?.name;
+            if dataset.live_count() == 1 {
+                return Err(Error::query(format!("`{name}` is the last clip; add another first")));
+            }
+            dataset.without(id)
+        };
+        self.edit("remove", remove).map(drop)
     }
 
-    /// Its sources imported another way, in the same cache.
-    #[doc(hidden)]
+    /// A new deck of the same sources, imported in another layout or for another trainer, in the
+    /// same cache. It reads the files as they are now, lacks the clips that were removed from this
+    /// deck, and has those that were added to it.
     pub fn variant(&self, variant: &Variant) -> Result<Self> {
-        let (origin, opened) = self.0.origin.variant(variant)?;
-        let deck = Self::assemble(self.0.home.clone(), origin, opened);
-        let mut variants = self.0.variants.lock().unwrap_or_else(PoisonError::into_inner);
-        variants.retain(|variant| variant.strong_count() > 0);
-        variants.push(Arc::downgrade(&deck.0));
+        let source = self.shared.source.variant(variant)?;
+        let deck = Self::new(source, Arc::clone(&self.shared.caches), [])?;
+        let ours = self.dataset();
+        if ours.is_edited() {
+            let (dataset, warnings) = repeat_edits(&ours, &deck.dataset(), variant)?;
+            let mut contents = deck.contents().with_dataset(dataset);
+            Arc::make_mut(&mut contents.report).warnings.extend(warnings);
+            deck.publish(contents);
+        }
         Ok(deck)
     }
 
@@ -68,27 +84,22 @@ impl Deck {
         &self,
         verb: &str,
         change: impl FnOnce(&Dataset) -> Result<Dataset>,
-    ) -> Result<Arc<Dataset>> {
-        if !self.0.origin.is_embedded() {
+    ) -> Result<Arc<Contents>> {
+        if self.server().is_some() {
             return Err(Error::query(format!(
                 "a connected deck cannot {verb} clips, since its server numbers them; use `open`"
             )));
         }
-        self.revise(|now| Ok(Opened { dataset: Arc::new(change(&now.dataset)?), ..now }))
+        let _editing = lock(&self.local().editing);
+        let before = self.contents();
+        Ok(self.publish(before.with_dataset(change(&before.dataset)?)))
     }
 
-    fn revise(&self, successor: impl FnOnce(Opened) -> Result<Opened>) -> Result<Arc<Dataset>> {
-        let _alone = self.0.revising.lock().unwrap_or_else(PoisonError::into_inner);
-        let next = successor(self.opened(Opened::clone))?;
-        let dataset = Arc::clone(&next.dataset);
-        let mut opened = self.0.opened.write().unwrap_or_else(PoisonError::into_inner);
-        let last = std::mem::replace(&mut *opened, next);
-        // Closing the last reader of a replaced store deletes it, which readers need not wait for.
-        drop(opened);
-        if !Arc::ptr_eq(&last.dataset, &dataset) {
-            self.journal().announce();
-        }
-        Ok(dataset)
+    fn publish(&self, contents: Contents) -> Arc<Contents> {
+        let contents = Arc::new(contents);
+        self.contents.store(Arc::clone(&contents));
+        self.journal().announce();
+        contents
     }
 }
 
@@ -108,4 +119,39 @@ fn skeleton_for(dataset: &Dataset, name: &str, motion: &Motion) -> Result<u32> {
             values / frames.max(1)
         ))),
     }
+}
+
+/// Removes from `fresh`, a variant's import, what was removed from `edited`, and adds what was added
+/// to it. Also gives a warning for each added clip that the variant cannot take.
+fn repeat_edits(
+    edited: &Dataset,
+    fresh: &Dataset,
+    variant: &Variant,
+) -> Result<(Dataset, Vec<Message>)> {
+    let mut dataset = fresh.clone();
+    for name in edited.removed_names() {
+        // A trainer's profile may name the clips of a lone file by their keys alone.
+        let key = name.split_once('/').map(|(_, key)| key).filter(|key| edited.id(key).is_err());
+        if let Some(id) = [Some(name), key].into_iter().flatten().find_map(|it| dataset.id(it).ok())
+        {
+            dataset = dataset.without(id)?;
+        }
+    }
+    let mut warnings = Vec::new();
+    for id in edited.added_ids() {
+        let name = &edited[id].name;
+        let added = variant.convert(edited, id).and_then(|(motion, skeleton)| {
+            let known = dataset.skeletons().iter().position(|known| *known == skeleton);
+            let known = known.ok_or_else(|| Error::query("no file has its skeleton"))?;
+            dataset.with_added(name, known as u32, &motion)
+        });
+        match added {
+            Ok(added) => dataset = added,
+            Err(why) => warnings.push(message!("left out the added clip `{name}`: {}", why)),
+        }
+    }
+    if dataset.live_count() == 0 {
+        return Err(Error::query(Message::join(warnings, "; ")).at("no clip is left"));
+    }
+    Ok((dataset, warnings))
 }

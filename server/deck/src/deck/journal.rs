@@ -34,7 +34,7 @@ impl Deck {
 
     /// Records an event from this process's trainer or from a client, and forwards it to the
     /// deck's server if there is one. Outcomes of unknown clips are dropped.
-    pub fn record_event(&self, event: TrainingEvent) -> Result<()> {
+    pub(crate) fn record_event(&self, event: TrainingEvent) -> Result<()> {
         let dataset = self.dataset();
         let journal = self.journal();
         match &event {
@@ -48,13 +48,10 @@ impl Deck {
             TrainingEvent::Rollout(rollout) => journal.keep(Ghost::new(rollout, &dataset)?),
         }
         journal.announce();
-        self.0.origin.forward(&event);
+        if let Some(connection) = self.shared.source.connection() {
+            connection.client.send_event(&event, &dataset);
+        }
         Ok(())
-    }
-
-    /// What trainers have reported so far.
-    pub fn journal(&self) -> &Journal {
-        &self.0.journal
     }
 }
 

@@ -1,63 +1,60 @@
-//! A dataset and its cache: the one way in for Rust callers, Python, HTTP and the viewer.
+//! [`Deck`]: a dataset joined to a cache. Rust callers, Python, HTTP and the viewer all go through it.
 
 mod edit;
-mod fork;
 mod ghost;
 mod journal;
-mod origin;
-mod read;
-mod watch;
+mod source;
 
-use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::{fmt, process};
 
-use motiondeck_cache::{Cache, CacheBackend, Dataset, Pin, Pins};
-use motiondeck_import as import;
-use motiondeck_import::{ImportSpec, Note, OpenOptions, Skipped};
-use motiondeck_shared::error::Result;
+use arc_swap::ArcSwap;
+use motiondeck_cache::fork::PerProcess;
+use motiondeck_cache::{Dataset, Pin, Pins, fill_unpinned};
+use motiondeck_import::{ImportSpec, Note, OpenOptions, Skipped, Variant, hash_text};
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::{Error, Message, Result};
+use motiondeck_shared::query::{Query, SampleOptions, Times};
 use motiondeck_shared::report::{ClipInfo, Stats};
+use motiondeck_shared::sample::{Outputs, Sample};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3;
 
-pub use self::edit::let_files_rest;
-use self::journal::Journal;
-pub use self::origin::{Opened, Origin};
-pub use self::watch::{WATCHED_REST, unchanged};
-use crate::{device, host};
+pub use self::edit::refresh_debounce;
+pub use self::journal::Journal;
+use self::source::Connection;
+pub use self::source::{Contents, Source};
+use crate::attached::Attachment;
+use crate::client::{ConnectOptions, DatasetClient};
+use crate::device::{self, Caches};
+use crate::{host, remote};
 
 /// Clips, and a cache of them on one device. Clones share both, and any thread may use one.
+///
+/// A forked child may go on using a deck on the CPU. It gets an empty cache with the same budget, or
+/// its own connection to the server, and must make its own pins.
 #[derive(Clone)]
-pub struct Deck(Arc<Parts>);
-
-struct Parts {
-    opened: RwLock<Opened>,
-    /// Held while the dataset's successor is made, which readers need not wait for.
-    revising: Mutex<()>,
-    origin: Arc<dyn Origin>,
-    home: Home,
-    pins: Pins,
-    journal: Arc<Journal>,
-    /// Those made by [`Deck::variant`], which a server's rescan takes along.
-    variants: Mutex<Vec<Weak<Parts>>>,
+pub struct Deck {
+    pub(crate) shared: Arc<Shared>,
+    /// Read without a lock, so that a forked child can read it too.
+    contents: Arc<ArcSwap<Contents>>,
 }
 
-/// Where a deck's clips are held.
-#[derive(Clone)]
-pub struct Home {
-    /// What its pins ask.
-    pub backend: Arc<dyn CacheBackend>,
-    /// This process's own, one a device and the backend first. An attached deck has none.
-    pub caches: Vec<Cache>,
-    _watch: host::Watch,
+pub(crate) struct Shared {
+    pub source: Source,
+    /// Shared with the deck's variants.
+    pub caches: Arc<Caches>,
+    local: PerProcess<Local>,
 }
 
-impl Home {
-    pub fn own(cache: Cache) -> Self {
-        Self::new(Arc::new(cache.clone()), vec![cache])
-    }
-
-    pub fn new(backend: Arc<dyn CacheBackend>, caches: Vec<Cache>) -> Self {
-        Self { backend, _watch: host::Watch::new(caches.clone()), caches }
-    }
+/// The part of a deck that a forked child starts afresh.
+#[derive(Default)]
+struct Local {
+    pins: OnceLock<Pins>,
+    journal: Journal,
+    /// Held while the next dataset is being made, which readers do not wait for.
+    editing: Mutex<()>,
 }
 
 impl Deck {
@@ -67,51 +64,94 @@ impl Deck {
         Self::open_spec(ImportSpec::new(sources, options))
     }
 
-    /// [`Self::open`], for sources or robots that are not files, or with a trainer's profile.
+    /// [`Self::open`] for what paths and options cannot express: a list of manifest entries, a
+    /// skeleton with no file, or a trainer's profile.
     pub fn open_spec(spec: ImportSpec) -> Result<Self> {
         // The device is checked first, since an import can take minutes.
         let (cache, fallback) = device::open_cache(spec.options.device, spec.options.budget)?;
-        Self::open_in(Home::own(cache), spec, fallback)
+        Self::new(Source::files(spec), Caches::new(vec![cache]), fallback)
     }
 
-    pub fn open_in(
-        home: Home,
-        spec: ImportSpec,
-        warnings: impl IntoIterator<Item = String>,
+    /// Attaches to the cache of a server on this machine, given its socket's path; or, given an
+    /// `http://` address, fetches that server's clips into a cache of its own.
+    pub fn connect(address: &str, options: &ConnectOptions) -> Result<Self> {
+        let (transport, attachment, caches, warnings) = if address.contains("://") {
+            let transport = remote::transport(address, options.token.as_deref())?;
+            let (cache, fallback) = device::open_cache(options.device, options.budget)?;
+            (transport, None, Caches::new(vec![cache]), Vec::from_iter(fallback))
+        } else if is_host_and_port(address) && !Path::new(address).exists() {
+            return Err(Error::query(format!(
+                "`{address}` is no socket's path; for a server's port, give http://{address}"
+            )));
+        } else {
+            let (attachment, caches, warnings) = Attachment::connect(address.as_ref(), options)?;
+            (attachment.transport(), Some(attachment), caches, warnings)
+        };
+        let connection = Connection {
+            client: DatasetClient::new(transport, None),
+            address: attachment.as_ref().map_or(address.into(), |it| it.path.display().to_string()),
+            options: ConnectOptions { device: caches.device, ..options.clone() },
+            attachment,
+        };
+        Self::new(Source::Server(connection), caches, warnings)
+    }
+
+    /// Opens a source. `warnings` are shown after those of its import.
+    pub(crate) fn new(
+        source: Source,
+        caches: impl Into<Arc<Caches>>,
+        warnings: impl IntoIterator<Item = Message>,
     ) -> Result<Self> {
-        let (spec, mut opened) = origin::open(spec)?;
-        opened.warnings.extend(warnings);
-        Ok(Self::assemble(home, Arc::new(spec), opened))
+        let (source, mut contents) = source.open()?;
+        Arc::make_mut(&mut contents.report).warnings.extend(warnings);
+        let shared = Arc::new(Shared { source, caches: caches.into(), local: PerProcess::new() });
+        Ok(Self { shared, contents: Arc::new(ArcSwap::from_pointee(contents)) })
     }
 
-    pub fn assemble(home: Home, origin: Arc<dyn Origin>, opened: Opened) -> Self {
-        let (revising, journal, variants) = Default::default();
-        let pins = Pins::new(Arc::clone(&home.backend));
-        Self(Arc::new(Parts {
-            opened: opened.into(),
-            revising,
-            origin,
-            home,
-            pins,
-            journal,
-            variants,
-        }))
+    /// What another process needs in order to connect to the same clips. `None` unless the deck
+    /// came from [`Self::connect`].
+    pub fn address(&self) -> Option<DeckAddress> {
+        let Connection { client, address, options, .. } = self.shared.source.connection()?;
+        let dataset = self.dataset();
+        Some(DeckAddress {
+            server: address.clone(),
+            device: options.device.to_string(),
+            budget: options.budget,
+            token: options.token.clone(),
+            variant: client.variant.clone(),
+            ids: dataset.id_bound(),
+            names: names_digest(&dataset, dataset.id_bound()),
+        })
     }
 
-    /// With the dataset as it is now, whatever becomes of this one's.
-    pub fn frozen(&self) -> Self {
-        let (revising, variants) = Default::default();
-        let origin = Arc::clone(&self.0.origin);
-        let journal = Arc::clone(&self.0.journal);
-        let opened = self.opened(Opened::clone).into();
-        let home = self.0.home.clone();
-        let pins = self.0.pins.clone();
-        Self(Arc::new(Parts { opened, revising, origin, home, pins, journal, variants }))
+    /// The socket's path or the URL that the deck is connected to, if it is connected.
+    pub fn server(&self) -> Option<&str> {
+        Some(&self.shared.source.connection()?.address)
+    }
+
+    /// Where the cache is.
+    pub fn device(&self) -> Device {
+        self.shared.caches.device
+    }
+
+    /// The clips as they are now. The result never changes, whatever becomes of the deck.
+    pub fn dataset(&self) -> Arc<Dataset> {
+        Arc::clone(&self.contents.load().dataset)
     }
 
     /// What opening assumed, skipped or fell back to. Show these to the user.
-    pub fn warnings(&self) -> Vec<String> {
-        self.opened(|opened| opened.warnings.clone())
+    pub fn warnings(&self) -> Vec<Message> {
+        self.contents().report.warnings.clone()
+    }
+
+    /// Each file or clip that could not be read, with the reason.
+    pub fn skipped(&self) -> Vec<Skipped> {
+        self.contents().report.skipped.clone()
+    }
+
+    /// Each assumption and warning of the import, file by file.
+    pub fn notes(&self) -> Vec<Note> {
+        self.contents().report.notes.clone()
     }
 
     /// How many clips there are. Their ids count from zero, with gaps where clips were removed.
@@ -120,9 +160,9 @@ impl Deck {
         self.dataset().live_count()
     }
 
-    /// Changes whenever an id, a name or a clip's content does.
+    /// A digest that changes whenever an id, a name or a clip's content does.
     pub fn hash(&self) -> String {
-        import::hash_text(&self.dataset())
+        hash_text(&self.dataset())
     }
 
     /// The id of the clip with this name.
@@ -134,7 +174,7 @@ impl Deck {
     pub fn clip(&self, id: u32) -> Result<ClipInfo> {
         let dataset = self.dataset();
         let record = dataset.clip(id)?;
-        let residency = self.pins().backend().locate(&dataset, id)?;
+        let residency = self.pins()?.backend().locate(&dataset, id)?;
         let mut clip = ClipInfo::default();
         clip.id = id;
         clip.name = record.name.clone();
@@ -162,78 +202,88 @@ impl Deck {
     }
 
     /// Loads clips and holds them until the pin is dropped. If they do not all fit, it evicts
-    /// nothing and fails with [`Error::Budget`](crate::Error::Budget).
+    /// nothing and fails with [`Error::Budget`].
     pub fn pin(&self, clips: &[u32]) -> Result<Pin> {
-        self.pins().check()?;
-        self.pin_for(&format!("process {}", std::process::id()), clips)
+        self.pin_in(&self.dataset(), clips)
+    }
+
+    /// [`Self::pin`] for the clips as they were in an earlier [`Self::dataset`] of this deck.
+    pub fn pin_in(&self, dataset: &Arc<Dataset>, clips: &[u32]) -> Result<Pin> {
+        self.check_launches()?;
+        self.pins()?.clips(dataset, clips, &owner())
     }
 
     /// [`Self::pin`] for a pin that is sampled by row number, with row `i` on `clips[i]`.
     pub fn slots(&self, clips: &[u32]) -> Result<Pin> {
-        self.pins().check()?;
-        self.pins().slots(&self.dataset(), clips, &format!("process {}", std::process::id()))
+        self.check_launches()?;
+        self.pins()?.slots(&self.dataset(), clips, &owner())
+    }
+
+    /// The state of any clips at the query's times. It needs no pin, and no room in the cache.
+    pub fn read(&self, query: &Query, options: &SampleOptions) -> Result<Sample> {
+        let mut sample = Sample::default();
+        let out = &mut sample;
+        // An attached deck has no cache of its own, and asks the server for the clips' bytes. A
+        // hold in the server's cache could cost another process its pin.
+        let cache = self.shared.caches.own()?.first();
+        fill_unpinned(cache, &self.dataset(), query, options, move |plan, rows| {
+            Outputs::of(out, plan, rows)
+        })?;
+        Ok(sample)
+    }
+
+    /// [`Self::read`] for every frame of one clip, with the frame number as the first axis.
+    pub fn read_clip(&self, id: u32, options: &SampleOptions) -> Result<Sample> {
+        let frames: Vec<i64> = (0..self.dataset().clip(id)?.frames.into()).collect();
+        self.read(&Query::new(&vec![id; frames.len()], Times::Frames(&frames)), options)
     }
 
     /// The caches' accounts, their holders, and the host's memory. For an attached deck these are
     /// its server's.
     pub fn stats(&self) -> Result<Stats> {
-        self.0.origin.server_stats().unwrap_or_else(|| Ok(host::stats(self.caches())))
-    }
-
-    #[doc(hidden)]
-    pub fn server_url(&self) -> Option<String> {
-        self.0.origin.server_url()
+        match (self.shared.caches.own()?, self.shared.source.attachment()) {
+            ([], Some(server)) => server.stats(),
+            (own, _) => Ok(host::stats(own)),
+        }
     }
 
     /// Drops every unheld clip and gives its memory back to the device. Waits for no holder.
     pub fn trim(&self) -> Result<()> {
-        self.pins().backend().trim()?;
-        self.caches().iter().skip(1).try_for_each(Cache::trim)
+        self.shared.caches.trim()
     }
 
-    /// The dataset as it is now.
-    #[doc(hidden)]
-    pub fn dataset(&self) -> Arc<Dataset> {
-        self.opened(|opened| Arc::clone(&opened.dataset))
+    /// Fails, once, if a GPU launch of a pin that has since been released met a bad row. It does
+    /// not wait for launches. Making a pin checks this too.
+    pub fn check_launches(&self) -> Result<()> {
+        self.local().pins.get().map_or(Ok(()), Pins::check)
     }
 
-    #[doc(hidden)]
-    pub fn pins(&self) -> &Pins {
-        &self.0.pins
+    /// Releases all of the deck's pins and samplers, even those that a CUDA graph has captured.
+    /// Then it waits for their launches, and [checks](Self::check_launches) them.
+    pub fn release_all(&self) -> Result<()> {
+        self.local().pins.get().map_or(Ok(()), Pins::close)
     }
 
-    pub fn caches(&self) -> &[Cache] {
-        &self.0.home.caches
+    pub(crate) fn pins(&self) -> Result<&Pins> {
+        let backend = self.shared.caches.backend()?;
+        Ok(self.local().pins.get_or_init(|| Pins::new(backend)))
     }
 
-    #[doc(hidden)]
-    pub fn skipped(&self) -> Arc<[Skipped]> {
-        self.opened(|opened| Arc::clone(&opened.skipped))
+    pub(crate) fn contents(&self) -> Arc<Contents> {
+        self.contents.load_full()
     }
 
-    #[doc(hidden)]
-    pub fn notes(&self) -> Arc<[Note]> {
-        self.opened(|opened| Arc::clone(&opened.notes))
+    /// A deck that keeps the dataset as it is now, and shares all else with this one.
+    pub(crate) fn frozen(&self) -> Self {
+        Self { shared: Arc::clone(&self.shared), contents: Arc::new(self.contents().into()) }
     }
 
-    /// The ids of the clips whose names match.
-    pub fn search(&self, matches: impl Fn(&str) -> bool) -> Vec<u32> {
-        let dataset = self.dataset();
-        dataset.live_ids().filter(|&id| matches(&dataset[id].name)).collect()
+    pub(crate) fn journal(&self) -> &Journal {
+        &self.local().journal
     }
 
-    /// Some live clips as a manifest, in this order.
-    pub fn manifest(&self, clips: &[u32]) -> Result<String> {
-        let dataset = self.dataset();
-        self.0.origin.manifest(&Vec::from_iter(clips.iter().map(|&id| dataset[id].name.as_str())))
-    }
-
-    pub fn pin_for(&self, owner: &str, clips: &[u32]) -> Result<Pin> {
-        self.pins().clips(&self.dataset(), clips, owner)
-    }
-
-    fn opened<T>(&self, look: impl FnOnce(&Opened) -> T) -> T {
-        look(&self.0.opened.read().unwrap_or_else(PoisonError::into_inner))
+    fn local(&self) -> &Local {
+        self.shared.local.get()
     }
 }
 
@@ -241,4 +291,59 @@ impl fmt::Debug for Deck {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.debug_struct("Deck").field("clips", &self.len()).finish_non_exhaustive()
     }
+}
+
+fn is_host_and_port(address: &str) -> bool {
+    address
+        .split_once(':')
+        .is_some_and(|(host, port)| !host.contains('/') && port.parse::<u16>().is_ok())
+}
+
+/// How a pin of this process is listed among a cache's holders.
+fn owner() -> String {
+    format!("process {}", process::id())
+}
+
+/// A connected deck in a form that can be sent to another process. It holds the server's token.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DeckAddress {
+    /// The socket's path or the URL.
+    pub server: String,
+    /// Where the deck's cache is: `cpu` or `cuda:N`.
+    pub device: String,
+    budget: Option<u64>,
+    token: Option<String>,
+    variant: Option<Variant>,
+    /// How many ids the deck had, and a digest of their names.
+    ids: u32,
+    names: u128,
+}
+
+impl DeckAddress {
+    /// Connects. It fails if the ids that the first deck knew have come to mean other clips.
+    pub fn connect(&self) -> Result<Deck> {
+        let device = self.device.parse()?;
+        let options = ConnectOptions { device, budget: self.budget, token: self.token.clone() };
+        let mut deck = Deck::connect(&self.server, &options)?;
+        if let Some(variant) = &self.variant {
+            deck = deck.variant(variant)?;
+        }
+        if names_digest(&deck.dataset(), self.ids) != self.names {
+            return Err(Error::io(format!(
+                "the server at {} now has other clips under the ids that this deck knew; connect \
+                 again, and look the ids up anew",
+                self.server
+            )));
+        }
+        Ok(deck)
+    }
+}
+
+fn names_digest(dataset: &Dataset, ids: u32) -> u128 {
+    let mut hasher = Xxh3::new();
+    for clip in dataset.records().take(ids as usize) {
+        hasher.update(clip.name.as_bytes());
+        hasher.update(&[0]);
+    }
+    hasher.digest128()
 }

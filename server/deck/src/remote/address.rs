@@ -9,7 +9,7 @@ use reqwest::Url;
 /// A URL that a user gave. It is shown without its query, which may hold a signature.
 #[derive(Clone)]
 pub struct Address {
-    pub kind: Kind,
+    pub(super) kind: Kind,
     shown: String,
 }
 
@@ -24,13 +24,14 @@ pub enum Kind {
 }
 
 impl Address {
-    /// `None` for a source that is no URL.
-    pub fn of_source(source: &Path) -> Result<Option<Self>> {
+    /// Parses a source, or gives `None` if it is no URL.
+    pub(super) fn of_source(source: &Path) -> Result<Option<Self>> {
         let is_scheme = |text: &str| text.len() > 1 && text.chars().all(char::is_alphanumeric);
         let is_url = |text: &&str| text.split_once("://").is_some_and(|(it, _)| is_scheme(it));
         source.to_str().filter(is_url).map(Self::parse).transpose()
     }
 
+    /// Parses an `http://`, `https://` or `s3://` URL.
     pub fn parse(text: &str) -> Result<Self> {
         let (scheme, rest) = text.split_once("://").unwrap_or(("", ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));

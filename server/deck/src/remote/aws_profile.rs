@@ -2,17 +2,22 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::fmt;
 use std::io::BufReader;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
+use async_trait::async_trait;
+use motiondeck_cache::fork::PerProcess;
+use object_store::CredentialProvider;
 use object_store::aws::AwsCredential;
 use serde::Deserialize;
+use tokio::sync::Mutex;
 
 use super::fault::Fault;
-use super::storage::is_word;
 
 /// Long enough for a helper that asks for a password.
 const PROCESS_TIMEOUT: Duration = Duration::from_secs(60);
@@ -65,7 +70,7 @@ impl Profile {
         })
     }
 
-    /// In the AWS CLI's order: the credentials file, then the process, then the config file.
+    /// Finds keys in the AWS CLI's order: the credentials file, the process, then the config file.
     pub fn keys(&self, settings: &Settings) -> Result<Option<AwsCredential>, Fault> {
         let keys = match (self.keys_in(&settings.credentials)?, settings.get("credential_process"))
         {
@@ -107,6 +112,61 @@ impl Settings {
     pub fn get(&self, name: &str) -> Option<&str> {
         self.credentials.get(name).or_else(|| self.config.get(name)).map(String::as_str)
     }
+}
+
+/// A profile's keys, which are read again whenever the bucket stops taking them.
+///
+/// Waiting for the refusal costs one request, and needs neither an expiry time, which the
+/// credentials file does not have, nor a clock that agrees with the bucket's.
+pub struct ProfileKeys {
+    profile: Profile,
+    current: ArcSwap<AwsCredential>,
+    /// Held while renewing, so that requests that were refused together share one renewal.
+    renewal: PerProcess<Mutex<()>>,
+}
+
+impl ProfileKeys {
+    pub fn new(profile: Profile, keys: AwsCredential) -> Self {
+        Self { profile, current: ArcSwap::from_pointee(keys), renewal: PerProcess::new() }
+    }
+
+    pub fn current(&self) -> Arc<AwsCredential> {
+        self.current.load_full()
+    }
+
+    /// Reads the profile again, unless another request has done so since `refused` was current.
+    pub async fn renew(&self, refused: &Arc<AwsCredential>) -> Result<(), Fault> {
+        let _turn = self.renewal.get().lock().await;
+        if Arc::ptr_eq(refused, &self.current()) {
+            let profile = self.profile.clone();
+            let keys = tokio::task::spawn_blocking(move || profile.keys(&profile.settings()?));
+            let keys = keys.await.map_err(|why| Fault::Refused(why.to_string()))??;
+            let keys =
+                keys.ok_or_else(|| self.profile.unusable("its keys are gone; renew them"))?;
+            self.current.store(Arc::new(keys));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl CredentialProvider for ProfileKeys {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
+        Ok(self.current())
+    }
+}
+
+impl fmt::Debug for ProfileKeys {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.profile.fmt(formatter)
+    }
+}
+
+/// Whether text can go in an HTTP header as one word.
+pub fn is_word(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 /// The settings under the wanted titles of an INI file. Those that are indented below another, as

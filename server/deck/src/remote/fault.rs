@@ -8,11 +8,12 @@ use std::iter::successors;
 
 use super::address::Address;
 
+/// Why a request over the network failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Fault {
     /// There was no whole answer, or one that says to come back later.
     #[error("{0}")]
-    Away(String),
+    Unavailable(String),
     /// The answer's bytes are wrong.
     #[error("{0}")]
     Damaged(String),
@@ -22,6 +23,9 @@ pub enum Fault {
     /// Asking again would not help.
     #[error("{0}")]
     Refused(String),
+    /// The caller stopped waiting.
+    #[error("the request was cancelled")]
+    Cancelled,
 }
 
 impl Fault {
@@ -39,37 +43,37 @@ impl Fault {
         let root = root.map_or("no cause is known".into(), ToString::to_string);
         match kind {
             _ if transport.is_redirect() => Self::Refused("it redirects without end".into()),
-            Some(ErrorKind::ConnectionRefused) => Self::Away(
+            Some(ErrorKind::ConnectionRefused) => Self::Unavailable(
                 "nothing listens there, so the server has stopped or the port is wrong".into(),
             ),
-            // How a failed TLS handshake comes out.
+            // A failed TLS handshake gives one of these kinds.
             Some(ErrorKind::InvalidData | ErrorKind::Other) if transport.is_connect() => {
                 Self::Refused(format!(
                     "no secure connection could be made ({root}); check that the host speaks \
                      HTTPS, and name a private authority's certificate in SSL_CERT_FILE"
                 ))
             }
-            _ if transport.is_connect() => {
-                Self::Away(format!("it cannot be reached ({root}); check the host and the network"))
-            }
-            _ => Self::Away(
+            _ if transport.is_connect() => Self::Unavailable(format!(
+                "it cannot be reached ({root}); check the host and the network"
+            )),
+            _ => Self::Unavailable(
                 "the connection broke, so the server was killed or the network failed".into(),
             ),
         }
     }
 
-    /// The error for the user.
+    /// The error to show the user, who asked for `address`.
     pub fn at(self, address: &Address) -> motiondeck_cache::Error {
         let message = format!("cannot read from {address}: {self}");
         match self {
-            Self::Away(_) => motiondeck_cache::Error::server_gone(message),
+            Self::Unavailable(_) => motiondeck_cache::Error::server_gone(message),
+            Self::Cancelled => motiondeck_cache::Error::Cancelled,
             _ => motiondeck_cache::Error::io(message),
         }
     }
 
-    /// For a status that says that the same request may work later.
-    pub fn if_passing(status: reqwest::StatusCode) -> Option<Self> {
-        let is_passing = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-        is_passing.then(|| Self::Away(format!("it answers {status}, so it is overloaded or down")))
+    /// Whether a status says that the same request may work later.
+    pub(super) fn is_transient(status: reqwest::StatusCode) -> bool {
+        status.is_server_error() || matches!(status.as_u16(), 408 | 429)
     }
 }

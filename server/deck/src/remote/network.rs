@@ -1,34 +1,58 @@
-//! This process's connections, and how code that blocks waits for them.
+//! This process's HTTP connections, their timeouts and retries, and how blocking code waits for them.
 
 use std::net::IpAddr;
+use std::str::FromStr;
 use std::sync::OnceLock;
+use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use motiondeck_cache::Cancel;
 use motiondeck_cache::fork::PerProcess;
+use motiondeck_shared::error::{Error, Result};
 use reqwest::Client;
 use tokio::runtime::Handle;
 
 use super::fault::Fault;
 
+const TIMEOUT_VARIABLE: &str = "MOTIONDECK_REMOTE_TIMEOUT";
+const RETRIES_VARIABLE: &str = "MOTIONDECK_REMOTE_RETRIES";
+/// The first wait before a retry is this part of the timeout. Each later one is twice the last.
+const FIRST_WAIT_DIVISOR: u32 = 40;
+const MOST_RESERVED_BYTES: usize = 4 << 20;
 /// A load asks for this much at a time, so that a round trip is a small part of its cost.
-pub const LOAD_BYTES: usize = 8 << 20;
+pub(super) const LOAD_BYTES: usize = 8 << 20;
 
-/// Runs a job on the process's runtime, from any thread, and waits for it.
+/// Runs a job on the process's runtime, from any thread, and waits for it or for cancellation.
 pub fn wait<T: Send>(job: impl AsyncFnOnce() -> T + Send) -> Result<T, Fault> {
     let runtime = crate::runtime::handle().map_err(|why| Fault::Refused(why.to_string()))?;
-    let run = || runtime.block_on(job());
-    Ok(match Handle::try_current() {
+    let job = async || {
+        tokio::select! {
+            done = job() => Ok(done),
+            () = cancellation() => Err(Fault::Cancelled),
+        }
+    };
+    let cancel = Cancel::current();
+    let run = || cancel.watch(|| runtime.block_on(job()));
+    match Handle::try_current() {
         Err(_) => run(),
         Ok(current) if current.id() == runtime.id() => tokio::task::block_in_place(run),
         // Another runtime's thread may not drive ours.
         Ok(_) => std::thread::scope(|scope| scope.spawn(run).join())
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-    })
+    }
+}
+
+async fn cancellation() {
+    while Cancel::check().is_ok() {
+        tokio::time::sleep(Cancel::POLL).await;
+    }
 }
 
 #[derive(Default)]
 struct Clients {
     direct: OnceLock<Result<Client, Fault>>,
-    /// Follows `HTTPS_PROXY` and its like.
+    /// The client that obeys `HTTPS_PROXY` and similar variables.
     proxied: OnceLock<Result<Client, Fault>>,
 }
 
@@ -41,7 +65,7 @@ pub fn client(host: Option<&str>) -> Result<Client, Fault> {
     client.get_or_init(|| build(is_direct)).clone()
 }
 
-/// Whether the name would mean another machine to a proxy.
+/// Whether a host is this machine or its link, which a proxy would take for its own.
 fn is_local(host: &str) -> bool {
     match host.trim_matches(['[', ']']).parse().map(|ip: IpAddr| ip.to_canonical()) {
         Ok(IpAddr::V4(ip)) => ip.is_loopback() || ip.is_unspecified() || ip.is_link_local(),
@@ -51,7 +75,7 @@ fn is_local(host: &str) -> bool {
 }
 
 fn build(is_direct: bool) -> Result<Client, Fault> {
-    // It fails only if the program has chosen a provider already.
+    // Installing fails only if the program has chosen a provider already.
     #[expect(deprecated, reason = "the provider with post-quantum keys takes minutes to compile")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let builder = || {
@@ -64,4 +88,85 @@ fn build(is_direct: bool) -> Result<Client, Fault> {
     // A container with no certificates can still speak plain HTTP.
     let built = builder().build().or_else(|_| builder().tls_certs_only([]).build());
     built.map_err(|why| Fault::Refused(format!("cannot make an HTTP client: {why}")))
+}
+
+/// How long to wait for a host, and how often to try again.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RetryPolicy {
+    /// The longest silence. A whole answer has no limit, since it may be large and the link slow.
+    timeout: Duration,
+    retries: u32,
+}
+
+impl RetryPolicy {
+    pub fn from_environment() -> Result<Self> {
+        let is_sane = |seconds: &f64| (0.001..=86_400.0).contains(seconds);
+        let seconds = setting(TIMEOUT_VARIABLE, is_sane, "seconds, from 0.001 to 86400")?;
+        let retries = setting(RETRIES_VARIABLE, |_| true, "a whole number, such as 5")?;
+        let timeout = Duration::from_secs_f64(seconds.unwrap_or(10.0));
+        Ok(Self { timeout, retries: retries.unwrap_or(5) })
+    }
+
+    /// Waits for the start of an answer, or for its next piece.
+    pub async fn in_time<T>(self, next: impl Future<Output = T>) -> Result<T, Fault> {
+        tokio::time::timeout(self.timeout, next).await.map_err(|_| {
+            Fault::Unavailable(format!(
+                "it was silent for {:?} ({TIMEOUT_VARIABLE}), so it is stopped, still importing or \
+                 cut off",
+                self.timeout
+            ))
+        })
+    }
+
+    /// Gathers a body of at most `limit` bytes.
+    pub async fn collect<E: std::error::Error + 'static>(
+        self,
+        mut body: impl Stream<Item = Result<Bytes, E>> + Unpin,
+        limit: usize,
+    ) -> Result<Vec<u8>, Fault> {
+        let mut bytes = Vec::with_capacity(limit.min(MOST_RESERVED_BYTES));
+        while let Some(piece) = self.in_time(body.next()).await? {
+            bytes.extend_from_slice(&piece.map_err(|error| Fault::of(&error))?);
+            if bytes.len() > limit {
+                return Err(Fault::Damaged("the answer is longer than was asked for".into()));
+            }
+        }
+        Ok(bytes)
+    }
+
+    /// Repeats an attempt until it succeeds or is refused, or the retries are spent.
+    pub async fn retry<T>(
+        self,
+        mut attempt: impl AsyncFnMut() -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let mut wait = self.timeout / FIRST_WAIT_DIVISOR;
+        for _ in 0..self.retries {
+            match attempt().await {
+                Err(Fault::Unavailable(_) | Fault::Damaged(_)) => {}
+                settled => return settled,
+            }
+            tokio::time::sleep(wait.mul_f64(jitter())).await;
+            wait = self.timeout.min(wait * 2);
+        }
+        let spent = |why| format!("{why} (after {} retries; {RETRIES_VARIABLE})", self.retries);
+        attempt().await.map_err(|fault| match fault {
+            Fault::Unavailable(why) => Fault::Unavailable(spent(why)),
+            Fault::Damaged(why) => Fault::Damaged(spent(why)),
+            other => other,
+        })
+    }
+}
+
+/// A factor from a half to one, so that ranks that failed together do not retry together. It comes
+/// from the system, since forked workers would share a generator's state.
+fn jitter() -> f64 {
+    0.5 + f64::from(getrandom::u32().unwrap_or_default()) / f64::from(u32::MAX) / 2.0
+}
+
+fn setting<T: FromStr>(name: &str, is_sane: fn(&T) -> bool, wanted: &str) -> Result<Option<T>> {
+    let Some(text) = std::env::var_os(name).filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
+    let value = text.to_str().and_then(|text| text.parse().ok()).filter(is_sane);
+    value.map(Some).ok_or_else(|| Error::query(format!("{name} is {text:?}; give {wanted}")))
 }

@@ -1,7 +1,7 @@
 //! A `.deck` in a bucket or on a web server, read by range.
 //!
-//! The header vouches for the index and the index for every part, so checksums tie each read to
-//! the version that was opened, even on a host with no ETags. Those only explain a mismatch.
+//! The header holds the index's checksum and the index holds every part's, which ties each read to
+//! the version that was opened, even on a host with no ETags. An ETag only explains a mismatch.
 
 use std::io;
 use std::ops::Range;
@@ -12,11 +12,10 @@ use object_store::{GetOptions, ObjectMeta};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::address::Address;
+use super::connector::REPLACED;
 use super::fault::Fault;
-use super::network::{LOAD_BYTES, wait};
-use super::patience::Patience;
+use super::network::{LOAD_BYTES, RetryPolicy, wait};
 use super::storage::Location;
-use super::transport::REPLACED;
 
 /// Reading through a gap this wide costs less than another request.
 const WIDEST_GAP: u64 = 64 << 10;
@@ -27,29 +26,29 @@ const CONNECTIONS: usize = 16;
 pub struct Object {
     address: Address,
     location: Location,
-    patience: Patience,
+    policy: RetryPolicy,
     opened: ObjectMeta,
-    /// From the answer that gave `opened`.
+    /// The file's header, from the same answer as `opened`.
     header: Vec<u8>,
 }
 
 impl Object {
-    /// It sends no `HEAD`, which a signed URL would not allow.
-    pub fn open(address: &Address, location: Location, patience: Patience) -> Result<Self, Fault> {
-        let attempt = async || get(&location, patience, 0..HEADER_BYTES as u64).await;
-        let (opened, header) = wait(async || patience.persist(attempt).await).flatten()?;
-        Ok(Self { address: address.clone(), location, patience, opened, header })
+    /// Reads the header. No `HEAD` request is sent, since a signed URL would not allow one.
+    pub fn open(address: &Address, location: Location, policy: RetryPolicy) -> Result<Self, Fault> {
+        let attempt = async || get(&location, policy, 0..HEADER_BYTES as u64).await;
+        let (opened, header) = wait(async || policy.retry(attempt).await).flatten()?;
+        Ok(Self { address: address.clone(), location, policy, opened, header })
     }
 
-    /// A failure comes with the index of a part that is still missing.
+    /// Fills a run's parts. A failure comes with the index of a part that is still missing.
     async fn fill_run(&self, mut run: Run<'_, '_>) -> Result<(), (usize, Fault)> {
-        let filled = self.patience.persist(async || self.attempt(&mut run).await).await;
+        let filled = self.policy.retry(async || self.attempt(&mut run).await).await;
         filled.map_err(|fault| (run.parts[0].0, fault))
     }
 
     /// Takes the parts that arrive intact out of the run.
     async fn attempt(&self, run: &mut Run<'_, '_>) -> Result<(), Fault> {
-        let (found, bytes) = get(&self.location, self.patience, run.range.clone()).await?;
+        let (found, bytes) = get(&self.location, self.policy, run.range.clone()).await?;
         run.parts.retain_mut(|(_, part)| {
             let at = (part.offset - run.range.start) as usize;
             let is_intact = |bytes: &&[u8]| part.checksum == Some(xxh3_64(bytes));
@@ -78,7 +77,7 @@ impl ReadAt for Object {
             fills.buffer_unordered(CONNECTIONS).try_collect().await
         });
         filled.unwrap_or_else(|fault| Err((0, fault))).map_err(|(at, fault)| match fault {
-            Fault::Away(_) => (at, fault.at(&self.address).into()),
+            Fault::Unavailable(_) | Fault::Cancelled => (at, fault.at(&self.address).into()),
             _ => (at, io::Error::other(fault)),
         })
     }
@@ -92,30 +91,30 @@ impl ReadAt for Object {
 /// them again and asks once more.
 async fn get(
     location: &Location,
-    patience: Patience,
+    policy: RetryPolicy,
     range: Range<u64>,
 ) -> Result<(ObjectMeta, Vec<u8>), Fault> {
     if let Some(keys) = &location.keys {
         let used = keys.current();
-        match get_once(location, patience, range.clone()).await {
+        match get_once(location, policy, range.clone()).await {
             Err(Fault::Denied(_)) => keys.renew(&used).await?,
             settled => return settled,
         }
     }
-    get_once(location, patience, range).await
+    get_once(location, policy, range).await
 }
 
 async fn get_once(
     Location { store, path, .. }: &Location,
-    patience: Patience,
+    policy: RetryPolicy,
     range: Range<u64>,
 ) -> Result<(ObjectMeta, Vec<u8>), Fault> {
     let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
-    let answer = patience.hear(store.get_opts(path, options)).await?;
+    let answer = policy.in_time(store.get_opts(path, options)).await?;
     let answer = answer.map_err(|error| Fault::of(&error))?;
     let found = answer.meta.clone();
     let length = answer.range.end - answer.range.start;
-    let bytes = patience.collect(answer.into_stream(), length as usize).await?;
+    let bytes = policy.collect(answer.into_stream(), length as usize).await?;
     if bytes.len() as u64 != length {
         return Err(Fault::Damaged("the answer is shorter than its range".into()));
     }
@@ -125,7 +124,7 @@ async fn get_once(
 /// Neighbouring parts that one request reads.
 struct Run<'a, 'into> {
     range: Range<u64>,
-    /// Each with its index in the read.
+    /// The parts, each with its index in the whole read.
     parts: Vec<(usize, &'a mut Part<'into>)>,
 }
 

@@ -1,68 +1,89 @@
-//! Requests to a motiondeck server, and what its refusals mean.
+//! The dataset protocol over HTTP, and what a server's refusals mean.
+//!
+//! Each request is a `POST` of one sealed [`DatasetRequest`]. The server answers 202 for as long as
+//! it is importing the variant that was asked for.
 
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use motiondeck_shared::error::Result;
 use reqwest::{Response, StatusCode, Url};
-use serde::Serialize;
 
 use super::address::Address;
 use super::fault::Fault;
-use super::network;
-use super::patience::Patience;
-use super::protocol::{VERSION, VERSION_HEADER, seal, version_clash};
+use super::network::{self, LOAD_BYTES, RetryPolicy};
+use crate::client::{Call, Transport};
+use crate::protocol::{DatasetRequest, VERSION, VERSION_HEADER, seal, version_mismatch};
 use crate::token::Token;
 
+const CONNECTIONS: usize = 4;
 const IMPORT_POLL: Duration = Duration::from_millis(100);
 const MAX_REFUSAL_BYTES: usize = 1 << 20;
 
-#[derive(Clone)]
-pub struct Server {
-    pub address: Address,
+pub struct HttpTransport {
+    address: Address,
     url: Url,
     token: Option<Token>,
-    patience: Patience,
+    policy: RetryPolicy,
 }
 
-impl Server {
+impl Transport for HttpTransport {
+    fn exchange(&self, calls: Vec<Call>) -> Result<()> {
+        let done = network::wait(async || {
+            let calls = stream::iter(calls).map(|call| self.call(call));
+            calls.buffer_unordered(CONNECTIONS).try_collect().await
+        });
+        done.flatten().map_err(|fault| fault.at(&self.address))
+    }
+
+    fn post(&self, request: DatasetRequest) {
+        let body = seal(&request).into();
+        let _ = network::wait(async || self.attempt(request.verb.name(), body, 0).await);
+    }
+
+    fn batch_bytes(&self) -> usize {
+        LOAD_BYTES
+    }
+
+    fn advice(&self) -> String {
+        format!("its source is {}", self.address)
+    }
+}
+
+impl HttpTransport {
     pub fn new(address: &Address, url: &Url, token: Option<&str>) -> Result<Self> {
         let token = Token::find(token)?;
-        let patience = Patience::from_environment()?;
-        Ok(Self { address: address.clone(), url: url.clone(), token, patience })
+        let policy = RetryPolicy::from_environment()?;
+        Ok(Self { address: address.clone(), url: url.clone(), token, policy })
     }
 
-    /// Asks until `accept` takes an answer, which has at most `limit` bytes.
-    pub async fn ask<T>(
-        &self,
-        path: &str,
-        request: &impl Serialize,
-        limit: usize,
-        mut accept: impl FnMut(&[u8]) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
-        let body = Bytes::from(seal(request));
-        self.patience.persist(async || accept(&self.post(path, body.clone(), limit).await?)).await
+    /// Asks until an answer is accepted, or the retries are spent.
+    async fn call(&self, Call { request, limit, mut accept }: Call<'_>) -> Result<(), Fault> {
+        let body = Bytes::from(seal(&request));
+        let attempt = async || {
+            let answer = self.attempt(request.verb.name(), body.clone(), limit).await?;
+            accept(&answer).map_err(Fault::Damaged)
+        };
+        self.policy.retry(attempt).await
     }
 
-    /// One attempt.
-    pub async fn post(&self, path: &str, body: Bytes, limit: usize) -> Result<Vec<u8>, Fault> {
+    async fn attempt(&self, verb: &str, body: Bytes, limit: usize) -> Result<Vec<u8>, Fault> {
         loop {
-            let response = self.send(path, body.clone()).await?;
+            let response = self.send(verb, body.clone()).await?;
             let status = response.status();
             let version = response.headers().get(VERSION_HEADER);
             let version = version.map(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
             let answer = Box::pin(response.bytes_stream());
             match version {
                 Some(theirs) if theirs != VERSION => {
-                    return Err(Fault::Refused(version_clash(&theirs, VERSION)));
+                    return Err(Fault::Refused(version_mismatch(&theirs, VERSION)));
                 }
                 Some(_) if status == StatusCode::ACCEPTED => tokio::time::sleep(IMPORT_POLL).await,
-                Some(_) if status.is_success() => {
-                    return self.patience.collect(answer, limit).await;
-                }
+                Some(_) if status.is_success() => return self.policy.collect(answer, limit).await,
                 _ => {
-                    let body = self.patience.collect(answer, MAX_REFUSAL_BYTES).await;
-                    // A 403 comes from ahead of the routes, and so without their version.
+                    let body = self.policy.collect(answer, MAX_REFUSAL_BYTES).await;
+                    // A 403 comes from middleware ahead of the routes, and so has no version.
                     let is_ours = version.is_some() || status == StatusCode::FORBIDDEN;
                     return Err(self.refusal(status, is_ours.then_some(body?)));
                 }
@@ -70,24 +91,24 @@ impl Server {
         }
     }
 
-    async fn send(&self, path: &str, body: Bytes) -> Result<Response, Fault> {
+    async fn send(&self, verb: &str, body: Bytes) -> Result<Response, Fault> {
         let mut url = self.url.clone();
-        url.set_path(&format!("{}{path}", self.url.path().trim_end_matches('/')));
+        url.set_path(&format!("{}/internal/{verb}", self.url.path().trim_end_matches('/')));
         let mut request =
             network::client(url.host_str())?.post(url).header(VERSION_HEADER, VERSION);
         if let Some(token) = &self.token {
             request = request.bearer_auth(token.reveal());
         }
-        self.patience.hear(request.body(body).send()).await?.map_err(|error| Fault::of(&error))
+        self.policy.in_time(request.body(body).send()).await?.map_err(|error| Fault::of(&error))
     }
 
-    /// `body` is there if its message is the one to show.
+    /// Explains a status. `body` is given if it came from motiondeck, whose message is then shown.
     fn refusal(&self, status: StatusCode, body: Option<Vec<u8>>) -> Fault {
         let json = body.and_then(|body| serde_json::from_slice::<serde_json::Value>(&body).ok());
         let message = json.as_ref().and_then(|json| json["error"]["message"].as_str());
         Fault::Refused(match (status, message) {
             (StatusCode::TOO_MANY_REQUESTS | StatusCode::BAD_GATEWAY, Some(message)) => {
-                return Fault::Away(message.into());
+                return Fault::Unavailable(message.into());
             }
             (_, Some(message)) => message.into(),
             (StatusCode::UNAUTHORIZED, _) if self.token.is_some() => {
@@ -99,13 +120,15 @@ impl Server {
             (StatusCode::FORBIDDEN, _) => {
                 format!("it answers {status}, as no motiondeck server would; check any proxy")
             }
-            _ => match Fault::if_passing(status) {
-                Some(passing) => return passing,
-                None => format!(
-                    "it answers {status}, so it is not a motiondeck server, or is older than \
-                     {VERSION}; use the URL that `serve` printed, or the whole URL of a .deck"
-                ),
-            },
+            _ if Fault::is_transient(status) => {
+                return Fault::Unavailable(format!(
+                    "it answers {status}, so it is overloaded or down"
+                ));
+            }
+            _ => format!(
+                "it answers {status}, so it is not a motiondeck server, or is older than \
+                 {VERSION}; use the URL that `serve` printed, or the whole URL of a .deck"
+            ),
         })
     }
 }

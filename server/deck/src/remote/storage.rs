@@ -8,10 +8,9 @@ use object_store::path::Path;
 use object_store::{ObjectStore, RetryConfig};
 use reqwest::Url;
 
-use super::aws_profile::Profile;
+use super::aws_profile::{Profile, ProfileKeys, is_word};
+use super::connector::Connector;
 use super::fault::Fault;
-use super::keys::ProfileKeys;
-use super::transport::Transport;
 
 /// Set to 1, it allows asking the cloud's metadata service for keys.
 const ROLE_VARIABLE: &str = "MOTIONDECK_AWS_ROLE";
@@ -28,7 +27,7 @@ impl Location {
     pub fn on_the_web(url: &Url) -> Result<Self, Fault> {
         let if_denied = "if the URL is signed, it may have expired".into();
         let builder = HttpBuilder::new().with_url(url.as_str()).with_retry(no_retries());
-        let store = builder.with_http_connector(Transport { if_denied }).build();
+        let store = builder.with_http_connector(Connector { if_denied }).build();
         let store = store.map_err(|_| Fault::Refused("it is not a URL of a file".into()))?;
         Ok(Self { store: Arc::new(store), path: Path::default(), keys: None })
     }
@@ -37,7 +36,7 @@ impl Location {
         let Signing { builder, keys, if_denied } = Signing::choose(from_environment())?;
         check_settings(&builder, bucket)?;
         let builder = builder.with_bucket_name(bucket).with_retry(no_retries());
-        let builder = builder.with_http_connector(Transport { if_denied: if_denied.into() });
+        let builder = builder.with_http_connector(Connector { if_denied: if_denied.into() });
         let unusable = |why| Fault::Refused(format!("the AWS_* variables are unusable: {why}"));
         let store = Arc::new(builder.build().map_err(unusable)?);
         let path = Path::parse(key).map_err(|why| Fault::Refused(why.to_string()))?;
@@ -107,7 +106,7 @@ impl Signing {
     }
 }
 
-/// As `AmazonS3Builder::from_env`, but a variable that is empty counts as unset.
+/// Reads the `AWS_*` variables. Unlike `AmazonS3Builder::from_env`, it takes an empty one as unset.
 fn from_environment() -> AmazonS3Builder {
     let settings = std::env::vars_os().filter_map(|(name, value)| {
         let name = name.to_str().filter(|name| name.starts_with("AWS_"))?.to_ascii_lowercase();
@@ -117,7 +116,7 @@ fn from_environment() -> AmazonS3Builder {
     settings.fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value))
 }
 
-/// object_store panics on what does not fit in a URL or a header.
+/// Refuses settings that do not fit in a URL or a header, on which object_store would panic.
 fn check_settings(builder: &AmazonS3Builder, bucket: &str) -> Result<(), Fault> {
     use AmazonS3ConfigKey::*;
     let checks = [
@@ -145,16 +144,12 @@ fn is_name(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
 }
 
-pub fn is_word(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_graphic())
-}
-
 fn is_url(text: &str) -> bool {
     let has_scheme = text.starts_with("http://") || text.starts_with("https://");
     has_scheme && Url::parse(text).is_ok() && text.parse::<http::Uri>().is_ok()
 }
 
-/// Ours cover wrong checksums too, and are the same for servers.
+/// Turns object_store's retries off. `RetryPolicy` takes their place, and covers checksums too.
 fn no_retries() -> RetryConfig {
     RetryConfig { max_retries: 0, ..RetryConfig::default() }
 }

@@ -8,6 +8,7 @@ mod floor;
 mod mimickit;
 mod phc;
 
+use motiondeck_cache::Dataset;
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::Motion;
@@ -109,6 +110,20 @@ impl Variant {
     /// Whether the variant leaves clips as their files have them.
     pub(super) fn is_plain(&self) -> bool {
         self.profile.is_none() && self.extra_bodies.is_empty()
+    }
+
+    /// A clip of a dataset as this variant would have imported it, and its new skeleton.
+    pub fn convert(&self, dataset: &Dataset, id: u32) -> Result<(Motion, Skeleton)> {
+        let refusal = |why: Diagnostic| Error::query(why.text);
+        let mut motion = dataset.read(id, &mut vec![0; dataset.clip(id)?.bytes as usize])?.decode();
+        let skeleton = dataset.skeleton_of(id)?;
+        let mut skin = None;
+        if self.profile.is_some_and(Profile::needs_meshes) {
+            let visuals = dataset.visuals(dataset[id].skeleton)?;
+            skin = Some(Skin::new(&visuals, skeleton).map_err(refusal)?);
+        }
+        let skeleton = self.apply(&mut motion, skeleton, skin.as_ref()).map_err(refusal)?;
+        Ok((motion, skeleton))
     }
 
     /// Changes a motion that has passed [`Motion::check`], and gives its new skeleton.

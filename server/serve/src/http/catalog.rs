@@ -5,8 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use motiondeck_cache::{ClipRecord, Dataset};
-use motiondeck_deck::Deck;
-use motiondeck_deck::deck::{let_files_rest, unchanged};
+use motiondeck_deck::{Deck, rescan_failure};
 use motiondeck_import::{Skipped, hash_text};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::Error;
@@ -75,11 +74,11 @@ pub async fn rescan(
 ) -> Result<Json<DatasetSummary>, Failure> {
     let why = "these are a running trainer's clips; call `deck.refresh()` in its process";
     let queue = app.rescans.as_ref().ok_or_else(|| Code::Forbidden.because(why))?;
-    let job = |app: &App| match app.deck.rescan(&let_files_rest) {
+    let job = |app: &App| match app.deck.rescan() {
         Ok(()) => Ok(Json(DatasetSummary::of(&app.deck))),
-        Err(why @ Error::Format(_)) => Err(Code::DatasetChanged.because(unchanged(&why))),
+        Err(why @ Error::Format(_)) => Err(Code::DatasetChanged.because(rescan_failure(&why))),
         Err(why @ Error::ServerGone(_)) => Err(why.into()),
-        Err(why) => Err(Failure::internal(unchanged(&why))),
+        Err(why) => Err(Failure::internal(rescan_failure(&why))),
     };
     app.run(queue, job).await
 }
@@ -136,8 +135,10 @@ pub async fn clips(
         return Err(Failure::bad_request(why));
     }
     let page = app.read(move |app| {
-        let mut ids = app.deck.search(|name| name.contains(q.as_deref().unwrap_or_default()));
-        sort_ids(&mut ids, &app.deck.dataset(), &sort.unwrap_or_default())?;
+        let dataset = app.deck.dataset();
+        let matches = |&id: &u32| dataset[id].name.contains(q.as_deref().unwrap_or_default());
+        let mut ids = Vec::from_iter(dataset.live_ids().filter(matches));
+        sort_ids(&mut ids, &dataset, &sort.unwrap_or_default())?;
         let page = ids.iter().skip(offset.unwrap_or(0)).take(limit);
         let clips = page.map(|&id| app.deck.clip(id)).collect::<Result<_, _>>()?;
         Ok(ClipPage { total: ids.len(), clips })

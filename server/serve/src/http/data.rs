@@ -1,28 +1,74 @@
-//! Routes for remote caches. They read the store, and leave this server's cache alone.
+//! The dataset protocol over HTTP, for remote caches. It reads the store and leaves the cache alone,
+//! and takes bounded memory however many clients ask and however slowly they read.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{FromRequest, Request, State};
+use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use motiondeck_deck::remote::protocol::{
-    Ask, CLIPS_PATH, Figure, INDEX_PATH, Index, LOOKS_PATH, MAX_REQUEST_BYTES, NEWS_PATH, Tidings,
-    VERSION, VERSION_HEADER, Wanted, clips_in, seal, unseal, version_clash,
+use motiondeck_cache::sync::lock;
+use motiondeck_deck::OpenVariant;
+use motiondeck_deck::protocol::{
+    DatasetRequest, MAX_REQUEST_BYTES, VERSION, VERSION_HEADER, Verb, unseal, version_mismatch,
 };
-use serde::de::DeserializeOwned;
+use motiondeck_shared::error::Error;
 
 use super::App;
 use super::catalog::Expecting;
 use super::extract::{Path, Query};
 use super::failure::{Code, Failure};
+use super::limits::{ByteLimiter, CLIPS_BYTES, Queue, Timeouts};
 
-/// Guesses, for answers whose size is not known before they are made.
-const INDEX_BYTES_A_CLIP: u64 = 128;
-const LOOKS_BYTES: u64 = 32 << 20;
+/// Beyond this many, the variant that was used longest ago closes. It opens again from the store.
+const MAX_VARIANTS: usize = 16;
+/// An import can take minutes, so after this long the client is told to ask again.
+const IMPORT_WAIT: Duration = Duration::from_millis(200);
+
+/// What the routes for remote caches share.
+pub struct ClipService {
+    /// The variants that clients have used, and when, latest first. An HTTP client keeps no
+    /// connection, so only time tells that it has finished with one.
+    variants: Mutex<VecDeque<(Arc<OpenVariant>, Instant)>>,
+    unsent: ByteLimiter,
+    /// Separate from the viewer's reads, which a cluster's start would otherwise hold up.
+    reads: Queue,
+}
+
+impl ClipService {
+    pub fn new(timeouts: Timeouts) -> Self {
+        let unsent = ByteLimiter::new(CLIPS_BYTES, "clips being read or sent", timeouts);
+        Self { variants: Mutex::default(), unsent, reads: Queue::new(16) }
+    }
+
+    /// Lets go of the oldest variant, if it has gone unused for so long.
+    pub fn expire(&self, now: Instant, after: Duration) {
+        let unused = lock(&self.variants).pop_back_if(|(_, used)| now - *used >= after);
+        drop(unused);
+    }
+
+    fn keep(&self, variant: &Arc<OpenVariant>) {
+        let mut variants = lock(&self.variants);
+        variants.retain(|(kept, _)| !Arc::ptr_eq(kept, variant));
+        variants.push_front((Arc::clone(variant), Instant::now()));
+        variants.truncate(MAX_VARIANTS);
+    }
+
+    /// Makes a response of about `bytes`, once there is room for it.
+    async fn send(
+        &self,
+        bytes: usize,
+        make: impl FnOnce() -> Result<Vec<u8>, Error> + Send + 'static,
+    ) -> Result<Response, Failure> {
+        let permit = self.unsent.acquire(bytes).await?;
+        self.reads.run(move || Ok(permit.attach(make()?).into_response())).await
+    }
+}
 
 /// The encoded clip, for remote caches.
 ///
@@ -37,119 +83,47 @@ pub async fn data(
 ) -> Result<Response, Failure> {
     let dataset = app.deck.dataset();
     app.check_hash(expecting.hash.as_deref())?;
-    dataset.clip(id)?;
-    app.depot.send_clips(dataset, vec![id]).await
+    let bytes = dataset.clip(id)?.bytes as usize;
+    app.clips.send(bytes, move || dataset.read_joined(&[id])).await
 }
 
+/// The body says what is asked. The path repeats the verb for the sake of proxies' logs.
 pub fn internal_routes() -> Router<Arc<App>> {
-    Router::new()
-        .route(INDEX_PATH, post(index))
-        .route(CLIPS_PATH, post(clips))
-        .route(LOOKS_PATH, post(looks))
-        .route(NEWS_PATH, post(news))
-        .layer(middleware::from_fn(compare_versions))
+    let route = post(answer).layer(middleware::from_fn(compare_versions));
+    Router::new().route("/internal/{verb}", route)
 }
 
-/// Tells ours, and refuses a client that tells another.
+/// Adds this server's version to the response, and refuses a client that states another.
 pub async fn compare_versions(request: Request, next: Next) -> impl IntoResponse {
     let response = match request.headers().get(VERSION_HEADER).filter(|theirs| *theirs != VERSION) {
         None => next.run(request).await,
         Some(theirs) => {
-            let why = version_clash(VERSION, &String::from_utf8_lossy(theirs.as_bytes()));
-            Code::BadRequest.because(why).into_response()
+            let why = version_mismatch(VERSION, &String::from_utf8_lossy(theirs.as_bytes()));
+            Failure::bad_request(why).into_response()
         }
     };
     ([(VERSION_HEADER, VERSION)], response)
 }
 
-struct Sealed<T>(T);
-
-impl<T: DeserializeOwned> FromRequest<Arc<App>> for Sealed<T> {
-    type Rejection = Failure;
-
-    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Failure> {
-        let body = Bytes::from_request(request, app).await.map_err(Failure::internal)?;
-        if body.len() > MAX_REQUEST_BYTES {
-            return Err(Code::TooLarge.because("the body is over 16 MiB; split the request"));
-        }
-        let why = "the request is damaged, or not a remote cache's; see /v1/openapi.json";
-        unseal(&body).map(Self).ok_or_else(|| Code::BadRequest.because(why))
+async fn answer(State(app): State<Arc<App>>, body: Bytes) -> Result<Response, Failure> {
+    if body.len() > MAX_REQUEST_BYTES {
+        return Err(Code::TooLarge.because("the body is over 16 MiB; split the request"));
     }
-}
-
-async fn index(
-    State(app): State<Arc<App>>,
-    Sealed(ask): Sealed<Ask<()>>,
-) -> Result<Response, Failure> {
-    let is_variant = ask.variant.is_some();
-    let Some(deck) = app.depot.variants.get(&app.deck, ask.variant).await? else {
+    let why = "the request is damaged, or not a remote cache's; see /v1/openapi.json";
+    let DatasetRequest { key, verb } = unseal(&body).ok_or_else(|| Failure::bad_request(why))?;
+    if let Verb::Events(events) = verb {
+        let record = move |app: &App| {
+            app.deck.record_events(events);
+            Ok(StatusCode::NO_CONTENT.into_response())
+        };
+        return app.read(record).await;
+    }
+    let variant = key.variant.map(|variant| app.deck.open_variant(&variant));
+    variant.iter().for_each(|variant| app.clips.keep(variant));
+    let Ok(version) = tokio::time::timeout(IMPORT_WAIT, app.deck.latest(variant)).await else {
         return Ok(StatusCode::ACCEPTED.into_response());
     };
-    let dataset = deck.dataset();
-    let bytes = u64::from(dataset.id_bound()) * INDEX_BYTES_A_CLIP;
-    let make = move || {
-        let listing = dataset.listing();
-        let skipped = deck.skipped().to_vec();
-        let warnings = if is_variant { deck.warnings() } else { Vec::new() };
-        Ok(seal(&Index { listing, skipped, warnings }))
-    };
-    app.depot.send(bytes, make).await
-}
-
-async fn clips(
-    State(app): State<Arc<App>>,
-    Sealed(ask): Sealed<Ask<Vec<Wanted>>>,
-) -> Result<Response, Failure> {
-    let Some(deck) = app.depot.variants.get(&app.deck, ask.variant).await? else {
-        return Ok(StatusCode::ACCEPTED.into_response());
-    };
-    let dataset = deck.dataset();
-    let find = |Wanted { name, checksum }: &Wanted| {
-        let id = dataset.id(name).ok().filter(|&id| dataset[id].checksum == *checksum);
-        id.ok_or_else(|| changed(&format!("clip `{name}`")))
-    };
-    let ids = ask.what.iter().map(find).collect::<Result<_, _>>()?;
-    app.depot.send_clips(dataset, ids).await
-}
-
-async fn looks(
-    State(app): State<Arc<App>>,
-    Sealed(ask): Sealed<Ask<Figure>>,
-) -> Result<Response, Failure> {
-    let Some(deck) = app.depot.variants.get(&app.deck, ask.variant).await? else {
-        return Ok(StatusCode::ACCEPTED.into_response());
-    };
-    let dataset = deck.dataset();
-    let figure = ask.what;
-    let skeletons = dataset.skeletons();
-    let is_it =
-        |&id: &u32| skeletons.get(id as usize).map(Figure::checksum_of) == Some(figure.checksum);
-    let id = [figure.id].into_iter().chain(0..skeletons.len() as u32).find(is_it);
-    let id = id.ok_or_else(|| changed("the robot"))?;
-    app.depot.send(LOOKS_BYTES, move || Ok(seal(&dataset.visuals(id)?))).await
-}
-
-async fn news(
-    State(app): State<Arc<App>>,
-    Sealed(Tidings { news, names }): Sealed<Tidings>,
-) -> Result<StatusCode, Failure> {
-    let take = move |app: &App| {
-        let dataset = app.deck.dataset();
-        for mut news in news {
-            for id in clips_in(&mut news) {
-                *id = names.get(id).and_then(|name| dataset.id(name).ok()).unwrap_or(u32::MAX);
-            }
-            // News of a clip that has gone or changed is dropped, and no one waits to hear so.
-            let _ = app.deck.record_event(news);
-        }
-        Ok(StatusCode::NO_CONTENT)
-    };
-    app.read(take).await
-}
-
-fn changed(what: &str) -> Failure {
-    Code::DatasetChanged.because(format!(
-        "{what} has changed or gone on the server since it was listed; call refresh(), or open it \
-         again"
-    ))
+    let version = version?;
+    let deck = app.deck.clone();
+    app.clips.send(version.answer_bytes(&verb)?, move || deck.answer(&version, verb)).await
 }

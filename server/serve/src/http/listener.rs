@@ -19,7 +19,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use motiondeck_deck::Deck;
+use motiondeck_deck::ServedDeck;
 use motiondeck_shared::error::{Error, Flag, Result};
 use motiondeck_shared::message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
@@ -107,7 +107,7 @@ impl Listener {
     }
 
     /// Serves until `stop`, and then gives the requests in progress a bounded time to finish.
-    pub async fn serve(self, deck: Deck, stop: impl Future<Output = ()>) -> Result<()> {
+    pub async fn serve(self, deck: ServedDeck, stop: impl Future<Output = ()>) -> Result<()> {
         let socket = TcpListener::from_std(self.socket).map_err(cannot_serve)?;
         let app = App::new(deck, self.timeouts, self.allows_rescans);
         let on_loopback = self.address.ip().to_canonical().is_loopback();

@@ -1,9 +1,8 @@
-//! The HTTP API and the viewer's routes. Handlers only translate; the [`Deck`] does the work.
+//! The HTTP API and the viewer's routes. Handlers only translate; the [`ServedDeck`] does the work.
 
 mod access;
 mod catalog;
 mod data;
-mod depot;
 mod extract;
 mod failure;
 mod leases;
@@ -15,7 +14,6 @@ mod sample;
 mod stats;
 #[cfg(test)]
 mod tests;
-mod variants;
 mod viewer;
 
 use std::convert::Infallible;
@@ -26,7 +24,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderValue, header};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use motiondeck_deck::Deck;
+use motiondeck_deck::ServedDeck;
 use motiondeck_shared::wire;
 use tokio_util::sync::CancellationToken;
 use tower_http::compression::CompressionLayer;
@@ -49,11 +47,11 @@ const BURST_BYTES: usize = 64 << 20;
 
 /// The state that every handler shares.
 struct App {
-    deck: Deck,
+    deck: ServedDeck,
     timeouts: Timeouts,
     shutdown: CancellationToken,
     leases: leases::Leases,
-    depot: depot::Depot,
+    clips: data::ClipService,
     viewers: viewer::Viewers,
     buffers: Arc<sample::BufferPool>,
     bodies: ByteLimiter,
@@ -71,13 +69,13 @@ struct App {
 }
 
 impl App {
-    fn new(deck: Deck, timeouts: Timeouts, allows_rescans: bool) -> Arc<Self> {
+    fn new(deck: ServedDeck, timeouts: Timeouts, allows_rescans: bool) -> Arc<Self> {
         Arc::new(Self {
             deck,
             timeouts,
             shutdown: CancellationToken::new(),
             leases: leases::Leases::default(),
-            depot: depot::Depot::new(timeouts),
+            clips: data::ClipService::new(timeouts),
             viewers: viewer::Viewers::new(),
             buffers: sample::BufferPool::new(timeouts),
             bodies: ByteLimiter::new(limits::BODIES_BYTES, "the bodies of requests", timeouts),
@@ -98,11 +96,11 @@ impl App {
             tokio::time::sleep(SWEEP_PERIOD).await;
             let now = Instant::now();
             self.leases.expire(now);
-            self.depot.variants.expire(now, self.timeouts.unused_variant());
+            self.clips.expire(now, self.timeouts.unused_variant());
             unmapped += self.buffers.expire(now);
             if unmapped >= BURST_BYTES {
                 unmapped = 0;
-                tokio::task::spawn_blocking(motiondeck_deck::heap::give_back);
+                tokio::task::spawn_blocking(motiondeck_deck::heap::trim);
             }
         }
     }

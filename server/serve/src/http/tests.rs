@@ -19,17 +19,19 @@ use super::*;
 const WALK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../assets/clips/walk.csv");
 
 /// The demo clips in a cache on the CPU, and the folder of their store.
-pub fn demo_deck(budget: u64) -> (Deck, TempDir) {
+pub fn demo_deck(budget: u64) -> (ServedDeck, TempDir) {
     let store = TempDir::new().unwrap();
     let mut options = OpenOptions::default();
     options.device = Device::Cpu;
     options.budget = Some(budget);
     options.store = Some(store.path().into());
-    (Deck::open(&[demo::unpack(&mut options).unwrap()], &options).unwrap(), store)
+    let deck =
+        motiondeck_deck::Deck::open(&[demo::unpack(&mut options).unwrap()], &options).unwrap();
+    (ServedDeck::new(&deck).unwrap(), store)
 }
 
 struct Client {
-    deck: Deck,
+    deck: ServedDeck,
     router: Router,
     _store: TempDir,
 }

@@ -1,27 +1,25 @@
 //! What one client holds, and what each of its requests does.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use motiondeck_cache::cuda::StreamOrder;
+use motiondeck_cache::sync::lock;
 use motiondeck_cache::{Cache, CacheBackend, Dataset, Error, Importer, PinnedTable, StagedRows};
-use motiondeck_deck::attached::lock;
-use motiondeck_deck::attached::protocol::{Edition, Failure, HoldId, MAX_MESSAGE_BYTES, Request};
-use motiondeck_import::Variant;
+use motiondeck_deck::attached::protocol::{Failure, HoldId, Request};
+use motiondeck_deck::protocol::{DatasetKey, DatasetRequest, Verb};
+use motiondeck_deck::{DatasetRef, ServedDeck};
 use motiondeck_shared::codec::encode;
-
-use super::library::{Library, Loan};
 
 /// An encoded answer.
 type Answer = Result<Vec<u8>, Failure>;
 
 pub struct ClientState<'a> {
-    library: &'a Library,
-    /// By hash: the datasets that the client has.
-    editions: Mutex<HashMap<u128, Loan>>,
+    deck: &'a ServedDeck,
+    /// By handle: the versions of datasets that the client has.
+    datasets: Mutex<HashMap<u64, DatasetRef>>,
     /// `None` once the client has gone.
     holds: Mutex<Option<HashMap<HoldId, ClientHold>>>,
     next_hold: AtomicU64,
@@ -40,9 +38,9 @@ struct Table {
 }
 
 impl<'a> ClientState<'a> {
-    pub fn new(library: &'a Library, importer: Importer) -> Self {
+    pub fn new(deck: &'a ServedDeck, importer: Importer) -> Self {
         let holds = Some(HashMap::new()).into();
-        Self { library, editions: Mutex::default(), holds, next_hold: 0.into(), importer }
+        Self { deck, datasets: Mutex::default(), holds, next_hold: 0.into(), importer }
     }
 
     /// Releases everything, and stops the loads in progress.
@@ -56,25 +54,27 @@ impl<'a> ClientState<'a> {
     }
 
     fn carry_out(&self, request: Request, cache: &Cache) -> Answer {
-        let deck = &self.library.deck;
         Ok(match request {
-            Request::Describe { variant, rescan } => self.describe(variant.as_ref(), rescan)?,
-            Request::Forget { hash } => nothing(lock(&self.editions).remove(&hash)),
-            Request::Hold { edition, request, owner } => {
-                let pinned = cache.hold(&self.dataset(&edition)?, &request, &owner)?;
+            Request::Dataset(request) => self.answer_about_dataset(request)?,
+            Request::Forget { handle } => {
+                let forgotten = lock(&self.datasets).remove(&handle);
+                encode(&drop(forgotten))
+            }
+            Request::Hold { dataset, request, owner } => {
+                let pinned = cache.hold(&self.dataset(&dataset)?, &request, &owner)?;
                 let span = pinned.span();
                 let table = Arc::new(Table { pinned, is_released: false.into() });
                 encode(&(self.insert(ClientHold::Table(table))?, span))
             }
-            Request::Stage { table, edition, changes } => {
+            Request::Stage { table, dataset, changes } => {
                 let table = self.table(table)?;
-                let staged = Arc::clone(&table.pinned).stage(&self.dataset(&edition)?, changes)?;
+                let staged = Arc::clone(&table.pinned).stage(&self.dataset(&dataset)?, changes)?;
                 let stalled = staged.stalled();
                 encode(&(self.insert(ClientHold::Staged(table, staged))?, stalled))
             }
             Request::Commit(id) => encode(&self.commit(id)?),
-            Request::Prefetch { table, edition, first, from, clips } => {
-                let dataset = self.dataset(&edition)?;
+            Request::Prefetch { table, dataset, first, from, clips } => {
+                let dataset = self.dataset(&dataset)?;
                 let end = self.table(table)?.pinned.prefetch(&dataset, first, from, &clips)?;
                 // Exported now, so that the reset that needs these clips does not wait for slabs.
                 self.importer.export_slabs()?;
@@ -82,45 +82,40 @@ impl<'a> ClientState<'a> {
             }
             Request::Release(id) => encode(&self.release(id)),
             Request::Unmapped => encode(&self.importer.confirm_unmap()?),
-            Request::Locate { edition, clip } => {
-                encode(&cache.locate(&self.dataset(&edition)?, clip)?)
-            }
-            Request::Read { edition, names } => read(&*self.dataset(&edition)?, &names)?,
-            Request::Visuals { edition, skeleton } => {
-                let dataset = self.dataset(&edition)?;
-                let unknown = || Error::not_found(format!("there is no skeleton {skeleton}"));
-                dataset.skeletons().get(skeleton as usize).ok_or_else(unknown)?;
-                encode(&dataset.visuals(skeleton)?)
+            Request::Locate { dataset, clip } => {
+                encode(&cache.locate(&self.dataset(&dataset)?, clip)?)
             }
             Request::Report => encode(&cache.stats()),
-            Request::Stats => encode(&deck.stats()?),
-            Request::Trim => encode(&deck.trim()?),
-            Request::Tell { variant, news } => {
-                nothing(self.library.record_event(variant.as_ref(), news))
-            }
+            Request::Stats => encode(&self.deck.stats()?),
+            Request::Trim => encode(&self.deck.trim()?),
         })
     }
 
-    fn describe(&self, variant: Option<&Variant>, rescan: bool) -> Answer {
-        let (loan, description) = self.library.describe(variant, rescan)?;
-        self.keep(loan);
-        Ok(description)
+    fn answer_about_dataset(&self, request: DatasetRequest) -> Result<Vec<u8>, Error> {
+        let DatasetRequest { key, verb } = request;
+        let version = match verb {
+            Verb::Events(events) => return Ok(encode(&self.deck.record_events(events))),
+            Verb::Index { rescan } => {
+                let latest = self.deck.checkout(key.variant.as_ref(), rescan);
+                self.keep(&key, latest.map_err(Error::format)?)
+            }
+            Verb::Clips(_) | Verb::Visuals(_) => self.version(&key)?,
+        };
+        self.deck.answer(&version, verb)
     }
 
-    fn dataset(&self, edition: &Edition) -> Result<Arc<Dataset>, Failure> {
-        if let Some(loan) = lock(&self.editions).get(&edition.hash) {
-            return Ok(Arc::clone(&loan.dataset));
-        }
-        Ok(self.keep(self.library.recover(edition)?))
+    fn dataset(&self, key: &DatasetKey) -> Result<Arc<Dataset>, Error> {
+        Ok(Arc::clone(self.version(key)?.dataset()))
     }
 
-    fn keep(&self, loan: Loan) -> Arc<Dataset> {
-        let dataset = Arc::clone(&loan.dataset);
-        match lock(&self.editions).entry(dataset.hash()) {
-            Entry::Occupied(mut kept) => kept.get_mut().absorb(loan),
-            Entry::Vacant(place) => drop(place.insert(loan)),
-        }
-        dataset
+    fn version(&self, key: &DatasetKey) -> Result<DatasetRef, Error> {
+        let kept = lock(&self.datasets).get(&key.handle).cloned();
+        kept.map_or_else(|| Ok(self.keep(key, self.deck.recover(key)?)), Ok)
+    }
+
+    fn keep(&self, key: &DatasetKey, version: DatasetRef) -> DatasetRef {
+        lock(&self.datasets).insert(key.handle, version.clone());
+        version
     }
 
     /// Keeps something for the client, once the client has been sent the slabs that it is on.
@@ -171,22 +166,4 @@ impl<'a> ClientState<'a> {
 
 fn no_such_rows() -> Error {
     Error::not_found("the server holds no such environments")
-}
-
-fn nothing(_done: impl Sized) -> Vec<u8> {
-    Vec::new()
-}
-
-fn read(dataset: &Dataset, names: &[String]) -> Result<Vec<u8>, Error> {
-    let ids = names.iter().map(|name| dataset.id(name)).collect::<Result<Vec<_>, _>>()?;
-    let size = |id: u32| dataset[id].bytes as usize;
-    let total = ids.iter().copied().map(size).sum();
-    if total > MAX_MESSAGE_BYTES {
-        return Err(Error::io(format!("{total} bytes of clips are too many for one message")));
-    }
-    let mut bytes = vec![0; total];
-    let mut rest = bytes.as_mut_slice();
-    let room = |&id: &u32| (id, rest.split_off_mut(..size(id)).expect("they were summed"));
-    dataset.read_many(&mut ids.iter().map(room).collect::<Vec<_>>())?;
-    Ok(bytes)
 }

@@ -1,7 +1,6 @@
-//! The server's end: a thread that accepts, and threads of its own for each client.
+//! The server's end of attached mode: a thread that accepts, and threads of its own for each client.
 
 mod answers;
-mod library;
 mod session;
 mod socket_file;
 
@@ -16,13 +15,12 @@ use std::time::Duration;
 
 use motiondeck_cache::Cache;
 use motiondeck_cache::cuda::Gpu;
-use motiondeck_deck::Deck;
-use motiondeck_deck::attached::peer::Peer;
+use motiondeck_deck::ServedDeck;
+use motiondeck_deck::attached::Peer;
 use motiondeck_deck::attached::protocol::Offer;
 use motiondeck_shared::error::{Error, Result};
 use tokio::sync::watch;
 
-use self::library::Library;
 use self::socket_file::SocketFile;
 use crate::connections::{ConnectionLimit, ConnectionPermit};
 
@@ -34,7 +32,7 @@ pub struct Socket {
 }
 
 struct Service {
-    library: Library,
+    deck: ServedDeck,
     offers: Vec<Offer>,
     url: String,
     /// The calls in progress that began before the socket was closed.
@@ -54,13 +52,15 @@ impl Socket {
         let (file, listener) = SocketFile::claim(path)?;
         let service = Arc::default();
         let socket = Self { file, service: Arc::clone(&service) };
-        (Builder::new().name("motiondeck-door".into()).spawn(move || accept(&listener, &service)))
-            .map_err(|error| Error::io(format!("cannot listen on {}: {error}", path.display())))?;
+        (Builder::new()
+            .name("motiondeck-accept".into())
+            .spawn(move || accept(&listener, &service)))
+        .map_err(|error| Error::io(format!("cannot listen on {}: {error}", path.display())))?;
         Ok(socket)
     }
 
-    /// `url` is where the deck is served over HTTP.
-    pub fn serve(&self, deck: &Deck, url: &str) -> Result<()> {
+    /// Starts serving a deck, which is served over HTTP at `url`.
+    pub fn serve(&self, deck: &ServedDeck, url: &str) -> Result<()> {
         let offer = |cache: &Cache| {
             let accounts = cache.accounts();
             Ok(Offer {
@@ -72,7 +72,7 @@ impl Socket {
         };
         let offers: Vec<Offer> = deck.caches().iter().map(offer).collect::<Result<_>>()?;
         self.service.get_or_init(|| Service {
-            library: Library::new(deck),
+            deck: deck.clone(),
             offers,
             url: url.into(),
             calls: watch::Sender::default(),
@@ -81,7 +81,7 @@ impl Socket {
         Ok(())
     }
 
-    /// Takes no new client. Those that it has are served until the process ends.
+    /// Takes no new client. Clients that are connected are served until the process ends.
     pub fn close(&self) {
         self.file.remove();
         self.service.get().inspect(|service| service.is_closed.store(true, Relaxed));
@@ -102,7 +102,7 @@ fn accept(listener: &UnixListener, service: &Arc<OnceLock<Service>>) {
         let permit = match clients.admit() {
             Ok(permit) => permit,
             Err(why) => {
-                Peer::turn_away(&socket, &why);
+                Peer::reject(&socket, &why);
                 return Ok(());
             }
         };
@@ -126,7 +126,7 @@ fn admit(socket: UnixStream, service: &OnceLock<Service>, _permit: ConnectionPer
     };
     match ended {
         Err(error) if !matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => {
-            log::warn!("turned away a process on the socket: {error}");
+            log::warn!("rejected a process on the socket: {error}");
         }
         _ => {}
     }

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use motiondeck_deck::attached::address::with_short_path;
+use motiondeck_deck::attached::wire::with_short_path;
 use motiondeck_shared::error::{Error, Result};
 use rustix::fs::{Mode, fchmod};
 use rustix::io::Errno;
@@ -42,11 +42,11 @@ impl SocketFile {
 
     fn try_claim(path: &Path, short_path: &Path) -> io::Result<(Self, UnixListener)> {
         let address = SocketAddrUnix::new(short_path)?;
-        let _turn = take_turn(path);
+        let _lock = lock_folder(path);
         remove_if_stale(path, &address)?;
 
         let socket = unix_socket(SocketFlags::empty())?;
-        // The file is born with the socket's mode, so no one else ever has access.
+        // The file is created with the socket's mode, so no one else ever has access.
         fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
         net::bind(&socket, &address)?;
         let file = Self { path: path.into(), identity: identity(path)? };
@@ -77,8 +77,8 @@ fn unix_socket(flags: SocketFlags) -> rustix::io::Result<std::os::fd::OwnedFd> {
 }
 
 /// Locks the socket's folder, so that of two servers that start together, one finds the other.
-/// Anyone may lock a folder such as /tmp, so it does not insist.
-fn take_turn(path: &Path) -> Option<File> {
+/// Anyone may lock a folder such as /tmp, so it gives up after a second and goes on without the lock.
+fn lock_folder(path: &Path) -> Option<File> {
     let folder = File::open(path.parent()?).ok()?;
     for _ in 0..LOCK_TRIES {
         match folder.try_lock() {
@@ -99,7 +99,7 @@ fn remove_if_stale(path: &Path, address: &SocketAddrUnix) -> io::Result<()> {
     };
     match net::connect(unix_socket(SocketFlags::NONBLOCK)?, address) {
         Err(Errno::CONNREFUSED) => fs::remove_file(path),
-        // The second is a listener whose backlog is full.
+        // `AGAIN` comes from a listener whose backlog is full.
         Ok(()) | Err(Errno::AGAIN) => {
             Err(io::Error::new(io::ErrorKind::AddrInUse, "another server is listening there"))
         }

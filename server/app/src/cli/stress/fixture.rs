@@ -5,11 +5,9 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use motiondeck_cache::{Cache, Dataset};
-use motiondeck_deck::deck::{Home, Opened, Origin};
 use motiondeck_deck::device::Readers;
 use motiondeck_deck::token::Token;
-use motiondeck_deck::{Deck, device};
-use motiondeck_import::Variant;
+use motiondeck_deck::{ServedDeck, device};
 use motiondeck_serve::{Server, Socket};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
@@ -103,7 +101,7 @@ pub struct Endpoint {
 }
 
 pub struct Fixture {
-    pub deck: Deck,
+    pub deck: ServedDeck,
     pub verifier: Verifier,
     pub config: Config,
     servers: Option<(Socket, Server)>,
@@ -114,15 +112,7 @@ impl Fixture {
     pub fn new(dataset: Arc<Dataset>, config: &Config, readers: Readers) -> Result<Self> {
         let devices = [config.device.parse()?];
         let (mut caches, _) = device::open_caches(readers, &devices, Some(config.budget))?;
-        let opened = Opened {
-            dataset,
-            skipped: Arc::default(),
-            notes: Arc::default(),
-            warnings: Vec::new(),
-            basis: None,
-        };
-        let origin = Arc::new(Unchanging(opened.clone()));
-        let deck = Deck::assemble(Home::own(caches.remove(0)), origin, opened);
+        let deck = ServedDeck::of_dataset(dataset, caches.remove(0))?;
         let verifier = Verifier::new(&deck, config.budget, config.seed)?;
         Ok(Self { deck, verifier, config: config.clone(), servers: None, reported_evictions: 0 })
     }
@@ -164,19 +154,5 @@ impl Fixture {
         let left = ByteSize(self.audit().allocated_bytes);
         promise(6, is_empty, format_args!("{left} stays taken with nothing held, after a trim"));
         Ok(())
-    }
-}
-
-/// Sources in which each refresh finds the same clips, and still makes a new dataset of them.
-struct Unchanging(Opened);
-
-impl Origin for Unchanging {
-    fn refresh(&self, current: &Opened, _: &dyn Fn()) -> Result<Opened> {
-        let dataset = Arc::new(current.dataset.revised(&self.0.dataset)?);
-        Ok(Opened { dataset, ..self.0.clone() })
-    }
-
-    fn variant(&self, _: &Variant) -> Result<(Arc<dyn Origin>, Opened)> {
-        Err(Error::query("a stress run serves its clips in one layout"))
     }
 }

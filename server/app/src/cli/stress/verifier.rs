@@ -33,7 +33,7 @@ pub struct Verifier {
 
 impl Verifier {
     pub fn new(deck: &Deck, budget: u64, seed: u64) -> Result<Self> {
-        let gpu = match deck.pins().backend().device() {
+        let gpu = match deck.device() {
             Device::Cuda(ordinal) => Some(Gpu::open(ordinal)?),
             _ => None,
         };

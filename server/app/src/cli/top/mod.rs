@@ -153,7 +153,7 @@ impl Server {
         }
         let silent = |error: reqwest::Error| {
             if error.is_timeout() {
-                Fault::Away(format!("it has not answered in {TIMEOUT:?}"))
+                Fault::Unavailable(format!("it has not answered in {TIMEOUT:?}"))
             } else {
                 Fault::of(&error)
             }

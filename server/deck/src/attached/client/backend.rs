@@ -21,15 +21,16 @@ use motiondeck_shared::error::{Error, Limit, Result};
 use motiondeck_shared::report::{CacheStats, HolderStats};
 use serde::de::DeserializeOwned;
 
-use super::Client;
+use super::Attachment;
 use super::link::Link;
 use crate::attached::protocol::{Failure, HoldId, Request};
+use crate::client::key_of;
 
 /// A release is acknowledged, so that other processes find the room free once it returns. If the
 /// server is suspended, the release still takes effect when the server resumes.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Attached(pub Arc<Client>);
+pub struct Attached(pub Arc<Attachment>);
 
 impl CacheBackend for Attached {
     fn device(&self) -> Device {
@@ -42,14 +43,14 @@ impl CacheBackend for Attached {
         request: &PinRequest,
         owner: &str,
     ) -> Result<Arc<dyn PinnedTable>> {
-        let client = Arc::clone(&self.0);
-        let link = client.link()?;
+        let link = self.0.link()?;
+        let key = key_of(dataset)?;
         let (id, span) = ask_for_room(&link, || Request::Hold {
-            edition: client.edition(dataset),
+            dataset: key.clone(),
             request: request.clone(),
             owner: owner.into(),
         })?;
-        Ok(Arc::new(ServerTable { client, link, id, span, is_released: false.into() }))
+        Ok(Arc::new(ServerTable { link, id, span, is_released: false.into() }))
     }
 
     fn report(&self) -> Result<(CacheStats, Vec<HolderStats>)> {
@@ -59,7 +60,7 @@ impl CacheBackend for Attached {
     }
 
     fn locate(&self, dataset: &Arc<Dataset>, clip: u32) -> Result<Residency> {
-        Ok(self.0.link()?.call(Request::Locate { edition: self.0.edition(dataset), clip })?)
+        Ok(self.0.link()?.call(Request::Locate { dataset: key_of(dataset)?, clip })?)
     }
 
     fn trim(&self) -> Result<()> {
@@ -69,7 +70,6 @@ impl CacheBackend for Attached {
 
 /// A table that the server holds for this process.
 struct ServerTable {
-    client: Arc<Client>,
     link: Arc<Link>,
     id: HoldId,
     span: Span,
@@ -96,9 +96,10 @@ unsafe impl PinnedTable for ServerTable {
         dataset: &Arc<Dataset>,
         changes: RowChanges,
     ) -> Result<Box<dyn StagedRows>> {
+        let key = key_of(dataset)?;
         let (id, stalled) = ask_for_room(&self.link, || Request::Stage {
             table: self.id,
-            edition: self.client.edition(dataset),
+            dataset: key.clone(),
             changes: changes.clone(),
         })?;
         Ok(Box::new(ServerStaged { link: Arc::clone(&self.link), id: Some(id), stalled }))
@@ -111,9 +112,9 @@ unsafe impl PinnedTable for ServerTable {
         from: u64,
         clips: &[u32],
     ) -> Result<u64> {
-        let edition = self.client.edition(dataset);
+        let dataset = key_of(dataset)?;
         let request =
-            Request::Prefetch { table: self.id, edition, first, from, clips: clips.into() };
+            Request::Prefetch { table: self.id, dataset, first, from, clips: clips.into() };
         Ok(self.link.call(request)?)
     }
 

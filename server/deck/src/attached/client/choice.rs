@@ -5,9 +5,11 @@ use std::os::fd::OwnedFd;
 use motiondeck_cache::cuda::{Gpu, Uuid};
 use motiondeck_cache::{Cache, Error, ImportedArena, Result};
 use motiondeck_shared::device::Device;
+use motiondeck_shared::error::Message;
 
 use crate::attached::protocol::Offer;
-use crate::{ConnectOptions, device};
+use crate::client::ConnectOptions;
+use crate::device;
 
 pub struct CacheChoice {
     gpu: Option<Gpu>,
@@ -20,7 +22,7 @@ pub struct CacheChoice {
 
 impl CacheChoice {
     /// Chooses among the caches that a server offers. Also returns warnings.
-    pub fn choose(offers: &[Offer], options: &ConnectOptions) -> Result<(Self, Vec<String>)> {
+    pub fn choose(offers: &[Offer], options: &ConnectOptions) -> Result<(Self, Vec<Message>)> {
         let (offer, ordinal) = find(offers, options.device)?;
         let gpu = ordinal.map(Gpu::open).transpose()?;
         let obstacle = match (offer.is_shared, gpu.as_ref().map(Gpu::check_claims_sharing)) {
@@ -31,7 +33,7 @@ impl CacheChoice {
         };
         let choice = Self { gpu, offer: offer.clone(), is_shared: obstacle.is_none() };
         let warning = match obstacle {
-            Some(why) => Some(format!(
+            Some(why) => Some(motiondeck_shared::message!(
                 "keeping a private copy of the clips on {}, because {why}",
                 choice.device()
             )),

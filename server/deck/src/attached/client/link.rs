@@ -1,50 +1,47 @@
 //! One connection, with its mapping of the cache. Any number of threads may call on it at once.
 
 use std::collections::HashMap;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, Weak};
 
 use motiondeck_cache::fork::CloseOnFork;
+use motiondeck_cache::sync::lock;
 use motiondeck_cache::{Error, ImportedArena};
 use motiondeck_shared::codec;
 use serde::de::DeserializeOwned;
 
-use super::absence;
 use super::backend::PendingReleases;
 use super::choice::CacheChoice;
-use crate::attached::address::with_short_path;
-use crate::attached::outbox::Outbox;
-use crate::attached::peer::Peer;
-use crate::attached::protocol::{
-    Call, Failure, MAX_CALL_BYTES, MAX_MESSAGE_BYTES, Message, Request, Welcome,
-};
-use crate::attached::wire::Frame;
-use crate::attached::{lock, wire};
+use crate::attached::protocol::{Call, Failure, MAX_CALL_BYTES, Message, Request, Welcome};
+use crate::attached::wire::{self, Frame, with_short_path};
+use crate::attached::{FrameQueue, Peer};
+use crate::protocol::MAX_ANSWER_BYTES;
 
 type Answer = Result<Vec<u8>, Failure>;
 
 /// A connection whose cache has yet to be chosen.
-pub struct Reception {
-    path: PathBuf,
+pub struct Handshake {
     socket: CloseOnFork<UnixStream>,
     pub welcome: Welcome,
     memory_file: Option<OwnedFd>,
 }
 
-/// The server releases what it holds for a link when that is dropped, so each table keeps its own.
+/// A connection. Dropping it has the server release all that it holds for it, so each table keeps
+/// its link.
 pub struct Link {
     path: PathBuf,
     pub url: String,
     /// `None` if this process keeps a cache of its own.
     pub arena: Option<ImportedArena>,
     pub releases: PendingReleases,
-    outbox: Arc<Outbox>,
-    /// Why it ended, once it has.
+    frames: Arc<FrameQueue>,
+    /// The calls in progress, or why the link ended.
     calls: Mutex<Result<Calls, Error>>,
 }
 
@@ -54,41 +51,40 @@ struct Calls {
     latest: u64,
 }
 
-impl Reception {
-    pub fn at(path: &Path, explain: fn(&Path, &io::Error) -> Error) -> Result<Self, Error> {
-        let knock = || {
-            let socket = CloseOnFork::new(with_short_path(path, |path| UnixStream::connect(path))?);
-            Peer::greet(&socket)?;
-            let (welcome, memory_file) = wire::receive::<_, MAX_MESSAGE_BYTES>(&socket)?;
-            Ok(Self { path: path.into(), socket, welcome, memory_file })
-        };
-        knock().map_err(|error| explain(path, &error))
+impl Handshake {
+    /// Connects, exchanges greetings, and waits for the server to offer its caches.
+    pub fn begin(path: &Path) -> io::Result<Self> {
+        let socket = CloseOnFork::new(with_short_path(path, |path| UnixStream::connect(path))?);
+        Peer::greet(&socket)?;
+        let (welcome, memory_file) = wire::receive::<_, MAX_ANSWER_BYTES>(&socket)?;
+        Ok(Self { socket, welcome, memory_file })
     }
 
     /// Takes the chosen cache. `on_end` runs on the link's thread, once the link is down.
-    pub fn enter(
+    pub fn finish(
         self,
+        path: &Path,
         cache: &CacheChoice,
         on_end: impl FnOnce() + Send + 'static,
     ) -> Result<Arc<Link>, Error> {
-        let Self { path, socket, welcome: Welcome { url, caches }, memory_file } = self;
+        let Self { socket, welcome: Welcome { url, caches }, memory_file } = self;
         let (index, arena) = cache.map(&caches, memory_file)?;
         let start = || {
             Frame::new(&index, MAX_CALL_BYTES)?.send(&socket)?;
-            let outbox = Outbox::open(socket)?;
+            let frames = FrameQueue::open(socket)?;
             let calls = Ok(Calls::default()).into();
-            let path = path.clone();
+            let path = path.into();
             let releases = PendingReleases::default();
-            let link = Arc::new(Link { path, url, arena, releases, outbox, calls });
-            let outbox = Arc::clone(&link.outbox);
+            let link = Arc::new(Link { path, url, arena, releases, frames, calls });
+            let frames = Arc::clone(&link.frames);
             let weak_link = Arc::downgrade(&link);
             std::thread::Builder::new().name("motiondeck-link".into()).spawn(move || {
-                listen(&outbox.socket, &weak_link);
+                listen(&frames.socket, &weak_link);
                 on_end();
             })?;
             Ok(link)
         };
-        start().map_err(|error| absence::later(&path, &error))
+        start().map_err(|error| lost_server_error(path, &error))
     }
 }
 
@@ -98,8 +94,8 @@ impl Link {
     }
 
     pub fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, Failure> {
-        codec::decode::<T, MAX_MESSAGE_BYTES>(&self.call_encoded(request)?)
-            .map_err(|why| Failure::Interrupted(absence::later(&self.path, &wire::invalid(why))))
+        codec::decode::<T, MAX_ANSWER_BYTES>(&self.call_encoded(request)?)
+            .map_err(|why| Failure::Interrupted(lost_server_error(&self.path, &wire::invalid(why))))
     }
 
     pub fn call_encoded(&self, request: Request) -> Answer {
@@ -116,11 +112,11 @@ impl Link {
             waiting.insert(*latest, answer);
             *latest
         };
-        match frame(&(Some(number), request)).map(|frame| self.outbox.send(frame)) {
+        match frame(&(Some(number), request)).map(|frame| self.frames.send(frame)) {
             Ok(true) => Ok(answered),
             Ok(false) => Err(self.end(&io::ErrorKind::BrokenPipe.into())),
             Err(too_large) => {
-                self.settle(number, Err(too_large.clone().into()));
+                self.complete(number, Err(too_large.clone().into()));
                 Err(too_large)
             }
         }
@@ -129,29 +125,24 @@ impl Link {
     /// Sends a request that has no answer, and never waits.
     pub fn post(&self, request: Request) {
         if let Ok(frame) = frame(&(None, request)) {
-            self.outbox.post(frame);
+            self.frames.post(frame);
         }
     }
 
-    /// How many requests have yet to go out.
-    pub fn backlog(&self) -> usize {
-        self.outbox.backlog()
-    }
-
     #[expect(unsafe_code)]
-    fn take(&self, message: Message, memory: Option<OwnedFd>) -> io::Result<()> {
+    fn handle(&self, message: Message, memory: Option<OwnedFd>) -> io::Result<()> {
         match (message, &self.arena, memory) {
             (Message::Answer(number), ..) => {
-                let (body, _) = wire::receive_encoded(&self.outbox.socket, MAX_MESSAGE_BYTES)?;
-                self.settle(number, Ok(body));
+                let (body, _) = wire::receive_encoded(&self.frames.socket, MAX_ANSWER_BYTES)?;
+                self.complete(number, Ok(body));
             }
-            (Message::Failed(number, failure), ..) => self.settle(number, Err(failure)),
+            (Message::Failed(number, failure), ..) => self.complete(number, Err(failure)),
             (Message::Map(slab), Some(arena), Some(memory)) => {
                 // SAFETY: this thread alone takes the slab events, in the order that they come.
                 unsafe { arena.map(slab, memory) }.map_err(io::Error::other)?;
             }
             (Message::Unmap(slab), Some(arena), _) => {
-                // SAFETY: as above.
+                // SAFETY: this thread alone takes the slab events, in the order that they come.
                 unsafe { arena.unmap(slab) }.map_err(io::Error::other)?;
                 self.post(Request::Unmapped);
             }
@@ -160,7 +151,7 @@ impl Link {
         Ok(())
     }
 
-    fn settle(&self, number: u64, answer: Answer) {
+    fn complete(&self, number: u64, answer: Answer) {
         if let Ok(calls) = &mut *lock(&self.calls)
             && let Some(caller) = calls.waiting.remove(&number)
         {
@@ -176,7 +167,7 @@ impl Link {
             Ok(calls) => std::mem::take(&mut calls.waiting),
             Err(why) => return why.clone(),
         };
-        let why = absence::later(&self.path, cause);
+        let why = lost_server_error(&self.path, cause);
         for caller in waiting.into_values() {
             let _ = caller.send(Err(Failure::Interrupted(why.clone())));
         }
@@ -187,10 +178,10 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.outbox.linger();
+        self.frames.linger();
         // The server takes a hang-up to mean that its slabs are unmapped.
         self.arena = None;
-        self.outbox.close(Shutdown::Both);
+        self.frames.close(Shutdown::Both);
     }
 }
 
@@ -199,14 +190,63 @@ fn frame(call: &Call) -> Result<Frame, Error> {
     Frame::new(call, MAX_CALL_BYTES).map_err(too_large)
 }
 
-/// Runs while the trainer is idle too, which is how a trim gets its slabs back.
+/// Takes the server's messages, even while the trainer is idle, so that a trim gets its slabs back.
 fn listen(socket: &UnixStream, link: &Weak<Link>) {
     loop {
-        let received = wire::receive::<Message, MAX_MESSAGE_BYTES>(socket);
+        let received = wire::receive::<Message, MAX_ANSWER_BYTES>(socket);
         let Some(link) = link.upgrade() else { return };
-        if let Err(error) = received.and_then(|(message, memory)| link.take(message, memory)) {
+        if let Err(error) = received.and_then(|(message, memory)| link.handle(message, memory)) {
             link.end(&error);
             return;
         }
     }
+}
+
+const KILLED: &str = "was killed or has crashed, most likely by `kill -9` or the out-of-memory \
+                      killer (`dmesg` tells; a smaller `--budget` helps)";
+const MEANWHILE: &str = "pins that are held still work, and new ones will once it is restarted \
+                         with the same sources";
+
+/// Explains why a new deck cannot reach its server. A server that stops removes its socket, and one
+/// that is killed cannot.
+pub fn connect_error(path: &Path, error: &io::Error) -> Error {
+    let start = format!("start one with `motiondeck serve SOURCE --socket {}`", path.display());
+    Error::server_gone(match (is_hang_up(error), is_socket(path)) {
+        (true, true) => format!("the server at {} {KILLED}; {start}", path.display()),
+        (true, false) if path.exists() => {
+            format!("{} is not a socket; to read files, use `open`", path.display())
+        }
+        (true, false) => format!("no server is at {}; {start}", path.display()),
+        (false, _) => unusable(path, error),
+    })
+}
+
+/// Explains why a deck can no longer reach its server.
+pub fn lost_server_error(path: &Path, error: &io::Error) -> Error {
+    let fate = if is_socket(path) { KILLED } else { "was stopped, as by Ctrl-C or SIGTERM" };
+    Error::server_gone(if is_hang_up(error) {
+        format!("the server at {} {fate}; {MEANWHILE}", path.display())
+    } else {
+        unusable(path, error)
+    })
+}
+
+fn unusable(path: &Path, error: &io::Error) -> String {
+    let fix = match error.kind() {
+        ErrorKind::PermissionDenied => "; a socket serves only the user who started the server",
+        _ => "",
+    };
+    format!("cannot use the server at {}: {error}{fix}", path.display())
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
+    matches!(
+        error.kind(),
+        NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof
+    )
+}
+
+fn is_socket(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.file_type().is_socket())
 }

@@ -127,7 +127,13 @@ async fn respond(
         let outputs = |plan: &Plan, rows: &Rows| Outputs::over(plan, rows, arrays);
         match lease {
             Some(pin) => pin.fill(&inputs.query(), &options, outputs)?,
-            None => app.deck.fill(&dataset, &inputs.query(), &options, outputs)?,
+            None => motiondeck_cache::fill_unpinned(
+                app.deck.caches().first(),
+                &dataset,
+                &inputs.query(),
+                &options,
+                outputs,
+            )?,
         }
         layout.into_response(buffer, permit)
     };

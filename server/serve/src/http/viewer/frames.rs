@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use glam::{Quat, Vec3};
-use motiondeck_deck::Deck;
+use motiondeck_deck::ServedDeck;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::field::{Field, Subject, form};
 use motiondeck_shared::query::SampleOptions;
@@ -17,7 +17,7 @@ const MOST_BINS: u32 = 2048;
 /// A curve reads this many frames at a time, however long the clip is.
 const FRAMES_PER_READ: u32 = 4096;
 
-pub fn window(deck: &Deck, clip: u32, start: u32, count: u32) -> Result<Window> {
+pub fn window(deck: &ServedDeck, clip: u32, start: u32, count: u32) -> Result<Window> {
     let dataset = deck.dataset();
     let end =
         dataset.clip(clip)?.frames.min(start.saturating_add(count.min(wire::MAX_WINDOW_FRAMES)));
@@ -47,7 +47,7 @@ pub fn window(deck: &Deck, clip: u32, start: u32, count: u32) -> Result<Window> 
     Ok(Window { clip, start, frames })
 }
 
-pub fn series(deck: &Deck, clip: u32, curve: &Curve) -> Result<Series> {
+pub fn series(deck: &ServedDeck, clip: u32, curve: &Curve) -> Result<Series> {
     let dataset = deck.dataset();
     let mut options = SampleOptions::default();
     let whole = 0..dataset.clip(clip)?.frames;
@@ -95,7 +95,12 @@ fn in_bins(
     Ok(Series { start: frames.start, frames_per_bin, lines })
 }
 
-fn read(deck: &Deck, clip: u32, frames: Range<u32>, options: &SampleOptions) -> Result<Sample> {
+fn read(
+    deck: &ServedDeck,
+    clip: u32,
+    frames: Range<u32>,
+    options: &SampleOptions,
+) -> Result<Sample> {
     deck.read(&Inputs::frames_of(clip, frames).query(), options)
 }
 

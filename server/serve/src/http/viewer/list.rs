@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use motiondeck_cache::{Dataset, Residency};
-use motiondeck_deck::Deck;
+use motiondeck_deck::ServedDeck;
 use motiondeck_shared::error::Result;
 use motiondeck_shared::quality::Faults;
 use motiondeck_shared::wire::{self, Entry, Order, Page, Quality, Selection};
@@ -31,7 +31,7 @@ struct Snapshot {
 impl Lister {
     pub fn page(
         &self,
-        deck: &Deck,
+        deck: &ServedDeck,
         selection: &Selection,
         offset: u32,
         limit: u32,
@@ -54,12 +54,12 @@ impl Lister {
     }
 
     /// The selected clips in their order, and how many clips a scan that they depend on has left.
-    pub fn ids(&self, deck: &Deck, selection: &Selection) -> (Vec<u32>, u32) {
+    pub fn ids(&self, deck: &ServedDeck, selection: &Selection) -> (Vec<u32>, u32) {
         let snapshot = self.snapshot(deck, selection);
         (self.select(&snapshot, selection), snapshot.unscanned(selection))
     }
 
-    fn snapshot(&self, deck: &Deck, selection: &Selection) -> Snapshot {
+    fn snapshot(&self, deck: &ServedDeck, selection: &Selection) -> Snapshot {
         let dataset = deck.dataset();
         let mut residencies = vec![Residency { resident: false, holds: 0 }; dataset.clips().len()];
         for cache in deck.caches() {

@@ -15,7 +15,7 @@ use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_
 use axum::response::Response;
 use motiondeck_cache::ViewerHold;
 use motiondeck_cache::sync::lock;
-use motiondeck_deck::Deck;
+use motiondeck_deck::ServedDeck;
 use motiondeck_shared::codec;
 use motiondeck_shared::wire::{self, Lane, Reply, Request, Selection};
 use tokio::time::{MissedTickBehavior, interval, timeout};
@@ -54,7 +54,7 @@ impl Viewers {
         Self { limit, lister: Lister::default(), visuals: Mutex::default() }
     }
 
-    fn visuals(&self, deck: &Deck, skeleton: u32) -> Result<Arc<Encoded>, Failure> {
+    fn visuals(&self, deck: &ServedDeck, skeleton: u32) -> Result<Arc<Encoded>, Failure> {
         let dataset = deck.dataset();
         if skeleton as usize >= dataset.skeletons().len() {
             return Err(Code::NotFound.because(format!("there is no skeleton {skeleton}")));
@@ -109,13 +109,13 @@ struct Viewer {
 struct Shown {
     clip: u32,
     /// A frozen deck, so that a rescan does not change the clip under the viewer.
-    deck: Deck,
+    deck: ServedDeck,
     hold: Option<ViewerHold>,
 }
 
 impl Shown {
     /// Moves on to a newer dataset that has the same clip, so that the old store can be deleted.
-    fn follow(&mut self, live: &Deck) {
+    fn follow(&mut self, live: &ServedDeck) {
         if !Arc::ptr_eq(&self.deck.dataset(), &live.dataset()) {
             let newer = live.frozen();
             if self.is_of(&newer, self.clip) {
@@ -124,7 +124,7 @@ impl Shown {
         }
     }
 
-    fn is_of(&self, deck: &Deck, clip: u32) -> bool {
+    fn is_of(&self, deck: &ServedDeck, clip: u32) -> bool {
         let version = self.deck.dataset()[self.clip].version();
         self.clip == clip && deck.dataset().clip(clip).is_ok_and(|it| it.version() == version)
     }
@@ -223,7 +223,7 @@ impl Viewer {
         }
     }
 
-    fn shown(&self, lane: Lane) -> Result<(Deck, u32), Failure> {
+    fn shown(&self, lane: Lane) -> Result<(ServedDeck, u32), Failure> {
         let shown = self.lanes[lane as usize].as_ref().map(|it| (it.deck.clone(), it.clip));
         shown.ok_or_else(|| Failure::bad_request("no clip is shown"))
     }
@@ -250,7 +250,7 @@ impl Viewer {
     }
 
     /// Holds a clip in a lane. The old hold is released first, since the new may need its memory.
-    async fn take_hold(&mut self, lane: Lane, deck: Deck, clip: u32) -> Result<(), Failure> {
+    async fn take_hold(&mut self, lane: Lane, deck: ServedDeck, clip: u32) -> Result<(), Failure> {
         let shown = &mut self.lanes[lane as usize];
         if !shown.as_ref().is_some_and(|shown| shown.is_of(&deck, clip) && shown.is_held()) {
             shown.iter_mut().for_each(|shown| shown.hold = None);

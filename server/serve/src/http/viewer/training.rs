@@ -1,6 +1,6 @@
 //! What a viewer is told of the trainers' progress.
 
-use motiondeck_deck::Deck;
+use motiondeck_deck::ServedDeck;
 use motiondeck_shared::training::Tally;
 use motiondeck_shared::wire::{Failing, Training};
 
@@ -9,7 +9,7 @@ const MOST_FAILED: usize = 50;
 /// one is not the worst.
 const PRIOR_EPISODES: f32 = 32.0;
 
-pub fn report(deck: &Deck, clip: Option<u32>) -> Training {
+pub fn report(deck: &ServedDeck, clip: Option<u32>) -> Training {
     let dataset = deck.dataset();
     let journal = deck.journal();
     let badness = |it: &Tally| f32::from(it.failures()) / (f32::from(it.episodes) + PRIOR_EPISODES);

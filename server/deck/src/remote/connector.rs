@@ -22,19 +22,19 @@ const MOST_ERROR_BYTES: usize = 4 << 10;
 const TOKEN_CODES: [&str; 3] = ["ExpiredToken", "InvalidToken", "TokenRefreshRequired"];
 
 #[derive(Clone, Debug)]
-pub struct Transport {
+pub struct Connector {
     /// What to do if the keys, or the URL's signature, are not accepted.
     pub if_denied: Arc<str>,
 }
 
-impl HttpConnector for Transport {
+impl HttpConnector for Connector {
     fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(HttpClient::new(self.clone()))
     }
 }
 
 #[async_trait]
-impl HttpService for Transport {
+impl HttpService for Connector {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let fail = |fault| HttpError::new(HttpErrorKind::Unknown, fault);
         let wants_range = request.headers().contains_key(header::RANGE);
@@ -51,7 +51,7 @@ impl HttpService for Transport {
     }
 }
 
-impl Transport {
+impl Connector {
     async fn explain(&self, response: HttpResponse) -> Fault {
         let status = response.status();
         let region = response.headers().get("x-amz-bucket-region");
@@ -74,8 +74,8 @@ impl Transport {
                 format!("{answer}, so the name is wrong or the file was deleted")
             }
             (StatusCode::RANGE_NOT_SATISFIABLE, _) => format!("it is empty, or {REPLACED}"),
-            _ if Fault::if_passing(status).is_some() => {
-                return Fault::Away(format!("{answer}, so it is overloaded or down"));
+            _ if Fault::is_transient(status) => {
+                return Fault::Unavailable(format!("{answer}, so it is overloaded or down"));
             }
             _ => format!("{answer}; check the URL"),
         })

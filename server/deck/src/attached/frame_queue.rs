@@ -4,43 +4,49 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use motiondeck_cache::fork::CloseOnFork;
+use motiondeck_cache::sync::{lock, wait};
 
-use super::lock;
 use super::wire::Frame;
 
 const LINGER: Duration = Duration::from_millis(200);
 
-pub struct Outbox {
+/// The sending half of a socket.
+pub struct FrameQueue {
+    /// The socket, which its owner also reads from.
     pub socket: CloseOnFork<UnixStream>,
-    queue: Mutex<Queue>,
+    queue: Mutex<Unsent>,
     posted: Condvar,
     /// How many frames have gone out whole. Held while sending.
     sent: Mutex<u64>,
 }
 
 #[derive(Default)]
-struct Queue {
+struct Unsent {
     frames: VecDeque<Frame>,
     ever_queued: u64,
     is_closed: bool,
 }
 
-impl Outbox {
+impl FrameQueue {
     /// Starts the thread that sends what is posted. It ends at [`Self::close`].
     pub fn open(socket: CloseOnFork<UnixStream>) -> io::Result<Arc<Self>> {
-        let (queue, posted, sent) = Default::default();
-        let outbox = Arc::new(Self { socket, queue, posted, sent });
-        let courier = Arc::clone(&outbox);
+        let frames = Arc::new(Self {
+            socket,
+            queue: Mutex::default(),
+            posted: Condvar::new(),
+            sent: Mutex::new(0),
+        });
+        let sender = Arc::clone(&frames);
         std::thread::Builder::new().name("motiondeck-post".into()).spawn(move || {
-            while courier.await_post() {
-                courier.flush();
+            while sender.await_post() {
+                sender.flush();
             }
         })?;
-        Ok(outbox)
+        Ok(frames)
     }
 
     /// Blocks until the frame has gone out. If false, the other end has not received it.
@@ -48,21 +54,16 @@ impl Outbox {
         self.enqueue(frame).is_some_and(|place| self.flush() >= place)
     }
 
-    /// Never blocks, even if the other end has stopped reading.
+    /// Queues a frame. It never blocks, even if the other end has stopped reading.
     pub fn post(&self, frame: Frame) {
         self.enqueue(frame);
         self.posted.notify_one();
     }
 
-    /// How many frames are waiting.
-    pub fn backlog(&self) -> usize {
-        lock(&self.queue).frames.len()
-    }
-
     /// Gives what was posted a moment to go out.
-    pub fn linger(&self) {
+    pub(super) fn linger(&self) {
         let start = Instant::now();
-        let is_busy = || self.backlog() > 0 || self.sent.try_lock().is_err();
+        let is_busy = || !lock(&self.queue).frames.is_empty() || self.sent.try_lock().is_err();
         while is_busy() && start.elapsed() < LINGER {
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -85,9 +86,11 @@ impl Outbox {
     }
 
     fn await_post(&self) -> bool {
-        let is_idle = |queue: &mut Queue| queue.frames.is_empty() && !queue.is_closed;
-        let queue = self.posted.wait_while(lock(&self.queue), is_idle);
-        !queue.unwrap_or_else(PoisonError::into_inner).is_closed
+        let mut queue = lock(&self.queue);
+        while queue.frames.is_empty() && !queue.is_closed {
+            queue = wait(&self.posted, queue);
+        }
+        !queue.is_closed
     }
 
     fn flush(&self) -> u64 {
