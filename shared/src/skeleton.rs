@@ -5,6 +5,8 @@ use std::collections::HashSet;
 use glam::{Quat, Vec3};
 use serde::{Deserialize, Serialize};
 
+use crate::error::Error;
+
 /// The most bodies in a skeleton or a selection. A selection travels in the CUDA kernel's
 /// arguments, which are limited to 4 KiB.
 pub const MAX_BODIES: usize = 256;
@@ -102,18 +104,13 @@ pub struct Skeleton {
     dof_count: usize,
 }
 
-/// Why some bodies do not make a [`Skeleton`].
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct InvalidSkeleton(String);
-
 impl Skeleton {
     /// Checks the tree's order, size, names and numbers.
-    pub fn new(name: impl Into<String>, bodies: Vec<Body>) -> Result<Self, InvalidSkeleton> {
+    pub fn new(name: impl Into<String>, bodies: Vec<Body>) -> Result<Self, Error> {
         let joints = bodies.iter().flat_map(|body| &body.joints);
         let dof_count = joints.map(|joint| joint.dofs().len()).sum();
         let skeleton = Self { name: name.into(), bodies, dof_count };
-        skeleton.check().map_err(InvalidSkeleton)?;
+        skeleton.check().map_err(Error::format)?;
         Ok(skeleton)
     }
 
@@ -265,7 +262,7 @@ struct Unchecked {
 }
 
 impl TryFrom<Unchecked> for Skeleton {
-    type Error = InvalidSkeleton;
+    type Error = Error;
 
     fn try_from(Unchecked { name, bodies }: Unchecked) -> Result<Self, Self::Error> {
         Self::new(name, bodies)

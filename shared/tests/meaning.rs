@@ -202,7 +202,9 @@ fn a_decoded_clip_is_its_motion_and_only_its_own_form_parses() {
 fn bad_channels_are_refused_by_name() {
     let with = |name: &str, shape: &[usize], blend, values: &[f32]| {
         let channels = vec![Channel::new(name, shape, blend, values.to_vec())];
-        encode(&Motion { channels, ..swing() }, &pendulum(), Layout::Joints).unwrap_err().0
+        encode(&Motion { channels, ..swing() }, &pendulum(), Layout::Joints)
+            .unwrap_err()
+            .to_string()
     };
     assert!(with("dof_pos", &[], Blend::Hold, &[0.0; 3]).contains("`dof_pos` is taken"));
     assert!(with("a", &[2], Blend::Hold, &[0.0; 3]).contains("each of the 3 frames"));

@@ -70,7 +70,8 @@ impl Preset {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Camera {
-    focus: Vec3,
+    /// The point at the centre of the view.
+    pub focus: Vec3,
     height: f32,
     pub orbit: Orbit,
 }
@@ -96,11 +97,6 @@ impl Camera {
         if seconds > 0.0 || lag.length() > 1.01 * MAX_LAG * self.height {
             self.focus = centre + lag.clamp_length_max(MAX_LAG * self.height);
         }
-    }
-
-    /// The point at the centre of the view.
-    pub fn focus(&self) -> Vec3 {
-        self.focus
     }
 
     /// The camera's position, measured from the focus. Drawing in that frame keeps float32 precise
@@ -172,7 +168,7 @@ mod tests {
     use super::*;
 
     fn on_screen(camera: &Camera, aspect: f32, point: Vec3) -> Vec3 {
-        camera.clip_from_focus(aspect).project_point3(point - camera.focus())
+        camera.clip_from_focus(aspect).project_point3(point - camera.focus)
     }
 
     #[test]

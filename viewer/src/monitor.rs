@@ -25,15 +25,11 @@ pub struct Monitor {
     pub latest: Option<Memory>,
     /// Past readings, oldest first, each with its time.
     pub history: VecDeque<(f64, CacheStats)>,
-    stats: Option<(f64, Stats)>,
+    /// Every cache, the holders and the host, with the time that they arrived.
+    pub stats: Option<(f64, Stats)>,
 }
 
 impl Monitor {
-    /// Every cache, the holders and the host.
-    pub fn stats(&self) -> Option<&Stats> {
-        self.stats.as_ref().map(|(_, stats)| stats)
-    }
-
     /// The cache's hit rate over the history, if there was any lookup.
     pub fn recent_hit_rate(&self) -> Option<f64> {
         let (_, then) = self.history.front()?;
@@ -46,10 +42,6 @@ impl Monitor {
     /// Whether it is time to ask for [`Self::stats`].
     pub fn wants_stats(&self, now: f64) -> bool {
         self.is_watched && self.stats.as_ref().is_none_or(|(then, _)| now - then >= PERIOD_SECONDS)
-    }
-
-    pub fn take_stats(&mut self, stats: Stats, now: f64) {
-        self.stats = Some((now, stats));
     }
 
     /// Records a report, and returns whether it differs from the last.

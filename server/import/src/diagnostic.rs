@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use motiondeck_shared::error::Message;
-use motiondeck_shared::motion::InvalidMotion;
+use motiondeck_shared::error::{Error, Message};
 use serde::{Deserialize, Serialize};
 
 /// A note on a file, or a problem with it. Diagnostics with equal text are reported together.
@@ -30,9 +29,9 @@ impl Diagnostic {
     }
 }
 
-impl From<InvalidMotion> for Diagnostic {
-    fn from(error: InvalidMotion) -> Self {
-        Self::new(error.to_string())
+impl From<Error> for Diagnostic {
+    fn from(error: Error) -> Self {
+        Self::new(error)
     }
 }
 

@@ -4,6 +4,7 @@ use bytemuck::{Pod, bytes_of, cast_slice};
 
 use super::layout::{Codec, ToWorld};
 use super::{Clip, Cursor, FrameLayout, Header, State};
+use crate::error::Result;
 use crate::kinematics::Link;
 use crate::motion::{Motion, Recorded, Track};
 use crate::query::Blending;
@@ -53,7 +54,7 @@ fn frame_layout(skeleton: &Skeleton) -> FrameLayout {
     FrameLayout { first: size_of::<Header>(), stride: 4 * Row::new(skeleton).end }
 }
 
-fn encode(motion: &Motion, skeleton: &Skeleton, bytes: &mut Vec<u8>) -> Result<(), String> {
+fn encode(motion: &Motion, skeleton: &Skeleton, bytes: &mut Vec<u8>) -> Result<()> {
     let Tables { bodies, dof_pos, dof_vel } = Tables::new(motion, skeleton);
     let dofs = skeleton.dof_count();
     for frame in 0..motion.frames() {

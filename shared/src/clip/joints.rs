@@ -16,7 +16,9 @@ use glam::{Quat, Vec3, Vec4};
 
 use super::layout::{Codec, ToWorld};
 use super::{Clip, Cursor, FrameLayout, Header, State};
+use crate::error::{Error, Flag, Result};
 use crate::kinematics::{Link, walk};
+use crate::message;
 use crate::motion::Motion;
 use crate::query::Blending;
 use crate::rotation::{continuous, exp, log, own_turn, turn};
@@ -48,11 +50,14 @@ fn frame_layout(skeleton: &Skeleton) -> FrameLayout {
     FrameLayout { first: size_of::<Header>() + 8 * dofs, stride }
 }
 
-fn encode(motion: &Motion, skeleton: &Skeleton, bytes: &mut Vec<u8>) -> Result<(), String> {
+fn encode(motion: &Motion, skeleton: &Skeleton, bytes: &mut Vec<u8>) -> Result<()> {
     if !skeleton.has_kinematics() {
-        return Err("without its robot, its bodies cannot follow from its joints; pass the model \
-                    with --robot, or use --layout bodies"
-            .into());
+        return Err(Error::format(message!(
+            "without its robot, its bodies cannot follow from its joints; pass the model with {}, \
+             or use {}",
+            Flag::Robot,
+            Flag::Layout.text("bodies")
+        )));
     }
     let dof_pos = shortest_dofs(motion, skeleton);
     let dofs = skeleton.dof_count();
@@ -88,24 +93,26 @@ fn encode(motion: &Motion, skeleton: &Skeleton, bytes: &mut Vec<u8>) -> Result<(
     Ok(())
 }
 
-fn check_span(joint: &Joint, low: f32, high: f32) -> Result<(), String> {
+fn check_span(joint: &Joint, low: f32, high: f32) -> Result<()> {
     let Dof { name, range } = &joint.dofs()[0];
     let within = |[lowest, highest]: [f32; 2]| lowest <= low && high <= highest;
-    let degrees = "if those are degrees, convert them to radians";
+    let degrees = || message!("if those are degrees, convert them to radians");
     let (fault, fix) = match joint {
-        Joint::Hinge { .. } if high - low > MAX_HINGE_SPAN => ("more than four turns", degrees),
+        Joint::Hinge { .. } if high - low > MAX_HINGE_SPAN => ("more than four turns", degrees()),
         Joint::Hinge { .. }
             if !within(ANY_JOINT)
                 || range.is_some_and(|[from, to]| !within([from - TAU, to + TAU])) =>
         {
-            ("more than a turn beyond its limits", degrees)
+            ("more than a turn beyond its limits", degrees())
         }
         Joint::Slide { .. } if high - low > MAX_SLIDE_SPAN || !within(ANY_JOINT) => {
-            ("too far for 16 bits", "convert it to metres, or use --layout bodies")
+            let bodies = Flag::Layout.text("bodies");
+            ("too far for 16 bits", message!("convert it to metres, or use {}", bodies))
         }
         _ => return Ok(()),
     };
-    Err(format!("joint `{name}` runs from {low} to {high}, which is {fault}; {fix}"))
+    let why = message!("joint `{name}` runs from {low} to {high}, which is {fault}; {}", fix);
+    Err(Error::format(why))
 }
 
 fn decode(clip: &Clip) -> Motion {

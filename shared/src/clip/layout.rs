@@ -9,6 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Clip, Cursor, bodies, joints};
+use crate::error::Result;
 use crate::kinematics::Link;
 use crate::motion::Motion;
 use crate::query::Blending;
@@ -72,7 +73,7 @@ pub(super) struct Codec {
     pub keeps_velocities: bool,
     pub frame_layout: fn(&Skeleton) -> FrameLayout,
     /// Appends everything between a clip's header and its channels, or says why it cannot.
-    pub encode: fn(&Motion, &Skeleton, &mut Vec<u8>) -> Result<(), String>,
+    pub encode: fn(&Motion, &Skeleton, &mut Vec<u8>) -> Result<()>,
     /// Reads back what `encode` wrote.
     pub decode: fn(&Clip) -> Motion,
     /// The scalar definition of a sample in this layout: see [`Clip::blend`].

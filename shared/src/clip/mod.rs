@@ -21,7 +21,8 @@ pub(crate) use self::layout::State;
 use self::layout::ToWorld;
 pub use self::layout::{FrameLayout, Layout};
 use crate::channel::ChannelSpec;
-use crate::motion::{FPS_RANGE, InvalidMotion, Motion};
+use crate::error::Error;
+use crate::motion::{FPS_RANGE, Motion};
 use crate::query::Blending;
 use crate::skeleton::Skeleton;
 
@@ -67,17 +68,13 @@ impl Header {
 pub struct InvalidClip;
 
 /// Checks a motion and encodes it.
-pub fn encode(
-    motion: &Motion,
-    skeleton: &Skeleton,
-    layout: Layout,
-) -> Result<Vec<u8>, InvalidMotion> {
+pub fn encode(motion: &Motion, skeleton: &Skeleton, layout: Layout) -> Result<Vec<u8>, Error> {
     motion.check(skeleton)?;
     let frames = motion.frames();
     let frame_layout = FrameLayout::new(layout, skeleton);
     let too_long = || {
         let why = format!("its {frames} frames would take over 1 GiB; split it into shorter clips");
-        Err(InvalidMotion(why))
+        Err(Error::format(why))
     };
     if !is_valid_length(frame_layout, frames) {
         return too_long();
@@ -98,7 +95,7 @@ pub fn encode(
         fps: motion.fps,
         travel: (motion.root_pos[frames - 1] - motion.root_pos[0]).truncate().to_array(),
     }));
-    (layout.codec().encode)(motion, skeleton, &mut bytes).map_err(InvalidMotion)?;
+    (layout.codec().encode)(motion, skeleton, &mut bytes)?;
     channels::encode(&directory, &motion.channels, &mut bytes);
     Ok(bytes)
 }
@@ -185,6 +182,7 @@ mod tests {
 
     use super::*;
     use crate::channel::{Blend, Channel, MAX_CHANNEL_AXES};
+    use crate::error::Message;
     use crate::skeleton::{Body, Dof, Joint};
 
     /// Two bodies and one dof, which is on the body at `owner`.
@@ -219,6 +217,13 @@ mod tests {
         let parses =
             |skeleton| Clip::parse(&bytes, Form { layout, skeleton, channels: &[] }).is_ok();
         assert_eq!((parses(&piston), parses(&unplaced)), (true, false));
+    }
+
+    #[test]
+    fn a_refusal_names_its_options_as_python_spells_them() {
+        let unplaced = skeleton(0, Joint::Unplaced { dof: Dof::free("piston") });
+        let refusal = encode(&one_frame(Vec::new()), &unplaced, Layout::Joints).unwrap_err();
+        assert!(Message::from(refusal).with_keywords().ends_with("or use layout=\"bodies\""));
     }
 
     #[test]

@@ -4,6 +4,7 @@ use glam::{Quat, Vec3};
 
 use super::{Motion, Recorded, Track};
 use crate::channel::{Blend, Channel, ChannelSpec, MAX_CHANNEL_WIDTH, MAX_CHANNELS};
+use crate::error::Error;
 use crate::field::field_named;
 use crate::rotation::is_plausible;
 use crate::skeleton::Skeleton;
@@ -15,18 +16,13 @@ pub const GIVEN_FPS_RANGE: std::ops::RangeInclusive<f64> = 1.0..=*FPS_RANGE.end(
 /// The largest magnitude of any value: far beyond real data, and small enough that no velocity overflows.
 const MAX_VALUE: f32 = 1e6;
 
-/// A motion that cannot be played or encoded.
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct InvalidMotion(pub String);
-
 impl Motion {
     /// Checks that the arrays' lengths agree with the skeleton, and that every number is in range.
-    pub fn check(&self, skeleton: &Skeleton) -> Result<(), InvalidMotion> {
+    pub fn check(&self, skeleton: &Skeleton) -> Result<(), Error> {
         self.check_lengths(skeleton)
             .and_then(|()| self.check_numbers(skeleton))
             .and_then(|()| self.check_channels())
-            .map_err(InvalidMotion)
+            .map_err(Error::format)
     }
 
     fn check_lengths(&self, skeleton: &Skeleton) -> Result<(), String> {

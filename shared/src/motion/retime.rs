@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use glam::{Quat, Vec3};
 
-use super::{FPS_RANGE, InvalidMotion, Motion, Recorded, Track};
+use super::{FPS_RANGE, Motion, Recorded, Track};
 use crate::channel::{Blend, Channel};
+use crate::error::{Error, Flag};
+use crate::message;
 use crate::rotation::{exp, log, slerp};
 use crate::skeleton::Skeleton;
 
@@ -21,14 +23,15 @@ impl Motion {
 
     /// This motion at another frame rate. Frame k is this motion at `k / fps` seconds, or its last
     /// frame if that is later, and the duration is kept to half a frame.
-    pub fn resampled(&self, skeleton: &Skeleton, fps: f64) -> Result<Self, InvalidMotion> {
+    pub fn resampled(&self, skeleton: &Skeleton, fps: f64) -> Result<Self, Error> {
         let frames = (self.duration() * fps).round_ties_even() + 1.0;
         let most_frames = self.frames().max(MAX_VALUES / self.values_per_frame());
         if !FPS_RANGE.contains(&fps) || frames > most_frames as f64 {
-            return Err(InvalidMotion(format!(
+            return Err(Error::format(message!(
                 "its {:.0} s would be {frames} frames at {fps} fps, which is too many; check its \
-                 frame rate, or give --resample a lower one",
-                self.duration()
+                 frame rate, or give {} a lower one",
+                self.duration(),
+                Flag::Resample
             )));
         }
         let last = self.frames() - 1;
@@ -194,7 +197,7 @@ mod tests {
     #[test]
     fn a_runaway_size_is_refused() {
         let slow = Motion { fps: 1e-3, ..two_frames() };
-        assert!(slow.resampled(&one_ball(), 1e5).unwrap_err().0.contains("too many"));
+        assert!(slow.resampled(&one_ball(), 1e5).unwrap_err().to_string().contains("too many"));
     }
 
     #[test]

@@ -57,7 +57,8 @@ struct Part {
 #[derive(Debug)]
 pub struct BoneModel {
     parts: Vec<Part>,
-    height: f32,
+    /// The robot's largest extent at rest.
+    pub height: f32,
 }
 
 impl BoneModel {
@@ -73,11 +74,6 @@ impl BoneModel {
         let (low, high) = bounds(ends);
         let thickness = parts.iter().map(|part| part.radii.max_element()).fold(0.0, f32::max);
         Self { height: (high - low).max_element() + thickness, parts }
-    }
-
-    /// The robot's largest extent at rest.
-    pub fn height(&self) -> f32 {
-        self.height
     }
 
     /// The capsules in the world, for a pose of this skeleton.
@@ -182,7 +178,7 @@ mod tests {
         let lone = Skeleton::new("box", vec![body("box", None, [0.0; 3])]).unwrap();
         let pose = Pose { body_pos: vec![Vec3::ONE], body_rot: vec![Quat::IDENTITY] };
         let bones = BoneModel::new(&lone);
-        assert!(!bones.capsules(&pose).is_empty() && bones.height() > 0.0);
+        assert!(!bones.capsules(&pose).is_empty() && bones.height > 0.0);
         assert_eq!(bones.centre(&pose), Vec3::ONE);
     }
 }

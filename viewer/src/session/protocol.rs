@@ -181,7 +181,7 @@ impl Session {
                 details.scan_has_failed = false;
             }
             (Request::Manifest(_), Reply::Manifest(text)) => self.manifest = Some(text),
-            (Request::Stats, Reply::Stats(stats)) => self.monitor.take_stats(stats, now),
+            (Request::Stats, Reply::Stats(stats)) => self.monitor.stats = Some((now, stats)),
             _ => return Err(OUT_OF_TURN.into()),
         }
         Ok(())

@@ -30,11 +30,6 @@ pub struct ClipList {
     revealed: Option<u32>,
 }
 
-enum Action {
-    Open,
-    Compare,
-}
-
 impl ClipList {
     pub fn show(&mut self, ui: &mut Ui, session: &mut Session) {
         let before = session.catalog.selection.clone();
@@ -50,28 +45,19 @@ impl ClipList {
             let centred = row as f32 * ROW_HEIGHT - ui.available_height() / 2.0;
             area = area.vertical_scroll_offset(centred.max(0.0));
         }
-        let catalog = &mut session.catalog;
-        let mut chosen = None;
-        if catalog.total == Some(0) && catalog.unscanned == 0 {
+        let total = session.catalog.total;
+        if total == Some(0) && session.catalog.unscanned == 0 {
             widgets::paragraph(ui, "No clip matches.");
         }
-        area.show_rows(ui, ROW_HEIGHT, catalog.total.unwrap_or(0) as usize, |ui, rows| {
-            catalog.visible = rows.start as u32..rows.end as u32;
-            for entry in catalog.visible.clone().map(|row| catalog.row(row)) {
-                let Some(entry) = entry else {
-                    ui.add_space(ROW_HEIGHT);
-                    continue;
-                };
-                if let Some(action) = show_row(ui, entry, shown == Some(entry.clip.id)) {
-                    chosen = Some((action, entry.clip.clone()));
+        area.show_rows(ui, ROW_HEIGHT, total.unwrap_or(0) as usize, |ui, rows| {
+            session.catalog.visible = rows.start as u32..rows.end as u32;
+            for row in rows {
+                match session.catalog.row(row as u32).cloned() {
+                    Some(entry) => show_row(ui, &entry, shown == Some(entry.clip.id), session),
+                    None => ui.add_space(ROW_HEIGHT),
                 }
             }
         });
-        match chosen {
-            Some((Action::Open, clip)) => session.open(&clip.name, None),
-            Some((Action::Compare, clip)) => session.view.versus = Some(clip.name),
-            None => {}
-        }
     }
 
     fn show_head(&mut self, ui: &mut Ui, session: &mut Session) {
@@ -125,7 +111,7 @@ pub fn open_neighbour(session: &mut Session, rows: i32) {
     }
 }
 
-fn show_row(ui: &mut Ui, entry: &Entry, is_shown: bool) -> Option<Action> {
+fn show_row(ui: &mut Ui, entry: &Entry, is_shown: bool, session: &mut Session) {
     let (mut row, response) = widgets::item(ui, ROW_HEIGHT, is_shown);
     let clip = &entry.clip;
     let painter = ui.painter();
@@ -135,10 +121,10 @@ fn show_row(ui: &mut Ui, entry: &Entry, is_shown: bool) -> Option<Action> {
         (0, false) => (theme::FREE, "not in the cache"),
     };
     theme::dot(painter, &mut row, colour);
-    let offers_comparison = response.contains_pointer() && !is_shown;
-    let compares = offers_comparison && Chip::new("Compare").right(ui, &mut row).clicked();
-    if !offers_comparison {
+    if is_shown || !response.contains_pointer() {
         write_marks(ui, &mut row, entry);
+    } else if Chip::new("Compare").right(ui, &mut row).clicked() {
+        session.view.versus = Some(clip.name.clone());
     }
     theme::BODY.write_name(painter, row, &clip.name);
     let details = |ui: &mut Ui| {
@@ -148,8 +134,9 @@ fn show_row(ui: &mut Ui, entry: &Entry, is_shown: bool) -> Option<Action> {
         let faults: String = faults.map(|fault| format!("\n{}", fault.name())).collect();
         ui.label(format!("{name}\nid {id}, {frames} frames, {size}, {residency}{faults}"));
     };
-    let opens = response.on_hover_ui(details).clicked();
-    compares.then_some(Action::Compare).or(opens.then_some(Action::Open))
+    if response.on_hover_ui(details).clicked() {
+        session.open(&clip.name, None);
+    }
 }
 
 fn write_marks(ui: &Ui, row: &mut Rect, Entry { clip, faults, failure_rate }: &Entry) {

@@ -67,7 +67,7 @@ pub fn show_tab(ui: &mut Ui, monitor: &Monitor) {
     widgets::property(ui, "hit rate", &format!("{lately} lately, {ever} in all"));
     widgets::property(ui, "evictions", &cache.evictions.to_string());
 
-    let Some(Stats { caches, holders, host, .. }) = monitor.stats() else { return };
+    let Some((_, Stats { caches, holders, host, .. })) = &monitor.stats else { return };
     for other in caches.iter().skip(1) {
         let held = format!("{} held of {}", size(other.held_bytes), size(other.budget_bytes));
         widgets::property(ui, &other.device, &held);

@@ -107,13 +107,14 @@ impl eframe::App for App {
             memory::show_bar(ui, session);
         });
         self.panels.show(ui, session);
-        CentralPanel::no_frame().show(ui, |ui| self.viewport.show(ui, session, &mut self.panels));
+        let show_viewport = |ui: &mut Ui| self.viewport.show(ui, session, &mut self.panels);
+        let viewport = CentralPanel::no_frame().show(ui, show_viewport).inner;
         keys::show_help(ui.ctx(), &mut self.panels.shows_help);
 
         self.socket.service(session, now);
         self.page.update(session, now);
         if std::mem::take(&mut self.panels.wants_screenshot) {
-            self.page.screenshot(session, self.viewport.rect);
+            self.page.screenshot(session, viewport);
         }
         // A control may have changed what was drawn before it.
         let has_changed = before != (session.address(), self.panels.tab);

@@ -155,7 +155,7 @@ impl Dataset {
         let mut records = Vec::new();
         let mut source = Vec::new();
         for (name, motion) in motions {
-            let encoded = encode(motion, skeleton, layout).map_err(|why| Error::io(why.0))?;
+            let encoded = encode(motion, skeleton, layout).map_err(Error::io)?;
             let record = catalog.record(0, &motion.channel_specs(), &encoded, source.len() as u64);
             records.push(ClipRecord { name, ..record.expect("it was just encoded") });
             source.extend(encoded);

@@ -28,8 +28,10 @@ impl Dataset {
             let why = format!("there is a clip named `{name}`; remove it first, or use a new name");
             return Err(Error::query(why));
         }
-        let encoded = encode(motion, &self.skeletons()[skeleton as usize], self.layout())
-            .map_err(|why| Error::query(format!("cannot add `{name}`: {why}")))?;
+        let encoded =
+            encode(motion, &self.skeletons()[skeleton as usize], self.layout()).map_err(|why| {
+                Error::query(motiondeck_shared::message!("cannot add `{name}`: {}", why))
+            })?;
         let mut next = self.clone();
         let specs = motion.channel_specs();
         let channels = match self.catalog.find_channels(&specs) {

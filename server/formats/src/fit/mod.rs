@@ -31,7 +31,7 @@ pub use self::robots::check_limits;
 pub use self::rotation_rows::RotationRows;
 use self::search::{Fit, Search};
 use crate::context::Context;
-use crate::error::{Error, Flag, Notes, Result, bail, message, quote};
+use crate::error::{Flag, Notes, Result, bail, message, quote};
 use crate::{JointOrder, SourceClip, UpAxis};
 
 /// A body further off than this many metres gets a note. Files made with the same model agree to a
@@ -267,7 +267,7 @@ fn flat_skeleton(stored: &RawClip, bodies: usize) -> Result<Skeleton> {
     let mut bodies: Vec<Body> = (0..bodies).map(body).collect();
     let dof = |index| Joint::Unplaced { dof: Dof::free(name(&stored.names.dofs, "dof", index)) };
     bodies[0].joints = (0..stored.dof_count()).map(dof).collect();
-    Skeleton::new("unknown", bodies).map_err(|error| Error::format(error.to_string()))
+    Skeleton::new("unknown", bodies)
 }
 
 /// The first candidate, unless the root's angular velocities plainly follow from another.

@@ -68,8 +68,7 @@ impl Scene {
         }
         bodies[0].joints.clear();
         let name = if self.name.is_empty() { file_stem } else { &self.name };
-        let skeleton =
-            Skeleton::new(name, bodies).map_err(|error| Error::format(error.to_string()))?;
+        let skeleton = Skeleton::new(name, bodies)?;
         if !shapes.iter().any(|shape| shape.visible) {
             shapes.iter_mut().for_each(|shape| shape.visible = shape.rgba[3] > 0.0);
         }

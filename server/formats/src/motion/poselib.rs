@@ -11,7 +11,7 @@ use motiondeck_shared::skeleton::{Body, Joint, MAX_BODIES, Skeleton};
 use crate::axes::{rotation_z_up, z_up};
 use crate::context::Context;
 use crate::document::{Floats, Item};
-use crate::error::{Error, Flag, Result, bail, message};
+use crate::error::{Flag, Result, bail, message};
 use crate::fit::Known;
 use crate::human::{
     JointSolver, LARGEST_SPAN, POSE_FPS, choose_scale, choose_up, depth_first, span,
@@ -227,8 +227,7 @@ impl Tree {
             let joints = parent.map(|_| Joint::ball(&name)).into_iter().collect();
             Body { name, parent, pos, rot: Quat::IDENTITY, com: None, joints }
         };
-        let skeleton = Skeleton::new("poselib", columns.iter().map(body).collect())
-            .map_err(|error| Error::format(error.to_string()))?;
+        let skeleton = Skeleton::new("poselib", columns.iter().map(body).collect())?;
         Ok(Self { skeleton, columns, is_from_fbx, scale, up })
     }
 

@@ -75,7 +75,7 @@ fn write_foreign(
         let name = &dataset[id].name;
         let skeleton = dataset.form(id).skeleton;
         let refused = |why: Message| Error::Format(message!("clip `{name}`: {}", why));
-        motion.check(skeleton).map_err(|why| refused(why.to_string().into()))?;
+        motion.check(skeleton).map_err(|why| refused(why.into()))?;
         // The robot has what a skeleton lacks: masses, and the hinges that its balls stand for.
         let fits = |it: &&Model| *it.skeleton == *skeleton || *it.with_balls == *skeleton;
         let robot = import.plan.robots.models.iter().find(fits);

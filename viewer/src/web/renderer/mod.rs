@@ -68,7 +68,8 @@ pub struct Renderer {
     capsule: Geometry,
     shadow_map: TextureView,
     targets: Targets,
-    image: TextureId,
+    /// The texture that [`Self::draw`] draws into.
+    pub image: TextureId,
 }
 
 impl Renderer {
@@ -108,11 +109,6 @@ impl Renderer {
             targets,
             image,
         }
-    }
-
-    /// The texture that [`Self::draw`] draws into.
-    pub fn image(&self) -> TextureId {
-        self.image
     }
 
     /// Puts a mesh on the GPU. If it is too large, the result is empty and bones are drawn instead.
@@ -185,10 +181,10 @@ impl Renderer {
     }
 
     fn upload_view(&self, camera: &Camera, instances: &Scene<'_>) {
-        let focus = camera.focus();
+        let focus = camera.focus;
         let pixels = self.targets.pixels.as_vec2();
         let clip_from_focus = camera.clip_from_focus(pixels.x / pixels.y);
-        let height = instances.first().map_or(1.0, |(main, _)| main.bones.height());
+        let height = instances.first().map_or(1.0, |(main, _)| main.bones.height);
         let distance = |(instance, _): &(Instance<'_>, _)| {
             (instance.pose.body_pos[0] + instance.shift - focus).truncate().length()
         };
@@ -217,7 +213,7 @@ impl Renderer {
                 Vec4::new(opacity, instance.selected.map_or(-1.0, |it| it as f32), 0.0, 0.0);
             let links = instance.pose.body_pos.iter().zip(&instance.pose.body_rot);
             let links = links.flat_map(|(&pos, &rot)| {
-                [(pos + instance.shift - camera.focus()).extend(0.0), rot.into()]
+                [(pos + instance.shift - camera.focus).extend(0.0), rot.into()]
             });
             let vectors: Vec<Vec4> = [tint, style].into_iter().chain(links).collect();
             self.gpu.queue.write_buffer(&uniform.buffer, 0, cast_slice(&vectors));
@@ -228,8 +224,8 @@ impl Renderer {
                     linear(if is_selected { theme::HELD } else { theme::colour(capsule.paint) });
                 Bone {
                     rot: capsule.rot.into(),
-                    start: capsule.ends[0] - camera.focus(),
-                    end: capsule.ends[1] - camera.focus(),
+                    start: capsule.ends[0] - camera.focus,
+                    end: capsule.ends[1] - camera.focus,
                     radii: capsule.radii,
                     taper: capsule.taper,
                     colour: own.lerp(tint.truncate(), tint.w).extend(opacity).into(),

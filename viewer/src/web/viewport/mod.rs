@@ -40,8 +40,6 @@ pub struct Viewport {
     no_mesh: GpuMesh,
     /// What the renderer's image was drawn from.
     drawn: Option<Drawn>,
-    /// Where the viewport was last shown.
-    pub rect: Rect,
 }
 
 struct Drawn {
@@ -59,14 +57,13 @@ impl Viewport {
             gpu_meshes: Vec::new(),
             no_mesh: GpuMesh::default(),
             drawn: None,
-            rect: Rect::NOTHING,
         }
     }
 
-    pub fn show(&mut self, ui: &mut Ui, session: &mut Session, panels: &mut Panels) {
+    /// Returns the rectangle that the viewport fills.
+    pub fn show(&mut self, ui: &mut Ui, session: &mut Session, panels: &mut Panels) -> Rect {
         let (rect, response) =
             ui.allocate_exact_size(ui.available_size(), Sense::CLICK | Sense::DRAG);
-        self.rect = rect;
         probe::mark(ui.painter(), "viewport", rect);
         steer(ui, &response, &mut session.view);
         self.follow(session);
@@ -81,7 +78,7 @@ impl Viewport {
             self.renderer.draw(&camera, &instances, pixels);
         }
         let whole = Rect::from_min_max(Pos2::ZERO, Pos2::new(1.0, 1.0));
-        ui.painter().image(self.renderer.image(), rect, whole, Color32::WHITE);
+        ui.painter().image(self.renderer.image, rect, whole, Color32::WHITE);
 
         if let (Some((main, _)), Some(picture)) = (instances.first(), session.picture()) {
             overlays::paint(&ui.painter_at(rect), &camera, session, main);
@@ -94,6 +91,7 @@ impl Viewport {
             }
         }
         show_captions(ui, rect, session, panels);
+        rect
     }
 
     fn follow(&mut self, session: &Session) {
@@ -107,7 +105,7 @@ impl Viewport {
         match seconds {
             Some(_) if !session.view.follows => {}
             Some(seconds @ ..=MAX_FOLLOWED_SECONDS) => self.camera.follow(centre, seconds as f32),
-            _ => self.camera.cut_to(centre, clip.bones.height()),
+            _ => self.camera.cut_to(centre, clip.bones.height),
         }
     }
 
@@ -116,8 +114,8 @@ impl Viewport {
         let mut camera = self.camera;
         let is_pair = session.view.side_by_side && session.other_picture().is_some();
         if let Some(main) = session.picture().filter(|_| is_pair) {
-            let height = main.clip.bones.height();
-            camera.cut_to(camera.focus() + 0.5 * SPACING * height * camera.right(), height);
+            let height = main.clip.bones.height;
+            camera.cut_to(camera.focus + 0.5 * SPACING * height * camera.right(), height);
         }
         camera
     }
@@ -188,7 +186,7 @@ fn instances<'a>(
         let onto = (pose.body_pos[0] - other.state.pose.body_pos[0]).with_z(0.0);
         let (role, apart) =
             if view.side_by_side { (Role::SideBySide, SPACING) } else { (Role::Overlaid, 0.0) };
-        let shift = onto + apart * picture.clip.bones.height() * camera.right();
+        let shift = onto + apart * picture.clip.bones.height * camera.right();
         instance(role, other, &other.state.pose, shift, None)
     });
     let main = instance(Role::Main, picture, pose, Vec3::ZERO, selected);
@@ -241,11 +239,8 @@ fn comparison(ui: &Ui, mut row: Rect, session: &mut Session) {
 fn toolbar(ui: &Ui, mut row: Rect, session: &mut Session, panels: &mut Panels) {
     for overlay in Overlay::ALL {
         let name = overlay.name()[..1].to_uppercase() + &overlay.name()[1..];
-        if Chip::new(&name)
-            .on(session.view.overlays.contains(&overlay))
-            .left(ui, &mut row)
-            .clicked()
-        {
+        let is_on = session.view.overlays.contains(&overlay);
+        if Chip::new(&name).on(is_on).left(ui, &mut row).clicked() {
             session.view.toggle(overlay);
         }
     }

@@ -29,7 +29,7 @@ struct WorldPainter<'a> {
 pub fn paint(painter: &Painter, camera: &Camera, session: &Session, main: &Instance<'_>) {
     let Some(picture) = session.picture() else { return };
     let clip_from_focus = camera.clip_from_focus(painter.clip_rect().aspect_ratio());
-    let world = WorldPainter { painter, focus: camera.focus(), clip_from_focus };
+    let world = WorldPainter { painter, focus: camera.focus, clip_from_focus };
     for overlay in &session.view.overlays {
         match overlay {
             Overlay::Axes => world.axes(picture),
@@ -74,7 +74,7 @@ impl WorldPainter<'_> {
 
     /// Draws each joint's axis, in the colour of the body's axis that it is nearest to.
     fn axes(&self, Picture { clip, state, .. }: &Picture) {
-        let length = AXIS_LENGTH * clip.bones.height();
+        let length = AXIS_LENGTH * clip.bones.height;
         for (index, body) in clip.skeleton.bodies().iter().enumerate() {
             let pos = state.pose.body_pos[index];
             let rot = state.pose.body_rot[index];

@@ -8,7 +8,7 @@ use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 use super::parse::{Kind, Node, Rows, Tree};
 use crate::UpAxis;
 use crate::axes::{rotation_z_up, z_up};
-use crate::error::{Error, Notes, Result, quote};
+use crate::error::{Notes, Result, quote};
 use crate::human::span;
 
 /// The share of a skeleton's span that is only an exporter's rounding: 0.02 mm of a human.
@@ -108,7 +108,6 @@ impl<'a> Rig<'a> {
             }
         };
         Skeleton::new("bvh", self.bodies().map(body).collect())
-            .map_err(|error| Error::format(error.to_string()))
     }
 
     pub fn motion(&self, scale: f32, up: UpAxis, fps: f64) -> Motion {
