@@ -1,4 +1,4 @@
-//! `.deck` files: the index, the clips and the looks.
+//! `.deck` files: the index, the clips and the visuals.
 #![no_main]
 
 use std::fs::File;
@@ -39,7 +39,7 @@ fn write_seeds() {
     let Some(corpus) = std::env::var_os("MOTIONDECK_FUZZ_CORPUS") else { return };
     let csv = file_of("seed.csv", b"0,0,1,0,0,0,1,1,2,3\n1,0,1,0,0,0,1,3,2,1\n");
     let robots = &robots()[..1];
-    for layout in [Layout::Joints, Layout::Bodies] {
+    for layout in Layout::ALL {
         let file = File::create(PathBuf::from(&corpus).join(format!("{layout:?}"))).unwrap();
         let mut writer = Writer::new(file, layout).unwrap();
         let visuals = writer.add_visuals(&robots[0].visuals().0).unwrap();

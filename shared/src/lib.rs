@@ -11,7 +11,6 @@ pub mod device;
 pub mod error;
 pub mod field;
 pub mod kinematics;
-pub mod message;
 pub mod motion;
 pub mod options;
 pub mod plan;

@@ -153,7 +153,7 @@ fn each_channel_blends_by_its_own_rule_and_ignores_placement() {
     let mut options = SampleOptions::default();
     options.channels = specs.iter().map(|spec| spec.name.clone()).collect();
     options.quat = QuatOrder::Wxyz;
-    for layout in [Layout::Joints, Layout::Bodies] {
+    for layout in Layout::ALL {
         let form = Form { layout, skeleton: &skeleton, channels: &specs };
         let bytes = encode(&motion, &skeleton, layout).unwrap();
         // A quarter of the way to frame 1, and a rounding error short of it.

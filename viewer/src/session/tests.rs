@@ -52,7 +52,7 @@ impl Harness {
                 let rest = codec::encode(&visuals()).split_off(received as usize);
                 Reply::Visuals { piece: rest[..rest.len().min(4)].into(), is_last: rest.len() <= 4 }
             }
-            // These two say which clip they are of.
+            // Series and flags carry their clip's id, so that `screen` can check them.
             Request::Series { lane, .. } => Reply::Series(Series {
                 start: self.shown[lane as usize].unwrap(),
                 ..Series::default()

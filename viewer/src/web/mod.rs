@@ -50,7 +50,7 @@ pub async fn start(canvas: HtmlCanvasElement, host: Host) -> Result<(), JsValue>
             cause.as_string().unwrap_or_default()
         )
     })?;
-    // So that keys work with no click first.
+    // With the focus, the canvas takes keys without being clicked first.
     canvas.focus()
 }
 

@@ -1,7 +1,7 @@
 //! The few controls that every panel is made of.
 //!
-//! They sense `CLICK` alone, which takes no keyboard focus and so leaves space and the arrows to the
-//! player.
+//! Every control senses `CLICK` alone, which takes no keyboard focus and so leaves space and the
+//! arrows to the player.
 
 use std::ops::RangeInclusive;
 

@@ -81,9 +81,8 @@ impl CpuArena {
         Ok(arena)
     }
 
-    /// Takes the file's memory for some bytes of mapped slabs, in huge pages where the system has
-    /// them. Most give shared memory none unless told to collapse it, and collapse only what has a
-    /// page already.
+    /// Allocates the file's memory for some bytes of mapped slabs, in huge pages if possible. Most
+    /// systems give shared memory huge pages only on `MADV_COLLAPSE`, which needs a page there first.
     fn fill(&self, file: &MemoryFile, bytes: Range<usize>) -> Result<()> {
         let collapse = |piece: Range<usize>| {
             // SAFETY: this advice changes no bytes.

@@ -17,14 +17,14 @@ use crate::sync::{Mutex, lock};
 
 /// Fewer rows than this take less time than waking a thread does.
 const MIN_ROWS_PER_THREAD: usize = 512;
-/// So that a thread which wakes late, or shares its core, holds up only a small part.
+/// Each thread takes several parts, so that one which wakes late or shares its core delays little.
 const PARTS_PER_THREAD: usize = 4;
 
 fn sample(level: Level, pages: Pages, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
     let fill =
         |(first_row, part): (usize, Outputs)| simd::fill(level, pages, call, first_row, part);
-    let count = threads::most_parts()?.min(out.rows() / MIN_ROWS_PER_THREAD);
-    let Some(helpers) = (count > 1).then(threads::helpers).flatten() else {
+    let count = threads::for_this_call()?.min(out.rows() / MIN_ROWS_PER_THREAD);
+    let Some(pool) = (count > 1).then(threads::pool).flatten() else {
         return fill((0, out));
     };
     let rows_each = out.rows().div_ceil(PARTS_PER_THREAD * count).max(MIN_ROWS_PER_THREAD);
@@ -37,7 +37,7 @@ fn sample(level: Level, pages: Pages, call: &Call, out: Outputs) -> Result<(), S
             failure.get_or_init(|| failed);
         }
     };
-    helpers.in_place_scope(|scope| {
+    pool.in_place_scope(|scope| {
         (1..count).for_each(|_| scope.spawn(|_| work()));
         work();
     });

@@ -11,12 +11,13 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::fork::PerProcess;
 
-/// More threads would wait on main memory, and eight ranks with this many leave half of a large host free.
-const MOST_BY_DEFAULT: usize = 8;
-const MOST: usize = 256;
+/// The default's limit. More threads would only wait on main memory, and eight ranks with this many
+/// leave half of a large host free.
+const DEFAULT_MAX_THREADS: usize = 8;
+const MAX_THREADS: usize = 256;
 
 thread_local! {
-    static CHOSEN: Cell<Option<usize>> = const { Cell::new(None) };
+    static OVERRIDE: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
 /// The most threads that one call uses on the CPU, its caller included.
@@ -33,35 +34,36 @@ pub fn threads() -> Result<usize> {
 }
 
 fn setting(ours: &str, open_mp: &str, cores: usize) -> Result<usize> {
-    let count = |text: &str| text.trim().parse().ok().filter(|count| (1..=MOST).contains(count));
+    let count =
+        |text: &str| text.trim().parse().ok().filter(|count| (1..=MAX_THREADS).contains(count));
     if ours.is_empty() {
         // OpenMP takes a list, whose first number is for the outermost threads.
         let open_mp = open_mp.split(',').next().and_then(count);
-        return Ok(open_mp.unwrap_or(cores).min(cores).min(MOST_BY_DEFAULT));
+        return Ok(open_mp.unwrap_or(cores).min(cores).min(DEFAULT_MAX_THREADS));
     }
     count(ours).ok_or_else(|| {
         Error::query(format!(
-            "MOTIONDECK_THREADS is `{ours}`; set it to a number from 1 to {MOST}, or unset it"
+            "MOTIONDECK_THREADS is `{ours}`; set it to a number from 1 to {MAX_THREADS}, or unset it"
         ))
     })
 }
 
 /// Runs `work` with its batches split as if for this many threads. For benchmarks and tests.
 pub fn with_threads<T>(count: usize, work: impl FnOnce() -> T) -> T {
-    let before = CHOSEN.replace(Some(count));
+    let before = OVERRIDE.replace(Some(count));
     let result = work();
-    CHOSEN.set(before);
+    OVERRIDE.set(before);
     result
 }
 
-/// The most parts to split this thread's batch into.
-pub(super) fn most_parts() -> Result<usize> {
-    CHOSEN.get().map_or_else(threads, Ok)
+/// [`threads`], unless this thread is inside [`with_threads`].
+pub(super) fn for_this_call() -> Result<usize> {
+    OVERRIDE.get().map_or_else(threads, Ok)
 }
 
 /// The threads that help a caller, started at the first call. `None` if the system refuses them,
 /// and in a child of the process that started them, since a fork copies no threads.
-pub(super) fn helpers() -> Option<&'static ThreadPool> {
+pub(super) fn pool() -> Option<&'static ThreadPool> {
     static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
     static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
     // Decided once in each process, so that a child never waits for a start that its parent began.

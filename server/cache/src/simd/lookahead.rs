@@ -120,8 +120,10 @@ impl<'a> Lookahead<'a> {
                 let offset = table.first_offset(clip).ok_or(SampleFailure::Rejected)?;
                 let bytes = self.pages.rest_of_page(table.span, offset);
                 let span: Span = pod_read_unaligned(&bytes[..size_of::<Span>()]);
-                clips
-                    .push(Some(span).filter(|span| span.start > 0).ok_or(SampleFailure::Rejected)?);
+                if span.start == 0 {
+                    return Err(SampleFailure::Rejected);
+                }
+                clips.push(span);
                 continue;
             }
             for at in probes(clip, table.slot_shift) {

@@ -25,7 +25,6 @@ on_both_backends!(
     extreme_times_give_finite_poses,
 );
 
-const LAYOUTS: [Layout; 2] = [Layout::Joints, Layout::Bodies];
 const FRAMES: usize = 14;
 /// Of the root about Z, and of the one hinge. The last is held.
 const ANGLES: [f32; 6] = [0.0, 0.0002, 0.0018, 0.4018, 3.0, -3.0];
@@ -97,7 +96,7 @@ fn each_library_picks_its_own_frames(backend: &Backend) {
         (Amp, 0, 12.75, [13, 13], 169.0),
         (Amp, 0, 20.0, [13, 13], 169.0),
     ];
-    for layout in LAYOUTS {
+    for layout in Layout::ALL {
         let clips = Clips::new(backend, layout);
         for case @ (blending, clip, time, frames, x) in cases {
             let found = clips.at(blending, clip, time);
@@ -112,7 +111,7 @@ fn each_library_picks_its_own_frames(backend: &Backend) {
 fn velocities_follow_the_frames(backend: &Backend) {
     // In metres a frame: a central difference is 2k, a forward one 2k + 1, and the last is 25.
     // The `bodies` layout reads what was stored, which here is central.
-    for (index, layout) in LAYOUTS.into_iter().enumerate() {
+    for (index, layout) in Layout::ALL.into_iter().enumerate() {
         let clips = Clips::new(backend, layout);
         for case @ (blending, time, speeds) in [
             (Phc, 2.25, [4.5, 4.5]),
@@ -162,7 +161,7 @@ fn every_frames_own_time_matches_the_reference(backend: &Backend) {
         motion.root_rot.iter_mut().for_each(|rot| *rot = Quat::from_scaled_axis(scale * rot.xyz()));
         with_channels(motion, id)
     };
-    for layout in LAYOUTS {
+    for layout in Layout::ALL {
         let (dataset, _) = dataset_with(layout, vec![mixed_skeleton(5, 0)], &[(0, 90); 2], slowed);
         let pin = backend.cache(BUDGET).pin(&dataset, &[0, 1], "test").unwrap();
         let halves = |fps: f64| (0..200).map(move |half| f64::from(half) / 2.0 / fps);
@@ -184,7 +183,7 @@ fn extreme_times_give_finite_poses(backend: &Backend) {
     let times = [f64::MAX, f64::MIN, f64::MIN_POSITIVE, -f64::MIN_POSITIVE, -1e3].repeat(3);
     let mut query = Query::new(&[0, 1, 2], Times::Seconds(&times));
     query.steps = Some(5);
-    for layout in LAYOUTS {
+    for layout in Layout::ALL {
         let clips = [(0, 1), (0, 9), (0, 9)];
         let (dataset, _) = dataset_with(layout, vec![mixed_skeleton(5, 0)], &clips, with_channels);
         let pin = backend.cache(BUDGET).pin(&dataset, &[0, 1, 2], "test").unwrap();

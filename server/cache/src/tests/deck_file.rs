@@ -10,7 +10,7 @@ use super::fixtures::{motion, skeleton};
 use crate::deck_file::{VERSION, Writer, open};
 use crate::{ClipRecord, Result};
 
-fn looks() -> Visuals {
+fn visuals() -> Visuals {
     let mesh = Mesh { name: "foot".into(), vertices: vec![[0.5; 3]], triangles: vec![[0; 3]] };
     Visuals { shapes: Vec::new(), meshes: vec![mesh] }
 }
@@ -22,8 +22,8 @@ fn write(path: &Path) -> [Vec<u8>; 2] {
     let run = clip(2);
     let walk = clip(3);
     let mut writer = Writer::new(File::create(path).unwrap(), Layout::Joints).unwrap();
-    let looks = writer.add_visuals(&looks()).unwrap();
-    let id = writer.add_skeleton(&skeleton, looks);
+    let visuals = writer.add_visuals(&visuals()).unwrap();
+    let id = writer.add_skeleton(&skeleton, visuals);
     let records = [("walk", &walk), ("run", &run)].map(|(name, bytes)| ClipRecord {
         name: name.into(),
         ..writer.add(id, &[], bytes).unwrap()
@@ -34,7 +34,7 @@ fn write(path: &Path) -> [Vec<u8>; 2] {
 
 fn read_all(path: &Path) -> Result<Vec<Vec<u8>>> {
     let (dataset, _) = open(path)?;
-    assert_eq!(dataset.visuals(0)?, looks());
+    assert_eq!(dataset.visuals(0)?, visuals());
     let read = |id| {
         let mut bytes = vec![0; dataset[id].bytes as usize];
         dataset.read(id, &mut bytes)?;

@@ -41,7 +41,7 @@ fn skeleton() -> Skeleton {
     Skeleton::new("leg", bodies).unwrap()
 }
 
-fn looks() -> Visuals {
+fn visuals() -> Visuals {
     let shape = |solid| Shape {
         body: 2,
         pos: Vec3::X,
@@ -84,10 +84,10 @@ fn motion(frames: usize) -> Motion {
 }
 
 /// Writes the clips, with whatever `doctor` makes of their records.
-fn write(file: File, layout: Layout, looks: &Visuals, doctor: impl Fn(&mut Vec<ClipRecord>)) {
+fn write(file: File, layout: Layout, visuals: &Visuals, doctor: impl Fn(&mut Vec<ClipRecord>)) {
     let mut writer = Writer::new(file, layout).unwrap();
-    let looks = writer.add_visuals(looks).unwrap();
-    let id = writer.add_skeleton(&skeleton(), looks);
+    let visuals = writer.add_visuals(visuals).unwrap();
+    let id = writer.add_skeleton(&skeleton(), visuals);
     let mut records = Vec::from(CLIPS.map(|(name, frames, weight)| {
         let motion = motion(frames);
         let bytes = encode(&motion, &skeleton(), layout).unwrap();
@@ -110,7 +110,7 @@ fn this_version_has_its_fixtures() {
     let missing =
         Vec::from_iter(LAYOUTS.into_iter().filter(|(_, name)| !fixture(VERSION, name).exists()));
     for &(layout, name) in &missing {
-        write(File::create_new(fixture(VERSION, name)).unwrap(), layout, &looks(), |_| {});
+        write(File::create_new(fixture(VERSION, name)).unwrap(), layout, &visuals(), |_| {});
     }
     assert!(missing.is_empty(), "wrote version {VERSION}'s fixtures; commit them");
 }
@@ -132,7 +132,7 @@ fn a_deck_of_every_version_opens_whole() {
         assert_eq!(fs::read(fixture(version, name)).unwrap()[8..16], version.to_le_bytes());
         let (dataset, _) = open(&fixture(version, name)).unwrap();
         assert_eq!((dataset.layout(), dataset.skeletons()), (layout, &[skeleton()][..]));
-        assert_eq!((dataset.visuals(0).unwrap(), dataset.source_order()), (looks(), &[1, 0][..]));
+        assert_eq!((dataset.visuals(0).unwrap(), dataset.source_order()), (visuals(), &[1, 0][..]));
         for (name, frames, weight) in CLIPS {
             let id = dataset.id(name).unwrap();
             let mut bytes = vec![0; dataset[id].bytes as usize];
@@ -152,13 +152,13 @@ fn a_deck_of_every_version_opens_whole() {
 fn writing_a_dataset_leaves_out_dead_bytes_and_provenance() {
     let folder = tempfile::tempdir().unwrap();
     let [plain, cluttered, copy] = ["plain", "cluttered", "copy"].map(|it| folder.path().join(it));
-    write(File::create(&plain).unwrap(), Layout::Joints, &looks(), |_| {});
+    write(File::create(&plain).unwrap(), Layout::Joints, &visuals(), |_| {});
     let (dataset, _) = open(&plain).unwrap();
 
     let mut writer = Writer::new(File::create(&cluttered).unwrap(), Layout::Joints).unwrap();
     writer.add_visuals(&Visuals::default()).unwrap();
-    let looks = writer.add_visuals(&looks()).unwrap();
-    let skeleton = writer.add_skeleton(&skeleton(), looks);
+    let visuals = writer.add_visuals(&visuals()).unwrap();
+    let skeleton = writer.add_skeleton(&skeleton(), visuals);
     let [first, _, second] = [0, 0, 1].map(|id| {
         let mut bytes = vec![0; dataset[id].bytes as usize];
         dataset.read(id, &mut bytes).unwrap();
@@ -173,9 +173,9 @@ fn writing_a_dataset_leaves_out_dead_bytes_and_provenance() {
 }
 
 /// Opens a deck whose checksums are right whatever it says, and reads all of it.
-fn read_doctored(looks: &Visuals, doctor: fn(&mut Vec<ClipRecord>)) -> Result<()> {
+fn read_doctored(visuals: &Visuals, doctor: fn(&mut Vec<ClipRecord>)) -> Result<()> {
     let file = tempfile::NamedTempFile::new().unwrap();
-    write(file.reopen().unwrap(), Layout::Joints, looks, doctor);
+    write(file.reopen().unwrap(), Layout::Joints, visuals, doctor);
     let (dataset, _) = open(file.path())?;
     for id in 0..dataset.clips().len() as u32 {
         assert!(dataset[id].bytes < 1 << 20, "a huge size was believed");
@@ -186,7 +186,7 @@ fn read_doctored(looks: &Visuals, doctor: fn(&mut Vec<ClipRecord>)) -> Result<()
 
 #[test]
 fn a_record_that_lies_is_an_error() {
-    assert_eq!(read_doctored(&looks(), |_| {}), Ok(()));
+    assert_eq!(read_doctored(&visuals(), |_| {}), Ok(()));
     let lies: [fn(&mut Vec<ClipRecord>); _] = [
         |clips| clips[0].bytes = u32::MAX,
         |clips| clips[0].bytes = 0,
@@ -207,21 +207,21 @@ fn a_record_that_lies_is_an_error() {
         },
     ];
     for (number, lie) in lies.into_iter().enumerate() {
-        let why = read_doctored(&looks(), lie).expect_err(&format!("lie {number}")).to_string();
+        let why = read_doctored(&visuals(), lie).expect_err(&format!("lie {number}")).to_string();
         assert!(why.contains("export") && !why.contains("delete"), "{why}");
     }
 }
 
 #[test]
-fn looks_that_point_outside_themselves_are_an_error() {
+fn visuals_that_point_outside_themselves_are_an_error() {
     let lies: [fn(&mut Visuals); _] = [
-        |looks| looks.shapes[0].body = 3,
-        |looks| looks.meshes.clear(),
-        |looks| looks.meshes[0].triangles[0][2] = 3,
+        |visuals| visuals.shapes[0].body = 3,
+        |visuals| visuals.meshes.clear(),
+        |visuals| visuals.meshes[0].triangles[0][2] = 3,
     ];
     for lie in lies {
-        let mut looks = looks();
-        lie(&mut looks);
-        assert!(read_doctored(&looks, |_| {}).unwrap_err().to_string().contains("meshes"));
+        let mut visuals = visuals();
+        lie(&mut visuals);
+        assert!(read_doctored(&visuals, |_| {}).unwrap_err().to_string().contains("meshes"));
     }
 }

@@ -58,8 +58,7 @@ fn random_options(dataset: &Dataset, skeleton: u32, random: &mut Rng) -> SampleO
 }
 
 fn check_random_requests(cache: &Cache) {
-    check_layout(cache, Layout::Joints);
-    check_layout(cache, Layout::Bodies);
+    Layout::ALL.into_iter().for_each(|layout| check_layout(cache, layout));
 }
 
 /// One pin holds several skeletons, from a lone root to the largest allowed.
@@ -121,7 +120,7 @@ fn older_instruction_sets_match_the_reference() {
 
 /// Enough rows for several threads on the CPU, and for several turns of CUDA's staging memory.
 fn large_batches_match_the_reference(backend: &Backend) {
-    for layout in [Layout::Joints, Layout::Bodies] {
+    for layout in Layout::ALL {
         let (dataset, _) = dataset_with(
             layout,
             vec![skeleton(30, 1)],

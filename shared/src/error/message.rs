@@ -6,7 +6,7 @@ use std::ops::{Deref, Range};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::error::Error;
+use super::Error;
 
 /// Builds a [`Message`] as `format!` builds a `String`.
 ///
@@ -16,9 +16,9 @@ use crate::error::Error;
 macro_rules! message {
     ($format:literal $(, $argument:expr)* $(,)?) => {{
         #[allow(unused_imports)]
-        use $crate::message::PlainArgument as _;
-        let builder = $crate::message::Builder::default();
-        builder.write(format_args!($format $(, $crate::message::Argument(&$argument).to(&builder))*));
+        use $crate::error::message::PlainArgument as _;
+        let builder = $crate::error::message::Builder::default();
+        builder.write(format_args!($format $(, $crate::error::message::Argument(&$argument).to(&builder))*));
         builder.finish()
     }};
 }

@@ -1,10 +1,12 @@
 //! The one error of every crate.
 
+pub mod message;
+
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::message::{Flag, Hint, Message};
+pub use self::message::{Flag, Hint, Message};
 
 /// What went wrong. Each message is one line that says what, where, and how to fix it.
 ///
