@@ -13,7 +13,7 @@ use pyo3::types::{PyDict, PyType, PyWeakrefReference};
 
 use crate::arrays::{host, view};
 use crate::dataset::{Dataset, to_json};
-use crate::errors::{raise, refusal, released, with_keywords};
+use crate::errors::{raise, refusal, released};
 use crate::interrupt::interruptible;
 use crate::model::Profile;
 use crate::motion::{self, Channels, Poses};
@@ -163,17 +163,17 @@ impl Deck {
     }
 
     fn warnings(&self, py: Python) -> PyResult<Vec<String>> {
-        Ok(self.get(py)?.warnings().iter().map(for_python).collect())
+        Ok(self.get(py)?.warnings().iter().map(Message::with_keywords).collect())
     }
 
     fn skipped(&self, py: Python) -> PyResult<Vec<(String, String)>> {
         let skipped = self.get(py)?.skipped();
-        Ok(skipped.into_iter().map(|it| (it.path, for_python(&it.reason))).collect())
+        Ok(skipped.into_iter().map(|it| (it.path, it.reason.with_keywords())).collect())
     }
 
     fn notes(&self, py: Python) -> PyResult<Vec<(String, String)>> {
         let notes = self.get(py)?.notes();
-        Ok(notes.into_iter().map(|it| (it.path, for_python(&it.text))).collect())
+        Ok(notes.into_iter().map(|it| (it.path, it.text.with_keywords())).collect())
     }
 
     fn pin(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Pin> {
@@ -324,11 +324,11 @@ impl Drop for Deck {
 }
 
 fn new_warnings(known: &[Message], deck: &motiondeck::Deck) -> Vec<String> {
-    deck.warnings().iter().filter(|warning| !known.contains(warning)).map(for_python).collect()
-}
-
-fn for_python(message: &Message) -> String {
-    with_keywords(&message.with_keywords())
+    deck.warnings()
+        .iter()
+        .filter(|warning| !known.contains(warning))
+        .map(Message::with_keywords)
+        .collect()
 }
 
 /// The ids in an array that `Dataset.ids` made, and so has checked.

@@ -91,6 +91,8 @@ def test_messages_name_keywords_and_not_flags(demo, tmp_path):
         motiondeck.open(demo.files[0], robot=DEMO_ROBOT, device="cpu")
     with pytest.raises(FormatError, match="/a--fps"):
         motiondeck.open(tmp_path / "a--fps", device="cpu")
+    with pytest.raises(FormatError, match="/take --fps 30"):
+        motiondeck.open(tmp_path / "take --fps 30", device="cpu")
     rows = np.loadtxt(demo.folder / "walk.csv", delimiter=",")
     wxyz = datasets.write_csv(tmp_path / "wxyz.csv", rows[:, [0, 1, 2, 6, 3, 4, 5, *range(7, 34)]])
     with pytest.warns(UserWarning, match='source_quat="wxyz"') as caught:

@@ -108,8 +108,8 @@ pub fn open_caches(
     if devices.len() > 1 && devices.contains(&Device::Auto)
         || devices.iter().enumerate().any(is_repeat)
     {
-        let why = "--device names each device once, and `auto` only alone, as in cuda:0,cuda:1,cpu";
-        return Err(Error::device(why));
+        let rule = "names each device once, and `auto` only alone, as in cuda:0,cuda:1,cpu";
+        return Err(Error::device(message!("{} {rule}", Flag::Device)));
     }
     let opened = devices.iter().map(|&device| open_for(readers, device, budget));
     let (caches, warnings): (_, Vec<_>) = opened.collect::<Result<_>>()?;

@@ -43,7 +43,7 @@ pub struct Span {
 
 enum Source {
     Memory(Vec<u8>),
-    Disk(Rc<Disk>),
+    Disk(Rc<File>),
     Member(Box<Member>),
 }
 
@@ -57,7 +57,7 @@ impl Span {
     /// All of an open file of `size` bytes, from which `head` has been read.
     pub fn of_file(file: File, mut head: Vec<u8>, size: u64, budget: &Budget) -> Result<Self> {
         if !budget.fits_in_memory(size) {
-            return Ok(Self::on_disk(Disk::new(file, size), 0..size));
+            return Ok(Self::on_disk(Rc::new(file), 0..size));
         }
         let rest = size.saturating_sub(head.len() as u64);
         head.reserve_exact(rest as usize);
@@ -65,8 +65,8 @@ impl Span {
         Ok(head.into())
     }
 
-    pub(super) fn on_disk(disk: Rc<Disk>, range: Range<u64>) -> Self {
-        let source = Rc::new(Source::Disk(disk));
+    fn on_disk(file: Rc<File>, range: Range<u64>) -> Self {
+        let source = Rc::new(Source::Disk(file));
         Self { source, start: range.start, len: range.end - range.start }
     }
 
@@ -91,7 +91,7 @@ impl Span {
         let start = self.start + start;
         match &*self.source {
             Source::Memory(bytes) => Ok(bytes[start as usize..][..len as usize].into()),
-            Source::Disk(disk) => disk.read(start, len).map(Cow::Owned),
+            Source::Disk(file) => read_range(file, start, len).map(Cow::Owned),
             Source::Member(member) => member.content()?.bytes(start, len),
         }
     }
@@ -157,33 +157,11 @@ fn crc32(span: &Span) -> Result<u32> {
     Ok(hasher.finalize())
 }
 
-pub(super) struct Disk {
-    file: File,
-    len: Cell<u64>,
-}
-
-impl Disk {
-    pub fn new(file: File, len: u64) -> Rc<Self> {
-        Rc::new(Self { file, len: Cell::new(len) })
-    }
-
-    pub fn len(&self) -> u64 {
-        self.len.get()
-    }
-
-    pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        (&self.file).seek(SeekFrom::Start(self.len()))?;
-        (&self.file).write_all(bytes)?;
-        self.len.set(self.len() + bytes.len() as u64);
-        Ok(())
-    }
-
-    fn read(&self, start: u64, len: u64) -> Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(len as usize);
-        (&self.file).seek(SeekFrom::Start(start)).map_err(unreadable)?;
-        read_up_to(&self.file, len, &mut bytes)?;
-        if (bytes.len() as u64) < len { Err(truncated()) } else { Ok(bytes) }
-    }
+fn read_range(mut file: &File, start: u64, len: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(len as usize);
+    file.seek(SeekFrom::Start(start)).map_err(unreadable)?;
+    read_up_to(file, len, &mut bytes)?;
+    if (bytes.len() as u64) < len { Err(truncated()) } else { Ok(bytes) }
 }
 
 /// Appends up to `len` bytes. Unlike `read_exact`, this needs no zeroed buffer.
@@ -325,7 +303,7 @@ pub struct Budget {
     pub decoded: Limit,
     memory_left: Cell<u64>,
     scratch: Option<PathBuf>,
-    spill: OnceCell<Rc<Disk>>,
+    spill: OnceCell<Rc<File>>,
 }
 
 impl Budget {
@@ -371,14 +349,17 @@ impl Budget {
         }
 
         let spill = self.spill()?;
-        let start = spill.len();
+        // The decoder may read an earlier part of the same file, which moves its position.
+        let end = || (&**spill).seek(SeekFrom::End(0)).map_err(|error| self.cannot_spill(&error));
+        let start = end()?;
         while !bytes.is_empty() {
-            spill.append(&bytes).map_err(|error| self.cannot_spill(&error))?;
+            end()?;
+            (&**spill).write_all(&bytes).map_err(|error| self.cannot_spill(&error))?;
             bytes.clear();
             bytes.shrink_to(CHUNK as usize);
             read(CHUNK, &mut bytes)?;
         }
-        Ok(Span::on_disk(spill.clone(), start..spill.len()))
+        Ok(Span::on_disk(spill.clone(), start..end()?))
     }
 
     /// Refuses a size that is known beforehand, without spending the time to reach the limit.
@@ -386,12 +367,12 @@ impl Budget {
         self.unpacked.check(self.unpacked.spent.get().saturating_add(bytes))
     }
 
-    fn spill(&self) -> Result<&Rc<Disk>> {
+    fn spill(&self) -> Result<&Rc<File>> {
         if let Some(spill) = self.spill.get() {
             return Ok(spill);
         }
         let file = tempfile::tempfile_in(self.folder()).map_err(|e| self.cannot_spill(&e))?;
-        Ok(self.spill.get_or_init(|| Disk::new(file, 0)))
+        Ok(self.spill.get_or_init(|| Rc::new(file)))
     }
 
     fn folder(&self) -> PathBuf {

@@ -15,7 +15,8 @@ use crate::error::{Flag, Notes, message};
 pub const LARGEST_SPAN: f32 = 8.0;
 
 /// The metres in a unit of a skeleton of this [`span`] with these joints. That is the user's scale
-/// if the file obeys it, and otherwise the inferred one, which `note` is told of with its name.
+/// if the file obeys it, and otherwise the inferred one. `note` words the note on an inferred
+/// scale, given the scale and the name of its unit.
 pub fn choose_scale(
     span: f32,
     names: &[&str],

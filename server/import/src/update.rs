@@ -169,14 +169,14 @@ impl StoreRepair {
 }
 
 impl Repair for StoreRepair {
-    fn copy(&self, failed: Option<&Arc<Dataset>>) -> Result<Arc<Dataset>, String> {
+    fn copy(&self, failed: Option<&Arc<Dataset>>) -> Result<Arc<Dataset>> {
         let mut rebuilt = lock(self.rebuilt.get());
         let damaged = match &*rebuilt {
             None => &self.original,
             Some(it) if failed.is_some_and(|failed| Arc::ptr_eq(failed, &it.dataset)) => &it.file,
             Some(it) => return Ok(Arc::clone(&it.dataset)),
         };
-        let fresh = self.rebuild(damaged).map_err(|why| why.to_string())?;
+        let fresh = self.rebuild(damaged)?;
         Ok(Arc::clone(&rebuilt.insert(fresh).dataset))
     }
 }

@@ -4,7 +4,8 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use motiondeck_shared::clip::Clip;
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::error::{Error, Message, Result};
+use motiondeck_shared::message;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::Rows;
 use motiondeck_shared::reference::Reference;
@@ -28,7 +29,7 @@ pub(super) struct Backing {
 /// Rebuilds a dataset's store from its source files, once the store turns out to be damaged.
 pub trait Repair: Send + Sync {
     /// The rebuilt clips. They are built if they have not been yet, or if the last copy has `failed`.
-    fn copy(&self, failed: Option<&Arc<Dataset>>) -> Result<Arc<Dataset>, String>;
+    fn copy(&self, failed: Option<&Arc<Dataset>>) -> Result<Arc<Dataset>>;
 }
 
 struct ReadError {
@@ -188,17 +189,17 @@ impl Dataset {
         let Some(repair) = self.backing.repair.as_ref().filter(|_| failure.is_damage) else {
             return Err(failure.error);
         };
-        let lost = |why: &str| Error::io(format!("{}, and {why}", failure.error));
+        let lost = |why: Message| Error::io(message!("{}, and {}", failure.error, why));
         let rebuilt = |failed| {
             let copy = repair.copy(failed);
             Cancel::check()?;
-            let copy = copy.map_err(|why| lost(&format!("rebuilding it failed: {why}")))?;
+            let copy = copy.map_err(|why| lost(message!("rebuilding it failed: {}", why)))?;
             let is_same = |twin: &u32| copy[*twin].checksum == self[id].checksum;
             match copy.id(&self[id].name).ok().filter(is_same) {
                 Some(twin) => Ok((copy, twin)),
-                None => {
-                    Err(lost("the clip's source has changed since; rescan, or call `refresh()`"))
-                }
+                None => Err(lost(
+                    "the clip's source has changed since; rescan, or call `refresh()`".into(),
+                )),
             }
         };
         let (copy, twin) = rebuilt(None)?;

@@ -104,7 +104,7 @@ fn only_damage_has_a_store_rebuilt() {
     }
     struct Rebuilt(Arc<Dataset>);
     impl Repair for Rebuilt {
-        fn copy(&self, _: Option<&Arc<Dataset>>) -> Result<Arc<Dataset>, String> {
+        fn copy(&self, _: Option<&Arc<Dataset>>) -> Result<Arc<Dataset>, crate::Error> {
             Ok(Arc::clone(&self.0))
         }
     }

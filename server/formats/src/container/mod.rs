@@ -7,9 +7,14 @@ mod tests;
 pub mod walk;
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 use std::rc::Rc;
+
+use bzip2::bufread::MultiBzDecoder;
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use lz4_flex::frame::FrameDecoder;
+use lzma_rust2::{LzmaReader, XzReader};
 
 use self::archive::{NPY_MAGIC, read_npy, read_zip};
 use crate::bytes::{Budget, Span, stream_error, truncated};
@@ -48,12 +53,12 @@ fn decode(mut file: File, size: u64, budget: &Rc<Budget>) -> Result<Contents> {
     let mut head = Vec::with_capacity(64);
     file.by_ref().take(64).read_to_end(&mut head).map_err(unreadable)?;
 
-    let compression = Compression::of(&head);
+    let decompressor = decompressor(&head);
     let read: fn(&Span, &Rc<Budget>) -> Result<Document> = match head[..] {
-        _ if compression.is_some() || pickle::is_pickle(&head) => read_pickle,
+        _ if decompressor.is_some() || pickle::is_pickle(&head) => read_pickle,
         _ if head.starts_with(NPY_MAGIC) => read_npy,
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => read_zip,
-        _ if let Some(refusal) = foreign_binary(&head) => return Err(refusal),
+        _ if let Some(refusal) = foreign_binary(&head) => return Err(Error::format(refusal)),
         _ if text::is_text(&head) => {
             let text = text::read_open(file, MAX_TEXT_MIB)?;
             return foreign_text(&text).map_or(Ok(Contents::Text(text)), Err);
@@ -63,8 +68,8 @@ fn decode(mut file: File, size: u64, budget: &Rc<Budget>) -> Result<Contents> {
             return Err(Error::format(unsupported(what)));
         }
     };
-    let span = match compression {
-        Some(compression) => compression.unpack_pickle(head.chain(file), budget)?,
+    let span = match decompressor {
+        Some(open) => unpack_pickle(open, &mut head.chain(file), budget)?,
         None => Span::of_file(file, head, size, budget)?,
     };
     read(&span, budget).map(Contents::Data)
@@ -107,58 +112,41 @@ fn describe_data(root: Item) -> Message {
     }
 }
 
-/// The highest preset of xz needs 65 MiB.
+/// The most memory for decompressing xz or lzma. The highest preset needs 65 MiB.
 const MAX_LZMA_KIB: u32 = 80 << 10;
 
-/// The compression that joblib wraps a whole pickle in.
-#[derive(Clone, Copy)]
-enum Compression {
-    Zlib,
-    Gzip,
-    Bz2,
-    Xz,
-    Lzma,
-    Lz4,
+/// Opens a stream that decompresses a file.
+type Decompressor = fn(BufReader<&mut dyn Read>) -> io::Result<Box<dyn Read + '_>>;
+
+/// The decompressor for a file that starts with these bytes, if it is one that joblib may need.
+fn decompressor(head: &[u8]) -> Option<Decompressor> {
+    Some(match head {
+        [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => |file| Ok(Box::new(ZlibDecoder::new(file))),
+        [0x1f, 0x8b, ..] => |file| Ok(Box::new(MultiGzDecoder::new(file))),
+        [b'B', b'Z', b'h', b'1'..=b'9', ..] => |file| Ok(Box::new(MultiBzDecoder::new(file))),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => {
+            |file| Ok(Box::new(XzReader::new_mem_limit(file, true, MAX_LZMA_KIB)))
+        }
+        [0x5d, 0, 0, ..] => {
+            |file| Ok(Box::new(LzmaReader::new_mem_limit(file, MAX_LZMA_KIB, None)?))
+        }
+        [0x04, 0x22, 0x4d, 0x18, ..] => |file| Ok(Box::new(FrameDecoder::new(file))),
+        _ => return None,
+    })
 }
 
-impl Compression {
-    fn of(head: &[u8]) -> Option<Self> {
-        Some(match head {
-            [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => Self::Zlib,
-            [0x1f, 0x8b, ..] => Self::Gzip,
-            [b'B', b'Z', b'h', b'1'..=b'9', ..] => Self::Bz2,
-            [0xfd, b'7', b'z', b'X', b'Z', ..] => Self::Xz,
-            [0x5d, 0, 0, ..] => Self::Lzma,
-            [0x04, 0x22, 0x4d, 0x18, ..] => Self::Lz4,
-            _ => return None,
-        })
+/// Decompresses a pickle. Anything else is refused by its first bytes, since it may be huge.
+fn unpack_pickle(open: Decompressor, file: &mut dyn Read, budget: &Budget) -> Result<Span> {
+    let mut decoder = open(BufReader::with_capacity(64 << 10, file)).map_err(stream_error)?;
+    let mut head = Vec::new();
+    decoder.by_ref().take(64).read_to_end(&mut head).map_err(stream_error)?;
+    if head.is_empty() {
+        return Err(truncated());
     }
-
-    /// Decompresses a pickle. Anything else is refused by its first bytes, since it may be a huge
-    /// archive.
-    fn unpack_pickle(self, file: impl Read, budget: &Budget) -> Result<Span> {
-        let file = BufReader::with_capacity(64 << 10, file);
-        let mut decoder: Box<dyn Read> = match self {
-            Self::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(file)),
-            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-            Self::Bz2 => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
-            Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(file, true, MAX_LZMA_KIB)),
-            Self::Lzma => Box::new(
-                lzma_rust2::LzmaReader::new_mem_limit(file, MAX_LZMA_KIB, None)
-                    .map_err(stream_error)?,
-            ),
-            Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(file)),
-        };
-        let mut head = Vec::new();
-        decoder.by_ref().take(64).read_to_end(&mut head).map_err(stream_error)?;
-        if head.is_empty() {
-            return Err(truncated());
-        }
-        if !pickle::is_pickle(&head) {
-            bail!("it is compressed, but holds no pickle; decompress it first");
-        }
-        budget.unpack(head.chain(decoder))
+    if !pickle::is_pickle(&head) {
+        bail!("it is compressed, but holds no pickle; decompress it first");
     }
+    budget.unpack(head.chain(decoder))
 }
 
 // Refusals of formats that people keep motion in and that are not read.
@@ -166,36 +154,31 @@ const FBX: &str = "it is an FBX file, which is not read; export its animation as
                    with Blender";
 const GLTF: &str = "it is a glTF file, which is not read; export its animation as BVH, for \
                     example with Blender";
-const HDF5: &str = "it is an HDF5 file, which is not read; load it with h5py, save each clip's \
-                    arrays with numpy.savez, and name them with";
 const PARQUET: &str = "it is a Parquet file, which is not read; load it with pandas, and save \
                        each clip's root position, root quaternion and joint angles as CSV";
 const AMC: &str = "it is an Acclaim AMC motion, which is not read; convert it and its ASF \
                    skeleton to BVH, or use the BVH release of CMU's motions";
 const ASF: &str = "it is an Acclaim ASF skeleton, which is not read; convert it and its AMC \
                    motions to BVH";
-const ZSTD: &str = "it is compressed with zstd; decompress it first";
-
-const MAGIC: [(&[u8], &str); 6] = [
-    (b"Kaydara FBX Binary", FBX),
-    (b"glTF\x02\0\0\0", GLTF),
-    (b"\x89HDF\r\n\x1a\n", HDF5),
-    (b"MATLAB 7.3 MAT-file", HDF5),
-    (b"PAR1\x15", PARQUET),
-    (b"\x28\xb5\x2f\xfd", ZSTD),
-];
 /// Acclaim's keywords follow a few lines of comments.
 const HEADER_LINES: usize = 32;
 
 /// The refusal for a binary file that starts with these bytes, if it is in a known format that is
 /// not read.
-fn foreign_binary(head: &[u8]) -> Option<Error> {
-    let (_, refusal) = MAGIC.iter().find(|(magic, _)| head.starts_with(magic))?;
-    Some(Error::format(if *refusal == HDF5 {
-        message!("{HDF5} {}", Flag::Keys)
-    } else {
-        refusal.into()
-    }))
+fn foreign_binary(head: &[u8]) -> Option<Message> {
+    let is = |magic: &[u8]| head.starts_with(magic);
+    Some(match head {
+        _ if is(b"Kaydara FBX Binary") => FBX.into(),
+        _ if is(b"glTF\x02\0\0\0") => GLTF.into(),
+        _ if is(b"\x89HDF\r\n\x1a\n") || is(b"MATLAB 7.3 MAT-file") => message!(
+            "it is an HDF5 file, which is not read; load it with h5py, save each clip's arrays \
+             with numpy.savez, and name them with {}",
+            Flag::Keys
+        ),
+        _ if is(b"PAR1\x15") => PARQUET.into(),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is compressed with zstd; decompress it first".into(),
+        _ => return None,
+    })
 }
 
 /// The refusal for a text file, if it is in a known format that is not read.

@@ -13,7 +13,7 @@ use motiondeck_shared::skeleton::Skeleton;
 use super::order::sorting_changes_isaac_order;
 use super::plausibility::{Score, Scorer};
 use super::prior::Order;
-use super::{Conventions, Mapping, Prior, gather};
+use super::{Conventions, Known, Mapping, Prior, gather};
 use crate::axes::{World, rotation};
 use crate::context::Context;
 use crate::error::{Flag, Message, Result, bail, message};
@@ -44,8 +44,6 @@ pub struct AmbiguousClip<'a> {
     pub skeleton: &'a Skeleton,
     pub fps: f64,
     pub root_pos: &'a [Vec3],
-    /// What the reader added to each root position, in metres.
-    pub root_offset: Vec3,
     /// The root's quaternions, with their numbers in the file's order.
     pub root_rot: &'a [Quat],
     /// The joint values, frame after frame, in the file's order.
@@ -54,10 +52,7 @@ pub struct AmbiguousClip<'a> {
     pub quats: &'a [QuatOrder],
     pub layouts: &'a [JointLayout],
     pub conventions: Conventions,
-    /// Metres in one of the file's units, if that is known. The positions are then in metres.
-    pub known_scale: Option<f64>,
-    /// The axis that points up, if the format fixes it.
-    pub known_up: Option<UpAxis>,
+    pub known: Known,
 }
 
 /// One way to read a clip, and its score.
@@ -76,16 +71,16 @@ impl AmbiguousClip<'_> {
     pub fn decide(&self, context: &mut Context) -> Result<Candidate> {
         let options = context.options;
         let mut candidates = self.candidates(context);
-        if self.known_scale.is_some() {
-            context.took_if(Flag::Scale, options.scale == self.known_scale);
+        if self.known.scale.is_some() {
+            context.took_if(Flag::Scale, options.scale == self.known.scale);
         } else if let Some(scale) = options.scale {
             let fits = |it: &Candidate| it.world.scale == scale as f32;
             let agrees = is_cheapest(&candidates, fits);
             let obeys = context.weigh(Flag::Scale, agrees, "it is in metres");
             candidates.retain(|it| fits(it) == obeys);
         }
-        if self.known_up.is_some() {
-            context.took_if(Flag::Up, options.up == self.known_up);
+        if self.known.up.is_some() {
+            context.took_if(Flag::Up, options.up == self.known.up);
         } else if let Some(up) = options.up {
             let fits = |it: &Candidate| it.world.up == up;
             let agrees = match up {
@@ -97,7 +92,7 @@ impl AmbiguousClip<'_> {
         }
         let quat_is_open = self.quats.len() > 1;
         if quat_is_open {
-            keep_given(&mut candidates, |it| Some(it.quat), options.quat, context);
+            keep_given(&mut candidates, |it| Some(it.quat), context);
         } else if let Prior::Stated(stated) = self.conventions.quat {
             if best(&candidates).quat != stated {
                 context.notes.add(format!(
@@ -111,7 +106,7 @@ impl AmbiguousClip<'_> {
         }
         let order_is_open = self.layouts.iter().any(|it| it.order != self.layouts[0].order);
         if order_is_open {
-            keep_given(&mut candidates, |it| it.joint_order, options.joint_order, context);
+            keep_given(&mut candidates, |it| it.joint_order, context);
         }
 
         let chosen = best(&candidates);
@@ -147,14 +142,14 @@ impl AmbiguousClip<'_> {
             quats.push(stated.other());
         }
         let others = [UpAxis::Z, UpAxis::Y].into_iter().filter(|&up| Some(up) != options.up);
-        let ups = match self.known_up {
+        let ups = match self.known.up {
             Some(up) => vec![up],
             None => options.up.into_iter().chain(others).collect(),
         };
-        let scale = options.scale.filter(|_| self.known_scale.is_none()).unwrap_or(1.0);
+        let scale = options.scale.filter(|_| self.known.scale.is_none()).unwrap_or(1.0);
         let mut scales = vec![scale as f32, 1.0];
         scales.dedup();
-        let offset = self.root_offset;
+        let offset = self.known.root_offset;
         let worlds =
             ups.iter().flat_map(|&up| scales.iter().map(move |&scale| World { up, scale, offset }));
 
@@ -383,10 +378,10 @@ fn is_cheapest(candidates: &[Candidate], among: impl Fn(&Candidate) -> bool) -> 
 fn keep_given<T: Order>(
     candidates: &mut Vec<Candidate>,
     order: impl Fn(&Candidate) -> Option<T>,
-    given: Option<T>,
+
     context: &mut Context,
 ) {
-    let Some(given) = given else { return };
+    let Some(given) = T::given(context.options) else { return };
     let agrees = order(&best(candidates)) == Some(given);
     if context.weigh(T::OPTION, agrees, message!("it needs {}", given.other().hint())) {
         candidates.retain(|it| order(it) == Some(given));

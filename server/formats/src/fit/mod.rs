@@ -24,7 +24,6 @@ use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 pub use self::assemble::merged_centres;
 use self::decision::{AmbiguousClip, JointLayout};
 pub use self::order::{body_dofs, dof_mapping};
-use self::prior::OrderChoice;
 pub use self::prior::{Conventions, Prior, stated_quat};
 pub use self::raw::{Bodies, BodyKind, Names, RawClip, channels};
 pub use self::robots::check_limits;
@@ -48,9 +47,7 @@ type Mapping = Vec<Option<usize>>;
 pub fn clip(stored: &RawClip, context: &mut Context) -> Result<SourceClip> {
     let options = context.options;
     let record = options.layout.keeps_bodies();
-    let quat = &OrderChoice::new(stored.conventions.quat, options.quat, options.as_is);
-    let joint_order =
-        &OrderChoice::new(stored.conventions.joint_order, options.joint_order, options.as_is);
+    let Conventions { quat, joint_order, .. } = stored.conventions;
     stored.check()?;
     let robots = if options.as_stored && record { &[] } else { options.robots };
     if let (None, Some(bodies), []) = (&stored.root, &stored.bodies, robots) {
@@ -69,12 +66,12 @@ pub fn clip(stored: &RawClip, context: &mut Context) -> Result<SourceClip> {
                 Flag::Robot
             ));
         }
-        return without_robot(stored, bodies, quat, context);
+        return without_robot(stored, bodies, context);
     }
 
     // Bodies in the world show the file's unit: they fit the robot in one and not in another.
     let shows_unit = stored.bodies.as_ref().is_some_and(|bodies| bodies.kind != BodyKind::Local);
-    let found = Search { stored, options, quat, joint_order }.best();
+    let found = Search { stored, options }.best();
     if let Some(scale) = options.scale.filter(|_| shows_unit && stored.known_scale.is_none())
         && (found.is_err() || options.as_is)
     {
@@ -89,14 +86,16 @@ pub fn clip(stored: &RawClip, context: &mut Context) -> Result<SourceClip> {
         skeleton: fit.skeleton,
         fps: stored.fps,
         root_pos,
-        root_offset: Vec3::ZERO,
+
         root_rot,
         dof_pos: &stored.dof_pos.values,
         quats: &fit.open_quats,
         layouts: &fit.open_layouts,
         conventions: stored.conventions,
-        known_scale: stored.known_scale.or(shows_unit.then_some(1.0)),
-        known_up: None,
+        known: Known {
+            scale: stored.known_scale.or(shows_unit.then_some(1.0)),
+            ..Known::default()
+        },
     };
     let chosen = ambiguous.decide(context)?;
     let JointLayout { order, mapping } = &fit.open_layouts[chosen.layout];
@@ -126,37 +125,35 @@ pub fn clip(stored: &RawClip, context: &mut Context) -> Result<SourceClip> {
     Ok(SourceClip { skeleton: fit.skeleton.clone(), robot: Some(fit.robot), motion, weight: None })
 }
 
-/// What a reader knows of a clip whose format leaves no order open.
+/// What a reader knows of a clip for certain.
 #[derive(Clone, Copy, Default)]
 pub struct Known {
     /// The orders that the file is in, if it has quaternions or a list of joint values.
     pub quat: Option<QuatOrder>,
     pub joint_order: Option<JointOrder>,
-    /// Metres in one of the file's units, if its format fixes that.
+    /// Metres in one of the file's units, if that is fixed. The positions are then in metres.
     pub scale: Option<f64>,
     /// The axis that points up in the clip as it was read, if its format fixes that.
     pub up: Option<UpAxis>,
-    /// In metres: what the reader added to each root position.
+    /// What the reader added to each root position, in metres.
     pub root_offset: Vec3,
 }
 
 /// Converts a clip whose orders are known, of at least one frame, to metres and Z up.
 pub fn upright(mut clip: SourceClip, known: Known, context: &mut Context) -> Result<SourceClip> {
     let SourceClip { skeleton, motion, .. } = &clip;
-    let options = context.options;
     if let Some(order) = known.quat {
-        OrderChoice::new(Prior::Fixed(order), options.quat, false).report(known.quat, context);
+        Prior::Fixed(order).report(known.quat, context);
     }
     if let Some(order) = known.joint_order {
-        let choice = OrderChoice::new(Prior::Strong(order), options.joint_order, false);
-        choice.report(known.joint_order, context);
+        Prior::Strong(order).report(known.joint_order, context);
     }
     let mapping = (0..skeleton.dof_count()).map(Some).collect();
     let ambiguous = AmbiguousClip {
         skeleton,
         fps: motion.fps,
         root_pos: &motion.root_pos,
-        root_offset: known.root_offset,
+
         root_rot: &motion.root_rot,
         dof_pos: &motion.dof_pos,
         quats: &[QuatOrder::Xyzw],
@@ -165,11 +162,9 @@ pub fn upright(mut clip: SourceClip, known: Known, context: &mut Context) -> Res
             Prior::Fixed(QuatOrder::Xyzw),
             Prior::Fixed(JointOrder::Mjcf),
         ),
-        known_scale: known.scale,
-        known_up: known.up,
+        known,
     };
-    let world = ambiguous.decide(context)?.world;
-    world.convert(&mut clip.motion);
+    ambiguous.decide(context)?.world.convert(&mut clip.motion);
     Ok(clip)
 }
 
@@ -204,13 +199,14 @@ fn note_residual(stored: &RawClip, fit: &Fit, notes: &mut Notes) {
 fn note_unmatched_joints(stored: &RawClip, fit: &Fit, notes: &mut Notes) {
     let Some(names) = &stored.names.dofs else { return };
     let robot = fit.skeleton.name();
-    let missing = fit.skeleton.dof_names().zip(&fit.dofs).filter(|(_, index)| index.is_none());
+    let missing =
+        fit.skeleton.dof_names().zip(&fit.layout.mapping).filter(|(_, index)| index.is_none());
     let missing = Vec::from_iter(missing.map(|(name, _)| quote(name))).join(", ");
     if !missing.is_empty() {
         notes
             .add(format!("it lacks some joints of robot `{robot}`, which stay at zero: {missing}"));
     }
-    let extra = stored.names.extra_dofs(&fit.dofs, stored.conventions.is_scene);
+    let extra = stored.names.extra_dofs(&fit.layout.mapping, stored.conventions.is_scene);
     let extra = Vec::from_iter(extra.into_iter().map(|index| quote(&names[index]))).join(", ");
     if !extra.is_empty() {
         notes.add(format!("dropped the joints that robot `{robot}` lacks: {extra}"));
@@ -230,25 +226,16 @@ fn gather(row: &[f32], mapping: &[Option<usize>]) -> impl Iterator<Item = f32> {
 
 /// Converts a raw clip that has no robot. It keeps the file's own order, with every body a child of
 /// the first.
-fn without_robot(
-    stored: &RawClip,
-    bodies: &Bodies,
-    quat: &OrderChoice<QuatOrder>,
-    context: &mut Context,
-) -> Result<SourceClip> {
+fn without_robot(stored: &RawClip, bodies: &Bodies, context: &mut Context) -> Result<SourceClip> {
     let skeleton = Arc::new(flat_skeleton(stored, bodies.count)?);
     let in_order = |count| (0..count).map(Some).collect::<Vec<_>>();
-    let order = quat_order_by_velocities(stored, bodies, quat.candidates());
+    let quat = stored.conventions.quat;
+    let order = quat_order_by_velocities(stored, bodies, &quat.candidates(context.options));
     quat.report(Some(order), context);
     context.took_if(Flag::Up, context.options.up == Some(UpAxis::Z));
     context.took_if(Flag::Scale, context.options.scale == Some(1.0));
-    let motion = assemble::motion(
-        stored,
-        &in_order(stored.dof_count()),
-        &in_order(bodies.count),
-        order,
-        true,
-    );
+    let dofs = in_order(stored.dof_count());
+    let motion = assemble::motion(stored, &dofs, &in_order(bodies.count), order, true);
     Ok(SourceClip { skeleton, robot: None, motion, weight: None })
 }
 

@@ -104,37 +104,34 @@ pub fn dof_layouts(robot: &Skeleton, orders: &[JointOrder]) -> Vec<(JointOrder, 
 /// Every different way in which a simulator would list `count` of the robot's bodies: for each
 /// body, its index in that list.
 pub fn body_layouts(robot: &Skeleton, count: usize) -> Vec<Mapping> {
-    let mut layouts = Vec::new();
-    for traversal in [JointOrder::Mjcf, JointOrder::Isaac].into_iter().flat_map(Traversal::variants)
-    {
-        let listed = traversal.bodies(robot);
-        let mut mapping = vec![None; robot.bodies().len()];
-        listed.iter().enumerate().for_each(|(index, &body)| mapping[body] = Some(index));
-        if listed.len() == count && !layouts.contains(&mapping) {
-            layouts.push(mapping);
-        }
-    }
-    layouts
+    mappings(robot, [JointOrder::Mjcf, JointOrder::Isaac], |all| {
+        (all.len() == count).then_some(all)
+    })
 }
 
 /// Every distinct mapping of a file that stores only the bodies with these numbers in a simulator's
 /// list.
-pub fn subset_layouts(robot: &Skeleton, indices: &[usize]) -> Vec<Mapping> {
-    let mut layouts = Vec::new();
-    for traversal in [JointOrder::Isaac, JointOrder::Mjcf].into_iter().flat_map(Traversal::variants)
-    {
-        let listed = traversal.bodies(robot);
-        if indices.iter().all(|&index| index < listed.len()) {
-            let mut mapping = vec![None; robot.bodies().len()];
-            for (index, &number) in indices.iter().enumerate().rev() {
-                mapping[listed[number]] = Some(index);
-            }
-            if !layouts.contains(&mapping) {
-                layouts.push(mapping);
-            }
+pub fn subset_layouts(robot: &Skeleton, numbers: &[usize]) -> Vec<Mapping> {
+    let subset = |all: Vec<usize>| numbers.iter().map(|&at| all.get(at).copied()).collect();
+    mappings(robot, [JointOrder::Isaac, JointOrder::Mjcf], subset)
+}
+
+/// The distinct mappings of a file that stores what `select` takes from a simulator's list.
+fn mappings(
+    robot: &Skeleton,
+    orders: [JointOrder; 2],
+    select: impl Fn(Vec<usize>) -> Option<Vec<usize>>,
+) -> Vec<Mapping> {
+    let mut mappings = Vec::new();
+    let traversals = orders.into_iter().flat_map(Traversal::variants);
+    for stored in traversals.filter_map(|traversal| select(traversal.bodies(robot))) {
+        let index = |body| stored.iter().position(|&other| other == body);
+        let mapping = (0..robot.bodies().len()).map(index).collect();
+        if !mappings.contains(&mapping) {
+            mappings.push(mapping);
         }
     }
-    layouts
+    mappings
 }
 
 /// Each body, with the indices of its dofs.

@@ -3,10 +3,10 @@
 use motiondeck_shared::error::Hint;
 use motiondeck_shared::query::QuatOrder;
 
-use crate::JointOrder;
 use crate::context::Context;
 use crate::document::Item;
 use crate::error::{Flag, Message, Result, bail, message, quote};
+use crate::{JointOrder, ReadOptions};
 
 /// What the programs that write a format are known to do.
 #[derive(Clone, Copy)]
@@ -43,6 +43,9 @@ pub enum Prior<T> {
 pub trait Order: Copy + PartialEq {
     const OPTION: Flag;
 
+    /// The order that the user gave.
+    fn given(options: &ReadOptions) -> Option<Self>;
+
     /// The order as its option spells it.
     fn name(self) -> &'static str;
 
@@ -59,6 +62,10 @@ pub trait Order: Copy + PartialEq {
 
 impl Order for QuatOrder {
     const OPTION: Flag = Flag::SourceQuat;
+
+    fn given(options: &ReadOptions) -> Option<Self> {
+        options.quat
+    }
 
     fn name(self) -> &'static str {
         if self == Self::Xyzw { "xyzw" } else { "wxyz" }
@@ -82,6 +89,10 @@ impl Order for QuatOrder {
 impl Order for JointOrder {
     const OPTION: Flag = Flag::SourceJointOrder;
 
+    fn given(options: &ReadOptions) -> Option<Self> {
+        options.joint_order
+    }
+
     fn name(self) -> &'static str {
         if self == Self::Mjcf { "mjcf" } else { "isaac" }
     }
@@ -102,38 +113,26 @@ impl Order for JointOrder {
     }
 }
 
-/// The orders that a file may be in.
-pub struct OrderChoice<T> {
-    prior: Prior<T>,
-    given: Option<T>,
-    candidates: Vec<T>,
-}
-
-impl<T: Order> OrderChoice<T> {
-    pub fn new(prior: Prior<T>, given: Option<T>, as_is: bool) -> Self {
-        let candidates = match (prior, given) {
-            (Prior::Fixed(order) | Prior::Stated(order), _) => vec![order],
-            (_, Some(order)) if as_is => vec![order],
-            (_, Some(order)) | (Prior::Strong(order) | Prior::Weak(order), None) => {
+impl<T: Order> Prior<T> {
+    /// The orders that a file may be in, with the one to fall back on first.
+    pub(super) fn candidates(self, options: &ReadOptions) -> Vec<T> {
+        match (self, T::given(options)) {
+            (Self::Fixed(order) | Self::Stated(order), _) => vec![order],
+            (_, Some(order)) if options.as_is => vec![order],
+            (_, Some(order)) | (Self::Strong(order) | Self::Weak(order), None) => {
                 vec![order, order.other()]
             }
-        };
-        Self { prior, given, candidates }
-    }
-
-    /// The possible orders, with the one to fall back on first.
-    pub fn candidates(&self) -> &[T] {
-        &self.candidates
+        }
     }
 
     /// Records whether the user's option agrees with a file that settles its own order.
-    pub fn report(&self, settled: Option<T>, context: &mut Context) {
-        let Some(given) = self.given else { return };
+    pub(super) fn report(self, settled: Option<T>, context: &mut Context) {
+        let Some(given) = T::given(context.options) else { return };
         context.took_if(T::OPTION, settled == Some(given));
         if settled != Some(given) {
-            let source = match self.prior {
-                Prior::Fixed(_) => "its format always has",
-                Prior::Stated(_) => "it states",
+            let source = match self {
+                Self::Fixed(_) => "its format always has",
+                Self::Stated(_) => "it states",
                 _ => "its own names or bodies show",
             };
             context.notes.add(message!(

@@ -9,11 +9,10 @@ use motiondeck_shared::rotation::is_plausible;
 use motiondeck_shared::skeleton::{Body, Skeleton};
 
 use super::decision::JointLayout;
-use super::prior::OrderChoice;
 use super::{Bodies, BodyKind, Mapping, PROBES, Prior, RawClip, gather, order, robots, spread};
+use crate::ReadOptions;
 use crate::axes::rotation;
 use crate::error::{Result, bail, pass_its_robot};
-use crate::{JointOrder, ReadOptions};
 
 /// A body further off than this share of the robot's reach means that it is another robot. A
 /// recording of a simulated G1 gets to 5%.
@@ -25,10 +24,7 @@ pub struct Fit<'a> {
     pub robot: usize,
     pub skeleton: &'a Arc<Skeleton>,
     pub quat: QuatOrder,
-    /// The joints' order, or `None` if the file names them in an order of its own.
-    pub joint_order: Option<JointOrder>,
-    /// The file's column for each of the skeleton's dofs.
-    pub dofs: Mapping,
+    pub layout: JointLayout,
     /// The file's index for each of the skeleton's bodies.
     pub bodies: Mapping,
     /// Whether the bodies were matched by their positions.
@@ -36,7 +32,7 @@ pub struct Fit<'a> {
     pub residual: Residual,
     /// The quaternion orders that the file's bodies leave open, with `quat` first.
     pub open_quats: Vec<QuatOrder>,
-    /// The joint orders that the file's bodies leave open, with `dofs` first.
+    /// The joint orders that the file's bodies leave open, with `layout` first.
     pub open_layouts: Vec<JointLayout>,
 }
 
@@ -44,8 +40,6 @@ pub struct Fit<'a> {
 pub struct Search<'a> {
     pub stored: &'a RawClip,
     pub options: &'a ReadOptions<'a>,
-    pub quat: &'a OrderChoice<QuatOrder>,
-    pub joint_order: &'a OrderChoice<JointOrder>,
 }
 
 impl<'a> Search<'a> {
@@ -89,7 +83,7 @@ impl<'a> Search<'a> {
         };
         let listed = self.stored.bodies.as_ref().filter(|bodies| bodies.kind != BodyKind::Key);
         (
-            unmatched(&fit.dofs, self.stored.dof_count()),
+            unmatched(&fit.layout.mapping, self.stored.dof_count()),
             listed.map_or(0, |bodies| unmatched(&fit.bodies, bodies.count)),
         )
     }
@@ -102,7 +96,7 @@ impl<'a> Search<'a> {
         let best = fits.iter().min_by(by_size).map(|fit| fit.residual.mean).unwrap_or_default();
         fits.retain(|fit| fit.residual.mean.rivals(best));
 
-        let meaning = |fit: &Fit| (Arc::as_ptr(fit.skeleton), fit.joint_order, fit.quat);
+        let meaning = |fit: &Fit| (Arc::as_ptr(fit.skeleton), fit.layout.order, fit.quat);
         let likeliest = fits.iter().filter(|fit| meaning(fit) == meaning(&fits[0])).min_by(by_size);
         let Some(fit) = likeliest else { bail!("its joint values are too large to be angles") };
         let Residual { worst_body, worst_distance, worst_jointed, .. } = fit.residual;
@@ -121,9 +115,8 @@ impl<'a> Search<'a> {
         let mut open = fit.clone();
         let rivals = fits.iter().filter(|other| Arc::ptr_eq(other.skeleton, fit.skeleton));
         for rival in [fit].into_iter().chain(rivals) {
-            let layout = JointLayout { order: rival.joint_order, mapping: rival.dofs.clone() };
-            if !open.open_layouts.contains(&layout) {
-                open.open_layouts.push(layout);
+            if !open.open_layouts.contains(&rival.layout) {
+                open.open_layouts.push(rival.layout.clone());
             }
             if !open.open_quats.contains(&rival.quat) {
                 open.open_quats.push(rival.quat);
@@ -143,59 +136,54 @@ impl<'a> Search<'a> {
             skeletons.insert(usize::from(!stored.conventions.balls), &model.with_balls);
         }
         let root = body_layouts.first().and_then(|mapping| mapping[0]).unwrap_or_default();
-        let observed = |&quat| {
-            (quat, stored.bodies.as_ref().map(|bodies| Poses::stored(stored, bodies, root, quat)))
-        };
-        let observed: Vec<_> = self.quat.candidates().iter().map(observed).collect();
+        let quats = stored.conventions.quat.candidates(self.options);
+        let poses = |&quat| Some(Poses::stored(stored, stored.bodies.as_ref()?, root, quat));
+        let observed: Vec<_> = quats.iter().map(poses).collect();
+        let by_position = stored.bodies.is_some() && body_layouts.is_empty();
 
         let mut fits = Vec::new();
         let mut reach = 0.0f32;
         for skeleton in skeletons {
-            for (joint_order, dofs) in &dof_layouts {
-                let computed =
-                    stored.bodies.is_some().then(|| Poses::computed(stored, skeleton, dofs));
-                reach = computed.iter().map(Poses::reach).fold(reach, f32::max);
-                for (quat, observed) in &observed {
-                    let observed = computed.as_ref().zip(observed.as_ref());
-                    let layouts = match observed {
-                        None => vec![Vec::new()],
-                        Some((computed, observed)) if body_layouts.is_empty() => {
-                            vec![nearest(skeleton, computed, observed)]
-                        }
-                        Some(_) => body_layouts.clone(),
-                    };
-                    fits.extend(layouts.into_iter().map(|bodies| {
-                        Fit {
-                            robot,
-                            skeleton,
-                            quat: *quat,
-                            joint_order: *joint_order,
-                            dofs: dofs.clone(),
-                            residual: observed
-                                .map(|(computed, observed)| {
-                                    Residual::measure(skeleton, computed, observed, &bodies)
-                                })
-                                .unwrap_or_default(),
-                            bodies,
-                            by_position: observed.is_some() && body_layouts.is_empty(),
-                            open_quats: Vec::new(),
-                            open_layouts: Vec::new(),
-                        }
-                    }));
+            for layout in &dof_layouts {
+                let fit = |quat, bodies, residual| Fit {
+                    robot,
+                    skeleton,
+                    quat,
+                    layout: layout.clone(),
+                    bodies,
+                    by_position,
+                    residual,
+                    open_quats: Vec::new(),
+                    open_layouts: Vec::new(),
+                };
+                if stored.bodies.is_none() {
+                    fits.extend(quats.iter().map(|&it| fit(it, Vec::new(), Residual::default())));
+                    continue;
+                }
+                let computed = Poses::computed(stored, skeleton, &layout.mapping);
+                reach = reach.max(computed.reach());
+                for (&quat, observed) in quats.iter().zip(observed.iter().flatten()) {
+                    let found = by_position.then(|| nearest(skeleton, &computed, observed));
+                    for bodies in body_layouts.iter().cloned().chain(found) {
+                        let residual = Residual::measure(skeleton, &computed, observed, &bodies);
+                        fits.push(fit(quat, bodies, residual));
+                    }
                 }
             }
         }
         Ok((fits, reach))
     }
 
-    fn dof_layouts(&self, robot: &Skeleton) -> Result<Vec<(Option<JointOrder>, Mapping)>> {
-        let mut layouts = order::dof_layouts(robot, self.joint_order.candidates())
-            .into_iter()
-            .map(|(order, mapping)| (Some(order), mapping.into_iter().map(Some).collect()));
+    fn dof_layouts(&self, robot: &Skeleton) -> Result<Vec<JointLayout>> {
         let RawClip { names, conventions, .. } = self.stored;
+        let orders = conventions.joint_order.candidates(self.options);
+        let mut layouts = order::dof_layouts(robot, &orders).into_iter().map(|(order, columns)| {
+            JointLayout { order: Some(order), mapping: columns.into_iter().map(Some).collect() }
+        });
         Ok(match names.dof_mapping(robot, conventions.is_scene, self.options.match_joints)? {
-            Some(named) => {
-                vec![layouts.find(|(_, mapping)| *mapping == named).unwrap_or((None, named))]
+            Some(mapping) => {
+                let order = layouts.find(|it| it.mapping == mapping).and_then(|it| it.order);
+                vec![JointLayout { order, mapping }]
             }
             None if matches!(conventions.joint_order, Prior::Fixed(_)) => layouts.take(1).collect(),
             None => layouts.collect(),

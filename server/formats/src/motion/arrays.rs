@@ -1,19 +1,21 @@
 //! Formats that hold only a root pose and joint values, and differ in their keys: PHUMA, PyRoki,
-//! `base_pos_w`, MuJoCo's `qpos`, and whatever `--keys` names. A file is one clip or a dict of
-//! clips.
+//! `base_pos_w`, MuJoCo's `qpos`, legged_gym, and whatever `--keys` names. A file is one clip or a
+//! dict of clips.
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::query::QuatOrder;
+use serde::Deserialize;
 
-use super::emit_clips;
+use super::{emit_clips, frame_width};
 use crate::context::Context;
 use crate::document::{Floats, Item};
-use crate::error::{Flag, Result, bail, quote};
+use crate::error::{Error, Flag, Result, bail, pass_its_robot, quote};
 use crate::fit::{Conventions, Names, Prior, RawClip};
-use crate::{JointOrder, Keys, SourceClip, fit};
+use crate::human::rate_of;
+use crate::{JointOrder, Keys, SourceClip, fit, text};
 
 /// How many columns a root's position and quaternion take.
-pub const ROOT_COLUMNS: usize = 7;
+const ROOT_COLUMNS: usize = 7;
 const RATE_KEYS: [&str; 5] = ["fps", "framerate", "frame_rate", "frequency", "mocap_framerate"];
 
 pub fn read_phuma(file: Item, context: &mut Context) -> Result<bool> {
@@ -71,7 +73,7 @@ pub fn read_given_keys(file: Item, context: &mut Context) -> Result<bool> {
 
 /// The root's position and four numbers in each row, if rows start with a position and a unit
 /// quaternion. Drake, and so OmniRetarget's `qpos`, has the quaternion first.
-pub fn root_of(table: &Floats) -> Option<(Vec<Vec3>, Vec<Quat>)> {
+fn root_of(table: &Floats) -> Option<(Vec<Vec3>, Vec<Quat>)> {
     let columns = Some(table.shape[1]).filter(|&columns| columns >= ROOT_COLUMNS)?;
     let rows = || table.values.chunks_exact(columns);
     let holds_quaternions = |at: usize| {
@@ -141,4 +143,69 @@ fn clip(
         ..RawClip::new(fps, dof_pos, conventions)
     };
     fit::clip(&stored, context)
+}
+
+const FIX: &str = "keep only the root's position, its quaternion and the joint angles in `Frames`";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct LeggedGym {
+    frames: Vec<Vec<f32>>,
+    frame_duration: f64,
+    loop_mode: Option<String>,
+    motion_weight: Option<f64>,
+}
+
+/// Reads legged_gym's AMP text: JSON with one `FrameDuration`, and `Frames`.
+///
+/// Many projects put feet and velocities in those rows too, each in its own layout and with no
+/// names. Such files are refused, since nothing in them says which columns are the joints.
+pub fn read_legged_gym(text: &str, context: &mut Context) -> Result<bool> {
+    if !(text::is_json_object(text)
+        && text.contains("\"FrameDuration\"")
+        && text.contains("\"Frames\""))
+    {
+        return Ok(false);
+    }
+    let file: LeggedGym = text::parse_json(text).map_err(|error| {
+        Error::format(format!("it is not a sound legged_gym motion: {error}; mend it there"))
+    })?;
+    if file.frame_duration <= 0.0 {
+        bail!("`FrameDuration` is {}; make it the seconds between frames", file.frame_duration);
+    }
+    if let Some(weight) = file.motion_weight.filter(|&weight| weight < 0.0) {
+        bail!("`MotionWeight` is {weight}; make it 0 or more");
+    }
+
+    let rows = frames_table(&file.frames)?;
+    let Some(root) = root_of(&rows) else {
+        bail!("it is a legged_gym file whose rows do not start with the root's pose; {FIX}");
+    };
+    let columns = rows.shape[1];
+    let mut widths = context.options.robots.iter().map(|it| ROOT_COLUMNS + it.skeleton.dof_count());
+    if widths.len() > 0 && widths.all(|width| width < columns) {
+        bail!(
+            "it is a legged_gym file with {columns} numbers a frame, more than the root and the \
+             joints of any robot given; {FIX}, or {}",
+            pass_its_robot()
+        );
+    }
+    let conventions =
+        Conventions::new(Prior::Strong(QuatOrder::Xyzw), Prior::Strong(JointOrder::Mjcf));
+    let fps = context.fps(Some(rate_of(file.frame_duration)))?;
+    let stored = RawClip {
+        looping: file.loop_mode.is_some_and(|mode| mode.eq_ignore_ascii_case("wrap")),
+        root: Some(root),
+        ..RawClip::new(fps, rows.columns_from(ROOT_COLUMNS), conventions)
+    };
+    let clip = fit::clip(&stored, context)?;
+    context.emit_only(SourceClip { weight: file.motion_weight, ..clip })
+}
+
+fn frames_table(rows: &[Vec<f32>]) -> Result<Floats> {
+    let width = frame_width(rows)?;
+    if let Some(frame) = rows.iter().position(|row| !row.iter().all(|value| value.is_finite())) {
+        bail!("frame {frame} has a number that is too large; repair or remove that frame");
+    }
+    Ok(Floats { shape: vec![rows.len(), width], values: rows.concat() })
 }

@@ -1,15 +1,13 @@
-//! Reads motion files, with a module for each format.
+//! Reads motion files, with a module for each format or family of formats.
 
 mod amass;
 mod amp;
 mod arrays;
 mod beyondmimic;
-mod bones_seed;
 mod bvh;
 mod csv;
 mod deepmimic;
 mod gmr;
-mod legged_gym;
 mod mimickit;
 mod phc;
 mod poselib;
@@ -56,10 +54,10 @@ const DATA_READERS: &[(&str, DataReader)] = &[
 const TEXT_READERS: &[(&str, TextReader)] = &[
     ("bvh", bvh::read),
     // Before DeepMimic, whose files have `Frames` too.
-    ("legged-gym", legged_gym::read),
+    ("legged-gym", arrays::read_legged_gym),
     ("deepmimic", deepmimic::read),
     ("sonic", sonic::read),
-    ("bones-seed", bones_seed::read),
+    ("bones-seed", csv::read_bones_seed),
     ("csv", csv::read),
 ];
 

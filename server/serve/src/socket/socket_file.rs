@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use motiondeck_deck::attached::wire::with_short_path;
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::error::{Error, Flag, Result};
+use motiondeck_shared::message;
 use rustix::fs::{Mode, fchmod};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -31,12 +32,14 @@ impl SocketFile {
         let claim = |path: &Path| with_short_path(path, |short| Self::try_claim(path, short));
         std::path::absolute(path).and_then(|path| claim(&path)).map_err(|error| {
             let fix = match error.kind() {
-                io::ErrorKind::AddrInUse => "stop it, or choose another path with --socket",
-                io::ErrorKind::InvalidFilename => "give the socket a shorter name",
-                io::ErrorKind::NotFound => "make its folder first",
-                _ => "choose another path with --socket",
+                io::ErrorKind::AddrInUse => {
+                    message!("stop it, or choose another path with {}", Flag::Socket)
+                }
+                io::ErrorKind::InvalidFilename => "give the socket a shorter name".into(),
+                io::ErrorKind::NotFound => "make its folder first".into(),
+                _ => message!("choose another path with {}", Flag::Socket),
             };
-            Error::io(format!("cannot listen on {}: {error}; {fix}", path.display()))
+            Error::io(message!("cannot listen on {}: {error}; {}", path.display(), fix))
         })
     }
 
