@@ -187,7 +187,7 @@ def test_bad_files_are_refused(files, humanoid, tmp_path):
     for bad in ("gone.pkl", "cut.pkl"):
         with pytest.raises(motiondeck.FormatError, match=bad):
             load([bad, *files])
-    with pytest.raises(motiondeck.FormatError, match=r"weight of a/take\.pkl is -1"):
+    with pytest.raises(motiondeck.FormatError, match=r"a/take\.pkl.*weight is -1"):
         load(files, [1, -1, 1])
     with pytest.raises(motiondeck.FormatError, match="all 0"):
         load(files, [0, 0, 0])

@@ -1,11 +1,12 @@
 """What every drop-in class shares, seen through PHC's: one cache, atomic loads and clearing."""
 
 import gc
+import multiprocessing
+import os
 import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from motiondeck.compat.asap import MotionLibRobot
 from motiondeck.compat.phc import MotionLibReal
 from support.datasets import DEMO_ROBOT, write_phc
 from support.phc import asap_config, load, phc_config, random_motions
+from support.process import PATIENCE_S
 from support.settings import KIB
 
 FRAMES, SLOTS = 40, 3
@@ -99,15 +101,80 @@ def test_a_load_that_cannot_fit_leaves_the_old_one(file):
     assert read(library) == [0, 1, 2]
 
 
+@pytest.mark.parametrize("count", [SLOTS, SLOTS + 1])
+def test_a_load_may_take_the_room_of_the_old_one(file, count):
+    library = load_from(MotionLibReal(phc_config(file), budget=room_for(4)), 0)
+    with pytest.raises(QueryError, match="target_heading"):
+        load(library, count, start_idx=5, target_heading=[0, 1])
+    assert read(library) == [0, 1, 2]
+    assert read(load_from(library, 5, count)) == [5, 6, 7]
+    assert cache(library)["held_clips"] == count
+
+
+def test_as_many_slots_that_cannot_fit_leave_the_old_clips_pinned(file):
+    library = MotionLibReal(phc_config(file), budget=room_for(4))
+    library.update_hard_sampling_weight(["clip1"])
+    load(library, 6, random_sample=True)
+    with pytest.raises(BudgetError):
+        load_from(library, 5, count=6)
+    assert cache(library)["held_clips"] == 1
+    roots = library.get_root_pos_smpl(torch.arange(6), torch.zeros(6))["root_pos"]
+    assert np.abs(roots.numpy() - ROOTS[1, 0]).max() < 1e-5
+
+
+def test_a_read_that_an_exchange_overtakes_is_repeated(file, monkeypatch):
+    library = load_from(MotionLibReal(phc_config(file), budget=room_for(4)), 0)
+    sample = motiondeck.Pin.sample
+
+    def overtaken_sample(*arguments, **options):
+        monkeypatch.undo()
+        load_from(library, 5)
+        return sample(*arguments, **options)
+
+    monkeypatch.setattr(motiondeck.Pin, "sample", overtaken_sample)
+    assert read(library) == [5, 6, 7]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_that_is_forked_during_a_load_can_load(file, monkeypatch):
+    library = MotionLibReal(phc_config(file))
+    slots = motiondeck.Deck.slots
+    parent = os.getpid()
+    is_loading = threading.Event()
+    may_finish = threading.Event()
+
+    def held_up_slots(deck, clips):
+        if os.getpid() == parent:
+            is_loading.set()
+            may_finish.wait()
+        return slots(deck, clips)
+
+    def in_child():
+        assert read(load_from(MotionLibReal(phc_config(file)), 4)) == [4, 5, 6]
+
+    monkeypatch.setattr(motiondeck.Deck, "slots", held_up_slots)
+    child = multiprocessing.get_context("fork").Process(target=in_child)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(load_from, library, 0)
+        try:
+            assert is_loading.wait(PATIENCE_S)
+            child.start()
+            child.join(PATIENCE_S)
+            child.kill()
+        finally:
+            may_finish.set()
+    assert child.exitcode == 0
+
+
 def test_readers_do_not_wait_for_a_load_that_fits(file, monkeypatch):
     library = load_from(MotionLibReal(phc_config(file), budget=room_for(7)), 0)
-    pin, meanwhile = motiondeck.Deck._slots, []
+    pin, meanwhile = motiondeck.Deck.slots, []
 
     def slow_pin(deck, clips):
         meanwhile.append(pool.submit(read, library).result(timeout=30))
         return pin(deck, clips)
 
-    monkeypatch.setattr(motiondeck.Deck, "_slots", slow_pin)
+    monkeypatch.setattr(motiondeck.Deck, "slots", slow_pin)
     with ThreadPoolExecutor(1) as pool:
         load_from(library, 5)
     assert (meanwhile, read(library)) == ([[0, 1, 2]], [5, 6, 7])
@@ -174,12 +241,11 @@ def test_readers_get_whole_loads_during_200_reloads_and_clears(
                 train._deck.pin(["clip0", "clip1", "clip2"])
 
 
-def test_graph_capture_is_refused_by_name(gpu, monkeypatch):
-    stream = gpu.stream()
-    monkeypatch.setattr(_slots, "torch_stream", lambda _: stream)
-    slots = _slots.Slots(SimpleNamespace(type="cuda", index=gpu.ordinal))
-    slots.clear()
-    with gpu.capture(stream):
-        for call in (slots.reading().__enter__, slots.clear, lambda: slots.load(None, [0], None)):
-            with pytest.raises(QueryError, match="cannot be captured in a CUDA graph"):
-                call()
+def test_graph_capture_is_refused_by_name(monkeypatch):
+    library = _slots.SlotLibrary("cuda:0")
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    library.clear_cache()
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    for call in (library._read, library._replace_load, lambda _: library.clear_cache()):
+        with pytest.raises(QueryError, match="cannot be captured in a CUDA graph"):
+            call(None)

@@ -144,7 +144,7 @@ def test_a_drop_in_class_fits_its_budget_with_extended_bodies_too(tmp_path):
         library = MotionLibRobot(config, num_envs=4096, device="cpu", **keywords)
         library.load_motions()
         if not extended:
-            (cache,) = library._slots._load.deck.stats()["caches"]
+            (cache,) = library._deck.stats()["caches"]
             assert_near("drop-in", setup["held_bytes"], cache["held_bytes"])
 
 

@@ -104,7 +104,7 @@ def test_augmentations_apply_to_training_alone(folder):
     pos, vel = library.get_root_pos_w(*query).numpy(), library.get_dof_vel(*query)
     last = int(vel.any(dim=1).sum())
     assert 0 < last < 99 and not vel[last:].any()
-    turn = Rotation.from_euler("z", float(library._slots.tables.yaw))
+    turn = Rotation.from_euler("z", float(library._loaded.yaw))
     assert_near("pos", pos, turn.apply(whole[np.minimum(np.arange(100), last)]))
     assert_near("pos", library.get_motion_state(query[0], query[1] / 50)["root_pos"], pos)
     library.load_motions_for_evaluation()

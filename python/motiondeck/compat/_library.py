@@ -1,26 +1,37 @@
-"""What the libraries of PHC, ASAP and SONIC have in common: slots, and weights to fill them by."""
+"""What the libraries of PHC, ASAP and SONIC share: a list of clips, weights, and batches of slots.
+
+The originals bake a slot's heading and crop into its own copy of the clip. Here slots share the
+clip, and the heading and crop are applied as it is read.
+"""
 
 from __future__ import annotations
 
+import glob
+import math
+import os
 from enum import Enum
-from typing import Any, Callable, Generic, Iterable, TypeVar
+from functools import cached_property, partial
+from typing import Any, Callable, Generic, Iterable, Sequence, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from motiondeck._deck import Deck
-from motiondeck._errors import FormatError, QueryError
-from motiondeck.compat._batch import Batch
-from motiondeck.compat._decks import device_of
-from motiondeck.compat._listing import Listing
-from motiondeck.compat._query import Query
-from motiondeck.compat._slots import Frames, Slots, State, by_slot
+from motiondeck import Deck, FormatError, QueryError, Skeleton
+from motiondeck.compat._slots import Load, Query, SlotLibrary, State, by_slot, random_times
+from motiondeck.compat._sources import clips_by_name, open_deck, setting
 
 _Value = TypeVar("_Value")
 
 # The share of draws that stays uniform under the soft rule, so that no clip is dropped for good.
 _FLOOR = 0.1
+# For each of a sample's fields: its key for the model's bodies, and for the extended ones too.
+_BODY_KEYS = {
+    "body_pos": ("rg_pos", "rg_pos_t"),
+    "body_rot": ("rb_rot", "rg_rot_t"),
+    "body_vel": ("body_vel", "body_vel_t"),
+    "body_ang_vel": ("body_ang_vel", "body_ang_vel_t"),
+}
 
 
 class FixHeightMode(Enum):
@@ -32,7 +43,7 @@ class FixHeightMode(Enum):
 
 
 def fixes_height(mode: Any) -> bool:
-    """`mode` is ours, the trainer's own enum, its name or its number."""
+    """Whether a mode asks for a fix. It may be the trainer's own enum, a name or a number."""
     name = getattr(mode, "name", mode)
     for known in FixHeightMode:
         if name in (known.name, known.value):
@@ -40,8 +51,134 @@ def fixes_height(mode: Any) -> bool:
     raise QueryError(f"`fix_height` is {mode!r}; give a `FixHeightMode`")
 
 
-class OfLoad(Generic[_Value]):
-    """An attribute that is a part of the current load's `Batch`."""
+class Batch(Load):
+    """One load's tables, with a row for each slot. An optional one is `None` in place of zeros."""
+
+    def __init__(
+        self, deck: Deck, ids: Any, clips: torch.Tensor, keys: NDArray[np.str_], max_len: int
+    ) -> None:
+        """`clips` are places in the library's `ids` and `keys`. A `max_len` of -1 crops none."""
+        if max_len != -1 and max_len < 1:
+            raise QueryError(f"the longest clip is set to {max_len} frames; give -1 for no limit")
+        places = clips.cpu().numpy()
+        super().__init__(deck, ids[places], clips.device)
+        self.clips = clips
+        self.keys: NDArray[np.str_] = keys[places]
+        self._num_clips = len(keys)
+        whole = torch.tensor(deck.num_frames[self.ids].astype(np.int64))
+        rate = torch.tensor(deck.fps[self.ids]).double()
+        kept = whole if max_len == -1 else whole.clamp(max=max_len)
+        self.num_frames = kept.to(self.device)
+        self.fps = rate.to(self.device, torch.float32)
+        self.dt = (1 / rate).to(self.device, torch.float32)
+        self.lengths = (1 / rate * (kept - 1)).to(self.device, torch.float32)
+        # Where a crop starts and ends, in float64 seconds of the whole clip.
+        self.window: torch.Tensor | None = None
+        if not torch.equal(kept, whole):
+            first = (torch.rand(len(whole), dtype=torch.float64) * (whole - kept + 1)).floor()
+            window = torch.stack([first, first + kept - 1], dim=1) / rate[:, None]
+            self.window = window.to(self.device)
+        self.yaw: torch.Tensor | None = None
+        self.shift: torch.Tensor | None = None
+        # The tables that only some libraries keep.
+        self.extras: dict[str, torch.Tensor] = {}
+
+    @cached_property
+    def slots(self) -> torch.Tensor:
+        return torch.arange(len(self.clips), device=self.device)
+
+    @cached_property
+    def key_list(self) -> list[str]:
+        return [str(key) for key in self.keys]
+
+    @cached_property
+    def length_starts(self) -> torch.Tensor:
+        return self.num_frames.cumsum(0) - self.num_frames
+
+    @cached_property
+    def one_hot(self) -> torch.Tensor:
+        """Each slot's clip as a one-hot row. It is large, and few tasks read it."""
+        return torch.nn.functional.one_hot(self.clips, self._num_clips)
+
+    def state(self, slots: Any, times: Any, offset: Any = None, **options: Any) -> State:
+        """`sample` at [B] slots and times, with each slot's crop, heading and shift applied."""
+        blending: str | None = "phc"
+        if self.window is not None:
+            # Float32 is too coarse for a time that is counted from before the window.
+            start, end = by_slot(self.window, slots).unbind(1)
+            times = torch.minimum(start + times.clamp(min=0), end)
+            blending = None
+        return self.sample(
+            slots, times, blending=blending, **self.placement(slots, offset), **options
+        )
+
+    def placement(self, slots: Any, offset: Any = None) -> dict[str, Any]:
+        """The `yaw` and `offset` of a sample."""
+        if self.shift is not None:
+            shift = by_slot(self.shift, slots)
+            offset = shift if offset is None else shift.add_(offset)
+        return {"yaw": None if self.yaw is None else by_slot(self.yaw, slots), "offset": offset}
+
+    def at_start(self, name: str) -> torch.Tensor:
+        """A field or channel in each slot's first frame."""
+        return self.state(self.slots, torch.zeros_like(self.lengths), fields=name)[name]
+
+    def turn_at_random(self) -> None:
+        self.yaw = (2 * torch.rand_like(self.lengths) - 1) * math.pi
+
+    def turn_to(self, heading: Any) -> None:
+        """Makes each slot start out facing as this xyzw rotation does."""
+        target = torch.as_tensor(heading, dtype=torch.float32, device=self.device).flatten()
+        if len(target) != 4 or not 0.9 < float(target.norm()) < 1.1:
+            raise QueryError(f"`target_heading` is {heading}; give one unit quaternion, as xyzw")
+        self.yaw = _heading(target) - _heading(self.at_start("root_rot"))
+
+    def move(self, shift: torch.Tensor) -> None:
+        self.shift = shift if self.shift is None else self.shift + shift
+
+    def stand_on_floor(self) -> None:
+        """Stands each crop's first frame on the floor, as the import did for whole clips."""
+        if self.window is not None:
+            self.move(torch.nn.functional.pad(-self.at_start("floor")[:, None], (2, 0)))
+
+
+def _heading(rot: torch.Tensor) -> torch.Tensor:
+    """The angle about Z of the X axis of xyzw rotations."""
+    x, y, z, w = rot.unbind(-1)
+    return torch.atan2(2 * (w * z + x * y), w * w + x * x - y * y - z * z)
+
+
+class Robot:
+    """A library's `mesh_parsers`: the model's bodies, and then the extended ones."""
+
+    def __init__(self, skeleton: Skeleton, extended: Sequence[dict[str, Any]] = ()) -> None:
+        added = [body["joint_name"] for body in extended]
+        self.body_names = [name for name in skeleton.body_names if name not in added]
+        self.body_names_augment = self.body_names + added
+        self.dof_names = list(skeleton.dof_names)
+        self.num_bodies = len(self.body_names)
+        self.num_bodies_augment = len(self.body_names_augment)
+        self.num_dof = len(self.dof_names)
+        self.dof_axis = torch.tensor(skeleton.dof_axes)
+        # A deck has each extra body beside its parent.
+        is_in_order = self.body_names_augment == list(skeleton.body_names)
+        self._selection = None if is_in_order else self.body_names_augment
+
+    def state(self, batch: Batch, query: Query) -> State:
+        """What `get_motion_state` returns in PHC and ASAP."""
+        state = batch.state(query.slots, query.when, query.offset, bodies=self._selection)
+        is_extended = self.num_bodies_augment > self.num_bodies
+        for name, (plain, extended) in _BODY_KEYS.items():
+            values = state[extended] = state.pop(name)
+            state[plain] = values.narrow_copy(1, 0, self.num_bodies) if is_extended else values
+        like = state["root_pos"]
+        state["motion_aa"] = like.new_zeros(len(like), 3 * self.num_bodies)
+        state["motion_bodies"] = like.new_zeros(len(like), 17)
+        return state
+
+
+class FromBatch(Generic[_Value]):
+    """An attribute that is read from the current `Batch`."""
 
     def __init__(self, part: Callable[[Batch], _Value]) -> None:
         self._part = part
@@ -49,32 +186,66 @@ class OfLoad(Generic[_Value]):
     def __get__(self, library: Library | None, _: object = None) -> _Value:
         if library is None:
             return self  # type: ignore[return-value]
-        return self._part(library._slots.tables)
+        return self._part(library._loaded)
 
 
-class Library:
+class Library(SlotLibrary[Batch]):
     """A list of clips, of which `load_motions` puts one in each slot. Motion ids are slots."""
 
-    _motion_lengths = OfLoad(lambda batch: batch.lengths)
-    _motion_fps = OfLoad(lambda batch: batch.fps)
-    _motion_dt = OfLoad(lambda batch: batch.dt)
-    _motion_num_frames = OfLoad(lambda batch: batch.num_frames)
-    _num_motions = OfLoad(lambda batch: len(batch.clips))
-    curr_motion_keys: OfLoad[Any] = OfLoad(lambda batch: batch.keys)
-    length_starts = OfLoad(lambda batch: batch.length_starts)
-    motion_ids = OfLoad(lambda batch: batch.slots)
-    one_hot_motions = OfLoad(lambda batch: batch.one_hot)
+    _motion_lengths = FromBatch(lambda batch: batch.lengths)
+    _motion_fps = FromBatch(lambda batch: batch.fps)
+    _motion_dt = FromBatch(lambda batch: batch.dt)
+    _motion_num_frames = FromBatch(lambda batch: batch.num_frames)
+    _num_motions = FromBatch(lambda batch: len(batch.clips))
+    curr_motion_keys: FromBatch[Any] = FromBatch(lambda batch: batch.keys)
+    length_starts = FromBatch(lambda batch: batch.length_starts)
+    motion_ids = FromBatch(lambda batch: batch.slots)
+    one_hot_motions = FromBatch(lambda batch: batch.one_hot)
 
-    def __init__(self, config: Any, device: Any, step_dt: float) -> None:
-        self.m_cfg, self._device, self._sim_fps = config, device, 1 / step_dt
-        self._on = device_of(device)
-        self._slots: Slots[Batch] = Slots(self._on)
+    def __init__(
+        self, config: Any, device: Any, step_dt: float, deck: Deck | None, **keywords: Any
+    ) -> None:
+        super().__init__(device)
+        self.m_cfg = config
+        self._device = device
+        self._sim_fps: float = 1 / setting(config, "step_dt", step_dt)
+        self._has_own_deck = deck is None
+        self._source = setting(config, "motion_file", ... if deck is None else None)
+        self._open = partial(open_deck, self._source, device=self._on, deck=deck, **keywords)
 
-    def _list(self, deck: Deck, listing: Listing) -> None:
-        """Takes these clips of a deck as the library's, all equally likely."""
+    def _list_folder(
+        self, deck: Deck, pattern: str = "*.pkl", key: Callable[[str], str] = str
+    ) -> dict[str, int]:
+        """A clip for each file in `motion_file`, by `key` of its path. Empty if it is no folder.
+
+        The order is the originals', because checkpoints hold weights by place in the list.
+        """
+        if not isinstance(self._source, (str, os.PathLike)) or not os.path.isdir(self._source):
+            return {}
+        folder = os.fspath(self._source)
+        ids = clips_by_name(deck)
+        firsts = {os.path.dirname(name): clip for name, clip in reversed(ids.items())}
+        listing = {}
+        for path in glob.iglob(os.path.join(glob.escape(folder), pattern), recursive=True):
+            file = os.path.relpath(path, folder)
+            stem = os.path.splitext(file)[0]
+            # Of a file with several clips, the originals take the one named after it, or the first.
+            found = (ids.get(file), ids.get(stem), ids.get(f"{stem}/{os.path.basename(stem)}"))
+            clips = [clip for clip in (*found, firsts.get(stem)) if clip is not None]
+            if clips:
+                listing[key(path)] = clips[0]
+        if listing and not self._has_own_deck:
+            # The caller's deck may also have clips from `add` or from other sources.
+            files = {name for it in os.listdir(folder) for name in (it, os.path.splitext(it)[0])}
+            listing.update({name: ids[name] for name in ids if name.split("/")[0] not in files})
+        return listing
+
+    def _list(self, deck: Deck, listing: dict[str, int]) -> None:
+        """Takes these clips, given as ids by key, as the library's list. All are equally likely."""
         if not listing:
             raise FormatError("the config's filters leave no clip; loosen them")
-        self._deck, self._ids = deck, np.fromiter(listing.values(), np.int64)
+        self._deck = deck
+        self._ids = np.fromiter(listing.values(), np.int64)
         self._motion_data_keys: NDArray[np.str_] = np.array(list(listing))
         self._num_unique_motions = len(listing)
         self._termination_history = torch.zeros(len(listing), device=self._on)
@@ -84,18 +255,14 @@ class Library:
 
     @property
     def _curr_motion_ids(self) -> torch.Tensor | None:
-        return self._slots.tables.clips if self._slots.is_loaded else None
+        return self._loaded.clips if self._load is not None else None
 
     @property
     def _sampling_batch_prob(self) -> torch.Tensor:
         # A clip that is likely has many slots already, which must not count in its favour twice.
-        batch = self._slots.tables
-        weights = self._sampling_prob[batch.clips] / batch.expected + 1e-30
+        batch = self._loaded
+        weights = self._sampling_prob[batch.clips] / batch.extras["expected"] + 1e-30
         return weights / weights.sum()
-
-    def clear_cache(self) -> None:
-        """Releases the loaded clips and returns their memory. The next read loads them again."""
-        self._slots.clear()
 
     def num_motions(self) -> int:
         """How many slots are loaded."""
@@ -126,12 +293,7 @@ class Library:
 
     def sample_time(self, motion_ids: Any, truncate_time: float | None = None) -> torch.Tensor:
         """A random time in each of these slots, at least `truncate_time` before its end, or 0."""
-        lengths = self.get_motion_length(motion_ids)
-        if truncate_time is not None:
-            if not truncate_time >= 0:
-                raise QueryError(f"`truncate_time` is {truncate_time}; give 0 or more seconds")
-            lengths.sub_(truncate_time).clamp_(min=0)
-        return lengths.mul_(torch.rand_like(lengths))
+        return random_times(self.get_motion_length(motion_ids), truncate_time)
 
     def update_hard_sampling_weight(self, failed_keys: Iterable[str]) -> None:
         """Draws only these clips from now on, or all alike if there are none."""
@@ -157,15 +319,15 @@ class Library:
         self._termination_history = counts
         return True
 
-    def _load(
+    def _fill_slots(
         self,
         count: int,
         in_order: torch.Tensor | None,
         max_len: int,
-        finish: Callable[[Batch, Frames], None],
+        finish: Callable[[Batch], None],
         deck: Deck | None = None,
     ) -> None:
-        """Fills `count` slots with the clips `in_order`, or else with random ones."""
+        """Loads the clips `in_order`, or else `count` random ones. `finish` may read the batch."""
         if count < 1:
             raise QueryError(f"there are {count} slots to load; give at least one environment")
         if in_order is None:
@@ -175,30 +337,21 @@ class Library:
             clips = in_order.to(self._on)
             expected = torch.bincount(clips)[clips].float()
         deck = self._deck if deck is None else deck
-        places = clips.cpu().numpy()
-        ids = self._ids[places]
-        num_frames, fps = deck.num_frames[ids], deck.fps[ids]
-        listed = {"num_clips": len(self._ids), "keys": self._motion_data_keys[places]}
-
-        def tabulate(frames: Frames) -> Batch:
-            batch = Batch.cropped(
-                num_frames, fps, max_len, clips=clips, expected=expected, **listed
-            )
-            finish(batch, frames)
-            return batch
-
-        self._slots.load(deck, ids, tabulate)
+        batch = Batch(deck, self._ids, clips, self._motion_data_keys, max_len)
+        # How many slots each slot's clip was expected to get.
+        batch.extras["expected"] = expected
+        self._replace_load(batch, finish)
 
     def _round_robin(self, count: int, start_idx: int) -> torch.Tensor:
         return (torch.arange(count) + start_idx) % self._num_unique_motions
 
     def _sample(self, motion_ids: Any, motion_times: Any, **options: Any) -> State:
         query = Query(self._on, motion_ids, motion_times)
-        with self._slots.reading() as (frames, batch):
-            return query.shaped(batch.sample(frames, query.slots, query.when, **options))
+        state = self._read(lambda batch: batch.state(query.slots, query.when, **options))
+        return query.shaped(state)
 
     def _steps(self, motion_ids: Any) -> torch.Tensor:
-        batch = self._slots.tables
+        batch = self._loaded
         steps = batch.num_frames * self._sim_fps / batch.fps
         return steps if motion_ids is None else by_slot(steps, motion_ids)
 
@@ -213,3 +366,15 @@ class Library:
             raise QueryError(f"there is no clip `{min(unknown)}`; give `_motion_data_keys`")
         flags = [key in keys for key in self._motion_data_keys.tolist()]
         return torch.tensor(flags, dtype=torch.float32, device=self._on)
+
+
+def model_path(config: Any) -> str:
+    """The model that a config of ASAP or SONIC names."""
+    folder: str = setting(config, "asset.assetRoot")
+    return os.path.join(folder, setting(config, "asset.assetFileName"))
+
+
+def extended_bodies(config: Any) -> list[dict[str, Any]]:
+    """A config's `extend_config`, as the plain dicts that `extra_bodies` takes."""
+    keys = ("joint_name", "parent_name", "pos", "rot")
+    return [{key: setting(it, key) for key in keys} for it in setting(config, "extend_config", ())]

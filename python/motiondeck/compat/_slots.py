@@ -1,192 +1,233 @@
-"""A library object's slots: a clip each, replaced all at once while other threads read."""
+"""The base of the drop-in libraries: clips in slots, replaced together while other threads read."""
 
 from __future__ import annotations
 
+import copy
+import os
 import threading
-from contextlib import contextmanager, suppress
 from typing import Any, Callable, Dict, Generic, Iterator, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from motiondeck._arrays import torch_stream, usable_gpu
-from motiondeck._deck import Deck
-from motiondeck._errors import BudgetError, Error, QueryError
-from motiondeck._pin import Pin
+from motiondeck import BudgetError, Deck, Error, QueryError, ReleasedError, Slots
 
 State = Dict[str, torch.Tensor]
-Tables = TypeVar("Tables")
+_Result = TypeVar("_Result")
+_Load = TypeVar("_Load", bound="Load")
 
-# One change at a time among all libraries. A swap holds two loads for a moment, and must not make
-# another library's fail then.
-_changing = threading.RLock()
+# Frames read at a time, which bounds the memory that a pass over a whole library takes.
+_CHUNK = 1 << 16
+
+# Libraries open and load one at a time, because a reload holds its old and new clips for a moment,
+# and another library's load must not fail for that. A forked child starts with a new lock.
+_locks = [threading.RLock()]
+os.register_at_fork(after_in_child=lambda: _locks.append(threading.RLock()))
 
 
-class Frames:
-    """The pinned clips of one load, as tensors on the trainer's device."""
+def load_lock() -> threading.RLock:
+    """This process's lock for opening decks and changing slots. Ordinary reads do not take it."""
+    return _locks[-1]
 
-    def __init__(self, deck: Deck, clips: NDArray[np.int64], device: torch.device) -> None:
-        self._pin: Pin = deck.slots(clips)
-        self._device = device
+
+class Load:
+    """The clip in each slot, from one call that loads motions."""
+
+    # Set by `SlotLibrary`. Its `sample` takes slot numbers.
+    pin: Slots
+
+    def __init__(self, deck: Deck, ids: Any, device: torch.device) -> None:
+        self.deck = deck
+        self.ids: NDArray[np.int64] = np.array(ids, np.int64)
+        self.device = device
         self._goes_by_host = device.type != "cpu" and str(device) != deck.device
 
     def sample(self, slots: Any, times: Any = None, **options: Any) -> State:
-        """`Pin.sample` by slot. `times` or `frames` is a tensor on the trainer's device."""
+        """`Pin.sample` with tensors on the trainer's device, wherever the cache is."""
         if not self._goes_by_host:
-            return self._pin.sample(slots, times, **options)
-        options = {name: _on_host(value) for name, value in options.items()}
-        state = self._pin.sample(_on_host(slots), _on_host(times), **options)
-        return {name: values.to(self._device) for name, values in state.items()}
-
-    def release(self) -> None:
-        self._pin.release()
+            return self.pin.sample(slots, times, **options)
+        options = {name: on_host(value) for name, value in options.items()}
+        state = self.pin.sample(on_host(slots), on_host(times), **options)
+        return {name: values.to(self.device) for name, values in state.items()}
 
 
-class Slots(Generic[Tables]):
-    """The current load: its frames, and the `Tables` of whatever else a library keeps by slot."""
+class SlotLibrary(Generic[_Load]):
+    """A library whose motion ids are the slots of its current load."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        # Frames reach any other GPU by way of the host, which torch itself refuses to capture.
-        self._port = usable_gpu(device.index) if device.type == "cuda" else None
-        self._gate = _Gate()
-        self._load: _Load[Tables] | None = None
-        # `None` while the load is not pinned.
-        self._frames: Frames | None = None
+    _NOT_LOADED = "no motions are loaded yet; call `load_motions` first"
+
+    def __init__(self, device: Any) -> None:
+        self._on = device_of(device)
+        self._load: _Load | None = None
+        # The same load while its pin holds its clips. Otherwise `None`, and reads take the lock.
+        self._pinned: _Load | None = None
+        # Torch tells whether it is capturing from version 1.12.
+        self._may_capture = self._on.type == "cuda" and hasattr(
+            torch.cuda, "is_current_stream_capturing"
+        )
+
+    def clear_cache(self) -> None:
+        """Releases the clips and returns their memory. The next read loads them again."""
+        self._refuse_capture("`clear_cache`")
+        with load_lock():
+            load = self._pinned
+            self._pinned = None
+            if load is not None:
+                load.pin.release()
+            if self._load is not None:
+                self._load.deck.trim()
 
     @property
-    def is_loaded(self) -> bool:
-        return self._load is not None
+    def _loaded(self) -> _Load:
+        if self._load is None:
+            raise QueryError(self._NOT_LOADED)
+        return self._load
 
-    @property
-    def tables(self) -> Tables:
-        """Those of the current load, for a call that needs no frames."""
-        return self._current().tables
+    def _read(self, read: Callable[[_Load], _Result]) -> _Result:
+        """Calls `read` on one load, and calls it again if a reload or a clear got in its way."""
+        self._refuse_capture("reading a drop-in motion library")
+        load = self._pinned
+        if load is not None:
+            try:
+                result = read(load)
+            except ReleasedError:
+                pass
+            else:
+                if self._pinned is load:
+                    return result
+        with load_lock():
+            return read(self._pinned or self._pin_again())
 
-    def load(self, deck: Deck, clips: Any, tabulate: Callable[[Frames], Tables]) -> None:
-        """Puts these clips in the slots, with the tables made from them, or else changes nothing.
+    def _replace_load(self, load: _Load, finish: Callable[[_Load], None] | None = None) -> None:
+        """Pins a load, lets `finish` complete it, and makes it current. A failure keeps the old.
 
         Readers go on with the old load meanwhile, unless the two do not fit together.
         """
         self._refuse_capture("loading motions")
-        clips = np.array(clips, np.int64)
-        with _changing:
+        with load_lock():
+            old = self._pinned
             try:
-                frames, load = self._prepare(deck, clips, tabulate)
+                load.pin = load.deck.slots(load.ids)
             except BudgetError:
-                if self._frames is None:
+                if old is None:
                     raise
-            else:
-                with self._gate.alone():
-                    self._unpin()
-                    self._frames, self._load = frames, load
-                return
-            with self._gate.alone():
-                self._unpin()
-                try:
-                    self._frames, self._load = self._prepare(deck, clips, tabulate)
-                except Error:
-                    with suppress(Error):
-                        self._pinned()
-                    raise
+                load.pin = self._exchange(old, load)
+            try:
+                if finish:
+                    finish(load)
+            except BaseException:
+                load.pin.release()
+                raise
+            self._load = self._pinned = load
+            if old is not None and old.pin is not load.pin:
+                old.pin.release()
 
-    @contextmanager
-    def reading(self) -> Iterator[tuple[Frames, Tables]]:
-        """The frames and tables of one load, which stays for as long as the block runs."""
-        self._refuse_capture("reading a drop-in motion library")
-        self._gate.enter()
+    def _exchange(self, old: _Load, new: _Load) -> Slots:
+        """A pin for the new load in the room of the old one, whose readers wait."""
+        self._pinned = None
+        if new.deck is old.deck and len(new.ids) == len(old.ids):
+            try:
+                old.pin.assign(new.ids)
+            except Error:
+                self._pinned = old
+                raise
+            except BaseException:
+                # Ctrl-C may have come just after the assignment.
+                old.pin.release()
+                raise
+            return old.pin
+        # A pin's deck and its number of slots are fixed.
+        old.pin.release()
         try:
-            if self._frames is not None:
-                yield self._frames, self.tables
-                return
-        finally:
-            self._gate.leave()
-        with _changing:
-            yield self._pinned(), self.tables
+            return new.deck.slots(new.ids)
+        except BudgetError:
+            self._pin_again()
+            raise
 
-    def clear(self) -> None:
-        """Releases the clips and returns their memory. The next read pins them again."""
-        self._refuse_capture("`clear_cache`")
-        with _changing:
-            with self._gate.alone():
-                self._unpin()
-            if self._load is not None:
-                self._load.deck.trim()
+    def _pin_again(self) -> _Load:
+        # A copy, so that a read which began on the earlier pin can tell.
+        load = copy.copy(self._loaded)
+        load.pin = load.deck.slots(load.ids)
+        self._load = self._pinned = load
+        return load
 
     def _refuse_capture(self, what: str) -> None:
-        """A replay runs no host code, so it would go on reading a load after that was replaced."""
-        if self._port and self._port.is_capturing(torch_stream(self._device.index)):
+        """A graph's replay runs no host code, so it would go on reading a replaced load."""
+        if self._may_capture and torch.cuda.is_current_stream_capturing():
             raise QueryError(
                 f"{what} cannot be captured in a CUDA graph, since a reload moves its frames; call "
                 "it outside the graph, or capture `Pin.sample` with `out=`"
             )
 
-    def _prepare(
-        self, deck: Deck, clips: NDArray[np.int64], tabulate: Callable[[Frames], Tables]
-    ) -> tuple[Frames, _Load[Tables]]:
-        frames = Frames(deck, clips, self._device)
+
+class FixedLibrary(SlotLibrary[Load]):
+    """A library that keeps one list of clips for life. A clip that is listed twice is held once."""
+
+    _NOT_LOADED = "the library has no motions; give it a `motion_file`"
+
+    def __init__(self, deck: Deck | None, clips: list[int], device: Any) -> None:
+        super().__init__(device)
+        self._frame_counts = self._tensor(deck.num_frames[clips] if deck else [], torch.int64)
+        if deck:
+            self._replace_load(Load(deck, clips, self._on))
+
+    def _tensor(self, values: Any, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        return torch.tensor(values, dtype=dtype, device=self._on)
+
+    def _sample(self, ids: Any, when: Any, *, in_frames: bool = False, **options: Any) -> State:
+        """`Pin.sample`, for ids and times or frames of any shapes that broadcast."""
+        query = Query(self._on, ids, when)
+        options["frames" if in_frames else "times"] = query.when
+        return query.shaped(self._read(lambda load: load.sample(query.slots, **options)))
+
+    def _every_frame(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """The motion id and number of each frame of each motion, a chunk at a time."""
+        ends = self._frame_counts.cumsum(0)
+        starts = ends - self._frame_counts
+        total = int(ends[-1])
+        for first in range(0, total, _CHUNK):
+            rows = torch.arange(first, min(first + _CHUNK, total), device=self._on)
+            ids = torch.bucketize(rows, ends, right=True)
+            yield ids, rows - starts[ids]
+
+
+class Query:
+    """A read's slots, times and offsets, flattened to rows on the trainer's device.
+
+    The originals index tensors with these, so they take any shapes that broadcast.
+    """
+
+    def __init__(self, device: torch.device, slots: Any, when: Any, offset: Any = None) -> None:
+        self.slots = _on_device(slots, device)
+        self.when = _on_device(when, device)
+        self.offset = None if offset is None else _on_device(offset, device)
+        self._shape: torch.Size | None = None
+        if not self.slots.numel():
+            self.slots = self.slots.long()
+        are_rows = self.slots.ndim == 1 and self.slots.shape == self.when.shape
+        if are_rows and (self.offset is None or self.offset.shape == (len(self.slots), 3)):
+            return
         try:
-            return frames, _Load(deck, clips, tabulate(frames))
-        except BaseException:
-            frames.release()
-            raise
+            slots, when = torch.broadcast_tensors(self.slots, self.when)
+            if self.offset is not None:
+                self.offset = self.offset.expand(*slots.shape, 3).reshape(-1, 3)
+        except RuntimeError:
+            given = [it.shape for it in (self.slots, self.when, self.offset) if it is not None]
+            shapes = " and ".join(str(list(shape)) for shape in given)
+            raise QueryError(
+                f"the arguments have shapes {shapes}; give [B] motion ids, [B] times and any "
+                "`offset` as [B, 3]"
+            ) from None
+        self._shape = slots.shape
+        self.slots = slots.reshape(-1)
+        self.when = when.reshape(-1)
 
-    def _current(self) -> _Load[Tables]:
-        if self._load is None:
-            raise QueryError("no motions are loaded yet; call `load_motions` first")
-        return self._load
-
-    def _pinned(self) -> Frames:
-        if self._frames is None:
-            load = self._current()
-            self._frames = Frames(load.deck, load.clips, self._device)
-        return self._frames
-
-    def _unpin(self) -> None:
-        frames, self._frames = self._frames, None
-        if frames is not None:
-            frames.release()
-
-
-class _Load(Generic[Tables]):
-    def __init__(self, deck: Deck, clips: NDArray[np.int64], tables: Tables) -> None:
-        self.deck, self.clips, self.tables = deck, clips, tables
-
-
-class _Gate:
-    """Lets in any number of readers, or one writer, who goes before readers that come later."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition(threading.Lock())
-        self._readers: set[int] = set()
-        self._is_shut = False
-
-    def enter(self) -> None:
-        with self._changed:
-            while self._is_shut:
-                self._changed.wait()
-            self._readers.add(threading.get_ident())
-
-    def leave(self) -> None:
-        with self._changed:
-            self._readers.discard(threading.get_ident())
-            if self._is_shut:
-                self._changed.notify_all()
-
-    @contextmanager
-    def alone(self) -> Iterator[None]:
-        try:
-            with self._changed:
-                self._is_shut = True
-                # Ctrl-C may have ended a read of this thread's before it could leave.
-                self._readers.discard(threading.get_ident())
-                self._changed.wait_for(lambda: not self._readers)
-            yield
-        finally:
-            with self._changed:
-                self._is_shut = False
-                self._changed.notify_all()
+    def shaped(self, state: State) -> State:
+        """The rows of an answer in the shape of the arguments."""
+        if self._shape is None:
+            return state
+        return {name: rows.view(self._shape + rows.shape[1:]) for name, rows in state.items()}
 
 
 def by_slot(table: torch.Tensor, slots: Any) -> torch.Tensor:
@@ -208,5 +249,29 @@ def by_slot(table: torch.Tensor, slots: Any) -> torch.Tensor:
         raise QueryError(message) from None
 
 
-def _on_host(value: Any) -> Any:
-    return value.cpu() if isinstance(value, torch.Tensor) else value
+def random_times(lengths: torch.Tensor, truncate_time: float | None) -> torch.Tensor:
+    """A uniform time in each length, short of its last `truncate_time` seconds, or else 0."""
+    if truncate_time is not None:
+        if not truncate_time >= 0:
+            raise QueryError(f"`truncate_time` is {truncate_time}; give 0 or more seconds")
+        lengths = (lengths - truncate_time).clamp_(min=0)
+    return torch.rand_like(lengths).mul_(lengths)
+
+
+def device_of(device: Any) -> torch.device:
+    """A trainer's device, with the number of its GPU filled in."""
+    found = torch.device(device)
+    if found.type == "cuda" and found.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return found
+
+
+def on_host(value: Any) -> Any:
+    """A tensor on the CPU, and any other value as it is."""
+    return value.detach().cpu() if isinstance(value, torch.Tensor) else value
+
+
+def _on_device(value: Any, device: torch.device) -> torch.Tensor:
+    if isinstance(value, torch.Tensor) and value.device == device:
+        return value
+    return torch.as_tensor(value, device=device)

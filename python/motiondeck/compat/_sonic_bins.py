@@ -10,10 +10,10 @@ from typing import Any, Mapping
 
 import torch
 
-from motiondeck._errors import QueryError
-from motiondeck.compat._config import setting
+from motiondeck import QueryError
 from motiondeck.compat._library import Library
 from motiondeck.compat._slots import by_slot
+from motiondeck.compat._sources import setting
 
 _COUNTS = ("adp_samp_num_episodes", "adp_samp_num_failures")
 
@@ -34,21 +34,24 @@ class AdaptiveLibrary(Library):
             "adp_samp_failure_rate_max_over_mean", 50.0
         )
         frames = torch.tensor(self._deck.num_frames[self._ids].tolist(), device=self._on)
-        self.adp_samp_num_frames, self._bin_counts = frames, (frames + size - 1) // size
+        self.adp_samp_num_frames = frames
+        self._bin_counts = (frames + size - 1) // size
         self._first_bins = self._bin_counts.cumsum(0) - self._bin_counts
         clips, within = _runs(self._bin_counts)
         starts = within * size
         ends = torch.minimum(starts + size, frames[clips])
         # By bin: its clip, its first frame, and the frame after its last.
         self.adp_samp_bins = torch.stack([clips, starts, ends], dim=1)
-        self.adp_samp_num_bins, self.adp_samp_bin_motion_length = len(clips), ends - starts
+        self.adp_samp_num_bins = len(clips)
+        self.adp_samp_bin_motion_length = ends - starts
         self.adp_samp_bin_weights = (ends - starts) / (ends - starts).float().mean()
         if self._option("sequence_length_agnostic", True):
             self.adp_samp_bin_weights /= self._bin_counts[clips]
         ones = torch.ones(len(clips), device=self._on)
         self.adp_samp_num_failures = ones * self._option("init_num_failures", 1)
         self.adp_samp_num_episodes = self.adp_samp_num_failures.clone()
-        self.adp_samp_failure_rate, self.adp_samp_failure_rate_raw = ones, ones.clone()
+        self.adp_samp_failure_rate = ones
+        self.adp_samp_failure_rate_raw = ones.clone()
 
     def get_state_dict(self) -> dict[str, torch.Tensor]:
         """The counts by bin, for a checkpoint."""
@@ -58,7 +61,8 @@ class AdaptiveLibrary(Library):
         """Restores the counts, unless they are for another number of bins."""
         if not self.use_adaptive_sampling or _COUNTS[0] not in state_dict:
             return
-        saved, own = len(state_dict[_COUNTS[0]]), self.adp_samp_num_bins
+        saved = len(state_dict[_COUNTS[0]])
+        own = self.adp_samp_num_bins
         if saved != own:
             message = f"ignored the counts of {saved} bins in the checkpoint, as there are {own}"
             warnings.warn(message, stacklevel=2)
@@ -71,7 +75,7 @@ class AdaptiveLibrary(Library):
         self, failure: torch.Tensor, motion_ids: torch.Tensor, motion_time_steps: torch.Tensor
     ) -> None:
         """Counts one step of each environment, and a failure for those that failed in it."""
-        clips = by_slot(self._slots.tables.clips, motion_ids)
+        clips = by_slot(self._loaded.clips, motion_ids)
         within = (motion_time_steps.long() // self.adp_samp_bin_size).clamp(min=0)
         bins = self._first_bins[clips] + torch.minimum(within, self._bin_counts[clips] - 1)
         self.adp_samp_num_episodes.index_add_(0, bins, 1 / self.adp_samp_bin_motion_length[bins])
@@ -92,14 +96,15 @@ class AdaptiveLibrary(Library):
         rate = (self.adp_samp_num_failures / self.adp_samp_num_episodes).nan_to_num(0, 1)
         self.adp_samp_failure_rate = self.adp_samp_failure_rate_raw = rate
         if self._option("use_failure_rate_decay", False):
-            self.adp_samp_failure_rate = self._with_later_bins(rate)
-        if self._slots.is_loaded:
+            self.adp_samp_failure_rate = self._discounted(rate)
+        if self._load is not None:
             self.update_adaptive_sampling_probabilities()
 
     def update_adaptive_sampling_probabilities(self) -> None:
         """Makes `adp_sampling_active_prob`, over the bins of the loaded slots."""
         bins = self.adp_samp_active_motion_bins
-        prob, clips = self._bin_probabilities(bins), self.adp_samp_bins[bins, 0]
+        prob = self._bin_probabilities(bins)
+        clips = self.adp_samp_bins[bins, 0]
         if self._option("max_prob_per_motion", None):
             totals = self._by_clip(prob, clips)
             capped = self._capped(totals, "max_prob_per_motion", len(clips.unique()))
@@ -114,7 +119,7 @@ class AdaptiveLibrary(Library):
 
     def update_adaptive_sampling_motion_frames(self) -> None:
         """Lists the bins of the loaded slots, slot after slot."""
-        clips = self._slots.tables.clips
+        clips = self._loaded.clips
         self._active_slots, within = _runs(self._bin_counts[clips])
         self.adp_samp_active_motion_bins = self._first_bins[clips[self._active_slots]] + within
         self.update_adaptive_sampling_probabilities()
@@ -135,7 +140,8 @@ class AdaptiveLibrary(Library):
     def _bin_probabilities(self, bins: torch.Tensor | slice) -> torch.Tensor:
         rate = self.adp_samp_failure_rate[bins].double()
         rate = torch.minimum(rate, rate.mean() * self.adp_samp_failure_rate_max_over_mean)
-        uniform, share = 1 / len(rate), self.uniform_sampling_rate
+        uniform = 1 / len(rate)
+        share = self.uniform_sampling_rate
         prob = (1 - share) * (rate / rate.sum()).nan_to_num(uniform) + share * uniform
         prob *= self.adp_samp_bin_weights[bins]
         return self._capped(prob / prob.sum(), "max_prob_per_bin", len(prob))
@@ -154,10 +160,13 @@ class AdaptiveLibrary(Library):
     def _by_clip(self, prob: torch.Tensor, clips: torch.Tensor) -> torch.Tensor:
         return prob.new_zeros(self._num_unique_motions).index_add_(0, clips, prob)
 
-    def _with_later_bins(self, rate: torch.Tensor) -> torch.Tensor:
+    def _discounted(self, rate: torch.Tensor) -> torch.Tensor:
         """Adds to each bin those after it in its clip, by powers of `decay_gamma`."""
-        clips, decay, reach = self.adp_samp_bins[:, 0], self._option("decay_gamma", 0.99), 1
-        total, longest = rate.clone(), int(self._bin_counts.max())
+        clips = self.adp_samp_bins[:, 0]
+        decay = self._option("decay_gamma", 0.99)
+        longest = int(self._bin_counts.max())
+        total = rate.clone()
+        reach = 1
         while reach < longest:
             total[:-reach] += decay**reach * total[reach:] * (clips[:-reach] == clips[reach:])
             reach *= 2

@@ -9,19 +9,25 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from motiondeck._arrays import to_host
-from motiondeck import Profile
-from motiondeck._deck import Deck
-from motiondeck._errors import QueryError
-from motiondeck.compat._files import PathLike, open_clip
-from motiondeck.compat._fixed import FixedLibrary
-from motiondeck.compat._slots import State
+from motiondeck import Deck, QueryError
+from motiondeck.compat._slots import FixedLibrary, State, on_host
+from motiondeck.compat._sources import PathLike, open_clip
 
 __all__ = ["MotionLoader"]
 
 _FIELDS = ("dof_pos", "dof_vel", "body_pos", "body_rot", "body_vel", "body_ang_vel")
 # Frames past the end, beyond which the original's rounding would ruin the pose.
 _MAX_SHARE = 1000
+
+
+def _whole_table(field: str) -> cached_property[torch.Tensor]:
+    """An attribute with a field at every frame. It is a copy, made when it is first asked for."""
+
+    def table(self: MotionLoader) -> torch.Tensor:
+        options: dict[str, Any] = {"in_frames": True, "fields": field, "quat": "wxyz"}
+        return torch.cat([self._sample(*at, **options)[field] for at in self._every_frame()])
+
+    return cached_property(table)
 
 
 class MotionLoader(FixedLibrary):
@@ -36,6 +42,13 @@ class MotionLoader(FixedLibrary):
         robot: Its MJCF or URDF, which `"joints"` needs unless `deck` has one.
     """
 
+    dof_positions = _whole_table("dof_pos")
+    dof_velocities = _whole_table("dof_vel")
+    body_positions = _whole_table("body_pos")
+    body_rotations = _whole_table("body_rot")
+    body_linear_velocities = _whole_table("body_vel")
+    body_angular_velocities = _whole_table("body_ang_vel")
+
     def __init__(
         self,
         motion_file: PathLike,
@@ -46,15 +59,16 @@ class MotionLoader(FixedLibrary):
         layout: str = "bodies",
         robot: PathLike | None = None,
     ) -> None:
-        options = {"budget": budget, "layout": layout, "robot": robot}
         deck, clip = open_clip(
-            motion_file, deck=deck, profile=Profile("as-stored"), device=device, **options
+            motion_file, deck=deck, device=device, budget=budget, layout=layout, robot=robot
         )
         super().__init__(deck, [clip], device)
         skeleton = deck.skeleton(clip)
         self.device = device
-        self.dof_names, self.body_names = list(skeleton.dof_names), list(skeleton.body_names)
-        self.num_dofs, self.num_bodies = len(self.dof_names), len(self.body_names)
+        self.dof_names = list(skeleton.dof_names)
+        self.body_names = list(skeleton.body_names)
+        self.num_dofs = len(self.dof_names)
+        self.num_bodies = len(self.body_names)
         self.num_frames = int(deck.num_frames[clip])
         self.dt = 1 / float(deck.fps[clip])
         self.duration = self.dt * (self.num_frames - 1)
@@ -78,7 +92,7 @@ class MotionLoader(FixedLibrary):
         """
         if times is None:
             times = self.sample_times(num_samples, duration)
-        times = np.array(to_host(times, "times"), np.float64)
+        times = np.asarray(on_host(times)).astype(np.float64)
         state = self._sample(
             0, torch.from_numpy(times), fields=_FIELDS, quat="wxyz", blending="amp"
         )
@@ -96,44 +110,14 @@ class MotionLoader(FixedLibrary):
 
     def get_dof_index(self, dof_names: Iterable[str]) -> list[int]:
         """Each name's place among the clip's dofs."""
-        return _places(dof_names, self.dof_names, "dof")
+        return _indices(dof_names, self.dof_names, "dof")
 
     def get_body_index(self, body_names: Iterable[str]) -> list[int]:
         """Each name's place among the clip's bodies."""
-        return _places(body_names, self.body_names, "body")
-
-    @cached_property
-    def dof_positions(self) -> torch.Tensor:
-        """[T, D]. Like the other tables it is a copy, made when it is first asked for."""
-        return self._table("dof_pos")
-
-    @cached_property
-    def dof_velocities(self) -> torch.Tensor:
-        """[T, D]."""
-        return self._table("dof_vel")
-
-    @cached_property
-    def body_positions(self) -> torch.Tensor:
-        """[T, J, 3]."""
-        return self._table("body_pos")
-
-    @cached_property
-    def body_rotations(self) -> torch.Tensor:
-        """[T, J, 4]."""
-        return self._table("body_rot", quat="wxyz")
-
-    @cached_property
-    def body_linear_velocities(self) -> torch.Tensor:
-        """[T, J, 3]."""
-        return self._table("body_vel")
-
-    @cached_property
-    def body_angular_velocities(self) -> torch.Tensor:
-        """[T, J, 3]."""
-        return self._table("body_ang_vel")
+        return _indices(body_names, self.body_names, "body")
 
 
-def _places(wanted: Iterable[str], names: list[str], kind: str) -> list[int]:
+def _indices(wanted: Iterable[str], names: list[str], kind: str) -> list[int]:
     wanted = list(wanted)
     for name in wanted:
         if name not in names:

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from motiondeck import Profile
-from motiondeck._deck import Deck
-from motiondeck.compat import _listing, _robot
-from motiondeck.compat._batch import Batch
-from motiondeck.compat._config import setting
-from motiondeck.compat._decks import shared_deck
-from motiondeck.compat._library import Library
-from motiondeck.compat._query import Query
-from motiondeck.compat._slots import Frames, State
+from motiondeck import Deck, Profile
+from motiondeck.compat._library import Batch, Library, Robot, extended_bodies, model_path
+from motiondeck.compat._slots import Query, State
+from motiondeck.compat._sources import clips_by_name
 
 __all__ = ["MotionLibRobot"]
 
@@ -34,23 +29,13 @@ class MotionLibRobot(Library):
         deck: Deck | None = None,
         layout: str = "bodies",
     ) -> None:
-        config = motion_lib_cfg
-        super().__init__(config, device, setting(config, "step_dt", 1 / 50))
-        extended = _robot.extended_bodies(config)
-        source = setting(config, "motion_file", None if deck is not None else ...)
-        deck = shared_deck(
-            source,
-            robot=_robot.model_path(config) if deck is None else None,
-            profile=Profile("phc-robot"),
-            extra_bodies=extended,
-            device=device,
-            budget=budget,
-            deck=deck,
-            layout=layout,
-        )
-        self._list(deck, _listing.of_folder(deck, source) or _listing.in_source_order(deck))
+        super().__init__(motion_lib_cfg, device, 1 / 50, deck, budget=budget, layout=layout)
+        extended = extended_bodies(motion_lib_cfg)
+        robot = model_path(motion_lib_cfg) if deck is None else None
+        deck = self._open(robot=robot, profile=Profile("phc-robot"), extra_bodies=extended)
+        self._list(deck, self._list_folder(deck) or clips_by_name(deck))
         self.num_envs = num_envs
-        self.mesh_parsers = _robot.Robot(deck, extended, int(self._ids[0]))
+        self.mesh_parsers = Robot(deck.skeleton(int(self._ids[0])), extended)
         self.num_bodies = self.num_joints = self.mesh_parsers.num_bodies
 
     def load_motions(
@@ -66,15 +51,14 @@ class MotionLibRobot(Library):
         xyzw rotation, and turns each clip so that it starts out facing that way.
         """
 
-        def finish(batch: Batch, frames: Frames) -> None:
+        def finish(batch: Batch) -> None:
             if target_heading is not None:
-                batch.turn_to(frames, target_heading)
+                batch.turn_to(target_heading)
 
         in_order = None if random_sample else self._round_robin(self.num_envs, start_idx)
-        self._load(self.num_envs, in_order, max_len, finish)
+        self._fill_slots(self.num_envs, in_order, max_len, finish)
 
     def get_motion_state(self, motion_ids: Any, motion_times: Any, offset: Any = None) -> State:
         """The state of these slots at these seconds, with `offset` added to the positions."""
         query = Query(self._on, motion_ids, motion_times, offset)
-        with self._slots.reading() as (frames, batch):
-            return query.shaped(self.mesh_parsers._state(batch, frames, query))
+        return query.shaped(self._read(lambda batch: self.mesh_parsers.state(batch, query)))

@@ -8,10 +8,8 @@ from typing import Any, Sequence
 import numpy as np
 import torch
 
-from motiondeck import Profile
-from motiondeck._deck import Deck
-from motiondeck._errors import QueryError
-from motiondeck.compat._files import PathLike, open_clip
+from motiondeck import Deck, QueryError
+from motiondeck.compat._sources import PathLike, open_clip
 
 __all__ = ["MotionLoader"]
 
@@ -54,17 +52,10 @@ class MotionLoader:
     ) -> None:
         if layout not in ("bodies", "joints"):
             raise QueryError(f"`layout` is {layout!r}; give 'bodies' or 'joints'")
-        deck, clip = open_clip(
-            motion_file,
-            deck=deck,
-            profile=Profile("as-stored"),
-            device="cpu",
-            budget=budget,
-            layout="bodies",
-        )
+        deck, clip = open_clip(motion_file, deck=deck, device="cpu", budget=budget, layout="bodies")
         skeleton = deck.skeleton(clip)
         if set(skeleton.dof_kinds) - {"unknown"}:
-            # We would give the model's order, and Isaac Lab numbers joints and bodies otherwise.
+            # Its tables would be in the model's order, which is not the order that Isaac Lab uses.
             raise QueryError(
                 f"{motion_file} does not store its bodies in a simulator's order; convert it with "
                 "`motiondeck export --format beyondmimic`, and for mjlab `--joint-order mjcf`"
@@ -82,8 +73,10 @@ class MotionLoader:
 
         self.fps = np.array([deck.fps[clip]])
         self.time_step_total = int(deck.num_frames[clip])
-        self.joint_pos, self.joint_vel = table("dof_pos", joints), table("dof_vel", joints)
-        self.body_pos_w, self.body_quat_w = table("body_pos", kept), table("body_rot", kept)
+        self.joint_pos = table("dof_pos", joints)
+        self.joint_vel = table("dof_vel", joints)
+        self.body_pos_w = table("body_pos", kept)
+        self.body_quat_w = table("body_rot", kept)
         self.body_lin_vel_w = table("body_vel", kept)
         self.body_ang_vel_w = table("body_ang_vel", kept)
         self._body_indexes = body_indexes

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import os
 from typing import Any
 
 import torch
 
-from motiondeck import Profile
-from motiondeck._deck import Deck
-from motiondeck._errors import FormatError, QueryError
-from motiondeck.compat._character import JointRotations, as_mjcf
-from motiondeck.compat._decks import shared_deck
-from motiondeck.compat._files import PathLike, open_files, read_list
-from motiondeck.compat._fixed import FixedLibrary
-from motiondeck.compat._slots import by_slot
+from motiondeck import Deck, FormatError, Profile, QueryError, Skeleton, read_manifest
+from motiondeck.compat._slots import FixedLibrary, by_slot, random_times
+from motiondeck.compat._sources import PathLike, open_deck, open_files
 
 __all__ = ["MotionLib"]
 
@@ -54,28 +50,32 @@ class MotionLib(FixedLibrary):
     ) -> None:
         if layout not in _FIELDS:
             raise QueryError(f"`layout` is {layout!r}; give 'bodies' or 'joints'")
-        # The original holds no bodies, so its tables ride along with the small layout.
+        # The original holds no bodies, so its tables are stored as channels of the small layout.
         profile = Profile("mimickit") if layout == "bodies" else None
         options = {"profile": profile, "layout": "joints", "device": device, "budget": budget}
         if deck is not None:
-            deck = shared_deck(None, deck=deck, **options)
+            deck = open_deck(None, deck=deck, **options)
             clips = _own_share(deck.source_order.tolist())
-            files, weights = [deck.names[clip] for clip in clips], deck.weights[clips].tolist()
+            files = [deck.names[clip] for clip in clips]
+            weights = deck.weights[clips].tolist()
         elif motion_file is None:
             raise QueryError("`motion_file` is None; give a file, or `deck=`")
         else:
             path = os.fspath(motion_file)
-            listed = _own_share(read_list(path) if path.endswith(".yaml") else [(path, 1.0)])
-            files, weights = [file for file, _ in listed], [weight for _, weight in listed]
-            key = (os.getcwd(), path, _rank_and_count())
-            deck, clips = open_files(files, key, robot=robot or as_mjcf(kin_char_model), **options)
+            is_list = path.endswith(".yaml")
+            listed = _own_share(read_manifest(path) if is_list else [{"file": path, "weight": 1}])
+            files = [entry["file"] for entry in listed]
+            weights = [entry["weight"] for entry in listed]
+            deck, clips = open_files(files, robot=robot or _skeleton_of(kin_char_model), **options)
         _check_fit(deck, clips, kin_char_model)
         if not any(weights):
             raise FormatError(f"the weights of {files[0]} and the rest are all 0; raise one")
         super().__init__(deck, clips, device)
 
-        self._device, self._kin_char_model, self._fields = device, kin_char_model, _FIELDS[layout]
-        self._joint_rotations = JointRotations(kin_char_model, self._on)
+        self._device = device
+        self._kin_char_model = kin_char_model
+        self._fields = _FIELDS[layout]
+        self._joint_rotations = _JointRotations(kin_char_model, self._on)
         self._motion_files: list[str] = files
         self._motion_ids = torch.arange(len(clips), device=self._on)
         self._motion_weights = self._tensor(weights)
@@ -114,12 +114,7 @@ class MotionLib(FixedLibrary):
 
     def sample_time(self, motion_ids: Any, truncate_time: float | None = None) -> torch.Tensor:
         """A uniform time in each motion, short of its last `truncate_time` seconds."""
-        spans = self.get_motion_length(motion_ids)
-        if truncate_time is not None:
-            if not truncate_time >= 0:
-                raise QueryError(f"`truncate_time` is {truncate_time}; give 0 or more seconds")
-            spans = (spans - truncate_time).clamp(min=0)
-        return torch.rand(spans.shape, device=self._on) * spans
+        return random_times(self.get_motion_length(motion_ids), truncate_time)
 
     def joint_rot_to_dof(self, joint_rot: torch.Tensor) -> torch.Tensor:
         """The character's dofs for these rotations."""
@@ -127,43 +122,88 @@ class MotionLib(FixedLibrary):
         return dof_pos
 
     def get_num_motions(self) -> int:
-        """How many this rank has."""
+        """How many motions this rank has."""
         return len(self._motion_files)
 
     def get_total_length(self) -> float:
-        """Their seconds, together."""
+        """The seconds in all motions together."""
         return float(self._motion_lengths.sum())
 
     def get_motion_file(self, motion_id: int) -> str:
-        """As the list gives it. With `deck`, the clip's name."""
+        """A motion's file as the list gives it, or with `deck` its clip's name."""
         return self._motion_files[int(by_slot(self._motion_ids, motion_id))]
 
     def get_motion_length(self, motion_ids: Any) -> torch.Tensor:
-        """In seconds."""
+        """The seconds in these motions."""
         return by_slot(self._motion_lengths, motion_ids)
 
     def get_motion_loop_mode(self, motion_ids: Any) -> torch.Tensor:
-        """0 to clamp, or 1 to wrap."""
+        """For each of these motions, 0 if it clamps and 1 if it wraps."""
         return by_slot(self._motion_loop_modes, motion_ids)
 
     def get_motion_lengths(self) -> torch.Tensor:
-        """In seconds, by motion id."""
+        """The seconds in each motion."""
         return self._motion_lengths
 
     def get_motion_weights(self) -> torch.Tensor:
-        """By motion id. They sum to 1, and `sample_motions` follows changes made in place."""
+        """The weights, which sum to 1. `sample_motions` follows changes made in place."""
         return self._motion_weights
 
 
-def _rank_and_count() -> tuple[int, int]:
-    group = torch.distributed
-    is_one_of_several = group.is_available() and group.is_initialized()
-    return (group.get_rank(), group.get_world_size()) if is_one_of_several else (0, 1)
+class _JointRotations:
+    """Turns dofs into a rotation for each body after the root, in a few calls for all joints."""
+
+    def __init__(self, character: Any, device: torch.device) -> None:
+        dofs = []
+        axes = []
+        for body in range(1, character.get_num_joints()):
+            first = character.get_joint_dof_idx(body)
+            count = character.get_joint_dof_dim(body)
+            if count == 3:
+                dofs.append([first, first + 1, first + 2])
+                axes.append([1.0] * 3)
+            else:
+                axis = character.get_joint(body).axis if count else torch.zeros(3)
+                dofs.append([first if count else 0] * 3)
+                axes.append(torch.nn.functional.normalize(axis, dim=0).tolist())
+        self._dofs = torch.tensor(dofs, device=device)
+        self._axes = torch.tensor(axes, dtype=torch.float32, device=device)
+
+    def __call__(self, dof_pos: torch.Tensor) -> torch.Tensor:
+        half = 0.5 * dof_pos[..., self._dofs] * self._axes
+        angle = torch.linalg.norm(half, dim=-1, keepdim=True)
+        return torch.cat([half * torch.sinc(angle / math.pi), angle.cos()], dim=-1)
+
+
+def _skeleton_of(character: Any) -> Skeleton:
+    """The skeleton of a `KinCharModel`, which has a robot's bodies and joints but not its file."""
+    names = list(character.get_body_names())
+    joints: list[Any] = [None] * len(names)
+    joint_names = list(names)
+    for body in range(1, len(names)):
+        dofs = character.get_joint_dof_dim(body)
+        if dofs:
+            joint = character.get_joint(body)
+            joints[body] = "ball" if dofs == 3 else joint.axis
+            joint_names[body] = joint.name or names[body]
+    return Skeleton.from_arrays(
+        names,
+        [int(character.get_parent_id(body)) for body in range(len(names))],
+        character._local_translation,
+        character._local_rotation,
+        joints=joints,
+        joint_names=joint_names,
+        name="character",
+    )
 
 
 def _own_share(motions: list[Any]) -> list[Any]:
-    """With fewer motions than ranks, every rank has them all."""
-    rank, ranks = _rank_and_count()
+    """This rank's slice of the motions. With fewer motions than ranks, every rank has them all."""
+    group = torch.distributed
+    if not (group.is_available() and group.is_initialized()):
+        return motions
+    rank = group.get_rank()
+    ranks = group.get_world_size()
     if len(motions) < ranks:
         return motions
     first, end = (round(boundary * len(motions) / ranks) for boundary in (rank, rank + 1))

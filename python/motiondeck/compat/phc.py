@@ -4,45 +4,54 @@ from __future__ import annotations
 
 import os
 import sys
-from functools import partial
 from typing import Any, Sequence
 
 import numpy as np
 import torch
 
-from motiondeck import Profile
-from motiondeck._deck import Deck
-from motiondeck._errors import FormatError, QueryError
-from motiondeck.compat import _listing, _robot
-from motiondeck.compat._batch import Batch
-from motiondeck.compat._config import setting, unsupported
-from motiondeck.compat._decks import shared_deck
-from motiondeck.compat._figure import Figure
-from motiondeck.compat._library import FixHeightMode, Library, OfLoad, fixes_height
-from motiondeck.compat._query import Query
-from motiondeck.compat._slots import Frames, State, by_slot
+from motiondeck import Deck, FormatError, Profile, QueryError, Skeleton
+from motiondeck.compat._library import (
+    Batch,
+    FixHeightMode,
+    FromBatch,
+    Library,
+    Robot,
+    extended_bodies,
+    fixes_height,
+)
+from motiondeck.compat._slots import Query, State, by_slot, on_host
+from motiondeck.compat._sources import clips_by_name, setting, unsupported
 
 __all__ = ["FixHeightMode", "MotionLibReal", "MotionLibSMPL"]
 
+_SMPL = Profile("phc-smpl")
 _SMPL_MODELS = "data/smpl"
 _INTERVAL = 1 / 30
+# In metres. PHC rounds a figure's offsets to a tenth of a millimetre.
+_OFFSET_TOLERANCE = 1e-5
 
 
 class _PhcLibrary(Library):
-    _motion_limb_weights = OfLoad(lambda batch: batch.more["limb_weights"])
+    _motion_limb_weights = FromBatch(lambda batch: batch.extras["limb_weights"])
 
-    def __init__(self, config: Any, deck: Deck | None) -> None:
+    def __init__(self, config: Any, deck: Deck | None, **keywords: Any) -> None:
         # The trainer changes its config between libraries, so all of it is read now.
-        super().__init__(config, setting(config, "device"), setting(config, "step_dt", 1 / 30))
+        super().__init__(config, setting(config, "device"), 1 / 30, deck, **keywords)
         self.fix_height = setting(config, "fix_height", FixHeightMode.full_fix)
-        self._source = setting(config, "motion_file", None if deck is not None else ...)
         self._min_length = setting(config, "min_length", -1)
         self._im_eval = bool(setting(config, "im_eval", False))
         if _flag("real_traj"):
             raise unsupported("`flags.real_traj`", "use PHC's own library for headset recordings")
 
+    def get_motion_state(self, motion_ids: Any, motion_times: Any, offset: Any = None) -> State:
+        """The state of these slots at these seconds, with `offset` added to the positions."""
+        query = Query(self._on, motion_ids, motion_times, offset)
+        state, batch = self._read(lambda batch: (self._state(batch, query), batch))
+        state["motion_limb_weights"] = by_slot(batch.extras["limb_weights"], query.slots)
+        return query.shaped(state)
+
     def get_root_pos_smpl(self, motion_ids: Any, motion_times: Any) -> State:
-        """Only `root_pos`."""
+        """The state of these slots at these seconds, with `root_pos` alone."""
         return self._sample(motion_ids, motion_times, fields="root_pos")
 
     def sample_time_interval(
@@ -51,17 +60,21 @@ class _PhcLibrary(Library):
         """`sample_time`, cut to a multiple of 1/30 s."""
         return (self.sample_time(motion_ids, truncate_time) / _INTERVAL).long() * _INTERVAL
 
-    def _listing(self, deck: Deck) -> _listing.Listing:
-        """As in the original, only the clips of a file are filtered or sorted, and never both."""
-        in_folder = _listing.of_folder(deck, self._source)
+    def _state(self, batch: Batch, query: Query) -> State:
+        raise NotImplementedError
+
+    def _listing(self, deck: Deck) -> dict[str, int]:
+        """Ids by key. As in PHC, only a file's clips are filtered or sorted, and never both."""
+        in_folder = self._list_folder(deck)
         if in_folder:
             return in_folder
-        clips, frames = _listing.in_source_order(deck).items(), deck.num_frames.tolist()
+        clips = clips_by_name(deck).items()
+        frames = deck.num_frames.tolist()
         if self._min_length != -1:
             return {key: clip for key, clip in clips if frames[clip] >= self._min_length}
         return dict(sorted(clips, key=lambda item: -frames[item[1]]) if self._im_eval else clips)
 
-    def _by_slot(self, name: str, rows: Any, count: int) -> torch.Tensor:
+    def _slot_table(self, name: str, rows: Any, count: int) -> torch.Tensor:
         if not isinstance(rows, torch.Tensor):
             rows = torch.from_numpy(np.array([np.asarray(row) for row in rows]))
         if len(rows) < count:
@@ -85,21 +98,16 @@ class MotionLibReal(_PhcLibrary):
         deck: Deck | None = None,
         layout: str = "bodies",
     ) -> None:
-        super().__init__(motion_lib_cfg, deck)
+        super().__init__(motion_lib_cfg, deck, budget=budget, layout=layout)
         self._is_grounded = fixes_height(self.fix_height)
-        extended = _robot.extended_bodies(setting(motion_lib_cfg, "robot", {}))
-        deck = shared_deck(
-            self._source,
+        extended = extended_bodies(setting(motion_lib_cfg, "robot", {}))
+        deck = self._open(
             robot=setting(motion_lib_cfg, "robot.asset.assetFileName") if deck is None else None,
             profile=Profile("phc-robot", grounded=self._is_grounded),
             extra_bodies=extended,
-            device=self._on,
-            budget=budget,
-            deck=deck,
-            layout=layout,
         )
         self._list(deck, self._listing(deck))
-        self.mesh_parsers = _robot.Robot(deck, extended, int(self._ids[0]))
+        self.mesh_parsers = Robot(deck.skeleton(int(self._ids[0])), extended)
         self.num_bodies = self.num_joints = self.mesh_parsers.num_bodies
 
     def load_motions(
@@ -118,25 +126,20 @@ class MotionLibReal(_PhcLibrary):
         xyzw rotation, and turns each clip so that it starts out facing that way.
         """
         count = len(skeleton_trees)
-        limb_weights = self._by_slot("limb_weights", limb_weights, count)
+        limb_weights = self._slot_table("limb_weights", limb_weights, count)
 
-        def finish(batch: Batch, frames: Frames) -> None:
-            batch.more["limb_weights"] = limb_weights
+        def finish(batch: Batch) -> None:
+            batch.extras["limb_weights"] = limb_weights
             if target_heading is not None:
-                batch.turn_to(frames, target_heading)
+                batch.turn_to(target_heading)
             if self._is_grounded:
-                batch.stand_on_floor(frames)
+                batch.stand_on_floor()
 
         in_order = None if random_sample else self._round_robin(count, start_idx)
-        self._load(count, in_order, max_len, finish)
+        self._fill_slots(count, in_order, max_len, finish)
 
-    def get_motion_state(self, motion_ids: Any, motion_times: Any, offset: Any = None) -> State:
-        """The state of these slots at these seconds, with `offset` added to the positions."""
-        query = Query(self._on, motion_ids, motion_times, offset)
-        with self._slots.reading() as (frames, batch):
-            state = self.mesh_parsers._state(batch, frames, query)
-        state["motion_limb_weights"] = by_slot(batch.more["limb_weights"], query.slots)
-        return query.shaped(state)
+    def _state(self, batch: Batch, query: Query) -> State:
+        return self.mesh_parsers.state(batch, query)
 
 
 class MotionLibSMPL(_PhcLibrary):
@@ -150,7 +153,7 @@ class MotionLibSMPL(_PhcLibrary):
         *("root_pos", "root_rot", "root_vel", "root_ang_vel", "dof_pos", "dof_vel"),
         *("body_pos", "body_rot", "body_vel", "body_ang_vel", "motion_aa"),
     )
-    # What `_list` sets, which needs a deck and so a skeleton.
+    # The attributes that `_list` sets. Listing needs a deck, and opening one needs a skeleton.
     _LISTED = (
         *("_deck", "_ids", "_motion_data_keys", "_num_unique_motions", "_sampling_prob"),
         *("_termination_history", "_success_rate", "_sampling_history"),
@@ -164,7 +167,7 @@ class MotionLibSMPL(_PhcLibrary):
         deck: Deck | None = None,
         layout: str = "bodies",
     ) -> None:
-        super().__init__(motion_lib_cfg, deck)
+        super().__init__(motion_lib_cfg, deck, budget=budget, layout=layout)
         # Without the model files, the original skips the fix too.
         if fixes_height(self.fix_height) and os.path.exists(_SMPL_MODELS):
             raise unsupported(
@@ -173,25 +176,21 @@ class MotionLibSMPL(_PhcLibrary):
             )
         self.mesh_parsers = None
         self._max_length = setting(motion_lib_cfg, "max_length", -1)
-        self._figure: Figure | None = None
-        keywords: dict[str, Any] = {"budget": budget, "deck": deck, "layout": layout}
-        self._open = partial(
-            shared_deck, self._source, profile=Profile("phc-smpl"), device=self._on, **keywords
-        )
-        self._has_own_deck = deck is None
+        self._skeleton: Skeleton | None = None
         if deck is not None:
-            deck = self._open()
+            deck = self._open(profile=_SMPL)
             self._list(deck, self._listing(deck))
-            self._figure = Figure.of_deck(deck, int(self._ids[0]))
+            self._skeleton = deck.skeleton(int(self._ids[0]))
         elif isinstance(self._source, (str, os.PathLike)) and not os.path.exists(self._source):
             raise FormatError(f"there is no {self._source}; check `motion_file`")
 
     def __getattr__(self, name: str) -> Any:
-        # The skeleton comes only with `load_motions`. Whoever asks before gets a list without it.
+        # The skeleton comes with `load_motions`. Before that, a placeholder serves to list clips.
         if name not in self._LISTED:
             raise AttributeError(f"motiondeck's `MotionLibSMPL` has no `{name}`")
-        robot = Figure.placeholder().model_file()
-        deck = self._open(robot=robot, layout="joints", device="cpu")
+        deck = self._open(
+            robot=_placeholder_skeleton(), profile=_SMPL, layout="joints", device="cpu"
+        )
         self._list(deck, self._listing(deck))
         return getattr(self, name)
 
@@ -212,44 +211,42 @@ class MotionLibSMPL(_PhcLibrary):
         count = len(skeleton_trees)
         if count == 0:
             raise QueryError("`skeleton_trees` is empty; give one for each environment")
-        limb_weights = self._by_slot("limb_weights", limb_weights, count)
-        shapes = self._by_slot("gender_betas", gender_betas, count)
-        figure = Figure.of_trees(skeleton_trees)
-        deck = self._deck_of(figure)
+        limb_weights = self._slot_table("limb_weights", limb_weights, count)
+        shapes = self._slot_table("gender_betas", gender_betas, count)
+        skeleton = _skeleton_of(skeleton_trees)
+        is_known = self._skeleton is not None and _matches(self._skeleton, skeleton_trees[0])
+        deck = self._deck if is_known else self._deck_for(skeleton)
 
-        def finish(batch: Batch, frames: Frames) -> None:
-            has_beta = batch.at_start(frames, "root_aa").any(dim=1, keepdim=True)
-            batch.more.update(limb_weights=limb_weights, bodies=shapes * has_beta)
+        def finish(batch: Batch) -> None:
+            has_beta = batch.at_start("root_aa").any(dim=1, keepdim=True)
+            batch.extras.update(limb_weights=limb_weights, bodies=shapes * has_beta)
             if not (_flag("test") or _flag("im_eval", default=self._im_eval)):
                 batch.turn_at_random()
-                batch.more["turn"] = _turning(batch.yaw)
+                batch.extras["turn"] = _yaw_matrices(batch.yaw)
 
         in_order = None if random_sample else self._round_robin(count, start_idx)
-        self._load(count, in_order, self._max_length, finish, deck)
-        self._deck, self._figure = deck, figure
-        self.num_bodies = self.num_joints = len(figure.names)
+        self._fill_slots(count, in_order, self._max_length, finish, deck)
+        self._deck = deck
+        self._skeleton = skeleton
+        self.num_bodies = self.num_joints = len(skeleton.body_names)
 
-    def get_motion_state(self, motion_ids: Any, motion_times: Any, offset: Any = None) -> State:
-        """The state of these slots at these seconds, with `offset` added to the positions."""
-        query = Query(self._on, motion_ids, motion_times, offset)
-        with self._slots.reading() as (frames, batch):
-            fields = self._FIELDS if batch.yaw is None else (*self._FIELDS, "root_aa")
-            state = batch.sample(frames, query.slots, query.when, query.offset, fields=fields)
+    def _state(self, batch: Batch, query: Query) -> State:
+        fields = self._FIELDS if batch.yaw is None else (*self._FIELDS, "root_aa")
+        state = batch.state(query.slots, query.when, query.offset, fields=fields)
         if batch.yaw is not None:
-            turn = by_slot(batch.more["turn"], query.slots)
-            _write_log((turn * state.pop("root_aa")[:, None]).sum(2), state["motion_aa"][:, :3])
-        state["rg_pos"], state["rb_rot"] = state.pop("body_pos"), state.pop("body_rot")
-        state["motion_bodies"] = by_slot(batch.more["bodies"], query.slots)
-        state["motion_limb_weights"] = by_slot(batch.more["limb_weights"], query.slots)
-        return query.shaped(state)
+            turn = by_slot(batch.extras["turn"], query.slots)
+            root = (turn * state.pop("root_aa")[:, None]).sum(2)
+            state["motion_aa"][:, :3] = _rotation_vectors(root)
+        state["rg_pos"] = state.pop("body_pos")
+        state["rb_rot"] = state.pop("body_rot")
+        state["motion_bodies"] = by_slot(batch.extras["bodies"], query.slots)
+        return state
 
-    def _deck_of(self, figure: Figure) -> Deck:
-        if self._figure is not None and self._figure.matches(figure):
-            return self._deck
+    def _deck_for(self, skeleton: Skeleton) -> Deck:
         if not self._has_own_deck:
             fix = "open the deck with the trainer's own model as `robot`"
             raise QueryError(f"`skeleton_trees` differ from the skeleton of `deck`; {fix}")
-        deck = self._open(robot=figure.model_file())
+        deck = self._open(robot=skeleton, profile=_SMPL)
         listing = self._listing(deck)
         if "_ids" not in vars(self):
             self._list(deck, listing)
@@ -258,20 +255,67 @@ class MotionLibSMPL(_PhcLibrary):
         return deck
 
 
+def _skeleton_of(trees: Sequence[Any]) -> Skeleton:
+    """The one skeleton that all these poselib trees describe."""
+    first, *others = {id(tree): tree for tree in trees}.values()
+    skeleton = _ball_skeleton(first.node_names, first.parent_indices, first.local_translation)
+    if not all(_matches(skeleton, tree) for tree in others):
+        raise unsupported(
+            "per-environment body shapes, which these `skeleton_trees` have",
+            "set `has_shape_variation` to False",
+        )
+    return skeleton
+
+
+def _matches(skeleton: Skeleton, tree: Any) -> bool:
+    """Whether a poselib tree is this skeleton. The root's offset is unused, so it may differ."""
+    offsets = np.asarray(on_host(tree.local_translation))
+    return (
+        skeleton.body_names == list(tree.node_names)
+        and skeleton.parents == np.asarray(on_host(tree.parent_indices)).tolist()
+        and np.allclose(skeleton.body_pos[1:], offsets[1:], rtol=0, atol=_OFFSET_TOLERANCE)
+    )
+
+
+def _placeholder_skeleton() -> Skeleton:
+    """An SMPL figure of no true size, which will do for listing a file's clips."""
+    bodies: list[tuple[str, int, tuple[float, ...]]] = [("Pelvis", -1, (0, 0, 0))]
+
+    def chain(prefix: str, names: str, parent: int, offset: tuple[float, ...]) -> None:
+        for name in names.split():
+            bodies.append((prefix + name, parent, offset))
+            parent = len(bodies) - 1
+
+    chain("L_", "Hip Knee Ankle Toe", 0, (0, 0.1, -0.2))
+    chain("R_", "Hip Knee Ankle Toe", 0, (0, -0.1, -0.2))
+    chain("", "Torso Spine Chest Neck Head", 0, (0, 0, 0.1))
+    chest = len(bodies) - 3
+    chain("L_", "Thorax Shoulder Elbow Wrist Hand", chest, (0, 0.1, 0))
+    chain("R_", "Thorax Shoulder Elbow Wrist Hand", chest, (0, -0.1, 0))
+    return _ball_skeleton(*zip(*bodies))
+
+
+def _ball_skeleton(names: Any, parents: Any, offsets: Any) -> Skeleton:
+    joints = [None, *["ball"] * (len(names) - 1)]
+    return Skeleton.from_arrays(names, parents, offsets, joints=joints, name="smpl")
+
+
 def _flag(name: str, default: bool = False) -> bool:
     """One of the switches that PHC's trainer keeps in a global."""
     flags = getattr(sys.modules.get("phc.utils.flags"), "flags", None)
     return bool(getattr(flags, name, default))
 
 
-def _turning(yaw: Any) -> torch.Tensor:
+def _yaw_matrices(yaw: Any) -> torch.Tensor:
     """The matrices that turn an xyzw rotation by these angles about the world's Z axis."""
-    c, s, o = (yaw / 2).cos(), (yaw / 2).sin(), torch.zeros_like(yaw)
+    c = (yaw / 2).cos()
+    s = (yaw / 2).sin()
+    o = torch.zeros_like(yaw)
     return torch.stack([c, -s, o, o, s, c, o, o, o, o, c, s, o, o, -s, c], dim=1).view(-1, 4, 4)
 
 
-def _write_log(rot: torch.Tensor, out: torch.Tensor) -> None:
+def _rotation_vectors(rot: torch.Tensor) -> torch.Tensor:
     """The shortest rotation vectors of xyzw rotations, and zeros for zeros."""
-    xyz, w = rot[:, :3], rot[:, 3:]
-    sine = xyz.norm(dim=1, keepdim=True).clamp_(min=1e-12)
-    out.copy_(xyz * (sine / w).atan_().mul_(2).div_(sine))
+    xyz = rot[:, :3]
+    sine: torch.Tensor = xyz.norm(dim=1, keepdim=True).clamp_(min=1e-12)
+    return xyz * (sine / rot[:, 3:]).atan_().mul_(2).div_(sine)

@@ -4,37 +4,48 @@ from __future__ import annotations
 
 import math
 import os
-from functools import cached_property
+import re
+import warnings
+from dataclasses import dataclass
+from functools import cached_property, partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import torch
 
-from motiondeck import Profile
-from motiondeck._deck import Deck
-from motiondeck._errors import QueryError
-from motiondeck.compat._config import setting, unsupported
-from motiondeck.compat._decks import shared_deck
-from motiondeck.compat._files import PathLike
-from motiondeck.compat._fixed import broadcast
-from motiondeck.compat._proto_files import is_sharded, open_motions, own_shard, whole_deck
-from motiondeck.compat._proto_frames import LOCAL_ROT, TABLES, ProtoFrames
-from motiondeck.compat._proto_state import state_maker
-from motiondeck.compat._slots import State, by_slot
+from motiondeck import Deck, FormatError, Profile, QueryError, read_manifest
+from motiondeck.compat._slots import FixedLibrary, Query, State, by_slot
+from motiondeck.compat._sources import PathLike, open_deck, open_files, setting, unsupported
 
 __all__ = ["MotionLib"]
 
 _FIELDS = ["body_pos", "body_rot", "body_vel", "body_ang_vel", "dof_pos", "dof_vel"]
 _BY_MOTION = ("length_starts", "motion_lengths", "motion_dt", "motion_num_frames", "motion_weights")
+_LOCAL_ROT = "local_rigid_body_rot"
+# By the name of its whole table: each field, and its shape in an empty library.
+_TABLES = {
+    "gts": ("body_pos", (0, 0, 3)),
+    "grs": ("body_rot", (0, 0, 4)),
+    "gvs": ("body_vel", (0, 0, 3)),
+    "gavs": ("body_ang_vel", (0, 0, 3)),
+    "dps": ("dof_pos", (0, 0)),
+    "dvs": ("dof_vel", (0, 0)),
+    "contacts": ("contacts", (0, 0)),
+    "lrs": (_LOCAL_ROT, None),
+    "goal_states": ("goal_states", None),
+}
 
 
-class MotionLib(ProtoFrames):
+class MotionLib(FixedLibrary):
     """The clips of a `.pt` package, a YAML list, a folder or a `.motion`. Quaternions are xyzw.
 
     The whole tables (`gts`, `grs`, `gvs`, `gavs`, `dps`, `dvs`, `contacts`, `lrs`, `goal_states`)
-    are copies outside the budget, each made when it is first asked for.
+    are copies outside the budget, each made when it is first asked for. Smoothing and shifting
+    apply as frames are read, since the cache's frames are shared.
 
     Args:
         config: ProtoMotions' `MotionLibConfig`. With no `motion_file`, the library is empty.
@@ -57,36 +68,45 @@ class MotionLib(ProtoFrames):
         layout: str = "bodies",
         robot: PathLike | None = None,
     ) -> None:
-        path, shard = os.fspath(setting(config, "motion_file", "")), None
+        path = os.fspath(setting(config, "motion_file", ""))
         if path and not path.endswith(".pt") and setting(config, "max_seconds", None) is not None:
             raise unsupported("`max_seconds`", "package the motions with it, and load the .pt file")
-        options = {
-            "profile": Profile("as-stored"),
-            "layout": layout,
-            "device": device,
-            "budget": budget,
-        }
-        if deck is not None:
-            if is_sharded(path):
+        shard = None
+        if _is_sharded(path):
+            if deck is not None:
                 raise unsupported("`slurmrank` shards with `deck=`", "leave one of the two out")
-            deck, clips, files, weights = whole_deck(shared_deck(None, deck=deck, **options))
-        else:
-            if is_sharded(path):
-                path, shard = own_shard(config, shard_cycle)
-            deck, clips, files, weights = open_motions(path, robot=robot, **options)
+            path, shard = _own_shard(config, shard_cycle)
+        deck, clips, files, weights = _open_motions(
+            path, deck, device=device, budget=budget, layout=layout, robot=robot
+        )
         super().__init__(deck, clips, device)
+        optional = ("contacts", _LOCAL_ROT, "goal_states")
+        self._channels = {name for name in optional if clips and self._has_channel(name)}
+        self._contacts_are_flags = "contacts" in self._channels and self._scan_contacts()
+        self._smoothing: int | None = None
+        self._shifts: torch.Tensor | None = None
 
-        self.config, self.device = config, device
-        self.motion_file, self.motion_files = path or None, tuple(files)
-        self.motion_file_shard_cycle, self.motion_file_shard_index = shard_cycle, shard
+        self.config = config
+        self.device = device
+        self.motion_file = path or None
+        self.motion_files = tuple(files)
+        self.motion_file_shard_cycle = shard_cycle
+        self.motion_file_shard_index = shard
         self.different_motion_files_across_ranks = shard is not None
         self.get_motion_state_use_blend = setting(config, "get_motion_state_use_blend", True)
-        dt, counts = (1 / deck.fps[clips], deck.num_frames[clips]) if deck else np.zeros((2, 0))
+        dt = 1 / deck.fps[clips] if deck else np.zeros(0)
         self.motion_weights = self._tensor(weights)
-        self.motion_dt, self.motion_lengths = self._tensor(dt), self._tensor(dt * (counts - 1))
+        self.motion_dt = self._tensor(dt)
+        self.motion_lengths = self._tensor(dt * (self._frame_counts.cpu().numpy() - 1))
         self.motion_num_frames = self._frame_counts
         self.length_starts = self._frame_counts.cumsum(0) - self._frame_counts
-        self._new_state = state_maker()
+        self._new_state = _state_class()
+
+    def __getattr__(self, name: str) -> Any:
+        """Makes a whole table when it is first asked for."""
+        if name not in _TABLES:
+            raise AttributeError(f"motiondeck's {type(self).__name__} has no `{name}`")
+        return vars(self).setdefault(name, self._whole_table(name))
 
     @classmethod
     def empty(cls, device: Any = "cpu") -> MotionLib:
@@ -102,53 +122,77 @@ class MotionLib(ProtoFrames):
         """
         if joint_3d_format != "exp_map":
             raise unsupported(f"`joint_3d_format={joint_3d_format!r}`", "use 'exp_map'")
-        fields = _FIELDS + [LOCAL_ROT] * (LOCAL_ROT in self._channels)
-        state = self._read(motion_ids, motion_times, fields + ["contacts"] * self._gives_flags)
+        fields = _FIELDS + [_LOCAL_ROT] * (_LOCAL_ROT in self._channels)
+        state = self._state(motion_ids, motion_times, fields + ["contacts"] * self._gives_flags)
         has_means = "contacts" in self._channels and not self._gives_flags
-        if has_means or LOCAL_ROT in state:
+        if has_means or _LOCAL_ROT in state:
             early, late = self._frames_around(motion_ids, motion_times)
         if has_means:
             pair = self._mean_contacts(motion_ids, torch.stack([early, late]))
             state["contacts"] = pair.mean(0)
-        if LOCAL_ROT in state:
-            state["dof_pos"] = _exp_maps(state[LOCAL_ROT][..., 1:, :], state["dof_pos"].shape)
+        if _LOCAL_ROT in state:
+            state["dof_pos"] = _exp_maps(state[_LOCAL_ROT][..., 1:, :], state["dof_pos"].shape)
             # The original blends these for `dof_pos` alone.
-            state.update(self._read(motion_ids, early, [LOCAL_ROT], in_frames=True))
+            state.update(self._state(motion_ids, early, [_LOCAL_ROT], in_frames=True))
         return self._as_robot_state(state)
 
     def get_motion_state_exact_frame(self, motion_ids: Any, frame_indices: Any) -> Any:
         """A `RobotState` at these frames. One outside its motion is an `IndexError`."""
         frames = torch.as_tensor(frame_indices, device=self._on)
-        counts, frames = broadcast(self.get_motion_num_frames(motion_ids), frames)
-        outside = (frames < 0) | (frames >= counts)
+        query = Query(self._on, motion_ids, frames)
+        counts = self.get_motion_num_frames(query.slots)
+        outside = (query.when < 0) | (query.when >= counts)
         if outside.any():
-            frame, count = int(frames[outside][0]), int(counts[outside][0])
+            frame = int(query.when[outside][0])
+            count = int(counts[outside][0])
             raise IndexError(f"frame {frame} is out of range for its motion of {count} frames")
-        fields = _FIELDS + [name for name in (LOCAL_ROT, "contacts") if name in self._channels]
-        state = self._read(motion_ids, frames, fields, in_frames=True)
+        fields = _FIELDS + [name for name in (_LOCAL_ROT, "contacts") if name in self._channels]
+        state = self._state(motion_ids, frames, fields, in_frames=True)
         if self._smoothing:
             state["contacts"] = self._mean_contacts(motion_ids, frames)
         return self._as_robot_state(state)
 
     def get_motion_positions(self, motion_ids: Any, motion_times: Any) -> torch.Tensor:
         """Only the bodies' positions, [B, J, 3]."""
-        return self._read(motion_ids, motion_times, ["body_pos"])["body_pos"]
+        return self._state(motion_ids, motion_times, ["body_pos"])["body_pos"]
+
+    def smooth_contacts(self, window_size: int) -> None:
+        """From now on, contacts are means over this odd number of frames within their motion."""
+        if window_size <= 0 or window_size % 2 == 0:
+            raise QueryError(f"`window_size` is {window_size}; give a positive odd number")
+        if "contacts" not in self._channels:
+            return
+        if not self._contacts_are_flags or self._smoothing not in (None, 1):
+            raise QueryError("contacts must be binary, and these are smooth already; smooth once")
+        self._smoothing = window_size
+        vars(self).pop("contacts", None)
+
+    def translate_all_motions_to_origin(self, target_xy: Any = None) -> None:
+        """From now on, each motion's root starts above this point, or above the origin."""
+        ids = torch.arange(len(self._frame_counts), device=self._on)
+        if len(ids):
+            starts = self._sample(ids, 0, in_frames=True, fields="root_pos")["root_pos"]
+            shifts = torch.zeros_like(starts)
+            target = 0 if target_xy is None else torch.as_tensor(target_xy, device=self._on)
+            shifts[:, :2] = target - starts[:, :2]
+            self._shifts = shifts
+            vars(self).pop("gts", None)
 
     def num_motions(self) -> int:
-        """How many there are."""
+        """How many motions there are."""
         return len(self.motion_files)
 
     def get_total_length(self) -> torch.Tensor:
-        """Their seconds, together."""
+        """The seconds in all motions together."""
         return self.motion_lengths.sum()
 
     def get_motion_length(self, motion_ids: Any) -> torch.Tensor:
-        """In seconds: of these motions, or with `None` of all."""
+        """The seconds in these motions, or with `None` in each."""
         lengths = self.motion_lengths
         return lengths if motion_ids is None else by_slot(lengths, motion_ids)
 
     def get_motion_num_frames(self, motion_ids: Any) -> torch.Tensor:
-        """Of these motions, or with `None` of all."""
+        """The frames in these motions, or with `None` in each."""
         counts = self.motion_num_frames
         return counts if motion_ids is None else by_slot(counts, motion_ids)
 
@@ -166,14 +210,14 @@ class MotionLib(ProtoFrames):
 
     def selection_for_cycle(self, cycle: int) -> tuple[str, int]:
         """This rank's shard after `cycle` rotations: its file and its number."""
-        return own_shard(self.config, cycle)
+        return _own_shard(self.config, cycle)
 
     def save_to_file(self, file_path: PathLike) -> None:
         """Writes a `.pt` package, which ProtoMotions loads as well."""
         path = Path(file_path)
         if path.suffix != ".pt":
             raise QueryError(f"{path} does not end in .pt; ProtoMotions needs that")
-        package = {name: self._whole_table(name) for name in TABLES}
+        package = {name: self._whole_table(name) for name in _TABLES}
         package.update({name: getattr(self, name) for name in (*_BY_MOTION, "motion_files")})
         path.parent.mkdir(parents=True, exist_ok=True)
         torch.save({name: value for name, value in package.items() if value is not None}, path)
@@ -181,6 +225,66 @@ class MotionLib(ProtoFrames):
     def load_from_file(self, file_path: PathLike) -> None:
         """Refused: a library keeps the motions that it was made with."""
         raise unsupported("`load_from_file`", f"make a new MotionLib for {file_path}")
+
+    def _state(self, ids: Any, when: Any, fields: list[str], in_frames: bool = False) -> State:
+        # ProtoMotions' slerp may give the mean of two frames, even at one of them.
+        blending = None if in_frames else "phc"
+        state = self._sample(ids, when, in_frames=in_frames, fields=fields, blending=blending)
+        if self._shifts is not None and "body_pos" in state:
+            state["body_pos"] += by_slot(self._shifts, ids).unsqueeze(-2)
+        return state
+
+    def _mean_contacts(self, ids: Any, frames: torch.Tensor) -> torch.Tensor:
+        """The mean contacts in the smoothing window around each frame, with the ends repeated."""
+        reach = (self._smoothing or 1) // 2
+        window = frames.unsqueeze(-1) + torch.arange(-reach, reach + 1, device=self._on)
+        ids = torch.as_tensor(ids, device=self._on).unsqueeze(-1)
+        return self._sample(ids, window, in_frames=True, fields="contacts")["contacts"].mean(-2)
+
+    @property
+    def _gives_flags(self) -> bool:
+        return self._contacts_are_flags and self._smoothing is None
+
+    def _whole_table(self, name: str) -> torch.Tensor | None:
+        field, empty = _TABLES[name]
+        if not len(self._frame_counts):
+            return None if empty is None else torch.empty(empty, device=self._on)
+        if name in ("contacts", "lrs", "goal_states") and field not in self._channels:
+            return None
+
+        def rows(ids: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
+            if name == "contacts" and not self._gives_flags:
+                return self._mean_contacts(ids, frames)
+            values = self._state(ids, frames, [field], in_frames=True)[field]
+            return values.bool() if name in ("contacts", "goal_states") else values
+
+        return torch.cat([rows(*at) for at in self._every_frame()])
+
+    def _scan_contacts(self) -> bool:
+        """Whether all contacts are 0 or 1. Drops them if all are 0, so no reward trains on them."""
+        touches = False
+        are_flags = True
+        for at in self._every_frame():
+            contacts = self._sample(*at, in_frames=True, fields="contacts")["contacts"]
+            touches = touches or bool(contacts.any())
+            are_flags = are_flags and bool(((contacts == 0) | (contacts == 1)).all())
+        if not touches:
+            self._channels.remove("contacts")
+            message = "every contact label is 0, so there are none; convert the motions with them"
+            warnings.warn(message, stacklevel=3)
+        return touches and are_flags
+
+    def _has_channel(self, name: str) -> bool:
+        """Whether the first motion has this channel. It is an error if another then lacks it."""
+        # With arrays on the host, an error comes at once.
+        ids = torch.arange(len(self._frame_counts))
+        first_frames = partial(self._loaded.sample, frames=0, fields=name)
+        try:
+            first_frames(ids[:1])
+        except QueryError:
+            return False
+        first_frames(ids)
+        return True
 
     def _frames_around(self, ids: Any, times: Any) -> tuple[torch.Tensor, torch.Tensor]:
         last = self.get_motion_num_frames(ids) - 1
@@ -204,12 +308,105 @@ class MotionLib(ProtoFrames):
         return self._tensor(times)
 
 
+@dataclass
+class RobotState:
+    """The fields of ProtoMotions' `RobotState`, for reading its files without ProtoMotions."""
+
+    dof_pos: torch.Tensor
+    dof_vel: torch.Tensor
+    rigid_body_pos: torch.Tensor
+    rigid_body_rot: torch.Tensor
+    rigid_body_vel: torch.Tensor
+    rigid_body_ang_vel: torch.Tensor
+    rigid_body_contacts: torch.Tensor | None = None
+    local_rigid_body_rot: torch.Tensor | None = None
+
+    def __getitem__(self, field: str) -> Any:
+        return getattr(self, field)
+
+    @property
+    def root_pos(self) -> torch.Tensor:
+        return self.rigid_body_pos[..., 0, :]
+
+    @property
+    def root_rot(self) -> torch.Tensor:
+        return self.rigid_body_rot[..., 0, :]
+
+    @property
+    def root_vel(self) -> torch.Tensor:
+        return self.rigid_body_vel[..., 0, :]
+
+    @property
+    def root_ang_vel(self) -> torch.Tensor:
+        return self.rigid_body_ang_vel[..., 0, :]
+
+
+def _state_class() -> Callable[..., Any]:
+    """Makes ProtoMotions' own `RobotState` from its fields, or ours where it is not installed."""
+    if find_spec("protomotions") is None:
+        return RobotState
+    module = import_module("protomotions.simulator.base_simulator.simulator_state")
+    return partial(module.RobotState, state_conversion=module.StateConversion.COMMON)
+
+
+def _open_motions(
+    path: str, deck: Deck | None, **options: Any
+) -> tuple[Deck | None, list[int], list[str], list[float]]:
+    """The deck, and each motion's clip, file and weight, in the order that ProtoMotions numbers.
+
+    `path` is a YAML list, a folder of `.motion` files, one file of any number of clips, or empty.
+    """
+    options["profile"] = Profile("as-stored")
+    if deck is None and not path:
+        return None, [], [], []
+    if deck is None and path.endswith(".yaml"):
+        listed = read_manifest(path)
+        files = [os.path.join(os.path.dirname(path), entry["file"]) for entry in listed]
+        return (*open_files(files, **options), files, [entry["weight"] for entry in listed])
+    if deck is None and os.path.isdir(path):
+        # Unsorted, since checkpoints hold weights in the original's order.
+        files = [str(file) for file in Path(path).rglob("*.motion")]
+        if not files:
+            raise FormatError(f"{path} holds no .motion files; open other formats with `deck=`")
+        return (*open_files(files, **options), files, [1.0] * len(files))
+    opened = open_deck(path, deck=deck, strict=True, **options)
+    clips = opened.source_order.tolist()
+    files = [opened.names[clip] for clip in clips]
+    if deck is None:
+        # A package's clips are named after the package, and then after its `motion_files`.
+        affixes = re.compile(f"^{re.escape(Path(path).stem)}/|#[0-9]+$")
+        files = [path] if len(clips) == 1 else [affixes.sub("", name) for name in files]
+    return opened, clips, files, opened.weights[clips].tolist()
+
+
+def _is_sharded(path: str) -> bool:
+    return path.endswith(".pt") and "slurmrank" in path
+
+
+def _own_shard(config: Any, cycle: int) -> tuple[str, int]:
+    """This rank's file and its number. ProtoMotions chooses, so that scenes stay paired with it."""
+    pattern = os.fspath(setting(config, "motion_file", ""))
+    group = torch.distributed
+    if not _is_sharded(pattern):
+        raise QueryError("`motion_file` is not in shards; name a .pt file with `slurmrank` in it")
+    if not (group.is_available() and group.is_initialized()):
+        raise QueryError(f"{pattern} needs a rank; start torch.distributed, or name one shard")
+    path, index = import_module("protomotions.components.motion_lib").select_motion_shard(
+        pattern,
+        rank=group.get_rank(),
+        world_size=group.get_world_size(),
+        cycle=cycle,
+        shard_indices=setting(config, "motion_file_shard_indices", None),
+    )
+    return path, index
+
+
 def _exp_maps(rotations: torch.Tensor, shape: torch.Size) -> torch.Tensor:
     """Dofs of this shape, as three for each rotation."""
     if 3 * rotations.shape[-2] != shape[-1]:
-        raise QueryError(f"the motions have `{LOCAL_ROT}`, but not three dofs a body; remove it")
-    vector, w = rotations[..., :3], rotations[..., 3:]
+        raise QueryError(f"the motions have `{_LOCAL_ROT}`, but not three dofs a body; remove it")
+    vector = rotations[..., :3]
+    w = rotations[..., 3:]
     half_angle = torch.atan2(torch.linalg.norm(vector, dim=-1, keepdim=True), w.abs())
-    return (torch.where(w < 0, -vector, vector) * 2 / torch.sinc(half_angle / math.pi)).reshape(
-        shape
-    )
+    exp_maps = torch.where(w < 0, -vector, vector) * 2 / torch.sinc(half_angle / math.pi)
+    return exp_maps.reshape(shape)

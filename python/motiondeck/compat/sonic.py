@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+import random
+import re
+from typing import Any, Callable
 
 import torch
 
-from motiondeck import Profile
-from motiondeck._deck import Deck
-from motiondeck.compat import _robot, _sonic_config
-from motiondeck.compat._batch import Batch
-from motiondeck.compat._config import setting, unsupported
-from motiondeck.compat._decks import shared_deck
-from motiondeck.compat._library import FixHeightMode, OfLoad, fixes_height
-from motiondeck.compat._query import Query
-from motiondeck.compat._slots import Frames, State, by_slot
+from motiondeck import Deck, Profile, QueryError
+from motiondeck.compat._library import (
+    Batch,
+    FixHeightMode,
+    FromBatch,
+    Robot,
+    fixes_height,
+    model_path,
+)
+from motiondeck.compat._slots import Query, State, by_slot
 from motiondeck.compat._sonic_bins import AdaptiveLibrary
-from motiondeck.compat._sonic_steps import StepLibrary, halted
+from motiondeck.compat._sources import clips_by_name, setting, unsupported
 
 __all__ = ["FixHeightMode", "MotionLibRobot"]
 
@@ -27,17 +31,83 @@ _BODY_KEYS = {
     "body_vel": ("body_lin_vel_w", "body_lin_vel_w_t"),
     "body_ang_vel": ("body_ang_vel_w", "body_ang_vel_t"),
 }
+# The frame at which a slot freezes if it does not.
 _NEVER = 2**31 - 1
+# A foot is on the ground if it is below this height and its squared step is below this, in metres.
+_FOOT_HEIGHT = 0.05
+_FOOT_STEP_SQUARED = 0.0005
+# The keys of the clips whose upper bodies SONIC replaces by default.
+_NAVIGATION = ("2025", "walking_2025", "running_2025", "slow_walk_2025")
+
+_Getter = Callable[["MotionLibRobot", Any, Any], torch.Tensor]
 
 
-class MotionLibRobot(StepLibrary, AdaptiveLibrary):
+def _getter(field: str, selection: str | None = None) -> _Getter:
+    def get(self: MotionLibRobot, motion_ids: Any, motion_steps: Any) -> torch.Tensor:
+        query = Query(self._on, motion_ids, motion_steps)
+        options = self._selections[selection] if selection else {}
+        state = self._read(lambda it: self._at_steps(it, query.slots, query.when, field, **options))
+        return query.shaped(state)[field]
+
+    get.__doc__ = f"`{field}` of these slots in these frames."
+    return get
+
+
+def _dummy_getter(data: str) -> _Getter:
+    def get(self: MotionLibRobot, motion_ids: Any, motion_steps: Any) -> torch.Tensor:
+        if data not in self._dummies:
+            raise unsupported(f"SONIC's `{data}`", "leave out the terms that read it")
+        query = Query(self._on, motion_ids, motion_steps)
+        return query.shaped(self._dummy(data, len(query.slots)))[data]
+
+    get.__doc__ = f"`{data}` as SONIC fills it in for a clip that has none."
+    return get
+
+
+def _no_hands(
+    self: MotionLibRobot, motion_ids: Any, motion_steps: Any, hand: str = "right_hand"
+) -> None:
+    """Returns `None`, as in SONIC where the clips have no such data."""
+
+
+class MotionLibRobot(AdaptiveLibrary):
     """A robot's clips at the config's `target_fps`, some or all of them loaded into slots.
 
+    Frames outside a clip are its first or last. Bodies and dofs are in the config's order.
     `motiondeck.compat` describes the keywords.
     """
 
-    motion_has_smpl = motion_has_soma = motion_has_object = OfLoad(lambda it: it.more["has_none"])
-    curr_motion_keys = OfLoad(lambda batch: batch.key_list)
+    motion_has_smpl = motion_has_soma = motion_has_object = FromBatch(
+        lambda it: it.extras["has_none"]
+    )
+    curr_motion_keys = FromBatch(lambda batch: batch.key_list)
+
+    get_dof_pos = _getter("dof_pos", "dofs")
+    get_dof_vel = _getter("dof_vel", "dofs")
+    get_root_pos_w = _getter("root_pos")
+    get_root_quat_w = _getter("root_rot")
+    get_root_lin_vel_w = _getter("root_vel")
+    get_root_ang_vel_w = _getter("root_ang_vel")
+    get_body_pos_w = _getter("body_pos", "tracked")
+    get_body_quat_w = _getter("body_rot", "tracked")
+    get_body_lin_vel_w = _getter("body_vel", "tracked")
+    get_body_ang_vel_w = _getter("body_ang_vel", "tracked")
+    get_body_pos_w_full = _getter("body_pos", "full")
+    get_body_quat_w_full = _getter("body_rot", "full")
+    get_body_lin_vel_w_full = _getter("body_vel", "full")
+    get_body_ang_vel_w_full = _getter("body_ang_vel", "full")
+    get_smpl_pose = _dummy_getter("smpl_pose")
+    get_smpl_joints = _dummy_getter("smpl_joints")
+    get_smpl_transl = _dummy_getter("smpl_transl")
+    get_soma_joints = _dummy_getter("soma_joints")
+    get_soma_root_quat = _dummy_getter("soma_root_quat")
+    get_soma_transl = _dummy_getter("soma_transl")
+    get_object_root_pos = _dummy_getter("object_root_pos")
+    get_object_root_quat = _dummy_getter("object_root_quat")
+    get_object_lin_vel = _dummy_getter("object_lin_vel")
+    get_object_ang_vel = _dummy_getter("object_ang_vel")
+    get_hand_dof_pos = get_hand_action = _no_hands
+    get_object_contact_center = get_object_in_contact = _no_hands
 
     def __init__(
         self,
@@ -50,36 +120,31 @@ class MotionLibRobot(StepLibrary, AdaptiveLibrary):
         layout: str = "bodies",
     ) -> None:
         config = motion_lib_cfg
-        super().__init__(config, device, setting(config, "step_dt", 1 / 50))
-        _sonic_config.refuse_unsupported(config)
-        self.num_envs, self.all_motions_loaded = num_envs, False
+        super().__init__(config, device, 1 / 50, deck, budget=budget, layout=layout)
+        _refuse_unsupported(config)
+        self.num_envs = num_envs
+        self.all_motions_loaded = False
         self.target_fps = setting(config, "target_fps", 50)
         if self.target_fps != int(self.target_fps) or self.target_fps < 1:
             raise unsupported(f"a `target_fps` of {self.target_fps}", "give a whole number")
         self.fix_height = setting(config, "fix_height", FixHeightMode.no_fix)
-        source = setting(config, "motion_file", None if deck is not None else ...)
-        deck = shared_deck(
-            source,
-            robot=_robot.model_path(config) if deck is None else None,
+        deck = self._open(
+            robot=model_path(config) if deck is None else None,
             profile=Profile("sonic", int(self.target_fps), fixes_height(self.fix_height)),
-            device=device,
-            budget=budget,
-            deck=deck,
-            layout=layout,
         )
-        self._list(deck, _sonic_config.listing(deck, source, config))
-        _sonic_config.refuse_upper_body_swaps(config, self._motion_data_keys.tolist())
-        robot = self.mesh_parsers = _robot.Robot(deck, [], int(self._ids[0]))
+        # In a folder, a clip's key is its file's name.
+        clips = self._list_folder(deck, "**/*.pkl", lambda it: os.path.basename(it)[: -len(".pkl")])
+        self._list(deck, _filter_clips(clips or clips_by_name(deck), config))
+        _refuse_upper_body_swaps(config, self._motion_data_keys.tolist())
+        robot = self.mesh_parsers = Robot(deck.skeleton(int(self._ids[0])))
         self.num_bodies = self.num_joints = robot.num_bodies
-        self._select(config, robot.body_names, robot.dof_names)
+        self._read_orders(config, robot.body_names, robot.dof_names)
         self._make_bins(setting(config, "adaptive_sampling", {}))
         self.smpl_y_up = setting(config, "smpl_y_up", False)
         self.soma_y_up = setting(config, "soma_y_up", True)
         self.num_soma_joints = setting(config, "num_soma_joints", 26)
-        self.smpl_data, self.soma_data = (
-            [None] * len(self._ids) if data in self._dummies else None
-            for data in ("smpl_pose", "soma_joints")
-        )
+        self.smpl_data = [None] * len(self._ids) if "smpl_pose" in self._dummies else None
+        self.soma_data = [None] * len(self._ids) if "soma_joints" in self._dummies else None
         self.object_data = None
 
     def load_all_motions(self) -> None:
@@ -123,28 +188,28 @@ class MotionLibRobot(StepLibrary, AdaptiveLibrary):
         config = self.m_cfg
         count = self.num_envs if num_motions_to_load is None else num_motions_to_load
 
-        def finish(batch: Batch, frames: Frames) -> None:
-            batch.more["has_none"] = torch.zeros_like(batch.clips, dtype=torch.bool)
+        def finish(batch: Batch) -> None:
+            batch.extras["has_none"] = torch.zeros_like(batch.clips, dtype=torch.bool)
             if not is_evaluation and setting(config, "freeze_frame_aug", False):
                 freezes = torch.rand_like(batch.fps) < setting(config, "freeze_frame_prob", 0.1)
                 frame = (torch.rand_like(batch.fps) * batch.num_frames).long()
-                batch.more["frozen_from"] = frame.masked_fill(~freezes, _NEVER)
+                batch.extras["frozen_from"] = frame.masked_fill(~freezes, _NEVER)
             if not is_evaluation and setting(config, "randomize_heading", False):
                 batch.turn_at_random()
             if setting(config, "zero_root_xy", False):
-                start = batch.at_start(frames, "root_pos")
+                start = batch.at_start("root_pos")
                 batch.move(torch.nn.functional.pad(-start[:, :2], (0, 1)))
 
         if self.use_adaptive_sampling:
             self.update_adaptive_sampling_motion_sequences()
         in_order = (torch.arange(count) + start_idx).clamp(0, self._num_unique_motions - 1)
-        self._load(count, None if random_sample else in_order, max_len, finish)
+        self._fill_slots(count, None if random_sample else in_order, max_len, finish)
         if self.use_adaptive_sampling:
             self.update_adaptive_sampling_motion_frames()
 
     def get_motion_ids_in_dataset(self, motion_ids: Any) -> torch.Tensor:
         """The places of these slots' clips in `_motion_data_keys`."""
-        return by_slot(self._slots.tables.clips, motion_ids)
+        return by_slot(self._loaded.clips, motion_ids)
 
     def get_motion_num_steps(self, motion_ids: Any = None) -> torch.Tensor:
         """How many whole simulation steps the frames of these slots take, or those of each."""
@@ -159,23 +224,154 @@ class MotionLibRobot(StepLibrary, AdaptiveLibrary):
     def get_motion_state(self, motion_ids: Any, motion_times: Any, offset: Any = None) -> State:
         """The state of these slots at these seconds, with `offset` added to the positions."""
         query = Query(self._on, motion_ids, motion_times, offset)
-        slots, times = query.slots, query.when
-        options = {**self._selections["tracked"], **self._selections["dofs"], "quat": self._quat}
-        with self._slots.reading() as (frames, batch):
-            if "frozen_from" in batch.more:
-                end = by_slot(batch.more["frozen_from"], slots) / self.target_fps
-                state = batch.sample(frames, slots, times.minimum(end), query.offset, **options)
-                state = halted(state, times >= end)
-            else:
-                state = batch.sample(frames, slots, times, query.offset, **options)
-            nearest = (times * self.target_fps).round().long()
-            state["feet_l"] = self._planted(batch, frames, slots, nearest, "left")
-            state["feet_r"] = self._planted(batch, frames, slots, nearest, "right")
+        state = self._read(lambda batch: self._state(batch, query))
         for name, (key, twin) in _BODY_KEYS.items():
             state[key] = state.pop(name)
             state[twin] = state[key].clone()
+        rows = len(query.slots)
         for data in self._dummies:
-            state.update(self._dummy(data, len(slots)))
-        state["motion_aa"] = state["root_pos"].new_zeros(len(slots), 3 * self.num_bodies)
-        state["motion_bodies"] = state["root_pos"].new_zeros(len(slots), 17)
+            state.update(self._dummy(data, rows))
+        state["motion_aa"] = state["root_pos"].new_zeros(rows, 3 * self.num_bodies)
+        state["motion_bodies"] = state["root_pos"].new_zeros(rows, 17)
         return query.shaped(state)
+
+    def get_time_step_total(self, motion_ids: Any) -> torch.Tensor:
+        """How many frames these slots have."""
+        return by_slot(self._motion_num_frames, motion_ids)
+
+    def get_feet_l(self, motion_ids: Any, motion_steps: Any) -> torch.Tensor:
+        """1 for each body of the left foot that is low and still in these frames, or else 0."""
+        return self._foot("left", motion_ids, motion_steps)
+
+    def get_feet_r(self, motion_ids: Any, motion_steps: Any) -> torch.Tensor:
+        """1 for each body of the right foot that is low and still in these frames, or else 0."""
+        return self._foot("right", motion_ids, motion_steps)
+
+    def _read_orders(self, config: Any, bodies: list[str], dofs: list[str]) -> None:
+        """Reads the config's orders of bodies and dofs, and its dummy data, given the model's."""
+        self._model_bodies = bodies
+        self._feet = {
+            "left": list(setting(config, "left_foot_body_idx", [6])),
+            "right": list(setting(config, "right_foot_body_idx", [12])),
+        }
+        self.body_indexes = setting(config, "body_indexes_data", None)
+        self._quat = "xyzw"
+        tracked = bodies
+        if setting(config, "mujoco_to_isaaclab_body", None) is not None:
+            bodies = [bodies[body] for body in setting(config, "mujoco_to_isaaclab_body")]
+            dofs = [dofs[dof] for dof in setting(config, "mujoco_to_isaaclab_dof")]
+            tracked = [bodies[body] for body in setting(config, "body_indexes_data")]
+            self._quat = "wxyz"
+        self.num_bodies_full = len(bodies)
+        self._selections = {
+            "full": {"bodies": bodies},
+            "tracked": {"bodies": tracked},
+            "dofs": {"dofs": dofs},
+        }
+        self._dummies: dict[str, torch.Tensor] = {}
+        if setting(config, "smpl_motion_file", None):
+            shapes = {"smpl_pose": (72,), "smpl_joints": (24, 3), "smpl_transl": (3,)}
+            self._dummies.update({it: torch.zeros(shapes[it], device=self._on) for it in shapes})
+        if setting(config, "soma_motion_file", None):
+            joints = setting(config, "num_soma_joints", 26)
+            self._dummies["soma_joints"] = torch.zeros(joints, 3, device=self._on)
+            self._dummies["soma_root_quat"] = torch.tensor([1.0, 0, 0, 0], device=self._on)
+            self._dummies["soma_transl"] = torch.zeros(3, device=self._on)
+
+    def _state(self, batch: Batch, query: Query) -> State:
+        slots = query.slots
+        times = query.when
+        options = {**self._selections["tracked"], **self._selections["dofs"], "quat": self._quat}
+        if "frozen_from" in batch.extras:
+            end = by_slot(batch.extras["frozen_from"], slots) / self.target_fps
+            state = batch.state(slots, times.minimum(end), query.offset, **options)
+            state = _zero_velocities(state, times >= end)
+        else:
+            state = batch.state(slots, times, query.offset, **options)
+        nearest = (times * self.target_fps).round().long()
+        state["feet_l"] = self._planted(batch, slots, nearest, "left")
+        state["feet_r"] = self._planted(batch, slots, nearest, "right")
+        return state
+
+    def _foot(self, side: str, motion_ids: Any, motion_steps: Any) -> torch.Tensor:
+        query = Query(self._on, motion_ids, motion_steps)
+        planted = self._read(lambda batch: self._planted(batch, query.slots, query.when, side))
+        return query.shaped({side: planted.float()})[side]
+
+    def _planted(self, batch: Batch, slots: Any, steps: Any, side: str) -> torch.Tensor:
+        # The last frame takes the step before it.
+        early = torch.minimum(steps.clamp(min=0), by_slot(batch.num_frames, slots) - 2)
+        around = torch.stack([steps, early, early + 1], dim=1)
+        foot = [self._model_bodies[body] for body in self._feet[side]]
+        state = self._at_steps(batch, slots, around, "body_pos", bodies=foot)
+        now, before, after = state["body_pos"].unbind(1)
+        is_still = (after - before).square().sum(dim=-1) < _FOOT_STEP_SQUARED
+        return is_still & (now[..., 2] < _FOOT_HEIGHT)
+
+    def _at_steps(self, batch: Batch, slots: Any, steps: Any, field: str, **options: Any) -> State:
+        options.update(batch.placement(slots), fields=field, quat=self._quat)
+        if "frozen_from" not in batch.extras:
+            return batch.sample(slots, frames=steps, **options)
+        last = by_slot(batch.extras["frozen_from"], slots).view(-1, *[1] * (steps.ndim - 1))
+        state = batch.sample(slots, frames=torch.minimum(steps, last), **options)
+        return _zero_velocities(state, steps >= last)
+
+    def _dummy(self, data: str, rows: int) -> State:
+        row = self._dummies[data]
+        return {data: row.repeat(rows, *[1] * row.ndim)}
+
+
+def _zero_velocities(state: State, is_frozen: torch.Tensor) -> State:
+    """Sets the velocities of these rows to zero."""
+    for name, values in state.items():
+        if name.endswith("_vel"):
+            values.masked_fill_(is_frozen.view(-1, *[1] * (values.ndim - 1)), 0)
+    return state
+
+
+def _filter_clips(clips: dict[str, int], config: Any) -> dict[str, int]:
+    """The clips that the config's filters keep, in SONIC's order."""
+    keys = _matching_keys(clips, setting(config, "filter_motion_keys", None))
+    unwanted = tuple(setting(config, "remove_motion_keys", ()))
+    keys = [key for key in keys if not key.startswith(unwanted)]
+    most = setting(config, "max_unique_motions", len(keys))
+    if len(keys) > most:
+        keys = random.sample(sorted(keys), most)
+    return {key: clips[key] for key in keys}
+
+
+def _matching_keys(clips: dict[str, int], patterns: Any) -> list[str]:
+    if patterns is None:
+        return list(clips)
+    patterns = [patterns] if isinstance(patterns, str) else list(patterns)
+    if all(pattern in clips for pattern in patterns):
+        return list(patterns)
+    try:
+        compiled = [re.compile(pattern) for pattern in patterns]
+    except re.error as error:
+        why = f"`filter_motion_keys` has {error.pattern!r}: {error}"
+        raise QueryError(f"{why}; give keys or regular expressions") from None
+    return sorted(key for key in clips if any(it.fullmatch(key) for it in compiled))
+
+
+def _refuse_unsupported(config: Any) -> None:
+    for name in ("smpl_motion_file", "soma_motion_file"):
+        if setting(config, name, "dummy") not in ("dummy", "zeros"):
+            raise unsupported(f"paired human motion in `{name}`", "set it to `dummy` or to null")
+    for name, unused in [
+        ("object_motion_file", None),
+        ("randomize_wrist_poses", False),
+        ("hand_dof_count", 0),
+        ("motion_fps_scale", 1),
+    ]:
+        if setting(config, name, unused) != unused:
+            raise unsupported(f"SONIC's `{name}`", f"set it to {unused}")
+
+
+def _refuse_upper_body_swaps(config: Any, keys: list[str]) -> None:
+    """Refuses `cat_upper_body_poses` if it would apply, which depends on the clips' keys."""
+    if setting(config, "cat_upper_body_poses", False):
+        prefixes = tuple(setting(config, "upper_body_augment_prefixes", _NAVIGATION))
+        for key in keys:
+            if key.startswith(prefixes) and setting(config, "cat_upper_body_poses_prob", 0) > 0:
+                raise unsupported(f"`cat_upper_body_poses`, as for `{key}`", "set it to False")

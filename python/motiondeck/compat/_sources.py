@@ -1,0 +1,134 @@
+"""From a trainer's config and files to a deck. Libraries over the same files share one cache."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from pathlib import Path
+from typing import Any, Mapping, Sequence, Union
+
+import motiondeck
+from motiondeck import Deck, FormatError, QueryError
+from motiondeck.compat._slots import device_of, load_lock
+
+PathLike = Union[str, "os.PathLike[str]"]
+
+# For each deck that a library reads: its sources, robot and device, and its cache's budget.
+_decks: weakref.WeakKeyDictionary[Deck, tuple[object, Any]] = weakref.WeakKeyDictionary()
+
+
+def setting(config: Any, path: str, default: Any = ...) -> Any:
+    """The value at a dotted path in a dict, an EasyDict, an OmegaConf node or a plain object.
+
+    A value of `None` counts as absent. With no `default`, the value is required.
+    """
+    value = config
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, Mapping) else getattr(value, key, None)
+        if value is None:
+            if default is ...:
+                raise QueryError(f"the config has no `{path}`; set it")
+            return default
+    return value
+
+
+def unsupported(what: str, fix: str) -> QueryError:
+    """The error for something that the original does and its replacement cannot."""
+    return QueryError(f"motiondeck does not support {what}; {fix}")
+
+
+def open_deck(
+    sources: Any,
+    *,
+    device: Any,
+    budget: int | str | None,
+    deck: Deck | None = None,
+    robot: Any = None,
+    strict: bool = False,
+    **variant: Any,
+) -> Deck:
+    """A variant of `deck`, or else of `sources`, in the cache of any other library over them.
+
+    `variant` has the keywords of `Deck.variant`. With no `budget`, a cache of any size will do.
+    """
+    if deck is not None:
+        if not isinstance(deck, Deck):
+            fix = "give what `motiondeck.open` or `connect` returns"
+            raise QueryError(f"`deck` is {deck!r}; {fix}")
+        if budget is not None:
+            raise QueryError("`deck` has a budget already; leave `budget` out")
+        return deck.variant(**variant)
+
+    on = device_of(device)
+    where = str(on) if on.type == "cuda" else "cpu"
+    key = (_identity(sources), _identity(robot), strict, where)
+    with load_lock():
+        for known, (known_key, known_budget) in list(_decks.items()):
+            if known_key == key and budget in (None, known_budget):
+                # A variant reads the files as they are now. Unchanged clips are still held once.
+                deck = known.variant(**variant)
+                budget = known_budget
+                break
+        else:
+            deck = motiondeck.open(
+                sources, robot=robot, device=where, budget=budget, strict=strict, **variant
+            )
+        _decks[deck] = (key, budget)
+        return deck
+
+
+def open_files(files: Sequence[str], **options: Any) -> tuple[Deck, list[int]]:
+    """A deck of just these files, and the clip of each.
+
+    A file that cannot be read is an error, since leaving it out would renumber the others.
+    """
+    paths = [os.path.abspath(file) for file in files]
+    distinct = list(dict.fromkeys(paths))
+    folder = os.path.commonpath([os.path.dirname(path) for path in distinct])
+    entries = [
+        {"file": path, "name": os.path.splitext(os.path.relpath(path, folder))[0]}
+        for path in distinct
+    ]
+    deck = open_deck(entries, strict=True, **options)
+    if len(deck) != len(distinct):
+        counts = f"{len(distinct)} files in {folder} hold {len(deck)} clips"
+        raise FormatError(f"{counts}; list files of one clip each")
+    clips = dict(zip(distinct, deck.source_order.tolist()))
+    return deck, [clips[path] for path in paths]
+
+
+def open_clip(file: PathLike, *, deck: Deck | None, **options: Any) -> tuple[Deck, int]:
+    """The one clip of a file, or the clip of `deck` whose name the file's path ends in."""
+    profile = motiondeck.Profile("as-stored")
+    opened = open_deck(file, deck=deck, strict=True, profile=profile, **options)
+    if deck is None:
+        if len(opened) > 1:
+            fix = "open it yourself, and pass it as `deck=` with a clip's name as the file"
+            raise QueryError(f"{file} holds {len(opened)} clips; {fix}")
+        return opened, int(opened.source_order[0])
+
+    clips = clips_by_name(opened)
+    for parts in (Path(file).parts, Path(file).absolute().parts):
+        for start in range(len(parts)):
+            name = "/".join(parts[start:])
+            for candidate in (name, os.path.splitext(name)[0]):
+                if candidate in clips:
+                    return opened, clips[candidate]
+    raise QueryError(f"`deck` has no clip for {file}; give one of `deck.names` as the file")
+
+
+def clips_by_name(deck: Deck) -> dict[str, int]:
+    """The ids of a deck's clips, in source order."""
+    names = deck.names
+    return {names[clip]: clip for clip in deck.source_order.tolist()}
+
+
+def _identity(source: Any) -> object:
+    """A value that is equal for the same sources or robot, in any working folder."""
+    if isinstance(source, (str, os.PathLike)):
+        # A variant reads the first deck's path again, and a link in that path may have changed.
+        is_local = os.path.exists(source)
+        return (os.path.abspath(source), os.path.realpath(source)) if is_local else source
+    if isinstance(source, Sequence) and not isinstance(source, bytes):
+        return [_identity(item) for item in source]
+    return source
