@@ -120,20 +120,7 @@ class Deck:
         return Slots(self._core.slots(ids), len(ids), self)
 
     def sampler(
-        self,
-        num_envs: int,
-        weights: Any = "uniform",
-        seed: int = 0,
-        *,
-        rank: int | None = None,
-        lookahead: int | None = None,
-        start_prob: float = 0.0,
-        end_margin: float = 0.0,
-        bin_seconds: float = 1.0,
-        lead_in: float = 1.0,
-        floor: float = 0.1,
-        pool_size: int | None = None,
-        pool_turnover: float = 0.25,
+        self, num_envs: int, weights: Any = "uniform", seed: int = 0, **options: Any
     ) -> Sampler:
         """Draws clips for environments from the whole dataset, and holds only those in use.
 
@@ -141,32 +128,10 @@ class Deck:
             num_envs: How many environments there are.
             weights: `"uniform"`, `"duration"`, `"manifest"`, `"adaptive"`, or an array by clip id.
             seed: The same on every rank.
-            rank: Picks the stream of draws. The default is torch.distributed's, or else `RANK`.
-            lookahead: Draws made and loaded ahead, by default `num_envs`.
-            start_prob: The share of draws that start at 0.
-            end_margin: Seconds at the end of a clip in which no draw starts.
-            bin_seconds: The length of the stretches whose failures are counted together.
-            lead_in: How many seconds before a hard stretch an adaptive draw starts.
-            floor: The share of adaptive draws that stays uniform.
-            pool_size: How many clips `draw` takes windows from. The default is a quarter of
-                `num_envs`, and at least 16.
-            pool_turnover: The share of them that each `draw` replaces.
+            options: `rank`, `lookahead`, `start_prob`, `end_margin`, `bin_seconds`, `lead_in`,
+                `floor`, `pool_size` and `pool_turnover`, which docs/sampler.md describes.
         """
-        return Sampler(
-            self,
-            num_envs,
-            weights,
-            seed=seed,
-            rank=rank,
-            lookahead=lookahead,
-            start_prob=start_prob,
-            end_margin=end_margin,
-            bin_seconds=bin_seconds,
-            lead_in=lead_in,
-            floor=floor,
-            pool_size=pool_size,
-            pool_turnover=pool_turnover,
-        )
+        return Sampler(self, num_envs, weights, {"seed": seed, **options})
 
     def batches(
         self, clips: Any = None, *, max_clips: int | None = None, longest_first: bool = False

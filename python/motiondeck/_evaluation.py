@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from motiondeck._errors import BudgetError, Error, QueryError
 from motiondeck._pin import Pin
-from motiondeck._sampler_arguments import as_uint
+from motiondeck._sampler import as_uint
 
 if TYPE_CHECKING:
     from motiondeck._deck import Deck

@@ -2,51 +2,53 @@
 
 from __future__ import annotations
 
+import base64
 import json
-from typing import Any, Mapping, NoReturn
+import operator
+from typing import TYPE_CHECKING, Any, Mapping, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from motiondeck import (
-    _arguments,
-    _native,
-    _sampler_arguments,
-    _sampler_ranks,
-    _sampler_state,
-)
-from motiondeck._arrays import to_host
+from motiondeck import _arguments, _native, _sampler_ranks
+from motiondeck._arrays import NUMPY, framework_of, to_host
 from motiondeck._errors import QueryError
 from motiondeck._pin import Pin
-from motiondeck._sampler_arguments import by_env, check_forms, seconds, unmasked, vector, as_uint
-from motiondeck._sampler_arrays import HOST, Style
-from motiondeck._sampler_engine import Engine
+from motiondeck._sampler_arrays import (
+    HOST,
+    ArraySpec,
+    Frameworks,
+    borrow,
+    mask_to_ids,
+    seconds_on_host,
+)
 
-# The options of `Pin.sample` that go with a call's rows.
-_BY_ROW = ("yaw", "offset", "out", "stream")
+if TYPE_CHECKING:
+    from motiondeck._deck import Deck
+
+# A saved state's bytes begin with their version.
+_VERSION_BYTES = 4
 
 
 class Sampler:
     """Gives each environment a clip and a start. `Deck.sampler` makes one.
 
     Draws depend on the seed, the rank and the weights, and never on the budget or on timing. A
-    reset that fails changes nothing. Any thread may use it.
+    reset that fails changes nothing. Any thread may use a sampler.
     """
 
     __module__ = "motiondeck"
 
-    def __init__(self, link: Any, num_envs: int, weights: Any, **options: Any) -> None:
-        self._link, self._num_envs = link, as_uint(num_envs, "num_envs")
-        if options["rank"] is None:
+    def __init__(self, deck: Deck, num_envs: int, weights: Any, options: dict[str, Any]) -> None:
+        if options.get("rank") is None:
             options["rank"] = _sampler_ranks.rank()
-        weights, options = _sampler_arguments.weights(weights), _sampler_arguments.options(options)
-        self._core = _native.Sampler(link._core, self._num_envs, weights, options)
-        self._engine = Engine(link, self._core, self._num_envs)
-        link._core.adopt(self._engine)
-        self._gpu = None if link.device == "cpu" else int(link.device.split(":")[1])
-        self._style, self._has_style = Style.usual_on(self._gpu), False
-        self._captured_style: Style | None = None
-        self._catalog = link._catalog
+        self._num_envs = as_uint(num_envs, "num_envs")
+        self._device = deck.device
+        self._core = _native.Sampler(deck._core, self._num_envs, _weights(weights), options)
+        self._pin = Pin(self._core.pin())
+        gpu = None if deck.device == "cpu" else int(deck.device.split(":")[1])
+        self._frameworks = Frameworks(self._core, gpu)
+        deck._core.adopt(self)
 
     @property
     def num_envs(self) -> int:
@@ -57,17 +59,15 @@ class Sampler:
     def clips(self) -> Any:
         """By environment: its clip's id as int64, or -1 before its first reset.
 
-        It is of the kind last given to `reset`, or before that first to `sample`, and on the deck's
-        device unless that was NumPy. Resets update it in place.
+        Resets update the array in place, so change only a copy. Its framework is the one last given
+        to `reset`, and it is on the deck's device unless that framework is NumPy.
         """
-        with self._engine.exclusive():
-            return self._engine.playing.get(0, self._style.on(self._gpu))
+        return self._frameworks.env_array("clips", self._num_envs, "int64")
 
     @property
     def durations(self) -> Any:
-        """By environment: its clip's length in seconds as float32, kept like `clips`."""
-        with self._engine.exclusive():
-            return self._engine.playing.get(1, self._style.on(self._gpu))
+        """By environment: its clip's length in seconds as float32, updated like `clips`."""
+        return self._frameworks.env_array("durations", self._num_envs, "float32")
 
     def reset(
         self, env_ids: Any = None, clips: Any = None, starts: Any = None, *, stream: Any = None
@@ -81,67 +81,43 @@ class Sampler:
             stream: As for `Pin.sample`.
 
         Returns:
-            The clips as int64 and the starts as float32, of the kind and device of `env_ids`.
+            The clips as int64 and the starts as float32, in the framework and on the device of
+            `env_ids`.
 
         Raises:
             BudgetError: The clips do not fit. The message gives a budget that would do.
         """
-        given = Style.of(env_ids, clips, starts)
-        if isinstance(clips, (list, tuple)) and any(isinstance(clip, str) for clip in clips):
-            # NumPy would spell out the ids among the names.
-            clips = np.array(clips, object)
-        named = {
-            "env_ids": self._spelled_out(env_ids),
-            "clips": clips,
-            "starts": seconds(starts, "starts"),
-        }
-        with self._engine.exclusive():
-            self._refuse_capture("`sampler.reset`", given, stream)
-            named = {name: value for name, value in named.items() if value is not None}
-            arrays = self._engine.courier.fetch("`sampler.reset`", named, stream).open()
-            check_forms(arrays, self._num_envs)
-            arrays = by_env(arrays, self._num_envs)
-            self._engine.count_reports()
-            if clips is not None:
-                clips = arrays["clips"].tolist()
-            if starts is not None:
-                starts = arrays["starts"].astype(np.float64)
-            try:
-                drawn = self._core.reset(arrays["env_ids"], clips, starts)
-            except QueryError as error:
-                raise self._with_advice(error) from None
-            finally:
-                self._engine.publish(stream)
-            self._style, self._has_style = given or self._style, True
-            style = given or (self._style if env_ids is None else HOST)
-            return style.make(drawn[0], stream), style.make(drawn[1], stream)
+        frameworks = self._frameworks
+        given = ArraySpec.of(env_ids, clips, starts)
+        named = {"env_ids": self._ids(env_ids), "clips": self._clip_ids(clips), "starts": starts}
+        with frameworks.changing_clips("`sampler.reset`", given, stream) as on:
+            drawn = self._core.reset(*borrow("`sampler.reset`", named, stream), on)
+        frameworks.preferred = given or frameworks.spec
+        spec = given or (frameworks.spec if env_ids is None else HOST)
+        return spec.make(drawn[0], stream), spec.make(drawn[1], stream)
 
     def sample(self, times: Any = None, env_ids: Any = None, **options: Any) -> dict[str, Any]:
         """The state of environments' clips, with the options and the costs of `Pin.sample`.
 
         `times` is [B] or [B, K], with a row for each of `env_ids`, or else for every environment.
         """
-        if env_ids is None:
-            when = options.get("frames") if times is None else times
-            env_ids = _sampler_arguments.every_env(when, self._num_envs)
-        elif isinstance(env_ids, slice):
+        frameworks = self._frameworks
+        # A trainer that resumes from a checkpoint has called no `reset` to show its framework.
+        frameworks.preferred = frameworks.preferred or ArraySpec.of(times)
+        if isinstance(env_ids, slice):
             env_ids = range(self._num_envs)[env_ids]
-        else:
-            env_ids = unmasked(env_ids, self._num_envs)
-        if not self._has_style:
-            # A trainer that resumes from a checkpoint has called no `reset` to show its kind.
-            self._style, self._has_style = Style.of(times) or self._style, True
-        hold = self._engine.hold
-        state = hold.sample(env_ids, times, **options)
-        if hold._core.was_captured:
-            self._captured_style = Style.of(times, options.get("frames"), env_ids)
+        elif env_ids is not None:
+            env_ids = mask_to_ids(env_ids, self._num_envs)
+        state = self._pin.sample(env_ids, times, **options)
+        if self._pin._core.was_captured and frameworks.captured is None:
+            frameworks.captured = ArraySpec.of(times, options.get("frames"), env_ids)
         return state
 
     def draw(self, n: int, offsets: Any = None, **options: Any) -> dict[str, Any]:
         """Random windows of motion, as for an AMP discriminator. It never shifts a reset's draws.
 
         They come from a pool of draws, of which each call replaces `pool_turnover`. Results are
-        like `clips` in kind and device, unless `yaw`, `offset` or `out` has arrays.
+        like `clips` in framework and device, unless `yaw`, `offset` or `out` has arrays.
 
         Args:
             n: How many.
@@ -149,25 +125,21 @@ class Sampler:
                 with no offsets [n, ...].
             options: Those of `Pin.sample`.
         """
-        count, stream, out = as_uint(n, "n"), options.get("stream"), options.get("out")
-        arrays = [
-            options.get("yaw"),
-            options.get("offset"),
-            *(out.values() if isinstance(out, Mapping) else ()),
-        ]
-        given = Style.of(*arrays)
-        with self._engine.exclusive():
-            self._refuse_capture("`sampler.draw`", given, stream)
-            style = given or self._style.on(self._gpu)
-            listed = [0] if offsets is None else seconds(offsets, "offsets")
-            spread = vector(to_host(listed, "offsets"), "offsets")
-            # A misspelt option should be refused before the pool turns over.
-            common = {name: value for name, value in options.items() if name not in _BY_ROW}
-            self._engine.hold.sample(np.empty(0, np.int64), np.empty(0), **common)
-            self._engine.count_reports()
-            pool, rows, times = self._core.windows(count, spread.reshape(-1).tolist())
-            times = times if offsets is None else times.reshape(count, spread.size)
-            return Pin(pool).sample(style.make(rows, stream), style.make(times, stream), **options)
+        count = as_uint(n, "n")
+        stream = options.get("stream")
+        out = options.get("out")
+        results = out.values() if isinstance(out, Mapping) else ()
+        given = ArraySpec.of(options.get("yaw"), options.get("offset"), *results)
+        spec = given or self._frameworks.spec.on(self._frameworks.gpu)
+        spread = seconds_on_host(0 if offsets is None else offsets, "offsets")
+        shape = (count,) if offsets is None else (count, spread.size)
+
+        def sample(pool: _native.Pin, rows: NDArray[Any], times: NDArray[Any]) -> dict[str, Any]:
+            query = spec.make(rows, stream), spec.make(times.reshape(shape), stream)
+            return Pin(pool).sample(*query, **options)
+
+        on = self._frameworks.stream("`sampler.draw`", given, stream)
+        return self._core.draw(count, spread, on, sample)
 
     def report(self, env_ids: Any, times: Any, failed: Any, *, stream: Any = None) -> None:
         """Says how far environments have got, for adaptive weights and the viewer.
@@ -181,49 +153,42 @@ class Sampler:
             failed: Whether each has failed there.
             stream: As for `Pin.sample`.
         """
-        named = {
-            "env_ids": self._spelled_out(env_ids),
-            "times": seconds(times, "times"),
-            "failed": failed,
-        }
-        with self._engine.exclusive():
-            self._refuse_capture("`sampler.report`", None, stream)
-            parcel = self._engine.courier.fetch("`sampler.report`", named, stream)
-            check_forms(parcel.arrays, self._num_envs)
-            self._engine.report(parcel)
+        self._frameworks.stream("`sampler.report`", ArraySpec.of(env_ids, times, failed), stream)
+        named = {"env_ids": self._ids(env_ids), "times": times, "failed": failed}
+        arrays, on = borrow("`sampler.report`", named, stream)
+        self._core.report(arrays, on)
+        if on:
+            # The caller may overwrite the arrays at once, on their framework's current stream.
+            for spec in map(ArraySpec.of, named.values()):
+                if spec and spec.gpu is not None:
+                    spec.framework.join(*on)
 
     @property
     def probabilities(self) -> NDArray[np.float64]:
         """By clip id: the chance of being the next draw to be queued."""
-        with self._engine.settled():
-            return self._core.probabilities()
+        return self._core.probabilities()
 
     def set_weights(self, weights: Any) -> None:
         """Takes what `Deck.sampler` takes. They apply after the `lookahead` draws now queued."""
-        with self._engine.settled():
-            try:
-                self._core.set_weights(_sampler_arguments.weights(weights))
-            except QueryError as error:
-                raise self._with_advice(error) from None
+        self._core.set_weights(_weights(weights))
 
     def refresh(self) -> None:
         """Takes up the deck's dataset as it is now. Episodes on removed clips play on."""
-        with self._engine.settled():
-            _arguments.warn(self._core.refresh())
-            self._catalog = self._link._catalog
+        _arguments.warn(self._core.refresh())
 
     def sync(self, group: Any = None) -> None:
         """Merges what every rank was reported since the last call, leaving equal adaptive weights.
 
         Every rank of torch.distributed's `group` must call it. In a lone process it does nothing.
         """
-        with self._engine.settled():
-            _sampler_ranks.merge(self._core, self._gpu, group)
+        self._core.check_open()
+        _sampler_ranks.merge(self._core, self._frameworks.gpu, group)
 
     def state_dict(self) -> dict[str, Any]:
         """All that later draws depend on, as an integer `version` and a string of `data`."""
-        with self._engine.settled():
-            return _sampler_state.to_dict(self._core.save())
+        saved = self._core.save()
+        version = int.from_bytes(saved[:_VERSION_BYTES], "little")
+        return {"version": version, "data": base64.b64encode(saved[_VERSION_BYTES:]).decode()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resumes exactly, or warns of how the dataset, an option or the rank differs.
@@ -231,23 +196,19 @@ class Sampler:
         Raises:
             QueryError: The state is damaged, of a newer version, or of quite other clips.
         """
-        with self._engine.settled():
-            try:
-                notes = self._core.load(_sampler_state.from_dict(state))
-            finally:
-                self._engine.publish(None)
+        with self._frameworks.changing_clips("`sampler.load_state_dict`", None, None) as on:
+            notes = self._core.load(_state_bytes(state), on)
         _arguments.warn(notes)
 
     def stats(self) -> dict[str, Any]:
         """Counts of `episodes`, `failures` and `windows`, and of `stalls` and `stall_seconds`."""
-        with self._engine.settled():
-            stats: dict[str, Any] = json.loads(self._core.stats_json())
-            return stats
+        stats: dict[str, Any] = json.loads(self._core.stats_json())
+        return stats
 
     def close(self, *, graphs_done: bool = False) -> None:
         """Stops loading and lets every clip go, as `Pin.release` does. Twice is harmless."""
-        self._engine.close()
-        self._engine.hold.release(graphs_done=graphs_done)
+        self._core.close()
+        self._pin.release(graphs_done=graphs_done)
 
     def __enter__(self) -> Sampler:
         return self
@@ -259,26 +220,54 @@ class Sampler:
         raise TypeError("a sampler cannot be copied or pickled; save its `state_dict()`")
 
     def __repr__(self) -> str:
-        state = "" if self._engine.hold._core.is_open else ", closed"
-        return (
-            f"<motiondeck.Sampler of {self._num_envs} environments on {self._link.device}{state}>"
-        )
+        state = "" if self._pin._core.is_open else ", closed"
+        return f"<motiondeck.Sampler of {self._num_envs} environments on {self._device}{state}>"
 
-    def _with_advice(self, error: QueryError) -> QueryError:
-        if self._link._catalog is self._catalog:
-            return error
-        return QueryError(f"{error}. The deck's clips have changed: call `sampler.refresh()` first")
-
-    def _spelled_out(self, env_ids: Any) -> Any:
-        if env_ids is None or isinstance(env_ids, slice):
-            return np.arange(self._num_envs)[env_ids or slice(None)]
+    def _ids(self, env_ids: Any) -> Any:
+        """Turns a slice into ids."""
+        if isinstance(env_ids, slice):
+            return np.arange(*env_ids.indices(self._num_envs))
         return env_ids
 
-    def _refuse_capture(self, what: str, given: Style | None, stream: Any) -> None:
-        style = given if given and given.gpu is not None else self._style.on(self._gpu)
-        gpu = self._gpu if style.gpu is None and stream is not None else style.gpu
-        self._engine.courier.refuse_capture(what, gpu, style.stream(stream))
-        # A trainer may reset with NumPy while it captures samples of another library.
-        captured = self._captured_style
-        if captured and captured.kind is not style.kind:
-            self._engine.courier.refuse_capture(what, captured.gpu, captured.stream())
+    def _clip_ids(self, clips: Any) -> Any:
+        """Turns any names among the clips into ids."""
+        is_plain = clips is not None and framework_of(clips) in (None, NUMPY)
+        if not is_plain or to_host(clips, "clips").dtype.kind not in "OU":
+            return clips
+        # Converted afresh, since NumPy turns the ids in a list that also has names into strings.
+        mixed = np.array(clips, object)
+        ids = [self._core.clip_id(clip) if isinstance(clip, str) else clip for clip in mixed.flat]
+        return np.reshape(ids, mixed.shape).tolist()
+
+
+def as_uint(value: Any, name: str) -> int:
+    try:
+        if not isinstance(value, bool) and 0 <= operator.index(value) < 2**32:
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise QueryError(f"`{name}` is {value!r}; give an integer from 0 to below 2**32")
+
+
+def _weights(given: Any) -> str | NDArray[np.float64]:
+    if isinstance(given, str):
+        return given
+    array = to_host(given, "weights")
+    if array.dtype.kind not in "fiub" or array.ndim > 1:
+        raise QueryError(
+            f"`weights` is {array.dtype.name} of shape {array.shape}; give a number for each clip"
+        )
+    return array.astype(np.float64).reshape(-1)
+
+
+def _state_bytes(state: Any) -> bytes:
+    if not (isinstance(state, Mapping) and isinstance(state.get("version"), int)):
+        raise QueryError("this is not a sampler's state; give what `state_dict` returned")
+    try:
+        version: bytes = state["version"].to_bytes(_VERSION_BYTES, "little")
+        # A newer version may have no `data`, and should be refused for being newer.
+        return version + base64.b64decode(state.get("data", ""), validate=True)
+    except (OverflowError, TypeError, ValueError) as cause:
+        raise QueryError(
+            f"the sampler's state is damaged: {cause}; load another checkpoint, or go on without it"
+        ) from None

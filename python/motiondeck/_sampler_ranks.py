@@ -35,7 +35,7 @@ def _reduces_on_cpu(distributed: Any, group: Any) -> bool:
 
 
 def merge(core: _native.Sampler, gpu: int | None, group: Any) -> None:
-    """Sums every rank's evidence of failures, and gives each the sum."""
+    """Sums every rank's counts of attempts and failures, and gives each rank the sum."""
     distributed = _distributed()
     if not distributed or distributed.get_world_size(group) <= 1:
         return
@@ -44,15 +44,16 @@ def merge(core: _native.Sampler, gpu: int | None, group: Any) -> None:
     if not _reduces_on_cpu(distributed, group):
         device = torch.device("cuda", torch.cuda.current_device() if gpu is None else gpu)
 
-    # Arrays of unequal lengths would crash or hang the collective, so ranks compare notes first.
-    mark = core.fingerprint() >> 1
-    extremes = torch.tensor([mark, -mark], dtype=torch.int64, device=device)
+    # Arrays of unequal lengths would crash or hang the collective, so ranks compare
+    # fingerprints first.
+    fingerprint = core.fingerprint() >> 1
+    extremes = torch.tensor([fingerprint, -fingerprint], dtype=torch.int64, device=device)
     distributed.all_reduce(extremes, distributed.ReduceOp.MAX, group)
-    if extremes.tolist() != [mark, -mark]:
+    if extremes.tolist() != [fingerprint, -fingerprint]:
         raise QueryError(
             "the ranks' samplers differ in their dataset or `bin_seconds`; open the same sources "
             "with the same options on every rank, and refresh them together"
         )
-    evidence = torch.from_numpy(core.evidence(distributed.get_rank(group) == 0)).to(device)
-    distributed.all_reduce(evidence, distributed.ReduceOp.SUM, group)
-    core.merge(evidence.cpu().numpy().tobytes())
+    counts = torch.from_numpy(core.bin_counts(distributed.get_rank(group) == 0)).to(device)
+    distributed.all_reduce(counts, distributed.ReduceOp.SUM, group)
+    core.merge(counts.cpu().numpy().tobytes())

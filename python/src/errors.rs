@@ -18,6 +18,9 @@ pub fn raise<E: Into<Error>>(error: E) -> PyErr {
     let error = error.into();
     let message = Message::from(&error).with_keywords();
     match error {
+        Error::Budget(_, motiondeck_shared::error::Limit::Host) => {
+            pyo3::exceptions::PyMemoryError::new_err(message)
+        }
         Error::Budget { .. } => class::BudgetError::new_err(message),
         Error::Format { .. } | Error::NoMotion { .. } => class::FormatError::new_err(message),
         Error::NotFound { .. } | Error::Query { .. } => class::QueryError::new_err(message),

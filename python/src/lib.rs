@@ -40,7 +40,6 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<dataset::Dataset>()?;
     module.add_class::<deck::Deck>()?;
     module.add_class::<options::Options>()?;
-    module.add_class::<copier::Download>()?;
     module.add_class::<copier::DeviceCopier>()?;
     module.add_class::<pin::Pin>()?;
     module.add_class::<sampler::Sampler>()?;

@@ -1,214 +1,241 @@
-//! The native half of a `Sampler`. Python has checked dtypes and shapes, and the library checks values.
+//! The native half of `motiondeck.Sampler`: arrays become views, and waits release the GIL.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
-use motiondeck::{Error, Pin as Roster, SamplerOptions, Weights};
-use motiondeck_cache::sampler::{Evidence, Windows};
-use numpy::PyArray1;
-use pyo3::exceptions::PyMemoryError;
+use motiondeck_cache::array::View;
+use motiondeck_cache::cuda::CallerStream;
+use motiondeck_cache::sampler::{self, BinCounts, EnvField, SamplerOptions, Weights};
+use motiondeck_shared::error::Result;
+use numpy::{PyArray1, PyReadonlyArray1};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyBool, PyDict};
 
 use crate::arrays::{host, view};
-use crate::dataset::{self, to_json};
+use crate::copier::caller_stream;
+use crate::dataset::to_json;
 use crate::deck::Deck;
 use crate::errors::{raise, refusal};
-use crate::pin::Pin as Reader;
-use crate::process::{Owned, lock};
+use crate::interrupt::interruptible;
+use crate::pin::Pin;
+use crate::process::Owned;
 
 type Array<'py> = Bound<'py, PyAny>;
+/// A GPU's number, and the handle of a stream on it.
+type Stream = Option<(u32, usize)>;
 
 #[pyclass(frozen, module = "motiondeck._native")]
-pub struct Sampler {
-    /// Locked with the GIL released, which is safe across a fork since a child never gets this far.
-    sampler: Owned<Mutex<motiondeck::Sampler>>,
-    /// The last roster that Python was given a reader of.
-    shown: Mutex<Weak<Roster>>,
-}
+pub struct Sampler(Owned<sampler::Sampler>);
 
 impl Sampler {
     fn with<T: Send>(
         &self,
         py: Python,
-        work: impl FnOnce(&mut motiondeck::Sampler) -> T + Send,
+        work: impl FnOnce(&sampler::Sampler) -> Result<T> + Send,
     ) -> PyResult<T> {
-        self.sampler.with(py, |sampler| work(&mut lock(sampler)))
+        self.0.with(py, work)?.map_err(raise)
     }
 
-    fn try_with<T: Send, E: Into<Error> + Send>(
+    /// Runs work that may wait for a load on another thread, so that Ctrl-C can end it.
+    fn loading<T: Send + 'static>(
         &self,
         py: Python,
-        work: impl FnOnce(&mut motiondeck::Sampler) -> Result<T, E> + Send,
+        stream: Option<CallerStream>,
+        work: impl FnOnce(&sampler::Sampler, Option<&CallerStream>) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
-        self.with(py, work)?.map_err(raise)
-    }
-
-    fn reader_of(&self, roster: Arc<Roster>) -> Reader {
-        Reader::new(roster)
+        let sampler = self.0.get()?;
+        let stream = stream.as_ref().map(CallerStream::for_any_thread);
+        interruptible(py, move || work(&sampler, stream.as_ref()))?.map_err(raise)
     }
 }
 
 #[pymethods]
 impl Sampler {
     #[new]
-    fn new(deck: &Deck, envs: usize, weights: &Array, numbers: &Bound<PyDict>) -> PyResult<Self> {
-        let mut options = SamplerOptions::default();
+    fn new(
+        deck: &Deck,
+        num_envs: usize,
+        weights: &Array,
+        keywords: &Bound<PyDict>,
+    ) -> PyResult<Self> {
+        let mut options = to_options(keywords)?;
         options.weights = to_weights(weights)?;
-        for (name, value) in numbers {
-            match name.extract::<String>()?.as_str() {
-                "seed" => options.seed = value.extract()?,
-                "rank" => options.rank = value.extract()?,
-                "lookahead" => options.lookahead = value.extract()?,
-                "start_prob" => options.start_prob = value.extract()?,
-                "end_margin" => options.end_margin = value.extract()?,
-                "bin_seconds" => options.bin_seconds = value.extract()?,
-                "lead_in" => options.lead_in = value.extract()?,
-                "floor" => options.floor = value.extract()?,
-                "pool_size" => options.pool_size = value.extract()?,
-                "pool_turnover" => options.pool_turnover = value.extract()?,
-                _ => return Err(refusal(format!("a sampler has no option `{name}`"))),
-            }
-        }
         let deck = deck.get(weights.py())?;
-        let sampler = weights.py().detach(move || deck.sampler(envs, &options)).map_err(raise)?;
-        let sampler = Owned::new(sampler.into(), "sampler", "make a new sampler");
-        Ok(Self { sampler, shown: Mutex::default() })
+        let sampler =
+            weights.py().detach(move || deck.sampler(num_envs, &options)).map_err(raise)?;
+        Ok(Self(Owned::new(sampler, "sampler", "make a new sampler")))
     }
 
     fn check_open(&self) -> PyResult<()> {
-        self.sampler.get().map(drop)
+        self.0.get().map(drop)
     }
 
-    /// A reader of the environments' rows, unless the last that this gave still serves.
-    fn new_reader(&self, py: Python) -> PyResult<Option<Reader>> {
-        let roster = self.with(py, |sampler| Arc::clone(sampler.core().roster()))?;
-        let shown = std::mem::replace(&mut *lock(&self.shown), Arc::downgrade(&roster));
-        Ok((shown.as_ptr() != Arc::as_ptr(&roster)).then(|| self.reader_of(roster)))
+    fn pin(&self) -> PyResult<Pin> {
+        Ok(Pin::new(Arc::clone(self.0.get()?.pin())))
     }
 
-    /// Each environment's clip and duration.
-    fn playing<'py>(&self, py: Python<'py>) -> PyResult<(Array<'py>, Array<'py>)> {
-        let entry = |playing: Option<(u32, f64)>| {
-            playing.map_or((-1, 0.0), |(clip, time)| (clip.into(), time as f32))
-        };
-        let (clips, durations): (Vec<i64>, Vec<f32>) =
-            self.with(py, |sampler| sampler.core().playing().map(entry).unzip())?;
-        Ok((host::vector(py, &clips, "int64")?, host::vector(py, &durations, "float32")?))
+    fn clip_id(&self, py: Python, name: &str) -> PyResult<u32> {
+        self.with(py, |sampler| sampler.clip_id(name))
     }
 
+    #[expect(unsafe_code, reason = "lets the sampler write to a Python array")]
+    fn keep_updated(&self, name: &str, array: &Array, stream: Stream) -> PyResult<()> {
+        let field = if name == "clips" { EnvField::Clip } else { EnvField::Duration };
+        let py = array.py();
+        let array = view(array)?;
+        let stream = open(stream)?;
+        // SAFETY: as with NumPy, a Python caller answers for threads that share an array.
+        self.with(py, |sampler| unsafe { sampler.keep_updated(field, array, stream.as_ref()) })
+    }
+
+    /// The arrays are read on `arrays_stream`, and the rows change on `stream`.
     fn reset<'py>(
         &self,
-        envs: &Array<'py>,
-        clips: Option<&Bound<PyAny>>,
-        starts: Option<&Array>,
-    ) -> PyResult<(Array<'py>, Array<'py>)> {
-        let py = envs.py();
-        let envs = to_envs(envs)?;
-        let starts = starts.map(to_floats).transpose()?;
-        let known = || self.with(py, |sampler| Arc::clone(sampler.core().dataset()));
-        let clips = clips.map(|clips| dataset::ids(&*known()?, clips)).transpose()?;
-        let draws =
-            self.try_with(py, |it| it.reset_to(&envs, clips.as_deref(), starts.as_deref()))?;
-        let (clips, starts): (Vec<i64>, Vec<f32>) =
-            draws.iter().map(|draw| (i64::from(draw.clip), draw.start as f32)).unzip();
-        Ok((host::vector(py, &clips, "int64")?, host::vector(py, &starts, "float32")?))
-    }
-
-    /// A reader of the pool, and the rows and times to ask it for.
-    fn windows<'py>(
-        &self,
         py: Python<'py>,
-        count: usize,
-        offsets: Vec<f64>,
-    ) -> PyResult<(Reader, Array<'py>, Array<'py>)> {
-        let windows = Windows::reserve(count, offsets).map_err(|error| match error {
-            motiondeck_cache::Error::Budget(why, motiondeck_shared::error::Limit::Device) => {
-                PyMemoryError::new_err(why.to_string())
-            }
-            other => raise(other),
+        arrays: [Option<Array>; 3],
+        arrays_stream: Stream,
+        stream: Stream,
+    ) -> PyResult<(Array<'py>, Array<'py>)> {
+        let [env_ids, clips, starts] = views(arrays)?;
+        let arrays_stream = open(arrays_stream)?;
+        let stream = open(stream)?;
+        // Most resets wait for no load, and are not worth a trip to another thread.
+        let (reset, draws) = self.with(py, |sampler| {
+            let reset = sampler.read_reset(env_ids, clips, starts, arrays_stream.as_ref())?;
+            sampler.try_reset(&reset, stream.as_ref()).map(|draws| (reset, draws))
         })?;
-        let (pool, windows) = self.try_with(py, |sampler| sampler.core().windows(windows))?;
-        // NumPy takes the vectors over, since there may be no room for copies.
-        let rows = PyArray1::<i32>::from_vec(py, bytemuck::cast_vec(windows.rows));
-        let times = PyArray1::from_vec(py, windows.times);
-        Ok((self.reader_of(pool), rows.into_any(), times.into_any()))
+        let draws = match draws {
+            Some(draws) => draws,
+            None => self.loading(py, stream, move |it, on| it.reset_with(&reset, on))?,
+        };
+        let clips = PyArray1::from_iter(py, draws.iter().map(|draw| i64::from(draw.clip)));
+        let starts = PyArray1::from_iter(py, draws.iter().map(|draw| draw.start as f32));
+        Ok((clips.into_any(), starts.into_any()))
     }
 
-    fn report(&self, envs: &Array, times: &Array, failed: &[u8]) -> PyResult<()> {
-        let py = envs.py();
-        let envs = to_envs(envs)?;
-        let times = to_floats(times)?;
-        let failed: Vec<bool> = failed.iter().map(|&flag| flag != 0).collect();
-        self.try_with(py, |sampler| sampler.report(&envs, &times, &failed))
+    fn report(&self, py: Python, arrays: [Option<Array>; 3], stream: Stream) -> PyResult<()> {
+        let [env_ids, Some(times), Some(failed)] = views(arrays)? else {
+            return Err(refusal("`times` or `failed` is None; give a value for each environment"));
+        };
+        let stream = open(stream)?;
+        self.with(py, |sampler| sampler.report_arrays(env_ids, times, failed, stream.as_ref()))
     }
 
-    fn probabilities<'py>(&self, py: Python<'py>) -> PyResult<Array<'py>> {
-        host::vector(py, &self.with(py, |sampler| sampler.probabilities())?, "float64")
+    /// Gives `sample` the pin, rows and times of some windows, and returns what it returns.
+    fn draw<'py>(
+        &self,
+        count: usize,
+        offsets: &Array,
+        stream: Stream,
+        sample: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = sample.py();
+        let offsets = sampler::read_seconds("offsets", &view(offsets)?).map_err(raise)?;
+        loop {
+            let offsets = offsets.clone();
+            let mut windows = self.loading(py, open(stream)?, move |it, on| {
+                it.propose_windows(count, &offsets, on)
+            })?;
+            // NumPy takes the vectors over, since there may be no room for copies.
+            let rows = PyArray1::<i32>::from_vec(
+                py,
+                bytemuck::cast_vec(std::mem::take(&mut windows.rows)),
+            );
+            let times = PyArray1::from_vec(py, std::mem::take(&mut windows.times));
+            let state = sample.call1((Pin::new(Arc::clone(&windows.pin)), rows, times))?;
+            if self.with(py, |sampler| sampler.commit_windows(windows))? {
+                return Ok(state);
+            }
+        }
     }
 
-    fn set_weights(&self, weights: &Array) -> PyResult<()> {
-        let py = weights.py();
+    fn probabilities<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        Ok(PyArray1::from_vec(py, self.with(py, sampler::Sampler::probabilities)?))
+    }
+
+    fn set_weights(&self, py: Python, weights: &Array) -> PyResult<()> {
         let weights = to_weights(weights)?;
-        self.try_with(py, |sampler| sampler.set_weights(weights))
+        self.with(py, |sampler| sampler.set_weights(weights))
     }
 
     fn refresh(&self, py: Python) -> PyResult<Vec<String>> {
-        self.try_with(py, motiondeck::Sampler::refresh)
+        self.with(py, sampler::Sampler::refresh)
     }
 
     fn save(&self, py: Python) -> PyResult<Vec<u8>> {
-        self.with(py, |sampler| sampler.save())
+        self.with(py, sampler::Sampler::save)
     }
 
-    fn load(&self, py: Python, saved: &[u8]) -> PyResult<Vec<String>> {
-        self.try_with(py, |sampler| sampler.load(saved))
+    fn load(&self, py: Python, saved: &[u8], stream: Stream) -> PyResult<Vec<String>> {
+        let saved = saved.to_vec();
+        self.loading(py, open(stream)?, move |it, on| it.load(&saved, on))
     }
 
     fn fingerprint(&self, py: Python) -> PyResult<u64> {
-        self.with(py, |sampler| sampler.core().fingerprint())
+        self.with(py, sampler::Sampler::fingerprint)
     }
 
-    /// As int32, which every collective can sum.
-    fn evidence<'py>(&self, py: Python<'py>, leads: bool) -> PyResult<Array<'py>> {
-        host::vector(py, &self.with(py, |sampler| sampler.core().evidence(leads))?, "int32")
+    /// The counts are int32, which every collective can sum.
+    fn bin_counts<'py>(&self, py: Python<'py>, leads: bool) -> PyResult<Array<'py>> {
+        host::vector(py, &self.with(py, |sampler| sampler.bin_counts(leads))?, "int32")
     }
 
     fn merge(&self, py: Python, sum: &[u8]) -> PyResult<()> {
-        let sum: Vec<Evidence> = bytemuck::pod_collect_to_vec(sum);
-        self.try_with(py, |sampler| sampler.core().merge(&sum))
+        let sum: Vec<BinCounts> = bytemuck::pod_collect_to_vec(sum);
+        self.with(py, |sampler| sampler.merge(&sum))
     }
 
     fn stats_json(&self, py: Python) -> PyResult<String> {
-        self.with(py, |sampler| to_json(&sampler.stats()))
+        Ok(to_json(&self.with(py, sampler::Sampler::stats)?))
     }
 
     fn close(&self, py: Python) -> PyResult<()> {
-        self.sampler.close(py, drop).map(drop)
+        self.0.close(py, drop).map(drop)
     }
+}
+
+fn open(stream: Stream) -> PyResult<Option<CallerStream>> {
+    stream.map(|(gpu, handle)| caller_stream(gpu, handle)).transpose()
+}
+
+fn views(arrays: [Option<Array>; 3]) -> PyResult<[Option<View>; 3]> {
+    let [first, second, third] = arrays.map(|array| array.as_ref().map(view).transpose());
+    Ok([first?, second?, third?])
+}
+
+/// Lays keywords over the serialized defaults, which give each option's name and type.
+fn to_options(keywords: &Bound<PyDict>) -> PyResult<SamplerOptions> {
+    let mut fields =
+        serde_json::to_value(SamplerOptions::default()).expect("options are plain data");
+    let mut options = SamplerOptions::default();
+    for (name, value) in keywords {
+        let name: String = name.extract()?;
+        let Some(field) = fields.get_mut(&name) else {
+            return Err(PyTypeError::new_err(format!("a sampler has no option `{name}`")));
+        };
+        // NumPy would take a seed of `None` for a random one.
+        if value.is_none() && name != "seed" {
+            continue;
+        }
+        let (number, wanted) = if field.is_f64() {
+            (value.extract().ok().and_then(serde_json::Number::from_f64), "a finite number")
+        } else {
+            let integer = value.extract::<u64>().ok().filter(|_| !value.is_instance_of::<PyBool>());
+            (integer.map(Into::into), "an integer that is not negative")
+        };
+        *field =
+            number.ok_or_else(|| refusal(format!("`{name}` is {value:?}; give {wanted}")))?.into();
+        options = serde_json::from_value(fields.clone())
+            .map_err(|_| refusal(format!("`{name}` is {value:?}; give a smaller number")))?;
+    }
+    Ok(options)
 }
 
 fn to_weights(weights: &Array) -> PyResult<Weights> {
-    let Ok(name) = weights.extract::<String>() else {
-        return to_floats(weights).map(Weights::Given);
-    };
-    match name.as_str() {
-        "uniform" => Ok(Weights::Uniform),
-        "duration" => Ok(Weights::Duration),
-        "manifest" => Ok(Weights::Manifest),
-        "adaptive" => Ok(Weights::Adaptive),
-        _ => Err(refusal(format!(
-            "`weights` is {name:?}; give \"uniform\", \"duration\", \"manifest\", \"adaptive\", or \
-             an array by clip id"
-        ))),
+    match weights.extract::<String>() {
+        Ok(name) => name.parse().map_err(raise),
+        Err(_) => {
+            Ok(Weights::Given(weights.extract::<PyReadonlyArray1<f64>>()?.as_array().to_vec()))
+        }
     }
-}
-
-fn to_envs(ids: &Array) -> PyResult<Vec<u32>> {
-    let no_id = |id| refusal(format!("there is no environment {id}; `env_ids` count from 0"));
-    let ids = view(ids)?.integers(usize::MAX).into_iter();
-    ids.map(|id| id.try_into().map_err(|_| no_id(id))).collect()
-}
-
-fn to_floats(values: &Array) -> PyResult<Vec<f64>> {
-    Ok(view(values)?.floats(|value| value))
 }

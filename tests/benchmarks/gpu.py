@@ -14,6 +14,7 @@ from torch import Tensor
 
 import motiondeck
 from benchmarks import clips
+from benchmarks.bookkeeping import reset_among_many
 from benchmarks.figure import Figure
 from benchmarks.sampling import CLIPS, QUERIES, g1_deck, need_gpu, smpl_deck
 from benchmarks.timing import Call, race
@@ -135,6 +136,14 @@ def reset() -> Iterator[Figure]:
             for work, column in [("`report`", times), ("`report` of a strided column", strided)]:
                 taken = each_call(partial(sampler.report, envs, column, failed), tuple)
                 yield Figure(work, statistics.median(taken))
+
+
+def reset_scale() -> Iterator[Figure]:
+    """With either kind of ids, `sampler.clips` and `sampler.durations` are on the GPU."""
+    device = need_gpu()
+    for ids, place in [("ids on the host", "cpu"), ("ids on the GPU", device)]:
+        convert = partial(torch.tensor, device=place)
+        yield reset_among_many(device, ids, convert, torch.cuda.synchronize)
 
 
 def first_open() -> Iterator[Figure]:

@@ -97,6 +97,31 @@ def test_a_samplers_graph_follows_its_resets(deck, large):
         check(out, large, clips.tolist(), starts.tolist())
 
 
+def test_a_reset_with_ids_on_the_host_changes_its_rows_in_stream_order(tmp_path):
+    durations = np.arange(1, 9)
+    with ramps.open_deck(ramps.write(tmp_path / "ramps", durations), "cuda:0") as deck:
+        deck.pin().release()
+        sampler = deck.sampler(600, lookahead=0)
+        before = sampler.reset(torch.arange(600))[0].numpy()
+        clips, lengths = sampler.clips, sampler.durations
+        times = torch.full([600], 0.5, device="cuda:0")
+        # Once beforehand, since loading a kernel or growing torch's pool may wait.
+        old, new = sampler.sample(times), sampler.sample(times)
+        sampler.reset(torch.tensor([0]), clips=int(before[0]))
+        envs = torch.arange(1, 600, 2)
+        keep_busy()
+        sampler.sample(times, out=old)
+        drawn, _ = sampler.reset(envs)
+        sampler.sample(times, out=new)
+        assert not torch.cuda.current_stream().query(), "the reset waited for the stream"
+        after = before.copy()
+        after[envs.numpy()] = drawn.numpy()
+        ramps.assert_at(old["root_pos"].cpu().numpy(), before, np.full(600, 0.5))
+        ramps.assert_at(new["root_pos"].cpu().numpy(), after, np.full(600, 0.5))
+        assert clips.tolist() == after.tolist()
+        assert lengths.tolist() == durations[after].tolist()
+
+
 def test_masks_reset_and_report_with_no_sync_of_torchs(deck, large):
     envs, mask = torch.arange(3, device="cuda:0"), torch.tensor([False, False, True]).cuda()
     sampler = deck.sampler(3, weights="adaptive")

@@ -59,6 +59,25 @@ def test_a_sample_beside_a_stalled_reset_lets_other_threads_run(gated):
     assert gated(script) == ["4", "1"]
 
 
+@pytest.mark.parametrize("call", ["sampler.reset([0])", "sampler.draw(2)"])
+def test_ctrl_c_ends_a_stalled_call_and_changes_nothing(gated, call):
+    script = f"""
+    import os, signal
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sampler = deck.sampler(2, weights=[0, 0, 0, 0, 1, 0, 0, 0], lookahead=0)
+    sampler.reset(clips=[0, 1])
+    before = sampler.state_dict()
+    stall()
+    pool.submit(lambda: asked.wait() and os.kill(os.getpid(), signal.SIGINT))
+    try:
+        {call}
+    except KeyboardInterrupt:
+        gate.set()
+    print(sampler.state_dict() == before, *sampler.clips, *sampler.reset([0])[0])
+    """
+    assert gated(script) == ["True", "0", "1", "4"]
+
+
 def test_collecting_a_sampler_that_is_loading_lets_other_threads_run(gated):
     script = """
     stall()

@@ -46,7 +46,16 @@ def test_a_reset_touches_only_its_environments(deck, env_ids):
     ramps.assert_at(sampler.sample(0.5)["root_pos"], expected, np.full(4, 0.5))
 
 
-def test_steering_uses_up_no_draw(deck):
+def test_a_reset_writes_only_its_own_rows_of_the_held_arrays(deck):
+    sampler = deck.sampler(200)
+    sampler.reset(clips=0)
+    sampler.clips[:] = 99
+    mask = np.isin(np.arange(200), [0, 63, 64, 199])
+    sampler.reset(mask, clips=np.where(mask, 5, -1))
+    np.testing.assert_array_equal(sampler.clips, np.where(mask, 5, 99))
+
+
+def test_forcing_clips_uses_up_no_draw(deck):
     sampler, twin = deck.sampler(3, end_margin=0.5), deck.sampler(3, end_margin=0.5)
     clips, starts = sampler.reset(clips=[ramps.name(4), 0, 0])
     assert clips.tolist() == [4, 0, 0]
@@ -93,6 +102,7 @@ def test_torch_goes_in_and_comes_out(deck):
         (lambda it: it.draw(-1), "`n` is -1"),
         (lambda it: it.draw(2, [np.nan]), "finite"),
         (lambda it: it.draw(2, fields="pose"), "pose"),
+        (lambda it: it.draw(4, yaw=np.zeros(3)), "yaw"),
         (lambda it: it.set_weights("hard"), '"adaptive"'),
         (lambda it: it.set_weights([1, 2]), "2 weights; give 12"),
         (lambda it: it.set_weights(np.zeros(12)), "above zero"),

@@ -134,3 +134,56 @@ def test_a_graph_of_sample_follows_resets_and_the_rest_refuse_capture(deck, gpu)
         clips, _ = sampler.reset()
         graph.replay()
         ramps.assert_at(gpu.read(out["root_pos"]), clips, np.full(16, 0.5))
+
+
+def many_resident(deck, gpu, num_envs):
+    """A sampler whose every clip is loaded, and which keeps `clips` and `durations` on the GPU."""
+    deck.pin().release()
+    sampler = deck.sampler(num_envs, lookahead=0)
+    expected = gpu.read(sampler.reset(gpu.array(np.arange(num_envs)))[0])
+    return sampler, expected, (sampler.clips, sampler.durations)
+
+
+@pytest.mark.parametrize("captured", [False, True])
+@pytest.mark.parametrize("ids_on_gpu", [False, True])
+def test_a_reset_syncs_only_to_read_ids_on_the_gpu(deck, gpu, ids_on_gpu, captured):
+    sampler, expected, (clips, durations) = many_resident(deck, gpu, 300)
+    stream = gpu.stream()
+    times = gpu.array(np.full(300, 0.5), stream)
+    out = sampler.sample(times, fields="root_pos", stream=stream)
+    if captured:
+        with gpu.capture(stream):
+            sampler.sample(times, fields="root_pos", out=out, stream=stream)
+    for first in range(5):
+        envs = np.arange(first, 300, 40)
+        env_ids = gpu.array(envs, stream) if ids_on_gpu else envs
+        # This launch is still pending when its rows change.
+        sampler.sample(times, fields="root_pos", out=out, stream=stream)
+        with gpu.counting() as work:
+            drawn, _ = sampler.reset(env_ids, stream=stream)
+        assert work.syncs == int(ids_on_gpu)
+        ramps.assert_at(gpu.read(out["root_pos"], stream), expected, np.full(300, 0.5))
+        expected[envs] = gpu.read(drawn) if ids_on_gpu else drawn
+        np.testing.assert_array_equal(gpu.read(clips, stream), expected)
+        np.testing.assert_array_equal(gpu.read(durations, stream), DURATIONS[expected])
+
+
+def test_a_reset_queues_the_same_work_among_any_number_of_environments(deck, gpu):
+    counted = []
+    for num_envs in (16, 16_000):
+        sampler, *_ = many_resident(deck, gpu, num_envs)
+        with sampler:
+            with gpu.counting() as work:
+                sampler.reset([3, 9, 12])
+            counted.append((work.launches, work.copies, work.syncs))
+    assert counted[0] == counted[1]
+
+
+def test_resets_on_two_streams_write_the_held_arrays_in_order(deck, gpu):
+    sampler, _, (clips, _) = many_resident(deck, gpu, 4)
+    streams = gpu.stream(), gpu.stream()
+    for clip, stream in enumerate(streams):
+        sampler.reset(clips=clip, stream=stream)
+    gpu.call("cuStreamSynchronize", streams[1])
+    gpu.catch_up()
+    assert gpu.read(clips).tolist() == [1] * 4

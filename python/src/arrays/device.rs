@@ -4,7 +4,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use motiondeck_cache::cuda::{CallerStream, Column, DeviceBuffer, Downloader, Gpu};
+use motiondeck_cache::array::{RawArray, View};
+use motiondeck_cache::cuda::{CallerStream, DeviceBuffer, Downloader, Gpu};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyCapsule, PyDict, PyTuple};
@@ -12,6 +13,7 @@ use pyo3::types::{PyByteArray, PyCapsule, PyDict, PyTuple};
 use super::dlpack::CUDA;
 use super::export::Export;
 use super::{Dtype, Location, view};
+use crate::copier::caller_stream;
 use crate::errors::{raise, refusal};
 use crate::process::Owned;
 
@@ -146,18 +148,13 @@ pub fn copy_to_host<'py>(name: String, capsule: &Bound<'py, PyAny>) -> PyResult<
         }
         (Location::Host, _) => view.extent_bytes(),
         (Location::Cuda(gpu), _) => {
-            let all = Column {
-                address: extent.start as u64,
-                len: extent.len(),
-                item_bytes: 1,
-                stride: 1,
-            };
-            let download = || {
-                let gpu = Gpu::open(gpu)?;
-                // SAFETY: the view keeps the array until the copy has finished.
-                unsafe { Downloader::new(&gpu).start(&callers(&gpu, 0), &[all]) }?.finish()
-            };
-            py.detach(download).map_err(raise)?.remove(0)
+            let all =
+                RawArray::contiguous(extent.start, view.location, Dtype::Uint(1), &[extent.len()]);
+            // SAFETY: these are the bytes of the array that the view keeps.
+            let all = unsafe { View::new(all, view.clone()) };
+            let stream = caller_stream(gpu, 0)?;
+            let download = || Downloader::default().start(&stream, &[(&name, &all)])?.finish();
+            py.detach(download).map_err(raise)?[0].extent_bytes()
         }
     };
     let offset = if bytes.is_empty() { 0 } else { view.address - extent.start };

@@ -24,7 +24,10 @@
 #[doc(hidden)]
 pub mod cli;
 
-pub use motiondeck_cache::sampler::{Draw, SamplerOptions, SamplerStats, Weights};
+pub use motiondeck_cache::cuda::{CallerStream, DeviceBuffer, Gpu};
+pub use motiondeck_cache::sampler::{
+    BinCounts, Draw, EnvField, Reset, SamplerOptions, SamplerRules, SamplerStats, Weights, Windows,
+};
 pub use motiondeck_cache::{Call, ClipRecord, Dataset, Inputs, array};
 pub use motiondeck_deck::{ConnectOptions, Deck, DeckAddress, Pin, Sampler};
 pub use motiondeck_import::{

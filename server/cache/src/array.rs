@@ -198,6 +198,29 @@ impl View {
         unsafe { Self::new(RawArray::contiguous(address, Location::Host, T::DTYPE, shape), values) }
     }
 
+    /// A row-major array on the host, from the bytes of its elements.
+    pub(crate) fn from_bytes(bytes: Vec<u8>, dtype: Dtype, shape: &[usize]) -> Self {
+        let count = shape.iter().product();
+        let mut view = Self::from_vec(bytes, &[count, dtype.bytes()]);
+        view.array = RawArray::contiguous(view.address, Location::Host, dtype, shape);
+        view
+    }
+
+    /// A contiguous copy of a host array of at most one axis.
+    pub(crate) fn to_packed(&self) -> Self {
+        assert!(self.location == Location::Host && self.shape.len() <= 1);
+        let mut bytes = self.clone();
+        bytes.array.dtype = Dtype::Uint(1);
+        bytes.array.shape.push(self.dtype.bytes());
+        bytes.array.strides.push(1);
+        let packed = if self.is_contiguous() {
+            self.extent_bytes()
+        } else {
+            bytes.gather(usize::MAX, |byte: u8| byte)
+        };
+        Self::from_bytes(packed, self.dtype, &self.shape)
+    }
+
     /// A copy of a host array's [extent](RawArray::extent).
     pub fn extent_bytes(&self) -> Vec<u8> {
         assert!(self.location == Location::Host);

@@ -23,5 +23,5 @@ pub mod token;
 pub use client::ConnectOptions;
 pub use deck::{Deck, DeckAddress};
 pub use motiondeck_cache::Pin;
-pub use sampler::Sampler;
+pub use motiondeck_cache::sampler::Sampler;
 pub use served::{DatasetRef, OpenVariant, ServedDeck, rescan_failure};

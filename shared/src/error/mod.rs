@@ -60,6 +60,8 @@ pub enum Limit {
     Budget,
     /// The device's free memory, although the budget has room.
     Device,
+    /// The host's free memory, which a call's own arrays need.
+    Host,
 }
 
 impl Error {

@@ -12,7 +12,7 @@ use super::gpu::Gpu;
 
 /// A caller's own array on the device, outside any cache's budget.
 ///
-/// It is allocated and freed in the order of its stream, so it may be dropped with work on that
+/// A buffer is allocated and freed in the order of its stream, so it may be dropped with work on that
 /// stream pending. Whoever uses it on another stream keeps it until that work is done. Only on a
 /// device with no memory pools does dropping it wait.
 pub struct DeviceBuffer {
@@ -22,7 +22,7 @@ pub struct DeviceBuffer {
 }
 
 impl DeviceBuffer {
-    /// Room for work on `stream` to fill.
+    /// Allocates a buffer for work on `stream` to fill.
     pub fn empty(stream: &CallerStream, bytes: usize) -> Result<Self> {
         stream.refuse_capture("allocating an array, as a call without `out=` does,")?;
         let address = stream.gpu.allocator().allocate(stream, bytes)?;
@@ -43,22 +43,22 @@ impl DeviceBuffer {
         // SAFETY: the default stream always exists.
         let stream = unsafe { CallerStream::new(gpu, 0) };
         let buffer = Self::upload(&stream, values)?;
-        // SAFETY: as above.
+        // SAFETY: the default stream always exists.
         gpu.enter(|| unsafe { sys::cuStreamSynchronize(stream.raw()) }.check("copy to the GPU"))?;
         Ok(buffer)
     }
 
-    /// Where a kernel finds it.
+    /// The buffer's device address.
     pub fn address(&self) -> u64 {
         self.address
     }
 
-    /// Its stream. For `__dlpack__`, the consumer's stream [waits for](CallerStream::wait_for) it.
+    /// The stream that the buffer was made on, which another must [wait for](CallerStream::wait_for).
     pub fn stream(&self) -> &CallerStream {
         &self.stream
     }
 
-    /// Copies it to the host. The caller first waits for the stream that wrote it.
+    /// Copies the buffer to the host. The caller first waits for the stream that wrote it.
     pub fn copy_to<T: Pod>(&self, values: &mut [T]) -> Result<()> {
         assert_eq!(size_of_val(values), self.bytes);
         self.stream.gpu.enter(|| {

@@ -14,7 +14,7 @@ use super::gpu::Gpu;
 const LEGACY: usize = 1;
 pub(super) const PER_THREAD: usize = 2;
 
-/// Someone else's stream, borrowed. Everything queued through it is ordered on it.
+/// A borrowed CUDA stream. All work that is queued through this value runs in that stream's order.
 #[derive(Clone)]
 pub struct CallerStream {
     pub(super) gpu: Gpu,
@@ -40,7 +40,7 @@ impl CallerStream {
         std::ptr::without_provenance_mut(self.handle)
     }
 
-    /// Whether its work is being recorded in a CUDA graph, and not run. The legacy stream counts
+    /// Whether the stream's work is being recorded in a CUDA graph, and not run. The legacy stream counts
     /// while another stream's capture has put it out of use.
     pub fn is_capturing(&self) -> Result<bool> {
         Ok(self.capture()? != Capture::None)
@@ -77,7 +77,7 @@ impl CallerStream {
         unsafe { self.gpu.uploader().copy(self.raw(), address, bytemuck::cast_slice(values)) }
     }
 
-    /// Makes its later work wait for the work that is now on `earlier`. The host does not wait.
+    /// Makes this stream's later work wait for the work that is now on `earlier`. The host does not wait.
     ///
     /// If both are being captured, the graph gets that edge. If only one is, nothing can order
     /// them, and whoever replays the graph orders the replay.
@@ -97,8 +97,8 @@ impl CallerStream {
         }
     }
 
-    /// The same order of work, for use from any thread. A thread's own default stream has no such
-    /// name, but the legacy stream waits for it.
+    /// A stream that keeps this one's order and that any thread can use. A per-thread default
+    /// stream becomes the legacy stream, which is ordered with it in both directions.
     pub fn for_any_thread(&self) -> Self {
         let handle = if self.handle == PER_THREAD { LEGACY } else { self.handle };
         Self { gpu: self.gpu.clone(), handle }

@@ -12,6 +12,7 @@ use motiondeck_shared::error::Result;
 use super::caller::CallerStream;
 use super::context::Context;
 use super::event::Event;
+use super::gpu::Gpu;
 use super::kernel::Kernel;
 use crate::arena::Fence;
 use crate::sync::{Mutex, lock};
@@ -84,29 +85,55 @@ impl Drop for Scatter {
     }
 }
 
-impl CallerStream {
-    /// Queues writes to distinct rows of an array whose items are of 4 or 8 bytes. `values` has an
-    /// item for each of `rows`. The host does not wait, and may change both at once.
+/// Writes rows of a caller's array. The writes run in the order in which they were queued, even if
+/// each is on another stream. Dropping the writer waits for them.
+pub(crate) struct RowWriter {
+    gpu: Gpu,
+    last_write: Option<Arc<Event>>,
+}
+
+impl RowWriter {
+    pub fn new(gpu: &Gpu) -> Self {
+        Self { gpu: gpu.clone(), last_write: None }
+    }
+
+    /// Queues writes to distinct rows of an array whose items are of 4 or 8 bytes, on `stream` or
+    /// else on the default stream. `values` has an item for each of `rows`. The host does not wait.
     ///
     /// # Safety
-    /// `address` is of an aligned array on this GPU that has those rows, and that stays allocated
-    /// until the stream has passed.
-    pub unsafe fn scatter(
-        &self,
+    /// `address` is of an aligned array on this GPU that has those rows, and outlives the writer.
+    pub unsafe fn write(
+        &mut self,
+        stream: Option<&CallerStream>,
         address: u64,
         item_bytes: usize,
         rows: &[u32],
         values: &[u8],
     ) -> Result<()> {
+        // SAFETY: the default stream always exists.
+        let stream = stream.cloned().unwrap_or_else(|| unsafe { CallerStream::new(&self.gpu, 0) });
+        assert!(stream.gpu.ordinal() == self.gpu.ordinal());
         assert!(matches!(item_bytes, 4 | 8) && values.len() == rows.len() * item_bytes);
-        self.refuse_capture("writing to an array on the GPU")?;
+        stream.refuse_capture("writing to an array on the GPU")?;
         let write = |(&row, value): (&u32, &[u8])| {
             let mut word = [0; 8];
             word[..item_bytes].copy_from_slice(value);
             [address + u64::from(row) * item_bytes as u64, u64::from_le_bytes(word)]
         };
         let writes: Vec<_> = rows.iter().zip(values.chunks(item_bytes)).map(write).collect();
+        if let Some(last_write) = &self.last_write {
+            // SAFETY: the stream is alive.
+            self.gpu.enter(|| unsafe { last_write.delay(stream.raw()) })?;
+        }
         // SAFETY: the stream is alive and not capturing, and the caller vouches for the array.
-        unsafe { self.gpu.scatter()?.write(self.raw(), item_bytes, &writes) }.map(drop)
+        self.last_write =
+            Some(unsafe { self.gpu.scatter()?.write(stream.raw(), item_bytes, &writes) }?);
+        Ok(())
+    }
+}
+
+impl Drop for RowWriter {
+    fn drop(&mut self) {
+        self.last_write.iter().for_each(|end| _ = end.wait_if_pending());
     }
 }

@@ -61,7 +61,8 @@ impl Pin {
             return Err(Error::query("`clips` is None; give ids or names"));
         }
         let keyword = if self.kind == Kind::Environments { "env_ids" } else { "clips" };
-        let inputs = Checked::new(inputs, keyword)?;
+        let envs = (self.kind == Kind::Environments).then(|| self.table_layout.rows() as usize);
+        let inputs = Checked::new(inputs, keyword, envs)?;
         let (skeleton, plan) = self.plan(inputs.first_key()?, options)?;
         let ours = match self.device {
             Device::Cuda(gpu) => Location::Cuda(gpu),
@@ -196,10 +197,16 @@ fn output_fault(view: &View, shape: &[usize], location: Location) -> Option<Stri
 }
 
 impl Checked {
-    fn new(inputs: Inputs, keyword: &'static str) -> Result<Self> {
-        let batch = match &inputs.keys {
-            Some(keys) if inputs.times.shape.is_empty() => {
-                keys.shape.iter().take(1).copied().collect()
+    /// `envs` is the number of a sampler's environments, all of which a call with no keys samples.
+    fn new(inputs: Inputs, keyword: &'static str, envs: Option<usize>) -> Result<Self> {
+        let batch = match (&inputs.keys, envs, inputs.times.shape.first()) {
+            (Some(keys), _, None) => keys.shape.iter().take(1).copied().collect(),
+            (None, Some(envs), None) => Axes::from_slice(&[envs]),
+            (None, Some(envs), Some(&rows)) if rows != envs => {
+                return Err(Error::query(format!(
+                    "there are {rows} rows of times for {envs} environments; give one for each, \
+                     or name some with `env_ids`"
+                )));
             }
             _ => inputs.times.shape.clone(),
         };

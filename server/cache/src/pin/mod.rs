@@ -140,6 +140,13 @@ impl Pin {
         registry.check()
     }
 
+    /// Releases the pin as dropping it does, which leaves a bad row for a later call to report.
+    pub(crate) fn release_unchecked(&self) {
+        if let Some((shared, registry)) = self.shared.get() {
+            registry.release(self.number, shared, false);
+        }
+    }
+
     /// Says that the pin will be dropped as soon as the calls that share it have ended, so that a
     /// new pin waits for its room and is not refused.
     pub fn begin_release(&self) {
@@ -303,9 +310,7 @@ fn check_pinned(dataset: &Dataset, pinned: &[u32], id: u32) -> Result<u32> {
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        if let Some((shared, registry)) = self.shared.get() {
-            registry.release(self.number, shared, false);
-        }
+        self.release_unchecked();
     }
 }
 

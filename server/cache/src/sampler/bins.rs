@@ -1,27 +1,27 @@
 //! How often the policy fails in each stretch of a clip.
 //!
-//! These are rates, not counts: a bin that is tried more often does not gain weight by that.
+//! A bin keeps a rate and not a count, so that being tried often adds nothing to its weight.
 
 use serde::{Deserialize, Serialize};
 
-/// A rate of one.
-const ALWAYS: u64 = u16::MAX as u64;
-/// How many past attempts a rate stands for at most, so that it follows a policy that improves.
+/// A failure rate of 100%, in fixed point.
+const FULL_RATE: u64 = u16::MAX as u64;
+/// A rate averages at most this many past attempts, so that it follows a policy that improves.
 const MEMORY: u64 = 32;
 /// Bounds the work of a draw or a report. A clip that would have more gets wider bins.
-const MOST_BINS: f64 = 4096.0;
+const MAX_BINS: f64 = 4096.0;
 
 /// How one clip is cut into bins. The last takes the remainder, from half a width to one and a half.
 #[derive(Clone, Copy)]
-pub struct Cut {
+pub struct Binning {
     pub count: usize,
     width: f64,
     duration: f64,
 }
 
-impl Cut {
+impl Binning {
     pub fn new(duration: f64, bin_seconds: f64) -> Self {
-        let width = bin_seconds.max(duration / MOST_BINS);
+        let width = bin_seconds.max(duration / MAX_BINS);
         Self { count: ((duration / width).round() as usize).max(1), width, duration }
     }
 
@@ -30,6 +30,7 @@ impl Cut {
         ((time / self.width) as usize).min(self.count - 1)
     }
 
+    /// The time at which a bin begins.
     pub fn begin(&self, bin: usize) -> f64 {
         bin as f64 * self.width
     }
@@ -43,8 +44,8 @@ impl Cut {
             let width = if bin < last { self.width } else { end - self.begin(bin) };
             (self.begin(bin), width, f64::from(bins[bin].rate()))
         });
-        // Failures after `end` are reached from the latest starts. So the bin's width before `end`
-        // is raised to their highest rate, which spreads those starts instead of stacking them.
+        // Failures after `end` can only be reached from the latest starts. Their highest rate is
+        // spread over one bin's width before `end`, so that those starts do not pile up on it.
         let approach = (end < self.duration).then(|| {
             let width = self.width.min(latest);
             let hardest = bins[last..].iter().map(Bin::rate).max().unwrap_or(0);
@@ -72,29 +73,31 @@ struct Estimate {
 
 impl Estimate {
     /// An untried bin weighs a little, so that the first failure does not take every draw.
-    const PRIOR: Self = Self { rate: (ALWAYS / 32) as u16, attempts: 1 };
+    const PRIOR: Self = Self { rate: (FULL_RATE / 32) as u16, attempts: 1 };
 
     fn after(self, attempts: u64, failures: u64) -> Self {
         let rate = u64::from(self.rate);
         let past = u64::from(self.attempts);
-        let mean = (rate * past + failures * ALWAYS).checked_div(past + attempts).unwrap_or(rate);
-        Self { rate: mean.min(ALWAYS) as u16, attempts: (past + attempts).min(MEMORY) as u16 }
+        let mean =
+            (rate * past + failures * FULL_RATE).checked_div(past + attempts).unwrap_or(rate);
+        Self { rate: mean.min(FULL_RATE) as u16, attempts: (past + attempts).min(MEMORY) as u16 }
     }
 }
 
-/// One stretch of one clip.
+/// The failure rate of one stretch of one clip.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Bin {
     now: Estimate,
-    /// What all ranks last agreed on.
+    /// The estimate that all ranks had after their last merge.
     agreed: Estimate,
-    /// This rank's since then.
+    /// This rank's attempts and failures since that merge.
     attempts: u16,
     failures: u16,
 }
 
-/// What a rank tells the others of a bin. The sum over all ranks goes to [`Bin::merge`].
-pub type Evidence = [u32; 3];
+/// One rank's share of a bin, to be summed over all ranks: the last merged estimate (from the
+/// leading rank alone), and the attempts and failures since.
+pub type BinCounts = [u32; 3];
 
 impl Bin {
     pub const UNTRIED: Self = Self::agreeing_on(Estimate::PRIOR);
@@ -103,7 +106,7 @@ impl Bin {
         Self { now: estimate, agreed: estimate, attempts: 0, failures: 0 }
     }
 
-    /// Never zero, so that there is always something to draw.
+    /// The failure rate, which is never zero, so that there is always something to draw.
     pub fn rate(&self) -> u16 {
         self.now.rate.max(1)
     }
@@ -118,18 +121,19 @@ impl Bin {
         self.failures = self.failures.saturating_add(failed.into());
     }
 
-    /// For a copy of another rank's bin, whose attempts are that rank's to tell.
-    pub fn disowned(self) -> Self {
+    /// Clears the unmerged counts. A rank that loads another's bin must not report them again.
+    pub fn without_counts(self) -> Self {
         Self { attempts: 0, failures: 0, ..self }
     }
 
-    /// One rank leads: its past stands for all, so they end equal whatever each has loaded.
-    pub fn evidence(&self, leads: bool) -> Evidence {
+    /// Only the leading rank sends its estimate, so ranks end equal whatever state each has loaded.
+    pub fn counts(&self, leads: bool) -> BinCounts {
         let agreed = u32::from(self.agreed.attempts) << 16 | u32::from(self.agreed.rate);
         [if leads { agreed } else { 0 }, self.attempts.into(), self.failures.into()]
     }
 
-    pub fn merge([agreed, attempts, failures]: Evidence) -> Self {
+    /// The bin that every rank has after their counts are summed.
+    pub fn merge([agreed, attempts, failures]: BinCounts) -> Self {
         let agreed = Estimate { rate: agreed as u16, attempts: (agreed >> 16) as u16 };
         Self::agreeing_on(agreed.after(attempts.into(), failures.into()))
     }
@@ -140,12 +144,12 @@ impl Bin {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Progress {
     pub bin: usize,
-    fate: Fate,
+    outcome: BinOutcome,
 }
 
-/// Of the bin that an episode is in.
+/// How an episode has fared so far in its current bin.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Fate {
+enum BinOutcome {
     Unreported,
     Surviving,
     Failed,
@@ -153,15 +157,15 @@ enum Fate {
 
 impl Progress {
     pub fn starting_in(bin: usize) -> Self {
-        Self { bin, fate: Fate::Unreported }
+        Self { bin, outcome: BinOutcome::Unreported }
     }
 
     pub fn has_failed(&self) -> bool {
-        self.fate == Fate::Failed
+        self.outcome == BinOutcome::Failed
     }
 
     /// Takes a report from `bin` of the clip's `bins`, for an episode that has not failed yet.
-    /// Returns whether it changed any.
+    /// Returns whether any bin changed.
     pub fn advance(&mut self, bins: &mut [Bin], bin: usize, failed: bool) -> bool {
         let moved = bin != self.bin;
         if bin > self.bin {
@@ -172,16 +176,16 @@ impl Progress {
         }
         if failed {
             bins[bin].record(true);
-            *self = Self { bin, fate: Fate::Failed };
-        } else if moved || self.fate == Fate::Unreported {
-            *self = Self { bin, fate: Fate::Surviving };
+            *self = Self { bin, outcome: BinOutcome::Failed };
+        } else if moved || self.outcome == BinOutcome::Unreported {
+            *self = Self { bin, outcome: BinOutcome::Surviving };
         }
         moved || failed
     }
 
     /// Ends the episode where it is. Returns whether that changed a bin.
     pub fn finish(&self, bins: &mut [Bin]) -> bool {
-        let survived = self.fate == Fate::Surviving;
+        let survived = self.outcome == BinOutcome::Surviving;
         if survived {
             bins[self.bin].record(false);
         }

@@ -1,42 +1,70 @@
 //! Exact draws from the whole dataset, holding only the clips that are in use.
 //!
-//! The `schedule` decides every draw from counters and weights alone. [`Sampler`] makes the cache
-//! follow it, and a thread loads what comes next.
+//! The `schedule` decides every draw from counters and weights alone. [`Sampler`] asks it for
+//! draws, assigns them to the rows of a [`Pin`], and commits them only if that succeeds. A thread
+//! loads the clips that come next.
 
+mod arguments;
 mod bins;
-mod foresight;
-mod odds;
+mod distribution;
+mod env_arrays;
 mod options;
 mod pool;
+mod prefetch;
 mod queue;
 mod random;
 mod resume;
 mod schedule;
-mod seating;
 mod state;
 #[cfg(all(test, not(feature = "shuttle")))]
 mod tests;
 mod tree;
+mod windows;
 
+use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use motiondeck_shared::error::{Error, Limit, Result};
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::{Error, Limit, Message, Result};
+use motiondeck_shared::message;
+use motiondeck_shared::query::{Query, SampleOptions};
+use motiondeck_shared::sample::Sample;
 use motiondeck_shared::training::Outcome;
 use serde::Serialize;
 
-pub use self::bins::Evidence;
-use self::foresight::{Forecast, Foresight};
-pub use self::odds::Draw;
-pub use self::options::{SamplerOptions, Weights};
-pub use self::pool::Windows;
+use self::arguments::{Report, Transfer};
+pub use self::arguments::{Reset, read_seconds};
+pub use self::bins::BinCounts;
+pub use self::distribution::Draw;
+pub use self::env_arrays::EnvField;
+use self::env_arrays::{EnvArray, Playing};
+pub use self::options::{SamplerOptions, SamplerRules, Weights};
+use self::prefetch::{Lane, Prefetcher};
+use self::resume::Resumed;
 use self::schedule::Schedule;
-use self::seating::{Seat, Seating, Venue, advise, changed};
-use self::state::State;
+use self::state::SavedState;
+pub use self::windows::Windows;
+use crate::array::View;
+use crate::cuda::{CallerStream, Downloader};
 use crate::dataset::Dataset;
-use crate::pin::{Pin as Roster, Pins};
+use crate::fork::ForkGuard;
+use crate::pin::{Pin, Pins};
+use crate::sync::{Mutex, MutexGuard, lock};
 
-/// Counts since the sampler was made. They are no part of its state.
+/// A GPU is never this many steps behind its host, so counting the oldest report does not wait.
+const MAX_PENDING_REPORTS: usize = 64;
+
+/// What a sampler needs from the deck that made it.
+pub trait SamplerDeck: Send + Sync {
+    /// The deck's latest dataset.
+    fn dataset(&self) -> Arc<Dataset>;
+    /// Tells the viewer how episodes ended.
+    fn record(&self, outcomes: Vec<Outcome>);
+}
+
+/// Counts since the sampler was made. A saved state does not include them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SamplerStats {
@@ -52,201 +80,458 @@ pub struct SamplerStats {
     pub stall_seconds: f64,
 }
 
-/// `motiondeck::Sampler` documents the methods. One that fails changes nothing.
+/// Gives each environment a clip and a start, drawn from the whole dataset. It holds only the clips
+/// that environments are on, and loads the next draws in the background. `Deck::sampler` makes one.
+///
+/// Draws never depend on the budget or on timing, and a call that fails changes nothing. Any thread
+/// may use a sampler. Calls take turns, except that sampling goes on while a reset loads.
+///
+/// A `stream` argument is the caller's stream on the deck's GPU. The call's changes take effect in
+/// that stream's order.
 pub struct Sampler {
+    num_envs: usize,
+    state: ForkGuard<Mutex<State>>,
+    downloader: ForkGuard<Downloader>,
+    /// One row for each environment, and the only record of which clip it is on.
+    pin: Arc<Pin>,
+}
+
+/// All that the sampler's lock guards.
+struct State {
+    /// Dropped first, so that its thread no longer shares the pins when they are dropped.
+    prefetcher: Prefetcher,
     schedule: Schedule,
-    venue: Venue,
-    /// Dropped before the rosters, so that the thread has let go of them by then.
-    foresight: Foresight,
-    envs: Seating,
-    /// Made by the first call for windows.
-    pool: Option<Seating>,
+    /// The environments' pin again.
+    pin: Arc<Pin>,
+    /// Holds the clips that windows come from. The first call for windows makes it.
+    pool_pin: Option<Arc<Pin>>,
+    /// Changes whenever the pool or its pin does.
+    pool_version: u64,
+    /// Reports that have yet to be counted, oldest first.
+    reports: VecDeque<Transfer>,
+    env_arrays: Vec<EnvArray>,
     stats: SamplerStats,
+    deck: Box<dyn SamplerDeck>,
+    pins: Pins,
 }
 
 impl Sampler {
-    /// No environment has a clip yet, and the first draws start to load.
+    /// A sampler whose environments have no clips yet. Its first draws start to load.
+    #[doc(hidden)]
     pub fn new(
-        keeper: Pins,
-        dataset: &Arc<Dataset>,
-        envs: usize,
+        deck: Box<dyn SamplerDeck>,
+        pins: Pins,
+        num_envs: usize,
         options: &SamplerOptions,
-        owner: &str,
     ) -> Result<Self> {
-        let schedule = Schedule::new(dataset, envs, options)?;
-        let venue = Venue { keeper, owner: owner.into() };
-        let odds = &schedule.odds;
-        let envs = venue.roster(odds, &vec![None; envs]).map_err(|why| advise(why, odds, envs))?;
-        let foresight = Foresight::start()?;
-        let stats = SamplerStats::default();
-        let sampler = Self { schedule, venue, foresight, envs, pool: None, stats };
-        sampler.look_ahead();
-        Ok(sampler)
+        let schedule = Schedule::new(&deck.dataset(), num_envs, options)?;
+        let pin = empty_pin(&pins, &schedule, num_envs);
+        let pin = pin.map_err(|error| suggest_budget(error, &schedule, 0))?;
+        let mut state = State {
+            prefetcher: Prefetcher::start()?,
+            schedule,
+            pin: Arc::clone(&pin),
+            pool_pin: None,
+            pool_version: 0,
+            reports: VecDeque::new(),
+            env_arrays: Vec::new(),
+            stats: SamplerStats::default(),
+            deck,
+            pins,
+        };
+        state.restart_prefetch();
+        let state = ForkGuard::new(Mutex::new(state));
+        Ok(Self { num_envs, state, downloader: ForkGuard::new(Downloader::default()), pin })
     }
 
-    /// As of the last refresh.
-    pub fn dataset(&self) -> &Arc<Dataset> {
-        &self.schedule.odds.dataset
+    /// Gives each of these environments the next draw, and waits for clips that have yet to load.
+    pub fn reset(&self, envs: &[u32]) -> Result<Vec<Draw>> {
+        self.reset_with(&Reset { envs: envs.into(), ..Reset::default() }, None)
     }
 
-    /// One row an environment. A load may replace it.
-    pub fn roster(&self) -> &Arc<Roster> {
-        &self.envs.0
+    /// Resets environments, with any clips and starts that `reset` forces. The work is proportional
+    /// to their number, and the host waits only for loads and for earlier reports from a GPU.
+    pub fn reset_with(&self, reset: &Reset, stream: Option<&CallerStream>) -> Result<Vec<Draw>> {
+        let mut state = self.settled()?;
+        let draws = state.propose(reset)?;
+        state.reset(reset, draws, stream)
     }
 
-    /// By environment: its clip, and that clip's duration.
-    pub fn playing(&self) -> impl Iterator<Item = Option<(u32, f64)>> {
-        self.schedule.episodes.iter().map(|it| it.map(|episode| (episode.clip, episode.duration)))
-    }
-
-    /// Gives these environments their next clips. Also returns the episodes that ended well.
-    pub fn reset(
-        &mut self,
-        envs: &[u32],
-        clips: Option<&[u32]>,
-        starts: Option<&[f64]>,
-    ) -> Result<(Vec<Draw>, Vec<Outcome>)> {
-        let began = Instant::now();
-        let schedule = &self.schedule;
-        let draws = schedule.propose(envs, clips, starts)?;
-        if draws.is_empty() {
-            return Ok(Default::default());
+    /// Like [`Self::reset_with`], but gives `None` rather than wait for a load or another thread.
+    pub fn try_reset(
+        &self,
+        reset: &Reset,
+        stream: Option<&CallerStream>,
+    ) -> Result<Option<Vec<Draw>>> {
+        let Ok(mut state) = self.mutex()?.try_lock() else { return Ok(None) };
+        state.count_reports(0)?;
+        let draws = state.propose(reset)?;
+        if self.pin.would_wait(state.schedule.dataset(), draws.iter().map(|draw| draw.clip)) {
+            return Ok(None);
         }
-        let seats: Vec<Seat> = envs.iter().zip(&draws).map(|(&env, it)| (env, it.clip)).collect();
-        let assigned = self.envs.assign(&schedule.odds, &seats);
-        let stalled = assigned.map_err(|error| self.advise(error, self.pool.is_some()))?;
-        let survivals = self.schedule.begin(envs, &draws, clips.is_some());
-        self.stats.episodes += draws.len() as u64;
-        self.count_stall(stalled, began);
-        self.look_ahead();
-        Ok((draws, survivals))
+        state.reset(reset, draws, stream).map(Some)
     }
 
-    /// Turns the pool over, and fills `windows`. Also gives the roster to sample them from.
-    pub fn windows(&mut self, windows: Windows) -> Result<(Arc<Roster>, Windows)> {
-        let began = Instant::now();
-        let mut stalled = true;
-        let Schedule { odds, stream, pool, .. } = &mut self.schedule;
-        let turned = pool.turn_over(odds, stream, |before, changes| {
-            match &mut self.pool {
-                Some(seating) => {
-                    stalled = seating.assign(odds, changes)?;
-                }
-                None => {
-                    self.pool = Some(self.venue.roster(odds, &changed(before.into(), changes))?)
-                }
-            }
-            Ok(())
-        });
-        let windows = turned.map(|()| pool.fill(odds, stream, windows));
-        let windows = windows.map_err(|error| self.advise(error, true))?;
-        self.stats.windows += windows.rows.len() as u64;
-        self.count_stall(stalled, began);
-        self.look_ahead();
-        let Seating(roster) = self.pool.as_ref().expect("turning over made it");
-        Ok((Arc::clone(roster), windows))
+    /// Reads a reset's arguments from arrays. Those on a GPU are read on `stream`, with one sync.
+    ///
+    /// `env_ids` holds ids or a boolean mask, and `None` means every environment. The others hold a
+    /// value for each environment named or one for all, or beside a mask one for every environment.
+    pub fn read_reset(
+        &self,
+        env_ids: Option<View>,
+        clips: Option<View>,
+        starts: Option<View>,
+        stream: Option<&CallerStream>,
+    ) -> Result<Reset> {
+        let named = [("env_ids", env_ids), ("clips", clips), ("starts", starts)];
+        self.transfer(named, stream)?.into_reset()
     }
 
-    /// Returns the failures, each credited to the clip that its environment is on.
-    pub fn report(&mut self, envs: &[u32], times: &[f64], failed: &[bool]) -> Result<Vec<Outcome>> {
-        let failures = self.schedule.report(envs, times, failed)?;
-        self.stats.failures += failures.len() as u64;
-        Ok(failures)
+    /// Like [`Pin::sample`], with environments in place of the query's clips.
+    pub fn sample(&self, query: &Query, options: &SampleOptions) -> Result<Sample> {
+        self.pin.sample(query, options)
     }
 
-    /// By clip id, for the next draw to be queued.
-    pub fn probabilities(&self) -> Vec<f64> {
-        self.schedule.odds.probabilities()
+    /// The pin whose row `i` is on environment `i`'s clip, for every other way to sample, such as
+    /// launches on a GPU. Only the sampler may assign its rows.
+    pub fn pin(&self) -> &Arc<Pin> {
+        &self.pin
     }
 
-    /// The draws that are queued stay.
-    pub fn set_weights(&mut self, weights: Weights) -> Result<()> {
-        self.schedule.odds.set_weights(weights)
+    /// Each environment's clip, if it has been reset.
+    pub fn clips(&self) -> Vec<Option<u32>> {
+        self.pin.rows()
     }
 
-    /// Takes up a later version of the dataset. Returns what the trainer should be told.
-    pub fn refresh(&mut self, dataset: &Arc<Dataset>) -> Result<Vec<String>> {
-        if Arc::ptr_eq(dataset, self.dataset()) {
+    /// Says how far environments have got and which have failed there, every step or only at the
+    /// last. Reports feed [`Weights::Adaptive`] and the viewer. An episode ends at its first
+    /// failure, and later reports of it count for nothing until its reset.
+    pub fn report(&self, envs: &[u32], times: &[f64], failed: &[bool]) -> Result<()> {
+        let report = Report { envs: envs.into(), times: times.into(), failed: failed.into() };
+        self.settled()?.count(&report)
+    }
+
+    /// Reports from arrays that are laid out as for [`Self::read_reset`], and never waits for a GPU.
+    /// The report is counted by the next call that depends on it, which fails if a value was bad.
+    pub fn report_arrays(
+        &self,
+        env_ids: Option<View>,
+        times: View,
+        failed: View,
+        stream: Option<&CallerStream>,
+    ) -> Result<()> {
+        let named = [("env_ids", env_ids), ("times", Some(times)), ("failed", Some(failed))];
+        let transfer = self.transfer(named, stream)?;
+        let mut state = self.locked()?;
+        if state.reports.is_empty() && transfer.is_ready() {
+            return state.count(&transfer.into_report()?);
+        }
+        // Counting the reports that have arrived gives their pinned memory back.
+        let arrived = state.reports.iter().take_while(|report| report.is_ready()).count();
+        state.reports.push_back(transfer);
+        let pending = state.reports.len() - arrived;
+        state.count_reports(pending.min(MAX_PENDING_REPORTS))
+    }
+
+    /// The id of a clip in the sampler's dataset, which is the deck's as of the last refresh.
+    pub fn clip_id(&self, name: &str) -> Result<u32> {
+        let state = self.locked()?;
+        state.schedule.dataset().id(name).map_err(|error| state.suggest_refresh(error))
+    }
+
+    /// By clip id: the chance of being the next draw to be queued.
+    pub fn probabilities(&self) -> Result<Vec<f64>> {
+        Ok(self.settled()?.schedule.distribution.probabilities())
+    }
+
+    /// Sets weights, which apply after the `lookahead` draws that are queued.
+    pub fn set_weights(&self, weights: Weights) -> Result<()> {
+        let mut state = self.settled()?;
+        let set = state.schedule.distribution.set_weights(weights);
+        set.map_err(|error| state.suggest_refresh(error))
+    }
+
+    /// Takes up the deck's dataset as it is now. Episodes play on. Returns warnings for the user.
+    pub fn refresh(&self) -> Result<Vec<String>> {
+        let mut state = self.settled()?;
+        let dataset = state.deck.dataset();
+        if Arc::ptr_eq(&dataset, state.schedule.dataset()) {
             return Ok(Vec::new());
         }
-        let notes;
-        (self.schedule, notes) = self.schedule.refreshed(dataset)?;
-        self.look_ahead();
+        let (schedule, notes) = state.schedule.refreshed(&dataset, &self.pin.rows())?;
+        let old = std::mem::replace(&mut state.schedule, schedule).episodes;
+        state.restart_prefetch();
+        // An episode is dropped if a restarted server has given its clip's id to another clip.
+        let is_dropped = |&env: &u32| {
+            old[env as usize].is_some() && state.schedule.episodes[env as usize].is_none()
+        };
+        let dropped = Vec::from_iter((0..self.num_envs as u32).filter(is_dropped));
+        state.update_arrays(&dropped, &vec![None; dropped.len()], None)?;
         Ok(notes)
     }
 
-    /// It begins with its version, in four bytes, little-endian.
-    pub fn save(&self) -> Vec<u8> {
-        State::of(&self.schedule).encode()
+    /// All that later draws depend on, which every later release can load. The bytes begin with
+    /// their version, as a little-endian `u32`.
+    pub fn save(&self) -> Result<Vec<u8>> {
+        Ok(SavedState::of(&self.settled()?.schedule, &self.pin.rows()).encode())
     }
 
-    /// Returns a note on each thing that is not as it was saved.
-    pub fn load(&mut self, saved: &[u8]) -> Result<Vec<String>> {
-        let (schedule, notes) = self.schedule.loaded(&State::decode(saved)?, self.dataset())?;
-        // The next call for windows loads whichever pool is then in force.
-        self.pool = None;
-        let clips: Vec<_> = schedule.clips().collect();
-        let reseated = self.venue.reseat(&mut self.envs, &schedule.odds, &clips);
-        reseated.map_err(|error| self.advise(error, false))?;
-        self.schedule = schedule;
-        self.look_ahead();
-        Ok(notes)
-    }
-
-    /// Equal on ranks whose evidence can be summed.
-    pub fn fingerprint(&self) -> u64 {
-        self.dataset().hash() as u64 ^ self.schedule.odds.rules.bin_seconds.to_bits()
-    }
-
-    /// What this rank has learnt since the last merge. Exactly one rank `leads`.
-    pub fn evidence(&self, leads: bool) -> Vec<Evidence> {
-        self.schedule.odds.all_bins().iter().map(|bin| bin.evidence(leads)).collect()
-    }
-
-    /// Takes the sum of every rank's evidence.
-    pub fn merge(&mut self, sum: &[Evidence]) -> Result<()> {
-        let odds = &mut self.schedule.odds;
-        if sum.len() != odds.all_bins().len() {
-            return Err(refusal("the dataset changed while ranks were merging; merge again"));
+    /// Resumes exactly, or returns warnings of how the dataset, an option or the rank differs.
+    pub fn load(&self, saved: &[u8], stream: Option<&CallerStream>) -> Result<Vec<String>> {
+        let mut state = self.settled()?;
+        let Resumed { schedule, clips, notes } =
+            state.schedule.loaded(&SavedState::decode(saved)?)?;
+        let is_emptied = |(old, new): (Option<u32>, &Option<u32>)| old.is_some() && new.is_none();
+        if self.pin.was_captured() && self.pin.rows().into_iter().zip(&clips).any(is_emptied) {
+            return Err(Error::query(
+                "the state leaves environments with no clip, which a CUDA graph of `sample` would \
+                 not notice; load the state before capturing",
+            ));
         }
-        odds.replace_bins(sum.iter().copied().map(bins::Bin::merge).collect());
+        state.check_stream("`sampler.load_state_dict`", stream)?;
+        // The pool's clips make room. The next call for windows loads the pool that is then in force.
+        state.drop_pool_pin();
+        let changes = Vec::from_iter((0..).zip(clips));
+        let assigned = self.pin.assign(schedule.dataset(), &changes, stream);
+        assigned.map_err(|error| suggest_budget(error, &schedule, 0))?;
+        state.schedule = schedule;
+        state.restart_prefetch();
+        let envs = Vec::from_iter(0..self.num_envs as u32);
+        let playing = state.playing();
+        state.update_arrays(&envs, &playing, stream)?;
+        Ok(notes)
+    }
+
+    /// A number that is equal on ranks whose [`Self::bin_counts`] can be summed.
+    pub fn fingerprint(&self) -> Result<u64> {
+        let distribution = &self.locked()?.schedule.distribution;
+        Ok(distribution.dataset.hash() as u64 ^ distribution.rules.bin_seconds.to_bits())
+    }
+
+    /// What was reported to this rank since the last merge. Exactly one rank `leads`.
+    pub fn bin_counts(&self, leads: bool) -> Result<Vec<BinCounts>> {
+        let distribution = &self.settled()?.schedule.distribution;
+        Ok(distribution.all_bins().iter().map(|bin| bin.counts(leads)).collect())
+    }
+
+    /// Takes the sum of every rank's [`Self::bin_counts`], which leaves their weights equal.
+    pub fn merge(&self, sum: &[BinCounts]) -> Result<()> {
+        let distribution = &mut self.locked()?.schedule.distribution;
+        if sum.len() != distribution.all_bins().len() {
+            return Err(Error::query("the dataset changed while ranks were merging; merge again"));
+        }
+        distribution.replace_bins(sum.iter().copied().map(bins::Bin::merge).collect());
         Ok(())
     }
 
-    /// Counts since this was made.
-    pub fn stats(&self) -> SamplerStats {
-        self.stats
+    /// Counts since the sampler was made.
+    pub fn stats(&self) -> Result<SamplerStats> {
+        Ok(self.settled()?.stats)
     }
 
-    fn look_ahead(&self) {
-        let Schedule { queue, pool, .. } = &self.schedule;
-        let queues = [(Some(&self.envs), queue), (self.pool.as_ref(), &pool.queue)].into_iter();
-        let upcoming = queues
-            .filter_map(|(seating, queue)| Some((Arc::downgrade(&seating?.0), queue.clips())));
-        let dataset = Arc::clone(self.dataset());
-        self.foresight.expect(Forecast { dataset, upcoming: upcoming.collect() });
+    fn transfer(
+        &self,
+        named: [(&str, Option<View>); 3],
+        stream: Option<&CallerStream>,
+    ) -> Result<Transfer> {
+        Transfer::start(self.num_envs, named, self.downloader.get().ok_or_else(inherited)?, stream)
     }
 
-    fn count_stall(&mut self, stalled: bool, began: Instant) {
-        if stalled {
+    fn mutex(&self) -> Result<&Mutex<State>> {
+        self.state.get().ok_or_else(inherited)
+    }
+
+    fn locked(&self) -> Result<MutexGuard<'_, State>> {
+        self.mutex().map(lock)
+    }
+
+    /// Locks the state and counts every pending report. Each call that reads or shifts the failure
+    /// rates begins with this, so that the GPU's timing cannot change a result.
+    fn settled(&self) -> Result<MutexGuard<'_, State>> {
+        let mut state = self.locked()?;
+        state.count_reports(0)?;
+        Ok(state)
+    }
+}
+
+impl fmt::Debug for Sampler {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Sampler").field("num_envs", &self.num_envs).finish_non_exhaustive()
+    }
+}
+
+impl State {
+    fn propose(&self, reset: &Reset) -> Result<Vec<Draw>> {
+        self.schedule.propose(reset).map_err(|error| self.suggest_refresh(error))
+    }
+
+    /// Carries out the draws that [`Self::propose`] gave.
+    fn reset(
+        &mut self,
+        reset: &Reset,
+        draws: Vec<Draw>,
+        stream: Option<&CallerStream>,
+    ) -> Result<Vec<Draw>> {
+        self.check_stream("`sampler.reset`", stream)?;
+        if draws.is_empty() {
+            return Ok(draws);
+        }
+        let old_clips = self.pin.clips_at(&reset.envs);
+        let clips = draws.iter().map(|draw| Some(draw.clip));
+        let changes = Vec::from_iter(reset.envs.iter().copied().zip(clips));
+        self.assign(&Arc::clone(&self.pin), &changes, stream)?;
+
+        let survivals = self.schedule.begin(reset, &draws, &old_clips);
+        self.stats.episodes += draws.len() as u64;
+        self.prefetcher.advance(Lane::Resets, &self.schedule.queue);
+        self.record(survivals);
+        let dataset = self.schedule.dataset();
+        let playing =
+            Vec::from_iter(draws.iter().map(|it| Some((it.clip, dataset[it.clip].duration()))));
+        self.update_arrays(&reset.envs, &playing, stream)?;
+        Ok(draws)
+    }
+
+    /// Changes rows of the environments' pin or of the pool's, and counts a stall.
+    fn assign(
+        &mut self,
+        pin: &Pin,
+        changes: &[(u32, Option<u32>)],
+        stream: Option<&CallerStream>,
+    ) -> Result<()> {
+        let began = Instant::now();
+        let pooled = if self.pool_pin.is_some() { self.schedule.sizes.pool } else { 0 };
+        let assigned = pin.assign(self.schedule.dataset(), changes, stream);
+        if assigned.map_err(|error| suggest_budget(error, &self.schedule, pooled))? {
             self.stats.stalls += 1;
             self.stats.stall_seconds += began.elapsed().as_secs_f64();
         }
+        Ok(())
     }
 
-    fn advise(&self, error: Error, pooling: bool) -> Error {
-        let sizes = self.schedule.sizes;
-        match advise(error, &self.schedule.odds, sizes.envs + if pooling { sizes.pool } else { 0 })
+    /// Fails unless the call named `what` can use `stream`, so that the call fails before any change.
+    fn check_stream(&self, what: &str, stream: Option<&CallerStream>) -> Result<()> {
+        let Some(stream) = stream else { return Ok(()) };
+        let gpu = stream.gpu();
+        let device = self.pin.device();
+        if device != Device::Cuda(gpu.ordinal()) {
+            return Err(Error::query(format!(
+                "`stream` is on {gpu} and the deck is on {device}; give a stream of the deck's GPU"
+            )));
+        }
+        stream.refuse_capture(what)
+    }
+
+    fn update_arrays(
+        &mut self,
+        envs: &[u32],
+        playing: &[Playing],
+        stream: Option<&CallerStream>,
+    ) -> Result<()> {
+        if envs.is_empty() {
+            return Ok(());
+        }
+        self.env_arrays.iter_mut().try_for_each(|array| array.write(envs, playing, stream))
+    }
+
+    /// Counts the oldest reports, until only `leave` are pending.
+    fn count_reports(&mut self, leave: usize) -> Result<()> {
+        while self.reports.len() > leave
+            && let Some(transfer) = self.reports.pop_front()
         {
-            Error::Budget(why, Limit::Budget) if pooling => Error::budget(format!(
-                "{why}. {} of those are the pool of `draw`, which `pool_size` sets",
-                sizes.pool
-            )),
+            match transfer.into_report().and_then(|report| self.count(&report)) {
+                Err(Error::Query(why)) => {
+                    return Err(Error::query(message!("an earlier `report` was dropped: {}", why)));
+                }
+                counted => counted?,
+            }
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, report: &Report) -> Result<()> {
+        let failures = self.schedule.report(report, &self.pin.clips_at(&report.envs))?;
+        self.stats.failures += failures.len() as u64;
+        self.record(failures);
+        Ok(())
+    }
+
+    fn record(&self, outcomes: Vec<Outcome>) {
+        if !outcomes.is_empty() {
+            self.deck.record(outcomes);
+        }
+    }
+
+    /// Each environment's clip and that clip's duration.
+    fn playing(&self) -> Vec<Playing> {
+        let durations = self.schedule.episodes.iter().map(|it| it.map(|episode| episode.duration));
+        self.pin.rows().into_iter().zip(durations).map(|(clip, time)| clip.zip(time)).collect()
+    }
+
+    /// Starts loading for a new schedule. The pool's pin goes, since its clips may be old versions.
+    fn restart_prefetch(&mut self) {
+        self.drop_pool_pin();
+        let Schedule { distribution, queue, .. } = &self.schedule;
+        self.prefetcher.replace(Lane::Resets, &self.pin, &distribution.dataset, queue);
+    }
+
+    fn drop_pool_pin(&mut self) {
+        self.pool_pin = None;
+        self.pool_version += 1;
+    }
+
+    /// Adds a hint to a refusal that may come from a stale dataset.
+    fn suggest_refresh(&self, error: Error) -> Error {
+        let is_stale = !Arc::ptr_eq(self.schedule.dataset(), &self.deck.dataset());
+        let hint = |why: Message| {
+            message!("{}. The deck's clips have changed: call `sampler.refresh()` first", why)
+        };
+        match error {
+            Error::Query(why) if is_stale => Error::query(hint(why)),
+            Error::NotFound(why) if is_stale => Error::not_found(hint(why)),
             other => other,
         }
     }
 }
 
-fn refusal(why: impl Into<String>) -> Error {
-    Error::query(why.into())
+impl Drop for State {
+    fn drop(&mut self) {
+        // The viewer should still hear of the last failures.
+        let _ = self.count_reports(0);
+        // Windows that were never committed, or a Python traceback, may still share this pin.
+        self.pool_pin.iter().for_each(|pin| pin.release_unchecked());
+    }
+}
+
+fn empty_pin(pins: &Pins, schedule: &Schedule, rows: usize) -> Result<Arc<Pin>> {
+    let owner = format!("sampler of process {}", std::process::id());
+    let skeleton = schedule.distribution.skeleton;
+    pins.environments(schedule.dataset(), skeleton, rows as u32, &owner).map(Arc::new)
+}
+
+/// Adds to a refusal the budget that fits the environments' clips and `pooled` more.
+fn suggest_budget(error: Error, schedule: &Schedule, pooled: usize) -> Error {
+    const MIB: u64 = 1 << 20;
+    let Error::Budget(why, Limit::Budget) = error else { return error };
+    let rows = schedule.sizes.envs + pooled;
+    let (average, most) = schedule.distribution.resident_bytes(rows);
+    let tables = MIB / 8 + 128 * rows as u64;
+    // A GPU's budget is rounded down to its 2 MiB slabs.
+    let enough = (most + tables).next_multiple_of(2 * MIB) / MIB;
+    let average = bytesize::ByteSize(average);
+    let pool = match pooled {
+        0 => String::new(),
+        _ => format!(". {pooled} of those are the pool of `draw`, which `pool_size` sets"),
+    };
+    Error::budget(message!(
+        "{}. On average {rows} draws take {average}; with nothing else held, \
+         budget=\"{enough}MiB\" fits any{pool}",
+        why
+    ))
+}
+
+fn inherited() -> Error {
+    Error::released(
+        "this sampler belongs to the process that this one was forked from; make a new sampler here",
+    )
 }

@@ -1,23 +1,24 @@
 //! What a trainer chooses about a sampler.
 
-use motiondeck_shared::error::Result;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::refusal;
-
 /// Far above any simulator's count, and low enough that a slip cannot exhaust the host.
-const MOST_ROWS: usize = 1 << 24;
+pub const MAX_ROWS: usize = 1 << 24;
 
 /// How likely each clip is to be drawn.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Weights {
-    /// Every clip alike.
+    /// Every clip is equally likely.
     #[default]
     Uniform,
-    /// By length, so that every second of motion is alike.
+    /// By length, so that every second of motion is equally likely.
     Duration,
-    /// As the manifest gives them.
+    /// By the weights in the manifest.
     Manifest,
     /// By how often the policy is reported to fail in each clip, and where.
     Adaptive,
@@ -25,63 +26,64 @@ pub enum Weights {
     Given(Vec<f64>),
 }
 
+impl Weights {
+    const NAMED: [(&str, Self); 4] = [
+        ("uniform", Self::Uniform),
+        ("duration", Self::Duration),
+        ("manifest", Self::Manifest),
+        ("adaptive", Self::Adaptive),
+    ];
+
+    /// The name that `from_str` takes. An array of weights has none.
+    pub(super) fn name(&self) -> Option<&'static str> {
+        Self::NAMED.iter().find(|(_, weights)| weights == self).map(|(name, _)| *name)
+    }
+}
+
+impl FromStr for Weights {
+    type Err = Error;
+
+    fn from_str(given: &str) -> Result<Self> {
+        let found = Self::NAMED.into_iter().find(|(name, _)| *name == given);
+        found.map(|(_, weights)| weights).ok_or_else(|| {
+            let names = Self::NAMED.map(|(name, _)| format!("{name:?}")).join(", ");
+            Error::query(format!("`weights` is {given:?}; give {names}, or an array by clip id"))
+        })
+    }
+}
+
 /// How a sampler draws. Start from `default()`, and set fields.
-#[derive(Clone, Debug, PartialEq)]
+///
+/// Python's keywords are these fields and those of [`SamplerRules`], found through serde.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SamplerOptions {
-    /// Until they are set anew.
+    /// The first weights, which `set_weights` can replace.
+    #[serde(skip)]
     pub weights: Weights,
-    /// The same on every rank.
+    /// The seed, which should be the same on every rank.
     pub seed: u64,
     /// Each rank has its own stream of draws.
     pub rank: u32,
-    /// How many draws are made and loaded ahead of their use. By default, one an environment.
+    /// How many draws are made and loaded ahead of their use. The default is one an environment.
     pub lookahead: Option<usize>,
-    /// The share of draws that start at zero.
-    pub start_prob: f64,
-    /// Seconds at the end of a clip in which no draw starts.
-    pub end_margin: f64,
-    /// The length of the stretches of a clip whose failures are counted together.
-    pub bin_seconds: f64,
-    /// How many seconds before a hard stretch an adaptive draw starts.
-    pub lead_in: f64,
-    /// The share of adaptive draws that stays uniform.
-    pub floor: f64,
-    /// How many clips random windows come from. By default a quarter as many as there are
+    /// How many clips random windows come from. The default is a quarter as many as there are
     /// environments, and at least 16.
     pub pool_size: Option<usize>,
-    /// The share of those clips that each call for windows replaces, rounded up.
-    pub pool_turnover: f64,
-}
-
-impl Default for SamplerOptions {
-    fn default() -> Self {
-        Self {
-            weights: Weights::Uniform,
-            seed: 0,
-            rank: 0,
-            lookahead: None,
-            start_prob: 0.0,
-            end_margin: 0.0,
-            bin_seconds: 1.0,
-            lead_in: 1.0,
-            floor: 0.1,
-            pool_size: None,
-            pool_turnover: 0.25,
-        }
-    }
+    /// Where draws start, and how they adapt.
+    #[serde(flatten)]
+    pub rules: SamplerRules,
 }
 
 impl SamplerOptions {
-    pub(super) fn rules(&self) -> Result<Rules> {
-        let Self { start_prob, end_margin, bin_seconds, lead_in, floor, pool_turnover, .. } = *self;
-        Rules { start_prob, end_margin, bin_seconds, lead_in, floor, pool_turnover }.checked()
-    }
-
     pub(super) fn sizes(&self, envs: usize) -> Result<Sizes> {
-        let within = |name: &str, least: usize, value: usize| match value {
-            _ if (least..=MOST_ROWS).contains(&value) => Ok(value),
-            _ => Err(refusal(format!("`{name}` is {value}; give {least} to {MOST_ROWS}"))),
+        let within = |name: &str, least: usize, value: usize| {
+            if !(least..=MAX_ROWS).contains(&value) {
+                return Err(Error::query(format!(
+                    "`{name}` is {value}; give {least} to {MAX_ROWS}"
+                )));
+            }
+            Ok(value)
         };
         Ok(Sizes {
             envs: within("num_envs", 1, envs)?,
@@ -91,7 +93,7 @@ impl SamplerOptions {
     }
 }
 
-/// The options that a sampler keeps for life.
+/// The options that loading a state does not replace.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Sizes {
     pub envs: usize,
@@ -105,39 +107,60 @@ impl Sizes {
     }
 }
 
-/// The options that a saved state brings with it.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Rules {
+/// The options that a saved state brings with it, and that loading it replaces.
+// Saved states hold this struct, so a change to its fields needs a new state version.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SamplerRules {
+    /// The share of draws that start at zero.
     pub start_prob: f64,
+    /// Seconds at the end of a clip in which no draw starts.
     pub end_margin: f64,
+    /// The length of the stretches of a clip whose failures are counted together.
     pub bin_seconds: f64,
+    /// How many seconds before a hard stretch an adaptive draw starts.
     pub lead_in: f64,
+    /// The share of adaptive draws that stays uniform.
     pub floor: f64,
+    /// The share of the pool's clips that each `draw` replaces, rounded up.
     pub pool_turnover: f64,
 }
 
-impl Rules {
-    pub fn named(&self) -> [(&'static str, f64); 6] {
+impl Default for SamplerRules {
+    fn default() -> Self {
+        Self {
+            start_prob: 0.0,
+            end_margin: 0.0,
+            bin_seconds: 1.0,
+            lead_in: 1.0,
+            floor: 0.1,
+            pool_turnover: 0.25,
+        }
+    }
+}
+
+/// The values that an option may have, and how to say so.
+type Allowed = (RangeInclusive<f64>, &'static str);
+
+impl SamplerRules {
+    pub(super) fn named(&self) -> [(&'static str, f64, Allowed); 6] {
+        const SHARE: Allowed = (0.0..=1.0, "a share from 0 to 1");
+        const SECONDS: Allowed = (0.0..=f64::MAX, "zero or more seconds");
+        const SOME_SHARE: Allowed = (f64::MIN_POSITIVE..=1.0, "a share above 0, and at most 1");
         [
-            ("start_prob", self.start_prob),
-            ("end_margin", self.end_margin),
-            ("bin_seconds", self.bin_seconds),
-            ("lead_in", self.lead_in),
-            ("floor", self.floor),
-            ("pool_turnover", self.pool_turnover),
+            ("start_prob", self.start_prob, SHARE),
+            ("end_margin", self.end_margin, SECONDS),
+            ("bin_seconds", self.bin_seconds, (0.001..=f64::MAX, "0.001 seconds or more")),
+            ("lead_in", self.lead_in, SECONDS),
+            ("floor", self.floor, SHARE),
+            ("pool_turnover", self.pool_turnover, SOME_SHARE),
         ]
     }
 
-    pub fn checked(self) -> Result<Self> {
-        for (name, value) in self.named() {
-            let (allowed, wanted) = match name {
-                "end_margin" | "lead_in" => (0.0..=f64::MAX, "zero or more seconds"),
-                "bin_seconds" => (0.001..=f64::MAX, "0.001 seconds or more"),
-                "pool_turnover" => (f64::MIN_POSITIVE..=1.0, "a share above 0, and at most 1"),
-                _ => (0.0..=1.0, "a share from 0 to 1"),
-            };
+    pub(super) fn checked(self) -> Result<Self> {
+        for (name, value, (allowed, wanted)) in self.named() {
             if !allowed.contains(&value) {
-                return Err(refusal(format!("`{name}` is {value}; give {wanted}")));
+                return Err(Error::query(format!("`{name}` is {value}; give {wanted}")));
             }
         }
         Ok(self)

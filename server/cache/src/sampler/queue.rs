@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::odds::Draw;
+use super::distribution::Draw;
 
-/// Looking and taking are separate steps, so that a load that fails between them costs no draw.
+/// Upcoming draws. Peeking and advancing are separate, so a load that fails in between costs no draw.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Queue {
     pub ahead: VecDeque<Draw>,
@@ -15,10 +15,6 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn clips(&self) -> Vec<u32> {
-        self.ahead.iter().map(|draw| draw.clip).collect()
-    }
-
     /// The next `count` draws. `draw` makes one from its number.
     pub fn peek(&self, count: usize, draw: impl Fn(u64) -> Draw) -> Vec<Draw> {
         self.ahead.iter().copied().chain((self.made..).map(draw)).take(count).collect()

@@ -4,26 +4,26 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What numbers are for. Each purpose counts on its own, so that one never shifts another.
+/// What random numbers are used for. Each purpose has its own counter, so that one never shifts another.
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Reset = 0,
     /// The start in a clip that the trainer chose.
-    Steered = 1,
+    Forced = 1,
     Pool = 2,
     Window = 3,
 }
 
 /// One rank's random numbers.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Stream {
+pub struct RandomStream {
     pub seed: u64,
     pub rank: u32,
     /// Zero, until the rank resumes from another's state.
     branch: u64,
 }
 
-impl Stream {
+impl RandomStream {
     pub fn new(seed: u64, rank: u32) -> Self {
         Self { seed, rank, branch: 0 }
     }
@@ -32,8 +32,8 @@ impl Stream {
         philox([n, purpose as u64, self.branch, 0], [self.seed, self.rank.into()])
     }
 
-    /// A stream for `rank` that leaves this one where its counters are. Only `rank` knew how far
-    /// its own stream had got, so going on with that could repeat draws.
+    /// A new stream for a rank that resumes from another rank's state. That state does not say how
+    /// far the rank's own stream had got, so continuing it could repeat draws.
     pub fn branch(&self, rank: u32, counters: [u64; 4]) -> Self {
         let [branch, ..] = philox(counters, [self.branch, self.rank.into()]);
         Self { seed: self.seed, rank, branch }

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use motiondeck_shared::error::Result;
+use motiondeck_shared::error::{Error, Result};
 
 use super::bins::Bin;
-use super::odds::{Draw, Odds};
+use super::distribution::{Distribution, Draw};
 use super::options::Weights;
 use super::pool::Pool;
 use super::queue::Queue;
 use super::schedule::{Episode, Schedule};
-use super::state::{SavedClip, SavedWeights, State};
+use super::state::{SavedClip, SavedEpisode, SavedState, SavedWeights};
 use crate::dataset::Dataset;
 
 /// Where a saved clip is now.
@@ -20,11 +20,21 @@ struct Found {
     same_length: bool,
 }
 
+/// A saved schedule, carried over.
+pub struct Resumed {
+    pub schedule: Schedule,
+    /// Each environment's clip.
+    pub clips: Vec<Option<u32>>,
+    /// A warning for each thing that is not as it was saved.
+    pub notes: Vec<String>,
+}
+
 impl Schedule {
-    /// The saved schedule, with this one's sizes and rank. The notes say what is not as it was.
-    pub fn loaded(&self, state: &State, dataset: &Arc<Dataset>) -> Result<(Self, Vec<String>)> {
+    /// A saved schedule, with this one's dataset, sizes and rank.
+    pub fn loaded(&self, state: &SavedState) -> Result<Resumed> {
+        let dataset = self.dataset();
         if !state.clips.iter().flatten().any(|saved| dataset.id(&saved.name).is_ok()) {
-            return Err(super::refusal(
+            return Err(Error::query(
                 "the dataset has none of the sampler's clips, which are known by name; open the \
                  same sources as before, or start a new sampler",
             ));
@@ -32,80 +42,87 @@ impl Schedule {
         self.resumed(state, dataset)
     }
 
-    fn resumed(&self, state: &State, dataset: &Arc<Dataset>) -> Result<(Self, Vec<String>)> {
+    fn resumed(&self, state: &SavedState, dataset: &Arc<Dataset>) -> Result<Resumed> {
         let find = |saved: &Option<SavedClip>| {
             let SavedClip { name, duration, .. } = saved.as_ref()?;
             let id = dataset.id(name).ok()?;
             Some(Found { id, same_length: dataset[id].duration() == *duration })
         };
         let found: Vec<Option<Found>> = state.clips.iter().map(find).collect();
-        let own = state.stream.rank == self.stream.rank;
-        let odds = carry_odds(state, dataset, &found, own)?;
-        self.odds.check_skeleton(odds.skeleton, "the clips to be drawn have")?;
+        let same_rank = state.stream.rank == self.stream.rank;
+        let distribution = carry_distribution(state, dataset, &found, same_rank)?;
+        self.distribution.check_skeleton(distribution.skeleton, "the clips to be drawn have")?;
 
         let usable = |clip: u32| {
-            found[clip as usize].filter(|found| dataset[found.id].skeleton == odds.skeleton)
+            found[clip as usize].filter(|found| dataset[found.id].skeleton == distribution.skeleton)
         };
         let carry_queue = |queue: &Queue| {
-            let carry = |draw: &Draw| Some(odds.clamped(usable(draw.clip)?.id, draw.start));
+            let carry = |draw: &Draw| Some(distribution.clamped(usable(draw.clip)?.id, draw.start));
             Queue { ahead: queue.ahead.iter().filter_map(carry).collect(), made: queue.made }
         };
         let carry_episode = |env: usize| {
-            let Episode { clip, progress, .. } = (*state.episodes.get(env)?)?;
+            let SavedEpisode { clip, progress, .. } = (*state.episodes.get(env)?)?;
             let Found { id, same_length } = usable(clip)?;
-            let progress = progress.filter(|at| same_length && at.bin < odds.bins(id).len());
-            Some(Episode { clip: id, duration: dataset[id].duration(), progress })
+            let progress =
+                progress.filter(|at| same_length && at.bin < distribution.bins(id).len());
+            Some((id, Episode { duration: dataset[id].duration(), progress }))
         };
+        let (clips, episodes) = (0..self.sizes.envs).map(|env| carry_episode(env).unzip()).unzip();
         let carry_pooled = |place: usize| Some(usable((*state.pool.clips.get(place)?)?)?.id);
 
         let mut resumed = Self {
             sizes: self.sizes,
             stream: state.stream,
             queue: carry_queue(&state.queue),
-            steered: state.steered,
-            episodes: (0..self.sizes.envs).map(carry_episode).collect(),
+            forced: state.forced,
+            episodes,
             pool: Pool {
                 clips: (0..self.sizes.pool).map(carry_pooled).collect(),
                 oldest: state.pool.oldest % self.sizes.pool,
                 queue: carry_queue(&state.pool.queue),
                 windows: state.pool.windows,
             },
-            odds,
+            distribution,
         };
-        if !own {
+        if !same_rank {
             resumed.stream = state.stream.branch(self.stream.rank, state.counters());
             resumed.queue = Queue::default();
             resumed.pool = Pool::new(self.sizes.pool);
         }
         resumed.take_draws(0);
         let mut notes = self.notes(state, dataset, &found);
-        notes.extend(weights_note(resumed.odds.weights(), self.odds.weights()));
-        Ok((resumed, notes))
+        notes.extend(weights_note(resumed.distribution.weights(), self.distribution.weights()));
+        Ok(Resumed { schedule: resumed, clips, notes })
     }
 
-    /// This schedule on a later version of its dataset. The roster still holds the old clips.
-    pub fn refreshed(&self, dataset: &Arc<Dataset>) -> Result<(Self, Vec<String>)> {
-        let old = &self.odds.dataset;
+    /// This schedule on a later version of its dataset, and warnings. Environments play on in the
+    /// old versions of their `clips`, which the pin still holds.
+    pub fn refreshed(
+        &self,
+        dataset: &Arc<Dataset>,
+        clips: &[Option<u32>],
+    ) -> Result<(Self, Vec<String>)> {
+        let old = self.dataset();
         let unchanged = |id: u32| dataset.is_live(id) && dataset[id].checksum == old[id].checksum;
-        let (mut fresh, _) = self.resumed(&State::of(self), dataset)?;
-        let play_on = |episode: &Option<Episode>| {
-            let Episode { clip, duration, progress } = (*episode)?;
+        let mut fresh = self.resumed(&SavedState::of(self, clips), dataset)?.schedule;
+        let play_on = |(episode, &clip): (&Option<Episode>, &Option<u32>)| {
+            let (Episode { duration, progress }, clip) = episode.zip(clip)?;
             // A restarted server may have given that id to another clip.
             let is_same = dataset.clips().get(clip as usize)?.name == old[clip].name;
             let progress = progress.filter(|_| unchanged(clip));
-            is_same.then_some(Episode { clip, duration, progress })
+            is_same.then_some(Episode { duration, progress })
         };
-        fresh.episodes = self.episodes.iter().map(play_on).collect();
+        fresh.episodes = self.episodes.iter().zip(clips).map(play_on).collect();
         fresh.pool.clips =
             self.pool.clips.iter().map(|id| id.filter(|&id| unchanged(id))).collect();
 
         let added = dataset.live_ids().filter(|&id| old.id(&dataset[id].name).is_err()).count();
-        let unweighted = added > 0 && matches!(self.odds.weights(), Weights::Given(_));
+        let unweighted = added > 0 && matches!(self.distribution.weights(), Weights::Given(_));
         let note = unweighted.then(|| format!("{added} clips are new{UNWEIGHTED}"));
         Ok((fresh, note.into_iter().collect()))
     }
 
-    fn notes(&self, state: &State, dataset: &Dataset, found: &[Option<Found>]) -> Vec<String> {
+    fn notes(&self, state: &SavedState, dataset: &Dataset, found: &[Option<Found>]) -> Vec<String> {
         let mut notes = Vec::new();
         if state.dataset_hash != dataset.hash() {
             notes.push(dataset_note(state, dataset, found));
@@ -119,7 +136,7 @@ impl Schedule {
                 ));
             }
         }
-        let is_gone = |episode: &&Episode| found[episode.clip as usize].is_none();
+        let is_gone = |episode: &&SavedEpisode| found[episode.clip as usize].is_none();
         let idle = state.episodes.iter().take(self.sizes.envs).flatten().filter(is_gone).count();
         if idle > 0 {
             notes.push(format!("{idle} environments were on clips that are gone; reset them"));
@@ -147,8 +164,8 @@ impl Schedule {
                 state.stream.seed, self.stream.seed
             ));
         }
-        let rules = state.rules.named().into_iter().zip(self.odds.rules.named());
-        for ((name, saved), (_, own)) in rules.filter(|(saved, own)| saved != own) {
+        let rules = state.rules.named().into_iter().zip(self.distribution.rules.named());
+        for ((name, saved, _), (_, own, _)) in rules.filter(|(saved, own)| saved != own) {
             notes.push(format!("`{name}` is now {saved}, as in the state, and not {own}"));
         }
         notes
@@ -158,12 +175,8 @@ impl Schedule {
 const UNWEIGHTED: &str = "; the array of weights gives new clips none until `set_weights`";
 
 fn weights_note(saved: &Weights, own: &Weights) -> Option<String> {
-    let name = |weights: &Weights, array| match weights {
-        Weights::Uniform => "\"uniform\"",
-        Weights::Duration => "\"duration\"",
-        Weights::Manifest => "\"manifest\"",
-        Weights::Adaptive => "\"adaptive\"",
-        Weights::Given(_) => array,
+    let name = |weights: &Weights, array: &str| {
+        weights.name().map_or(array.into(), |it| format!("{it:?}"))
     };
     (saved != own).then(|| {
         format!(
@@ -175,7 +188,7 @@ fn weights_note(saved: &Weights, own: &Weights) -> Option<String> {
     })
 }
 
-fn dataset_note(state: &State, dataset: &Dataset, found: &[Option<Found>]) -> String {
+fn dataset_note(state: &SavedState, dataset: &Dataset, found: &[Option<Found>]) -> String {
     let kept = found.iter().flatten().count();
     let resized = found.iter().flatten().filter(|found| !found.same_length).count();
     let gone = state.clips.iter().flatten().count() - kept;
@@ -189,12 +202,12 @@ fn dataset_note(state: &State, dataset: &Dataset, found: &[Option<Found>]) -> St
     )
 }
 
-fn carry_odds(
-    state: &State,
+fn carry_distribution(
+    state: &SavedState,
     dataset: &Arc<Dataset>,
     found: &[Option<Found>],
-    own: bool,
-) -> Result<Odds> {
+    same_rank: bool,
+) -> Result<Distribution> {
     let weights = match &state.weights {
         SavedWeights::Uniform => Weights::Uniform,
         SavedWeights::Duration => Weights::Duration,
@@ -208,16 +221,16 @@ fn carry_odds(
             Weights::Given(given)
         }
     };
-    let mut odds = Odds::new(dataset, state.rules, weights)?;
+    let mut distribution = Distribution::new(dataset, state.rules, weights)?;
     for (saved, found) in state.clips.iter().zip(found) {
         let (Some(saved), Some(Found { id, same_length: true })) = (saved, *found) else {
             continue;
         };
-        odds.edit_bins(id, |bins| {
-            let carry = |saved: &Bin| if own { *saved } else { saved.disowned() };
+        distribution.edit_bins(id, |bins| {
+            let carry = |saved: &Bin| if same_rank { *saved } else { saved.without_counts() };
             bins.iter_mut().zip(&saved.bins).for_each(|(bin, saved)| *bin = carry(saved));
             !saved.bins.is_empty()
         });
     }
-    Ok(odds)
+    Ok(distribution)
 }

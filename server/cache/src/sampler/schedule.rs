@@ -1,25 +1,26 @@
-//! Which clip each environment is on, and which come next. It knows nothing of memory or threads,
-//! so neither the budget nor timing can change a draw.
+//! The episodes that environments are playing, and the draws that come next.
+//!
+//! A schedule knows nothing of memory or threads, so neither the budget nor timing can change a
+//! draw. It does not store which clip an environment is on: its caller reads that from the pin.
 
 use std::sync::Arc;
 
-use motiondeck_shared::error::Result;
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::training::Outcome;
-use serde::{Deserialize, Serialize};
 
+use super::arguments::{Report, Reset, check_length};
 use super::bins::Progress;
-use super::odds::{Draw, Odds};
+use super::distribution::{Distribution, Draw};
 use super::options::{SamplerOptions, Sizes};
 use super::pool::Pool;
 use super::queue::Queue;
-use super::random::{Purpose, Stream};
-use super::refusal;
+use super::random::{Purpose, RandomStream};
 use crate::dataset::Dataset;
 
-/// What an environment is playing.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// An environment's run through one clip.
+#[derive(Clone, Copy)]
 pub struct Episode {
-    pub clip: u32,
+    /// The length of the clip's version that the episode began on.
     pub duration: f64,
     /// `None` once the dataset has changed or dropped the clip, which the episode plays to its end.
     pub progress: Option<Progress>,
@@ -27,11 +28,11 @@ pub struct Episode {
 
 pub struct Schedule {
     pub sizes: Sizes,
-    pub odds: Odds,
-    pub stream: Stream,
+    pub distribution: Distribution,
+    pub stream: RandomStream,
     pub queue: Queue,
     /// How many starts have been drawn in clips that the trainer chose.
-    pub steered: u64,
+    pub forced: u64,
     /// By environment. `None` until its first reset.
     pub episodes: Vec<Option<Episode>>,
     pub pool: Pool,
@@ -42,10 +43,14 @@ impl Schedule {
         let sizes = options.sizes(envs)?;
         let mut schedule = Self {
             sizes,
-            odds: Odds::new(dataset, options.rules()?, options.weights.clone())?,
-            stream: Stream::new(options.seed, options.rank),
+            distribution: Distribution::new(
+                dataset,
+                options.rules.checked()?,
+                options.weights.clone(),
+            )?,
+            stream: RandomStream::new(options.seed, options.rank),
             queue: Queue::default(),
-            steered: 0,
+            forced: 0,
             episodes: vec![None; envs],
             pool: Pool::new(sizes.pool),
         };
@@ -53,90 +58,102 @@ impl Schedule {
         Ok(schedule)
     }
 
-    /// What a reset would give. Nothing changes until [`Self::begin`].
-    pub fn propose(
-        &self,
-        envs: &[u32],
-        clips: Option<&[u32]>,
-        starts: Option<&[f64]>,
-    ) -> Result<Vec<Draw>> {
+    pub fn dataset(&self) -> &Arc<Dataset> {
+        &self.distribution.dataset
+    }
+
+    /// The draws that a reset would give. Nothing changes until [`Self::begin`].
+    pub fn propose(&self, reset: &Reset) -> Result<Vec<Draw>> {
+        let envs = &reset.envs;
         self.check_envs(envs)?;
-        let mut sorted = envs.to_vec();
+        let mut sorted = envs.clone();
         sorted.sort_unstable();
         if let Some([env, _]) = sorted.array_windows().find(|[a, b]| a == b) {
-            return Err(refusal(format!("`env_ids` holds {env} twice; name each only once")));
+            return Err(Error::query(format!("`env_ids` holds {env} twice; name each only once")));
         }
-        let mut draws = match clips {
-            None => self.queue.peek(envs.len(), |n| self.odds.draw(self.reset_words(n))),
+        let mut draws = match &reset.clips {
+            None => {
+                let draw = |n| self.distribution.draw(self.stream.words(Purpose::Reset, n));
+                self.queue.peek(envs.len(), draw)
+            }
             Some(clips) => {
-                check_length("clips", clips.len(), envs)?;
-                let steer = |(&clip, n)| self.steer(clip, n);
-                clips.iter().zip(self.steered..).map(steer).collect::<Result<_>>()?
+                check_length("clips", clips.len(), envs.len())?;
+                let draw = |(&clip, n)| self.draw_forced(clip, n);
+                clips.iter().zip(self.forced..).map(draw).collect::<Result<_>>()?
             }
         };
-        if let Some(starts) = starts {
+        if let Some(starts) = &reset.starts {
             check_times("starts", starts, envs)?;
             draws.iter_mut().zip(starts).for_each(|(draw, &start)| draw.start = start);
         }
         Ok(draws)
     }
 
-    fn reset_words(&self, n: u64) -> [u64; 4] {
-        self.stream.words(Purpose::Reset, n)
-    }
-
-    fn steer(&self, clip: u32, n: u64) -> Result<Draw> {
-        let record = self.odds.dataset.clip(clip)?;
-        if record.skeleton != self.odds.skeleton {
-            self.odds.check_skeleton(record.skeleton, &format!("clip `{}` has", record.name))?;
+    fn draw_forced(&self, clip: u32, n: u64) -> Result<Draw> {
+        let distribution = &self.distribution;
+        let record = distribution.dataset.clip(clip)?;
+        if record.skeleton != distribution.skeleton {
+            distribution.check_skeleton(record.skeleton, &format!("clip `{}` has", record.name))?;
         }
-        Ok(self.odds.draw_in(clip, self.stream.words(Purpose::Steered, n)))
+        Ok(distribution.draw_in(clip, self.stream.words(Purpose::Forced, n)))
     }
 
-    /// Carries out what [`Self::propose`] gave. Returns the episodes that ended with no failure.
-    pub fn begin(&mut self, envs: &[u32], draws: &[Draw], steered: bool) -> Vec<Outcome> {
-        if steered {
-            self.steered += draws.len() as u64
-        } else {
-            self.take_draws(draws.len())
+    /// Begins the episodes that [`Self::propose`] drew. `old_clips` has the clip that each of the
+    /// reset's environments was on. Returns the episodes that ended with no failure.
+    pub fn begin(
+        &mut self,
+        reset: &Reset,
+        draws: &[Draw],
+        old_clips: &[Option<u32>],
+    ) -> Vec<Outcome> {
+        match reset.clips {
+            Some(_) => self.forced += draws.len() as u64,
+            None => self.take_draws(draws.len()),
         }
         let mut survivals = Vec::new();
-        for (&env, &Draw { clip, start }) in envs.iter().zip(draws) {
+        for ((&env, &Draw { clip, start }), &old_clip) in
+            reset.envs.iter().zip(draws).zip(old_clips)
+        {
             let progress = Some(Progress::starting_in(self.place(clip, start).1));
-            let episode = Episode { clip, duration: self.odds.dataset[clip].duration(), progress };
-            if let Some(Episode { clip, progress: Some(progress), .. }) =
-                self.episodes[env as usize].replace(episode)
-                && self.odds.edit_bins(clip, |bins| progress.finish(bins))
+            let duration = self.distribution.dataset[clip].duration();
+            let ended = self.episodes[env as usize].replace(Episode { duration, progress });
+            if let Some((Episode { progress: Some(progress), .. }, clip)) = ended.zip(old_clip)
+                && self.distribution.edit_bins(clip, |bins| progress.finish(bins))
             {
-                let time = self.odds.cut(clip).begin(progress.bin) as f32;
+                let time = self.distribution.binning(clip).begin(progress.bin) as f32;
                 survivals.push(Outcome { clip, time, failed: false });
             }
         }
         survivals
     }
 
+    /// Takes `count` draws from the queue, and fills it up again.
     pub fn take_draws(&mut self, count: usize) {
-        let draw = |n| self.odds.draw(self.stream.words(Purpose::Reset, n));
+        let draw = |n| self.distribution.draw(self.stream.words(Purpose::Reset, n));
         self.queue.advance(count, self.sizes.lookahead, draw);
     }
 
-    /// Returns the failures. After an error, nothing was counted.
-    pub fn report(&mut self, envs: &[u32], times: &[f64], failed: &[bool]) -> Result<Vec<Outcome>> {
+    /// Counts a report, or nothing of it if it is bad, and returns its failures. `clips` has the
+    /// clip that each of the report's environments is on.
+    pub fn report(&mut self, report: &Report, clips: &[Option<u32>]) -> Result<Vec<Outcome>> {
+        let Report { envs, times, failed } = report;
         self.check_envs(envs)?;
         check_times("times", times, envs)?;
-        check_length("failed", failed.len(), envs)?;
+        check_length("failed", failed.len(), envs.len())?;
         let mut failures = Vec::new();
-        for ((&env, &time), &failed) in envs.iter().zip(times).zip(failed) {
+        for (((&env, &clip), &time), &failed) in envs.iter().zip(clips).zip(times).zip(failed) {
             // Trainers report on every environment before their first reset, to no effect.
-            let Some(episode) = self.episodes[env as usize] else { continue };
-            let Episode { clip, progress: Some(mut progress), .. } = episode else { continue };
+            let playing = self.episodes[env as usize].zip(clip);
+            let Some((Episode { duration, progress: Some(mut progress) }, clip)) = playing else {
+                continue;
+            };
             // A flag may stay set, or flicker, until the reset. The episode has failed only once.
             if progress.has_failed() {
                 continue;
             }
             let (time, bin) = self.place(clip, time);
-            self.odds.edit_bins(clip, |bins| progress.advance(bins, bin, failed));
-            self.episodes[env as usize] = Some(Episode { progress: Some(progress), ..episode });
+            self.distribution.edit_bins(clip, |bins| progress.advance(bins, bin, failed));
+            self.episodes[env as usize] = Some(Episode { duration, progress: Some(progress) });
             failures.extend(failed.then_some(Outcome { clip, time: time as f32, failed }));
         }
         Ok(failures)
@@ -144,45 +161,31 @@ impl Schedule {
 
     /// An episode's time as a time within its clip, and that time's bin.
     fn place(&self, clip: u32, time: f64) -> (f64, usize) {
-        let record = &self.odds.dataset[clip];
+        let record = &self.distribution.dataset[clip];
         let duration = record.duration();
         // An episode that stops a rounding error past the end has not begun another lap.
         let wraps = record.looping && duration > 0.0 && time > duration + 0.5 / record.fps;
         let time = if wraps { time % duration } else { time.clamp(0.0, duration) };
-        (time, self.odds.cut(clip).bin_at(time))
+        (time, self.distribution.binning(clip).bin_at(time))
     }
 
     fn check_envs(&self, envs: &[u32]) -> Result<()> {
         let count = self.sizes.envs;
         match envs.iter().find(|&&env| env as usize >= count) {
-            Some(env) => Err(refusal(format!(
+            Some(env) => Err(Error::query(format!(
                 "there is no environment {env}; `env_ids` must be below `num_envs`, {count}"
             ))),
             None => Ok(()),
         }
     }
-
-    /// By environment.
-    pub fn clips(&self) -> impl Iterator<Item = Option<u32>> {
-        self.episodes.iter().map(|episode| episode.map(|episode| episode.clip))
-    }
-}
-
-fn check_length(name: &str, found: usize, envs: &[u32]) -> Result<()> {
-    match envs.len() {
-        count if count == found => Ok(()),
-        count => Err(refusal(format!(
-            "`{name}` has {found} entries for {count} environments; give one for each in `env_ids`"
-        ))),
-    }
 }
 
 fn check_times(name: &str, times: &[f64], envs: &[u32]) -> Result<()> {
-    check_length(name, times.len(), envs)?;
+    check_length(name, times.len(), envs.len())?;
     match envs.iter().zip(times).find(|(_, time)| !time.is_finite()) {
-        Some((env, time)) => {
-            Err(refusal(format!("`{name}` is {time} for environment {env}; give finite seconds")))
-        }
+        Some((env, time)) => Err(Error::query(format!(
+            "`{name}` is {time} for environment {env}; give finite seconds"
+        ))),
         None => Ok(()),
     }
 }

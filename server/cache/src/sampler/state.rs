@@ -1,7 +1,7 @@
-//! A schedule as bytes: the version, four bytes little-endian, then [`State`] under zlib, whose
+//! A schedule as bytes: the version, four bytes little-endian, then [`SavedState`] under zlib, whose
 //! checksum finds damage.
 //!
-//! Users keep these for ever. A change to any type in [`State`] needs a new [`VERSION`], and code
+//! Users keep saved states for ever. A change to any type in [`SavedState`] needs a new [`VERSION`], and code
 //! that still reads the old one.
 
 use std::io::{Read, Write};
@@ -13,31 +13,30 @@ use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::bins::Bin;
-use super::odds::Draw;
-use super::options::{Rules, Sizes, Weights};
+use super::bins::{Bin, Progress};
+use super::distribution::Draw;
+use super::options::{SamplerRules, Sizes, Weights};
 use super::pool::Pool;
 use super::queue::Queue;
-use super::random::Stream;
-use super::refusal;
+use super::random::RandomStream;
 use super::schedule::{Episode, Schedule};
 
 const VERSION: u32 = 1;
-const MOST_BYTES: usize = 1 << 30;
+const MAX_BYTES: usize = 1 << 30;
 
-/// Wherever this holds a clip id, the clip is the one at that place in `clips`, known by its name.
+/// A saved schedule. Its clip ids are indices into `clips`, where each clip is known by name.
 #[derive(Serialize, Deserialize)]
-pub struct State {
+pub struct SavedState {
     pub dataset_hash: u128,
     /// `None` for a removed clip.
     pub clips: Vec<Option<SavedClip>>,
     pub weights: SavedWeights,
-    pub rules: Rules,
+    pub rules: SamplerRules,
     pub sizes: Sizes,
-    pub stream: Stream,
+    pub stream: RandomStream,
     pub queue: Queue,
-    pub steered: u64,
-    pub episodes: Vec<Option<Episode>>,
+    pub forced: u64,
+    pub episodes: Vec<Option<SavedEpisode>>,
     pub pool: Pool,
 }
 
@@ -45,37 +44,49 @@ pub struct State {
 pub struct SavedClip {
     pub name: String,
     pub duration: f64,
-    /// Empty if none has been tried.
+    /// Empty if no bin of the clip has been tried.
     pub bins: Vec<Bin>,
 }
 
-/// Apart from [`Weights`], which is free to change.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct SavedEpisode {
+    pub clip: u32,
+    duration: f64,
+    pub progress: Option<Progress>,
+}
+
+/// The saved form of [`Weights`], kept separate so that the public enum is free to change.
 #[derive(Serialize, Deserialize)]
 pub enum SavedWeights {
     Uniform,
     Duration,
-    /// By clip, only to tell whether they have changed.
+    /// The manifest's weights by clip, saved only to warn if they have changed.
     Manifest(Vec<f64>),
     Adaptive,
     Given(Vec<f64>),
 }
 
-impl State {
-    pub fn of(schedule: &Schedule) -> Self {
-        let odds = &schedule.odds;
-        let dataset = &schedule.odds.dataset;
+impl SavedState {
+    /// `clips` has each environment's clip.
+    pub fn of(schedule: &Schedule, clips: &[Option<u32>]) -> Self {
+        let distribution = &schedule.distribution;
+        let dataset = &schedule.distribution.dataset;
         let clip = |id: u32| {
-            let tried = odds.bins(id).iter().any(|bin| *bin != Bin::UNTRIED);
+            let tried = distribution.bins(id).iter().any(|bin| *bin != Bin::UNTRIED);
             dataset.is_live(id).then(|| SavedClip {
                 name: dataset[id].name.clone(),
                 duration: dataset[id].duration(),
-                bins: if tried { odds.bins(id).to_vec() } else { Vec::new() },
+                bins: if tried { distribution.bins(id).to_vec() } else { Vec::new() },
             })
+        };
+        let episode = |(episode, clip): (&Option<Episode>, &Option<u32>)| {
+            let Episode { duration, progress } = (*episode)?;
+            Some(SavedEpisode { clip: (*clip)?, duration, progress })
         };
         Self {
             dataset_hash: dataset.hash(),
             clips: (0..dataset.clips().len() as u32).map(clip).collect(),
-            weights: match odds.weights() {
+            weights: match distribution.weights() {
                 Weights::Uniform => SavedWeights::Uniform,
                 Weights::Duration => SavedWeights::Duration,
                 Weights::Manifest => {
@@ -84,19 +95,19 @@ impl State {
                 Weights::Adaptive => SavedWeights::Adaptive,
                 Weights::Given(given) => SavedWeights::Given(given.clone()),
             },
-            rules: odds.rules,
+            rules: distribution.rules,
             sizes: schedule.sizes,
             stream: schedule.stream,
             queue: schedule.queue.clone(),
-            steered: schedule.steered,
-            episodes: schedule.episodes.clone(),
+            forced: schedule.forced,
+            episodes: schedule.episodes.iter().zip(clips).map(episode).collect(),
             pool: schedule.pool.clone(),
         }
     }
 
     /// How far each purpose's random numbers have got.
     pub fn counters(&self) -> [u64; 4] {
-        [self.queue.made, self.steered, self.pool.queue.made, self.pool.windows]
+        [self.queue.made, self.forced, self.pool.queue.made, self.pool.windows]
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -111,21 +122,21 @@ impl State {
             VERSION => {}
             0 => return Err(damaged("its version is 0")),
             newer => {
-                return Err(refusal(format!(
+                return Err(Error::query(format!(
                     "the sampler's state has version {newer}, and this motiondeck reads up to \
                      {VERSION}; upgrade motiondeck"
                 )));
             }
         }
         let mut plain = Vec::new();
-        let mut unpacker = ZlibDecoder::new(packed).take(MOST_BYTES as u64);
+        let mut unpacker = ZlibDecoder::new(packed).take(MAX_BYTES as u64);
         unpacker.read_to_end(&mut plain).map_err(damaged)?;
-        let state: Self = codec::decode::<_, MOST_BYTES>(&plain).map_err(damaged)?;
+        let state: Self = codec::decode::<_, MAX_BYTES>(&plain).map_err(damaged)?;
         state.rules.checked().map_err(damaged)?;
-        if state.is_sound() { Ok(state) } else { Err(damaged("its parts disagree")) }
+        if state.is_consistent() { Ok(state) } else { Err(damaged("its parts disagree")) }
     }
 
-    fn is_sound(&self) -> bool {
+    fn is_consistent(&self) -> bool {
         let draws = || self.queue.ahead.iter().chain(&self.pool.queue.ahead);
         let playing = self.episodes.iter().flatten().map(|episode| episode.clip);
         let pooled = self.pool.clips.iter().flatten().copied();
@@ -139,7 +150,7 @@ impl State {
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
-    refusal(format!(
+    Error::query(format!(
         "the sampler's state is damaged: {cause}; load another checkpoint, or go on without it"
     ))
 }

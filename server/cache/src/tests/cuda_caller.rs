@@ -3,11 +3,11 @@
 #![expect(unsafe_code, reason = "borrows streams and arrays")]
 #![expect(clippy::undocumented_unsafe_blocks, reason = "the stand-in checks every call")]
 
-use bytemuck::pod_collect_to_vec;
 use motiondeck_standin::{Features, Gpu as StandIn};
 
 use super::cuda_capture::Graph;
-use crate::cuda::{CallerStream, Column, DeviceBuffer, Downloader, Gpu, Stream, Uuid};
+use crate::array::{Dtype, Location, RawArray, View};
+use crate::cuda::{CallerStream, DeviceBuffer, Download, Downloader, Gpu, Stream, Uuid};
 
 fn device(features: Features) -> (StandIn, Gpu) {
     let driver = StandIn::new();
@@ -23,23 +23,31 @@ fn stream(gpu: &Gpu) -> (Stream, CallerStream) {
 }
 
 /// `len` of a buffer's `u32`s, from `first` on.
-fn column(buffer: &DeviceBuffer, first: u64, len: usize, step: i64) -> Column {
-    Column { address: buffer.address() + 4 * first, len, item_bytes: 4, stride: 4 * step }
+fn column(buffer: &DeviceBuffer, first: u64, len: usize, step: i64) -> View {
+    let address = (buffer.address() + 4 * first) as usize;
+    let location = Location::Cuda(buffer.stream().gpu().ordinal());
+    let mut array = RawArray::contiguous(address, location, Dtype::Uint(4), &[len]);
+    array.strides[0] = 4 * step;
+    unsafe { View::new(array, ()) }
+}
+
+fn values_of(download: Download) -> Vec<Vec<u32>> {
+    let values = |view: &View| view.integers(usize::MAX).iter().map(|&it| it as u32).collect();
+    download.finish().unwrap().iter().map(values).collect()
 }
 
 #[test]
 fn columns_of_any_stride_reach_the_host_in_one_sync() {
     let (driver, gpu) = device(Features::default());
     let (_owned, stream) = stream(&gpu);
-    let downloader = Downloader::new(&gpu);
+    let downloader = Downloader::default();
     let buffer = DeviceBuffer::upload(&stream, &[0u32, 1, 2, 3, 4, 5, 6]).unwrap();
     let columns = [(1, 3, 1), (0, 3, 3), (6, 3, -2), (2, 2, -1), (4, 2, 0), (0, 0, 5), (5, 1, 9)]
         .map(|(first, len, step)| column(&buffer, first, len, step));
 
-    let download = unsafe { downloader.start(&stream, &columns) }.unwrap();
+    let download = downloader.start(&stream, &columns.each_ref().map(|it| ("", it))).unwrap();
     assert_eq!((download.is_ready(), driver.counts().syncs), (false, 0));
-    let found: Vec<Vec<u32>> =
-        download.finish().unwrap().iter().map(|bytes| pod_collect_to_vec(bytes)).collect();
+    let found = values_of(download);
     let expected: [&[u32]; 7] = [&[1, 2, 3], &[0, 3, 6], &[6, 4, 2], &[2, 1], &[4, 4], &[], &[5]];
     assert_eq!(found, expected);
     assert_eq!(driver.counts().syncs, 1);
@@ -49,13 +57,13 @@ fn columns_of_any_stride_reach_the_host_in_one_sync() {
 fn a_download_that_is_ready_costs_no_sync_and_its_memory_is_used_again() {
     let (driver, gpu) = device(Features::default());
     let (owned, stream) = stream(&gpu);
-    let downloader = Downloader::new(&gpu);
+    let downloader = Downloader::default();
     let buffer = DeviceBuffer::upload(&stream, &[7u32]).unwrap();
     for round in 1..4 {
-        let download = unsafe { downloader.start(&stream, &[column(&buffer, 0, 1, 1)]) }.unwrap();
+        let download = downloader.start(&stream, &[("", &column(&buffer, 0, 1, 1))]).unwrap();
         owned.synchronize().unwrap();
         assert!(download.is_ready());
-        assert_eq!(download.finish().unwrap(), [7u32.to_ne_bytes()]);
+        assert_eq!(values_of(download), [[7]]);
         assert_eq!((driver.counts().syncs, driver.counts().allocations), (round, 3));
     }
 }
@@ -72,8 +80,8 @@ fn uploads_wait_only_when_the_stream_is_a_whole_ring_behind() {
     assert_eq!(driver.counts().pinned_bytes, 2 << 20);
     for (seed, buffer) in (0..).zip(&buffers) {
         let all = column(buffer, 0, 100_000, 1);
-        let found = unsafe { Downloader::new(&gpu).start(&stream, &[all]) }.unwrap().finish();
-        assert!(pod_collect_to_vec::<u8, u32>(&found.unwrap()[0]) == values(seed), "{seed}");
+        let found = Downloader::default().start(&stream, &[("", &all)]).unwrap();
+        assert!(values_of(found)[0] == values(seed), "{seed}");
     }
 }
 
@@ -82,12 +90,12 @@ fn a_buffer_dropped_under_its_streams_work_is_freed_after_it() {
     for pools in [true, false] {
         let (driver, gpu) = device(Features { pools, ..Features::default() });
         let (owned, stream) = stream(&gpu);
-        let downloader = Downloader::new(&gpu);
+        let downloader = Downloader::default();
         let buffer = DeviceBuffer::upload(&stream, &[7u32]).unwrap();
-        let download = unsafe { downloader.start(&stream, &[column(&buffer, 0, 1, 1)]) }.unwrap();
+        let download = downloader.start(&stream, &[("", &column(&buffer, 0, 1, 1))]).unwrap();
         drop(buffer);
         assert_eq!(driver.counts().syncs, u64::from(!pools));
-        assert_eq!(download.finish().unwrap(), [7u32.to_ne_bytes()]);
+        assert_eq!(values_of(download), [[7]]);
         owned.synchronize().unwrap();
         assert_eq!(driver.counts().device_bytes, 0);
     }
@@ -102,9 +110,8 @@ fn a_consumer_waits_for_a_buffer_on_any_kind_of_stream() {
         let upload = || DeviceBuffer::upload(&unsafe { CallerStream::new(&gpu, handle) }, &[7u32]);
         let buffer = std::thread::scope(|threads| threads.spawn(upload).join()).unwrap().unwrap();
         consumer.wait_for(buffer.stream()).unwrap();
-        let download =
-            unsafe { Downloader::new(&gpu).start(&consumer, &[column(&buffer, 0, 1, 1)]) };
-        assert_eq!(download.unwrap().finish().unwrap(), [7u32.to_ne_bytes()]);
+        let download = Downloader::default().start(&consumer, &[("", &column(&buffer, 0, 1, 1))]);
+        assert_eq!(values_of(download.unwrap()), [[7]]);
     }
 }
 
@@ -117,7 +124,7 @@ fn a_capture_survives_what_it_refuses_and_a_buffer_dropped_meanwhile() {
         let refusals = [
             DeviceBuffer::empty(&stream, 4).err(),
             DeviceBuffer::upload(&stream, &[0u32]).err(),
-            unsafe { Downloader::new(&gpu).start(&stream, &[column(&buffer, 0, 1, 1)]) }.err(),
+            Downloader::default().start(&stream, &[("", &column(&buffer, 0, 1, 1))]).err(),
         ];
         for refusal in refusals {
             assert!(refusal.unwrap().to_string().contains("cannot be captured in a CUDA graph"));

@@ -7,7 +7,7 @@ mod backend;
 #[cfg(not(feature = "shuttle"))]
 mod blending;
 #[cfg(not(feature = "shuttle"))]
-mod cuda;
+pub mod cuda;
 #[cfg(not(feature = "shuttle"))]
 mod cuda_caller;
 #[cfg(not(feature = "shuttle"))]

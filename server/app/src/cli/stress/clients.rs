@@ -174,7 +174,7 @@ fn sample(deck: &Deck, verifier: &mut Verifier) -> Result<()> {
     let envs = Vec::from_iter(0..count as u32);
     let mut options = SamplerOptions::default();
     options.seed = verifier.random.u64(..);
-    let Some(mut sampler) = unless_full(deck.sampler(count, &options))? else { return Ok(()) };
+    let Some(sampler) = unless_full(deck.sampler(count, &options))? else { return Ok(()) };
     let Some(_) = unless_full(sampler.reset(&envs))? else { return Ok(()) };
     for _ in 0..verifier.random.u32(1..64) {
         let ended = verifier.random.choose_multiple(envs.iter().copied(), count.div_ceil(4));

@@ -317,7 +317,7 @@ fn follow_plan(
     } else {
         let mut options = SamplerOptions::default();
         options.seed = run.seed;
-        let mut sampler = fixture.deck.sampler(envs as usize, &options)?;
+        let sampler = fixture.deck.sampler(envs as usize, &options)?;
         // Once the cache evicts, a longer run takes no more.
         while fixture.audit().evictions < envs.into() {
             sampler.reset(&Vec::from_iter(0..envs))?;

@@ -2,20 +2,22 @@
 
 mod adaptive;
 mod holding;
+mod on_gpu;
 mod resuming;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use motiondeck_shared::query::{Query, SampleOptions, Times};
+use motiondeck_shared::training::Outcome;
 
-use super::{Draw, Sampler, SamplerOptions, Weights, Windows};
+use super::{Draw, Reset, Sampler, SamplerDeck, SamplerOptions, SamplerRules, Weights};
 use crate::tests::fixtures::{assert_matches_reference, dataset_with, skeleton};
-use crate::{Cache, Dataset, PAGE_BYTES, Pin as Roster, Pins, Result};
+use crate::{Cache, Dataset, PAGE_BYTES, Pins, Result};
 
 const ROOMY: u64 = 1024;
 
-fn cache(pages: u64) -> Pins {
-    Pins::new(Arc::new(Cache::on_cpu(pages * PAGE_BYTES as u64).unwrap()))
+fn cache(pages: u64) -> Arc<Cache> {
+    Arc::new(Cache::on_cpu(pages * PAGE_BYTES as u64).unwrap())
 }
 
 /// Clips of these whole numbers of seconds.
@@ -29,28 +31,62 @@ fn lasting(seconds: &[usize]) -> Arc<Dataset> {
     .0
 }
 
+/// A dataset that never changes, and the outcomes that a viewer would have been told.
+#[derive(Clone)]
+struct FixedDeck(Arc<Dataset>, Arc<Mutex<Vec<Outcome>>>);
+
+impl SamplerDeck for FixedDeck {
+    fn dataset(&self) -> Arc<Dataset> {
+        Arc::clone(&self.0)
+    }
+
+    fn record(&self, outcomes: Vec<Outcome>) {
+        self.1.lock().unwrap().extend(outcomes);
+    }
+}
+
+fn sampler_in(
+    cache: Arc<Cache>,
+    dataset: &Arc<Dataset>,
+    envs: usize,
+    options: &SamplerOptions,
+) -> Result<Sampler> {
+    let deck = FixedDeck(Arc::clone(dataset), Arc::default());
+    Sampler::new(Box::new(deck), Pins::new(cache), envs, options)
+}
+
 fn sampler(dataset: &Arc<Dataset>, envs: usize, options: &SamplerOptions) -> Sampler {
-    Sampler::new(cache(ROOMY), dataset, envs, options, "test").unwrap()
+    sampler_in(cache(ROOMY), dataset, envs, options).unwrap()
 }
 
 fn adaptive() -> SamplerOptions {
     SamplerOptions { weights: Weights::Adaptive, ..SamplerOptions::default() }
 }
 
+fn adaptive_with(edit: impl FnOnce(&mut SamplerRules)) -> SamplerOptions {
+    let mut options = adaptive();
+    edit(&mut options.rules);
+    options
+}
+
 fn every_env(sampler: &Sampler) -> Vec<u32> {
-    (0..sampler.schedule.sizes.envs as u32).collect()
+    (0..sampler.num_envs as u32).collect()
 }
 
-fn reset_all(sampler: &mut Sampler) -> Result<Vec<Draw>> {
-    Ok(sampler.reset(&every_env(sampler), None, None)?.0)
+fn reset_all(sampler: &Sampler) -> Result<Vec<Draw>> {
+    sampler.reset(&every_env(sampler))
 }
 
-/// Checks that row `n` plays `clips[n]`.
-fn assert_plays(roster: &Roster, truth: &Dataset, clips: &[u32]) {
-    let (envs, times): (Vec<u32>, Vec<f64>) = (0..clips.len() as u32).map(|n| (n, 0.55)).unzip();
-    let query = Query::new(&envs, Times::Seconds(&times));
+fn force(sampler: &Sampler, envs: &[u32], clips: &[u32]) -> Result<Vec<Draw>> {
+    sampler.reset_with(&Reset { envs: envs.into(), clips: Some(clips.into()), starts: None }, None)
+}
+
+/// Checks that environment `n` plays `clips[n]`.
+fn assert_plays(sampler: &Sampler, truth: &Dataset, clips: &[u32]) {
+    let envs = Vec::from_iter(0..clips.len() as u32);
+    let times = vec![0.55; clips.len()];
     let options = SampleOptions::default();
-    let found = roster.sample(&query, &options).unwrap();
+    let found = sampler.sample(&Query::new(&envs, Times::Seconds(&times)), &options).unwrap();
     assert_matches_reference(&found, truth, &Query::new(clips, Times::Seconds(&times)), &options);
 }
 

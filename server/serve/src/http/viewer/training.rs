@@ -46,7 +46,7 @@ pub fn report(deck: &ServedDeck, clip: Option<u32>) -> Training {
 
 #[cfg(test)]
 mod tests {
-    use motiondeck_cache::sampler::SamplerOptions;
+    use motiondeck_cache::sampler::{Reset, SamplerOptions};
 
     use super::*;
     use crate::http::tests::demo_deck;
@@ -55,18 +55,22 @@ mod tests {
     fn the_viewer_shows_the_share_of_episodes_that_failed_though_their_flags_stay_set() {
         let (deck, _store) = demo_deck(1 << 20);
         let envs = Vec::from_iter(0..100);
-        let mut sampler = deck.sampler(envs.len(), &SamplerOptions::default()).unwrap();
+        let sampler = deck.sampler(envs.len(), &SamplerOptions::default()).unwrap();
+        let reset = |clip, starts| {
+            let reset = Reset { envs: envs.clone(), clips: Some(vec![clip; 100]), starts };
+            sampler.reset_with(&reset, None).unwrap();
+        };
         for (clip, percent) in (0..).zip([10, 5, 2, 1]) {
             let duration = deck.clip(clip).unwrap().duration;
             let failed = Vec::from_iter(envs.iter().map(|&env| env < percent));
             for round in 0..200 {
-                sampler.reset_to(&envs, Some(&[clip; 100]), Some(&[0.0; 100])).unwrap();
+                reset(clip, Some(vec![0.0; 100]));
                 for step in 0..10 {
                     let time = duration * f64::from(round % 40 + step) / 50.0;
                     sampler.report(&envs, &[time; 100], &failed).unwrap();
                 }
             }
-            sampler.reset_to(&envs, Some(&[clip; 100]), None).unwrap();
+            reset(clip, None);
             let shown = 100.0 * report(&deck, Some(clip)).tally.rate();
             assert_eq!(shown.round(), percent as f32, "{shown}");
         }

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use motiondeck_shared::error::Result;
+use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::bins::{Bin, Cut};
-use super::options::{Rules, Weights};
+use super::bins::{Bin, Binning};
+use super::options::{SamplerRules, Weights};
 use super::random::{below, unit};
-use super::refusal;
 use super::tree::WeightTree;
 use crate::dataset::Dataset;
 
@@ -23,30 +22,30 @@ pub struct Draw {
 }
 
 /// Turns random words into draws. Only a change of weights takes time in the size of the dataset.
-pub struct Odds {
+pub struct Distribution {
     pub dataset: Arc<Dataset>,
-    pub rules: Rules,
+    pub rules: SamplerRules,
     /// The ids of the clips that have not been removed.
     pub live: Vec<u32>,
-    /// Of every clip that has weight.
+    /// The skeleton that all clips with weight share.
     pub skeleton: u32,
     weights: Weights,
     /// By clip id. An adaptive weight is the failure rate of the clip's hardest bin.
     tree: WeightTree,
-    /// Every live clip's, end to end. They are kept under any weights.
+    /// The bins of all live clips, end to end. They are updated even if weights are not adaptive.
     bins: Vec<Bin>,
-    /// By clip id, and one more for the end.
+    /// Where each clip's bins begin in `bins`, with one more entry for the end.
     first_bins: Vec<usize>,
 }
 
-impl Odds {
-    pub fn new(dataset: &Arc<Dataset>, rules: Rules, weights: Weights) -> Result<Self> {
+impl Distribution {
+    pub fn new(dataset: &Arc<Dataset>, rules: SamplerRules, weights: Weights) -> Result<Self> {
         let mut first_bins = vec![0];
         for (id, clip) in (0..).zip(dataset.clips()) {
-            let count = Cut::new(clip.duration(), rules.bin_seconds).count;
+            let count = Binning::new(clip.duration(), rules.bin_seconds).count;
             first_bins.push(first_bins[id as usize] + if dataset.is_live(id) { count } else { 0 });
         }
-        let mut odds = Self {
+        let mut distribution = Self {
             dataset: Arc::clone(dataset),
             rules,
             live: dataset.live_ids().collect(),
@@ -56,8 +55,8 @@ impl Odds {
             bins: vec![Bin::UNTRIED; first_bins[dataset.clips().len()]],
             first_bins,
         };
-        (odds.tree, odds.skeleton) = odds.weigh(&weights)?;
-        Ok(Self { weights, ..odds })
+        (distribution.tree, distribution.skeleton) = distribution.weigh(&weights)?;
+        Ok(Self { weights, ..distribution })
     }
 
     pub fn weights(&self) -> &Weights {
@@ -76,12 +75,12 @@ impl Odds {
         if skeleton == self.skeleton {
             return Ok(());
         }
-        Err(refusal(format!(
+        Err(Error::query(format!(
             "{subject} another skeleton than this sampler's; make a sampler for each skeleton"
         )))
     }
 
-    /// Also gives the skeleton of the clips that have weight.
+    /// Builds the tree for some weights, and finds the skeleton of the clips that have weight.
     fn weigh(&self, weights: &Weights) -> Result<(WeightTree, u32)> {
         let dataset = &*self.dataset;
         let ids = self.dataset.clips().len();
@@ -89,7 +88,9 @@ impl Odds {
             && given.len() != ids
         {
             let found = given.len();
-            return Err(refusal(format!("there are {found} weights; give {ids}, one a clip id")));
+            return Err(Error::query(format!(
+                "there are {found} weights; give {ids}, one a clip id"
+            )));
         }
         let weight = |id: u32| match weights {
             _ if !dataset.is_live(id) => 0.0,
@@ -104,14 +105,14 @@ impl Odds {
 
         // Fixed weights are spread over 63 bits, and rounded up so that none is lost.
         let largest = values.iter().copied().fold(0.0, f64::max);
-        let whole = |value: f64| match weights {
+        let to_integer = |value: f64| match weights {
             Weights::Adaptive => value as u64,
             _ => (value / largest * ((1u64 << 63) / ids as u64) as f64).ceil() as u64,
         };
-        Ok((WeightTree::new(values.into_iter().map(whole).collect()), skeleton))
+        Ok((WeightTree::new(values.into_iter().map(to_integer).collect()), skeleton))
     }
 
-    /// By clip id.
+    /// The chance of each clip id.
     pub fn probabilities(&self) -> Vec<f64> {
         let floor = if self.weights == Weights::Adaptive { self.rules.floor } else { 0.0 };
         let even = floor / self.live.len() as f64;
@@ -123,6 +124,7 @@ impl Odds {
         self.tree.weights().iter().map(chance).collect()
     }
 
+    /// Draws a clip and a start in it.
     pub fn draw(&self, words: [u64; 4]) -> Draw {
         let clip = if self.weights == Weights::Adaptive && !self.aims_at_failures(words) {
             self.live[below(words[1], self.live.len() as u64) as usize]
@@ -132,12 +134,13 @@ impl Odds {
         self.draw_in(clip, words)
     }
 
+    /// Draws a start in a given clip.
     pub fn draw_in(&self, clip: u32, words: [u64; 4]) -> Draw {
         let start = if unit(words[3]) < self.rules.start_prob {
             0.0
         } else if self.aims_at_failures(words) {
             let latest = self.latest_start(clip);
-            self.cut(clip).start(self.bins(clip), unit(words[2]), self.rules.lead_in, latest)
+            self.binning(clip).start(self.bins(clip), unit(words[2]), self.rules.lead_in, latest)
         } else {
             unit(words[2]) * self.latest_start(clip)
         };
@@ -160,8 +163,8 @@ impl Odds {
         (self.dataset[clip].duration() - self.rules.end_margin).max(0.0)
     }
 
-    pub fn cut(&self, clip: u32) -> Cut {
-        Cut::new(self.dataset[clip].duration(), self.rules.bin_seconds)
+    pub fn binning(&self, clip: u32) -> Binning {
+        Binning::new(self.dataset[clip].duration(), self.rules.bin_seconds)
     }
 
     pub fn all_bins(&self) -> &[Bin] {
@@ -172,7 +175,7 @@ impl Odds {
         &self.bins[self.first_bins[clip as usize]..self.first_bins[clip as usize + 1]]
     }
 
-    /// `edit` says whether it changed a bin, and that is returned.
+    /// Edits a clip's bins and updates its weight. `edit` and this return whether a bin changed.
     pub fn edit_bins(&mut self, clip: u32, edit: impl FnOnce(&mut [Bin]) -> bool) -> bool {
         let range = self.first_bins[clip as usize]..self.first_bins[clip as usize + 1];
         let changed = edit(&mut self.bins[range]);
@@ -182,13 +185,24 @@ impl Odds {
         changed
     }
 
-    /// `bins` stands in for [`Self::all_bins`].
+    /// Replaces every bin. `bins` is laid out like [`Self::all_bins`].
     pub fn replace_bins(&mut self, bins: Vec<Bin>) {
         self.bins = bins;
         if self.weights == Weights::Adaptive {
             let ids = 0..self.dataset.clips().len() as u32;
             self.tree = WeightTree::new(ids.map(|id| self.hardest_rate(id).into()).collect());
         }
+    }
+
+    /// The bytes that `rows` draws hold on average, and the most that they can hold.
+    pub fn resident_bytes(&self, rows: usize) -> (u64, u64) {
+        let size = |id: u32| self.dataset[id].resident_bytes();
+        let chances = self.probabilities();
+        let is_drawn = |id: u32| 1.0 - (1.0 - chances[id as usize]).powf(rows as f64);
+        let average: f64 = self.live.iter().map(|&id| is_drawn(id) * size(id) as f64).sum();
+        let mut sizes: Vec<u64> = self.live.iter().map(|&id| size(id)).collect();
+        sizes.sort_unstable();
+        (average as u64, sizes.iter().rev().take(rows).sum())
     }
 
     fn hardest_rate(&self, clip: u32) -> u16 {
@@ -201,15 +215,17 @@ fn skeleton_with_weight(dataset: &Dataset, weights: &[f64]) -> Result<u32> {
     let clips = || dataset.clips().iter().zip(weights);
     if let Some((clip, weight)) = clips().find(|(_, weight)| !(0.0..=f64::MAX).contains(*weight)) {
         let name = &clip.name;
-        return Err(refusal(format!("clip `{name}` weighs {weight}; give a finite weight >= 0")));
+        return Err(Error::query(format!(
+            "clip `{name}` weighs {weight}; give a finite weight >= 0"
+        )));
     }
     let mut drawn = clips().filter(|(_, weight)| **weight > 0.0).map(|(clip, _)| clip);
     let Some(first) = drawn.next() else {
-        return Err(refusal("no clip has any weight; give at least one a weight above zero"));
+        return Err(Error::query("no clip has any weight; give at least one a weight above zero"));
     };
     match drawn.find(|clip| clip.skeleton != first.skeleton) {
         None => Ok(first.skeleton),
-        Some(other) => Err(refusal(format!(
+        Some(other) => Err(Error::query(format!(
             "clips `{}` and `{}` both have weight, but a sampler draws one skeleton and theirs \
              differ; open each robot's clips as a deck of its own, or give an array of weights \
              that is zero for the other skeletons",

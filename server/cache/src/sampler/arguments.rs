@@ -1,0 +1,219 @@
+//! The arguments of a reset or a report: arrays on the host or on a GPU, checked and read.
+
+use motiondeck_shared::error::{Error, Result};
+
+use super::options::MAX_ROWS;
+use crate::array::{Dtype, Location, View};
+use crate::cuda::{CallerStream, Download, Downloader};
+
+/// Which environments to reset, and what to use in place of their draws.
+#[derive(Clone, Debug, Default)]
+pub struct Reset {
+    /// Distinct environment ids.
+    pub envs: Vec<u32>,
+    /// A clip id for each environment. Forced clips use up no draw.
+    pub clips: Option<Vec<u32>>,
+    /// A start for each environment, in seconds.
+    pub starts: Option<Vec<f64>>,
+}
+
+/// How far some environments have got, and whether each has failed there.
+pub struct Report {
+    pub envs: Vec<u32>,
+    pub times: Vec<f64>,
+    pub failed: Vec<bool>,
+}
+
+/// `env_ids` and two arrays that go with it, some of which may still be on their way from a GPU.
+pub struct Transfer {
+    num_envs: usize,
+    /// Each array that was given, copied if it was on the host.
+    arrays: [Option<View>; 3],
+    /// The arrays that are on a GPU, in the same order.
+    download: Option<Download>,
+}
+
+impl Transfer {
+    /// Checks shapes and types, and takes the values that the arrays have at this point of the
+    /// stream. It does not wait for a GPU.
+    pub fn start(
+        num_envs: usize,
+        named: [(&str, Option<View>); 3],
+        downloader: &Downloader,
+        stream: Option<&CallerStream>,
+    ) -> Result<Self> {
+        let given = || named.iter().filter_map(|(name, view)| Some((*name, view.as_ref()?)));
+        given().try_for_each(|(name, view)| check_type(name, view))?;
+        match &named[0].1 {
+            Some(mask) if mask.dtype == Dtype::Bool => check_mask(mask, num_envs)?,
+            ids => {
+                let count = ids.as_ref().map_or(num_envs, |ids| ids.count());
+                let mut lists = given().filter(|(_, view)| !view.shape.is_empty());
+                lists.try_for_each(|(name, view)| check_length(name, view.count(), count))?;
+            }
+        }
+        let on_gpu = Vec::from_iter(given().filter(|(_, view)| view.location != Location::Host));
+        let download = match (on_gpu.first(), stream) {
+            (None, _) => None,
+            (Some(_), Some(stream)) => Some(downloader.start(stream, &on_gpu)?),
+            (Some((name, view)), None) => {
+                let why = format!("`{name}` is on {}; give a stream to read it on", view.location);
+                return Err(Error::query(why));
+            }
+        };
+        let copy =
+            |view: View| if view.location == Location::Host { view.to_packed() } else { view };
+        Ok(Self { num_envs, arrays: named.map(|(_, view)| view.map(copy)), download })
+    }
+
+    /// Whether reading the values would not wait for a GPU.
+    pub fn is_ready(&self) -> bool {
+        self.download.as_ref().is_none_or(Download::is_ready)
+    }
+
+    /// Reads `env_ids`, `clips` and `starts`, with one sync unless the transfer is ready.
+    pub fn into_reset(self) -> Result<Reset> {
+        let (selection, [clips, starts]) = self.finish()?;
+        let id = |id: i64| {
+            let why = || Error::not_found(format!("there is no clip {id}; clip ids count from 0"));
+            u32::try_from(id).map_err(|_| why())
+        };
+        let clip_ids =
+            |view| selection.pick("clips", &view, integers)?.into_iter().map(id).collect();
+        let clips = clips.map(clip_ids).transpose()?;
+        let starts = starts.map(|view| selection.pick("starts", &view, floats)).transpose()?;
+        Ok(Reset { envs: selection.envs, clips, starts })
+    }
+
+    /// Reads `env_ids`, `times` and `failed`, with one sync unless the transfer is ready.
+    pub fn into_report(self) -> Result<Report> {
+        let (selection, arrays) = self.finish()?;
+        let [times, failed] = arrays.map(|view| view.expect("a report has both arrays"));
+        let times = selection.pick("times", &times, floats)?;
+        let flags = selection.pick("failed", &failed, integers)?;
+        let failed = flags.into_iter().map(|flag| flag != 0).collect();
+        Ok(Report { envs: selection.envs, times, failed })
+    }
+
+    fn finish(self) -> Result<(Selection, [Option<View>; 2])> {
+        let mut arrays = self.arrays;
+        let downloaded = self.download.map(Download::finish).transpose()?;
+        let on_gpu = arrays.iter_mut().flatten().filter(|view| view.location != Location::Host);
+        on_gpu.zip(downloaded.into_iter().flatten()).for_each(|(view, copy)| *view = copy);
+        let [env_ids, others @ ..] = arrays;
+        Ok((Selection::new(env_ids, self.num_envs)?, others))
+    }
+}
+
+/// The environments that `env_ids` names.
+struct Selection {
+    envs: Vec<u32>,
+    /// The length of `env_ids`, if it was a mask.
+    mask_len: Option<usize>,
+}
+
+impl Selection {
+    /// `env_ids` is packed and on the host. `None` names every environment.
+    fn new(env_ids: Option<View>, num_envs: usize) -> Result<Self> {
+        let id = |id: i64| {
+            let why = || format!("there is no environment {id}; `env_ids` count from 0");
+            u32::try_from(id).map_err(|_| Error::query(why()))
+        };
+        let envs = match env_ids {
+            None => (0..num_envs as u32).collect(),
+            Some(mask) if mask.dtype == Dtype::Bool => {
+                return Ok(Self { envs: nonzero(&mask.extent_bytes()), mask_len: Some(num_envs) });
+            }
+            Some(ids) => integers(&ids).into_iter().map(id).collect::<Result<_>>()?,
+        };
+        Ok(Self { envs, mask_len: None })
+    }
+
+    /// A value for each selected environment. The array holds those, or one value for all, or beside
+    /// a mask a value for every environment.
+    fn pick<T: Copy>(&self, name: &str, view: &View, read: fn(&View) -> Vec<T>) -> Result<Vec<T>> {
+        let values = read(view);
+        if view.shape.is_empty() {
+            return Ok(values.repeat(self.envs.len()));
+        }
+        if self.mask_len == Some(values.len()) {
+            return Ok(self.envs.iter().map(|&env| values[env as usize]).collect());
+        }
+        check_length(name, values.len(), self.envs.len())?;
+        Ok(values)
+    }
+}
+
+/// The indices at which a mask is set. Most of a reset's mask is clear, so it is skipped in blocks.
+fn nonzero(mask: &[u8]) -> Vec<u32> {
+    const BLOCK: usize = 64;
+    let mut found = Vec::new();
+    for (first, block) in (0..).step_by(BLOCK).zip(mask.chunks(BLOCK)) {
+        if block.iter().fold(0, |any, flag| any | flag) != 0 {
+            found.extend((first..).zip(block).filter(|(_, flag)| **flag != 0).map(|(env, _)| env));
+        }
+    }
+    found
+}
+
+fn integers(view: &View) -> Vec<i64> {
+    view.integers(usize::MAX)
+}
+
+fn floats(view: &View) -> Vec<f64> {
+    view.floats(|value| value)
+}
+
+/// Reads an array of seconds on the host, which has at most one axis.
+pub fn read_seconds(name: &str, view: &View) -> Result<Vec<f64>> {
+    check_type(name, view).map(|()| floats(view))
+}
+
+fn check_type(name: &str, view: &View) -> Result<()> {
+    let dtype = view.dtype;
+    let is_integer = matches!(dtype, Dtype::Int(_) | Dtype::Uint(_));
+    let (is_right, wanted) = match name {
+        "env_ids" => (is_integer || dtype == Dtype::Bool, "integer ids or a boolean mask"),
+        "failed" => (is_integer || dtype == Dtype::Bool, "booleans"),
+        "clips" => (is_integer, "integer ids or names"),
+        _ if is_integer => (false, "seconds as floats. For steps, multiply by their `dt`"),
+        _ => (matches!(dtype, Dtype::Float(4 | 8)), "seconds, as float32 or float64"),
+    };
+    if !is_right && view.count() > 0 {
+        return Err(Error::query(format!("`{name}` holds values of type {dtype}; give {wanted}")));
+    }
+    if view.count() > MAX_ROWS {
+        let count = view.count();
+        return Err(Error::query(format!("`{name}` has {count} entries; give at most {MAX_ROWS}")));
+    }
+    if view.shape.len() > 1 {
+        let shape = shape_of(view);
+        return Err(Error::query(format!("`{name}` has shape {shape}; flatten it to one axis")));
+    }
+    Ok(())
+}
+
+fn check_mask(mask: &View, num_envs: usize) -> Result<()> {
+    if mask.shape[..] == [num_envs] {
+        return Ok(());
+    }
+    let shape = shape_of(mask);
+    Err(Error::query(format!(
+        "`env_ids` is a mask of shape {shape}; give one of ({num_envs},), or ids"
+    )))
+}
+
+pub fn check_length(name: &str, found: usize, envs: usize) -> Result<()> {
+    if found == envs {
+        return Ok(());
+    }
+    Err(Error::query(format!(
+        "`{name}` has {found} entries for {envs} environments; give one for each in `env_ids`"
+    )))
+}
+
+/// A shape as Python prints it.
+fn shape_of(view: &View) -> String {
+    let sizes = Vec::from_iter(view.shape.iter().map(usize::to_string));
+    format!("({}{})", sizes.join(", "), if sizes.len() == 1 { "," } else { "" })
+}
