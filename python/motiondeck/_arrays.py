@@ -327,14 +327,6 @@ def usable_gpu(gpu: int) -> _native.DeviceCopier | None:
         return None
 
 
-def torch_stream(gpu: int) -> int:
-    """The handle of torch's current stream on a GPU."""
-    torch = sys.modules["torch"]
-    framework = _FRAMEWORKS.get(torch.Tensor) or _FRAMEWORKS.setdefault(torch.Tensor, _Torch(torch))
-    assert framework
-    return framework.current_stream(gpu)
-
-
 def stream_handle(stream: Any) -> int:
     """The CUDA handle of a number, or of a stream of torch, CuPy, Warp or cuda-python."""
     if hasattr(stream, "__cuda_stream__"):

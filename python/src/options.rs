@@ -1,15 +1,12 @@
 //! Keyword arguments, as the library's options.
 
-use motiondeck::{Looping, QuatOrder, SampleOptions};
+use motiondeck::{Looping, SampleOptions};
 use motiondeck_shared::options::{Expected, parse_choice};
 use pyo3::prelude::*;
 use pyo3::types::{PyFrozenSet, PySet, PyString};
 use serde::de::DeserializeOwned;
 
 use crate::errors::refusal;
-
-pub const QUAT_ORDERS: &[(&str, QuatOrder)] =
-    &[("xyzw", QuatOrder::Xyzw), ("wxyz", QuatOrder::Wxyz)];
 
 /// The choices of one `sample`.
 #[pyclass(frozen, module = "motiondeck._native")]

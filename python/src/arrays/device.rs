@@ -10,8 +10,7 @@ use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyCapsule, PyDict, PyTuple};
 
-use super::dlpack::CUDA;
-use super::export::Export;
+use super::dlpack::{CUDA, Export};
 use super::{Dtype, Location, view};
 use crate::copier::caller_stream;
 use crate::errors::{raise, refusal};

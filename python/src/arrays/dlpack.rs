@@ -1,7 +1,8 @@
-//! DLPack capsules, of version 1 and from before versions, and borrowing callers' arrays through them.
+//! DLPack capsules, of version 1 and from before versions: reading callers', and making our own.
 
 #![expect(unsafe_code, reason = "speaks a C interface")]
 
+use std::any::Any;
 use std::ffi::{CStr, c_void};
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 
@@ -16,47 +17,47 @@ pub const CUDA: i32 = 2;
 const CUDA_HOST: i32 = 3;
 const CUDA_MANAGED: i32 = 13;
 
-pub const INT: u8 = 0;
-pub const UINT: u8 = 1;
-pub const FLOAT: u8 = 2;
+const INT: u8 = 0;
+const UINT: u8 = 1;
+const FLOAT: u8 = 2;
 const BFLOAT: u8 = 4;
-pub const BOOL: u8 = 6;
+const BOOL: u8 = 6;
 
 /// The flags of a tensor that is read-only, or is a copy in which writes would be lost.
 const NOT_WRITABLE: u64 = 0b11;
 
 #[repr(C)]
-pub struct DLTensor {
-    pub data: *mut c_void,
-    pub device: [i32; 2],
-    pub axes: i32,
-    pub code: u8,
-    pub bits: u8,
-    pub lanes: u16,
-    pub shape: *const i64,
+struct DLTensor {
+    data: *mut c_void,
+    device: [i32; 2],
+    axes: i32,
+    code: u8,
+    bits: u8,
+    lanes: u16,
+    shape: *const i64,
     /// In elements. Null for a contiguous array.
-    pub strides: *const i64,
-    pub byte_offset: u64,
+    strides: *const i64,
+    byte_offset: u64,
 }
 
 #[repr(C)]
-pub struct DLManagedTensor {
-    pub tensor: DLTensor,
-    pub context: *mut c_void,
-    pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
+struct DLManagedTensor {
+    tensor: DLTensor,
+    context: *mut c_void,
+    deleter: Option<unsafe extern "C" fn(*mut Self)>,
 }
 
 #[repr(C)]
-pub struct DLManagedTensorVersioned {
-    pub version: [u32; 2],
-    pub context: *mut c_void,
-    pub deleter: Option<unsafe extern "C" fn(*mut Self)>,
-    pub flags: u64,
-    pub tensor: DLTensor,
+struct DLManagedTensorVersioned {
+    version: [u32; 2],
+    context: *mut c_void,
+    deleter: Option<unsafe extern "C" fn(*mut Self)>,
+    flags: u64,
+    tensor: DLTensor,
 }
 
-pub const LEGACY: &CStr = c"dltensor";
-pub const VERSIONED: &CStr = c"dltensor_versioned";
+const LEGACY: &CStr = c"dltensor";
+const VERSIONED: &CStr = c"dltensor_versioned";
 
 /// A capsule's content.
 #[derive(Clone, Copy)]
@@ -181,6 +182,96 @@ fn describe(managed: Managed, is_bool: bool, owner: &Bound<PyAny>) -> PyResult<V
     Ok(unsafe { View::new(array, owner.clone().unbind()) })
 }
 
-pub fn row_major(shape: &[usize]) -> Axes<i64> {
+fn row_major(shape: &[usize]) -> Axes<i64> {
     (1..=shape.len()).map(|next| shape[next..].iter().product::<usize>() as i64).collect()
+}
+
+/// A contiguous array on a GPU, to hand out. Its consumer may drop `owner` on any thread.
+pub struct Export {
+    pub address: u64,
+    pub gpu: u32,
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    pub owner: Box<dyn Any + Send>,
+}
+
+/// What a consumer is given a pointer to, followed by what that points at.
+#[repr(C)]
+struct Package<M> {
+    managed: M,
+    _lists: [Vec<i64>; 2],
+    _owner: Box<dyn Any + Send>,
+}
+
+trait Exported: Sized {
+    const NAME: &CStr;
+    fn new(tensor: DLTensor) -> Self;
+}
+
+impl Exported for DLManagedTensor {
+    const NAME: &CStr = LEGACY;
+    fn new(tensor: DLTensor) -> Self {
+        Self { tensor, context: std::ptr::null_mut(), deleter: Some(free) }
+    }
+}
+
+impl Exported for DLManagedTensorVersioned {
+    const NAME: &CStr = VERSIONED;
+    fn new(tensor: DLTensor) -> Self {
+        let context = std::ptr::null_mut();
+        Self { version: [1, 0], context, deleter: Some(free), flags: 0, tensor }
+    }
+}
+
+impl Export {
+    pub fn into_capsule(self, py: Python, is_versioned: bool) -> PyResult<Bound<PyCapsule>> {
+        if is_versioned {
+            self.package::<DLManagedTensorVersioned>(py)
+        } else {
+            self.package::<DLManagedTensor>(py)
+        }
+    }
+
+    fn package<M: Exported>(self, py: Python) -> PyResult<Bound<PyCapsule>> {
+        let lists =
+            [self.shape.iter().map(|&size| size as i64).collect(), row_major(&self.shape).to_vec()];
+        let tensor = DLTensor {
+            data: std::ptr::without_provenance_mut(self.address as usize),
+            device: [CUDA, self.gpu as i32],
+            axes: self.shape.len() as i32,
+            code: match self.dtype {
+                Dtype::Int(_) => INT,
+                Dtype::Float(_) => FLOAT,
+                Dtype::Bool => BOOL,
+                Dtype::Uint(_) | Dtype::Other(_) => UINT,
+            },
+            bits: 8 * self.dtype.bytes() as u8,
+            lanes: 1,
+            shape: lists[0].as_ptr(),
+            strides: lists[1].as_ptr(),
+            byte_offset: 0,
+        };
+        let package =
+            Box::new(Package { managed: M::new(tensor), _lists: lists, _owner: self.owner });
+        let pointer = NonNull::from(Box::leak(package)).cast();
+        // SAFETY: the package lives until its consumer, or else the capsule's destructor, frees it.
+        unsafe {
+            PyCapsule::new_with_pointer_and_destructor(py, pointer, M::NAME, Some(free_unused::<M>))
+        }
+    }
+}
+
+unsafe extern "C" fn free<M>(managed: *mut M) {
+    // SAFETY: `managed` is the first field of a leaked package, and DLPack calls a deleter once.
+    drop(unsafe { Box::from_raw(managed.cast::<Package<M>>()) });
+}
+
+/// A consumer renames the capsule, and then frees the package itself.
+unsafe extern "C" fn free_unused<M: Exported>(capsule: *mut ffi::PyObject) {
+    // SAFETY: Python passes the capsule, which still owns the package if it has its first name.
+    unsafe {
+        if ffi::PyCapsule_IsValid(capsule, M::NAME.as_ptr()) == 1 {
+            free::<M>(ffi::PyCapsule_GetPointer(capsule, M::NAME.as_ptr()).cast());
+        }
+    }
 }

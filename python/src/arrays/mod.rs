@@ -2,7 +2,6 @@
 
 mod device;
 mod dlpack;
-mod export;
 pub mod host;
 
 pub use motiondeck_cache::array::{Dtype, Location, View};

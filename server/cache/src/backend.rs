@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
-use motiondeck_shared::report::{CacheStats, HolderStats};
 use serde::{Deserialize, Serialize};
 
 use crate::arena::{Arena, Fence};
@@ -28,9 +27,6 @@ pub trait CacheBackend: Send + Sync {
         request: &PinRequest,
         owner: &str,
     ) -> Result<Arc<dyn PinnedTable>>;
-
-    /// The accounts and the holders, at one instant.
-    fn report(&self) -> Result<(CacheStats, Vec<HolderStats>)>;
 
     /// The residency of a clip that is in the dataset.
     fn locate(&self, dataset: &Arc<Dataset>, clip: u32) -> Result<Residency>;

@@ -53,17 +53,8 @@ pub struct StagingBuffer {
 }
 
 impl StagingBuffer {
-    /// Appends a span, and returns its payload for the caller to fill.
-    pub fn push(&mut self, pages: &[Page], payload_bytes: usize) -> &mut [u8] {
-        let start = self.bytes.len();
-        self.pages.extend(pages);
-        self.bytes.extend(bytemuck::cast_slice::<Page, u8>(pages));
-        self.bytes.resize(self.pages.len() * PAGE_BYTES, 0);
-        &mut self.bytes[start + list_bytes(pages.len())..][..payload_bytes]
-    }
-
-    /// Replaces its spans with these, given as pages and payload bytes. The payloads that it
-    /// returns are not cleared, so the caller fills all of each.
+    /// Replaces the buffer's spans with these, given as pages and payload bytes. The payloads that
+    /// are returned are not cleared, so the caller fills all of each.
     pub fn refill<'a>(
         &mut self,
         spans: impl Iterator<Item = (&'a [Page], usize)> + Clone,
@@ -110,8 +101,8 @@ mod tests {
     #[test]
     fn neighbouring_pages_make_one_run() {
         let mut staged = StagingBuffer::default();
-        staged.push(&[4, 5, 9], 1).fill(7);
-        staged.push(&[10], 1).fill(8);
+        let spans: [(&[Page], usize); 2] = [(&[4, 5, 9], 1), (&[10], 1)];
+        staged.refill(spans.into_iter()).zip(7..).for_each(|(payload, byte)| payload.fill(byte));
         let runs: Vec<_> =
             staged.runs().map(|(at, bytes)| (at / PAGE_BYTES, bytes.len())).collect();
         assert_eq!(runs, [(4, 2 * PAGE_BYTES), (9, 2 * PAGE_BYTES)]);
@@ -122,9 +113,9 @@ mod tests {
     fn a_refilled_buffer_keeps_nothing_of_its_last_use() {
         let mut fresh = StagingBuffer::default();
         let mut reused = StagingBuffer::default();
-        reused.push(&[1, 2, 3, 4, 5], 20_000).fill(0xff);
+        reused.refill([(&[1, 2, 3, 4, 5][..], 20_000)].into_iter()).for_each(|it| it.fill(0xff));
         let spans: [(&[Page], usize); 2] = [(&[7, 9], 5000), (&[3], 10)];
-        spans.iter().for_each(|&(pages, bytes)| fresh.push(pages, bytes).fill(1));
+        fresh.refill(spans.into_iter()).for_each(|payload| payload.fill(1));
         reused.refill(spans.into_iter()).for_each(|payload| payload.fill(1));
         assert!(reused.runs().eq(fresh.runs()));
     }

@@ -201,7 +201,7 @@ impl TableLayout {
             write_skeleton(&dataset.skeletons()[place.id as usize], &mut bytes);
         }
         let mut staged = StagingBuffer::default();
-        staged.push(pages, self.bytes).copy_from_slice(&bytes);
+        staged.refill([(pages, self.bytes)].into_iter()).for_each(|it| it.copy_from_slice(&bytes));
         staged
     }
 }

@@ -38,22 +38,17 @@ impl Hold {
     }
 
     /// Copies in and seals those of the clips that are not sealed yet, which this hold has claimed.
-    #[expect(unsafe_code)]
     pub fn write_clips(&self, clips: &[ClipRequest], encoded: &[Vec<u8>]) -> Result<()> {
         let mut staged = StagingBuffer::default();
-        for (clip, bytes) in clips.iter().zip(encoded) {
+        for (&ClipRequest { key, .. }, bytes) in clips.iter().zip(encoded) {
             let state = self.cache.state();
-            if state.ledger.residency(clip.key).0 {
-                continue;
+            if !state.ledger.residency(key).0 {
+                let batch = vec![(key, state.ledger.pages(key).to_vec())];
+                drop(state);
+                let span = [(&batch[0].1[..], bytes.len())].into_iter();
+                staged.refill(span).for_each(|payload| payload.copy_from_slice(bytes));
+                self.write_and_seal(&batch, &staged)?;
             }
-            let pages = state.ledger.pages(clip.key).to_vec();
-            drop(state);
-            staged.refill([(&pages[..], bytes.len())].into_iter()).for_each(|payload| {
-                payload.copy_from_slice(bytes);
-            });
-            // SAFETY: a claimed clip has one loader, and no reader until it is sealed.
-            unsafe { self.cache.write(&staged)? };
-            self.cache.update(|state| state.ledger.seal(clip.key));
         }
         Ok(())
     }
@@ -165,12 +160,16 @@ impl Hold {
     }
 
     /// Reads claimed clips, copies them into the arena and seals them.
-    #[expect(unsafe_code)]
     fn fill(&self, dataset: &Dataset, batch: &Batch, staged: &mut StagingBuffer) -> Result<()> {
         let spans = batch.iter().map(|(key, pages)| (&pages[..], dataset[key.id].bytes as usize));
         let ids = batch.iter().map(|(key, _)| key.id);
         dataset.read_many(&mut ids.zip(staged.refill(spans)).collect::<Vec<_>>())?;
         Cancel::check()?;
+        self.write_and_seal(batch, staged)
+    }
+
+    #[expect(unsafe_code)]
+    fn write_and_seal(&self, batch: &Batch, staged: &StagingBuffer) -> Result<()> {
         // SAFETY: a claimed clip has one loader, and no reader until it is sealed.
         unsafe { self.cache.write(staged)? };
         self.cache.update(|state| batch.iter().for_each(|(key, _)| state.ledger.seal(*key)));

@@ -3,7 +3,6 @@
 //! There are two locks, always taken in this order: `mapping`, then `state`. Neither is held while
 //! clips are read, copied or sampled, and `state` is never held across a call to the driver.
 
-mod exports;
 mod hold;
 mod load;
 mod prefetch;
@@ -18,13 +17,12 @@ use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Limit, Result};
 use motiondeck_shared::report::{CacheStats, HolderStats};
 
-pub use self::exports::SlabEvent;
-use self::exports::SlabExports;
 use self::hold::Hold;
 pub use self::hold::ViewerHold;
 pub(crate) use self::load::STAGING_BYTES;
 use self::refusal::Refusal;
-pub use self::share::{ImportedArena, Importer};
+use self::share::SlabExports;
+pub use self::share::{ImportedArena, Importer, SlabEvent};
 use self::table::LocalTable;
 pub use self::unpinned::fill_unpinned;
 use crate::arena::{Arena, Fence};
@@ -81,7 +79,9 @@ impl Cache {
 
     /// A cache in a GPU's memory.
     pub fn on_gpu(gpu: &Gpu, budget: u64) -> Result<Self> {
-        Self::open(budget, gpu.granularity()?, &gpu.to_string(), |bytes| CudaArena::new(gpu, bytes))
+        Self::open(budget, gpu.granularity()?, &gpu.to_string(), |bytes| {
+            CudaArena::new(gpu, bytes, false)
+        })
     }
 
     pub(crate) fn open<A: Arena>(
@@ -133,7 +133,7 @@ impl Cache {
     pub fn stats(&self) -> (CacheStats, Vec<HolderStats>) {
         let device = self.device().to_string();
         let state = self.settled_state();
-        let holders = state.ledger.holders(Priority::Transient, &device);
+        let holders = state.ledger.holders(Priority::Transient, None, &device);
         (state.ledger.stats(device), holders)
     }
 
@@ -231,11 +231,11 @@ impl Cache {
     #[expect(unsafe_code)]
     fn map(&self, pages: &[Page]) -> Result<()> {
         let _mapping = self.exports();
-        let unmapped = self.state().ledger.unmapped_slabs(pages);
+        let unmapped = self.state().ledger.pool.unmapped_slabs(pages);
         for slab in unmapped {
             // SAFETY: the slab is not mapped, and only the holder of `mapping` can change that.
             unsafe { self.0.arena.map(self.0.geometry.slab_bytes(slab))? };
-            self.state().ledger.set_mapped(slab, true);
+            self.state().ledger.pool.set_mapped(slab, true);
         }
         Ok(())
     }
@@ -244,12 +244,12 @@ impl Cache {
     #[expect(unsafe_code)]
     fn unmap_returned(&self, exports: &mut SlabExports) -> Result<()> {
         let returned = exports.take_returned();
-        let empty = self.state().ledger.empty_slabs();
+        let empty = self.state().ledger.pool.empty_slabs();
         for slab in returned.into_iter().filter(|slab| empty.contains(slab)) {
             // SAFETY: no page of the slab was in use. Whoever has taken one since must get
             // `mapping` before writing it, and will map the slab again.
             unsafe { self.0.arena.unmap(self.0.geometry.slab_bytes(slab))? };
-            self.state().ledger.set_mapped(slab, false);
+            self.state().ledger.pool.set_mapped(slab, false);
         }
         Ok(())
     }
@@ -298,7 +298,7 @@ impl Cache {
             let mapped = self.map(&first_pages);
             let mut was_fully_mapped = true;
             let decide = |ledger: &mut Ledger| {
-                was_fully_mapped = ledger.is_fully_mapped();
+                was_fully_mapped = ledger.pool.is_fully_mapped();
                 ledger.admit_in_exchange(request, outgoing)
             };
             match self.admit(decide, |refusal, _| refusal.of_exchange(request, outgoing)) {
@@ -355,10 +355,6 @@ impl CacheBackend for Cache {
         owner: &str,
     ) -> Result<Arc<dyn PinnedTable>> {
         Ok(Arc::new(LocalTable::new(self, dataset, request, owner)?))
-    }
-
-    fn report(&self) -> Result<(CacheStats, Vec<HolderStats>)> {
-        Ok(self.stats())
     }
 
     fn locate(&self, dataset: &Arc<Dataset>, clip: u32) -> Result<Residency> {

@@ -19,7 +19,7 @@ impl Refusal<'_> {
             0 => String::new(),
             _ => format!(" beyond the {} that it shares with other pins", ByteSize(bytes(shared))),
         };
-        let fix = if needed + shared > self.ledger.capacity() {
+        let fix = if needed + shared > self.ledger.pool.capacity() {
             "pin fewer clips or raise the budget"
         } else {
             "release a pin or lease, pin fewer clips or raise the budget"
@@ -29,7 +29,7 @@ impl Refusal<'_> {
             size(bytes(needed)),
             self.device,
             size(bytes(free)),
-            ByteSize(bytes(self.ledger.capacity())),
+            ByteSize(bytes(self.ledger.pool.capacity())),
             self.held_by("the rest is", None),
         ))
     }
@@ -38,7 +38,7 @@ impl Refusal<'_> {
         let held = outgoing.clips.iter().filter(|&&key| self.ledger.has_clip(outgoing.holder, key));
         let freed: usize = held.map(|&key| self.ledger.pages(key).len()).sum();
         let needed = self.ledger.pages_of(outgoing.holder) - freed as u64 + request.pages();
-        let fix = if needed > self.ledger.capacity() {
+        let fix = if needed > self.ledger.pool.capacity() {
             "raise the budget, or use fewer environments"
         } else {
             "release a pin or lease, raise the budget, or use fewer environments"
@@ -47,13 +47,13 @@ impl Refusal<'_> {
             "the environments' clips need {} on {}, and the budget is {}{}; {fix}",
             size(bytes(needed)),
             self.device,
-            ByteSize(bytes(self.ledger.capacity())),
+            ByteSize(bytes(self.ledger.pool.capacity())),
             self.held_by("some of it is", Some(outgoing.holder)),
         ))
     }
 
     fn held_by(&self, subject: &str, apart_from: Option<HolderId>) -> String {
-        let holders = self.ledger.holders_but(apart_from, Priority::Pinned, &self.device);
+        let holders = self.ledger.holders(Priority::Pinned, apart_from, &self.device);
         let describe =
             |holder: &HolderStats| format!("`{}` ({})", holder.owner, ByteSize(holder.bytes));
         let mut named: Vec<_> = holders.iter().take(HOLDERS_NAMED).map(describe).collect();

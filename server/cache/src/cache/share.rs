@@ -5,12 +5,13 @@
 
 #![expect(unsafe_code, reason = "maps and unmaps slabs on the owner's word")]
 
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::ops::Range;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use motiondeck_shared::error::{Error, Result};
 
-use super::{Cache, SlabEvent};
+use super::Cache;
 use crate::arena::Arena;
 use crate::cancel::Cancel;
 use crate::cpu::CpuArena;
@@ -24,13 +25,14 @@ impl Cache {
 
     /// A cache on a GPU whose slabs can be exported. Ask [`Gpu::check_sharing`] first.
     pub fn shared_on_gpu(gpu: &Gpu, budget: u64) -> Result<Self> {
-        let reserve = |bytes| CudaArena::exportable(gpu, bytes);
+        let reserve = |bytes| CudaArena::new(gpu, bytes, true);
         Self::open(budget, gpu.granularity()?, &gpu.to_string(), reserve)
     }
 
     /// Whether another process can map the cache.
     pub fn is_shared(&self) -> bool {
-        self.memory_file().is_some() || self.arena().downcast().is_some_and(CudaArena::exports)
+        self.memory_file().is_some()
+            || self.arena().downcast().is_some_and(|it: &CudaArena| it.addresses.exportable)
     }
 
     /// The file behind a shared cache on the CPU, which covers every slab, now and later.
@@ -40,7 +42,57 @@ impl Cache {
 
     /// The cache's GPU, or `None` on the CPU.
     pub fn gpu(&self) -> Option<&Gpu> {
-        self.arena().downcast().map(CudaArena::gpu)
+        self.arena().downcast().map(|arena: &CudaArena| &arena.gpu)
+    }
+}
+
+/// What an importing process must do, in the order given. Ranges are offsets in the arena.
+pub enum SlabEvent {
+    /// Map this slab.
+    Map(Range<usize>, OwnedFd),
+    /// Unmap this slab, and then say so.
+    Unmap(Range<usize>),
+}
+
+/// The slabs that one other process has mapped.
+struct Account {
+    /// Queues an event for the process, and never blocks.
+    send: Box<dyn Fn(SlabEvent) + Send>,
+    exported: BTreeSet<usize>,
+    /// Oldest first. A slab may be exported again before the answer comes, and so be in both.
+    recalled: VecDeque<usize>,
+}
+
+/// Which processes have which slabs mapped. A GPU frees a slab only when the last has unmapped it.
+#[derive(Default)]
+pub(super) struct SlabExports {
+    accounts: HashMap<u64, Account>,
+    next_account: u64,
+    /// Slabs that a trim would have unmapped.
+    awaited: BTreeSet<usize>,
+}
+
+impl SlabExports {
+    fn account(&mut self, id: u64) -> &mut Account {
+        self.accounts.get_mut(&id).expect("an account lasts as long as its importer")
+    }
+
+    /// Asks for a slab back from every process that has it.
+    pub fn recall(&mut self, slab: usize, bytes: &Range<usize>) {
+        self.awaited.insert(slab);
+        for account in self.accounts.values_mut() {
+            if account.exported.remove(&slab) {
+                account.recalled.push_back(slab);
+                (account.send)(SlabEvent::Unmap(bytes.clone()));
+            }
+        }
+    }
+
+    /// Takes the recalled slabs that no other process has any more.
+    pub fn take_returned(&mut self) -> Vec<usize> {
+        let has = |it: &Account, slab| it.exported.contains(&slab) || it.recalled.contains(&slab);
+        let is_back = |&slab: &usize| !self.accounts.values().any(|account| has(account, slab));
+        self.awaited.extract_if(.., is_back).collect()
     }
 }
 
@@ -55,7 +107,11 @@ pub struct Importer {
 impl Importer {
     /// `send` queues an event for the process, and never blocks.
     pub fn new(cache: &Cache, send: impl Fn(SlabEvent) + Send + 'static) -> Self {
-        let account = cache.exports().open(Box::new(send));
+        let mut exports = cache.exports();
+        let account = exports.next_account;
+        exports.next_account += 1;
+        let empty = Account { send: Box::new(send), exported: [].into(), recalled: [].into() };
+        exports.accounts.insert(account, empty);
         Self { cache: cache.clone(), account, cancel: Cancel::default() }
     }
 
@@ -70,11 +126,11 @@ impl Importer {
         let Some(arena) = self.cache.arena().downcast::<CudaArena>() else { return Ok(()) };
         let mut exports = self.cache.exports();
         let account = exports.account(self.account);
-        let in_use = self.cache.state().ledger.slabs_in_use();
+        let in_use = self.cache.state().ledger.pool.slabs_in_use();
         for slab in in_use {
             if !account.exported.contains(&slab) {
                 let bytes = self.cache.0.geometry.slab_bytes(slab);
-                (account.send)(SlabEvent::Map(bytes.clone(), arena.export(bytes)?));
+                (account.send)(SlabEvent::Map(bytes.clone(), arena.addresses.export(bytes)?));
                 account.exported.insert(slab);
             }
         }
@@ -97,7 +153,7 @@ impl Importer {
 impl Drop for Importer {
     fn drop(&mut self) {
         let mut exports = self.cache.exports();
-        exports.close(self.account);
+        exports.accounts.remove(&self.account);
         // A slab that will not unmap stays charged, and the next trim reports it.
         let _ = self.cache.unmap_returned(&mut exports);
     }
@@ -115,7 +171,7 @@ impl ImportedArena {
 
     /// The arena has no slab until the owner exports one.
     pub fn on_gpu(gpu: &Gpu, bytes: usize) -> Result<Self> {
-        Ok(Self(Box::new(CudaArena::new(gpu, bytes)?)))
+        Ok(Self(Box::new(CudaArena::new(gpu, bytes, false)?)))
     }
 
     /// The arena in which the owner's tables are read.
@@ -129,7 +185,7 @@ impl ImportedArena {
     /// The arguments are those of the owner's next [`SlabEvent::Map`].
     pub unsafe fn map(&self, slab: Range<usize>, memory: OwnedFd) -> Result<()> {
         // SAFETY: the owner exports only slabs of the arena that this process has not mapped.
-        unsafe { self.on_cuda()?.import(slab, memory) }
+        unsafe { self.on_cuda()?.addresses.import(slab, memory.as_fd()) }
     }
 
     /// Unmaps a slab of a GPU.

@@ -8,8 +8,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute, CUmemPool_attribute};
 use motiondeck_shared::error::Result;
 
 use super::caller::CallerStream;
-use super::context::Context;
-use super::driver::{Check, Handle, attribute};
+use super::driver::{Check, Context, Handle, attribute};
 use crate::sync::{Mutex, lock};
 
 /// How much freed memory the pool keeps. The driver's default pool keeps none past a sync, and so
@@ -25,7 +24,7 @@ pub(super) struct Allocator {
 }
 
 impl Allocator {
-    /// Takes no memory yet.
+    /// Makes the pool, which takes no memory yet.
     pub fn new(context: &Context, ordinal: u32) -> Result<Self> {
         let mut allocator =
             Self { context: context.clone(), pool: None, deferred: Mutex::default() };
@@ -99,7 +98,7 @@ impl Allocator {
 impl Drop for Allocator {
     fn drop(&mut self) {
         if let Some(pool) = &self.pool {
-            // SAFETY: it is destroyed once. The driver keeps it until pending frees have run.
+            // SAFETY: the pool is destroyed once. The driver keeps it until pending frees have run.
             self.context.dispose(|| unsafe { sys::cuMemPoolDestroy(pool.0) });
         }
     }

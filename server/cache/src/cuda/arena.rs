@@ -37,9 +37,9 @@ const INPUT_BYTES_PER_ROW: usize = 8 + 4 + 4 + 12;
 
 /// A cache's addresses on a GPU, and the kernel that reads them.
 pub struct CudaArena {
-    pub(super) gpu: Gpu,
+    pub gpu: Gpu,
     pub(super) kernel: Kernel,
-    pub(super) addresses: AddressRange,
+    pub addresses: AddressRange,
     /// Where launches on callers' streams mark a rejected row.
     pub(super) faults: Arc<Pinned>,
     /// Where rows are written when the caller names no stream.
@@ -79,15 +79,15 @@ impl CudaArena {
     /// All the page-locked host memory that an arena takes.
     pub const PINNED_BYTES: usize = 2 * STAGING_BYTES + FAULT_WORDS * size_of::<u32>();
 
-    /// Reserves addresses, and takes no device memory yet.
-    pub fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
+    /// Reserves addresses, and takes no device memory yet. Only `exportable` slabs can be shared.
+    pub fn new(gpu: &Gpu, bytes: usize, exportable: bool) -> Result<Self> {
         // Loading a kernel may wait for the GPU, which the first change of rows must not do.
         gpu.scatter()?;
         Ok(Self {
             gpu: gpu.clone(),
             row_stream: Stream::new(gpu)?,
             kernel: Kernel::load(gpu.context(), PTX, c"sample")?,
-            addresses: AddressRange::reserve(gpu, bytes)?,
+            addresses: AddressRange::reserve(gpu, bytes, exportable)?,
             faults: Arc::new(Pinned::zeroed(gpu.context(), FAULT_WORDS * size_of::<u32>())?),
             uploads: Staging::new(gpu)?,
             samples: Staging::new(gpu)?,

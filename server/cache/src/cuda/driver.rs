@@ -1,4 +1,7 @@
-//! Starting the driver, and reading its answers.
+//! Starting the driver, entering a device's context, and reading the driver's answers.
+//!
+//! Our wrappers sit on cudarc's raw layers, because its safe layer leaves its context current on the
+//! caller's thread, which a trainer with several GPUs must not see.
 //!
 //! cudarc's `CUresult` is an enum of CUDA 12.0's codes, and lacks the few that later drivers added,
 //! such as `CUDA_ERROR_CONTAINED`. So a code is only ever compared for equality or shown as a number.
@@ -6,6 +9,8 @@
 #![expect(unsafe_code, reason = "calls the driver")]
 
 use std::ffi::CStr;
+use std::ptr::null_mut;
+use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 use cudarc::driver::{DriverError, result};
@@ -48,7 +53,7 @@ impl Check<()> for CUresult {
 
 /// Checks and starts the driver, and lists its devices by ordinal.
 pub(super) fn devices() -> Result<Vec<sys::CUdevice>> {
-    // SAFETY: it loads the driver's library, as any CUDA program does. Without this check cudarc
+    // SAFETY: the call loads the driver's library, as any CUDA program does. Without this check cudarc
     // panics at the first call.
     if !unsafe { sys::is_culib_present() } {
         return Err(Error::device(
@@ -76,7 +81,7 @@ pub(super) fn devices() -> Result<Vec<sys::CUdevice>> {
 
 pub(super) fn driver_version() -> Result<i32> {
     let mut version = 0;
-    // SAFETY: it writes one integer.
+    // SAFETY: the call writes one integer.
     unsafe { sys::cuDriverGetVersion(&mut version) }.check("tell its version")?;
     Ok(version)
 }
@@ -98,3 +103,60 @@ pub(super) struct Handle<T>(pub *mut T);
 unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<T> {}
+
+/// A device's primary context, the one that PyTorch uses too. Clones share it.
+#[derive(Clone)]
+pub(super) struct Context(Arc<Retained>);
+
+struct Retained {
+    device: sys::CUdevice,
+    raw: Handle<sys::CUctx_st>,
+}
+
+impl Context {
+    /// `device` is one that the driver listed.
+    pub fn retain(device: sys::CUdevice) -> Result<Self> {
+        // SAFETY: `device` came from the driver, and `Retained` releases it.
+        let raw =
+            relaxed(|| unsafe { result::primary_ctx::retain(device) }).check("open the GPU")?;
+        Ok(Self(Arc::new(Retained { device, raw: Handle(raw) })))
+    }
+
+    pub fn device(&self) -> sys::CUdevice {
+        self.0.device
+    }
+
+    /// Makes the context current for one [`relaxed`] call, then restores the thread's own.
+    pub fn enter<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        // SAFETY: the context is retained for as long as `self` lives.
+        unsafe { sys::cuCtxPushCurrent_v2(self.0.raw.0) }.check("select the GPU")?;
+        let answer = relaxed(call);
+        // SAFETY: this pops what was just pushed.
+        let restored = unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
+        answer.and_then(|answer| restored.check("restore the thread's GPU").map(|()| answer))
+    }
+
+    /// [`Self::enter`] for a destructor, which has no one to report to.
+    pub fn dispose(&self, call: impl FnOnce() -> CUresult) {
+        let _ = self.enter(|| call().check("free a resource"));
+    }
+}
+
+impl Drop for Retained {
+    fn drop(&mut self) {
+        // SAFETY: the context was retained once, and everything made in it has a `Context` and so is gone.
+        let _ = relaxed(|| unsafe { result::primary_ctx::release(self.device) });
+    }
+}
+
+/// Runs driver calls in the relaxed capture mode. In the default mode, a load or a trim on any
+/// thread would break a graph capture that a trainer has under way, though it is no part of it.
+fn relaxed<T>(call: impl FnOnce() -> T) -> T {
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: the call swaps one value with the thread's.
+    let mut swap = || unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) }.result();
+    let swapped = swap();
+    let answer = call();
+    let _ = swapped.and_then(|()| swap());
+    answer
+}

@@ -6,8 +6,7 @@ use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUresult};
 use motiondeck_shared::error::Result;
 
-use super::context::Context;
-use super::driver::{Check, Handle};
+use super::driver::{Check, Context, Handle};
 use super::gpu::Gpu;
 use crate::arena::Fence;
 

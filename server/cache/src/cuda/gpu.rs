@@ -11,8 +11,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 use motiondeck_shared::error::{Error, Result};
 
 use super::allocator::Allocator;
-use super::context::Context;
-use super::driver::{Check, attribute, devices, driver_version, version_name};
+use super::driver::{Check, Context, attribute, devices, driver_version, version_name};
 use super::scatter::Scatter;
 use super::upload::Uploader;
 use crate::fork::PerProcess;

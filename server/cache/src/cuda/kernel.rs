@@ -8,8 +8,7 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::{self, CUjit_option};
 use motiondeck_shared::error::Result;
 
-use super::context::Context;
-use super::driver::{Check, Handle};
+use super::driver::{Check, Context, Handle};
 
 /// A kernel that takes one struct, and the module that holds it.
 pub(super) struct Kernel {

@@ -7,7 +7,6 @@ mod allocator;
 mod arena;
 mod buffer;
 mod caller;
-mod context;
 mod download;
 mod driver;
 mod event;

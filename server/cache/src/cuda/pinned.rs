@@ -7,8 +7,7 @@ use std::ops::Range;
 use cudarc::driver::{result, sys};
 use motiondeck_shared::error::Result;
 
-use super::context::Context;
-use super::driver::Check;
+use super::driver::{Check, Context};
 
 /// Page-locked host memory, which copies and kernels reach directly.
 pub(super) struct Pinned {
@@ -19,7 +18,7 @@ pub(super) struct Pinned {
     pub bytes: usize,
 }
 
-// SAFETY: it owns its memory, and lends it out under the usual borrowing rules.
+// SAFETY: the value owns its memory, and borrows it out under the usual borrowing rules.
 unsafe impl Send for Pinned {}
 // SAFETY: as above.
 unsafe impl Sync for Pinned {}
@@ -57,14 +56,14 @@ impl Pinned {
     /// One word, which the device may write at any time.
     pub fn word(&self, index: usize) -> &std::sync::atomic::AtomicU32 {
         assert!(index < self.bytes / 4);
-        // SAFETY: it is within the allocation and aligned, and only `&mut self` gives plain access.
+        // SAFETY: the word is within the allocation and aligned, and only `&mut self` gives plain access.
         unsafe { std::sync::atomic::AtomicU32::from_ptr(self.host.cast::<u32>().add(index)) }
     }
 }
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        // SAFETY: it is freed once, and nothing borrows from it any more.
+        // SAFETY: the memory is freed once, and nothing borrows from it any more.
         self.context.dispose(|| unsafe { sys::cuMemFreeHost(self.host.cast()) });
     }
 }

@@ -10,7 +10,7 @@ use cudarc::driver::sys;
 use motiondeck_shared::error::Result;
 
 use super::caller::CallerStream;
-use super::context::Context;
+use super::driver::Context;
 use super::event::Event;
 use super::gpu::Gpu;
 use super::kernel::Kernel;

@@ -3,14 +3,12 @@
 #![expect(unsafe_code, reason = "calls the driver")]
 
 use std::fmt;
-use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use cudarc::driver::sys::{self, CUdevice_attribute};
 use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::arena::CudaArena;
 use super::driver::{Check, attribute, devices};
 use super::gpu::Gpu;
 use super::slabs::AddressRange;
@@ -46,12 +44,6 @@ impl Gpu {
         devices()?.into_iter().map(uuid_of).collect()
     }
 
-    /// Opens the GPU of that name, if this process sees it.
-    pub fn find(uuid: Uuid) -> Result<Option<Self>> {
-        let ordinal = Self::uuids()?.iter().position(|&seen| seen == uuid);
-        ordinal.map(|ordinal| Self::open(ordinal as u32)).transpose()
-    }
-
     /// Fails unless the driver claims that the GPU's memory can be shared. This takes no memory, so a
     /// client adds nothing to a cache that is at its budget.
     pub fn check_claims_sharing(&self) -> Result<()> {
@@ -68,47 +60,12 @@ impl Gpu {
     pub fn check_sharing(&self) -> Result<()> {
         self.check_claims_sharing()?;
         let granule = self.granularity()? as usize;
-        let mut owner = AddressRange::reserve(self, granule)?;
-        owner.exportable = true;
-        let importer = AddressRange::reserve(self, granule)?;
+        let owner = AddressRange::reserve(self, granule, true)?;
+        let importer = AddressRange::reserve(self, granule, false)?;
         // SAFETY: each range is one unmapped granule.
         unsafe {
             owner.map(0..granule)?;
             importer.import(0..granule, owner.export(0..granule)?.as_fd())
         }
-    }
-}
-
-impl CudaArena {
-    /// An arena with slabs that can be exported. Ask [`Gpu::check_sharing`] first.
-    pub fn exportable(gpu: &Gpu, bytes: usize) -> Result<Self> {
-        let mut arena = Self::new(gpu, bytes)?;
-        arena.addresses.exportable = true;
-        Ok(arena)
-    }
-
-    /// Whether the arena was made [`Self::exportable`].
-    pub fn exports(&self) -> bool {
-        self.addresses.exportable
-    }
-
-    /// The arena's GPU.
-    pub fn gpu(&self) -> &Gpu {
-        &self.gpu
-    }
-
-    /// A descriptor for a mapped slab. The memory stays allocated until it is closed, and until
-    /// every process that imported it has unmapped it.
-    pub fn export(&self, slab: Range<usize>) -> Result<OwnedFd> {
-        self.addresses.export(slab)
-    }
-
-    /// Maps another arena's slab read-only, until [`Arena::unmap`](crate::arena::Arena::unmap).
-    ///
-    /// # Safety
-    /// The slab is within the arena and is not mapped.
-    pub unsafe fn import(&self, slab: Range<usize>, memory: OwnedFd) -> Result<()> {
-        // SAFETY: the contracts are the same.
-        unsafe { self.addresses.import(slab, memory.as_fd()) }
     }
 }

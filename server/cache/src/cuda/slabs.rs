@@ -24,7 +24,7 @@ impl Gpu {
         let properties = self.slab_properties();
         let minimum = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         self.enter(|| {
-            // SAFETY: it reads the properties and writes one integer.
+            // SAFETY: the call reads the properties and writes one integer.
             unsafe { sys::cuMemGetAllocationGranularity(&mut bytes, &properties, minimum) }
                 .check("tell its allocation unit")
         })?;
@@ -54,7 +54,7 @@ impl Gpu {
 }
 
 /// Device addresses that stay put while slabs of memory are mapped behind them and taken away.
-pub(super) struct AddressRange {
+pub struct AddressRange {
     gpu: Gpu,
     pub base: u64,
     bytes: usize,
@@ -65,14 +65,14 @@ pub(super) struct AddressRange {
 }
 
 impl AddressRange {
-    pub fn reserve(gpu: &Gpu, bytes: usize) -> Result<Self> {
+    pub fn reserve(gpu: &Gpu, bytes: usize, exportable: bool) -> Result<Self> {
         let mut base = 0;
         gpu.enter(|| {
-            // SAFETY: it writes one address.
+            // SAFETY: the call writes one address.
             unsafe { sys::cuMemAddressReserve(&mut base, bytes, 0, 0, 0) }
                 .check("reserve addresses")
         })?;
-        Ok(Self { gpu: gpu.clone(), base, bytes, exportable: false, mapped: Mutex::default() })
+        Ok(Self { gpu: gpu.clone(), base, bytes, exportable, mapped: Mutex::default() })
     }
 
     /// Backs a slab with new memory. Leaves nothing behind if it fails.
@@ -139,7 +139,8 @@ impl AddressRange {
         Ok(())
     }
 
-    /// A descriptor that keeps a slab's memory allocated, and through which it can be imported.
+    /// A descriptor through which a mapped slab can be imported. The memory stays allocated until
+    /// that is closed, and until every process that imported it has unmapped it.
     pub fn export(&self, slab: Range<usize>) -> Result<OwnedFd> {
         let mapped = lock(&self.mapped);
         let mut raw = -1 as RawFd;

@@ -10,8 +10,7 @@ use std::collections::VecDeque;
 use cudarc::driver::{result, sys};
 use motiondeck_shared::error::Result;
 
-use super::context::Context;
-use super::driver::Check;
+use super::driver::{Check, Context};
 use super::event::Event;
 use super::pinned::Pinned;
 use crate::arena::Fence;

@@ -91,7 +91,11 @@ impl Ledger {
         (request.pages() + others > self.pool.capacity()).then(|| {
             let (_, pinned) = self.held_beside(&HashSet::new(), Priority::Pinned);
             let shared = pinned - others;
-            Shortfall { needed: request.pages() - shared, shared, free: self.capacity() - pinned }
+            Shortfall {
+                needed: request.pages() - shared,
+                shared,
+                free: self.pool.capacity() - pinned,
+            }
         })
     }
 

@@ -29,7 +29,7 @@ impl Ledger {
             return Admission::Wait;
         }
         let removed = self.remove_clips(outgoing);
-        let admission = if self.is_fully_mapped() {
+        let admission = if self.pool.is_fully_mapped() {
             self.admit_pinned(request)
         } else {
             self.admit_without_growing(request)

@@ -8,7 +8,7 @@ mod pool;
 #[cfg(test)]
 mod recount;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
 use lru::LruCache;
@@ -93,7 +93,7 @@ impl Holder {
 }
 
 pub struct Ledger {
-    pool: Pool,
+    pub pool: Pool,
     /// Not under SipHash: a read with no lease looks each of its clips up five times.
     entries: HashMap<ClipKey, Entry, lru::DefaultHasher>,
     holders: BTreeMap<HolderId, Holder>,
@@ -165,31 +165,10 @@ impl Ledger {
         }
     }
 
-    pub fn empty_slabs(&self) -> Vec<usize> {
-        self.pool.empty_slabs()
-    }
-
-    pub fn is_fully_mapped(&self) -> bool {
-        self.pool.is_fully_mapped()
-    }
-
-    pub fn slabs_in_use(&self) -> Vec<usize> {
-        self.pool.slabs_in_use()
-    }
-
     /// Drops every unheld clip, and returns the slabs that can go back to the device.
     pub fn trim(&mut self) -> Vec<usize> {
         while self.drop_oldest_idle() {}
         self.pool.empty_slabs()
-    }
-
-    pub fn unmapped_slabs(&self, pages: &[Page]) -> BTreeSet<usize> {
-        self.pool.unmapped_slabs(pages)
-    }
-
-    /// Notes that the arena has mapped or unmapped a slab.
-    pub fn set_mapped(&mut self, slab: usize, mapped: bool) {
-        self.pool.set_mapped(slab, mapped);
     }
 
     /// Counts clips that were read from the store without entering the cache.
@@ -210,10 +189,6 @@ impl Ledger {
     /// The pages of a held clip.
     pub fn pages(&self, key: ClipKey) -> &[Page] {
         &self.entries[&key].pages
-    }
-
-    pub fn capacity(&self) -> u64 {
-        self.pool.capacity()
     }
 
     /// How many pages a holder's clips and table take.
@@ -253,16 +228,11 @@ impl Ledger {
         stats
     }
 
-    /// The holders whose priority is at least `priority`, largest first.
-    pub fn holders(&self, priority: Priority, device: &str) -> Vec<HolderStats> {
-        self.holders_but(None, priority, device)
-    }
-
-    /// [`Self::holders`], with one holder left out.
-    pub fn holders_but(
+    /// The holders with at least this priority, apart from one, largest first.
+    pub fn holders(
         &self,
-        but: Option<HolderId>,
         priority: Priority,
+        but: Option<HolderId>,
         device: &str,
     ) -> Vec<HolderStats> {
         let report = |holder: &Holder| {

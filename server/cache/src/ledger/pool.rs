@@ -105,7 +105,7 @@ impl Pool {
         self.peak_charged_bytes
     }
 
-    pub fn take(&mut self, count: u32) -> Vec<Page> {
+    pub(super) fn take(&mut self, count: u32) -> Vec<Page> {
         assert!(u64::from(count) <= self.free(), "the budget is a hard limit");
         (0..count).map(|_| self.take_one()).collect()
     }
@@ -119,7 +119,7 @@ impl Pool {
         page
     }
 
-    pub fn give_back(&mut self, pages: &[Page]) {
+    pub(super) fn give_back(&mut self, pages: &[Page]) {
         for &page in pages {
             self.change(self.geometry.slab_of(page), |slab| slab.used_pages -= 1);
             self.returned.push(Reverse(page));
@@ -127,7 +127,7 @@ impl Pool {
     }
 
     /// Takes the free pages of unmapped slabs out of use, until they are passed to [`Self::unbar`].
-    pub fn bar_unmapped(&mut self) -> Vec<Reverse<Page>> {
+    pub(super) fn bar_unmapped(&mut self) -> Vec<Reverse<Page>> {
         let is_mapped = |page: Page| self.slabs[self.geometry.slab_of(page)].mapped;
         let (open, barred): (Vec<_>, _) = self.returned.drain().partition(|page| is_mapped(page.0));
         self.returned = open.into();
@@ -138,7 +138,7 @@ impl Pool {
         barred
     }
 
-    pub fn unbar(&mut self, pages: Vec<Reverse<Page>>) {
+    pub(super) fn unbar(&mut self, pages: Vec<Reverse<Page>>) {
         self.returned.extend(pages);
         self.barred = 0;
     }
@@ -165,6 +165,7 @@ impl Pool {
         slabs.filter(|&slab| !self.slabs[slab].mapped).collect()
     }
 
+    /// Notes that the arena has mapped or unmapped a slab.
     pub fn set_mapped(&mut self, slab: usize, mapped: bool) {
         self.change(slab, |slab| slab.mapped = mapped);
     }

@@ -143,10 +143,10 @@ fn a_gpu_is_found_by_its_uuid() {
     let (_first, one) = device(Features::default());
     let (_second, other) = device(Features::default());
     for gpu in [one, other] {
-        assert_eq!(Gpu::find(gpu.uuid().unwrap()).unwrap().unwrap().ordinal(), gpu.ordinal());
+        assert_eq!(Gpu::uuids().unwrap()[gpu.ordinal() as usize], gpu.uuid().unwrap());
     }
     let unknown = Uuid(std::array::from_fn(|at| 0x11 * at as u8));
-    assert!(Gpu::find(unknown).unwrap().is_none());
+    assert!(!Gpu::uuids().unwrap().contains(&unknown));
     assert_eq!(unknown.to_string(), "GPU-00112233-4455-6677-8899-aabbccddeeff");
 }
 

@@ -99,7 +99,7 @@ impl Model {
         let stats = ledger.stats(String::new());
         let held = clips_of(self.holders.values());
         assert_eq!(ledger.eviction_order(), self.unheld());
-        assert_eq!(ledger.holders(Priority::Transient, "").len(), self.holders.len());
+        assert_eq!(ledger.holders(Priority::Transient, None, "").len(), self.holders.len());
         assert_eq!(stats.resident_bytes, bytes(self.resident_pages()));
         assert_eq!(stats.held_bytes, bytes(self.pages(self.holders.values())));
         assert_eq!(

@@ -66,7 +66,10 @@ impl Pair {
             Step::View(clip) => self
                 .admit(name, Holder { priority: Priority::Viewer, clips: [clip].into(), table: 0 }),
             Step::Trim => {
-                self.ledger.trim().into_iter().for_each(|slab| self.ledger.set_mapped(slab, false));
+                self.ledger
+                    .trim()
+                    .into_iter()
+                    .for_each(|slab| self.ledger.pool.set_mapped(slab, false));
                 self.model.trim();
                 assert_eq!(self.ledger.trim(), [0; 0]);
             }
@@ -114,8 +117,8 @@ impl Pair {
             assert_eq!(self.ledger.claim(self.ids[&name], key(clip)), expected);
             if expected != Fill::Sealed && *self.loaders.entry(clip).or_insert(name) == name && seal
             {
-                for slab in self.ledger.unmapped_slabs(self.ledger.pages(key(clip))) {
-                    self.ledger.set_mapped(slab, true);
+                for slab in self.ledger.pool.unmapped_slabs(self.ledger.pages(key(clip))) {
+                    self.ledger.pool.set_mapped(slab, true);
                 }
                 self.ledger.seal(key(clip));
                 self.loaders.remove(&clip);

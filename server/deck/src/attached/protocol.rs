@@ -74,8 +74,6 @@ pub enum Request {
     Unmapped,
     /// The clip's `Residency`.
     Locate { dataset: DatasetKey, clip: u32 },
-    /// The accounts and holders of the client's cache.
-    Report,
     /// The server's `Stats`.
     Stats,
     /// Trims all of the server's caches.

@@ -85,7 +85,6 @@ impl<'a> ClientState<'a> {
             Request::Locate { dataset, clip } => {
                 encode(&cache.locate(&self.dataset(&dataset)?, clip)?)
             }
-            Request::Report => encode(&cache.stats()),
             Request::Stats => encode(&self.deck.stats()?),
             Request::Trim => encode(&self.deck.trim()?),
         })

@@ -18,7 +18,6 @@ use motiondeck_cache::{
 };
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Limit, Result};
-use motiondeck_shared::report::{CacheStats, HolderStats};
 use serde::de::DeserializeOwned;
 
 use super::Attachment;
@@ -51,12 +50,6 @@ impl CacheBackend for Attached {
             owner: owner.into(),
         })?;
         Ok(Arc::new(ServerTable { link, id, span, is_released: false.into() }))
-    }
-
-    fn report(&self) -> Result<(CacheStats, Vec<HolderStats>)> {
-        let (mut cache, holders): (CacheStats, _) = self.0.link()?.call(Request::Report)?;
-        cache.device = self.device().to_string();
-        Ok((cache, holders))
     }
 
     fn locate(&self, dataset: &Arc<Dataset>, clip: u32) -> Result<Residency> {
