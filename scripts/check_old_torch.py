@@ -1,6 +1,6 @@
 """What a CPU can show of an old PyTorch, for scripts/check-install. It runs on Python 3.8.
 
-Tensors on a GPU reach the native half through DLPack, so this lends host tensors that way too.
+Tensors on a GPU reach the native half through DLPack, so this passes host tensors that way too.
 """
 
 import re
@@ -20,12 +20,12 @@ from motiondeck.compat.phc import MotionLibReal
 ASSETS = Path(__file__).resolve().parents[1] / "assets"
 
 
-def check_lending() -> None:
+def check_dlpack() -> None:
     mask = torch.tensor([True, True, False, False, True, False])[::2]
     for tensor in (mask, torch.arange(3), torch.rand(3, requires_grad=True)):
-        kind = _arrays.framework_of(tensor)
-        assert kind
-        found = _native.copy_to_host("tensor", kind.to_dlpack(tensor, None))
+        framework = _arrays.framework_of(tensor)
+        assert framework
+        found = _native.copy_to_host("tensor", framework.to_dlpack(tensor, None))
         assert found.dtype == tensor.detach().numpy().dtype, f"{tensor.dtype} is {found.dtype}"
         assert found.tolist() == tensor.tolist()
 
@@ -77,7 +77,7 @@ def check_drop_in() -> None:
 
 
 if __name__ == "__main__":
-    check_lending()
+    check_dlpack()
     check_loop()
     check_backend()
     check_names()

@@ -110,7 +110,8 @@ class Sampler:
             env_ids = mask_to_ids(env_ids, self._num_envs)
         state = self._pin.sample(env_ids, times, **options)
         if self._pin._core.was_captured and frameworks.captured is None:
-            frameworks.captured = ArraySpec.of(times, options.get("frames"), env_ids)
+            results = state.values()
+            frameworks.captured = ArraySpec.of(times, options.get("frames"), env_ids, *results)
         return state
 
     def draw(self, n: int, offsets: Any = None, **options: Any) -> dict[str, Any]:

@@ -187,3 +187,13 @@ def test_resets_on_two_streams_write_the_held_arrays_in_order(deck, gpu):
     gpu.call("cuStreamSynchronize", streams[1])
     gpu.catch_up()
     assert gpu.read(clips).tolist() == [1] * 4
+
+
+def test_a_draw_under_fixed_weights_does_not_wait_for_a_report(deck, gpu):
+    sampler, *_ = many_resident(deck, gpu, 4)
+    sampler.draw(2)
+    sampler.report(None, gpu.array(np.ones(4)), True)
+    with gpu.counting() as work:
+        sampler.draw(2)
+    assert work.syncs == 0
+    assert sampler.stats()["failures"] == 4

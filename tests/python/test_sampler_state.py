@@ -27,8 +27,8 @@ def run(sampler, steps):
     seen = []
     for step in range(steps):
         sampler.report(None, 0.8 * sampler.durations, sampler.clips % 3 == 0)
-        steered = step % 7 if step % 4 == 3 else None
-        seen += [*sampler.reset(slice(step % 2, None, 2), steered)]
+        forced = step % 7 if step % 4 == 3 else None
+        seen += [*sampler.reset(slice(step % 2, None, 2), forced)]
         seen.append(sampler.draw(2)["root_pos"][:, :2].ravel().round(2))
     return np.concatenate(seen).tolist()
 

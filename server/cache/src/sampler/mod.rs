@@ -14,6 +14,7 @@ mod prefetch;
 mod queue;
 mod random;
 mod resume;
+mod saved;
 mod schedule;
 mod state;
 #[cfg(all(test, not(feature = "shuttle")))]
@@ -24,11 +25,8 @@ mod windows;
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
 
-use motiondeck_shared::device::Device;
-use motiondeck_shared::error::{Error, Limit, Message, Result};
-use motiondeck_shared::message;
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::query::{Query, SampleOptions};
 use motiondeck_shared::sample::Sample;
 use motiondeck_shared::training::Outcome;
@@ -39,12 +37,12 @@ pub use self::arguments::{Reset, read_seconds};
 pub use self::bins::BinCounts;
 pub use self::distribution::Draw;
 pub use self::env_arrays::EnvField;
-use self::env_arrays::{EnvArray, Playing};
 pub use self::options::{SamplerOptions, SamplerRules, Weights};
 use self::prefetch::{Lane, Prefetcher};
 use self::resume::Resumed;
+use self::saved::SavedState;
 use self::schedule::Schedule;
-use self::state::SavedState;
+use self::state::{State, empty_pin, suggest_budget};
 pub use self::windows::Windows;
 use crate::array::View;
 use crate::cuda::{CallerStream, Downloader};
@@ -96,25 +94,6 @@ pub struct Sampler {
     pin: Arc<Pin>,
 }
 
-/// All that the sampler's lock guards.
-struct State {
-    /// Dropped first, so that its thread no longer shares the pins when they are dropped.
-    prefetcher: Prefetcher,
-    schedule: Schedule,
-    /// The environments' pin again.
-    pin: Arc<Pin>,
-    /// Holds the clips that windows come from. The first call for windows makes it.
-    pool_pin: Option<Arc<Pin>>,
-    /// Changes whenever the pool or its pin does.
-    pool_version: u64,
-    /// Reports that have yet to be counted, oldest first.
-    reports: VecDeque<Transfer>,
-    env_arrays: Vec<EnvArray>,
-    stats: SamplerStats,
-    deck: Box<dyn SamplerDeck>,
-    pins: Pins,
-}
-
 impl Sampler {
     /// A sampler whose environments have no clips yet. Its first draws start to load.
     #[doc(hidden)]
@@ -127,8 +106,10 @@ impl Sampler {
         let schedule = Schedule::new(&deck.dataset(), num_envs, options)?;
         let pin = empty_pin(&pins, &schedule, num_envs);
         let pin = pin.map_err(|error| suggest_budget(error, &schedule, 0))?;
-        let mut state = State {
-            prefetcher: Prefetcher::start()?,
+        let prefetcher = Prefetcher::start()?;
+        prefetcher.replace(Lane::Resets, &pin, schedule.dataset(), &schedule.queue);
+        let state = State {
+            prefetcher,
             schedule,
             pin: Arc::clone(&pin),
             pool_pin: None,
@@ -139,7 +120,6 @@ impl Sampler {
             deck,
             pins,
         };
-        state.restart_prefetch();
         let state = ForkGuard::new(Mutex::new(state));
         Ok(Self { num_envs, state, downloader: ForkGuard::new(Downloader::default()), pin })
     }
@@ -220,17 +200,17 @@ impl Sampler {
         failed: View,
         stream: Option<&CallerStream>,
     ) -> Result<()> {
+        let mut state = self.locked()?;
+        // Reports that have arrived give their pinned memory back, for this one to use.
+        let pending = state.reports.iter().skip_while(|report| report.is_ready()).count();
+        state.count_reports(pending.min(MAX_PENDING_REPORTS))?;
         let named = [("env_ids", env_ids), ("times", Some(times)), ("failed", Some(failed))];
         let transfer = self.transfer(named, stream)?;
-        let mut state = self.locked()?;
-        if state.reports.is_empty() && transfer.is_ready() {
+        if pending == 0 && transfer.is_ready() {
             return state.count(&transfer.into_report()?);
         }
-        // Counting the reports that have arrived gives their pinned memory back.
-        let arrived = state.reports.iter().take_while(|report| report.is_ready()).count();
         state.reports.push_back(transfer);
-        let pending = state.reports.len() - arrived;
-        state.count_reports(pending.min(MAX_PENDING_REPORTS))
+        Ok(())
     }
 
     /// The id of a clip in the sampler's dataset, which is the deck's as of the last refresh.
@@ -259,14 +239,7 @@ impl Sampler {
             return Ok(Vec::new());
         }
         let (schedule, notes) = state.schedule.refreshed(&dataset, &self.pin.rows())?;
-        let old = std::mem::replace(&mut state.schedule, schedule).episodes;
-        state.restart_prefetch();
-        // An episode is dropped if a restarted server has given its clip's id to another clip.
-        let is_dropped = |&env: &u32| {
-            old[env as usize].is_some() && state.schedule.episodes[env as usize].is_none()
-        };
-        let dropped = Vec::from_iter((0..self.num_envs as u32).filter(is_dropped));
-        state.update_arrays(&dropped, &vec![None; dropped.len()], None)?;
+        state.switch_to(schedule, None)?;
         Ok(notes)
     }
 
@@ -294,11 +267,7 @@ impl Sampler {
         let changes = Vec::from_iter((0..).zip(clips));
         let assigned = self.pin.assign(schedule.dataset(), &changes, stream);
         assigned.map_err(|error| suggest_budget(error, &schedule, 0))?;
-        state.schedule = schedule;
-        state.restart_prefetch();
-        let envs = Vec::from_iter(0..self.num_envs as u32);
-        let playing = state.playing();
-        state.update_arrays(&envs, &playing, stream)?;
+        state.switch_to(schedule, stream)?;
         Ok(notes)
     }
 
@@ -358,176 +327,6 @@ impl fmt::Debug for Sampler {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.debug_struct("Sampler").field("num_envs", &self.num_envs).finish_non_exhaustive()
     }
-}
-
-impl State {
-    fn propose(&self, reset: &Reset) -> Result<Vec<Draw>> {
-        self.schedule.propose(reset).map_err(|error| self.suggest_refresh(error))
-    }
-
-    /// Carries out the draws that [`Self::propose`] gave.
-    fn reset(
-        &mut self,
-        reset: &Reset,
-        draws: Vec<Draw>,
-        stream: Option<&CallerStream>,
-    ) -> Result<Vec<Draw>> {
-        self.check_stream("`sampler.reset`", stream)?;
-        if draws.is_empty() {
-            return Ok(draws);
-        }
-        let old_clips = self.pin.clips_at(&reset.envs);
-        let clips = draws.iter().map(|draw| Some(draw.clip));
-        let changes = Vec::from_iter(reset.envs.iter().copied().zip(clips));
-        self.assign(&Arc::clone(&self.pin), &changes, stream)?;
-
-        let survivals = self.schedule.begin(reset, &draws, &old_clips);
-        self.stats.episodes += draws.len() as u64;
-        self.prefetcher.advance(Lane::Resets, &self.schedule.queue);
-        self.record(survivals);
-        let dataset = self.schedule.dataset();
-        let playing =
-            Vec::from_iter(draws.iter().map(|it| Some((it.clip, dataset[it.clip].duration()))));
-        self.update_arrays(&reset.envs, &playing, stream)?;
-        Ok(draws)
-    }
-
-    /// Changes rows of the environments' pin or of the pool's, and counts a stall.
-    fn assign(
-        &mut self,
-        pin: &Pin,
-        changes: &[(u32, Option<u32>)],
-        stream: Option<&CallerStream>,
-    ) -> Result<()> {
-        let began = Instant::now();
-        let pooled = if self.pool_pin.is_some() { self.schedule.sizes.pool } else { 0 };
-        let assigned = pin.assign(self.schedule.dataset(), changes, stream);
-        if assigned.map_err(|error| suggest_budget(error, &self.schedule, pooled))? {
-            self.stats.stalls += 1;
-            self.stats.stall_seconds += began.elapsed().as_secs_f64();
-        }
-        Ok(())
-    }
-
-    /// Fails unless the call named `what` can use `stream`, so that the call fails before any change.
-    fn check_stream(&self, what: &str, stream: Option<&CallerStream>) -> Result<()> {
-        let Some(stream) = stream else { return Ok(()) };
-        let gpu = stream.gpu();
-        let device = self.pin.device();
-        if device != Device::Cuda(gpu.ordinal()) {
-            return Err(Error::query(format!(
-                "`stream` is on {gpu} and the deck is on {device}; give a stream of the deck's GPU"
-            )));
-        }
-        stream.refuse_capture(what)
-    }
-
-    fn update_arrays(
-        &mut self,
-        envs: &[u32],
-        playing: &[Playing],
-        stream: Option<&CallerStream>,
-    ) -> Result<()> {
-        if envs.is_empty() {
-            return Ok(());
-        }
-        self.env_arrays.iter_mut().try_for_each(|array| array.write(envs, playing, stream))
-    }
-
-    /// Counts the oldest reports, until only `leave` are pending.
-    fn count_reports(&mut self, leave: usize) -> Result<()> {
-        while self.reports.len() > leave
-            && let Some(transfer) = self.reports.pop_front()
-        {
-            match transfer.into_report().and_then(|report| self.count(&report)) {
-                Err(Error::Query(why)) => {
-                    return Err(Error::query(message!("an earlier `report` was dropped: {}", why)));
-                }
-                counted => counted?,
-            }
-        }
-        Ok(())
-    }
-
-    fn count(&mut self, report: &Report) -> Result<()> {
-        let failures = self.schedule.report(report, &self.pin.clips_at(&report.envs))?;
-        self.stats.failures += failures.len() as u64;
-        self.record(failures);
-        Ok(())
-    }
-
-    fn record(&self, outcomes: Vec<Outcome>) {
-        if !outcomes.is_empty() {
-            self.deck.record(outcomes);
-        }
-    }
-
-    /// Each environment's clip and that clip's duration.
-    fn playing(&self) -> Vec<Playing> {
-        let durations = self.schedule.episodes.iter().map(|it| it.map(|episode| episode.duration));
-        self.pin.rows().into_iter().zip(durations).map(|(clip, time)| clip.zip(time)).collect()
-    }
-
-    /// Starts loading for a new schedule. The pool's pin goes, since its clips may be old versions.
-    fn restart_prefetch(&mut self) {
-        self.drop_pool_pin();
-        let Schedule { distribution, queue, .. } = &self.schedule;
-        self.prefetcher.replace(Lane::Resets, &self.pin, &distribution.dataset, queue);
-    }
-
-    fn drop_pool_pin(&mut self) {
-        self.pool_pin = None;
-        self.pool_version += 1;
-    }
-
-    /// Adds a hint to a refusal that may come from a stale dataset.
-    fn suggest_refresh(&self, error: Error) -> Error {
-        let is_stale = !Arc::ptr_eq(self.schedule.dataset(), &self.deck.dataset());
-        let hint = |why: Message| {
-            message!("{}. The deck's clips have changed: call `sampler.refresh()` first", why)
-        };
-        match error {
-            Error::Query(why) if is_stale => Error::query(hint(why)),
-            Error::NotFound(why) if is_stale => Error::not_found(hint(why)),
-            other => other,
-        }
-    }
-}
-
-impl Drop for State {
-    fn drop(&mut self) {
-        // The viewer should still hear of the last failures.
-        let _ = self.count_reports(0);
-        // Windows that were never committed, or a Python traceback, may still share this pin.
-        self.pool_pin.iter().for_each(|pin| pin.release_unchecked());
-    }
-}
-
-fn empty_pin(pins: &Pins, schedule: &Schedule, rows: usize) -> Result<Arc<Pin>> {
-    let owner = format!("sampler of process {}", std::process::id());
-    let skeleton = schedule.distribution.skeleton;
-    pins.environments(schedule.dataset(), skeleton, rows as u32, &owner).map(Arc::new)
-}
-
-/// Adds to a refusal the budget that fits the environments' clips and `pooled` more.
-fn suggest_budget(error: Error, schedule: &Schedule, pooled: usize) -> Error {
-    const MIB: u64 = 1 << 20;
-    let Error::Budget(why, Limit::Budget) = error else { return error };
-    let rows = schedule.sizes.envs + pooled;
-    let (average, most) = schedule.distribution.resident_bytes(rows);
-    let tables = MIB / 8 + 128 * rows as u64;
-    // A GPU's budget is rounded down to its 2 MiB slabs.
-    let enough = (most + tables).next_multiple_of(2 * MIB) / MIB;
-    let average = bytesize::ByteSize(average);
-    let pool = match pooled {
-        0 => String::new(),
-        _ => format!(". {pooled} of those are the pool of `draw`, which `pool_size` sets"),
-    };
-    Error::budget(message!(
-        "{}. On average {rows} draws take {average}; with nothing else held, \
-         budget=\"{enough}MiB\" fits any{pool}",
-        why
-    ))
 }
 
 fn inherited() -> Error {

@@ -9,8 +9,8 @@ use super::distribution::{Distribution, Draw};
 use super::options::Weights;
 use super::pool::Pool;
 use super::queue::Queue;
+use super::saved::{SavedClip, SavedEpisode, SavedState, SavedWeights};
 use super::schedule::{Episode, Schedule};
-use super::state::{SavedClip, SavedEpisode, SavedState, SavedWeights};
 use crate::dataset::Dataset;
 
 /// Where a saved clip is now.

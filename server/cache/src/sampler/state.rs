@@ -1,156 +1,199 @@
-//! A schedule as bytes: the version, four bytes little-endian, then [`SavedState`] under zlib, whose
-//! checksum finds damage.
-//!
-//! Users keep saved states for ever. A change to any type in [`SavedState`] needs a new [`VERSION`], and code
-//! that still reads the old one.
+//! What a sampler's lock guards, and the steps that its calls are made of.
 
-use std::io::{Read, Write};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
 
-use flate2::Compression;
-use flate2::read::ZlibDecoder;
-use flate2::write::ZlibEncoder;
-use motiondeck_shared::codec;
-use motiondeck_shared::error::{Error, Result};
-use serde::{Deserialize, Serialize};
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::{Error, Limit, Message, Result};
+use motiondeck_shared::message;
+use motiondeck_shared::training::Outcome;
 
-use super::bins::{Bin, Progress};
-use super::distribution::Draw;
-use super::options::{SamplerRules, Sizes, Weights};
-use super::pool::Pool;
-use super::queue::Queue;
-use super::random::RandomStream;
-use super::schedule::{Episode, Schedule};
+use super::arguments::{Report, Reset, Transfer};
+use super::env_arrays::{EnvArray, Playing};
+use super::prefetch::{Lane, Prefetcher};
+use super::schedule::Schedule;
+use super::{Draw, SamplerDeck, SamplerStats};
+use crate::cuda::CallerStream;
+use crate::pin::{Pin, Pins};
 
-const VERSION: u32 = 1;
-const MAX_BYTES: usize = 1 << 30;
-
-/// A saved schedule. Its clip ids are indices into `clips`, where each clip is known by name.
-#[derive(Serialize, Deserialize)]
-pub struct SavedState {
-    pub dataset_hash: u128,
-    /// `None` for a removed clip.
-    pub clips: Vec<Option<SavedClip>>,
-    pub weights: SavedWeights,
-    pub rules: SamplerRules,
-    pub sizes: Sizes,
-    pub stream: RandomStream,
-    pub queue: Queue,
-    pub forced: u64,
-    pub episodes: Vec<Option<SavedEpisode>>,
-    pub pool: Pool,
+pub struct State {
+    /// Dropped first, so that its thread no longer shares the pins when they are dropped.
+    pub prefetcher: Prefetcher,
+    pub schedule: Schedule,
+    /// The environments' pin, which the sampler also reads with no lock.
+    pub pin: Arc<Pin>,
+    /// Holds the clips that windows come from. The first call for windows makes it.
+    pub pool_pin: Option<Arc<Pin>>,
+    /// Changes whenever the pool or its pin does.
+    pub pool_version: u64,
+    /// Reports that have yet to be counted, oldest first.
+    pub reports: VecDeque<Transfer>,
+    pub env_arrays: Vec<EnvArray>,
+    pub stats: SamplerStats,
+    pub deck: Box<dyn SamplerDeck>,
+    pub pins: Pins,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct SavedClip {
-    pub name: String,
-    pub duration: f64,
-    /// Empty if no bin of the clip has been tried.
-    pub bins: Vec<Bin>,
-}
+impl State {
+    pub fn propose(&self, reset: &Reset) -> Result<Vec<Draw>> {
+        self.schedule.propose(reset).map_err(|error| self.suggest_refresh(error))
+    }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct SavedEpisode {
-    pub clip: u32,
-    duration: f64,
-    pub progress: Option<Progress>,
-}
-
-/// The saved form of [`Weights`], kept separate so that the public enum is free to change.
-#[derive(Serialize, Deserialize)]
-pub enum SavedWeights {
-    Uniform,
-    Duration,
-    /// The manifest's weights by clip, saved only to warn if they have changed.
-    Manifest(Vec<f64>),
-    Adaptive,
-    Given(Vec<f64>),
-}
-
-impl SavedState {
-    /// `clips` has each environment's clip.
-    pub fn of(schedule: &Schedule, clips: &[Option<u32>]) -> Self {
-        let distribution = &schedule.distribution;
-        let dataset = &schedule.distribution.dataset;
-        let clip = |id: u32| {
-            let tried = distribution.bins(id).iter().any(|bin| *bin != Bin::UNTRIED);
-            dataset.is_live(id).then(|| SavedClip {
-                name: dataset[id].name.clone(),
-                duration: dataset[id].duration(),
-                bins: if tried { distribution.bins(id).to_vec() } else { Vec::new() },
-            })
-        };
-        let episode = |(episode, clip): (&Option<Episode>, &Option<u32>)| {
-            let Episode { duration, progress } = (*episode)?;
-            Some(SavedEpisode { clip: (*clip)?, duration, progress })
-        };
-        Self {
-            dataset_hash: dataset.hash(),
-            clips: (0..dataset.clips().len() as u32).map(clip).collect(),
-            weights: match distribution.weights() {
-                Weights::Uniform => SavedWeights::Uniform,
-                Weights::Duration => SavedWeights::Duration,
-                Weights::Manifest => {
-                    SavedWeights::Manifest(dataset.clips().iter().map(|clip| clip.weight).collect())
-                }
-                Weights::Adaptive => SavedWeights::Adaptive,
-                Weights::Given(given) => SavedWeights::Given(given.clone()),
-            },
-            rules: distribution.rules,
-            sizes: schedule.sizes,
-            stream: schedule.stream,
-            queue: schedule.queue.clone(),
-            forced: schedule.forced,
-            episodes: schedule.episodes.iter().zip(clips).map(episode).collect(),
-            pool: schedule.pool.clone(),
+    /// Carries out the draws that [`Self::propose`] gave.
+    pub fn reset(
+        &mut self,
+        reset: &Reset,
+        draws: Vec<Draw>,
+        stream: Option<&CallerStream>,
+    ) -> Result<Vec<Draw>> {
+        self.check_stream("`sampler.reset`", stream)?;
+        if draws.is_empty() {
+            return Ok(draws);
         }
+        let old_clips = self.pin.clips_at(&reset.envs);
+        let clips = draws.iter().map(|draw| Some(draw.clip));
+        let changes = Vec::from_iter(reset.envs.iter().copied().zip(clips));
+        self.assign(&Arc::clone(&self.pin), &changes, stream)?;
+
+        let survivals = self.schedule.begin(reset, &draws, &old_clips);
+        self.stats.episodes += draws.len() as u64;
+        self.prefetcher.advance(Lane::Resets, &self.schedule.queue);
+        self.record(survivals);
+        let dataset = self.schedule.dataset();
+        let playing =
+            Vec::from_iter(draws.iter().map(|it| Some((it.clip, dataset[it.clip].duration()))));
+        for array in &mut self.env_arrays {
+            array.write(&reset.envs, &playing, stream)?;
+        }
+        Ok(draws)
     }
 
-    /// How far each purpose's random numbers have got.
-    pub fn counters(&self) -> [u64; 4] {
-        [self.queue.made, self.forced, self.pool.queue.made, self.pool.windows]
+    /// Changes rows of the environments' pin or of the pool's, and counts a stall.
+    pub fn assign(
+        &mut self,
+        pin: &Pin,
+        changes: &[(u32, Option<u32>)],
+        stream: Option<&CallerStream>,
+    ) -> Result<()> {
+        let began = Instant::now();
+        let pooled = if self.pool_pin.is_some() { self.schedule.sizes.pool } else { 0 };
+        let assigned = pin.assign(self.schedule.dataset(), changes, stream);
+        if assigned.map_err(|error| suggest_budget(error, &self.schedule, pooled))? {
+            self.stats.stalls += 1;
+            self.stats.stall_seconds += began.elapsed().as_secs_f64();
+        }
+        Ok(())
     }
 
-    pub fn encode(&self) -> Vec<u8> {
-        let mut packer = ZlibEncoder::new(VERSION.to_le_bytes().to_vec(), Compression::new(3));
-        let packed = packer.write_all(&codec::encode(self)).and_then(|()| packer.finish());
-        packed.expect("writing to memory cannot fail")
+    /// Fails unless the call named `what` can use `stream`, so that the call fails before any change.
+    pub fn check_stream(&self, what: &str, stream: Option<&CallerStream>) -> Result<()> {
+        let Some(stream) = stream else { return Ok(()) };
+        let gpu = stream.gpu();
+        let device = self.pin.device();
+        if device != Device::Cuda(gpu.ordinal()) {
+            return Err(Error::query(format!(
+                "`stream` is on {gpu} and the deck is on {device}; give a stream of the deck's GPU"
+            )));
+        }
+        stream.refuse_capture(what)
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let (version, packed) = bytes.split_first_chunk().ok_or_else(|| damaged("it is empty"))?;
-        match u32::from_le_bytes(*version) {
-            VERSION => {}
-            0 => return Err(damaged("its version is 0")),
-            newer => {
-                return Err(Error::query(format!(
-                    "the sampler's state has version {newer}, and this motiondeck reads up to \
-                     {VERSION}; upgrade motiondeck"
-                )));
+    /// Counts the oldest reports, until only `leave` are pending.
+    pub fn count_reports(&mut self, leave: usize) -> Result<()> {
+        while self.reports.len() > leave
+            && let Some(transfer) = self.reports.pop_front()
+        {
+            match transfer.into_report().and_then(|report| self.count(&report)) {
+                Err(Error::Query(why)) => {
+                    return Err(Error::query(message!("an earlier `report` was dropped: {}", why)));
+                }
+                counted => counted?,
             }
         }
-        let mut plain = Vec::new();
-        let mut unpacker = ZlibDecoder::new(packed).take(MAX_BYTES as u64);
-        unpacker.read_to_end(&mut plain).map_err(damaged)?;
-        let state: Self = codec::decode::<_, MAX_BYTES>(&plain).map_err(damaged)?;
-        state.rules.checked().map_err(damaged)?;
-        if state.is_consistent() { Ok(state) } else { Err(damaged("its parts disagree")) }
+        Ok(())
     }
 
-    fn is_consistent(&self) -> bool {
-        let draws = || self.queue.ahead.iter().chain(&self.pool.queue.ahead);
-        let playing = self.episodes.iter().flatten().map(|episode| episode.clip);
-        let pooled = self.pool.clips.iter().flatten().copied();
-        let mut clips = draws().map(|draw| draw.clip).chain(playing).chain(pooled);
-        clips.all(|clip| (clip as usize) < self.clips.len())
-            && draws().all(|Draw { start, .. }| start.is_finite())
-            && self.counters().iter().all(|&count| count < 1 << 63)
-            && self.pool.oldest < self.pool.clips.len()
-            && !matches!(&self.weights, SavedWeights::Given(all) if all.len() != self.clips.len())
+    pub fn count(&mut self, report: &Report) -> Result<()> {
+        let failures = self.schedule.report(report, &self.pin.clips_at(&report.envs))?;
+        self.stats.failures += failures.len() as u64;
+        self.record(failures);
+        Ok(())
+    }
+
+    fn record(&self, outcomes: Vec<Outcome>) {
+        if !outcomes.is_empty() {
+            self.deck.record(outcomes);
+        }
+    }
+
+    /// Each environment's clip and that clip's duration.
+    pub fn playing(&self) -> Vec<Playing> {
+        let durations = self.schedule.episodes.iter().map(|it| it.map(|episode| episode.duration));
+        self.pin.rows().into_iter().zip(durations).map(|(clip, time)| clip.zip(time)).collect()
+    }
+
+    /// Takes up another schedule. The pool's pin goes, since its clips may be old versions.
+    pub fn switch_to(&mut self, schedule: Schedule, stream: Option<&CallerStream>) -> Result<()> {
+        self.drop_pool_pin();
+        self.prefetcher.replace(Lane::Resets, &self.pin, schedule.dataset(), &schedule.queue);
+        self.schedule = schedule;
+        let envs = Vec::from_iter(0..self.schedule.sizes.envs as u32);
+        let playing = self.playing();
+        self.env_arrays.iter_mut().try_for_each(|array| array.write(&envs, &playing, stream))
+    }
+
+    pub fn drop_pool_pin(&mut self) {
+        self.pool_pin = None;
+        self.pool_version += 1;
+    }
+
+    /// Adds a hint to a refusal that may come from a stale dataset.
+    pub fn suggest_refresh(&self, error: Error) -> Error {
+        let is_stale = !Arc::ptr_eq(self.schedule.dataset(), &self.deck.dataset());
+        let hint = |why: Message| {
+            message!("{}. The deck's clips have changed: call `sampler.refresh()` first", why)
+        };
+        match error {
+            Error::Query(why) if is_stale => Error::query(hint(why)),
+            Error::NotFound(why) if is_stale => Error::not_found(hint(why)),
+            other => other,
+        }
     }
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::query(format!(
-        "the sampler's state is damaged: {cause}; load another checkpoint, or go on without it"
+impl Drop for State {
+    fn drop(&mut self) {
+        // The viewer should still hear of the last failures.
+        let _ = self.count_reports(0);
+        // Windows that were never committed, or a Python traceback, may still share this pin.
+        self.pool_pin.iter().for_each(|pin| pin.release_unchecked());
+    }
+}
+
+pub fn empty_pin(pins: &Pins, schedule: &Schedule, rows: usize) -> Result<Arc<Pin>> {
+    let owner = format!("sampler of process {}", std::process::id());
+    let skeleton = schedule.distribution.skeleton;
+    pins.environments(schedule.dataset(), skeleton, rows as u32, &owner).map(Arc::new)
+}
+
+/// Adds to a refusal the budget that fits the environments' clips and `pooled` more.
+pub fn suggest_budget(error: Error, schedule: &Schedule, pooled: usize) -> Error {
+    const MIB: u64 = 1 << 20;
+    let Error::Budget(why, Limit::Budget) = error else { return error };
+    let rows = schedule.sizes.envs + pooled;
+    let (average, most) = schedule.distribution.resident_bytes(rows);
+    let tables = MIB / 8 + 128 * rows as u64;
+    // A GPU's budget is rounded down to its 2 MiB slabs.
+    let enough = (most + tables).next_multiple_of(2 * MIB) / MIB;
+    let average = bytesize::ByteSize(average);
+    let pool = match pooled {
+        0 => String::new(),
+        _ => format!(". {pooled} of those are the pool of `draw`, which `pool_size` sets"),
+    };
+    Error::budget(message!(
+        "{}. On average {rows} draws take {average}; with nothing else held, \
+         budget=\"{enough}MiB\" fits any{pool}",
+        why
     ))
 }

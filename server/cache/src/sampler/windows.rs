@@ -11,7 +11,8 @@ use motiondeck_shared::sample::Sample;
 
 use super::pool::Pool;
 use super::prefetch::Lane;
-use super::{Sampler, State, empty_pin, suggest_budget};
+use super::state::{State, empty_pin, suggest_budget};
+use super::{Sampler, Weights};
 use crate::cuda::CallerStream;
 use crate::pin::Pin;
 
@@ -51,7 +52,11 @@ impl Sampler {
         offsets: &[f64],
         stream: Option<&CallerStream>,
     ) -> Result<Windows> {
-        let mut state = self.settled()?;
+        let mut state = self.locked()?;
+        // Under other weights no report can change a window, so the host need not wait for any.
+        if *state.schedule.distribution.weights() == Weights::Adaptive {
+            state.count_reports(0)?;
+        }
         state.check_stream("`sampler.draw`", stream)?;
         let schedule = &state.schedule;
         let mut pool = schedule.pool.clone();
