@@ -24,7 +24,7 @@ enum Step {
     Load(Index, bool),
     /// With loads unsealed, this is a failed load.
     Release(Index),
-    Retire(Index),
+    BeginRelease(Index),
     Trim,
 }
 
@@ -36,7 +36,7 @@ fn step() -> impl Strategy<Value = Step> {
         2 => (0..SIZES.len() as u32).prop_map(Step::View),
         6 => (any::<Index>(), proptest::bool::weighted(0.8)).prop_map(|(which, seal)| Step::Load(which, seal)),
         6 => any::<Index>().prop_map(Step::Release),
-        1 => any::<Index>().prop_map(Step::Retire),
+        1 => any::<Index>().prop_map(Step::BeginRelease),
         1 => Just(Step::Trim),
     ]
 }
@@ -79,7 +79,7 @@ impl Pair {
                 self.ledger.release(self.ids[which.get(&names)]);
                 self.model.release(*which.get(&names));
             }
-            Step::Retire(which) => {
+            Step::BeginRelease(which) => {
                 self.ledger.set_priority(self.ids[which.get(&names)], Priority::Transient);
                 self.model.holders.get_mut(which.get(&names)).unwrap().priority =
                     Priority::Transient;
@@ -89,8 +89,8 @@ impl Pair {
     }
 
     fn admit(&mut self, name: usize, holder: Holder) {
-        let want = |&id: &u32| ClipRequest { key: key(id), pages: SIZES[id as usize] as u32 };
-        let clips: Vec<_> = holder.clips.iter().map(want).collect();
+        let request_of = |&id: &u32| ClipRequest { key: key(id), pages: SIZES[id as usize] as u32 };
+        let clips: Vec<_> = holder.clips.iter().map(request_of).collect();
         let request = Request { owner: "", clips: &clips, table_pages: holder.table as u32 };
         let admission = match holder.priority {
             Priority::Pinned => Some(self.ledger.admit_pinned(&request)),
