@@ -4,7 +4,6 @@
 //! the work with the GIL released.
 
 mod arrays;
-mod copier;
 mod dataset;
 mod deck;
 mod errors;
@@ -40,7 +39,7 @@ fn native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<dataset::Dataset>()?;
     module.add_class::<deck::Deck>()?;
     module.add_class::<options::Options>()?;
-    module.add_class::<copier::DeviceCopier>()?;
+    module.add_class::<arrays::DeviceCopier>()?;
     module.add_class::<pin::Pin>()?;
     module.add_class::<sampler::Sampler>()?;
     module.add_class::<server::Server>()?;

@@ -5,7 +5,6 @@
 use std::sync::Arc;
 
 use motiondeck_cache::array::{Location, View};
-use motiondeck_cache::cuda::{CallerStream, Gpu};
 use motiondeck_cache::{Call, Inputs};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::field::{ALL_FIELDS, field_named};
@@ -13,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyTuple};
 
-use crate::arrays::{host, view};
+use crate::arrays::{caller_stream, host, view};
 use crate::dataset::{self, Dataset};
 use crate::errors::{raise, refusal};
 use crate::interrupt::interruptible;
@@ -96,11 +95,7 @@ impl Pin {
         let dataset = Arc::clone(&dataset.0);
         let changes: Vec<_> = rows.into_iter().zip(ids.into_iter().map(Some)).collect();
         let stream = match (pin.device(), stream) {
-            (Device::Cuda(gpu), Some(handle)) => {
-                let gpu = Gpu::open(gpu).map_err(raise)?;
-                // SAFETY: a Python caller answers for the handles that it passes.
-                Some(unsafe { CallerStream::new(&gpu, handle) }.for_any_thread())
-            }
+            (Device::Cuda(gpu), Some(handle)) => Some(caller_stream(gpu, handle)?.for_any_thread()),
             _ => None,
         };
         let assign = move || pin.assign(&dataset, &changes, stream.as_ref());

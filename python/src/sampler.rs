@@ -11,8 +11,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict};
 
-use crate::arrays::{host, view};
-use crate::copier::caller_stream;
+use crate::arrays::{caller_stream, host, view};
 use crate::dataset::to_json;
 use crate::deck::Deck;
 use crate::errors::{raise, refusal};

@@ -11,8 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyCapsule, PyDict, PyTuple};
 
 use super::dlpack::{CUDA, Export};
-use super::{Dtype, Location, view};
-use crate::copier::caller_stream;
+use super::{Dtype, Location, caller_stream, view};
 use crate::errors::{raise, refusal};
 use crate::process::Owned;
 

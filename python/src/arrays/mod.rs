@@ -1,5 +1,6 @@
 //! Arrays that cross between Python and Rust with no copy.
 
+mod copier;
 mod device;
 mod dlpack;
 pub mod host;
@@ -8,6 +9,7 @@ pub use motiondeck_cache::array::{Dtype, Location, View};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
+pub use self::copier::{DeviceCopier, caller_stream};
 pub use self::device::{DeviceArray, copy_to_host};
 pub use self::dlpack::ManagedTensor;
 

@@ -6,7 +6,7 @@ use motiondeck_cache::array::Location;
 use motiondeck_cache::cuda::{CallerStream, Gpu};
 use pyo3::prelude::*;
 
-use crate::arrays::view;
+use super::view;
 use crate::errors::{raise, refusal};
 
 /// A stream, from a GPU's number and the handle that Python gave.
