@@ -18,7 +18,8 @@ COALESCED = Target("most", 1.5)
 
 
 def kernels() -> Iterator[Figure]:
-    usages = [it for sm in ptx.ARCHITECTURES for it in ptx.assemble(ptx.PTX, sm)]
+    files = [source.with_suffix(".ptx") for source in ptx.SOURCES]
+    usages = [it for file in files for sm in ptx.ARCHITECTURES for it in ptx.assemble(file, sm)]
     work = f"Local memory and spills, the most of {len(ptx.ARCHITECTURES)} architectures"
     yield Figure(work, max(it.local_bytes for it in usages), "bytes", target=NONE)
     yield Figure("Registers a thread, likewise", max(it.registers for it in usages), "")
