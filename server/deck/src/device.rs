@@ -162,9 +162,7 @@ fn default_on_cpu(readers: Readers, memory: u64) -> u64 {
 /// What `ulimit -v` leaves, if it is set. A cache reserves addresses for its whole budget at once.
 fn address_space_left() -> Option<u64> {
     let limit = getrlimit(Resource::As).current?;
-    let sizes = std::fs::read_to_string("/proc/self/statm").ok()?;
-    let pages: u64 = sizes.split(' ').next()?.parse().ok()?;
-    Some(limit.saturating_sub(pages * rustix::param::page_size() as u64))
+    Some(limit.saturating_sub(motiondeck_cache::host::own_status("VmSize:")? << 10))
 }
 
 /// The GPU that `LOCAL_RANK` stands for. It wraps, since a job may show each rank only its own GPU.

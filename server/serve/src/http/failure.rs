@@ -12,19 +12,19 @@ use utoipa::ToSchema;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
-    BadRequest,
-    Unauthorized,
-    Forbidden,
-    NotFound,
-    MethodNotAllowed,
-    TooSlow,
-    DatasetChanged,
-    LeaseGone,
-    TooLarge,
-    Busy,
-    Internal,
-    UpstreamGone,
-    BudgetExceeded,
+    BadRequest = 400,
+    Unauthorized = 401,
+    Forbidden = 403,
+    NotFound = 404,
+    MethodNotAllowed = 405,
+    TooSlow = 408,
+    DatasetChanged = 409,
+    LeaseGone = 410,
+    TooLarge = 413,
+    Busy = 429,
+    Internal = 500,
+    UpstreamGone = 502,
+    BudgetExceeded = 507,
 }
 
 impl Code {
@@ -33,21 +33,7 @@ impl Code {
     }
 
     fn status(self) -> StatusCode {
-        match self {
-            Self::BadRequest => StatusCode::BAD_REQUEST,
-            Self::Unauthorized => StatusCode::UNAUTHORIZED,
-            Self::Forbidden => StatusCode::FORBIDDEN,
-            Self::NotFound => StatusCode::NOT_FOUND,
-            Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-            Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
-            Self::DatasetChanged => StatusCode::CONFLICT,
-            Self::LeaseGone => StatusCode::GONE,
-            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::Busy => StatusCode::TOO_MANY_REQUESTS,
-            Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-            Self::UpstreamGone => StatusCode::BAD_GATEWAY,
-            Self::BudgetExceeded => StatusCode::INSUFFICIENT_STORAGE,
-        }
+        StatusCode::from_u16(self as u16).expect("each code is numbered by its status")
     }
 }
 

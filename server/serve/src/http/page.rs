@@ -1,26 +1,29 @@
 //! The viewer's files, which the build script makes and the binary holds.
 
-use std::sync::Arc;
-
 use axum::Router;
 use axum::extract::Request;
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 
-use super::App;
-use super::failure::Failure;
+use super::failure::{Code, Failure};
 
+/// The page, its script and its gzipped WASM.
 #[cfg(feature = "viewer")]
-macro_rules! built {
-    ($name:literal) => {
-        include_bytes!(concat!(env!("OUT_DIR"), "/viewer/", $name))
+static FILES: Option<[&[u8]; 3]> = Some([
+    include_bytes!(concat!(env!("OUT_DIR"), "/viewer/index.html")),
+    include_bytes!(concat!(env!("OUT_DIR"), "/viewer/viewer.js")),
+    include_bytes!(concat!(env!("OUT_DIR"), "/viewer/viewer_bg.wasm.gz")),
+]);
+#[cfg(not(feature = "viewer"))]
+static FILES: Option<[&[u8]; 3]> = None;
+
+pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    let Some([page, script, wasm]) = FILES else {
+        let why =
+            "this motiondeck was built without its viewer; build it with the default features";
+        return Router::new().route("/", get(async move || Code::NotFound.because(why)));
     };
-}
-
-#[cfg(feature = "viewer")]
-pub(super) fn routes() -> Router<Arc<App>> {
-    use axum::http::{HeaderMap, StatusCode, header};
-
     let file = |content_type: &'static str, bytes: &'static [u8]| {
         let tag = format!("\"{:016x}\"", xxhash_rust::xxh3::xxh3_64(bytes));
         let gzipped = bytes.starts_with(&[0x1f, 0x8b]);
@@ -36,32 +39,19 @@ pub(super) fn routes() -> Router<Arc<App>> {
         })
     };
     Router::new()
-        .route("/", file("text/html; charset=utf-8", built!("index.html")))
-        .route("/ui/viewer.js", file("text/javascript", built!("viewer.js")))
-        .route("/ui/viewer_bg.wasm", file("application/wasm", built!("viewer_bg.wasm.gz")))
+        .route("/", file("text/html; charset=utf-8", page))
+        .route("/ui/viewer.js", file("text/javascript", script))
+        .route("/ui/viewer_bg.wasm", file("application/wasm", wasm))
 }
 
 /// Responds with a refusal. A browser gets the viewer's page with the refusal's status, and the page
 /// then fetches the reason and shows it.
-#[cfg(feature = "viewer")]
-pub(super) fn refuse(request: &Request, refusal: Failure) -> Response {
-    let accepted = request.headers().get(axum::http::header::ACCEPT);
+pub fn refuse(request: &Request, refusal: Failure) -> Response {
+    let accepted = request.headers().get(header::ACCEPT);
     let is_browser = accepted.is_some_and(|types| types.as_bytes().starts_with(b"text/html"));
     let response = refusal.into_response();
-    if is_browser && request.uri().path() == "/" {
-        return (response.status(), axum::response::Html(&built!("index.html")[..]))
-            .into_response();
+    match FILES.filter(|_| is_browser && request.uri().path() == "/") {
+        Some([page, ..]) => (response.status(), Html(page)).into_response(),
+        None => response,
     }
-    response
-}
-
-#[cfg(not(feature = "viewer"))]
-pub(super) fn refuse(_: &Request, refusal: Failure) -> Response {
-    refusal.into_response()
-}
-
-#[cfg(not(feature = "viewer"))]
-pub(super) fn routes() -> Router<Arc<App>> {
-    let why = "this motiondeck was built without its viewer; build it with the default features";
-    Router::new().route("/", get(async move || super::failure::Code::NotFound.because(why)))
 }

@@ -4,6 +4,7 @@ use std::fs;
 
 use axum::body::{Body, Bytes, to_bytes};
 use axum::http::{HeaderMap, Request};
+use motiondeck_deck::Deck;
 use motiondeck_import::{OpenOptions, demo};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, Times};
@@ -25,8 +26,7 @@ pub fn demo_deck(budget: u64) -> (ServedDeck, TempDir) {
     options.device = Device::Cpu;
     options.budget = Some(budget);
     options.store = Some(store.path().into());
-    let deck =
-        motiondeck_deck::Deck::open(&[demo::unpack(&mut options).unwrap()], &options).unwrap();
+    let deck = Deck::open(&[demo::unpack(&mut options).unwrap()], &options).unwrap();
     (ServedDeck::new(&deck).unwrap(), store)
 }
 

@@ -11,7 +11,7 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::{HeaderMap, Uri};
 use axum::response::Response;
-use motiondeck_cache::Dataset;
+use motiondeck_cache::{Dataset, fill_unpinned};
 use motiondeck_deck::Pin;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::query::{Rows, SampleOptions};
@@ -125,15 +125,10 @@ async fn respond(
     let work = move |app: &App| {
         let arrays = layout.split(&mut buffer);
         let outputs = |plan: &Plan, rows: &Rows| Outputs::over(plan, rows, arrays);
+        let query = inputs.query();
         match lease {
-            Some(pin) => pin.fill(&inputs.query(), &options, outputs)?,
-            None => motiondeck_cache::fill_unpinned(
-                app.deck.caches().first(),
-                &dataset,
-                &inputs.query(),
-                &options,
-                outputs,
-            )?,
+            Some(pin) => pin.fill(&query, &options, outputs)?,
+            None => fill_unpinned(app.deck.caches().first(), &dataset, &query, &options, outputs)?,
         }
         layout.into_response(buffer, permit)
     };

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use glam::{Quat, Vec3};
-use motiondeck_deck::ServedDeck;
+use motiondeck_deck::{Deck, ServedDeck};
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::field::{Field, Subject, form};
 use motiondeck_shared::query::SampleOptions;
@@ -12,7 +12,7 @@ use motiondeck_shared::wire::{self, Curve, Frame, Pose, Series, Window};
 
 use crate::http::sample::Inputs;
 
-/// More than a plot has pixels.
+/// A curve has at most this many points, which is more than a plot has pixels.
 const MOST_BINS: u32 = 2048;
 /// A curve reads this many frames at a time, however long the clip is.
 const FRAMES_PER_READ: u32 = 4096;
@@ -72,7 +72,7 @@ pub fn series(deck: &ServedDeck, clip: u32, curve: &Curve) -> Result<Series> {
     })
 }
 
-/// `values` gives each frame's components.
+/// Each component's lowest and highest value in each bin of frames. `values` reads some frames.
 fn in_bins(
     frames: Range<u32>,
     values: impl Fn(Range<u32>) -> Result<Vec<Vec<f32>>>,
@@ -85,22 +85,15 @@ fn in_bins(
             lines.resize_with(bin[0].len(), Vec::new);
             for (component, line) in lines.iter_mut().enumerate() {
                 let values = bin.iter().map(|frame| frame[component]);
-                line.push([
-                    values.clone().fold(f32::MAX, f32::min),
-                    values.fold(f32::MIN, f32::max),
-                ]);
+                let lowest = values.clone().fold(f32::MAX, f32::min);
+                line.push([lowest, values.fold(f32::MIN, f32::max)]);
             }
         }
     }
     Ok(Series { start: frames.start, frames_per_bin, lines })
 }
 
-fn read(
-    deck: &ServedDeck,
-    clip: u32,
-    frames: Range<u32>,
-    options: &SampleOptions,
-) -> Result<Sample> {
+fn read(deck: &Deck, clip: u32, frames: Range<u32>, options: &SampleOptions) -> Result<Sample> {
     deck.read(&Inputs::frames_of(clip, frames).query(), options)
 }
 

@@ -9,7 +9,7 @@ use motiondeck_shared::error::Result;
 use motiondeck_shared::quality::Faults;
 use motiondeck_shared::wire::{self, Entry, Order, Page, Quality, Selection};
 
-use super::scan::{PerDataset, Progress, Scans};
+use super::scan::{PerDataset, Scan, Scans};
 
 /// What every viewer's list shares.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct Lister {
 struct Snapshot {
     dataset: Arc<Dataset>,
     residencies: Vec<Residency>,
-    scan: Progress,
+    scan: Option<Arc<Scan>>,
     /// Failure rates by id, where a trainer has reported any.
     rates: Vec<Option<f32>>,
 }
@@ -41,7 +41,7 @@ impl Lister {
         let ids = self.select(&snapshot, selection);
         let entry = |&id: &u32| {
             let failure_rate = snapshot.rates[id as usize];
-            Ok(Entry { clip: deck.clip(id)?, faults: snapshot.scan.faults(id), failure_rate })
+            Ok(Entry { clip: deck.clip(id)?, faults: snapshot.faults(id), failure_rate })
         };
         let rows =
             ids.iter().skip(offset as usize).take(limit.min(wire::MAX_LISTED_CLIPS) as usize);
@@ -73,7 +73,7 @@ impl Lister {
         {
             rates[id as usize] = Some(tally.rate());
         }
-        let scan = self.scans.progress(&dataset, selection.thresholds, selection.needs_scan());
+        let scan = self.scans.get(&dataset, selection.thresholds, selection.needs_scan());
         Snapshot { dataset, residencies, scan, rates }
     }
 
@@ -94,13 +94,17 @@ impl Lister {
 
 impl Snapshot {
     fn unscanned(&self, selection: &Selection) -> u32 {
-        if selection.needs_scan() { self.scan.unscanned() } else { 0 }
+        self.scan.as_ref().filter(|_| selection.needs_scan()).map_or(0, |scan| scan.unscanned())
+    }
+
+    fn faults(&self, id: u32) -> Option<Faults> {
+        self.scan.as_ref()?.faults(id)
     }
 
     fn matches(&self, id: u32, selection: &Selection) -> bool {
         let duration = self.dataset[id].duration();
         let has = |quality| {
-            self.scan.faults(id).is_some_and(|faults| match quality {
+            self.faults(id).is_some_and(|faults| match quality {
                 Quality::Clean => faults.is_empty(),
                 Quality::Flagged => !faults.is_empty(),
                 Quality::Has(fault) => faults.contains(fault),
@@ -115,7 +119,7 @@ impl Snapshot {
 
     fn compare(&self, a: u32, b: u32, order: Order) -> Ordering {
         let residency = |id: u32| self.residencies[id as usize];
-        let kinds = |id| self.scan.faults(id).into_iter().flat_map(Faults::iter).count();
+        let kinds = |id| self.faults(id).into_iter().flat_map(Faults::iter).count();
         match order {
             Order::Id => a.cmp(&b),
             Order::Name => self.dataset[a].name.cmp(&self.dataset[b].name),

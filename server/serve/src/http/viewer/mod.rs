@@ -91,7 +91,9 @@ pub async fn connect(
         let mut viewer = Viewer { app, socket, lanes: [None, None], visuals: None, reported: None };
         tokio::select! {
             _ = viewer.serve() => {}
-            () = shutdown.cancelled() => drop(viewer.close(close_code::AWAY, "the server is stopping").await),
+            () = shutdown.cancelled() => {
+                viewer.close(close_code::AWAY, "the server is stopping").await;
+            }
         }
     }))
 }
@@ -167,15 +169,13 @@ impl Viewer {
     }
 
     async fn receive(&mut self, message: Message) -> Option<()> {
-        let request = match message {
-            Message::Ping(_) | Message::Pong(_) | Message::Close(_) => return Some(()),
-            Message::Binary(_) | Message::Text(_) => wire::decode(&message.into_data()),
-        };
-        match request {
+        if !matches!(message, Message::Binary(_) | Message::Text(_)) {
+            return Some(());
+        }
+        match wire::decode(&message.into_data()) {
             Ok(request) => {
                 let reply = self.respond(request).await;
-                self.reply(&reply.unwrap_or_else(|failure| Reply::Refused(failure.error.message)))
-                    .await
+                self.reply(&reply.unwrap_or_else(|why| Reply::Refused(why.error.message))).await
             }
             Err(unreadable) => {
                 self.reply(&Reply::Refused(unreadable.to_string())).await?;
@@ -295,7 +295,7 @@ impl Viewer {
         }
         match self.app.read(move |app| Ok(training::report(&app.deck, clip))).await {
             Ok(training) => self.reply(&Reply::Training(training)).await,
-            // The server is busy, and the next round tries again.
+            // Forgetting the report makes the next round try again.
             Err(_) => self.reported.take().map(drop),
         }
     }

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
+use motiondeck_cache::Dataset;
 use motiondeck_cache::sync::lock;
-use motiondeck_cache::{ClipRecord, Dataset};
 use motiondeck_import::Scanner;
 use motiondeck_shared::quality::{Faults, Thresholds};
 
@@ -20,81 +20,77 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Scans {
     /// Newest first.
-    jobs: Mutex<Vec<Job>>,
+    scans: Mutex<Vec<Arc<Scan>>>,
     /// Kept between requests, since it computes the robots' feet from their meshes.
     scanner: PerDataset<Scanner>,
 }
 
-struct Job {
-    scan: Arc<Scan>,
-    thread: Option<JoinHandle<()>>,
-}
-
-struct Scan {
+/// One dataset's scan with one set of thresholds.
+pub struct Scan {
     dataset: Arc<Dataset>,
     thresholds: Thresholds,
     /// Each clip's faults, once the scan has reached it. `None` for a clip that cannot be read.
     found: Vec<OnceLock<Option<Faults>>>,
     wanted_at: Mutex<Instant>,
+    thread: Mutex<Option<JoinHandle<()>>>,
 }
-
-/// What a scan has found so far, if there is one.
-pub struct Progress(Option<Arc<Scan>>);
 
 impl Scans {
     pub fn scanner(&self, dataset: &Arc<Dataset>) -> Arc<Scanner> {
         self.scanner.get(dataset, || Scanner::new(Arc::clone(dataset)))
     }
 
-    /// What is known so far. If the rest `is_wanted`, the scan starts or goes on.
-    pub fn progress(
+    /// The scan with these thresholds, if there is one. If its rest `is_wanted`, it starts or resumes.
+    pub fn get(
         &self,
         dataset: &Arc<Dataset>,
         thresholds: Thresholds,
         is_wanted: bool,
-    ) -> Progress {
-        let mut jobs = lock(&self.jobs);
-        let mut job = match jobs.iter().position(|job| job.scan.thresholds == thresholds) {
-            Some(known) => jobs.remove(known),
-            None if is_wanted => Job::new(dataset, thresholds, None),
-            None => return Progress(None),
+    ) -> Option<Arc<Scan>> {
+        let mut scans = lock(&self.scans);
+        let known = scans.iter().position(|scan| scan.thresholds == thresholds);
+        let scan = match known.map(|at| scans.remove(at)) {
+            None if !is_wanted => return None,
+            Some(scan) if Arc::ptr_eq(&scan.dataset, dataset) => scan,
+            earlier => Arc::new(Scan::new(dataset, thresholds, earlier.as_deref())),
         };
-        if !Arc::ptr_eq(&job.scan.dataset, dataset) {
-            job = Job::new(dataset, thresholds, Some(&job.scan));
-        }
-        let progress = Progress(Some(Arc::clone(&job.scan)));
-        if is_wanted && progress.unscanned() > 0 {
-            *lock(&job.scan.wanted_at) = Instant::now();
-            if job.thread.as_ref().is_none_or(JoinHandle::is_finished) {
-                let scan = Arc::clone(&job.scan);
+        if is_wanted && scan.unscanned() > 0 {
+            *lock(&scan.wanted_at) = Instant::now();
+            let mut thread = lock(&scan.thread);
+            if thread.as_ref().is_none_or(JoinHandle::is_finished) {
+                let scan = Arc::clone(&scan);
                 let scanner = self.scanner(dataset);
-                let thread = Builder::new().name("motiondeck-scan".into());
-                job.thread = thread.spawn(move || scan.run(&scanner)).ok();
+                let builder = Builder::new().name("motiondeck-scan".into());
+                *thread = builder.spawn(move || scan.run(&scanner)).ok();
             }
         }
-        jobs.insert(0, job);
-        jobs.truncate(MOST_SCANS);
-        progress
-    }
-}
-
-impl Job {
-    /// Takes over an `earlier` dataset's results for the clips that have not changed.
-    fn new(dataset: &Arc<Dataset>, thresholds: Thresholds, earlier: Option<&Scan>) -> Self {
-        let known = |(id, now): (usize, &ClipRecord)| {
-            let then = earlier?.dataset.clips().get(id)?;
-            let is_same = (then.checksum, then.skeleton) == (now.checksum, now.skeleton);
-            is_same.then(|| earlier.map(|scan| scan.found[id].clone()))?
-        };
-        let found = dataset.clips().iter().enumerate().map(known).map(Option::unwrap_or_default);
-        let found = found.collect();
-        let dataset = Arc::clone(dataset);
-        let wanted_at = Instant::now().into();
-        Self { scan: Arc::new(Scan { dataset, thresholds, found, wanted_at }), thread: None }
+        scans.insert(0, Arc::clone(&scan));
+        scans.truncate(MOST_SCANS);
+        Some(scan)
     }
 }
 
 impl Scan {
+    /// Takes over an `earlier` dataset's results for the clips that have not changed.
+    fn new(dataset: &Arc<Dataset>, thresholds: Thresholds, earlier: Option<&Self>) -> Self {
+        let known = |id: u32| {
+            let earlier = earlier?;
+            let then = earlier.dataset.get(id)?;
+            let is_same =
+                then.checksum == dataset[id].checksum && then.skeleton == dataset[id].skeleton;
+            is_same.then(|| earlier.found[id as usize].clone())
+        };
+        let found = (0..dataset.id_bound()).map(|id| known(id).unwrap_or_default()).collect();
+        let wanted_at = Mutex::new(Instant::now());
+        Self {
+            dataset: Arc::clone(dataset),
+            thresholds,
+            found,
+            wanted_at,
+            thread: Mutex::default(),
+        }
+    }
+
     fn run(&self, scanner: &Scanner) {
         for (id, found) in (0..).zip(&self.found).filter(|(_, found)| found.get().is_none()) {
             if lock(&self.wanted_at).elapsed() > IDLE_TIMEOUT {
@@ -104,16 +100,13 @@ impl Scan {
             found.get_or_init(|| flags.map(|flags| flags.iter().map(|flag| flag.fault).collect()));
         }
     }
-}
 
-impl Progress {
     pub fn faults(&self, id: u32) -> Option<Faults> {
-        *self.0.as_ref()?.found[id as usize].get()?
+        *self.found[id as usize].get()?
     }
 
     pub fn unscanned(&self) -> u32 {
-        let found = self.0.iter().flat_map(|scan| &scan.found);
-        found.filter(|faults| faults.get().is_none()).count() as u32
+        self.found.iter().filter(|faults| faults.get().is_none()).count() as u32
     }
 }
 

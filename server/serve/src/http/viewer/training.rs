@@ -28,7 +28,7 @@ pub fn report(deck: &ServedDeck, clip: Option<u32>) -> Training {
         let tally = tally(id);
         let frame =
             ((f64::from(tally.worst_time) * record.fps).round() as u32).min(record.frames - 1);
-        // The frame must have a ghost, and a rollout ends where it failed.
+        // The viewer opens a frame that the rollout has: this one, or else the last, where it failed.
         let ghost =
             journal.ghost(id).map(|ghost| ghost.frames(&dataset)).filter(|it| !it.is_empty());
         let end = ghost.as_ref().filter(|ghost| !ghost.contains(&frame)).map(|ghost| ghost.end - 1);
