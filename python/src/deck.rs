@@ -4,7 +4,7 @@
 use std::mem;
 use std::sync::{Arc, Mutex};
 
-use motiondeck::{DeckAddress, Error, Message};
+use motiondeck::{DeckAddress, Error, Message, Variant};
 use motiondeck_cache::sync::lock;
 use motiondeck_shared::codec;
 use pyo3::exceptions::PyTypeError;
@@ -15,10 +15,9 @@ use crate::arrays::{host, view};
 use crate::dataset::{Dataset, to_json};
 use crate::errors::{raise, refusal, released};
 use crate::interrupt::interruptible;
-use crate::model::Profile;
+use crate::model::{Body, Profile, bodies};
 use crate::motion::{self, Channels, Poses};
-use crate::open::{self, Body};
-use crate::options::Options;
+use crate::options::{self, Options};
 use crate::pin::Pin;
 use crate::server::Server;
 
@@ -34,8 +33,6 @@ pub struct Deck {
     dependents: Mutex<Vec<Py<PyWeakrefReference>>>,
     #[pyo3(get)]
     device: String,
-    /// The socket's path or the URL, if the deck is connected.
-    server: Option<String>,
 }
 
 #[derive(Clone)]
@@ -49,13 +46,11 @@ enum State {
 impl Deck {
     pub fn new(deck: motiondeck::Deck) -> Self {
         let device = deck.device().to_string();
-        let server = deck.server().map(String::from);
         Self {
             state: State::Open(deck).into(),
             dataset: Mutex::default(),
             dependents: Mutex::default(),
             device,
-            server,
         }
     }
 
@@ -116,7 +111,6 @@ impl Deck {
         })?;
         Ok(Self {
             device: address.device.clone(),
-            server: Some(address.server.clone()),
             state: State::Unpickled(Arc::new(address)).into(),
             dataset: Mutex::default(),
             dependents: Mutex::default(),
@@ -138,12 +132,12 @@ impl Deck {
     }
 
     fn __repr__(&self) -> String {
-        let size = match self.state() {
-            State::Unpickled(_) => "idle".into(),
-            State::Open(deck) => format!("of {} clips", deck.len()),
-            State::Closed => "closed".into(),
+        let (size, address) = match self.state() {
+            State::Unpickled(address) => ("idle".into(), Some(address)),
+            State::Open(deck) => (format!("of {} clips", deck.len()), deck.address().map(Arc::new)),
+            State::Closed => ("closed".into(), None),
         };
-        let source = self.server.as_ref().map_or(String::new(), |server| format!(" from {server}"));
+        let source = address.map_or(String::new(), |address| format!(" from {}", address.server));
         format!("<motiondeck.Deck {size} on {}{source}>", self.device)
     }
 
@@ -190,17 +184,18 @@ impl Deck {
     /// Opens a variant, and gives the warnings that this deck has not given already.
     fn variant(
         &self,
-        layout: &Bound<PyAny>,
+        py: Python,
+        layout: Option<&Bound<PyAny>>,
         profile: Option<Profile>,
         extra_bodies: Vec<Body>,
     ) -> PyResult<(Self, Vec<String>)> {
-        let mut variant = open::variant(layout, profile, extra_bodies)?;
-        let keeps_layout = layout.is_none();
-        self.run(layout.py(), move |deck| {
-            if keeps_layout {
-                variant.layout = deck.dataset().layout();
-            }
-            let opened = deck.variant(&variant)?;
+        let layout = layout.map(|layout| options::variant("layout", layout)).transpose()?;
+        self.run(py, move |deck| {
+            let opened = deck.variant(&Variant {
+                layout: layout.unwrap_or(deck.dataset().layout()),
+                profile: profile.map(|profile| profile.0),
+                extra_bodies: bodies(extra_bodies),
+            })?;
             let warnings = new_warnings(&deck.warnings(), &opened);
             Ok((Self::new(opened), warnings))
         })

@@ -27,6 +27,14 @@ impl FromPyObject<'_, '_> for Profile {
     }
 }
 
+/// An extra body's name, its parent's name, its position and its xyzw rotation.
+pub type Body = (String, String, [f32; 3], [f32; 4]);
+
+pub fn bodies(bodies: Vec<Body>) -> Vec<motiondeck::ExtraBody> {
+    let body = |(name, parent, pos, rot): Body| motiondeck::ExtraBody::new(name, parent, pos, rot);
+    bodies.into_iter().map(body).collect()
+}
+
 /// Refuses the JSON of a skeleton whose order, names or numbers are wrong.
 #[pyfunction]
 pub fn check_skeleton(model: &str) -> PyResult<()> {

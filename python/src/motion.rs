@@ -1,24 +1,17 @@
 //! Motion that a caller made, from the contiguous float32 arrays of `_arguments.py`.
 
-use motiondeck_shared::channel::{Blend, Channel};
+use motiondeck_shared::channel::Channel;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::training::Rollout;
 use pyo3::prelude::*;
 
 use crate::arrays::{View, view};
-use crate::options::choice;
+use crate::options::variant;
 
 /// `root_pos`, `root_rot` and `dof_pos`.
 pub type Poses<'py> = [Bound<'py, PyAny>; 3];
-/// Each one's name, values and blend rule.
+/// Each channel's name, values and blend rule.
 pub type Channels<'py> = Vec<(String, Bound<'py, PyAny>, Bound<'py, PyAny>)>;
-
-const BLENDS: &[(&str, Blend)] = &[
-    ("linear", Blend::Linear),
-    ("slerp", Blend::Slerp),
-    ("hold", Blend::Hold),
-    ("either", Blend::Either),
-];
 
 pub fn motion(
     fps: f64,
@@ -27,7 +20,7 @@ pub fn motion(
 ) -> PyResult<Motion> {
     let channels = channels.iter().map(|(name, values, blend)| {
         let values = view(values)?;
-        let blend = choice(name, blend, BLENDS)?;
+        let blend = variant(name, blend)?;
         let row = values.shape.iter().skip(1).copied().collect::<Vec<_>>();
         Ok(Channel::new(name, &row, blend, floats(values)))
     });

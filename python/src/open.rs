@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use motiondeck::{ConnectOptions, ExtraBody, OpenOptions};
-use motiondeck_import::{ImportSpec, Source, Variant, demo};
+use motiondeck::{ConnectOptions, OpenOptions};
+use motiondeck_import::{ImportSpec, Source, demo};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping};
 use serde_json::{Map, Number, Value};
@@ -12,10 +12,7 @@ use serde_json::{Map, Number, Value};
 use crate::deck::Deck;
 use crate::errors::{raise, refusal};
 use crate::interrupt::interruptible;
-use crate::model::Profile;
-
-/// An extra body's name, its parent's name, its position and its xyzw rotation.
-pub type Body = (String, String, [f32; 3], [f32; 4]);
+use crate::model::{Body, Profile, bodies};
 
 /// Opens `sources`, each a path or a list of manifest entries. With `None` it opens the demo.
 /// `skeletons` are JSON, and `keys` holds the options that [`option_keys`] names.
@@ -94,19 +91,6 @@ pub fn parse_size(text: String) -> PyResult<u64> {
     })
 }
 
-pub fn variant(
-    layout: &Bound<PyAny>,
-    profile: Option<Profile>,
-    extra: Vec<Body>,
-) -> PyResult<Variant> {
-    let options = OpenOptions::from_keys([("layout".into(), value("layout", layout)?)]);
-    Ok(Variant {
-        layout: options.map_err(raise)?.layout.unwrap_or_default(),
-        profile: profile.map(|profile| profile.0),
-        extra_bodies: bodies(extra),
-    })
-}
-
 fn source(given: &Bound<PyAny>) -> PyResult<Source> {
     if let Ok(path) = given.extract() {
         return Ok(Source::Path(path));
@@ -138,9 +122,4 @@ fn value(key: &str, given: &Bound<PyAny>) -> PyResult<Value> {
 
 fn parse_device(device: String) -> PyResult<motiondeck::Device> {
     device.parse().map_err(|error: motiondeck::Error| refusal(error.to_string()))
-}
-
-fn bodies(bodies: Vec<Body>) -> Vec<ExtraBody> {
-    let body = |(name, parent, pos, rot): Body| ExtraBody::new(name, parent, pos, rot);
-    bodies.into_iter().map(body).collect()
 }

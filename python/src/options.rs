@@ -58,16 +58,6 @@ pub fn variant<T: DeserializeOwned>(keyword: &str, given: &Bound<PyAny>) -> PyRe
     })
 }
 
-/// The value that `given` names.
-pub fn choice<T: Copy>(keyword: &str, given: &Bound<PyAny>, known: &[(&str, T)]) -> PyResult<T> {
-    let found =
-        known.iter().find(|(name, _)| given.cast::<PyString>().is_ok_and(|given| given == name));
-    found.map(|&(_, value)| value).ok_or_else(|| {
-        let names: Vec<_> = known.iter().map(|(name, _)| format!("{name:?}")).collect();
-        refusal(format!("`{keyword}` is {given:?}; give {}", names.join(" or ")))
-    })
-}
-
 /// One name, or several.
 fn names(keyword: &str, given: &Bound<PyAny>) -> PyResult<Vec<String>> {
     if given.is_instance_of::<PyString>() {

@@ -8,7 +8,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use motiondeck_cache::fork::Process;
+use motiondeck_cache::fork::ForkGuard;
 pub use motiondeck_cache::sync::lock;
 use pyo3::prelude::*;
 
@@ -19,8 +19,7 @@ use crate::errors::released;
 /// A forked child can neither use nor drop it, since its locks, threads, sockets and device memory
 /// are the parent's.
 pub struct Owned<T: Send + Sync> {
-    value: Mutex<Option<Arc<T>>>,
-    process: Process,
+    value: ForkGuard<Mutex<Option<Arc<T>>>>,
     /// What the value is called, and how to get another, for errors.
     words: (&'static str, &'static str),
 }
@@ -28,19 +27,18 @@ pub struct Owned<T: Send + Sync> {
 impl<T: Send + Sync> Owned<T> {
     /// `name` is such as "server", and `fix` such as "serve again".
     pub fn new(value: T, name: &'static str, fix: &'static str) -> Self {
-        let value = Mutex::new(Some(Arc::new(value)));
-        Self { value, process: Process::current(), words: (name, fix) }
+        Self { value: ForkGuard::new(Mutex::new(Some(Arc::new(value)))), words: (name, fix) }
     }
 
-    /// A reference to the value. Do not keep one across a call into Python, since [`Self::close`] waits.
+    /// The value. Do not keep it across a call into Python, since [`Self::close`] waits for it.
     pub fn get(&self) -> PyResult<Arc<T>> {
         let (name, fix) = self.words;
-        if self.is_inherited() {
+        let Some(slot) = self.value.get() else {
             return Err(released(format!(
                 "this {name} belongs to the process that this one was forked from; {fix} here"
             )));
-        }
-        let value = lock(&self.value).clone();
+        };
+        let value = lock(slot).clone();
         value.ok_or_else(|| released(format!("this {name} was released or its deck closed; {fix}")))
     }
 
@@ -51,7 +49,7 @@ impl<T: Send + Sync> Owned<T> {
     }
 
     pub fn is_open(&self) -> bool {
-        !self.is_inherited() && lock(&self.value).is_some()
+        self.value.get().is_some_and(|slot| lock(slot).is_some())
     }
 
     /// Refuses new calls, waits for those in progress, and then ends the value with the GIL
@@ -61,8 +59,8 @@ impl<T: Send + Sync> Owned<T> {
         py: Python,
         end: impl FnOnce(T) -> R + Send,
     ) -> PyResult<Option<R>> {
-        let taken = lock(&self.value).take_if(|_| !self.is_inherited());
-        let Some(mut shared) = taken else { return Ok(None) };
+        let Some(slot) = self.value.get() else { return Ok(None) };
+        let Some(mut shared) = lock(slot).take() else { return Ok(None) };
         loop {
             match Arc::try_unwrap(shared) {
                 Ok(value) => return Ok(Some(py.detach(|| end(value)))),
@@ -70,23 +68,16 @@ impl<T: Send + Sync> Owned<T> {
             }
             py.detach(|| std::thread::sleep(Duration::from_micros(100)));
             if let Err(raised) = py.check_signals() {
-                *lock(&self.value) = Some(shared);
+                *lock(slot) = Some(shared);
                 return Err(raised);
             }
         }
-    }
-
-    fn is_inherited(&self) -> bool {
-        !self.process.is_current()
     }
 }
 
 impl<T: Send + Sync> Drop for Owned<T> {
     fn drop(&mut self) {
-        let Some(value) = lock(&self.value).take() else { return };
-        if self.is_inherited() {
-            return std::mem::forget(value);
-        }
+        let Some(value) = self.value.get().and_then(|slot| lock(slot).take()) else { return };
         // An object that was never closed may wait here for a load, a server or the GPU.
         Python::try_attach(|py| py.detach(|| drop(value)));
     }

@@ -41,7 +41,7 @@ fn adding_and_pinning_a_clip_allocates_no_more_among_thousands() {
         fps: 30.0,
         root_pos: vec![Default::default(); 2],
         root_rot: vec![Default::default(); 2],
-        dof_pos: vec![0.0; 2 * deck.dof_names(0).unwrap().len()],
+        dof_pos: vec![0.0; 2 * deck.dataset().skeleton_of(0).unwrap().dof_count()],
         ..Motion::default()
     };
     let add_and_pin = |number: u32| {

@@ -13,60 +13,36 @@ use once_cell::race::OnceBox;
 /// How many forks separate this process from its first ancestor that used this module.
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
-/// Tells a process from the ancestors that it was forked from, without a system call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Process(u32);
-
-impl Process {
-    /// The calling process.
-    pub fn current() -> Self {
-        install_handler();
-        Self(FORKS.load(Relaxed))
-    }
-
-    /// Whether the caller is still this process, and not a forked descendant.
-    pub fn is_current(self) -> bool {
-        self.0 == FORKS.load(Relaxed)
-    }
-}
-
 /// A value that only the process that made it can use. A forked child never drops it.
 pub struct ForkGuard<T> {
     /// `None` only while the guard is being taken apart.
     value: Option<T>,
-    owner: Process,
+    /// [`FORKS`] in the process that made the value.
+    forks: u32,
 }
 
 impl<T> ForkGuard<T> {
     /// Ties a value to the calling process.
     pub fn new(value: T) -> Self {
-        Self { value: Some(value), owner: Process::current() }
+        install_handler();
+        Self { value: Some(value), forks: FORKS.load(Relaxed) }
     }
 
-    /// Whether the caller is a forked child of the process that made the value.
-    pub fn is_inherited(&self) -> bool {
-        !self.owner.is_current()
-    }
-
-    /// The value, or `None` in a forked child.
+    /// The value, or `None` in a forked child. Telling which takes no system call.
     pub fn get(&self) -> Option<&T> {
-        self.value.as_ref().filter(|_| self.owner.is_current())
-    }
-
-    /// The value, or `None` in a forked child.
-    pub fn get_mut(&mut self) -> Option<&mut T> {
-        self.value.as_mut().filter(|_| self.owner.is_current())
+        self.value.as_ref().filter(|_| self.forks == FORKS.load(Relaxed))
     }
 
     /// The value, or `None` in a forked child.
     pub fn into_inner(mut self) -> Option<T> {
-        self.value.take_if(|_| self.owner.is_current())
+        self.get()?;
+        self.value.take()
     }
 }
 
 impl<T> Drop for ForkGuard<T> {
     fn drop(&mut self) {
-        if self.is_inherited() {
+        if self.get().is_none() {
             std::mem::forget(self.value.take());
         }
     }

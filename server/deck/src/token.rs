@@ -4,7 +4,6 @@ use std::fmt;
 
 use motiondeck_shared::error::{Error, Result};
 use ring::hmac;
-use subtle::ConstantTimeEq;
 
 /// The variable that holds the token where none is given. Unlike a flag, it does not show in `ps`.
 const VARIABLE: &str = "MOTIONDECK_TOKEN";
@@ -57,8 +56,8 @@ impl Token {
     /// Whether a client has offered this token. Digests are compared in constant time, so that the
     /// time does not give away even the token's length.
     pub fn is(&self, offered: &[u8]) -> bool {
-        let digest = |bytes| ring::digest::digest(&ring::digest::SHA256, bytes);
-        digest(self.0.as_bytes()).as_ref().ct_eq(digest(offered).as_ref()).into()
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &[]);
+        hmac::verify(&key, offered, hmac::sign(&key, self.0.as_bytes()).as_ref()).is_ok()
     }
 }
 

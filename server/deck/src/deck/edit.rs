@@ -23,7 +23,7 @@ impl Deck {
     /// Takes up what has changed in the deck's sources or on its server. New clips get new ids, and
     /// a changed clip keeps its own. A file that is still being written is left for the next time.
     pub fn refresh(&self) -> Result<()> {
-        self.refresh_with(&refresh_debounce).map(drop)?;
+        self.refresh_with(&refresh_debounce)?;
         self.contents().trim_heap();
         Ok(())
     }
@@ -85,7 +85,7 @@ impl Deck {
         verb: &str,
         change: impl FnOnce(&Dataset) -> Result<Dataset>,
     ) -> Result<Arc<Contents>> {
-        if self.server().is_some() {
+        if self.shared.source.connection().is_some() {
             return Err(Error::query(format!(
                 "a connected deck cannot {verb} clips, since its server numbers them; use `open`"
             )));

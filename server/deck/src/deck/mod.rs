@@ -124,11 +124,6 @@ impl Deck {
         })
     }
 
-    /// The socket's path or the URL that the deck is connected to, if it is connected.
-    pub fn server(&self) -> Option<&str> {
-        Some(&self.shared.source.connection()?.address)
-    }
-
     /// Where the cache is.
     pub fn device(&self) -> Device {
         self.shared.caches.device
@@ -189,16 +184,6 @@ impl Deck {
         clip.resident = residency.resident;
         clip.pins = residency.holds;
         Ok(clip)
-    }
-
-    /// The bodies of a clip's skeleton, in the order of a sample.
-    pub fn body_names(&self, clip: u32) -> Result<Vec<String>> {
-        Ok(self.dataset().skeleton_of(clip)?.body_names().map(Into::into).collect())
-    }
-
-    /// The dofs of a clip's skeleton, in the order of a sample.
-    pub fn dof_names(&self, clip: u32) -> Result<Vec<String>> {
-        Ok(self.dataset().skeleton_of(clip)?.dof_names().map(Into::into).collect())
     }
 
     /// Loads clips and holds them until the pin is dropped. If they do not all fit, it evicts

@@ -41,7 +41,7 @@ type Section = HashMap<String, String>;
 impl Profile {
     pub fn from_environment() -> Self {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let home = dirs::home_dir().unwrap_or_default();
+        let home = std::env::home_dir().unwrap_or_default();
         let file = |given: Option<OsString>, name: &str| {
             let path = given.map_or_else(|| home.join(".aws").join(name), PathBuf::from);
             let path = path.strip_prefix("~").map_or(path.clone(), |rest| home.join(rest));

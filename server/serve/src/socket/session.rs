@@ -61,7 +61,7 @@ pub fn run(socket: UnixStream, peer: &Peer, service: &Service) -> io::Result<()>
             peer.await_exit(&session.frames.socket);
         }
         session.client.clear();
-        session.frames.close(Shutdown::Both);
+        let _ = session.frames.socket.shutdown(Shutdown::Both);
         started
     })
 }
@@ -107,7 +107,7 @@ impl Session<'_> {
                 Err(error) => {
                     if error.kind() == io::ErrorKind::InvalidData {
                         log::warn!("an attached client sent nonsense: {error}");
-                        self.frames.close(Shutdown::Write);
+                        let _ = socket.shutdown(Shutdown::Write);
                     }
                     // The client's holds stay until it hangs up, since it may still be reading them.
                     *is_open = false;

@@ -7,6 +7,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -41,14 +43,8 @@ pub struct Link {
     pub arena: Option<ImportedArena>,
     pub releases: PendingReleases,
     frames: Arc<FrameQueue>,
-    /// The calls in progress, or why the link ended.
-    calls: Mutex<Result<Calls, Error>>,
-}
-
-#[derive(Default)]
-struct Calls {
-    waiting: HashMap<u64, SyncSender<Answer>>,
-    latest: u64,
+    /// By number: where to send the answers of the calls in progress. Or else why the link ended.
+    calls: Mutex<Result<HashMap<u64, SyncSender<Answer>>, Error>>,
 }
 
 impl Handshake {
@@ -72,7 +68,7 @@ impl Handshake {
         let start = || {
             Frame::new(&index, MAX_CALL_BYTES)?.send(&socket)?;
             let frames = FrameQueue::open(socket)?;
-            let calls = Ok(Calls::default()).into();
+            let calls = Ok(HashMap::new()).into();
             let path = path.into();
             let releases = PendingReleases::default();
             let link = Arc::new(Link { path, url, arena, releases, frames, calls });
@@ -99,27 +95,21 @@ impl Link {
     }
 
     pub fn call_encoded(&self, request: Request) -> Answer {
-        self.begin(request)?.recv().expect("a link fails its calls as it ends")
+        let ended = |_| Failure::Interrupted(self.end(&ErrorKind::BrokenPipe.into()));
+        self.begin(request)?.recv().map_err(ended)?
     }
 
     /// Sends a request, and gives where its answer will come.
     pub fn begin(&self, request: Request) -> Result<Receiver<Answer>, Error> {
+        static NUMBERS: AtomicU64 = AtomicU64::new(0);
+        let number = NUMBERS.fetch_add(1, Relaxed);
+        let frame = frame(&(Some(number), request))?;
         let (answer, answered) = mpsc::sync_channel(1);
-        let number = {
-            let mut calls = lock(&self.calls);
-            let Calls { waiting, latest } = calls.as_mut().map_err(|why| why.clone())?;
-            *latest += 1;
-            waiting.insert(*latest, answer);
-            *latest
-        };
-        match frame(&(Some(number), request)).map(|frame| self.frames.send(frame)) {
-            Ok(true) => Ok(answered),
-            Ok(false) => Err(self.end(&io::ErrorKind::BrokenPipe.into())),
-            Err(too_large) => {
-                self.complete(number, Err(too_large.clone().into()));
-                Err(too_large)
-            }
+        lock(&self.calls).as_mut().map_err(|why| why.clone())?.insert(number, answer);
+        if !self.frames.send(frame) {
+            return Err(self.end(&ErrorKind::BrokenPipe.into()));
         }
+        Ok(answered)
     }
 
     /// Sends a request that has no answer, and never waits.
@@ -153,24 +143,18 @@ impl Link {
 
     fn complete(&self, number: u64, answer: Answer) {
         if let Ok(calls) = &mut *lock(&self.calls)
-            && let Some(caller) = calls.waiting.remove(&number)
+            && let Some(caller) = calls.remove(&number)
         {
             let _ = caller.send(answer);
         }
     }
 
-    /// Fails every call, now and later. The socket stays open, since a server that is still alive
-    /// must keep this link's clips for as long as they are read.
+    /// Fails every call, now and later, and gives the first cause. The socket stays open, since a
+    /// server that is still alive must keep this link's clips while they are read.
     fn end(&self, cause: &io::Error) -> Error {
         let mut calls = lock(&self.calls);
-        let waiting = match &mut *calls {
-            Ok(calls) => std::mem::take(&mut calls.waiting),
-            Err(why) => return why.clone(),
-        };
-        let why = lost_server_error(&self.path, cause);
-        for caller in waiting.into_values() {
-            let _ = caller.send(Err(Failure::Interrupted(why.clone())));
-        }
+        let why =
+            calls.as_ref().err().cloned().unwrap_or_else(|| lost_server_error(&self.path, cause));
         *calls = Err(why.clone());
         why
     }
@@ -178,10 +162,9 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.frames.linger();
         // The server takes a hang-up to mean that its slabs are unmapped.
         self.arena = None;
-        self.frames.close(Shutdown::Both);
+        let _ = self.frames.socket.shutdown(Shutdown::Both);
     }
 }
 
