@@ -146,7 +146,8 @@ def test_promise_5_a_client_killed_mid_load_holds_nothing(gated, client):
     doomed.start("deck.pin([5, 6, 7])")
     assert waiting.wait(PATIENCE_S)
     doomed.kill()
-    eventually(lambda: [holder["clips"] for holder in server.stats()["holders"]] == [3])
+    # The gate is still shut, so the load has to be given up in the middle of its read.
+    eventually(lambda: server.stats()["holders"] == [])
     gate.set()
     eventually(lambda: server.cache()["held_bytes"] == 0)
     assert server.resident() == {0, 1}, "the load was not given up"
