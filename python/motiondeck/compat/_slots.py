@@ -250,12 +250,12 @@ def by_slot(table: torch.Tensor, slots: Any) -> torch.Tensor:
 
 
 def random_times(lengths: torch.Tensor, truncate_time: float | None) -> torch.Tensor:
-    """A uniform time in each length, short of its last `truncate_time` seconds, or else 0."""
+    """Overwrites each length with a uniform time short of its last `truncate_time`, or with 0."""
     if truncate_time is not None:
         if not truncate_time >= 0:
             raise QueryError(f"`truncate_time` is {truncate_time}; give 0 or more seconds")
-        lengths = (lengths - truncate_time).clamp_(min=0)
-    return torch.rand_like(lengths).mul_(lengths)
+        lengths.sub_(truncate_time).clamp_(min=0)
+    return lengths.mul_(torch.rand_like(lengths))
 
 
 def device_of(device: Any) -> torch.device:
