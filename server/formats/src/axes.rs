@@ -41,7 +41,7 @@ pub struct World {
     pub up: UpAxis,
     /// Metres in one of the file's units.
     pub scale: f32,
-    /// In metres: what the reader added to each root position, and so is not to be scaled.
+    /// What the reader added to each root position. It is in metres, so it is not scaled.
     pub offset: Vec3,
 }
 

@@ -119,7 +119,7 @@ pub struct SmplRobot {
     pub rest: Quat,
     /// For each body, the joint that it is.
     pub joints: Vec<Option<usize>>,
-    /// For each body, its rotation when the figure stands as SMPL does at rest.
+    /// For each body, its rotation when the robot stands as SMPL does at rest.
     standing: Vec<Quat>,
 }
 

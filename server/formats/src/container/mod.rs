@@ -28,7 +28,7 @@ const MAX_TEXT_MIB: u64 = 1024;
 /// A decoded file, whose motion format is still to be told.
 pub enum Contents {
     Text(String),
-    /// From a pickle, joblib, npy, npz or torch file.
+    /// The data of a pickle, joblib, npy, npz or torch file.
     Data(Document),
 }
 

@@ -125,7 +125,7 @@ pub fn objects(
     channels
 }
 
-/// In m/s: a mean error that rounding does not explain.
+/// A mean error above this many m/s is more than rounding.
 const SLIP: f32 = 1e-3;
 
 /// Makes the recorded velocities those of the bodies' origins. Isaac and holosoma store those of

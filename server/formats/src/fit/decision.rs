@@ -19,7 +19,7 @@ use crate::context::Context;
 use crate::error::{Flag, Message, Result, bail, message};
 use crate::{JointOrder, UpAxis};
 
-/// By how much less a reading must cost, at the least, to replace the default's joint order or
+/// How much cheaper another reading must be, at the least, to replace the default's joint order or
 /// quaternion order.
 const ORDER_MARGIN: f32 = 1.0;
 /// A rival that costs this much less than the chosen reading leaves it in doubt.

@@ -28,11 +28,11 @@ const CONTACT: (f32, f32) = (-0.02, 0.15);
 const NEAR_FLOOR: (f32, f32) = (-0.15, 0.3);
 /// The root of a robot that stands or squats is higher than this.
 const LOW: f32 = 0.35;
-/// In radians: a foot that is tilted by less is standing.
+/// A foot that is tilted by fewer radians than this is flat on its sole.
 const FLAT: f32 = 0.6;
-/// In radians: lying, kneeling or a handstand on the floor costs what a foot of this tilt does.
+/// Lying, kneeling or a handstand on the floor costs as much as a foot tilted by this many radians.
 const OTHER_SUPPORT_TILT: f32 = 0.3;
-/// In radians: a robot that leans by less is over its feet.
+/// A robot that leans by fewer radians than this is over its feet.
 const BALANCED: f32 = 0.35;
 
 /// How plausible a reading is. The flags say what holds in most moments.
@@ -64,7 +64,7 @@ pub struct Scorer<'a> {
     skeleton: &'a Skeleton,
     /// Each moment's first and last frame.
     moments: Vec<[usize; 2]>,
-    /// One over a moment's duration.
+    /// The inverse of a moment's duration.
     rate: f32,
     /// The root's up and forward axes.
     up: Vec3,

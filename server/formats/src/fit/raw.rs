@@ -109,12 +109,12 @@ pub struct Bodies {
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum BodyKind {
-    /// In the world frame.
+    /// Bodies in the world frame.
     #[default]
     World,
-    /// In the root's frame.
+    /// Bodies in the root's frame.
     Local,
-    /// A few unnamed ones in the world frame, which serve only as evidence.
+    /// A few unnamed bodies in the world frame, which serve only as evidence.
     Key,
 }
 

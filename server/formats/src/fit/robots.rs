@@ -12,7 +12,7 @@ use crate::Model;
 use crate::context::Context;
 use crate::error::{Flag, Result, bail, message, pass_its_robot};
 
-/// In metres or radians: how far a robot's URDF and MJCF differ by rounding.
+/// How far a robot's URDF and MJCF differ by rounding, in metres or radians.
 const ROUNDING: f32 = 2e-4;
 
 /// The indices of the robots with this many dofs: at least one, and a repeated robot only once.

@@ -212,7 +212,7 @@ impl<'a> Search<'a> {
 
 /// What a radian counts for, in metres.
 const LEVER: f32 = 0.1;
-/// In metres: an unnamed body this near to one of the robot's is that body.
+/// An unnamed body within this many metres of one of the robot's is that body.
 const NEAR: f32 = 0.025;
 
 /// Bodies in the root's frame, in each of the frames that are compared.

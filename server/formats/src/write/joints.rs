@@ -136,7 +136,8 @@ impl Euler {
         })
     }
 
-    /// Of all the angles that give this rotation, the nearest to the last, or at first to zero.
+    /// Returns the angles of this rotation that are nearest to the last frame's, or at first to
+    /// zero.
     pub fn next(&mut self, rotation: Quat) -> DVec3 {
         let w = f64::from(rotation.w);
         let previous = self.previous;

@@ -76,7 +76,7 @@ fn up(rig: &Rig, context: &mut Context) -> UpAxis {
     choose_up(inferred, context, (inferred != UpAxis::Y).then_some(note))
 }
 
-/// The axis along which the figure is tall and stays on a floor at zero. The rest pose and custom
+/// The axis along which the skeleton is tall and stays on a floor at zero. The rest pose and custom
 /// count too, and settle clips that lie down or float.
 fn likeliest_up(rig: &Rig) -> UpAxis {
     let rows = rig.rows.iter().step_by(rig.rows.len().div_ceil(FRAMES_LOOKED_AT));
@@ -94,7 +94,7 @@ fn likeliest_up(rig: &Rig) -> UpAxis {
         let touches = stays_above && share_below(floor) > 0.5;
         // Arms spread along X at rest, and many rigs point every bone along it.
         let rests_upright = axis != 0 && at_rest[axis] > 2.0 * at_rest[3 - axis];
-        // A figure that lies down is flat, which should not outweigh all else.
+        // A skeleton that lies down is flat, which should not outweigh all else.
         let least = if rests_upright { 4.0 * floor } else { 0.0 };
         let height: f32 = boxes.iter().map(|[low, high]| least.max(high[axis] - low[axis])).sum();
         let signs = [(stays_above, 2.0), (touches, 3.0), (rests_upright, 2.0)];
