@@ -328,5 +328,5 @@ fn new_warnings(known: &[Message], deck: &motiondeck::Deck) -> Vec<String> {
 
 /// The ids in an array that `Dataset.ids` made, and so has checked.
 fn checked_ids(ids: &Bound<PyAny>) -> PyResult<Vec<u32>> {
-    Ok(view(ids)?.integers(usize::MAX).iter().map(|&id| id as u32).collect())
+    Ok(view(ids)?.integers(usize::MAX).map_err(raise)?.iter().map(|&id| id as u32).collect())
 }

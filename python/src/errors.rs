@@ -1,7 +1,8 @@
 //! The library's errors as Python's exceptions, with options spelled as keywords.
 
 use motiondeck::Error;
-use motiondeck_shared::error::Message;
+use motiondeck_shared::error::{Limit, Message};
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 
 mod class {
@@ -18,9 +19,7 @@ pub fn raise<E: Into<Error>>(error: E) -> PyErr {
     let error = error.into();
     let message = Message::from(&error).with_keywords();
     match error {
-        Error::Budget(_, motiondeck_shared::error::Limit::Host) => {
-            pyo3::exceptions::PyMemoryError::new_err(message)
-        }
+        Error::Budget(_, Limit::Host) => PyMemoryError::new_err(message),
         Error::Budget { .. } => class::BudgetError::new_err(message),
         Error::Format { .. } | Error::NoMotion { .. } => class::FormatError::new_err(message),
         Error::NotFound { .. } | Error::Query { .. } => class::QueryError::new_err(message),

@@ -6,6 +6,7 @@ use motiondeck_shared::training::Rollout;
 use pyo3::prelude::*;
 
 use crate::arrays::{View, view};
+use crate::errors::raise;
 use crate::options::variant;
 
 /// `root_pos`, `root_rot` and `dof_pos`.
@@ -22,13 +23,13 @@ pub fn motion(
         let values = view(values)?;
         let blend = variant(name, blend)?;
         let row = values.shape.iter().skip(1).copied().collect::<Vec<_>>();
-        Ok(Channel::new(name, &row, blend, floats(values)))
+        Ok(Channel::new(name, &row, blend, floats(values)?))
     });
     Ok(Motion {
         fps,
-        root_pos: bytemuck::pod_collect_to_vec(&floats(view(root_pos)?)),
-        root_rot: bytemuck::pod_collect_to_vec(&floats(view(root_rot)?)),
-        dof_pos: floats(view(dof_pos)?),
+        root_pos: bytemuck::pod_collect_to_vec(&floats(view(root_pos)?)?),
+        root_rot: bytemuck::pod_collect_to_vec(&floats(view(root_rot)?)?),
+        dof_pos: floats(view(dof_pos)?)?,
         channels: channels.collect::<PyResult<_>>()?,
         ..Motion::default()
     })
@@ -39,7 +40,7 @@ pub fn rollout(clip: u32, start: f64, dt: f64, poses: &Poses) -> PyResult<Rollou
     Ok(Rollout { clip, start, dt, root_pos, root_rot, dof_pos })
 }
 
-fn floats(mut view: View) -> Vec<f32> {
+fn floats(mut view: View) -> PyResult<Vec<f32>> {
     view.flatten();
-    view.floats(|value| value as f32)
+    view.floats(|value| value as f32).map_err(raise)
 }

@@ -8,6 +8,7 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use motiondeck_shared::error::{Error, Limit, Result};
 use smallvec::{SmallVec, smallvec};
 
 /// One number for each axis. A `sample` makes dozens of these, so they stay off the heap.
@@ -207,7 +208,7 @@ impl View {
     }
 
     /// A contiguous copy of a host array of at most one axis.
-    pub(crate) fn to_packed(&self) -> Self {
+    pub(crate) fn to_packed(&self) -> Result<Self> {
         assert!(self.location == Location::Host && self.shape.len() <= 1);
         let mut bytes = self.clone();
         bytes.array.dtype = Dtype::Uint(1);
@@ -216,9 +217,9 @@ impl View {
         let packed = if self.is_contiguous() {
             self.extent_bytes()
         } else {
-            bytes.gather(usize::MAX, |byte: u8| byte)
+            bytes.gather(usize::MAX, |byte: u8| byte)?
         };
-        Self::from_bytes(packed, self.dtype, &self.shape)
+        Ok(Self::from_bytes(packed, self.dtype, &self.shape))
     }
 
     /// A copy of a host array's [extent](RawArray::extent).
@@ -242,7 +243,7 @@ impl View {
     }
 
     /// The first rows of a host array of integers or booleans, or nothing for an array of another type.
-    pub fn integers(&self, rows: usize) -> Vec<i64> {
+    pub fn integers(&self, rows: usize) -> Result<Vec<i64>> {
         match self.dtype {
             Dtype::Int(1) => self.gather::<i8, _>(rows, i64::from),
             Dtype::Int(2) => self.gather::<i16, _>(rows, i64::from),
@@ -252,33 +253,34 @@ impl View {
             Dtype::Uint(2) => self.gather::<u16, _>(rows, i64::from),
             Dtype::Uint(4) => self.gather::<u32, _>(rows, i64::from),
             Dtype::Uint(8) => self.gather(rows, |value: u64| value.try_into().unwrap_or(i64::MAX)),
-            _ => Vec::new(),
+            _ => Ok(Vec::new()),
         }
     }
 
     /// A host array of float32 or float64, or nothing for an array of another type.
-    pub fn floats<U>(&self, convert: impl Fn(f64) -> U) -> Vec<U> {
+    pub fn floats<U>(&self, convert: impl Fn(f64) -> U) -> Result<Vec<U>> {
         match self.dtype {
             Dtype::Float(4) => self.gather(usize::MAX, |value: f32| convert(value.into())),
             Dtype::Float(8) => self.gather(usize::MAX, convert),
-            _ => Vec::new(),
+            _ => Ok(Vec::new()),
         }
     }
 
     /// The first row of a host array of integers, float32 or float64.
     pub(crate) fn first_row(&self) -> Vec<f64> {
-        match self.dtype {
+        let row = match self.dtype {
             Dtype::Float(4) => self.gather::<f32, _>(1, f64::from),
             Dtype::Float(8) => self.gather(1, |value: f64| value),
-            _ => self.integers(1).into_iter().map(|value| value as f64).collect(),
-        }
+            _ => self.integers(1).map(|row| row.into_iter().map(|value| value as f64).collect()),
+        };
+        row.expect("one row of an input has at most three values")
     }
 
     /// Copies out rows in row-major order. The array has at most two axes, and its elements are `T`s.
-    fn gather<T: Pod, U>(&self, most_rows: usize, convert: impl Fn(T) -> U) -> Vec<U> {
+    fn gather<T: Pod, U>(&self, most_rows: usize, convert: impl Fn(T) -> U) -> Result<Vec<U>> {
         assert!(self.location == Location::Host && size_of::<T>() == self.dtype.bytes());
         if self.count() == 0 {
-            return Vec::new();
+            return Ok(Vec::new());
         }
         let ([rows, columns], [row_stride, column_stride]) = self.as_matrix();
         let rows = rows.min(most_rows);
@@ -288,14 +290,17 @@ impl View {
             // SAFETY: the indices are within the shape, and the owner keeps the memory.
             convert(unsafe { first.byte_offset(offset as isize).read_unaligned() })
         };
+        // An array with a stride of zero may stand for more elements than memory holds.
+        let mut values = Vec::new();
+        values.try_reserve_exact(rows.saturating_mul(columns)).map_err(|_| {
+            let why = format!("there is no memory to copy {rows} rows of an array; pass fewer");
+            Error::Budget(why.into(), Limit::Host)
+        })?;
         match columns {
-            1 => (0..rows).map(|row| read(row, 0)).collect(),
-            _ => {
-                let mut values = Vec::with_capacity(rows * columns);
-                (0..rows).for_each(|row| values.extend((0..columns).map(|at| read(row, at))));
-                values
-            }
+            1 => values.extend((0..rows).map(|row| read(row, 0))),
+            _ => (0..rows).for_each(|row| values.extend((0..columns).map(|at| read(row, at)))),
         }
+        Ok(values)
     }
 
     /// The memory of a writable, contiguous float32 array on the host.
@@ -314,5 +319,18 @@ impl View {
         let first = std::ptr::with_exposed_provenance_mut(self.address);
         // SAFETY: the array was just checked, the owner keeps the memory, and the caller has no other slice.
         unsafe { std::slice::from_raw_parts_mut(first, self.count()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copying_more_than_memory_holds_is_an_error() {
+        let mut view = View::from_vec(vec![1_i64], &[]);
+        view.broadcast(1 << 57);
+        assert!(matches!(view.integers(usize::MAX), Err(Error::Budget(_, Limit::Host))));
+        assert_eq!(view.integers(2), Ok(vec![1, 1]));
     }
 }

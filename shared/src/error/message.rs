@@ -155,7 +155,6 @@ impl Display for Message {
 #[allow(missing_docs, reason = "each is the option of its name")]
 pub enum Flag {
     AsIs,
-    Budget,
     Device,
     ExtraBodies,
     Force,

@@ -313,7 +313,7 @@ impl Checked {
         let Some(keys) = self.inputs.keys.as_ref().filter(|_| count > 0) else {
             return Ok((0..count as u32).collect());
         };
-        let keys = keys.integers(count);
+        let keys = keys.integers(count)?;
         if let Some(at) = keys.iter().position(|&key| u32::try_from(key).is_err()) {
             return Err(Error::query(format!(
                 "`{}` holds {} at index {at}, which is no id; ids count from 0",
@@ -330,15 +330,15 @@ impl Checked {
         let frames;
         let seconds;
         let times = if *in_frames {
-            frames = times.integers(usize::MAX);
+            frames = times.integers(usize::MAX)?;
             Times::Frames(&frames)
         } else {
-            seconds = times.floats(|seconds| seconds);
+            seconds = times.floats(|seconds| seconds)?;
             Times::Seconds(&seconds)
         };
         let narrow = |view: &View| view.floats(|value| value as f32);
-        let yaw = yaw.as_ref().map(narrow);
-        let offset = offset.as_ref().map(narrow);
+        let yaw = yaw.as_ref().map(narrow).transpose()?;
+        let offset = offset.as_ref().map(narrow).transpose()?;
         let mut query = Query::new(&keys, times);
         query.steps = self.batch.get(1).copied();
         query.yaw = yaw.as_deref();

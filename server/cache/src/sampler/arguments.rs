@@ -62,8 +62,9 @@ impl Transfer {
             }
         };
         let copy =
-            |view: View| if view.location == Location::Host { view.to_packed() } else { view };
-        Ok(Self { num_envs, arrays: named.map(|(_, view)| view.map(copy)), download })
+            |view: View| if view.location == Location::Host { view.to_packed() } else { Ok(view) };
+        let [ids, first, second] = named.map(|(_, view)| view.map(copy).transpose());
+        Ok(Self { num_envs, arrays: [ids?, first?, second?], download })
     }
 
     /// Whether reading the values would not wait for a GPU.
@@ -124,15 +125,20 @@ impl Selection {
             Some(mask) if mask.dtype == Dtype::Bool => {
                 return Ok(Self { envs: nonzero(&mask.extent_bytes()), mask_len: Some(num_envs) });
             }
-            Some(ids) => integers(&ids).into_iter().map(id).collect::<Result<_>>()?,
+            Some(ids) => integers(&ids)?.into_iter().map(id).collect::<Result<_>>()?,
         };
         Ok(Self { envs, mask_len: None })
     }
 
     /// A value for each selected environment. The array holds those, or one value for all, or beside
     /// a mask a value for every environment.
-    fn pick<T: Copy>(&self, name: &str, view: &View, read: fn(&View) -> Vec<T>) -> Result<Vec<T>> {
-        let values = read(view);
+    fn pick<T: Copy>(
+        &self,
+        name: &str,
+        view: &View,
+        read: fn(&View) -> Result<Vec<T>>,
+    ) -> Result<Vec<T>> {
+        let values = read(view)?;
         if view.shape.is_empty() {
             return Ok(values.repeat(self.envs.len()));
         }
@@ -156,17 +162,17 @@ fn nonzero(mask: &[u8]) -> Vec<u32> {
     found
 }
 
-fn integers(view: &View) -> Vec<i64> {
+fn integers(view: &View) -> Result<Vec<i64>> {
     view.integers(usize::MAX)
 }
 
-fn floats(view: &View) -> Vec<f64> {
+fn floats(view: &View) -> Result<Vec<f64>> {
     view.floats(|value| value)
 }
 
 /// Reads an array of seconds on the host, which has at most one axis.
 pub fn read_seconds(name: &str, view: &View) -> Result<Vec<f64>> {
-    check_type(name, view).map(|()| floats(view))
+    check_type(name, view).and_then(|()| floats(view))
 }
 
 fn check_type(name: &str, view: &View) -> Result<()> {

@@ -32,7 +32,8 @@ fn column(buffer: &DeviceBuffer, first: u64, len: usize, step: i64) -> View {
 }
 
 fn values_of(download: Download) -> Vec<Vec<u32>> {
-    let values = |view: &View| view.integers(usize::MAX).iter().map(|&it| it as u32).collect();
+    let values =
+        |view: &View| view.integers(usize::MAX).unwrap().iter().map(|&it| it as u32).collect();
     download.finish().unwrap().iter().map(values).collect()
 }
 

@@ -46,7 +46,7 @@ fn resets_reports_and_windows_on_a_gpu_match_those_on_the_host() {
         assert_eq!(driver.counts().syncs, syncs + 1);
     }
     let expected = Vec::from_iter(twin.clips().iter().map(|clip| clip.map_or(-1, i64::from)));
-    assert_eq!(download(stream, clips).integers(4), expected);
+    assert_eq!(download(stream, clips).integers(4).unwrap(), expected);
 
     let mut fields = SampleOptions::default();
     fields.set_fields(vec!["root_pos".into()]);
@@ -67,7 +67,7 @@ fn resets_reports_and_windows_on_a_gpu_match_those_on_the_host() {
     assert!(sampler.commit_windows(windows).unwrap());
     let expected = twin.draw(5, &[0.0, -0.1], &fields).unwrap();
     let expected = expected.get(motiondeck_shared::field::Field::RootPos).unwrap();
-    let found = download(stream, out).floats(|value| value as f32);
+    let found = download(stream, out).floats(|value| value as f32).unwrap();
     assert_eq!(found.len(), expected.len());
     assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-4), "{found:?}");
     assert_eq!(sampler.save(), twin.save());
