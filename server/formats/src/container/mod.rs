@@ -87,6 +87,7 @@ fn describe_text(text: &str) -> Message {
         }
         [b'<', ..] => message!("XML, not motion (a robot model goes after {})", Flag::Robot),
         [b'{' | b'[', ..] => "JSON".into(),
+        [b'`', b'`', b'`', ..] => "Markdown (remove the lines of backquotes)".into(),
         _ if text.lines().any(|line| line.starts_with("motions:")) => "a YAML manifest".into(),
         _ => "text with no row of 7 or more numbers".into(),
     }

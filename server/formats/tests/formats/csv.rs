@@ -340,6 +340,7 @@ fn other_files_are_named_for_what_they_are() {
         (b"\x00\x00\x00\x01", "unknown binary format"),
         (b"1\0,\x002\0", "if it is text, save it as UTF-8"),
         (b"x,y,z\n1,2,3\n", "no row of 7 or more numbers"),
+        (b"```json\n{}\n```\n", "remove the lines of backquotes"),
         (b"<!DOCTYPE html><html>Not found</html>", "a web page"),
         (ROBOT.as_bytes(), "a robot model goes after --robot"),
     ] {
