@@ -1,7 +1,7 @@
 //! Keyword arguments, as the library's options.
 
 use motiondeck::{Looping, SampleOptions};
-use motiondeck_shared::options::{Expected, parse_choice};
+use motiondeck_shared::options::parse_choice;
 use pyo3::prelude::*;
 use pyo3::types::{PyFrozenSet, PySet, PyString};
 use serde::de::DeserializeOwned;
@@ -52,10 +52,8 @@ impl Options {
 /// The variant of an enum that `given` names, by the names that serde gives the variants.
 pub fn variant<T: DeserializeOwned>(keyword: &str, given: &Bound<PyAny>) -> PyResult<T> {
     let name = given.cast::<PyString>().ok().and_then(|name| name.to_cow().ok());
-    parse_choice(&name.unwrap_or_default()).map_err(|Expected(names)| {
-        let names: Vec<_> = names.iter().map(|name| format!("{name:?}")).collect();
-        refusal(format!("`{keyword}` is {given:?}; give {}", names.join(" or ")))
-    })
+    parse_choice(&name.unwrap_or_default())
+        .map_err(|fix| refusal(format!("`{keyword}` is {given:?}; {fix}")))
 }
 
 /// One name, or several.

@@ -46,8 +46,8 @@ pub fn parse_choice<T: DeserializeOwned>(name: &str) -> Result<T, Expected> {
 
 /// The names that [`parse_choice`] would have accepted.
 #[derive(Debug, thiserror::Error)]
-#[error("it must be {}", .0.join(" or "))]
-pub struct Expected(pub &'static [&'static str]);
+#[error("give \"{}\"", .0.join("\" or \""))]
+pub struct Expected(&'static [&'static str]);
 
 impl de::Error for Expected {
     fn custom<T>(_: T) -> Self {

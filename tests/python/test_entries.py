@@ -53,7 +53,7 @@ def test_a_list_reads_only_the_files_that_join_it(clips, options):
         ({"wieght": 2}, "did you mean `weight`"),
         ({"weight": -1}, "its weight is -1"),
         ({"fps": float("nan")}, "`fps` is NaN"),
-        ({"up": "w"}, "it must be x or y or z"),
+        ({"up": "w"}, 'give "x" or "y" or "z"'),
         ({"name": ["walk"]}, "`name` is"),
     ],
 )
@@ -63,7 +63,7 @@ def test_a_bad_entry_is_explained(clips, options, keys, words):
 
 
 def test_a_bad_keyword_is_explained(clips, options):
-    with pytest.raises(motiondeck.QueryError, match="`layout` is .* it must be joints or bodies"):
+    with pytest.raises(motiondeck.QueryError, match='`layout` is "tables"; give "joints"'):
         motiondeck.open(clips, layout="tables", **options)
     with pytest.raises(motiondeck.QueryError, match="there is no source"):
         motiondeck.open(**options)

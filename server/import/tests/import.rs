@@ -158,7 +158,7 @@ fn a_bad_option_in_a_manifest_is_named_with_its_entry() {
         ("resample: .nan", "`resample` is NaN; give frames a second"),
         ("scale: 0", "`scale` is 0"),
         ("scale: big", "it must be a number"),
-        ("source_quat: zyx", "it must be xyzw or wxyz"),
+        ("source_quat: zyx", r#"give "xyzw" or "wxyz""#),
         ("keys: {pose: states}", "`keys` is not valid"),
         ("strict: true", "unknown key `strict`"),
     ] {
