@@ -100,6 +100,11 @@ class Pin:
         )
         return call.run(inputs, options, out)
 
+    @property
+    def was_captured(self) -> bool:
+        """Whether a `sample` has been captured in a CUDA graph."""
+        return self._core.was_captured
+
     def release(self, *, graphs_done: bool = False) -> None:
         """Lets the clips go, once calls in progress have ended. Releasing twice is harmless.
 

@@ -109,7 +109,7 @@ class Sampler:
         elif env_ids is not None:
             env_ids = mask_to_ids(env_ids, self._num_envs)
         state = self._pin.sample(env_ids, times, **options)
-        if self._pin._core.was_captured and frameworks.captured is None:
+        if self._pin.was_captured and frameworks.captured is None:
             results = state.values()
             frameworks.captured = ArraySpec.of(times, options.get("frames"), env_ids, *results)
         return state

@@ -75,7 +75,8 @@ HOST = ArraySpec(NUMPY, None, None)
 def seconds_on_host(value: Any, name: str) -> NDArray[Any]:
     """Lists and numbers have no dtype to get wrong, so their integers count as seconds."""
     array = to_host(value, name)
-    return array.astype(float) if array.dtype.kind in "iu" and not framework_of(value) else array
+    is_plain_integer = array.dtype.kind in "iu" and not framework_of(value)
+    return array.astype(float) if is_plain_integer or array.dtype == np.float16 else array
 
 
 def borrow(what: str, named: dict[str, Any], stream: Any) -> tuple[list[Any], Stream]:

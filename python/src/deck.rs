@@ -157,7 +157,7 @@ impl Deck {
     }
 
     fn warnings(&self, py: Python) -> PyResult<Vec<String>> {
-        Ok(self.get(py)?.warnings().iter().map(Message::with_keywords).collect())
+        Ok(self.get(py)?.warning_messages().iter().map(Message::with_keywords).collect())
     }
 
     fn skipped(&self, py: Python) -> PyResult<Vec<(String, String)>> {
@@ -196,7 +196,7 @@ impl Deck {
                 profile: profile.map(|profile| profile.0),
                 extra_bodies: bodies(extra_bodies),
             })?;
-            let warnings = new_warnings(&deck.warnings(), &opened);
+            let warnings = new_warnings(&deck.warning_messages(), &opened);
             Ok((Self::new(opened), warnings))
         })
     }
@@ -251,7 +251,7 @@ impl Deck {
     /// Refreshes, and gives the warnings that are new.
     fn refresh(&self, py: Python) -> PyResult<Vec<String>> {
         self.run(py, |deck| {
-            let known = deck.warnings();
+            let known = deck.warning_messages();
             deck.refresh().map(|()| new_warnings(&known, deck))
         })
     }
@@ -319,7 +319,7 @@ impl Drop for Deck {
 }
 
 fn new_warnings(known: &[Message], deck: &motiondeck::Deck) -> Vec<String> {
-    deck.warnings()
+    deck.warning_messages()
         .iter()
         .filter(|warning| !known.contains(warning))
         .map(Message::with_keywords)

@@ -167,7 +167,7 @@ impl Sampler {
 
     fn load(&self, py: Python, saved: &[u8], stream: Stream) -> PyResult<Vec<String>> {
         let saved = saved.to_vec();
-        self.loading(py, open(stream)?, move |it, on| it.load(&saved, on))
+        self.loading(py, open(stream)?, move |it, on| it.load_on(&saved, on))
     }
 
     fn fingerprint(&self, py: Python) -> PyResult<u64> {

@@ -156,6 +156,23 @@ def test_numbers_need_no_copy_and_can_be_captured(gpu, deck, large):
         pin.sample(0.5, times, stream=stream)
 
 
+def test_a_drop_in_library_whose_read_was_captured_refuses_to_change(gpu, deck):
+    import torch
+
+    from motiondeck.compat._slots import FixedLibrary
+
+    library, stream = FixedLibrary(deck, [0, 1], torch.device("cpu")), gpu.stream()
+    pin = library._loaded.pin
+    clips, times = query(gpu, stream)
+    out = pin.sample(clips, times, stream=stream)
+    assert not pin.was_captured
+    with gpu.capture(stream):
+        pin.sample(clips, times, out=out, stream=stream)
+    for change in (library.clear_cache, lambda: library._replace_load(library._loaded)):
+        with pytest.raises(motiondeck.QueryError, match="has captured a read"):
+            change()
+
+
 def test_the_default_stream_is_refused_while_a_blocking_one_is_captured(gpu, deck):
     stream, pin = gpu.stream(blocking=True), deck.pin([0, 1])
     clips, times = query(gpu, stream)

@@ -69,7 +69,7 @@ class SlotLibrary(Generic[_Load]):
 
     def clear_cache(self) -> None:
         """Releases the clips and returns their memory. The next read loads them again."""
-        self._refuse_capture("`clear_cache`")
+        self._refuse_change("`clear_cache`")
         with load_lock():
             load = self._pinned
             self._pinned = None
@@ -104,7 +104,7 @@ class SlotLibrary(Generic[_Load]):
 
         Readers go on with the old load meanwhile, unless the two do not fit together.
         """
-        self._refuse_capture("loading motions")
+        self._refuse_change("loading motions")
         with load_lock():
             old = self._pinned
             try:
@@ -151,6 +151,16 @@ class SlotLibrary(Generic[_Load]):
         load.pin = load.deck.slots(load.ids)
         self._load = self._pinned = load
         return load
+
+    def _refuse_change(self, what: str) -> None:
+        """Torch before 1.12 lets a read be captured, and a change would leave that graph stale."""
+        self._refuse_capture(what)
+        load = self._pinned
+        if load is not None and load.pin.was_captured:
+            raise QueryError(
+                f"{what} is refused, since a CUDA graph has captured a read of this library; read "
+                "it outside the graph, or capture `Pin.sample` with `out=`"
+            )
 
     def _refuse_capture(self, what: str) -> None:
         """A graph's replay runs no host code, so it would go on reading a replaced load."""

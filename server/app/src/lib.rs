@@ -26,7 +26,7 @@ pub mod cli;
 
 pub use motiondeck_cache::cuda::{CallerStream, DeviceBuffer, Gpu};
 pub use motiondeck_cache::sampler::{
-    BinCounts, Draw, EnvField, Reset, SamplerOptions, SamplerRules, SamplerStats, Weights, Windows,
+    BinCounts, Draw, EnvField, Reset, SamplerOptions, SamplerStats, Weights, Windows,
 };
 pub use motiondeck_cache::{Call, ClipRecord, Dataset, Inputs, array};
 pub use motiondeck_deck::{ConnectOptions, Deck, DeckAddress, Pin, Sampler};

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use motiondeck::{Deck, Device, Error, Field, OpenOptions, Query, SampleOptions, Times};
+use motiondeck::{
+    Deck, Device, Error, Field, OpenOptions, Query, Sample, SampleOptions, SamplerOptions, Times,
+};
 use tempfile::TempDir;
 
 const ASSETS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../assets");
@@ -27,7 +29,7 @@ fn a_pin_gives_the_files_own_numbers_and_outlives_its_deck_and_store() {
     let store = TempDir::new().unwrap();
     let deck = open(demo_clips(), &store, 1 << 20).unwrap();
     let walk = [deck.id("walk").unwrap()];
-    assert_eq!(deck.warnings(), []);
+    assert_eq!(deck.warnings(), Vec::<String>::new());
     let pin = deck.pin(&walk).unwrap();
     assert_eq!(deck.clip(walk[0]).unwrap().pins, 1);
     deck.trim().unwrap();
@@ -43,6 +45,30 @@ fn a_pin_gives_the_files_own_numbers_and_outlives_its_deck_and_store() {
         .concat();
     assert_eq!(found.len(), row.len());
     assert!(found.iter().zip(&row).all(|(found, expected)| (found - expected).abs() < 1e-4));
+}
+
+#[test]
+fn a_sampler_plays_the_clips_that_it_is_given_and_resumes_on_them() {
+    let store = TempDir::new().unwrap();
+    let deck = open(demo_clips(), &store, 1 << 20).unwrap();
+    let walk = deck.id("walk").unwrap();
+    let mut options = SamplerOptions::default();
+    options.start_prob = 1.0;
+    let sampler = deck.sampler(2, &options).unwrap();
+    assert_eq!(sampler.reset(&[0]).unwrap()[0].start, 0.0);
+    assert_eq!(sampler.reset_to(&[1], Some(&[walk]), Some(&[1.5])).unwrap()[0].start, 1.5);
+
+    let resumed = deck.sampler(2, &options).unwrap();
+    resumed.load(&sampler.save().unwrap()).unwrap();
+    let mut state = Sample::default();
+    let query = Query::new(&[1], Times::Seconds(&[1.5]));
+    resumed.sample_into(&query, &SampleOptions::default(), &mut state).unwrap();
+    let text = fs::read_to_string(demo_clips().join("walk.csv")).unwrap();
+    let row: Vec<f32> =
+        text.lines().nth(45).unwrap().split(',').map(|cell| cell.parse().unwrap()).collect();
+    assert!((state.get(Field::RootPos).unwrap()[0] - row[0]).abs() < 1e-4);
+    assert_eq!(deck.dof_names(walk).unwrap().len(), row.len() - 7);
+    assert_eq!(3 * deck.body_names(walk).unwrap().len(), state.get(Field::BodyPos).unwrap().len());
 }
 
 #[test]

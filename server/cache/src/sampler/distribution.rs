@@ -6,7 +6,7 @@ use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::bins::{Bin, Binning};
-use super::options::{SamplerRules, Weights};
+use super::options::{Rules, Weights};
 use super::random::{below, unit};
 use super::tree::WeightTree;
 use crate::dataset::Dataset;
@@ -24,7 +24,7 @@ pub struct Draw {
 /// Turns random words into draws. Only a change of weights takes time in the size of the dataset.
 pub struct Distribution {
     pub dataset: Arc<Dataset>,
-    pub rules: SamplerRules,
+    pub rules: Rules,
     /// The ids of the clips that have not been removed.
     pub live: Vec<u32>,
     /// The skeleton that all clips with weight share.
@@ -39,7 +39,7 @@ pub struct Distribution {
 }
 
 impl Distribution {
-    pub fn new(dataset: &Arc<Dataset>, rules: SamplerRules, weights: Weights) -> Result<Self> {
+    pub fn new(dataset: &Arc<Dataset>, rules: Rules, weights: Weights) -> Result<Self> {
         let mut first_bins = vec![0];
         for (id, clip) in (0..).zip(dataset.clips()) {
             let count = Binning::new(clip.duration(), rules.bin_seconds).count;

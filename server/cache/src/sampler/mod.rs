@@ -37,7 +37,7 @@ pub use self::arguments::{Reset, read_seconds};
 pub use self::bins::BinCounts;
 pub use self::distribution::Draw;
 pub use self::env_arrays::EnvField;
-pub use self::options::{SamplerOptions, SamplerRules, Weights};
+pub use self::options::{SamplerOptions, Weights};
 use self::prefetch::{Lane, Prefetcher};
 use self::resume::Resumed;
 use self::saved::SavedState;
@@ -129,6 +129,21 @@ impl Sampler {
         self.reset_with(&Reset { envs: envs.into(), ..Reset::default() }, None)
     }
 
+    /// [`Self::reset`] with clips or starts of the caller's choice. Chosen clips use up no draw.
+    pub fn reset_to(
+        &self,
+        envs: &[u32],
+        clips: Option<&[u32]>,
+        starts: Option<&[f64]>,
+    ) -> Result<Vec<Draw>> {
+        let reset = Reset {
+            envs: envs.into(),
+            clips: clips.map(Into::into),
+            starts: starts.map(Into::into),
+        };
+        self.reset_with(&reset, None)
+    }
+
     /// Resets environments, with any clips and starts that `reset` forces. The work is proportional
     /// to their number, and the host waits only for loads and for earlier reports from a GPU.
     pub fn reset_with(&self, reset: &Reset, stream: Option<&CallerStream>) -> Result<Vec<Draw>> {
@@ -170,6 +185,16 @@ impl Sampler {
     /// Like [`Pin::sample`], with environments in place of the query's clips.
     pub fn sample(&self, query: &Query, options: &SampleOptions) -> Result<Sample> {
         self.pin.sample(query, options)
+    }
+
+    /// [`Self::sample`], reusing the memory of an earlier answer. After an error, `out` is empty.
+    pub fn sample_into(
+        &self,
+        query: &Query,
+        options: &SampleOptions,
+        out: &mut Sample,
+    ) -> Result<()> {
+        self.pin.sample_into(query, options, out)
     }
 
     /// The pin whose row `i` is on environment `i`'s clip, for every other way to sample, such as
@@ -250,7 +275,12 @@ impl Sampler {
     }
 
     /// Resumes exactly, or returns warnings of how the dataset, an option or the rank differs.
-    pub fn load(&self, saved: &[u8], stream: Option<&CallerStream>) -> Result<Vec<String>> {
+    pub fn load(&self, saved: &[u8]) -> Result<Vec<String>> {
+        self.load_on(saved, None)
+    }
+
+    /// [`Self::load`] in the order of a stream.
+    pub fn load_on(&self, saved: &[u8], stream: Option<&CallerStream>) -> Result<Vec<String>> {
         let mut state = self.settled()?;
         let Resumed { schedule, clips, notes } =
             state.schedule.loaded(&SavedState::decode(saved)?)?;

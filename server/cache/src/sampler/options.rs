@@ -54,8 +54,8 @@ impl FromStr for Weights {
 
 /// How a sampler draws. Start from `default()`, and set fields.
 ///
-/// Python's keywords are these fields and those of [`SamplerRules`], found through serde.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// Python's keywords are these fields, found through serde.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SamplerOptions {
     /// The first weights, which `set_weights` can replace.
@@ -70,12 +70,44 @@ pub struct SamplerOptions {
     /// How many clips random windows come from. The default is a quarter as many as there are
     /// environments, and at least 16.
     pub pool_size: Option<usize>,
-    /// Where draws start, and how they adapt.
-    #[serde(flatten)]
-    pub rules: SamplerRules,
+    /// The share of draws that start at zero.
+    pub start_prob: f64,
+    /// Seconds at the end of a clip in which no draw starts.
+    pub end_margin: f64,
+    /// The length of the stretches of a clip whose failures are counted together.
+    pub bin_seconds: f64,
+    /// How many seconds before a hard stretch an adaptive draw starts.
+    pub lead_in: f64,
+    /// The share of adaptive draws that stays uniform.
+    pub floor: f64,
+    /// The share of the pool's clips that each `draw` replaces, rounded up.
+    pub pool_turnover: f64,
+}
+
+impl Default for SamplerOptions {
+    fn default() -> Self {
+        Self {
+            weights: Weights::Uniform,
+            seed: 0,
+            rank: 0,
+            lookahead: None,
+            pool_size: None,
+            start_prob: 0.0,
+            end_margin: 0.0,
+            bin_seconds: 1.0,
+            lead_in: 1.0,
+            floor: 0.1,
+            pool_turnover: 0.25,
+        }
+    }
 }
 
 impl SamplerOptions {
+    pub(super) fn rules(&self) -> Result<Rules> {
+        let Self { start_prob, end_margin, bin_seconds, lead_in, floor, pool_turnover, .. } = *self;
+        Rules { start_prob, end_margin, bin_seconds, lead_in, floor, pool_turnover }.checked()
+    }
+
     pub(super) fn sizes(&self, envs: usize) -> Result<Sizes> {
         let within = |name: &str, least: usize, value: usize| {
             if !(least..=MAX_ROWS).contains(&value) {
@@ -110,39 +142,19 @@ impl Sizes {
 /// The options that a saved state brings with it, and that loading it replaces.
 // Saved states hold this struct, so a change to its fields needs a new state version.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct SamplerRules {
-    /// The share of draws that start at zero.
+pub struct Rules {
     pub start_prob: f64,
-    /// Seconds at the end of a clip in which no draw starts.
     pub end_margin: f64,
-    /// The length of the stretches of a clip whose failures are counted together.
     pub bin_seconds: f64,
-    /// How many seconds before a hard stretch an adaptive draw starts.
     pub lead_in: f64,
-    /// The share of adaptive draws that stays uniform.
     pub floor: f64,
-    /// The share of the pool's clips that each `draw` replaces, rounded up.
     pub pool_turnover: f64,
-}
-
-impl Default for SamplerRules {
-    fn default() -> Self {
-        Self {
-            start_prob: 0.0,
-            end_margin: 0.0,
-            bin_seconds: 1.0,
-            lead_in: 1.0,
-            floor: 0.1,
-            pool_turnover: 0.25,
-        }
-    }
 }
 
 /// The values that an option may have, and how to say so.
 type Allowed = (RangeInclusive<f64>, &'static str);
 
-impl SamplerRules {
+impl Rules {
     pub(super) fn named(&self) -> [(&'static str, f64, Allowed); 6] {
         const SHARE: Allowed = (0.0..=1.0, "a share from 0 to 1");
         const SECONDS: Allowed = (0.0..=f64::MAX, "zero or more seconds");

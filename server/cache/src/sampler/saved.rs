@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bins::{Bin, Progress};
 use super::distribution::Draw;
-use super::options::{SamplerRules, Sizes, Weights};
+use super::options::{Rules, Sizes, Weights};
 use super::pool::Pool;
 use super::queue::Queue;
 use super::random::RandomStream;
@@ -31,7 +31,7 @@ pub struct SavedState {
     /// `None` for a removed clip.
     pub clips: Vec<Option<SavedClip>>,
     pub weights: SavedWeights,
-    pub rules: SamplerRules,
+    pub rules: Rules,
     pub sizes: Sizes,
     pub stream: RandomStream,
     pub queue: Queue,

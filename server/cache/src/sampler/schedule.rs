@@ -43,11 +43,7 @@ impl Schedule {
         let sizes = options.sizes(envs)?;
         let mut schedule = Self {
             sizes,
-            distribution: Distribution::new(
-                dataset,
-                options.rules.checked()?,
-                options.weights.clone(),
-            )?,
+            distribution: Distribution::new(dataset, options.rules()?, options.weights.clone())?,
             stream: RandomStream::new(options.seed, options.rank),
             queue: Queue::default(),
             forced: 0,

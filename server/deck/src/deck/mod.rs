@@ -135,7 +135,12 @@ impl Deck {
     }
 
     /// What opening assumed, skipped or fell back to. Show these to the user.
-    pub fn warnings(&self) -> Vec<Message> {
+    pub fn warnings(&self) -> Vec<String> {
+        self.warning_messages().iter().map(Message::to_string).collect()
+    }
+
+    /// [`Self::warnings`] for a front end that spells options its own way.
+    pub fn warning_messages(&self) -> Vec<Message> {
         self.contents().report.warnings.clone()
     }
 
@@ -184,6 +189,16 @@ impl Deck {
         clip.resident = residency.resident;
         clip.pins = residency.holds;
         Ok(clip)
+    }
+
+    /// The bodies of a clip's skeleton, in the order of a sample.
+    pub fn body_names(&self, clip: u32) -> Result<Vec<String>> {
+        Ok(self.dataset().skeleton_of(clip)?.body_names().map(Into::into).collect())
+    }
+
+    /// The dofs of a clip's skeleton, in the order of a sample.
+    pub fn dof_names(&self, clip: u32) -> Result<Vec<String>> {
+        Ok(self.dataset().skeleton_of(clip)?.dof_names().map(Into::into).collect())
     }
 
     /// Loads clips and holds them until the pin is dropped. If they do not all fit, it evicts

@@ -38,7 +38,7 @@ fn clips_that_fail_alike_weigh_alike_however_often_each_was_tried() {
 
 #[test]
 fn weight_follows_the_failures_and_leaves_the_floor() {
-    let sampler = sampler(&lasting(&[3; 10]), 50, &adaptive_with(|rules| rules.floor = 0.2));
+    let sampler = sampler(&lasting(&[3; 10]), 50, &adaptive_with(|options| options.floor = 0.2));
     for hard in [7, 2] {
         train(&sampler, 600, |clip, _| (clip == hard).then_some(2.5));
         for (clip, chance) in (0..).zip(sampler.probabilities().unwrap()) {
@@ -121,7 +121,11 @@ fn merge(ranks: &[Sampler]) {
 fn merging_counts_each_attempt_once_even_from_a_shared_checkpoint() {
     let dataset = lasting(&[1, 1, 1]);
     let rank = |rank| {
-        sampler(&dataset, 1, &SamplerOptions { rank, ..adaptive_with(|rules| rules.floor = 0.0) })
+        sampler(
+            &dataset,
+            1,
+            &SamplerOptions { rank, ..adaptive_with(|options| options.floor = 0.0) },
+        )
     };
     let fail = |sampler: &Sampler, clip| {
         force(sampler, &[0], &[clip]).unwrap();
@@ -130,7 +134,7 @@ fn merging_counts_each_attempt_once_even_from_a_shared_checkpoint() {
     let ranks = [0, 1, 2].map(rank);
     fail(&ranks[0], 0);
     let checkpoint = ranks[0].save().unwrap();
-    ranks.iter().for_each(|sampler| drop(sampler.load(&checkpoint, None).unwrap()));
+    ranks.iter().for_each(|sampler| drop(sampler.load(&checkpoint).unwrap()));
     fail(&ranks[1], 1);
     fail(&ranks[2], 1);
     merge(&ranks);

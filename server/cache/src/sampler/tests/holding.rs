@@ -68,7 +68,7 @@ fn clips_of_two_skeletons_never_share_a_sampler() {
 fn the_pool_turns_over_at_its_rate_oldest_first() {
     let dataset = lasting(&[1]).repeated(&[0], 100_000).map(Arc::new).unwrap();
     let mut options = SamplerOptions { pool_size: Some(8), ..Default::default() };
-    options.rules.pool_turnover = 0.3;
+    options.pool_turnover = 0.3;
     let sampler = sampler(&dataset, 1, &options);
     let pool = || {
         let windows = sampler.propose_windows(1, &[0.0], None).unwrap();

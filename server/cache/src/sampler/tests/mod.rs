@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use motiondeck_shared::query::{Query, SampleOptions, Times};
 use motiondeck_shared::training::Outcome;
 
-use super::{Draw, Reset, Sampler, SamplerDeck, SamplerOptions, SamplerRules, Weights};
+use super::{Draw, Reset, Sampler, SamplerDeck, SamplerOptions, Weights};
 use crate::tests::fixtures::{assert_matches_reference, dataset_with, skeleton};
 use crate::{Cache, Dataset, PAGE_BYTES, Pins, Result};
 
@@ -63,9 +63,9 @@ fn adaptive() -> SamplerOptions {
     SamplerOptions { weights: Weights::Adaptive, ..SamplerOptions::default() }
 }
 
-fn adaptive_with(edit: impl FnOnce(&mut SamplerRules)) -> SamplerOptions {
+fn adaptive_with(edit: impl FnOnce(&mut SamplerOptions)) -> SamplerOptions {
     let mut options = adaptive();
-    edit(&mut options.rules);
+    edit(&mut options);
     options
 }
 

@@ -33,7 +33,7 @@ proptest! {
 
         let resumed = sampler(&dataset, 6, &options);
         (0..9).for_each(|n| drop(step(&resumed, n)));
-        let notes = resumed.load(&original.save().unwrap(), None).unwrap();
+        let notes = resumed.load(&original.save().unwrap()).unwrap();
         prop_assert_eq!(notes.len(), 1 + usize::from(seed != 0), "{:?}", notes);
         prop_assert_eq!(resumed.clips(), original.clips());
         for n in cut..60 {
@@ -49,10 +49,10 @@ fn a_damaged_state_is_refused_or_means_the_same() {
     (0..9).for_each(|n| drop(step(&sampler, n)));
     let saved = sampler.save().unwrap();
     for at in 0..saved.len() {
-        assert!(sampler.load(&saved[..at], None).is_err(), "cut at {at}");
+        assert!(sampler.load(&saved[..at]).is_err(), "cut at {at}");
         let mut flipped = saved.clone();
         flipped[at] ^= 1 << (at % 8);
-        let _ = sampler.load(&flipped, None);
+        let _ = sampler.load(&flipped);
         assert_eq!(sampler.save().unwrap(), saved, "flipped at {at}");
     }
 }
@@ -66,7 +66,7 @@ fn a_state_too_large_for_the_budget_changes_nothing() {
     force(&small, &[0], &[5]).unwrap();
     let before = small.save().unwrap();
     assert!(matches!(
-        small.load(&large.save().unwrap(), None),
+        small.load(&large.save().unwrap()),
         Err(crate::Error::Budget(_, Limit::Budget))
     ));
     assert_eq!(small.save().unwrap(), before);
@@ -81,7 +81,7 @@ fn no_rank_repeats_a_draw_over_a_chain_of_resumes_from_rank_zero() {
     for world in [3, 2, 4, 4] {
         let run = |rank| {
             let sampler = sampler(&dataset, 8, &SamplerOptions { rank, ..Default::default() });
-            checkpoint.iter().for_each(|saved| drop(sampler.load(saved, None).unwrap()));
+            checkpoint.iter().for_each(|saved| drop(sampler.load(saved).unwrap()));
             for draw in (0..4).flat_map(|_| reset_all(&sampler).unwrap()) {
                 assert!(seen.insert((draw.clip, draw.start.to_bits())), "{draw:?} came twice");
             }
