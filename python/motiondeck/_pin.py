@@ -235,6 +235,7 @@ class _Call:
             elif getattr(array, "requires_grad", False):
                 raise QueryError(f"`out[{name!r}]` requires grad; give one that does not")
             else:
+                self.frameworks.add(framework)
                 outputs[name] = self._to_dlpack(framework, array, name, is_output=True)
         return outputs
 

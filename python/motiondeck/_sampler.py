@@ -175,7 +175,9 @@ class Sampler:
 
     def refresh(self) -> None:
         """Takes up the deck's dataset as it is now. Episodes on removed clips play on."""
-        _arguments.warn(self._core.refresh())
+        with self._frameworks.changing_clips("`sampler.refresh`", None, None) as on:
+            notes = self._core.refresh(on)
+        _arguments.warn(notes)
 
     def sync(self, group: Any = None) -> None:
         """Merges what every rank was reported since the last call, leaving equal adaptive weights.

@@ -141,9 +141,13 @@ impl Sampler {
                 bytemuck::cast_vec(std::mem::take(&mut windows.rows)),
             );
             let times = PyArray1::from_vec(py, std::mem::take(&mut windows.times));
-            let state = sample.call1((Pin::new(Arc::clone(&windows.pin)), rows, times))?;
-            if self.with(py, |sampler| sampler.commit_windows(windows))? {
-                return Ok(state);
+            let state = sample.call1((Pin::new(Arc::clone(&windows.pin)), rows, times));
+            // Loading a state on another thread releases the pin, and voids these windows.
+            if windows.pin.is_open() {
+                let state = state?;
+                if self.with(py, |sampler| sampler.commit_windows(windows))? {
+                    return Ok(state);
+                }
             }
         }
     }
@@ -157,8 +161,9 @@ impl Sampler {
         self.with(py, |sampler| sampler.set_weights(weights))
     }
 
-    fn refresh(&self, py: Python) -> PyResult<Vec<String>> {
-        self.with(py, sampler::Sampler::refresh)
+    fn refresh(&self, py: Python, stream: Stream) -> PyResult<Vec<String>> {
+        let stream = open(stream)?;
+        self.with(py, |sampler| sampler.refresh_on(stream.as_ref()))
     }
 
     fn save(&self, py: Python) -> PyResult<Vec<u8>> {

@@ -87,6 +87,13 @@ def test_a_given_stream_keeps_dropped_inputs_from_reuse(gpu, deck, imitate, chec
     check(state, side)
 
 
+def test_outputs_of_another_library_are_ordered_with_its_stream(gpu, deck, imitate, check):
+    pin, first, second = deck.pin(), imitate(Torch), imitate(CuPy)
+    out = pin.sample(CLIPS.tolist(), second.array(TIMES + 0.5))
+    pin.sample(CLIPS.tolist(), first.array(TIMES), out=out, stream=gpu.stream())
+    check(out, second.current)
+
+
 def test_inputs_of_two_libraries_are_both_ordered(gpu, deck, imitate, check):
     pin, first, second = deck.pin(), imitate(Torch), imitate(CuPy)
     clips = second.array(CLIPS)

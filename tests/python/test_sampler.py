@@ -157,6 +157,21 @@ def test_refresh_drops_removed_clips_and_lets_episodes_play_on(deck):
         sampler.reset([0], clips=3)
 
 
+def test_no_call_writes_to_a_tensor_of_clips_that_was_resized(deck):
+    sampler = deck.sampler(4)
+    sampler.reset(torch.arange(4))
+    saved = sampler.state_dict()
+    sampler.clips.resize_(2)
+    for call in (sampler.reset, sampler.refresh, lambda: sampler.load_state_dict(saved)):
+        with pytest.raises(QueryError, match="was resized"):
+            call()
+
+
+def test_starts_may_be_float16(deck):
+    _, starts = deck.sampler(2).reset(clips=5, starts=np.float16([0.5, 2]))
+    assert starts.tolist() == [0.5, 2]
+
+
 def test_refresh_says_that_an_array_gives_new_clips_no_weight(deck):
     sampler = deck.sampler(4, DURATIONS)
     deck.add("new", ramps.FPS, *ramps.poses(12, 5))

@@ -16,7 +16,11 @@ use crate::span::Span;
 use crate::table::TableLayout;
 
 /// One device's cache: this process's own, or a server's whose memory this process has mapped.
-pub trait CacheBackend: Send + Sync {
+///
+/// # Safety
+/// [`Self::hold`] gives a table for exactly that dataset and request, which only its caller changes
+/// or releases.
+pub unsafe trait CacheBackend: Send + Sync {
     /// The cache's device, as this process numbers its GPUs.
     fn device(&self) -> Device;
 

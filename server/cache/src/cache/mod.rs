@@ -343,7 +343,9 @@ impl Cache {
     }
 }
 
-impl CacheBackend for Cache {
+#[expect(unsafe_code)]
+// SAFETY: `hold` writes a new table for the request, and keeps no reference to it.
+unsafe impl CacheBackend for Cache {
     fn device(&self) -> Device {
         self.0.arena.device()
     }

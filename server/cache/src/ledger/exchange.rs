@@ -15,7 +15,8 @@ impl Ledger {
     /// Whether a request would fit beside every pin if the outgoing clips made room for it.
     pub fn fits_in_exchange(&mut self, request: &Request, outgoing: Outgoing) -> bool {
         let removed = self.remove_clips(outgoing);
-        let fits = self.shortfall(request).is_none();
+        // `shortfall` walks every pinned clip, so it is left for a request that lacks room now.
+        let fits = self.lacking(request) == 0 || self.shortfall(request).is_none();
         self.restore(outgoing.holder, removed);
         fits
     }

@@ -258,13 +258,19 @@ impl Sampler {
 
     /// Takes up the deck's dataset as it is now. Episodes play on. Returns warnings for the user.
     pub fn refresh(&self) -> Result<Vec<String>> {
+        self.refresh_on(None)
+    }
+
+    /// [`Self::refresh`] in the order of a stream.
+    pub fn refresh_on(&self, stream: Option<&CallerStream>) -> Result<Vec<String>> {
         let mut state = self.settled()?;
+        state.check_stream("`sampler.refresh`", stream)?;
         let dataset = state.deck.dataset();
         if Arc::ptr_eq(&dataset, state.schedule.dataset()) {
             return Ok(Vec::new());
         }
         let (schedule, notes) = state.schedule.refreshed(&dataset, &self.pin.rows())?;
-        state.switch_to(schedule, None)?;
+        state.switch_to(schedule, stream)?;
         Ok(notes)
     }
 

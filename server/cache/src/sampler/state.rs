@@ -143,8 +143,12 @@ impl State {
         self.env_arrays.iter_mut().try_for_each(|array| array.write(&envs, &playing, stream))
     }
 
+    /// Releases the pool's clips at once, although the prefetcher, uncommitted windows or a Python
+    /// traceback may still share their pin.
     pub fn drop_pool_pin(&mut self) {
-        self.pool_pin = None;
+        if let Some(pin) = self.pool_pin.take() {
+            pin.release_unchecked();
+        }
         self.pool_version += 1;
     }
 
@@ -166,8 +170,7 @@ impl Drop for State {
     fn drop(&mut self) {
         // The viewer should still hear of the last failures.
         let _ = self.count_reports(0);
-        // Windows that were never committed, or a Python traceback, may still share this pin.
-        self.pool_pin.iter().for_each(|pin| pin.release_unchecked());
+        self.drop_pool_pin();
     }
 }
 

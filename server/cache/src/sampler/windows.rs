@@ -37,9 +37,13 @@ impl Sampler {
             let windows = self.propose_windows(count, offsets, None)?;
             let mut query = Query::new(&windows.rows, Times::Seconds(&windows.times));
             query.steps = Some(offsets.len());
-            let sample = windows.pin.sample(&query, options)?;
-            if self.commit_windows(windows)? {
-                return Ok(sample);
+            let sample = windows.pin.sample(&query, options);
+            // Loading a state on another thread releases the pin, and voids these windows.
+            if windows.pin.is_open() {
+                let sample = sample?;
+                if self.commit_windows(windows)? {
+                    return Ok(sample);
+                }
             }
         }
     }
@@ -67,7 +71,7 @@ impl Sampler {
         let pin = state.pool_pin()?;
         let held = pin.rows();
         let mut changes = Vec::from_iter((0..).zip(pool.clips.iter().copied()));
-        changes.retain(|&(row, clip)| held[row as usize] != clip);
+        changes.retain(|&(row, clip)| held.get(row as usize) != Some(&clip));
         if !changes.is_empty() {
             state.assign(&pin, &changes, stream)?;
             state.pool_version += 1;

@@ -31,7 +31,8 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Attached(pub Arc<Attachment>);
 
-impl CacheBackend for Attached {
+// SAFETY: the server writes a new table for the request, and changes it only when asked through it.
+unsafe impl CacheBackend for Attached {
     fn device(&self) -> Device {
         self.0.cache.device()
     }
