@@ -20,6 +20,21 @@
 //! Everything starts from a [`Deck`], which is opened from files or [connected](Deck::connect) to a
 //! server. A [`Pin`] holds chosen clips, a [`Sampler`] draws from the whole dataset, and a
 //! [`Server`] shows a deck in the browser. Background events are logged through the `log` crate.
+//!
+//! ```no_run
+//! # use motiondeck::{Deck, Query, SampleOptions, SamplerOptions, Times, Weights};
+//! # let deck = Deck::open(&["clips.deck"], &Default::default())?;
+//! let mut options = SamplerOptions::default();
+//! options.weights = Weights::Adaptive;
+//! let sampler = deck.sampler(2, &options)?;
+//!
+//! let envs = [0, 1];
+//! let times: Vec<f64> = sampler.reset(&envs)?.iter().map(|draw| draw.start).collect();
+//! let query = Query::new(&envs, Times::Seconds(&times));
+//! let state = sampler.sample(&query, &SampleOptions::default())?;
+//! sampler.report(&envs, &times, &[false, true])?;
+//! # Ok::<(), motiondeck::Error>(())
+//! ```
 
 #[doc(hidden)]
 pub mod cli;

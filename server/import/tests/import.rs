@@ -314,7 +314,13 @@ fn an_export_reads_back() {
     });
     write("out", csv).unwrap();
     let written = numbers(&fs::read_to_string(sandbox.path("out/b.csv")).unwrap()).concat();
-    let source = numbers(&walk(10..50)).concat();
+    let mut source = numbers(&walk(10..50));
+    // The demo's quaternions are rounded to four decimals, and an import normalises them.
+    for row in &mut source {
+        let length = row[3..7].iter().map(|part| part * part).sum::<f32>().sqrt();
+        row[3..7].iter_mut().for_each(|part| *part /= length);
+    }
+    let source = source.concat();
     assert_eq!(written.len(), source.len());
     assert!(written.iter().zip(source).all(|(a, b)| (a - b).abs() < 1e-5));
     assert!(refusal(write("clips/out", csv)).contains("read twice"));

@@ -132,7 +132,7 @@ fn a_failed_driver_call_leaves_a_working_cache_and_leaks_nothing() {
         "cuMemUnmap",
     ];
     for (call, after) in calls.into_iter().flat_map(|call| [(call, 0), (call, 1)]) {
-        let (driver, _gpu, cache) = cache();
+        let (driver, gpu, cache) = cache();
         let round = || -> Result<()> {
             let pin = cache.pin(&dataset, &[0, 1], "trainer")?;
             let query = Query::new(&[1], Times::Frames(&[3]));
@@ -155,7 +155,7 @@ fn a_failed_driver_call_leaves_a_working_cache_and_leaks_nothing() {
             "{call}"
         );
         assert_intact(&cache.pin(&dataset, &[0, 1], "trainer").unwrap(), &dataset, &[0, 1]);
-        drop(cache);
+        drop((cache, gpu));
         let counts = driver.counts();
         assert_eq!(
             (counts.device_bytes, counts.pinned_bytes, counts.live_handles),

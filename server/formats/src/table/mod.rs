@@ -228,7 +228,7 @@ fn split<'a>(line: &'a str, separator: char, row: &mut Vec<&'a str>) {
     row.clear();
     row.extend(
         cells
-            .map(|cell| cell.trim_matches(|c: char| c.is_whitespace() || c == '"'))
+            .map(|cell| cell.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\''))
             .filter(|cell| separator != ' ' || !cell.is_empty()),
     );
     while row.pop_if(|cell| cell.is_empty()).is_some() {}
