@@ -82,6 +82,7 @@ fn files_read_alike_however_they_were_saved() {
         CSV.replace('\n', "\r"),
         CSV.trim_end().into(),
         CSV.replace(',', ", "),
+        CSV.replace("0.20", "'0.20'"),
         CSV.replace(',', "   "),
         CSV.replace(',', "\t"),
         CSV.replace('\n', ",,\n\n"),
