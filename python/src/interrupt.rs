@@ -22,7 +22,7 @@ use crate::logging;
 const GRACE: Duration = Duration::from_millis(500);
 /// How long a worker waits for another job before it exits.
 const LINGER: Duration = Duration::from_secs(2);
-/// As much as a main thread has, for the readers of nested formats.
+/// A worker's stack is as large as a main thread's, for the readers of nested formats.
 const STACK_BYTES: usize = 8 << 20;
 
 type Job = Box<dyn FnOnce() + Send>;

@@ -24,11 +24,11 @@ pub struct ClipInfo {
     /// Whether its source marks it as a cycle.
     #[serde(rename = "loop")]
     pub looping: bool,
-    /// Its sampling weight from a manifest, or else one.
+    /// The clip's sampling weight from a manifest, or else one.
     pub weight: f64,
     /// The names of its channels.
     pub channels: Vec<String>,
-    /// Its size in the cache.
+    /// The clip's size in the cache.
     pub bytes: u64,
     /// Whether the clip is in the cache now.
     pub resident: bool,

@@ -75,7 +75,7 @@ impl fmt::Display for Dtype {
 
 /// A Rust type that an array's elements can have.
 pub trait Element: Pod + Send + Sync {
-    /// The same type, as a value.
+    /// The element type, as a value.
     const DTYPE: Dtype;
 }
 

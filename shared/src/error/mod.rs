@@ -65,7 +65,7 @@ pub enum Limit {
 }
 
 impl Error {
-    /// The same kind of error, with `place` (a path, a line, a key) in front of its message.
+    /// This error with `place` (a path, a line, a key) in front of its message.
     #[must_use]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         if let Some(message) = self.message_mut() {

@@ -13,7 +13,7 @@ use super::driver::{Check, Context};
 pub(super) struct Pinned {
     context: Context,
     host: *mut u8,
-    /// The same memory, as a kernel addresses it.
+    /// The address at which a kernel sees this memory.
     pub address: u64,
     pub bytes: usize,
 }

@@ -18,7 +18,7 @@ use crate::arena::Fence;
 use crate::sync::{Mutex, lock};
 
 const PTX: &str = include_str!("../../kernels/scatter.ptx");
-/// As many as fit in the 4 KiB that a launch's parameters may take.
+/// This many writes fit in the 4 KiB that a launch's parameters may take.
 const WRITES_PER_LAUNCH: usize = 250;
 
 /// `Scatter` in the kernel.

@@ -52,7 +52,7 @@ struct Base {
 /// What has been added and removed since the [`Base`] was made.
 #[derive(Clone, Default)]
 struct Recent {
-    /// Their ids follow on from the base's.
+    /// The added clips, whose ids follow on from the base's.
     clips: VectorSync<ClipRecord>,
     /// By name: those of `clips` that are live.
     ids: RedBlackTreeMapSync<String, u32>,

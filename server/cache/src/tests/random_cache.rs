@@ -141,7 +141,8 @@ fn the_cache_agrees_with_the_model_after_every_step(backend: &Backend) {
     let run = |steps: Vec<Step>| {
         let cache = backend.cache(BUDGET);
         let model = Model::new(BUDGET_PAGES, &SIZES);
-        let (pins, viewers) = Default::default();
+        let pins = Default::default();
+        let viewers = Default::default();
         let mut run = Run { cache, dataset: &dataset, source: &source, model, pins, viewers };
         for (name, step) in steps.into_iter().enumerate() {
             run.apply(name, step);

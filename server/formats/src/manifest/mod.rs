@@ -127,7 +127,8 @@ impl Manifest {
 fn has_key(text: &str, key: &str) -> bool {
     let capitalised = key[..1].to_uppercase() + &key[1..];
     let is_key = |(at, _)| {
-        let (before, after): (&str, &str) = (&text[..at], &text[at + key.len()..]);
+        let before: &str = &text[..at];
+        let after: &str = &text[at + key.len()..];
         !before.ends_with(|c: char| c.is_alphanumeric() || c == '_')
             && after.trim_start_matches(['"', '\'']).trim_start().starts_with(':')
     };

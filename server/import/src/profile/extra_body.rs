@@ -97,7 +97,7 @@ pub fn add_all(
         .map_err(|why| Diagnostic::new(format!("with the extra bodies, {why}")))
 }
 
-/// As much of a fixed body's track as follows from what was recorded of its parent.
+/// A fixed body's track, as far as it follows from what was recorded of its parent.
 fn fixed_track(body: &Body, parent: &Track) -> Track {
     let rotations = || parent.rot.iter().map(|rot| rot.normalize());
     let arms = || rotations().map(|rot| rot * body.pos);
