@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use motiondeck_formats::{Model, ReadOptions, read_motions, walk};
-use motiondeck_shared::error::Error;
 use motiondeck_shared::clip::{self, Layout};
+use motiondeck_shared::error::Error;
 
 /// The robot of the formats' own tests, whose fixtures are seeds.
 const TINY_ROBOT: &str = r#"<mujoco model="tiny"><worldbody><body name="root"><freejoint/>
