@@ -62,10 +62,7 @@ class SlotLibrary(Generic[_Load]):
         self._load: _Load | None = None
         # The same load while its pin holds its clips. Otherwise `None`, and reads take the lock.
         self._pinned: _Load | None = None
-        # Torch tells whether it is capturing from version 1.12.
-        self._may_capture = self._on.type == "cuda" and hasattr(
-            torch.cuda, "is_current_stream_capturing"
-        )
+        self._is_on_gpu = self._on.type == "cuda"
 
     def clear_cache(self) -> None:
         """Releases the clips and returns their memory. The next read loads them again."""
@@ -164,7 +161,9 @@ class SlotLibrary(Generic[_Load]):
 
     def _refuse_capture(self, what: str) -> None:
         """A graph's replay runs no host code, so it would go on reading a replaced load."""
-        if self._may_capture and torch.cuda.is_current_stream_capturing():
+        # Torch tells whether it is capturing from version 1.12.
+        is_capturing = self._is_on_gpu and getattr(torch.cuda, "is_current_stream_capturing", None)
+        if is_capturing and is_capturing():
             raise QueryError(
                 f"{what} cannot be captured in a CUDA graph, since a reload moves its frames; call "
                 "it outside the graph, or capture `Pin.sample` with `out=`"
