@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from motiondeck import _native
-from motiondeck._arrays import to_host, usable_gpu
+from motiondeck._arrays import is_usable_gpu, to_host
 from motiondeck._errors import QueryError, SourceWarning
 
 Path = Union[str, "os.PathLike[str]"]
@@ -51,7 +51,7 @@ def device(given: Any) -> str:
     torch = sys.modules.get("torch")
     if name in ("cuda", "auto") and torch and torch.cuda.is_initialized():
         gpu = torch.cuda.current_device()
-        if name == "cuda" or (gpu != 0 and usable_gpu(gpu)):
+        if name == "cuda" or (gpu != 0 and is_usable_gpu(gpu)):
             return f"cuda:{gpu}"
     return name
 

@@ -6,6 +6,7 @@ No library but NumPy is imported here. Whoever has one of its arrays has importe
 from __future__ import annotations
 
 import sys
+from abc import ABC, abstractmethod
 from contextlib import ExitStack, nullcontext
 from importlib import import_module
 from types import SimpleNamespace
@@ -103,15 +104,15 @@ class _NumPy(Framework):
         return array
 
 
-class _StreamOrdered(Framework):
+class _StreamOrdered(Framework, ABC):
     """A library with a current stream, whose allocator reuses memory in that stream's order."""
 
     def upload(self, array: NDArray[Any], gpu: int, stream: int) -> Any:
-        port = _native.DeviceCopier(gpu)
-        port.refuse_capture("copying an array from the host to the GPU", stream)
+        copier = _native.DeviceCopier(gpu)
+        copier.refuse_capture("copying an array from the host to the GPU", stream)
         with self._allocating_on(gpu, stream):
             uploaded = self._allocate(array.shape, array.dtype.name, gpu)
-        port.overwrite(self.to_dlpack(uploaded, stream), array.tobytes(), stream)
+        copier.overwrite(self.to_dlpack(uploaded, stream), array.tobytes(), stream)
         self.after_launch(gpu, stream)
         return uploaded
 
@@ -131,21 +132,22 @@ class _StreamOrdered(Framework):
         current = self.current_stream(gpu)
         if stream == current:
             return False
-        port = _native.DeviceCopier(gpu)
-        if port.is_capturing(current) and not port.is_capturing(stream):
+        copier = _native.DeviceCopier(gpu)
+        if copier.is_capturing(current) and not copier.is_capturing(stream):
             raise QueryError(
                 "the current stream is being captured in a CUDA graph and `stream` is not, so "
                 "replays would leave this call out; leave `stream` out"
             )
-        port.wait_for(stream, current)
+        copier.wait_for(stream, current)
         return True
 
     def _allocating_on(self, gpu: int, stream: int) -> Any:
         """A context in which new arrays belong to `stream`."""
         return nullcontext()
 
+    @abstractmethod
     def _allocate(self, shape: tuple[int, ...], dtype: str, gpu: int) -> Any:
-        raise NotImplementedError
+        """An uninitialised array of this library on a GPU."""
 
 
 class _Torch(_StreamOrdered):
@@ -319,12 +321,13 @@ def to_host(value: Any, name: str = "an argument") -> NDArray[Any]:
         raise QueryError(f"`{name}` is not an array of numbers: {error}") from None
 
 
-def usable_gpu(gpu: int) -> _native.DeviceCopier | None:
-    """The GPU, opened, or `None` if it or its driver is too old for the cache."""
+def is_usable_gpu(gpu: int) -> bool:
+    """Whether the GPU opens, and it and its driver are new enough for the cache."""
     try:
-        return _native.DeviceCopier(gpu)
+        _native.DeviceCopier(gpu)
     except Error:
-        return None
+        return False
+    return True
 
 
 def stream_handle(stream: Any) -> int:

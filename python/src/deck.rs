@@ -45,9 +45,12 @@ enum State {
 
 impl Deck {
     pub fn new(deck: motiondeck::Deck) -> Self {
-        let device = deck.device().to_string();
+        Self::with_state(deck.device().to_string(), State::Open(deck))
+    }
+
+    fn with_state(device: String, state: State) -> Self {
         Self {
-            state: State::Open(deck).into(),
+            state: state.into(),
             dataset: Mutex::default(),
             dependents: Mutex::default(),
             device,
@@ -109,12 +112,7 @@ impl Deck {
         let address = codec::decode::<DeckAddress, MAX_PICKLE_BYTES>(pickled).map_err(|_| {
             refusal("another version of motiondeck pickled this deck; connect again")
         })?;
-        Ok(Self {
-            device: address.device.clone(),
-            state: State::Unpickled(Arc::new(address)).into(),
-            dataset: Mutex::default(),
-            dependents: Mutex::default(),
-        })
+        Ok(Self::with_state(address.device.clone(), State::Unpickled(Arc::new(address))))
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyType>, (Vec<u8>,))> {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from abc import ABC, abstractmethod
 from typing import Any, Sequence
 
 import numpy as np
@@ -31,7 +32,7 @@ _INTERVAL = 1 / 30
 _OFFSET_TOLERANCE = 1e-5
 
 
-class _PhcLibrary(Library):
+class _PhcLibrary(Library, ABC):
     _motion_limb_weights = FromBatch(lambda batch: batch.extras["limb_weights"])
 
     def __init__(self, config: Any, deck: Deck | None, **keywords: Any) -> None:
@@ -60,8 +61,9 @@ class _PhcLibrary(Library):
         """`sample_time`, cut to a multiple of 1/30 s."""
         return (self.sample_time(motion_ids, truncate_time) / _INTERVAL).long() * _INTERVAL
 
+    @abstractmethod
     def _state(self, batch: Batch, query: Query) -> State:
-        raise NotImplementedError
+        """What `get_motion_state` returns for a query, apart from the limb weights."""
 
     def _listing(self, deck: Deck) -> dict[str, int]:
         """Ids by key. As in PHC, only a file's clips are filtered or sorted, and never both."""

@@ -142,8 +142,9 @@ fn repeat_edits(
         let name = &edited[id].name;
         let added = variant.convert(edited, id).and_then(|(motion, skeleton)| {
             let known = dataset.skeletons().iter().position(|known| *known == skeleton);
-            let known = known.ok_or_else(|| Error::query("no file has its skeleton; give the variant the extra bodies that this deck has"))?;
-            dataset.with_added(name, known as u32, &motion)
+            let why =
+                "no file has its skeleton; give the variant the extra bodies that this deck has";
+            dataset.with_added(name, known.ok_or_else(|| Error::query(why))? as u32, &motion)
         });
         match added {
             Ok(added) => dataset = added,
