@@ -3,7 +3,7 @@
 
 #include "base.cuh"
 
-// src/cuda/scatter.rs
+// src/cuda/kernel.rs
 struct ScatterWrite { u64 address, value; };
 struct Scatter {
     u32 count, item_bytes;

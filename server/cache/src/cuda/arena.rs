@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut};
-use cudarc::driver::{result, sys};
+use cudarc::driver::result;
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::Result;
 use motiondeck_shared::field::{ALL_FIELDS, PerField};
@@ -17,14 +17,14 @@ use motiondeck_shared::query::Row;
 use motiondeck_shared::sample::Outputs;
 
 use super::driver::Check;
-use super::event::{Event, Stream};
 use super::gpu::Gpu;
 use super::input::Input;
-use super::kernel::Kernel;
+use super::kernel::{Kernel, Scatter};
 use super::launch::{DeviceArrays, FaultMark, Launch};
-use super::pinned::Pinned;
+use super::queue::{CallerStream, Event, Stream};
 use super::slabs::AddressRange;
 use super::streams::FAULT_WORDS;
+use super::transfer::Pinned;
 use crate::arena::{Arena, Call, Fence, SampleFailure};
 use crate::array::Dtype;
 use crate::span::{Span, StagingBuffer};
@@ -60,7 +60,7 @@ struct Staging {
 impl Staging {
     fn new(gpu: &Gpu) -> Result<Mutex<Self>> {
         let stream = Stream::new(gpu)?;
-        let memory = Pinned::zeroed(gpu.context(), STAGING_BYTES)?;
+        let memory = Pinned::zeroed(gpu, STAGING_BYTES)?;
         Ok(Mutex::new(Self { stream, memory, busy: false }))
     }
 
@@ -71,7 +71,7 @@ impl Staging {
             self.busy = false;
         }
         // SAFETY: only this stream uses the memory, and it has no work.
-        Ok(unsafe { self.memory.bytes_mut() })
+        Ok(unsafe { self.memory.part_mut(0..STAGING_BYTES) })
     }
 }
 
@@ -82,33 +82,34 @@ impl CudaArena {
     /// Reserves addresses, and takes no device memory yet. Only `exportable` slabs can be shared.
     pub fn new(gpu: &Gpu, bytes: usize, exportable: bool) -> Result<Self> {
         // Loading a kernel may wait for the GPU, which the first change of rows must not do.
-        gpu.scatter()?;
+        Scatter::of(gpu)?;
         Ok(Self {
             gpu: gpu.clone(),
             row_stream: Stream::new(gpu)?,
-            kernel: Kernel::load(gpu.context(), PTX, c"sample")?,
+            kernel: Kernel::load(gpu, PTX, c"sample")?,
             addresses: AddressRange::reserve(gpu, bytes, exportable)?,
-            faults: Arc::new(Pinned::zeroed(gpu.context(), FAULT_WORDS * size_of::<u32>())?),
+            faults: Arc::new(Pinned::zeroed(gpu, FAULT_WORDS * size_of::<u32>())?),
             uploads: Staging::new(gpu)?,
             samples: Staging::new(gpu)?,
         })
     }
 
-    /// Queues writes to rows of a table, and gives the point after them.
+    /// Queues writes to rows of a table behind the `earlier` points, and gives the point after them.
     ///
     /// # Safety
-    /// The stream is alive, of this GPU and not capturing. The rows are distinct and mapped, and
+    /// The stream is of this GPU and not capturing. The rows are distinct and mapped, and
     /// every other use of them is ordered with the stream.
     pub(super) unsafe fn queue_rows(
         &self,
-        stream: sys::CUstream,
+        stream: &CallerStream,
+        earlier: &[Arc<Event>],
         rows: &[(usize, Span)],
     ) -> Result<Arc<Event>> {
         let write =
             |&(at, span): &(usize, Span)| [self.addresses.base + at as u64, bytemuck::cast(span)];
         let writes: Vec<_> = rows.iter().map(write).collect();
         // SAFETY: the contracts are the same.
-        unsafe { self.gpu.scatter()?.write(stream, size_of::<Span>(), &writes) }
+        unsafe { Scatter::write(stream, earlier, size_of::<Span>(), &writes) }
     }
 }
 
@@ -129,7 +130,7 @@ impl Arena for CudaArena {
 
     unsafe fn write(&self, buffer: &StagingBuffer) -> Result<()> {
         let mut staging = lock(&self.uploads);
-        let stream = staging.stream.raw();
+        let stream = staging.stream.borrowed.raw();
         let mut pieces = (buffer.runs())
             .flat_map(|(at, run)| (at..).step_by(STAGING_BYTES).zip(run.chunks(STAGING_BYTES)))
             .peekable();
@@ -157,12 +158,12 @@ impl Arena for CudaArena {
 
     unsafe fn write_rows(&self, rows: &[(usize, Span)]) -> Result<()> {
         // SAFETY: the stream is ours, and the caller says that nothing else uses the rows.
-        unsafe { self.queue_rows(self.row_stream.raw(), rows) }?.wait()
+        unsafe { self.queue_rows(&self.row_stream.borrowed, &[], rows) }?.wait()
     }
 
     unsafe fn sample(&self, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
         let mut staging = lock(&self.samples);
-        let stream = staging.stream.raw();
+        let stream = staging.stream.borrowed.raw();
         let address = staging.memory.address;
         let row_bytes = INPUT_BYTES_PER_ROW + size_of::<f32>() * call.plan.row_floats();
         for (first, mut part) in out.chunks((STAGING_BYTES - size_of::<u32>()) / row_bytes) {
@@ -170,8 +171,7 @@ impl Arena for CudaArena {
             let mut packer = Packer { memory: staging.idle()?, address, used: 0 };
             let arrays = packer.pack(call, rows);
             let fault = FaultMark { address: packer.push([0u32].into_iter()), tag: 1 };
-            let launch = Launch::new(self.addresses.base, &call.table, call.plan, &arrays, fault);
-            let launch = launch?;
+            let launch = Launch::new(self.addresses.base, &call.table, call.plan, &arrays, fault)?;
 
             staging.busy = true;
             // SAFETY: the caller keeps the table and its clips, and the arrays are in `staging`.

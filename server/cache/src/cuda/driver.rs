@@ -17,7 +17,7 @@ use cudarc::driver::{DriverError, result};
 use motiondeck_shared::error::{Error, Result};
 
 /// CUDA 12.0, which driver 525 brought. The PTX and every call that we make need no more.
-const MIN_DRIVER_VERSION: i32 = 12_000;
+const MIN_DRIVER_VERSION: (i32, i32) = (12, 0);
 
 /// Turns a driver's answer into our error.
 pub(super) trait Check<T> {
@@ -68,26 +68,22 @@ pub(super) fn devices() -> Result<Vec<sys::CUdevice>> {
         ));
     }
     started.check("start")?;
-    let version = driver_version()?;
-    if version < MIN_DRIVER_VERSION {
+    let (major, minor) = driver_version()?;
+    if (major, minor) < MIN_DRIVER_VERSION {
         return Err(Error::device(format!(
-            "the NVIDIA driver has CUDA {}, and 12.0 is needed; install driver 525 or later",
-            version_name(version)
+            "the NVIDIA driver has CUDA {major}.{minor}, and 12.0 is needed; install driver 525 or \
+             later"
         )));
     }
     let count = result::device::get_count().check("count the GPUs")?;
     (0..count).map(|ordinal| result::device::get(ordinal).check("find the GPU")).collect()
 }
 
-pub(super) fn driver_version() -> Result<i32> {
+pub(super) fn driver_version() -> Result<(i32, i32)> {
     let mut version = 0;
     // SAFETY: the call writes one integer.
     unsafe { sys::cuDriverGetVersion(&mut version) }.check("tell its version")?;
-    Ok(version)
-}
-
-pub(super) fn version_name(version: i32) -> String {
-    format!("{}.{}", version / 1000, version % 1000 / 10)
+    Ok((version / 1000, version % 1000 / 10))
 }
 
 pub(super) fn attribute(device: sys::CUdevice, attribute: CUdevice_attribute) -> Result<i32> {
@@ -95,56 +91,67 @@ pub(super) fn attribute(device: sys::CUdevice, attribute: CUdevice_attribute) ->
     unsafe { result::device::get_attribute(device, attribute) }.check("describe the GPU")
 }
 
-/// A driver handle that any thread may use.
-#[derive(Clone, Copy)]
-pub(super) struct Handle<T>(pub *mut T);
+/// A device's primary context, the one that PyTorch uses too.
+pub(super) struct Context {
+    pub device: sys::CUdevice,
+    handle: usize,
+}
+
+/// An object of the driver's, which is destroyed in its context when this is dropped.
+pub(super) struct Owned<T> {
+    pub context: Arc<Context>,
+    pub raw: *mut T,
+    destroy: unsafe fn(*mut T) -> CUresult,
+}
 
 // SAFETY: the driver API is thread-safe, and the pointer is never dereferenced here.
-unsafe impl<T> Send for Handle<T> {}
+unsafe impl<T> Send for Owned<T> {}
 // SAFETY: as above.
-unsafe impl<T> Sync for Handle<T> {}
-
-/// A device's primary context, the one that PyTorch uses too. Clones share it.
-#[derive(Clone)]
-pub(super) struct Context(Arc<Retained>);
-
-struct Retained {
-    device: sys::CUdevice,
-    raw: Handle<sys::CUctx_st>,
-}
+unsafe impl<T> Sync for Owned<T> {}
 
 impl Context {
     /// `device` is one that the driver listed.
-    pub fn retain(device: sys::CUdevice) -> Result<Self> {
-        // SAFETY: `device` came from the driver, and `Retained` releases it.
+    pub fn retain(device: sys::CUdevice) -> Result<Arc<Self>> {
+        // SAFETY: `device` came from the driver, and the destructor releases it.
         let raw =
             relaxed(|| unsafe { result::primary_ctx::retain(device) }).check("open the GPU")?;
-        Ok(Self(Arc::new(Retained { device, raw: Handle(raw) })))
+        Ok(Arc::new(Self { device, handle: raw as usize }))
     }
 
-    pub fn device(&self) -> sys::CUdevice {
-        self.0.device
+    /// Makes an object in the context.
+    ///
+    /// # Safety
+    /// `create` gives a new object, of the kind that `destroy` takes.
+    pub unsafe fn own<T>(
+        self: &Arc<Self>,
+        create: impl FnOnce() -> Result<*mut T>,
+        destroy: unsafe fn(*mut T) -> CUresult,
+    ) -> Result<Owned<T>> {
+        Ok(Owned { raw: self.enter(create)?, context: Arc::clone(self), destroy })
     }
 
     /// Makes the context current for one [`relaxed`] call, then restores the thread's own.
     pub fn enter<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the context is retained for as long as `self` lives.
-        unsafe { sys::cuCtxPushCurrent_v2(self.0.raw.0) }.check("select the GPU")?;
+        unsafe { sys::cuCtxPushCurrent_v2(self.handle as sys::CUcontext) }
+            .check("select the GPU")?;
         let answer = relaxed(call);
         // SAFETY: this pops what was just pushed.
         let restored = unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
         answer.and_then(|answer| restored.check("restore the thread's GPU").map(|()| answer))
     }
+}
 
-    /// [`Self::enter`] for a destructor, which has no one to report to.
-    pub fn dispose(&self, call: impl FnOnce() -> CUresult) {
-        let _ = self.enter(|| call().check("free a resource"));
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the object is destroyed once, by the call that goes with it.
+        let _ = self.context.enter(|| Ok(unsafe { (self.destroy)(self.raw) }));
     }
 }
 
-impl Drop for Retained {
+impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: the context was retained once, and everything made in it has a `Context` and so is gone.
+        // SAFETY: the context was retained once, and everything made in it keeps it, and so is gone.
         let _ = relaxed(|| unsafe { result::primary_ctx::release(self.device) });
     }
 }

@@ -1,4 +1,4 @@
-//! An open GPU: its context, and what all of the process's decks share on it.
+//! An open GPU: its context, its names, and what all of the process's decks share on it.
 
 #![expect(unsafe_code, reason = "calls the driver")]
 
@@ -7,13 +7,14 @@ use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
 use cudarc::driver::result;
-use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute};
 use motiondeck_shared::error::{Error, Result};
+use serde::{Deserialize, Serialize};
 
-use super::allocator::Allocator;
-use super::driver::{Check, Context, attribute, devices, driver_version, version_name};
-use super::scatter::Scatter;
-use super::upload::Uploader;
+use super::buffer::Allocator;
+use super::driver::{Check, Context, attribute, devices, driver_version};
+use super::kernel::Scatter;
+use super::transfer::UploadRing;
 use crate::fork::PerProcess;
 use crate::sync::{Mutex, lock};
 
@@ -21,32 +22,28 @@ const MIN_COMPUTE_CAPABILITY: (i32, i32) = (7, 0);
 
 /// A GPU that the cache can use. Clones share it.
 #[derive(Clone)]
-pub struct Gpu(Arc<Shared>);
+pub struct Gpu {
+    pub(super) shared: Arc<Shared>,
+}
 
-struct Shared {
+pub(super) struct Shared {
     ordinal: u32,
-    context: Context,
-    allocator: Allocator,
-    uploader: Uploader,
-    scatter: OnceLock<Scatter>,
+    context: Arc<Context>,
+    pub allocator: Allocator,
+    /// Made at the first copy.
+    pub uploads: Mutex<Option<UploadRing>>,
+    /// Loaded at its first use.
+    pub scatter: OnceLock<Scatter>,
 }
 
 impl Gpu {
     /// Opens a GPU by its number. This is cheap while the GPU is open elsewhere in the process.
     pub fn open(ordinal: u32) -> Result<Self> {
         static OPEN: PerProcess<Mutex<BTreeMap<u32, Weak<Shared>>>> = PerProcess::new();
-        let open = || lock(OPEN.get());
-        let known = open().get(&ordinal).and_then(Weak::upgrade);
+        let known = lock(OPEN.get()).get(&ordinal).and_then(Weak::upgrade);
         if let Some(shared) = known {
-            return Ok(Self(shared));
+            return Ok(Self { shared });
         }
-        let gpu = Self::retain(ordinal)?;
-        open().insert(ordinal, Arc::downgrade(&gpu.0));
-        Ok(gpu)
-    }
-
-    /// Checks the driver and the device, then retains the context.
-    fn retain(ordinal: u32) -> Result<Self> {
         let devices = devices()?;
         let Some(&device) = devices.get(ordinal as usize) else {
             return Err(Error::device(format!(
@@ -64,39 +61,45 @@ impl Gpu {
             )));
         }
         let context = Context::retain(device)?;
-        let allocator = Allocator::new(&context, ordinal)?;
-        let uploader = Uploader::new(&context);
-        Ok(Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             ordinal,
+            allocator: Allocator::new(&context, ordinal)?,
             context,
-            allocator,
-            uploader,
+            uploads: Mutex::default(),
             scatter: OnceLock::new(),
-        })))
+        });
+        lock(OPEN.get()).insert(ordinal, Arc::downgrade(&shared));
+        Ok(Self { shared })
     }
 
     /// The `N` of `cuda:N`.
     pub fn ordinal(&self) -> u32 {
-        self.0.ordinal
+        self.shared.ordinal
+    }
+
+    /// The GPU's name in every process.
+    pub fn uuid(&self) -> Result<Uuid> {
+        uuid_of(self.context().device)
+    }
+
+    /// The GPUs that this process sees, by ordinal. None is opened, so this costs no device memory.
+    pub fn uuids() -> Result<Vec<Uuid>> {
+        devices()?.into_iter().map(uuid_of).collect()
     }
 
     /// The product name, compute capability and driver.
     pub fn description(&self) -> Result<String> {
-        let name = result::device::get_name(self.device()).check("name the GPU")?;
-        let (major, minor) = compute_capability(self.device())?;
-        let driver = version_name(driver_version()?);
-        Ok(format!("{name}, compute capability {major}.{minor}, CUDA driver {driver}"))
+        let name = result::device::get_name(self.context().device).check("name the GPU")?;
+        let (major, minor) = compute_capability(self.context().device)?;
+        let (cuda, release) = driver_version()?;
+        Ok(format!("{name}, compute capability {major}.{minor}, CUDA driver {cuda}.{release}"))
     }
 
     /// All of the device's memory, in bytes.
     pub fn total_memory(&self) -> Result<u64> {
         // SAFETY: the device came from the driver.
-        let total = unsafe { result::device::total_mem(self.device()) };
+        let total = unsafe { result::device::total_mem(self.context().device) };
         total.check("measure the GPU's memory").map(|bytes| bytes as u64)
-    }
-
-    pub(super) fn device(&self) -> sys::CUdevice {
-        self.context().device()
     }
 
     /// Blocks until all of the context's work is done. No capture mode allows this during a capture.
@@ -104,41 +107,19 @@ impl Gpu {
         self.enter(|| result::ctx::synchronize().check("finish its work"))
     }
 
-    pub(super) fn context(&self) -> &Context {
-        &self.0.context
-    }
-
-    pub(super) fn allocator(&self) -> &Allocator {
-        &self.0.allocator
-    }
-
-    pub(super) fn uploader(&self) -> &Uploader {
-        &self.0.uploader
-    }
-
-    /// The scatter kernel, which is loaded at its first use.
-    pub(super) fn scatter(&self) -> Result<&Scatter> {
-        if let Some(scatter) = self.0.scatter.get() {
-            return Ok(scatter);
-        }
-        let loaded = Scatter::load(self.context())?;
-        Ok(self.0.scatter.get_or_init(|| loaded))
+    pub(super) fn context(&self) -> &Arc<Context> {
+        &self.shared.context
     }
 
     /// See [`Context::enter`].
     pub(super) fn enter<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         self.context().enter(call)
     }
-
-    /// See [`Context::dispose`].
-    pub(super) fn dispose(&self, call: impl FnOnce() -> CUresult) {
-        self.context().dispose(call);
-    }
 }
 
 impl fmt::Display for Gpu {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "cuda:{}", self.0.ordinal)
+        write!(formatter, "cuda:{}", self.ordinal())
     }
 }
 
@@ -147,4 +128,24 @@ fn compute_capability(device: sys::CUdevice) -> Result<(i32, i32)> {
         attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
         attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
     ))
+}
+
+/// A GPU's name in every process, whatever `CUDA_VISIBLE_DEVICES` says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Uuid(pub [u8; 16]);
+
+/// Writes the name as `nvidia-smi -L` does.
+impl fmt::Display for Uuid {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let digits = format!("{:032x}", u128::from_be_bytes(self.0));
+        let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]);
+        write!(formatter, "GPU-{}", groups.join("-"))
+    }
+}
+
+fn uuid_of(device: sys::CUdevice) -> Result<Uuid> {
+    let mut uuid = sys::CUuuid { bytes: [0; 16] };
+    // SAFETY: the device came from the driver. Only `_v2` tells MIG instances apart.
+    unsafe { sys::cuDeviceGetUuid_v2(&mut uuid, device) }.check("identify the GPU")?;
+    Ok(Uuid(bytemuck::cast(uuid.bytes)))
 }

@@ -1,17 +1,19 @@
-//! Device memory by the slab, behind one range of addresses.
+//! Device memory by the slab, behind one range of addresses, and sharing it with other processes.
 
 #![expect(unsafe_code, reason = "calls the driver")]
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::ptr::{null_mut, without_provenance_mut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr::without_provenance_mut;
 
-use cudarc::driver::sys::{self, CUmemAccess_flags, CUmemAllocationHandleType as HandleType};
+use cudarc::driver::sys::{
+    self, CUdevice_attribute, CUmemAccess_flags, CUmemAllocationHandleType as HandleType,
+};
 use motiondeck_shared::error::{Error, Result};
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use super::driver::Check;
+use super::driver::{Check, attribute};
 use super::gpu::Gpu;
 use crate::sync::{Mutex, lock};
 
@@ -31,25 +33,39 @@ impl Gpu {
         Ok(bytes as u64)
     }
 
-    fn location(&self) -> sys::CUmemLocation {
-        let type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-        sys::CUmemLocation { type_, id: self.device() }
+    /// Fails unless the driver claims that the GPU's memory can be shared. This takes no memory, so a
+    /// client adds nothing to a cache that is at its budget.
+    pub fn check_claims_sharing(&self) -> Result<()> {
+        let exports =
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
+        if attribute(self.context().device, exports)? == 0 {
+            return Err(Error::device(format!("the driver cannot export the memory of {self}")));
+        }
+        Ok(())
     }
 
-    fn slab_properties(&self) -> sys::CUmemAllocationProp {
-        sys::CUmemAllocationProp {
-            type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            requestedHandleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
-            location: self.location(),
-            win32HandleMetaData: null_mut(),
-            allocFlags: sys::CUmemAllocationProp_st__bindgen_ty_1 {
-                compressionType: 0,
-                // WSL2 refuses to map memory that has this set.
-                gpuDirectRDMACapable: 0,
-                usage: 0,
-                reserved: [0; 4],
-            },
+    /// Fails, saying why, unless the GPU's memory can be shared. Some drivers claim more than they
+    /// do, so this also exports and imports one granule.
+    pub fn check_sharing(&self) -> Result<()> {
+        self.check_claims_sharing()?;
+        let granule = self.granularity()? as usize;
+        let owner = AddressRange::reserve(self, granule, true)?;
+        let importer = AddressRange::reserve(self, granule, false)?;
+        // SAFETY: each range is one unmapped granule.
+        unsafe {
+            owner.map(0..granule)?;
+            importer.import(0..granule, owner.export(0..granule)?.as_fd())
         }
+    }
+
+    /// Zero is "unset" to the driver. WSL2 refuses to map memory that has the RDMA flag set.
+    fn slab_properties(&self) -> sys::CUmemAllocationProp {
+        // SAFETY: zero is a valid value of each field.
+        let mut properties: sys::CUmemAllocationProp = unsafe { std::mem::zeroed() };
+        properties.type_ = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+        properties.location.id = self.context().device;
+        properties
     }
 }
 
@@ -121,19 +137,17 @@ impl AddressRange {
     ) -> Result<()> {
         let start = self.base + slab.start as u64;
         let bytes = slab.len();
-        let access = sys::CUmemAccessDesc { location: self.gpu.location(), flags };
+        let access = sys::CUmemAccessDesc { location: self.gpu.slab_properties().location, flags };
         // SAFETY: the addresses are ours and unused, and a failure undoes only what was done.
         unsafe {
             let mapped = sys::cuMemMap(start, bytes, 0, memory, 0).check("map the cache's memory");
             let opened = mapped.and_then(|()| {
                 let opened = sys::cuMemSetAccess(start, bytes, &access, 1);
-                opened.check("open the cache's memory").inspect_err(|_| {
-                    sys::cuMemUnmap(start, bytes);
-                })
+                opened
+                    .check("open the cache's memory")
+                    .inspect_err(|_| _ = sys::cuMemUnmap(start, bytes))
             });
-            opened.inspect_err(|_| {
-                sys::cuMemRelease(memory);
-            })?;
+            opened.inspect_err(|_| _ = sys::cuMemRelease(memory))?;
         }
         lock(&self.mapped).insert((slab.start, slab.end), memory);
         Ok(())
@@ -181,6 +195,6 @@ impl Drop for AddressRange {
             let _ = unsafe { self.unmap(start..end) };
         }
         // SAFETY: this is the range that `reserve` took.
-        self.gpu.dispose(|| unsafe { sys::cuMemAddressFree(self.base, self.bytes) });
+        let _ = self.gpu.enter(|| Ok(unsafe { sys::cuMemAddressFree(self.base, self.bytes) }));
     }
 }

@@ -9,20 +9,16 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::thread::{self, ThreadId};
 
 use bytemuck::bytes_of;
-use cudarc::driver::sys;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::plan::Plan;
 
 use super::arena::CudaArena;
-use super::caller::{CallerStream, Capture, PER_THREAD};
-use super::driver::Check;
-use super::event::Event;
 use super::gpu::Gpu;
 use super::launch::{DeviceArrays, FaultMark, Launch};
-use super::pinned::Pinned;
+use super::queue::{CallerStream, Event, Queue, StreamId};
+use super::transfer::Pinned;
 use crate::arena::{Arena, Fence};
 use crate::span::Span;
 use crate::sync::{Mutex, lock};
@@ -47,16 +43,9 @@ struct Queued {
     fault: Option<FaultWord>,
     /// The end of the last write to the rows, which comes after every launch before that write.
     last_write: Option<Arc<Event>>,
-    /// The streams that have launched since that write. Each has waited for it.
-    marks: Vec<Mark>,
-}
-
-/// The point after a pin's latest launch on one stream.
-struct Mark {
-    /// The stream's id, since a destroyed stream's handle can come back while its work still runs.
-    /// A default stream that is a thread's own goes by that thread too.
-    stream: (u64, Option<ThreadId>),
-    event: Arc<Event>,
+    /// The point after the latest launch on each stream that has launched since that write, and
+    /// so has waited for it.
+    marks: Vec<(StreamId, Arc<Event>)>,
 }
 
 impl Streams {
@@ -68,7 +57,7 @@ impl Streams {
     pub unsafe fn launch(
         &self,
         arena: &CudaArena,
-        stream: sys::CUstream,
+        stream: usize,
         table: &TableView,
         plan: &Plan,
         arrays: &DeviceArrays,
@@ -81,22 +70,19 @@ impl Streams {
         if launch.grid().0 == 0 {
             return Ok(());
         }
-        // SAFETY: the caller vouches for the stream, the arrays and the table.
-        arena.gpu.enter(|| unsafe {
-            let queue = || arena.kernel.launch(stream, launch.grid(), bytes_of(&launch));
-            if Capture::of(stream)?.records_work()? {
-                // A capture can neither wait for an outside event nor record one for the host.
-                queued.last_write.iter().try_for_each(|write| write.wait_if_pending())?;
-                queued.captured = Some(arena.gpu.clone());
-                self.was_captured.store(true, Relaxed);
-                return queue();
+        // SAFETY: the caller vouches for the stream.
+        let stream = unsafe { CallerStream::new(&arena.gpu, stream) };
+        // SAFETY: `enter` makes the context current, and the caller vouches for the memory.
+        let run = || unsafe { arena.kernel.launch(stream.raw(), launch.grid(), bytes_of(&launch)) };
+        stream.enter(|queue| {
+            if !queue.records_work()? {
+                return queue.guard(queued.mark_for(&arena.gpu, queue)?, run);
             }
-            let mark = queued.mark_for(&arena.gpu, stream)?;
-            queue()?;
-            mark.record(stream).inspect_err(|_| {
-                // With no fence to guard the pages, the launch must end before the pin can.
-                sys::cuStreamSynchronize(stream);
-            })
+            // A capture can neither wait for an outside event nor record one for the host.
+            queued.last_write.iter().try_for_each(|write| write.wait())?;
+            queued.captured = Some(arena.gpu.clone());
+            self.was_captured.store(true, Relaxed);
+            run()
         })
     }
 
@@ -108,7 +94,7 @@ impl Streams {
     /// Blocks until the rows are as they were last written.
     pub fn wait_for_writes(&self) -> Result<()> {
         let last_write = lock(&self.queued).last_write.clone();
-        last_write.map_or(Ok(()), |write| write.wait_if_pending())
+        last_write.map_or(Ok(()), |write| write.wait())
     }
 
     /// The points after which no launch, replay or write so far touches the table.
@@ -145,31 +131,21 @@ impl Streams {
 
     fn events(&self) -> Vec<Arc<Event>> {
         let Queued { last_write, marks, .. } = &*lock(&self.queued);
-        marks.iter().map(|mark| &mark.event).chain(last_write).cloned().collect()
+        marks.iter().map(|(_, event)| event).chain(last_write).cloned().collect()
     }
 }
 
 impl Queued {
     /// Finds a stream's mark. A stream that has none first waits for the last write, and its new
     /// mark replaces those that have been passed.
-    ///
-    /// # Safety
-    /// The stream is alive and not capturing, and its context is current.
-    unsafe fn mark_for(&mut self, gpu: &Gpu, stream: sys::CUstream) -> Result<&Event> {
-        let mut id = 0;
-        // SAFETY: the caller vouches for the stream.
-        unsafe { sys::cuStreamGetId(stream, &mut id) }.check("identify the stream")?;
-        let key = (id, (stream.addr() == PER_THREAD).then(|| thread::current().id()));
-        if let Some(found) = self.marks.iter().position(|mark| mark.stream == key) {
-            return Ok(&self.marks[found].event);
+    fn mark_for(&mut self, gpu: &Gpu, queue: &Queue) -> Result<&Event> {
+        let id = queue.id()?;
+        if let Some(found) = self.marks.iter().position(|(stream, _)| *stream == id) {
+            return Ok(&self.marks[found].1);
         }
-        if let Some(write) = &self.last_write {
-            // SAFETY: the caller vouches for the stream.
-            unsafe { write.delay(stream) }?;
-        }
-        self.marks.retain(|mark| !mark.event.passed());
-        let event = Arc::new(Event::new(gpu.context())?);
-        Ok(&self.marks.push_mut(Mark { stream: key, event }).event)
+        self.last_write.iter().try_for_each(|write| queue.wait_for(write))?;
+        self.marks.retain(|(_, event)| !event.passed());
+        Ok(&self.marks.push_mut((id, Arc::new(Event::new(gpu)?))).1)
     }
 }
 
@@ -189,12 +165,9 @@ impl StreamOrder<'_> {
         match (streams.captured(), self.stream) {
             (None, _) => {}
             (Some(gpu), None) => return gpu.synchronize(),
-            // SAFETY: a `CallerStream` is alive.
-            (Some(gpu), Some(stream)) => gpu.enter(|| unsafe {
-                sys::cuStreamSynchronize(stream.raw()).check("wait for a stream")
-            })?,
+            (Some(_), Some(stream)) => stream.enter(Queue::synchronize)?,
         }
-        streams.events().iter().try_for_each(|event| event.wait_if_pending())
+        streams.events().iter().try_for_each(|event| event.wait())
     }
 
     /// Whether events alone can order a write. They cannot if a graph may replay on any stream.
@@ -217,13 +190,9 @@ impl StreamOrder<'_> {
             // SAFETY: the caller says that nothing reads the rows.
             return unsafe { arena.write_rows(rows) }.map(|()| None);
         };
-        let stream = self.stream.map_or(arena.row_stream.raw(), CallerStream::raw);
-        let earlier = streams.events();
-        // SAFETY: the stream is alive, and the write follows all other work on the table.
-        let end = unsafe {
-            arena.gpu.enter(|| earlier.iter().try_for_each(|event| event.delay(stream)))?;
-            arena.queue_rows(stream, rows)?
-        };
+        let stream = self.stream.unwrap_or(&arena.row_stream.borrowed);
+        // SAFETY: the write follows all other work on the table.
+        let end = unsafe { arena.queue_rows(stream, &streams.events(), rows) }?;
         let mut queued = lock(&streams.queued);
         queued.last_write = Some(Arc::clone(&end));
         queued.marks.clear();
@@ -265,11 +234,8 @@ impl FaultWord {
     fn new(words: &Arc<Pinned>) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let number = NEXT.fetch_add(1, Relaxed);
-        Self {
-            words: Arc::clone(words),
-            index: number as usize % FAULT_WORDS,
-            tag: number | 1 << 31,
-        }
+        let index = number as usize % FAULT_WORDS;
+        Self { words: Arc::clone(words), index, tag: number | 1 << 31 }
     }
 
     fn mark(&self) -> FaultMark {
@@ -298,7 +264,7 @@ pub(crate) struct Launches {
 impl Launches {
     /// Blocks until the launches have ended.
     pub fn wait(&self) -> Result<()> {
-        self.ends.iter().try_for_each(|end| end.wait_if_pending())
+        self.ends.iter().try_for_each(|end| end.wait())
     }
 
     /// Whether the launches have ended. Fails, once, if one has met a bad row.

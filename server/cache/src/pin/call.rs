@@ -1,8 +1,6 @@
 //! One `sample` over a caller's arrays, on the host or on the pin's GPU: checked and planned once,
 //! and run any number of times.
 
-use std::ptr::without_provenance_mut;
-
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::field::ALL_FIELDS;
@@ -120,7 +118,7 @@ impl Pin {
             let arena = pinned.arena().downcast().expect("`prepare` found the pin on this GPU");
             // SAFETY: the arrays are on the pin's GPU and of its plan's shapes, and the caller
             // vouches for the rest. A release or an assignment follows what `streams` has queued.
-            unsafe { streams.launch(arena, without_provenance_mut(stream), &table, plan, &arrays) }
+            unsafe { streams.launch(arena, stream, &table, plan, &arrays) }
         })
     }
 }
