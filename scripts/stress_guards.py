@@ -46,7 +46,7 @@ GUARDS = [
     # A released pin's pages are reused at once, whatever its streams have yet to read.
     Guard(
         "the stream fence",
-        "cache/mod.rs",
+        "cache/hold.rs",
         "fences.retain(|fence| !fence.passed());",
         "fences.clear();",
         BAD_READ,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::arena::{Arena, Fence};
 use crate::cuda::StreamOrder;
 use crate::dataset::Dataset;
-use crate::ledger::{ClipKey, ClipRequest};
+use crate::ledger::{ClipKey, ClipRequest, Residency};
 use crate::span::Span;
 use crate::table::TableLayout;
 
@@ -37,15 +37,6 @@ pub unsafe trait CacheBackend: Send + Sync {
 
     /// Drops every unheld clip, and gives back every slab with no held page. Waits for no holder.
     fn trim(&self) -> Result<()>;
-}
-
-/// A clip's state in a cache.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Residency {
-    /// Whether the clip's frames are in the cache.
-    pub resident: bool,
-    /// How many pins, viewers and reads hold the clip.
-    pub holds: u32,
 }
 
 /// What a new pin holds.
@@ -109,12 +100,12 @@ pub unsafe trait PinnedTable: Send + Sync {
     }
 
     /// Does the slow and fallible half of changing rows, which is to get the new clips. The table
-    /// does not change, and may be read meanwhile.
+    /// does not change, and may be read meanwhile. Also tells whether a clip had to load.
     fn stage(
         self: Arc<Self>,
         dataset: &Arc<Dataset>,
         changes: RowChanges,
-    ) -> Result<Box<dyn StagedRows>>;
+    ) -> Result<(Box<dyn StagedRows>, bool)>;
 
     /// See [`Pin::prefetch`](crate::Pin::prefetch).
     fn prefetch(&self, dataset: &Arc<Dataset>, first: u64, from: u64, clips: &[u32])
@@ -138,35 +129,31 @@ pub struct RowChanges {
 
 /// Row changes whose clips are at hand. Dropping this abandons the changes.
 pub trait StagedRows: Send {
-    /// Whether staging had to wait for a clip to load.
-    fn stalled(&self) -> bool;
-
     /// Writes the rows, and releases the outgoing clips behind the work that `order` stands for.
     ///
     /// # Safety
     /// The table has not been released. Nothing reads it during this call but the work that `order`
     /// stands for, and the outgoing clips are exactly those that no row is on afterwards.
-    unsafe fn commit(self: Box<Self>, order: &StreamOrder) -> Result<(), AssignError>;
+    unsafe fn commit(self: Box<Self>, order: &StreamOrder) -> Result<(), Failure>;
 }
 
-/// A commit that failed.
-pub enum AssignError {
-    /// Every row is as it was.
-    Unchanged(Error),
-    /// The device or the server failed part way through, so the table must not be read again.
-    Invalidated(Error),
+/// Why a commit, or any request to a server, failed.
+#[derive(Serialize, Deserialize)]
+pub enum Failure {
+    /// Nothing has changed.
+    Refused(Error),
+    /// Some of the work may have been done. After a commit, the table must not be read again.
+    Interrupted(Error),
 }
 
-impl From<AssignError> for Error {
-    fn from(
-        (AssignError::Unchanged(error) | AssignError::Invalidated(error)): AssignError,
-    ) -> Self {
+impl From<Failure> for Error {
+    fn from((Failure::Refused(error) | Failure::Interrupted(error)): Failure) -> Self {
         error
     }
 }
 
-impl From<Error> for AssignError {
+impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::Unchanged(error)
+        Self::Refused(error)
     }
 }

@@ -1,14 +1,14 @@
 //! Ending long work early, as when a Python caller presses Ctrl-C.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use motiondeck_shared::error::{Error, Result};
 
-use crate::sync::{Condvar, MutexGuard, wait, wait_timeout};
+use crate::sync::{Condvar, MutexGuard};
 
 thread_local! {
     static WATCHED: RefCell<Option<Cancel>> = const { RefCell::new(None) };
@@ -52,9 +52,9 @@ impl Cancel {
     /// early, so call it in a loop.
     pub fn wait<'a, T>(changed: &Condvar, guard: MutexGuard<'a, T>) -> Result<MutexGuard<'a, T>> {
         if WATCHED.with_borrow(Option::is_none) {
-            return Ok(wait(changed, guard));
+            return Ok(changed.wait(guard).unwrap_or_else(PoisonError::into_inner));
         }
         Self::check()?;
-        Ok(wait_timeout(changed, guard, Self::POLL))
+        Ok(changed.wait_timeout(guard, Self::POLL).unwrap_or_else(PoisonError::into_inner).0)
     }
 }

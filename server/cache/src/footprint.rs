@@ -70,13 +70,13 @@ impl<'a> Footprint<'a> {
     /// The table of one pin of them all.
     pub fn pin_table(&self) -> u64 {
         let ids: Vec<u32> = self.clips.iter().map(|&(id, _)| id).collect();
-        in_pages(TableLayout::of_clips(self.dataset, &ids).bytes())
+        in_pages(TableLayout::of_clips(self.dataset, &ids).bytes)
     }
 
     /// The table of a sampler's environments or a drop-in class's slots.
     pub fn row_table(&self, rows: u32) -> crate::Result<u64> {
         let skeleton = self.dataset[self.clips[0].0].skeleton;
-        Ok(in_pages(TableLayout::of_rows(self.dataset, skeleton, rows)?.bytes()))
+        Ok(in_pages(TableLayout::of_rows(self.dataset, skeleton, rows)?.bytes))
     }
 
     /// The host memory of a process's list of the dataset's clips.

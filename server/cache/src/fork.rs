@@ -82,8 +82,12 @@ impl<T: AsRawFd> CloseOnFork<T> {
     /// Registers a file's descriptor until the result is dropped.
     pub fn new(file: T) -> Self {
         install_handler();
-        let slot = DESCRIPTORS.insert(file.as_raw_fd());
-        Self { file, slot }
+        let vacant = || Box::new(Slot { descriptor: VACANT.into(), next: OnceBox::new() });
+        let mut slot = SLOTS.get_or_init(vacant);
+        while slot.descriptor.compare_exchange(VACANT, file.as_raw_fd(), SeqCst, SeqCst).is_err() {
+            slot = slot.next.get_or_init(vacant);
+        }
+        Self { file, slot: &slot.descriptor }
     }
 }
 
@@ -104,31 +108,12 @@ impl<T: AsRawFd> Drop for CloseOnFork<T> {
 
 const VACANT: RawFd = -1;
 
-static DESCRIPTORS: Descriptors = Descriptors::new();
+/// The descriptors of every live [`CloseOnFork`], in a list that only grows.
+static SLOTS: OnceBox<Slot> = OnceBox::new();
 
-/// The descriptors of every live [`CloseOnFork`], in a list of blocks that only grows.
-struct Descriptors {
-    slots: [AtomicI32; 64],
-    next: OnceBox<Descriptors>,
-}
-
-impl Descriptors {
-    const fn new() -> Self {
-        Self { slots: [const { AtomicI32::new(VACANT) }; 64], next: OnceBox::new() }
-    }
-
-    fn insert(&self, descriptor: RawFd) -> &AtomicI32 {
-        let claim =
-            |slot: &&AtomicI32| slot.compare_exchange(VACANT, descriptor, SeqCst, SeqCst).is_ok();
-        let next = || self.next.get_or_init(|| Box::new(Self::new())).insert(descriptor);
-        self.slots.iter().find(claim).unwrap_or_else(next)
-    }
-
-    fn drain(&self) -> impl Iterator<Item = RawFd> {
-        let blocks = std::iter::successors(Some(self), |block| block.next.get());
-        let slots = blocks.flat_map(|block| &block.slots);
-        slots.map(|slot| slot.swap(VACANT, SeqCst)).filter(|&descriptor| descriptor != VACANT)
-    }
+struct Slot {
+    descriptor: AtomicI32,
+    next: OnceBox<Slot>,
 }
 
 #[expect(unsafe_code)]
@@ -148,7 +133,9 @@ fn install_handler() {
 #[expect(unsafe_code)]
 extern "C" fn after_fork_in_child() {
     FORKS.fetch_add(1, Relaxed);
-    for descriptor in DESCRIPTORS.drain() {
+    let slots = std::iter::successors(SLOTS.get(), |slot| slot.next.get());
+    let descriptors = slots.map(|slot| slot.descriptor.swap(VACANT, SeqCst));
+    for descriptor in descriptors.filter(|&descriptor| descriptor != VACANT) {
         // SAFETY: the descriptor belongs to a live `CloseOnFork`, and its number stays open.
         unsafe {
             let null = libc::open(c"/dev/null".as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);

@@ -36,15 +36,14 @@ mod table;
 mod tests;
 
 pub use arena::{Arena, Fence};
-pub use backend::{
-    AssignError, CacheBackend, PinRequest, PinnedTable, Residency, RowChanges, StagedRows,
-};
+pub use backend::{CacheBackend, Failure, PinRequest, PinnedTable, RowChanges, StagedRows};
 pub use cache::{Cache, ImportedArena, Importer, SlabEvent, ViewerHold, fill_unpinned};
 pub use cancel::Cancel;
 pub use catalog::{Catalog, ClipRecord};
 pub use cpu::{threads, with_threads};
 pub use dataset::{Dataset, Listing, Repair};
 pub use footprint::{Footprint, peak_allocation};
+pub use ledger::Residency;
 pub use motiondeck_shared::error::{Error, Result};
 pub use pin::{Call, DeviceBatch, Inputs, Pin, Pins};
 pub use simd::level::instruction_set;

@@ -6,7 +6,6 @@
 use std::sync::PoisonError;
 #[cfg(not(all(test, feature = "shuttle")))]
 pub use std::sync::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use std::time::Duration;
 
 #[cfg(all(test, feature = "shuttle"))]
 pub use shuttle::sync::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -29,18 +28,4 @@ pub fn read<T>(lock: &RwLock<T>) -> RwLockReadGuard<'_, T> {
 /// Locks for writing.
 pub fn write<T>(lock: &RwLock<T>) -> RwLockWriteGuard<'_, T> {
     lock.write().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Unlocks, sleeps until notified, and locks again.
-pub fn wait<'a, T>(changed: &Condvar, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
-    changed.wait(guard).unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Unlocks, sleeps until notified or for at most `timeout`, and locks again.
-pub fn wait_timeout<'a, T>(
-    changed: &Condvar,
-    guard: MutexGuard<'a, T>,
-    timeout: Duration,
-) -> MutexGuard<'a, T> {
-    changed.wait_timeout(guard, timeout).unwrap_or_else(PoisonError::into_inner).0
 }

@@ -112,9 +112,9 @@ impl TableView {
 #[derive(Debug)]
 pub struct TableLayout {
     slot_shift: u32,
-    rows: u32,
-    skeletons: Vec<SkeletonPlace>,
-    bytes: usize,
+    pub rows: u32,
+    pub skeletons: Vec<SkeletonPlace>,
+    pub bytes: usize,
 }
 
 /// The slots that may hold a clip, in the order to try them. Endless.
@@ -158,18 +158,6 @@ impl TableLayout {
         };
         let skeletons = ids.into_iter().map(place).collect();
         Self { slot_shift: 0, rows: 0, skeletons, bytes }
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    pub fn rows(&self) -> u32 {
-        self.rows
-    }
-
-    pub fn skeleton_ids(&self) -> impl ExactSizeIterator<Item = u32> {
-        self.skeletons.iter().map(|place| place.id)
     }
 
     /// `None` if no clip in the table has that skeleton.

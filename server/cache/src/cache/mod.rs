@@ -4,12 +4,8 @@
 //! clips are read, copied or sampled, and `state` is never held across a call to the driver.
 
 mod hold;
-mod load;
-mod prefetch;
-mod refusal;
 mod share;
 mod table;
-mod unpinned;
 
 use std::sync::Arc;
 
@@ -18,22 +14,19 @@ use motiondeck_shared::error::{Error, Limit, Result};
 use motiondeck_shared::report::{CacheStats, HolderStats};
 
 use self::hold::Hold;
-pub use self::hold::ViewerHold;
-pub(crate) use self::load::STAGING_BYTES;
-use self::refusal::Refusal;
+pub(crate) use self::hold::STAGING_BYTES;
+pub use self::hold::{ViewerHold, fill_unpinned};
 use self::share::SlabExports;
 pub use self::share::{ImportedArena, Importer, SlabEvent};
 use self::table::LocalTable;
-pub use self::unpinned::fill_unpinned;
 use crate::arena::{Arena, Fence};
-use crate::backend::{CacheBackend, PinRequest, PinnedTable, Residency};
+use crate::backend::{CacheBackend, PinRequest, PinnedTable};
 use crate::cancel::Cancel;
 use crate::cpu::CpuArena;
 use crate::cuda::{CudaArena, Gpu};
 use crate::dataset::Dataset;
 use crate::ledger::{
-    Admission, ClipKey, ClipRequest, Geometry, HolderId, Ledger, Outgoing, Priority, Request,
-    Shortfall,
+    Admission, ClipRequest, Geometry, HolderId, Ledger, Outgoing, Priority, Request, Residency,
 };
 use crate::span::{Page, StagingBuffer};
 use crate::sync::{Condvar, Mutex, MutexGuard, lock};
@@ -79,9 +72,8 @@ impl Cache {
 
     /// A cache in a GPU's memory.
     pub fn on_gpu(gpu: &Gpu, budget: u64) -> Result<Self> {
-        Self::open(budget, gpu.granularity()?, &gpu.to_string(), |bytes| {
-            CudaArena::new(gpu, bytes, false)
-        })
+        let reserve = |bytes| CudaArena::new(gpu, bytes, false);
+        Self::open(budget, gpu.granularity()?, &gpu.to_string(), reserve)
     }
 
     pub(crate) fn open<A: Arena>(
@@ -97,9 +89,11 @@ impl Cache {
                 bytesize::ByteSize(budget)
             ))
         })?;
-        let state = State { ledger: Ledger::new(geometry), draining: Vec::new(), waiting_pins: 0 };
+        let arena = Box::new(reserve(geometry.bytes())?);
+        let ledger = Ledger::new(geometry, arena.device().to_string());
+        let state = State { ledger, draining: Vec::new(), waiting_pins: 0 };
         Ok(Self(Arc::new(Shared {
-            arena: Box::new(reserve(geometry.bytes())?),
+            arena,
             geometry,
             mapping: Mutex::default(),
             state: Mutex::new(state),
@@ -126,30 +120,21 @@ impl Cache {
 
     /// The accounts.
     pub fn accounts(&self) -> CacheStats {
-        self.settled_state().ledger.stats(self.device().to_string())
+        self.settled_state().ledger.stats()
     }
 
     /// The accounts and the holders, at one instant.
     pub fn stats(&self) -> (CacheStats, Vec<HolderStats>) {
-        let device = self.device().to_string();
-        let state = self.settled_state();
-        let holders = state.ledger.holders(Priority::Transient, None, &device);
-        (state.ledger.stats(device), holders)
-    }
-
-    /// The residency of a clip that is in the dataset.
-    pub fn residency(&self, dataset: &Dataset, clip: u32) -> Residency {
-        let key = ClipKey { id: clip, checksum: dataset[clip].checksum };
-        let (resident, holds) = self.settled_state().ledger.residency(key);
-        Residency { resident, holds }
+        let ledger = &self.settled_state().ledger;
+        (ledger.stats(), ledger.holders(Priority::Transient, None))
     }
 
     /// The residency of every id, at one instant.
     pub fn residencies(&self, dataset: &Dataset) -> Vec<Residency> {
         let mut all = vec![Residency::default(); dataset.id_bound() as usize];
-        for (key, resident, holds) in self.settled_state().ledger.residencies() {
+        for (key, residency) in self.settled_state().ledger.residencies() {
             if key.id < dataset.id_bound() && dataset[key.id].checksum == key.checksum {
-                all[key.id as usize] = Residency { resident, holds };
+                all[key.id as usize] = residency;
             }
         }
         all
@@ -199,23 +184,6 @@ impl Cache {
         self.0.changed.notify_all();
     }
 
-    fn await_update<'a>(&self, state: MutexGuard<'a, State>) -> Result<MutexGuard<'a, State>> {
-        Cancel::wait(&self.0.changed, state)
-    }
-
-    /// Releases a holder once every fence has passed. Until then, a pin that needs its room waits.
-    fn release_after(&self, holder: HolderId, mut fences: Vec<Arc<dyn Fence>>) {
-        fences.retain(|fence| !fence.passed());
-        self.update(|state| {
-            if fences.is_empty() {
-                state.ledger.release(holder);
-            } else {
-                state.ledger.set_priority(holder, Priority::Transient);
-                state.draining.push(Arc::new(Draining { holder, fences }));
-            }
-        });
-    }
-
     /// Copies pages into the arena, mapping their slabs first.
     ///
     /// # Safety
@@ -244,7 +212,7 @@ impl Cache {
     #[expect(unsafe_code)]
     fn unmap_returned(&self, exports: &mut SlabExports) -> Result<()> {
         let returned = exports.take_returned();
-        let empty = self.state().ledger.pool.empty_slabs();
+        let empty = self.state().ledger.pool.mapped_slabs(false);
         for slab in returned.into_iter().filter(|slab| empty.contains(slab)) {
             // SAFETY: no page of the slab was in use. Whoever has taken one since must get
             // `mapping` before writing it, and will map the slab again.
@@ -285,7 +253,7 @@ impl Cache {
             filled => return filled.map(|()| hold),
         };
         drop(hold);
-        let hold = self.admit(|it| it.admit_without_growing(request), |_, _| full.clone())?;
+        let hold = self.admit(|it| it.admit_without_growing(request), |_| full.clone())?;
         fill(&hold).map(|()| hold)
     }
 
@@ -301,7 +269,7 @@ impl Cache {
                 was_fully_mapped = ledger.pool.is_fully_mapped();
                 ledger.admit_in_exchange(request, outgoing)
             };
-            match self.admit(decide, |refusal, _| refusal.of_exchange(request, outgoing)) {
+            match self.admit(decide, |ledger| ledger.refuse_exchange(request, outgoing)) {
                 // If every slab was mapped a moment ago, a trim came between, so try again.
                 Err(Error::Budget(..)) if !was_fully_mapped => mapped?,
                 admitted => return admitted,
@@ -313,18 +281,14 @@ impl Cache {
     fn admit(
         &self,
         mut decide: impl FnMut(&mut Ledger) -> Admission,
-        explain: impl Fn(Refusal, &Shortfall) -> Error,
+        explain: impl Fn(&Ledger) -> Error,
     ) -> Result<Hold> {
         let mut state = self.settled_state();
         loop {
             Cancel::check()?;
             match decide(&mut state.ledger) {
                 Admission::Admitted(holder) => return Ok(Hold::new(self, holder)),
-                Admission::Refused(shortfall) => {
-                    let refusal =
-                        Refusal { ledger: &state.ledger, device: self.device().to_string() };
-                    return Err(explain(refusal, &shortfall));
-                }
+                Admission::Refused => return Err(explain(&state.ledger)),
                 Admission::Wait => {}
             }
             state.waiting_pins += 1;
@@ -334,7 +298,7 @@ impl Cache {
                     drop(state);
                     draining.wait()
                 }
-                None => self.await_update(state).map(drop),
+                None => Cancel::wait(&self.0.changed, state).map(drop),
             };
             state = self.settled_state();
             state.waiting_pins -= 1;
@@ -360,7 +324,8 @@ unsafe impl CacheBackend for Cache {
     }
 
     fn locate(&self, dataset: &Arc<Dataset>, clip: u32) -> Result<Residency> {
-        dataset.clip(clip).map(|_| self.residency(dataset, clip))
+        let key = ClipRequest::of(dataset, clip)?.key;
+        Ok(self.settled_state().ledger.residency(key))
     }
 
     fn trim(&self) -> Result<()> {

@@ -126,7 +126,7 @@ impl Importer {
         let Some(arena) = self.cache.arena().downcast::<CudaArena>() else { return Ok(()) };
         let mut exports = self.cache.exports();
         let account = exports.account(self.account);
-        let in_use = self.cache.state().ledger.pool.slabs_in_use();
+        let in_use = self.cache.state().ledger.pool.mapped_slabs(true);
         for slab in in_use {
             if !account.exported.contains(&slab) {
                 let bytes = self.cache.0.geometry.slab_bytes(slab);

@@ -1,17 +1,21 @@
 //! The cache in host memory, and the threads that share a large batch. `simd` has the kernels.
 
 mod memory;
-mod memory_file;
-mod threads;
 
+use std::cell::Cell;
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::{env, thread};
 
 use fearless_simd::Level;
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::sample::Outputs;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub use self::memory::CpuArena;
-pub use self::threads::{threads, with_threads};
 use crate::arena::{Call, SampleFailure};
+use crate::fork::PerProcess;
 use crate::simd::{self, MAX_LANES, Pages};
 use crate::sync::{Mutex, lock};
 
@@ -19,12 +23,20 @@ use crate::sync::{Mutex, lock};
 const MIN_ROWS_PER_THREAD: usize = 512;
 /// Each thread takes several parts, so that one which wakes late or shares its core delays little.
 const PARTS_PER_THREAD: usize = 4;
+/// The default's limit. More threads would only wait on main memory, and eight ranks with this many
+/// leave half of a large host free.
+const DEFAULT_MAX_THREADS: usize = 8;
+const MAX_THREADS: usize = 256;
+
+thread_local! {
+    static OVERRIDE: Cell<Option<usize>> = const { Cell::new(None) };
+}
 
 fn sample(level: Level, pages: Pages, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
     let fill =
         |(first_row, part): (usize, Outputs)| simd::fill(level, pages, call, first_row, part);
-    let count = threads::for_this_call()?.min(out.rows() / MIN_ROWS_PER_THREAD);
-    let Some(pool) = (count > 1).then(threads::pool).flatten() else {
+    let count = OVERRIDE.get().map_or_else(threads, Ok)?.min(out.rows() / MIN_ROWS_PER_THREAD);
+    let Some(pool) = (count > 1).then(pool).flatten() else {
         return fill((0, out));
     };
     let rows_each = out.rows().div_ceil(PARTS_PER_THREAD * count).max(MIN_ROWS_PER_THREAD);
@@ -42,4 +54,82 @@ fn sample(level: Level, pages: Pages, call: &Call, out: Outputs) -> Result<(), S
         work();
     });
     failure.into_inner().map_or(Ok(()), Err)
+}
+
+/// The most threads that one call uses on the CPU, its caller included.
+pub fn threads() -> Result<usize> {
+    // Not a `OnceLock`, which a fork could leave locked.
+    static SETTING: AtomicUsize = AtomicUsize::new(0);
+    if SETTING.load(Relaxed) == 0 {
+        let read = |name| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let setting = setting(&read("MOTIONDECK_THREADS"), &read("OMP_NUM_THREADS"), cores)?;
+        SETTING.store(setting, Relaxed);
+    }
+    Ok(SETTING.load(Relaxed))
+}
+
+fn setting(ours: &str, open_mp: &str, cores: usize) -> Result<usize> {
+    let count =
+        |text: &str| text.trim().parse().ok().filter(|count| (1..=MAX_THREADS).contains(count));
+    if ours.is_empty() {
+        // OpenMP takes a list, whose first number is for the outermost threads.
+        let open_mp = open_mp.split(',').next().and_then(count);
+        return Ok(open_mp.unwrap_or(cores).min(cores).min(DEFAULT_MAX_THREADS));
+    }
+    count(ours).ok_or_else(|| {
+        Error::query(format!(
+            "MOTIONDECK_THREADS is `{ours}`; set it to a number from 1 to {MAX_THREADS}, or unset it"
+        ))
+    })
+}
+
+/// Runs `work` with its batches split as if for this many threads. For benchmarks and tests.
+pub fn with_threads<T>(count: usize, work: impl FnOnce() -> T) -> T {
+    let before = OVERRIDE.replace(Some(count));
+    let result = work();
+    OVERRIDE.set(before);
+    result
+}
+
+/// The threads that help a caller, started at the first call. `None` if the system refuses them,
+/// and in a child of the process that started them, since a fork copies no threads.
+fn pool() -> Option<&'static ThreadPool> {
+    static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
+    static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
+    // Decided once in each process, so that a child never waits for a start that its parent began.
+    static IS_OURS: PerProcess<OnceLock<bool>> = PerProcess::new();
+    if !IS_OURS.get().get_or_init(|| !IS_CLAIMED.swap(true, Relaxed)) {
+        return None;
+    }
+    let start = || {
+        let pool = ThreadPoolBuilder::new().num_threads(threads().ok()?.max(2) - 1);
+        pool.thread_name(|_| "sample".into()).build().ok()
+    };
+    POOL.get_or_init(start).as_ref()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::setting;
+
+    #[test]
+    fn our_setting_wins_and_open_mps_only_lowers_the_default() {
+        for (ours, open_mp, cores, expected) in [
+            ("", "", 128, 8),
+            ("", "", 2, 2),
+            ("", "1", 128, 1),
+            ("", "4,2", 128, 4),
+            ("", "64", 128, 8),
+            ("", "4", 2, 2),
+            ("", "auto", 4, 4),
+            ("32", "1", 128, 32),
+        ] {
+            assert_eq!(setting(ours, open_mp, cores), Ok(expected), "{ours:?} {open_mp:?}");
+        }
+        for bad in ["0", "-1", "many", "257"] {
+            let why = setting(bad, "", 4).unwrap_err().to_string();
+            assert!(why.contains(&format!("MOTIONDECK_THREADS is `{bad}`")), "{why}");
+        }
+    }
 }

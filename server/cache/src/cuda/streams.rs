@@ -226,26 +226,24 @@ impl Fence for Replays {
 #[derive(Clone)]
 struct FaultWord {
     words: Arc<Pinned>,
-    index: usize,
     tag: u32,
 }
 
 impl FaultWord {
     fn new(words: &Arc<Pinned>) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
-        let number = NEXT.fetch_add(1, Relaxed);
-        let index = number as usize % FAULT_WORDS;
-        Self { words: Arc::clone(words), index, tag: number | 1 << 31 }
+        Self { words: Arc::clone(words), tag: NEXT.fetch_add(1, Relaxed) | 1 << 31 }
     }
 
     fn mark(&self) -> FaultMark {
-        let address = self.words.address + (size_of::<u32>() * self.index) as u64;
-        FaultMark { address, tag: self.tag }
+        let offset = size_of::<u32>() * (self.tag as usize % FAULT_WORDS);
+        FaultMark { address: self.words.address + offset as u64, tag: self.tag }
     }
 
     /// Fails, once, if a launch has met a bad row.
     fn check(&self) -> Result<()> {
-        if self.words.word(self.index).compare_exchange(self.tag, 0, Relaxed, Relaxed).is_err() {
+        let word = self.words.word(self.tag as usize % FAULT_WORDS);
+        if word.compare_exchange(self.tag, 0, Relaxed, Relaxed).is_err() {
             return Ok(());
         }
         Err(Error::query(

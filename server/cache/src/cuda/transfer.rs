@@ -58,10 +58,9 @@ impl Pinned {
     /// No work on any stream uses this part of the memory while the slice lives.
     pub unsafe fn part_mut(&mut self, part: Range<usize>) -> &mut [u8] {
         assert!(part.start <= part.end && part.end <= self.bytes);
+        let start = self.host.raw.cast::<u8>().wrapping_add(part.start);
         // SAFETY: the allocation is ours and initialised, and the caller keeps the device out.
-        unsafe {
-            std::slice::from_raw_parts_mut(self.host.raw.cast::<u8>().add(part.start), part.len())
-        }
+        unsafe { std::slice::from_raw_parts_mut(start, part.len()) }
     }
 
     /// One word, which the device may write at any time.
@@ -225,6 +224,8 @@ struct Column {
     /// The address of the first value.
     address: u64,
     len: usize,
+    /// How many values to copy. One that a stride of zero repeats is copied once.
+    rows: usize,
     item_bytes: usize,
     /// Bytes from one value to the next: a multiple of `item_bytes`, which may be zero or negative.
     stride: i64,
@@ -234,16 +235,12 @@ impl Column {
     fn of(array: &View) -> Self {
         let ([len, _], [stride, _]) = array.as_matrix();
         let stride = if len > 1 { stride } else { 0 };
-        Self { address: array.address as u64, len, item_bytes: array.dtype.bytes(), stride }
-    }
-
-    /// A value that a stride of zero repeats is copied once.
-    fn rows(&self) -> usize {
-        if self.stride == 0 { self.len.min(1) } else { self.len }
+        let rows = if stride == 0 { len.min(1) } else { len };
+        Self { address: array.address as u64, len, rows, item_bytes: array.dtype.bytes(), stride }
     }
 
     fn bytes_to_copy(&self) -> usize {
-        self.rows() * self.item_bytes
+        self.rows * self.item_bytes
     }
 
     /// Copies the values in the order of their addresses.
@@ -271,11 +268,11 @@ impl Column {
             dstArray: null_mut(),
             dstPitch: self.item_bytes,
             WidthInBytes: self.item_bytes,
-            Height: self.rows(),
+            Height: self.rows,
         };
         // SAFETY: the caller vouches for both ends.
         unsafe {
-            if self.rows() == 1 || pitch == self.item_bytes {
+            if self.rows == 1 || pitch == self.item_bytes {
                 sys::cuMemcpyDtoHAsync_v2(host, lowest, to.len(), stream)
             } else {
                 sys::cuMemcpy2DAsync_v2(&rows, stream)

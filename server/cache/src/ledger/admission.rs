@@ -1,12 +1,16 @@
-//! Whether a request fits, decided before anything is evicted.
+//! Whether a request fits, decided before anything is evicted, and the message if it does not.
 
 use std::collections::HashSet;
 
-use motiondeck_shared::error::Result;
+use bytesize::ByteSize;
+use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::report::HolderStats;
 
-use super::{ClipKey, Entry, Fill, Holder, HolderId, Ledger, Priority};
+use super::{ClipKey, Entry, Fill, Holder, HolderId, Ledger, Outgoing, Priority, bytes};
 use crate::dataset::Dataset;
 use crate::span::pages_for;
+
+const HOLDERS_NAMED: usize = 5;
 
 /// A clip to hold, and the pages that it takes.
 #[derive(Clone, Copy, Debug)]
@@ -36,18 +40,7 @@ pub enum Admission {
     /// The request will fit once the transient holders have gone.
     Wait,
     /// Nothing has changed.
-    Refused(Shortfall),
-}
-
-/// Why other pins leave too little room, in pages.
-#[derive(Debug, PartialEq)]
-pub struct Shortfall {
-    /// The request's clips and table, less what is `shared`.
-    pub needed: u64,
-    /// The request's clips that other pins hold already.
-    pub shared: u64,
-    /// What no pin holds.
-    pub free: u64,
+    Refused,
 }
 
 impl Request<'_> {
@@ -67,8 +60,8 @@ impl Ledger {
         if let Some(holder) = self.admit_over_prefetch(request) {
             return Admission::Admitted(holder);
         }
-        if let Some(shortfall) = self.shortfall(request) {
-            return Admission::Refused(shortfall);
+        if !self.fits_beside_pins(request) {
+            return Admission::Refused;
         }
         let wanted = request.keys();
         let (pinned, _) = self.held_beside(&wanted, Priority::Pinned);
@@ -85,18 +78,66 @@ impl Ledger {
         self.admit_if_room(request, Priority::Pinned).map_or(Admission::Wait, Admission::Admitted)
     }
 
-    /// Why a request cannot fit beside the other pins, if it cannot.
-    pub(super) fn shortfall(&self, request: &Request) -> Option<Shortfall> {
-        let (_, others) = self.held_beside(&request.keys(), Priority::Pinned);
-        (request.pages() + others > self.pool.capacity()).then(|| {
-            let (_, pinned) = self.held_beside(&HashSet::new(), Priority::Pinned);
-            let shared = pinned - others;
-            Shortfall {
-                needed: request.pages() - shared,
-                shared,
-                free: self.pool.capacity() - pinned,
+    /// Whether a request would fit beside every pin if the outgoing clips made room for it.
+    pub fn fits_in_exchange(&mut self, request: &Request, outgoing: Outgoing) -> bool {
+        let removed = self.remove_clips(outgoing);
+        // `fits_beside_pins` walks every pinned clip, so it is left for a request that lacks room now.
+        let fits = self.lacking(request) == 0 || self.fits_beside_pins(request);
+        self.restore(outgoing.holder, removed);
+        fits
+    }
+
+    /// Admits a request into the room of the outgoing clips, or else changes nothing.
+    ///
+    /// The caller has the clips' bytes, and must not fail once the outgoing clips are gone. So it
+    /// becomes the loader of every clip that is not sealed, and gets only pages of mapped slabs.
+    pub fn admit_in_exchange(&mut self, request: &Request, outgoing: Outgoing) -> Admission {
+        if request.clips.iter().any(|clip| self.is_loading(clip.key)) {
+            return Admission::Wait;
+        }
+        let removed = self.remove_clips(outgoing);
+        let admission = if self.pool.is_fully_mapped() {
+            self.admit_pinned(request)
+        } else {
+            self.admit_without_growing(request)
+        };
+        match admission {
+            Admission::Admitted(id) => {
+                request.clips.iter().for_each(|clip| _ = self.claim(id, clip.key));
             }
-        })
+            Admission::Wait | Admission::Refused => self.restore(outgoing.holder, removed),
+        }
+        admission
+    }
+
+    /// Admits a pin if free, idle and prefetched pages are enough. The clips that were prefetched
+    /// last give up their room first.
+    pub fn admit_over_prefetch(&mut self, request: &Request) -> Option<HolderId> {
+        let mut lacking = self.lacking(request);
+        while lacking > 0 {
+            let prefetches =
+                self.holders.iter().filter(|(_, it)| it.priority == Priority::Prefetch);
+            let (&id, longest) = prefetches.max_by_key(|(_, holder)| holder.merged.len())?;
+            let (&key, ()) = longest.merged.peek_mru()?;
+            self.detach(id, key);
+            lacking = lacking.saturating_sub(self.unhold(key));
+            if lacking == 0 {
+                // Those of the clips that the pin itself wants have made no room.
+                lacking = self.lacking(request);
+            }
+        }
+        self.admit_if_room(request, Priority::Pinned)
+    }
+
+    /// How many of the first clips fit in free and idle pages. It stops after `most_pages` new ones.
+    pub fn count_fitting(&self, clips: &[ClipRequest], most_pages: u64) -> usize {
+        let mut pages = 0;
+        let fits = |clip: &&ClipRequest| {
+            let is_full = pages >= most_pages;
+            pages += if self.is_held(clip.key) { 0 } else { u64::from(clip.pages) };
+            !is_full && pages <= self.room()
+        };
+        clips.iter().take_while(fits).count()
     }
 
     /// Admits a pin into the slabs that are mapped already, for when the device will give no more.
@@ -108,12 +149,11 @@ impl Ledger {
         }
         let barred = self.pool.bar_unmapped();
         let holder = self.admit_over_prefetch(request);
-        let free = self.room();
         self.pool.unbar(barred);
         match holder {
             Some(holder) => Admission::Admitted(holder),
             None if may_wait => Admission::Wait,
-            None => Admission::Refused(Shortfall { needed: request.pages(), shared: 0, free }),
+            None => Admission::Refused,
         }
     }
 
@@ -126,12 +166,12 @@ impl Ledger {
         // Hits are held first, so that making room for the misses cannot evict them.
         let missing: Vec<&ClipRequest> =
             request.clips.iter().filter(|clip| !self.hold(clip.key)).collect();
-        self.hits += (request.clips.len() - missing.len()) as u64;
-        self.count_misses(missing.len());
+        self.counts.hits += (request.clips.len() - missing.len()) as u64;
+        self.counts.misses += missing.len() as u64;
         let missing_pages: u64 = missing.iter().map(|clip| u64::from(clip.pages)).sum();
         while self.pool.free() < missing_pages + u64::from(request.table_pages) {
             assert!(self.drop_oldest_idle(), "the idle pages were counted");
-            self.evictions += 1;
+            self.counts.evictions += 1;
         }
         for clip in missing {
             let pages = self.pool.take(clip.pages);
@@ -147,8 +187,13 @@ impl Ledger {
         Some(self.insert(holder))
     }
 
+    fn fits_beside_pins(&self, request: &Request) -> bool {
+        let (_, others) = self.held_beside(&request.keys(), Priority::Pinned);
+        request.pages() + others <= self.pool.capacity()
+    }
+
     /// How many more pages than are free or idle the request needs.
-    pub(super) fn lacking(&self, request: &Request) -> u64 {
+    fn lacking(&self, request: &Request) -> u64 {
         if request.pages() <= self.room() {
             return 0;
         }
@@ -180,5 +225,71 @@ impl Ledger {
         for id in viewers.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.release(id);
         }
+    }
+
+    /// What a refused pin needed, what is free and who holds the rest.
+    pub fn refuse_pin(&self, request: &Request) -> Error {
+        let (_, pinned) = self.held_beside(&HashSet::new(), Priority::Pinned);
+        let (_, others) = self.held_beside(&request.keys(), Priority::Pinned);
+        let shared = pinned - others;
+        let beyond = match shared {
+            0 => String::new(),
+            _ => format!(" beyond the {} that it shares with other pins", ByteSize(bytes(shared))),
+        };
+        let fix = if request.pages() > self.pool.capacity() {
+            "pin fewer clips or raise the budget"
+        } else {
+            "release a pin or lease, pin fewer clips or raise the budget"
+        };
+        Error::budget(format!(
+            "the pin needs {} on {}{beyond}, but {} of the {} budget is free{}; {fix}",
+            size(bytes(request.pages() - shared)),
+            self.counts.device,
+            size(bytes(self.pool.capacity() - pinned)),
+            ByteSize(bytes(self.pool.capacity())),
+            self.held_by("the rest is", None),
+        ))
+    }
+
+    pub fn refuse_exchange(&self, request: &Request, outgoing: Outgoing) -> Error {
+        let held = outgoing.clips.iter().filter(|&&key| self.has_clip(outgoing.holder, key));
+        let freed: usize = held.map(|&key| self.pages(key).len()).sum();
+        let pages = self.holders.get(&outgoing.holder).map_or(0, |holder| holder.pages);
+        let needed = pages - freed as u64 + request.pages();
+        let fix = if needed > self.pool.capacity() {
+            "raise the budget, or use fewer environments"
+        } else {
+            "release a pin or lease, raise the budget, or use fewer environments"
+        };
+        Error::budget(format!(
+            "the environments' clips need {} on {}, and the budget is {}{}; {fix}",
+            size(bytes(needed)),
+            self.counts.device,
+            ByteSize(bytes(self.pool.capacity())),
+            self.held_by("some of it is", Some(outgoing.holder)),
+        ))
+    }
+
+    fn held_by(&self, subject: &str, apart_from: Option<HolderId>) -> String {
+        let holders = self.holders(Priority::Pinned, apart_from);
+        let describe =
+            |holder: &HolderStats| format!("`{}` ({})", holder.owner, ByteSize(holder.bytes));
+        let mut named: Vec<_> = holders.iter().take(HOLDERS_NAMED).map(describe).collect();
+        if holders.len() > named.len() {
+            named.push(format!("{} more", holders.len() - named.len()));
+        }
+        if named.is_empty() {
+            String::new()
+        } else {
+            format!("; {subject} held by {}", named.join(", "))
+        }
+    }
+}
+
+/// A size for a message. The exact count tells apart sizes that round alike.
+fn size(bytes: u64) -> String {
+    match bytes {
+        0..1024 => format!("{bytes} bytes"),
+        _ => format!("{} ({bytes} bytes)", ByteSize(bytes)),
     }
 }

@@ -1,9 +1,9 @@
 //! The cache's decisions: what is where, who holds it, and what goes next.
 //!
 //! The ledger is plain and single-threaded. It deals in keys and page numbers, and never touches a device.
+//! Changing a holder costs time in the clips that move, and none in those that stay.
 
 mod admission;
-mod exchange;
 mod pool;
 #[cfg(test)]
 mod recount;
@@ -15,8 +15,7 @@ use lru::LruCache;
 use motiondeck_shared::report::{CacheStats, HolderStats};
 use serde::{Deserialize, Serialize};
 
-pub use self::admission::{Admission, ClipRequest, Request, Shortfall};
-pub use self::exchange::Outgoing;
+pub use self::admission::{Admission, ClipRequest, Request};
 pub use self::pool::Geometry;
 use self::pool::Pool;
 use crate::span::{PAGE_BYTES, Page};
@@ -30,8 +29,24 @@ pub struct ClipKey {
     pub checksum: u64,
 }
 
+/// A clip's state in a cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Residency {
+    /// Whether the clip's frames are in the cache.
+    pub resident: bool,
+    /// How many pins, viewers and reads hold the clip.
+    pub holds: u32,
+}
+
 /// Names a holder. An id is never reused.
 pub type HolderId = u64;
+
+/// The clips that a holder no longer needs once its new ones have arrived.
+#[derive(Clone, Copy)]
+pub struct Outgoing<'a> {
+    pub holder: HolderId,
+    pub clips: &'a [ClipKey],
+}
 
 /// What a holder does when a new pin needs its room. Eviction and trim never take a held clip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +73,12 @@ struct Entry {
     pages: Vec<Page>,
     fill: Fill,
     holds: u32,
+}
+
+impl Entry {
+    fn residency(&self) -> Residency {
+        Residency { resident: self.fill == Fill::Sealed, holds: self.holds }
+    }
 }
 
 struct Holder {
@@ -94,6 +115,8 @@ impl Holder {
 
 pub struct Ledger {
     pub pool: Pool,
+    /// The device, and the running counts. [`Self::stats`] fills in the rest.
+    pub counts: CacheStats,
     /// Not under SipHash: a read with no lease looks each of its clips up five times.
     entries: HashMap<ClipKey, Entry, lru::DefaultHasher>,
     holders: BTreeMap<HolderId, Holder>,
@@ -101,11 +124,6 @@ pub struct Ledger {
     idle: LruCache<ClipKey, ()>,
     idle_pages: u64,
     next_holder: HolderId,
-    hits: u64,
-    misses: u64,
-    evictions: u64,
-    stalls: u64,
-    stall_seconds: f64,
 }
 
 pub fn bytes(pages: u64) -> u64 {
@@ -113,19 +131,17 @@ pub fn bytes(pages: u64) -> u64 {
 }
 
 impl Ledger {
-    pub fn new(geometry: Geometry) -> Self {
+    pub fn new(geometry: Geometry, device: String) -> Self {
+        let mut counts = CacheStats::default();
+        counts.device = device;
         Self {
             pool: Pool::new(geometry),
+            counts,
             entries: HashMap::default(),
             holders: BTreeMap::new(),
             idle: LruCache::unbounded(),
             idle_pages: 0,
             next_holder: 1,
-            hits: 0,
-            misses: 0,
-            evictions: 0,
-            stalls: 0,
-            stall_seconds: 0.0,
         }
     }
 
@@ -168,22 +184,45 @@ impl Ledger {
     /// Drops every unheld clip, and returns the slabs that can go back to the device.
     pub fn trim(&mut self) -> Vec<usize> {
         while self.drop_oldest_idle() {}
-        self.pool.empty_slabs()
+        self.pool.mapped_slabs(false)
     }
 
-    /// Counts clips that were read from the store without entering the cache.
-    pub fn count_misses(&mut self, clips: usize) {
-        self.misses += clips as u64;
+    /// Gives `to` a hold on every clip of `from`, which are sealed, and releases `from`.
+    pub fn merge(&mut self, from: HolderId, to: HolderId) {
+        let clips = self.holders.get(&from).map(|holder| holder.clips().collect());
+        self.restore(to, clips.unwrap_or_default());
+        self.release(from);
     }
 
-    /// Counts an assignment that has been waiting for a load.
-    pub fn count_stall(&mut self, since: Instant) {
-        self.stalls += 1;
-        self.stall_seconds += since.elapsed().as_secs_f64();
+    /// Ends the holder's hold on each outgoing clip that it has, and returns those clips.
+    pub fn remove_clips(&mut self, Outgoing { holder, clips }: Outgoing) -> Vec<ClipKey> {
+        let removed: Vec<_> =
+            clips.iter().copied().filter(|&key| self.detach(holder, key)).collect();
+        removed.iter().for_each(|&key| _ = self.unhold(key));
+        removed
+    }
+
+    /// Moves the outgoing clips to a new, transient holder, which can be released later.
+    pub fn split_off(&mut self, outgoing: Outgoing) -> HolderId {
+        let owner = self.holders.get(&outgoing.holder).map_or("", |holder| &holder.owner);
+        let id = self.insert(Holder::new(owner, Priority::Transient));
+        let removed = self.remove_clips(outgoing);
+        self.restore(id, removed);
+        id
     }
 
     pub fn is_holding(&self, id: HolderId) -> bool {
         self.holders.contains_key(&id)
+    }
+
+    /// Whether a clip has been merged into a holder, and has not left it since.
+    pub fn has_clip(&self, id: HolderId, key: ClipKey) -> bool {
+        self.holders.get(&id).is_some_and(|holder| holder.merged.contains(&key))
+    }
+
+    /// How many clips a holder has.
+    pub fn clip_count(&self, id: HolderId) -> usize {
+        self.holders.get(&id).map_or(0, |holder| holder.admitted.len() + holder.merged.len())
     }
 
     /// The pages of a held clip.
@@ -191,54 +230,37 @@ impl Ledger {
         &self.entries[&key].pages
     }
 
-    /// How many pages a holder's clips and table take.
-    pub fn pages_of(&self, id: HolderId) -> u64 {
-        self.holders.get(&id).map_or(0, |holder| holder.pages)
-    }
-
     pub fn table_pages(&self, id: HolderId) -> &[Page] {
         &self.holders[&id].table
     }
 
-    /// Whether a clip is sealed, and how many hold it.
-    pub fn residency(&self, key: ClipKey) -> (bool, u32) {
-        self.entries.get(&key).map_or((false, 0), |entry| (entry.fill == Fill::Sealed, entry.holds))
+    pub fn residency(&self, key: ClipKey) -> Residency {
+        self.entries.get(&key).map(Entry::residency).unwrap_or_default()
     }
 
-    /// Every clip that has an entry, whether it is sealed, and how many hold it.
-    pub fn residencies(&self) -> impl Iterator<Item = (ClipKey, bool, u32)> {
-        self.entries.iter().map(|(&key, entry)| (key, entry.fill == Fill::Sealed, entry.holds))
+    /// Every clip that has an entry.
+    pub fn residencies(&self) -> impl Iterator<Item = (ClipKey, Residency)> {
+        self.entries.iter().map(|(&key, entry)| (key, entry.residency()))
     }
 
-    pub fn stats(&self, device: String) -> CacheStats {
-        let mut stats = CacheStats::default();
-        stats.device = device;
+    pub fn stats(&self) -> CacheStats {
+        let mut stats = self.counts.clone();
         stats.budget_bytes = bytes(self.pool.capacity());
-        stats.allocated_bytes = self.pool.charged_bytes();
-        stats.peak_allocated_bytes = self.pool.peak_charged_bytes();
+        stats.allocated_bytes = self.pool.charged_bytes;
+        stats.peak_allocated_bytes = self.pool.peak_charged_bytes;
         stats.resident_bytes = bytes(self.pool.used());
         stats.held_bytes = bytes(self.pool.used() - self.idle_pages);
         stats.resident_clips = self.entries.len() as u64;
         stats.held_clips = (self.entries.len() - self.idle.len()) as u64;
-        stats.hits = self.hits;
-        stats.misses = self.misses;
-        stats.evictions = self.evictions;
-        stats.stalls = self.stalls;
-        stats.stall_seconds = self.stall_seconds;
         stats
     }
 
     /// The holders with at least this priority, apart from one, largest first.
-    pub fn holders(
-        &self,
-        priority: Priority,
-        but: Option<HolderId>,
-        device: &str,
-    ) -> Vec<HolderStats> {
+    pub fn holders(&self, priority: Priority, but: Option<HolderId>) -> Vec<HolderStats> {
         let report = |holder: &Holder| {
             let mut stats = HolderStats::default();
             stats.owner.clone_from(&holder.owner);
-            stats.device = device.into();
+            stats.device.clone_from(&self.counts.device);
             stats.clips = (holder.admitted.len() + holder.merged.len()) as u64;
             stats.bytes = bytes(holder.pages);
             stats.age_s = holder.since.elapsed().as_secs_f64();
@@ -256,6 +278,27 @@ impl Ledger {
         self.next_holder += 1;
         self.holders.insert(id, holder);
         id
+    }
+
+    /// Adds sealed clips to a holder. Only an admission or a trim evicts, so clips that were just
+    /// removed are still there.
+    fn restore(&mut self, id: HolderId, clips: Vec<ClipKey>) {
+        for key in clips {
+            let Some(holder) = self.holders.get_mut(&id) else { return };
+            if holder.merged.put(key, ()).is_none() {
+                holder.pages += self.entries[&key].pages.len() as u64;
+                self.hold(key);
+            }
+        }
+    }
+
+    /// Takes a clip off a holder's list, if it is there. The caller then unholds the clip.
+    fn detach(&mut self, id: HolderId, key: ClipKey) -> bool {
+        let Some(holder) = self.holders.get_mut(&id) else { return false };
+        holder.admitted.drain(..).for_each(|key| _ = holder.merged.put(key, ()));
+        let pages = holder.merged.pop(&key).map(|()| self.entries[&key].pages.len() as u64);
+        holder.pages -= pages.unwrap_or(0);
+        pages.is_some()
     }
 
     fn is_loading(&self, key: ClipKey) -> bool {

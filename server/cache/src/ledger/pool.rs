@@ -31,10 +31,6 @@ impl Geometry {
         self.pages as usize * PAGE_BYTES
     }
 
-    pub fn slabs(&self) -> usize {
-        self.pages.div_ceil(self.slab_pages) as usize
-    }
-
     pub fn slab_of(&self, page: Page) -> usize {
         (u64::from(page) / self.slab_pages) as usize
     }
@@ -68,8 +64,8 @@ pub struct Pool {
     /// Untouched pages that may not be taken for now.
     barred: u64,
     slabs: Vec<Slab>,
-    charged_bytes: u64,
-    peak_charged_bytes: u64,
+    pub(super) charged_bytes: u64,
+    pub(super) peak_charged_bytes: u64,
 }
 
 impl Pool {
@@ -79,7 +75,7 @@ impl Pool {
             untouched: 0,
             returned: BinaryHeap::new(),
             barred: 0,
-            slabs: vec![Slab::default(); geometry.slabs()],
+            slabs: vec![Slab::default(); geometry.pages.div_ceil(geometry.slab_pages) as usize],
             charged_bytes: 0,
             peak_charged_bytes: 0,
         }
@@ -95,14 +91,6 @@ impl Pool {
 
     pub fn free(&self) -> u64 {
         self.capacity() - self.used() - self.barred
-    }
-
-    pub fn charged_bytes(&self) -> u64 {
-        self.charged_bytes
-    }
-
-    pub fn peak_charged_bytes(&self) -> u64 {
-        self.peak_charged_bytes
     }
 
     pub(super) fn take(&mut self, count: u32) -> Vec<Page> {
@@ -147,16 +135,10 @@ impl Pool {
         self.slabs.iter().all(|slab| slab.mapped)
     }
 
-    /// Mapped slabs with no page in use.
-    pub fn empty_slabs(&self) -> Vec<usize> {
-        let is_empty = |&slab: &usize| self.slabs[slab].mapped && self.slabs[slab].used_pages == 0;
-        (0..self.slabs.len()).filter(is_empty).collect()
-    }
-
-    /// Mapped slabs with a page in use.
-    pub fn slabs_in_use(&self) -> Vec<usize> {
-        let is_used = |&slab: &usize| self.slabs[slab].mapped && self.slabs[slab].used_pages > 0;
-        (0..self.slabs.len()).filter(is_used).collect()
+    /// The mapped slabs that have a page in use, or else those that have none.
+    pub fn mapped_slabs(&self, in_use: bool) -> Vec<usize> {
+        let is_wanted = |slab: Slab| slab.mapped && (slab.used_pages > 0) == in_use;
+        (0..self.slabs.len()).filter(|&slab| is_wanted(self.slabs[slab])).collect()
     }
 
     /// The slabs that must be mapped before these pages can be written.

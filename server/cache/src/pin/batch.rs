@@ -19,7 +19,7 @@ pub struct DeviceBatch {
     outputs: Vec<(Arc<DeviceBuffer>, View)>,
     /// An answer of the right shapes, to download into.
     blank: Sample,
-    stream: Stream,
+    pub(crate) stream: Stream,
 }
 
 impl DeviceBatch {
@@ -64,11 +64,6 @@ impl DeviceBatch {
         call.set_outputs(self.outputs.iter().map(|(_, view)| view.clone()).collect())?;
         // SAFETY: the stream and the arrays are this batch's, which waits before it drops them.
         unsafe { pin.run(&call, self.stream.handle()) }
-    }
-
-    /// The stream that the batch launches on.
-    pub fn stream(&self) -> &Stream {
-        &self.stream
     }
 
     /// Blocks until every queued sample is done.

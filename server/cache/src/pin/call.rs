@@ -59,7 +59,7 @@ impl Pin {
             return Err(Error::query("`clips` is None; give ids or names"));
         }
         let keyword = if self.kind == Kind::Environments { "env_ids" } else { "clips" };
-        let envs = (self.kind == Kind::Environments).then(|| self.table_layout.rows() as usize);
+        let envs = (self.kind == Kind::Environments).then_some(self.table_layout.rows as usize);
         let inputs = Checked::new(inputs, keyword, envs)?;
         let (skeleton, plan) = self.plan(inputs.first_key()?, options)?;
         let ours = match self.device {

@@ -180,7 +180,9 @@ impl Pin {
 
     /// The ids of the clips that the pin holds, sorted and distinct.
     pub fn clips(&self) -> Vec<u32> {
-        let all = |it: &mut Contents| it.clips.iter().copied().chain(it.rows.ids()).collect();
+        let all = |Contents { clips, rows, .. }: &mut Contents| {
+            rows.counts.keys().map(|key| key.id).chain(clips.iter().copied()).collect()
+        };
         let mut ids: Vec<u32> = self.with_contents(all).unwrap_or_default();
         ids.sort_unstable();
         ids.dedup();
@@ -199,7 +201,8 @@ impl Pin {
             let clip = match first {
                 Some(row) if self.has_rows() => Some(rows.clip(row)?),
                 Some(id) => Some(check_pinned(dataset, clips, id)?),
-                None => clips.first().copied().or_else(|| rows.first()),
+                None if self.has_rows() => rows.by_row.iter().flatten().next().map(|key| key.id),
+                None => clips.first().copied(),
             };
             let alike =
                 || dataset.live_ids().find(|&id| dataset[id].skeleton == self.skeletons[0].0);

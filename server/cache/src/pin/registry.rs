@@ -94,7 +94,7 @@ impl Pins {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let (_, table_layout) = request.resolve(dataset)?;
         let pinned = self.backend.hold(dataset, &request, owner)?;
-        let mut skeletons: Vec<u32> = table_layout.skeleton_ids().collect();
+        let mut skeletons: Vec<u32> = table_layout.skeletons.iter().map(|place| place.id).collect();
         if skeletons.is_empty() {
             // A pin of no clips still answers an empty query with the usual shapes.
             skeletons.push(dataset[dataset.first_id()].skeleton);
@@ -103,7 +103,7 @@ impl Pins {
             PinRequest::Clips(clips) => clips,
             PinRequest::Rows { .. } => Vec::new(),
         };
-        let rows = RowClips::new(table_layout.rows());
+        let rows = RowClips::new(table_layout.rows);
         let backend = Arc::clone(&self.backend);
         let shared = Arc::new(Shared {
             assigning: Mutex::default(),

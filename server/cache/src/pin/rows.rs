@@ -7,7 +7,7 @@ use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
 
 use super::{Contents, Pin, Table};
-use crate::backend::{AssignError, CacheBackend, PinRequest, PinnedTable, RowChanges};
+use crate::backend::{CacheBackend, Failure, PinRequest, PinnedTable, RowChanges};
 use crate::cancel::Cancel;
 use crate::cuda::{CallerStream, StreamOrder};
 use crate::dataset::Dataset;
@@ -19,9 +19,9 @@ type Change = (u32, Option<ClipKey>);
 
 /// Which clip each row is on.
 pub(super) struct RowClips {
-    by_row: Vec<Option<ClipKey>>,
+    pub by_row: Vec<Option<ClipKey>>,
     /// How many rows are on each clip. The table holds exactly these clips.
-    counts: HashMap<ClipKey, u32, lru::DefaultHasher>,
+    pub counts: HashMap<ClipKey, u32, lru::DefaultHasher>,
 }
 
 impl RowClips {
@@ -33,16 +33,6 @@ impl RowClips {
     pub fn clip(&self, row: u32) -> Result<u32> {
         let empty = || Error::query(format!("environment {row} has no clip; reset it first"));
         self.get(row)?.map(|key| key.id).ok_or_else(empty)
-    }
-
-    /// The id of the clip on the first row that has one.
-    pub fn first(&self) -> Option<u32> {
-        self.by_row.iter().flatten().next().map(|key| key.id)
-    }
-
-    /// The ids of the clips that rows are on, in no order.
-    pub fn ids(&self) -> impl Iterator<Item = u32> {
-        self.counts.keys().map(|key| key.id)
     }
 
     fn get(&self, row: u32) -> Result<Option<ClipKey>> {
@@ -65,14 +55,9 @@ impl RowClips {
         let is_outgoing = |same: &&[ClipKey]| {
             same.len() == self.counts[&same[0]] as usize && taken.binary_search(&same[0]).is_err()
         };
-        RowChanges {
-            outgoing: left
-                .chunk_by(PartialEq::eq)
-                .filter(is_outgoing)
-                .map(|same| same[0])
-                .collect(),
-            rows: changed.map(|&(row, key)| (row, key.map(|key| key.id))).collect(),
-        }
+        let outgoing = left.chunk_by(PartialEq::eq).filter(is_outgoing).map(|same| same[0]);
+        let rows = changed.map(|&(row, key)| (row, key.map(|key| key.id)));
+        RowChanges { rows: rows.collect(), outgoing: outgoing.collect() }
     }
 
     fn set(&mut self, row: u32, key: Option<ClipKey>) {
@@ -128,18 +113,16 @@ impl Pin {
             return self.assign_anew(backend, dataset, &changes);
         }
         let difference = self.with_contents(|contents| contents.rows.difference(&changes))?;
-        let staged = (!difference.rows.is_empty()).then(|| pinned.stage(dataset, difference));
-        let staged = staged.transpose()?;
-        let stalled = staged.as_ref().is_some_and(|staged| staged.stalled());
+        if difference.rows.is_empty() {
+            return self.commit(dataset, &changes, |_| Ok(())).map(|()| false);
+        }
+        let (staged, stalled) = pinned.stage(dataset, difference)?;
         self.commit(dataset, &changes, |table| {
             // SAFETY: `commit` keeps the host's readers out of a table that is not released,
             // `streams` has all the launches, and `difference` counted the outgoing clips.
-            staged.map_or(Ok(()), |it| unsafe { it.commit(&shared.streams.order(stream)) }).map_err(
-                |failure| {
-                    table.is_invalid = matches!(failure, AssignError::Invalidated(_));
-                    failure.into()
-                },
-            )
+            let committed = unsafe { staged.commit(&shared.streams.order(stream)) };
+            table.is_invalid = matches!(committed, Err(Failure::Interrupted(_)));
+            Ok(committed?)
         })?;
         Ok(stalled)
     }
@@ -226,7 +209,7 @@ impl Pin {
     ) -> Result<bool> {
         let streams = &self.shared()?.streams;
         let skeleton = self.skeletons[0].0;
-        let request = PinRequest::Rows { skeleton, count: self.table_layout.rows() };
+        let request = PinRequest::Rows { skeleton, count: self.table_layout.rows };
         let pinned: Arc<dyn PinnedTable> = backend.hold(dataset, &request, &self.owner)?;
         let mut all = self.with_contents(|contents| contents.rows.by_row.clone())?;
         changes.iter().for_each(|&(row, key)| all[row as usize] = key);
@@ -239,9 +222,8 @@ impl Pin {
             ))),
         };
         let rows = filled.map(find).collect::<Result<_>>()?;
-        let staged =
+        let (staged, stalled) =
             Arc::clone(&pinned).stage(dataset, RowChanges { rows, outgoing: Vec::new() })?;
-        let stalled = staged.stalled();
         // SAFETY: nothing else knows of the new table, and no clip leaves it.
         unsafe { staged.commit(&StreamOrder::default()) }?;
         self.commit(dataset, changes, |table| {

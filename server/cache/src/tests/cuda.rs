@@ -11,7 +11,7 @@ use super::fixtures::{
     skeleton,
 };
 use crate::cuda::Gpu;
-use crate::{Cache, DeviceBatch, Error, Result};
+use crate::{Cache, CacheBackend, DeviceBatch, Error, Result};
 
 const UNKNOWN: u32 = 999;
 
@@ -182,7 +182,7 @@ fn a_full_gpu_keeps_to_the_slabs_that_it_has_even_above_a_gap() {
         cache.pin(&dataset, &[2, 3], "trainer"),
         Err(Error::Budget(_, Limit::Device))
     ));
-    assert!(cache.residency(&dataset, 2).resident);
+    assert!(cache.locate(&dataset, 2).unwrap().resident);
     assert_intact(&high.unwrap(), &dataset, &[1]);
     cache.state().ledger.recount();
 }

@@ -71,7 +71,7 @@ fn promise_1_a_captured_pin_outlasts_its_replays_on_any_stream() {
     let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
     assert!(!pin.was_captured());
 
-    let graph = Graph::capture(&gpu, batch.stream(), || batch.launch(&pin).unwrap());
+    let graph = Graph::capture(&gpu, &batch.stream, || batch.launch(&pin).unwrap());
     assert_eq!((graph.nodes, pin.was_captured()), (1, true));
     let elsewhere = Stream::new(&gpu).unwrap();
     graph.replay(&elsewhere);
@@ -89,7 +89,7 @@ fn promise_1_a_captured_pin_stays_held_if_the_wait_for_its_replays_fails() {
     let query = Query::new(&[0], Times::Frames(&[0]));
     let batch = DeviceBatch::new(&gpu, &dataset, &query, &SampleOptions::default()).unwrap();
     let pin = cache.pin(&dataset, &[0], "trainer").unwrap();
-    Graph::capture(&gpu, batch.stream(), || batch.launch(&pin).unwrap());
+    Graph::capture(&gpu, &batch.stream, || batch.launch(&pin).unwrap());
 
     driver.fail("cuCtxSynchronize", 0, 999);
     pin.release(true).unwrap();
@@ -108,7 +108,7 @@ fn promise_1_captured_rows_change_only_after_their_replays() {
     let pin = rows(&cache, &dataset, 1);
     assign(&pin, &dataset, &[(0, 0)]).unwrap();
     // As in PyTorch, the graph is captured on one stream and replayed on another.
-    let graph = Graph::capture(&gpu, batch.stream(), || batch.launch(&pin).unwrap());
+    let graph = Graph::capture(&gpu, &batch.stream, || batch.launch(&pin).unwrap());
     let replays = Stream::new(&gpu).unwrap();
     let stream = unsafe { CallerStream::new(&gpu, replays.handle()) };
 
@@ -202,7 +202,7 @@ fn loads_trims_and_destructors_on_any_thread_leave_a_capture_whole() {
         cache.trim().unwrap();
         drop(crate::Cache::on_gpu(&gpu, 2 << 20).unwrap());
     };
-    let graph = Graph::capture(&gpu, captured.stream(), || {
+    let graph = Graph::capture(&gpu, &captured.stream, || {
         captured.launch(&pin).unwrap();
         chores();
         std::thread::scope(|threads| drop(threads.spawn(chores)));

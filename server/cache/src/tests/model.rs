@@ -96,10 +96,10 @@ impl Model {
 
     pub fn assert_agrees(&self, ledger: &Ledger) {
         ledger.recount();
-        let stats = ledger.stats(String::new());
+        let stats = ledger.stats();
         let held = clips_of(self.holders.values());
         assert_eq!(ledger.eviction_order(), self.unheld());
-        assert_eq!(ledger.holders(Priority::Transient, None, "").len(), self.holders.len());
+        assert_eq!(ledger.holders(Priority::Transient, None).len(), self.holders.len());
         assert_eq!(stats.resident_bytes, bytes(self.resident_pages()));
         assert_eq!(stats.held_bytes, bytes(self.pages(self.holders.values())));
         assert_eq!(

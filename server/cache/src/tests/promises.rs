@@ -1,6 +1,6 @@
 //! The promises, each as a short story.
 
-use std::sync::Barrier;
+use std::sync::{Arc, Barrier};
 use std::thread;
 
 use motiondeck_shared::error::Limit;
@@ -9,7 +9,7 @@ use motiondeck_shared::query::{Query, SampleOptions, Times};
 use super::backend::{BUDGET, Backend, on_both_backends};
 use super::fixtures::{assert_intact, assert_matches_reference, dataset_of_pages, read};
 use crate::ledger::bytes;
-use crate::{Cache, Dataset, Error};
+use crate::{Cache, CacheBackend, Dataset, Error};
 
 on_both_backends!(
     promise_1_held_frames_outlast_eviction_trim_and_the_cache_itself,
@@ -24,8 +24,10 @@ on_both_backends!(
     concurrent_misses_share_one_load,
 );
 
-fn resident(cache: &Cache, dataset: &Dataset) -> Vec<u32> {
-    (0..dataset.clips().len() as u32).filter(|&id| cache.residency(dataset, id).resident).collect()
+fn resident(cache: &Cache, dataset: &Arc<Dataset>) -> Vec<u32> {
+    (0..dataset.clips().len() as u32)
+        .filter(|&id| cache.locate(dataset, id).unwrap().resident)
+        .collect()
 }
 
 fn promise_1_held_frames_outlast_eviction_trim_and_the_cache_itself(backend: &Backend) {
@@ -119,7 +121,10 @@ fn promise_4_a_failed_load_gives_an_error_and_then_the_right_pose(backend: &Back
     source.break_once(3);
     let Err(Error::Io(why)) = cache.pin(&dataset, &[2, 3], "trainer") else { panic!("it loaded") };
     assert_eq!(&*why, "cannot read clip `000003`: the disk is on fire; try again");
-    assert_eq!((cache.accounts().held_bytes, cache.residency(&dataset, 3).resident), (0, false));
+    assert_eq!(
+        (cache.accounts().held_bytes, cache.locate(&dataset, 3).unwrap().resident),
+        (0, false)
+    );
     assert_intact(&cache.pin(&dataset, &[2, 3], "trainer").unwrap(), &dataset, &[2, 3]);
 }
 

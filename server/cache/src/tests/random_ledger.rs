@@ -102,7 +102,7 @@ impl Pair {
                 Verdict::Admitted
             }
             Some(Admission::Wait) => Verdict::Wait,
-            Some(Admission::Refused(_)) | None => Verdict::Refused,
+            Some(Admission::Refused) | None => Verdict::Refused,
         };
         assert_eq!(verdict, self.model.admit(name, holder));
     }
@@ -132,8 +132,8 @@ proptest! {
     #[test]
     fn the_ledger_agrees_with_the_model_after_every_step(steps in vec(step(), 0..150)) {
         let geometry = Geometry::new(bytes(CAPACITY), 4 * PAGE_BYTES as u64).unwrap();
-let ledger = Ledger::new(geometry);
-let model = Model::new(CAPACITY, &SIZES);
+        let ledger = Ledger::new(geometry, String::new());
+        let model = Model::new(CAPACITY, &SIZES);
         let mut pair = Pair { ledger, model, ids: BTreeMap::new(), loaders: BTreeMap::new() };
         for (name, step) in steps.into_iter().enumerate() {
             pair.apply(name, step);

@@ -15,7 +15,7 @@ use super::fixtures::{
     assert_intact, assert_rows_intact, assign, dataset_of_pages, prefetch, rows,
 };
 use crate::ledger::bytes;
-use crate::{Cache, Cancel, Dataset, Error, Pin};
+use crate::{Cache, CacheBackend, Cancel, Dataset, Error, Pin};
 
 on_both_backends!(
     promise_1_a_row_keeps_its_clip_through_eviction_and_trim,
@@ -29,8 +29,8 @@ on_both_backends!(
     bad_rows_are_named,
 );
 
-fn held(cache: &Cache, dataset: &Dataset) -> Vec<u32> {
-    dataset.live_ids().filter(|&id| cache.residency(dataset, id).holds > 0).collect()
+fn held(cache: &Cache, dataset: &Arc<Dataset>) -> Vec<u32> {
+    dataset.live_ids().filter(|&id| cache.locate(dataset, id).unwrap().holds > 0).collect()
 }
 
 fn promise_1_a_row_keeps_its_clip_through_eviction_and_trim(backend: &Backend) {
