@@ -1,15 +1,12 @@
 //! The bytes of a binary file, wherever they lie, and the limits on what they may turn into.
 
 use std::borrow::Cow;
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, LazyCell, OnceCell};
 use std::fs::File;
-use std::io;
-use std::io::{BufRead, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
+use std::io::{self, BufRead, ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-
-use flate2::bufread::DeflateDecoder;
 
 use crate::error::{Error, Result, bail, unreadable};
 
@@ -30,7 +27,8 @@ pub fn stream_error(error: io::Error) -> Error {
     }
 }
 
-const CHECKSUM_CHUNK: u64 = 1 << 20;
+/// What is read when it is first used.
+pub type Lazy<T> = LazyCell<Result<T>, Box<dyn FnOnce() -> Result<T>>>;
 
 /// A run of bytes in memory, on disk or in a zip member that is yet to be unpacked. It is cheap to
 /// clone and to slice: nothing is read until [`Span::bytes`].
@@ -44,7 +42,7 @@ pub struct Span {
 enum Source {
     Memory(Vec<u8>),
     Disk(Rc<File>),
-    Member(Box<Member>),
+    Lazy(Lazy<Span>),
 }
 
 impl From<Vec<u8>> for Span {
@@ -57,23 +55,17 @@ impl Span {
     /// All of an open file of `size` bytes, from which `head` has been read.
     pub fn of_file(file: File, mut head: Vec<u8>, size: u64, budget: &Budget) -> Result<Self> {
         if !budget.fits_in_memory(size) {
-            return Ok(Self::on_disk(Rc::new(file), 0..size));
+            return Ok(Self { source: Rc::new(Source::Disk(file.into())), start: 0, len: size });
         }
         let rest = size.saturating_sub(head.len() as u64);
         head.reserve_exact(rest as usize);
-        read_up_to(&file, rest, &mut head)?;
+        file.take(rest).read_to_end(&mut head).map_err(unreadable)?;
         Ok(head.into())
     }
 
-    fn on_disk(file: Rc<File>, range: Range<u64>) -> Self {
-        let source = Rc::new(Source::Disk(file));
-        Self { source, start: range.start, len: range.end - range.start }
-    }
-
-    /// The content of the zip member that these bytes hold. Its first use unpacks and verifies it.
-    pub fn unpacked(self, packing: Packing, budget: Rc<Budget>) -> Self {
-        let member = Member { raw: self, packing, budget, content: OnceCell::new() };
-        Self { source: Rc::new(Source::Member(Box::new(member))), start: 0, len: packing.size }
+    /// The `len` bytes that `read` returns. It is called at their first use.
+    pub fn lazy(len: u64, read: impl FnOnce() -> Result<Self> + 'static) -> Self {
+        Self { source: Rc::new(Source::Lazy(Lazy::new(Box::new(read)))), start: 0, len }
     }
 
     pub fn len(&self) -> u64 {
@@ -92,18 +84,8 @@ impl Span {
         match &*self.source {
             Source::Memory(bytes) => Ok(bytes[start as usize..][..len as usize].into()),
             Source::Disk(file) => read_range(file, start, len).map(Cow::Owned),
-            Source::Member(member) => member.content()?.bytes(start, len),
+            Source::Lazy(content) => content.as_ref().map_err(Clone::clone)?.bytes(start, len),
         }
-    }
-
-    /// All the bytes, if they are already in memory.
-    pub fn in_memory(&self) -> Option<&[u8]> {
-        let whole = match &*self.source {
-            Source::Memory(bytes) => bytes,
-            Source::Disk(_) => return None,
-            Source::Member(member) => member.content.get()?.as_ref().ok()?.in_memory()?,
-        };
-        Some(&whole[self.start as usize..][..self.len as usize])
     }
 
     fn check(&self, start: u64, len: u64) -> Result<()> {
@@ -111,65 +93,15 @@ impl Span {
     }
 }
 
-/// What a zip's directory says of a member.
-#[derive(Clone, Copy)]
-pub struct Packing {
-    pub deflated: bool,
-    pub size: u64,
-    pub checksum: u32,
-}
-
-struct Member {
-    raw: Span,
-    packing: Packing,
-    budget: Rc<Budget>,
-    content: OnceCell<Result<Span>>,
-}
-
-impl Member {
-    fn content(&self) -> Result<&Span> {
-        self.content.get_or_init(|| self.unpack()).as_ref().map_err(Clone::clone)
-    }
-
-    fn unpack(&self) -> Result<Span> {
-        let Packing { deflated, size, checksum } = self.packing;
-        let content = if deflated {
-            self.budget.check_unpacked(size)?;
-            self.budget.unpack(DeflateDecoder::new(Cursor::new(&self.raw)).take(size))?
-        } else {
-            // Members may overlap, and each is read whole to verify it.
-            self.budget.decoded.spend(self.raw.len)?;
-            self.raw.clone()
-        };
-        // torch can be told to leave checksums out.
-        if content.len != size || (checksum != 0 && crc32(&content)? != checksum) {
-            bail!("its data does not match the zip's checksum; copy or download the file again");
-        }
-        Ok(content)
-    }
-}
-
-fn crc32(span: &Span) -> Result<u32> {
-    let mut hasher = crc32fast::Hasher::new();
-    for start in (0..span.len).step_by(CHECKSUM_CHUNK as usize) {
-        hasher.update(&span.bytes(start, CHECKSUM_CHUNK.min(span.len - start))?);
-    }
-    Ok(hasher.finalize())
-}
-
 fn read_range(mut file: &File, start: u64, len: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(len as usize);
     file.seek(SeekFrom::Start(start)).map_err(unreadable)?;
-    read_up_to(file, len, &mut bytes)?;
+    // Unlike `read_exact`, this needs no zeroed buffer.
+    file.take(len).read_to_end(&mut bytes).map_err(unreadable)?;
     if (bytes.len() as u64) < len { Err(truncated()) } else { Ok(bytes) }
 }
 
-/// Appends up to `len` bytes. Unlike `read_exact`, this needs no zeroed buffer.
-fn read_up_to(file: &File, len: u64, bytes: &mut Vec<u8>) -> Result<()> {
-    file.take(len).read_to_end(bytes).map(drop).map_err(stream_error)
-}
-
-/// On disk the window starts small after each jump, since little lies between two arrays.
+/// The window starts small after each jump, since little lies between two arrays.
 const MIN_WINDOW: u64 = 2 << 10;
 const MAX_WINDOW: u64 = 256 << 10;
 
@@ -243,15 +175,11 @@ impl<'a> Cursor<'a> {
     fn refill(&mut self, count: u64) -> Result<()> {
         let start = self.position.min(self.span.len());
         let window_end = self.window_start + self.window.len() as u64;
-        (self.window, self.window_start) = match self.span.in_memory() {
-            Some(all) => (all.into(), 0),
-            None => {
-                let in_sequence = (self.window_start..=window_end).contains(&start);
-                let grown = if in_sequence { 2 * self.window.len() as u64 } else { 0 };
-                let len = grown.clamp(MIN_WINDOW, MAX_WINDOW).max(count).min(self.remaining());
-                (self.span.bytes(start, len)?, start)
-            }
-        };
+        let in_sequence = (self.window_start..=window_end).contains(&start);
+        let grown = if in_sequence { 2 * self.window.len() as u64 } else { 0 };
+        let len = grown.clamp(MIN_WINDOW, MAX_WINDOW).max(count).min(self.remaining());
+        self.window = self.span.bytes(start, len)?;
+        self.window_start = start;
         Ok(())
     }
 }
@@ -289,21 +217,23 @@ impl Seek for Cursor<'_> {
 /// How much of a file's data is kept in memory. It is modest because files are read on many
 /// threads.
 const IN_MEMORY: u64 = 32 << 20;
-const CHUNK: u64 = 1 << 20;
+/// Bytes up to this long may be a Python 2 string, so they are always kept in memory.
+pub const MAX_SHORT_BYTES: u64 = 255;
+pub const CHUNK: u64 = 1 << 20;
 /// What any file is allowed under each limit, however small it is.
 const FLOOR: u64 = 128 << 20;
 
 /// What reading one file may cost. Each limit grows with the file's size, so a small file is cheap.
 pub struct Budget {
     /// Decompressed bytes. Motion data compresses about threefold.
-    unpacked: Limit,
+    pub unpacked: Limit,
     /// The memory of a pickle's dicts, lists and names, without the data of its arrays.
     pub objects: Limit,
     /// Values handed to readers. Many references may share one array, and each gets a copy.
     pub decoded: Limit,
     memory_left: Cell<u64>,
-    scratch: Option<PathBuf>,
-    spill: OnceCell<Rc<File>>,
+    scratch: PathBuf,
+    spill: OnceCell<Result<Rc<File>>>,
 }
 
 impl Budget {
@@ -319,7 +249,7 @@ impl Budget {
             objects: limit(16, 2 << 30, "its objects would take", "save numbers as numpy arrays"),
             decoded: limit(128, u64::MAX, "its arrays repeat the same data to", "save each once"),
             memory_left: Cell::new(IN_MEMORY),
-            scratch: scratch.map(Path::to_owned),
+            scratch: scratch.map_or_else(std::env::temp_dir, Path::to_owned),
             spill: OnceCell::new(),
         })
     }
@@ -331,7 +261,7 @@ impl Budget {
     }
 
     /// Reserves this much of the file's memory, if that much is left.
-    pub fn fits_in_memory(&self, bytes: u64) -> bool {
+    fn fits_in_memory(&self, bytes: u64) -> bool {
         self.memory_left.get().checked_sub(bytes).map(|left| self.memory_left.set(left)).is_some()
     }
 
@@ -342,47 +272,29 @@ impl Budget {
             self.unpacked.spend(count as u64)
         };
         let mut bytes = Vec::new();
-        read(self.memory_left.get() + 1, &mut bytes)?;
-        if self.fits_in_memory(bytes.len() as u64) {
+        read(self.memory_left.get().max(MAX_SHORT_BYTES) + 1, &mut bytes)?;
+        let len = bytes.len() as u64;
+        if self.fits_in_memory(len) || len <= MAX_SHORT_BYTES && self.objects.spend(len).is_ok() {
             bytes.shrink_to_fit();
             return Ok(bytes.into());
         }
 
-        let spill = self.spill()?;
-        // The decoder may read an earlier part of the same file, which moves its position.
-        let end = || (&**spill).seek(SeekFrom::End(0)).map_err(|error| self.cannot_spill(&error));
-        let start = end()?;
+        let cannot_spill = |error: io::Error| {
+            let fix = "make room there, or save it uncompressed";
+            Error::io(format!("cannot unpack it in {}: {error}; {fix}", self.scratch.display()))
+        };
+        let create = || tempfile::tempfile_in(&self.scratch).map(Rc::new).map_err(cannot_spill);
+        let spill = self.spill.get_or_init(create).clone()?;
+        let start = spill.metadata().map_err(cannot_spill)?.len();
+        let mut len = 0;
         while !bytes.is_empty() {
-            end()?;
-            (&**spill).write_all(&bytes).map_err(|error| self.cannot_spill(&error))?;
+            spill.write_all_at(&bytes, start + len).map_err(cannot_spill)?;
+            len += bytes.len() as u64;
             bytes.clear();
             bytes.shrink_to(CHUNK as usize);
             read(CHUNK, &mut bytes)?;
         }
-        Ok(Span::on_disk(spill.clone(), start..end()?))
-    }
-
-    /// Refuses a size that is known beforehand, without spending the time to reach the limit.
-    pub fn check_unpacked(&self, bytes: u64) -> Result<()> {
-        self.unpacked.check(self.unpacked.spent.get().saturating_add(bytes))
-    }
-
-    fn spill(&self) -> Result<&Rc<File>> {
-        if let Some(spill) = self.spill.get() {
-            return Ok(spill);
-        }
-        let file = tempfile::tempfile_in(self.folder()).map_err(|e| self.cannot_spill(&e))?;
-        Ok(self.spill.get_or_init(|| Rc::new(file)))
-    }
-
-    fn folder(&self) -> PathBuf {
-        self.scratch.clone().unwrap_or_else(std::env::temp_dir)
-    }
-
-    fn cannot_spill(&self, error: &io::Error) -> Error {
-        let folder = self.folder();
-        let fix = "make room there, or save it uncompressed";
-        Error::io(format!("cannot unpack it in {}: {error}; {fix}", folder.display()))
+        Ok(Span { source: Rc::new(Source::Disk(spill)), start, len })
     }
 }
 
@@ -395,19 +307,22 @@ pub struct Limit {
 }
 
 impl Limit {
-    #[inline]
-    pub fn spend(&self, bytes: u64) -> Result<()> {
-        let spent = self.spent.get().saturating_add(bytes);
-        self.check(spent).map(|()| self.spent.set(spent))
+    pub fn left(&self) -> u64 {
+        self.most - self.spent.get()
     }
 
-    fn check(&self, spent: u64) -> Result<()> {
-        let Self { most, excess, fix, .. } = *self;
-        if spent > most {
+    #[inline]
+    pub fn spend(&self, bytes: u64) -> Result<()> {
+        self.check(bytes).map(|()| self.spent.update(|spent| spent + bytes))
+    }
+
+    /// Refuses more bytes than are left, and spends none.
+    pub fn check(&self, bytes: u64) -> Result<()> {
+        let Self { excess, fix, .. } = self;
+        if bytes > self.left() {
             bail!(
-                "{excess} over {} MiB, the limit for a file of its size; if it is not damaged, \
-                 {fix}",
-                most >> 20
+                "{excess} over {} MiB, the limit for a file of its size; if it is not damaged, {fix}",
+                self.most >> 20
             );
         }
         Ok(())

@@ -53,11 +53,6 @@ impl Context<'_> {
         (self.sink)(key, clip).map_err(unreadable)
     }
 
-    /// Passes a file's only clip to the sink, and returns `true` for the reader to return.
-    pub fn emit_only(&mut self, clip: SourceClip) -> Result<bool> {
-        self.emit("", Ok(clip)).map(|()| true)
-    }
-
     /// Records that the file needs this option or agrees with it, if the user gave it. An import
     /// refuses an option that no file takes.
     pub fn took(&mut self, option: Flag) {
@@ -122,31 +117,22 @@ impl Context<'_> {
     /// `usual`.
     pub fn usual_fps(&mut self, format: &str, usual: f64) -> f64 {
         let custom = format!("{format}'s {usual} frames a second");
-        let options = self.options;
-        match options.fps {
-            None => {
-                self.notes.add(message!(
-                    "assumed {custom}; if the clip was resampled, pass {}",
-                    Flag::Fps
-                ));
-                usual
-            }
-            Some(given) if given == usual || options.fps_is_replaced => usual,
-            Some(given) if self.obeys(Flag::Fps, false) => {
-                self.notes.add(message!(
-                    "used {} in place of {custom}; leave it out unless the clip was resampled",
-                    Flag::Fps.number(given)
-                ));
-                given
-            }
-            Some(given) => {
-                self.notes.add(message!(
-                    "kept {custom}, since {} is for other files; if the clip was resampled, give \
-                     its `fps` in a manifest",
-                    Flag::Fps.number(given)
-                ));
-                usual
-            }
+        let Some(given) = self.options.fps else {
+            let fix = message!("if the clip was resampled, pass {}", Flag::Fps);
+            self.notes.add(message!("assumed {custom}; {}", fix));
+            return usual;
+        };
+        if given == usual || self.options.fps_is_replaced {
+            return usual;
         }
+        let option = Flag::Fps.number(given);
+        if self.obeys(Flag::Fps, false) {
+            let fix = "leave it out unless the clip was resampled";
+            self.notes.add(message!("used {} in place of {custom}; {fix}", option));
+            return given;
+        }
+        let fix = "if the clip was resampled, give its `fps` in a manifest";
+        self.notes.add(message!("kept {custom}, since {} is for other files; {fix}", option));
+        usual
     }
 }

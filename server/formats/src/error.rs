@@ -54,10 +54,6 @@ impl Notes {
         }
     }
 
-    pub fn append(&mut self, others: Self) {
-        others.0.into_iter().for_each(|note| self.add(note));
-    }
-
     pub fn into_vec(self) -> Vec<Message> {
         self.0
     }

@@ -34,7 +34,8 @@ pub fn is_stray(path: &Path) -> bool {
     let hidden_or_backup = name.starts_with(['.', '~']) || name.ends_with('~');
     let prose = listed(NAMES, first_word) && matches!(extension.as_str(), "" | "txt");
     let empty_notes = listed(NOTES, &name) && path.metadata().is_ok_and(|file| file.len() <= 2);
-    hidden_or_backup || prose || empty_notes || listed(EXTENSIONS, &extension) || is_companion(path)
+    let companion = is_named(path, HDMI_PART) || is_sonic_part(path);
+    hidden_or_backup || prose || empty_notes || companion || listed(EXTENSIONS, &extension)
 }
 
 /// Whether text that no reader takes is prose or settings, as opposed to a damaged motion.
@@ -64,12 +65,9 @@ fn is_mostly_rows(text: &str) -> bool {
 
 fn is_row(line: &str) -> bool {
     let cells = line.split([',', ';', '|', '"', ' ', '\t']).filter(|cell| !cell.is_empty());
-    let (numbers, others) = cells.fold((0, 0), |(numbers, others), cell| {
-        match cell.trim_start_matches('\u{2212}').parse::<f32>() {
-            Ok(_) => (numbers + 1, others),
-            Err(_) => (numbers, others + 1),
-        }
-    });
+    let is_number = |cell: &&str| cell.trim_start_matches('\u{2212}').parse::<f32>().is_ok();
+    let numbers = cells.clone().filter(is_number).count();
+    let others = cells.count() - numbers;
     numbers >= 2 && numbers > 4 * others && !line.contains(['[', ']', ':', '='])
 }
 
@@ -118,11 +116,6 @@ pub fn companions(path: &Path) -> Vec<PathBuf> {
 pub fn names_its_folder(path: &Path) -> bool {
     let mut tables = SONIC_PARTS.iter().filter(|name| name.ends_with(".csv"));
     is_named(path, SONIC_ENTRY) && tables.any(|name| beside(path, name).is_some())
-}
-
-/// Whether the file belongs to a clip that is read through another file.
-pub(crate) fn is_companion(path: &Path) -> bool {
-    is_named(path, HDMI_PART) || is_sonic_part(path)
 }
 
 pub(crate) fn is_sonic_part(path: &Path) -> bool {

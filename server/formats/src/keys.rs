@@ -10,9 +10,8 @@ const USAGE: &str = "give `root_pos=KEY,root_rot=KEY,dof_pos=KEY` or `qpos=KEY`"
 /// The keys of a clip's arrays in its file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Keys {
-    /// An array for each part of the pose.
-    #[expect(missing_docs, reason = "they are named as in the option")]
-    Parts { root_pos: String, root_rot: String, dof_pos: String },
+    /// An array each for the root's position, its quaternion and the joint values.
+    Parts([String; 3]),
     /// One array whose rows are root position, root quaternion and joint values.
     Qpos(String),
 }
@@ -32,11 +31,7 @@ impl FromStr for Keys {
         match Vec::from_iter(keys).as_slice() {
             [("qpos", key)] => Ok(Self::Qpos(key.clone())),
             [("dof_pos", dof_pos), ("root_pos", root_pos), ("root_rot", root_rot)] => {
-                Ok(Self::Parts {
-                    root_pos: root_pos.clone(),
-                    root_rot: root_rot.clone(),
-                    dof_pos: dof_pos.clone(),
-                })
+                Ok(Self::Parts([root_pos, root_rot, dof_pos].map(String::clone)))
             }
             given => {
                 let parts = Vec::from_iter(given.iter().map(|(part, _)| *part));

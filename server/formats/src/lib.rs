@@ -10,11 +10,10 @@
 mod axes;
 mod bytes;
 mod container;
+mod context;
 mod document;
 mod error;
 mod fit;
-
-mod context;
 mod folder;
 mod human;
 mod keys;

@@ -1,16 +1,17 @@
 //! numpy's npy files, and the zip archives of numpy and torch.
 
 use std::collections::HashMap;
+use std::io::Read;
 use std::rc::Rc;
 
+use flate2::bufread::DeflateDecoder;
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::bytes::{Budget, Cursor, Packing, Span, stream_error, truncated};
-use crate::document::{Array, Document, Dtype, Layout, MAX_DIMENSIONS, Member, Object, Value};
+use crate::bytes::{Budget, CHUNK, Cursor, Lazy, Span, stream_error, truncated};
+use crate::document::{Array, Document, Dtype, Layout, MAX_DIMENSIONS, Object, Value};
 use crate::error::{Error, Result, bail, quote};
 use crate::pickle;
-use crate::pickle::Storages;
 
 pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
 /// The longest npy header. numpy itself refuses one of over 10,000 bytes.
@@ -38,7 +39,7 @@ pub fn read_npy(span: &Span, budget: &Rc<Budget>) -> Result<Document> {
     }
     let layout = parse_header(&header).ok_or_else(damaged)?;
     if layout.dtype.holds_objects {
-        return pickle::read(&data, budget, &Storages::None);
+        return pickle::read(&data, budget);
     }
     let array = Array::new(layout, data).ok_or_else(truncated)?;
     Document::build(budget, |document| document.add(Object::of_array(array)?))
@@ -67,68 +68,59 @@ fn value_of<'a>(header: &'a str, key: &str) -> Option<&'a str> {
     Some(after_key.trim_start().strip_prefix(':')?.trim_start())
 }
 
-/// Each member's name, and its content or why that cannot be read.
-type Members = Vec<(String, Result<Span>)>;
-
 /// Reads an npz or torch file. No member is unpacked until it is used.
 pub fn read_zip(span: &Span, budget: &Rc<Budget>) -> Result<Document> {
     let members = members(span, budget)?;
-    // The folder is named after the file as it was first saved.
-    let in_one_folder = |name: &str| name.split_once('/').is_some_and(|(_, n)| n == "data.pkl");
-    if let Some((name, data)) = members.iter().find(|(name, _)| in_one_folder(name)) {
-        let storages = storages(&members, name.trim_end_matches("data.pkl"))?;
-        pickle::read(&data.clone()?, budget, &storages)
-    } else if members.is_empty() || members.iter().any(|(name, _)| is_top_level_npy(name)) {
+    let names = || members.iter().map(|(name, _)| name.as_str());
+    // torch's folder is named after the file as it was first saved.
+    let mut paths = names().filter_map(|name| name.split_once('/'));
+    if let Some((folder, _)) = paths.find(|&(_, name)| name == "data.pkl") {
+        read_torch(&members, &format!("{folder}/"), budget)
+    } else if members.is_empty() || names().any(|it| it.ends_with(".npy") && !it.contains('/')) {
         read_npz(members, budget)
-    } else if members.iter().any(|(name, _)| name == "xl/workbook.xml") {
+    } else if names().any(|name| name == "xl/workbook.xml") {
         bail!("it is an Excel workbook; save the sheet as CSV")
     } else {
         bail!("it is a zip archive, but not an npz or torch file; unzip it first")
     }
 }
 
-fn is_top_level_npy(name: &str) -> bool {
-    name.ends_with(".npy") && !name.contains('/')
-}
-
-fn read_npz(members: Members, budget: &Rc<Budget>) -> Result<Document> {
+fn read_npz(members: Vec<(String, Span)>, budget: &Rc<Budget>) -> Result<Document> {
     Document::build(budget, |document| {
         let mut flat = Vec::new();
         for (name, content) in members {
             let Some(key) = name.strip_suffix(".npy") else { continue };
             let budget = budget.clone();
-            let member = Member::new(move || read_npy(&content.clone()?, &budget));
+            let member: Lazy<_> = Lazy::new(Box::new(move || read_npy(&content, &budget)));
             flat.push(document.add(Object::Text(key.into()))?);
-            flat.push(document.add(Object::Member(member))?);
+            flat.push(document.add(Object::Member(member.into()))?);
         }
         document.add(Object::Dict(flat))
     })
 }
 
-fn storages(members: &Members, folder: &str) -> Result<Storages> {
-    let mut by_key = HashMap::new();
-    let mut big_endian = false;
-    for (name, content) in members {
-        let Some(name) = name.strip_prefix(folder) else { continue };
-        if let Some(key) = name.strip_prefix("data/") {
-            by_key.insert(key.to_owned(), content.clone()?);
-        } else if name == "byteorder" {
-            big_endian = *content.clone()?.bytes(0, 3)? == *b"big";
-        }
+fn read_torch(members: &[(String, Span)], folder: &str, budget: &Rc<Budget>) -> Result<Document> {
+    let inside = members.iter().filter_map(|(name, data)| Some((name.strip_prefix(folder)?, data)));
+    let files: HashMap<&str, &Span> = inside.collect();
+    if let Some(order) = files.get("byteorder")
+        && *order.bytes(0, 3)? == *b"big"
+    {
+        bail!("torch saved it on a big-endian machine; load it and save it again on this one");
     }
-    Ok(Storages::Found { by_key, big_endian })
+    let storages = |key: &str, _| files.get(format!("data/{key}").as_str()).copied().cloned();
+    pickle::read_with_storages(files["data.pkl"], budget, &storages)
 }
 
-fn members(span: &Span, budget: &Rc<Budget>) -> Result<Members> {
+/// Each member's name and content. The first use of a content unpacks and verifies it.
+fn members(span: &Span, budget: &Rc<Budget>) -> Result<Vec<(String, Span)>> {
     let mut archive = ZipArchive::new(Cursor::new(span)).map_err(zip_error)?;
-    let count = archive.len();
-    let member = |index| {
+    let mut members = Vec::new();
+    for index in 0..archive.len() {
         let file = archive.by_index_raw(index).map_err(zip_error)?;
         let name = String::from_utf8_lossy(file.name_raw()).into_owned();
         let deflated = file.compression() == CompressionMethod::DEFLATE;
-        let packing = Packing { deflated, size: file.size(), checksum: file.crc32() };
         let is_plain = deflated || file.compression() == CompressionMethod::STORE;
-        let content = match file.data_start().filter(|_| is_plain && !file.encrypted()) {
+        let raw = match file.data_start().filter(|_| is_plain && !file.encrypted()) {
             Some(start) => span.slice(start, file.compressed_size()),
             None => Err(Error::format(format!(
                 "{} is encrypted, or compressed in a way that numpy and torch do not write; save \
@@ -136,9 +128,37 @@ fn members(span: &Span, budget: &Rc<Budget>) -> Result<Members> {
                 quote(&name)
             ))),
         };
-        Ok((name, content.map(|raw| raw.unpacked(packing, budget.clone()))))
+        let size = file.size();
+        let checksum = file.crc32();
+        let budget = budget.clone();
+        let content = Span::lazy(size, move || unpack(raw?, deflated, size, checksum, &budget));
+        members.push((name, content));
+    }
+    Ok(members)
+}
+
+fn unpack(raw: Span, deflated: bool, size: u64, checksum: u32, budget: &Budget) -> Result<Span> {
+    let content = if deflated {
+        budget.unpacked.check(size)?;
+        budget.unpack(DeflateDecoder::new(Cursor::new(&raw)).take(size))?
+    } else {
+        // Members may overlap, and each is read whole to verify it.
+        budget.decoded.spend(raw.len())?;
+        raw
     };
-    (0..count).map(member).collect()
+    // torch can be told to leave checksums out.
+    if content.len() != size || (checksum != 0 && crc32(&content)? != checksum) {
+        bail!("its data does not match the zip's checksum; copy or download the file again");
+    }
+    Ok(content)
+}
+
+fn crc32(span: &Span) -> Result<u32> {
+    let mut hasher = crc32fast::Hasher::new();
+    for start in (0..span.len()).step_by(CHUNK as usize) {
+        hasher.update(&span.bytes(start, CHUNK.min(span.len() - start))?);
+    }
+    Ok(hasher.finalize())
 }
 
 fn zip_error(error: ZipError) -> Error {

@@ -20,7 +20,6 @@ use self::archive::{NPY_MAGIC, read_npy, read_zip};
 use crate::bytes::{Budget, Span, stream_error, truncated};
 use crate::document::{Document, Item};
 use crate::error::{Error, Flag, Message, Result, bail, message, quote, unreadable, unsupported};
-use crate::pickle::Storages;
 use crate::{pickle, text};
 
 const MAX_TEXT_MIB: u64 = 1024;
@@ -44,18 +43,21 @@ impl Contents {
 
 /// Decodes a file. What is too large for memory is unpacked in the folder `scratch`.
 pub fn open(path: &Path, scratch: Option<&Path>) -> Result<Contents> {
-    let file = File::open(path).map_err(unreadable)?;
-    let size = file.metadata().map_err(unreadable)?.len();
-    decode(file, size, &Budget::new(size, scratch))
+    open_within(path, |size| Budget::new(size, scratch))
 }
 
-fn decode(mut file: File, size: u64, budget: &Rc<Budget>) -> Result<Contents> {
+fn open_within(path: &Path, budget_for: impl FnOnce(u64) -> Rc<Budget>) -> Result<Contents> {
+    let mut file = File::open(path).map_err(unreadable)?;
+    let size = file.metadata().map_err(unreadable)?.len();
+    let budget = &budget_for(size);
     let mut head = Vec::with_capacity(64);
     file.by_ref().take(64).read_to_end(&mut head).map_err(unreadable)?;
 
-    let decompressor = decompressor(&head);
+    if let Some(decoder) = decompressor(&head, &file).map_err(stream_error)? {
+        return pickle::read(&unpack_pickle(decoder, budget)?, budget).map(Contents::Data);
+    }
     let read: fn(&Span, &Rc<Budget>) -> Result<Document> = match head[..] {
-        _ if decompressor.is_some() || pickle::is_pickle(&head) => read_pickle,
+        _ if pickle::is_pickle(&head) => pickle::read,
         _ if head.starts_with(NPY_MAGIC) => read_npy,
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => read_zip,
         _ if let Some(refusal) = foreign_binary(&head) => return Err(Error::format(refusal)),
@@ -68,15 +70,7 @@ fn decode(mut file: File, size: u64, budget: &Rc<Budget>) -> Result<Contents> {
             return Err(Error::format(unsupported(what)));
         }
     };
-    let span = match decompressor {
-        Some(open) => unpack_pickle(open, &mut head.chain(file), budget)?,
-        None => Span::of_file(file, head, size, budget)?,
-    };
-    read(&span, budget).map(Contents::Data)
-}
-
-fn read_pickle(span: &Span, budget: &Rc<Budget>) -> Result<Document> {
-    pickle::read(span, budget, &Storages::None)
+    read(&Span::of_file(file, head, size, budget)?, budget).map(Contents::Data)
 }
 
 fn describe_text(text: &str) -> Message {
@@ -116,29 +110,24 @@ fn describe_data(root: Item) -> Message {
 /// The most memory for decompressing xz or lzma. The highest preset needs 65 MiB.
 const MAX_LZMA_KIB: u32 = 80 << 10;
 
-/// Opens a stream that decompresses a file.
-type Decompressor = fn(BufReader<&mut dyn Read>) -> io::Result<Box<dyn Read + '_>>;
-
-/// The decompressor for a file that starts with these bytes, if it is one that joblib may need.
-fn decompressor(head: &[u8]) -> Option<Decompressor> {
-    Some(match head {
-        [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => |file| Ok(Box::new(ZlibDecoder::new(file))),
-        [0x1f, 0x8b, ..] => |file| Ok(Box::new(MultiGzDecoder::new(file))),
-        [b'B', b'Z', b'h', b'1'..=b'9', ..] => |file| Ok(Box::new(MultiBzDecoder::new(file))),
+/// Decompresses a file from which `head` has been read, if it is compressed as joblib's may be.
+fn decompressor<'a>(head: &'a [u8], rest: &'a File) -> io::Result<Option<Box<dyn Read + 'a>>> {
+    let file = || BufReader::with_capacity(64 << 10, head.chain(rest));
+    Ok(Some(match head {
+        [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => Box::new(ZlibDecoder::new(file())),
+        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(file())),
+        [b'B', b'Z', b'h', b'1'..=b'9', ..] => Box::new(MultiBzDecoder::new(file())),
         [0xfd, b'7', b'z', b'X', b'Z', ..] => {
-            |file| Ok(Box::new(XzReader::new_mem_limit(file, true, MAX_LZMA_KIB)))
+            Box::new(XzReader::new_mem_limit(file(), true, MAX_LZMA_KIB))
         }
-        [0x5d, 0, 0, ..] => {
-            |file| Ok(Box::new(LzmaReader::new_mem_limit(file, MAX_LZMA_KIB, None)?))
-        }
-        [0x04, 0x22, 0x4d, 0x18, ..] => |file| Ok(Box::new(FrameDecoder::new(file))),
-        _ => return None,
-    })
+        [0x5d, 0, 0, ..] => Box::new(LzmaReader::new_mem_limit(file(), MAX_LZMA_KIB, None)?),
+        [0x04, 0x22, 0x4d, 0x18, ..] => Box::new(FrameDecoder::new(file())),
+        _ => return Ok(None),
+    }))
 }
 
 /// Decompresses a pickle. Anything else is refused by its first bytes, since it may be huge.
-fn unpack_pickle(open: Decompressor, file: &mut dyn Read, budget: &Budget) -> Result<Span> {
-    let mut decoder = open(BufReader::with_capacity(64 << 10, file)).map_err(stream_error)?;
+fn unpack_pickle(mut decoder: impl Read, budget: &Budget) -> Result<Span> {
     let mut head = Vec::new();
     decoder.by_ref().take(64).read_to_end(&mut head).map_err(stream_error)?;
     if head.is_empty() {

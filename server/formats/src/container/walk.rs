@@ -1,12 +1,11 @@
 //! Decodes all of a container, whichever fields the readers use. For property tests and fuzzing.
 
-use std::fs::File;
 use std::path::Path;
 
-use super::{Contents, decode};
+use super::{Contents, open_within};
 use crate::bytes::Budget;
 use crate::document::Item;
-use crate::error::{Result, unreadable};
+use crate::error::Result;
 
 /// References may be shared or cyclic, so a walk has to stop by itself.
 const MAX_ITEMS: usize = 200;
@@ -32,13 +31,13 @@ pub fn walk(path: &Path, on_disk: bool) -> Result<Vec<String>> {
 }
 
 pub(super) fn open(path: &Path, on_disk: bool, scratch: Option<&Path>) -> Result<Contents> {
-    let file = File::open(path).map_err(unreadable)?;
-    let size = file.metadata().map_err(unreadable)?.len();
-    let budget = Budget::new(size, scratch);
-    if on_disk {
-        budget.use_up_memory();
-    }
-    decode(file, size, &budget)
+    open_within(path, |size| {
+        let budget = Budget::new(size, scratch);
+        if on_disk {
+            budget.use_up_memory();
+        }
+        budget
+    })
 }
 
 fn field(dict: Item, key: &str) -> String {

@@ -3,6 +3,10 @@
 use std::fmt;
 use std::ops::Range;
 
+use half::{bf16, f16};
+use num_traits::{Float, ToPrimitive};
+
+use super::MAX_TEXT_BYTES;
 use crate::bytes::Span;
 use crate::error::Result;
 
@@ -66,18 +70,13 @@ impl Layout {
 
     /// How many bytes of data the layout reaches.
     pub fn bytes(&self) -> u64 {
-        (extent(&self.axes) as u64).saturating_mul(self.dtype.bytes as u64)
+        let reach = self.axes.iter().map(|axis| axis.reach()).fold(1, usize::saturating_add);
+        if self.len() == 0 { 0 } else { reach.saturating_mul(self.dtype.bytes) as u64 }
     }
 }
 
 fn count(axes: &[Axis]) -> usize {
     axes.iter().map(|axis| axis.len).product()
-}
-
-/// How many elements lie from the first that these axes reach to the last.
-fn extent(axes: &[Axis]) -> usize {
-    let reach = axes.iter().map(|axis| axis.reach()).fold(1, usize::saturating_add);
-    if count(axes) == 0 { 0 } else { reach }
 }
 
 /// An array or tensor: a strided view of bytes, decoded in row-major order a piece at a time.
@@ -105,7 +104,7 @@ impl Array {
     }
 
     /// Appends these rows of the first axis, which must exist. A scalar has one row.
-    pub fn decode<T: Real>(&self, rows: Range<usize>, out: &mut Vec<T>) -> Result<()> {
+    pub fn decode<T: Float>(&self, rows: Range<usize>, out: &mut Vec<T>) -> Result<()> {
         let mut axes = self.layout.axes.to_vec();
         let mut first = 0;
         if let Some(axis) = axes.first_mut() {
@@ -123,7 +122,7 @@ impl Array {
             pieces.try_for_each(|done| self.piece(first + done, PIECE.min(total - done), out))
         } else {
             let start = out.len();
-            out.resize(start + total, T::default());
+            out.resize(start + total, T::zero());
             self.gather(&mut view, first, &mut out[start..], &mut Vec::new())
         }
     }
@@ -132,11 +131,20 @@ impl Array {
     pub fn texts(&self) -> Result<Vec<String>> {
         let dtype = self.layout.dtype;
         let data = self.data.bytes(0, self.layout.bytes())?;
-        let text = |index| dtype.text(&data[index * dtype.bytes..][..dtype.bytes]);
+        let unit = if dtype.big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
+        let letter = |&bits| char::from_u32(unit(bits)).unwrap_or(char::REPLACEMENT_CHARACTER);
+        let text = |index: usize| {
+            let element = &data[index * dtype.bytes..][..dtype.bytes];
+            let padded: String = match dtype.kind {
+                b'U' => element.as_chunks().0.iter().map(letter).collect(),
+                _ => String::from_utf8_lossy(element).into_owned(),
+            };
+            padded.trim_end_matches('\0').into()
+        };
         Ok((0..self.layout.len()).map(text).collect())
     }
 
-    fn piece<T: Real>(&self, first: usize, count: usize, out: &mut Vec<T>) -> Result<()> {
+    fn piece<T: Float>(&self, first: usize, count: usize, out: &mut Vec<T>) -> Result<()> {
         let dtype = self.layout.dtype;
         let data = self.data.bytes((first * dtype.bytes) as u64, (count * dtype.bytes) as u64)?;
         dtype.decode(&data, out);
@@ -145,7 +153,7 @@ impl Array {
 
     /// Halves a view until it lies close together, so that a few rows of a huge column-major
     /// array cost only those rows. Each axis comes with its step in `out`.
-    fn gather<T: Real>(
+    fn gather<T: Float>(
         &self,
         view: &mut [(Axis, usize)],
         first: usize,
@@ -184,38 +192,6 @@ fn scatter<T: Copy>(view: &[(Axis, usize)], from: &[T], to: &mut [T]) {
     }
 }
 
-impl fmt::Display for Array {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "an array of shape {:?} and type {}", self.layout.shape(), self.layout.dtype)
-    }
-}
-
-/// A float type that an array's elements are converted to.
-pub trait Real: Copy + Default + Into<f64> {
-    fn from_f64(value: f64) -> Self;
-    fn is_finite(self) -> bool;
-}
-
-impl Real for f32 {
-    fn from_f64(value: f64) -> Self {
-        value as f32
-    }
-
-    fn is_finite(self) -> bool {
-        self.is_finite()
-    }
-}
-
-impl Real for f64 {
-    fn from_f64(value: f64) -> Self {
-        value
-    }
-
-    fn is_finite(self) -> bool {
-        self.is_finite()
-    }
-}
-
 /// An element type of numpy or torch.
 #[derive(Clone, Copy, Debug)]
 pub struct Dtype {
@@ -251,55 +227,41 @@ impl Dtype {
         )
     }
 
-    pub fn is_text(self) -> bool {
-        matches!(self.kind, b'U' | b'S')
+    /// Whether an element is text that is short enough for a name.
+    pub fn is_name(self) -> bool {
+        matches!(self.kind, b'U' | b'S') && self.bytes <= MAX_TEXT_BYTES
     }
 
     /// Appends the elements of `data`, which are numbers.
-    pub fn decode<T: Real>(self, data: &[u8], out: &mut Vec<T>) {
-        fn each<const N: usize, T>(data: &[u8], out: &mut Vec<T>, to: impl Fn([u8; N]) -> T) {
-            out.extend(data.as_chunks().0.iter().map(|&element| to(element)));
-        }
-        macro_rules! widen {
-            ($from:ty) => {
-                each(data, out, |element| T::from_f64(<$from>::from_le_bytes(element) as f64))
-            };
-        }
+    fn decode<T: Float>(self, data: &[u8], out: &mut Vec<T>) {
         if self.big_endian {
             let mut swapped = data.to_vec();
             swapped.chunks_exact_mut(self.bytes).for_each(<[u8]>::reverse);
             return Self { big_endian: false, ..self }.decode(&swapped, out);
         }
         match (self.kind, self.bytes) {
-            (b'f', 2) => each(data, out, |bits| T::from_f64(half(u16::from_le_bytes(bits)).into())),
-            (b'f', 4) => widen!(f32),
-            (b'f', _) => widen!(f64),
-            (Self::BFLOAT, _) => {
-                each(data, out, |[low, high]| {
-                    T::from_f64(f32::from_le_bytes([0, 0, low, high]).into())
-                });
-            }
-            (b'i', 1) => widen!(i8),
-            (b'i', 2) => widen!(i16),
-            (b'i', 4) => widen!(i32),
-            (b'i', _) => widen!(i64),
-            (_, 1) => widen!(u8),
-            (_, 2) => widen!(u16),
-            (_, 4) => widen!(u32),
-            _ => widen!(u64),
+            (b'f', 2) => convert(data, out, |bytes| f16::from_le_bytes(bytes).to_f32()),
+            (b'f', 4) => convert(data, out, f32::from_le_bytes),
+            (b'f', _) => convert(data, out, f64::from_le_bytes),
+            (Self::BFLOAT, _) => convert(data, out, |bytes| bf16::from_le_bytes(bytes).to_f32()),
+            (b'i', 1) => convert(data, out, i8::from_le_bytes),
+            (b'i', 2) => convert(data, out, i16::from_le_bytes),
+            (b'i', 4) => convert(data, out, i32::from_le_bytes),
+            (b'i', _) => convert(data, out, i64::from_le_bytes),
+            (_, 1) => convert(data, out, u8::from_le_bytes),
+            (_, 2) => convert(data, out, u16::from_le_bytes),
+            (_, 4) => convert(data, out, u32::from_le_bytes),
+            _ => convert(data, out, u64::from_le_bytes),
         }
     }
+}
 
-    /// Decodes one element of text, which zeros pad to its width.
-    pub fn text(self, element: &[u8]) -> String {
-        let unit = if self.big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
-        let letter = |&bits| char::from_u32(unit(bits)).unwrap_or(char::REPLACEMENT_CHARACTER);
-        let padded: String = match self.kind {
-            b'U' => element.as_chunks().0.iter().map(letter).collect(),
-            _ => String::from_utf8_lossy(element).into_owned(),
-        };
-        padded.trim_end_matches('\0').into()
-    }
+fn convert<const N: usize, Stored: ToPrimitive, T: Float>(
+    data: &[u8],
+    out: &mut Vec<T>,
+    read: impl Fn([u8; N]) -> Stored,
+) {
+    out.extend(data.as_chunks().0.iter().map(|&bytes| T::from(read(bytes)).unwrap_or(T::nan())));
 }
 
 impl fmt::Display for Dtype {
@@ -310,16 +272,4 @@ impl fmt::Display for Dtype {
             kind => write!(f, "{}{}", char::from(kind), self.bytes),
         }
     }
-}
-
-/// Converts IEEE 754's 16-bit float.
-fn half(bits: u16) -> f32 {
-    /// 2 to the power of the difference between the two types' exponent biases.
-    const RESCALE: f32 = (1u128 << 112) as f32;
-    let magnitude = match bits & 0x7fff {
-        0x7c00 => f32::INFINITY,
-        0x7c01.. => f32::NAN,
-        finite => f32::from_bits(u32::from(finite) << 13) * RESCALE,
-    };
-    if bits >> 15 == 1 { -magnitude } else { magnitude }
 }

@@ -1,12 +1,12 @@
 //! The fields of a dict, checked and decoded for a reader, with errors that name the field.
 
+use std::fmt::Display;
 use std::ops::Range;
 
 use glam::{Quat, Vec3};
-use motiondeck_shared::query::QuatOrder;
+use num_traits::Float;
 
-use super::{Item, MAX_TEXT_BYTES, Object, Real};
-use crate::axes::rotation;
+use super::{Item, Object};
 use crate::error::{Error, Result, bail};
 
 /// What a field costs besides its values, since even a tiny clip takes memory and time.
@@ -38,62 +38,52 @@ impl Floats {
         self
     }
 
-    /// The values as quaternions, not normalised.
-    pub fn quats(&self, order: QuatOrder) -> Vec<Quat> {
-        let fours = self.values.as_chunks().0.iter();
-        fours.map(|&numbers| rotation(Quat::from_array(numbers), order)).collect()
+    /// The values as quaternions in the file's own order, not normalised.
+    pub fn quats(&self) -> Vec<Quat> {
+        self.values.as_chunks().0.iter().map(|&numbers| Quat::from_array(numbers)).collect()
     }
 }
 
 /// A shape to expect, where `None` is any size.
 type Shape<'a> = &'a [Option<usize>];
 
-impl<'a> Item<'a> {
+impl Item<'_> {
     /// Decodes a field that must be present and have this shape.
     pub fn floats(self, key: &str, shape: Shape) -> Result<Floats> {
-        self.numbers(key, shape, None)
-    }
-
-    /// The numbers of an item that is itself an array, as the whole of an npy file is.
-    pub fn own_floats(self, shape: Shape) -> Result<Floats> {
-        self.decode("array", shape, None)
+        self.required(key)?.decode(key, shape, None)
     }
 
     pub fn optional_floats(self, key: &str, shape: Shape) -> Result<Option<Floats>> {
-        self.has(key).then(|| self.floats(key, shape)).transpose()
+        self.field(key).map(|item| item.decode(key, shape, None)).transpose()
     }
 
     /// Decodes only these rows of a field's first axis.
     pub fn float_rows(self, key: &str, shape: Shape, rows: Range<usize>) -> Result<Floats> {
-        self.numbers(key, shape, Some(rows))
+        self.required(key)?.decode(key, shape, Some(rows))
     }
 
     /// Decodes a field in float64, for indices and counts, which float32 would round.
     pub fn doubles(self, key: &str, shape: Shape) -> Result<Floats<f64>> {
-        self.numbers(key, shape, None)
+        self.required(key)?.decode(key, shape, None)
     }
 
     /// Decodes a field that is a list or array of strings.
     pub fn names(self, key: &str) -> Result<Option<Vec<String>>> {
         let Some(item) = self.field(key) else { return Ok(None) };
-        let spend =
-            |bytes: usize| self.budget().decoded.spend((bytes + size_of::<String>()) as u64);
+        let decoded = &self.document.budget.decoded;
         let wrong = || wrong_kind(item, key, "a list of strings");
         let name = |item: Item| {
             let name = item.text().ok_or_else(wrong)?;
-            spend(name.len()).map(|()| name.to_owned())
+            decoded.spend((name.len() + size_of::<String>()) as u64).map(|()| name.to_owned())
         };
         let names = match (item.elements(), item.object()) {
             (Some(elements), _) => elements.map(name).collect(),
-            (_, Some(Object::Array(array))) => {
-                let dtype = array.layout.dtype;
-                let shape = array.layout.shape();
-                let (true, &[count @ ..=MAX_NAMES]) =
-                    (dtype.is_text() && dtype.bytes <= MAX_TEXT_BYTES, &shape[..])
-                else {
-                    return Err(wrong());
-                };
-                spend(count * (dtype.bytes + size_of::<String>())).and_then(|()| array.texts())
+            (_, Some(Object::Array(array)))
+                if let [count @ ..=MAX_NAMES] = array.layout.shape()[..]
+                    && array.layout.dtype.is_name() =>
+            {
+                decoded.spend((count * (array.layout.dtype.bytes + size_of::<String>())) as u64)?;
+                array.texts()
             }
             _ => name(item).map(|name| vec![name]),
         };
@@ -110,20 +100,13 @@ impl<'a> Item<'a> {
         self.field(key).map(number).transpose()
     }
 
-    fn numbers<T: Real>(
-        self,
-        key: &str,
-        wanted: Shape,
-        rows: Option<Range<usize>>,
-    ) -> Result<Floats<T>> {
-        let Some(item) = self.field(key) else {
-            bail!("it has no `{key}`, which its format needs; export it again");
-        };
-        item.decode(key, wanted, rows)
+    pub fn required(self, key: &str) -> Result<Self> {
+        let missing = || format!("it has no `{key}`, which its format needs; export it again");
+        self.field(key).ok_or_else(|| Error::format(missing()))
     }
 
-    /// Decodes this item, which errors call `key`.
-    fn decode<T: Real>(
+    /// Decodes this item, or these rows of it. Errors call it `key`.
+    pub fn decode<T: Float + Display>(
         self,
         key: &str,
         wanted: Shape,
@@ -140,16 +123,17 @@ impl<'a> Item<'a> {
         }
         // An empty axis counts as one, so that the others cannot be endless.
         let bytes = shape.iter().fold(size_of::<T>(), |bytes, &n| bytes.saturating_mul(n.max(1)));
-        self.budget().decoded.spend(bytes.saturating_add(BYTES_PER_FIELD) as u64)?;
+        self.document.budget.decoded.spend(bytes.saturating_add(BYTES_PER_FIELD) as u64)?;
 
         let mut values: Vec<T> = Vec::with_capacity(shape.iter().product());
         let inner = shape.get(1..).unwrap_or_default();
         let at_key = |error: Error| error.at(format_args!("`{key}`"));
         flatten(self, rows.clone(), inner, &mut values).map_err(at_key)?;
-        if let Some(index) = first_not_finite(&values) {
+        // With no early exit, the usual case compiles to SIMD.
+        if !values.iter().fold(true, |all, value| all & value.is_finite()) {
+            let index = values.iter().take_while(|value| value.is_finite()).count();
             let frame = rows.start + index / (values.len() / rows.len());
-            let value: f64 = values[index].into();
-            bail!("`{key}` is {value} in frame {frame}; repair or remove that frame");
+            bail!("`{key}` is {} in frame {frame}; repair or remove that frame", values[index]);
         }
         Ok(Floats { shape, values })
     }
@@ -168,14 +152,16 @@ fn shape_of(item: Item, key: &str, wanted: Shape) -> Result<Vec<usize>> {
 }
 
 fn wrong_kind(item: Item, key: &str, wanted: &str) -> Error {
-    match item.fault() {
-        Some(fault) => fault.at(format_args!("`{key}`")),
-        None => Error::format(format!("`{key}` is {}; save it as {wanted}", item.describe())),
+    match item.object() {
+        Some(Object::Member(member)) if let Err(fault) = &***member => {
+            fault.clone().at(format_args!("`{key}`"))
+        }
+        _ => Error::format(format!("`{key}` is {}; save it as {wanted}", item.describe())),
     }
 }
 
 /// Appends these rows, each of which must have the shape `inner`.
-fn flatten<T: Real>(
+fn flatten<T: Float>(
     item: Item,
     rows: Range<usize>,
     inner: &[usize],
@@ -186,13 +172,13 @@ fn flatten<T: Real>(
         return array.decode(rows, out);
     }
     if item.elements().is_none() {
-        out.extend(item.number().filter(|_| !rows.is_empty()).map(T::from_f64));
+        out.extend(item.number().filter(|_| !rows.is_empty()).and_then(T::from));
         return Ok(());
     }
     for index in rows {
         let row = item.element(index).ok_or_else(uneven)?;
         let Some((&length, deeper)) = inner.split_first() else {
-            out.push(T::from_f64(row.number().ok_or_else(uneven)?));
+            out.push(row.number().and_then(T::from).ok_or_else(uneven)?);
             continue;
         };
         let fits = match row.array() {
@@ -202,14 +188,8 @@ fn flatten<T: Real>(
         if !fits {
             return Err(uneven());
         }
-        item.budget().decoded.spend(BYTES_PER_LIST)?;
+        item.document.budget.decoded.spend(BYTES_PER_LIST)?;
         flatten(row, 0..length, deeper, out)?;
     }
     Ok(())
-}
-
-fn first_not_finite<T: Real>(values: &[T]) -> Option<usize> {
-    // With no early exit, the usual case compiles to SIMD.
-    let all_finite = values.iter().fold(true, |all, value| all & value.is_finite());
-    if all_finite { None } else { values.iter().position(|value| !value.is_finite()) }
 }

@@ -7,20 +7,18 @@
 mod array;
 mod fields;
 
-use std::cell::OnceCell;
+use std::borrow::Cow;
 use std::rc::Rc;
 
-pub use self::array::{Array, Dtype, Layout, Real};
+pub use self::array::{Array, Dtype, Layout};
 pub use self::fields::Floats;
-use crate::bytes::{Budget, Span};
-use crate::error::{Error, Result, quote};
+use crate::bytes::{Budget, Lazy, MAX_SHORT_BYTES, Span};
+use crate::error::{Result, quote};
 
 /// The most axes of an array, as in numpy 1.
 pub const MAX_DIMENSIONS: usize = 32;
 /// Longer text is data, not a name, and is left in the file.
 pub const MAX_TEXT_BYTES: usize = 4096;
-/// A `bytes` object up to this long may be a Python 2 string, so it is kept in memory.
-pub const MAX_SHORT_BYTES: u64 = 255;
 
 /// A number, or a reference to an object of a [`Document`].
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -46,12 +44,15 @@ pub enum Object {
     /// Stands for another object: an array of no dimensions for the one that it holds, or an
     /// instance of a class for the dict of its attributes.
     Boxed(Value),
-    Member(Box<Member>),
+    /// An npz member, which is read when [`Item::field`] names it.
+    Member(Box<Lazy<Document>>),
     /// A class or function, as `module.name`.
     Global(Box<str>),
     Dtype(Dtype),
-    /// An array whose state is still to come.
-    Unbuilt(Unbuilt),
+    /// An array whose state is still to come, with its data in it.
+    NumpyArray,
+    /// An array whose state is still to come, with its data straight after it.
+    JoblibArray,
     /// What is not data, with the global that would have made it, if any.
     Opaque(Value),
 }
@@ -59,8 +60,7 @@ pub enum Object {
 impl Object {
     /// Wraps an array. An array of one short string becomes that text.
     pub fn of_array(array: Array) -> Result<Self> {
-        let layout = &array.layout;
-        if layout.dtype.is_text() && layout.len() == 1 && layout.dtype.bytes <= MAX_TEXT_BYTES {
+        if array.layout.dtype.is_name() && array.layout.len() == 1 {
             return Ok(Self::Text(array.texts()?.concat().into()));
         }
         Ok(Self::Array(Box::new(array)))
@@ -74,31 +74,6 @@ impl Object {
             _ => 0,
         };
         (2 * size_of::<Self>() + owned) as u64
-    }
-}
-
-/// The library that pickled an array, which decides where its data will be.
-#[derive(Clone, Copy)]
-pub enum Unbuilt {
-    /// The data is in the array's state.
-    Numpy,
-    /// The data is in the stream, straight after the array's state.
-    Joblib,
-}
-
-/// A document inside another, which is read when it is first looked at.
-pub struct Member {
-    read: Box<dyn Fn() -> Result<Document>>,
-    document: OnceCell<Result<Document>>,
-}
-
-impl Member {
-    pub fn new(read: impl Fn() -> Result<Document> + 'static) -> Box<Self> {
-        Box::new(Self { read: Box::new(read), document: OnceCell::new() })
-    }
-
-    fn document(&self) -> Result<&Document, &Error> {
-        self.document.get_or_init(&self.read).as_ref()
     }
 }
 
@@ -125,7 +100,10 @@ impl Document {
     }
 
     pub fn item(&self, value: Value) -> Item<'_> {
-        Item::new(self, value)
+        match self.object(value) {
+            Some(&Object::Boxed(value)) => Item { document: self, value },
+            _ => Item { document: self, value },
+        }
     }
 
     pub fn add(&mut self, object: Object) -> Result<Value> {
@@ -161,24 +139,18 @@ const MAX_FIELDS: usize = 256;
 /// Something in a [`Document`]. Each accessor returns `None` if the item is of another kind.
 #[derive(Clone, Copy)]
 pub struct Item<'a> {
-    document: &'a Document,
-    value: Value,
+    pub document: &'a Document,
+    pub value: Value,
 }
 
 impl<'a> Item<'a> {
-    pub(super) fn new(document: &'a Document, value: Value) -> Self {
-        match document.object(value) {
-            Some(&Object::Boxed(value)) => Self { document, value },
-            _ => Self { document, value },
-        }
-    }
-
     /// A string, or an array of one. Python 2 stored strings as bytes.
     pub fn text(self) -> Option<&'a str> {
         match self.object()? {
             Object::Text(text) => Some(text),
             Object::Bytes(bytes) if bytes.len() <= MAX_SHORT_BYTES => {
-                str::from_utf8(bytes.in_memory()?).ok()
+                let Ok(Cow::Borrowed(bytes)) = bytes.bytes(0, bytes.len()) else { return None };
+                str::from_utf8(bytes).ok()
             }
             _ => None,
         }
@@ -186,7 +158,7 @@ impl<'a> Item<'a> {
 
     /// A Python number or bool, a numpy scalar, or an array of one element.
     pub fn number(self) -> Option<f64> {
-        match self.value() {
+        match self.value {
             Value::Bool(flag) => Some(flag.into()),
             Value::Int(number) => Some(number as f64),
             Value::Float(number) => Some(number),
@@ -218,34 +190,34 @@ impl<'a> Item<'a> {
         Some(shape)
     }
 
-    /// A dict's keys and values. An npz member is a dict only once [`Item::field`] has named it,
-    /// so that a search for clips unpacks none.
+    /// A dict's keys and values. An npz's members are left unread, so that a search for clips
+    /// unpacks none.
     pub fn entries(
         self,
-    ) -> Option<impl DoubleEndedIterator<Item = (Self, Self)> + ExactSizeIterator + Clone> {
-        let Object::Dict(flat) = self.document.object(self.value)? else { return None };
+    ) -> Option<impl DoubleEndedIterator<Item = (Self, Self)> + ExactSizeIterator> {
+        let Object::Dict(flat) = self.object()? else { return None };
         let pairs = flat.as_chunks().0.iter();
         Some(pairs.map(move |&[key, value]| (self.document.item(key), self.document.item(value))))
     }
 
     /// The elements of a list, a tuple or an array of objects.
-    pub fn elements(
-        self,
-    ) -> Option<impl DoubleEndedIterator<Item = Self> + ExactSizeIterator + Clone> {
-        let document = self.opened().document;
+    pub fn elements(self) -> Option<impl ExactSizeIterator<Item = Self>> {
         let Object::Sequence(values) = self.object()? else { return None };
-        Some(values.iter().map(move |&value| document.item(value)))
+        Some(values.iter().map(move |&value| self.document.item(value)))
     }
 
     pub fn element(self, index: usize) -> Option<Self> {
         let Object::Sequence(values) = self.object()? else { return None };
-        Some(self.opened().document.item(*values.get(index)?))
+        Some(self.document.item(*values.get(index)?))
     }
 
     /// The value of a key in a dict that serves as a record. Python's `None` counts as absent.
     pub fn field(self, name: &str) -> Option<Self> {
         let mut entries = self.entries().filter(|entries| entries.len() <= MAX_FIELDS)?;
-        let found = entries.rfind(|(key, _)| key.text() == Some(name))?.1.opened();
+        let (_, mut found) = entries.rfind(|(key, _)| key.text() == Some(name))?;
+        if let Some(Object::Member(member)) = found.object() {
+            found = member.as_ref().as_ref().map_or(found, Document::root);
+        }
         (found.value != Value::None).then_some(found)
     }
 
@@ -253,10 +225,14 @@ impl<'a> Item<'a> {
         self.field(name).is_some()
     }
 
+    pub fn has_all(self, names: &[&str]) -> bool {
+        names.iter().all(|name| self.has(name))
+    }
+
     /// What kind of thing this is, for a message.
     pub fn describe(self) -> String {
         match self.object() {
-            None if self.value() == Value::None => "None".into(),
+            None if self.value == Value::None => "None".into(),
             None => "a number".into(),
             Some(Object::Text(_) | Object::LongText(_) | Object::Bytes(_)) => "a string".into(),
             Some(Object::Sequence(_)) => match self.shape() {
@@ -264,21 +240,18 @@ impl<'a> Item<'a> {
                 None => "a list".into(),
             },
             Some(Object::Dict(_)) => "a dict".into(),
-            Some(Object::Array(array)) => array.to_string(),
-            Some(Object::Member(_)) => "unreadable".into(),
-            Some(&Object::Opaque(maker))
-                if let Some(name) = self.opened().document.item(maker).global() =>
-            {
+            Some(Object::Array(array)) => {
+                format!(
+                    "an array of shape {:?} and type {}",
+                    array.layout.shape(),
+                    array.layout.dtype
+                )
+            }
+            Some(&Object::Opaque(maker)) if let Some(name) = self.document.item(maker).global() => {
                 format!("an object that only running {} would make", quote(name))
             }
             Some(_) => "a Python object".into(),
         }
-    }
-
-    /// The error, if the item is an npz member that cannot be read.
-    pub fn fault(self) -> Option<Error> {
-        let Object::Member(member) = self.object()? else { return None };
-        member.document().err().cloned()
     }
 
     /// An array of real numbers.
@@ -294,7 +267,7 @@ impl<'a> Item<'a> {
 
     /// A Python integer that is not negative.
     pub fn size(self) -> Option<usize> {
-        let Value::Int(number) = self.value() else { return None };
+        let Value::Int(number) = self.value else { return None };
         number.try_into().ok()
     }
 
@@ -303,24 +276,7 @@ impl<'a> Item<'a> {
         self.elements().filter(|sizes| sizes.len() <= MAX_DIMENSIONS)?.map(Self::size).collect()
     }
 
-    pub fn value(self) -> Value {
-        self.opened().value
-    }
-
     pub fn object(self) -> Option<&'a Object> {
-        let Self { document, value } = self.opened();
-        document.object(value)
-    }
-
-    pub fn budget(self) -> &'a Budget {
-        &self.document.budget
-    }
-
-    /// The root of an npz member, or the item itself if it is no member.
-    fn opened(self) -> Self {
-        match self.document.object(self.value) {
-            Some(Object::Member(member)) => member.document().map_or(self, Document::root),
-            _ => self,
-        }
+        self.document.object(self.value)
     }
 }

@@ -142,7 +142,7 @@ impl Bodies {
         };
         let mut bodies = Self::of_positions(&required(pos, None, 3)?, BodyKind::World)?;
         let count = Some(bodies.count);
-        bodies.rot = required(rot, count, 4)?.quats(QuatOrder::Xyzw);
+        bodies.rot = required(rot, count, 4)?.quats();
         if with_velocities {
             for (key, vectors) in [(vel, &mut bodies.vel), (ang_vel, &mut bodies.ang_vel)] {
                 let values = read(key, &[Some(frames), count, Some(3)])?;

@@ -20,6 +20,8 @@ const TRANSLATION: &[&str] = &["trans", "transl"];
 const ROOT: &[&str] = &["root_orient", "global_orient"];
 const BODY: &[&str] = &["pose_body", "body_pose"];
 const RATE: &[&str] = &["mocap_framerate", "mocap_frame_rate", "fps"];
+/// The key of the motion in the world, in GVHMR's results.
+pub const GVHMR: &str = "smpl_params_global";
 
 /// The pelvis at rest, in the neutral shapes of SMPL and of SMPL-X.
 const PELVIS: [f32; 3] = [-0.0018, -0.2233, 0.0282];
@@ -172,9 +174,6 @@ fn pose(parts: &[Part], frame: usize) -> Pose {
 
 /// Reads GVHMR's `hmr4d_results.pt`, which has Y up and stores no frame rate. Its second copy of
 /// the motion, in the camera's frame, has no floor and is left out.
-pub fn read_gvhmr(file: Item, context: &mut Context) -> Result<bool> {
-    let Some(in_world) = file.field("smpl_params_global") else { return Ok(false) };
-    let humans = SmplRobot::all(context);
-    let clip = read_clip(in_world, &humans, Some(UpAxis::Y), context)?;
-    context.emit_only(clip)
+pub fn read_gvhmr(file: Item, context: &mut Context) -> Result<SourceClip> {
+    read_clip(file.required(GVHMR)?, &SmplRobot::all(context), Some(UpAxis::Y), context)
 }

@@ -1,40 +1,26 @@
-//! Formats that hold only a root pose and joint values, and differ in their keys: PHUMA, PyRoki,
-//! `base_pos_w`, MuJoCo's `qpos`, legged_gym, and whatever `--keys` names. A file is one clip or a
-//! dict of clips.
+//! Formats of a root pose and joint values, as arrays under a few keys or as one row a frame.
 
 use glam::{Quat, Vec3};
-use motiondeck_shared::query::QuatOrder;
+use motiondeck_shared::query::QuatOrder::{self, Wxyz, Xyzw};
+use motiondeck_shared::rotation::exp;
 use serde::Deserialize;
 
 use super::{emit_clips, frame_width};
+use crate::JointOrder::{self, Isaac, Mjcf};
 use crate::context::Context;
 use crate::document::{Floats, Item};
-use crate::error::{Error, Flag, Result, bail, pass_its_robot, quote};
-use crate::fit::{Conventions, Names, Prior, RawClip};
+use crate::error::{Error, Flag, Notes, Result, bail, pass_its_robot, quote};
+use crate::fit::Prior::{self, Fixed, Stated, Strong, Weak};
+use crate::fit::{Bodies, BodyKind, Conventions, Names, RawClip};
 use crate::human::rate_of;
-use crate::{JointOrder, Keys, SourceClip, fit, text};
+use crate::{Keys, SourceClip, fit, text};
+
+/// The root's position and its four numbers in each frame.
+type Root = (Vec<Vec3>, Vec<Quat>);
 
 /// How many columns a root's position and quaternion take.
 const ROOT_COLUMNS: usize = 7;
 const RATE_KEYS: [&str; 5] = ["fps", "framerate", "frame_rate", "frequency", "mocap_framerate"];
-
-pub fn read_phuma(file: Item, context: &mut Context) -> Result<bool> {
-    let conventions =
-        Conventions::new(Prior::Strong(QuatOrder::Xyzw), Prior::Strong(JointOrder::Mjcf));
-    read_parts(file, ["root_trans", "root_ori", "dof_pos"], conventions, context)
-}
-
-pub fn read_pyroki(file: Item, context: &mut Context) -> Result<bool> {
-    let conventions =
-        Conventions::new(Prior::Fixed(QuatOrder::Wxyz), Prior::Strong(JointOrder::Mjcf));
-    read_parts(file, ["base_frame_pos", "base_frame_wxyz", "joint_angles"], conventions, context)
-}
-
-pub fn read_base_pos_w(file: Item, context: &mut Context) -> Result<bool> {
-    let conventions =
-        Conventions::new(Prior::Strong(QuatOrder::Wxyz), Prior::Weak(JointOrder::Mjcf));
-    read_parts(file, ["base_pos_w", "base_quat_w", "joint_pos"], conventions, context)
-}
 
 /// Reads an array under the key `qpos`, or a file that is one such array.
 pub fn read_qpos(file: Item, context: &mut Context) -> Result<bool> {
@@ -43,37 +29,34 @@ pub fn read_qpos(file: Item, context: &mut Context) -> Result<bool> {
         return read_rows(file, "qpos", context);
     }
     // A bare array may hold anything, so it is a motion only if it has a quaternion in its place.
-    let rows = file.own_floats(&[None, None])?;
+    let rows = file.decode("array", &[None, None], None)?;
     let Some(root) = root_of(&rows) else { return Ok(false) };
-    let conventions = Conventions::new(Prior::Weak(QuatOrder::Wxyz), Prior::Weak(JointOrder::Mjcf));
+    let conventions = Conventions::new(Weak(Wxyz), Weak(Mjcf));
     let clip = clip(file, root, rows.columns_from(ROOT_COLUMNS), conventions, context)?;
-    context.emit_only(clip)
+    context.emit("", Ok(clip)).map(|()| true)
 }
 
 /// Reads a file that has the keys that `--keys` names.
 pub fn read_given_keys(file: Item, context: &mut Context) -> Result<bool> {
     let is_read = match context.options.keys {
         Some(Keys::Qpos(key)) => read_rows(file, key, context)?,
-        Some(Keys::Parts { root_pos, root_rot, dof_pos }) => {
+        Some(Keys::Parts([root_pos, root_rot, dof_pos])) => {
             let quat = match root_rot.to_lowercase() {
-                key if key.contains("wxyz") => Prior::Fixed(QuatOrder::Wxyz),
-                key if key.contains("xyzw") => Prior::Fixed(QuatOrder::Xyzw),
-                _ => Prior::Weak(QuatOrder::Xyzw),
+                key if key.contains("wxyz") => Fixed(Wxyz),
+                key if key.contains("xyzw") => Fixed(Xyzw),
+                _ => Weak(Xyzw),
             };
-            let conventions = Conventions::new(quat, Prior::Weak(JointOrder::Mjcf));
-            read_parts(file, [root_pos, root_rot, dof_pos], conventions, context)?
+            read_parts(file, [root_pos, root_rot, dof_pos], quat, Weak(Mjcf), context)?
         }
         None => false,
     };
-    if is_read {
-        context.took(Flag::Keys);
-    }
+    context.took_if(Flag::Keys, is_read);
     Ok(is_read)
 }
 
-/// The root's position and four numbers in each row, if rows start with a position and a unit
-/// quaternion. Drake, and so OmniRetarget's `qpos`, has the quaternion first.
-fn root_of(table: &Floats) -> Option<(Vec<Vec3>, Vec<Quat>)> {
+/// The root, if rows start with a position and a unit quaternion. Drake, and so OmniRetarget's
+/// `qpos`, has the quaternion first.
+fn root_of(table: &Floats) -> Option<Root> {
     let columns = Some(table.shape[1]).filter(|&columns| columns >= ROOT_COLUMNS)?;
     let rows = || table.values.chunks_exact(columns);
     let holds_quaternions = |at: usize| {
@@ -86,23 +69,27 @@ fn root_of(table: &Floats) -> Option<(Vec<Vec3>, Vec<Quat>)> {
 }
 
 /// Reads clips that keep the root's position, its quaternion and the joints under three keys.
-fn read_parts(
+pub fn read_parts(
     file: Item,
     keys: [&str; 3],
-    conventions: Conventions,
+    quat: Prior<QuatOrder>,
+    joint_order: Prior<JointOrder>,
     context: &mut Context,
 ) -> Result<bool> {
-    let [root_pos, root_rot, dof_pos] = keys;
     let read = |record: Item, context: &mut Context| {
-        let dof_pos = record.floats(dof_pos, &[None, None])?;
-        let frames = Some(dof_pos.shape[0]);
-        let pos = record.floats(root_pos, &[frames, Some(3)])?.vectors();
-        // A `RawClip` keeps the four numbers in the file's order.
-        let rot = record.floats(root_rot, &[frames, Some(4)])?.quats(QuatOrder::Xyzw);
-        let quat = fit::stated_quat(record)?.map_or(conventions.quat, Prior::Stated);
-        clip(record, (pos, rot), dof_pos, Conventions { quat, ..conventions }, context)
+        let (root, dof_pos) = parts(record, keys)?;
+        let quat = fit::stated_quat(record)?.map_or(quat, Stated);
+        clip(record, root, dof_pos, Conventions::new(quat, joint_order), context)
     };
-    emit_clips(file, |it| keys.iter().all(|key| it.has(key)), read, context)
+    emit_clips(file, |it| it.has_all(&keys), read, context)
+}
+
+fn parts(record: Item, [root_pos, root_rot, dof_pos]: [&str; 3]) -> Result<(Root, Floats)> {
+    let dof_pos = record.floats(dof_pos, &[None, None])?;
+    let frames = Some(dof_pos.shape[0]);
+    let pos = record.floats(root_pos, &[frames, Some(3)])?.vectors();
+    let rot = record.floats(root_rot, &[frames, Some(4)])?.quats();
+    Ok(((pos, rot), dof_pos))
 }
 
 /// Reads clips that keep rows of MuJoCo's `qpos` under one key.
@@ -116,8 +103,7 @@ fn read_rows(file: Item, key: &str, context: &mut Context) -> Result<bool> {
                 quote(key)
             );
         };
-        let conventions =
-            Conventions::new(Prior::Strong(QuatOrder::Wxyz), Prior::Strong(JointOrder::Mjcf));
+        let conventions = Conventions::new(Strong(Wxyz), Strong(Mjcf));
         clip(record, root, rows.columns_from(ROOT_COLUMNS), conventions, context)
     };
     emit_clips(file, |it| it.has(key), read, context)
@@ -125,7 +111,7 @@ fn read_rows(file: Item, key: &str, context: &mut Context) -> Result<bool> {
 
 fn clip(
     record: Item,
-    root: (Vec<Vec3>, Vec<Quat>),
+    root: Root,
     dof_pos: Floats,
     conventions: Conventions,
     context: &mut Context,
@@ -145,6 +131,94 @@ fn clip(
     fit::clip(&stored, context)
 }
 
+/// Reads GMR's retargeted motions, which TWIST and GMT use too. legged_lab keeps the same keys,
+/// but with wxyz quaternions and Isaac's joint order.
+pub fn read_gmr(file: Item, context: &mut Context) -> Result<SourceClip> {
+    let (root, dof_pos) = parts(file, ["root_pos", "root_rot", "dof_pos"])?;
+    let bodies = gmr_bodies(file, &root.0, &mut context.notes)?;
+
+    let mut names = Names::read(file)?;
+    let (quat, joint_order) = match bodies.as_ref().map(|bodies| bodies.kind) {
+        Some(BodyKind::Key) => {
+            names.bodies = None;
+            (Weak(Wxyz), Weak(Isaac))
+        }
+        // Only GMR's own scripts write these.
+        Some(BodyKind::Local) => (Strong(Xyzw), Weak(Mjcf)),
+        _ => (Weak(Xyzw), Weak(Mjcf)),
+    };
+    let quat = fit::stated_quat(file)?.map_or(quat, Stated);
+    let conventions = Conventions::new(quat, joint_order);
+    let stored = RawClip {
+        looping: file.scalar("loop_mode")? == Some(1.0),
+        root: Some(root),
+        bodies,
+        names,
+        ..RawClip::new(context.fps(file.scalar("fps")?)?, dof_pos, conventions)
+    };
+    fit::clip(&stored, context)
+}
+
+fn gmr_bodies(file: Item, root_pos: &[Vec3], notes: &mut Notes) -> Result<Option<Bodies>> {
+    /// The distance in metres that counts as none.
+    const TOLERANCE: f32 = 1e-3;
+    let read = |key, kind| {
+        // Some writers leave an empty list, or zeros, where they have no bodies.
+        if file.field(key).and_then(Item::shape).is_some_and(|shape| shape.contains(&0)) {
+            return Ok(None);
+        }
+        let pos = file.optional_floats(key, &[Some(root_pos.len()), None, Some(3)])?;
+        let pos = pos.filter(|pos| pos.values.iter().any(|&value| value != 0.0));
+        pos.map(|pos| Bodies::of_positions(&pos, kind)).transpose()
+    };
+    let listed = match read("body_positions", BodyKind::World)? {
+        None => read("local_body_pos", BodyKind::Local)?,
+        listed => listed,
+    };
+    let Some(mut bodies) = listed else { return read("key_body_pos", BodyKind::Key) };
+
+    // Some forks keep world positions under either key, and then move the root to the floor.
+    if bodies.pos.iter().step_by(bodies.count).any(|root| root.length() > TOLERANCE) {
+        bodies.kind = BodyKind::World;
+    }
+    if bodies.kind == BodyKind::World {
+        for (frame, &root) in bodies.pos.chunks_exact_mut(bodies.count).zip(root_pos) {
+            let shift = root - frame[0];
+            if shift.length() > TOLERANCE {
+                notes.add("its first body is not at `root_pos`; used `root_pos`, as trainers do");
+            }
+            frame.iter_mut().for_each(|pos| *pos += shift);
+        }
+    }
+    Ok(Some(bodies))
+}
+
+/// Reads MimicKit's rows of root position, root rotation vector and joint values.
+pub fn read_mimickit(file: Item, context: &mut Context) -> Result<SourceClip> {
+    // `loop_mode` is a member of MimicKit's `LoopMode`, by its name or its number.
+    let looping = match file.field("loop_mode").and_then(Item::text) {
+        Some(mode @ ("CLAMP" | "WRAP")) => mode == "WRAP",
+        _ => match file.scalar("loop_mode")?.unwrap_or_default() {
+            mode @ (0.0 | 1.0) => mode == 1.0,
+            mode => bail!("`loop_mode` is {mode}; make it 0 to clamp or 1 to wrap"),
+        },
+    };
+    let frames = file.floats("frames", &[None, None])?;
+    let columns = frames.shape[1];
+    if columns < 6 {
+        bail!("`frames` has {columns} columns; it needs 6 for the root, then the joints");
+    }
+    let rows = frames.values.chunks_exact(columns);
+    let conventions = Conventions { balls: true, ..Conventions::new(Fixed(Xyzw), Strong(Mjcf)) };
+    let stored = RawClip {
+        looping,
+        root: Some(rows.map(|row| (Vec3::from_slice(row), exp(&row[3..]))).unzip()),
+        names: Names::read(file)?,
+        ..RawClip::new(context.fps(file.scalar("fps")?)?, frames.columns_from(6), conventions)
+    };
+    fit::clip(&stored, context)
+}
+
 const FIX: &str = "keep only the root's position, its quaternion and the joint angles in `Frames`";
 
 #[derive(Deserialize)]
@@ -160,12 +234,10 @@ struct LeggedGym {
 ///
 /// Many projects put feet and velocities in those rows too, each in its own layout and with no
 /// names. Such files are refused, since nothing in them says which columns are the joints.
-pub fn read_legged_gym(text: &str, context: &mut Context) -> Result<bool> {
-    if !(text::is_json_object(text)
-        && text.contains("\"FrameDuration\"")
-        && text.contains("\"Frames\""))
-    {
-        return Ok(false);
+pub fn read_legged_gym(text: &str, context: &mut Context) -> Result<Option<SourceClip>> {
+    let has_keys = || ["\"FrameDuration\"", "\"Frames\""].iter().all(|key| text.contains(key));
+    if !(text::is_json_object(text) && has_keys()) {
+        return Ok(None);
     }
     let file: LeggedGym = text::parse_json(text).map_err(|error| {
         Error::format(format!("it is not a sound legged_gym motion: {error}; mend it there"))
@@ -177,11 +249,14 @@ pub fn read_legged_gym(text: &str, context: &mut Context) -> Result<bool> {
         bail!("`MotionWeight` is {weight}; make it 0 or more");
     }
 
-    let rows = frames_table(&file.frames)?;
+    let columns = frame_width(&file.frames)?;
+    let rows = Floats { shape: vec![file.frames.len(), columns], values: file.frames.concat() };
+    if let Some(at) = rows.values.iter().position(|value| !value.is_finite()) {
+        bail!("frame {} has a number that is too large; repair or remove that frame", at / columns);
+    }
     let Some(root) = root_of(&rows) else {
         bail!("it is a legged_gym file whose rows do not start with the root's pose; {FIX}");
     };
-    let columns = rows.shape[1];
     let mut widths = context.options.robots.iter().map(|it| ROOT_COLUMNS + it.skeleton.dof_count());
     if widths.len() > 0 && widths.all(|width| width < columns) {
         bail!(
@@ -190,22 +265,12 @@ pub fn read_legged_gym(text: &str, context: &mut Context) -> Result<bool> {
             pass_its_robot()
         );
     }
-    let conventions =
-        Conventions::new(Prior::Strong(QuatOrder::Xyzw), Prior::Strong(JointOrder::Mjcf));
+    let conventions = Conventions::new(Strong(Xyzw), Strong(Mjcf));
     let fps = context.fps(Some(rate_of(file.frame_duration)))?;
     let stored = RawClip {
         looping: file.loop_mode.is_some_and(|mode| mode.eq_ignore_ascii_case("wrap")),
         root: Some(root),
         ..RawClip::new(fps, rows.columns_from(ROOT_COLUMNS), conventions)
     };
-    let clip = fit::clip(&stored, context)?;
-    context.emit_only(SourceClip { weight: file.motion_weight, ..clip })
-}
-
-fn frames_table(rows: &[Vec<f32>]) -> Result<Floats> {
-    let width = frame_width(rows)?;
-    if let Some(frame) = rows.iter().position(|row| !row.iter().all(|value| value.is_finite())) {
-        bail!("frame {frame} has a number that is too large; repair or remove that frame");
-    }
-    Ok(Floats { shape: vec![rows.len(), width], values: rows.concat() })
+    Ok(Some(SourceClip { weight: file.motion_weight, ..fit::clip(&stored, context)? }))
 }

@@ -9,20 +9,18 @@ use crate::document::Floats;
 use crate::error::{Error, Flag, Result, bail, message, pass_its_robot, quote};
 use crate::fit::{Conventions, Names, Prior, RawClip, robots};
 use crate::table::{Table, joint_names, only_number};
-use crate::{JointOrder, Model, ReadOptions, fit, folder};
+use crate::{JointOrder, Model, ReadOptions, SourceClip, fit, folder};
 
 const ROOT_COLUMNS: usize = 7;
 
-pub fn read(text: &str, context: &mut Context) -> Result<bool> {
+pub fn read(text: &str, context: &mut Context) -> Result<Option<SourceClip>> {
     if !folder::may_be_table(context.path, text) {
-        return Ok(false);
+        return Ok(None);
     }
-    let Some(mut table) = Table::parse(text, ROOT_COLUMNS)? else { return Ok(false) };
     let options = context.options;
     let notes = &mut context.notes;
-    let timing = table.take_named_index();
-    table.take_unnamed_index(unnamed_index_columns(&table, options.robots));
-    notes.append(std::mem::take(&mut table.notes));
+    let Some(mut table) = Table::parse(text, ROOT_COLUMNS, notes)? else { return Ok(None) };
+    table.take_unnamed_index(unnamed_index_columns(&table, options.robots), notes);
     let mut stated = named_quat_order(&table.header);
     if let Some(mut root) = named_root(&table.header) {
         stated = Some(if root[6] < root[3] { QuatOrder::Wxyz } else { QuatOrder::Xyzw });
@@ -31,7 +29,7 @@ pub fn read(text: &str, context: &mut Context) -> Result<bool> {
         table.move_to_front(&root);
     }
 
-    if options.fps.is_none() && !timing.is_timed() && options.robots.is_empty() {
+    if options.fps.is_none() && table.timed_fps.is_none() && options.robots.is_empty() {
         bail!(
             "a CSV stores neither its robot nor its frame rate; pass the MJCF or URDF model with \
              {} and the rate with {}, as in {}",
@@ -41,31 +39,17 @@ pub fn read(text: &str, context: &mut Context) -> Result<bool> {
         );
     }
     let names = Names { dofs: dof_names(&table, options)?, bodies: None };
-    if options.fps.is_none() && !timing.is_timed() {
-        bail!(
-            "a CSV does not store its frame rate; pass it with {}, as in {}",
-            Flag::Fps,
-            Flag::Fps.number(30)
-        );
-    }
-    let conventions = Conventions::new(
-        stated.map_or(Prior::Weak(QuatOrder::Xyzw), Prior::Stated),
-        Prior::Weak(JointOrder::Mjcf),
-    );
+    let quat = stated.map_or(Prior::Weak(QuatOrder::Xyzw), Prior::Stated);
+    let conventions = Conventions::new(quat, Prior::Weak(JointOrder::Mjcf));
     let root =
         |row: &[f64]| (DVec3::from_slice(row).as_vec3(), DQuat::from_slice(&row[3..]).as_quat());
-    let dof_pos = Floats {
-        shape: vec![table.row_count(), table.columns - ROOT_COLUMNS],
-        values: table.rows().flat_map(|row| &row[ROOT_COLUMNS..]).map(|&it| it as f32).collect(),
-    };
     let stored = RawClip {
         root: Some(table.rows().map(root).unzip()),
         names,
-        ..RawClip::new(timing.fps(context)?, dof_pos, conventions)
+        ..RawClip::new(table.fps(context)?, table.floats_from(ROOT_COLUMNS), conventions)
     };
     drop(table);
-    let clip = fit::clip(&stored, context)?;
-    context.emit_only(clip)
+    fit::clip(&stored, context).map(Some)
 }
 
 /// How many leading columns are an unnamed index. A root may well advance in every frame, so the
@@ -173,27 +157,22 @@ const HEADING_LINES: usize = 100;
 
 /// Reads BONES-SEED's CSV: named columns in centimetres and degrees, with Euler angles for the
 /// root.
-pub fn read_bones_seed(text: &str, context: &mut Context) -> Result<bool> {
+pub fn read_bones_seed(text: &str, context: &mut Context) -> Result<Option<SourceClip>> {
     if !(has_seed_header(text) && folder::may_be_table(context.path, text)) {
-        return Ok(false);
+        return Ok(None);
     }
-    let Some(mut table) = Table::parse(text, SEED_ROOT.len())? else {
+    let Some(mut table) = Table::parse(text, SEED_ROOT.len(), &mut context.notes)? else {
         bail!("it has BONES-SEED's header and no frames; copy or export it again");
     };
     let options = context.options;
-    let notes = &mut context.notes;
-    let timing = table.take_named_index();
-    notes.append(std::mem::take(&mut table.notes));
-
-    let root = seed_root_columns(&table)?;
-    let joints: Vec<usize> = (0..table.columns).filter(|column| !root.contains(column)).collect();
-    let names: Vec<String> = joints.iter().map(|&column| table.header[column].clone()).collect();
-    let names = match joint_names(&names, options.robots) {
+    table.move_to_front(&seed_root_columns(&table)?);
+    let header = &table.header[SEED_ROOT.len()..];
+    let names = match joint_names(header, options.robots) {
         Some(names) => names,
-        None if only_number(&names) && !options.robots.is_empty() => {
+        None if only_number(header) && !options.robots.is_empty() => {
             bail!("its header does not name its joints; name each column `JOINT_dof`")
         }
-        None => names,
+        None => header.to_vec(),
     };
     let unit = |name: &String| {
         let mut joints = options.robots.iter().flat_map(|robot| robot.skeleton.joints());
@@ -201,32 +180,24 @@ pub fn read_bones_seed(text: &str, context: &mut Context) -> Result<bool> {
             joints.any(|it| matches!(it, Joint::Slide { dof, .. } if dof.name == *name));
         if is_length { CENTIMETRE } else { 1f64.to_radians() }
     };
-    let dofs: Vec<(usize, f64)> = joints.iter().copied().zip(names.iter().map(unit)).collect();
-
-    let mut root_pos = Vec::new();
-    let mut root_rot = Vec::new();
-    let mut values = Vec::new();
-    for row in table.rows() {
-        let [x, y, z, roll, pitch, yaw] = root.map(|column| row[column]);
-        let [roll, pitch, yaw] = [roll, pitch, yaw].map(f64::to_radians);
-        root_pos.push((DVec3::new(x, y, z) * CENTIMETRE).as_vec3());
+    let units: Vec<f64> = names.iter().map(unit).collect();
+    let dofs = table.rows().flat_map(|row| row[SEED_ROOT.len()..].iter().zip(&units));
+    let values = dofs.map(|(value, unit)| (value * unit) as f32).collect();
+    let dof_pos = Floats { shape: vec![table.row_count(), units.len()], values };
+    let root = |row: &[f64]| {
+        let [roll, pitch, yaw] = [row[3], row[4], row[5]].map(f64::to_radians);
         // About the world's X, then Y, then Z.
-        root_rot.push(DQuat::from_euler(EulerRot::ZYX, yaw, pitch, roll).as_quat());
-        values.extend(dofs.iter().map(|&(column, unit)| (row[column] * unit) as f32));
-    }
-    let dof_pos = Floats { shape: vec![table.row_count(), dofs.len()], values };
+        let rot = DQuat::from_euler(EulerRot::ZYX, yaw, pitch, roll);
+        ((DVec3::from_slice(row) * CENTIMETRE).as_vec3(), rot.as_quat())
+    };
+    let fps = table.fps_or_usual("BONES-SEED", SEED_FPS, context)?;
     let stored = RawClip {
-        root: Some((root_pos, root_rot)),
+        root: Some(table.rows().map(root).unzip()),
         known_scale: Some(CENTIMETRE),
         names: Names { dofs: Some(names), bodies: None },
-        ..RawClip::new(
-            timing.fps_or_usual("BONES-SEED", SEED_FPS, context)?,
-            dof_pos,
-            SEED_CONVENTIONS,
-        )
+        ..RawClip::new(fps, dof_pos, SEED_CONVENTIONS)
     };
-    let clip = fit::clip(&stored, context)?;
-    context.emit_only(clip)
+    fit::clip(&stored, context).map(Some)
 }
 
 fn has_seed_header(text: &str) -> bool {
@@ -239,21 +210,16 @@ fn letters(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect()
 }
 
-fn seed_root_columns(table: &Table) -> Result<[usize; 6]> {
+fn seed_root_columns(table: &Table) -> Result<Vec<usize>> {
     if table.header.is_empty() {
         bail!(
             "its BONES-SEED header does not have one name for each of its {} columns; correct it",
             table.columns
         );
     }
-    let mut columns = [0; 6];
-    for (column, name) in columns.iter_mut().zip(SEED_ROOT) {
-        match table.header.iter().position(|own| letters(own) == letters(name)) {
-            Some(index) => *column = index,
-            None => {
-                bail!("its BONES-SEED header has no `{name}`; export it again with that column")
-            }
-        }
-    }
-    Ok(columns)
+    let find = |name| match table.header.iter().position(|own| letters(own) == letters(name)) {
+        Some(column) => Ok(column),
+        None => bail!("its BONES-SEED header has no `{name}`; export it again with that column"),
+    };
+    SEED_ROOT.into_iter().map(find).collect()
 }

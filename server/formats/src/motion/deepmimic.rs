@@ -6,6 +6,7 @@ use motiondeck_shared::rotation::{exp, log, slerp};
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::frame_width;
 use crate::axes::{rotation_z_up, z_up};
@@ -23,60 +24,43 @@ const NOT_MOTION: &str = "it is JSON with no `Frames`, so not a DeepMimic motion
 #[serde(rename_all = "PascalCase")]
 struct File {
     frames: Option<Vec<Vec<f64>>>,
-    r#loop: Option<Loop>,
+    r#loop: Option<Value>,
     skeleton: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "`Loop` is not \"wrap\" or \"none\"")]
-enum Loop {
-    Flag(bool),
-    Mode(String),
-}
-
-pub fn read(text: &str, context: &mut Context) -> Result<bool> {
+pub fn read(text: &str, context: &mut Context) -> Result<Option<SourceClip>> {
     if !text::is_json_object(text) {
-        return Ok(false);
+        return Ok(None);
     }
-    let file = parse(text)?;
-    let rows = match file.frames {
-        Some(rows) => rows,
-        None if file.skeleton.is_some() => {
-            return Err(Error::NoMotion(message!(
-                "it is a DeepMimic character; pass it with {}",
-                Flag::Robot
-            )));
-        }
-        None => return Err(Error::NoMotion(NOT_MOTION.into())),
-    };
-    let width = frame_width(&rows)?;
-    let robot = choose(context.options.robots, width)?;
-    let skeleton = context.options.robots[robot].with_balls.clone();
-    let mut motion = match Humanoid::new(&skeleton) {
-        Some(humanoid) => humanoid.motion(&rows, &mut context.notes)?,
-        None => character_motion(&context.options.robots[robot], &rows)?,
-    };
-    motion.looping = loops(file.r#loop, context)?;
-    let durations: Vec<f64> = rows.iter().map(|row| row[0]).collect();
-    let motion = with_even_rate(motion, &skeleton, &durations, context)?;
-    context.took_if(Flag::Up, context.options.up == Some(UpAxis::Y));
-    context.took_if(Flag::Scale, context.options.scale == Some(1.0));
-    context.emit_only(SourceClip { skeleton, robot: Some(robot), motion, weight: None })
-}
-
-fn parse(text: &str) -> Result<File> {
-    text::parse_json(text).map_err(|error| {
+    let file: File = text::parse_json(text).map_err(|error| {
         if ["\"Frames\"", "\"Loop\""].iter().any(|key| text.contains(key)) {
             Error::format(format!("it is not a sound DeepMimic motion: {error}; mend it there"))
         } else {
             Error::NoMotion(NOT_MOTION.into())
         }
-    })
+    })?;
+    let Some(rows) = file.frames else {
+        let character = message!("it is a DeepMimic character; pass it with {}", Flag::Robot);
+        return Err(Error::NoMotion(file.skeleton.map_or(NOT_MOTION.into(), |_| character)));
+    };
+    let width = frame_width(&rows)?;
+    let robot = choose(context.options.robots, width)?;
+    let skeleton = context.options.robots[robot].with_balls.clone();
+    let mut motion = match humanoid_sources(&skeleton) {
+        Some(sources) => humanoid_motion(&skeleton, &sources, &rows, &mut context.notes)?,
+        None => character_motion(&context.options.robots[robot], &rows)?,
+    };
+    motion.looping = loops(file.r#loop, &mut context.notes)?;
+    let durations: Vec<f64> = rows.iter().map(|row| row[0]).collect();
+    let motion = with_even_rate(motion, &skeleton, &durations, context)?;
+    context.took_if(Flag::Up, context.options.up == Some(UpAxis::Y));
+    context.took_if(Flag::Scale, context.options.scale == Some(1.0));
+    Ok(Some(SourceClip { skeleton, robot: Some(robot), motion, weight: None }))
 }
 
 /// The character whose rows are this wide, or else an MJCF humanoid.
 fn choose(robots: &[Model], width: usize) -> Result<usize> {
-    let is_humanoid = |robot: &Model| Humanoid::new(&robot.with_balls).is_some();
+    let is_humanoid = |robot: &Model| humanoid_sources(&robot.with_balls).is_some();
     let fitting: Vec<usize> = (0..robots.len())
         .filter(|&at| !is_humanoid(&robots[at]) && is_character(&robots[at], width))
         .filter(|&at| robots[..at].iter().all(|other| other.skeleton != robots[at].skeleton))
@@ -95,19 +79,17 @@ fn choose(robots: &[Model], width: usize) -> Result<usize> {
     }
 }
 
-fn loops(mode: Option<Loop>, context: &mut Context) -> Result<bool> {
-    match mode {
-        None => Ok(false),
-        Some(Loop::Flag(loops)) => Ok(loops),
-        Some(Loop::Mode(mode)) => match mode.trim().to_lowercase().as_str() {
-            "wrap" => Ok(true),
-            "none" => Ok(false),
-            "mirror" => {
-                context.notes.add("`Loop` is `mirror`; read the half that is stored, with no loop");
-                Ok(false)
-            }
-            _ => bail!("`Loop` is {}; make it `wrap` or `none`", quote(&mode)),
-        },
+fn loops(mode: Option<Value>, notes: &mut Notes) -> Result<bool> {
+    let Some(mode) = mode else { return Ok(false) };
+    let mode = mode.as_str().map_or(mode.to_string(), String::from);
+    match mode.trim().to_lowercase().as_str() {
+        "wrap" | "true" => Ok(true),
+        "none" | "false" => Ok(false),
+        "mirror" => {
+            notes.add("`Loop` is `mirror`; read the half that is stored, with no loop");
+            Ok(false)
+        }
+        _ => bail!("`Loop` is {}; make it `wrap` or `none`", quote(&mode)),
     }
 }
 
@@ -214,52 +196,46 @@ const BODIES: [(&str, Option<usize>, Encoding); 13] = [
     ("left_lower_arm", Some(11), Encoding::Angle),
 ];
 
-/// The MJCF humanoid that ASE and MimicKit made from `humanoid3d`.
-struct Humanoid<'a> {
-    skeleton: &'a Skeleton,
-    /// For each body, which of [`BODIES`] it is.
-    sources: Vec<Option<usize>>,
-    /// For each of [`BODIES`], the turn that makes its limb hang down at rest, as DeepMimic's do.
-    /// MimicKit's arms point sideways.
-    lowered: [Quat; BODIES.len()],
+/// For each body, which of [`BODIES`] it is, if the skeleton is the MJCF humanoid that ASE and
+/// MimicKit made from `humanoid3d`.
+fn humanoid_sources(skeleton: &Skeleton) -> Option<Vec<Option<usize>>> {
+    let source = |name| BODIES.iter().position(|&(known, ..)| known == name);
+    let sources: Vec<Option<usize>> = skeleton.body_names().map(source).collect();
+    (sources[0] == Some(0) && sources.iter().flatten().count() == BODIES.len()).then_some(sources)
 }
 
-impl<'a> Humanoid<'a> {
-    fn new(skeleton: &'a Skeleton) -> Option<Self> {
-        let source = |name| BODIES.iter().position(|&(known, ..)| known == name);
-        let sources: Vec<Option<usize>> = skeleton.body_names().map(source).collect();
-        if sources[0] != Some(0) || sources.iter().flatten().count() != BODIES.len() {
-            return None;
+/// Reads rows of [`HUMANOID_WIDTH`] numbers for that humanoid.
+fn humanoid_motion(
+    skeleton: &Skeleton,
+    sources: &[Option<usize>],
+    rows: &[Vec<f64>],
+    notes: &mut Notes,
+) -> Result<Motion> {
+    // The turns that make the limbs hang down at rest, as DeepMimic's do and MimicKit's arms do not.
+    let mut lowered = [Quat::IDENTITY; BODIES.len()];
+    for (body, &source) in skeleton.bodies().iter().zip(sources) {
+        if let Some(lower) = source
+            && let (_, Some(upper), Encoding::Angle) = BODIES[lower]
+        {
+            lowered[upper] =
+                Quat::from_rotation_arc(body.pos.normalize_or(Vec3::NEG_Z), Vec3::NEG_Z);
+            lowered[lower] = lowered[upper];
         }
-        let mut lowered = [Quat::IDENTITY; _];
-        for (body, &source) in skeleton.bodies().iter().zip(&sources) {
-            if let Some(lower) = source
-                && let (_, Some(upper), Encoding::Angle) = BODIES[lower]
-            {
-                lowered[upper] = Quat::from_rotation_arc(body.pos.try_normalize()?, Vec3::NEG_Z);
-                lowered[lower] = lowered[upper];
-            }
-        }
-        Some(Self { skeleton, sources, lowered })
     }
-
-    /// Reads rows of [`HUMANOID_WIDTH`] numbers.
-    fn motion(&self, rows: &[Vec<f64>], notes: &mut Notes) -> Result<Motion> {
-        let mut solver = JointSolver::new(self.skeleton, rows.len());
-        for mut cells in Cells::of(rows) {
-            let root_pos = cells.position();
-            let mut world = [Quat::IDENTITY; BODIES.len()];
-            for (index, &(_, parent, encoding)) in BODIES.iter().enumerate() {
-                let turn = match encoding {
-                    Encoding::Quaternion => cells.rotation()?,
-                    Encoding::Angle => Quat::from_axis_angle(HINGE_AXIS, cells.take::<1>()[0]),
-                };
-                world[index] = parent.map_or(turn, |parent| world[parent] * turn);
-            }
-            solver.push(root_pos, |body| self.sources[body].map(|at| world[at] * self.lowered[at]));
+    let mut solver = JointSolver::new(skeleton, rows.len());
+    for mut cells in Cells::of(rows) {
+        let root_pos = cells.position();
+        let mut world = [Quat::IDENTITY; BODIES.len()];
+        for (index, &(_, parent, encoding)) in BODIES.iter().enumerate() {
+            let turn = match encoding {
+                Encoding::Quaternion => cells.rotation()?,
+                Encoding::Angle => Quat::from_axis_angle(HINGE_AXIS, cells.take::<1>()[0]),
+            };
+            world[index] = parent.map_or(turn, |parent| world[parent] * turn);
         }
-        Ok(solver.finish(notes))
+        solver.push(root_pos, |body| sources[body].map(|at| world[at] * lowered[at]));
     }
+    Ok(solver.finish(notes))
 }
 
 /// Retiming follows the shortest frame up to this rate, or up to the usual frame's if higher.

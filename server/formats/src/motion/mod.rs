@@ -1,53 +1,74 @@
 //! Reads motion files, with a module for each format or family of formats.
 
 mod amass;
-mod amp;
 mod arrays;
-mod beyondmimic;
 mod bvh;
 mod csv;
 mod deepmimic;
-mod gmr;
-mod mimickit;
 mod phc;
 mod poselib;
 mod protomotions;
+mod replay;
 mod sonic;
 
 use std::path::Path;
 
-pub use self::beyondmimic::OBJECT_CHANNELS;
+use glam::Quat;
+use motiondeck_shared::query::QuatOrder::{self, Wxyz, Xyzw};
+use motiondeck_shared::rotation::is_plausible;
+
+use self::DataReader::{Clip, Clips, Other, Parts};
+pub use self::replay::OBJECT_CHANNELS;
+use crate::JointOrder::{self, Mjcf};
 use crate::container::Contents;
 use crate::context::Context;
-use crate::document::Item;
+use crate::document::{Floats, Item};
 use crate::error::{Error, Message, Notes, Result, bail, unsupported};
+use crate::fit::Prior::{self, Fixed, Strong, Weak};
 use crate::folder::is_stray_text;
 use crate::{OptionUse, ReadOptions, Sink, SourceClip, container};
 
-/// Emits the clips of a file if it is in one format. Otherwise returns `false`, and adds no note.
-type DataReader = fn(Item, &mut Context) -> Result<bool>;
-type TextReader = fn(&str, &mut Context) -> Result<bool>;
+/// How a format of arrays is recognised and read.
+#[derive(Clone, Copy)]
+enum DataReader {
+    /// A dict with all of these keys is the file's one clip.
+    Clip(&'static [&'static str], ClipReader),
+    /// The file is a dict with all of these keys, or a dict from name to such clips.
+    Clips(&'static [&'static str], ClipReader),
+    /// Such clips, of only a root position, a root quaternion and joint values, in these orders.
+    Parts([&'static str; 3], Prior<QuatOrder>, Prior<JointOrder>),
+    /// Emits the file's clips if it is in the format. Otherwise returns `false`, and adds no note.
+    Other(fn(Item, &mut Context) -> Result<bool>),
+}
+type ClipReader = fn(Item, &mut Context) -> Result<SourceClip>;
+
+/// Returns the file's clip, or `None` if the text is in another format.
+type TextReader = fn(&str, &mut Context) -> Result<Option<SourceClip>>;
+
+const PYROKI: [&str; 3] = ["base_frame_pos", "base_frame_wxyz", "joint_angles"];
 
 /// The formats of pickle, joblib, npy, npz and torch files, in the order in which they are tried.
 const DATA_READERS: &[(&str, DataReader)] = &[
     // The user's word comes before what a file's other keys suggest.
-    ("keys", arrays::read_given_keys),
-    ("phc-robot", phc::read_robot),
-    ("phc-smpl", phc::read_smpl),
-    ("poselib", poselib::read),
-    ("gmr", gmr::read),
-    ("mimickit", mimickit::read),
-    ("beyondmimic", beyondmimic::read),
-    ("amp", amp::read),
-    ("protomotions", protomotions::read),
-    ("phuma", arrays::read_phuma),
-    ("pyroki", arrays::read_pyroki),
-    ("base-pos-w", arrays::read_base_pos_w),
-    ("gvhmr", amass::read_gvhmr),
+    ("keys", Other(arrays::read_given_keys)),
+    ("phc-robot", Clips(&["pose_aa", "dof"], phc::read_robot)),
+    ("phc-smpl", Other(phc::read_smpl)),
+    ("poselib", Clip(&["skeleton_tree", "rotation"], poselib::read)),
+    ("gmr", Clip(&["root_pos", "dof_pos"], arrays::read_gmr)),
+    ("mimickit", Clip(&["frames", "loop_mode"], arrays::read_mimickit)),
+    ("beyondmimic", Clips(&["body_pos_w", "joint_pos"], replay::read_beyondmimic)),
+    ("amp", Clip(&["dof_positions", "body_rotations"], replay::read_amp)),
+    ("protomotions", Other(protomotions::read_library)),
+    ("protomotions", Clip(&["rigid_body_pos", "dof_pos"], protomotions::read)),
+    ("protomotions", Clip(&["global_translation", "dof_pos"], protomotions::read)),
+    ("phuma", Parts(["root_trans", "root_ori", "dof_pos"], Strong(Xyzw), Strong(Mjcf))),
+    ("pyroki", Parts(PYROKI, Fixed(Wxyz), Strong(Mjcf))),
+    ("base-pos-w", Parts(["base_pos_w", "base_quat_w", "joint_pos"], Strong(Wxyz), Weak(Mjcf))),
+    ("gvhmr", Clip(&[amass::GVHMR], amass::read_gvhmr)),
     // After the robot formats, whose files may keep the SMPL motion that they were made from.
-    ("amass", amass::read),
+    ("amass", Other(amass::read)),
     // After AMASS, whose copies may keep a simulated figure's `qpos` too.
-    ("qpos", arrays::read_qpos),
+    ("qpos", Other(arrays::read_qpos)),
 ];
 
 /// The formats of text files, in the order in which they are tried.
@@ -78,31 +99,58 @@ pub fn read_motions(path: &Path, options: &ReadOptions, sink: Sink) -> Result<Su
     let contents = container::open(path, options.scratch)?;
     let mut context =
         Context { path, options, notes: Notes::default(), option_use: OptionUse::default(), sink };
-    let format = match &contents {
-        Contents::Data(data) => first_format(DATA_READERS, |read| read(data.root(), &mut context))?,
-        Contents::Text(text) => first_format(TEXT_READERS, |read| read(text, &mut context))?,
+    let Some(format) = emit_file(&contents, &mut context)? else {
+        let is_stray = matches!(&contents, Contents::Text(text) if is_stray_text(path, text));
+        let refusal = unsupported(contents.describe());
+        return Err(if is_stray { Error::NoMotion(refusal) } else { Error::format(refusal) });
     };
-    let Context { notes, option_use, .. } = context;
-    match (format, &contents) {
-        (Some(format), _) => Ok(Summary { format, notes: notes.into_vec(), option_use }),
-        (None, Contents::Text(text)) if is_stray_text(path, text) => {
-            Err(Error::NoMotion(unsupported(contents.describe())))
-        }
-        (None, _) => Err(Error::format(unsupported(contents.describe()))),
-    }
+    Ok(Summary { format, notes: context.notes.into_vec(), option_use: context.option_use })
 }
 
-/// The name of the first of `readers` that takes the file.
-fn first_format<R>(
-    readers: &[(&'static str, R)],
-    mut attempt: impl FnMut(&R) -> Result<bool>,
-) -> Result<Option<&'static str>> {
-    for (format, read) in readers {
-        if attempt(read)? {
-            return Ok(Some(format));
+/// Emits the file's clips through the first reader that takes it, and returns that format's name.
+fn emit_file(contents: &Contents, context: &mut Context) -> Result<Option<&'static str>> {
+    match contents {
+        Contents::Data(document) => {
+            for (format, reader) in DATA_READERS {
+                if reader.emit(document.root(), context)? {
+                    return Ok(Some(format));
+                }
+            }
+        }
+        Contents::Text(text) => {
+            for (format, read) in TEXT_READERS {
+                if let Some(clip) = read(text, context)? {
+                    return context.emit("", Ok(clip)).map(|()| Some(*format));
+                }
+            }
         }
     }
     Ok(None)
+}
+
+impl DataReader {
+    fn emit(self, file: Item, context: &mut Context) -> Result<bool> {
+        match self {
+            Clip(keys, _) if !file.has_all(keys) => Ok(false),
+            Clip(keys, read) | Clips(keys, read) => {
+                emit_clips(file, |it| it.has_all(keys), read, context)
+            }
+            Parts(keys, quat, joints) => arrays::read_parts(file, keys, quat, joints, context),
+            Other(read) => read(file, context),
+        }
+    }
+}
+
+/// The array `key` as the rotations of so many bodies, in at least one frame.
+fn unit_rotations(array: &Floats, key: &str, bodies: usize) -> Result<Vec<Quat>> {
+    let rotations = array.quats();
+    if rotations.is_empty() {
+        bail!("`{key}` is empty, so there are no frames; export it again");
+    }
+    if let Some(at) = rotations.iter().position(|&rotation| !is_plausible(rotation)) {
+        bail!("`{key}` is not of unit length in frame {}; repair or remove it", at / bodies);
+    }
+    Ok(rotations)
 }
 
 /// The common length of JSON's `Frames`, of which there must be at least one.
@@ -128,7 +176,7 @@ fn emit_clips(
 ) -> Result<bool> {
     if is_clip(root) {
         let clip = read_clip(root, context)?;
-        return context.emit_only(clip);
+        return context.emit("", Ok(clip)).map(|()| true);
     }
     let entries = || root.entries().into_iter().flatten();
     if !entries().any(|(_, clip)| is_clip(clip)) {

@@ -4,9 +4,9 @@ use glam::Quat;
 use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::QuatOrder;
-use motiondeck_shared::rotation::{exp, is_plausible, turn};
+use motiondeck_shared::rotation::{exp, turn};
 
-use super::emit_clips;
+use super::{emit_clips, unit_rotations};
 use crate::context::Context;
 use crate::document::Item;
 use crate::error::{Flag, Result, bail, message};
@@ -22,12 +22,7 @@ const CHANNELS: [(&str, &str, Blend); 2] =
     [("contact_mask", "contacts", Blend::Either), ("action", "action", Blend::Hold)];
 
 /// A robot clip stores its pose twice. The trainers read `pose_aa`, so that rules here as well.
-pub fn read_robot(file: Item, context: &mut Context) -> Result<bool> {
-    let is_clip = |item: Item| item.has("pose_aa") && item.has("dof");
-    emit_clips(file, is_clip, robot_clip, context)
-}
-
-fn robot_clip(clip: Item, context: &mut Context) -> Result<SourceClip> {
+pub fn read_robot(clip: Item, context: &mut Context) -> Result<SourceClip> {
     let pose = clip.floats("pose_aa", &[None, None, Some(3)])?;
     if pose.values.is_empty() {
         bail!("`pose_aa` is empty, so there are no frames; remove the clip");
@@ -69,7 +64,7 @@ fn same_rotations(clip: Item, rotations: &[Quat]) -> bool {
         (stored.normalize() * ours.conjugate()).xyz().length() <= TOLERANCE / 2.0
     };
     let stored = clip.floats("root_rot", &[Some(rotations.len()), Some(4)]);
-    stored.is_ok_and(|stored| stored.quats(QuatOrder::Xyzw).into_iter().zip(rotations).all(same))
+    stored.is_ok_and(|stored| stored.quats().into_iter().zip(rotations).all(same))
 }
 
 const ROTATIONS: &str = "pose_quat_global";
@@ -86,13 +81,7 @@ fn smpl_clip(clip: Item, humans: &[SmplRobot], context: &mut Context) -> Result<
     let rotations = clip.floats(ROTATIONS, &[None, None, Some(4)])?;
     let frames = rotations.shape[0];
     let bodies = rotations.shape[1];
-    if frames == 0 || bodies == 0 {
-        bail!("`{ROTATIONS}` is empty, so there are no frames; remove the clip");
-    }
-    let rotations = rotations.quats(QuatOrder::Xyzw);
-    if let Some(at) = rotations.iter().position(|&rotation| !is_plausible(rotation)) {
-        bail!("`{ROTATIONS}` is not of unit length in frame {}; repair or remove it", at / bodies);
-    }
+    let rotations = unit_rotations(&rotations, ROTATIONS, bodies)?;
     let pelvis = clip.floats("root_trans_offset", &[Some(frames), Some(3)])?.vectors();
 
     let stored = stored_joints(bodies, humans)?;

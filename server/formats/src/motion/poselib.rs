@@ -5,9 +5,9 @@ use std::sync::Arc;
 use glam::{Quat, Vec3};
 use motiondeck_shared::motion::{Motion, Track};
 use motiondeck_shared::query::QuatOrder;
-use motiondeck_shared::rotation::is_plausible;
 use motiondeck_shared::skeleton::{Body, Joint, MAX_BODIES, Skeleton};
 
+use super::unit_rotations;
 use crate::axes::{rotation_z_up, z_up};
 use crate::context::Context;
 use crate::document::{Floats, Item};
@@ -24,12 +24,9 @@ const SAME_BONE: f32 = 1e-3;
 /// motion.
 const LIKE_BONE: f32 = 0.15;
 
-pub fn read(file: Item, context: &mut Context) -> Result<bool> {
-    let Some(tree) = file.field("skeleton_tree").filter(|_| file.has("rotation")) else {
-        return Ok(false);
-    };
+pub fn read(file: Item, context: &mut Context) -> Result<SourceClip> {
     let read = |up, context: &mut Context| -> Result<_> {
-        let tree = Tree::read(tree, up, context)?;
+        let tree = Tree::read(file.required("skeleton_tree")?, up, context)?;
         Ok((poses(file, &tree)?, tree))
     };
     let (mut tracks, mut tree) = read(UpAxis::Z, context)?;
@@ -47,7 +44,13 @@ pub fn read(file: Item, context: &mut Context) -> Result<bool> {
         stored => context.fps(stored)?,
     };
 
-    let Target { skeleton, robot, sources } = Target::choose(&tree, context);
+    // For each body of the skeleton that it plays on, that body's index in the file's own.
+    let (robot, sources) = match nearest_robot(&tree, context) {
+        Some((robot, sources)) => (Some(robot), sources),
+        None => (None, (0..tracks.len()).collect()),
+    };
+    let own = || Arc::new(tree.skeleton.clone());
+    let skeleton = robot.map_or_else(own, |at| context.options.robots[at].with_balls.clone());
     let mut solver = JointSolver::new(&skeleton, frames);
     for frame in 0..frames {
         solver.push(tracks[0].pos[frame], |body| Some(tracks[sources[body]].rot[frame]));
@@ -58,50 +61,30 @@ pub fn read(file: Item, context: &mut Context) -> Result<bool> {
         motion.recorded.bodies =
             sources.iter().map(|&at| std::mem::take(&mut tracks[at])).collect();
     }
-    let mut clip = SourceClip { skeleton, robot, motion, weight: None };
-    if !tree.is_from_fbx {
-        let known = Known { quat: Some(QuatOrder::Xyzw), scale: Some(1.0), ..Known::default() };
-        clip = fit::upright(clip, known, context)?;
-    }
-    context.emit_only(clip)
+    let clip = SourceClip { skeleton, robot, motion, weight: None };
+    let known = Known { quat: Some(QuatOrder::Xyzw), scale: Some(1.0), ..Known::default() };
+    if tree.is_from_fbx { Ok(clip) } else { fit::upright(clip, known, context) }
 }
 
-/// The skeleton that a file plays on.
-struct Target {
-    skeleton: Arc<Skeleton>,
-    robot: Option<usize>,
-    /// For each body, its index in the file's own skeleton.
-    sources: Vec<usize>,
-}
-
-impl Target {
-    /// The robot with the file's bodies and the nearest bones, or else the file's own.
-    fn choose(tree: &Tree, context: &mut Context) -> Self {
-        let robots = context.options.robots;
-        let alike =
-            (0..robots.len()).filter_map(|at| Some((at, tree.compare(&robots[at].skeleton)?)));
-        if let Some((robot, (sources, gap))) = alike.min_by(|(_, a), (_, b)| a.1.total_cmp(&b.1)) {
-            let skeleton = robots[robot].with_balls.clone();
-            let differ = format!("its bones differ from those of `{}`", skeleton.name());
-            if gap > LIKE_BONE {
-                context.notes.add(message!(
-                    "{differ} by over {LIKE_BONE} m, so it plays on its own skeleton; pass the \
-                     model that it was made for with {}",
-                    Flag::Robot
-                ));
-            } else {
-                if gap > SAME_BONE && !context.options.layout.keeps_bodies() {
-                    context.notes.add(message!(
-                        "{differ}; used the robot's, and {} keeps the file's",
-                        Flag::Layout.text("bodies")
-                    ));
-                }
-                return Self { skeleton, robot: Some(robot), sources };
-            }
-        }
-        let sources = (0..tree.columns.len()).collect();
-        Self { skeleton: tree.skeleton.clone().into(), robot: None, sources }
+/// The robot with the file's bodies and the nearest bones, and the file's index of each body.
+fn nearest_robot(tree: &Tree, context: &mut Context) -> Option<(usize, Vec<usize>)> {
+    let robots = context.options.robots;
+    let alike = (0..robots.len()).filter_map(|at| Some((at, tree.compare(&robots[at].skeleton)?)));
+    let (robot, (sources, gap)) = alike.min_by(|(_, a), (_, b)| a.1.total_cmp(&b.1))?;
+    let differ = format!("its bones differ from those of `{}`", robots[robot].with_balls.name());
+    if gap > LIKE_BONE {
+        context.notes.add(message!(
+            "{differ} by over {LIKE_BONE} m, so it plays on its own skeleton; pass the model that \
+             it was made for with {}",
+            Flag::Robot
+        ));
+        return None;
     }
+    if gap > SAME_BONE && !context.options.layout.keeps_bodies() {
+        let option = Flag::Layout.text("bodies");
+        context.notes.add(message!("{differ}; used the robot's, and {} keeps the file's", option));
+    }
+    Some((robot, sources))
 }
 
 /// Each body's position and rotation in the world, in at least one frame.
@@ -111,14 +94,8 @@ fn poses(file: Item, tree: &Tree) -> Result<Vec<Track>> {
     let rotation = file.field("rotation").map(|field| field.field("arr").unwrap_or(field));
     let skipped = usize::from(rotation.and_then(Item::shape).is_some_and(|shape| shape.len() == 2));
     let rotations = floats(file, "rotation", &[None, Some(count), Some(4)][skipped..])?;
-    let rotations = rotations.quats(QuatOrder::Xyzw);
+    let rotations = unit_rotations(&rotations, "rotation", count)?;
     let frames = rotations.len() / count;
-    if frames == 0 {
-        bail!("`rotation` is empty, so there are no frames; export it again");
-    }
-    if let Some(at) = rotations.iter().position(|&rotation| !is_plausible(rotation)) {
-        bail!("`rotation` is not of unit length in frame {}; repair or remove it", at / count);
-    }
     let root = floats(file, "root_translation", &[Some(frames), Some(3)][skipped..])?.vectors();
     let Some(is_local) = file.scalar("is_local")?.map(|flag| flag != 0.0) else {
         bail!("it has no `is_local`, which says what `rotation` means; save it again with poselib");
@@ -134,12 +111,8 @@ fn poses(file: Item, tree: &Tree) -> Result<Vec<Track>> {
                 if is_local {
                     rot.iter_mut().zip(&parent.rot).for_each(|(own, &outer)| *own = outer * *own);
                 }
-                parent
-                    .pos
-                    .iter()
-                    .zip(&parent.rot)
-                    .map(|(&pos, &rot)| pos + rot * body.pos)
-                    .collect()
+                let frames = parent.pos.iter().zip(&parent.rot);
+                frames.map(|(&pos, &rot)| pos + rot * body.pos).collect()
             }
         };
         tracks.push(Track { pos, rot, ..Track::default() });

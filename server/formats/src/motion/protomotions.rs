@@ -47,22 +47,10 @@ const LIBRARY: Keys = Keys {
     local_rot: "lrs",
 };
 
-impl Keys {
-    fn are_in(&self, file: Item) -> bool {
-        file.has(self.bodies[0]) && file.has(self.dof_pos)
-    }
-}
-
-pub fn read(file: Item, context: &mut Context) -> Result<bool> {
-    if LIBRARY.are_in(file) {
-        return read_library(file, context).map(|()| true);
-    }
-    let Some(keys) = [MOTION, VERSION_2].into_iter().find(|keys| keys.are_in(file)) else {
-        return Ok(false);
-    };
+pub fn read(file: Item, context: &mut Context) -> Result<SourceClip> {
+    let keys = if file.has(MOTION.bodies[0]) { MOTION } else { VERSION_2 };
     let fps = context.fps(file.scalar("fps")?)?;
-    let clip = read_clip(&keys, fps, context, |key, shape| file.optional_floats(key, shape))?;
-    context.emit_only(clip)
+    read_clip(&keys, fps, context, |key, shape| file.optional_floats(key, shape))
 }
 
 fn read_clip(
@@ -99,7 +87,10 @@ fn read_clip(
     fit::clip(&stored, context)
 }
 
-fn read_library(file: Item, context: &mut Context) -> Result<()> {
+pub fn read_library(file: Item, context: &mut Context) -> Result<bool> {
+    if !file.has_all(&[LIBRARY.bodies[0], LIBRARY.dof_pos]) {
+        return Ok(false);
+    }
     let lengths = file.doubles("motion_num_frames", &[None])?.values;
     let each = [Some(lengths.len())];
     let starts = file.doubles("length_starts", &each)?.values;
@@ -123,16 +114,11 @@ fn read_library(file: Item, context: &mut Context) -> Result<()> {
                 .then(|| file.float_rows(key, &[&[None], &shape[1..]].concat(), start..end))
                 .transpose()
         };
-        let clip = context
-            .fps(Some(rate(steps[index])))
-            .and_then(|fps| read_clip(&LIBRARY, fps, context, rows));
+        // The rate that a float32 time step stands for: 30, and not 29.999998.
+        let fps = context.fps(Some((1e4 / f64::from(steps[index])).round() / 1e4));
+        let clip = fps.and_then(|fps| read_clip(&LIBRARY, fps, context, rows));
         let weight = weights.as_ref().map(|weights| f64::from(weights.values[index].max(0.0)));
         context.emit(&key, clip.map(|clip| SourceClip { weight, ..clip }))?;
     }
-    Ok(())
-}
-
-/// The frame rate that a float32 time step stands for: 30, and not 29.999998.
-fn rate(step: f32) -> f64 {
-    (1e4 / f64::from(step)).round() / 1e4
+    Ok(true)
 }

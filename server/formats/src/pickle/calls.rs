@@ -2,26 +2,26 @@
 //!
 //! The functions that build numpy's objects return `None` for bad arguments.
 
-use std::io;
-use std::io::{BufRead, ErrorKind, Read};
+use std::io::{self, BufRead, ErrorKind, Read};
 
-use super::machine::Machine;
+use super::machine::{self, Machine};
 use super::torch;
 use crate::bytes::{Budget, Cursor, Span};
-use crate::document::{Array, Dtype, Item, Layout, Object, Unbuilt, Value};
+use crate::document::{Array, Dtype, Item, Layout, Object, Value};
 use crate::error::Result;
 
 impl Machine<'_, '_> {
     pub fn call(&mut self, callee: Value, arguments: Value) -> Result<Value> {
         let arguments = self.document.item(arguments);
         let first = arguments.element(0);
+        let argument = |index| arguments.element(index).map_or(Value::None, |item| item.value);
         let name = self.document.item(callee).global().unwrap_or_default();
         // numpy 2 renamed `core`.
         let in_core = name.strip_prefix("numpy.core.").or(name.strip_prefix("numpy._core."));
         let object = match in_core.unwrap_or(name) {
             "numpy.dtype" => first.and_then(Item::text).map(Dtype::parse).map(Object::Dtype),
-            "multiarray._reconstruct" => Some(Object::Unbuilt(Unbuilt::Numpy)),
-            "joblib.numpy_pickle.NumpyArrayWrapper" => Some(Object::Unbuilt(Unbuilt::Joblib)),
+            "multiarray._reconstruct" => Some(Object::NumpyArray),
+            "joblib.numpy_pickle.NumpyArrayWrapper" => Some(Object::JoblibArray),
             "multiarray.scalar" => scalar(arguments).transpose()?,
             "numeric._frombuffer" => array_from_buffer(arguments).transpose()?,
             "torch._utils._rebuild_tensor"
@@ -29,33 +29,34 @@ impl Machine<'_, '_> {
             | "torch._utils._rebuild_tensor_v3" => torch::tensor(arguments),
             "torch._utils._rebuild_parameter"
             | "torch._utils._rebuild_parameter_with_state"
-            | "torch.Size" => return Ok(first.map_or(Value::None, Item::value)),
+            | "torch.Size" => return Ok(argument(0)),
             // A tensor of a subclass or with attributes: `(function, class, arguments, state)`.
             "torch._tensor._rebuild_from_type_v2" => {
                 arguments.element(2).and_then(torch::tensor).or(Some(Object::Opaque(callee)))
             }
-            "torch.storage._load_from_bytes" => match first.and_then(bytes) {
-                Some(bytes) => Some(torch::load_storage(&bytes, self.document, self.depth + 1)?),
-                None => None,
-            },
-            "collections.OrderedDict" => Some(Object::Dict(pairs(first, arguments.budget())?)),
+            // The storage of a tensor in a plain pickle is a legacy file of its own.
+            "torch.storage._load_from_bytes" if let Some(file) = first.and_then(bytes) => {
+                // The same bytes may be loaded again and again.
+                self.document.budget.decoded.spend(file.len())?;
+                return torch::read_legacy(&mut Cursor::new(&file), self.document, self.depth + 1);
+            }
+            "collections.OrderedDict" => Some(Object::Dict(pairs(first, &self.document.budget)?)),
             // Protocol 2 has no bytes, and writes them as Latin-1 text or as `bytes()`.
-            "_codecs.encode" => latin1(first, arguments.budget())?.map(Object::Bytes),
+            "_codecs.encode" => latin1(first, &self.document.budget)?.map(Object::Bytes),
             "__builtin__.bytes" => Some(Object::Bytes(Vec::new().into())),
             // Protocols 0 and 1 make an instance from `(class, built-in base, the base's value)`.
             "copy_reg._reconstructor" | "copyreg._reconstructor" => {
-                let class = first.map_or(Value::None, Item::value);
-                return match arguments.element(2).map_or(Value::None, Item::value) {
-                    Value::None if class != Value::None => self.call(class, Value::None),
-                    value => Ok(value),
+                return match (argument(0), argument(2)) {
+                    (class, Value::None) if class != Value::None => self.call(class, Value::None),
+                    (_, value) => Ok(value),
                 };
             }
             // MimicKit's enum is pickled by its number, and in Python 3.11 by its name.
-            _ if is_loop_mode(name) => return Ok(first.map_or(Value::None, Item::value)),
+            _ if is_loop_mode(name) => return Ok(argument(0)),
             "builtins.getattr" | "__builtin__.getattr"
                 if first.and_then(Item::global).is_some_and(is_loop_mode) =>
             {
-                return Ok(arguments.element(1).map_or(Value::None, Item::value));
+                return Ok(argument(1));
             }
             _ => Some(Object::Opaque(callee)),
         };
@@ -68,8 +69,8 @@ impl Machine<'_, '_> {
         let item = self.document.item(state);
         let built = match self.document.object(target) {
             Some(&Object::Dtype(dtype)) => Some(Object::Dtype(dtype_with_state(dtype, item))),
-            Some(Object::Unbuilt(Unbuilt::Numpy)) => array_from_state(item).transpose()?,
-            Some(Object::Unbuilt(Unbuilt::Joblib)) => self.inline_array(state)?,
+            Some(Object::NumpyArray) => array_from_state(item).transpose()?,
+            Some(Object::JoblibArray) => self.inline_array(state)?,
             Some(Object::Opaque(_)) if let Some(fields) = attributes(item) => {
                 Some(Object::Boxed(fields))
             }
@@ -88,9 +89,8 @@ impl Machine<'_, '_> {
         // Nothing else refers to the state, which in a file of many clips is most of the memory.
         self.document.replace(state, Object::Opaque(Value::None))?;
         if layout.dtype.holds_objects {
-            let inner = Machine::new(self.input, self.document, self.storages, self.depth + 1);
-            let array = inner.run()?;
-            return Ok(Some(Object::Boxed(self.document.item(array).value())));
+            let array = machine::run(self.input, self.document, self.storages, self.depth + 1)?;
+            return Ok(Some(Object::Boxed(self.document.item(array).value)));
         }
         if is_padded {
             self.counted::<1>()?;
@@ -106,30 +106,26 @@ fn is_loop_mode(class: &str) -> bool {
 
 /// The dict of an instance's attributes. With `__slots__`, its state is `(None, dict)`.
 fn attributes(state: Item) -> Option<Value> {
-    let has_only_slots = state.element(0).is_some_and(|first| first.value() == Value::None);
+    let has_only_slots = state.element(0).is_some_and(|first| first.value == Value::None);
     let fields = if has_only_slots { state.element(1)? } else { state };
-    fields.entries().map(|_| fields.value())
+    fields.entries().map(|_| fields.value)
 }
 
 /// Flattens the list of pairs that Python 2 gave an `OrderedDict` as its items.
 fn pairs(list: Option<Item>, budget: &Budget) -> Result<Vec<Value>> {
     let Some(list) = list.and_then(Item::elements) else { return Ok(Vec::new()) };
     budget.objects.spend((list.len() * size_of::<[Value; 2]>()) as u64)?;
-    let pair = |pair: Item| Some([pair.element(0)?.value(), pair.element(1)?.value()]);
+    let pair = |pair: Item| Some([pair.element(0)?.value, pair.element(1)?.value]);
     Ok(list.filter_map(pair).flatten().collect())
 }
 
 fn latin1(text: Option<Item>, budget: &Budget) -> Result<Option<Span>> {
-    match text.and_then(Item::object) {
-        Some(Object::Text(text)) => {
-            budget.objects.spend(text.len() as u64)?;
-            let bytes: Option<Vec<u8>> =
-                text.chars().map(|letter| letter.try_into().ok()).collect();
-            Ok(bytes.map(Span::from))
-        }
-        Some(Object::LongText(text)) => budget.unpack(Latin1(Cursor::new(text))).map(Some),
-        _ => Ok(None),
-    }
+    let text = match text.and_then(Item::object) {
+        Some(Object::Text(text)) => text.as_bytes().to_vec().into(),
+        Some(Object::LongText(text)) => text.clone(),
+        _ => return Ok(None),
+    };
+    budget.unpack(Latin1(Cursor::new(&text))).map(Some)
 }
 
 /// Reads UTF-8 whose letters are all below 256 as a byte a letter.
@@ -178,8 +174,8 @@ fn array_from_state(state: Item) -> Option<Result<Object>> {
     }
     // The data is a flat list.
     Some(Ok(match (layout.dtype.kind, layout.shape().len()) {
-        (b'O', 0) => Object::Boxed(data.element(0)?.value()),
-        (b'O', 1) => Object::Boxed(data.value()),
+        (b'O', 0) => Object::Boxed(data.element(0)?.value),
+        (b'O', 1) => Object::Boxed(data.value),
         _ => Object::Opaque(Value::None),
     }))
 }

@@ -1,22 +1,22 @@
 //! The pickle stack machine.
 
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 
-use super::{Storages, op};
-use crate::bytes::{Cursor, Span, truncated};
-use crate::document::{Document, MAX_SHORT_BYTES, MAX_TEXT_BYTES, Object, Value};
+use super::op;
+use super::torch::{self, Storages};
+use crate::bytes::{Cursor, MAX_SHORT_BYTES, Span, stream_error, truncated};
+use crate::document::{Document, MAX_TEXT_BYTES, Object, Value};
 use crate::error::{Error, Result};
 
 /// A pickle may hold others: joblib's arrays of objects, and torch's storages in those.
 const MAX_DEPTH: usize = 3;
-const MAX_LINE: usize = 1024;
 /// What one opcode may add to the stack, the memo or a container.
 const BYTES_PER_VALUE: u64 = size_of::<Value>() as u64;
 
 pub struct Machine<'a, 'input> {
     pub input: &'a mut Cursor<'input>,
     pub document: &'a mut Document,
-    pub storages: &'a Storages,
+    pub storages: Storages<'a>,
     /// How many pickles this one is inside.
     pub depth: usize,
     stack: Vec<Value>,
@@ -26,30 +26,28 @@ pub struct Machine<'a, 'input> {
     memo: Vec<Option<Value>>,
 }
 
-impl<'a, 'input> Machine<'a, 'input> {
-    pub fn new(
-        input: &'a mut Cursor<'input>,
-        document: &'a mut Document,
-        storages: &'a Storages,
-        depth: usize,
-    ) -> Self {
-        Self { input, document, storages, depth, stack: vec![], marks: vec![], memo: vec![] }
+/// Reads one pickle into the document, and returns its value.
+pub fn run(
+    input: &mut Cursor,
+    document: &mut Document,
+    storages: Storages,
+    depth: usize,
+) -> Result<Value> {
+    let mut machine =
+        Machine { input, document, storages, depth, stack: vec![], marks: vec![], memo: vec![] };
+    if depth > MAX_DEPTH {
+        return Err(machine.damaged("pickles nested too deeply"));
     }
-
-    /// Reads one pickle into the document, and returns its value.
-    pub fn run(mut self) -> Result<Value> {
-        if self.depth > MAX_DEPTH {
-            return Err(self.damaged("pickles nested too deeply"));
-        }
-        loop {
-            self.document.budget.objects.spend(BYTES_PER_VALUE)?;
-            match self.input.fixed()? {
-                [op::STOP] => return self.pop(),
-                [opcode] => self.step(opcode)?,
-            }
+    loop {
+        machine.document.budget.objects.spend(BYTES_PER_VALUE)?;
+        match machine.input.fixed()? {
+            [op::STOP] => return machine.pop(),
+            [opcode] => machine.step(opcode)?,
         }
     }
+}
 
+impl Machine<'_, '_> {
     pub fn damaged(&self, cause: &str) -> Error {
         Error::format(format!(
             "the pickle is damaged at byte {} ({cause}); copy or export it again",
@@ -166,7 +164,7 @@ impl<'a, 'input> Machine<'a, 'input> {
             }
             op::BINPERSID => {
                 let id = self.pop()?;
-                self.storages.find(self.document.item(id))?
+                torch::storage(self.document.item(id), self.storages)?
             }
             _ => return Err(self.damaged(&format!("unknown opcode {opcode:#04x}"))),
         })
@@ -201,7 +199,7 @@ impl<'a, 'input> Machine<'a, 'input> {
     }
 
     fn escaped_text(&mut self) -> Result<Object> {
-        let text = unescape_unicode(&self.long_line()?).ok_or_else(|| self.damaged("bad text"))?;
+        let text = unescape_unicode(&self.raw_line()?).ok_or_else(|| self.damaged("bad text"))?;
         if text.len() > MAX_TEXT_BYTES {
             return self.document.budget.unpack(text.as_bytes()).map(Object::LongText);
         }
@@ -209,39 +207,22 @@ impl<'a, 'input> Machine<'a, 'input> {
     }
 
     fn escaped_bytes(&mut self) -> Result<Object> {
-        let bytes = unescape_string(&self.long_line()?).ok_or_else(|| self.damaged("bad text"))?;
-        if bytes.len() as u64 > MAX_SHORT_BYTES {
-            return self.document.budget.unpack(&bytes[..]).map(Object::Bytes);
-        }
-        Ok(Object::Bytes(bytes.into()))
+        let bytes = unescape_string(&self.raw_line()?).ok_or_else(|| self.damaged("bad text"))?;
+        self.document.budget.unpack(&bytes[..]).map(Object::Bytes)
     }
 
     /// Reads a line that may hold a whole array, as far as the budget allows.
-    fn long_line(&mut self) -> Result<Vec<u8>> {
+    fn raw_line(&mut self) -> Result<Vec<u8>> {
+        let objects = &self.document.budget.objects;
         let mut line = Vec::new();
-        loop {
-            let ahead = self.input.peek(1)?;
-            if ahead.is_empty() {
-                return Err(truncated());
-            }
-            let end = ahead.iter().position(|&byte| byte == b'\n');
-            let count = end.unwrap_or(ahead.len());
-            self.document.budget.objects.spend(count as u64)?;
-            line.extend_from_slice(&ahead[..count]);
-            self.input.consume(count + usize::from(end.is_some()));
-            if end.is_some() {
-                return Ok(line);
-            }
-        }
+        let mut allowed = self.input.by_ref().take(objects.left() + 1);
+        objects.spend(allowed.read_until(b'\n', &mut line).map_err(stream_error)? as u64)?;
+        line.pop_if(|last| *last == b'\n').ok_or_else(truncated)?;
+        Ok(line)
     }
 
     fn line(&mut self) -> Result<String> {
-        let ahead = self.input.peek(MAX_LINE)?;
-        match ahead.iter().take(MAX_LINE).position(|&byte| byte == b'\n') {
-            Some(end) => Ok(String::from_utf8_lossy(&self.input.next(end + 1)?[..end]).into()),
-            None if ahead.len() < MAX_LINE => Err(truncated()),
-            None => Err(self.damaged("a name with no end")),
-        }
+        String::from_utf8(self.raw_line()?).map_err(|_| self.damaged("bad text"))
     }
 
     fn extend(&mut self, opcode: u8) -> Result<()> {

@@ -10,8 +10,7 @@ mod torch;
 
 use std::rc::Rc;
 
-use self::machine::Machine;
-pub use self::torch::Storages;
+use self::torch::Storages;
 use crate::bytes::{Budget, Cursor, Span};
 use crate::document::Document;
 use crate::error::{Result, bail};
@@ -32,13 +31,17 @@ pub fn is_pickle(head: &[u8]) -> bool {
 }
 
 /// Reads bytes that hold one pickle, or a file that torch wrote in its format from before 1.6.
-pub fn read(span: &Span, budget: &Rc<Budget>, storages: &Storages) -> Result<Document> {
+pub fn read(span: &Span, budget: &Rc<Budget>) -> Result<Document> {
+    read_with_storages(span, budget, &|_, _| None)
+}
+
+pub fn read_with_storages(span: &Span, budget: &Rc<Budget>, find: Storages) -> Result<Document> {
     Document::build(budget, |document| {
         let mut input = Cursor::new(span);
         let root = if torch::is_legacy(&mut input)? {
-            torch::read_legacy(span, &mut input, document, 0)?
+            torch::read_legacy(&mut input, document, 0)?
         } else {
-            Machine::new(&mut input, document, storages, 0).run()?
+            machine::run(&mut input, document, find, 0)?
         };
         if input.remaining() > 0 {
             bail!(

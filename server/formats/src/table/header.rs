@@ -7,7 +7,7 @@ use motiondeck_shared::skeleton::Skeleton;
 use super::Table;
 use crate::Model;
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Notes, Result};
 
 /// The most index columns in a row: pandas adds one each time that it saves.
 const MAX_INDEX_COLUMNS: usize = 3;
@@ -16,23 +16,15 @@ const COUNTERS: &str = "# frame frames frameid frameidx frameindex frameno frame
 const CLOCKS: &str = "sec seconds t time times timesec timeseconds timestamp timestamps ts";
 const MILLISECOND_CLOCKS: &str = "ms tms timems timestampms";
 
-/// What a table's index columns said of the time between its rows.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RowTiming {
-    /// The rate of a column that is named as times.
-    timed_fps: Option<f64>,
-    /// The step of a column of frame numbers: 4 where every fourth frame was kept.
-    frame_step: Option<f64>,
+#[derive(Clone, Copy)]
+enum Index {
+    Counter,
+    Clock { seconds: f64 },
 }
 
-impl RowTiming {
-    /// Whether the table's times give a frame rate.
-    pub fn is_timed(self) -> bool {
-        self.timed_fps.is_some()
-    }
-
+impl Table {
     /// The rate of the table's times, or else the user's.
-    pub fn fps(self, context: &mut Context) -> Result<f64> {
+    pub fn fps(&self, context: &mut Context) -> Result<f64> {
         match (self.timed_fps, context.options.fps) {
             // A logger's rate is a little off the one that it was asked for, which needs no note.
             (Some(timed), Some(given)) if (given / timed - 1.0).abs() <= 0.01 => Ok(timed),
@@ -41,45 +33,35 @@ impl RowTiming {
     }
 
     /// The rate of the table's times, or else the `usual` rate of its format.
-    pub fn fps_or_usual(self, format: &str, usual: f64, context: &mut Context) -> Result<f64> {
+    pub fn fps_or_usual(&self, format: &str, usual: f64, context: &mut Context) -> Result<f64> {
         match self.timed_fps {
             Some(_) => self.fps(context),
             None => Ok(context.usual_fps(format, usual / self.frame_step.unwrap_or(1.0))),
         }
     }
-}
 
-#[derive(Clone, Copy)]
-enum Index {
-    Counter,
-    Clock { seconds: f64 },
-}
-
-impl Table {
     /// Removes the columns at either end that the header names as an index.
-    pub fn take_named_index(&mut self) -> RowTiming {
-        let mut timing = RowTiming::default();
+    pub(super) fn take_named_index(&mut self, notes: &mut Notes) {
         for _ in 0..MAX_INDEX_COLUMNS {
             let last = self.columns - 1;
             let kind = |column: usize| index_named(self.header.get(column)?);
             match (kind(0), kind(last)) {
                 _ if last == 0 => break,
-                (Some(kind), _) => self.take_index(0, kind, &mut timing),
+                (Some(kind), _) => self.take_index(0, kind, notes),
                 // A hand's last joint may well be `index`.
                 (_, Some(kind)) if self.rises(last) && self.row_count() > 2 => {
-                    self.take_index(last, kind, &mut timing);
+                    self.take_index(last, kind, notes);
                 }
                 _ => break,
             }
         }
-        timing
     }
 
     /// Removes this many leading columns, whose values show them to be an index.
-    pub fn take_unnamed_index(&mut self, columns: usize) {
+    pub fn take_unnamed_index(&mut self, columns: usize, notes: &mut Notes) {
         for _ in 0..columns {
-            self.take_index(0, Index::Counter, &mut RowTiming::default());
-            self.notes.add("skipped a first column of frame numbers or times");
+            self.take_column(0, notes);
+            notes.add("skipped a first column of frame numbers or times");
         }
     }
 
@@ -97,35 +79,37 @@ impl Table {
         self.column(column).is_sorted_by(|before, after| before < after)
     }
 
-    fn take_index(&mut self, column: usize, kind: Index, timing: &mut RowTiming) {
-        let values: Vec<f64> = self.column(column).collect();
-        self.remove_column(column);
-        let [first, .., last] = values[..] else { return };
-        let step = (last - first) / (values.len() - 1) as f64;
-        // Times are rounded, and a logger's are a little late.
-        let is_even = |pair: &[f64]| (pair[1] - pair[0] - step).abs() < 0.4 * step;
-        if !values.windows(2).all(is_even) {
-            self.notes.add(
-                "its frame numbers or times do not rise evenly, and its rows were played as if \
-                 they did; if frames are lost or out of order, repair it",
-            );
-            return;
-        }
-        match kind {
-            Index::Counter => timing.frame_step = Some(step),
-            // A step of a second or more means that the column is not in the unit that it names.
-            Index::Clock { seconds } => {
-                timing.timed_fps = fps(&values, step, seconds).filter(|&fps| fps > 1.0)
+    fn take_index(&mut self, column: usize, kind: Index, notes: &mut Notes) {
+        match (kind, self.take_column(column, notes)) {
+            (_, None) => {}
+            (Index::Counter, step) => self.frame_step = step,
+            (Index::Clock { seconds }, Some(step)) => {
+                // The whole rate that gives the times but for their rounding, or else their mean.
+                let mean = 1.0 / (step * seconds);
+                let drift = (1.0 / mean.round() - 1.0 / mean).abs() * (self.row_count() - 1) as f64;
+                let fps = if drift <= 1e-3 { mean.round() } else { mean };
+                // A step of a second or more means that the column is not in the unit that it names.
+                self.timed_fps = Some(fps).filter(|&fps| fps.is_finite() && fps > 1.0);
             }
         }
     }
-}
 
-/// The whole rate that gives these times but for their rounding, or else their mean rate.
-fn fps(times: &[f64], step: f64, unit_s: f64) -> Option<f64> {
-    let mean = 1.0 / (step * unit_s);
-    let drift = (1.0 / mean.round() - 1.0 / mean).abs() * (times.len() - 1) as f64;
-    Some(if drift <= 1e-3 { mean.round() } else { mean }).filter(|fps| fps.is_finite())
+    /// Removes an index column, and returns its step if it rises evenly.
+    fn take_column(&mut self, column: usize, notes: &mut Notes) -> Option<f64> {
+        let values: Vec<f64> = self.column(column).collect();
+        self.remove_column(column);
+        let [first, .., last] = values[..] else { return None };
+        let step = (last - first) / (values.len() - 1) as f64;
+        // Times are rounded, and a logger's are a little late.
+        let is_even = values.windows(2).all(|pair| (pair[1] - pair[0] - step).abs() < 0.4 * step);
+        if !is_even {
+            notes.add(
+                "its frame numbers or times do not rise evenly, and its rows were played as if \
+                 they did; if frames are lost or out of order, repair it",
+            );
+        }
+        is_even.then_some(step)
+    }
 }
 
 fn index_named(name: &str) -> Option<Index> {

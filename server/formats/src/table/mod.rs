@@ -8,7 +8,8 @@ mod header;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-pub use self::header::{RowTiming, joint_names, only_number};
+pub use self::header::{joint_names, only_number};
+use crate::document::Floats;
 use crate::error::{Notes, Result, bail, quote};
 
 /// Rows of equal length.
@@ -17,50 +18,57 @@ pub struct Table {
     /// A name for each column, or none at all.
     pub header: Vec<String>,
     pub columns: usize,
-    /// Notes on what was skipped or is in doubt.
-    pub notes: Notes,
+    /// The rate of a column that was named as times.
+    pub timed_fps: Option<f64>,
+    /// The step of a column of frame numbers: 4 where every fourth frame was kept.
+    frame_step: Option<f64>,
     values: Vec<f64>,
 }
 
 impl Table {
-    /// Parses a table, or returns `None` if no line is a row of `min_columns` numbers.
-    pub fn parse(text: &str, min_columns: usize) -> Result<Option<Self>> {
+    /// Parses a table, less its columns of text and those that its header names as an index.
+    /// Returns `None` if no line is a row of `min_columns` numbers.
+    pub fn parse(text: &str, min_columns: usize, notes: &mut Notes) -> Result<Option<Self>> {
         let Some(separator) = text.lines().find_map(|line| separator_of(line, min_columns)) else {
             return Ok(None);
         };
-        let mut table = Self::default();
+        let is_above_data = |line: &&str| {
+            let row: Vec<&str> = cells(line, separator).collect();
+            row.is_empty() || is_comment(line) || is_heading(&row, min_columns)
+        };
+        let headings: Vec<&str> = text.lines().take_while(is_above_data).collect();
+        let numbered = text.lines().zip(1..).skip(headings.len());
+        let lines: Vec<(&str, usize)> = numbered.filter(|(line, _)| !is_comment(line)).collect();
+        let labels = label_columns(&lines, separator);
 
-        let labels = label_columns(text, separator, min_columns);
+        let mut table = Self::default();
         let mut row = Vec::new();
-        let mut headings = Vec::new();
         let mut after_empty_cells = false;
-        for (line, number) in text.lines().zip(1..) {
-            split(line, separator, &mut row);
+        for &(line, number) in &lines {
+            row.clear();
+            row.extend(cells(line, separator));
             if row.is_empty() {
-                after_empty_cells |=
-                    table.columns > 0 && separator != ' ' && line.contains(separator);
-            } else if table.columns == 0 && (is_comment(line) || is_heading(&row, min_columns)) {
-                headings.push(line);
-            } else if !is_comment(line) {
-                for &column in &labels {
-                    // An empty label at the end of a row leaves no cell.
-                    row.extend((row.len() == column).then_some(""));
-                    row.get_mut(column).into_iter().for_each(|cell| *cell = "0");
-                }
-                table.push_row(&row, number)?;
-                if std::mem::take(&mut after_empty_cells) {
-                    table
-                        .notes
-                        .add("skipped a row of empty cells; if it is a lost frame, repair it");
-                }
+                after_empty_cells |= separator != ' ' && line.contains(separator);
+                continue;
+            }
+            for &column in &labels {
+                // An empty label at the end of a row leaves no cell.
+                row.extend((row.len() == column).then_some(""));
+                row.get_mut(column).into_iter().for_each(|cell| *cell = "0");
+            }
+            table.push_row(&row, number)?;
+            if std::mem::take(&mut after_empty_cells) {
+                notes.add("skipped a row of empty cells; if it is a lost frame, repair it");
             }
         }
         if table.columns < min_columns {
             return Ok(None);
         }
-        table.find_header(&headings, separator, min_columns);
-        if labels.last().is_none_or(|last| last + 1 < table.columns) {
-            table.check_last_number(text, separator, min_columns)?;
+        table.find_header(&headings, separator, min_columns, notes);
+        let is_open =
+            !is_comment(text.rsplit('\n').next().unwrap_or_default()) && !text.ends_with('\n');
+        if is_open && labels.last().is_none_or(|last| last + 1 < table.columns) {
+            check_last_number(&lines, separator, notes)?;
         }
         for &column in labels.iter().rev() {
             let Some(name) = table.header.get(column) else {
@@ -69,9 +77,10 @@ impl Table {
                     column + 1
                 );
             };
-            table.notes.add(format!("skipped column {}, which is text", quote(name)));
+            notes.add(format!("skipped column {}, which is text", quote(name)));
             table.remove_column(column);
         }
+        table.take_named_index(notes);
         Ok(Some(table))
     }
 
@@ -85,6 +94,12 @@ impl Table {
 
     pub fn column(&self, column: usize) -> impl Iterator<Item = f64> + Clone {
         self.values.iter().skip(column).step_by(self.columns).copied()
+    }
+
+    /// The columns from `first` on, as frames by columns.
+    pub fn floats_from(&self, first: usize) -> Floats {
+        let values = self.rows().flat_map(|row| &row[first..]).map(|&value| value as f32).collect();
+        Floats { shape: vec![self.row_count(), self.columns - first], values }
     }
 
     /// Moves these distinct columns to the front, and keeps the order of the rest.
@@ -108,14 +123,19 @@ impl Table {
 
     /// Takes the heading nearest the data that names every column. It may be a comment, and have
     /// a separator of its own, as NumPy's `savetxt` writes one.
-    fn find_header(&mut self, headings: &[&str], separator: char, min_columns: usize) {
+    fn find_header(
+        &mut self,
+        headings: &[&str],
+        separator: char,
+        min_columns: usize,
+        notes: &mut Notes,
+    ) {
         let lines = || headings.iter().rev().map(|line| line.trim_start());
         let names = |line: &str, separator| {
-            let mut row = Vec::new();
-            split(line.trim_start_matches(['#', '/', '%']), separator, &mut row);
+            let line = line.trim_start_matches(['#', '/', '%']);
+            let row: Vec<String> = cells(line, separator).map(String::from).collect();
             let words = row.iter().filter(|cell| !cell.is_empty() && number(cell).is_none());
-            let named = row.iter().map(|&name| name.to_owned());
-            (words.count() >= min_columns).then(|| named.collect::<Vec<_>>())
+            (words.count() >= min_columns).then_some(row)
         };
         let separators = || [separator].into_iter().chain(SEPARATORS);
         let candidates =
@@ -129,7 +149,7 @@ impl Table {
         if let Some(names) = whole.min_by_key(variety) {
             self.header = [vec![String::new(); self.columns - names.len()], names].concat();
         } else if lines().any(|line| names(line, separator).is_some()) {
-            self.notes.add(
+            notes.add(
                 "ignored a heading that does not have one name for each column, so columns go by \
                  position; if it is a header, correct it",
             );
@@ -165,38 +185,30 @@ impl Table {
         }
         Ok(())
     }
+}
 
-    /// Checks for truncation. A cut inside the last number leaves a full row, but no line ending.
-    /// Where the writer gave every number as many decimals, the last one shows whether it is whole.
-    fn check_last_number(&mut self, text: &str, separator: char, min_columns: usize) -> Result<()> {
-        let last_line = text.rsplit('\n').next().unwrap_or_default();
-        let mut row = Vec::new();
-        split(last_line, separator, &mut row);
-        let (&[.., neighbour, last], false) = (&row[..], is_comment(last_line)) else {
-            return Ok(());
-        };
-        let decimals = |cell: &str| cell.find(['.', ',']).map_or(0, |point| cell.len() - point);
-        let usual = decimals(neighbour);
-        let fixed_width = text.lines().rev().skip(1).all(|line| {
-            split(line, separator, &mut row);
-            let is_data = !(row.is_empty() || is_comment(line) || is_heading(&row, min_columns));
-            !is_data || row.iter().rev().take(2).all(|cell| decimals(cell) == usual)
-        });
-        if !fixed_width {
-            self.notes.add(
-                "the last line has no ending, so its last number may be truncated; if it is \
-                 whole, end the line",
-            );
-        } else if decimals(last) < usual {
-            bail!(
-                "line {} stops inside its last number, {}, so the file is truncated; copy or \
-                 export it again, or end the line if that number is whole",
-                text.lines().count(),
-                quote(last)
-            );
-        }
-        Ok(())
+/// Checks a last line that has no ending, since a cut inside the last number leaves a full row.
+/// Where the writer gave every number as many decimals, the last one shows whether it is whole.
+fn check_last_number(lines: &[(&str, usize)], separator: char, notes: &mut Notes) -> Result<()> {
+    let row = |line| cells(line, separator).collect::<Vec<_>>();
+    let [earlier @ .., (last_line, number)] = lines else { return Ok(()) };
+    let [.., neighbour, last] = row(last_line)[..] else { return Ok(()) };
+    let decimals = |cell: &str| cell.find(['.', ',']).map_or(0, |point| cell.len() - point);
+    let usual = decimals(neighbour);
+    let mut ends = earlier.iter().flat_map(|(line, _)| row(line).into_iter().rev().take(2));
+    if ends.any(|cell| decimals(cell) != usual) {
+        notes.add(
+            "the last line has no ending, so its last number may be truncated; if it is whole, end \
+             the line",
+        );
+    } else if decimals(last) < usual {
+        bail!(
+            "line {number} stops inside its last number, {}, so the file is truncated; copy or \
+             export it again, or end the line if that number is whole",
+            quote(last)
+        );
     }
+    Ok(())
 }
 
 /// The separators in the order in which they are tried, because a row with decimal commas can be
@@ -205,9 +217,8 @@ const SEPARATORS: [char; 5] = [';', '\t', '|', ' ', ','];
 
 /// The separator that makes a line a row of at least `min_columns` numbers, if any does.
 fn separator_of(line: &str, min_columns: usize) -> Option<char> {
-    let mut row = Vec::new();
     SEPARATORS.into_iter().find(|&separator| {
-        split(line, separator, &mut row);
+        let row: Vec<&str> = cells(line, separator).collect();
         // In `1, 2, 3` the comma separates; it is no decimal mark.
         let numbers = row.iter().filter(|cell| number(cell).is_some() && !cell.ends_with(','));
         // A header such as `Body 0 X,Body 0 Y` has numbers between its spaces too.
@@ -215,23 +226,20 @@ fn separator_of(line: &str, min_columns: usize) -> Option<char> {
     })
 }
 
-/// Fills `row` with a line's cells, less their padding and quotes, and less empty cells at the end.
-fn split<'a>(line: &'a str, separator: char, row: &mut Vec<&'a str>) {
+/// A line's cells, less their padding and quotes, and less empty cells at the end.
+fn cells(line: &str, separator: char) -> impl Iterator<Item = &str> {
     // A spreadsheet that took each row for one cell saves it in quotes.
     let inside = line.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     let line = inside.filter(|inside| !inside.contains('"')).unwrap_or(line);
+    let is_padding = |c: char| c.is_whitespace() || c == '"' || c == '\'';
+    let line = line.trim_end_matches(|c| c == separator || is_padding(c));
     let mut quoted = false;
-    let cells = line.split(|c| {
+    let cells = line.split_terminator(move |c| {
         quoted ^= c == '"';
         !quoted && (c == separator || separator == ' ' && c == '\t')
     });
-    row.clear();
-    row.extend(
-        cells
-            .map(|cell| cell.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\''))
-            .filter(|cell| separator != ' ' || !cell.is_empty()),
-    );
-    while row.pop_if(|cell| cell.is_empty()).is_some() {}
+    let cells = cells.map(move |cell| cell.trim_matches(is_padding));
+    cells.filter(move |cell| separator != ' ' || !cell.is_empty())
 }
 
 /// Parses a cell, which may have a decimal comma or a typographic minus, but no thousands
@@ -270,30 +278,21 @@ fn is_missing_value(cell: &str) -> bool {
 
 /// The columns of text, such as a gait's phase. They have a word in the first row and no number in
 /// most rows. A word in a column of numbers is damage, and is left for the table to report.
-fn label_columns(text: &str, separator: char, min_columns: usize) -> Vec<usize> {
+fn label_columns(lines: &[(&str, usize)], separator: char) -> Vec<usize> {
     let is_word = |cell: &str| {
         cell.starts_with(char::is_alphabetic) && number(cell).is_none() && !is_missing_value(cell)
     };
-    let mut row = Vec::new();
-    let mut rows = 0;
-    // Each column with how many of its cells are numbers.
-    let mut columns: Vec<(usize, usize)> = Vec::new();
-    for line in text.lines().filter(|line| !is_comment(line)) {
-        split(line, separator, &mut row);
-        if row.is_empty() || rows == 0 && is_heading(&row, min_columns) {
-            continue;
+    let rows = lines.iter().map(|(line, _)| cells(line, separator).collect::<Vec<_>>());
+    let first = rows.clone().next().unwrap_or_default();
+    let mut columns: Vec<usize> = (0..first.len()).filter(|&at| is_word(first[at])).collect();
+    if !columns.is_empty() {
+        let mut count = 0;
+        let mut numbers = vec![0; first.len()];
+        for row in rows.filter(|row| !row.is_empty()) {
+            count += 1;
+            numbers.iter_mut().zip(row).for_each(|(n, it)| *n += usize::from(number(it).is_some()));
         }
-        if rows == 0 {
-            columns.extend((0..row.len()).filter(|&at| is_word(row[at])).map(|at| (at, 0)));
-        }
-        if columns.is_empty() {
-            break;
-        }
-        rows += 1;
-        for (column, numbers) in &mut columns {
-            *numbers += usize::from(row.get(*column).and_then(|cell| number(cell)).is_some());
-        }
+        columns.retain(|&at| count > 1 && 2 * numbers[at] < count);
     }
-    columns.retain(|(_, numbers)| rows > 1 && 2 * numbers < rows);
-    columns.into_iter().map(|(column, _)| column).collect()
+    columns
 }

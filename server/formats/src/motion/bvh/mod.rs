@@ -7,43 +7,42 @@ use std::ops::Range;
 
 use glam::{Quat, Vec3};
 
-use self::parse::{Kind, Node, Rows, Tokens, Tree};
-use self::rig::Rig;
+use self::parse::{Bvh, Node};
+use self::rig::{Rig, add_offsets, compose};
 use crate::context::Context;
 use crate::error::Result;
 use crate::human::{choose_scale, choose_up, rate_of, span};
 use crate::{SourceClip, UpAxis};
 
-pub fn read(text: &str, context: &mut Context) -> Result<bool> {
-    let Some(mut tokens) = Tokens::after_keyword(text) else { return Ok(false) };
-    let tree = Tree::read(&mut tokens)?;
-    let rows = Rows::read(&mut tokens, tree.channels.len(), &mut context.notes)?;
-    let fps = context.fps(rows.frame_time.map(rate_of))?;
-    if starts_with_rest_pose(&tree, &rows) {
+pub fn read(text: &str, context: &mut Context) -> Result<Option<SourceClip>> {
+    let Some(mut bvh) = Bvh::parse(text, &mut context.notes)? else { return Ok(None) };
+    let fps = context.fps(bvh.frame_time.map(rate_of))?;
+    if starts_with_rest_pose(&bvh) {
         context.notes.add(
             "its first frame is a rest pose that jumps into the motion, as in CMU's files; it is \
              kept, and `start_s` in a manifest leaves it out",
         );
     }
 
-    let rig = Rig::new(&tree, &rows, &mut context.notes);
-    let scale = scale(&rig, context);
-    let up = up(&rig, context);
-    let skeleton = rig.skeleton(scale as f32, up)?.into();
-    let motion = rig.motion(scale as f32, up, fps);
-    context.emit_only(SourceClip { skeleton, robot: None, motion, weight: None })
+    add_offsets(&mut bvh, &mut context.notes);
+    let rig = Rig::new(&bvh, &mut context.notes);
+    let span = rig_span(&rig);
+    let scale = scale(&bvh, span, context) as f32;
+    let inferred = likeliest_up(&rig, FLOOR * span);
+    let note = format!("BVH declares no up axis; inferred {inferred:?} from the motion");
+    let up = choose_up(inferred, context, (inferred != UpAxis::Y).then_some(note));
+    let skeleton = rig.skeleton(scale, up)?.into();
+    Ok(Some(SourceClip { skeleton, robot: None, motion: rig.motion(scale, up, fps), weight: None }))
 }
 
 /// Whether nearly every angle starts at zero, and in the next frame many do not and some leap.
-fn starts_with_rest_pose(tree: &Tree, rows: &Rows) -> bool {
+fn starts_with_rest_pose(bvh: &Bvh) -> bool {
     const LEAP_DEGREES: f32 = 30.0;
-    if rows.len() < 3 {
+    if bvh.rows().len() < 3 {
         return false;
     }
-    let angles = |frame| {
-        let values = rows.row(frame).iter().zip(&tree.channels);
-        values.filter(|(_, channel)| channel.kind == Kind::Rotation).map(|(&angle, _)| angle)
-    };
+    let channels = || bvh.nodes.iter().flat_map(|node| &node.rotations);
+    let angles = |frame| channels().map(move |&(column, _)| bvh.row(frame)[column]);
     let zeros = |frame| angles(frame).filter(|&angle| angle == 0.0).count();
     let leaps = |frame| angles(frame).zip(angles(frame + 1)).map(|(a, b)| (a - b).abs());
     let count = angles(0).count();
@@ -60,9 +59,8 @@ const ADULT_SPAN: Range<f64> = 1.5..3.2;
 
 /// The metres in a unit, which BVH does not declare. They depend on the skeleton alone, so that an
 /// actor's files agree.
-fn scale(rig: &Rig, context: &mut Context) -> f64 {
-    let names: Vec<&str> = rig.tree.nodes.iter().map(|node| node.name.as_str()).collect();
-    let span = rig_span(rig);
+fn scale(bvh: &Bvh, span: f32, context: &mut Context) -> f64 {
+    let names: Vec<&str> = bvh.nodes.iter().map(|node| node.name.as_str()).collect();
     choose_scale(span, &names, context, |scale, units| {
         let is_usual = scale == USUAL_SCALE && ADULT_SPAN.contains(&(f64::from(span) * scale));
         (!is_usual)
@@ -70,21 +68,14 @@ fn scale(rig: &Rig, context: &mut Context) -> f64 {
     })
 }
 
-fn up(rig: &Rig, context: &mut Context) -> UpAxis {
-    let inferred = likeliest_up(rig);
-    let note = format!("BVH declares no up axis; inferred {inferred:?} from the motion");
-    choose_up(inferred, context, (inferred != UpAxis::Y).then_some(note))
-}
-
 /// The axis along which the skeleton is tall and stays on a floor at zero. The rest pose and custom
 /// count too, and settle clips that lie down or float.
-fn likeliest_up(rig: &Rig) -> UpAxis {
-    let rows = rig.rows.iter().step_by(rig.rows.len().div_ceil(FRAMES_LOOKED_AT));
-    let posed = |row| bounds(rig, |_, node| (rig.position(node, row), rig.rotation(node, row)));
+fn likeliest_up(rig: &Rig, floor: f32) -> UpAxis {
+    let rows = rig.bvh.rows().step_by(rig.bvh.rows().len().div_ceil(FRAMES_LOOKED_AT));
+    let posed = |row| bounds(rig, |_, node| (node.position(row), node.rotation(row)));
     let boxes: Vec<[Vec3; 2]> = rows.map(posed).collect();
     let [low, high] = bounds(rig, |index, _| (rig.bones[index].rest, Quat::IDENTITY));
     let at_rest = high - low;
-    let floor = FLOOR * rig_span(rig);
 
     let likelihood = |axis: usize| {
         let share_below = |level: f32| {
@@ -114,7 +105,7 @@ fn likeliest_up(rig: &Rig) -> UpAxis {
 
 /// The skeleton's span in the file's units, with its `End Site`s.
 fn rig_span(rig: &Rig) -> f32 {
-    let nodes = rig.tree.nodes.iter();
+    let nodes = rig.bvh.nodes.iter();
     let bones = nodes.clone().zip(&rig.bones).map(|(node, bone)| (node.parent, bone.rest.length()));
     let tips = nodes.enumerate().map(|(index, node)| (Some(index), node.tip.length()));
     span(&bones.chain(tips).collect::<Vec<_>>())
@@ -126,11 +117,9 @@ fn bounds(rig: &Rig, local: impl Fn(usize, &Node) -> (Vec3, Quat)) -> [Vec3; 2] 
     let mut world: Vec<(Vec3, Quat)> = Vec::new();
     let mut low = Vec3::INFINITY;
     let mut high = Vec3::NEG_INFINITY;
-    for (index, node) in rig.tree.nodes.iter().enumerate() {
-        let (origin, frame) = node.parent.map_or(Default::default(), |parent| world[parent]);
-        let (pos, rot) = local(index, node);
-        let pos = origin + frame * pos;
-        let rot = frame * rot;
+    for (index, node) in rig.bvh.nodes.iter().enumerate() {
+        let parent = node.parent.map_or(Default::default(), |parent| world[parent]);
+        let (pos, rot) = compose(parent, local(index, node));
         world.push((pos, rot));
         for point in [pos, pos + rot * node.tip] {
             low = low.min(point);

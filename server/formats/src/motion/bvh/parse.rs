@@ -1,8 +1,6 @@
 //! The syntax of BVH: a `HIERARCHY` section, then a `MOTION` section.
 
-use std::ops::Range;
-
-use glam::Vec3;
+use glam::{Quat, Vec3};
 use motiondeck_shared::skeleton::MAX_BODIES;
 
 use crate::error::{Error, Notes, Result, bail, quote};
@@ -10,54 +8,93 @@ use crate::error::{Error, Notes, Result, bail, quote};
 /// The most channels of a joint: position, rotation and scale on three axes.
 const MAX_CHANNELS: usize = 9;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Position,
-    Rotation,
-    Scale,
-}
-
-/// What a column of the rows holds.
-#[derive(Clone, Copy)]
-pub struct Channel {
-    pub kind: Kind,
-    pub axis: usize,
-}
-
+/// A joint, in the file's own units and axes.
 #[derive(Default)]
 pub struct Node {
     /// The joint's name, made unique.
     pub name: String,
     pub parent: Option<usize>,
     pub offset: Vec3,
-    pub columns: Range<usize>,
     /// The offset of its `End Site`, or zero.
     pub tip: Vec3,
+    /// Its channels of each kind, as a column of the rows and an axis.
+    pub positions: Vec<(usize, usize)>,
+    pub rotations: Vec<(usize, usize)>,
+    pub scales: Vec<(usize, usize)>,
 }
 
-/// The `HIERARCHY` section in the file's own units and axes. Its joints are depth first.
+impl Node {
+    /// The joint's position in its parent.
+    pub fn position(&self, row: &[f32]) -> Vec3 {
+        let mut position = self.offset;
+        self.positions.iter().for_each(|&(column, axis)| position[axis] = row[column]);
+        position
+    }
+
+    /// The joint's rotation in its parent: the product of its channels as they are listed.
+    pub fn rotation(&self, row: &[f32]) -> Quat {
+        let turn = |&(column, axis): &(usize, usize)| {
+            Quat::from_axis_angle(Vec3::AXES[axis], (row[column] % 360.0).to_radians())
+        };
+        self.rotations.iter().map(turn).product()
+    }
+}
+
+/// A file's joints, depth first, and at least one frame of at least one channel.
 #[derive(Default)]
-pub struct Tree {
+pub struct Bvh {
     pub nodes: Vec<Node>,
-    pub channels: Vec<Channel>,
+    /// Seconds a frame, unless the file gives none or zero.
+    pub frame_time: Option<f64>,
+    /// How many channels there are, and their values frame after frame.
+    pub width: usize,
+    pub values: Vec<f32>,
 }
 
-impl Tree {
-    pub fn read(tokens: &mut Tokens) -> Result<Self> {
-        let mut tree = Self::default();
+impl Bvh {
+    /// Returns `None` if the text is not BVH.
+    pub fn parse(text: &str, notes: &mut Notes) -> Result<Option<Self>> {
+        let Some(mut tokens) = Tokens::after_keyword(text) else { return Ok(None) };
+        let mut bvh = Self::default();
+        bvh.read_hierarchy(&mut tokens)?;
+
+        tokens.expect("MOTION")?;
+        let declared = tokens.take("Frames").then(|| tokens.number()).transpose()?;
+        let has_time = tokens.take("FrameTime") || tokens.take("Frame") && tokens.take("Time");
+        bvh.frame_time = has_time.then(|| tokens.number()).transpose()?.filter(|&time| time != 0.0);
+        bvh.values = values(tokens, bvh.width, declared, notes)?;
+        if bvh.values.is_empty() {
+            bail!("it has a skeleton but no whole frame; export it again with its motion");
+        }
+        if declared.is_some_and(|declared| declared != bvh.rows().len() as f64) {
+            notes.add("`Frames` disagrees with the number of rows; read the rows that are there");
+        }
+        Ok(Some(bvh))
+    }
+
+    pub fn row(&self, frame: usize) -> &[f32] {
+        &self.values[frame * self.width..][..self.width]
+    }
+
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = &[f32]> {
+        self.values.chunks_exact(self.width)
+    }
+
+    fn read_hierarchy(&mut self, tokens: &mut Tokens) -> Result<()> {
         tokens.expect("ROOT")?;
-        let mut open = Some(tree.add_node(tokens, None)?);
-        while let Some(node) = open {
+        let mut open = Some(self.add_node(tokens, None)?);
+        while let Some(node) = open.map(|index| &mut self.nodes[index]) {
+            let has_channels = node.positions.len() + node.rotations.len() + node.scales.len() > 0;
             if tokens.take("OFFSET") {
-                tree.nodes[node].offset = vector(tokens)?;
-            } else if tree.nodes[node].columns.is_empty() && tokens.take("CHANNELS") {
-                tree.nodes[node].columns = tree.add_channels(tokens)?;
+                node.offset = vector(tokens)?;
+            } else if !has_channels && tokens.take("CHANNELS") {
+                self.width += read_channels(tokens, node, self.width)?;
             } else if tokens.take("JOINT") {
-                open = Some(tree.add_node(tokens, open)?);
+                open = Some(self.add_node(tokens, open)?);
             } else if tokens.take("End") || tokens.take("EndSite") {
-                tree.nodes[node].tip = end_site(tokens)?;
+                node.tip = end_site(tokens)?;
             } else if tokens.take("}") {
-                open = tree.nodes[node].parent;
+                open = node.parent;
             } else {
                 return Err(tokens.unexpected("`OFFSET`, `CHANNELS`, `JOINT`, `End Site` or `}`"));
             }
@@ -65,23 +102,16 @@ impl Tree {
         if tokens.take("ROOT") {
             return Err(tokens.error("a second skeleton starts; export each to a file of its own"));
         }
-        if tree.channels.is_empty() {
+        if self.width == 0 {
             return Err(tokens.error("no joint has `CHANNELS`; export it again with its motion"));
         }
-        Ok(tree)
-    }
-
-    /// A joint's columns of one kind, each with its axis.
-    pub fn columns(&self, node: &Node, kind: Kind) -> impl Iterator<Item = (usize, usize)> {
-        let columns = node.columns.clone().filter(move |&at| self.channels[at].kind == kind);
-        columns.map(|column| (column, self.channels[column].axis))
+        Ok(())
     }
 
     fn add_node(&mut self, tokens: &mut Tokens, parent: Option<usize>) -> Result<usize> {
         if self.nodes.len() == MAX_BODIES {
-            return Err(tokens.error(&format!(
-                "it has over {MAX_BODIES} joints; export it without the face or other extras"
-            )));
+            let fix = "export it without the face or other extras";
+            return Err(tokens.error(&format!("it has over {MAX_BODIES} joints; {fix}")));
         }
         let written = Some(tokens.name()).filter(|name| !name.is_empty()).unwrap_or("joint");
         tokens.expect("{")?;
@@ -94,32 +124,25 @@ impl Tree {
         self.nodes.push(Node { name, parent, ..Node::default() });
         Ok(self.nodes.len() - 1)
     }
-
-    fn add_channels(&mut self, tokens: &mut Tokens) -> Result<Range<usize>> {
-        let start = self.channels.len();
-        let before = *tokens;
-        let Some(count) = tokens.next().parse().ok().filter(|&count| count <= MAX_CHANNELS) else {
-            return Err(before.unexpected(&format!("a count of channels up to {MAX_CHANNELS}")));
-        };
-        for _ in 0..count {
-            let before = *tokens;
-            let unknown = || before.unexpected("a channel, such as `Xposition` or `Zrotation`");
-            self.channels.push(channel(tokens.next()).ok_or_else(unknown)?);
-        }
-        Ok(start..self.channels.len())
-    }
 }
 
-fn channel(word: &str) -> Option<Channel> {
-    let word = word.to_ascii_lowercase();
-    let (axis, kind) = word.split_at_checked(1)?;
-    let kind = match kind {
-        "position" => Kind::Position,
-        "rotation" => Kind::Rotation,
-        "scale" => Kind::Scale,
-        _ => return None,
+/// Reads a joint's channels, which start at the column `first`, and returns how many there are.
+fn read_channels(tokens: &mut Tokens, node: &mut Node, first: usize) -> Result<usize> {
+    let before = *tokens;
+    let Some(count) = tokens.next().parse().ok().filter(|&count| count <= MAX_CHANNELS) else {
+        return Err(before.unexpected(&format!("a count of channels up to {MAX_CHANNELS}")));
     };
-    Some(Channel { kind, axis: "xyz".find(axis)? })
+    for column in first..first + count {
+        let before = *tokens;
+        let (axis, channels) = match tokens.next().to_ascii_lowercase().as_bytes() {
+            [axis @ b'x'..=b'z', kind @ ..] if kind == b"position" => (*axis, &mut node.positions),
+            [axis @ b'x'..=b'z', kind @ ..] if kind == b"rotation" => (*axis, &mut node.rotations),
+            [axis @ b'x'..=b'z', kind @ ..] if kind == b"scale" => (*axis, &mut node.scales),
+            _ => return Err(before.unexpected("a channel, such as `Xposition` or `Zrotation`")),
+        };
+        channels.push((column, usize::from(axis - b'x')));
+    }
+    Ok(count)
 }
 
 fn end_site(tokens: &mut Tokens) -> Result<Vec3> {
@@ -134,45 +157,6 @@ fn vector(tokens: &mut Tokens) -> Result<Vec3> {
     Ok(Vec3::new(tokens.number()? as f32, tokens.number()? as f32, tokens.number()? as f32))
 }
 
-/// The `MOTION` section: at least one frame of at least one channel.
-pub struct Rows {
-    /// Seconds a frame, unless the file gives none or zero.
-    pub frame_time: Option<f64>,
-    width: usize,
-    values: Vec<f32>,
-}
-
-impl Rows {
-    pub fn read(tokens: &mut Tokens, width: usize, notes: &mut Notes) -> Result<Self> {
-        tokens.expect("MOTION")?;
-        let declared = tokens.take("Frames").then(|| tokens.number()).transpose()?;
-        let has_time = tokens.take("FrameTime") || tokens.take("Frame") && tokens.take("Time");
-        let frame_time = has_time.then(|| tokens.number()).transpose()?.filter(|&time| time != 0.0);
-
-        let values = values(*tokens, width, declared, notes)?;
-        let rows = Self { frame_time, width, values };
-        if rows.len() == 0 {
-            bail!("it has a skeleton but no whole frame; export it again with its motion");
-        }
-        if declared.is_some_and(|declared| declared != rows.len() as f64) {
-            notes.add("`Frames` disagrees with the number of rows; read the rows that are there");
-        }
-        Ok(rows)
-    }
-
-    pub fn len(&self) -> usize {
-        self.values.len() / self.width
-    }
-
-    pub fn row(&self, frame: usize) -> &[f32] {
-        &self.values[frame * self.width..][..self.width]
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &[f32]> {
-        self.values.chunks_exact(self.width)
-    }
-}
-
 fn values(
     tokens: Tokens,
     width: usize,
@@ -181,7 +165,9 @@ fn values(
 ) -> Result<Vec<f32>> {
     let mut values = Vec::new();
     let mut first_uneven = None;
-    let mut lines = tokens.lines().peekable();
+    let is_blank = |line: &str| is_comment(line) || tokens.cells(line).next().is_none();
+    let numbered = (tokens.line()..).zip(tokens.rest.lines());
+    let mut lines = numbered.filter(|(_, line)| !is_blank(line)).peekable();
     while let Some((line, text)) = lines.next() {
         let start = values.len();
         let is_last = lines.peek().is_none();
@@ -224,7 +210,7 @@ const MAX_LINES_BEFORE: usize = 64;
 
 /// A BVH file's text, read a word at a time.
 #[derive(Clone, Copy)]
-pub struct Tokens<'a> {
+struct Tokens<'a> {
     text: &'a str,
     rest: &'a str,
     decimal_commas: bool,
@@ -232,7 +218,7 @@ pub struct Tokens<'a> {
 
 impl<'a> Tokens<'a> {
     /// Starts after `HIERARCHY`, or returns `None` if the text is not BVH.
-    pub fn after_keyword(text: &'a str) -> Option<Self> {
+    fn after_keyword(text: &'a str) -> Option<Self> {
         let mut tokens = Self { text, rest: text, decimal_commas: false };
         for _ in 0..MAX_LINES_BEFORE {
             if tokens.take("HIERARCHY") && (tokens.is_at("ROOT") || text.starts_with("HIERARCHY")) {
@@ -247,7 +233,7 @@ impl<'a> Tokens<'a> {
     }
 
     /// Returns the next word, or nothing at the end. A brace is a word of its own.
-    pub fn next(&mut self) -> &'a str {
+    fn next(&mut self) -> &'a str {
         self.skip_gaps();
         let is_brace = |c| c == '{' || c == '}';
         let end = self.rest.find(|c| self.is_gap(c) || is_brace(c)).unwrap_or(self.rest.len());
@@ -256,58 +242,52 @@ impl<'a> Tokens<'a> {
         word
     }
 
-    pub fn is_at(mut self, keyword: &str) -> bool {
+    fn is_at(mut self, keyword: &str) -> bool {
         self.next().eq_ignore_ascii_case(keyword)
     }
 
     /// Consumes the next word if it is this one.
-    pub fn take(&mut self, keyword: &str) -> bool {
+    fn take(&mut self, keyword: &str) -> bool {
         self.is_at(keyword) && !self.next().is_empty()
     }
 
-    pub fn expect(&mut self, keyword: &str) -> Result<()> {
+    fn expect(&mut self, keyword: &str) -> Result<()> {
         if self.take(keyword) { Ok(()) } else { Err(self.unexpected(&format!("`{keyword}`"))) }
     }
 
-    pub fn number(&mut self) -> Result<f64> {
+    fn number(&mut self) -> Result<f64> {
         let before = *self;
         let word = self.next();
         self.parse(word).ok_or_else(|| before.unexpected("a number"))
     }
 
     /// Consumes a name, which runs to a brace or the line's end and may hold spaces.
-    pub fn name(&mut self) -> &'a str {
+    fn name(&mut self) -> &'a str {
         let name;
         (name, self.rest) =
             self.rest.split_at(self.rest.find(['{', '\n']).unwrap_or(self.rest.len()));
         name.trim_matches(|c| self.is_gap(c))
     }
 
-    /// The remaining lines that hold anything, each with its number.
-    pub fn lines(self) -> impl Iterator<Item = (usize, &'a str)> {
-        let is_blank = move |line: &str| is_comment(line) || self.cells(line).next().is_none();
-        (self.line()..).zip(self.rest.lines()).filter(move |(_, line)| !is_blank(line))
-    }
-
-    pub fn cells(self, line: &'a str) -> impl Iterator<Item = &'a str> {
+    fn cells(self, line: &'a str) -> impl Iterator<Item = &'a str> {
         line.split(move |c| self.is_gap(c)).filter(|cell| !cell.is_empty())
     }
 
     /// Parses a number that is finite in float32.
-    pub fn parse(&self, word: &str) -> Option<f64> {
+    fn parse(&self, word: &str) -> Option<f64> {
         let number = word.parse().or_else(|_| word.replace(',', ".").parse::<f64>());
         number.ok().filter(|&number| (number as f32).is_finite())
     }
 
     /// The error for a next word that should have been `wanted`.
-    pub fn unexpected(mut self, wanted: &str) -> Error {
+    fn unexpected(mut self, wanted: &str) -> Error {
         match self.next() {
             "" => Error::format(format!("it ends where BVH has {wanted}; copy it again")),
             word => self.error(&format!("{} stands where BVH has {wanted}; mend it", quote(word))),
         }
     }
 
-    pub fn error(&self, message: &str) -> Error {
+    fn error(&self, message: &str) -> Error {
         Error::format(message).at(format_args!("line {}", self.line()))
     }
 

@@ -5,7 +5,7 @@ use motiondeck_shared::motion::Motion;
 use motiondeck_shared::rotation::log;
 use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
-use super::parse::{Kind, Node, Rows, Tree};
+use super::parse::{Bvh, Node};
 use crate::UpAxis;
 use crate::axes::{rotation_z_up, z_up};
 use crate::error::{Notes, Result, quote};
@@ -15,16 +15,14 @@ use crate::human::span;
 const STILL: f32 = 1e-5;
 
 pub struct Rig<'a> {
-    pub tree: &'a Tree,
-    pub rows: &'a Rows,
-    /// A bone for each of the tree's nodes.
+    pub bvh: &'a Bvh,
+    /// A bone for each of the file's nodes.
     pub bones: Vec<Bone>,
     /// The node that is the skeleton's root. Those before it stand still above it.
     root: usize,
-    /// Whether position channels add to `OFFSET`. Usually, and always on the root, they replace it.
-    adds_positions: bool,
 }
 
+#[derive(Default)]
 pub struct Bone {
     /// The joint's position in its parent at rest. The root's is zero, so that one actor has one
     /// skeleton.
@@ -33,60 +31,46 @@ pub struct Bone {
     turns: bool,
 }
 
-impl Bone {
-    const ROOT: Self = Self { rest: Vec3::ZERO, slides: false, turns: false };
+/// Position channels usually replace `OFFSET`, and always do on the root. Where the others are near
+/// zero, this adds `OFFSET` to them.
+pub fn add_offsets(bvh: &mut Bvh, notes: &mut Notes) {
+    let first = bvh.row(0);
+    let limbs = &bvh.nodes[1..];
+    let if_replaced: f32 =
+        limbs.iter().map(|node| node.position(first).distance(node.offset)).sum();
+    let shift = |node: &Node| -> Vec3 {
+        node.positions.iter().map(|&(column, axis)| Vec3::AXES[axis] * first[column]).sum()
+    };
+    if limbs.iter().map(|node| shift(node).length()).sum::<f32>() < if_replaced / 4.0 {
+        notes.add("its joints' position channels are near zero, so they were added to `OFFSET`");
+        for row in bvh.values.chunks_exact_mut(bvh.width) {
+            for node in limbs {
+                node.positions.iter().for_each(|&(column, axis)| row[column] += node.offset[axis]);
+            }
+        }
+    }
 }
 
 impl<'a> Rig<'a> {
-    pub fn new(tree: &'a Tree, rows: &'a Rows, notes: &mut Notes) -> Self {
-        let mut rig = Self { tree, rows, bones: Vec::new(), root: 0, adds_positions: false };
-        let stretch = |rig: &Self| -> f32 {
-            let of = |node: &Node| rig.position(node, rows.row(0)).distance(node.offset);
-            tree.nodes[1..].iter().map(of).sum()
-        };
-        let if_replaced = stretch(&rig);
-        rig.adds_positions = true;
-        rig.adds_positions = stretch(&rig) < if_replaced / 4.0;
-        if rig.adds_positions {
-            notes
-                .add("its joints' position channels are near zero, so they were added to `OFFSET`");
-        }
-        let scales = tree.nodes.iter().flat_map(|node| tree.columns(node, Kind::Scale));
-        if scales.into_iter().any(|(at, _)| rows.iter().any(|row| (row[at] - 1.0).abs() > 1e-3)) {
+    pub fn new(bvh: &'a Bvh, notes: &mut Notes) -> Self {
+        let nodes = &bvh.nodes;
+        let mut scales = nodes.iter().flat_map(|node| &node.scales);
+        if scales.any(|&(column, _)| bvh.rows().any(|row| (row[column] - 1.0).abs() > 1e-3)) {
             notes.add("its scale channels are not used: bones keep their lengths");
         }
 
-        let length = |node: &Node| (node.parent, rig.position(node, rows.row(0)).length());
-        let tolerance = STILL * span(&tree.nodes.iter().map(length).collect::<Vec<_>>());
-        rig.bones = tree.nodes.iter().map(|node| rig.bone(node, tolerance)).collect();
-        rig.root = rig.travelling_node(tolerance);
-        rig.bones[rig.root] = Bone::ROOT;
-        if rig.root > 0 {
-            notes.add(format!(
-                "{} never moves, so it was left out and {} is the root",
-                quote(&tree.nodes[0].name),
-                quote(&tree.nodes[rig.root].name)
-            ));
+        let length = |node: &Node| (node.parent, node.position(bvh.row(0)).length());
+        let tolerance = STILL * span(&nodes.iter().map(length).collect::<Vec<_>>());
+        let mut bones: Vec<Bone> = nodes.iter().map(|node| bone(bvh, node, tolerance)).collect();
+        // Many rigs hang the hips from joints that never move.
+        let markers = (0..nodes.len()).take_while(|&at| is_marker(bvh, at, tolerance)).count();
+        let root = if bones[markers].slides { markers } else { 0 };
+        bones[root] = Bone::default();
+        if root > 0 {
+            let [top, hips] = [0, root].map(|at| quote(&nodes[at].name));
+            notes.add(format!("{top} never moves, so it was left out and {hips} is the root"));
         }
-        rig
-    }
-
-    /// A joint's position in its parent, in the file's units and axes.
-    pub fn position(&self, node: &Node, row: &[f32]) -> Vec3 {
-        let adds = self.adds_positions && node.parent.is_some();
-        let mut position = node.offset;
-        for (column, axis) in self.tree.columns(node, Kind::Position) {
-            position[axis] = row[column] + if adds { node.offset[axis] } else { 0.0 };
-        }
-        position
-    }
-
-    /// A joint's rotation in its parent: the product of its channels as they are listed.
-    pub fn rotation(&self, node: &Node, row: &[f32]) -> Quat {
-        let turn = |(column, axis): (usize, usize)| {
-            Quat::from_axis_angle(Vec3::AXES[axis], (row[column] % 360.0).to_radians())
-        };
-        self.tree.columns(node, Kind::Rotation).map(turn).product()
+        Self { bvh, bones, root }
     }
 
     pub fn skeleton(&self, scale: f32, up: UpAxis) -> Result<Skeleton> {
@@ -112,18 +96,19 @@ impl<'a> Rig<'a> {
 
     pub fn motion(&self, scale: f32, up: UpAxis, fps: f64) -> Motion {
         let mut motion = Motion { fps, ..Motion::default() };
-        for row in self.rows.iter() {
-            let (pos, rot) = self.root_pose(row);
+        for row in self.bvh.rows() {
+            let local = |node: &Node| (node.position(row), node.rotation(row));
+            let below = self.bvh.nodes[1..=self.root].iter().map(local);
+            let (pos, rot) = below.fold(local(&self.bvh.nodes[0]), compose);
             motion.root_pos.push(z_up(up, pos * scale));
             motion.root_rot.push(rotation_z_up(up, rot));
             for (node, bone) in self.bodies() {
-                let shift = || z_up(up, (self.position(node, row) - bone.rest) * scale);
-                let turn = || rotation_z_up(up, self.rotation(node, row));
                 if bone.slides {
-                    motion.dof_pos.extend(shift().to_array());
+                    let shift = z_up(up, (node.position(row) - bone.rest) * scale);
+                    motion.dof_pos.extend(shift.to_array());
                 }
                 if bone.turns {
-                    motion.dof_pos.extend(log(turn()).to_array());
+                    motion.dof_pos.extend(log(rotation_z_up(up, node.rotation(row))).to_array());
                 }
             }
         }
@@ -132,48 +117,35 @@ impl<'a> Rig<'a> {
 
     /// The nodes that become bodies.
     fn bodies(&self) -> impl Iterator<Item = (&Node, &Bone)> {
-        self.tree.nodes.iter().zip(&self.bones).skip(self.root)
+        self.bvh.nodes.iter().zip(&self.bones).skip(self.root)
     }
+}
 
-    /// The root's pose in the world, in the file's units and axes.
-    fn root_pose(&self, row: &[f32]) -> (Vec3, Quat) {
-        let local = |node| (self.position(node, row), self.rotation(node, row));
-        let below = self.tree.nodes[1..=self.root].iter().map(local);
-        below.fold(local(&self.tree.nodes[0]), |(pos, rot), (offset, turn)| {
-            (pos + rot * offset, rot * turn)
-        })
-    }
+/// A joint's pose in the world, from its parent's and its own in that.
+pub fn compose((pos, rot): (Vec3, Quat), (offset, turn): (Vec3, Quat)) -> (Vec3, Quat) {
+    (pos + rot * offset, rot * turn)
+}
 
-    /// Finds the root. Many rigs hang the hips from joints that never move, so this is the first
-    /// node that slides if only such joints are above it, and otherwise the file's own root.
-    fn travelling_node(&self, tolerance: f32) -> usize {
-        let nodes = &self.tree.nodes;
-        let first = self.rows.row(0);
-        let is_still = |node: &Node| {
-            self.rows.iter().all(|row| {
-                self.position(node, row).distance(self.position(node, first)) <= tolerance
-                    && self.rotation(node, row).abs_diff_eq(self.rotation(node, first), STILL)
-            })
-        };
-        let is_marker = |index: usize| {
-            let children = nodes.iter().filter(|node| node.parent == Some(index));
-            children.count() == 1 && is_still(&nodes[index])
-        };
-        let markers = (0..nodes.len()).take_while(|&index| is_marker(index)).count();
-        if self.bones[markers].slides { markers } else { 0 }
-    }
+/// Whether a node has one child and never moves.
+fn is_marker(bvh: &Bvh, index: usize, tolerance: f32) -> bool {
+    let node = &bvh.nodes[index];
+    let is_still = |row| {
+        node.position(row).distance(node.position(bvh.row(0))) <= tolerance
+            && node.rotation(row).abs_diff_eq(node.rotation(bvh.row(0)), STILL)
+    };
+    let children = bvh.nodes.iter().filter(|node| node.parent == Some(index));
+    children.count() == 1 && bvh.rows().all(is_still)
+}
 
-    fn bone(&self, node: &Node, tolerance: f32) -> Bone {
-        if node.parent.is_none() {
-            return Bone::ROOT;
-        }
-        let has = |kind| self.tree.columns(node, kind).next().is_some();
-        let first = self.position(node, self.rows.row(0));
-        let is_away = |row| self.position(node, row).distance(first) > tolerance;
-        let slides = has(Kind::Position) && self.rows.iter().any(is_away);
-        // `OFFSET` is the same in all of an actor's files, where the rows differ by rounding.
-        let keeps_offset = slides || first.distance(node.offset) <= tolerance;
-        let rest = if keeps_offset { node.offset } else { first };
-        Bone { rest, slides, turns: has(Kind::Rotation) }
+fn bone(bvh: &Bvh, node: &Node, tolerance: f32) -> Bone {
+    if node.parent.is_none() {
+        return Bone::default();
     }
+    let first = node.position(bvh.row(0));
+    let is_away = |row| node.position(row).distance(first) > tolerance;
+    let slides = !node.positions.is_empty() && bvh.rows().any(is_away);
+    // `OFFSET` is the same in all of an actor's files, where the rows differ by rounding.
+    let keeps_offset = slides || first.distance(node.offset) <= tolerance;
+    let rest = if keeps_offset { node.offset } else { first };
+    Bone { rest, slides, turns: !node.rotations.is_empty() }
 }

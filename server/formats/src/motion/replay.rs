@@ -1,8 +1,4 @@
-//! BeyondMimic and mjlab: every joint and body as a simulator replayed them, with no names.
-//!
-//! holosoma adds names, MuJoCo's `world` body, the root's values and an object. HDMI keeps names
-//! and rate in a `meta.json`, and lists objects among the joints and bodies. SONIC's deployment
-//! pickle is a dict of such clips, which keep only the bodies of `_body_indexes`.
+//! Every joint and body as a simulator replayed them: BeyondMimic's files, and Isaac Lab's AMP.
 
 use std::path::Path;
 
@@ -11,7 +7,6 @@ use motiondeck_shared::channel::Blend;
 use motiondeck_shared::query::QuatOrder;
 use serde::Deserialize;
 
-use super::emit_clips;
 use crate::context::Context;
 use crate::document::Item;
 use crate::error::{Error, Result, bail};
@@ -19,6 +14,10 @@ use crate::fit::{Bodies, Conventions, Names, Prior, RawClip};
 use crate::folder::HDMI_PART;
 use crate::{JointOrder, SourceClip, fit, folder, text};
 
+const CONVENTIONS: Conventions =
+    Conventions::new(Prior::Strong(QuatOrder::Wxyz), Prior::Weak(JointOrder::Mjcf));
+const AMP_KEYS: [&str; 4] =
+    ["body_positions", "body_rotations", "body_linear_velocities", "body_angular_velocities"];
 const BODY_KEYS: [&str; 4] = ["body_pos_w", "body_quat_w", "body_lin_vel_w", "body_ang_vel_w"];
 const SONIC_FPS: f64 = 50.0;
 const BODY_INDEXES: &str = "_body_indexes";
@@ -34,20 +33,33 @@ pub const OBJECT_CHANNELS: [(&str, &str, Blend); 5] = [
 const FREE_JOINT: (usize, usize) = (7, 6);
 const MAX_META_MIB: u64 = 1;
 
-pub fn read(file: Item, context: &mut Context) -> Result<bool> {
-    let is_clip = |item: Item| item.has("body_pos_w") && item.has("joint_pos");
-    emit_clips(file, is_clip, read_clip, context)
+/// Reads AMP's named joints and bodies, which are in any order, and often only some bodies.
+pub fn read_amp(file: Item, context: &mut Context) -> Result<SourceClip> {
+    let dof_pos = file.floats("dof_positions", &[None, None])?;
+    let frames = dof_pos.shape[0];
+    let with_velocities = context.options.layout.keeps_velocities();
+    let array = |key: &str, shape: &[_]| file.optional_floats(key, shape);
+    let conventions = Conventions { balls: true, ..CONVENTIONS };
+    let stored = RawClip {
+        dof_vel: array("dof_velocities", &[Some(frames), Some(dof_pos.shape[1])])?,
+        bodies: Some(Bodies::read(AMP_KEYS, frames, with_velocities, array)?),
+        names: Names::read(file)?,
+        ..RawClip::new(context.fps(file.scalar("fps")?)?, dof_pos, conventions)
+    };
+    fit::clip(&stored, context)
 }
 
-fn read_clip(file: Item, context: &mut Context) -> Result<SourceClip> {
+/// Reads BeyondMimic's and mjlab's joints and bodies, which have no names.
+///
+/// holosoma adds names, MuJoCo's `world` body, the root's values and an object. HDMI keeps names
+/// and rate in a `meta.json`, and lists objects among the joints and bodies. SONIC's deployment
+/// pickle is a dict of such clips, which keep only the bodies of `_body_indexes`.
+pub fn read_beyondmimic(file: Item, context: &mut Context) -> Result<SourceClip> {
     let mut fps = file.scalar("fps")?;
     let mut names = Names::read(file)?;
     let meta =
         if names.bodies.is_none() { Meta::beside(context.path, fps.is_none())? } else { None };
-    let conventions = Conventions {
-        is_scene: meta.is_some() && !file.has("object_pos_w"),
-        ..Conventions::new(Prior::Strong(QuatOrder::Wxyz), Prior::Weak(JointOrder::Mjcf))
-    };
+    let is_scene = meta.is_some() && !file.has("object_pos_w");
     if let Some(meta) = meta {
         fps = fps.or(meta.fps);
         names = Names { dofs: meta.joint_names, bodies: meta.body_names };
@@ -65,18 +77,16 @@ fn read_clip(file: Item, context: &mut Context) -> Result<SourceClip> {
     let array = |key: &str, shape: &[_]| file.optional_floats(key, shape);
     let dof_vel = array("joint_vel", &[Some(frames), Some(skipped.1 + dof_pos.shape[1])])?;
 
-    let with_velocities = conventions.is_scene || context.options.layout.keeps_velocities();
+    let with_velocities = is_scene || context.options.layout.keeps_velocities();
     let mut bodies = Bodies::read(BODY_KEYS, frames, with_velocities, array)?;
     bodies.indices = body_indices(file, bodies.count)?;
-    if context.options.as_stored && context.options.layout.keeps_bodies() {
-        // Trainers index bodies by their place in the file.
-    } else if let Some(names) = &mut names.bodies
-        && matches!(&names[..], [first, _, ..] if first == "world")
-        && names.len() == bodies.count
-    {
-        names.remove(0);
-        bodies.remove_first();
-    } else if names.bodies.is_none() && bodies.indices.is_none() && starts_with_world(&bodies) {
+    let has_world = match &names.bodies {
+        Some(names) => names.len() == bodies.count && bodies.count > 1 && names[0] == "world",
+        None => bodies.indices.is_none() && starts_with_world(&bodies),
+    };
+    // Trainers index bodies by their place in the file.
+    if has_world && !(context.options.as_stored && context.options.layout.keeps_bodies()) {
+        names.bodies = names.bodies.map(|mut names| names.split_off(1));
         bodies.remove_first();
     }
 
@@ -89,7 +99,7 @@ fn read_clip(file: Item, context: &mut Context) -> Result<SourceClip> {
         bodies: Some(bodies),
         names,
         channels: fit::channels(file, &OBJECT_CHANNELS, frames, &mut context.notes),
-        ..RawClip::new(fps, dof_pos, conventions)
+        ..RawClip::new(fps, dof_pos, Conventions { is_scene, ..CONVENTIONS })
     };
     fit::clip(&stored, context)
 }
