@@ -1,13 +1,11 @@
 //! Serves a deck: the HTTP API and the viewer on a [`Listener`], and attached mode on a [`Socket`].
 //!
-//! `motiondeck serve` runs both. A [`Server`] runs a listener in the background of a trainer.
+//! `motiondeck serve` runs both, and a trainer only the first.
 
 mod connections;
 mod http;
-mod server;
 mod socket;
 
 pub use connections::raise_descriptor_limit;
-pub use http::{Listener, Timeouts};
-pub use server::Server;
+pub use http::{Listener, Server, Timeouts};
 pub use socket::Socket;

@@ -11,7 +11,7 @@ use motiondeck_deck::{ServedDeck, device, runtime};
 use motiondeck_serve::{Listener, Socket, raise_descriptor_limit};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::sources::Sources;
 use super::{log, parse_size, print_text, signals};
@@ -75,21 +75,19 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
     let url = listener.url();
     socket.iter().try_for_each(|socket| socket.serve(&deck, &url))?;
-    let mut stop_http = stop.subscribe();
-    let mut stop_socket = stop.subscribe();
+    let mut stop = stop.subscribe();
+    let grace = listener.timeouts.grace();
     listener.log_viewer_link(log::Level::Info);
+    let server = listener.serve(deck)?;
     print_text(&format!("listening on {url}"))?;
 
-    let grace = listener.timeouts.grace();
-    let over_http = listener.serve(deck, async { drop(stop_http.changed().await) });
-    let over_socket = async {
-        let _ = stop_socket.changed().await;
-        if let Some(socket) = &socket {
-            let _ = timeout(grace, socket.answered()).await;
-        }
-        Ok(())
-    };
-    let both = async { tokio::try_join!(over_http, over_socket) };
-    runtime::handle().map_err(failure)?.block_on(both)?;
+    let runtime = runtime::handle().map_err(failure)?;
+    let _ = runtime.block_on(stop.changed());
+    // The socket's calls and HTTP's requests get their time to finish side by side.
+    let deadline = Instant::now() + grace;
+    drop(server);
+    if let Some(socket) = socket {
+        let _ = runtime.block_on(async { timeout_at(deadline, socket.answered()).await });
+    }
     Ok(ExitCode::SUCCESS)
 }

@@ -17,8 +17,8 @@ use motiondeck_shared::error::{Error, Flag, Result};
 use motiondeck_shared::message;
 
 use super::failure::{Code, Failure};
-use super::page;
 use super::peer::{self, Peer};
+use super::{App, page};
 
 /// The viewer's page asks here whether it has access, and gets its cookie.
 pub const LOGIN_PATH: &str = "/ui/login";
@@ -28,39 +28,35 @@ const HEALTH_PATH: &str = "/v1/health";
 const OPEN_PATHS: [&str; 4] = ["/", "/ui/viewer.js", "/ui/viewer_bg.wasm", HEALTH_PATH];
 
 /// Who may use a server.
-#[derive(Clone, Debug)]
 pub enum Access {
     /// The user who runs the server, and root. The server must be on loopback.
     Owner,
     /// Anyone who can reach the server.
     Anyone,
     /// Whoever has the token.
-    Token(Arc<Secrets>),
+    Token(Secrets),
 }
 
-#[derive(Debug)]
 pub struct Secrets {
     token: Token,
     viewer_key: Token,
     /// Differs by token, so that two servers on one host keep a cookie each.
     cookie_name: String,
     /// Why the server made the token itself, if it did.
-    made_because: Option<String>,
+    pub made_because: Option<String>,
 }
 
 impl Access {
     /// With no `token`, it takes the environment's.
     pub fn new(token: Option<&str>, no_auth: bool) -> Result<Self> {
-        match (token, no_auth) {
-            (Some(_), true) => Err(Error::query(message!(
-                "give {} or {}, and not both",
-                Flag::Token,
-                Flag::NoAuth
-            ))),
-            (None, true) => Ok(Self::Anyone),
-            (_, false) => Ok(Token::find(token)?
-                .map_or(Self::Owner, |token| Self::Token(Secrets::new(token, None)))),
+        if no_auth && token.is_some() {
+            let why = message!("give {} or {}, and not both", Flag::Token, Flag::NoAuth);
+            return Err(Error::query(why));
         }
+        if no_auth {
+            return Ok(Self::Anyone);
+        }
+        Ok(Token::find(token)?.map_or(Self::Owner, |token| Self::Token(Secrets::new(token, None))))
     }
 
     /// Refuses to listen beyond loopback by default. `addresses` are what `host` resolves to.
@@ -86,20 +82,6 @@ impl Access {
             }
             _ => Ok(self),
         }
-    }
-
-    /// Why the server made a token of its own, if it did.
-    pub fn new_token_reason(&self) -> Option<&str> {
-        let Self::Token(secrets) = self else { return None };
-        secrets.made_because.as_deref()
-    }
-
-    /// The secret for the viewer's link. A token that the server made goes there whole, since its
-    /// user has no other way to learn it.
-    pub fn viewer_secret(&self) -> Option<&str> {
-        let Self::Token(secrets) = self else { return None };
-        let is_new = secrets.made_because.is_some();
-        Some(if is_new { &secrets.token } else { &secrets.viewer_key }.reveal())
     }
 }
 
@@ -136,12 +118,12 @@ fn names_loopback(host: &str) -> bool {
     })
 }
 
-/// Middleware that lets in only the clients that `access` allows.
-pub async fn authorize(State(access): State<Access>, request: Request, next: Next) -> Response {
-    match access {
+/// Middleware that lets in only the clients that the server's [`Access`] allows.
+pub async fn authorize(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    match &app.access {
         Access::Owner => require_owner(request, next).await,
         Access::Anyone => next.run(request).await,
-        Access::Token(secrets) => require_token(&secrets, request, next).await,
+        Access::Token(secrets) => require_token(secrets, request, next).await,
     }
 }
 
@@ -192,9 +174,15 @@ pub async fn login() -> impl IntoResponse {
 }
 
 impl Secrets {
-    fn new(token: Token, made_because: Option<String>) -> Arc<Self> {
+    fn new(token: Token, made_because: Option<String>) -> Self {
         let cookie_name = format!("motiondeck-{}", &token.derive("cookie").reveal()[..8]);
-        Arc::new(Self { viewer_key: token.derive("viewer"), token, cookie_name, made_because })
+        Self { viewer_key: token.derive("viewer"), token, cookie_name, made_because }
+    }
+
+    /// The secret for the viewer's link. A token that the server made goes there whole, since its
+    /// user has no other way to learn it.
+    pub fn for_link(&self) -> &str {
+        if self.made_because.is_some() { self.token.reveal() } else { self.viewer_key.reveal() }
     }
 
     fn admit(&self, path: &str, headers: &HeaderMap) -> bool {
@@ -205,9 +193,8 @@ impl Secrets {
     }
 
     fn cookie(&self) -> String {
-        let name = &self.cookie_name;
-        let key = self.viewer_key.reveal();
-        format!("{name}={key}; Path=/ui; HttpOnly; SameSite=Strict")
+        let Self { cookie_name, viewer_key, .. } = self;
+        format!("{cookie_name}={}; Path=/ui; HttpOnly; SameSite=Strict", viewer_key.reveal())
     }
 }
 

@@ -155,8 +155,7 @@ impl Leases {
     }
 
     pub fn release_all(&self) {
-        let all = std::mem::take(&mut *lock(&self.0));
-        drop(all);
+        lock(&self.0).clear();
     }
 }
 

@@ -2,21 +2,21 @@
 
 mod access;
 mod catalog;
+mod connection;
 mod data;
 mod extract;
 mod failure;
 mod leases;
 mod limits;
-mod listener;
 mod page;
 mod peer;
 mod sample;
+mod server;
 mod stats;
 #[cfg(test)]
 mod tests;
 mod viewer;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -39,7 +39,8 @@ use self::access::Access;
 use self::failure::{Code, Failure};
 pub use self::limits::Timeouts;
 use self::limits::{ByteLimiter, Queue};
-pub use self::listener::{Listener, cannot_serve};
+pub use self::server::{Listener, Server};
+use crate::connections::ConnectionLimit;
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(100);
 /// Once this many bytes of buffers have expired, a burst of requests is over and the heap can shrink.
@@ -48,11 +49,13 @@ const BURST_BYTES: usize = 64 << 20;
 /// The state that every handler shares.
 struct App {
     deck: ServedDeck,
+    access: Access,
     timeouts: Timeouts,
     shutdown: CancellationToken,
     leases: leases::Leases,
     clips: data::ClipService,
-    viewers: viewer::Viewers,
+    viewers: ConnectionLimit,
+    index: viewer::LatestIndex,
     buffers: Arc<sample::BufferPool>,
     bodies: ByteLimiter,
     reports: ByteLimiter,
@@ -62,6 +65,7 @@ struct App {
     pins: Queue,
     trims: Queue,
     stats: Queue,
+    viewer_reports: Queue,
     /// `None` if clients may not ask for a rescan.
     rescans: Option<Queue>,
     /// For large bodies, whose parsing takes many times their size in memory.
@@ -69,14 +73,21 @@ struct App {
 }
 
 impl App {
-    fn new(deck: ServedDeck, timeouts: Timeouts, allows_rescans: bool) -> Arc<Self> {
+    fn new(
+        deck: ServedDeck,
+        access: Access,
+        timeouts: Timeouts,
+        allows_rescans: bool,
+    ) -> Arc<Self> {
         Arc::new(Self {
             deck,
+            access,
             timeouts,
             shutdown: CancellationToken::new(),
             leases: leases::Leases::default(),
             clips: data::ClipService::new(timeouts),
-            viewers: viewer::Viewers::new(),
+            viewers: ConnectionLimit::new("viewers", limits::MAX_VIEWERS, 1),
+            index: viewer::LatestIndex::default(),
             buffers: sample::BufferPool::new(timeouts),
             bodies: ByteLimiter::new(limits::BODIES_BYTES, "the bodies of requests", timeouts),
             reports: ByteLimiter::new(limits::REPORTS_BYTES, "unread reports", timeouts),
@@ -84,13 +95,14 @@ impl App {
             pins: Queue::new(8),
             trims: Queue::new(1),
             stats: Queue::new(2),
+            viewer_reports: Queue::new(16),
             rescans: allows_rescans.then(|| Queue::new(1)),
             parses: Queue::new(2),
         })
     }
 
     /// Releases the leases, variants and buffers that have expired.
-    async fn sweep_forever(&self) -> Infallible {
+    async fn sweep_forever(self: Arc<Self>) {
         let mut unmapped = 0;
         loop {
             tokio::time::sleep(SWEEP_PERIOD).await;
@@ -136,7 +148,7 @@ impl App {
     }
 }
 
-fn router(app: Arc<App>, access: Access, on_loopback: bool) -> Router {
+fn router(app: Arc<App>, on_loopback: bool) -> Router {
     let reports = OpenApiRouter::new()
         .routes(routes!(catalog::health))
         .routes(routes!(catalog::dataset))
@@ -170,7 +182,7 @@ fn router(app: Arc<App>, access: Access, on_loopback: bool) -> Router {
         .method_not_allowed_fallback(failure::no_such_method)
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::map_request_with_state(Arc::clone(&app), extract::buffer_body))
-        .layer(middleware::from_fn_with_state(access, access::authorize))
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), access::authorize))
         .layer(middleware::map_request_with_state(on_loopback, access::check_origin))
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, no_sniffing))
         .with_state(app)

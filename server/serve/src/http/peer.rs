@@ -35,9 +35,10 @@ impl Peer {
         };
         match look_up(client, server) {
             Ok(socket) => {
+                let [_, state, ..] = socket.status;
                 // A closed socket has no inode, and may be reported as root's. If the client's is
                 // gone altogether, the kernel answers with any listener on its port.
-                let is_open = socket.inode != 0 && CONNECTED_STATES.contains(&socket.state);
+                let is_open = socket.inode != 0 && CONNECTED_STATES.contains(&state);
                 // After a reset, someone else's connection may have taken the same two ports.
                 let is_same_connection = stream.peer_addr().is_ok();
                 if is_open && is_same_connection { Self::User(socket.uid) } else { Self::Unknown }
@@ -83,7 +84,7 @@ fn uid_of_unmapped_users() -> Option<u32> {
 }
 
 /// The TCP socket that is bound to `local` and connected to `remote`.
-fn look_up(local: SocketAddr, remote: SocketAddr) -> io::Result<SocketInfo> {
+fn look_up(local: SocketAddr, remote: SocketAddr) -> io::Result<Reply> {
     // An IPv6 socket with a mapped address is filed under IPv4.
     let is_ipv4 = local.ip().to_canonical().is_ipv4();
     let request = Request {
@@ -105,21 +106,17 @@ fn look_up(local: SocketAddr, remote: SocketAddr) -> io::Result<SocketInfo> {
         ..Zeroable::zeroed()
     };
     let protocol = Some(netlink::SOCK_DIAG);
-    let kernel = net::socket_with(
-        AddressFamily::NETLINK,
-        SocketType::DGRAM,
-        SocketFlags::CLOEXEC,
-        protocol,
-    )?;
+    let flags = SocketFlags::CLOEXEC;
+    let kernel = net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, protocol)?;
     net::send(&kernel, bytemuck::bytes_of(&request), SendFlags::empty())?;
     // The kernel has answered by the time `send` returns. Optional attributes are cut off.
     let mut reply = Reply::zeroed();
     net::recv(&kernel, bytemuck::bytes_of_mut(&mut reply), RecvFlags::DONTWAIT)?;
     if reply.header.kind == SOCK_DIAG_BY_FAMILY {
-        return Ok(reply.socket);
+        return Ok(reply);
     }
-    let negated_errno: i32 = bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&reply.socket)[..4]);
-    Err(io::Error::from_raw_os_error(-negated_errno))
+    // An error reply has a negated error number in place of the status.
+    Err(io::Error::from_raw_os_error(-i32::from_ne_bytes(reply.status)))
 }
 
 fn padded(ip: IpAddr) -> [u8; 16] {
@@ -163,27 +160,18 @@ struct Request {
     id: SocketId,
 }
 
-/// `inet_diag_msg`.
+/// `inet_diag_msg`, behind its header.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct SocketInfo {
-    family: u8,
-    state: u8,
-    timer: u8,
-    retransmits: u8,
+struct Reply {
+    header: Header,
+    /// The socket's family, state, timer and retransmits.
+    status: [u8; 4],
     id: SocketId,
     expires: u32,
     queued: [u32; 2],
     uid: u32,
     inode: u32,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Reply {
-    header: Header,
-    /// In an error reply, an error number comes in its place.
-    socket: SocketInfo,
 }
 
 #[cfg(test)]

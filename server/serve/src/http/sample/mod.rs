@@ -119,13 +119,13 @@ async fn respond(
     Source { dataset, lease, options }: Source,
     headers: &HeaderMap,
 ) -> Result<Response, Failure> {
-    let rows = Rows::new(&inputs.query())?;
+    let rows = Rows::new(&inputs.query()?)?;
     let layout = ResponseLayout::new(headers, &dataset.plan(rows.query().clips, &options)?, &rows)?;
     let (mut buffer, permit) = app.buffers.take(layout.buffer_bytes(), layout.text_bytes).await?;
     let work = move |app: &App| {
         let arrays = layout.split(&mut buffer);
         let outputs = |plan: &Plan, rows: &Rows| Outputs::over(plan, rows, arrays);
-        let query = inputs.query();
+        let query = inputs.query()?;
         match lease {
             Some(pin) => pin.fill(&query, &options, outputs)?,
             None => fill_unpinned(app.deck.caches().first(), &dataset, &query, &options, outputs)?,

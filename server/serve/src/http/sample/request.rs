@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytemuck::{Pod, pod_collect_to_vec};
+use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::query::{QuatOrder, Query, SampleOptions, Times, VelAt};
 use motiondeck_shared::skeleton::MAX_DOFS;
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use utoipa::{IntoParams, ToSchema};
-
-use crate::http::failure::Failure;
 
 /// The keys of a request that hold arrays.
 pub const ARRAY_KEYS: [&str; 5] = ["clips", "times", "frames", "yaw", "offset"];
@@ -92,10 +91,10 @@ enum Loop {
 
 impl SampleParams {
     /// Refuses any key that is neither an option nor one of the route's `other_keys`.
-    pub fn options(&self, other_keys: &[&str]) -> Result<SampleOptions, Failure> {
+    pub fn options(&self, other_keys: &[&str]) -> Result<SampleOptions> {
         if let Some(key) = self.others.keys().find(|key| !other_keys.contains(&key.as_str())) {
             let known = [other_keys, &OPTION_KEYS].concat().join(", ");
-            return Err(Failure::bad_request(format!("`{key}` is unknown here; use {known}")));
+            return Err(Error::query(format!("`{key}` is unknown here; use {known}")));
         }
         let mut options = SampleOptions::default();
         self.fields.iter().for_each(|names| options.set_fields(names.to_vec()));
@@ -128,14 +127,10 @@ impl Names {
 /// The arrays that a [`Query`] borrows.
 pub struct Inputs {
     clips: Vec<u32>,
-    times: OwnedTimes,
+    times: Option<Flat<f64>>,
+    frames: Option<Flat<i64>>,
     yaw: Option<Vec<f32>>,
     offset: Option<Vec<[f32; 3]>>,
-}
-
-enum OwnedTimes {
-    Seconds(Flat<f64>),
-    Frames(Flat<i64>),
 }
 
 /// An array's values, and K if it came as `[B, K]`.
@@ -145,66 +140,63 @@ impl Inputs {
     /// Consecutive frames of one clip.
     pub fn frames_of(clip: u32, frames: Range<u32>) -> Self {
         let clips = vec![clip; frames.len()];
-        let times = OwnedTimes::Frames((frames.map(i64::from).collect(), None));
-        Self { clips, times, yaw: None, offset: None }
+        let frames = Some((frames.map(i64::from).collect(), None));
+        Self { clips, times: None, frames, yaw: None, offset: None }
     }
 
-    pub fn from_json(request: SampleRequest) -> Result<(Self, SampleParams), Failure> {
+    pub fn from_json(request: SampleRequest) -> Result<(Self, SampleParams)> {
         let SampleRequest { clips, times, frames, yaw, offset, params } = request;
         let times = times.map(|grid| grid.flatten("times")).transpose()?;
         let frames = frames.map(|grid| grid.flatten("frames")).transpose()?;
-        Ok((Self { clips, times: one_of(times, frames)?, yaw, offset }, params))
+        Ok((Self { clips, times, frames, yaw, offset }, params))
     }
 
-    pub fn from_safetensors(body: &[u8]) -> Result<Self, Failure> {
-        let bad = Failure::bad_request;
+    pub fn from_safetensors(body: &[u8]) -> Result<Self> {
         let file = SafeTensors::deserialize(body)
-            .map_err(|error| bad(format!("the body is not valid safetensors: {error}")))?;
+            .map_err(|error| Error::query(format!("the body is not valid safetensors: {error}")))?;
         if let Some(name) = file.names().into_iter().find(|name| !ARRAY_KEYS.contains(name)) {
             let known = ARRAY_KEYS.join(", ");
-            return Err(bad(format!(
-                "tensor `{name}` is unknown; use {known}, and put options in the query"
-            )));
+            let why =
+                format!("tensor `{name}` is unknown; use {known}, and put options in the query");
+            return Err(Error::query(why));
         }
         let floats = |name| read_tensor::<f32, f64>(&file, name, [Dtype::F32, Dtype::F64]);
         let integers = |name| read_tensor::<i32, i64>(&file, name, [Dtype::I32, Dtype::I64]);
         let narrow =
             |(values, _): Flat<f64>| Vec::from_iter(values.into_iter().map(|it| it as f32));
-        let as_id =
-            |id| u32::try_from(id).map_err(|_| bad(format!("`clips` holds {id}, which is no id")));
+        let no_id = |id| Error::query(format!("`clips` holds {id}, which is no id"));
         let (clips, _) =
-            integers("clips")?.ok_or_else(|| bad("there is no `clips` tensor; add one".into()))?;
+            integers("clips")?.ok_or(Error::query("there is no `clips` tensor; add one"))?;
+        let clips = clips.into_iter().map(|id| u32::try_from(id).map_err(|_| no_id(id)));
         Ok(Self {
-            clips: clips.into_iter().map(as_id).collect::<Result<_, _>>()?,
-            times: one_of(floats("times")?, integers("frames")?)?,
+            clips: clips.collect::<Result<_>>()?,
+            times: floats("times")?,
+            frames: integers("frames")?,
             yaw: floats("yaw")?.map(narrow),
             offset: floats("offset")?.map(|offset| pod_collect_to_vec(&narrow(offset))),
         })
     }
 
-    pub fn query(&self) -> Query<'_> {
-        let (times, steps) = match &self.times {
-            OwnedTimes::Seconds((seconds, steps)) => (Times::Seconds(seconds), steps),
-            OwnedTimes::Frames((frames, steps)) => (Times::Frames(frames), steps),
+    pub fn query(&self) -> Result<Query<'_>> {
+        let (times, steps) = match (&self.times, &self.frames) {
+            (Some((seconds, steps)), None) => (Times::Seconds(seconds), steps),
+            (None, Some((frames, steps))) => (Times::Frames(frames), steps),
+            _ => {
+                return Err(Error::query(
+                    "give either `times` in seconds or `frames`, and not both",
+                ));
+            }
         };
         let mut query = Query::new(&self.clips, times);
         query.steps = *steps;
         query.yaw = self.yaw.as_deref();
         query.offset = self.offset.as_deref();
-        query
-    }
-}
-
-fn one_of(times: Option<Flat<f64>>, frames: Option<Flat<i64>>) -> Result<OwnedTimes, Failure> {
-    match (times, frames) {
-        (Some(seconds), None) => Ok(OwnedTimes::Seconds(seconds)),
-        (None, Some(frames)) => Ok(OwnedTimes::Frames(frames)),
-        _ => Err(Failure::bad_request("give either `times` in seconds or `frames`, and not both")),
+        Ok(query)
     }
 }
 
 impl<T: Copy> Grid<T> {
-    fn flatten(self, name: &str) -> Result<Flat<T>, Failure> {
+    fn flatten(self, name: &str) -> Result<Flat<T>> {
         let rows = match self {
             Self::List(values) => return Ok((values, None)),
             Self::Rows(rows) => rows,
@@ -212,7 +204,7 @@ impl<T: Copy> Grid<T> {
         let steps = rows.first().map_or(0, Vec::len);
         if let Some(at) = rows.iter().position(|row| row.len() != steps) {
             let why = format!("row {at} of `{name}` is not {steps} long, as the first is");
-            return Err(Failure::bad_request(why));
+            return Err(Error::query(why));
         }
         Ok((rows.concat(), Some(steps)))
     }
@@ -223,7 +215,7 @@ fn read_tensor<Narrow: Pod, Wide: Pod + From<Narrow>>(
     file: &SafeTensors,
     name: &str,
     [narrow, wide]: [Dtype; 2],
-) -> Result<Option<Flat<Wide>>, Failure> {
+) -> Result<Option<Flat<Wide>>> {
     let Ok(tensor) = file.tensor(name) else { return Ok(None) };
     let shape = tensor.shape();
     let (fits, expected) = match name {
@@ -232,19 +224,14 @@ fn read_tensor<Narrow: Pod, Wide: Pod + From<Narrow>>(
         _ => (matches!(shape, [_]), "[B]"),
     };
     if !fits {
-        let why = format!("`{name}` has shape {shape:?}; it must be {expected}");
-        return Err(Failure::bad_request(why));
+        return Err(Error::query(format!("`{name}` has shape {shape:?}; it must be {expected}")));
     }
     let values = match tensor.dtype() {
         found if found == wide => pod_collect_to_vec(tensor.data()),
         found if found == narrow => {
             pod_collect_to_vec::<u8, Narrow>(tensor.data()).into_iter().map(Wide::from).collect()
         }
-        found => {
-            return Err(Failure::bad_request(format!(
-                "`{name}` is {found}; send {narrow} or {wide}"
-            )));
-        }
+        found => return Err(Error::query(format!("`{name}` is {found}; send {narrow} or {wide}"))),
     };
     Ok(Some((values, shape.get(1).copied())))
 }

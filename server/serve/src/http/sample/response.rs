@@ -93,10 +93,8 @@ impl ResponseLayout {
 fn safetensors_header(arrays: Vec<(String, TensorInfo)>) -> Result<Vec<u8>, Failure> {
     let metadata = Metadata::new(None, arrays).map_err(Failure::internal)?;
     let mut json = serde_json::to_vec(&metadata).map_err(Failure::internal)?;
-    json.resize(
-        (size_of::<u64>() + json.len()).next_multiple_of(ALIGNMENT) - size_of::<u64>(),
-        b' ',
-    );
+    let padded = (size_of::<u64>() + json.len()).next_multiple_of(ALIGNMENT) - size_of::<u64>();
+    json.resize(padded, b' ');
     Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
 }
 

@@ -19,14 +19,13 @@ const FRAMES_PER_READ: u32 = 4096;
 
 pub fn window(deck: &ServedDeck, clip: u32, start: u32, count: u32) -> Result<Window> {
     let dataset = deck.dataset();
-    let end =
-        dataset.clip(clip)?.frames.min(start.saturating_add(count.min(wire::MAX_WINDOW_FRAMES)));
+    let count = count.min(wire::MAX_WINDOW_FRAMES);
+    let end = dataset.clip(clip)?.frames.min(start.saturating_add(count));
     if start >= end {
         return Err(Error::query(format!("`{}` has no frame {start}", dataset[clip].name)));
     }
     let options = SampleOptions::default();
-    let span = start..end;
-    let sample = read(deck, clip, span.clone(), &options)?;
+    let sample = read(deck, clip, start..end, &options)?;
     let frame = |at| Frame {
         pose: pose(&sample, at),
         body_vel: vectors(row(&sample, Field::BodyVel, at)),
@@ -35,7 +34,7 @@ pub fn window(deck: &ServedDeck, clip: u32, start: u32, count: u32) -> Result<Wi
         dof_vel: row(&sample, Field::DofVel, at).into(),
         ghost: None,
     };
-    let mut frames: Vec<Frame> = (0..span.len()).map(frame).collect();
+    let mut frames: Vec<Frame> = (0..(end - start) as usize).map(frame).collect();
     if let Some(ghost) = deck.journal().ghost(clip) {
         let covered = ghost.frames(&dataset);
         let both = covered.start.max(start)..covered.end.min(end);
@@ -94,7 +93,7 @@ fn in_bins(
 }
 
 fn read(deck: &Deck, clip: u32, frames: Range<u32>, options: &SampleOptions) -> Result<Sample> {
-    deck.read(&Inputs::frames_of(clip, frames).query(), options)
+    deck.read(&Inputs::frames_of(clip, frames).query()?, options)
 }
 
 fn row(sample: &Sample, field: Field, at: usize) -> &[f32] {
