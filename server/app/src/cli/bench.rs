@@ -6,26 +6,23 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use glam::{Quat, Vec3};
-use motiondeck_cache::cuda::Gpu;
-use motiondeck_cache::{Dataset, instruction_set};
+use motiondeck_cache::instruction_set;
 use motiondeck_deck::device;
 use motiondeck_shared::clip::Form;
-use motiondeck_shared::device::Device;
 use motiondeck_shared::error::Result;
-use motiondeck_shared::motion::Motion;
-use motiondeck_shared::query::{Rows, SampleOptions};
+use motiondeck_shared::query::Rows;
 use motiondeck_shared::reference::Reference;
-use motiondeck_shared::sample::{Outputs, Sample};
+use motiondeck_shared::sample::Outputs;
 use serde::Serialize;
 
 use super::sources::Sources;
 use super::workload::{self, Draws, QUERIES, Timings};
 use super::{log, print_report};
+use crate::{Dataset, Device, Gpu, Motion, Sample, SampleOptions};
 
 /// Several times any processor's cache, as a real training set is.
 const WORKING_SET_BYTES: u64 = 256 << 20;
 const ROUNDS: u64 = 101;
-const GPU_ROUNDS: usize = 11;
 /// The mean length of a clip in the largest public G1 dataset, at 50 fps.
 const TYPICAL_FRAMES: usize = 366;
 const TYPICAL_CLIPS: usize = 100;
@@ -70,12 +67,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let dataset = workload::repeat_to_size(&source, &clips, WORKING_SET_BYTES)?;
 
     let rounds = Draws::rounds(&dataset, ROUNDS);
-    let mut timings = Timings::default();
-    measure_reference(&mut timings, &dataset, &rounds)?;
-    timings.measure_cpu(&dataset, &rounds)?;
-    if let Some(gpu) = &gpu {
-        timings.measure_gpu(gpu, &dataset, &rounds[..=GPU_ROUNDS])?;
-    }
+    let timings = time_reference(&dataset, &rounds)?.with_paths(&dataset, gpu.as_ref(), &rounds)?;
 
     let form = dataset.form(0);
     let report = Report {
@@ -96,11 +88,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 }
 
 /// The reference reads clips that lie whole in host memory, and reuses its outputs as the others do.
-fn measure_reference(timings: &mut Timings, dataset: &Dataset, rounds: &[Draws]) -> Result<()> {
+fn time_reference(dataset: &Dataset, rounds: &[Draws]) -> Result<Timings> {
     let mut encoded = Vec::from_iter(dataset.clips().iter().map(|it| vec![0; it.bytes as usize]));
     let clips = (0..).zip(&mut encoded).map(|(id, bytes)| dataset.read(id, bytes));
     let clips = clips.collect::<Result<Vec<_>>>()?;
     let mut sample = Sample::default();
+    let mut timings = Timings::default();
     timings.measure("scalar reference, 1 thread".into(), rounds, |draws| {
         let rows = Rows::new(&draws.query())?;
         let plan = dataset.plan(&draws.clips, &SampleOptions::default())?;
@@ -110,7 +103,8 @@ fn measure_reference(timings: &mut Timings, dataset: &Dataset, rounds: &[Draws])
             reference.sample(row, &clips[id as usize], &mut out);
         }
         Ok(())
-    })
+    })?;
+    Ok(timings)
 }
 
 /// What one pin of every clip holds, by the cache's own accounts, for each frame.

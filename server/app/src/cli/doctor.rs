@@ -1,28 +1,26 @@
 //! `motiondeck doctor`: the CUDA path against the CPU path, on this machine's own GPU.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use glam::{Quat, Vec3};
-use motiondeck_cache::cuda::Gpu;
-use motiondeck_cache::{Cache, Dataset, DeviceBatch, Pin};
+use motiondeck_cache::{Cache, DeviceBatch};
 use motiondeck_deck::device::gpu_of_local_rank;
-use motiondeck_shared::channel::{Blend, Channel};
-use motiondeck_shared::clip::Layout;
-use motiondeck_shared::device::Device;
-use motiondeck_shared::error::{Error, Result};
-use motiondeck_shared::field::{ALL_FIELDS, Field, field_named};
-use motiondeck_shared::motion::Motion;
-use motiondeck_shared::query::{Looping, QuatOrder, Query, SampleOptions, VelAt};
-use motiondeck_shared::sample::Sample;
-use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
+use motiondeck_shared::error::Result;
+use motiondeck_shared::field::{ALL_FIELDS, field_named};
+use motiondeck_shared::skeleton::{Body, Dof, Joint};
 use serde::Serialize;
 
 use super::print_report;
 use super::sources::Sources;
 use super::workload::{self, Draws, QUERIES, Timings, all_clips, pin_all};
+use crate::{
+    Blend, Channel, Dataset, Device, Error, Field, Gpu, Layout, Looping, Motion, Pin, QuatOrder,
+    Query, Sample, SampleOptions, Skeleton, VelAt,
+};
 
 /// How much of the sources is used. It is repeated to several times the budget under test.
 const MOST_SOURCE_BYTES: u64 = 4 << 20;
@@ -44,7 +42,7 @@ pub struct Arguments {
     json: bool,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Report {
     ok: bool,
     device: String,
@@ -62,7 +60,7 @@ struct Check {
 }
 
 /// Each field's largest difference from the CPU, over every check.
-type Errors = BTreeMap<&'static str, Difference>;
+type Errors = RefCell<BTreeMap<&'static str, Difference>>;
 
 #[derive(Serialize)]
 struct Difference {
@@ -78,35 +76,27 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     };
     let gpu = Gpu::open(ordinal)
         .map_err(|why| Error::device(format!("there is no GPU to check: {why}")))?;
-    let test = GpuTest::new(&gpu, &arguments.sources.import()?.dataset)?;
+    let errors = Errors::default();
+    let test = GpuTest::new(&gpu, &arguments.sources.import()?.dataset, &errors)?;
 
-    let mut report = Report { device: gpu.to_string(), ..Report::default() };
-    let errors = &mut report.errors;
-    let mut outcomes = vec![
-        ("sample to the host", test.compare_paths(errors, Pin::sample)),
-        ("sample on a caller's stream", test.sample_on_stream(errors)),
-        ("every kind of joint, layout and channel", sample_test_robot(&gpu, errors)),
-        ("eviction and trim under pins", test.evict_under_pins(errors)),
+    let check = |name, outcome: Result<String>| {
+        let ok = outcome.is_ok();
+        Check { name, ok, detail: outcome.unwrap_or_else(|why| why.to_string()) }
+    };
+    let mut checks = vec![
+        check("sample to the host", test.compare_paths(Pin::sample)),
+        check("sample on a caller's stream", test.sample_on_stream()),
+        check("every kind of joint, layout and channel", sample_test_robot(&gpu, &errors)),
+        check("eviction and trim under pins", test.evict_under_pins()),
     ];
     let rounds = Draws::rounds(&test.dataset, TIMING_ROUNDS);
-    let timed = report.timings.measure_cpu(&test.dataset, &rounds);
-    if let Err(why) = timed.and_then(|()| report.timings.measure_gpu(&gpu, &test.dataset, &rounds))
-    {
-        report.timings = Timings::default();
-        outcomes.push(("timing", Err(why)));
-    }
-    for (name, outcome) in outcomes {
-        let ok = outcome.is_ok();
-        report.checks.push(Check {
-            name,
-            ok,
-            detail: outcome.unwrap_or_else(|why| why.to_string()),
-        });
-    }
-    report.ok = report.checks.iter().all(|check| check.ok);
-    report.gpu = gpu.description()?;
+    let timed = Timings::default().with_paths(&test.dataset, Some(&gpu), &rounds);
+    let timings = timed.map_err(|why| checks.push(check("timing", Err(why)))).unwrap_or_default();
+    let ok = checks.iter().all(|check| check.ok);
+    let device = gpu.to_string();
+    let report = Report { ok, device, gpu: gpu.description()?, checks, errors, timings };
     print_report(&report, arguments.json)?;
-    Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Some clips to sample on a GPU, and on the CPU for the right answers. Each check returns a summary.
@@ -116,20 +106,21 @@ struct GpuTest<'a> {
     dataset: Arc<Dataset>,
     small_budget: u64,
     on_cpu: Pin,
+    errors: &'a Errors,
 }
 
 impl<'a> GpuTest<'a> {
-    fn new(gpu: &'a Gpu, source: &Dataset) -> Result<Self> {
+    fn new(gpu: &'a Gpu, source: &Dataset, errors: &'a Errors) -> Result<Self> {
         let clips = workload::clips_of_one_skeleton(source);
         let clips = workload::truncate_to_size(source, clips, MOST_SOURCE_BYTES);
         let largest = clips.iter().map(|&id| source[id].resident_bytes()).max().unwrap_or(0);
         let small_budget = (4 * gpu.granularity()?).max(8 * largest);
         let dataset = workload::repeat_to_size(source, &clips, 4 * small_budget)?;
-        Ok(Self { gpu, on_cpu: pin_all(&dataset, None)?.0, dataset, small_budget })
+        Ok(Self { gpu, on_cpu: pin_all(&dataset, None)?.0, dataset, small_budget, errors })
     }
 
-    fn sample_on_stream(&self, errors: &mut Errors) -> Result<String> {
-        self.compare_paths(errors, |pin, query, options| {
+    fn sample_on_stream(&self) -> Result<String> {
+        self.compare_paths(|pin, query, options| {
             let batch = DeviceBatch::new(self.gpu, &self.dataset, query, options)?;
             batch.launch(pin)?;
             batch.download()
@@ -139,7 +130,6 @@ impl<'a> GpuTest<'a> {
     /// Compares one way of sampling on the GPU with the CPU: plainly, and with every option set.
     fn compare_paths(
         &self,
-        errors: &mut Errors,
         sample: impl Fn(&Pin, &Query, &SampleOptions) -> Result<Sample>,
     ) -> Result<String> {
         let (pin, _) = pin_all(&self.dataset, Some(self.gpu))?;
@@ -149,14 +139,14 @@ impl<'a> GpuTest<'a> {
         let mut placed = draws.query();
         placed.yaw = Some(&yaw);
         placed.offset = Some(&offset);
-        for (query, options) in [(draws.query(), Default::default()), (placed, self.every_option())]
-        {
-            self.compare(errors, &sample(&pin, &query, &options)?, &query, &options)?;
+        for (query, options) in [(draws.query(), Default::default()), (placed, self.options())] {
+            self.compare(&sample(&pin, &query, &options)?, &query, &options)?;
         }
         Ok(format!("{} queries agree", 2 * QUERIES))
     }
 
-    fn every_option(&self) -> SampleOptions {
+    /// Sets every option that these clips allow.
+    fn options(&self) -> SampleOptions {
         let dataset = &self.dataset;
         let skeleton = dataset.form(0).skeleton;
         let in_every_clip =
@@ -178,11 +168,15 @@ impl<'a> GpuTest<'a> {
 
     /// One pin stays while others come and go. Each of the others is dropped with a launch still
     /// queued, and the next needs its pages.
-    fn evict_under_pins(&self, errors: &mut Errors) -> Result<String> {
+    fn evict_under_pins(&self) -> Result<String> {
         let Self { gpu, dataset, small_budget, .. } = self;
         let options = SampleOptions::default();
         let cache = Cache::on_gpu(gpu, *small_budget)?;
-        let pin_some = |bytes, seed| cache.pin(dataset, &self.random_clips(bytes, seed), "doctor");
+        let pin_some = |bytes, seed| {
+            let mut clips = all_clips(dataset);
+            fastrand::Rng::with_seed(seed).shuffle(&mut clips);
+            cache.pin(dataset, &workload::batches(dataset, &clips, bytes)[0], "doctor")
+        };
         let held = pin_some(small_budget / 4, 0)?;
         let mut rows = FEW_ROWS;
         let mut busy_releases = 0;
@@ -203,14 +197,9 @@ impl<'a> GpuTest<'a> {
             if round % 4 == 0 {
                 cache.trim()?;
             }
-            self.compare(errors, &batch.download()?, &draws.query(), &options)?;
+            self.compare(&batch.download()?, &draws.query(), &options)?;
             let draws = Draws::new(dataset, &held.clips(), FEW_ROWS, 0.0, round);
-            self.compare(
-                errors,
-                &held.sample(&draws.query(), &options)?,
-                &draws.query(),
-                &options,
-            )?;
+            self.compare(&held.sample(&draws.query(), &options)?, &draws.query(), &options)?;
         }
         drop(held);
         cache.trim()?;
@@ -224,31 +213,14 @@ impl<'a> GpuTest<'a> {
         if evictions == 0 || left > 0 { Err(Error::device(summary)) } else { Ok(summary) }
     }
 
-    /// Random clips that together take at most `bytes`.
-    fn random_clips(&self, mut bytes: u64, seed: u64) -> Vec<u32> {
-        let mut clips = all_clips(&self.dataset);
-        fastrand::Rng::with_seed(seed).shuffle(&mut clips);
-        clips.retain(|&id| {
-            let left = bytes.checked_sub(self.dataset[id].resident_bytes());
-            bytes = left.unwrap_or(bytes);
-            left.is_some()
-        });
-        clips
-    }
-
     /// Records how far the GPU's answer is from the CPU's, and fails if that is too far.
-    fn compare(
-        &self,
-        errors: &mut Errors,
-        found: &Sample,
-        query: &Query,
-        options: &SampleOptions,
-    ) -> Result<()> {
+    fn compare(&self, found: &Sample, query: &Query, options: &SampleOptions) -> Result<()> {
         let expected = self.on_cpu.sample(query, options)?;
         if !found.arrays().map(|it| (it.0, it.1)).eq(expected.arrays().map(|it| (it.0, it.1))) {
             return Err(Error::device("the answer's shape differs from the CPU's"));
         }
-        let mut outcome = Ok(());
+        let mut errors = self.errors.borrow_mut();
+        let mut faults = Vec::new();
         for ((name, _, found), (_, _, expected)) in found.arrays().zip(expected.arrays()) {
             let name = field_named(name).map_or("channels", Field::name);
             let differences = found.iter().zip(expected).map(|(a, b)| (a - b).abs());
@@ -258,22 +230,21 @@ impl<'a> GpuTest<'a> {
             let worst = errors.entry(name).or_insert(Difference { largest, limit });
             worst.largest = std::cmp::max_by(worst.largest, largest, f32::total_cmp);
             worst.limit = worst.limit.max(limit);
-            if outcome.is_ok() && largest.total_cmp(&limit).is_gt() {
-                outcome =
-                    Err(Error::device(format!("{name} differs from the CPU by {largest:.1e}")));
+            if largest.total_cmp(&limit).is_gt() {
+                faults.push(format!("{name} differs from the CPU by {largest:.1e}"));
             }
         }
-        outcome
+        faults.into_iter().next().map_or(Ok(()), |first| Err(Error::device(first)))
     }
 }
 
 /// Samples a generated robot, which reaches the parts of the kernel that the user's clips may not.
-fn sample_test_robot(gpu: &Gpu, errors: &mut Errors) -> Result<String> {
+fn sample_test_robot(gpu: &Gpu, errors: &Errors) -> Result<String> {
     let skeleton = test_robot();
     let motion = test_motion(skeleton.dof_count());
     for layout in Layout::ALL {
         let dataset = Dataset::in_memory(&skeleton, layout, [("test".into(), &motion)])?;
-        GpuTest::new(gpu, &dataset)?.sample_on_stream(errors)?;
+        GpuTest::new(gpu, &dataset, errors)?.sample_on_stream()?;
     }
     Ok(format!("{} queries agree", Layout::ALL.len() * 2 * QUERIES))
 }
@@ -326,7 +297,7 @@ impl fmt::Display for Report {
             writeln!(out, "{:<8}{name}: {detail}", if *ok { "ok" } else { "FAILED" })?;
         }
         writeln!(out, "\n{:<20}{:>10}{:>10}", "against the CPU", "largest", "limit")?;
-        for (field, Difference { largest, limit }) in &self.errors {
+        for (field, Difference { largest, limit }) in self.errors.borrow().iter() {
             writeln!(out, "  {field:<18}{largest:>10.1e}{limit:>10.1e}")?;
         }
         writeln!(out, "\n{QUERIES} random queries of all fields\n{timings}")?;

@@ -1,5 +1,6 @@
 //! The command line. Results go to stdout, and warnings and errors to stderr.
 
+mod api;
 mod bench;
 mod check;
 mod doctor;

@@ -4,16 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use motiondeck_cache::cuda::Gpu;
-use motiondeck_cache::{Cache, Dataset, DeviceBatch, Pin, threads, with_threads};
+use motiondeck_cache::{Cache, DeviceBatch, threads, with_threads};
 use motiondeck_shared::error::Result;
-use motiondeck_shared::field::{Field, field_named};
-use motiondeck_shared::query::{Query, SampleOptions, Times};
-use motiondeck_shared::sample::Sample;
+use motiondeck_shared::field::field_named;
 use serde::Serialize;
+
+use crate::{Dataset, Field, Gpu, Pin, Query, Sample, SampleOptions, Times};
 
 /// The queries in one timed call: as many as a trainer has environments.
 pub const QUERIES: usize = 4096;
+/// A GPU is timed on no more rounds than this, since each keeps its arrays on the device.
+const MOST_GPU_ROUNDS: usize = 12;
 
 pub fn all_clips(dataset: &Dataset) -> Vec<u32> {
     dataset.live_ids().collect()
@@ -38,6 +39,18 @@ pub fn truncate_to_size(dataset: &Dataset, mut clips: Vec<u32>, bytes: u64) -> V
         has_room
     });
     clips
+}
+
+/// Splits `clips` into runs that take at most `bytes` in a cache, but have at least one clip.
+pub fn batches(dataset: &Dataset, clips: &[u32], bytes: u64) -> Vec<Vec<u32>> {
+    let mut taken = clips.first().map_or(0, |&id| dataset[id].resident_bytes());
+    let fits = |_: &u32, &next: &u32| {
+        let size = dataset[next].resident_bytes();
+        let fits = taken + size <= bytes;
+        taken = if fits { taken + size } else { size };
+        fits
+    };
+    clips.chunk_by(fits).map(Vec::from).collect()
 }
 
 /// Copies of some clips, as a dataset of their own that takes at least `bytes` in a cache.
@@ -129,31 +142,31 @@ impl Timings {
         Ok(())
     }
 
-    /// Times the CPU on one thread, and on all if there are more.
-    pub fn measure_cpu(&mut self, dataset: &Arc<Dataset>, rounds: &[Draws]) -> Result<()> {
+    /// Times the CPU on one thread, and on all if there are more. Then times a GPU with the arrays
+    /// on the device, as a trainer has them, and on the host.
+    pub fn with_paths(
+        mut self,
+        dataset: &Arc<Dataset>,
+        gpu: Option<&Gpu>,
+        rounds: &[Draws],
+    ) -> Result<Self> {
         let (pin, _) = pin_all(dataset, None)?;
         with_threads(1, || self.measure_to_host("cpu, 1 thread".into(), &pin, rounds))?;
-        match threads()? {
-            1 => Ok(()),
-            all => with_threads(all, || {
+        if let all @ 2.. = threads()? {
+            with_threads(all, || {
                 self.measure_to_host(format!("cpu, {all} threads"), &pin, rounds)
-            }),
+            })?;
         }
-    }
-
-    /// Times a GPU with the arrays on the device, as a trainer has them, and on the host.
-    pub fn measure_gpu(
-        &mut self,
-        gpu: &Gpu,
-        dataset: &Arc<Dataset>,
-        rounds: &[Draws],
-    ) -> Result<()> {
+        drop(pin);
+        let Some(gpu) = gpu else { return Ok(self) };
+        let rounds = &rounds[..rounds.len().min(MOST_GPU_ROUNDS)];
         let (pin, _) = pin_all(dataset, Some(gpu))?;
         let upload = |it: &Draws| DeviceBatch::new(gpu, dataset, &it.query(), &Default::default());
         let batches = rounds.iter().map(upload).collect::<Result<Vec<_>>>()?;
         let run = |batch: &DeviceBatch| batch.launch(&pin).and_then(|()| batch.wait());
         self.measure(format!("{gpu}, arrays on the device"), &batches, run)?;
-        self.measure_to_host(format!("{gpu}, arrays on the host"), &pin, rounds)
+        self.measure_to_host(format!("{gpu}, arrays on the host"), &pin, rounds)?;
+        Ok(self)
     }
 
     fn measure_to_host(&mut self, path: String, pin: &Pin, rounds: &[Draws]) -> Result<()> {

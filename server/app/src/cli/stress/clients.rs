@@ -2,19 +2,13 @@
 
 use std::fmt;
 use std::net::TcpStream;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::mpsc::TryRecvError;
 use std::thread::sleep;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use motiondeck_deck::remote::network;
-use motiondeck_deck::{ConnectOptions, Deck, runtime};
-use motiondeck_shared::device::Device;
-use motiondeck_shared::error::{Error, Result};
-use motiondeck_shared::field::{DEFAULT_FIELDS, Field};
-use motiondeck_shared::query::{Query, SampleOptions, Times};
+use motiondeck_shared::error::Result;
+use motiondeck_shared::field::DEFAULT_FIELDS;
 use motiondeck_shared::wire::{self, Frame, Lane, Reply, Request};
 use reqwest::Method;
 use safetensors::SafeTensors;
@@ -23,13 +17,12 @@ use serde_json::{Value, json};
 use tungstenite::{ClientRequestBuilder, Message, WebSocket};
 
 use super::Task;
-use super::fixture::Endpoint;
-use super::process::{
-    Counts, Event, Process, count_refusal, eventually, figure, private_bytes, promise,
-};
+use super::fixture::Config;
+use super::process::{Event, HANG_TIMEOUT, Process, eventually, figure, private_bytes, promise};
 use super::verifier::Verifier;
-use crate::SamplerOptions;
+use crate::cli::api::Api;
 use crate::cli::workload;
+use crate::{ConnectOptions, Deck, Device, Error, Field, Query, SampleOptions, Times};
 
 const MOST_ENVIRONMENTS: usize = 32;
 /// How long a dead client's lease lasts.
@@ -53,26 +46,27 @@ pub enum Role {
 
 impl Role {
     /// Does this role's work in the client's own process. Returns only with an error.
-    pub fn run(self, endpoint: &Endpoint, seed: u64) -> Result<()> {
+    pub fn run(self, config: &Config) -> Result<()> {
         let mut options = ConnectOptions::default();
         let deck = if matches!(self, Self::Pinner | Self::Sampler | Self::Worker) {
-            Deck::connect(&endpoint.socket.to_string_lossy(), &options)?
+            Deck::connect(&config.socket.to_string_lossy(), &options)?
         } else {
             // This deck only supplies the right answers, and its cache stays empty.
             options.device = Device::Cpu;
-            options.budget = Some(endpoint.budget);
-            options.token = Some(endpoint.token.clone());
-            Deck::connect(&endpoint.url, &options)?
+            options.budget = Some(config.budget);
+            options.token = Some(config.token.clone());
+            Deck::connect(&config.url, &options)?
         };
-        let verifier = &mut Verifier::new(&deck, endpoint.budget, seed)?;
+        let verifier = &mut Verifier::new(&deck, config.budget, config.seed)?;
+        let api = Api::new(&config.url, Some(&config.token), HANG_TIMEOUT)?;
         loop {
             match self {
-                Self::Pinner => pin(&deck, verifier),
-                Self::Sampler => sample(&deck, verifier),
-                Self::Worker => work(&deck, verifier),
-                Self::Leaser => lease(endpoint, verifier),
-                Self::Trimmer => trim(endpoint, verifier),
-                Self::Viewer(clip) => view(endpoint, verifier, clip),
+                Self::Pinner => unless_full(pin(verifier)),
+                Self::Sampler => unless_full(sample(verifier)),
+                Self::Worker => work(verifier),
+                Self::Leaser => unless_full(lease(&api, verifier)),
+                Self::Trimmer => unless_full(trim(&api, verifier)),
+                Self::Viewer(clip) => view(config, verifier, clip),
             }?;
         }
     }
@@ -91,93 +85,82 @@ impl fmt::Display for Role {
     }
 }
 
-/// A client's process, as its scenario sees it. Its events are passed on to the scenario's parent.
+/// A client's process, as its scenario sees it.
 pub struct Client {
     pub role: Role,
     process: Process,
-    is_ready: Arc<AtomicBool>,
+    /// Whether the client had done its work once, by the last [`Self::poll`].
+    pub is_ready: bool,
 }
 
 impl Client {
-    /// Starts a client, which adds the number of poses that it checks to `reads`.
-    pub fn start(
-        role: Role,
-        endpoint: &Endpoint,
-        seed: u64,
-        reads: Arc<AtomicU64>,
-    ) -> Result<Self> {
-        let is_ready = Arc::new(AtomicBool::new(false));
-        let readiness = Arc::clone(&is_ready);
-        let task = Task::Client { role, endpoint: endpoint.clone(), seed };
-        let process = Process::start(&task, move |event| {
-            event.send();
-            match event {
-                Event::Ready => readiness.store(true, Relaxed),
-                Event::Counted(counts) => _ = reads.fetch_add(counts.reads, Relaxed),
-                _ => {}
-            }
-        })?;
-        Ok(Self { role, process, is_ready })
+    pub fn start(role: Role, config: Config) -> Result<Self> {
+        Ok(Self { role, process: Process::start(&Task::Client(role, config))?, is_ready: false })
     }
 
     /// Starts a client, and waits until it has done its work once.
-    pub fn ready(role: Role, endpoint: &Endpoint, seed: u64) -> Result<Self> {
-        let mut client = Self::start(role, endpoint, seed, Arc::default())?;
-        let is_ready = eventually(|| client.is_ready())?;
+    pub fn ready(role: Role, config: &Config) -> Result<Self> {
+        let mut client = Self::start(role, config.clone())?;
+        let is_ready = eventually(|| client.poll().map(|_| client.is_ready))?;
         is_ready.then_some(client).ok_or_else(|| Error::io(format!("a {role} hung")))
     }
 
-    /// Whether the client has done its work once. Fails if it has crashed.
-    pub fn is_ready(&mut self) -> Result<bool> {
-        match self.process.exit_status() {
-            Some(how) => Err(Error::io(format!("a {} died by itself ({how})", self.role))),
-            None => Ok(self.is_ready.load(Relaxed)),
+    /// Passes the client's new events on, and returns the reads among them. Fails if it has crashed.
+    pub fn poll(&mut self) -> Result<u64> {
+        let mut reads = 0;
+        loop {
+            match self.process.events.try_recv().inspect(Event::send) {
+                Ok(Event::Figure(name, more)) if name == "reads" => reads += more,
+                Ok(event) => self.is_ready |= matches!(event, Event::Ready),
+                Err(TryRecvError::Empty) => return Ok(reads),
+                Err(TryRecvError::Disconnected) => break,
+            }
         }
+        Err(Error::io(format!("a {} died by itself ({})", self.role, self.process.end())))
     }
 
     pub fn kill(mut self) -> Result<()> {
-        self.is_ready()?;
-        Counts { kills: 1, ..Counts::default() }.send();
+        self.poll()?;
+        self.process.end();
+        self.process.events.iter().for_each(|event| event.send());
+        figure("kills", 1);
         Ok(())
     }
 }
 
-/// Gives `None`, and counts a refusal, if others' pins left no room.
-pub fn unless_full<T>(attempt: Result<T>) -> Result<Option<T>> {
+/// Counts a refusal, which the promises allow, if there was no room or a lease had expired.
+pub fn unless_full<T>(attempt: Result<T>) -> Result<()> {
     if let Err(Error::Budget(..)) = attempt {
-        count_refusal();
-        return Ok(None);
+        figure("refusals", 1);
+        return Ok(());
     }
-    attempt.map(Some)
+    attempt.map(drop)
 }
 
 /// Reads from a new pin, and takes its pages for another while that read may still be queued.
-pub fn pin_and_replace(deck: &Deck, verifier: &mut Verifier) -> Result<()> {
-    let Some(pin) = unless_full(deck.pin(&verifier.pick_any()))? else { return Ok(()) };
+pub fn pin_and_replace(verifier: &mut Verifier) -> Result<()> {
+    let first = verifier.pick_any();
     let next = verifier.pick_any();
-    verifier.read_and_release(pin, || unless_full(deck.pin(&next))).map(drop)
+    unless_full(verifier.deck.pin(&first).and_then(|pin| verifier.replace(pin, &next)))
 }
 
 /// Keeps one pin while several others come and go.
-fn pin(deck: &Deck, verifier: &mut Verifier) -> Result<()> {
-    let Some(lasting) = unless_full(deck.pin(&verifier.pick_any()))? else { return Ok(()) };
+fn pin(verifier: &mut Verifier) -> Result<()> {
+    let clips = verifier.pick_any();
+    let lasting = verifier.deck.pin(&clips)?;
     for _ in 0..verifier.random.u32(1..8) {
-        pin_and_replace(deck, verifier)?;
+        pin_and_replace(verifier)?;
         verifier.read(&lasting)?;
         Event::Ready.send();
     }
     Ok(())
 }
 
-fn sample(deck: &Deck, verifier: &mut Verifier) -> Result<()> {
+fn sample(verifier: &mut Verifier) -> Result<()> {
     let count = verifier.pick(0.2).len().min(MOST_ENVIRONMENTS);
-    let envs = Vec::from_iter(0..count as u32);
-    let mut options = SamplerOptions::default();
-    options.seed = verifier.random.u64(..);
-    let Some(sampler) = unless_full(deck.sampler(count, &options))? else { return Ok(()) };
-    let Some(_) = unless_full(sampler.reset(&envs))? else { return Ok(()) };
+    let sampler = verifier.sampler(count as u32)?;
     for _ in 0..verifier.random.u32(1..64) {
-        let ended = verifier.random.choose_multiple(envs.iter().copied(), count.div_ceil(4));
+        let ended = verifier.random.choose_multiple(0..count as u32, count.div_ceil(4));
         // After a refusal too, each environment must read as the clip that it is said to be on.
         unless_full(sampler.reset(&ended))?;
         verifier.read_sampler(&sampler)?;
@@ -188,12 +171,12 @@ fn sample(deck: &Deck, verifier: &mut Verifier) -> Result<()> {
 
 /// Pins and reads three quarters of the budget. A private copy of the clips would show in the
 /// worker's memory, which must not grow by half of their size.
-fn work(deck: &Deck, verifier: &mut Verifier) -> Result<()> {
+fn work(verifier: &mut Verifier) -> Result<()> {
     let clips = verifier.pick(0.75);
-    verifier.read(&deck.pin(&clips[..1])?)?;
+    verifier.read(&verifier.deck.pin(&clips[..1])?)?;
     let before = private_bytes()?;
 
-    let pin = deck.pin(&clips)?;
+    let pin = verifier.deck.pin(&clips)?;
     for clips in pin.clips().chunks(128) {
         let middles = Vec::from_iter(clips.iter().map(|&id| verifier.dataset[id].duration() / 2.0));
         let query = Query::new(clips, Times::Seconds(&middles));
@@ -210,30 +193,25 @@ fn work(deck: &Deck, verifier: &mut Verifier) -> Result<()> {
     }
 }
 
-fn lease(endpoint: &Endpoint, verifier: &mut Verifier) -> Result<()> {
+fn lease(api: &Api, verifier: &mut Verifier) -> Result<()> {
     let clips = verifier.pick_any();
-    read_over_http(endpoint, verifier, &clips, None)?;
+    read(api, verifier, &clips, None)?;
     let clips = verifier.pick_any();
     let request = json!({"clips": clips, "ttl_s": LEASE_SECONDS});
-    let Some(body) = call(endpoint, Method::POST, "leases", request)? else { return Ok(()) };
-    let granted: Value = serde_json::from_slice(&body).map_err(bad_exchange)?;
+    let granted = api.call(Method::POST, "leases", request.to_string())?;
+    let granted: Value = serde_json::from_slice(&granted).map_err(bad_exchange)?;
     let lease = granted["lease"].as_str().unwrap_or_default();
     for _ in 0..verifier.random.u32(1..4) {
-        read_over_http(endpoint, verifier, &clips, Some(lease))?;
+        read(api, verifier, &clips, Some(lease))?;
         Event::Ready.send();
     }
-    call(endpoint, Method::DELETE, &format!("leases/{lease}"), Value::Null).map(drop)
+    api.call(Method::DELETE, &format!("leases/{lease}"), String::new()).map(drop)
 }
 
-fn read_over_http(
-    endpoint: &Endpoint,
-    verifier: &mut Verifier,
-    among: &[u32],
-    lease: Option<&str>,
-) -> Result<()> {
+fn read(api: &Api, verifier: &mut Verifier, among: &[u32], lease: Option<&str>) -> Result<()> {
     let draws = verifier.draw(among);
     let request = json!({"clips": draws.clips, "times": draws.times, "lease": lease});
-    let Some(body) = call(endpoint, Method::POST, "sample", request)? else { return Ok(()) };
+    let body = api.call(Method::POST, "sample", request.to_string())?;
     let arrays = SafeTensors::deserialize(&body).map_err(bad_exchange)?;
     verifier.check_fields(&draws.query(), DEFAULT_FIELDS, |field| {
         let array = arrays.tensor(field.name());
@@ -242,53 +220,22 @@ fn read_over_http(
 }
 
 /// Waits for an eviction before it trims, or the cache would never be full.
-fn trim(endpoint: &Endpoint, verifier: &mut Verifier) -> Result<()> {
-    let evictions = || -> Result<Option<u64>> {
-        let Some(body) = call(endpoint, Method::GET, "stats", Value::Null)? else {
-            return Ok(None);
-        };
-        let stats: crate::Stats = serde_json::from_slice(&body).map_err(bad_exchange)?;
-        Ok(Some(stats.caches[0].evictions))
-    };
-    let before = evictions()?;
-    while evictions()? <= before {
+fn trim(api: &Api, verifier: &mut Verifier) -> Result<()> {
+    let before = api.stats()?.caches[0].evictions;
+    while api.stats()?.caches[0].evictions == before {
         sleep(Duration::from_millis(verifier.random.u64(..500)));
     }
-    call(endpoint, Method::POST, "trim", Value::Null)?;
+    api.call(Method::POST, "trim", String::new())?;
     Event::Ready.send();
     Ok(())
 }
 
-/// Gives `None`, and counts a refusal, if the lease had expired, the server was busy or there was no
-/// room.
-fn call(endpoint: &Endpoint, method: Method, route: &str, body: Value) -> Result<Option<Vec<u8>>> {
-    let client =
-        network::client(Some("127.0.0.1")).map_err(|_| bad_exchange("there is no client"))?;
-    let request = client.request(method, format!("{}/v1/{route}", endpoint.url));
-    let exchange = async {
-        let response = request.bearer_auth(&endpoint.token).body(body.to_string()).send().await?;
-        reqwest::Result::Ok((response.status(), response.bytes().await?))
-    };
-    let (status, body) =
-        runtime::handle().map_err(bad_exchange)?.block_on(exchange).map_err(bad_exchange)?;
-    match status.as_u16() {
-        200..300 => Ok(Some(body.into())),
-        410 | 429 | 507 => {
-            count_refusal();
-            Ok(None)
-        }
-        _ => {
-            Err(Error::io(format!("/v1/{route} gave {status}: {}", String::from_utf8_lossy(&body))))
-        }
-    }
-}
-
 /// A viewer with no picture.
-fn view(endpoint: &Endpoint, verifier: &mut Verifier, only: Option<u32>) -> Result<()> {
-    let host = endpoint.url.trim_start_matches("http://");
+fn view(config: &Config, verifier: &mut Verifier, only: Option<u32>) -> Result<()> {
+    let host = config.url.trim_start_matches("http://");
     let address = format!("ws://{host}{}", wire::PATH).parse().map_err(bad_exchange)?;
     let request = ClientRequestBuilder::new(address)
-        .with_header("Authorization", format!("Bearer {}", endpoint.token));
+        .with_header("Authorization", format!("Bearer {}", config.token));
     let stream = TcpStream::connect(host).map_err(bad_exchange)?;
     let (mut socket, _) = tungstenite::client(request, stream).map_err(bad_exchange)?;
     loop {

@@ -4,19 +4,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use motiondeck_cache::{Cache, Dataset};
+use motiondeck_cache::Cache;
 use motiondeck_deck::device::Readers;
 use motiondeck_deck::token::Token;
 use motiondeck_deck::{ServedDeck, device};
-use motiondeck_serve::{Server, Socket};
-use motiondeck_shared::device::Device;
-use motiondeck_shared::error::{Error, Result};
-use motiondeck_shared::report::CacheStats;
+use motiondeck_serve::Socket;
+use motiondeck_shared::error::Result;
 use serde::{Deserialize, Serialize};
 
-use super::process::{Counts, eventually, promise};
+use super::process::{eventually, figure, promise};
 use super::verifier::Verifier;
 use crate::cli::{log, workload};
+use crate::{CacheStats, Dataset, Device, Error, Server};
 
 const USUAL_BUDGET: u64 = 32 << 20;
 const LEAST_BUDGET: u64 = 1 << 20;
@@ -27,14 +26,17 @@ const BUDGETS_IN_THE_DATASET: u64 = 4;
 /// The dataset's clips are limited because each client fetches their list when it starts.
 const MOST_CLIPS: u64 = 500_000;
 
-/// What every scenario of a run shares.
-#[derive(Clone, Serialize, Deserialize)]
+/// What a scenario shares with the others of its run, and with its clients.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Config {
     /// `cpu` or `cuda:N`.
     pub device: String,
-    #[serde(rename = "budget_bytes")]
     pub budget: u64,
     pub seed: u64,
+    pub socket: PathBuf,
+    /// The fixture sets these two, if it serves.
+    pub url: String,
+    pub token: String,
 }
 
 impl Config {
@@ -44,6 +46,7 @@ impl Config {
         device: Device,
         budget: Option<u64>,
         seed: u64,
+        folder: &Path,
     ) -> Result<Self> {
         let clips = workload::clips_of_one_skeleton(source);
         let largest = clips.iter().map(|&clip| source[clip].resident_bytes()).max().unwrap_or(0);
@@ -52,7 +55,9 @@ impl Config {
         let (cache, fallback) = device::open_cache(device, Some(budget))?;
         fallback.inspect(|why| log("warning", why));
         let CacheStats { device, budget_bytes, .. } = cache.accounts();
-        let config = Self { device, budget: budget.min(budget_bytes), seed };
+        let socket = folder.join("socket");
+        let config =
+            Self { device, budget: budget.min(budget_bytes), seed, socket, ..Self::default() };
 
         let clips = config.usable_clips(source);
         let size = ByteSize(budget);
@@ -91,54 +96,45 @@ impl Config {
     }
 }
 
-/// Where clients find a fixture.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub socket: PathBuf,
-    pub url: String,
-    pub token: String,
-    pub budget: u64,
-}
-
 pub struct Fixture {
     pub deck: ServedDeck,
     pub verifier: Verifier,
     pub config: Config,
-    servers: Option<(Socket, Server)>,
+    _servers: Option<(Socket, Server)>,
     reported_evictions: u64,
 }
 
 impl Fixture {
-    pub fn new(dataset: Arc<Dataset>, config: &Config, readers: Readers) -> Result<Self> {
+    /// For attached `readers`, it serves on a socket and on a loopback port that asks for a token.
+    pub fn new(dataset: Arc<Dataset>, mut config: Config, readers: Readers) -> Result<Self> {
+        let serves = matches!(readers, Readers::Attached);
         let devices = [config.device.parse()?];
         let (mut caches, _) = device::open_caches(readers, &devices, Some(config.budget))?;
         let deck = ServedDeck::of_dataset(dataset, caches.remove(0))?;
+        let mut servers = None;
+        if serves {
+            config.token = Token::random()?.reveal().into();
+            let server = Server::start(&deck, "127.0.0.1", 0, Some(&config.token), false)?;
+            config.url = server.url().into();
+            let socket = Socket::listen(&config.socket)?;
+            socket.serve(&deck, &config.url)?;
+            servers = Some((socket, server));
+        }
         let verifier = Verifier::new(&deck, config.budget, config.seed)?;
-        Ok(Self { deck, verifier, config: config.clone(), servers: None, reported_evictions: 0 })
+        Ok(Self { deck, verifier, config, _servers: servers, reported_evictions: 0 })
     }
 
     pub fn cache(&self) -> &Cache {
         &self.deck.caches()[0]
     }
 
-    /// Serves the deck on a socket, and on a loopback port that asks for a token.
-    pub fn serve(&mut self, path: &Path) -> Result<Endpoint> {
-        let token = Token::random()?.reveal().to_owned();
-        let server = Server::start(&self.deck, "127.0.0.1", 0, Some(&token), false)?;
-        let socket = Socket::listen(path)?;
-        let url = server.url().to_owned();
-        socket.serve(&self.deck, &url)?;
-        self.servers = Some((socket, server));
-        Ok(Endpoint { socket: path.into(), url, token, budget: self.config.budget })
-    }
-
     /// Reports the cache's accounts, and checks them against the budget that was asked for.
     pub fn audit(&mut self) -> CacheStats {
         let accounts = self.cache().accounts();
         let peak_bytes = accounts.peak_allocated_bytes;
-        let evictions = accounts.evictions - self.reported_evictions;
+        figure("peak_bytes", peak_bytes);
+        figure("evictions", accounts.evictions - self.reported_evictions);
         self.reported_evictions = accounts.evictions;
-        Counts { evictions, peak_bytes, ..Counts::default() }.send();
         let [peak, budget] = [peak_bytes, self.config.budget].map(ByteSize);
         promise(2, peak <= budget, format_args!("the cache took {peak} of a budget of {budget}"));
         accounts

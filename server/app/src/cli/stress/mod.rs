@@ -12,23 +12,25 @@ mod verifier;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
 use std::process::ExitCode;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::Instant;
 
 use bytesize::ByteSize;
-use clap::ValueEnum;
-use motiondeck_shared::device::Device;
-use motiondeck_shared::error::{Error, Result};
+use clap::{ValueEnum, value_parser};
+use motiondeck_shared::error::Result;
 use serde::{Deserialize, Serialize};
 
 use self::clients::Role;
-use self::fixture::{Config, Endpoint};
-use self::process::{Counts, Event, HANG_TIMEOUT, Process};
-use self::scenarios::{Length, Scenario};
+use self::fixture::Config;
+use self::process::{Event, HANG_TIMEOUT, Process};
+use self::scenarios::Scenario;
 use super::sources::Sources;
 use super::{log, parse_size, print_report};
+use crate::{Device, Error};
+
+/// The figures that every scenario has, which are the columns of the report's table.
+const COUNTS: [&str; 6] = ["reads", "wrong_poses", "evictions", "peak_bytes", "refusals", "kills"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,8 +45,12 @@ pub struct Arguments {
     /// The scenarios to run, with commas between them [default: all]
     #[arg(long = "scenario", value_name = "NAME", value_delimiter = ',')]
     scenarios: Vec<Scenario>,
-    #[command(flatten)]
-    length: Length,
+    /// `churn` goes on until it has checked this many poses, and seen an eviction for every 100
+    #[arg(long, value_name = "N", default_value_t = 300_000)]
+    reads: u64,
+    /// How often `reloads` reloads. It measures from cycle 50
+    #[arg(long, value_name = "N", default_value_t = 200, value_parser = value_parser!(u32).range(51..))]
+    cycles: u32,
     /// Decides the clips, the times and the kills. The order of processes' turns still varies
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -56,17 +62,18 @@ pub struct Arguments {
 /// What a child process is started to do.
 #[derive(Serialize, Deserialize)]
 enum Task {
-    Scenario { scenario: Scenario, config: Config, socket: Box<Path> },
-    Client { role: Role, endpoint: Endpoint, seed: u64 },
+    Scenario(Scenario, Config),
+    Client(Role, Config),
 }
 
 #[derive(Serialize)]
 struct Report {
     ok: bool,
+    device: String,
+    budget_bytes: u64,
+    seed: u64,
     #[serde(flatten)]
-    config: Config,
-    #[serde(flatten)]
-    total: Counts,
+    total: Figures,
     scenarios: Vec<Outcome>,
 }
 
@@ -76,110 +83,101 @@ struct Outcome {
     /// The first thing that went wrong, which ended the scenario.
     broken: Option<String>,
     #[serde(flatten)]
-    counts: Counts,
+    counts: Figures,
     seconds: f64,
-    figures: BTreeMap<String, u64>,
+    figures: Figures,
+}
+
+type Figures = BTreeMap<String, u64>;
+
+/// A size, whose name ends in `_bytes`, keeps its largest value. The other figures add up.
+fn record(figures: &mut Figures, name: &str, value: u64) {
+    let known = figures.entry(name.into()).or_default();
+    *known = if name.ends_with("_bytes") { value.max(*known) } else { value + *known };
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { sources, device, budget, mut scenarios, length, seed, json } = arguments;
     if let Some(task) = process::own_task()? {
         let outcome = match task {
-            Task::Scenario { scenario, config, socket } => {
-                scenario.run(sources, &config, &socket, length).map_err(|why| why.to_string())
-            }
-            Task::Client { role, endpoint, seed } => {
-                role.run(&endpoint, seed).map_err(|why| format!("a {role} failed: {why}"))
+            Task::Scenario(it, config) => it.run(config, arguments).map_err(|why| why.to_string()),
+            Task::Client(it, config) => {
+                it.run(&config).map_err(|why| format!("a {it} failed: {why}"))
             }
         };
-        outcome.map_or_else(Event::Broken, |()| Event::Done).send();
+        Event::End(outcome.err()).send();
         return Ok(ExitCode::SUCCESS);
     }
-    let config = Config::choose(&sources.import()?.dataset, device, budget, seed)?;
+    let Arguments { sources, device, budget, scenarios, seed, json, .. } = arguments;
     let folder = tempfile::tempdir().map_err(|error| {
         Error::io(format!("cannot make a temporary folder: {error}; check TMPDIR"))
     })?;
-    if scenarios.is_empty() {
-        scenarios = Scenario::value_variants().into();
+    let config = Config::choose(&sources.import()?.dataset, device, budget, seed, folder.path())?;
+    let chosen = if scenarios.is_empty() { Scenario::value_variants() } else { &scenarios };
+    let scenarios = chosen.iter().map(|&it| supervise(it, &config)).collect::<Result<Vec<_>>>()?;
+
+    let mut total = Figures::new();
+    for (name, &value) in scenarios.iter().flat_map(|outcome| &outcome.counts) {
+        record(&mut total, name, value);
     }
-    let mut report = Report { ok: true, config, total: Counts::default(), scenarios: Vec::new() };
-    for scenario in scenarios {
-        log("running", scenario);
-        let outcome = supervise(scenario, report.config.clone(), &folder.path().join("socket"))?;
-        report.ok &= outcome.broken.is_none();
-        report.total.add(outcome.counts);
-        report.scenarios.push(outcome);
-    }
-    print_report(&report, json)?;
-    Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let ok = scenarios.iter().all(|outcome| outcome.broken.is_none());
+    let Config { device, budget: budget_bytes, .. } = config;
+    print_report(&Report { ok, device, budget_bytes, seed, total, scenarios }, json)?;
+    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Runs a scenario to its end, or to the first promise that it breaks.
-fn supervise(scenario: Scenario, config: Config, socket: &Path) -> Result<Outcome> {
+fn supervise(name: Scenario, config: &Config) -> Result<Outcome> {
+    log("running", name);
     let began = Instant::now();
-    let (sender, events) = mpsc::channel();
-    let task = Task::Scenario { scenario, config, socket: socket.into() };
-    let mut process = Process::start(&task, move |event| drop(sender.send(event)))?;
-    let mut counts = Counts::default();
-    let mut figures = BTreeMap::new();
+    let mut process = Process::start(&Task::Scenario(name, config.clone()))?;
+    let mut figures = Figures::new();
     let mut last_read = began;
     let broken = loop {
-        match events.recv_timeout(HANG_TIMEOUT.saturating_sub(last_read.elapsed())) {
-            Ok(Event::Counted(more)) => {
-                counts.add(more);
-                if more.reads > 0 {
+        match process.events.recv_timeout(HANG_TIMEOUT.saturating_sub(last_read.elapsed())) {
+            Ok(Event::Figure(figure, value)) => {
+                record(&mut figures, &figure, value);
+                if figure == "reads" {
                     last_read = Instant::now();
                 }
             }
-            Ok(Event::Figure(name, value)) => {
-                let largest = figures.entry(name).or_default();
-                *largest = value.max(*largest);
-            }
             Ok(Event::Ready) => {}
-            Ok(Event::Done) => break None,
-            Ok(Event::Broken(why)) => break Some(why),
+            Ok(Event::End(broken)) => break broken,
             Err(RecvTimeoutError::Timeout) => {
                 break Some(format!("it hung: nothing was read for {HANG_TIMEOUT:?}"));
             }
-            Err(RecvTimeoutError::Disconnected) => {
-                break Some(format!("its process died ({})", process.wait()));
-            }
+            Err(_) => break Some(format!("its process died ({})", process.end())),
         }
     };
-    Ok(Outcome { name: scenario, broken, counts, seconds: began.elapsed().as_secs_f64(), figures })
+    let counts = COUNTS.map(|count| (count.into(), figures.remove(count).unwrap_or(0))).into();
+    Ok(Outcome { name, broken, counts, seconds: began.elapsed().as_secs_f64(), figures })
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Config { device, budget, seed } = &self.config;
-        writeln!(out, "A budget of {} on {device}, seed {seed}\n", ByteSize(*budget))?;
-        let headings = ["reads", "wrong poses", "evictions", "peak", "refusals", "kills"];
-        writeln!(out, "{:18}{}", "", headings.map(|it| format!("{it:>12}")).concat())?;
-        for Outcome { name, broken, counts, .. } in &self.scenarios {
-            writeln!(
-                out,
-                "{:<7}{name:<11}{counts}",
-                if broken.is_some() { "FAILED" } else { "ok" }
-            )?;
-        }
-        writeln!(out, "{:<7}{:<11}{}\n", "", "all", self.total)?;
+        let label = |name: &str| name.trim_end_matches("_bytes").replace('_', " ");
+        let value = |name: &str, of: &Figures| match name.ends_with("_bytes") {
+            true => ByteSize(of[name]).to_string(),
+            false => of[name].to_string(),
+        };
+        let row = |of| COUNTS.map(|name| format!("{:>12}", value(name, of))).concat();
 
-        for Outcome { name, figures, .. } in
-            self.scenarios.iter().filter(|it| !it.figures.is_empty())
-        {
-            let describe = |(name, &value): (&String, &u64)| match name.strip_suffix("_bytes") {
-                Some(name) => format!("{} {}", name.replace('_', " "), ByteSize(value)),
-                None => format!("{} {value}", name.replace('_', " ")),
-            };
-            writeln!(out, "{name}: {}", Vec::from_iter(figures.iter().map(describe)).join(", "))?;
+        let Self { device, seed, .. } = self;
+        writeln!(out, "A budget of {} on {device}, seed {seed}\n", ByteSize(self.budget_bytes))?;
+        writeln!(out, "{:18}{}", "", COUNTS.map(|name| format!("{:>12}", label(name))).concat())?;
+        for Outcome { name, broken, counts, .. } in &self.scenarios {
+            let verdict = if broken.is_some() { "FAILED" } else { "ok" };
+            writeln!(out, "{verdict:<7}{name:<11}{}", row(counts))?;
         }
-        for Outcome { name, broken, .. } in &self.scenarios {
-            broken.iter().try_for_each(|why| writeln!(out, "\n{name} FAILED: {why}"))?;
+        writeln!(out, "{:<7}{:<11}{}\n", "", "all", row(&self.total))?;
+
+        for Outcome { name, broken, figures, .. } in &self.scenarios {
+            if !figures.is_empty() {
+                let each = figures.keys().map(|it| format!("{} {}", label(it), value(it, figures)));
+                writeln!(out, "{name}: {}", Vec::from_iter(each).join(", "))?;
+            }
+            broken.iter().try_for_each(|why| writeln!(out, "{name} FAILED: {why}"))?;
         }
-        if self.ok {
-            writeln!(out, "\nEvery promise was kept.")
-        } else {
-            writeln!(out, "\nReport this output, with the command that made it.")
-        }
+        let advice = "Report this output, with the command that made it.";
+        writeln!(out, "\n{}", if self.ok { "Every promise was kept." } else { advice })
     }
 }

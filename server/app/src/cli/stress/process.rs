@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 use std::{env, fmt, fs, thread};
 
-use bytesize::ByteSize;
 use motiondeck_cache::host::own_status;
 use motiondeck_shared::error::{Error, Result};
 use serde::de::DeserializeOwned;
@@ -21,15 +21,12 @@ const TASK_VARIABLE: &str = "MOTIONDECK_STRESS_TASK";
 /// What a process tells its parent, as one line of JSON on its stdout.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    Counted(Counts),
-    /// A measurement by name. The report keeps the largest of each name.
+    /// A count or a measurement, by name.
     Figure(String, u64),
     /// A client has done its work once.
     Ready,
-    /// The run has failed, for this reason.
-    Broken(String),
-    /// The scenario has ended.
-    Done,
+    /// The scenario has ended, and why if it has failed.
+    End(Option<String>),
 }
 
 impl Event {
@@ -40,45 +37,6 @@ impl Event {
     }
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Counts {
-    pub reads: u64,
-    pub wrong_poses: u64,
-    pub evictions: u64,
-    pub peak_bytes: u64,
-    /// Pins and requests that were turned down, as the promises allow.
-    pub refusals: u64,
-    pub kills: u64,
-}
-
-impl Counts {
-    pub fn send(self) {
-        Event::Counted(self).send();
-    }
-
-    pub fn add(&mut self, more: Self) {
-        self.reads += more.reads;
-        self.wrong_poses += more.wrong_poses;
-        self.evictions += more.evictions;
-        self.peak_bytes = self.peak_bytes.max(more.peak_bytes);
-        self.refusals += more.refusals;
-        self.kills += more.kills;
-    }
-}
-
-/// Writes the counts as the columns of the report's table.
-impl fmt::Display for Counts {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { reads, wrong_poses, evictions, refusals, kills, .. } = self;
-        let peak = ByteSize(self.peak_bytes).to_string();
-        write!(out, "{reads:12}{wrong_poses:12}{evictions:12}{peak:>12}{refusals:12}{kills:12}")
-    }
-}
-
-pub fn count_refusal() {
-    Counts { refusals: 1, ..Counts::default() }.send();
-}
-
 pub fn figure(name: &str, value: u64) {
     Event::Figure(name.into(), value).send();
 }
@@ -86,7 +44,7 @@ pub fn figure(name: &str, value: u64) {
 /// Fails the run unless the promise with this number in docs/memory.md `is_kept`.
 pub fn promise(number: u8, is_kept: bool, otherwise: impl fmt::Display) {
     if !is_kept {
-        Event::Broken(format!("promise {number}: {otherwise}")).send();
+        Event::End(Some(format!("promise {number}: {otherwise}"))).send();
     }
 }
 
@@ -102,14 +60,14 @@ pub fn own_task<T: DeserializeOwned>() -> Result<Option<T>> {
 }
 
 /// A child process. Dropping it kills it with no warning, as the out-of-memory killer would.
-pub struct Process(Child);
+pub struct Process {
+    child: Child,
+    /// Disconnects when the process has died.
+    pub events: Receiver<Event>,
+}
 
 impl Process {
-    /// `on_event` runs on another thread, and is dropped after the last event.
-    pub fn start(
-        task: &impl Serialize,
-        on_event: impl FnMut(Event) + Send + 'static,
-    ) -> Result<Self> {
+    pub fn start(task: &impl Serialize) -> Result<Self> {
         let spawn = || {
             // For the wheel's entry point the command line starts with Python's own arguments, and
             // Python finds its virtual environment by the first of them.
@@ -125,26 +83,22 @@ impl Process {
             spawn().map_err(|why| Error::io(format!("cannot start a process: {why}")))?;
         let lines = BufReader::new(child.stdout.take().expect("stdout is piped")).lines();
         // Lines that are no event are skipped, since an interpreter's start-up hooks may print some.
-        let events = lines.map_while(Result::ok).flat_map(|line| serde_json::from_str(&line));
-        thread::spawn(move || events.for_each(on_event));
-        Ok(Self(child))
+        let mut read = lines.map_while(Result::ok).flat_map(|line| serde_json::from_str(&line));
+        let (sender, events) = mpsc::channel();
+        thread::spawn(move || read.try_for_each(|event| sender.send(event)));
+        Ok(Self { child, events })
     }
 
-    /// How the process ended, if it has.
-    pub fn exit_status(&mut self) -> Option<ExitStatus> {
-        self.0.try_wait().ok()?
-    }
-
-    /// Waits for the process to end, and says how it did.
-    pub fn wait(&mut self) -> String {
-        self.0.wait().map_or_else(|error| error.to_string(), |status| status.to_string())
+    /// Kills the process unless it has died, and says how it ended.
+    pub fn end(&mut self) -> String {
+        let _ = self.child.kill();
+        self.child.wait().map_or_else(|error| error.to_string(), |status| status.to_string())
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        self.end();
     }
 }
 

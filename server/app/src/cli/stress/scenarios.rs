@@ -1,29 +1,23 @@
 //! One scenario for each complaint that docs/memory.md answers, and random churn.
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fmt, fs, iter, thread};
 
 use bytesize::ByteSize;
-use clap::{ValueEnum, value_parser};
-use motiondeck_cache::Dataset;
-use motiondeck_deck::Pin;
+use clap::ValueEnum;
 use motiondeck_deck::device::Readers;
 use motiondeck_deck::plan::{Machine, Planner, Use};
-use motiondeck_shared::error::{Error, Result};
-use motiondeck_shared::query::SampleOptions;
+use motiondeck_shared::error::Result;
 use serde::{Deserialize, Serialize};
 
+use super::Arguments;
 use super::clients::{Client, Role, pin_and_replace};
 use super::fixture::{Config, Fixture};
-use super::process::{Event, count_refusal, eventually, figure, private_bytes, promise, status};
-use crate::SamplerOptions;
-use crate::cli::sources::Sources;
+use super::process::{eventually, figure, private_bytes, promise, status};
 use crate::cli::workload::{all_clips, resident_bytes};
+use crate::{Dataset, Error, Pin, SampleOptions};
 
 #[derive(Clone, Copy, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -42,37 +36,21 @@ pub enum Scenario {
     Churn,
 }
 
-#[derive(Clone, Copy, clap::Args)]
-pub struct Length {
-    /// `churn` goes on until it has checked this many poses, and seen an eviction for every 100
-    #[arg(long, value_name = "N", default_value_t = 300_000)]
-    reads: u64,
-    /// How often `reloads` reloads. It measures from cycle 50
-    #[arg(long, value_name = "N", default_value_t = 200, value_parser = value_parser!(u32).range(51..))]
-    cycles: u32,
-}
-
 impl Scenario {
-    pub fn run(
-        self,
-        sources: Sources,
-        config: &Config,
-        socket: &Path,
-        length: Length,
-    ) -> Result<()> {
+    pub fn run(self, config: Config, arguments: Arguments) -> Result<()> {
         let readers = match self {
             Self::Host | Self::Reloads | Self::Plan => Readers::ThisProcess,
             Self::Evaluation | Self::Workers | Self::Churn => Readers::Attached,
         };
-        let dataset = config.dataset(&sources.resolve()?.import()?.dataset)?;
+        let dataset = config.dataset(&arguments.sources.resolve()?.import()?.dataset)?;
         let fixture = &mut Fixture::new(dataset, config, readers)?;
         match self {
-            Self::Evaluation => evaluation(fixture, socket),
+            Self::Evaluation => evaluation(fixture),
             Self::Host => host(fixture),
-            Self::Workers => workers(fixture, socket),
-            Self::Reloads => reloads(fixture, length.cycles),
+            Self::Workers => workers(fixture),
+            Self::Reloads => reloads(fixture, arguments.cycles),
             Self::Plan => plan(fixture),
-            Self::Churn => churn(fixture, socket, length.reads),
+            Self::Churn => churn(fixture, arguments.reads),
         }?;
         fixture.check_empty()
     }
@@ -85,12 +63,11 @@ impl fmt::Display for Scenario {
 }
 
 /// "Train, evaluate, train again with a viewer open: out of memory, or frames deleted under it."
-fn evaluation(fixture: &mut Fixture, socket: &Path) -> Result<()> {
-    let endpoint = fixture.serve(socket)?;
+fn evaluation(fixture: &mut Fixture) -> Result<()> {
     let clips = fixture.verifier.pick(0.35);
     let training = fixture.deck.pin(&clips)?;
     let shown = iter::repeat_with(|| fixture.verifier.any_clip()).find(|it| !clips.contains(it));
-    let viewer = Client::ready(Role::Viewer(shown), &endpoint, fixture.config.seed)?;
+    let viewer = Client::ready(Role::Viewer(shown), &fixture.config)?;
 
     let level = fixture.audit().allocated_bytes;
     let slab = fixture.cache().slab_bytes();
@@ -126,7 +103,7 @@ fn evaluate(fixture: &mut Fixture, share: f64, training: Option<&Pin>, held: &[u
     let batches = fixture.verifier.batches(share);
     let mut pin = fixture.deck.pin(&batches[0])?;
     for next in &batches[1..] {
-        pin = fixture.verifier.read_and_release(pin, || fixture.deck.pin(next))?;
+        pin = fixture.verifier.replace(pin, next)?;
         fixture.audit();
         training.map(|pin| fixture.verifier.read(pin)).transpose()?;
         for &clip in held {
@@ -171,7 +148,7 @@ fn host(fixture: &mut Fixture) -> Result<()> {
         Err(Error::Budget(why, _)) => why,
         other => other.map(|_| "it was granted".into())?,
     };
-    count_refusal();
+    figure("refusals", 1);
     promise(3, fixture.audit() == before, "a pin that cannot fit changed the cache");
     let explains = ["needs", "is free", "`training`"].iter().all(|part| refusal.contains(part));
     promise(3, explains, format_args!("a pin that cannot fit was told: {refusal}"));
@@ -196,19 +173,16 @@ fn peak_growth(work: impl FnOnce() -> Result<()> + Send) -> Result<u64> {
 /// "Host memory grows with every worker process."
 ///
 /// Each worker watches its own memory, and this process watches the cache that they share.
-fn workers(fixture: &mut Fixture, socket: &Path) -> Result<()> {
+fn workers(fixture: &mut Fixture) -> Result<()> {
     const WORKERS: u64 = 4;
-    let Config { device, seed, .. } = fixture.config.clone();
     if !fixture.cache().is_shared() {
-        return Err(Error::device(format!(
-            "the driver cannot export the memory of {device}, so each worker keeps a copy of its clips"
-        )));
+        let why = format!("the driver cannot export the memory of {}", fixture.config.device);
+        return Err(Error::device(format!("{why}, so each worker keeps a copy of its clips")));
     }
-    let endpoint = fixture.serve(socket)?;
-    let mut workers = vec![Client::ready(Role::Worker, &endpoint, seed)?];
+    let mut workers = vec![Client::ready(Role::Worker, &fixture.config)?];
     let of_one = fixture.audit();
     for _ in 1..WORKERS {
-        workers.push(Client::ready(Role::Worker, &endpoint, seed)?);
+        workers.push(Client::ready(Role::Worker, &fixture.config)?);
     }
     let of_all = fixture.audit();
 
@@ -217,11 +191,9 @@ fn workers(fixture: &mut Fixture, socket: &Path) -> Result<()> {
     figure("held_for_all_bytes", of_all.held_bytes);
     let [one, all] = [of_one.held_bytes, of_all.held_bytes].map(ByteSize);
     let why = format!("workers loaded the same clips again: one held {one}, and {WORKERS} {all}");
-    promise(
-        6,
-        of_all.misses == of_one.misses && of_all.resident_clips == of_one.resident_clips,
-        why,
-    );
+    let is_shared =
+        (of_all.misses, of_all.resident_clips) == (of_one.misses, of_one.resident_clips);
+    promise(6, is_shared, why);
     workers.into_iter().try_for_each(Client::kill)
 }
 
@@ -244,15 +216,9 @@ fn reloads(fixture: &mut Fixture, cycles: u32) -> Result<()> {
     let growth = ByteSize::kib(status("VmRSS:")?.saturating_sub(kibibytes));
     figure("cycles", cycles.into());
     figure("host_growth_bytes", growth.0);
-    promise(
-        6,
-        growth.0 <= MOST_GROWTH,
-        format_args!("host memory grew by {growth} after cycle 50"),
-    );
-    for (name, before, now) in [
-        ("descriptors", descriptors, count_descriptors()?),
-        ("threads", threads, status("Threads:")?),
-    ] {
+    promise(6, growth.0 <= MOST_GROWTH, format!("host memory grew by {growth} after cycle 50"));
+    let descriptors = ("descriptors", descriptors, count_descriptors()?);
+    for (name, before, now) in [descriptors, ("threads", threads, status("Threads:")?)] {
         figure(&format!("more_{name}"), now.saturating_sub(before));
         promise(6, now <= before, format_args!("{name} went from {before} to {now}"));
     }
@@ -269,10 +235,8 @@ fn reload(fixture: &mut Fixture, cycles: Range<u32>) -> Result<()> {
             deck.refresh()?;
         }
         let clips = verifier.pick(0.3);
-        pin = verifier.read_and_release(pin, || deck.pin(&clips))?;
-        let mut options = SamplerOptions::default();
-        options.seed = cycle.into();
-        deck.sampler(4, &options)?.reset(&[0, 1, 2, 3])?;
+        pin = verifier.replace(pin, &clips)?;
+        verifier.sampler(4)?;
     }
     drop(pin);
     fixture.check_empty()
@@ -311,17 +275,15 @@ fn follow_plan(
     };
 
     let config = Config { budget, ..run.clone() };
-    let fixture = &mut Fixture::new(Arc::clone(dataset), &config, Readers::ThisProcess)?;
+    let fixture = &mut Fixture::new(Arc::clone(dataset), config, Readers::ThisProcess)?;
     if usage == Use::Pin {
         pin_everything(fixture)?;
     } else {
-        let mut options = SamplerOptions::default();
-        options.seed = run.seed;
-        let sampler = fixture.deck.sampler(envs as usize, &options)?;
+        let sampler = fixture.verifier.sampler(envs)?;
         // Once the cache evicts, a longer run takes no more.
         while fixture.audit().evictions < envs.into() {
-            sampler.reset(&Vec::from_iter(0..envs))?;
             fixture.verifier.read_sampler(&sampler)?;
+            sampler.reset(&Vec::from_iter(0..envs))?;
         }
     }
     let measured = fixture.audit().peak_allocated_bytes;
@@ -329,7 +291,9 @@ fn follow_plan(
     figure(&format!("{name}_took_bytes"), measured);
     if planned.abs_diff(measured) as f64 > MOST_ERROR * measured as f64 {
         let [planned, measured] = [planned, measured].map(ByteSize);
-        Event::Broken(format!("`plan` said {planned} for `{name}`, which took {measured}")).send();
+        return Err(Error::io(format!(
+            "`plan` said {planned} for `{name}`, which took {measured}"
+        )));
     }
     fixture.check_empty()
 }
@@ -349,50 +313,49 @@ fn pin_everything(fixture: &mut Fixture) -> Result<()> {
     let is_cached = idle.resident_bytes == resident_bytes(&fixture.verifier.dataset, &clips);
     if !(is_named && is_all_held && is_cached && idle.held_bytes == 0) {
         let shown = format!("{busy:?} and {holders:?} with a pin, and {idle:?} after it");
-        Event::Broken(format!("the stats do not explain the memory: {shown}")).send();
+        return Err(Error::io(format!("the stats do not explain the memory: {shown}")));
     }
     Ok(())
 }
 
 /// Every kind of client at once, in a budget too small for them, and killed at random.
-fn churn(fixture: &mut Fixture, socket: &Path, wanted_reads: u64) -> Result<()> {
+fn churn(fixture: &mut Fixture, wanted_reads: u64) -> Result<()> {
     use Role::{Leaser, Pinner, Sampler, Trimmer, Viewer};
     let roles = [Pinner, Pinner, Sampler, Leaser, Trimmer, Viewer(None)];
     let wanted_evictions = wanted_reads / 100;
     // Kills are paced by work and not by the clock, so that a slow machine still gets work done.
     let most_reads_between_kills = (wanted_reads / 16).min(20_000);
 
-    let endpoint = fixture.serve(socket)?;
-    let reads = Arc::new(AtomicU64::new(0));
+    let config = fixture.config.clone();
     let mut random = fixture.verifier.random.fork();
     let mut seeds = random.fork();
-    let mut start = |role| Client::start(role, &endpoint, seeds.u64(..), Arc::clone(&reads));
+    let mut start = |role| Client::start(role, Config { seed: seeds.u64(..), ..config.clone() });
     let lasting = fixture.deck.pin(&fixture.verifier.pick(0.1))?;
     let mut clients = roles.into_iter().map(&mut start).collect::<Result<Vec<_>>>()?;
     // Some clients die as they connect, but every role has to be killed at its work too.
     let mut spared = Vec::from(roles);
+    let mut reads = 0;
     loop {
-        let is_long_enough =
-            fixture.audit().evictions >= wanted_evictions && reads.load(Relaxed) >= wanted_reads;
+        let is_long_enough = fixture.audit().evictions >= wanted_evictions && reads >= wanted_reads;
         if is_long_enough && spared.is_empty() {
             return clients.into_iter().try_for_each(Client::kill);
         }
-        let due = reads.load(Relaxed) + random.u64(..=most_reads_between_kills);
-        while reads.load(Relaxed) <= due {
-            clients.iter_mut().try_for_each(|client| client.is_ready().map(drop))?;
+        let due = reads + random.u64(..=most_reads_between_kills);
+        while reads <= due {
             thread::sleep(Duration::from_millis(5));
+            reads += clients.iter_mut().map(Client::poll).sum::<Result<u64>>()?;
         }
         let overdue = clients.iter().position(|it| is_long_enough && spared.contains(&it.role));
         let at = overdue.unwrap_or_else(|| random.usize(..clients.len()));
         let role = clients[at].role;
-        let is_at_work = clients[at].is_ready()?;
+        let is_at_work = clients[at].is_ready;
         if is_at_work || overdue.is_none() && random.u8(..8) == 0 {
             clients.swap_remove(at).kill()?;
             clients.push(start(role)?);
             spared.retain(|&other| other != role || !is_at_work);
         }
         // The server's own process reads too, as a trainer does that serves its cache.
-        pin_and_replace(&fixture.deck, &mut fixture.verifier)?;
+        pin_and_replace(&mut fixture.verifier)?;
         fixture.verifier.read(&lasting)?;
     }
 }

@@ -7,23 +7,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use motiondeck_cache::cuda::Gpu;
-use motiondeck_cache::{Dataset, DeviceBatch};
-use motiondeck_deck::{Deck, Pin, Sampler};
-use motiondeck_shared::device::Device;
+use motiondeck_cache::DeviceBatch;
 use motiondeck_shared::error::Result;
-use motiondeck_shared::field::{DEFAULT_FIELDS, Field};
-use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
-use motiondeck_shared::sample::{Outputs, Sample};
+use motiondeck_shared::field::DEFAULT_FIELDS;
+use motiondeck_shared::query::Rows;
+use motiondeck_shared::sample::Outputs;
 
-use super::process::{Counts, promise};
-use crate::cli::workload::{Draws, tolerance};
+use super::process::{figure, promise};
+use crate::cli::workload::{Draws, all_clips, batches, tolerance};
+use crate::{
+    Dataset, Deck, Device, Field, Gpu, Pin, Query, Sample, SampleOptions, Sampler, SamplerOptions,
+    Times,
+};
 
 const POSES_IN_A_CALL: usize = 512;
 /// Few, since each is fetched from the store to check the call.
 const CLIPS_IN_A_CALL: usize = 32;
 
 pub struct Verifier {
+    pub deck: Deck,
     pub dataset: Arc<Dataset>,
     pub random: Rng,
     /// The budget of the cache under test.
@@ -37,7 +39,8 @@ impl Verifier {
             Device::Cuda(ordinal) => Some(Gpu::open(ordinal)?),
             _ => None,
         };
-        Ok(Self { dataset: deck.dataset(), random: Rng::with_seed(seed), budget, gpu })
+        let random = Rng::with_seed(seed);
+        Ok(Self { deck: deck.clone(), dataset: deck.dataset(), random, budget, gpu })
     }
 
     pub fn any_clip(&mut self) -> u32 {
@@ -66,18 +69,16 @@ impl Verifier {
 
     /// Every clip, in batches that take at most this share of the budget.
     pub fn batches(&self, share: f64) -> Vec<Vec<u32>> {
-        let mut batches = Vec::<Vec<u32>>::new();
-        let mut room = 0.0;
-        for clip in self.dataset.live_ids() {
-            let bytes = self.dataset[clip].resident_bytes() as f64;
-            if bytes > room {
-                batches.push(Vec::new());
-                room = share * self.budget as f64;
-            }
-            batches.last_mut().expect("the first clip made one").push(clip);
-            room -= bytes;
-        }
-        batches
+        batches(&self.dataset, &all_clips(&self.dataset), (share * self.budget as f64) as u64)
+    }
+
+    /// A sampler whose environments have been reset.
+    pub fn sampler(&mut self, envs: u32) -> Result<Sampler> {
+        let mut options = SamplerOptions::default();
+        options.seed = self.random.u64(..);
+        let sampler = self.deck.sampler(envs as usize, &options)?;
+        sampler.reset(&Vec::from_iter(0..envs))?;
+        Ok(sampler)
     }
 
     /// One call's clips and times.
@@ -105,25 +106,21 @@ impl Verifier {
         self.check(&Query::new(&clips, times), &found)
     }
 
-    /// Samples from a pin, releases it, and only checks the answer after `meanwhile`. On a GPU the
-    /// sample is still on its stream then, so only the fence keeps its pages from being reused.
-    pub fn read_and_release<T>(
-        &mut self,
-        pin: Pin,
-        meanwhile: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
+    /// Samples from a pin, releases it and pins the `next` clips, and only then checks the answer. On
+    /// a GPU the sample is still on its stream, so only the fence keeps its pages from being reused.
+    pub fn replace(&mut self, pin: Pin, next: &[u32]) -> Result<Pin> {
         let Some(gpu) = self.gpu.clone() else {
             self.read(&pin)?;
             drop(pin);
-            return meanwhile();
+            return self.deck.pin(next);
         };
         let draws = self.draw(&pin.clips());
         let batch = DeviceBatch::new(&gpu, &self.dataset, &draws.query(), &Default::default())?;
         batch.launch(&pin)?;
         drop(pin);
-        let done = meanwhile()?;
+        let next = self.deck.pin(next);
         self.check(&draws.query(), &batch.download()?)?;
-        Ok(done)
+        next
     }
 
     pub fn check(&self, query: &Query, found: &Sample) -> Result<()> {
@@ -155,9 +152,9 @@ impl Verifier {
                 wrong.entry(at / plan.width(field)).or_insert(field.name());
             }
         }
-        let wrong_poses = wrong.len() as u64;
-        Counts { reads: rows.count() as u64, wrong_poses, ..Counts::default() }.send();
-        if let Some((row, field)) = wrong.pop_first() {
+        figure("reads", rows.count() as u64);
+        if let Some((&row, field)) = wrong.first_key_value() {
+            figure("wrong_poses", wrong.len() as u64);
             let clip = &self.dataset[rows.clip(row)].name;
             let time = rows.time(row);
             promise(4, false, format_args!("`{field}` of `{clip}` at {time} is not the source's"));

@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use console::{Color, Style, style};
-use motiondeck_shared::report::{
-    CacheStats, GpuStats, HolderStats, HostStats, ProcessStats, Stats,
-};
 
 use crate::cli::printable;
+use crate::{CacheStats, GpuStats, HolderStats, HostStats, ProcessStats, Stats};
 
 const BAR_CELLS: usize = 30;
 /// The width of the labels that begin a section's lines.
@@ -19,28 +17,26 @@ const FULL_BELOW: f64 = 0.1;
 const IDLE_UTILIZATION: f64 = 0.1;
 
 pub struct Screen<'a> {
-    pub title: String,
     pub stats: &'a Stats,
     /// The stats before these, and how long before.
-    pub earlier: Option<&'a (Stats, Duration)>,
+    pub earlier: Option<(Stats, Duration)>,
     pub columns: usize,
-    pub rows: usize,
 }
 
 impl Screen<'_> {
     /// Each device gets a section, or one line if the sections are too tall for the screen.
-    pub fn lines(&self) -> Vec<String> {
+    pub fn lines(&self, title: &str, rows: usize) -> Vec<String> {
         let Stats { caches, host, holders, .. } = self.stats;
-        let mut lines = self.wrap("", &self.title, Style::new());
+        let mut lines = self.wrap("", title, Style::new());
         if let Some(warning) = &host.warning {
             lines.extend(self.wrap("", &format!("warning: {warning}"), Style::new().red()));
         }
         let sections = Vec::from_iter(caches.iter().flat_map(|cache| self.device_section(cache)));
         let host = self.host_section(host);
-        let fits = lines.len() + sections.len() + host.len() + 4 <= self.rows;
+        let fits = lines.len() + sections.len() + host.len() + 4 <= rows;
         lines.extend(if fits { sections } else { self.device_table() });
         lines.extend(host);
-        lines.extend(holder_table(holders, self.rows.saturating_sub(lines.len())));
+        lines.extend(holder_table(holders, rows.saturating_sub(lines.len())));
         lines
     }
 
@@ -77,7 +73,7 @@ impl Screen<'_> {
 
     /// The rates since the earlier stats. `None` if the server has restarted meanwhile.
     fn rates(&self, cache: &CacheStats) -> Option<String> {
-        let (earlier, ago) = self.earlier?;
+        let (earlier, ago) = self.earlier.as_ref()?;
         let before = earlier.caches.iter().find(|it| it.device == cache.device)?;
         let misses = cache.misses.checked_sub(before.misses)?;
         Some(format!(
@@ -131,11 +127,10 @@ impl Screen<'_> {
 
     fn host_section(&self, host: &HostStats) -> Vec<String> {
         let limit = host.cgroup.as_ref().map(|path| format!(", under the limit of cgroup {path}"));
-        let about =
-            format!("  the server has {}{}", ByteSize(host.rss_bytes), limit.unwrap_or_default());
+        let about = format!("  the server has {}", ByteSize(host.rss_bytes));
         let bytes = host.limit_bytes.saturating_sub(host.available_bytes);
         let used = Segment { name: "used", bytes, mark: ('#', Color::Blue), remedy: "" };
-        let mut lines = heading("host", &about);
+        let mut lines = heading("host", &(about + &limit.unwrap_or_default()));
         lines.push(gauge("memory", &[used], host.limit_bytes));
         lines.extend(self.processes(&host.processes));
         lines

@@ -56,7 +56,7 @@ impl LatestIndex {
                 lowercase: dataset.clips().iter().map(|clip| clip.name.to_lowercase()).collect(),
                 scanner: Scanner::new(Arc::clone(&dataset)),
                 scans: scans.into(),
-                visuals: vec![Weak::new(); dataset.skeletons().len()].into(),
+                visuals: Mutex::new(dataset.skeletons().iter().map(|_| Weak::new()).collect()),
                 dataset,
             })
         }))
