@@ -78,7 +78,7 @@ pub fn model(bytes: &[u8]) -> bool {
 
 /// The length picks the layout, so that an input is a plain file that can be opened by hand.
 fn import(path: &Path, length: usize) {
-    let layout = if length & 1 == 0 { Layout::Joints } else { Layout::Bodies };
+    let layout = Layout::ALL[length % Layout::ALL.len()];
     let options = ReadOptions { robots: robots(), layout, fps: Some(30.0), ..Default::default() };
     checked(read_motions(path, &options, &mut |_, clip| {
         if let Some(clip) = checked(clip) {

@@ -197,7 +197,7 @@ class Deck:
     def variant(
         self,
         *,
-        layout: Literal["joints", "bodies"] | None = None,
+        layout: Literal["joints", "compact", "bodies"] | None = None,
         profile: Profile | None = None,
         extra_bodies: Iterable[Any] | None = None,
     ) -> Deck:

@@ -21,7 +21,7 @@ def open(
     robot: Robot | Iterable[Robot] | None = None,
     device: Any = "auto",
     budget: int | str | None = None,
-    layout: Literal["joints", "bodies"] | None = None,
+    layout: Literal["joints", "compact", "bodies"] | None = None,
     velocities: Literal["file", "central"] | None = None,
     resample: float | None = None,
     fps: float | None = None,

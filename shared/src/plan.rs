@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::channel::{ChannelSpec, MAX_CHANNELS};
-use crate::clip::{Form, FrameLayout, Layout};
+use crate::clip::{Form, Layout};
 use crate::error::Error;
 use crate::field::{ALL_FIELDS, DEFAULT_FIELDS, Field, PerField, Subject, form};
 use crate::query::{Blending, Looping, QuatOrder, SampleOptions, VelAt};
@@ -25,7 +25,7 @@ static IN_ORDER: [u16; MAX_DOFS] = {
 pub struct Plan<'a> {
     /// The skeleton of every clip in the call.
     pub skeleton: Cow<'a, Skeleton>,
-    /// The layout of every clip in the call.
+    /// The layout of the call's dataset.
     pub layout: Layout,
     /// Which fields to fill.
     pub wanted: PerField<bool>,
@@ -125,11 +125,6 @@ impl<'a> Plan<'a> {
             field_axes: [None; 2],
             channel_axes: &spec.shape,
         }))
-    }
-
-    /// Where the frames lie in each clip of the call.
-    pub fn frame_layout(&self) -> FrameLayout {
-        FrameLayout::new(self.layout, &self.skeleton)
     }
 
     /// The bodies or dofs that a field has values for: none if it is not wanted.

@@ -2,6 +2,7 @@
 // every access through its own `load` and `store`.
 #pragma once
 
+typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;

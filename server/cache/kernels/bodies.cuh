@@ -5,6 +5,11 @@
 
 namespace bodies {
 
+INLINE FrameLayout frame_layout(const Launch& launch, ClipShape shape) {
+    u32 stride = 4 * (13 * launch.skeleton_bodies + 2 * shape.dofs);
+    return {HEADER_BYTES, stride, HEADER_BYTES + shape.frames * stride};
+}
+
 INLINE Quat blend_rot(const Launch& launch, const Cursor& at, u32 body) {
     u32 rot = 4 * (9 * launch.skeleton_bodies + 2 * at.dofs + 4 * body);
     return slerp(at, read_quat(at, at.b + rot), read_quat(at, at.c + rot));

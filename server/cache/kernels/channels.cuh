@@ -15,7 +15,7 @@ INLINE ChannelEntry find_channel(const Cursor& at, const WantedChannel& wanted) 
 INLINE float blend_channel(const Launch& launch, const Cursor& at, ChannelEntry entry, u32 index) {
     bool snaps = at.blending == EXACT;
     bool at_early = snaps && at.blend < AT_FRAME, at_late = snaps && at.blend > 1.0f - AT_FRAME;
-    u32 stride = 4 * (entry.blend == EITHER ? (entry.width + 31) / 32 : entry.width);
+    u32 stride = entry.blend == EITHER ? 4 * ((entry.width + 31) / 32) : (entry.fraction_bits ? 2 : 4) * entry.width;
     u32 early = entry.start + at.early * stride, late = entry.start + at.late * stride;
     if (entry.blend == EITHER) {
         u32 word = 4 * (index / 32);
@@ -27,6 +27,10 @@ INLINE float blend_channel(const Launch& launch, const Cursor& at, ChannelEntry 
         Quat rot = slerp(at, read_quat(at, early + first), read_quat(at, late + first));
         return part(rot, (index + 3 * launch.scalar_first) % 4);
     }
-    float from = read_clip<float>(at, early + 4 * index), to = read_clip<float>(at, late + 4 * index);
+    auto value = [&](u32 frame) {
+        if (!entry.fraction_bits) return read_clip<float>(at, frame + 4 * index);
+        return fixed_step(entry.fraction_bits) * read_clip<short>(at, frame + 2 * index);
+    };
+    float from = value(early), to = value(late);
     return entry.blend == LINEAR ? lerp(from, to, at.blend) : at_late ? to : from;
 }

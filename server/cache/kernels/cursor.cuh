@@ -56,6 +56,7 @@ INLINE Position position_of(const Launch& launch, double time, double fps, u32 l
 struct Cursor {
     u64 arena;
     Span clip;
+    Layout layout;
     u32 dofs, blending;
     u32 a, b, c, d;
     float blend, velocity_weight, first_rate, second_rate;
@@ -75,8 +76,7 @@ INLINE bool is_wrapping(Looping looping, u32 clip_flags) {
     __builtin_unreachable();
 }
 
-INLINE Cursor locate(const Launch& launch, Span clip, double time) {
-    ClipShape shape = read<ClipShape>(launch.arena, clip, 0);
+INLINE Cursor locate(const Launch& launch, Span clip, ClipShape shape, FrameLayout frames, double time) {
     ClipMotion motion = read<ClipMotion>(launch.arena, clip, sizeof(ClipShape));
     u32 last = shape.frames - 1;
     bool wraps = is_wrapping(launch.looping, shape.flags);
@@ -90,10 +90,10 @@ INLINE Cursor locate(const Launch& launch, Span clip, double time) {
     float blend = b < last ? position.blend : 0.0f;
     float late = launch.blending == MIMICKIT ? 0.0f : blend;
     float fps = static_cast<float>(motion.fps);
-    u32 first = launch.first_frame, stride = launch.frame_bytes;
-    u32 entries = (first + shape.frames * stride + 15) / 16 * 16;
+    u32 first = frames.first, stride = frames.stride;
+    u32 entries = (frames.end + 15) / 16 * 16;
     return {
-        launch.arena, clip, shape.dofs, launch.blending,
+        launch.arena, clip, static_cast<Layout>(shape.layout), shape.dofs, launch.blending,
         first + a * stride, first + b * stride, first + c * stride, first + d * stride,
         blend, late, (1.0f - late) * fps * per_span(c - a), late * fps * per_span(d - b),
         position.laps * Vec3{motion.travel_x, motion.travel_y, 0.0f},

@@ -7,6 +7,11 @@ namespace joints {
 
 constexpr u32 ROOT_BYTES = 20;
 
+INLINE FrameLayout frame_layout(ClipShape shape) {
+    u32 first = HEADER_BYTES + 8 * shape.dofs, stride = ROOT_BYTES + 4 * ((shape.dofs + 1) / 2);
+    return {first, stride, first + shape.frames * stride};
+}
+
 INLINE Quat root_rot(const Cursor& at, u32 frame) {
     struct alignas(4) Pair { short first, second; };
     Pair xy = read_clip<Pair>(at, frame + 12), zw = read_clip<Pair>(at, frame + 16);
@@ -26,13 +31,18 @@ INLINE Dof blend_code(const Cursor& at, u32 dof) {
 
 struct Ball { Quat rot; Vec3 spin; };
 
-INLINE Ball blend_ball(const Cursor& at, u32 dof) {
+// A function from a frame's offset to the rotation of the ball whose first dof is `dof`.
+INLINE auto ball_rotations(const Cursor& at, u32 dof) {
     Vec3 low = read_vector(at, HEADER_BYTES + 4 * dof), step = read_vector(at, HEADER_BYTES + 4 * (at.dofs + dof));
-    auto rotation = [&](u32 frame) {
+    return [=, &at](u32 frame) {
         u32 code = frame + ROOT_BYTES + 2 * dof;
         float x = read_clip<u16>(at, code), y = read_clip<u16>(at, code + 2), z = read_clip<u16>(at, code + 4);
         return from_scaled_axis(low + Vec3{step.x * x, step.y * y, step.z * z});
     };
+}
+
+INLINE Ball blend_ball(const Cursor& at, u32 dof) {
+    auto rotation = ball_rotations(at, dof);
     Quat b = rotation(at.b), c = rotation(at.c);
     Vec3 spin = at.first_rate * own_turn(rotation(at.a), c) + at.second_rate * own_turn(b, rotation(at.d));
     // Take the sign that the exponential map of the ball's dofs would give.
@@ -58,14 +68,21 @@ INLINE Link blend_root(const Cursor& at) {
     };
 }
 
+// The joints' values between the cursor's frames.
+struct Blended {
+    const Cursor& at;
+    __device__ Dof dof(u32 dof) const { return blend_code(at, dof); }
+    __device__ Ball ball(u32 dof) const { return blend_ball(at, dof); }
+};
+
 // Moves a link by the joint whose first dof is `dof`.
-INLINE Link moved(const Launch& launch, const Cursor& at, Link link, u32 dof, DofJoint joint) {
+template <class Values> INLINE Link moved(const Launch& launch, Values values, Link link, u32 dof, DofJoint joint) {
     Ball ball;
     if (joint.kind == BALL) {
-        ball = blend_ball(at, dof);
+        ball = values.ball(dof);
     } else {
         DofAxis about = read_table<DofAxis>(launch, launch.dofs_at + dof * DOF_BYTES);
-        Dof value = blend_code(at, dof);
+        Dof value = values.dof(dof);
         if (joint.kind == SLIDE) {
             link = at_point(link, (value.pos - about.reference) * about.axis);
             link.vel = link.vel + value.vel * (link.rot * about.axis);
@@ -81,7 +98,7 @@ INLINE Link moved(const Launch& launch, const Cursor& at, Link link, u32 dof, Do
 
 // Bodies are in depth-first order, so the walk steps into the subtrees that hold the target and
 // over those that do not.
-INLINE Pose walk_to(const Launch& launch, const Cursor& at, Link link, u32 target) {
+template <class Values> INLINE Pose walk_to(const Launch& launch, Values values, Link link, u32 target) {
     Quat parent_rot = {{0.0f, 0.0f, 0.0f}, 1.0f};
     for (u32 body = 1; body <= target;) {
         u32 record = launch.bodies_at + body * BODY_BYTES;
@@ -96,7 +113,7 @@ INLINE Pose walk_to(const Launch& launch, const Cursor& at, Link link, u32 targe
         BodyParts parts = read_table<BodyParts>(launch, record + 32);
         for (u32 dof = parts.first_dof; dof < parts.end_dof;) {
             DofJoint joint = joint_of(launch, dof);
-            link = moved(launch, at, link, dof, joint);
+            link = moved(launch, values, link, dof, joint);
             dof += joint.kind == BALL ? 3 : 1;
         }
         ++body;

@@ -21,12 +21,15 @@ enum Blend { LINEAR, SLERP, HOLD, EITHER };
 constexpr float AT_FRAME = 1e-3f;
 
 // shared/src/clip/
-enum Layout : u32 { JOINTS = 1, BODIES };
-struct alignas(16) ChannelEntry { u64 key; u32 start; u16 width, blend; };
-struct alignas(16) ClipShape { u16 layout, channels; u32 flags, frames, dofs; };
+enum Layout : u32 { JOINTS = 1, BODIES, COMPACT };
+struct alignas(16) ChannelEntry { u64 key; u32 start; u16 width; u8 blend, fraction_bits; };
+struct alignas(16) ClipShape { u16 layout, channels, flags; u8 velocity_bits, reserved; u32 frames, dofs; };
 struct alignas(16) ClipMotion { double fps; float travel_x, travel_y; };
 constexpr u32 HEADER_BYTES = sizeof(ClipShape) + sizeof(ClipMotion);
 constexpr u32 LOOPING_FLAG = 1;
+constexpr u32 DOF_VEL_FLAG = 2;
+struct FrameLayout { u32 first, stride, end; };
+INLINE float fixed_step(u32 fraction_bits) { return 1.0f / static_cast<float>(1u << fraction_bits); }
 
 // src/span.rs
 struct Span { u32 head, start; };
@@ -62,11 +65,10 @@ struct Launch {
     u64 fault;
     Span table;
     u32 slot_shift, skeleton, bodies_at, dofs_at;
-    Layout layout;
-    u32 skeleton_bodies, first_frame, frame_bytes, channel_count, has_balls;
+    u32 skeleton_bodies, channel_count, has_balls;
     u32 rows, steps, threads_per_row, body_count, dof_count, in_frames;
     Looping looping;
-    u32 scalar_first, at_com, fault_tag, blending, table_rows;
+    u32 scalar_first, at_com, fault_tag, blending, table_rows, padding;
     u16 bodies[256];
     u16 dofs[768];
 };

@@ -44,7 +44,8 @@ INLINE void compute(const Launch& launch, Staging& staging) {
     bool finite = 0.0 * time == 0.0 && dot({0.0f, 0.0f, 0.0f}, offset) == 0.0f && fabsf(yaw) <= MAX_YAW;
     if (!finite || slot.clip == VACANT || slot.skeleton != launch.skeleton) return reject(launch, staging, row, column);
 
-    Cursor at = locate(launch, slot.span, time);
+    ClipShape shape = read<ClipShape>(launch.arena, slot.span, 0);
+    Cursor at = locate(launch, slot.span, shape, frame_layout(launch, shape), time);
     for (u32 channel = 0; channel < launch.channel_count; ++channel) {
         if (!find_channel(at, launch.channels[channel]).width) return reject(launch, staging, row, column);
     }
@@ -55,7 +56,7 @@ INLINE void compute(const Launch& launch, Staging& staging) {
     if (column < launch.dof_count) write_dof(launch, row, column, sample_dof(launch, at, launch.dofs[column]));
     Placement where = {from_axis_angle({0.0f, 0.0f, 1.0f}, yaw), offset};
     Link root = {};
-    if (needs_root(launch.layout) || column == 0) root = place(at, where, sample_root(launch, at));
+    if (needs_root(at.layout) || column == 0) root = place(at, where, sample_root(launch, at));
     if (column == 0) stage_root(launch, staging, row, as_reported(launch, root, 0));
     if (column < launch.body_count) {
         u32 body = launch.bodies[column];

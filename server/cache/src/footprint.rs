@@ -35,7 +35,7 @@ impl<'a> Footprint<'a> {
         ids: impl Iterator<Item = u32>,
         form: impl Fn(u32) -> Form<'f>,
     ) -> Self {
-        let sized = |id| (id, in_pages(form(id).encoded_bytes(dataset[id].frames)));
+        let sized = |id| (id, in_pages(form(id).fewest_bytes(dataset[id].frames)));
         let mut clips: Vec<_> = ids.map(sized).collect();
         clips.sort_unstable_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
         Self { dataset, clips }

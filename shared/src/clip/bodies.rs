@@ -1,6 +1,9 @@
 //! The `bodies` layout: each frame is one [`Row`] of float32.
 
-use bytemuck::{Pod, bytes_of, cast_slice};
+use std::iter::zip;
+
+use bytemuck::{bytes_of, cast_slice, pod_collect_to_vec};
+use glam::{Quat, Vec3};
 
 use super::layout::{Codec, ToWorld};
 use super::{Clip, Cursor, FrameLayout, Header, State};
@@ -16,7 +19,8 @@ pub(super) const CODEC: Codec = Codec {
     name: "bodies",
     keeps_bodies: true,
     keeps_velocities: true,
-    frame_layout,
+    fallback: None,
+    channel_bits: None,
     encode,
     decode,
     blend,
@@ -38,9 +42,7 @@ pub struct Row {
 impl Row {
     /// Vectors are xyz and rotations xyzw, body after body.
     #[inline]
-    pub fn new(skeleton: &Skeleton) -> Self {
-        let bodies = skeleton.bodies().len();
-        let dofs = skeleton.dof_count();
+    pub fn new(bodies: usize, dofs: usize) -> Self {
         let vel = 3 * bodies;
         let ang_vel = 6 * bodies;
         let dof_vel = 9 * bodies;
@@ -50,11 +52,13 @@ impl Row {
     }
 }
 
-fn frame_layout(skeleton: &Skeleton) -> FrameLayout {
-    FrameLayout { first: size_of::<Header>(), stride: 4 * Row::new(skeleton).end }
+#[inline]
+pub(super) fn frame_layout(header: &Header, bodies: usize) -> FrameLayout {
+    let stride = 4 * Row::new(bodies, header.dofs as usize).end;
+    FrameLayout::of_rows(size_of::<Header>(), stride, header.frames)
 }
 
-fn encode(motion: &Motion, skeleton: &Skeleton, bytes: &mut Vec<u8>) -> Result<()> {
+fn encode(motion: &Motion, skeleton: &Skeleton, _: &mut Header, bytes: &mut Vec<u8>) -> Result<()> {
     let Tables { bodies, dof_pos, dof_vel } = Tables::new(motion, skeleton);
     let dofs = skeleton.dof_count();
     for frame in 0..motion.frames() {
@@ -69,69 +73,82 @@ fn encode(motion: &Motion, skeleton: &Skeleton, bytes: &mut Vec<u8>) -> Result<(
 }
 
 fn decode(clip: &Clip) -> Motion {
-    let skeleton = clip.form.skeleton;
-    let frames = || 0..clip.header.frames;
-    let track = |body| {
-        let links = frames().map(|frame| link(clip, frame, body));
-        let (pos, rot, vel, ang_vel) =
-            links.map(|link| (link.pos, link.rot, link.vel, link.ang_vel)).collect();
-        Track { pos, rot, vel, ang_vel }
+    decode_frames(clip, read_frame)
+}
+
+fn blend(clip: &Clip, cursor: &Cursor, blending: Blending, to_world: ToWorld, state: &mut State) {
+    *state = blend_frames(clip, read_frame, cursor, blending, to_world);
+}
+
+fn read_frame(clip: &Clip, frame: u32) -> State {
+    let bodies = clip.skeleton.bodies().len();
+    let row = Row::new(bodies, clip.header.dofs as usize);
+    let floats: Vec<f32> =
+        pod_collect_to_vec(&clip.bytes[clip.frames.offset(frame)..clip.frames.offset(frame + 1)]);
+    let link = |body: usize| Link {
+        pos: Vec3::from_slice(&floats[row.pos + 3 * body..]),
+        rot: Quat::from_slice(&floats[row.rot + 4 * body..]),
+        vel: Vec3::from_slice(&floats[row.vel + 3 * body..]),
+        ang_vel: Vec3::from_slice(&floats[row.ang_vel + 3 * body..]),
     };
-    let dofs = |first: usize| {
-        let floats = first..first + skeleton.dof_count();
-        let of_frame = |frame| floats.clone().map(move |at| read::<f32>(clip, frame, at));
-        frames().flat_map(of_frame).collect()
-    };
-    let bodies: Vec<Track> = (0..skeleton.bodies().len()).map(track).collect();
-    let row = Row::new(skeleton);
+    State {
+        dof_pos: floats[row.dof_pos..row.rot].to_vec(),
+        dof_vel: floats[row.dof_vel..row.dof_pos].to_vec(),
+        links: (0..bodies).map(link).collect(),
+    }
+}
+
+/// The motion whose recorded values are the frames that `read_frame` gives.
+pub(super) fn decode_frames(clip: &Clip, read_frame: fn(&Clip, u32) -> State) -> Motion {
+    let mut bodies = vec![Track::default(); clip.skeleton.bodies().len()];
+    let mut dof_pos = Vec::new();
+    let mut dof_vel = Vec::new();
+    for state in (0..clip.header.frames).map(|frame| read_frame(clip, frame)) {
+        dof_pos.extend(state.dof_pos);
+        dof_vel.extend(state.dof_vel);
+        for (track, link) in bodies.iter_mut().zip(state.links) {
+            track.pos.push(link.pos);
+            track.rot.push(link.rot);
+            track.vel.push(link.vel);
+            track.ang_vel.push(link.ang_vel);
+        }
+    }
     Motion {
         root_pos: bodies[0].pos.clone(),
         root_rot: bodies[0].rot.clone(),
-        dof_pos: dofs(row.dof_pos),
-        recorded: Recorded { dof_vel: dofs(row.dof_vel), bodies },
+        dof_pos,
+        recorded: Recorded { dof_vel, bodies },
         ..Motion::default()
     }
 }
 
-fn blend(clip: &Clip, cursor: &Cursor, blending: Blending, to_world: ToWorld, state: &mut State) {
+/// Blends each dof and each body by itself, between two of the frames that `read_frame` gives.
+pub(super) fn blend_frames(
+    clip: &Clip,
+    read_frame: fn(&Clip, u32) -> State,
+    cursor: &Cursor,
+    blending: Blending,
+    to_world: ToWorld,
+) -> State {
     let Cursor { frames: [_, b, c, _], blend, .. } = *cursor;
-    let skeleton = clip.form.skeleton;
-    let row = Row::new(skeleton);
+    let [early, late] = [b, c].map(|frame| read_frame(clip, frame));
     let velocity_weight = blending.velocity_weight(blend);
-    let both = |float| [b, c].map(|frame| read::<f32>(clip, frame, float));
-    for (dof, (pos, vel)) in state.dof_pos.iter_mut().zip(&mut state.dof_vel).enumerate() {
-        let [early, late] = both(row.dof_pos + dof);
-        *pos = early + blending.advance(late - early, blend);
-        let [early, late] = both(row.dof_vel + dof);
-        *vel = early + velocity_weight * (late - early);
-    }
-    for dof in skeleton.balls() {
-        let [b, c] = [b, c].map(|frame| exp(&read::<[f32; 3]>(clip, frame, row.dof_pos + dof)));
+    let pos = |(b, c): (&f32, &f32)| b + blending.advance(c - b, blend);
+    let vel = |(b, c): (&f32, &f32)| b + velocity_weight * (c - b);
+    let link = |(b, c): (&Link, &Link)| Link {
+        pos: b.pos + blend * (c.pos - b.pos),
+        rot: blending.slerp(b.rot, c.rot, blend),
+        vel: b.vel + velocity_weight * (c.vel - b.vel),
+        ang_vel: b.ang_vel + velocity_weight * (c.ang_vel - b.ang_vel),
+    };
+    let mut state = State {
+        dof_pos: zip(&early.dof_pos, &late.dof_pos).map(pos).collect(),
+        dof_vel: zip(&early.dof_vel, &late.dof_vel).map(vel).collect(),
+        links: zip(&early.links, &late.links).map(link).map(to_world).collect(),
+    };
+    for dof in clip.skeleton.balls() {
+        let [b, c] = [&early, &late].map(|frame| exp(&frame.dof_pos[dof..]));
         log(blending.slerp(b, c, blend)).write_to_slice(&mut state.dof_pos[dof..]);
     }
-    state.links.clear();
-    for body in 0..skeleton.bodies().len() {
-        let [b, c] = [b, c].map(|frame| link(clip, frame, body));
-        state.links.push(to_world(Link {
-            pos: b.pos + blend * (c.pos - b.pos),
-            rot: blending.slerp(b.rot, c.rot, blend),
-            vel: b.vel + velocity_weight * (c.vel - b.vel),
-            ang_vel: b.ang_vel + velocity_weight * (c.ang_vel - b.ang_vel),
-        }));
-    }
-}
-
-/// The value that starts at float number `float` of a frame.
-fn read<T: Pod>(clip: &Clip, frame: u32, float: usize) -> T {
-    clip.read(clip.frames.offset(frame) + 4 * float)
-}
-
-fn link(clip: &Clip, frame: u32, body: usize) -> Link {
-    let row = Row::new(clip.form.skeleton);
-    Link {
-        pos: read(clip, frame, row.pos + 3 * body),
-        rot: read(clip, frame, row.rot + 4 * body),
-        vel: read(clip, frame, row.vel + 3 * body),
-        ang_vel: read(clip, frame, row.ang_vel + 3 * body),
-    }
+    state
 }

@@ -2,13 +2,14 @@
 //!
 //! ```text
 //! directory   an `Entry` for each channel, from the next multiple of 16 bytes
-//! values      channel after channel, frame after frame: f32, or for flags a bit each in u32 words
+//! values      channel after channel, frame after frame: f32, 16-bit fixed point, or for flags a bit
+//!             each in u32 words. Each channel is padded to a multiple of four bytes
 //! ```
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 use glam::Quat;
 
-use super::{Clip, FrameLayout, Header, MAX_CLIP_BYTES};
+use super::{Clip, FrameLayout, Header, MAX_CLIP_BYTES, fixed};
 use crate::channel::{Blend, Channel, ChannelSpec, MAX_CHANNELS};
 use crate::query::{Blending, QuatOrder};
 
@@ -21,22 +22,28 @@ pub struct Entry {
     start: u32,
     /// Values in a frame.
     pub width: u16,
-    blend: u16,
+    blend: u8,
+    /// The bits after the point, or zero if the values are not fixed point.
+    fraction_bits: u8,
 }
 
 impl Entry {
     /// The byte at which entry `index` of a clip's directory starts.
     #[inline]
-    pub fn directory_offset(frames: FrameLayout, frame_count: u32, index: usize) -> usize {
-        frames.offset(frame_count).next_multiple_of(size_of::<Self>()) + index * size_of::<Self>()
+    pub fn directory_offset(frames: FrameLayout, index: usize) -> usize {
+        frames.end.next_multiple_of(size_of::<Self>()) + index * size_of::<Self>()
     }
 
     /// The byte at which a frame's values start. Given the frame count, the byte at which they end.
     #[inline]
     pub fn offset(&self, frame: u32) -> usize {
         let width = usize::from(self.width);
-        let words = if self.blend() == Blend::Either { width.div_ceil(32) } else { width };
-        self.start as usize + frame as usize * 4 * words
+        let stride = match self.blend() {
+            Blend::Either => 4 * width.div_ceil(32),
+            _ if self.fraction_bits > 0 => 2 * width,
+            _ => 4 * width,
+        };
+        (frame as usize).saturating_mul(stride).saturating_add(self.start as usize)
     }
 
     fn blend(&self) -> Blend {
@@ -48,6 +55,8 @@ impl Entry {
         let width = usize::from(self.width);
         if self.blend() == Blend::Either {
             values.extend((0..width).map(|flag| f32::from(bytes[flag / 8] >> (flag % 8) & 1)));
+        } else if self.fraction_bits > 0 {
+            values.extend(fixed::decode(bytes, width, self.fraction_bits));
         } else {
             values.extend(bytes.as_chunks().0[..width].iter().copied().map(f32::from_le_bytes));
         }
@@ -74,35 +83,56 @@ impl Entry {
     }
 }
 
-/// The entries of a clip with these channels, and that clip's length.
-pub(super) fn directory<'a>(
-    frames: FrameLayout,
-    frame_count: u32,
-    specs: impl ExactSizeIterator<Item = &'a ChannelSpec>,
-) -> (Vec<Entry>, usize) {
-    let mut end = match specs.len() {
-        0 => frames.offset(frame_count),
-        count => Entry::directory_offset(frames, frame_count, count),
-    };
-    let entry = |spec: &ChannelSpec| {
-        let width = spec.width() as u16;
-        let blend = spec.blend as u16;
-        // A clip over the limit is refused, so clamping is harmless and keeps `start` in 32 bits.
-        let start = end.min(MAX_CLIP_BYTES) as u32;
-        let entry = Entry { key: spec.key(), start, width, blend };
-        end = entry.offset(frame_count);
-        entry
-    };
-    (specs.map(entry).collect(), end)
+/// The fewest bits after the point that a channel may have, if the clip can store it in fixed point.
+fn fewest_bits(header: &Header, spec: &ChannelSpec) -> Option<u8> {
+    header
+        .layout()
+        .codec()
+        .channel_bits
+        .filter(|_| matches!(spec.blend, Blend::Linear | Blend::Hold))
 }
 
-pub(super) fn encode(directory: &[Entry], channels: &[Channel], bytes: &mut Vec<u8>) {
-    if !directory.is_empty() {
+/// The entries of a clip with these channels and their fraction bits, and that clip's length.
+fn directory<'a>(
+    header: &Header,
+    frames_end: usize,
+    channels: impl ExactSizeIterator<Item = (&'a ChannelSpec, u8)>,
+) -> (Vec<Entry>, usize) {
+    // A clip over the limit is refused, so clamping is harmless and keeps offsets in 32 bits.
+    let aligned = |offset: usize, to| offset.min(MAX_CLIP_BYTES + 1).next_multiple_of(to);
+    let mut end = match channels.len() {
+        0 => frames_end,
+        count => aligned(frames_end, size_of::<Entry>()) + count * size_of::<Entry>(),
+    };
+    let entry = |(spec, fraction_bits): (&ChannelSpec, u8)| {
+        let width = spec.width() as u16;
+        let blend = spec.blend as u8;
+        let entry = Entry { key: spec.key(), start: end as u32, width, blend, fraction_bits };
+        end = aligned(entry.offset(header.frames), 4);
+        entry
+    };
+    (channels.map(entry).collect(), end)
+}
+
+/// The length of a clip whose channels are all fixed point where they may be.
+pub(super) fn fewest_bytes(header: &Header, frames_end: usize, specs: &[ChannelSpec]) -> usize {
+    let channels = specs.iter().map(|spec| (spec, fewest_bits(header, spec).unwrap_or(0)));
+    directory(header, frames_end, channels).1
+}
+
+pub(super) fn encode(header: &Header, channels: &[Channel], bytes: &mut Vec<u8>) {
+    let bits = |Channel { spec, values }: &Channel| {
+        fewest_bits(header, spec).and_then(|fewest| fixed::fraction_bits(values, fewest))
+    };
+    let with_bits = channels.iter().map(|channel| (&channel.spec, bits(channel).unwrap_or(0)));
+    let (entries, _) = directory(header, bytes.len(), with_bits);
+    if !entries.is_empty() {
         bytes.resize(bytes.len().next_multiple_of(size_of::<Entry>()), 0);
-        bytes.extend(cast_slice::<Entry, u8>(directory));
+        bytes.extend(cast_slice::<Entry, u8>(&entries));
     }
-    for Channel { spec, values } in channels {
+    for (Channel { spec, values }, entry) in channels.iter().zip(entries) {
         match spec.blend {
+            _ if entry.fraction_bits > 0 => fixed::encode(values, entry.fraction_bits, bytes),
             Blend::Linear | Blend::Hold => bytes.extend(cast_slice::<f32, u8>(values)),
             Blend::Slerp => {
                 let rotations =
@@ -122,21 +152,26 @@ pub(super) fn encode(directory: &[Entry], channels: &[Channel], bytes: &mut Vec<
 }
 
 /// Whether a clip holds just these channels, and ends where they do.
-pub(super) fn is_valid(
-    bytes: &[u8],
-    header: &Header,
-    frames: FrameLayout,
-    specs: &[ChannelSpec],
-) -> bool {
-    if usize::from(header.channels) != specs.len()
+pub(super) fn is_valid(clip: &Clip) -> bool {
+    let Clip { header, channels: specs, frames, bytes, .. } = *clip;
+    let has_directory =
+        || specs.is_empty() || Entry::directory_offset(frames, specs.len()) <= bytes.len();
+    if bytes.len() > MAX_CLIP_BYTES
+        || frames.end > bytes.len()
+        || usize::from(header.channels) != specs.len()
         || specs.len() > MAX_CHANNELS
         || !specs.iter().all(ChannelSpec::is_valid)
+        || !has_directory()
     {
         return false;
     }
-    let (entries, length) = directory(frames, header.frames, specs.iter());
-    let stored = bytes.get(Entry::directory_offset(frames, header.frames, 0)..).unwrap_or_default();
-    length == bytes.len() && length <= MAX_CLIP_BYTES && stored.starts_with(cast_slice(&entries))
+    let allowed_bits = |(spec, stored): (_, Entry)| match fewest_bits(&header, spec) {
+        Some(_) => (spec, stored.fraction_bits.min(fixed::MOST_BITS)),
+        None => (spec, 0),
+    };
+    let channels = specs.iter().zip(clip.entries()).map(allowed_bits);
+    let (entries, length) = directory(&header, frames.end, channels);
+    length == bytes.len() && clip.entries().eq(entries)
 }
 
 pub(super) fn decode(clip: &Clip) -> Vec<Channel> {
@@ -147,7 +182,7 @@ pub(super) fn decode(clip: &Clip) -> Vec<Channel> {
         }
         Channel { spec: spec.clone(), values }
     };
-    clip.entries().zip(clip.form.channels).map(channel).collect()
+    clip.entries().zip(clip.channels).map(channel).collect()
 }
 
 impl Clip<'_> {
@@ -163,8 +198,8 @@ impl Clip<'_> {
         &self.bytes[entry.offset(frame)..]
     }
 
-    fn entries(&self) -> impl Iterator<Item = Entry> {
-        let offset = |index| Entry::directory_offset(self.frames, self.header.frames, index);
-        (0..self.header.channels.into()).map(move |index| self.read(offset(index)))
+    fn entries(&self) -> impl ExactSizeIterator<Item = Entry> {
+        let count = usize::from(self.header.channels);
+        (0..count).map(|index| self.read(Entry::directory_offset(self.frames, index)))
     }
 }

@@ -29,7 +29,8 @@ pub(super) const CODEC: Codec = Codec {
     name: "joints",
     keeps_bodies: false,
     keeps_velocities: false,
-    frame_layout,
+    fallback: None,
+    channel_bits: None,
     encode,
     decode,
     blend,
@@ -44,13 +45,14 @@ const MAX_SLIDE_SPAN: f32 = 12.0;
 /// The range that every joint must stay in, limited or not. Beyond it float32 is too coarse.
 const ANY_JOINT: [f32; 2] = [-256.0, 256.0];
 
-fn frame_layout(skeleton: &Skeleton) -> FrameLayout {
-    let dofs = skeleton.dof_count();
+#[inline]
+pub(super) fn frame_layout(header: &Header) -> FrameLayout {
+    let dofs = header.dofs as usize;
     let stride = ROOT_BYTES + (2 * dofs).next_multiple_of(4);
-    FrameLayout { first: size_of::<Header>() + 8 * dofs, stride }
+    FrameLayout::of_rows(size_of::<Header>() + 8 * dofs, stride, header.frames)
 }
 
-fn encode(motion: &Motion, skeleton: &Skeleton, bytes: &mut Vec<u8>) -> Result<()> {
+fn encode(motion: &Motion, skeleton: &Skeleton, _: &mut Header, bytes: &mut Vec<u8>) -> Result<()> {
     if !skeleton.has_kinematics() {
         return Err(Error::format(message!(
             "without its robot, its bodies cannot follow from its joints; pass the model with {}, \
@@ -117,11 +119,10 @@ fn check_span(joint: &Joint, low: f32, high: f32) -> Result<()> {
 
 fn decode(clip: &Clip) -> Motion {
     let frames = || 0..clip.header.frames;
-    let dofs = |frame| (0..clip.header.dofs as usize).map(move |dof| dof_value(clip, frame, dof));
     Motion {
         root_pos: frames().map(|frame| root_pos(clip, frame)).collect(),
         root_rot: frames().map(|frame| root_rot(clip, frame)).collect(),
-        dof_pos: frames().flat_map(dofs).collect(),
+        dof_pos: frames().flat_map(|frame| dof_values(clip, frame)).collect(),
         ..Motion::default()
     }
 }
@@ -135,7 +136,7 @@ fn blend(clip: &Clip, cursor: &Cursor, blending: Blending, to_world: ToWorld, st
         *pos = low + step * b + blending.advance(step * (c - b), cursor.blend);
         *vel = step * (first * (c - a) + second * (d - b));
     }
-    for dof in clip.form.skeleton.balls() {
+    for dof in clip.skeleton.balls() {
         let rotation = |frame| exp(&[0, 1, 2].map(|axis| dof_value(clip, frame, dof + axis)));
         let [a, b, c, d] = cursor.frames.map(rotation);
         log(blending.slerp(b, c, cursor.blend)).write_to_slice(&mut dof_pos[dof..]);
@@ -150,16 +151,20 @@ fn blend(clip: &Clip, cursor: &Cursor, blending: Blending, to_world: ToWorld, st
         vel: first * (pc - pa) + second * (pd - pb),
         ang_vel: first * turn(qa, qc) + second * turn(qb, qd),
     };
-    walk(clip.form.skeleton, to_world(root), dof_pos, dof_vel, links);
+    walk(clip.skeleton, to_world(root), dof_pos, dof_vel, links);
 }
 
-fn root_pos(clip: &Clip, frame: u32) -> Vec3 {
+pub(super) fn root_pos(clip: &Clip, frame: u32) -> Vec3 {
     clip.read(clip.frames.offset(frame))
 }
 
-fn root_rot(clip: &Clip, frame: u32) -> Quat {
+pub(super) fn root_rot(clip: &Clip, frame: u32) -> Quat {
     let parts: [i16; 4] = clip.read(clip.frames.offset(frame) + size_of::<Vec3>());
     Quat::from_array(parts.map(f32::from)).normalize()
+}
+
+pub(super) fn dof_values(clip: &Clip, frame: u32) -> impl Iterator<Item = f32> {
+    (0..clip.header.dofs as usize).map(move |dof| dof_value(clip, frame, dof))
 }
 
 /// A dof's lowest value, and what one unit of its code adds.

@@ -8,7 +8,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Clip, Cursor, bodies, joints};
+use super::{Clip, Cursor, Header, bodies, compact, joints};
 use crate::error::Result;
 use crate::kinematics::Link;
 use crate::motion::Motion;
@@ -26,11 +26,13 @@ pub enum Layout {
     Joints = 1,
     /// Float32 tables of every field, blended directly. About 22 times as large for a G1.
     Bodies = 2,
+    /// The numbers of `bodies`, from joints and 16-bit velocities. A quarter of its size for a G1.
+    Compact = 3,
 }
 
 impl Layout {
     /// Every layout, smallest first.
-    pub const ALL: [Self; 2] = [Self::Joints, Self::Bodies];
+    pub const ALL: [Self; 3] = [Self::Joints, Self::Compact, Self::Bodies];
 
     /// The layout's name in flags, keywords and manifests.
     pub fn name(self) -> &'static str {
@@ -52,10 +54,16 @@ impl Layout {
         self.keeps_bodies() || skeleton.has_kinematics()
     }
 
+    /// The layout of any clip that this one cannot hold to its accuracy.
+    pub fn fallback(self) -> Option<Self> {
+        self.codec().fallback
+    }
+
     pub(super) fn codec(self) -> &'static Codec {
         match self {
             Self::Joints => &joints::CODEC,
             Self::Bodies => &bodies::CODEC,
+            Self::Compact => &compact::CODEC,
         }
     }
 }
@@ -71,9 +79,11 @@ pub(super) struct Codec {
     pub name: &'static str,
     pub keeps_bodies: bool,
     pub keeps_velocities: bool,
-    pub frame_layout: fn(&Skeleton) -> FrameLayout,
+    pub fallback: Option<Layout>,
+    /// If channels are fixed point where they fit, the fewest bits that they keep after the point.
+    pub channel_bits: Option<u8>,
     /// Appends everything between a clip's header and its channels, or says why it cannot.
-    pub encode: fn(&Motion, &Skeleton, &mut Vec<u8>) -> Result<()>,
+    pub encode: fn(&Motion, &Skeleton, &mut Header, &mut Vec<u8>) -> Result<()>,
     /// Reads back what `encode` wrote.
     pub decode: fn(&Clip) -> Motion,
     /// The scalar definition of a sample in this layout: see [`Clip::blend`].
@@ -91,18 +101,31 @@ pub(crate) struct State {
     pub links: Vec<Link>,
 }
 
-/// Where the frames lie in any clip of one layout and skeleton. Every offset is a multiple of four.
+/// Where the frames lie in one clip. Every offset is a multiple of four.
 #[derive(Clone, Copy, Debug)]
 pub struct FrameLayout {
     pub(super) first: usize,
     /// The bytes from one frame to the next.
     pub stride: usize,
+    /// The byte after all that the layout stores. The clip's channels follow.
+    pub(super) end: usize,
 }
 
 impl FrameLayout {
-    /// The frames of `skeleton`'s clips in `layout`.
-    pub fn new(layout: Layout, skeleton: &Skeleton) -> Self {
-        (layout.codec().frame_layout)(skeleton)
+    /// The frames of the clip with this header, whose skeleton has so many bodies.
+    #[inline]
+    pub fn new(header: &Header, bodies: usize) -> Self {
+        match header.layout() {
+            Layout::Joints => joints::frame_layout(header),
+            Layout::Bodies => bodies::frame_layout(header, bodies),
+            Layout::Compact => compact::frame_layout(header, bodies),
+        }
+    }
+
+    /// A header may lie, and WASM's sizes have 32 bits, so the end saturates.
+    #[inline]
+    pub(super) fn of_rows(first: usize, stride: usize, frames: u32) -> Self {
+        Self { first, stride, end: (frames as usize).saturating_mul(stride).saturating_add(first) }
     }
 
     /// The byte at which a frame starts. Given the frame count, the byte at which the frames end.

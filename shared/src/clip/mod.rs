@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! header     32 bytes, see `Header`
-//! frames     in the dataset's `Layout`
+//! frames     in the dataset's `Layout`, or in that layout's fallback
 //! channels   if it has any, see `channels`
 //! ```
 //!
@@ -10,7 +10,9 @@
 
 pub mod bodies;
 pub mod channels;
+pub mod compact;
 mod cursor;
+pub mod fixed;
 pub mod joints;
 mod layout;
 
@@ -34,7 +36,8 @@ pub const ENCODER_VERSION: u32 = 1;
 /// The largest encoded clip. Offsets into it and the cache's page list must fit in 32 bits.
 pub const MAX_CLIP_BYTES: usize = 1 << 30;
 
-const LOOPING_FLAG: u32 = 1;
+const LOOPING_FLAG: u16 = 1;
+const DOF_VEL_FLAG: u16 = 2;
 
 /// The start of every encoded clip.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -43,7 +46,10 @@ pub struct Header {
     layout: u16,
     /// How many channels follow the frames.
     pub channels: u16,
-    flags: u32,
+    flags: u16,
+    /// In the `compact` layout, how many of a velocity's bits are after the point.
+    pub velocity_bits: u8,
+    reserved: u8,
     /// The number of frames, which is at least one.
     pub frames: u32,
     /// Joint values per frame.
@@ -55,6 +61,22 @@ pub struct Header {
 }
 
 impl Header {
+    fn new(layout: Layout, skeleton: &Skeleton, frames: u32) -> Self {
+        Self { layout: layout as u16, frames, dofs: skeleton.dof_count() as u32, ..Self::zeroed() }
+    }
+
+    /// The layout of this clip, which must have passed [`Clip::parse`].
+    #[inline]
+    pub fn layout(&self) -> Layout {
+        Layout::ALL.into_iter().find(|&it| it as u16 == self.layout).unwrap_or_default()
+    }
+
+    /// Whether a clip in the `compact` layout stores every frame's dof velocities.
+    #[inline]
+    pub fn stores_dof_vel(&self) -> bool {
+        self.flags & DOF_VEL_FLAG != 0
+    }
+
     /// Whether the source marks the clip as a cycle.
     #[inline]
     pub fn looping(&self) -> bool {
@@ -70,38 +92,38 @@ pub struct InvalidClip;
 /// Checks a motion and encodes it.
 pub fn encode(motion: &Motion, skeleton: &Skeleton, layout: Layout) -> Result<Vec<u8>, Error> {
     motion.check(skeleton)?;
-    let frames = motion.frames();
-    let frame_layout = FrameLayout::new(layout, skeleton);
-    let too_long = || {
-        let why = format!("its {frames} frames would take over 1 GiB; split it into shorter clips");
-        Err(Error::format(why))
-    };
-    if !is_valid_length(frame_layout, frames) {
-        return too_long();
-    }
-    let specs = motion.channels.iter().map(|channel| &channel.spec);
-    let (directory, length) = channels::directory(frame_layout, frames as u32, specs);
-    if length > MAX_CLIP_BYTES {
-        return too_long();
-    }
-
-    let mut bytes = Vec::with_capacity(length);
-    bytes.extend(bytes_of(&Header {
-        layout: layout as u16,
-        channels: directory.len() as u16,
-        flags: if motion.looping { LOOPING_FLAG } else { 0 },
-        frames: frames as u32,
-        dofs: skeleton.dof_count() as u32,
-        fps: motion.fps,
-        travel: (motion.root_pos[frames - 1] - motion.root_pos[0]).truncate().to_array(),
-    }));
-    (layout.codec().encode)(motion, skeleton, &mut bytes)?;
-    channels::encode(&directory, &motion.channels, &mut bytes);
-    Ok(bytes)
+    encode_in(layout, motion, skeleton).or_else(|why| match layout.fallback() {
+        Some(fallback) => encode_in(fallback, motion, skeleton),
+        None => Err(why),
+    })
 }
 
-fn is_valid_length(layout: FrameLayout, frames: usize) -> bool {
-    (1..=MAX_CLIP_BYTES / layout.stride).contains(&frames)
+fn encode_in(layout: Layout, motion: &Motion, skeleton: &Skeleton) -> Result<Vec<u8>, Error> {
+    let frames = motion.frames();
+    let check_length = |bytes: usize| {
+        let why =
+            || format!("its {frames} frames would take over 1 GiB; split it into shorter clips");
+        if bytes > MAX_CLIP_BYTES { Err(Error::format(why())) } else { Ok(()) }
+    };
+    let frame_count = frames.try_into().unwrap_or(u32::MAX);
+    let form = Form { layout, skeleton, channels: &motion.channel_specs() };
+    let fewest_bytes = form.fewest_bytes(frame_count);
+    check_length(fewest_bytes)?;
+
+    let mut header = Header {
+        channels: motion.channels.len() as u16,
+        flags: if motion.looping { LOOPING_FLAG } else { 0 },
+        fps: motion.fps,
+        travel: (motion.root_pos[frames - 1] - motion.root_pos[0]).truncate().to_array(),
+        ..Header::new(layout, skeleton, frame_count)
+    };
+    let mut bytes = Vec::with_capacity(fewest_bytes);
+    bytes.extend(bytes_of(&header));
+    (layout.codec().encode)(motion, skeleton, &mut header, &mut bytes)?;
+    bytes[..size_of::<Header>()].copy_from_slice(bytes_of(&header));
+    channels::encode(&header, &motion.channels, &mut bytes);
+    check_length(bytes.len())?;
+    Ok(bytes)
 }
 
 /// What a reader must know of a clip besides its bytes.
@@ -116,10 +138,12 @@ pub struct Form<'a> {
 }
 
 impl Form<'_> {
-    /// The length that [`encode`] gives a clip of this form with `frames` frames.
-    pub fn encoded_bytes(&self, frames: u32) -> usize {
-        let layout = FrameLayout::new(self.layout, self.skeleton);
-        channels::directory(layout, frames, self.channels.iter()).1
+    /// The fewest bytes that [`encode`] gives a clip of this form with `frames` frames. Only in the
+    /// `compact` layout can a clip take more.
+    pub fn fewest_bytes(&self, frames: u32) -> usize {
+        let header = Header::new(self.layout, self.skeleton, frames);
+        let frames_end = FrameLayout::new(&header, self.skeleton.bodies().len()).end;
+        channels::fewest_bytes(&header, frames_end, self.channels)
     }
 }
 
@@ -127,7 +151,8 @@ impl Form<'_> {
 #[derive(Clone, Copy, Debug)]
 pub struct Clip<'a> {
     header: Header,
-    form: Form<'a>,
+    skeleton: &'a Skeleton,
+    channels: &'a [ChannelSpec],
     frames: FrameLayout,
     bytes: &'a [u8],
 }
@@ -135,16 +160,27 @@ pub struct Clip<'a> {
 impl<'a> Clip<'a> {
     /// Checks all that the sampling paths rely on to stay within the clip.
     pub fn parse(bytes: &'a [u8], form: Form<'a>) -> Result<Self, InvalidClip> {
-        let frames = FrameLayout::new(form.layout, form.skeleton);
         let header = bytes.get(..size_of::<Header>()).ok_or(InvalidClip)?;
         let header: Header = pod_read_unaligned(header);
-        let fits = header.layout == form.layout as u16
-            && form.layout.supports(form.skeleton)
+        let is_the_clips = |layout| layout as u16 == header.layout;
+        let fits = (is_the_clips(form.layout) || form.layout.fallback().is_some_and(is_the_clips))
+            && (header.layout() == Layout::Bodies || form.skeleton.has_kinematics())
             && header.dofs as usize == form.skeleton.dof_count()
-            && FPS_RANGE.contains(&header.fps)
-            && is_valid_length(frames, header.frames as usize)
-            && channels::is_valid(bytes, &header, frames, form.channels);
-        fits.then_some(Self { header, form, frames, bytes }).ok_or(InvalidClip)
+            && header.frames > 0
+            && header.velocity_bits <= fixed::MOST_BITS
+            && FPS_RANGE.contains(&header.fps);
+        let clip = fits.then(|| Self::new(header, form.skeleton, form.channels, bytes));
+        clip.filter(channels::is_valid).ok_or(InvalidClip)
+    }
+
+    fn new(
+        header: Header,
+        skeleton: &'a Skeleton,
+        channels: &'a [ChannelSpec],
+        bytes: &'a [u8],
+    ) -> Self {
+        let frames = FrameLayout::new(&header, skeleton.bodies().len());
+        Self { header, skeleton, channels, frames, bytes }
     }
 
     /// The clip's sizes and rate.
@@ -154,7 +190,7 @@ impl<'a> Clip<'a> {
 
     /// The motion that the clip holds, to the precision of its layout.
     pub fn decode(&self) -> Motion {
-        let motion = (self.form.layout.codec().decode)(self);
+        let motion = (self.header.layout().codec().decode)(self);
         let fps = self.header.fps;
         let looping = self.header.looping();
         Motion { fps, looping, channels: channels::decode(self), ..motion }
@@ -168,7 +204,7 @@ impl<'a> Clip<'a> {
         to_world: ToWorld,
         state: &mut State,
     ) {
-        (self.form.layout.codec().blend)(self, cursor, blending, to_world, state);
+        (self.header.layout().codec().blend)(self, cursor, blending, to_world, state);
     }
 
     fn read<T: Pod>(&self, offset: usize) -> T {
@@ -230,14 +266,14 @@ mod tests {
     fn a_channel_of_too_many_axes_is_neither_encoded_nor_parsed() {
         let layout = Layout::Joints;
         let skeleton = &piston();
-        let frames = FrameLayout::new(layout, skeleton);
         let phase = |axes| Channel::new("phase", &vec![1; axes], Blend::Hold, vec![0.0]);
         let mut bytes = encode(&one_frame(vec![phase(0)]), skeleton, layout).unwrap();
+        let frames = FrameLayout::new(&Header::new(layout, skeleton, 1), 2);
         for (axes, is_valid) in [(MAX_CHANNEL_AXES, true), (MAX_CHANNEL_AXES + 1, false)] {
             assert_eq!(encode(&one_frame(vec![phase(axes)]), skeleton, layout).is_ok(), is_valid);
             let channels = &[phase(axes).spec];
             let key = channels[0].key().to_le_bytes();
-            bytes[channels::Entry::directory_offset(frames, 1, 0)..][..key.len()]
+            bytes[channels::Entry::directory_offset(frames, 0)..][..key.len()]
                 .copy_from_slice(&key);
             assert_eq!(Clip::parse(&bytes, Form { layout, skeleton, channels }).is_ok(), is_valid);
         }

@@ -2,7 +2,6 @@
 
 use bytemuck::{Pod, Zeroable};
 use motiondeck_shared::channel::MAX_CHANNELS;
-use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::Error;
 use motiondeck_shared::field::{ALL_FIELDS, PerField, Subject};
 use motiondeck_shared::plan::Plan;
@@ -72,10 +71,7 @@ pub struct Launch {
     skeleton: u32,
     bodies_at: u32,
     dofs_at: u32,
-    layout: u32,
     skeleton_bodies: u32,
-    first_frame: u32,
-    frame_bytes: u32,
     channel_count: u32,
     has_balls: u32,
     rows: u32,
@@ -90,6 +86,7 @@ pub struct Launch {
     fault_tag: u32,
     blending: u32,
     table_rows: u32,
+    padding: u32,
     bodies: [u16; MAX_BODIES],
     dofs: [u16; MAX_DOFS],
 }
@@ -117,7 +114,6 @@ impl Launch {
         for ((wanted, spec), out) in channels.iter_mut().zip(&plan.channels).zip(arrays.channels) {
             *wanted = WantedChannel { key: spec.key(), out, width: spec.width() as u64 };
         }
-        let frames = plan.frame_layout();
         Ok(Self {
             arena,
             clips: arrays.clips,
@@ -132,14 +128,7 @@ impl Launch {
             skeleton: table.skeleton.id,
             bodies_at: table.skeleton.bodies_at,
             dofs_at: table.skeleton.dofs_at,
-            // Matched, not cast, so that a layout which the kernel lacks does not compile.
-            layout: match plan.layout {
-                Layout::Joints => 1,
-                Layout::Bodies => 2,
-            },
             skeleton_bodies: plan.skeleton.bodies().len() as u32,
-            first_frame: frames.offset(0) as u32,
-            frame_bytes: frames.stride as u32,
             channel_count: plan.channels.len() as u32,
             has_balls: plan.skeleton.balls().next().is_some().into(),
             rows: rows as u32,
@@ -158,6 +147,7 @@ impl Launch {
             fault_tag: fault.tag,
             blending: plan.blending as u32,
             table_rows: table.rows,
+            padding: 0,
             bodies: padded(bodies),
             dofs: padded(dofs),
         })

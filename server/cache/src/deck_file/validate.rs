@@ -2,7 +2,7 @@
 //! proves nothing of its sizes.
 
 use bytemuck::pod_read_unaligned;
-use motiondeck_shared::clip::{self, FrameLayout, MAX_CLIP_BYTES};
+use motiondeck_shared::clip::{self, MAX_CLIP_BYTES};
 use motiondeck_shared::codec;
 use motiondeck_shared::motion::FPS_RANGE;
 use motiondeck_shared::shape::{Mesh, Shape, Solid, Visuals};
@@ -33,7 +33,7 @@ impl Index {
 /// Whether some clip of the catalog's could have this record.
 pub fn record_is_valid(catalog: &Catalog, clip: &ClipRecord) -> bool {
     let holds_its_frames = catalog.form(clip).is_some_and(|form| {
-        let frames_end = FrameLayout::new(form.layout, form.skeleton).offset(clip.frames);
+        let frames_end = clip::Form { channels: &[], ..form }.fewest_bytes(clip.frames);
         clip.frames > 0 && (frames_end..=MAX_CLIP_BYTES).contains(&(clip.bytes as usize))
     });
     holds_its_frames && FPS_RANGE.contains(&clip.fps) && (0.0..=f64::MAX).contains(&clip.weight)

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use bytemuck::pod_read_unaligned;
-use motiondeck_shared::clip::FrameLayout;
 use motiondeck_shared::clip::channels::Entry;
 use motiondeck_shared::plan::Plan;
 use motiondeck_shared::sample::Outputs;
@@ -19,7 +18,6 @@ pub struct Channels<'a> {
     pages: Pages<'a>,
     /// Each wanted channel's key and width.
     wanted: Vec<(u64, usize)>,
-    layout: FrameLayout,
     plan: &'a Plan<'a>,
     bytes: Vec<u8>,
     floats: Vec<f32>,
@@ -31,7 +29,6 @@ impl<'a> Channels<'a> {
         (!plan.channels.is_empty()).then(|| Self {
             pages,
             wanted: plan.channels.iter().map(|spec| (spec.key(), spec.width())).collect(),
-            layout: plan.frame_layout(),
             plan,
             bytes: Vec::new(),
             floats: Vec::new(),
@@ -100,7 +97,7 @@ impl<'a> Channels<'a> {
     }
 
     fn entry_bytes(&self, source: &RowSource, index: usize) -> &[u8] {
-        let at = Entry::directory_offset(self.layout, source.header.frames, index);
+        let at = Entry::directory_offset(source.layout, index);
         &self.pages.rest_of_page(source.clip, at)[..size_of::<Entry>()]
     }
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use bytemuck::{Zeroable, pod_read_unaligned};
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
-use motiondeck_shared::clip::{Cursor, FrameLayout, Header};
+use motiondeck_shared::clip::{Cursor, FrameLayout, Header, Layout};
 
 use super::lanes::MAX_LANES;
 use super::pages::{Pages, prefetch_line};
@@ -21,31 +21,21 @@ use crate::table::{Slot, VACANT, probes};
 /// How many rows are looked up together: a whole number of groups for any instruction set.
 pub const BATCH: usize = MAX_LANES;
 
-/// The first of a [`Cursor`]'s four frames that a layout reads.
-#[derive(Clone, Copy)]
-pub enum FirstFrame {
-    /// The frame before the two that are blended, for finite differences.
-    A,
-    /// The earlier of the two that are blended.
-    B,
-}
-
 /// Where a row's values come from.
 pub struct RowSource<'a> {
     pub clip: Span,
     pub header: Header,
+    pub layout: FrameLayout,
     pub cursor: Cursor,
     /// The bytes from the clip's start to the end of that page.
     pub start: &'a [u8],
-    /// The bytes from the [`FirstFrame`] to the end of that page.
+    /// The bytes from the first frame that the layout reads to the end of that page.
     pub frames: &'a [u8],
 }
 
 pub struct Lookahead<'a> {
     pages: Pages<'a>,
     call: &'a Call<'a>,
-    layout: FrameLayout,
-    first_frame: FirstFrame,
     /// The rows whose clips are yet to be looked up.
     rows: Range<usize>,
     /// The first row and the clips of the batch whose headers are being prefetched.
@@ -61,13 +51,10 @@ impl<'a> Lookahead<'a> {
         pages: Pages<'a>,
         call: &'a Call<'a>,
         rows: Range<usize>,
-        first_frame: FirstFrame,
     ) -> Result<Self, SampleFailure> {
         let mut ahead = Self {
             pages,
             call,
-            layout: call.plan.frame_layout(),
-            first_frame,
             rows,
             clips: (0, Vec::new()),
             upcoming: Vec::new(),
@@ -146,19 +133,24 @@ impl<'a> Lookahead<'a> {
         let Call { rows, plan, .. } = self.call;
         let (first, clips) = &self.clips;
         let pages = self.pages;
-        let first_read = self.first_frame as usize;
+        let bodies = plan.skeleton.bodies().len();
         self.upcoming.clear();
         self.upcoming.reserve(clips.len());
         for (&clip, row) in clips.iter().zip(*first..) {
             let start = pages.rest_of_page(clip, 0);
-            let header = match start.get(..size_of::<Header>()) {
+            let header: Header = match start.get(..size_of::<Header>()) {
                 Some(bytes) => pod_read_unaligned(bytes),
                 None => split_header(pages, clip),
             };
             let cursor =
                 Cursor::new(&header, rows.time(row), rows.in_frames(), plan.looping, plan.blending);
-            let frames = pages.rest_of_page(clip, self.layout.offset(cursor.frames[first_read]));
-            self.upcoming.push(RowSource { clip, header, cursor, start, frames });
+            let layout = FrameLayout::new(&header, bodies);
+            let first_read = match header.layout() {
+                Layout::Joints | Layout::Compact => cursor.frames[0],
+                Layout::Bodies => cursor.frames[1],
+            };
+            let frames = pages.rest_of_page(clip, layout.offset(first_read));
+            self.upcoming.push(RowSource { clip, header, layout, cursor, start, frames });
         }
     }
 }

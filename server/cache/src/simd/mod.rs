@@ -1,12 +1,13 @@
 //! `sample` on the CPU, in SIMD. `motiondeck_shared::reference` defines the result.
 //!
-//! Each layout has its own kernel, [`joints`] or [`bodies`]. The other modules are what they share.
+//! Each layout has its own kernel, [`joints`], [`compact`] or [`bodies`]. The other modules are what they share.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod blend;
 mod bodies;
 mod channels;
+mod compact;
 mod joints;
 mod lanes;
 pub(crate) mod level;
@@ -33,6 +34,11 @@ pub fn fill(
 ) -> Result<(), SampleFailure> {
     match call.plan.layout {
         Layout::Joints => dispatch!(level, simd => joints::fill(simd, pages, call, first_row, out)),
-        Layout::Bodies => dispatch!(level, simd => bodies::fill(simd, pages, call, first_row, out)),
+        Layout::Compact if call.plan.skeleton.has_kinematics() => {
+            dispatch!(level, simd => compact::fill(simd, pages, call, first_row, out))
+        }
+        Layout::Compact | Layout::Bodies => {
+            dispatch!(level, simd => bodies::fill(simd, pages, call, first_row, out))
+        }
     }
 }

@@ -50,7 +50,7 @@ impl<'a> Pages<'a> {
     /// A span's payload from the start of `range`, through as many of the range's pages as are
     /// adjacent in memory.
     #[inline(always)]
-    pub(super) fn rest_of_run(self, span: Span, range: Range<usize>) -> &'a [u8] {
+    fn rest_of_run(self, span: Span, range: Range<usize>) -> &'a [u8] {
         let first = self.rest_of_page(span, range.start);
         let start = self.base.with_addr(first.as_ptr().addr());
         let mut length = first.len();
@@ -61,6 +61,25 @@ impl<'a> Pages<'a> {
         }
         // SAFETY: these are pages of the span, side by side in the one mapping.
         unsafe { std::slice::from_raw_parts(start, length) }
+    }
+
+    /// Some of a span's payload and `slack` more bytes: in place if they are adjacent in memory, and
+    /// otherwise through `copy`.
+    #[inline(always)]
+    pub(super) fn padded<'b>(
+        self,
+        span: Span,
+        range: Range<usize>,
+        slack: usize,
+        copy: &'b mut Vec<u8>,
+    ) -> &'b [u8]
+    where
+        'a: 'b,
+    {
+        match self.rest_of_run(span, range.clone()) {
+            bytes if bytes.len() >= range.len() + slack => bytes,
+            _ => self.padded_copy(span, range, slack, copy),
+        }
     }
 
     /// Some of a span's payload, as one slice for each page that it lies on.

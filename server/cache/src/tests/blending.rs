@@ -110,8 +110,9 @@ fn each_library_picks_its_own_frames(backend: &Backend) {
 
 fn velocities_follow_the_frames(backend: &Backend) {
     // In metres a frame: a central difference is 2k, a forward one 2k + 1, and the last is 25.
-    // The `bodies` layout reads what was stored, which here is central.
-    for (index, layout) in Layout::ALL.into_iter().enumerate() {
+    // The other layouts read what was stored, which here is central.
+    for layout in Layout::ALL {
+        let index = usize::from(layout.keeps_velocities());
         let clips = Clips::new(backend, layout);
         for case @ (blending, time, speeds) in [
             (Phc, 2.25, [4.5, 4.5]),

@@ -13,7 +13,8 @@ use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 use crate::deck_file::{self, VERSION, Writer, open};
 use crate::{ClipRecord, Result};
 
-const LAYOUTS: [(Layout, &str); 2] = [(Layout::Joints, "joints"), (Layout::Bodies, "bodies")];
+const LAYOUTS: [(Layout, &str); 3] =
+    [(Layout::Joints, "joints"), (Layout::Compact, "compact"), (Layout::Bodies, "bodies")];
 /// Name, frames and weight, in source order.
 const CLIPS: [(&str, usize, f64); 2] = [("walk", 5, 0.25), ("takes/été@0-1", 2, 3.0)];
 

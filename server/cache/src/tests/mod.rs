@@ -7,6 +7,8 @@ mod backend;
 #[cfg(not(feature = "shuttle"))]
 mod blending;
 #[cfg(not(feature = "shuttle"))]
+mod compact;
+#[cfg(not(feature = "shuttle"))]
 pub mod cuda;
 #[cfg(not(feature = "shuttle"))]
 mod cuda_caller;

@@ -19,6 +19,8 @@ use crate::simd::level;
 use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin, with_threads};
 
 const BUDGET: u64 = 64 << 20;
+/// The frames of each skeleton's clips.
+pub const LENGTHS: [usize; 5] = [1, 2, 3, 5, 400];
 
 on_both_backends!(
     random_requests_match_the_reference,
@@ -66,12 +68,14 @@ fn check_layout(cache: &Cache, layout: Layout) {
     let hinged = [1, 2, 7, 24, 30, 256].map(|bodies| skeleton(bodies, bodies as u64));
     let mixed = [2, 7, 24, 256].map(|bodies| mixed_skeleton(bodies, bodies as u64));
     let skeletons = [&hinged[..], &mixed].concat();
-    let lengths = [1, 2, 3, 5, 400];
     let clips: Vec<_> =
-        (0..skeletons.len() as u32).flat_map(|id| lengths.map(|frames| (id, frames))).collect();
-    let (dataset, _) = dataset_with(layout, skeletons, &clips, with_channels);
-    let pin = cache.pin(&dataset, &Vec::from_iter(0..clips.len() as u32), "test").unwrap();
+        (0..skeletons.len() as u32).flat_map(|id| LENGTHS.map(|frames| (id, frames))).collect();
+    check_requests(cache, &dataset_with(layout, skeletons, &clips, with_channels).0);
+}
 
+/// Checks random requests on a dataset that has a clip of each of [`LENGTHS`] for each skeleton.
+pub fn check_requests(cache: &Cache, dataset: &Arc<Dataset>) {
+    let pin = cache.pin(dataset, &Vec::from_iter(dataset.live_ids()), "test").unwrap();
     let random = &mut Rng::with_seed(0);
     for round in 0..300 {
         let skeleton = round % dataset.skeletons().len() as u32;
@@ -79,7 +83,7 @@ fn check_layout(cache: &Cache, layout: Layout) {
             (0..random.usize(1..50)).map(|_| 5 * skeleton + random.u32(..5)).collect();
         let steps = random.bool().then(|| random.usize(0..4));
         let rows = ids.iter().flat_map(|&id| vec![&dataset[id]; steps.unwrap_or(1)]);
-        let options = random_options(&dataset, skeleton, random);
+        let options = random_options(dataset, skeleton, random);
         // Extrapolating multiplies the rounding errors too.
         let earliest = if options.blending == Blending::Amp { -1.5 } else { f64::MIN };
         let place = |clip: &crate::ClipRecord| {
@@ -98,7 +102,7 @@ fn check_layout(cache: &Cache, layout: Layout) {
         query.steps = steps;
         query.yaw = random.bool().then_some(&yaw);
         query.offset = random.bool().then_some(&offset);
-        check(&pin, &dataset, &query, &options);
+        check(&pin, dataset, &query, &options);
     }
 }
 

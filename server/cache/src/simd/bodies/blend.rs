@@ -3,7 +3,6 @@
 use bytemuck::pod_read_unaligned;
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
-use motiondeck_shared::clip::FrameLayout;
 use motiondeck_shared::clip::bodies::Row;
 use motiondeck_shared::field::Field;
 use motiondeck_shared::plan::Plan;
@@ -28,7 +27,8 @@ pub struct Blender {
 impl Blender {
     pub fn new(plan: &Plan, pose: &Pose) -> Self {
         let balls = plan.skeleton.balls().take(pose.counts[Field::DofPos]).collect();
-        Self { blending: plan.blending, stored: Row::new(&plan.skeleton), balls }
+        let stored = Row::new(plan.skeleton.bodies().len(), plan.skeleton.dof_count());
+        Self { blending: plan.blending, stored, balls }
     }
 
     #[simd]
@@ -112,18 +112,15 @@ impl<'a> FramePair<'a> {
     #[inline(always)]
     pub fn new(
         pages: Pages<'a>,
-        layout: FrameLayout,
         [source, upcoming]: [&RowSource<'a>; 2],
         copy: &'a mut Vec<u8>,
     ) -> Self {
+        let layout = source.layout;
         let [_, early, late, _] = source.cursor.frames;
         let window = layout.offset(early)..layout.offset(late + 1);
         let mut bytes = source.frames;
         if bytes.len() < window.len() + SLACK {
-            bytes = pages.rest_of_run(source.clip, window.clone());
-        }
-        if bytes.len() < window.len() + SLACK {
-            bytes = pages.padded_copy(source.clip, window.clone(), SLACK, copy);
+            bytes = pages.padded(source.clip, window.clone(), SLACK, copy);
         }
         let next = upcoming.frames;
         Self {

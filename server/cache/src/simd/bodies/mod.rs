@@ -13,7 +13,7 @@ use motiondeck_shared::sample::Outputs;
 use self::blend::{Blender, FramePair};
 use self::pose::Pose;
 use super::channels::Channels;
-use super::lookahead::{BATCH, FirstFrame, Lookahead};
+use super::lookahead::{BATCH, Lookahead};
 use super::pages::{Pages, prefetch_body_outputs, prefetch_line};
 use crate::arena::{Call, SampleFailure};
 
@@ -29,36 +29,60 @@ pub fn fill<S: Simd>(
     first_row: usize,
     mut out: Outputs,
 ) -> Result<(), SampleFailure> {
-    let plan = call.plan;
-    let layout = call.plan.frame_layout();
     let rows = first_row..first_row + out.rows();
-    let mut ahead = Lookahead::new(simd, pages, call, rows, FirstFrame::B)?;
-    let mut pose = Pose::new(plan);
-    let mut channels = Channels::new(pages, plan);
-    let blender = Blender::new(plan, &pose);
-    let mut copy = Vec::new();
+    let mut ahead = Lookahead::new(simd, pages, call, rows)?;
+    let mut kernel = RowKernel::new(pages, call, first_row);
+    let mut channels = Channels::new(pages, call.plan);
     for batch in (0..out.rows()).step_by(BATCH) {
         ahead.advance(simd)?;
         // Touch the next batch's pages back to back, so that their TLB misses overlap.
         ahead.upcoming.iter().for_each(|source| prefetch_line(source.frames.as_ptr().cast()));
-        for (index, source) in ahead.current.iter().enumerate() {
-            let row = batch + index;
-            let upcoming = ahead.row(index + FETCH_LEAD).unwrap_or(source);
-            let frames = FramePair::new(pages, layout, [source, upcoming], &mut copy);
-            prefetch_body_outputs(&mut out, row);
-            blender.blend(simd, &frames, source.cursor.blend, &mut pose);
-            pose::move_to_world(
-                simd,
-                &mut pose,
-                source.cursor.travel,
-                &call.rows.get(first_row + row),
-            );
-            pose::derive_fields(&mut pose, plan);
-            pose.write(simd, &mut out, row);
+        for index in 0..ahead.current.len() {
+            kernel.fill(simd, &ahead, index, &mut out, batch + index);
         }
         if let Some(channels) = &mut channels {
             channels.fill(&ahead, &mut out, batch)?;
         }
     }
     Ok(())
+}
+
+/// Fills the fields of one row at a time.
+pub struct RowKernel<'a> {
+    pages: Pages<'a>,
+    call: &'a Call<'a>,
+    /// The call's row that is the first of the outputs.
+    first_row: usize,
+    blender: Blender,
+    pose: Pose<'a>,
+    copy: Vec<u8>,
+}
+
+impl<'a> RowKernel<'a> {
+    pub fn new(pages: Pages<'a>, call: &'a Call<'a>, first_row: usize) -> Self {
+        let pose = Pose::new(call.plan);
+        let blender = Blender::new(call.plan, &pose);
+        Self { pages, call, first_row, blender, pose, copy: Vec::new() }
+    }
+
+    /// Fills `row` of `out` from row `index` of the current batch.
+    #[inline(always)]
+    pub fn fill<S: Simd>(
+        &mut self,
+        simd: S,
+        ahead: &Lookahead,
+        index: usize,
+        out: &mut Outputs,
+        row: usize,
+    ) {
+        let Self { pages, call, first_row, blender, pose, copy } = self;
+        let source = &ahead.current[index];
+        let upcoming = ahead.row(index + FETCH_LEAD).unwrap_or(source);
+        let frames = FramePair::new(*pages, [source, upcoming], copy);
+        prefetch_body_outputs(out, row);
+        blender.blend(simd, &frames, source.cursor.blend, pose);
+        pose::move_to_world(simd, pose, source.cursor.travel, &call.rows.get(*first_row + row));
+        pose::derive_fields(pose, call.plan);
+        pose.write(simd, out, row);
+    }
 }

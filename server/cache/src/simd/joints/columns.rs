@@ -1,12 +1,15 @@
 //! A group's results: one vector, or *column*, for each float of a row.
 
 use fearless_simd::prelude::*;
-use motiondeck_shared::field::{Field, PerField, Subject};
+use fearless_simd_macros::simd;
+use motiondeck_shared::field::{ALL_FIELDS, Field, PerField, Subject};
 use motiondeck_shared::plan::Plan;
+use motiondeck_shared::sample::Outputs;
 use motiondeck_shared::skeleton::Body;
 
 use crate::simd::lanes::{Floats, Link, Quat, Shorts, Vec3, splat};
 use crate::simd::select::Selection;
+use crate::simd::transpose::scatter;
 
 /// Columns of [`Dofs`] for each dof, and of [`Links`] for each body.
 const PER_DOF: usize = 4;
@@ -72,9 +75,19 @@ impl<'a, S: Simd> Columns<'a, S> {
         (Dofs { pos, vel, sin, cos }, links)
     }
 
+    /// Writes the group as the rows of `out` from `row` on.
+    #[simd]
+    #[inline(never)]
+    pub fn write(&mut self, _: S, out: &mut Outputs, row: usize) {
+        for field in ALL_FIELDS {
+            let (columns, width) = self.of(field);
+            scatter::<S>(columns, width, &mut out.field(field)[row * width..]);
+        }
+    }
+
     /// A field's columns in the order of its row, and their count. The slice is padded to a square.
     #[inline(always)]
-    pub fn of(&mut self, field: Field) -> (&[Floats<S>], usize) {
+    fn of(&mut self, field: Field) -> (&[Floats<S>], usize) {
         let after_links = |columns: usize| PER_DOF * self.dofs + columns * self.bodies;
         let start = match field {
             Field::DofPos => 0,
@@ -119,8 +132,19 @@ impl<S: Simd> Links<'_, S> {
         self.ang_vel[body] = link.ang_vel.0;
     }
 
+    /// Fills the local rotations and moves velocities to centres of mass, if the plan asks.
     #[inline(always)]
-    pub fn find_local_rots(&mut self, bodies: &[Body]) {
+    pub fn derive_fields(&mut self, plan: &Plan, bodies: &[Body]) {
+        if plan.wanted[Field::LocalRot] {
+            self.find_local_rots(bodies);
+        }
+        if plan.at_com {
+            self.move_velocities_to_centres_of_mass(bodies);
+        }
+    }
+
+    #[inline(always)]
+    fn find_local_rots(&mut self, bodies: &[Body]) {
         for (index, body) in bodies.iter().enumerate() {
             let mut rot = self.get(index).rot;
             if let Some(parent) = body.parent {
@@ -131,7 +155,7 @@ impl<S: Simd> Links<'_, S> {
     }
 
     #[inline(always)]
-    pub fn move_velocities_to_centres_of_mass(&mut self, bodies: &[Body]) {
+    fn move_velocities_to_centres_of_mass(&mut self, bodies: &[Body]) {
         for (index, body) in bodies.iter().enumerate() {
             self.vel[index] = self.get(index).at(body.com.unwrap_or_default()).vel.0;
         }

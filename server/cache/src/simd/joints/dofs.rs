@@ -17,9 +17,7 @@ use crate::simd::transpose::transpose_in_place;
 /// Decodes and blends a group's dofs. A frame's codes are adjacent, so each row is decoded with the
 /// lanes across its dofs, and the columns are transposed once every row of the group is in.
 pub struct DofFrames<S: Simd> {
-    /// For each vector of a row, a mask of the lanes that hold a dof. The other lanes are zeroed,
-    /// since stray bytes could be slow subnormals.
-    masks: Vec<Ints<S>>,
+    decoder: Decoder<S>,
     /// Each dof in the four frames, if some do not blend linearly. Otherwise a row is blended
     /// before it is transposed, which halves that work.
     unblended: Option<Unblended<S>>,
@@ -35,12 +33,6 @@ struct Unblended<S: Simd> {
 impl<S: Simd> DofFrames<S> {
     #[inline(always)]
     pub fn new(simd: S, Plan { skeleton, blending, .. }: &Plan, columns: usize) -> Self {
-        let lanes = Floats::<S>::LEN;
-        let dofs = skeleton.dof_count();
-        let mut masks = Vec::with_capacity(columns / lanes);
-        for first in (0..columns).step_by(lanes) {
-            masks.push(Ints::<S>::from_fn(simd, |lane| -i32::from(first + lane < dofs)));
-        }
         let is_ball = |joint: &Joint| matches!(joint, Joint::Ball { .. });
         let is_linear = *blending != Blending::MimicKit && !skeleton.joints().any(is_ball);
         let zero = splat(simd, 0.0);
@@ -52,7 +44,7 @@ impl<S: Simd> DofFrames<S> {
                 others: others.map(|(dof, _)| dof).collect(),
             }
         });
-        Self { masks, unblended }
+        Self { decoder: Decoder::new(simd, skeleton.dof_count(), columns), unblended }
     }
 
     #[inline(always)]
@@ -66,21 +58,10 @@ impl<S: Simd> DofFrames<S> {
     ) {
         let lanes = Floats::<S>::LEN;
         let Cursor { blend, rates: [first, second], .. } = *cursor;
-        let pairs = self.masks.as_chunks().0.iter().enumerate();
         if let Some(Unblended { frames, .. }) = &mut self.unblended {
-            for (pair, masks) in pairs {
-                let ranges = ranges(simd, window, pair, masks);
-                for (frame, bytes) in frames.iter_mut().zip(window.frames) {
-                    let codes = codes(simd, bytes, pair);
-                    let squares = squares::<S>(frame, pair);
-                    for (half, (low, step)) in ranges.into_iter().enumerate() {
-                        squares[half * lanes + lane] = step.mul_add(codes[half], low);
-                    }
-                }
-            }
-            return;
+            return self.decoder.set_row(simd, lane, window, frames);
         }
-        for (pair, masks) in pairs {
+        for (pair, masks) in self.decoder.masks.as_chunks().0.iter().enumerate() {
             let [a, b, c, d] = window.frames;
             let [a, b] = [codes(simd, a, pair), codes(simd, b, pair)];
             let [c, d] = [codes(simd, c, pair), codes(simd, d, pair)];
@@ -112,6 +93,46 @@ impl<S: Simd> DofFrames<S> {
             dofs.vel[dof] = (c - a).mul_add(first, (d - b) * second);
         }
         balls.blend(simd, weights, frames, dofs);
+    }
+}
+
+/// Turns a row's codes into values, with the lanes across its dofs.
+pub struct Decoder<S: Simd> {
+    /// For each vector of a row, a mask of the lanes that hold a dof. The other lanes are zeroed,
+    /// since stray bytes could be slow subnormals.
+    masks: Vec<Ints<S>>,
+}
+
+impl<S: Simd> Decoder<S> {
+    #[inline(always)]
+    pub fn new(simd: S, dofs: usize, columns: usize) -> Self {
+        let lanes = Floats::<S>::LEN;
+        let mut masks = Vec::with_capacity(columns / lanes);
+        for first in (0..columns).step_by(lanes) {
+            masks.push(Ints::<S>::from_fn(simd, |lane| -i32::from(first + lane < dofs)));
+        }
+        Self { masks }
+    }
+
+    /// Decodes the last `N` of a window's frames, as row `lane` of squares yet to be transposed.
+    #[inline(always)]
+    pub fn set_row<const N: usize>(
+        &self,
+        simd: S,
+        lane: usize,
+        window: &Window,
+        frames: &mut [Vec<Floats<S>>; N],
+    ) {
+        for (pair, masks) in self.masks.as_chunks().0.iter().enumerate() {
+            let ranges = ranges(simd, window, pair, masks);
+            for (frame, bytes) in frames.iter_mut().zip(&window.frames[4 - N..]) {
+                let codes = codes(simd, bytes, pair);
+                let squares = squares::<S>(frame, pair);
+                for (half, (low, step)) in ranges.into_iter().enumerate() {
+                    squares[half * Floats::<S>::LEN + lane] = step.mul_add(codes[half], low);
+                }
+            }
+        }
     }
 }
 

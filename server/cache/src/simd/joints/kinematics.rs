@@ -89,8 +89,9 @@ impl<'a> Tree<'a> {
     }
 
     /// Computes the links of part `part` of `parts` equal parts. The parts must be run in order.
+    /// Velocities are left out unless `MOVING`.
     #[inline(always)]
-    pub fn walk_part<S: Simd>(
+    pub fn walk_part<S: Simd, const MOVING: bool>(
         &self,
         simd: S,
         part: usize,
@@ -106,7 +107,9 @@ impl<'a> Tree<'a> {
             let arm = rot * Vec3::splat(simd, step.pos);
             links.pos[body] = (Vec3(links.pos[parent]) + arm).0;
             let ang_vel = Vec3(links.ang_vel[parent]);
-            links.vel[body] = ang_vel.cross_add(arm, Vec3(links.vel[parent])).0;
+            if MOVING {
+                links.vel[body] = ang_vel.cross_add(arm, Vec3(links.vel[parent])).0;
+            }
             if let Some(rest) = step.rot {
                 rot = rot * Quat::splat(simd, glam::Quat::from_array(rest));
             }
@@ -127,7 +130,9 @@ impl<'a> Tree<'a> {
                 }
             };
             links.rot[body] = rot.to_array();
-            links.ang_vel[body] = ang_vel.0;
+            if MOVING {
+                links.ang_vel[body] = ang_vel.0;
+            }
         }
     }
 }

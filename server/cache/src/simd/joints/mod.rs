@@ -4,15 +4,14 @@
 //! columns are transposed out into rows. Each stage is `#[inline(never)]`, so that its loop has the
 //! registers to itself.
 
-mod columns;
-mod dofs;
-mod kinematics;
-mod root;
-mod window;
+pub mod columns;
+pub mod dofs;
+pub mod kinematics;
+pub mod root;
+pub mod window;
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
-use motiondeck_shared::field::{ALL_FIELDS, Field};
 use motiondeck_shared::sample::Outputs;
 
 use self::columns::Columns;
@@ -23,13 +22,12 @@ use self::window::Windows;
 use crate::arena::{Call, SampleFailure};
 use crate::simd::channels::Channels;
 use crate::simd::lanes::Floats;
-use crate::simd::lookahead::{BATCH, FirstFrame, Lookahead};
+use crate::simd::lookahead::{BATCH, Lookahead};
 use crate::simd::pages::{Pages, prefetch_body_outputs};
-use crate::simd::transpose::scatter;
 
 /// Frames are prefetched again this many rows before they are read, because writing a group's
 /// results pushes them out of the first-level cache.
-const FETCH_LEAD: usize = 6;
+pub const FETCH_LEAD: usize = 6;
 
 /// Fills `out` with the call's rows from `first_row` on.
 #[simd]
@@ -42,7 +40,7 @@ pub fn fill<S: Simd>(
 ) -> Result<(), SampleFailure> {
     let lanes = Floats::<S>::LEN;
     let rows = first_row..first_row + out.rows();
-    let mut ahead = Lookahead::new(simd, pages, call, rows, FirstFrame::A)?;
+    let mut ahead = Lookahead::new(simd, pages, call, rows)?;
     let mut group = Group::new(simd, pages, call);
     let mut channels = Channels::new(pages, call.plan);
     for batch in (0..out.rows()).step_by(BATCH) {
@@ -52,7 +50,7 @@ pub fn fill<S: Simd>(
             group.read(simd, &ahead, first, first_row + row);
             group.blend(simd);
             group.walk(simd, &ahead, first, &mut out, row);
-            group.write(simd, &mut out, row);
+            group.columns.write(simd, &mut out, row);
         }
         if let Some(channels) = &mut channels {
             channels.fill(&ahead, &mut out, batch)?;
@@ -78,7 +76,7 @@ impl<'a, S: Simd> Group<'a, S> {
         let columns = Columns::new(simd, call.plan);
         Self {
             call,
-            windows: Windows::new(pages, plan, columns.dofs),
+            windows: Windows::new(pages, columns.dofs),
             placement: Placement::new(simd, call.rows),
             root: RootFrames::new(simd, plan.blending),
             dofs: DofFrames::new(simd, plan, columns.dofs),
@@ -134,24 +132,8 @@ impl<'a, S: Simd> Group<'a, S> {
             if first_row + lane < out.rows() {
                 prefetch_body_outputs(out, first_row + lane);
             }
-            self.tree.walk_part(simd, lane, lanes, &dofs, &mut links);
+            self.tree.walk_part::<S, true>(simd, lane, lanes, &dofs, &mut links);
         }
-        let plan = self.call.plan;
-        let bodies = self.tree.bodies();
-        if plan.wanted[Field::LocalRot] {
-            links.find_local_rots(bodies);
-        }
-        if plan.at_com {
-            links.move_velocities_to_centres_of_mass(bodies);
-        }
-    }
-
-    #[simd]
-    #[inline(never)]
-    fn write(&mut self, _: S, out: &mut Outputs, row: usize) {
-        for field in ALL_FIELDS {
-            let (columns, width) = self.columns.of(field);
-            scatter::<S>(columns, width, &mut out.field(field)[row * width..]);
-        }
+        links.derive_fields(self.call.plan, self.tree.bodies());
     }
 }

@@ -43,8 +43,9 @@ impl<S: Simd> RootFrames<S> {
         [self.weights.rates[0][lane], self.weights.rates[1][lane]] = cursor.rates;
     }
 
+    /// The root's pose in one of the cursor's four frames.
     #[inline(always)]
-    fn frame(&self, frame: usize) -> (Vec3<S>, Quat<S>) {
+    pub fn frame(&self, frame: usize) -> (Vec3<S>, Quat<S>) {
         let [x, y, z, xy, zw] = self.words[frame];
         let v = Vec3([
             ((xy << 16) >> 16).to_float(),
@@ -97,14 +98,20 @@ impl<S: Simd> Placement<S> {
         }
     }
 
+    /// Each row's turn about the world's Z axis, unless the query moves no row.
+    #[inline(always)]
+    pub fn heading(&self) -> Option<Quat<S>> {
+        if !self.is_moved {
+            return None;
+        }
+        Some(Quat::from_axis_angle(Vec3::splat(self.yaw.token(), glam::Vec3::Z), self.yaw))
+    }
+
     /// Adds the travel, turns about the world's Z axis, then shifts.
     #[inline(always)]
     pub fn apply(&self, link: Link<S>) -> Link<S> {
         let pos = link.pos + self.travel;
-        if !self.is_moved {
-            return Link { pos, ..link };
-        }
-        let heading = Quat::from_axis_angle(Vec3::splat(self.yaw.token(), glam::Vec3::Z), self.yaw);
+        let Some(heading) = self.heading() else { return Link { pos, ..link } };
         Link {
             pos: heading * pos + self.offset,
             rot: heading * link.rot,

@@ -1,8 +1,7 @@
 //! The bytes that a row reads in the `joints` layout.
 
+use motiondeck_shared::clip::Header;
 use motiondeck_shared::clip::joints::ROOT_BYTES;
-use motiondeck_shared::clip::{FrameLayout, Header};
-use motiondeck_shared::plan::Plan;
 
 use crate::simd::lookahead::RowSource;
 use crate::simd::pages::{Pages, prefetch_guess};
@@ -18,32 +17,29 @@ pub struct Window<'a> {
 /// Reads windows in place, or copies those that are too near a page's end.
 pub struct Windows<'a> {
     pages: Pages<'a>,
-    layout: FrameLayout,
-    dofs: usize,
     /// How many dofs are read, in whole vectors.
     padded: usize,
     copies: [Vec<u8>; 2],
 }
 
 impl<'a> Windows<'a> {
-    pub fn new(pages: Pages<'a>, plan: &Plan, padded: usize) -> Self {
-        let layout = plan.frame_layout();
-        let dofs = plan.skeleton.dof_count();
-        Self { pages, layout, dofs, padded, copies: Default::default() }
+    pub fn new(pages: Pages<'a>, padded: usize) -> Self {
+        Self { pages, padded, copies: Default::default() }
     }
 
     /// Starts fetching a row's window.
     #[inline(always)]
     pub fn fetch(&self, source: &RowSource) {
-        prefetch_guess(source.start, self.layout.offset(0));
-        prefetch_guess(source.frames, 4 * self.layout.stride);
+        prefetch_guess(source.start, source.layout.offset(0));
+        prefetch_guess(source.frames, 4 * source.layout.stride);
     }
 
     #[inline(always)]
     pub fn of<'b>(&'b mut self, source: &'b RowSource) -> Window<'b> {
-        let Self { pages, layout, dofs, padded, copies: [start_copy, frames_copy] } = self;
+        let Self { pages, padded, copies: [start_copy, frames_copy] } = self;
+        let layout = source.layout;
         let lows = size_of::<Header>();
-        let steps = size_of::<Header>() + 4 * *dofs;
+        let steps = size_of::<Header>() + 4 * source.header.dofs as usize;
         let range_bytes = 4 * *padded;
         let frame_bytes = ROOT_BYTES + 2 * *padded;
         let [a, b, c, d] = source.cursor.frames;
