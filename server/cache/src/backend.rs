@@ -100,12 +100,12 @@ pub unsafe trait PinnedTable: Send + Sync {
     }
 
     /// Does the slow and fallible half of changing rows, which is to get the new clips. The table
-    /// does not change, and may be read meanwhile. Also tells whether a clip had to load.
+    /// does not change, and may be read meanwhile.
     fn stage(
         self: Arc<Self>,
         dataset: &Arc<Dataset>,
         changes: RowChanges,
-    ) -> Result<(Box<dyn StagedRows>, bool)>;
+    ) -> Result<Box<dyn StagedRows>>;
 
     /// See [`Pin::prefetch`](crate::Pin::prefetch).
     fn prefetch(&self, dataset: &Arc<Dataset>, first: u64, from: u64, clips: &[u32])
@@ -129,31 +129,35 @@ pub struct RowChanges {
 
 /// Row changes whose clips are at hand. Dropping this abandons the changes.
 pub trait StagedRows: Send {
+    /// Whether staging had to wait for a clip to load.
+    fn stalled(&self) -> bool;
+
     /// Writes the rows, and releases the outgoing clips behind the work that `order` stands for.
     ///
     /// # Safety
     /// The table has not been released. Nothing reads it during this call but the work that `order`
     /// stands for, and the outgoing clips are exactly those that no row is on afterwards.
-    unsafe fn commit(self: Box<Self>, order: &StreamOrder) -> Result<(), Failure>;
+    unsafe fn commit(self: Box<Self>, order: &StreamOrder) -> Result<(), AssignError>;
 }
 
-/// Why a commit, or any request to a server, failed.
-#[derive(Serialize, Deserialize)]
-pub enum Failure {
-    /// Nothing has changed.
-    Refused(Error),
-    /// Some of the work may have been done. After a commit, the table must not be read again.
-    Interrupted(Error),
+/// A commit that failed.
+pub enum AssignError {
+    /// Every row is as it was.
+    Unchanged(Error),
+    /// The device or the server failed part way through, so the table must not be read again.
+    Invalidated(Error),
 }
 
-impl From<Failure> for Error {
-    fn from((Failure::Refused(error) | Failure::Interrupted(error)): Failure) -> Self {
+impl From<AssignError> for Error {
+    fn from(
+        (AssignError::Unchanged(error) | AssignError::Invalidated(error)): AssignError,
+    ) -> Self {
         error
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for AssignError {
     fn from(error: Error) -> Self {
-        Self::Refused(error)
+        Self::Unchanged(error)
     }
 }

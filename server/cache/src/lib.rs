@@ -36,7 +36,7 @@ mod table;
 mod tests;
 
 pub use arena::{Arena, Fence};
-pub use backend::{CacheBackend, Failure, PinRequest, PinnedTable, RowChanges, StagedRows};
+pub use backend::{AssignError, CacheBackend, PinRequest, PinnedTable, RowChanges, StagedRows};
 pub use cache::{Cache, ImportedArena, Importer, SlabEvent, ViewerHold, fill_unpinned};
 pub use cancel::Cancel;
 pub use catalog::{Catalog, ClipRecord};

@@ -16,7 +16,7 @@ use motiondeck_shared::error::{Error, Result};
 use super::Cache;
 use super::hold::Hold;
 use crate::arena::{Arena, Fence};
-use crate::backend::{Failure, PinRequest, PinnedTable, RowChanges, StagedRows};
+use crate::backend::{AssignError, PinRequest, PinnedTable, RowChanges, StagedRows};
 use crate::cuda::StreamOrder;
 use crate::dataset::Dataset;
 use crate::ledger::{Admission, ClipKey, ClipRequest, Ledger, Outgoing, Priority, Request};
@@ -101,7 +101,7 @@ unsafe impl PinnedTable for LocalTable {
         self: Arc<Self>,
         dataset: &Arc<Dataset>,
         RowChanges { rows: changes, mut outgoing }: RowChanges,
-    ) -> Result<(Box<dyn StagedRows>, bool)> {
+    ) -> Result<Box<dyn StagedRows>> {
         let cache = &self.hold.cache;
         let began = Instant::now();
         let mut rows = Vec::with_capacity(changes.len());
@@ -133,7 +133,7 @@ unsafe impl PinnedTable for LocalTable {
             counts.stalls += 1;
             counts.stall_seconds += began.elapsed().as_secs_f64();
         }
-        Ok((Box::new(Staged { table: self, rows, outgoing, hold, deferred, encoded }), stalled))
+        Ok(Box::new(Staged { table: self, rows, outgoing, hold, deferred, encoded, stalled }))
     }
 
     fn prefetch(
@@ -165,11 +165,16 @@ struct Staged {
     /// The incoming clips that need the outgoing ones' room, and their bytes.
     deferred: Vec<ClipRequest>,
     encoded: Vec<Vec<u8>>,
+    stalled: bool,
 }
 
 impl StagedRows for Staged {
-    unsafe fn commit(self: Box<Self>, order: &StreamOrder) -> Result<(), Failure> {
-        let Self { table, rows, outgoing, hold, deferred, encoded } = *self;
+    fn stalled(&self) -> bool {
+        self.stalled
+    }
+
+    unsafe fn commit(self: Box<Self>, order: &StreamOrder) -> Result<(), AssignError> {
+        let Self { table, rows, outgoing, hold, deferred, encoded, .. } = *self;
         let cache = &table.hold.cache;
         let outgoing = Outgoing { holder: table.hold.id, clips: &outgoing };
         if !deferred.is_empty() || !order.can_queue() {
@@ -203,8 +208,8 @@ impl StagedRows for Staged {
 
 /// Runs a write that cannot be undone but can be repeated, so only a device that keeps failing
 /// leaves a table half changed.
-fn past_no_return<T>(write: impl Fn() -> Result<T>) -> Result<T, Failure> {
-    write().or_else(|_| write()).map_err(Failure::Interrupted)
+fn past_no_return<T>(write: impl Fn() -> Result<T>) -> Result<T, AssignError> {
+    write().or_else(|_| write()).map_err(AssignError::Invalidated)
 }
 
 /// A window on the caller's sequence of upcoming clips, which are held until a pin needs the room.

@@ -7,7 +7,7 @@ use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
 
 use super::{Contents, Pin, Table};
-use crate::backend::{CacheBackend, Failure, PinRequest, PinnedTable, RowChanges};
+use crate::backend::{AssignError, CacheBackend, PinRequest, PinnedTable, RowChanges};
 use crate::cancel::Cancel;
 use crate::cuda::{CallerStream, StreamOrder};
 use crate::dataset::Dataset;
@@ -113,16 +113,18 @@ impl Pin {
             return self.assign_anew(backend, dataset, &changes);
         }
         let difference = self.with_contents(|contents| contents.rows.difference(&changes))?;
-        if difference.rows.is_empty() {
-            return self.commit(dataset, &changes, |_| Ok(())).map(|()| false);
-        }
-        let (staged, stalled) = pinned.stage(dataset, difference)?;
+        let staged = (!difference.rows.is_empty()).then(|| pinned.stage(dataset, difference));
+        let staged = staged.transpose()?;
+        let stalled = staged.as_ref().is_some_and(|staged| staged.stalled());
         self.commit(dataset, &changes, |table| {
             // SAFETY: `commit` keeps the host's readers out of a table that is not released,
             // `streams` has all the launches, and `difference` counted the outgoing clips.
-            let committed = unsafe { staged.commit(&shared.streams.order(stream)) };
-            table.is_invalid = matches!(committed, Err(Failure::Interrupted(_)));
-            Ok(committed?)
+            staged.map_or(Ok(()), |it| unsafe { it.commit(&shared.streams.order(stream)) }).map_err(
+                |failure| {
+                    table.is_invalid = matches!(failure, AssignError::Invalidated(_));
+                    failure.into()
+                },
+            )
         })?;
         Ok(stalled)
     }
@@ -222,8 +224,9 @@ impl Pin {
             ))),
         };
         let rows = filled.map(find).collect::<Result<_>>()?;
-        let (staged, stalled) =
+        let staged =
             Arc::clone(&pinned).stage(dataset, RowChanges { rows, outgoing: Vec::new() })?;
+        let stalled = staged.stalled();
         // SAFETY: nothing else knows of the new table, and no clip leaves it.
         unsafe { staged.commit(&StreamOrder::default()) }?;
         self.commit(dataset, changes, |table| {

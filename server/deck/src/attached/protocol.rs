@@ -6,9 +6,8 @@
 use std::fmt;
 use std::ops::Range;
 
-pub use motiondeck_cache::Failure;
 use motiondeck_cache::cuda::Uuid;
-use motiondeck_cache::{PinRequest, RowChanges};
+use motiondeck_cache::{AssignError, Error, PinRequest, RowChanges};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{DatasetKey, DatasetRequest};
@@ -99,4 +98,36 @@ pub enum Message {
     Map(Range<usize>),
     /// The client must unmap this slab, and then send [`Request::Unmapped`].
     Unmap(Range<usize>),
+}
+
+/// Why a call failed.
+#[derive(Serialize, Deserialize)]
+pub enum Failure {
+    /// Nothing has changed.
+    Refused(Error),
+    /// Some of the request may have been done.
+    Interrupted(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl From<AssignError> for Failure {
+    fn from(failure: AssignError) -> Self {
+        match failure {
+            AssignError::Unchanged(error) => Self::Refused(error),
+            AssignError::Invalidated(error) => Self::Interrupted(error),
+        }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Refused(error) | Failure::Interrupted(error) => error,
+        }
+    }
 }

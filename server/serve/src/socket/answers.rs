@@ -68,8 +68,8 @@ impl<'a> ClientState<'a> {
             }
             Request::Stage { table, dataset, changes } => {
                 let table = self.table(table)?;
-                let (staged, stalled) =
-                    Arc::clone(&table.pinned).stage(&self.dataset(&dataset)?, changes)?;
+                let staged = Arc::clone(&table.pinned).stage(&self.dataset(&dataset)?, changes)?;
+                let stalled = staged.stalled();
                 encode(&(self.insert(ClientHold::Staged(table, staged))?, stalled))
             }
             Request::Commit(id) => encode(&self.commit(id)?),

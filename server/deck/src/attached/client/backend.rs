@@ -13,8 +13,8 @@ use std::time::Duration;
 use motiondeck_cache::cuda::StreamOrder;
 use motiondeck_cache::sync::lock;
 use motiondeck_cache::{
-    Arena, CacheBackend, Cancel, Dataset, Fence, PinRequest, PinnedTable, Residency, RowChanges,
-    Span, StagedRows,
+    Arena, AssignError, CacheBackend, Cancel, Dataset, Fence, PinRequest, PinnedTable, Residency,
+    RowChanges, Span, StagedRows,
 };
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Limit, Result};
@@ -89,14 +89,14 @@ unsafe impl PinnedTable for ServerTable {
         self: Arc<Self>,
         dataset: &Arc<Dataset>,
         changes: RowChanges,
-    ) -> Result<(Box<dyn StagedRows>, bool)> {
+    ) -> Result<Box<dyn StagedRows>> {
         let key = key_of(dataset)?;
         let (id, stalled) = ask_for_room(&self.link, || Request::Stage {
             table: self.id,
             dataset: key.clone(),
             changes: changes.clone(),
         })?;
-        Ok((Box::new(ServerStaged { link: Arc::clone(&self.link), id: Some(id) }), stalled))
+        Ok(Box::new(ServerStaged { link: Arc::clone(&self.link), id: Some(id), stalled }))
     }
 
     fn prefetch(
@@ -151,14 +151,22 @@ struct ServerStaged {
     link: Arc<Link>,
     /// `None` once the server has been told to commit them.
     id: Option<HoldId>,
+    stalled: bool,
 }
 
 impl StagedRows for ServerStaged {
-    unsafe fn commit(mut self: Box<Self>, order: &StreamOrder) -> Result<(), Failure> {
+    fn stalled(&self) -> bool {
+        self.stalled
+    }
+
+    unsafe fn commit(mut self: Box<Self>, order: &StreamOrder) -> Result<(), AssignError> {
         order.wait_for_readers()?;
         let request = Request::Commit(self.id.take().expect("committing consumes the changes"));
         // Only the answer tells whether the rows changed, so Ctrl-C must not end the wait for it.
-        Cancel::default().watch(|| self.link.call(request))
+        Cancel::default().watch(|| self.link.call(request)).map_err(|failure| match failure {
+            Failure::Interrupted(error) => AssignError::Invalidated(error),
+            other => AssignError::Unchanged(other.into()),
+        })
     }
 }
 
