@@ -54,8 +54,8 @@ pub fn choose_up(inferred: UpAxis, context: &mut Context, note: Option<String>) 
 fn units(span: f32, names: &[&str]) -> (f64, &'static str) {
     // An adult spans about 2.2 m. A robot or a lone limb may be any size, so only a whole human
     // can show one of the rarer units.
-    let is_hips = |name: &&str| ["hips", "hip"].map(|end| name.to_lowercase().ends_with(end));
-    let is_human = names.len() >= 15 && names[..3].iter().flat_map(is_hips).any(|is| is);
+    let is_hips = |name: &&str| ["hips", "hip"].iter().any(|it| name.to_lowercase().ends_with(it));
+    let is_human = names.len() >= 15 && names[..3].iter().any(is_hips);
     match span {
         ..LARGEST_SPAN => (1.0, "metres"),
         ..28.0 if is_human => (0.1, "decimetres"),
@@ -79,17 +79,6 @@ pub fn span(bones: &[(Option<usize>, f32)]) -> f32 {
         }
     }
     longest
-}
-
-/// Lists `root` and the joints below it, depth first with siblings in their own order.
-pub fn depth_first(parents: &[Option<usize>], root: usize) -> Vec<usize> {
-    let mut order = Vec::new();
-    let mut waiting = vec![root];
-    while let Some(joint) = waiting.pop() {
-        order.push(joint);
-        waiting.extend((0..parents.len()).rev().filter(|&child| parents[child] == Some(joint)));
-    }
-    order
 }
 
 /// A lost rotation under this many radians gets no note: well above the rounding of float32, and

@@ -25,6 +25,7 @@ mod pickle;
 mod smpl;
 mod table;
 mod text;
+mod tree;
 pub mod write;
 
 pub use motiondeck_shared::options::{JointOrder, UpAxis};

@@ -6,14 +6,15 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use glam::{Mat3, Quat, Vec3};
-use motiondeck_shared::kinematics::{Link, walk_still};
+use motiondeck_shared::kinematics::Link;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
 use crate::SourceClip;
 use crate::context::Context;
 use crate::error::{Flag, Result, bail, message};
-use crate::human::{JointSolver, depth_first};
+use crate::human::JointSolver;
+use crate::tree::{depth_first, posed};
 
 /// The joints from pelvis to wrists, with which every variant starts.
 pub const BODY: Range<usize> = 0..22;
@@ -77,9 +78,8 @@ pub fn variant(count: usize) -> Option<Vec<usize>> {
 pub fn depth_first_variant(count: usize) -> Option<Vec<usize>> {
     let variant = variant(count)?;
     let parents: Vec<Option<usize>> = (0..COUNT).map(parent).collect();
-    Some(
-        depth_first(&parents, PELVIS).into_iter().filter(|joint| variant.contains(joint)).collect(),
-    )
+    let all = depth_first(&parents, PELVIS);
+    Some(all.into_iter().filter(|joint| variant.contains(joint)).collect())
 }
 
 /// A joint's parent, which has a lower number than the joint.
@@ -149,7 +149,7 @@ impl SmplRobot {
             context.notes.add(message!(
                 "several SMPL robots fit it equally; used the first ({}); for another, pass only \
                  that one with {}",
-                context.options.robots[best.robot].origin.0,
+                context.options.robots[best.robot].path.display(),
                 Flag::Robot
             ));
         }
@@ -174,6 +174,8 @@ impl SmplRobot {
 
     /// Returns `None` unless the skeleton has the 22 joints of SMPL's body.
     pub fn new(robot: usize, skeleton: &Skeleton) -> Option<Self> {
+        // Every clip that is scored comes here, and this rules out most robots quickly.
+        skeleton.body_names().find(|name| name.eq_ignore_ascii_case("neck"))?;
         let named: Vec<Option<usize>> = skeleton.body_names().map(joint_named).collect();
         let body_of = |joint| named.iter().position(|&own| own == Some(joint));
         let bodies: Vec<usize> = BODY.map(body_of).collect::<Option<_>>()?;
@@ -202,7 +204,5 @@ fn rest_pose(skeleton: &Skeleton) -> Vec<Link> {
         _ => vec![0.0; joint.dofs().len()],
     };
     let values: Vec<f32> = skeleton.joints().flat_map(at_rest).collect();
-    let mut links = Vec::new();
-    walk_still(skeleton, Link::default(), &values, &mut links);
-    links
+    posed(skeleton, Link::default(), &values)
 }

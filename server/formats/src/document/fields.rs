@@ -16,7 +16,7 @@ const BYTES_PER_LIST: u64 = 64;
 const MAX_NAMES: usize = 1 << 20;
 
 /// Finite numbers, with the last axis running fastest.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Floats<T = f32> {
     pub shape: Vec<usize>,
     pub values: Vec<T>,

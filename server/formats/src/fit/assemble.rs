@@ -1,15 +1,16 @@
 //! Puts what a file holds into a skeleton's order, with velocities of the bodies' origins.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use glam::{Quat, Vec3};
+use itertools::{Itertools, iproduct};
 use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::kinematics::Link;
 use motiondeck_shared::motion::{Motion, Track};
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
-use super::{Bodies, BodyKind, PROBES, RawClip, gather, spread};
+use super::{Bodies, BodyKind, Mapping, PROBES, RawClip, after, gather, spread};
 use crate::Model;
 use crate::axes::rotation;
 use crate::document::Floats;
@@ -19,8 +20,8 @@ use crate::error::Notes;
 /// With `record`, it keeps the file's bodies and velocities too.
 pub fn motion(
     stored: &RawClip,
-    dofs: &[Option<usize>],
-    bodies: &[Option<usize>],
+    dofs: &Mapping,
+    bodies: &Mapping,
     quat: QuatOrder,
     record: bool,
 ) -> Motion {
@@ -38,16 +39,16 @@ pub fn motion(
     if let Some(contacts) = &stored.contacts {
         motion.channels.push(Channel::contacts(&[bodies.len()], columns(contacts, bodies)));
     }
-    if record {
-        motion.recorded.dof_vel =
-            stored.dof_vel.as_ref().map(|vel| columns(vel, dofs)).unwrap_or_default();
-        if let Some(stored) = stored.bodies.as_ref().filter(|stored| stored.kind != BodyKind::Key) {
-            let track = |index: &Option<usize>| {
-                index.map(|index| world_track(stored, index, quat, &motion))
-            };
-            motion.recorded.bodies =
-                bodies.iter().map(track).map(Option::unwrap_or_default).collect();
-        }
+    if stored.conventions.is_scene {
+        motion.channels.extend(objects(stored, dofs, bodies, quat));
+    }
+    if let Some(vel) = stored.dof_vel.as_ref().filter(|_| record) {
+        motion.recorded.dof_vel = columns(vel, dofs);
+    }
+    if let Some(stored) = stored.bodies.as_ref().filter(|it| record && it.kind != BodyKind::Key) {
+        let track = |index| world_track(stored, index, quat, &motion);
+        let tracks = bodies.iter().map(|index| index.map(track).unwrap_or_default());
+        motion.recorded.bodies = tracks.collect();
     }
     motion
 }
@@ -64,10 +65,8 @@ fn columns(table: &Floats, mapping: &[Option<usize>]) -> Vec<f32> {
 fn world_track(bodies: &Bodies, index: usize, quat: QuatOrder, motion: &Motion) -> Track {
     let mut track = bodies.track(index, quat);
     if bodies.kind == BodyKind::Local {
-        for (pos, (origin, heading)) in
-            track.pos.iter_mut().zip(motion.root_pos.iter().zip(&motion.root_rot))
-        {
-            *pos = *origin + heading.normalize() * *pos;
+        for (frame, pos) in track.pos.iter_mut().enumerate() {
+            *pos = motion.root_pos[frame] + motion.root_rot[frame].normalize() * *pos;
         }
     }
     track
@@ -83,41 +82,23 @@ fn in_xyzw(mut channel: Channel, quat: QuatOrder) -> Channel {
 }
 
 /// The channels of a scene's objects: whatever follows the robot among its joints and bodies.
-pub fn objects(
-    stored: &RawClip,
-    dofs: &[Option<usize>],
-    bodies: &[Option<usize>],
-    quat: QuatOrder,
-) -> Vec<Channel> {
-    let after =
-        |mapping: &[Option<usize>]| mapping.iter().flatten().max().map_or(0, |last| last + 1);
-    let mut channels = Vec::new();
+fn objects(stored: &RawClip, dofs: &Mapping, bodies: &Mapping, quat: QuatOrder) -> Vec<Channel> {
+    let joints = (after(dofs)..stored.dof_count()).map(Some).collect_vec();
+    let of_joints =
+        |name, table| Channel::new(name, &[joints.len()], Blend::Linear, columns(table, &joints));
+    let mut channels = vec![of_joints("object_dof_pos", &stored.dof_pos)];
+    channels.extend(stored.dof_vel.as_ref().map(|vel| of_joints("object_dof_vel", vel)));
 
-    let joints: Vec<_> = (after(dofs)..stored.dof_count()).map(Some).collect();
-    for (name, table) in
-        [("object_dof_pos", Some(&stored.dof_pos)), ("object_dof_vel", stored.dof_vel.as_ref())]
-    {
-        let values = table.map(|table| columns(table, &joints)).unwrap_or_default();
-        channels.push(Channel::new(name, &[joints.len()], Blend::Linear, values));
-    }
-
-    if let Some(stored) = &stored.bodies {
+    if let Some(Bodies { count, pos, rot, vel, ang_vel, .. }) = &stored.bodies {
         let first = after(bodies);
-        let count = stored.count;
-        let shape =
-            |width| if count - first == 1 { vec![width] } else { vec![count - first, width] };
-        for (name, vectors) in [
-            ("object_pos", &stored.pos),
-            ("object_vel", &stored.vel),
-            ("object_ang_vel", &stored.ang_vel),
-        ] {
-            let values = vectors
-                .chunks_exact(count)
-                .flat_map(|frame| &frame[first..])
-                .flat_map(Vec3::to_array);
+        let objects = count - first;
+        let shape = |width| if objects == 1 { vec![width] } else { vec![objects, width] };
+        for (name, all) in [("object_pos", pos), ("object_vel", vel), ("object_ang_vel", ang_vel)] {
+            let vectors = all.chunks_exact(*count).flat_map(|frame| &frame[first..]);
+            let values = vectors.flat_map(Vec3::to_array);
             channels.push(Channel::new(name, &shape(3), Blend::Linear, values.collect()));
         }
-        let rotations = stored.rot.chunks_exact(count).flat_map(|frame| &frame[first..]);
+        let rotations = rot.chunks_exact(*count).flat_map(|frame| &frame[first..]);
         let values = rotations.flat_map(|&rot| rotation(rot, quat).to_array());
         channels.push(Channel::new("object_rot", &shape(4), Blend::Slerp, values.collect()));
     }
@@ -131,11 +112,11 @@ const SLIP: f32 = 1e-3;
 /// Makes the recorded velocities those of the bodies' origins. Isaac and holosoma store those of
 /// the centres of mass, and files do not say which they hold.
 ///
-/// `is_isaac` says that the file has
-/// Isaac's joint order, which is the only hint where the model gives no centres of mass.
+/// `is_isaac` says that the file has Isaac's joint order, which is the only hint where the model
+/// gives no centres of mass.
 pub fn move_to_origins(motion: &mut Motion, robot: &Model, is_isaac: bool, notes: &mut Notes) {
     let skeleton = &*robot.skeleton;
-    let error = |points: &[Option<Vec3>]| Hypothesis { motion, skeleton, points }.error();
+    let error = |points: &[Option<Vec3>]| velocity_error(motion, skeleton, points);
     let at_origins = error(&vec![None; skeleton.bodies().len()]);
     let own: Vec<_> = skeleton.bodies().iter().map(|body| body.com).collect();
     let [own, merged] =
@@ -157,15 +138,16 @@ pub fn move_to_origins(motion: &mut Motion, robot: &Model, is_isaac: bool, notes
     }
     for (centre, track) in centres.into_iter().zip(&mut motion.recorded.bodies) {
         match centre {
-            Some(com) => {
-                for ((vel, rot), ang_vel) in
-                    track.vel.iter_mut().zip(&track.rot).zip(&track.ang_vel)
-                {
-                    *vel -= ang_vel.cross(rot.normalize() * com);
-                }
-            }
+            Some(com) => move_velocities(track, -com),
             None => track.vel.clear(),
         }
+    }
+}
+
+/// Makes a track's linear velocities those of a point that is `offset` away in the body's frame.
+pub fn move_velocities(track: &mut Track, offset: Vec3) {
+    for ((vel, rot), ang_vel) in track.vel.iter_mut().zip(&track.rot).zip(&track.ang_vel) {
+        *vel += ang_vel.cross(rot.normalize() * offset);
     }
 }
 
@@ -173,66 +155,48 @@ fn has_velocities(track: &Track) -> bool {
     !(track.rot.is_empty() || track.vel.is_empty() || track.ang_vel.is_empty())
 }
 
-/// The recorded bodies, supposing that their velocities are of these points.
-struct Hypothesis<'a> {
-    motion: &'a Motion,
-    skeleton: &'a Skeleton,
-    /// A point in each body's frame. `None` is the body's origin.
-    points: &'a [Option<Vec3>],
-}
-
-impl Hypothesis<'_> {
-    /// The mean speed at which joints would come apart. In a file of too few bodies to show
-    /// that, how far velocities are from the change in positions.
-    fn error(&self) -> f32 {
-        self.mean(Self::slip).or_else(|| self.mean(Self::drift)).unwrap_or_default()
-    }
-
-    fn mean(&self, error: fn(&Self, usize, usize) -> Option<Vec3>) -> Option<f32> {
-        let errors = spread(self.motion.frames(), PROBES).flat_map(|frame| {
-            (0..self.skeleton.bodies().len()).filter_map(move |body| error(self, body, frame))
-        });
-        let (sum, count) =
-            errors.fold((0.0, 0), |(sum, count), error| (sum + error.length(), count + 1));
-        (count > 0).then(|| sum / count as f32)
-    }
-
-    fn slip(&self, index: usize, frame: usize) -> Option<Vec3> {
-        let body = &self.skeleton.bodies()[index];
-        let anchor = |joint: &Joint| match *joint {
-            Joint::Hinge { anchor, .. } | Joint::Ball { anchor, .. } => Some(anchor),
-            _ => None,
-        };
-        let pivot = body.joints.first().map_or(Some(Vec3::ZERO), anchor)?;
-        body.joints.iter().all(|joint| anchor(joint) == Some(pivot)).then_some(())?;
-        let parent = self.link(body.parent?, frame)?;
-        let pivot = self.link(index, frame)?.at(pivot);
-        Some(pivot.vel - parent.vel - parent.ang_vel.cross(pivot.pos - parent.pos))
-    }
-
-    fn drift(&self, body: usize, frame: usize) -> Option<Vec3> {
-        let vel = self.link(body, frame)?.vel;
-        Some(vel - self.motion.difference(frame).of_pos(&self.motion.recorded.bodies[body].pos))
-    }
-
-    fn link(&self, body: usize, frame: usize) -> Option<Link> {
-        let track =
-            Some(&self.motion.recorded.bodies[body]).filter(|track| has_velocities(track))?;
+/// The mean speed at which joints would come apart, if the recorded velocities were of these points
+/// in the bodies' frames. In a file of too few bodies to show that, how far the velocities would be
+/// from the change in positions. `None` is a body's origin.
+fn velocity_error(motion: &Motion, skeleton: &Skeleton, points: &[Option<Vec3>]) -> f32 {
+    let tracks = &motion.recorded.bodies;
+    let link = |frame: usize, body: usize| {
+        let track = Some(&tracks[body]).filter(|track| has_velocities(track))?;
         let rot = track.rot[frame].normalize();
         let ang_vel = track.ang_vel[frame];
-        let point = self.points[body].unwrap_or_default();
-        Some(Link {
-            pos: track.pos[frame],
-            rot,
-            vel: track.vel[frame] - ang_vel.cross(rot * point),
-            ang_vel,
-        })
+        let vel = track.vel[frame] - ang_vel.cross(rot * points[body].unwrap_or_default());
+        Some(Link { pos: track.pos[frame], rot, vel, ang_vel })
+    };
+    let slip = |(frame, index): (usize, usize)| {
+        let body = &skeleton.bodies()[index];
+        let parent = link(frame, body.parent?)?;
+        let pivot = link(frame, index)?.at(pivot(&body.joints)?);
+        Some(pivot.vel - parent.vel - parent.ang_vel.cross(pivot.pos - parent.pos))
+    };
+    let drift = |(frame, body): (usize, usize)| {
+        Some(link(frame, body)?.vel - motion.difference(frame).of_pos(&tracks[body].pos))
+    };
+    let probes = iproduct!(spread(motion.frames(), PROBES), 0..tracks.len());
+    let mut errors = probes.clone().filter_map(slip).collect_vec();
+    if errors.is_empty() {
+        errors.extend(probes.filter_map(drift));
     }
+    errors.iter().map(|error| error.length()).sum::<f32>() / errors.len().max(1) as f32
+}
+
+/// The point of a body that its joints leave in place, if there is one.
+fn pivot(joints: &[Joint]) -> Option<Vec3> {
+    let anchor = |joint: &Joint| match *joint {
+        Joint::Hinge { anchor, .. } | Joint::Ball { anchor, .. } => Some(anchor),
+        _ => None,
+    };
+    let pivot = joints.first().map_or(Some(Vec3::ZERO), anchor);
+    pivot.filter(|_| joints.iter().all(|joint| anchor(joint) == pivot))
 }
 
 /// Each body's centre of mass in its own frame, once each fixed body is merged into its parent, as
 /// Isaac does. Without `masses`, which are by name, the centres stay as they are.
-pub fn merged_centres(skeleton: &Skeleton, masses: &HashMap<String, f32>) -> Vec<Option<Vec3>> {
+pub fn merged_centres(skeleton: &Skeleton, masses: &BTreeMap<String, f32>) -> Vec<Option<Vec3>> {
     let bodies = skeleton.bodies();
     // For each body: the one that it is merged into, and its pose there.
     let mut owners: Vec<(usize, Link)> = Vec::new();

@@ -5,18 +5,19 @@
 //! robot that lies, crawls, floats or sinks.
 
 use glam::{Quat, Vec3};
+use itertools::iproduct;
 use motiondeck_shared::kinematics::Link;
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::rotation::is_plausible;
 use motiondeck_shared::skeleton::Skeleton;
 
-use super::order::sorting_changes_isaac_order;
+use super::order::{JointLayout, sorting_changes_isaac_order};
 use super::plausibility::{Score, Scorer};
 use super::prior::Order;
-use super::{Conventions, Known, Mapping, Prior, gather};
+use super::{Conventions, Known, Prior, gather};
 use crate::axes::{World, rotation};
 use crate::context::Context;
-use crate::error::{Flag, Message, Result, bail, message};
+use crate::error::{Flag, Message, Notes, Result, bail, message};
 use crate::{JointOrder, UpAxis};
 
 /// How much cheaper another reading must be, at the least, to replace the default's joint order or
@@ -29,15 +30,6 @@ const DOUBT: f32 = 0.25;
 const UNBALANCED_DOUBT: f32 = 1.5;
 /// Costs that are this near do not tell two readings apart.
 const TIE: f32 = 0.05;
-
-/// One order of a file's joint values.
-#[derive(Clone, PartialEq)]
-pub struct JointLayout {
-    /// Which order it is, or `None` if the file names its joints in an order of its own.
-    pub order: Option<JointOrder>,
-    /// The file's column for each of the skeleton's dofs.
-    pub mapping: Mapping,
-}
 
 /// A clip of at least one frame as its file has it, and the orders that it may be in.
 pub struct AmbiguousClip<'a> {
@@ -95,42 +87,33 @@ impl AmbiguousClip<'_> {
             keep_given(&mut candidates, |it| Some(it.quat), context);
         } else if let Prior::Stated(stated) = self.conventions.quat {
             if best(&candidates).quat != stated {
+                let [name, other] = [stated, stated.other()].map(Order::name);
                 context.notes.add(format!(
-                    "it says that its quaternions are {}, and was read so, but its motion is far \
-                     more plausible as {}; if that is right, correct the file",
-                    stated.name(),
-                    stated.other().name()
+                    "it says that its quaternions are {name}, and was read so, but its motion is \
+                     far more plausible as {other}; if that is right, correct the file"
                 ));
             }
             candidates.retain(|it| it.quat == stated);
         }
-        let order_is_open = self.layouts.iter().any(|it| it.order != self.layouts[0].order);
-        if order_is_open {
+        if self.layouts.iter().any(|it| it.order != self.layouts[0].order) {
             keep_given(&mut candidates, |it| it.joint_order, context);
         }
 
         let chosen = best(&candidates);
-        note_changes(&chosen, &candidates[0], context);
+        note_changes(chosen, &candidates[0], context);
         if quat_is_open && options.quat.is_none() {
-            self.check_quat(&chosen, &candidates, context)?;
+            self.check_quat(chosen, &candidates, &mut context.notes)?;
         }
-        if let (Prior::Weak(_), None, Some(order)) =
-            (self.conventions.joint_order, options.joint_order, chosen.joint_order)
-            && let Some(rival) = cheapest(&candidates, |it| it.joint_order != Some(order))
-            && rival.score.cost < chosen.score.cost + TIE
-            && self.joints_differ(chosen.layout, rival.layout)
-            && rival.score.cost - rival.score.limit_cost
-                < chosen.score.cost - chosen.score.limit_cost + TIE
-        {
-            context.notes.add(order.assumed());
+        if let (Prior::Weak(_), None) = (self.conventions.joint_order, options.joint_order) {
+            self.check_joint_order(chosen, &candidates, context);
         }
         if self.layouts.len() > 1 && sorting_changes_isaac_order(self.skeleton) {
-            check_siblings(&chosen, &candidates, context);
+            check_siblings(chosen, &candidates, context);
         }
         if options.up.is_none() {
-            check_up(&chosen, &candidates, context)?;
+            check_up(chosen, &candidates, context)?;
         }
-        self.check_footing(&chosen, &candidates)?;
+        self.check_footing(chosen, &candidates)?;
         Ok(chosen)
     }
 
@@ -149,53 +132,57 @@ impl AmbiguousClip<'_> {
         let scale = options.scale.filter(|_| self.known.scale.is_none()).unwrap_or(1.0);
         let mut scales = vec![scale as f32, 1.0];
         scales.dedup();
-        let offset = self.known.root_offset;
-        let worlds =
-            ups.iter().flat_map(|&up| scales.iter().map(move |&scale| World { up, scale, offset }));
 
         let mut candidates = Vec::new();
-        for world in worlds {
-            for &quat in &quats {
-                for (layout, JointLayout { order, .. }) in self.layouts.iter().enumerate() {
-                    let score = Score::default();
-                    candidates.push(Candidate { quat, layout, joint_order: *order, world, score });
-                }
-            }
+        for (up, scale, quat, layout) in iproduct!(ups, scales, quats, 0..self.layouts.len()) {
+            let world = World { up, scale, offset: self.known.root_offset };
+            let joint_order = self.layouts[layout].order;
+            let score = Score::default();
+            candidates.push(Candidate { quat, layout, joint_order, world, score });
         }
         // A clip with invalid quaternions gets a better message when it is checked.
         let is_valid = self.root_rot.iter().all(|&rot| is_plausible(rot));
-        if is_valid && !options.as_is {
-            self.score(&mut candidates);
+        if options.as_is || !is_valid {
+            return vec![candidates[0]];
         }
-        if options.as_is || !is_valid || candidates.iter().any(|it| !it.score.cost.is_finite()) {
-            candidates.truncate(1);
-        }
-        candidates
-    }
-
-    fn score(&self, candidates: &mut [Candidate]) {
         let scorer = Scorer::new(self.skeleton, self.root_pos.len(), self.fps);
-        let columns = self.dof_pos.len() / self.root_pos.len();
-        let poses = |layout: &JointLayout| {
-            scorer
-                .poses(|frame| gather(&self.dof_pos[frame * columns..], &layout.mapping).collect())
-        };
-        let poses = Vec::from_iter(self.layouts.iter().map(poses));
-        for Candidate { quat, layout, world, score, .. } in candidates {
+        let poses = |layout| scorer.poses(|frame| self.dofs(layout, frame).collect());
+        let poses = Vec::from_iter((0..self.layouts.len()).map(poses));
+        for Candidate { quat, layout, world, score, .. } in &mut candidates {
             *score = scorer.score(&poses[*layout], |frame| {
                 let rot = rotation(self.root_rot[frame], *quat).normalize();
                 Link::still(world.root_pos(self.root_pos[frame]), world.rotation(rot))
             });
         }
+        let are_finite = candidates.iter().all(|it| it.score.cost.is_finite());
+        if are_finite { candidates } else { vec![candidates[0]] }
     }
 
-    /// Whether two layouts give different joint values, which they do not in a rest pose.
-    fn joints_differ(&self, one: usize, other: usize) -> bool {
+    /// A frame's joint values in the skeleton's order, if the file has this layout.
+    fn dofs(&self, layout: usize, frame: usize) -> impl Iterator<Item = f32> {
         let columns = self.dof_pos.len() / self.root_pos.len();
-        let pairs = || self.layouts[one].mapping.iter().zip(&self.layouts[other].mapping);
-        let differs =
-            |row: &[f32]| pairs().any(|(a, b)| a.map(|at| row[at]) != b.map(|at| row[at]));
-        self.dof_pos.chunks_exact(columns).any(differs)
+        gather(&self.dof_pos[frame * columns..], &self.layouts[layout].mapping)
+    }
+
+    /// Notes a clip that is as plausible in the other joint order, unless that gives the same
+    /// values, as in a rest pose.
+    fn check_joint_order(&self, chosen: Candidate, all: &[Candidate], context: &mut Context) {
+        let Some(order) = chosen.joint_order else { return };
+        let Some(rival) = cheapest(all, |it| it.joint_order != Some(order)) else { return };
+        let differs = |frame| self.dofs(chosen.layout, frame).ne(self.dofs(rival.layout, frame));
+        let without_limits = |score: Score| score.cost - score.limit_cost;
+        if rival.score.cost < chosen.score.cost + TIE
+            && without_limits(rival.score) < without_limits(chosen.score) + TIE
+            && (0..self.root_pos.len()).any(differs)
+        {
+            let owner = |it| if it == JointOrder::Mjcf { "the MJCF's" } else { "Isaac Sim's" };
+            context.notes.add(message!(
+                "assumed that joints are in {} order; if they are in {}, pass {}",
+                owner(order),
+                owner(order.other()),
+                order.other().hint()
+            ));
+        }
     }
 
     /// Refuses a clip whose feet and balance are more plausible in the other quaternion order,
@@ -203,7 +190,7 @@ impl AmbiguousClip<'_> {
     ///
     /// The floor cannot settle every case. A clip may float or sink, and the wrong quaternion order
     /// turns heading into roll, so near one heading the robot stands in both orders.
-    fn check_footing(&self, chosen: &Candidate, all: &[Candidate]) -> Result<()> {
+    fn check_footing(&self, chosen: Candidate, all: &[Candidate]) -> Result<()> {
         // One moment of a stride or a fall may look better in a wrong reading, so a brief clip
         // needs a wider margin, and none is enough for a single frame.
         let seconds = (self.root_pos.len() - 1) as f32 / self.fps as f32;
@@ -212,48 +199,41 @@ impl AmbiguousClip<'_> {
             it.score.floorless_cost + doubt + 1.0 / seconds < chosen.score.floorless_cost
         };
         let better = || all.iter().filter(|it| it.layout == chosen.layout).filter(is_better);
-        if !better().any(|it| it.quat != chosen.quat && it.world == chosen.world) {
-            // A robot that lies straight also stands along another axis, so lying on the floor
-            // is never held against it.
-            let has_no_footing = !(chosen.score.is_on_floor || chosen.score.is_on_feet);
-            let stands = |it: &Candidate| it.world.up != chosen.world.up && it.score.is_balanced;
-            if has_no_footing && better().any(stands) {
-                bail!(
-                    "it may lie off the floor with Z up, or stand off the floor with Y up; say \
-                     which with {}",
-                    Flag::Up
-                );
-            }
-            return Ok(());
+        if better().any(|it| it.quat != chosen.quat && it.world == chosen.world) {
+            let may_be_up = better().any(|it| it.world.up != chosen.world.up);
+            let or_up = may_be_up.then(|| message!(", or which axis is up with {}", Flag::Up));
+            bail!(
+                "its feet and balance suggest {} quaternions, but do not rule out {}; say which \
+                 they are with {}{}",
+                chosen.quat.other().name(),
+                chosen.quat.name(),
+                Flag::SourceQuat,
+                or_up.unwrap_or_default()
+            );
         }
-        let may_be_up = better().any(|it| it.world.up != chosen.world.up);
-        bail!(
-            "its feet and balance suggest {} quaternions, but do not rule out {}; say which they \
-             are with {}{}",
-            chosen.quat.other().name(),
-            chosen.quat.name(),
-            Flag::SourceQuat,
-            if may_be_up {
-                message!(", or which axis is up with {}", Flag::Up)
-            } else {
-                Message::default()
-            }
-        )
+        // A robot that lies straight also stands along another axis, so lying on the floor is
+        // never held against it.
+        let has_no_footing = !(chosen.score.is_on_floor || chosen.score.is_on_feet);
+        let stands = |it: &Candidate| it.world.up != chosen.world.up && it.score.is_balanced;
+        if has_no_footing && better().any(stands) {
+            bail!(
+                "it may lie off the floor with Z up, or stand off the floor with Y up; say which \
+                 with {}",
+                Flag::Up
+            );
+        }
+        Ok(())
     }
 
     /// Refuses a clip that is upside down where it could stand, and notes one that may be in either
     /// order.
-    fn check_quat(
-        &self,
-        chosen: &Candidate,
-        all: &[Candidate],
-        context: &mut Context,
-    ) -> Result<()> {
+    fn check_quat(&self, chosen: Candidate, all: &[Candidate], notes: &mut Notes) -> Result<()> {
         let is_rival = |it: &Candidate| it.quat != chosen.quat && it.world == chosen.world;
         let Some(Candidate { score: rival, layout, .. }) = cheapest(all, is_rival) else {
             return Ok(());
         };
         let own = chosen.score;
+        let [name, other] = [chosen.quat, chosen.quat.other()].map(Order::name);
         // Scrambled limbs may reach the floor by chance, which hides how wrong the root is.
         let stands = rival.is_on_feet && rival.is_on_floor && !own.is_on_feet;
         if layout != chosen.layout && stands && rival.cost < own.cost - DOUBT {
@@ -267,10 +247,8 @@ impl AmbiguousClip<'_> {
         let could_stand = rival.is_on_feet && (own.is_in_air || rival.is_on_floor);
         if own.is_upside_down && could_stand && rival.cost < own.cost {
             bail!(
-                "with {} quaternions it is upside down, and with {} it is not clearly right \
-                 either; say which they are with {}",
-                chosen.quat.name(),
-                chosen.quat.other().name(),
+                "with {name} quaternions it is upside down, and with {other} it is not clearly \
+                 right either; say which they are with {}",
                 Flag::SourceQuat
             );
         }
@@ -278,7 +256,10 @@ impl AmbiguousClip<'_> {
         let is_tied = rival.cost < own.cost + TIE && (own.starts_backward || !own.is_on_feet);
         let is_usual = matches!(self.conventions.quat, Prior::Strong(_));
         if rival.cost < own.cost - DOUBT || is_tied && (own.starts_backward || !is_usual) {
-            context.notes.add(chosen.quat.assumed());
+            notes.add(message!(
+                "assumed that root quaternions are {name}; if they are {other}, pass {}",
+                chosen.quat.other().hint()
+            ));
         }
         Ok(())
     }
@@ -286,7 +267,7 @@ impl AmbiguousClip<'_> {
 
 /// Refuses a clip that may as well stand with Y up as lie with Z up, and notes one that stands
 /// along Y on no floor.
-fn check_up(chosen: &Candidate, all: &[Candidate], context: &mut Context) -> Result<()> {
+fn check_up(chosen: Candidate, all: &[Candidate], context: &mut Context) -> Result<()> {
     let is_rival = |it: &Candidate| {
         it.world.up != chosen.world.up && it.quat == chosen.quat && it.layout == chosen.layout
     };
@@ -327,10 +308,10 @@ fn best(candidates: &[Candidate]) -> Candidate {
 }
 
 /// Notes a clip in Isaac's order that would do as well with its sibling joints ordered otherwise.
-fn check_siblings(chosen: &Candidate, all: &[Candidate], context: &mut Context) {
+fn check_siblings(chosen: Candidate, all: &[Candidate], context: &mut Context) {
     let is_isaac = |it: &Candidate| it.joint_order == Some(JointOrder::Isaac);
     let rival = cheapest(all, |it| is_isaac(it) && it.layout != chosen.layout);
-    if is_isaac(chosen) && rival.is_some_and(|it| it.score.cost < chosen.score.cost + DOUBT) {
+    if is_isaac(&chosen) && rival.is_some_and(|it| it.score.cost < chosen.score.cost + DOUBT) {
         context.notes.add(
             "Isaac's order usually has sibling joints sorted by name, but some files keep the \
              model's order, and its motion does not show which; to be sure, name its joints, as \
@@ -378,7 +359,6 @@ fn is_cheapest(candidates: &[Candidate], among: impl Fn(&Candidate) -> bool) -> 
 fn keep_given<T: Order>(
     candidates: &mut Vec<Candidate>,
     order: impl Fn(&Candidate) -> Option<T>,
-
     context: &mut Context,
 ) {
     let Some(given) = T::given(context.options) else { return };
@@ -388,7 +368,7 @@ fn keep_given<T: Order>(
     }
 }
 
-fn note_changes(chosen: &Candidate, default: &Candidate, context: &mut Context) {
+fn note_changes(chosen: Candidate, default: &Candidate, context: &mut Context) {
     let mut changes = Vec::new();
     if chosen.quat != default.quat {
         changes.push(chosen.quat.hint().into());

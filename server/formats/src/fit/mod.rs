@@ -17,13 +17,15 @@ mod search;
 use std::sync::Arc;
 
 use glam::{Quat, Vec3};
+use itertools::Itertools;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
-pub use self::assemble::merged_centres;
-use self::decision::{AmbiguousClip, JointLayout};
-pub use self::order::{body_dofs, dof_mapping};
+pub use self::assemble::{merged_centres, move_velocities};
+use self::decision::AmbiguousClip;
+use self::order::JointLayout;
+pub use self::order::listed_dofs;
 pub use self::prior::{Conventions, Prior, stated_quat};
 pub use self::raw::{Bodies, BodyKind, Names, RawClip, channels};
 pub use self::robots::check_limits;
@@ -82,34 +84,28 @@ pub fn clip(stored: &RawClip, context: &mut Context) -> Result<SourceClip> {
     let Some((root_pos, root_rot)) = &stored.root_track(&fit.bodies) else {
         bail!("it stores no root; export it again with the root's pose");
     };
+    let scale = stored.known_scale.or(shows_unit.then_some(1.0));
     let ambiguous = AmbiguousClip {
         skeleton: fit.skeleton,
         fps: stored.fps,
         root_pos,
-
         root_rot,
         dof_pos: &stored.dof_pos.values,
-        quats: &fit.open_quats,
-        layouts: &fit.open_layouts,
+        quats: &fit.quats,
+        layouts: &fit.layouts,
         conventions: stored.conventions,
-        known: Known {
-            scale: stored.known_scale.or(shows_unit.then_some(1.0)),
-            ..Known::default()
-        },
+        known: Known { scale, ..Known::default() },
     };
     let chosen = ambiguous.decide(context)?;
-    let JointLayout { order, mapping } = &fit.open_layouts[chosen.layout];
-    if fit.open_quats.len() == 1 {
+    let JointLayout { order, mapping } = &fit.layouts[chosen.layout];
+    if fit.quats.len() == 1 {
         quat.report(Some(chosen.quat), context);
     }
-    if fit.open_layouts.iter().all(|layout| layout.order == *order) {
+    if fit.layouts.iter().all(|layout| layout.order == *order) {
         joint_order.report(*order, context);
     }
 
     let mut motion = assemble::motion(stored, mapping, &fit.bodies, chosen.quat, record);
-    if stored.conventions.is_scene {
-        motion.channels.extend(assemble::objects(stored, mapping, &fit.bodies, chosen.quat));
-    }
     if !motion.recorded.bodies.is_empty() {
         let robot = &options.robots[fit.robot];
         let is_isaac = *order == Some(JointOrder::Isaac);
@@ -153,15 +149,11 @@ pub fn upright(mut clip: SourceClip, known: Known, context: &mut Context) -> Res
         skeleton,
         fps: motion.fps,
         root_pos: &motion.root_pos,
-
         root_rot: &motion.root_rot,
         dof_pos: &motion.dof_pos,
         quats: &[QuatOrder::Xyzw],
         layouts: &[JointLayout { order: None, mapping }],
-        conventions: Conventions::new(
-            Prior::Fixed(QuatOrder::Xyzw),
-            Prior::Fixed(JointOrder::Mjcf),
-        ),
+        conventions: Conventions::default(),
         known,
     };
     ambiguous.decide(context)?.world.convert(&mut clip.motion);
@@ -170,7 +162,7 @@ pub fn upright(mut clip: SourceClip, known: Known, context: &mut Context) -> Res
 
 fn note_residual(stored: &RawClip, fit: &Fit, notes: &mut Notes) {
     let robot = fit.skeleton.name();
-    let distance = fit.residual.worst_distance;
+    let (body, distance) = fit.residual.worst;
     if distance > NOTABLE_RESIDUAL {
         // Round figures, so that similar files get the same words.
         let about = match distance {
@@ -180,7 +172,7 @@ fn note_residual(stored: &RawClip, fit: &Fit, notes: &mut Notes) {
         notes.add(message!(
             "its bodies do not quite fit robot `{robot}`: `{}` is about {about} from where its \
              joints put it; if it was made for another revision, pass that with {}",
-            fit.skeleton.bodies()[fit.residual.worst_body].name,
+            fit.skeleton.bodies()[body].name,
             Flag::Robot
         ));
     }
@@ -199,15 +191,14 @@ fn note_residual(stored: &RawClip, fit: &Fit, notes: &mut Notes) {
 fn note_unmatched_joints(stored: &RawClip, fit: &Fit, notes: &mut Notes) {
     let Some(names) = &stored.names.dofs else { return };
     let robot = fit.skeleton.name();
-    let missing =
-        fit.skeleton.dof_names().zip(&fit.layout.mapping).filter(|(_, index)| index.is_none());
-    let missing = Vec::from_iter(missing.map(|(name, _)| quote(name))).join(", ");
-    if !missing.is_empty() {
-        notes
-            .add(format!("it lacks some joints of robot `{robot}`, which stay at zero: {missing}"));
+    let mapping = &fit.layouts[0].mapping;
+    let missing = fit.skeleton.dof_names().zip(mapping).filter(|(_, index)| index.is_none());
+    let list = missing.map(|(name, _)| quote(name)).join(", ");
+    if !list.is_empty() {
+        notes.add(format!("it lacks some joints of robot `{robot}`, which stay at zero: {list}"));
     }
-    let extra = stored.names.extra_dofs(&fit.layout.mapping, stored.conventions.is_scene);
-    let extra = Vec::from_iter(extra.into_iter().map(|index| quote(&names[index]))).join(", ");
+    let extra = stored.names.extra_dofs(mapping, stored.conventions.is_scene);
+    let extra = extra.into_iter().map(|index| quote(&names[index])).join(", ");
     if !extra.is_empty() {
         notes.add(format!("dropped the joints that robot `{robot}` lacks: {extra}"));
     }
@@ -222,6 +213,11 @@ fn spread(frames: usize, most: usize) -> impl Iterator<Item = usize> + Clone {
 /// A file's row of values in a robot's order, with zeros for those that the file lacks.
 fn gather(row: &[f32], mapping: &[Option<usize>]) -> impl Iterator<Item = f32> {
     mapping.iter().map(|index| index.map_or(0.0, |index| row[index]))
+}
+
+/// The first index after all that a mapping takes from a file.
+fn after(mapping: &[Option<usize>]) -> usize {
+    mapping.iter().flatten().max().map_or(0, |last| last + 1)
 }
 
 /// Converts a raw clip that has no robot. It keeps the file's own order, with every body a child of
@@ -257,12 +253,8 @@ fn flat_skeleton(stored: &RawClip, bodies: usize) -> Result<Skeleton> {
     Skeleton::new("unknown", bodies)
 }
 
-/// The first candidate, unless the root's angular velocities plainly follow from another.
-fn quat_order_by_velocities(
-    stored: &RawClip,
-    bodies: &Bodies,
-    candidates: &[QuatOrder],
-) -> QuatOrder {
+/// The first order, unless the root's angular velocities plainly follow from another.
+fn quat_order_by_velocities(stored: &RawClip, bodies: &Bodies, orders: &[QuatOrder]) -> QuatOrder {
     let error = |order| -> f32 {
         let track = bodies.track(0, order);
         let root = Motion { fps: stored.fps, root_pos: track.pos, ..Motion::default() };
@@ -271,8 +263,8 @@ fn quat_order_by_velocities(
         };
         spread(stored.frames(), PROBES).filter_map(error).sum()
     };
-    match *candidates {
+    match *orders {
         [first, other] if error(other) < 0.3 * error(first) - 1e-2 => other,
-        _ => candidates[0],
+        _ => orders[0],
     }
 }

@@ -1,144 +1,104 @@
 //! The orders in which simulators number a robot's bodies and dofs.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
-use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
+use itertools::{Itertools, iproduct};
+use motiondeck_shared::skeleton::Skeleton;
 
-use super::Mapping;
-use crate::JointOrder;
+use super::{Bodies, BodyKind, Mapping};
+use crate::JointOrder::{self, Isaac, Mjcf};
+use crate::tree::body_dofs;
 
-/// One way to go through a robot's tree.
-#[derive(Clone, Copy)]
-struct Traversal {
-    order: JointOrder,
-    /// Whether fixed links are merged into their parents, as URDF importers do by default.
-    merged: bool,
-    /// Whether siblings go by their joints' names, as Isaac Sim's URDF importer has them.
-    alphabetical: bool,
+/// One order of a file's joint values.
+#[derive(Clone)]
+pub struct JointLayout {
+    /// Which order it is, or `None` if the file names its joints in an order of its own.
+    pub order: Option<JointOrder>,
+    /// The file's column for each of the skeleton's dofs.
+    pub mapping: Mapping,
 }
 
-impl Traversal {
-    /// The variants of an order, the usual one first.
-    fn variants(order: JointOrder) -> impl Iterator<Item = Self> {
-        let usual = order == JointOrder::Isaac;
-        [(true, usual), (false, usual), (true, !usual), (false, !usual)]
-            .into_iter()
-            .map(move |(merged, alphabetical)| Self { order, merged, alphabetical })
-    }
-
-    fn bodies(self, robot: &Skeleton) -> Vec<usize> {
-        let children = self.children(robot.bodies());
-        let mut waiting = VecDeque::from([0]);
-        let mut listed = Vec::new();
-        while let Some(body) = waiting.pop_front() {
-            listed.push(body);
-            match self.order {
-                JointOrder::Isaac => waiting.extend(&children[body]),
-                JointOrder::Mjcf => {
-                    children[body].iter().rev().for_each(|&child| waiting.push_front(child));
-                }
-            }
+/// The robot's bodies as a simulator lists them. URDF importers by default merge fixed links into
+/// their parents, and Isaac Sim's sorts siblings by their joints' names.
+fn listed_bodies(robot: &Skeleton, order: JointOrder, sorts: bool, merges: bool) -> Vec<usize> {
+    let bodies = robot.bodies();
+    let mut children = vec![Vec::new(); bodies.len()];
+    // Each body, or the one that it is merged into.
+    let mut owners = Vec::from_iter(0..bodies.len());
+    for (index, body) in bodies.iter().enumerate().skip(1) {
+        let parent = owners[body.parent.unwrap_or_default()];
+        if merges && body.joints.is_empty() {
+            owners[index] = parent;
+        } else {
+            children[parent].push(index);
         }
-        listed
     }
-
-    fn children(self, bodies: &[Body]) -> Vec<Vec<usize>> {
-        let mut children = vec![Vec::new(); bodies.len()];
-        // Each body, or the one that it is merged into.
-        let mut owners = vec![0];
-        for (index, body) in bodies.iter().enumerate().skip(1) {
-            let parent = owners[body.parent.unwrap_or_default()];
-            if self.merged && body.joints.is_empty() {
-                owners.push(parent);
-            } else {
-                owners.push(index);
-                children[parent].push(index);
-            }
+    let name =
+        |&at: &usize| bodies[at].joints.first().map_or(&bodies[at].name, |it| &it.dofs()[0].name);
+    let mut waiting = VecDeque::from([0]);
+    let mut listed = Vec::new();
+    while let Some(body) = waiting.pop_front() {
+        listed.push(body);
+        if sorts {
+            children[body].sort_by_key(name);
         }
-        if self.alphabetical {
-            let name = |&index: &usize| {
-                let body = &bodies[index];
-                body.joints.first().map_or(&body.name, |joint| &joint.dofs()[0].name)
-            };
-            children.iter_mut().for_each(|siblings| siblings.sort_by_key(name));
+        match order {
+            Isaac => waiting.extend(&children[body]),
+            Mjcf => children[body].iter().rev().for_each(|&child| waiting.push_front(child)),
         }
-        children
     }
-
-    fn dof_mapping(self, robot: &Skeleton) -> Vec<usize> {
-        let dofs: Vec<_> = body_dofs(robot).map(|(dofs, _)| dofs).collect();
-        let mut mapping = vec![0; robot.dof_count()];
-        for (index, dof) in
-            self.bodies(robot).into_iter().flat_map(|it| dofs[it].clone()).enumerate()
-        {
-            mapping[dof] = index;
-        }
-        mapping
-    }
+    listed
 }
 
-/// For each of the robot's dofs, its column among a file's joint values.
-pub fn dof_mapping(robot: &Skeleton, order: JointOrder) -> Vec<usize> {
-    Traversal { order, merged: true, alphabetical: order == JointOrder::Isaac }.dof_mapping(robot)
+/// Every way to list the bodies in one of these orders, each order's usual way first.
+fn variants(
+    robot: &Skeleton,
+    orders: &[JointOrder],
+) -> impl Iterator<Item = (JointOrder, Vec<usize>)> {
+    iproduct!(orders, [true, false], [true, false]).map(|(&order, is_usual, merges)| {
+        (order, listed_bodies(robot, order, is_usual == (order == Isaac), merges))
+    })
+}
+
+fn dofs_of(robot: &Skeleton, bodies: &[usize]) -> Vec<usize> {
+    let dofs = body_dofs(robot).map(|(dofs, _)| dofs).collect_vec();
+    bodies.iter().flat_map(|&body| dofs[body].clone()).collect()
+}
+
+/// Where each of `count` bodies or dofs first is in a list.
+fn places(listed: &[usize], count: usize) -> Mapping {
+    let mut mapping = vec![None; count];
+    for (place, &item) in listed.iter().enumerate().rev() {
+        mapping[item] = Some(place);
+    }
+    mapping
+}
+
+/// The robot's dofs as a file in this order usually lists them.
+pub fn listed_dofs(robot: &Skeleton, order: JointOrder) -> Vec<usize> {
+    dofs_of(robot, &listed_bodies(robot, order, order == Isaac, true))
 }
 
 /// Whether the model lists any sibling joints in another order than that of their names.
 pub fn sorting_changes_isaac_order(robot: &Skeleton) -> bool {
-    let unsorted = Traversal { order: JointOrder::Isaac, merged: true, alphabetical: false };
-    unsorted.dof_mapping(robot) != dof_mapping(robot, JointOrder::Isaac)
+    dofs_of(robot, &listed_bodies(robot, Isaac, false, true)) != listed_dofs(robot, Isaac)
 }
 
-/// Every distinct result of [`dof_mapping`] that these orders and their variants give.
-pub fn dof_layouts(robot: &Skeleton, orders: &[JointOrder]) -> Vec<(JointOrder, Vec<usize>)> {
-    let mut layouts: Vec<(JointOrder, Vec<usize>)> = Vec::new();
-    for traversal in orders.iter().copied().flat_map(Traversal::variants) {
-        let mapping = traversal.dof_mapping(robot);
-        if layouts.iter().all(|(_, known)| *known != mapping) {
-            layouts.push((traversal.order, mapping));
-        }
-    }
-    layouts
+/// Every distinct layout that these orders and their variants give.
+pub fn dof_layouts(robot: &Skeleton, orders: &[JointOrder]) -> impl Iterator<Item = JointLayout> {
+    let layouts = variants(robot, orders).map(|(order, bodies)| JointLayout {
+        order: Some(order),
+        mapping: places(&dofs_of(robot, &bodies), robot.dof_count()),
+    });
+    layouts.unique_by(|layout| layout.mapping.clone())
 }
 
-/// Every different way in which a simulator would list `count` of the robot's bodies: for each
-/// body, its index in that list.
-pub fn body_layouts(robot: &Skeleton, count: usize) -> Vec<Mapping> {
-    mappings(robot, [JointOrder::Mjcf, JointOrder::Isaac], |all| {
-        (all.len() == count).then_some(all)
-    })
-}
-
-/// Every distinct mapping of a file that stores only the bodies with these numbers in a simulator's
-/// list.
-pub fn subset_layouts(robot: &Skeleton, numbers: &[usize]) -> Vec<Mapping> {
-    let subset = |all: Vec<usize>| numbers.iter().map(|&at| all.get(at).copied()).collect();
-    mappings(robot, [JointOrder::Isaac, JointOrder::Mjcf], subset)
-}
-
-/// The distinct mappings of a file that stores what `select` takes from a simulator's list.
-fn mappings(
-    robot: &Skeleton,
-    orders: [JointOrder; 2],
-    select: impl Fn(Vec<usize>) -> Option<Vec<usize>>,
-) -> Vec<Mapping> {
-    let mut mappings = Vec::new();
-    let traversals = orders.into_iter().flat_map(Traversal::variants);
-    for stored in traversals.filter_map(|traversal| select(traversal.bodies(robot))) {
-        let index = |body| stored.iter().position(|&other| other == body);
-        let mapping = (0..robot.bodies().len()).map(index).collect();
-        if !mappings.contains(&mapping) {
-            mappings.push(mapping);
-        }
-    }
-    mappings
-}
-
-/// Each body, with the indices of its dofs.
-pub fn body_dofs(skeleton: &Skeleton) -> impl Iterator<Item = (Range<usize>, &Body)> {
-    skeleton.bodies().iter().scan(0, |next, body| {
-        let first = *next;
-        *next += body.joints.iter().flat_map(Joint::dofs).count();
-        Some((first..*next, body))
-    })
+/// Every distinct mapping of unnamed bodies that are a simulator's list, or a numbered part of it.
+pub fn body_layouts(robot: &Skeleton, stored: &Bodies) -> Vec<Mapping> {
+    let orders = if stored.indices.is_some() { [Isaac, Mjcf] } else { [Mjcf, Isaac] };
+    let lists = variants(robot, &orders).filter_map(|(_, all)| match &stored.indices {
+        Some(indices) => indices.iter().map(|&at| all.get(at).copied()).collect(),
+        None => (all.len() == stored.count && stored.kind != BodyKind::Key).then_some(all),
+    });
+    lists.map(|listed| places(&listed, robot.bodies().len())).unique().collect()
 }

@@ -7,12 +7,13 @@
 use std::f32::consts::FRAC_PI_2;
 
 use glam::{Quat, Vec3};
-use motiondeck_shared::kinematics::{Link, walk_still};
+use motiondeck_shared::kinematics::Link;
 use motiondeck_shared::rotation::turn;
 use motiondeck_shared::skeleton::Skeleton;
 
-use super::{body_dofs, robots, spread};
+use super::{robots, spread};
 use crate::smpl::{SmplRobot, UPRIGHT};
+use crate::tree::{body_dofs, posed};
 
 /// How many moments are looked at, spread over the clip.
 const MOMENTS: usize = 32;
@@ -110,9 +111,8 @@ impl<'a> Scorer<'a> {
         // Some of SMPL's models rest with Y up.
         let standing = SmplRobot::new(0, skeleton)
             .map_or(Quat::IDENTITY, |human| UPRIGHT * human.rest.conjugate());
-        let mut rest = Vec::new();
         let zeros = vec![0.0; skeleton.dof_count()];
-        walk_still(skeleton, Link::still(Vec3::ZERO, standing), &zeros, &mut rest);
+        let rest = posed(skeleton, Link::still(Vec3::ZERO, standing), &zeros);
         let reach = rest.iter().map(|link| link.pos.length()).fold(1e-6, f32::max);
         let lowest = rest.iter().map(|link| link.pos.z).fold(0.0, f32::min);
         let foot = |link: &Link| {
@@ -141,11 +141,7 @@ impl<'a> Scorer<'a> {
     /// order.
     pub fn poses(&self, dofs: impl Fn(usize) -> Vec<f32>) -> Poses {
         let rows = Vec::from_iter(self.moments.iter().map(|frames| frames.map(&dofs)));
-        let walk = |dofs: &Vec<f32>| {
-            let mut links = Vec::with_capacity(self.feet.len());
-            walk_still(self.skeleton, Link::default(), dofs, &mut links);
-            links
-        };
+        let walk = |dofs: &Vec<f32>| posed(self.skeleton, Link::default(), dofs);
         let past_limits =
             mean(rows.iter().map(|[dofs, _]| robots::limit_excesses(self.skeleton, dofs).sum()));
 

@@ -1,11 +1,13 @@
 //! What a format says of its quaternion and joint orders, before the evidence of a file.
 
+use std::fmt::Debug;
+
 use motiondeck_shared::error::Hint;
 use motiondeck_shared::query::QuatOrder;
 
 use crate::context::Context;
 use crate::document::Item;
-use crate::error::{Flag, Message, Result, bail, message, quote};
+use crate::error::{Flag, Result, bail, message, quote};
 use crate::{JointOrder, ReadOptions};
 
 /// What the programs that write a format are known to do.
@@ -25,6 +27,13 @@ impl Conventions {
     }
 }
 
+impl Default for Conventions {
+    /// Those of a [`Motion`](motiondeck_shared::motion::Motion), which leave nothing open.
+    fn default() -> Self {
+        Self::new(Prior::Fixed(QuatOrder::Xyzw), Prior::Fixed(JointOrder::Mjcf))
+    }
+}
+
 /// How firmly a format fixes an order, before the evidence of a file.
 #[derive(Clone, Copy)]
 pub enum Prior<T> {
@@ -40,19 +49,21 @@ pub enum Prior<T> {
 }
 
 /// An order that has exactly two values: that of quaternions, or that of joints.
-pub trait Order: Copy + PartialEq {
+pub trait Order: Copy + PartialEq + Debug {
     const OPTION: Flag;
+    const BOTH: [Self; 2];
 
     /// The order that the user gave.
     fn given(options: &ReadOptions) -> Option<Self>;
 
+    fn other(self) -> Self {
+        if self == Self::BOTH[0] { Self::BOTH[1] } else { Self::BOTH[0] }
+    }
+
     /// The order as its option spells it.
-    fn name(self) -> &'static str;
-
-    fn other(self) -> Self;
-
-    /// The note that this order was assumed.
-    fn assumed(self) -> Message;
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
 
     /// The option set to this order.
     fn hint(self) -> Hint {
@@ -62,54 +73,19 @@ pub trait Order: Copy + PartialEq {
 
 impl Order for QuatOrder {
     const OPTION: Flag = Flag::SourceQuat;
+    const BOTH: [Self; 2] = [Self::Xyzw, Self::Wxyz];
 
     fn given(options: &ReadOptions) -> Option<Self> {
         options.quat
-    }
-
-    fn name(self) -> &'static str {
-        if self == Self::Xyzw { "xyzw" } else { "wxyz" }
-    }
-
-    fn other(self) -> Self {
-        if self == Self::Xyzw { Self::Wxyz } else { Self::Xyzw }
-    }
-
-    fn assumed(self) -> Message {
-        let other = self.other();
-        message!(
-            "assumed that root quaternions are {}; if they are {}, pass {}",
-            self.name(),
-            other.name(),
-            other.hint()
-        )
     }
 }
 
 impl Order for JointOrder {
     const OPTION: Flag = Flag::SourceJointOrder;
+    const BOTH: [Self; 2] = [Self::Mjcf, Self::Isaac];
 
     fn given(options: &ReadOptions) -> Option<Self> {
         options.joint_order
-    }
-
-    fn name(self) -> &'static str {
-        if self == Self::Mjcf { "mjcf" } else { "isaac" }
-    }
-
-    fn other(self) -> Self {
-        if self == Self::Mjcf { Self::Isaac } else { Self::Mjcf }
-    }
-
-    fn assumed(self) -> Message {
-        let owner = |order| if order == Self::Mjcf { "the MJCF's" } else { "Isaac Sim's" };
-        let other = self.other();
-        message!(
-            "assumed that joints are in {} order; if they are in {}, pass {}",
-            owner(self),
-            owner(other),
-            other.hint()
-        )
     }
 }
 

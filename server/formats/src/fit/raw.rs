@@ -6,7 +6,7 @@ use motiondeck_shared::motion::Track;
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::skeleton::{MAX_BODIES, Skeleton};
 
-use super::{Conventions, Mapping};
+use super::{Conventions, Mapping, after};
 use crate::axes::rotation;
 use crate::document::{Floats, Item};
 use crate::error::{Flag, Notes, Result, bail, message, pass_its_robot, quote};
@@ -16,7 +16,7 @@ const MAX_STORED_BODIES: usize = 2 * MAX_BODIES;
 
 /// One clip of a robot format, in the file's own orders. Its quaternions are the file's four
 /// numbers, whatever their order.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct RawClip {
     pub fps: f64,
     pub looping: bool,
@@ -40,19 +40,7 @@ pub struct RawClip {
 impl RawClip {
     /// A clip with nothing but its joint values so far.
     pub fn new(fps: f64, dof_pos: Floats, conventions: Conventions) -> Self {
-        Self {
-            fps,
-            looping: false,
-            root: None,
-            known_scale: None,
-            dof_pos,
-            dof_vel: None,
-            bodies: None,
-            names: Names::default(),
-            contacts: None,
-            channels: Vec::new(),
-            conventions,
-        }
+        Self { fps, dof_pos, conventions, ..Self::default() }
     }
 
     pub fn frames(&self) -> usize {
@@ -202,16 +190,14 @@ impl Names {
 
     /// Checks the names against the sizes of the arrays that they label.
     pub fn check_counts(&self, dofs: usize, bodies: Option<usize>) -> Result<()> {
-        for (what, names, count) in
-            [("joints", &self.dofs, Some(dofs)), ("bodies", &self.bodies, bodies)]
-        {
-            if let (Some(names), Some(count)) = (names, count)
-                && names.len() != count
-            {
-                bail!("it names {} {what} and stores {count}; give each one name", names.len());
+        let check = |what, names: &Option<Vec<String>>, stored| match names.as_ref().map(Vec::len) {
+            Some(named) if named != stored => {
+                bail!("it names {named} {what} and stores {stored}; give each one name")
             }
-        }
-        Ok(())
+            _ => Ok(()),
+        };
+        check("joints", &self.dofs, dofs)?;
+        bodies.map_or(Ok(()), |count| check("bodies", &self.bodies, count))
     }
 
     /// For each of the robot's dofs, its column in the file, if the file names its joints. A scene
@@ -227,13 +213,9 @@ impl Names {
         let mapping = mapping(robot.dof_names(), names);
         let found = mapping.iter().flatten().count();
         let is_alike = 2 * found > mapping.len().min(names.len());
-        let fix = || {
-            if is_alike {
-                message!("{}, or fit it to this one with {}", pass_its_robot(), Flag::MatchJoints)
-            } else {
-                pass_its_robot()
-            }
-        };
+        let or_match =
+            is_alike.then(|| message!(", or fit it to this one with {}", Flag::MatchJoints));
+        let fix = message!("{}{}", pass_its_robot(), or_match.unwrap_or_default());
         let missing = robot.dof_names().zip(&mapping).find(|(_, index)| index.is_none());
         let missing = missing.map(|(name, _)| name);
         for index in self.extra_dofs(&mapping, is_scene && 2 * found > mapping.len()) {
@@ -247,7 +229,7 @@ impl Names {
                     "it names joint {}, which robot `{}` lacks{instead}; {}",
                     quote(name),
                     robot.name(),
-                    fix()
+                    fix
                 );
             }
         }
@@ -257,7 +239,7 @@ impl Names {
                 names.len(),
                 robot.dof_count(),
                 robot.name(),
-                fix()
+                fix
             );
         }
         Ok(Some(mapping))
@@ -268,8 +250,7 @@ impl Names {
     pub fn extra_dofs(&self, mapping: &[Option<usize>], is_scene: bool) -> Vec<usize> {
         let names = self.dofs.as_deref().unwrap_or_default();
         let first = usize::from(names.first().is_some_and(|name| FREE_JOINTS.contains(&&**name)));
-        let after_robot = mapping.iter().flatten().max().map_or(0, |last| last + 1);
-        let end = if is_scene { after_robot } else { names.len() };
+        let end = if is_scene { after(mapping) } else { names.len() };
         (first..end).filter(|&index| !mapping.contains(&Some(index))).collect()
     }
 

@@ -2,7 +2,8 @@
 
 use std::f32::consts::TAU;
 
-use motiondeck_shared::kinematics::{Link, walk_still};
+use itertools::Itertools;
+use motiondeck_shared::kinematics::Link;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::rotation::turn;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
@@ -11,6 +12,7 @@ use super::spread;
 use crate::Model;
 use crate::context::Context;
 use crate::error::{Flag, Result, bail, message, pass_its_robot};
+use crate::tree::{body_dofs, posed};
 
 /// How far a robot's URDF and MJCF differ by rounding, in metres or radians.
 const ROUNDING: f32 = 2e-4;
@@ -31,11 +33,9 @@ pub fn with_dofs(robots: &[Model], dofs: usize, evidence: &str) -> Result<Vec<us
     };
     let fitting: Vec<usize> = (0..robots.len()).filter(fits).collect();
     if fitting.is_empty() {
-        let count = |Model { skeleton: robot, .. }: &Model| {
-            format!("`{}` has {}", robot.name(), robot.dof_count())
-        };
-        let counts: Vec<String> = robots.iter().map(count).collect();
-        bail!("{evidence}, but robot {} dofs; {}", counts.join(" and "), pass_its_robot());
+        let count = |robot: &Skeleton| format!("`{}` has {}", robot.name(), robot.dof_count());
+        let counts = robots.iter().map(|robot| count(&robot.skeleton)).join(" and ");
+        bail!("{evidence}, but robot {counts} dofs; {}", pass_its_robot());
     }
     Ok(fitting)
 }
@@ -53,13 +53,11 @@ pub fn only(robots: &[Model], fitting: &[usize]) -> Result<usize> {
     {
         return Ok(*first);
     }
-    let names: Vec<&str> = fitting.iter().map(|&index| robots[index].skeleton.name()).collect();
-    let paths: Vec<_> = fitting.iter().map(|&index| robots[index].origin.0.as_str()).collect();
+    let names = fitting.iter().map(|&index| robots[index].skeleton.name()).join("` and `");
+    let paths = fitting.iter().map(|&index| robots[index].path.display()).join(", ");
     bail!(
-        "it fits robots `{}` equally ({}), and does not say which it is for; pass only one of them \
-         with {}, or give each file or folder its `robot` in a manifest",
-        names.join("` and `"),
-        paths.join(", "),
+        "it fits robots `{names}` equally ({paths}), and does not say which it is for; pass only \
+         one of them with {}, or give each file or folder its `robot` in a manifest",
         Flag::Robot
     )
 }
@@ -71,11 +69,7 @@ fn move_alike(one: &Skeleton, other: &Skeleton) -> bool {
         return false;
     }
     let bent: Vec<f32> = (1..=one.dof_count()).map(|dof| (dof as f32).sin()).collect();
-    let [ours, theirs] = [one, other].map(|robot| {
-        let mut links = Vec::new();
-        walk_still(robot, Link::default(), &bent, &mut links);
-        links
-    });
+    let [ours, theirs] = [one, other].map(|robot| posed(robot, Link::default(), &bent));
     one.bodies().iter().zip(ours).all(|(body, link)| {
         match other.body_names().position(|name| name == body.name).map(|index| theirs[index]) {
             Some(twin) => {
@@ -118,28 +112,28 @@ pub fn check_limits(motion: &Motion, skeleton: &Skeleton, context: &mut Context)
     if context.options.as_is {
         return Ok(());
     }
-    let frames = spread(motion.frames(), FRAMES).map(|frame| motion.dofs(frame));
-    let rows = Vec::from_iter(frames.map(|dofs| Vec::from_iter(limit_excesses(skeleton, dofs))));
-    let usual_excess = |dof: usize| {
-        let mut column = Vec::from_iter(rows.iter().map(|row| row[dof]));
-        *column.select_nth_unstable_by(rows.len() / ONE_FRAME_IN, |a, b| b.total_cmp(a)).1
-    };
-    let usual = Vec::from_iter((0..skeleton.dof_count()).map(usual_excess));
+    // For each dof, in how many frames it is past its limits, and in how many far past them.
+    let mut counts = vec![[0, 0]; skeleton.dof_count()];
+    for frame in spread(motion.frames(), FRAMES) {
+        let excesses = limit_excesses(skeleton, motion.dofs(frame));
+        for ([past, far], excess) in counts.iter_mut().zip(excesses) {
+            *past += usize::from(excess > PAST);
+            *far += usize::from(excess > FAR_PAST);
+        }
+    }
     // Simulators limit three hinges on one body as a rotation vector, and the same pose as a chain
     // of hinges can be far outside those limits.
-    let counts =
-        Vec::from_iter(skeleton.bodies().iter().flat_map(|body| {
-            body.joints.iter().flat_map(Joint::dofs).map(|_| body.joints.len() < 3)
-        }));
-    let past = |least: f32| {
-        let joints = skeleton.dof_names().zip(&usual).zip(&counts);
-        let past = joints.filter(|((_, excess), counts)| **counts && **excess > least);
-        Vec::from_iter(past.map(|((name, _), _)| name))
-    };
+    for (dofs, _) in body_dofs(skeleton).filter(|(_, body)| body.joints.len() >= 3) {
+        counts[dofs].fill([0, 0]);
+    }
+    let rare = motion.frames().min(FRAMES) / ONE_FRAME_IN;
+    let [past, far] = [0, 1].map(|level| {
+        let often = skeleton.dof_names().zip(&counts).filter(|(_, counts)| counts[level] > rare);
+        often.map(|(name, _)| name).collect_vec()
+    });
 
     let robot = skeleton.name();
     let is_in_degrees = looks_like_degrees(motion, skeleton);
-    let far = past(FAR_PAST);
     if far.len() >= MANY && is_in_degrees {
         bail!("{IN_DEGREES}");
     }
@@ -157,11 +151,11 @@ pub fn check_limits(motion: &Motion, skeleton: &Skeleton, context: &mut Context)
     }
     if is_in_degrees {
         context.notes.add(IN_DEGREES);
-    } else if let joints @ [_, ..] = &past(PAST)[..] {
+    } else if !past.is_empty() {
         context.notes.add(message!(
             "it often takes `{}` past the limits of `{robot}`, so it may be another robot's; if it \
              is, {}",
-            joints.join("`, `"),
+            past.join("`, `"),
             pass_its_robot()
         ));
     }
@@ -170,10 +164,13 @@ pub fn check_limits(motion: &Motion, skeleton: &Skeleton, context: &mut Context)
 
 /// Whether a hinge that cannot make one turn makes two.
 fn looks_like_degrees(motion: &Motion, skeleton: &Skeleton) -> bool {
-    skeleton.indexed_joints().any(|(at, joint)| {
+    let is_two_turns = |value: &f32| value.abs() > 2.0 * TAU;
+    let is_wound = |(at, joint): (usize, &Joint)| {
         let Joint::Hinge { dof, .. } = joint else { return false };
         let mut values = motion.dof_pos.iter().skip(at).step_by(skeleton.dof_count());
-        dof.range.is_some_and(|[low, high]| -TAU <= low && high <= TAU)
-            && values.any(|value| value.abs() > 2.0 * TAU)
-    })
+        dof.range.is_some_and(|[low, high]| -TAU <= low && high <= TAU) && values.any(is_two_turns)
+    };
+    // Counting needs no branch, so it is a quick way to clear nearly every clip.
+    let count = motion.dof_pos.iter().filter(|value| is_two_turns(value)).count();
+    count > 0 && skeleton.indexed_joints().any(is_wound)
 }

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use glam::{Quat, Vec3};
-use motiondeck_shared::kinematics::{Link, walk_still};
+use itertools::{Itertools, iproduct};
+use motiondeck_shared::kinematics::Link;
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::rotation::is_plausible;
 use motiondeck_shared::skeleton::{Body, Skeleton};
 
-use super::decision::JointLayout;
+use super::order::JointLayout;
 use super::{Bodies, BodyKind, Mapping, PROBES, Prior, RawClip, gather, order, robots, spread};
 use crate::ReadOptions;
 use crate::axes::rotation;
 use crate::error::{Result, bail, pass_its_robot};
+use crate::tree::posed;
 
 /// A body further off than this share of the robot's reach means that it is another robot. A
 /// recording of a simulated G1 gets to 5%.
@@ -23,17 +25,14 @@ const MAX_RESIDUAL: f32 = 0.12;
 pub struct Fit<'a> {
     pub robot: usize,
     pub skeleton: &'a Arc<Skeleton>,
-    pub quat: QuatOrder,
-    pub layout: JointLayout,
+    /// The reading's orders, and then any others that the file's bodies leave open.
+    pub quats: Vec<QuatOrder>,
+    pub layouts: Vec<JointLayout>,
     /// The file's index for each of the skeleton's bodies.
     pub bodies: Mapping,
     /// Whether the bodies were matched by their positions.
     pub by_position: bool,
     pub residual: Residual,
-    /// The quaternion orders that the file's bodies leave open, with `quat` first.
-    pub open_quats: Vec<QuatOrder>,
-    /// The joint orders that the file's bodies leave open, with `layout` first.
-    pub open_layouts: Vec<JointLayout>,
 }
 
 /// Tries each way to read a file on each robot, and keeps the one that its bodies bear out.
@@ -46,29 +45,22 @@ impl<'a> Search<'a> {
     pub fn best(&self) -> Result<Fit<'a>> {
         let stored = self.stored;
         let models = self.options.robots;
+        let dofs = stored.dof_count();
         let eligible = if stored.names.dofs.is_some() && !models.is_empty() {
             // A robot of the right size is the likeliest to have been meant.
-            let mut all = Vec::from_iter(0..models.len());
-            all.sort_by_key(|&robot| {
-                models[robot].skeleton.dof_count().abs_diff(stored.dof_count())
-            });
-            all
+            let size_gap = |&robot: &usize| models[robot].skeleton.dof_count().abs_diff(dofs);
+            (0..models.len()).sorted_by_key(size_gap).collect()
         } else {
-            let dofs = stored.dof_count();
             robots::with_dofs(models, dofs, &format!("it has {dofs} joint values a frame"))?
         };
         let mut fits = robots::that_fit(eligible, |robot| self.on_robot(robot))?;
         if stored.bodies.is_none() {
-            let fewest = fits.iter().map(|fit| self.unmatched(fit)).min();
-            fits.retain(|fit| Some(self.unmatched(fit)) == fewest);
-            let robot =
-                robots::only(models, &fits.iter().map(|fit| fit.robot).collect::<Vec<_>>())?;
-            fits.retain(|fit| fit.robot == robot);
+            fits = fits.into_iter().min_set_by_key(|fit| self.unmatched(fit));
+            robots::only(models, &fits.iter().map(|fit| fit.robot).collect_vec())?;
+            return Ok(fits.swap_remove(0));
         }
         // A robot with just as many bodies was meant, even if another revision would fit closer.
-        if fits.iter().any(|fit| !fit.by_position) {
-            fits.retain(|fit| !fit.by_position);
-        }
+        fits = fits.into_iter().min_set_by_key(|fit| fit.by_position);
         let size = |fit: &Fit| fit.residual.mean.size();
         let least = fits.iter().map(size).fold(f32::INFINITY, f32::min);
         fits.retain(|fit| size(fit) <= 1.01 * least + 2e-5);
@@ -83,7 +75,7 @@ impl<'a> Search<'a> {
         };
         let listed = self.stored.bodies.as_ref().filter(|bodies| bodies.kind != BodyKind::Key);
         (
-            unmatched(&fit.layout.mapping, self.stored.dof_count()),
+            unmatched(&fit.layouts[0].mapping, self.stored.dof_count()),
             listed.map_or(0, |bodies| unmatched(&fit.bodies, bodies.count)),
         )
     }
@@ -96,12 +88,11 @@ impl<'a> Search<'a> {
         let best = fits.iter().min_by(by_size).map(|fit| fit.residual.mean).unwrap_or_default();
         fits.retain(|fit| fit.residual.mean.rivals(best));
 
-        let meaning = |fit: &Fit| (Arc::as_ptr(fit.skeleton), fit.layout.order, fit.quat);
+        let meaning = |fit: &Fit| (Arc::as_ptr(fit.skeleton), fit.layouts[0].order, fit.quats[0]);
         let likeliest = fits.iter().filter(|fit| meaning(fit) == meaning(&fits[0])).min_by(by_size);
         let Some(fit) = likeliest else { bail!("its joint values are too large to be angles") };
-        let Residual { worst_body, worst_distance, worst_jointed, .. } = fit.residual;
-        let (body, distance) =
-            if fit.by_position { (worst_body, worst_distance) } else { worst_jointed };
+        let Residual { worst, worst_jointed, .. } = fit.residual;
+        let (body, distance) = if fit.by_position { worst } else { worst_jointed };
         if distance > MAX_RESIDUAL * reach.max(0.1) && !self.options.as_is {
             bail!(
                 "its bodies are not where its joints put those of robot `{}`, in MJCF or Isaac \
@@ -112,17 +103,11 @@ impl<'a> Search<'a> {
                 pass_its_robot()
             );
         }
-        let mut open = fit.clone();
         let rivals = fits.iter().filter(|other| Arc::ptr_eq(other.skeleton, fit.skeleton));
-        for rival in [fit].into_iter().chain(rivals) {
-            if !open.open_layouts.contains(&rival.layout) {
-                open.open_layouts.push(rival.layout.clone());
-            }
-            if !open.open_quats.contains(&rival.quat) {
-                open.open_quats.push(rival.quat);
-            }
-        }
-        Ok(open)
+        let open = [fit].into_iter().chain(rivals);
+        let quats = open.clone().map(|it| it.quats[0]).unique().collect();
+        let layouts = open.map(|it| &it.layouts[0]).unique_by(|&it| &it.mapping).cloned().collect();
+        Ok(Fit { quats, layouts, ..fit.clone() })
     }
 
     /// Every reading, the likeliest first, and how far the robot reaches in them.
@@ -137,37 +122,29 @@ impl<'a> Search<'a> {
         }
         let root = body_layouts.first().and_then(|mapping| mapping[0]).unwrap_or_default();
         let quats = stored.conventions.quat.candidates(self.options);
-        let poses = |&quat| Some(Poses::stored(stored, stored.bodies.as_ref()?, root, quat));
+        let poses = |&quat| Some(stored_poses(stored, stored.bodies.as_ref()?, root, quat));
         let observed: Vec<_> = quats.iter().map(poses).collect();
         let by_position = stored.bodies.is_some() && body_layouts.is_empty();
 
         let mut fits = Vec::new();
         let mut reach = 0.0f32;
-        for skeleton in skeletons {
-            for layout in &dof_layouts {
-                let fit = |quat, bodies, residual| Fit {
-                    robot,
-                    skeleton,
-                    quat,
-                    layout: layout.clone(),
-                    bodies,
-                    by_position,
-                    residual,
-                    open_quats: Vec::new(),
-                    open_layouts: Vec::new(),
-                };
-                if stored.bodies.is_none() {
-                    fits.extend(quats.iter().map(|&it| fit(it, Vec::new(), Residual::default())));
-                    continue;
-                }
-                let computed = Poses::computed(stored, skeleton, &layout.mapping);
-                reach = reach.max(computed.reach());
-                for (&quat, observed) in quats.iter().zip(observed.iter().flatten()) {
-                    let found = by_position.then(|| nearest(skeleton, &computed, observed));
-                    for bodies in body_layouts.iter().cloned().chain(found) {
-                        let residual = Residual::measure(skeleton, &computed, observed, &bodies);
-                        fits.push(fit(quat, bodies, residual));
-                    }
+        for (skeleton, layout) in iproduct!(skeletons, &dof_layouts) {
+            let mut add = |quat, bodies, residual| {
+                let quats = vec![quat];
+                let layouts = vec![layout.clone()];
+                fits.push(Fit { robot, skeleton, quats, layouts, bodies, by_position, residual });
+            };
+            if stored.bodies.is_none() {
+                quats.iter().for_each(|&quat| add(quat, Vec::new(), Residual::default()));
+                continue;
+            }
+            let computed = computed_poses(stored, skeleton, &layout.mapping);
+            reach = computed.iter().flatten().map(|(pos, _)| pos.length()).fold(reach, f32::max);
+            for (&quat, observed) in quats.iter().zip(observed.iter().flatten()) {
+                let found = by_position.then(|| nearest(skeleton, &computed, observed));
+                for bodies in body_layouts.iter().cloned().chain(found) {
+                    let residual = Residual::measure(skeleton, &computed, observed, &bodies);
+                    add(quat, bodies, residual);
                 }
             }
         }
@@ -177,9 +154,7 @@ impl<'a> Search<'a> {
     fn dof_layouts(&self, robot: &Skeleton) -> Result<Vec<JointLayout>> {
         let RawClip { names, conventions, .. } = self.stored;
         let orders = conventions.joint_order.candidates(self.options);
-        let mut layouts = order::dof_layouts(robot, &orders).into_iter().map(|(order, columns)| {
-            JointLayout { order: Some(order), mapping: columns.into_iter().map(Some).collect() }
-        });
+        let mut layouts = order::dof_layouts(robot, &orders);
         Ok(match names.dof_mapping(robot, conventions.is_scene, self.options.match_joints)? {
             Some(mapping) => {
                 let order = layouts.find(|it| it.mapping == mapping).and_then(|it| it.order);
@@ -199,13 +174,8 @@ impl<'a> Search<'a> {
                 robot.name()
             ),
             (Some(named), _) => vec![named],
-            (None, Some(Bodies { indices: Some(indices), .. })) => {
-                order::subset_layouts(robot, indices)
-            }
-            (None, Some(bodies)) if bodies.kind != BodyKind::Key => {
-                order::body_layouts(robot, bodies.count)
-            }
-            (None, _) => Vec::new(),
+            (None, Some(bodies)) => order::body_layouts(robot, bodies),
+            (None, None) => Vec::new(),
         })
     }
 }
@@ -215,71 +185,37 @@ const LEVER: f32 = 0.1;
 /// An unnamed body within this many metres of one of the robot's is that body.
 const NEAR: f32 = 0.025;
 
-/// Bodies in the root's frame, in each of the frames that are compared.
-pub struct Poses {
-    count: usize,
-    poses: Vec<(Vec3, Option<Quat>)>,
+/// For each of the frames that are compared, each body's position and any rotation in the root's
+/// frame.
+type Poses = Vec<Vec<(Vec3, Option<Quat>)>>;
+
+/// The poses that the file stores, if its quaternions are in this order and this body is the root.
+fn stored_poses(stored: &RawClip, bodies: &Bodies, root: usize, quat: QuatOrder) -> Poses {
+    let unit = |&rot: &Quat| is_plausible(rot).then(|| rotation(rot, quat).normalize());
+    let in_frame = |frame: usize| {
+        let first = frame * bodies.count;
+        let (origin, heading) = match &stored.root {
+            _ if bodies.kind == BodyKind::Local => (Vec3::ZERO, None),
+            Some((pos, rot)) => (pos[frame], unit(&rot[frame])),
+            None => (bodies.pos[first + root], unit(&bodies.rot[first + root])),
+        };
+        let root_from_world = heading.unwrap_or_default().conjugate();
+        Vec::from_iter((first..first + bodies.count).map(|at| {
+            let rot = bodies.rot.get(at).and_then(unit);
+            (root_from_world * (bodies.pos[at] - origin), rot.map(|rot| root_from_world * rot))
+        }))
+    };
+    spread(stored.frames(), PROBES).map(in_frame).collect()
 }
 
-impl Poses {
-    /// The poses that the file stores, if its quaternions are in this order and this body is the
-    /// root.
-    pub fn stored(stored: &RawClip, bodies: &Bodies, root: usize, quat: QuatOrder) -> Self {
-        let unit = |&rot: &Quat| is_plausible(rot).then(|| rotation(rot, quat).normalize());
-        let mut poses = Vec::new();
-        for frame in spread(stored.frames(), PROBES) {
-            let first = frame * bodies.count;
-            let (origin, heading) = match &stored.root {
-                _ if bodies.kind == BodyKind::Local => (Vec3::ZERO, None),
-                Some((pos, rot)) => (pos[frame], unit(&rot[frame])),
-                None => (bodies.pos[first + root], unit(&bodies.rot[first + root])),
-            };
-            let root_from_world = heading.unwrap_or_default().conjugate();
-            poses.extend((first..first + bodies.count).map(|at| {
-                let rot = bodies.rot.get(at).and_then(unit);
-                (root_from_world * (bodies.pos[at] - origin), rot.map(|rot| root_from_world * rot))
-            }));
-        }
-        Self { count: bodies.count, poses }
-    }
-
-    /// The poses that kinematics give, if the robot's dofs are in these columns of the file.
-    pub fn computed(stored: &RawClip, robot: &Skeleton, mapping: &[Option<usize>]) -> Self {
-        let mut poses = Vec::new();
-        let mut links = Vec::new();
-        for frame in spread(stored.frames(), PROBES) {
-            let row = &stored.dof_pos.values[frame * stored.dof_count()..];
-            let dofs: Vec<f32> = gather(row, mapping).collect();
-            walk_still(robot, Link::default(), &dofs, &mut links);
-            poses.extend(links.iter().map(|link| (link.pos, Some(link.rot))));
-        }
-        Self { count: robot.bodies().len(), poses }
-    }
-
-    /// How far the furthest body gets from the root.
-    pub fn reach(&self) -> f32 {
-        self.poses.iter().map(|(pos, _)| pos.length()).fold(0.0, f32::max)
-    }
-
-    fn track(&self, body: usize) -> impl ExactSizeIterator<Item = &(Vec3, Option<Quat>)> {
-        self.poses.chunks_exact(self.count).map(move |frame| &frame[body])
-    }
-
-    /// The mean gap between one of these bodies and one of the others.
-    fn gap(&self, body: usize, others: &Self, other: usize) -> Gap {
-        let share = 1.0 / self.track(body).len() as f32;
-        let mut gap = Gap::default();
-        for (ours, theirs) in self.track(body).zip(others.track(other)) {
-            gap.distance += share * ours.0.distance(theirs.0);
-            if let (Some(ours), Some(theirs)) = (ours.1, theirs.1) {
-                // Twice the sine of half the angle is near enough, and far cheaper.
-                gap.angle += share * 2.0 * (ours * theirs.conjugate()).xyz().length();
-            }
-        }
-        // Huge numbers overflow, and must not then pass for a good fit.
-        gap.distance = gap.distance.min(f32::MAX);
-        gap
-    }
+/// The poses that kinematics give, if the robot's dofs are in these columns of the file.
+fn computed_poses(stored: &RawClip, robot: &Skeleton, mapping: &[Option<usize>]) -> Poses {
+    let in_frame = |frame: usize| {
+        let row = &stored.dof_pos.values[frame * stored.dof_count()..];
+        let links = posed(robot, Link::default(), &gather(row, mapping).collect_vec());
+        links.iter().map(|link| (link.pos, Some(link.rot))).collect()
+    };
+    spread(stored.frames(), PROBES).map(in_frame).collect()
 }
 
 /// The difference between two poses, in metres and radians.
@@ -290,6 +226,22 @@ pub struct Gap {
 }
 
 impl Gap {
+    /// The mean gap between one of the computed bodies and one of the stored ones.
+    fn between(computed: &Poses, body: usize, stored: &Poses, index: usize) -> Self {
+        let share = 1.0 / computed.len() as f32;
+        let mut gap = Self::default();
+        for (ours, theirs) in computed.iter().zip(stored) {
+            gap.distance += share * ours[body].0.distance(theirs[index].0);
+            if let (Some(ours), Some(theirs)) = (ours[body].1, theirs[index].1) {
+                // Twice the sine of half the angle is near enough, and far cheaper.
+                gap.angle += share * 2.0 * (ours * theirs.conjugate()).xyz().length();
+            }
+        }
+        // Huge numbers overflow, and must not then pass for a good fit.
+        gap.distance = gap.distance.min(f32::MAX);
+        gap
+    }
+
     /// The distance and the angle as one length.
     pub fn size(self) -> f32 {
         self.distance + LEVER * self.angle
@@ -306,34 +258,26 @@ impl Gap {
 pub struct Residual {
     /// The mean gap over all bodies.
     pub mean: Gap,
-    /// The robot's body that is furthest off.
-    pub worst_body: usize,
-    pub worst_distance: f32,
-    /// The worst body and its distance, leaving out fixed links whose parents are stored too.
-    /// Models of one robot put a `head_link` in different places, so such links are no sign of
-    /// another robot.
+    /// The robot's body that is furthest off, and its distance.
+    pub worst: (usize, f32),
+    /// The same, leaving out fixed links whose parents are stored too. Models of one robot put a
+    /// `head_link` in different places, so such links are no sign of another robot.
     pub worst_jointed: (usize, f32),
 }
 
 impl Residual {
     /// Compares each of the robot's bodies with the stored one that it maps to, if any.
-    pub fn measure(
-        robot: &Skeleton,
-        computed: &Poses,
-        stored: &Poses,
-        mapping: &[Option<usize>],
-    ) -> Self {
+    fn measure(robot: &Skeleton, computed: &Poses, stored: &Poses, mapping: &Mapping) -> Self {
         let share = 1.0 / mapping.iter().flatten().count().max(1) as f32;
         let mut residual = Self::default();
         for (body, index) in mapping.iter().enumerate() {
             let Some(index) = *index else { continue };
-            let gap = computed.gap(body, stored, index);
+            let gap = Gap::between(computed, body, stored, index);
             residual.mean.distance += share * gap.distance;
             residual.mean.angle += share * gap.angle;
             // Of bodies that are about equally far off, similar files should blame the same one.
-            if gap.distance > 1.05 * residual.worst_distance {
-                residual.worst_body = body;
-                residual.worst_distance = gap.distance;
+            if gap.distance > 1.05 * residual.worst.1 {
+                residual.worst = (body, gap.distance);
             }
             let Body { parent, joints, .. } = &robot.bodies()[body];
             let is_carried = joints.is_empty() && parent.is_some_and(|at| mapping[at].is_some());
@@ -349,22 +293,19 @@ impl Residual {
 ///
 /// A file with enough bodies must have every jointed one. Of a shorter list, a third may be fixed
 /// links that this model lacks.
-pub fn nearest(robot: &Skeleton, computed: &Poses, stored: &Poses) -> Mapping {
+fn nearest(robot: &Skeleton, computed: &Poses, stored: &Poses) -> Mapping {
+    let mut mapping = vec![None; robot.bodies().len()];
+    let mut taken = vec![false; stored[0].len()];
     let is_fixed = |body: usize| body > 0 && robot.bodies()[body].joints.is_empty();
-    let is_complete = stored.count >= (0..computed.count).filter(|&body| !is_fixed(body)).count();
-    let mut pairs: Vec<(bool, Gap, usize, usize)> = (0..computed.count)
-        .flat_map(|body| (0..stored.count).map(move |index| (body, index)))
-        .map(|(body, index)| {
-            (is_complete && is_fixed(body), computed.gap(body, stored, index), body, index)
-        })
-        .collect();
-    pairs.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.size().total_cmp(&b.1.size())));
+    let is_complete = taken.len() >= (0..mapping.len()).filter(|&body| !is_fixed(body)).count();
+    let pairs = iproduct!(0..mapping.len(), 0..taken.len()).map(|(body, index)| {
+        (is_complete && is_fixed(body), Gap::between(computed, body, stored, index), body, index)
+    });
+    let pairs = pairs.sorted_by(|a, b| a.0.cmp(&b.0).then(a.1.size().total_cmp(&b.1.size())));
 
-    let mut mapping = vec![None; computed.count];
-    let mut taken = vec![false; stored.count];
     let mut found = 0;
     for (is_optional, gap, body, index) in pairs {
-        let is_needed = if is_complete { !is_optional } else { 3 * found < 2 * stored.count };
+        let is_needed = if is_complete { !is_optional } else { 3 * found < 2 * taken.len() };
         if mapping[body].is_none() && !taken[index] && (is_needed || gap.distance < NEAR) {
             mapping[body] = Some(index);
             taken[index] = true;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::portable;
 use super::syntax::{AnyValue, SubMotion, WrittenMotion};
-use super::{check_keys, portable};
 use crate::error::{Result, bail};
 
 /// Import options by key, such as `fps`. The importer gives them their meaning.
@@ -35,30 +35,21 @@ pub struct ManifestEntry {
 
 impl WrittenMotion {
     /// One entry, or one for each of its parts. `known` are the keys that our own shape has.
-    pub fn entries(
-        &self,
-        folder: &Path,
-        known: &[&str],
-        is_ours: bool,
-    ) -> Result<Vec<ManifestEntry>> {
-        if is_ours {
-            let foreign =
-                [self.sub_motions.as_ref().map(|_| "sub_motions"), self.timings.map(|_| "timings")];
-            let unknown =
-                self.others.keys().map(String::as_str).chain(foreign.into_iter().flatten());
-            check_keys(unknown, known)?;
-        }
+    pub fn entries(&self, folder: &Path, known: &[&str]) -> Result<Vec<ManifestEntry>> {
         let whole = self.whole(folder, known)?;
-        match self.sub_motions.as_deref() {
-            None | Some([]) => {
-                Ok(vec![whole.part(SubMotion { weight: None, timings: self.timings })?])
-            }
-            Some(parts) => (parts.iter().zip(1..))
-                .map(|(&part, number)| {
-                    whole.part(part).map_err(|error| error.at(format_args!("sub-motion {number}")))
-                })
-                .collect(),
-        }
+        let Some(parts @ [_, ..]) = self.sub_motions.as_deref() else {
+            return Ok(vec![whole.part(SubMotion { weight: None, timings: self.timings })?]);
+        };
+        let part = |(&part, number): (&SubMotion, usize)| {
+            whole.part(part).map_err(|error| error.at(format_args!("sub-motion {number}")))
+        };
+        parts.iter().zip(1..).map(part).collect()
+    }
+
+    /// The keys that the motion has beside those of [`ENTRY_KEYS`](super::ENTRY_KEYS).
+    pub fn other_keys(&self) -> impl Iterator<Item = &str> {
+        let parts = self.sub_motions.as_ref().map(|_| "sub_motions");
+        self.others.keys().map(String::as_str).chain(parts).chain(self.timings.map(|_| "timings"))
     }
 
     /// Roughly how much memory the motion's entries take.

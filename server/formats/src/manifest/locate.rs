@@ -1,9 +1,9 @@
 //! Finds the files that a manifest lists, whose paths each trainer starts somewhere else.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
+use super::{Manifest, ManifestEntry};
 use crate::error::{Flag, Result, bail};
 
 /// Where a manifest's relative paths start.
@@ -20,22 +20,10 @@ pub enum Rule {
     Unknown,
 }
 
-/// The folders where a manifest's files may be.
-#[derive(Clone, Debug)]
-pub struct Bases {
-    folder: PathBuf,
-    rule: Rule,
-    /// Every listed path, last name first, so that paths which end alike are neighbours.
-    backwards: BTreeSet<Vec<OsString>>,
-}
-
-impl Bases {
-    pub fn new<'a>(folder: &Path, rule: Rule, files: impl Iterator<Item = &'a Path>) -> Self {
-        let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
-        Self { folder: folder.into(), rule, backwards: files.map(backwards).collect() }
-    }
-
-    pub fn locate(&self, file: &Path, root: Option<&Path>) -> Result<PathBuf> {
+impl Manifest {
+    /// Finds an entry's file or folder. `root` is `--root`, which replaces where paths start.
+    pub fn locate(&self, entry: &ManifestEntry, root: Option<&Path>) -> Result<PathBuf> {
+        let file = &entry.file;
         match root {
             Some(root) => self.below_root(file, root),
             None if !is_absolute(file) => self.below_bases(file),
@@ -51,29 +39,24 @@ impl Bases {
     fn below_bases(&self, file: &Path) -> Result<PathBuf> {
         for bases in self.bases_by_rank() {
             let mut found = bases.iter().map(|base| base.join(file)).filter(|path| path.exists());
-            if let Some(path) = found.next() {
-                let Some(other) = found.find(|other| !is_same(other, &path)) else {
-                    return Ok(path);
-                };
-                bail!(
+            let Some(path) = found.next() else { continue };
+            match found.find(|other| other.canonicalize().ok() != path.canonicalize().ok()) {
+                None => return Ok(path),
+                Some(other) => bail!(
                     "it could be {} or {}, which are different files; pass the folder that the \
                      manifest's paths start at with {}",
                     path.display(),
                     other.display(),
                     Flag::Root
-                );
+                ),
             }
         }
+        let folder = self.folder.display();
+        let usual = format!("the working directory, or {folder} or a folder above it");
         let place = match &self.rule {
-            Rule::OnlyBeside => self.folder.display().to_string(),
-            rule => format!(
-                "{}the working directory, or {} or a folder above it",
-                match rule {
-                    Rule::Below(root_path) => format!("{} (`root_path`), ", root_path.display()),
-                    _ => String::new(),
-                },
-                self.folder.display()
-            ),
+            Rule::OnlyBeside => folder.to_string(),
+            Rule::Below(root_path) => format!("{} (`root_path`), {usual}", root_path.display()),
+            Rule::Beside | Rule::Unknown => usual,
         };
         bail!(
             "no such file in {place}; pass the folder that the manifest's paths start at with {}",
@@ -150,7 +133,7 @@ impl Bases {
 }
 
 /// A path's names from the last, as far as its start or a `..`.
-fn backwards(path: &Path) -> Vec<OsString> {
+pub fn backwards(path: &Path) -> Vec<OsString> {
     let name = |part| match part {
         Component::Normal(name) => Some(name.to_owned()),
         _ => None,
@@ -161,8 +144,4 @@ fn backwards(path: &Path) -> Vec<OsString> {
 /// Whether a path is absolute on this system or on Windows.
 fn is_absolute(path: &Path) -> bool {
     matches!(path.as_os_str().as_encoded_bytes(), [b'/', ..] | [_, b':', b'/', ..])
-}
-
-fn is_same(a: &Path, b: &Path) -> bool {
-    a.canonicalize().ok() == b.canonicalize().ok()
 }

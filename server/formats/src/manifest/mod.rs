@@ -5,6 +5,7 @@ mod locate;
 mod syntax;
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::entry::{ManifestEntry, OptionKeys};
-use self::locate::{Bases, Rule};
+use self::locate::{Rule, backwards};
 pub use self::syntax::write_manifest;
 use self::syntax::{ENTRY_KEYS, TOP_KEYS, Written, WrittenMotion};
 use crate::error::{Result, bail, quote, unreadable};
@@ -39,7 +40,10 @@ pub struct Manifest {
     pub base: PathBuf,
     /// Warnings.
     pub notes: Vec<String>,
-    bases: Bases,
+    folder: PathBuf,
+    rule: Rule,
+    /// Every listed path, last name first, so that paths which end alike are neighbours.
+    backwards: BTreeSet<Vec<OsString>>,
 }
 
 /// Reads a manifest, whatever its extension. Any other file gives `None`, and is hardly read.
@@ -76,11 +80,6 @@ impl Manifest {
         Self::new(written, &std::env::current_dir().unwrap_or_default(), options)
     }
 
-    /// Finds an entry's file or folder. `root` is `--root`, which replaces where paths start.
-    pub fn locate(&self, entry: &ManifestEntry, root: Option<&Path>) -> Result<PathBuf> {
-        self.bases.locate(&entry.file, root)
-    }
-
     fn new(written: Written, folder: &Path, options: &[String]) -> Result<Self> {
         let known: Vec<_> =
             ENTRY_KEYS.into_iter().chain(options.iter().map(String::as_str)).collect();
@@ -107,8 +106,10 @@ impl Manifest {
                 Some(file) => format!("entry {number} ({})", quote(file)),
                 None => format!("entry {number}"),
             };
-            let parts =
-                motion.entries(folder, &known, is_ours).map_err(|error| error.at(place()))?;
+            if is_ours {
+                check_keys(motion.other_keys(), &known).map_err(|why| why.at(place()))?;
+            }
+            let parts = motion.entries(folder, &known).map_err(|why| why.at(place()))?;
             listed.push((parts[0].file.clone(), motion.weight.unwrap_or(1.0)));
             entries.extend(parts);
         }
@@ -116,10 +117,11 @@ impl Manifest {
             bail!("it lists no motions; add a line such as `- file: walk.csv` below `motions:`");
         }
         let base = if let Rule::Below(root) = &rule { folder.join(root) } else { folder.into() };
-        let bases = Bases::new(folder, rule, entries.iter().map(|entry| entry.file.as_path()));
+        let folder = if folder.as_os_str().is_empty() { ".".into() } else { folder.into() };
+        let backwards = entries.iter().map(|entry| backwards(&entry.file)).collect();
         let others = motions.iter().flat_map(|motion| motion.others.keys()).map(String::as_str);
         let notes = misspelling(others.collect(), &known).into_iter().collect();
-        Ok(Self { entries, listed, base, notes, bases })
+        Ok(Self { entries, listed, base, notes, folder, rule, backwards })
     }
 }
 

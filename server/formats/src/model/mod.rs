@@ -1,6 +1,6 @@
 //! Robot models: a skeleton, and its visuals.
 //!
-//! Each format's reader describes its whole file as a [`scene::Scene`], which then gives the robot.
+//! Each format's reader describes its whole file as a [`Scene`], which then gives the robot.
 
 mod deepmimic;
 mod mesh;
@@ -9,7 +9,7 @@ mod scene;
 mod urdf;
 mod xml;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,6 +18,7 @@ use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
 use self::mesh::MeshFile;
+use self::scene::Scene;
 use crate::error::{Flag, Message, Result, bail, message, quote};
 use crate::text;
 
@@ -27,16 +28,14 @@ const MAX_FILE_MIB: u64 = 64;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
     /// The model's path, for messages, since different models often have the same name.
-    pub(crate) origin: ModelPath,
+    pub path: PathBuf,
     /// The skeleton as MuJoCo moves it: several hinges on one body are a chain.
     pub skeleton: Arc<Skeleton>,
     /// The skeleton with a ball wherever a body has three hinges, for formats that store a rotation
     /// there.
     pub with_balls: Arc<Skeleton>,
-    /// The visual and collision shapes. Their meshes are indices into `mesh_files`.
+    /// The visual and collision shapes. Their meshes are indices into those of [`Self::visuals`].
     pub shapes: Vec<Shape>,
-    /// Where each mesh should be.
-    pub mesh_files: Vec<PathBuf>,
     /// The files that its `<include>`s name.
     pub(crate) included_files: Vec<PathBuf>,
     /// Assumptions and warnings.
@@ -45,17 +44,7 @@ pub struct Model {
     pub(crate) listed_order: Vec<usize>,
     pub(crate) meshes: Vec<MeshFile>,
     /// Masses in kilograms, by body name. Only a URDF's are read.
-    pub(crate) masses: HashMap<String, f32>,
-}
-
-/// The path that a model was read from. Models that differ only in this are equal.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct ModelPath(pub String);
-
-impl PartialEq for ModelPath {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
+    pub(crate) masses: BTreeMap<String, f32>,
 }
 
 impl Model {
@@ -63,55 +52,50 @@ impl Model {
     pub fn read(path: &Path) -> Result<Self> {
         let text = text::read(path, MAX_FILE_MIB)?;
         let folder = path.parent().unwrap_or(Path::new(""));
-        let mut included_files = Vec::new();
         let scene = match text.trim_start().as_bytes() {
             _ if text::is_json_object(&text) => deepmimic::read(&text)?,
             [b'<', ..] => {
-                let (root, included) = xml::parse_with_includes(&text, folder)?;
-                included_files = included;
+                let (root, included_files) = xml::parse(&text, folder)?;
                 match root.tag.as_str() {
-                    "mujoco" => mjcf::read(&root, folder)?,
+                    "mujoco" => Scene { included_files, ..mjcf::read(&root, folder)? },
                     "robot" => urdf::read(&root, folder)?,
                     tag => bail!("its root element is {}; {}", quote(tag), what_is_read()),
                 }
             }
             _ => bail!("it is not XML or JSON; {}", what_is_read()),
         };
-        let model = scene.into_robot(&path.file_stem().unwrap_or_default().to_string_lossy())?;
-        Ok(Self { origin: ModelPath(path.display().to_string()), included_files, ..model })
+        scene.into_robot(path)
     }
 
     /// A model of a skeleton alone, with no shapes.
     pub fn bare(skeleton: Skeleton) -> Self {
         Self {
-            origin: ModelPath::default(),
+            path: PathBuf::new(),
             listed_order: (0..skeleton.bodies().len()).collect(),
             with_balls: Arc::new(skeleton.with_balls()),
             skeleton: Arc::new(skeleton),
             shapes: Vec::new(),
-            mesh_files: Vec::new(),
             included_files: Vec::new(),
             notes: Vec::new(),
             meshes: Vec::new(),
-            masses: HashMap::new(),
+            masses: BTreeMap::new(),
         }
     }
 
     /// The other files that the model is made from: those that it includes, and its meshes.
     pub fn parts(&self) -> impl Iterator<Item = &PathBuf> {
-        self.included_files.iter().chain(&self.mesh_files)
+        self.included_files.iter().chain(self.meshes.iter().flat_map(|mesh| &mesh.paths))
     }
 
     /// All of the model that reading a motion may depend on, for a caller to hash.
     pub fn fingerprint(&self) -> impl Serialize {
-        let masses: BTreeMap<_, _> = self.masses.iter().collect();
-        (&*self.skeleton, &self.shapes, &self.listed_order, masses)
+        (&*self.skeleton, &self.shapes, &self.listed_order, &self.masses)
     }
 
     /// Reads the meshes, and warns of those that it could not.
     pub fn visuals(&self) -> (Visuals, Vec<String>) {
-        let (meshes, warning) = mesh::read_all(&self.meshes);
-        (Visuals { shapes: self.shapes.clone(), meshes }, warning.into_iter().collect())
+        let (meshes, warnings) = mesh::read_all(&self.meshes);
+        (Visuals { shapes: self.shapes.clone(), meshes }, warnings)
     }
 }
 

@@ -1,13 +1,16 @@
 //! Everything in a model file, and which part of it is the robot.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
 
+use glam::Vec3;
 use motiondeck_shared::shape::{Shape, Solid};
 use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
-use super::mesh::{MeshFile, MeshSource, check_mesh_count};
+use super::mesh::{MeshFile, check_mesh_count};
 use crate::Model;
 use crate::error::{Error, Result, bail, quote};
+use crate::tree::depth_first;
 
 /// MuJoCo's colour for shapes that give none.
 pub const GREY: [f32; 4] = [0.5, 0.5, 0.5, 1.0];
@@ -28,9 +31,10 @@ pub struct Scene {
     pub name: String,
     /// Parents come before their children.
     pub parts: Vec<Part>,
-    pub meshes: Vec<MeshSource>,
+    pub meshes: Vec<MeshFile>,
+    pub included_files: Vec<PathBuf>,
     /// Masses in kilograms, by body name. Only a URDF's are read.
-    pub masses: HashMap<String, f32>,
+    pub masses: BTreeMap<String, f32>,
     pub notes: Vec<String>,
     /// Whether the format takes for granted that a root with no joint is free.
     pub floats: bool,
@@ -47,14 +51,15 @@ struct Tree {
 }
 
 impl Scene {
-    pub fn into_robot(mut self, file_stem: &str) -> Result<Model> {
+    pub fn into_robot(mut self, path: &Path) -> Result<Model> {
         let mut trees = self.trees();
         trees.sort_by_key(|tree| std::cmp::Reverse(tree.dofs));
         self.refuse_unread(trees.first())?;
         let robot = self.choose(&trees)?;
         self.refuse_unread(Some(robot))?;
         let listed = self.without_base(robot)?;
-        let members = self.depth_first(listed);
+        let parents = self.parts.iter().map(|part| part.body.parent.filter(|_| !part.free));
+        let members = depth_first(&Vec::from_iter(parents), listed[0]);
         let numbers: HashMap<usize, usize> = members.iter().copied().zip(0..).collect();
 
         let mut bodies = Vec::new();
@@ -67,19 +72,19 @@ impl Scene {
             shapes.extend(own.map(|shape| Shape { body: index as u16, ..shape.clone() }));
         }
         bodies[0].joints.clear();
-        let name = if self.name.is_empty() { file_stem } else { &self.name };
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let name = if self.name.is_empty() { &*stem } else { &self.name };
         let skeleton = Skeleton::new(name, bodies)?;
         if !shapes.iter().any(|shape| shape.visible) {
             shapes.iter_mut().for_each(|shape| shape.visible = shape.rgba[3] > 0.0);
         }
         check_mesh_count(self.meshes.len())?;
         let meshes = self.locate_meshes(&mut shapes);
-        let mesh_files = meshes.iter().map(|mesh| mesh.path.clone()).collect();
         let listed_order = listed.iter().map(|member| numbers[member]).collect();
-        let Self { mut masses, notes, .. } = self;
+        let Self { mut masses, notes, included_files, .. } = self;
         masses.retain(|name, _| skeleton.body_names().any(|body| body == name));
-        let bare = Model::bare(skeleton);
-        Ok(Model { shapes, mesh_files, meshes, masses, listed_order, notes, ..bare })
+        let bare = Model { path: path.into(), ..Model::bare(skeleton) };
+        Ok(Model { shapes, meshes, masses, listed_order, notes, included_files, ..bare })
     }
 
     fn trees(&self) -> Vec<Tree> {
@@ -182,23 +187,6 @@ impl Scene {
         0
     }
 
-    /// Sorts a tree's members depth first, and keeps siblings in their order.
-    fn depth_first(&self, members: &[usize]) -> Vec<usize> {
-        let mut children = vec![Vec::new(); self.parts.len()];
-        for &member in members.iter().rev() {
-            if let Some(parent) = self.parts[member].body.parent {
-                children[parent].push(member);
-            }
-        }
-        let mut order = Vec::new();
-        let mut waiting = vec![members[0]];
-        while let Some(member) = waiting.pop() {
-            order.push(member);
-            waiting.extend(&children[member]);
-        }
-        order
-    }
-
     /// Finds the meshes that these shapes use, and numbers each once.
     fn locate_meshes(&self, shapes: &mut [Shape]) -> Vec<MeshFile> {
         let mut files = Vec::<MeshFile>::new();
@@ -206,7 +194,7 @@ impl Scene {
         for shape in shapes {
             let Solid::Mesh { index, .. } = &mut shape.solid else { continue };
             *index = *numbers.entry(*index).or_insert_with(|| {
-                let file = self.meshes[*index as usize].locate();
+                let file = self.meshes[*index as usize].located();
                 files.iter().position(|known| known.is_same(&file)).unwrap_or_else(|| {
                     files.push(file);
                     files.len() - 1
@@ -219,17 +207,15 @@ impl Scene {
 
 /// Whether a shape can be drawn. One that cannot is no reason to refuse the skeleton.
 fn is_drawable(shape: &Shape) -> bool {
-    let are_lengths = |sizes: &[f32]| sizes.iter().all(|size| (0.0..f32::MAX).contains(size));
-    let has_size = match shape.solid {
-        Solid::Sphere { radius } => are_lengths(&[radius]),
+    let sizes = match shape.solid {
+        Solid::Sphere { radius } => Vec3::splat(radius),
         Solid::Capsule { radius, half_length } | Solid::Cylinder { radius, half_length } => {
-            are_lengths(&[radius, half_length])
+            Vec3::new(radius, radius, half_length)
         }
-        Solid::Box { half_sizes: sizes } | Solid::Ellipsoid { radii: sizes } => {
-            are_lengths(&sizes.to_array())
-        }
-        Solid::Mesh { scale, .. } => scale.is_finite(),
+        Solid::Box { half_sizes: sizes } | Solid::Ellipsoid { radii: sizes } => sizes,
+        Solid::Mesh { scale, .. } => scale.abs(),
     };
+    let has_size = sizes.is_finite() && sizes.min_element() >= 0.0;
     has_size && shape.pos.is_finite() && shape.rot.is_normalized()
 }
 

@@ -10,7 +10,7 @@ use glam::{DQuat, DVec3, DVec4, EulerRot, Quat, Vec3};
 use motiondeck_shared::shape::{Shape, Solid};
 use motiondeck_shared::skeleton::{Body, Dof, Joint};
 
-use super::mesh::MeshSource;
+use super::mesh::MeshFile;
 use super::mjcf::z_towards;
 use super::scene::{GREY, Part, Scene, colour, range};
 use super::xml::Element;
@@ -54,7 +54,7 @@ pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
     }
     // A URDF seldom says that its root floats: that is an option of the simulator.
     scene.floats = root.children_tagged("link").all(|link| link.get("name") != Some(WORLD));
-    Ok(Scene { name: root.get("name").unwrap_or_default().into(), meshes: reader.sources, ..scene })
+    Ok(Scene { name: root.get("name").unwrap_or_default().into(), meshes: reader.meshes, ..scene })
 }
 
 fn refuse_xacro(element: &Element) -> Result<()> {
@@ -131,9 +131,7 @@ struct Reader<'a> {
     version: (u32, u32),
     /// The colours of the named materials.
     colours: HashMap<&'a str, [f32; 4]>,
-    sources: Vec<MeshSource>,
-    /// Each mesh file's index in `sources`.
-    numbers: HashMap<&'a str, u32>,
+    meshes: Vec<MeshFile>,
     /// The model's folder, as an absolute path so that it has the folders above it.
     folder: PathBuf,
     /// The `meshdir` of the section that a URDF may have for MuJoCo.
@@ -154,8 +152,7 @@ impl<'a> Reader<'a> {
         Self {
             version: version.unwrap_or((1, 0)),
             colours: materials.into_iter().rev().filter_map(named).collect(),
-            sources: Vec::new(),
-            numbers: HashMap::new(),
+            meshes: Vec::new(),
             folder: folder.join(".").canonicalize().unwrap_or_else(|_| folder.into()),
             mesh_folder: root.child("mujoco").and_then(|it| it.child("compiler")?.get("meshdir")),
         }
@@ -225,7 +222,7 @@ impl<'a> Reader<'a> {
 
     /// A link's visuals, then its collisions. One with a fault is left out, since it is no reason
     /// to refuse the skeleton.
-    fn shapes(&mut self, link: &'a Element) -> Vec<Shape> {
+    fn shapes(&mut self, link: &Element) -> Vec<Shape> {
         let mut shapes = Vec::new();
         for visual in link.children_tagged("visual") {
             let rgba = visual.child("material").and_then(|material| {
@@ -238,7 +235,7 @@ impl<'a> Reader<'a> {
         shapes
     }
 
-    fn shape(&mut self, element: &'a Element, rgba: [f32; 4]) -> Result<Shape> {
+    fn shape(&mut self, element: &Element, rgba: [f32; 4]) -> Result<Shape> {
         let (pos, rot) = self.origin(Some(element))?;
         let mut solids = element.required_child("geometry")?.children.iter();
         let Some(solid) = solids.find_map(|it| self.solid(it).transpose()).transpose()? else {
@@ -249,7 +246,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Returns `None` for an element that is no solid.
-    fn solid(&mut self, solid: &'a Element) -> Result<Option<Solid>> {
+    fn solid(&mut self, solid: &Element) -> Result<Option<Solid>> {
         let radius = || solid.required_numbers("radius").map(|[radius]| radius as f32);
         let half_length = || solid.required_numbers("length").map(|[length]| length as f32 / 2.0);
         let size = || solid.required_numbers("size").map(|size| DVec3::from(size).as_vec3());
@@ -266,20 +263,11 @@ impl<'a> Reader<'a> {
         }))
     }
 
-    fn mesh(&mut self, file: &'a str) -> u32 {
-        let next = self.sources.len() as u32;
-        let number = *self.numbers.entry(file).or_insert(next);
-        if number == next {
-            let source = MeshSource::named(file);
-            let candidates = self.candidates(&source.written_path().to_string_lossy());
-            self.sources.push(MeshSource { candidates, ..source });
-        }
-        number
-    }
-
-    /// Where a mesh may be. Without ROS, a package is a folder near the model, perhaps renamed.
-    fn candidates(&self, file: &str) -> Vec<PathBuf> {
-        let file = file.strip_prefix("file://").unwrap_or(file);
+    /// Adds a mesh, and returns its index. Without ROS, a package is a folder near the model,
+    /// perhaps renamed.
+    fn mesh(&mut self, name: &str) -> u32 {
+        let file = name.trim().replace('\\', "/");
+        let file = file.strip_prefix("file://").unwrap_or(&file);
         let in_package = match file.split_once("://") {
             Some((_, rest)) => rest.trim_start_matches('/').split_once('/'),
             None => file.strip_prefix("$(find ").and_then(|rest| rest.split_once(")/")),
@@ -293,9 +281,10 @@ impl<'a> Reader<'a> {
             }
             None => vec![self.folder.join(file)],
         };
-        let name = Path::new(file).file_name().unwrap_or_default();
-        paths.extend(self.mesh_folder.map(|folder| self.folder.join(folder).join(name)));
-        paths
+        let file_name = Path::new(file).file_name().unwrap_or_default();
+        paths.extend(self.mesh_folder.map(|folder| self.folder.join(folder).join(file_name)));
+        self.meshes.push(MeshFile { name: name.into(), paths, ..MeshFile::default() });
+        self.meshes.len() as u32 - 1
     }
 }
 

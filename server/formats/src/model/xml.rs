@@ -128,33 +128,22 @@ fn location(line: usize, included_from: Option<&Included>) -> String {
     }
 }
 
-/// Parses XML, and returns its root element.
-pub fn parse(text: &str) -> Result<Element> {
-    Loader::default().parse(text, None, 0)
-}
-
-/// Parses XML, and replaces each `<include>` of an MJCF model by what it names. Returns the root
-/// element and the included files.
-pub fn parse_with_includes(text: &str, folder: &Path) -> Result<(Element, Vec<PathBuf>)> {
-    let mut loader = Loader { model_folder: Some(folder), ..Loader::default() };
+/// Parses XML, and replaces each `<include>` of an MJCF model in this folder by what it names.
+/// Returns the root element and the included files.
+pub fn parse(text: &str, folder: &Path) -> Result<(Element, Vec<PathBuf>)> {
+    let mut loader = Loader { folder, seen: BTreeSet::new(), elements: 0 };
     let root = loader.parse(text, None, 0)?;
     Ok((root, loader.seen.into_iter().collect()))
 }
 
-#[derive(Default)]
 struct Loader<'a> {
-    model_folder: Option<&'a Path>,
+    folder: &'a Path,
     seen: BTreeSet<PathBuf>,
     elements: usize,
 }
 
 impl Loader<'_> {
-    fn parse(
-        &mut self,
-        text: &str,
-        included_from: Option<Rc<Included>>,
-        depth: usize,
-    ) -> Result<Element> {
+    fn parse(&mut self, text: &str, file: Option<Rc<Included>>, depth: usize) -> Result<Element> {
         let mut reader = Reader::from_str(text);
         reader.config_mut().expand_empty_elements = true;
         let mut open: Vec<Element> = Vec::new();
@@ -166,7 +155,7 @@ impl Loader<'_> {
             counted = start;
             let malformed = |cause: &dyn fmt::Display| {
                 Error::format(format!("the XML is malformed ({cause}); repair it"))
-                    .at(location(line, included_from.as_deref()))
+                    .at(location(line, file.as_deref()))
             };
             match reader.read_event().map_err(|error| malformed(&error))? {
                 Event::Start(start) => {
@@ -174,16 +163,14 @@ impl Loader<'_> {
                         tag: start.name().0.into(),
                         attributes: attributes(&start).map_err(|error| malformed(&error))?,
                         line,
-                        included_from: included_from.clone(),
+                        included_from: file.clone(),
                         ..Element::default()
                     };
                     if depth + open.len() >= MAX_DEPTH {
                         bail!("{element} is nested over {MAX_DEPTH} deep, the most that is read");
                     }
                     if element.attributes.len() > MAX_ATTRIBUTES {
-                        bail!(
-                            "{element} has over {MAX_ATTRIBUTES} attributes, the most that are read"
-                        );
+                        bail!("{element} has over {MAX_ATTRIBUTES} attributes, the most allowed");
                     }
                     self.elements += 1;
                     if self.elements > MAX_ELEMENTS {
@@ -200,13 +187,12 @@ impl Loader<'_> {
                     let element = open.pop().ok_or_else(|| malformed(&"an unmatched end tag"))?;
                     let depth = depth + open.len();
                     let Some(root) = open.first() else { return Ok(element) };
-                    let is_mjcf = root.tag == "mujoco" || included_from.is_some();
+                    let is_mjcf = root.tag == "mujoco" || file.is_some();
                     let siblings = &mut open.last_mut().expect("the root is open").children;
-                    match self.model_folder.filter(|_| is_mjcf && element.tag == "include") {
-                        Some(folder) => {
-                            siblings.extend(self.include(&element, folder, depth)?.children);
-                        }
-                        None => siblings.push(element),
+                    if is_mjcf && element.tag == "include" {
+                        siblings.extend(self.include(&element, depth)?.children);
+                    } else {
+                        siblings.push(element);
                     }
                 }
                 Event::Eof => return Err(malformed(&"it ends early, so it may be truncated")),
@@ -215,10 +201,10 @@ impl Loader<'_> {
         }
     }
 
-    fn include(&mut self, element: &Element, folder: &Path, depth: usize) -> Result<Element> {
+    fn include(&mut self, element: &Element, depth: usize) -> Result<Element> {
         let file = element.required("file")?;
         // MuJoCo looks beside the model first, then beside the file that has the include.
-        let folders = [Some(folder), element.included_folder()].into_iter().flatten();
+        let folders = [Some(self.folder), element.included_folder()].into_iter().flatten();
         let mut candidates = folders.map(|base| base.join(file.replace('\\', "/")));
         let Some(path) = candidates.find(|path| path.is_file()) else {
             bail!("{element} names {}, which is missing; copy it beside the model", quote(file));
@@ -228,7 +214,7 @@ impl Loader<'_> {
         }
         let text = text::read(&path, MAX_FILE_MIB)
             .map_err(|error| error.at(format!("included file {}", quote(file))))?;
-        let folder = path.parent().unwrap_or(folder).into();
+        let folder = path.parent().unwrap_or(self.folder).into();
         self.parse(&text, Some(Rc::new(Included { name: file.into(), folder })), depth)
     }
 }

@@ -13,9 +13,8 @@ use crate::context::Context;
 use crate::document::{Floats, Item};
 use crate::error::{Flag, Result, bail, message};
 use crate::fit::Known;
-use crate::human::{
-    JointSolver, LARGEST_SPAN, POSE_FPS, choose_scale, choose_up, depth_first, span,
-};
+use crate::human::{JointSolver, LARGEST_SPAN, POSE_FPS, choose_scale, choose_up, span};
+use crate::tree::depth_first;
 use crate::{SourceClip, UpAxis, fit};
 
 /// A robot whose bones differ from the file's by more metres than this gets a note.

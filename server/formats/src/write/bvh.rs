@@ -6,13 +6,15 @@
 use std::collections::HashSet;
 
 use glam::{Quat, Vec3};
-use motiondeck_shared::kinematics::{Link, walk_still};
-use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
+use itertools::Itertools;
+use motiondeck_shared::kinematics::Link;
+use motiondeck_shared::skeleton::{Body, Joint};
 
 use super::joints::Euler;
-use super::{Context, OutgoingClip, require_kinematics};
+use super::{OutgoingClip, require_kinematics};
 use crate::axes::y_up;
 use crate::error::Result;
+use crate::tree::posed;
 
 const CENTIMETRES: f64 = 100.0;
 /// The order of the angles. The middle axis locks at a right angle, and bodies roll that far less
@@ -21,20 +23,18 @@ const AXES: [Vec3; 3] = [Vec3::Z, Vec3::X, Vec3::Y];
 const ROTATIONS: &str = "Zrotation Xrotation Yrotation";
 const POSITIONS: &str = "Xposition Yposition Zposition";
 
-pub(super) fn write(clip: OutgoingClip, _: &mut Context) -> Result<Vec<u8>> {
+pub(super) fn write(clip: OutgoingClip) -> Result<Vec<u8>> {
     let OutgoingClip { skeleton, motion, .. } = clip;
     require_kinematics(skeleton, "holds a tree of joints")?;
-    let mut text = hierarchy(skeleton);
+    let mut text = format!("HIERARCHY\n{}", joint(skeleton.bodies(), 0, &mut HashSet::new()));
     text += &format!("MOTION\nFrames: {}\nFrame Time: {}\n", motion.frames(), 1.0 / motion.fps);
 
     let square = |_| Euler::new(AXES).expect("the axes are at right angles");
     let mut eulers: Vec<Euler> = skeleton.bodies().iter().map(square).collect();
-    let mut links = Vec::new();
-    let mut row = Vec::new();
     for frame in 0..motion.frames() {
         // With the root at the origin, a clip far from it loses no precision.
-        walk_still(skeleton, Link::default(), motion.dofs(frame), &mut links);
-        row.clear();
+        let links = posed(skeleton, Link::default(), motion.dofs(frame));
+        let mut row = Vec::with_capacity(2 * links.len());
         for ((body, link), euler) in skeleton.bodies().iter().zip(&links).zip(&mut eulers) {
             let (pos, rot) = match body.parent.map(|parent| links[parent]) {
                 Some(Link { pos, rot, .. }) => {
@@ -54,57 +54,27 @@ pub(super) fn write(clip: OutgoingClip, _: &mut Context) -> Result<Vec<u8>> {
     Ok(text.into_bytes())
 }
 
-fn hierarchy(skeleton: &Skeleton) -> String {
-    let mut outline = Outline { text: "HIERARCHY\n".into(), depth: 0 };
-    let bodies = skeleton.bodies();
-    let mut names = HashSet::new();
-    let mut open = Vec::new();
-    for (index, body) in bodies.iter().enumerate() {
-        while open.pop_if(|last| Some(*last) != body.parent).is_some() {
-            outline.close();
-        }
-        open.push(index);
-        let name = one_word(&body.name, &mut names);
-        match body.parent {
-            None => outline.open(&format!("ROOT {name}"), Vec3::ZERO),
-            Some(_) => outline.open(&format!("JOINT {name}"), body.pos),
-        }
-        outline.line(&if has_position(body) {
-            format!("CHANNELS 6 {POSITIONS} {ROTATIONS}")
-        } else {
-            format!("CHANNELS 3 {ROTATIONS}")
-        });
-        if bodies.get(index + 1).is_none_or(|next| next.parent != Some(index)) {
-            // A limb's mass is about halfway to its tip.
-            outline.open("End Site", 2.0 * body.com.unwrap_or_default());
-            outline.close();
-        }
+/// The text of a body's joint, with those below it. `names` are those that are taken.
+fn joint(bodies: &[Body], index: usize, names: &mut HashSet<String>) -> String {
+    let body = &bodies[index];
+    let name = one_word(&body.name, names);
+    let channels = if has_position(body) { format!("6 {POSITIONS}") } else { "3".into() };
+    let children = bodies.iter().positions(|child| child.parent == Some(index));
+    let mut below: String = children.map(|child| joint(bodies, child, names)).collect();
+    if below.is_empty() {
+        // A limb's mass is about halfway to its tip.
+        below = block("End Site", 2.0 * body.com.unwrap_or_default(), "");
     }
-    open.iter().for_each(|_| outline.close());
-    outline.text
+    let content = format!("CHANNELS {channels} {ROTATIONS}\n{below}");
+    match body.parent {
+        None => block(&format!("ROOT {name}"), Vec3::ZERO, &content),
+        Some(_) => block(&format!("JOINT {name}"), body.pos, &content),
+    }
 }
 
-struct Outline {
-    text: String,
-    depth: usize,
-}
-
-impl Outline {
-    fn open(&mut self, title: &str, offset: Vec3) {
-        self.line(title);
-        self.line("{");
-        self.depth += 1;
-        self.line(&format!("OFFSET {}", length(offset)));
-    }
-
-    fn close(&mut self) {
-        self.depth -= 1;
-        self.line("}");
-    }
-
-    fn line(&mut self, line: &str) {
-        self.text += &format!("{}{line}\n", "\t".repeat(self.depth));
-    }
+fn block(title: &str, offset: Vec3, content: &str) -> String {
+    let indented: String = content.lines().flat_map(|line| ["\t", line, "\n"]).collect();
+    format!("{title}\n{{\n\tOFFSET {}\n{indented}}}\n", length(offset))
 }
 
 fn has_position(body: &Body) -> bool {

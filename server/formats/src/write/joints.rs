@@ -10,7 +10,7 @@ use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
 use super::{OutgoingClip, require_kinematics};
 use crate::error::{Flag, Notes, Result, bail, message, quote};
-use crate::fit::body_dofs;
+use crate::tree::body_dofs;
 
 /// The motion for the robot's own hinges: angles that a simulator applies one after another.
 pub fn as_chains<'a>(clip: OutgoingClip<'a>, notes: &mut Notes) -> Result<Cow<'a, Motion>> {
@@ -57,14 +57,12 @@ pub fn as_balls(clip: OutgoingClip<'_>) -> Result<(Skeleton, Cow<'_, Motion>)> {
 pub fn as_rotations(clip: OutgoingClip<'_>) -> Result<(Skeleton, Cow<'_, Motion>)> {
     require_kinematics(clip.skeleton, "holds a rotation for each body of a robot")?;
     let (skeleton, motion) = as_balls(clip)?;
-    let fault = |body: &Body| match &body.joints[..] {
-        [] | [Joint::Hinge { .. } | Joint::Ball { .. }] => None,
-        joints => Some(match joints.iter().find(|joint| matches!(joint, Joint::Slide { .. })) {
+    for Body { name, joints, .. } in skeleton.bodies() {
+        let fault = match joints.iter().find(|joint| matches!(joint, Joint::Slide { .. })) {
             Some(slide) => format!("joint {} slides", quote(&slide.dofs()[0].name)),
-            None => format!("body {} has {} joints", quote(&body.name), joints.len()),
-        }),
-    };
-    if let Some(fault) = skeleton.bodies().iter().find_map(fault) {
+            None if joints.len() > 1 => format!("body {} has {} joints", quote(name), joints.len()),
+            None => continue,
+        };
         bail!(
             "{fault}, and the format holds one hinge or one rotation a body; use {}, amp, gmr, \
              csv, bvh or deck",
@@ -74,15 +72,11 @@ pub fn as_rotations(clip: OutgoingClip<'_>) -> Result<(Skeleton, Cow<'_, Motion>
     Ok((skeleton, motion))
 }
 
-/// The bodies of `chained` that are balls in `with_balls`.
-fn differing<'a>(
-    chained: &'a Skeleton,
-    with_balls: &'a Skeleton,
-) -> impl Iterator<Item = (usize, &'a Body)> {
-    body_dofs(chained)
-        .zip(with_balls.bodies())
-        .filter(|((_, body), other)| body.joints.len() != other.joints.len())
-        .map(|((dofs, body), _)| (dofs.start, body))
+/// The bodies of `chained` that are balls in `balls`, each with its first dof.
+fn differing<'a>(chained: &'a Skeleton, balls: &Skeleton) -> Vec<(usize, &'a Body)> {
+    let pairs = body_dofs(chained).zip(balls.bodies());
+    let differing = pairs.filter(|((_, body), other)| body.joints.len() != other.joints.len());
+    differing.map(|((dofs, body), _)| (dofs.start, body)).collect()
 }
 
 /// The axes and references of three hinges, if they turn about one point as a ball does.

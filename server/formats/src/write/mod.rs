@@ -2,6 +2,7 @@
 //!
 //! A clip becomes bytes in memory, so an error here is always a refusal and never the disk's.
 
+mod array;
 mod bvh;
 mod joints;
 mod phc;
@@ -9,9 +10,9 @@ mod pickle;
 mod poses;
 mod replay;
 mod states;
-mod value;
 
-use motiondeck_shared::channel::Channel;
+use itertools::Itertools;
+use motiondeck_shared::channel::{Channel, ChannelSpec};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
@@ -140,9 +141,19 @@ pub fn write_motion(clip: OutgoingClip, options: &WriteOptions) -> Result<Writte
         Format::ProtoMotions => vec![replay::protomotions(clip, &mut context)?],
         Format::Sonic => replay::sonic(clip, &mut context)?,
         Format::Csv => vec![poses::csv(clip, &mut context)?],
-        Format::Bvh => vec![bvh::write(clip, &mut context)?],
+        Format::Bvh => vec![bvh::write(clip)?],
     };
-    Ok(Written { files, warnings: context.finish() })
+
+    let Context { mut notes, channels, looping, .. } = context;
+    let channels = channels.iter().map(|it| format!("channel {}", quote(&it.spec.name)));
+    let dropped = channels.chain(looping.then(|| "the loop flag".into())).join(", ");
+    if !dropped.is_empty() {
+        notes.add(message!(
+            "dropped what the format has no place for: {dropped}; {} keeps everything",
+            Flag::Format.text("deck")
+        ));
+    }
+    Ok(Written { files, warnings: notes.into_vec() })
 }
 
 /// The state of writing one clip. A writer takes the channels and the loop flag if its format can
@@ -155,27 +166,8 @@ struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    fn take_channel(&mut self, wanted: impl Fn(&Channel) -> bool) -> Option<&'a Channel> {
-        let index = self.channels.iter().position(|channel| wanted(channel))?;
-        Some(self.channels.remove(index))
-    }
-
-    fn take_looping(&mut self) -> bool {
-        std::mem::take(&mut self.looping)
-    }
-
-    fn finish(mut self) -> Vec<Message> {
-        let channels = self.channels.iter().map(|it| format!("channel {}", quote(&it.spec.name)));
-        let dropped: Vec<_> =
-            channels.chain(self.looping.then(|| "the loop flag".into())).collect();
-        if !dropped.is_empty() {
-            self.notes.add(message!(
-                "dropped what the format has no place for: {}; {} keeps everything",
-                dropped.join(", "),
-                Flag::Format.text("deck")
-            ));
-        }
-        self.notes.into_vec()
+    fn take_channel(&mut self, wanted: impl Fn(&ChannelSpec) -> bool) -> Option<&'a Channel> {
+        self.channels.extract_if(.., |channel| wanted(&channel.spec)).next()
     }
 }
 

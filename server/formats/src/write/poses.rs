@@ -1,12 +1,14 @@
 //! The formats that store the root's pose and the joint values.
 
-use motiondeck_shared::kinematics::{Link, walk_still};
+use itertools::Itertools;
+use motiondeck_shared::kinematics::Link;
 use motiondeck_shared::rotation::{continuous, log};
 
+use super::array::Array;
 use super::states::dof_order;
-use super::value::{Array, Value};
 use super::{Context, OutgoingClip, joints, pickle, require_kinematics};
 use crate::error::{Flag, Result, message};
+use crate::tree::posed;
 
 /// Writes GMR's pickle, which TWIST and GMT train on.
 pub(super) fn gmr(clip: OutgoingClip, context: &mut Context) -> Result<Vec<u8>> {
@@ -17,21 +19,17 @@ pub(super) fn gmr(clip: OutgoingClip, context: &mut Context) -> Result<Vec<u8>> 
     let bodies = skeleton.bodies().len();
     let dofs = skeleton.dof_count();
 
-    let mut local_body_pos = Vec::new();
-    let mut links = Vec::new();
-    for frame in 0..frames {
-        walk_still(skeleton, Link::default(), motion.dofs(frame), &mut links);
-        local_body_pos.extend(links.iter().flat_map(|link| link.pos.to_array()));
-    }
-    Ok(pickle::dict(vec![
-        ("fps", Value::fps(motion.fps)),
-        ("root_pos", Array::vectors(&motion.root_pos).into()),
-        ("root_rot", Array::xyzw(&motion.root_rot).into()),
-        ("dof_pos", Array::f32(&[frames, dofs], motion.dof_pos.iter().copied()).into()),
-        ("local_body_pos", Array::f32(&[frames, bodies, 3], local_body_pos).into()),
-        ("link_body_list", Value::Names(skeleton.body_names().collect())),
-        ("dof_names", Value::Names(skeleton.dof_names().collect())),
-    ]))
+    let links = (0..frames).flat_map(|frame| posed(skeleton, Link::default(), motion.dofs(frame)));
+    let local_body_pos = Array::f32(&[frames, bodies, 3], links.flat_map(|it| it.pos.to_array()));
+    Ok(pickle::dict(|dict| {
+        dict.text("fps").fps(motion.fps);
+        dict.text("root_pos").array(Array::vectors(&motion.root_pos));
+        dict.text("root_rot").array(Array::xyzw(&motion.root_rot));
+        dict.text("dof_pos").array(Array::f32(&[frames, dofs], motion.dof_pos.iter().copied()));
+        dict.text("local_body_pos").array(local_body_pos);
+        dict.text("link_body_list").names(skeleton.body_names());
+        dict.text("dof_names").names(skeleton.dof_names());
+    }))
 }
 
 /// Writes MimicKit's pickle.
@@ -42,12 +40,12 @@ pub(super) fn mimickit(clip: OutgoingClip, context: &mut Context) -> Result<Vec<
         root.into_iter().flat_map(|it| it.to_array()).chain(motion.dofs(frame).iter().copied())
     };
     let shape = [motion.frames(), 6 + skeleton.dof_count()];
-    Ok(pickle::dict(vec![
-        ("loop_mode", Value::Int(context.take_looping().into())),
-        ("fps", Value::fps(motion.fps)),
-        ("frames", Array::f32(&shape, (0..motion.frames()).flat_map(row)).into()),
-        ("dof_names", Value::Names(skeleton.dof_names().collect())),
-    ]))
+    Ok(pickle::dict(|dict| {
+        dict.text("loop_mode").int(std::mem::take(&mut context.looping).into());
+        dict.text("fps").fps(motion.fps);
+        dict.text("frames").array(Array::f32(&shape, (0..motion.frames()).flat_map(row)));
+        dict.text("dof_names").names(skeleton.dof_names());
+    }))
 }
 
 /// Writes rows of root position, root rotation (xyzw) and joint values, with no header.
@@ -55,10 +53,8 @@ pub(super) fn csv(clip: OutgoingClip, context: &mut Context) -> Result<Vec<u8>> 
     require_kinematics(clip.skeleton, "lists joints as the robot's model does")?;
     let motion = joints::as_chains(clip, &mut context.notes)?;
     let order = dof_order(clip.chained(), context.options)?;
-    let fps = motion.fps;
-    context
-        .notes
-        .add(message!("CSV holds no frame rate; read it back with {}", Flag::Fps.number(fps)));
+    let fps = Flag::Fps.number(motion.fps);
+    context.notes.add(message!("CSV holds no frame rate; read it back with {}", fps));
 
     let mut text = String::new();
     for (frame, rot) in continuous(&motion.root_rot).enumerate() {
@@ -71,5 +67,5 @@ pub(super) fn csv(clip: OutgoingClip, context: &mut Context) -> Result<Vec<u8>> 
 
 /// A line of values, each in the fewest digits that read back as the same float32.
 pub fn csv_row(values: impl Iterator<Item = f32>) -> String {
-    values.map(|value| format!("{value:?}")).collect::<Vec<_>>().join(",") + "\n"
+    format!("{:?}\n", values.format(","))
 }

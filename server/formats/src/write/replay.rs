@@ -1,16 +1,17 @@
 //! The formats that store every body and joint, as a simulator that replays a clip reports them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use glam::Vec3;
+use itertools::{Itertools, iproduct};
 use motiondeck_shared::channel::Blend;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::rotation::exp;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
+use super::array::{Array, npz};
 use super::poses::csv_row;
 use super::states::States;
-use super::value::{Array, Value, npz};
 use super::{Context, OutgoingClip, joints, pickle};
 use crate::JointOrder;
 use crate::error::{Flag, Notes, Result, bail, message};
@@ -23,16 +24,16 @@ const USUAL_FPS: f64 = 50.0;
 /// Writes BeyondMimic's npz. Its loaders index the arrays as their simulator numbers the robot, so
 /// Isaac Lab and mjlab need different files.
 pub(super) fn beyondmimic(clip: OutgoingClip, context: &mut Context) -> Result<Vec<u8>> {
-    let motion = joints::as_chains(clip, &mut context.notes)?;
-    let states = simulator_states(clip, &motion, context)?;
-    if let fixed @ 1.. = clip.skeleton.bodies().len() - states.body_count() {
+    let states = simulator_states(clip, context)?;
+    let fps = clip.motion.fps;
+    if let fixed @ 1.. = clip.skeleton.bodies().len() - states.pos.shape[1] {
         context.notes.add(message!(
             "left out the {fixed} bodies that have no joint, since Isaac merges them into their \
              parents; {} keeps them",
             Flag::JointOrder.text("mjcf")
         ));
     }
-    if motion.fps != USUAL_FPS {
+    if fps != USUAL_FPS {
         context.notes.add(message!(
             "BeyondMimic and mjlab play one frame a control step whatever `fps` says; unless that \
              is the clip's rate, pass theirs, usually {}",
@@ -40,40 +41,34 @@ pub(super) fn beyondmimic(clip: OutgoingClip, context: &mut Context) -> Result<V
         ));
     }
     let mut arrays = vec![
-        ("fps", Array::fps(&[1], motion.fps)),
-        ("joint_pos", states.dof_pos()),
-        ("joint_vel", states.dof_vel()),
-        ("body_pos_w", states.body_vectors(|track| &track.pos)),
-        ("body_quat_w", states.body_wxyz()),
-        ("body_lin_vel_w", states.body_vectors(|track| &track.vel)),
-        ("body_ang_vel_w", states.body_vectors(|track| &track.ang_vel)),
-        ("joint_names", states.dof_names()),
-        ("body_names", states.body_names()),
+        ("fps", Array::fps(&[1], fps)),
+        ("joint_pos", states.dof_pos),
+        ("joint_vel", states.dof_vel),
+        ("body_pos_w", states.pos),
+        ("body_quat_w", states.rot),
+        ("body_lin_vel_w", states.vel),
+        ("body_ang_vel_w", states.ang_vel),
+        ("joint_names", states.dof_names),
+        ("body_names", states.body_names),
     ];
     for (key, name, _) in OBJECT_CHANNELS {
-        let channel = context.take_channel(|channel| channel.spec.name == name);
+        let channel = context.take_channel(|it| it.name == name);
         arrays.extend(channel.map(|channel| (key, Array::channel(channel))));
     }
     Ok(npz(arrays))
 }
 
 /// The bodies and velocities that the simulator of the chosen joint order would report.
-fn simulator_states<'a>(
-    clip: OutgoingClip<'a>,
-    motion: &Motion,
-    context: &mut Context,
-) -> Result<States<'a>> {
-    let mut states = States::new(clip.chained(), motion, context.options)?;
-    if context.options.joint_order == JointOrder::Isaac {
-        states.drop_fixed_bodies();
-        states.move_velocities_to(&centres_of_mass(clip, &mut context.notes));
-    }
-    Ok(states)
+fn simulator_states(clip: OutgoingClip, context: &mut Context) -> Result<States> {
+    let motion = joints::as_chains(clip, &mut context.notes)?;
+    let is_isaac = context.options.joint_order == JointOrder::Isaac;
+    let centres = is_isaac.then(|| centres_of_mass(clip, &mut context.notes));
+    States::new(clip.chained(), &motion, context.options, centres)
 }
 
 /// Each body's centre of mass in its own frame, as Isaac has it after merging the fixed bodies.
 fn centres_of_mass(clip: OutgoingClip, notes: &mut Notes) -> Vec<Vec3> {
-    let unknown = HashMap::new();
+    let unknown = BTreeMap::new();
     let masses = clip.robot.map_or(&unknown, |robot| &robot.masses);
     for body in clip.skeleton.bodies() {
         let is_merged = body.parent.is_some() && body.joints.is_empty();
@@ -96,17 +91,17 @@ fn centres_of_mass(clip: OutgoingClip, notes: &mut Notes) -> Vec<Vec3> {
 /// Writes the npz of Isaac Lab's AMP tasks, whose loader finds joints and bodies by name.
 pub(super) fn amp(clip: OutgoingClip, context: &mut Context) -> Result<Vec<u8>> {
     let (skeleton, motion) = joints::as_balls(clip)?;
-    let states = States::new(&skeleton, &motion, context.options)?;
+    let states = States::new(&skeleton, &motion, context.options, None)?;
     Ok(npz(vec![
         ("fps", Array::fps(&[], motion.fps)),
-        ("dof_names", states.dof_names()),
-        ("body_names", states.body_names()),
-        ("dof_positions", states.dof_pos()),
-        ("dof_velocities", states.dof_vel()),
-        ("body_positions", states.body_vectors(|track| &track.pos)),
-        ("body_rotations", states.body_wxyz()),
-        ("body_linear_velocities", states.body_vectors(|track| &track.vel)),
-        ("body_angular_velocities", states.body_vectors(|track| &track.ang_vel)),
+        ("dof_names", states.dof_names),
+        ("body_names", states.body_names),
+        ("dof_positions", states.dof_pos),
+        ("dof_velocities", states.dof_vel),
+        ("body_positions", states.pos),
+        ("body_rotations", states.rot),
+        ("body_linear_velocities", states.vel),
+        ("body_angular_velocities", states.ang_vel),
     ]))
 }
 
@@ -114,19 +109,19 @@ pub(super) fn amp(clip: OutgoingClip, context: &mut Context) -> Result<Vec<u8>> 
 /// does not know, so the file has no names.
 pub(super) fn protomotions(clip: OutgoingClip, context: &mut Context) -> Result<Vec<u8>> {
     let (skeleton, motion) = joints::as_rotations(clip)?;
-    let states = States::new(&skeleton, &motion, context.options)?;
+    let states = States::new(&skeleton, &motion, context.options, None)?;
     let mut tensors = vec![
-        ("dof_pos", states.dof_pos()),
-        ("dof_vel", states.dof_vel()),
-        ("rigid_body_pos", states.body_vectors(|track| &track.pos)),
-        ("rigid_body_rot", states.body_xyzw()),
-        ("rigid_body_vel", states.body_vectors(|track| &track.vel)),
-        ("rigid_body_ang_vel", states.body_vectors(|track| &track.ang_vel)),
+        ("dof_pos", states.dof_pos),
+        ("dof_vel", states.dof_vel),
+        ("rigid_body_pos", states.pos),
+        ("rigid_body_rot", states.rot),
+        ("rigid_body_vel", states.vel),
+        ("rigid_body_ang_vel", states.ang_vel),
     ];
     tensors.extend(ball_rotations(&skeleton, &motion).map(|it| ("local_rigid_body_rot", it)));
     let contacts = contacts([motion.frames(), skeleton.bodies().len()], context);
     tensors.extend(contacts.map(|it| ("rigid_body_contacts", it)));
-    Ok(pickle::torch_file(vec![("fps", Value::fps(motion.fps))], tensors))
+    Ok(pickle::torch_file(motion.fps, tensors))
 }
 
 /// The root's rotation and each joint's. Given these, the loader blends joints by slerp, but it
@@ -146,8 +141,7 @@ fn ball_rotations(skeleton: &Skeleton, motion: &Motion) -> Option<Array> {
 
 /// The clip's contacts, if it has one for each body.
 fn contacts(shape: [usize; 2], context: &mut Context) -> Option<Array> {
-    let channel =
-        context.take_channel(|it| it.spec.name == "contacts" && it.spec.width() == shape[1]);
+    let channel = context.take_channel(|it| it.name == "contacts" && it.width() == shape[1]);
     let Some(channel) = channel else {
         context.notes.add(
             "it has no contact label for each body, so ProtoMotions' rewards that read reference \
@@ -157,7 +151,7 @@ fn contacts(shape: [usize; 2], context: &mut Context) -> Option<Array> {
     };
     let values = channel.values.iter().copied();
     Some(match channel.spec.blend {
-        Blend::Either => Array::bools(&shape, values.map(|value| value != 0.0)),
+        Blend::Either => Array::new("b1", &shape, values.map(|it| [u8::from(it != 0.0)]).collect()),
         _ => Array::f32(&shape, values),
     })
 }
@@ -174,22 +168,18 @@ pub(super) fn sonic(clip: OutgoingClip, context: &mut Context) -> Result<Vec<Vec
             Flag::Resample.number(SONIC_FPS)
         );
     }
-    let motion = joints::as_chains(clip, &mut context.notes)?;
-    let states = simulator_states(clip, &motion, context)?;
+    let states = simulator_states(clip, context)?;
     // The program looks each body up by its number in Isaac Lab, so all of them serve any policy.
-    let indices: Vec<String> = (0..states.body_count()).map(|body| body.to_string()).collect();
-    let metadata = format!(
-        "Body part indexes:\n[{}]\n\nTotal timesteps: {}\n",
-        indices.join(" "),
-        motion.frames()
-    );
+    let indices = (0..states.pos.shape[1]).join(" ");
+    let frames = clip.motion.frames();
+    let metadata = format!("Body part indexes:\n[{indices}]\n\nTotal timesteps: {frames}\n");
     Ok(vec![
-        joint_table(&states.dof_pos(), "joint"),
-        joint_table(&states.dof_vel(), "joint_vel"),
-        body_table(&states.body_vectors(|track| &track.pos), "", "xyz"),
-        body_table(&states.body_wxyz(), "", "wxyz"),
-        body_table(&states.body_vectors(|track| &track.vel), "vel_", "xyz"),
-        body_table(&states.body_vectors(|track| &track.ang_vel), "angvel_", "xyz"),
+        joint_table(&states.dof_pos, "joint"),
+        joint_table(&states.dof_vel, "joint_vel"),
+        body_table(&states.pos, "", "xyz"),
+        body_table(&states.rot, "", "wxyz"),
+        body_table(&states.vel, "vel_", "xyz"),
+        body_table(&states.ang_vel, "angvel_", "xyz"),
         metadata.into_bytes(),
     ])
 }
@@ -199,8 +189,8 @@ fn joint_table(array: &Array, prefix: &str) -> Vec<u8> {
 }
 
 fn body_table(array: &Array, quantity: &str, axes: &str) -> Vec<u8> {
-    let columns = |body| axes.chars().map(move |axis| format!("body_{body}_{quantity}{axis}"));
-    table(array, (0..array.shape[1]).flat_map(columns).collect())
+    let columns = iproduct!(0..array.shape[1], axes.chars());
+    table(array, columns.map(|(body, axis)| format!("body_{body}_{quantity}{axis}")).collect())
 }
 
 fn table(array: &Array, header: Vec<String>) -> Vec<u8> {

@@ -2,103 +2,90 @@
 
 use std::path::Path;
 
-use glam::Vec3;
+use glam::{Quat, Vec3};
+use itertools::{Itertools, iproduct};
 use motiondeck_shared::kinematics::walk;
 use motiondeck_shared::motion::{Motion, Track};
 use motiondeck_shared::rotation::continuous;
 use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::tables::Tables;
 
-use super::value::Array;
-use super::{WriteOptions, require_kinematics};
+use super::array::Array;
+use super::{Format, WriteOptions, require_kinematics};
 use crate::error::{Flag, Result, bail, quote};
-use crate::fit::body_dofs;
+use crate::tree::body_dofs;
 use crate::{JointOrder, fit, text};
 
 /// Every body and joint in every frame, for the formats that store what a simulator reports.
-pub struct States<'a> {
-    skeleton: &'a Skeleton,
-    frames: usize,
-    tables: Tables,
-    /// The bodies and dofs to write, in the file's order.
-    bodies: Vec<usize>,
-    dofs: Vec<usize>,
+pub struct States {
+    pub dof_names: Array,
+    pub body_names: Array,
+    pub dof_pos: Array,
+    pub dof_vel: Array,
+    pub pos: Array,
+    pub rot: Array,
+    pub vel: Array,
+    pub ang_vel: Array,
 }
 
-impl<'a> States<'a> {
-    pub fn new(skeleton: &'a Skeleton, motion: &Motion, options: &WriteOptions) -> Result<Self> {
-        let tables = if options.layout.keeps_bodies() {
+impl States {
+    /// Given `centres` of mass, the states are as Isaac has them: bodies that are fixed to their
+    /// parents are left out, and linear velocities are those of the centres.
+    pub fn new(
+        skeleton: &Skeleton,
+        motion: &Motion,
+        options: &WriteOptions,
+        centres: Option<Vec<Vec3>>,
+    ) -> Result<Self> {
+        let mut tables = if options.layout.keeps_bodies() {
             Tables::new(motion, skeleton)
         } else {
             simulated(skeleton, motion)
         };
         let dofs = dof_order(skeleton, options)?;
-        let bodies = body_order(skeleton, options.joint_order, &dofs);
-        Ok(Self { skeleton, frames: motion.frames(), tables, bodies, dofs })
-    }
-
-    /// Leaves out the bodies that are fixed to their parents.
-    pub fn drop_fixed_bodies(&mut self) {
-        let bodies = self.skeleton.bodies();
-        self.bodies.retain(|&body| body == 0 || !bodies[body].joints.is_empty());
-    }
-
-    pub fn body_count(&self) -> usize {
-        self.bodies.len()
-    }
-
-    /// Makes linear velocities those of a point in each body's frame.
-    pub fn move_velocities_to(&mut self, points: &[Vec3]) {
-        for (track, &point) in self.tables.bodies.iter_mut().zip(points) {
-            for ((vel, ang_vel), rot) in track.vel.iter_mut().zip(&track.ang_vel).zip(&track.rot) {
-                *vel += ang_vel.cross(*rot * point);
+        let mut bodies = body_order(skeleton, options.joint_order, &dofs);
+        if let Some(centres) = centres {
+            bodies.retain(|&body| body == 0 || !skeleton.bodies()[body].joints.is_empty());
+            for (track, centre) in tables.bodies.iter_mut().zip(centres) {
+                fit::move_velocities(track, centre);
             }
         }
-    }
 
-    pub fn dof_names(&self) -> Array {
-        Array::names(&picked(self.skeleton.dof_names(), &self.dofs))
-    }
-
-    pub fn body_names(&self) -> Array {
-        Array::names(&picked(self.skeleton.body_names(), &self.bodies))
-    }
-
-    pub fn dof_pos(&self) -> Array {
-        self.of_dofs(&self.tables.dof_pos)
-    }
-
-    pub fn dof_vel(&self) -> Array {
-        self.of_dofs(&self.tables.dof_vel)
-    }
-
-    pub fn body_vectors(&self, field: fn(&Track) -> &[Vec3]) -> Array {
-        self.of_bodies(|track, frame| field(track)[frame].to_array())
-    }
-
-    pub fn body_wxyz(&self) -> Array {
-        self.of_bodies(|track, frame| {
-            let [x, y, z, w] = track.rot[frame].to_array();
-            [w, x, y, z]
+        let frames = motion.frames();
+        let of_dofs = |values: &[f32]| {
+            let indices = iproduct!(0..frames, &dofs).map(|(frame, dof)| frame * dofs.len() + dof);
+            Array::f32(&[frames, dofs.len()], indices.map(|at| values[at]))
+        };
+        let tracks = bodies.iter().map(|&body| &tables.bodies[body]).collect_vec();
+        // Of these formats, only ProtoMotions' has the scalar last.
+        let numbers = |rot: Quat| match options.format {
+            Format::ProtoMotions => rot.to_array(),
+            _ => [rot.w, rot.x, rot.y, rot.z],
+        };
+        Ok(Self {
+            dof_names: names(skeleton.dof_names().collect(), &dofs),
+            body_names: names(skeleton.body_names().collect(), &bodies),
+            dof_pos: of_dofs(&tables.dof_pos),
+            dof_vel: of_dofs(&tables.dof_vel),
+            pos: of_bodies(&tracks, |track, frame| track.pos[frame].to_array()),
+            rot: of_bodies(&tracks, |track, frame| numbers(track.rot[frame])),
+            vel: of_bodies(&tracks, |track, frame| track.vel[frame].to_array()),
+            ang_vel: of_bodies(&tracks, |track, frame| track.ang_vel[frame].to_array()),
         })
     }
+}
 
-    pub fn body_xyzw(&self) -> Array {
-        self.of_bodies(|track, frame| track.rot[frame].to_array())
-    }
+fn of_bodies<const N: usize>(
+    tracks: &[&Track],
+    value: impl Fn(&Track, usize) -> [f32; N],
+) -> Array {
+    let frames = tracks[0].pos.len();
+    let values = iproduct!(0..frames, tracks).flat_map(|(frame, track)| value(track, frame));
+    Array::f32(&[frames, tracks.len(), N], values)
+}
 
-    fn of_dofs(&self, values: &[f32]) -> Array {
-        let count = self.dofs.len();
-        let row = |frame| self.dofs.iter().map(move |dof| values[frame * count + dof]);
-        Array::f32(&[self.frames, count], (0..self.frames).flat_map(row))
-    }
-
-    fn of_bodies<const N: usize>(&self, value: impl Fn(&Track, usize) -> [f32; N]) -> Array {
-        let tracks = &self.tables.bodies;
-        let value = &value;
-        let row = |frame| self.bodies.iter().flat_map(move |&body| value(&tracks[body], frame));
-        Array::f32(&[self.frames, self.bodies.len(), N], (0..self.frames).flat_map(row))
-    }
+fn names(all: Vec<&str>, listed: &[usize]) -> Array {
+    Array::names(&listed.iter().map(|&index| all[index]).collect_vec())
 }
 
 /// Central differences of the root and the dofs, taken through the chain as a simulator does.
@@ -123,11 +110,6 @@ fn simulated(skeleton: &Skeleton, motion: &Motion) -> Tables {
     Tables { bodies, dof_pos: motion.dof_pos.clone(), dof_vel }
 }
 
-fn picked<'a>(names: impl Iterator<Item = &'a str>, indices: &[usize]) -> Vec<&'a str> {
-    let names: Vec<&str> = names.collect();
-    indices.iter().map(|&index| names[index]).collect()
-}
-
 const MAX_LIST_MIB: u64 = 1;
 const QUOTES: [char; 2] = ['"', '\''];
 
@@ -135,8 +117,7 @@ const QUOTES: [char; 2] = ['"', '\''];
 /// NumPy, JSON or YAML prints it.
 pub fn read_joint_names(path: &Path) -> Result<Vec<String>> {
     let text = text::read(path, MAX_LIST_MIB)?;
-    let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let text = lines.collect::<Vec<_>>().join("\n");
+    let text = text.lines().filter(|line| !line.trim_start().starts_with('#')).join("\n");
     let in_brackets = text.split_once('[').and_then(|(_, rest)| rest.rsplit_once(']'));
     let list = in_brackets.map_or(text.as_str(), |(list, _)| list);
     let names: Vec<&str> = if list.contains(QUOTES) {
@@ -155,19 +136,15 @@ pub fn dof_order(skeleton: &Skeleton, options: &WriteOptions) -> Result<Vec<usiz
     if options.joint_order == JointOrder::Isaac {
         require_kinematics(skeleton, "is to list joints in Isaac's order")?;
     }
-    if let Some(names) = options.joint_names {
-        return named_dofs(skeleton, names);
+    match options.joint_names {
+        Some(names) => named_dofs(skeleton, names),
+        None => Ok(fit::listed_dofs(skeleton, options.joint_order)),
     }
-    // The readers use the same mapping, so that a file reads back as it was written.
-    let mapping = fit::dof_mapping(skeleton, options.joint_order);
-    let mut dofs: Vec<usize> = (0..mapping.len()).collect();
-    dofs.sort_by_key(|&dof| mapping[dof]);
-    Ok(dofs)
 }
 
 /// The skeleton's bodies, in a file that lists these `dofs`. Isaac numbers the root first and
 /// each other body as it does that body's joint. Bodies with no joint come last.
-pub fn body_order(skeleton: &Skeleton, order: JointOrder, dofs: &[usize]) -> Vec<usize> {
+fn body_order(skeleton: &Skeleton, order: JointOrder, dofs: &[usize]) -> Vec<usize> {
     let mut bodies: Vec<_> = body_dofs(skeleton).enumerate().collect();
     if order == JointOrder::Isaac {
         bodies[1..].sort_by_cached_key(|(_, (own, body))| {

@@ -57,8 +57,11 @@ pub fn read_file(path: &Path, options: &ReadOptions) -> Result<MotionFile, Error
     Ok(MotionFile { keys, clips: clips.into_iter().collect::<Result<_, _>>()?, notes })
 }
 
+/// The model without its temporary path, so that models can be compared.
 pub fn model(xml: impl AsRef<[u8]>) -> Result<Model, Error> {
-    Model::read(file_of(xml).path())
+    let mut model = Model::read(file_of(xml).path())?;
+    model.path.clear();
+    Ok(model)
 }
 
 /// [`ROBOT`] under another name, with one piece of its text replaced.

@@ -5,23 +5,26 @@
 //! geometry once, allocates by the counts that a file claims, and panics on a bad index.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::str::FromStr;
 
 use glam::{Mat4, Vec3};
 
 use super::{Triangle, check_count};
 use crate::error::{Error, Result, bail, quote};
-use crate::model::xml;
-use crate::model::xml::Element;
+use crate::model::xml::{self, Element};
 
 /// Nodes may refer to each other, so a small file can describe an endless scene.
 const MAX_DEPTH: usize = 128;
-const MAX_STEPS: usize = 1_000_000;
 /// The most text that is parsed, as a multiple of the file's size, beyond the first 16 MiB.
 const MAX_REREADS: usize = 4;
+/// A visit to an element counts as this much text.
+const ELEMENT_BYTES: usize = 16;
+
+const FACES: [&str; 5] = ["triangles", "polylist", "polygons", "trifans", "tristrips"];
 
 pub fn triangles(text: &str) -> Result<Vec<Triangle>> {
-    let root = xml::parse(text)?;
+    let (root, _) = xml::parse(text, Path::new(""))?;
     if root.tag != "COLLADA" {
         bail!("it is XML, but not a DAE file; export it as STL, OBJ or DAE");
     }
@@ -31,18 +34,12 @@ pub fn triangles(text: &str) -> Result<Vec<Triangle>> {
     let unit = root.child("asset").and_then(|asset| asset.child("unit")?.get("meter"));
     // Some exporters write the decimal comma of their locale.
     let metres = unit.and_then(|unit| unit.trim().replace(',', ".").parse().ok()).unwrap_or(1.0);
-    let scale = Mat4::from_scale(Vec3::splat(metres));
 
     let chosen = root.child("scene").and_then(|scene| scene.child("instance_visual_scene"));
     let chosen = chosen.map(|instance| reader.target(instance, "url")).transpose()?;
-    match chosen.or_else(|| root.child("library_visual_scenes")?.child("visual_scene")) {
-        Some(scene) => reader.visit(scene, scale, 0)?,
-        None => {
-            for geometry in root.children_tagged("library_geometries").flat_map(|it| &it.children) {
-                reader.draw(geometry, scale)?;
-            }
-        }
-    }
+    let scene = chosen.or_else(|| root.child("library_visual_scenes")?.child("visual_scene"));
+    let Some(scene) = scene else { bail!("it has no scene; export it again") };
+    reader.visit(scene, Mat4::from_scale(Vec3::splat(metres)), 0)?;
     Ok(reader.drawn)
 }
 
@@ -51,10 +48,7 @@ struct Reader<'a> {
     by_id: HashMap<&'a str, &'a Element>,
     /// The triangles of each geometry by its id, in its own frame.
     geometries: HashMap<&'a str, Vec<Triangle>>,
-    /// Vertex positions, by the id of their `<vertices>`.
-    positions: HashMap<&'a str, Vec<Vec3>>,
     drawn: Vec<Triangle>,
-    steps: usize,
     text_left: usize,
 }
 
@@ -69,8 +63,13 @@ impl<'a> Reader<'a> {
         self.by_id.get(id).copied().ok_or_else(|| element.bad(attribute, ", which is missing"))
     }
 
+    fn spend(&mut self, bytes: usize) -> Result<()> {
+        self.text_left = self.text_left.checked_sub(bytes).ok_or_else(endless)?;
+        Ok(())
+    }
+
     fn list<T: FromStr>(&mut self, element: &Element) -> Result<Vec<T>> {
-        self.text_left = self.text_left.checked_sub(element.text.len()).ok_or_else(endless)?;
+        self.spend(element.text.len())?;
         let parse = |word: &str| match word.parse().or_else(|_| word.replace(',', ".").parse()) {
             Ok(number) => Ok(number),
             Err(_) => bail!("{element} has {} among its numbers", quote(word)),
@@ -79,8 +78,8 @@ impl<'a> Reader<'a> {
     }
 
     fn visit(&mut self, node: &'a Element, mut transform: Mat4, depth: usize) -> Result<()> {
-        self.steps += node.children.len();
-        if depth > MAX_DEPTH || self.steps > MAX_STEPS {
+        self.spend(ELEMENT_BYTES * node.children.len())?;
+        if depth > MAX_DEPTH {
             return Err(endless());
         }
         for child in &node.children {
@@ -114,8 +113,12 @@ impl<'a> Reader<'a> {
         let Some(id) = geometry.get("id") else { return Ok(()) };
         if !self.geometries.contains_key(id) {
             let mut triangles = Vec::new();
-            for faces in geometry.children_tagged("mesh").flat_map(|mesh| &mesh.children) {
-                self.add_faces(faces, &mut triangles)?;
+            for mesh in geometry.children_tagged("mesh") {
+                let Some(vertices) = mesh.child("vertices") else { continue };
+                let positions = self.positions(vertices)?;
+                for faces in mesh.children.iter().filter(|it| FACES.contains(&it.tag.as_str())) {
+                    self.add_faces(faces, &positions, &mut triangles)?;
+                }
             }
             self.geometries.insert(id, triangles);
         }
@@ -129,27 +132,24 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn add_faces(&mut self, faces: &'a Element, triangles: &mut Vec<Triangle>) -> Result<()> {
+    fn add_faces(
+        &mut self,
+        faces: &Element,
+        points: &[Vec3],
+        all: &mut Vec<Triangle>,
+    ) -> Result<()> {
         let kind = faces.tag.as_str();
-        if !matches!(kind, "triangles" | "polylist" | "polygons" | "trifans" | "tristrips") {
-            return Ok(());
-        }
         // Each corner has an index for each input: its position, normal and so on.
         let offset = |input: &Element| whole(input, "offset").unwrap_or(0);
         let stride = faces.children_tagged("input").map(offset).max().unwrap_or(0) + 1;
-        let vertex = input(faces, "VERTEX")?;
-        let column = offset(vertex);
-        let vertices = self.load_positions(self.target(vertex, "source")?)?;
+        let column = offset(input(faces, "VERTEX")?);
         let sizes = faces.child("vcount").map(|sizes| self.list::<usize>(sizes)).transpose()?;
         let mut sizes = sizes.into_iter().flatten();
         for list in faces.children_tagged("p") {
             let indices = self.list::<usize>(list)?;
-            let positions = &self.positions[vertices];
-            let corners = indices.chunks_exact(stride).map(|all| positions.get(all[column]));
-            let Some(corners) = corners.map(Option::<&Vec3>::copied).collect::<Option<Vec<_>>>()
-            else {
-                bail!("{list} names a missing vertex");
-            };
+            let corners = indices.chunks_exact(stride).map(|it| points.get(it[column]).copied());
+            let corners: Option<Vec<Vec3>> = corners.collect();
+            let Some(corners) = corners else { bail!("{list} names a missing vertex") };
             let mut rest = &corners[..];
             while !rest.is_empty() {
                 let size = match kind {
@@ -158,8 +158,8 @@ impl<'a> Reader<'a> {
                     _ => rest.len(),
                 };
                 let Some(face) = rest.split_off(..size) else { bail!("{list} ends within a face") };
-                check_count(triangles.len() + size)?;
-                triangles.extend((2..size).map(|last| match (kind, last % 2) {
+                check_count(all.len() + size)?;
+                all.extend((2..size).map(|last| match (kind, last % 2) {
                     ("tristrips", 0) => [face[last - 2], face[last - 1], face[last]],
                     ("tristrips", _) => [face[last - 1], face[last - 2], face[last]],
                     _ => [face[0], face[last - 1], face[last]],
@@ -169,20 +169,14 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Reads the positions of a `<vertices>` once, and returns their key in `positions`.
-    fn load_positions(&mut self, vertices: &'a Element) -> Result<&'a str> {
-        let id = vertices.get("id").unwrap_or_default();
-        if !self.positions.contains_key(id) {
-            let source = self.target(input(vertices, "POSITION")?, "source")?;
-            let Some(array) = source.child("float_array") else { bail!("{source} has no numbers") };
-            let accessor = source.child("technique_common").and_then(|it| it.child("accessor"));
-            let layout = |name| whole(accessor?, name);
-            let values = self.list::<f32>(array)?;
-            let values = values.get(layout("offset").unwrap_or(0)..).unwrap_or_default();
-            let points = values.chunks_exact(layout("stride").unwrap_or(3).max(3));
-            self.positions.insert(id, points.map(Vec3::from_slice).collect());
-        }
-        Ok(id)
+    fn positions(&mut self, vertices: &Element) -> Result<Vec<Vec3>> {
+        let source = self.target(input(vertices, "POSITION")?, "source")?;
+        let values = self.list::<f32>(source.required_child("float_array")?)?;
+        let accessor = source.child("technique_common").and_then(|it| it.child("accessor"));
+        let layout = |name| whole(accessor?, name);
+        let values = values.get(layout("offset").unwrap_or(0)..).unwrap_or_default();
+        let points = values.chunks_exact(layout("stride").unwrap_or(3).max(3));
+        Ok(points.map(Vec3::from_slice).collect())
     }
 }
 

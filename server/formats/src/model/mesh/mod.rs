@@ -22,33 +22,14 @@ const MAX_TOTAL_TRIANGLES: usize = 20_000_000;
 type Triangle = [Vec3; 3];
 
 /// A mesh as a model describes it.
-pub struct MeshSource {
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MeshFile {
     pub name: String,
-    /// The paths where the mesh may be, the likeliest first.
-    pub candidates: Vec<PathBuf>,
+    /// Where the mesh may be, the likeliest first. There is no path if the model names no file.
+    pub paths: Vec<PathBuf>,
     /// The frame, within the file, that the model measures the mesh from.
     pub origin: Vec3,
     pub axes: Quat,
-}
-
-impl MeshSource {
-    pub fn named(name: &str) -> Self {
-        Self { name: name.into(), candidates: Vec::new(), origin: Vec3::ZERO, axes: Quat::IDENTITY }
-    }
-
-    /// The mesh's name as a path, even if that was written on Windows.
-    pub fn written_path(&self) -> PathBuf {
-        self.name.trim().replace('\\', "/").into()
-    }
-
-    pub fn locate(&self) -> MeshFile {
-        let candidates = || self.candidates.iter();
-        let path = (candidates().find(|path| path.is_file()).cloned())
-            .or_else(|| candidates().find_map(|path| in_another_case(path)))
-            .or_else(|| candidates().next().cloned())
-            .unwrap_or_default();
-        MeshFile { name: self.name.clone(), path, origin: self.origin, axes: self.axes }
-    }
 }
 
 /// Finds a file whose name differs only in case. Models made on Windows or macOS often say `.stl`
@@ -60,34 +41,26 @@ fn in_another_case(path: &Path) -> Option<PathBuf> {
     names.filter(|other| other.eq_ignore_ascii_case(name)).min().map(|it| path.with_file_name(it))
 }
 
-/// A [`MeshSource`] with its path settled.
-#[derive(Clone, Debug, PartialEq)]
-pub struct MeshFile {
-    name: String,
-    /// Where the mesh is or should be. The path is empty if the model names no file.
-    pub path: PathBuf,
-    origin: Vec3,
-    axes: Quat,
-}
-
 impl MeshFile {
-    pub fn is_same(&self, other: &Self) -> bool {
-        (&self.path, self.origin, self.axes) == (&other.path, other.origin, other.axes)
-            && (self.has_path() || self.name == other.name)
+    /// A copy with only the path where the mesh is, or else where it should be.
+    pub fn located(&self) -> Self {
+        let path = (self.paths.iter().find(|path| path.is_file()).cloned())
+            .or_else(|| self.paths.iter().find_map(|path| in_another_case(path)))
+            .or_else(|| self.paths.first().cloned());
+        Self { name: self.name.clone(), paths: Vec::from_iter(path), ..*self }
     }
 
-    fn has_path(&self) -> bool {
-        !self.path.as_os_str().is_empty()
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.paths, self.origin, self.axes) == (&other.paths, other.origin, other.axes)
+            && (!self.paths.is_empty() || self.name == other.name)
     }
 
     fn read(&self, used: &mut Used) -> Result<Mesh> {
-        if !self.has_path() {
-            bail!("the model names no file for it");
+        let Some(path) = self.paths.first() else { bail!("the model names no file for it") };
+        if !path.is_file() {
+            bail!("it is missing from {}", path.parent().unwrap_or(path).display());
         }
-        if !self.path.is_file() {
-            bail!("it is missing from {}", self.path.parent().unwrap_or(&self.path).display());
-        }
-        let size = self.path.metadata().map_err(unreadable)?.len();
+        let size = path.metadata().map_err(unreadable)?.len();
         if size > MAX_FILE_MIB << 20 {
             bail!("it is over {MAX_FILE_MIB} MiB, the most that is read; simplify it");
         }
@@ -98,14 +71,14 @@ impl MeshFile {
             );
         }
         used.bytes += size;
-        let triangles = read_triangles(&self.path)?;
+        let triangles = read_triangles(path)?;
         used.triangles += triangles.len();
         self.merge(&triangles)
     }
 
     /// Gives each distinct corner one index, and drops triangles that this leaves flat.
     fn merge(&self, triangles: &[Triangle]) -> Result<Mesh> {
-        let mut mesh = self.empty();
+        let mut mesh = Mesh::default();
         let mut indices = HashMap::with_capacity(triangles.len() / 2);
         let into_frame = self.axes.inverse();
         for triangle in triangles {
@@ -129,10 +102,6 @@ impl MeshFile {
         }
         Ok(mesh)
     }
-
-    fn empty(&self) -> Mesh {
-        Mesh { name: self.name.clone(), ..Mesh::default() }
-    }
 }
 
 #[derive(Default)]
@@ -142,22 +111,19 @@ struct Used {
 }
 
 /// A mesh for each file, empty where it cannot be read, and one warning for all of those.
-pub fn read_all(files: &[MeshFile]) -> (Vec<Mesh>, Option<String>) {
+pub fn read_all(files: &[MeshFile]) -> (Vec<Mesh>, Vec<String>) {
     let mut used = Used::default();
     let mut faults = Vec::new();
     let read = |file: &MeshFile| {
-        file.read(&mut used).unwrap_or_else(|error| {
-            faults.push(error.at(quote(&file.name)));
-            file.empty()
-        })
+        let mesh = file.read(&mut used).map_err(|why| faults.push(why.at(quote(&file.name))));
+        Mesh { name: file.name.clone(), ..mesh.unwrap_or_default() }
     };
     let meshes = files.iter().map(read).collect();
     let warning = faults.first().map(|first| {
-        let unread = faults.len();
-        let all = files.len();
-        format!("left out {unread} of {all} meshes, which motion does not depend on; {first}")
+        let count = format!("{} of {}", faults.len(), files.len());
+        format!("left out {count} meshes, which motion does not depend on; {first}")
     });
-    (meshes, warning)
+    (meshes, Vec::from_iter(warning))
 }
 
 pub fn check_mesh_count(meshes: usize) -> Result<()> {

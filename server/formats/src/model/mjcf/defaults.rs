@@ -42,47 +42,36 @@ pub struct Compiler<'a> {
 
 impl<'a> Compiler<'a> {
     pub fn of(root: &'a Element) -> Result<Self> {
-        let mut compiler = Self {
-            angle: PI / 180.0,
-            euler_axes: "xyz",
-            mass_from_geoms: None,
-            mass_groups: 0.0..=5.0,
-            mesh_folder: "",
-            strips_paths: false,
+        // The last `<compiler>` that has an attribute sets it. The root has none of them.
+        let last_first = || root.children.iter().rev().filter(|it| it.tag == "compiler");
+        let setter = |name| last_first().find(|it| it.get(name).is_some()).unwrap_or(root);
+        let get = |name| setter(name).get(name);
+        let angle = match get("angle") {
+            Some("radian") => 1.0,
+            Some("degree") | None => PI / 180.0,
+            _ => return Err(setter("angle").bad("angle", "; it takes radian or degree")),
         };
-        root.children_tagged("compiler").try_for_each(|element| compiler.apply(element))?;
-        Ok(compiler)
-    }
-
-    fn apply(&mut self, element: &'a Element) -> Result<()> {
-        let is_axis = |letter| "xyzXYZ".contains(letter);
-        for (name, value) in &element.attributes {
-            match (name.as_str(), value.as_str()) {
-                ("angle", "radian") => self.angle = 1.0,
-                ("angle", "degree") => self.angle = PI / 180.0,
-                ("angle", _) => return Err(element.bad(name, "; it takes radian or degree")),
-                ("eulerseq", axes) if axes.len() == 3 && axes.chars().all(is_axis) => {
-                    self.euler_axes = axes;
-                }
-                ("eulerseq", _) => {
-                    bail!("{element}: `eulerseq` must be three of x, y, z, X, Y and Z")
-                }
-                ("coordinate", "global") => bail!(
-                    "{element} sets global coordinates, which MuJoCo has dropped; load and save \
-                     the model in MuJoCo 2.3.3 or older, which converts them"
-                ),
-                ("inertiafromgeom", rule) => self.mass_from_geoms = rule.parse().ok(),
-                ("strippath", flag) => self.strips_paths = flag == "true",
-                _ => {}
-            }
+        let euler_axes = get("eulerseq").unwrap_or("xyz");
+        if euler_axes.len() != 3 || !euler_axes.chars().all(|axis| "xyzXYZ".contains(axis)) {
+            bail!("{}: `eulerseq` must be three of x, y, z, X, Y and Z", setter("eulerseq"));
         }
-        if let Some([first, last]) = element.numbers("inertiagrouprange")? {
-            self.mass_groups = first..=last;
+        if get("coordinate") == Some("global") {
+            bail!(
+                "{} sets global coordinates, which MuJoCo has dropped; load and save the model in \
+                 MuJoCo 2.3.3 or older, which converts them",
+                setter("coordinate")
+            );
         }
-        if let Some(folder) = element.get("meshdir").or(element.get("assetdir")) {
-            self.mesh_folder = folder;
-        }
-        Ok(())
+        let groups = setter("inertiagrouprange").numbers("inertiagrouprange")?;
+        let mesh_folder = last_first().find_map(|it| it.get("meshdir").or(it.get("assetdir")));
+        Ok(Self {
+            angle,
+            euler_axes,
+            mass_from_geoms: get("inertiafromgeom").and_then(|rule| rule.parse().ok()),
+            mass_groups: groups.map_or(0.0..=5.0, |[first, last]| first..=last),
+            mesh_folder: mesh_folder.unwrap_or_default(),
+            strips_paths: get("strippath") == Some("true"),
+        })
     }
 
     /// The pose of a body or a frame, which take nothing from classes.

@@ -2,14 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::f64::consts::PI;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use glam::{DVec3, Vec3};
 use motiondeck_shared::shape::{Shape, Solid};
 
 use super::defaults::{Classes, Compiler, MAIN_CLASS, Pose, WithClass, quaternion, z_towards};
 use crate::error::Result;
-use crate::model::mesh::{MeshSource, check_mesh_count};
+use crate::model::mesh::{MeshFile, check_mesh_count};
 use crate::model::scene::{GREY, colour};
 use crate::model::xml::Element;
 
@@ -136,7 +136,7 @@ pub struct Assets<'a> {
     pub colours: HashMap<&'a str, [f32; 4]>,
     /// Geoms in a `<pair>`, which collide whatever their `contype`.
     pub paired: HashSet<&'a str>,
-    pub sources: Vec<MeshSource>,
+    pub files: Vec<MeshFile>,
     meshes: HashMap<String, Solid>,
 }
 
@@ -169,32 +169,32 @@ impl<'a> Assets<'a> {
 
     fn add_mesh(&mut self, mesh: &WithClass, folder: &Path, compiler: &Compiler) -> Result<()> {
         let Some(file) = mesh.get("file") else { return Ok(()) };
-        let mut source = MeshSource::named(file);
-        let written = source.written_path();
+        let written = PathBuf::from(file.trim().replace('\\', "/"));
         let name = Path::new(written.file_name().unwrap_or_default());
         let path = if compiler.strips_paths { name } else { &written };
         let mesh_folder = compiler.mesh_folder.replace('\\', "/");
-        source.candidates.push(folder.join(&mesh_folder).join(path));
+        let mut paths = vec![folder.join(&mesh_folder).join(path)];
         if let Some(included) = mesh.element.included_folder() {
-            source.candidates.extend([included.join(path), included.join(mesh_folder).join(path)]);
+            paths.extend([included.join(path), included.join(mesh_folder).join(path)]);
         }
-        source.origin = DVec3::from(mesh.numbers("refpos")?.unwrap_or_default()).as_vec3();
-        source.axes = quaternion(mesh.element, "refquat")?.as_quat();
+        let origin = DVec3::from(mesh.numbers("refpos")?.unwrap_or_default()).as_vec3();
+        let axes = quaternion(mesh.element, "refquat")?.as_quat();
+        let file = MeshFile { name: file.into(), paths, origin, axes };
 
         let scale = DVec3::from(mesh.numbers("scale")?.unwrap_or([1.0; 3])).as_vec3();
         let stem = name.file_stem().unwrap_or_default().to_string_lossy();
-        self.add(mesh.get("name").unwrap_or(&stem), source, scale);
-        check_mesh_count(self.sources.len())
+        self.add(mesh.get("name").unwrap_or(&stem), file, scale);
+        check_mesh_count(self.files.len())
     }
 
-    fn add(&mut self, name: &str, source: MeshSource, scale: Vec3) {
-        self.meshes.insert(name.into(), Solid::Mesh { index: self.sources.len() as u32, scale });
-        self.sources.push(source);
+    fn add(&mut self, name: &str, file: MeshFile, scale: Vec3) {
+        self.meshes.insert(name.into(), Solid::Mesh { index: self.files.len() as u32, scale });
+        self.files.push(file);
     }
 
     pub fn mesh(&mut self, name: &str) -> Solid {
         if !self.meshes.contains_key(name) {
-            self.add(name, MeshSource::named(name), Vec3::ONE);
+            self.add(name, MeshFile { name: name.into(), ..MeshFile::default() }, Vec3::ONE);
         }
         self.meshes[name]
     }

@@ -30,7 +30,7 @@ pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
     }
     reader.add_children(&contents, None)?;
     let name = root.get("model").unwrap_or_default().into();
-    Ok(Scene { name, meshes: reader.assets.sources, ..reader.scene })
+    Ok(Scene { name, meshes: reader.assets.files, ..reader.scene })
 }
 
 /// An element of a body, with what the `<frame>`s and bodies around it impose.

@@ -132,7 +132,7 @@ fn the_real_g1_keeps_its_triangles_and_shares_their_corners() {
     let model = Model::read(&data.join("robots/g1_29dof/g1_29dof_rev_1_0.urdf")).unwrap();
     let meshes = model.visuals().0.meshes;
     assert_eq!(meshes.len(), 35);
-    for (mesh, file) in meshes.iter().zip(&model.mesh_files) {
+    for (mesh, file) in meshes.iter().zip(model.parts()) {
         let kept = mesh.triangles.len();
         let stored = (file.metadata().unwrap().len() - 84) / 50;
         assert_eq!(kept as u64, stored, "{}", mesh.name);

@@ -48,11 +48,11 @@ proptest! {
     #[test]
     fn a_damaged_model_gives_sound_shapes_or_one_line(bytes in spoiled(models())) {
         match model(bytes) {
-            Ok(model) => for shape in model.shapes {
+            Ok(model) => for shape in &model.shapes {
                 prop_assert!(usize::from(shape.body) < model.skeleton.bodies().len());
                 prop_assert!(shape.pos.is_finite() && shape.rot.is_normalized());
                 if let Solid::Mesh { index, .. } = shape.solid {
-                    prop_assert!((index as usize) < model.mesh_files.len());
+                    prop_assert!((index as usize) < model.visuals().0.meshes.len());
                 }
             },
             Err(error) => prop_assert!(!matches!(error, Error::Io(_)) && !error.to_string().contains('\n')),

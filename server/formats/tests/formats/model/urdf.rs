@@ -100,8 +100,8 @@ fn a_mesh_is_found_in_its_package_whatever_the_folder_is_called() {
     ] {
         let visual = format!("<visual><geometry><mesh filename='{name}'/></geometry></visual>");
         fs::write(&path, ARM.replacen("/>", &format!(">{visual}</link>"), 1)).unwrap();
-        let files = Model::read(&path).unwrap().mesh_files;
-        assert_eq!(&files[0].canonicalize().unwrap(), found, "{name}");
+        let model = Model::read(&path).unwrap();
+        assert_eq!(&model.parts().next().unwrap().canonicalize().unwrap(), found, "{name}");
     }
 }
 

@@ -1,8 +1,9 @@
-//! The values that the writers store, and npz files of them.
+//! The arrays that the writers store, and npz files of them.
 
 use std::io::{Cursor, Write};
 
 use glam::{Quat, Vec3};
+use itertools::Itertools;
 use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::rotation::continuous;
 use zip::result::ZipResult;
@@ -19,15 +20,11 @@ pub struct Array {
 
 impl Array {
     pub fn f32(shape: &[usize], values: impl IntoIterator<Item = f32>) -> Self {
-        Self::new("f4", shape, values.into_iter().map(f32::to_le_bytes))
+        Self::new("f4", shape, values.into_iter().map(f32::to_le_bytes).collect())
     }
 
     pub fn f64(shape: &[usize], values: impl IntoIterator<Item = impl Into<f64>>) -> Self {
-        Self::new("f8", shape, values.into_iter().map(|value| value.into().to_le_bytes()))
-    }
-
-    pub fn bools(shape: &[usize], values: impl IntoIterator<Item = bool>) -> Self {
-        Self::new("b1", shape, values.into_iter().map(|value| [u8::from(value)]))
+        Self::new("f8", shape, values.into_iter().map(|value| value.into().to_le_bytes()).collect())
     }
 
     /// The elements of an array that [`Array::f32`] made.
@@ -60,7 +57,7 @@ impl Array {
     /// A frame rate, which is an integer if it is whole, as the formats' own producers write it.
     pub fn fps(shape: &[usize], fps: f64) -> Self {
         match whole(fps) {
-            Some(fps) => Self::new("i8", shape, [i64::from(fps).to_le_bytes()]),
+            Some(fps) => Self::new("i8", shape, vec![fps.to_le_bytes()]),
             None => Self::f64(shape, [fps]),
         }
     }
@@ -68,49 +65,19 @@ impl Array {
     /// Fixed-width text, which unlike an array of objects loads without pickle.
     pub fn names(names: &[&str]) -> Self {
         let width = names.iter().map(|name| name.chars().count()).fold(1, usize::max);
-        let padded = |name: &&str| -> Vec<u32> {
-            name.chars().map(u32::from).chain(std::iter::repeat(0)).take(width).collect()
-        };
-        let code_points = names.iter().flat_map(padded).map(u32::to_le_bytes);
-        Self::new(&format!("U{width}"), &[names.len()], code_points)
+        let padded = names.iter().flat_map(|name| name.chars().pad_using(width, |_| '\0'));
+        let code_points = padded.map(|letter| u32::from(letter).to_le_bytes());
+        Self::new(&format!("U{width}"), &[names.len()], code_points.collect())
     }
 
-    fn new<const N: usize>(
-        dtype: &str,
-        shape: &[usize],
-        values: impl IntoIterator<Item = [u8; N]>,
-    ) -> Self {
-        let bytes = values.into_iter().collect::<Vec<_>>().into_flattened();
-        Self { dtype: dtype.into(), shape: shape.into(), bytes }
+    pub fn new<const N: usize>(dtype: &str, shape: &[usize], values: Vec<[u8; N]>) -> Self {
+        Self { dtype: dtype.into(), shape: shape.into(), bytes: values.into_flattened() }
     }
 }
 
-/// What a pickled dict holds.
-pub enum Value<'a> {
-    Int(i32),
-    Float(f64),
-    Text(&'a str),
-    Names(Vec<&'a str>),
-    Array(Array),
-    /// A torch tensor, from an array of float64.
-    Tensor(Array),
-}
-
-impl Value<'_> {
-    /// A frame rate, which is an integer if it is whole.
-    pub fn fps(fps: f64) -> Self {
-        whole(fps).map_or(Self::Float(fps), Self::Int)
-    }
-}
-
-impl From<Array> for Value<'_> {
-    fn from(array: Array) -> Self {
-        Self::Array(array)
-    }
-}
-
-fn whole(fps: f64) -> Option<i32> {
-    (fps.fract() == 0.0).then_some(fps as i32)
+/// A frame rate as an integer, if it is whole.
+pub fn whole(fps: f64) -> Option<i64> {
+    (fps.fract() == 0.0).then_some(fps as i64)
 }
 
 const NPY_MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
