@@ -42,3 +42,8 @@ __all__ = [
     "open",
     "read_manifest",
 ]
+
+# Tracebacks, pickles and `help` then name each class where users find it.
+for _public in map(globals().get, __all__):
+    if isinstance(_public, type):
+        _public.__module__ = __name__

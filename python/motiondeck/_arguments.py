@@ -15,17 +15,20 @@ from motiondeck._arrays import is_usable_gpu, to_host
 from motiondeck._errors import QueryError, SourceWarning
 
 Path = Union[str, "os.PathLike[str]"]
-Paths = Union[Path, Iterable[Path]]
 # A name, its parent's, a position and an xyzw rotation.
 ExtraBody = Tuple[str, str, List[float], List[float]]
 
 
-def paths(given: Paths | None, name: str) -> list[str]:
-    if given is None:
-        return []
+def several(given: Any) -> list[Any]:
+    """None, one or several sources, robots or bodies, as a list."""
+    if isinstance(given, Iterable) and not isinstance(given, (str, bytes, Mapping)):
+        return list(given)
+    return [] if given is None else [given]
+
+
+def paths(given: list[Any], name: str) -> list[str]:
     try:
-        several = [given] if isinstance(given, (str, bytes, os.PathLike)) else given
-        return [os.fsdecode(path) for path in several]
+        return [os.fsdecode(path) for path in given]
     except TypeError:
         raise QueryError(f"`{name}` is {given!r}; give a path, or a list of paths") from None
 
@@ -57,7 +60,7 @@ def device(given: Any) -> str:
 
 
 def extra_bodies(given: Iterable[Any] | None) -> list[ExtraBody]:
-    return [_extra_body(body) for body in ([given] if isinstance(given, Mapping) else given or ())]
+    return [_extra_body(body) for body in several(given)]
 
 
 def _extra_body(given: Any) -> ExtraBody:
@@ -94,7 +97,7 @@ def frames(given: Any, name: str, *row: int | None) -> NDArray[np.float32]:
         raise QueryError(
             f"`{name}` has the shape {list(array.shape)}; give [{wanted}], one row a frame"
         )
-    return np.ascontiguousarray(array, np.float32)
+    return np.require(array, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
 
 
 def poses(root_pos: Any, root_rot: Any, dof_pos: Any) -> list[NDArray[np.float32]]:

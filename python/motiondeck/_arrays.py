@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from motiondeck import _native
 from motiondeck._errors import Error, QueryError
+from motiondeck._native import Stream
 
 _DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
 _DLPACK_LEGACY_STREAM = 1
@@ -44,7 +45,7 @@ class Framework:
         gpu = None if stream is None else self.gpu(array)
         if gpu is not None and stream == 0:
             # The producer would order this stream after its own, which breaks a capture there.
-            _native.DeviceCopier(gpu).check_usable(stream)
+            Stream(gpu, stream).check_usable()
         on = None if gpu is None else stream or _DLPACK_LEGACY_STREAM
         try:
             capsule = array.__dlpack__(stream=on, max_version=(1, 0))
@@ -62,11 +63,11 @@ class Framework:
 
     def upload(self, array: NDArray[Any], gpu: int, stream: int) -> Any:
         """A copy on a GPU, for which the host does not wait."""
-        return _native.DeviceArray.upload(np.array(array, order="C"), gpu, stream)
+        return _native.DeviceArray.upload(np.array(array, order="C"), Stream(gpu, stream))
 
     def empty(self, shapes: dict[str, tuple[int, ...]], gpu: int, stream: int) -> dict[str, Any]:
         """Float32 arrays on a GPU, for `stream` to fill."""
-        return _native.DeviceArray.empty(shapes, gpu, stream)
+        return _native.DeviceArray.empty(shapes, Stream(gpu, stream))
 
     def follow(self, gpu: int, stream: int) -> bool:
         """Makes `stream` wait for the current stream, if it is another. Returns whether it is."""
@@ -108,11 +109,11 @@ class _StreamOrdered(Framework, ABC):
     """A library with a current stream, whose allocator reuses memory in that stream's order."""
 
     def upload(self, array: NDArray[Any], gpu: int, stream: int) -> Any:
-        copier = _native.DeviceCopier(gpu)
-        copier.refuse_capture("copying an array from the host to the GPU", stream)
+        on = Stream(gpu, stream)
+        on.refuse_capture("copying an array from the host to the GPU")
         with self._allocating_on(gpu, stream):
             uploaded = self._allocate(array.shape, array.dtype.name, gpu)
-        copier.overwrite(self.to_dlpack(uploaded, stream), array.tobytes(), stream)
+        on.overwrite(self.to_dlpack(uploaded, stream), array.tobytes())
         self.after_launch(gpu, stream)
         return uploaded
 
@@ -123,7 +124,7 @@ class _StreamOrdered(Framework, ABC):
     def join(self, gpu: int, stream: int) -> None:
         current = self.current_stream(gpu)
         if stream != current:
-            _native.DeviceCopier(gpu).wait_for(current, stream)
+            Stream(gpu, current).wait_for(Stream(gpu, stream))
 
     def hand_over(self, state: dict[str, Any], like: Any, inputs: object) -> dict[str, Any]:
         return state
@@ -132,13 +133,14 @@ class _StreamOrdered(Framework, ABC):
         current = self.current_stream(gpu)
         if stream == current:
             return False
-        copier = _native.DeviceCopier(gpu)
-        if copier.is_capturing(current) and not copier.is_capturing(stream):
+        earlier = Stream(gpu, current)
+        later = Stream(gpu, stream)
+        if earlier.is_capturing() and not later.is_capturing():
             raise QueryError(
                 "the current stream is being captured in a CUDA graph and `stream` is not, so "
                 "replays would leave this call out; leave `stream` out"
             )
-        copier.wait_for(stream, current)
+        later.wait_for(earlier)
         return True
 
     def _allocating_on(self, gpu: int, stream: int) -> Any:
@@ -176,9 +178,8 @@ class _Torch(_StreamOrdered):
                 array.record_stream(self._stream(gpu, stream))
         if array.dtype is self._torch.bool:
             # Before 2.2, torch exports no booleans.
-            return _native.ManagedTensor(
-                self._to_dlpack(array.view(self._torch.uint8)), is_bool=True
-            )
+            as_bytes = self._to_dlpack(array.view(self._torch.uint8))
+            return _native.ManagedTensor(as_bytes, is_bool=True)
         return self._to_dlpack(array)
 
     def from_host(self, array: NDArray[Any], like: Any) -> Any:
@@ -324,7 +325,7 @@ def to_host(value: Any, name: str = "an argument") -> NDArray[Any]:
 def is_usable_gpu(gpu: int) -> bool:
     """Whether the GPU opens, and it and its driver are new enough for the cache."""
     try:
-        _native.DeviceCopier(gpu)
+        Stream(gpu, 0)
     except Error:
         return False
     return True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from typing import Any, Generator, Iterable, Literal, Mapping
+from typing import Any, ContextManager, Generator, Iterable, Literal, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +16,11 @@ from motiondeck._sampler import Sampler
 from motiondeck._server import Server
 
 
-class Deck:
+class Deck(ContextManager["Deck"]):
     """Clips, and a cache of them on one device. `motiondeck.open` and `connect` make one.
 
     Any thread may use it. Arrays by id are read-only, and a removed clip keeps its place in them.
     """
-
-    __module__ = "motiondeck"
 
     def __init__(self, core: _native.Deck) -> None:
         self._core = core
@@ -44,7 +42,7 @@ class Deck:
     @property
     def names(self) -> list[str]:
         """The clips' names, by id."""
-        return self._catalog.names
+        return self._catalog.names()
 
     @property
     def skipped(self) -> list[tuple[str, str]]:
@@ -147,12 +145,22 @@ class Deck:
         """
         return _evaluation.batches(self, clips, max_clips, longest_first)
 
-    def read(self, clip: int | str, **options: Any) -> dict[str, NDArray[np.float32]]:
+    def read(
+        self,
+        clip: int | str,
+        *,
+        fields: str | Iterable[str] | None = None,
+        bodies: str | Iterable[str] | None = None,
+        dofs: str | Iterable[str] | None = None,
+        quat: Literal["xyzw", "wxyz"] = "xyzw",
+        vel_at: Literal["link", "com"] = "link",
+    ) -> dict[str, NDArray[np.float32]]:
         """Every frame of one clip, as NumPy arrays. It needs no pin, and no room in the cache.
 
-        The options are `fields`, `bodies`, `dofs`, `quat` and `vel_at`, as for `Pin.sample`.
+        The options are as for `Pin.sample`.
         """
-        return self._core.read(self._catalog.id(clip), _read_options(**options))
+        options = fields, bodies, dofs, quat, False, vel_at, None
+        return self._core.read(self._catalog.id(clip), options)
 
     def add(
         self,
@@ -192,7 +200,9 @@ class Deck:
 
     def refresh(self) -> None:
         """Picks up new, changed and deleted clips. Ids stay, and pins keep what they hold."""
-        _arguments.warn(self._core.refresh())
+        known = self._core.warnings()
+        self._core.refresh()
+        _arguments.warn(it for it in self._core.warnings() if it not in known)
 
     def variant(
         self,
@@ -211,10 +221,11 @@ class Deck:
             profile: The trainer whose tables to make.
             extra_bodies: Bodies to fix to the robot's, as for `motiondeck.open`.
         """
-        core, warnings = self._core.variant(layout, profile, _arguments.extra_bodies(extra_bodies))
+        core = self._core.variant(layout, profile, _arguments.extra_bodies(extra_bodies))
         variant = Deck(core)
         self._core.adopt(variant)
-        _arguments.warn(warnings)
+        known = self._core.warnings()
+        _arguments.warn(it for it in core.warnings() if it not in known)
         return variant
 
     def serve(
@@ -230,7 +241,7 @@ class Deck:
         Port 0 picks a free one. It answers only this user and root, on loopback, unless it has a
         `token` or `no_auth`.
         """
-        server = Server(self._core.serve(host, port, token, no_auth))
+        server = Server(*self._core.serve(host, port, token, no_auth))
         self._core.adopt(server)
         return server
 
@@ -247,9 +258,6 @@ class Deck:
     def close(self) -> None:
         """Ends the deck's pins, samplers and servers, and frees its cache. Twice is harmless."""
         self._core.close()
-
-    def __enter__(self) -> Deck:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -268,13 +276,3 @@ class Deck:
         if catalog is None or catalog.core is not dataset:
             catalog = self._last_catalog = Catalog(dataset)
         return catalog
-
-
-def _read_options(
-    fields: Any = None,
-    bodies: Any = None,
-    dofs: Any = None,
-    quat: str = "xyzw",
-    vel_at: str = "link",
-) -> _native.Options:
-    return _native.Options(fields, bodies, dofs, quat, False, vel_at, None)

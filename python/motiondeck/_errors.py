@@ -4,40 +4,26 @@
 class Error(Exception):
     """The base of them all. Raised itself where a device, a disk or the network fails."""
 
-    __module__ = "motiondeck"
-
 
 class BudgetError(Error):
     """Clips do not fit in the budget beside what others hold. Nothing was evicted."""
-
-    __module__ = "motiondeck"
 
 
 class FormatError(Error):
     """A source or a robot is missing or cannot be read."""
 
-    __module__ = "motiondeck"
-
 
 class QueryError(Error, ValueError):
     """An argument has a wrong name, value, dtype, shape or device."""
-
-    __module__ = "motiondeck"
 
 
 class ReleasedError(Error):
     """The pin was released or its deck closed, or it belongs to the parent of this process."""
 
-    __module__ = "motiondeck"
-
 
 class ServerGoneError(Error):
     """The server of a connected deck does not answer. Pins that exist keep working."""
 
-    __module__ = "motiondeck"
-
 
 class SourceWarning(UserWarning):
     """Something was assumed, changed or skipped. `Deck.notes` and `Deck.skipped` list each file."""
-
-    __module__ = "motiondeck"

@@ -74,8 +74,8 @@ def open(
         FormatError: A source or a robot is missing or cannot be read.
     """
     arguments = locals()
-    listed = [*_several(sources), *more_sources]
-    robots = _several(robot)
+    listed = [*_arguments.several(sources), *more_sources]
+    robots = _arguments.several(robot)
     core = _native.open(
         None if sources is None and not more_sources else _group_entries(listed),
         robots=_arguments.paths([it for it in robots if not isinstance(it, Skeleton)], "robot"),
@@ -97,13 +97,6 @@ def read_manifest(path: Path) -> list[dict[str, Any]]:
     """The `file`, as written, and the `weight` of each motion in a manifest. No clip is opened."""
     listed = _native.read_manifest(os.fsdecode(path))
     return [{"file": file, "weight": weight} for file, weight in listed]
-
-
-def _several(given: Any) -> list[Any]:
-    """None, one or several sources or robots, as a list."""
-    if isinstance(given, Iterable) and not isinstance(given, (str, bytes, Mapping)):
-        return list(given)
-    return [] if given is None else [given]
 
 
 def _group_entries(sources: list[Any]) -> list[Any]:

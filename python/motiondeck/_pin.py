@@ -6,7 +6,7 @@ which does the checking.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Dict, Iterable, Literal, Mapping, NoReturn
+from typing import TYPE_CHECKING, Any, ContextManager, Dict, Iterable, Literal, Mapping, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,13 +21,11 @@ if TYPE_CHECKING:
 State = Dict[str, Any]
 
 
-class Pin:
+class Pin(ContextManager["Pin"]):
     """Clips that stay resident and unchanged until they are released. `Deck.pin` makes one.
 
     Any number of threads may sample from a pin. One that is garbage collected is released.
     """
-
-    __module__ = "motiondeck"
 
     def __init__(self, core: _native.Pin, size: int = 0) -> None:
         self._core = core
@@ -84,8 +82,12 @@ class Pin:
                 f"`out` is a {type(out).__name__}; give a dict of arrays by field, as `sample` "
                 "returns"
             )
-        options = _native.Options(fields, bodies, dofs, quat, loop, vel_at, blending)
+        options = fields, bodies, dofs, quat, loop, vel_at, blending
         when = frames if times is None else times
+        is_plain = type(clips) is type(when) is np.ndarray and clips.dtype.kind in "iu"
+        if is_plain and yaw is offset is out is stream is None:
+            # Nothing needs converting, and a small query would spend a fifth of its time on that.
+            return self._core.sample((clips, when, None, None, times is None, None), options)
         like = when
         if framework_of(when) is None:
             like = next(filter(framework_of, (clips, yaw, offset, *(out or {}).values())), None)
@@ -116,9 +118,6 @@ class Pin:
         """
         self._core.release(graphs_done)
 
-    def __enter__(self) -> Pin:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.release()
 
@@ -133,8 +132,6 @@ class Pin:
 
 class Slots(Pin):
     """A pin that is sampled by row number, and whose rows can change. `Deck.slots` makes one."""
-
-    __module__ = "motiondeck"
 
     def __init__(self, core: _native.Pin, size: int, deck: Deck) -> None:
         super().__init__(core, size)
@@ -197,11 +194,11 @@ class _Call:
         self.frameworks.add(framework)
         return self._to_dlpack(framework, value, name)
 
-    def run(self, inputs: Any, options: _native.Options, out: State | None) -> State:
+    def run(self, inputs: Any, options: Any, out: State | None) -> State:
         framework = self.framework
         gpu = self.gpu
         if out is None and gpu is None:
-            state = self.core.sample(inputs, options, None, None)
+            state = self.core.sample(inputs, options)
             if framework is NUMPY:
                 return state
             return {name: framework.from_host(array, self.like) for name, array in state.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import operator
-from typing import TYPE_CHECKING, Any, Mapping, NoReturn
+from typing import TYPE_CHECKING, Any, ContextManager, Mapping, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,14 +30,12 @@ if TYPE_CHECKING:
 _VERSION_BYTES = 4
 
 
-class Sampler:
+class Sampler(ContextManager["Sampler"]):
     """Gives each environment a clip and a start. `Deck.sampler` makes one.
 
     Draws depend on the seed, the rank and the weights, and never on the budget or on timing. A
     reset that fails changes nothing. Any thread may use a sampler.
     """
-
-    __module__ = "motiondeck"
 
     def __init__(self, deck: Deck, num_envs: int, weights: Any, options: dict[str, Any]) -> None:
         if options.get("rank") is None:
@@ -212,9 +210,6 @@ class Sampler:
         """Stops loading and lets every clip go, as `Pin.release` does. Twice is harmless."""
         self._core.close()
         self._pin.release(graphs_done=graphs_done)
-
-    def __enter__(self) -> Sampler:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -94,7 +94,7 @@ def borrow(what: str, named: dict[str, Any], stream: Any) -> tuple[list[Any], St
             if on is None:
                 on = spec.stream(stream)
                 assert on
-                _native.DeviceCopier(spec.gpu).refuse_capture(what, on[1])
+                _native.Stream(*on).refuse_capture(what)
             elif spec.gpu != on[0]:
                 raise QueryError(
                     f"`{name}` is on cuda:{spec.gpu} and another array on cuda:{on[0]}; "
@@ -145,8 +145,7 @@ class Frameworks:
             if on is None:
                 array = spec.make(shared)
             else:
-                what = f"the first use of `sampler.{name}`"
-                _native.DeviceCopier(on[0]).refuse_capture(what, on[1])
+                _native.Stream(*on).refuse_capture(f"the first use of `sampler.{name}`")
                 array = spec.framework.upload(shared, *on)
                 shared = spec.framework.to_dlpack(array, on[1])
             self._core.keep_updated(name, shared, on)
@@ -166,7 +165,7 @@ class Frameworks:
             # Nothing tells which stream the graph is replayed on.
             return None
         for handle in set(handles):
-            _native.DeviceCopier(self.gpu).refuse_capture(what, handle)
+            _native.Stream(self.gpu, handle).refuse_capture(what)
         return (self.gpu, handles[0]) if handles else None
 
     @contextmanager

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use motiondeck::ClipRecord;
+use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyString};
 
-use crate::arrays::host;
 use crate::errors::{raise, refusal};
 
 /// The clips at one instant. It never changes, so a forked child may read it too.
@@ -30,28 +30,27 @@ impl Dataset {
     /// One of the arrays that a deck has by id, or a list of ids.
     fn column<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
         let clips = || self.0.records();
-        let floats = |of: fn(&ClipRecord) -> f64| {
-            host::vector(py, &Vec::from_iter(clips().map(of)), "float64")
-        };
         let integers = |values: &mut dyn Iterator<Item = u32>| {
-            host::vector(py, &Vec::from_iter(values.map(i64::from)), "int64")
+            PyArray1::from_iter(py, values.map(i64::from)).into_any()
         };
-        match name {
-            "durations" => floats(ClipRecord::duration),
-            "fps" => floats(|clip| clip.fps),
-            "weights" => floats(|clip| clip.weight),
-            "loops" => host::vector(py, &Vec::from_iter(clips().map(|clip| clip.looping)), "bool"),
+        Ok(match name {
+            "durations" => PyArray1::from_iter(py, clips().map(ClipRecord::duration)).into_any(),
+            "fps" => PyArray1::from_iter(py, clips().map(|clip| clip.fps)).into_any(),
+            "weights" => PyArray1::from_iter(py, clips().map(|clip| clip.weight)).into_any(),
+            "loops" => PyArray1::from_iter(py, clips().map(|clip| clip.looping)).into_any(),
             "num_frames" => integers(&mut clips().map(|clip| clip.frames)),
             "bytes" => integers(&mut clips().map(|clip| clip.resident_bytes() as u32)),
             "skeletons" => integers(&mut clips().map(|clip| clip.skeleton)),
             "source_order" => integers(&mut self.0.source_order().iter().copied()),
             "live_ids" => integers(&mut self.0.live_ids()),
-            _ => Err(refusal(format!("there is no column `{name}`"))),
-        }
+            _ => return Err(refusal(format!("there is no column `{name}`"))),
+        })
     }
 
-    fn ids<'py>(&self, clips: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        id_array(&self.0, clips)
+    /// The ids of clips that exist, each given by name or id.
+    pub fn ids<'py>(&self, clips: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyArray1<i64>>> {
+        let ids = clips.try_iter()?.map(|clip| id(&self.0, &clip?).map(i64::from));
+        Ok(PyArray1::from_vec(clips.py(), ids.collect::<PyResult<_>>()?))
     }
 
     /// The id of a clip's skeleton, or with `None` of the one that all the clips have.
@@ -66,11 +65,9 @@ impl Dataset {
         }
     }
 
-    /// A whole skeleton as JSON, for `_model.py`.
-    fn model_json(&self, id: usize) -> PyResult<String> {
-        let skeleton =
-            self.0.skeletons().get(id).ok_or_else(|| refusal("there is no such skeleton"))?;
-        Ok(to_json(skeleton))
+    /// The skeleton with an id from `skeleton_id` as JSON, for `_model.py`.
+    fn model_json(&self, id: usize) -> String {
+        to_json(&self.0.skeletons()[id])
     }
 }
 
@@ -78,8 +75,7 @@ pub fn to_json(report: &impl serde::Serialize) -> String {
     serde_json::to_string(report).expect("reports are plain data")
 }
 
-/// The id of a clip that exists, given by name or id.
-pub fn id(dataset: &motiondeck::Dataset, clip: &Bound<PyAny>) -> PyResult<u32> {
+fn id(dataset: &motiondeck::Dataset, clip: &Bound<PyAny>) -> PyResult<u32> {
     if clip.is_instance_of::<PyString>() {
         return dataset.id(&clip.extract::<String>()?).map_err(raise);
     }
@@ -90,16 +86,4 @@ pub fn id(dataset: &motiondeck::Dataset, clip: &Bound<PyAny>) -> PyResult<u32> {
             dataset.id_bound()
         ))),
     }
-}
-
-pub fn ids(dataset: &motiondeck::Dataset, clips: &Bound<PyAny>) -> PyResult<Vec<u32>> {
-    clips.try_iter()?.map(|clip| id(dataset, &clip?)).collect()
-}
-
-pub fn id_array<'py>(
-    dataset: &motiondeck::Dataset,
-    clips: &Bound<'py, PyAny>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let ids: Vec<i64> = ids(dataset, clips)?.into_iter().map(i64::from).collect();
-    host::vector(clips.py(), &ids, "int64")
 }

@@ -4,22 +4,23 @@
 use std::mem;
 use std::sync::{Arc, Mutex};
 
-use motiondeck::{DeckAddress, Error, Message, Variant};
+use motiondeck::{DeckAddress, Error, Message, Motion, Rollout, Variant};
 use motiondeck_cache::sync::lock;
 use motiondeck_shared::codec;
+use numpy::PyReadonlyArray1;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyType, PyWeakrefReference};
 
-use crate::arrays::{host, view};
+use crate::arrays::host;
 use crate::dataset::{Dataset, to_json};
 use crate::errors::{raise, refusal, released};
 use crate::interrupt::interruptible;
 use crate::model::{Body, Profile, bodies};
-use crate::motion::{self, Channels, Poses};
-use crate::options::{self, Options};
+use crate::motion::{Channels, Poses, motion};
+use crate::options::{self, Keywords};
 use crate::pin::Pin;
-use crate::server::Server;
+use crate::process::Owned;
 
 /// Room for a variant with thousands of extra bodies.
 const MAX_PICKLE_BYTES: usize = 1 << 20;
@@ -168,34 +169,30 @@ impl Deck {
         Ok(notes.into_iter().map(|it| (it.path, it.text.with_keywords())).collect())
     }
 
-    fn pin(&self, py: Python, dataset: &Dataset, ids: &Bound<PyAny>) -> PyResult<Pin> {
+    fn pin(&self, py: Python, dataset: &Dataset, ids: PyReadonlyArray1<i64>) -> PyResult<Pin> {
         let dataset = Arc::clone(&dataset.0);
-        let ids = checked_ids(ids)?;
+        let ids = checked_ids(&ids);
         self.wrap(py, self.run(py, move |deck| deck.pin_in(&dataset, &ids))?)
     }
 
-    fn slots(&self, py: Python, ids: &Bound<PyAny>) -> PyResult<Pin> {
-        let ids = checked_ids(ids)?;
+    fn slots(&self, py: Python, ids: PyReadonlyArray1<i64>) -> PyResult<Pin> {
+        let ids = checked_ids(&ids);
         self.wrap(py, self.run(py, move |deck| deck.slots(&ids))?)
     }
 
-    /// Opens a variant, and gives the warnings that this deck has not given already.
     fn variant(
         &self,
         py: Python,
         layout: Option<&Bound<PyAny>>,
         profile: Option<Profile>,
         extra_bodies: Vec<Body>,
-    ) -> PyResult<(Self, Vec<String>)> {
+    ) -> PyResult<Self> {
         let layout = layout.map(|layout| options::variant("layout", layout)).transpose()?;
+        let profile = profile.map(|profile| profile.0);
+        let extra_bodies = bodies(extra_bodies);
         self.run(py, move |deck| {
-            let opened = deck.variant(&Variant {
-                layout: layout.unwrap_or(deck.dataset().layout()),
-                profile: profile.map(|profile| profile.0),
-                extra_bodies: bodies(extra_bodies),
-            })?;
-            let warnings = new_warnings(&deck.warning_messages(), &opened);
-            Ok((Self::new(opened), warnings))
+            let layout = layout.unwrap_or(deck.dataset().layout());
+            deck.variant(&Variant { layout, profile, extra_bodies }).map(Self::new)
         })
     }
 
@@ -203,9 +200,9 @@ impl Deck {
         &self,
         py: Python<'py>,
         clip: u32,
-        options: &Options,
+        keywords: Keywords,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let options = options.0.clone();
+        let options = options::sample_options(keywords)?;
         host::from_sample(py, &self.run(py, move |deck| deck.read_clip(clip, &options))?)
     }
 
@@ -217,7 +214,7 @@ impl Deck {
         poses: Poses,
         channels: Channels,
     ) -> PyResult<u32> {
-        let motion = motion::motion(fps, &poses, &channels)?;
+        let motion = motion(fps, poses, channels)?;
         self.run_here(py, |deck| deck.add(&name, &motion))
     }
 
@@ -233,7 +230,8 @@ impl Deck {
         dt: f64,
         poses: Poses,
     ) -> PyResult<()> {
-        let rollout = motion::rollout(clip, start, dt, &poses)?;
+        let Motion { root_pos, root_rot, dof_pos, .. } = motion(1.0 / dt, poses, Vec::new())?;
+        let rollout = Rollout { clip, start, dt, root_pos, root_rot, dof_pos };
         self.run_here(py, |deck| deck.log_rollout(rollout))
     }
 
@@ -246,14 +244,11 @@ impl Deck {
         self.run(py, motiondeck::Deck::trim)
     }
 
-    /// Refreshes, and gives the warnings that are new.
-    fn refresh(&self, py: Python) -> PyResult<Vec<String>> {
-        self.run(py, |deck| {
-            let known = deck.warning_messages();
-            deck.refresh().map(|()| new_warnings(&known, deck))
-        })
+    fn refresh(&self, py: Python) -> PyResult<()> {
+        self.run(py, motiondeck::Deck::refresh)
     }
 
+    /// Gives the server, its URL and its link to the viewer.
     fn serve(
         &self,
         py: Python,
@@ -261,14 +256,16 @@ impl Deck {
         port: i64,
         token: Option<String>,
         no_auth: bool,
-    ) -> PyResult<Server> {
+    ) -> PyResult<(Server, String, String)> {
         let port = port.try_into().map_err(|_| {
             refusal(format!("`port` is {port}; give one below 65536, or 0 for any free one"))
         })?;
-        let start = move |deck: &motiondeck::Deck| {
+        let server = self.run(py, move |deck| {
             motiondeck::Server::start(deck, &host, port, token.as_deref(), no_auth)
-        };
-        self.run(py, start).map(Server::new)
+        })?;
+        let url = server.url().into();
+        let viewer_link = server.viewer_link().into();
+        Ok((Server(Owned::new(server, "server", "serve again")), url, viewer_link))
     }
 
     /// Raises, once, if a launch of a released pin has met a bad row.
@@ -316,15 +313,17 @@ impl Drop for Deck {
     }
 }
 
-fn new_warnings(known: &[Message], deck: &motiondeck::Deck) -> Vec<String> {
-    deck.warning_messages()
-        .iter()
-        .filter(|warning| !known.contains(warning))
-        .map(Message::with_keywords)
-        .collect()
+#[pyclass(frozen, module = "motiondeck._native")]
+pub struct Server(Owned<motiondeck::Server>);
+
+#[pymethods]
+impl Server {
+    fn close(&self, py: Python) -> PyResult<()> {
+        self.0.close(py)
+    }
 }
 
 /// The ids in an array that `Dataset.ids` made, and so has checked.
-fn checked_ids(ids: &Bound<PyAny>) -> PyResult<Vec<u32>> {
-    Ok(view(ids)?.integers(usize::MAX).map_err(raise)?.iter().map(|&id| id as u32).collect())
+fn checked_ids(ids: &PyReadonlyArray1<i64>) -> Vec<u32> {
+    ids.as_array().iter().map(|&id| id as u32).collect()
 }

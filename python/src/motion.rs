@@ -1,46 +1,28 @@
 //! Motion that a caller made, from the contiguous float32 arrays of `_arguments.py`.
 
-use motiondeck_shared::channel::Channel;
-use motiondeck_shared::motion::Motion;
-use motiondeck_shared::training::Rollout;
+use motiondeck::{Channel, Motion};
+use numpy::PyReadonlyArrayDyn;
+use numpy::prelude::*;
 use pyo3::prelude::*;
 
-use crate::arrays::{View, view};
-use crate::errors::raise;
 use crate::options::variant;
 
 /// `root_pos`, `root_rot` and `dof_pos`.
-pub type Poses<'py> = [Bound<'py, PyAny>; 3];
+pub type Poses<'py> = [PyReadonlyArrayDyn<'py, f32>; 3];
 /// Each channel's name, values and blend rule.
-pub type Channels<'py> = Vec<(String, Bound<'py, PyAny>, Bound<'py, PyAny>)>;
+pub type Channels<'py> = Vec<(String, PyReadonlyArrayDyn<'py, f32>, Bound<'py, PyAny>)>;
 
-pub fn motion(
-    fps: f64,
-    [root_pos, root_rot, dof_pos]: &Poses,
-    channels: &Channels,
-) -> PyResult<Motion> {
+pub fn motion(fps: f64, poses: Poses, channels: Channels) -> PyResult<Motion> {
+    let [root_pos, root_rot, dof_pos] = poses;
     let channels = channels.iter().map(|(name, values, blend)| {
-        let values = view(values)?;
-        let blend = variant(name, blend)?;
-        let row = values.shape.iter().skip(1).copied().collect::<Vec<_>>();
-        Ok(Channel::new(name, &row, blend, floats(values)?))
+        Ok(Channel::new(name, &values.shape()[1..], variant(name, blend)?, values.to_vec()?))
     });
     Ok(Motion {
         fps,
-        root_pos: bytemuck::pod_collect_to_vec(&floats(view(root_pos)?)?),
-        root_rot: bytemuck::pod_collect_to_vec(&floats(view(root_rot)?)?),
-        dof_pos: floats(view(dof_pos)?)?,
+        root_pos: bytemuck::pod_collect_to_vec(root_pos.as_slice()?),
+        root_rot: bytemuck::pod_collect_to_vec(root_rot.as_slice()?),
+        dof_pos: dof_pos.to_vec()?,
         channels: channels.collect::<PyResult<_>>()?,
         ..Motion::default()
     })
-}
-
-pub fn rollout(clip: u32, start: f64, dt: f64, poses: &Poses) -> PyResult<Rollout> {
-    let Motion { root_pos, root_rot, dof_pos, .. } = motion(1.0 / dt, poses, &Vec::new())?;
-    Ok(Rollout { clip, start, dt, root_pos, root_rot, dof_pos })
-}
-
-fn floats(mut view: View) -> PyResult<Vec<f32>> {
-    view.flatten();
-    view.floats(|value| value as f32).map_err(raise)
 }

@@ -8,45 +8,29 @@ use serde::de::DeserializeOwned;
 
 use crate::errors::refusal;
 
-/// The choices of one `sample`.
-#[pyclass(frozen, module = "motiondeck._native")]
-pub struct Options(pub SampleOptions);
+/// `fields`, `bodies`, `dofs`, `quat`, `loop`, `vel_at` and `blending`, as `sample` was given them.
+pub type Keywords<'py> = [Bound<'py, PyAny>; 7];
 
-#[pymethods]
-impl Options {
-    #[new]
-    fn new(
-        fields: Option<&Bound<PyAny>>,
-        bodies: Option<&Bound<PyAny>>,
-        dofs: Option<&Bound<PyAny>>,
-        quat: &Bound<PyAny>,
-        looping: &Bound<PyAny>,
-        vel_at: &Bound<PyAny>,
-        blending: Option<&Bound<PyAny>>,
-    ) -> PyResult<Self> {
-        let mut options = SampleOptions::default();
-        if let Some(fields) = fields {
-            options.set_fields(names("fields", fields)?);
-        }
-        options.bodies = bodies.map(|bodies| names("bodies", bodies)).transpose()?;
-        options.dofs = dofs.map(|dofs| names("dofs", dofs)).transpose()?;
-        options.quat = variant("quat", quat)?;
-        options.vel_at = variant("vel_at", vel_at)?;
-        options.looping = match looping.extract() {
-            Ok(true) => Looping::Always,
-            Ok(false) => Looping::Never,
-            Err(_) if looping.eq("clip").unwrap_or(false) => Looping::PerClip,
-            Err(_) => {
-                return Err(refusal(format!(
-                    "`loop` is {looping:?}; give True, False or \"clip\""
-                )));
-            }
-        };
-        if let Some(blending) = blending {
-            options.blending = variant("blending", blending)?;
-        }
-        Ok(Self(options))
+pub fn sample_options(keywords: Keywords) -> PyResult<SampleOptions> {
+    let [fields, bodies, dofs, quat, looping, vel_at, blending] = &keywords;
+    let mut options = SampleOptions::default();
+    if let Some(fields) = names("fields", fields)? {
+        options.set_fields(fields);
     }
+    options.bodies = names("bodies", bodies)?;
+    options.dofs = names("dofs", dofs)?;
+    options.quat = variant("quat", quat)?;
+    options.vel_at = variant("vel_at", vel_at)?;
+    options.looping = match looping.extract() {
+        Ok(true) => Looping::Always,
+        Ok(false) => Looping::Never,
+        Err(_) if looping.eq("clip").unwrap_or(false) => Looping::PerClip,
+        Err(_) => Err(refusal(format!("`loop` is {looping:?}; give True, False or \"clip\"")))?,
+    };
+    if !blending.is_none() {
+        options.blending = variant("blending", blending)?;
+    }
+    Ok(options)
 }
 
 /// The variant of an enum that `given` names, by the names that serde gives the variants.
@@ -56,14 +40,13 @@ pub fn variant<T: DeserializeOwned>(keyword: &str, given: &Bound<PyAny>) -> PyRe
         .map_err(|fix| refusal(format!("`{keyword}` is {given:?}; {fix}")))
 }
 
-/// One name, or several.
-fn names(keyword: &str, given: &Bound<PyAny>) -> PyResult<Vec<String>> {
-    if given.is_instance_of::<PyString>() {
-        return Ok(vec![given.extract()?]);
+/// One name, several, or `None`.
+fn names(keyword: &str, given: &Bound<PyAny>) -> PyResult<Option<Vec<String>>> {
+    if given.is_none() || given.is_instance_of::<PyString>() {
+        return Ok(given.extract::<Option<String>>()?.map(|name| vec![name]));
     }
-    if keyword != "fields"
-        && (given.is_instance_of::<PySet>() || given.is_instance_of::<PyFrozenSet>())
-    {
+    let is_set = given.is_instance_of::<PySet>() || given.is_instance_of::<PyFrozenSet>();
+    if is_set && keyword != "fields" {
         return Err(refusal(format!(
             "`{keyword}` is a set, whose order differs in each process; give a list"
         )));
@@ -72,5 +55,7 @@ fn names(keyword: &str, given: &Bound<PyAny>) -> PyResult<Vec<String>> {
         refusal(format!("`{keyword}` holds {value:?}; give a list of names"))
     };
     let items = given.try_iter().map_err(|_| wrong(given))?;
-    items.map(|item| item.and_then(|item| item.extract().map_err(|_| wrong(&item)))).collect()
+    items
+        .map(|item| item.and_then(|item| item.extract().map(Some).map_err(|_| wrong(&item))))
+        .collect()
 }

@@ -8,15 +8,16 @@ use motiondeck_cache::array::{Location, View};
 use motiondeck_cache::{Call, Inputs};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::field::{ALL_FIELDS, field_named};
+use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyTuple};
 
-use crate::arrays::{caller_stream, host, view};
-use crate::dataset::{self, Dataset};
+use crate::arrays::{Stream, host, view};
+use crate::dataset::Dataset;
 use crate::errors::{raise, refusal};
 use crate::interrupt::interruptible;
-use crate::options::Options;
+use crate::options::{Keywords, sample_options};
 
 type Array<'py> = Bound<'py, PyAny>;
 
@@ -41,10 +42,11 @@ impl Pin {
 impl Pin {
     /// Fills arrays by name and returns them. `out` is a dict of them, or a function that makes one
     /// from their shapes, or `None` for new NumPy arrays.
+    #[pyo3(signature = (inputs, keywords, out=None, stream=None))]
     fn sample<'py>(
         &self,
         inputs: Arguments<'py>,
-        options: &Options,
+        keywords: Keywords,
         out: Option<Array<'py>>,
         stream: Option<usize>,
     ) -> PyResult<Bound<'py, PyDict>> {
@@ -61,13 +63,13 @@ impl Pin {
             yaw: optional(yaw)?,
             offset: optional(offset)?,
         };
-        let mut call = pin.prepare(inputs, &options.0).map_err(raise)?;
-        let (state, views) = match out {
-            None => allocate(py, &call)?,
-            Some(out) if out.is_callable() => borrow(out.call1((shapes(py, &call)?,))?, &call)?,
-            Some(out) => borrow(out, &call)?,
+        let mut call = pin.prepare(inputs, &sample_options(keywords)?).map_err(raise)?;
+        let state = match out {
+            None => return sample_anew(py, pin, &call),
+            Some(out) if out.is_callable() => out.call1((shapes(py, &call)?,))?.cast_into()?,
+            Some(out) => out.cast_into()?,
         };
-        call.set_outputs(views).map_err(raise)?;
+        call.set_outputs(borrow(&state, &call)?).map_err(raise)?;
         // SAFETY: as with any library, a Python caller answers for its stream, and for what else
         // uses its arrays.
         py.detach(|| unsafe { pin.run(&call, stream.unwrap_or(0)) }).map_err(raise)?;
@@ -75,11 +77,11 @@ impl Pin {
     }
 
     /// The ids of names and ids, in the dataset as it was when the clips were pinned.
-    fn ids<'py>(&self, clips: &Array<'py>) -> PyResult<Array<'py>> {
+    fn ids<'py>(&self, clips: &Array<'py>) -> PyResult<Bound<'py, PyArray1<i64>>> {
         if self.pin().has_rows() {
             return Err(refusal("rows are given by number here, not by name"));
         }
-        dataset::id_array(&*self.pin().dataset().map_err(raise)?, clips)
+        Dataset(self.pin().dataset().map_err(raise)?).ids(clips)
     }
 
     /// Puts each of `ids` in the row at the same index of `rows`.
@@ -95,7 +97,7 @@ impl Pin {
         let dataset = Arc::clone(&dataset.0);
         let changes: Vec<_> = rows.into_iter().zip(ids.into_iter().map(Some)).collect();
         let stream = match (pin.device(), stream) {
-            (Device::Cuda(gpu), Some(handle)) => Some(caller_stream(gpu, handle)?.for_any_thread()),
+            (Device::Cuda(gpu), Some(handle)) => Some(Stream::new(gpu, handle)?.0.for_any_thread()),
             _ => None,
         };
         let assign = move || pin.assign(&dataset, &changes, stream.as_ref());
@@ -148,21 +150,28 @@ fn shapes<'py>(py: Python<'py>, call: &Call) -> PyResult<Bound<'py, PyDict>> {
     Ok(shapes)
 }
 
-/// New NumPy arrays by name, and a view of each.
-fn allocate<'py>(py: Python<'py>, call: &Call) -> PyResult<(Bound<'py, PyDict>, Vec<View>)> {
+/// Runs a call on the host into new NumPy arrays, which need none of the checks of a caller's.
+fn sample_anew<'py>(
+    py: Python<'py>,
+    pin: &motiondeck::Pin,
+    call: &Call,
+) -> PyResult<Bound<'py, PyDict>> {
     let state = PyDict::new(py);
-    let mut views = Vec::with_capacity(ALL_FIELDS.len());
+    let mut arrays = Vec::with_capacity(ALL_FIELDS.len());
     for (name, shape) in call.outputs() {
-        let (array, view) = host::empty(py, &shape)?;
-        state.set_item(key(py, name), array)?;
-        views.push(view);
+        let array = host::empty(py, &shape)?;
+        state.set_item(key(py, name), &array)?;
+        arrays.push(array);
     }
-    Ok((state, views))
+    // SAFETY: nothing else has the arrays yet.
+    let slices = arrays.iter().map(|array| unsafe { array.as_slice_mut() });
+    let slices = slices.collect::<Result<Vec<_>, _>>()?;
+    py.detach(|| pin.run_into(call, slices)).map_err(raise)?;
+    Ok(state)
 }
 
-/// The caller's dict, and a view of each array in it. It must have the call's outputs and no more.
-fn borrow<'py>(out: Array<'py>, call: &Call) -> PyResult<(Bound<'py, PyDict>, Vec<View>)> {
-    let out = out.cast_into::<PyDict>()?;
+/// A view of each array in the caller's dict, which must have the call's outputs and no more.
+fn borrow(out: &Bound<PyDict>, call: &Call) -> PyResult<Vec<View>> {
     let mut views = Vec::with_capacity(out.len());
     for (name, shape) in call.outputs() {
         let Some(array) = out.get_item(key(out.py(), name))? else {
@@ -181,5 +190,5 @@ fn borrow<'py>(out: Array<'py>, call: &Call) -> PyResult<(Bound<'py, PyDict>, Ve
              `fields`"
         )));
     }
-    Ok((out, views))
+    Ok(views)
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use motiondeck_cache::fork::ForkGuard;
-pub use motiondeck_cache::sync::lock;
+use motiondeck_cache::sync::lock;
 use pyo3::prelude::*;
 
 use crate::errors::released;
@@ -42,36 +42,20 @@ impl<T: Send + Sync> Owned<T> {
         value.ok_or_else(|| released(format!("this {name} was released or its deck closed; {fix}")))
     }
 
-    /// Works on the value with the GIL released.
-    pub fn with<R: Send>(&self, py: Python, work: impl FnOnce(&T) -> R + Send) -> PyResult<R> {
-        let value = self.get()?;
-        Ok(py.detach(move || work(&value)))
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.value.get().is_some_and(|slot| lock(slot).is_some())
-    }
-
-    /// Refuses new calls, waits for those in progress, and then ends the value with the GIL
-    /// released. Gives `None` if it was not open. Ctrl-C ends the wait and leaves the value open.
-    pub fn close<R: Send>(
-        &self,
-        py: Python,
-        end: impl FnOnce(T) -> R + Send,
-    ) -> PyResult<Option<R>> {
-        let Some(slot) = self.value.get() else { return Ok(None) };
-        let Some(mut shared) = lock(slot).take() else { return Ok(None) };
-        loop {
-            match Arc::try_unwrap(shared) {
-                Ok(value) => return Ok(Some(py.detach(|| end(value)))),
-                Err(in_use) => shared = in_use,
-            }
+    /// Refuses new calls, waits for those in progress, and then drops the value with the GIL
+    /// released. Ctrl-C ends the wait and leaves the value open.
+    pub fn close(&self, py: Python) -> PyResult<()> {
+        let Some(slot) = self.value.get() else { return Ok(()) };
+        let Some(shared) = lock(slot).take() else { return Ok(()) };
+        while Arc::strong_count(&shared) > 1 {
             py.detach(|| std::thread::sleep(Duration::from_micros(100)));
             if let Err(raised) = py.check_signals() {
                 *lock(slot) = Some(shared);
                 return Err(raised);
             }
         }
+        py.detach(|| drop(shared));
+        Ok(())
     }
 }
 

@@ -1,17 +1,18 @@
 //! The native half of `motiondeck.Sampler`: arrays become views, and waits release the GIL.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use motiondeck_cache::array::View;
 use motiondeck_cache::cuda::CallerStream;
-use motiondeck_cache::sampler::{self, BinCounts, EnvField, SamplerOptions, Weights};
+use motiondeck_cache::sampler::{self, BinCounts, EnvField, SamplerOptions, SavedState, Weights};
 use motiondeck_shared::error::Result;
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict};
 
-use crate::arrays::{caller_stream, host, view};
+use crate::arrays::{self, view};
 use crate::dataset::to_json;
 use crate::deck::Deck;
 use crate::errors::{raise, refusal};
@@ -32,7 +33,8 @@ impl Sampler {
         py: Python,
         work: impl FnOnce(&sampler::Sampler) -> Result<T> + Send,
     ) -> PyResult<T> {
-        self.0.with(py, work)?.map_err(raise)
+        let sampler = self.0.get()?;
+        py.detach(move || work(&sampler)).map_err(raise)
     }
 
     /// Runs work that may wait for a load on another thread, so that Ctrl-C can end it.
@@ -136,11 +138,8 @@ impl Sampler {
                 it.propose_windows(count, &offsets, on)
             })?;
             // NumPy takes the vectors over, since there may be no room for copies.
-            let rows = PyArray1::<i32>::from_vec(
-                py,
-                bytemuck::cast_vec(std::mem::take(&mut windows.rows)),
-            );
-            let times = PyArray1::from_vec(py, std::mem::take(&mut windows.times));
+            let rows = PyArray1::<i32>::from_vec(py, bytemuck::cast_vec(take(&mut windows.rows)));
+            let times = PyArray1::from_vec(py, take(&mut windows.times));
             let state = sample.call1((Pin::new(Arc::clone(&windows.pin)), rows, times));
             // Loading a state on another thread releases the pin, and voids these windows.
             if windows.pin.is_open() {
@@ -171,8 +170,9 @@ impl Sampler {
     }
 
     fn load(&self, py: Python, saved: &[u8], stream: Stream) -> PyResult<Vec<String>> {
-        let saved = saved.to_vec();
-        self.loading(py, open(stream)?, move |it, on| it.load_on(&saved, on))
+        // Decoding is quicker here than on a worker, whose heap has yet to be faulted in.
+        let saved = py.detach(|| SavedState::decode(saved)).map_err(raise)?;
+        self.loading(py, open(stream)?, move |it, on| it.resume(&saved, on))
     }
 
     fn fingerprint(&self, py: Python) -> PyResult<u64> {
@@ -180,8 +180,9 @@ impl Sampler {
     }
 
     /// The counts are int32, which every collective can sum.
-    fn bin_counts<'py>(&self, py: Python<'py>, leads: bool) -> PyResult<Array<'py>> {
-        host::vector(py, &self.with(py, |sampler| sampler.bin_counts(leads))?, "int32")
+    fn bin_counts<'py>(&self, py: Python<'py>, leads: bool) -> PyResult<Bound<'py, PyArray1<i32>>> {
+        let counts = self.with(py, |sampler| sampler.bin_counts(leads))?;
+        Ok(PyArray1::from_vec(py, bytemuck::cast_vec(counts)))
     }
 
     fn merge(&self, py: Python, sum: &[u8]) -> PyResult<()> {
@@ -194,12 +195,12 @@ impl Sampler {
     }
 
     fn close(&self, py: Python) -> PyResult<()> {
-        self.0.close(py, drop).map(drop)
+        self.0.close(py)
     }
 }
 
 fn open(stream: Stream) -> PyResult<Option<CallerStream>> {
-    stream.map(|(gpu, handle)| caller_stream(gpu, handle)).transpose()
+    stream.map(|(gpu, handle)| arrays::Stream::new(gpu, handle).map(|it| it.0)).transpose()
 }
 
 fn views(arrays: [Option<Array>; 3]) -> PyResult<[Option<View>; 3]> {
@@ -236,10 +237,8 @@ fn to_options(keywords: &Bound<PyDict>) -> PyResult<SamplerOptions> {
 }
 
 fn to_weights(weights: &Array) -> PyResult<Weights> {
-    match weights.extract::<String>() {
-        Ok(name) => name.parse().map_err(raise),
-        Err(_) => {
-            Ok(Weights::Given(weights.extract::<PyReadonlyArray1<f64>>()?.as_array().to_vec()))
-        }
+    match weights.extract::<PyReadonlyArray1<f64>>() {
+        Ok(given) => Ok(Weights::Given(given.as_array().to_vec())),
+        Err(_) => weights.extract::<String>()?.parse().map_err(raise),
     }
 }

@@ -101,8 +101,9 @@ def lend(owner, device, data, offset, like, versioned):
 
 
 @contextmanager
-def borrow(capsule, versioned):
-    """Consumes a capsule of that kind, gives its `Tensor`, and then calls its deleter."""
+def borrow(capsule):
+    """Consumes a capsule of either kind, gives its `Tensor`, and then calls its deleter."""
+    versioned = _name(capsule) == _Versioned.NAME
     kind = _Versioned if versioned else _Old
     managed = kind.from_address(_pointer(capsule, kind.NAME))
     _rename(capsule, kind.USED)

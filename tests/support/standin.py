@@ -213,16 +213,15 @@ class Gpu:
             library().cuMemFree_v2(c_uint64(self._garbage.pop()))
             library().cuCtxPopCurrent_v2(None)
 
-    def read(self, array, stream=None, versioned=True):
+    def read(self, array, stream=None):
         """Copies any DLPack array on this device to NumPy.
 
         It waits for `stream` alone, by default a new one, so the producer has to order it.
         """
         assert tuple(array.__dlpack_device__()) == (dlpack.CUDA, self.ordinal)
         on = stream or self.stream()
-        versioned = versioned and not isinstance(array, OldArray)
-        capsule = array.__dlpack__(stream=on, **({"max_version": (1, 0)} if versioned else {}))
-        with dlpack.borrow(capsule, versioned) as tensor:
+        newest = {} if isinstance(array, OldArray) else {"max_version": (1, 0)}
+        with dlpack.borrow(array.__dlpack__(stream=on, **newest)) as tensor:
             assert (tensor.device_type, tensor.device_id) == (dlpack.CUDA, self.ordinal)
             shape, strides = tensor.shape[: tensor.ndim], tensor.byte_strides
             found = np.empty(shape, tensor.dtype)

@@ -1,17 +1,13 @@
 //! Arrays on a GPU, for callers whose library we can reach by DLPack alone.
 
-#![expect(unsafe_code, reason = "works on callers' streams")]
-
 use std::sync::{Arc, OnceLock};
 
-use motiondeck_cache::array::{RawArray, View};
-use motiondeck_cache::cuda::{CallerStream, DeviceBuffer, Downloader, Gpu};
-use pyo3::exceptions::PyBufferError;
+use motiondeck_cache::array::{Dtype, Location, RawArray, View};
+use motiondeck_cache::cuda::{DeviceBuffer, Downloader};
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyCapsule, PyDict, PyTuple};
+use pyo3::types::{PyByteArray, PyCapsule, PyDict};
 
-use super::dlpack::{CUDA, Export};
-use super::{Dtype, Location, caller_stream, view};
+use super::{Stream, dlpack, view};
 use crate::errors::{raise, refusal};
 use crate::process::Owned;
 
@@ -22,25 +18,27 @@ const ALIGNMENT: usize = 256;
 /// A contiguous array outside the cache, which any library's `from_dlpack` takes with no copy.
 #[pyclass(frozen, module = "motiondeck._native")]
 pub struct DeviceArray {
+    /// The other fields of one result share this.
     memory: Arc<Owned<Memory>>,
-    /// Where the array starts in its memory, which the other fields of one result share.
-    offset: usize,
+    array: RawArray,
     gpu: u32,
-    dtype: Dtype,
-    shape: Vec<usize>,
 }
 
 struct Memory {
     buffer: DeviceBuffer,
-    gpu: Gpu,
     /// The inputs of the launch that fills the memory.
     inputs: OnceLock<Py<PyAny>>,
 }
 
-impl Memory {
-    fn shared(buffer: DeviceBuffer, gpu: Gpu) -> Arc<Owned<Self>> {
-        let memory = Self { buffer, gpu, inputs: OnceLock::new() };
-        Arc::new(Owned::new(memory, "array", "sample again"))
+/// Gives a function that makes arrays in a buffer, from their offsets in it.
+fn arrays_in(buffer: DeviceBuffer) -> impl Fn(usize, Dtype, &[usize]) -> DeviceArray {
+    let gpu = buffer.stream().gpu().ordinal();
+    let address = buffer.address() as usize;
+    let memory = Memory { buffer, inputs: OnceLock::new() };
+    let memory = Arc::new(Owned::new(memory, "array", "sample again"));
+    move |offset, dtype, shape| {
+        let array = RawArray::contiguous(address + offset, Location::Cuda(gpu), dtype, shape);
+        DeviceArray { memory: Arc::clone(&memory), array, gpu }
     }
 }
 
@@ -48,42 +46,30 @@ impl Memory {
 impl DeviceArray {
     /// A float32 array for each shape, all in one allocation, for `stream` to fill.
     #[staticmethod]
-    fn empty<'py>(
-        shapes: &Bound<'py, PyDict>,
-        number: u32,
-        stream: usize,
-    ) -> PyResult<Bound<'py, PyDict>> {
-        let py = shapes.py();
+    fn empty<'py>(shapes: &Bound<'py, PyDict>, stream: &Stream) -> PyResult<Bound<'py, PyDict>> {
         let mut parts = Vec::new();
         let mut total = 0usize;
         for (name, shape) in shapes {
             let shape: Vec<usize> = shape.extract()?;
-            let bytes =
-                shape.iter().fold(size_of::<f32>(), |bytes, &size| bytes.saturating_mul(size));
+            let bytes = super::float_bytes(&shape);
             parts.push((name, total, shape));
             total = total.saturating_add(bytes.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT));
         }
-        let gpu = Gpu::open(number).map_err(raise)?;
-        let buffer = py.detach(|| DeviceBuffer::empty(&callers(&gpu, stream), total));
-        let memory = Memory::shared(buffer.map_err(raise)?, gpu);
-        let arrays = PyDict::new(py);
+        let buffer = shapes.py().detach(|| DeviceBuffer::empty(&stream.0, total)).map_err(raise)?;
+        let array = arrays_in(buffer);
+        let arrays = PyDict::new(shapes.py());
         for (name, offset, shape) in parts {
-            let memory = Arc::clone(&memory);
-            let array = Self { memory, offset, gpu: number, dtype: Dtype::Float(4), shape };
-            arrays.set_item(name, array)?;
+            arrays.set_item(name, array(offset, Dtype::Float(4), &shape))?;
         }
         Ok(arrays)
     }
 
     /// Queues a copy of a contiguous NumPy array.
     #[staticmethod]
-    fn upload(array: &Bound<PyAny>, number: u32, stream: usize) -> PyResult<Self> {
+    fn upload(array: &Bound<PyAny>, stream: &Stream) -> PyResult<Self> {
         let view = view(array)?;
-        let gpu = Gpu::open(number).map_err(raise)?;
-        let upload = || DeviceBuffer::upload(&callers(&gpu, stream), &view.extent_bytes());
-        let buffer = array.py().detach(upload).map_err(raise)?;
-        let memory = Memory::shared(buffer, gpu);
-        Ok(Self { memory, offset: 0, gpu: number, dtype: view.dtype, shape: view.shape.to_vec() })
+        let buffer = array.py().detach(|| DeviceBuffer::upload(&stream.0, &view.extent_bytes()));
+        Ok(arrays_in(buffer.map_err(raise)?)(0, view.dtype, &view.shape))
     }
 
     /// Keeps `inputs` alive for as long as the array's memory.
@@ -92,49 +78,31 @@ impl DeviceArray {
         Ok(())
     }
 
-    #[getter]
-    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, &self.shape)
-    }
-
     fn __dlpack_device__(&self) -> (i32, u32) {
-        (CUDA, self.gpu)
+        (dlpack::CUDA, self.gpu)
     }
 
-    #[pyo3(signature = (stream=None, *, max_version=None, dl_device=None, copy=None))]
+    /// DLPack lets a producer answer in a version below `max_version`.
+    #[pyo3(signature = (stream=None, *, max_version=None))]
     fn __dlpack__<'py>(
         &self,
         py: Python<'py>,
         stream: Option<isize>,
-        max_version: Option<(u32, u32)>,
-        dl_device: Option<(i32, u32)>,
-        copy: Option<bool>,
+        #[expect(unused_variables)] max_version: Option<(u32, u32)>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
-        if copy == Some(true) || dl_device.is_some_and(|device| device != (CUDA, self.gpu)) {
-            return Err(PyBufferError::new_err(
-                "this array is exported only in place; take it on its own GPU, and copy that",
-            ));
-        }
         let memory = self.memory.get()?;
         if stream != Some(NO_SYNC) {
-            let consumer = callers(&memory.gpu, stream.unwrap_or(0).cast_unsigned());
-            consumer.wait_for(memory.buffer.stream()).map_err(raise)?;
+            let consumer = Stream::new(self.gpu, stream.unwrap_or(0).cast_unsigned())?;
+            consumer.0.wait_for(memory.buffer.stream()).map_err(raise)?;
         }
-        let address = memory.buffer.address() + self.offset as u64;
-        let owner = Box::new(Arc::clone(&self.memory));
-        let export =
-            Export { address, gpu: self.gpu, dtype: self.dtype, shape: self.shape.clone(), owner };
-        export.into_capsule(py, max_version.is_some_and(|(major, _)| major >= 1))
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<DLPack array of {} {:?} on cuda:{}>", self.dtype, self.shape, self.gpu)
+        dlpack::export(py, &self.array, self.gpu, Box::new(Arc::clone(&self.memory)))
     }
 }
 
 /// A NumPy copy of a capsule that was exported for the default stream. A copy from a GPU waits
 /// for that stream.
 #[pyfunction]
+#[expect(unsafe_code, reason = "views an array's bytes")]
 pub fn copy_to_host<'py>(name: String, capsule: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let py = capsule.py();
     let view = view(capsule)?;
@@ -150,23 +118,13 @@ pub fn copy_to_host<'py>(name: String, capsule: &Bound<'py, PyAny>) -> PyResult<
                 RawArray::contiguous(extent.start, view.location, Dtype::Uint(1), &[extent.len()]);
             // SAFETY: these are the bytes of the array that the view keeps.
             let all = unsafe { View::new(all, view.clone()) };
-            let stream = caller_stream(gpu, 0)?;
+            let stream = Stream::new(gpu, 0)?.0;
             let download = || Downloader::default().start(&stream, &[(&name, &all)])?.finish();
             py.detach(download).map_err(raise)?[0].extent_bytes()
         }
     };
     let offset = if bytes.is_empty() { 0 } else { view.address - extent.start };
-    let layout = (
-        &view.shape[..],
-        view.dtype.to_string(),
-        PyByteArray::new(py, &bytes),
-        offset,
-        &view.strides[..],
-    );
+    let buffer = PyByteArray::new(py, &bytes);
+    let layout = (&view.shape[..], view.dtype.to_string(), buffer, offset, &view.strides[..]);
     py.import("numpy")?.call_method1("ndarray", layout)
-}
-
-fn callers(gpu: &Gpu, stream: usize) -> CallerStream {
-    // SAFETY: as with any library, a Python caller answers for the handles that it passes.
-    unsafe { CallerStream::new(gpu, stream) }
 }

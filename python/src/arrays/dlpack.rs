@@ -1,8 +1,8 @@
-//! DLPack capsules, of version 1 and from before versions: reading callers', and making our own.
+//! DLPack capsules. Callers' may be of version 1 or from before versions. Ours are always of the
+//! older kind, which every consumer reads.
 
 #![expect(unsafe_code, reason = "speaks a C interface")]
 
-use std::any::Any;
 use std::ffi::{CStr, c_void};
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 
@@ -140,10 +140,8 @@ fn describe(managed: Managed, is_bool: bool, owner: &Bound<PyAny>) -> PyResult<V
     // SAFETY: `Managed::of` checked the type, and `owner` keeps it.
     let (tensor, flags) = unsafe {
         if managed.is_versioned {
-            (
-                &(*managed.pointer::<DLManagedTensorVersioned>()).tensor,
-                (*managed.pointer::<DLManagedTensorVersioned>()).flags,
-            )
+            let versioned = &*managed.pointer::<DLManagedTensorVersioned>();
+            (&versioned.tensor, versioned.flags)
         } else {
             (&(*managed.pointer::<DLManagedTensor>()).tensor, 0)
         }
@@ -160,118 +158,76 @@ fn describe(managed: Managed, is_bool: bool, owner: &Bound<PyAny>) -> PyResult<V
     // SAFETY: a list that is not null has an entry for each axis.
     let axes = |list: *const i64| (0..tensor.axes as usize).map(move |at| unsafe { *list.add(at) });
     let shape: Axes<usize> = axes(tensor.shape).map(|size| size as usize).collect();
-    let mut strides =
-        if tensor.strides.is_null() { row_major(&shape) } else { axes(tensor.strides).collect() };
-    strides.iter_mut().for_each(|stride| *stride *= dtype.bytes() as i64);
     if tensor.data.is_null() && !shape.contains(&0) {
         return Err(PyBufferError::new_err("an array has no memory behind it"));
     }
-    let array = RawArray {
-        address: tensor.data.expose_provenance() + tensor.byte_offset as usize,
-        location: match tensor.device {
-            [CPU | CUDA_HOST, _] => Location::Host,
-            [CUDA | CUDA_MANAGED, gpu] => Location::Cuda(gpu as u32),
-            [kind, _] => Location::Other(kind),
-        },
-        dtype,
-        shape,
-        strides,
-        is_writable: flags & NOT_WRITABLE == 0,
+    let address = tensor.data.expose_provenance() + tensor.byte_offset as usize;
+    let location = match tensor.device {
+        [CPU | CUDA_HOST, _] => Location::Host,
+        [CUDA | CUDA_MANAGED, gpu] => Location::Cuda(gpu as u32),
+        [kind, _] => Location::Other(kind),
     };
+    let mut array = RawArray::contiguous(address, location, dtype, &shape);
+    array.is_writable = flags & NOT_WRITABLE == 0;
+    if !tensor.strides.is_null() {
+        array.strides = axes(tensor.strides).map(|stride| stride * dtype.bytes() as i64).collect();
+    }
     // SAFETY: the tensor describes its memory, and `owner` keeps the tensor.
     Ok(unsafe { View::new(array, owner.clone().unbind()) })
 }
 
-fn row_major(shape: &[usize]) -> Axes<i64> {
-    (1..=shape.len()).map(|next| shape[next..].iter().product::<usize>() as i64).collect()
-}
-
-/// A contiguous array on a GPU, to hand out. Its consumer may drop `owner` on any thread.
-pub struct Export {
-    pub address: u64,
-    pub gpu: u32,
-    pub dtype: Dtype,
-    pub shape: Vec<usize>,
-    pub owner: Box<dyn Any + Send>,
-}
-
 /// What a consumer is given a pointer to, followed by what that points at.
 #[repr(C)]
-struct Package<M> {
-    managed: M,
+struct Package {
+    managed: DLManagedTensor,
     _lists: [Vec<i64>; 2],
-    _owner: Box<dyn Any + Send>,
+    _owner: Box<dyn Send>,
 }
 
-trait Exported: Sized {
-    const NAME: &CStr;
-    fn new(tensor: DLTensor) -> Self;
+/// A capsule of an array on a GPU. Its consumer may drop `owner` on any thread.
+pub fn export<'py>(
+    py: Python<'py>,
+    array: &RawArray,
+    gpu: u32,
+    owner: Box<dyn Send>,
+) -> PyResult<Bound<'py, PyCapsule>> {
+    let bytes = array.dtype.bytes();
+    let shape = Vec::from_iter(array.shape.iter().map(|&size| size as i64));
+    let strides = Vec::from_iter(array.strides.iter().map(|stride| stride / bytes as i64));
+    let tensor = DLTensor {
+        data: std::ptr::without_provenance_mut(array.address),
+        device: [CUDA, gpu as i32],
+        axes: shape.len() as i32,
+        code: match array.dtype {
+            Dtype::Int(_) => INT,
+            Dtype::Float(_) => FLOAT,
+            Dtype::Bool => BOOL,
+            Dtype::Uint(_) | Dtype::Other(_) => UINT,
+        },
+        bits: 8 * bytes as u8,
+        lanes: 1,
+        shape: shape.as_ptr(),
+        strides: strides.as_ptr(),
+        byte_offset: 0,
+    };
+    let managed = DLManagedTensor { tensor, context: std::ptr::null_mut(), deleter: Some(free) };
+    let package = Box::new(Package { managed, _lists: [shape, strides], _owner: owner });
+    let pointer = NonNull::from(Box::leak(package)).cast();
+    // SAFETY: the package lives until its consumer, or else the capsule's destructor, frees it.
+    unsafe { PyCapsule::new_with_pointer_and_destructor(py, pointer, LEGACY, Some(free_unused)) }
 }
 
-impl Exported for DLManagedTensor {
-    const NAME: &CStr = LEGACY;
-    fn new(tensor: DLTensor) -> Self {
-        Self { tensor, context: std::ptr::null_mut(), deleter: Some(free) }
-    }
-}
-
-impl Exported for DLManagedTensorVersioned {
-    const NAME: &CStr = VERSIONED;
-    fn new(tensor: DLTensor) -> Self {
-        let context = std::ptr::null_mut();
-        Self { version: [1, 0], context, deleter: Some(free), flags: 0, tensor }
-    }
-}
-
-impl Export {
-    pub fn into_capsule(self, py: Python, is_versioned: bool) -> PyResult<Bound<PyCapsule>> {
-        if is_versioned {
-            self.package::<DLManagedTensorVersioned>(py)
-        } else {
-            self.package::<DLManagedTensor>(py)
-        }
-    }
-
-    fn package<M: Exported>(self, py: Python) -> PyResult<Bound<PyCapsule>> {
-        let lists =
-            [self.shape.iter().map(|&size| size as i64).collect(), row_major(&self.shape).to_vec()];
-        let tensor = DLTensor {
-            data: std::ptr::without_provenance_mut(self.address as usize),
-            device: [CUDA, self.gpu as i32],
-            axes: self.shape.len() as i32,
-            code: match self.dtype {
-                Dtype::Int(_) => INT,
-                Dtype::Float(_) => FLOAT,
-                Dtype::Bool => BOOL,
-                Dtype::Uint(_) | Dtype::Other(_) => UINT,
-            },
-            bits: 8 * self.dtype.bytes() as u8,
-            lanes: 1,
-            shape: lists[0].as_ptr(),
-            strides: lists[1].as_ptr(),
-            byte_offset: 0,
-        };
-        let package =
-            Box::new(Package { managed: M::new(tensor), _lists: lists, _owner: self.owner });
-        let pointer = NonNull::from(Box::leak(package)).cast();
-        // SAFETY: the package lives until its consumer, or else the capsule's destructor, frees it.
-        unsafe {
-            PyCapsule::new_with_pointer_and_destructor(py, pointer, M::NAME, Some(free_unused::<M>))
-        }
-    }
-}
-
-unsafe extern "C" fn free<M>(managed: *mut M) {
+unsafe extern "C" fn free(managed: *mut DLManagedTensor) {
     // SAFETY: `managed` is the first field of a leaked package, and DLPack calls a deleter once.
-    drop(unsafe { Box::from_raw(managed.cast::<Package<M>>()) });
+    drop(unsafe { Box::from_raw(managed.cast::<Package>()) });
 }
 
 /// A consumer renames the capsule, and then frees the package itself.
-unsafe extern "C" fn free_unused<M: Exported>(capsule: *mut ffi::PyObject) {
+unsafe extern "C" fn free_unused(capsule: *mut ffi::PyObject) {
     // SAFETY: Python passes the capsule, which still owns the package if it has its first name.
     unsafe {
-        if ffi::PyCapsule_IsValid(capsule, M::NAME.as_ptr()) == 1 {
-            free::<M>(ffi::PyCapsule_GetPointer(capsule, M::NAME.as_ptr()).cast());
+        if ffi::PyCapsule_IsValid(capsule, LEGACY.as_ptr()) == 1 {
+            free(ffi::PyCapsule_GetPointer(capsule, LEGACY.as_ptr()).cast());
         }
     }
 }

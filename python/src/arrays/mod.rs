@@ -1,25 +1,30 @@
 //! Arrays that cross between Python and Rust with no copy.
 
-mod copier;
 mod device;
 mod dlpack;
 pub mod host;
+mod stream;
 
-pub use motiondeck_cache::array::{Dtype, Location, View};
+use motiondeck_cache::array::View;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-pub use self::copier::{DeviceCopier, caller_stream};
 pub use self::device::{DeviceArray, copy_to_host};
 pub use self::dlpack::ManagedTensor;
+pub use self::stream::Stream;
 
 /// A view of a NumPy array, a DLPack capsule or a [`ManagedTensor`].
 pub fn view(array: &Bound<PyAny>) -> PyResult<View> {
     if let Ok(capsule) = array.cast::<PyCapsule>() {
-        return dlpack::view(capsule);
+        dlpack::view(capsule)
+    } else if let Ok(tensor) = array.cast_exact::<ManagedTensor>() {
+        ManagedTensor::view(tensor)
+    } else {
+        host::view(array.cast()?)
     }
-    if let Ok(tensor) = array.cast_exact::<ManagedTensor>() {
-        return ManagedTensor::view(tensor);
-    }
-    host::view(array)
+}
+
+/// The size of a float32 array, or `usize::MAX` if it is larger.
+fn float_bytes(shape: &[usize]) -> usize {
+    shape.iter().fold(size_of::<f32>(), |bytes, &size| bytes.saturating_mul(size))
 }

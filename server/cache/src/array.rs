@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use motiondeck_shared::error::{Error, Limit, Result};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// One number for each axis. A `sample` makes dozens of these, so they stay off the heap.
 pub type Axes<T> = SmallVec<[T; 4]>;
@@ -233,13 +233,6 @@ impl View {
     pub fn broadcast(&mut self, times: usize) {
         self.array.shape.insert(0, times);
         self.array.strides.insert(0, 0);
-    }
-
-    /// Gives a contiguous array a single axis.
-    pub fn flatten(&mut self) {
-        assert!(self.is_contiguous());
-        self.array.shape = smallvec![self.count()];
-        self.array.strides = smallvec![self.dtype.bytes() as i64];
     }
 
     /// The first rows of a host array of integers or booleans, or nothing for an array of another type.

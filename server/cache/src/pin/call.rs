@@ -101,12 +101,8 @@ impl Pin {
             Error::query("the call has no outputs, or another pin prepared it; prepare it again")
         })?;
         if call.location() == Location::Host {
-            return inputs.with_query(|query| {
-                let rows = Rows::new(query)?;
-                // SAFETY: `set_outputs` found that none overlap, and the caller keeps others out.
-                let arrays = out.iter().map(|view| unsafe { view.floats_mut() });
-                self.fill_planned(*skeleton, plan, &rows, Outputs::over(plan, &rows, arrays))
-            });
+            // SAFETY: `set_outputs` found that none overlap, and the caller keeps others out.
+            return self.run_into(call, out.iter().map(|view| unsafe { view.floats_mut() }));
         }
         let mut arrays = inputs.on_device();
         let mut addresses = out.iter().map(|view| view.address as u64);
@@ -119,6 +115,23 @@ impl Pin {
             // SAFETY: the arrays are on the pin's GPU and of its plan's shapes, and the caller
             // vouches for the rest. A release or an assignment follows what `streams` has queued.
             unsafe { streams.launch(arena, stream, &table, plan, &arrays) }
+        })
+    }
+
+    /// Runs a call on the host into a slice for each of its outputs, in place of any that were set.
+    ///
+    /// # Panics
+    /// If the call is on a GPU or of another pin, or a slice is not of its output's size.
+    pub fn run_into<'o>(
+        &self,
+        call: &Call,
+        outputs: impl IntoIterator<Item = &'o mut [f32]>,
+    ) -> Result<()> {
+        assert!(call.pin == self.number && call.location() == Location::Host);
+        call.inputs.with_query(|query| {
+            let rows = Rows::new(query)?;
+            let outputs = Outputs::over(&call.plan, &rows, outputs.into_iter());
+            self.fill_planned(call.skeleton, &call.plan, &rows, outputs)
         })
     }
 }
@@ -250,20 +263,19 @@ impl Checked {
         }
         let is_integer =
             matches!(view.dtype, Dtype::Int(1 | 2 | 4 | 8) | Dtype::Uint(1 | 2 | 4 | 8));
-        let fix = match name {
-            // An empty list becomes an array of floats, whatever it is for.
-            _ if view.count() == 0 => return Ok(()),
+        let is_float = matches!(view.dtype, Dtype::Float(4 | 8));
+        let (is_right, fix) = match name {
             "times" if is_integer => {
-                "give float32 or float64 seconds, or frame numbers as `frames=`"
+                (false, "give float32 or float64 seconds, or frame numbers as `frames=`")
             }
-            "times" | "yaw" | "offset" if matches!(view.dtype, Dtype::Float(4 | 8)) => {
-                return Ok(());
-            }
-            "times" | "yaw" | "offset" => "give float32 or float64",
-            _ if is_integer => return Ok(()),
-            "frames" => "give int32 or int64 frame numbers, or seconds as `times`",
-            _ => "give int32 or int64",
+            "times" | "yaw" | "offset" => (is_float, "give float32 or float64"),
+            "frames" => (is_integer, "give int32 or int64 frame numbers, or seconds as `times`"),
+            _ => (is_integer, "give int32 or int64"),
         };
+        // An empty list becomes an array of floats, whatever it is for.
+        if is_right || view.count() == 0 {
+            return Ok(());
+        }
         Err(Error::query(format!("`{name}` is {}; {fix}", view.dtype)))
     }
 

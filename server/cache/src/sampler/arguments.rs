@@ -45,7 +45,13 @@ impl Transfer {
         let given = || named.iter().filter_map(|(name, view)| Some((*name, view.as_ref()?)));
         given().try_for_each(|(name, view)| check_type(name, view))?;
         match &named[0].1 {
-            Some(mask) if mask.dtype == Dtype::Bool => check_mask(mask, num_envs)?,
+            Some(mask) if mask.dtype == Dtype::Bool && mask.shape[..] == [num_envs] => {}
+            Some(mask) if mask.dtype == Dtype::Bool => {
+                let size = mask.shape.first().map_or(String::new(), |size| format!("{size},"));
+                return Err(Error::query(format!(
+                    "`env_ids` is a mask of shape ({size}); give one of ({num_envs},), or ids"
+                )));
+            }
             ids => {
                 let count = ids.as_ref().map_or(num_envs, |ids| ids.count());
                 let mut lists = given().filter(|(_, view)| !view.shape.is_empty());
@@ -73,81 +79,64 @@ impl Transfer {
     }
 
     /// Reads `env_ids`, `clips` and `starts`, with one sync unless the transfer is ready.
-    pub fn into_reset(self) -> Result<Reset> {
-        let (selection, [clips, starts]) = self.finish()?;
-        let id = |id: i64| {
-            let why = || Error::not_found(format!("there is no clip {id}; clip ids count from 0"));
-            u32::try_from(id).map_err(|_| why())
-        };
-        let clip_ids =
-            |view| selection.pick("clips", &view, integers)?.into_iter().map(id).collect();
-        let clips = clips.map(clip_ids).transpose()?;
-        let starts = starts.map(|view| selection.pick("starts", &view, floats)).transpose()?;
-        Ok(Reset { envs: selection.envs, clips, starts })
+    pub fn into_reset(mut self) -> Result<Reset> {
+        let envs = self.finish()?;
+        let [_, clips, starts] = &self.arrays;
+        let no_clip =
+            |id| Error::not_found(format!("there is no clip {id}; clip ids count from 0"));
+        let clips = self.pick("clips", clips, &envs, integers)?;
+        let clips = clips.map(|clips| to_ids(clips, no_clip)).transpose()?;
+        let starts = self.pick("starts", starts, &envs, floats)?;
+        Ok(Reset { envs, clips, starts })
     }
 
     /// Reads `env_ids`, `times` and `failed`, with one sync unless the transfer is ready.
-    pub fn into_report(self) -> Result<Report> {
-        let (selection, arrays) = self.finish()?;
-        let [times, failed] = arrays.map(|view| view.expect("a report has both arrays"));
-        let times = selection.pick("times", &times, floats)?;
-        let flags = selection.pick("failed", &failed, integers)?;
-        let failed = flags.into_iter().map(|flag| flag != 0).collect();
-        Ok(Report { envs: selection.envs, times, failed })
+    pub fn into_report(mut self) -> Result<Report> {
+        let envs = self.finish()?;
+        let [_, times, failed] = &self.arrays;
+        let times = self.pick("times", times, &envs, floats)?.unwrap_or_default();
+        let flags = self.pick("failed", failed, &envs, integers)?.unwrap_or_default();
+        Ok(Report { envs, times, failed: flags.into_iter().map(|flag| flag != 0).collect() })
     }
 
-    fn finish(self) -> Result<(Selection, [Option<View>; 2])> {
-        let mut arrays = self.arrays;
-        let downloaded = self.download.map(Download::finish).transpose()?;
-        let on_gpu = arrays.iter_mut().flatten().filter(|view| view.location != Location::Host);
-        on_gpu.zip(downloaded.into_iter().flatten()).for_each(|(view, copy)| *view = copy);
-        let [env_ids, others @ ..] = arrays;
-        Ok((Selection::new(env_ids, self.num_envs)?, others))
-    }
-}
-
-/// The environments that `env_ids` names.
-struct Selection {
-    envs: Vec<u32>,
-    /// The length of `env_ids`, if it was a mask.
-    mask_len: Option<usize>,
-}
-
-impl Selection {
-    /// `env_ids` is packed and on the host. `None` names every environment.
-    fn new(env_ids: Option<View>, num_envs: usize) -> Result<Self> {
-        let id = |id: i64| {
-            let why = || format!("there is no environment {id}; `env_ids` count from 0");
-            u32::try_from(id).map_err(|_| Error::query(why()))
-        };
-        let envs = match env_ids {
-            None => (0..num_envs as u32).collect(),
-            Some(mask) if mask.dtype == Dtype::Bool => {
-                return Ok(Self { envs: nonzero(&mask.extent_bytes()), mask_len: Some(num_envs) });
-            }
-            Some(ids) => integers(&ids)?.into_iter().map(id).collect::<Result<_>>()?,
-        };
-        Ok(Self { envs, mask_len: None })
+    /// Brings every array to the host, and gives the environments that `env_ids` names.
+    fn finish(&mut self) -> Result<Vec<u32>> {
+        let copies = self.download.take().map(Download::finish).transpose()?;
+        let on_gpu = self.arrays.iter_mut().flatten().filter(|it| it.location != Location::Host);
+        on_gpu.zip(copies.into_iter().flatten()).for_each(|(view, copy)| *view = copy);
+        match &self.arrays[0] {
+            None => Ok((0..self.num_envs as u32).collect()),
+            Some(mask) if mask.dtype == Dtype::Bool => Ok(nonzero(&mask.extent_bytes())),
+            Some(ids) => to_ids(integers(ids)?, |id| {
+                Error::query(format!("there is no environment {id}; `env_ids` count from 0"))
+            }),
+        }
     }
 
-    /// A value for each selected environment. The array holds those, or one value for all, or beside
-    /// a mask a value for every environment.
+    /// A value for each of `envs`, if the array was given. It holds those, or one value for all, or
+    /// beside a mask a value for every environment.
     fn pick<T: Copy>(
         &self,
         name: &str,
-        view: &View,
+        view: &Option<View>,
+        envs: &[u32],
         read: fn(&View) -> Result<Vec<T>>,
-    ) -> Result<Vec<T>> {
-        let values = read(view)?;
+    ) -> Result<Option<Vec<T>>> {
+        let Some(view) = view else { return Ok(None) };
+        let mut values = read(view)?;
+        let has_mask = self.arrays[0].as_ref().is_some_and(|ids| ids.dtype == Dtype::Bool);
         if view.shape.is_empty() {
-            return Ok(values.repeat(self.envs.len()));
+            values = values.repeat(envs.len());
+        } else if has_mask && values.len() == self.num_envs {
+            values = envs.iter().map(|&env| values[env as usize]).collect();
         }
-        if self.mask_len == Some(values.len()) {
-            return Ok(self.envs.iter().map(|&env| values[env as usize]).collect());
-        }
-        check_length(name, values.len(), self.envs.len())?;
-        Ok(values)
+        check_length(name, values.len(), envs.len())?;
+        Ok(Some(values))
     }
+}
+
+fn to_ids(values: Vec<i64>, refuse: impl Fn(i64) -> Error) -> Result<Vec<u32>> {
+    values.into_iter().map(|id| u32::try_from(id).map_err(|_| refuse(id))).collect()
 }
 
 /// The indices at which a mask is set. Most of a reset's mask is clear, so it is skipped in blocks.
@@ -185,28 +174,16 @@ fn check_type(name: &str, view: &View) -> Result<()> {
         _ if is_integer => (false, "seconds as floats. For steps, multiply by their `dt`"),
         _ => (matches!(dtype, Dtype::Float(4 | 8)), "seconds, as float32 or float64"),
     };
-    if !is_right && view.count() > 0 {
-        return Err(Error::query(format!("`{name}` holds values of type {dtype}; give {wanted}")));
-    }
-    if view.count() > MAX_ROWS {
-        let count = view.count();
-        return Err(Error::query(format!("`{name}` has {count} entries; give at most {MAX_ROWS}")));
-    }
-    if view.shape.len() > 1 {
-        let shape = shape_of(view);
-        return Err(Error::query(format!("`{name}` has shape {shape}; flatten it to one axis")));
-    }
-    Ok(())
-}
-
-fn check_mask(mask: &View, num_envs: usize) -> Result<()> {
-    if mask.shape[..] == [num_envs] {
+    let fault = if !is_right && view.count() > 0 {
+        format!("holds values of type {dtype}; give {wanted}")
+    } else if view.count() > MAX_ROWS {
+        format!("has {} entries; give at most {MAX_ROWS}", view.count())
+    } else if view.shape.len() > 1 {
+        format!("has the shape {:?}; flatten it to one axis", view.shape)
+    } else {
         return Ok(());
-    }
-    let shape = shape_of(mask);
-    Err(Error::query(format!(
-        "`env_ids` is a mask of shape {shape}; give one of ({num_envs},), or ids"
-    )))
+    };
+    Err(Error::query(format!("`{name}` {fault}")))
 }
 
 pub fn check_length(name: &str, found: usize, envs: usize) -> Result<()> {
@@ -216,10 +193,4 @@ pub fn check_length(name: &str, found: usize, envs: usize) -> Result<()> {
     Err(Error::query(format!(
         "`{name}` has {found} entries for {envs} environments; give one for each in `env_ids`"
     )))
-}
-
-/// A shape as Python prints it.
-fn shape_of(view: &View) -> String {
-    let sizes = Vec::from_iter(view.shape.iter().map(usize::to_string));
-    format!("({}{})", sizes.join(", "), if sizes.len() == 1 { "," } else { "" })
 }

@@ -39,8 +39,7 @@ pub use self::distribution::Draw;
 pub use self::env_arrays::EnvField;
 pub use self::options::{SamplerOptions, Weights};
 use self::prefetch::{Lane, Prefetcher};
-use self::resume::Resumed;
-use self::saved::SavedState;
+pub use self::saved::SavedState;
 use self::schedule::Schedule;
 use self::state::{State, empty_pin, suggest_budget};
 pub use self::windows::Windows;
@@ -287,9 +286,21 @@ impl Sampler {
 
     /// [`Self::load`] in the order of a stream.
     pub fn load_on(&self, saved: &[u8], stream: Option<&CallerStream>) -> Result<Vec<String>> {
+        self.resume(&SavedState::decode(saved)?, stream)
+    }
+
+    /// [`Self::load_on`] for a state that has been decoded.
+    #[doc(hidden)]
+    pub fn resume(&self, saved: &SavedState, stream: Option<&CallerStream>) -> Result<Vec<String>> {
         let mut state = self.settled()?;
-        let Resumed { schedule, clips, notes } =
-            state.schedule.loaded(&SavedState::decode(saved)?)?;
+        let dataset = state.schedule.dataset();
+        if !saved.clips.iter().flatten().any(|clip| dataset.id(&clip.name).is_ok()) {
+            return Err(Error::query(
+                "the dataset has none of the sampler's clips, which are known by name; open the \
+                 same sources as before, or start a new sampler",
+            ));
+        }
+        let (schedule, clips, notes) = state.schedule.resumed(saved, dataset)?;
         let is_emptied = |(old, new): (Option<u32>, &Option<u32>)| old.is_some() && new.is_none();
         if self.pin.was_captured() && self.pin.rows().into_iter().zip(&clips).any(is_emptied) {
             return Err(Error::query(

@@ -34,9 +34,10 @@ impl Weights {
         ("adaptive", Self::Adaptive),
     ];
 
-    /// The name that `from_str` takes. An array of weights has none.
-    pub(super) fn name(&self) -> Option<&'static str> {
-        Self::NAMED.iter().find(|(_, weights)| weights == self).map(|(name, _)| *name)
+    /// The name that `from_str` takes, in quotes, or else the words for an array.
+    pub(super) fn describe(&self, array: &str) -> String {
+        let named = Self::NAMED.into_iter().find(|(_, weights)| weights == self);
+        named.map_or(array.into(), |(name, _)| format!("{name:?}"))
     }
 }
 

@@ -1,8 +1,9 @@
 //! Carrying a saved schedule over to a dataset, sizes and rank that may differ from its own.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::error::Result;
 
 use super::bins::Bin;
 use super::distribution::{Distribution, Draw};
@@ -20,35 +21,20 @@ struct Found {
     same_length: bool,
 }
 
-/// A saved schedule, carried over.
-pub struct Resumed {
-    pub schedule: Schedule,
-    /// Each environment's clip.
-    pub clips: Vec<Option<u32>>,
-    /// A warning for each thing that is not as it was saved.
-    pub notes: Vec<String>,
-}
+/// A schedule, each environment's clip, and a warning for each thing that is not as it was saved.
+type Resumed = (Schedule, Vec<Option<u32>>, Vec<String>);
 
 impl Schedule {
-    /// A saved schedule, with this one's dataset, sizes and rank.
-    pub fn loaded(&self, state: &SavedState) -> Result<Resumed> {
-        let dataset = self.dataset();
-        if !state.clips.iter().flatten().any(|saved| dataset.id(&saved.name).is_ok()) {
-            return Err(Error::query(
-                "the dataset has none of the sampler's clips, which are known by name; open the \
-                 same sources as before, or start a new sampler",
-            ));
-        }
-        self.resumed(state, dataset)
-    }
-
-    fn resumed(&self, state: &SavedState, dataset: &Arc<Dataset>) -> Result<Resumed> {
-        let find = |saved: &Option<SavedClip>| {
+    /// A saved schedule on `dataset`, with this one's sizes and rank.
+    pub fn resumed(&self, state: &SavedState, dataset: &Arc<Dataset>) -> Result<Resumed> {
+        let find = |(old_id, saved): (u32, &Option<SavedClip>)| {
             let SavedClip { name, duration, .. } = saved.as_ref()?;
-            let id = dataset.id(name).ok()?;
+            // Most clips still have their ids, which spares a search by name.
+            let is_in_place = dataset.is_live(old_id) && dataset[old_id].name == *name;
+            let id = if is_in_place { old_id } else { dataset.id(name).ok()? };
             Some(Found { id, same_length: dataset[id].duration() == *duration })
         };
-        let found: Vec<Option<Found>> = state.clips.iter().map(find).collect();
+        let found: Vec<Option<Found>> = (0..).zip(&state.clips).map(find).collect();
         let same_rank = state.stream.rank == self.stream.rank;
         let distribution = carry_distribution(state, dataset, &found, same_rank)?;
         self.distribution.check_skeleton(distribution.skeleton, "the clips to be drawn have")?;
@@ -90,9 +76,8 @@ impl Schedule {
             resumed.pool = Pool::new(self.sizes.pool);
         }
         resumed.take_draws(0);
-        let mut notes = self.notes(state, dataset, &found);
-        notes.extend(weights_note(resumed.distribution.weights(), self.distribution.weights()));
-        Ok(Resumed { schedule: resumed, clips, notes })
+        let notes = self.notes(state, &resumed.distribution, &found);
+        Ok((resumed, clips, notes))
     }
 
     /// This schedule on a later version of its dataset, and warnings. Environments play on in the
@@ -104,7 +89,7 @@ impl Schedule {
     ) -> Result<(Self, Vec<String>)> {
         let old = self.dataset();
         let unchanged = |id: u32| dataset.is_live(id) && dataset[id].checksum == old[id].checksum;
-        let mut fresh = self.resumed(&SavedState::of(self, clips), dataset)?.schedule;
+        let (mut fresh, ..) = self.resumed(&SavedState::of(self, clips), dataset)?;
         let play_on = |(episode, &clip): (&Option<Episode>, &Option<u32>)| {
             let (Episode { duration, progress }, clip) = episode.zip(clip)?;
             // A restarted server may have given that id to another clip.
@@ -122,7 +107,13 @@ impl Schedule {
         Ok((fresh, note.into_iter().collect()))
     }
 
-    fn notes(&self, state: &SavedState, dataset: &Dataset, found: &[Option<Found>]) -> Vec<String> {
+    fn notes(
+        &self,
+        state: &SavedState,
+        new: &Distribution,
+        found: &[Option<Found>],
+    ) -> Vec<String> {
+        let dataset = &new.dataset;
         let mut notes = Vec::new();
         if state.dataset_hash != dataset.hash() {
             notes.push(dataset_note(state, dataset, found));
@@ -159,14 +150,17 @@ impl Schedule {
             }
         }
         if state.stream.seed != self.stream.seed {
-            notes.push(format!(
-                "`seed` is now {}, as in the state, and not {}",
-                state.stream.seed, self.stream.seed
-            ));
+            notes.push(replaced("seed", state.stream.seed, self.stream.seed));
         }
         let rules = state.rules.named().into_iter().zip(self.distribution.rules.named());
         for ((name, saved, _), (_, own, _)) in rules.filter(|(saved, own)| saved != own) {
-            notes.push(format!("`{name}` is now {saved}, as in the state, and not {own}"));
+            notes.push(replaced(name, saved, own));
+        }
+        if new.weights() != self.distribution.weights() {
+            let saved = new.weights().describe("an array");
+            let own = self.distribution.weights().describe("this sampler's array");
+            let advice = "; to change that, call `set_weights` after loading";
+            notes.push(replaced("weights", saved, own) + advice);
         }
         notes
     }
@@ -174,18 +168,8 @@ impl Schedule {
 
 const UNWEIGHTED: &str = "; the array of weights gives new clips none until `set_weights`";
 
-fn weights_note(saved: &Weights, own: &Weights) -> Option<String> {
-    let name = |weights: &Weights, array: &str| {
-        weights.name().map_or(array.into(), |it| format!("{it:?}"))
-    };
-    (saved != own).then(|| {
-        format!(
-            "`weights` is now {}, as in the state, and not {}; to change that, call `set_weights` \
-             after loading",
-            name(saved, "an array"),
-            name(own, "this sampler's array")
-        )
-    })
+fn replaced<T: Display>(option: &str, saved: T, own: T) -> String {
+    format!("`{option}` is now {saved}, as in the state, and not {own}")
 }
 
 fn dataset_note(state: &SavedState, dataset: &Dataset, found: &[Option<Found>]) -> String {

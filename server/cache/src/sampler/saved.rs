@@ -27,17 +27,17 @@ const MAX_BYTES: usize = 1 << 30;
 /// A saved schedule. Its clip ids are indices into `clips`, where each clip is known by name.
 #[derive(Serialize, Deserialize)]
 pub struct SavedState {
-    pub dataset_hash: u128,
+    pub(super) dataset_hash: u128,
     /// `None` for a removed clip.
-    pub clips: Vec<Option<SavedClip>>,
-    pub weights: SavedWeights,
-    pub rules: Rules,
-    pub sizes: Sizes,
-    pub stream: RandomStream,
-    pub queue: Queue,
-    pub forced: u64,
-    pub episodes: Vec<Option<SavedEpisode>>,
-    pub pool: Pool,
+    pub(super) clips: Vec<Option<SavedClip>>,
+    pub(super) weights: SavedWeights,
+    pub(super) rules: Rules,
+    pub(super) sizes: Sizes,
+    pub(super) stream: RandomStream,
+    pub(super) queue: Queue,
+    pub(super) forced: u64,
+    pub(super) episodes: Vec<Option<SavedEpisode>>,
+    pub(super) pool: Pool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,7 +68,7 @@ pub enum SavedWeights {
 
 impl SavedState {
     /// `clips` has each environment's clip.
-    pub fn of(schedule: &Schedule, clips: &[Option<u32>]) -> Self {
+    pub(super) fn of(schedule: &Schedule, clips: &[Option<u32>]) -> Self {
         let distribution = &schedule.distribution;
         let dataset = &schedule.distribution.dataset;
         let clip = |id: u32| {
@@ -106,16 +106,17 @@ impl SavedState {
     }
 
     /// How far each purpose's random numbers have got.
-    pub fn counters(&self) -> [u64; 4] {
+    pub(super) fn counters(&self) -> [u64; 4] {
         [self.queue.made, self.forced, self.pool.queue.made, self.pool.windows]
     }
 
-    pub fn encode(&self) -> Vec<u8> {
+    pub(super) fn encode(&self) -> Vec<u8> {
         let mut packer = ZlibEncoder::new(VERSION.to_le_bytes().to_vec(), Compression::new(3));
         let packed = packer.write_all(&codec::encode(self)).and_then(|()| packer.finish());
         packed.expect("writing to memory cannot fail")
     }
 
+    /// Reads what `Sampler::save` gave.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let (version, packed) = bytes.split_first_chunk().ok_or_else(|| damaged("it is empty"))?;
         match u32::from_le_bytes(*version) {

@@ -16,8 +16,9 @@ fn upload<T: Element>(stream: &CallerStream, values: &[T], shape: &[usize]) -> V
     unsafe { View::new(array, buffer) }
 }
 
-fn download(stream: &CallerStream, mut view: View) -> View {
-    view.flatten();
+fn download(stream: &CallerStream, view: View) -> View {
+    let flat = RawArray::contiguous(view.address, view.location, view.dtype, &[view.count()]);
+    let view = unsafe { View::new(flat, view) };
     Downloader::default().start(stream, &[("array", &view)]).unwrap().finish().unwrap().remove(0)
 }
 
