@@ -41,7 +41,7 @@ fn write_seeds() {
     let robots = &robots()[..1];
     for layout in Layout::ALL {
         let file = File::create(PathBuf::from(&corpus).join(format!("{layout:?}"))).unwrap();
-        let mut writer = Writer::new(file, layout).unwrap();
+        let mut writer = Writer::new(&file, layout).unwrap();
         let visuals = writer.add_visuals(&robots[0].visuals().0).unwrap();
         let mut records = Vec::new();
         let options = ReadOptions { robots, fps: Some(30.0), ..Default::default() };

@@ -34,6 +34,7 @@ impl Link {
     }
 
     /// Turns the link about an anchor. `spin` is in the link's frame after the turn.
+    #[inline(always)]
     fn turned(self, anchor: Vec3, turn: Quat, spin: Vec3) -> Self {
         let pivot = self.at(anchor);
         let rot = self.rot * turn;
@@ -41,6 +42,7 @@ impl Link {
     }
 
     /// Moves the link by a joint, whose values are at the start of `pos` and `vel`.
+    #[inline(always)]
     fn moved(self, joint: &Joint, pos: &[f32], vel: &[f32]) -> Self {
         match *joint {
             Joint::Hinge { axis, anchor, reference, .. } => {
@@ -58,6 +60,24 @@ impl Link {
 
 /// Forward kinematics: replaces `links` with one for each body, from the root and one frame's dofs.
 pub fn walk(skeleton: &Skeleton, root: Link, pos: &[f32], vel: &[f32], links: &mut Vec<Link>) {
+    walk_keeping(|link| link, skeleton, root, pos, vel, links);
+}
+
+/// [`walk`] for a robot at rest, which spends no time on velocities.
+pub fn walk_still(skeleton: &Skeleton, root: Link, pos: &[f32], links: &mut Vec<Link>) {
+    static STILL: [f32; crate::skeleton::MAX_DOFS] = [0.0; _];
+    walk_keeping(|link| Link::still(link.pos, link.rot), skeleton, root, pos, &STILL, links);
+}
+
+/// What `keep` leaves out of a link is never computed, since its steps are all inlined.
+fn walk_keeping(
+    keep: impl Fn(Link) -> Link,
+    skeleton: &Skeleton,
+    root: Link,
+    pos: &[f32],
+    vel: &[f32],
+    links: &mut Vec<Link>,
+) {
     links.clear();
     let mut dof = 0;
     for body in skeleton.bodies() {
@@ -69,12 +89,6 @@ pub fn walk(skeleton: &Skeleton, root: Link, pos: &[f32], vel: &[f32], links: &m
             link = link.moved(joint, &pos[dof..], &vel[dof..]);
             dof += joint.dofs().len();
         }
-        links.push(link);
+        links.push(keep(link));
     }
-}
-
-/// [`walk`] with every joint velocity zero.
-pub fn walk_still(skeleton: &Skeleton, root: Link, pos: &[f32], links: &mut Vec<Link>) {
-    static STILL: [f32; crate::skeleton::MAX_DOFS] = [0.0; _];
-    walk(skeleton, root, pos, &STILL, links);
 }

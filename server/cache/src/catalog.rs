@@ -77,36 +77,27 @@ impl Catalog {
         encoded: &[u8],
         offset: u64,
     ) -> Result<ClipRecord, InvalidClip> {
-        let channels = self.find_channels(channels).unwrap_or_else(|| self.add_channels(channels));
+        if !self.channel_sets.iter().any(|known| known == channels) {
+            self.channel_sets.push(channels.to_vec());
+        }
         Ok(ClipRecord { offset, ..self.describe(skeleton, channels, encoded)? })
-    }
-
-    pub(crate) fn find_channels(&self, channels: &[ChannelSpec]) -> Option<u32> {
-        self.channel_sets.iter().position(|known| known == channels).map(|at| at as u32)
-    }
-
-    pub(crate) fn add_channels(&mut self, channels: &[ChannelSpec]) -> u32 {
-        self.channel_sets.push(channels.to_vec());
-        self.channel_sets.len() as u32 - 1
     }
 
     /// The record, with no name or offset, of a clip whose skeleton and channels are here.
     pub(crate) fn describe(
         &self,
         skeleton: u32,
-        channels: u32,
+        channels: &[ChannelSpec],
         encoded: &[u8],
     ) -> Result<ClipRecord, InvalidClip> {
-        let form = Form {
-            layout: self.layout,
-            skeleton: &self.skeletons[skeleton as usize],
-            channels: &self.channel_sets[channels as usize],
-        };
+        let form =
+            Form { layout: self.layout, skeleton: &self.skeletons[skeleton as usize], channels };
+        let channels = self.channel_sets.iter().position(|known| known == channels);
         let header = *Clip::parse(encoded, form)?.header();
         Ok(ClipRecord {
             name: String::new(),
             skeleton,
-            channels,
+            channels: channels.ok_or(InvalidClip)? as u32,
             frames: header.frames,
             fps: header.fps,
             looping: header.looping(),

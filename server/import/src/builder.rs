@@ -3,18 +3,19 @@
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use indexmap::IndexSet;
 use indicatif::ProgressBar;
 use motiondeck_cache::deck_file::{Extent, Writer};
 use motiondeck_cache::sync::{into_inner, lock};
 use motiondeck_cache::{Cancel, ClipRecord, Dataset};
-use motiondeck_shared::clip::{Clip, encode};
+use motiondeck_shared::clip::encode;
 use motiondeck_shared::error::{Error, Flag, Message, Result};
 use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::skeleton::Skeleton;
@@ -22,13 +23,14 @@ use motiondeck_shared::{codec, message};
 
 use crate::diagnostic::Diagnostic;
 use crate::names::{Unnamed, names};
-use crate::option_use::{FILE_OPTIONS, UsedOptions, may_decline};
+use crate::option_use::{self, FILE_OPTIONS, may_decline};
+use crate::parallel::{self, progress_bar};
 use crate::plan::{Origin, Plan, SourceFile};
 use crate::profile::move_shapes;
 use crate::provenance::{ClipOrigin, FileRecord, FileReport, Provenance, Stored};
 use crate::reader::{self, Frames, ImportedClip, Refusal};
 use crate::snapshot::UNFINISHED;
-use crate::{parallel, store};
+use crate::store;
 
 const PROGRESS: &str = "importing {wide_bar} {pos}/{len} files, {msg} clips";
 
@@ -37,69 +39,62 @@ type Clips = Vec<(ClipOrigin, ClipRecord)>;
 /// A file's entry in the old store.
 type Earlier<'a> = (&'a FileRecord, &'a FileReport);
 
-pub struct StoreBuilder<'a> {
+struct Builder<'a> {
     plan: &'a Plan,
     old_dataset: Option<&'a Dataset>,
     by_fingerprint: HashMap<u128, Earlier<'a>>,
     /// In a rescan only: the files that have clips in the old store.
     by_stable_key: Option<HashMap<u64, Earlier<'a>>>,
-    file: Arc<File>,
-    writer: Mutex<Writer>,
+    writer: Mutex<Writer<'a>>,
     no_visuals: Extent,
     /// For each robot, once a clip uses it: its visuals, and the notes on its model and meshes.
     robot_visuals: Vec<OnceLock<(Option<Extent>, Vec<Message>)>>,
-    /// The distinct reports, which the files share to save memory.
-    reports: Mutex<HashSet<Arc<FileReport>>>,
+    /// The distinct reports, which files refer to by index to save memory.
+    reports: Mutex<IndexSet<FileReport>>,
     /// The first error in writing, which ends the import.
     failure: OnceLock<Error>,
     progress: ProgressBar,
     clip_count: AtomicU64,
 }
 
-impl<'a> StoreBuilder<'a> {
-    /// In a rescan, a file that now gives no clip keeps those that it has in the `old` store.
-    pub fn new(
-        plan: &'a Plan,
-        file: Arc<File>,
-        old: Option<&'a Stored>,
-        is_rescan: bool,
-        shows_progress: bool,
-    ) -> Result<Self> {
-        let unwritable = |error| store::write_error(&plan.store_folder, &error);
-        let writer = file.try_clone().and_then(|file| Writer::new(file, plan.variant.layout));
-        let mut writer = writer.map_err(unwritable)?;
-        let earlier = old.into_iter().flat_map(|old| old.provenance.iter());
-        let loaded = earlier.clone().filter(|(record, _)| !record.clips.is_empty());
-        Ok(Self {
-            plan,
-            old_dataset: old.and_then(|old| old.dataset.as_ref()),
-            by_fingerprint: earlier.map(|it| (it.0.fingerprint, it)).collect(),
-            by_stable_key: is_rescan.then(|| loaded.map(|it| (it.0.stable_key, it)).collect()),
-            no_visuals: writer.add_visuals(&Visuals::default()).map_err(unwritable)?,
-            file,
-            writer: Mutex::new(writer),
-            robot_visuals: plan.robots.models.iter().map(|_| OnceLock::new()).collect(),
-            reports: Mutex::default(),
-            failure: OnceLock::new(),
-            progress: parallel::progress_bar(PROGRESS, plan.files.len(), shows_progress)
-                .with_message("0"),
-            clip_count: AtomicU64::new(0),
-        })
-    }
+/// Writes a store into an empty file. If no file gives a clip, the store is left unfinished.
+///
+/// In a rescan, a file that now gives no clip keeps those that it has in the `old` store.
+pub fn build(
+    plan: &Plan,
+    file: Arc<File>,
+    old: Option<&Stored>,
+    is_rescan: bool,
+    shows_progress: bool,
+) -> Result<Stored> {
+    let unwritable = |error| store::write_error(&plan.store_folder, &error);
+    let mut writer = Writer::new(&file, plan.variant.layout).map_err(unwritable)?;
+    let earlier = old.into_iter().flat_map(|old| old.provenance.iter());
+    let loaded = earlier.clone().filter(|(record, _)| !record.clips.is_empty());
+    let builder = Builder {
+        plan,
+        old_dataset: old.and_then(|old| old.dataset.as_ref()),
+        by_fingerprint: earlier.map(|it| (it.0.fingerprint, it)).collect(),
+        by_stable_key: is_rescan.then(|| loaded.map(|it| (it.0.stable_key, it)).collect()),
+        no_visuals: writer.add_visuals(&Visuals::default()).map_err(unwritable)?,
+        writer: Mutex::new(writer),
+        robot_visuals: plan.robots.models.iter().map(|_| OnceLock::new()).collect(),
+        reports: Mutex::default(),
+        failure: OnceLock::new(),
+        progress: progress_bar(PROGRESS, plan.files.len(), shows_progress).with_message("0"),
+        clip_count: AtomicU64::new(0),
+    };
+    let mut results = parallel::map(&plan.files, |file| builder.share(builder.add_file(file)));
+    let (misread, keeps_old_options) = builder.misread(&results);
+    let reread = parallel::map(&misread, |(index, declinable)| {
+        builder.share(builder.read(&plan.files[*index], declinable))
+    });
+    misread.iter().zip(reread).for_each(|((index, _), result)| results[*index] = result);
+    builder.check()?;
+    builder.finish(results, keeps_old_options, Arc::clone(&file))
+}
 
-    /// Writes the store. If no file gives a clip, the store is left unfinished.
-    pub fn build(self) -> Result<Stored> {
-        let files = &self.plan.files;
-        let mut results = parallel::map(files, |file| self.share(self.add_file(file)));
-        let (misread, keeps_old_options) = self.misread(&results);
-        let reread = parallel::map(&misread, |(index, declinable)| {
-            self.share(self.read(&files[*index], declinable))
-        });
-        misread.iter().zip(reread).for_each(|((index, _), result)| results[*index] = result);
-        self.check()?;
-        self.finish(results, keeps_old_options)
-    }
-
+impl<'a> Builder<'a> {
     fn add_file(&self, file: &SourceFile) -> (FileReport, Clips) {
         if self.check().is_err() {
             return Default::default();
@@ -116,26 +111,24 @@ impl<'a> StoreBuilder<'a> {
         result
     }
 
-    /// Replaces a report with the one copy that all equal reports share.
-    fn share(&self, (report, clips): (FileReport, Clips)) -> (Arc<FileReport>, Clips) {
-        let mut reports = lock(&self.reports);
-        let report = reports.get(&report).cloned().unwrap_or_else(|| Arc::new(report));
-        reports.insert(Arc::clone(&report));
-        (report, clips)
+    /// Replaces a report with its index among the distinct ones.
+    fn share(&self, (report, clips): (FileReport, Clips)) -> (usize, Clips) {
+        (lock(&self.reports).insert_full(report).0, clips)
     }
 
     /// The files that obeyed an option that they should decline, or the reverse, each with the
     /// options to decline. A rescan leaves a loaded file as it was, and says whether it had to.
-    fn misread(&self, results: &[(Arc<FileReport>, Clips)]) -> (Vec<(usize, Vec<Flag>)>, bool) {
-        let files = self.plan.files.iter().zip(results.iter().map(|(report, _)| &**report));
-        let used = LazyCell::new(|| UsedOptions::of(files.clone()));
+    fn misread(&self, results: &[(usize, Clips)]) -> (Vec<(usize, Vec<Flag>)>, bool) {
+        let reports = lock(&self.reports);
+        let files = self.plan.files.iter().zip(results.iter().map(|(index, _)| &reports[*index]));
+        let used = LazyCell::new(|| option_use::used(files.clone()));
         let mut misread = Vec::new();
         let mut keeps_old_options = false;
         for (index, (file, report)) in files.clone().enumerate() {
             if report.option_use.disputed.is_empty() || report.is_stale {
                 continue;
             }
-            let mut declined = used.declined_by(file, report);
+            let mut declined = option_use::declined(file, report, &used);
             if let Some((_, old)) = self.loaded(file)
                 && old.option_use == report.option_use
             {
@@ -160,7 +153,7 @@ impl<'a> StoreBuilder<'a> {
         if report.is_transient || (report.is_stale && self.by_stable_key.is_none()) {
             return None;
         }
-        Some((report.clone(), self.copy(file, record.clips.iter().cloned())?))
+        Some((report.clone(), self.copy(file, record, false)?))
     }
 
     /// The clips of a file's last good version, with what is wrong `now`. A file that the user
@@ -176,31 +169,19 @@ impl<'a> StoreBuilder<'a> {
         let is_transient = now.is_transient;
         let report =
             FileReport { problems: vec![why], is_transient, is_stale: true, ..report.clone() };
-        // The robot may have changed since, so the visuals come from the old store too.
-        let clips = record.clips.iter().cloned();
-        let clips =
-            clips.map(|(origin, position)| (ClipOrigin { robot: None, ..origin }, position));
-        Some((report, self.copy(file, clips)?))
+        Some((report, self.copy(file, record, true)?))
     }
 
-    /// Copies clips from their positions in the old store's source order.
-    fn copy(
-        &self,
-        file: &SourceFile,
-        earlier: impl Iterator<Item = (ClipOrigin, usize)>,
-    ) -> Option<Clips> {
+    /// Copies a file's clips from the old store.
+    fn copy(&self, file: &SourceFile, record: &FileRecord, is_stale: bool) -> Option<Clips> {
         let dataset = self.old_dataset?;
         let mut added = Added::default();
-        let mut bytes = Vec::new();
-        for (origin, position) in earlier {
-            let id = *dataset.source_order().get(position)?;
-            let form = dataset.form(id);
-            bytes.resize(dataset[id].bytes as usize, 0);
-            dataset.read(id, &mut bytes).ok()?;
-            let clip = Clip::parse(&bytes, form).ok()?;
-            let frames = Frames::Encoded { clip, bytes: &bytes, channels: form.channels };
-            let deck = Some((dataset, dataset[id].skeleton));
-            let clip = ImportedClip { origin, skeleton: form.skeleton, frames, deck };
+        for (origin, position) in &record.clips {
+            // A stale clip's robot may have changed, so its visuals come from the old store too.
+            let origin = ClipOrigin { robot: origin.robot.filter(|_| !is_stale), ..origin.clone() };
+            let id = *dataset.source_order().get(*position)?;
+            let bytes = dataset.read_joined(&[id]).ok()?;
+            let clip = ImportedClip::stored(origin, dataset, id, &bytes);
             self.add_clip(file, clip, &mut added).ok()?;
         }
         Some(added.clips)
@@ -209,13 +190,11 @@ impl<'a> StoreBuilder<'a> {
     fn read(&self, file: &SourceFile, declinable: &[Flag]) -> (FileReport, Clips) {
         let mut added = Added::default();
         // An unfinished file is read only as far as it takes to see that it is a motion.
-        let read = reader::read(self.plan, file, declinable, &mut |clip| {
-            if file.is_unfinished {
-                Err(Refusal::Stop)
-            } else {
-                self.add_clip(file, clip, &mut added)
-            }
-        });
+        let read =
+            reader::read(self.plan, file, declinable, &mut |clip| match file.is_unfinished {
+                true => Err(Refusal::Stop),
+                false => self.add_clip(file, clip, &mut added),
+            });
         let has_changed = !file.is_unfinished && self.plan.fingerprint(file) != file.fingerprint;
         let (is_transient, why) = match read {
             // Nobody is waiting for a file that is no motion, such as a growing log.
@@ -235,24 +214,20 @@ impl<'a> StoreBuilder<'a> {
     ) -> Result<(), Refusal> {
         let ImportedClip { origin, skeleton, frames, deck } = clip;
         let (bytes, channels): (Cow<_>, Cow<_>) = match frames {
-            Frames::Encoded { bytes, channels, .. } => (bytes.into(), channels.into()),
+            Frames::Encoded(bytes, form) => (bytes.into(), form.channels.into()),
             Frames::Decoded(motion) => {
-                let bytes = encode(motion, skeleton, self.plan.variant.layout);
-                (bytes.map_err(Diagnostic::from)?.into(), motion.channel_specs().into())
+                let bytes = encode(motion, skeleton, self.plan.variant.layout)?;
+                (bytes.into(), motion.channel_specs().into())
             }
         };
         let visuals = match (origin.robot, deck) {
-            (Some(robot), _) => {
-                self.visuals_of_robot(file.settings.robots.start + robot, skeleton)?
-            }
+            (Some(robot), _) => self.robot_visuals(file.settings.robots.start + robot, skeleton)?,
             (None, Some((_, id))) if let Some(&known) = added.visuals.get(&id) => known,
             (None, Some((deck, id))) => {
-                let mut visuals = deck.visuals(id).map_err(Diagnostic::new)?;
+                let mut visuals = deck.visuals(id)?;
                 move_shapes(&mut visuals, &deck.skeletons()[id as usize], skeleton);
-                *added
-                    .visuals
-                    .entry(id)
-                    .or_insert(self.write(|writer| writer.add_visuals(&visuals))?)
+                let extent = self.write(|writer| writer.add_visuals(&visuals))?;
+                *added.visuals.entry(id).or_insert(extent)
             }
             (None, None) => self.no_visuals,
         };
@@ -267,7 +242,7 @@ impl<'a> StoreBuilder<'a> {
         Ok(())
     }
 
-    fn visuals_of_robot(&self, robot: usize, skeleton: &Skeleton) -> Result<Extent, Refusal> {
+    fn robot_visuals(&self, robot: usize, skeleton: &Skeleton) -> Result<Extent, Refusal> {
         let (extent, _) = self.robot_visuals[robot].get_or_init(|| {
             let model = &self.plan.robots.models[robot];
             let (mut visuals, warnings) = model.visuals();
@@ -294,20 +269,16 @@ impl<'a> StoreBuilder<'a> {
     /// Puts the clips in source order, names and weighs them, and writes the store's index.
     fn finish(
         self,
-        results: Vec<(Arc<FileReport>, Clips)>,
+        results: Vec<(usize, Clips)>,
         keeps_old_options: bool,
+        file: Arc<File>,
     ) -> Result<Stored> {
-        let plan = self.plan;
-        let mut provenance =
-            Provenance { digest: plan.digest, keeps_old_options, ..Default::default() };
-        let mut report_indices = HashMap::new();
+        let Plan { files: sources, digest, store_folder, .. } = self.plan;
+        let reports = Vec::from_iter(into_inner(self.reports));
+        let mut files = Vec::with_capacity(results.len());
         let mut clips = Vec::new();
-        for (index, (file, (report, added))) in plan.files.iter().zip(results).enumerate() {
-            let report = *report_indices.entry(Arc::as_ptr(&report)).or_insert_with(|| {
-                provenance.reports.push(FileReport::clone(&report));
-                provenance.reports.len() - 1
-            });
-            provenance.files.push(FileRecord {
+        for (index, (file, (report, added))) in sources.iter().zip(results).enumerate() {
+            files.push(FileRecord {
                 fingerprint: file.fingerprint,
                 stable_key: file.stable_key(),
                 report,
@@ -315,36 +286,34 @@ impl<'a> StoreBuilder<'a> {
             });
             clips.extend(added.into_iter().map(|(origin, record)| (index, origin, record)));
         }
-        clips.sort_by_key(|(index, origin, _)| {
-            (plan.files[*index].selectors[origin.selector].order, origin.position)
+        clips.sort_by_key(|(index, it, _)| {
+            (sources[*index].selectors[it.selector].order, it.position)
         });
         let unnamed = clips.iter().map(|(index, origin, _)| {
-            let has_several = provenance.reports[provenance.files[*index].report].has_several;
-            Unnamed { file: &plan.files[*index], has_several, origin }
+            let has_several = reports[files[*index].report].has_several;
+            Unnamed { file: &sources[*index], has_several, origin }
         });
         let names = names(&unnamed.collect::<Vec<_>>())?;
 
         let mut records = Vec::with_capacity(clips.len());
-        let mut robots = BTreeSet::new();
         for ((index, origin, record), name) in clips.into_iter().zip(names) {
-            let file = &plan.files[index];
-            let weight = file.selectors[origin.selector].weight.unwrap_or(origin.weight);
-            robots.extend(origin.robot.map(|robot| file.settings.robots.start + robot));
-            provenance.files[index].clips.push((origin, records.len()));
+            let weight = sources[index].selectors[origin.selector].weight.unwrap_or(origin.weight);
+            files[index].clips.push((origin, records.len()));
             records.push(ClipRecord { name, weight, ..record });
         }
-        let with_notes = |robot: usize| Some((robot, self.robot_visuals[robot].get()?.1.clone()));
-        provenance.robots = robots.into_iter().filter_map(with_notes).collect();
+        let robots = self.robot_visuals.into_iter().enumerate();
+        let robots = robots.filter_map(|(robot, it)| Some((robot, it.into_inner()?.1))).collect();
+        let provenance = Provenance { digest: *digest, files, reports, robots, keeps_old_options };
         if records.is_empty() {
-            return Ok(Stored { dataset: None, provenance, file: self.file });
+            return Ok(Stored { dataset: None, provenance, file });
         }
         let encoded = codec::encode(&provenance);
         drop(provenance);
-        let unwritable = |error| store::write_error(&plan.store_folder, &error);
+        let unwritable = |error| store::write_error(store_folder, &error);
         into_inner(self.writer).finish(records, encoded).map_err(unwritable)?;
         // The store is read back through its descriptor, so its folder may be deleted meanwhile.
         let garbled = || unwritable(io::Error::other("it does not read back as it was written"));
-        Stored::read(self.file, plan).ok_or_else(garbled)
+        Stored::read(file, self.plan).ok_or_else(garbled)
     }
 }
 

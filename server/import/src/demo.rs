@@ -22,9 +22,8 @@ const FPS: f64 = 30.0;
 pub fn unpack(options: &mut OpenOptions) -> Result<PathBuf> {
     let reading = OpenOptions { layout: None, velocities: None, resample: None, ..options.clone() };
     if !options.robots.is_empty() || !reading.to_keys().is_empty() || options.root.is_some() {
-        return Err(Error::query(
-            "some options describe files, but there is no source; give one first",
-        ));
+        let why = "some options describe files, but there is no source; give one first";
+        return Err(Error::query(why));
     }
     let store = options.store_folder()?;
     let folder = store.join(folder_name());

@@ -1,9 +1,10 @@
-//! Notes and problems about files, and counting those that repeat.
+//! Notes and problems about files, and grouping those that repeat.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::hash::Hash;
 
+use indexmap::IndexMap;
+use itertools::Itertools;
 use motiondeck_shared::error::{Error, Message};
 use serde::{Deserialize, Serialize};
 
@@ -35,28 +36,9 @@ impl From<Error> for Diagnostic {
     }
 }
 
-/// Keeps the first value that is added under each key, and counts the others.
-pub struct Tally<K, V> {
-    positions: HashMap<K, usize>,
-    groups: Vec<(V, usize)>,
-}
-
-impl<K: Eq + Hash, V> Tally<K, V> {
-    pub fn new() -> Self {
-        Self { positions: HashMap::new(), groups: Vec::new() }
-    }
-
-    pub fn add(&mut self, key: K, value: V) {
-        let position = *self.positions.entry(key).or_insert(self.groups.len());
-        match self.groups.get_mut(position) {
-            Some((_, others)) => *others += 1,
-            None => self.groups.push((value, 0)),
-        }
-    }
-
-    /// Each key's first value and how many others it has, the commonest key first.
-    pub fn into_sorted(mut self) -> Vec<(V, usize)> {
-        self.groups.sort_by_key(|&(_, others)| Reverse(others));
-        self.groups
-    }
+/// Groups the items that have equal keys, the largest group first.
+pub fn group<T, K: Eq + Hash>(items: impl Iterator<Item = T>, key: fn(&T) -> K) -> Vec<Vec<T>> {
+    let mut groups = IndexMap::<K, Vec<T>>::new();
+    items.for_each(|item| groups.entry(key(&item)).or_default().push(item));
+    groups.into_values().sorted_by_key(|group| Reverse(group.len())).collect()
 }

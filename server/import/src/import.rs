@@ -1,39 +1,33 @@
 //! Running an import, and running it again.
 
-use std::collections::BTreeSet;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread;
+use std::thread::sleep;
 
 use motiondeck_cache::Dataset;
-use motiondeck_formats::companions;
 use motiondeck_shared::error::{Error, Flag, Message, Result};
 use motiondeck_shared::message;
 use motiondeck_shared::options::Velocities;
 
-use crate::option_use;
-use crate::plan::{Origin, Plan};
+use crate::plan::SourceFile;
 use crate::provenance::{ClipOrigin, FileResult, Provenance, Stored};
 use crate::reader::DECK_FORMAT;
-use crate::report::{Note, Report, Skipped};
+use crate::report::Report;
 use crate::snapshot::{ConfigFile, Snapshot};
 use crate::spec::{ImportSpec, is_url};
-use crate::store::{self, Inventory};
-use crate::update::{Reason, StoreRepair, Update};
+use crate::update::{self, Reason, StoreRepair};
+use crate::{option_use, store};
 
 /// A dataset, and how it was made.
 pub struct Import {
     /// The clips, in the store or in a `.deck` that was opened in place.
     pub dataset: Dataset,
-    /// The files and clips that are not in the dataset.
-    pub skipped: Vec<Skipped>,
+    /// What was assumed and skipped.
+    pub report: Report,
     /// What [`ImportSpec::rescan`] needs of this import. It is small enough to keep.
     pub previous: PreviousImport,
     pub(crate) spec: ImportSpec,
-    pub(crate) plan: Plan,
-    pub(crate) provenance: Provenance,
-    option_notes: Vec<Message>,
 }
 
 /// What a rescan compares the sources with.
@@ -56,12 +50,10 @@ impl ImportSpec {
         let mut snapshot = Snapshot::take(self)?;
         let mut stored = None;
         if snapshot.in_place.is_none() {
-            stored = Update::new(&snapshot.plan, Reason::Open).current();
+            stored = update::current(&snapshot.plan);
             match (&stored, self.debounce) {
                 (Some(_), _) => {}
-                (None, Some(time)) => {
-                    snapshot = snapshot.debounced(self, &|| thread::sleep(time))?
-                }
+                (None, Some(time)) => snapshot = snapshot.debounce(self, &|| sleep(time))?,
                 (None, None) => snapshot.mark_open_files(),
             }
         }
@@ -81,7 +73,7 @@ impl ImportSpec {
         // A URL never gives a half-written file.
         let is_remote = self.sources.iter().all(|source| source.path().is_some_and(is_url));
         if has_changed(&snapshot) && !is_remote {
-            snapshot = snapshot.debounced(self, wait)?;
+            snapshot = snapshot.debounce(self, wait)?;
         }
         if let Some(outage) = snapshot.plan.outage {
             return Err(outage);
@@ -101,84 +93,59 @@ impl Import {
     ) -> Result<Self> {
         let signature = snapshot.signature();
         let Snapshot { plan, in_place, config_files } = snapshot;
-        let (dataset, provenance, store) = match in_place {
-            Some(dataset) => (dataset, Provenance::default(), None),
+        let mut report = Report { plan, provenance: Provenance::default(), option_notes: vec![] };
+        let (dataset, store) = match in_place {
+            Some(dataset) => (dataset, None),
             None => {
                 let limit = store::limit()?;
-                let update = || Update::new(&plan, reason).run(spec.shows_progress);
+                let update = || update::run(&report.plan, reason, spec.shows_progress);
                 let Stored { dataset, provenance, file } = stored.map_or_else(update, Ok)?;
                 // A store that cannot be trimmed can still be read.
-                let _ = Inventory::trim(&plan.store_folder, limit);
-                Report::new(&plan, &provenance).check(spec.options.strict)?;
+                let _ = store::trim(&report.plan.store_folder, limit);
+                report.provenance = provenance;
+                report.check(spec.options.strict)?;
                 let dataset = dataset.expect("`check` refuses an import with no clip");
                 let repair = Arc::new(StoreRepair::new(spec, Arc::clone(&file)));
-                (dataset.with_repair(repair), provenance, Some(file))
+                (dataset.with_repair(repair), Some(file))
             }
         };
-        let failed = provenance.of(&plan).filter(|it| it.report.is_transient);
+        let failed = report.files().filter(|it| it.report.is_transient);
         let retries = failed.filter_map(|it| std::path::absolute(&it.file.path).ok()).collect();
-        let mut import = Self {
-            dataset,
-            skipped: Report::new(&plan, &provenance).skipped(),
-            previous: PreviousImport { store, signature, config_files, retries },
-            spec: spec.clone(),
-            plan,
-            provenance,
-            option_notes: Vec::new(),
-        };
-        import.option_notes = import.check_options(reason)?;
+        let previous = PreviousImport { store, signature, config_files, retries };
+        let mut import = Self { dataset, report, previous, spec: spec.clone() };
+        import.report.option_notes = import.check_options(reason)?;
         Ok(import)
     }
 
     /// Refuses an option that no file takes, or gives notes on those that have no effect.
     fn check_options(&self, reason: Reason) -> Result<Vec<Message>> {
-        let Self { plan, spec, dataset, .. } = self;
+        let Self { report, spec, dataset, .. } = self;
+        let settings = &*report.plan.settings;
         let mut notes = if spec.profile.is_some() {
             // A drop-in class passes its trainer's robot, whatever its files need.
             Vec::new()
         } else if self.is_in_place() {
-            let option_use = option_use::of_deck(dataset, &plan.read_options(&plan.settings));
-            option_use::unused([(&*plan.settings, &option_use)].into_iter())
+            let option_use = option_use::of_deck(dataset, &report.plan.read_options(settings));
+            option_use::unused([(settings, &option_use)].into_iter())
         } else {
-            let files = self.report().loaded_files();
+            let files = report.loaded_files();
             option_use::unused(files.map(|it| (&*it.file.settings, &it.report.option_use)))
         };
         // An option may be meant for a file that was skipped, or that has since been removed.
-        if let (Reason::Open, [], [why, ..]) = (reason, &self.skipped[..], &notes[..]) {
-            return Err(Error::format(why));
+        if matches!(reason, Reason::Open) && !notes.is_empty() && report.skipped().is_empty() {
+            return Err(Error::format(&notes[0]));
         }
-        if spec.options.velocities == Some(Velocities::File) && !dataset.layout().keeps_velocities()
-        {
-            notes.push(message!(
-                "{} has no effect in the joints layout; add {}",
-                Flag::Velocities.text("file"),
-                Flag::Layout.text("bodies")
-            ));
+        let velocities = spec.options.velocities.filter(|_| !dataset.layout().keeps_velocities());
+        if velocities == Some(Velocities::File) {
+            let given = Flag::Velocities.text("file");
+            let bodies = Flag::Layout.text("bodies");
+            notes.push(message!("{} has no effect in the joints layout; add {}", given, bodies));
         }
         Ok(notes)
     }
 
     pub(crate) fn is_in_place(&self) -> bool {
         self.previous.store.is_none()
-    }
-
-    fn report(&self) -> Report<'_> {
-        Report::new(&self.plan, &self.provenance)
-    }
-
-    /// Everything that the user should hear of: [`Self::note_lines`], and then what was skipped.
-    pub fn warnings(&self) -> Vec<Message> {
-        [self.note_lines(), self.report().skip_lines()].concat()
-    }
-
-    /// The assumptions and warnings, with those that read alike on one line.
-    pub fn note_lines(&self) -> Vec<Message> {
-        [self.report().note_lines(), self.option_notes.clone()].concat()
-    }
-
-    /// Every note with its own file.
-    pub fn notes(&self) -> Vec<Note> {
-        self.report().notes()
     }
 
     /// The format of each clip's file, by clip id.
@@ -193,27 +160,18 @@ impl Import {
     /// Each clip's id, its file and its place in that file. A `.deck` opened in place gives none.
     pub(crate) fn clip_origins(&self) -> impl Iterator<Item = (u32, FileResult<'_>, &ClipOrigin)> {
         let ids = self.dataset.source_order();
-        self.provenance.of(&self.plan).flat_map(move |result| {
+        self.report.files().flat_map(move |result| {
             result.clips.iter().map(move |(origin, position)| (ids[*position], result, origin))
         })
     }
 
     /// Every file that went into the import, which no output may replace.
     pub fn input_files(&self) -> Vec<PathBuf> {
+        let plan = &self.report.plan;
         let mut paths: Vec<PathBuf> = self.spec.paths().map(Into::into).collect();
-        paths.extend(self.spec.options.robots.iter().chain(self.plan.robots.files()).cloned());
-        for file in &self.plan.files {
-            paths.push(file.path.clone());
-            paths.extend(companions(&file.path));
-        }
+        paths.extend(self.spec.options.robots.iter().chain(plan.robots.files()).cloned());
+        paths.extend(plan.files.iter().flat_map(SourceFile::parts));
         paths
-    }
-
-    /// The folders that were scanned: those among the sources, and each that a file was found in.
-    pub(crate) fn scanned_folders(&self) -> BTreeSet<&Path> {
-        let found = self.plan.files.iter().filter(|file| file.origin == Origin::Found);
-        let named = self.spec.paths().filter(|source| source.is_dir());
-        named.chain(found.filter_map(|file| file.path.parent())).collect()
     }
 }
 

@@ -41,5 +41,5 @@ pub use crate::check::Scanner;
 pub use crate::import::{Import, PreviousImport, hash_text};
 pub use crate::options::{OpenOptions, check_fps};
 pub use crate::profile::{ExtraBody, Profile, Variant};
-pub use crate::report::{Note, Skipped};
-pub use crate::spec::{ImportSpec, Source, UrlOpener, is_url};
+pub use crate::report::{Note, Report, Skipped};
+pub use crate::spec::{ImportSpec, Source, is_url};

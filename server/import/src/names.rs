@@ -1,7 +1,8 @@
 //! Naming clips after their files. Files that gave no clip play no part.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
+use itertools::Itertools;
 use motiondeck_shared::error::{Error, Result};
 
 use crate::edit::short;
@@ -46,34 +47,23 @@ impl Unnamed<'_> {
     }
 }
 
-/// A unique name for each clip.
+/// A unique name for each clip. Where names would collide, their selectors' clips keep extensions.
 pub fn names(clips: &[Unnamed]) -> Result<Vec<String>> {
     let mut names: Vec<String> = clips.iter().map(|clip| clip.name(false)).collect();
-    let colliding: HashSet<usize> =
-        collisions(&names).flatten().map(|index| clips[index].selector().order).collect();
-    if colliding.is_empty() {
+    let repeated: HashSet<&String> = names.iter().duplicates().collect();
+    if repeated.is_empty() {
         return Ok(names);
     }
-    for (name, clip) in names.iter_mut().zip(clips) {
-        if colliding.contains(&clip.selector().order) {
-            *name = clip.name(true);
-        }
-    }
-    let Some(pair) = collisions(&names).next() else { return Ok(names) };
-    let [first, second] = pair.map(|index| clips[index].file.path.display().to_string());
-    let cause = if first == second {
-        format!(
-            "both from {first}; give that source once, or give its manifest entries each a `name`"
-        )
-    } else {
-        format!("from {first} and {second}; rename one, or give a folder that holds both")
+    let colliding = clips.iter().zip(&names).filter(|(_, name)| repeated.contains(name));
+    let selectors: HashSet<usize> = colliding.map(|(clip, _)| clip.selector().order).collect();
+    names = clips.iter().map(|it| it.name(selectors.contains(&it.selector().order))).collect();
+    let Some(name) = names.iter().duplicates().next() else { return Ok(names) };
+    let files = names.iter().positions(|it| it == name).map(|at| clips[at].file.path.display());
+    let cause = match &files.take(2).map(|path| path.to_string()).dedup().collect_vec()[..] {
+        [file] => format!(
+            "both from {file}; give that source once, or give its manifest entries each a `name`"
+        ),
+        two => format!("from {}; rename one, or give a folder that holds both", two.join(" and ")),
     };
-    Err(Error::format(format!("two clips would be named `{}`, {cause}", names[pair[0]])))
-}
-
-/// The indices of pairs of equal names.
-fn collisions(names: &[String]) -> impl Iterator<Item = [usize; 2]> + use<> {
-    let mut seen = HashMap::with_capacity(names.len());
-    let repeat = |(index, name)| seen.insert(name, index).map(|earlier| [earlier, index]);
-    names.iter().enumerate().filter_map(repeat).collect::<Vec<_>>().into_iter()
+    Err(Error::format(format!("two clips would be named `{name}`, {cause}")))
 }

@@ -29,28 +29,24 @@ pub const FILE_OPTIONS: [Flag; 8] = [
 ];
 
 /// The options that some file takes, each with its value.
-pub struct UsedOptions(HashSet<(Flag, Value)>);
+pub type UsedOptions = HashSet<(Flag, Value)>;
 
-impl UsedOptions {
-    pub fn of<'a>(files: impl Iterator<Item = (&'a SourceFile, &'a FileReport)>) -> Self {
-        let mut used = HashSet::new();
-        for (SourceFile { settings, .. }, report) in files {
-            // An entry's `fps` says nothing about which files `--fps` is for.
-            let counts = |it: &Flag| *it != Flag::Fps || !settings.from_entry.contains(it);
-            let options = report.option_use.taken.iter().copied().filter(counts);
-            used.extend(options.filter_map(|option| Some((option, settings.value(option)?))));
-        }
-        Self(used)
+pub fn used<'a>(files: impl Iterator<Item = (&'a SourceFile, &'a FileReport)>) -> UsedOptions {
+    let mut used = HashSet::new();
+    for (SourceFile { settings, .. }, report) in files {
+        // An entry's `fps` says nothing about which files `--fps` is for.
+        let counts = |it: &Flag| *it != Flag::Fps || !settings.from_entry.contains(it);
+        let options = report.option_use.taken.iter().copied().filter(counts);
+        used.extend(options.filter_map(|option| Some((option, settings.value(option)?))));
     }
+    used
+}
 
-    /// The options that a file disputes and need not obey.
-    pub fn declined_by(&self, file: &SourceFile, report: &FileReport) -> Vec<Flag> {
-        let is_used = |&option: &Flag| {
-            file.settings.value(option).is_some_and(|value| self.0.contains(&(option, value)))
-        };
-        let disputed = report.option_use.disputed.iter().copied();
-        disputed.filter(|&option| may_decline(file, option)).filter(is_used).collect()
-    }
+/// The options that a file disputes and need not obey.
+pub fn declined(file: &SourceFile, report: &FileReport, used: &UsedOptions) -> Vec<Flag> {
+    let is_used = |&it: &Flag| file.settings.value(it).is_some_and(|to| used.contains(&(it, to)));
+    let disputed = report.option_use.disputed.iter().copied();
+    disputed.filter(|&option| may_decline(file, option)).filter(is_used).collect()
 }
 
 /// Whether a file may ever decline an option. An entry that names one file means its options for

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use motiondeck_formats::{Keys, OptionKeys};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::device::Device;
@@ -16,7 +17,7 @@ use motiondeck_shared::options::{JointOrder, UpAxis, Velocities, parse_choice};
 use motiondeck_shared::query::QuatOrder;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::profile::ExtraBody;
 use crate::store;
@@ -131,10 +132,7 @@ impl OpenOptions {
     }
 
     fn all_keys(&self) -> OptionKeys {
-        match serde_json::to_value(self) {
-            Ok(Value::Object(keys)) => keys,
-            _ => unreachable!("a struct of plain values is a map"),
-        }
+        serde_json::from_value(json!(self)).expect("a struct of plain values is a map")
     }
 
     /// Refuses a value that means nothing. `name` gives an option's name for the error.
@@ -181,17 +179,9 @@ fn number<'de, D: Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
 
 /// Reads `a=b,c=d`, or the mapping `{a: b, c: d}` as that text.
 fn text_or_pairs<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "it must be text, or a mapping such as {qpos: states}")]
-    enum Written {
-        Text(String),
-        Pairs(BTreeMap<String, String>),
-    }
-
-    Ok(Some(match Written::deserialize(from)? {
-        Written::Text(text) => text,
-        Written::Pairs(pairs) => {
-            Vec::from_iter(pairs.iter().map(|(part, key)| format!("{part}={key}"))).join(",")
-        }
-    }))
+    let value = Value::deserialize(from)?;
+    let pairs = BTreeMap::<String, String>::deserialize(&value).ok();
+    let joined = pairs.map(|it| it.iter().map(|(part, key)| format!("{part}={key}")).join(","));
+    let why = "it must be text, or a mapping such as {qpos: states}";
+    value.as_str().map(Into::into).or(joined).map(Some).ok_or_else(|| D::Error::custom(why))
 }

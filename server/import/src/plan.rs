@@ -57,12 +57,9 @@ impl Plan {
     pub fn new(spec: &ImportSpec, layout: Layout) -> Result<Self> {
         let ImportSpec { options, profile, .. } = spec;
         let robots = Robots::read(spec)?;
+        let extra_bodies = options.extra_bodies.clone();
         Ok(Self {
-            variant: Variant {
-                layout,
-                profile: *profile,
-                extra_bodies: options.extra_bodies.clone(),
-            },
+            variant: Variant { layout, profile: *profile, extra_bodies },
             settings: ReadSettings::new(options, 0..robots.models.len(), Vec::new())?.into(),
             edit: Edit::new(options, layout).into(),
             robots,
@@ -98,8 +95,7 @@ impl Plan {
     /// A hash of everything that decides what comes of reading a file, as the file is now. Names
     /// and weights are left out, so that changing one reads nothing again.
     pub fn fingerprint(&self, file: &SourceFile) -> u128 {
-        let companions = companions(&file.path);
-        let stamps: Vec<_> = [&file.path].into_iter().chain(&companions).map(Stamp::of).collect();
+        let stamps: Vec<_> = file.parts().map(Stamp::of).collect();
         let selectors: Vec<_> = file.selectors.iter().map(Selector::content).collect();
         let robots = &self.robots.fingerprints[file.settings.robots.clone()];
         let versions = (READER_VERSION, PROFILE_VERSION, ENCODER_VERSION);
@@ -134,6 +130,11 @@ pub struct SourceFile {
 }
 
 impl SourceFile {
+    /// The file, and those that are read with it.
+    pub fn parts(&self) -> impl Iterator<Item = PathBuf> {
+        [self.path.clone()].into_iter().chain(companions(&self.path))
+    }
+
     /// A hash that is the same for every version of the file.
     pub fn stable_key(&self) -> u64 {
         let selectors: Vec<_> =

@@ -100,13 +100,6 @@ pub struct FileReport {
     pub declined: Vec<Flag>,
 }
 
-impl FileReport {
-    /// Whether the file was read as this option says.
-    pub fn obeys(&self, option: Flag) -> bool {
-        self.option_use.applies(option) && !self.declined.contains(&option)
-    }
-}
-
 /// Where in its file a clip came from.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ClipOrigin {

@@ -7,10 +7,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use itertools::Itertools;
 use motiondeck_cache::{Dataset, deck_file};
 use motiondeck_formats::{ReadOptions, SourceClip, Summary, read_manifest, read_motions};
-use motiondeck_shared::channel::ChannelSpec;
-use motiondeck_shared::clip::Clip;
+use motiondeck_shared::clip::{Clip, Form};
 use motiondeck_shared::error::{Error, Flag, Result};
 use motiondeck_shared::message;
 use motiondeck_shared::motion::Motion;
@@ -37,15 +37,23 @@ pub struct ImportedClip<'a> {
 pub enum Frames<'a> {
     Decoded(&'a Motion),
     /// A clip of a `.deck` that needs no change.
-    Encoded {
-        clip: Clip<'a>,
-        bytes: &'a [u8],
-        channels: &'a [ChannelSpec],
-    },
+    Encoded(&'a [u8], Form<'a>),
+}
+
+impl<'a> ImportedClip<'a> {
+    /// A clip that stays as a dataset has it.
+    pub fn stored(origin: ClipOrigin, dataset: &'a Dataset, id: u32, bytes: &'a [u8]) -> Self {
+        let form = dataset.form(id);
+        let deck = Some((dataset, dataset[id].skeleton));
+        Self { origin, skeleton: form.skeleton, frames: Frames::Encoded(bytes, form), deck }
+    }
+}
+
+pub fn decode(bytes: &[u8], form: Form) -> Motion {
+    Clip::parse(bytes, form).expect("their dataset has parsed these bytes").decode()
 }
 
 /// Why a sink did not accept a clip.
-#[derive(Clone)]
 pub enum Refusal {
     /// The clip is at fault, and is skipped.
     Clip(Diagnostic),
@@ -53,9 +61,9 @@ pub enum Refusal {
     Stop,
 }
 
-impl From<Diagnostic> for Refusal {
-    fn from(why: Diagnostic) -> Self {
-        Self::Clip(why)
+impl<T: Into<Diagnostic>> From<T> for Refusal {
+    fn from(why: T) -> Self {
+        Self::Clip(why.into())
     }
 }
 
@@ -67,13 +75,9 @@ pub type Sink<'a> = &'a mut dyn FnMut(ImportedClip) -> Result<(), Refusal>;
 /// to pass over in silence, and [`Error::Io`] for one that is worth another try.
 pub fn read(plan: &Plan, file: &SourceFile, declinable: &[Flag], sink: Sink) -> Result<FileReport> {
     let options = ReadOptions { declinable, ..plan.read_options(&file.settings) };
-    let mut reader = Reader { plan, file, sink, state: State::default() };
-    for (index, selector) in file.selectors.iter().enumerate() {
-        match &selector.clip {
-            Some(key) => reader.state.waiting.entry(key).or_default().push(index),
-            None => reader.state.want_all.push(index),
-        }
-    }
+    let keys = file.selectors.iter().map(|selector| selector.clip.clone());
+    let state = State { wanted: keys.zip(0..).into_group_map(), ..State::default() };
+    let mut reader = Reader { plan, file, sink, state };
     let read = catch_unwind(AssertUnwindSafe(|| {
         if deck_file::is_deck(&file.path) {
             reader.read_deck(&options)
@@ -89,15 +93,13 @@ struct Reader<'a> {
     plan: &'a Plan,
     file: &'a SourceFile,
     sink: Sink<'a>,
-    state: State<'a>,
+    state: State,
 }
 
 #[derive(Default)]
-struct State<'a> {
-    /// The selectors that want every clip.
-    want_all: Vec<usize>,
-    /// The selectors that want one clip, by its key, until that clip comes.
-    waiting: HashMap<&'a str, Vec<usize>>,
+struct State {
+    /// The selectors by the key that they want, until that clip comes. `None` wants every clip.
+    wanted: HashMap<Option<String>, Vec<usize>>,
     clips_seen: usize,
     first_key: String,
     report: FileReport,
@@ -143,24 +145,22 @@ impl Reader<'_> {
         let SourceClip { skeleton, robot, motion, weight } = match clip {
             _ if origins.is_empty() => return Ok(()),
             Ok(clip) => clip,
-            Err(error) => return self.record(key, Err(Diagnostic::new(error).into())),
+            Err(error) => return self.record(key, Err(error.into())),
         };
         // A file in centimetres looks like this.
         if !motion.root_pos.is_empty() && motion.root_pos.iter().all(|pos| pos.z > 10.0) {
-            self.state.report.notes = vec![Diagnostic::new(message!(
-                "the root never comes within 10 m of the floor; positions must be in metres, or \
-                 else pass {}",
-                Flag::Scale
-            ))];
+            let why = "the root never comes within 10 m of the floor; positions must be in metres";
+            let note = Diagnostic::new(message!("{why}, or else pass {}", Flag::Scale));
+            self.state.report.notes = vec![note];
         }
-        let validity =
-            LazyCell::new(|| motion.check(&skeleton).map_err(|why| Refusal::Clip(why.into())));
+        let validity = LazyCell::new(|| motion.check(&skeleton));
         for origin in origins {
             let origin =
                 ClipOrigin { robot, weight: weight.unwrap_or(1.0), fps: motion.fps, ..origin };
             // A motion that needs no change is checked as it is encoded.
             let validity = if self.is_unchanged(&origin) { Ok(()) } else { validity.clone() };
-            let given = validity.and_then(|()| self.give_edited(origin, &skeleton, &motion, None));
+            let give = |()| self.give_edited(origin, &skeleton, &motion, None);
+            let given = validity.map_err(Refusal::from).and_then(give);
             self.record(key, given)?;
         }
         Ok(())
@@ -183,27 +183,26 @@ impl Reader<'_> {
         if origins.is_empty() {
             return Ok(());
         }
-        let mut bytes = vec![0; record.bytes as usize];
-        if let Err(error) = dataset.read(id, &mut bytes) {
-            self.state.report.problems.push(Diagnostic::new(error));
-            return Ok(());
-        }
+        let bytes = match dataset.read_joined(&[id]) {
+            Ok(bytes) => bytes,
+            Err(error) => {
+                self.state.report.problems.push(error.into());
+                return Ok(());
+            }
+        };
         let form = dataset.form(id);
-        let skeleton = form.skeleton;
-        let clip = Clip::parse(&bytes, form).expect("`read` has parsed these bytes");
-        let deck = Some((dataset, record.skeleton));
         let decoded = LazyCell::new(|| {
-            let motion = clip.decode();
-            motion.check(skeleton).map(|()| motion).map_err(Diagnostic::from)
+            let motion = decode(&bytes, form);
+            motion.check(form.skeleton).map(|()| motion)
         });
         for origin in origins {
             let origin = ClipOrigin { weight: record.weight, fps: record.fps, ..origin };
             let given = if self.is_unchanged(&origin) && form.layout == self.plan.variant.layout {
-                let frames = Frames::Encoded { clip, bytes: &bytes, channels: form.channels };
-                (self.sink)(ImportedClip { origin, skeleton, frames, deck })
+                (self.sink)(ImportedClip::stored(origin, dataset, id, &bytes))
             } else {
+                let deck = Some((dataset, record.skeleton));
                 let decoded = decoded.as_ref().map_err(|why| why.clone().into());
-                decoded.and_then(|motion| self.give_edited(origin, skeleton, motion, deck))
+                decoded.and_then(|motion| self.give_edited(origin, form.skeleton, motion, deck))
             };
             self.record(&record.name, given)?;
         }
@@ -218,10 +217,10 @@ impl Reader<'_> {
             state.first_key = key.into();
         }
         state.clips_seen += 1;
-        let by_key = state.waiting.remove(key).unwrap_or_default();
+        let by_key = state.wanted.remove(&Some(key.into())).unwrap_or_default();
         let origin =
             |&selector| ClipOrigin { selector, position, key: key.into(), ..Default::default() };
-        state.want_all.iter().chain(&by_key).map(origin).collect()
+        state.wanted.get(&None).into_iter().flatten().chain(&by_key).map(origin).collect()
     }
 
     /// Whether a clip goes to the store just as its file has it.
@@ -271,8 +270,7 @@ impl Reader<'_> {
             }
             (None, Some((deck, skeleton))) => {
                 let skin = self.state.skins.entry(skeleton).or_insert_with(|| {
-                    let visuals = deck.visuals(skeleton).map_err(Diagnostic::new)?;
-                    Skin::new(&visuals, &deck.skeletons()[skeleton as usize])
+                    Skin::new(&deck.visuals(skeleton)?, &deck.skeletons()[skeleton as usize])
                 });
                 skin.as_ref().map(Some).map_err(Diagnostic::clone)
             }
@@ -291,7 +289,7 @@ impl Reader<'_> {
     }
 
     fn finish(self) -> FileReport {
-        let State { mut report, waiting, clips_seen, first_key, .. } = self.state;
+        let State { mut report, wanted, clips_seen, first_key, .. } = self.state;
         let has_several = clips_seen > 1;
         let about = |key: &str, it: Diagnostic| it.about(format!("clip `{key}`"));
         let keyed =
@@ -305,8 +303,8 @@ impl Reader<'_> {
         report.notes.extend(unused.iter().map(Diagnostic::new));
         report.problems.extend(self.state.clip_problems.into_iter().map(keyed));
 
-        let keys = self.file.selectors.iter().filter_map(|selector| selector.clip.as_deref());
-        for key in keys.filter(|key| waiting.contains_key(key)) {
+        let keys = self.file.selectors.iter().map(|selector| &selector.clip);
+        for key in keys.filter(|key| wanted.contains_key(key)).flatten() {
             let why = match &first_key[..] {
                 "" => "the file's one clip has no key; leave `clip` out".into(),
                 first => format!("the file has no such clip; its first is `{first}`"),

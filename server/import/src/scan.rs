@@ -31,15 +31,15 @@ pub enum Content {
     Deck(PathBuf, Dataset),
     /// A remote dataset, with its URL less any secrets.
     Remote(String, Dataset),
-    Manifest(PathBuf, Manifest),
-    Entries(Arc<Manifest>),
+    /// A manifest with its file, or a list of entries with none.
+    Manifest(Option<PathBuf>, Arc<Manifest>),
 }
 
 impl Content {
     pub fn open(source: &Source, spec: &ImportSpec) -> Result<Self> {
         let path = match source {
             Source::Path(path) => path.clone(),
-            Source::Entries(manifest) => return Ok(Self::Entries(Arc::clone(manifest))),
+            Source::Entries(manifest) => return Ok(Self::Manifest(None, Arc::clone(manifest))),
         };
         if let Some((url, dataset)) = spec.open_url.map_or(Ok(None), |open| open(&path))? {
             return Ok(Self::Remote(url, dataset));
@@ -53,11 +53,11 @@ impl Content {
             let (dataset, _) = deck_file::open(&path).map_err(Error::format)?;
             Ok(Self::Deck(path, dataset))
         } else {
-            match read_manifest(&path, &OpenOptions::key_names()) {
-                Ok(Some(manifest)) => Ok(Self::Manifest(path, manifest)),
-                Ok(None) => Ok(Self::Motions(path)),
-                Err(why) => Err(Error::format(why).at(path.display())),
-            }
+            let manifest = read_manifest(&path, &OpenOptions::key_names());
+            Ok(match manifest.map_err(|why| Error::format(why).at(path.display()))? {
+                Some(manifest) => Self::Manifest(Some(path), manifest.into()),
+                None => Self::Motions(path),
+            })
         }
     }
 
@@ -67,12 +67,10 @@ impl Content {
             Self::Folder(_) | Self::Motions(_) => return Vec::new(),
             Self::Deck(_, dataset) | Self::Remote(_, dataset) => return vec![dataset.layout()],
             Self::Manifest(_, manifest) => manifest,
-            Self::Entries(manifest) => manifest,
         };
         let given = manifest.entries.iter().filter_map(|entry| entry.options.get("layout"));
-        given
-            .filter_map(|it| OpenOptions::from_keys([("layout".into(), it.clone())]).ok()?.layout)
-            .collect()
+        let options = given.flat_map(|it| OpenOptions::from_keys([("layout".into(), it.clone())]));
+        options.filter_map(|options| options.layout).collect()
     }
 }
 
@@ -87,11 +85,10 @@ pub fn scan(plan: &mut Plan, sources: Vec<Content>, options: &OpenOptions) -> Re
     let profile = plan.variant.profile;
     // PHC knows the clips of a lone file by their keys alone.
     let names_by_keys = sources.len() == 1 && profile.is_some_and(Profile::is_phc_family);
-    let has_manifest =
-        sources.iter().any(|it| matches!(it, Content::Manifest(..) | Content::Entries(_)));
+    let has_manifest = sources.iter().any(|it| matches!(it, Content::Manifest(..)));
     let mut scan = Scan { plan, options, listed: Listed::default(), selector_count: 0 };
     for source in sources {
-        if let Content::Entries(manifest) = &source {
+        if let Content::Manifest(None, manifest) = &source {
             key_paths.extend(manifest.entries.iter().map(|it| manifest.base.join(&it.file)));
         }
         let path = scan.add_source(source, names_by_keys)?;
@@ -163,11 +160,11 @@ impl Scan<'_> {
                 self.add_whole(copy.clone(), Origin::Named, Naming::Keys);
                 copy
             }
-            Content::Manifest(path, manifest) => {
+            Content::Manifest(Some(path), manifest) => {
                 self.add_manifest(&path, &manifest).map_err(|error| error.at(path.display()))?;
                 path
             }
-            Content::Entries(manifest) => {
+            Content::Manifest(None, manifest) => {
                 let folder = common_folder(&manifest);
                 self.add_manifest(&folder, &manifest)?;
                 self.plan.has_entry_list = true;

@@ -19,18 +19,16 @@ impl Import {
     /// A manifest of the clips with these names. Its paths are absolute, so it can be saved anywhere.
     pub fn manifest<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<String> {
         if self.spec.paths().any(is_url) {
-            return Err(Error::query(
-                "a manifest lists files, and these clips come from a URL; export them to a .deck first",
-            ));
+            let why = "a manifest lists files, and these clips come from a URL";
+            return Err(Error::query(format!("{why}; export them to a .deck first")));
         }
         let origins: HashMap<_, _> =
             self.clip_origins().map(|(id, result, origin)| (id, (result, origin))).collect();
         let layout = Some(self.dataset.layout()).filter(|&layout| layout != Layout::default());
         let entry = |name: &str| {
-            let id = self.dataset.id(name).map_err(|_| {
-                let why = "is in no file, so no manifest can list it; leave it out";
-                Error::query(format!("clip `{name}` {why}"))
-            })?;
+            let why = "is in no file, so no manifest can list it; leave it out";
+            let id =
+                self.dataset.id(name).map_err(|_| Error::query(format!("clip `{name}` {why}")))?;
             let mut entry = match origins.get(&id) {
                 Some(&(result, origin)) => self.entry(result, origin)?,
                 None => {
@@ -47,20 +45,14 @@ impl Import {
     }
 
     /// The keys that make an entry read a clip as this import did.
-    fn entry(
-        &self,
-        FileResult { file, report, .. }: FileResult,
-        origin: &ClipOrigin,
-    ) -> Result<Value> {
+    fn entry(&self, result: FileResult, origin: &ClipOrigin) -> Result<Value> {
+        let FileResult { file, report, .. } = result;
         let settings = &file.settings;
         let edit = &file.selectors[origin.selector].edit;
         let robot = origin.robot.map(|robot| {
-            match &self.plan.robots.paths[settings.robots.start + robot] {
-                Some(path) => spell(path),
-                None => Err(Error::query(
-                    "a manifest cannot name a robot that has no file; pass its model",
-                )),
-            }
+            let why = "a manifest cannot name a robot that has no file; pass its model";
+            let path = &self.report.plan.robots.paths[settings.robots.start + robot];
+            spell(path.as_ref().ok_or_else(|| Error::query(why))?)
         });
         let mut keys: OptionKeys = OpenOptions {
             // An entry's `fps` overrides the file's and `--fps` does not, so this is the rate in use.
@@ -70,7 +62,9 @@ impl Import {
             ..settings.options.clone()
         }
         .to_keys();
-        for option in FILE_OPTIONS.into_iter().filter(|&it| it != Flag::Fps && !report.obeys(it)) {
+        let obeys =
+            |option| report.option_use.applies(option) && !report.declined.contains(&option);
+        for option in FILE_OPTIONS.into_iter().filter(|&it| it != Flag::Fps && !obeys(it)) {
             keys.remove(&option.key());
         }
         let mut entry = Value::Object(keys);

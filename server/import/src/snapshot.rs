@@ -6,8 +6,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use motiondeck_cache::{Cancel, Dataset};
-use motiondeck_formats::companions;
 use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Result};
 use xxhash_rust::xxh3::xxh3_128;
@@ -57,8 +57,7 @@ impl Snapshot {
             named_files.push(source.path().map(ConfigFile::new));
             sources.push(Content::open(source, spec)?);
         }
-        let layouts: Vec<_> = sources.iter().flat_map(Content::layouts).collect();
-        let common = layouts.first().copied().filter(|first| layouts.iter().all(|it| it == first));
+        let common = sources.iter().flat_map(Content::layouts).all_equal_value().ok();
         let mut plan = Plan::new(spec, spec.options.layout.or(common).unwrap_or_default())?;
 
         if let [Content::Deck(_, deck) | Content::Remote(_, deck)] = &sources[..]
@@ -70,7 +69,7 @@ impl Snapshot {
             return Ok(Self { plan, in_place: Some(deck.clone()), config_files });
         }
         let named = named_files.into_iter().zip(&sources);
-        let manifests = named.filter(|(_, source)| matches!(source, Content::Manifest(..)));
+        let manifests = named.filter(|(_, source)| matches!(source, Content::Manifest(Some(_), _)));
         let mut config_files: Vec<_> = manifests.filter_map(|(file, _)| file).collect();
         scan(&mut plan, sources, &spec.options)?;
         config_files.extend(plan.robots.files().map(|path| ConfigFile::new(path)));
@@ -89,12 +88,12 @@ impl Snapshot {
     /// named is trusted to be finished.
     pub fn mark_open_files(&mut self) {
         let writing = OpenForWriting::find();
-        self.mark_unfinished(|file| file.origin != Origin::Named && is_open(&writing, file));
+        self.mark_unfinished(|file| file.origin != Origin::Named && writing.has_any(file.parts()));
     }
 
     /// Takes a new snapshot after each `wait` until two agree, and marks the files that are still
     /// changing or open for writing.
-    pub fn debounced(mut self, spec: &ImportSpec, wait: &dyn Fn()) -> Result<Self> {
+    pub fn debounce(mut self, spec: &ImportSpec, wait: &dyn Fn()) -> Result<Self> {
         let mut earlier_config = Vec::new();
         let mut earlier_files = HashSet::new();
         for _ in 0..MAX_WAITS {
@@ -111,18 +110,15 @@ impl Snapshot {
             }
         }
         let writing = OpenForWriting::find();
-        let is_unfinished = |file: &&ConfigFile| {
-            !earlier_config.contains(file)
-                || **file != ConfigFile::new(&file.path)
-                || writing.contains(&file.path)
-        };
-        if let Some(ConfigFile { path, .. }) = self.config_files.iter().find(is_unfinished) {
-            let error = Error::format(format!("{UNFINISHED}; try again once it is closed"));
-            return Err(error.at(path.display()));
+        for file in &self.config_files {
+            let is_stable = earlier_config.contains(file) && *file == ConfigFile::new(&file.path);
+            if !is_stable || writing.has_any([&file.path]) {
+                let error = Error::format(format!("{UNFINISHED}; try again once it is closed"));
+                return Err(error.at(file.path.display()));
+            }
         }
-        self.mark_unfinished(|it| {
-            !earlier_files.contains(&it.fingerprint) || is_open(&writing, it)
-        });
+        let has_changed = |file: &SourceFile| !earlier_files.contains(&file.fingerprint);
+        self.mark_unfinished(|file| has_changed(file) || writing.has_any(file.parts()));
         Ok(self)
     }
 
@@ -132,8 +128,4 @@ impl Snapshot {
         unfinished.for_each(|(file, _)| file.mark_unfinished());
         self.plan.update_digest();
     }
-}
-
-fn is_open(writing: &OpenForWriting, file: &SourceFile) -> bool {
-    writing.contains(&file.path) || companions(&file.path).iter().any(|path| writing.contains(path))
 }

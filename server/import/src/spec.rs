@@ -33,7 +33,7 @@ pub struct ImportSpec {
 }
 
 /// Gives a URL without its secrets, and the clips there. For a local path it gives `None`.
-pub type UrlOpener = fn(&Path) -> Result<Option<(String, Dataset)>>;
+type UrlOpener = fn(&Path) -> Result<Option<(String, Dataset)>>;
 
 /// Where some clips come from.
 #[derive(Clone)]
@@ -87,9 +87,7 @@ impl ImportSpec {
         });
         let OpenOptions { robots, root, store, .. } = &mut self.options;
         for path in sources.chain(robots).chain(root).chain(store) {
-            if let Ok(absolute) = std::path::absolute(&path) {
-                *path = absolute;
-            }
+            *path = std::path::absolute(&path).unwrap_or(path.clone());
         }
         self
     }

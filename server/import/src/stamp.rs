@@ -1,7 +1,7 @@
 //! What a file's metadata says: which file it is, whether it has changed, and who is writing it.
 
 use std::collections::HashSet;
-use std::fs::{self, DirEntry, File, Metadata};
+use std::fs::{self, DirEntry, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
@@ -40,17 +40,11 @@ pub struct Inode {
 
 impl Inode {
     pub fn of(path: impl AsRef<Path>) -> Option<Self> {
-        path.as_ref().metadata().ok().map(Self::from)
+        path.as_ref().metadata().ok().map(|it| Self { device: it.dev(), number: it.ino() })
     }
 
     pub fn of_file(file: &File) -> Option<Self> {
-        file.metadata().ok().map(Self::from)
-    }
-}
-
-impl From<Metadata> for Inode {
-    fn from(metadata: Metadata) -> Self {
-        Self { device: metadata.dev(), number: metadata.ino() }
+        file.metadata().ok().map(|it| Self { device: it.dev(), number: it.ino() })
     }
 }
 
@@ -66,8 +60,8 @@ impl OpenForWriting {
         Self(descriptors.filter_map(|descriptor| written_file(&descriptor)).collect())
     }
 
-    pub fn contains(&self, path: impl AsRef<Path>) -> bool {
-        Inode::of(path).is_some_and(|inode| self.0.contains(&inode))
+    pub fn has_any(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> bool {
+        paths.into_iter().filter_map(Inode::of).any(|inode| self.0.contains(&inode))
     }
 }
 

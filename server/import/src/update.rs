@@ -11,13 +11,13 @@ use motiondeck_cache::sync::lock;
 use motiondeck_cache::{Dataset, Repair};
 use motiondeck_shared::error::{Error, Result};
 
-use crate::builder::StoreBuilder;
+use crate::builder;
 use crate::plan::Plan;
 use crate::provenance::Stored;
 use crate::snapshot::Snapshot;
 use crate::spec::ImportSpec;
 use crate::stamp::Inode;
-use crate::store::{self, Inventory, Slot};
+use crate::store::{self, Slot};
 
 /// Why the store is updated. The file is the one that the caller reads, and may have been deleted.
 #[derive(Clone, Copy)]
@@ -29,106 +29,86 @@ pub enum Reason<'a> {
     Damage(&'a Arc<File>),
 }
 
-pub struct Update<'a> {
-    plan: &'a Plan,
-    slot: Slot,
-    reason: Reason<'a>,
+/// The stored import, if it is up to date.
+pub fn current(plan: &Plan) -> Option<Stored> {
+    open(&plan.slot(), plan).filter(|stored| is_current(stored, plan, Reason::Open))
 }
 
-impl<'a> Update<'a> {
-    pub fn new(plan: &'a Plan, reason: Reason<'a>) -> Self {
-        Self { plan, slot: plan.slot(), reason }
+/// Carries out the plan, unless an earlier import has.
+pub fn run(plan: &Plan, reason: Reason, shows_progress: bool) -> Result<Stored> {
+    let is_rescan = matches!(reason, Reason::Rescan(_));
+    let mut own = match reason {
+        Reason::Open => None,
+        Reason::Rescan(file) | Reason::Damage(file) => Stored::read(Arc::clone(file), plan),
+    };
+    if let Some(own) = own.take_if(|own| is_current(own, plan, reason)) {
+        return Ok(own);
     }
-
-    /// The stored import, if it is up to date.
-    pub fn current(&self) -> Option<Stored> {
-        self.open(&self.slot).filter(|stored| self.is_current(stored))
+    let slot = plan.slot();
+    let lock = slot.lock(&plan.sources);
+    // Another process may have done the work, perhaps while this one waited for the lock.
+    let mut shared = open(&slot, plan);
+    let loses_own = |it: &Stored| is_rescan && own.as_ref().is_some_and(|own| loses(it, own));
+    if let Some(shared) = shared.take_if(|it| is_current(it, plan, reason) && !loses_own(it)) {
+        return Ok(shared);
     }
-
-    /// Carries out the plan, unless an earlier import has.
-    pub fn run(&self, shows_progress: bool) -> Result<Stored> {
-        let own = match self.reason {
-            Reason::Open => None,
-            Reason::Rescan(file) | Reason::Damage(file) => {
-                Stored::read(Arc::clone(file), self.plan)
-            }
-        };
-        let own = match own {
-            Some(own) if self.is_current(&own) => return Ok(own),
-            outdated => outdated,
-        };
-        let lock = self.slot.lock(&self.plan.sources);
-        // Another process may have done the work, perhaps while this one waited for the lock.
-        let old = match self.open(&self.slot) {
-            Some(shared) if self.is_current(&shared) && !self.loses(&shared, own.as_ref()) => {
-                return Ok(shared);
-            }
-            shared => own.or(shared).or_else(|| self.similar()),
-        };
-        Inventory::of(&self.plan.store_folder).inspect(Inventory::remove_leftovers).ok();
-        let unwritable = |error| store::write_error(&self.plan.store_folder, &error);
-        let build = |file| {
-            StoreBuilder::new(self.plan, file, old.as_ref(), self.is_rescan(), shows_progress)?
-                .build()
-        };
-        let replaced = lock.and_then(|lock| lock.start()).map_err(unwritable).and_then(|pending| {
-            let stored = build(Arc::clone(pending.file()))?;
-            if stored.dataset.is_some() {
-                pending.commit().map_err(unwritable)?;
-            }
-            Ok(stored)
-        });
-        match (replaced, self.reason) {
-            // Readers are waiting for the damaged clip, so any disk will do.
-            (Err(failure), Reason::Damage(_)) => {
-                tempfile::tempfile().ok().and_then(|file| build(file.into()).ok()).ok_or(failure)
-            }
-            (replaced, _) => replaced,
+    let old = own.or(shared).or_else(|| similar(plan));
+    let _ = store::remove_leftovers(&plan.store_folder);
+    let unwritable = |error| store::write_error(&plan.store_folder, &error);
+    let build = |file| builder::build(plan, file, old.as_ref(), is_rescan, shows_progress);
+    let replaced = lock.and_then(|lock| slot.start(lock)).map_err(unwritable).and_then(|pending| {
+        let stored = build(Arc::clone(&pending.file))?;
+        if stored.dataset.is_some() {
+            pending.commit().map_err(unwritable)?;
         }
+        Ok(stored)
+    });
+    match (replaced, reason) {
+        // Readers are waiting for the damaged clip, so any disk will do.
+        (Err(failure), Reason::Damage(_)) => {
+            tempfile::tempfile().ok().and_then(|file| build(file.into()).ok()).ok_or(failure)
+        }
+        (replaced, _) => replaced,
     }
+}
 
-    fn open(&self, slot: &Slot) -> Option<Stored> {
-        Stored::read(Arc::new(slot.open().ok()?), self.plan)
-    }
+fn open(slot: &Slot, plan: &Plan) -> Option<Stored> {
+    Stored::read(Arc::new(slot.open().ok()?), plan)
+}
 
-    /// A list of entries gets a new slot when a file joins or leaves it. The latest import from
-    /// the same folder then supplies the clips that have not changed.
-    fn similar(&self) -> Option<Stored> {
-        let inventory = self.plan.has_entry_list.then(|| Inventory::of(&self.plan.store_folder))?;
-        let sources: Vec<_> = self.plan.sources.iter().map(|it| it.display().to_string()).collect();
-        let mut latest_first = inventory.ok()?.entries.into_iter().rev();
-        latest_first.find_map(|it| (it.sources == sources).then(|| self.open(&it.slot))?)
-    }
+/// A list of entries gets a new slot when a file joins or leaves it. The latest import from the
+/// same folder then supplies the clips that have not changed.
+fn similar(plan: &Plan) -> Option<Stored> {
+    let entries = plan.has_entry_list.then(|| store::entries(&plan.store_folder))?.ok()?;
+    let sources: Vec<_> = plan.sources.iter().map(|it| it.display().to_string()).collect();
+    entries.iter().filter(|it| it.sources == sources).find_map(|it| open(&it.slot, plan))
+}
 
-    fn is_current(&self, Stored { provenance, file, .. }: &Stored) -> bool {
-        let is_damaged = matches!(self.reason, Reason::Damage(damaged)
-            if Inode::of_file(damaged) == Inode::of_file(file));
-        let is_from_rescan =
-            provenance.keeps_old_options || provenance.reports.iter().any(|it| it.is_stale);
-        // A file that the system would not supply is worth another try once it opens.
-        let mut files = provenance.of(self.plan);
-        !is_damaged
-            && provenance.digest == self.plan.digest
-            && (self.is_rescan() || !is_from_rescan)
-            && files.all(|it| !it.report.is_transient || File::open(&it.file.path).is_err())
-    }
+fn is_current(Stored { provenance, file, .. }: &Stored, plan: &Plan, reason: Reason) -> bool {
+    let is_from_rescan =
+        provenance.keeps_old_options || provenance.reports.iter().any(|it| it.is_stale);
+    let suits_reason = match reason {
+        Reason::Open => !is_from_rescan,
+        Reason::Rescan(_) => true,
+        Reason::Damage(bad) => !is_from_rescan && Inode::of_file(bad) != Inode::of_file(file),
+    };
+    // A file that the system would not supply is worth another try once it opens.
+    let mut failed = provenance.of(plan).filter(|it| it.report.is_transient);
+    suits_reason
+        && provenance.digest == plan.digest
+        && failed.all(|it| File::open(&it.file.path).is_err())
+}
 
-    fn is_rescan(&self) -> bool {
-        matches!(self.reason, Reason::Rescan(_))
-    }
-
-    /// Whether taking another process's import would lose clips that a rescan keeps, or would
-    /// change how a loaded file is read.
-    fn loses(&self, shared: &Stored, own: Option<&Stored>) -> bool {
-        let Some(own) = own.filter(|_| self.is_rescan()) else { return false };
-        let own: HashMap<_, _> = own.provenance.iter().map(|it| (it.0.stable_key, it)).collect();
-        shared.provenance.iter().any(|(record, report)| {
-            own.get(&record.stable_key).is_some_and(|(own_record, own_report)| {
-                own_report.declined != report.declined
-                    || (record.clips.is_empty() && !own_record.clips.is_empty())
-            })
+/// Whether taking another process's import would lose clips that a rescan keeps, or would change
+/// how a loaded file is read.
+fn loses(shared: &Stored, own: &Stored) -> bool {
+    let own: HashMap<_, _> = own.provenance.iter().map(|it| (it.0.stable_key, it)).collect();
+    shared.provenance.iter().any(|(record, report)| {
+        own.get(&record.stable_key).is_some_and(|(own_record, own_report)| {
+            own_report.declined != report.declined
+                || (record.clips.is_empty() && !own_record.clips.is_empty())
         })
-    }
+    })
 }
 
 /// Rebuilds a store when a read finds a damaged clip. Readers keep their dataset, and take from the
@@ -139,10 +119,7 @@ pub struct StoreRepair {
     rebuilt: PerProcess<Mutex<Option<Rebuilt>>>,
 }
 
-struct Rebuilt {
-    dataset: Arc<Dataset>,
-    file: Arc<File>,
-}
+type Rebuilt = (Arc<Dataset>, Arc<File>);
 
 impl StoreRepair {
     pub fn new(spec: &ImportSpec, original: Arc<File>) -> Self {
@@ -157,14 +134,11 @@ impl StoreRepair {
             return Err(no_clip());
         }
         snapshot.mark_open_files();
-        let update = Update::new(&snapshot.plan, Reason::Damage(damaged));
-        let Stored { dataset, file, .. } = update.run(false)?;
+        let Stored { dataset, file, .. } = run(&snapshot.plan, Reason::Damage(damaged), false)?;
         let dataset = Arc::new(dataset.ok_or_else(no_clip)?);
-        log::warn!(
-            "{} was damaged, and was rebuilt from its sources",
-            update.slot.deck().display()
-        );
-        Ok(Rebuilt { dataset, file })
+        let path = snapshot.plan.slot().deck();
+        log::warn!("{} was damaged, and was rebuilt from its sources", path.display());
+        Ok((dataset, file))
     }
 }
 
@@ -173,10 +147,10 @@ impl Repair for StoreRepair {
         let mut rebuilt = lock(self.rebuilt.get());
         let damaged = match &*rebuilt {
             None => &self.original,
-            Some(it) if failed.is_some_and(|failed| Arc::ptr_eq(failed, &it.dataset)) => &it.file,
-            Some(it) => return Ok(Arc::clone(&it.dataset)),
+            Some((copy, file)) if failed.is_some_and(|failed| Arc::ptr_eq(failed, copy)) => file,
+            Some((copy, _)) => return Ok(Arc::clone(copy)),
         };
         let fresh = self.rebuild(damaged)?;
-        Ok(Arc::clone(&rebuilt.insert(fresh).dataset))
+        Ok(Arc::clone(&rebuilt.insert(fresh).0))
     }
 }

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use motiondeck_formats::Model;
 use motiondeck_formats::write::{Format, WriteOptions};
-use motiondeck_import::export::{Interrupt, Output, Staging, Targets, export};
-use motiondeck_import::store::Inventory;
-use motiondeck_import::{Import, ImportSpec, OpenOptions, Source};
+use motiondeck_import::export::export;
+use motiondeck_import::{Import, ImportSpec, OpenOptions, Source, store};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::options::{JointOrder, UpAxis, Velocities};
@@ -58,7 +57,7 @@ impl Sandbox {
 
     /// The store's `.deck`s, each with its inode, which a rebuild changes.
     fn stores(&self) -> Vec<(PathBuf, u64)> {
-        let paths = Inventory::of(&self.path("store")).unwrap().entries.into_iter();
+        let paths = store::entries(&self.path("store")).unwrap().into_iter();
         let mut stores: Vec<_> = paths
             .map(|it| (PathBuf::from(&it.path), fs::metadata(&it.path).unwrap().ino()))
             .collect();
@@ -112,7 +111,7 @@ fn a_folder_gives_its_motions_and_passes_over_other_files() {
     let import = sandbox.spec("clips").import().unwrap();
     assert_eq!(names(&import), ["a", "b"]);
     assert_eq!(import.formats(), ["csv", "csv"]);
-    assert!(import.skipped.is_empty());
+    assert!(import.report.skipped().is_empty());
     assert_plays(&import, "a", &walk(0..30));
     assert_plays(&import, "b", &walk(10..50));
 }
@@ -202,7 +201,7 @@ fn a_broken_file_is_skipped_unless_it_was_named() {
     let mut spec = sandbox.spec("clips");
     let import = spec.import().unwrap();
     assert_eq!(names(&import), ["a", "b"]);
-    let [skipped] = &import.skipped[..] else { panic!("{:?}", import.skipped) };
+    let [skipped] = &import.report.skipped()[..] else { panic!("one file should be skipped") };
     assert_eq!(Path::new(&skipped.path), sandbox.path("clips/cut.csv"));
 
     assert!(matches!(sandbox.spec("clips/cut.csv").import(), Err(Error::Format(_))));
@@ -219,7 +218,7 @@ fn a_rescan_keeps_the_clips_of_a_file_that_broke() {
     sandbox.write("clips/a.csv", "1,2\n3");
     let second = spec.rescan(&first.previous, &|| {}).unwrap().unwrap();
     assert_plays(&second, "a", &walk(0..30));
-    assert!(second.skipped[0].reason.contains("its earlier version stays in service"));
+    assert!(second.report.skipped()[0].reason.contains("its earlier version stays in service"));
     assert_eq!(names(&spec.import().unwrap()), ["b"]);
 }
 
@@ -294,17 +293,13 @@ fn a_written_manifest_needs_no_options() {
 fn an_export_reads_back() {
     let sandbox = Sandbox::new();
     let import = sandbox.spec("clips").import().unwrap();
-    let write = |out: &str, output| {
-        let targets = Targets::new(&sandbox.path(out), output, &import.dataset)?;
-        let staging =
-            Staging::new(&targets.folder, false, &import.input_files(), Interrupt::default())?;
-        export(&import, &targets, staging)
-    };
-    write("all.deck", Output::Deck).unwrap();
+    let inputs = import.input_files();
+    let write = |out: &str, foreign| export(&import, &sandbox.path(out), foreign, false, &inputs);
+    write("all.deck", None).unwrap();
     assert_plays(&sandbox.bare_spec("all.deck").import().unwrap(), "b", &walk(10..50));
-    assert!(refusal(write("all.deck", Output::Deck)).contains("pass --force"));
+    assert!(refusal(write("all.deck", None)).contains("pass --force"));
 
-    let csv = Output::Foreign(WriteOptions {
+    let csv = Some(WriteOptions {
         format: Format::Csv,
         layout: Layout::Joints,
         joint_order: JointOrder::Mjcf,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use motiondeck_import::export::{Interrupt, Staging};
+use motiondeck_import::export::Staging;
 use motiondeck_import::{Scanner, Skipped};
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::quality::{Fault, Flag, Thresholds};
@@ -67,13 +67,18 @@ struct Flagged {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let thresholds = arguments.thresholds();
+    let Arguments { floating, penetration, skating, teleport, joint_jump, joint_limit, .. } =
+        arguments;
+    let given = [floating, penetration, skating, teleport, joint_jump, joint_limit];
+    let mut thresholds = Thresholds::default();
+    for (fault, given) in Fault::ALL.into_iter().zip(given) {
+        thresholds[fault] = given.unwrap_or(thresholds[fault]);
+    }
     let import = arguments.sources.import()?;
     // A target that cannot be written is refused before a long scan.
     let stage = |target: PathBuf| {
         let folder = target.parent().unwrap_or(&target);
-        let inputs = import.input_files();
-        let staging = Staging::new(folder, arguments.force, &inputs, Interrupt::default())?;
+        let staging = Staging::new(folder, arguments.force, &import.input_files())?;
         staging.check(&target).map(|()| (staging, target))
     };
     let manifest = arguments.clean_manifest.map(stage).transpose()?;
@@ -91,7 +96,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         }
     }
     flagged.sort_by_key(|clip| clip.id);
-    let skipped = import.skipped.clone();
+    let skipped = import.report.skipped();
     let report = Report { clips: ids.len(), clean: clean.len(), flagged, skipped };
     print_report(&report, arguments.json)?;
 
@@ -106,24 +111,6 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     Ok(if is_all_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-impl Arguments {
-    fn thresholds(&self) -> Thresholds {
-        let given = [
-            self.floating,
-            self.penetration,
-            self.skating,
-            self.teleport,
-            self.joint_jump,
-            self.joint_limit,
-        ];
-        let mut thresholds = Thresholds::default();
-        for (fault, given) in Fault::ALL.into_iter().zip(given) {
-            thresholds[fault] = given.unwrap_or(thresholds[fault]);
-        }
-        thresholds
-    }
-}
-
 fn parse_threshold(text: &str) -> Result<f32, &'static str> {
     let threshold = if text == "off" { Some(f32::INFINITY) } else { text.parse().ok() };
     threshold.filter(|&threshold| threshold > 0.0).ok_or("give a number above 0, or off")
@@ -133,18 +120,12 @@ impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         for Flagged { name, flags, .. } in &self.flagged {
             writeln!(out, "{}", printable(name))?;
-            for Flag { fault, frames: [first, last], worst_frame, value, threshold, subject } in
-                flags.iter().take(FLAGS_PRINTED)
-            {
-                let frames = format!("frames {first}-{last}");
-                let unit = fault.unit();
-                let against = format!("{value:.3} > {threshold} {unit}");
-                writeln!(
-                    out,
-                    "  {:<12} {frames:<19} {against:<20} {}, at frame {worst_frame}",
-                    fault.name(),
-                    printable(subject)
-                )?;
+            for flag in flags.iter().take(FLAGS_PRINTED) {
+                let frames = format!("frames {}-{}", flag.frames[0], flag.frames[1]);
+                let values =
+                    format!("{:.3} > {} {}", flag.value, flag.threshold, flag.fault.unit());
+                let place = format!("{}, at frame {}", printable(&flag.subject), flag.worst_frame);
+                writeln!(out, "  {:<12} {frames:<19} {values:<20} {place}", flag.fault.name())?;
             }
             if let more @ 1.. = flags.len().saturating_sub(FLAGS_PRINTED) {
                 writeln!(out, "  and {more} more")?;

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::ValueEnum;
 use motiondeck_formats::write::{self, WriteOptions};
 use motiondeck_import::Skipped;
-use motiondeck_import::export::{Interrupt, Output, Staging, Target, Targets, export};
+use motiondeck_import::export::{Target, export, interrupt};
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::options::JointOrder;
 use motiondeck_shared::skeleton::MAX_BODIES;
@@ -98,31 +98,29 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let joint_order = arguments.joint_order.or(arguments.format.order());
     let joint_names = arguments.read_joint_names()?;
     let Arguments { format, out, force, extra_bodies, torch, sources, json, .. } = arguments;
-    let interrupt = stop_on_signal()?;
+    // Ctrl-C and SIGTERM end the process at a point where old and new files are not mixed.
+    signals::handle_stop(|| log("interrupted", interrupt()))
+        .map_err(|error| Error::io(format!("cannot watch for Ctrl-C: {error}")))?;
     let mut spec = sources.resolve()?;
     spec.options.resample =
         spec.options.resample.or(format.foreign().and_then(write::Format::fixed_fps));
     let import = import(&spec)?;
     let dataset = &import.dataset;
 
-    let output = format.foreign().map_or(Output::Deck, |format| {
-        Output::Foreign(WriteOptions {
-            format,
-            layout: dataset.layout(),
-            joint_order: joint_order.unwrap_or(JointOrder::Mjcf),
-            joint_names: joint_names.as_deref(),
-            extra_bodies: extra_bodies.map(usize::from),
-            torch,
-        })
+    let foreign = format.foreign().map(|format| WriteOptions {
+        format,
+        layout: dataset.layout(),
+        joint_order: joint_order.unwrap_or(JointOrder::Mjcf),
+        joint_names: joint_names.as_deref(),
+        extra_bodies: extra_bodies.map(usize::from),
+        torch,
     });
-    let targets = Targets::new(&out, output, dataset)?;
     let mut inputs = import.input_files();
     inputs.extend(arguments.joint_names);
-    let staging = Staging::new(&targets.folder, force, &inputs, interrupt)?;
-    export(&import, &targets, staging)?.iter().for_each(|warning| log::warn!("{warning}"));
+    let targets = export(&import, &out, foreign, force, &inputs)?;
 
     let mut clips = Vec::new();
-    for Target { path, clips: ids, .. } in &targets.list {
+    for Target { path, clips: ids, .. } in &targets {
         clips.extend(ids.iter().map(|&id| &dataset[id]).map(|clip| Clip {
             name: clip.name.clone(),
             file: path.display().to_string(),
@@ -130,21 +128,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             fps: clip.fps,
         }));
     }
-    let files = targets.list.iter().map(|target| target.files.len()).sum();
+    let files = targets.iter().map(|target| target.files.len()).sum();
     let out = out.display().to_string();
-    let skipped = import.skipped;
+    let skipped = import.report.skipped();
     let report = Report { format, out, joint_order, joint_names, files, clips, skipped };
     print_report(&report, json)?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Makes Ctrl-C and SIGTERM end the process at a point where old and new files are not mixed.
-fn stop_on_signal() -> Result<Interrupt> {
-    let interrupt = Interrupt::default();
-    let handler = interrupt.clone();
-    signals::handle_stop(move || log("interrupted", handler.stop()))
-        .map_err(|error| Error::io(format!("cannot watch for Ctrl-C: {error}")))?;
-    Ok(interrupt)
 }
 
 impl Arguments {

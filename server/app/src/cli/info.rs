@@ -9,16 +9,12 @@ use motiondeck_cache::Dataset;
 use motiondeck_import::{Import, Note, Skipped, hash_text};
 use motiondeck_shared::channel::ChannelSpec;
 use motiondeck_shared::clip::Layout;
-use motiondeck_shared::error::Result;
+use motiondeck_shared::error::{Message, Result};
 use motiondeck_shared::report::SkeletonSummary;
-use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
 use super::sources::Sources;
 use super::{print_report, printable};
-
-/// The text names at most this many of the files that were skipped for one reason.
-const MAX_ALIKE: usize = 5;
 
 #[derive(clap::Args)]
 #[command(mut_arg("sources", |sources| sources.required(true)))]
@@ -39,6 +35,8 @@ struct Report<'a> {
     skeletons: Vec<SkeletonInfo>,
     skipped: Vec<Skipped>,
     notes: Vec<Note>,
+    #[serde(skip)]
+    skip_listing: Vec<Message>,
 }
 
 #[derive(Serialize)]
@@ -70,44 +68,44 @@ struct SkeletonInfo {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let import = arguments.sources.resolve()?.import()?;
-    let warnings = if arguments.json { import.warnings() } else { import.note_lines() };
+    let Import { dataset, report, .. } = &import;
+    let skipped = report.skipped();
+    let warnings = if arguments.json { report.warnings() } else { report.note_lines() };
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    if !arguments.json && !import.skipped.is_empty() {
-        log::warn!("skipped {}; the report says what and why", import.skipped.len());
+    if !arguments.json && !skipped.is_empty() {
+        log::warn!("skipped {}; the report says what and why", skipped.len());
     }
-    print_report(&Report::new(&import)?, arguments.json)?;
+    let clips = dataset.clips().iter().zip(import.formats()).zip(0..);
+    let clips = clips.map(|((clip, format), id)| Clip {
+        id,
+        name: &clip.name,
+        skeleton: clip.skeleton,
+        frames: clip.frames,
+        fps: clip.fps,
+        duration: clip.duration(),
+        bytes: clip.resident_bytes(),
+        weight: clip.weight,
+        looping: clip.looping,
+        format,
+        channels: dataset.form(id).channels,
+    });
+    let skeletons = (0..dataset.skeletons().len()).map(|id| SkeletonInfo::new(dataset, id));
+    let report = Report {
+        hash: hash_text(dataset),
+        layout: dataset.layout(),
+        frames: dataset.clips().iter().map(|clip| u64::from(clip.frames)).sum(),
+        clips: clips.collect(),
+        skeletons: skeletons.collect::<Result<_>>()?,
+        skipped,
+        notes: report.notes(),
+        skip_listing: report.skip_listing(),
+    };
+    print_report(&report, arguments.json)?;
     Ok(ExitCode::SUCCESS)
 }
 
-impl<'a> Report<'a> {
-    fn new(import: &'a Import) -> Result<Self> {
-        let dataset = &import.dataset;
-        let hash = hash_text(dataset);
-        let frames = dataset.clips().iter().map(|clip| u64::from(clip.frames)).sum();
-        let skipped = import.skipped.clone();
-        let clips = dataset.clips().iter().zip(import.formats()).zip(0..);
-        let clips = clips.map(|((clip, format), id)| Clip {
-            id,
-            name: &clip.name,
-            skeleton: clip.skeleton,
-            frames: clip.frames,
-            fps: clip.fps,
-            duration: clip.duration(),
-            bytes: clip.resident_bytes(),
-            weight: clip.weight,
-            looping: clip.looping,
-            format,
-            channels: dataset.form(id).channels,
-        });
-        let skeletons = dataset.skeletons().iter().enumerate();
-        let skeletons =
-            skeletons.map(|(id, it)| SkeletonInfo::new(dataset, id, it)).collect::<Result<_>>()?;
-        let layout = dataset.layout();
-        let clips = clips.collect();
-        Ok(Self { hash, layout, frames, clips, skeletons, skipped, notes: import.notes() })
-    }
-
-    fn write_clips(&self, out: &mut fmt::Formatter) -> fmt::Result {
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let width = self.clips.iter().map(|clip| clip.format.len()).fold(6, usize::max);
         let heads = "    id  skeleton    frames      fps   seconds       cached    weight  loop";
         writeln!(out, "{heads}  {:width$}  name", "format")?;
@@ -124,59 +122,23 @@ impl<'a> Report<'a> {
             }
             writeln!(out)?;
         }
-        Ok(())
-    }
-
-    fn write_skipped(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let mut groups: BTreeMap<&str, Vec<&Skipped>> = BTreeMap::new();
-        for skipped in &self.skipped {
-            groups.entry(skipped.cause()).or_default().push(skipped);
-        }
-        for (cause, group) in groups {
-            if let [Skipped { path, reason, .. }] = group[..] {
-                writeln!(out, "skipped {}: {}", printable(path), printable(reason))?;
-                continue;
-            }
-            writeln!(out, "skipped {}: {}", group.len(), printable(cause))?;
-            for Skipped { path, reason, .. } in group.iter().take(MAX_ALIKE) {
-                let path = printable(path);
-                match reason.strip_suffix(cause).and_then(|rest| rest.strip_suffix(": ")) {
-                    Some(subject) => writeln!(out, "    {path} ({})", printable(subject))?,
-                    None => writeln!(out, "    {path}")?,
-                }
-            }
-            if let left_out @ 1.. = group.len().saturating_sub(MAX_ALIKE) {
-                writeln!(out, "    and {left_out} more; --json lists all")?;
-            }
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for Report<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.write_clips(out)?;
         writeln!(out)?;
         self.skeletons.iter().try_for_each(|skeleton| writeln!(out, "{skeleton}"))?;
-        self.write_skipped(out)?;
+        self.skip_listing.iter().try_for_each(|line| writeln!(out, "{line}"))?;
         let clips = counted(self.clips.len(), "clip", "clips");
         let frames = counted(self.frames as usize, "frame", "frames");
         let seconds: f64 = self.clips.iter().map(|clip| clip.duration).sum();
         let size = ByteSize(self.clips.iter().map(|clip| clip.bytes).sum());
-        let layout = self.layout;
-        let hash = &self.hash;
-        writeln!(
-            out,
-            "{clips}, {frames}, {seconds:.1} s, {size} when cached in the {layout} layout; hash {hash}"
-        )
+        write!(out, "{clips}, {frames}, {seconds:.1} s, ")?;
+        writeln!(out, "{size} when cached in the {} layout; hash {}", self.layout, self.hash)
     }
 }
 
 impl SkeletonInfo {
-    fn new(dataset: &Dataset, id: usize, skeleton: &Skeleton) -> Result<Self> {
+    fn new(dataset: &Dataset, id: usize) -> Result<Self> {
         let visuals = dataset.visuals(id as u32)?;
         Ok(Self {
-            summary: SkeletonSummary::new(id, skeleton),
+            summary: SkeletonSummary::new(id, &dataset.skeletons()[id]),
             shapes: visuals.shapes.len(),
             meshes: visuals.meshes.len(),
             missing_meshes: visuals.meshes.iter().filter(|mesh| mesh.vertices.is_empty()).count(),

@@ -36,6 +36,6 @@ impl Sources {
 /// Runs an import, and logs its warnings.
 pub fn import(spec: &ImportSpec) -> Result<Import> {
     let import = spec.import()?;
-    import.warnings().iter().for_each(|warning| log::warn!("{warning}"));
+    import.report.warnings().iter().for_each(|warning| log::warn!("{warning}"));
     Ok(import)
 }

@@ -1,13 +1,13 @@
 //! `motiondeck store`.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use motiondeck_import::store::{Entry, Inventory};
-use motiondeck_import::{demo, store};
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_import::demo;
+use motiondeck_import::store::{self, Entry};
+use motiondeck_shared::error::Result;
 use serde::Serialize;
 
 use super::{print_report, printable};
@@ -39,34 +39,19 @@ struct Report {
 pub fn run(Arguments { clear, store, json }: Arguments) -> Result<ExitCode> {
     let folder = store.map_or_else(store::default_folder, Ok)?;
     let limit_bytes = store::limit()?;
-    let freed_bytes = clear.then(|| remove_unused(&folder)).transpose()?;
-    let inventory = inventory(&folder)?;
+    let size = |entries: &[Entry]| entries.iter().map(|entry| entry.bytes).sum::<u64>();
+    let mut entries = store::entries(&folder)?;
+    let bytes_before = size(&entries);
+    if clear {
+        store::trim(&folder, 0)?;
+        entries = store::entries(&folder)?;
+        demo::remove_unless_among(&folder, entries.iter().flat_map(|entry| &entry.sources));
+    }
+    let bytes = size(&entries);
+    let freed_bytes = clear.then_some(bytes_before.saturating_sub(bytes));
     let folder = folder.display().to_string();
-    let bytes = inventory.bytes();
-    let entries = inventory.entries.into_iter().rev().collect();
     print_report(&Report { folder, bytes, limit_bytes, entries, freed_bytes }, json)?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn inventory(folder: &Path) -> Result<Inventory> {
-    Inventory::of(folder).map_err(|error| {
-        Error::io(format!("cannot list the store in {}: {error}; check --store", folder.display()))
-    })
-}
-
-/// Removes every import that is not in use, and gives how many bytes that freed.
-fn remove_unused(folder: &Path) -> Result<u64> {
-    let before = inventory(folder)?;
-    before.remove_leftovers();
-    for entry in &before.entries {
-        entry.remove().map_err(|error| {
-            let path = &entry.path;
-            Error::io(format!("cannot remove {path}: {error}; check who may write there"))
-        })?;
-    }
-    let after = inventory(folder)?;
-    demo::remove_unless_among(folder, after.entries.iter().flat_map(|entry| &entry.sources));
-    Ok(before.bytes().saturating_sub(after.bytes()))
 }
 
 impl fmt::Display for Report {
@@ -80,7 +65,7 @@ impl fmt::Display for Report {
                 [only] => only.clone(),
                 [first, others @ ..] => format!("{first} and {} more", others.len()),
             };
-            let used = if entry.in_use { "in use".into() } else { ago(entry.age.as_secs()) };
+            let used = if entry.in_use { "in use".into() } else { ago(entry.age_s) };
             writeln!(out, "{:>10}  {used:<11}  {sources}", ByteSize(entry.bytes).to_string())?;
         }
         if let Some(freed) = self.freed_bytes {

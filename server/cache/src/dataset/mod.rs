@@ -7,6 +7,7 @@ mod reading;
 mod revision;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ops::Index;
 use std::sync::Arc;
 
@@ -27,6 +28,7 @@ use crate::catalog::{Catalog, ClipRecord};
 use crate::source::ClipSource;
 
 /// The clips of a deck at one instant, by id. It never changes, and reading it takes no lock.
+#[derive(Clone)]
 pub struct Dataset {
     catalog: Arc<Catalog>,
     base: Arc<Base>,
@@ -34,7 +36,13 @@ pub struct Dataset {
     edits: Edits,
     backing: Backing,
     skeletons_in_use: Arc<[u32]>,
-    /// `base` and `recent` as plain lists of clips and of ids in source order, made on demand.
+    derived: Arc<Derived>,
+}
+
+/// What is worked out from a dataset on demand.
+#[derive(Default)]
+struct Derived {
+    /// `base` and `recent` as plain lists of clips and of ids in source order.
     flattened: OnceBox<(Vec<ClipRecord>, Vec<u32>)>,
     hash: OnceBox<u128>,
 }
@@ -70,16 +78,6 @@ pub struct Listing<'a> {
     pub source_order: Cow<'a, [u32]>,
 }
 
-impl Listing<'_> {
-    fn new(catalog: Catalog, clips: Vec<ClipRecord>, source_order: Vec<u32>) -> Self {
-        Self {
-            catalog: Cow::Owned(catalog),
-            clips: clips.into(),
-            source_order: source_order.into(),
-        }
-    }
-}
-
 impl Dataset {
     /// Takes the clips in their sources' order, and numbers them in the byte order of their names.
     pub fn new(
@@ -92,20 +90,22 @@ impl Dataset {
         let mut source_order = vec![0; placed.len()];
         placed.iter().zip(0..).for_each(|((place, _), id)| source_order[*place] = id);
         let clips = placed.into_iter().map(|(_, clip)| clip).collect();
-        Self::from_listing(Listing::new(catalog, clips, source_order), source)
+        Self::assemble(catalog, clips, source_order, source)
     }
 
     /// Checks a listing, and keeps its ids.
     pub fn from_listing(listing: Listing, source: Arc<dyn ClipSource>) -> Result<Self> {
-        let skeletons = (0..listing.catalog.skeletons.len() as u32).map(Some).collect();
-        Self::assemble(listing, Backing { source, repair: None, skeletons }, Edits::default())
+        let Listing { catalog, clips, source_order } = listing;
+        Self::assemble(catalog.into_owned(), clips.into(), source_order.into(), source)
     }
 
-    fn assemble(listing: Listing, backing: Backing, edits: Edits) -> Result<Self> {
-        let catalog = listing.catalog.into_owned();
-        let clips = listing.clips.into_owned();
-        let source_order = listing.source_order.into_owned();
-        let damaged = |why: &str| Err(Error::io(format!("{why}; {}", backing.source.advice())));
+    fn assemble(
+        catalog: Catalog,
+        clips: Vec<ClipRecord>,
+        source_order: Vec<u32>,
+        source: Arc<dyn ClipSource>,
+    ) -> Result<Self> {
+        let damaged = |why: &str| Err(Error::io(format!("{why}; {}", source.advice())));
         if catalog.skeletons.is_empty() || clips.iter().any(|clip| catalog.form(clip).is_none()) {
             return damaged("a skeleton is missing");
         }
@@ -124,25 +124,16 @@ impl Dataset {
         if let Some([id, _]) = by_name.array_windows().find(|[a, b]| name(a) == name(b)) {
             return Err(Error::io(format!("two clips are named `{}`; rename one", name(id))));
         }
-        let mut dataset = Self {
+        let skeletons = (0..catalog.skeletons.len() as u32).map(Some).collect();
+        Ok(Self {
+            skeletons_in_use: skeletons_of(by_name.iter().map(|&id| &clips[id as usize])),
             catalog: Arc::new(catalog),
             base: Arc::new(Base { clips, source_order, by_name, live }),
             recent: Recent::default(),
-            edits,
-            backing,
-            skeletons_in_use: Arc::default(),
-            flattened: OnceBox::new(),
-            hash: OnceBox::new(),
-        };
-        dataset.find_skeletons_in_use();
-        Ok(dataset)
-    }
-
-    fn find_skeletons_in_use(&mut self) {
-        let mut ids: Vec<u32> = self.live_ids().map(|id| self[id].skeleton).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        self.skeletons_in_use = ids.into();
+            edits: Edits::default(),
+            backing: Backing { source, repair: None, skeletons },
+            derived: Arc::default(),
+        })
     }
 
     /// A dataset of one skeleton whose encoded clips stay in host memory.
@@ -225,7 +216,7 @@ impl Dataset {
         if self.recent.clips.is_empty() && self.recent.removed.is_empty() {
             return (clips, source_order);
         }
-        let (clips, source_order) = self.flattened.get_or_init(|| {
+        let (clips, source_order) = self.derived.flattened.get_or_init(|| {
             let order = source_order.iter().copied().chain(clips.len() as u32..self.id_bound());
             let order = order.filter(|&id| self.is_live(id));
             Box::new((self.records().cloned().collect(), order.collect()))
@@ -275,7 +266,7 @@ impl Dataset {
     /// A digest of the ids, names, skeletons and content.
     pub fn hash(&self) -> u128 {
         let clips = self.records().zip(0..).map(|(clip, id)| self.is_live(id).then_some(clip));
-        *self.hash.get_or_init(|| Box::new(self.catalog.hash(clips)))
+        *self.derived.hash.get_or_init(|| Box::new(self.catalog.hash(clips)))
     }
 
     /// The live clip with this id.
@@ -345,20 +336,9 @@ impl Dataset {
     }
 }
 
-/// A clone shares the lists of clips. It forgets what was made on demand, so that it can be edited.
-impl Clone for Dataset {
-    fn clone(&self) -> Self {
-        Self {
-            catalog: Arc::clone(&self.catalog),
-            base: Arc::clone(&self.base),
-            recent: self.recent.clone(),
-            edits: self.edits.clone(),
-            backing: self.backing.clone(),
-            skeletons_in_use: Arc::clone(&self.skeletons_in_use),
-            flattened: OnceBox::new(),
-            hash: OnceBox::new(),
-        }
-    }
+/// The distinct ids of these clips' skeletons, in order.
+fn skeletons_of<'a>(clips: impl Iterator<Item = &'a ClipRecord>) -> Arc<[u32]> {
+    BTreeSet::from_iter(clips.map(|clip| clip.skeleton)).into_iter().collect()
 }
 
 /// Looks up an id that is known to be in the dataset.

@@ -195,12 +195,9 @@ impl Dataset {
             Cancel::check()?;
             let copy = copy.map_err(|why| lost(message!("rebuilding it failed: {}", why)))?;
             let is_same = |twin: &u32| copy[*twin].checksum == self[id].checksum;
-            match copy.id(&self[id].name).ok().filter(is_same) {
-                Some(twin) => Ok((copy, twin)),
-                None => Err(lost(
-                    "the clip's source has changed since; rescan, or call `refresh()`".into(),
-                )),
-            }
+            let changed = "the clip's source has changed since; rescan, or call `refresh()`";
+            let twin = copy.find(&self[id].name).filter(is_same);
+            twin.map(|twin| (copy, twin)).ok_or_else(|| lost(changed.into()))
         };
         let (copy, twin) = rebuilt(None)?;
         match read(&copy, twin) {

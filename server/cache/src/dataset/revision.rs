@@ -8,7 +8,7 @@ use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::Motion;
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
-use super::{Backing, Dataset, Listing};
+use super::{Backing, Dataset, skeletons_of};
 use crate::catalog::ClipRecord;
 
 /// What the user has added and removed, which outlasts a refresh.
@@ -28,23 +28,21 @@ impl Dataset {
             let why = format!("there is a clip named `{name}`; remove it first, or use a new name");
             return Err(Error::query(why));
         }
+        let encoded = encode(motion, &self.skeletons()[skeleton as usize], self.layout());
         let encoded =
-            encode(motion, &self.skeletons()[skeleton as usize], self.layout()).map_err(|why| {
-                Error::query(motiondeck_shared::message!("cannot add `{name}`: {}", why))
-            })?;
-        let mut next = self.clone();
+            encoded.map_err(|why| Error::query(why).at(format!("cannot add `{name}`")))?;
+        let mut next = Self { derived: Arc::default(), ..self.clone() };
         let specs = motion.channel_specs();
-        let channels = match self.catalog.find_channels(&specs) {
-            Some(known) => known,
-            None => Arc::make_mut(&mut next.catalog).add_channels(&specs),
-        };
-        let record = next.catalog.describe(skeleton, channels, &encoded).expect("just encoded");
+        if !self.catalog.channel_sets.contains(&specs) {
+            Arc::make_mut(&mut next.catalog).channel_sets.push(specs.clone());
+        }
+        let record = next.catalog.describe(skeleton, &specs, &encoded).expect("just encoded");
         let id = self.id_bound();
         next.recent.clips.push_back_mut(ClipRecord { name: name.into(), ..record });
         next.recent.ids.insert_mut(name.into(), id);
         next.edits.added.insert_mut(id, encoded.into());
         if !self.skeletons_in_use.contains(&skeleton) {
-            next.find_skeletons_in_use();
+            next.skeletons_in_use = skeletons_of(next.live_ids().map(|id| &next[id]));
         }
         Ok(next)
     }
@@ -52,7 +50,7 @@ impl Dataset {
     /// The dataset without a clip. Pins that hold the clip keep it.
     pub fn without(&self, id: u32) -> Result<Self> {
         let ClipRecord { name, skeleton, .. } = self.clip(id)?;
-        let mut next = self.clone();
+        let mut next = Self { derived: Arc::default(), ..self.clone() };
         next.recent.removed.insert_mut(id);
         next.recent.ids.remove_mut(name);
         if !next.edits.added.remove_mut(&id) {
@@ -61,7 +59,7 @@ impl Dataset {
         if self.skeletons_in_use.len() > 1
             && next.live_ids().all(|id| next[id].skeleton != *skeleton)
         {
-            next.find_skeletons_in_use();
+            next.skeletons_in_use = skeletons_of(next.live_ids().map(|id| &next[id]));
         }
         Ok(next)
     }
@@ -121,8 +119,9 @@ impl Dataset {
             our_ids[theirs as usize] = Some(id);
         }
         let imported = fresh.source_order().iter().filter_map(|&theirs| our_ids[theirs as usize]);
-        let listing = Listing::new(catalog, clips, imported.chain(self.added_ids()).collect());
-        Self::assemble(listing, backing, self.edits.clone())
+        let order = imported.chain(self.added_ids()).collect();
+        let next = Self::assemble(catalog, clips, order, Arc::clone(&backing.source))?;
+        Ok(Self { backing, edits: self.edits.clone(), ..next })
     }
 }
 

@@ -7,14 +7,14 @@
 //! ```
 
 mod read;
-mod validate;
 mod write;
 
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-pub use self::read::{Part, ReadAt, is_deck, open, open_with};
-pub use self::validate::{check_agreement, decode_visuals, record_is_valid};
+pub use self::read::{
+    Part, ReadAt, check_agreement, decode_visuals, is_deck, open, open_with, record_is_valid,
+};
 pub use self::write::{Writer, write};
 use crate::catalog::{Catalog, ClipRecord};
 

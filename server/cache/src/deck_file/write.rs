@@ -1,6 +1,7 @@
 //! Writing a `.deck`.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
@@ -19,21 +20,18 @@ use crate::dataset::Dataset;
 
 /// Fills an empty file with these clips of a dataset and their visuals, and nothing else. The bytes
 /// depend on the clips alone, and not on how their own source is laid out.
-pub fn write(dataset: &Dataset, clips: &[u32], file: File) -> io::Result<()> {
+pub fn write(dataset: &Dataset, clips: &[u32], file: &File) -> io::Result<()> {
     let mut writer = Writer::new(file, dataset.layout())?;
-    let mut skeletons = vec![None; dataset.skeletons().len()];
+    let mut skeletons = HashMap::new();
     let mut records = Vec::new();
     dataset.read_each(clips, |id, _, bytes| -> io::Result<()> {
         let clip = &dataset[id];
         let form = dataset.form(id);
-        let skeleton = match &mut skeletons[clip.skeleton as usize] {
-            Some(known) => *known,
-            unknown => {
-                let visuals = writer.add_visuals(&dataset.visuals(clip.skeleton)?)?;
-                *unknown.insert(writer.add_skeleton(form.skeleton, visuals))
-            }
-        };
-        let record = writer.add(skeleton, form.channels, bytes)?;
+        if let Entry::Vacant(unknown) = skeletons.entry(clip.skeleton) {
+            let visuals = writer.add_visuals(&dataset.visuals(clip.skeleton)?)?;
+            unknown.insert(writer.add_skeleton(form.skeleton, visuals));
+        }
+        let record = writer.add(skeletons[&clip.skeleton], form.channels, bytes)?;
         records.push(ClipRecord { name: clip.name.clone(), weight: clip.weight, ..record });
         Ok(())
     })?;
@@ -41,8 +39,8 @@ pub fn write(dataset: &Dataset, clips: &[u32], file: File) -> io::Result<()> {
 }
 
 /// Writes a `.deck` one part at a time. The file has no header until [`Writer::finish`].
-pub struct Writer {
-    file: BufWriter<File>,
+pub struct Writer<'a> {
+    file: BufWriter<&'a File>,
     length: u64,
     catalog: Catalog,
     visuals: Vec<Extent>,
@@ -51,9 +49,9 @@ pub struct Writer {
     last_skeleton: usize,
 }
 
-impl Writer {
+impl<'a> Writer<'a> {
     /// Starts an empty file.
-    pub fn new(file: File, layout: Layout) -> io::Result<Self> {
+    pub fn new(file: &'a File, layout: Layout) -> io::Result<Self> {
         let mut file = BufWriter::with_capacity(1 << 20, file);
         file.write_all(bytes_of(&Header::zeroed()))?;
         Ok(Self {
@@ -142,12 +140,9 @@ impl Writer {
         let index = codec::encode(&index);
         self.file.write_all(&index)?;
         let file = self.file.into_inner()?;
-        let header = Header {
-            magic: MAGIC,
-            version: VERSION,
-            index_offset: self.length,
-            index_checksum: xxh3_64(&index),
-        };
+        let index_checksum = xxh3_64(&index);
+        let header =
+            Header { magic: MAGIC, version: VERSION, index_offset: self.length, index_checksum };
         file.write_all_at(bytes_of(&header), 0)?;
         file.sync_all()
     }

@@ -21,7 +21,8 @@ fn write(path: &Path) -> [Vec<u8>; 2] {
     let clip = |frames| encode(&motion(&skeleton, frames, 0), &skeleton, Layout::Joints).unwrap();
     let run = clip(2);
     let walk = clip(3);
-    let mut writer = Writer::new(File::create(path).unwrap(), Layout::Joints).unwrap();
+    let file = File::create(path).unwrap();
+    let mut writer = Writer::new(&file, Layout::Joints).unwrap();
     let visuals = writer.add_visuals(&visuals()).unwrap();
     let id = writer.add_skeleton(&skeleton, visuals);
     let records = [("walk", &walk), ("run", &run)].map(|(name, bytes)| ClipRecord {

@@ -85,7 +85,7 @@ fn motion(frames: usize) -> Motion {
 
 /// Writes the clips, with whatever `doctor` makes of their records.
 fn write(file: File, layout: Layout, visuals: &Visuals, doctor: impl Fn(&mut Vec<ClipRecord>)) {
-    let mut writer = Writer::new(file, layout).unwrap();
+    let mut writer = Writer::new(&file, layout).unwrap();
     let visuals = writer.add_visuals(visuals).unwrap();
     let id = writer.add_skeleton(&skeleton(), visuals);
     let mut records = Vec::from(CLIPS.map(|(name, frames, weight)| {
@@ -120,7 +120,7 @@ fn the_format_does_not_change_within_a_version() {
     for (_, name) in LAYOUTS {
         let (dataset, _) = open(&fixture(VERSION, name)).unwrap();
         let copy = tempfile::NamedTempFile::new().unwrap();
-        deck_file::write(&dataset, dataset.source_order(), copy.reopen().unwrap()).unwrap();
+        deck_file::write(&dataset, dataset.source_order(), copy.as_file()).unwrap();
         let is_same = fs::read(copy).unwrap() == fs::read(fixture(VERSION, name)).unwrap();
         assert!(is_same, "a .deck is now written otherwise; raise its VERSION");
     }
@@ -155,7 +155,8 @@ fn writing_a_dataset_leaves_out_dead_bytes_and_provenance() {
     write(File::create(&plain).unwrap(), Layout::Joints, &visuals(), |_| {});
     let (dataset, _) = open(&plain).unwrap();
 
-    let mut writer = Writer::new(File::create(&cluttered).unwrap(), Layout::Joints).unwrap();
+    let file = File::create(&cluttered).unwrap();
+    let mut writer = Writer::new(&file, Layout::Joints).unwrap();
     writer.add_visuals(&Visuals::default()).unwrap();
     let visuals = writer.add_visuals(&visuals()).unwrap();
     let skeleton = writer.add_skeleton(&skeleton(), visuals);
@@ -168,7 +169,7 @@ fn writing_a_dataset_leaves_out_dead_bytes_and_provenance() {
     writer.finish(vec![second, first], b"/home/someone".to_vec()).unwrap();
 
     let (dataset, _) = open(&cluttered).unwrap();
-    deck_file::write(&dataset, dataset.source_order(), File::create(&copy).unwrap()).unwrap();
+    deck_file::write(&dataset, dataset.source_order(), &File::create(&copy).unwrap()).unwrap();
     assert_eq!(fs::read(copy).unwrap(), fs::read(plain).unwrap());
 }
 

@@ -133,9 +133,9 @@ impl Contents {
     }
 
     fn imported(import: Import) -> Self {
-        let notes = import.notes();
-        let warnings = import.warnings();
-        let report = ImportReport { skipped: import.skipped, notes, warnings };
+        let notes = import.report.notes();
+        let warnings = import.report.warnings();
+        let report = ImportReport { skipped: import.report.skipped(), notes, warnings };
         let previous = Some(Arc::new(import.previous));
         Self { dataset: Arc::new(import.dataset), report: Arc::new(report), previous }
     }

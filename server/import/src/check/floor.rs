@@ -1,14 +1,14 @@
-//! Floating, penetration and skating.
+//! Floating, penetration and skating, judged by the few points that can first touch the floor.
 
 use std::ops::Range;
 
 use glam::Vec3;
 use motiondeck_shared::motion::Track;
 use motiondeck_shared::quality::Fault;
+use motiondeck_shared::shape::{Shape, Solid, Visuals, cube_directions, extreme_points};
 use motiondeck_shared::skeleton::Skeleton;
 
-use super::hull::{Hull, Sphere};
-use super::runs::{Flagger, Measure};
+use super::{Flagger, Measure};
 
 const GRAVITY: f32 = 9.81;
 /// A flight may last this much longer than a free fall from its height and back.
@@ -21,6 +21,23 @@ const CONTACT_HEIGHT: f32 = 0.05;
 const CONTACT_BAND: f32 = 0.03;
 /// Slip is measured over at least this long, which evens out the noise of high frame rates.
 const SLIP_SECONDS: f64 = 1.0 / 30.0;
+/// With no shape to go by, a body's surface is taken to be within this of its origin, in metres.
+const UNKNOWN_REACH: f32 = 0.1;
+
+/// A sphere on a body, whose radius may be known only roughly.
+struct Sphere {
+    centre: Vec3,
+    min_radius: f32,
+    max_radius: f32,
+}
+
+/// The spheres that stand for one body's surface.
+pub struct Part {
+    body: usize,
+    spheres: Vec<Sphere>,
+    /// No sphere is farther than this from the body's origin.
+    reach: f32,
+}
 
 /// One of the hull's spheres, placed in the world at one frame.
 struct Placed<'a> {
@@ -41,7 +58,7 @@ impl Placed<'_> {
     }
 }
 
-pub fn check(tracks: &[Track], hull: &Hull, skeleton: &Skeleton, flagger: &mut Flagger) {
+pub(super) fn check(tracks: &[Track], hull: &[Part], skeleton: &Skeleton, flagger: &mut Flagger) {
     let frames = tracks[0].pos.len();
     let fps = flagger.fps;
     let name = |sphere: &Placed| skeleton.bodies()[sphere.body].name.as_str();
@@ -85,20 +102,66 @@ pub fn check(tracks: &[Track], hull: &Hull, skeleton: &Skeleton, flagger: &mut F
 }
 
 /// Replaces `placed` with the spheres of the bodies that may reach as low as any does.
-fn place_lowest<'a>(tracks: &[Track], hull: &'a Hull, frame: usize, placed: &mut Vec<Placed<'a>>) {
+fn place_lowest<'a>(
+    tracks: &[Track],
+    hull: &'a [Part],
+    frame: usize,
+    placed: &mut Vec<Placed<'a>>,
+) {
     let height = |body: usize| tracks[body].pos[frame].z;
-    let ceiling = hull.0.iter().map(|part| height(part.body) + part.reach).fold(f32::MAX, f32::min);
+    let ceiling = hull.iter().map(|part| height(part.body) + part.reach).fold(f32::MAX, f32::min);
     placed.clear();
-    for part in
-        hull.0.iter().filter(|part| height(part.body) - part.reach <= ceiling + CONTACT_BAND)
-    {
-        let body = part.body;
-        let pos = tracks[part.body].pos[frame];
-        let rot = tracks[part.body].rot[frame];
-        placed.extend(part.spheres.iter().map(|sphere| Placed {
-            body,
-            sphere,
-            centre: pos + rot * sphere.centre,
-        }));
+    let may_be_lowest = |part: &&Part| height(part.body) - part.reach <= ceiling + CONTACT_BAND;
+    for &Part { body, ref spheres, .. } in hull.iter().filter(may_be_lowest) {
+        let pos = tracks[body].pos[frame];
+        let rot = tracks[body].rot[frame];
+        for sphere in spheres {
+            placed.push(Placed { body, sphere, centre: pos + rot * sphere.centre });
+        }
     }
+}
+
+/// A robot's surface, from visible and colliding shapes alike. A body's origin stands in if all its
+/// shapes are missing meshes, or if the robot has no shapes.
+pub fn hull(visuals: &Visuals, skeleton: &Skeleton) -> Vec<Part> {
+    let part = |body: usize| {
+        let shapes = visuals.shapes.iter().filter(|shape| usize::from(shape.body) == body);
+        let mut spheres: Vec<_> = shapes.clone().flat_map(|it| spheres(it, visuals)).collect();
+        if spheres.is_empty() && (shapes.count() > 0 || visuals.shapes.is_empty()) {
+            spheres.push(Sphere { centre: Vec3::ZERO, min_radius: 0.0, max_radius: UNKNOWN_REACH });
+        }
+        let reach = spheres.iter().map(|it| it.centre.length() + it.max_radius).reduce(f32::max)?;
+        Some(Part { body, spheres, reach })
+    };
+    (0..skeleton.bodies().len()).filter_map(part).collect()
+}
+
+fn spheres(shape: &Shape, visuals: &Visuals) -> impl Iterator<Item = Sphere> {
+    let radius = match shape.solid {
+        Solid::Sphere { radius } | Solid::Capsule { radius, .. } => radius,
+        _ => 0.0,
+    };
+    let centres: Vec<Vec3> = match shape.solid {
+        Solid::Sphere { .. } => vec![Vec3::ZERO],
+        Solid::Capsule { half_length, .. } => vec![half_length * Vec3::Z, -half_length * Vec3::Z],
+        Solid::Cylinder { radius, half_length } => {
+            let rim =
+                |to: Vec3| (radius * to.truncate().normalize_or_zero()).extend(half_length * to.z);
+            cube_directions().map(rim).collect()
+        }
+        Solid::Box { half_sizes } => {
+            cube_directions().filter(|to| to.abs() == Vec3::ONE).map(|to| to * half_sizes).collect()
+        }
+        Solid::Ellipsoid { radii } => cube_directions().map(|to| to.normalize() * radii).collect(),
+        Solid::Mesh { index, scale } => {
+            let vertices =
+                visuals.meshes.get(index as usize).into_iter().flat_map(|it| &it.vertices);
+            // The extreme points are sought along the body's axes, in which a sole is flat.
+            let points: Vec<_> = vertices.map(|&it| shape.rot * (Vec3::from(it) * scale)).collect();
+            extreme_points(&points).into_iter().map(|it| shape.rot.conjugate() * it).collect()
+        }
+    };
+    let centres = centres.into_iter().map(|centre| shape.pos + shape.rot * centre);
+    let finite = centres.filter(move |centre| centre.is_finite() && radius.is_finite());
+    finite.map(move |centre| Sphere { centre, min_radius: radius, max_radius: radius })
 }

@@ -6,14 +6,14 @@ use motiondeck_shared::quality::Fault;
 use motiondeck_shared::rotation::{exp, own_turn, turn};
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
-use super::runs::{Flagger, Measure};
+use super::{Flagger, Measure};
 
 /// A step is compared with the steps within this time of it, and with at least
 /// [`MIN_NEIGHBOURS`] on each side.
 const NEIGHBOURHOOD_SECONDS: f64 = 0.1;
 const MIN_NEIGHBOURS: usize = 3;
 
-pub fn check(motion: &Motion, skeleton: &Skeleton, flagger: &mut Flagger) {
+pub(super) fn check(motion: &Motion, skeleton: &Skeleton, flagger: &mut Flagger) {
     let root = &skeleton.bodies()[0].name;
     let frames = motion.frames();
     let pos = &motion.root_pos;

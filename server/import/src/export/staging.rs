@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use motiondeck_cache::sync::lock;
 use motiondeck_shared::error::{Error, Flag, Result};
@@ -14,35 +15,26 @@ use tempfile::{Builder, NamedTempFile, TempDir, TempPath};
 
 use crate::stamp::Inode;
 
-/// Lets a signal handler end an export with all of its files in place, or none.
-#[derive(Clone, Default)]
-pub struct Interrupt(Arc<Mutex<Phase>>);
+/// How far the process's export has got. A signal handler takes this lock to end it.
+static PHASE: Mutex<Phase> = Mutex::new(Phase::NotStarted);
 
-#[derive(Default)]
 enum Phase {
-    #[default]
     NotStarted,
     /// Files are being written in this hidden folder.
     Writing(PathBuf),
     Committed,
 }
 
-impl Interrupt {
-    /// Waits for files that are being moved into place, removes the hidden folder, and says what
-    /// was written. The export blocks from then on, so the caller must end the process.
-    pub fn stop(&self) -> &'static str {
-        let phase = lock(&self.0);
-        let outcome = match &*phase {
-            Phase::Committed => "every file had been written",
-            Phase::NotStarted => "nothing was written",
-            Phase::Writing(folder) => {
-                let _ = fs::remove_dir_all(folder);
-                "nothing was written"
-            }
-        };
-        std::mem::forget(phase);
-        outcome
+/// Waits for files that are being moved into place, removes the hidden folder, and says what was
+/// written. The export blocks from then on, so the caller must end the process.
+pub fn interrupt() -> &'static str {
+    let phase = ManuallyDrop::new(lock(&PHASE));
+    match &**phase {
+        Phase::Committed => return "every file had been written",
+        Phase::Writing(folder) => _ = fs::remove_dir_all(folder),
+        Phase::NotStarted => {}
     }
+    "nothing was written"
 }
 
 /// A hidden folder near the targets, where finished files wait. Dropping it removes the folder.
@@ -53,34 +45,24 @@ pub struct Staging {
     force: bool,
     /// The files that may not be replaced, under whatever path.
     sources: HashSet<Inode>,
-    interrupt: Interrupt,
 }
 
 impl Staging {
     /// Stages targets in or below `folder`, which need not exist yet. With `force` they may replace
     /// files, but never one of the `sources`.
-    pub fn new(
-        folder: &Path,
-        force: bool,
-        sources: &[PathBuf],
-        interrupt: Interrupt,
-    ) -> Result<Self> {
+    pub fn new(folder: &Path, force: bool, sources: &[PathBuf]) -> Result<Self> {
         let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
         if !nearest.is_dir() {
-            let nearest = nearest.display();
-            return Err(Error::io(message!(
-                "{nearest} is not a folder; choose another {}",
-                Flag::Out
-            )));
+            let why = format!("{} is not a folder", nearest.display());
+            return Err(Error::io(message!("{why}; choose another {}", Flag::Out)));
         }
         let sources = sources.iter().filter_map(Inode::of).collect();
         // A signal handler must not run after the hidden folder is made and before it is recorded.
-        let mut phase = lock(&interrupt.0);
+        let mut phase = lock(&PHASE);
         let hidden = Builder::new().prefix(".motiondeck-export-").tempdir_in(nearest);
         let folder = hidden.map_err(|error| unwritable(nearest, &error))?;
         *phase = Phase::Writing(folder.path().into());
-        drop(phase);
-        Ok(Self { finished: Vec::new(), folder, force, sources, interrupt })
+        Ok(Self { finished: Vec::new(), folder, force, sources })
     }
 
     /// Writes one file, and moves it into place.
@@ -93,7 +75,7 @@ impl Staging {
 
     /// Makes an empty file, to be written and then passed to [`Self::finish`].
     pub(super) fn start(&self, target: &Path) -> Result<NamedTempFile> {
-        let _phase = lock(&self.interrupt.0);
+        let _phase = lock(&PHASE);
         // The umask applies to this mode, as it does for any new file.
         let file =
             Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&self.folder);
@@ -110,7 +92,7 @@ impl Staging {
     /// Moves the files into place, once every target has been checked again and has its folder.
     pub(super) fn commit(self) -> Result<()> {
         self.finished.iter().try_for_each(|(_, target)| self.check(target))?;
-        let mut phase = lock(&self.interrupt.0);
+        let mut phase = lock(&PHASE);
         let folders: HashSet<&Path> = self.finished.iter().flat_map(|it| it.1.parent()).collect();
         for folder in folders {
             let usable = fs::create_dir_all(folder)

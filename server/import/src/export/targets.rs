@@ -1,37 +1,22 @@
 //! What `--out` means: which clips go to which file.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use itertools::Itertools;
 use motiondeck_cache::Dataset;
-use motiondeck_formats::write::WriteOptions;
+use motiondeck_formats::write::Format;
 use motiondeck_shared::error::{Error, Flag, Result};
 use motiondeck_shared::message;
 
-use super::names::Paths;
+use crate::import::Import;
+use crate::plan::Origin;
 
 /// A path that ends in one of these was meant as a file.
 const EXTENSIONS: [&str; 8] = ["bvh", "csv", "deck", "motion", "npy", "npz", "pkl", "pt"];
-
-/// The format to write.
-#[derive(Clone, Copy)]
-pub enum Output<'a> {
-    /// motiondeck's own.
-    Deck,
-    /// Another tool's.
-    Foreign(WriteOptions<'a>),
-}
-
-/// The files that an export will write.
-pub struct Targets<'a> {
-    /// Every file is in this folder or below it.
-    pub folder: PathBuf,
-    /// The targets' clips, end to end, are in source order.
-    pub list: Vec<Target>,
-    pub(super) output: Output<'a>,
-    /// Whether `--out` names the folder, and not one file in it.
-    pub(super) is_folder: bool,
-}
+/// Leaves room for a number and an extension in the 255 bytes that file systems allow.
+const MAX_PART_BYTES: usize = 230;
 
 /// One file, or one clip's folder.
 pub struct Target {
@@ -43,92 +28,64 @@ pub struct Target {
     pub clips: Vec<u32>,
 }
 
-impl Output<'_> {
-    /// `None` if each clip is a folder.
-    fn extension(self) -> Option<&'static str> {
-        match self {
-            Self::Deck => Some("deck"),
-            Self::Foreign(options) => options.format.extension(),
-        }
-    }
-
-    fn target(self, path: PathBuf, clips: Vec<u32>) -> Target {
-        let files = match self {
-            Self::Foreign(options) if self.extension().is_none() => {
-                options.format.folder_files().iter().map(|name| path.join(name)).collect()
-            }
+/// One file if `out` has a motion file's extension, and otherwise one target for each clip. The
+/// targets' clips, end to end, are in source order. With no `format`, the files are `.deck`s.
+pub fn list(out: &Path, format: Option<Format>, dataset: &Dataset) -> Result<Vec<Target>> {
+    let clips = dataset.source_order();
+    let count = clips.len();
+    let extension = format.map_or(Some("deck"), Format::extension);
+    let target = |path: PathBuf, clips: &[u32]| {
+        let files = match format.map(Format::folder_files) {
+            Some(names @ [_, ..]) => names.iter().map(|name| path.join(name)).collect(),
             _ => vec![path.clone()],
         };
-        Target { path, files, clips }
-    }
-
-    fn holds_several_clips(self) -> bool {
-        match self {
-            Self::Deck => true,
-            Self::Foreign(options) => options.format.is_pack(),
+        Target { path, files, clips: clips.into() }
+    };
+    let why = match (file_extension(out), extension) {
+        (None, _) => {
+            let mut paths = Paths::default();
+            let mut path = |name: &str| match extension {
+                Some(extension) => paths.claim(name, &format!(".{extension}")),
+                // SONIC takes each folder directly in `out` for a clip, and looks no deeper.
+                None => paths.claim(&name.replace('/', "_"), ""),
+            };
+            let one = |&id: &u32| target(out.join(path(&dataset[id].name)), &[id]);
+            return Ok(clips.iter().map(one).collect());
         }
-    }
+        (_, None) => "this format makes a folder for each clip; name a folder".into(),
+        (Some(given), Some(extension)) if given != extension => {
+            format!("this format's files end in .{extension}; change the ending")
+        }
+        _ if count > 1 && !format.is_none_or(Format::is_pack) => {
+            format!("such a file holds one clip, and there are {count}; name a folder")
+        }
+        _ => return Ok(vec![target(out.into(), clips)]),
+    };
+    Err(Error::io(message!("{}: {why}", Flag::Out.text(out.display()))))
 }
 
-impl<'a> Targets<'a> {
-    /// One file if `out` has a motion file's extension, and otherwise one target for each clip.
-    pub fn new(out: &Path, output: Output<'a>, dataset: &Dataset) -> Result<Self> {
-        let clips = dataset.source_order();
-        let extension = output.extension();
-        let Some(given) = file_extension(out) else {
-            let mut paths = Paths::default();
-            let target = |&id: &u32| {
-                let name = &dataset[id].name;
-                let path = match extension {
-                    Some(extension) => paths.claim(name, &format!(".{extension}")),
-                    // SONIC takes each folder directly in `out` for a clip, and looks no deeper.
-                    None => paths.claim(&name.replace('/', "_"), ""),
-                };
-                output.target(out.join(path), vec![id])
-            };
-            let list = clips.iter().map(target).collect();
-            return Ok(Self { folder: out.into(), list, output, is_folder: true });
-        };
-        let refusal =
-            |why: String| Err(Error::io(message!("{}: {why}", Flag::Out.text(out.display()))));
-        let Some(extension) = extension else {
-            return refusal("this format makes a folder for each clip; name a folder".into());
-        };
-        if given != extension {
-            return refusal(format!("this format's files end in .{extension}; change the ending"));
+/// Refuses targets that a later scan of the import's folders would find, since each clip would then
+/// be read twice. A scan passes over hidden folders.
+pub fn check_outside(targets: &[Target], import: &Import) -> Result<()> {
+    let found = import.report.plan.files.iter().filter(|file| file.origin == Origin::Found);
+    let named = import.spec.paths().filter(|source| source.is_dir());
+    let scanned = named.chain(found.filter_map(|file| file.path.parent()));
+    let scanned: HashSet<PathBuf> = scanned.unique().map(resolved).collect();
+    let is_hidden =
+        |path: &Path| path.file_name().is_some_and(|it| it.as_bytes().starts_with(b"."));
+    for folder in targets.iter().flat_map(|target| target.path.parent()).unique().map(resolved) {
+        let reached = folder.ancestors().find(|it| scanned.contains(*it) || is_hidden(it));
+        if let Some(source) = reached.filter(|it| scanned.contains(*it)) {
+            return Err(Error::io(message!(
+                "{} would write in the source folder {}, whose clips would then be read twice; \
+                 choose an {} outside it (nothing was written)",
+                Flag::Out,
+                source.display(),
+                Flag::Out
+            )));
         }
-        if clips.len() > 1 && !output.holds_several_clips() {
-            let count = clips.len();
-            return refusal(format!(
-                "such a file holds one clip, and there are {count}; name a folder"
-            ));
-        }
-        let list = vec![output.target(out.into(), clips.into())];
-        Ok(Self { folder: out.parent().unwrap_or(out).into(), list, output, is_folder: false })
     }
-
-    /// Refuses targets that a later scan of these source folders would find, since each clip would
-    /// then be read twice. A scan passes over hidden folders.
-    pub(super) fn check_outside(&self, source_folders: BTreeSet<&Path>) -> Result<()> {
-        let sources: HashSet<PathBuf> = source_folders.into_iter().map(resolved).collect();
-        let folders: BTreeSet<&Path> = self.list.iter().flat_map(|it| it.path.parent()).collect();
-        for folder in folders.into_iter().map(resolved) {
-            let is_hidden = |path: &&Path| {
-                path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-            };
-            let reached = folder.ancestors().find(|it| sources.contains(*it) || is_hidden(it));
-            if let Some(source) = reached.filter(|it| sources.contains(*it)) {
-                return Err(Error::io(message!(
-                    "{} would write in the source folder {}, whose clips would then be read \
-                     twice; choose an {} outside it (nothing was written)",
-                    Flag::Out,
-                    source.display(),
-                    Flag::Out
-                )));
-            }
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// The absolute path with no links or `..` in it. Its last parts need not exist.
@@ -146,7 +103,78 @@ fn resolved(path: &Path) -> PathBuf {
 
 /// The extension of the file that `out` names, or `None` if it names a folder.
 fn file_extension(out: &Path) -> Option<&'static str> {
-    let is_folder = out.is_dir() || out.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let is_folder = out.is_dir() || out.as_os_str().as_bytes().ends_with(b"/");
     let given = out.extension().filter(|_| !is_folder)?;
     EXTENSIONS.into_iter().find(|known| given.eq_ignore_ascii_case(known))
+}
+
+/// The paths given out so far, in lower case, since some file systems ignore case.
+#[derive(Default)]
+struct Paths {
+    files: HashSet<String>,
+    folders: HashSet<String>,
+}
+
+impl Paths {
+    /// Turns a clip's name, which may be anything that a pickle held, into a relative path that no
+    /// earlier clip has, as a file or as a folder.
+    fn claim(&mut self, name: &str, ending: &str) -> PathBuf {
+        let parts = name.split('/').filter(|part| !["", "."].contains(part));
+        let mut parts: Vec<String> = parts.map(plain).collect();
+        let stem = parts.pop().unwrap_or_else(|| "clip".into());
+        let mut path = String::new();
+        for folder in parts {
+            path = first_free(&(path + &folder), "", |path| !self.files.contains(path));
+            self.folders.insert(path.to_lowercase());
+            path.push('/');
+        }
+        let is_free = |path: &str| !self.files.contains(path) && !self.folders.contains(path);
+        let path = first_free(&(path + &stem), ending, is_free);
+        self.files.insert(path.to_lowercase());
+        path.into()
+    }
+}
+
+/// Makes one part of a path that is neither hidden, nor `..`, nor too long.
+fn plain(part: &str) -> String {
+    let visible = part.trim_start_matches('.');
+    let mut plain = "_".repeat(part.len() - visible.len());
+    plain += &visible.replace(|it: char| it.is_control() || it == '\\', "_");
+    plain.truncate(plain.floor_char_boundary(MAX_PART_BYTES));
+    plain
+}
+
+fn first_free(stem: &str, ending: &str, is_free: impl Fn(&str) -> bool) -> String {
+    let mut path = format!("{stem}{ending}");
+    let mut number = 1;
+    while !is_free(&path.to_lowercase()) {
+        number += 1;
+        path = format!("{stem}-{number}{ending}");
+    }
+    path
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_stay_inside_and_apart() {
+        let mut paths = Paths::default();
+        let long = "é".repeat(200);
+        let shortened = "é".repeat(115) + ".npz";
+        for (name, path) in [
+            ("dance/waltz v1.2", "dance/waltz v1.2.npz"),
+            ("pack//home/me/walk", "pack/home/me/walk.npz"),
+            ("/pack/./home/me/Walk/", "pack/home/me/Walk-2.npz"),
+            ("../../.up\\\0", "__/__/_up__.npz"),
+            ("/", "clip.npz"),
+            ("clip.npz/inner", "clip.npz-2/inner.npz"),
+            ("run.npz/inner", "run.npz/inner.npz"),
+            ("run", "run-2.npz"),
+            (&long, &shortened),
+        ] {
+            assert_eq!(paths.claim(name, ".npz"), PathBuf::from(path));
+        }
+    }
 }

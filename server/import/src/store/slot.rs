@@ -9,7 +9,6 @@
 //!
 //! Only their owner may read the files, since the sources may be private.
 
-use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, IsTerminal, Read};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
@@ -17,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use itertools::Itertools;
 use motiondeck_cache::fork::CloseOnFork;
 
 use crate::stamp::Inode;
@@ -52,10 +52,6 @@ impl Slot {
         (is_key && is_part).then(|| Self(path.with_extension("")))
     }
 
-    pub fn name(&self) -> &OsStr {
-        self.0.file_name().unwrap_or_default()
-    }
-
     pub fn deck(&self) -> PathBuf {
         self.0.with_extension("deck")
     }
@@ -80,7 +76,11 @@ impl Slot {
 
     /// Opens the `.deck`, which counts as in use until the file is closed. A read-only store will do.
     pub fn open(&self) -> io::Result<File> {
-        self.close_default_store_to_others();
+        // The default store may hold files from a release that let every user read them. A folder
+        // that the user named is theirs to set.
+        if super::default_folder().is_ok_and(|default| default == self.folder()) {
+            let _ = fs::set_permissions(self.folder(), Permissions::from_mode(FOLDER_MODE));
+        }
         let file = File::open(self.deck())?;
         let _ = file.lock_shared();
         self.touch();
@@ -91,46 +91,50 @@ impl Slot {
         self.0.parent().unwrap_or(&self.0)
     }
 
-    /// The default store may hold files from a release that let every user read them. A folder that
-    /// the user named is theirs to set.
-    fn close_default_store_to_others(&self) {
-        if super::default_folder().is_ok_and(|default| default == self.folder()) {
-            let _ = fs::set_permissions(self.folder(), Permissions::from_mode(FOLDER_MODE));
-        }
-    }
-
     fn touch(&self) {
         let _ = File::open(self.lock_path()).and_then(|lock| lock.set_modified(SystemTime::now()));
     }
 
     /// Waits for the right to write the slot, and labels it.
-    pub fn lock(&self, sources: &[impl AsRef<Path>]) -> io::Result<WriteLock<'_>> {
+    pub fn lock(&self, sources: &[impl AsRef<Path>]) -> io::Result<Lock> {
         let lock = loop {
             DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(self.folder())?;
             let lock = Lock::open(&self.lock_path(), true)?;
             // This line stands in for the progress bar, so only a terminal gets it.
             if io::stderr().is_terminal() && lock.0.try_lock().is_err() {
-                let deck = self.deck();
-                log::info!("waiting: another process is writing {}", deck.display());
+                log::info!("waiting: another process is writing {}", self.deck().display());
             }
             lock.0.lock()?;
-            // The lock's last holder may have removed its file.
-            if Inode::of(self.lock_path()) == Inode::of_file(&lock.0) {
+            if self.is_locked_by(&lock) {
                 break lock;
             }
         };
         if self.label().is_none() {
-            let line = |source: &dyn AsRef<Path>| format!("{}\n", source.as_ref().display());
-            let label = HEADING.to_owned() + &String::from_iter(sources.iter().map(|it| line(it)));
-            lock.0.write_all_at(label.as_bytes(), 0)?;
+            let sources = sources.iter().map(|source| source.as_ref().display()).join("\n");
+            lock.0.write_all_at(format!("{HEADING}{sources}\n").as_bytes(), 0)?;
         }
-        Ok(WriteLock { slot: self, _lock: lock })
+        Ok(lock)
+    }
+
+    /// Makes the file for the next `.deck`. Its name is fixed, so a crash leaves at most one.
+    pub fn start(&self, lock: Lock) -> io::Result<PendingFile<'_>> {
+        let _ = fs::remove_file(self.pending_path());
+        let mut options = File::options();
+        options.read(true).write(true).create_new(true).mode(FILE_MODE);
+        let file = options.open(self.pending_path())?;
+        let _ = file.lock_shared();
+        Ok(PendingFile { file: Arc::new(file), slot: self, _lock: lock })
     }
 
     /// Keeps other writers and removers out. `None` if one is at work.
     pub(super) fn try_lock(&self, create: bool) -> io::Result<Option<Lock>> {
         let lock = Lock::open(&self.lock_path(), create)?.try_take()?;
-        Ok(lock.filter(|lock| Inode::of(self.lock_path()) == Inode::of_file(&lock.0)))
+        Ok(lock.filter(|lock| self.is_locked_by(lock)))
+    }
+
+    /// False if the lock's last holder has removed its file.
+    fn is_locked_by(&self, lock: &Lock) -> bool {
+        Inode::of(self.lock_path()) == Inode::of_file(&lock.0)
     }
 
     /// Keeps readers out. `None` if there is one.
@@ -140,7 +144,7 @@ impl Slot {
 }
 
 /// A file lock that lasts until it is dropped or the process dies. A forked child does not keep it.
-pub(super) struct Lock(CloseOnFork<File>);
+pub struct Lock(CloseOnFork<File>);
 
 impl Lock {
     /// NFS locks only what is open for writing. On a read-only disk, a lock can still be tested.
@@ -169,38 +173,17 @@ impl Drop for Lock {
     }
 }
 
-/// The right to write a slot.
-pub struct WriteLock<'a> {
+/// A slot's next `.deck`, which is removed unless it is committed.
+pub struct PendingFile<'a> {
+    pub file: Arc<File>,
     slot: &'a Slot,
     _lock: Lock,
 }
 
-impl<'a> WriteLock<'a> {
-    /// Makes the file for the next `.deck`. Its name is fixed, so a crash leaves at most one.
-    pub fn start(self) -> io::Result<PendingFile<'a>> {
-        let _ = fs::remove_file(self.slot.pending_path());
-        let mut options = File::options();
-        options.read(true).write(true).create_new(true).mode(FILE_MODE);
-        let file = options.open(self.slot.pending_path())?;
-        let _ = file.lock_shared();
-        Ok(PendingFile { file: Arc::new(file), lock: self })
-    }
-}
-
-/// A slot's next `.deck`, which is removed unless it is committed.
-pub struct PendingFile<'a> {
-    file: Arc<File>,
-    lock: WriteLock<'a>,
-}
-
 impl PendingFile<'_> {
-    pub fn file(&self) -> &Arc<File> {
-        &self.file
-    }
-
     /// Replaces the slot's `.deck` in one step, unless the store was deleted meanwhile.
     pub fn commit(self) -> io::Result<()> {
-        let slot = self.lock.slot;
+        let slot = self.slot;
         slot.touch();
         match self.is_in_place().then(|| fs::rename(slot.pending_path(), slot.deck())) {
             Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => Err(error),
@@ -209,14 +192,14 @@ impl PendingFile<'_> {
     }
 
     fn is_in_place(&self) -> bool {
-        Inode::of(self.lock.slot.pending_path()) == Inode::of_file(&self.file)
+        Inode::of(self.slot.pending_path()) == Inode::of_file(&self.file)
     }
 }
 
 impl Drop for PendingFile<'_> {
     fn drop(&mut self) {
         if self.is_in_place() {
-            let _ = fs::remove_file(self.lock.slot.pending_path());
+            let _ = fs::remove_file(self.slot.pending_path());
         }
     }
 }
