@@ -36,7 +36,7 @@ pub type Lazy<T> = LazyCell<Result<T>, Box<dyn FnOnce() -> Result<T>>>;
 pub struct Span {
     source: Rc<Source>,
     start: u64,
-    len: u64,
+    pub len: u64,
 }
 
 enum Source {
@@ -66,10 +66,6 @@ impl Span {
     /// The `len` bytes that `read` returns. It is called at their first use.
     pub fn lazy(len: u64, read: impl FnOnce() -> Result<Self> + 'static) -> Self {
         Self { source: Rc::new(Source::Lazy(Lazy::new(Box::new(read)))), start: 0, len }
-    }
-
-    pub fn len(&self) -> u64 {
-        self.len
     }
 
     pub fn slice(&self, start: u64, len: u64) -> Result<Self> {
@@ -108,7 +104,7 @@ const MAX_WINDOW: u64 = 256 << 10;
 /// Reads a [`Span`] from front to back, and can step over data without reading it.
 pub struct Cursor<'a> {
     span: &'a Span,
-    position: u64,
+    pub position: u64,
     window: Cow<'a, [u8]>,
     window_start: u64,
 }
@@ -118,12 +114,8 @@ impl<'a> Cursor<'a> {
         Self { span, position: 0, window: Cow::Borrowed(&[]), window_start: 0 }
     }
 
-    pub fn position(&self) -> u64 {
-        self.position
-    }
-
     pub fn remaining(&self) -> u64 {
-        self.span.len().saturating_sub(self.position)
+        self.span.len.saturating_sub(self.position)
     }
 
     /// The next bytes: at least `count` of them, or all that remain.
@@ -173,7 +165,7 @@ impl<'a> Cursor<'a> {
 
     #[cold]
     fn refill(&mut self, count: u64) -> Result<()> {
-        let start = self.position.min(self.span.len());
+        let start = self.position.min(self.span.len);
         let window_end = self.window_start + self.window.len() as u64;
         let in_sequence = (self.window_start..=window_end).contains(&start);
         let grown = if in_sequence { 2 * self.window.len() as u64 } else { 0 };
@@ -206,7 +198,7 @@ impl Seek for Cursor<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let position = match to {
             SeekFrom::Start(position) => Some(position),
-            SeekFrom::End(offset) => self.span.len().checked_add_signed(offset),
+            SeekFrom::End(offset) => self.span.len.checked_add_signed(offset),
             SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
         };
         self.position = position.ok_or(io::ErrorKind::InvalidInput)?;

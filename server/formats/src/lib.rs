@@ -16,7 +16,6 @@ mod error;
 mod fit;
 mod folder;
 mod human;
-mod keys;
 mod manifest;
 mod model;
 mod motion;
@@ -34,11 +33,10 @@ pub use motiondeck_shared::options::{JointOrder, UpAxis};
 pub use crate::container::walk::walk;
 pub use crate::context::{Sink, SourceClip};
 pub use crate::folder::{companions, is_stray, names_its_folder};
-pub use crate::keys::Keys;
 pub use crate::manifest::{Manifest, ManifestEntry, OptionKeys, read_manifest, write_manifest};
 pub use crate::model::Model;
 pub use crate::motion::{Summary, read_motions};
-pub use crate::options::{OptionUse, POSE_AA, ReadOptions};
+pub use crate::options::{Keys, OptionUse, POSE_AA, ReadOptions};
 
 /// The readers' version. Raise it whenever a file would read differently, so that stores are
 /// rebuilt.

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::str::FromStr;
 
 use motiondeck_shared::clip::Layout;
-use motiondeck_shared::error::Flag;
 use motiondeck_shared::options::{JointOrder, UpAxis};
 use motiondeck_shared::query::QuatOrder;
 use serde::{Deserialize, Serialize};
 
-use crate::keys::Keys;
+use crate::error::{Error, Flag, Result, bail, quote};
 use crate::model::Model;
 
 /// The channel that [`ReadOptions::for_phc`] adds.
@@ -66,4 +66,37 @@ pub struct ReadOptions<'a> {
     pub as_stored: bool,
     /// A folder on disk, for unpacking what is too large for memory. The default is the system's.
     pub scratch: Option<&'a Path>,
+}
+
+/// `--keys`: where a file of no known format keeps a clip's arrays.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Keys {
+    /// An array each for the root's position, its quaternion and the joint values.
+    Parts([String; 3]),
+    /// One array whose rows are root position, root quaternion and joint values.
+    Qpos(String),
+}
+
+impl FromStr for Keys {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let pairs = text.split(',').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        let mut pairs = Vec::from_iter(pairs.map(|(part, key)| (part.trim(), key.trim())));
+        pairs.sort_unstable();
+        let usage = "give `root_pos=KEY,root_rot=KEY,dof_pos=KEY` or `qpos=KEY`";
+        match pairs[..] {
+            _ if let Some((part, _)) = pairs.iter().find(|(_, key)| key.is_empty()) => {
+                bail!("{} needs exactly one key; {usage}", quote(part))
+            }
+            [("qpos", key)] => Ok(Self::Qpos(key.into())),
+            [("dof_pos", dof_pos), ("root_pos", root_pos), ("root_rot", root_rot)] => {
+                Ok(Self::Parts([root_pos, root_rot, dof_pos].map(String::from)))
+            }
+            _ => {
+                let parts = Vec::from_iter(pairs.iter().map(|(part, _)| *part));
+                bail!("it has keys for {}; {usage}", quote(&parts.join(", ")))
+            }
+        }
+    }
 }

@@ -143,11 +143,11 @@ fn unpack(raw: Span, deflated: bool, size: u64, checksum: u32, budget: &Budget) 
         budget.unpack(DeflateDecoder::new(Cursor::new(&raw)).take(size))?
     } else {
         // Members may overlap, and each is read whole to verify it.
-        budget.decoded.spend(raw.len())?;
+        budget.decoded.spend(raw.len)?;
         raw
     };
     // torch can be told to leave checksums out.
-    if content.len() != size || (checksum != 0 && crc32(&content)? != checksum) {
+    if content.len != size || (checksum != 0 && crc32(&content)? != checksum) {
         bail!("its data does not match the zip's checksum; copy or download the file again");
     }
     Ok(content)
@@ -155,8 +155,8 @@ fn unpack(raw: Span, deflated: bool, size: u64, checksum: u32, budget: &Budget) 
 
 fn crc32(span: &Span) -> Result<u32> {
     let mut hasher = crc32fast::Hasher::new();
-    for start in (0..span.len()).step_by(CHUNK as usize) {
-        hasher.update(&span.bytes(start, CHUNK.min(span.len() - start))?);
+    for start in (0..span.len).step_by(CHUNK as usize) {
+        hasher.update(&span.bytes(start, CHUNK.min(span.len - start))?);
     }
     Ok(hasher.finalize())
 }

@@ -139,17 +139,12 @@ fn unpack_pickle(mut decoder: impl Read, budget: &Budget) -> Result<Span> {
     budget.unpack(head.chain(decoder))
 }
 
-// Refusals of formats that people keep motion in and that are not read.
-const FBX: &str = "it is an FBX file, which is not read; export its animation as BVH, for example \
-                   with Blender";
-const GLTF: &str = "it is a glTF file, which is not read; export its animation as BVH, for \
-                    example with Blender";
-const PARQUET: &str = "it is a Parquet file, which is not read; load it with pandas, and save \
-                       each clip's root position, root quaternion and joint angles as CSV";
-const AMC: &str = "it is an Acclaim AMC motion, which is not read; convert it and its ASF \
-                   skeleton to BVH, or use the BVH release of CMU's motions";
-const ASF: &str = "it is an Acclaim ASF skeleton, which is not read; convert it and its AMC \
-                   motions to BVH";
+/// The refusal for a format that people keep motion in and that is not read.
+fn not_read(what: &str, way_on: impl Into<Message>) -> Message {
+    message!("it is {what}, which is not read; {}", way_on.into())
+}
+
+const VIA_BVH: &str = "export its animation as BVH, for example with Blender";
 /// Acclaim's keywords follow a few lines of comments.
 const HEADER_LINES: usize = 32;
 
@@ -158,14 +153,17 @@ const HEADER_LINES: usize = 32;
 fn foreign_binary(head: &[u8]) -> Option<Message> {
     let is = |magic: &[u8]| head.starts_with(magic);
     Some(match head {
-        _ if is(b"Kaydara FBX Binary") => FBX.into(),
-        _ if is(b"glTF\x02\0\0\0") => GLTF.into(),
-        _ if is(b"\x89HDF\r\n\x1a\n") || is(b"MATLAB 7.3 MAT-file") => message!(
-            "it is an HDF5 file, which is not read; load it with h5py, save each clip's arrays \
-             with numpy.savez, and name them with {}",
-            Flag::Keys
+        _ if is(b"Kaydara FBX Binary") => not_read("an FBX file", VIA_BVH),
+        _ if is(b"glTF\x02\0\0\0") => not_read("a glTF file", VIA_BVH),
+        _ if is(b"\x89HDF\r\n\x1a\n") || is(b"MATLAB 7.3 MAT-file") => {
+            let fix = "load it with h5py, save each clip's arrays with numpy.savez";
+            not_read("an HDF5 file", message!("{fix}, and name them with {}", Flag::Keys))
+        }
+        _ if is(b"PAR1\x15") => not_read(
+            "a Parquet file",
+            "load it with pandas, and save each clip's root position, root quaternion and joint \
+             angles as CSV",
         ),
-        _ if is(b"PAR1\x15") => PARQUET.into(),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is compressed with zstd; decompress it first".into(),
         _ => return None,
     })
@@ -177,15 +175,17 @@ fn foreign_text(text: &str) -> Option<Error> {
         |start| text.lines().take(HEADER_LINES).any(|line| line.trim_start().starts_with(start));
     let has_key = |key| text.trim_start().starts_with('{') && text.contains(key);
     if has_line("; FBX ") || has_line("FBXHeaderExtension:") {
-        Some(Error::format(FBX))
+        Some(Error::Format(not_read("an FBX file", VIA_BVH)))
     } else if has_line(":FULLY-SPECIFIED") {
-        Some(Error::format(AMC))
+        let fix = "convert it and its ASF skeleton to BVH, or use the BVH release of CMU's motions";
+        Some(Error::Format(not_read("an Acclaim AMC motion", fix)))
     } else if has_line(":units") && text.contains(":bonedata") {
-        Some(Error::NoMotion(ASF.into()))
+        let fix = "convert it and its AMC motions to BVH";
+        Some(Error::NoMotion(not_read("an Acclaim ASF skeleton", fix)))
     } else if has_key("\"accessors\"") && has_key("\"asset\"") {
         // With no animation it is a mesh, which a folder scan passes over.
-        let is_motion = has_key("\"animations\"");
-        Some(if is_motion { Error::format(GLTF) } else { Error::NoMotion(GLTF.into()) })
+        let kind = if has_key("\"animations\"") { Error::Format } else { Error::NoMotion };
+        Some(kind(not_read("a glTF file", VIA_BVH)))
     } else {
         None
     }

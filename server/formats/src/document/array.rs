@@ -89,7 +89,7 @@ pub struct Array {
 impl Array {
     /// Returns `None` if the layout reaches past the data.
     pub fn new(layout: Layout, data: Span) -> Option<Self> {
-        (layout.bytes() <= data.len()).then_some(Self { layout, data })
+        (layout.bytes() <= data.len).then_some(Self { layout, data })
     }
 
     /// Another view of the same data, which starts `offset` of its own elements in.

@@ -148,8 +148,8 @@ impl<'a> Item<'a> {
     pub fn text(self) -> Option<&'a str> {
         match self.object()? {
             Object::Text(text) => Some(text),
-            Object::Bytes(bytes) if bytes.len() <= MAX_SHORT_BYTES => {
-                let Ok(Cow::Borrowed(bytes)) = bytes.bytes(0, bytes.len()) else { return None };
+            Object::Bytes(bytes) if bytes.len <= MAX_SHORT_BYTES => {
+                let Ok(Cow::Borrowed(bytes)) = bytes.bytes(0, bytes.len) else { return None };
                 str::from_utf8(bytes).ok()
             }
             _ => None,

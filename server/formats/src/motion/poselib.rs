@@ -161,7 +161,7 @@ struct Tree {
     skeleton: Skeleton,
     /// For each body, its column in the file's arrays. Trees from FBX are not depth first.
     columns: Vec<usize>,
-    /// Whether the skeleton is too large to be in metres.
+    /// Whether it is too large to be in metres. Motion for a simulator is in metres, with Z up.
     is_from_fbx: bool,
     /// Metres in one of the file's units.
     scale: f32,
@@ -169,8 +169,7 @@ struct Tree {
 }
 
 impl Tree {
-    /// Reads `skeleton_tree`. Motion for a simulator is in metres with Z up, so `up` applies only
-    /// to a file straight from FBX.
+    /// Reads `skeleton_tree`, in which `up` points up.
     fn read(tree: Item, up: UpAxis, context: &mut Context) -> Result<Self> {
         let names = tree.names("node_names")?.unwrap_or_default();
         if !(1..=MAX_BODIES).contains(&names.len()) {
@@ -190,8 +189,14 @@ impl Tree {
         let parent = |column: usize| columns.iter().position(|&at| Some(at) == parents[column]);
         let bones: Vec<_> = columns.iter().map(|&at| (parent(at), offsets[at].length())).collect();
         let is_from_fbx = span(&bones) > LARGEST_SPAN;
-        let (scale, up) =
-            if is_from_fbx { (scale(span(&bones), &names, context), up) } else { (1.0, UpAxis::Z) };
+        let mut scale = 1.0;
+        if is_from_fbx {
+            let names: Vec<&str> = names.iter().map(String::as_str).collect();
+            let cause =
+                "its skeleton is too large to be in metres, as in a file not yet retargeted";
+            let note = |_, units: &str| Some(format!("{cause}; inferred {units}"));
+            scale = choose_scale(span(&bones), &names, context, note) as f32;
+        }
         let body = |&column: &usize| {
             let name = names[column].clone();
             let parent = parent(column);
@@ -216,11 +221,4 @@ impl Tree {
         let gap = gaps.fold(0.0, f32::max);
         is_same_tree.then_some((same, gap))
     }
-}
-
-fn scale(span: f32, names: &[String], context: &mut Context) -> f32 {
-    let names: Vec<&str> = names.iter().map(String::as_str).collect();
-    let cause = "its skeleton is too large to be in metres, as in a file not yet retargeted";
-    choose_scale(span, &names, context, |_, units| Some(format!("{cause}; inferred {units}")))
-        as f32
 }

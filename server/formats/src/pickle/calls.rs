@@ -16,6 +16,7 @@ impl Machine<'_, '_> {
         let first = arguments.element(0);
         let argument = |index| arguments.element(index).map_or(Value::None, |item| item.value);
         let name = self.document.item(callee).global().unwrap_or_default();
+        let is_loop_mode = |class: &str| class.ends_with(".LoopMode");
         // numpy 2 renamed `core`.
         let in_core = name.strip_prefix("numpy.core.").or(name.strip_prefix("numpy._core."));
         let object = match in_core.unwrap_or(name) {
@@ -37,7 +38,7 @@ impl Machine<'_, '_> {
             // The storage of a tensor in a plain pickle is a legacy file of its own.
             "torch.storage._load_from_bytes" if let Some(file) = first.and_then(bytes) => {
                 // The same bytes may be loaded again and again.
-                self.document.budget.decoded.spend(file.len())?;
+                self.document.budget.decoded.spend(file.len)?;
                 return torch::read_legacy(&mut Cursor::new(&file), self.document, self.depth + 1);
             }
             "collections.OrderedDict" => Some(Object::Dict(pairs(first, &self.document.budget)?)),
@@ -85,7 +86,10 @@ impl Machine<'_, '_> {
     fn inline_array(&mut self, state: Value) -> Result<Option<Object>> {
         let item = self.document.item(state);
         let is_padded = item.has("numpy_array_alignment_bytes");
-        let Some(layout) = wrapped_layout(item) else { return Ok(None) };
+        let fortran = item.field("order").and_then(Item::text) == Some("F");
+        let Some(layout) = layout(item.field("shape"), item.field("dtype"), fortran) else {
+            return Ok(None);
+        };
         // Nothing else refers to the state, which in a file of many clips is most of the memory.
         self.document.replace(state, Object::Opaque(Value::None))?;
         if layout.dtype.holds_objects {
@@ -93,15 +97,12 @@ impl Machine<'_, '_> {
             return Ok(Some(Object::Boxed(self.document.item(array).value)));
         }
         if is_padded {
-            self.counted::<1>()?;
+            let padding = self.input.unsigned::<1>()?;
+            self.input.span(padding)?;
         }
         let data = self.input.span(layout.bytes())?;
         array(layout, data).transpose()
     }
-}
-
-fn is_loop_mode(class: &str) -> bool {
-    class.ends_with(".LoopMode")
 }
 
 /// The dict of an instance's attributes. With `__slots__`, its state is `(None, dict)`.
@@ -167,7 +168,7 @@ fn dtype_with_state(dtype: Dtype, state: Item) -> Dtype {
 /// Builds an array from its state, which is `(version, shape, dtype, is Fortran, data)`.
 fn array_from_state(state: Item) -> Option<Result<Object>> {
     let fortran = state.element(3)?.number()? != 0.0;
-    let layout = layout(state.element(1)?, state.element(2)?, fortran)?;
+    let layout = layout(state.element(1), state.element(2), fortran)?;
     let data = state.element(4)?;
     if !layout.dtype.holds_objects {
         return array(layout, bytes(data)?);
@@ -184,7 +185,7 @@ fn array_from_state(state: Item) -> Option<Result<Object>> {
 /// too for a transposed array.
 fn array_from_buffer(arguments: Item) -> Option<Result<Object>> {
     let order = arguments.element(3)?.text()?;
-    let stored = layout(arguments.element(2)?, arguments.element(1)?, order == "F")?;
+    let stored = layout(arguments.element(2), arguments.element(1), order == "F")?;
     let layout = match order {
         "C" | "F" => stored,
         _ => stored.transposed(&arguments.element(4)?.sizes()?)?,
@@ -194,22 +195,16 @@ fn array_from_buffer(arguments: Item) -> Option<Result<Object>> {
 
 /// Builds a numpy scalar from its arguments, `(dtype, data)`.
 fn scalar(arguments: Item) -> Option<Result<Object>> {
-    let dtype = dtype(arguments.element(0)?)?;
+    let &Object::Dtype(dtype) = arguments.element(0)?.object()? else { return None };
     if dtype.holds_objects {
         return Some(Ok(Object::Opaque(Value::None)));
     }
     array(Layout::dense(&[], dtype, false)?, bytes(arguments.element(1)?)?)
 }
 
-/// The layout in the state of joblib's `NumpyArrayWrapper`.
-fn wrapped_layout(state: Item) -> Option<Layout> {
-    let fortran = state.field("order").and_then(Item::text) == Some("F");
-    layout(state.field("shape")?, state.field("dtype")?, fortran)
-}
-
 fn array(layout: Layout, data: Span) -> Option<Result<Object>> {
     // An empty string is stored as one letter of padding.
-    let fits = data.len() == layout.bytes() || layout.dtype.bytes == 0;
+    let fits = data.len == layout.bytes() || layout.dtype.bytes == 0;
     Array::new(layout, data).filter(|_| fits).map(Object::of_array)
 }
 
@@ -218,11 +213,7 @@ fn bytes(item: Item) -> Option<Span> {
     Some(bytes.clone())
 }
 
-fn layout(shape: Item, element: Item, fortran: bool) -> Option<Layout> {
-    Layout::dense(&shape.sizes()?, dtype(element)?, fortran)
-}
-
-fn dtype(item: Item) -> Option<Dtype> {
-    let &Object::Dtype(dtype) = item.object()? else { return None };
-    Some(dtype)
+fn layout(shape: Option<Item>, dtype: Option<Item>, fortran: bool) -> Option<Layout> {
+    let &Object::Dtype(dtype) = dtype?.object()? else { return None };
+    Layout::dense(&shape?.sizes()?, dtype, fortran)
 }

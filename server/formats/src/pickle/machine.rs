@@ -4,7 +4,7 @@ use std::io::{BufRead, Read};
 
 use super::op;
 use super::torch::{self, Storages};
-use crate::bytes::{Cursor, MAX_SHORT_BYTES, Span, stream_error, truncated};
+use crate::bytes::{Cursor, MAX_SHORT_BYTES, stream_error, truncated};
 use crate::document::{Document, MAX_TEXT_BYTES, Object, Value};
 use crate::error::{Error, Result};
 
@@ -51,7 +51,7 @@ impl Machine<'_, '_> {
     pub fn damaged(&self, cause: &str) -> Error {
         Error::format(format!(
             "the pickle is damaged at byte {} ({cause}); copy or export it again",
-            self.input.position()
+            self.input.position
         ))
     }
 
@@ -69,8 +69,7 @@ impl Machine<'_, '_> {
             }
             op::BUILD => {
                 let state = self.pop()?;
-                let target = self.top()?;
-                self.build(target, state)?;
+                self.build(self.top()?, state)?;
             }
             _ => {
                 let value = self.value(opcode)?;
@@ -101,7 +100,7 @@ impl Machine<'_, '_> {
                 long(self.input.next(count as usize)?)
             }
             // Over 255 bytes long, which no float holds.
-            op::LONG4 => self.counted::<4>().map(|_| Value::Float(f64::NAN))?,
+            op::LONG4 => self.bytes::<4>().map(|_| Value::Float(f64::NAN))?,
             op::DUP => self.top()?,
             op::GET | op::BINGET | op::LONG_BINGET => {
                 let key = self.memo_key(opcode)?;
@@ -127,7 +126,10 @@ impl Machine<'_, '_> {
     fn object(&mut self, opcode: u8) -> Result<Object> {
         Ok(match opcode {
             op::UNICODE => self.escaped_text()?,
-            op::STRING => self.escaped_bytes()?,
+            op::STRING => match unescape_string(&self.raw_line()?) {
+                Some(bytes) => Object::Bytes(self.document.budget.unpack(&bytes[..])?),
+                None => return Err(self.damaged("bad text")),
+            },
             op::SHORT_BINUNICODE => self.text::<1>()?,
             op::BINUNICODE => self.text::<4>()?,
             op::BINUNICODE8 => self.text::<8>()?,
@@ -170,12 +172,6 @@ impl Machine<'_, '_> {
         })
     }
 
-    /// Steps over bytes that follow their count, which is `N` bytes wide.
-    pub fn counted<const N: usize>(&mut self) -> Result<Span> {
-        let count = self.input.unsigned::<N>()?;
-        self.input.span(count)
-    }
-
     /// Reads counted text. It may hold lone surrogates, as names made from undecodable paths do.
     fn text<const N: usize>(&mut self) -> Result<Object> {
         let count = self.input.unsigned::<N>()?;
@@ -204,11 +200,6 @@ impl Machine<'_, '_> {
             return self.document.budget.unpack(text.as_bytes()).map(Object::LongText);
         }
         Ok(Object::Text(text.into()))
-    }
-
-    fn escaped_bytes(&mut self) -> Result<Object> {
-        let bytes = unescape_string(&self.raw_line()?).ok_or_else(|| self.damaged("bad text"))?;
-        self.document.budget.unpack(&bytes[..]).map(Object::Bytes)
     }
 
     /// Reads a line that may hold a whole array, as far as the budget allows.

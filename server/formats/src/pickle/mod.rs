@@ -47,7 +47,7 @@ pub fn read_with_storages(span: &Span, budget: &Rc<Budget>, find: Storages) -> R
             bail!(
                 "more data follows the pickle's end at byte {}; save all clips in one dict, with \
                  one call to dump",
-                input.position()
+                input.position
             );
         }
         Ok(root)

@@ -8,7 +8,7 @@ use std::ops::Range;
 use glam::{Quat, Vec3};
 
 use self::parse::{Bvh, Node};
-use self::rig::{Rig, add_offsets, compose};
+use self::rig::compose;
 use crate::context::Context;
 use crate::error::Result;
 use crate::human::{choose_scale, choose_up, rate_of, span};
@@ -24,15 +24,16 @@ pub fn read(text: &str, context: &mut Context) -> Result<Option<SourceClip>> {
         );
     }
 
-    add_offsets(&mut bvh, &mut context.notes);
-    let rig = Rig::new(&bvh, &mut context.notes);
-    let span = rig_span(&rig);
+    bvh.rig(&mut context.notes);
+    let bones = bvh.nodes.iter().map(|node| (node.parent, node.rest.length()));
+    let tips = bvh.nodes.iter().enumerate().map(|(index, node)| (Some(index), node.tip.length()));
+    let span = span(&bones.chain(tips).collect::<Vec<_>>());
     let scale = scale(&bvh, span, context) as f32;
-    let inferred = likeliest_up(&rig, FLOOR * span);
+    let inferred = likeliest_up(&bvh, FLOOR * span);
     let note = format!("BVH declares no up axis; inferred {inferred:?} from the motion");
     let up = choose_up(inferred, context, (inferred != UpAxis::Y).then_some(note));
-    let skeleton = rig.skeleton(scale, up)?.into();
-    Ok(Some(SourceClip { skeleton, robot: None, motion: rig.motion(scale, up, fps), weight: None }))
+    let skeleton = bvh.skeleton(scale, up)?.into();
+    Ok(Some(SourceClip { skeleton, robot: None, motion: bvh.motion(scale, up, fps), weight: None }))
 }
 
 /// Whether nearly every angle starts at zero, and in the next frame many do not and some leap.
@@ -70,11 +71,11 @@ fn scale(bvh: &Bvh, span: f32, context: &mut Context) -> f64 {
 
 /// The axis along which the skeleton is tall and stays on a floor at zero. The rest pose and custom
 /// count too, and settle clips that lie down or float.
-fn likeliest_up(rig: &Rig, floor: f32) -> UpAxis {
-    let rows = rig.bvh.rows().step_by(rig.bvh.rows().len().div_ceil(FRAMES_LOOKED_AT));
-    let posed = |row| bounds(rig, |_, node| (node.position(row), node.rotation(row)));
+fn likeliest_up(bvh: &Bvh, floor: f32) -> UpAxis {
+    let rows = bvh.rows().step_by(bvh.rows().len().div_ceil(FRAMES_LOOKED_AT));
+    let posed = |row| bounds(bvh, |node| (node.position(row), node.rotation(row)));
     let boxes: Vec<[Vec3; 2]> = rows.map(posed).collect();
-    let [low, high] = bounds(rig, |index, _| (rig.bones[index].rest, Quat::IDENTITY));
+    let [low, high] = bounds(bvh, |node| (node.rest, Quat::IDENTITY));
     let at_rest = high - low;
 
     let likelihood = |axis: usize| {
@@ -93,33 +94,22 @@ fn likeliest_up(rig: &Rig, floor: f32) -> UpAxis {
             signs.iter().filter(|(is_seen, _)| *is_seen).map(|(_, odds)| odds).product();
         height * odds * [0.5, 2.0, 1.0][axis]
     };
-    let [x, y, z] = [0, 1, 2].map(likelihood);
-    if x > y.max(z) {
-        UpAxis::X
-    } else if z > y {
-        UpAxis::Z
-    } else {
-        UpAxis::Y
+    match [0, 1, 2].map(likelihood) {
+        [x, y, z] if x > y.max(z) => UpAxis::X,
+        [_, y, z] if z > y => UpAxis::Z,
+        _ => UpAxis::Y,
     }
-}
-
-/// The skeleton's span in the file's units, with its `End Site`s.
-fn rig_span(rig: &Rig) -> f32 {
-    let nodes = rig.bvh.nodes.iter();
-    let bones = nodes.clone().zip(&rig.bones).map(|(node, bone)| (node.parent, bone.rest.length()));
-    let tips = nodes.enumerate().map(|(index, node)| (Some(index), node.tip.length()));
-    span(&bones.chain(tips).collect::<Vec<_>>())
 }
 
 /// The lowest and highest corners of a box around the joints and tips, given each joint's position
 /// and rotation in its parent.
-fn bounds(rig: &Rig, local: impl Fn(usize, &Node) -> (Vec3, Quat)) -> [Vec3; 2] {
+fn bounds(bvh: &Bvh, local: impl Fn(&Node) -> (Vec3, Quat)) -> [Vec3; 2] {
     let mut world: Vec<(Vec3, Quat)> = Vec::new();
     let mut low = Vec3::INFINITY;
     let mut high = Vec3::NEG_INFINITY;
-    for (index, node) in rig.bvh.nodes.iter().enumerate() {
+    for node in &bvh.nodes {
         let parent = node.parent.map_or(Default::default(), |parent| world[parent]);
-        let (pos, rot) = compose(parent, local(index, node));
+        let (pos, rot) = compose(parent, local(node));
         world.push((pos, rot));
         for point in [pos, pos + rot * node.tip] {
             low = low.min(point);

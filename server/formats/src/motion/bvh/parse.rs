@@ -21,6 +21,9 @@ pub struct Node {
     pub positions: Vec<(usize, usize)>,
     pub rotations: Vec<(usize, usize)>,
     pub scales: Vec<(usize, usize)>,
+    /// Its position in its parent at rest, and whether it leaves that. [`Bvh::rig`] sets them.
+    pub rest: Vec3,
+    pub slides: bool,
 }
 
 impl Node {
@@ -44,6 +47,8 @@ impl Node {
 #[derive(Default)]
 pub struct Bvh {
     pub nodes: Vec<Node>,
+    /// The node that is the skeleton's root. Those before it stand still above it.
+    pub root: usize,
     /// Seconds a frame, unless the file gives none or zero.
     pub frame_time: Option<f64>,
     /// How many channels there are, and their values frame after frame.
@@ -165,6 +170,7 @@ fn values(
 ) -> Result<Vec<f32>> {
     let mut values = Vec::new();
     let mut first_uneven = None;
+    let is_cut_number = |cell| format!("{cell}0").parse().is_ok_and(f64::is_finite);
     let is_blank = |line: &str| is_comment(line) || tokens.cells(line).next().is_none();
     let numbered = (tokens.line()..).zip(tokens.rest.lines());
     let mut lines = numbered.filter(|(_, line)| !is_blank(line)).peekable();
@@ -201,10 +207,6 @@ fn values(
     }
 }
 
-fn is_cut_number(cell: &str) -> bool {
-    format!("{cell}0").parse::<f64>().is_ok_and(f64::is_finite)
-}
-
 /// How many lines of title or comments may come before `HIERARCHY`.
 const MAX_LINES_BEFORE: usize = 64;
 
@@ -234,7 +236,11 @@ impl<'a> Tokens<'a> {
 
     /// Returns the next word, or nothing at the end. A brace is a word of its own.
     fn next(&mut self) -> &'a str {
-        self.skip_gaps();
+        self.rest = self.rest.trim_start_matches(|c| self.is_gap(c));
+        while is_comment(self.rest) {
+            let (_, below) = self.rest.split_once('\n').unwrap_or_default();
+            self.rest = below.trim_start_matches(|c| self.is_gap(c));
+        }
         let is_brace = |c| c == '{' || c == '}';
         let end = self.rest.find(|c| self.is_gap(c) || is_brace(c)).unwrap_or(self.rest.len());
         let word;
@@ -297,16 +303,6 @@ impl<'a> Tokens<'a> {
 
     fn is_gap(&self, c: char) -> bool {
         c.is_whitespace() || matches!(c, ':' | ';' | '"' | '\0') || c == ',' && !self.decimal_commas
-    }
-
-    fn skip_gaps(&mut self) {
-        loop {
-            self.rest = self.rest.trim_start_matches(|c| self.is_gap(c));
-            if !is_comment(self.rest) {
-                return;
-            }
-            self.rest = self.rest.split_once('\n').map_or("", |(_, after)| after);
-        }
     }
 }
 

@@ -14,100 +14,69 @@ use crate::human::span;
 /// The share of a skeleton's span that is only an exporter's rounding: 0.02 mm of a human.
 const STILL: f32 = 1e-5;
 
-pub struct Rig<'a> {
-    pub bvh: &'a Bvh,
-    /// A bone for each of the file's nodes.
-    pub bones: Vec<Bone>,
-    /// The node that is the skeleton's root. Those before it stand still above it.
-    root: usize,
-}
-
-#[derive(Default)]
-pub struct Bone {
-    /// The joint's position in its parent at rest. The root's is zero, so that one actor has one
-    /// skeleton.
-    pub rest: Vec3,
-    slides: bool,
-    turns: bool,
-}
-
-/// Position channels usually replace `OFFSET`, and always do on the root. Where the others are near
-/// zero, this adds `OFFSET` to them.
-pub fn add_offsets(bvh: &mut Bvh, notes: &mut Notes) {
-    let first = bvh.row(0);
-    let limbs = &bvh.nodes[1..];
-    let if_replaced: f32 =
-        limbs.iter().map(|node| node.position(first).distance(node.offset)).sum();
-    let shift = |node: &Node| -> Vec3 {
-        node.positions.iter().map(|&(column, axis)| Vec3::AXES[axis] * first[column]).sum()
-    };
-    if limbs.iter().map(|node| shift(node).length()).sum::<f32>() < if_replaced / 4.0 {
-        notes.add("its joints' position channels are near zero, so they were added to `OFFSET`");
-        for row in bvh.values.chunks_exact_mut(bvh.width) {
-            for node in limbs {
-                node.positions.iter().for_each(|&(column, axis)| row[column] += node.offset[axis]);
-            }
-        }
-    }
-}
-
-impl<'a> Rig<'a> {
-    pub fn new(bvh: &'a Bvh, notes: &mut Notes) -> Self {
-        let nodes = &bvh.nodes;
-        let mut scales = nodes.iter().flat_map(|node| &node.scales);
-        if scales.any(|&(column, _)| bvh.rows().any(|row| (row[column] - 1.0).abs() > 1e-3)) {
+impl Bvh {
+    /// Finds the root, each joint's position at rest, and which joints slide.
+    pub fn rig(&mut self, notes: &mut Notes) {
+        self.add_offsets(notes);
+        let mut scales = self.nodes.iter().flat_map(|node| &node.scales);
+        if scales.any(|&(column, _)| self.rows().any(|row| (row[column] - 1.0).abs() > 1e-3)) {
             notes.add("its scale channels are not used: bones keep their lengths");
         }
 
-        let length = |node: &Node| (node.parent, node.position(bvh.row(0)).length());
-        let tolerance = STILL * span(&nodes.iter().map(length).collect::<Vec<_>>());
-        let mut bones: Vec<Bone> = nodes.iter().map(|node| bone(bvh, node, tolerance)).collect();
-        // Many rigs hang the hips from joints that never move.
-        let markers = (0..nodes.len()).take_while(|&at| is_marker(bvh, at, tolerance)).count();
-        let root = if bones[markers].slides { markers } else { 0 };
-        bones[root] = Bone::default();
-        if root > 0 {
-            let [top, hips] = [0, root].map(|at| quote(&nodes[at].name));
-            notes.add(format!("{top} never moves, so it was left out and {hips} is the root"));
+        let length = |node: &Node| (node.parent, node.position(self.row(0)).length());
+        let tolerance = STILL * span(&self.nodes.iter().map(length).collect::<Vec<_>>());
+        for node in &mut self.nodes[1..] {
+            let first = node.position(&self.values[..self.width]);
+            let mut positions = self.values.chunks_exact(self.width).map(|row| node.position(row));
+            node.slides = !node.positions.is_empty()
+                && positions.any(|position| position.distance(first) > tolerance);
+            // `OFFSET` is the same in all of an actor's files, where the rows differ by rounding.
+            let keeps_offset = node.slides || first.distance(node.offset) <= tolerance;
+            node.rest = if keeps_offset { node.offset } else { first };
         }
-        Self { bvh, bones, root }
+
+        // Many rigs hang the hips from joints that never move.
+        let markers = (0..self.nodes.len()).take_while(|&at| self.is_marker(at, tolerance)).count();
+        if self.nodes[markers].slides {
+            let [top, hips] = [0, markers].map(|at| quote(&self.nodes[at].name));
+            notes.add(format!("{top} never moves, so it was left out and {hips} is the root"));
+            self.root = markers;
+            // A root rests at zero, so that one actor has one skeleton.
+            self.nodes[markers].rest = Vec3::ZERO;
+        }
     }
 
     pub fn skeleton(&self, scale: f32, up: UpAxis) -> Result<Skeleton> {
-        let body = |(node, bone): (&Node, &Bone)| {
+        let body = |node: &Node| {
+            let parent = node.parent.and_then(|parent| parent.checked_sub(self.root));
             let slide = |(axis, letter)| {
                 let dof = Dof::free(format!("{}_slide_{letter}", node.name));
                 Joint::Slide { dof, axis, reference: 0.0 }
             };
-            let slides = Vec3::AXES.into_iter().zip(['x', 'y', 'z']).filter(|_| bone.slides);
-            let ball = bone.turns.then(|| Joint::ball(&node.name));
-            Body {
-                name: node.name.clone(),
-                parent: node.parent.and_then(|parent| parent.checked_sub(self.root)),
-                // Adding zero turns -0 into 0, so that equal skeletons have equal bytes.
-                pos: z_up(up, bone.rest * scale) + Vec3::ZERO,
-                rot: Quat::IDENTITY,
-                com: None,
-                joints: slides.map(slide).chain(ball).collect(),
-            }
+            let slides = Vec3::AXES.into_iter().zip(['x', 'y', 'z']).filter(|_| node.slides);
+            let ball = (!node.rotations.is_empty()).then(|| Joint::ball(&node.name));
+            let joints = slides.map(slide).chain(ball).filter(|_| parent.is_some()).collect();
+            // Adding zero turns -0 into 0, so that equal skeletons have equal bytes.
+            let pos = z_up(up, node.rest * scale) + Vec3::ZERO;
+            Body { name: node.name.clone(), parent, pos, rot: Quat::IDENTITY, com: None, joints }
         };
-        Skeleton::new("bvh", self.bodies().map(body).collect())
+        Skeleton::new("bvh", self.nodes[self.root..].iter().map(body).collect())
     }
 
     pub fn motion(&self, scale: f32, up: UpAxis, fps: f64) -> Motion {
         let mut motion = Motion { fps, ..Motion::default() };
-        for row in self.bvh.rows() {
-            let local = |node: &Node| (node.position(row), node.rotation(row));
-            let below = self.bvh.nodes[1..=self.root].iter().map(local);
-            let (pos, rot) = below.fold(local(&self.bvh.nodes[0]), compose);
+        let (trunk, limbs) = self.nodes.split_at(self.root + 1);
+        for row in self.rows() {
+            let poses = trunk.iter().map(|node| (node.position(row), node.rotation(row)));
+            let (pos, rot) = poses.reduce(compose).unwrap_or_default();
             motion.root_pos.push(z_up(up, pos * scale));
             motion.root_rot.push(rotation_z_up(up, rot));
-            for (node, bone) in self.bodies() {
-                if bone.slides {
-                    let shift = z_up(up, (node.position(row) - bone.rest) * scale);
+            for node in limbs {
+                if node.slides {
+                    let shift = z_up(up, (node.position(row) - node.rest) * scale);
                     motion.dof_pos.extend(shift.to_array());
                 }
-                if bone.turns {
+                if !node.rotations.is_empty() {
                     motion.dof_pos.extend(log(rotation_z_up(up, node.rotation(row))).to_array());
                 }
             }
@@ -115,37 +84,39 @@ impl<'a> Rig<'a> {
         motion
     }
 
-    /// The nodes that become bodies.
-    fn bodies(&self) -> impl Iterator<Item = (&Node, &Bone)> {
-        self.bvh.nodes.iter().zip(&self.bones).skip(self.root)
+    /// Position channels usually replace `OFFSET`, and always do on the root. Where the others are
+    /// near zero, this adds `OFFSET` to them.
+    fn add_offsets(&mut self, notes: &mut Notes) {
+        let first = self.row(0);
+        let limbs = &self.nodes[1..];
+        let if_replaced: f32 = limbs.iter().map(|it| it.position(first).distance(it.offset)).sum();
+        let shift = |node: &Node| -> Vec3 {
+            node.positions.iter().map(|&(column, axis)| Vec3::AXES[axis] * first[column]).sum()
+        };
+        if limbs.iter().map(|node| shift(node).length()).sum::<f32>() < if_replaced / 4.0 {
+            notes
+                .add("its joints' position channels are near zero, so they were added to `OFFSET`");
+            for row in self.values.chunks_exact_mut(self.width) {
+                for node in limbs {
+                    node.positions.iter().for_each(|&(at, axis)| row[at] += node.offset[axis]);
+                }
+            }
+        }
+    }
+
+    /// Whether a node has one child and never moves.
+    fn is_marker(&self, index: usize, tolerance: f32) -> bool {
+        let node = &self.nodes[index];
+        let is_still = |row| {
+            node.position(row).distance(node.position(self.row(0))) <= tolerance
+                && node.rotation(row).abs_diff_eq(node.rotation(self.row(0)), STILL)
+        };
+        let children = self.nodes.iter().filter(|node| node.parent == Some(index));
+        children.count() == 1 && self.rows().all(is_still)
     }
 }
 
 /// A joint's pose in the world, from its parent's and its own in that.
 pub fn compose((pos, rot): (Vec3, Quat), (offset, turn): (Vec3, Quat)) -> (Vec3, Quat) {
     (pos + rot * offset, rot * turn)
-}
-
-/// Whether a node has one child and never moves.
-fn is_marker(bvh: &Bvh, index: usize, tolerance: f32) -> bool {
-    let node = &bvh.nodes[index];
-    let is_still = |row| {
-        node.position(row).distance(node.position(bvh.row(0))) <= tolerance
-            && node.rotation(row).abs_diff_eq(node.rotation(bvh.row(0)), STILL)
-    };
-    let children = bvh.nodes.iter().filter(|node| node.parent == Some(index));
-    children.count() == 1 && bvh.rows().all(is_still)
-}
-
-fn bone(bvh: &Bvh, node: &Node, tolerance: f32) -> Bone {
-    if node.parent.is_none() {
-        return Bone::default();
-    }
-    let first = node.position(bvh.row(0));
-    let is_away = |row| node.position(row).distance(first) > tolerance;
-    let slides = !node.positions.is_empty() && bvh.rows().any(is_away);
-    // `OFFSET` is the same in all of an actor's files, where the rows differ by rounding.
-    let keeps_offset = slides || first.distance(node.offset) <= tolerance;
-    let rest = if keeps_offset { node.offset } else { first };
-    Bone { rest, slides, turns: !node.rotations.is_empty() }
 }
