@@ -35,23 +35,23 @@ impl Fault {
 
     /// The fault's name in reports.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Floating => "floating",
-            Self::Penetration => "penetration",
-            Self::Skating => "skating",
-            Self::Teleport => "teleport",
-            Self::JointJump => "joint jump",
-            Self::JointLimit => "joint limit",
-        }
+        self.facts().0
     }
 
     /// The unit of the fault's value and threshold.
     pub fn unit(self) -> &'static str {
+        self.facts().2
+    }
+
+    /// The fault's name, its default threshold and its unit.
+    fn facts(self) -> (&'static str, f32, &'static str) {
         match self {
-            Self::Floating | Self::Penetration => "m",
-            Self::Skating | Self::Teleport => "m/s",
-            Self::JointJump => "rad/s",
-            Self::JointLimit => "rad",
+            Self::Floating => ("floating", 0.05, "m"),
+            Self::Penetration => ("penetration", 0.05, "m"),
+            Self::Skating => ("skating", 0.5, "m/s"),
+            Self::Teleport => ("teleport", 5.0, "m/s"),
+            Self::JointJump => ("joint jump", 15.0, "rad/s"),
+            Self::JointLimit => ("joint limit", 0.02, "rad"),
         }
     }
 }
@@ -89,14 +89,7 @@ pub struct Thresholds([f32; Fault::ALL.len()]);
 
 impl Default for Thresholds {
     fn default() -> Self {
-        Self(Fault::ALL.map(|fault| match fault {
-            Fault::Floating => 0.05,
-            Fault::Penetration => 0.05,
-            Fault::Skating => 0.5,
-            Fault::Teleport => 5.0,
-            Fault::JointJump => 15.0,
-            Fault::JointLimit => 0.02,
-        }))
+        Self(Fault::ALL.map(|fault| fault.facts().1))
     }
 }
 

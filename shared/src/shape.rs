@@ -4,31 +4,17 @@ use glam::{Quat, Vec3};
 use serde::{Deserialize, Serialize};
 
 /// A solid, centred on its origin. Round ones lie along Z. Sizes are in metres.
+///
+/// A mesh is one of [`Visuals::meshes`], about the origin that its file gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the names say it all")]
 pub enum Solid {
-    Sphere {
-        radius: f32,
-    },
-    Capsule {
-        radius: f32,
-        half_length: f32,
-    },
-    Cylinder {
-        radius: f32,
-        half_length: f32,
-    },
-    Box {
-        half_sizes: Vec3,
-    },
-    Ellipsoid {
-        radii: Vec3,
-    },
-    /// One of [`Visuals::meshes`], about the origin that its file gives it.
-    Mesh {
-        index: u32,
-        scale: Vec3,
-    },
+    Sphere { radius: f32 },
+    Capsule { radius: f32, half_length: f32 },
+    Cylinder { radius: f32, half_length: f32 },
+    Box { half_sizes: Vec3 },
+    Ellipsoid { radii: Vec3 },
+    Mesh { index: u32, scale: Vec3 },
 }
 
 /// A solid on a body.

@@ -107,9 +107,8 @@ pub struct Skeleton {
 impl Skeleton {
     /// Checks the tree's order, size, names and numbers.
     pub fn new(name: impl Into<String>, bodies: Vec<Body>) -> Result<Self, Error> {
-        let joints = bodies.iter().flat_map(|body| &body.joints);
-        let dof_count = joints.map(|joint| joint.dofs().len()).sum();
-        let skeleton = Self { name: name.into(), bodies, dof_count };
+        let mut skeleton = Self { name: name.into(), bodies, dof_count: 0 };
+        skeleton.dof_count = skeleton.dofs().count();
         skeleton.check().map_err(Error::format)?;
         Ok(skeleton)
     }

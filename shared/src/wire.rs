@@ -3,11 +3,14 @@
 //! Internal. Every message starts with the sender's version, so that two ends of different
 //! versions refuse each other by name. The server answers requests in order.
 
+#![expect(missing_docs, reason = "many fields and variants are described by their names")]
+
 use glam::{Quat, Vec3};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::codec;
+use crate::error::{Error, Result};
 use crate::field::Field;
 use crate::quality::{Fault, Faults, Flag, Thresholds};
 use crate::report::{CacheStats, ClipInfo, Stats};
@@ -22,7 +25,7 @@ pub const VERSION: u16 = 3;
 pub const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// The most frames in one [`Reply::Frames`].
 pub const MAX_WINDOW_FRAMES: u32 = 64;
-/// The most clips in one [`Reply::Clips`].
+/// The most clips in one [`Reply::List`].
 pub const MAX_LISTED_CLIPS: u32 = 1000;
 
 /// The largest [`Visuals`](crate::shape::Visuals) that are sent, once encoded.
@@ -42,7 +45,6 @@ pub enum Lane {
 
 /// A message from the viewer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "each variant describes its fields")]
 pub enum Request {
     /// At most [`MAX_LISTED_CLIPS`] rows of the clip list.
     List { selection: Selection, offset: u32, limit: u32 },
@@ -65,7 +67,6 @@ pub enum Request {
 
 /// A message from the server. A variant that is named after a request answers that request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "the requests describe them")]
 pub enum Reply {
     List(Page),
     Show(Option<(ClipInfo, Skeleton)>),
@@ -106,25 +107,11 @@ pub struct Training {
 /// A clip in which a policy fails.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failing {
-    /// The clip's name.
     pub name: String,
-    /// The episodes played on the clip.
     pub tally: Tally,
     /// The frame to jump to, to see the failure.
     pub frame: u32,
-    /// Whether a rollout of the clip is kept.
     pub has_rollout: bool,
-}
-
-/// A message that cannot be read.
-#[derive(Debug, thiserror::Error)]
-pub enum WireError {
-    /// The other end is another release.
-    #[error("the other end speaks viewer protocol {0} and this one {VERSION}; reload the page")]
-    Version(u16),
-    /// The bytes are not a message.
-    #[error("not a viewer message: {0}")]
-    Malformed(String),
 }
 
 /// Frames a [`Request`] or a [`Reply`].
@@ -133,14 +120,16 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
 }
 
 /// Reads what [`encode`] wrote.
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, WireError> {
-    let (version, body) =
-        bytes.split_first_chunk().ok_or_else(|| WireError::Malformed("it is too short".into()))?;
-    match u16::from_le_bytes(*version) {
-        VERSION => codec::decode::<T, MAX_DECODED_BYTES>(body)
-            .map_err(|error| WireError::Malformed(error.to_string())),
-        other => Err(WireError::Version(other)),
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let malformed = |why: &str| Error::query(format!("not a viewer message: {why}"));
+    let (version, body) = bytes.split_first_chunk().ok_or_else(|| malformed("it is too short"))?;
+    let version = u16::from_le_bytes(*version);
+    if version != VERSION {
+        return Err(Error::query(format!(
+            "the other end speaks viewer protocol {version} and this one {VERSION}; reload the page"
+        )));
     }
+    codec::decode::<T, MAX_DECODED_BYTES>(body).map_err(|error| malformed(&error.to_string()))
 }
 
 /// Which clips are listed, and in what order.
@@ -158,11 +147,9 @@ pub struct Selection {
     pub quality: Option<Quality>,
     /// Lists only clips whose failure rate is above this.
     pub failing_over: Option<f32>,
-    /// The thresholds of the scan.
     pub thresholds: Thresholds,
     /// The sort key. Ties stay in id order.
     pub order: Order,
-    /// Whether the order is reversed.
     pub reversed: bool,
 }
 
@@ -175,7 +162,6 @@ impl Selection {
 
 /// A verdict of the scan.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "the names say it all")]
 pub enum Quality {
     Clean,
     Flagged,
@@ -184,7 +170,6 @@ pub enum Quality {
 
 /// A sort key. Ids and names ascend, and the others descend.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "the names say it all")]
 pub enum Order {
     #[default]
     Id,
@@ -198,7 +183,6 @@ pub enum Order {
 /// One clip in the list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
-    /// The clip's name, length and residency.
     pub clip: ClipInfo,
     /// The clip's faults, once a scan has reached it.
     pub faults: Option<Faults>,
@@ -224,13 +208,11 @@ pub struct Page {
 pub struct Pose {
     /// Link origins.
     pub body_pos: Vec<Vec3>,
-    /// Link rotations.
     pub body_rot: Vec<Quat>,
 }
 
 /// What the cache's `sample` gives at one frame.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "they are named for the fields")]
 pub struct Frame {
     pub pose: Pose,
     pub body_vel: Vec<Vec3>,
@@ -248,7 +230,6 @@ pub struct Window {
     pub clip: u32,
     /// The number of the first frame.
     pub start: u32,
-    /// The frames, in order.
     pub frames: Vec<Frame>,
 }
 

@@ -7,7 +7,7 @@ use glam::{Mat4, Quat, Vec2, Vec3};
 
 const FIELD_OF_VIEW: f32 = 0.6;
 /// Elevations run from the horizontal to just short of overhead, where "up" has no meaning.
-const ELEVATION_RANGE: (f32, f32) = (0.0, 1.5);
+const MAX_ELEVATION: f32 = 1.5;
 /// The camera's distance from the robot, in robot heights.
 const DISTANCE_RANGE: (f32, f32) = (0.7, 20.0);
 /// The time constants of following: short along the floor, to keep up with a run, and long
@@ -34,37 +34,33 @@ impl Default for Orbit {
 }
 
 impl Orbit {
-    /// Turns the scene with a drag to the right and down, in radians.
-    pub fn turn(&mut self, drag: Vec2) {
-        self.azimuth = (self.azimuth - drag.x) % TAU;
-        self.elevation = (self.elevation + drag.y).clamp(ELEVATION_RANGE.0, ELEVATION_RANGE.1);
+    /// The nearest orbit to this one that is within the ranges.
+    pub fn new(azimuth: f32, elevation: f32, distance: f32) -> Self {
+        Self {
+            azimuth: azimuth % TAU,
+            elevation: elevation.clamp(0.0, MAX_ELEVATION),
+            distance: distance.clamp(DISTANCE_RANGE.0, DISTANCE_RANGE.1),
+        }
     }
 
-    /// Makes the robot look this many times larger.
-    pub fn zoom(&mut self, factor: f32) {
-        self.distance = (self.distance / factor).clamp(DISTANCE_RANGE.0, DISTANCE_RANGE.1);
+    /// Turns the scene with a drag to the right and down, in radians, and enlarges it `zoom` times.
+    pub fn moved(self, drag: Vec2, zoom: f32) -> Self {
+        Self::new(self.azimuth - drag.x, self.elevation + drag.y, self.distance / zoom)
     }
 }
 
-/// A side from which to see the robot, as it faces now.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Preset {
-    Front,
-    Side,
-    Top,
-    Home,
-}
+/// A side from which to see the robot: the turn from its heading, and the elevation.
+#[derive(Clone, Copy)]
+pub struct Preset(f32, f32);
 
 impl Preset {
+    pub const FRONT: Self = Self(0.0, 0.05);
+    pub const SIDE: Self = Self(-TAU / 4.0, 0.05);
+    pub const TOP: Self = Self(TAU / 2.0, MAX_ELEVATION);
+
     /// The orbit for a robot that faces `heading` radians from the world's X axis.
     pub fn orbit(self, heading: f32) -> Orbit {
-        let level = |azimuth: f32| Orbit { azimuth, elevation: 0.05, ..Orbit::default() };
-        match self {
-            Self::Front => level(heading),
-            Self::Side => level(heading - TAU / 4.0),
-            Self::Top => Orbit { elevation: ELEVATION_RANGE.1, ..level(heading + TAU / 2.0) },
-            Self::Home => Orbit::default(),
-        }
+        Orbit { azimuth: heading + self.0, elevation: self.1, ..Orbit::default() }
     }
 }
 
@@ -72,7 +68,8 @@ impl Preset {
 pub struct Camera {
     /// The point at the centre of the view.
     pub focus: Vec3,
-    height: f32,
+    /// The height of the robot in view.
+    pub height: f32,
     pub orbit: Orbit,
 }
 
@@ -200,8 +197,7 @@ mod tests {
     fn no_drag_or_zoom_goes_under_the_floor_or_loses_the_robot() {
         for (drag, zoom) in [(-99.0, 1e9), (99.0, 1e-9)] {
             let mut camera = Camera::default();
-            camera.orbit.turn(Vec2::splat(drag));
-            camera.orbit.zoom(zoom);
+            camera.orbit = camera.orbit.moved(Vec2::splat(drag), zoom);
             assert!(camera.eye().z >= 0.0 && (0.5..21.0).contains(&camera.eye().length()));
             assert!(camera.clip_from_focus(1.0).is_finite());
         }

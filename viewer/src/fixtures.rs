@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::report::ClipInfo;
+use motiondeck_shared::shape::{Shape, Solid};
 use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 use motiondeck_shared::wire::{Frame, Pose, Window};
 
@@ -20,6 +21,11 @@ pub fn body(name: &str, parent: Option<usize>, pos: [f32; 3]) -> Body {
 pub fn skeleton() -> Skeleton {
     let bodies = vec![body("root", None, [0.0; 3]), body("tip", Some(0), [0.0, 0.0, 1.0])];
     Skeleton::new("stick", bodies).unwrap()
+}
+
+pub fn shape(body: u16, solid: Solid) -> Shape {
+    let rot = Quat::IDENTITY;
+    Shape { body, pos: Vec3::ZERO, rot, solid, rgba: [1.0; 4], visible: true, collides: true }
 }
 
 pub fn info(id: u32, frames: u32) -> ClipInfo {

@@ -8,7 +8,6 @@
 
 #![cfg_attr(not(target_arch = "wasm32"), allow(dead_code, reason = "`web` is the only caller"))]
 
-mod address;
 mod bones;
 mod camera;
 mod catalog;
@@ -17,9 +16,7 @@ mod fixtures;
 mod mesh;
 mod monitor;
 mod player;
-mod scene;
 mod session;
 mod view;
 #[cfg(target_arch = "wasm32")]
 mod web;
-mod windows;

@@ -9,20 +9,14 @@ pub const HISTORY_SECONDS: f64 = 180.0;
 /// The time between two readings in the history, and between two requests for the holders.
 pub const PERIOD_SECONDS: f64 = 1.0;
 
-/// The server's latest report on its cache.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Memory {
-    pub cache: CacheStats,
-    /// Whether this viewer holds its clips. If not, their frames come from the store.
-    pub holding: bool,
-}
-
 #[derive(Debug, Default)]
 pub struct Monitor {
     /// Whether the holders and the host's memory are on screen, and so worth asking for.
     pub is_watched: bool,
     /// The latest report, or `None` while disconnected.
-    pub latest: Option<Memory>,
+    pub latest: Option<CacheStats>,
+    /// Whether this viewer holds its clips. If not, their frames come from the store.
+    pub holding: bool,
     /// Past readings, oldest first, each with its time.
     pub history: VecDeque<(f64, CacheStats)>,
     /// Every cache, the holders and the host, with the time that they arrived.
@@ -30,10 +24,9 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// The cache's hit rate over the history, if there was any lookup.
-    pub fn recent_hit_rate(&self) -> Option<f64> {
-        let (_, then) = self.history.front()?;
-        let now = &self.latest.as_ref()?.cache;
+    /// The cache's hit rate since an earlier reading, if there was any lookup.
+    pub fn hit_rate(&self, then: &CacheStats) -> Option<f64> {
+        let now = self.latest.as_ref()?;
         let hits = now.hits.saturating_sub(then.hits);
         let misses = now.misses.saturating_sub(then.misses);
         (hits + misses > 0).then(|| hits as f64 / (hits + misses) as f64)
@@ -45,12 +38,13 @@ impl Monitor {
     }
 
     /// Records a report, and returns whether it differs from the last.
-    pub fn take_memory(&mut self, memory: Memory, now: f64) -> bool {
+    pub fn take_memory(&mut self, cache: CacheStats, holding: bool, now: f64) -> bool {
         if self.history.back().is_none_or(|(then, _)| now - then >= PERIOD_SECONDS) {
             self.history.retain(|(then, _)| now - then <= HISTORY_SECONDS);
-            self.history.push_back((now, memory.cache.clone()));
+            self.history.push_back((now, cache.clone()));
         }
-        self.latest.replace(memory) != self.latest
+        let was_holding = std::mem::replace(&mut self.holding, holding);
+        self.latest.replace(cache) != self.latest || was_holding != holding
     }
 }
 
@@ -66,8 +60,11 @@ mod tests {
             // All misses at first, and three hits in four later.
             cache.hits = 3 * tick.saturating_sub(2000);
             cache.misses = tick;
-            monitor.take_memory(Memory { cache, holding: true }, tick as f64 / 4.0);
+            monitor.take_memory(cache, true, tick as f64 / 4.0);
         }
-        assert_eq!((monitor.history.len(), monitor.recent_hit_rate()), (181, Some(0.75)));
+        assert_eq!(
+            (monitor.history.len(), monitor.hit_rate(&monitor.history[0].1)),
+            (181, Some(0.75))
+        );
     }
 }

@@ -1,6 +1,6 @@
-//! One open clip: its playhead, its buffered frames, and its curves, flags and episodes.
+//! One open clip: its playhead, a few windows of frames around that, and its curves and flags.
 
-use std::ops::Range;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use motiondeck_shared::field::{Subject, form};
@@ -8,11 +8,14 @@ use motiondeck_shared::quality::{Flag, Thresholds};
 use motiondeck_shared::report::ClipInfo;
 use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::training::Tally;
-use motiondeck_shared::wire::{Curve, Frame, Series, Window};
+use motiondeck_shared::wire::{Curve, Frame, MAX_WINDOW_FRAMES, Series, Window};
 
 use crate::bones::BoneModel;
-use crate::windows::{Focus, WINDOW_FRAMES, Windows};
 
+/// Frames in one request. Every window starts at a multiple of this.
+pub const WINDOW_FRAMES: u32 = MAX_WINDOW_FRAMES / 2;
+/// The windows kept, counted from the playhead's, most urgent first.
+const KEPT_WINDOWS: [i64; 5] = [0, 1, -1, 2, 3];
 /// Curves are kept for a plot, the trail and the tracking error, and for one more to go back to.
 const MAX_CURVES: usize = 4;
 
@@ -41,24 +44,21 @@ pub struct Picture {
 pub struct Player {
     pub details: Details,
     pub clip: Rc<Clip>,
-    windows: Windows,
+    /// Windows by their first frame, each with the rollout that its ghosts are of.
+    windows: BTreeMap<u32, (Vec<Rc<Frame>>, Option<u64>)>,
     /// The position in frames. The fraction carries time over between repaints.
     playhead: f64,
-    playing: bool,
+    pub playing: bool,
     /// The first and last frame of the loop.
     range: [u32; 2],
 }
 
 impl Player {
     pub fn new(info: ClipInfo, skeleton: Skeleton) -> Self {
-        let windows = Windows::new(info.id, info.frames, &skeleton);
+        let windows = BTreeMap::new();
         let range = [0, info.frames.saturating_sub(1)];
         let clip = Rc::new(Clip { info, bones: BoneModel::new(&skeleton), skeleton });
         Self { details: Details::default(), clip, windows, playhead: 0.0, playing: false, range }
-    }
-
-    pub fn info(&self) -> &ClipInfo {
-        &self.clip.info
     }
 
     /// The frame at the playhead, which may not have arrived yet.
@@ -67,16 +67,12 @@ impl Player {
     }
 
     pub fn last_frame(&self) -> u32 {
-        self.info().frames.saturating_sub(1)
-    }
-
-    pub fn playing(&self) -> bool {
-        self.playing
+        self.clip.info.frames.saturating_sub(1)
     }
 
     /// Plays, or pauses on a whole frame.
-    pub fn set_playing(&mut self, playing: bool) {
-        self.playing = playing;
+    pub fn toggle(&mut self) {
+        self.playing ^= true;
         self.playhead = self.playhead.floor();
     }
 
@@ -106,52 +102,57 @@ impl Player {
             self.playhead = first;
         }
         // A longer leap could land beyond the windows that are fetched, and wait for ever.
-        let frames = (seconds * self.info().fps).min(WINDOW_FRAMES.into());
+        let frames = (seconds * self.clip.info.fps).min(WINDOW_FRAMES.into());
         let next = first + (self.playhead + frames - first) % (last + 1.0 - first);
-        if [self.frame(), next as u32].iter().all(|&frame| self.windows.get(frame).is_some()) {
+        if [self.frame(), next as u32].iter().all(|&frame| self.state(frame).is_some()) {
             self.playhead = next;
         }
     }
 
     /// Seeks to the frame nearest to another player's time, and takes that player's loop.
     pub fn keep_up_with(&mut self, leader: &Self) {
-        let own =
-            |frame: u32| (f64::from(frame) / leader.info().fps * self.info().fps).round() as u32;
-        let frame = own(leader.frame());
-        let range = leader.range.map(own);
-        self.seek(frame);
-        self.set_range(Some(range));
+        let fps = self.clip.info.fps;
+        let own = |frame: u32| (f64::from(frame) / leader.clip.info.fps * fps).round() as u32;
+        self.seek(own(leader.frame()));
+        self.set_range(Some(leader.range.map(own)));
     }
 
     /// The frame at the playhead, once it has arrived.
     pub fn picture(&self) -> Option<Picture> {
         let frame = self.frame();
-        let state = Rc::clone(self.windows.get(frame)?);
+        let state = Rc::clone(self.state(frame)?);
         Some(Picture { clip: Rc::clone(&self.clip), frame, state, playing: self.playing })
     }
 
-    /// The frames to ask for, most urgent first.
-    pub fn missing(&self) -> impl Iterator<Item = Range<u32>> {
-        self.windows.missing(self.focus())
+    /// The first frame of each window to ask for, most urgent first. A window with the ghosts of an
+    /// earlier rollout is asked for again, and shown meanwhile.
+    pub fn missing(&self) -> impl Iterator<Item = u32> {
+        self.wanted().into_iter().filter(|start| {
+            self.windows.get(start).is_none_or(|(_, rollout)| *rollout != self.details.rollout)
+        })
     }
 
-    pub fn receive(&mut self, window: Window) -> Result<(), String> {
-        self.windows.insert(window, self.focus())
+    /// Keeps a window, and drops those that the playhead has left behind.
+    pub fn receive(&mut self, Window { start, frames, .. }: Window) {
+        let wanted = self.wanted();
+        let frames = frames.into_iter().map(Rc::new).collect();
+        self.windows.insert(start, (frames, self.details.rollout));
+        self.windows.retain(|start, _| wanted.contains(start));
     }
 
-    /// Notes which rollout the server has. A new one makes the buffered frames' ghosts stale.
-    pub fn set_rollout(&mut self, rollout: Option<u64>) {
-        if std::mem::replace(&mut self.details.rollout, rollout) != rollout {
-            self.windows.mark_stale();
-        }
+    fn state(&self, frame: u32) -> Option<&Rc<Frame>> {
+        let within = frame % WINDOW_FRAMES;
+        self.windows.get(&(frame - within))?.0.get(within as usize)
     }
 
-    fn focus(&self) -> Focus {
-        let frame = self.frame();
-        let [first, last] = self.range;
-        let range =
-            if (first..=last).contains(&frame) { self.range } else { [0, self.last_frame()] };
-        Focus { frame, range }
+    /// The first frame of each window to keep. These wrap around the loop, as playing does.
+    fn wanted(&self) -> [u32; KEPT_WINDOWS.len()] {
+        let is_in_loop = (self.range[0]..=self.range[1]).contains(&self.frame());
+        let range = if is_in_loop { self.range } else { [0, self.last_frame()] };
+        let window_of = |frame: u32| i64::from(frame / WINDOW_FRAMES);
+        let [first, last] = range.map(window_of);
+        let wrapped = |window: i64| first + (window - first).rem_euclid(last - first + 1);
+        KEPT_WINDOWS.map(|offset| wrapped(window_of(self.frame()) + offset) as u32 * WINDOW_FRAMES)
     }
 }
 
@@ -161,24 +162,18 @@ impl Player {
 pub struct Details {
     /// How the trainers' episodes on the clip have ended.
     pub tally: Tally,
-    /// What the scan found, and by which thresholds.
-    pub flags: Option<(Thresholds, Vec<Flag>)>,
-    /// Whether `flags` is empty only because the scan failed.
-    pub scan_has_failed: bool,
-    rollout: Option<u64>,
+    /// What the scan found, unless it failed, and by which thresholds.
+    pub scan: Option<(Thresholds, Option<Vec<Flag>>)>,
+    /// The revision of the clip's rollout, if it has a ghost.
+    pub rollout: Option<u64>,
     /// Fetched curves, oldest first, each with the rollout that was current when it arrived.
     curves: Vec<(Curve, Option<u64>, Rc<Series>)>,
 }
 
 impl Details {
-    /// Whether the clip has a ghost.
-    pub fn has_rollout(&self) -> bool {
-        self.rollout.is_some()
-    }
-
     /// The scan's flags, of which there are none until it has answered.
     pub fn flags(&self) -> impl Iterator<Item = &Flag> {
-        self.flags.iter().flat_map(|(_, flags)| flags)
+        self.scan.iter().flat_map(|(_, flags)| flags).flatten()
     }
 
     /// The latest values of a curve, if any have arrived.
@@ -211,18 +206,39 @@ pub fn subject_of(curve: &Curve, skeleton: &Skeleton) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{info, skeleton, window};
+    use crate::fixtures::{info, position, skeleton, window};
 
     fn playing(frames: u32) -> Player {
         let mut player = Player::new(info(0, frames), skeleton());
-        player.set_playing(true);
+        player.toggle();
         player
     }
 
     fn fetch(player: &mut Player) {
-        for span in player.missing().collect::<Vec<_>>() {
-            player.receive(window(0, span)).unwrap();
+        for start in player.missing().collect::<Vec<_>>() {
+            player.receive(window(0, start..(start + WINDOW_FRAMES).min(player.clip.info.frames)));
         }
+    }
+
+    #[test]
+    fn fetching_starts_at_the_playhead_and_wraps_where_playing_does() {
+        let mut player = playing(200);
+        player.seek(170);
+        assert_eq!(Vec::from_iter(player.missing()), [160, 192, 128, 0, 32]);
+        player.set_range(Some([40, 175]));
+        assert_eq!(Vec::from_iter(player.missing())[..2], [160, 32]);
+    }
+
+    #[test]
+    fn a_long_clip_is_read_through_a_bounded_buffer() {
+        let mut player = playing(1000);
+        for frame in 0..1000 {
+            player.seek(frame);
+            fetch(&mut player);
+            assert_eq!(player.state(frame).unwrap().pose.body_pos[1], position(0, frame, 1));
+            assert!((0..1000).filter_map(|frame| player.state(frame)).count() <= 160);
+        }
+        assert_eq!(player.state(1000), None);
     }
 
     #[test]
@@ -253,7 +269,7 @@ mod tests {
         let mut player = playing(50);
         fetch(&mut player);
         player.advance(0.33);
-        player.set_playing(false);
+        player.toggle();
         player.advance(1.0);
         assert_eq!(player.playhead, 9.0);
     }
@@ -261,7 +277,7 @@ mod tests {
     #[test]
     fn playing_waits_for_late_frames_and_never_outruns_the_fetching() {
         let mut player = playing(1000);
-        player.receive(window(0, 0..32)).unwrap();
+        player.receive(window(0, 0..32));
         player.advance(1.0);
         player.advance(1.0);
         assert_eq!(player.picture().unwrap().frame, 30);
@@ -274,7 +290,7 @@ mod tests {
     fn steps_pause_and_stop_at_the_ends() {
         let mut player = playing(5);
         player.step(-1);
-        assert_eq!((player.frame(), player.playing()), (0, false));
+        assert_eq!((player.frame(), player.playing), (0, false));
         player.step(10);
         assert_eq!(player.frame(), 4);
     }

@@ -12,6 +12,7 @@ use super::Error;
 ///
 /// A [`Flag`], a [`Hint`], a `Message` or an [`Error`] keeps its options if it is passed as an
 /// argument for a `{}`. Captured inside the braces, as in `{error}`, it becomes plain text.
+/// These and strings take no width and no `{:?}`, unless they are captured.
 #[macro_export]
 macro_rules! message {
     ($format:literal $(, $argument:expr)* $(,)?) => {{
@@ -269,21 +270,12 @@ impl Write for &Builder {
     }
 }
 
-/// An argument of [`message!`]. Its inherent `to` applies if `T` can name options, and otherwise
-/// method lookup falls back on [`PlainArgument`].
+/// An argument of [`message!`]. Its inherent `to` applies if `T` converts to a message, and
+/// otherwise method lookup falls back on [`PlainArgument`].
 #[doc(hidden)]
 pub struct Argument<'a, T: ?Sized>(pub &'a T);
 
-#[doc(hidden)]
-pub trait NamesOptions: Clone + Into<Message> {}
-
-impl NamesOptions for Flag {}
-impl NamesOptions for Hint {}
-impl NamesOptions for Message {}
-impl NamesOptions for Error {}
-impl<T: NamesOptions> NamesOptions for &T {}
-
-impl<T: NamesOptions> Argument<'_, T> {
+impl<T: Clone + Into<Message>> Argument<'_, T> {
     pub fn to(self, builder: &Builder) -> impl Display {
         fmt::from_fn(move |_| {
             builder.0.borrow_mut().append(self.0.into());

@@ -12,41 +12,32 @@ pub use self::message::{Flag, Hint, Message};
 ///
 /// Match a kind as `Error::Budget { .. }`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{0}")]
 #[non_exhaustive]
 pub enum Error {
     /// A pin does not fit beside what others hold, and nothing was evicted; or the device has run
     /// out of memory; or the budget is too small for any cache.
-    #[error("{0}")]
     Budget(Message, Limit),
     /// A source or a robot is missing or cannot be read.
-    #[error("{0}")]
     Format(Message),
     /// A file holds no motion at all: it is a robot model, say. A folder scan passes over it.
-    #[error("{0}")]
     NoMotion(Message),
     /// The dataset has no such clip.
-    #[error("{0}")]
     NotFound(Message),
     /// A request holds a bad name, length or number.
-    #[error("{0}")]
     Query(Message),
     /// The device is unusable, or its driver refused.
-    #[error("{0}")]
     Device(Message),
     /// The store or the network failed.
-    #[error("{0}")]
     Io(Message),
     /// The server that keeps the cache or supplies the clips cannot be reached. Pins still work.
-    #[error("{0}")]
     ServerGone(Message),
     /// The pin or sampler was released, or belongs to the process that this one was forked from.
-    #[error("{0}")]
     Released(Message),
     /// The caller cancelled the work, as Ctrl-C does in Python.
     #[error("the work was cancelled")]
     Cancelled,
     /// A bug in motiondeck, such as a panic in a server.
-    #[error("{0}")]
     Internal(Message),
 }
 

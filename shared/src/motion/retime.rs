@@ -18,7 +18,8 @@ impl Motion {
     /// A copy of `frames`, which must be in range. A cropped cycle no longer loops.
     pub fn cropped(&self, frames: Range<usize>) -> Self {
         let looping = self.looping && frames.len() == self.frames();
-        Self { looping, ..self.at(&frames.map(Position::frame).collect::<Vec<_>>(), &[]) }
+        let positions = Vec::from_iter(frames.map(|early| Position { early, weight: 0.0 }));
+        Self { looping, ..self.at(&positions, &[]) }
     }
 
     /// This motion at another frame rate. Frame k is this motion at `k / fps` seconds, or its last
@@ -100,12 +101,6 @@ impl Motion {
 struct Position {
     early: usize,
     weight: f32,
-}
-
-impl Position {
-    fn frame(early: usize) -> Self {
-        Self { early, weight: 0.0 }
-    }
 }
 
 /// Resamples a track of one value per frame. An empty track stays empty.

@@ -7,7 +7,7 @@ use std::iter::successors;
 use glam::{Affine3A, Vec3};
 use motiondeck_shared::skeleton::{Body, Joint};
 
-use super::{Anchor, Paint, Part, bounds, named_side};
+use super::{Anchor, BoneModel, Capsule, Paint, bounds, named_side};
 
 const LEG_RADIUS: f32 = 0.046;
 const ARM_RADIUS: f32 = 0.030;
@@ -60,7 +60,7 @@ impl<'a> Anatomy<'a> {
         anatomy
     }
 
-    pub fn parts(&self) -> Vec<Part> {
+    pub fn model(&self) -> BoneModel {
         let mut parts = vec![self.hips()];
         for body in 0..self.bodies.len() {
             if self.is_foot(body) {
@@ -77,10 +77,12 @@ impl<'a> Anatomy<'a> {
             parts.push(self.chest(shoulders));
             parts.extend(self.head(shoulders));
         }
-        parts
+        let (low, high) = bounds(parts.iter().flat_map(|it| it.ends).map(|end| self.at_rest(end)));
+        let thickness = parts.iter().map(|it| it.radii.max_element()).fold(0.0, f32::max);
+        BoneModel { height: (high - low).max_element() + thickness, capsules: parts }
     }
 
-    pub fn at_rest(&self, Anchor(body, point): Anchor) -> Vec3 {
+    fn at_rest(&self, Anchor(body, point): Anchor) -> Vec3 {
         self.rest[body].transform_point3(point)
     }
 
@@ -146,22 +148,21 @@ impl<'a> Anatomy<'a> {
         self.sides[body] == Paint::Middle && self.shoulders.is_some_and(on_chest)
     }
 
-    fn bone(&self, body: usize) -> Option<Part> {
+    fn bone(&self, body: usize) -> Option<Capsule> {
         let parent = self.bodies[body].parent.filter(|_| !self.is_above_shoulders(body))?;
         let ends = [Anchor(parent, Vec3::ZERO), Anchor(body, Vec3::ZERO)];
         let near = self.radius(parent);
         let far = self.radius(body);
         Some(if self.sides[parent] == self.sides[body] {
-            Part { ends, radii: Vec3::splat(near), taper: far / near, paint: self.sides[body] }
+            Capsule { taper: far / near, ..Capsule::round(ends, near, self.sides[body]) }
         } else {
-            Part { ends, radii: Vec3::splat(0.8 * far), taper: 1.0, paint: Paint::Middle }
+            Capsule::round(ends, 0.8 * far, Paint::Middle)
         })
     }
 
     /// A ball where a limb bends, but not where it only twists.
-    fn joint(&self, body: usize) -> Option<Part> {
+    fn joint(&self, body: usize) -> Option<Capsule> {
         let ends = [Anchor(body, Vec3::ZERO); 2];
-        let radii = Vec3::splat(1.14 * self.radius(body));
         let along = self.onwards(body);
         let mut joints = self.bodies[body].joints.iter();
         let bends = self.sides[body] != Paint::Middle
@@ -169,11 +170,11 @@ impl<'a> Anatomy<'a> {
                 Joint::Hinge { axis, .. } => axis.dot(along).abs() < 0.9,
                 other => matches!(other, Joint::Ball { .. }),
             });
-        bends.then_some(Part { ends, radii, taper: 1.0, paint: Paint::Trim })
+        bends.then(|| Capsule::round(ends, 1.14 * self.radius(body), Paint::Trim))
     }
 
     /// A hand on a limb's last body, around its centre of mass.
-    fn hand(&self, body: usize) -> Option<Part> {
+    fn hand(&self, body: usize) -> Option<Capsule> {
         let paint = self.sides[body];
         let Anchor(_, com) = self.com(body);
         // With no centre of mass to go by, the limb carries straight on.
@@ -181,12 +182,12 @@ impl<'a> Anatomy<'a> {
         let tip =
             if com.length() < 0.02 * self.size { 0.02 * self.size * onwards } else { 1.3 * com };
         let ends = [Anchor(body, Vec3::ZERO), Anchor(body, tip)];
-        let hand = Part { ends, radii: Vec3::splat(self.radius(body)), taper: 1.25, paint };
+        let hand = Capsule { taper: 1.25, ..Capsule::round(ends, self.radius(body), paint) };
         (paint != Paint::Middle && self.descendants(body).next().is_none()).then_some(hand)
     }
 
     /// A sole and an instep. The sole spans the fixed bodies that mark heel and toe, if any do.
-    fn foot(&self, body: usize) -> [Part; 2] {
+    fn foot(&self, body: usize) -> [Capsule; 2] {
         let radii = SOLE_RADII * self.size;
         let (low, high) = bounds(self.descendants(body).map(|marker| self.origin(marker)));
         let ankle = self.origin(body);
@@ -202,21 +203,21 @@ impl<'a> Anatomy<'a> {
         let thick = self.radius(body);
         let instep = [Anchor(body, Vec3::ZERO), toe];
         [
-            Part { ends: [heel, toe], radii, taper: 1.0, paint },
-            Part { ends: instep, radii: Vec3::splat(thick), taper: 0.8 * radii.z / thick, paint },
+            Capsule { ends: [heel, toe], radii, taper: 1.0, paint },
+            Capsule { taper: 0.8 * radii.z / thick, ..Capsule::round(instep, thick, paint) },
         ]
     }
 
-    fn hips(&self) -> Part {
+    fn hips(&self) -> Capsule {
         let legless = Girdle { middle: Anchor(0, Vec3::ZERO), half_width: self.radius(0) };
         let Girdle { middle, half_width } = self.girdle(0).unwrap_or(legless);
         let radii = Vec3::new(0.06 * self.size, half_width + 0.025 * self.size, 0.05 * self.size);
         let ends = [Anchor(0, 0.75 * middle.1), Anchor(0, 0.2 * middle.1)];
-        Part { ends, radii, taper: 0.88, paint: Paint::Middle }
+        Capsule { ends, radii, taper: 0.88, paint: Paint::Middle }
     }
 
     /// The chest, from the shoulders down to the first body of the spine that is well below them.
-    fn chest(&self, Girdle { middle, half_width }: Girdle) -> Part {
+    fn chest(&self, Girdle { middle, half_width }: Girdle) -> Capsule {
         let top = self.at_rest(middle);
         let up = self.size * Vec3::Z;
         let mut spine = [middle.0].into_iter().chain(self.ancestors(middle.0));
@@ -226,22 +227,23 @@ impl<'a> Anatomy<'a> {
             self.anchor(waist, self.origin(waist) + 0.06 * up),
         ];
         let radii = Vec3::new(0.07 * self.size, half_width, 0.06 * self.size);
-        Part { ends, radii, taper: 0.76, paint: Paint::Middle }
+        Capsule { ends, radii, taper: 0.76, paint: Paint::Middle }
     }
 
     /// A neck, a skull and a visor: on the body whose name contains "head", or else on top of the spine.
-    fn head(&self, Girdle { middle, .. }: Girdle) -> [Part; 3] {
+    fn head(&self, Girdle { middle, .. }: Girdle) -> [Capsule; 3] {
         let above: Vec<_> =
             (0..self.bodies.len()).filter(|&body| self.is_above_shoulders(body)).collect();
         let named =
             above.iter().find(|&&body| self.bodies[body].name.to_lowercase().contains("head"));
         let body = named.or(above.last()).map_or(middle.0, |&body| body);
-        let lowest = self.at_rest(middle) + 0.128 * self.size * Vec3::Z;
+        let size = self.size;
+        let lowest = self.at_rest(middle) + 0.128 * size * Vec3::Z;
         let centre =
             Some(self.at_rest(self.com(body))).filter(|com| com.z > lowest.z).unwrap_or(lowest);
-        let at = |x, y, z| self.anchor(body, centre + Vec3::new(x, y, z) * self.size);
+        let at = |x, y, z| self.anchor(body, centre + Vec3::new(x, y, z) * size);
         let part =
-            |ends, radii: Vec3, paint| Part { ends, radii: radii * self.size, taper: 1.0, paint };
+            |ends, radii: Vec3, paint| Capsule { ends, radii: radii * size, taper: 1.0, paint };
         [
             part([middle, at(0.0, 0.0, 0.0)], Vec3::splat(0.026), Paint::Trim),
             part([at(0.0, 0.0, 0.0); 2], HEAD_RADII, Paint::Middle),

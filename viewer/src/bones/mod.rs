@@ -6,7 +6,7 @@
 mod anatomy;
 mod sticks;
 
-use glam::{Quat, Vec3};
+use glam::Vec3;
 use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::wire::Pose;
 
@@ -24,15 +24,14 @@ pub enum Paint {
     Trim,
 }
 
-/// An ellipsoid swept from one point to another, in the world.
-#[derive(Clone, Copy, Debug)]
+/// A point fixed in the frame of the body with this index.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Anchor(usize, Vec3);
+
+/// An ellipsoid swept from one point of the skeleton to another.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Capsule {
-    /// The index of the body that the capsule is fixed to.
-    pub body: usize,
-    /// The centres of the two end caps.
-    pub ends: [Vec3; 2],
-    /// Turns the ellipsoid's axes into the world's.
-    pub rot: Quat,
+    ends: [Anchor; 2],
     /// The ellipsoid's radii at the first end.
     pub radii: Vec3,
     /// The second end's size over the first's.
@@ -40,23 +39,26 @@ pub struct Capsule {
     pub paint: Paint,
 }
 
-/// A point fixed in a body's frame.
-#[derive(Clone, Copy, Debug)]
-struct Anchor(usize, Vec3);
+impl Capsule {
+    fn round(ends: [Anchor; 2], radius: f32, paint: Paint) -> Self {
+        Self { ends, radii: Vec3::splat(radius), taper: 1.0, paint }
+    }
 
-/// A [`Capsule`] fixed to the skeleton, which turns with the body of its first end.
-#[derive(Clone, Copy, Debug)]
-struct Part {
-    ends: [Anchor; 2],
-    radii: Vec3,
-    taper: f32,
-    paint: Paint,
+    /// The index of the body that the ellipsoid turns with, which is that of its first end.
+    pub fn body(&self) -> usize {
+        self.ends[0].0
+    }
+
+    /// The centres of the two end caps, in the world.
+    pub fn ends(&self, pose: &Pose) -> [Vec3; 2] {
+        self.ends.map(|Anchor(body, point)| pose.body_pos[body] + pose.body_rot[body] * point)
+    }
 }
 
 /// The capsules that stand in for a robot with no meshes.
 #[derive(Debug)]
 pub struct BoneModel {
-    parts: Vec<Part>,
+    pub capsules: Vec<Capsule>,
     /// The robot's largest extent at rest.
     pub height: f32,
 }
@@ -65,36 +67,17 @@ impl BoneModel {
     /// Gives any skeleton bones, and a humanoid a trunk, a head, hands and feet.
     pub fn new(skeleton: &Skeleton) -> Self {
         if sticks::is_suitable(skeleton) {
-            let (parts, height) = sticks::parts(skeleton);
-            return Self { parts, height };
+            sticks::model(skeleton)
+        } else {
+            Anatomy::new(skeleton.bodies()).model()
         }
-        let anatomy = Anatomy::new(skeleton.bodies());
-        let parts = anatomy.parts();
-        let ends = parts.iter().flat_map(|part| part.ends.map(|end| anatomy.at_rest(end)));
-        let (low, high) = bounds(ends);
-        let thickness = parts.iter().map(|part| part.radii.max_element()).fold(0.0, f32::max);
-        Self { height: (high - low).max_element() + thickness, parts }
-    }
-
-    /// The capsules in the world, for a pose of this skeleton.
-    pub fn capsules(&self, pose: &Pose) -> Vec<Capsule> {
-        let place = |Anchor(body, point)| pose.body_pos[body] + pose.body_rot[body] * point;
-        let capsule = |&Part { ends, radii, taper, paint }| Capsule {
-            body: ends[0].0,
-            ends: ends.map(place),
-            rot: pose.body_rot[ends[0].0],
-            radii,
-            taper,
-            paint,
-        };
-        self.parts.iter().map(capsule).collect()
     }
 
     /// The direction that the robot faces, judged from where its left and right limbs are.
     pub fn forward(&self, pose: &Pose) -> Vec3 {
         let side = |paint| {
-            let limbs = self.parts.iter().filter(|part| part.paint == paint);
-            let origins: Vec<Vec3> = limbs.map(|part| pose.body_pos[part.ends[0].0]).collect();
+            let limbs = self.capsules.iter().filter(|it| it.paint == paint);
+            let origins: Vec<Vec3> = limbs.map(|it| pose.body_pos[it.body()]).collect();
             origins.iter().sum::<Vec3>() / origins.len() as f32
         };
         let forward = (side(Paint::Left) - side(Paint::Right)).cross(Vec3::Z);
@@ -103,7 +86,7 @@ impl BoneModel {
 
     /// Where a camera should look: over the root, halfway up the shapes.
     pub fn centre(&self, pose: &Pose) -> Vec3 {
-        let (low, high) = bounds(self.capsules(pose).iter().flat_map(|shape| shape.ends));
+        let (low, high) = bounds(self.capsules.iter().flat_map(|it| it.ends(pose)));
         pose.body_pos[0].with_z(f32::midpoint(low.z, high.z))
     }
 }
@@ -124,6 +107,8 @@ fn bounds(points: impl Iterator<Item = Vec3>) -> (Vec3, Vec3) {
 
 #[cfg(test)]
 mod tests {
+    use glam::Quat;
+
     use super::*;
     use crate::fixtures::body;
 
@@ -152,7 +137,7 @@ mod tests {
         let (bones, mut pose) = biped();
         pose.body_pos[2] += Vec3::new(0.3, 0.1, 0.2);
         pose.body_rot[1] = Quat::from_rotation_y(1.0);
-        let ends: Vec<_> = bones.capsules(&pose).iter().flat_map(|shape| shape.ends).collect();
+        let ends: Vec<_> = bones.capsules.iter().flat_map(|it| it.ends(&pose)).collect();
         assert!(pose.body_pos.iter().all(|origin| ends.contains(origin)));
     }
 
@@ -160,8 +145,8 @@ mod tests {
     fn left_and_right_are_the_robots_own() {
         let (bones, pose) = biped();
         for (paint, sign) in [(Paint::Left, 1.0), (Paint::Right, -1.0)] {
-            let shapes = bones.capsules(&pose).into_iter().filter(|shape| shape.paint == paint);
-            let offsets: Vec<_> = shapes.map(|shape| sign * shape.ends[1].y).collect();
+            let shapes = bones.capsules.iter().filter(|shape| shape.paint == paint);
+            let offsets: Vec<_> = shapes.map(|shape| sign * shape.ends(&pose)[1].y).collect();
             assert!(offsets.len() >= 3 && offsets.iter().all(|&y| y > 0.0), "{offsets:?}");
         }
     }
@@ -169,7 +154,7 @@ mod tests {
     #[test]
     fn a_headless_robot_gets_a_head_and_toes() {
         let (bones, pose) = biped();
-        let (_, high) = bounds(bones.capsules(&pose).iter().flat_map(|shape| shape.ends));
+        let (_, high) = bounds(bones.capsules.iter().flat_map(|it| it.ends(&pose)));
         assert!(high.z > 1.3 && high.x > 0.05, "{high}");
     }
 
@@ -178,7 +163,7 @@ mod tests {
         let lone = Skeleton::new("box", vec![body("box", None, [0.0; 3])]).unwrap();
         let pose = Pose { body_pos: vec![Vec3::ONE], body_rot: vec![Quat::IDENTITY] };
         let bones = BoneModel::new(&lone);
-        assert!(!bones.capsules(&pose).is_empty() && bones.height > 0.0);
+        assert!(!bones.capsules.is_empty() && bones.height > 0.0);
         assert_eq!(bones.centre(&pose), Vec3::ONE);
     }
 }

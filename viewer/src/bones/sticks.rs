@@ -4,7 +4,7 @@
 use glam::Vec3;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 
-use super::{Anchor, Paint, Part, named_side};
+use super::{Anchor, BoneModel, Capsule, Paint, named_side};
 
 /// The height assumed for a skeleton with no bone lengths, in metres.
 const HUMAN_HEIGHT: f32 = 1.7;
@@ -17,35 +17,30 @@ pub fn is_suitable(skeleton: &Skeleton) -> bool {
             .any(|joint| matches!(joint, Joint::Ball { .. } | Joint::Unplaced { .. }))
 }
 
-/// The parts, and about how tall they stand.
-pub fn parts(skeleton: &Skeleton) -> (Vec<Part>, f32) {
-    let bodies = skeleton.bodies();
+pub fn model(skeleton: &Skeleton) -> BoneModel {
     let has_bones = skeleton.has_kinematics();
     let height = if has_bones { height(skeleton) } else { HUMAN_HEIGHT };
-    let stick = |ends: [usize; 2], radius, paint| Part {
-        ends: ends.map(|body| Anchor(body, Vec3::ZERO)),
-        radii: Vec3::splat(radius),
-        taper: 1.0,
-        paint,
+    let stick = |ends: [usize; 2], radius, paint| {
+        Capsule::round(ends.map(|body| Anchor(body, Vec3::ZERO)), radius, paint)
     };
-    let mut parts = Vec::new();
-    for (index, body) in bodies.iter().enumerate() {
+    let mut capsules = Vec::new();
+    for (index, body) in skeleton.bodies().iter().enumerate() {
         let paint = named_side(&body.name).unwrap_or(Paint::Middle);
         let radius = 0.018 * height;
         match body.parent.filter(|_| has_bones && !hangs_from_a_marker(skeleton, index)) {
             Some(parent) => {
                 // Short bones, such as fingers, are thin.
                 let radius = radius.min(0.3 * body.pos.length()).max(0.2 * radius);
-                parts.push(stick([parent, index], radius, paint));
-                parts.push(stick([index; 2], 1.15 * radius, Paint::Trim));
+                capsules.push(stick([parent, index], radius, paint));
+                capsules.push(stick([index; 2], 1.15 * radius, Paint::Trim));
             }
-            None => parts.push(stick([index; 2], radius, paint)),
+            None => capsules.push(stick([index; 2], radius, paint)),
         }
         if body.name.to_lowercase().ends_with("head") {
-            parts.push(stick([index; 2], 0.05 * height, Paint::Middle));
+            capsules.push(stick([index; 2], 0.05 * height, Paint::Middle));
         }
     }
-    (parts, height)
+    BoneModel { capsules, height }
 }
 
 /// A root with one child only marks the place on the floor, so no bone joins the two.
@@ -80,8 +75,8 @@ mod tests {
         let leg = ball("LeftLeg", 1, [0.0, 0.0, -0.8]);
         let skeleton = Skeleton::new("bvh", vec![body("root", None, [0.0; 3]), hips, leg]).unwrap();
         assert!(is_suitable(&skeleton));
-        let (parts, height) = parts(&skeleton);
-        let ends = parts.iter().map(|part| (part.ends.map(|Anchor(body, _)| body), part.paint));
+        let BoneModel { capsules, height } = model(&skeleton);
+        let ends = capsules.iter().map(|part| (part.ends.map(|Anchor(body, _)| body), part.paint));
         let bones: Vec<_> = ends.filter(|([from, to], _)| from != to).collect();
         assert_eq!(bones, [([1, 2], Paint::Left)]);
         assert!((height - 1.2).abs() < 1e-6);

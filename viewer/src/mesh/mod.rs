@@ -2,7 +2,6 @@
 
 pub mod solids;
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
@@ -14,10 +13,12 @@ use motiondeck_shared::wire::{MAX_VISUALS_BYTES, Pose};
 use self::solids::{Surface, surface};
 use crate::camera::Ray;
 
-/// Visuals are kept for the two robots on screen, and for one to go back to.
+/// Meshes are kept for the two robots on screen, and for one to go back to.
 const MAX_KEPT: usize = 3;
 /// Indices are varints on the wire, and up to four times as large once decoded.
 const MAX_DECODED_BYTES: usize = 4 * MAX_VISUALS_BYTES - 1;
+/// The largest buffer that every GPU takes.
+const MAX_BUFFER_BYTES: usize = 256 << 20;
 
 /// `Vertex` in the shader.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -29,32 +30,31 @@ pub struct Vertex {
     colour_and_body: [u8; 4],
 }
 
-#[derive(Debug)]
-struct Piece {
-    body: usize,
-    triangles: Range<usize>,
-    /// In any pose, one of these is close to the shape's lowest point.
-    extreme_points: Vec<Vec3>,
-}
-
 /// All of a robot's shapes, ready for the GPU.
 #[derive(Debug, Default)]
 pub struct RobotMesh {
     pub vertices: Vec<Vertex>,
     pub triangles: Vec<[u32; 3]>,
-    pieces: Vec<Piece>,
-    /// The bodies whose meshes are missing.
-    missing: Vec<usize>,
+    /// Points, each with its body. In any pose, one of these is close to each shape's lowest point.
+    extreme_points: Vec<(usize, Vec3)>,
+    /// The bodies whose meshes are missing, for which bones stand in.
+    pub missing: Vec<usize>,
+}
+
+/// A mesh equals itself alone: it is too large to compare at every repaint.
+impl PartialEq for RobotMesh {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
 }
 
 impl RobotMesh {
     /// Triangulates the shapes that the model means to be seen, or every shape if there are none.
-    pub fn new(visuals: &Visuals, bodies: usize) -> Self {
+    pub fn new(visuals: &Visuals) -> Self {
         let is_seen = |shape: &Shape| shape.visible && shape.rgba[3] > 0.0;
         let mut robot = Self::default();
         let shows_all = !visuals.shapes.iter().any(is_seen);
-        let shapes = visuals.shapes.iter().filter(|shape| usize::from(shape.body) < bodies);
-        for shape in shapes.filter(|shape| shows_all || is_seen(shape)) {
+        for shape in visuals.shapes.iter().filter(|shape| shows_all || is_seen(shape)) {
             match surface(&shape.solid, &visuals.meshes) {
                 Some(surface) => robot.add(shape, &surface),
                 None => robot.missing.push(shape.body.into()),
@@ -63,26 +63,25 @@ impl RobotMesh {
         robot
     }
 
-    /// Whether bones must stand in for a body. A body that the model gives no shape needs none.
-    pub fn lacks(&self, body: usize) -> bool {
-        self.pieces.is_empty() || self.missing.contains(&body)
+    /// Whether the mesh has any shape, fits a skeleton of so many bodies, and fits on the GPU.
+    pub fn can_draw(&self, bodies: usize) -> bool {
+        self.extreme_points.iter().map(|&(body, _)| body).max().is_some_and(|last| last < bodies)
+            && size_of_val(&*self.vertices).max(size_of_val(&*self.triangles)) <= MAX_BUFFER_BYTES
     }
 
     /// Points in the world, among which are the lowest of each shape.
     pub fn extreme_points(&self, pose: &Pose) -> impl Iterator<Item = Vec3> {
-        self.pieces.iter().flat_map(move |&Piece { body, extreme_points: ref points, .. }| {
-            points.iter().map(move |&point| pose.body_pos[body] + pose.body_rot[body] * point)
-        })
+        self.extreme_points.iter().map(|&(body, it)| pose.body_pos[body] + pose.body_rot[body] * it)
     }
 
     /// The distance and the body of every hit of a ray.
     pub fn hits(&self, pose: &Pose, ray: Ray) -> impl Iterator<Item = (f32, usize)> {
-        self.pieces.iter().flat_map(move |&Piece { body, ref triangles, .. }| {
-            let ray = ray.seen_from(pose.body_pos[body], pose.body_rot[body]);
-            self.triangles[triangles.clone()].iter().filter_map(move |corners| {
-                let corners = corners.map(|corner| self.vertices[corner as usize].point);
-                Some((ray.meets_triangle(corners)?, body))
-            })
+        let bodies = pose.body_pos.iter().zip(&pose.body_rot);
+        let rays = Vec::from_iter(bodies.map(|(&pos, &rot)| ray.seen_from(pos, rot)));
+        self.triangles.iter().filter_map(move |corners| {
+            let corners = corners.map(|corner| self.vertices[corner as usize]);
+            let body = usize::from(corners[0].colour_and_body[3]);
+            Some((rays[body].meets_triangle(corners.map(|corner| corner.point))?, body))
         })
     }
 
@@ -101,28 +100,26 @@ impl RobotMesh {
             colour_and_body: [red, green, blue, shape.body as u8],
         };
         let first_vertex = self.vertices.len() as u32;
-        let first = self.triangles.len();
         self.vertices.extend(points.iter().zip(normals).map(vertex));
         self.triangles.extend(triangles.iter().map(|corners| corners.map(|it| it + first_vertex)));
         let body = shape.body.into();
-        let triangles = first..self.triangles.len();
-        self.pieces.push(Piece { body, triangles, extreme_points: extreme_points(&points) });
+        self.extreme_points.extend(extreme_points(&points).into_iter().map(|point| (body, point)));
     }
 }
 
 /// Robots' visuals by skeleton id, for one connection. They arrive in pieces, after the frames.
 #[derive(Debug, Default)]
 pub struct MeshCache {
-    /// Complete visuals, oldest first.
-    kept: Vec<(u32, Rc<Visuals>)>,
+    /// The meshes of complete visuals, oldest first.
+    kept: Vec<(u32, Rc<RobotMesh>)>,
     /// The skeleton whose visuals are arriving, and their bytes so far.
     arriving: (u32, Vec<u8>),
 }
 
 impl MeshCache {
-    /// A skeleton's visuals, once all of them are here. They have no shapes if its model has none.
-    pub fn get(&self, skeleton: u32) -> Option<&Rc<Visuals>> {
-        self.kept.iter().find(|(of, _)| *of == skeleton).map(|(_, visuals)| visuals)
+    /// A skeleton's mesh, once all of its visuals are here. It is empty if the model has no shapes.
+    pub fn get(&self, skeleton: u32) -> Option<&Rc<RobotMesh>> {
+        self.kept.iter().find(|(of, _)| *of == skeleton).map(|(_, mesh)| mesh)
     }
 
     /// How many bytes of a skeleton's visuals have arrived, or `None` once all have.
@@ -141,16 +138,14 @@ impl MeshCache {
             return Ok(());
         }
         let visuals = codec::decode::<_, MAX_DECODED_BYTES>(&std::mem::take(&mut self.arriving.1));
-        let outcome =
-            visuals.as_ref().map(drop).map_err(|why| format!("cannot read the meshes: {why}"));
-        self.keep(skeleton, visuals.unwrap_or_default());
-        outcome
+        self.keep(skeleton, visuals.as_ref().map(RobotMesh::new).unwrap_or_default());
+        visuals.map(drop).map_err(|why| format!("cannot read the meshes: {why}"))
     }
 
-    /// Stores a skeleton's complete visuals, which ends the requests for them.
-    pub fn keep(&mut self, skeleton: u32, visuals: Visuals) {
+    /// Stores a skeleton's mesh, which ends the requests for its visuals.
+    pub fn keep(&mut self, skeleton: u32, mesh: RobotMesh) {
         self.kept.drain(..self.kept.len().saturating_sub(MAX_KEPT - 1));
-        self.kept.push((skeleton, Rc::new(visuals)));
+        self.kept.push((skeleton, Rc::new(mesh)));
     }
 }
 
@@ -160,15 +155,11 @@ mod tests {
     use motiondeck_shared::shape::{Mesh, Solid};
 
     use super::*;
+    use crate::fixtures::shape;
 
     fn robot(solids: &[Solid], meshes: Vec<Mesh>) -> RobotMesh {
-        let shape = |(&solid, body)| {
-            let pos = Vec3::ZERO;
-            let rot = Quat::IDENTITY;
-            let rgba = [1.0; 4];
-            Shape { body, pos, rot, solid, rgba, visible: true, collides: true }
-        };
-        RobotMesh::new(&Visuals { shapes: solids.iter().zip(0..).map(shape).collect(), meshes }, 4)
+        let shapes = solids.iter().zip(0..).map(|(&solid, body)| shape(body, solid)).collect();
+        RobotMesh::new(&Visuals { shapes, meshes })
     }
 
     #[test]
@@ -202,11 +193,12 @@ mod tests {
             triangles: vec![[0, 1, 2]],
             ..Mesh::default()
         };
-        let meshes = vec![mesh(vec![[0.0; 3]; 2]), mesh(vec![[f32::NAN; 3]; 3])];
+        let meshes = vec![Mesh::default(), mesh(vec![[f32::NAN; 3]; 3])];
         let of = |index| Solid::Mesh { index, scale: Vec3::ONE };
         let partial = robot(&[Solid::Sphere { radius: 1.0 }, of(0), of(1)], meshes);
-        assert_eq!([0, 1, 2, 3].map(|body| partial.lacks(body)), [false, true, true, false]);
-        assert!(robot(&[of(9)], Vec::new()).lacks(3));
+        assert_eq!(partial.missing, [1, 2]);
+        assert!(partial.can_draw(3) && !partial.can_draw(0));
+        assert!(!robot(&[of(9)], Vec::new()).can_draw(3));
     }
 
     #[test]

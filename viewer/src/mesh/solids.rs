@@ -3,11 +3,18 @@
 use std::borrow::Cow;
 use std::f32::consts::{FRAC_PI_2, TAU};
 
-use glam::{Vec2, Vec3};
+use glam::{Vec2, Vec3, Vec4};
 use motiondeck_shared::shape::{Mesh, Solid};
 
 const AROUND: u32 = 32;
 const RINGS_OF_CAP: u32 = 8;
+/// A cylinder has each rim twice, so that the side and the ends have normals of their own.
+const CYLINDER: [[f32; 3]; 6] =
+    [[0., 0., 0.], [1., 0., 0.], [1., 0., 0.], [1., 0., 1.], [1., 0., 1.], [0., 0., 1.]];
+
+/// The points and triangles of a round solid of radius 1. Each point's `w` is 0 if it belongs to
+/// the solid's lower end, and 1 if to the upper.
+pub type Round = (Vec<Vec4>, Vec<[u32; 3]>);
 
 /// Triangles, anticlockwise from outside unless a negative scale has mirrored them.
 pub struct Surface<'a> {
@@ -15,18 +22,17 @@ pub struct Surface<'a> {
     pub triangles: Cow<'a, [[u32; 3]]>,
 }
 
-/// A solid's triangles, or `None` for a mesh that is missing or damaged.
+/// A solid's triangles, or `None` for a mesh that is missing or not finite.
 pub fn surface<'a>(solid: &Solid, meshes: &'a [Mesh]) -> Option<Surface<'a>> {
+    let sphere = || sphere(AROUND, RINGS_OF_CAP);
     let surface = match *solid {
-        Solid::Sphere { radius } => rounded(Vec3::splat(radius), 0.0),
-        Solid::Ellipsoid { radii } => rounded(radii, 0.0),
-        Solid::Capsule { radius, half_length } => rounded(Vec3::splat(radius), half_length),
+        Solid::Sphere { radius } => stretched(sphere(), Vec3::splat(radius), 0.0),
+        Solid::Ellipsoid { radii } => stretched(sphere(), radii, 0.0),
+        Solid::Capsule { radius, half_length } => {
+            stretched(sphere(), Vec3::splat(radius), half_length)
+        }
         Solid::Cylinder { radius, half_length } => {
-            // Each rim twice, so that the side and the ends have normals of their own.
-            let profile = [[0, -1], [1, -1], [1, -1], [1, 1], [1, 1], [0, 1]];
-            lathe(profile.map(|[r, z]| {
-                Vec3::new(r as f32 * radius, r as f32 * radius, z as f32 * half_length)
-            }))
+            stretched(lathe(CYLINDER, AROUND), Vec3::splat(radius), half_length)
         }
         Solid::Box { half_sizes } => cuboid(half_sizes),
         Solid::Mesh { index, scale } => {
@@ -35,38 +41,38 @@ pub fn surface<'a>(solid: &Solid, meshes: &'a [Mesh]) -> Option<Surface<'a>> {
             Surface { points, triangles: Cow::Borrowed(&mesh.triangles) }
         }
     };
-    let Surface { points, triangles } = &surface;
-    let is_valid = points.iter().all(|point| point.is_finite())
-        && triangles.as_flattened().iter().all(|&corner| (corner as usize) < points.len());
-    (is_valid && !triangles.is_empty()).then_some(surface)
+    let is_finite = surface.points.iter().all(|point| point.is_finite());
+    (is_finite && !surface.triangles.is_empty()).then_some(surface)
 }
 
-/// An ellipsoid, with its halves drawn apart along Z.
-fn rounded(radii: Vec3, half_length: f32) -> Surface<'static> {
-    lathe((0..2 * RINGS_OF_CAP).map(|ring| {
-        let upper = ring / RINGS_OF_CAP;
-        let latitude = FRAC_PI_2 * ((ring - upper) as f32 / (RINGS_OF_CAP - 1) as f32 - 1.0);
-        let shift = if upper == 1 { half_length } else { -half_length };
-        (radii.truncate() * latitude.cos()).extend(radii.z * latitude.sin() + shift)
-    }))
-}
-
-/// Joins rings from the bottom up, each given as its two radii and its height.
-fn lathe(rings: impl IntoIterator<Item = Vec3>) -> Surface<'static> {
-    let around = |ring: Vec3| {
-        (0..AROUND)
-            .map(move |step| Vec2::from_angle(TAU * step as f32 / AROUND as f32).extend(1.0) * ring)
+/// A sphere that is cut at its equator, so that it can be drawn apart into a capsule.
+pub fn sphere(around: u32, rings_of_cap: u32) -> Round {
+    let ring = |ring: u32| {
+        let end = ring / rings_of_cap;
+        let latitude = FRAC_PI_2 * ((ring - end) as f32 / (rings_of_cap - 1) as f32 - 1.0);
+        [latitude.cos(), latitude.sin(), end as f32]
     };
-    let points: Vec<Vec3> = rings.into_iter().flat_map(around).collect();
-    Surface { triangles: ring_triangles(points.len() as u32, AROUND).collect(), points }
+    lathe((0..2 * rings_of_cap).map(ring), around)
 }
 
-/// The triangles that join `points` points, which lie in consecutive rings of `around` each.
-pub fn ring_triangles(points: u32, around: u32) -> impl Iterator<Item = [u32; 3]> {
-    (0..points - around).flat_map(move |below| {
+/// Joins rings of `around` points from the bottom up, each given as its radius, height and end.
+fn lathe(rings: impl IntoIterator<Item = [f32; 3]>, around: u32) -> Round {
+    let ring = |[radius, height, end]: [f32; 3]| {
+        let direction = move |step| Vec2::from_angle(TAU * step as f32 / around as f32);
+        (0..around).map(move |step| (direction(step) * radius, height, end).into())
+    };
+    let points: Vec<Vec4> = rings.into_iter().flat_map(ring).collect();
+    let triangles = (0..points.len() as u32 - around).flat_map(|below| {
         let beside = below - below % around + (below + 1) % around;
         [[below, beside, beside + around], [below, beside + around, below + around]]
-    })
+    });
+    (points, triangles.collect())
+}
+
+/// Scales a round solid, and draws its ends apart along Z.
+fn stretched((points, triangles): Round, radii: Vec3, half_length: f32) -> Surface<'static> {
+    let place = |it: Vec4| it.truncate() * radii + (2.0 * it.w - 1.0) * half_length * Vec3::Z;
+    Surface { points: points.into_iter().map(place).collect(), triangles: triangles.into() }
 }
 
 fn cuboid(half_sizes: Vec3) -> Surface<'static> {

@@ -6,15 +6,13 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use motiondeck_shared::field::Field;
-use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::wire::{Curve, Failing, Lane, Request, Selection, Series};
 
-use crate::address::Address;
 use crate::catalog::Catalog;
-use crate::mesh::MeshCache;
+use crate::mesh::{MeshCache, RobotMesh};
 use crate::monitor::Monitor;
 use crate::player::{Picture, Player};
-use crate::view::{Overlay, View};
+use crate::view::{Address, Overlay, View};
 
 /// A clip to open.
 #[derive(Clone, Debug, Default)]
@@ -82,8 +80,8 @@ impl Session {
     /// The address of the view, unless that is about to change.
     pub fn address(&self) -> Option<Address> {
         let player = self.player.as_ref().filter(|_| !self.is_opening())?;
-        let frame = (!player.playing()).then(|| player.frame());
-        Some(Address { clip: Some(player.info().name.clone()), frame, view: self.view.clone() })
+        let frame = (!player.playing).then(|| player.frame());
+        Some(Address { clip: Some(player.clip.info.name.clone()), frame, view: self.view.clone() })
     }
 
     /// The main clip's frame on screen. Only [`Self::tick`] changes it.
@@ -102,10 +100,11 @@ impl Session {
         self.lane(lane).filter(|player| Rc::ptr_eq(&player.clip, &picture.clip))
     }
 
-    /// The shapes of a picture's robot, once they have arrived.
-    pub fn visuals(&self, picture: &Picture) -> Option<&Rc<Visuals>> {
+    /// The shapes of a picture's robot, if it has any and they have arrived.
+    pub fn mesh(&self, Picture { clip, .. }: &Picture) -> Option<&Rc<RobotMesh>> {
         // A picture left from an earlier connection may number its skeleton otherwise.
-        self.player.as_ref().and(self.meshes.get(picture.clip.info.skeleton))
+        let mesh = self.player.as_ref().and(self.meshes.get(clip.info.skeleton));
+        mesh.filter(|mesh| mesh.can_draw(clip.skeleton.bodies().len()))
     }
 
     /// The root's positions through the clip on screen, if they are wanted and have arrived.
@@ -148,9 +147,9 @@ impl Session {
     /// Starts over on a new connection, whose server may have other data under the same names.
     pub fn connected(&mut self) {
         let current = self.player.take().map(|player| Opening {
-            name: Some(player.info().name.clone()),
+            name: Some(player.clip.info.name.clone()),
             frame: player.frame(),
-            paused: !player.playing(),
+            paused: !player.playing,
         });
         self.to_open = self.to_open.take().or(self.opening.take()).or(current);
         self.other = None;
@@ -169,10 +168,7 @@ impl Session {
 
     /// Whether a retry or a refresh is pending, which needs a repaint even if no event comes.
     pub fn needs_polling(&self, now: f64) -> bool {
-        self.error.is_some()
-            || now < self.retry_at
-            || self.catalog.is_stale()
-            || self.monitor.is_watched
+        now < self.retry_at || self.catalog.is_stale() || self.monitor.is_watched
     }
 
     /// Whether every request has been answered.

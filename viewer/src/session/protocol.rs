@@ -3,14 +3,13 @@
 use std::mem::discriminant;
 
 use motiondeck_shared::report::ClipInfo;
-use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::wire::{self, Curve, Lane, Reply, Request, Series, Training};
 
 use super::Session;
 use crate::catalog::PAGE_ROWS;
-use crate::monitor::Memory;
-use crate::player::{Player, subject_of};
+use crate::mesh::RobotMesh;
+use crate::player::{Player, WINDOW_FRAMES, subject_of};
 
 const LANES: [Lane; 2] = [Lane::Main, Lane::Other];
 /// Kept small, so that scrubbing never queues behind frames that are no longer wanted.
@@ -39,7 +38,7 @@ impl Session {
     }
 
     fn show_other(&self) -> Option<Request> {
-        let shown = self.other.as_ref().map(|other| &other.info().name);
+        let shown = self.other.as_ref().map(|other| &other.clip.info.name);
         let is_due = shown != self.view.versus.as_ref() && !self.is_changing(Lane::Other);
         is_due.then(|| Request::Show { lane: Lane::Other, name: self.view.versus.clone() })
     }
@@ -62,10 +61,8 @@ impl Session {
             return None;
         }
         let by_urgency = self.steady_lanes().flat_map(|(lane, player)| {
-            let request = move |(urgency, span): (usize, std::ops::Range<u32>)| {
-                (urgency, Request::Frames { lane, start: span.start, count: span.end - span.start })
-            };
-            player.missing().enumerate().map(request)
+            let request = move |start| Request::Frames { lane, start, count: WINDOW_FRAMES };
+            player.missing().map(request).enumerate()
         });
         let unasked = by_urgency.filter(|(_, request)| !self.asked.contains(request));
         unasked.min_by_key(|&(urgency, _)| urgency).map(|(_, request)| request)
@@ -87,7 +84,7 @@ impl Session {
             return None;
         }
         let visuals = |(_, player): (_, &Player)| {
-            let skeleton = player.info().skeleton;
+            let skeleton = player.clip.info.skeleton;
             Some(Request::Visuals { skeleton, received: self.meshes.received(skeleton)? })
         };
         let series = |(lane, player): (Lane, &Player)| {
@@ -96,7 +93,7 @@ impl Session {
         };
         let thresholds = self.catalog.selection.thresholds;
         let flags = |(lane, player): (Lane, &Player)| {
-            let is_due = player.details.flags.as_ref().is_none_or(|(by, _)| *by != thresholds);
+            let is_due = player.details.scan.as_ref().is_none_or(|(by, _)| *by != thresholds);
             (lane == Lane::Main && is_due).then_some(Request::Flags(thresholds))
         };
         (self.steady_lanes().find_map(series))
@@ -107,7 +104,7 @@ impl Session {
 
     fn curves(&self, lane: Lane, player: &Player) -> impl Iterator<Item = Curve> {
         let has = |curve: &Curve| subject_of(curve, &player.clip.skeleton).is_some();
-        let error = player.details.has_rollout().then_some(Curve::TrackingError);
+        let error = player.details.rollout.and(Some(Curve::TrackingError));
         let trail = self.trail_curve(player).filter(|_| lane == Lane::Main);
         [self.view.plot.clone().filter(has), error, trail].into_iter().flatten()
     }
@@ -116,7 +113,7 @@ impl Session {
     pub fn receive(&mut self, message: &[u8], now: f64) -> bool {
         let taken = match wire::decode(message) {
             Ok(Reply::Memory { cache, holding }) => {
-                let changed = self.monitor.take_memory(Memory { cache, holding }, now);
+                let changed = self.monitor.take_memory(cache, holding, now);
                 if changed {
                     self.catalog.mark_stale();
                 }
@@ -144,9 +141,9 @@ impl Session {
     fn take_training(&mut self, Training { most_failed, clip, tally, rollout }: Training) {
         self.most_failed = most_failed;
         self.catalog.mark_stale();
-        if let Some(player) = self.player.as_mut().filter(|player| Some(player.info().id) == clip) {
+        if let Some(player) = self.player.as_mut().filter(|it| Some(it.clip.info.id) == clip) {
             player.details.tally = tally;
-            player.set_rollout(rollout);
+            player.details.rollout = rollout;
         }
     }
 
@@ -165,7 +162,11 @@ impl Session {
                 self.other = shown.map(|(clip, skeleton)| Player::new(clip, skeleton));
             }
             (Request::Frames { lane, .. }, Reply::Frames(window)) => {
-                self.asked_player(lane)?.receive(window)?;
+                let player = self.asked_player(lane)?;
+                if player.clip.info.id != window.clip {
+                    return Err(OUT_OF_TURN.into());
+                }
+                player.receive(window);
                 self.error = None;
             }
             (Request::Visuals { skeleton, .. }, Reply::Visuals { piece, is_last }) => {
@@ -176,9 +177,7 @@ impl Session {
                 self.asked_player(lane)?.details.keep(curve, series);
             }
             (Request::Flags(thresholds), Reply::Flags(flags)) => {
-                let details = &mut self.asked_player(Lane::Main)?.details;
-                details.flags = Some((thresholds, flags));
-                details.scan_has_failed = false;
+                self.asked_player(Lane::Main)?.details.scan = Some((thresholds, Some(flags)));
             }
             (Request::Manifest(_), Reply::Manifest(text)) => self.manifest = Some(text),
             (Request::Stats, Reply::Stats(stats)) => self.monitor.stats = Some((now, stats)),
@@ -198,14 +197,12 @@ impl Session {
             Request::Show { lane: Lane::Other, name } => {
                 self.view.versus.take_if(|wanted| Some(&*wanted) == name.as_ref());
             }
-            Request::Visuals { skeleton, .. } => self.meshes.keep(skeleton, Visuals::default()),
+            Request::Visuals { skeleton, .. } => self.meshes.keep(skeleton, RobotMesh::default()),
             Request::Series { lane, curve } => {
                 self.asked_player(lane)?.details.keep(curve, Series::default());
             }
             Request::Flags(thresholds) => {
-                let details = &mut self.asked_player(Lane::Main)?.details;
-                details.flags = Some((thresholds, Vec::new()));
-                details.scan_has_failed = true;
+                self.asked_player(Lane::Main)?.details.scan = Some((thresholds, None));
             }
             Request::Manifest(_) => {}
         }
@@ -229,14 +226,12 @@ impl Session {
         self.catalog.locate(clip.id);
         let mut player = Player::new(clip, skeleton);
         player.seek(opening.frame);
-        player.set_playing(!opening.paused);
-        if player.frame() != opening.frame && self.to_open.is_none() {
-            self.refusal = Some(format!(
-                "`{}` has no frame {}. Its last is {}.",
-                player.info().name,
-                opening.frame,
-                player.frame()
-            ));
+        player.playing = !opening.paused;
+        let last = player.last_frame();
+        if opening.frame > last && self.to_open.is_none() {
+            let name = &player.clip.info.name;
+            let frame = opening.frame;
+            self.refusal = Some(format!("`{name}` has no frame {frame}. Its last is {last}."));
         }
         self.player = Some(player);
     }

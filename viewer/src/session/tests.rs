@@ -1,11 +1,11 @@
 use motiondeck_shared::codec;
 use motiondeck_shared::quality::{Fault, Flag};
 use motiondeck_shared::report::{CacheStats, Stats};
-use motiondeck_shared::shape::Mesh;
+use motiondeck_shared::shape::{Solid, Visuals};
 use motiondeck_shared::wire::{self, Page, Reply, Training};
 
 use super::*;
-use crate::fixtures::{info, position, skeleton, window};
+use crate::fixtures::{info, position, shape, skeleton, window};
 
 const FRAMES: u32 = 500;
 
@@ -42,7 +42,8 @@ impl Harness {
             }
             Request::Frames { .. } if self.store_is_broken => Reply::Refused("cannot read".into()),
             Request::Frames { lane, start, count } => {
-                let mut window = window(self.shown[lane as usize].unwrap(), start..start + count);
+                let mut window =
+                    window(self.shown[lane as usize].unwrap(), start..FRAMES.min(start + count));
                 for frame in window.frames.iter_mut().filter(|_| self.has_ghosts) {
                     frame.ghost = Some(frame.pose.clone());
                 }
@@ -108,8 +109,8 @@ impl Harness {
         for Picture { clip, frame, state, .. } in self.session.pictures.iter().flatten() {
             assert_eq!(state.pose.body_pos[1], position(clip.info.id, *frame, 1));
         }
-        let flags = self.session.on_screen(Lane::Main).and_then(|it| it.details.flags.as_ref());
-        assert!(flags.is_none_or(|(_, flags)| flags[0].worst_frame == clip.info.id));
+        let flag = self.session.on_screen(Lane::Main).and_then(|it| it.details.flags().next());
+        assert!(flag.is_none_or(|flag| flag.worst_frame == clip.info.id));
         assert!(self.session.trail().is_none_or(|trail| trail.start == clip.info.id));
         (clip.info.id, *frame, *playing)
     }
@@ -117,8 +118,8 @@ impl Harness {
 
 fn visuals() -> Visuals {
     Visuals {
-        meshes: vec![Mesh { name: "long enough for pieces".into(), ..Mesh::default() }],
-        ..Visuals::default()
+        shapes: vec![shape(1, Solid::Box { half_sizes: glam::Vec3::ONE })],
+        meshes: Vec::new(),
     }
 }
 
@@ -204,6 +205,16 @@ fn refused_frames_are_asked_for_again_after_a_pause() {
 }
 
 #[test]
+fn frames_of_another_clip_are_refused() {
+    let mut harness = Harness::at("#frame=0");
+    harness.shown[0] = Some(2);
+    harness.player().seek(300);
+    harness.settle();
+    assert!(harness.session.notice().unwrap().contains("out of turn"));
+    assert_eq!(harness.screen(), (0, 0, false));
+}
+
+#[test]
 fn a_server_of_another_version_is_named() {
     let mut session = Session::default();
     session.receive(&[99, 0, 0], 0.0);
@@ -226,10 +237,11 @@ fn a_paused_viewer_rests_until_the_cache_changes() {
 #[test]
 fn meshes_arrive_in_pieces_and_flags_follow_the_thresholds() {
     let mut harness = Harness::at("#clip=clip1&frame=0");
-    assert_eq!(**harness.session.visuals(harness.session.picture().unwrap()).unwrap(), visuals());
+    let mesh = harness.session.mesh(harness.session.picture().unwrap());
+    assert_eq!(mesh.unwrap().triangles.len(), 12);
     harness.session.catalog.selection.thresholds[Fault::Skating] = 7.0;
     harness.settle();
-    assert_eq!(harness.player().details.flags.as_ref().unwrap().1[0].threshold, 7.0);
+    assert_eq!(harness.player().details.flags().next().unwrap().threshold, 7.0);
 }
 
 #[test]

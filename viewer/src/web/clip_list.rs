@@ -37,7 +37,7 @@ impl ClipList {
         ui.add_space(6.0);
         ui.spacing_mut().item_spacing = Vec2::ZERO;
 
-        let shown = session.player.as_ref().map(|player| player.info().id);
+        let shown = session.player.as_ref().map(|player| player.clip.info.id);
         let mut area = ScrollArea::vertical().auto_shrink(false);
         if before != session.catalog.selection {
             area = area.vertical_scroll_offset(0.0);
@@ -104,7 +104,7 @@ impl ClipList {
 /// Plays the clip this many rows from the one shown, or the first if that is not listed.
 pub fn open_neighbour(session: &mut Session, rows: i32) {
     let current =
-        session.player.as_ref().and_then(|player| session.catalog.row_of(player.info().id));
+        session.player.as_ref().and_then(|player| session.catalog.row_of(player.clip.info.id));
     let row = current.map_or(Some(0), |row| row.checked_add_signed(rows));
     if let Some(entry) = row.and_then(|row| session.catalog.row(row)).cloned() {
         session.open(&entry.clip.name, None);

@@ -6,7 +6,7 @@ use super::clip_list::{self, ClipList};
 use super::panels::{Panels, Tab};
 use super::widgets::{self, ROW};
 use super::{theme, transport, viewport};
-use crate::camera::Preset;
+use crate::camera::{Orbit, Preset};
 use crate::session::Session;
 use crate::view::Overlay;
 
@@ -56,13 +56,12 @@ pub fn press(context: &Context, session: &mut Session, panels: &mut Panels, list
 fn press_once(key: Key, session: &mut Session, panels: &mut Panels) {
     let view = &mut session.view;
     match (key, &mut session.player) {
-        (Key::Space, Some(player)) => player.set_playing(!player.playing()),
+        (Key::Space, Some(player)) => player.toggle(),
         (Key::Home, Some(player)) => player.seek(0),
         (Key::End, Some(player)) => player.seek(u32::MAX),
         (Key::N, Some(player)) => {
-            let flags = player.details.flags();
-            let next =
-                flags.map(|flag| flag.worst_frame).min_by_key(|&it| (it <= player.frame(), it));
+            let worst = player.details.flags().map(|flag| flag.worst_frame);
+            let next = worst.min_by_key(|&frame| (frame <= player.frame(), frame));
             next.into_iter().for_each(|frame| player.seek(frame));
         }
         (Key::I, Some(player)) => view.loop_from(player.frame(), player.last_frame()),
@@ -75,10 +74,10 @@ fn press_once(key: Key, session: &mut Session, panels: &mut Panels) {
         (Key::C, _) => view.toggle(Overlay::Contacts),
         (Key::B, _) => view.toggle(Overlay::Bones),
         (Key::F, _) => view.follows ^= true,
-        (Key::Num0, _) => viewport::go_to(session, Preset::Home),
-        (Key::Num1, _) => viewport::go_to(session, Preset::Front),
-        (Key::Num2, _) => viewport::go_to(session, Preset::Side),
-        (Key::Num3, _) => viewport::go_to(session, Preset::Top),
+        (Key::Num0, _) => view.orbit = Orbit::default(),
+        (Key::Num1, _) => viewport::go_to(session, Preset::FRONT),
+        (Key::Num2, _) => viewport::go_to(session, Preset::SIDE),
+        (Key::Num3, _) => viewport::go_to(session, Preset::TOP),
         (Key::R, _) => panels.toggle(Tab::Robot),
         (Key::Q, _) => panels.toggle(Tab::Faults),
         (Key::E, _) => panels.toggle(Tab::Training),

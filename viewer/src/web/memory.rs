@@ -1,12 +1,12 @@
 //! The cache's memory: the bar under the timeline, and the Memory tab.
 
 use bytesize::ByteSize;
-use eframe::egui::{Color32, Rect, Sense, Ui, vec2};
+use eframe::egui::{Color32, Rect, Ui, vec2};
 use motiondeck_shared::report::{CacheStats, Stats};
 
 use super::theme::{self, Pen};
 use super::{page, probe, widgets};
-use crate::monitor::{HISTORY_SECONDS, Memory, Monitor};
+use crate::monitor::{HISTORY_SECONDS, Monitor};
 use crate::session::Session;
 
 /// The narrowest segment of the bar, so that one clip still shows in a budget of gigabytes.
@@ -23,12 +23,12 @@ fn segments(cache: &CacheStats) -> [(&'static str, u64, Color32); 3] {
 
 pub fn show_bar(ui: &mut Ui, session: &Session) {
     ui.add_space(4.0);
-    let (mut bar, _) = ui.allocate_exact_size(vec2(ui.available_width(), 6.0), Sense::hover());
-    let (mut row, _) = ui.allocate_exact_size(vec2(ui.available_width(), 22.0), Sense::hover());
+    let mut bar = widgets::line(ui, 6.0);
+    let mut row = widgets::line(ui, 22.0);
     let painter = ui.painter();
     painter.rect_filled(bar, 2.0, theme::FREE);
     probe::mark(painter, "memory bar", bar);
-    let Some(Memory { cache, holding }) = &session.monitor.latest else { return };
+    let Some(cache) = &session.monitor.latest else { return };
 
     let width_of_byte = bar.width() / cache.budget_bytes.max(1) as f32;
     for (name, bytes, colour) in segments(cache) {
@@ -41,7 +41,7 @@ pub fn show_bar(ui: &mut Ui, session: &Session) {
         let label = format!("{} {name}", ByteSize(bytes));
         Pen(13.0, theme::TEXT).write_left(painter, &mut row, &label);
     }
-    if !holding && session.picture().is_some() {
+    if !session.monitor.holding && session.picture().is_some() {
         let reason = "reading from the store: no room to hold this clip";
         Pen(13.0, theme::WARNING).write_right(painter, &mut row, reason);
     }
@@ -50,7 +50,7 @@ pub fn show_bar(ui: &mut Ui, session: &Session) {
 }
 
 pub fn show_tab(ui: &mut Ui, monitor: &Monitor) {
-    let Some(Memory { cache, .. }) = &monitor.latest else { return };
+    let Some(cache) = &monitor.latest else { return };
     let size = |bytes| ByteSize(bytes).to_string();
     widgets::heading(ui, &format!("{}, last 3 minutes", cache.device));
     history(ui, monitor, cache);
@@ -61,9 +61,8 @@ pub fn show_tab(ui: &mut Ui, monitor: &Monitor) {
     widgets::property(ui, "taken from the device", &size(cache.allocated_bytes));
     let percent =
         |rate: Option<f64>| rate.map_or("–".into(), |rate| format!("{:.0}%", 100.0 * rate));
-    let reads = cache.hits + cache.misses;
-    let ever = percent((reads > 0).then(|| cache.hits as f64 / reads as f64));
-    let lately = percent(monitor.recent_hit_rate());
+    let ever = percent(monitor.hit_rate(&CacheStats::default()));
+    let lately = percent(monitor.history.front().and_then(|(_, then)| monitor.hit_rate(then)));
     widgets::property(ui, "hit rate", &format!("{lately} lately, {ever} in all"));
     widgets::property(ui, "evictions", &cache.evictions.to_string());
 

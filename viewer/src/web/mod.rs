@@ -9,7 +9,7 @@ mod panels;
 mod plots;
 mod probe;
 mod renderer;
-mod socket;
+mod scene;
 mod theme;
 mod timeline;
 mod transport;
@@ -25,10 +25,9 @@ use wasm_bindgen::prelude::*;
 use web_sys::HtmlCanvasElement;
 
 use self::clip_list::ClipList;
-use self::page::{Host, Page};
+use self::page::{Host, Viewer};
 use self::panels::Panels;
 use self::renderer::Renderer;
-use self::socket::Socket;
 use self::viewport::Viewport;
 use crate::session::Session;
 
@@ -56,8 +55,7 @@ pub async fn start(canvas: HtmlCanvasElement, host: Host) -> Result<(), JsValue>
 
 struct App {
     session: Rc<RefCell<Session>>,
-    socket: Socket,
-    page: Page,
+    host: Host,
     clip_list: ClipList,
     panels: Panels,
     viewport: Viewport,
@@ -74,9 +72,10 @@ impl App {
         };
         theme::install(&context.egui_ctx);
         let session = Rc::default();
+        let context = context.egui_ctx.clone();
+        host.attach(Viewer { session: Rc::clone(&session), context, backend });
         Ok(Self {
-            socket: Socket::new(&session, &context.egui_ctx),
-            page: Page::new(&session, &context.egui_ctx, host, backend),
+            host,
             session,
             clip_list: ClipList::default(),
             panels: Panels::default(),
@@ -90,7 +89,10 @@ impl eframe::App for App {
     fn ui(&mut self, ui: &mut Ui, _: &mut eframe::Frame) {
         let session = &mut *self.session.borrow_mut();
         let now = page::now();
-        self.page.read_address(session);
+        // eframe repaints on `hashchange`.
+        if let Some(hash) = self.host.take_address() {
+            session.open_hash(&hash);
+        }
         probe::begin_repaint();
         keys::press(ui.ctx(), session, &mut self.panels, &mut self.clip_list);
         session.tick(self.played_at.map_or(0.0, |then| (now - then).min(MAX_TICK_SECONDS)));
@@ -111,15 +113,14 @@ impl eframe::App for App {
         let viewport = CentralPanel::no_frame().show(ui, show_viewport).inner;
         keys::show_help(ui.ctx(), &mut self.panels.shows_help);
 
-        self.socket.service(session, now);
-        self.page.update(session, now);
+        page::update(&self.host, session, now);
         if std::mem::take(&mut self.panels.wants_screenshot) {
-            self.page.screenshot(session, viewport);
+            page::screenshot(&self.host, session, viewport * ui.pixels_per_point());
         }
         // A control may have changed what was drawn before it.
         let has_changed = before != (session.address(), self.panels.tab);
         probe::end_repaint(session.is_settled() && !has_changed);
-        let playing = session.player.as_ref().is_some_and(|player| player.playing());
+        let playing = session.player.as_ref().is_some_and(|player| player.playing);
         self.played_at = playing.then_some(now);
         if playing || has_changed {
             ui.ctx().request_repaint();

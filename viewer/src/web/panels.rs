@@ -74,15 +74,12 @@ impl Panels {
         let flags = session.on_screen(Lane::Main).map_or(0, |it| it.details.flags().count());
         let mut room = row.with_min_x(row.left() + 100.0);
         self.shows_help ^= Chip::new("?").right(ui, &mut room).on_hover_text("Shortcuts").clicked();
-        for (tab, name, count) in [
-            (Tab::Memory, "Memory", 0),
-            (Tab::Training, "Training", session.most_failed.len()),
-            (Tab::Faults, "Faults", flags),
-            (Tab::Robot, "Robot", 0),
-        ] {
-            let text = if count == 0 { name.into() } else { format!("{name}  {count}") };
-            if Chip::new(&text).named(name).on(self.tab == Some(tab)).right(ui, &mut room).clicked()
-            {
+        let failing = session.most_failed.len();
+        for (tab, count) in
+            [(Tab::Memory, 0), (Tab::Training, failing), (Tab::Faults, flags), (Tab::Robot, 0)]
+        {
+            let text = if count == 0 { format!("{tab:?}") } else { format!("{tab:?}  {count}") };
+            if Chip::new(&text).on(self.tab == Some(tab)).right(ui, &mut room).clicked() {
                 self.toggle(tab);
             }
         }
@@ -161,14 +158,15 @@ fn faults_tab(ui: &mut Ui, session: &mut Session) {
     widgets::heading(ui, "Flags in this clip");
     let mut chosen = None;
     if let (Some(player), Some(picture)) = (session.on_screen(Lane::Main), session.picture()) {
-        match &player.details.flags {
+        match &player.details.scan {
             None => widgets::paragraph(ui, "Scanning…"),
-            Some(_) if player.details.scan_has_failed => widgets::paragraph(ui, "The scan failed."),
-            Some((_, flags)) if flags.is_empty() => widgets::paragraph(ui, "None."),
-            Some((_, flags)) => {
+            Some((_, None)) => widgets::paragraph(ui, "The scan failed."),
+            Some((_, Some(flags))) if flags.is_empty() => widgets::paragraph(ui, "None."),
+            Some((_, Some(flags))) => {
                 for flag in flags {
-                    chosen =
-                        show_flag(ui, flag, picture.frame).then_some(flag.worst_frame).or(chosen);
+                    if show_flag(ui, flag, picture.frame) {
+                        chosen = Some(flag.worst_frame);
+                    }
                 }
             }
         }
@@ -211,15 +209,11 @@ fn training_tab(ui: &mut Ui, session: &mut Session) {
     if session.most_failed.is_empty() {
         widgets::paragraph(ui, NO_FAILURES);
     }
-    let shown = session.picture().map(|picture| &picture.clip.info.name);
-    let mut chosen = None;
-    for failing in &session.most_failed {
-        if show_failing(ui, failing, shown == Some(&failing.name)) {
-            chosen = Some(failing.clone());
+    for failing in session.most_failed.clone() {
+        let is_shown = session.picture().is_some_and(|it| it.clip.info.name == failing.name);
+        if show_failing(ui, &failing, is_shown) {
+            session.open(&failing.name, Some(failing.frame));
         }
-    }
-    if let Some(Failing { name, frame, .. }) = chosen {
-        session.open(&name, Some(frame));
     }
 }
 

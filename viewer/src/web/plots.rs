@@ -1,6 +1,6 @@
 //! A joint or a body against time, and a rollout's error, lined up with the timeline.
 
-use eframe::egui::{Color32, Pos2, Rangef, Rect, Sense, Shape, Stroke, Ui, vec2};
+use eframe::egui::{Align2, Color32, Pos2, Rangef, Rect, Sense, Shape, Stroke, Ui, remap, vec2};
 use motiondeck_shared::field::{Field, Subject, form};
 use motiondeck_shared::wire::{Curve, Lane, Series};
 
@@ -21,14 +21,13 @@ const OF_BODIES: [(&str, Field); 4] = [
 ];
 
 pub fn show(ui: &mut Ui, axis: TimeAxis, session: &mut Session) {
-    if session.player.as_ref().is_some_and(|player| player.details.has_rollout()) {
+    if session.player.as_ref().is_some_and(|player| player.details.rollout.is_some()) {
         let mut legend = plot(ui, axis, &Curve::TrackingError, session);
         legend.set_height(ROW);
         theme::BODY.write_left(ui.painter(), &mut legend, "Tracking error, m");
     }
-    let Some(curve @ Curve::Of(..)) = session.view.plot.clone() else { return };
-    let legend = plot(ui, axis, &curve, session);
-    let Curve::Of(field, name) = curve else { return };
+    let Some(Curve::Of(field, name)) = session.view.plot.clone() else { return };
+    let legend = plot(ui, axis, &Curve::Of(field, name.clone()), session);
     let mut row = legend.with_max_y(legend.top() + ROW);
     theme::BODY.write_name(ui.painter(), row, &name);
     row = row.translate(vec2(0.0, ROW));
@@ -52,9 +51,8 @@ fn plot(ui: &mut Ui, axis: TimeAxis, curve: &Curve, session: &mut Session) -> Re
     axis.scrub(ui, &response, session);
     ui.painter().rect_filled(area, 4.0, theme::HOVERED);
     probe::mark(ui.painter(), label, area);
-    if let (Some(player), Some(picture)) = (session.on_screen(Lane::Main), session.picture()) {
-        let other = session.on_screen(Lane::Other).filter(|_| *curve != Curve::TrackingError);
-        draw(ui, area, axis, curve, player, other);
+    if let Some(picture) = session.on_screen(Lane::Main).and(session.picture()) {
+        draw(ui, area, axis, curve, session);
         let x = axis.x(picture.frame as f32);
         ui.painter().vline(x, area.y_range(), Stroke::new(1.0, theme::TEXT));
         write_values(ui, whole.with_min_x(area.right() + 14.0), curve, picture);
@@ -62,23 +60,20 @@ fn plot(ui: &mut Ui, axis: TimeAxis, curve: &Curve, session: &mut Session) -> Re
     whole.with_max_x(area.left() - 8.0)
 }
 
-fn draw(
-    ui: &Ui,
-    area: Rect,
-    axis: TimeAxis,
-    curve: &Curve,
-    player: &Player,
-    other: Option<&Player>,
-) {
+fn draw(ui: &Ui, area: Rect, axis: TimeAxis, curve: &Curve, session: &Session) {
+    let Some(player) = session.on_screen(Lane::Main) else { return };
+    let other = session.on_screen(Lane::Other).filter(|_| *curve != Curve::TrackingError);
     let painter = ui.painter_at(area);
     let skeleton = &player.clip.skeleton;
     let subject = subject_of(curve, skeleton);
     if subject.is_none() && *curve != Curve::TrackingError {
-        return theme::SMALL.write_centred(&painter, area, "This robot has no part of that name");
+        let text = "This robot has no part of that name";
+        theme::SMALL.write(&painter, area, Align2::CENTER_CENTER, text);
+        return;
     }
     let Some(series) = player.details.series(curve) else { return };
-    let other = other
-        .and_then(|it| Some((&**it.details.series(curve)?, player.info().fps / it.info().fps)));
+    let pace = |other: &Player| player.clip.info.fps / other.clip.info.fps;
+    let other = other.and_then(|it| Some((&**it.details.series(curve)?, pace(it))));
     let limits = match curve {
         Curve::Of(Field::DofPos, _) => subject.and_then(|dof| skeleton.dofs().nth(dof)?.range),
         _ => None,
@@ -87,9 +82,7 @@ fn draw(
     let values = all.flat_map(|series| series.lines.iter().flatten().flatten());
     let floor = (*curve == Curve::TrackingError).then_some(&0.0);
     let extent = extent(values.chain(limits.iter().flatten()).chain(floor));
-    let y = |value: f32| {
-        area.bottom() - 6.0 - (value - extent.min) / extent.span() * (area.height() - 12.0)
-    };
+    let y = |value: f32| remap(value, extent, area.y_range().shrink(6.0).flipped());
 
     for limit in limits.into_iter().flatten() {
         let ends = [area.left(), area.right()].map(|x| Pos2::new(x, y(limit)));
@@ -115,9 +108,9 @@ fn draw(
             painter.add(Shape::line(points, Stroke::new(1.5, colour(component))));
         }
     };
-    other
-        .into_iter()
-        .for_each(|(series, scale)| trace(series, scale, &|_| theme::OTHER.gamma_multiply(0.7)));
+    if let Some((series, scale)) = other {
+        trace(series, scale, &|_| theme::OTHER.gamma_multiply(0.7));
+    }
     trace(series, 1.0, &|component| component_of(curve, component).1);
 }
 

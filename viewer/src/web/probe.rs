@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 #[derive(Default)]
 struct Screen {
-    labels: Vec<(String, Rect)>,
+    /// Each label, with its left, top, right and bottom.
+    labels: Vec<(String, [f32; 4])>,
     repaints: u64,
     is_settled: bool,
 }
@@ -31,17 +32,15 @@ pub fn end_repaint(is_settled: bool) {
 /// Records a label and where it is drawn, unless that is scrolled out of sight.
 pub fn mark(painter: &Painter, label: &str, rect: Rect) {
     if painter.is_visible() && painter.clip_rect().contains(rect.center()) {
-        SCREEN.with_borrow_mut(|screen| screen.labels.push((label.into(), rect)));
+        let edges = [rect.left(), rect.top(), rect.right(), rect.bottom()];
+        SCREEN.with_borrow_mut(|screen| screen.labels.push((label.into(), edges)));
     }
 }
 
 pub fn report() -> Value {
     SCREEN.with_borrow(|Screen { labels, repaints, is_settled }| {
-        let label = |(text, rect): &(String, Rect)| {
-            json!([text, [rect.min.x, rect.min.y, rect.max.x, rect.max.y]])
-        };
         json!({
-            "labels": labels.iter().map(label).collect::<Value>(),
+            "labels": labels,
             "repaints": repaints,
             "settled": is_settled,
             "heap_bytes": std::arch::wasm32::memory_size::<0>() << 16,

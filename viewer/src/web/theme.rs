@@ -1,9 +1,13 @@
 //! Colours, and text drawn the same way everywhere.
 
+use std::sync::Arc;
+
 use eframe::egui::text::{LayoutJob, TextWrapping};
 use eframe::egui::{
-    Align2, Color32, Context, FontId, Frame, Margin, Painter, Pos2, Rect, Stroke, Theme, vec2,
+    Align2, Color32, Context, FontId, Frame, Galley, Margin, Painter, Rect, Rgba, Stroke, Theme,
+    vec2,
 };
+use glam::Vec3;
 
 use super::probe;
 use crate::bones::Paint;
@@ -36,6 +40,11 @@ pub fn colour(paint: Paint) -> Color32 {
         Paint::Middle => Color32::from_rgb(0xe2, 0xe6, 0xec),
         Paint::Trim => Color32::from_rgb(0x3c, 0x44, 0x52),
     }
+}
+
+/// A colour as the shaders take it.
+pub fn linear(colour: Color32) -> Vec3 {
+    Vec3::from_slice(&Rgba::from(colour).to_array())
 }
 
 pub fn install(context: &Context) {
@@ -71,62 +80,51 @@ pub const BODY: Pen = Pen(14.0, TEXT);
 pub const SMALL: Pen = Pen(13.0, MUTED);
 
 impl Pen {
-    /// Writes one line, cut short to `width`, and returns the room that it took.
-    fn write(self, painter: &Painter, at: Pos2, align: Align2, width: f32, text: &str) -> Rect {
-        let mut job =
-            LayoutJob::simple_singleline(text.into(), FontId::proportional(self.0), self.1);
-        job.wrap = TextWrapping::truncate_at_width(width.max(0.0));
+    /// Writes one line within `row`, cut short if need be, and returns the room that it took.
+    pub fn write(self, painter: &Painter, row: Rect, align: Align2, text: &str) -> Rect {
+        let font = FontId::proportional(self.0);
+        let mut job = LayoutJob::simple_singleline(text.into(), font, self.1);
+        job.wrap = TextWrapping::truncate_at_width(row.width().max(0.0));
         let line = painter.layout_job(job);
-        let rect = align.anchor_size(at, line.size());
+        let rect = align.anchor_size(align.pos_in_rect(&row), line.size());
         painter.galley(rect.min, line, self.1);
         probe::mark(painter, text, rect);
         rect
     }
 
-    pub fn width(self, painter: &Painter, text: &str) -> f32 {
-        painter.layout_no_wrap(text.into(), FontId::proportional(self.0), self.1).size().x
-    }
-
-    pub fn write_centred(self, painter: &Painter, rect: Rect, text: &str) {
-        self.write(painter, rect.center(), Align2::CENTER_CENTER, rect.width(), text);
+    pub fn lay_out(self, painter: &Painter, text: String) -> Arc<Galley> {
+        painter.layout_no_wrap(text, FontId::proportional(self.0), self.1)
     }
 
     /// Writes at the left of `row`, and shrinks `row` to the room that remains.
     pub fn write_left(self, painter: &Painter, row: &mut Rect, text: &str) {
         if row.width() > self.0 {
-            let taken =
-                self.write(painter, row.left_center(), Align2::LEFT_CENTER, row.width(), text);
-            row.min.x = taken.right() + self.0;
+            row.min.x = self.write(painter, *row, Align2::LEFT_CENTER, text).right() + self.0;
+        }
+    }
+
+    /// Writes at the right of `row`, and shrinks `row` to the room that remains.
+    pub fn write_right(self, painter: &Painter, row: &mut Rect, text: &str) {
+        if row.width() > self.0 {
+            row.max.x = self.write(painter, *row, Align2::RIGHT_CENTER, text).left() - self.0;
         }
     }
 
     /// Writes a clip's name in `row`. A long one loses its middle: names differ most at their ends.
     pub fn write_name(self, painter: &Painter, row: Rect, name: &str) {
-        let lay_out =
-            |text: String| painter.layout_no_wrap(text, FontId::proportional(self.0), self.1);
-        let mut line = lay_out(name.into());
-        let excess = line.size().x - row.width();
-        if excess > 0.0 {
+        let mut line = self.lay_out(painter, name.into());
+        if line.size().x > row.width() {
             let half = (row.width() - self.0) / 2.0;
             let glyphs = line.rows.iter().flat_map(|row| &row.glyphs);
             let start = glyphs.clone().take_while(|glyph| glyph.max_x() <= half);
             let end = glyphs.skip_while(|glyph| glyph.pos.x < line.size().x - half);
             let start = start.map(|glyph| glyph.chr);
             let end = end.map(|glyph| glyph.chr);
-            line = lay_out(start.chain(['…']).chain(end).collect());
+            line = self.lay_out(painter, start.chain(['…']).chain(end).collect());
         }
         let rect = Align2::LEFT_CENTER.anchor_size(row.left_center(), line.size());
         probe::mark(painter, name, rect);
         painter.galley(rect.min, line, self.1);
-    }
-
-    /// Writes at the right of `row`, and shrinks `row` to the room that remains.
-    pub fn write_right(self, painter: &Painter, row: &mut Rect, text: &str) {
-        if row.width() > self.0 {
-            let taken =
-                self.write(painter, row.right_center(), Align2::RIGHT_CENTER, row.width(), text);
-            row.max.x = taken.left() - self.0;
-        }
     }
 }
 

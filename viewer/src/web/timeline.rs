@@ -37,15 +37,12 @@ impl TimeAxis {
 
     /// A press or a drag seeks, and a drag with Shift held sets the loop.
     pub fn scrub(self, ui: &Ui, response: &Response, session: &mut Session) {
-        let (Some(pointer), Some(player)) = (response.interact_pointer_pos(), &mut session.player)
-        else {
-            return;
-        };
+        let Some(pointer) = response.interact_pointer_pos() else { return };
+        let Some(player) = &mut session.player else { return };
         let frame = self.frame(pointer.x);
         player.seek(frame);
-        if let Some(press) =
-            ui.input(|input| input.pointer.press_origin().filter(|_| input.modifiers.shift))
-        {
+        let (press, shift) = ui.input(|it| (it.pointer.press_origin(), it.modifiers.shift));
+        if let Some(press) = press.filter(|_| shift) {
             let other = self.frame(press.x);
             session.view.range = Some([frame.min(other), frame.max(other)]);
         }
@@ -68,8 +65,7 @@ pub fn show(ui: &Ui, rect: Rect, axis: TimeAxis, session: &mut Session) {
     heat(ui, below, &player.details.tally);
 
     let mut chosen = None;
-    let flags = player.details.flags();
-    for (index, flag) in flags.enumerate() {
+    for (index, flag) in player.details.flags().enumerate() {
         let heights = middle - 8.0 - MARK_HEIGHT..=middle - 8.0;
         let mark = Rect::from_x_y_ranges(axis.stretch(flag.frames), heights);
         painter.rect_filled(mark, 1.5, theme::WARNING);

@@ -38,8 +38,8 @@ pub fn show(ui: &mut Ui, session: &mut Session) {
     let left = whole.min + BUTTONS_WIDTH + CHIPS_WIDTH;
     let right = whole.max - readout_width;
     let span = (left + TRACK_MARGIN..=right - TRACK_MARGIN).into();
-    let axis =
-        TimeAxis { span, last: session.player.as_ref().map_or(0, |player| player.last_frame()) };
+    let last = session.player.as_ref().map_or(0, |player| player.last_frame());
+    let axis = TimeAxis { span, last };
     plots::show(ui, axis, session);
 
     let row = widgets::line(ui, BUTTON);
@@ -61,7 +61,7 @@ pub fn show(ui: &mut Ui, session: &mut Session) {
 pub fn toggle_loop(session: &mut Session) {
     let Some(player) = &session.player else { return };
     let frame = player.frame();
-    let second = player.info().fps as u32;
+    let second = player.clip.info.fps as u32;
     let around =
         [frame.saturating_sub(second), frame.saturating_add(second).min(player.last_frame())];
     session.view.range = session.view.range.xor(Some(around));
@@ -72,9 +72,9 @@ fn buttons(ui: &Ui, mut row: Rect, session: &mut Session) {
     if button(ui, &mut row, "Step back", BACK, None).clicked() {
         player.step(-1);
     }
-    let icon = if player.playing() { PAUSE } else { PLAY };
+    let icon = if player.playing { PAUSE } else { PLAY };
     if button(ui, &mut row, "Play or pause", icon, Some(theme::TEXT)).clicked() {
-        player.set_playing(!player.playing());
+        player.toggle();
     }
     if button(ui, &mut row, "Step on", FORWARD, None).clicked() {
         player.step(1);
@@ -87,7 +87,7 @@ fn chips(ui: &Ui, mut row: Rect, session: &mut Session) {
         toggle_loop(session);
     }
     let speed = &mut session.view.speed;
-    let chip = Chip::new(&format!("{speed}×")).named("speed").on(*speed != 1.0).right(ui, &mut row);
+    let chip = Chip::new(&format!("{speed}×")).on(*speed != 1.0).right(ui, &mut row);
     widgets::menu(&chip, 70.0, |ui| {
         for offer in SPEEDS {
             if widgets::choice(ui, &format!("{offer}×"), offer == *speed) {

@@ -6,8 +6,8 @@
 use std::ops::RangeInclusive;
 
 use eframe::egui::{
-    Align, DragValue, Frame, Layout, Margin, Popup, PopupCloseBehavior, Rect, Response, Sense, Ui,
-    UiBuilder, vec2,
+    Align, Align2, DragValue, Frame, Layout, Margin, Popup, PopupCloseBehavior, Rect, Response,
+    Sense, Ui, UiBuilder, vec2,
 };
 
 use super::probe;
@@ -21,18 +21,12 @@ const CHIP_PADDING: f32 = 9.0;
 /// A button with a word on it. One that has no room is left out, and is never clicked.
 pub struct Chip<'a> {
     text: &'a str,
-    /// The chip's id, which stays the same when its text changes.
-    name: &'a str,
     is_on: bool,
 }
 
 impl<'a> Chip<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, name: text, is_on: false }
-    }
-
-    pub fn named(self, name: &'a str) -> Self {
-        Self { name, ..self }
+        Self { text, is_on: false }
     }
 
     pub fn on(self, is_on: bool) -> Self {
@@ -41,28 +35,27 @@ impl<'a> Chip<'a> {
 
     /// Draws the chip at the left of `row`, and shrinks `row` to the room that remains.
     pub fn left(self, ui: &Ui, row: &mut Rect) -> Response {
-        let rect = row.with_max_x(row.left() + self.width(ui));
-        let fits = rect.right() <= row.right();
-        row.min.x += if fits { rect.width() + GAP } else { 0.0 };
-        self.show(ui, fits.then_some(rect))
+        self.show(ui, row, Align2::LEFT_CENTER)
     }
 
     /// Draws the chip at the right of `row`, and shrinks `row` to the room that remains.
     pub fn right(self, ui: &Ui, row: &mut Rect) -> Response {
-        let rect = row.with_min_x(row.right() - self.width(ui));
-        let fits = rect.left() >= row.left();
-        row.max.x -= if fits { rect.width() + GAP } else { 0.0 };
-        self.show(ui, fits.then_some(rect))
+        self.show(ui, row, Align2::RIGHT_CENTER)
     }
 
-    fn width(&self, ui: &Ui) -> f32 {
-        theme::SMALL.width(ui.painter(), self.text).ceil() + 2.0 * CHIP_PADDING
-    }
-
-    fn show(self, ui: &Ui, rect: Option<Rect>) -> Response {
-        let id = ui.scope_id().with(self.name);
-        let Some(rect) = rect else { return ui.interact(Rect::ZERO, id, Sense::hover()) };
-        let rect = Rect::from_center_size(rect.center(), vec2(rect.width(), ROW - 2.0));
+    fn show(self, ui: &Ui, row: &mut Rect, side: Align2) -> Response {
+        // A count, which follows two spaces, may change during a click. It is no part of the id.
+        let id = ui.scope_id().with(self.text.split("  ").next());
+        let text_width = theme::SMALL.lay_out(ui.painter(), self.text.into()).size().x;
+        let size = vec2(text_width.ceil() + 2.0 * CHIP_PADDING, ROW - 2.0);
+        if size.x > row.width() {
+            return ui.interact(Rect::ZERO, id, Sense::hover());
+        }
+        let rect = side.anchor_size(side.pos_in_rect(row), size);
+        match side.x() {
+            Align::Min => row.min.x = rect.right() + GAP,
+            _ => row.max.x = rect.left() - GAP,
+        }
         let response = ui.interact(rect, id, Sense::CLICK);
         let (fill, ink) = match (self.is_on, response.hovered()) {
             (true, _) => (theme::TEXT, theme::PANEL),
@@ -70,7 +63,7 @@ impl<'a> Chip<'a> {
             (false, false) => (theme::HOVERED, theme::TEXT),
         };
         ui.painter().rect_filled(rect, 6.0, fill);
-        Pen(13.0, ink).write_centred(ui.painter(), rect, self.text);
+        Pen(13.0, ink).write(ui.painter(), rect, Align2::CENTER_CENTER, self.text);
         response
     }
 }

@@ -1,24 +1,23 @@
 //! Draws the robots, their shadows and the floor into an image for egui, within WebGL2's limits.
 
-mod passes;
-mod resources;
+mod gpu;
+
+use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
-use eframe::egui::{Rgba, TextureId};
+use eframe::egui::TextureId;
 use eframe::egui_wgpu::RenderState;
 use glam::{Mat4, UVec2, Vec3, Vec4};
 use motiondeck_shared::skeleton::MAX_BODIES;
 use wgpu::{
-    BindGroup, BindGroupLayout, BindingResource, Buffer, BufferUsages, Device, RenderPass,
-    TextureView,
+    BindGroup, BindGroupLayout, BindingResource, Buffer, BufferUsages, Device, TextureView,
 };
 
-use self::passes::{Bone, Passes};
-use self::resources::{Geometry, SHADOW, Targets, begin, buffer, texture};
-use super::theme;
+use self::gpu::{Bone, Geometry, Passes, SHADOW, Targets, begin, buffer, texture};
+use super::scene::Instance;
+use super::theme::{self, linear};
 use crate::camera::Camera;
-use crate::mesh::RobotMesh;
-use crate::scene::{Instance, Role};
+use crate::mesh::{RobotMesh, solids};
 
 const SHADOW_PIXELS: u32 = 512;
 /// From the shadow map's centre to its edge, in robot heights, for one robot.
@@ -29,16 +28,6 @@ const FLOOR_PERIOD: f32 = 2.0;
 const MAX_INSTANCES: usize = 3;
 /// The vectors in an instance's uniform: a tint, a style, and each body's position and rotation.
 const INSTANCE_VECTORS: usize = 2 + 2 * MAX_BODIES;
-
-/// A robot's mesh, and its buffers on the GPU.
-#[derive(Default)]
-pub struct GpuMesh {
-    pub mesh: RobotMesh,
-    geometry: Option<Geometry>,
-}
-
-/// The robots to draw and their meshes, with the main clip's first.
-type Scene<'a> = [(Instance<'a>, &'a GpuMesh)];
 
 /// `View` in scene.wgsl.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -65,11 +54,16 @@ pub struct Renderer {
     instances: [Uniform; MAX_INSTANCES],
     floor: BindGroup,
     bones: Buffer,
+    /// The geometry that every bone is drawn from.
     capsule: Geometry,
+    /// The meshes of the robots in view.
+    meshes: Vec<(Rc<RobotMesh>, Geometry)>,
     shadow_map: TextureView,
     targets: Targets,
     /// The texture that [`Self::draw`] draws into.
     pub image: TextureId,
+    /// What `image` was drawn from.
+    drawn: Option<(Camera, Vec<Instance>, UVec2)>,
 }
 
 impl Renderer {
@@ -84,12 +78,11 @@ impl Renderer {
         };
         let view = uniform(size_of::<View>());
         let shadow_map = texture(device, UVec2::splat(SHADOW_PIXELS), SHADOW, 1);
-        let smooth = wgpu::SamplerDescriptor {
+        let sampler = device.create_sampler(&wgpu::SamplerDescriptor {
             mag_filter: filter,
             min_filter: filter,
             ..Default::default()
-        };
-        let sampler = device.create_sampler(&smooth);
+        });
         let for_floor = [
             view.buffer.as_entire_binding(),
             BindingResource::TextureView(&shadow_map),
@@ -97,11 +90,14 @@ impl Renderer {
         ];
         let targets = Targets::new(device, UVec2::ONE);
         let image = gpu.renderer.write().register_native_texture(device, &targets.resolved, filter);
+        let (points, triangles) = solids::sphere(20, 6);
         Self {
             instances: [INSTANCE_VECTORS * size_of::<Vec4>(); MAX_INSTANCES].map(uniform),
             floor: bind(device, &passes.floor.get_bind_group_layout(0), for_floor),
             bones: buffer(device, BufferUsages::VERTEX, bytes_of(&Bone::zeroed())),
-            capsule: Geometry::capsule(device),
+            capsule: Geometry::new(device, &points, &triangles),
+            meshes: Vec::new(),
+            drawn: None,
             gpu,
             passes,
             view,
@@ -111,21 +107,16 @@ impl Renderer {
         }
     }
 
-    /// Puts a mesh on the GPU. If it is too large, the result is empty and bones are drawn instead.
-    pub fn upload_mesh(&self, mesh: RobotMesh) -> GpuMesh {
-        let vertices = cast_slice(&mesh.vertices);
-        let triangles = cast_slice(&mesh.triangles);
-        let largest = vertices.len().max(triangles.len()) as u64;
-        if !(1..=self.gpu.device.limits().max_buffer_size).contains(&largest) {
-            return GpuMesh::default();
+    /// Draws the scene, unless the image shows it already.
+    pub fn draw(&mut self, camera: &Camera, scene: &[Instance], pixels: UVec2) {
+        if self.drawn.replace((*camera, scene.to_vec(), pixels)) == self.drawn {
+            return;
         }
-        GpuMesh { geometry: Some(Geometry::new(&self.gpu.device, vertices, triangles)), mesh }
-    }
-
-    pub fn draw(&mut self, camera: &Camera, scene: &Scene<'_>, pixels: UVec2) {
         self.resize(pixels);
         self.upload_view(camera, scene);
-        let (opaque_bones, bones) = self.upload_instances(camera, scene);
+        self.upload_poses(camera, scene);
+        self.upload_meshes(scene);
+        let (opaque_bones, bones) = self.upload_bones(camera, scene);
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
 
         let mut pass = begin(&mut encoder, &self.shadow_map, None);
@@ -136,7 +127,7 @@ impl Renderer {
             pass.draw(0..4, 0..opaque_bones);
         }
         pass.set_pipeline(&self.passes.outline);
-        self.draw_meshes(&mut pass, scene, |role| opacity(role) == 1.0);
+        self.draw_meshes(&mut pass, scene, 1.0);
         drop(pass);
 
         let mut pass = begin(&mut encoder, &self.targets.multisampled, Some(&self.targets));
@@ -145,7 +136,7 @@ impl Renderer {
         pass.draw(0..4, 0..1);
         pass.set_pipeline(&self.passes.mesh);
         pass.set_bind_group(0, &self.view.bindings, &[]);
-        self.draw_meshes(&mut pass, scene, |_| true);
+        self.draw_meshes(&mut pass, scene, 0.0);
         if bones > 0 {
             pass.set_pipeline(&self.passes.bone);
             pass.set_vertex_buffer(0, self.bones.slice(..));
@@ -156,9 +147,10 @@ impl Renderer {
         self.gpu.queue.submit([encoder.finish()]);
     }
 
-    fn draw_meshes(&self, pass: &mut RenderPass<'_>, scene: &Scene<'_>, of: fn(Role) -> bool) {
-        for ((instance, mesh), uniform) in scene.iter().zip(&self.instances) {
-            if let Some(geometry) = mesh.geometry.as_ref().filter(|_| of(instance.role)) {
+    fn draw_meshes(&self, pass: &mut wgpu::RenderPass<'_>, scene: &[Instance], least_opacity: f32) {
+        for (instance, uniform) in scene.iter().zip(&self.instances) {
+            let own = self.meshes.iter().find(|(of, _)| Some(of) == instance.mesh.as_ref());
+            if let Some((_, geometry)) = own.filter(|_| instance.opacity >= least_opacity) {
                 pass.set_bind_group(1, &uniform.bindings, &[]);
                 geometry.draw(pass, 0, 1);
             }
@@ -167,8 +159,8 @@ impl Renderer {
 
     fn resize(&mut self, pixels: UVec2) {
         let device = &self.gpu.device;
-        let pixels =
-            pixels.clamp(UVec2::ONE, UVec2::splat(device.limits().max_texture_dimension_2d));
+        let largest = device.limits().max_texture_dimension_2d;
+        let pixels = pixels.clamp(UVec2::ONE, UVec2::splat(largest));
         if pixels != self.targets.pixels {
             self.targets = Targets::new(device, pixels);
             self.gpu.renderer.write().update_egui_texture_from_wgpu_texture(
@@ -180,21 +172,18 @@ impl Renderer {
         }
     }
 
-    fn upload_view(&self, camera: &Camera, instances: &Scene<'_>) {
+    fn upload_view(&self, camera: &Camera, scene: &[Instance]) {
         let focus = camera.focus;
         let pixels = self.targets.pixels.as_vec2();
         let clip_from_focus = camera.clip_from_focus(pixels.x / pixels.y);
-        let height = instances.first().map_or(1.0, |(main, _)| main.bones.height);
-        let distance = |(instance, _): &(Instance<'_>, _)| {
-            (instance.pose.body_pos[0] + instance.shift - focus).truncate().length()
-        };
-        let opaque = instances.iter().filter(|(instance, _)| opacity(instance.role) == 1.0);
-        let shadow_reach = SHADOW_REACH * height + opaque.map(distance).fold(0.0, f32::max);
+        let distance = |it: &Instance| (it.pose.body_pos[0] - focus).truncate().length();
+        let opaque = scene.iter().filter(|instance| instance.opacity == 1.0);
+        let shadow_reach = SHADOW_REACH * camera.height + opaque.map(distance).fold(0.0, f32::max);
         let view = View {
             clip_from_focus,
             focus_from_clip: clip_from_focus.inverse(),
             eye: camera.eye(),
-            height,
+            height: camera.height,
             focus: (focus % FLOOR_PERIOD).with_z(focus.z),
             pixel_angle: 2.0 / (clip_from_focus.row(1).truncate().length() * pixels.y),
             shadow_reach: Vec4::splat(shadow_reach),
@@ -202,35 +191,39 @@ impl Renderer {
         self.gpu.queue.write_buffer(&self.view.buffer, 0, bytes_of(&view));
     }
 
-    /// Uploads the poses and bones. Returns the number of opaque bones, which come first and cast
-    /// shadows, and the number of all bones.
-    fn upload_instances(&mut self, camera: &Camera, instances: &Scene<'_>) -> (u32, u32) {
-        let mut bones = Vec::new();
-        for ((instance, _), uniform) in instances.iter().zip(&self.instances) {
-            let tint = tint(instance.role);
-            let opacity = opacity(instance.role);
-            let style =
-                Vec4::new(opacity, instance.selected.map_or(-1.0, |it| it as f32), 0.0, 0.0);
-            let links = instance.pose.body_pos.iter().zip(&instance.pose.body_rot);
-            let links = links.flat_map(|(&pos, &rot)| {
-                [(pos + instance.shift - camera.focus).extend(0.0), rot.into()]
-            });
-            let vectors: Vec<Vec4> = [tint, style].into_iter().chain(links).collect();
+    fn upload_poses(&self, camera: &Camera, scene: &[Instance]) {
+        for (instance, uniform) in scene.iter().zip(&self.instances) {
+            let selected = instance.selected.map_or(-1.0, |body| body as f32);
+            let mut vectors = vec![instance.tint, Vec4::new(instance.opacity, selected, 0.0, 0.0)];
+            for (&pos, &rot) in instance.pose.body_pos.iter().zip(&instance.pose.body_rot) {
+                vectors.extend([(pos - camera.focus).extend(0.0), rot.into()]);
+            }
             self.gpu.queue.write_buffer(&uniform.buffer, 0, cast_slice(&vectors));
+        }
+    }
 
-            bones.extend(instance.capsules().map(|capsule| {
-                let is_selected = instance.selected == Some(capsule.body);
-                let own =
-                    linear(if is_selected { theme::HELD } else { theme::colour(capsule.paint) });
-                Bone {
-                    rot: capsule.rot.into(),
-                    start: capsule.ends[0] - camera.focus,
-                    end: capsule.ends[1] - camera.focus,
-                    radii: capsule.radii,
-                    taper: capsule.taper,
-                    colour: own.lerp(tint.truncate(), tint.w).extend(opacity).into(),
-                    padding: [0.0; 2],
-                }
+    fn upload_meshes(&mut self, scene: &[Instance]) {
+        let wanted = Vec::from_iter(scene.iter().flat_map(|instance| &instance.mesh));
+        self.meshes.retain(|(of, _)| wanted.contains(&of));
+        for mesh in wanted {
+            if !self.meshes.iter().any(|(of, _)| of == mesh) {
+                let geometry = Geometry::new(&self.gpu.device, &mesh.vertices, &mesh.triangles);
+                self.meshes.push((Rc::clone(mesh), geometry));
+            }
+        }
+    }
+
+    /// Returns the number of opaque bones, which come first and cast shadows, and of all bones.
+    fn upload_bones(&mut self, camera: &Camera, scene: &[Instance]) -> (u32, u32) {
+        let mut bones = Vec::new();
+        for Instance { pose, capsules, tint, opacity, selected, .. } in scene {
+            bones.extend(capsules.iter().map(|capsule| {
+                let is_selected = *selected == Some(capsule.body());
+                let own = if is_selected { theme::HELD } else { theme::colour(capsule.paint) };
+                let colour = linear(own).lerp(tint.truncate(), tint.w).extend(*opacity).into();
+                let [start, end] = capsule.ends(pose).map(|end| end - camera.focus);
+                let rot = pose.body_rot[capsule.body()].into();
+                Bone { rot, start, end, radii: capsule.radii, taper: capsule.taper, colour }
             }));
         }
         bones.sort_by_key(|bone| bone.colour[3] < 1.0);
@@ -242,23 +235,6 @@ impl Renderer {
         }
         (bones.partition_point(|bone| bone.colour[3] == 1.0) as u32, bones.len() as u32)
     }
-}
-
-/// A colour, and how much of the robot's own it replaces.
-fn tint(role: Role) -> Vec4 {
-    match role {
-        Role::Main => Vec4::ZERO,
-        Role::Ghost => linear(theme::FAILURE).extend(1.0),
-        Role::Overlaid | Role::SideBySide => linear(theme::OTHER).extend(0.85),
-    }
-}
-
-fn opacity(role: Role) -> f32 {
-    if matches!(role, Role::Ghost | Role::Overlaid) { 0.5 } else { 1.0 }
-}
-
-fn linear(colour: eframe::egui::Color32) -> Vec3 {
-    Vec3::from_slice(&Rgba::from(colour).to_array())
 }
 
 fn bind<const N: usize>(

@@ -5,18 +5,16 @@ mod overlays;
 use std::rc::Rc;
 
 use eframe::egui::{Color32, Pos2, Rect, Response, Sense, Ui, vec2};
-use glam::{UVec2, Vec2, Vec3};
-use motiondeck_shared::shape::Visuals;
+use glam::Vec2;
 
 use super::panels::{Panels, Tab};
 use super::probe;
-use super::renderer::{GpuMesh, Renderer};
+use super::renderer::Renderer;
+use super::scene::{self, SPACING};
 use super::theme::{self, Pen};
 use super::widgets::{Chip, ROW};
 use crate::camera::{Camera, Preset};
-use crate::mesh::RobotMesh;
 use crate::player::Picture;
-use crate::scene::{Instance, Role};
 use crate::session::Session;
 use crate::view::{Overlay, View};
 
@@ -24,40 +22,19 @@ const RADIANS_PER_POINT: f32 = 0.007;
 const SCROLL_POINTS_TO_DOUBLE: f32 = 350.0;
 /// The longest jump in a clip that the camera eases after. It cuts across a longer one.
 const MAX_FOLLOWED_SECONDS: f64 = 0.6;
-/// The distance between two robots side by side, in robot heights.
-const SPACING: f32 = 0.8;
 const PRESETS: [(&str, Preset); 3] =
-    [("Front", Preset::Front), ("Side", Preset::Side), ("Top", Preset::Top)];
+    [("Front", Preset::FRONT), ("Side", Preset::SIDE), ("Top", Preset::TOP)];
 
 pub struct Viewport {
     renderer: Renderer,
     /// The camera as it would be with only the main clip's robot in view.
     camera: Camera,
     followed: Option<Picture>,
-    /// The meshes of the robots in view, keyed by their visuals.
-    gpu_meshes: Vec<(Rc<Visuals>, GpuMesh)>,
-    /// The empty mesh, for robots that are drawn as bones.
-    no_mesh: GpuMesh,
-    /// What the renderer's image was drawn from.
-    drawn: Option<Drawn>,
-}
-
-struct Drawn {
-    /// The pictures are kept alive, so that comparing their frames' addresses is sound.
-    pictures: [Option<Picture>; 2],
-    rest: (Camera, UVec2, View, usize),
 }
 
 impl Viewport {
     pub fn new(renderer: Renderer) -> Self {
-        Self {
-            renderer,
-            camera: Camera::default(),
-            followed: None,
-            gpu_meshes: Vec::new(),
-            no_mesh: GpuMesh::default(),
-            drawn: None,
-        }
+        Self { renderer, camera: Camera::default(), followed: None }
     }
 
     /// Returns the rectangle that the viewport fills.
@@ -67,20 +44,18 @@ impl Viewport {
         probe::mark(ui.painter(), "viewport", rect);
         steer(ui, &response, &mut session.view);
         self.follow(session);
-        self.upload_meshes(session);
 
-        let camera = self.framing(session);
-        let pixels =
-            (Vec2::new(rect.width(), rect.height()) * ui.pixels_per_point()).round().as_uvec2();
-        let is_due = self.is_due(session, camera, pixels);
-        let instances = instances(session, &camera, &self.gpu_meshes, &self.no_mesh);
-        if is_due {
-            self.renderer.draw(&camera, &instances, pixels);
+        let mut camera = self.camera;
+        if session.view.side_by_side && session.other_picture().is_some() {
+            camera.focus += 0.5 * SPACING * camera.height * camera.right();
         }
+        let pixels = Vec2::new(rect.width(), rect.height()) * ui.pixels_per_point();
+        let instances = scene::instances(session, &camera);
+        self.renderer.draw(&camera, &instances, pixels.round().as_uvec2());
         let whole = Rect::from_min_max(Pos2::ZERO, Pos2::new(1.0, 1.0));
         ui.painter().image(self.renderer.image, rect, whole, Color32::WHITE);
 
-        if let (Some((main, _)), Some(picture)) = (instances.first(), session.picture()) {
+        if let (Some(main), Some(picture)) = (instances.first(), session.picture()) {
             overlays::paint(&ui.painter_at(rect), &camera, session, main);
             if let Some(at) = response.interact_pointer_pos().filter(|_| response.clicked()) {
                 let point = 2.0 * (at - rect.center()) / rect.size();
@@ -108,89 +83,13 @@ impl Viewport {
             _ => self.camera.cut_to(centre, clip.bones.height),
         }
     }
-
-    /// The camera, moved to have both robots in view if they stand apart.
-    fn framing(&self, session: &Session) -> Camera {
-        let mut camera = self.camera;
-        let is_pair = session.view.side_by_side && session.other_picture().is_some();
-        if let Some(main) = session.picture().filter(|_| is_pair) {
-            let height = main.clip.bones.height;
-            camera.cut_to(camera.focus + 0.5 * SPACING * height * camera.right(), height);
-        }
-        camera
-    }
-
-    fn upload_meshes(&mut self, session: &Session) {
-        let pictures = [session.picture(), session.other_picture()].into_iter().flatten();
-        let wanted: Vec<_> = pictures.filter_map(|it| Some((session.visuals(it)?, it))).collect();
-        self.gpu_meshes.retain(|(of, _)| wanted.iter().any(|(visuals, _)| Rc::ptr_eq(visuals, of)));
-        for (visuals, picture) in wanted {
-            if !self.gpu_meshes.iter().any(|(of, _)| Rc::ptr_eq(visuals, of)) {
-                let mesh = RobotMesh::new(visuals, picture.clip.skeleton.bodies().len());
-                self.gpu_meshes.push((Rc::clone(visuals), self.renderer.upload_mesh(mesh)));
-                self.drawn = None;
-            }
-        }
-    }
-
-    fn is_due(&mut self, session: &Session, camera: Camera, pixels: UVec2) -> bool {
-        let now = Drawn {
-            pictures: [session.picture().cloned(), session.other_picture().cloned()],
-            rest: (camera, pixels, session.view.clone(), self.gpu_meshes.len()),
-        };
-        let frames = |drawn: &Drawn| {
-            drawn.pictures.each_ref().map(|it| it.as_ref().map(|it| Rc::as_ptr(&it.state)))
-        };
-        let is_same = |before: &Drawn| before.rest == now.rest && frames(before) == frames(&now);
-        let is_due = !self.drawn.as_ref().is_some_and(is_same);
-        self.drawn = Some(now);
-        is_due
-    }
 }
 
 fn steer(ui: &Ui, response: &Response, view: &mut View) {
-    if response.dragged() {
-        let drag = response.drag_delta();
-        view.orbit.turn(Vec2::new(drag.x, drag.y) * RADIANS_PER_POINT);
-    }
-    if response.hovered() {
-        let (scroll, pinch) = ui.input(|input| (input.smooth_scroll_delta.y, input.zoom_delta()));
-        view.orbit.zoom(pinch * (scroll / SCROLL_POINTS_TO_DOUBLE).exp2());
-    }
-}
-
-/// The robots to draw, the main clip's first. The compared clip's robot is moved along the floor,
-/// onto the main robot's root or beside it.
-fn instances<'a>(
-    session: &'a Session,
-    camera: &Camera,
-    gpu_meshes: &'a [(Rc<Visuals>, GpuMesh)],
-    no_mesh: &'a GpuMesh,
-) -> Vec<(Instance<'a>, &'a GpuMesh)> {
-    let Some(picture) = session.picture() else { return Vec::new() };
-    let view = &session.view;
-    let instance = |role, picture: &'a Picture, pose, shift, selected| {
-        let visuals = session.visuals(picture).filter(|_| !view.overlays.contains(&Overlay::Bones));
-        let own = gpu_meshes
-            .iter()
-            .find(|(of, _)| visuals.is_some_and(|visuals| Rc::ptr_eq(visuals, of)));
-        let gpu_mesh = own.map_or(no_mesh, |(_, gpu_mesh)| gpu_mesh);
-        let bones = &picture.clip.bones;
-        (Instance { role, bones, mesh: &gpu_mesh.mesh, pose, shift, selected }, gpu_mesh)
-    };
-    let pose = &picture.state.pose;
-    let selected = view.selected_body(&picture.clip.skeleton);
-    let ghost =
-        picture.state.ghost.as_ref().map(|it| instance(Role::Ghost, picture, it, Vec3::ZERO, None));
-    let other = session.other_picture().map(|other| {
-        let onto = (pose.body_pos[0] - other.state.pose.body_pos[0]).with_z(0.0);
-        let (role, apart) =
-            if view.side_by_side { (Role::SideBySide, SPACING) } else { (Role::Overlaid, 0.0) };
-        let shift = onto + apart * picture.clip.bones.height * camera.right();
-        instance(role, other, &other.state.pose, shift, None)
-    });
-    let main = instance(Role::Main, picture, pose, Vec3::ZERO, selected);
-    [Some(main), ghost, other].into_iter().flatten().collect()
+    let (scroll, pinch) = ui.input(|input| (input.smooth_scroll_delta.y, input.zoom_delta()));
+    let zoom = pinch * (scroll / SCROLL_POINTS_TO_DOUBLE).exp2();
+    let drag = Vec2::new(response.drag_delta().x, response.drag_delta().y) * RADIANS_PER_POINT;
+    view.orbit = view.orbit.moved(drag, if response.hovered() { zoom } else { 1.0 });
 }
 
 /// Draws the text and the buttons at the viewport's edges.
@@ -217,7 +116,7 @@ fn show_captions(ui: &Ui, viewport: Rect, session: &mut Session, panels: &mut Pa
 /// Moves the camera to a side of the robot.
 pub fn go_to(session: &mut Session, preset: Preset) {
     let Some(picture) = session.picture() else { return };
-    let forward: Vec3 = picture.clip.bones.forward(&picture.state.pose);
+    let forward = picture.clip.bones.forward(&picture.state.pose);
     session.view.orbit = preset.orbit(forward.truncate().to_angle());
 }
 
@@ -238,9 +137,8 @@ fn comparison(ui: &Ui, mut row: Rect, session: &mut Session) {
 
 fn toolbar(ui: &Ui, mut row: Rect, session: &mut Session, panels: &mut Panels) {
     for overlay in Overlay::ALL {
-        let name = overlay.name()[..1].to_uppercase() + &overlay.name()[1..];
         let is_on = session.view.overlays.contains(&overlay);
-        if Chip::new(&name).on(is_on).left(ui, &mut row).clicked() {
+        if Chip::new(&format!("{overlay:?}")).on(is_on).left(ui, &mut row).clicked() {
             session.view.toggle(overlay);
         }
     }

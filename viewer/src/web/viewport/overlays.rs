@@ -7,9 +7,9 @@ use motiondeck_shared::wire::Series;
 
 use crate::camera::Camera;
 use crate::player::Picture;
-use crate::scene::Instance;
 use crate::session::Session;
 use crate::view::Overlay;
+use crate::web::scene::Instance;
 use crate::web::{probe, theme};
 
 /// The length of a joint's axis, in robot heights.
@@ -26,7 +26,7 @@ struct WorldPainter<'a> {
     clip_from_focus: Mat4,
 }
 
-pub fn paint(painter: &Painter, camera: &Camera, session: &Session, main: &Instance<'_>) {
+pub fn paint(painter: &Painter, camera: &Camera, session: &Session, main: &Instance) {
     let Some(picture) = session.picture() else { return };
     let clip_from_focus = camera.clip_from_focus(painter.clip_rect().aspect_ratio());
     let world = WorldPainter { painter, focus: camera.focus, clip_from_focus };

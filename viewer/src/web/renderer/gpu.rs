@@ -1,23 +1,31 @@
-//! The pipelines, and the layouts of what they read.
+//! What the renderer keeps on the GPU: pipelines, images and buffers.
 
-use bytemuck::{Pod, Zeroable};
-use glam::{Vec3, Vec4};
-use wgpu::{BindGroupLayout, CompareFunction, Device, RenderPipeline, ShaderStages};
+use bytemuck::{Pod, Zeroable, cast_slice};
+use glam::{UVec2, Vec3, Vec4};
+use wgpu::util::{BufferInitDescriptor, DeviceExt};
+use wgpu::{
+    BindGroupLayout, BufferUsages, CompareFunction, Device, RenderPipeline, ShaderStages,
+    TextureFormat, TextureUsages, TextureView,
+};
 
-use super::resources::{COLOUR, DEPTH, SAMPLES, SHADOW};
 use crate::mesh::Vertex;
+
+/// egui takes images that are gamma-encoded but not marked as such.
+const COLOUR: TextureFormat = TextureFormat::Rgba8Unorm;
+const DEPTH: TextureFormat = TextureFormat::Depth24Plus;
+pub const SHADOW: TextureFormat = TextureFormat::R8Unorm;
+const SAMPLES: u32 = 4;
 
 /// `Capsule` in scene.wgsl.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Bone {
-    pub rot: Vec4,
+    pub rot: [f32; 4],
     pub start: Vec3,
     pub end: Vec3,
     pub radii: Vec3,
     pub taper: f32,
     pub colour: [f32; 4],
-    pub padding: [f32; 2],
 }
 
 const BONES: wgpu::VertexBufferLayout<'_> = wgpu::VertexBufferLayout {
@@ -132,4 +140,106 @@ fn uniform_layout(device: &Device) -> BindGroupLayout {
             count: None,
         }],
     })
+}
+
+/// The images that follow the viewport's size.
+pub struct Targets {
+    pub pixels: UVec2,
+    pub multisampled: TextureView,
+    depth: TextureView,
+    pub resolved: TextureView,
+}
+
+impl Targets {
+    pub fn new(device: &Device, pixels: UVec2) -> Self {
+        Self {
+            pixels,
+            multisampled: texture(device, pixels, COLOUR, SAMPLES),
+            depth: texture(device, pixels, DEPTH, SAMPLES),
+            resolved: texture(device, pixels, COLOUR, 1),
+        }
+    }
+}
+
+/// WebGPU would otherwise keep the textures' memory until the browser next collects garbage.
+impl Drop for Targets {
+    fn drop(&mut self) {
+        for image in [&self.multisampled, &self.depth, &self.resolved] {
+            image.texture().destroy();
+        }
+    }
+}
+
+/// Begins a pass that clears `colour`. Given `targets`, the pass has a depth buffer, and its samples
+/// are resolved at the end.
+pub fn begin<'a>(
+    encoder: &'a mut wgpu::CommandEncoder,
+    colour: &TextureView,
+    targets: Option<&Targets>,
+) -> wgpu::RenderPass<'a> {
+    let store = if targets.is_some() { wgpu::StoreOp::Discard } else { wgpu::StoreOp::Store };
+    encoder.begin_render_pass(&wgpu::RenderPassDescriptor {
+        color_attachments: &[Some(wgpu::RenderPassColorAttachment {
+            view: colour,
+            depth_slice: None,
+            resolve_target: targets.map(|targets| &targets.resolved),
+            ops: wgpu::Operations { load: wgpu::LoadOp::Clear(wgpu::Color::BLACK), store },
+        })],
+        depth_stencil_attachment: targets.map(|targets| wgpu::RenderPassDepthStencilAttachment {
+            view: &targets.depth,
+            depth_ops: Some(wgpu::Operations { load: wgpu::LoadOp::Clear(1.0), store }),
+            stencil_ops: None,
+        }),
+        ..Default::default()
+    })
+}
+
+pub fn buffer(device: &Device, usage: BufferUsages, contents: &[u8]) -> wgpu::Buffer {
+    let usage = usage | BufferUsages::COPY_DST;
+    device.create_buffer_init(&BufferInitDescriptor { label: None, contents, usage })
+}
+
+pub fn texture(device: &Device, pixels: UVec2, format: TextureFormat, samples: u32) -> TextureView {
+    // WebGL2 cannot sample a multisampled texture.
+    let sampled =
+        if samples == 1 { TextureUsages::TEXTURE_BINDING } else { TextureUsages::empty() };
+    let descriptor = wgpu::TextureDescriptor {
+        label: None,
+        size: wgpu::Extent3d { width: pixels.x, height: pixels.y, depth_or_array_layers: 1 },
+        mip_level_count: 1,
+        sample_count: samples,
+        dimension: wgpu::TextureDimension::D2,
+        format,
+        usage: TextureUsages::RENDER_ATTACHMENT | sampled,
+        view_formats: &[],
+    };
+    device.create_texture(&descriptor).create_view(&Default::default())
+}
+
+/// Indexed triangles on the GPU.
+pub struct Geometry {
+    vertices: wgpu::Buffer,
+    indices: wgpu::Buffer,
+}
+
+impl Geometry {
+    pub fn new(device: &Device, vertices: &[impl Pod], triangles: &[[u32; 3]]) -> Self {
+        let vertices = buffer(device, BufferUsages::VERTEX, cast_slice(vertices));
+        Self { vertices, indices: buffer(device, BufferUsages::INDEX, cast_slice(triangles)) }
+    }
+
+    /// Draws `instances` copies, with the vertices bound to vertex buffer `slot`.
+    pub fn draw(&self, pass: &mut wgpu::RenderPass<'_>, slot: u32, instances: u32) {
+        pass.set_vertex_buffer(slot, self.vertices.slice(..));
+        pass.set_index_buffer(self.indices.slice(..), wgpu::IndexFormat::Uint32);
+        pass.draw_indexed(0..self.indices.size() as u32 / 4, 0, 0..instances);
+    }
+}
+
+/// WebGPU would otherwise keep the buffers' memory until the browser next collects garbage.
+impl Drop for Geometry {
+    fn drop(&mut self) {
+        self.vertices.destroy();
+        self.indices.destroy();
+    }
 }
