@@ -168,7 +168,7 @@ impl Session {
 
     /// Whether a retry or a refresh is pending, which needs a repaint even if no event comes.
     pub fn needs_polling(&self, now: f64) -> bool {
-        now < self.retry_at || self.catalog.is_stale() || self.monitor.is_watched
+        now < self.retry_at || self.catalog.is_stale || self.monitor.is_watched
     }
 
     /// Whether every request has been answered.

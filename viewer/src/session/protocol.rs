@@ -7,7 +7,6 @@ use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::wire::{self, Curve, Lane, Reply, Request, Series, Training};
 
 use super::Session;
-use crate::catalog::PAGE_ROWS;
 use crate::mesh::RobotMesh;
 use crate::player::{Player, WINDOW_FRAMES, subject_of};
 
@@ -72,9 +71,9 @@ impl Session {
         if self.asked.iter().any(|asked| matches!(asked, Request::List { .. })) {
             return None;
         }
-        let offset = self.catalog.wanted_offset(now)?;
+        let rows = self.catalog.wanted(now)?;
         let selection = self.catalog.selection.clone();
-        Some(Request::List { selection, offset, limit: PAGE_ROWS })
+        Some(Request::List { selection, offset: rows.start, limit: rows.end - rows.start })
     }
 
     /// A request for a curve, meshes, flags or stats. These can be slow, so they are sent one at a
@@ -114,9 +113,7 @@ impl Session {
         let taken = match wire::decode(message) {
             Ok(Reply::Memory { cache, holding }) => {
                 let changed = self.monitor.take_memory(cache, holding, now);
-                if changed {
-                    self.catalog.mark_stale();
-                }
+                self.catalog.is_stale |= changed;
                 return changed;
             }
             Ok(Reply::Training(training)) => {
@@ -140,7 +137,7 @@ impl Session {
 
     fn take_training(&mut self, Training { most_failed, clip, tally, rollout }: Training) {
         self.most_failed = most_failed;
-        self.catalog.mark_stale();
+        self.catalog.is_stale = true;
         if let Some(player) = self.player.as_mut().filter(|it| Some(it.clip.info.id) == clip) {
             player.details.tally = tally;
             player.details.rollout = rollout;
@@ -152,8 +149,8 @@ impl Session {
             self.error = None;
         }
         match (request, reply) {
-            (Request::List { selection, offset, .. }, Reply::List(page)) => {
-                self.catalog.receive(selection, offset, page, now);
+            (Request::List { selection, offset, limit }, Reply::List(page)) => {
+                self.catalog.receive(selection, offset..offset + limit, page, now);
             }
             (Request::Show { lane: Lane::Main, .. }, Reply::Show(Some((clip, skeleton)))) => {
                 self.start_player(clip, skeleton);

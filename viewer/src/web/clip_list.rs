@@ -3,7 +3,7 @@
 use eframe::egui::{Margin, Rect, ScrollArea, TextEdit, Ui, Vec2};
 use motiondeck_shared::quality::Fault;
 use motiondeck_shared::report::ClipInfo;
-use motiondeck_shared::wire::{Entry, Order, Quality, Selection};
+use motiondeck_shared::wire::{Entry, Order, Page, Quality, Selection};
 
 use super::probe;
 use super::theme::{self, Pen};
@@ -45,11 +45,11 @@ impl ClipList {
             let centred = row as f32 * ROW_HEIGHT - ui.available_height() / 2.0;
             area = area.vertical_scroll_offset(centred.max(0.0));
         }
-        let total = session.catalog.total;
-        if total == Some(0) && session.catalog.unscanned == 0 {
+        let page = session.catalog.page.as_ref();
+        if page.is_some_and(|page| page.total == 0 && page.unscanned == 0) {
             widgets::paragraph(ui, "No clip matches.");
         }
-        area.show_rows(ui, ROW_HEIGHT, total.unwrap_or(0) as usize, |ui, rows| {
+        area.show_rows(ui, ROW_HEIGHT, page.map_or(0, |page| page.total) as usize, |ui, rows| {
             session.catalog.visible = rows.start as u32..rows.end as u32;
             for row in rows {
                 match session.catalog.row(row as u32).cloned() {
@@ -63,7 +63,7 @@ impl ClipList {
     fn show_head(&mut self, ui: &mut Ui, session: &mut Session) {
         let mut heading = widgets::line(ui, 30.0);
         theme::TITLE.write_left(ui.painter(), &mut heading, "motiondeck");
-        if let Some(total) = session.catalog.total {
+        if let Some(Page { total, .. }) = session.catalog.page {
             let noun = if total == 1 { "clip" } else { "clips" };
             theme::SMALL.write_right(ui.painter(), &mut heading, &format!("{total} {noun}"));
         }
@@ -84,7 +84,7 @@ impl ClipList {
         if export.on_hover_text("Save the listed clips as a manifest").clicked() {
             session.export();
         }
-        if let left @ 1.. = session.catalog.unscanned {
+        if let Some(Page { unscanned: left @ 1.., .. }) = session.catalog.page {
             let mut row = widgets::line(ui, 20.0);
             let progress = format!("Scanning: {left} to go");
             Pen(13.0, theme::WARNING).write_left(ui.painter(), &mut row, &progress);
