@@ -10,7 +10,6 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use motiondeck_deck::token::Token;
 use motiondeck_shared::error::{Error, Flag, Result};
@@ -83,16 +82,22 @@ impl Access {
             _ => Ok(self),
         }
     }
+
+    /// The response that turns a request away, unless its client may use the server.
+    pub fn refuse(&self, request: &Request) -> Option<Response> {
+        match self {
+            Self::Owner => refuse_others(request),
+            Self::Anyone => None,
+            Self::Token(secrets) => secrets.refuse(request),
+        }
+    }
 }
 
-/// Middleware that keeps other sites' pages out.
+/// Keeps other sites' pages out.
 ///
 /// Any page in the user's browser can send requests to a local port, WebSockets included. Its
 /// `Origin` gives it away, or its `Host` does if it has pointed its own name at loopback.
-pub async fn check_origin(
-    State(on_loopback): State<bool>,
-    request: Request,
-) -> Result<Request, Failure> {
+pub fn check_origin(request: &Request, on_loopback: bool) -> Result<(), Failure> {
     let text = |name| request.headers().get(name).map(|it| String::from_utf8_lossy(it.as_bytes()));
     let host = text(header::HOST).unwrap_or_default();
     if on_loopback && !names_loopback(&host) {
@@ -102,11 +107,10 @@ pub async fn check_origin(
     if let Some(origin) = text(header::ORIGIN)
         && !origin.split_once("://").is_some_and(|(_, from)| from.eq_ignore_ascii_case(&host))
     {
-        let why =
-            format!("the Origin `{origin}` is another site; open the viewer from this server");
-        return Err(Code::Forbidden.because(why));
+        let why = format!("the Origin `{origin}` is another site");
+        return Err(Code::Forbidden.because(why + "; open the viewer from this server"));
     }
-    Ok(request)
+    Ok(())
 }
 
 /// Any port passes, since an SSH tunnel may use another.
@@ -118,19 +122,10 @@ fn names_loopback(host: &str) -> bool {
     })
 }
 
-/// Middleware that lets in only the clients that the server's [`Access`] allows.
-pub async fn authorize(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
-    match &app.access {
-        Access::Owner => require_owner(request, next).await,
-        Access::Anyone => next.run(request).await,
-        Access::Token(secrets) => require_token(secrets, request, next).await,
-    }
-}
-
-async fn require_owner(request: Request, next: Next) -> Response {
+fn refuse_others(request: &Request) -> Option<Response> {
     let peer = request.extensions().get().copied().unwrap_or(Peer::Unknown);
     if peer.is_this_user_or_root() || request.uri().path() == HEALTH_PATH {
-        return next.run(request).await;
+        return None;
     }
     let forbidden = |who: &str| {
         Code::Forbidden.because(format!(
@@ -147,30 +142,18 @@ async fn require_owner(request: Request, next: Next) -> Response {
         }
     };
     // The peer is looked up once a connection, so a retry needs a new connection.
-    ([(header::CONNECTION, "close")], page::refuse(&request, refusal)).into_response()
+    Some(([(header::CONNECTION, "close")], page::refuse(request, refusal)).into_response())
 }
 
-async fn require_token(secrets: &Secrets, request: Request, next: Next) -> Response {
-    let path = request.uri().path();
-    let headers = request.headers();
-    if !secrets.admit(path, headers) {
-        let why = match (bearer(headers), &secrets.made_because) {
-            (_, Some(_)) => {
-                "this server needs the token that it made, which ends the link that it printed; \
-                 send `Authorization: Bearer TOKEN`"
-            }
-            (Some(_), None) => "the token is wrong; use the one that the server was started with",
-            (None, None) => "this server needs its token; send `Authorization: Bearer TOKEN`",
-        };
-        let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
-        return (challenge, Code::Unauthorized.because(why)).into_response();
-    }
-    let cookie = (path == LOGIN_PATH).then(|| [(header::SET_COOKIE, secrets.cookie())]);
-    (cookie, next.run(request).await).into_response()
-}
-
-pub async fn login() -> impl IntoResponse {
-    (StatusCode::NO_CONTENT, [(header::CACHE_CONTROL, "no-store")])
+/// Gives the viewer's cookie to a client that has been let in.
+pub async fn login(State(app): State<Arc<App>>) -> impl IntoResponse {
+    let cookie = if let Access::Token(Secrets { cookie_name, viewer_key, .. }) = &app.access {
+        let pair = format!("{cookie_name}={}", viewer_key.reveal());
+        Some([(header::SET_COOKIE, pair + "; Path=/ui; HttpOnly; SameSite=Strict")])
+    } else {
+        None
+    };
+    (StatusCode::NO_CONTENT, cookie, [(header::CACHE_CONTROL, "no-store")], ())
 }
 
 impl Secrets {
@@ -185,16 +168,26 @@ impl Secrets {
         if self.made_because.is_some() { self.token.reveal() } else { self.viewer_key.reveal() }
     }
 
-    fn admit(&self, path: &str, headers: &HeaderMap) -> bool {
-        let mut keys = bearer(headers).into_iter().chain(cookies(headers, &self.cookie_name));
-        OPEN_PATHS.contains(&path)
-            || bearer(headers).is_some_and(|offered| self.token.is(offered))
+    fn refuse(&self, request: &Request) -> Option<Response> {
+        let path = request.uri().path();
+        let token = bearer(request.headers());
+        let mut keys = token.into_iter().chain(cookies(request.headers(), &self.cookie_name));
+        if OPEN_PATHS.contains(&path)
+            || token.is_some_and(|offered| self.token.is(offered))
             || (path.starts_with("/ui/") && keys.any(|offered| self.viewer_key.is(offered)))
-    }
-
-    fn cookie(&self) -> String {
-        let Self { cookie_name, viewer_key, .. } = self;
-        format!("{cookie_name}={}; Path=/ui; HttpOnly; SameSite=Strict", viewer_key.reveal())
+        {
+            return None;
+        }
+        let why = match (token, &self.made_because) {
+            (_, Some(_)) => {
+                "this server needs the token that it made, which ends the link that it printed; \
+                 send `Authorization: Bearer TOKEN`"
+            }
+            (Some(_), None) => "the token is wrong; use the one that the server was started with",
+            (None, None) => "this server needs its token; send `Authorization: Bearer TOKEN`",
+        };
+        let challenge = [(header::WWW_AUTHENTICATE, "Bearer")];
+        Some((challenge, Code::Unauthorized.because(why)).into_response())
     }
 }
 

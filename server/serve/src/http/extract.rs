@@ -68,9 +68,8 @@ impl<S: Send + Sync> FromRequest<S> for NoOptions {
 /// beside it, whose options would be ignored.
 pub fn parse_json<T: DeserializeOwned>(uri: &Uri, body: &[u8]) -> Result<T, Failure> {
     if let Some(query) = uri.query().filter(|query| !query.is_empty()) {
-        return Err(Failure::bad_request(format!(
-            "move `{query}` from the query into the JSON body"
-        )));
+        let why = format!("move `{query}` from the query into the JSON body");
+        return Err(Failure::bad_request(why));
     }
     if body.len() > MAX_JSON_BYTES {
         return Err(Code::TooLarge.because(format!(
@@ -96,14 +95,11 @@ fn bad_json(cause: impl Display) -> Failure {
     Failure::bad_request(format!("in the JSON body: {cause}; {fix}"))
 }
 
-/// Middleware that reads a request's whole body, so that a handler's `Bytes` cannot fail.
+/// Reads a request's whole body, so that a handler's `Bytes` cannot fail.
 ///
 /// The body counts against the limit on all bodies until it is dropped. Only bytes that have arrived
 /// count, so a client takes nothing by claiming a large `Content-Length`.
-pub async fn buffer_body(
-    State(app): State<Arc<App>>,
-    request: Request,
-) -> Result<Request, Failure> {
+pub async fn buffer_body(app: &App, request: Request) -> Result<Request, Failure> {
     if request.body().is_end_stream() {
         return Ok(request);
     }
@@ -118,7 +114,7 @@ pub async fn buffer_body(
             let attempt = chunks.poll_next_unpin(context);
             throughput.poll(context, attempt, |chunk| chunk.iter().flatten().map(Bytes::len).sum())
         });
-        let Some(chunk) = next.await.ok_or_else(|| too_slow(&app, bytes.len()))? else {
+        let Some(chunk) = next.await.ok_or_else(|| too_slow(app, bytes.len()))? else {
             return Ok(Request::from_parts(head, Body::from(permit.attach(bytes))));
         };
         let chunk =

@@ -20,15 +20,16 @@ mod viewer;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::extract::DefaultBodyLimit;
-use axum::http::{HeaderValue, header};
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::header;
+use axum::middleware::Next;
+use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use motiondeck_deck::ServedDeck;
 use motiondeck_shared::wire;
 use tokio_util::sync::CancellationToken;
 use tower_http::compression::CompressionLayer;
-use tower_http::set_header::SetResponseHeaderLayer;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder, SecurityRequirement};
@@ -171,7 +172,6 @@ fn router(app: Arc<App>, on_loopback: bool) -> Router {
         .routes(routes!(stats::trim))
         .routes(routes!(catalog::rescan))
         .split_for_parts();
-    let no_sniffing = HeaderValue::from_static("nosniff");
     router
         .route("/v1/openapi.json", get(Json(with_common_responses(spec))))
         .route(wire::PATH, get(viewer::connect))
@@ -181,11 +181,24 @@ fn router(app: Arc<App>, on_loopback: bool) -> Router {
         .fallback(failure::no_such_route)
         .method_not_allowed_fallback(failure::no_such_method)
         .layer(DefaultBodyLimit::disable())
-        .layer(middleware::map_request_with_state(Arc::clone(&app), extract::buffer_body))
-        .layer(middleware::from_fn_with_state(Arc::clone(&app), access::authorize))
-        .layer(middleware::map_request_with_state(on_loopback, access::check_origin))
-        .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, no_sniffing))
+        .layer(middleware::from_fn_with_state((Arc::clone(&app), on_loopback), admit))
         .with_state(app)
+}
+
+/// Middleware that every request passes. No byte of a body is read until its client is let in.
+async fn admit(
+    State((app, on_loopback)): State<(Arc<App>, bool)>,
+    request: Request,
+    next: Next,
+) -> impl IntoResponse {
+    let response = async {
+        access::check_origin(&request, on_loopback)?;
+        Ok::<_, Failure>(match app.access.refuse(&request) {
+            Some(refusal) => refusal,
+            None => next.run(extract::buffer_body(&app, request).await?).await,
+        })
+    };
+    ([(header::X_CONTENT_TYPE_OPTIONS, "nosniff")], response.await)
 }
 
 #[derive(OpenApi)]

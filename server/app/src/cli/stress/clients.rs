@@ -7,6 +7,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use motiondeck_deck::ServedDeck;
 use motiondeck_shared::error::Result;
 use motiondeck_shared::field::DEFAULT_FIELDS;
 use motiondeck_shared::wire::{self, Frame, Lane, Reply, Request};
@@ -17,9 +18,9 @@ use serde_json::{Value, json};
 use tungstenite::{ClientRequestBuilder, Message, WebSocket};
 
 use super::Task;
-use super::fixture::Config;
+use super::config::Config;
+use super::fixture::Fixture;
 use super::process::{Event, HANG_TIMEOUT, Process, eventually, figure, private_bytes, promise};
-use super::verifier::Verifier;
 use crate::cli::api::Api;
 use crate::cli::workload;
 use crate::{ConnectOptions, Deck, Device, Error, Field, Query, SampleOptions, Times};
@@ -46,7 +47,7 @@ pub enum Role {
 
 impl Role {
     /// Does this role's work in the client's own process. Returns only with an error.
-    pub fn run(self, config: &Config) -> Result<()> {
+    pub fn run(self, config: Config) -> Result<()> {
         let mut options = ConnectOptions::default();
         let deck = if matches!(self, Self::Pinner | Self::Sampler | Self::Worker) {
             Deck::connect(&config.socket.to_string_lossy(), &options)?
@@ -57,16 +58,16 @@ impl Role {
             options.token = Some(config.token.clone());
             Deck::connect(&config.url, &options)?
         };
-        let verifier = &mut Verifier::new(&deck, config.budget, config.seed)?;
         let api = Api::new(&config.url, Some(&config.token), HANG_TIMEOUT)?;
+        let fixture = &mut Fixture::new(ServedDeck::new(&deck)?, config)?;
         loop {
             match self {
-                Self::Pinner => unless_full(pin(verifier)),
-                Self::Sampler => unless_full(sample(verifier)),
-                Self::Worker => work(verifier),
-                Self::Leaser => unless_full(lease(&api, verifier)),
-                Self::Trimmer => unless_full(trim(&api, verifier)),
-                Self::Viewer(clip) => view(config, verifier, clip),
+                Self::Pinner => unless_full(pin(fixture)),
+                Self::Sampler => unless_full(sample(fixture)),
+                Self::Worker => work(fixture),
+                Self::Leaser => unless_full(lease(&api, fixture)),
+                Self::Trimmer => unless_full(trim(&api, fixture)),
+                Self::Viewer(clip) => view(fixture, clip),
             }?;
         }
     }
@@ -138,32 +139,33 @@ pub fn unless_full<T>(attempt: Result<T>) -> Result<()> {
 }
 
 /// Reads from a new pin, and takes its pages for another while that read may still be queued.
-pub fn pin_and_replace(verifier: &mut Verifier) -> Result<()> {
-    let first = verifier.pick_any();
-    let next = verifier.pick_any();
-    unless_full(verifier.deck.pin(&first).and_then(|pin| verifier.replace(pin, &next)))
+pub fn pin_and_replace(fixture: &mut Fixture) -> Result<()> {
+    let first = fixture.pick_any();
+    let next = fixture.pick_any();
+    unless_full(fixture.deck.pin(&first).and_then(|pin| fixture.replace(pin, &next)))
 }
 
 /// Keeps one pin while several others come and go.
-fn pin(verifier: &mut Verifier) -> Result<()> {
-    let clips = verifier.pick_any();
-    let lasting = verifier.deck.pin(&clips)?;
-    for _ in 0..verifier.random.u32(1..8) {
-        pin_and_replace(verifier)?;
-        verifier.read(&lasting)?;
+fn pin(fixture: &mut Fixture) -> Result<()> {
+    let clips = fixture.pick_any();
+    let lasting = fixture.deck.pin(&clips)?;
+    for _ in 0..fixture.random.u32(1..8) {
+        pin_and_replace(fixture)?;
+        fixture.read(&lasting)?;
         Event::Ready.send();
     }
     Ok(())
 }
 
-fn sample(verifier: &mut Verifier) -> Result<()> {
-    let count = verifier.pick(0.2).len().min(MOST_ENVIRONMENTS);
-    let sampler = verifier.sampler(count as u32)?;
-    for _ in 0..verifier.random.u32(1..64) {
-        let ended = verifier.random.choose_multiple(0..count as u32, count.div_ceil(4));
+fn sample(fixture: &mut Fixture) -> Result<()> {
+    let count = fixture.pick(0.2).len().min(MOST_ENVIRONMENTS);
+    let seed = fixture.random.u64(..);
+    let sampler = fixture.sampler(count as u32, seed)?;
+    for _ in 0..fixture.random.u32(1..64) {
+        let ended = fixture.random.choose_multiple(0..count as u32, count.div_ceil(4));
         // After a refusal too, each environment must read as the clip that it is said to be on.
         unless_full(sampler.reset(&ended))?;
-        verifier.read_sampler(&sampler)?;
+        fixture.read_sampler(&sampler)?;
         Event::Ready.send();
     }
     Ok(())
@@ -171,19 +173,19 @@ fn sample(verifier: &mut Verifier) -> Result<()> {
 
 /// Pins and reads three quarters of the budget. A private copy of the clips would show in the
 /// worker's memory, which must not grow by half of their size.
-fn work(verifier: &mut Verifier) -> Result<()> {
-    let clips = verifier.pick(0.75);
-    verifier.read(&verifier.deck.pin(&clips[..1])?)?;
+fn work(fixture: &mut Fixture) -> Result<()> {
+    let clips = fixture.pick(0.75);
+    fixture.read(&fixture.deck.pin(&clips[..1])?)?;
     let before = private_bytes()?;
 
-    let pin = verifier.deck.pin(&clips)?;
+    let pin = fixture.deck.pin(&clips)?;
     for clips in pin.clips().chunks(128) {
-        let middles = Vec::from_iter(clips.iter().map(|&id| verifier.dataset[id].duration() / 2.0));
+        let middles = Vec::from_iter(clips.iter().map(|&id| fixture.dataset[id].duration() / 2.0));
         let query = Query::new(clips, Times::Seconds(&middles));
-        verifier.check(&query, &pin.sample(&query, &SampleOptions::default())?)?;
+        fixture.check(&query, &pin.sample(&query, &SampleOptions::default())?)?;
     }
     let growth = private_bytes()?.saturating_sub(before);
-    let pinned = workload::resident_bytes(&verifier.dataset, &pin.clips());
+    let pinned = workload::resident_bytes(&fixture.dataset, &pin.clips());
     figure("growth_of_a_worker_bytes", growth);
     let why = format!("a worker grew by {} to pin {}", ByteSize(growth), ByteSize(pinned));
     promise(6, growth < (pinned / 2).max(2 << 20), why);
@@ -193,37 +195,37 @@ fn work(verifier: &mut Verifier) -> Result<()> {
     }
 }
 
-fn lease(api: &Api, verifier: &mut Verifier) -> Result<()> {
-    let clips = verifier.pick_any();
-    read(api, verifier, &clips, None)?;
-    let clips = verifier.pick_any();
+fn lease(api: &Api, fixture: &mut Fixture) -> Result<()> {
+    let clips = fixture.pick_any();
+    read(api, fixture, &clips, None)?;
+    let clips = fixture.pick_any();
     let request = json!({"clips": clips, "ttl_s": LEASE_SECONDS});
     let granted = api.call(Method::POST, "leases", request.to_string())?;
     let granted: Value = serde_json::from_slice(&granted).map_err(bad_exchange)?;
     let lease = granted["lease"].as_str().unwrap_or_default();
-    for _ in 0..verifier.random.u32(1..4) {
-        read(api, verifier, &clips, Some(lease))?;
+    for _ in 0..fixture.random.u32(1..4) {
+        read(api, fixture, &clips, Some(lease))?;
         Event::Ready.send();
     }
     api.call(Method::DELETE, &format!("leases/{lease}"), String::new()).map(drop)
 }
 
-fn read(api: &Api, verifier: &mut Verifier, among: &[u32], lease: Option<&str>) -> Result<()> {
-    let draws = verifier.draw(among);
+fn read(api: &Api, fixture: &mut Fixture, among: &[u32], lease: Option<&str>) -> Result<()> {
+    let draws = fixture.draw(among);
     let request = json!({"clips": draws.clips, "times": draws.times, "lease": lease});
     let body = api.call(Method::POST, "sample", request.to_string())?;
     let arrays = SafeTensors::deserialize(&body).map_err(bad_exchange)?;
-    verifier.check_fields(&draws.query(), DEFAULT_FIELDS, |field| {
+    fixture.check_fields(&draws.query(), DEFAULT_FIELDS, |field| {
         let array = arrays.tensor(field.name());
         array.map(|array| bytemuck::pod_collect_to_vec(array.data())).unwrap_or_default()
     })
 }
 
 /// Waits for an eviction before it trims, or the cache would never be full.
-fn trim(api: &Api, verifier: &mut Verifier) -> Result<()> {
+fn trim(api: &Api, fixture: &mut Fixture) -> Result<()> {
     let before = api.stats()?.caches[0].evictions;
     while api.stats()?.caches[0].evictions == before {
-        sleep(Duration::from_millis(verifier.random.u64(..500)));
+        sleep(Duration::from_millis(fixture.random.u64(..500)));
     }
     api.call(Method::POST, "trim", String::new())?;
     Event::Ready.send();
@@ -231,24 +233,24 @@ fn trim(api: &Api, verifier: &mut Verifier) -> Result<()> {
 }
 
 /// A viewer with no picture.
-fn view(config: &Config, verifier: &mut Verifier, only: Option<u32>) -> Result<()> {
-    let host = config.url.trim_start_matches("http://");
+fn view(fixture: &mut Fixture, only: Option<u32>) -> Result<()> {
+    let host = fixture.config.url.trim_start_matches("http://");
     let address = format!("ws://{host}{}", wire::PATH).parse().map_err(bad_exchange)?;
     let request = ClientRequestBuilder::new(address)
-        .with_header("Authorization", format!("Bearer {}", config.token));
+        .with_header("Authorization", format!("Bearer {}", fixture.config.token));
     let stream = TcpStream::connect(host).map_err(bad_exchange)?;
     let (mut socket, _) = tungstenite::client(request, stream).map_err(bad_exchange)?;
     loop {
-        let clip = only.unwrap_or_else(|| verifier.any_clip());
+        let clip = only.unwrap_or_else(|| fixture.any_clip());
         let lane = Lane::Main;
-        ask(&mut socket, &Request::Show { lane, name: Some(verifier.dataset[clip].name.clone()) })?;
-        for _ in 0..verifier.random.u32(1..8) {
-            let start = verifier.random.u32(..verifier.dataset[clip].frames);
+        ask(&mut socket, &Request::Show { lane, name: Some(fixture.dataset[clip].name.clone()) })?;
+        for _ in 0..fixture.random.u32(1..8) {
+            let start = fixture.random.u32(..fixture.dataset[clip].frames);
             let request = Request::Frames { lane, start, count: wire::MAX_WINDOW_FRAMES };
             let Reply::Frames(window) = ask(&mut socket, &request)? else {
                 return Err(bad_exchange("it answered another request"));
             };
-            check_window(verifier, clip, start, &window.frames)?;
+            check_window(fixture, clip, start, &window.frames)?;
             Event::Ready.send();
             sleep(Duration::from_millis(10));
         }
@@ -267,13 +269,13 @@ fn ask(socket: &mut WebSocket<TcpStream>, request: &Request) -> Result<Reply> {
     }
 }
 
-fn check_window(verifier: &Verifier, clip: u32, start: u32, frames: &[Frame]) -> Result<()> {
+fn check_window(fixture: &Fixture, clip: u32, start: u32, frames: &[Frame]) -> Result<()> {
     use Field::{BodyAngVel, BodyPos, BodyRot, BodyVel, DofPos, DofVel};
-    let end = verifier.dataset[clip].frames.min(start + wire::MAX_WINDOW_FRAMES);
+    let end = fixture.dataset[clip].frames.min(start + wire::MAX_WINDOW_FRAMES);
     let numbers = Vec::from_iter((start..end).map(i64::from));
     let clips = vec![clip; numbers.len()];
     let fields = [BodyPos, BodyRot, BodyVel, BodyAngVel, DofPos, DofVel];
-    verifier.check_fields(&Query::new(&clips, Times::Frames(&numbers)), &fields, |field| {
+    fixture.check_fields(&Query::new(&clips, Times::Frames(&numbers)), &fields, |field| {
         let row = |frame: &Frame| {
             let is_of_dofs = matches!(field, DofPos | DofVel);
             let count = if is_of_dofs { frame.dof_pos.len() } else { frame.pose.body_pos.len() };

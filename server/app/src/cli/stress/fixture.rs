@@ -1,127 +1,56 @@
-//! The deck under test: the user's clips, repeated until they are several times the budget.
+//! The deck under test, as one process uses it: choosing what to read, and checking what comes back.
+//!
+//! The right answer is the scalar definition of `sample` on bytes fresh from the store, which have
+//! passed their checksum. It involves no cache, no table and neither fast path.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use motiondeck_cache::Cache;
-use motiondeck_deck::device::Readers;
-use motiondeck_deck::token::Token;
-use motiondeck_deck::{ServedDeck, device};
-use motiondeck_serve::Socket;
+use fastrand::Rng;
+use motiondeck_cache::{Cache, DeviceBatch};
+use motiondeck_deck::ServedDeck;
+use motiondeck_deck::device::{Readers, open_caches};
 use motiondeck_shared::error::Result;
-use serde::{Deserialize, Serialize};
+use motiondeck_shared::field::DEFAULT_FIELDS;
+use motiondeck_shared::query::Rows;
+use motiondeck_shared::sample::Outputs;
 
+use super::config::Config;
 use super::process::{eventually, figure, promise};
-use super::verifier::Verifier;
-use crate::cli::{log, workload};
-use crate::{CacheStats, Dataset, Device, Error, Server};
+use crate::cli::workload::{Draws, all_clips, batches, tolerance};
+use crate::{
+    CacheStats, Dataset, Device, Field, Gpu, Pin, Query, Sample, SampleOptions, Sampler,
+    SamplerOptions, Times,
+};
 
-const USUAL_BUDGET: u64 = 32 << 20;
-const LEAST_BUDGET: u64 = 1 << 20;
-/// Clips over this fraction of the budget are left out, so that a scenario can fill a share of the
-/// budget closely.
-const CLIPS_IN_A_BUDGET: u64 = 32;
-const BUDGETS_IN_THE_DATASET: u64 = 4;
-/// The dataset's clips are limited because each client fetches their list when it starts.
-const MOST_CLIPS: u64 = 500_000;
-
-/// What a scenario shares with the others of its run, and with its clients.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Config {
-    /// `cpu` or `cuda:N`.
-    pub device: String,
-    pub budget: u64,
-    pub seed: u64,
-    pub socket: PathBuf,
-    /// The fixture sets these two, if it serves.
-    pub url: String,
-    pub token: String,
-}
-
-impl Config {
-    /// Tries the device and the budget, so that a mistake in them is not taken for a finding.
-    pub fn choose(
-        source: &Dataset,
-        device: Device,
-        budget: Option<u64>,
-        seed: u64,
-        folder: &Path,
-    ) -> Result<Self> {
-        let clips = workload::clips_of_one_skeleton(source);
-        let largest = clips.iter().map(|&clip| source[clip].resident_bytes()).max().unwrap_or(0);
-        let roomy = USUAL_BUDGET.max(CLIPS_IN_A_BUDGET * largest);
-        let budget = budget.unwrap_or(roomy.next_multiple_of(USUAL_BUDGET));
-        let (cache, fallback) = device::open_cache(device, Some(budget))?;
-        fallback.inspect(|why| log("warning", why));
-        let CacheStats { device, budget_bytes, .. } = cache.accounts();
-        let socket = folder.join("socket");
-        let config =
-            Self { device, budget: budget.min(budget_bytes), seed, socket, ..Self::default() };
-
-        let clips = config.usable_clips(source);
-        let size = ByteSize(budget);
-        if clips.is_empty() || config.budget < LEAST_BUDGET {
-            return Err(Error::budget(format!(
-                "a budget of {size} is too small for these clips; give --budget {}, or none",
-                ByteSize(roomy).to_string().replace(' ', "")
-            )));
-        }
-        let mean_bytes = workload::resident_bytes(source, &clips) / clips.len() as u64;
-        if BUDGETS_IN_THE_DATASET * budget / mean_bytes > MOST_CLIPS {
-            return Err(Error::budget(format!(
-                "it would take over {MOST_CLIPS} clips like these to overfill a budget of {size}; \
-                 lower --budget"
-            )));
-        }
-        if let left_out @ 1.. = source.live_count() - clips.len() {
-            let why = format!("another skeleton, or over 1/{CLIPS_IN_A_BUDGET} of the budget");
-            log("warning", format_args!("leaving out {left_out} clips that have {why}"));
-        }
-        Ok(config)
-    }
-
-    fn usable_clips(&self, source: &Dataset) -> Vec<u32> {
-        let mut clips = workload::clips_of_one_skeleton(source);
-        clips.retain(|&clip| source[clip].resident_bytes() <= self.budget / CLIPS_IN_A_BUDGET);
-        clips
-    }
-
-    /// The dataset to test with: copies of a small source, or a random part of a large one.
-    pub fn dataset(&self, source: &Dataset) -> Result<Arc<Dataset>> {
-        let bytes = BUDGETS_IN_THE_DATASET * self.budget;
-        let mut clips = self.usable_clips(source);
-        fastrand::Rng::with_seed(self.seed).shuffle(&mut clips);
-        workload::repeat_to_size(source, &workload::truncate_to_size(source, clips, bytes), bytes)
-    }
-}
+const POSES_IN_A_CALL: usize = 512;
+/// Few, since each is fetched from the store to check the call.
+const CLIPS_IN_A_CALL: usize = 32;
 
 pub struct Fixture {
     pub deck: ServedDeck,
-    pub verifier: Verifier,
+    pub dataset: Arc<Dataset>,
     pub config: Config,
-    _servers: Option<(Socket, Server)>,
+    pub random: Rng,
+    gpu: Option<Gpu>,
     reported_evictions: u64,
 }
 
 impl Fixture {
-    /// For attached `readers`, it serves on a socket and on a loopback port that asks for a token.
-    pub fn new(dataset: Arc<Dataset>, mut config: Config, readers: Readers) -> Result<Self> {
-        let serves = matches!(readers, Readers::Attached);
-        let devices = [config.device.parse()?];
-        let (mut caches, _) = device::open_caches(readers, &devices, Some(config.budget))?;
-        let deck = ServedDeck::of_dataset(dataset, caches.remove(0))?;
-        let mut servers = None;
-        if serves {
-            config.token = Token::random()?.reveal().into();
-            let server = Server::start(&deck, "127.0.0.1", 0, Some(&config.token), false)?;
-            config.url = server.url().into();
-            let socket = Socket::listen(&config.socket)?;
-            socket.serve(&deck, &config.url)?;
-            servers = Some((socket, server));
-        }
-        let verifier = Verifier::new(&deck, config.budget, config.seed)?;
-        Ok(Self { deck, verifier, config, _servers: servers, reported_evictions: 0 })
+    pub fn new(deck: ServedDeck, config: Config) -> Result<Self> {
+        let gpu = match deck.device() {
+            Device::Cuda(ordinal) => Some(Gpu::open(ordinal)?),
+            _ => None,
+        };
+        let random = Rng::with_seed(config.seed);
+        Ok(Self { dataset: deck.dataset(), deck, config, random, gpu, reported_evictions: 0 })
+    }
+
+    /// A fixture with a new cache. Only such a one can check the cache's accounts.
+    pub fn with_cache(dataset: Arc<Dataset>, config: Config, readers: Readers) -> Result<Self> {
+        let (mut caches, _) = open_caches(readers, &[config.device.parse()?], Some(config.budget))?;
+        Self::new(ServedDeck::of_dataset(dataset, caches.remove(0))?, config)
     }
 
     pub fn cache(&self) -> &Cache {
@@ -149,6 +78,129 @@ impl Fixture {
         let is_empty = eventually(|| Ok(self.cache().accounts().allocated_bytes == 0))?;
         let left = ByteSize(self.audit().allocated_bytes);
         promise(6, is_empty, format_args!("{left} stays taken with nothing held, after a trim"));
+        Ok(())
+    }
+
+    pub fn any_clip(&mut self) -> u32 {
+        self.random.u32(..self.dataset.id_bound())
+    }
+
+    /// Random clips that take at most this share of the budget, but at least one clip.
+    pub fn pick(&mut self, share: f64) -> Vec<u32> {
+        let mut clips = Vec::new();
+        let mut bytes = 0;
+        loop {
+            let clip = self.any_clip();
+            bytes += self.dataset[clip].resident_bytes();
+            if bytes as f64 > share * self.config.budget as f64 && !clips.is_empty() {
+                return clips;
+            }
+            clips.push(clip);
+        }
+    }
+
+    /// Mostly a few clips, and now and then so many that others' pins leave them no room.
+    pub fn pick_any(&mut self) -> Vec<u32> {
+        let share = 0.9 * self.random.f64().powi(24);
+        self.pick(share)
+    }
+
+    /// Every clip, in batches that take at most this share of the budget.
+    pub fn batches(&self, share: f64) -> Vec<Vec<u32>> {
+        batches(
+            &self.dataset,
+            &all_clips(&self.dataset),
+            (share * self.config.budget as f64) as u64,
+        )
+    }
+
+    /// A sampler whose environments have been reset.
+    pub fn sampler(&self, envs: u32, seed: u64) -> Result<Sampler> {
+        let mut options = SamplerOptions::default();
+        options.seed = seed;
+        let sampler = self.deck.sampler(envs as usize, &options)?;
+        sampler.reset(&Vec::from_iter(0..envs))?;
+        Ok(sampler)
+    }
+
+    /// One call's clips and times.
+    pub fn draw(&mut self, among: &[u32]) -> Draws {
+        let clips = self.random.choose_multiple(among.iter().copied(), CLIPS_IN_A_CALL);
+        Draws::new(&self.dataset, &clips, POSES_IN_A_CALL, 0.0, self.random.u64(..))
+    }
+
+    /// Checks a sample from a pin into host memory.
+    pub fn read(&mut self, pin: &Pin) -> Result<()> {
+        let draws = self.draw(&pin.clips());
+        self.check(&draws.query(), &pin.sample(&draws.query(), &SampleOptions::default())?)
+    }
+
+    /// Checks a sample from some of a sampler's environments, which have all been reset.
+    pub fn read_sampler(&mut self, sampler: &Sampler) -> Result<()> {
+        let playing = sampler.clips();
+        let envs = self.random.choose_multiple(0..playing.len() as u32, CLIPS_IN_A_CALL);
+        let rows = envs.repeat(POSES_IN_A_CALL / CLIPS_IN_A_CALL);
+        let clips = Vec::from_iter(rows.iter().filter_map(|&env| playing[env as usize]));
+        let time = |&clip| self.dataset[clip].duration() * self.random.f64();
+        let times = Vec::from_iter(clips.iter().map(time));
+        let times = Times::Seconds(&times);
+        let found = sampler.sample(&Query::new(&rows, times), &SampleOptions::default())?;
+        self.check(&Query::new(&clips, times), &found)
+    }
+
+    /// Samples from a pin, releases it and pins the `next` clips, and only then checks the answer. On
+    /// a GPU the sample is still on its stream, so only the fence keeps its pages from being reused.
+    pub fn replace(&mut self, pin: Pin, next: &[u32]) -> Result<Pin> {
+        let Some(gpu) = self.gpu.clone() else {
+            self.read(&pin)?;
+            drop(pin);
+            return self.deck.pin(next);
+        };
+        let draws = self.draw(&pin.clips());
+        let batch = DeviceBatch::new(&gpu, &self.dataset, &draws.query(), &Default::default())?;
+        batch.launch(&pin)?;
+        drop(pin);
+        let next = self.deck.pin(next);
+        self.check(&draws.query(), &batch.download()?)?;
+        next
+    }
+
+    pub fn check(&self, query: &Query, found: &Sample) -> Result<()> {
+        self.check_fields(query, DEFAULT_FIELDS, |it| found.get(it).unwrap_or_default().into())
+    }
+
+    /// Checks and counts the poses of one call. `found` gives all rows of one of the `fields`.
+    pub fn check_fields(
+        &self,
+        query: &Query,
+        fields: &[Field],
+        found: impl Fn(Field) -> Vec<f32>,
+    ) -> Result<()> {
+        let rows = Rows::new(query)?;
+        let plan = self.dataset.plan(query.clips, &SampleOptions::default())?;
+        let mut expected = Sample::default();
+        self.dataset.read_through(&plan, &rows, &mut Outputs::of(&mut expected, &plan, &rows))?;
+
+        // Each wrong row, with its first wrong field.
+        let mut wrong = BTreeMap::new();
+        for &field in fields {
+            let found = found(field);
+            let expected = expected.get(field).unwrap_or_default();
+            let limit = tolerance(field.name(), expected);
+            let is_right = |at: usize| {
+                found.len() == expected.len() && (found[at] - expected[at]).abs() <= limit
+            };
+            for at in (0..expected.len()).filter(|&at| !is_right(at)) {
+                wrong.entry(at / plan.width(field)).or_insert(field.name());
+            }
+        }
+        figure("reads", rows.count() as u64);
+        if let Some((&row, field)) = wrong.first_key_value() {
+            figure("wrong_poses", wrong.len() as u64);
+            let clip = &self.dataset[rows.clip(row)].name;
+            let time = rows.time(row);
+            promise(4, false, format_args!("`{field}` of `{clip}` at {time} is not the source's"));
+        }
         Ok(())
     }
 }

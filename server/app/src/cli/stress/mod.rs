@@ -1,14 +1,14 @@
 //! `motiondeck stress`: the cache's promises under load, on this machine and these clips.
 //!
 //! Each of the `scenarios` runs in a `process` of its own, so that it starts with a clean heap and a
-//! crash is a finding. A scenario builds a `fixture`, which may serve `clients` in further processes.
-//! A `verifier` checks every pose that is read, and each process sends its events to its parent.
+//! crash is a finding. It may serve `clients` in further processes. Each process reads through a
+//! `fixture`, which checks every pose, and sends its events to its parent.
 
 mod clients;
+mod config;
 mod fixture;
 mod process;
 mod scenarios;
-mod verifier;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -22,7 +22,7 @@ use motiondeck_shared::error::Result;
 use serde::{Deserialize, Serialize};
 
 use self::clients::Role;
-use self::fixture::Config;
+use self::config::Config;
 use self::process::{Event, HANG_TIMEOUT, Process};
 use self::scenarios::Scenario;
 use super::sources::Sources;
@@ -101,18 +101,19 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         let outcome = match task {
             Task::Scenario(it, config) => it.run(config, arguments).map_err(|why| why.to_string()),
             Task::Client(it, config) => {
-                it.run(&config).map_err(|why| format!("a {it} failed: {why}"))
+                it.run(config).map_err(|why| format!("a {it} failed: {why}"))
             }
         };
         Event::End(outcome.err()).send();
         return Ok(ExitCode::SUCCESS);
     }
-    let Arguments { sources, device, budget, scenarios, seed, json, .. } = arguments;
     let folder = tempfile::tempdir().map_err(|error| {
         Error::io(format!("cannot make a temporary folder: {error}; check TMPDIR"))
     })?;
-    let config = Config::choose(&sources.import()?.dataset, device, budget, seed, folder.path())?;
-    let chosen = if scenarios.is_empty() { Scenario::value_variants() } else { &scenarios };
+    let json = arguments.json;
+    let chosen = arguments.scenarios.clone();
+    let chosen = if chosen.is_empty() { Scenario::value_variants() } else { &chosen };
+    let config = Config::choose(arguments, folder.path().join("socket"))?;
     let scenarios = chosen.iter().map(|&it| supervise(it, &config)).collect::<Result<Vec<_>>>()?;
 
     let mut total = Figures::new();
@@ -120,7 +121,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         record(&mut total, name, value);
     }
     let ok = scenarios.iter().all(|outcome| outcome.broken.is_none());
-    let Config { device, budget: budget_bytes, .. } = config;
+    let Config { device, budget: budget_bytes, seed, .. } = config;
     print_report(&Report { ok, device, budget_bytes, seed, total, scenarios }, json)?;
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -9,15 +9,18 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 use motiondeck_deck::device::Readers;
 use motiondeck_deck::plan::{Machine, Planner, Use};
+use motiondeck_deck::token::Token;
+use motiondeck_serve::Socket;
 use motiondeck_shared::error::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Arguments;
 use super::clients::{Client, Role, pin_and_replace};
-use super::fixture::{Config, Fixture};
+use super::config::Config;
+use super::fixture::Fixture;
 use super::process::{eventually, figure, private_bytes, promise, status};
 use crate::cli::workload::{all_clips, resident_bytes};
-use crate::{Dataset, Error, Pin, SampleOptions};
+use crate::{CacheStats, Dataset, Error, Pin, SampleOptions, Server};
 
 #[derive(Clone, Copy, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -43,7 +46,8 @@ impl Scenario {
             Self::Evaluation | Self::Workers | Self::Churn => Readers::Attached,
         };
         let dataset = config.dataset(&arguments.sources.resolve()?.import()?.dataset)?;
-        let fixture = &mut Fixture::new(dataset, config, readers)?;
+        let fixture = &mut Fixture::with_cache(dataset, config, readers)?;
+        let _servers = (readers == Readers::Attached).then(|| serve(fixture)).transpose()?;
         match self {
             Self::Evaluation => evaluation(fixture),
             Self::Host => host(fixture),
@@ -62,11 +66,21 @@ impl fmt::Display for Scenario {
     }
 }
 
+/// Serves the deck on a socket, and on a loopback port that asks for a token.
+fn serve(Fixture { deck, config, .. }: &mut Fixture) -> Result<(Socket, Server)> {
+    config.token = Token::random()?.reveal().into();
+    let server = Server::start(deck, "127.0.0.1", 0, Some(&config.token), false)?;
+    config.url = server.url().into();
+    let socket = Socket::listen(&config.socket)?;
+    socket.serve(deck, &config.url)?;
+    Ok((socket, server))
+}
+
 /// "Train, evaluate, train again with a viewer open: out of memory, or frames deleted under it."
 fn evaluation(fixture: &mut Fixture) -> Result<()> {
-    let clips = fixture.verifier.pick(0.35);
+    let clips = fixture.pick(0.35);
     let training = fixture.deck.pin(&clips)?;
-    let shown = iter::repeat_with(|| fixture.verifier.any_clip()).find(|it| !clips.contains(it));
+    let shown = iter::repeat_with(|| fixture.any_clip()).find(|it| !clips.contains(it));
     let viewer = Client::ready(Role::Viewer(shown), &fixture.config)?;
 
     let level = fixture.audit().allocated_bytes;
@@ -85,49 +99,49 @@ fn evaluation(fixture: &mut Fixture) -> Result<()> {
         figure("after_a_trim_bytes", taken);
         let [level, taken] = [level, taken].map(ByteSize);
         promise(6, is_back, format_args!("training took {level}, and {taken} after evaluation"));
-        fixture.verifier.read(&training)?;
+        fixture.read(&training)?;
     }
 
     // Where training and evaluation do not fit together, they take turns.
     drop(training);
-    let clips = fixture.verifier.pick(0.8);
-    fixture.verifier.read(&fixture.deck.pin(&clips)?)?;
+    let clips = fixture.pick(0.8);
+    fixture.read(&fixture.deck.pin(&clips)?)?;
     evaluate(fixture, 0.8, None, shown.as_slice())?;
-    fixture.verifier.read(&fixture.deck.pin(&clips)?)?;
+    fixture.read(&fixture.deck.pin(&clips)?)?;
     viewer.kill()
 }
 
 /// Goes through every clip in batches of a `share` of the budget, and checks that the `held` clips
 /// stay. Each batch needs the pages of the one before, which on a GPU is still being read.
 fn evaluate(fixture: &mut Fixture, share: f64, training: Option<&Pin>, held: &[u32]) -> Result<()> {
-    let batches = fixture.verifier.batches(share);
+    let batches = fixture.batches(share);
     let mut pin = fixture.deck.pin(&batches[0])?;
     for next in &batches[1..] {
-        pin = fixture.verifier.replace(pin, next)?;
+        pin = fixture.replace(pin, next)?;
         fixture.audit();
-        training.map(|pin| fixture.verifier.read(pin)).transpose()?;
+        training.map(|pin| fixture.read(pin)).transpose()?;
         for &clip in held {
             let clip = fixture.deck.clip(clip)?;
             promise(1, clip.resident, format_args!("`{}` was evicted while held", clip.name));
         }
     }
-    fixture.verifier.read(&pin)
+    fixture.read(&pin)
 }
 
 /// "The process is killed during evaluation, while the GPU has room: the host ran out."
 fn host(fixture: &mut Fixture) -> Result<()> {
     /// One load's batch, one call's answers, and the allocator's slack. Two clips come on top.
     const MOST_GROWTH: u64 = 12 << 20;
-    let Fixture { deck, verifier, .. } = &mut *fixture;
-    let batches = verifier.batches(0.9);
+    let batches = fixture.batches(0.9);
     let mut evaluate = |batches: &[Vec<u32>]| {
         let every = batches.concat();
         batches.iter().try_for_each(|batch| {
-            let pin = deck.pin(batch)?;
-            verifier.read(&pin)?;
+            let pin = fixture.deck.pin(batch)?;
+            fixture.read(&pin)?;
             // These clips have no pin and often no room, and then come straight from the store.
-            let draws = verifier.draw(&every);
-            verifier.check(&draws.query(), &deck.read(&draws.query(), &SampleOptions::default())?)
+            let draws = fixture.draw(&every);
+            let found = fixture.deck.read(&draws.query(), &SampleOptions::default())?;
+            fixture.check(&draws.query(), &found)
         })
     };
     // The first pass fills the cache, which on the CPU is host memory too. It takes only as many
@@ -135,14 +149,14 @@ fn host(fixture: &mut Fixture) -> Result<()> {
     evaluate(&batches[..2])?;
     let growth = ByteSize(peak_growth(|| evaluate(&batches))?);
 
-    let sizes = || verifier.dataset.clips().iter().map(|clip| clip.resident_bytes());
+    let sizes = || fixture.dataset.clips().iter().map(|clip| clip.resident_bytes());
     let most = ByteSize(MOST_GROWTH + 2 * sizes().max().unwrap_or(0));
     figure("evaluated_bytes", sizes().sum());
     figure("peak_host_growth_bytes", growth.0);
     promise(6, growth <= most, format_args!("host memory rose by {growth}, and {most} is allowed"));
 
     // The load that kills other libraries must be refused here, by name and at no cost.
-    let _held = deck.pin_for("training", &batches[0][..1])?;
+    let _held = fixture.deck.pin_for("training", &batches[0][..1])?;
     let before = fixture.audit();
     let refusal = match fixture.deck.pin(&batches.concat()) {
         Err(Error::Budget(why, _)) => why,
@@ -191,9 +205,8 @@ fn workers(fixture: &mut Fixture) -> Result<()> {
     figure("held_for_all_bytes", of_all.held_bytes);
     let [one, all] = [of_one.held_bytes, of_all.held_bytes].map(ByteSize);
     let why = format!("workers loaded the same clips again: one held {one}, and {WORKERS} {all}");
-    let is_shared =
-        (of_all.misses, of_all.resident_clips) == (of_one.misses, of_one.resident_clips);
-    promise(6, is_shared, why);
+    let loads = |cache: CacheStats| (cache.misses, cache.resident_clips);
+    promise(6, loads(of_all) == loads(of_one), why);
     workers.into_iter().try_for_each(Client::kill)
 }
 
@@ -228,40 +241,34 @@ fn reloads(fixture: &mut Fixture, cycles: u32) -> Result<()> {
 /// Each cycle swaps the pinned clips and makes a new sampler. The cache is emptied at the end, since
 /// its memory would otherwise hide a leak or pass for one.
 fn reload(fixture: &mut Fixture, cycles: Range<u32>) -> Result<()> {
-    let Fixture { deck, verifier, .. } = &mut *fixture;
-    let mut pin = deck.pin(&verifier.pick(0.3))?;
+    let clips = fixture.pick(0.3);
+    let mut pin = fixture.deck.pin(&clips)?;
     for cycle in cycles {
         if cycle % 10 == 0 {
-            deck.refresh()?;
+            fixture.deck.refresh()?;
         }
-        let clips = verifier.pick(0.3);
-        pin = verifier.replace(pin, &clips)?;
-        verifier.sampler(4)?;
+        let clips = fixture.pick(0.3);
+        pin = fixture.replace(pin, &clips)?;
+        fixture.sampler(4, cycle.into())?;
     }
     drop(pin);
     fixture.check_empty()
 }
 
 /// "Nobody can tell which settings fit a GPU, or why memory is full while the GPU idles."
-fn plan(Fixture { verifier, config, .. }: &mut Fixture) -> Result<()> {
-    let mut clips = verifier.pick(0.6);
+fn plan(fixture: &mut Fixture) -> Result<()> {
+    let mut clips = fixture.pick(0.6);
     let envs = clips.len() as u32;
     clips.sort_unstable();
     clips.dedup();
-    let all = &verifier.dataset;
-    follow_plan("pin", config, &Arc::new(all.repeated(&clips, 1)?), Use::Pin, envs)?;
-    follow_plan("few_envs", config, all, Use::Sampler, envs.div_ceil(8))?;
-    follow_plan("many_envs", config, all, Use::Sampler, envs)
+    let Fixture { dataset: all, config, .. } = fixture;
+    follow("pin", config, &Arc::new(all.repeated(&clips, 1)?), Use::Pin, envs)?;
+    follow("few_envs", config, all, Use::Sampler, envs.div_ceil(8))?;
+    follow("many_envs", config, all, Use::Sampler, envs)
 }
 
 /// Runs one set-up as it is planned for a device whose room is the run's budget, and compares peaks.
-fn follow_plan(
-    name: &str,
-    run: &Config,
-    dataset: &Arc<Dataset>,
-    usage: Use,
-    envs: u32,
-) -> Result<()> {
+fn follow(name: &str, run: &Config, dataset: &Arc<Dataset>, usage: Use, envs: u32) -> Result<()> {
     const MOST_ERROR: f64 = 0.05;
     let on_gpu = run.device != "cpu";
     let mut machine = Machine { on_gpu, memory_bytes: run.budget, reserve_bytes: 0, envs, gpus: 1 };
@@ -270,19 +277,19 @@ fn follow_plan(
     let Some((budget, planned)) = setup.and_then(|it| it.budget_bytes.zip(it.peak_bytes)) else {
         return match envs {
             1 => Err(Error::budget(format!("`plan` found no room for the set-up `{name}`"))),
-            _ => follow_plan(name, run, dataset, usage, envs / 2),
+            _ => follow(name, run, dataset, usage, envs / 2),
         };
     };
 
     let config = Config { budget, ..run.clone() };
-    let fixture = &mut Fixture::new(Arc::clone(dataset), config, Readers::ThisProcess)?;
+    let fixture = &mut Fixture::with_cache(Arc::clone(dataset), config, Readers::ThisProcess)?;
     if usage == Use::Pin {
         pin_everything(fixture)?;
     } else {
-        let sampler = fixture.verifier.sampler(envs)?;
+        let sampler = fixture.sampler(envs, fixture.config.seed)?;
         // Once the cache evicts, a longer run takes no more.
         while fixture.audit().evictions < envs.into() {
-            fixture.verifier.read_sampler(&sampler)?;
+            fixture.read_sampler(&sampler)?;
             sampler.reset(&Vec::from_iter(0..envs))?;
         }
     }
@@ -291,18 +298,17 @@ fn follow_plan(
     figure(&format!("{name}_took_bytes"), measured);
     if planned.abs_diff(measured) as f64 > MOST_ERROR * measured as f64 {
         let [planned, measured] = [planned, measured].map(ByteSize);
-        return Err(Error::io(format!(
-            "`plan` said {planned} for `{name}`, which took {measured}"
-        )));
+        let why = format!("`plan` said {planned} for `{name}`, which took {measured}");
+        return Err(Error::io(why));
     }
     fixture.check_empty()
 }
 
 /// Checks that the stats name who holds the memory, and tell that apart from what is only cached.
 fn pin_everything(fixture: &mut Fixture) -> Result<()> {
-    let clips = all_clips(&fixture.verifier.dataset);
+    let clips = all_clips(&fixture.dataset);
     let pin = fixture.deck.pin_for("training", &clips)?;
-    fixture.verifier.read(&pin)?;
+    fixture.read(&pin)?;
     let (busy, holders) = fixture.cache().stats();
     drop(pin);
     let idle = fixture.audit();
@@ -310,7 +316,7 @@ fn pin_everything(fixture: &mut Fixture) -> Result<()> {
     let held = busy.held_bytes;
     let is_named = matches!(&holders[..], [it] if it.owner == "training" && it.bytes == held);
     let is_all_held = (held..held + fixture.cache().slab_bytes()).contains(&busy.allocated_bytes);
-    let is_cached = idle.resident_bytes == resident_bytes(&fixture.verifier.dataset, &clips);
+    let is_cached = idle.resident_bytes == resident_bytes(&fixture.dataset, &clips);
     if !(is_named && is_all_held && is_cached && idle.held_bytes == 0) {
         let shown = format!("{busy:?} and {holders:?} with a pin, and {idle:?} after it");
         return Err(Error::io(format!("the stats do not explain the memory: {shown}")));
@@ -327,10 +333,11 @@ fn churn(fixture: &mut Fixture, wanted_reads: u64) -> Result<()> {
     let most_reads_between_kills = (wanted_reads / 16).min(20_000);
 
     let config = fixture.config.clone();
-    let mut random = fixture.verifier.random.fork();
+    let mut random = fixture.random.fork();
     let mut seeds = random.fork();
     let mut start = |role| Client::start(role, Config { seed: seeds.u64(..), ..config.clone() });
-    let lasting = fixture.deck.pin(&fixture.verifier.pick(0.1))?;
+    let clips = fixture.pick(0.1);
+    let lasting = fixture.deck.pin(&clips)?;
     let mut clients = roles.into_iter().map(&mut start).collect::<Result<Vec<_>>>()?;
     // Some clients die as they connect, but every role has to be killed at its work too.
     let mut spared = Vec::from(roles);
@@ -355,7 +362,7 @@ fn churn(fixture: &mut Fixture, wanted_reads: u64) -> Result<()> {
             spared.retain(|&other| other != role || !is_at_work);
         }
         // The server's own process reads too, as a trainer does that serves its cache.
-        pin_and_replace(&mut fixture.verifier)?;
-        fixture.verifier.read(&lasting)?;
+        pin_and_replace(fixture)?;
+        fixture.read(&lasting)?;
     }
 }
