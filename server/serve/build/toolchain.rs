@@ -1,7 +1,7 @@
 //! Finds or fetches a Rust toolchain that compiles to WASM.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::{env, io};
 
@@ -47,7 +47,12 @@ impl Toolchain {
         if own.has_target() {
             return Ok(own);
         }
-        let rustup_failure = match ask_rustup(&sysroot) {
+        // This fails at once if the toolchain is not rustup's, and soon if its server is out of reach.
+        let added = run(Command::new("rustup")
+            .args(["target", "add", TARGET, "--toolchain"])
+            .arg(sysroot.file_name().unwrap_or_default())
+            .envs([("RUSTUP_AUTO_INSTALL", "0"), ("RUSTUP_DOWNLOAD_TIMEOUT", "30")]));
+        let rustup_failure = match added {
             Ok(_) if own.has_target() => {
                 return Ok(Self { origin: format!("{TARGET}, just added by rustup"), ..own });
             }
@@ -96,12 +101,8 @@ impl Toolchain {
         let prefix = cache.join(format!("wasm-toolchain-{CONDA_RUST}"));
         let failed = |error: io::Error| format!("{}: {error}", prefix.display());
         let bin = prefix.join("bin");
-        let toolchain = Self {
-            cargo: bin.join("cargo"),
-            rustc: bin.join("rustc"),
-            bin,
-            origin: format!("conda-forge's Rust {CONDA_RUST} in {}", prefix.display()),
-        };
+        let origin = format!("conda-forge's Rust {CONDA_RUST} in {}", prefix.display());
+        let toolchain = Self { cargo: bin.join("cargo"), rustc: bin.join("rustc"), bin, origin };
 
         fs::create_dir_all(&cache).map_err(failed)?;
         let lock = File::create(cache.join("wasm-toolchain.lock")).map_err(failed)?;
@@ -122,14 +123,6 @@ impl Toolchain {
         }
         Ok(toolchain)
     }
-}
-
-/// Fails at once if the toolchain is not rustup's, and soon if its server is out of reach.
-fn ask_rustup(sysroot: &Path) -> Result<String, String> {
-    run(Command::new("rustup")
-        .args(["target", "add", TARGET, "--toolchain"])
-        .arg(sysroot.file_name().unwrap_or_default())
-        .envs([("RUSTUP_AUTO_INSTALL", "0"), ("RUSTUP_DOWNLOAD_TIMEOUT", "30")]))
 }
 
 /// A program's output, or why it failed.

@@ -301,10 +301,7 @@ impl fmt::Display for Report {
             writeln!(out, "  {field:<18}{largest:>10.1e}{limit:>10.1e}")?;
         }
         writeln!(out, "\n{QUERIES} random queries of all fields\n{timings}")?;
-        if self.ok {
-            writeln!(out, "{device} agrees with the CPU.")
-        } else {
-            writeln!(out, "{device} FAILED. Use --device cpu, and report this output.")
-        }
+        let failure = "FAILED. Use --device cpu, and report this output";
+        writeln!(out, "{device} {}.", if self.ok { "agrees with the CPU" } else { failure })
     }
 }

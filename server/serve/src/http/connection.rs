@@ -23,11 +23,11 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::App;
 use super::access::Access;
 use super::failure::{Code, Failure};
 use super::limits::{MAX_CONNECTIONS, MAX_HEAD_BYTES, MinThroughput};
 use super::peer::Peer;
+use super::{App, router};
 use crate::connections::{ConnectionLimit, ConnectionPermit};
 
 /// A rejection takes a descriptor while it is sent. Further clients wait in the listener's backlog.
@@ -36,17 +36,12 @@ const MAX_REJECTIONS: usize = 32;
 const LINGER: Duration = Duration::from_secs(1);
 
 /// Serves until `stop`, and then gives the requests in progress a bounded time to finish.
-pub async fn serve_all(
-    socket: TcpListener,
-    router: Router,
-    app: Arc<App>,
-    stop: CancellationToken,
-) {
+pub async fn serve_all(socket: TcpListener, app: Arc<App>, stop: CancellationToken) {
+    let router = router(app.clone());
     let limit = ConnectionLimit::new("connections", MAX_CONNECTIONS, 4);
     let mut tasks = JoinSet::new();
     let mut rejections = JoinSet::new();
-    let sweeping =
-        tokio::spawn(stop.clone().run_until_cancelled_owned(app.clone().sweep_forever()));
+    tasks.spawn(app.clone().sweep_forever());
     loop {
         let accepted = tokio::select! {
             accepted = socket.accept(), if rejections.len() < MAX_REJECTIONS => accepted,
@@ -77,7 +72,6 @@ pub async fn serve_all(
         log::warn!("cut off the requests that were still in progress");
     }
     tasks.shutdown().await;
-    let _ = sweeping.await;
     app.leases.release_all();
 }
 

@@ -111,13 +111,7 @@ struct Lease {
     /// Shared with the requests in progress, so that they keep their frames if the lease ends.
     pin: Arc<Pin>,
     ttl: Duration,
-    renewed: Instant,
-}
-
-impl Lease {
-    fn has_expired(&self, now: Instant) -> bool {
-        now.saturating_duration_since(self.renewed) >= self.ttl
-    }
+    expires: Instant,
 }
 
 impl Drop for Lease {
@@ -130,26 +124,25 @@ impl Leases {
     /// Returns the lease's name, which cannot be guessed or come round again after a restart.
     fn grant(&self, pin: Pin, ttl: Duration, now: Instant) -> Result<String, Failure> {
         let name = Token::random()?.reveal()[..32].to_owned();
-        lock(&self.0).insert(name.clone(), Lease { pin: Arc::new(pin), ttl, renewed: now });
+        lock(&self.0).insert(name.clone(), Lease { pin: Arc::new(pin), ttl, expires: now + ttl });
         Ok(name)
     }
 
     /// Starts a lease's time again, and returns its pin and time limit.
     pub fn renew(&self, name: &str, now: Instant) -> Result<(Arc<Pin>, Duration), Failure> {
         let mut leases = lock(&self.0);
-        let lease =
-            leases.get_mut(name).filter(|lease| !lease.has_expired(now)).ok_or_else(gone)?;
-        lease.renewed = now;
+        let lease = leases.get_mut(name).filter(|lease| now < lease.expires).ok_or_else(gone)?;
+        lease.expires = now + lease.ttl;
         Ok((Arc::clone(&lease.pin), lease.ttl))
     }
 
     fn release(&self, name: &str, now: Instant) -> Result<(), Failure> {
         let lease = lock(&self.0).remove(name);
-        lease.filter(|lease| !lease.has_expired(now)).map(drop).ok_or_else(gone)
+        lease.filter(|lease| now < lease.expires).map(drop).ok_or_else(gone)
     }
 
     pub fn expire(&self, now: Instant) {
-        let expired: Vec<_> = lock(&self.0).extract_if(|_, lease| lease.has_expired(now)).collect();
+        let expired: Vec<_> = lock(&self.0).extract_if(|_, lease| now >= lease.expires).collect();
         // Releasing takes the cache's lock, so it happens outside ours.
         drop(expired);
     }

@@ -51,6 +51,7 @@ const BURST_BYTES: usize = 64 << 20;
 struct App {
     deck: ServedDeck,
     access: Access,
+    on_loopback: bool,
     timeouts: Timeouts,
     shutdown: CancellationToken,
     leases: leases::Leases,
@@ -77,12 +78,14 @@ impl App {
     fn new(
         deck: ServedDeck,
         access: Access,
+        on_loopback: bool,
         timeouts: Timeouts,
         allows_rescans: bool,
     ) -> Arc<Self> {
         Arc::new(Self {
             deck,
             access,
+            on_loopback,
             timeouts,
             shutdown: CancellationToken::new(),
             leases: leases::Leases::default(),
@@ -149,7 +152,7 @@ impl App {
     }
 }
 
-fn router(app: Arc<App>, on_loopback: bool) -> Router {
+fn router(app: Arc<App>) -> Router {
     let reports = OpenApiRouter::new()
         .routes(routes!(catalog::health))
         .routes(routes!(catalog::dataset))
@@ -181,18 +184,14 @@ fn router(app: Arc<App>, on_loopback: bool) -> Router {
         .fallback(failure::no_such_route)
         .method_not_allowed_fallback(failure::no_such_method)
         .layer(DefaultBodyLimit::disable())
-        .layer(middleware::from_fn_with_state((Arc::clone(&app), on_loopback), admit))
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), admit))
         .with_state(app)
 }
 
 /// Middleware that every request passes. No byte of a body is read until its client is let in.
-async fn admit(
-    State((app, on_loopback)): State<(Arc<App>, bool)>,
-    request: Request,
-    next: Next,
-) -> impl IntoResponse {
+async fn admit(State(app): State<Arc<App>>, request: Request, next: Next) -> impl IntoResponse {
     let response = async {
-        access::check_origin(&request, on_loopback)?;
+        access::check_origin(&request, app.on_loopback)?;
         Ok::<_, Failure>(match app.access.refuse(&request) {
             Some(refusal) => refusal,
             None => next.run(extract::buffer_body(&app, request).await?).await,

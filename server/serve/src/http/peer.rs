@@ -5,7 +5,7 @@
 
 use std::fs::read_to_string;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener};
 
 use bytemuck::{Pod, Zeroable};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
@@ -55,12 +55,7 @@ impl Peer {
 
 /// Fails, and says why, unless the kernel can tell this listener's own user from the others.
 pub fn check_kernel(listener: &TcpListener) -> io::Result<()> {
-    let address = listener.local_addr()?;
-    let nowhere = match address.ip().to_canonical() {
-        IpAddr::V4(_) => IpAddr::from(Ipv4Addr::UNSPECIFIED),
-        IpAddr::V6(_) => IpAddr::from(Ipv6Addr::UNSPECIFIED),
-    };
-    let socket = look_up(address, (nowhere, 0).into())
+    let socket = look_up(listener.local_addr()?, (Ipv6Addr::UNSPECIFIED, 0).into())
         .map_err(|error| io::Error::other(format!("sock_diag: {error}")))?;
     if socket.inode == 0 || socket.uid != geteuid().as_raw() {
         return Err(io::Error::other("sock_diag does not give a socket's owner"));
@@ -83,7 +78,7 @@ fn uid_of_unmapped_users() -> Option<u32> {
     (counts.sum::<u64>() < u32::MAX.into()).then(|| overflow.trim().parse().unwrap_or(65_534))
 }
 
-/// The TCP socket that is bound to `local` and connected to `remote`.
+/// The TCP socket that is bound to `local` and connected to `remote`, which is zeros for a listener.
 fn look_up(local: SocketAddr, remote: SocketAddr) -> io::Result<Reply> {
     // An IPv6 socket with a mapped address is filed under IPv4.
     let is_ipv4 = local.ip().to_canonical().is_ipv4();

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::access::Access;
 use super::limits::{MAX_CONNECTIONS, Timeouts};
-use super::{App, connection, router};
+use super::{App, connection};
 
 /// A bound port, and who may use it. Clients wait in its backlog until [`Self::serve`].
 pub struct Listener {
@@ -91,11 +91,11 @@ impl Listener {
         let port = CloseOnFork::new(socket.as_raw_fd());
         let task = ForkGuard::new(Task { port, stop: stop.clone(), ended: ended.into() });
 
-        let app = App::new(deck, self.access, self.timeouts, self.allows_rescans);
-        let router = router(app.clone(), self.address.ip().to_canonical().is_loopback());
+        let on_loopback = self.address.ip().to_canonical().is_loopback();
+        let app = App::new(deck, self.access, on_loopback, self.timeouts, self.allows_rescans);
         runtime.spawn(async move {
             let _running = running;
-            connection::serve_all(socket, router, app, stop).await;
+            connection::serve_all(socket, app, stop).await;
         });
         Ok(Server { url, viewer_link, task: Some(task) })
     }

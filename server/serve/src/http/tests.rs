@@ -47,8 +47,8 @@ impl Client {
         // About half of the demo fits.
         let (deck, _store) = demo_deck(64 << 10);
         // A body that is not there at once is too slow.
-        let app = App::new(deck.clone(), access, Timeouts { client: Duration::ZERO }, false);
-        Self { deck, router: router(app, true), _store }
+        let app = App::new(deck.clone(), access, true, Timeouts { client: Duration::ZERO }, false);
+        Self { deck, router: router(app), _store }
     }
 
     /// `line` is a method and a path.

@@ -38,7 +38,7 @@ impl Config {
     /// Tries the device and the budget, so that a mistake in them is not taken for a finding.
     pub fn choose(arguments: Arguments, socket: PathBuf) -> Result<Self> {
         let Arguments { sources, device, budget, seed, .. } = arguments;
-        let source = &*sources.import()?.dataset;
+        let source = &sources.import()?.dataset;
         let clips = workload::clips_of_one_skeleton(source);
         let largest = clips.iter().map(|&clip| source[clip].resident_bytes()).max().unwrap_or(0);
         let roomy = USUAL_BUDGET.max(CLIPS_IN_A_BUDGET * largest);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use console::{Color, Style, style};
+use console::{Style, StyledObject, style};
 
 use crate::cli::printable;
 use crate::{CacheStats, GpuStats, HolderStats, HostStats, ProcessStats, Stats};
@@ -55,7 +55,9 @@ impl Screen<'_> {
         lines.push(gauge("budget", &segments(cache, None), cache.budget_bytes));
         let segments = segments(cache, gpu);
         lines.extend(gpu.map(|gpu| gauge("GPU", &segments, gpu.total_bytes)));
-        lines.extend(segments.iter().map(Segment::legend));
+        for Segment { name, bytes, mark, .. } in segments {
+            lines.push(format!("{:GUTTER$} {mark} {:>10}  {name}", "", size(bytes)));
+        }
         if let Some(gpu) = gpu {
             lines.extend(self.processes(&gpu.processes));
             lines.extend(self.why_full("why", cache));
@@ -92,7 +94,6 @@ impl Screen<'_> {
         let heads =
             ["device", "budget", "held", "cached", "others", "free", "busy", "hits", "stalls"];
         let mut lines = heading(&row(heads), "");
-        let size = |bytes| ByteSize(bytes).to_string();
         for cache in &self.stats.caches {
             let gpu = self.gpu_of(cache);
             lines.push(row([
@@ -129,7 +130,7 @@ impl Screen<'_> {
         let limit = host.cgroup.as_ref().map(|path| format!(", under the limit of cgroup {path}"));
         let about = format!("  the server has {}", ByteSize(host.rss_bytes));
         let bytes = host.limit_bytes.saturating_sub(host.available_bytes);
-        let used = Segment { name: "used", bytes, mark: ('#', Color::Blue), remedy: "" };
+        let used = Segment { name: "used", bytes, mark: style('#').blue(), remedy: "" };
         let mut lines = heading("host", &(about + &limit.unwrap_or_default()));
         lines.push(gauge("memory", &[used], host.limit_bytes));
         lines.extend(self.processes(&host.processes));
@@ -170,20 +171,9 @@ struct Segment {
     name: &'static str,
     bytes: u64,
     /// Each segment has its own character, so that a gauge reads without colour.
-    mark: (char, Color),
+    mark: StyledObject<char>,
     /// What frees this memory.
     remedy: &'static str,
-}
-
-impl Segment {
-    fn paint(&self, cells: usize) -> String {
-        style(self.mark.0.to_string().repeat(cells)).fg(self.mark.1).to_string()
-    }
-
-    fn legend(&self) -> String {
-        let size = ByteSize(self.bytes).to_string();
-        format!("{:GUTTER$} {} {size:>10}  {}", "", self.paint(1), self.name)
-    }
 }
 
 /// Divides up what a cache has taken from its device, and with `gpu`, all else that is taken of it.
@@ -191,25 +181,25 @@ fn segments(cache: &CacheStats, gpu: Option<&GpuStats>) -> Vec<Segment> {
     let mut segments = Vec::new();
     let mut add = |name, bytes, mark, remedy| segments.push(Segment { name, bytes, mark, remedy });
     let remedy = "The holders below pin it; a sampler holds only the clips in use";
-    add("held", cache.held_bytes, ('#', Color::Green), remedy);
+    add("held", cache.held_bytes, style('#').green(), remedy);
     let cached = cache.resident_bytes.saturating_sub(cache.held_bytes);
     let remedy = "A trim gives it back, and a lower budget keeps it free";
-    add("cached but not held", cached, ('=', Color::Cyan), remedy);
+    add("cached but not held", cached, style('=').cyan(), remedy);
     if let empty @ 1.. = cache.allocated_bytes.saturating_sub(cache.held_bytes + cached) {
         let remedy = "New clips go there first, and a trim gives back each slab that holds nothing";
-        add("empty pages in the cache's slabs", empty, ('-', Color::Cyan), remedy);
+        add("empty pages in the cache's slabs", empty, style('-').cyan(), remedy);
     }
     let Some(gpu) = gpu else { return segments };
     let outside = gpu.used_bytes.saturating_sub(cache.allocated_bytes);
     if let Some(others) = gpu.other_process_bytes.map(|others| others.min(outside)) {
         let remedy = "That is its CUDA context and any simulator and tensors; \
                       `torch.cuda.empty_cache()` returns what torch has kept";
-        add("the rest of the server's process", outside - others, ('+', Color::Yellow), remedy);
+        add("the rest of the server's process", outside - others, style('+').yellow(), remedy);
         let remedy = "Look among those listed for a run that has stopped or hung";
-        add("other processes", others, ('o', Color::Magenta), remedy);
+        add("other processes", others, style('o').magenta(), remedy);
     } else {
         let remedy = "`nvidia-smi` on the host names the processes";
-        add("outside the cache, in any process", outside, ('+', Color::Yellow), remedy);
+        add("outside the cache, in any process", outside, style('+').yellow(), remedy);
     }
     segments
 }
@@ -221,7 +211,7 @@ fn gauge(label: &str, segments: &[Segment], total: u64) -> String {
     for segment in segments {
         used += segment.bytes;
         let end = ((used as f64 / total as f64 * BAR_CELLS as f64).round() as usize).min(BAR_CELLS);
-        bar += &segment.paint(end - filled);
+        bar += &segment.mark.to_string().repeat(end - filled);
         filled = end;
     }
     let rest = ".".repeat(BAR_CELLS - filled);
@@ -238,7 +228,7 @@ fn holder_table(holders: &[HolderStats], rows: usize) -> Vec<String> {
     let room = rows.saturating_sub(lines.len());
     let shown = if holders.len() <= room { holders.len() } else { room.saturating_sub(1) };
     for HolderStats { owner, device, clips, bytes, age_s, .. } in &holders[..shown] {
-        let size = ByteSize(*bytes).to_string();
+        let size = size(*bytes);
         let age = match *age_s {
             ..120.0 => format!("{age_s:.0} s"),
             ..7200.0 => format!("{:.0} min", age_s / 60.0),
@@ -259,6 +249,10 @@ fn heading(bold: &str, rest: &str) -> Vec<String> {
 
 fn gutter(label: &str) -> String {
     format!("{:GUTTER$}", format!("  {}", printable(label)))
+}
+
+fn size(bytes: u64) -> String {
+    ByteSize(bytes).to_string()
 }
 
 fn free_bytes(gpu: &GpuStats) -> u64 {

@@ -1,6 +1,5 @@
 //! The routes that answer with arrays.
 
-mod buffers;
 mod request;
 mod response;
 
@@ -19,9 +18,9 @@ use motiondeck_shared::sample::Outputs;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-pub use self::buffers::BufferPool;
 pub use self::request::Inputs;
 use self::request::{ARRAY_KEYS, SampleParams, SampleRequest};
+pub use self::response::BufferPool;
 use self::response::ResponseLayout;
 use super::App;
 use super::extract::{Path, Query, parse_json};

@@ -4,7 +4,6 @@ mod frames;
 mod index;
 mod list;
 mod session;
-mod training;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
