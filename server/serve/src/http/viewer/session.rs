@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use motiondeck_cache::ViewerHold;
 use motiondeck_deck::ServedDeck;
 use motiondeck_import::Scanner;
@@ -156,30 +157,24 @@ fn training(deck: &ServedDeck, clip: Option<u32>) -> Training {
     let dataset = deck.dataset();
     let journal = deck.journal();
     let badness = |it: &Tally| f32::from(it.failures()) / (f32::from(it.episodes) + PRIOR_EPISODES);
-    let mut ranked = Vec::from_iter(journal.tallies().iter().map(|(&id, it)| (badness(it), id)));
-    ranked.retain(|&(badness, id)| badness > 0.0 && dataset.is_live(id));
-    let worst_first = |a: &(f32, u32), b: &(f32, u32)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
-    if ranked.len() > MOST_FAILED {
-        ranked.select_nth_unstable_by(MOST_FAILED, worst_first);
-        ranked.truncate(MOST_FAILED);
-    }
-    ranked.sort_unstable_by(worst_first);
+    // A copy, so that trainers' reports do not wait for the ranking.
+    let all = Vec::from_iter(journal.tallies().iter().map(|(&id, it)| (badness(it), id)));
+    let failed = all.into_iter().filter(|&(badness, id)| badness > 0.0 && dataset.is_live(id));
+    let worst = failed.k_smallest_by(MOST_FAILED, |a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
 
     let tally = |id| journal.tallies().get(&id).copied().unwrap_or_default();
     let failing = |(_, id): (_, u32)| {
         let record = &dataset[id];
         let tally = tally(id);
-        let frame =
-            ((f64::from(tally.worst_time) * record.fps).round() as u32).min(record.frames - 1);
+        let frame = (f64::from(tally.worst_time) * record.fps).round() as u32;
+        let frame = frame.min(record.frames - 1);
         // The viewer opens a frame that the rollout has: this one, or else the last, where it failed.
-        let ghost =
-            journal.ghost(id).map(|ghost| ghost.frames(&dataset)).filter(|it| !it.is_empty());
-        let end = ghost.as_ref().filter(|ghost| !ghost.contains(&frame)).map(|ghost| ghost.end - 1);
-        let frame = end.unwrap_or(frame);
+        let ghost = journal.ghost(id).map(|it| it.frames(&dataset)).filter(|it| !it.is_empty());
+        let frame = ghost.as_ref().filter(|it| !it.contains(&frame)).map_or(frame, |it| it.end - 1);
         Failing { name: record.name.clone(), tally, frame, has_rollout: ghost.is_some() }
     };
     Training {
-        most_failed: ranked.into_iter().map(failing).collect(),
+        most_failed: worst.map(failing).collect(),
         clip,
         tally: clip.map(tally).unwrap_or_default(),
         rollout: clip.and_then(|id| journal.ghost(id)).map(|ghost| ghost.serial),
