@@ -5,7 +5,7 @@
 ...     state = pin.sample(clips, times)
 """
 
-from motiondeck._deck import Deck
+from motiondeck._deck import Deck, Server
 from motiondeck._errors import (
     BudgetError,
     Error,
@@ -20,7 +20,6 @@ from motiondeck._native import __version__
 from motiondeck._open import connect, open, read_manifest
 from motiondeck._pin import Pin, Slots
 from motiondeck._sampler import Sampler
-from motiondeck._server import Server
 
 __all__ = [
     "BudgetError",

@@ -1,19 +1,26 @@
-"""A dataset and its cache."""
+"""A dataset and its cache, and the server that shows them."""
 
 from __future__ import annotations
 
 import json
-from typing import Any, ContextManager, Generator, Iterable, Literal, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, ContextManager, Generator, Iterable, Literal, Mapping, Tuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from motiondeck import _arguments, _evaluation, _native
-from motiondeck._catalog import Catalog
-from motiondeck._model import Profile, Skeleton
+from motiondeck import _arguments, _native
+from motiondeck._arrays import framework_of, to_host
+from motiondeck._errors import BudgetError, Error, QueryError
+from motiondeck._model import Profile, SharedList, Skeleton, skeleton_of
 from motiondeck._pin import Pin, Slots
-from motiondeck._sampler import Sampler
-from motiondeck._server import Server
+from motiondeck._sampler import Sampler, as_uint
+
+_Batch = Tuple["NDArray[np.int64]", Pin]
+_cached = lru_cache(maxsize=None)
+# Keeps servers alive, since a caller such as `deck.serve().url` keeps no reference to one.
+_RUNNING: set[Server] = set()
 
 
 class Deck(ContextManager["Deck"]):
@@ -133,7 +140,7 @@ class Deck(ContextManager["Deck"]):
 
     def batches(
         self, clips: Any = None, *, max_clips: int | None = None, longest_first: bool = False
-    ) -> Generator[tuple[NDArray[np.int64], Pin], None, None]:
+    ) -> Generator[_Batch, None, None]:
         """Walks every clip once, as `(ids, pin)` batches that fit beside what others hold.
 
         A pin lasts until the next batch. However the loop ends, the cache is then trimmed.
@@ -143,7 +150,15 @@ class Deck(ContextManager["Deck"]):
             max_clips: The most in a batch, such as the number of environments.
             longest_first: Whether to sort by duration, so that a batch's episodes end together.
         """
-        return _evaluation.batches(self, clips, max_clips, longest_first)
+        catalog = self._catalog
+        ids = catalog.column("live_ids") if clips is None else catalog.ids(clips)
+        ids = ids[np.sort(np.unique(ids, return_index=True)[1])]
+        if longest_first:
+            ids = ids[np.argsort(-catalog.column("durations")[ids], kind="stable")]
+        most = len(ids) if max_clips is None else as_uint(max_clips, "max_clips")
+        if max_clips == 0:
+            raise QueryError("`max_clips` is 0; give 1 or more, or None for as many as fit")
+        return self._walk(catalog, ids, most)
 
     def read(
         self,
@@ -276,3 +291,93 @@ class Deck(ContextManager["Deck"]):
         if catalog is None or catalog.core is not dataset:
             catalog = self._last_catalog = Catalog(dataset)
         return catalog
+
+    def _walk(
+        self, catalog: Catalog, ids: NDArray[Any], most: int
+    ) -> Generator[_Batch, None, None]:
+        """Pins from the dataset of `catalog`, so that a refresh meanwhile cannot upset the walk."""
+        skeletons = catalog.column("skeletons")[ids]
+        try:
+            for skeleton in dict.fromkeys(skeletons.tolist()):
+                left = ids[skeletons == skeleton]
+                while len(left):
+                    batch, pin = self._pin_first(catalog, left[:most])
+                    left = left[len(batch) :]
+                    with pin:
+                        yield batch, pin
+        finally:
+            # A deck that has closed, or lost its server, has nothing to give back.
+            with suppress(Error):
+                self.trim()
+        self._core.check()
+
+    def _pin_first(self, catalog: Catalog, ids: NDArray[Any]) -> _Batch:
+        """Only the cache knows what fits, with its tables and shared clips. A refusal is cheap."""
+        while True:
+            try:
+                return ids.copy(), Pin(self._core.pin(catalog.core, ids), len(ids))
+            except BudgetError:
+                if len(ids) == 1:
+                    raise
+            ends = np.cumsum(catalog.column("bytes")[ids])
+            budget = max(cache["budget_bytes"] for cache in self.stats()["caches"])
+            fitting = np.searchsorted(ends, min(0.9 * ends[-1], budget), "right")
+            ids = ids[: max(int(fitting), 1)]
+
+
+class Server(ContextManager["Server"]):
+    """What `Deck.serve` returns. It serves in the background until it or its deck is closed.
+
+    Attributes:
+        url: The address of the viewer and the API, such as `http://127.0.0.1:8642`.
+        viewer_link: What to open in a browser: `url`, with a secret if the server asks for a token.
+    """
+
+    def __init__(self, core: _native.Server, url: str, viewer_link: str) -> None:
+        self._core = core
+        self.url = url
+        self.viewer_link = viewer_link
+        _RUNNING.add(self)
+
+    def close(self) -> None:
+        """Gives requests in progress 5 s to finish, and ends its leases. Twice is harmless."""
+        self._core.close()
+        _RUNNING.discard(self)
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<motiondeck.Server at {self.url}{'' if self in _RUNNING else ', closed'}>"
+
+
+class Catalog:
+    """One dataset's lists, each made when it is first asked for."""
+
+    def __init__(self, core: _native.Dataset) -> None:
+        self.core = core
+        self.names = _cached(lambda: SharedList(core.names()))
+        self.column = _cached(lambda name: _read_only(core.column(name)))
+        self._skeleton = _cached(lambda index: skeleton_of(core.model_json(index), index))
+
+    def skeleton(self, clip: Any) -> Skeleton:
+        """A clip's skeleton, or with `None` the one that all the clips have."""
+        return self._skeleton(self.core.skeleton_id(None if clip is None else self.id(clip)))
+
+    def id(self, clip: Any) -> int:
+        """The id of a clip that is given by name or id."""
+        plain = to_host(clip).tolist() if framework_of(clip) else clip
+        return int(self.core.ids([plain])[0])
+
+    def ids(self, clips: Any) -> NDArray[np.int64]:
+        """The ids of one clip or of any collection of clips, given by name or id."""
+        if framework_of(clips):
+            clips = to_host(clips, "clips").ravel().tolist()
+        elif isinstance(clips, (str, bytes)) or not hasattr(clips, "__iter__"):
+            clips = [clips]
+        return self.core.ids(list(clips))
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array

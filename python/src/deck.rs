@@ -12,22 +12,20 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyType, PyWeakrefReference};
 
+use crate::arguments::{self, Body, Channels, Keywords, Poses, Profile, bodies, motion};
 use crate::arrays::host;
 use crate::dataset::{Dataset, to_json};
 use crate::errors::{raise, refusal, released};
 use crate::interrupt::interruptible;
-use crate::model::{Body, Profile, bodies};
-use crate::motion::{Channels, Poses, motion};
-use crate::options::{self, Keywords};
 use crate::pin::Pin;
-use crate::process::Owned;
+use crate::process::{Detached, Owned};
 
 /// Room for a variant with thousands of extra bodies.
 const MAX_PICKLE_BYTES: usize = 1 << 20;
 
 #[pyclass(frozen, module = "motiondeck._native")]
 pub struct Deck {
-    state: Mutex<State>,
+    state: Detached<Mutex<State>>,
     /// The last dataset that Python was given. It stays readable once the deck is closed.
     dataset: Mutex<Option<Py<Dataset>>>,
     /// The samplers, servers and variants that close with the deck.
@@ -51,7 +49,7 @@ impl Deck {
 
     fn with_state(device: String, state: State) -> Self {
         Self {
-            state: state.into(),
+            state: Detached::new(state.into()),
             dataset: Mutex::default(),
             dependents: Mutex::default(),
             device,
@@ -100,7 +98,7 @@ impl Deck {
 
     /// Wraps a new pin, unless the deck was closed while it loaded.
     fn wrap(&self, py: Python, pin: motiondeck::Pin) -> PyResult<Pin> {
-        let pin = Pin::new(Arc::new(pin));
+        let pin = Pin(Detached::new(Arc::new(pin)));
         self.get(py).map(|_| pin)
     }
 }
@@ -187,7 +185,7 @@ impl Deck {
         profile: Option<Profile>,
         extra_bodies: Vec<Body>,
     ) -> PyResult<Self> {
-        let layout = layout.map(|layout| options::variant("layout", layout)).transpose()?;
+        let layout = layout.map(|layout| arguments::variant("layout", layout)).transpose()?;
         let profile = profile.map(|profile| profile.0);
         let extra_bodies = bodies(extra_bodies);
         self.run(py, move |deck| {
@@ -202,7 +200,7 @@ impl Deck {
         clip: u32,
         keywords: Keywords,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let options = options::sample_options(keywords)?;
+        let options = arguments::sample_options(keywords)?;
         host::from_sample(py, &self.run(py, move |deck| deck.read_clip(clip, &options))?)
     }
 
@@ -302,14 +300,6 @@ impl Deck {
         }
         host::trim();
         closed
-    }
-}
-
-impl Drop for Deck {
-    fn drop(&mut self) {
-        let state = mem::replace(&mut *lock(&self.state), State::Closed);
-        // Dropping a deck that was never closed may wait for a server or the GPU.
-        Python::try_attach(|py| py.detach(|| drop(state)));
     }
 }
 

@@ -3,16 +3,14 @@
 //! Python knows the array libraries, and lends their arrays to this half, which checks them and does
 //! the work with the GIL released.
 
+mod arguments;
 mod arrays;
 mod dataset;
 mod deck;
 mod errors;
 mod interrupt;
 mod logging;
-mod model;
-mod motion;
 mod open;
-mod options;
 mod pin;
 mod process;
 mod sampler;
@@ -27,10 +25,10 @@ mod native {
 
     #[pymodule_export]
     use crate::{
+        arguments::{check_skeleton, read_manifest},
         arrays::{DeviceArray, ManagedTensor, Stream, copy_to_host},
         dataset::Dataset,
         deck::{Deck, Server},
-        model::{check_skeleton, read_manifest},
         open::{connect, open, option_keys, parse_size},
         pin::Pin,
         sampler::Sampler,

@@ -9,10 +9,10 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping};
 use serde_json::{Map, Number, Value};
 
+use crate::arguments::{Body, Profile, bodies};
 use crate::deck::Deck;
 use crate::errors::{raise, refusal};
 use crate::interrupt::interruptible;
-use crate::model::{Body, Profile, bodies};
 
 /// Opens `sources`, each a path or a list of manifest entries. With `None` it opens the demo.
 /// `skeletons` are JSON, and `keys` holds the options that [`option_keys`] names.

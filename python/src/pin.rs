@@ -13,11 +13,12 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyTuple};
 
+use crate::arguments::{Keywords, sample_options};
 use crate::arrays::{Stream, host, view};
 use crate::dataset::Dataset;
 use crate::errors::{raise, refusal};
 use crate::interrupt::interruptible;
-use crate::options::{Keywords, sample_options};
+use crate::process::Detached;
 
 type Array<'py> = Bound<'py, PyAny>;
 
@@ -26,17 +27,7 @@ type Arguments<'py> =
     (Option<Array<'py>>, Array<'py>, Option<Array<'py>>, Option<Array<'py>>, bool, Option<u32>);
 
 #[pyclass(frozen, module = "motiondeck._native")]
-pub struct Pin(Option<Arc<motiondeck::Pin>>);
-
-impl Pin {
-    pub fn new(pin: Arc<motiondeck::Pin>) -> Self {
-        Self(Some(pin))
-    }
-
-    fn pin(&self) -> &Arc<motiondeck::Pin> {
-        self.0.as_ref().expect("only the destructor takes the pin")
-    }
-}
+pub struct Pin(pub Detached<Arc<motiondeck::Pin>>);
 
 #[pymethods]
 impl Pin {
@@ -52,7 +43,7 @@ impl Pin {
     ) -> PyResult<Bound<'py, PyDict>> {
         let (keys, times, yaw, offset, in_frames, gpu) = inputs;
         let py = times.py();
-        let pin = self.pin();
+        let pin = &self.0;
         let optional = |array: Option<Array>| array.as_ref().map(view).transpose();
         let times = view(&times)?;
         let inputs = Inputs {
@@ -78,10 +69,10 @@ impl Pin {
 
     /// The ids of names and ids, in the dataset as it was when the clips were pinned.
     fn ids<'py>(&self, clips: &Array<'py>) -> PyResult<Bound<'py, PyArray1<i64>>> {
-        if self.pin().has_rows() {
+        if self.0.has_rows() {
             return Err(refusal("rows are given by number here, not by name"));
         }
-        Dataset(self.pin().dataset().map_err(raise)?).ids(clips)
+        Dataset(self.0.dataset().map_err(raise)?).ids(clips)
     }
 
     /// Puts each of `ids` in the row at the same index of `rows`.
@@ -93,7 +84,7 @@ impl Pin {
         ids: Vec<u32>,
         stream: Option<usize>,
     ) -> PyResult<()> {
-        let pin = Arc::clone(self.pin());
+        let pin = Arc::clone(&self.0);
         let dataset = Arc::clone(&dataset.0);
         let changes: Vec<_> = rows.into_iter().zip(ids.into_iter().map(Some)).collect();
         let stream = match (pin.device(), stream) {
@@ -105,30 +96,22 @@ impl Pin {
     }
 
     fn release(&self, py: Python, graphs_done: bool) -> PyResult<()> {
-        py.detach(|| self.pin().release(graphs_done)).map_err(raise)
+        py.detach(|| self.0.release(graphs_done)).map_err(raise)
     }
 
     #[getter]
     fn was_captured(&self) -> bool {
-        self.pin().was_captured()
+        self.0.was_captured()
     }
 
     #[getter]
     fn is_open(&self) -> bool {
-        self.pin().is_open()
+        self.0.is_open()
     }
 
     #[getter]
     fn device(&self) -> String {
-        self.pin().device().to_string()
-    }
-}
-
-impl Drop for Pin {
-    fn drop(&mut self) {
-        // A release may wait for a server or the GPU.
-        let pin = self.0.take();
-        Python::try_attach(|py| py.detach(|| drop(pin)));
+        self.0.device().to_string()
     }
 }
 

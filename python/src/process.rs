@@ -5,6 +5,7 @@
 //!
 //! Whatever may wait for a load runs with the GIL released, and that includes destructors.
 
+use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -14,12 +15,36 @@ use pyo3::prelude::*;
 
 use crate::errors::released;
 
+/// A value that is dropped with the GIL released, since that may wait for a load, a server or the GPU.
+pub struct Detached<T: Send>(Option<T>);
+
+impl<T: Send> Detached<T> {
+    pub fn new(value: T) -> Self {
+        Self(Some(value))
+    }
+}
+
+impl<T: Send> Deref for Detached<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("only the destructor takes the value")
+    }
+}
+
+impl<T: Send> Drop for Detached<T> {
+    fn drop(&mut self) {
+        let value = self.0.take();
+        Python::try_attach(|py| py.detach(|| drop(value)));
+    }
+}
+
 /// Something that a Python object owns until it is closed.
 ///
 /// A forked child can neither use nor drop it, since its locks, threads, sockets and device memory
 /// are the parent's.
 pub struct Owned<T: Send + Sync> {
-    value: ForkGuard<Mutex<Option<Arc<T>>>>,
+    value: ForkGuard<Detached<Mutex<Option<Arc<T>>>>>,
     /// What the value is called, and how to get another, for errors.
     words: (&'static str, &'static str),
 }
@@ -27,7 +52,8 @@ pub struct Owned<T: Send + Sync> {
 impl<T: Send + Sync> Owned<T> {
     /// `name` is such as "server", and `fix` such as "serve again".
     pub fn new(value: T, name: &'static str, fix: &'static str) -> Self {
-        Self { value: ForkGuard::new(Mutex::new(Some(Arc::new(value)))), words: (name, fix) }
+        let slot = Mutex::new(Some(Arc::new(value)));
+        Self { value: ForkGuard::new(Detached::new(slot)), words: (name, fix) }
     }
 
     /// The value. Do not keep it across a call into Python, since [`Self::close`] waits for it.
@@ -56,13 +82,5 @@ impl<T: Send + Sync> Owned<T> {
         }
         py.detach(|| drop(shared));
         Ok(())
-    }
-}
-
-impl<T: Send + Sync> Drop for Owned<T> {
-    fn drop(&mut self) {
-        let Some(value) = self.value.get().and_then(|slot| lock(slot).take()) else { return };
-        // An object that was never closed may wait here for a load, a server or the GPU.
-        Python::try_attach(|py| py.detach(|| drop(value)));
     }
 }

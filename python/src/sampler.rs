@@ -18,7 +18,7 @@ use crate::deck::Deck;
 use crate::errors::{raise, refusal};
 use crate::interrupt::interruptible;
 use crate::pin::Pin;
-use crate::process::Owned;
+use crate::process::{Detached, Owned};
 
 type Array<'py> = Bound<'py, PyAny>;
 /// A GPU's number, and the handle of a stream on it.
@@ -72,7 +72,7 @@ impl Sampler {
     }
 
     fn pin(&self) -> PyResult<Pin> {
-        Ok(Pin::new(Arc::clone(self.0.get()?.pin())))
+        Ok(Pin(Detached::new(Arc::clone(self.0.get()?.pin()))))
     }
 
     fn clip_id(&self, py: Python, name: &str) -> PyResult<u32> {
@@ -140,7 +140,7 @@ impl Sampler {
             // NumPy takes the vectors over, since there may be no room for copies.
             let rows = PyArray1::<i32>::from_vec(py, bytemuck::cast_vec(take(&mut windows.rows)));
             let times = PyArray1::from_vec(py, take(&mut windows.times));
-            let state = sample.call1((Pin::new(Arc::clone(&windows.pin)), rows, times));
+            let state = sample.call1((Pin(Detached::new(Arc::clone(&windows.pin))), rows, times));
             // Loading a state on another thread releases the pin, and voids these windows.
             if windows.pin.is_open() {
                 let state = state?;

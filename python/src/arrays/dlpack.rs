@@ -40,18 +40,21 @@ struct DLTensor {
     byte_offset: u64,
 }
 
+/// It takes a pointer to the struct that holds it.
+type Deleter = Option<unsafe extern "C" fn(*mut c_void)>;
+
 #[repr(C)]
 struct DLManagedTensor {
     tensor: DLTensor,
     context: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut Self)>,
+    deleter: Deleter,
 }
 
 #[repr(C)]
 struct DLManagedTensorVersioned {
     version: [u32; 2],
     context: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut Self)>,
+    deleter: Deleter,
     flags: u64,
     tensor: DLTensor,
 }
@@ -59,95 +62,84 @@ struct DLManagedTensorVersioned {
 const LEGACY: &CStr = c"dltensor";
 const VERSIONED: &CStr = c"dltensor_versioned";
 
-/// A capsule's content.
-#[derive(Clone, Copy)]
-struct Managed {
+/// A capsule's content. A consumer takes it over by renaming the capsule, and then calls its deleter.
+struct Content {
+    array: RawArray,
     address: usize,
-    is_versioned: bool,
+    deleter: Deleter,
+    used_name: &'static CStr,
 }
 
-impl Managed {
+impl Content {
     fn of(capsule: &Bound<PyCapsule>) -> PyResult<Self> {
-        let is_versioned = !capsule.is_valid_checked(Some(LEGACY));
-        let pointer: NonNull<c_void> =
-            capsule.pointer_checked(Some(if is_versioned { VERSIONED } else { LEGACY }))?;
+        let is_legacy = capsule.is_valid_checked(Some(LEGACY));
+        let pointer = capsule.pointer_checked(Some(if is_legacy { LEGACY } else { VERSIONED }))?;
         // SAFETY: the name says what it holds, and every version starts with its number.
-        if is_versioned && let major @ (0 | 2..) = unsafe { pointer.cast::<u32>().read() } {
-            return Err(PyBufferError::new_err(format!("cannot read DLPack version {major}")));
-        }
-        Ok(Self { address: pointer.as_ptr().expose_provenance(), is_versioned })
-    }
-
-    fn pointer<T>(self) -> *mut T {
-        with_exposed_provenance_mut(self.address)
+        let (tensor, flags, deleter, used_name) = unsafe {
+            if is_legacy {
+                let managed = pointer.cast::<DLManagedTensor>().as_ref();
+                (&managed.tensor, 0, managed.deleter, c"used_dltensor")
+            } else if let major @ (0 | 2..) = pointer.cast::<u32>().read() {
+                return Err(PyBufferError::new_err(format!("cannot read DLPack version {major}")));
+            } else {
+                let managed = pointer.cast::<DLManagedTensorVersioned>().as_ref();
+                (&managed.tensor, managed.flags, managed.deleter, c"used_dltensor_versioned")
+            }
+        };
+        let address = pointer.as_ptr().expose_provenance();
+        Ok(Self { array: describe(tensor, flags)?, address, deleter, used_name })
     }
 }
 
 /// A consumed capsule, whose producer is told when we are done with the array.
 #[pyclass(frozen, module = "motiondeck._native")]
 pub struct ManagedTensor {
-    managed: Managed,
-    /// Whether the bytes are booleans, which their library could export only as integers.
-    is_bool: bool,
+    content: Content,
     _capsule: Py<PyCapsule>,
 }
 
 #[pymethods]
 impl ManagedTensor {
+    /// `is_bool` says that the bytes are booleans, which their library could export only as integers.
     #[new]
     #[pyo3(signature = (capsule, is_bool=false))]
     fn new(capsule: Bound<PyCapsule>, is_bool: bool) -> PyResult<Self> {
-        let managed = Managed::of(&capsule)?;
-        let used = if managed.is_versioned { c"used_dltensor_versioned" } else { c"used_dltensor" };
+        let mut content = Content::of(&capsule)?;
+        if is_bool && content.array.dtype == Dtype::Uint(1) {
+            content.array.dtype = Dtype::Bool;
+        }
         // SAFETY: it is a valid capsule, and the name is static.
-        unsafe { ffi::PyCapsule_SetName(capsule.as_ptr(), used.as_ptr()) };
-        Ok(Self { managed, is_bool, _capsule: capsule.unbind() })
-    }
-}
-
-impl ManagedTensor {
-    pub fn view(this: &Bound<Self>) -> PyResult<View> {
-        describe(this.get().managed, this.get().is_bool, this.as_any())
+        unsafe { ffi::PyCapsule_SetName(capsule.as_ptr(), content.used_name.as_ptr()) };
+        Ok(Self { content, _capsule: capsule.unbind() })
     }
 }
 
 impl Drop for ManagedTensor {
     fn drop(&mut self) {
-        let legacy = self.managed.pointer::<DLManagedTensor>();
-        let versioned = self.managed.pointer::<DLManagedTensorVersioned>();
+        let Some(deleter) = self.content.deleter else { return };
         // A deleter may run Python code, which must not meet an exception that is on its way out.
         let raised = Python::try_attach(PyErr::take).flatten();
         // SAFETY: consuming the capsule made this one call ours to make.
-        unsafe {
-            if self.managed.is_versioned {
-                (*versioned).deleter.map(|deleter| deleter(versioned))
-            } else {
-                (*legacy).deleter.map(|deleter| deleter(legacy))
-            }
-        };
+        unsafe { deleter(with_exposed_provenance_mut(self.content.address)) };
         if let Some(raised) = raised {
             Python::try_attach(|py| raised.restore(py));
         }
     }
 }
 
-/// Leaves the capsule unconsumed, which is quicker, so its own destructor frees the tensor.
-pub fn view(capsule: &Bound<PyCapsule>) -> PyResult<View> {
-    describe(Managed::of(capsule)?, false, capsule.as_any())
+/// A view of a [`ManagedTensor`], or of a bare capsule. That is left unconsumed, which is quicker, so
+/// its own destructor frees the tensor.
+pub fn view(owner: &Bound<PyAny>) -> PyResult<View> {
+    let array = match owner.cast_exact::<ManagedTensor>() {
+        Ok(tensor) => tensor.get().content.array.clone(),
+        Err(_) => Content::of(owner.cast()?)?.array,
+    };
+    // SAFETY: the tensor describes its memory, and `owner` keeps the tensor.
+    Ok(unsafe { View::new(array, owner.clone().unbind()) })
 }
 
-fn describe(managed: Managed, is_bool: bool, owner: &Bound<PyAny>) -> PyResult<View> {
-    // SAFETY: `Managed::of` checked the type, and `owner` keeps it.
-    let (tensor, flags) = unsafe {
-        if managed.is_versioned {
-            let versioned = &*managed.pointer::<DLManagedTensorVersioned>();
-            (&versioned.tensor, versioned.flags)
-        } else {
-            (&(*managed.pointer::<DLManagedTensor>()).tensor, 0)
-        }
-    };
+fn describe(tensor: &DLTensor, flags: u64) -> PyResult<RawArray> {
     let dtype = match (tensor.code, tensor.bits, tensor.lanes) {
-        (UINT, 8, 1) if is_bool => Dtype::Bool,
         (INT, bits @ (8 | 16 | 32 | 64), 1) => Dtype::Int(bits / 8),
         (UINT, bits @ (8 | 16 | 32 | 64), 1) => Dtype::Uint(bits / 8),
         (FLOAT, bits @ (16 | 32 | 64), 1) => Dtype::Float(bits / 8),
@@ -172,8 +164,7 @@ fn describe(managed: Managed, is_bool: bool, owner: &Bound<PyAny>) -> PyResult<V
     if !tensor.strides.is_null() {
         array.strides = axes(tensor.strides).map(|stride| stride * dtype.bytes() as i64).collect();
     }
-    // SAFETY: the tensor describes its memory, and `owner` keeps the tensor.
-    Ok(unsafe { View::new(array, owner.clone().unbind()) })
+    Ok(array)
 }
 
 /// What a consumer is given a pointer to, followed by what that points at.
@@ -217,7 +208,7 @@ pub fn export<'py>(
     unsafe { PyCapsule::new_with_pointer_and_destructor(py, pointer, LEGACY, Some(free_unused)) }
 }
 
-unsafe extern "C" fn free(managed: *mut DLManagedTensor) {
+unsafe extern "C" fn free(managed: *mut c_void) {
     // SAFETY: `managed` is the first field of a leaked package, and DLPack calls a deleter once.
     drop(unsafe { Box::from_raw(managed.cast::<Package>()) });
 }
@@ -227,7 +218,7 @@ unsafe extern "C" fn free_unused(capsule: *mut ffi::PyObject) {
     // SAFETY: Python passes the capsule, which still owns the package if it has its first name.
     unsafe {
         if ffi::PyCapsule_IsValid(capsule, LEGACY.as_ptr()) == 1 {
-            free(ffi::PyCapsule_GetPointer(capsule, LEGACY.as_ptr()).cast());
+            free(ffi::PyCapsule_GetPointer(capsule, LEGACY.as_ptr()));
         }
     }
 }

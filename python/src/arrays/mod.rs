@@ -7,7 +7,6 @@ mod stream;
 
 use motiondeck_cache::array::View;
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
 
 pub use self::device::{DeviceArray, copy_to_host};
 pub use self::dlpack::ManagedTensor;
@@ -15,13 +14,7 @@ pub use self::stream::Stream;
 
 /// A view of a NumPy array, a DLPack capsule or a [`ManagedTensor`].
 pub fn view(array: &Bound<PyAny>) -> PyResult<View> {
-    if let Ok(capsule) = array.cast::<PyCapsule>() {
-        dlpack::view(capsule)
-    } else if let Ok(tensor) = array.cast_exact::<ManagedTensor>() {
-        ManagedTensor::view(tensor)
-    } else {
-        host::view(array.cast()?)
-    }
+    array.cast().map_or_else(|_| dlpack::view(array), host::view)
 }
 
 /// The size of a float32 array, or `usize::MAX` if it is larger.

@@ -29,12 +29,12 @@ pub struct Distribution {
     pub live: Vec<u32>,
     /// The skeleton that all clips with weight share.
     pub skeleton: u32,
-    weights: Weights,
+    pub weights: Weights,
     /// By clip id. An adaptive weight is the failure rate of the clip's hardest bin.
     tree: WeightTree,
     /// The bins of all live clips, end to end. They are updated even if weights are not adaptive.
-    bins: Vec<Bin>,
-    /// Where each clip's bins begin in `bins`, with one more entry for the end.
+    pub all_bins: Vec<Bin>,
+    /// Where each clip's bins begin in `all_bins`, with one more entry for the end.
     first_bins: Vec<usize>,
 }
 
@@ -52,15 +52,11 @@ impl Distribution {
             skeleton: 0,
             weights: Weights::Uniform,
             tree: WeightTree::new(Vec::new()),
-            bins: vec![Bin::UNTRIED; first_bins[dataset.clips().len()]],
+            all_bins: vec![Bin::UNTRIED; first_bins[dataset.clips().len()]],
             first_bins,
         };
         (distribution.tree, distribution.skeleton) = distribution.weigh(&weights)?;
         Ok(Self { weights, ..distribution })
-    }
-
-    pub fn weights(&self) -> &Weights {
-        &self.weights
     }
 
     pub fn set_weights(&mut self, weights: Weights) -> Result<()> {
@@ -167,18 +163,14 @@ impl Distribution {
         Binning::new(self.dataset[clip].duration(), self.rules.bin_seconds)
     }
 
-    pub fn all_bins(&self) -> &[Bin] {
-        &self.bins
-    }
-
     pub fn bins(&self, clip: u32) -> &[Bin] {
-        &self.bins[self.first_bins[clip as usize]..self.first_bins[clip as usize + 1]]
+        &self.all_bins[self.first_bins[clip as usize]..self.first_bins[clip as usize + 1]]
     }
 
     /// Edits a clip's bins and updates its weight. `edit` and this return whether a bin changed.
     pub fn edit_bins(&mut self, clip: u32, edit: impl FnOnce(&mut [Bin]) -> bool) -> bool {
         let range = self.first_bins[clip as usize]..self.first_bins[clip as usize + 1];
-        let changed = edit(&mut self.bins[range]);
+        let changed = edit(&mut self.all_bins[range]);
         if changed && self.weights == Weights::Adaptive {
             self.tree.set(clip as usize, self.hardest_rate(clip).into());
         }
@@ -187,7 +179,7 @@ impl Distribution {
 
     /// Replaces every bin. `bins` is laid out like [`Self::all_bins`].
     pub fn replace_bins(&mut self, bins: Vec<Bin>) {
-        self.bins = bins;
+        self.all_bins = bins;
         if self.weights == Weights::Adaptive {
             let ids = 0..self.dataset.clips().len() as u32;
             self.tree = WeightTree::new(ids.map(|id| self.hardest_rate(id).into()).collect());

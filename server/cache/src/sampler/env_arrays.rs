@@ -21,24 +21,6 @@ pub enum EnvField {
     Duration,
 }
 
-impl EnvField {
-    fn dtype(self) -> Dtype {
-        match self {
-            Self::Clip => Dtype::Int(8),
-            Self::Duration => Dtype::Float(4),
-        }
-    }
-
-    fn encode(self, playing: &[Playing]) -> Vec<u8> {
-        let clip = |it: &Playing| it.map_or(-1, |(clip, _)| i64::from(clip)).to_ne_bytes();
-        let duration = |it: &Playing| it.map_or(0.0, |(_, seconds)| seconds as f32).to_ne_bytes();
-        match self {
-            Self::Clip => playing.iter().flat_map(clip).collect(),
-            Self::Duration => playing.iter().flat_map(duration).collect(),
-        }
-    }
-}
-
 /// An array that a sampler keeps updated. It is contiguous, with a row for every environment.
 pub struct EnvArray {
     /// For an array on a GPU. Dropping the writer waits for its writes, so it comes before `view`.
@@ -64,7 +46,7 @@ impl Sampler {
         let on_gpu = |gpu| view.location == Location::Cuda(gpu);
         let writer =
             stream.filter(|it| on_gpu(it.gpu().ordinal())).map(|it| RowWriter::new(it.gpu()));
-        let dtype = field.dtype();
+        let dtype = if field == EnvField::Clip { Dtype::Int(8) } else { Dtype::Float(4) };
         let num_envs = self.num_envs;
         let is_reachable = writer.is_some() || view.location == Location::Host;
         let is_plain = view.is_writable && view.is_contiguous() && view.is_aligned();
@@ -91,7 +73,12 @@ impl EnvArray {
     ) -> Result<()> {
         let Self { writer, view, field } = self;
         let width = view.dtype.bytes();
-        let values = field.encode(playing);
+        let clip = |it: &Playing| it.map_or(-1, |(clip, _)| i64::from(clip)).to_ne_bytes();
+        let duration = |it: &Playing| it.map_or(0.0, |(_, seconds)| seconds as f32).to_ne_bytes();
+        let values: Vec<u8> = match field {
+            EnvField::Clip => playing.iter().flat_map(clip).collect(),
+            EnvField::Duration => playing.iter().flat_map(duration).collect(),
+        };
         assert!(envs.iter().all(|&env| (env as usize) < view.count()));
         if let Some(writer) = writer {
             // SAFETY: the rows are inside an aligned array on the writer's GPU, which outlives it.

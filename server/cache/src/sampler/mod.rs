@@ -327,13 +327,13 @@ impl Sampler {
     /// What was reported to this rank since the last merge. Exactly one rank `leads`.
     pub fn bin_counts(&self, leads: bool) -> Result<Vec<BinCounts>> {
         let distribution = &self.settled()?.schedule.distribution;
-        Ok(distribution.all_bins().iter().map(|bin| bin.counts(leads)).collect())
+        Ok(distribution.all_bins.iter().map(|bin| bin.counts(leads)).collect())
     }
 
     /// Takes the sum of every rank's [`Self::bin_counts`], which leaves their weights equal.
     pub fn merge(&self, sum: &[BinCounts]) -> Result<()> {
         let distribution = &mut self.locked()?.schedule.distribution;
-        if sum.len() != distribution.all_bins().len() {
+        if sum.len() != distribution.all_bins.len() {
             return Err(Error::query("the dataset changed while ranks were merging; merge again"));
         }
         distribution.replace_bins(sum.iter().copied().map(bins::Bin::merge).collect());

@@ -111,12 +111,8 @@ impl SamplerOptions {
 
     pub(super) fn sizes(&self, envs: usize) -> Result<Sizes> {
         let within = |name: &str, least: usize, value: usize| {
-            if !(least..=MAX_ROWS).contains(&value) {
-                return Err(Error::query(format!(
-                    "`{name}` is {value}; give {least} to {MAX_ROWS}"
-                )));
-            }
-            Ok(value)
+            let why = || Error::query(format!("`{name}` is {value}; give {least} to {MAX_ROWS}"));
+            (least..=MAX_ROWS).contains(&value).then_some(value).ok_or_else(why)
         };
         Ok(Sizes {
             envs: within("num_envs", 1, envs)?,

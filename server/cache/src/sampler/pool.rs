@@ -55,15 +55,12 @@ impl Pool {
             return Err(Error::query(format!("`offsets` holds {offset}; give finite seconds")));
         }
         if count.saturating_mul(offsets.len().max(1)) > MAX_TIMES {
-            return Err(Error::query(format!(
-                "{count} windows are too many for one call; draw fewer"
-            )));
+            let why = format!("{count} windows are too many for one call; draw fewer");
+            return Err(Error::query(why));
         }
         let no_room = |_| {
-            Error::Budget(
-                format!("there is no memory for {count} windows; draw fewer").into(),
-                Limit::Host,
-            )
+            let why = format!("there is no memory for {count} windows; draw fewer");
+            Error::Budget(why.into(), Limit::Host)
         };
         let mut rows = Vec::new();
         let mut times = Vec::new();

@@ -10,7 +10,7 @@ use super::distribution::{Distribution, Draw};
 use super::options::Weights;
 use super::pool::Pool;
 use super::queue::Queue;
-use super::saved::{SavedClip, SavedEpisode, SavedState, SavedWeights};
+use super::saved::{SavedClip, SavedState, SavedWeights};
 use super::schedule::{Episode, Schedule};
 use crate::dataset::Dataset;
 
@@ -47,7 +47,7 @@ impl Schedule {
             Queue { ahead: queue.ahead.iter().filter_map(carry).collect(), made: queue.made }
         };
         let carry_episode = |env: usize| {
-            let SavedEpisode { clip, progress, .. } = (*state.episodes.get(env)?)?;
+            let (clip, Episode { progress, .. }) = (*state.episodes.get(env)?)?;
             let Found { id, same_length } = usable(clip)?;
             let progress =
                 progress.filter(|at| same_length && at.bin < distribution.bins(id).len());
@@ -102,7 +102,7 @@ impl Schedule {
             self.pool.clips.iter().map(|id| id.filter(|&id| unchanged(id))).collect();
 
         let added = dataset.live_ids().filter(|&id| old.id(&dataset[id].name).is_err()).count();
-        let unweighted = added > 0 && matches!(self.distribution.weights(), Weights::Given(_));
+        let unweighted = added > 0 && matches!(self.distribution.weights, Weights::Given(_));
         let note = unweighted.then(|| format!("{added} clips are new{UNWEIGHTED}"));
         Ok((fresh, note.into_iter().collect()))
     }
@@ -127,7 +127,7 @@ impl Schedule {
                 ));
             }
         }
-        let is_gone = |episode: &&SavedEpisode| found[episode.clip as usize].is_none();
+        let is_gone = |(clip, _): &&(u32, Episode)| found[*clip as usize].is_none();
         let idle = state.episodes.iter().take(self.sizes.envs).flatten().filter(is_gone).count();
         if idle > 0 {
             notes.push(format!("{idle} environments were on clips that are gone; reset them"));
@@ -156,9 +156,9 @@ impl Schedule {
         for ((name, saved, _), (_, own, _)) in rules.filter(|(saved, own)| saved != own) {
             notes.push(replaced(name, saved, own));
         }
-        if new.weights() != self.distribution.weights() {
-            let saved = new.weights().describe("an array");
-            let own = self.distribution.weights().describe("this sampler's array");
+        if new.weights != self.distribution.weights {
+            let saved = new.weights.describe("an array");
+            let own = self.distribution.weights.describe("this sampler's array");
             let advice = "; to change that, call `set_weights` after loading";
             notes.push(replaced("weights", saved, own) + advice);
         }

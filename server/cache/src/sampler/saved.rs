@@ -5,6 +5,7 @@
 //! that still reads the old one.
 
 use std::io::{Read, Write};
+use std::iter::zip;
 
 use flate2::Compression;
 use flate2::read::ZlibDecoder;
@@ -13,7 +14,7 @@ use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::bins::{Bin, Progress};
+use super::bins::Bin;
 use super::distribution::Draw;
 use super::options::{Rules, Sizes, Weights};
 use super::pool::Pool;
@@ -36,7 +37,8 @@ pub struct SavedState {
     pub(super) stream: RandomStream,
     pub(super) queue: Queue,
     pub(super) forced: u64,
-    pub(super) episodes: Vec<Option<SavedEpisode>>,
+    /// By environment: its clip and its episode.
+    pub(super) episodes: Vec<Option<(u32, Episode)>>,
     pub(super) pool: Pool,
 }
 
@@ -46,13 +48,6 @@ pub struct SavedClip {
     pub duration: f64,
     /// Empty if no bin of the clip has been tried.
     pub bins: Vec<Bin>,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct SavedEpisode {
-    pub clip: u32,
-    duration: f64,
-    pub progress: Option<Progress>,
 }
 
 /// The saved form of [`Weights`], kept separate so that the public enum is free to change.
@@ -79,14 +74,10 @@ impl SavedState {
                 bins: if tried { distribution.bins(id).to_vec() } else { Vec::new() },
             })
         };
-        let episode = |(episode, clip): (&Option<Episode>, &Option<u32>)| {
-            let Episode { duration, progress } = (*episode)?;
-            Some(SavedEpisode { clip: (*clip)?, duration, progress })
-        };
         Self {
             dataset_hash: dataset.hash(),
             clips: (0..dataset.clips().len() as u32).map(clip).collect(),
-            weights: match distribution.weights() {
+            weights: match &distribution.weights {
                 Weights::Uniform => SavedWeights::Uniform,
                 Weights::Duration => SavedWeights::Duration,
                 Weights::Manifest => {
@@ -100,7 +91,7 @@ impl SavedState {
             stream: schedule.stream,
             queue: schedule.queue.clone(),
             forced: schedule.forced,
-            episodes: schedule.episodes.iter().zip(clips).map(episode).collect(),
+            episodes: zip(clips, &schedule.episodes).map(|(clip, it)| clip.zip(*it)).collect(),
             pool: schedule.pool.clone(),
         }
     }
@@ -139,7 +130,7 @@ impl SavedState {
 
     fn is_consistent(&self) -> bool {
         let draws = || self.queue.ahead.iter().chain(&self.pool.queue.ahead);
-        let playing = self.episodes.iter().flatten().map(|episode| episode.clip);
+        let playing = self.episodes.iter().flatten().map(|(clip, _)| *clip);
         let pooled = self.pool.clips.iter().flatten().copied();
         let mut clips = draws().map(|draw| draw.clip).chain(playing).chain(pooled);
         clips.all(|clip| (clip as usize) < self.clips.len())

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::training::Outcome;
+use serde::{Deserialize, Serialize};
 
 use super::arguments::{Report, Reset, check_length};
 use super::bins::Progress;
@@ -18,7 +19,8 @@ use super::random::{Purpose, RandomStream};
 use crate::dataset::Dataset;
 
 /// An environment's run through one clip.
-#[derive(Clone, Copy)]
+// Saved states hold this struct, so a change to its fields needs a new state version.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Episode {
     /// The length of the clip's version that the episode began on.
     pub duration: f64,

@@ -58,7 +58,7 @@ impl Sampler {
     ) -> Result<Windows> {
         let mut state = self.locked()?;
         // Under other weights no report can change a window, so the host need not wait for any.
-        if *state.schedule.distribution.weights() == Weights::Adaptive {
+        if state.schedule.distribution.weights == Weights::Adaptive {
             state.count_reports(0)?;
         }
         state.check_stream("`sampler.draw`", stream)?;
