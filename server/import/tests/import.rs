@@ -294,20 +294,22 @@ fn an_export_reads_back() {
     let sandbox = Sandbox::new();
     let import = sandbox.spec("clips").import().unwrap();
     let inputs = import.input_files();
-    let write = |out: &str, foreign| export(&import, &sandbox.path(out), foreign, false, &inputs);
-    write("all.deck", None).unwrap();
+    let write = |out: &str, format| {
+        let options = WriteOptions {
+            format,
+            layout: Layout::Joints,
+            joint_order: JointOrder::Mjcf,
+            joint_names: None,
+            extra_bodies: None,
+            torch: false,
+        };
+        export(&import, &sandbox.path(out), &options, false, &inputs)
+    };
+    write("all.deck", Format::Deck).unwrap();
     assert_plays(&sandbox.bare_spec("all.deck").import().unwrap(), "b", &walk(10..50));
-    assert!(refusal(write("all.deck", None)).contains("pass --force"));
+    assert!(refusal(write("all.deck", Format::Deck)).contains("pass --force"));
 
-    let csv = Some(WriteOptions {
-        format: Format::Csv,
-        layout: Layout::Joints,
-        joint_order: JointOrder::Mjcf,
-        joint_names: None,
-        extra_bodies: None,
-        torch: false,
-    });
-    write("out", csv).unwrap();
+    write("out", Format::Csv).unwrap();
     let written = numbers(&fs::read_to_string(sandbox.path("out/b.csv")).unwrap()).concat();
     let mut source = numbers(&walk(10..50));
     // The demo's quaternions are rounded to four decimals, and an import normalises them.
@@ -318,5 +320,5 @@ fn an_export_reads_back() {
     let source = source.concat();
     assert_eq!(written.len(), source.len());
     assert!(written.iter().zip(source).all(|(a, b)| (a - b).abs() < 1e-5));
-    assert!(refusal(write("clips/out", csv)).contains("read twice"));
+    assert!(refusal(write("clips/out", Format::Csv)).contains("read twice"));
 }

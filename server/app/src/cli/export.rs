@@ -4,8 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::ValueEnum;
-use motiondeck_formats::write::{self, WriteOptions};
+use motiondeck_formats::write::{self, Format, WriteOptions};
 use motiondeck_import::Skipped;
 use motiondeck_import::export::{Target, export, interrupt};
 use motiondeck_shared::error::{Error, Result};
@@ -47,31 +46,6 @@ pub struct Arguments {
     json: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-enum Format {
-    /// motiondeck's own, with the robot and its meshes
-    Deck,
-    /// npz for BeyondMimic, or with --joint-order mjcf for mjlab
-    Beyondmimic,
-    /// npz for Isaac Lab's AMP tasks
-    Amp,
-    /// pkl for PHC and ASAP
-    Phc,
-    /// pkl for GMR and TWIST
-    Gmr,
-    /// pkl for MimicKit
-    Mimickit,
-    /// .motion for ProtoMotions
-    Protomotions,
-    /// A folder of CSV tables for each clip, at 50 fps, for SONIC's deployment program
-    Sonic,
-    /// Root position, root rotation (xyzw) and joint values, with no header
-    Csv,
-    /// Y up, in centimetres
-    Bvh,
-}
-
 #[derive(Serialize)]
 struct Report {
     format: Format,
@@ -95,29 +69,28 @@ struct Clip {
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     arguments.check()?;
-    let joint_order = arguments.joint_order.or(arguments.format.order());
+    let joint_order = arguments.joint_order.or(arguments.format.joint_order());
     let joint_names = arguments.read_joint_names()?;
     let Arguments { format, out, force, extra_bodies, torch, sources, json, .. } = arguments;
     // Ctrl-C and SIGTERM end the process at a point where old and new files are not mixed.
     signals::handle_stop(|| log("interrupted", interrupt()))
         .map_err(|error| Error::io(format!("cannot watch for Ctrl-C: {error}")))?;
     let mut spec = sources.resolve()?;
-    spec.options.resample =
-        spec.options.resample.or(format.foreign().and_then(write::Format::fixed_fps));
+    spec.options.resample = spec.options.resample.or(format.fixed_fps());
     let import = import(&spec)?;
     let dataset = &import.dataset;
 
-    let foreign = format.foreign().map(|format| WriteOptions {
+    let options = WriteOptions {
         format,
         layout: dataset.layout(),
         joint_order: joint_order.unwrap_or(JointOrder::Mjcf),
         joint_names: joint_names.as_deref(),
         extra_bodies: extra_bodies.map(usize::from),
         torch,
-    });
+    };
     let mut inputs = import.input_files();
     inputs.extend(arguments.joint_names);
-    let targets = export(&import, &out, foreign, force, &inputs)?;
+    let targets = export(&import, &out, &options, force, &inputs)?;
 
     let mut clips = Vec::new();
     for Target { path, clips: ids, .. } in &targets {
@@ -140,10 +113,10 @@ impl Arguments {
     /// Refuses an option that the format would ignore.
     fn check(&self) -> Result<()> {
         let is_phc = self.format == Format::Phc;
-        let offers_orders = self.format.order().is_some() && self.format != Format::Sonic;
+        let offers_orders = self.format.joint_order().is_some() && self.format != Format::Sonic;
         let (option, formats) = if self.joint_order.is_some() && !offers_orders {
             ("--joint-order", "beyondmimic, amp and csv")
-        } else if self.joint_names.is_some() && self.format.order().is_none() {
+        } else if self.joint_names.is_some() && self.format.joint_order().is_none() {
             ("--joint-names", "beyondmimic, amp, sonic and csv")
         } else if self.extra_bodies.is_some() && !is_phc {
             ("--extra-bodies", "phc")
@@ -159,33 +132,6 @@ impl Arguments {
         let Some(path) = &self.joint_names else { return Ok(None) };
         let refused = |why| Error::format(format!("--joint-names {}: {why}", path.display()));
         write::read_joint_names(path).map(Some).map_err(refused)
-    }
-}
-
-impl Format {
-    /// The order that the format's trainer needs, if that depends on a simulator.
-    fn order(self) -> Option<JointOrder> {
-        match self {
-            Self::Beyondmimic | Self::Sonic => Some(JointOrder::Isaac),
-            Self::Amp | Self::Csv => Some(JointOrder::Mjcf),
-            _ => None,
-        }
-    }
-
-    /// The writer's name for the format. `None` for motiondeck's own.
-    fn foreign(self) -> Option<write::Format> {
-        Some(match self {
-            Self::Deck => return None,
-            Self::Beyondmimic => write::Format::BeyondMimic,
-            Self::Amp => write::Format::Amp,
-            Self::Phc => write::Format::Phc,
-            Self::Gmr => write::Format::Gmr,
-            Self::Mimickit => write::Format::MimicKit,
-            Self::Protomotions => write::Format::ProtoMotions,
-            Self::Sonic => write::Format::Sonic,
-            Self::Csv => write::Format::Csv,
-            Self::Bvh => write::Format::Bvh,
-        })
     }
 }
 

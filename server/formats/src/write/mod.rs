@@ -16,6 +16,7 @@ use motiondeck_shared::channel::{Channel, ChannelSpec};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
+use serde::Serialize;
 
 pub use self::pickle::{DICT_END as PACK_END, DICT_START as PACK_START};
 use self::replay::SONIC_FPS;
@@ -25,25 +26,29 @@ use crate::folder::SONIC_FILES;
 use crate::{JointOrder, Model};
 
 /// A format that can be written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
 pub enum Format {
-    /// The npz of BeyondMimic and mjlab.
-    BeyondMimic,
-    /// The npz of Isaac Lab's AMP tasks.
+    /// motiondeck's own, with the robot and its meshes
+    Deck,
+    /// npz for BeyondMimic, or with --joint-order mjcf for mjlab
+    Beyondmimic,
+    /// npz for Isaac Lab's AMP tasks
     Amp,
-    /// The pickle of PHC and ASAP, for a robot or for SMPL.
+    /// pkl for PHC and ASAP
     Phc,
-    /// The pickle of GMR and TWIST.
+    /// pkl for GMR and TWIST
     Gmr,
-    /// MimicKit's pickle.
-    MimicKit,
-    /// ProtoMotions' torch file of one clip.
-    ProtoMotions,
-    /// A folder of tables for SONIC's deployment program.
+    /// pkl for MimicKit
+    Mimickit,
+    /// .motion for ProtoMotions
+    Protomotions,
+    /// A folder of CSV tables for each clip, at 50 fps, for SONIC's deployment program
     Sonic,
-    /// Root position, root rotation and joint values, with no header.
+    /// Root position, root rotation (xyzw) and joint values, with no header
     Csv,
-    /// Y up, in centimetres.
+    /// Y up, in centimetres
     Bvh,
 }
 
@@ -52,9 +57,10 @@ impl Format {
     /// none.
     pub fn extension(self) -> Option<&'static str> {
         Some(match self {
-            Self::BeyondMimic | Self::Amp => "npz",
-            Self::Phc | Self::Gmr | Self::MimicKit => "pkl",
-            Self::ProtoMotions => "motion",
+            Self::Deck => "deck",
+            Self::Beyondmimic | Self::Amp => "npz",
+            Self::Phc | Self::Gmr | Self::Mimickit => "pkl",
+            Self::Protomotions => "motion",
             Self::Sonic => return None,
             Self::Csv => "csv",
             Self::Bvh => "bvh",
@@ -69,6 +75,15 @@ impl Format {
     /// The frame rate that all the format's clips must have, if there is one.
     pub fn fixed_fps(self) -> Option<f64> {
         (self == Self::Sonic).then_some(SONIC_FPS)
+    }
+
+    /// The order that the format's trainer needs, if that depends on a simulator.
+    pub fn joint_order(self) -> Option<JointOrder> {
+        match self {
+            Self::Beyondmimic | Self::Sonic => Some(JointOrder::Isaac),
+            Self::Amp | Self::Csv => Some(JointOrder::Mjcf),
+            _ => None,
+        }
     }
 
     /// Whether a file is [`PACK_START`], any number of clips, then [`PACK_END`].
@@ -133,12 +148,13 @@ pub fn write_motion(clip: OutgoingClip, options: &WriteOptions) -> Result<Writte
         looping: clip.motion.looping,
     };
     let files = match options.format {
-        Format::BeyondMimic => vec![replay::beyondmimic(clip, &mut context)?],
+        Format::Deck => bail!("a .deck is written from a dataset, and not clip by clip"),
+        Format::Beyondmimic => vec![replay::beyondmimic(clip, &mut context)?],
         Format::Amp => vec![replay::amp(clip, &mut context)?],
         Format::Phc => vec![phc::write(clip, &mut context)?],
         Format::Gmr => vec![poses::gmr(clip, &mut context)?],
-        Format::MimicKit => vec![poses::mimickit(clip, &mut context)?],
-        Format::ProtoMotions => vec![replay::protomotions(clip, &mut context)?],
+        Format::Mimickit => vec![poses::mimickit(clip, &mut context)?],
+        Format::Protomotions => vec![replay::protomotions(clip, &mut context)?],
         Format::Sonic => replay::sonic(clip, &mut context)?,
         Format::Csv => vec![poses::csv(clip, &mut context)?],
         Format::Bvh => vec![bvh::write(clip)?],

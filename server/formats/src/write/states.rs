@@ -59,7 +59,7 @@ impl States {
         let tracks = bodies.iter().map(|&body| &tables.bodies[body]).collect_vec();
         // Of these formats, only ProtoMotions' has the scalar last.
         let numbers = |rot: Quat| match options.format {
-            Format::ProtoMotions => rot.to_array(),
+            Format::Protomotions => rot.to_array(),
             _ => [rot.w, rot.x, rot.y, rot.z],
         };
         Ok(Self {

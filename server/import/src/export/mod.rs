@@ -12,7 +12,9 @@ use std::path::{Path, PathBuf};
 
 use motiondeck_cache::deck_file;
 use motiondeck_formats::Model;
-use motiondeck_formats::write::{OutgoingClip, PACK_END, PACK_START, WriteOptions, write_motion};
+use motiondeck_formats::write::{
+    Format, OutgoingClip, PACK_END, PACK_START, WriteOptions, write_motion,
+};
 use motiondeck_shared::error::{Error, Flag, Message, Result};
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::{codec, message};
@@ -30,24 +32,24 @@ const PROGRESS: &str = "exporting {wide_bar} {pos}/{len} clips";
 /// Clips of many frame rates or skeletons could otherwise bury the rest of the output in warnings.
 const MAX_WARNINGS: usize = 10;
 
-/// Writes every file or none, and logs warnings. With no `foreign` format, the files are `.deck`s.
-/// With `force` they may replace files, but never one of the `inputs`.
+/// Writes every file or none, and logs warnings. With `force` they may replace files, but never one
+/// of the `inputs`.
 pub fn export(
     import: &Import,
     out: &Path,
-    foreign: Option<WriteOptions>,
+    options: &WriteOptions,
     force: bool,
     inputs: &[PathBuf],
 ) -> Result<Vec<Target>> {
-    let targets = targets::list(out, foreign.map(|options| options.format), &import.dataset)?;
+    let targets = targets::list(out, options.format, &import.dataset)?;
     let is_folder = targets.iter().any(|target| target.path != out);
     let folder = out.parent().filter(|_| !is_folder).unwrap_or(out);
     let mut staging = Staging::new(folder, force, inputs)?;
     targets.iter().flat_map(|target| &target.files).try_for_each(|file| staging.check(file))?;
     targets::check_outside(&targets, import)?;
-    let warnings = match foreign {
-        None => write_decks(import, &targets, &mut staging)?,
-        Some(options) => write_foreign(import, &options, out, &targets, &mut staging)?,
+    let warnings = match options.format {
+        Format::Deck => write_decks(import, &targets, &mut staging)?,
+        _ => write_foreign(import, options, out, &targets, &mut staging)?,
     };
     staging.commit()?;
     warnings.iter().for_each(|warning| log::warn!("{warning}"));

@@ -29,15 +29,15 @@ pub struct Target {
 }
 
 /// One file if `out` has a motion file's extension, and otherwise one target for each clip. The
-/// targets' clips, end to end, are in source order. With no `format`, the files are `.deck`s.
-pub fn list(out: &Path, format: Option<Format>, dataset: &Dataset) -> Result<Vec<Target>> {
+/// targets' clips, end to end, are in source order.
+pub fn list(out: &Path, format: Format, dataset: &Dataset) -> Result<Vec<Target>> {
     let clips = dataset.source_order();
     let count = clips.len();
-    let extension = format.map_or(Some("deck"), Format::extension);
+    let extension = format.extension();
     let target = |path: PathBuf, clips: &[u32]| {
-        let files = match format.map(Format::folder_files) {
-            Some(names @ [_, ..]) => names.iter().map(|name| path.join(name)).collect(),
-            _ => vec![path.clone()],
+        let files = match format.folder_files() {
+            [] => vec![path.clone()],
+            names => names.iter().map(|name| path.join(name)).collect(),
         };
         Target { path, files, clips: clips.into() }
     };
@@ -56,7 +56,7 @@ pub fn list(out: &Path, format: Option<Format>, dataset: &Dataset) -> Result<Vec
         (Some(given), Some(extension)) if given != extension => {
             format!("this format's files end in .{extension}; change the ending")
         }
-        _ if count > 1 && !format.is_none_or(Format::is_pack) => {
+        _ if count > 1 && !(format == Format::Deck || format.is_pack()) => {
             format!("such a file holds one clip, and there are {count}; name a folder")
         }
         _ => return Ok(vec![target(out.into(), clips)]),
