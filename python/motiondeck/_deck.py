@@ -1,28 +1,33 @@
-"""A dataset and its cache."""
+"""A dataset and its cache, and the server that shows them."""
 
 from __future__ import annotations
 
 import json
-from typing import Any, Generator, Iterable, Literal, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, ContextManager, Generator, Iterable, Literal, Mapping, Tuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from motiondeck import _arguments, _evaluation, _native
-from motiondeck._catalog import Catalog
-from motiondeck._model import Profile, Skeleton
+from motiondeck import _arguments, _native
+from motiondeck._arrays import framework_of, to_host
+from motiondeck._errors import BudgetError, Error, QueryError
+from motiondeck._model import Profile, SharedList, Skeleton, skeleton_of
 from motiondeck._pin import Pin, Slots
-from motiondeck._sampler import Sampler
-from motiondeck._server import Server
+from motiondeck._sampler import Sampler, as_uint
+
+_Batch = Tuple["NDArray[np.int64]", Pin]
+_cached = lru_cache(maxsize=None)
+# Keeps servers alive, since a caller such as `deck.serve().url` keeps no reference to one.
+_RUNNING: set[Server] = set()
 
 
-class Deck:
+class Deck(ContextManager["Deck"]):
     """Clips, and a cache of them on one device. `motiondeck.open` and `connect` make one.
 
     Any thread may use it. Arrays by id are read-only, and a removed clip keeps its place in them.
     """
-
-    __module__ = "motiondeck"
 
     def __init__(self, core: _native.Deck) -> None:
         self._core = core
@@ -44,7 +49,7 @@ class Deck:
     @property
     def names(self) -> list[str]:
         """The clips' names, by id."""
-        return self._catalog.names
+        return self._catalog.names()
 
     @property
     def skipped(self) -> list[tuple[str, str]]:
@@ -135,7 +140,7 @@ class Deck:
 
     def batches(
         self, clips: Any = None, *, max_clips: int | None = None, longest_first: bool = False
-    ) -> Generator[tuple[NDArray[np.int64], Pin], None, None]:
+    ) -> Generator[_Batch, None, None]:
         """Walks every clip once, as `(ids, pin)` batches that fit beside what others hold.
 
         A pin lasts until the next batch. However the loop ends, the cache is then trimmed.
@@ -145,14 +150,32 @@ class Deck:
             max_clips: The most in a batch, such as the number of environments.
             longest_first: Whether to sort by duration, so that a batch's episodes end together.
         """
-        return _evaluation.batches(self, clips, max_clips, longest_first)
+        catalog = self._catalog
+        ids = catalog.column("live_ids") if clips is None else catalog.ids(clips)
+        ids = ids[np.sort(np.unique(ids, return_index=True)[1])]
+        if longest_first:
+            ids = ids[np.argsort(-catalog.column("durations")[ids], kind="stable")]
+        most = len(ids) if max_clips is None else as_uint(max_clips, "max_clips")
+        if max_clips == 0:
+            raise QueryError("`max_clips` is 0; give 1 or more, or None for as many as fit")
+        return self._walk(catalog, ids, most)
 
-    def read(self, clip: int | str, **options: Any) -> dict[str, NDArray[np.float32]]:
+    def read(
+        self,
+        clip: int | str,
+        *,
+        fields: str | Iterable[str] | None = None,
+        bodies: str | Iterable[str] | None = None,
+        dofs: str | Iterable[str] | None = None,
+        quat: Literal["xyzw", "wxyz"] = "xyzw",
+        vel_at: Literal["link", "com"] = "link",
+    ) -> dict[str, NDArray[np.float32]]:
         """Every frame of one clip, as NumPy arrays. It needs no pin, and no room in the cache.
 
-        The options are `fields`, `bodies`, `dofs`, `quat` and `vel_at`, as for `Pin.sample`.
+        The options are as for `Pin.sample`.
         """
-        return self._core.read(self._catalog.id(clip), _read_options(**options))
+        options = fields, bodies, dofs, quat, False, vel_at, None
+        return self._core.read(self._catalog.id(clip), options)
 
     def add(
         self,
@@ -192,7 +215,9 @@ class Deck:
 
     def refresh(self) -> None:
         """Picks up new, changed and deleted clips. Ids stay, and pins keep what they hold."""
-        _arguments.warn(self._core.refresh())
+        known = self._core.warnings()
+        self._core.refresh()
+        _arguments.warn(it for it in self._core.warnings() if it not in known)
 
     def variant(
         self,
@@ -211,10 +236,11 @@ class Deck:
             profile: The trainer whose tables to make.
             extra_bodies: Bodies to fix to the robot's, as for `motiondeck.open`.
         """
-        core, warnings = self._core.variant(layout, profile, _arguments.extra_bodies(extra_bodies))
+        core = self._core.variant(layout, profile, _arguments.extra_bodies(extra_bodies))
         variant = Deck(core)
         self._core.adopt(variant)
-        _arguments.warn(warnings)
+        known = self._core.warnings()
+        _arguments.warn(it for it in core.warnings() if it not in known)
         return variant
 
     def serve(
@@ -230,7 +256,7 @@ class Deck:
         Port 0 picks a free one. It answers only this user and root, on loopback, unless it has a
         `token` or `no_auth`.
         """
-        server = Server(self._core.serve(host, port, token, no_auth))
+        server = Server(*self._core.serve(host, port, token, no_auth))
         self._core.adopt(server)
         return server
 
@@ -247,9 +273,6 @@ class Deck:
     def close(self) -> None:
         """Ends the deck's pins, samplers and servers, and frees its cache. Twice is harmless."""
         self._core.close()
-
-    def __enter__(self) -> Deck:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -269,12 +292,92 @@ class Deck:
             catalog = self._last_catalog = Catalog(dataset)
         return catalog
 
+    def _walk(
+        self, catalog: Catalog, ids: NDArray[Any], most: int
+    ) -> Generator[_Batch, None, None]:
+        """Pins from the dataset of `catalog`, so that a refresh meanwhile cannot upset the walk."""
+        skeletons = catalog.column("skeletons")[ids]
+        try:
+            for skeleton in dict.fromkeys(skeletons.tolist()):
+                left = ids[skeletons == skeleton]
+                while len(left):
+                    batch, pin = self._pin_first(catalog, left[:most])
+                    left = left[len(batch) :]
+                    with pin:
+                        yield batch, pin
+        finally:
+            # A deck that has closed, or lost its server, has nothing to give back.
+            with suppress(Error):
+                self.trim()
+        self._core.check()
 
-def _read_options(
-    fields: Any = None,
-    bodies: Any = None,
-    dofs: Any = None,
-    quat: str = "xyzw",
-    vel_at: str = "link",
-) -> _native.Options:
-    return _native.Options(fields, bodies, dofs, quat, False, vel_at, None)
+    def _pin_first(self, catalog: Catalog, ids: NDArray[Any]) -> _Batch:
+        """Only the cache knows what fits, with its tables and shared clips. A refusal is cheap."""
+        while True:
+            try:
+                return ids.copy(), Pin(self._core.pin(catalog.core, ids), len(ids))
+            except BudgetError:
+                if len(ids) == 1:
+                    raise
+            ends = np.cumsum(catalog.column("bytes")[ids])
+            budget = max(cache["budget_bytes"] for cache in self.stats()["caches"])
+            fitting = np.searchsorted(ends, min(0.9 * ends[-1], budget), "right")
+            ids = ids[: max(int(fitting), 1)]
+
+
+class Server(ContextManager["Server"]):
+    """What `Deck.serve` returns. It serves in the background until it or its deck is closed.
+
+    Attributes:
+        url: The address of the viewer and the API, such as `http://127.0.0.1:8642`.
+        viewer_link: What to open in a browser: `url`, with a secret if the server asks for a token.
+    """
+
+    def __init__(self, core: _native.Server, url: str, viewer_link: str) -> None:
+        self._core = core
+        self.url = url
+        self.viewer_link = viewer_link
+        _RUNNING.add(self)
+
+    def close(self) -> None:
+        """Gives requests in progress 5 s to finish, and ends its leases. Twice is harmless."""
+        self._core.close()
+        _RUNNING.discard(self)
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<motiondeck.Server at {self.url}{'' if self in _RUNNING else ', closed'}>"
+
+
+class Catalog:
+    """One dataset's lists, each made when it is first asked for."""
+
+    def __init__(self, core: _native.Dataset) -> None:
+        self.core = core
+        self.names = _cached(lambda: SharedList(core.names()))
+        self.column = _cached(lambda name: _read_only(core.column(name)))
+        self._skeleton = _cached(lambda index: skeleton_of(core.model_json(index), index))
+
+    def skeleton(self, clip: Any) -> Skeleton:
+        """A clip's skeleton, or with `None` the one that all the clips have."""
+        return self._skeleton(self.core.skeleton_id(None if clip is None else self.id(clip)))
+
+    def id(self, clip: Any) -> int:
+        """The id of a clip that is given by name or id."""
+        plain = to_host(clip).tolist() if framework_of(clip) else clip
+        return int(self.core.ids([plain])[0])
+
+    def ids(self, clips: Any) -> NDArray[np.int64]:
+        """The ids of one clip or of any collection of clips, given by name or id."""
+        if framework_of(clips):
+            clips = to_host(clips, "clips").ravel().tolist()
+        elif isinstance(clips, (str, bytes)) or not hasattr(clips, "__iter__"):
+            clips = [clips]
+        return self.core.ids(list(clips))
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array

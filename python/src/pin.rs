@@ -8,15 +8,17 @@ use motiondeck_cache::array::{Location, View};
 use motiondeck_cache::{Call, Inputs};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::field::{ALL_FIELDS, field_named};
+use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyTuple};
 
-use crate::arrays::{caller_stream, host, view};
-use crate::dataset::{self, Dataset};
+use crate::arguments::{Keywords, sample_options};
+use crate::arrays::{Stream, host, view};
+use crate::dataset::Dataset;
 use crate::errors::{raise, refusal};
 use crate::interrupt::interruptible;
-use crate::options::Options;
+use crate::process::Detached;
 
 type Array<'py> = Bound<'py, PyAny>;
 
@@ -25,32 +27,23 @@ type Arguments<'py> =
     (Option<Array<'py>>, Array<'py>, Option<Array<'py>>, Option<Array<'py>>, bool, Option<u32>);
 
 #[pyclass(frozen, module = "motiondeck._native")]
-pub struct Pin(Option<Arc<motiondeck::Pin>>);
-
-impl Pin {
-    pub fn new(pin: Arc<motiondeck::Pin>) -> Self {
-        Self(Some(pin))
-    }
-
-    fn pin(&self) -> &Arc<motiondeck::Pin> {
-        self.0.as_ref().expect("only the destructor takes the pin")
-    }
-}
+pub struct Pin(pub Detached<Arc<motiondeck::Pin>>);
 
 #[pymethods]
 impl Pin {
     /// Fills arrays by name and returns them. `out` is a dict of them, or a function that makes one
     /// from their shapes, or `None` for new NumPy arrays.
+    #[pyo3(signature = (inputs, keywords, out=None, stream=None))]
     fn sample<'py>(
         &self,
         inputs: Arguments<'py>,
-        options: &Options,
+        keywords: Keywords,
         out: Option<Array<'py>>,
         stream: Option<usize>,
     ) -> PyResult<Bound<'py, PyDict>> {
         let (keys, times, yaw, offset, in_frames, gpu) = inputs;
         let py = times.py();
-        let pin = self.pin();
+        let pin = &self.0;
         let optional = |array: Option<Array>| array.as_ref().map(view).transpose();
         let times = view(&times)?;
         let inputs = Inputs {
@@ -61,13 +54,13 @@ impl Pin {
             yaw: optional(yaw)?,
             offset: optional(offset)?,
         };
-        let mut call = pin.prepare(inputs, &options.0).map_err(raise)?;
-        let (state, views) = match out {
-            None => allocate(py, &call)?,
-            Some(out) if out.is_callable() => borrow(out.call1((shapes(py, &call)?,))?, &call)?,
-            Some(out) => borrow(out, &call)?,
+        let mut call = pin.prepare(inputs, &sample_options(keywords)?).map_err(raise)?;
+        let state = match out {
+            None => return sample_anew(py, pin, &call),
+            Some(out) if out.is_callable() => out.call1((shapes(py, &call)?,))?.cast_into()?,
+            Some(out) => out.cast_into()?,
         };
-        call.set_outputs(views).map_err(raise)?;
+        call.set_outputs(borrow(&state, &call)?).map_err(raise)?;
         // SAFETY: as with any library, a Python caller answers for its stream, and for what else
         // uses its arrays.
         py.detach(|| unsafe { pin.run(&call, stream.unwrap_or(0)) }).map_err(raise)?;
@@ -75,11 +68,11 @@ impl Pin {
     }
 
     /// The ids of names and ids, in the dataset as it was when the clips were pinned.
-    fn ids<'py>(&self, clips: &Array<'py>) -> PyResult<Array<'py>> {
-        if self.pin().has_rows() {
+    fn ids<'py>(&self, clips: &Array<'py>) -> PyResult<Bound<'py, PyArray1<i64>>> {
+        if self.0.has_rows() {
             return Err(refusal("rows are given by number here, not by name"));
         }
-        dataset::id_array(&*self.pin().dataset().map_err(raise)?, clips)
+        Dataset(self.0.dataset().map_err(raise)?).ids(clips)
     }
 
     /// Puts each of `ids` in the row at the same index of `rows`.
@@ -91,11 +84,11 @@ impl Pin {
         ids: Vec<u32>,
         stream: Option<usize>,
     ) -> PyResult<()> {
-        let pin = Arc::clone(self.pin());
+        let pin = Arc::clone(&self.0);
         let dataset = Arc::clone(&dataset.0);
         let changes: Vec<_> = rows.into_iter().zip(ids.into_iter().map(Some)).collect();
         let stream = match (pin.device(), stream) {
-            (Device::Cuda(gpu), Some(handle)) => Some(caller_stream(gpu, handle)?.for_any_thread()),
+            (Device::Cuda(gpu), Some(handle)) => Some(Stream::new(gpu, handle)?.0.for_any_thread()),
             _ => None,
         };
         let assign = move || pin.assign(&dataset, &changes, stream.as_ref());
@@ -103,30 +96,22 @@ impl Pin {
     }
 
     fn release(&self, py: Python, graphs_done: bool) -> PyResult<()> {
-        py.detach(|| self.pin().release(graphs_done)).map_err(raise)
+        py.detach(|| self.0.release(graphs_done)).map_err(raise)
     }
 
     #[getter]
     fn was_captured(&self) -> bool {
-        self.pin().was_captured()
+        self.0.was_captured()
     }
 
     #[getter]
     fn is_open(&self) -> bool {
-        self.pin().is_open()
+        self.0.is_open()
     }
 
     #[getter]
     fn device(&self) -> String {
-        self.pin().device().to_string()
-    }
-}
-
-impl Drop for Pin {
-    fn drop(&mut self) {
-        // A release may wait for a server or the GPU.
-        let pin = self.0.take();
-        Python::try_attach(|py| py.detach(|| drop(pin)));
+        self.0.device().to_string()
     }
 }
 
@@ -148,21 +133,28 @@ fn shapes<'py>(py: Python<'py>, call: &Call) -> PyResult<Bound<'py, PyDict>> {
     Ok(shapes)
 }
 
-/// New NumPy arrays by name, and a view of each.
-fn allocate<'py>(py: Python<'py>, call: &Call) -> PyResult<(Bound<'py, PyDict>, Vec<View>)> {
+/// Runs a call on the host into new NumPy arrays, which need none of the checks of a caller's.
+fn sample_anew<'py>(
+    py: Python<'py>,
+    pin: &motiondeck::Pin,
+    call: &Call,
+) -> PyResult<Bound<'py, PyDict>> {
     let state = PyDict::new(py);
-    let mut views = Vec::with_capacity(ALL_FIELDS.len());
+    let mut arrays = Vec::with_capacity(ALL_FIELDS.len());
     for (name, shape) in call.outputs() {
-        let (array, view) = host::empty(py, &shape)?;
-        state.set_item(key(py, name), array)?;
-        views.push(view);
+        let array = host::empty(py, &shape)?;
+        state.set_item(key(py, name), &array)?;
+        arrays.push(array);
     }
-    Ok((state, views))
+    // SAFETY: nothing else has the arrays yet.
+    let slices = arrays.iter().map(|array| unsafe { array.as_slice_mut() });
+    let slices = slices.collect::<Result<Vec<_>, _>>()?;
+    py.detach(|| pin.run_into(call, slices)).map_err(raise)?;
+    Ok(state)
 }
 
-/// The caller's dict, and a view of each array in it. It must have the call's outputs and no more.
-fn borrow<'py>(out: Array<'py>, call: &Call) -> PyResult<(Bound<'py, PyDict>, Vec<View>)> {
-    let out = out.cast_into::<PyDict>()?;
+/// A view of each array in the caller's dict, which must have the call's outputs and no more.
+fn borrow(out: &Bound<PyDict>, call: &Call) -> PyResult<Vec<View>> {
     let mut views = Vec::with_capacity(out.len());
     for (name, shape) in call.outputs() {
         let Some(array) = out.get_item(key(out.py(), name))? else {
@@ -181,5 +173,5 @@ fn borrow<'py>(out: Array<'py>, call: &Call) -> PyResult<(Bound<'py, PyDict>, Ve
              `fields`"
         )));
     }
-    Ok((out, views))
+    Ok(views)
 }

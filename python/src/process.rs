@@ -5,21 +5,46 @@
 //!
 //! Whatever may wait for a load runs with the GIL released, and that includes destructors.
 
+use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use motiondeck_cache::fork::ForkGuard;
-pub use motiondeck_cache::sync::lock;
+use motiondeck_cache::sync::lock;
 use pyo3::prelude::*;
 
 use crate::errors::released;
+
+/// A value that is dropped with the GIL released, since that may wait for a load, a server or the GPU.
+pub struct Detached<T: Send>(Option<T>);
+
+impl<T: Send> Detached<T> {
+    pub fn new(value: T) -> Self {
+        Self(Some(value))
+    }
+}
+
+impl<T: Send> Deref for Detached<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("only the destructor takes the value")
+    }
+}
+
+impl<T: Send> Drop for Detached<T> {
+    fn drop(&mut self) {
+        let value = self.0.take();
+        Python::try_attach(|py| py.detach(|| drop(value)));
+    }
+}
 
 /// Something that a Python object owns until it is closed.
 ///
 /// A forked child can neither use nor drop it, since its locks, threads, sockets and device memory
 /// are the parent's.
 pub struct Owned<T: Send + Sync> {
-    value: ForkGuard<Mutex<Option<Arc<T>>>>,
+    value: ForkGuard<Detached<Mutex<Option<Arc<T>>>>>,
     /// What the value is called, and how to get another, for errors.
     words: (&'static str, &'static str),
 }
@@ -27,7 +52,8 @@ pub struct Owned<T: Send + Sync> {
 impl<T: Send + Sync> Owned<T> {
     /// `name` is such as "server", and `fix` such as "serve again".
     pub fn new(value: T, name: &'static str, fix: &'static str) -> Self {
-        Self { value: ForkGuard::new(Mutex::new(Some(Arc::new(value)))), words: (name, fix) }
+        let slot = Mutex::new(Some(Arc::new(value)));
+        Self { value: ForkGuard::new(Detached::new(slot)), words: (name, fix) }
     }
 
     /// The value. Do not keep it across a call into Python, since [`Self::close`] waits for it.
@@ -42,43 +68,19 @@ impl<T: Send + Sync> Owned<T> {
         value.ok_or_else(|| released(format!("this {name} was released or its deck closed; {fix}")))
     }
 
-    /// Works on the value with the GIL released.
-    pub fn with<R: Send>(&self, py: Python, work: impl FnOnce(&T) -> R + Send) -> PyResult<R> {
-        let value = self.get()?;
-        Ok(py.detach(move || work(&value)))
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.value.get().is_some_and(|slot| lock(slot).is_some())
-    }
-
-    /// Refuses new calls, waits for those in progress, and then ends the value with the GIL
-    /// released. Gives `None` if it was not open. Ctrl-C ends the wait and leaves the value open.
-    pub fn close<R: Send>(
-        &self,
-        py: Python,
-        end: impl FnOnce(T) -> R + Send,
-    ) -> PyResult<Option<R>> {
-        let Some(slot) = self.value.get() else { return Ok(None) };
-        let Some(mut shared) = lock(slot).take() else { return Ok(None) };
-        loop {
-            match Arc::try_unwrap(shared) {
-                Ok(value) => return Ok(Some(py.detach(|| end(value)))),
-                Err(in_use) => shared = in_use,
-            }
+    /// Refuses new calls, waits for those in progress, and then drops the value with the GIL
+    /// released. Ctrl-C ends the wait and leaves the value open.
+    pub fn close(&self, py: Python) -> PyResult<()> {
+        let Some(slot) = self.value.get() else { return Ok(()) };
+        let Some(shared) = lock(slot).take() else { return Ok(()) };
+        while Arc::strong_count(&shared) > 1 {
             py.detach(|| std::thread::sleep(Duration::from_micros(100)));
             if let Err(raised) = py.check_signals() {
                 *lock(slot) = Some(shared);
                 return Err(raised);
             }
         }
-    }
-}
-
-impl<T: Send + Sync> Drop for Owned<T> {
-    fn drop(&mut self) {
-        let Some(value) = self.value.get().and_then(|slot| lock(slot).take()) else { return };
-        // An object that was never closed may wait here for a load, a server or the GPU.
-        Python::try_attach(|py| py.detach(|| drop(value)));
+        py.detach(|| drop(shared));
+        Ok(())
     }
 }

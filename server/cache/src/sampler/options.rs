@@ -34,9 +34,10 @@ impl Weights {
         ("adaptive", Self::Adaptive),
     ];
 
-    /// The name that `from_str` takes. An array of weights has none.
-    pub(super) fn name(&self) -> Option<&'static str> {
-        Self::NAMED.iter().find(|(_, weights)| weights == self).map(|(name, _)| *name)
+    /// The name that `from_str` takes, in quotes, or else the words for an array.
+    pub(super) fn describe(&self, array: &str) -> String {
+        let named = Self::NAMED.into_iter().find(|(_, weights)| weights == self);
+        named.map_or(array.into(), |(name, _)| format!("{name:?}"))
     }
 }
 
@@ -110,12 +111,8 @@ impl SamplerOptions {
 
     pub(super) fn sizes(&self, envs: usize) -> Result<Sizes> {
         let within = |name: &str, least: usize, value: usize| {
-            if !(least..=MAX_ROWS).contains(&value) {
-                return Err(Error::query(format!(
-                    "`{name}` is {value}; give {least} to {MAX_ROWS}"
-                )));
-            }
-            Ok(value)
+            let why = || Error::query(format!("`{name}` is {value}; give {least} to {MAX_ROWS}"));
+            (least..=MAX_ROWS).contains(&value).then_some(value).ok_or_else(why)
         };
         Ok(Sizes {
             envs: within("num_envs", 1, envs)?,

@@ -5,6 +5,7 @@
 //! that still reads the old one.
 
 use std::io::{Read, Write};
+use std::iter::zip;
 
 use flate2::Compression;
 use flate2::read::ZlibDecoder;
@@ -13,7 +14,7 @@ use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::bins::{Bin, Progress};
+use super::bins::Bin;
 use super::distribution::Draw;
 use super::options::{Rules, Sizes, Weights};
 use super::pool::Pool;
@@ -27,17 +28,18 @@ const MAX_BYTES: usize = 1 << 30;
 /// A saved schedule. Its clip ids are indices into `clips`, where each clip is known by name.
 #[derive(Serialize, Deserialize)]
 pub struct SavedState {
-    pub dataset_hash: u128,
+    pub(super) dataset_hash: u128,
     /// `None` for a removed clip.
-    pub clips: Vec<Option<SavedClip>>,
-    pub weights: SavedWeights,
-    pub rules: Rules,
-    pub sizes: Sizes,
-    pub stream: RandomStream,
-    pub queue: Queue,
-    pub forced: u64,
-    pub episodes: Vec<Option<SavedEpisode>>,
-    pub pool: Pool,
+    pub(super) clips: Vec<Option<SavedClip>>,
+    pub(super) weights: SavedWeights,
+    pub(super) rules: Rules,
+    pub(super) sizes: Sizes,
+    pub(super) stream: RandomStream,
+    pub(super) queue: Queue,
+    pub(super) forced: u64,
+    /// By environment: its clip and its episode.
+    pub(super) episodes: Vec<Option<(u32, Episode)>>,
+    pub(super) pool: Pool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,13 +48,6 @@ pub struct SavedClip {
     pub duration: f64,
     /// Empty if no bin of the clip has been tried.
     pub bins: Vec<Bin>,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct SavedEpisode {
-    pub clip: u32,
-    duration: f64,
-    pub progress: Option<Progress>,
 }
 
 /// The saved form of [`Weights`], kept separate so that the public enum is free to change.
@@ -68,7 +63,7 @@ pub enum SavedWeights {
 
 impl SavedState {
     /// `clips` has each environment's clip.
-    pub fn of(schedule: &Schedule, clips: &[Option<u32>]) -> Self {
+    pub(super) fn of(schedule: &Schedule, clips: &[Option<u32>]) -> Self {
         let distribution = &schedule.distribution;
         let dataset = &schedule.distribution.dataset;
         let clip = |id: u32| {
@@ -79,14 +74,10 @@ impl SavedState {
                 bins: if tried { distribution.bins(id).to_vec() } else { Vec::new() },
             })
         };
-        let episode = |(episode, clip): (&Option<Episode>, &Option<u32>)| {
-            let Episode { duration, progress } = (*episode)?;
-            Some(SavedEpisode { clip: (*clip)?, duration, progress })
-        };
         Self {
             dataset_hash: dataset.hash(),
             clips: (0..dataset.clips().len() as u32).map(clip).collect(),
-            weights: match distribution.weights() {
+            weights: match &distribution.weights {
                 Weights::Uniform => SavedWeights::Uniform,
                 Weights::Duration => SavedWeights::Duration,
                 Weights::Manifest => {
@@ -100,22 +91,23 @@ impl SavedState {
             stream: schedule.stream,
             queue: schedule.queue.clone(),
             forced: schedule.forced,
-            episodes: schedule.episodes.iter().zip(clips).map(episode).collect(),
+            episodes: zip(clips, &schedule.episodes).map(|(clip, it)| clip.zip(*it)).collect(),
             pool: schedule.pool.clone(),
         }
     }
 
     /// How far each purpose's random numbers have got.
-    pub fn counters(&self) -> [u64; 4] {
+    pub(super) fn counters(&self) -> [u64; 4] {
         [self.queue.made, self.forced, self.pool.queue.made, self.pool.windows]
     }
 
-    pub fn encode(&self) -> Vec<u8> {
+    pub(super) fn encode(&self) -> Vec<u8> {
         let mut packer = ZlibEncoder::new(VERSION.to_le_bytes().to_vec(), Compression::new(3));
         let packed = packer.write_all(&codec::encode(self)).and_then(|()| packer.finish());
         packed.expect("writing to memory cannot fail")
     }
 
+    /// Reads what `Sampler::save` gave.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let (version, packed) = bytes.split_first_chunk().ok_or_else(|| damaged("it is empty"))?;
         match u32::from_le_bytes(*version) {
@@ -138,7 +130,7 @@ impl SavedState {
 
     fn is_consistent(&self) -> bool {
         let draws = || self.queue.ahead.iter().chain(&self.pool.queue.ahead);
-        let playing = self.episodes.iter().flatten().map(|episode| episode.clip);
+        let playing = self.episodes.iter().flatten().map(|(clip, _)| *clip);
         let pooled = self.pool.clips.iter().flatten().copied();
         let mut clips = draws().map(|draw| draw.clip).chain(playing).chain(pooled);
         clips.all(|clip| (clip as usize) < self.clips.len())
