@@ -129,12 +129,13 @@ impl Deck {
     }
 
     fn __repr__(&self) -> String {
-        let (size, address) = match self.state() {
-            State::Unpickled(address) => ("idle".into(), Some(address)),
-            State::Open(deck) => (format!("of {} clips", deck.len()), deck.address().map(Arc::new)),
+        let state = self.state();
+        let (size, server) = match &state {
+            State::Unpickled(address) => ("idle".into(), Some(address.server.as_str())),
+            State::Open(deck) => (format!("of {} clips", deck.len()), deck.server()),
             State::Closed => ("closed".into(), None),
         };
-        let source = address.map_or(String::new(), |address| format!(" from {}", address.server));
+        let source = server.map_or(String::new(), |server| format!(" from {server}"));
         format!("<motiondeck.Deck {size} on {}{source}>", self.device)
     }
 

@@ -129,18 +129,17 @@ pub struct RowChanges {
 
 /// Row changes whose clips are at hand. Dropping this abandons the changes.
 pub trait StagedRows: Send {
-    /// Whether staging had to wait for a clip to load.
-    fn stalled(&self) -> bool;
-
     /// Writes the rows, and releases the outgoing clips behind the work that `order` stands for.
+    /// Returns whether the changes had to wait for a clip to load.
     ///
     /// # Safety
     /// The table has not been released. Nothing reads it during this call but the work that `order`
     /// stands for, and the outgoing clips are exactly those that no row is on afterwards.
-    unsafe fn commit(self: Box<Self>, order: &StreamOrder) -> Result<(), AssignError>;
+    unsafe fn commit(self: Box<Self>, order: &StreamOrder) -> Result<bool, AssignError>;
 }
 
 /// A commit that failed.
+#[derive(Serialize, Deserialize)]
 pub enum AssignError {
     /// Every row is as it was.
     Unchanged(Error),

@@ -3,6 +3,7 @@
 //! Linux grants any mapping, and kills a process when the pages turn out not to be there. So the
 //! only way to fail with a message is to look first.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt;
@@ -48,7 +49,7 @@ impl MemoryLimit {
             return Vec::new();
         };
         let mut limits = vec![Self { bytes, available, cgroup: None }];
-        limits.extend(VERSIONS.iter().find_map(|it| it.limits(bytes)).unwrap_or_default());
+        limits.extend(cgroup_limits(bytes).unwrap_or_default());
         limits
     }
 
@@ -70,11 +71,8 @@ impl MemoryLimit {
         let mut sizes =
             Vec::from_iter(pids.into_iter().filter_map(|pid| Some((pid, resident_bytes(pid)?))));
         sizes.sort_by_key(|&(_, bytes)| Reverse(bytes));
-        sizes.truncate(count);
-        sizes
-            .into_iter()
-            .map(|(pid, bytes)| ProcessStats::new(pid, process_name(pid), bytes))
-            .collect()
+        let describe = |(pid, bytes)| ProcessStats::new(pid, process_name(pid), bytes);
+        sizes.into_iter().take(count).map(describe).collect()
     }
 }
 
@@ -131,98 +129,62 @@ fn add_members(cgroup: &Path, pids: &mut BTreeSet<u32>) {
     }
 }
 
-/// The names in one version of the cgroup interface.
-struct Version {
-    file_system: &'static str,
-    /// The hierarchy's name in a list of controllers. Version 2 has one hierarchy, with no name.
-    controller: Option<&'static str>,
-    limit: &'static str,
-    throttling_limit: Option<&'static str>,
-    usage: &'static str,
-    /// The lines of `memory.stat` that count as usage, but that the kernel frees before it kills.
-    reclaimable: &'static [&'static str],
-}
-
-/// Version 1 comes first, since a machine with both has its memory controller there.
-const VERSIONS: [Version; 2] = [
-    Version {
-        file_system: "cgroup",
-        controller: Some("memory"),
-        limit: "memory.limit_in_bytes",
-        throttling_limit: None,
-        usage: "memory.usage_in_bytes",
-        reclaimable: &["total_active_file", "total_inactive_file"],
-    },
-    Version {
-        file_system: "cgroup2",
-        controller: None,
-        limit: "memory.max",
-        throttling_limit: Some("memory.high"),
-        usage: "memory.current",
-        reclaimable: &["active_file", "inactive_file", "slab_reclaimable"],
-    },
-];
-
-impl Version {
-    /// The limits below `machine_bytes` of this process's cgroup and of those above it, where Slurm
-    /// and Kubernetes put theirs. `None` if the machine does not use this version.
-    fn limits(&self, machine_bytes: u64) -> Option<Vec<MemoryLimit>> {
-        let memberships = read("/proc/self/cgroup");
-        let path = memberships.lines().find_map(|line| self.membership(line))?;
-        let mounts = read("/proc/self/mountinfo");
-        let mut mounts = mounts.lines().filter_map(|line| self.mount(line));
-        let (root, mount_point) = mounts.rfind(|(root, _)| path.starts_with(root))?;
+/// The limits below `machine_bytes` of this process's cgroup and of those above it, where Slurm and
+/// Kubernetes put theirs.
+fn cgroup_limits(machine_bytes: u64) -> Option<Vec<MemoryLimit>> {
+    let memberships = read("/proc/self/cgroup");
+    let mounts = read("/proc/self/mountinfo");
+    let has = |list: &str, wanted: &str| list.split(',').any(|it| it == wanted);
+    // A machine with both versions has its memory controller in version 1. The one hierarchy of
+    // version 2 has no name.
+    [("cgroup", "memory"), ("cgroup2", "")].into_iter().find_map(|(file_system, controller)| {
+        // A line is like `4:memory:/job`.
+        let mut groups = memberships.lines().filter_map(|it| it.split_once(':')?.1.split_once(':'));
+        let path = Path::new(groups.find(|(names, _)| has(names, controller))?.1);
+        let (root, mount_point) = mounts.lines().rev().find_map(|line| {
+            let words = Vec::from_iter(line.split(' '));
+            let [_, _, _, root, mount_point, .., kind, _, options] = words[..] else { return None };
+            let unescaped = |path: &str| path.replace(r"\040", " ").replace(r"\134", r"\");
+            let [root, mount_point] = [root, mount_point].map(unescaped).map(PathBuf::from);
+            let is_ours =
+                kind == file_system && (controller.is_empty() || has(options, controller));
+            (is_ours && path.starts_with(&root)).then_some((root, mount_point))
+        })?;
         let measure = |path: &Path| {
             let folder = mount_point.join(path.strip_prefix(&root).ok()?);
-            self.limit(path, folder, path == root, machine_bytes)
+            cgroup_limit(path, &folder, path == root, machine_bytes)
         };
         Some(path.ancestors().filter_map(measure).collect())
-    }
+    })
+}
 
-    /// The path in a line such as `4:memory:/job`, if it is of this version's hierarchy.
-    fn membership<'a>(&self, line: &'a str) -> Option<&'a Path> {
-        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        let wanted = self.controller.unwrap_or("");
-        controllers.split(',').any(|it| it == wanted).then(|| Path::new(path))
-    }
-
-    /// The root cgroup and the mount point in a line of `mountinfo`, if it mounts this hierarchy.
-    fn mount(&self, line: &str) -> Option<(PathBuf, PathBuf)> {
-        let (location, kind) = line.split_once(" - ")?;
-        let file_system = kind.split(' ').next()?;
-        let options = kind.rsplit(' ').next()?;
-        let has = |controller| options.split(',').any(|it| it == controller);
-        if file_system != self.file_system || !self.controller.is_none_or(has) {
-            return None;
-        }
-        let unescaped = |path: &str| path.replace(r"\040", " ").replace(r"\134", r"\").into();
-        let mut paths = location.split(' ').skip(3).map(unescaped);
-        paths.next().zip(paths.next())
-    }
-
-    fn limit(
-        &self,
-        path: &Path,
-        folder: PathBuf,
-        is_topmost: bool,
-        machine_bytes: u64,
-    ) -> Option<MemoryLimit> {
-        let read = |name| read(folder.join(name));
-        let number = |name| read(name).trim().parse::<u64>().ok();
+/// One cgroup's limit. Each figure is looked for by version 2's name, and then by version 1's.
+fn cgroup_limit(
+    path: &Path,
+    folder: &Path,
+    is_topmost: bool,
+    machine_bytes: u64,
+) -> Option<MemoryLimit> {
+    let number = |name| read(folder.join(name)).trim().parse::<u64>().ok();
+    let counts = LazyCell::new(|| read(folder.join("memory.stat")));
+    let hard_limit = number("memory.max").or_else(|| {
+        let own = number("memory.limit_in_bytes")?;
         // A container sees nothing above its own cgroup, but version 1 tells it the lowest limit.
-        let inherited = (is_topmost && self.controller.is_some())
-            .then(|| count(&read("memory.stat"), "hierarchical_memory_limit"));
-        let hard_limit = number(self.limit).into_iter().chain(inherited.flatten()).min();
-        let limits = hard_limit.into_iter().chain(self.throttling_limit.and_then(number));
-        let limit = limits.min().filter(|&limit| limit < machine_bytes)?;
+        let inherited = is_topmost.then(|| count(&counts, "hierarchical_memory_limit")).flatten();
+        Some(own.min(inherited.unwrap_or(own)))
+    });
+    let limits = hard_limit.into_iter().chain(number("memory.high"));
+    let limit = limits.min().filter(|&limit| limit < machine_bytes)?;
 
-        let usage = number(self.usage)?;
-        let counts = read("memory.stat");
-        let reclaimable = self.reclaimable.iter().filter_map(|name| count(&counts, name)).sum();
-        let available = limit.saturating_sub(usage.saturating_sub(reclaimable));
-        let cgroup = Cgroup { path: path.into(), folder, throttles: hard_limit != Some(limit) };
-        Some(MemoryLimit { bytes: limit, available, cgroup: Some(cgroup) })
-    }
+    let usage = number("memory.current").or_else(|| number("memory.usage_in_bytes"))?;
+    // The kernel frees these before it kills. Version 1 counts the cgroups below only in its totals.
+    let total = |name| count(&counts, &format!("total_{name}")).or_else(|| count(&counts, name));
+    let reclaimable =
+        ["active_file", "inactive_file", "slab_reclaimable"].into_iter().filter_map(total);
+    let available = limit.saturating_sub(usage.saturating_sub(reclaimable.sum()));
+    let cgroup =
+        Cgroup { path: path.into(), folder: folder.into(), throttles: hard_limit != Some(limit) };
+    Some(MemoryLimit { bytes: limit, available, cgroup: Some(cgroup) })
 }
 
 /// A file's text, or nothing if it cannot be read.

@@ -13,6 +13,7 @@ use motiondeck_cache::fork::PerProcess;
 use motiondeck_cache::sync::lock;
 use motiondeck_cache::{BatchResult, ClipRead, ClipSource, Dataset, Listing};
 use motiondeck_import::Variant;
+use motiondeck_shared::codec;
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::shape::Visuals;
@@ -21,17 +22,19 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::protocol::{
     DatasetKey, DatasetRequest, ImportReport, Index, MAX_ANSWER_BYTES, MAX_REQUEST_BYTES,
-    SkeletonKey, TrainingEvents, Verb, check_seal, clips_in, unseal,
+    TrainingEvents, Verb, clips_in, skeleton_checksum,
 };
 
 /// A load is split into requests of this size, so that the server reads one while it sends another.
-pub const REQUEST_BYTES: usize = 1 << 20;
+const REQUEST_BYTES: usize = 1 << 20;
 /// Events beyond this are dropped. It leaves half of a request for their clips' names.
 const MAX_UNSENT_BYTES: usize = MAX_REQUEST_BYTES / 2;
 /// Events that come at every step gather for this long, and go in one request.
 const SEND_INTERVAL: Duration = Duration::from_millis(100);
 /// How long closing a deck waits for its last events to be sent.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
+pub const DAMAGED: &str =
+    "arrives short or with a wrong checksum, so something on the way changes it";
 
 /// The options of [`Deck::connect`](crate::Deck::connect).
 #[derive(Clone, Default)]
@@ -55,8 +58,14 @@ impl fmt::Debug for ConnectOptions {
 
 /// Carries dataset requests to a server: over its Unix socket, or over HTTP. Every method blocks.
 pub trait Transport: Send + Sync {
-    /// Makes the calls, in any order, and stops at the first that fails for good.
-    fn exchange(&self, calls: Vec<Call>) -> Result<()>;
+    /// Sends a request, and gives its answer as the server sent it.
+    fn ask(&self, request: DatasetRequest) -> Result<Vec<u8>>;
+
+    /// Fills the batches, in any order, and stops at the first that fails for good.
+    fn fill(&self, batches: Vec<ClipBatch>) -> Result<()> {
+        let fill = |mut it: ClipBatch| it.fill(&self.ask(it.request())?).map_err(Error::io);
+        batches.into_iter().try_for_each(fill)
+    }
 
     /// Sends a request once, and ignores any failure.
     fn post(&self, request: DatasetRequest);
@@ -65,22 +74,35 @@ pub trait Transport: Send + Sync {
     fn forget(&self, _handle: u64) {}
 
     /// See [`ClipSource::batch_bytes`].
-    fn batch_bytes(&self) -> usize;
+    fn batch_bytes(&self) -> usize {
+        REQUEST_BYTES
+    }
 
     /// See [`ClipSource::advice`].
     fn advice(&self) -> String;
 }
 
-/// A request, and what to do with its answer.
-pub struct Call<'a> {
-    pub request: DatasetRequest,
-    /// The most bytes that the answer may have.
-    pub limit: usize,
-    /// Takes the answer, or says what is damaged in it. The transport may then ask again.
-    pub accept: Box<Accept<'a>>,
+/// Clips that one request asks for.
+pub struct ClipBatch<'a, 'into> {
+    key: &'a DatasetKey,
+    pub reads: &'a mut [ClipRead<'into>],
 }
 
-type Accept<'a> = dyn FnMut(&[u8]) -> Result<(), String> + Send + 'a;
+impl ClipBatch<'_, '_> {
+    pub fn request(&self) -> DatasetRequest {
+        let clips = self.reads.iter().map(|(clip, _)| (clip.name.clone(), clip.checksum));
+        DatasetRequest { key: self.key.clone(), verb: Verb::Clips(clips.collect()) }
+    }
+
+    /// Takes the answer, or says what is damaged in it.
+    pub fn fill(&mut self, mut answer: &[u8]) -> Result<(), String> {
+        for (clip, into) in &mut *self.reads {
+            let intact = answer.split_off(..into.len()).filter(|it| xxh3_64(it) == clip.checksum);
+            into.copy_from_slice(intact.ok_or_else(|| format!("clip `{}` {DAMAGED}", clip.name))?);
+        }
+        Ok(())
+    }
+}
 
 /// One of a server's datasets: its own, or a variant.
 pub struct DatasetClient {
@@ -99,32 +121,30 @@ impl DatasetClient {
         static HANDLES: AtomicU64 = AtomicU64::new(0);
         let handle = HANDLES.fetch_add(1, Relaxed);
         let key = DatasetKey { variant: self.variant.clone(), handle, hash: 0 };
-        let decode = |answer: &[u8]| unseal(answer).filter(|it: &Index| is_valid(&it.listing));
         let request = DatasetRequest { key: key.clone(), verb: Verb::Index { rescan } };
-        let Index { hash, listing, report } = ask(&*self.transport, request, "the index", decode)?;
-        let skeletons = (0..).zip(&listing.catalog.skeletons).map(|(id, skeleton)| {
-            let checksum = SkeletonKey::checksum_of(skeleton);
-            (SkeletonKey { id, checksum }, skeleton.bodies().len())
-        });
+        let index = codec::decode::<Index, MAX_ANSWER_BYTES>(&self.transport.ask(request)?).ok();
+        let damaged = || Error::io(format!("the index is damaged; {}", self.transport.advice()));
+        let Index { hash, listing, report } = index.filter(is_valid).ok_or_else(damaged)?;
+        let skeletons = listing.catalog.skeletons.iter();
         let source = ServerSource {
             transport: Arc::clone(&self.transport),
             key: DatasetKey { hash, ..key },
-            skeletons: skeletons.collect(),
+            skeletons: skeletons.map(|it| (skeleton_checksum(it), it.bodies().len())).collect(),
         };
         Ok((Dataset::from_listing(listing, Arc::new(source))?, report.into_owned()))
     }
 
     /// Queues an event about clips of `dataset` for the server's viewer, and never waits. An event
     /// that cannot be sent is dropped.
-    pub fn send_event(&self, event: &TrainingEvent, dataset: &Arc<Dataset>) {
+    pub fn send_event(&self, event: TrainingEvent, dataset: Arc<Dataset>) {
         let queue = self.events.get();
         let mut unsent = lock(&queue.unsent);
-        if unsent.bytes + size(event) > MAX_UNSENT_BYTES {
+        if unsent.bytes + size(&event) > MAX_UNSENT_BYTES {
             return;
         }
-        unsent.bytes += size(event);
-        unsent.events.push(event.clone());
-        unsent.dataset = Some(Arc::clone(dataset));
+        unsent.bytes += size(&event);
+        unsent.events.push(event);
+        unsent.dataset = Some(dataset);
         if !unsent.has_sender {
             let queue = Arc::clone(queue);
             let transport = Arc::clone(&self.transport);
@@ -151,66 +171,21 @@ pub fn key_of(dataset: &Dataset) -> Result<DatasetKey> {
     Ok(source.ok_or_else(|| Error::query("these clips are of another deck"))?.key.clone())
 }
 
-fn is_valid(Listing { catalog, clips, source_order }: &Listing) -> bool {
-    !source_order.is_empty()
-        && source_order.iter().all(|&id| (id as usize) < clips.len())
-        && clips.iter().all(|clip| record_is_valid(catalog, clip))
-}
-
-/// Makes one call. `decode` gives `None` if the answer, which is `what`, is damaged.
-fn ask<T: Send>(
-    transport: &dyn Transport,
-    request: DatasetRequest,
-    what: &str,
-    decode: impl Fn(&[u8]) -> Option<T> + Sync,
-) -> Result<T> {
-    let mut value = None;
-    let accept = |answer: &[u8]| {
-        value = Some(decode(answer).ok_or_else(|| damaged(what))?);
-        Ok(())
-    };
-    transport.exchange(vec![Call {
-        request,
-        limit: MAX_ANSWER_BYTES,
-        accept: Box::new(accept),
-    }])?;
-    Ok(value.expect("a call succeeds only once its answer is accepted"))
-}
-
-fn damaged(what: &str) -> String {
-    format!("{what} arrives short or with a wrong checksum, so something on the way changes it")
+fn is_valid(Index { listing: Listing { catalog, clips, source_order }, .. }: &Index) -> bool {
+    !source_order.is_empty() && clips.iter().all(|clip| record_is_valid(catalog, clip))
 }
 
 /// The bytes of one version of a server's dataset.
 struct ServerSource {
     transport: Arc<dyn Transport>,
     key: DatasetKey,
-    /// By skeleton id: its key, and how many bodies it has.
-    skeletons: Vec<(SkeletonKey, usize)>,
-}
-
-impl ServerSource {
-    fn clips_call<'a>(&self, reads: &'a mut [ClipRead]) -> Call<'a> {
-        let clips = reads.iter().map(|(clip, _)| (clip.name.clone(), clip.checksum)).collect();
-        let request = DatasetRequest { key: self.key.clone(), verb: Verb::Clips(clips) };
-        let limit = reads.iter().map(|(_, into)| into.len()).sum();
-        let accept = move |mut answer: &[u8]| {
-            for (clip, into) in &mut *reads {
-                let bytes = answer.split_off(..into.len());
-                let intact = bytes.filter(|bytes| xxh3_64(bytes) == clip.checksum);
-                into.copy_from_slice(
-                    intact.ok_or_else(|| damaged(&format!("clip `{}`", clip.name)))?,
-                );
-            }
-            Ok(())
-        };
-        Call { request, limit, accept: Box::new(accept) }
-    }
+    /// By skeleton id: its checksum, and how many bodies it has.
+    skeletons: Vec<(u64, usize)>,
 }
 
 impl ClipSource for ServerSource {
     fn read(&self, reads: &mut [ClipRead]) -> BatchResult {
-        let mut calls = Vec::new();
+        let mut batches = Vec::new();
         let mut rest = &mut *reads;
         while !rest.is_empty() {
             let totals = rest.iter().scan(0, |total, (_, into)| {
@@ -218,9 +193,11 @@ impl ClipSource for ServerSource {
                 Some(*total)
             });
             let count = totals.take_while(|&total| total <= REQUEST_BYTES).count().max(1);
-            calls.extend(rest.split_off_mut(..count).map(|batch| self.clips_call(batch)));
+            batches.extend(
+                rest.split_off_mut(..count).map(|reads| ClipBatch { key: &self.key, reads }),
+            );
         }
-        self.transport.exchange(calls).map_err(|error| (0, error.into()))?;
+        self.transport.fill(batches).map_err(|error| (0, error.into()))?;
         check_agreement(reads)
     }
 
@@ -229,10 +206,10 @@ impl ClipSource for ServerSource {
     }
 
     fn visuals(&self, skeleton: u32) -> io::Result<Visuals> {
-        let (skeleton, bodies) = self.skeletons[skeleton as usize];
-        let request = DatasetRequest { key: self.key.clone(), verb: Verb::Visuals(skeleton) };
-        let decode = |answer: &[u8]| decode_visuals(check_seal(answer)?, bodies);
-        Ok(ask(&*self.transport, request, "a mesh", decode)?)
+        let (checksum, bodies) = self.skeletons[skeleton as usize];
+        let verb = Verb::Visuals(skeleton, checksum);
+        let answer = self.transport.ask(DatasetRequest { key: self.key.clone(), verb })?;
+        decode_visuals(&answer, bodies).ok_or_else(|| io::Error::other("they are damaged"))
     }
 
     fn advice(&self) -> String {
@@ -292,9 +269,7 @@ fn size(event: &TrainingEvent) -> usize {
     let arrays = match event {
         TrainingEvent::Outcomes(outcomes) => size_of_val(&outcomes[..]),
         TrainingEvent::Rollout(it) => {
-            size_of_val(&it.root_pos[..])
-                + size_of_val(&it.root_rot[..])
-                + size_of_val(&it.dof_pos[..])
+            size_of::<f32>() * (3 * it.root_pos.len() + 4 * it.root_rot.len() + it.dof_pos.len())
         }
     };
     size_of::<TrainingEvent>() + arrays

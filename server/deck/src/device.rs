@@ -1,5 +1,6 @@
 //! Choosing a cache's device and budget, and opening it.
 
+use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
 use bytesize::ByteSize;
@@ -11,7 +12,7 @@ use motiondeck_shared::error::{Error, Flag, Limit, Message, Result};
 use motiondeck_shared::message;
 use rustix::process::{Resource, getrlimit};
 
-use crate::host;
+use crate::host::{self, Watch};
 
 /// The default budget is this share of the device, which leaves the rest to the trainer.
 const DEFAULT_BUDGET_DIVISOR: u64 = 4;
@@ -35,10 +36,8 @@ pub(crate) struct Caches {
     budget: u64,
     /// The server's cache, if the deck reads that in place.
     server: Option<Arc<dyn CacheBackend>>,
-    own: PerProcess<OnceLock<Result<OwnCaches>>>,
+    own: PerProcess<OnceLock<Result<Watch>>>,
 }
-
-type OwnCaches = (Vec<Cache>, host::Watch);
 
 impl Caches {
     /// Caches of this process, one for each device. Pins use the first.
@@ -46,21 +45,21 @@ impl Caches {
         let device = CacheBackend::device(&own[0]);
         let budget = own[0].accounts().budget_bytes;
         let caches = Self { device, budget, server: None, own: PerProcess::new() };
-        caches.own.get().get_or_init(|| Ok(watched(own)));
+        caches.own.get().get_or_init(|| Ok(Watch::new(own)));
         caches
     }
 
     pub fn of_server(server: Arc<dyn CacheBackend>) -> Self {
         let device = server.device();
         let caches = Self { device, budget: 0, server: Some(server), own: PerProcess::new() };
-        caches.own.get().get_or_init(|| Ok(watched(Vec::new())));
+        caches.own.get().get_or_init(|| Ok(Watch::new(Vec::new())));
         caches
     }
 
     /// This process's own caches. A deck that reads its server's has none.
     pub fn own(&self) -> Result<&[Cache]> {
-        let own = self.own.get().get_or_init(|| self.open_after_fork().map(watched));
-        own.as_ref().map(|(caches, _)| &caches[..]).map_err(Error::clone)
+        let own = self.own.get().get_or_init(|| self.open_after_fork().map(Watch::new));
+        own.as_ref().map(|Watch(caches)| &caches[..]).map_err(Error::clone)
     }
 
     /// The cache that pins use.
@@ -86,11 +85,6 @@ impl Caches {
             ))),
         }
     }
-}
-
-fn watched(caches: Vec<Cache>) -> OwnCaches {
-    let watch = host::Watch::new(caches.clone());
-    (caches, watch)
 }
 
 /// Opens a cache. If `auto` falls back to the CPU, also returns a line that says why.
@@ -122,7 +116,8 @@ fn open_for(
     budget: Option<u64>,
 ) -> Result<(Cache, Option<Message>)> {
     let (on_gpu, fallback) = choose(device, |gpu| {
-        let budget = within(gpu.total_memory()?, budget, &gpu.to_string())?;
+        let memory = gpu.total_memory()?;
+        let budget = within(memory, budget.unwrap_or(memory / DEFAULT_BUDGET_DIVISOR), &gpu)?;
         Ok(match (readers == Readers::Attached).then(|| gpu.check_sharing()) {
             None => (Cache::on_gpu(&gpu, budget)?, None),
             Some(Ok(()) | Err(Error::Budget(_, Limit::Device))) => {
@@ -135,27 +130,20 @@ fn open_for(
             }
         })
     })?;
-    on_gpu.map_or_else(|| Ok((open_on_cpu(readers, budget)?, fallback)), Ok)
-}
-
-fn open_on_cpu(readers: Readers, budget: Option<u64>) -> Result<Cache> {
+    if let Some(opened) = on_gpu {
+        return Ok(opened);
+    }
     let unknown = || Error::device("cannot tell this machine's memory; set a budget");
     let memory = host::memory_limit().or(budget).ok_or_else(unknown)?;
     let budget = budget.unwrap_or_else(|| default_on_cpu(readers, memory));
-    let budget = within(memory, Some(budget), "this machine")?;
-    Ok(match readers {
-        Readers::ThisProcess => Cache::on_cpu(budget)?,
-        Readers::Attached => Cache::shared_on_cpu(budget)?,
-    })
+    let open = if readers == Readers::Attached { Cache::shared_on_cpu } else { Cache::on_cpu };
+    Ok((open(within(memory, budget, "this machine")?)?, fallback))
 }
 
 /// Ranks with a cache each divide the machine's share among them. A server's cache is for all.
 fn default_on_cpu(readers: Readers, memory: u64) -> u64 {
-    let ranks = match readers {
-        Readers::ThisProcess => LOCAL_SIZE_VARIABLES.into_iter().find_map(number_in).unwrap_or(1),
-        Readers::Attached => 1,
-    };
-    let share = memory / u64::from(ranks.max(1));
+    let ranks = LOCAL_SIZE_VARIABLES.into_iter().find_map(number_in).unwrap_or(1).max(1);
+    let share = if readers == Readers::Attached { memory } else { memory / u64::from(ranks) };
     share.min(address_space_left().unwrap_or(u64::MAX)) / DEFAULT_BUDGET_DIVISOR
 }
 
@@ -193,24 +181,15 @@ pub fn choose<T>(
             Ok((None, Some(message!("using the CPU, because {}", why))))
         }
         Err(why) => {
-            let kind =
-                if matches!(why, Error::Budget(_, _)) { Error::budget } else { Error::device };
-            Err(kind(message!(
-                "cannot use cuda:{ordinal}: {}, or use {}",
-                why,
-                Flag::Device.text("cpu")
-            )))
+            let kind = if matches!(why, Error::Budget(..)) { Error::budget } else { Error::device };
+            let cpu = Flag::Device.text("cpu");
+            Err(kind(message!("cannot use cuda:{ordinal}: {}, or use {}", why, cpu)))
         }
     }
 }
 
-fn within(memory: u64, budget: Option<u64>, device: &str) -> Result<u64> {
-    match budget.unwrap_or(memory / DEFAULT_BUDGET_DIVISOR) {
-        budget if budget <= memory => Ok(budget),
-        budget => Err(Error::budget(format!(
-            "the budget is {} and {device} has {}; lower the budget",
-            ByteSize(budget),
-            ByteSize(memory)
-        ))),
-    }
+fn within(memory: u64, budget: u64, device: impl Display) -> Result<u64> {
+    let [asked, total] = [budget, memory].map(ByteSize);
+    let why = format!("the budget is {asked} and {device} has {total}; lower the budget");
+    if budget <= memory { Ok(budget) } else { Err(Error::budget(why)) }
 }

@@ -121,8 +121,7 @@ fn gpu_stats(device: &str) -> Option<GpuStats> {
 /// While any of these exists, one thread of the process warns when host memory is low.
 ///
 /// The warning names the holders in the watched caches. Dropping a watch takes no lock.
-#[derive(Clone)]
-pub struct Watch(#[expect(dead_code, reason = "the thread has a weak reference")] Arc<[Cache]>);
+pub(crate) struct Watch(pub Arc<[Cache]>);
 
 #[derive(Default)]
 struct Watched {
@@ -155,27 +154,27 @@ fn watched() -> MutexGuard<'static, Watched> {
 
 fn watch_memory() {
     loop {
+        // A process that is out of descriptors cannot read its limits for the moment.
         let limit = MemoryLimit::tightest();
         let mut watched = watched();
         if watched.caches.is_empty() {
             watched.has_thread = false;
             return;
         }
-        let had_warned = watched.has_warned;
-        watched.has_warned = limit.as_ref().map_or(had_warned, |limit| {
-            let has_recovered = limit.available > limit.bytes / 100 * RECOVERED_PERCENT;
-            margin(limit) == 0 || had_warned && !has_recovered
-        });
-        let is_low = watched.has_warned;
-        drop(watched);
-        let seconds = match limit {
-            Some(limit) if !is_low => margin(&limit) as f64 / FASTEST_BYTES_PER_SECOND,
-            Some(limit) if !had_warned => {
-                warn(&limit);
-                1.0
-            }
-            _ => 1.0,
+        let Some(limit) = limit else {
+            drop(watched);
+            thread::sleep(Duration::from_secs(1));
+            continue;
         };
+        let had_warned = watched.has_warned;
+        let has_recovered = limit.available > limit.bytes / 100 * RECOVERED_PERCENT;
+        let is_low = margin(&limit) == 0 || had_warned && !has_recovered;
+        watched.has_warned = is_low;
+        drop(watched);
+        if is_low && !had_warned {
+            warn(&limit);
+        }
+        let seconds = if is_low { 1.0 } else { margin(&limit) as f64 / FASTEST_BYTES_PER_SECOND };
         thread::sleep(Duration::from_secs_f64(seconds.clamp(0.05, 1.0)));
     }
 }

@@ -16,7 +16,6 @@ pub mod plan;
 pub mod protocol;
 pub mod remote;
 pub mod runtime;
-mod sampler;
 mod served;
 pub mod token;
 

@@ -13,12 +13,11 @@ use motiondeck_shared::codec;
 use motiondeck_shared::error::Message;
 use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::training::TrainingEvent;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// The release, and a number to raise with any change to a message, a table or a clip's bytes.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 /// The HTTP header in which requests and responses carry [`VERSION`].
 pub const VERSION_HEADER: &str = "motiondeck-version";
 
@@ -53,15 +52,16 @@ pub struct DatasetRequest {
 /// The four things that a client can ask.
 #[derive(Serialize, Deserialize)]
 pub enum Verb {
-    /// Asks for the latest index, sealed.
+    /// Asks for the latest index.
     Index {
         /// Whether a socket's server should look at its sources again first.
         rescan: bool,
     },
     /// Asks for encoded clips end to end, by name and checksum.
     Clips(Vec<(String, u64)>),
-    /// Asks for a skeleton's shapes and meshes, sealed.
-    Visuals(SkeletonKey),
+    /// Asks for a skeleton's shapes and meshes, by its checksum. The id that the client knows it by
+    /// is tried first.
+    Visuals(u32, u64),
     /// Reports on training, for the server's viewer. The answer is empty.
     Events(TrainingEvents),
 }
@@ -72,7 +72,7 @@ impl Verb {
         match self {
             Self::Index { .. } => "index",
             Self::Clips(_) => "clips",
-            Self::Visuals(_) => "visuals",
+            Self::Visuals(..) => "visuals",
             Self::Events(_) => "events",
         }
     }
@@ -93,17 +93,8 @@ pub(crate) struct ImportReport {
     pub warnings: Vec<Message>,
 }
 
-/// Names a skeleton by its content. The id that the client knows it by is tried first.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct SkeletonKey {
-    pub(crate) id: u32,
-    pub(crate) checksum: u64,
-}
-
-impl SkeletonKey {
-    pub(crate) fn checksum_of(skeleton: &Skeleton) -> u64 {
-        xxh3_64(&codec::encode(skeleton))
-    }
+pub(crate) fn skeleton_checksum(skeleton: &Skeleton) -> u64 {
+    xxh3_64(&codec::encode(skeleton))
 }
 
 /// Training events, with the names of their clips, since the server's ids may be different.
@@ -122,22 +113,16 @@ pub(crate) fn clips_in(event: &mut TrainingEvent) -> Vec<&mut u32> {
     }
 }
 
-/// Encodes a value, and appends its checksum.
-pub(crate) fn seal(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = codec::encode(value);
+/// Appends a checksum. Over HTTP every body has one, except for clips, which have their own.
+pub fn seal(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.extend(xxh3_64(&bytes).to_le_bytes());
     bytes
 }
 
-/// The bytes of a sealed value without their checksum, unless they are damaged.
-pub(crate) fn check_seal(sealed: &[u8]) -> Option<&[u8]> {
+/// Sealed bytes without their checksum, unless they are damaged.
+pub fn unseal(sealed: &[u8]) -> Option<&[u8]> {
     let (bytes, checksum) = sealed.split_last_chunk()?;
     (xxh3_64(bytes).to_le_bytes() == *checksum).then_some(bytes)
-}
-
-/// Decodes a value that is followed by its checksum, unless it is damaged.
-pub fn unseal<T: DeserializeOwned>(sealed: &[u8]) -> Option<T> {
-    codec::decode::<T, MAX_ANSWER_BYTES>(check_seal(sealed)?).ok()
 }
 
 /// What to tell a user whose server and client have different versions.

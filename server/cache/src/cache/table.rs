@@ -169,12 +169,8 @@ struct Staged {
 }
 
 impl StagedRows for Staged {
-    fn stalled(&self) -> bool {
-        self.stalled
-    }
-
-    unsafe fn commit(self: Box<Self>, order: &StreamOrder) -> Result<(), AssignError> {
-        let Self { table, rows, outgoing, hold, deferred, encoded, .. } = *self;
+    unsafe fn commit(self: Box<Self>, order: &StreamOrder) -> Result<bool, AssignError> {
+        let Self { table, rows, outgoing, hold, deferred, encoded, stalled } = *self;
         let cache = &table.hold.cache;
         let outgoing = Outgoing { holder: table.hold.id, clips: &outgoing };
         if !deferred.is_empty() || !order.can_queue() {
@@ -202,7 +198,7 @@ impl StagedRows for Staged {
             let holder = cache.state().ledger.split_off(outgoing);
             Hold::new(cache, holder).release_after(Vec::from_iter(fence));
         }
-        Ok(())
+        Ok(stalled)
     }
 }
 

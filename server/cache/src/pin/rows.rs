@@ -115,18 +115,16 @@ impl Pin {
         let difference = self.with_contents(|contents| contents.rows.difference(&changes))?;
         let staged = (!difference.rows.is_empty()).then(|| pinned.stage(dataset, difference));
         let staged = staged.transpose()?;
-        let stalled = staged.as_ref().is_some_and(|staged| staged.stalled());
         self.commit(dataset, &changes, |table| {
             // SAFETY: `commit` keeps the host's readers out of a table that is not released,
             // `streams` has all the launches, and `difference` counted the outgoing clips.
-            staged.map_or(Ok(()), |it| unsafe { it.commit(&shared.streams.order(stream)) }).map_err(
-                |failure| {
+            staged
+                .map_or(Ok(false), |it| unsafe { it.commit(&shared.streams.order(stream)) })
+                .map_err(|failure| {
                     table.is_invalid = matches!(failure, AssignError::Invalidated(_));
                     failure.into()
-                },
-            )
-        })?;
-        Ok(stalled)
+                })
+        })
     }
 
     /// Whether assigning these clips may have to wait for a load or for a server. This is a hint.
@@ -186,20 +184,21 @@ impl Pin {
     }
 
     /// Lets `change` alter the table while no host thread reads it, and then notes the new rows.
-    fn commit(
+    fn commit<T>(
         &self,
         dataset: &Arc<Dataset>,
         changes: &[Change],
-        change: impl FnOnce(&mut Table) -> Result<()>,
-    ) -> Result<()> {
+        change: impl FnOnce(&mut Table) -> Result<T>,
+    ) -> Result<T> {
         let mut table = write(&self.shared()?.table);
         Cancel::check()?;
-        change(table.as_mut().filter(|_| self.is_open()).ok_or_else(|| self.released())?)?;
+        let changed =
+            change(table.as_mut().filter(|_| self.is_open()).ok_or_else(|| self.released())?)?;
         let older = self.with_contents(|contents| {
             changes.iter().for_each(|&(row, key)| contents.rows.set(row, key));
             std::mem::replace(&mut contents.dataset, Arc::clone(dataset))
         });
-        older.map(drop)
+        older.map(|_| changed)
     }
 
     /// Assigns by making a whole new table, since the old one is invalid or its server has gone.
@@ -226,9 +225,8 @@ impl Pin {
         let rows = filled.map(find).collect::<Result<_>>()?;
         let staged =
             Arc::clone(&pinned).stage(dataset, RowChanges { rows, outgoing: Vec::new() })?;
-        let stalled = staged.stalled();
         // SAFETY: nothing else knows of the new table, and no clip leaves it.
-        unsafe { staged.commit(&StreamOrder::default()) }?;
+        let stalled = unsafe { staged.commit(&StreamOrder::default()) }?;
         self.commit(dataset, changes, |table| {
             if streams.was_captured() {
                 return Err(Error::server_gone(
@@ -238,8 +236,7 @@ impl Pin {
             }
             let old = std::mem::replace(table, Table { pinned, backend, is_invalid: false });
             old.pinned.release(streams.fences());
-            Ok(())
-        })?;
-        Ok(stalled)
+            Ok(stalled)
+        })
     }
 }

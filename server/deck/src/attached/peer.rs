@@ -5,6 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use libc::{SO_PEERCRED, SOL_SOCKET, getsockopt};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{PidfdFlags, geteuid, getpid, pidfd_open};
@@ -91,20 +92,10 @@ impl Peer {
 #[expect(unsafe_code)]
 fn user_of(socket: &UnixStream) -> io::Result<libc::uid_t> {
     let mut peer = libc::ucred { pid: 0, uid: libc::uid_t::MAX, gid: 0 };
-    let fd = socket.as_raw_fd();
     let mut bytes = size_of_val(&peer) as libc::socklen_t;
+    let into = (&raw mut peer).cast();
     // SAFETY: it writes at most `bytes` bytes, which is the size of `peer`.
-    let status = unsafe {
-        libc::getsockopt(
-            fd,
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut bytes,
-        )
-    };
-    match status {
-        0 => Ok(peer.uid),
-        _ => Err(io::Error::last_os_error()),
-    }
+    let status =
+        unsafe { getsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_PEERCRED, into, &mut bytes) };
+    if status == 0 { Ok(peer.uid) } else { Err(io::Error::last_os_error()) }
 }

@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::Range;
 
 use motiondeck_cache::cuda::Uuid;
-use motiondeck_cache::{AssignError, Error, PinRequest, RowChanges};
+use motiondeck_cache::{AssignError, PinRequest, RowChanges};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{DatasetKey, DatasetRequest};
@@ -22,6 +22,8 @@ pub struct Welcome {
     pub url: String,
     /// The caches, one for each device.
     pub caches: Vec<Offer>,
+    /// Whether the server loads its clips over a network, where a load may take any time.
+    pub has_remote_source: bool,
 }
 
 /// One of the server's caches.
@@ -46,11 +48,14 @@ impl fmt::Display for Offer {
     }
 }
 
-/// Numbers a connection's tables and staged changes.
-pub type HoldId = u64;
+/// Numbers the tables that a server holds for its clients.
+pub type TableId = u64;
 
 /// A request, with a number if it wants an answer.
 pub type Call = (Option<u64>, Request);
+
+/// An encoded answer, or a failure that says whether any of the request may have been done.
+pub type Answer = Result<Vec<u8>, AssignError>;
 
 /// What a client asks. Each variant says what its answer is, if that is not empty.
 #[derive(Serialize, Deserialize)]
@@ -60,16 +65,19 @@ pub enum Request {
     Dataset(DatasetRequest),
     /// Lets the server drop a version of a dataset.
     Forget { handle: u64 },
-    /// A new table's [`HoldId`] and `Span`.
+    /// A new table's [`TableId`] and `Span`.
     Hold { dataset: DatasetKey, request: PinRequest, owner: String },
-    /// The [`HoldId`] of the staged changes, and whether a clip had to load.
-    Stage { table: HoldId, dataset: DatasetKey, changes: RowChanges },
-    /// Carries out staged changes. The client has stopped reading their table.
-    Commit(HoldId),
+    /// Gets the clips for some changes to rows. With `commits`, it is a [`Self::Commit`] as well.
+    Stage { table: TableId, dataset: DatasetKey, changes: RowChanges, commits: bool },
+    /// Carries out the staged changes of a table that the client has stopped reading. The answer is
+    /// whether a clip had to load.
+    Commit(TableId),
+    /// Drops a table's staged changes.
+    Abandon(TableId),
     /// The position up to which clips are held, as for `Pin::prefetch`.
-    Prefetch { table: HoldId, dataset: DatasetKey, first: u64, from: u64, clips: Vec<u32> },
-    /// Releases a table, or abandons staged changes.
-    Release(HoldId),
+    Prefetch { table: TableId, dataset: DatasetKey, first: u64, from: u64, clips: Vec<u32> },
+    /// Releases a table.
+    Release(TableId),
     /// The oldest recalled slab is unmapped.
     Unmapped,
     /// The clip's `Residency`.
@@ -83,7 +91,7 @@ pub enum Request {
 impl Request {
     /// Whether the request is quick, and must take effect before any later one begins.
     pub fn is_ordered(&self) -> bool {
-        matches!(self, Self::Forget { .. } | Self::Release { .. } | Self::Unmapped)
+        matches!(self, Self::Forget { .. } | Self::Release(_) | Self::Abandon(_) | Self::Unmapped)
     }
 }
 
@@ -93,41 +101,9 @@ pub enum Message {
     /// The answer to this call follows as a message of its own, for its caller to decode.
     Answer(u64),
     /// This call has failed.
-    Failed(u64, Failure),
+    Failed(u64, AssignError),
     /// The client must map this slab, whose descriptor comes with the message.
     Map(Range<usize>),
     /// The client must unmap this slab, and then send [`Request::Unmapped`].
     Unmap(Range<usize>),
-}
-
-/// Why a call failed.
-#[derive(Serialize, Deserialize)]
-pub enum Failure {
-    /// Nothing has changed.
-    Refused(Error),
-    /// Some of the request may have been done.
-    Interrupted(Error),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Refused(error)
-    }
-}
-
-impl From<AssignError> for Failure {
-    fn from(failure: AssignError) -> Self {
-        match failure {
-            AssignError::Unchanged(error) => Self::Refused(error),
-            AssignError::Invalidated(error) => Self::Interrupted(error),
-        }
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Refused(error) | Failure::Interrupted(error) => error,
-        }
-    }
 }

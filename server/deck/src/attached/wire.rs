@@ -23,21 +23,21 @@ const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(1));
 /// Messages that are ready to send, and will arrive together.
 #[derive(Default)]
 pub struct Frame {
-    bytes: Vec<u8>,
+    /// Each length and each body. An index is too large to be worth copying into one buffer.
+    parts: Vec<Vec<u8>>,
     descriptor: Option<OwnedFd>,
 }
 
 impl Frame {
     /// Encodes a message. It fails if the other end would refuse the message for its size.
     pub fn new(message: &impl Serialize, limit: usize) -> io::Result<Self> {
-        Self::default().followed_by(&codec::encode(message), limit)
+        Self::default().followed_by(codec::encode(message), limit)
     }
 
     /// Appends a message that is encoded already.
-    pub fn followed_by(mut self, body: &[u8], limit: usize) -> io::Result<Self> {
+    pub fn followed_by(mut self, body: Vec<u8>, limit: usize) -> io::Result<Self> {
         check_length(body.len(), limit)?;
-        self.bytes.extend((body.len() as u32).to_le_bytes());
-        self.bytes.extend(body);
+        self.parts.extend([(body.len() as u32).to_le_bytes().into(), body]);
         Ok(self)
     }
 
@@ -54,11 +54,12 @@ impl Frame {
         if descriptor.is_some() {
             control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
         }
-        let mut rest = self.bytes.as_slice();
+        let mut parts = Vec::from_iter(self.parts.iter().map(|part| IoSlice::new(part)));
+        let mut rest = &mut parts[..];
         while !rest.is_empty() {
             // The host program may not ignore SIGPIPE.
-            let send = || sendmsg(socket, &[IoSlice::new(rest)], &mut control, SendFlags::NOSIGNAL);
-            rest = &rest[retry_on_intr(send)?..];
+            let sent = retry_on_intr(|| sendmsg(socket, rest, &mut control, SendFlags::NOSIGNAL))?;
+            IoSlice::advance_slices(&mut rest, sent);
             control.clear();
         }
         Ok(())
@@ -101,11 +102,8 @@ pub(super) fn receive_encoded(
 }
 
 fn check_length(bytes: usize, limit: usize) -> io::Result<()> {
-    if bytes <= limit {
-        Ok(())
-    } else {
-        Err(invalid(format!("a message of {bytes} bytes is over the limit of {limit}")))
-    }
+    let too_long = || invalid(format!("a message of {bytes} bytes is over the limit of {limit}"));
+    (bytes <= limit).then_some(()).ok_or_else(too_long)
 }
 
 /// The error for bytes that break the protocol.

@@ -1,22 +1,19 @@
 //! A logged rollout, kept as a clip so that it can be posed at its reference's frames.
 
-use std::fmt::Display;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use motiondeck_cache::Dataset;
-use motiondeck_shared::clip::{Clip, Form, Layout, encode};
+use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::Motion;
-use motiondeck_shared::plan::Plan;
-use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
-use motiondeck_shared::reference::Reference;
-use motiondeck_shared::sample::{Outputs, Sample};
+use motiondeck_shared::query::{Query, SampleOptions, Times};
+use motiondeck_shared::sample::Sample;
 use motiondeck_shared::training::Rollout;
 
 /// The limit on one encoded rollout, which is over fifteen minutes of a G1 at 50 Hz.
-const MAX_BYTES: usize = 4 << 20;
+const MAX_BYTES: u32 = 4 << 20;
 
 /// A rollout in the `joints` layout, which the viewer draws over the clip that was tracked.
 pub struct Ghost {
@@ -26,8 +23,8 @@ pub struct Ghost {
     pub serial: u64,
     skeleton: u32,
     start: f64,
-    end: f64,
-    encoded: Vec<u8>,
+    /// The rollout, as the only clip.
+    poses: Dataset,
 }
 
 impl Ghost {
@@ -36,35 +33,32 @@ impl Ghost {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let Rollout { clip, start, dt, root_pos, root_rot, dof_pos } = rollout.clone();
         let skeleton = dataset.skeleton_of(clip)?;
-        let refuse = |why: &dyn Display| {
+        let refusal = |why: &str| {
             Error::query(format!("cannot log a rollout of `{}`: {why}", dataset[clip].name))
         };
         if !(start.is_finite() && dt.is_finite() && dt > 0.0) {
-            return Err(refuse(&format!(
-                "`start` is {start} and `dt` is {dt}; give both in seconds"
-            )));
+            let why = format!("`start` is {start} and `dt` is {dt}; give both in seconds");
+            return Err(refusal(&why));
         }
         if !skeleton.has_kinematics() {
-            return Err(refuse(
-                &"its bodies do not follow from its joints; open it with its robot",
+            return Err(refusal(
+                "its bodies do not follow from its joints; open it with its robot",
             ));
         }
         let motion = Motion { fps: 1.0 / dt, root_pos, root_rot, dof_pos, ..Motion::default() };
-        let encoded = encode(&motion, skeleton, Layout::Joints).map_err(|why| refuse(&why))?;
-        if encoded.len() > MAX_BYTES {
-            return Err(refuse(&format!(
-                "its {} steps take over 4 MiB; log fewer",
-                motion.frames()
-            )));
+        let poses = Dataset::in_memory(skeleton, Layout::Joints, [("rollout".into(), &motion)]);
+        let poses = poses.map_err(|why| refusal(&why.to_string()))?;
+        if poses[0].bytes > MAX_BYTES {
+            let why = format!("its {} steps take over 4 MiB; log fewer", motion.frames());
+            return Err(refusal(&why));
         }
         let serial = SERIAL.fetch_add(1, Relaxed);
-        let end = start + motion.duration();
-        Ok(Self { clip, serial, skeleton: dataset[clip].skeleton, start, end, encoded })
+        Ok(Self { clip, serial, skeleton: dataset[clip].skeleton, start, poses })
     }
 
     /// The size of the encoded rollout.
     pub fn bytes(&self) -> usize {
-        self.encoded.len()
+        self.poses[0].bytes as usize
     }
 
     /// The frames of the tracked clip that the rollout covers, rounded to the nearest.
@@ -73,7 +67,8 @@ impl Ghost {
         let nearest = |time: f64| ((time * clip.fps).round() as u32).min(clip.frames - 1);
         // A refresh may have given the clip another robot.
         let is_stale = clip.skeleton != self.skeleton;
-        if is_stale { 0..0 } else { nearest(self.start)..nearest(self.end) + 1 }
+        let end = self.start + self.poses[0].duration();
+        if is_stale { 0..0 } else { nearest(self.start)..nearest(end) + 1 }
     }
 
     /// The rollout's poses at the times of some of the tracked clip's frames.
@@ -83,18 +78,9 @@ impl Ghost {
         frames: Range<u32>,
         options: &SampleOptions,
     ) -> Result<Sample> {
-        let skeleton = &dataset.skeletons()[self.skeleton as usize];
-        let form = Form { layout: Layout::Joints, skeleton, channels: &[] };
-        let clip = Clip::parse(&self.encoded, form).expect("it was encoded for this skeleton");
         let own_time = |frame| f64::from(frame) / dataset[self.clip].fps - self.start;
         let times: Vec<f64> = frames.map(own_time).collect();
         let clips = vec![0; times.len()];
-        let rows = Rows::new(&Query::new(&clips, Times::Seconds(&times)))?;
-        let plan = Plan::new(form, options)?;
-        let mut sample = Sample::default();
-        let mut reference = Reference::new(&plan, &rows);
-        let mut out = Outputs::of(&mut sample, &plan, &rows);
-        (0..rows.count()).for_each(|row| reference.sample(row, &clip, &mut out));
-        Ok(sample)
+        super::read(None, &self.poses, &Query::new(&clips, Times::Seconds(&times)), options)
     }
 }

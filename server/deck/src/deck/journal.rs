@@ -49,7 +49,7 @@ impl Deck {
         }
         journal.announce();
         if let Some(connection) = self.shared.source.connection() {
-            connection.client.send_event(&event, &dataset);
+            connection.client.send_event(event, dataset);
         }
         Ok(())
     }

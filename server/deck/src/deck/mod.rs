@@ -1,5 +1,6 @@
 //! [`Deck`]: a dataset joined to a cache. Rust callers, Python, HTTP and the viewer all go through it.
 
+mod connection;
 mod edit;
 mod ghost;
 mod journal;
@@ -11,24 +12,22 @@ use std::{fmt, process};
 
 use arc_swap::ArcSwap;
 use motiondeck_cache::fork::PerProcess;
-use motiondeck_cache::{Dataset, Pin, Pins, fill_unpinned};
-use motiondeck_import::{ImportSpec, Note, OpenOptions, Skipped, Variant, hash_text};
+use motiondeck_cache::sampler::{Sampler, SamplerDeck, SamplerOptions};
+use motiondeck_cache::{Cache, Dataset, Pin, Pins, fill_unpinned};
+use motiondeck_import::{ImportSpec, Note, OpenOptions, Skipped, hash_text};
 use motiondeck_shared::device::Device;
-use motiondeck_shared::error::{Error, Message, Result};
+use motiondeck_shared::error::{Message, Result};
 use motiondeck_shared::query::{Query, SampleOptions, Times};
 use motiondeck_shared::report::{ClipInfo, Stats};
 use motiondeck_shared::sample::{Outputs, Sample};
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3;
+use motiondeck_shared::training::{Outcome, TrainingEvent};
 
+pub use self::connection::DeckAddress;
 pub use self::edit::refresh_debounce;
 pub use self::journal::Journal;
-use self::source::Connection;
 pub use self::source::{Contents, Source};
-use crate::attached::Attachment;
-use crate::client::{ConnectOptions, DatasetClient};
 use crate::device::{self, Caches};
-use crate::{host, remote};
+use crate::host;
 
 /// Clips, and a cache of them on one device. Clones share both, and any thread may use one.
 ///
@@ -72,56 +71,16 @@ impl Deck {
         Self::new(Source::files(spec), Caches::new(vec![cache]), fallback)
     }
 
-    /// Attaches to the cache of a server on this machine, given its socket's path; or, given an
-    /// `http://` address, fetches that server's clips into a cache of its own.
-    pub fn connect(address: &str, options: &ConnectOptions) -> Result<Self> {
-        let (transport, attachment, caches, warnings) = if address.contains("://") {
-            let transport = remote::transport(address, options.token.as_deref())?;
-            let (cache, fallback) = device::open_cache(options.device, options.budget)?;
-            (transport, None, Caches::new(vec![cache]), Vec::from_iter(fallback))
-        } else if is_host_and_port(address) && !Path::new(address).exists() {
-            return Err(Error::query(format!(
-                "`{address}` is no socket's path; for a server's port, give http://{address}"
-            )));
-        } else {
-            let (attachment, caches, warnings) = Attachment::connect(address.as_ref(), options)?;
-            (attachment.transport(), Some(attachment), caches, warnings)
-        };
-        let connection = Connection {
-            client: DatasetClient::new(transport, None),
-            address: attachment.as_ref().map_or(address.into(), |it| it.path.display().to_string()),
-            options: ConnectOptions { device: caches.device, ..options.clone() },
-            attachment,
-        };
-        Self::new(Source::Server(connection), caches, warnings)
-    }
-
     /// Opens a source. `warnings` are shown after those of its import.
     pub(crate) fn new(
-        source: Source,
+        mut source: Source,
         caches: impl Into<Arc<Caches>>,
         warnings: impl IntoIterator<Item = Message>,
     ) -> Result<Self> {
-        let (source, mut contents) = source.open()?;
+        let mut contents = source.open()?;
         Arc::make_mut(&mut contents.report).warnings.extend(warnings);
         let shared = Arc::new(Shared { source, caches: caches.into(), local: PerProcess::new() });
         Ok(Self { shared, contents: Arc::new(ArcSwap::from_pointee(contents)) })
-    }
-
-    /// What another process needs in order to connect to the same clips. `None` unless the deck
-    /// came from [`Self::connect`].
-    pub fn address(&self) -> Option<DeckAddress> {
-        let Connection { client, address, options, .. } = self.shared.source.connection()?;
-        let dataset = self.dataset();
-        Some(DeckAddress {
-            server: address.clone(),
-            device: options.device.to_string(),
-            budget: options.budget,
-            token: options.token.clone(),
-            variant: client.variant.clone(),
-            ids: dataset.id_bound(),
-            names: names_digest(&dataset, dataset.id_bound()),
-        })
     }
 
     /// Where the cache is.
@@ -219,17 +178,16 @@ impl Deck {
         self.pins()?.slots(&self.dataset(), clips, &owner())
     }
 
+    /// A sampler for environments numbered from zero, none of which has a clip yet.
+    pub fn sampler(&self, num_envs: usize, options: &SamplerOptions) -> Result<Sampler> {
+        Sampler::new(Box::new(self.clone()), self.pins()?.clone(), num_envs, options)
+    }
+
     /// The state of any clips at the query's times. It needs no pin, and no room in the cache.
     pub fn read(&self, query: &Query, options: &SampleOptions) -> Result<Sample> {
-        let mut sample = Sample::default();
-        let out = &mut sample;
         // An attached deck has no cache of its own, and asks the server for the clips' bytes. A
         // hold in the server's cache could cost another process its pin.
-        let cache = self.shared.caches.own()?.first();
-        fill_unpinned(cache, &self.dataset(), query, options, move |plan, rows| {
-            Outputs::of(out, plan, rows)
-        })?;
-        Ok(sample)
+        read(self.shared.caches.own()?.first(), &self.dataset(), query, options)
     }
 
     /// [`Self::read`] for every frame of one clip, with the frame number as the first axis.
@@ -293,57 +251,30 @@ impl fmt::Debug for Deck {
     }
 }
 
-fn is_host_and_port(address: &str) -> bool {
-    address
-        .split_once(':')
-        .is_some_and(|(host, port)| !host.contains('/') && port.parse::<u16>().is_ok())
+impl SamplerDeck for Deck {
+    fn dataset(&self) -> Arc<Dataset> {
+        Deck::dataset(self)
+    }
+
+    fn record(&self, outcomes: Vec<Outcome>) {
+        // Only a rollout can be refused.
+        let _ = self.record_event(TrainingEvent::Outcomes(outcomes));
+    }
+}
+
+fn read(
+    cache: Option<&Cache>,
+    dataset: &Dataset,
+    query: &Query,
+    options: &SampleOptions,
+) -> Result<Sample> {
+    let mut sample = Sample::default();
+    let out = &mut sample;
+    fill_unpinned(cache, dataset, query, options, move |plan, rows| Outputs::of(out, plan, rows))?;
+    Ok(sample)
 }
 
 /// How a pin of this process is listed among a cache's holders.
 fn owner() -> String {
     format!("process {}", process::id())
-}
-
-/// A connected deck in a form that can be sent to another process. It holds the server's token.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct DeckAddress {
-    /// The socket's path or the URL.
-    pub server: String,
-    /// Where the deck's cache is: `cpu` or `cuda:N`.
-    pub device: String,
-    budget: Option<u64>,
-    token: Option<String>,
-    variant: Option<Variant>,
-    /// How many ids the deck had, and a digest of their names.
-    ids: u32,
-    names: u128,
-}
-
-impl DeckAddress {
-    /// Connects. It fails if the ids that the first deck knew have come to mean other clips.
-    pub fn connect(&self) -> Result<Deck> {
-        let device = self.device.parse()?;
-        let options = ConnectOptions { device, budget: self.budget, token: self.token.clone() };
-        let mut deck = Deck::connect(&self.server, &options)?;
-        if let Some(variant) = &self.variant {
-            deck = deck.variant(variant)?;
-        }
-        if names_digest(&deck.dataset(), self.ids) != self.names {
-            return Err(Error::io(format!(
-                "the server at {} now has other clips under the ids that this deck knew; connect \
-                 again, and look the ids up anew",
-                self.server
-            )));
-        }
-        Ok(deck)
-    }
-}
-
-fn names_digest(dataset: &Dataset, ids: u32) -> u128 {
-    let mut hasher = Xxh3::new();
-    for clip in dataset.records().take(ids as usize) {
-        hasher.update(clip.name.as_bytes());
-        hasher.update(&[0]);
-    }
-    hasher.digest128()
 }

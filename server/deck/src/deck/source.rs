@@ -6,8 +6,8 @@ use motiondeck_cache::Dataset;
 use motiondeck_import::{Import, ImportSpec, PreviousImport, Variant};
 use motiondeck_shared::error::{Error, Result};
 
+use super::connection::Connection;
 use crate::attached::Attachment;
-use crate::client::{ConnectOptions, DatasetClient};
 use crate::protocol::ImportReport;
 use crate::{heap, remote};
 
@@ -17,18 +17,9 @@ const MANY_CLIPS: usize = 1000;
 pub enum Source {
     /// Files or URLs that this process imports.
     Files(Box<ImportSpec>),
-    Server(Connection),
+    Server(Box<Connection>),
     /// Clips that were made in memory, for `stress`.
     Fixed(Arc<Dataset>),
-}
-
-/// A server, and how it was reached.
-pub struct Connection {
-    pub client: DatasetClient,
-    /// `None` over HTTP.
-    pub attachment: Option<Arc<Attachment>>,
-    pub address: String,
-    pub options: ConnectOptions,
 }
 
 /// A deck's clips at one instant, and the report of their import.
@@ -45,20 +36,16 @@ impl Source {
         Self::Files(Box::new(ImportSpec { open_url: Some(remote::open_url), ..spec }))
     }
 
-    /// Reads the dataset for the first time, and gives the source in the form to keep.
-    pub fn open(self) -> Result<(Self, Contents)> {
-        let contents = self.read()?;
-        contents.trim_heap();
-        match self {
-            Self::Files(spec) => Ok((Self::files(spec.absolute()), contents)),
-            other => Ok((other, contents)),
-        }
-    }
-
-    fn read(&self) -> Result<Contents> {
+    /// Reads the dataset for the first time. From then on, paths do not depend on the working folder.
+    pub fn open(&mut self) -> Result<Contents> {
         Ok(match self {
-            Self::Files(spec) => Contents::imported(spec.import()?),
-            Self::Server(connection) => connection.fetch(false)?,
+            Self::Files(spec) => {
+                let contents = Contents::imported(spec.import()?);
+                contents.trim_heap();
+                **spec = spec.clone().absolute();
+                contents
+            }
+            Self::Server(connection) => Contents::fetched(connection, false)?,
             Self::Fixed(dataset) => Contents::new(Arc::clone(dataset), ImportReport::default()),
         })
     }
@@ -72,14 +59,15 @@ impl Source {
                 None => return Ok(None),
             },
             (Self::Server(connection), _) => {
-                let fresh = connection.fetch(true)?;
+                let fresh = Contents::fetched(connection, true)?;
                 // An attached deck must use the ids of the server that holds its clips.
                 if connection.attachment.is_some() || keeps_ids(&fresh.dataset, &current.dataset) {
                     return Ok(Some(fresh));
                 }
                 fresh
             }
-            _ => self.read()?,
+            (Self::Fixed(dataset), _) => Contents { dataset: dataset.clone(), ..current.clone() },
+            (Self::Files(_), None) => unreachable!("an import is kept with its contents"),
         };
         let dataset = Arc::new(current.dataset.revised(&fresh.dataset)?);
         Ok(Some(Contents { dataset, ..fresh }))
@@ -89,17 +77,7 @@ impl Source {
     pub fn variant(&self, variant: &Variant) -> Result<Self> {
         match self {
             Self::Files(spec) => Ok(Self::files(spec.with_variant(variant))),
-            Self::Server(Connection { client, attachment, address, options }) => {
-                Ok(Self::Server(Connection {
-                    client: DatasetClient::new(
-                        Arc::clone(&client.transport),
-                        Some(variant.clone()),
-                    ),
-                    attachment: attachment.clone(),
-                    address: address.clone(),
-                    options: options.clone(),
-                }))
-            }
+            Self::Server(connection) => Ok(Self::Server(connection.to_variant(variant))),
             Self::Fixed(_) => Err(Error::query("these clips have no files to import another way")),
         }
     }
@@ -116,20 +94,18 @@ impl Source {
     }
 }
 
-impl Connection {
-    fn fetch(&self, rescan: bool) -> Result<Contents> {
-        let (dataset, mut report) = self.client.fetch(rescan)?;
-        if self.attachment.is_none() && self.client.variant.is_none() {
-            // A distant server's own files are not this user's to fix, and it has logged these.
-            report.warnings.clear();
-        }
-        Ok(Contents::new(Arc::new(dataset), report))
-    }
-}
-
 impl Contents {
     fn new(dataset: Arc<Dataset>, report: ImportReport) -> Self {
         Self { dataset, report: Arc::new(report), previous: None }
+    }
+
+    fn fetched(connection: &Connection, rescan: bool) -> Result<Self> {
+        let (dataset, mut report) = connection.client.fetch(rescan)?;
+        if connection.attachment.is_none() && connection.client.variant.is_none() {
+            // A distant server's own files are not this user's to fix, and it has logged these.
+            report.warnings.clear();
+        }
+        Ok(Self::new(Arc::new(dataset), report))
     }
 
     fn imported(import: Import) -> Self {

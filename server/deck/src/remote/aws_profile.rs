@@ -1,21 +1,14 @@
 //! A profile in `~/.aws`, and the keys that it holds or that its `credential_process` prints.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
-use std::fmt;
 use std::io::BufReader;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use async_trait::async_trait;
-use motiondeck_cache::fork::PerProcess;
-use object_store::CredentialProvider;
 use object_store::aws::AwsCredential;
 use serde::Deserialize;
-use tokio::sync::Mutex;
 
 use super::fault::Fault;
 
@@ -23,38 +16,34 @@ use super::fault::Fault;
 const PROCESS_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Where a profile is. It has no contents, since those may change during a run.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Profile {
     pub name: String,
     credentials_file: PathBuf,
     config_file: PathBuf,
 }
 
-/// What a profile says at one moment.
-pub struct Settings {
-    credentials: Section,
-    config: Section,
-}
-
-type Section = HashMap<String, String>;
+pub type Section = HashMap<String, String>;
 
 impl Profile {
     pub fn from_environment() -> Self {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let home = std::env::home_dir().unwrap_or_default();
-        let file = |given: Option<OsString>, name: &str| {
-            let path = given.map_or_else(|| home.join(".aws").join(name), PathBuf::from);
+        let file = |given, name: &str| {
+            let path = variable(given).map_or_else(|| home.join(".aws").join(name), PathBuf::from);
             let path = path.strip_prefix("~").map_or(path.clone(), |rest| home.join(rest));
             std::path::absolute(&path).unwrap_or(path)
         };
         Self {
             name: variable("AWS_PROFILE").map_or("default".into(), |it| it.display().to_string()),
-            credentials_file: file(variable("AWS_SHARED_CREDENTIALS_FILE"), "credentials"),
-            config_file: file(variable("AWS_CONFIG_FILE"), "config"),
+            credentials_file: file("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
+            config_file: file("AWS_CONFIG_FILE", "config"),
         }
     }
 
-    pub fn settings(&self) -> Result<Settings, Fault> {
+    /// The profile's settings, and its keys. Those are looked for in the AWS CLI's order: the
+    /// credentials file, the process, then the config file.
+    pub fn read(&self) -> Result<(Section, Option<AwsCredential>), Fault> {
         let read = |path: &PathBuf| match std::fs::read(path) {
             Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
             Err(_) if !path.exists() => Ok(String::new()),
@@ -64,23 +53,18 @@ impl Profile {
             Some(name) => name.trim().trim_matches(['"', '\'']) == self.name,
             None => title == "default" && self.name == "default",
         };
-        Ok(Settings {
-            credentials: section(&read(&self.credentials_file)?, |title| title == self.name),
-            config: section(&read(&self.config_file)?, is_ours_in_config),
-        })
-    }
+        let credentials = section(&read(&self.credentials_file)?, |title| title == self.name);
+        let config = section(&read(&self.config_file)?, is_ours_in_config);
+        let mut settings = config.clone();
+        settings.extend(credentials.clone());
 
-    /// Finds keys in the AWS CLI's order: the credentials file, the process, then the config file.
-    pub fn keys(&self, settings: &Settings) -> Result<Option<AwsCredential>, Fault> {
-        let keys = match (self.keys_in(&settings.credentials)?, settings.get("credential_process"))
-        {
+        let failed = |why| {
+            self.unusable(&format!("its credential_process {why}; run it in a shell to see why"))
+        };
+        let keys = match (self.keys_in(&credentials)?, settings.get("credential_process")) {
             (Some(keys), _) => Some(keys),
-            (None, Some(command)) => Some(run(command).map_err(|why| {
-                self.unusable(&format!(
-                    "its credential_process {why}; run it in a shell to see why"
-                ))
-            })?),
-            (None, None) => self.keys_in(&settings.config)?,
+            (None, Some(command)) => Some(run(command).map_err(failed)?),
+            (None, None) => self.keys_in(&config)?,
         };
         // object_store panics on what does not fit in a header.
         if let Some(AwsCredential { key_id, token, .. }) = &keys
@@ -88,7 +72,7 @@ impl Profile {
         {
             return Err(self.unusable("its key id or token has a stray character; copy it again"));
         }
-        Ok(keys)
+        Ok((settings, keys))
     }
 
     fn keys_in(&self, section: &Section) -> Result<Option<AwsCredential>, Fault> {
@@ -105,62 +89,6 @@ impl Profile {
 
     pub fn unusable(&self, why: &str) -> Fault {
         Fault::Refused(format!("the AWS profile `{}` is unusable: {why}", self.name))
-    }
-}
-
-impl Settings {
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.credentials.get(name).or_else(|| self.config.get(name)).map(String::as_str)
-    }
-}
-
-/// A profile's keys, which are read again whenever the bucket stops taking them.
-///
-/// Waiting for the refusal costs one request, and needs neither an expiry time, which the
-/// credentials file does not have, nor a clock that agrees with the bucket's.
-pub struct ProfileKeys {
-    profile: Profile,
-    current: ArcSwap<AwsCredential>,
-    /// Held while renewing, so that requests that were refused together share one renewal.
-    renewal: PerProcess<Mutex<()>>,
-}
-
-impl ProfileKeys {
-    pub fn new(profile: Profile, keys: AwsCredential) -> Self {
-        Self { profile, current: ArcSwap::from_pointee(keys), renewal: PerProcess::new() }
-    }
-
-    pub fn current(&self) -> Arc<AwsCredential> {
-        self.current.load_full()
-    }
-
-    /// Reads the profile again, unless another request has done so since `refused` was current.
-    pub async fn renew(&self, refused: &Arc<AwsCredential>) -> Result<(), Fault> {
-        let _turn = self.renewal.get().lock().await;
-        if Arc::ptr_eq(refused, &self.current()) {
-            let profile = self.profile.clone();
-            let keys = tokio::task::spawn_blocking(move || profile.keys(&profile.settings()?));
-            let keys = keys.await.map_err(|why| Fault::Refused(why.to_string()))??;
-            let keys =
-                keys.ok_or_else(|| self.profile.unusable("its keys are gone; renew them"))?;
-            self.current.store(Arc::new(keys));
-        }
-        Ok(())
-    }
-}
-
-#[async_trait]
-impl CredentialProvider for ProfileKeys {
-    type Credential = AwsCredential;
-
-    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
-        Ok(self.current())
-    }
-}
-
-impl fmt::Debug for ProfileKeys {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.profile.fmt(formatter)
     }
 }
 

@@ -57,10 +57,8 @@ impl Connector {
         let region = response.headers().get("x-amz-bucket-region");
         let region = region.and_then(|region| region.to_str().ok()).map(str::to_owned);
         let code = error_code(response).await;
-        let answer = match &code {
-            Some(code) => format!("it answers {status} ({code})"),
-            None => format!("it answers {status}"),
-        };
+        let said = code.as_ref().map_or(status.to_string(), |code| format!("{status} ({code})"));
+        let answer = format!("it answers {said}");
         let code = code.as_deref().unwrap_or_default();
         let is_denied = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
             || TOKEN_CODES.contains(&code);
@@ -74,9 +72,7 @@ impl Connector {
                 format!("{answer}, so the name is wrong or the file was deleted")
             }
             (StatusCode::RANGE_NOT_SATISFIABLE, _) => format!("it is empty, or {REPLACED}"),
-            _ if Fault::is_transient(status) => {
-                return Fault::Unavailable(format!("{answer}, so it is overloaded or down"));
-            }
+            _ if Fault::is_transient(status) => return Fault::overloaded(said),
             _ => format!("{answer}; check the URL"),
         })
     }

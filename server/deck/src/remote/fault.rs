@@ -72,6 +72,11 @@ impl Fault {
         }
     }
 
+    /// The fault for a [transient](Self::is_transient) status.
+    pub(super) fn overloaded(status: impl std::fmt::Display) -> Self {
+        Self::Unavailable(format!("it answers {status}, so it is overloaded or down"))
+    }
+
     /// Whether a status says that the same request may work later.
     pub(super) fn is_transient(status: reqwest::StatusCode) -> bool {
         status.is_server_error() || matches!(status.as_u16(), 408 | 429)

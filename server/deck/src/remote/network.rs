@@ -21,7 +21,7 @@ const RETRIES_VARIABLE: &str = "MOTIONDECK_REMOTE_RETRIES";
 const FIRST_WAIT_DIVISOR: u32 = 40;
 const MOST_RESERVED_BYTES: usize = 4 << 20;
 /// A load asks for this much at a time, so that a round trip is a small part of its cost.
-pub(super) const LOAD_BYTES: usize = 8 << 20;
+pub(crate) const LOAD_BYTES: usize = 8 << 20;
 
 /// Runs a job on the process's runtime, from any thread, and waits for it or for cancellation.
 pub fn wait<T: Send>(job: impl AsyncFnOnce() -> T + Send) -> Result<T, Fault> {

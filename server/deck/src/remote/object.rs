@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use motiondeck_cache::deck_file::{HEADER_BYTES, Part, ReadAt};
-use object_store::{GetOptions, ObjectMeta};
+use object_store::ObjectMeta;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::address::Address;
@@ -87,31 +87,13 @@ impl ReadAt for Object {
     }
 }
 
-/// The bytes of a range, as far as the object reaches. If a profile's keys are refused, it reads
-/// them again and asks once more.
+/// The bytes of a range, as far as the object reaches.
 async fn get(
     location: &Location,
     policy: RetryPolicy,
     range: Range<u64>,
 ) -> Result<(ObjectMeta, Vec<u8>), Fault> {
-    if let Some(keys) = &location.keys {
-        let used = keys.current();
-        match get_once(location, policy, range.clone()).await {
-            Err(Fault::Denied(_)) => keys.renew(&used).await?,
-            settled => return settled,
-        }
-    }
-    get_once(location, policy, range).await
-}
-
-async fn get_once(
-    Location { store, path, .. }: &Location,
-    policy: RetryPolicy,
-    range: Range<u64>,
-) -> Result<(ObjectMeta, Vec<u8>), Fault> {
-    let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
-    let answer = policy.in_time(store.get_opts(path, options)).await?;
-    let answer = answer.map_err(|error| Fault::of(&error))?;
+    let answer = location.get(range, policy).await?;
     let found = answer.meta.clone();
     let length = answer.range.end - answer.range.start;
     let bytes = policy.collect(answer.into_stream(), length as usize).await?;

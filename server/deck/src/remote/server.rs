@@ -5,16 +5,18 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use motiondeck_shared::codec;
 use motiondeck_shared::error::Result;
 use reqwest::{Response, StatusCode, Url};
 
 use super::address::Address;
 use super::fault::Fault;
 use super::network::{self, LOAD_BYTES, RetryPolicy};
-use crate::client::{Call, Transport};
-use crate::protocol::{DatasetRequest, VERSION, VERSION_HEADER, seal, version_mismatch};
+use crate::client::{ClipBatch, DAMAGED, Transport};
+use crate::protocol::{
+    DatasetRequest, MAX_ANSWER_BYTES, VERSION, VERSION_HEADER, seal, unseal, version_mismatch,
+};
 use crate::token::Token;
 
 const CONNECTIONS: usize = 4;
@@ -29,17 +31,23 @@ pub struct HttpTransport {
 }
 
 impl Transport for HttpTransport {
-    fn exchange(&self, calls: Vec<Call>) -> Result<()> {
-        let done = network::wait(async || {
-            let calls = stream::iter(calls).map(|call| self.call(call));
-            calls.buffer_unordered(CONNECTIONS).try_collect().await
-        });
-        done.flatten().map_err(|fault| fault.at(&self.address))
+    fn ask(&self, request: DatasetRequest) -> Result<Vec<u8>> {
+        let damaged = || format!("its answer {DAMAGED}");
+        let accept = |sealed: &[u8]| unseal(sealed).map(Vec::from).ok_or_else(damaged);
+        self.wait(async || self.call(request, MAX_ANSWER_BYTES, accept).await)
+    }
+
+    fn fill(&self, batches: Vec<ClipBatch>) -> Result<()> {
+        let fill = async |mut batch: ClipBatch| {
+            let bytes = batch.reads.iter().map(|(_, into)| into.len()).sum();
+            self.call(batch.request(), bytes, |answer| batch.fill(answer)).await
+        };
+        let fills = || stream::iter(batches).map(fill).buffer_unordered(CONNECTIONS);
+        self.wait(async || fills().try_collect().await)
     }
 
     fn post(&self, request: DatasetRequest) {
-        let body = seal(&request).into();
-        let _ = network::wait(async || self.attempt(request.verb.name(), body, 0).await);
+        let _ = self.wait(async || self.attempt(&request, 0).await);
     }
 
     fn batch_bytes(&self) -> usize {
@@ -58,19 +66,26 @@ impl HttpTransport {
         Ok(Self { address: address.clone(), url: url.clone(), token, policy })
     }
 
-    /// Asks until an answer is accepted, or the retries are spent.
-    async fn call(&self, Call { request, limit, mut accept }: Call<'_>) -> Result<(), Fault> {
-        let body = Bytes::from(seal(&request));
-        let attempt = async || {
-            let answer = self.attempt(request.verb.name(), body.clone(), limit).await?;
-            accept(&answer).map_err(Fault::Damaged)
-        };
+    fn wait<T: Send>(&self, job: impl AsyncFnOnce() -> Result<T, Fault> + Send) -> Result<T> {
+        network::wait(job).flatten().map_err(|fault| fault.at(&self.address))
+    }
+
+    /// Asks until the retries are spent, or `accept` finds no damage in an answer of up to `limit`
+    /// bytes.
+    async fn call<T>(
+        &self,
+        request: DatasetRequest,
+        limit: usize,
+        mut accept: impl FnMut(&[u8]) -> Result<T, String>,
+    ) -> Result<T, Fault> {
+        let attempt =
+            async || accept(&self.attempt(&request, limit).await?).map_err(Fault::Damaged);
         self.policy.retry(attempt).await
     }
 
-    async fn attempt(&self, verb: &str, body: Bytes, limit: usize) -> Result<Vec<u8>, Fault> {
+    async fn attempt(&self, request: &DatasetRequest, limit: usize) -> Result<Vec<u8>, Fault> {
         loop {
-            let response = self.send(verb, body.clone()).await?;
+            let response = self.send(request).await?;
             let status = response.status();
             let version = response.headers().get(VERSION_HEADER);
             let version = version.map(|it| String::from_utf8_lossy(it.as_bytes()).into_owned());
@@ -91,9 +106,11 @@ impl HttpTransport {
         }
     }
 
-    async fn send(&self, verb: &str, body: Bytes) -> Result<Response, Fault> {
+    async fn send(&self, request: &DatasetRequest) -> Result<Response, Fault> {
         let mut url = self.url.clone();
+        let verb = request.verb.name();
         url.set_path(&format!("{}/internal/{verb}", self.url.path().trim_end_matches('/')));
+        let body = seal(codec::encode(request));
         let mut request =
             network::client(url.host_str())?.post(url).header(VERSION_HEADER, VERSION);
         if let Some(token) = &self.token {
@@ -120,11 +137,7 @@ impl HttpTransport {
             (StatusCode::FORBIDDEN, _) => {
                 format!("it answers {status}, as no motiondeck server would; check any proxy")
             }
-            _ if Fault::is_transient(status) => {
-                return Fault::Unavailable(format!(
-                    "it answers {status}, so it is overloaded or down"
-                ));
-            }
+            _ if Fault::is_transient(status) => return Fault::overloaded(status),
             _ => format!(
                 "it answers {status}, so it is not a motiondeck server, or is older than \
                  {VERSION}; use the URL that `serve` printed, or the whole URL of a .deck"

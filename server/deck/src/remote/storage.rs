@@ -1,109 +1,157 @@
 //! Setting up object_store for a bucket or a web server.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use arc_swap::ArcSwap;
+use motiondeck_cache::fork::PerProcess;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::http::HttpBuilder;
 use object_store::path::Path;
-use object_store::{ObjectStore, RetryConfig};
+use object_store::{GetOptions, GetResult, ObjectStore, RetryConfig, StaticCredentialProvider};
 use reqwest::Url;
+use tokio::sync::Mutex;
 
-use super::aws_profile::{Profile, ProfileKeys, is_word};
+use super::aws_profile::{Profile, Section, is_word};
 use super::connector::Connector;
 use super::fault::Fault;
+use super::network::RetryPolicy;
 
 /// Set to 1, it allows asking the cloud's metadata service for keys.
 const ROLE_VARIABLE: &str = "MOTIONDECK_AWS_ROLE";
 
+type Store = Box<dyn ObjectStore>;
+type Check = fn(&str) -> bool;
+
 /// One object of a store.
 pub struct Location {
-    pub store: Arc<dyn ObjectStore>,
-    pub path: Path,
-    /// The keys that the store signs with, if they can be read again.
-    pub keys: Option<Arc<ProfileKeys>>,
+    store: ArcSwap<Store>,
+    path: Path,
+    /// The profile whose keys the store signs with, and how to build the store with newer ones.
+    signer: Option<(Profile, AmazonS3Builder)>,
+    /// Held while renewing, so that requests that were refused together share one renewal.
+    renewal: PerProcess<Mutex<()>>,
 }
 
 impl Location {
+    fn new(store: Store, path: Path, signer: Option<(Profile, AmazonS3Builder)>) -> Self {
+        Self { store: ArcSwap::from_pointee(store), path, signer, renewal: PerProcess::new() }
+    }
+
     pub fn on_the_web(url: &Url) -> Result<Self, Fault> {
         let if_denied = "if the URL is signed, it may have expired".into();
         let builder = HttpBuilder::new().with_url(url.as_str()).with_retry(no_retries());
         let store = builder.with_http_connector(Connector { if_denied }).build();
         let store = store.map_err(|_| Fault::Refused("it is not a URL of a file".into()))?;
-        Ok(Self { store: Arc::new(store), path: Path::default(), keys: None })
+        Ok(Self::new(Box::new(store), Path::default(), None))
     }
 
+    /// Signs with the variables' keys, or else the machine's role if that is allowed, or else the
+    /// profile's keys.
     pub fn in_bucket(bucket: &str, key: &str) -> Result<Self, Fault> {
-        let Signing { builder, keys, if_denied } = Signing::choose(from_environment())?;
-        check_settings(&builder, bucket)?;
-        let builder = builder.with_bucket_name(bucket).with_retry(no_retries());
-        let builder = builder.with_http_connector(Connector { if_denied: if_denied.into() });
-        let unusable = |why| Fault::Refused(format!("the AWS_* variables are unusable: {why}"));
-        let store = Arc::new(builder.build().map_err(unusable)?);
-        let path = Path::parse(key).map_err(|why| Fault::Refused(why.to_string()))?;
-        Ok(Self { store, path, keys })
-    }
-}
-
-/// A builder that has its keys, and what to say if the bucket refuses those.
-struct Signing {
-    builder: AmazonS3Builder,
-    keys: Option<Arc<ProfileKeys>>,
-    if_denied: String,
-}
-
-impl Signing {
-    /// The variables' keys, or else the machine's role if that is allowed, or else the profile's.
-    fn choose(builder: AmazonS3Builder) -> Result<Self, Fault> {
-        use AmazonS3ConfigKey::{AccessKeyId, SecretAccessKey, SkipSignature, Token};
-        let has = |key| builder.get_config_value(&key).is_some();
-        let skips_signature = builder.get_config_value(&SkipSignature).is_some_and(|value| {
-            ["1", "true", "on", "yes", "y"].contains(&value.to_ascii_lowercase().as_str())
-        });
-        let if_denied = if skips_signature {
-            "it was read anonymously, so unset AWS_SKIP_SIGNATURE"
-        } else if has(AccessKeyId) && has(Token) {
-            "check the AWS_* keys, which are temporary: variables cannot be renewed during a run, \
-             so unset them and keep the keys in a profile in ~/.aws"
-        } else if has(AccessKeyId) || has(SecretAccessKey) {
-            "check the AWS_* keys and what they may read"
-        } else if std::env::var_os(ROLE_VARIABLE).is_some_and(|it| it == "1") {
-            "check what this machine's role may read"
+        let mut builder = from_environment().with_bucket_name(bucket).with_retry(no_retries());
+        let mut signer = None;
+        let if_denied = if let Some(advice) = advice_for_variables(&builder) {
+            advice.into()
         } else {
-            return Self::with_profile(builder, Profile::from_environment());
+            let profile = Profile::from_environment();
+            let name = profile.name.clone();
+            if let (settings, Some(keys)) = profile.read()? {
+                builder = signing(with_defaults(builder, &profile, &settings)?, keys);
+                signer = Some(profile);
+                format!(
+                    "renew the keys of the AWS profile `{name}`, which the next read takes up, and \
+                     check what they may read; AWS_SKIP_SIGNATURE=true reads a public bucket \
+                     without them"
+                )
+            } else {
+                // Unsigned requests need no keys, so nothing goes looking for any.
+                builder = builder.with_skip_signature(true);
+                format!(
+                    "it was read anonymously, since the AWS profile `{name}` has neither keys nor \
+                     a credential_process; give it one, set AWS_ACCESS_KEY_ID and \
+                     AWS_SECRET_ACCESS_KEY, or set {ROLE_VARIABLE}=1 for this machine's role"
+                )
+            }
         };
-        Ok(Self { builder, keys: None, if_denied: if_denied.into() })
+        check_settings(&builder, bucket)?;
+        let builder = builder.with_http_connector(Connector { if_denied: if_denied.into() });
+        let store = build(builder.clone())?;
+        let path = Path::parse(key).map_err(|why| Fault::Refused(why.to_string()))?;
+        Ok(Self::new(store, path, signer.map(|profile| (profile, builder))))
     }
 
-    fn with_profile(mut builder: AmazonS3Builder, profile: Profile) -> Result<Self, Fault> {
-        use AmazonS3ConfigKey::{Endpoint, Region};
-        let settings = profile.settings()?;
-        let name = &profile.name;
-        let Some(keys) = profile.keys(&settings)? else {
-            let if_denied = format!(
-                "it was read anonymously, since the AWS profile `{name}` has neither keys nor a \
-                 credential_process; give it one, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, \
-                 or set {ROLE_VARIABLE}=1 for this machine's role"
-            );
-            // Unsigned requests need no keys, so nothing goes looking for any.
-            return Ok(Self { builder: builder.with_skip_signature(true), keys: None, if_denied });
+    /// Starts to read a range. If a profile's keys are refused, it reads them again and asks once
+    /// more. That costs one request, and needs neither an expiry time, which the credentials file
+    /// does not have, nor a clock that agrees with the bucket's.
+    pub async fn get(&self, range: Range<u64>, policy: RetryPolicy) -> Result<GetResult, Fault> {
+        let get = async |store: &Store| {
+            let options = GetOptions { range: Some(range.clone().into()), ..GetOptions::default() };
+            policy.in_time(store.get_opts(&self.path, options)).await?.map_err(|it| Fault::of(&it))
         };
-        for (key, setting, is_sound) in
-            [(Region, "region", is_name as fn(&str) -> bool), (Endpoint, "endpoint_url", is_url)]
-        {
-            if let (None, Some(value)) = (builder.get_config_value(&key), settings.get(setting)) {
-                if !is_sound(value) {
-                    return Err(profile.unusable(&format!("its {setting} is malformed")));
-                }
-                builder = builder.with_config(key, value);
-            }
+        let used = self.store.load_full();
+        let (profile, builder) = match (get(&used).await, &self.signer) {
+            (Err(Fault::Denied(_)), Some(signer)) => signer,
+            (settled, _) => return settled,
+        };
+        let turn = self.renewal.get().lock().await;
+        if Arc::ptr_eq(&used, &self.store.load()) {
+            let reader = profile.clone();
+            let read = tokio::task::spawn_blocking(move || reader.read()).await;
+            let (_, keys) = read.map_err(|why| Fault::Refused(why.to_string()))??;
+            let keys = keys.ok_or_else(|| profile.unusable("its keys are gone; renew them"))?;
+            self.store.store(Arc::new(build(signing(builder.clone(), keys))?));
         }
-        let if_denied = format!(
-            "renew the keys of the AWS profile `{name}`, which the next read takes up, and check \
-             what they may read; AWS_SKIP_SIGNATURE=true reads a public bucket without them"
-        );
-        let keys = Arc::new(ProfileKeys::new(profile, keys));
-        Ok(Self { builder: builder.with_credentials(keys.clone()), keys: Some(keys), if_denied })
+        drop(turn);
+        get(&self.store.load_full()).await
     }
+}
+
+/// What to say if the bucket refuses a request, where the variables decide how that is signed.
+fn advice_for_variables(builder: &AmazonS3Builder) -> Option<&'static str> {
+    use AmazonS3ConfigKey::{AccessKeyId, SecretAccessKey, SkipSignature, Token};
+    let has = |key| builder.get_config_value(&key).is_some();
+    let is_true = |it: String| ["1", "true", "on", "yes", "y"].contains(&&*it.to_ascii_lowercase());
+    Some(if builder.get_config_value(&SkipSignature).is_some_and(is_true) {
+        "it was read anonymously, so unset AWS_SKIP_SIGNATURE"
+    } else if has(AccessKeyId) && has(Token) {
+        "check the AWS_* keys, which are temporary: variables cannot be renewed during a run, so \
+         unset them and keep the keys in a profile in ~/.aws"
+    } else if has(AccessKeyId) || has(SecretAccessKey) {
+        "check the AWS_* keys and what they may read"
+    } else if std::env::var_os(ROLE_VARIABLE)? == "1" {
+        "check what this machine's role may read"
+    } else {
+        return None;
+    })
+}
+
+/// Takes the region and the endpoint from a profile's settings, where no variable gives them.
+fn with_defaults(
+    mut builder: AmazonS3Builder,
+    profile: &Profile,
+    settings: &Section,
+) -> Result<AmazonS3Builder, Fault> {
+    use AmazonS3ConfigKey::{Endpoint, Region};
+    let defaults = [(Region, "region", is_name as Check), (Endpoint, "endpoint_url", is_url)];
+    for (key, setting, is_sound) in defaults {
+        if let (None, Some(value)) = (builder.get_config_value(&key), settings.get(setting)) {
+            if !is_sound(value) {
+                return Err(profile.unusable(&format!("its {setting} is malformed")));
+            }
+            builder = builder.with_config(key, value);
+        }
+    }
+    Ok(builder)
+}
+
+fn signing(builder: AmazonS3Builder, keys: AwsCredential) -> AmazonS3Builder {
+    builder.with_credentials(Arc::new(StaticCredentialProvider::new(keys)))
+}
+
+fn build(builder: AmazonS3Builder) -> Result<Store, Fault> {
+    let unusable = |why| Fault::Refused(format!("the AWS_* variables are unusable: {why}"));
+    Ok(Box::new(builder.build().map_err(unusable)?))
 }
 
 /// Reads the `AWS_*` variables. Unlike `AmazonS3Builder::from_env`, it takes an empty one as unset.
@@ -119,12 +167,8 @@ fn from_environment() -> AmazonS3Builder {
 /// Refuses settings that do not fit in a URL or a header, on which object_store would panic.
 fn check_settings(builder: &AmazonS3Builder, bucket: &str) -> Result<(), Fault> {
     use AmazonS3ConfigKey::*;
-    let checks = [
-        (
-            Endpoint,
-            is_url as fn(&str) -> bool,
-            "AWS_ENDPOINT_URL is no URL; write it as in https://HOST:PORT",
-        ),
+    let checks: [(_, Check, _); _] = [
+        (Endpoint, is_url, "AWS_ENDPOINT_URL is no URL; write it as in https://HOST:PORT"),
         (S3Endpoint, is_url, "AWS_ENDPOINT_URL_S3 is no URL; write it as in https://HOST:PORT"),
         (Region, is_name, "AWS_REGION is no region; write it as in us-east-1"),
         (AccessKeyId, is_word, "AWS_ACCESS_KEY_ID has a stray character; copy it again"),

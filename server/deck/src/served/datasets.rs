@@ -8,12 +8,13 @@ use futures_util::future::{BoxFuture, Shared};
 use motiondeck_cache::Dataset;
 use motiondeck_cache::sync::lock;
 use motiondeck_import::Variant;
+use motiondeck_shared::codec::encode;
 use motiondeck_shared::error::{Error, Result};
 
 use super::ServedDeck;
 use crate::deck::{Contents, Deck};
 use crate::protocol::{
-    DatasetKey, Index, MAX_BATCH_BYTES, SkeletonKey, TrainingEvents, Verb, clips_in, seal,
+    DatasetKey, Index, MAX_BATCH_BYTES, TrainingEvents, Verb, clips_in, skeleton_checksum,
 };
 
 /// Guesses, for answers whose size is not known until they are made.
@@ -72,9 +73,9 @@ impl ServedDeck {
     /// it. With `rescan`, the sources are looked at first. It blocks.
     pub fn checkout(&self, variant: Option<&Variant>, rescan: bool) -> Result<DatasetRef> {
         let variant = variant.map(|variant| self.open_variant(variant));
-        let deck = runtime()?.block_on(self.deck_of(variant.as_deref()))?;
+        let deck = runtime()?.block_on(self.deck_of(variant.as_deref())).map_err(Error::format)?;
         if rescan {
-            deck.refresh()?;
+            deck.refresh().map_err(Error::format)?;
         }
         let contents = deck.contents();
         let mut versions = lock(&self.registry.versions);
@@ -91,7 +92,7 @@ impl ServedDeck {
             let variant = key.variant.as_ref().map(|variant| self.open_variant(variant));
             return Ok(DatasetRef { contents, _variant: variant });
         }
-        let latest = self.checkout(key.variant.as_ref(), false).map_err(Error::format)?;
+        let latest = self.checkout(key.variant.as_ref(), false)?;
         match latest.dataset().hash() {
             hash if hash == key.hash => Ok(latest),
             hash => Err(Error::server_gone(format!(
@@ -100,25 +101,6 @@ impl ServedDeck {
                  `refresh()` on the deck and then on its samplers, and make drop-in libraries anew",
                 key.hash
             ))),
-        }
-    }
-
-    /// Answers a request about one version of a dataset.
-    pub fn answer(&self, version: &DatasetRef, verb: Verb) -> Result<Vec<u8>> {
-        let Contents { dataset, report, .. } = &*version.contents;
-        match verb {
-            Verb::Index { .. } => {
-                let report = Cow::Borrowed(&**report);
-                Ok(seal(&Index { hash: dataset.hash(), listing: dataset.listing(), report }))
-            }
-            Verb::Clips(clips) => dataset.read_joined(&find_clips(dataset, &clips)?.0),
-            Verb::Visuals(skeleton) => {
-                Ok(seal(&dataset.visuals(find_skeleton(dataset, skeleton)?)?))
-            }
-            Verb::Events(events) => {
-                self.record_events(events);
-                Ok(Vec::new())
-            }
         }
     }
 
@@ -178,12 +160,28 @@ impl DatasetRef {
         &self.contents.dataset
     }
 
+    /// Answers a request about this version. Events are for [`ServedDeck::record_events`].
+    pub fn answer(&self, verb: &Verb) -> Result<Vec<u8>> {
+        let Contents { dataset, report, .. } = &*self.contents;
+        match *verb {
+            Verb::Index { .. } => {
+                let report = Cow::Borrowed(&**report);
+                Ok(encode(&Index { hash: dataset.hash(), listing: dataset.listing(), report }))
+            }
+            Verb::Clips(ref clips) => dataset.read_joined(&find_clips(dataset, clips)?.0),
+            Verb::Visuals(id, checksum) => {
+                Ok(encode(&dataset.visuals(find_skeleton(dataset, id, checksum)?)?))
+            }
+            Verb::Events(_) => Ok(Vec::new()),
+        }
+    }
+
     /// About how many bytes the answer to a request will take.
     pub fn answer_bytes(&self, verb: &Verb) -> Result<usize> {
         Ok(match verb {
             Verb::Index { .. } => self.dataset().id_bound() as usize * INDEX_BYTES_PER_CLIP,
             Verb::Clips(clips) => find_clips(self.dataset(), clips)?.1,
-            Verb::Visuals(_) => VISUALS_BYTES,
+            Verb::Visuals(..) => VISUALS_BYTES,
             Verb::Events(_) => 0,
         })
     }
@@ -203,11 +201,11 @@ fn find_clips(dataset: &Dataset, clips: &[(String, u64)]) -> Result<(Vec<u32>, u
     Ok((ids, bytes))
 }
 
-fn find_skeleton(dataset: &Dataset, key: SkeletonKey) -> Result<u32> {
+fn find_skeleton(dataset: &Dataset, id: u32, wanted: u64) -> Result<u32> {
     let skeletons = dataset.skeletons();
-    let checksum = |id: u32| skeletons.get(id as usize).map(SkeletonKey::checksum_of);
-    let mut candidates = [key.id].into_iter().chain(0..skeletons.len() as u32);
-    candidates.find(|&id| checksum(id) == Some(key.checksum)).ok_or_else(|| changed("the robot"))
+    let checksum = |id: u32| skeletons.get(id as usize).map(skeleton_checksum);
+    let mut candidates = [id].into_iter().chain(0..skeletons.len() as u32);
+    candidates.find(|&id| checksum(id) == Some(wanted)).ok_or_else(|| changed("the robot"))
 }
 
 fn runtime() -> Result<tokio::runtime::Handle> {

@@ -87,8 +87,13 @@ impl ServedDeck {
     }
 
     /// The HTTP address of the server that the deck is attached to, if it is attached.
-    pub fn attached_url(&self) -> Option<String> {
+    pub fn attached_url(&self) -> Option<Result<String>> {
         Some(self.deck.shared.source.attachment()?.url())
+    }
+
+    /// Whether the clips come over a network. Only such a source asks for batches this large.
+    pub fn is_remote(&self) -> bool {
+        self.dataset().source().batch_bytes() >= crate::remote::network::LOAD_BYTES
     }
 
     /// [`Deck::pin`] on behalf of a client, which the cache lists as the holder.

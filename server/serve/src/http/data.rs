@@ -15,8 +15,10 @@ use axum::routing::post;
 use motiondeck_cache::sync::lock;
 use motiondeck_deck::OpenVariant;
 use motiondeck_deck::protocol::{
-    DatasetRequest, MAX_REQUEST_BYTES, VERSION, VERSION_HEADER, Verb, unseal, version_mismatch,
+    DatasetRequest, MAX_ANSWER_BYTES, MAX_REQUEST_BYTES, VERSION, VERSION_HEADER, Verb, seal,
+    unseal, version_mismatch,
 };
+use motiondeck_shared::codec::decode;
 use motiondeck_shared::error::Error;
 
 use super::App;
@@ -110,7 +112,8 @@ async fn answer(State(app): State<Arc<App>>, body: Bytes) -> Result<Response, Fa
         return Err(Code::TooLarge.because("the body is over 16 MiB; split the request"));
     }
     let why = "the request is damaged, or not a remote cache's; see /v1/openapi.json";
-    let DatasetRequest { key, verb } = unseal(&body).ok_or_else(|| Failure::bad_request(why))?;
+    let request = unseal(&body).and_then(|body| decode::<_, MAX_ANSWER_BYTES>(body).ok());
+    let DatasetRequest { key, verb } = request.ok_or_else(|| Failure::bad_request(why))?;
     if let Verb::Events(events) = verb {
         let record = move |app: &App| {
             app.deck.record_events(events);
@@ -124,6 +127,7 @@ async fn answer(State(app): State<Arc<App>>, body: Bytes) -> Result<Response, Fa
         return Ok(StatusCode::ACCEPTED.into_response());
     };
     let version = version?;
-    let deck = app.deck.clone();
-    app.clips.send(version.answer_bytes(&verb)?, move || deck.answer(&version, verb)).await
+    let bytes = version.answer_bytes(&verb)?;
+    let finish = if matches!(verb, Verb::Clips(_)) { std::convert::identity } else { seal };
+    app.clips.send(bytes, move || version.answer(&verb).map(finish)).await
 }

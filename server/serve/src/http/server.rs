@@ -132,7 +132,7 @@ impl Server {
         no_auth: bool,
     ) -> Result<Self> {
         let deck = ServedDeck::new(deck)?;
-        if let Some(url) = deck.attached_url() {
+        if let Some(url) = deck.attached_url().transpose()? {
             return Ok(Self { viewer_link: url.clone(), url, task: None });
         }
         let listener = Listener::bind(host, port, token, no_auth)?;

@@ -7,31 +7,25 @@ use std::sync::{Arc, Mutex};
 
 use motiondeck_cache::cuda::StreamOrder;
 use motiondeck_cache::sync::lock;
-use motiondeck_cache::{Cache, CacheBackend, Dataset, Error, Importer, PinnedTable, StagedRows};
-use motiondeck_deck::attached::protocol::{Failure, HoldId, Request};
+use motiondeck_cache::{
+    AssignError, Cache, CacheBackend, Error, Importer, PinnedTable, StagedRows,
+};
+use motiondeck_deck::attached::protocol::{Answer, Request, TableId};
 use motiondeck_deck::protocol::{DatasetKey, DatasetRequest, Verb};
 use motiondeck_deck::{DatasetRef, ServedDeck};
 use motiondeck_shared::codec::encode;
-
-/// An encoded answer.
-type Answer = Result<Vec<u8>, Failure>;
 
 pub struct ClientState<'a> {
     deck: &'a ServedDeck,
     /// By handle: the versions of datasets that the client has.
     datasets: Mutex<HashMap<u64, DatasetRef>>,
     /// `None` once the client has gone.
-    holds: Mutex<Option<HashMap<HoldId, ClientHold>>>,
-    next_hold: AtomicU64,
+    tables: Mutex<Option<HashMap<TableId, Arc<Table>>>>,
     importer: Importer,
 }
 
-enum ClientHold {
-    Table(Arc<Table>),
-    Staged(Arc<Table>, Box<dyn StagedRows>),
-}
-
 struct Table {
+    staged: Mutex<Option<Box<dyn StagedRows>>>,
     pinned: Arc<dyn PinnedTable>,
     /// Locked during a commit, so that no request can free the pages that it writes.
     is_released: Mutex<bool>,
@@ -39,14 +33,13 @@ struct Table {
 
 impl<'a> ClientState<'a> {
     pub fn new(deck: &'a ServedDeck, importer: Importer) -> Self {
-        let holds = Some(HashMap::new()).into();
-        Self { deck, datasets: Mutex::default(), holds, next_hold: 0.into(), importer }
+        Self { deck, datasets: Mutex::default(), tables: Some(HashMap::new()).into(), importer }
     }
 
     /// Releases everything, and stops the loads in progress.
     pub fn clear(&self) {
         self.importer.abandon();
-        lock(&self.holds).take();
+        lock(&self.tables).take();
     }
 
     pub fn answer(&self, request: Request) -> Answer {
@@ -61,21 +54,24 @@ impl<'a> ClientState<'a> {
                 encode(&drop(forgotten))
             }
             Request::Hold { dataset, request, owner } => {
-                let pinned = cache.hold(&self.dataset(&dataset)?, &request, &owner)?;
-                let span = pinned.span();
-                let table = Arc::new(Table { pinned, is_released: false.into() });
-                encode(&(self.insert(ClientHold::Table(table))?, span))
+                let pinned = cache.hold(self.version(&dataset)?.dataset(), &request, &owner)?;
+                self.importer.export_slabs()?;
+                encode(&(self.insert(Arc::clone(&pinned)), pinned.span()))
             }
-            Request::Stage { table, dataset, changes } => {
+            Request::Stage { table, dataset, changes, commits } => {
                 let table = self.table(table)?;
-                let staged = Arc::clone(&table.pinned).stage(&self.dataset(&dataset)?, changes)?;
-                let stalled = staged.stalled();
-                encode(&(self.insert(ClientHold::Staged(table, staged))?, stalled))
+                let version = self.version(&dataset)?;
+                let staged = Arc::clone(&table.pinned).stage(version.dataset(), changes)?;
+                self.importer.export_slabs()?;
+                *lock(&table.staged) = Some(staged);
+                if commits { encode(&self.commit(&table)?) } else { Vec::new() }
             }
-            Request::Commit(id) => encode(&self.commit(id)?),
+            Request::Commit(table) => encode(&self.commit(&*self.table(table)?)?),
+            Request::Abandon(table) => encode(&drop(lock(&self.table(table)?.staged).take())),
             Request::Prefetch { table, dataset, first, from, clips } => {
-                let dataset = self.dataset(&dataset)?;
-                let end = self.table(table)?.pinned.prefetch(&dataset, first, from, &clips)?;
+                let version = self.version(&dataset)?;
+                let table = self.table(table)?;
+                let end = table.pinned.prefetch(version.dataset(), first, from, &clips)?;
                 // Exported now, so that the reset that needs these clips does not wait for slabs.
                 self.importer.export_slabs()?;
                 encode(&end)
@@ -83,7 +79,7 @@ impl<'a> ClientState<'a> {
             Request::Release(id) => encode(&self.release(id)),
             Request::Unmapped => encode(&self.importer.confirm_unmap()?),
             Request::Locate { dataset, clip } => {
-                encode(&cache.locate(&self.dataset(&dataset)?, clip)?)
+                encode(&cache.locate(self.version(&dataset)?.dataset(), clip)?)
             }
             Request::Stats => encode(&self.deck.stats()?),
             Request::Trim => encode(&self.deck.trim()?),
@@ -92,19 +88,13 @@ impl<'a> ClientState<'a> {
 
     fn answer_about_dataset(&self, request: DatasetRequest) -> Result<Vec<u8>, Error> {
         let DatasetRequest { key, verb } = request;
-        let version = match verb {
-            Verb::Events(events) => return Ok(encode(&self.deck.record_events(events))),
+        match verb {
+            Verb::Events(events) => Ok(encode(&self.deck.record_events(events))),
             Verb::Index { rescan } => {
-                let latest = self.deck.checkout(key.variant.as_ref(), rescan);
-                self.keep(&key, latest.map_err(Error::format)?)
+                self.keep(&key, self.deck.checkout(key.variant.as_ref(), rescan)?).answer(&verb)
             }
-            Verb::Clips(_) | Verb::Visuals(_) => self.version(&key)?,
-        };
-        self.deck.answer(&version, verb)
-    }
-
-    fn dataset(&self, key: &DatasetKey) -> Result<Arc<Dataset>, Error> {
-        Ok(Arc::clone(self.version(key)?.dataset()))
+            Verb::Clips(_) | Verb::Visuals(..) => self.version(&key)?.answer(&verb),
+        }
     }
 
     fn version(&self, key: &DatasetKey) -> Result<DatasetRef, Error> {
@@ -117,44 +107,33 @@ impl<'a> ClientState<'a> {
         version
     }
 
-    /// Keeps something for the client, once the client has been sent the slabs that it is on.
-    fn insert(&self, hold: ClientHold) -> Result<HoldId, Error> {
-        self.importer.export_slabs()?;
-        let id = self.next_hold.fetch_add(1, Relaxed);
-        if let Some(holds) = &mut *lock(&self.holds) {
-            holds.insert(id, hold);
-        }
-        Ok(id)
+    fn insert(&self, pinned: Arc<dyn PinnedTable>) -> TableId {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        let id = IDS.fetch_add(1, Relaxed);
+        let table = Arc::new(Table { staged: None.into(), pinned, is_released: false.into() });
+        lock(&self.tables).as_mut().map(|tables| tables.insert(id, table));
+        id
     }
 
-    fn remove(&self, id: HoldId) -> Option<ClientHold> {
-        lock(&self.holds).as_mut()?.remove(&id)
-    }
-
-    fn table(&self, id: HoldId) -> Result<Arc<Table>, Error> {
-        match lock(&self.holds).as_ref().and_then(|holds| holds.get(&id)) {
-            Some(ClientHold::Table(table)) => Ok(Arc::clone(table)),
-            _ => Err(no_such_rows()),
-        }
+    fn table(&self, id: TableId) -> Result<Arc<Table>, Error> {
+        let table = lock(&self.tables).as_ref().and_then(|tables| tables.get(&id).cloned());
+        table.ok_or_else(no_such_rows)
     }
 
     #[expect(unsafe_code)]
-    fn commit(&self, id: HoldId) -> Result<(), Failure> {
-        let Some(ClientHold::Staged(table, staged)) = self.remove(id) else {
-            return Err(no_such_rows().into());
-        };
+    fn commit(&self, table: &Table) -> Result<bool, AssignError> {
         let is_released = lock(&table.is_released);
-        if *is_released {
-            return Err(no_such_rows().into());
-        }
+        let staged = lock(&table.staged).take().filter(|_| !*is_released);
         // SAFETY: the lock keeps the table from being released, and this process never reads it.
-        unsafe { staged.commit(&StreamOrder::default()) }?;
-        self.importer.export_slabs().map_err(Failure::Interrupted)
+        let stalled = unsafe { staged.ok_or_else(no_such_rows)?.commit(&StreamOrder::default()) }?;
+        self.importer.export_slabs().map_err(AssignError::Invalidated)?;
+        Ok(stalled)
     }
 
     /// Frees a table's room at once, even if a prefetch is still in progress on it.
-    fn release(&self, id: HoldId) {
-        if let Some(ClientHold::Table(table)) = self.remove(id)
+    fn release(&self, id: TableId) {
+        let table = lock(&self.tables).as_mut().and_then(|tables| tables.remove(&id));
+        if let Some(table) = table
             && let Ok(mut is_released) = table.is_released.try_lock()
         {
             *is_released = true;

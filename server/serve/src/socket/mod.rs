@@ -17,7 +17,7 @@ use motiondeck_cache::Cache;
 use motiondeck_cache::cuda::Gpu;
 use motiondeck_deck::ServedDeck;
 use motiondeck_deck::attached::Peer;
-use motiondeck_deck::attached::protocol::Offer;
+use motiondeck_deck::attached::protocol::{Offer, Welcome};
 use motiondeck_shared::error::{Error, Result};
 use tokio::sync::watch;
 
@@ -33,17 +33,10 @@ pub struct Socket {
 
 struct Service {
     deck: ServedDeck,
-    offers: Vec<Offer>,
-    url: String,
+    welcome: Welcome,
     /// The calls in progress that began before the socket was closed.
     calls: watch::Sender<()>,
     is_closed: AtomicBool,
-}
-
-impl Service {
-    fn begin_call(&self) -> Option<watch::Receiver<()>> {
-        (!self.is_closed.load(Relaxed)).then(|| self.calls.subscribe())
-    }
 }
 
 impl Socket {
@@ -52,10 +45,9 @@ impl Socket {
         let (file, listener) = SocketFile::claim(path)?;
         let service = Arc::default();
         let socket = Self { file, service: Arc::clone(&service) };
-        (Builder::new()
-            .name("motiondeck-accept".into())
-            .spawn(move || accept(&listener, &service)))
-        .map_err(|error| Error::io(format!("cannot listen on {}: {error}", path.display())))?;
+        let thread = Builder::new().name("motiondeck-accept".into());
+        let started = thread.spawn(move || accept(&listener, &service));
+        started.map_err(|why| Error::io(format!("cannot listen on {}: {why}", path.display())))?;
         Ok(socket)
     }
 
@@ -70,11 +62,10 @@ impl Socket {
                 is_shared: cache.is_shared(),
             })
         };
-        let offers: Vec<Offer> = deck.caches().iter().map(offer).collect::<Result<_>>()?;
+        let caches = deck.caches().iter().map(offer).collect::<Result<_>>()?;
         self.service.get_or_init(|| Service {
             deck: deck.clone(),
-            offers,
-            url: url.into(),
+            welcome: Welcome { url: url.into(), caches, has_remote_source: deck.is_remote() },
             calls: watch::Sender::default(),
             is_closed: AtomicBool::new(false),
         });
@@ -99,13 +90,8 @@ fn accept(listener: &UnixListener, service: &Arc<OnceLock<Service>>) {
     // A client takes a socket and a pidfd, and a descriptor for each slab on its way to it.
     let clients = ConnectionLimit::new("attached processes", 1024, 8);
     let receive = |socket: UnixStream| {
-        let permit = match clients.admit() {
-            Ok(permit) => permit,
-            Err(why) => {
-                Peer::reject(&socket, &why);
-                return Ok(());
-            }
-        };
+        let admitted = clients.admit().inspect_err(|why| Peer::reject(&socket, why));
+        let Ok(permit) = admitted else { return Ok(()) };
         let service = Arc::clone(service);
         let builder = Builder::new().name("motiondeck-client".into());
         builder.spawn(move || admit(socket, &service, permit)).map(drop)
@@ -120,14 +106,10 @@ fn accept(listener: &UnixListener, service: &Arc<OnceLock<Service>>) {
 
 fn admit(socket: UnixStream, service: &OnceLock<Service>, _permit: ConnectionPermit) {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    let ended = match Peer::greet(&socket) {
-        Ok(peer) => session::run(socket, &peer, service.wait()),
-        Err(error) => Err(error),
-    };
-    match ended {
-        Err(error) if !matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) => {
-            log::warn!("rejected a process on the socket: {error}");
-        }
-        _ => {}
+    let ended = Peer::greet(&socket).and_then(|peer| session::run(socket, &peer, service.wait()));
+    if let Err(error) = ended
+        && !matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+    {
+        log::warn!("rejected a process on the socket: {error}");
     }
 }

@@ -13,8 +13,8 @@ use std::thread::{Builder, Scope};
 
 use motiondeck_cache::fork::CloseOnFork;
 use motiondeck_cache::sync::lock;
-use motiondeck_cache::{Cache, Error, Importer, SlabEvent};
-use motiondeck_deck::attached::protocol::{Call, Failure, MAX_CALL_BYTES, Message, Welcome};
+use motiondeck_cache::{AssignError, Cache, Error, Importer, SlabEvent};
+use motiondeck_deck::attached::protocol::{Call, MAX_CALL_BYTES, Message};
 use motiondeck_deck::attached::wire::{self, Frame};
 use motiondeck_deck::attached::{FrameQueue, Peer};
 use motiondeck_deck::protocol::MAX_ANSWER_BYTES;
@@ -46,10 +46,9 @@ pub fn run(socket: UnixStream, peer: &Peer, service: &Service) -> io::Result<()>
             SlabEvent::Unmap(slab) => frame(&Message::Unmap(slab)),
         });
     });
-    let client = ClientState::new(&service.deck, importer);
     let session = Session {
         service,
-        client,
+        client: ClientState::new(&service.deck, importer),
         frames,
         is_open: Mutex::new(true),
         workers: 0.into(),
@@ -70,8 +69,7 @@ pub fn run(socket: UnixStream, peer: &Peer, service: &Service) -> io::Result<()>
 fn welcome<'a>(socket: &UnixStream, service: &'a Service) -> io::Result<&'a Cache> {
     let caches = service.deck.caches();
     let file = caches.iter().find_map(Cache::memory_file).map(|file| file.try_clone_to_owned());
-    let welcome = Welcome { url: service.url.clone(), caches: service.offers.clone() };
-    Frame::new(&welcome, MAX_ANSWER_BYTES)?.carrying(file.transpose()?).send(socket)?;
+    Frame::new(&service.welcome, MAX_ANSWER_BYTES)?.carrying(file.transpose()?).send(socket)?;
     let (index, _) = wire::receive::<usize, MAX_CALL_BYTES>(socket)?;
     caches.get(index).ok_or_else(|| wire::invalid("it chose a cache that was not offered"))
 }
@@ -119,13 +117,14 @@ impl Session<'_> {
     }
 
     fn answer(&self, (number, request): Call) {
-        let _in_progress = self.service.begin_call();
-        let failure = |why: String| Failure::Interrupted(Error::Internal(why.into()));
+        let _in_progress =
+            (!self.service.is_closed.load(SeqCst)).then(|| self.service.calls.subscribe());
+        let failure = |why: String| AssignError::Invalidated(Error::Internal(why.into()));
         let answer = catch_unwind(AssertUnwindSafe(|| self.client.answer(request)))
             .unwrap_or_else(|_| Err(failure("the server met a bug; see its log".into())));
         let Some(number) = number else { return };
         let framed = answer.and_then(|body| {
-            let framed = frame(&Message::Answer(number)).followed_by(&body, MAX_ANSWER_BYTES);
+            let framed = frame(&Message::Answer(number)).followed_by(body, MAX_ANSWER_BYTES);
             framed.map_err(|error| failure(format!("the server cannot answer: {error}")))
         });
         self.frames.send(framed.unwrap_or_else(|why| frame(&Message::Failed(number, why))));

@@ -12,7 +12,7 @@ use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
 use serde::Serialize;
 
-use self::settings::{Settings, Template, mebibytes};
+use self::settings::{Row, Template, mebibytes};
 use super::sources::{Sources, import};
 use super::{log, parse_size, print_report};
 
@@ -51,14 +51,6 @@ struct Report {
     advice: Vec<String>,
 }
 
-#[derive(Serialize)]
-struct Row {
-    #[serde(flatten)]
-    setup: Setup,
-    #[serde(flatten)]
-    settings: Settings,
-}
-
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let machine = machine(&arguments)?;
     let spec = arguments.sources.resolve()?;
@@ -67,14 +59,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let template = Template::new(&spec, machine, planner.sampled_skeleton());
     let setups = planner.setups()?;
     let fits = setups.iter().any(Setup::is_recommendable);
-    let row = |setup| Row { settings: template.settings(&setup), setup };
     let report = Report {
         clips: dataset.live_count(),
         frames: dataset.live_ids().map(|id| u64::from(dataset[id].frames)).sum(),
         machine,
         sample_bytes: planner.sample_bytes(),
         room_bytes: planner.room(),
-        setups: setups.into_iter().map(row).collect(),
+        setups: setups.into_iter().map(|setup| template.row(setup)).collect(),
         advice: if fits { Vec::new() } else { planner.advice()? },
     };
     print_report(&report, arguments.json)?;
@@ -162,25 +153,27 @@ impl Report {
         )
     }
 
-    fn write_settings(&self, Row { setup, settings }: &Row, out: &mut Formatter) -> fmt::Result {
+    fn write_settings(
+        &self,
+        Row { setup, python, command, attach }: &Row,
+        out: &mut Formatter,
+    ) -> fmt::Result {
         let what = if setup.usage == Use::Pin { "Pin everything" } else { "Use the sampler" };
         writeln!(out, "{what}, in the {} layout.", setup.layout)?;
         let asked = self.setups[0].setup.layout;
         if asked != setup.layout {
-            writeln!(
-                out,
-                "The {asked} layout does not fit, and this one's numbers differ from it."
-            )?;
+            let note = "does not fit, and this one's numbers differ from it";
+            writeln!(out, "The {asked} layout {note}.")?;
         }
         let processes = match self.machine.gpus {
             1 => "the training process".into(),
             gpus => format!("each of the {gpus} training processes"),
         };
-        if let Some((python, host)) = settings.python.as_ref().zip(setup.host_bytes.map(ByteSize)) {
+        if let Some((python, host)) = python.as_ref().zip(setup.host_bytes.map(ByteSize)) {
             let buffers = format!("its buffers take {host} of the host in all");
             writeln!(out, "\nWith a cache in {processes} ({buffers}):\n\n{python}")?;
         }
-        match (&settings.command, &settings.attach, setup.server_host_bytes.map(ByteSize)) {
+        match (command, attach, setup.server_host_bytes.map(ByteSize)) {
             (Some(command), Some(attach), Some(host)) => {
                 writeln!(out, "\nWith one server (the buffers take {host} of the host in all):")?;
                 writeln!(out, "\n{command}\n\nand then in {processes}:\n\n{attach}")

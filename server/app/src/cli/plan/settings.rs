@@ -7,9 +7,11 @@ use motiondeck_import::{ImportSpec, is_url};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// The ways to run a set-up. Each is `None` if the set-up does not fit that way.
-#[derive(Default, Serialize)]
-pub struct Settings {
+/// A set-up, and the ways to run it. Each is `None` if the set-up does not fit that way.
+#[derive(Serialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub setup: Setup,
     /// A script with a cache in each training process, or a drop-in class's keywords.
     pub python: Option<String>,
     /// The command for a server that all processes share.
@@ -40,11 +42,16 @@ impl Template {
         Self { sources: spec.paths().map(absolute).collect(), options, machine, sampled_skeleton }
     }
 
-    pub fn settings(&self, setup: &Setup) -> Settings {
+    pub fn row(&self, setup: Setup) -> Row {
         let layout = setup.layout.name();
         let keywords = |budget| format!("layout=\"{layout}\", budget=\"{}\"", mebibytes(budget));
         let Some(usage) = self.usage(setup.usage) else {
-            return Settings { python: setup.budget_bytes.map(keywords), ..Settings::default() };
+            return Row {
+                setup,
+                python: setup.budget_bytes.map(keywords),
+                command: None,
+                attach: None,
+            };
         };
         let (imports, device) = match self.machine {
             Machine { on_gpu: false, .. } => ("", "\"cpu\""),
@@ -62,7 +69,8 @@ impl Template {
         };
         let socket = absolute(&std::env::temp_dir().join("motiondeck.sock"));
         let attach = |_| script(format!("connect({}, device={device})", json!(socket)));
-        Settings {
+        Row {
+            setup,
             python: setup.budget_bytes.map(open),
             command: setup.server_budget_bytes.map(|budget| self.command(layout, budget, &socket)),
             attach: setup.server_budget_bytes.map(attach),

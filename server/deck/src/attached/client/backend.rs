@@ -5,36 +5,30 @@
 
 #![expect(unsafe_code, reason = "vouches for the tables that the server holds")]
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex};
-use std::time::Duration;
 
 use motiondeck_cache::cuda::StreamOrder;
-use motiondeck_cache::sync::lock;
 use motiondeck_cache::{
-    Arena, AssignError, CacheBackend, Cancel, Dataset, Fence, PinRequest, PinnedTable, Residency,
+    Arena, AssignError, CacheBackend, Dataset, Fence, PinRequest, PinnedTable, Residency,
     RowChanges, Span, StagedRows,
 };
 use motiondeck_shared::device::Device;
-use motiondeck_shared::error::{Error, Limit, Result};
-use serde::de::DeserializeOwned;
+use motiondeck_shared::error::Result;
 
 use super::Attachment;
 use super::link::Link;
-use crate::attached::protocol::{Failure, HoldId, Request};
+use crate::attached::protocol::{Request, TableId};
 use crate::client::key_of;
 
-/// A release is acknowledged, so that other processes find the room free once it returns. If the
-/// server is suspended, the release still takes effect when the server resumes.
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
-
-pub struct Attached(pub Arc<Attachment>);
+/// A server loads this much from its own store in a few milliseconds.
+const QUICK_LOAD_BYTES: u64 = 8 << 20;
 
 // SAFETY: the server writes a new table for the request, and changes it only when asked through it.
-unsafe impl CacheBackend for Attached {
+unsafe impl CacheBackend for Attachment {
     fn device(&self) -> Device {
-        self.0.cache.device()
+        self.cache.device()
     }
 
     fn hold(
@@ -43,29 +37,26 @@ unsafe impl CacheBackend for Attached {
         request: &PinRequest,
         owner: &str,
     ) -> Result<Arc<dyn PinnedTable>> {
-        let link = self.0.link()?;
-        let key = key_of(dataset)?;
-        let (id, span) = ask_for_room(&link, || Request::Hold {
-            dataset: key.clone(),
-            request: request.clone(),
-            owner: owner.into(),
-        })?;
+        let link = self.link()?;
+        let dataset = key_of(dataset)?;
+        let hold = Request::Hold { dataset, request: request.clone(), owner: owner.into() };
+        let (id, span) = link.call_for_room(&hold)?;
         Ok(Arc::new(ServerTable { link, id, span, is_released: false.into() }))
     }
 
     fn locate(&self, dataset: &Arc<Dataset>, clip: u32) -> Result<Residency> {
-        Ok(self.0.link()?.call(Request::Locate { dataset: key_of(dataset)?, clip })?)
+        Ok(self.link()?.call(&Request::Locate { dataset: key_of(dataset)?, clip })?)
     }
 
     fn trim(&self) -> Result<()> {
-        Ok(self.0.link()?.call(Request::Trim)?)
+        Ok(self.link()?.call(&Request::Trim)?)
     }
 }
 
 /// A table that the server holds for this process.
 struct ServerTable {
     link: Arc<Link>,
-    id: HoldId,
+    id: TableId,
     span: Span,
     is_released: AtomicBool,
 }
@@ -85,18 +76,23 @@ unsafe impl PinnedTable for ServerTable {
         self.link.is_up()
     }
 
+    /// A quick load is left to the commit, which saves a round trip. Any other is done now, while
+    /// other threads can sample and Ctrl-C can abandon the changes.
     fn stage(
         self: Arc<Self>,
         dataset: &Arc<Dataset>,
         changes: RowChanges,
     ) -> Result<Box<dyn StagedRows>> {
-        let key = key_of(dataset)?;
-        let (id, stalled) = ask_for_room(&self.link, || Request::Stage {
-            table: self.id,
-            dataset: key.clone(),
-            changes: changes.clone(),
-        })?;
-        Ok(Box::new(ServerStaged { link: Arc::clone(&self.link), id: Some(id), stalled }))
+        let incoming = changes.rows.iter().filter_map(|&(_, clip)| dataset.get(clip?));
+        let bytes: u64 = incoming.map(|clip| u64::from(clip.bytes)).sum();
+        let commits = bytes <= QUICK_LOAD_BYTES && !self.link.welcome.has_remote_source;
+        let dataset = key_of(dataset)?;
+        let mut request = Request::Stage { table: self.id, dataset, changes, commits };
+        if !commits {
+            self.link.call_for_room::<()>(&request)?;
+            request = Request::Commit(self.id);
+        }
+        Ok(Box::new(ServerStaged { link: Arc::clone(&self.link), unsent: Some(request) }))
     }
 
     fn prefetch(
@@ -107,35 +103,13 @@ unsafe impl PinnedTable for ServerTable {
         clips: &[u32],
     ) -> Result<u64> {
         let dataset = key_of(dataset)?;
-        let request =
-            Request::Prefetch { table: self.id, dataset, first, from, clips: clips.into() };
-        Ok(self.link.call(request)?)
+        let clips = clips.into();
+        Ok(self.link.call(&Request::Prefetch { table: self.id, dataset, first, from, clips })?)
     }
 
-    fn release(&self, mut fences: Vec<Arc<dyn Fence>>) {
-        if self.is_released.swap(true, Relaxed) {
-            return;
-        }
-        fences.retain(|fence| !fence.passed());
-        let must_wait = !fences.is_empty();
-        let link = Arc::clone(&self.link);
-        let id = self.id;
-        *lock(&link.releases.count) += 1;
-        let release = move || {
-            // If a wait fails, the pages may still be read, so they stay until the link closes.
-            if fences.iter().all(|fence| fence.wait().is_ok()) {
-                match link.begin(Request::Release(id)) {
-                    Ok(acknowledged) => drop(acknowledged.recv_timeout(RELEASE_TIMEOUT)),
-                    Err(_) => link.post(Request::Release(id)),
-                }
-            }
-            *lock(&link.releases.count) -= 1;
-            link.releases.ended.notify_all();
-        };
-        // Other processes need the room even while this one is idle, so a thread does the waiting.
-        let thread = std::thread::Builder::new().name("motiondeck-drain".into());
-        if !must_wait || thread.spawn(release.clone()).is_err() {
-            release();
+    fn release(&self, fences: Vec<Arc<dyn Fence>>) {
+        if !self.is_released.swap(true, Relaxed) {
+            self.link.release(self.id, fences);
         }
     }
 }
@@ -146,60 +120,26 @@ impl Drop for ServerTable {
     }
 }
 
-/// Row changes that the server has staged.
+/// Row changes that one more request carries out.
 struct ServerStaged {
     link: Arc<Link>,
-    /// `None` once the server has been told to commit them.
-    id: Option<HoldId>,
-    stalled: bool,
+    unsent: Option<Request>,
 }
 
 impl StagedRows for ServerStaged {
-    fn stalled(&self) -> bool {
-        self.stalled
-    }
-
-    unsafe fn commit(mut self: Box<Self>, order: &StreamOrder) -> Result<(), AssignError> {
+    unsafe fn commit(mut self: Box<Self>, order: &StreamOrder) -> Result<bool, AssignError> {
         order.wait_for_readers()?;
-        let request = Request::Commit(self.id.take().expect("committing consumes the changes"));
-        // Only the answer tells whether the rows changed, so Ctrl-C must not end the wait for it.
-        Cancel::default().watch(|| self.link.call(request)).map_err(|failure| match failure {
-            Failure::Interrupted(error) => AssignError::Invalidated(error),
-            other => AssignError::Unchanged(other.into()),
-        })
+        match self.unsent.take().expect("committing consumes the changes") {
+            commit @ Request::Commit(_) => self.link.call(&commit),
+            stage_and_commit => self.link.call_for_room(&stage_and_commit),
+        }
     }
 }
 
 impl Drop for ServerStaged {
     fn drop(&mut self) {
-        if let Some(id) = self.id {
-            self.link.post(Request::Release(id));
+        if let Some(Request::Commit(table)) = self.unsent {
+            self.link.post(&Request::Abandon(table));
         }
     }
-}
-
-/// The releases of a link that are waiting for this process's streams.
-///
-/// Only this process waits for them. The server is not told, since it would have other processes
-/// wait as well, and for ever if this one were suspended.
-#[derive(Default)]
-pub struct PendingReleases {
-    count: Mutex<usize>,
-    ended: Condvar,
-}
-
-/// Makes a request that needs room, and repeats it after any pending releases if it is refused.
-fn ask_for_room<T: DeserializeOwned>(link: &Link, request: impl Fn() -> Request) -> Result<T> {
-    let PendingReleases { count, ended } = &link.releases;
-    let were_pending = *lock(count) > 0;
-    match link.call(request()) {
-        Err(Failure::Refused(Error::Budget(_, Limit::Budget))) if were_pending => {}
-        answer => return Ok(answer?),
-    }
-    let mut pending = lock(count);
-    while *pending > 0 {
-        pending = Cancel::wait(ended, pending)?;
-    }
-    drop(pending);
-    Ok(link.call(request())?)
 }

@@ -3,9 +3,10 @@
 use std::os::fd::OwnedFd;
 
 use motiondeck_cache::cuda::{Gpu, Uuid};
-use motiondeck_cache::{Cache, Error, ImportedArena, Result};
+use motiondeck_cache::{Error, ImportedArena, Result};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::Message;
+use motiondeck_shared::message;
 
 use crate::attached::protocol::Offer;
 use crate::client::ConnectOptions;
@@ -13,16 +14,14 @@ use crate::device;
 
 pub struct CacheChoice {
     gpu: Option<Gpu>,
-    /// What the first server offered on the device.
-    offer: Offer,
-    /// Whether the server's memory can be mapped. If not, this process keeps a cache of its own,
-    /// and fills it over the socket.
-    pub is_shared: bool,
+    /// What the first server offered on the device. If that is not shared with this process, it
+    /// keeps a cache of its own, and fills it over the socket.
+    pub offer: Offer,
 }
 
 impl CacheChoice {
-    /// Chooses among the caches that a server offers. Also returns warnings.
-    pub fn choose(offers: &[Offer], options: &ConnectOptions) -> Result<(Self, Vec<Message>)> {
+    /// Chooses among the caches that a server offers. Also returns any warning.
+    pub fn choose(offers: &[Offer], options: &ConnectOptions) -> Result<(Self, Option<Message>)> {
         let (offer, ordinal) = find(offers, options.device)?;
         let gpu = ordinal.map(Gpu::open).transpose()?;
         let obstacle = match (offer.is_shared, gpu.as_ref().map(Gpu::check_claims_sharing)) {
@@ -31,30 +30,18 @@ impl CacheChoice {
             (true, None | Some(Ok(()))) => None,
             (true, Some(Err(why))) => Some(why.to_string()),
         };
-        let choice = Self { gpu, offer: offer.clone(), is_shared: obstacle.is_none() };
-        let warning = match obstacle {
-            Some(why) => Some(motiondeck_shared::message!(
-                "keeping a private copy of the clips on {}, because {why}",
-                choice.device()
-            )),
-            None => options.budget.map(|_| {
-                "`budget` has no effect here: an attached deck shares its server's `--budget`"
-                    .into()
-            }),
-        };
-        Ok((choice, warning.into_iter().collect()))
+        let choice = Self { gpu, offer: Offer { is_shared: obstacle.is_none(), ..offer.clone() } };
+        let device = choice.device();
+        let needless =
+            "`budget` has no effect here: an attached deck shares its server's `--budget`";
+        let copies =
+            |why| message!("keeping a private copy of the clips on {device}, because {why}");
+        Ok((choice, obstacle.map(copies).or(options.budget.map(|_| needless.into()))))
     }
 
     /// The cache's device, as this process numbers its GPUs.
     pub fn device(&self) -> Device {
         self.gpu.as_ref().map_or(Device::Cpu, |gpu| Device::Cuda(gpu.ordinal()))
-    }
-
-    /// The cache to use where the server's cannot be. Its budget is the server's by default.
-    pub fn own_cache(&self, options: &ConnectOptions) -> Result<Option<Cache>> {
-        let open =
-            || Ok(device::open_cache(self.device(), options.budget.or(Some(self.offer.bytes)))?.0);
-        (!self.is_shared).then(open).transpose()
     }
 
     /// Finds the chosen cache among a new connection's offers, and maps it.
@@ -63,7 +50,7 @@ impl CacheChoice {
         offers: &[Offer],
         file: Option<OwnedFd>,
     ) -> Result<(usize, Option<ImportedArena>)> {
-        if !self.is_shared {
+        if !self.offer.is_shared {
             return Ok((0, None));
         }
         let is_ours = |offer: &Offer| offer.uuid == self.offer.uuid && offer.is_shared;
