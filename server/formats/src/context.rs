@@ -47,19 +47,12 @@ impl Context<'_> {
         {
             motion.unwrap_hinges(skeleton);
         }
-        if clip.as_ref().is_ok_and(|clip| clip.robot.is_some()) {
-            self.took(Flag::Robot);
-        }
+        self.took_if(Flag::Robot, clip.as_ref().is_ok_and(|clip| clip.robot.is_some()));
         (self.sink)(key, clip).map_err(unreadable)
     }
 
-    /// Records that the file needs this option or agrees with it, if the user gave it. An import
-    /// refuses an option that no file takes.
-    pub fn took(&mut self, option: Flag) {
-        self.option_use.taken.insert(option);
-    }
-
-    /// Records that the file takes this option, if `agrees`.
+    /// Records that the file needs this option or agrees with it, if `agrees`. An import refuses an
+    /// option that the user gave and no file takes.
     pub fn took_if(&mut self, option: Flag, agrees: bool) {
         self.option_use.taken.extend(agrees.then_some(option));
     }
@@ -89,28 +82,24 @@ impl Context<'_> {
 
     /// The frame rate to use: the one that the file stores, or else the user's.
     pub fn fps(&mut self, stored: Option<f64>) -> Result<f64> {
-        match (stored, self.options.fps) {
-            (None, None) => bail!(
-                "it stores no frame rate; pass it with {}, as in {}",
-                Flag::Fps,
-                Flag::Fps.number(30)
-            ),
-            (Some(stored), Some(given)) if stored != given && !self.options.fps_is_replaced => {
-                self.notes.add(message!(
-                    "kept the frame rate that the file stores, {}; {} is for files that store \
-                     none, and {} changes a rate",
-                    (stored * 1e3).round() / 1e3,
-                    Flag::Fps.number(given),
-                    Flag::Resample
-                ));
-                Ok(stored)
-            }
-            (Some(fps), _) => Ok(fps),
-            (None, Some(fps)) => {
-                self.took(Flag::Fps);
-                Ok(fps)
-            }
+        self.took_if(Flag::Fps, stored.is_none() && self.options.fps.is_some());
+        if let (Some(stored), Some(given)) = (stored, self.options.fps)
+            && stored != given
+            && !self.options.fps_is_replaced
+        {
+            self.notes.add(message!(
+                "kept the frame rate that the file stores, {}; {} is for files that store none, and \
+                 {} changes a rate",
+                (stored * 1e3).round() / 1e3,
+                Flag::Fps.number(given),
+                Flag::Resample
+            ));
         }
+        let Some(fps) = stored.or(self.options.fps) else {
+            let example = Flag::Fps.number(30);
+            bail!("it stores no frame rate; pass it with {}, as in {}", Flag::Fps, example);
+        };
+        Ok(fps)
     }
 
     /// The frame rate of a clip that stores none, in a format whose files usually have the rate

@@ -19,11 +19,11 @@ const SMALL_PIECE: usize = 1 << 10;
 #[derive(Clone)]
 pub struct Layout {
     pub dtype: Dtype,
-    axes: Box<[Axis]>,
+    pub(super) axes: Box<[Axis]>,
 }
 
 #[derive(Clone, Copy)]
-struct Axis {
+pub(super) struct Axis {
     len: usize,
     /// The step between neighbours, in elements.
     stride: usize,
@@ -96,11 +96,6 @@ impl Array {
     pub fn view(&self, offset: usize, layout: Layout) -> Option<Self> {
         let start = if layout.len() == 0 { 0 } else { offset.checked_mul(layout.dtype.bytes)? };
         Some(Self { data: self.data.slice(start as u64, layout.bytes()).ok()?, layout })
-    }
-
-    /// The memory that the array takes, without the data.
-    pub fn footprint(&self) -> usize {
-        size_of::<Self>() + size_of_val(&*self.layout.axes)
     }
 
     /// Appends these rows of the first axis, which must exist. A scalar has one row.

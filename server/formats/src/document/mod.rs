@@ -70,7 +70,7 @@ impl Object {
     fn footprint(&self) -> u64 {
         let owned = match self {
             Self::Text(text) | Self::Global(text) => text.len(),
-            Self::Array(array) => array.footprint(),
+            Self::Array(array) => size_of::<Array>() + size_of_val(&*array.layout.axes),
             _ => 0,
         };
         (2 * size_of::<Self>() + owned) as u64

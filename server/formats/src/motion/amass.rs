@@ -92,27 +92,23 @@ struct Part {
     values: Vec<f32>,
 }
 
-impl Part {
-    /// Reads the array `key`. `joints_of` lists the joints of a row of so many vectors, or refuses
-    /// that count.
-    fn read(
-        file: Item,
-        key: &str,
-        frames: usize,
-        joints_of: impl FnOnce(usize) -> Option<Vec<usize>>,
-    ) -> Result<Self> {
-        let is_nested = file.field(key).and_then(Item::shape).is_some_and(|shape| shape.len() == 3);
-        let shape = [Some(frames), None, Some(3)];
-        let values = file.floats(key, &shape[..2 + usize::from(is_nested)])?.values;
-        let width = values.len() / frames;
-        match joints_of(width / 3).filter(|_| width.is_multiple_of(3)) {
-            Some(joints) => Ok(Self { joints, width, values }),
-            None => bail!(
-                "`{key}` has {width} values a frame, which are not SMPL's; save three for each \
-                 joint, as a rotation vector"
-            ),
-        }
-    }
+/// Reads the array `key`. `joints_of` lists the joints of a row of so many vectors, or refuses that
+/// count.
+fn part(
+    file: Item,
+    key: &str,
+    frames: usize,
+    joints_of: impl FnOnce(usize) -> Option<Vec<usize>>,
+) -> Result<Part> {
+    let is_nested = file.field(key).and_then(Item::shape).is_some_and(|shape| shape.len() == 3);
+    let shape = [Some(frames), None, Some(3)];
+    let values = file.floats(key, &shape[..2 + usize::from(is_nested)])?.values;
+    let width = values.len() / frames;
+    let Some(joints) = joints_of(width / 3).filter(|_| width.is_multiple_of(3)) else {
+        let fix = "save three for each joint, as a rotation vector";
+        bail!("`{key}` has {width} values a frame, which are not SMPL's; {fix}");
+    };
+    Ok(Part { joints, width, values })
 }
 
 fn parts(file: Item, frames: usize, notes: &mut Notes) -> Result<Vec<Part>> {
@@ -125,7 +121,7 @@ fn parts(file: Item, frames: usize, notes: &mut Notes) -> Result<Vec<Part>> {
     };
     let joints_of =
         |count| (count >= smpl::BODY.len()).then(|| smpl::variant(count).unwrap_or_else(body_only));
-    let whole = Part::read(file, key(file, POSES), frames, joints_of)?;
+    let whole = part(file, key(file, POSES), frames, joints_of)?;
     match split_parts(file, frames) {
         Ok(split) if !agree(&whole, &split[1]) => {
             notes.add("`poses` disagrees with `pose_body`; used `pose_body`, as GMR does");
@@ -146,8 +142,8 @@ fn agree(whole: &Part, body: &Part) -> bool {
 fn split_parts(file: Item, frames: usize) -> Result<Vec<Part>> {
     let limbs = |count| (21..=23).contains(&count).then(|| (1..=count).collect());
     let mut parts = vec![
-        Part::read(file, key(file, ROOT), frames, |count| (count == 1).then(|| vec![0]))?,
-        Part::read(file, key(file, BODY), frames, limbs)?,
+        part(file, key(file, ROOT), frames, |count| (count == 1).then(|| vec![0]))?,
+        part(file, key(file, BODY), frames, limbs)?,
     ];
     let extras = [
         ("pose_jaw", vec![smpl::JAW]),
@@ -156,7 +152,7 @@ fn split_parts(file: Item, frames: usize) -> Result<Vec<Part>> {
     ];
     for (key, choices) in extras.into_iter().filter(|(key, _)| file.has(key)) {
         let fitting = |count| choices.into_iter().find(|joints| joints.len() == count);
-        parts.push(Part::read(file, key, frames, |count| fitting(count).map(Vec::from_iter))?);
+        parts.push(part(file, key, frames, |count| fitting(count).map(Vec::from_iter))?);
     }
     Ok(parts)
 }

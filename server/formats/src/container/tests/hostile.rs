@@ -102,6 +102,12 @@ fn a_tensor_cannot_reach_past_its_storage() {
 }
 
 #[test]
+fn big_endian_tensors_are_not_misread() {
+    let file = zip_of(&[("a/data.pkl", b"\x80\x02N."), ("a/byteorder", b"big")]);
+    assert_refused(read(&file, false), "big-endian");
+}
+
+#[test]
 fn other_archives_are_named() {
     assert_refused(read(&zip_of(&[("xl/workbook.xml", b"")]), false), "Excel");
     assert_refused(read(&zip_of(&[("clips/walk.npy", b"")]), false), "unzip it first");
