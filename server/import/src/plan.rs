@@ -137,8 +137,7 @@ impl SourceFile {
 
     /// A hash that is the same for every version of the file.
     pub fn stable_key(&self) -> u64 {
-        let selectors: Vec<_> =
-            self.selectors.iter().map(|it| (it.content(), &it.naming)).collect();
+        let selectors = Vec::from_iter(self.selectors.iter().map(|it| (it.content(), &it.naming)));
         xxh3_64(&codec::encode(&(self.name(), selectors)))
     }
 

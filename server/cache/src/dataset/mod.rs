@@ -21,9 +21,7 @@ use once_cell::race::OnceBox;
 use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync, VectorSync};
 use serde::{Deserialize, Serialize};
 
-use self::reading::Backing;
 pub use self::reading::Repair;
-use self::revision::Edits;
 use crate::catalog::{Catalog, ClipRecord};
 use crate::source::ClipSource;
 
@@ -33,8 +31,14 @@ pub struct Dataset {
     catalog: Arc<Catalog>,
     base: Arc<Base>,
     recent: Recent,
-    edits: Edits,
-    backing: Backing,
+    /// By id: the encoded bytes of the live clips that were made in this process.
+    added: RedBlackTreeMapSync<u32, Box<[u8]>>,
+    /// The names of the imported clips that the user has removed, which outlast a refresh.
+    removed_names: RedBlackTreeSetSync<String>,
+    source: Arc<dyn ClipSource>,
+    repair: Option<Arc<dyn Repair>>,
+    /// By skeleton id: the source's id, if the source has that skeleton.
+    source_skeletons: Arc<[Option<u32>]>,
     skeletons_in_use: Arc<[u32]>,
     derived: Arc<Derived>,
 }
@@ -124,14 +128,16 @@ impl Dataset {
         if let Some([id, _]) = by_name.array_windows().find(|[a, b]| name(a) == name(b)) {
             return Err(Error::io(format!("two clips are named `{}`; rename one", name(id))));
         }
-        let skeletons = (0..catalog.skeletons.len() as u32).map(Some).collect();
         Ok(Self {
             skeletons_in_use: skeletons_of(by_name.iter().map(|&id| &clips[id as usize])),
+            source_skeletons: (0..catalog.skeletons.len() as u32).map(Some).collect(),
             catalog: Arc::new(catalog),
             base: Arc::new(Base { clips, source_order, by_name, live }),
             recent: Recent::default(),
-            edits: Edits::default(),
-            backing: Backing { source, repair: None, skeletons },
+            added: Default::default(),
+            removed_names: Default::default(),
+            source,
+            repair: None,
             derived: Arc::default(),
         })
     }
@@ -157,7 +163,7 @@ impl Dataset {
     /// The live clips of an unedited dataset, numbered as a first import of them would be.
     pub fn renumbered(&self) -> Result<Self> {
         let clips = self.source_order().iter().map(|&id| self[id].clone()).collect();
-        Self::new((*self.catalog).clone(), clips, Arc::clone(&self.backing.source))
+        Self::new((*self.catalog).clone(), clips, Arc::clone(&self.source))
     }
 
     /// Some clips `times` over, each copy with a name and id of its own, to fill a cache of any size.
@@ -166,7 +172,7 @@ impl Dataset {
             let name = move |id: u32| format!("{copy:06}/{}", self[id].name);
             clips.iter().map(move |&id| ClipRecord { name: name(id), ..self[id].clone() })
         });
-        Self::new((*self.catalog).clone(), copies.collect(), Arc::clone(&self.backing.source))
+        Self::new((*self.catalog).clone(), copies.collect(), Arc::clone(&self.source))
     }
 
     /// The skeletons, by skeleton id.

@@ -17,15 +17,6 @@ use super::Dataset;
 use crate::cancel::Cancel;
 use crate::source::{ClipSource, damaged};
 
-/// Where the bytes of a dataset's imported clips are.
-#[derive(Clone)]
-pub(super) struct Backing {
-    pub source: Arc<dyn ClipSource>,
-    pub repair: Option<Arc<dyn Repair>>,
-    /// By the dataset's skeleton id: the source's id, if the source has that skeleton.
-    pub skeletons: Arc<[Option<u32>]>,
-}
-
 /// Rebuilds a dataset's store from its source files, once the store turns out to be damaged.
 pub trait Repair: Send + Sync {
     /// The rebuilt clips. They are built if they have not been yet, or if the last copy has `failed`.
@@ -46,20 +37,19 @@ impl From<Error> for ReadError {
 
 impl Dataset {
     /// Has reads that find damage turn to `repair`.
-    pub fn with_repair(mut self, repair: Arc<dyn Repair>) -> Self {
-        self.backing.repair = Some(repair);
-        self
+    pub fn with_repair(self, repair: Arc<dyn Repair>) -> Self {
+        Self { repair: Some(repair), ..self }
     }
 
     /// Where the bytes of the imported clips are read from.
     pub fn source(&self) -> &dyn ClipSource {
-        &*self.backing.source
+        &*self.source
     }
 
     /// Reads the shapes and meshes of a skeleton that is in the dataset.
     pub fn visuals(&self, skeleton: u32) -> Result<Visuals> {
         self.fetch_visuals(skeleton).or_else(|failure| {
-            let is_stored = |id: &u32| !self.edits.added.contains_key(id);
+            let is_stored = |id: &u32| !self.added.contains_key(id);
             match self.live_ids().filter(is_stored).find(|&id| self[id].skeleton == skeleton) {
                 Some(id) => self.repair(id, failure, |it, id| it.fetch_visuals(it[id].skeleton)),
                 None => Err(failure.error),
@@ -76,7 +66,7 @@ impl Dataset {
     /// Reads and checks several clips, in one request to the source.
     pub fn read_many(&self, reads: &mut [(u32, &mut [u8])]) -> Result<()> {
         match self.fetch(reads) {
-            Err(failure) if failure.is_damage && self.backing.repair.is_some() => {}
+            Err(failure) if failure.is_damage && self.repair.is_some() => {}
             fetched => return fetched.map_err(|failure| failure.error),
         }
         reads.iter_mut().try_for_each(|(id, into)| {
@@ -137,27 +127,27 @@ impl Dataset {
 
     /// See [`ClipSource::batch_bytes`].
     pub(crate) fn batch_bytes(&self) -> usize {
-        self.source().batch_bytes()
+        self.source.batch_bytes()
     }
 
     fn fetch_visuals(&self, skeleton: u32) -> Result<Visuals, ReadError> {
-        let Some(id) = self.backing.skeletons[skeleton as usize] else {
+        let Some(id) = self.source_skeletons[skeleton as usize] else {
             return Ok(Visuals::default());
         };
-        self.source().visuals(id).map_err(|error| self.unreadable("a robot's meshes", error))
+        self.source.visuals(id).map_err(|error| self.unreadable("a robot's meshes", error))
     }
 
     fn fetch(&self, reads: &mut [(u32, &mut [u8])]) -> Result<(), ReadError> {
         let unreadable = |name: &str, error| self.unreadable(&format!("clip `{name}`"), error);
         let mut stored = Vec::with_capacity(reads.len());
         for (id, into) in &mut *reads {
-            match self.edits.added.get(id) {
+            match self.added.get(id) {
                 Some(bytes) => into.copy_from_slice(bytes),
                 None => stored.push((self.clip(*id)?, &mut **into)),
             }
         }
         if !stored.is_empty() {
-            let read = self.source().read(&mut stored);
+            let read = self.source.read(&mut stored);
             read.map_err(|(at, error)| unreadable(&stored[at].0.name, error))?;
         }
         for &mut (id, ref bytes) in reads {
@@ -174,7 +164,7 @@ impl Dataset {
         let is_lost = matches!(cause.raw_os_error(), Some(libc::EIO | libc::ESTALE));
         let is_damage = is_lost || cause.kind() == ErrorKind::InvalidData;
         let error = cause.downcast().unwrap_or_else(|cause| {
-            Error::io(format!("cannot read {what}: {cause}; {}", self.source().advice()))
+            Error::io(format!("cannot read {what}: {cause}; {}", self.source.advice()))
         });
         ReadError { error, is_damage }
     }
@@ -186,7 +176,7 @@ impl Dataset {
         failure: ReadError,
         mut read: impl FnMut(&Self, u32) -> Result<T, ReadError>,
     ) -> Result<T> {
-        let Some(repair) = self.backing.repair.as_ref().filter(|_| failure.is_damage) else {
+        let Some(repair) = self.repair.as_ref().filter(|_| failure.is_damage) else {
             return Err(failure.error);
         };
         let lost = |why: Message| Error::io(message!("{}, and {}", failure.error, why));

@@ -6,19 +6,9 @@ use std::sync::Arc;
 use motiondeck_shared::clip::encode;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::Motion;
-use rpds::{RedBlackTreeMapSync, RedBlackTreeSetSync};
 
-use super::{Backing, Dataset, skeletons_of};
+use super::{Dataset, skeletons_of};
 use crate::catalog::ClipRecord;
-
-/// What the user has added and removed, which outlasts a refresh.
-#[derive(Clone, Default)]
-pub(super) struct Edits {
-    /// By id: the encoded bytes of the live clips that were made in this process.
-    pub added: RedBlackTreeMapSync<u32, Box<[u8]>>,
-    /// The names of the imported clips that were removed.
-    pub removed: RedBlackTreeSetSync<String>,
-}
 
 impl Dataset {
     /// The dataset with one more clip, which gets the highest id and stays in host memory. Nothing
@@ -40,7 +30,7 @@ impl Dataset {
         let id = self.id_bound();
         next.recent.clips.push_back_mut(ClipRecord { name: name.into(), ..record });
         next.recent.ids.insert_mut(name.into(), id);
-        next.edits.added.insert_mut(id, encoded.into());
+        next.added.insert_mut(id, encoded.into());
         if !self.skeletons_in_use.contains(&skeleton) {
             next.skeletons_in_use = skeletons_of(next.live_ids().map(|id| &next[id]));
         }
@@ -53,8 +43,8 @@ impl Dataset {
         let mut next = Self { derived: Arc::default(), ..self.clone() };
         next.recent.removed.insert_mut(id);
         next.recent.ids.remove_mut(name);
-        if !next.edits.added.remove_mut(&id) {
-            next.edits.removed.insert_mut(name.clone());
+        if !next.added.remove_mut(&id) {
+            next.removed_names.insert_mut(name.clone());
         }
         if self.skeletons_in_use.len() > 1
             && next.live_ids().all(|id| next[id].skeleton != *skeleton)
@@ -66,17 +56,17 @@ impl Dataset {
 
     /// Whether [`Self::with_added`] or [`Self::without`] has left a mark.
     pub fn is_edited(&self) -> bool {
-        !self.edits.added.is_empty() || !self.edits.removed.is_empty()
+        !self.added.is_empty() || !self.removed_names.is_empty()
     }
 
     /// The ids of the live clips that [`Self::with_added`] made, in order.
     pub fn added_ids(&self) -> impl Iterator<Item = u32> {
-        self.edits.added.keys().copied()
+        self.added.keys().copied()
     }
 
     /// The names of the imported clips that [`Self::without`] took out.
     pub fn removed_names(&self) -> impl Iterator<Item = &str> {
-        self.edits.removed.iter().map(String::as_str)
+        self.removed_names.iter().map(String::as_str)
     }
 
     /// The dataset with the clips of `fresh`, a new import of its sources, in place of those that
@@ -89,10 +79,7 @@ impl Dataset {
         let skeletons = merge(&mut catalog.skeletons, fresh.skeletons());
         let channels = merge(&mut catalog.channel_sets, &fresh.catalog.channel_sets);
         let fresh_id = |id| skeletons.iter().position(|&ours| ours == id).map(|at| at as u32);
-        let backing = Backing {
-            skeletons: (0..catalog.skeletons.len() as u32).map(fresh_id).collect(),
-            ..fresh.backing.clone()
-        };
+        let source_skeletons = (0..catalog.skeletons.len() as u32).map(fresh_id).collect();
 
         let mut clips: Vec<_> = self.records().cloned().collect();
         let mut our_ids = vec![None; fresh.id_bound() as usize];
@@ -101,11 +88,11 @@ impl Dataset {
         by_name.sort_by_key(|&id| &fresh[id].name);
         for theirs in by_name {
             let clip = &fresh[theirs];
-            if self.edits.removed.contains(&clip.name) {
+            if self.removed_names.contains(&clip.name) {
                 continue;
             }
             let id = self.find(&clip.name).unwrap_or(clips.len() as u32);
-            if self.edits.added.contains_key(&id) {
+            if self.added.contains_key(&id) {
                 let why = format!("a new file is named `{}`, as an added clip is", clip.name);
                 return Err(Error::io(format!("{why}; remove or rename one")));
             }
@@ -120,8 +107,10 @@ impl Dataset {
         }
         let imported = fresh.source_order().iter().filter_map(|&theirs| our_ids[theirs as usize]);
         let order = imported.chain(self.added_ids()).collect();
-        let next = Self::assemble(catalog, clips, order, Arc::clone(&backing.source))?;
-        Ok(Self { backing, edits: self.edits.clone(), ..next })
+        let next = Self::assemble(catalog, clips, order, Arc::clone(&fresh.source))?;
+        let added = self.added.clone();
+        let removed_names = self.removed_names.clone();
+        Ok(Self { added, removed_names, repair: fresh.repair.clone(), source_skeletons, ..next })
     }
 }
 

@@ -59,8 +59,7 @@ impl Placed<'_> {
 }
 
 pub(super) fn check(tracks: &[Track], hull: &[Part], skeleton: &Skeleton, flagger: &mut Flagger) {
-    let frames = tracks[0].pos.len();
-    let fps = flagger.fps;
+    let Flagger { frames, fps, .. } = *flagger;
     let name = |sphere: &Placed| skeleton.bodies()[sphere.body].name.as_str();
     let mut clearances = Vec::<Measure>::with_capacity(frames);
     let mut depths = Vec::with_capacity(frames);

@@ -15,11 +15,10 @@ const MIN_NEIGHBOURS: usize = 3;
 
 pub(super) fn check(motion: &Motion, skeleton: &Skeleton, flagger: &mut Flagger) {
     let root = &skeleton.bodies()[0].name;
-    let frames = motion.frames();
     let pos = &motion.root_pos;
     let rot = &motion.root_rot;
-    jumps(Fault::Teleport, root, frames, |at| pos[at] - pos[at - 1], flagger);
-    jumps(Fault::JointJump, root, frames, |at| turn(rot[at - 1], rot[at]), flagger);
+    jumps(Fault::Teleport, root, |at| pos[at] - pos[at - 1], flagger);
+    jumps(Fault::JointJump, root, |at| turn(rot[at - 1], rot[at]), flagger);
 
     for (index, joint) in skeleton.indexed_joints() {
         let dof = &joint.dofs()[0];
@@ -27,28 +26,22 @@ pub(super) fn check(motion: &Motion, skeleton: &Skeleton, flagger: &mut Flagger)
         if let Joint::Ball { .. } = joint {
             let name = dof.name.strip_suffix("_x").unwrap_or(&dof.name);
             let step = |at| own_turn(exp(values(at - 1)), exp(values(at)));
-            jumps(Fault::JointJump, name, frames, step, flagger);
+            jumps(Fault::JointJump, name, step, flagger);
             continue;
         }
         let step = |at| (values(at)[0] - values(at - 1)[0]) * Vec3::X;
-        jumps(Fault::JointJump, &dof.name, frames, step, flagger);
+        jumps(Fault::JointJump, &dof.name, step, flagger);
         if let Some([low, high]) = dof.range {
             let excess = |at| ((low - values(at)[0]).max(values(at)[0] - high), dof.name.as_str());
-            flagger.add(Fault::JointLimit, &(0..frames).map(excess).collect::<Vec<_>>());
+            flagger.add(Fault::JointLimit, &(0..flagger.frames).map(excess).collect::<Vec<_>>());
         }
     }
 }
 
 /// `step` gives the change that leads to a frame. A jump is a step that is fast, and unlike those
 /// around it, which a sprint's or a kick's is not.
-fn jumps(
-    fault: Fault,
-    subject: &str,
-    frames: usize,
-    step: impl Fn(usize) -> Vec3,
-    flagger: &mut Flagger,
-) {
-    let rates: Vec<Vec3> = (1..frames).map(|at| step(at) * flagger.fps as f32).collect();
+fn jumps(fault: Fault, subject: &str, step: impl Fn(usize) -> Vec3, flagger: &mut Flagger) {
+    let rates: Vec<Vec3> = (1..flagger.frames).map(|at| step(at) * flagger.fps as f32).collect();
     let threshold = flagger.thresholds[fault];
     let neighbours = ((NEIGHBOURHOOD_SECONDS * flagger.fps) as usize).max(MIN_NEIGHBOURS);
     let measure = |(at, rate): (usize, &Vec3)| match rate.length() {

@@ -55,7 +55,8 @@ impl Scanner {
                 unknown.get_or_init(|| hull)
             }
         };
-        let mut flagger = Flagger { thresholds, fps: motion.fps, flags: Vec::new() };
+        let mut flagger =
+            Flagger { thresholds, frames: motion.frames(), fps: motion.fps, flags: vec![] };
         floor::check(&Tables::poses(&motion, skeleton), hull, skeleton, &mut flagger);
         joints::check(&motion, skeleton, &mut flagger);
         Ok(flagger.into_flags())
@@ -67,6 +68,7 @@ type Measure<'a> = (f32, &'a str);
 
 struct Flagger<'a> {
     thresholds: &'a Thresholds,
+    frames: usize,
     fps: f64,
     flags: Vec<Flag>,
 }

@@ -60,8 +60,8 @@ fn write_decks(import: &Import, targets: &[Target], staging: &mut Staging) -> Re
     let progress = progress_bar(PROGRESS, import.dataset.live_count(), import.spec.shows_progress);
     for Target { path, clips, .. } in targets {
         let file = staging.start(path)?;
-        let written = deck_file::write(&import.dataset, clips, file.as_file());
-        written.map_err(|error| unwritable(path, &error))?;
+        deck_file::write(&import.dataset, clips, file.as_file())
+            .map_err(|error| unwritable(path, &error))?;
         staging.finish(file, path)?;
         progress.inc(clips.len() as u64);
     }
