@@ -35,13 +35,16 @@ impl Motion {
                 Flag::Resample
             )));
         }
-        let last = self.frames() - 1;
-        let position = |frame: usize| {
-            let position = (frame as f64 * self.fps / fps).min(last as f64);
-            Position { early: position as usize, weight: position.fract() as f32 }
-        };
-        let positions: Vec<Position> = (0..frames as usize).map(position).collect();
-        Ok(Self { fps, ..self.at(&positions, &skeleton.balls().collect::<Vec<_>>()) })
+        let frames = (0..frames as usize).map(|frame| frame as f64 * self.fps / fps);
+        Ok(Self { fps, ..self.at_frames(skeleton, frames) })
+    }
+
+    /// This motion at these fractional frames, or at its last frame for those that are later.
+    #[doc(hidden)]
+    pub fn at_frames(&self, skeleton: &Skeleton, frames: impl Iterator<Item = f64>) -> Self {
+        let frames = frames.map(|frame| frame.min((self.frames() - 1) as f64));
+        let position = |at: f64| Position { early: at as usize, weight: at.fract() as f32 };
+        self.at(&Vec::from_iter(frames.map(position)), &Vec::from_iter(skeleton.balls()))
     }
 
     /// Plays the same frames at another rate, which changes the recorded velocities with it.

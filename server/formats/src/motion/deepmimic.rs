@@ -2,7 +2,7 @@
 
 use glam::{Quat, Vec3};
 use motiondeck_shared::motion::{FPS_RANGE, Motion};
-use motiondeck_shared::rotation::{exp, log, slerp};
+use motiondeck_shared::rotation::log;
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -292,33 +292,15 @@ fn with_even_rate(
         let steps = (total / step).round().clamp(1.0, MAX_GROWTH * count) as usize;
         context.notes.add("its frames last different times; retimed it to an even rate");
         let fps = context.fps(Some(steps as f64 / total))?;
-        return Ok(Motion { fps, ..retimed(&motion, skeleton, &times, steps) });
+        let frames = (0..=steps).map(|step| frame_at(total * (step as f64 / steps as f64), &times));
+        return Ok(Motion { fps, ..motion.at_frames(skeleton, frames) });
     };
     Ok(Motion { fps: context.fps(Some(rate_of(step)))?, ..motion })
 }
 
-/// Resamples a motion whose frames are at `times`, in so many equal steps from the first to the
-/// last.
-fn retimed(motion: &Motion, skeleton: &Skeleton, times: &[f64], steps: usize) -> Motion {
-    let mut even = Motion { looping: motion.looping, ..Motion::default() };
-    let last = times.len() - 1;
-    for step in 0..=steps {
-        let time = times[last] * (step as f64 / steps as f64);
-        let late = times.partition_point(|&start| start <= time).min(last);
-        let early = late - 1;
-        let gap = times[late] - times[late - 1];
-        let share = if gap > 0.0 { ((time - times[early]) / gap) as f32 } else { 1.0 };
-
-        even.root_pos.push(motion.root_pos[early].lerp(motion.root_pos[late], share));
-        even.root_rot.push(slerp(motion.root_rot[early], motion.root_rot[late], share));
-        let start = even.dof_pos.len();
-        let from = motion.dofs(early);
-        let to = motion.dofs(late);
-        even.dof_pos.extend(from.iter().zip(to).map(|(from, to)| from + (to - from) * share));
-        for ball in skeleton.balls() {
-            let blended = slerp(exp(&from[ball..]), exp(&to[ball..]), share);
-            log(blended).write_to_slice(&mut even.dof_pos[start + ball..]);
-        }
-    }
-    even
+/// The fractional frame at `time`, in a motion whose frames are at `times`.
+fn frame_at(time: f64, times: &[f64]) -> f64 {
+    let early = times.partition_point(|&start| start <= time) - 1;
+    let share = |late: &f64| (time - times[early]) / (late - times[early]);
+    early as f64 + times.get(early + 1).map_or(0.0, share)
 }
