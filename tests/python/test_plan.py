@@ -89,10 +89,11 @@ def test_everything_pinned_on_the_cpu_takes_what_was_planned(large, python):
     assert_near("all host memory", setup["host_bytes"], measured)
 
 
-def test_a_layout_that_was_never_imported_takes_what_was_planned(small, gpu):
-    setup = setup_of(plan(*small, "--gpu", "1GiB", "--reserve", "512MiB"), "pin", "bodies")
+@pytest.mark.parametrize("layout", ["compact", "bodies"])
+def test_a_layout_that_was_never_imported_takes_what_was_planned(small, gpu, layout):
+    setup = setup_of(plan(*small, "--gpu", "1GiB", "--reserve", "512MiB"), "pin", layout)
     with pasted(setup["python"], gpu)["deck"] as deck, deck.pin():
-        assert_near("bodies pinned", setup["peak_bytes"], gpu.counts().peak_device_bytes)
+        assert_near(f"{layout} pinned", setup["peak_bytes"], gpu.counts().peak_device_bytes)
 
 
 @pytest.mark.parametrize("room", [64, 26])
@@ -134,10 +135,11 @@ def test_the_printed_server_feeds_two_gpus(small, standin, new_gpu, python, tmp_
             server.wait(PATIENCE_S)
 
 
-def test_a_drop_in_class_fits_its_budget_with_extended_bodies_too(tmp_path):
+@pytest.mark.parametrize("layout", ["compact", "bodies"])
+def test_a_drop_in_class_fits_its_budget_with_extended_bodies_too(tmp_path, layout):
     lengths = {f"clip{clip}": 500 + 100 * clip for clip in range(12)}
     file = datasets.write_phc(tmp_path / "clips.pkl", phc.random_motions(lengths))
-    setup = setup_of(plan(file, "--robot", DEMO_ROBOT, "--gpu", "1GiB"), "phc", "bodies")
+    setup = setup_of(plan(file, "--robot", DEMO_ROBOT, "--gpu", "1GiB"), "phc", layout)
     keywords = pasted(f"keywords = dict({setup['python']})")["keywords"]
     for extended in [(), phc.EXTENDED]:
         config = phc.asap_config(file, extended=extended)

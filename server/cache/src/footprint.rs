@@ -1,7 +1,5 @@
 //! What clips would take in a cache, worked out without loading any.
 
-use motiondeck_shared::clip::Form;
-
 use crate::cache::STAGING_BYTES;
 use crate::catalog::ClipRecord;
 use crate::cuda::CudaArena;
@@ -29,13 +27,13 @@ impl<'a> Footprint<'a> {
     /// The host memory that a process pins for each GPU whose cache it keeps or reads.
     pub const GPU_OVERHEAD: u64 = CudaArena::PINNED_BYTES as u64;
 
-    /// `ids` are distinct live clips, and at least one.
-    pub fn new<'f>(
+    /// `ids` are distinct live clips, and at least one. `encoded_bytes` gives the length of each.
+    pub fn new(
         dataset: &'a Dataset,
         ids: impl Iterator<Item = u32>,
-        form: impl Fn(u32) -> Form<'f>,
+        encoded_bytes: impl Fn(u32) -> usize,
     ) -> Self {
-        let sized = |id| (id, in_pages(form(id).fewest_bytes(dataset[id].frames)));
+        let sized = |id| (id, in_pages(encoded_bytes(id)));
         let mut clips: Vec<_> = ids.map(sized).collect();
         clips.sort_unstable_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
         Self { dataset, clips }

@@ -17,6 +17,8 @@ const MIB: u64 = 1 << 20;
 pub const SERVER_CONTEXT_BYTES: u64 = 512 * MIB;
 /// A PHC config adds bodies that the sources do not have. Its budget allows for this many.
 const EXTENDED_BODIES: u64 = 4;
+/// The layouts of a drop-in class, its default first.
+const DROP_IN_LAYOUTS: [Layout; 3] = [Layout::Compact, Layout::Bodies, Layout::Joints];
 
 /// The machine to plan for.
 #[derive(Clone, Copy, Serialize)]
@@ -147,7 +149,7 @@ impl<'a> Planner<'a> {
         let mut layouts = Layout::ALL;
         layouts.sort_by_key(|&layout| layout != self.dataset.layout());
         let own = layouts.into_iter().flat_map(|it| [(Use::Pin, it), (Use::Sampler, it)]);
-        let drop_in = |usage| Layout::ALL.into_iter().rev().map(move |layout| (usage, layout));
+        let drop_in = |usage| DROP_IN_LAYOUTS.map(|layout| (usage, layout));
         let all = own.chain([Use::Phc, Use::MimicKit].into_iter().flat_map(drop_in));
         all.filter_map(|(usage, layout)| self.setup(usage, layout).transpose()).collect()
     }
@@ -241,9 +243,9 @@ impl<'a> Planner<'a> {
         let (layout, profile) = match (usage, layout) {
             (Use::Phc, _) if is_smpl => (layout, Some(Profile::PhcSmpl)),
             (Use::Phc, _) => (layout, Some(Profile::PhcRobot { grounded: false })),
-            (Use::MimicKit, _) if layout.keeps_bodies() => {
-                (Layout::default(), Some(Profile::MimicKit))
-            }
+            // MimicKit holds no bodies, so every layout of its class is stored as `joints`.
+            (Use::MimicKit, Layout::Bodies) => (Layout::Joints, Some(Profile::MimicKit)),
+            (Use::MimicKit, Layout::Compact) => (Layout::Joints, None),
             _ => (layout, None),
         };
         let all: Vec<u32> = self.dataset.live_ids().collect();
@@ -257,8 +259,19 @@ impl<'a> Planner<'a> {
                 entry.insert(specs);
             }
         }
-        let form = |id| Form { layout, channels: &channels[&kind(id)], ..self.dataset.form(id) };
-        Ok(Some(Footprint::new(self.dataset, ids.iter().copied(), form)))
+        let bytes = |id: u32| {
+            let clip = &self.dataset[id];
+            if profile.is_none() && layout == self.dataset.layout() {
+                return clip.bytes as usize;
+            }
+            let form = Form { layout, channels: &channels[&kind(id)], ..self.dataset.form(id) };
+            // Only a profile's dof velocities are forward differences, which `compact` leaves out.
+            let stores_dof_vel = layout == Layout::Compact && profile.is_none();
+            let dof_vel =
+                if stores_dof_vel { size_of::<i16>() * form.skeleton.dof_count() } else { 0 };
+            form.fewest_bytes(clip.frames) + dof_vel * clip.frames as usize
+        };
+        Ok(Some(Footprint::new(self.dataset, ids.iter().copied(), bytes)))
     }
 
     /// The channels that a clip would have in a variant, if it can be imported that way.

@@ -141,7 +141,8 @@ impl Form<'_> {
     /// The fewest bytes that [`encode`] gives a clip of this form with `frames` frames. Only in the
     /// `compact` layout can a clip take more.
     pub fn fewest_bytes(&self, frames: u32) -> usize {
-        let header = Header::new(self.layout, self.skeleton, frames);
+        let fallback = self.layout.fallback().filter(|_| !self.skeleton.has_kinematics());
+        let header = Header::new(fallback.unwrap_or(self.layout), self.skeleton, frames);
         let frames_end = FrameLayout::new(&header, self.skeleton.bodies().len()).end;
         channels::fewest_bytes(&header, frames_end, self.channels)
     }
