@@ -33,7 +33,8 @@ pub enum Readers {
 pub(crate) struct Caches {
     /// The device that pins are on.
     pub device: Device,
-    budget: u64,
+    /// The limit of this process's first cache, if it has one.
+    budget: Option<u64>,
     /// The server's cache, if the deck reads that in place.
     server: Option<Arc<dyn CacheBackend>>,
     own: PerProcess<OnceLock<Result<Watch>>>,
@@ -42,17 +43,13 @@ pub(crate) struct Caches {
 impl Caches {
     /// Caches of this process, one for each device. Pins use the first.
     pub fn new(own: Vec<Cache>) -> Self {
-        let device = CacheBackend::device(&own[0]);
-        let budget = own[0].accounts().budget_bytes;
-        let caches = Self { device, budget, server: None, own: PerProcess::new() };
-        caches.own.get().get_or_init(|| Ok(Watch::new(own)));
-        caches
+        Self::of(CacheBackend::device(&own[0]), own, None)
     }
 
-    pub fn of_server(server: Arc<dyn CacheBackend>) -> Self {
-        let device = server.device();
-        let caches = Self { device, budget: 0, server: Some(server), own: PerProcess::new() };
-        caches.own.get().get_or_init(|| Ok(Watch::new(Vec::new())));
+    pub fn of(device: Device, own: Vec<Cache>, server: Option<Arc<dyn CacheBackend>>) -> Self {
+        let budget = own.first().map(|cache| cache.accounts().budget_bytes);
+        let caches = Self { device, budget, server, own: PerProcess::new() };
+        caches.own.get().get_or_init(|| Ok(Watch::new(own)));
         caches
     }
 
@@ -74,10 +71,9 @@ impl Caches {
     }
 
     fn open_after_fork(&self) -> Result<Vec<Cache>> {
-        match (self.device, &self.server) {
-            (Device::Cpu, None) => Ok(vec![Cache::on_cpu(self.budget)?]),
-            (Device::Cpu, Some(_)) => Ok(Vec::new()),
-            (device, _) => Err(Error::Released(message!(
+        match self.device {
+            Device::Cpu => self.budget.into_iter().map(Cache::on_cpu).collect(),
+            device => Err(Error::Released(message!(
                 "this deck is on {device} in the process that this one was forked from, and CUDA \
                  does not survive a fork; start processes with `spawn` and open a deck in each, or \
                  use {}",
@@ -98,10 +94,8 @@ pub fn open_caches(
     devices: &[Device],
     budget: Option<u64>,
 ) -> Result<(Vec<Cache>, Vec<Message>)> {
-    let is_repeat = |(at, device)| devices[..at].contains(device);
-    if devices.len() > 1 && devices.contains(&Device::Auto)
-        || devices.iter().enumerate().any(is_repeat)
-    {
+    let is_repeat = |at| devices[..at].contains(&devices[at]);
+    if devices.len() > 1 && devices.contains(&Device::Auto) || (0..devices.len()).any(is_repeat) {
         let rule = "names each device once, and `auto` only alone, as in cuda:0,cuda:1,cpu";
         return Err(Error::device(message!("{} {rule}", Flag::Device)));
     }

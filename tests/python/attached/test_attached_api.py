@@ -139,6 +139,20 @@ def test_a_slow_load_holds_up_no_other_thread(gated, attach, demo, check):
         check(slow.result(), demo, [5])
 
 
+def test_a_sampler_samples_while_its_reset_waits_for_the_network(gated, attach):
+    (_, gate, waiting), sampler = gated, attach().sampler(num_envs=2, lookahead=0)
+    sampler.reset(clips=[0, 1])
+    before = sampler.sample([0.5, 0.5])
+    gate.clear()
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(sampler.reset, [0], clips=[5])
+        assert waiting.wait(PATIENCE_S)
+        assert_identical(sampler.sample([0.5, 0.5]), before)
+        assert not slow.done()
+        gate.set()
+        assert slow.result()[0].tolist() == [5]
+
+
 def test_promise_5_a_client_killed_mid_load_holds_nothing(gated, client):
     (server, gate, waiting), doomed = gated, client()
     doomed.run("pin = deck.pin([0, 1])")

@@ -83,10 +83,7 @@ impl Source {
     }
 
     pub fn connection(&self) -> Option<&Connection> {
-        match self {
-            Self::Server(connection) => Some(connection),
-            Self::Files(_) | Self::Fixed(_) => None,
-        }
+        if let Self::Server(connection) = self { Some(connection) } else { None }
     }
 
     pub fn attachment(&self) -> Option<&Attachment> {

@@ -1,7 +1,6 @@
 //! What a URL names, and how to show it without its secrets.
 
 use std::fmt;
-use std::path::Path;
 
 use motiondeck_shared::error::{Error, Result};
 use reqwest::Url;
@@ -24,13 +23,6 @@ pub enum Kind {
 }
 
 impl Address {
-    /// Parses a source, or gives `None` if it is no URL.
-    pub(super) fn of_source(source: &Path) -> Result<Option<Self>> {
-        let is_scheme = |text: &str| text.len() > 1 && text.chars().all(char::is_alphanumeric);
-        let is_url = |text: &&str| text.split_once("://").is_some_and(|(it, _)| is_scheme(it));
-        source.to_str().filter(is_url).map(Self::parse).transpose()
-    }
-
     /// Parses an `http://`, `https://` or `s3://` URL.
     pub fn parse(text: &str) -> Result<Self> {
         let (scheme, rest) = text.split_once("://").unwrap_or(("", ""));

@@ -16,6 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use motiondeck_cache::{Dataset, deck_file};
+use motiondeck_import::is_url;
 use motiondeck_shared::error::{Error, Result};
 
 pub use self::address::Address;
@@ -40,8 +41,9 @@ pub(crate) fn transport(url: &str, token: Option<&str>) -> Result<Arc<dyn Transp
 
 /// Opens a source that is a URL, and gives that URL without its secrets. `None` for a local path.
 pub fn open_url(source: &Path) -> Result<Option<(String, Dataset)>> {
-    let address = Address::of_source(source)?;
-    address.map(|address| Ok((address.to_string(), open(&address)?))).transpose()
+    let Some(url) = source.to_str().filter(|_| is_url(source)) else { return Ok(None) };
+    let address = Address::parse(url)?;
+    Ok(Some((address.to_string(), open(&address)?)))
 }
 
 fn open(address: &Address) -> Result<Dataset> {

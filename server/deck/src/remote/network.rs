@@ -49,20 +49,14 @@ async fn cancellation() {
     }
 }
 
-#[derive(Default)]
-struct Clients {
-    direct: OnceLock<Result<Client, Fault>>,
-    /// The client that obeys `HTTPS_PROXY` and similar variables.
-    proxied: OnceLock<Result<Client, Fault>>,
-}
-
 /// The pool of connections for a host. A forked child gets its own.
 pub fn client(host: Option<&str>) -> Result<Client, Fault> {
-    static CLIENTS: PerProcess<Clients> = PerProcess::new();
-    let clients = CLIENTS.get();
+    static DIRECT: PerProcess<OnceLock<Result<Client, Fault>>> = PerProcess::new();
+    // This one obeys `HTTPS_PROXY` and similar variables.
+    static PROXIED: PerProcess<OnceLock<Result<Client, Fault>>> = PerProcess::new();
     let is_direct = host.is_some_and(is_local);
-    let client = if is_direct { &clients.direct } else { &clients.proxied };
-    client.get_or_init(|| build(is_direct)).clone()
+    let client = if is_direct { &DIRECT } else { &PROXIED };
+    client.get().get_or_init(|| build(is_direct)).clone()
 }
 
 /// Whether a host is this machine or its link, which a proxy would take for its own.

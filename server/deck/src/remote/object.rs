@@ -35,7 +35,7 @@ pub struct Object {
 impl Object {
     /// Reads the header. No `HEAD` request is sent, since a signed URL would not allow one.
     pub fn open(address: &Address, location: Location, policy: RetryPolicy) -> Result<Self, Fault> {
-        let attempt = async || get(&location, policy, 0..HEADER_BYTES as u64).await;
+        let attempt = async || location.get(0..HEADER_BYTES as u64, policy).await;
         let (opened, header) = wait(async || policy.retry(attempt).await).flatten()?;
         Ok(Self { address: address.clone(), location, policy, opened, header })
     }
@@ -48,7 +48,7 @@ impl Object {
 
     /// Takes the parts that arrive intact out of the run.
     async fn attempt(&self, run: &mut Run<'_, '_>) -> Result<(), Fault> {
-        let (found, bytes) = get(&self.location, self.policy, run.range.clone()).await?;
+        let (found, bytes) = self.location.get(run.range.clone(), self.policy).await?;
         run.parts.retain_mut(|(_, part)| {
             let at = (part.offset - run.range.start) as usize;
             let is_intact = |bytes: &&[u8]| part.checksum == Some(xxh3_64(bytes));
@@ -85,22 +85,6 @@ impl ReadAt for Object {
     fn batch_bytes(&self) -> usize {
         LOAD_BYTES
     }
-}
-
-/// The bytes of a range, as far as the object reaches.
-async fn get(
-    location: &Location,
-    policy: RetryPolicy,
-    range: Range<u64>,
-) -> Result<(ObjectMeta, Vec<u8>), Fault> {
-    let answer = location.get(range, policy).await?;
-    let found = answer.meta.clone();
-    let length = answer.range.end - answer.range.start;
-    let bytes = policy.collect(answer.into_stream(), length as usize).await?;
-    if bytes.len() as u64 != length {
-        return Err(Fault::Damaged("the answer is shorter than its range".into()));
-    }
-    Ok((found, bytes))
 }
 
 /// Neighbouring parts that one request reads.

@@ -8,7 +8,7 @@ use motiondeck_cache::fork::PerProcess;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::http::HttpBuilder;
 use object_store::path::Path;
-use object_store::{GetOptions, GetResult, ObjectStore, RetryConfig, StaticCredentialProvider};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, RetryConfig, StaticCredentialProvider};
 use reqwest::Url;
 use tokio::sync::Mutex;
 
@@ -20,6 +20,7 @@ use super::network::RetryPolicy;
 /// Set to 1, it allows asking the cloud's metadata service for keys.
 const ROLE_VARIABLE: &str = "MOTIONDECK_AWS_ROLE";
 
+type Fetched = (ObjectMeta, Vec<u8>);
 type Store = Box<dyn ObjectStore>;
 type Check = fn(&str) -> bool;
 
@@ -34,8 +35,9 @@ pub struct Location {
 }
 
 impl Location {
-    fn new(store: Store, path: Path, signer: Option<(Profile, AmazonS3Builder)>) -> Self {
-        Self { store: ArcSwap::from_pointee(store), path, signer, renewal: PerProcess::new() }
+    fn new(store: Store, path: Path) -> Self {
+        let store = ArcSwap::from_pointee(store);
+        Self { store, path, signer: None, renewal: PerProcess::new() }
     }
 
     pub fn on_the_web(url: &Url) -> Result<Self, Fault> {
@@ -43,7 +45,7 @@ impl Location {
         let builder = HttpBuilder::new().with_url(url.as_str()).with_retry(no_retries());
         let store = builder.with_http_connector(Connector { if_denied }).build();
         let store = store.map_err(|_| Fault::Refused("it is not a URL of a file".into()))?;
-        Ok(Self::new(Box::new(store), Path::default(), None))
+        Ok(Self::new(Box::new(store), Path::default()))
     }
 
     /// Signs with the variables' keys, or else the machine's role if that is allowed, or else the
@@ -78,16 +80,23 @@ impl Location {
         let builder = builder.with_http_connector(Connector { if_denied: if_denied.into() });
         let store = build(builder.clone())?;
         let path = Path::parse(key).map_err(|why| Fault::Refused(why.to_string()))?;
-        Ok(Self::new(store, path, signer.map(|profile| (profile, builder))))
+        Ok(Self { signer: signer.map(|profile| (profile, builder)), ..Self::new(store, path) })
     }
 
-    /// Starts to read a range. If a profile's keys are refused, it reads them again and asks once
-    /// more. That costs one request, and needs neither an expiry time, which the credentials file
-    /// does not have, nor a clock that agrees with the bucket's.
-    pub async fn get(&self, range: Range<u64>, policy: RetryPolicy) -> Result<GetResult, Fault> {
+    /// Reads a range, as far as the object reaches. If a profile's keys are refused, it reads them
+    /// again and asks once more. That costs one request, and needs neither an expiry time, which
+    /// the credentials file does not have, nor a clock that agrees with the bucket's.
+    pub async fn get(&self, range: Range<u64>, policy: RetryPolicy) -> Result<Fetched, Fault> {
         let get = async |store: &Store| {
             let options = GetOptions { range: Some(range.clone().into()), ..GetOptions::default() };
-            policy.in_time(store.get_opts(&self.path, options)).await?.map_err(|it| Fault::of(&it))
+            let answer = policy.in_time(store.get_opts(&self.path, options)).await?;
+            let answer = answer.map_err(|error| Fault::of(&error))?;
+            let found = answer.meta.clone();
+            let length = (answer.range.end - answer.range.start) as usize;
+            match policy.collect(answer.into_stream(), length).await? {
+                bytes if bytes.len() == length => Ok((found, bytes)),
+                _ => Err(Fault::Damaged("the answer is shorter than its range".into())),
+            }
         };
         let used = self.store.load_full();
         let (profile, builder) = match (get(&used).await, &self.signer) {

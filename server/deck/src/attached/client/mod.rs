@@ -44,7 +44,7 @@ impl Attachment {
         attachment.finish(handshake, &mut write(attachment.link.get()))?;
         let cache = &attachment.cache;
         let caches = if cache.offer.is_shared {
-            Caches::of_server(attachment.clone())
+            Caches::of(cache.device(), Vec::new(), Some(attachment.clone()))
         } else {
             let budget = options.budget.or(Some(cache.offer.bytes));
             Caches::new(vec![open_cache(cache.device(), budget)?.0])
