@@ -8,7 +8,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut};
+use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
 use cudarc::driver::result;
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::Result;
@@ -32,8 +32,11 @@ use crate::sync::{Mutex, lock};
 
 const PTX: &str = include_str!("../../kernels/sample.ptx");
 const STAGING_BYTES: usize = 4 << 20;
-/// A time, a clip, a yaw and an offset.
-const INPUT_BYTES_PER_ROW: usize = 8 + 4 + 4 + 12;
+/// Staged answers start with the word in which the kernel marks a bad row, padded to a sector.
+const FAULT_BYTES: usize = 32;
+
+/// A row's clip, time, yaw and offset. The kernel reads every input as a double anyway.
+type StagedRow = [f64; 6];
 
 /// A cache's addresses on a GPU, and the kernel that reads them.
 pub struct CudaArena {
@@ -165,12 +168,19 @@ impl Arena for CudaArena {
         let mut staging = lock(&self.samples);
         let stream = staging.stream.borrowed.raw();
         let address = staging.memory.address;
-        let row_bytes = INPUT_BYTES_PER_ROW + size_of::<f32>() * call.plan.row_floats();
-        for (first, mut part) in out.chunks((STAGING_BYTES - size_of::<u32>()) / row_bytes) {
-            let rows = (first..first + part.rows()).map(|row| call.rows.get(row));
-            let mut packer = Packer { memory: staging.idle()?, address, used: 0 };
-            let arrays = packer.pack(call, rows);
-            let fault = FaultMark { address: packer.push([0u32].into_iter()), tag: 1 };
+        let fault = FaultMark { address, tag: 1 };
+        let row_bytes = size_of::<StagedRow>() + size_of::<f32>() * call.plan.row_floats();
+        for (first, mut part) in out.chunks((STAGING_BYTES - FAULT_BYTES) / row_bytes) {
+            let (mark, rest) = staging.idle()?.split_at_mut(FAULT_BYTES);
+            mark.fill(0);
+            let rows: &mut [StagedRow] =
+                cast_slice_mut(&mut rest[..part.rows() * size_of::<StagedRow>()]);
+            for (staged, row) in rows.iter_mut().zip(first..) {
+                let Row { clip, time, yaw, offset } = call.rows.get(row);
+                let [x, y, z] = offset.map(f64::from);
+                *staged = [clip.into(), time, yaw.into(), x, y, z];
+            }
+            let arrays = staged_arrays(call, address + FAULT_BYTES as u64, part.rows());
             let launch = Launch::new(self.addresses.base, &call.table, call.plan, &arrays, fault)?;
 
             staging.busy = true;
@@ -196,57 +206,27 @@ impl Arena for CudaArena {
     }
 }
 
-/// Lays arrays end to end in pinned memory, and tells their device addresses.
-struct Packer<'a> {
-    memory: &'a mut [u8],
-    address: u64,
-    used: usize,
-}
-
-impl Packer<'_> {
-    fn pack(
-        &mut self,
-        call: &Call,
-        rows: impl ExactSizeIterator<Item = Row> + Clone,
-    ) -> DeviceArrays {
-        let queries = rows.len();
-        let in_frames = call.rows.in_frames();
-        // The only 8-byte values go first, which keeps everything aligned.
-        let times = if in_frames {
-            self.input(Dtype::Int(8), rows.clone().map(|row| row.time as i64))
-        } else {
-            self.input(Dtype::Float(8), rows.clone().map(|row| row.time))
-        };
-        DeviceArrays {
-            queries,
-            steps: 1,
-            times,
-            in_frames,
-            clips: self.input(Dtype::Uint(4), rows.clone().map(|row| row.clip)),
-            yaw: self.input(Dtype::Float(4), rows.clone().map(|row| row.yaw)),
-            offset: self.input(Dtype::Float(4), rows.map(|row| row.offset)),
-            out: PerField::from_fn(|field| self.skip(queries * call.plan.width(field) * 4)),
-            channels: std::array::from_fn(|index| {
-                let spec = call.plan.channels.get(index);
-                spec.map_or(0, |spec| self.skip(queries * spec.width() * 4))
-            }),
-        }
-    }
-
-    fn input<T: Pod>(&mut self, dtype: Dtype, rows: impl ExactSizeIterator<Item = T>) -> Input {
-        Input::contiguous(self.push(rows), dtype, size_of::<T>() / dtype.bytes())
-    }
-
-    fn push<T: Pod>(&mut self, values: impl ExactSizeIterator<Item = T>) -> u64 {
-        let bytes = values.len() * size_of::<T>();
-        let slots = cast_slice_mut(&mut self.memory[self.used..][..bytes]);
-        slots.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
-        self.skip(bytes)
-    }
-
-    fn skip(&mut self, bytes: usize) -> u64 {
-        let address = self.address + self.used as u64;
-        self.used += bytes;
-        address
+/// The arrays of a call whose [`StagedRow`]s are at `address`. The outputs follow those rows.
+fn staged_arrays(call: &Call, address: u64, queries: usize) -> DeviceArrays {
+    let strides = [size_of::<StagedRow>() as i64, 8];
+    let column = |index: u64| Input::strided(address + 8 * index, Dtype::Float(8), strides);
+    let mut end = address + (queries * size_of::<StagedRow>()) as u64;
+    let mut take = |width: usize| {
+        let start = end;
+        end += (queries * width * size_of::<f32>()) as u64;
+        start
+    };
+    DeviceArrays {
+        queries,
+        steps: 1,
+        clips: column(0),
+        times: column(1),
+        in_frames: call.rows.in_frames(),
+        yaw: column(2),
+        offset: column(3),
+        out: PerField::from_fn(|field| take(call.plan.width(field))),
+        channels: std::array::from_fn(|index| {
+            call.plan.channels.get(index).map_or(0, |spec| take(spec.width()))
+        }),
     }
 }

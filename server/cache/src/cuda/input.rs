@@ -46,12 +46,7 @@ impl Input {
         input
     }
 
-    /// An array in row-major order, with `width` values for each query.
-    pub(super) fn contiguous(address: u64, dtype: Dtype, width: usize) -> Self {
-        Self::strided(address, dtype, [width, 1].map(|values| (values * dtype.bytes()) as i64))
-    }
-
-    fn strided(address: u64, dtype: Dtype, strides: [i64; 2]) -> Self {
+    pub(super) fn strided(address: u64, dtype: Dtype, strides: [i64; 2]) -> Self {
         let element = ELEMENTS.iter().position(|&known| known == dtype);
         let element = element.expect("a call checks its inputs' types") as u32;
         Self { address, strides, constant: [0.0; 3], element, is_given: 1 }
