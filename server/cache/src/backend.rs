@@ -148,9 +148,8 @@ pub enum AssignError {
 }
 
 impl From<AssignError> for Error {
-    fn from(
-        (AssignError::Unchanged(error) | AssignError::Invalidated(error)): AssignError,
-    ) -> Self {
+    fn from(failure: AssignError) -> Self {
+        let (AssignError::Unchanged(error) | AssignError::Invalidated(error)) = failure;
         error
     }
 }

@@ -37,7 +37,7 @@ mod tests;
 
 pub use arena::{Arena, Fence};
 pub use backend::{AssignError, CacheBackend, PinRequest, PinnedTable, RowChanges, StagedRows};
-pub use cache::{Cache, ImportedArena, Importer, SlabEvent, ViewerHold, fill_unpinned};
+pub use cache::{Cache, Importer, SlabEvent, ViewerHold, fill_unpinned};
 pub use cancel::Cancel;
 pub use catalog::{Catalog, ClipRecord};
 pub use cpu::{threads, with_threads};

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use glam::{Quat, Vec3};
-use motiondeck_cache::{Cache, DeviceBatch};
+use motiondeck_cache::{Cache, CacheBackend, DeviceBatch};
 use motiondeck_deck::device::gpu_of_local_rank;
 use motiondeck_shared::error::Result;
 use motiondeck_shared::field::{ALL_FIELDS, field_named};

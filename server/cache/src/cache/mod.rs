@@ -17,7 +17,7 @@ use self::hold::Hold;
 pub(crate) use self::hold::STAGING_BYTES;
 pub use self::hold::{ViewerHold, fill_unpinned};
 use self::share::SlabExports;
-pub use self::share::{ImportedArena, Importer, SlabEvent};
+pub use self::share::{Importer, SlabEvent};
 use self::table::LocalTable;
 use crate::arena::{Arena, Fence};
 use crate::backend::{CacheBackend, PinRequest, PinnedTable};
@@ -107,15 +107,6 @@ impl Cache {
         // A viewer's hold can be taken away, so it stays transient until the load has ended.
         let hold = self.load_if_room(dataset, &Request { owner, clips: &clips, table_pages: 0 })?;
         Ok(hold.inspect(|hold| hold.set_priority(Priority::Viewer)).map(ViewerHold))
-    }
-
-    /// Drops every unheld clip, and gives back every slab with no held page. Waits for no holder.
-    /// A slab that other processes have mapped stays charged until the last has unmapped it.
-    pub fn trim(&self) -> Result<()> {
-        let mut exports = self.exports();
-        let empty = self.settled_state().ledger.trim();
-        empty.into_iter().for_each(|slab| exports.recall(slab, &self.0.geometry.slab_bytes(slab)));
-        self.unmap_returned(&mut exports)
     }
 
     /// The accounts.
@@ -328,8 +319,12 @@ unsafe impl CacheBackend for Cache {
         Ok(self.settled_state().ledger.residency(key))
     }
 
+    /// A slab that other processes have mapped stays charged until the last has unmapped it.
     fn trim(&self) -> Result<()> {
-        Cache::trim(self)
+        let mut exports = self.exports();
+        let empty = self.settled_state().ledger.trim();
+        empty.into_iter().for_each(|slab| exports.recall(slab, &self.0.geometry.slab_bytes(slab)));
+        self.unmap_returned(&mut exports)
     }
 }
 

@@ -1,7 +1,7 @@
 //! One cache's memory in several processes.
 //!
 //! The owner keeps the ledger and writes every byte. Each [`Importer`] there stands for a process
-//! that samples from a read-only [`ImportedArena`]. How the two talk is not decided here.
+//! that samples from a read-only import of the arena. How the two talk is not decided here.
 
 #![expect(unsafe_code, reason = "maps and unmaps slabs on the owner's word")]
 
@@ -13,7 +13,6 @@ use motiondeck_shared::error::{Error, Result};
 
 use super::Cache;
 use crate::arena::Arena;
-use crate::cancel::Cancel;
 use crate::cpu::CpuArena;
 use crate::cuda::{CudaArena, Gpu};
 
@@ -50,7 +49,7 @@ impl Cache {
 pub enum SlabEvent {
     /// Map this slab.
     Map(Range<usize>, OwnedFd),
-    /// Unmap this slab, and then say so.
+    /// Unmap this slab, which was exported and has no table or clip on it, and then say so.
     Unmap(Range<usize>),
 }
 
@@ -99,9 +98,9 @@ impl SlabExports {
 /// Another process, as the cache's owner sees it. Drop this once the process has unmapped
 /// everything or died, and not before.
 pub struct Importer {
-    cache: Cache,
+    /// The cache that the process reads.
+    pub cache: Cache,
     account: u64,
-    cancel: Cancel,
 }
 
 impl Importer {
@@ -112,12 +111,7 @@ impl Importer {
         exports.next_account += 1;
         let empty = Account { send: Box::new(send), exported: [].into(), recalled: [].into() };
         exports.accounts.insert(account, empty);
-        Self { cache: cache.clone(), account, cancel: Cancel::default() }
-    }
-
-    /// Does work on the process's behalf, which fails soon after [`Self::abandon`].
-    pub fn serve<T>(&self, work: impl FnOnce(&Cache) -> T) -> T {
-        self.cancel.watch(|| work(&self.cache))
+        Self { cache: cache.clone(), account }
     }
 
     /// Exports each slab of a GPU that is in use and that the process lacks. Call this after
@@ -143,11 +137,6 @@ impl Importer {
         exports.account(self.account).recalled.pop_front();
         self.cache.unmap_returned(&mut exports)
     }
-
-    /// Makes the loads in progress for the process fail soon, so that they give up their room.
-    pub fn abandon(&self) {
-        self.cancel.cancel();
-    }
 }
 
 impl Drop for Importer {
@@ -159,45 +148,27 @@ impl Drop for Importer {
     }
 }
 
-/// Another process's arena, mapped read-only at the same offsets. It takes no memory of its own
-/// for clips, and outlives its owner.
-pub struct ImportedArena(Box<dyn Arena>);
-
-impl ImportedArena {
-    /// `file` is the owner's [`Cache::memory_file`].
-    pub fn on_cpu(file: OwnedFd, bytes: usize) -> Result<Self> {
-        Ok(Self(Box::new(CpuArena::imported(file, bytes)?)))
+impl dyn Arena {
+    /// Another process's arena, mapped read-only at the same offsets. It takes no memory of its own
+    /// for clips, and outlives its owner. On the CPU, `file` is the owner's [`Cache::memory_file`].
+    pub fn imported(gpu: Option<&Gpu>, file: Option<OwnedFd>, bytes: usize) -> Result<Box<Self>> {
+        Ok(match (gpu, file) {
+            (Some(gpu), _) => Box::new(CudaArena::new(gpu, bytes, false)?),
+            (None, Some(file)) => Box::new(CpuArena::imported(file, bytes)?),
+            (None, None) => {
+                return Err(Error::device("the server's memory did not arrive; raise `ulimit -n`"));
+            }
+        })
     }
 
-    /// The arena has no slab until the owner exports one.
-    pub fn on_gpu(gpu: &Gpu, bytes: usize) -> Result<Self> {
-        Ok(Self(Box::new(CudaArena::new(gpu, bytes, false)?)))
-    }
-
-    /// The arena in which the owner's tables are read.
-    pub fn arena(&self) -> &dyn Arena {
-        self.0.as_ref()
-    }
-
-    /// Maps a slab of a GPU.
+    /// Maps a slab of an imported arena on a GPU, which has none until its owner exports one.
     ///
     /// # Safety
     /// The arguments are those of the owner's next [`SlabEvent::Map`].
-    pub unsafe fn map(&self, slab: Range<usize>, memory: OwnedFd) -> Result<()> {
+    pub unsafe fn import(&self, slab: Range<usize>, memory: OwnedFd) -> Result<()> {
+        let no_gpu = || Error::device("only a GPU's slabs are exported");
+        let arena: &CudaArena = self.downcast().ok_or_else(no_gpu)?;
         // SAFETY: the owner exports only slabs of the arena that this process has not mapped.
-        unsafe { self.on_cuda()?.addresses.import(slab, memory.as_fd()) }
-    }
-
-    /// Unmaps a slab of a GPU.
-    ///
-    /// # Safety
-    /// The slab is that of the owner's next [`SlabEvent::Unmap`].
-    pub unsafe fn unmap(&self, slab: Range<usize>) -> Result<()> {
-        // SAFETY: the owner recalls only slabs that it exported and that no table or clip is on.
-        unsafe { self.on_cuda()?.unmap(slab) }
-    }
-
-    fn on_cuda(&self) -> Result<&CudaArena> {
-        self.arena().downcast().ok_or_else(|| Error::device("only a GPU's slabs are exported"))
+        unsafe { arena.addresses.import(slab, memory.as_fd()) }
     }
 }

@@ -113,17 +113,16 @@ impl Pin {
             return self.assign_anew(backend, dataset, &changes);
         }
         let difference = self.with_contents(|contents| contents.rows.difference(&changes))?;
-        let staged = (!difference.rows.is_empty()).then(|| pinned.stage(dataset, difference));
-        let staged = staged.transpose()?;
+        if difference.rows.is_empty() {
+            return self.commit(dataset, &changes, |_| Ok(false));
+        }
+        let staged = pinned.stage(dataset, difference)?;
         self.commit(dataset, &changes, |table| {
             // SAFETY: `commit` keeps the host's readers out of a table that is not released,
             // `streams` has all the launches, and `difference` counted the outgoing clips.
-            staged
-                .map_or(Ok(false), |it| unsafe { it.commit(&shared.streams.order(stream)) })
-                .map_err(|failure| {
-                    table.is_invalid = matches!(failure, AssignError::Invalidated(_));
-                    failure.into()
-                })
+            let committed = unsafe { staged.commit(&shared.streams.order(stream)) };
+            table.is_invalid = matches!(committed, Err(AssignError::Invalidated(_)));
+            Ok(committed?)
         })
     }
 

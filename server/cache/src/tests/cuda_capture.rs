@@ -13,8 +13,8 @@ use super::fixtures::{
     assert_intact, assert_matches_reference, assert_rows_intact, assign, dataset_of_pages,
     frames_on_every_page, rows,
 };
-use crate::DeviceBatch;
 use crate::cuda::{CallerStream, Gpu, Stream};
+use crate::{CacheBackend, DeviceBatch};
 
 /// Calls the driver with the GPU's context current, and in the default capture mode.
 fn as_trainer(gpu: &Gpu, call: impl FnOnce() -> sys::CUresult) {

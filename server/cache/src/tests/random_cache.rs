@@ -16,7 +16,7 @@ use super::fixtures::{
 };
 use super::model::{Holder, Model, Verdict};
 use crate::ledger::Priority;
-use crate::{Cache, Dataset, Error, Pin, ViewerHold};
+use crate::{Cache, CacheBackend, Dataset, Error, Pin, ViewerHold};
 
 const SIZES: [u64; 12] = [1, 2, 9, 30, 64, 100, 127, 180, 255, 256, 300, 511];
 

@@ -7,7 +7,7 @@ use motiondeck_shared::clip::Layout;
 
 use super::backend::{BUDGET, Backend};
 use super::fixtures::{assert_intact, motion, skeleton};
-use crate::{BatchResult, ClipRead, ClipSource, Dataset, Repair};
+use crate::{BatchResult, CacheBackend, ClipRead, ClipSource, Dataset, Repair};
 
 /// Each clip is a name and the seed of its frames.
 fn import(bodies: usize, clips: &[(&str, u64)]) -> Arc<Dataset> {

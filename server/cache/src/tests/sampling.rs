@@ -16,7 +16,7 @@ use super::fixtures::{
 use super::variety::{BLENDINGS, CHANNELS, mixed_skeleton, with_channels};
 use crate::cpu::CpuArena;
 use crate::simd::level;
-use crate::{Cache, Dataset, Error, PAGE_BYTES, Pin, with_threads};
+use crate::{Cache, CacheBackend, Dataset, Error, PAGE_BYTES, Pin, with_threads};
 
 const BUDGET: u64 = 64 << 20;
 

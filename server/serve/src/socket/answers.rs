@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use motiondeck_cache::cuda::StreamOrder;
 use motiondeck_cache::sync::lock;
 use motiondeck_cache::{
-    AssignError, Cache, CacheBackend, Error, Importer, PinnedTable, StagedRows,
+    AssignError, CacheBackend, Cancel, Error, Importer, PinnedTable, StagedRows,
 };
 use motiondeck_deck::attached::protocol::{Answer, Request, TableId};
 use motiondeck_deck::protocol::{DatasetKey, DatasetRequest, Verb};
@@ -22,6 +22,7 @@ pub struct ClientState<'a> {
     /// `None` once the client has gone.
     tables: Mutex<Option<HashMap<TableId, Arc<Table>>>>,
     importer: Importer,
+    cancel: Cancel,
 }
 
 struct Table {
@@ -33,20 +34,22 @@ struct Table {
 
 impl<'a> ClientState<'a> {
     pub fn new(deck: &'a ServedDeck, importer: Importer) -> Self {
-        Self { deck, datasets: Mutex::default(), tables: Some(HashMap::new()).into(), importer }
+        let tables = Some(HashMap::new()).into();
+        Self { deck, datasets: Mutex::default(), tables, importer, cancel: Cancel::default() }
     }
 
     /// Releases everything, and stops the loads in progress.
     pub fn clear(&self) {
-        self.importer.abandon();
+        self.cancel.cancel();
         lock(&self.tables).take();
     }
 
     pub fn answer(&self, request: Request) -> Answer {
-        self.importer.serve(|cache| self.carry_out(request, cache))
+        self.cancel.watch(|| self.carry_out(request))
     }
 
-    fn carry_out(&self, request: Request, cache: &Cache) -> Answer {
+    fn carry_out(&self, request: Request) -> Answer {
+        let cache = &self.importer.cache;
         Ok(match request {
             Request::Dataset(request) => self.answer_about_dataset(request)?,
             Request::Forget { handle } => {

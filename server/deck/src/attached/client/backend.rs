@@ -65,7 +65,7 @@ struct ServerTable {
 // until it is released or its link is dropped. A server that ends changes no byte.
 unsafe impl PinnedTable for ServerTable {
     fn arena(&self) -> &dyn Arena {
-        self.link.arena.as_ref().expect("a client with its own cache holds no table here").arena()
+        self.link.arena.as_deref().expect("a client with its own cache holds no table here")
     }
 
     fn span(&self) -> Span {

@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use motiondeck_cache::cuda::{Gpu, Uuid};
-use motiondeck_cache::{Error, ImportedArena, Result};
+use motiondeck_cache::{Arena, Error, Result};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::Message;
 use motiondeck_shared::message;
@@ -49,7 +49,7 @@ impl CacheChoice {
         &self,
         offers: &[Offer],
         file: Option<OwnedFd>,
-    ) -> Result<(usize, Option<ImportedArena>)> {
+    ) -> Result<(usize, Option<Box<dyn Arena>>)> {
         if !self.offer.is_shared {
             return Ok((0, None));
         }
@@ -61,12 +61,7 @@ impl CacheChoice {
             ))
         })?;
         let bytes = offers[index].bytes as usize;
-        let no_file = || Error::device("the server's memory did not arrive; raise `ulimit -n`");
-        let arena = match &self.gpu {
-            Some(gpu) => ImportedArena::on_gpu(gpu, bytes)?,
-            None => ImportedArena::on_cpu(file.ok_or_else(no_file)?, bytes)?,
-        };
-        Ok((index, Some(arena)))
+        Ok((index, Some(<dyn Arena>::imported(self.gpu.as_ref(), file, bytes)?)))
     }
 }
 

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use motiondeck_cache::fork::CloseOnFork;
 use motiondeck_cache::sync::lock;
-use motiondeck_cache::{AssignError, Cancel, Fence, ImportedArena};
+use motiondeck_cache::{Arena, AssignError, Cancel, Fence};
 use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Limit};
 use serde::de::DeserializeOwned;
@@ -44,7 +44,7 @@ pub struct Link {
     path: PathBuf,
     pub welcome: Welcome,
     /// `None` if this process keeps a cache of its own.
-    pub arena: Option<ImportedArena>,
+    pub arena: Option<Box<dyn Arena>>,
     /// How many releases are waiting for this process's streams. The server is not told, since it
     /// would have other processes wait as well, and for ever if this one were suspended.
     releasing: AtomicUsize,
@@ -169,7 +169,7 @@ impl Link {
             (Message::Failed(number, failure), ..) => self.complete(number, Err(failure)),
             (Message::Map(slab), Some(arena), Some(memory)) => {
                 // SAFETY: this thread alone takes the slab events, in the order that they come.
-                unsafe { arena.map(slab, memory) }.map_err(io::Error::other)?;
+                unsafe { arena.import(slab, memory) }.map_err(io::Error::other)?;
             }
             (Message::Unmap(slab), Some(arena), _) => {
                 // SAFETY: this thread alone takes the slab events, in the order that they come.
