@@ -243,6 +243,18 @@ class Deck(ContextManager["Deck"]):
         _arguments.warn(it for it in core.warnings() if it not in known)
         return variant
 
+    def blank(self, skeleton: Skeleton) -> Deck:
+        """A deck with no clips, in the same cache and layout, for you to `add` clips of `skeleton` to.
+
+        Their host memory is freed with it, so it suits clips that are made anew at each load.
+        Closing this deck closes it too.
+        """
+        if not isinstance(skeleton, Skeleton):
+            raise QueryError(f"`skeleton` is {skeleton!r}; give a `Skeleton`")
+        blank = Deck(self._core.blank(skeleton._model))
+        self._core.adopt(blank)
+        return blank
+
     def serve(
         self,
         port: int = 8642,

@@ -194,6 +194,12 @@ impl Deck {
         })
     }
 
+    /// `model` is a skeleton's JSON.
+    fn blank(&self, py: Python, model: &str) -> PyResult<Self> {
+        let skeleton = serde_json::from_str(model).map_err(|why| refusal(why.to_string()))?;
+        self.run_here(py, |deck| deck.blank(&skeleton).map(Self::new))
+    }
+
     fn read<'py>(
         &self,
         py: Python<'py>,

@@ -14,6 +14,8 @@ use crate::model::Model;
 
 /// The channel that [`ReadOptions::for_phc`] adds.
 pub const POSE_AA: &str = "pose_aa";
+/// The channel by which [`ReadOptions::for_phc`] marks an SMPL clip that has `beta`.
+pub const HAS_BETA: &str = "has_beta";
 
 /// What a file made of the options.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -59,7 +61,8 @@ pub struct ReadOptions<'a> {
     /// The options that other files take, which this one does not obey if it disputes them.
     pub declinable: &'a [Flag],
     /// Whether to read PHC's files as its trainers do: an SMPL clip with no frame rate has 30, and
-    /// `pose_aa` is kept as the channel [`POSE_AA`], though of an SMPL clip only if it has `beta`.
+    /// `pose_aa` is kept as the channel [`POSE_AA`]. An SMPL clip that has `beta` also gets the
+    /// channel [`HAS_BETA`].
     pub for_phc: bool,
     /// Whether to read files that store their bodies as their own trainers do. In the `bodies`
     /// layout they are then fitted to no robot, and ProtoMotions' other arrays become channels.

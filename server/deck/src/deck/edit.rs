@@ -10,8 +10,9 @@ use motiondeck_import::{Variant, check_fps};
 use motiondeck_shared::error::{Error, Message, Result};
 use motiondeck_shared::message;
 use motiondeck_shared::motion::Motion;
+use motiondeck_shared::skeleton::Skeleton;
 
-use super::{Contents, Deck};
+use super::{Contents, Deck, Source};
 
 /// The wait for which a changed file must stay the same before a refresh reads it. It is short,
 /// since whoever asks for a refresh takes the files to be finished.
@@ -80,6 +81,19 @@ impl Deck {
         Ok(deck)
     }
 
+    /// A deck with no clips yet, in this deck's cache and layout, whose clips have `skeleton`.
+    #[doc(hidden)]
+    pub fn blank(&self, skeleton: &Skeleton) -> Result<Self> {
+        if self.shared.source.attachment().is_some() {
+            return Err(Error::query(
+                "a server's cache holds only that server's clips, and none that this process \
+                 makes; use `open`, or connect by URL",
+            ));
+        }
+        let dataset = Dataset::in_memory(skeleton, self.dataset().layout(), [])?;
+        Self::new(Source::Fixed(Arc::new(dataset)), Arc::clone(&self.shared.caches), [])
+    }
+
     fn edit(
         &self,
         verb: &str,
@@ -111,6 +125,7 @@ fn skeleton_for(dataset: &Dataset, name: &str, motion: &Motion) -> Result<u32> {
         ids.retain(|&id| dataset.skeletons()[id as usize].dof_count() * frames == values);
     }
     match ids[..] {
+        [] if dataset.live_count() == 0 => Ok(0),
         [id] => Ok(id),
         _ => Err(Error::query(format!(
             "cannot add `{name}`: {} of the deck's skeletons have its {} dofs; add it to a deck \

@@ -18,7 +18,7 @@ pub enum Source {
     /// Files or URLs that this process imports.
     Files(Box<ImportSpec>),
     Server(Connection),
-    /// Clips that were made in memory, for `stress`.
+    /// Clips that were made in memory for `stress`, or none for a blank deck.
     Fixed(Arc<Dataset>),
 }
 

@@ -12,7 +12,7 @@ use crate::document::Item;
 use crate::error::{Flag, Result, bail, message};
 use crate::fit::{Known, Names, RotationRows};
 use crate::smpl::{Pose, SmplRobot, UPRIGHT};
-use crate::{POSE_AA, SourceClip, fit, smpl};
+use crate::{HAS_BETA, POSE_AA, SourceClip, fit, smpl};
 
 /// The difference in radians that counts as none: well above the rounding of float32, and below
 /// what the eye can see.
@@ -105,9 +105,11 @@ fn smpl_clip(clip: Item, humans: &[SmplRobot], context: &mut Context) -> Result<
     let fps = context.fps(clip.scalar("fps")?.or(for_phc.then_some(PHC_FPS)))?;
     let poses = rotations.chunks_exact(bodies).map(pose);
     let mut played = human.play(pelvis.into_iter().zip(poses), fps, context);
-    if for_phc && clip.has("beta") {
+    if for_phc {
         let wanted = [("pose_aa", POSE_AA, Blend::Hold)];
         played.motion.channels = fit::channels(clip, &wanted, frames, &mut context.notes);
+        let mark = || Channel::new(HAS_BETA, &[], Blend::Either, vec![1.0; frames]);
+        played.motion.channels.extend(clip.has("beta").then(mark));
     }
     fit::upright(played, Known { quat: Some(QuatOrder::Xyzw), ..Known::default() }, context)
 }

@@ -20,7 +20,7 @@ pub use self::floor::Skin;
 use crate::diagnostic::Diagnostic;
 
 /// Part of each store's key. Raise this when a profile's numbers change, so stores are rebuilt.
-pub const PROFILE_VERSION: u32 = 1;
+pub const PROFILE_VERSION: u32 = 2;
 
 /// The motion library whose velocities and tables an import makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

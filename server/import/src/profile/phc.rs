@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use glam::Vec3;
-use motiondeck_formats::POSE_AA;
+use motiondeck_formats::{HAS_BETA, POSE_AA};
 use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::motion::{Motion, Recorded, Track};
 use motiondeck_shared::rotation::{exp, own_turn, turn};
@@ -59,20 +59,21 @@ pub(super) fn robot(
 }
 
 /// Adds the channels `motion_aa`, which is the file's `pose_aa`, and `root_aa`, its first rotation
-/// as xyzw. Both are zero in a clip that has no `beta`.
+/// as xyzw. The latter is zero in a clip that has no `beta`, whose `pose_aa` PHC hides.
 pub(super) fn smpl(motion: &mut Motion, context: &Context) -> Result<(), Diagnostic> {
     let skeleton = context.skeleton;
     let frames = motion.frames();
     check_kinematics(skeleton)?;
     let pose_aa = take_channel(motion, POSE_AA).filter(|rows| rows.spec.width() >= 3);
     let width = pose_aa.as_ref().map_or(3 * skeleton.bodies().len(), |rows| rows.spec.width());
-    let (motion_aa, root_aa) = match pose_aa {
-        None => (vec![0.0; frames * width], vec![0.0; frames * 4]),
-        Some(Channel { values, .. }) => {
-            let roots = values.chunks_exact(width).flat_map(|row| exp(row).to_array()).collect();
-            (values, roots)
+    let has_beta = take_channel(motion, HAS_BETA).is_some();
+    let root_aa = match &pose_aa {
+        Some(Channel { values, .. }) if has_beta => {
+            values.chunks_exact(width).flat_map(|row| exp(row).to_array()).collect()
         }
+        _ => vec![0.0; frames * 4],
     };
+    let motion_aa = pose_aa.map_or_else(|| vec![0.0; frames * width], |rows| rows.values);
     motion.channels.push(Channel::new("motion_aa", &[width], Blend::Hold, motion_aa));
     motion.channels.push(Channel::new("root_aa", &[4], Blend::Hold, root_aa));
     motion.recorded = Recorded::default();
