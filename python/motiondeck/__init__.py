@@ -17,7 +17,7 @@ from motiondeck._errors import (
 )
 from motiondeck._model import Profile, Skeleton
 from motiondeck._native import __version__
-from motiondeck._open import connect, open, read_manifest
+from motiondeck._open import connect, max_budget, open, read_manifest
 from motiondeck._pin import Pin, Slots
 from motiondeck._sampler import Sampler
 
@@ -38,6 +38,7 @@ __all__ = [
     "SourceWarning",
     "__version__",
     "connect",
+    "max_budget",
     "open",
     "read_manifest",
 ]

@@ -119,10 +119,13 @@ class Deck(ContextManager["Deck"]):
         ids = catalog.column("live_ids") if clips is None else np.unique(catalog.ids(clips))
         return Pin(self._core.pin(catalog.core, ids), len(ids))
 
-    def slots(self, clips: Any) -> Slots:
-        """Like `pin`, but sampled by row: row i is on `clips[i]`. A repeated clip is held once."""
+    def slots(self, clips: Any, *, name: str | None = None) -> Slots:
+        """Like `pin`, but sampled by row: row i is on `clips[i]`. A repeated clip is held once.
+
+        `stats` and a `BudgetError` list the pin among the cache's holders by its `name`.
+        """
         ids = self._catalog.ids(clips)
-        return Slots(self._core.slots(ids), len(ids), self)
+        return Slots(self._core.slots(ids, name), len(ids), self)
 
     def sampler(
         self, num_envs: int, weights: Any = "uniform", seed: int = 0, **options: Any

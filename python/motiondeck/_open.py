@@ -93,6 +93,14 @@ def open(
     return Deck(core)
 
 
+def max_budget(device: Any = "auto") -> int:
+    """The `budget` that leaves a cache all of a GPU's memory, or this rank's share of the host's.
+
+    A cache takes memory only as it fills, and keeps unheld clips until `Deck.trim`.
+    """
+    return _native.max_budget(_arguments.device(device))
+
+
 def read_manifest(path: Path) -> list[dict[str, Any]]:
     """The `file`, as written, and the `weight` of each motion in a manifest. No clip is opened."""
     listed = _native.read_manifest(os.fsdecode(path))

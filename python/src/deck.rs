@@ -173,9 +173,9 @@ impl Deck {
         self.wrap(py, self.run(py, move |deck| deck.pin_in(&dataset, &ids))?)
     }
 
-    fn slots(&self, py: Python, ids: PyReadonlyArray1<i64>) -> PyResult<Pin> {
+    fn slots(&self, py: Python, ids: PyReadonlyArray1<i64>, name: Option<String>) -> PyResult<Pin> {
         let ids = checked_ids(&ids);
-        self.wrap(py, self.run(py, move |deck| deck.slots(&ids))?)
+        self.wrap(py, self.run(py, move |deck| deck.named_slots(&ids, name.as_deref()))?)
     }
 
     fn variant(

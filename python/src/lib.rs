@@ -29,7 +29,7 @@ mod native {
         arrays::{DeviceArray, ManagedTensor, Stream, copy_to_host},
         dataset::Dataset,
         deck::{Deck, Server},
-        open::{connect, open, option_keys, parse_size},
+        open::{connect, max_budget, open, option_keys, parse_size},
         pin::Pin,
         sampler::Sampler,
     };

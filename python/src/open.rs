@@ -84,6 +84,12 @@ pub fn connect(
 }
 
 #[pyfunction]
+pub fn max_budget(py: Python, device: String) -> PyResult<u64> {
+    let device = parse_device(device)?;
+    py.detach(|| motiondeck::max_budget(device)).map_err(raise)
+}
+
+#[pyfunction]
 pub fn parse_size(text: String) -> PyResult<u64> {
     let size = text.parse().map(|ByteSize(bytes)| bytes);
     size.map_err(|_| {

@@ -37,20 +37,34 @@ def unsupported(what: str, fix: str) -> QueryError:
     return QueryError(f"motiondeck does not support {what}; {fix}")
 
 
+def layout_of(layout: str | None) -> str:
+    """The layout that a keyword names, or else `MOTIONDECK_LAYOUT`, or else `compact`."""
+    origin = "`layout`"
+    if layout is None:
+        origin = "MOTIONDECK_LAYOUT"
+        layout = os.environ.get(origin) or "compact"
+    if layout not in ("compact", "bodies", "joints"):
+        raise QueryError(f"{origin} is {layout!r}; give 'compact', 'bodies' or 'joints'")
+    return layout
+
+
 def open_deck(
     sources: Any,
     *,
     device: Any,
-    budget: int | str | None,
+    budget: int | str | None = None,
+    layout: str | None = None,
     deck: Deck | None = None,
     robot: Any = None,
     strict: bool = False,
+    on_demand: bool = False,
     **variant: Any,
 ) -> Deck:
     """A variant of `deck`, or else of `sources`, in the cache of any other library over them.
 
     `variant` has the keywords of `Deck.variant`. With no `budget`, a cache of any size will do.
     """
+    variant["layout"] = layout_of(layout)
     if deck is not None:
         if not isinstance(deck, Deck):
             fix = "give what `motiondeck.open` or `connect` returns"
@@ -59,6 +73,8 @@ def open_deck(
             raise QueryError("`deck` has a budget already; leave `budget` out")
         return deck.variant(**variant)
 
+    if budget is None:
+        budget = os.environ.get("MOTIONDECK_BUDGET") or None
     on = device_of(device)
     where = str(on) if on.type == "cuda" else "cpu"
     key = (_identity(sources), _identity(robot), strict, where)

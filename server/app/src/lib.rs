@@ -44,6 +44,7 @@ pub use motiondeck_cache::sampler::{
     BinCounts, Draw, EnvField, Reset, SamplerOptions, SamplerStats, Weights, Windows,
 };
 pub use motiondeck_cache::{Call, ClipRecord, Dataset, Inputs, array};
+pub use motiondeck_deck::device::max_budget;
 pub use motiondeck_deck::{ConnectOptions, Deck, DeckAddress, Pin, Sampler};
 pub use motiondeck_import::{
     ExtraBody, ImportSpec, Note, OpenOptions, Profile, Skipped, Source, Variant,

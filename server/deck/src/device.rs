@@ -139,9 +139,8 @@ fn open_for(
 }
 
 fn open_on_cpu(readers: Readers, budget: Option<u64>) -> Result<Cache> {
-    let unknown = || Error::device("cannot tell this machine's memory; set a budget");
-    let memory = host::memory_limit().or(budget).ok_or_else(unknown)?;
-    let budget = budget.unwrap_or_else(|| default_on_cpu(readers, memory));
+    let memory = host::memory_limit().or(budget).ok_or_else(unknown_memory)?;
+    let budget = budget.unwrap_or_else(|| share_of_host(readers, memory, DEFAULT_BUDGET_DIVISOR));
     let budget = within(memory, Some(budget), "this machine")?;
     Ok(match readers {
         Readers::ThisProcess => Cache::on_cpu(budget)?,
@@ -149,14 +148,26 @@ fn open_on_cpu(readers: Readers, budget: Option<u64>) -> Result<Cache> {
     })
 }
 
+/// The budget that leaves a cache the whole device: all of a GPU's memory, or this rank's share of
+/// the machine's. A cache takes memory only as it fills.
+pub fn max_budget(device: Device) -> Result<u64> {
+    let (on_gpu, _) = choose(device, |gpu| gpu.total_memory())?;
+    let on_cpu = || host::memory_limit().map(|it| share_of_host(Readers::ThisProcess, it, 1));
+    on_gpu.or_else(on_cpu).ok_or_else(unknown_memory)
+}
+
+fn unknown_memory() -> Error {
+    Error::device("cannot tell this machine's memory; set a budget")
+}
+
 /// Ranks with a cache each divide the machine's share among them. A server's cache is for all.
-fn default_on_cpu(readers: Readers, memory: u64) -> u64 {
+fn share_of_host(readers: Readers, memory: u64, divisor: u64) -> u64 {
     let ranks = match readers {
         Readers::ThisProcess => LOCAL_SIZE_VARIABLES.into_iter().find_map(number_in).unwrap_or(1),
         Readers::Attached => 1,
     };
-    let share = memory / u64::from(ranks.max(1));
-    share.min(address_space_left().unwrap_or(u64::MAX)) / DEFAULT_BUDGET_DIVISOR
+    let share = memory / u64::from(ranks.max(1)) / divisor;
+    share.min(address_space_left().unwrap_or(u64::MAX) / DEFAULT_BUDGET_DIVISOR)
 }
 
 /// What `ulimit -v` leaves, if it is set. A cache reserves addresses for its whole budget at once.

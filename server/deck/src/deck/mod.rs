@@ -215,8 +215,14 @@ impl Deck {
 
     /// [`Self::pin`] for a pin that is sampled by row number, with row `i` on `clips[i]`.
     pub fn slots(&self, clips: &[u32]) -> Result<Pin> {
+        self.named_slots(clips, None)
+    }
+
+    /// [`Self::slots`] for a holder that the stats, and errors for want of room, call by a name.
+    pub fn named_slots(&self, clips: &[u32], name: Option<&str>) -> Result<Pin> {
         self.check_launches()?;
-        self.pins()?.slots(&self.dataset(), clips, &owner())
+        let owner = name.map_or_else(owner, |name| format!("{name} in {}", owner()));
+        self.pins()?.slots(&self.dataset(), clips, &owner)
     }
 
     /// The state of any clips at the query's times. It needs no pin, and no room in the cache.
