@@ -159,7 +159,7 @@ def test_numbers_need_no_copy_and_can_be_captured(gpu, deck, large):
 def test_a_drop_in_library_whose_read_was_captured_refuses_to_change(gpu, deck):
     import torch
 
-    from motiondeck.compat._slots import FixedLibrary
+    from motiondeck.compat._fixed import FixedLibrary
 
     library, stream = FixedLibrary(deck, [0, 1], torch.device("cpu")), gpu.stream()
     pin = library._loaded.pin

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import threading
-from typing import Any, Callable, Dict, Generic, Iterator, TypeVar
+from typing import Any, Callable, Dict, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -16,9 +16,6 @@ from motiondeck import BudgetError, Deck, Error, QueryError, ReleasedError, Slot
 State = Dict[str, torch.Tensor]
 _Result = TypeVar("_Result")
 _Load = TypeVar("_Load", bound="Load")
-
-# Frames read at a time, which bounds the memory that a pass over a whole library takes.
-_CHUNK = 1 << 16
 
 # Libraries open and load one at a time, because a reload holds its old and new clips for a moment,
 # and another library's load must not fail for that. A forked child starts with a new lock.
@@ -168,37 +165,6 @@ class SlotLibrary(Generic[_Load]):
                 f"{what} cannot be captured in a CUDA graph, since a reload moves its frames; call "
                 "it outside the graph, or capture `Pin.sample` with `out=`"
             )
-
-
-class FixedLibrary(SlotLibrary[Load]):
-    """A library that keeps one list of clips for life. A clip that is listed twice is held once."""
-
-    _NOT_LOADED = "the library has no motions; give it a `motion_file`"
-
-    def __init__(self, deck: Deck | None, clips: list[int], device: Any) -> None:
-        super().__init__(device)
-        self._frame_counts = self._tensor(deck.num_frames[clips] if deck else [], torch.int64)
-        if deck:
-            self._replace_load(Load(deck, clips, self._on))
-
-    def _tensor(self, values: Any, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-        return torch.tensor(values, dtype=dtype, device=self._on)
-
-    def _sample(self, ids: Any, when: Any, *, in_frames: bool = False, **options: Any) -> State:
-        """`Pin.sample`, for ids and times or frames of any shapes that broadcast."""
-        query = Query(self._on, ids, when)
-        options["frames" if in_frames else "times"] = query.when
-        return query.shaped(self._read(lambda load: load.sample(query.slots, **options)))
-
-    def _every_frame(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """The motion id and number of each frame of each motion, a chunk at a time."""
-        ends = self._frame_counts.cumsum(0)
-        starts = ends - self._frame_counts
-        total = int(ends[-1])
-        for first in range(0, total, _CHUNK):
-            rows = torch.arange(first, min(first + _CHUNK, total), device=self._on)
-            ids = torch.bucketize(rows, ends, right=True)
-            yield ids, rows - starts[ids]
 
 
 class Query:

@@ -10,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from motiondeck import Deck, QueryError
-from motiondeck.compat._slots import FixedLibrary, State, on_host
+from motiondeck.compat._fixed import FixedLibrary
+from motiondeck.compat._slots import State, on_host
 from motiondeck.compat._sources import PathLike, open_clip
 
 __all__ = ["MotionLoader"]

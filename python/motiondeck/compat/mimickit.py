@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from motiondeck import Deck, FormatError, Profile, QueryError, Skeleton, read_manifest
-from motiondeck.compat._slots import FixedLibrary, by_slot, random_times
+from motiondeck.compat._fixed import FixedLibrary
+from motiondeck.compat._slots import by_slot, random_times
 from motiondeck.compat._sources import PathLike, open_deck, open_files
 
 __all__ = ["MotionLib"]

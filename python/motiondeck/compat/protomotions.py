@@ -18,7 +18,8 @@ import numpy as np
 import torch
 
 from motiondeck import Deck, FormatError, Profile, QueryError, read_manifest
-from motiondeck.compat._slots import FixedLibrary, Query, State, by_slot
+from motiondeck.compat._fixed import FixedLibrary
+from motiondeck.compat._slots import Query, State, by_slot
 from motiondeck.compat._sources import PathLike, open_deck, open_files, setting, unsupported
 
 __all__ = ["MotionLib"]
