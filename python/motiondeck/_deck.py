@@ -188,6 +188,8 @@ class Deck(ContextManager["Deck"]):
         root_rot: Any,
         dof_pos: Any,
         channels: Mapping[str, Any] | None = None,
+        *,
+        profile: Profile | None = None,
     ) -> int:
         """Adds a clip to a deck from `open`, and returns its id. Pins that exist do not see it.
 
@@ -199,9 +201,20 @@ class Deck(ContextManager["Deck"]):
             dof_pos: [T, D], in the order of `dof_names`.
             channels: [T, ...] arrays by name. Booleans blend as flags and numbers linearly; a pair
                 `(array, rule)` chooses `"linear"`, `"slerp"`, `"hold"` or `"either"`.
+            profile: The trainer whose tables to make. `phc-robot` and `sonic` place the bodies by a
+                channel `local_aa` if there is one: [T, J, 3], each body's turn from its rest.
         """
         poses = _arguments.poses(root_pos, root_rot, dof_pos)
-        return self._core.add(name, fps, poses, _arguments.channels(channels))
+        return self._core.add(name, fps, poses, _arguments.channels(channels), profile)
+
+    def copy(self) -> Deck:
+        """A deck of the clips as they are now, with their ids, in the same cache. It costs little.
+
+        What is added to the copy is freed with it. Closing this deck closes it too.
+        """
+        copy = Deck(self._core.copy())
+        self._core.adopt(copy)
+        return copy
 
     def remove(self, name: str | int) -> None:
         """Takes a clip out of the dataset. Pins keep it, and no other clip gets its id."""

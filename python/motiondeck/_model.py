@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import dataclass, field
 from typing import Any, List, NamedTuple, NoReturn, Sequence
 
@@ -23,11 +24,17 @@ class Profile(NamedTuple):
         name: `phc-robot`, `phc-smpl`, `sonic`, `mimickit`, or `as-stored` for the file's own.
         fps: The rate that `sonic` resamples to.
         grounded: Whether `phc-robot` or `sonic` stands each clip's first frame on the floor.
+        smpl, soma: SONIC's paired human motion, to add to the clips as channels: a folder with a
+            `.pkl` for each clip, or one file with a dict by the clips' keys.
+        soma_joints: How many joints the files of `soma` have.
     """
 
     name: str
     fps: int | None = None
     grounded: bool = False
+    smpl: str | os.PathLike[str] | None = None
+    soma: str | os.PathLike[str] | None = None
+    soma_joints: int = 26
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,9 +1,12 @@
 //! Python's arguments, as the library's options, profiles, skeletons and motions.
 
 use std::ffi::OsString;
+use std::num::NonZeroU8;
 use std::path::PathBuf;
 
-use motiondeck::{Channel, Error, Looping, Message, Motion, OpenOptions, SampleOptions, Skeleton};
+use motiondeck::{
+    Channel, Error, Human, Looping, Message, Motion, OpenOptions, Pairs, SampleOptions, Skeleton,
+};
 use motiondeck_shared::message;
 use motiondeck_shared::options::parse_choice;
 use numpy::PyReadonlyArrayDyn;
@@ -87,18 +90,31 @@ pub fn motion(fps: f64, poses: Poses, channels: Channels) -> PyResult<Motion> {
 }
 
 /// A `motiondeck.Profile` as an argument.
-pub struct Profile(pub motiondeck_import::Profile);
+pub struct Profile(pub motiondeck_import::Profile, pub Vec<Pairs>);
+
+impl Profile {
+    /// The profile and the pairs of an optional argument.
+    pub fn parts(given: Option<Self>) -> (Option<motiondeck_import::Profile>, Vec<Pairs>) {
+        given.map(|Self(profile, pairs)| (Some(profile), pairs)).unwrap_or_default()
+    }
+}
 
 impl FromPyObject<'_, '_> for Profile {
     type Error = PyErr;
 
     fn extract(given: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let Ok((name, fps, grounded)) = given.extract::<(String, Option<u32>, bool)>() else {
+        type Fields = (String, Option<u32>, bool, Option<PathBuf>, Option<PathBuf>, NonZeroU8);
+        let Ok((name, fps, grounded, smpl, soma, joints)) = given.extract::<Fields>() else {
             return Err(refusal(format!(
-                "`profile` is {given:?}; give a `motiondeck.Profile`, whose `fps` is an int or None"
+                "`profile` is {given:?}; give a `motiondeck.Profile`, whose `fps` is an int or None, \
+                 and whose `soma_joints` is from 1 to 255"
             )));
         };
-        motiondeck_import::Profile::new(&name, fps, grounded).map(Self).map_err(raise)
+        let profile = motiondeck_import::Profile::new(&name, fps, grounded).map_err(raise)?;
+        let paths = [(Human::Smpl, smpl), (Human::Soma { joints: joints.get() }, soma)];
+        let pairs =
+            paths.into_iter().filter_map(|(human, path)| Some(Pairs { human, path: path? }));
+        Ok(Self(profile, pairs.collect()))
     }
 }
 

@@ -186,11 +186,11 @@ impl Deck {
         extra_bodies: Vec<Body>,
     ) -> PyResult<Self> {
         let layout = layout.map(|layout| arguments::variant("layout", layout)).transpose()?;
-        let profile = profile.map(|profile| profile.0);
+        let (profile, pairs) = Profile::parts(profile);
         let extra_bodies = bodies(extra_bodies);
         self.run(py, move |deck| {
             let layout = layout.unwrap_or(deck.dataset().layout());
-            deck.variant(&Variant { layout, profile, extra_bodies }).map(Self::new)
+            deck.variant(&Variant { layout, profile, extra_bodies, pairs }).map(Self::new)
         })
     }
 
@@ -217,9 +217,18 @@ impl Deck {
         fps: f64,
         poses: Poses,
         channels: Channels,
+        profile: Option<Profile>,
     ) -> PyResult<u32> {
+        let (profile, pairs) = Profile::parts(profile);
+        if !pairs.is_empty() {
+            return Err(refusal("`add` reads no paired motion; give it among the `channels`"));
+        }
         let motion = motion(fps, poses, channels)?;
-        self.run_here(py, |deck| deck.add(&name, &motion))
+        self.run_here(py, |deck| deck.add_as(&name, &motion, profile))
+    }
+
+    fn copy(&self, py: Python) -> PyResult<Self> {
+        self.run_here(py, |deck| deck.copy().map(Self::new))
     }
 
     fn remove(&self, py: Python, clip: u32) -> PyResult<()> {

@@ -41,11 +41,13 @@ pub fn open(
     options.device = parse_device(device)?;
     options.budget = budget;
     let skeletons = skeletons.iter().map(|json| serde_json::from_str(json));
+    let (profile, pairs) = Profile::parts(profile);
     let mut spec = ImportSpec {
         sources: sources.iter().flatten().map(source).collect::<PyResult<_>>()?,
         options,
         skeletons: skeletons.collect::<Result<_, _>>().map_err(|why| refusal(why.to_string()))?,
-        profile: profile.map(|profile| profile.0),
+        profile,
+        pairs,
         ..ImportSpec::default()
     };
     let is_demo = sources.is_none();

@@ -7,6 +7,7 @@
 //!
 //! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
 
+mod arrays;
 mod axes;
 mod bytes;
 mod container;
@@ -29,6 +30,7 @@ pub mod write;
 
 pub use motiondeck_shared::options::{JointOrder, UpAxis};
 
+pub use crate::arrays::{ArrayKey, Arrays, read_arrays};
 #[cfg(feature = "fuzzing")]
 pub use crate::container::walk::walk;
 pub use crate::context::{Sink, SourceClip};

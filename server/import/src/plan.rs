@@ -17,6 +17,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 use crate::diagnostic::Diagnostic;
 use crate::edit::Edit;
 use crate::options::OpenOptions;
+use crate::pair_files::PairFiles;
 use crate::profile::{PROFILE_VERSION, Profile, Variant};
 use crate::robots::Robots;
 use crate::spec::ImportSpec;
@@ -28,6 +29,7 @@ use crate::store::Slot;
 pub struct Plan {
     pub variant: Variant,
     pub robots: Robots,
+    pub pair_files: Vec<PairFiles>,
     /// How the user's options say to read a file.
     pub settings: Arc<ReadSettings>,
     /// What the user's options say to do to a clip.
@@ -55,11 +57,12 @@ pub struct Plan {
 impl Plan {
     /// A plan with the spec's robots and options, and no files yet.
     pub fn new(spec: &ImportSpec, layout: Layout) -> Result<Self> {
-        let ImportSpec { options, profile, .. } = spec;
+        let ImportSpec { options, profile, pairs, .. } = spec;
         let robots = Robots::read(spec)?;
         let extra_bodies = options.extra_bodies.clone();
         Ok(Self {
-            variant: Variant { layout, profile: *profile, extra_bodies },
+            variant: Variant { layout, profile: *profile, extra_bodies, pairs: pairs.clone() },
+            pair_files: pairs.iter().map(PairFiles::find).collect::<Result<_>>()?,
             settings: ReadSettings::new(options, 0..robots.models.len(), Vec::new())?.into(),
             edit: Edit::new(options, layout).into(),
             robots,
@@ -98,9 +101,10 @@ impl Plan {
         let stamps: Vec<_> = file.parts().map(Stamp::of).collect();
         let selectors: Vec<_> = file.selectors.iter().map(Selector::content).collect();
         let robots = &self.robots.fingerprints[file.settings.robots.clone()];
+        let pairs: Vec<_> = self.pair_files.iter().map(|it| it.fingerprint(file)).collect();
         let versions = (READER_VERSION, PROFILE_VERSION, ENCODER_VERSION);
         let how = (versions, &self.variant, &*file.settings, robots, self.meshes);
-        xxh3_128(&codec::encode(&(file.name(), stamps, file.origin, how, selectors)))
+        xxh3_128(&codec::encode(&(file.name(), stamps, file.origin, how, selectors, pairs)))
     }
 
     /// Brings the digest up to date with the files' fingerprints.

@@ -254,6 +254,11 @@ impl Reader<'_> {
         } else {
             &variant.apply(motion.to_mut(), skeleton, self.skin(origin.robot, deck)?)?
         };
+        for files in &self.plan.pair_files {
+            let added = files.add_to(motion.to_mut(), self.file, &origin, &self.plan.store_folder);
+            self.state.report.is_transient |= matches!(added, Err(Error::Io(_)));
+            added?;
+        }
         (self.sink)(ImportedClip { origin, skeleton, frames: Frames::Decoded(&motion), deck })
     }
 

@@ -79,6 +79,9 @@ pub fn scan(plan: &mut Plan, sources: Vec<Content>, options: &OpenOptions) -> Re
     plan.store_folder = options.store_folder()?;
     let robot_paths = options.robots.iter().chain(&options.root).map(canonical);
     let mut key_paths: Vec<_> = robot_paths.collect::<Result<_>>()?;
+    for pairs in &plan.variant.pairs {
+        key_paths.push(canonical(&pairs.path)?);
+    }
     let unsaved = plan.robots.paths.iter().zip(&plan.robots.fingerprints);
     let skeletons: Vec<u64> = unsaved.filter(|(path, _)| path.is_none()).map(|it| *it.1).collect();
 

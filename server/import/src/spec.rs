@@ -11,7 +11,7 @@ use motiondeck_shared::skeleton::Skeleton;
 use serde_json::Value;
 
 use crate::options::OpenOptions;
-use crate::profile::{Profile, Variant};
+use crate::profile::{Pairs, Profile, Variant};
 
 /// Everything that an import needs. [`ImportSpec::import`] runs it.
 #[derive(Clone, Default)]
@@ -24,6 +24,8 @@ pub struct ImportSpec {
     pub skeletons: Vec<Skeleton>,
     /// The trainer whose tables to make.
     pub profile: Option<Profile>,
+    /// Human motion to add to the clips as channels.
+    pub pairs: Vec<Pairs>,
     /// Opens the sources that are URLs. Without it, every source is taken for a path.
     pub open_url: Option<UrlOpener>,
     /// Whether long work draws a progress bar on the terminal.
@@ -73,9 +75,9 @@ impl ImportSpec {
 
     /// A spec that imports the same sources in another layout, or for another trainer.
     pub fn with_variant(&self, variant: &Variant) -> Self {
-        let Variant { layout, profile, extra_bodies } = variant.clone();
+        let Variant { layout, profile, extra_bodies, pairs } = variant.clone();
         let options = OpenOptions { layout: Some(layout), extra_bodies, ..self.options.clone() };
-        Self { options, profile, ..self.clone() }
+        Self { options, profile, pairs, ..self.clone() }
     }
 
     /// Makes every path absolute. A spec that is kept needs this, because a trainer may change its
@@ -86,7 +88,8 @@ impl ImportSpec {
             _ => None,
         });
         let OpenOptions { robots, root, store, .. } = &mut self.options;
-        for path in sources.chain(robots).chain(root).chain(store) {
+        let pairs = self.pairs.iter_mut().map(|pairs| &mut pairs.path);
+        for path in sources.chain(robots).chain(root).chain(store).chain(pairs) {
             *path = std::path::absolute(&path).unwrap_or(path.clone());
         }
         self

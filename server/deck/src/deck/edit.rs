@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use motiondeck_cache::Dataset;
 use motiondeck_cache::sync::lock;
-use motiondeck_import::{Variant, check_fps};
+use motiondeck_import::{Profile, Variant, check_fps};
 use motiondeck_shared::error::{Error, Message, Result};
 use motiondeck_shared::message;
 use motiondeck_shared::motion::Motion;
@@ -40,6 +40,11 @@ impl Deck {
     /// Adds a clip, and gives its id. Where skeletons are mixed, the clip gets the one that has as
     /// many dofs as it does. The time that this takes does not depend on how many clips there are.
     pub fn add(&self, name: &str, motion: &Motion) -> Result<u32> {
+        self.add_as(name, motion, None)
+    }
+
+    /// [`Self::add`], with the tables that an import with this profile would give the clip.
+    pub fn add_as(&self, name: &str, motion: &Motion, profile: Option<Profile>) -> Result<u32> {
         if name.is_empty() {
             return Err(Error::query("a clip's name is empty; give it one"));
         }
@@ -48,6 +53,13 @@ impl Deck {
             let skeleton = skeleton_for(dataset, name, motion)?;
             let mut motion = motion.clone();
             motion.unwrap_hinges(&dataset.skeletons()[skeleton as usize]);
+            if profile.is_some() {
+                let variant = Variant { layout: dataset.layout(), profile, ..Variant::default() };
+                let checked = motion.check(&dataset.skeletons()[skeleton as usize]);
+                let applied =
+                    checked.and_then(|()| variant.apply_in(dataset, skeleton, &mut motion));
+                applied.map_err(|why| Error::query(why).at(format!("cannot add `{name}`")))?;
+            }
             dataset.with_added(name, skeleton, &motion)
         })?;
         Ok(edited.dataset.id_bound() - 1)
@@ -65,10 +77,26 @@ impl Deck {
         self.edit("remove", remove).map(drop)
     }
 
+    /// A new deck of the clips as they are now, with their ids, in the same cache. No clip is
+    /// copied. What is added to the new deck is freed with it, and it has no sources to refresh.
+    pub fn copy(&self) -> Result<Self> {
+        if self.shared.source.attachment().is_some() {
+            let why = "an attached deck cannot be copied, since its server holds the clips";
+            return Err(Error::query(format!("{why}; use `open`")));
+        }
+        Self::new(Source::Fixed(self.dataset()), Arc::clone(&self.shared.caches), [])
+    }
+
     /// A new deck of the same sources, imported in another layout or for another trainer, in the
     /// same cache. It reads the files as they are now, lacks the clips that were removed from this
     /// deck, and has those that were added to it.
     pub fn variant(&self, variant: &Variant) -> Result<Self> {
+        if self.shared.source.connection().is_some() && !variant.pairs.is_empty() {
+            return Err(Error::query(
+                "a connected deck cannot take paired SMPL or SOMA motion, since a server reads no \
+                 path that a client names; use `open`",
+            ));
+        }
         let source = self.shared.source.variant(variant)?;
         let deck = Self::new(source, Arc::clone(&self.shared.caches), [])?;
         let ours = self.dataset();

@@ -67,6 +67,7 @@ impl Source {
     /// their ids. A changed file is read once it has stayed the same for one `wait`.
     pub fn refresh(&self, current: &Contents, wait: &dyn Fn()) -> Result<Option<Contents>> {
         let fresh = match (self, &current.previous) {
+            (Self::Fixed(_), _) => return Ok(None),
             (Self::Files(spec), Some(previous)) => match spec.rescan(previous, wait)? {
                 Some(import) => Contents::imported(import),
                 None => return Ok(None),

@@ -6,6 +6,7 @@
 mod extra_body;
 mod floor;
 mod mimickit;
+mod pairs;
 mod phc;
 
 use motiondeck_cache::Dataset;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::extra_body::{ExtraBody, move_shapes};
 pub use self::floor::Skin;
+pub use self::pairs::{Human, Pairs};
 use crate::diagnostic::Diagnostic;
 
 /// Part of each store's key. Raise this when a profile's numbers change, so stores are rebuilt.
@@ -104,26 +106,37 @@ pub struct Variant {
     pub profile: Option<Profile>,
     /// Bodies to add to every skeleton.
     pub extra_bodies: Vec<ExtraBody>,
+    /// Human motion to add to the clips as channels. It is never sent to a server, which reads no
+    /// path that a client names.
+    #[serde(skip)]
+    pub pairs: Vec<Pairs>,
 }
 
 impl Variant {
     /// Whether the variant leaves clips as their files have them.
     pub(super) fn is_plain(&self) -> bool {
-        self.profile.is_none() && self.extra_bodies.is_empty()
+        self.profile.is_none() && self.extra_bodies.is_empty() && self.pairs.is_empty()
     }
 
     /// A clip of a dataset as this variant would have imported it, and its new skeleton.
     pub fn convert(&self, dataset: &Dataset, id: u32) -> Result<(Motion, Skeleton)> {
-        let refusal = |why: Diagnostic| Error::query(why.text);
         let mut motion = dataset.read(id, &mut vec![0; dataset.clip(id)?.bytes as usize])?.decode();
-        let skeleton = dataset.skeleton_of(id)?;
+        let skeleton = self.apply_in(dataset, dataset[id].skeleton, &mut motion)?;
+        Ok((motion, skeleton))
+    }
+
+    /// [`Self::apply`] for a motion of one of a dataset's skeletons, which has no pair.
+    pub fn apply_in(&self, dataset: &Dataset, id: u32, motion: &mut Motion) -> Result<Skeleton> {
+        let refusal = |why: Diagnostic| Error::query(why.text);
+        let skeleton = &dataset.skeletons()[id as usize];
         let mut skin = None;
         if self.profile.is_some_and(Profile::needs_meshes) {
-            let visuals = dataset.visuals(dataset[id].skeleton)?;
+            let visuals = dataset.visuals(id)?;
             skin = Some(Skin::new(&visuals, skeleton).map_err(refusal)?);
         }
-        let skeleton = self.apply(&mut motion, skeleton, skin.as_ref()).map_err(refusal)?;
-        Ok((motion, skeleton))
+        let skeleton = self.apply(motion, skeleton, skin.as_ref()).map_err(refusal)?;
+        self.pairs.iter().for_each(|pairs| pairs.human.fill(motion));
+        Ok(skeleton)
     }
 
     /// Changes a motion that has passed [`Motion::check`], and gives its new skeleton.
@@ -133,7 +146,7 @@ impl Variant {
         skeleton: &Skeleton,
         skin: Option<&Skin>,
     ) -> Result<Skeleton, Diagnostic> {
-        let Self { layout, profile, ref extra_bodies } = *self;
+        let Self { layout, profile, ref extra_bodies, .. } = *self;
         let skeleton = extra_body::add_all(extra_bodies, skeleton, motion)?;
         if let Some(profile) = profile {
             profile.apply(motion, &Context { skeleton: &skeleton, layout, extra_bodies, skin })?;

@@ -47,7 +47,11 @@ pub(super) fn robot(
         resample(motion, skeleton, fps)?;
     }
     let pose_aa = take_channel(motion, POSE_AA);
+    let local_aa = take_channel(motion, "local_aa");
     if context.layout.keeps_bodies() {
+        if let Some(local_aa) = local_aa {
+            motion.recorded.bodies = place_bodies(motion, skeleton, &local_aa)?;
+        }
         let mut bodies = Tables::new(motion, skeleton).bodies;
         if let Some(pose_aa) = pose_aa {
             turn_extra_bodies(&mut bodies, &pose_aa, context);
@@ -96,13 +100,45 @@ fn take_channel(motion: &mut Motion, name: &str) -> Option<Channel> {
     motion.channels.extract_if(.., |channel| channel.spec.name == name).next()
 }
 
-/// Resamples as SONIC does: its frames stop short of the clip's end, like
+/// How many frames SONIC resamples a clip to. They stop short of its end, like
 /// `arange(0, duration, 1 / fps)`.
+pub(super) fn resampled_frames(duration: f64, fps: f64) -> usize {
+    (duration / (1.0 / fps)).ceil().max(1.0) as usize
+}
+
 fn resample(motion: &mut Motion, skeleton: &Skeleton, fps: f64) -> Result<(), Diagnostic> {
-    let frames = (motion.duration() / (1.0 / fps)).ceil().max(1.0) as usize;
+    let frames = resampled_frames(motion.duration(), fps);
     let whole = motion.resampled(skeleton, fps)?;
     *motion = whole.cropped(0..frames.min(whole.frames()));
     Ok(())
+}
+
+/// The bodies' poses, given each one's turn from its rest rotation. The originals place bodies in
+/// this way, so a turn need not be about the joint's axis.
+fn place_bodies(
+    motion: &Motion,
+    skeleton: &Skeleton,
+    local_aa: &Channel,
+) -> Result<Vec<Track>, Diagnostic> {
+    let count = skeleton.bodies().len();
+    if local_aa.spec.width() != 3 * count {
+        return Err(Diagnostic::new(format!("`local_aa` must be of shape [frames, {count}, 3]")));
+    }
+    let mut tracks = vec![Track::default(); count];
+    for frame in 0..motion.frames() {
+        for (index, body) in skeleton.bodies().iter().enumerate() {
+            let (pos, rot) = match body.parent.map(|parent| &tracks[parent]) {
+                None => (motion.root_pos[frame], motion.root_rot[frame].normalize()),
+                Some(Track { pos, rot, .. }) => {
+                    let turn = exp(&local_aa.frame(frame)[3 * index..]);
+                    (pos[frame] + rot[frame] * body.pos, rot[frame] * body.rot * turn)
+                }
+            };
+            tracks[index].pos.push(pos);
+            tracks[index].rot.push(rot);
+        }
+    }
+    Ok(tracks)
 }
 
 /// Turns each extra body by its row of `pose_aa`. Their rows follow the robot's.
