@@ -21,7 +21,8 @@ class Profile(NamedTuple):
     """Makes an import compute another motion library's tables, such as its smoothed velocities.
 
     Attributes:
-        name: `phc-robot`, `phc-smpl`, `sonic`, `mimickit`, or `as-stored` for the file's own.
+        name: `phc-robot`, `phc-smpl`, `sonic`, `mimickit`, `mimickit-velocities`, or
+            `as-stored` for the file's own.
         fps: The rate that `sonic` resamples to.
         grounded: Whether `phc-robot` or `sonic` stands each clip's first frame on the floor.
         smpl, soma: SONIC's paired human motion, to add to the clips as channels: a folder with a

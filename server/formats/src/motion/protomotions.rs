@@ -6,7 +6,9 @@
 use std::collections::HashSet;
 
 use motiondeck_shared::channel::{Blend, Channel};
+use motiondeck_shared::clip::Layout;
 use motiondeck_shared::query::QuatOrder;
+use motiondeck_shared::skeleton::Skeleton;
 
 use crate::context::Context;
 use crate::document::{Floats, Item};
@@ -84,7 +86,35 @@ fn read_clip(
         bodies: Some(bodies),
         ..RawClip::new(fps, dof_pos, CONVENTIONS)
     };
-    fit::clip(&stored, context)
+    let mut clip = fit::clip(&stored, context)?;
+    if context.options.as_stored && context.options.layout == Layout::Compact {
+        give_robot(&mut clip, context);
+    }
+    Ok(clip)
+}
+
+/// Gives a clip in the file's own order its robot, so that bodies which follow from the joints need
+/// not be stored. No number changes, since ProtoMotions keeps the order of the robot's model.
+fn give_robot(clip: &mut SourceClip, context: &mut Context) {
+    let robots = context.options.robots;
+    let size = |skeleton: &Skeleton| (skeleton.bodies().len(), skeleton.dof_count());
+    // Without local rotations ProtoMotions blends a ball's dofs linearly, which no layout does.
+    let has_rotations = clip.motion.channels.iter().any(|it| it.spec.name == MOTION.local_rot);
+    let fits = |skeleton: &Skeleton| {
+        size(skeleton) == size(&clip.skeleton)
+            && (has_rotations || skeleton.balls().next().is_none())
+    };
+    match robots.iter().position(|robot| fits(&robot.with_balls)) {
+        Some(index) => {
+            clip.skeleton = robots[index].with_balls.clone();
+            clip.robot = Some(index);
+        }
+        None if robots.is_empty() => {}
+        None => context.notes.add(
+            "it keeps its float32 tables, since it has other bodies or joints than the robot, or \
+             ball joints and no local rotations; convert it again for that robot to shrink it",
+        ),
+    }
 }
 
 pub fn read_library(file: Item, context: &mut Context) -> Result<bool> {

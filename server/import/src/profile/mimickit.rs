@@ -58,6 +58,13 @@ pub fn add_tables(motion: &mut Motion, skeleton: &Skeleton) -> Result<(), Diagno
     Ok(())
 }
 
+/// Adds only the forward differences, for clips whose 16-bit joints are too coarse to give them.
+pub fn add_velocities(motion: &mut Motion, skeleton: &Skeleton) -> Result<(), Diagnostic> {
+    add_tables(motion, skeleton)?;
+    motion.channels.retain(|channel| channel.spec.name.ends_with("_vel"));
+    Ok(())
+}
+
 /// The ways in which MimicKit lets a body move.
 enum JointKind {
     Fixed,

@@ -45,6 +45,8 @@ pub enum Profile {
     MimicKit,
     /// `as-stored`: the file's own tables, which ProtoMotions, BeyondMimic and AMP use.
     AsStored,
+    /// `mimickit-velocities`: only the velocities of MimicKit's library.
+    MimicKitVelocities,
 }
 
 /// What a profile may know of a clip besides its motion.
@@ -66,11 +68,12 @@ impl Profile {
             ("sonic", Some(fps @ 1..), _) => Ok(Self::Sonic { fps, grounded }),
             ("phc-smpl", None, false) => Ok(Self::PhcSmpl),
             ("mimickit", None, false) => Ok(Self::MimicKit),
+            ("mimickit-velocities", None, false) => Ok(Self::MimicKitVelocities),
             ("as-stored", None, false) => Ok(Self::AsStored),
             _ => Err(Error::query(format!(
                 "there is no profile `{name}` with these options; choose phc-robot (which may be \
-                 grounded), sonic (which needs `fps`, and may be grounded), phc-smpl, mimickit or \
-                 as-stored"
+                 grounded), sonic (which needs `fps`, and may be grounded), phc-smpl, mimickit, \
+                 mimickit-velocities or as-stored"
             ))),
         }
     }
@@ -81,6 +84,7 @@ impl Profile {
             Self::PhcRobot { .. } => phc::robot(motion, context, None),
             Self::PhcSmpl => phc::smpl(motion, context),
             Self::MimicKit => mimickit::add_tables(motion, context.skeleton),
+            Self::MimicKitVelocities => mimickit::add_velocities(motion, context.skeleton),
             Self::AsStored => Ok(()),
             Self::Sonic { fps, .. } => phc::robot(motion, context, Some(fps.into())),
         }
