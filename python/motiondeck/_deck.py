@@ -119,10 +119,13 @@ class Deck(ContextManager["Deck"]):
         ids = catalog.column("live_ids") if clips is None else np.unique(catalog.ids(clips))
         return Pin(self._core.pin(catalog.core, ids), len(ids))
 
-    def slots(self, clips: Any) -> Slots:
-        """Like `pin`, but sampled by row: row i is on `clips[i]`. A repeated clip is held once."""
+    def slots(self, clips: Any, *, name: str | None = None) -> Slots:
+        """Like `pin`, but sampled by row: row i is on `clips[i]`. A repeated clip is held once.
+
+        `stats` and a `BudgetError` list the pin among the cache's holders by its `name`.
+        """
         ids = self._catalog.ids(clips)
-        return Slots(self._core.slots(ids), len(ids), self)
+        return Slots(self._core.slots(ids, name), len(ids), self)
 
     def sampler(
         self, num_envs: int, weights: Any = "uniform", seed: int = 0, **options: Any
@@ -185,6 +188,8 @@ class Deck(ContextManager["Deck"]):
         root_rot: Any,
         dof_pos: Any,
         channels: Mapping[str, Any] | None = None,
+        *,
+        profile: Profile | None = None,
     ) -> int:
         """Adds a clip to a deck from `open`, and returns its id. Pins that exist do not see it.
 
@@ -196,9 +201,20 @@ class Deck(ContextManager["Deck"]):
             dof_pos: [T, D], in the order of `dof_names`.
             channels: [T, ...] arrays by name. Booleans blend as flags and numbers linearly; a pair
                 `(array, rule)` chooses `"linear"`, `"slerp"`, `"hold"` or `"either"`.
+            profile: The trainer whose tables to make. `phc-robot` and `sonic` place the bodies by a
+                channel `local_aa` if there is one: [T, J, 3], each body's turn from its rest.
         """
         poses = _arguments.poses(root_pos, root_rot, dof_pos)
-        return self._core.add(name, fps, poses, _arguments.channels(channels))
+        return self._core.add(name, fps, poses, _arguments.channels(channels), profile)
+
+    def copy(self) -> Deck:
+        """A deck of the clips as they are now, with their ids, in the same cache. It costs little.
+
+        What is added to the copy is freed with it. Closing this deck closes it too.
+        """
+        copy = Deck(self._core.copy())
+        self._core.adopt(copy)
+        return copy
 
     def remove(self, name: str | int) -> None:
         """Takes a clip out of the dataset. Pins keep it, and no other clip gets its id."""
@@ -242,6 +258,18 @@ class Deck(ContextManager["Deck"]):
         known = self._core.warnings()
         _arguments.warn(it for it in core.warnings() if it not in known)
         return variant
+
+    def blank(self, skeleton: Skeleton) -> Deck:
+        """A deck with no clips, in the same cache and layout, for you to `add` clips of `skeleton` to.
+
+        Their host memory is freed with it, so it suits clips that are made anew at each load.
+        Closing this deck closes it too.
+        """
+        if not isinstance(skeleton, Skeleton):
+            raise QueryError(f"`skeleton` is {skeleton!r}; give a `Skeleton`")
+        blank = Deck(self._core.blank(skeleton._model))
+        self._core.adopt(blank)
+        return blank
 
     def serve(
         self,

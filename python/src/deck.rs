@@ -174,9 +174,9 @@ impl Deck {
         self.wrap(py, self.run(py, move |deck| deck.pin_in(&dataset, &ids))?)
     }
 
-    fn slots(&self, py: Python, ids: PyReadonlyArray1<i64>) -> PyResult<Pin> {
+    fn slots(&self, py: Python, ids: PyReadonlyArray1<i64>, name: Option<String>) -> PyResult<Pin> {
         let ids = checked_ids(&ids);
-        self.wrap(py, self.run(py, move |deck| deck.slots(&ids))?)
+        self.wrap(py, self.run(py, move |deck| deck.named_slots(&ids, name.as_deref()))?)
     }
 
     fn variant(
@@ -187,12 +187,18 @@ impl Deck {
         extra_bodies: Vec<Body>,
     ) -> PyResult<Self> {
         let layout = layout.map(|layout| arguments::variant("layout", layout)).transpose()?;
-        let profile = profile.map(|profile| profile.0);
+        let (profile, pairs) = Profile::parts(profile);
         let extra_bodies = bodies(extra_bodies);
         self.run(py, move |deck| {
             let layout = layout.unwrap_or(deck.dataset().layout());
-            deck.variant(&Variant { layout, profile, extra_bodies }).map(Self::new)
+            deck.variant(&Variant { layout, profile, extra_bodies, pairs }).map(Self::new)
         })
+    }
+
+    /// `model` is a skeleton's JSON.
+    fn blank(&self, py: Python, model: &str) -> PyResult<Self> {
+        let skeleton = serde_json::from_str(model).map_err(|why| refusal(why.to_string()))?;
+        self.run_here(py, |deck| deck.blank(&skeleton).map(Self::new))
     }
 
     fn read<'py>(
@@ -212,9 +218,18 @@ impl Deck {
         fps: f64,
         poses: Poses,
         channels: Channels,
+        profile: Option<Profile>,
     ) -> PyResult<u32> {
+        let (profile, pairs) = Profile::parts(profile);
+        if !pairs.is_empty() {
+            return Err(refusal("`add` reads no paired motion; give it among the `channels`"));
+        }
         let motion = motion(fps, poses, channels)?;
-        self.run_here(py, |deck| deck.add(&name, &motion))
+        self.run_here(py, |deck| deck.add_as(&name, &motion, profile))
+    }
+
+    fn copy(&self, py: Python) -> PyResult<Self> {
+        self.run_here(py, |deck| deck.copy().map(Self::new))
     }
 
     fn remove(&self, py: Python, clip: u32) -> PyResult<()> {

@@ -7,6 +7,7 @@
 //!
 //! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
 
+mod arrays;
 mod axes;
 mod bytes;
 mod container;
@@ -29,6 +30,7 @@ pub mod write;
 
 pub use motiondeck_shared::options::{JointOrder, UpAxis};
 
+pub use crate::arrays::{ArrayKey, Arrays, read_arrays};
 #[cfg(feature = "fuzzing")]
 pub use crate::container::walk::walk;
 pub use crate::context::{Sink, SourceClip};
@@ -36,7 +38,7 @@ pub use crate::folder::{companions, is_stray, names_its_folder};
 pub use crate::manifest::{Manifest, ManifestEntry, OptionKeys, read_manifest, write_manifest};
 pub use crate::model::Model;
 pub use crate::motion::{Summary, read_motions};
-pub use crate::options::{Keys, OptionUse, POSE_AA, ReadOptions};
+pub use crate::options::{HAS_BETA, Keys, OptionUse, POSE_AA, ReadOptions};
 
 /// The readers' version. Raise it whenever a file would read differently, so that stores are
 /// rebuilt.

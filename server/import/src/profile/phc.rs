@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use glam::Vec3;
-use motiondeck_formats::POSE_AA;
+use motiondeck_formats::{HAS_BETA, POSE_AA};
 use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::motion::{Motion, Recorded, Track};
 use motiondeck_shared::rotation::{exp, own_turn, turn};
@@ -47,7 +47,11 @@ pub(super) fn robot(
         resample(motion, skeleton, fps)?;
     }
     let pose_aa = take_channel(motion, POSE_AA);
+    let local_aa = take_channel(motion, "local_aa");
     if context.layout.keeps_bodies() {
+        if let Some(local_aa) = local_aa {
+            motion.recorded.bodies = place_bodies(motion, skeleton, &local_aa)?;
+        }
         let mut bodies = Tables::new(motion, skeleton).bodies;
         if let Some(pose_aa) = pose_aa {
             turn_extra_bodies(&mut bodies, &pose_aa, context);
@@ -59,20 +63,21 @@ pub(super) fn robot(
 }
 
 /// Adds the channels `motion_aa`, which is the file's `pose_aa`, and `root_aa`, its first rotation
-/// as xyzw. Both are zero in a clip that has no `beta`.
+/// as xyzw. The latter is zero in a clip that has no `beta`, whose `pose_aa` PHC hides.
 pub(super) fn smpl(motion: &mut Motion, context: &Context) -> Result<(), Diagnostic> {
     let skeleton = context.skeleton;
     let frames = motion.frames();
     check_kinematics(skeleton)?;
     let pose_aa = take_channel(motion, POSE_AA).filter(|rows| rows.spec.width() >= 3);
     let width = pose_aa.as_ref().map_or(3 * skeleton.bodies().len(), |rows| rows.spec.width());
-    let (motion_aa, root_aa) = match pose_aa {
-        None => (vec![0.0; frames * width], vec![0.0; frames * 4]),
-        Some(Channel { values, .. }) => {
-            let roots = values.chunks_exact(width).flat_map(|row| exp(row).to_array()).collect();
-            (values, roots)
+    let has_beta = take_channel(motion, HAS_BETA).is_some();
+    let root_aa = match &pose_aa {
+        Some(Channel { values, .. }) if has_beta => {
+            values.chunks_exact(width).flat_map(|row| exp(row).to_array()).collect()
         }
+        _ => vec![0.0; frames * 4],
     };
+    let motion_aa = pose_aa.map_or_else(|| vec![0.0; frames * width], |rows| rows.values);
     motion.channels.push(Channel::new("motion_aa", &[width], Blend::Hold, motion_aa));
     motion.channels.push(Channel::new("root_aa", &[4], Blend::Hold, root_aa));
     motion.recorded = Recorded::default();
@@ -95,13 +100,45 @@ fn take_channel(motion: &mut Motion, name: &str) -> Option<Channel> {
     motion.channels.extract_if(.., |channel| channel.spec.name == name).next()
 }
 
-/// Resamples as SONIC does: its frames stop short of the clip's end, like
+/// How many frames SONIC resamples a clip to. They stop short of its end, like
 /// `arange(0, duration, 1 / fps)`.
+pub(super) fn resampled_frames(duration: f64, fps: f64) -> usize {
+    (duration / (1.0 / fps)).ceil().max(1.0) as usize
+}
+
 fn resample(motion: &mut Motion, skeleton: &Skeleton, fps: f64) -> Result<(), Diagnostic> {
-    let frames = (motion.duration() / (1.0 / fps)).ceil().max(1.0) as usize;
+    let frames = resampled_frames(motion.duration(), fps);
     let whole = motion.resampled(skeleton, fps)?;
     *motion = whole.cropped(0..frames.min(whole.frames()));
     Ok(())
+}
+
+/// The bodies' poses, given each one's turn from its rest rotation. The originals place bodies in
+/// this way, so a turn need not be about the joint's axis.
+fn place_bodies(
+    motion: &Motion,
+    skeleton: &Skeleton,
+    local_aa: &Channel,
+) -> Result<Vec<Track>, Diagnostic> {
+    let count = skeleton.bodies().len();
+    if local_aa.spec.width() != 3 * count {
+        return Err(Diagnostic::new(format!("`local_aa` must be of shape [frames, {count}, 3]")));
+    }
+    let mut tracks = vec![Track::default(); count];
+    for frame in 0..motion.frames() {
+        for (index, body) in skeleton.bodies().iter().enumerate() {
+            let (pos, rot) = match body.parent.map(|parent| &tracks[parent]) {
+                None => (motion.root_pos[frame], motion.root_rot[frame].normalize()),
+                Some(Track { pos, rot, .. }) => {
+                    let turn = exp(&local_aa.frame(frame)[3 * index..]);
+                    (pos[frame] + rot[frame] * body.pos, rot[frame] * body.rot * turn)
+                }
+            };
+            tracks[index].pos.push(pos);
+            tracks[index].rot.push(rot);
+        }
+    }
+    Ok(tracks)
 }
 
 /// Turns each extra body by its row of `pose_aa`. Their rows follow the robot's.
