@@ -143,11 +143,11 @@ def test_a_child_that_is_forked_during_a_load_can_load(file, monkeypatch):
     is_loading = threading.Event()
     may_finish = threading.Event()
 
-    def held_up_slots(deck, clips):
+    def held_up_slots(deck, clips, name):
         if os.getpid() == parent:
             is_loading.set()
             may_finish.wait()
-        return slots(deck, clips)
+        return slots(deck, clips, name=name)
 
     def in_child():
         assert read(load_from(MotionLibReal(phc_config(file)), 4)) == [4, 5, 6]
@@ -170,9 +170,9 @@ def test_readers_do_not_wait_for_a_load_that_fits(file, monkeypatch):
     library = load_from(MotionLibReal(phc_config(file), budget=room_for(7)), 0)
     pin, meanwhile = motiondeck.Deck.slots, []
 
-    def slow_pin(deck, clips):
+    def slow_pin(deck, clips, name):
         meanwhile.append(pool.submit(read, library).result(timeout=30))
-        return pin(deck, clips)
+        return pin(deck, clips, name=name)
 
     monkeypatch.setattr(motiondeck.Deck, "slots", slow_pin)
     with ThreadPoolExecutor(1) as pool:

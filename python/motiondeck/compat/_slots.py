@@ -2,51 +2,18 @@
 
 from __future__ import annotations
 
-import copy
-import os
-import threading
-from typing import Any, Callable, Dict, Generic, TypeVar
+from typing import Any, Callable, Generic, TypeVar
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from motiondeck import BudgetError, Deck, Error, QueryError, ReleasedError, Slots
+from motiondeck import QueryError
+from motiondeck.compat._holder import Holder, load_lock
+from motiondeck.compat._load import Load, State, on_host
 
-State = Dict[str, torch.Tensor]
+__all__ = ["Load", "State", "load_lock", "on_host"]
+
 _Result = TypeVar("_Result")
-_Load = TypeVar("_Load", bound="Load")
-
-# Libraries open and load one at a time, because a reload holds its old and new clips for a moment,
-# and another library's load must not fail for that. A forked child starts with a new lock.
-_locks = [threading.RLock()]
-os.register_at_fork(after_in_child=lambda: _locks.append(threading.RLock()))
-
-
-def load_lock() -> threading.RLock:
-    """This process's lock for opening decks and changing slots. Ordinary reads do not take it."""
-    return _locks[-1]
-
-
-class Load:
-    """The clip in each slot, from one call that loads motions."""
-
-    # Set by `SlotLibrary`. Its `sample` takes slot numbers.
-    pin: Slots
-
-    def __init__(self, deck: Deck, ids: Any, device: torch.device) -> None:
-        self.deck = deck
-        self.ids: NDArray[np.int64] = np.array(ids, np.int64)
-        self.device = device
-        self._goes_by_host = device.type != "cpu" and str(device) != deck.device
-
-    def sample(self, slots: Any, times: Any = None, **options: Any) -> State:
-        """`Pin.sample` with tensors on the trainer's device, wherever the cache is."""
-        if not self._goes_by_host:
-            return self.pin.sample(slots, times, **options)
-        options = {name: on_host(value) for name, value in options.items()}
-        state = self.pin.sample(on_host(slots), on_host(times), **options)
-        return {name: values.to(self.device) for name, values in state.items()}
+_Load = TypeVar("_Load", bound=Load)
 
 
 class SlotLibrary(Generic[_Load]):
@@ -56,101 +23,43 @@ class SlotLibrary(Generic[_Load]):
 
     def __init__(self, device: Any) -> None:
         self._on = device_of(device)
-        self._load: _Load | None = None
-        # The same load while its pin holds its clips. Otherwise `None`, and reads take the lock.
-        self._pinned: _Load | None = None
+        self._holder: Holder[_Load] = Holder()
         self._is_on_gpu = self._on.type == "cuda"
 
     def clear_cache(self) -> None:
         """Releases the clips and returns their memory. The next read loads them again."""
         self._refuse_change("`clear_cache`")
-        with load_lock():
-            load = self._pinned
-            self._pinned = None
-            if load is not None:
-                load.pin.release()
-            if self._load is not None:
-                self._load.deck.trim()
+        self._holder.clear()
+
+    @property
+    def _load(self) -> _Load | None:
+        return self._holder.load
 
     @property
     def _loaded(self) -> _Load:
-        if self._load is None:
+        load = self._holder.load
+        if load is None:
             raise QueryError(self._NOT_LOADED)
-        return self._load
+        return load
 
     def _read(self, read: Callable[[_Load], _Result]) -> _Result:
-        """Calls `read` on one load, and calls it again if a reload or a clear got in its way."""
+        """Calls `read` on one load, and calls it again if a reload or a release got in its way."""
         self._refuse_capture("reading a drop-in motion library")
-        load = self._pinned
-        if load is not None:
-            try:
-                result = read(load)
-            except ReleasedError:
-                pass
-            else:
-                if self._pinned is load:
-                    return result
-        with load_lock():
-            return read(self._pinned or self._pin_again())
+        if self._holder.load is None:
+            raise QueryError(self._NOT_LOADED)
+        return self._holder.read(read)
 
     def _replace_load(self, load: _Load, finish: Callable[[_Load], None] | None = None) -> None:
-        """Pins a load, lets `finish` complete it, and makes it current. A failure keeps the old.
-
-        Readers go on with the old load meanwhile, unless the two do not fit together.
-        """
+        """Pins a load, lets `finish` complete it, and makes it current. A failure keeps the old."""
         self._refuse_change("loading motions")
-        with load_lock():
-            old = self._pinned
-            try:
-                load.pin = load.deck.slots(load.ids)
-            except BudgetError:
-                if old is None:
-                    raise
-                load.pin = self._exchange(old, load)
-            try:
-                if finish:
-                    finish(load)
-            except BaseException:
-                load.pin.release()
-                raise
-            self._load = self._pinned = load
-            if old is not None and old.pin is not load.pin:
-                old.pin.release()
-
-    def _exchange(self, old: _Load, new: _Load) -> Slots:
-        """A pin for the new load in the room of the old one, whose readers wait."""
-        self._pinned = None
-        if new.deck is old.deck and len(new.ids) == len(old.ids):
-            try:
-                old.pin.assign(new.ids)
-            except Error:
-                self._pinned = old
-                raise
-            except BaseException:
-                # Ctrl-C may have come just after the assignment.
-                old.pin.release()
-                raise
-            return old.pin
-        # A pin's deck and its number of slots are fixed.
-        old.pin.release()
-        try:
-            return new.deck.slots(new.ids)
-        except BudgetError:
-            self._pin_again()
-            raise
-
-    def _pin_again(self) -> _Load:
-        # A copy, so that a read which began on the earlier pin can tell.
-        load = copy.copy(self._loaded)
-        load.pin = load.deck.slots(load.ids)
-        self._load = self._pinned = load
-        return load
+        name = f"{type(self).__name__} with {len(load.ids)} slots of {load.source}"
+        self._holder.replace(load, name, finish)
 
     def _refuse_change(self, what: str) -> None:
         """Torch before 1.12 lets a read be captured, and a change would leave that graph stale."""
         self._refuse_capture(what)
-        load = self._pinned
-        if load is not None and load.pin.was_captured:
+        load = self._holder.pinned
+        if load is not None and load.was_captured:
             raise QueryError(
                 f"{what} is refused, since a CUDA graph has captured a read of this library; read "
                 "it outside the graph, or capture `Pin.sample` with `out=`"
@@ -239,11 +148,6 @@ def device_of(device: Any) -> torch.device:
     if found.type == "cuda" and found.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     return found
-
-
-def on_host(value: Any) -> Any:
-    """A tensor on the CPU, and any other value as it is."""
-    return value.detach().cpu() if isinstance(value, torch.Tensor) else value
 
 
 def _on_device(value: Any, device: torch.device) -> torch.Tensor:

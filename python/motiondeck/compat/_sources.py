@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
-import weakref
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Mapping, Sequence, Union
+from typing import Any, Iterator, Mapping, Sequence, Union
 
 import motiondeck
-from motiondeck import Deck, FormatError, QueryError
-from motiondeck.compat._slots import device_of, load_lock
+from motiondeck import BudgetError, Deck, FormatError, QueryError
+from motiondeck.compat._holder import load_lock
+from motiondeck.compat._load import Origin, origins
+from motiondeck.compat._slots import device_of
 
 PathLike = Union[str, "os.PathLike[str]"]
-
-# For each deck that a library reads: its sources, robot and device, and its cache's budget.
-_decks: weakref.WeakKeyDictionary[Deck, tuple[object, Any]] = weakref.WeakKeyDictionary()
 
 
 def setting(config: Any, path: str, default: Any = ...) -> Any:
@@ -62,7 +61,9 @@ def open_deck(
 ) -> Deck:
     """A variant of `deck`, or else of `sources`, in the cache of any other library over them.
 
-    `variant` has the keywords of `Deck.variant`. With no `budget`, a cache of any size will do.
+    `variant` has the keywords of `Deck.variant`. With no `budget` or `MOTIONDECK_BUDGET`, a cache
+    of any size will do, and a new one may take the whole device. A library that loads clips
+    `on_demand` would fill that, so its cache has the default budget of `motiondeck.open`.
     """
     variant["layout"] = layout_of(layout)
     if deck is not None:
@@ -73,24 +74,49 @@ def open_deck(
             raise QueryError("`deck` has a budget already; leave `budget` out")
         return deck.variant(**variant)
 
-    if budget is None:
-        budget = os.environ.get("MOTIONDECK_BUDGET") or None
+    variable = (os.environ.get("MOTIONDECK_BUDGET") or None) if budget is None else None
+    budget = variable or budget
     on = device_of(device)
     where = str(on) if on.type == "cuda" else "cpu"
-    key = (_identity(sources), _identity(robot), strict, where)
+    key = (_identity(sources), _identity(robot), strict, where, on_demand)
     with load_lock():
-        for known, (known_key, known_budget) in list(_decks.items()):
-            if known_key == key and budget in (None, known_budget):
+        for known, origin in list(origins.items()):
+            if origin.key == key and budget in (None, origin.budget):
                 # A variant reads the files as they are now. Unchanged clips are still held once.
                 deck = known.variant(**variant)
-                budget = known_budget
                 break
         else:
-            deck = motiondeck.open(
-                sources, robot=robot, device=where, budget=budget, strict=strict, **variant
-            )
-        _decks[deck] = (key, budget)
+            origin = Origin(_describe(sources), budget is None and not on_demand, key, budget)
+            limit = motiondeck.max_budget(where) if origin.is_unbounded else budget
+            with _blaming(variable):
+                deck = motiondeck.open(
+                    sources, robot=robot, device=where, budget=limit, strict=strict, **variant
+                )
+        origins[deck] = origin
         return deck
+
+
+@contextmanager
+def _blaming(variable: str | None) -> Iterator[None]:
+    """Names `MOTIONDECK_BUDGET` in an error about the budget, if it has set that to `variable`."""
+    try:
+        yield
+    except (BudgetError, QueryError) as error:
+        if variable and isinstance(error, BudgetError):
+            raise BudgetError(f"MOTIONDECK_BUDGET is {variable!r}: {error}") from None
+        if variable and str(error).startswith("`budget`"):
+            raise QueryError(str(error).replace("`budget`", "MOTIONDECK_BUDGET", 1)) from None
+        raise
+
+
+def _describe(sources: Any) -> str:
+    """A motion file, or the first of a list of files or entries."""
+    if isinstance(sources, (str, os.PathLike)):
+        return os.fspath(sources)
+    if not isinstance(sources, Sequence) or not sources:
+        return str(sources)
+    first = setting(sources[0], "file", sources[0])
+    return f"{first} and {len(sources) - 1} more" if len(sources) > 1 else str(first)
 
 
 def open_files(files: Sequence[str], **options: Any) -> tuple[Deck, list[int]]:
