@@ -13,6 +13,7 @@ def kernels() -> Iterator[Figure]:
     g1 = [real_data("dataset_g1_29dof_csv"), "--robot", real_data(clips.G1), "--fps", 30]
     for name, source, is_targeted in [
         ("G1", g1, True),
+        ("G1 in the `compact` layout", [*g1, "--layout", "compact"], False),
         ("G1 in the `bodies` layout", [*g1, "--layout", "bodies"], False),
         ("SMPL", [real_data("phc_smpl_pkl"), "--robot", real_data(clips.SMPL)], False),
     ]:

@@ -114,15 +114,17 @@ fn bytes_per_frame(dataset: Dataset) -> Result<f64> {
     Ok(cache.accounts().held_bytes as f64 / frames)
 }
 
-/// These clips stand still, since a clip's size follows from its length alone.
+/// These clips stand still, since their size follows from their length. They record dof velocities,
+/// which `compact` would otherwise leave out.
 fn typical_clips(Form { skeleton, layout, .. }: Form) -> Result<Dataset> {
-    let motion = Motion {
+    let mut motion = Motion {
         fps: 50.0,
         root_pos: vec![Vec3::ZERO; TYPICAL_FRAMES],
         root_rot: vec![Quat::IDENTITY; TYPICAL_FRAMES],
         dof_pos: vec![0.0; TYPICAL_FRAMES * skeleton.dof_count()],
         ..Motion::default()
     };
+    motion.recorded.dof_vel = vec![1.0; motion.dof_pos.len()];
     let clips = (0..TYPICAL_CLIPS).map(|number| (number.to_string(), &motion));
     Dataset::in_memory(skeleton, layout, clips)
 }

@@ -67,7 +67,6 @@ impl Source {
                 }
                 fresh
             }
-            (Self::Fixed(dataset), _) => Contents { dataset: dataset.clone(), ..current.clone() },
             (Self::Files(_), None) => unreachable!("an import is kept with its contents"),
         };
         let dataset = Arc::new(current.dataset.revised(&fresh.dataset)?);
