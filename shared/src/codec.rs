@@ -11,11 +11,6 @@ use serde::de::DeserializeOwned;
 /// The most memory that one encoded byte can stand for: a small `u128` encodes to a single byte.
 const MOST_CLAIMED_PER_BYTE: usize = size_of::<u128>();
 
-/// Bytes that are not a value of the expected type.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct DecodeError(String);
-
 /// Encodes a value.
 ///
 /// # Panics
@@ -27,16 +22,16 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 
 /// Decodes exactly one value, allocating at most `LIMIT` bytes. A length prefix that claims more
 /// than `bytes` could hold is refused before any allocation.
-pub fn decode<T: DeserializeOwned, const LIMIT: usize>(bytes: &[u8]) -> Result<T, DecodeError> {
+pub fn decode<T: DeserializeOwned, const LIMIT: usize>(bytes: &[u8]) -> Result<T, String> {
     let config = bincode::config::standard().with_limit::<LIMIT>();
     let mut decoder = DecoderImpl::new(SliceReader::new(bytes), config, ());
     // bincode's limit is a constant, so the part that these bytes cannot need is spent first.
     let needless = LIMIT.saturating_sub(bytes.len().saturating_mul(MOST_CLAIMED_PER_BYTE));
     let decoded = decoder.claim_bytes_read(needless).and_then(|()| Compat::decode(&mut decoder));
-    let Compat(value) = decoded.map_err(|error| DecodeError(error.to_string()))?;
+    let Compat(value) = decoded.map_err(|error| error.to_string())?;
     match decoder.reader().peek_read(1) {
         None => Ok(value),
-        Some(_) => Err(DecodeError("bytes follow the value".into())),
+        Some(_) => Err("bytes follow the value".into()),
     }
 }
 
@@ -53,7 +48,7 @@ mod tests {
     #[test]
     fn a_length_within_the_limit_is_not_believed_beyond_the_bytes() {
         let refusal = decode::<String, { 1 << 30 }>(&encode(&(1u64 << 29))).unwrap_err();
-        assert!(refusal.0.contains("LimitExceeded"), "{refusal}");
+        assert!(refusal.contains("LimitExceeded"), "{refusal}");
     }
 
     #[test]

@@ -187,8 +187,7 @@ impl<'a> Rows<'a> {
             let finite = |offset: &[f32; 3]| offset.iter().all(|value| value.is_finite());
             check_each("offset", offset, clips, "finite", finite)?;
         }
-        let query = *query;
-        Ok(Self { query, steps })
+        Ok(Self { query: *query, steps })
     }
 
     /// The query that was checked.
@@ -259,11 +258,6 @@ fn check_each<T: std::fmt::Debug>(
             values.len()
         )));
     }
-    match values.iter().position(|value| !follows_rule(value)) {
-        Some(at) => Err(Error::query(format!(
-            "`{name}` holds {:?} at index {at}; it must be {rule}",
-            values[at]
-        ))),
-        None => Ok(()),
-    }
+    let Some(at) = values.iter().position(|value| !follows_rule(value)) else { return Ok(()) };
+    Err(Error::query(format!("`{name}` holds {:?} at index {at}; it must be {rule}", values[at])))
 }

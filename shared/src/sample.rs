@@ -94,10 +94,8 @@ impl<'a> Outputs<'a> {
             array.expect("each output has an array of its size")
         };
         let widths = PerField::from_fn(|field| plan.width(field));
-        let values =
-            PerField::from_fn(
-                |field| if plan.wanted[field] { next(widths[field]) } else { &mut [] },
-            );
+        let array = |field| if plan.wanted[field] { next(widths[field]) } else { &mut [] };
+        let values = PerField::from_fn(array);
         let channels =
             plan.channels.iter().map(|spec| (spec.width(), next(spec.width()))).collect();
         Self { rows, widths, values, channels }

@@ -56,6 +56,11 @@ pub struct Visuals {
     pub meshes: Vec<Mesh>,
 }
 
+/// The lowest and the highest corner of the box around some points.
+pub fn bounds(points: impl Iterator<Item = Vec3>) -> (Vec3, Vec3) {
+    points.fold((Vec3::MAX, Vec3::MIN), |(low, high), point| (low.min(point), high.max(point)))
+}
+
 /// The 26 vectors from a cube's centre to its faces, edges and corners.
 pub fn cube_directions() -> impl Iterator<Item = Vec3> {
     let vector = |code: u8| Vec3::from([1, 3, 9].map(|place| f32::from(code / place % 3) - 1.0));

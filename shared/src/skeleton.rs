@@ -77,7 +77,7 @@ impl Joint {
 }
 
 /// A rigid link.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Body {
     /// A name that is unique among the skeleton's bodies.
     pub name: String,
@@ -216,10 +216,8 @@ fn check_order(bodies: &[Body]) -> Result<(), String> {
         return Err(format!("body `{}` has a dof that moves nothing", body.name));
     }
     if bodies[0].parent.is_some() || bodies[0].joints.iter().any(is_placed) {
-        return Err(format!(
-            "the first body, `{}`, must be a free root with no other joint",
-            bodies[0].name
-        ));
+        let name = &bodies[0].name;
+        return Err(format!("the first body, `{name}`, must be a free root with no other joint"));
     }
     let mut path_from_root = vec![0];
     for (index, body) in bodies.iter().enumerate().skip(1) {
@@ -245,13 +243,9 @@ fn check_numbers(body: &Body) -> Result<(), String> {
     if !(body.pos.is_finite() && body.rot.is_normalized() && body.com.is_none_or(Vec3::is_finite)) {
         return Err(format!("body `{}` needs a finite position and a unit quaternion", body.name));
     }
-    match body.joints.iter().find(|joint| !joint.is_valid()) {
-        Some(joint) => Err(format!(
-            "joint `{}` needs a unit axis and a finite position and reference",
-            joint.dofs()[0].name
-        )),
-        None => Ok(()),
-    }
+    let Some(joint) = body.joints.iter().find(|joint| !joint.is_valid()) else { return Ok(()) };
+    let name = &joint.dofs()[0].name;
+    Err(format!("joint `{name}` needs a unit axis and a finite position and reference"))
 }
 
 #[derive(Deserialize)]

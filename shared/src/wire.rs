@@ -129,7 +129,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
             "the other end speaks viewer protocol {version} and this one {VERSION}; reload the page"
         )));
     }
-    codec::decode::<T, MAX_DECODED_BYTES>(body).map_err(|error| malformed(&error.to_string()))
+    codec::decode::<T, MAX_DECODED_BYTES>(body).map_err(|error| malformed(&error))
 }
 
 /// Which clips are listed, and in what order.

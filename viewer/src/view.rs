@@ -95,12 +95,9 @@ impl View {
 
     /// Goes to the next speed on offer, if there is one that way.
     pub fn change_speed(&mut self, faster: bool) {
-        let next = if faster {
-            SPEEDS.into_iter().find(|&speed| speed > self.speed)
-        } else {
-            SPEEDS.into_iter().rfind(|&speed| speed < self.speed)
-        };
-        self.speed = next.unwrap_or(self.speed);
+        let above = SPEEDS.into_iter().find(|&speed| speed > self.speed);
+        let below = SPEEDS.into_iter().rfind(|&speed| speed < self.speed);
+        self.speed = if faster { above } else { below }.unwrap_or(self.speed);
     }
 
     /// Starts the loop at `frame`. If the loop ended before that, it now ends at the clip's `last`.

@@ -229,7 +229,8 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(file_size: u64, scratch: Option<&Path>) -> Rc<Self> {
+    /// With `on_disk`, even a small file is read as one that is too large for memory.
+    pub fn new(file_size: u64, on_disk: bool, scratch: Option<&Path>) -> Rc<Self> {
         let limit = |times: u64, most: u64, excess, fix| Limit {
             spent: Cell::new(0),
             most: file_size.saturating_mul(times).saturating_add(FLOOR).min(most),
@@ -240,16 +241,10 @@ impl Budget {
             unpacked: limit(64, 256 << 30, "it would unpack to", "save it uncompressed"),
             objects: limit(16, 2 << 30, "its objects would take", "save numbers as numpy arrays"),
             decoded: limit(128, u64::MAX, "its arrays repeat the same data to", "save each once"),
-            memory_left: Cell::new(IN_MEMORY),
+            memory_left: Cell::new(if on_disk { 0 } else { IN_MEMORY }),
             scratch: scratch.map_or_else(std::env::temp_dir, Path::to_owned),
             spill: OnceCell::new(),
         })
-    }
-
-    /// Makes a small file go through the code that reads a large one from disk.
-    #[cfg(any(test, feature = "fuzzing"))]
-    pub fn use_up_memory(&self) {
-        self.memory_left.set(0);
     }
 
     /// Reserves this much of the file's memory, if that much is left.

@@ -7,13 +7,17 @@ use std::io;
 pub use motiondeck_shared::error::{Error, Flag, Message, Result};
 pub use motiondeck_shared::message;
 
-/// Returns an [`Error::Format`], with the arguments of [`message!`].
+/// Makes an [`Error::Format`], with the arguments of [`message!`].
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::error::Error::format($crate::error::message!($($message)*)) };
+}
+
+/// Returns the error that [`invalid!`] makes.
 macro_rules! bail {
-    ($($message:tt)*) => {
-        return Err($crate::error::Error::format($crate::error::message!($($message)*)))
-    };
+    ($($message:tt)*) => { return Err($crate::error::invalid!($($message)*)) };
 }
 pub(crate) use bail;
+pub(crate) use invalid;
 
 /// The error for a file that the system failed to supply, as opposed to one whose content is wrong.
 pub fn unreadable(error: io::Error) -> Error {
@@ -44,7 +48,7 @@ pub fn quote(text: &str) -> String {
 
 /// Assumptions and warnings about a file, each kept once however many clips or rows raise it.
 #[derive(Debug, Default)]
-pub struct Notes(Vec<Message>);
+pub struct Notes(pub Vec<Message>);
 
 impl Notes {
     pub fn add(&mut self, note: impl Into<Message>) {
@@ -52,9 +56,5 @@ impl Notes {
         if !self.0.contains(&note) {
             self.0.push(note);
         }
-    }
-
-    pub fn into_vec(self) -> Vec<Message> {
-        self.0
     }
 }

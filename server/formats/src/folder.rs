@@ -94,6 +94,8 @@ pub(crate) const SONIC_FILES: [&str; 7] = [
     "body_ang_vel.csv",
     "metadata.txt",
 ];
+/// The rate at which SONIC's deployment program plays rows. Its folder cannot state another.
+pub(crate) const SONIC_FPS: f64 = 50.0;
 /// The file that stands for such a folder, and the files that are read with it.
 const SONIC_ENTRY: &str = SONIC_FILES[0];
 const SONIC_PARTS: &[&str] = SONIC_FILES.split_at(1).1;

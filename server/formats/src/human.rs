@@ -81,9 +81,9 @@ pub fn span(bones: &[(Option<usize>, f32)]) -> f32 {
     longest
 }
 
-/// A lost rotation under this many radians gets no note: well above the rounding of float32, and
-/// below what the eye can see.
-const TOLERANCE: f32 = 1e-3;
+/// The difference in radians that counts as none: well above the rounding of float32, and below
+/// what the eye can see.
+pub const TOLERANCE: f32 = 1e-3;
 
 /// Builds a motion from the rotations of its bodies, frame by frame. A joint takes as much of its
 /// body's rotation as it can.

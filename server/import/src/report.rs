@@ -34,6 +34,16 @@ pub struct Skipped {
     /// Why the file was skipped. If only one clip was, this names the clip first.
     #[schema(value_type = String)]
     pub reason: Message,
+    /// Where the words that other files and clips may share start in `reason`.
+    #[serde(skip)]
+    cause_start: usize,
+}
+
+impl Skipped {
+    /// The reason, without the clip or range that it is about.
+    pub fn cause(&self) -> &str {
+        &self.reason[self.cause_start..]
+    }
 }
 
 /// What an import set out to do, and what came of it.
@@ -56,17 +66,11 @@ impl Report {
         // If only stale clips are left, the robot is likelier at fault than every file.
         let has_clips = self.loaded_files().any(|it| it.file.is_unfinished || !it.report.is_stale);
         // Only one reason is given in full, so that an error stays one line.
-        let commonest_skip = match &by_text(self.skips())[..] {
-            [] => None,
-            [only] => Some(for_all(only)),
-            all @ [first, ..] => {
-                let faults = all.len();
-                Some(message!(
-                    "{} (other files have other faults, {faults} in all)",
-                    for_all(first)
-                ))
-            }
-        };
+        let faults = by_text(self.skips());
+        let commonest_skip = faults.first().map(|first| match faults.len() {
+            1 => for_all(first),
+            all => message!("{} (other files have other faults, {all} in all)", for_all(first)),
+        });
         Err(Error::Format(match commonest_skip {
             Some(skip) if !has_clips => message!("no clip could be read; {}", skip),
             Some(skip) if strict => message!("{} ({} allows no skipped file)", skip, Flag::Strict),
@@ -89,8 +93,11 @@ impl Report {
 
     /// The files and clips that are not in the dataset.
     pub fn skipped(&self) -> Vec<Skipped> {
-        let skipped =
-            |it: Line| Skipped { path: it.path.display().to_string(), reason: it.words() };
+        let skipped = |line: Line| {
+            let reason = line.words();
+            let cause_start = reason.len() - line.text.len();
+            Skipped { path: line.path.display().to_string(), reason, cause_start }
+        };
         self.skips().map(skipped).collect()
     }
 
@@ -173,12 +180,9 @@ impl<'a> Line<'a> {
 
     /// The path and the subject.
     fn place(&self) -> String {
-        let path = self.path.display();
-        if self.subject.is_empty() {
-            path.to_string()
-        } else {
-            format!("{path} ({})", self.subject)
-        }
+        let Self { path, subject, .. } = *self;
+        let path = path.display();
+        if subject.is_empty() { path.to_string() } else { format!("{path} ({subject})") }
     }
 
     /// The text's words, less the numbers, names and paths that tell similar lines apart.

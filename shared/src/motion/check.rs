@@ -55,8 +55,7 @@ impl Motion {
     fn check_numbers(&self, skeleton: &Skeleton) -> Result<(), String> {
         if !FPS_RANGE.contains(&self.fps) {
             let fps = self.fps;
-            let low = FPS_RANGE.start();
-            let high = FPS_RANGE.end();
+            let (low, high) = FPS_RANGE.into_inner();
             return Err(format!("its frame rate is {fps}; it must be from {low} to {high}"));
         }
         check_vectors(&"the root position", &self.root_pos)?;
@@ -123,22 +122,16 @@ fn first_invalid(values: &[f32]) -> Option<usize> {
 }
 
 fn check_vectors(what: &dyn std::fmt::Display, vectors: &[Vec3]) -> Result<(), String> {
-    match first_invalid(bytemuck::cast_slice(vectors)).map(|at| at / 3) {
-        Some(frame) => Err(format!(
-            "{what} in frame {frame} is {}; it must be finite and in metres",
-            vectors[frame]
-        )),
-        None => Ok(()),
-    }
+    let Some(at) = first_invalid(bytemuck::cast_slice(vectors)) else { return Ok(()) };
+    let frame = at / 3;
+    Err(format!("{what} in frame {frame} is {}; it must be finite and in metres", vectors[frame]))
 }
 
 fn check_rotations(what: &dyn std::fmt::Display, rotations: &[Quat]) -> Result<(), String> {
-    match rotations.iter().position(|&rotation| !is_plausible(rotation)) {
-        Some(frame) => Err(format!(
-            "{what} in frame {frame} is {}, which is not a unit quaternion; check that those \
-             values are the rotation",
-            rotations[frame]
-        )),
-        None => Ok(()),
-    }
+    let Some(frame) = rotations.iter().position(|&it| !is_plausible(it)) else { return Ok(()) };
+    Err(format!(
+        "{what} in frame {frame} is {}, which is not a unit quaternion; check that those values \
+         are the rotation",
+        rotations[frame]
+    ))
 }

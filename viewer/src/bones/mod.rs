@@ -7,6 +7,7 @@ mod anatomy;
 mod sticks;
 
 use glam::Vec3;
+use motiondeck_shared::shape::bounds;
 use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::wire::Pose;
 
@@ -99,10 +100,6 @@ fn named_side(name: &str) -> Option<Paint> {
         (false, true) => Some(Paint::Right),
         _ => None,
     }
-}
-
-fn bounds(points: impl Iterator<Item = Vec3>) -> (Vec3, Vec3) {
-    points.fold((Vec3::MAX, Vec3::MIN), |(low, high), point| (low.min(point), high.max(point)))
 }
 
 #[cfg(test)]

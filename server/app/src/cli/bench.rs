@@ -1,7 +1,6 @@
 //! `motiondeck bench`: each sampling path beside the scalar reference, and the cost of a frame.
 
 use std::fmt;
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
@@ -34,9 +33,6 @@ pub struct Arguments {
     /// The GPU to time beside the CPU: auto, cuda:N, or cpu for none
     #[arg(long, default_value = "auto")]
     device: Device,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 #[derive(Serialize)]
@@ -58,7 +54,7 @@ struct BytesPerFrame {
     clips_of_366_frames: f64,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let (gpu, fallback) = device::choose(arguments.device, Ok)?;
     let source = arguments.sources.import()?.dataset;
     fallback.iter().for_each(|why| log("warning", why));
@@ -83,8 +79,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             clips_of_366_frames: bytes_per_frame(typical_clips(form)?)?,
         },
     };
-    print_report(&report, arguments.json)?;
-    Ok(ExitCode::SUCCESS)
+    print_report(&report, json)
 }
 
 /// The reference reads clips that lie whole in host memory, and reuses its outputs as the others do.

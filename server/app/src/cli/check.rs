@@ -1,10 +1,11 @@
 //! `motiondeck check`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use motiondeck_import::export::Staging;
 use motiondeck_import::{Scanner, Skipped};
 use motiondeck_shared::error::{Error, Result};
@@ -46,27 +47,25 @@ pub struct Arguments {
     /// Replace that file if it exists. Sources are never replaced
     #[arg(long, requires = "clean_manifest")]
     force: bool,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Report<'a> {
     clips: usize,
     clean: usize,
-    flagged: Vec<Flagged>,
+    flagged: Vec<Scanned<'a>>,
     skipped: Vec<Skipped>,
 }
 
 #[derive(Serialize)]
-struct Flagged {
+struct Scanned<'a> {
     id: u32,
-    name: String,
+    name: &'a str,
     flags: Vec<Flag>,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+/// Returns whether every clip is clean.
+pub fn run(arguments: Arguments, json: bool) -> Result<bool> {
     let Arguments { floating, penetration, skating, teleport, joint_jump, joint_limit, .. } =
         arguments;
     let given = [floating, penetration, skating, teleport, joint_jump, joint_limit];
@@ -86,29 +85,22 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let dataset = &import.dataset;
     let ids = dataset.source_order();
     let flags = Scanner::new(Arc::new(dataset.clone())).scan_all(ids, &thresholds)?;
-    let mut clean = Vec::new();
-    let mut flagged = Vec::new();
-    for (&id, flags) in ids.iter().zip(flags) {
-        if flags.is_empty() {
-            clean.push(dataset[id].name.as_str());
-        } else {
-            flagged.push(Flagged { id, name: dataset[id].name.clone(), flags });
-        }
-    }
+    let clip = |(&id, flags): (&u32, _)| Scanned { id, name: &dataset[id].name, flags };
+    let clips = ids.iter().zip(flags).map(clip);
+    let (clean, mut flagged): (Vec<_>, Vec<_>) = clips.partition(|clip| clip.flags.is_empty());
     flagged.sort_by_key(|clip| clip.id);
     let skipped = import.report.skipped();
     let report = Report { clips: ids.len(), clean: clean.len(), flagged, skipped };
-    print_report(&report, arguments.json)?;
+    print_report(&report, json)?;
 
     if let Some((staging, target)) = manifest {
         if clean.is_empty() {
             let why = format!("no clip is clean, so {} was left as it was", target.display());
             return Err(Error::format(format!("{why}; mend the clips, or raise the thresholds")));
         }
-        staging.commit_one(&target, import.manifest(clean.into_iter())?.as_bytes())?;
+        staging.commit_one(&target, import.manifest(clean.iter().map(|it| it.name))?.as_bytes())?;
     }
-    let is_all_clean = report.flagged.is_empty() && report.skipped.is_empty();
-    Ok(if is_all_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(report.flagged.is_empty() && report.skipped.is_empty())
 }
 
 fn parse_threshold(text: &str) -> Result<f32, &'static str> {
@@ -116,9 +108,9 @@ fn parse_threshold(text: &str) -> Result<f32, &'static str> {
     threshold.filter(|&threshold| threshold > 0.0).ok_or("give a number above 0, or off")
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for Report<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        for Flagged { name, flags, .. } in &self.flagged {
+        for Scanned { name, flags, .. } in &self.flagged {
             writeln!(out, "{}", printable(name))?;
             for flag in flags.iter().take(FLAGS_PRINTED) {
                 let frames = format!("frames {}-{}", flag.frames[0], flag.frames[1]);
@@ -135,12 +127,9 @@ impl fmt::Display for Report {
         if let skipped @ 1.. = self.skipped.len() {
             write!(out, ", and {skipped} more could not be read")?;
         }
-        let has = |fault| move |clip: &&Flagged| clip.flags.iter().any(|flag| flag.fault == fault);
-        let counts =
-            Fault::ALL.map(|fault| (self.flagged.iter().filter(has(fault)).count(), fault));
-        let counts = counts.iter().filter(|(count, _)| *count > 0);
-        let counts: Vec<_> =
-            counts.map(|(count, fault)| format!("{} in {count}", fault.name())).collect();
-        if counts.is_empty() { Ok(()) } else { write!(out, "; {}", counts.join(", ")) }
+        let faults = |clip: &Scanned| BTreeSet::from_iter(clip.flags.iter().map(|it| it.fault));
+        let counts = self.flagged.iter().flat_map(faults).sorted().dedup_with_count();
+        let counts = counts.map(|(count, fault)| format!("{} in {count}", fault.name())).join(", ");
+        if counts.is_empty() { Ok(()) } else { write!(out, "; {counts}") }
     }
 }

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use glam::{Quat, Vec3};
@@ -37,9 +36,6 @@ pub struct Arguments {
     /// The GPU to check
     #[arg(long, default_value = "cuda:0")]
     device: Device,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 #[derive(Serialize)]
@@ -68,7 +64,8 @@ struct Difference {
     limit: f32,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+/// Returns whether the GPU agrees with the CPU.
+pub fn run(arguments: Arguments, json: bool) -> Result<bool> {
     let ordinal = match arguments.device {
         Device::Auto => gpu_of_local_rank().unwrap_or(0),
         Device::Cuda(ordinal) => ordinal,
@@ -95,8 +92,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let ok = checks.iter().all(|check| check.ok);
     let device = gpu.to_string();
     let report = Report { ok, device, gpu: gpu.description()?, checks, errors, timings };
-    print_report(&report, arguments.json)?;
-    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    print_report(&report, json)?;
+    Ok(ok)
 }
 
 /// Some clips to sample on a GPU, and on the CPU for the right answers. Each check returns a summary.

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use motiondeck_formats::write::{self, Format, WriteOptions};
 use motiondeck_import::Skipped;
@@ -41,9 +40,6 @@ pub struct Arguments {
     torch: bool,
     #[command(flatten)]
     sources: Sources,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 #[derive(Serialize)]
@@ -67,11 +63,11 @@ struct Clip {
     fps: f64,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     arguments.check()?;
     let joint_order = arguments.joint_order.or(arguments.format.joint_order());
     let joint_names = arguments.read_joint_names()?;
-    let Arguments { format, out, force, extra_bodies, torch, sources, json, .. } = arguments;
+    let Arguments { format, out, force, extra_bodies, torch, sources, .. } = arguments;
     // Ctrl-C and SIGTERM end the process at a point where old and new files are not mixed.
     signals::handle_stop(|| log("interrupted", interrupt()))
         .map_err(|error| Error::io(format!("cannot watch for Ctrl-C: {error}")))?;
@@ -105,8 +101,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let out = out.display().to_string();
     let skipped = import.report.skipped();
     let report = Report { format, out, joint_order, joint_names, files, clips, skipped };
-    print_report(&report, json)?;
-    Ok(ExitCode::SUCCESS)
+    print_report(&report, json)
 }
 
 impl Arguments {

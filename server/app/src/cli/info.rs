@@ -1,10 +1,9 @@
 //! `motiondeck info`.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::process::ExitCode;
 
 use bytesize::ByteSize;
+use itertools::Itertools;
 use motiondeck_cache::Dataset;
 use motiondeck_import::{Import, Note, Skipped, hash_text};
 use motiondeck_shared::channel::ChannelSpec;
@@ -21,9 +20,6 @@ use super::{print_report, printable};
 pub struct Arguments {
     #[command(flatten)]
     sources: Sources,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 #[derive(Serialize)]
@@ -66,13 +62,13 @@ struct SkeletonInfo {
     triangles: usize,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let import = arguments.sources.resolve()?.import()?;
     let Import { dataset, report, .. } = &import;
     let skipped = report.skipped();
-    let warnings = if arguments.json { report.warnings() } else { report.note_lines() };
+    let warnings = if json { report.warnings() } else { report.note_lines() };
     warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    if !arguments.json && !skipped.is_empty() {
+    if !json && !skipped.is_empty() {
         log::warn!("skipped {}; the report says what and why", skipped.len());
     }
     let clips = dataset.clips().iter().zip(import.formats()).zip(0..);
@@ -100,8 +96,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         notes: report.notes(),
         skip_listing: report.skip_listing(),
     };
-    print_report(&report, arguments.json)?;
-    Ok(ExitCode::SUCCESS)
+    print_report(&report, json)
 }
 
 impl fmt::Display for Report<'_> {
@@ -153,11 +148,10 @@ impl fmt::Display for SkeletonInfo {
         let bodies = counted(body_names.len(), "body", "bodies");
         let dofs = counted(dof_kinds.len(), "dof", "dofs");
         write!(out, "skeleton {id}: {}, {bodies}, {dofs}", printable(name))?;
-        let mut by_kind: BTreeMap<&str, usize> = BTreeMap::new();
-        dof_kinds.iter().for_each(|kind| *by_kind.entry(kind).or_default() += 1);
-        let kinds: Vec<_> = by_kind.iter().map(|(kind, dofs)| format!("{dofs} {kind}")).collect();
+        let kinds = dof_kinds.iter().sorted().dedup_with_count();
+        let kinds = kinds.map(|(dofs, kind)| format!("{dofs} {kind}")).join(", ");
         if !kinds.is_empty() {
-            write!(out, " ({})", kinds.join(", "))?;
+            write!(out, " ({kinds})")?;
         }
         write!(out, ", {}", counted(self.shapes, "shape", "shapes"))?;
         if self.meshes > 0 {

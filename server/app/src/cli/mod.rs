@@ -41,23 +41,33 @@ enum Command {
     /// Serve clips over HTTP, with the viewer. With no source, serve the demo
     Serve(serve::Arguments),
     /// List the clips and skeletons in sources, and what was skipped and why
-    Info(info::Arguments),
+    Info(WithJson<info::Arguments>),
     /// Scan for bad clips: floating, penetration, skating, jumps and limits. Exits 1 if it finds any
-    Check(check::Arguments),
+    Check(WithJson<check::Arguments>),
     /// Convert sources to a .deck file, or to the format of another library
-    Export(export::Arguments),
+    Export(WithJson<export::Arguments>),
     /// Say what fits on a GPU beside the simulator and the policy, and which settings to use
-    Plan(plan::Arguments),
+    Plan(WithJson<plan::Arguments>),
     /// Show the store of imported clips, or clear it
-    Store(store::Arguments),
+    Store(WithJson<store::Arguments>),
     /// Show a server's memory live: its caches and their holders, the GPUs and the host
     Top(top::Arguments),
     /// Check this machine's GPU against the CPU. Run it once on a new GPU
-    Doctor(doctor::Arguments),
+    Doctor(WithJson<doctor::Arguments>),
     /// Test the cache's promises under load, on this machine. Exits 1 if one is broken
-    Stress(stress::Arguments),
+    Stress(WithJson<stress::Arguments>),
     /// Time `sample`, and measure what a frame costs
-    Bench(bench::Arguments),
+    Bench(WithJson<bench::Arguments>),
+}
+
+// The arguments of a command that ends in a report.
+#[derive(clap::Args)]
+struct WithJson<A: clap::Args> {
+    #[command(flatten)]
+    arguments: A,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 /// Runs the command that `arguments` name. The first is the program's own name.
@@ -66,22 +76,24 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     if log::set_logger(&Stderr).is_ok() {
         log::set_max_level(log::LevelFilter::Info);
     }
-    let outcome = match Arguments::parse_from(arguments).command {
-        Command::Serve(arguments) => serve::run(arguments),
-        Command::Info(arguments) => info::run(arguments),
-        Command::Check(arguments) => check::run(arguments),
-        Command::Export(arguments) => export::run(arguments),
-        Command::Plan(arguments) => plan::run(arguments),
-        Command::Store(arguments) => store::run(arguments),
-        Command::Top(arguments) => top::run(arguments),
-        Command::Doctor(arguments) => doctor::run(arguments),
-        Command::Stress(arguments) => stress::run(arguments),
-        Command::Bench(arguments) => bench::run(arguments),
+    let has_passed = match Arguments::parse_from(arguments).command {
+        Command::Serve(arguments) => serve::run(arguments).map(|()| true),
+        Command::Info(it) => info::run(it.arguments, it.json).map(|()| true),
+        Command::Check(it) => check::run(it.arguments, it.json),
+        Command::Export(it) => export::run(it.arguments, it.json).map(|()| true),
+        Command::Plan(it) => plan::run(it.arguments, it.json),
+        Command::Store(it) => store::run(it.arguments, it.json).map(|()| true),
+        Command::Top(arguments) => top::run(arguments).map(|()| true),
+        Command::Doctor(it) => doctor::run(it.arguments, it.json),
+        Command::Stress(it) => stress::run(it.arguments, it.json),
+        Command::Bench(it) => bench::run(it.arguments, it.json).map(|()| true),
     };
-    outcome.unwrap_or_else(|error| {
-        log("error", error);
-        ExitCode::from(BAD_INPUT)
-    })
+    match has_passed {
+        Ok(true) => return ExitCode::SUCCESS,
+        Ok(false) => return ExitCode::FAILURE,
+        Err(error) => log("error", error),
+    }
+    ExitCode::from(BAD_INPUT)
 }
 
 fn parse_size(text: &str) -> Result<u64, &'static str> {

@@ -1,7 +1,6 @@
 //! `motiondeck serve`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -49,7 +48,7 @@ pub struct Arguments {
     client_timeout: Option<u16>,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub fn run(arguments: Arguments) -> Result<()> {
     let failure = |error| Error::io(format!("cannot serve: {error}"));
     raise_descriptor_limit();
     // The port and socket are taken first, so that a busy one is reported before a long import.
@@ -89,5 +88,5 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if let Some(socket) = socket {
         let _ = runtime.block_on(async { timeout_at(deadline, socket.answered()).await });
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

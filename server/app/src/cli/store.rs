@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use motiondeck_import::demo;
@@ -20,9 +19,6 @@ pub struct Arguments {
     /// Where encoded clips are kept [default: the user's cache folder]
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
 }
 
 #[derive(Serialize)]
@@ -36,7 +32,7 @@ struct Report {
     freed_bytes: Option<u64>,
 }
 
-pub fn run(Arguments { clear, store, json }: Arguments) -> Result<ExitCode> {
+pub fn run(Arguments { clear, store }: Arguments, json: bool) -> Result<()> {
     let folder = store.map_or_else(store::default_folder, Ok)?;
     let limit_bytes = store::limit()?;
     let size = |entries: &[Entry]| entries.iter().map(|entry| entry.bytes).sum::<u64>();
@@ -50,8 +46,7 @@ pub fn run(Arguments { clear, store, json }: Arguments) -> Result<ExitCode> {
     let bytes = size(&entries);
     let freed_bytes = clear.then_some(bytes_before.saturating_sub(bytes));
     let folder = folder.display().to_string();
-    print_report(&Report { folder, bytes, limit_bytes, entries, freed_bytes }, json)?;
-    Ok(ExitCode::SUCCESS)
+    print_report(&Report { folder, bytes, limit_bytes, entries, freed_bytes }, json)
 }
 
 impl fmt::Display for Report {

@@ -153,9 +153,8 @@ impl Timings {
         let (pin, _) = pin_all(dataset, None)?;
         with_threads(1, || self.measure_to_host("cpu, 1 thread".into(), &pin, rounds))?;
         if let all @ 2.. = threads()? {
-            with_threads(all, || {
-                self.measure_to_host(format!("cpu, {all} threads"), &pin, rounds)
-            })?;
+            let path = format!("cpu, {all} threads");
+            with_threads(all, || self.measure_to_host(path, &pin, rounds))?;
         }
         drop(pin);
         let Some(gpu) = gpu else { return Ok(self) };

@@ -10,7 +10,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use crate::bytes::{Budget, CHUNK, Cursor, Lazy, Span, stream_error, truncated};
 use crate::document::{Array, Document, Dtype, Layout, MAX_DIMENSIONS, Object, Value};
-use crate::error::{Error, Result, bail, quote};
+use crate::error::{Error, Result, bail, invalid, quote};
 use crate::pickle;
 
 pub const NPY_MAGIC: &[u8] = b"\x93NUMPY";
@@ -122,11 +122,11 @@ fn members(span: &Span, budget: &Rc<Budget>) -> Result<Vec<(String, Span)>> {
         let is_plain = deflated || file.compression() == CompressionMethod::STORE;
         let raw = match file.data_start().filter(|_| is_plain && !file.encrypted()) {
             Some(start) => span.slice(start, file.compressed_size()),
-            None => Err(Error::format(format!(
+            None => Err(invalid!(
                 "{} is encrypted, or compressed in a way that numpy and torch do not write; save \
                  the file again with one of them",
                 quote(&name)
-            ))),
+            )),
         };
         let size = file.size();
         let checksum = file.crc32();

@@ -41,15 +41,12 @@ impl Contents {
     }
 }
 
-/// Decodes a file. What is too large for memory is unpacked in the folder `scratch`.
-pub fn open(path: &Path, scratch: Option<&Path>) -> Result<Contents> {
-    open_within(path, |size| Budget::new(size, scratch))
-}
-
-fn open_within(path: &Path, budget_for: impl FnOnce(u64) -> Rc<Budget>) -> Result<Contents> {
+/// Decodes a file. What is too large for memory, or with `on_disk` all of it, is unpacked in the
+/// folder `scratch`.
+pub fn open(path: &Path, on_disk: bool, scratch: Option<&Path>) -> Result<Contents> {
     let mut file = File::open(path).map_err(unreadable)?;
     let size = file.metadata().map_err(unreadable)?.len();
-    let budget = &budget_for(size);
+    let budget = &Budget::new(size, on_disk, scratch);
     let mut head = Vec::with_capacity(64);
     file.by_ref().take(64).read_to_end(&mut head).map_err(unreadable)?;
 

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use super::{Contents, open_within};
-use crate::bytes::Budget;
+use super::{Contents, open};
 use crate::document::Item;
 use crate::error::Result;
 
@@ -28,16 +27,6 @@ pub fn walk(path: &Path, on_disk: bool) -> Result<Vec<String>> {
         }
     }
     Ok(lines)
-}
-
-pub(super) fn open(path: &Path, on_disk: bool, scratch: Option<&Path>) -> Result<Contents> {
-    open_within(path, |size| {
-        let budget = Budget::new(size, scratch);
-        if on_disk {
-            budget.use_up_memory();
-        }
-        budget
-    })
 }
 
 fn field(dict: Item, key: &str) -> String {

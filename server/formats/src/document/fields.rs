@@ -7,7 +7,7 @@ use glam::{Quat, Vec3};
 use num_traits::Float;
 
 use super::{Item, Object};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result, bail, invalid};
 
 /// What a field costs besides its values, since even a tiny clip takes memory and time.
 const BYTES_PER_FIELD: usize = 512;
@@ -101,8 +101,8 @@ impl Item<'_> {
     }
 
     pub fn required(self, key: &str) -> Result<Self> {
-        let missing = || format!("it has no `{key}`, which its format needs; export it again");
-        self.field(key).ok_or_else(|| Error::format(missing()))
+        let missing = || invalid!("it has no `{key}`, which its format needs; export it again");
+        self.field(key).ok_or_else(missing)
     }
 
     /// Decodes this item, or these rows of it. Errors call it `key`.
@@ -156,7 +156,7 @@ fn wrong_kind(item: Item, key: &str, wanted: &str) -> Error {
         Some(Object::Member(member)) if let Err(fault) = &***member => {
             fault.clone().at(format_args!("`{key}`"))
         }
-        _ => Error::format(format!("`{key}` is {}; save it as {wanted}", item.describe())),
+        _ => invalid!("`{key}` is {}; save it as {wanted}", item.describe()),
     }
 }
 

@@ -241,11 +241,8 @@ impl<'a> Item<'a> {
             },
             Some(Object::Dict(_)) => "a dict".into(),
             Some(Object::Array(array)) => {
-                format!(
-                    "an array of shape {:?} and type {}",
-                    array.layout.shape(),
-                    array.layout.dtype
-                )
+                let layout = &array.layout;
+                format!("an array of shape {:?} and type {}", layout.shape(), layout.dtype)
             }
             Some(&Object::Opaque(maker)) if let Some(name) = self.document.item(maker).global() => {
                 format!("an object that only running {} would make", quote(name))

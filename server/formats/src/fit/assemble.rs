@@ -214,8 +214,6 @@ pub fn merged_centres(skeleton: &Skeleton, masses: &BTreeMap<String, f32>) -> Ve
         sums[owner].0 += mass;
         sums[owner].1 += mass * pose.at(body.com.unwrap_or_default()).pos;
     }
-    let centres = bodies.iter().zip(sums);
-    centres
-        .map(|(body, (mass, moment))| if mass > 0.0 { Some(moment / mass) } else { body.com })
-        .collect()
+    let centre = |(mass, moment): (f32, Vec3)| (mass > 0.0).then(|| moment / mass);
+    bodies.iter().zip(sums).map(|(body, sum)| centre(sum).or(body.com)).collect()
 }

@@ -16,7 +16,7 @@ mod search;
 
 use std::sync::Arc;
 
-use glam::{Quat, Vec3};
+use glam::Vec3;
 use itertools::Itertools;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::query::QuatOrder;
@@ -242,10 +242,7 @@ fn flat_skeleton(stored: &RawClip, bodies: usize) -> Result<Skeleton> {
     let body = |index| Body {
         name: name(&stored.names.bodies, "body", index),
         parent: (index > 0).then_some(0),
-        pos: Vec3::ZERO,
-        rot: Quat::IDENTITY,
-        com: None,
-        joints: Vec::new(),
+        ..Body::default()
     };
     let mut bodies: Vec<Body> = (0..bodies).map(body).collect();
     let dof = |index| Joint::Unplaced { dof: Dof::free(name(&stored.names.dofs, "dof", index)) };

@@ -83,9 +83,8 @@ pub struct Scorer<'a> {
 pub struct Poses {
     /// For each moment, the bodies in its first and last frame.
     links: Vec<[Vec<Link>; 2]>,
-    /// The part of the cost that the root has no bearing on.
-    cost: f32,
-    limit_cost: f32,
+    /// The part of the score that the root has no bearing on.
+    score: Score,
 }
 
 /// How the robot is supported in one moment.
@@ -154,11 +153,9 @@ impl<'a> Scorer<'a> {
             total += left + right;
         }
         let limit_cost = log_fault(past_limits, 0.02);
-        Poses {
-            links: rows.iter().map(|rows| rows.each_ref().map(walk)).collect(),
-            cost: limit_cost + log_fault(difference / total, 0.05),
-            limit_cost,
-        }
+        let cost = limit_cost + log_fault(difference / total, 0.05);
+        let score = Score { cost, limit_cost, floorless_cost: cost, ..Score::default() };
+        Poses { links: rows.iter().map(|rows| rows.each_ref().map(walk)).collect(), score }
     }
 
     /// Scores these poses in the world. `root` returns the root's pose in a frame.
@@ -166,13 +163,8 @@ impl<'a> Scorer<'a> {
         let roots = Vec::from_iter(self.moments.iter().map(|frames| frames.map(&root)));
         let is_most = |count: usize| 2 * count >= roots.len();
         let uprightness = || roots.iter().map(|[root, _]| (root.rot * self.up).z);
-        let without_legs = Score {
-            cost: poses.cost,
-            limit_cost: poses.limit_cost,
-            floorless_cost: poses.cost,
-            is_upright: is_most(uprightness().filter(|&cosine| cosine > 0.7).count()),
-            ..Score::default()
-        };
+        let is_upright = is_most(uprightness().filter(|&cosine| cosine > 0.7).count());
+        let without_legs = Score { is_upright, ..poses.score };
         if self.leg_count < 2 {
             return without_legs;
         }
@@ -185,8 +177,8 @@ impl<'a> Scorer<'a> {
 
         let near_floor = NEAR_FLOOR.0..NEAR_FLOOR.1;
         Score {
-            cost: poses.cost + mean(stances.iter().map(|stance| stance.cost(usual_height))),
-            floorless_cost: poses.cost
+            cost: poses.score.cost + mean(stances.iter().map(|stance| stance.cost(usual_height))),
+            floorless_cost: poses.score.cost
                 + mean(stances.iter().map(|stance| stance.floorless_cost(usual_height))),
             is_on_floor: is_most(heights.iter().filter(|it| near_floor.contains(*it)).count()),
             is_in_air: usual_height >= NEAR_FLOOR.1,

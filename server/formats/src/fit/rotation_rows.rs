@@ -11,11 +11,8 @@ use super::prior::Order;
 use super::{Names, gather, robots};
 use crate::document::Floats;
 use crate::error::{Result, bail, pass_its_robot};
+use crate::human::TOLERANCE;
 use crate::{JointOrder, Model};
-
-/// The difference in radians that counts as none: well above the rounding of float32, and below
-/// what the eye can see.
-const TOLERANCE: f32 = 1e-3;
 
 /// PHC's two copies of a pose.
 pub struct RotationRows<'a> {

@@ -9,7 +9,7 @@ use serde_saphyr::FlowMap;
 use serde_saphyr::options::NonFiniteFloatPolicy;
 
 use super::VERSION;
-use crate::error::{Error, Result, bail, quote};
+use crate::error::{Result, bail, invalid, quote};
 
 /// The most keys, values and lists, with aliases expanded. An entry of ProtoMotions 2 takes 21.
 const MAX_NODES: usize = 4_000_000;
@@ -139,7 +139,7 @@ fn yaml<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let cause: String = cause.chars().take(300).collect();
-        Error::format(format!("it is not a valid manifest: {cause}; correct it there"))
+        invalid!("it is not a valid manifest: {cause}; correct it there")
     })
 }
 

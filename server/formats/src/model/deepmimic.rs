@@ -8,12 +8,12 @@ use serde_json::Value;
 use super::scene::{Part, Scene, colour, range};
 use super::what_is_read;
 use crate::axes::{rotation_z_up, z_up};
-use crate::error::{Error, Result, bail, quote};
+use crate::error::{Error, Result, bail, invalid, quote};
 use crate::{UpAxis, text};
 
 pub fn read(text: &str) -> Result<Scene> {
     let file: Value = text::parse_json(text)
-        .map_err(|error| Error::format(format!("the JSON is malformed ({error}); repair it")))?;
+        .map_err(|error| invalid!("the JSON is malformed ({error}); repair it"))?;
     if !file["Skeleton"]["Joints"].is_array() {
         bail!("it is JSON with no list `Skeleton.Joints`; {}", what_is_read());
     }

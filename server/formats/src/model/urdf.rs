@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use glam::{DQuat, DVec3, DVec4, EulerRot, Quat, Vec3};
+use itertools::Itertools;
 use motiondeck_shared::shape::{Shape, Solid};
 use motiondeck_shared::skeleton::{Body, Dof, Joint};
 
@@ -14,7 +15,7 @@ use super::mesh::MeshFile;
 use super::mjcf::z_towards;
 use super::scene::{GREY, Part, Scene, colour, range};
 use super::xml::Element;
-use crate::error::{Result, bail, quote};
+use crate::error::{Result, bail, invalid, quote};
 
 /// The link that stands for the world, and is no part of the robot.
 const WORLD: &str = "world";
@@ -85,22 +86,18 @@ struct Node<'a> {
 fn depth_first(root: &Element) -> Result<Vec<Node<'_>>> {
     let links: Vec<&Element> = root.children_tagged("link").collect();
     let names = links.iter().map(|link| link.required("name")).collect::<Result<Vec<_>>>()?;
-    let mut numbers = HashMap::new();
-    for (number, &name) in names.iter().enumerate() {
-        if numbers.insert(name, number).is_some() {
-            bail!("two links are named {}; rename one", quote(name));
-        }
+    if let Some(name) = names.iter().duplicates().next() {
+        bail!("two links are named {}; rename one", quote(name));
     }
+    let numbers: HashMap<&str, usize> = names.iter().copied().zip(0..).collect();
     let mut above = vec![None; links.len()];
     let mut below = vec![Vec::new(); links.len()];
     for joint in root.children_tagged("joint") {
         let name = quote(joint.required("name")?);
         let number = |end| {
             let link = joint.required_child(end)?.required("link")?;
-            match numbers.get(link) {
-                Some(&number) => Ok(number),
-                None => bail!("joint {name} names link {}; add that link", quote(link)),
-            }
+            let missing = || invalid!("joint {name} names link {}; add that link", quote(link));
+            numbers.get(link).copied().ok_or_else(missing)
         };
         let child = number("child")?;
         if above[child].replace(joint).is_some() {
@@ -178,32 +175,25 @@ impl<'a> Reader<'a> {
     fn joints(&self, joint: &Element) -> Result<Vec<Joint>> {
         let name = joint.required("name")?;
         let stated_axis = joint.child("axis").map(|it| it.required_numbers("xyz")).transpose()?;
-        let axis = || match stated_axis.map_or(DVec3::X, DVec3::from).try_normalize() {
-            Some(axis) => Ok(axis),
-            None => bail!("the axis of joint {} has no direction; correct it", quote(name)),
-        };
-        let hinge = |dof, axis: DVec3| Joint::Hinge {
-            dof,
-            axis: axis.as_vec3(),
-            anchor: Vec3::ZERO,
-            reference: 0.0,
-        };
-        let slide = |dof, axis: DVec3| Joint::Slide { dof, axis: axis.as_vec3(), reference: 0.0 };
+        let no_axis = || invalid!("the axis of joint {} has no direction; correct it", quote(name));
+        let axis = || stated_axis.map_or(DVec3::X, DVec3::from).try_normalize().ok_or_else(no_axis);
+        let hinge = |dof, axis| Joint::Hinge { dof, axis, anchor: Vec3::ZERO, reference: 0.0 };
+        let slide = |dof, axis| Joint::Slide { dof, axis, reference: 0.0 };
         let range = joint.child("limit").map(|limit| self.limits(limit)).transpose()?.flatten();
         let limited = Dof { name: name.into(), range };
         Ok(match joint.required("type")? {
             "fixed" | "floating" => Vec::new(),
-            "revolute" => vec![hinge(limited, axis()?)],
-            "continuous" => vec![hinge(Dof::free(name), axis()?)],
-            "prismatic" => vec![slide(limited, axis()?)],
+            "revolute" => vec![hinge(limited, axis()?.as_vec3())],
+            "continuous" => vec![hinge(Dof::free(name), axis()?.as_vec3())],
+            "prismatic" => vec![slide(limited, axis()?.as_vec3())],
             "spherical" => vec![Joint::ball(name)],
             "planar" => {
                 let plane = z_towards(axis()?);
                 let dof = |part| Dof::free(format!("{name}_{part}"));
                 vec![
-                    slide(dof("TX"), plane * DVec3::X),
-                    slide(dof("TY"), plane * DVec3::Y),
-                    hinge(dof("RZ"), axis()?),
+                    slide(dof("TX"), (plane * DVec3::X).as_vec3()),
+                    slide(dof("TY"), (plane * DVec3::Y).as_vec3()),
+                    hinge(dof("RZ"), axis()?.as_vec3()),
                 ]
             }
             _ => return Err(joint.bad("type", &format!("; it takes {JOINT_TYPES}"))),

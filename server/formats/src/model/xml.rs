@@ -12,7 +12,7 @@ use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
 use super::MAX_FILE_MIB;
-use crate::error::{Error, Result, bail, quote, unreadable};
+use crate::error::{Error, Result, bail, invalid, quote, unreadable};
 use crate::text;
 
 /// The deepest nesting, through includes too. Code that walks the tree recurses, so this bounds the
@@ -66,7 +66,7 @@ impl Element {
     }
 
     pub fn required_child(&self, tag: &str) -> Result<&Self> {
-        self.child(tag).ok_or_else(|| Error::format(format!("{self} needs a <{tag}>")))
+        self.child(tag).ok_or_else(|| invalid!("{self} needs a <{tag}>"))
     }
 
     /// The folder of the element's file, if that file was included by another.
@@ -100,11 +100,11 @@ impl Element {
     /// The error for an attribute's value. `fault` ends the sentence that quotes the value.
     pub fn bad(&self, attribute: &str, fault: &str) -> Error {
         let value = quote(self.get(attribute).unwrap_or_default());
-        Error::format(format!("{self}: `{attribute}` is {value}{fault}"))
+        invalid!("{self}: `{attribute}` is {value}{fault}")
     }
 
     fn lacks(&self, attribute: &str) -> Error {
-        Error::format(format!("{self} needs the attribute `{attribute}`"))
+        invalid!("{self} needs the attribute `{attribute}`")
     }
 
     fn needs_numbers(&self, attribute: &str, count: usize) -> Error {
@@ -154,7 +154,7 @@ impl Loader<'_> {
             line += text.bytes().take(start).skip(counted).filter(|&byte| byte == b'\n').count();
             counted = start;
             let malformed = |cause: &dyn fmt::Display| {
-                Error::format(format!("the XML is malformed ({cause}); repair it"))
+                invalid!("the XML is malformed ({cause}); repair it")
                     .at(location(line, file.as_deref()))
             };
             match reader.read_event().map_err(|error| malformed(&error))? {

@@ -9,7 +9,7 @@ use super::{emit_clips, frame_width};
 use crate::JointOrder::{self, Isaac, Mjcf};
 use crate::context::Context;
 use crate::document::{Floats, Item};
-use crate::error::{Error, Flag, Notes, Result, bail, pass_its_robot, quote};
+use crate::error::{Flag, Notes, Result, bail, invalid, pass_its_robot, quote};
 use crate::fit::Prior::{self, Fixed, Stated, Strong, Weak};
 use crate::fit::{Bodies, BodyKind, Conventions, Names, RawClip};
 use crate::human::rate_of;
@@ -19,7 +19,7 @@ use crate::{Keys, SourceClip, fit, text};
 type Root = (Vec<Vec3>, Vec<Quat>);
 
 /// How many columns a root's position and quaternion take.
-const ROOT_COLUMNS: usize = 7;
+pub const ROOT_COLUMNS: usize = 7;
 const RATE_KEYS: [&str; 5] = ["fps", "framerate", "frame_rate", "frequency", "mocap_framerate"];
 
 /// Reads an array under the key `qpos`, or a file that is one such array.
@@ -239,9 +239,8 @@ pub fn read_legged_gym(text: &str, context: &mut Context) -> Result<Option<Sourc
     if !(text::is_json_object(text) && has_keys()) {
         return Ok(None);
     }
-    let file: LeggedGym = text::parse_json(text).map_err(|error| {
-        Error::format(format!("it is not a sound legged_gym motion: {error}; mend it there"))
-    })?;
+    let file: LeggedGym = text::parse_json(text)
+        .map_err(|error| invalid!("it is not a sound legged_gym motion: {error}; mend it there"))?;
     if file.frame_duration <= 0.0 {
         bail!("`FrameDuration` is {}; make it the seconds between frames", file.frame_duration);
     }

@@ -1,17 +1,17 @@
 //! CSV files with a row a frame: the root's position and rotation, then the dofs.
 
 use glam::{DQuat, DVec3, EulerRot};
+use itertools::Itertools;
 use motiondeck_shared::query::QuatOrder;
 use motiondeck_shared::skeleton::Joint;
 
+use super::arrays::ROOT_COLUMNS;
 use crate::context::Context;
 use crate::document::Floats;
-use crate::error::{Error, Flag, Result, bail, message, pass_its_robot, quote};
+use crate::error::{Flag, Result, bail, invalid, pass_its_robot, quote};
 use crate::fit::{Conventions, Names, Prior, RawClip, robots};
 use crate::table::{Table, joint_names, only_number};
 use crate::{JointOrder, Model, ReadOptions, SourceClip, fit, folder};
-
-const ROOT_COLUMNS: usize = 7;
 
 pub fn read(text: &str, context: &mut Context) -> Result<Option<SourceClip>> {
     if !folder::may_be_table(context.path, text) {
@@ -86,8 +86,7 @@ fn named_root(header: &[String]) -> Option<Vec<usize>> {
                 OWNERS.iter().filter_map(|owner| name.strip_suffix(axis)?.strip_prefix(owner));
             rests.any(|kind| kinds.contains(&kind))
         };
-        let mut found = (0..names.len()).filter(|&column| is_it(&names[column]));
-        found.next().filter(|_| found.next().is_none())
+        names.iter().positions(|name| is_it(name)).exactly_one().ok()
     };
     let position = "xyz".chars().map(|axis| find(&POSITIONS, axis));
     position.chain("xyzw".chars().map(|axis| find(&ROTATIONS, axis))).collect()
@@ -116,12 +115,9 @@ fn dof_names(table: &Table, options: &ReadOptions) -> Result<Option<Vec<String>>
         return Ok(Some(names));
     }
     let evidence = format!("it has {columns} columns, which is 7 for the root and {dofs} dofs");
-    let fitting = robots::with_dofs(robots, dofs, &evidence).map_err(|error| {
-        Error::format(message!(
-            "{}, or keep only the columns of the root's position and quaternion and the joints",
-            error
-        ))
-    })?;
+    let fix = "keep only the columns of the root's position and quaternion and the joints";
+    let fitting =
+        robots::with_dofs(robots, dofs, &evidence).map_err(|why| invalid!("{}, or {fix}", why))?;
     // The names may be this robot's in someone's own words.
     let robot = &robots[fitting[0]].skeleton;
     if let Some(dof) = robot.dof_names().next()

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::frame_width;
 use crate::axes::{rotation_z_up, z_up};
 use crate::context::Context;
-use crate::error::{Error, Flag, Notes, Result, bail, message, quote};
+use crate::error::{Error, Flag, Notes, Result, bail, invalid, message, quote};
 use crate::fit::robots;
 use crate::human::{JointSolver, POSE_FPS, rate_of};
 use crate::{Model, SourceClip, UpAxis, text};
@@ -34,7 +34,7 @@ pub fn read(text: &str, context: &mut Context) -> Result<Option<SourceClip>> {
     }
     let file: File = text::parse_json(text).map_err(|error| {
         if ["\"Frames\"", "\"Loop\""].iter().any(|key| text.contains(key)) {
-            Error::format(format!("it is not a sound DeepMimic motion: {error}; mend it there"))
+            invalid!("it is not a sound DeepMimic motion: {error}; mend it there")
         } else {
             Error::NoMotion(NOT_MOTION.into())
         }

@@ -18,12 +18,13 @@ use motiondeck_shared::query::QuatOrder::{self, Wxyz, Xyzw};
 use motiondeck_shared::rotation::is_plausible;
 
 use self::DataReader::{Clip, Clips, Other, Parts};
-pub use self::replay::OBJECT_CHANNELS;
+pub use self::protomotions::MOTION as PROTOMOTIONS;
+pub use self::replay::{AMP_KEYS, BODY_KEYS, OBJECT_CHANNELS};
 use crate::JointOrder::{self, Mjcf};
 use crate::container::Contents;
 use crate::context::Context;
 use crate::document::{Floats, Item};
-use crate::error::{Error, Message, Notes, Result, bail, unsupported};
+use crate::error::{Error, Message, Notes, Result, bail, invalid, unsupported};
 use crate::fit::Prior::{self, Fixed, Strong, Weak};
 use crate::folder::is_stray_text;
 use crate::{OptionUse, ReadOptions, Sink, SourceClip, container};
@@ -96,7 +97,7 @@ pub struct Summary {
 /// Reads a motion file, whatever its extension. Clips go to `sink` one at a time, in the file's
 /// order, so that no file has to fit in memory.
 pub fn read_motions(path: &Path, options: &ReadOptions, sink: Sink) -> Result<Summary> {
-    let contents = container::open(path, options.scratch)?;
+    let contents = container::open(path, false, options.scratch)?;
     let mut context =
         Context { path, options, notes: Notes::default(), option_use: OptionUse::default(), sink };
     let Some(format) = emit_file(&contents, &mut context)? else {
@@ -104,7 +105,7 @@ pub fn read_motions(path: &Path, options: &ReadOptions, sink: Sink) -> Result<Su
         let refusal = unsupported(contents.describe());
         return Err(if is_stray { Error::NoMotion(refusal) } else { Error::format(refusal) });
     };
-    Ok(Summary { format, notes: context.notes.into_vec(), option_use: context.option_use })
+    Ok(Summary { format, notes: context.notes.0, option_use: context.option_use })
 }
 
 /// Emits the file's clips through the first reader that takes it, and returns that format's name.
@@ -183,13 +184,9 @@ fn emit_clips(
         return Ok(false);
     }
     for (key, clip) in entries() {
-        let clip = match clip.entries() {
-            Some(_) => read_clip(clip, context),
-            None => Err(Error::format(format!(
-                "it is {}, not a dict of arrays; remove it from the file",
-                clip.describe()
-            ))),
-        };
+        let other =
+            || invalid!("it is {}, not a dict of arrays; remove it from the file", clip.describe());
+        let clip = clip.entries().ok_or_else(other).and_then(|_| read_clip(clip, context));
         let Some(name) = key.text().map(String::from).or_else(|| Some(key.number()?.to_string()))
         else {
             bail!("a clip's key is {}; name clips with strings", key.describe());

@@ -11,12 +11,10 @@ use crate::context::Context;
 use crate::document::Item;
 use crate::error::{Flag, Result, bail, message};
 use crate::fit::{Known, Names, RotationRows};
+use crate::human::TOLERANCE;
 use crate::smpl::{Pose, SmplRobot, UPRIGHT};
 use crate::{POSE_AA, SourceClip, fit, smpl};
 
-/// The difference in radians that counts as none: well above the rounding of float32, and below
-/// what the eye can see.
-const TOLERANCE: f32 = 1e-3;
 /// The key, name and blend rule of each channel of a robot clip.
 const CHANNELS: [(&str, &str, Blend); 2] =
     [("contact_mask", "contacts", Blend::Either), ("action", "action", Blend::Hold)];

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use glam::{Quat, Vec3};
 use motiondeck_shared::motion::{Motion, Track};
 use motiondeck_shared::query::QuatOrder;
+use motiondeck_shared::shape::bounds;
 use motiondeck_shared::skeleton::{Body, Joint, MAX_BODIES, Skeleton};
 
 use super::unit_rotations;
@@ -123,9 +124,8 @@ fn poses(file: Item, tree: &Tree) -> Result<Vec<Track>> {
 /// not make it.
 fn stands_along_y(tracks: &[Track]) -> bool {
     let size = |frame: usize| {
-        let positions = || tracks.iter().map(|track| track.pos[frame]);
-        positions().fold(Vec3::NEG_INFINITY, Vec3::max)
-            - positions().fold(Vec3::INFINITY, Vec3::min)
+        let (low, high) = bounds(tracks.iter().map(|track| track.pos[frame]));
+        high - low
     };
     let total: Vec3 = (0..tracks[0].pos.len()).map(size).sum();
     total.y > 1.5 * total.z

@@ -19,15 +19,15 @@ const CONVENTIONS: Conventions = Conventions {
     ..Conventions::new(Prior::Strong(QuatOrder::Xyzw), Prior::Strong(JointOrder::Mjcf))
 };
 
-struct Keys {
-    bodies: [&'static str; 4],
-    dof_pos: &'static str,
-    dof_vel: &'static str,
-    contacts: &'static str,
-    local_rot: &'static str,
+pub struct Keys {
+    pub bodies: [&'static str; 4],
+    pub dof_pos: &'static str,
+    pub dof_vel: &'static str,
+    pub contacts: &'static str,
+    pub local_rot: &'static str,
 }
 
-const MOTION: Keys = Keys {
+pub const MOTION: Keys = Keys {
     bodies: ["rigid_body_pos", "rigid_body_rot", "rigid_body_vel", "rigid_body_ang_vel"],
     dof_pos: "dof_pos",
     dof_vel: "dof_vel",

@@ -9,17 +9,16 @@ use serde::Deserialize;
 
 use crate::context::Context;
 use crate::document::Item;
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail, invalid};
 use crate::fit::{Bodies, Conventions, Names, Prior, RawClip};
-use crate::folder::HDMI_PART;
+use crate::folder::{HDMI_PART, SONIC_FPS};
 use crate::{JointOrder, SourceClip, fit, folder, text};
 
 const CONVENTIONS: Conventions =
     Conventions::new(Prior::Strong(QuatOrder::Wxyz), Prior::Weak(JointOrder::Mjcf));
-const AMP_KEYS: [&str; 4] =
+pub const AMP_KEYS: [&str; 4] =
     ["body_positions", "body_rotations", "body_linear_velocities", "body_angular_velocities"];
-const BODY_KEYS: [&str; 4] = ["body_pos_w", "body_quat_w", "body_lin_vel_w", "body_ang_vel_w"];
-const SONIC_FPS: f64 = 50.0;
+pub const BODY_KEYS: [&str; 4] = ["body_pos_w", "body_quat_w", "body_lin_vel_w", "body_ang_vel_w"];
 const BODY_INDEXES: &str = "_body_indexes";
 /// The key in holosoma's and HDMI's files, the name and the blend rule of each object's channel.
 pub const OBJECT_CHANNELS: [(&str, &str, Blend); 5] = [
@@ -142,10 +141,8 @@ impl Meta {
         let Some(path) = is_hdmi.then(|| folder::beside(clip, HDMI_PART)).flatten() else {
             return Ok(None);
         };
-        let parse = |text: String| {
-            serde_json::from_str(&text)
-                .map_err(|error| Error::format(format!("{error}; repair it")))
-        };
+        let parse =
+            |text: String| serde_json::from_str(&text).map_err(|why| invalid!("{why}; repair it"));
         let meta = text::read(&path, MAX_META_MIB).and_then(parse);
         meta.map(Some).map_err(|error| error.at("the meta.json beside it"))
     }

@@ -9,11 +9,10 @@ use crate::context::Context;
 use crate::document::Floats;
 use crate::error::{Error, Notes, Result, bail};
 use crate::fit::{Bodies, BodyKind, Conventions, Prior, RawClip};
-use crate::folder::{beside, is_sonic_part, names_its_folder};
+use crate::folder::{SONIC_FPS, beside, is_sonic_part, names_its_folder};
 use crate::table::Table;
 use crate::{JointOrder, SourceClip, fit, text};
 
-const FPS: f64 = 50.0;
 /// The narrowest table holds the root's position alone.
 const MIN_COLUMNS: usize = 3;
 const MAX_TABLE_MIB: u64 = 1024;
@@ -29,7 +28,7 @@ pub fn read(text: &str, context: &mut Context) -> Result<Option<SourceClip>> {
         return if is_lone_part(context.path, text) { Err(incomplete()) } else { Ok(None) };
     }
     let joints = parse(text, &mut context.notes)?;
-    let fps = joints.fps_or_usual("SONIC", FPS, context)?;
+    let fps = joints.fps_or_usual("SONIC", SONIC_FPS, context)?;
     let mut stored = RawClip::new(fps, joints.floats_from(0), CONVENTIONS);
     let keeps_velocities = context.options.layout.keeps_velocities();
     let mut array = |name: &str, count, width| {

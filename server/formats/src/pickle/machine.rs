@@ -6,7 +6,7 @@ use super::op;
 use super::torch::{self, Storages};
 use crate::bytes::{Cursor, MAX_SHORT_BYTES, stream_error, truncated};
 use crate::document::{Document, MAX_TEXT_BYTES, Object, Value};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, invalid};
 
 /// A pickle may hold others: joblib's arrays of objects, and torch's storages in those.
 const MAX_DEPTH: usize = 3;
@@ -49,10 +49,10 @@ pub fn run(
 
 impl Machine<'_, '_> {
     pub fn damaged(&self, cause: &str) -> Error {
-        Error::format(format!(
+        invalid!(
             "the pickle is damaged at byte {} ({cause}); copy or export it again",
             self.input.position
-        ))
+        )
     }
 
     fn step(&mut self, opcode: u8) -> Result<()> {

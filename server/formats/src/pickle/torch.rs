@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::machine;
 use crate::bytes::{Cursor, Span, truncated};
 use crate::document::{Array, Document, Dtype, Item, Layout, Object, Value};
-use crate::error::{Result, bail, quote};
+use crate::error::{Result, bail, invalid, quote};
 
 /// A legacy file's first pickle holds this number, after its protocol and perhaps a frame.
 const MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
@@ -27,10 +27,9 @@ pub fn storage(id: Item, find: Storages) -> Result<Object> {
         let data = find(key, layout.bytes())?;
         Array::new(layout, data)
     };
-    match array() {
-        Some(array) => Ok(Object::Array(Box::new(array))),
-        None => bail!("tensor data {} is missing or short; copy or save it again", quote(key)),
-    }
+    let short =
+        || invalid!("tensor data {} is missing or short; copy or save it again", quote(key));
+    Ok(Object::Array(Box::new(array().ok_or_else(short)?)))
 }
 
 /// Builds a tensor from its arguments: `(storage, offset, shape, strides, needs gradient, hooks,
@@ -38,11 +37,8 @@ pub fn storage(id: Item, find: Storages) -> Result<Object> {
 pub fn tensor(arguments: Item) -> Option<Object> {
     let stated = arguments.element(6).and_then(Item::global);
     let flags = arguments.elements()?.skip(6).take(2).find_map(Item::entries);
-    let (Some(Object::Array(storage)), 0) =
-        (arguments.element(0)?.object(), flags.map_or(0, |flags| flags.len()))
-    else {
-        return Some(Object::Opaque(Value::None));
-    };
+    let storage = arguments.element(0)?.object().filter(|_| flags.is_none_or(|it| it.len() == 0));
+    let Some(Object::Array(storage)) = storage else { return Some(Object::Opaque(Value::None)) };
     let Some(dtype) = stated.map_or(Some(storage.layout.dtype), dtype) else {
         return Some(Object::Opaque(Value::None));
     };

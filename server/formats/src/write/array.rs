@@ -27,11 +27,6 @@ impl Array {
         Self::new("f8", shape, values.into_iter().map(|value| value.into().to_le_bytes()).collect())
     }
 
-    /// The elements of an array that [`Array::f32`] made.
-    pub fn f32_values(&self) -> impl Iterator<Item = f32> {
-        self.bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
-    }
-
     pub fn vectors(vectors: &[Vec3]) -> Self {
         Self::f32(&[vectors.len(), 3], vectors.iter().flat_map(Vec3::to_array))
     }

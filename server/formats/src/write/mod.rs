@@ -19,10 +19,9 @@ use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
 pub use self::pickle::{DICT_END as PACK_END, DICT_START as PACK_START};
-use self::replay::SONIC_FPS;
 pub use self::states::read_joint_names;
 use crate::error::{Flag, Message, Notes, Result, bail, message, quote};
-use crate::folder::SONIC_FILES;
+use crate::folder::{SONIC_FILES, SONIC_FPS};
 use crate::{JointOrder, Model};
 
 /// A format that can be written.
@@ -169,7 +168,7 @@ pub fn write_motion(clip: OutgoingClip, options: &WriteOptions) -> Result<Writte
             Flag::Format.text("deck")
         ));
     }
-    Ok(Written { files, warnings: notes.into_vec() })
+    Ok(Written { files, warnings: notes.0 })
 }
 
 /// The state of writing one clip. A writer takes the channels and the loop flag if its format can

@@ -16,7 +16,8 @@ use super::{Context, OutgoingClip, joints, pickle};
 use crate::JointOrder;
 use crate::error::{Flag, Notes, Result, bail, message};
 use crate::fit::merged_centres;
-use crate::motion::OBJECT_CHANNELS;
+use crate::folder::SONIC_FPS;
+use crate::motion::{AMP_KEYS, BODY_KEYS, OBJECT_CHANNELS, PROTOMOTIONS};
 
 /// The control rate of both libraries' tracking tasks.
 const USUAL_FPS: f64 = 50.0;
@@ -26,7 +27,7 @@ const USUAL_FPS: f64 = 50.0;
 pub(super) fn beyondmimic(clip: OutgoingClip, context: &mut Context) -> Result<Vec<u8>> {
     let states = simulator_states(clip, context)?;
     let fps = clip.motion.fps;
-    if let fixed @ 1.. = clip.skeleton.bodies().len() - states.pos.shape[1] {
+    if let fixed @ 1.. = clip.skeleton.bodies().len() - states.body_names.shape[0] {
         context.notes.add(message!(
             "left out the {fixed} bodies that have no joint, since Isaac merges them into their \
              parents; {} keeps them",
@@ -40,17 +41,10 @@ pub(super) fn beyondmimic(clip: OutgoingClip, context: &mut Context) -> Result<V
             Flag::Resample.number(USUAL_FPS)
         ));
     }
-    let mut arrays = vec![
-        ("fps", Array::fps(&[1], fps)),
-        ("joint_pos", states.dof_pos),
-        ("joint_vel", states.dof_vel),
-        ("body_pos_w", states.pos),
-        ("body_quat_w", states.rot),
-        ("body_lin_vel_w", states.vel),
-        ("body_ang_vel_w", states.ang_vel),
-        ("joint_names", states.dof_names),
-        ("body_names", states.body_names),
-    ];
+    let mut arrays = vec![("fps", Array::fps(&[1], fps))];
+    arrays.extend([("joint_pos", states.dof_pos), ("joint_vel", states.dof_vel)]);
+    arrays.extend(BODY_KEYS.into_iter().zip(states.bodies));
+    arrays.extend([("joint_names", states.dof_names), ("body_names", states.body_names)]);
     for (key, name, _) in OBJECT_CHANNELS {
         let channel = context.take_channel(|it| it.name == name);
         arrays.extend(channel.map(|channel| (key, Array::channel(channel))));
@@ -92,17 +86,11 @@ fn centres_of_mass(clip: OutgoingClip, notes: &mut Notes) -> Vec<Vec3> {
 pub(super) fn amp(clip: OutgoingClip, context: &mut Context) -> Result<Vec<u8>> {
     let (skeleton, motion) = joints::as_balls(clip)?;
     let states = States::new(&skeleton, &motion, context.options, None)?;
-    Ok(npz(vec![
-        ("fps", Array::fps(&[], motion.fps)),
-        ("dof_names", states.dof_names),
-        ("body_names", states.body_names),
-        ("dof_positions", states.dof_pos),
-        ("dof_velocities", states.dof_vel),
-        ("body_positions", states.pos),
-        ("body_rotations", states.rot),
-        ("body_linear_velocities", states.vel),
-        ("body_angular_velocities", states.ang_vel),
-    ]))
+    let mut arrays = vec![("fps", Array::fps(&[], motion.fps))];
+    arrays.extend([("dof_names", states.dof_names), ("body_names", states.body_names)]);
+    arrays.extend([("dof_positions", states.dof_pos), ("dof_velocities", states.dof_vel)]);
+    arrays.extend(AMP_KEYS.into_iter().zip(states.bodies));
+    Ok(npz(arrays))
 }
 
 /// Writes ProtoMotions' `.motion`, a torch file. Its loader prints a warning for each key that it
@@ -110,17 +98,12 @@ pub(super) fn amp(clip: OutgoingClip, context: &mut Context) -> Result<Vec<u8>> 
 pub(super) fn protomotions(clip: OutgoingClip, context: &mut Context) -> Result<Vec<u8>> {
     let (skeleton, motion) = joints::as_rotations(clip)?;
     let states = States::new(&skeleton, &motion, context.options, None)?;
-    let mut tensors = vec![
-        ("dof_pos", states.dof_pos),
-        ("dof_vel", states.dof_vel),
-        ("rigid_body_pos", states.pos),
-        ("rigid_body_rot", states.rot),
-        ("rigid_body_vel", states.vel),
-        ("rigid_body_ang_vel", states.ang_vel),
-    ];
-    tensors.extend(ball_rotations(&skeleton, &motion).map(|it| ("local_rigid_body_rot", it)));
+    let keys = PROTOMOTIONS;
+    let mut tensors = vec![(keys.dof_pos, states.dof_pos), (keys.dof_vel, states.dof_vel)];
+    tensors.extend(keys.bodies.into_iter().zip(states.bodies));
+    tensors.extend(ball_rotations(&skeleton, &motion).map(|it| (keys.local_rot, it)));
     let contacts = contacts([motion.frames(), skeleton.bodies().len()], context);
-    tensors.extend(contacts.map(|it| ("rigid_body_contacts", it)));
+    tensors.extend(contacts.map(|it| (keys.contacts, it)));
     Ok(pickle::torch_file(motion.fps, tensors))
 }
 
@@ -156,9 +139,6 @@ fn contacts(shape: [usize; 2], context: &mut Context) -> Option<Array> {
     })
 }
 
-/// The rate at which SONIC's deployment program plays rows. Its folder cannot state another.
-pub const SONIC_FPS: f64 = 50.0;
-
 /// Writes a folder for SONIC's deployment program: the content of each of its files.
 pub(super) fn sonic(clip: OutgoingClip, context: &mut Context) -> Result<Vec<Vec<u8>>> {
     if clip.motion.fps != SONIC_FPS {
@@ -169,17 +149,18 @@ pub(super) fn sonic(clip: OutgoingClip, context: &mut Context) -> Result<Vec<Vec
         );
     }
     let states = simulator_states(clip, context)?;
+    let [pos, rot, vel, ang_vel] = &states.bodies;
     // The program looks each body up by its number in Isaac Lab, so all of them serve any policy.
-    let indices = (0..states.pos.shape[1]).join(" ");
+    let indices = (0..pos.shape[1]).join(" ");
     let frames = clip.motion.frames();
     let metadata = format!("Body part indexes:\n[{indices}]\n\nTotal timesteps: {frames}\n");
     Ok(vec![
         joint_table(&states.dof_pos, "joint"),
         joint_table(&states.dof_vel, "joint_vel"),
-        body_table(&states.pos, "", "xyz"),
-        body_table(&states.rot, "", "wxyz"),
-        body_table(&states.vel, "vel_", "xyz"),
-        body_table(&states.ang_vel, "angvel_", "xyz"),
+        body_table(pos, "", "xyz"),
+        body_table(rot, "", "wxyz"),
+        body_table(vel, "vel_", "xyz"),
+        body_table(ang_vel, "angvel_", "xyz"),
         metadata.into_bytes(),
     ])
 }
@@ -195,7 +176,7 @@ fn body_table(array: &Array, quantity: &str, axes: &str) -> Vec<u8> {
 
 fn table(array: &Array, header: Vec<String>) -> Vec<u8> {
     let mut text = header.join(",") + "\n";
-    let mut values = array.f32_values();
+    let mut values = array.bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
     for _ in 0..array.shape[0] {
         text += &csv_row(values.by_ref().take(header.len()));
     }

@@ -22,10 +22,8 @@ pub struct States {
     pub body_names: Array,
     pub dof_pos: Array,
     pub dof_vel: Array,
-    pub pos: Array,
-    pub rot: Array,
-    pub vel: Array,
-    pub ang_vel: Array,
+    /// The positions, the rotations, and the linear and angular velocities.
+    pub bodies: [Array; 4],
 }
 
 impl States {
@@ -67,10 +65,12 @@ impl States {
             body_names: names(skeleton.body_names().collect(), &bodies),
             dof_pos: of_dofs(&tables.dof_pos),
             dof_vel: of_dofs(&tables.dof_vel),
-            pos: of_bodies(&tracks, |track, frame| track.pos[frame].to_array()),
-            rot: of_bodies(&tracks, |track, frame| numbers(track.rot[frame])),
-            vel: of_bodies(&tracks, |track, frame| track.vel[frame].to_array()),
-            ang_vel: of_bodies(&tracks, |track, frame| track.ang_vel[frame].to_array()),
+            bodies: [
+                of_bodies(&tracks, |track, frame| track.pos[frame].to_array()),
+                of_bodies(&tracks, |track, frame| numbers(track.rot[frame])),
+                of_bodies(&tracks, |track, frame| track.vel[frame].to_array()),
+                of_bodies(&tracks, |track, frame| track.ang_vel[frame].to_array()),
+            ],
         })
     }
 }

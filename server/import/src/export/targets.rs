@@ -145,13 +145,9 @@ fn plain(part: &str) -> String {
 }
 
 fn first_free(stem: &str, ending: &str, is_free: impl Fn(&str) -> bool) -> String {
-    let mut path = format!("{stem}{ending}");
-    let mut number = 1;
-    while !is_free(&path.to_lowercase()) {
-        number += 1;
-        path = format!("{stem}-{number}{ending}");
-    }
-    path
+    let numbered = (2u64..).map(|number| format!("{stem}-{number}{ending}"));
+    let mut paths = [format!("{stem}{ending}")].into_iter().chain(numbered);
+    paths.find(|path| is_free(&path.to_lowercase())).expect("the numbers never run out")
 }
 
 #[cfg(test)]

@@ -3,7 +3,6 @@
 mod settings;
 
 use std::fmt::{self, Display, Formatter};
-use std::process::ExitCode;
 
 use bytesize::ByteSize;
 use motiondeck_deck::plan::{Machine, Planner, SERVER_CONTEXT_BYTES, Setup, Use};
@@ -32,9 +31,6 @@ pub struct Arguments {
     /// GPUs in the machine, each with one training process
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1024))]
     gpus: u32,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 #[derive(Serialize)]
@@ -51,7 +47,8 @@ struct Report {
     advice: Vec<String>,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+/// Returns whether anything fits.
+pub fn run(arguments: Arguments, json: bool) -> Result<bool> {
     let machine = machine(&arguments)?;
     let spec = arguments.sources.resolve()?;
     let dataset = import(&spec)?.dataset;
@@ -68,8 +65,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         setups: setups.into_iter().map(|setup| template.row(setup)).collect(),
         advice: if fits { Vec::new() } else { planner.advice()? },
     };
-    print_report(&report, arguments.json)?;
-    Ok(if fits { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    print_report(&report, json)?;
+    Ok(fits)
 }
 
 fn machine(&Arguments { gpu, reserve, envs, gpus, .. }: &Arguments) -> Result<Machine> {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
 use motiondeck_deck::plan::{Machine, Setup, Use};
 use motiondeck_import::{ImportSpec, is_url};
 use serde::Serialize;
@@ -46,12 +47,8 @@ impl Template {
         let layout = setup.layout.name();
         let keywords = |budget| format!("layout=\"{layout}\", budget=\"{}\"", mebibytes(budget));
         let Some(usage) = self.usage(setup.usage) else {
-            return Row {
-                setup,
-                python: setup.budget_bytes.map(keywords),
-                command: None,
-                attach: None,
-            };
+            let python = setup.budget_bytes.map(keywords);
+            return Row { setup, python, command: None, attach: None };
         };
         let (imports, device) = match self.machine {
             Machine { on_gpu: false, .. } => ("", "\"cpu\""),
@@ -60,12 +57,12 @@ impl Template {
         };
         let script =
             |call| format!("{imports}import motiondeck\ndeck = motiondeck.{call}\n{usage}");
+        let sources = python(&self.sources);
+        let option = |(key, value): &(String, Value)| format!("    {key}={},\n", python(value));
+        let options: String = self.options.iter().map(option).collect();
         let open = |budget| {
-            let mut lines = vec![python(&self.sources)];
-            lines
-                .extend(self.options.iter().map(|(key, value)| format!("{key}={}", python(value))));
-            lines.push(format!("device={device}, {}", keywords(budget)));
-            script(format!("open(\n    {},\n)", lines.join(",\n    ")))
+            let cache = format!("device={device}, {}", keywords(budget));
+            script(format!("open(\n    {sources},\n{options}    {cache},\n)"))
         };
         let socket = absolute(&std::env::temp_dir().join("motiondeck.sock"));
         let attach = |_| script(format!("connect({}, device={device})", json!(socket)));
@@ -92,9 +89,8 @@ impl Template {
     }
 
     fn command(&self, layout: &str, budget: u64, socket: &str) -> String {
-        let gpus = (0..self.machine.gpus).map(|ordinal| format!("cuda:{ordinal}"));
-        let devices =
-            if self.machine.on_gpu { Vec::from_iter(gpus).join(",") } else { "cpu".into() };
+        let mut gpus = (0..self.machine.gpus).map(|ordinal| format!("cuda:{ordinal}"));
+        let devices = if self.machine.on_gpu { gpus.join(",") } else { "cpu".into() };
         let mut words = shell_words(&self.sources);
         for (key, value) in &self.options {
             let flag = format!("--{}", key.replace('_', "-"));
@@ -128,7 +124,7 @@ fn absolute(path: &Path) -> String {
 fn python(value: &Value) -> String {
     match value {
         Value::Array(items) if items.len() == 1 => python(&items[0]),
-        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(python)).join(", ")),
+        Value::Array(items) => format!("[{}]", items.iter().map(python).join(", ")),
         Value::Bool(_) => "True".into(),
         // Python reads a JSON string as the same text.
         _ => value.as_f64().map_or_else(|| value.to_string(), |number| number.to_string()),

@@ -107,11 +107,8 @@ impl Fixture {
 
     /// Every clip, in batches that take at most this share of the budget.
     pub fn batches(&self, share: f64) -> Vec<Vec<u32>> {
-        batches(
-            &self.dataset,
-            &all_clips(&self.dataset),
-            (share * self.config.budget as f64) as u64,
-        )
+        let bytes = (share * self.config.budget as f64) as u64;
+        batches(&self.dataset, &all_clips(&self.dataset), bytes)
     }
 
     /// A sampler whose environments have been reset.

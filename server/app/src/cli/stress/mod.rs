@@ -12,7 +12,6 @@ mod scenarios;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::process::ExitCode;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Instant;
 
@@ -54,9 +53,6 @@ pub struct Arguments {
     /// Decides the clips, the times and the kills. The order of processes' turns still varies
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
 }
 
 /// What a child process is started to do.
@@ -96,7 +92,8 @@ fn record(figures: &mut Figures, name: &str, value: u64) {
     *known = if name.ends_with("_bytes") { value.max(*known) } else { value + *known };
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+/// Returns whether every promise was kept.
+pub fn run(arguments: Arguments, json: bool) -> Result<bool> {
     if let Some(task) = process::own_task()? {
         let outcome = match task {
             Task::Scenario(it, config) => it.run(config, arguments).map_err(|why| why.to_string()),
@@ -105,12 +102,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             }
         };
         Event::End(outcome.err()).send();
-        return Ok(ExitCode::SUCCESS);
+        return Ok(true);
     }
     let folder = tempfile::tempdir().map_err(|error| {
         Error::io(format!("cannot make a temporary folder: {error}; check TMPDIR"))
     })?;
-    let json = arguments.json;
     let chosen = arguments.scenarios.clone();
     let chosen = if chosen.is_empty() { Scenario::value_variants() } else { &chosen };
     let config = Config::choose(arguments, folder.path().join("socket"))?;
@@ -123,7 +119,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let ok = scenarios.iter().all(|outcome| outcome.broken.is_none());
     let Config { device, budget: budget_bytes, seed, .. } = config;
     print_report(&Report { ok, device, budget_bytes, seed, total, scenarios }, json)?;
-    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(ok)
 }
 
 /// Runs a scenario to its end, or to the first promise that it breaks.

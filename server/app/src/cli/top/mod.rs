@@ -4,7 +4,6 @@ mod screen;
 
 use std::io;
 use std::mem::replace;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use console::{Term, truncate_str};
@@ -36,7 +35,7 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub fn run(arguments: Arguments) -> Result<()> {
     let server = Api::new(&arguments.url, arguments.token.as_deref(), TIMEOUT)?;
     let stats = server.stats()?;
     if arguments.json {
@@ -49,7 +48,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         let screen = Screen { stats: &stats, earlier: None, columns: SNAPSHOT_COLUMNS };
         print_text(&screen.lines(&server.address.to_string(), usize::MAX).join("\n"))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// Redraws until Ctrl-C. The terminal's modes stay as they are, so no way of ending leaves a mess.

@@ -121,6 +121,6 @@ fn a_git_lfs_pointer_is_named_under_any_extension() {
         let path = folder.path().join("walk").with_extension(extension);
         fs::write(&path, "version https://git-lfs.github.com/spec/v1\noid sha256:4d\nsize 9\n")
             .unwrap();
-        assert_refused(crate::container::open(&path, None), "Git LFS pointer");
+        assert_refused(crate::container::open(&path, false, None), "Git LFS pointer");
     }
 }

@@ -32,7 +32,7 @@ fn file_of(bytes: &[u8]) -> NamedTempFile {
 }
 
 fn read(bytes: &[u8], on_disk: bool) -> Result<Document> {
-    match walk::open(file_of(bytes).path(), on_disk, None)? {
+    match crate::container::open(file_of(bytes).path(), on_disk, None)? {
         Contents::Data(document) => Ok(document),
         Contents::Text(text) => panic!("read as text: {text}"),
     }

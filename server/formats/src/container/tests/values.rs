@@ -117,12 +117,12 @@ fn a_wrong_field_is_named_with_its_fault() {
 fn what_does_not_fit_in_memory_is_unpacked_in_the_scratch_folder_under_no_name() {
     let file = file_of(&container("zlib.pkl"));
     let scratch = tempfile::tempdir().unwrap();
-    let _open = walk::open(file.path(), true, Some(scratch.path())).unwrap();
+    let _open = crate::container::open(file.path(), true, Some(scratch.path())).unwrap();
     assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
 
     let missing = scratch.path().join("missing");
-    assert!(walk::open(file.path(), false, Some(&missing)).is_ok());
-    let error = walk::open(file.path(), true, Some(&missing)).err().unwrap();
+    assert!(crate::container::open(file.path(), false, Some(&missing)).is_ok());
+    let error = crate::container::open(file.path(), true, Some(&missing)).err().unwrap();
     assert!(
         matches!(error, Error::Io(_)) && error.to_string().contains(missing.to_str().unwrap()),
         "{error}"
@@ -133,7 +133,9 @@ fn what_does_not_fit_in_memory_is_unpacked_in_the_scratch_folder_under_no_name()
 fn a_large_files_arrays_stay_on_disk() {
     let values = 9 << 20;
     let file = file_of(&npy("<f4", false, &[values], &vec![0; 4 * values]));
-    let Ok(Contents::Data(document)) = crate::container::open(file.path(), None) else { panic!() };
+    let Ok(Contents::Data(document)) = crate::container::open(file.path(), false, None) else {
+        panic!()
+    };
     let last = || document.root().array().unwrap().decode(values - 1..values, &mut vec![0f32]);
     assert!(last().is_ok());
     file.as_file().set_len(1 << 20).unwrap();

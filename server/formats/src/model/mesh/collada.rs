@@ -11,7 +11,7 @@ use std::str::FromStr;
 use glam::{Mat4, Vec3};
 
 use super::{Triangle, check_count};
-use crate::error::{Error, Result, bail, quote};
+use crate::error::{Error, Result, bail, invalid, quote};
 use crate::model::xml::{self, Element};
 
 /// Nodes may refer to each other, so a small file can describe an endless scene.
@@ -181,10 +181,8 @@ impl<'a> Reader<'a> {
 }
 
 fn input<'a>(owner: &'a Element, semantic: &str) -> Result<&'a Element> {
-    match owner.children_tagged("input").find(|input| input.get("semantic") == Some(semantic)) {
-        Some(input) => Ok(input),
-        None => bail!("{owner} has no {semantic} input"),
-    }
+    let input = owner.children_tagged("input").find(|it| it.get("semantic") == Some(semantic));
+    input.ok_or_else(|| invalid!("{owner} has no {semantic} input"))
 }
 
 fn whole(element: &Element, attribute: &str) -> Option<usize> {

@@ -9,7 +9,7 @@ use std::{fs, io, panic};
 use glam::{Quat, Vec3};
 use motiondeck_shared::shape::Mesh;
 
-use crate::error::{Error, Result, bail, quote, unreadable};
+use crate::error::{Result, bail, invalid, quote, unreadable};
 use crate::text;
 
 const MAX_FILE_MIB: u64 = 256;
@@ -208,7 +208,7 @@ fn obj(text: &str) -> Result<Vec<Triangle>> {
 fn load(
     parse: impl FnOnce() -> io::Result<mesh_loader::Scene> + panic::UnwindSafe,
 ) -> Result<Vec<Triangle>> {
-    let malformed = |cause: &str| Error::format(format!("it is malformed ({cause})"));
+    let malformed = |cause: &str| invalid!("it is malformed ({cause})");
     let scene = (panic::catch_unwind(parse).map_err(|_| malformed("its parser gave up"))?)
         .map_err(|error| malformed(&error.to_string()))?;
     check_count(scene.meshes.iter().map(|mesh| mesh.faces.len()).sum())?;

@@ -17,7 +17,7 @@ use self::defaults::{Classes, Compiler, MAIN_CLASS, Pose, direction};
 use self::geom::{Assets, Geom};
 use super::scene::{Part, Scene, range};
 use super::xml::Element;
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail, invalid};
 
 pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
     let compiler = Compiler::of(root)?;
@@ -78,10 +78,10 @@ impl<'a> Reader<'a> {
                 "body" => self.add_body(child, parent)?,
                 "joint" | "freejoint" | "inertial" | "geom" => {}
                 "attach" | "replicate" | "composite" | "flexcomp" => {
-                    let error = Error::format(format!(
+                    let error = invalid!(
                         "{element} makes bodies in a way that is not read; load the model in \
                          MuJoCo and save it with mj_saveLastXML, which writes them out"
-                    ));
+                    );
                     self.scene.unread.push((parent, error));
                 }
                 _ => bail!("{element} is not an MJCF element of a body; correct or remove it"),

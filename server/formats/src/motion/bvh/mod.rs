@@ -6,6 +6,7 @@ mod rig;
 use std::ops::Range;
 
 use glam::{Quat, Vec3};
+use motiondeck_shared::shape::bounds;
 
 use self::parse::{Bvh, Node};
 use self::rig::compose;
@@ -73,14 +74,14 @@ fn scale(bvh: &Bvh, span: f32, context: &mut Context) -> f64 {
 /// count too, and settle clips that lie down or float.
 fn likeliest_up(bvh: &Bvh, floor: f32) -> UpAxis {
     let rows = bvh.rows().step_by(bvh.rows().len().div_ceil(FRAMES_LOOKED_AT));
-    let posed = |row| bounds(bvh, |node| (node.position(row), node.rotation(row)));
-    let boxes: Vec<[Vec3; 2]> = rows.map(posed).collect();
-    let [low, high] = bounds(bvh, |node| (node.rest, Quat::IDENTITY));
+    let posed = |row| posed_bounds(bvh, |node| (node.position(row), node.rotation(row)));
+    let boxes: Vec<(Vec3, Vec3)> = rows.map(posed).collect();
+    let (low, high) = posed_bounds(bvh, |node| (node.rest, Quat::IDENTITY));
     let at_rest = high - low;
 
     let likelihood = |axis: usize| {
         let share_below = |level: f32| {
-            boxes.iter().filter(|[low, _]| low[axis] < level).count() as f32 / boxes.len() as f32
+            boxes.iter().filter(|(low, _)| low[axis] < level).count() as f32 / boxes.len() as f32
         };
         let stays_above = share_below(-floor) < 0.1;
         let touches = stays_above && share_below(floor) > 0.5;
@@ -88,7 +89,7 @@ fn likeliest_up(bvh: &Bvh, floor: f32) -> UpAxis {
         let rests_upright = axis != 0 && at_rest[axis] > 2.0 * at_rest[3 - axis];
         // A skeleton that lies down is flat, which should not outweigh all else.
         let least = if rests_upright { 4.0 * floor } else { 0.0 };
-        let height: f32 = boxes.iter().map(|[low, high]| least.max(high[axis] - low[axis])).sum();
+        let height: f32 = boxes.iter().map(|(low, high)| least.max(high[axis] - low[axis])).sum();
         let signs = [(stays_above, 2.0), (touches, 3.0), (rests_upright, 2.0)];
         let odds: f32 =
             signs.iter().filter(|(is_seen, _)| *is_seen).map(|(_, odds)| odds).product();
@@ -103,18 +104,11 @@ fn likeliest_up(bvh: &Bvh, floor: f32) -> UpAxis {
 
 /// The lowest and highest corners of a box around the joints and tips, given each joint's position
 /// and rotation in its parent.
-fn bounds(bvh: &Bvh, local: impl Fn(&Node) -> (Vec3, Quat)) -> [Vec3; 2] {
+fn posed_bounds(bvh: &Bvh, local: impl Fn(&Node) -> (Vec3, Quat)) -> (Vec3, Vec3) {
     let mut world: Vec<(Vec3, Quat)> = Vec::new();
-    let mut low = Vec3::INFINITY;
-    let mut high = Vec3::NEG_INFINITY;
-    for node in &bvh.nodes {
+    bounds(bvh.nodes.iter().flat_map(|node| {
         let parent = node.parent.map_or(Default::default(), |parent| world[parent]);
-        let (pos, rot) = compose(parent, local(node));
-        world.push((pos, rot));
-        for point in [pos, pos + rot * node.tip] {
-            low = low.min(point);
-            high = high.max(point);
-        }
-    }
-    [low, high]
+        let (pos, rot) = *world.push_mut(compose(parent, local(node)));
+        [pos, pos + rot * node.tip]
+    }))
 }

@@ -3,7 +3,7 @@
 use glam::{Quat, Vec3};
 use motiondeck_shared::skeleton::MAX_BODIES;
 
-use crate::error::{Error, Notes, Result, bail, quote};
+use crate::error::{Error, Notes, Result, bail, invalid, quote};
 
 /// The most channels of a joint: position, rotation and scale on three axes.
 const MAX_CHANNELS: usize = 9;
@@ -288,7 +288,7 @@ impl<'a> Tokens<'a> {
     /// The error for a next word that should have been `wanted`.
     fn unexpected(mut self, wanted: &str) -> Error {
         match self.next() {
-            "" => Error::format(format!("it ends where BVH has {wanted}; copy it again")),
+            "" => invalid!("it ends where BVH has {wanted}; copy it again"),
             word => self.error(&format!("{} stands where BVH has {wanted}; mend it", quote(word))),
         }
     }
