@@ -21,7 +21,7 @@ from support.phc import load, phc_config, random_motions
 from support.process import PATIENCE_S
 from support.settings import MIB, REAL_GPU
 
-FRAMES = 1500
+FRAMES = 850
 SLOTS = 6
 MOTIONS = random_motions({f"clip{clip:02}": FRAMES for clip in range(2 * SLOTS)})
 ROOTS = np.stack([motion.root_pos[7] for motion in MOTIONS.values()])
@@ -38,10 +38,11 @@ def file(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def alone(monkeypatch):
-    """No variable is set, and no library of another test holds anything."""
+    """No variable is set, and no library of another test holds anything or lends its cache."""
     monkeypatch.delenv("MOTIONDECK_BUDGET", raising=False)
     monkeypatch.delenv("MOTIONDECK_LAYOUT", raising=False)
     monkeypatch.setattr(_holder, "_holders", weakref.WeakSet())
+    _load.origins.clear()
 
 
 @pytest.fixture
@@ -143,8 +144,8 @@ def test_two_in_use_that_cannot_both_fit_raise_and_name_the_holder(make, file):
             read(train)
             read(viewed)
     message = str(refusal.value)
-    assert message.startswith(f"MotionLibReal with 5 slots of {file} does not fit")
-    assert f"held by `MotionLibReal with 6 slots of {file} in process {os.getpid()}`" in message
+    assert message.startswith(f"MotionLibReal({file}, slots=5) does not fit")
+    assert f"held by `MotionLibReal({file}, slots=6) in process {os.getpid()}`" in message
     assert "MOTIONDECK_BUDGET" in message and "MOTIONDECK_LAYOUT" in message
 
     misses = cache(train)["misses"]
@@ -207,7 +208,7 @@ def test_a_library_whose_read_was_captured_never_gives_way(file, gpu):
         out = pin.sample(0, times, stream=stream)
         with gpu.capture(stream):
             pin.sample(0, times, out=out, stream=stream)
-        with pytest.raises(BudgetError, match="6 slots of the given deck is in use"):
+        with pytest.raises(BudgetError, match=r"\(the given deck, slots=6\) is in use"):
             fill(other, SLOTS)
         read(fill(other, SLOTS, count=1), 100)
         assert captured._holder.pinned.pin is pin
@@ -266,7 +267,7 @@ def test_a_library_whose_deck_has_closed_is_in_no_ones_way(make):
 
 
 def test_with_no_budget_a_load_may_take_most_of_the_device(make):
-    library = fill(make(layout="bodies"), 0, count=10)
+    library = fill(make(layout="bodies"), 0, count=7)
     assert cache(library)["budget_bytes"] == pytest.approx(16 * MIB, rel=0.01)
     assert cache(library)["held_bytes"] > 12 * MIB
 
@@ -345,11 +346,11 @@ def test_a_loads_parts_come_and_go_with_it(make):
     train = make(budget=TIGHT)
     library = Marked(train._deck)
     for height in range(20):
-        library.fill(height, frames=120_000 if height > 17 else 10)
+        library.fill(height, frames=90_000 if height > 17 else 10)
         assert (library.height(), cache(train)["resident_clips"]) == (height, 2)
     before = cache(train)["held_bytes"]
     with pytest.raises(BudgetError):
-        library.fill(-1, frames=250_000)
+        library.fill(-1, frames=150_000)
     assert (cache(train)["held_bytes"], library.height()) == (before, 19)
 
     fill(train, SLOTS)

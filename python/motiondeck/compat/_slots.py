@@ -52,7 +52,7 @@ class SlotLibrary(Generic[_Load]):
     def _replace_load(self, load: _Load, finish: Callable[[_Load], None] | None = None) -> None:
         """Pins a load, lets `finish` complete it, and makes it current. A failure keeps the old."""
         self._refuse_change("loading motions")
-        name = f"{type(self).__name__} with {len(load.ids)} slots of {load.source}"
+        name = f"{type(self).__name__}({load.source}, slots={len(load.ids)})"
         self._holder.replace(load, name, finish)
 
     def _refuse_change(self, what: str) -> None:
