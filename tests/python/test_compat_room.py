@@ -105,6 +105,14 @@ def test_training_and_evaluation_take_turns_in_the_memory_of_one(make, budget):
     assert cache(train)["peak_allocated_bytes"] <= (4 * MIB if budget else level)
 
 
+def test_a_dropped_library_leaves_nothing_behind(make):
+    train = fill(make(), 0)
+    level = cache(train)["allocated_bytes"]
+    fill(make(), SLOTS)
+    gc.collect()
+    assert (read(train), cache(train)["allocated_bytes"]) == (0, level)
+
+
 def test_in_a_roomy_budget_a_library_goes_once_it_is_idle(make):
     train = fill(make(budget=ROOMY), 0)
     evaluation = make()
@@ -235,7 +243,7 @@ def test_pages_that_a_stream_still_reads_come_back_too(make, gpu, monkeypatch):
 def test_a_full_gpu_first_takes_back_what_torch_keeps_and_then_the_old_load(make, gpu, monkeypatch):
     train = make()
     gpu.set_memory(2 * MIB)
-    with pytest.raises(BudgetError, match=r"(?s)OUT_OF_MEMORY.*Set MOTIONDECK_LAYOUT"):
+    with pytest.raises(BudgetError, match=r"(?s)OUT_OF_MEMORY.*MOTIONDECK_LAYOUT"):
         fill(train, 0)
     assert gpu.slab_bytes() == 0
     monkeypatch.setattr(_load.Load, "is_in_torchs_gpu", True)

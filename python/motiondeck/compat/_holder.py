@@ -200,7 +200,10 @@ class Holder(Generic[_Load]):
             for other, theirs in self._others(load):
                 if theirs.is_unbounded and not other.patience and not theirs.was_captured:
                     other.give_way(cause)
-        if self.pinned and load.deck.stats()["caches"][0]["held_bytes"] > _SMALL_BYTES:
+        if self.pinned is None:
+            # A library that has been dropped leaves its clips in the cache.
+            load.trim()
+        elif load.deck.stats()["caches"][0]["held_bytes"] > _SMALL_BYTES:
             self.clear()
 
     def _hold(self, load: _Load, name: str, cause: _Cause) -> None:
@@ -237,11 +240,9 @@ class Holder(Generic[_Load]):
         """The cache's reason, with the libraries in the way and what a bare import can set."""
         lines = [f"{name} does not fit: {why}"]
         lines += [f"{it.name} is in use, and keeps its room" for it, _ in self._others(load)]
-        smaller = "MOTIONDECK_LAYOUT to a smaller layout (bodies, then compact, then joints)"
-        larger = (
-            "" if load.is_unbounded else 'MOTIONDECK_BUDGET to a larger size such as "8GiB", or '
-        )
-        lines.append(
-            f"Set {larger}{smaller}. The keywords `budget`, `layout` and `deck` beat those"
-        )
+        if load.is_unbounded:
+            lines.append("MOTIONDECK_BUDGET is not set, so the cache may take the whole device")
+        else:
+            lines.append("raise MOTIONDECK_BUDGET, or the `budget` that was passed in its place")
+        lines.append("MOTIONDECK_LAYOUT=joints takes the least memory, but has other velocities")
         return "\n".join(lines)
