@@ -260,7 +260,7 @@ class Deck(ContextManager["Deck"]):
         return variant
 
     def blank(self, skeleton: Skeleton) -> Deck:
-        """A deck with no clips, in the same cache and layout, for you to `add` clips of `skeleton` to.
+        """A deck with no clips, in the same cache and layout, to `add` clips of `skeleton` to.
 
         Their host memory is freed with it, so it suits clips that are made anew at each load.
         Closing this deck closes it too.

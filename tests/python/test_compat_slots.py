@@ -33,6 +33,11 @@ def room_for(clips):
     return clips * (CLIP_BYTES + 8 * KIB) + 32 * KIB
 
 
+@pytest.fixture(autouse=True)
+def layout_of_clip_bytes(monkeypatch):
+    monkeypatch.setenv("MOTIONDECK_LAYOUT", "bodies")
+
+
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
     return write_phc(tmp_path_factory.mktemp("slots") / "clips.pkl", MOTIONS)

@@ -48,22 +48,23 @@ def frames_of(library, slot, count=None):
     return library.get_motion_state(torch.full([count], slot), times)
 
 
-def check(state, tables):
+def check(state, tables, layout=None):
     for name, expected in tables.items():
-        assert_near(name, state[KEYS.get(name, name)], expected)
+        assert_near(name, state[KEYS.get(name, name)], expected, layout)
 
 
+@pytest.mark.parametrize("layout", [None, "bodies"])
 @pytest.mark.parametrize("form", [dict, EasyDict, OmegaConf.create])
-def test_every_frame_has_the_originals_tables(file, form):
+def test_every_frame_has_the_originals_tables(file, form, layout):
     """The demo robot has negative axes, and its root turns through a change of sign."""
-    phc = load(MotionLibReal(form(phc_config(file, extended=EXTENDED))), 4)
-    asap = MotionLibRobot(form(asap_config(file, extended=EXTENDED)), 4, "cpu")
+    phc = load(MotionLibReal(form(phc_config(file, extended=EXTENDED)), layout=layout), 4)
+    asap = MotionLibRobot(form(asap_config(file, extended=EXTENDED)), 4, "cpu", layout=layout)
     asap.load_motions(random_sample=False)
     for library in (phc, asap):
         assert library.curr_motion_keys.tolist() == list(MOTIONS)
         for slot, motion in enumerate(MOTIONS.values()):
             state = frames_of(library, slot)
-            check(state, robot_tables(motion, EXTENDED))
+            check(state, robot_tables(motion, EXTENDED), layout)
             assert torch.equal(state["rb_rot"], state["rg_rot_t"][:, :-2])
     assert np.array_equal(asap.mesh_parsers.dof_axis, motion.robot.model.jnt_axis[1:])
 
@@ -156,7 +157,9 @@ def test_a_crop_is_a_random_window(file):
 
 def test_target_heading_turns_a_clip_and_keeps_it_upright(file):
     target = Rotation.from_euler("z", 2.0)
-    library = load(MotionLibReal(phc_config(file)), 1, target_heading=target.as_quat())
+    library = load(
+        MotionLibReal(phc_config(file), layout="bodies"), 1, target_heading=target.as_quat()
+    )
     motion, state = MOTIONS["walk"], frames_of(library, 0)
     turn = Rotation.from_euler("z", 2.0 - motion.root_rot[0].as_euler("ZYX")[0])
     assert_near("root_rot", state["root_rot"], (turn * motion.root_rot).as_quat())
@@ -179,7 +182,7 @@ def shod_robot(folder, scale):
     return folder / "shod.xml"
 
 
-@pytest.mark.parametrize("layout", ["bodies", "joints"])
+@pytest.mark.parametrize("layout", ["compact", "bodies", "joints"])
 def test_the_height_fix_stands_each_first_frame_on_the_floor(file, tmp_path, layout):
     theirs = Enum("FixHeightMode", ["no_fix", "full_fix"])
     for scale, max_len in [(1, -1), (2, 10)]:

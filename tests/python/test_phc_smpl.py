@@ -9,47 +9,11 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from motiondeck import FormatError, QueryError
-from motiondeck.compat.phc import FixHeightMode, MotionLibSMPL
-from support.datasets import wander
-from support.humans import UPRIGHT, Tree
-from support.phc import assert_near, body_tables, load, phc_config, poselib_tree
-
-FRAMES = 30
-LIMBS = [
-    ("L_", "Hip Knee Ankle Toe", "Pelvis", [0, 0.07, -0.2]),
-    ("R_", "Hip Knee Ankle Toe", "Pelvis", [0, -0.07, -0.2]),
-    ("", "Torso Spine Chest Neck Head", "Pelvis", [0.01, 0, 0.12]),
-    ("L_", "Thorax Shoulder Elbow Wrist Hand", "Chest", [0, 0.13, 0.01]),
-    ("R_", "Thorax Shoulder Elbow Wrist Hand", "Chest", [0, -0.13, 0.01]),
-]
-
-
-def figure(size=1.0):
-    tree = Tree(["Pelvis"], [-1], [np.zeros(3)])
-    for side, names, parent, offset in LIMBS:
-        for name in names.split():
-            tree.add(side + name, tree.names.index(parent), size * np.array(offset))
-            parent = side + name
-    return tree
-
-
-class Clip:
-    def __init__(self, seed):
-        rows, tree = wander(FRAMES, 69, seed), figure()
-        self.dof_pos = rows[:, 7:]
-        self.local = [Rotation.from_rotvec(it) for it in np.hsplit(self.dof_pos, 23)]
-        pos, rot = [rows[:, :3]], [Rotation.from_quat(rows[:, 3:7])]
-        for parent, offset, own in zip(tree.parents[1:], tree.offsets[1:], self.local, strict=True):
-            pos.append(pos[parent] + rot[parent].apply(offset))
-            rot.append(rot[parent] * own)
-        self.pos, self.rot = np.stack(pos, 1), np.stack([it.as_quat() for it in rot], 1)
-        self.pose_aa = np.hstack([(rot[0] * UPRIGHT).as_rotvec(), self.dof_pos])
-
-    def stored(self, **more):
-        arrays = {"pose_quat_global": self.rot, "root_trans_offset": torch.tensor(self.pos[:, 0])}
-        return arrays | {"pose_aa": self.pose_aa} | more
-
+from motiondeck import FormatError
+from motiondeck.compat.phc import MotionLibSMPL
+from support.humans import UPRIGHT
+from support.phc import allowance, assert_near, body_tables, load, phc_config, poselib_tree
+from support.smpl import Clip, figure, frames_of
 
 CLIPS = [Clip(0), Clip(1)]
 TREE = poselib_tree(figure())
@@ -64,28 +28,35 @@ def file(tmp_path_factory):
     return path
 
 
-def frames_of(library, slot, count=FRAMES):
-    """A little late, so that float32 cannot round down to the frame before."""
-    return library.get_motion_state(torch.full([count], slot), torch.arange(count) / 30 + 3e-7)
+@pytest.fixture(params=[None, "bodies"])
+def layout(request):
+    return request.param
 
 
-def test_every_frame_has_the_originals_tables(file):
-    library = load(MotionLibSMPL(phc_config(file, im_eval=True)), 2, TREE, shapes=torch.ones(2, 17))
+def test_every_frame_has_the_originals_tables(file, layout):
+    library = load(
+        MotionLibSMPL(phc_config(file, im_eval=True), layout=layout),
+        2,
+        TREE,
+        shapes=torch.ones(2, 17),
+    )
     for slot, clip in enumerate(CLIPS):
         state = frames_of(library, slot)
         state["body_pos"], state["body_rot"] = state["rg_pos"], state["rb_rot"]
         for name, expected in body_tables(clip.pos, clip.rot, 30).items():
-            assert_near(name, state[name], expected)
+            assert_near(name, state[name], expected, layout)
         steps = np.hstack([(it[:-1].inv() * it[1:]).as_rotvec() * 30 for it in clip.local])
-        assert_near("dof_vel", state["dof_vel"], np.vstack([steps, steps[-1:]]))
-        assert np.abs(state["dof_pos"].numpy() - clip.dof_pos).max() < 2e-3
+        assert_near("dof_vel", state["dof_vel"], np.vstack([steps, steps[-1:]]), layout)
+        assert np.abs(state["dof_pos"].numpy() - clip.dof_pos).max() < 2e-3 + allowance(
+            "dof_pos", layout
+        )
         has_beta = slot == 0
-        assert_near("pose_aa", state["motion_aa"], clip.pose_aa * has_beta)
+        assert_near("pose_aa", state["motion_aa"], clip.pose_aa * has_beta, layout)
         assert state["motion_bodies"].unique().tolist() == [has_beta]
 
 
-def test_headings_are_new_at_each_load_and_turn_everything(file):
-    library, clip, headings = MotionLibSMPL(phc_config(file)), CLIPS[0], set()
+def test_headings_are_new_at_each_load_and_turn_everything(file, layout):
+    library, clip, headings = MotionLibSMPL(phc_config(file), layout=layout), CLIPS[0], set()
     generator = np.random.get_state()[1].copy()
     for _ in range(3):
         load(library, 4, TREE)
@@ -94,23 +65,30 @@ def test_headings_are_new_at_each_load_and_turn_everything(file):
             state, root = frames_of(library, slot), Rotation.from_quat(clip.rot[:, 0])
             yaw = (Rotation.from_quat(state["root_rot"][0]) * root[0].inv()).as_rotvec()[2]
             turn = Rotation.from_euler("z", yaw)
-            assert_near("pos", state["rg_pos"][:, 4], turn.apply(clip.pos[:, 4]))
-            assert_near("pose_aa", state["motion_aa"][:, :3], (turn * root * UPRIGHT).as_rotvec())
-            assert_near("pose_aa", state["motion_aa"][:, 3:], clip.dof_pos)
+            assert_near("pos", state["rg_pos"][:, 4], turn.apply(clip.pos[:, 4]), layout)
+            assert_near(
+                "pose_aa", state["motion_aa"][:, :3], (turn * root * UPRIGHT).as_rotvec(), layout
+            )
+            assert_near("pose_aa", state["motion_aa"][:, 3:], clip.pose_aa[:, 3:], layout)
             headings.add(round(yaw, 4))
     assert len(headings) == 6
     assert np.array_equal(np.random.get_state()[1], generator)
 
 
-def test_the_trainers_flags_stop_the_headings_and_a_crop_covers_motion_aa(file, monkeypatch):
+def test_the_trainers_flags_stop_the_headings_and_a_crop_covers_motion_aa(
+    file, layout, monkeypatch
+):
     flags = SimpleNamespace(test=False, im_eval=True)
     monkeypatch.setitem(sys.modules, "phc.utils.flags", SimpleNamespace(flags=flags))
-    library, clip = load(MotionLibSMPL(phc_config(file, max_length=8)), 20, TREE), CLIPS[0]
+    library, clip = (
+        load(MotionLibSMPL(phc_config(file, max_length=8), layout=layout), 20, TREE),
+        CLIPS[0],
+    )
     for slot in range(0, 20, 2):
-        state = frames_of(library, slot, 8)
+        state = frames_of(library, slot)
         start = np.linalg.norm(clip.pos[:, 0] - state["root_pos"][0].numpy(), axis=1).argmin()
-        assert_near("pos", state["rg_pos"], clip.pos[start : start + 8])
-        assert_near("pose_aa", state["motion_aa"], clip.pose_aa[start : start + 8])
+        assert_near("pos", state["rg_pos"], clip.pos[start : start + 8], layout)
+        assert_near("pose_aa", state["motion_aa"], clip.pose_aa[start : start + 8], layout)
 
 
 def test_the_list_and_its_weights_are_there_before_the_skeleton(file):
@@ -126,14 +104,6 @@ def test_the_list_and_its_weights_are_there_before_the_skeleton(file):
         assert (pos[0, 1] - pos[0, 0]).norm() == pytest.approx(size * np.hypot(0.07, 0.2), abs=1e-5)
 
 
-def test_what_cannot_be_done_is_refused_by_name(file, tmp_path, monkeypatch):
-    config = phc_config(file, fix_height=FixHeightMode.full_fix)
-    trees = [TREE, poselib_tree(figure(1.1))]
-    with pytest.raises(QueryError, match="per-environment body shapes"):
-        MotionLibSMPL(config).load_motions(trees, torch.zeros(2, 17), torch.zeros(2, 10))
+def test_a_missing_file_is_refused_at_once(tmp_path):
     with pytest.raises(FormatError, match="motion_file"):
         MotionLibSMPL(phc_config(tmp_path / "absent.pkl"))
-    (tmp_path / "data/smpl").mkdir(parents=True)
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(QueryError, match=r"SMPL skin.*no_fix"):
-        MotionLibSMPL(config)

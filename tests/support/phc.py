@@ -100,6 +100,14 @@ def distance(name, found, expected):
     return np.abs(found - expected).max()
 
 
-def assert_near(name, found, expected):
+def allowance(name, layout):
+    """How much further than in `bodies` a field may be, as docs/sampling.md promises."""
+    if layout == "bodies" or name in ("motion_bodies", "motion_limb_weights"):
+        return 0
+    return 1e-2 if "ang_vel" in name or "dof_vel" in name else 5e-3 if "vel" in name else 2e-4
+
+
+def assert_near(name, found, expected, layout="bodies"):
+    """A `layout` of `None` is the classes' default."""
     kind = next(kind for kind in LIMITS if kind in name.replace("quat", "rot"))
-    assert distance(name, found, expected) < LIMITS[kind], name
+    assert distance(name, found, expected) < LIMITS[kind] + allowance(name, layout), name

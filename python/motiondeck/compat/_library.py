@@ -25,6 +25,8 @@ _Value = TypeVar("_Value")
 
 # The share of draws that stays uniform under the soft rule, so that no clip is dropped for good.
 _FLOOR = 0.1
+# About one slab of the cache, for an SMPL figure.
+_MOST_UNHELD_FRAMES = 50_000
 # For each of a sample's fields: its key for the model's bodies, and for the extended ones too.
 _BODY_KEYS = {
     "body_pos": ("rg_pos", "rg_pos_t"),
@@ -42,13 +44,17 @@ class FixHeightMode(Enum):
     ankle_fix = 2
 
 
-def fixes_height(mode: Any) -> bool:
-    """Whether a mode asks for a fix. It may be the trainer's own enum, a name or a number."""
+def height_mode(mode: Any) -> FixHeightMode:
+    """A config's mode, which may be the trainer's own enum, a name or a number."""
     name = getattr(mode, "name", mode)
     for known in FixHeightMode:
         if name in (known.name, known.value):
-            return known is not FixHeightMode.no_fix
+            return known
     raise QueryError(f"`fix_height` is {mode!r}; give a `FixHeightMode`")
+
+
+def fixes_height(mode: Any) -> bool:
+    return height_mode(mode) is not FixHeightMode.no_fix
 
 
 class Batch(Load):
@@ -65,6 +71,7 @@ class Batch(Load):
         self.clips = clips
         self.keys: NDArray[np.str_] = keys[places]
         self._num_clips = len(keys)
+        self._frames_read = 0
         whole = torch.tensor(deck.num_frames[self.ids].astype(np.int64))
         rate = torch.tensor(deck.fps[self.ids]).double()
         kept = whole if max_len == -1 else whole.clamp(max=max_len)
@@ -72,14 +79,18 @@ class Batch(Load):
         self.fps = rate.to(self.device, torch.float32)
         self.dt = (1 / rate).to(self.device, torch.float32)
         self.lengths = (1 / rate * (kept - 1)).to(self.device, torch.float32)
+        self.first_frames = np.zeros(len(places), np.int64)
         # Where a crop starts and ends, in float64 seconds of the whole clip.
         self.window: torch.Tensor | None = None
         if not torch.equal(kept, whole):
             first = (torch.rand(len(whole), dtype=torch.float64) * (whole - kept + 1)).floor()
             window = torch.stack([first, first + kept - 1], dim=1) / rate[:, None]
+            self.first_frames = first.long().numpy()
             self.window = window.to(self.device)
         self.yaw: torch.Tensor | None = None
         self.shift: torch.Tensor | None = None
+        # The body shapes of an SMPL figure's slots, if any is not the deck's.
+        self.shapes: Any = None
         # The tables that only some libraries keep.
         self.extras: dict[str, torch.Tensor] = {}
 
@@ -102,15 +113,18 @@ class Batch(Load):
 
     def state(self, slots: Any, times: Any, offset: Any = None, **options: Any) -> State:
         """`sample` at [B] slots and times, with each slot's crop, heading and shift applied."""
-        blending: str | None = "phc"
-        if self.window is not None:
-            # Float32 is too coarse for a time that is counted from before the window.
-            start, end = by_slot(self.window, slots).unbind(1)
-            times = torch.minimum(start + times.clamp(min=0), end)
-            blending = None
+        times, blending = self.clip_times(slots, times)
         return self.sample(
             slots, times, blending=blending, **self.placement(slots, offset), **options
         )
+
+    def clip_times(self, slots: Any, times: Any) -> tuple[torch.Tensor, str | None]:
+        """Times in these slots as times in their whole clips, and the `blending` for those."""
+        if self.window is None:
+            return times, "phc"
+        # Float32 is too coarse for a time that is counted from before the window.
+        start, end = by_slot(self.window, slots).unbind(1)
+        return torch.minimum(start + times.clamp(min=0), end), None
 
     def placement(self, slots: Any, offset: Any = None) -> dict[str, Any]:
         """The `yaw` and `offset` of a sample."""
@@ -118,6 +132,16 @@ class Batch(Load):
             shift = by_slot(self.shift, slots)
             offset = shift if offset is None else shift.add_(offset)
         return {"yaw": None if self.yaw is None else by_slot(self.yaw, slots), "offset": offset}
+
+    def whole_clip(self, clip: int, *fields: str) -> State:
+        """Every frame of one of the deck's clips, on the host. The batch need not be pinned."""
+        frames = self.deck.read(clip, fields=fields)
+        # A read leaves its clip in the cache, beside the old load, and this cache evicts nothing.
+        self._frames_read += len(frames[fields[0]])
+        if self.is_unbounded and self._frames_read > _MOST_UNHELD_FRAMES:
+            self._frames_read = 0
+            self.trim()
+        return {name: torch.from_numpy(values) for name, values in frames.items()}
 
     def at_start(self, name: str) -> torch.Tensor:
         """A field or channel in each slot's first frame."""
@@ -325,9 +349,12 @@ class Library(SlotLibrary[Batch]):
         in_order: torch.Tensor | None,
         max_len: int,
         finish: Callable[[Batch], None],
-        deck: Deck | None = None,
     ) -> None:
-        """Loads the clips `in_order`, or else `count` random ones. `finish` may read the batch."""
+        """Draws a batch and loads it. `finish` may read the batch."""
+        self._replace_load(self._draw(count, in_order, max_len, self._deck), finish)
+
+    def _draw(self, count: int, in_order: torch.Tensor | None, max_len: int, deck: Deck) -> Batch:
+        """A batch of the clips `in_order`, or else of `count` random ones. It is not pinned yet."""
         if count < 1:
             raise QueryError(f"there are {count} slots to load; give at least one environment")
         if in_order is None:
@@ -336,11 +363,10 @@ class Library(SlotLibrary[Batch]):
         else:
             clips = in_order.to(self._on)
             expected = torch.bincount(clips)[clips].float()
-        deck = self._deck if deck is None else deck
         batch = Batch(deck, self._ids, clips, self._motion_data_keys, max_len)
         # How many slots each slot's clip was expected to get.
         batch.extras["expected"] = expected
-        self._replace_load(batch, finish)
+        return batch
 
     def _round_robin(self, count: int, start_idx: int) -> torch.Tensor:
         return (torch.arange(count) + start_idx) % self._num_unique_motions

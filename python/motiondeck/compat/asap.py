@@ -27,7 +27,7 @@ class MotionLibRobot(Library):
         *,
         budget: int | str | None = None,
         deck: Deck | None = None,
-        layout: str = "bodies",
+        layout: str | None = None,
     ) -> None:
         super().__init__(motion_lib_cfg, device, 1 / 50, deck, budget=budget, layout=layout)
         extended = extended_bodies(motion_lib_cfg)

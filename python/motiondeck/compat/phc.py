@@ -19,17 +19,17 @@ from motiondeck.compat._library import (
     Robot,
     extended_bodies,
     fixes_height,
+    height_mode,
 )
-from motiondeck.compat._slots import Query, State, by_slot, on_host
+from motiondeck.compat._slots import Query, State, by_slot
+from motiondeck.compat._smpl_shapes import Shapes, Trees, placeholder_skeleton
+from motiondeck.compat._smpl_skin import installed_skin
 from motiondeck.compat._sources import clips_by_name, setting, unsupported
 
 __all__ = ["FixHeightMode", "MotionLibReal", "MotionLibSMPL"]
 
 _SMPL = Profile("phc-smpl")
-_SMPL_MODELS = "data/smpl"
 _INTERVAL = 1 / 30
-# In metres. PHC rounds a figure's offsets to a tenth of a millimetre.
-_OFFSET_TOLERANCE = 1e-5
 
 
 class _PhcLibrary(Library, ABC):
@@ -98,7 +98,7 @@ class MotionLibReal(_PhcLibrary):
         *,
         budget: int | str | None = None,
         deck: Deck | None = None,
-        layout: str = "bodies",
+        layout: str | None = None,
     ) -> None:
         super().__init__(motion_lib_cfg, deck, budget=budget, layout=layout)
         self._is_grounded = fixes_height(self.fix_height)
@@ -147,8 +147,8 @@ class MotionLibReal(_PhcLibrary):
 class MotionLibSMPL(_PhcLibrary):
     """An SMPL figure's clips, in one slot for each environment.
 
-    The config has `motion_file`, `device`, `fix_height`, `min_length`, `max_length`, `im_eval` and
-    `step_dt`. `motiondeck.compat` describes the keywords.
+    The config has `motion_file`, `device`, `fix_height`, `min_length`, `max_length`, `im_eval`,
+    `smpl_type` and `step_dt`. `motiondeck.compat` describes the keywords.
     """
 
     _FIELDS = (
@@ -167,16 +167,11 @@ class MotionLibSMPL(_PhcLibrary):
         *,
         budget: int | str | None = None,
         deck: Deck | None = None,
-        layout: str = "bodies",
+        layout: str | None = None,
     ) -> None:
         super().__init__(motion_lib_cfg, deck, budget=budget, layout=layout)
-        # Without the model files, the original skips the fix too.
-        if fixes_height(self.fix_height) and os.path.exists(_SMPL_MODELS):
-            raise unsupported(
-                f"`fix_height` from the SMPL skin in {_SMPL_MODELS}",
-                "set it to `FixHeightMode.no_fix`, and ground the clips in their file",
-            )
-        self.mesh_parsers = None
+        self._fix = height_mode(self.fix_height)
+        self._skin = installed_skin(setting(motion_lib_cfg, "smpl_type", "smpl"))
         self._max_length = setting(motion_lib_cfg, "max_length", -1)
         self._skeleton: Skeleton | None = None
         if deck is not None:
@@ -186,12 +181,17 @@ class MotionLibSMPL(_PhcLibrary):
         elif isinstance(self._source, (str, os.PathLike)) and not os.path.exists(self._source):
             raise FormatError(f"there is no {self._source}; check `motion_file`")
 
+    @property
+    def mesh_parsers(self) -> dict[int, Any] | None:
+        """smpl_sim's parser of each gender's model, or `None` if there is no `data/smpl`."""
+        return self._skin.parsers if self._skin else None
+
     def __getattr__(self, name: str) -> Any:
         # The skeleton comes with `load_motions`. Before that, a placeholder serves to list clips.
         if name not in self._LISTED:
             raise AttributeError(f"motiondeck's `MotionLibSMPL` has no `{name}`")
         deck = self._open(
-            robot=_placeholder_skeleton(), profile=_SMPL, layout="joints", device="cpu"
+            robot=placeholder_skeleton(), profile=_SMPL, layout="joints", device="cpu"
         )
         self._list(deck, self._listing(deck))
         return getattr(self, name)
@@ -207,27 +207,33 @@ class MotionLibSMPL(_PhcLibrary):
     ) -> None:
         """Fills a slot for each tree: by the weights, or else in order from clip `start_idx`.
 
-        The trees must be alike. Except in tests and evaluation, each slot gets a random heading.
+        Each slot has its tree's bones. Except in tests and evaluation, it gets a random heading.
         As in the original, `max_len` is ignored and the config's `max_length` crops.
         """
         count = len(skeleton_trees)
-        if count == 0:
-            raise QueryError("`skeleton_trees` is empty; give one for each environment")
+        trees = Trees(skeleton_trees)
         limb_weights = self._slot_table("limb_weights", limb_weights, count)
-        shapes = self._slot_table("gender_betas", gender_betas, count)
-        skeleton = _skeleton_of(skeleton_trees)
-        is_known = self._skeleton is not None and _matches(self._skeleton, skeleton_trees[0])
-        deck = self._deck if is_known else self._deck_for(skeleton)
+        gender_betas = self._slot_table("gender_betas", gender_betas, count)
+        deck, skeleton = self._deck_for(trees)
+        in_order = None if random_sample else self._round_robin(count, start_idx)
+        batch = self._draw(count, in_order, self._max_length, deck)
+        if not (_flag("test") or _flag("im_eval", default=self._im_eval)):
+            batch.turn_at_random()
+            batch.extras["turn"] = _yaw_matrices(batch.yaw)
+        changes = trees.changes(skeleton)
+        if changes.any():
+            batch.shapes = Shapes(batch, skeleton, changes)
+        # Without the model files, the original skips the fix too.
+        if self._skin and self._fix is not FixHeightMode.no_fix:
+            self._skin.stand_on_floor(batch, gender_betas, self._fix)
 
         def finish(batch: Batch) -> None:
             has_beta = batch.at_start("root_aa").any(dim=1, keepdim=True)
-            batch.extras.update(limb_weights=limb_weights, bodies=shapes * has_beta)
-            if not (_flag("test") or _flag("im_eval", default=self._im_eval)):
-                batch.turn_at_random()
-                batch.extras["turn"] = _yaw_matrices(batch.yaw)
+            batch.extras.update(limb_weights=limb_weights, bodies=gender_betas * has_beta)
+            if not has_beta.all():
+                batch.extras["has_beta"] = has_beta
 
-        in_order = None if random_sample else self._round_robin(count, start_idx)
-        self._fill_slots(count, in_order, self._max_length, finish, deck)
+        self._replace_load(batch, finish)
         self._deck = deck
         self._skeleton = skeleton
         self.num_bodies = self.num_joints = len(skeleton.body_names)
@@ -235,71 +241,35 @@ class MotionLibSMPL(_PhcLibrary):
     def _state(self, batch: Batch, query: Query) -> State:
         fields = self._FIELDS if batch.yaw is None else (*self._FIELDS, "root_aa")
         state = batch.state(query.slots, query.when, query.offset, fields=fields)
+        if batch.shapes:
+            batch.shapes.apply(batch, query, state)
         if batch.yaw is not None:
             turn = by_slot(batch.extras["turn"], query.slots)
             root = (turn * state.pop("root_aa")[:, None]).sum(2)
             state["motion_aa"][:, :3] = _rotation_vectors(root)
+        if "has_beta" in batch.extras:
+            state["motion_aa"] *= by_slot(batch.extras["has_beta"], query.slots)
         state["rg_pos"] = state.pop("body_pos")
         state["rb_rot"] = state.pop("body_rot")
         state["motion_bodies"] = by_slot(batch.extras["bodies"], query.slots)
         return state
 
-    def _deck_for(self, skeleton: Skeleton) -> Deck:
+    def _deck_for(self, trees: Trees) -> tuple[Deck, Skeleton]:
+        """A deck and its skeleton. One that the library opens has the shape of one of the trees."""
+        known = self._skeleton
+        if known and (trees.include if self._has_own_deck else trees.have_bodies_of)(known):
+            return self._deck, known
         if not self._has_own_deck:
             fix = "open the deck with the trainer's own model as `robot`"
             raise QueryError(f"`skeleton_trees` differ from the skeleton of `deck`; {fix}")
+        skeleton = trees.first()
         deck = self._open(robot=skeleton, profile=_SMPL)
         listing = self._listing(deck)
         if "_ids" not in vars(self):
             self._list(deck, listing)
         elif list(listing.values()) != self._ids.tolist():
             raise QueryError(f"the clips of {self._source} have changed; make a new library")
-        return deck
-
-
-def _skeleton_of(trees: Sequence[Any]) -> Skeleton:
-    """The one skeleton that all these poselib trees describe."""
-    first, *others = {id(tree): tree for tree in trees}.values()
-    skeleton = _ball_skeleton(first.node_names, first.parent_indices, first.local_translation)
-    if not all(_matches(skeleton, tree) for tree in others):
-        raise unsupported(
-            "per-environment body shapes, which these `skeleton_trees` have",
-            "set `has_shape_variation` to False",
-        )
-    return skeleton
-
-
-def _matches(skeleton: Skeleton, tree: Any) -> bool:
-    """Whether a poselib tree is this skeleton. The root's offset is unused, so it may differ."""
-    offsets = np.asarray(on_host(tree.local_translation))
-    return (
-        skeleton.body_names == list(tree.node_names)
-        and skeleton.parents == np.asarray(on_host(tree.parent_indices)).tolist()
-        and np.allclose(skeleton.body_pos[1:], offsets[1:], rtol=0, atol=_OFFSET_TOLERANCE)
-    )
-
-
-def _placeholder_skeleton() -> Skeleton:
-    """An SMPL figure of no true size, which will do for listing a file's clips."""
-    bodies: list[tuple[str, int, tuple[float, ...]]] = [("Pelvis", -1, (0, 0, 0))]
-
-    def chain(prefix: str, names: str, parent: int, offset: tuple[float, ...]) -> None:
-        for name in names.split():
-            bodies.append((prefix + name, parent, offset))
-            parent = len(bodies) - 1
-
-    chain("L_", "Hip Knee Ankle Toe", 0, (0, 0.1, -0.2))
-    chain("R_", "Hip Knee Ankle Toe", 0, (0, -0.1, -0.2))
-    chain("", "Torso Spine Chest Neck Head", 0, (0, 0, 0.1))
-    chest = len(bodies) - 3
-    chain("L_", "Thorax Shoulder Elbow Wrist Hand", chest, (0, 0.1, 0))
-    chain("R_", "Thorax Shoulder Elbow Wrist Hand", chest, (0, -0.1, 0))
-    return _ball_skeleton(*zip(*bodies))
-
-
-def _ball_skeleton(names: Any, parents: Any, offsets: Any) -> Skeleton:
-    joints = [None, *["ball"] * (len(names) - 1)]
-    return Skeleton.from_arrays(names, parents, offsets, joints=joints, name="smpl")
+        return deck, skeleton
 
 
 def _flag(name: str, default: bool = False) -> bool:
