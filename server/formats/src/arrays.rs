@@ -19,7 +19,7 @@ pub fn read_arrays(
     wanted: &[ArrayKey],
     sink: &mut dyn FnMut(&str, Result<Arrays>) -> Result<()>,
 ) -> Result<()> {
-    let Contents::Data(document) = container::open(path, Some(scratch))? else {
+    let Contents::Data(document) = container::open(path, false, Some(scratch))? else {
         bail!("it is text; save a dict of arrays with joblib");
     };
     let root = document.root();
