@@ -94,7 +94,8 @@ def reload_phc(folder: Path) -> bool:
     os.environ["XDG_CACHE_HOME"] = str(folder)
     motions = random_motions({f"clip{clip}": 30 + clip % 60 for clip in range(4 * SLOTS)})
     bodies = np.stack([motion.at_frames["body_pos"][15] for motion in motions.values()])
-    library = MotionLibReal(phc_config(write_phc(folder / "clips.pkl", motions)), budget=BUDGET)
+    config = phc_config(write_phc(folder / "clips.pkl", motions))
+    library = MotionLibReal(config, budget=BUDGET, layout="bodies")
     slots, worst, measured = torch.arange(SLOTS), 0.0, {}
     for cycle in range(1, CYCLES + 1):
         load(library, SLOTS, random_sample=True)

@@ -257,7 +257,7 @@ def test_a_drop_in_class_gives_the_originals_tables_after_clearing_its_cache(tmp
     assert all(values.is_cuda for values in state.values())
     tables = robot_tables(motions["hop"])
     for key, name in [("rg_pos", "body_pos"), ("rb_rot", "body_rot"), ("dof_vel", "dof_vel")]:
-        assert_near(name, state[key].cpu(), tables[name])
+        assert_near(name, state[key].cpu(), tables[name], layout=None)
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
         times = frames / 30
         with pytest.raises(motiondeck.QueryError, match="cannot be captured"):
