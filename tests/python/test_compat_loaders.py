@@ -54,14 +54,17 @@ def beyondmimic_file(kick, tmp_path):
     return tmp_path / "motion.npz"
 
 
-def test_amp_gives_the_recorded_answers(on_each_back_end):
+@pytest.mark.parametrize("layout", [None, "bodies"])
+def test_amp_gives_the_recorded_answers(layout, on_each_back_end):
     folder = golden("isaaclab_amp")
     answers, keywords = (
         np.load(folder / "golden.npz"),
         on_each_back_end(folder / "clips", layout="bodies"),
     )
     for clip, name in enumerate(answers["clip_names"]):
-        loader = amp.MotionLoader(str(folder / f"clips/{name}.npz"), "cpu", **keywords)
+        loader = amp.MotionLoader(
+            str(folder / f"clips/{name}.npz"), "cpu", layout=layout, **keywords
+        )
         rows = answers["motion_ids"] == clip
         state = loader.sample(rows.sum(), times=answers["motion_times"][rows])
         for got, (key, limit) in zip(state, AMP_LIMITS.items(), strict=True):
@@ -74,8 +77,9 @@ def test_amp_gives_the_recorded_answers(on_each_back_end):
 
 
 @pytest.mark.filterwarnings("error")
-def test_amp_starts_from_the_nearest_frame_and_extrapolates(amp_file, kick):
-    loader = amp.MotionLoader(motion_file=amp_file, device=torch.device("cpu"))
+@pytest.mark.parametrize("robot", [None, DEMO_ROBOT])
+def test_amp_starts_from_the_nearest_frame_and_extrapolates(robot, amp_file, kick):
+    loader = amp.MotionLoader(motion_file=amp_file, device=torch.device("cpu"), robot=robot)
     nearest, share = np.array([0, 20, 21, 35]), np.array([-2, 0.3, -0.4, -0.1])
     state = loader.sample(num_samples=1, times=(nearest + share) / 30)
 

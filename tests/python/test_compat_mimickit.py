@@ -9,7 +9,7 @@ import yaml
 from scipy.spatial.transform import Rotation
 
 import motiondeck
-from motiondeck.compat.mimickit import MotionLib
+from motiondeck.compat.mimickit import MotionLib, extract_pose_data
 from support import peers
 from support.datasets import DEMO_CLIPS, DEMO_ROBOT
 from support.peers import Character, assert_close, held_clips, lerp, slerp
@@ -22,6 +22,7 @@ RETURNED = ("root_pos", "root_rot", "root_vel", "root_ang_vel", "joint_rot", "do
 LIMITS = {
     "bodies": (1e-5, 1e-3, 1e-4, 3e-2, 1e-3, 1e-4),
     "joints": (1e-5, 1e-3, 1e-4, 3e-2, 1e-3, 1e-2),
+    None: (1e-5, 1e-3, 1e-4, 3e-2, 1e-3, 1e-2),
 }
 
 
@@ -121,6 +122,41 @@ def test_motions_are_numbered_as_listed_even_twice(layout, files, humanoid, tmp_
         assert_follows_its_frames(library, motion, frames, 30, humanoid, layout)
 
 
+@pytest.mark.parametrize("layout", LIMITS)
+def test_a_hinge_that_jumps_by_a_whole_turn_makes_no_spike(layout, humanoid, tmp_path):
+    frames = demo_frames("kick")
+    frames[20:, 9] += 2 * np.pi
+    frames = np.float32(frames).astype(np.float64)
+    np.savez(tmp_path / "kick.npz", frames=frames, fps=30, loop_mode=0)
+    library = MotionLib(tmp_path / "kick.npz", humanoid, "cpu", layout=layout)
+    assert_follows_its_frames(library, 0, frames, 30, humanoid, layout)
+
+
+@pytest.mark.filterwarnings("ignore:.*past the limits")
+@pytest.mark.parametrize(("fps", "most_bytes"), [(30, 100), (120, 100), (240, 240), (480, 240)])
+def test_the_default_is_small_and_right_at_any_rate(fps, most_bytes, humanoid, tmp_path):
+    frames = np.tile(demo_frames("kick")[20], (600, 1))
+    frames[:, 9] = 2.2 * np.sin(np.arange(600) * np.pi / 200 + 0.1)
+    frames = np.float32(frames).astype(np.float64)
+    np.savez(tmp_path / "swing.npz", frames=frames, fps=fps, loop_mode=0)
+    with motiondeck.open(tmp_path / "swing.npz", robot=DEMO_ROBOT, device="cpu") as deck:
+        library = MotionLib(None, humanoid, "cpu", deck=deck)
+        assert deck.stats()["caches"][0]["held_bytes"] <= 600 * most_bytes + 8192
+        assert_follows_its_frames(library, 0, frames, fps, humanoid, None)
+
+
+def test_the_members_for_mimickits_tools(files, humanoid):
+    library, frames = MotionLib(files[0], humanoid, "cpu"), demo_frames("kick")
+    frames[:, 9] += 4
+    assert (library.get_motion_frame_size(), library.get_num_joints()) == (frames.shape[1], 37)
+    assert [part.shape[1] for part in extract_pose_data(frames)] == [3, 3, frames.shape[1] - 6]
+    root_pos, root_rot, joint_rot = library._extract_frame_data(frames)
+    assert_close(root_pos, frames[:, :3], 1e-6)
+    assert_close(root_rot, Rotation.from_rotvec(frames[:, 3:6]).as_quat(), 1e-6)
+    assert_close(joint_rot, humanoid.rotations(frames[:, 6:]), 1e-6)
+    assert (joint_rot[..., 3] >= 0).all()
+
+
 def test_a_looping_motion_travels_and_another_clamps(files, humanoid, tmp_path):
     library = MotionLib(write_list(tmp_path / "set.yaml", files), humanoid, "cpu")
     walk, kick = demo_frames("walk")[:, :3], demo_frames("kick")[:, :3]
@@ -194,7 +230,7 @@ def test_bad_files_are_refused(files, humanoid, tmp_path):
     with pytest.raises(motiondeck.FormatError, match="lists no motions"):
         load([])
     with pytest.raises(motiondeck.BudgetError):
-        load(files, budget="64KiB")
+        load(files, budget="8KiB")
     with pytest.raises(motiondeck.QueryError, match="`layout` is 'small'"):
         load(files, layout="small")
     other = tmp_path / "other.xml"

@@ -18,7 +18,7 @@ from support import peers
 from support.datasets import DEMO_CLIPS, DEMO_ROBOT
 from support.peers import assert_close, lerp, slerp
 from support.reference import Motion, Robot
-from support.settings import real_data
+from support.settings import golden, real_data
 
 on_each_back_end = peers.on_each_back_end
 
@@ -32,6 +32,15 @@ FIELDS = {
     "dof_vel": ("dvs", 1e-4),
 }
 CONTACTS, LOCAL_ROT = "rigid_body_contacts", "local_rigid_body_rot"
+# By a state's field: the limit for the recorded answers, and what the compact layout adds to it.
+RECORDED = {
+    "rigid_body_pos": (1e-5, 2e-4),
+    "rigid_body_rot": (2e-3, 2e-4),
+    "rigid_body_vel": (2e-4, 5e-3),
+    "rigid_body_ang_vel": (2e-4, 1e-2),
+    "dof_pos": (1e-5, 2e-4),
+    "dof_vel": (2e-4, 1e-2),
+}
 
 
 def load(path, *arguments, settings=None, **keywords):
@@ -114,6 +123,73 @@ def test_real_files_blend_as_in_the_original(name, on_each_back_end):
     lenient = SimpleNamespace(__name__="lenient", Unpickler=Unpickler)
     clip = torch.load(path, weights_only=False, pickle_module=lenient)
     assert_blends(load(path, **on_each_back_end(path, layout="bodies")), 0, clip)
+
+
+@pytest.mark.filterwarnings("ignore::motiondeck.SourceWarning")
+@pytest.mark.parametrize("layout", [None, "bodies"])
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [("g1", "g1_29dof_variants/g1_holo_compat.xml"), ("soma", "soma23/soma23_humanoid.xml")],
+)
+def test_it_gives_the_recorded_answers(name, model, layout, on_each_back_end):
+    folder, robot = golden("protomotions"), real_data(f"robots/{model}")
+    path, recorded = folder / f"{name}.yaml", np.load(folder / "golden.npz")
+    answers = {key.partition(".")[2]: recorded[key] for key in recorded if key.startswith(name)}
+    library = load(path, layout=layout, robot=robot, **on_each_back_end(path, robot=robot))
+    query = (torch.from_numpy(answers[key]) for key in ("motion_ids", "motion_times"))
+    state = library.get_motion_state(*query)
+
+    for key, (limit, rounding) in RECORDED.items():
+        limit = 2e-3 if (name, key) == ("soma", "dof_pos") else limit
+        assert_close(state[key], answers[key], limit if layout else limit + rounding)
+    assert state[CONTACTS].tolist() == answers[CONTACTS].tolist()
+    if name == "soma":
+        assert_close(state[LOCAL_ROT], answers[LOCAL_ROT], 1e-6)
+    for key in ("lengths", "dt", "num_frames", "weights"):
+        assert getattr(library, f"motion_{key}").tolist() == answers[key].tolist()
+    # The G1's second clip is for an earlier revision of the robot, and keeps its tables.
+    assert (held_by_frame(library) < 1300) == (layout is None)
+
+
+def held_by_frame(library):
+    return library._loaded.deck.stats()["caches"][0]["held_bytes"] / library.motion_num_frames.sum()
+
+
+@pytest.mark.parametrize("holder", ["robot_config", "agent"])
+def test_it_finds_the_robot_of_its_caller_and_shrinks(holder, clips, folder, monkeypatch):
+    def matrix_to_quaternion(matrix, w_last):
+        return torch.tensor(Rotation.from_matrix(matrix).as_quat(scalar_first=not w_last))
+
+    def build_all_components(robot_config=None, agent=None):
+        return load(folder / "jump.motion")
+
+    rotations = SimpleNamespace(matrix_to_quaternion=matrix_to_quaternion)
+    monkeypatch.setitem(sys.modules, "protomotions.utils.rotations", rotations)
+    robot = Robot(DEMO_ROBOT)
+    model = robot.model
+    hinges = zip(model.jnt_bodyid[1:] - 1, torch.tensor(model.jnt_axis[1:, None]), strict=True)
+    turns = Rotation.from_quat(model.body_quat[1:], scalar_first=True)
+    kinematics = SimpleNamespace(
+        body_names=robot.body_names,
+        parent_indices=list(robot.parents),
+        local_pos=torch.tensor(model.body_pos[1:]),
+        local_rot_ref_mat=torch.tensor(turns.as_matrix()),
+        hinge_axes_map=dict(hinges),
+    )
+    config = SimpleNamespace(kinematic_info=kinematics)
+    owner = SimpleNamespace(env=SimpleNamespace(robot_config=config))
+    library = build_all_components(**{holder: owner if holder == "agent" else config})
+
+    assert held_by_frame(library) < held_by_frame(build_all_components()) / 2.5
+    for key, (table, _) in FIELDS.items():
+        assert_close(getattr(library, table), clips["jump"][key], RECORDED[key][1])
+
+
+def test_motions_of_another_robot_keep_their_tables(clips, folder, tmp_path):
+    other = tmp_path / "other.xml"
+    other.write_text(DEMO_ROBOT.read_text().replace('<body name="head_top" pos="0 0 0.115"/>', ""))
+    with pytest.warns(motiondeck.SourceWarning, match="keeps its float32 tables"):
+        assert_blends(load(folder / "jump.motion", robot=other), 0, clips["jump"])
 
 
 def test_a_package_keeps_its_order_and_saves_back(clips, tmp_path):
@@ -281,6 +357,11 @@ def test_bad_input_is_refused(clips, folder, tmp_path):
         load(DEMO_CLIPS)
     with pytest.raises(motiondeck.QueryError, match=r"slot|row"):
         load(folder).get_motion_state(torch.tensor([3]), torch.zeros(1))
+
+    torch.save({key: clips["jump"][key] for key in (*FIELDS, "fps")}, folder / "bare.motion")
+    (folder / "list.yaml").write_text("motions: [{file: bow.motion}, {file: bare.motion}]")
+    with pytest.raises(motiondeck.QueryError, match="contacts"):
+        load(folder / "list.yaml")
 
     # Leaving it out would give the later motions other ids.
     broken = clips | {"jump": clips["jump"] | {"dof_pos": clips["jump"]["dof_pos"] * np.nan}}

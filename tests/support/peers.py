@@ -75,6 +75,9 @@ class Character:
     def get_num_joints(self):
         return len(self.robot.body_names)
 
+    def get_dof_size(self):
+        return len(self.robot.dof_names)
+
     def get_parent_id(self, body):
         return torch.tensor(self.robot.parents[body])
 

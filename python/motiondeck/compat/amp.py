@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from motiondeck import Deck, QueryError
 from motiondeck.compat._fixed import FixedLibrary
 from motiondeck.compat._slots import State, on_host
-from motiondeck.compat._sources import PathLike, open_clip
+from motiondeck.compat._sources import PathLike, layout_of, open_clip
 
 __all__ = ["MotionLoader"]
 
@@ -39,7 +39,8 @@ class MotionLoader(FixedLibrary):
         device: Where results are.
         budget: The cache's hard limit.
         deck: An open or connected deck to read from.
-        layout: `"bodies"` gives the file's own names and numbers, and `"joints"` the robot's.
+        layout: `"compact"` and `"bodies"` both give the file's own names and numbers, and
+            `"joints"` the robot's.
         robot: Its MJCF or URDF, which `"joints"` needs unless `deck` has one.
     """
 
@@ -57,12 +58,13 @@ class MotionLoader(FixedLibrary):
         *,
         budget: int | str | None = None,
         deck: Deck | None = None,
-        layout: str = "bodies",
+        layout: str | None = None,
         robot: PathLike | None = None,
     ) -> None:
-        deck, clip = open_clip(
-            motion_file, deck=deck, device=device, budget=budget, layout=layout, robot=robot
-        )
+        # The original extrapolates, which would multiply the rounding of 16 bits without bound.
+        layout = "joints" if layout_of(layout) == "joints" else "bodies"
+        options = {"device": device, "budget": budget, "layout": layout, "robot": robot}
+        deck, clip = open_clip(motion_file, deck=deck, on_demand=True, **options)
         super().__init__(deck, [clip], device)
         skeleton = deck.skeleton(clip)
         self.device = device

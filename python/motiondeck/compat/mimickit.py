@@ -4,29 +4,39 @@ from __future__ import annotations
 
 import math
 import os
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from motiondeck import Deck, FormatError, Profile, QueryError, Skeleton, read_manifest
 from motiondeck.compat._fixed import FixedLibrary
 from motiondeck.compat._slots import by_slot, random_times
-from motiondeck.compat._sources import PathLike, open_deck, open_files
+from motiondeck.compat._sources import PathLike, layout_of, open_deck, open_files
 
-__all__ = ["MotionLib"]
+__all__ = ["MotionLib", "extract_pose_data"]
 
 _WRAP = 1
-_ORIGINAL = ("root_rot", "root_vel", "root_ang_vel", "joint_rot", "dof_vel")
-_FIELDS = {
-    "bodies": ("root_pos", *(f"mimickit_{table}" for table in _ORIGINAL)),
-    "joints": ("root_pos", "root_rot", "root_vel", "root_ang_vel", "dof_pos", "dof_vel"),
+_FIELDS = ("root_pos", "root_rot", "root_vel", "root_ang_vel", "dof_pos", "dof_vel")
+_TABLES = ("root_rot", "root_vel", "root_ang_vel", "joint_rot", "dof_vel")
+# By profile: the fields and channels that `calc_motion_frame` reads.
+_READS = {
+    None: _FIELDS,
+    "mimickit": ("root_pos", *(f"mimickit_{table}" for table in _TABLES)),
+    "mimickit-velocities": tuple(f"mimickit_{it}" if "vel" in it else it for it in _FIELDS),
 }
+# In rad/s: the most that `dof_vel` may differ from the original's in the compact layout.
+_DOF_VEL_LIMIT = 1e-2
+# In radians: the error of even the finest steps, since the original counts the smallest as none.
+_LEAST_ERROR = 4e-5
 
 
 class MotionLib(FixedLibrary):
     """A file's clip or a YAML list's, numbered in its order. Quaternions are xyzw.
 
-    Under `torch.distributed`, each rank takes its own slice of the list.
+    Under `torch.distributed`, each rank takes its own slice of the list. If the clips do not
+    all fit in the budget, they are loaded as they are read.
 
     Args:
         motion_file: A clip, or a `.yaml` list whose paths start at the working directory.
@@ -35,6 +45,7 @@ class MotionLib(FixedLibrary):
         budget: The cache's hard limit.
         deck: An open or connected deck, whose clips and weights take the place of `motion_file`.
         layout: `"bodies"` keeps the original's float32 tables, and `"joints"` 16-bit angles.
+            `"compact"` adds velocities to those only if their differences would be too coarse.
         robot: The character's file, if the viewer should show its shapes.
     """
 
@@ -46,36 +57,25 @@ class MotionLib(FixedLibrary):
         *,
         budget: int | str | None = None,
         deck: Deck | None = None,
-        layout: str = "bodies",
+        layout: str | None = None,
         robot: PathLike | None = None,
     ) -> None:
-        if layout not in _FIELDS:
-            raise QueryError(f"`layout` is {layout!r}; give 'bodies' or 'joints'")
-        # The original holds no bodies, so its tables are stored as channels of the small layout.
-        profile = Profile("mimickit") if layout == "bodies" else None
-        options = {"profile": profile, "layout": "joints", "device": device, "budget": budget}
-        if deck is not None:
-            deck = open_deck(None, deck=deck, **options)
-            clips = _own_share(deck.source_order.tolist())
-            files = [deck.names[clip] for clip in clips]
-            weights = deck.weights[clips].tolist()
-        elif motion_file is None:
-            raise QueryError("`motion_file` is None; give a file, or `deck=`")
-        else:
-            path = os.fspath(motion_file)
-            is_list = path.endswith(".yaml")
-            listed = _own_share(read_manifest(path) if is_list else [{"file": path, "weight": 1}])
-            files = [entry["file"] for entry in listed]
-            weights = [entry["weight"] for entry in listed]
-            deck, clips = open_files(files, robot=robot or _skeleton_of(kin_char_model), **options)
-        _check_fit(deck, clips, kin_char_model)
+        layout = layout_of(layout)
+        # The original holds no bodies, so any tables are stored as channels of the small layout.
+        profile = "mimickit" if layout == "bodies" else None
+        options = {"layout": "joints", "device": device, "budget": budget, "on_demand": True}
+        open_as = partial(_open_motions, motion_file, deck, robot, kin_char_model, options)
+        deck, clips, files, weights = open_as(profile)
+        if layout == "compact" and any(_is_too_coarse(deck, clip) for clip in set(clips)):
+            profile = "mimickit-velocities"
+            deck, clips, files, weights = open_as(profile)
         if not any(weights):
             raise FormatError(f"the weights of {files[0]} and the rest are all 0; raise one")
         super().__init__(deck, clips, device)
 
         self._device = device
         self._kin_char_model = kin_char_model
-        self._fields = _FIELDS[layout]
+        self._fields = _READS[profile]
         self._joint_rotations = _JointRotations(kin_char_model, self._on)
         self._motion_files: list[str] = files
         self._motion_ids = torch.arange(len(clips), device=self._on)
@@ -85,6 +85,7 @@ class MotionLib(FixedLibrary):
         self._motion_num_frames = self._frame_counts
         self._motion_loop_modes = self._tensor(deck.loops[clips], torch.int32)
         self._motion_lengths = self._motion_fps.reciprocal() * (self._motion_num_frames - 1)
+        self._turn_rates = 2 * math.pi * self._motion_fps.unsqueeze(-1)
 
     def calc_motion_frame(self, motion_ids: Any, motion_times: Any) -> tuple[torch.Tensor, ...]:
         """The state at these times. A looping clip wraps and travels, and the others clamp.
@@ -98,6 +99,10 @@ class MotionLib(FixedLibrary):
         )
         if "dof_pos" in state:
             state["dof_pos"] = self._joint_rotations(state["dof_pos"])
+        if "dof_vel" in state:
+            # A stored angle may jump by a whole turn, which is no motion.
+            turn = by_slot(self._turn_rates, motion_ids)
+            state["dof_vel"] -= turn * (state["dof_vel"] / turn).round_()
         return tuple(state[field] for field in self._fields)
 
     def calc_motion_phase(self, motion_ids: Any, times: torch.Tensor) -> torch.Tensor:
@@ -150,6 +155,25 @@ class MotionLib(FixedLibrary):
         """The weights, which sum to 1. `sample_motions` follows changes made in place."""
         return self._motion_weights
 
+    def get_motion_frame_size(self) -> int:
+        """The values in a file's frame: the root's position and rotation vector, and the dofs."""
+        return 6 + int(self._kin_char_model.get_dof_size())
+
+    def get_num_joints(self) -> int:
+        """How many bodies the character has, with its root."""
+        return int(self._kin_char_model.get_num_joints())
+
+    def _extract_frame_data(self, frame: Any) -> tuple[torch.Tensor, ...]:
+        """`root_pos`, `root_rot` and `joint_rot` of a file's frames, for MimicKit's own tools."""
+        frames = torch.as_tensor(frame, dtype=torch.float32, device=self._on)
+        root_pos, root_rot, dof_pos = extract_pose_data(frames)
+        return root_pos.clone(), _rotations(root_rot), self._joint_rotations(dof_pos)
+
+
+def extract_pose_data(frame: Any) -> tuple[Any, Any, Any]:
+    """Views of the root's position, its rotation vector and the dofs in a file's frames."""
+    return frame[..., :3], frame[..., 3:6], frame[..., 6:]
+
 
 class _JointRotations:
     """Turns dofs into a rotation for each body after the root, in a few calls for all joints."""
@@ -171,9 +195,52 @@ class _JointRotations:
         self._axes = torch.tensor(axes, dtype=torch.float32, device=device)
 
     def __call__(self, dof_pos: torch.Tensor) -> torch.Tensor:
-        half = 0.5 * dof_pos[..., self._dofs] * self._axes
-        angle = torch.linalg.norm(half, dim=-1, keepdim=True)
-        return torch.cat([half * torch.sinc(angle / math.pi), angle.cos()], dim=-1)
+        return _rotations(dof_pos[..., self._dofs] * self._axes)
+
+
+def _rotations(vectors: torch.Tensor) -> torch.Tensor:
+    """The quaternions of rotation vectors. As in the original, w is not negative."""
+    half = 0.5 * vectors
+    angle = torch.linalg.norm(half, dim=-1, keepdim=True)
+    w = angle.cos()
+    return torch.cat([half * torch.sinc(angle / math.pi), w], dim=-1).mul_(w.sign())
+
+
+def _open_motions(
+    motion_file: PathLike | None,
+    deck: Deck | None,
+    robot: PathLike | None,
+    character: Any,
+    options: dict[str, Any],
+    profile: str | None,
+) -> tuple[Deck, list[int], list[str], list[float]]:
+    """The deck, and the clip, file and weight of each of this rank's motions."""
+    options = {**options, "profile": profile and Profile(profile)}
+    if deck is not None:
+        deck = open_deck(None, deck=deck, **options)
+        clips = _own_share(deck.source_order.tolist())
+        files = [deck.names[clip] for clip in clips]
+        weights = deck.weights[clips].tolist()
+    elif motion_file is None:
+        raise QueryError("`motion_file` is None; give a file, or `deck=`")
+    else:
+        path = os.fspath(motion_file)
+        is_list = path.endswith(".yaml")
+        listed = _own_share(read_manifest(path) if is_list else [{"file": path, "weight": 1}])
+        files = [entry["file"] for entry in listed]
+        weights = [entry["weight"] for entry in listed]
+        deck, clips = open_files(files, robot=robot or _skeleton_of(character), **options)
+    _check_fit(deck, clips, character)
+    return deck, clips, files, weights
+
+
+def _is_too_coarse(deck: Deck, clip: int) -> bool:
+    """Whether differences of a clip's 16-bit angles might miss the original's `dof_vel`."""
+    spans = np.ptp(deck.read(clip, fields="dof_pos")["dof_pos"], axis=0)
+    is_ball = np.array(deck.skeleton(clip).dof_kinds) == "ball"
+    of_balls = np.linalg.norm(spans[is_ball].reshape(-1, 3), axis=1)
+    step = max(spans.max(initial=0), of_balls.max(initial=0)) / 65535
+    return bool(max(step, _LEAST_ERROR) * deck.fps[clip] > _DOF_VEL_LIMIT)
 
 
 def _skeleton_of(character: Any) -> Skeleton:

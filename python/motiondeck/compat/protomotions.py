@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -17,10 +16,12 @@ from typing import Any, Callable
 import numpy as np
 import torch
 
-from motiondeck import Deck, FormatError, Profile, QueryError, read_manifest
-from motiondeck.compat._fixed import FixedLibrary
-from motiondeck.compat._slots import Query, State, by_slot
-from motiondeck.compat._sources import PathLike, open_deck, open_files, setting, unsupported
+from motiondeck import Deck, QueryError
+from motiondeck.compat._fixed import FixedLibrary, has_channel
+from motiondeck.compat._load import Load, State, on_host
+from motiondeck.compat._protomotions_files import callers_robot, is_sharded, open_motions, own_shard
+from motiondeck.compat._slots import Query, by_slot
+from motiondeck.compat._sources import PathLike, layout_of, setting, unsupported
 
 __all__ = ["MotionLib"]
 
@@ -46,7 +47,8 @@ class MotionLib(FixedLibrary):
 
     The whole tables (`gts`, `grs`, `gvs`, `gavs`, `dps`, `dvs`, `contacts`, `lrs`, `goal_states`)
     are copies outside the budget, each made when it is first asked for. Smoothing and shifting
-    apply as frames are read, since the cache's frames are shared.
+    apply as frames are read, since the cache's frames are shared. If the clips do not all fit in
+    the budget, they are loaded as they are read.
 
     Args:
         config: ProtoMotions' `MotionLibConfig`. With no `motion_file`, the library is empty.
@@ -54,8 +56,10 @@ class MotionLib(FixedLibrary):
         shard_cycle: How often shards have rotated, if `motion_file` has `slurmrank` in it.
         budget: The cache's hard limit.
         deck: An open or connected deck, whose clips and weights take the place of `motion_file`.
-        layout: `"bodies"` gives the files' own numbers, and `"joints"` the robot's kinematics.
-        robot: Its MJCF, which `"joints"` needs unless `deck` has one.
+        layout: `"bodies"` gives the files' own numbers, `"compact"` those within 16-bit rounding,
+            and `"joints"` the robot's kinematics.
+        robot: Its MJCF. The default is the robot of `deck`, or of the ProtoMotions function that
+            makes this library. With none, `"compact"` is as large as `"bodies"`.
     """
 
     def __init__(
@@ -66,24 +70,27 @@ class MotionLib(FixedLibrary):
         *,
         budget: int | str | None = None,
         deck: Deck | None = None,
-        layout: str = "bodies",
+        layout: str | None = None,
         robot: PathLike | None = None,
     ) -> None:
         path = os.fspath(setting(config, "motion_file", ""))
         if path and not path.endswith(".pt") and setting(config, "max_seconds", None) is not None:
             raise unsupported("`max_seconds`", "package the motions with it, and load the .pt file")
         shard = None
-        if _is_sharded(path):
+        if is_sharded(path):
             if deck is not None:
                 raise unsupported("`slurmrank` shards with `deck=`", "leave one of the two out")
-            path, shard = _own_shard(config, shard_cycle)
-        deck, clips, files, weights = _open_motions(
-            path, deck, device=device, budget=budget, layout=layout, robot=robot
+            path, shard = own_shard(config, shard_cycle)
+        layout = layout_of(layout)
+        model = robot or (callers_robot() if path and layout != "bodies" else None)
+        deck, clips, files, weights = open_motions(
+            path, deck, device=device, budget=budget, layout=layout, robot=model
         )
         super().__init__(deck, clips, device)
-        optional = ("contacts", _LOCAL_ROT, "goal_states")
-        self._channels = {name for name in optional if clips and self._has_channel(name)}
-        self._contacts_are_flags = "contacts" in self._channels and self._scan_contacts()
+        self._channels: set[str] = set()
+        self._contacts_are_flags = False
+        if deck:
+            self._scan_channels(deck, clips)
         self._smoothing: int | None = None
         self._shifts: torch.Tensor | None = None
 
@@ -123,19 +130,7 @@ class MotionLib(FixedLibrary):
         """
         if joint_3d_format != "exp_map":
             raise unsupported(f"`joint_3d_format={joint_3d_format!r}`", "use 'exp_map'")
-        fields = _FIELDS + [_LOCAL_ROT] * (_LOCAL_ROT in self._channels)
-        state = self._state(motion_ids, motion_times, fields + ["contacts"] * self._gives_flags)
-        has_means = "contacts" in self._channels and not self._gives_flags
-        if has_means or _LOCAL_ROT in state:
-            early, late = self._frames_around(motion_ids, motion_times)
-        if has_means:
-            pair = self._mean_contacts(motion_ids, torch.stack([early, late]))
-            state["contacts"] = pair.mean(0)
-        if _LOCAL_ROT in state:
-            state["dof_pos"] = _exp_maps(state[_LOCAL_ROT][..., 1:, :], state["dof_pos"].shape)
-            # The original blends these for `dof_pos` alone.
-            state.update(self._state(motion_ids, early, [_LOCAL_ROT], in_frames=True))
-        return self._as_robot_state(state)
+        return self._as_robot_state(self._answer(self._at_times, motion_ids, motion_times))
 
     def get_motion_state_exact_frame(self, motion_ids: Any, frame_indices: Any) -> Any:
         """A `RobotState` at these frames. One outside its motion is an `IndexError`."""
@@ -148,14 +143,13 @@ class MotionLib(FixedLibrary):
             count = int(counts[outside][0])
             raise IndexError(f"frame {frame} is out of range for its motion of {count} frames")
         fields = _FIELDS + [name for name in (_LOCAL_ROT, "contacts") if name in self._channels]
-        state = self._state(motion_ids, frames, fields, in_frames=True)
-        if self._smoothing:
-            state["contacts"] = self._mean_contacts(motion_ids, frames)
+        state = self._answer(partial(self._at_frames, fields), motion_ids, frames)
         return self._as_robot_state(state)
 
     def get_motion_positions(self, motion_ids: Any, motion_times: Any) -> torch.Tensor:
         """Only the bodies' positions, [B, J, 3]."""
-        return self._state(motion_ids, motion_times, ["body_pos"])["body_pos"]
+        state = self._sample(motion_ids, motion_times, fields="body_pos", blending="phc")
+        return self._shifted(state, motion_ids)["body_pos"]
 
     def smooth_contacts(self, window_size: int) -> None:
         """From now on, contacts are means over this odd number of frames within their motion."""
@@ -211,7 +205,7 @@ class MotionLib(FixedLibrary):
 
     def selection_for_cycle(self, cycle: int) -> tuple[str, int]:
         """This rank's shard after `cycle` rotations: its file and its number."""
-        return _own_shard(self.config, cycle)
+        return own_shard(self.config, cycle)
 
     def save_to_file(self, file_path: PathLike) -> None:
         """Writes a `.pt` package, which ProtoMotions loads as well."""
@@ -227,20 +221,40 @@ class MotionLib(FixedLibrary):
         """Refused: a library keeps the motions that it was made with."""
         raise unsupported("`load_from_file`", f"make a new MotionLib for {file_path}")
 
-    def _state(self, ids: Any, when: Any, fields: list[str], in_frames: bool = False) -> State:
+    def _at_times(self, load: Load, ids: torch.Tensor, times: torch.Tensor) -> State:
+        fields = _FIELDS + [_LOCAL_ROT] * (_LOCAL_ROT in self._channels)
+        fields += ["contacts"] * self._gives_flags
         # ProtoMotions' slerp may give the mean of two frames, even at one of them.
-        blending = None if in_frames else "phc"
-        state = self._sample(ids, when, in_frames=in_frames, fields=fields, blending=blending)
+        state = load.sample(ids, times, fields=fields, blending="phc")
+        has_means = "contacts" in self._channels and "contacts" not in state
+        if has_means or _LOCAL_ROT in state:
+            early, late = self._frames_around(ids, times)
+        if has_means:
+            state["contacts"] = self._mean_contacts(load, ids, torch.stack([early, late], -1))
+        if _LOCAL_ROT in state:
+            state["dof_pos"] = _exp_maps(state[_LOCAL_ROT][:, 1:], state["dof_pos"].shape)
+            # The original blends these for `dof_pos` alone.
+            state.update(load.sample(ids, frames=early, fields=_LOCAL_ROT))
+        return self._shifted(state, ids)
+
+    def _at_frames(
+        self, fields: list[str], load: Load, ids: torch.Tensor, frames: torch.Tensor
+    ) -> State:
+        state = load.sample(ids, frames=frames, fields=fields)
+        if self._smoothing and "contacts" in state:
+            state["contacts"] = self._mean_contacts(load, ids, frames.unsqueeze(-1))
+        return self._shifted(state, ids)
+
+    def _shifted(self, state: State, ids: Any) -> State:
         if self._shifts is not None and "body_pos" in state:
             state["body_pos"] += by_slot(self._shifts, ids).unsqueeze(-2)
         return state
 
-    def _mean_contacts(self, ids: Any, frames: torch.Tensor) -> torch.Tensor:
-        """The mean contacts in the smoothing window around each frame, with the ends repeated."""
+    def _mean_contacts(self, load: Load, ids: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
+        """The mean contacts in the smoothing windows around [B, K] frames, whose ends repeat."""
         reach = (self._smoothing or 1) // 2
-        window = frames.unsqueeze(-1) + torch.arange(-reach, reach + 1, device=self._on)
-        ids = torch.as_tensor(ids, device=self._on).unsqueeze(-1)
-        return self._sample(ids, window, in_frames=True, fields="contacts")["contacts"].mean(-2)
+        windows = frames.unsqueeze(-1) + torch.arange(-reach, reach + 1, device=self._on)
+        return load.sample(ids, frames=windows.flatten(1), fields="contacts")["contacts"].mean(1)
 
     @property
     def _gives_flags(self) -> bool:
@@ -254,38 +268,37 @@ class MotionLib(FixedLibrary):
             return None
 
         def rows(ids: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
-            if name == "contacts" and not self._gives_flags:
-                return self._mean_contacts(ids, frames)
-            values = self._state(ids, frames, [field], in_frames=True)[field]
-            return values.bool() if name in ("contacts", "goal_states") else values
+            values = self._answer(partial(self._at_frames, [field]), ids, frames)[field]
+            are_flags = name == "goal_states" or (name == "contacts" and self._gives_flags)
+            return values.bool() if are_flags else values
 
         return torch.cat([rows(*at) for at in self._every_frame()])
 
-    def _scan_contacts(self) -> bool:
-        """Whether all contacts are 0 or 1. Drops them if all are 0, so no reward trains on them."""
+    def _scan_channels(self, deck: Deck, clips: list[int]) -> None:
+        """Finds the first motion's channels, and checks that the others have them too.
+
+        Contacts that are all 0 are dropped, so that no reward trains on them.
+        """
+        optional = ("contacts", _LOCAL_ROT, "goal_states")
+        channels = [name for name in optional if has_channel(deck, clips[0], name)]
+
+        def scan(load: Load, ids: torch.Tensor, frames: torch.Tensor) -> State:
+            # With arrays on the host, a missing channel is an error at once.
+            load.sample(on_host(ids[frames == 0]), frames=0, fields=channels)
+            return load.sample(ids, frames=frames, fields=channels[0])
+
         touches = False
         are_flags = True
-        for at in self._every_frame():
-            contacts = self._sample(*at, in_frames=True, fields="contacts")["contacts"]
+        for at in self._every_frame() if channels else ():
+            contacts = self._answer(scan, *at).get("contacts", torch.zeros(0))
             touches = touches or bool(contacts.any())
             are_flags = are_flags and bool(((contacts == 0) | (contacts == 1)).all())
-        if not touches:
-            self._channels.remove("contacts")
+        if "contacts" in channels and not touches:
+            channels.remove("contacts")
             message = "every contact label is 0, so there are none; convert the motions with them"
             warnings.warn(message, stacklevel=3)
-        return touches and are_flags
-
-    def _has_channel(self, name: str) -> bool:
-        """Whether the first motion has this channel. It is an error if another then lacks it."""
-        # With arrays on the host, an error comes at once.
-        ids = torch.arange(len(self._frame_counts))
-        first_frames = partial(self._loaded.sample, frames=0, fields=name)
-        try:
-            first_frames(ids[:1])
-        except QueryError:
-            return False
-        first_frames(ids)
-        return True
+        self._channels = set(channels)
+        self._contacts_are_flags = touches and are_flags
 
     def _frames_around(self, ids: Any, times: Any) -> tuple[torch.Tensor, torch.Tensor]:
         last = self.get_motion_num_frames(ids) - 1
@@ -348,58 +361,6 @@ def _state_class() -> Callable[..., Any]:
         return RobotState
     module = import_module("protomotions.simulator.base_simulator.simulator_state")
     return partial(module.RobotState, state_conversion=module.StateConversion.COMMON)
-
-
-def _open_motions(
-    path: str, deck: Deck | None, **options: Any
-) -> tuple[Deck | None, list[int], list[str], list[float]]:
-    """The deck, and each motion's clip, file and weight, in the order that ProtoMotions numbers.
-
-    `path` is a YAML list, a folder of `.motion` files, one file of any number of clips, or empty.
-    """
-    options["profile"] = Profile("as-stored")
-    if deck is None and not path:
-        return None, [], [], []
-    if deck is None and path.endswith(".yaml"):
-        listed = read_manifest(path)
-        files = [os.path.join(os.path.dirname(path), entry["file"]) for entry in listed]
-        return (*open_files(files, **options), files, [entry["weight"] for entry in listed])
-    if deck is None and os.path.isdir(path):
-        # Unsorted, since checkpoints hold weights in the original's order.
-        files = [str(file) for file in Path(path).rglob("*.motion")]
-        if not files:
-            raise FormatError(f"{path} holds no .motion files; open other formats with `deck=`")
-        return (*open_files(files, **options), files, [1.0] * len(files))
-    opened = open_deck(path, deck=deck, strict=True, **options)
-    clips = opened.source_order.tolist()
-    files = [opened.names[clip] for clip in clips]
-    if deck is None:
-        # A package's clips are named after the package, and then after its `motion_files`.
-        affixes = re.compile(f"^{re.escape(Path(path).stem)}/|#[0-9]+$")
-        files = [path] if len(clips) == 1 else [affixes.sub("", name) for name in files]
-    return opened, clips, files, opened.weights[clips].tolist()
-
-
-def _is_sharded(path: str) -> bool:
-    return path.endswith(".pt") and "slurmrank" in path
-
-
-def _own_shard(config: Any, cycle: int) -> tuple[str, int]:
-    """This rank's file and its number. ProtoMotions chooses, so that scenes stay paired with it."""
-    pattern = os.fspath(setting(config, "motion_file", ""))
-    group = torch.distributed
-    if not _is_sharded(pattern):
-        raise QueryError("`motion_file` is not in shards; name a .pt file with `slurmrank` in it")
-    if not (group.is_available() and group.is_initialized()):
-        raise QueryError(f"{pattern} needs a rank; start torch.distributed, or name one shard")
-    path, index = import_module("protomotions.components.motion_lib").select_motion_shard(
-        pattern,
-        rank=group.get_rank(),
-        world_size=group.get_world_size(),
-        cycle=cycle,
-        shard_indices=setting(config, "motion_file_shard_indices", None),
-    )
-    return path, index
 
 
 def _exp_maps(rotations: torch.Tensor, shape: torch.Size) -> torch.Tensor:
