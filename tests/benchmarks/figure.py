@@ -56,7 +56,8 @@ class Figure:
                 return f"{more} more", f"at most {self.show(margin)} more"
             case Target("most", limit):
                 return "", f"at most {self.show(limit)}".strip() if limit else "none"
-        return f"{self.baseline / self.value:.2g} times as fast" if self.baselines else "", ""
+        is_timed = bool(self.baselines) and self.unit == "s"
+        return f"{self.baseline / self.value:.2g} times as fast" if is_timed else "", ""
 
     def show(self, value: float) -> str:
         """Three digits of a value in this figure's unit."""

@@ -40,6 +40,7 @@ ROWS = {
     "avx2": Row("sampling", "sampling.avx2", AVX2),
     "phc": Row("sampling", "sampling.phc", ONE_THREAD),
     "one-query": Row("sampling", "sampling.one_query", ONE_THREAD),
+    "frames": Row("frames", "frames.sizes"),
     "memory": Row("scale", "scale.memory"),
     "restart": Row("scale", "scale.restart"),
     "sampler": Row("scale", "loading.sampler", ONE_THREAD),
@@ -65,7 +66,7 @@ ROWS = {
 GROUPS = {
     row.group: [name for name in ROWS if ROWS[name].group == row.group] for row in ROWS.values()
 }
-DEFAULT_GROUPS = ["sampling", "scale", "cuda"]
+DEFAULT_GROUPS = ["sampling", "frames", "scale", "cuda"]
 
 
 @dataclass
