@@ -1,13 +1,15 @@
-//! Arrays on a GPU, for callers whose library we can reach by DLPack alone.
+//! Callers' streams, and arrays on a GPU for callers whose library we can reach by DLPack alone.
+
+#![expect(unsafe_code, reason = "works on callers' streams and arrays")]
 
 use std::sync::{Arc, OnceLock};
 
 use motiondeck_cache::array::{Dtype, Location, RawArray, View};
-use motiondeck_cache::cuda::{DeviceBuffer, Downloader};
+use motiondeck_cache::cuda::{CallerStream, DeviceBuffer, Downloader, Gpu};
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyCapsule, PyDict};
 
-use super::{Stream, dlpack, view};
+use super::{dlpack, view};
 use crate::errors::{raise, refusal};
 use crate::process::Owned;
 
@@ -102,7 +104,6 @@ impl DeviceArray {
 /// A NumPy copy of a capsule that was exported for the default stream. A copy from a GPU waits
 /// for that stream.
 #[pyfunction]
-#[expect(unsafe_code, reason = "views an array's bytes")]
 pub fn copy_to_host<'py>(name: String, capsule: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let py = capsule.py();
     let view = view(capsule)?;
@@ -127,4 +128,50 @@ pub fn copy_to_host<'py>(name: String, capsule: &Bound<'py, PyAny>) -> PyResult<
     let buffer = PyByteArray::new(py, &bytes);
     let layout = (&view.shape[..], view.dtype.to_string(), buffer, offset, &view.strides[..]);
     py.import("numpy")?.call_method1("ndarray", layout)
+}
+
+/// A caller's CUDA stream, for ordering it and for copying to a GPU without waiting.
+#[pyclass(frozen, module = "motiondeck._native")]
+pub struct Stream(pub CallerStream);
+
+#[pymethods]
+impl Stream {
+    /// Takes a GPU's number, and the handle of a stream on it.
+    #[new]
+    pub fn new(gpu: u32, handle: usize) -> PyResult<Self> {
+        let gpu = Gpu::open(gpu).map_err(raise)?;
+        // SAFETY: as with any library, a Python caller answers for the handles that it passes.
+        Ok(Self(unsafe { CallerStream::new(&gpu, handle) }))
+    }
+
+    fn refuse_capture(&self, what: &str) -> PyResult<()> {
+        self.0.refuse_capture(what).map_err(raise)
+    }
+
+    fn is_capturing(&self) -> PyResult<bool> {
+        self.0.is_capturing().map_err(raise)
+    }
+
+    fn check_usable(&self) -> PyResult<()> {
+        self.0.check_usable().map_err(raise)
+    }
+
+    /// Makes this stream's later work wait for the work that is now on `earlier`.
+    fn wait_for(&self, earlier: &Self) -> PyResult<()> {
+        self.0.wait_for(&earlier.0).map_err(raise)
+    }
+
+    /// Queues a copy of `values` over a contiguous array, which the caller keeps.
+    fn overwrite(&self, array: &Bound<PyAny>, values: &[u8]) -> PyResult<()> {
+        let view = view(array)?;
+        let fits = view.is_contiguous() && view.count() * view.dtype.bytes() == values.len();
+        if !fits || view.location != Location::Cuda(self.0.gpu().ordinal()) {
+            return Err(refusal("the array's library did not allocate what it was asked for"));
+        }
+        // SAFETY: the array is of this GPU and of this size, and is freed in its stream's order.
+        array
+            .py()
+            .detach(|| unsafe { self.0.overwrite(view.address as u64, values) })
+            .map_err(raise)
+    }
 }

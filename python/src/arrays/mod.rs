@@ -3,14 +3,12 @@
 mod device;
 mod dlpack;
 pub mod host;
-mod stream;
 
 use motiondeck_cache::array::View;
 use pyo3::prelude::*;
 
-pub use self::device::{DeviceArray, copy_to_host};
+pub use self::device::{DeviceArray, Stream, copy_to_host};
 pub use self::dlpack::ManagedTensor;
-pub use self::stream::Stream;
 
 /// A view of a NumPy array, a DLPack capsule or a [`ManagedTensor`].
 pub fn view(array: &Bound<PyAny>) -> PyResult<View> {

@@ -68,27 +68,23 @@ pub struct Call<'a> {
     pub rows: &'a Rows<'a>,
 }
 
+#[derive(Debug, thiserror::Error)]
 pub enum SampleFailure {
     /// A row's clip is not in the table, has another skeleton or lacks a channel. The pin works
     /// out which.
+    #[error("the device did not find a clip that is pinned; run `motiondeck doctor`")]
     Rejected,
-    Device(Error),
+    #[error(transparent)]
+    Device(#[from] Error),
 }
 
 impl SampleFailure {
     /// The fast paths only notice that some row is bad. `explain` finds which, and why.
     pub fn into_error(self, explain: impl FnOnce() -> Option<Error>) -> Error {
-        let lost = "the device did not find a clip that is pinned; run `motiondeck doctor`";
         match self {
-            Self::Rejected => explain().unwrap_or_else(|| Error::device(lost)),
+            Self::Rejected => explain().unwrap_or_else(|| Error::device(self.to_string())),
             Self::Device(error) => error,
         }
-    }
-}
-
-impl From<Error> for SampleFailure {
-    fn from(error: Error) -> Self {
-        Self::Device(error)
     }
 }
 

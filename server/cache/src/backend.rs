@@ -139,10 +139,11 @@ pub trait StagedRows: Send {
 }
 
 /// A commit that failed.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{0}")]
 pub enum AssignError {
     /// Every row is as it was.
-    Unchanged(Error),
+    Unchanged(#[from] Error),
     /// The device or the server failed part way through, so the table must not be read again.
     Invalidated(Error),
 }
@@ -151,11 +152,5 @@ impl From<AssignError> for Error {
     fn from(failure: AssignError) -> Self {
         let (AssignError::Unchanged(error) | AssignError::Invalidated(error)) = failure;
         error
-    }
-}
-
-impl From<Error> for AssignError {
-    fn from(error: Error) -> Self {
-        Self::Unchanged(error)
     }
 }

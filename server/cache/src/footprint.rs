@@ -92,7 +92,7 @@ impl<'a> Footprint<'a> {
         let page_lists = resident / (PAGE_BYTES / size_of::<Page>()) as u64;
         entries
             + page_lists
-            + self.dataset.batch_bytes().max(STAGING_BYTES) as u64
+            + self.dataset.source().batch_bytes().max(STAGING_BYTES) as u64
             + self.largest(1)
     }
 

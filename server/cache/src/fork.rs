@@ -15,7 +15,7 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// A value that only the process that made it can use. A forked child never drops it.
 pub struct ForkGuard<T> {
-    /// `None` only while the guard is being taken apart.
+    /// `None` only during the drop.
     value: Option<T>,
     /// [`FORKS`] in the process that made the value.
     forks: u32,
@@ -31,12 +31,6 @@ impl<T> ForkGuard<T> {
     /// The value, or `None` in a forked child. Telling which takes no system call.
     pub fn get(&self) -> Option<&T> {
         self.value.as_ref().filter(|_| self.forks == FORKS.load(Relaxed))
-    }
-
-    /// The value, or `None` in a forked child.
-    pub fn into_inner(mut self) -> Option<T> {
-        self.get()?;
-        self.value.take()
     }
 }
 

@@ -112,17 +112,16 @@ fn open_for(
     let (on_gpu, fallback) = choose(device, |gpu| {
         let memory = gpu.total_memory()?;
         let budget = within(memory, budget.unwrap_or(memory / DEFAULT_BUDGET_DIVISOR), &gpu)?;
-        Ok(match (readers == Readers::Attached).then(|| gpu.check_sharing()) {
-            None => (Cache::on_gpu(&gpu, budget)?, None),
-            Some(Ok(()) | Err(Error::Budget(_, Limit::Device))) => {
-                (Cache::shared_on_gpu(&gpu, budget)?, None)
-            }
-            Some(Err(why)) => {
-                let warning =
-                    message!("each attached process will keep a private copy, because {}", why);
-                (Cache::on_gpu(&gpu, budget)?, Some(warning))
-            }
-        })
+        let (is_shared, warning) = match (readers == Readers::Attached).then(|| gpu.check_sharing())
+        {
+            None => (false, None),
+            Some(Ok(()) | Err(Error::Budget(_, Limit::Device))) => (true, None),
+            Some(Err(why)) => (
+                false,
+                Some(message!("each attached process will keep a private copy, because {}", why)),
+            ),
+        };
+        Ok((Cache::on_gpu(&gpu, budget, is_shared)?, warning))
     })?;
     if let Some(opened) = on_gpu {
         return Ok(opened);

@@ -168,7 +168,7 @@ impl<'a> GpuTest<'a> {
     fn evict_under_pins(&self) -> Result<String> {
         let Self { gpu, dataset, small_budget, .. } = self;
         let options = SampleOptions::default();
-        let cache = Cache::on_gpu(gpu, *small_budget)?;
+        let cache = Cache::on_gpu(gpu, *small_budget, false)?;
         let pin_some = |bytes, seed| {
             let mut clips = all_clips(dataset);
             fastrand::Rng::with_seed(seed).shuffle(&mut clips);

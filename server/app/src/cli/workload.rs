@@ -64,7 +64,8 @@ pub fn pin_all(dataset: &Arc<Dataset>, gpu: Option<&Gpu>) -> Result<(Pin, Cache)
     let clips = all_clips(dataset);
     // The margin holds the pin's table on any device.
     let budget = resident_bytes(dataset, &clips) + 128 * clips.len() as u64 + (8 << 20);
-    let cache = gpu.map_or_else(|| Cache::on_cpu(budget), |gpu| Cache::on_gpu(gpu, budget))?;
+    let cache =
+        gpu.map_or_else(|| Cache::on_cpu(budget), |gpu| Cache::on_gpu(gpu, budget, false))?;
     Ok((cache.pin(dataset, &clips, "workload")?, cache))
 }
 

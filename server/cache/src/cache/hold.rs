@@ -130,7 +130,7 @@ impl Hold {
         };
         let bytes: usize = missing.iter().map(|clip| clip.pages as usize * PAGE_BYTES).sum();
         let shares = (bytes / SHARE_BYTES).min(missing.len());
-        let loaders = shares.min(STAGING_BYTES / dataset.batch_bytes().max(1));
+        let loaders = shares.min(STAGING_BYTES / dataset.source().batch_bytes().max(1));
         if loaders > 1 {
             let shares: Vec<_> = missing.chunks(missing.len().div_ceil(shares)).collect();
             // A bad setting is for `sample` to report.
@@ -199,7 +199,7 @@ impl Hold {
         pending: &mut Vec<ClipKey>,
     ) -> Option<Batch> {
         let mut batch = Batch::new();
-        let mut room = (dataset.batch_bytes() / PAGE_BYTES).max(1);
+        let mut room = (dataset.source().batch_bytes() / PAGE_BYTES).max(1);
         let mut others_are_loading = Vec::new();
         while room > 0
             && let Some(key) = pending.pop()

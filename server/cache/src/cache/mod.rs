@@ -70,9 +70,9 @@ impl Cache {
         Self::open(budget, CpuArena::granularity(), "the CPU", CpuArena::new)
     }
 
-    /// A cache in a GPU's memory.
-    pub fn on_gpu(gpu: &Gpu, budget: u64) -> Result<Self> {
-        let reserve = |bytes| CudaArena::new(gpu, bytes, false);
+    /// A cache in a GPU's memory. For one that `is_shared`, ask [`Gpu::check_sharing`] first.
+    pub fn on_gpu(gpu: &Gpu, budget: u64, is_shared: bool) -> Result<Self> {
+        let reserve = |bytes| CudaArena::new(gpu, bytes, is_shared);
         Self::open(budget, gpu.granularity()?, &gpu.to_string(), reserve)
     }
 

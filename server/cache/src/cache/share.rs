@@ -22,12 +22,6 @@ impl Cache {
         Self::open(budget, CpuArena::granularity(), "the CPU", CpuArena::shared)
     }
 
-    /// A cache on a GPU whose slabs can be exported. Ask [`Gpu::check_sharing`] first.
-    pub fn shared_on_gpu(gpu: &Gpu, budget: u64) -> Result<Self> {
-        let reserve = |bytes| CudaArena::new(gpu, bytes, true);
-        Self::open(budget, gpu.granularity()?, &gpu.to_string(), reserve)
-    }
-
     /// Whether another process can map the cache.
     pub fn is_shared(&self) -> bool {
         self.memory_file().is_some()

@@ -94,27 +94,19 @@ impl Dataset {
         let mut source_order = vec![0; placed.len()];
         placed.iter().zip(0..).for_each(|((place, _), id)| source_order[*place] = id);
         let clips = placed.into_iter().map(|(_, clip)| clip).collect();
-        Self::assemble(catalog, clips, source_order, source)
+        let catalog = Cow::Owned(catalog);
+        Self::from_listing(Listing { catalog, clips, source_order: source_order.into() }, source)
     }
 
     /// Checks a listing, and keeps its ids.
     pub fn from_listing(listing: Listing, source: Arc<dyn ClipSource>) -> Result<Self> {
         let Listing { catalog, clips, source_order } = listing;
-        Self::assemble(catalog.into_owned(), clips.into(), source_order.into(), source)
-    }
-
-    fn assemble(
-        catalog: Catalog,
-        clips: Vec<ClipRecord>,
-        source_order: Vec<u32>,
-        source: Arc<dyn ClipSource>,
-    ) -> Result<Self> {
         let damaged = |why: &str| Err(Error::io(format!("{why}; {}", source.advice())));
         if catalog.skeletons.is_empty() || clips.iter().any(|clip| catalog.form(clip).is_none()) {
             return damaged("a skeleton is missing");
         }
         let mut live = vec![false; clips.len()];
-        for &id in &source_order {
+        for &id in source_order.iter() {
             match live.get_mut(id as usize) {
                 Some(is_live @ false) => *is_live = true,
                 _ => return damaged("the list of clips is inconsistent"),
@@ -131,8 +123,13 @@ impl Dataset {
         Ok(Self {
             skeletons_in_use: skeletons_of(by_name.iter().map(|&id| &clips[id as usize])),
             source_skeletons: (0..catalog.skeletons.len() as u32).map(Some).collect(),
-            catalog: Arc::new(catalog),
-            base: Arc::new(Base { clips, source_order, by_name, live }),
+            catalog: Arc::new(catalog.into_owned()),
+            base: Arc::new(Base {
+                clips: clips.into(),
+                source_order: source_order.into(),
+                by_name,
+                live,
+            }),
             recent: Recent::default(),
             added: Default::default(),
             removed_names: Default::default(),

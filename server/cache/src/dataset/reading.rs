@@ -94,7 +94,7 @@ impl Dataset {
         let mut ids = ids.iter().peekable();
         while ids.peek().is_some() {
             let mut batch = Vec::new();
-            let mut room = self.batch_bytes().max(1);
+            let mut room = self.source.batch_bytes().max(1);
             while let Some(&id) = ids.next_if(|_| room > 0) {
                 let bytes = self.clip(id)?.bytes as usize;
                 batch.push((id, vec![0; bytes]));
@@ -123,11 +123,6 @@ impl Dataset {
             of_one_clip.iter().for_each(|&(_, row)| reference.sample(row, &clip, out));
         }
         Ok(())
-    }
-
-    /// See [`ClipSource::batch_bytes`].
-    pub(crate) fn batch_bytes(&self) -> usize {
-        self.source.batch_bytes()
     }
 
     fn fetch_visuals(&self, skeleton: u32) -> Result<Visuals, ReadError> {

@@ -1,13 +1,14 @@
 //! Making a dataset's successor. New clips are appended, a changed one keeps its id, and no id is
 //! used again.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use motiondeck_shared::clip::encode;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::Motion;
 
-use super::{Dataset, skeletons_of};
+use super::{Dataset, Listing, skeletons_of};
 use crate::catalog::ClipRecord;
 
 impl Dataset {
@@ -106,8 +107,9 @@ impl Dataset {
             our_ids[theirs as usize] = Some(id);
         }
         let imported = fresh.source_order().iter().filter_map(|&theirs| our_ids[theirs as usize]);
-        let order = imported.chain(self.added_ids()).collect();
-        let next = Self::assemble(catalog, clips, order, Arc::clone(&fresh.source))?;
+        let source_order = imported.chain(self.added_ids()).collect();
+        let listing = Listing { catalog: Cow::Owned(catalog), clips: clips.into(), source_order };
+        let next = Self::from_listing(listing, Arc::clone(&fresh.source))?;
         let added = self.added.clone();
         let removed_names = self.removed_names.clone();
         Ok(Self { added, removed_names, repair: fresh.repair.clone(), source_skeletons, ..next })

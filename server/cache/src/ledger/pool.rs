@@ -95,16 +95,15 @@ impl Pool {
 
     pub(super) fn take(&mut self, count: u32) -> Vec<Page> {
         assert!(u64::from(count) <= self.free(), "the budget is a hard limit");
-        (0..count).map(|_| self.take_one()).collect()
-    }
-
-    fn take_one(&mut self) -> Page {
-        let Reverse(page) = self.returned.pop().unwrap_or_else(|| {
-            self.untouched += 1;
-            Reverse(self.untouched - 1)
-        });
-        self.change(self.geometry.slab_of(page), |slab| slab.used_pages += 1);
-        page
+        let take_one = |_| {
+            let Reverse(page) = self.returned.pop().unwrap_or_else(|| {
+                self.untouched += 1;
+                Reverse(self.untouched - 1)
+            });
+            self.change(self.geometry.slab_of(page), |slab| slab.used_pages += 1);
+            page
+        };
+        (0..count).map(take_one).collect()
     }
 
     pub(super) fn give_back(&mut self, pages: &[Page]) {

@@ -19,7 +19,8 @@ use crate::sync::{Mutex, RwLock, lock, write};
 /// The pins of one deck. Clones share them.
 #[derive(Clone)]
 pub struct Pins {
-    backend: Arc<dyn CacheBackend>,
+    /// The cache that holds the pins' clips.
+    pub backend: Arc<dyn CacheBackend>,
     registry: Arc<Registry>,
 }
 
@@ -37,11 +38,6 @@ impl Pins {
     /// No pins yet.
     pub fn new(backend: Arc<dyn CacheBackend>) -> Self {
         Self { backend, registry: Arc::default() }
-    }
-
-    /// The cache that holds the pins' clips.
-    pub fn backend(&self) -> &Arc<dyn CacheBackend> {
-        &self.backend
     }
 
     /// Loads clips and holds them: all of them, or none. The pin is sampled by clip id.
@@ -103,7 +99,8 @@ impl Pins {
             PinRequest::Clips(clips) => clips,
             PinRequest::Rows { .. } => Vec::new(),
         };
-        let rows = RowClips::new(table_layout.rows);
+        let rows =
+            RowClips { by_row: vec![None; table_layout.rows as usize], counts: HashMap::default() };
         let backend = Arc::clone(&self.backend);
         let shared = Arc::new(Shared {
             assigning: Mutex::default(),

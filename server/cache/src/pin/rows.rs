@@ -25,10 +25,6 @@ pub(super) struct RowClips {
 }
 
 impl RowClips {
-    pub fn new(rows: u32) -> Self {
-        Self { by_row: vec![None; rows as usize], counts: HashMap::default() }
-    }
-
     /// The id of a row's clip, or an error that says why it has none.
     pub fn clip(&self, row: u32) -> Result<u32> {
         let empty = || Error::query(format!("environment {row} has no clip; reset it first"));

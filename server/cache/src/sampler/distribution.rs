@@ -1,5 +1,6 @@
-//! The distribution of clips and starts, over the whole dataset.
+//! The distribution of clips and starts over the whole dataset, and queues of draws from it.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use motiondeck_shared::error::{Error, Result};
@@ -112,12 +113,12 @@ impl Distribution {
     pub fn probabilities(&self) -> Vec<f64> {
         let floor = if self.weights == Weights::Adaptive { self.rules.floor } else { 0.0 };
         let even = floor / self.live.len() as f64;
-        let total = self.tree.total() as f64;
+        let total = self.tree.total as f64;
         let chance = |&weight: &u64| match weight {
             0 => 0.0,
             _ => even + (1.0 - floor) * weight as f64 / total,
         };
-        self.tree.weights().iter().map(chance).collect()
+        self.tree.weights.iter().map(chance).collect()
     }
 
     /// Draws a clip and a start in it.
@@ -125,7 +126,7 @@ impl Distribution {
         let clip = if self.weights == Weights::Adaptive && !self.aims_at_failures(words) {
             self.live[below(words[1], self.live.len() as u64) as usize]
         } else {
-            self.tree.find(below(words[1], self.tree.total())) as u32
+            self.tree.find(below(words[1], self.tree.total)) as u32
         };
         self.draw_in(clip, words)
     }
@@ -223,5 +224,33 @@ fn skeleton_with_weight(dataset: &Dataset, weights: &[f64]) -> Result<u32> {
              that is zero for the other skeletons",
             first.name, other.name
         ))),
+    }
+}
+
+/// Draws made ahead of their use, so that their clips can load meanwhile.
+///
+/// Peeking and advancing are separate, so a load that fails in between costs no draw.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Queue {
+    pub ahead: VecDeque<Draw>,
+    /// How many draws have ever been made, which is the number of the next.
+    pub made: u64,
+}
+
+impl Queue {
+    /// The next `count` draws. `draw` makes one from its number.
+    pub fn peek(&self, count: usize, draw: impl Fn(u64) -> Draw) -> Vec<Draw> {
+        self.ahead.iter().copied().chain((self.made..).map(draw)).take(count).collect()
+    }
+
+    /// Takes `count` draws, and tops the queue up to `lookahead`.
+    pub fn advance(&mut self, count: usize, lookahead: usize, draw: impl Fn(u64) -> Draw) {
+        let queued = count.min(self.ahead.len());
+        self.ahead.drain(..queued);
+        self.made += (count - queued) as u64;
+        while self.ahead.len() < lookahead {
+            self.ahead.push_back(draw(self.made));
+            self.made += 1;
+        }
     }
 }

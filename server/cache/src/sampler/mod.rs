@@ -9,9 +9,7 @@ mod bins;
 mod distribution;
 mod env_arrays;
 mod options;
-mod pool;
 mod prefetch;
-mod queue;
 mod random;
 mod resume;
 mod saved;
@@ -87,8 +85,7 @@ pub struct SamplerStats {
 /// that stream's order.
 pub struct Sampler {
     num_envs: usize,
-    state: ForkGuard<Mutex<State>>,
-    downloader: ForkGuard<Downloader>,
+    guarded: ForkGuard<(Mutex<State>, Downloader)>,
     /// One row for each environment, and the only record of which clip it is on.
     pin: Arc<Pin>,
 }
@@ -119,8 +116,8 @@ impl Sampler {
             deck,
             pins,
         };
-        let state = ForkGuard::new(Mutex::new(state));
-        Ok(Self { num_envs, state, downloader: ForkGuard::new(Downloader::default()), pin })
+        let guarded = ForkGuard::new((Mutex::new(state), Downloader::default()));
+        Ok(Self { num_envs, guarded, pin })
     }
 
     /// Gives each of these environments the next draw, and waits for clips that have yet to load.
@@ -157,7 +154,7 @@ impl Sampler {
         reset: &Reset,
         stream: Option<&CallerStream>,
     ) -> Result<Option<Vec<Draw>>> {
-        let Ok(mut state) = self.mutex()?.try_lock() else { return Ok(None) };
+        let Ok(mut state) = self.guarded()?.0.try_lock() else { return Ok(None) };
         state.count_reports(0)?;
         let draws = state.propose(reset)?;
         if self.pin.would_wait(state.schedule.dataset(), draws.iter().map(|draw| draw.clip)) {
@@ -178,7 +175,7 @@ impl Sampler {
         stream: Option<&CallerStream>,
     ) -> Result<Reset> {
         let named = [("env_ids", env_ids), ("clips", clips), ("starts", starts)];
-        self.transfer(named, stream)?.into_reset()
+        Transfer::start(self.num_envs, named, &self.guarded()?.1, stream)?.into_reset()
     }
 
     /// Like [`Pin::sample`], with environments in place of the query's clips.
@@ -229,7 +226,7 @@ impl Sampler {
         let pending = state.reports.iter().skip_while(|report| report.is_ready()).count();
         state.count_reports(pending.min(MAX_PENDING_REPORTS))?;
         let named = [("env_ids", env_ids), ("times", Some(times)), ("failed", Some(failed))];
-        let transfer = self.transfer(named, stream)?;
+        let transfer = Transfer::start(self.num_envs, named, &self.guarded()?.1, stream)?;
         if pending == 0 && transfer.is_ready() {
             return state.count(&transfer.into_report()?);
         }
@@ -345,20 +342,13 @@ impl Sampler {
         Ok(self.settled()?.stats)
     }
 
-    fn transfer(
-        &self,
-        named: [(&str, Option<View>); 3],
-        stream: Option<&CallerStream>,
-    ) -> Result<Transfer> {
-        Transfer::start(self.num_envs, named, self.downloader.get().ok_or_else(inherited)?, stream)
-    }
-
-    fn mutex(&self) -> Result<&Mutex<State>> {
-        self.state.get().ok_or_else(inherited)
+    fn guarded(&self) -> Result<&(Mutex<State>, Downloader)> {
+        let why = "this sampler belongs to the process that this one was forked from";
+        self.guarded.get().ok_or_else(|| Error::released(format!("{why}; make a new sampler here")))
     }
 
     fn locked(&self) -> Result<MutexGuard<'_, State>> {
-        self.mutex().map(lock)
+        Ok(lock(&self.guarded()?.0))
     }
 
     /// Locks the state and counts every pending report. Each call that reads or shifts the failure
@@ -374,10 +364,4 @@ impl fmt::Debug for Sampler {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.debug_struct("Sampler").field("num_envs", &self.num_envs).finish_non_exhaustive()
     }
-}
-
-fn inherited() -> Error {
-    Error::released(
-        "this sampler belongs to the process that this one was forked from; make a new sampler here",
-    )
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use motiondeck_shared::error::{Error, Result};
 
-use super::queue::Queue;
+use super::distribution::Queue;
 use crate::dataset::Dataset;
 use crate::pin::Pin;
 use crate::sync::{Mutex, lock};

@@ -6,12 +6,10 @@ use std::sync::Arc;
 use motiondeck_shared::error::Result;
 
 use super::bins::Bin;
-use super::distribution::{Distribution, Draw};
+use super::distribution::{Distribution, Draw, Queue};
 use super::options::Weights;
-use super::pool::Pool;
-use super::queue::Queue;
 use super::saved::{SavedClip, SavedState, SavedWeights};
-use super::schedule::{Episode, Schedule};
+use super::schedule::{Episode, Pool, Schedule};
 use crate::dataset::Dataset;
 
 /// Where a saved clip is now.

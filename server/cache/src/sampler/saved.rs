@@ -15,12 +15,10 @@ use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::bins::Bin;
-use super::distribution::Draw;
+use super::distribution::{Draw, Queue};
 use super::options::{Rules, Sizes, Weights};
-use super::pool::Pool;
-use super::queue::Queue;
 use super::random::RandomStream;
-use super::schedule::{Episode, Schedule};
+use super::schedule::{Episode, Pool, Schedule};
 
 const VERSION: u32 = 1;
 const MAX_BYTES: usize = 1 << 30;

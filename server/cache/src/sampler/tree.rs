@@ -2,10 +2,10 @@
 
 /// A Fenwick tree. Its sums are exact, so draws do not depend on the order of past changes.
 pub struct WeightTree {
-    weights: Vec<u64>,
+    pub weights: Vec<u64>,
     /// Node `n`, counted from one, sums the `lowest_bit(n)` weights that end at `n`.
     sums: Vec<u64>,
-    total: u64,
+    pub total: u64,
 }
 
 impl WeightTree {
@@ -19,14 +19,6 @@ impl WeightTree {
             }
         }
         Self { total: weights.iter().sum(), weights, sums }
-    }
-
-    pub fn weights(&self) -> &[u64] {
-        &self.weights
-    }
-
-    pub fn total(&self) -> u64 {
-        self.total
     }
 
     pub fn set(&mut self, index: usize, weight: u64) {
@@ -77,7 +69,7 @@ mod tests {
             }
             let covers = |(index, &weight): (usize, &u64)| vec![index; weight as usize];
             let expected: Vec<usize> = weights.iter().enumerate().flat_map(covers).collect();
-            let found: Vec<usize> = (0..tree.total()).map(|point| tree.find(point)).collect();
+            let found: Vec<usize> = (0..tree.total).map(|point| tree.find(point)).collect();
             prop_assert_eq!(found, expected);
         }
     }

@@ -9,8 +9,8 @@ use motiondeck_shared::error::Result;
 use motiondeck_shared::query::{Query, SampleOptions, Times};
 use motiondeck_shared::sample::Sample;
 
-use super::pool::Pool;
 use super::prefetch::Lane;
+use super::schedule::Pool;
 use super::state::{State, empty_pin, suggest_budget};
 use super::{Sampler, Weights};
 use crate::cuda::CallerStream;

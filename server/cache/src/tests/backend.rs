@@ -24,7 +24,7 @@ impl Backend {
     pub fn cache(&self, budget: u64) -> Cache {
         match self {
             Self::Cpu => Cache::on_cpu(budget).unwrap(),
-            Self::Cuda(gpu, _) => Cache::on_gpu(gpu, budget).unwrap(),
+            Self::Cuda(gpu, _) => Cache::on_gpu(gpu, budget, false).unwrap(),
         }
     }
 

@@ -19,7 +19,7 @@ const UNKNOWN: u32 = 999;
 pub fn cache() -> (StandIn, Gpu, Cache) {
     let driver = StandIn::new();
     let gpu = Gpu::open(driver.ordinal()).unwrap();
-    let cache = Cache::on_gpu(&gpu, BUDGET).unwrap();
+    let cache = Cache::on_gpu(&gpu, BUDGET, false).unwrap();
     (driver, gpu, cache)
 }
 
@@ -206,8 +206,8 @@ fn reads_and_viewers_carry_on_when_others_have_filled_the_gpu() {
 #[test]
 fn the_budget_rounds_down_to_the_granularity() {
     let (_driver, gpu, _) = cache();
-    assert_eq!(Cache::on_gpu(&gpu, 5 << 20).unwrap().accounts().budget_bytes, 4 << 20);
-    let Err(Error::Budget(why, Limit::Budget)) = Cache::on_gpu(&gpu, 1 << 20) else {
+    assert_eq!(Cache::on_gpu(&gpu, 5 << 20, false).unwrap().accounts().budget_bytes, 4 << 20);
+    let Err(Error::Budget(why, Limit::Budget)) = Cache::on_gpu(&gpu, 1 << 20, false) else {
         panic!("it opened")
     };
     assert!(why.contains("units of 2.0 MiB, and the budget is 1.0 MiB"), "{why}");

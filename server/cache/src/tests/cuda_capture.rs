@@ -200,7 +200,7 @@ fn loads_trims_and_destructors_on_any_thread_leave_a_capture_whole() {
         cache.trim().unwrap();
         beside.wait().unwrap();
         cache.trim().unwrap();
-        drop(crate::Cache::on_gpu(&gpu, 2 << 20).unwrap());
+        drop(crate::Cache::on_gpu(&gpu, 2 << 20, false).unwrap());
     };
     let graph = Graph::capture(&gpu, &captured.stream, || {
         captured.launch(&pin).unwrap();

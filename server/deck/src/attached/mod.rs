@@ -4,11 +4,9 @@
 //! tables, and clients read those in place, so a sample involves the server in no way.
 
 mod client;
-mod frame_queue;
 mod peer;
 pub mod protocol;
 pub mod wire;
 
 pub(crate) use self::client::Attachment;
-pub use self::frame_queue::FrameQueue;
 pub use self::peer::Peer;

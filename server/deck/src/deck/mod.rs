@@ -1,8 +1,6 @@
 //! [`Deck`]: a dataset joined to a cache. Rust callers, Python, HTTP and the viewer all go through it.
 
-mod connection;
 mod edit;
-mod ghost;
 mod journal;
 mod source;
 
@@ -22,10 +20,9 @@ use motiondeck_shared::report::{ClipInfo, Stats};
 use motiondeck_shared::sample::{Outputs, Sample};
 use motiondeck_shared::training::{Outcome, TrainingEvent};
 
-pub use self::connection::DeckAddress;
 pub use self::edit::refresh_debounce;
 pub use self::journal::Journal;
-pub use self::source::{Contents, Source};
+pub use self::source::{Contents, DeckAddress, Source};
 use crate::device::{self, Caches};
 use crate::host;
 
@@ -133,7 +130,7 @@ impl Deck {
     pub fn clip(&self, id: u32) -> Result<ClipInfo> {
         let dataset = self.dataset();
         let record = dataset.clip(id)?;
-        let residency = self.pins()?.backend().locate(&dataset, id)?;
+        let residency = self.pins()?.backend.locate(&dataset, id)?;
         let mut clip = ClipInfo::default();
         clip.id = id;
         clip.name = record.name.clone();

@@ -10,7 +10,7 @@ use std::time::Duration;
 use object_store::aws::AwsCredential;
 use serde::Deserialize;
 
-use super::fault::Fault;
+use super::network::Fault;
 
 /// Long enough for a helper that asks for a password.
 const PROCESS_TIMEOUT: Duration = Duration::from_secs(60);

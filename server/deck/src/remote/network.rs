@@ -1,5 +1,8 @@
-//! This process's HTTP connections, their timeouts and retries, and how blocking code waits for them.
+//! This process's HTTP connections, their failures and retries, and how blocking code waits for them.
 
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+use std::iter::successors;
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::OnceLock;
@@ -10,16 +13,17 @@ use futures_util::{Stream, StreamExt};
 use motiondeck_cache::Cancel;
 use motiondeck_cache::fork::PerProcess;
 use motiondeck_shared::error::{Error, Result};
-use reqwest::Client;
+use reqwest::{Client, StatusCode};
 use tokio::runtime::Handle;
 
-use super::fault::Fault;
+use super::Address;
 
 const TIMEOUT_VARIABLE: &str = "MOTIONDECK_REMOTE_TIMEOUT";
 const RETRIES_VARIABLE: &str = "MOTIONDECK_REMOTE_RETRIES";
 /// The first wait before a retry is this part of the timeout. Each later one is twice the last.
 const FIRST_WAIT_DIVISOR: u32 = 40;
 const MOST_RESERVED_BYTES: usize = 4 << 20;
+
 /// A load asks for this much at a time, so that a round trip is a small part of its cost.
 pub(crate) const LOAD_BYTES: usize = 8 << 20;
 
@@ -163,4 +167,75 @@ fn setting<T: FromStr>(name: &str, is_sane: fn(&T) -> bool, wanted: &str) -> Res
     };
     let value = text.to_str().and_then(|text| text.parse().ok()).filter(is_sane);
     value.map(Some).ok_or_else(|| Error::query(format!("{name} is {text:?}; give {wanted}")))
+}
+
+/// Why a request over the network failed, and whether another might not.
+///
+/// The libraries' own messages quote URLs, signatures and all, so none of them is passed on.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub enum Fault {
+    /// There was no whole answer, or one that says to come back later.
+    Unavailable(String),
+    /// The answer's bytes are wrong.
+    Damaged(String),
+    /// The keys were not accepted, and newer ones might be.
+    Denied(String),
+    /// Asking again would not help.
+    Refused(String),
+    /// The caller stopped waiting.
+    #[error("the request was cancelled")]
+    Cancelled,
+}
+
+impl Fault {
+    /// Explains an error of reqwest's or object_store's by its causes.
+    pub fn of(error: &(dyn std::error::Error + 'static)) -> Self {
+        let causes = || successors(Some(error), |&error| error.source());
+        if let Some(known) = causes().find_map(|it| it.downcast_ref::<Self>()) {
+            return known.clone();
+        }
+        let Some(transport) = causes().find_map(|it| it.downcast_ref::<reqwest::Error>()) else {
+            return Self::Damaged("the answer's headers do not fit the request".into());
+        };
+        let root = causes().last().filter(|root| !root.is::<reqwest::Error>());
+        let kind = root.and_then(|root| root.downcast_ref()).map(io::Error::kind);
+        let root = root.map_or("no cause is known".into(), ToString::to_string);
+        match kind {
+            _ if transport.is_redirect() => Self::Refused("it redirects without end".into()),
+            Some(ErrorKind::ConnectionRefused) => Self::Unavailable(
+                "nothing listens there, so the server has stopped or the port is wrong".into(),
+            ),
+            // A failed TLS handshake gives one of these kinds.
+            Some(ErrorKind::InvalidData | ErrorKind::Other) if transport.is_connect() => {
+                Self::Refused(format!(
+                    "no secure connection could be made ({root}); check that the host speaks \
+                     HTTPS, and name a private authority's certificate in SSL_CERT_FILE"
+                ))
+            }
+            _ if transport.is_connect() => Self::Unavailable(format!(
+                "it cannot be reached ({root}); check the host and the network"
+            )),
+            _ => Self::Unavailable(
+                "the connection broke, so the server was killed or the network failed".into(),
+            ),
+        }
+    }
+
+    /// The error to show the user, who asked for `address`.
+    pub fn at(self, address: &Address) -> Error {
+        let message = format!("cannot read from {address}: {self}");
+        match self {
+            Self::Unavailable(_) => Error::server_gone(message),
+            Self::Cancelled => Error::Cancelled,
+            _ => Error::io(message),
+        }
+    }
+
+    /// The fault for a status that says that the same request may work later. `said` words it.
+    pub(super) fn transient(status: StatusCode, said: impl Display) -> Option<Self> {
+        let is_transient = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
+        is_transient
+            .then(|| Self::Unavailable(format!("it answers {said}, so it is overloaded or down")))
+    }
 }

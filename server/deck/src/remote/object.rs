@@ -11,11 +11,9 @@ use motiondeck_cache::deck_file::{HEADER_BYTES, Part, ReadAt};
 use object_store::ObjectMeta;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::address::Address;
-use super::connector::REPLACED;
-use super::fault::Fault;
-use super::network::{LOAD_BYTES, RetryPolicy, wait};
-use super::storage::Location;
+use super::Address;
+use super::network::{Fault, LOAD_BYTES, RetryPolicy, wait};
+use super::storage::{Location, REPLACED};
 
 /// Reading through a gap this wide costs less than another request.
 const WIDEST_GAP: u64 = 64 << 10;
@@ -38,12 +36,6 @@ impl Object {
         let attempt = async || location.get(0..HEADER_BYTES as u64, policy).await;
         let (opened, header) = wait(async || policy.retry(attempt).await).flatten()?;
         Ok(Self { address: address.clone(), location, policy, opened, header })
-    }
-
-    /// Fills a run's parts. A failure comes with the index of a part that is still missing.
-    async fn fill_run(&self, mut run: Run<'_, '_>) -> Result<(), (usize, Fault)> {
-        let filled = self.policy.retry(async || self.attempt(&mut run).await).await;
-        filled.map_err(|fault| (run.parts[0].0, fault))
     }
 
     /// Takes the parts that arrive intact out of the run.
@@ -72,10 +64,14 @@ impl ReadAt for Object {
         if let [Part { offset: 0, checksum: None, into }] = parts {
             return io::Read::read_exact(&mut &self.header[..], into).map_err(|error| (0, error));
         }
-        let filled = wait(async || {
-            let fills = stream::iter(merge(parts)).map(|run| self.fill_run(run));
-            fills.buffer_unordered(CONNECTIONS).try_collect().await
-        });
+        // A failure comes with the index of a part that is still missing.
+        let fill = async |mut run: Run| {
+            let filled = self.policy.retry(async || self.attempt(&mut run).await).await;
+            filled.map_err(|fault| (run.parts[0].0, fault))
+        };
+        let runs = merge(parts);
+        let fills = || stream::iter(runs).map(fill).buffer_unordered(CONNECTIONS);
+        let filled = wait(async || fills().try_collect().await);
         filled.unwrap_or_else(|fault| Err((0, fault))).map_err(|(at, fault)| match fault {
             Fault::Unavailable(_) | Fault::Cancelled => (at, fault.at(&self.address).into()),
             _ => (at, io::Error::other(fault)),

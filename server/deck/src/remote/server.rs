@@ -10,9 +10,8 @@ use motiondeck_shared::codec;
 use motiondeck_shared::error::Result;
 use reqwest::{Response, StatusCode, Url};
 
-use super::address::Address;
-use super::fault::Fault;
-use super::network::{self, LOAD_BYTES, RetryPolicy};
+use super::Address;
+use super::network::{self, Fault, LOAD_BYTES, RetryPolicy};
 use crate::client::{ClipBatch, DAMAGED, Transport};
 use crate::protocol::{
     DatasetRequest, MAX_ANSWER_BYTES, VERSION, VERSION_HEADER, seal, unseal, version_mismatch,
@@ -137,7 +136,7 @@ impl HttpTransport {
             (StatusCode::FORBIDDEN, _) => {
                 format!("it answers {status}, as no motiondeck server would; check any proxy")
             }
-            _ if Fault::is_transient(status) => return Fault::overloaded(status),
+            _ if let Some(fault) = Fault::transient(status, status) => return fault,
             _ => format!(
                 "it answers {status}, so it is not a motiondeck server, or is older than \
                  {VERSION}; use the URL that `serve` printed, or the whole URL of a .deck"

@@ -19,56 +19,35 @@ use motiondeck_deck::protocol::{
     unseal, version_mismatch,
 };
 use motiondeck_shared::codec::decode;
-use motiondeck_shared::error::Error;
 
 use super::App;
 use super::catalog::Expecting;
 use super::extract::{Path, Query};
 use super::failure::{Code, Failure};
-use super::limits::{ByteLimiter, CLIPS_BYTES, Queue, Timeouts};
+use super::limits::Timeouts;
 
 /// Beyond this many, the variant that was used longest ago closes. It opens again from the store.
 const MAX_VARIANTS: usize = 16;
 /// An import can take minutes, so after this long the client is told to ask again.
 const IMPORT_WAIT: Duration = Duration::from_millis(200);
 
-/// What the routes for remote caches share.
-pub struct ClipService {
-    /// The variants that clients have used, and when, latest first. An HTTP client keeps no
-    /// connection, so only time tells that it has finished with one.
-    variants: Mutex<VecDeque<(Arc<OpenVariant>, Instant)>>,
-    unsent: ByteLimiter,
-    /// Separate from the viewer's reads, which a cluster's start would otherwise hold up.
-    reads: Queue,
-}
+/// The variants that clients have used, and when, latest first. An HTTP client keeps no connection,
+/// so only time tells that it has finished with one.
+#[derive(Default)]
+pub struct Variants(Mutex<VecDeque<(Arc<OpenVariant>, Instant)>>);
 
-impl ClipService {
-    pub fn new(timeouts: Timeouts) -> Self {
-        let unsent = ByteLimiter::new(CLIPS_BYTES, "clips being read or sent", timeouts);
-        Self { variants: Mutex::default(), unsent, reads: Queue::new(16) }
-    }
-
-    /// Lets go of the oldest variant, if it has gone unused for so long.
-    pub fn expire(&self, now: Instant, after: Duration) {
-        let unused = lock(&self.variants).pop_back_if(|(_, used)| now - *used >= after);
+impl Variants {
+    /// Lets go of the oldest variant, if it has gone unused for four of a client's time limits.
+    pub fn expire(&self, now: Instant, timeouts: Timeouts) {
+        let unused = lock(&self.0).pop_back_if(|(_, used)| now - *used >= 4 * timeouts.client);
         drop(unused);
     }
 
     fn keep(&self, variant: &Arc<OpenVariant>) {
-        let mut variants = lock(&self.variants);
+        let mut variants = lock(&self.0);
         variants.retain(|(kept, _)| !Arc::ptr_eq(kept, variant));
         variants.push_front((Arc::clone(variant), Instant::now()));
         variants.truncate(MAX_VARIANTS);
-    }
-
-    /// Makes a response of about `bytes`, once there is room for it.
-    async fn send(
-        &self,
-        bytes: usize,
-        make: impl FnOnce() -> Result<Vec<u8>, Error> + Send + 'static,
-    ) -> Result<Response, Failure> {
-        let permit = self.unsent.acquire(bytes).await?;
-        self.reads.run(move || Ok(permit.attach(make()?).into_response())).await
     }
 }
 
@@ -85,8 +64,9 @@ pub async fn data(
 ) -> Result<Response, Failure> {
     let dataset = app.deck.dataset();
     app.check_hash(expecting.hash.as_deref())?;
-    let bytes = dataset.clip(id)?.bytes as usize;
-    app.clips.send(bytes, move || dataset.read_joined(&[id])).await
+    let permit = app.clips.acquire(dataset.clip(id)?.bytes as usize).await?;
+    let read = move |_: &App| Ok(permit.attach(dataset.read_joined(&[id])?).into_response());
+    app.run(&app.clip_reads, read).await
 }
 
 /// The body says what is asked. The path repeats the verb for the sake of proxies' logs.
@@ -122,12 +102,13 @@ async fn answer(State(app): State<Arc<App>>, body: Bytes) -> Result<Response, Fa
         return app.read(record).await;
     }
     let variant = key.variant.map(|variant| app.deck.open_variant(&variant));
-    variant.iter().for_each(|variant| app.clips.keep(variant));
+    variant.iter().for_each(|variant| app.variants.keep(variant));
     let Ok(version) = tokio::time::timeout(IMPORT_WAIT, app.deck.latest(variant)).await else {
         return Ok(StatusCode::ACCEPTED.into_response());
     };
     let version = version?;
-    let bytes = version.answer_bytes(&verb)?;
+    let permit = app.clips.acquire(version.answer_bytes(&verb)?).await?;
     let finish = if matches!(verb, Verb::Clips(_)) { std::convert::identity } else { seal };
-    app.clips.send(bytes, move || version.answer(&verb).map(finish)).await
+    let read = move |_: &App| Ok(permit.attach(finish(version.answer(&verb)?)).into_response());
+    app.run(&app.clip_reads, read).await
 }

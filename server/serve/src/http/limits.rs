@@ -60,38 +60,11 @@ impl Timeouts {
     pub fn grace(self) -> Duration {
         self.client / 6
     }
-
-    /// How long a variant stays open after its last use.
-    pub(super) fn unused_variant(self) -> Duration {
-        self.client * 4
-    }
-}
-
-/// Runs blocking jobs a few at a time, which bounds the threads and memory that they take.
-pub struct Queue(Arc<Semaphore>);
-
-impl Queue {
-    pub fn new(width: usize) -> Self {
-        Self(Arc::new(Semaphore::new(width)))
-    }
-
-    /// If the client leaves meanwhile, the job's result is dropped, pins included.
-    pub async fn run<T: Send + 'static>(
-        &self,
-        job: impl FnOnce() -> Result<T, Failure> + Send + 'static,
-    ) -> Result<T, Failure> {
-        let permit = Arc::clone(&self.0).acquire_owned().await;
-        let running = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            job()
-        });
-        running.await.map_err(Failure::internal)?
-    }
 }
 
 /// Bounds the bytes that requests in progress take, however many and however slow they are.
 pub struct ByteLimiter {
-    free: Arc<Semaphore>,
+    pub free: Arc<Semaphore>,
     capacity: usize,
     /// What the bytes are for, as a refusal words it.
     purpose: &'static str,
@@ -108,10 +81,6 @@ impl ByteLimiter {
     pub fn new(capacity: usize, purpose: &'static str, timeouts: Timeouts) -> Self {
         let free = Arc::new(Semaphore::new(capacity));
         Self { free, capacity, purpose, timeouts, granted: AtomicU64::new(0) }
-    }
-
-    pub fn free_bytes(&self) -> usize {
-        self.free.available_permits()
     }
 
     /// Waits for `bytes`, and fails if no waiter is served for a whole grace period. A request for

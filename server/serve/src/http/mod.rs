@@ -12,7 +12,6 @@ mod page;
 mod peer;
 mod sample;
 mod server;
-mod stats;
 #[cfg(test)]
 mod tests;
 mod viewer;
@@ -28,6 +27,7 @@ use axum::routing::get;
 use axum::{Json, Router, middleware};
 use motiondeck_deck::ServedDeck;
 use motiondeck_shared::wire;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tower_http::compression::CompressionLayer;
 use utoipa::OpenApi;
@@ -38,14 +38,17 @@ use utoipa_axum::routes;
 
 use self::access::Access;
 use self::failure::{Code, Failure};
+use self::limits::ByteLimiter;
 pub use self::limits::Timeouts;
-use self::limits::{ByteLimiter, Queue};
 pub use self::server::{Listener, Server};
 use crate::connections::ConnectionLimit;
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(100);
 /// Once this many bytes of buffers have expired, a burst of requests is over and the heap can shrink.
 const BURST_BYTES: usize = 64 << 20;
+
+/// Lets a few blocking jobs run at a time, which bounds the threads and memory that they take.
+type Queue = Arc<Semaphore>;
 
 /// The state that every handler shares.
 struct App {
@@ -55,15 +58,18 @@ struct App {
     timeouts: Timeouts,
     shutdown: CancellationToken,
     leases: leases::Leases,
-    clips: data::ClipService,
+    variants: data::Variants,
     viewers: ConnectionLimit,
     index: viewer::LatestIndex,
     buffers: Arc<sample::BufferPool>,
     bodies: ByteLimiter,
     reports: ByteLimiter,
+    clips: ByteLimiter,
     // Each kind of job has its own queue, so that slow pins delay neither reads, nor the trim that
     // would make room, nor the stats that would explain it.
     reads: Queue,
+    /// For remote caches, which would hold up the viewer's reads at a cluster's start.
+    clip_reads: Queue,
     pins: Queue,
     trims: Queue,
     stats: Queue,
@@ -82,6 +88,7 @@ impl App {
         timeouts: Timeouts,
         allows_rescans: bool,
     ) -> Arc<Self> {
+        let queue = |width| Arc::new(Semaphore::new(width));
         Arc::new(Self {
             deck,
             access,
@@ -89,19 +96,21 @@ impl App {
             timeouts,
             shutdown: CancellationToken::new(),
             leases: leases::Leases::default(),
-            clips: data::ClipService::new(timeouts),
+            variants: data::Variants::default(),
             viewers: ConnectionLimit::new("viewers", limits::MAX_VIEWERS, 1),
             index: viewer::LatestIndex::default(),
             buffers: sample::BufferPool::new(timeouts),
             bodies: ByteLimiter::new(limits::BODIES_BYTES, "the bodies of requests", timeouts),
             reports: ByteLimiter::new(limits::REPORTS_BYTES, "unread reports", timeouts),
-            reads: Queue::new(16),
-            pins: Queue::new(8),
-            trims: Queue::new(1),
-            stats: Queue::new(2),
-            viewer_reports: Queue::new(16),
-            rescans: allows_rescans.then(|| Queue::new(1)),
-            parses: Queue::new(2),
+            clips: ByteLimiter::new(limits::CLIPS_BYTES, "clips being read or sent", timeouts),
+            reads: queue(16),
+            clip_reads: queue(16),
+            pins: queue(8),
+            trims: queue(1),
+            stats: queue(2),
+            viewer_reports: queue(16),
+            rescans: allows_rescans.then(|| queue(1)),
+            parses: queue(2),
         })
     }
 
@@ -112,7 +121,7 @@ impl App {
             tokio::time::sleep(SWEEP_PERIOD).await;
             let now = Instant::now();
             self.leases.expire(now);
-            self.clips.expire(now, self.timeouts.unused_variant());
+            self.variants.expire(now, self.timeouts);
             unmapped += self.buffers.expire(now);
             if unmapped >= BURST_BYTES {
                 unmapped = 0;
@@ -121,14 +130,20 @@ impl App {
         }
     }
 
-    /// Runs a job that blocks, in its turn on one of the queues.
+    /// Runs a job that blocks, in its turn on one of the queues. If the client leaves meanwhile, the
+    /// job's result is dropped, pins included.
     async fn run<T: Send + 'static>(
         self: &Arc<Self>,
         queue: &Queue,
         job: impl FnOnce(&Self) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
         let app = Arc::clone(self);
-        queue.run(move || job(&app)).await
+        let permit = Arc::clone(queue).acquire_owned().await;
+        let running = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            job(&app)
+        });
+        running.await.map_err(Failure::internal)?
     }
 
     /// Runs a job that reads clips or lists them.
@@ -159,8 +174,8 @@ fn router(app: Arc<App>) -> Router {
         .routes(routes!(catalog::skeleton))
         .routes(routes!(catalog::clips))
         .routes(routes!(catalog::clip))
-        .routes(routes!(stats::stats))
-        .routes(routes!(stats::metrics))
+        .routes(routes!(catalog::stats))
+        .routes(routes!(catalog::metrics))
         .layer(middleware::map_response_with_state(Arc::clone(&app), extract::limit_report))
         // Only reports are compressed: floats hardly shrink, and trying costs more than sampling.
         .layer(CompressionLayer::new());
@@ -172,7 +187,7 @@ fn router(app: Arc<App>) -> Router {
         .routes(routes!(sample::sample))
         .routes(routes!(leases::lease))
         .routes(routes!(leases::renew, leases::release))
-        .routes(routes!(stats::trim))
+        .routes(routes!(catalog::trim))
         .routes(routes!(catalog::rescan))
         .split_for_parts();
     router

@@ -88,7 +88,7 @@ impl Listener {
         let socket = tokio::net::TcpListener::from_std(self.socket).map_err(cannot_serve)?;
         let (running, ended) = mpsc::channel();
         let stop = CancellationToken::new();
-        let port = CloseOnFork::new(socket.as_raw_fd());
+        let port = Some(CloseOnFork::new(socket.as_raw_fd()));
         let task = ForkGuard::new(Task { port, stop: stop.clone(), ended: ended.into() });
 
         let on_loopback = self.address.ip().to_canonical().is_loopback();
@@ -97,7 +97,7 @@ impl Listener {
             let _running = running;
             connection::serve_all(socket, app, stop).await;
         });
-        Ok(Server { url, viewer_link, task: Some(task) })
+        Ok(Server { url, viewer_link, _task: Some(task) })
     }
 }
 
@@ -110,12 +110,12 @@ fn cannot_serve(why: impl std::fmt::Display) -> Error {
 pub struct Server {
     url: String,
     viewer_link: String,
-    task: Option<ForkGuard<Task>>,
+    _task: Option<ForkGuard<Task>>,
 }
 
 struct Task {
     /// The listener's descriptor, so that a forked child does not keep the port.
-    port: CloseOnFork<RawFd>,
+    port: Option<CloseOnFork<RawFd>>,
     stop: CancellationToken,
     /// Disconnects once the task has ended.
     ended: Mutex<mpsc::Receiver<()>>,
@@ -133,7 +133,7 @@ impl Server {
     ) -> Result<Self> {
         let deck = ServedDeck::new(deck)?;
         if let Some(url) = deck.attached_url().transpose()? {
-            return Ok(Self { viewer_link: url.clone(), url, task: None });
+            return Ok(Self { viewer_link: url.clone(), url, _task: None });
         }
         let listener = Listener::bind(host, port, token, no_auth)?;
         // A caller that chose no token would not think to print the link, which holds the new one.
@@ -154,12 +154,10 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for Task {
     fn drop(&mut self) {
-        if let Some(Task { port, stop, ended }) = self.task.take().and_then(ForkGuard::into_inner) {
-            drop(port);
-            stop.cancel();
-            let _ = lock(&ended).recv();
-        }
+        self.port = None;
+        self.stop.cancel();
+        let _ = lock(&self.ended).recv();
     }
 }

@@ -2,37 +2,56 @@
 //!
 //! Whatever blocks on the client blocks only these threads, and under no lock that others need.
 
+use std::collections::HashMap;
 use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread::{Builder, Scope};
 
+use motiondeck_cache::cuda::StreamOrder;
 use motiondeck_cache::fork::CloseOnFork;
 use motiondeck_cache::sync::lock;
-use motiondeck_cache::{AssignError, Cache, Error, Importer, SlabEvent};
-use motiondeck_deck::attached::protocol::{Call, MAX_CALL_BYTES, Message};
-use motiondeck_deck::attached::wire::{self, Frame};
-use motiondeck_deck::attached::{FrameQueue, Peer};
-use motiondeck_deck::protocol::MAX_ANSWER_BYTES;
+use motiondeck_cache::{
+    AssignError, Cache, CacheBackend, Cancel, Error, Importer, PinnedTable, SlabEvent, StagedRows,
+};
+use motiondeck_deck::DatasetRef;
+use motiondeck_deck::attached::Peer;
+use motiondeck_deck::attached::protocol::{
+    Answer, Call, MAX_CALL_BYTES, Message, Request, TableId,
+};
+use motiondeck_deck::attached::wire::{self, Frame, FrameQueue};
+use motiondeck_deck::protocol::{DatasetKey, DatasetRequest, MAX_ANSWER_BYTES, Verb};
+use motiondeck_shared::codec::encode;
 
 use super::Service;
-use super::answers::ClientState;
 
 /// A client has one request in progress for each of its threads. Any beyond these wait.
 const MOST_WORKERS: usize = 64;
 
 struct Session<'a> {
     service: &'a Service,
-    client: ClientState<'a>,
+    /// By handle: the versions of datasets that the client has.
+    datasets: Mutex<HashMap<u64, DatasetRef>>,
+    /// `None` once the client has gone.
+    tables: Mutex<Option<HashMap<TableId, Arc<Table>>>>,
+    importer: Importer,
+    cancel: Cancel,
     frames: Arc<FrameQueue>,
     /// Held by the worker that reads the next call. False once there will be none.
     is_open: Mutex<bool>,
     workers: AtomicUsize,
     idle_workers: AtomicUsize,
+}
+
+struct Table {
+    staged: Mutex<Option<Box<dyn StagedRows>>>,
+    pinned: Arc<dyn PinnedTable>,
+    /// Locked during a commit, so that no request can free the pages that it writes.
+    is_released: Mutex<bool>,
 }
 
 /// Serves a client, and returns once the client has gone and holds nothing.
@@ -48,7 +67,10 @@ pub fn run(socket: UnixStream, peer: &Peer, service: &Service) -> io::Result<()>
     });
     let session = Session {
         service,
-        client: ClientState::new(&service.deck, importer),
+        datasets: Mutex::default(),
+        tables: Some(HashMap::new()).into(),
+        importer,
+        cancel: Cancel::default(),
         frames,
         is_open: Mutex::new(true),
         workers: 0.into(),
@@ -59,7 +81,8 @@ pub fn run(socket: UnixStream, peer: &Peer, service: &Service) -> io::Result<()>
         if started.is_ok() {
             peer.await_exit(&session.frames.socket);
         }
-        session.client.clear();
+        session.cancel.cancel();
+        lock(&session.tables).take();
         let _ = session.frames.socket.shutdown(Shutdown::Both);
         started
     })
@@ -120,7 +143,8 @@ impl Session<'_> {
         let _in_progress =
             (!self.service.is_closed.load(SeqCst)).then(|| self.service.calls.subscribe());
         let failure = |why: String| AssignError::Invalidated(Error::Internal(why.into()));
-        let answer = catch_unwind(AssertUnwindSafe(|| self.client.answer(request)))
+        let carry_out = AssertUnwindSafe(|| self.cancel.watch(|| self.carry_out(request)));
+        let answer = catch_unwind(carry_out)
             .unwrap_or_else(|_| Err(failure("the server met a bug; see its log".into())));
         let Some(number) = number else { return };
         let framed = answer.and_then(|body| {
@@ -133,4 +157,107 @@ impl Session<'_> {
 
 fn frame(message: &Message) -> Frame {
     Frame::new(message, MAX_ANSWER_BYTES).expect("only an answer's body can be large")
+}
+
+/// What each request does.
+impl Session<'_> {
+    fn carry_out(&self, request: Request) -> Answer {
+        let cache = &self.importer.cache;
+        Ok(match request {
+            Request::Dataset(request) => self.answer_about_dataset(request)?,
+            Request::Forget { handle } => {
+                let forgotten = lock(&self.datasets).remove(&handle);
+                encode(&drop(forgotten))
+            }
+            Request::Hold { dataset, request, owner } => {
+                let pinned = cache.hold(self.version(&dataset)?.dataset(), &request, &owner)?;
+                self.importer.export_slabs()?;
+                encode(&(self.insert(Arc::clone(&pinned)), pinned.span()))
+            }
+            Request::Stage { table, dataset, changes, commits } => {
+                let table = self.table(table)?;
+                let version = self.version(&dataset)?;
+                let staged = Arc::clone(&table.pinned).stage(version.dataset(), changes)?;
+                self.importer.export_slabs()?;
+                *lock(&table.staged) = Some(staged);
+                if commits { encode(&self.commit(&table)?) } else { Vec::new() }
+            }
+            Request::Commit(table) => encode(&self.commit(&*self.table(table)?)?),
+            Request::Abandon(table) => encode(&drop(lock(&self.table(table)?.staged).take())),
+            Request::Prefetch { table, dataset, first, from, clips } => {
+                let version = self.version(&dataset)?;
+                let table = self.table(table)?;
+                let end = table.pinned.prefetch(version.dataset(), first, from, &clips)?;
+                // Exported now, so that the reset that needs these clips does not wait for slabs.
+                self.importer.export_slabs()?;
+                encode(&end)
+            }
+            Request::Release(id) => encode(&self.release(id)),
+            Request::Unmapped => encode(&self.importer.confirm_unmap()?),
+            Request::Locate { dataset, clip } => {
+                encode(&cache.locate(self.version(&dataset)?.dataset(), clip)?)
+            }
+            Request::Stats => encode(&self.service.deck.stats()?),
+            Request::Trim => encode(&self.service.deck.trim()?),
+        })
+    }
+
+    fn answer_about_dataset(&self, request: DatasetRequest) -> Result<Vec<u8>, Error> {
+        let DatasetRequest { key, verb } = request;
+        match verb {
+            Verb::Events(events) => Ok(encode(&self.service.deck.record_events(events))),
+            Verb::Index { rescan } => self
+                .keep(&key, self.service.deck.checkout(key.variant.as_ref(), rescan)?)
+                .answer(&verb),
+            Verb::Clips(_) | Verb::Visuals(..) => self.version(&key)?.answer(&verb),
+        }
+    }
+
+    fn version(&self, key: &DatasetKey) -> Result<DatasetRef, Error> {
+        let kept = lock(&self.datasets).get(&key.handle).cloned();
+        kept.map_or_else(|| Ok(self.keep(key, self.service.deck.recover(key)?)), Ok)
+    }
+
+    fn keep(&self, key: &DatasetKey, version: DatasetRef) -> DatasetRef {
+        lock(&self.datasets).insert(key.handle, version.clone());
+        version
+    }
+
+    fn insert(&self, pinned: Arc<dyn PinnedTable>) -> TableId {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        let id = IDS.fetch_add(1, Relaxed);
+        let table = Arc::new(Table { staged: None.into(), pinned, is_released: false.into() });
+        lock(&self.tables).as_mut().map(|tables| tables.insert(id, table));
+        id
+    }
+
+    fn table(&self, id: TableId) -> Result<Arc<Table>, Error> {
+        let table = lock(&self.tables).as_ref().and_then(|tables| tables.get(&id).cloned());
+        table.ok_or_else(no_such_rows)
+    }
+
+    #[expect(unsafe_code)]
+    fn commit(&self, table: &Table) -> Result<bool, AssignError> {
+        let is_released = lock(&table.is_released);
+        let staged = lock(&table.staged).take().filter(|_| !*is_released);
+        // SAFETY: the lock keeps the table from being released, and this process never reads it.
+        let stalled = unsafe { staged.ok_or_else(no_such_rows)?.commit(&StreamOrder::default()) }?;
+        self.importer.export_slabs().map_err(AssignError::Invalidated)?;
+        Ok(stalled)
+    }
+
+    /// Frees a table's room at once, even if a prefetch is still in progress on it.
+    fn release(&self, id: TableId) {
+        let table = lock(&self.tables).as_mut().and_then(|tables| tables.remove(&id));
+        if let Some(table) = table
+            && let Ok(mut is_released) = table.is_released.try_lock()
+        {
+            *is_released = true;
+            table.pinned.release(Vec::new());
+        }
+    }
+}
+
+fn no_such_rows() -> Error {
+    Error::not_found("the server holds no such environments")
 }

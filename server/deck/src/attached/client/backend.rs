@@ -28,7 +28,7 @@ const QUICK_LOAD_BYTES: u64 = 8 << 20;
 // SAFETY: the server writes a new table for the request, and changes it only when asked through it.
 unsafe impl CacheBackend for Attachment {
     fn device(&self) -> Device {
-        self.cache.device()
+        self.gpu.as_ref().map_or(Device::Cpu, |gpu| Device::Cuda(gpu.ordinal()))
     }
 
     fn hold(

@@ -21,10 +21,9 @@ use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Limit};
 use serde::de::DeserializeOwned;
 
-use super::choice::CacheChoice;
+use crate::attached::Peer;
 use crate::attached::protocol::{Answer, MAX_CALL_BYTES, Message, Request, TableId, Welcome};
-use crate::attached::wire::{self, Frame, with_short_path};
-use crate::attached::{FrameQueue, Peer};
+use crate::attached::wire::{self, Frame, FrameQueue, with_short_path};
 use crate::protocol::MAX_ANSWER_BYTES;
 
 /// A release is acknowledged, so that other processes find the room free once it returns. If the
@@ -35,7 +34,7 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Handshake {
     socket: CloseOnFork<UnixStream>,
     pub welcome: Welcome,
-    memory_file: Option<OwnedFd>,
+    pub memory_file: Option<OwnedFd>,
 }
 
 /// A connection. Dropping it has the server release all that it holds for it, so each table keeps
@@ -62,15 +61,15 @@ impl Handshake {
         Ok(Self { socket, welcome, memory_file })
     }
 
-    /// Takes the chosen cache. `on_end` runs on the link's thread, once the link is down.
+    /// Takes the cache at `index`. `on_end` runs on the link's thread, once the link is down.
     pub fn finish(
         self,
         path: &Path,
-        cache: &CacheChoice,
+        index: usize,
+        arena: Option<Box<dyn Arena>>,
         on_end: impl FnOnce() + Send + 'static,
     ) -> Result<Arc<Link>, Error> {
-        let Self { socket, welcome, memory_file } = self;
-        let (index, arena) = cache.map(&welcome.caches, memory_file)?;
+        let Self { socket, welcome, .. } = self;
         let start = || {
             Frame::new(&index, MAX_CALL_BYTES)?.send(&socket)?;
             let frames = FrameQueue::open(socket)?;

@@ -120,7 +120,7 @@ async fn respond(
 ) -> Result<Response, Failure> {
     let rows = Rows::new(&inputs.query()?)?;
     let layout = ResponseLayout::new(headers, &dataset.plan(rows.query().clips, &options)?, &rows)?;
-    let (mut buffer, permit) = app.buffers.take(layout.buffer_bytes(), layout.text_bytes).await?;
+    let (mut buffer, permit) = app.buffers.take(layout.buffer_bytes, layout.text_bytes).await?;
     let work = move |app: &App| {
         let arrays = layout.split(&mut buffer);
         let outputs = |plan: &Plan, rows: &Rows| Outputs::over(plan, rows, arrays);

@@ -29,7 +29,7 @@ pub struct ResponseLayout {
     is_json: bool,
     header: Vec<u8>,
     arrays: Vec<(String, TensorInfo)>,
-    data_bytes: usize,
+    pub buffer_bytes: usize,
     /// The most that the JSON takes, beside the buffer.
     pub text_bytes: usize,
 }
@@ -64,16 +64,13 @@ impl ResponseLayout {
         }));
         let header = if is_json { Vec::new() } else { safetensors_header(arrays.clone())? };
         let text_bytes = if is_json { count * width * MOST_JSON_BYTES_A_FLOAT } else { 0 };
-        Ok(Self { is_json, header, arrays, data_bytes, text_bytes })
-    }
-
-    pub fn buffer_bytes(&self) -> usize {
-        self.header.len() + self.data_bytes
+        Ok(Self { is_json, buffer_bytes: header.len() + data_bytes, header, arrays, text_bytes })
     }
 
     /// Writes the header into a buffer, and splits the rest into the arrays.
     pub fn split<'a>(&self, buffer: &'a mut Buffer) -> impl Iterator<Item = &'a mut [f32]> {
-        let (header, data) = buffer.as_mut().split_at_mut(self.header.len());
+        let bytes = &mut buffer.memory.as_deref_mut().unwrap_or_default()[..buffer.length];
+        let (header, data) = bytes.split_at_mut(self.header.len());
         header.copy_from_slice(&self.header);
         let mut rest: &mut [f32] = bytemuck::cast_slice_mut(data);
         self.arrays.iter().map_while(move |(_, it)| rest.split_off_mut(..it.shape.iter().product()))
@@ -171,7 +168,7 @@ impl BufferPool {
         let mut spare = lock(&self.spare);
         let found = spare.iter().rposition(|(memory, _)| memory.len() == size);
         let found = found.map(|at| spare.remove(at).0);
-        let free = self.limiter.free_bytes();
+        let free = self.limiter.free.available_permits();
         let mut kept = 0;
         let last_too_many = spare.iter().rposition(|(memory, _)| {
             kept += memory.len();
@@ -194,12 +191,6 @@ fn map(size: usize) -> Result<MmapMut, Failure> {
 impl AsRef<[u8]> for Buffer {
     fn as_ref(&self) -> &[u8] {
         &self.memory.as_deref().unwrap_or_default()[..self.length]
-    }
-}
-
-impl AsMut<[u8]> for Buffer {
-    fn as_mut(&mut self) -> &mut [u8] {
-        &mut self.memory.as_deref_mut().unwrap_or_default()[..self.length]
     }
 }
 

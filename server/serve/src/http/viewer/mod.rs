@@ -1,7 +1,6 @@
 //! The server's end of the viewer's WebSocket. The viewer's holds last as long as the connection.
 
 mod frames;
-mod index;
 mod list;
 mod session;
 
@@ -16,7 +15,7 @@ use motiondeck_cache::sync::lock;
 use motiondeck_shared::wire::{self, Reply};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-pub use self::index::LatestIndex;
+pub use self::list::LatestIndex;
 use self::session::Session;
 use super::App;
 use super::failure::{Code, Failure};
