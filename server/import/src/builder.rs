@@ -16,7 +16,7 @@ use motiondeck_cache::deck_file::{Extent, Writer};
 use motiondeck_cache::sync::{into_inner, lock};
 use motiondeck_cache::{Cancel, ClipRecord, Dataset};
 use motiondeck_shared::clip::encode;
-use motiondeck_shared::error::{Error, Flag, Message, Result};
+use motiondeck_shared::error::{Error, Flag, Result};
 use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::{codec, message};
@@ -48,7 +48,7 @@ struct Builder<'a> {
     writer: Mutex<Writer<'a>>,
     no_visuals: Extent,
     /// For each robot, once a clip uses it: its visuals, and the notes on its model and meshes.
-    robot_visuals: Vec<OnceLock<(Option<Extent>, Vec<Message>)>>,
+    robot_visuals: Vec<OnceLock<(Option<Extent>, Vec<Diagnostic>)>>,
     /// The distinct reports, which files refer to by index to save memory.
     reports: Mutex<IndexSet<FileReport>>,
     /// The first error in writing, which ends the import.
@@ -247,7 +247,7 @@ impl<'a> Builder<'a> {
             let model = &self.plan.robots.models[robot];
             let (mut visuals, warnings) = model.visuals();
             move_shapes(&mut visuals, &model.skeleton, skeleton);
-            let notes = model.notes.iter().chain(&warnings).map(Message::from).collect();
+            let notes = model.notes.iter().chain(&warnings).map(Diagnostic::new).collect();
             (self.write(|writer| writer.add_visuals(&visuals)).ok(), notes)
         });
         extent.ok_or(Refusal::Stop)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use motiondeck_cache::{Dataset, deck_file};
 use motiondeck_formats::OptionUse;
 use motiondeck_shared::codec;
-use motiondeck_shared::error::{Flag, Message};
+use motiondeck_shared::error::Flag;
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::Diagnostic;
@@ -44,7 +44,7 @@ pub struct Provenance {
     /// The distinct reports. Most files share theirs with many others.
     pub reports: Vec<FileReport>,
     /// For each robot that a clip uses: its index, and the notes on its model and meshes.
-    pub robots: Vec<(usize, Vec<Message>)>,
+    pub robots: Vec<(usize, Vec<Diagnostic>)>,
     /// Whether a rescan left a file with the options that it had, where a fresh import would not.
     pub keeps_old_options: bool,
 }

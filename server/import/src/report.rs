@@ -1,6 +1,7 @@
 //! Telling the user what an import assumed and skipped, without repeating it for every file.
 
 use std::collections::HashMap;
+use std::iter::repeat;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -60,7 +61,7 @@ impl Report {
     pub(crate) fn check(&self, strict: bool) -> Result<()> {
         for FileResult { file, clips, report } in self.files() {
             if let (Origin::Named, [], [why, ..]) = (file.origin, clips, &report.problems[..]) {
-                return Err(Error::Format(for_all(&[Line::new(&file.path, why)])));
+                return Err(Error::Format(for_all(&[(&file.path, why)])));
             }
         }
         // If only stale clips are left, the robot is likelier at fault than every file.
@@ -93,17 +94,17 @@ impl Report {
 
     /// The files and clips that are not in the dataset.
     pub fn skipped(&self) -> Vec<Skipped> {
-        let skipped = |line: Line| {
-            let reason = line.words();
-            let cause_start = reason.len() - line.text.len();
-            Skipped { path: line.path.display().to_string(), reason, cause_start }
+        let skipped = |(path, why): Line| {
+            let reason = words(why);
+            let cause_start = reason.len() - why.text.len();
+            Skipped { path: path.display().to_string(), reason, cause_start }
         };
         self.skips().map(skipped).collect()
     }
 
     /// Every note with its own file.
     pub fn notes(&self) -> Vec<Note> {
-        let note = |it: Line| Note { path: it.path.display().to_string(), text: it.words() };
+        let note = |(path, it): Line| Note { path: path.display().to_string(), text: words(it) };
         self.general_notes().chain(self.file_notes()).map(note).collect()
     }
 
@@ -122,12 +123,12 @@ impl Report {
     pub fn skip_listing(&self) -> Vec<Message> {
         let mut listing = Vec::new();
         for alike in by_text(self.skips()) {
-            if let [only] = &alike[..] {
-                listing.push(message!("skipped {}: {}", only.path.display(), only.words()));
+            if let [(path, why)] = alike[..] {
+                listing.push(message!("skipped {}: {}", path.display(), words(why)));
                 continue;
             }
-            listing.push(message!("skipped {}: {}", alike.len(), *alike[0].text));
-            listing.extend(alike.iter().take(MAX_ALIKE).map(|it| message!("    {}", it.place())));
+            listing.push(message!("skipped {}: {}", alike.len(), alike[0].1.text));
+            listing.extend(alike.iter().take(MAX_ALIKE).map(|it| message!("    {}", place(it))));
             if let left_out @ 1.. = alike.len().saturating_sub(MAX_ALIKE) {
                 listing.push(message!("    and {left_out} more; --json lists all"));
             }
@@ -140,67 +141,50 @@ impl Report {
         let Plan { robots, notes, .. } = &self.plan;
         let on_robots = self.provenance.robots.iter().flat_map(move |(robot, notes)| {
             let name = robots.models[*robot].skeleton.name();
-            let path = robots.paths[*robot].as_deref().unwrap_or(name.as_ref());
-            notes.iter().map(move |text| Line { path, subject: "", text })
+            repeat(robots.paths[*robot].as_deref().unwrap_or(name.as_ref())).zip(notes)
         });
-        notes.iter().map(|(path, note)| Line::new(path, note)).chain(on_robots)
+        notes.iter().map(|(path, note)| (path.as_path(), note)).chain(on_robots)
     }
 
     fn file_notes(&self) -> impl Iterator<Item = Line<'_>> {
-        self.loaded_files().flat_map(|it| Line::all(&it.file.path, &it.report.notes))
+        self.loaded_files().flat_map(|it| repeat(&*it.file.path).zip(&it.report.notes))
     }
 
     fn skips(&self) -> impl Iterator<Item = Line<'_>> {
-        let problems = self.files().flat_map(|it| Line::all(&it.file.path, &it.report.problems));
-        self.plan.unreachable.iter().map(|(path, why)| Line::new(path, why)).chain(problems)
+        let problems = self.files().flat_map(|it| repeat(&*it.file.path).zip(&it.report.problems));
+        self.plan.unreachable.iter().map(|(path, why)| (path.as_path(), why)).chain(problems)
     }
 }
 
 /// A diagnostic with its file.
-struct Line<'a> {
-    path: &'a Path,
-    subject: &'a str,
-    text: &'a Message,
+type Line<'a> = (&'a Path, &'a Diagnostic);
+
+/// The subject and the text.
+fn words(Diagnostic { subject, text }: &Diagnostic) -> Message {
+    if subject.is_empty() { text.clone() } else { message!("{subject}: {}", *text) }
 }
 
-impl<'a> Line<'a> {
-    fn new(path: &'a Path, diagnostic: &'a Diagnostic) -> Self {
-        Self { path, subject: &diagnostic.subject, text: &diagnostic.text }
-    }
+/// The path and the subject.
+fn place((path, Diagnostic { subject, .. }): &Line) -> String {
+    let path = path.display();
+    if subject.is_empty() { path.to_string() } else { format!("{path} ({subject})") }
+}
 
-    fn all(path: &'a Path, diagnostics: &'a [Diagnostic]) -> impl Iterator<Item = Self> {
-        diagnostics.iter().map(move |diagnostic| Self::new(path, diagnostic))
-    }
-
-    /// The subject and the text.
-    fn words(&self) -> Message {
-        let Self { subject, text, .. } = *self;
-        if subject.is_empty() { text.clone() } else { message!("{subject}: {}", *text) }
-    }
-
-    /// The path and the subject.
-    fn place(&self) -> String {
-        let Self { path, subject, .. } = *self;
-        let path = path.display();
-        if subject.is_empty() { path.to_string() } else { format!("{path} ({subject})") }
-    }
-
-    /// The text's words, less the numbers, names and paths that tell similar lines apart.
-    fn kind(&self) -> Vec<&'a str> {
-        let words = self.text.split('`').step_by(2).flat_map(str::split_whitespace);
-        words.filter(|word| !word.contains(|c: char| c.is_ascii_digit() || c == '/')).collect()
-    }
+/// A text's words, less the numbers, names and paths that tell similar lines apart.
+fn kind(text: &str) -> Vec<&str> {
+    let words = text.split('`').step_by(2).flat_map(str::split_whitespace);
+    words.filter(|word| !word.contains(|c: char| c.is_ascii_digit() || c == '/')).collect()
 }
 
 fn by_text<'a>(lines: impl Iterator<Item = Line<'a>>) -> Vec<Vec<Line<'a>>> {
-    group(lines, |line| line.text)
+    group(lines, |&(_, diagnostic)| &diagnostic.text)
 }
 
 /// One message that stands for lines with the same text.
 fn for_all(alike: &[Line]) -> Message {
     match alike.len() - 1 {
-        0 => message!("{}: {}", alike[0].place(), *alike[0].text),
-        others => message!("{} and {others} more: {}", alike[0].place(), *alike[0].text),
+        0 => message!("{}: {}", place(&alike[0]), alike[0].1.text),
+        others => message!("{} and {others} more: {}", place(&alike[0]), alike[0].1.text),
     }
 }
 
@@ -210,7 +194,7 @@ fn summarize<'a>(lines: impl Iterator<Item = Line<'a>>, prefix: &str) -> Vec<Mes
     let mut shown = Vec::new();
     let mut left_out = 0;
     for alike in by_text(lines) {
-        match kinds.entry(alike[0].kind()).and_modify(|count| *count += 1).or_insert(1) {
+        match kinds.entry(kind(&alike[0].1.text)).and_modify(|count| *count += 1).or_insert(1) {
             ..=MAX_OF_A_KIND => shown.push(message!("{prefix}{}", for_all(&alike))),
             _ => left_out += alike.len(),
         }

@@ -33,14 +33,18 @@ pub fn motion(
         root_pos,
         root_rot,
         dof_pos: columns(&stored.dof_pos, dofs),
-        channels: stored.channels.iter().map(|channel| in_xyzw(channel.clone(), quat)).collect(),
+        channels: stored.channels.clone(),
         ..Motion::default()
     };
     if let Some(contacts) = &stored.contacts {
         motion.channels.push(Channel::contacts(&[bodies.len()], columns(contacts, bodies)));
     }
     if stored.conventions.is_scene {
-        motion.channels.extend(objects(stored, dofs, bodies, quat));
+        motion.channels.extend(objects(stored, dofs, bodies));
+    }
+    let rotations = motion.channels.iter_mut().filter(|it| it.spec.blend == Blend::Slerp);
+    for numbers in rotations.flat_map(|channel| channel.values.chunks_exact_mut(4)) {
+        rotation(Quat::from_slice(numbers), quat).write_to_slice(numbers);
     }
     if let Some(vel) = stored.dof_vel.as_ref().filter(|_| record) {
         motion.recorded.dof_vel = columns(vel, dofs);
@@ -72,17 +76,8 @@ fn world_track(bodies: &Bodies, index: usize, quat: QuatOrder, motion: &Motion) 
     track
 }
 
-fn in_xyzw(mut channel: Channel, quat: QuatOrder) -> Channel {
-    if channel.spec.blend == Blend::Slerp {
-        for numbers in channel.values.chunks_exact_mut(4) {
-            rotation(Quat::from_slice(numbers), quat).write_to_slice(numbers);
-        }
-    }
-    channel
-}
-
 /// The channels of a scene's objects: whatever follows the robot among its joints and bodies.
-fn objects(stored: &RawClip, dofs: &Mapping, bodies: &Mapping, quat: QuatOrder) -> Vec<Channel> {
+fn objects(stored: &RawClip, dofs: &Mapping, bodies: &Mapping) -> Vec<Channel> {
     let joints = (after(dofs)..stored.dof_count()).map(Some).collect_vec();
     let of_joints =
         |name, table| Channel::new(name, &[joints.len()], Blend::Linear, columns(table, &joints));
@@ -99,7 +94,7 @@ fn objects(stored: &RawClip, dofs: &Mapping, bodies: &Mapping, quat: QuatOrder) 
             channels.push(Channel::new(name, &shape(3), Blend::Linear, values.collect()));
         }
         let rotations = rot.chunks_exact(*count).flat_map(|frame| &frame[first..]);
-        let values = rotations.flat_map(|&rot| rotation(rot, quat).to_array());
+        let values = rotations.flat_map(|rot| rot.to_array());
         channels.push(Channel::new("object_rot", &shape(4), Blend::Slerp, values.collect()));
     }
     channels.retain(|channel| !channel.values.is_empty());

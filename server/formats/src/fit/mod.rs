@@ -30,7 +30,7 @@ pub use self::prior::{Conventions, Prior, stated_quat};
 pub use self::raw::{Bodies, BodyKind, Names, RawClip, channels};
 pub use self::robots::check_limits;
 pub use self::rotation_rows::RotationRows;
-use self::search::{Fit, Search};
+use self::search::Fit;
 use crate::context::Context;
 use crate::error::{Flag, Notes, Result, bail, message, quote};
 use crate::{JointOrder, SourceClip, UpAxis};
@@ -50,7 +50,10 @@ pub fn clip(stored: &RawClip, context: &mut Context) -> Result<SourceClip> {
     let options = context.options;
     let record = options.layout.keeps_bodies();
     let Conventions { quat, joint_order, .. } = stored.conventions;
-    stored.check()?;
+    if stored.frames() == 0 {
+        bail!("it has no frames; remove it");
+    }
+    stored.names.check_counts(stored.dof_count(), stored.bodies.as_ref().map(|it| it.count))?;
     let robots = if options.as_stored && record { &[] } else { options.robots };
     if let (None, Some(bodies), []) = (&stored.root, &stored.bodies, robots) {
         if !record {
@@ -73,7 +76,7 @@ pub fn clip(stored: &RawClip, context: &mut Context) -> Result<SourceClip> {
 
     // Bodies in the world show the file's unit: they fit the robot in one and not in another.
     let shows_unit = stored.bodies.as_ref().is_some_and(|bodies| bodies.kind != BodyKind::Local);
-    let found = Search { stored, options }.best();
+    let found = search::best(stored, options);
     if let Some(scale) = options.scale.filter(|_| shows_unit && stored.known_scale.is_none())
         && (found.is_err() || options.as_is)
     {
@@ -162,7 +165,7 @@ pub fn upright(mut clip: SourceClip, known: Known, context: &mut Context) -> Res
 
 fn note_residual(stored: &RawClip, fit: &Fit, notes: &mut Notes) {
     let robot = fit.skeleton.name();
-    let (body, distance) = fit.residual.worst;
+    let (body, distance) = fit.worst(|_| true);
     if distance > NOTABLE_RESIDUAL {
         // Round figures, so that similar files get the same words.
         let about = match distance {
@@ -170,9 +173,8 @@ fn note_residual(stored: &RawClip, fit: &Fit, notes: &mut Notes) {
             _ => format!("{:.0} cm", 100.0 * distance),
         };
         notes.add(message!(
-            "its bodies do not quite fit robot `{robot}`: `{}` is about {about} from where its \
-             joints put it; if it was made for another revision, pass that with {}",
-            fit.skeleton.bodies()[body].name,
+            "its bodies do not quite fit robot `{robot}`: `{body}` is about {about} from where \
+             its joints put it; if it was made for another revision, pass that with {}",
             Flag::Robot
         ));
     }

@@ -91,14 +91,11 @@ pub struct Poses {
 struct Stance {
     /// The height of the lowest body.
     height: f32,
-    /// The tilt of the flattest foot among the low bodies.
-    tilt: f32,
-    has_other_support: bool,
-    /// The angle from the vertical of the line from the low bodies' centre to that of all bodies.
-    lean: f32,
-    /// The least speed and angular speed of the low bodies.
-    slip: f32,
-    spin: f32,
+    /// The moment's terms of a [`Score`]'s costs, but for that of rising or dropping.
+    cost: f32,
+    floorless_cost: f32,
+    is_on_foot: bool,
+    is_balanced: bool,
 }
 
 impl<'a> Scorer<'a> {
@@ -174,16 +171,17 @@ impl<'a> Scorer<'a> {
         let mut heights = Vec::from_iter(stances.iter().map(|stance| stance.height));
         heights.sort_by(f32::total_cmp);
         let usual_height = heights[heights.len() / 2];
+        let rise = |height: &f32| 0.5 * log_fault((height - usual_height).abs(), 0.03);
+        let common_cost = poses.score.cost + mean(heights.iter().map(rise));
 
         let near_floor = NEAR_FLOOR.0..NEAR_FLOOR.1;
         Score {
-            cost: poses.score.cost + mean(stances.iter().map(|stance| stance.cost(usual_height))),
-            floorless_cost: poses.score.cost
-                + mean(stances.iter().map(|stance| stance.floorless_cost(usual_height))),
+            cost: common_cost + mean(stances.iter().map(|stance| stance.cost)),
+            floorless_cost: common_cost + mean(stances.iter().map(|stance| stance.floorless_cost)),
             is_on_floor: is_most(heights.iter().filter(|it| near_floor.contains(*it)).count()),
             is_in_air: usual_height >= NEAR_FLOOR.1,
-            is_on_feet: is_most(stances.iter().filter(|stance| stance.tilt < FLAT).count()),
-            is_balanced: is_most(stances.iter().filter(|stance| stance.is_balanced()).count()),
+            is_on_feet: is_most(stances.iter().filter(|stance| stance.is_on_foot).count()),
+            is_balanced: is_most(stances.iter().filter(|stance| stance.is_balanced).count()),
             is_low: is_most(roots.iter().filter(|[root, _]| root.pos.z < LOW * self.reach).count()),
             is_upside_down: is_most(uprightness().filter(|&cosine| cosine < -0.3).count()),
             starts_backward: (root(0).rot * self.forward).x < -0.9,
@@ -198,56 +196,43 @@ impl<'a> Scorer<'a> {
         let is_low = |link: &Link| height(link) <= lowest + SOLE;
         let support = centre(links[0].iter().filter(|link| is_low(link)));
         let over_support = roots[0].rot * (centre(links[0].iter()) - support);
-        let mut stance = Stance {
-            height: lowest,
-            tilt: FRAC_PI_2,
-            has_other_support: false,
-            lean: over_support.truncate().length().atan2(over_support.z),
-            slip: f32::INFINITY,
-            spin: f32::INFINITY,
-        };
+        // The angle from the vertical of the line from the low bodies' centre to that of all.
+        let lean = over_support.truncate().length().atan2(over_support.z);
+
+        // Among the low bodies: the flattest foot's tilt, and the least speed and angular speed.
+        let mut tilt = FRAC_PI_2;
+        let mut slip = f32::INFINITY;
+        let mut spin = f32::INFINITY;
+        let mut has_other_support = false;
         for body in (0..self.feet.len()).filter(|&body| is_low(&links[0][body])) {
             let [(from, from_rot), (to, to_rot)] = [0, 1].map(|end| {
                 let link = &links[end][body];
                 (roots[end].pos + roots[end].rot * link.pos, roots[end].rot * link.rot)
             });
-            stance.slip = stance.slip.min(from.distance(to) / self.reach * self.rate);
-            stance.spin = stance.spin.min(turn(from_rot, to_rot).length() * self.rate);
+            slip = slip.min(from.distance(to) / self.reach * self.rate);
+            spin = spin.min(turn(from_rot, to_rot).length() * self.rate);
             let Some(foot_up) = self.feet[body] else {
-                stance.has_other_support = true;
+                has_other_support = true;
                 continue;
             };
             // A quadruped stands on points, and keeps its trunk level instead.
             let up = if self.leg_count < 4 { from_rot * foot_up } else { roots[0].rot * self.up };
-            stance.tilt = stance.tilt.min(up.z.clamp(-1.0, 1.0).acos());
+            tilt = tilt.min(up.z.clamp(-1.0, 1.0).acos());
         }
-        stance
-    }
-}
 
-impl Stance {
-    fn cost(&self, usual_height: f32) -> f32 {
-        let gap = (self.height - self.height.clamp(CONTACT.0, CONTACT.1)).abs();
-        let rests_otherwise = self.has_other_support && self.height.abs() < CONTACT.1;
-        let tilt = if rests_otherwise { self.tilt.min(OTHER_SUPPORT_TILT) } else { self.tilt };
+        let gap = (lowest - lowest.clamp(CONTACT.0, CONTACT.1)).abs();
         // To float or sink by more than a little is no worse, until the units must be wrong.
         let off_floor = log_fault(gap.min(0.3), 0.1) + log_fault((gap - 3.0).max(0.0), 1.0);
-        off_floor + log_fault(tilt, 0.2) + self.movement_cost(usual_height)
-    }
-
-    fn floorless_cost(&self, usual_height: f32) -> f32 {
-        log_fault(self.lean, 0.1) + log_fault(self.tilt, 0.2) + self.movement_cost(usual_height)
-    }
-
-    /// The cost of a support that slides, turns, rises or drops.
-    fn movement_cost(&self, usual_height: f32) -> f32 {
-        log_fault(self.slip, 0.1)
-            + 0.5 * log_fault(self.spin, 0.3)
-            + 0.5 * log_fault((self.height - usual_height).abs(), 0.03)
-    }
-
-    fn is_balanced(&self) -> bool {
-        self.tilt < FLAT && !self.has_other_support && self.lean < BALANCED
+        let rests_otherwise = has_other_support && lowest.abs() < CONTACT.1;
+        let resting_tilt = if rests_otherwise { tilt.min(OTHER_SUPPORT_TILT) } else { tilt };
+        let movement = log_fault(slip, 0.1) + 0.5 * log_fault(spin, 0.3);
+        Stance {
+            height: lowest,
+            cost: off_floor + log_fault(resting_tilt, 0.2) + movement,
+            floorless_cost: log_fault(lean, 0.1) + log_fault(tilt, 0.2) + movement,
+            is_on_foot: tilt < FLAT,
+            is_balanced: tilt < FLAT && !has_other_support && lean < BALANCED,
+        }
     }
 }
 

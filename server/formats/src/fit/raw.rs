@@ -72,14 +72,6 @@ impl RawClip {
         }
         scaled
     }
-
-    pub(super) fn check(&self) -> Result<()> {
-        if self.frames() == 0 {
-            bail!("it has no frames; remove it");
-        }
-        let bodies = self.bodies.as_ref().map(|bodies| bodies.count);
-        self.names.check_counts(self.dof_count(), bodies)
-    }
 }
 
 /// Stored bodies, frame after frame. Each list but `pos` may be empty.

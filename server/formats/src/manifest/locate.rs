@@ -3,21 +3,38 @@
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use super::{Manifest, ManifestEntry};
+use super::syntax::Written;
+use super::{Manifest, ManifestEntry, portable};
 use crate::error::{Flag, Result, bail};
 
-/// Where a manifest's relative paths start.
-#[derive(Clone, Debug)]
-pub enum Rule {
-    /// motiondeck: at the manifest, and nowhere else.
-    OnlyBeside,
-    /// ProtoMotions 2: at the manifest.
-    Beside,
-    /// TWIST: at `root_path`.
-    Below(PathBuf),
-    /// ASE starts at the manifest, MimicKit and DeepMimic at the working directory, which is their
-    /// repository. A manifest does not say which of them wrote it.
-    Unknown,
+/// The folders where a manifest's relative paths may start, by rank, and the same in words. The
+/// producer's own rule ranks first, and folders of one rank are equally likely.
+pub fn bases(written: &Written, folder: &Path) -> (Vec<Vec<PathBuf>>, String) {
+    let beside = if folder.as_os_str().is_empty() { ".".into() } else { folder.to_owned() };
+    let working = PathBuf::new();
+    if written.version.is_some() {
+        return (vec![vec![beside.clone()]], beside.display().to_string());
+    }
+    let root = written.root_path.as_deref().map(portable);
+    let start = root.as_deref().filter(|root| !is_absolute(root)).unwrap_or(&working);
+    let absolute = beside.canonicalize().unwrap_or_default();
+    let above = absolute.ancestors().skip(1).map(|above| above.join(start)).collect();
+    let usual = format!("the working directory, or {} or a folder above it", beside.display());
+    let mut motions = written.motions.iter().flatten().flatten();
+    match root {
+        // TWIST's start at `root_path`.
+        Some(root) => {
+            let words = format!("{} (`root_path`), {usual}", root.display());
+            (vec![vec![root.clone(), beside.join(root)], vec![beside, working], above], words)
+        }
+        // Those of ProtoMotions 2 start at the manifest.
+        None if motions.any(|motion| motion.sub_motions.is_some()) => {
+            (vec![vec![beside], vec![working], above], usual)
+        }
+        // ASE's start at the manifest, and MimicKit's and DeepMimic's at the working directory,
+        // which is their repository. A manifest does not say which of them wrote it.
+        None => (vec![vec![beside, working], above], usual),
+    }
 }
 
 impl Manifest {
@@ -37,7 +54,8 @@ impl Manifest {
     }
 
     fn below_bases(&self, file: &Path) -> Result<PathBuf> {
-        for bases in self.bases_by_rank() {
+        let (ranks, place) = &self.bases;
+        for bases in ranks {
             let mut found = bases.iter().map(|base| base.join(file)).filter(|path| path.exists());
             let Some(path) = found.next() else { continue };
             match found.find(|other| other.canonicalize().ok() != path.canonicalize().ok()) {
@@ -51,39 +69,10 @@ impl Manifest {
                 ),
             }
         }
-        let folder = self.folder.display();
-        let usual = format!("the working directory, or {folder} or a folder above it");
-        let place = match &self.rule {
-            Rule::OnlyBeside => folder.to_string(),
-            Rule::Below(root_path) => format!("{} (`root_path`), {usual}", root_path.display()),
-            Rule::Beside | Rule::Unknown => usual,
-        };
         bail!(
             "no such file in {place}; pass the folder that the manifest's paths start at with {}",
             Flag::Root
         )
-    }
-
-    /// The producer's own rule ranks first. Bases of one rank are equally likely.
-    fn bases_by_rank(&self) -> impl Iterator<Item = Vec<PathBuf>> {
-        let beside = self.folder.clone();
-        let working = PathBuf::new();
-        let near = match &self.rule {
-            Rule::OnlyBeside => vec![vec![beside]],
-            Rule::Beside => vec![vec![beside], vec![working]],
-            Rule::Below(root) => vec![vec![root.clone(), beside.join(root)], vec![beside, working]],
-            Rule::Unknown => vec![vec![beside, working]],
-        };
-        let above = std::iter::once_with(move || {
-            let start = match &self.rule {
-                Rule::OnlyBeside => return Vec::new(),
-                Rule::Below(root) if !is_absolute(root) => root.as_path(),
-                _ => Path::new(""),
-            };
-            let folder = self.folder.canonicalize().unwrap_or_default();
-            folder.ancestors().skip(1).map(|above| above.join(start)).collect()
-        });
-        near.into_iter().chain(above)
     }
 
     /// Takes the longest end of the path that exists below the root.
@@ -94,10 +83,7 @@ impl Manifest {
         if !is_absolute(file) && root.join(file).exists() {
             return Ok(root.join(file));
         }
-        let whole = match &self.rule {
-            Rule::Below(root_path) => backwards(&root_path.join(file)),
-            _ => backwards(file),
-        };
+        let whole = backwards(&self.root_path.join(file));
         let listed = backwards(file).len();
         for kept in (1..=whole.len()).rev() {
             let mut path = root.to_owned();

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::entry::{ManifestEntry, OptionKeys};
-use self::locate::{Rule, backwards};
+use self::locate::{backwards, bases};
 pub use self::syntax::write_manifest;
 use self::syntax::{ENTRY_KEYS, TOP_KEYS, Written, WrittenMotion};
 use crate::error::{Result, bail, quote, unreadable};
@@ -40,8 +40,10 @@ pub struct Manifest {
     pub base: PathBuf,
     /// Warnings.
     pub notes: Vec<String>,
-    folder: PathBuf,
-    rule: Rule,
+    /// Empty if the manifest gives none.
+    root_path: PathBuf,
+    /// What [`bases`] gives.
+    bases: (Vec<Vec<PathBuf>>, String),
     /// Every listed path, last name first, so that paths which end alike are neighbours.
     backwards: BTreeSet<Vec<OsString>>,
 }
@@ -88,13 +90,9 @@ impl Manifest {
             let foreign = written.root_path.as_ref().map(|_| "root_path");
             check_keys(written.others.keys().map(String::as_str).chain(foreign), &TOP_KEYS)?;
         }
+        let bases = bases(&written, folder);
+        let root_path = portable(&written.root_path.unwrap_or_default());
         let motions = written.motions.flatten().unwrap_or_default();
-        let rule = match written.root_path {
-            _ if is_ours => Rule::OnlyBeside,
-            Some(root_path) => Rule::Below(portable(&root_path)),
-            None if motions.iter().any(|motion| motion.sub_motions.is_some()) => Rule::Beside,
-            None => Rule::Unknown,
-        };
 
         if motions.iter().map(WrittenMotion::entry_bytes).sum::<usize>() > MAX_ENTRIES_MIB << 20 {
             bail!("its entries and sub-motions take over {MAX_ENTRIES_MIB} MiB; split it");
@@ -116,12 +114,11 @@ impl Manifest {
         if entries.is_empty() {
             bail!("it lists no motions; add a line such as `- file: walk.csv` below `motions:`");
         }
-        let base = if let Rule::Below(root) = &rule { folder.join(root) } else { folder.into() };
-        let folder = if folder.as_os_str().is_empty() { ".".into() } else { folder.into() };
+        let base = folder.join(&root_path);
         let backwards = entries.iter().map(|entry| backwards(&entry.file)).collect();
         let others = motions.iter().flat_map(|motion| motion.others.keys()).map(String::as_str);
         let notes = misspelling(others.collect(), &known).into_iter().collect();
-        Ok(Self { entries, listed, base, notes, folder, rule, backwards })
+        Ok(Self { entries, listed, base, notes, root_path, bases, backwards })
     }
 }
 

@@ -76,25 +76,18 @@ impl Element {
 
     /// An attribute of exactly `N` finite numbers, if it is there.
     pub fn numbers<const N: usize>(&self, attribute: &str) -> Result<Option<[f64; N]>> {
-        let mut numbers = [0.0; N];
-        match self.overwrite(attribute, &mut numbers)? {
-            Some(count) if count < N => Err(self.needs_numbers(attribute, N)),
-            count => Ok(count.map(|_| numbers)),
-        }
+        Ok(self.list(attribute, N, N)?.first_chunk().copied())
     }
 
-    /// Puts an attribute's numbers at the start of `numbers`, and counts them.
-    pub fn overwrite(&self, attribute: &str, numbers: &mut [f64]) -> Result<Option<usize>> {
-        let Some(value) = self.get(attribute) else { return Ok(None) };
-        let mut count = 0;
-        for word in value.split_whitespace() {
-            match (word.parse::<f64>(), numbers.get_mut(count)) {
-                (Ok(number), Some(slot)) if number.is_finite() => *slot = number,
-                _ => return Err(self.needs_numbers(attribute, numbers.len())),
-            }
-            count += 1;
+    /// An attribute of `least` to `most` finite numbers, or none if it is absent.
+    pub fn list(&self, attribute: &str, least: usize, most: usize) -> Result<Vec<f64>> {
+        let Some(value) = self.get(attribute) else { return Ok(Vec::new()) };
+        let finite = |word: &str| word.parse().ok().filter(|number: &f64| number.is_finite());
+        match value.split_whitespace().map(finite).collect::<Option<Vec<_>>>() {
+            Some(numbers) if (least..=most).contains(&numbers.len()) => Ok(numbers),
+            _ if most == 1 => Err(self.bad(attribute, "; it takes a finite number")),
+            _ => Err(self.bad(attribute, &format!("; it takes {most} finite numbers"))),
         }
-        Ok(Some(count))
     }
 
     /// The error for an attribute's value. `fault` ends the sentence that quotes the value.
@@ -105,13 +98,6 @@ impl Element {
 
     fn lacks(&self, attribute: &str) -> Error {
         invalid!("{self} needs the attribute `{attribute}`")
-    }
-
-    fn needs_numbers(&self, attribute: &str, count: usize) -> Error {
-        match count {
-            1 => self.bad(attribute, "; it takes a finite number"),
-            _ => self.bad(attribute, &format!("; it takes {count} finite numbers")),
-        }
     }
 }
 

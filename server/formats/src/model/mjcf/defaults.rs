@@ -10,7 +10,7 @@ use crate::error::{Result, bail, quote};
 use crate::model::xml::Element;
 
 /// The attributes that give a rotation.
-pub const ROTATIONS: [&str; 5] = ["quat", "axisangle", "euler", "xyaxes", "zaxis"];
+const ROTATIONS: [&str; 5] = ["quat", "axisangle", "euler", "xyaxes", "zaxis"];
 
 /// A frame within another.
 #[derive(Clone, Copy, Default)]
@@ -133,43 +133,30 @@ pub fn z_towards(target: DVec3) -> DQuat {
 
 pub const MAIN_CLASS: &str = "main";
 
-/// The attributes that are read, and so worth inheriting, besides rotations.
+/// The attributes that are read, and so worth inheriting, besides a geom's `size`.
 const INHERITED: [(&str, &str); 4] = [
     ("joint", "type pos axis limited range ref"),
     (
         "geom",
-        "type pos fromto mesh material rgba group contype conaffinity mass density shellinertia",
+        "type pos rotation fromto mesh material rgba group contype conaffinity mass density \
+         shellinertia",
     ),
     ("mesh", "scale"),
     ("material", "rgba"),
 ];
 
+/// Whether an element sets an attribute. `rotation` stands for all of [`ROTATIONS`], since one in
+/// any form replaces an inherited one in any other.
+fn sets(element: &Element, attribute: &str) -> bool {
+    let forms = if attribute == "rotation" { &ROTATIONS[..] } else { &[attribute] };
+    forms.iter().any(|form| element.get(form).is_some())
+}
+
 #[derive(Clone, Default)]
 struct Class<'a> {
     /// For a tag and an attribute, the default that sets it.
     setters: HashMap<(&'a str, &'a str), &'a Element>,
-    geom_rotation: Option<&'a Element>,
     geom_size: [f64; 3],
-}
-
-impl<'a> Class<'a> {
-    fn add(&mut self, default: &'a Element) -> Result<()> {
-        for (tag, names) in INHERITED.into_iter().filter(|(tag, _)| *tag == default.tag) {
-            let given = names.split(' ').filter(|name| default.get(name).is_some());
-            self.setters.extend(given.map(|name| ((tag, name), default)));
-        }
-        if default.tag == "geom" {
-            self.geom_rotation = Some(rotation_setter(default, self.geom_rotation));
-            default.overwrite("size", &mut self.geom_size)?;
-        }
-        Ok(())
-    }
-}
-
-/// The element that gives a geom's rotation. A rotation in one form replaces an inherited one in
-/// any other.
-fn rotation_setter<'a>(own: &'a Element, inherited: Option<&'a Element>) -> &'a Element {
-    inherited.filter(|_| ROTATIONS.iter().all(|name| own.get(name).is_none())).unwrap_or(own)
 }
 
 pub struct Classes<'a>(HashMap<&'a str, Class<'a>>);
@@ -187,7 +174,15 @@ impl<'a> Classes<'a> {
     }
 
     fn define(&mut self, name: &'a str, mut class: Class<'a>, element: &'a Element) -> Result<()> {
-        element.children.iter().try_for_each(|default| class.add(default))?;
+        for (tag, attributes) in INHERITED {
+            for default in element.children_tagged(tag) {
+                let given = attributes.split(' ').filter(|attribute| sets(default, attribute));
+                class.setters.extend(given.map(|attribute| ((tag, attribute), default)));
+            }
+        }
+        for geom in element.children_tagged("geom") {
+            class.geom_size = WithClass { element: geom, class: &class }.geom_size()?;
+        }
         self.0.insert(name, class);
         for inner in element.children_tagged("default") {
             match inner.get("class") {
@@ -224,7 +219,7 @@ impl<'a> WithClass<'a> {
     /// The element that sets an attribute: this one, unless only its class has the attribute.
     pub fn setter(&self, attribute: &'static str) -> &'a Element {
         let inherited = self.class.setters.get(&(self.element.tag.as_str(), attribute));
-        inherited.filter(|_| self.element.get(attribute).is_none()).unwrap_or(&self.element)
+        inherited.filter(|_| !sets(self.element, attribute)).unwrap_or(&self.element)
     }
 
     pub fn get(&self, attribute: &'static str) -> Option<&'a str> {
@@ -239,14 +234,11 @@ impl<'a> WithClass<'a> {
         Ok(self.numbers(attribute)?.map(|[number]| number))
     }
 
-    pub fn geom_rotation(&self) -> &'a Element {
-        rotation_setter(self.element, self.class.geom_rotation)
-    }
-
     /// A geom's size. A short `size` keeps the rest of its class's.
     pub fn geom_size(&self) -> Result<[f64; 3]> {
         let mut size = self.class.geom_size;
-        self.element.overwrite("size", &mut size)?;
+        let own = self.element.list("size", 1, 3)?;
+        size[..own.len()].copy_from_slice(&own);
         Ok(size)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::f64::consts::PI;
 use std::path::{Path, PathBuf};
 
-use glam::{DVec3, Vec3};
+use glam::{DVec3, DVec4, Vec3};
 use motiondeck_shared::shape::{Shape, Solid};
 
 use super::defaults::{Classes, Compiler, MAIN_CLASS, Pose, WithClass, quaternion, z_towards};
@@ -20,9 +20,8 @@ const FIRST_HIDDEN_GROUP: f64 = 3.0;
 pub struct Geom {
     /// The geom's shape, or `None` for a plane or a height field.
     shape: Option<Shape>,
-    centre: DVec3,
-    /// The geom's mass, or `None` if that depends on a mesh or a hollow solid.
-    mass: Option<f64>,
+    /// The centre times the mass, then the mass. `None` if a mesh or hollow solid decides that.
+    moment: Option<DVec4>,
 }
 
 impl Geom {
@@ -67,7 +66,7 @@ impl Geom {
             visible: group < FIRST_HIDDEN_GROUP && rgba[3] > 0.0,
             collides,
         });
-        Ok(Self { shape, centre: pose.pos, mass })
+        Ok(Self { shape, moment: mass.map(|mass| mass * pose.pos.extend(1.0)) })
     }
 }
 
@@ -76,7 +75,7 @@ fn placement(geom: &WithClass, kind: &str, compiler: &Compiler) -> Result<(Pose,
     let size = DVec3::from(geom.geom_size()?);
     let Some(ends) = geom.numbers::<6>("fromto")? else {
         let pos = geom.numbers("pos")?.unwrap_or_default().into();
-        return Ok((Pose { pos, rot: compiler.rotation(geom.geom_rotation())? }, size));
+        return Ok((Pose { pos, rot: compiler.rotation(geom.setter("rotation"))? }, size));
     };
     let from = DVec3::from_slice(&ends);
     let to = DVec3::from_slice(&ends[3..]);
@@ -109,13 +108,8 @@ fn primitive(kind: &str, size: DVec3) -> Option<(Solid, f64)> {
 
 /// The geoms' centre of mass, or `otherwise` if they weigh nothing.
 pub fn centre_of_mass(geoms: &[Geom], otherwise: DVec3) -> Option<DVec3> {
-    let mut mass = 0.0;
-    let mut moment = DVec3::ZERO;
-    for geom in geoms {
-        mass += geom.mass?;
-        moment += geom.mass? * geom.centre;
-    }
-    Some(if mass > 0.0 { moment / mass } else { otherwise })
+    let sum: DVec4 = geoms.iter().map(|geom| geom.moment).sum::<Option<_>>()?;
+    Some(if sum.w > 0.0 { sum.truncate() / sum.w } else { otherwise })
 }
 
 /// One body's shapes. If it has a mesh that is only for show, the shapes that collide are hidden.

@@ -24,13 +24,26 @@ pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
     let classes = Classes::of(root)?;
     let assets = Assets::of(root, folder, &compiler, &classes)?;
     let mut reader = Reader { compiler, classes, assets, scene: Scene::default(), joints: 0 };
-    let mut contents = Vec::new();
-    for world in root.children_tagged("worldbody") {
-        reader.gather(world, Pose::default(), MAIN_CLASS, &mut contents)?;
+    let mut contents = Contents::default();
+    for element in root.children_tagged("worldbody") {
+        let world = Child { element, frame: Pose::default(), class: MAIN_CLASS };
+        reader.gather(world, &mut contents)?;
     }
-    reader.add_children(&contents, None)?;
+    contents.bodies.into_iter().try_for_each(|body| reader.add_body(body, None))?;
     let name = root.get("model").unwrap_or_default().into();
     Ok(Scene { name, meshes: reader.assets.files, ..reader.scene })
+}
+
+/// What is in a body or in the world, seen through its `<frame>`s.
+#[derive(Default)]
+struct Contents<'a> {
+    /// The body's index among the scene's parts, or `None` for the world.
+    part: Option<usize>,
+    joints: Vec<Joint>,
+    free: bool,
+    geoms: Vec<Geom>,
+    inertial: Option<DVec3>,
+    bodies: Vec<Child<'a>>,
 }
 
 /// An element of a body, with what the `<frame>`s and bodies around it impose.
@@ -50,39 +63,38 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// Lists what is in a body, looking through its frames.
-    fn gather(
-        &self,
-        owner: &'a Element,
-        frame: Pose,
-        around: &'a str,
-        contents: &mut Vec<Child<'a>>,
-    ) -> Result<()> {
-        let class = self.classes.named(owner, "childclass", around)?;
-        for element in &owner.children {
+    fn gather(&mut self, owner: Child<'a>, contents: &mut Contents<'a>) -> Result<()> {
+        let frame = owner.frame;
+        let class = self.classes.named(owner.element, "childclass", owner.class)?;
+        for element in &owner.element.children {
+            let child = Child { element, frame, class };
             match element.tag.as_str() {
+                "body" => contents.bodies.push(child),
                 "frame" => {
-                    let inner = frame.then(self.compiler.pose(element)?);
-                    self.gather(element, inner, class, contents)?;
+                    let frame = frame.then(self.compiler.pose(element)?);
+                    self.gather(Child { frame, ..child }, contents)?;
                 }
                 "site" | "camera" | "light" | "plugin" => {}
-                _ => contents.push(Child { element, frame, class }),
-            }
-        }
-        Ok(())
-    }
-
-    fn add_children(&mut self, contents: &[Child<'a>], parent: Option<usize>) -> Result<()> {
-        for child @ Child { element, .. } in contents {
-            match element.tag.as_str() {
-                "body" => self.add_body(child, parent)?,
-                "joint" | "freejoint" | "inertial" | "geom" => {}
+                "joint" | "freejoint" | "inertial" | "geom" if contents.part.is_none() => {}
+                "joint" | "freejoint" => match self.joint(child)? {
+                    Some(joint) => contents.joints.push(joint),
+                    None => contents.free = true,
+                },
+                "geom" => {
+                    let geom = self.classes.with_class(element, class)?;
+                    let geom = Geom::read(&geom, frame, &self.compiler, &mut self.assets)?;
+                    contents.geoms.push(geom);
+                }
+                "inertial" => {
+                    let pos = element.numbers("pos")?.unwrap_or_default();
+                    contents.inertial = Some(frame.point(pos.into()));
+                }
                 "attach" | "replicate" | "composite" | "flexcomp" => {
                     let error = invalid!(
                         "{element} makes bodies in a way that is not read; load the model in \
                          MuJoCo and save it with mj_saveLastXML, which writes them out"
                     );
-                    self.scene.unread.push((parent, error));
+                    self.scene.unread.push((contents.part, error));
                 }
                 _ => bail!("{element} is not an MJCF element of a body; correct or remove it"),
             }
@@ -90,37 +102,16 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn add_body(&mut self, body: &Child<'a>, parent: Option<usize>) -> Result<()> {
-        let mut contents = Vec::new();
-        self.gather(body.element, Pose::default(), body.class, &mut contents)?;
-        let mut joints = Vec::new();
-        let mut free = false;
-        let mut geoms = Vec::new();
-        let mut inertial = None;
-        for child @ &Child { element, frame, class } in &contents {
-            match element.tag.as_str() {
-                "joint" | "freejoint" => match self.joint(child)? {
-                    Some(joint) => joints.push(joint),
-                    None => free = true,
-                },
-                "geom" => {
-                    let geom = self.classes.with_class(element, class)?;
-                    geoms.push(Geom::read(&geom, frame, &self.compiler, &mut self.assets)?);
-                }
-                "inertial" => {
-                    inertial =
-                        Some(frame.point(element.numbers("pos")?.unwrap_or_default().into()));
-                }
-                _ => {}
-            }
-        }
-
+    fn add_body(&mut self, body: Child<'a>, parent: Option<usize>) -> Result<()> {
+        let index = self.scene.parts.len();
+        let mut contents = Contents { part: Some(index), ..Contents::default() };
+        self.gather(Child { frame: Pose::default(), ..body }, &mut contents)?;
+        let Contents { joints, free, geoms, inertial, bodies, .. } = contents;
         let pose = body.frame.then(self.compiler.pose(body.element)?);
         // For a body with no mass at all, MuJoCo copies the body's position in its parent.
         let stated = inertial.unwrap_or(pose.pos);
         let from_geoms = self.compiler.mass_from_geoms.unwrap_or(inertial.is_none());
         let com = if from_geoms { geom::centre_of_mass(&geoms, stated) } else { Some(stated) };
-        let index = self.scene.parts.len();
         let body = Body {
             name: name_or(body.element, "body", index + 1),
             parent,
@@ -130,11 +121,11 @@ impl<'a> Reader<'a> {
             joints,
         };
         self.scene.parts.push(Part { body, free, shapes: geom::shapes(geoms) });
-        self.add_children(&contents, Some(index))
+        bodies.into_iter().try_for_each(|body| self.add_body(body, Some(index)))
     }
 
     /// Reads a joint, or returns `None` for a free joint.
-    fn joint(&mut self, &Child { element, frame, class }: &Child<'a>) -> Result<Option<Joint>> {
+    fn joint(&mut self, Child { element, frame, class }: Child<'a>) -> Result<Option<Joint>> {
         let name = name_or(element, "joint", self.joints);
         self.joints += 1;
         let joint = self.classes.with_class(element, class)?;
