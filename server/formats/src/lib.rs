@@ -40,4 +40,4 @@ pub use crate::options::{Keys, OptionUse, POSE_AA, ReadOptions};
 
 /// The readers' version. Raise it whenever a file would read differently, so that stores are
 /// rebuilt.
-pub const READER_VERSION: u32 = 3;
+pub const READER_VERSION: u32 = 4;

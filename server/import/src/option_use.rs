@@ -61,9 +61,9 @@ pub fn unused<'a>(
 ) -> Vec<Message> {
     let explain = |option: Flag| {
         let mut files = files.clone().filter(|(it, _)| !it.from_entry.contains(&option)).peekable();
-        let hint: Message = match files.peek()?.0.value(option)? {
-            Value::String(text) => option.text(text).into(),
-            Value::Number(number) => option.number(number.as_f64()?).into(),
+        let hint = match files.peek()?.0.value(option)? {
+            Value::String(text) => option.text(text),
+            Value::Number(number) => option.number(number.as_f64()?),
             _ => option.into(),
         };
         let why = why_unused(option).filter(|_| !files.any(|(_, it)| it.applies(option)))?;

@@ -1,12 +1,12 @@
 //! The one error of every crate.
 
-pub mod message;
+mod message;
 
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::message::{Flag, Hint, Message};
+pub use self::message::{Flag, Message};
 
 /// What went wrong. Each message is one line that says what, where, and how to fix it.
 ///
@@ -59,14 +59,7 @@ impl Error {
     /// This error with `place` (a path, a line, a key) in front of its message.
     #[must_use]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
-        if let Some(message) = self.message_mut() {
-            *message = crate::message!("{place}: {}", *message);
-        }
-        self
-    }
-
-    pub(crate) fn message_mut(&mut self) -> Option<&mut Message> {
-        match self {
+        match &mut self {
             Self::Budget(message, _)
             | Self::Format(message)
             | Self::NoMotion(message)
@@ -76,9 +69,10 @@ impl Error {
             | Self::Io(message)
             | Self::ServerGone(message)
             | Self::Released(message)
-            | Self::Internal(message) => Some(message),
-            Self::Cancelled => None,
+            | Self::Internal(message) => *message = crate::message!("{place}: {message}"),
+            Self::Cancelled => {}
         }
+        self
     }
 }
 

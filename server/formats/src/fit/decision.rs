@@ -371,7 +371,7 @@ fn keep_given<T: Order>(
 fn note_changes(chosen: Candidate, default: &Candidate, context: &mut Context) {
     let mut changes = Vec::new();
     if chosen.quat != default.quat {
-        changes.push(chosen.quat.hint().into());
+        changes.push(chosen.quat.hint());
     }
     if let Some(order) = chosen.joint_order.filter(|_| chosen.layout != default.layout) {
         let is_variant = chosen.joint_order == default.joint_order;
@@ -380,7 +380,7 @@ fn note_changes(chosen: Candidate, default: &Candidate, context: &mut Context) {
         changes.push(message!("{}{variant}", order.hint()));
     }
     if chosen.world.up != default.world.up {
-        changes.push(Flag::Up.text(format!("{:?}", chosen.world.up).to_lowercase()).into());
+        changes.push(Flag::Up.text(format!("{:?}", chosen.world.up).to_lowercase()));
     }
     if !changes.is_empty() {
         context.notes.add(message!(

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use motiondeck_shared::error::Hint;
+use motiondeck_shared::error::Message;
 use motiondeck_shared::query::QuatOrder;
 
 use crate::context::Context;
@@ -66,7 +66,7 @@ pub trait Order: Copy + PartialEq + Debug {
     }
 
     /// The option set to this order.
-    fn hint(self) -> Hint {
+    fn hint(self) -> Message {
         Self::OPTION.text(self.name())
     }
 }
