@@ -10,6 +10,7 @@ const FIELD_OF_VIEW: f32 = 0.6;
 const MAX_ELEVATION: f32 = 1.5;
 /// The camera's distance from the robot, in robot heights.
 const DISTANCE_RANGE: (f32, f32) = (0.7, 20.0);
+const USUAL_DISTANCE: f32 = 2.45;
 /// The time constants of following: short along the floor, to keep up with a run, and long
 /// vertically, so that a jump looks like a jump.
 const FOLLOW_SECONDS: Vec3 = Vec3::new(0.15, 0.15, 0.8);
@@ -29,13 +30,18 @@ pub struct Orbit {
 
 impl Default for Orbit {
     fn default() -> Self {
-        Self { azimuth: -0.7, elevation: 0.22, distance: 2.45 }
+        Self { azimuth: -0.7, elevation: 0.22, distance: USUAL_DISTANCE }
     }
 }
 
 impl Orbit {
+    /// The sides of a robot that faces along X.
+    pub const FRONT: Self = Self::new(0.0, 0.05, USUAL_DISTANCE);
+    pub const SIDE: Self = Self::new(-TAU / 4.0, 0.05, USUAL_DISTANCE);
+    pub const TOP: Self = Self::new(TAU / 2.0, MAX_ELEVATION, USUAL_DISTANCE);
+
     /// The nearest orbit to this one that is within the ranges.
-    pub fn new(azimuth: f32, elevation: f32, distance: f32) -> Self {
+    pub const fn new(azimuth: f32, elevation: f32, distance: f32) -> Self {
         Self {
             azimuth: azimuth % TAU,
             elevation: elevation.clamp(0.0, MAX_ELEVATION),
@@ -46,21 +52,6 @@ impl Orbit {
     /// Turns the scene with a drag to the right and down, in radians, and enlarges it `zoom` times.
     pub fn moved(self, drag: Vec2, zoom: f32) -> Self {
         Self::new(self.azimuth - drag.x, self.elevation + drag.y, self.distance / zoom)
-    }
-}
-
-/// A side from which to see the robot: the turn from its heading, and the elevation.
-#[derive(Clone, Copy)]
-pub struct Preset(f32, f32);
-
-impl Preset {
-    pub const FRONT: Self = Self(0.0, 0.05);
-    pub const SIDE: Self = Self(-TAU / 4.0, 0.05);
-    pub const TOP: Self = Self(TAU / 2.0, MAX_ELEVATION);
-
-    /// The orbit for a robot that faces `heading` radians from the world's X axis.
-    pub fn orbit(self, heading: f32) -> Orbit {
-        Orbit { azimuth: heading + self.0, elevation: self.1, ..Orbit::default() }
     }
 }
 

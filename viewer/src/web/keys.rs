@@ -6,7 +6,7 @@ use super::clip_list::{self, ClipList};
 use super::panels::{Panels, Tab};
 use super::widgets::{self, ROW};
 use super::{theme, transport, viewport};
-use crate::camera::{Orbit, Preset};
+use crate::camera::Orbit;
 use crate::session::Session;
 use crate::view::Overlay;
 
@@ -75,9 +75,9 @@ fn press_once(key: Key, session: &mut Session, panels: &mut Panels) {
         (Key::B, _) => view.toggle(Overlay::Bones),
         (Key::F, _) => view.follows ^= true,
         (Key::Num0, _) => view.orbit = Orbit::default(),
-        (Key::Num1, _) => viewport::go_to(session, Preset::FRONT),
-        (Key::Num2, _) => viewport::go_to(session, Preset::SIDE),
-        (Key::Num3, _) => viewport::go_to(session, Preset::TOP),
+        (Key::Num1, _) => viewport::go_to(session, Orbit::FRONT),
+        (Key::Num2, _) => viewport::go_to(session, Orbit::SIDE),
+        (Key::Num3, _) => viewport::go_to(session, Orbit::TOP),
         (Key::R, _) => panels.toggle(Tab::Robot),
         (Key::Q, _) => panels.toggle(Tab::Faults),
         (Key::E, _) => panels.toggle(Tab::Training),

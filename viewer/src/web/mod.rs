@@ -93,7 +93,7 @@ impl eframe::App for App {
         if let Some(hash) = self.host.take_address() {
             session.open_hash(&hash);
         }
-        probe::begin_repaint();
+        probe::LABELS.with_borrow_mut(Vec::clear);
         keys::press(ui.ctx(), session, &mut self.panels, &mut self.clip_list);
         session.tick(self.played_at.map_or(0.0, |then| (now - then).min(MAX_TICK_SECONDS)));
 
@@ -113,13 +113,12 @@ impl eframe::App for App {
         let viewport = CentralPanel::no_frame().show(ui, show_viewport).inner;
         keys::show_help(ui.ctx(), &mut self.panels.shows_help);
 
-        page::update(&self.host, session, now);
+        // A control may have changed what was drawn before it.
+        let has_changed = before != (session.address(), self.panels.tab);
+        page::update(&self.host, session, now, has_changed);
         if std::mem::take(&mut self.panels.wants_screenshot) {
             page::screenshot(&self.host, session, viewport * ui.pixels_per_point());
         }
-        // A control may have changed what was drawn before it.
-        let has_changed = before != (session.address(), self.panels.tab);
-        probe::end_repaint(session.is_settled() && !has_changed);
         let playing = session.player.as_ref().is_some_and(|player| player.playing);
         self.played_at = playing.then_some(now);
         if playing || has_changed {

@@ -20,7 +20,7 @@ extern "C" {
     #[wasm_bindgen(method)]
     pub fn attach(this: &Host, viewer: Viewer);
     #[wasm_bindgen(method)]
-    fn publish(this: &Host);
+    fn publish(this: &Host, has_state: bool, is_settled: bool);
     #[wasm_bindgen(method, js_name = isConnected)]
     fn is_connected(this: &Host) -> bool;
     #[wasm_bindgen(method)]
@@ -88,7 +88,12 @@ impl Viewer {
 
     /// The labels on screen, as JSON.
     pub fn screen(&self) -> String {
-        probe::report().to_string()
+        let screen = serde_json::json!({
+            "labels": probe::LABELS.with_borrow(Vec::clone),
+            "repaints": self.context.cumulative_pass_nr(),
+            "heap_bytes": std::arch::wasm32::memory_size::<0>() << 16,
+        });
+        screen.to_string()
     }
 
     /// Asks for one repaint, where `request_repaint` would make two.
@@ -98,7 +103,7 @@ impl Viewer {
 }
 
 /// Sends what the session asks for, and brings the page up to date with a repaint.
-pub fn update(host: &Host, session: &mut Session, now: f64) {
+pub fn update(host: &Host, session: &mut Session, now: f64, has_changed: bool) {
     while host.is_connected()
         && let Some(request) = session.next_request(now)
     {
@@ -108,9 +113,8 @@ pub fn update(host: &Host, session: &mut Session, now: f64) {
         host.save("selection.yaml", &manifest);
     }
     host.notify(session.notice().unwrap_or_default());
-    if session.picture().is_some() || session.notice().is_some() {
-        host.publish();
-    }
+    let has_state = session.picture().is_some() || session.notice().is_some();
+    host.publish(has_state, session.is_settled() && !has_changed);
     if let Some(address) = session.address() {
         host.set_address(&address.to_string());
     }

@@ -13,7 +13,7 @@ use super::renderer::Renderer;
 use super::scene::{self, SPACING};
 use super::theme::{self, Pen};
 use super::widgets::{Chip, ROW};
-use crate::camera::{Camera, Preset};
+use crate::camera::{Camera, Orbit};
 use crate::player::Picture;
 use crate::session::Session;
 use crate::view::{Overlay, View};
@@ -22,8 +22,8 @@ const RADIANS_PER_POINT: f32 = 0.007;
 const SCROLL_POINTS_TO_DOUBLE: f32 = 350.0;
 /// The longest jump in a clip that the camera eases after. It cuts across a longer one.
 const MAX_FOLLOWED_SECONDS: f64 = 0.6;
-const PRESETS: [(&str, Preset); 3] =
-    [("Front", Preset::FRONT), ("Side", Preset::SIDE), ("Top", Preset::TOP)];
+const PRESETS: [(&str, Orbit); 3] =
+    [("Front", Orbit::FRONT), ("Side", Orbit::SIDE), ("Top", Orbit::TOP)];
 
 pub struct Viewport {
     renderer: Renderer,
@@ -114,10 +114,11 @@ fn show_captions(ui: &Ui, viewport: Rect, session: &mut Session, panels: &mut Pa
 }
 
 /// Moves the camera to a side of the robot.
-pub fn go_to(session: &mut Session, preset: Preset) {
+pub fn go_to(session: &mut Session, preset: Orbit) {
     let Some(picture) = session.picture() else { return };
     let forward = picture.clip.bones.forward(&picture.state.pose);
-    session.view.orbit = preset.orbit(forward.truncate().to_angle());
+    session.view.orbit =
+        Orbit { azimuth: forward.truncate().to_angle() + preset.azimuth, ..preset };
 }
 
 fn comparison(ui: &Ui, mut row: Rect, session: &mut Session) {
