@@ -1,4 +1,4 @@
-"""SONIC's drop-in class, against its formulas in float64. There are no recorded answers for it."""
+"""SONIC's drop-in class, against its formulas in float64."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -12,6 +12,7 @@ from motiondeck import QueryError
 from motiondeck.compat.sonic import MotionLibRobot
 from support.datasets import write_phc
 from support.phc import asap_config, assert_near, random_motions, robot_tables
+from support.sonic import GETTERS, assert_within, every_frame, largest_positive
 
 MOTIONS = random_motions({"walk_a": 61, "walk_b": 32, "2025_run": 10})
 ROBOT = MOTIONS["walk_a"].robot
@@ -20,7 +21,6 @@ DOFS = np.roll(np.arange(len(ROBOT.dof_names)), 5).tolist()
 TRACKED = [0, 9, 4]
 ORDERS = {"mujoco_to_isaaclab_body": BODIES, "mujoco_to_isaaclab_dof": DOFS}
 ORDERS["body_indexes_data"] = TRACKED
-GETTERS = {"pos": "pos", "rot": "quat", "vel": "lin_vel", "ang_vel": "ang_vel"}
 
 
 def at_50_fps(motion):
@@ -37,9 +37,9 @@ def folder(tmp_path_factory):
     return folder
 
 
-def library_of(source, keys=tuple(MOTIONS), **changes):
+def library_of(source, keys=tuple(MOTIONS), layout="bodies", **changes):
     config = asap_config(source, filter_motion_keys=keys, **changes)
-    library = MotionLibRobot(config, 2, "cpu")
+    library = MotionLibRobot(config, 2, "cpu", layout=layout)
     assert library.load_motions_for_training(max_num_seqs=1024)
     return library
 
@@ -93,26 +93,45 @@ def test_the_config_chooses_the_clips_and_the_loads_walk_them(folder):
     assert library.load_motions_for_training(1) and library._num_motions == 1
 
 
-def test_augmentations_apply_to_training_alone(folder):
-    torch.manual_seed(1)
-    changes = {"freeze_frame_aug": True, "freeze_frame_prob": 1.0, "randomize_heading": True}
-    library = library_of(folder, ["walk_a"], zero_root_xy=True, **changes)
-    query = torch.zeros(100, dtype=torch.int64), torch.arange(100)
+def test_headings_apply_to_training_alone(folder):
+    library = library_of(folder, ["walk_a"], zero_root_xy=True, randomize_heading=True)
+    query = every_frame(library, 0)
     whole = at_50_fps(MOTIONS["walk_a"]).root_pos
     whole = whole - whole[0] * [1, 1, 0]
 
-    pos, vel = library.get_root_pos_w(*query).numpy(), library.get_dof_vel(*query)
-    last = int(vel.any(dim=1).sum())
-    assert 0 < last < 99 and not vel[last:].any()
-    turn = Rotation.from_euler("z", float(library._loaded.yaw))
-    assert_near("pos", pos, turn.apply(whole[np.minimum(np.arange(100), last)]))
-    assert_near("pos", library.get_motion_state(query[0], query[1] / 50)["root_pos"], pos)
+    turned = Rotation.from_euler("z", float(library._loaded.yaw)).apply(whole)
+    assert_near("pos", library.get_root_pos_w(*query), turned)
+    assert_near("pos", library.get_motion_state(query[0], query[1] / 50)["root_pos"], turned)
     library.load_motions_for_evaluation()
     assert_near("pos", library.get_root_pos_w(*query), whole)
 
 
+@pytest.mark.parametrize("layout", ["compact", "bodies", "joints"])
+def test_a_quaternion_has_its_largest_component_positive_and_keeps_that_until_the_next_frame(
+    tmp_path, layout
+):
+    spin = Rotation.from_rotvec(np.outer(0.2 * np.arange(61), [0, 0.1, 1]))
+    motion = replace(MOTIONS["walk_a"], fps=50, root_rot=spin)
+    source = write_phc(tmp_path / "spin.pkl", {"spin": motion})
+    torch.manual_seed(0)
+    library = library_of(source, None, layout, randomize_heading=True)
+    heading = Rotation.from_euler("z", float(library._loaded.yaw))
+    turned = heading * Rotation.from_quat(motion.at_frames["body_rot"].reshape(-1, 4))
+    quats = largest_positive(turned.as_quat()).reshape(61, -1, 4)
+    agrees = np.sign((quats[1:] * quats[:-1]).sum(-1, keepdims=True))
+    assert (agrees[:, 0] < 0).any()
+
+    ids, steps = every_frame(library, 0)
+    assert_within(2e-4, "by frame", library.get_body_quat_w(ids, steps), quats)
+    assert_within(2e-4, "the root", library.get_root_quat_w(ids, steps), quats[:, 0])
+    between = 0.1 * quats[:-1] + 0.9 * agrees * quats[1:]
+    state = library.get_motion_state(ids[:-1], (steps[:-1] + 0.9) / 50)
+    assert_within(1e-2, "between frames", state["body_quat_w"], between)
+    assert_within(1e-2, "the root's", state["root_rot"], between[:, 0])
+
+
 def test_adaptive_sampling_follows_the_failures_and_resumes(folder):
-    options = {"bin_size": 50, "uniform_sampling_rate": 0.2}
+    options = {"enable": True, "bin_size": 50, "uniform_sampling_rate": 0.2}
     library = library_of(folder, adaptive_sampling=options)
     assert library.adp_samp_bins.tolist() == [
         *([0, 0, 50], [0, 50, 100], [1, 0, 50], [1, 50, 52], [2, 0, 15])
@@ -140,11 +159,13 @@ def test_adaptive_sampling_follows_the_failures_and_resumes(folder):
     by_clip = np.add.reduceat(expected, [0, 2, 4])
     assert resumed._sampling_prob.tolist() == pytest.approx(by_clip, rel=1e-5)
     with pytest.warns(UserWarning, match="5 bins"):
-        library_of(folder, ["walk_b"]).load_state_dict(library.get_state_dict())
+        library_of(folder, ["walk_b"], adaptive_sampling=options).load_state_dict(
+            library.get_state_dict()
+        )
 
 
 def test_decay_and_limits_on_the_bins(folder):
-    options = {"bin_size": 20, "use_failure_rate_decay": True, "decay_gamma": 0.5}
+    options = {"enable": True, "bin_size": 20, "use_failure_rate_decay": True, "decay_gamma": 0.5}
     options |= {"uniform_sampling_rate": 0, "max_prob_per_motion": 0.4}
     library = library_of(folder, adaptive_sampling=options)
     library.sync_and_compute_adaptive_sampling()
@@ -156,22 +177,19 @@ def test_decay_and_limits_on_the_bins(folder):
     assert found == pytest.approx(capped / capped.sum(), rel=1e-5)
 
 
-def test_dummy_human_motion_is_zeros(folder):
-    library = library_of(folder, smpl_motion_file="dummy")
-    assert torch.equal(library.get_smpl_joints([0, 1], [3, 4]), torch.zeros(2, 24, 3))
-    assert library.motion_has_smpl.tolist() == [False] * 3
+def test_what_the_config_leaves_out_is_absent(folder):
+    library = library_of(folder)
+    assert not library.use_adaptive_sampling
     assert library.get_hand_dof_pos([0], [0]) is None
-    with pytest.raises(QueryError, match="soma_joints"):
-        library.get_soma_joints([0], [0])
+    assert library.motion_has_object.tolist() == [False] * 3
+    with pytest.raises(QueryError, match="objects"):
+        library.get_object_root_pos([0], [0])
 
 
 @pytest.mark.parametrize(
     "changes",
     [
-        {"smpl_motion_file": "data/smpl"},
         {"object_motion_file": "objects.pkl"},
-        {"randomize_wrist_poses": True},
-        {"cat_upper_body_poses": True, "cat_upper_body_poses_prob": 0.5},
         {"target_fps": 29.97},
     ],
     ids=lambda changes: next(iter(changes)),

@@ -23,7 +23,7 @@ class AdaptiveLibrary(Library):
 
     def _make_bins(self, config: Any) -> None:
         self.adaptive_sampling_cfg = config
-        self.use_adaptive_sampling = bool(self._option("enable", True))
+        self.use_adaptive_sampling = bool(self._option("enable", False))
         if not self.use_adaptive_sampling:
             return
         size = self.adp_samp_bin_size = int(self._option("bin_size", 50))

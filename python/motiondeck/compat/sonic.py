@@ -19,7 +19,9 @@ from motiondeck.compat._library import (
     model_path,
 )
 from motiondeck.compat._slots import Query, State, by_slot
+from motiondeck.compat._sonic_augment import augmenter_for
 from motiondeck.compat._sonic_bins import AdaptiveLibrary
+from motiondeck.compat._sonic_pairs import Pairs, with_hands
 from motiondeck.compat._sources import clips_by_name, setting, unsupported
 
 __all__ = ["FixHeightMode", "MotionLibRobot"]
@@ -31,13 +33,11 @@ _BODY_KEYS = {
     "body_vel": ("body_lin_vel_w", "body_lin_vel_w_t"),
     "body_ang_vel": ("body_ang_vel_w", "body_ang_vel_t"),
 }
-# The frame at which a slot freezes if it does not.
-_NEVER = 2**31 - 1
+_FIELDS = ["root_pos", "root_rot", "root_vel", "root_ang_vel", "dof_pos", "dof_vel", *_BODY_KEYS]
+_ROTATIONS = ("root_rot", "body_rot")
 # A foot is on the ground if it is below this height and its squared step is below this, in metres.
 _FOOT_HEIGHT = 0.05
 _FOOT_STEP_SQUARED = 0.0005
-# The keys of the clips whose upper bodies SONIC replaces by default.
-_NAVIGATION = ("2025", "walking_2025", "running_2025", "slow_walk_2025")
 
 _Getter = Callable[["MotionLibRobot", Any, Any], torch.Tensor]
 
@@ -47,21 +47,31 @@ def _getter(field: str, selection: str | None = None) -> _Getter:
         query = Query(self._on, motion_ids, motion_steps)
         options = self._selections[selection] if selection else {}
         state = self._read(lambda it: self._at_steps(it, query.slots, query.when, field, **options))
-        return query.shaped(state)[field]
+        values = query.shaped(state)[field]
+        return _largest_positive(values) if field in _ROTATIONS else values
 
     get.__doc__ = f"`{field}` of these slots in these frames."
     return get
 
 
-def _dummy_getter(data: str) -> _Getter:
+def _pair_getter(field: str) -> _Getter:
     def get(self: MotionLibRobot, motion_ids: Any, motion_steps: Any) -> torch.Tensor:
-        if data not in self._dummies:
-            raise unsupported(f"SONIC's `{data}`", "leave out the terms that read it")
         query = Query(self._on, motion_ids, motion_steps)
-        return query.shaped(self._dummy(data, len(query.slots)))[data]
+        if field in self._pairs.dummies:
+            return query.shaped({field: self._pairs.dummy(field, len(query.slots))})[field]
+        if field not in self._pairs.channels:
+            raise QueryError(f"there is no `{field}`; set the config's `{field[:4]}_motion_file`")
+        state = self._read(lambda it: it.sample(query.slots, frames=query.when, fields=field))
+        values = query.shaped(state)[field]
+        return with_hands(values) if field == "smpl_pose" else values
 
-    get.__doc__ = f"`{data}` as SONIC fills it in for a clip that has none."
+    get.__doc__ = f"`{field}` of these slots in these frames: zeros, or no turn, without a pair."
     return get
+
+
+def _no_objects(self: MotionLibRobot, motion_ids: Any, motion_steps: Any) -> torch.Tensor:
+    """Raises, as SONIC does where the config has no `object_motion_file`."""
+    raise unsupported("SONIC's objects", "leave out the terms that read them")
 
 
 def _no_hands(
@@ -77,9 +87,9 @@ class MotionLibRobot(AdaptiveLibrary):
     `motiondeck.compat` describes the keywords.
     """
 
-    motion_has_smpl = motion_has_soma = motion_has_object = FromBatch(
-        lambda it: it.extras["has_none"]
-    )
+    motion_has_smpl = FromBatch(lambda batch: batch.extras["has_smpl"])
+    motion_has_soma = FromBatch(lambda batch: batch.extras["has_soma"])
+    motion_has_object = FromBatch(lambda batch: batch.extras["has_object"])
     curr_motion_keys = FromBatch(lambda batch: batch.key_list)
 
     get_dof_pos = _getter("dof_pos", "dofs")
@@ -96,16 +106,14 @@ class MotionLibRobot(AdaptiveLibrary):
     get_body_quat_w_full = _getter("body_rot", "full")
     get_body_lin_vel_w_full = _getter("body_vel", "full")
     get_body_ang_vel_w_full = _getter("body_ang_vel", "full")
-    get_smpl_pose = _dummy_getter("smpl_pose")
-    get_smpl_joints = _dummy_getter("smpl_joints")
-    get_smpl_transl = _dummy_getter("smpl_transl")
-    get_soma_joints = _dummy_getter("soma_joints")
-    get_soma_root_quat = _dummy_getter("soma_root_quat")
-    get_soma_transl = _dummy_getter("soma_transl")
-    get_object_root_pos = _dummy_getter("object_root_pos")
-    get_object_root_quat = _dummy_getter("object_root_quat")
-    get_object_lin_vel = _dummy_getter("object_lin_vel")
-    get_object_ang_vel = _dummy_getter("object_ang_vel")
+    get_smpl_pose = _pair_getter("smpl_pose")
+    get_smpl_joints = _pair_getter("smpl_joints")
+    get_smpl_transl = _pair_getter("smpl_transl")
+    get_soma_joints = _pair_getter("soma_joints")
+    get_soma_root_quat = _pair_getter("soma_root_quat")
+    get_soma_transl = _pair_getter("soma_transl")
+    get_object_root_pos = get_object_root_quat = _no_objects
+    get_object_lin_vel = get_object_ang_vel = _no_objects
     get_hand_dof_pos = get_hand_action = _no_hands
     get_object_contact_center = get_object_in_contact = _no_hands
 
@@ -117,7 +125,7 @@ class MotionLibRobot(AdaptiveLibrary):
         *,
         budget: int | str | None = None,
         deck: Deck | None = None,
-        layout: str = "bodies",
+        layout: str | None = None,
     ) -> None:
         config = motion_lib_cfg
         super().__init__(config, device, 1 / 50, deck, budget=budget, layout=layout)
@@ -128,24 +136,26 @@ class MotionLibRobot(AdaptiveLibrary):
         if self.target_fps != int(self.target_fps) or self.target_fps < 1:
             raise unsupported(f"a `target_fps` of {self.target_fps}", "give a whole number")
         self.fix_height = setting(config, "fix_height", FixHeightMode.no_fix)
-        deck = self._open(
-            robot=model_path(config) if deck is None else None,
-            profile=Profile("sonic", int(self.target_fps), fixes_height(self.fix_height)),
+        pairs = self._pairs = Pairs(config, self._on)
+        profile = Profile(
+            "sonic",
+            int(self.target_fps),
+            fixes_height(self.fix_height),
+            soma_joints=pairs.soma_joints,
+            **pairs.paths,
         )
+        deck = self._open(robot=model_path(config) if deck is None else None, profile=profile)
         # In a folder, a clip's key is its file's name.
         clips = self._list_folder(deck, "**/*.pkl", lambda it: os.path.basename(it)[: -len(".pkl")])
         self._list(deck, _filter_clips(clips or clips_by_name(deck), config))
-        _refuse_upper_body_swaps(config, self._motion_data_keys.tolist())
+        self._augmenter = augmenter_for(config, deck, profile, pairs)
         robot = self.mesh_parsers = Robot(deck.skeleton(int(self._ids[0])))
         self.num_bodies = self.num_joints = robot.num_bodies
         self._read_orders(config, robot.body_names, robot.dof_names)
         self._make_bins(setting(config, "adaptive_sampling", {}))
         self.smpl_y_up = setting(config, "smpl_y_up", False)
         self.soma_y_up = setting(config, "soma_y_up", True)
-        self.num_soma_joints = setting(config, "num_soma_joints", 26)
-        self.smpl_data = [None] * len(self._ids) if "smpl_pose" in self._dummies else None
-        self.soma_data = [None] * len(self._ids) if "soma_joints" in self._dummies else None
-        self.object_data = None
+        self.num_soma_joints = pairs.soma_joints
 
     def load_all_motions(self) -> None:
         """Gives every clip a slot, in order."""
@@ -189,11 +199,10 @@ class MotionLibRobot(AdaptiveLibrary):
         count = self.num_envs if num_motions_to_load is None else num_motions_to_load
 
         def finish(batch: Batch) -> None:
-            batch.extras["has_none"] = torch.zeros_like(batch.clips, dtype=torch.bool)
-            if not is_evaluation and setting(config, "freeze_frame_aug", False):
-                freezes = torch.rand_like(batch.fps) < setting(config, "freeze_frame_prob", 0.1)
-                frame = (torch.rand_like(batch.fps) * batch.num_frames).long()
-                batch.extras["frozen_from"] = frame.masked_fill(~freezes, _NEVER)
+            for flag in ("has_smpl", "has_soma", "has_object"):
+                is_stored = flag in self._pairs.flags
+                values = batch.at_start(flag) if is_stored else torch.zeros_like(batch.clips)
+                batch.extras[flag] = values.bool()
             if not is_evaluation and setting(config, "randomize_heading", False):
                 batch.turn_at_random()
             if setting(config, "zero_root_xy", False):
@@ -203,7 +212,10 @@ class MotionLibRobot(AdaptiveLibrary):
         if self.use_adaptive_sampling:
             self.update_adaptive_sampling_motion_sequences()
         in_order = (torch.arange(count) + start_idx).clamp(0, self._num_unique_motions - 1)
-        self._fill_slots(count, None if random_sample else in_order, max_len, finish)
+        batch = self._draw(count, None if random_sample else in_order, max_len, self._deck)
+        if self._augmenter is not None and not is_evaluation:
+            self._augmenter.change(batch)
+        self._replace_load(batch, finish)
         if self.use_adaptive_sampling:
             self.update_adaptive_sampling_motion_frames()
 
@@ -229,8 +241,11 @@ class MotionLibRobot(AdaptiveLibrary):
             state[key] = state.pop(name)
             state[twin] = state[key].clone()
         rows = len(query.slots)
-        for data in self._dummies:
-            state.update(self._dummy(data, rows))
+        if "smpl_pose" in state:
+            state["smpl_pose"] = with_hands(state["smpl_pose"])
+        if "soma_root_quat" in state:
+            state["soma_root_quat"] /= state["soma_root_quat"].norm(dim=-1, keepdim=True) + 1e-8
+        state.update({field: self._pairs.dummy(field, rows) for field in self._pairs.dummies})
         state["motion_aa"] = state["root_pos"].new_zeros(rows, 3 * self.num_bodies)
         state["motion_bodies"] = state["root_pos"].new_zeros(rows, 17)
         return query.shaped(state)
@@ -248,7 +263,7 @@ class MotionLibRobot(AdaptiveLibrary):
         return self._foot("right", motion_ids, motion_steps)
 
     def _read_orders(self, config: Any, bodies: list[str], dofs: list[str]) -> None:
-        """Reads the config's orders of bodies and dofs, and its dummy data, given the model's."""
+        """Reads the config's orders of bodies and dofs, given the model's."""
         self._model_bodies = bodies
         self._feet = {
             "left": list(setting(config, "left_foot_body_idx", [6])),
@@ -268,26 +283,19 @@ class MotionLibRobot(AdaptiveLibrary):
             "tracked": {"bodies": tracked},
             "dofs": {"dofs": dofs},
         }
-        self._dummies: dict[str, torch.Tensor] = {}
-        if setting(config, "smpl_motion_file", None):
-            shapes = {"smpl_pose": (72,), "smpl_joints": (24, 3), "smpl_transl": (3,)}
-            self._dummies.update({it: torch.zeros(shapes[it], device=self._on) for it in shapes})
-        if setting(config, "soma_motion_file", None):
-            joints = setting(config, "num_soma_joints", 26)
-            self._dummies["soma_joints"] = torch.zeros(joints, 3, device=self._on)
-            self._dummies["soma_root_quat"] = torch.tensor([1.0, 0, 0, 0], device=self._on)
-            self._dummies["soma_transl"] = torch.zeros(3, device=self._on)
 
     def _state(self, batch: Batch, query: Query) -> State:
         slots = query.slots
         times = query.when
         options = {**self._selections["tracked"], **self._selections["dofs"], "quat": self._quat}
-        if "frozen_from" in batch.extras:
-            end = by_slot(batch.extras["frozen_from"], slots) / self.target_fps
-            state = batch.state(slots, times.minimum(end), query.offset, **options)
-            state = _zero_velocities(state, times >= end)
-        else:
-            state = batch.state(slots, times, query.offset, **options)
+        fields = _FIELDS + self._pairs.channels
+        state = batch.state(slots, times, query.offset, fields=fields, **options)
+        # SONIC's slerp keeps the sign of the earlier frame, which it finds in float32.
+        phase = (times.float() / by_slot(batch.lengths, slots)).nan_to_num(0).clamp(0, 1)
+        early = (phase * (by_slot(batch.num_frames, slots) - 1)).long()
+        tracked = self._selections["tracked"]
+        for name, quats in self._at_steps(batch, slots, early, _ROTATIONS, **tracked).items():
+            state[name] *= (state[name] * _largest_positive(quats)).sum(-1, keepdim=True).sign()
         nearest = (times * self.target_fps).round().long()
         state["feet_l"] = self._planted(batch, slots, nearest, "left")
         state["feet_r"] = self._planted(batch, slots, nearest, "right")
@@ -308,25 +316,14 @@ class MotionLibRobot(AdaptiveLibrary):
         is_still = (after - before).square().sum(dim=-1) < _FOOT_STEP_SQUARED
         return is_still & (now[..., 2] < _FOOT_HEIGHT)
 
-    def _at_steps(self, batch: Batch, slots: Any, steps: Any, field: str, **options: Any) -> State:
-        options.update(batch.placement(slots), fields=field, quat=self._quat)
-        if "frozen_from" not in batch.extras:
-            return batch.sample(slots, frames=steps, **options)
-        last = by_slot(batch.extras["frozen_from"], slots).view(-1, *[1] * (steps.ndim - 1))
-        state = batch.sample(slots, frames=torch.minimum(steps, last), **options)
-        return _zero_velocities(state, steps >= last)
-
-    def _dummy(self, data: str, rows: int) -> State:
-        row = self._dummies[data]
-        return {data: row.repeat(rows, *[1] * row.ndim)}
+    def _at_steps(self, batch: Batch, slots: Any, steps: Any, fields: Any, **options: Any) -> State:
+        options.update(batch.placement(slots), fields=fields, quat=self._quat)
+        return batch.sample(slots, frames=steps, **options)
 
 
-def _zero_velocities(state: State, is_frozen: torch.Tensor) -> State:
-    """Sets the velocities of these rows to zero."""
-    for name, values in state.items():
-        if name.endswith("_vel"):
-            values.masked_fill_(is_frozen.view(-1, *[1] * (values.ndim - 1)), 0)
-    return state
+def _largest_positive(quats: torch.Tensor) -> torch.Tensor:
+    """Gives quaternions, in place, the signs that SONIC's get from their rotation matrices."""
+    return quats.mul_(quats.gather(-1, quats.abs().argmax(-1, keepdim=True)).sign_())
 
 
 def _filter_clips(clips: dict[str, int], config: Any) -> dict[str, int]:
@@ -355,23 +352,7 @@ def _matching_keys(clips: dict[str, int], patterns: Any) -> list[str]:
 
 
 def _refuse_unsupported(config: Any) -> None:
-    for name in ("smpl_motion_file", "soma_motion_file"):
-        if setting(config, name, "dummy") not in ("dummy", "zeros"):
-            raise unsupported(f"paired human motion in `{name}`", "set it to `dummy` or to null")
-    for name, unused in [
-        ("object_motion_file", None),
-        ("randomize_wrist_poses", False),
-        ("hand_dof_count", 0),
-        ("motion_fps_scale", 1),
-    ]:
-        if setting(config, name, unused) != unused:
-            raise unsupported(f"SONIC's `{name}`", f"set it to {unused}")
-
-
-def _refuse_upper_body_swaps(config: Any, keys: list[str]) -> None:
-    """Refuses `cat_upper_body_poses` if it would apply, which depends on the clips' keys."""
-    if setting(config, "cat_upper_body_poses", False):
-        prefixes = tuple(setting(config, "upper_body_augment_prefixes", _NAVIGATION))
-        for key in keys:
-            if key.startswith(prefixes) and setting(config, "cat_upper_body_poses_prob", 0) > 0:
-                raise unsupported(f"`cat_upper_body_poses`, as for `{key}`", "set it to False")
+    unused = {"object_motion_file": None, "hand_dof_count": 0, "motion_fps_scale": 1}
+    for name, value in unused.items():
+        if setting(config, name, value) != value:
+            raise unsupported(f"SONIC's `{name}`", f"set it to {value}")
