@@ -8,9 +8,10 @@ import joblib
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.transform import Rotation
 
 import motiondeck
-from motiondeck import BudgetError, QueryError, Skeleton
+from motiondeck import BudgetError, QueryError, ReleasedError, Skeleton
 from motiondeck.compat.phc import MotionLibSMPL
 from support import smpl
 from support.phc import assert_near, body_tables, phc_config, poselib_tree
@@ -48,7 +49,7 @@ def check(library, figures, layout=None):
         clip, fps = CLIPS[key], RATES[key]
         frames, _ = smpl.crop_and_heading(clip, smpl.frames_of(library, slot))
         yaw = library._loaded.yaw[slot].item()
-        turn = smpl.Rotation.from_euler("z", yaw).as_matrix()
+        turn = Rotation.from_euler("z", yaw).as_matrix()
         tables = body_tables(clip.on(figures[slot]), clip.rot, fps)
         state = smpl.frames_of(library, slot, late=0.4 / fps)
         for name, found in [("body_pos", state["rg_pos"]), ("body_vel", state["body_vel"])]:
@@ -131,3 +132,18 @@ def test_the_callers_deck_serves_any_shape_of_its_figure(file, device):
         with pytest.raises(QueryError, match="not finite"):
             load(library, [FIGURES[0], smpl.figure(np.nan)])
         check(library, FIGURES[:6])
+
+
+def test_a_blank_deck_shares_the_cache_and_closes_with_its_parent(deck):
+    with pytest.raises(QueryError, match="give a `Skeleton`"):
+        deck.blank("g1.xml")
+    names, blank = deck.names, deck.blank(deck.skeleton())
+    frames = deck.read(0)
+    clip = blank.add("made", 30, frames["root_pos"] + 1, frames["root_rot"], frames["dof_pos"])
+    pin = blank.pin()
+    assert_near("pos", pin.sample(clip, 0.0)["root_pos"], frames["root_pos"][0] + 1)
+    assert (blank.names, deck.names) == (["made"], names)
+    assert deck.stats()["caches"][0]["held_clips"] == 1
+    deck.close()
+    with pytest.raises(ReleasedError):
+        pin.sample(clip, 0.0)

@@ -99,11 +99,12 @@ class _Chains:
 
     def __init__(self, skeleton: Skeleton, device: Any) -> None:
         self._parents = torch.tensor(list(skeleton.parents), device=device).clamp(min=0)
-        # Row j marks body j and its ancestors. A GPU may multiply float32 with 10 bits of mantissa.
+        # Row j marks body j and its ancestors.
         chains = np.eye(len(skeleton.parents))
         for body, parent in enumerate(skeleton.parents[1:], 1):
             chains[body] += chains[parent]
-        self._chains = torch.tensor(chains, device=device)
+        # The matrix is float64, because a GPU may multiply float32 ones to only three digits.
+        self._chains = torch.tensor(np.kron(chains.T, np.eye(3)), device=device)
 
     def bones(self, rot: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
         """[..., J, 3] offsets, each turned by its parent's row of [..., J, 4] xyzw rotations."""
@@ -113,8 +114,8 @@ class _Chains:
         return offsets.add(xyz.cross(inner, dim=-1), alpha=2)
 
     def sums(self, bones: torch.Tensor) -> torch.Tensor:
-        """For each body, the sum of the [..., J, 3] bones from the root to it."""
-        return (bones.transpose(-1, -2).double() @ self._chains.T).transpose(-1, -2).float()
+        """For each body, the sum of the [N, J, 3] bones from the root to it."""
+        return (bones.flatten(1).double() @ self._chains).float().view(bones.shape)
 
 
 def _velocities(
@@ -148,7 +149,7 @@ def _velocities(
 def _smoothed_steps(values: torch.Tensor) -> torch.Tensor:
     """Central differences along the first axis, through PHC's filter with the ends repeated."""
     frames = len(values)
-    steps = torch.from_numpy(np.gradient(values.numpy(), axis=0)).contiguous()
+    steps = torch.from_numpy(np.gradient(values.numpy(), axis=0))
     padded = steps.index_select(0, torch.arange(-_RADIUS, frames + _RADIUS).clamp(0, frames - 1))
     smoothed = torch.zeros_like(steps)
     for tap, weight in enumerate(_WEIGHTS):
