@@ -20,6 +20,7 @@ from motiondeck._native import __version__
 from motiondeck._open import connect, max_budget, open, read_manifest
 from motiondeck._pin import Pin, Slots
 from motiondeck._sampler import Sampler
+from motiondeck._tracker import Tracker
 
 __all__ = [
     "BudgetError",
@@ -36,6 +37,7 @@ __all__ = [
     "Skeleton",
     "Slots",
     "SourceWarning",
+    "Tracker",
     "__version__",
     "connect",
     "max_budget",

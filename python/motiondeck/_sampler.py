@@ -25,6 +25,7 @@ from motiondeck._sampler_arrays import (
 
 if TYPE_CHECKING:
     from motiondeck._deck import Deck
+    from motiondeck._tracker import Tracker
 
 # A saved state's bytes begin with their version.
 _VERSION_BYTES = 4
@@ -111,6 +112,12 @@ class Sampler(ContextManager["Sampler"]):
             results = state.values()
             frameworks.captured = ArraySpec.of(times, options.get("frames"), env_ids, *results)
         return state
+
+    def tracker(self, anchor: str | None = None, **options: Any) -> Tracker:
+        """A tracker of every environment's clip, with the options of `Pin.tracker`."""
+        tracker = self._pin.tracker(anchor, **options)
+        tracker._frameworks = self._frameworks
+        return tracker
 
     def draw(self, n: int, offsets: Any = None, **options: Any) -> dict[str, Any]:
         """Random windows of motion, as for an AMP discriminator. It never shifts a reset's draws.

@@ -14,6 +14,7 @@ mod open;
 mod pin;
 mod process;
 mod sampler;
+mod tracker;
 
 // Its locks rely on the GIL: see `process`.
 #[pyo3::pymodule(name = "_native", gil_used = true)]
@@ -32,6 +33,7 @@ mod native {
         open::{connect, max_budget, open, option_keys, parse_size},
         pin::Pin,
         sampler::Sampler,
+        tracker::Tracker,
     };
 
     /// Runs the command line, and gives its exit status.

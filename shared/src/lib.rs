@@ -22,6 +22,8 @@ pub mod rotation;
 pub mod sample;
 pub mod shape;
 pub mod skeleton;
+pub mod strided;
 pub mod tables;
+pub mod tracking;
 pub mod training;
 pub mod wire;

@@ -6,7 +6,7 @@
 //! 2. `ledger`: which pages hold what. `table`: how a kernel finds a pin's clips.
 //! 3. `arena`, with `simd`, `cpu` and `cuda`: the bytes on a device, and the kernels that sample them.
 //! 4. `backend`: what a pin asks of a cache. `cache` answers it from a ledger and an arena.
-//! 5. `pin`: clips held in place, which are sampled without the cache's locks.
+//! 5. `pin`: clips held in place, which are sampled and tracked without the cache's locks.
 //! 6. `sampler`: draws from a whole dataset into a pin's rows.
 //!
 //! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
@@ -45,7 +45,7 @@ pub use dataset::{Dataset, Listing, Repair};
 pub use footprint::{Footprint, peak_allocation};
 pub use ledger::Residency;
 pub use motiondeck_shared::error::{Error, Result};
-pub use pin::{Call, DeviceBatch, Inputs, Pin, Pins};
+pub use pin::{Call, DeviceBatch, InPlaceTracker, Inputs, Pin, Pins, Tracker, TrackerInputs};
 pub use simd::level::instruction_set;
 pub use source::{BatchResult, ClipRead, ClipSource};
 pub use span::{PAGE_BYTES, Span};

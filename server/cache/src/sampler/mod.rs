@@ -27,6 +27,7 @@ use std::sync::Arc;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::query::{Query, SampleOptions};
 use motiondeck_shared::sample::Sample;
+use motiondeck_shared::tracking::TrackerOptions;
 use motiondeck_shared::training::Outcome;
 use serde::Serialize;
 
@@ -191,6 +192,11 @@ impl Sampler {
         out: &mut Sample,
     ) -> Result<()> {
         self.pin.sample_into(query, options, out)
+    }
+
+    /// Like [`Pin::tracker`], with environments in place of a query's clips.
+    pub fn tracker(&self, options: &TrackerOptions) -> Result<crate::pin::Tracker> {
+        self.pin.tracker(options)
     }
 
     /// The pin whose row `i` is on environment `i`'s clip, for every other way to sample, such as
