@@ -129,6 +129,14 @@ impl TrackerPlan {
         }
     }
 
+    /// The whole shape of one of the robot's arrays.
+    pub fn robot_array(&self, field: RobotField, envs: usize) -> Vec<usize> {
+        match self.robot_shape(field) {
+            [dofs, 1] => vec![envs, dofs],
+            [bodies, floats] => vec![envs, bodies, floats],
+        }
+    }
+
     /// The wanted errors that some of the robot's arrays allow. Fails if there are none.
     pub fn errors_from(&self, is_given: impl Fn(RobotField) -> bool) -> Result<PerError<bool>> {
         let found = ErrorField::ALL.map(|field| self.errors[field] && is_given(field.compares().1));

@@ -24,7 +24,7 @@ use motiondeck_shared::query::{Query, Rows, SampleOptions};
 use motiondeck_shared::sample::{Outputs, Sample};
 use motiondeck_shared::skeleton::Skeleton;
 
-pub use self::batch::DeviceBatch;
+pub use self::batch::{DeviceBatch, step_on_gpu};
 pub use self::call::{Call, Inputs};
 pub use self::registry::Pins;
 use self::registry::Registry;

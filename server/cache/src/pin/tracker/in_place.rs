@@ -211,10 +211,9 @@ impl InPlaceTracker {
     /// `written` are the arrays that the call writes while it reads this one.
     fn check_robot(&self, field: RobotField, view: &View, written: &[Option<View>]) -> Result<()> {
         let name = field.name();
-        let [items, floats] = self.tracker.plan().robot_shape(field);
-        let shape = &[self.envs, items, floats][..if floats == 1 { 2 } else { 3 }];
+        let shape = &self.tracker.plan().robot_array(field, self.envs)[..];
         if view.shape[..] != *shape {
-            let columns = if floats == 1 { "`dofs`" } else { "`bodies`, or of `robot_bodies`" };
+            let columns = if shape.len() == 2 { "`dofs`" } else { "`bodies`, or of `robot_bodies`" };
             return Err(Error::query(format!(
                 "`{name}` has the shape {:?}; give {shape:?}, for every environment and each of \
                  the tracker's {columns}",
