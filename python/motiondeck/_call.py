@@ -154,7 +154,9 @@ class KeptArrays:
     def check(self) -> None:
         """Fails if an array no longer has the memory that the native half writes."""
         if [pointer() for pointer in self._pointers] != self._addresses:
-            raise QueryError("an array that an earlier call returned was resized; change only a copy")
+            raise QueryError(
+                "an array that an earlier call returned was resized; change only a copy"
+            )
 
     def written(self, names: Iterable[str], inputs: object) -> State:
         """Some of the arrays, once the work that fills them from `inputs` is queued."""

@@ -73,7 +73,13 @@ impl Tracker {
         Ok((envs, targets, errors))
     }
 
-    fn keep(&mut self, py: Python, envs: usize, gpu: Option<u32>, arrays: Vec<Array>) -> PyResult<()> {
+    fn keep(
+        &mut self,
+        py: Python,
+        envs: usize,
+        gpu: Option<u32>,
+        arrays: Vec<Array>,
+    ) -> PyResult<()> {
         let views = arrays.iter().map(view).collect::<PyResult<_>>()?;
         let location = gpu.map_or(Location::Host, Location::Cuda);
         let tracker = self.blank.clone();
@@ -82,7 +88,12 @@ impl Tracker {
         Ok(())
     }
 
-    fn targets(&mut self, inputs: Arguments, in_frames: bool, stream: Option<usize>) -> PyResult<()> {
+    fn targets(
+        &mut self,
+        inputs: Arguments,
+        in_frames: bool,
+        stream: Option<usize>,
+    ) -> PyResult<()> {
         let (times, body_pos, body_rot, keys, origins, env_ids) = &inputs;
         let py = times.py();
         let inputs = TrackerInputs {

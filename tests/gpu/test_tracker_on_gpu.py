@@ -25,7 +25,9 @@ def check(results, step):
 def test_a_step_does_not_wait_and_replays_across_resets(open_deck, large, heading):
     deck, options = open_deck("cuda:0", budget="64MiB"), {"future": FUTURE, "heading": heading}
     origins = np.random.default_rng(0).uniform(-5, 5, (ENVS, 3))
-    first, second = (Step(large, ENVS, it, anchor=ANCHOR, origins=origins, **options) for it in (0, 1))
+    first, second = (
+        Step(large, ENVS, it, anchor=ANCHOR, origins=origins, **options) for it in (0, 1)
+    )
     sampler = deck.sampler(ENVS)
     sampler.reset(clips=first.clips)
     tracker = sampler.tracker(deck.body_names[ANCHOR], origins=on_gpu(origins), **options)

@@ -96,7 +96,9 @@ def test_promise_4_a_bad_row_is_nan_and_a_later_call_raises(gpu, deck, steps, fa
         times = np.where(others | (fault != "time"), step.times, np.nan)
         ids = np.where(others | (fault != "env_ids"), np.arange(ENVS), ENVS)
         tracker = sampler.tracker(future=FUTURE)
-        found = side.get(tracker.targets(*map(side.put, (times, *step.pose)), env_ids=side.put(ids)))
+        found = side.get(
+            tracker.targets(*map(side.put, (times, *step.pose)), env_ids=side.put(ids))
+        )
         assert all(np.isnan(values[4]).all() for values in found.values())
         assert_close(*({name: it[others] for name, it in s.items()} for s in (found, step.targets)))
         with pytest.raises(QueryError, match=r"NaN rows.*environment must exist"):

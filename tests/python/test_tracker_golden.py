@@ -10,7 +10,9 @@ from support.phc import allowance, distance
 from support.settings import golden
 from support.tracking import ROBOT
 
-LIMBS = [f"{side}_{link}_link" for side in ("left", "right") for link in ("ankle_roll", "wrist_yaw")]
+LIMBS = [
+    f"{side}_{link}_link" for side in ("left", "right") for link in ("ankle_roll", "wrist_yaw")
+]
 each_layout = pytest.mark.parametrize("layout", ["bodies", "compact", None])
 
 
@@ -157,7 +159,9 @@ def test_phcs_reward_and_reset(side, layout, tmp_path):
         clips = deck.ids(names)[smpl["motion_ids"]]
         tracker = pin.tracker(bodies=bodies, origins=side.put(smpl["offset"]))
         pose = robot["body_pos"], robot["body_rot"]
-        target = side.get(tracker.targets(side.put(smpl["motion_times"]), *pose, clips=side.put(clips)))
+        target = side.get(
+            tracker.targets(side.put(smpl["motion_times"]), *pose, clips=side.put(clips))
+        )
         error = side.get(tracker.errors(**robot))
         has_ended = smpl["motion_times"] >= np.float32(deck.durations[clips])
 
@@ -176,7 +180,12 @@ def test_phcs_reward_and_reset(side, layout, tmp_path):
         most = limit + allowance(key, layout)
         assert distance(key, target[f"body_{key}"], smpl[f"ref_{key}"]) <= most, key
     if layout == "bodies":
-        squared = np.stack([np.square(error[f"body_{key}"]).mean(1) for key in keys], 1) / [3, 1, 3, 3]
+        squared = np.stack([np.square(error[f"body_{key}"]).mean(1) for key in keys], 1) / [
+            3,
+            1,
+            3,
+            3,
+        ]
         assert (np.abs(squared - smpl["phc_reward_error"]).max(0) <= [1e-5, 5e-4, 1e-5, 1e-5]).all()
         terms = np.exp(-squared * [100, 10, 0.1, 0.1])
         assert distance("", terms, smpl["phc_reward_terms"]) <= 3e-3

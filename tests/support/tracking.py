@@ -99,7 +99,9 @@ class Step:
         random = np.random.default_rng(seed)
         self.clips = random.integers(len(dataset.motions), size=envs)
         self.times = random.uniform(0, 3, envs)
-        state = reference.sample(dataset.motions, self.clips, self.times, offset=options.get("origins"))
+        state = reference.sample(
+            dataset.motions, self.clips, self.times, offset=options.get("origins")
+        )
         self.robot = disturbed(state, seed)
         self.pose = self.robot["body_pos"], self.robot["body_rot"]
         self.targets = targets(dataset.motions, self.clips, self.times, self.robot, **options)

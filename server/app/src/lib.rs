@@ -43,7 +43,9 @@ pub use motiondeck_cache::cuda::{CallerStream, DeviceBuffer, Gpu};
 pub use motiondeck_cache::sampler::{
     BinCounts, Draw, EnvField, Reset, SamplerOptions, SamplerStats, Weights, Windows,
 };
-pub use motiondeck_cache::{Call, ClipRecord, Dataset, InPlaceTracker, Inputs, Tracker, TrackerInputs, array};
+pub use motiondeck_cache::{
+    Call, ClipRecord, Dataset, InPlaceTracker, Inputs, Tracker, TrackerInputs, array,
+};
 pub use motiondeck_deck::device::max_budget;
 pub use motiondeck_deck::{ConnectOptions, Deck, DeckAddress, Pin, Sampler};
 pub use motiondeck_import::{
@@ -66,7 +68,7 @@ pub use motiondeck_shared::report::{
 pub use motiondeck_shared::sample::Sample;
 pub use motiondeck_shared::skeleton::Skeleton;
 pub use motiondeck_shared::tracking::{
-    ErrorField, Heading, PerError, PerRobotField, PerTarget, RobotField, TargetField, TrackerOptions,
-    TrackerPlan,
+    ErrorField, Heading, PerError, PerRobotField, PerTarget, RobotField, TargetField,
+    TrackerOptions, TrackerPlan,
 };
 pub use motiondeck_shared::training::Rollout;

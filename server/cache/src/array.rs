@@ -179,7 +179,12 @@ impl RawArray {
     }
 
     /// Fails unless the array is of float32 or float64, of this shape, and readable at `location`.
-    pub(crate) fn check_floats(&self, name: &str, shape: &[usize], location: Location) -> Result<()> {
+    pub(crate) fn check_floats(
+        &self,
+        name: &str,
+        shape: &[usize],
+        location: Location,
+    ) -> Result<()> {
         if self.shape[..] != *shape {
             let why = format!("`{name}` has the shape {:?}; give {shape:?}", self.shape);
             return Err(Error::query(why));

@@ -45,7 +45,9 @@ pub use dataset::{Dataset, Listing, Repair};
 pub use footprint::{Footprint, peak_allocation};
 pub use ledger::Residency;
 pub use motiondeck_shared::error::{Error, Result};
-pub use pin::{Call, DeviceBatch, InPlaceTracker, Inputs, Pin, Pins, Tracker, TrackerInputs, step_on_gpu};
+pub use pin::{
+    Call, DeviceBatch, InPlaceTracker, Inputs, Pin, Pins, Tracker, TrackerInputs, step_on_gpu,
+};
 pub use simd::level::instruction_set;
 pub use source::{BatchResult, ClipRead, ClipSource};
 pub use span::{PAGE_BYTES, Span};

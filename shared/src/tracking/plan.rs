@@ -56,8 +56,8 @@ impl TrackerPlan {
     /// Resolves names, and works out what the wanted arrays need.
     pub fn new(layout: Layout, skeleton: &Skeleton, options: &TrackerOptions) -> Result<Self> {
         let returned = returned_targets(options)?;
-        let errors =
-            ErrorField::ALL.map(|field| options.errors.as_ref().is_none_or(|it| it.contains(&field)));
+        let errors = ErrorField::ALL
+            .map(|field| options.errors.as_ref().is_none_or(|it| it.contains(&field)));
         let filled = filled_targets(returned, errors);
         let plan = |bodies: Vec<String>, sources: &[(TargetField, Field)]| {
             let sources = sources.iter().filter(|&&(target, _)| filled[target]);
@@ -146,7 +146,8 @@ impl TrackerPlan {
         let is_used = |input: &RobotField| {
             ErrorField::ALL.iter().any(|&field| self.errors[field] && field.compares().1 == *input)
         };
-        let used: Vec<_> = RobotField::ALL.into_iter().filter(is_used).map(|it| it.name()).collect();
+        let used: Vec<_> =
+            RobotField::ALL.into_iter().filter(is_used).map(|it| it.name()).collect();
         Err(Error::query(match &used[..] {
             [] => "this tracker was made with no `errors`; make one that lists some".into(),
             _ => format!("`errors` has nothing to compare; give any of {}", used.join(", ")),

@@ -113,7 +113,8 @@ pub fn errors(
         let (target, input) = field.compares();
         let Some(robot) = robot[input].filter(|_| plan.errors[field]) else { return Vec::new() };
         let [dofs, floats] = plan.robot_shape(input);
-        let target = Strided::contiguous(&targets[target], if floats > 1 { bodies } else { dofs }, floats);
+        let target =
+            Strided::contiguous(&targets[target], if floats > 1 { bodies } else { dofs }, floats);
         let offset = |body| robot.vector(env, plan.robot_rows[body]) - target.vector(env, body);
         let rots = |body| {
             (target.rotation(env, body, order), robot.rotation(env, plan.robot_rows[body], order))

@@ -17,8 +17,9 @@ use super::print_report;
 use super::sources::Sources;
 use super::workload::{self, Draws, QUERIES, Timings, all_clips, pin_all};
 use crate::{
-    Blend, Channel, Dataset, Device, Error, Field, Gpu, Layout, Looping, Motion, Pin, QuatOrder,
-    Query, RobotField, Sample, SampleOptions, Skeleton, TargetField, ErrorField, TrackerOptions, VelAt,
+    Blend, Channel, Dataset, Device, Error, ErrorField, Field, Gpu, Layout, Looping, Motion, Pin,
+    QuatOrder, Query, RobotField, Sample, SampleOptions, Skeleton, TargetField, TrackerOptions,
+    VelAt,
 };
 
 /// How much of the sources is used. It is repeated to several times the budget under test.
@@ -156,7 +157,8 @@ impl<'a> GpuTest<'a> {
         options.future = vec![0.1, 1.0];
 
         let (pin, _) = pin_all(&self.dataset, Some(self.gpu))?;
-        let found = step_on_gpu(self.gpu, &Arc::new(pin).tracker(&options)?, &draws.query(), &robot)?;
+        let found =
+            step_on_gpu(self.gpu, &Arc::new(pin).tracker(&options)?, &draws.query(), &robot)?;
         let mut tracker = self.on_cpu.tracker(&options)?;
         let [body_pos, body_rot, ..] = &robot;
         let targets = tracker.targets(&draws.query(), body_pos, body_rot)?.clone();

@@ -78,7 +78,10 @@ impl Targets {
             if fields.iter().any(|&field| plan.filled[field]) { count } else { 0 }
         };
         let threads_per_row = [
-            threads(&[BodyPos, BodyRot, BodyVel, BodyAngVel, RobotPosB, RobotRot6dB], tracked.bodies),
+            threads(
+                &[BodyPos, BodyRot, BodyVel, BodyAngVel, RobotPosB, RobotRot6dB],
+                tracked.bodies,
+            ),
             threads(&[FutureAnchorPosB, FutureAnchorRot6dB], steps),
             threads(&[DofPos, DofVel], tracked.dofs),
             threads(&[FutureDofPos, FutureDofVel], steps * tracked.dofs),

@@ -72,13 +72,16 @@ impl Drop for DeviceBatch {
     }
 }
 
-/// The targets and the errors of one step of a pin's tracker, from copies of its inputs on the GPU.
+/// A tracker's targets and errors.
+type Step = (PerTarget<Vec<f32>>, PerError<Vec<f32>>);
+
+/// One step of a pin's tracker, from copies of its inputs on the GPU.
 pub fn step_on_gpu(
     gpu: &Gpu,
     tracker: &Tracker,
     query: &Query,
     robot: &PerRobotField<Vec<f32>>,
-) -> Result<(PerTarget<Vec<f32>>, PerError<Vec<f32>>)> {
+) -> Result<Step> {
     let plan = tracker.plan();
     let envs = query.clips.len();
     let Inputs { location, keys, times, in_frames, offset: origins, .. } =
@@ -88,9 +91,11 @@ pub fn step_on_gpu(
         state[field] = Some(upload(gpu, &robot[field], &plan.robot_array(field, envs))?.1);
     }
     let [Some(body_pos), Some(body_rot), ..] = state.clone() else { unreachable!() };
-    let inputs = TrackerInputs { keys, times, in_frames, origins, body_pos, body_rot, env_ids: None };
+    let inputs =
+        TrackerInputs { keys, times, in_frames, origins, body_pos, body_rot, env_ids: None };
     let shapes = tracker.arrays(envs).concat();
-    let arrays = shapes.iter().map(|(_, shape)| unwritten(gpu, shape)).collect::<Result<Vec<_>>>()?;
+    let arrays =
+        shapes.iter().map(|(_, shape)| unwritten(gpu, shape)).collect::<Result<Vec<_>>>()?;
     let views = arrays.iter().map(|(_, view)| view.clone()).collect();
     let mut in_place = InPlaceTracker::new(tracker.clone(), envs, location, views)?;
     // SAFETY: the arrays are this function's own, and are freed in the default stream's order.

@@ -293,8 +293,7 @@ impl Checked {
                 if name == when { "the other arrays are".into() } else { format!("`{when}` is") };
             return Err(Error::query(format!(
                 "`{name}` is on {} and {others} on {}; move them to one device",
-                view.location,
-                self.inputs.location
+                view.location, self.inputs.location
             )));
         }
         // A misaligned read in a kernel would end the caller's whole CUDA context.

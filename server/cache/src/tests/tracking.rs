@@ -33,9 +33,11 @@ fn random_trackers_match_the_reference(backend: &Backend) {
     for dataset in Layout::ALL.map(mixed_dataset) {
         for round in 0..80 {
             let id = round % dataset.skeletons().len();
-            let clips = Vec::from_iter((0..LENGTHS.len()).map(|at| (id * LENGTHS.len() + at) as u32));
+            let clips =
+                Vec::from_iter((0..LENGTHS.len()).map(|at| (id * LENGTHS.len() + at) as u32));
             let pin = Arc::new(cache.pin(&dataset, &clips, "test").unwrap());
-            let mut tracker = pin.tracker(&random_options(&dataset.skeletons()[id], random)).unwrap();
+            let mut tracker =
+                pin.tracker(&random_options(&dataset.skeletons()[id], random)).unwrap();
             tracker.set_level(random.choice(levels.clone()).unwrap());
             let envs = random.usize(1..50);
             let envs = Vec::from_iter((0..envs).map(|_| clips[random.usize(..clips.len())]));
@@ -83,7 +85,13 @@ fn random_options(skeleton: &Skeleton, random: &mut Rng) -> TrackerOptions {
 }
 
 /// Runs a step from slices and, on a GPU, from device arrays too.
-fn check(backend: &Backend, mut tracker: Tracker, dataset: &Dataset, clips: &[u32], random: &mut Rng) {
+fn check(
+    backend: &Backend,
+    mut tracker: Tracker,
+    dataset: &Dataset,
+    clips: &[u32],
+    random: &mut Rng,
+) {
     let plan = &tracker.plan().clone();
     let envs = clips.len();
     let seconds = Vec::from_iter(clips.iter().map(|_| 12.0 * random.f64() - 2.0));

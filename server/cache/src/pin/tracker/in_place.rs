@@ -70,7 +70,12 @@ impl Tracker {
 
 impl InPlaceTracker {
     /// Takes a view for each of the tracker's [arrays](Tracker::arrays), in their order.
-    pub fn new(tracker: Tracker, envs: usize, location: Location, views: Vec<View>) -> Result<Self> {
+    pub fn new(
+        tracker: Tracker,
+        envs: usize,
+        location: Location,
+        views: Vec<View>,
+    ) -> Result<Self> {
         let pin = &tracker.setup.pin;
         pin.check_location(location)?;
         let wanted = tracker.arrays(envs).concat();
@@ -102,7 +107,8 @@ impl InPlaceTracker {
     /// # Safety
     /// As for [`Pin::run`](crate::Pin::run), whose outputs are here the tracker's arrays.
     pub unsafe fn targets(&mut self, inputs: &TrackerInputs, stream: usize) -> Result<()> {
-        let TrackerInputs { keys, times, in_frames, origins, body_pos, body_rot, env_ids } = inputs.clone();
+        let TrackerInputs { keys, times, in_frames, origins, body_pos, body_rot, env_ids } =
+            inputs.clone();
         self.check_robot(RobotField::BodyPos, &body_pos, &self.targets)?;
         self.check_robot(RobotField::BodyRot, &body_rot, &self.targets)?;
         env_ids.iter().try_for_each(|ids| self.check_env_ids(ids))?;
@@ -143,7 +149,8 @@ impl InPlaceTracker {
         }
         let setup = &self.tracker.setup;
         let wanted = setup.plan.errors_from(|field| robot[field].is_some())?;
-        let out = ErrorField::ALL.map(|field| self.errors[field].as_ref().filter(|_| wanted[field]));
+        let out =
+            ErrorField::ALL.map(|field| self.errors[field].as_ref().filter(|_| wanted[field]));
         if self.location != Location::Host {
             let errors = Errors::new(&setup.plan, self.envs, &self.targets, robot, out);
             // SAFETY: as in `targets`.
@@ -153,7 +160,9 @@ impl InPlaceTracker {
         // keeps others out.
         let (targets, robot, out) = unsafe {
             (
-                self.targets.each_ref().map(|view| view.as_ref().map_or(&[][..], |it| it.extent_as())),
+                self.targets
+                    .each_ref()
+                    .map(|view| view.as_ref().map_or(&[][..], |it| it.extent_as())),
                 robot.each_ref().map(|view| view.as_ref().map(|view| view.strided())),
                 out.map(|view| view.map(|view| view.floats_mut()).unwrap_or_default()),
             )
@@ -198,7 +207,8 @@ impl InPlaceTracker {
         let mut query = Query::new(&clips, times);
         query.offset = origins.as_deref();
         self.tracker.fill_own(&query, robot, Some(&envs))?;
-        for (out, rows) in out.into_iter().zip(&self.tracker.targets).filter(|it| !it.1.is_empty()) {
+        for (out, rows) in out.into_iter().zip(&self.tracker.targets).filter(|it| !it.1.is_empty())
+        {
             let width = rows.len() / envs.len();
             for (row, &env) in rows.chunks_exact(width).zip(&envs) {
                 out[env as usize * width..][..width].copy_from_slice(row);
@@ -213,7 +223,8 @@ impl InPlaceTracker {
         let name = field.name();
         let shape = &self.tracker.plan().robot_array(field, self.envs)[..];
         if view.shape[..] != *shape {
-            let columns = if shape.len() == 2 { "`dofs`" } else { "`bodies`, or of `robot_bodies`" };
+            let columns =
+                if shape.len() == 2 { "`dofs`" } else { "`bodies`, or of `robot_bodies`" };
             return Err(Error::query(format!(
                 "`{name}` has the shape {:?}; give {shape:?}, for every environment and each of \
                  the tracker's {columns}",

@@ -165,7 +165,7 @@ impl Setup {
         let mut present = TrackerPlan::SAMPLED.map(|(target, _)| take(&mut out[target]));
         let dof_pos = take(&mut out[TargetField::FutureDofPos]);
         let dof_vel = take(&mut out[TargetField::FutureDofVel]);
-        let future = [dof_pos, dof_vel, future_pos, future_rot];
+        let future = [dof_pos, dof_vel, &mut future_pos[..], &mut future_rot[..]];
         let arrays = present.iter_mut().map(|array| &mut **array);
         let samples = [
             (&plan.present, &now, outputs(&plan.present, &now, arrays)),

@@ -152,6 +152,6 @@ impl<'a, S: Simd> Writer<'a, S> {
     pub fn write(&mut self, _: S) {
         scatter::<S>(&self.columns, self.width, self.rest);
         let written = self.rest.len().min(self.width * Floats::<S>::LEN);
-        self.rest.split_off_mut(..written);
+        self.rest = &mut std::mem::take(&mut self.rest)[written..];
     }
 }

@@ -19,12 +19,7 @@ pub struct ErrorInputs<'a> {
 }
 
 #[simd]
-pub fn fill<S: Simd>(
-    simd: S,
-    inputs: &ErrorInputs,
-    rows: Range<usize>,
-    out: PerError<&mut [f32]>,
-) {
+pub fn fill<S: Simd>(simd: S, inputs: &ErrorInputs, rows: Range<usize>, out: PerError<&mut [f32]>) {
     let plan = inputs.plan;
     let lanes = Floats::<S>::LEN;
     let order = plan.present.quat;

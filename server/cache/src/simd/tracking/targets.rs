@@ -54,7 +54,9 @@ pub fn fill<S: Simd>(
     for first in rows.clone().step_by(lanes) {
         let own = group(first, &rows, |row| row);
         let environments = group(first, &rows, env);
-        for (poses, group) in [(&mut present, &own), (&mut future, &own), (&mut robot, &environments)] {
+        for (poses, group) in
+            [(&mut present, &own), (&mut future, &own), (&mut robot, &environments)]
+        {
             poses.pos.read(simd, group);
             poses.rot.read(simd, group);
         }
