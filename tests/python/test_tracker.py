@@ -226,9 +226,9 @@ def test_a_wrong_call_is_refused_with_its_fix_and_changes_nothing(side, deck, sa
 
     sampler.close()
     with pytest.raises(ReleasedError, match="make a new sampler"):
-        tracker.targets(**good)
-    with pytest.raises(ReleasedError, match="make a new sampler"):
         tracker.errors(body_pos=good["body_pos"])
+    with pytest.raises(ReleasedError, match="make a new sampler"):
+        tracker.targets(**good)
 
 
 def test_a_bad_row_on_the_host_is_refused_and_leaves_no_targets(open_deck, demo, step):

@@ -25,11 +25,9 @@ def steps(demo):
 
 @pytest.mark.parametrize("kind", [Torch, CuPy, Warp])
 def test_a_step_is_two_launches_and_replays_across_resets(gpu, deck, steps, monkeypatch, kind):
-    library = kind(gpu)
+    (first, second), sampler, library = steps, deck.sampler(ENVS), kind(gpu)
     for name, module in library.modules.items():
         monkeypatch.setitem(sys.modules, name, module)
-    first, second = steps
-    sampler = deck.sampler(ENVS)
     sampler.reset(clips=first.clips)
     tracker = sampler.tracker(future=FUTURE, origins=library.array(np.zeros((ENVS, 3))))
     times, mask = library.array(first.times), library.array(np.ones(ENVS, bool))
@@ -45,7 +43,7 @@ def test_a_step_is_two_launches_and_replays_across_resets(gpu, deck, steps, monk
             found = {name: gpu.read(Plain(it), library.current) for name, it in state.items()}
             assert_close(found, expected)
 
-    with gpu.capture(library.current), pytest.raises(QueryError, match="first `targets`.*outside"):
+    with gpu.capture(library.current), pytest.raises(QueryError, match=r"first `targets`.*outside"):
         run()
     run()
     for options in [{}, {"env_ids": mask}]:

@@ -156,7 +156,8 @@ def test_phcs_reward_and_reset(side, layout, tmp_path):
     keys = ["pos", "rot", "vel", "ang_vel"]
     robot = side.put_all({f"body_{key}": smpl[f"robot_{key}"] for key in keys})
     with motiondeck.open(file, budget="16MiB", **source) as deck, deck.pin() as pin:
-        clips = deck.ids(names)[smpl["motion_ids"]]
+        keys_by_id = [name.rpartition("/")[2] for name in deck.names]
+        clips = np.array([keys_by_id.index(names[it]) for it in smpl["motion_ids"]])
         tracker = pin.tracker(bodies=bodies, origins=side.put(smpl["offset"]))
         pose = robot["body_pos"], robot["body_rot"]
         target = side.get(
