@@ -128,7 +128,14 @@ class Deck(ContextManager["Deck"]):
         return Slots(self._core.slots(ids, name), len(ids), self)
 
     def sampler(
-        self, num_envs: int, weights: Any = "uniform", seed: int = 0, **options: Any
+        self,
+        num_envs: int,
+        weights: Any = "uniform",
+        seed: int = 0,
+        *,
+        clips: Any = None,
+        base_weights: Any = None,
+        **options: Any,
     ) -> Sampler:
         """Draws clips for environments from the whole dataset, and holds only those in use.
 
@@ -136,10 +143,14 @@ class Deck(ContextManager["Deck"]):
             num_envs: How many environments there are.
             weights: `"uniform"`, `"duration"`, `"manifest"`, `"adaptive"`, or an array by clip id.
             seed: The same on every rank.
+            clips: Ids or names of the only clips to draw, such as a training split.
+            base_weights: Fixed weights that multiply `weights`: `"duration"`, `"manifest"`, or an
+                array by clip id.
             options: `rank`, `lookahead`, `start_prob`, `end_margin`, `bin_seconds`, `lead_in`,
                 `floor`, `pool_size` and `pool_turnover`, which docs/sampler.md describes.
         """
-        return Sampler(self, num_envs, weights, {"seed": seed, **options})
+        ids = None if clips is None else self._catalog.ids(clips).tolist()
+        return Sampler(self, num_envs, weights, ids, base_weights, {"seed": seed, **options})
 
     def batches(
         self, clips: Any = None, *, max_clips: int | None = None, longest_first: bool = False

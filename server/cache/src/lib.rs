@@ -43,7 +43,7 @@ pub use catalog::{Catalog, ClipRecord};
 pub use cpu::{threads, with_threads};
 pub use dataset::{Dataset, Listing, Repair};
 pub use footprint::{Footprint, peak_allocation};
-pub use ledger::Residency;
+pub use ledger::{ClipKey, Residency, Room};
 pub use motiondeck_shared::error::{Error, Result};
 pub use pin::{
     Call, DeviceBatch, InPlaceTracker, Inputs, Pin, Pins, Tracker, TrackerInputs, step_on_gpu,
