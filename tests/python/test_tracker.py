@@ -248,3 +248,16 @@ def test_a_bad_row_on_the_host_is_refused_and_leaves_no_targets(open_deck, demo,
             tracker.targets(step.times, *step.pose)
         with pytest.raises(QueryError, match="call `targets` first"):
             tracker.errors(**step.robot)
+
+
+@pytest.mark.parametrize("layout", ["joints", "compact", "bodies"])
+def test_placing_fewer_bodies_changes_none_of_them(side, open_deck, demo, step, layout):
+    deck = open_deck(demo, device=side.device, layout=layout)
+    clips, times = side.put(step.clips), side.put(step.times)
+    with deck.pin() as pin:
+        whole = pin.sample(step.clips, step.times)
+        for body, name in enumerate(deck.body_names):
+            tracker = pin.tracker(bodies=[name], targets=ROBOT[:4], errors=[])
+            found = tracker.targets(times, *(side.put(it[:, :1]) for it in step.pose), clips=clips)
+            for field, values in side.get(found).items():
+                np.testing.assert_allclose(values[:, 0], whole[field][:, body], atol=1e-4)

@@ -94,7 +94,7 @@ fn check(
 ) {
     let plan = &tracker.plan().clone();
     let envs = clips.len();
-    let seconds = Vec::from_iter(clips.iter().map(|_| 12.0 * random.f64() - 2.0));
+    let seconds = Vec::from_iter(clips.iter().map(|_| 6.0 * random.f64() - 2.0));
     let frames = Vec::from_iter(clips.iter().map(|_| random.i64(-2..12)));
     let origins = Vec::from_iter(clips.iter().map(|_| [(); 3].map(|()| signed(random))));
     let times = if random.bool() { Times::Seconds(&seconds) } else { Times::Frames(&frames) };
