@@ -15,6 +15,7 @@ from motiondeck._errors import (
     ServerGoneError,
     SourceWarning,
 )
+from motiondeck._evaluator import Evaluator
 from motiondeck._model import Profile, Skeleton
 from motiondeck._native import __version__
 from motiondeck._open import connect, max_budget, open, read_manifest
@@ -26,6 +27,7 @@ __all__ = [
     "BudgetError",
     "Deck",
     "Error",
+    "Evaluator",
     "FormatError",
     "Pin",
     "Profile",

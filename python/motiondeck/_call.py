@@ -115,7 +115,7 @@ class Call:
             # Converted afresh, since NumPy spells out the ids in a list that also has names.
             names = np.array(value, object)
             return self.core.ids(names.ravel().tolist()).reshape(names.shape)
-        if name == "env_ids" and array.dtype == bool:
+        if name in ("env_ids", "active") and array.dtype == bool:
             return array
         if array.dtype.kind not in "fiu":
             raise QueryError(f"`{name}` holds values of type {array.dtype.name}; give numbers")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from motiondeck import _arguments, _native
 from motiondeck._arrays import framework_of, to_host
 from motiondeck._errors import BudgetError, Error, QueryError
+from motiondeck._evaluator import Evaluator
 from motiondeck._model import Profile, SharedList, Skeleton, skeleton_of
 from motiondeck._pin import Pin, Slots
 from motiondeck._sampler import Sampler, as_uint
@@ -173,6 +174,32 @@ class Deck(ContextManager["Deck"]):
         if max_clips == 0:
             raise QueryError("`max_clips` is 0; give 1 or more, or None for as many as fit")
         return self._walk(catalog, ids, most)
+
+    def evaluator(
+        self,
+        protocols: str | Iterable[str],
+        dt: float,
+        bodies: Iterable[str] | None = None,
+        *,
+        dofs: Iterable[str] | None = None,
+        anchor: str | None = None,
+        subsets: Mapping[str, Iterable[str]] | None = None,
+    ) -> Evaluator:
+        """Scores a policy on the clips as they are now, by one trainer's protocol or by several.
+
+        Args:
+            protocols: `"phc"`, `"sonic"`, `"holomotion"` or `"mjlab"`, or a list of them.
+            dt: The seconds between the policy's steps.
+            bodies: The names of the bodies in the arrays that you record. The default is all.
+            dofs: Likewise for the dofs.
+            anchor: The body that takes the place of each protocol's own anchor.
+            subsets: Bodies that take the place of a protocol's own, by the name of their subset.
+                docs/evaluation.md lists the subsets, and their defaults for the G1 and SMPL.
+        """
+        keywords = bodies, dofs, anchor, subsets
+        evaluator = Evaluator(_native.Evaluator(self._core, protocols, dt, keywords))
+        self._core.adopt(evaluator)
+        return evaluator
 
     def read(
         self,

@@ -8,6 +8,7 @@ mod arrays;
 mod dataset;
 mod deck;
 mod errors;
+mod evaluator;
 mod interrupt;
 mod logging;
 mod open;
@@ -30,6 +31,7 @@ mod native {
         arrays::{DeviceArray, ManagedTensor, Stream, copy_to_host},
         dataset::Dataset,
         deck::{Deck, Server},
+        evaluator::Evaluator,
         open::{connect, max_budget, open, option_keys, parse_size},
         pin::Pin,
         sampler::Sampler,

@@ -9,6 +9,7 @@ pub mod clip;
 pub mod codec;
 pub mod device;
 pub mod error;
+pub mod evaluation;
 pub mod field;
 pub mod kinematics;
 pub mod motion;

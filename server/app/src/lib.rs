@@ -44,7 +44,8 @@ pub use motiondeck_cache::sampler::{
     BinCounts, Draw, EnvField, Reset, SamplerOptions, SamplerStats, Weights, Windows,
 };
 pub use motiondeck_cache::{
-    Call, ClipRecord, Dataset, InPlaceTracker, Inputs, Tracker, TrackerInputs, array,
+    Call, ClipRecord, Dataset, Evaluator, EvaluatorInputs, InPlaceTracker, Inputs, Tracker,
+    TrackerInputs, array,
 };
 pub use motiondeck_deck::device::max_budget;
 pub use motiondeck_deck::{ConnectOptions, Deck, DeckAddress, Pin, Sampler};
@@ -56,6 +57,7 @@ pub use motiondeck_shared::channel::{Blend, Channel};
 pub use motiondeck_shared::clip::Layout;
 pub use motiondeck_shared::device::Device;
 pub use motiondeck_shared::error::{Error, Message};
+pub use motiondeck_shared::evaluation::{ClipScore, EvaluatorOptions, Protocol, Summary};
 pub use motiondeck_shared::field::Field;
 pub use motiondeck_shared::motion::Motion;
 pub use motiondeck_shared::options::{JointOrder, UpAxis, Velocities};

@@ -4,6 +4,7 @@
 #include "prelude.h"
 
 #include "errors.cu"
+#include "evaluate.cu"
 #include "probe.cu"
 #include "sample.cu"
 #include "scatter.cu"
@@ -57,7 +58,7 @@ void run_grid(Run* this_run, const void* bytes) {
   }
 }
 
-using tracking::Errors, tracking::Targets;
+using evaluation::Evaluate, tracking::Errors, tracking::Targets;
 
 static const Kernel kKernels[] = {
     {"copy_floats", sizeof(Probe), run_grid<Probe, each_thread<Probe, copy_floats>>},
@@ -65,6 +66,7 @@ static const Kernel kKernels[] = {
     {"scatter", sizeof(Scatter), run_grid<Scatter, each_thread<Scatter, scatter>>},
     {"targets", sizeof(Targets), run_grid<Targets, each_thread<Targets, tracking::fill_targets>>},
     {"errors", sizeof(Errors), run_grid<Errors, each_thread<Errors, tracking::fill_errors>>},
+    {"evaluate", sizeof(Evaluate), run_grid<Evaluate, each_thread<Evaluate, evaluate>>},
 };
 
 extern "C" const Kernel* standin_kernel(uint64_t index) {

@@ -6,6 +6,7 @@
 mod arena;
 mod buffer;
 mod driver;
+mod evaluate;
 mod gpu;
 mod input;
 mod kernel;
@@ -18,6 +19,7 @@ mod transfer;
 
 pub(crate) use self::arena::CudaArena;
 pub use self::buffer::DeviceBuffer;
+pub(crate) use self::evaluate::{DeviceStep, DeviceTotals};
 pub use self::gpu::{Gpu, Uuid};
 pub(crate) use self::input::Input;
 pub(crate) use self::kernel::{Arguments, RowWriter};
