@@ -57,6 +57,8 @@ ROWS = {
     "gpu-reset-scale": Row("gpu", "gpu.reset_scale", ONE_THREAD),
     "gpu-evaluate": Row("gpu", "evaluating.gpu_step", ONE_THREAD),
     "gpu-open": Row("gpu", "gpu.first_open", ONE_THREAD),
+    "gpu-mjlab": Row("gpu", "mjlab_terms.gpu_step", ONE_THREAD),
+    "mjlab": Row("mjlab", "mjlab_terms.step", ONE_THREAD),
     "native": Row("native", "native.kernels"),
     "import": Row("import", "importing.files"),
     "bookkeeping": Row("bookkeeping", "bookkeeping.step"),
