@@ -14,7 +14,8 @@ import torch
 import motiondeck
 from motiondeck import BudgetError, QueryError, Skeleton
 from motiondeck.compat import _holder, _load, _sources
-from motiondeck.compat._slots import Load, SlotLibrary
+from motiondeck.compat._load import Load
+from motiondeck.compat._slots import SlotLibrary
 from motiondeck.compat.phc import MotionLibReal
 from support.datasets import DEMO_ROBOT, write_phc
 from support.phc import load, phc_config, random_motions

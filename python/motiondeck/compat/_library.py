@@ -18,7 +18,8 @@ import torch
 from numpy.typing import NDArray
 
 from motiondeck import Deck, FormatError, QueryError, Skeleton
-from motiondeck.compat._slots import Load, Query, SlotLibrary, State, by_slot, random_times
+from motiondeck.compat._load import Load, State
+from motiondeck.compat._slots import Query, SlotLibrary, by_slot, random_times
 from motiondeck.compat._sources import clips_by_name, open_deck, setting
 
 _Value = TypeVar("_Value")

@@ -7,10 +7,8 @@ from typing import Any, Callable, Generic, TypeVar
 import torch
 
 from motiondeck import QueryError
-from motiondeck.compat._holder import Holder, load_lock
-from motiondeck.compat._load import Load, State, on_host
-
-__all__ = ["Load", "State", "load_lock", "on_host"]
+from motiondeck.compat._holder import Holder
+from motiondeck.compat._load import Load, State
 
 _Result = TypeVar("_Result")
 _Load = TypeVar("_Load", bound=Load)

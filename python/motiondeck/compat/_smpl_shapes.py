@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from motiondeck import Deck, QueryError, Skeleton
 from motiondeck.compat._library import Batch
-from motiondeck.compat._slots import Load, Query, State, by_slot, on_host
+from motiondeck.compat._load import Load, State, on_host
+from motiondeck.compat._slots import Query, by_slot
 
 # In metres. PHC rounds a figure's offsets to a tenth of a millimetre.
 _OFFSET_TOLERANCE = 1e-5

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from motiondeck import FormatError, QueryError
+from motiondeck.compat._holder import load_lock
 from motiondeck.compat._library import Batch, FixHeightMode
-from motiondeck.compat._slots import load_lock
 
 _MODELS = "data/smpl"
 _GENDERS = ("neutral", "male", "female")

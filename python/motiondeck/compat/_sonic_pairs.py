@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from motiondeck import SourceWarning
-from motiondeck.compat._slots import State
+from motiondeck.compat._load import State
 from motiondeck.compat._sources import setting
 
 

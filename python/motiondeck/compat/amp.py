@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from motiondeck import Deck, QueryError
 from motiondeck.compat._fixed import FixedLibrary
-from motiondeck.compat._slots import State, on_host
+from motiondeck.compat._load import State, on_host
 from motiondeck.compat._sources import PathLike, layout_of, open_clip
 
 __all__ = ["MotionLoader"]

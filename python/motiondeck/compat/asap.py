@@ -6,7 +6,8 @@ from typing import Any
 
 from motiondeck import Deck, Profile
 from motiondeck.compat._library import Batch, Library, Robot, extended_bodies, model_path
-from motiondeck.compat._slots import Query, State
+from motiondeck.compat._load import State
+from motiondeck.compat._slots import Query
 from motiondeck.compat._sources import clips_by_name
 
 __all__ = ["MotionLibRobot"]

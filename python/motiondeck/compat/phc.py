@@ -21,7 +21,8 @@ from motiondeck.compat._library import (
     fixes_height,
     height_mode,
 )
-from motiondeck.compat._slots import Query, State, by_slot
+from motiondeck.compat._load import State
+from motiondeck.compat._slots import Query, by_slot
 from motiondeck.compat._smpl_shapes import Shapes, Trees, placeholder_skeleton
 from motiondeck.compat._smpl_skin import installed_skin
 from motiondeck.compat._sources import clips_by_name, setting, unsupported

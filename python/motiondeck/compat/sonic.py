@@ -18,7 +18,8 @@ from motiondeck.compat._library import (
     fixes_height,
     model_path,
 )
-from motiondeck.compat._slots import Query, State, by_slot
+from motiondeck.compat._load import State
+from motiondeck.compat._slots import Query, by_slot
 from motiondeck.compat._sonic_augment import augmenter_for
 from motiondeck.compat._sonic_bins import AdaptiveLibrary
 from motiondeck.compat._sonic_pairs import Pairs, with_hands

@@ -51,13 +51,13 @@ impl Machine {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Use {
-    /// One pin of every clip, which is also what the drop-in classes of ProtoMotions and AMP do.
+    /// One pin of every clip.
     Pin,
     /// A [`Sampler`](crate::Sampler).
     Sampler,
     /// The drop-in classes of PHC, ASAP and SONIC, with one slot for each environment.
     Phc,
-    /// MimicKit's drop-in class, which pins every clip.
+    /// MimicKit's drop-in class, with every clip pinned so that no call syncs.
     MimicKit,
 }
 

@@ -23,7 +23,7 @@ pub enum Source {
     /// Files or URLs that this process imports.
     Files(Box<ImportSpec>),
     Server(Box<Connection>),
-    /// Clips that were made in memory for `stress`, or none for a blank deck.
+    /// Clips with no files to read again: those of a copied or blank deck, or of `stress`.
     Fixed(Arc<Dataset>),
 }
 
