@@ -14,9 +14,7 @@ use motiondeck_shared::motion::Motion;
 use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::plan::{Naming, SourceFile};
 use crate::profile::{Human, Pairs};
-use crate::provenance::ClipOrigin;
 use crate::stamp::Stamp;
 use crate::store;
 
@@ -55,29 +53,22 @@ impl PairFiles {
         Ok(Self { pairs: pairs.clone(), files: Files::Folder(files) })
     }
 
-    /// A hash that changes when a pair of one of this file's clips changes, comes or goes.
-    pub fn fingerprint(&self, file: &SourceFile) -> u128 {
-        let has_keys = file.selectors.iter().any(|it| matches!(it.naming, Naming::Keys));
-        let stamps: Vec<_> = match &self.files {
-            Files::One(_) => vec![("", Stamp::of(&self.pairs.path))],
-            Files::Folder(files) if has_keys => {
+    /// A hash that changes when the pair with this key changes, comes or goes, or else any pair.
+    pub fn fingerprint(&self, key: Option<&str>) -> u128 {
+        let stamps: Vec<_> = match (&self.files, key) {
+            (Files::One(_), _) => vec![("", Stamp::of(&self.pairs.path))],
+            (Files::Folder(files), None) => {
                 files.iter().map(|(name, path)| (&name[..], Stamp::of(path))).collect()
             }
-            Files::Folder(files) => vec![("", files.get(stem(file)).and_then(Stamp::of))],
+            (Files::Folder(files), Some(key)) => vec![("", files.get(key).and_then(Stamp::of))],
         };
         xxh3_128(&codec::encode(&(self.pairs.human, stamps)))
     }
 
     /// Gives a clip the channels of its pair, or those of a clip that has none.
-    pub fn add_to(
-        &self,
-        motion: &mut Motion,
-        file: &SourceFile,
-        origin: &ClipOrigin,
-        scratch: &Path,
-    ) -> Result<()> {
+    pub fn add_to(&self, motion: &mut Motion, key: Option<&str>, scratch: &Path) -> Result<()> {
         let human = self.pairs.human;
-        let found = key(file, origin).and_then(|key| self.read(key, scratch));
+        let found = key.and_then(|key| self.read(key, scratch));
         if let Some((path, arrays)) = found {
             let added = arrays.and_then(|arrays| human.add_pair(motion, arrays));
             added.map_err(|why| why.at(format!("its pair in {}", path.display())))?;
@@ -100,19 +91,6 @@ impl PairFiles {
             },
         }
     }
-}
-
-/// SONIC's key for a clip: the one in a lone file, and otherwise its file's name. SONIC takes one
-/// clip from each file of a folder, so the others have no key.
-fn key<'a>(file: &'a SourceFile, origin: &'a ClipOrigin) -> Option<&'a str> {
-    match file.selectors[origin.selector].naming {
-        Naming::Keys if !origin.key.is_empty() => Some(&origin.key),
-        _ => Some(stem(file)).filter(|stem| origin.position == 0 || origin.key == *stem),
-    }
-}
-
-fn stem(file: &SourceFile) -> &str {
-    file.path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default()
 }
 
 fn read_first(path: &Path, human: Human, scratch: &Path) -> Result<Arrays> {

@@ -101,7 +101,9 @@ impl Plan {
         let stamps: Vec<_> = file.parts().map(Stamp::of).collect();
         let selectors: Vec<_> = file.selectors.iter().map(Selector::content).collect();
         let robots = &self.robots.fingerprints[file.settings.robots.clone()];
-        let pairs: Vec<_> = self.pair_files.iter().map(|it| it.fingerprint(file)).collect();
+        let has_keys = file.selectors.iter().any(|it| matches!(it.naming, Naming::Keys));
+        let pair_key = (!has_keys).then(|| file.stem());
+        let pairs: Vec<_> = self.pair_files.iter().map(|it| it.fingerprint(pair_key)).collect();
         let versions = (READER_VERSION, PROFILE_VERSION, ENCODER_VERSION);
         let how = (versions, &self.variant, &*file.settings, robots, self.meshes);
         xxh3_128(&codec::encode(&(file.name(), stamps, file.origin, how, selectors, pairs)))
@@ -134,6 +136,10 @@ pub struct SourceFile {
 }
 
 impl SourceFile {
+    pub fn stem(&self) -> &str {
+        self.path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default()
+    }
+
     /// The file, and those that are read with it.
     pub fn parts(&self) -> impl Iterator<Item = PathBuf> {
         [self.path.clone()].into_iter().chain(companions(&self.path))

@@ -19,7 +19,7 @@ use motiondeck_shared::skeleton::Skeleton;
 use crate::diagnostic::Diagnostic;
 use crate::edit::short;
 use crate::option_use;
-use crate::plan::{Origin, Plan, SourceFile};
+use crate::plan::{Naming, Origin, Plan, SourceFile};
 use crate::profile::Skin;
 use crate::provenance::{ClipOrigin, FileReport};
 
@@ -255,7 +255,8 @@ impl Reader<'_> {
             &variant.apply(motion.to_mut(), skeleton, self.skin(origin.robot, deck)?)?
         };
         for files in &self.plan.pair_files {
-            let added = files.add_to(motion.to_mut(), self.file, &origin, &self.plan.store_folder);
+            let key = pair_key(self.file, &origin);
+            let added = files.add_to(motion.to_mut(), key, &self.plan.store_folder);
             self.state.report.is_transient |= matches!(added, Err(Error::Io(_)));
             added?;
         }
@@ -320,6 +321,15 @@ impl Reader<'_> {
             report.problems.push(Diagnostic::new("it holds no clip"));
         }
         FileReport { has_several, ..report }
+    }
+}
+
+/// SONIC's key for a clip: the one in a lone file, and otherwise its file's name. SONIC takes one
+/// clip from each file of a folder, so the others have no key.
+fn pair_key<'a>(file: &'a SourceFile, origin: &'a ClipOrigin) -> Option<&'a str> {
+    match file.selectors[origin.selector].naming {
+        Naming::Keys if !origin.key.is_empty() => Some(&origin.key),
+        _ => Some(file.stem()).filter(|stem| origin.position == 0 || origin.key == *stem),
     }
 }
 
