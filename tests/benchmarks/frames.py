@@ -57,7 +57,7 @@ def sonic_robot(layout: str | None) -> float:
 def sonic_pair(layout: str | None) -> float:
     plain = sonic_library(layout, is_paired=False)._deck
     paired = sonic_library(layout, is_paired=True)._deck
-    ids = paired.ids([file.stem + "/" + file.stem for file in golden("sonic/smpl").iterdir()])
+    ids = paired.ids([file.stem for file in golden("sonic/smpl").iterdir()])
     added = encoded_bytes(paired) - encoded_bytes(plain)
     return float(added[ids].sum() / paired.num_frames[ids].sum())
 
