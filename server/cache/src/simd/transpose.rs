@@ -27,18 +27,23 @@ pub fn scatter<S: Simd>(columns: &[Floats<S>], width: usize, rest: &mut [f32]) {
     if width == 0 {
         return;
     }
-    if rest.len() < (width + 1) * lanes {
+    // Every store is a whole vector. A row that is narrower spills into the next, which is stored
+    // after it. In a wider row, the last square overlaps the one before.
+    let stored = width.max(lanes);
+    if rest.len() < (lanes - 1) * width + stored {
         return scatter_by_float::<S>(columns, width, rest);
     }
-    // Every store is a whole vector, so a partial square spills into the next row. That square
-    // is stored first, so the spill is overwritten.
-    let squares = columns[..width.next_multiple_of(lanes)].chunks_exact(lanes);
-    for (index, square) in squares.enumerate().rev() {
-        store::<S>(transpose::<S>(load::<S>(square)), &mut rest[index * lanes..], width);
+    for first in (0..width).step_by(lanes) {
+        let first = first.min(stored - lanes);
+        store::<S>(
+            transpose::<S>(load::<S>(&columns[first..][..lanes])),
+            &mut rest[first..],
+            width,
+        );
     }
 }
 
-/// [`scatter`] for an array's last rows, where there is no room to spill.
+/// [`scatter`] for an array's last rows, which leave no room for whole vectors.
 fn scatter_by_float<S: Simd>(columns: &[Floats<S>], width: usize, rest: &mut [f32]) {
     for (lane, row) in (0..Floats::<S>::LEN).zip(rest.chunks_exact_mut(width)) {
         row.iter_mut().zip(columns).for_each(|(float, column)| *float = column[lane]);
