@@ -138,7 +138,7 @@ impl<'a, S: Simd> Group<'a, S> {
         for (frame, columns) in self.frames.iter_mut().enumerate() {
             let (mut dofs, mut links) = columns.split();
             let (pos, rot) = self.root.frame(1 + frame);
-            links.set(0, self.placement.apply(Link { pos, rot, vel: still, ang_vel: still }));
+            links.set(0, self.placement.turned(Link { pos, rot, vel: still, ang_vel: still }));
             self.dofs.copy_frame(frame, &mut dofs);
             self.tree.find_turns(&mut dofs);
         }
@@ -164,7 +164,8 @@ impl<'a, S: Simd> Group<'a, S> {
         let slerp = weight.slerp();
         for body in 0..self.tree.bodies().len() {
             let [from, to] = [Vec3::<S>(links.pos[body]), Vec3(late_links.pos[body])];
-            links.pos[body] = (to - from).mul_add(weight.blend, from).0;
+            // The offset comes last, so that a large one does not coarsen every link of a chain.
+            links.pos[body] = ((to - from).mul_add(weight.blend, from) + self.placement.offset).0;
             let [from, to] = [links.rot[body], late_links.rot[body]];
             links.rot[body] =
                 slerp.between(Quat::from_array(from), Quat::from_array(to)).to_array();

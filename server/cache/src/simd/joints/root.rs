@@ -77,7 +77,7 @@ pub struct Placement<S: Simd> {
     /// Whether the query has a yaw or an offset.
     is_moved: bool,
     yaw: Floats<S>,
-    offset: Vec3<S>,
+    pub offset: Vec3<S>,
 }
 
 impl<S: Simd> Placement<S> {
@@ -110,10 +110,17 @@ impl<S: Simd> Placement<S> {
     /// Adds the travel, turns about the world's Z axis, then shifts.
     #[inline(always)]
     pub fn apply(&self, link: Link<S>) -> Link<S> {
+        let link = self.turned(link);
+        Link { pos: link.pos + self.offset, ..link }
+    }
+
+    /// Adds the travel, and turns about the world's Z axis.
+    #[inline(always)]
+    pub fn turned(&self, link: Link<S>) -> Link<S> {
         let pos = link.pos + self.travel;
         let Some(heading) = self.heading() else { return Link { pos, ..link } };
         Link {
-            pos: heading * pos + self.offset,
+            pos: heading * pos,
             rot: heading * link.rot,
             vel: heading * link.vel,
             ang_vel: heading * link.ang_vel,
