@@ -13,14 +13,14 @@ from urllib.parse import quote
 
 import numpy as np
 from robot import Array, command_line, load_model, open_deck
-from tracking_env import DT, Env
+from tracking_env import DT, Env, bodies
 
 import motiondeck
 
 State = Dict[str, Array]
 
-# Seconds ahead: the pose to reach by the next step, and a look at what follows it.
-WINDOW = np.array([DT, 4 * DT])
+# Every body is tracked. Beside the pose to reach, the policy gets a look at what follows it.
+TRACKING: dict[str, Any] = {"quat": "wxyz", "future": [3 * DT]}
 STEPS_PER_ITERATION = 50
 
 
@@ -28,13 +28,13 @@ class Policy:
     """Learns by regression to add to its targets whatever the robot fell short by."""
 
     def __init__(self, dofs: int) -> None:
-        self.weights = np.zeros((3 * dofs + 7, dofs + 6))
+        self.weights = np.zeros((3 * dofs + 4, dofs + 6))
 
-    def observe(self, window: State) -> Array:
-        velocity = np.concatenate([window["root_vel"], window["dof_vel"]], axis=-1)
-        now, later = velocity[:, 0], velocity[:, 1]
-        ones = np.ones((len(now), 1))
-        return np.hstack([ones, window["dof_pos"][:, 0], 0.1 * now, 0.3 * (later - now)])
+    def observe(self, target: State) -> Array:
+        velocity = np.hstack([target["body_vel"][:, 0], target["dof_vel"]])
+        change = target["future_dof_vel"][:, 0] - target["dof_vel"]
+        ones = np.ones((len(velocity), 1))
+        return np.hstack([ones, target["dof_pos"], 0.1 * velocity, 0.3 * change])
 
     def learn(self, seen: Array, shortfall: Array) -> None:
         ridge = 0.05 * len(seen) * np.eye(len(self.weights))
@@ -45,30 +45,39 @@ def row(state: State, index: Any) -> State:
     return {name: values[index] for name, values in state.items()}
 
 
-def step(envs: list[Env], policy: Policy, window: State) -> tuple[Array, Array, Array]:
-    """By environment: what the policy saw, each dof's shortfall, and the error in metres."""
-    seen = policy.observe(window)
+def place(envs: list[Env], starts: State) -> None:
+    for at, env in enumerate(envs):
+        env.reset(row(starts, at))
+
+
+def step(
+    tracker: motiondeck.Tracker, envs: list[Env], policy: Policy, times: Any, clips: Any = None
+) -> tuple[Array, Array, Array]:
+    """Moves the robots on to `times`.
+
+    Returns, by environment: what the policy saw, each dof's shortfall, and the error in metres.
+    """
+    target = tracker.targets(times, *bodies(envs), clips=clips)
+    seen = policy.observe(target)
     residuals = seen @ policy.weights
-    results = [env.step(row(window, (at, 0)), residuals[at]) for at, env in enumerate(envs)]
-    shortfalls, errors = map(np.array, zip(*results))
-    return seen, shortfalls, errors
+    shortfalls = [env.step(row(target, at), residuals[at]) for at, env in enumerate(envs)]
+    error = tracker.errors(body_pos=bodies(envs)[0])
+    return seen, np.array(shortfalls), error["body_pos"].mean(axis=1)
 
 
 def train(
     sampler: motiondeck.Sampler, envs: list[Env], policy: Policy, iterations: int, limit: float
 ) -> None:
-    everyone = np.arange(len(envs))
+    tracker, everyone = sampler.tracker(**TRACKING), np.arange(len(envs))
     times, done = np.zeros(len(envs)), everyone
     for iteration in range(1, iterations + 1):
         steps = []
         for _ in range(STEPS_PER_ITERATION):
             _, times[done] = sampler.reset(done)
-            starts = sampler.sample(times[done], env_ids=done, quat="wxyz")
-            for at, env in enumerate(done):
-                envs[env].reset(row(starts, at))
+            place([envs[at] for at in done], sampler.sample(times[done], done, quat="wxyz"))
 
-            steps.append(step(envs, policy, sampler.sample(times[:, None] + WINDOW, quat="wxyz")))
             times += DT
+            steps.append(step(tracker, envs, policy, times))
             failed = steps[-1][2] > limit
             sampler.report(everyone, times, failed)
             done = everyone[failed | (times >= sampler.durations)]
@@ -88,25 +97,28 @@ class Rollout:
 
 
 def evaluate(deck: motiondeck.Deck, envs: list[Env], policy: Policy) -> list[Rollout]:
-    """Every clip once, in batches that fit in the budget."""
+    """Scores every clip once, in batches that fit in the budget."""
+    evaluator = deck.evaluator("phc", dt=DT)
     rollouts: list[Rollout] = []
     for clips, pin in deck.batches(max_clips=len(envs), longest_first=True):
+        tracker, robots = pin.tracker(**TRACKING), envs[: len(clips)]
         batch = [Rollout(int(clip)) for clip in clips]
-        starts = pin.sample(clips, np.zeros(len(clips)), quat="wxyz")
-        for at, env in enumerate(envs[: len(clips)]):
-            env.reset(row(starts, at))
-        durations = np.maximum(deck.durations[clips], DT)
-        for time in np.arange(0, durations[0], DT):
-            # The longest come first, so the clips still playing are the first few.
-            playing = int(np.sum(time < durations))
-            window = pin.sample(clips[:playing], np.tile(time + WINDOW, (playing, 1)), quat="wxyz")
-            _, _, errors = step(envs[:playing], policy, window)
-            for rollout, env, error in zip(batch, envs, errors):
-                rollout.errors.append(error)
-                rollout.poses.append(env.pose())
+        place(robots, pin.sample(clips, np.zeros(len(clips)), quat="wxyz"))
+        evaluator.record(pin, clips, 0.0, *bodies(robots), quat="wxyz")
+        for time in DT * np.arange(1, deck.durations[clips[0]] // DT + 2):
+            _, _, errors = step(tracker, robots, policy, time, clips)
+            # The evaluator leaves out the rows that are past their clip's end.
+            evaluator.record(pin, clips, time, *bodies(robots), quat="wxyz")
+            for rollout, env, error in zip(batch, robots, errors):
+                if time - DT <= deck.durations[rollout.clip]:
+                    rollout.errors.append(error)
+                    rollout.poses.append(env.pose())
         rollouts += batch
+
+    score = evaluator.summary()["phc"]
     print(
-        f"evaluated {len(rollouts)} clips: {np.mean([np.mean(it.errors) for it in rollouts]):.3f} m"
+        f"evaluated {len(rollouts)} clips by PHC's protocol at {1 / score['dt']:.0f} Hz: "
+        f"{score['success_rate']:.0%} succeed, mpjpe_g is {score['all']['mpjpe_g']:.1f} mm"
     )
     return rollouts
 

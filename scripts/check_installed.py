@@ -6,6 +6,7 @@ With the argument `torch`, that is installed too, and is used once motiondeck ha
 import signal
 import subprocess
 import sys
+from importlib.metadata import distribution
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -28,6 +29,8 @@ def main() -> None:
     package = Path(motiondeck.__file__).parent
     assert Path(sys.prefix) in package.parents, f"{package} is not in this environment"
     assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
+    entries = {(it.group, it.value) for it in distribution("motiondeck").entry_points}
+    assert ("mjlab.tasks", "motiondeck.mjlab") in entries and (package / "mjlab").is_dir()
 
     with motiondeck.open(device="cpu", budget="16MiB") as deck, deck.pin() as pin:
         state = pin.sample([deck.names[1]], [3 / deck.fps[1]])

@@ -57,6 +57,23 @@ need_python() {
     export PATH=$PWD/.venv/bin:$PATH
 }
 
+# Makes the environment of tests/in_mjlab, after need_python. mjlab needs an older MuJoCo than the
+# other tests, so its packages come first there, and .venv supplies the rest, such as torch.
+need_mjlab() {
+    export MOTIONDECK_MJLAB_ENV=${MOTIONDECK_MJLAB_ENV:-$TARGET_DIR/mjlab}
+    local env=$MOTIONDECK_MJLAB_ENV wanted=tests/in_mjlab/requirements.txt
+    local site='import site; print(site.getsitepackages()[0])'
+    if ! cmp -s $wanted "$env/installed-requirements.txt"; then
+        step .venv/bin/python -m venv --without-pip "$env"
+    fi
+    .venv/bin/python -c "$site" >"$("$env/bin/python" -c "$site")/tests.pth"
+    if ! cmp -s $wanted "$env/installed-requirements.txt"; then
+        step "$env/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+            --no-deps --no-warn-script-location -r $wanted
+        cp $wanted "$env/installed-requirements.txt"
+    fi
+}
+
 # Puts SeaweedFS's `weed`, the tests' S3 server, on PATH. Without it those tests skip.
 need_seaweedfs() {
     local prefix=$TARGET_DIR/seaweedfs

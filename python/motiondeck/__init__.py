@@ -15,16 +15,19 @@ from motiondeck._errors import (
     ServerGoneError,
     SourceWarning,
 )
+from motiondeck._evaluator import Evaluator
 from motiondeck._model import Profile, Skeleton
 from motiondeck._native import __version__
 from motiondeck._open import connect, max_budget, open, read_manifest
 from motiondeck._pin import Pin, Slots
 from motiondeck._sampler import Sampler
+from motiondeck._tracker import Tracker
 
 __all__ = [
     "BudgetError",
     "Deck",
     "Error",
+    "Evaluator",
     "FormatError",
     "Pin",
     "Profile",
@@ -36,6 +39,7 @@ __all__ = [
     "Skeleton",
     "Slots",
     "SourceWarning",
+    "Tracker",
     "__version__",
     "connect",
     "max_budget",

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from motiondeck import _arguments, _native
 from motiondeck._arrays import framework_of, to_host
 from motiondeck._errors import BudgetError, Error, QueryError
+from motiondeck._evaluator import Evaluator
 from motiondeck._model import Profile, SharedList, Skeleton, skeleton_of
 from motiondeck._pin import Pin, Slots
 from motiondeck._sampler import Sampler, as_uint
@@ -128,7 +129,14 @@ class Deck(ContextManager["Deck"]):
         return Slots(self._core.slots(ids, name), len(ids), self)
 
     def sampler(
-        self, num_envs: int, weights: Any = "uniform", seed: int = 0, **options: Any
+        self,
+        num_envs: int,
+        weights: Any = "uniform",
+        seed: int = 0,
+        *,
+        clips: Any = None,
+        base_weights: Any = None,
+        **options: Any,
     ) -> Sampler:
         """Draws clips for environments from the whole dataset, and holds only those in use.
 
@@ -136,10 +144,14 @@ class Deck(ContextManager["Deck"]):
             num_envs: How many environments there are.
             weights: `"uniform"`, `"duration"`, `"manifest"`, `"adaptive"`, or an array by clip id.
             seed: The same on every rank.
+            clips: Ids or names of the only clips to draw, such as a training split.
+            base_weights: Fixed weights that multiply `weights`: `"duration"`, `"manifest"`, or an
+                array by clip id.
             options: `rank`, `lookahead`, `start_prob`, `end_margin`, `bin_seconds`, `lead_in`,
                 `floor`, `pool_size` and `pool_turnover`, which docs/sampler.md describes.
         """
-        return Sampler(self, num_envs, weights, {"seed": seed, **options})
+        ids = None if clips is None else self._catalog.ids(clips).tolist()
+        return Sampler(self, num_envs, weights, ids, base_weights, {"seed": seed, **options})
 
     def batches(
         self, clips: Any = None, *, max_clips: int | None = None, longest_first: bool = False
@@ -162,6 +174,32 @@ class Deck(ContextManager["Deck"]):
         if max_clips == 0:
             raise QueryError("`max_clips` is 0; give 1 or more, or None for as many as fit")
         return self._walk(catalog, ids, most)
+
+    def evaluator(
+        self,
+        protocols: str | Iterable[str],
+        dt: float,
+        bodies: Iterable[str] | None = None,
+        *,
+        dofs: Iterable[str] | None = None,
+        anchor: str | None = None,
+        subsets: Mapping[str, Iterable[str]] | None = None,
+    ) -> Evaluator:
+        """Scores a policy on the clips as they are now, by one trainer's protocol or by several.
+
+        Args:
+            protocols: `"phc"`, `"sonic"`, `"holomotion"` or `"mjlab"`, or a list of them.
+            dt: The seconds between the policy's steps.
+            bodies: The names of the bodies in the arrays that you record. The default is all.
+            dofs: Likewise for the dofs.
+            anchor: The body that takes the place of each protocol's own anchor.
+            subsets: Bodies that take the place of a protocol's own, by the name of their subset.
+                docs/evaluation.md lists the subsets, and their defaults for the G1 and SMPL.
+        """
+        keywords = bodies, dofs, anchor, subsets
+        evaluator = Evaluator(_native.Evaluator(self._core, protocols, dt, keywords))
+        self._core.adopt(evaluator)
+        return evaluator
 
     def read(
         self,

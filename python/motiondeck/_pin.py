@@ -6,19 +6,18 @@ which does the checking.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ContextManager, Dict, Iterable, Literal, Mapping, NoReturn
+from typing import TYPE_CHECKING, Any, ContextManager, Iterable, Literal, Mapping, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
 from motiondeck import _native
-from motiondeck._arrays import NUMPY, Framework, framework_of, stream_handle, to_host
+from motiondeck._arrays import framework_of, stream_handle, to_host
+from motiondeck._call import Call, State
 from motiondeck._errors import QueryError
+from motiondeck._tracker import Tracker
 
 if TYPE_CHECKING:
     from motiondeck._deck import Deck
-
-State = Dict[str, Any]
 
 
 class Pin(ContextManager["Pin"]):
@@ -91,7 +90,7 @@ class Pin(ContextManager["Pin"]):
         like = when
         if framework_of(when) is None:
             like = next(filter(framework_of, (clips, yaw, offset, *(out or {}).values())), None)
-        call = _Call(self._core, like, stream)
+        call = Call(self._core, like, stream)
         inputs = (
             None if clips is None else call.input(clips, "clips"),
             call.input(when, "frames" if times is None else "times"),
@@ -100,7 +99,44 @@ class Pin(ContextManager["Pin"]):
             times is None,
             call.gpu,
         )
-        return call.run(inputs, options, out)
+        return call.sample(inputs, options, out)
+
+    def tracker(
+        self,
+        anchor: str | None = None,
+        *,
+        bodies: Iterable[str] | None = None,
+        robot_bodies: Iterable[str] | None = None,
+        dofs: Iterable[str] | None = None,
+        quat: Literal["xyzw", "wxyz"] = "xyzw",
+        origins: Any = None,
+        future: Any = (),
+        heading: Literal["yaw", "twist"] = "yaw",
+        loop: bool | Literal["clip"] = False,
+        vel_at: Literal["link", "com"] = "link",
+        targets: Iterable[str] | None = None,
+        errors: Iterable[str] | None = None,
+    ) -> Tracker:
+        """A tracker, which compares simulated robots with these clips in two calls a step.
+
+        Args:
+            anchor: The tracked body by which the reference is put on the robot. The default is
+                the first.
+            bodies: Names that select and order the tracked bodies.
+            robot_bodies: The names of all the bodies in the robot's arrays, if those have others
+                too, or another order.
+            dofs: Names that select and order the dofs, in the targets and in the robot's arrays.
+            quat: The order of every quaternion, given or returned.
+            origins: [N, 3] shifts of each environment's reference. An array is read at every call.
+            future: Seconds after each time, for the `future_` targets.
+            heading: The rule that turns the anchored targets: BeyondMimic's, or SONIC's `"twist"`.
+            loop: As for `sample`.
+            vel_at: As for `sample`.
+            targets: The targets that are wanted. The default is all.
+            errors: The errors that are wanted. The default is all.
+        """
+        keywords = bodies, robot_bodies, dofs, quat, heading, loop, vel_at, targets, errors
+        return Tracker(self._core, anchor, origins, future, keywords)
 
     @property
     def was_captured(self) -> bool:
@@ -156,105 +192,3 @@ class Slots(Pin):
             raise QueryError(f"`rows` is {numbers}; give integers from 0 to {self._size - 1}")
         handle = None if stream is None else stream_handle(stream)
         self._core.assign(self._deck._core.dataset(), numbers.tolist(), ids, handle)
-
-
-class _Call:
-    """The arrays of one `sample` on their way to the native half.
-
-    `like` is the array that decides the call's device and the framework of its results.
-    """
-
-    __slots__ = ("core", "framework", "frameworks", "gpu", "like", "stream")
-
-    def __init__(self, core: _native.Pin, like: Any, stream: Any) -> None:
-        self.core = core
-        self.like = like
-        self.framework = framework = framework_of(like) or NUMPY
-        self.frameworks = {framework}
-        self.gpu = gpu = framework.gpu(like)
-        if gpu is not None:
-            stream = framework.current_stream(gpu) if stream is None else stream_handle(stream)
-        elif stream is not None:
-            raise QueryError(
-                "`stream` is for arrays on a GPU, and these are on the host; leave it out"
-            )
-        self.stream: Any = stream
-
-    def input(self, value: Any, name: str) -> Any:
-        framework = framework_of(value)
-        if framework is NUMPY and value.dtype.kind not in "OU":
-            return value
-        if framework is None or framework is NUMPY:
-            value = self._from_python(value, name)
-            # One value for every row travels in the launch's parameters, and needs no copy.
-            if self.gpu is None or value.shape == ((3,) if name == "offset" else ()):
-                return value
-            value = self.framework.upload(value, self.gpu, self.stream)
-            framework = framework_of(value) or self.framework
-        self.frameworks.add(framework)
-        return self._to_dlpack(framework, value, name)
-
-    def run(self, inputs: Any, options: Any, out: State | None) -> State:
-        framework = self.framework
-        gpu = self.gpu
-        if out is None and gpu is None:
-            state = self.core.sample(inputs, options)
-            if framework is NUMPY:
-                return state
-            return {name: framework.from_host(array, self.like) for name, array in state.items()}
-
-        fresh: State = {}
-
-        def allocate(shapes: dict[str, tuple[int, ...]]) -> State:
-            assert gpu is not None
-            fresh.update(framework.empty(shapes, gpu, self.stream))
-            return self._outputs(fresh)
-
-        outputs = allocate if out is None else self._outputs(out)
-        self.core.sample(inputs, options, outputs, self.stream)
-        if gpu is not None:
-            for used in self.frameworks:
-                used.after_launch(gpu, self.stream)
-        if out is None:
-            return framework.hand_over(fresh, self.like, inputs)
-        framework.mark_written(out.values())
-        return out
-
-    def _outputs(self, out: State) -> State:
-        outputs = {}
-        for name, array in out.items():
-            framework = framework_of(array)
-            if framework is NUMPY:
-                outputs[name] = array
-            elif framework is None:
-                kind = type(array).__name__
-                raise QueryError(f"`out[{name!r}]` is a {kind}; give a float32 array")
-            elif getattr(array, "requires_grad", False):
-                raise QueryError(f"`out[{name!r}]` requires grad; give one that does not")
-            else:
-                self.frameworks.add(framework)
-                outputs[name] = self._to_dlpack(framework, array, name, is_output=True)
-        return outputs
-
-    def _to_dlpack(
-        self, framework: Framework, array: Any, name: str, is_output: bool = False
-    ) -> Any:
-        try:
-            return framework.to_dlpack(array, self.stream)
-        except (BufferError, RuntimeError) as error:
-            what = f"out[{name!r}]" if is_output else name
-            raise QueryError(
-                f"cannot borrow `{what}`: {error}; give a dense array on the host or on CUDA"
-            ) from error
-
-    def _from_python(self, value: Any, name: str) -> NDArray[Any]:
-        """Lists and numbers have no dtype to get wrong, so whole numbers may be seconds."""
-        array = to_host(value, name)
-        if name == "clips" and array.dtype.kind in "OU":
-            # Converted afresh, since NumPy spells out the ids in a list that also has names.
-            names = np.array(value, object)
-            return self.core.ids(names.ravel().tolist()).reshape(names.shape)
-        if array.dtype.kind not in "fiu":
-            raise QueryError(f"`{name}` holds values of type {array.dtype.name}; give numbers")
-        is_integer = name in ("clips", "frames")
-        return array.astype(np.result_type(array, np.int64) if is_integer else float)

@@ -25,6 +25,7 @@ from motiondeck._sampler_arrays import (
 
 if TYPE_CHECKING:
     from motiondeck._deck import Deck
+    from motiondeck._tracker import Tracker
 
 # A saved state's bytes begin with their version.
 _VERSION_BYTES = 4
@@ -33,16 +34,28 @@ _VERSION_BYTES = 4
 class Sampler(ContextManager["Sampler"]):
     """Gives each environment a clip and a start. `Deck.sampler` makes one.
 
-    Draws depend on the seed, the rank and the weights, and never on the budget or on timing. A
-    reset that fails changes nothing. Any thread may use a sampler.
+    Draws depend on the seed, the rank and the weights. They never depend on timing, nor on the
+    budget while `stats()["deferred"]` is 0. A reset that fails changes nothing. Any thread may use
+    a sampler.
     """
 
-    def __init__(self, deck: Deck, num_envs: int, weights: Any, options: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        deck: Deck,
+        num_envs: int,
+        weights: Any,
+        clips: list[int] | None,
+        base_weights: Any,
+        options: dict[str, Any],
+    ) -> None:
         if options.get("rank") is None:
             options["rank"] = _sampler_ranks.rank()
         self._num_envs = as_uint(num_envs, "num_envs")
         self._device = deck.device
-        self._core = _native.Sampler(deck._core, self._num_envs, _weights(weights), options)
+        base = None if base_weights is None else _weights(base_weights, "base_weights")
+        self._core = _native.Sampler(
+            deck._core, self._num_envs, _weights(weights), clips, base, options
+        )
         self._pin = Pin(self._core.pin())
         gpu = None if deck.device == "cpu" else int(deck.device.split(":")[1])
         self._frameworks = Frameworks(self._core, gpu)
@@ -68,7 +81,13 @@ class Sampler(ContextManager["Sampler"]):
         return self._frameworks.env_array("durations", self._num_envs, "float32")
 
     def reset(
-        self, env_ids: Any = None, clips: Any = None, starts: Any = None, *, stream: Any = None
+        self,
+        env_ids: Any = None,
+        clips: Any = None,
+        starts: Any = None,
+        *,
+        training: bool = True,
+        stream: Any = None,
     ) -> tuple[Any, Any]:
         """Gives some environments new clips, and waits for any that has yet to load.
 
@@ -76,6 +95,9 @@ class Sampler(ContextManager["Sampler"]):
             env_ids: Ids, a boolean mask or a slice. The default is all. They are read on the host.
             clips: Ids or names to use in place of draws, one for each environment or one for all.
             starts: Seconds to use in place of the drawn starts, likewise.
+            training: False for an evaluation or a replay, whose episodes and reports then count
+                for nothing in the weights, the draws and `stats`. It needs `clips`, and `starts`
+                defaults to 0.
             stream: As for `Pin.sample`.
 
         Returns:
@@ -83,16 +105,21 @@ class Sampler(ContextManager["Sampler"]):
             `env_ids`.
 
         Raises:
-            BudgetError: The clips do not fit. The message gives a budget that would do.
+            BudgetError: Forced clips do not fit, or at the first drawn reset, the environments'
+                usual clips would not. The message gives a budget that would do. A later draw that
+                does not fit waits for room, and its environment plays a clip that is already held.
         """
         frameworks = self._frameworks
         given = ArraySpec.of(env_ids, clips, starts)
         named = {"env_ids": self._ids(env_ids), "clips": self._clip_ids(clips), "starts": starts}
         with frameworks.changing_clips("`sampler.reset`", given, stream) as on:
-            drawn = self._core.reset(*borrow("`sampler.reset`", named, stream), on)
+            arrays = borrow("`sampler.reset`", named, stream)
+            drawn, begins, warning = self._core.reset(*arrays, on, not training)
+        if warning:
+            _arguments.warn([warning])
         frameworks.preferred = given or frameworks.spec
         spec = given or (frameworks.spec if env_ids is None else HOST)
-        return spec.make(drawn[0], stream), spec.make(drawn[1], stream)
+        return spec.make(drawn, stream), spec.make(begins, stream)
 
     def sample(self, times: Any = None, env_ids: Any = None, **options: Any) -> dict[str, Any]:
         """The state of environments' clips, with the options and the costs of `Pin.sample`.
@@ -111,6 +138,12 @@ class Sampler(ContextManager["Sampler"]):
             results = state.values()
             frameworks.captured = ArraySpec.of(times, options.get("frames"), env_ids, *results)
         return state
+
+    def tracker(self, anchor: str | None = None, **options: Any) -> Tracker:
+        """A tracker of every environment's clip, with the options of `Pin.tracker`."""
+        tracker = self._pin.tracker(anchor, **options)
+        tracker._frameworks = self._frameworks
+        return tracker
 
     def draw(self, n: int, offsets: Any = None, **options: Any) -> dict[str, Any]:
         """Random windows of motion, as for an AMP discriminator. It never shifts a reset's draws.
@@ -202,7 +235,11 @@ class Sampler(ContextManager["Sampler"]):
         _arguments.warn(notes)
 
     def stats(self) -> dict[str, Any]:
-        """Counts of `episodes`, `failures` and `windows`, and of `stalls` and `stall_seconds`."""
+        """Figures to log once an iteration.
+
+        The counts are `episodes`, `failures`, `deferred`, `windows`, `stalls` and `stall_seconds`.
+        `entropy`, in nats, and `top_probability` are those of `probabilities`.
+        """
         stats: dict[str, Any] = json.loads(self._core.stats_json())
         return stats
 
@@ -247,13 +284,13 @@ def as_uint(value: Any, name: str) -> int:
     raise QueryError(f"`{name}` is {value!r}; give an integer from 0 to below 2**32")
 
 
-def _weights(given: Any) -> str | NDArray[np.float64]:
+def _weights(given: Any, name: str = "weights") -> str | NDArray[np.float64]:
     if isinstance(given, str):
         return given
-    array = to_host(given, "weights")
+    array = to_host(given, name)
     if array.dtype.kind not in "fiub" or array.ndim > 1:
         raise QueryError(
-            f"`weights` is {array.dtype.name} of shape {array.shape}; give a number for each clip"
+            f"`{name}` is {array.dtype.name} of shape {array.shape}; give a number for each clip"
         )
     return array.astype(np.float64).reshape(-1)
 

@@ -134,6 +134,12 @@ class Frameworks:
         """What to answer in when a call's arguments do not say."""
         return self.preferred or self._usual
 
+    def note_launch(self, pin: _native.Pin, like: Any) -> None:
+        """Notes the framework of a tracker's arrays, which later resets must be ordered with."""
+        self.preferred = self.preferred or ArraySpec.of(like)
+        if self.captured is None and pin.was_captured:
+            self.captured = ArraySpec.of(like)
+
     def env_array(self, name: str, num_envs: int, dtype: str) -> Any:
         """`sampler.clips` or `sampler.durations`, made at its first use in each framework."""
         self._core.check_open()

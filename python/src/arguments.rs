@@ -30,16 +30,20 @@ pub fn sample_options(keywords: Keywords) -> PyResult<SampleOptions> {
     options.dofs = names("dofs", dofs)?;
     options.quat = variant("quat", quat)?;
     options.vel_at = variant("vel_at", vel_at)?;
-    options.looping = match looping.extract() {
-        Ok(true) => Looping::Always,
-        Ok(false) => Looping::Never,
-        Err(_) if looping.eq("clip").unwrap_or(false) => Looping::PerClip,
-        Err(_) => Err(refusal(format!("`loop` is {looping:?}; give True, False or \"clip\"")))?,
-    };
+    options.looping = to_looping(looping)?;
     if !blending.is_none() {
         options.blending = variant("blending", blending)?;
     }
     Ok(options)
+}
+
+pub fn to_looping(looping: &Bound<PyAny>) -> PyResult<Looping> {
+    Ok(match looping.extract() {
+        Ok(true) => Looping::Always,
+        Ok(false) => Looping::Never,
+        Err(_) if looping.eq("clip").unwrap_or(false) => Looping::PerClip,
+        Err(_) => Err(refusal(format!("`loop` is {looping:?}; give True, False or \"clip\"")))?,
+    })
 }
 
 /// The variant of an enum that `given` names, by the names that serde gives the variants.
@@ -50,12 +54,12 @@ pub fn variant<T: DeserializeOwned>(keyword: &str, given: &Bound<PyAny>) -> PyRe
 }
 
 /// One name, several, or `None`.
-fn names(keyword: &str, given: &Bound<PyAny>) -> PyResult<Option<Vec<String>>> {
+pub fn names(keyword: &str, given: &Bound<PyAny>) -> PyResult<Option<Vec<String>>> {
     if given.is_none() || given.is_instance_of::<PyString>() {
         return Ok(given.extract::<Option<String>>()?.map(|name| vec![name]));
     }
     let is_set = given.is_instance_of::<PySet>() || given.is_instance_of::<PyFrozenSet>();
-    if is_set && keyword != "fields" {
+    if is_set && !["fields", "targets", "errors"].contains(&keyword) {
         return Err(refusal(format!(
             "`{keyword}` is a set, whose order differs in each process; give a list"
         )));

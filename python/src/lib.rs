@@ -8,12 +8,14 @@ mod arrays;
 mod dataset;
 mod deck;
 mod errors;
+mod evaluator;
 mod interrupt;
 mod logging;
 mod open;
 mod pin;
 mod process;
 mod sampler;
+mod tracker;
 
 // Its locks rely on the GIL: see `process`.
 #[pyo3::pymodule(name = "_native", gil_used = true)]
@@ -29,9 +31,11 @@ mod native {
         arrays::{DeviceArray, ManagedTensor, Stream, copy_to_host},
         dataset::Dataset,
         deck::{Deck, Server},
+        evaluator::Evaluator,
         open::{connect, max_budget, open, option_keys, parse_size},
         pin::Pin,
         sampler::Sampler,
+        tracker::Tracker,
     };
 
     /// Runs the command line, and gives its exit status.

@@ -5,7 +5,7 @@
 //!
 //! Whatever may wait for a load runs with the GIL released, and that includes destructors.
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -29,6 +29,12 @@ impl<T: Send> Deref for Detached<T> {
 
     fn deref(&self) -> &T {
         self.0.as_ref().expect("only the destructor takes the value")
+    }
+}
+
+impl<T: Send> DerefMut for Detached<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.as_mut().expect("only the destructor takes the value")
     }
 }
 

@@ -57,10 +57,15 @@ impl Sampler {
         deck: &Deck,
         num_envs: usize,
         weights: &Array,
+        clips: Option<Vec<u32>>,
+        base_weights: Option<&Array>,
         keywords: &Bound<PyDict>,
     ) -> PyResult<Self> {
         let mut options = to_options(keywords)?;
-        options.weights = to_weights(weights)?;
+        options.weights = to_weights(weights).map_err(raise)?;
+        options.clips = clips;
+        let base_weights = base_weights.map(to_weights).transpose();
+        options.base_weights = base_weights.map_err(|error| raise(error.at("`base_weights`")))?;
         let deck = deck.get(weights.py())?;
         let sampler =
             weights.py().detach(move || deck.sampler(num_envs, &options)).map_err(raise)?;
@@ -89,29 +94,35 @@ impl Sampler {
         self.with(py, |sampler| unsafe { sampler.keep_updated(field, array, stream.as_ref()) })
     }
 
-    /// The arrays are read on `arrays_stream`, and the rows change on `stream`.
+    /// The arrays are read on `arrays_stream`, and the rows change on `stream`. Gives the clips,
+    /// the starts and any warning.
     fn reset<'py>(
         &self,
         py: Python<'py>,
         arrays: [Option<Array>; 3],
         arrays_stream: Stream,
         stream: Stream,
-    ) -> PyResult<(Array<'py>, Array<'py>)> {
+        is_evaluation: bool,
+    ) -> PyResult<(Array<'py>, Array<'py>, Option<String>)> {
         let [env_ids, clips, starts] = views(arrays)?;
         let arrays_stream = open(arrays_stream)?;
         let stream = open(stream)?;
         // Most resets wait for no load, and are not worth a trip to another thread.
-        let (reset, draws) = self.with(py, |sampler| {
-            let reset = sampler.read_reset(env_ids, clips, starts, arrays_stream.as_ref())?;
-            sampler.try_reset(&reset, stream.as_ref()).map(|draws| (reset, draws))
+        let (reset, done) = self.with(py, |sampler| {
+            let mut reset = sampler.read_reset(env_ids, clips, starts, arrays_stream.as_ref())?;
+            reset.is_evaluation = is_evaluation;
+            let draws = sampler.try_reset(&reset, stream.as_ref())?;
+            Ok((reset, draws.map(|draws| (draws, sampler.take_warning()))))
         })?;
-        let draws = match draws {
-            Some(draws) => draws,
-            None => self.loading(py, stream, move |it, on| it.reset_with(&reset, on))?,
+        let (draws, warning) = match done {
+            Some(done) => done,
+            None => self.loading(py, stream, move |it, on| {
+                it.reset_with(&reset, on).map(|draws| (draws, it.take_warning()))
+            })?,
         };
         let clips = PyArray1::from_iter(py, draws.iter().map(|draw| i64::from(draw.clip)));
         let starts = PyArray1::from_iter(py, draws.iter().map(|draw| draw.start as f32));
-        Ok((clips.into_any(), starts.into_any()))
+        Ok((clips.into_any(), starts.into_any(), warning))
     }
 
     fn report(&self, py: Python, arrays: [Option<Array>; 3], stream: Stream) -> PyResult<()> {
@@ -156,7 +167,7 @@ impl Sampler {
     }
 
     fn set_weights(&self, py: Python, weights: &Array) -> PyResult<()> {
-        let weights = to_weights(weights)?;
+        let weights = to_weights(weights).map_err(raise)?;
         self.with(py, |sampler| sampler.set_weights(weights))
     }
 
@@ -236,9 +247,10 @@ fn to_options(keywords: &Bound<PyDict>) -> PyResult<SamplerOptions> {
     Ok(options)
 }
 
-fn to_weights(weights: &Array) -> PyResult<Weights> {
+/// `weights` is an array or a name.
+fn to_weights(weights: &Array) -> Result<Weights> {
     match weights.extract::<PyReadonlyArray1<f64>>() {
         Ok(given) => Ok(Weights::Given(given.as_array().to_vec())),
-        Err(_) => weights.extract::<String>()?.parse().map_err(raise),
+        Err(_) => weights.to_string().parse(),
     }
 }

@@ -138,6 +138,11 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// The bodies that some wanted field has values for, apart from the root's own fields.
+    pub fn wanted_bodies(&self) -> &[u16] {
+        if self.wants(Subject::Bodies) { &self.bodies } else { &[] }
+    }
+
     /// Whether a selection is of the first bodies or dofs, in the skeleton's order.
     pub fn is_in_order(selection: &[u16]) -> bool {
         IN_ORDER.starts_with(selection)

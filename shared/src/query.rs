@@ -9,6 +9,9 @@ use crate::field::{Field, field_named};
 
 /// The largest yaw in radians. Beyond it, float32 cannot place a heading within a milliradian.
 pub const MAX_YAW: f32 = 8192.0;
+/// A future time within this many frames of a whole number of frames is taken for that number, so
+/// that 0.1 s after a frame is exactly a frame at 50 fps.
+const WHOLE_FRAME: f64 = 1e-4;
 
 /// Where in its clip each row of a sample lies. Both kinds clamp to the clip, unless it loops.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +56,17 @@ pub enum QuatOrder {
     Xyzw,
     /// Scalar first, as in MuJoCo and Isaac Lab.
     Wxyz,
+}
+
+impl QuatOrder {
+    /// Where x, y, z and w are among a quaternion's four floats.
+    #[inline]
+    pub fn xyzw(self) -> [usize; 4] {
+        match self {
+            Self::Xyzw => [0, 1, 2, 3],
+            Self::Wxyz => [1, 2, 3, 0],
+        }
+    }
 }
 
 /// The point of each body whose linear velocity is reported.
@@ -146,6 +160,8 @@ impl SampleOptions {
 pub struct Rows<'a> {
     query: Query<'a>,
     steps: usize,
+    /// If given, a query has one time, and its K rows are these many seconds later.
+    future: Option<&'a [f64]>,
 }
 
 /// One row's inputs.
@@ -155,6 +171,8 @@ pub struct Row {
     pub clip: u32,
     /// Seconds, or a frame number: see [`Rows::in_frames`].
     pub time: f64,
+    /// Seconds to add to `time`: see [`Rows::with_future`].
+    pub later: f64,
     /// Zero if none was given.
     pub yaw: f32,
     /// Zero if none was given.
@@ -187,7 +205,14 @@ impl<'a> Rows<'a> {
             let finite = |offset: &[f32; 3]| offset.iter().all(|value| value.is_finite());
             check_each("offset", offset, clips, "finite", finite)?;
         }
-        Ok(Self { query: *query, steps })
+        Ok(Self { query: *query, steps, future: None })
+    }
+
+    /// The rows at each of some finite numbers of seconds after these, which are one for each clip.
+    pub fn with_future(mut self, future: &'a [f64]) -> Self {
+        assert!(self.query.steps.is_none());
+        self.query.steps = Some(future.len());
+        Self { steps: future.len(), future: Some(future), ..self }
     }
 
     /// The query that was checked.
@@ -218,6 +243,7 @@ impl<'a> Rows<'a> {
         Row {
             clip: self.clip(row),
             time: self.time(row),
+            later: self.later(row),
             yaw: self.query.yaw.map_or(0.0, |yaw| yaw[index]),
             offset: self.query.offset.map_or([0.0; 3], |offset| offset[index]),
         }
@@ -232,10 +258,30 @@ impl<'a> Rows<'a> {
     /// A row's [`Row::time`] alone.
     #[inline(always)]
     pub fn time(&self, row: usize) -> f64 {
+        let index = if self.future.is_some() { self.query_of(row) } else { row };
         match self.query.times {
-            Times::Seconds(times) => times[row],
-            Times::Frames(frames) => frames[row] as f64,
+            Times::Seconds(times) => times[index],
+            Times::Frames(frames) => frames[index] as f64,
         }
+    }
+
+    /// A row's time with its [`Row::later`] added, in a clip of this rate.
+    #[inline(always)]
+    pub fn time_in(&self, row: usize, fps: f64) -> f64 {
+        if self.future.is_none() {
+            return self.time(row);
+        }
+        if !self.in_frames() {
+            return self.time(row) + self.later(row);
+        }
+        let frames = self.later(row) * fps;
+        let whole = frames.round_ties_even();
+        self.time(row) + if (frames - whole).abs() < WHOLE_FRAME { whole } else { frames }
+    }
+
+    #[inline(always)]
+    fn later(&self, row: usize) -> f64 {
+        self.future.map_or(0.0, |future| future[row - self.query_of(row) * self.steps])
     }
 
     #[inline(always)]

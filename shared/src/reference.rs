@@ -34,7 +34,8 @@ impl<'a> Reference<'a> {
         let row = self.rows.get(index);
         let in_frames = self.rows.in_frames();
         let Plan { looping, blending, quat, .. } = *self.plan;
-        let cursor = Cursor::new(clip.header(), row.time, in_frames, looping, blending);
+        let time = self.rows.time_in(index, clip.header().fps);
+        let cursor = Cursor::new(clip.header(), time, in_frames, looping, blending);
         // Add the travel of earlier laps, turn about the world's Z axis, then shift.
         let travel = Vec2::from(cursor.travel).extend(0.0);
         let yaw = Quat::from_rotation_z(row.yaw);

@@ -70,6 +70,7 @@ def step() -> Iterator[Figure]:
             sampler = deck.sampler(NUM_ENVS, "adaptive")
             work, taken = f"`report` and `reset` on {MANY:,} clips", seconds_a_step(sampler, MANY)
             yield Figure(work, taken, "s", baselines, Target("within", 3))
+            yield Figure("`stats`", seconds(sampler.stats))
             state = sampler.state_dict()
             yield Figure("The state, as JSON", len(json.dumps(state)) / 1e6, "MB")
             yield Figure("Saving it", seconds(sampler.state_dict))

@@ -13,6 +13,7 @@ def test_doctor_passes_a_sound_gpu(cuda):
     report = json.loads(done.stdout)
     assert (report["ok"], report["device"]) == (True, "cuda:0")
     assert all(check["ok"] for check in report["checks"])
+    assert any("tracker" in check["name"] for check in report["checks"])
     assert any("eviction" in check["name"] for check in report["checks"])
     assert set(report["errors"]) == {*ALL_FIELDS, "channels"}
     assert all(error["largest"] <= error["limit"] for error in report["errors"].values())
@@ -23,7 +24,7 @@ def test_doctor_fails_a_gpu_that_gives_wrong_numbers(standin):
     corrupt = standin.with_env(MOTIONDECK_STANDIN_CORRUPT=1)
     done = run("doctor", "--device", "cuda:1", env=corrupt.env)
     assert done.returncode == 1, done.stdout + done.stderr
-    for word in ("cuda:1", "stand-in", "root_pos", "1.0e-2"):
+    for word in ("cuda:1", "stand-in", "root_pos", "1.0e-2", "FAILED  a tracker"):
         assert word in done.stdout
 
 

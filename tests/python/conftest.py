@@ -12,6 +12,7 @@ import pytest
 import motiondeck
 from support import datasets
 from support.settings import REAL_GPU, REPO
+from support.tracking import Side
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -72,3 +73,9 @@ def python(cache_home):
         return ended.stdout
 
     return python
+
+
+@pytest.fixture(params=["host", "stand-in"])
+def side(request):
+    """Runs the test with its arrays, and its deck, in each place."""
+    return Side(request.getfixturevalue("gpu") if request.param == "stand-in" else None)

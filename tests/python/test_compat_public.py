@@ -15,7 +15,8 @@ from support.reference import Robot
 from support.settings import REPO
 
 # The libraries' own members keep the originals' names, and `character` is MimicKit's object.
-OWNERS = {"self", "library", "character"}
+OWNERS = {"self", "super()", "library", "character"}
+BUILT_ON_TOP = ["compat", "mjlab"]
 FILE_WRITERS = {"json", "tempfile", "xml", "yaml"}
 
 
@@ -34,7 +35,9 @@ def breaks_the_rule(node):
             return any(alias.name not in motiondeck.__all__ for alias in node.names)
         top, *rest = (node.module or "").split(".")
         return (
-            node.level > 0 or top in FILE_WRITERS or (top == "motiondeck" and rest[0] != "compat")
+            node.level > 0
+            or top in FILE_WRITERS
+            or (top == "motiondeck" and rest[0] not in BUILT_ON_TOP)
         )
     if isinstance(node, ast.Attribute):
         return is_private(node.attr) and ast.unparse(node.value) not in OWNERS
@@ -44,7 +47,7 @@ def breaks_the_rule(node):
 
 
 def test_the_drop_in_classes_use_public_names_alone():
-    files = sorted((REPO / "python/motiondeck/compat").rglob("*.py"))
+    files = [it for top in BUILT_ON_TOP for it in (REPO / "python/motiondeck" / top).rglob("*.py")]
     found = [
         f"{file.name}:{node.lineno}: {ast.unparse(node)}"
         for file in files

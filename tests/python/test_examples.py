@@ -31,8 +31,12 @@ def running(example, *arguments):
 
 def test_training_tracks_better_and_links_to_its_failures():
     with running("train.py", "--iterations", 6) as output:
-        before, after = map(float, re.findall(r"evaluated 12 clips: (\S+) m", output))
+        scores = r"evaluated 12 clips by PHC's protocol at 50 Hz: 100% succeed, mpjpe_g is (\S+) mm"
+        before, after = map(float, re.findall(scores, output))
         assert after < 0.7 * before
+        # The tracker's errors in training, in metres, are of the size that the evaluator finds.
+        first = float(re.search(r"iteration 1: (\S+) m", output)[1])
+        assert 1000 * first == pytest.approx(before, rel=0.3)
         # No force that holds the robot up can stand in for a leap.
         assert "drawn most: jump," in output
         assert "ghost beside jump\n" in output

@@ -112,6 +112,7 @@ def test_a_sampler_over_more_than_fits_takes_what_was_planned(large, gpu, room):
             names["sampler"].reset()
             holders = deck.stats()["holders"]
             held += [max(it["bytes"] for it in holders if "look-ahead" not in it["owner"])]
+        assert names["sampler"].stats()["deferred"] == 0
         if setup["fits_any_draws"]:
             names["sampler"].reset(clips=np.argsort(deck.durations)[-64:])
     assert_near("sampler", setup["peak_bytes"], gpu.counts().peak_device_bytes)

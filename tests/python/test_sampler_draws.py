@@ -143,10 +143,11 @@ def test_a_budget_too_small_names_one_that_does_and_costs_no_draw(large, device)
         sampler = deck.sampler(256)
         with pytest.raises(motiondeck.BudgetError, match="raise the budget") as refusal:
             sampler.reset()
-        first = sampler.reset(range(8))
+        state = sampler.state_dict()
     (budget,) = re.findall(r'budget="(\w+)"', str(refusal.value))
     with ramps.open_deck(large, device, budget=budget) as deck:
         sampler = deck.sampler(256)
-        np.testing.assert_array_equal(sampler.reset(range(8)), first)
+        assert sampler.state_dict() == state
+        sampler.reset()
         sampler.reset(clips=np.argsort(DURATIONS)[-256:])
         assert ramps.held_bytes(deck) > 0.8 * deck.stats()["caches"][0]["budget_bytes"]

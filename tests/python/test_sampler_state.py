@@ -130,7 +130,7 @@ def test_another_number_of_environments_goes_on_with_the_same_draws(deck, num_en
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda state: {"version": 2}, "version 2.*upgrade motiondeck"),
+        (lambda state: {"version": 3}, "version 3.*upgrade motiondeck"),
         (lambda state: {**state, "data": state["data"][:-8]}, "damaged"),
         (lambda state: {**state, "data": "é"}, "damaged"),
         (lambda state: {**state, "version": -1}, "damaged"),

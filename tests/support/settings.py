@@ -10,6 +10,7 @@ BINARY = Path(os.environ.get("MOTIONDECK_BIN", REPO / "target/debug/motiondeck")
 STANDIN = BINARY.with_name("libmotiondeck_standin.so")
 TEST_DATA = Path(os.environ.get("MOTIONDECK_TEST_DATA", REPO.parent / "shared")).resolve()
 REAL_GPU = os.environ.get("MOTIONDECK_TEST_GPU") == "1"
+MJLAB_ENV = Path(os.environ.get("MOTIONDECK_MJLAB_ENV", REPO / "target/mjlab")).resolve()
 
 KIB, MIB = 1 << 10, 1 << 20
 PAGE = 4 * KIB
@@ -25,9 +26,13 @@ def golden(relative):
     return _existing(TEST_DATA / "golden" / relative)
 
 
-def _existing(path):
+def mjlab_python():
+    """The interpreter that has mjlab, likewise."""
+    return _existing(MJLAB_ENV / "bin/python", "no environment with mjlab: scripts/test makes one")
+
+
+def _existing(path, reason=f"no real data at {TEST_DATA}: set MOTIONDECK_TEST_DATA"):
     if not path.exists():
-        reason = f"no real data at {TEST_DATA}: set MOTIONDECK_TEST_DATA"
         if os.environ.get("MOTIONDECK_REQUIRE_TEST_DATA") == "1":
             pytest.fail(f"{reason} ({path} is missing)", pytrace=False)
         pytest.skip(reason)

@@ -43,7 +43,10 @@ pub use motiondeck_cache::cuda::{CallerStream, DeviceBuffer, Gpu};
 pub use motiondeck_cache::sampler::{
     BinCounts, Draw, EnvField, Reset, SamplerOptions, SamplerStats, Weights, Windows,
 };
-pub use motiondeck_cache::{Call, ClipRecord, Dataset, Inputs, array};
+pub use motiondeck_cache::{
+    Call, ClipRecord, Dataset, Evaluator, EvaluatorInputs, InPlaceTracker, Inputs, Tracker,
+    TrackerInputs, array,
+};
 pub use motiondeck_deck::device::max_budget;
 pub use motiondeck_deck::{ConnectOptions, Deck, DeckAddress, Pin, Sampler};
 pub use motiondeck_import::{
@@ -54,6 +57,7 @@ pub use motiondeck_shared::channel::{Blend, Channel};
 pub use motiondeck_shared::clip::Layout;
 pub use motiondeck_shared::device::Device;
 pub use motiondeck_shared::error::{Error, Message};
+pub use motiondeck_shared::evaluation::{ClipScore, EvaluatorOptions, Protocol, Summary};
 pub use motiondeck_shared::field::Field;
 pub use motiondeck_shared::motion::Motion;
 pub use motiondeck_shared::options::{JointOrder, UpAxis, Velocities};
@@ -65,4 +69,8 @@ pub use motiondeck_shared::report::{
 };
 pub use motiondeck_shared::sample::Sample;
 pub use motiondeck_shared::skeleton::Skeleton;
+pub use motiondeck_shared::tracking::{
+    ErrorField, Heading, PerError, PerRobotField, PerTarget, RobotField, TargetField,
+    TrackerOptions, TrackerPlan,
+};
 pub use motiondeck_shared::training::Rollout;

@@ -76,11 +76,19 @@ INLINE bool is_wrapping(Looping looping, u32 clip_flags) {
     __builtin_unreachable();
 }
 
-INLINE Cursor locate(const Launch& launch, Span clip, ClipShape shape, FrameLayout frames, double time) {
+// `Rows::time_in` in shared/src/query.rs.
+INLINE double time_in(const Launch& launch, double time, double later, double fps) {
+    if (later == 0.0) return time;
+    if (!launch.in_frames) return time + later;
+    double frames = rounded_product(later, fps), whole = rint(frames);
+    return time + (fabs(frames - whole) < WHOLE_FRAME ? whole : frames);
+}
+
+INLINE Cursor locate(const Launch& launch, Span clip, ClipShape shape, FrameLayout frames, double time, double later) {
     ClipMotion motion = read<ClipMotion>(launch.arena, clip, sizeof(ClipShape));
     u32 last = shape.frames - 1;
     bool wraps = is_wrapping(launch.looping, shape.flags);
-    Position position = position_of(launch, time, motion.fps, last, wraps);
+    Position position = position_of(launch, time_in(launch, time, later, motion.fps), motion.fps, last, wraps);
 
     u32 b = position.frame < last ? position.frame : last;
     u32 c = b + 1 < last ? b + 1 : last;

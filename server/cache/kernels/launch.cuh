@@ -13,6 +13,7 @@ enum Field {
 enum Blending { EXACT, PHC, MIMICKIT, AMP };
 constexpr float NO_TURN = 1.0f / 2048.0f;
 constexpr float SMALL_TURN = 0.002f;
+constexpr double WHOLE_FRAME = 1e-4;
 constexpr double MAX_POSITION = 9e15;
 constexpr double MAX_EXTRAPOLATION = 1e5;
 
@@ -59,7 +60,7 @@ constexpr u32 THREADS_PER_BLOCK = 128;
 struct WantedChannel { u64 key, out, width; };
 struct Launch {
     u64 arena;
-    Input clips, times, yaw, offset;
+    Input clips, times, later, yaw, offset;
     u64 out[FIELD_COUNT];
     WantedChannel channels[16];
     u64 fault;

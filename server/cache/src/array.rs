@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use motiondeck_shared::error::{Error, Limit, Result};
+use motiondeck_shared::strided::{Floats, Strided};
 use smallvec::SmallVec;
 
 /// One number for each axis. A `sample` makes dozens of these, so they stay off the heap.
@@ -154,6 +155,53 @@ impl RawArray {
         extent
     }
 
+    /// Whether the two arrays' [extents](Self::extent) meet.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self.extent(), other.extent()];
+        ours.start < theirs.end && theirs.start < ours.end
+    }
+
+    /// Fails unless a call that runs at `location` can read the array in place.
+    pub(crate) fn check_readable(&self, name: &str, location: Location) -> Result<()> {
+        if self.location != location {
+            return Err(Error::query(format!(
+                "`{name}` is on {} and the other arrays are on {location}; move it there",
+                self.location
+            )));
+        }
+        if !self.is_aligned() {
+            return Err(Error::query(format!(
+                "the values of `{name}` are not aligned to their size of {} bytes; pass a copy",
+                self.dtype.bytes()
+            )));
+        }
+        Ok(())
+    }
+
+    /// Fails unless the array is of float32 or float64, of this shape, and readable at `location`.
+    pub(crate) fn check_floats(
+        &self,
+        name: &str,
+        shape: &[usize],
+        location: Location,
+    ) -> Result<()> {
+        if self.shape[..] != *shape {
+            let why = format!("`{name}` has the shape {:?}; give {shape:?}", self.shape);
+            return Err(Error::query(why));
+        }
+        if !matches!(self.dtype, Dtype::Float(4 | 8)) {
+            let why = format!("`{name}` is {}; give float32 or float64", self.dtype);
+            return Err(Error::query(why));
+        }
+        self.check_readable(name, location)
+    }
+
+    /// The strides of at most three axes, as those of exactly three.
+    pub(crate) fn three_strides(&self) -> [i64; 3] {
+        assert!(self.shape.len() <= 3);
+        [0, 1, 2].map(|axis| self.strides.get(axis).copied().unwrap_or(0))
+    }
+
     /// The sizes and strides of at most two axes, as those of exactly two.
     pub fn as_matrix(&self) -> ([usize; 2], [i64; 2]) {
         assert!(self.shape.len() <= 2);
@@ -294,6 +342,36 @@ impl View {
             _ => (0..rows).for_each(|row| values.extend((0..columns).map(|at| read(row, at)))),
         }
         Ok(values)
+    }
+
+    /// A host array that has passed [`RawArray::check_floats`], in place.
+    ///
+    /// # Safety
+    /// Nothing writes to the array's extent while the result lives.
+    pub(crate) unsafe fn strided(&self) -> Strided<'_> {
+        let bytes = self.dtype.bytes();
+        // SAFETY: the contracts are the same.
+        let values = unsafe {
+            if bytes == 8 { Floats::F64(self.extent_as()) } else { Floats::F32(self.extent_as()) }
+        };
+        let first = (self.address - self.extent().start) / bytes;
+        let strides = self.three_strides().map(|stride| stride as isize / bytes as isize);
+        Strided { values, first, strides }
+    }
+
+    /// The [extent](RawArray::extent) of an aligned host array of `T`s.
+    ///
+    /// # Safety
+    /// Nothing writes to it while the result lives.
+    pub(crate) unsafe fn extent_as<T: Element>(&self) -> &[T] {
+        if self.count() == 0 {
+            return &[];
+        }
+        assert!(self.location == Location::Host && self.dtype == T::DTYPE && self.is_aligned());
+        let extent = self.extent();
+        let first = std::ptr::with_exposed_provenance(extent.start);
+        // SAFETY: the extent is within one allocation, which the owner keeps and nothing writes.
+        unsafe { std::slice::from_raw_parts(first, extent.len() / size_of::<T>()) }
     }
 
     /// The memory of a writable, contiguous float32 array on the host.

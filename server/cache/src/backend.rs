@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::arena::{Arena, Fence};
 use crate::cuda::StreamOrder;
 use crate::dataset::Dataset;
-use crate::ledger::{ClipKey, ClipRequest, Residency};
+use crate::ledger::{ClipKey, ClipRequest, Residency, Room};
 use crate::span::Span;
 use crate::table::TableLayout;
 
@@ -106,6 +106,9 @@ pub unsafe trait PinnedTable: Send + Sync {
         dataset: &Arc<Dataset>,
         changes: RowChanges,
     ) -> Result<Box<dyn StagedRows>>;
+
+    /// The room that the table would have for `clips` once the `outgoing` ones had gone.
+    fn room(&self, outgoing: Vec<ClipKey>, clips: Vec<ClipKey>) -> Result<Room>;
 
     /// See [`Pin::prefetch`](crate::Pin::prefetch).
     fn prefetch(&self, dataset: &Arc<Dataset>, first: u64, from: u64, clips: &[u32])

@@ -12,8 +12,8 @@ use crate::table::TableLayout;
 const DEVIATIONS: f64 = 6.0;
 /// The host memory of each resident clip: its entries in the ledger's maps and in a holder's lists.
 const LEDGER_BYTES_PER_CLIP: u64 = 256;
-/// A sampler's host memory for each clip: its weight, and its place in the tree of weights.
-const WEIGHT_BYTES_PER_CLIP: u64 = 32;
+/// A sampler's host memory for each clip: its places in two trees of weights, and its first bin.
+const WEIGHT_BYTES_PER_CLIP: u64 = 40;
 const BIN_BYTES: u64 = 12;
 
 /// The sizes of some of a dataset's clips, in a form that need not be the one they are stored in.

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// The release, and a number to raise with any change to a message, a table or a clip's bytes.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/4");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/5");
 /// The HTTP header in which requests and responses carry [`VERSION`].
 pub const VERSION_HEADER: &str = "motiondeck-version";
 

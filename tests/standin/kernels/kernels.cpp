@@ -3,9 +3,12 @@
 
 #include "prelude.h"
 
+#include "errors.cu"
+#include "evaluate.cu"
 #include "probe.cu"
 #include "sample.cu"
 #include "scatter.cu"
+#include "targets.cu"
 
 namespace standin {
 
@@ -26,12 +29,10 @@ void for_each_thread(Work work) {
   }
 }
 
-void probe_block(const Probe& probe) {
-  for_each_thread([&] { copy_floats(probe); });
-}
-
-void scatter_block(const Scatter& writes) {
-  for_each_thread([&] { scatter(writes); });
+// A block of a kernel that has no barrier.
+template <class Argument, auto kernel>
+void each_thread(const Argument& argument) {
+  for_each_thread([&] { kernel(argument); });
 }
 
 // The two halves of `sample`, either side of its barrier. Shared memory starts as rubbish.
@@ -57,10 +58,15 @@ void run_grid(Run* this_run, const void* bytes) {
   }
 }
 
+using evaluation::Evaluate, tracking::Errors, tracking::Targets;
+
 static const Kernel kKernels[] = {
-    {"copy_floats", sizeof(Probe), run_grid<Probe, probe_block>},
+    {"copy_floats", sizeof(Probe), run_grid<Probe, each_thread<Probe, copy_floats>>},
     {"sample", sizeof(Launch), run_grid<Launch, sample_block>},
-    {"scatter", sizeof(Scatter), run_grid<Scatter, scatter_block>},
+    {"scatter", sizeof(Scatter), run_grid<Scatter, each_thread<Scatter, scatter>>},
+    {"targets", sizeof(Targets), run_grid<Targets, each_thread<Targets, tracking::fill_targets>>},
+    {"errors", sizeof(Errors), run_grid<Errors, each_thread<Errors, tracking::fill_errors>>},
+    {"evaluate", sizeof(Evaluate), run_grid<Evaluate, each_thread<Evaluate, evaluate>>},
 };
 
 extern "C" const Kernel* standin_kernel(uint64_t index) {

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use glam::{Quat, Vec3};
-use motiondeck_cache::{Cache, CacheBackend, DeviceBatch};
+use motiondeck_cache::{Cache, CacheBackend, DeviceBatch, step_on_gpu};
 use motiondeck_deck::device::gpu_of_local_rank;
 use motiondeck_shared::error::Result;
 use motiondeck_shared::field::{ALL_FIELDS, field_named};
@@ -17,8 +17,9 @@ use super::print_report;
 use super::sources::Sources;
 use super::workload::{self, Draws, QUERIES, Timings, all_clips, pin_all};
 use crate::{
-    Blend, Channel, Dataset, Device, Error, Field, Gpu, Layout, Looping, Motion, Pin, QuatOrder,
-    Query, Sample, SampleOptions, Skeleton, VelAt,
+    Blend, Channel, Dataset, Device, Error, ErrorField, Field, Gpu, Layout, Looping, Motion, Pin,
+    QuatOrder, Query, RobotField, Sample, SampleOptions, Skeleton, TargetField, TrackerOptions,
+    VelAt,
 };
 
 /// How much of the sources is used. It is repeated to several times the budget under test.
@@ -83,6 +84,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<bool> {
     let mut checks = vec![
         check("sample to the host", test.compare_paths(Pin::sample)),
         check("sample on a caller's stream", test.sample_on_stream()),
+        check("a tracker's targets and errors", test.track()),
         check("every kind of joint, layout and channel", sample_test_robot(&gpu, &errors)),
         check("eviction and trim under pins", test.evict_under_pins()),
     ];
@@ -102,7 +104,7 @@ struct GpuTest<'a> {
     /// Takes four times `small_budget`.
     dataset: Arc<Dataset>,
     small_budget: u64,
-    on_cpu: Pin,
+    on_cpu: Arc<Pin>,
     errors: &'a Errors,
 }
 
@@ -113,7 +115,7 @@ impl<'a> GpuTest<'a> {
         let largest = clips.iter().map(|&id| source[id].resident_bytes()).max().unwrap_or(0);
         let small_budget = (4 * gpu.granularity()?).max(8 * largest);
         let dataset = workload::repeat_to_size(source, &clips, 4 * small_budget)?;
-        Ok(Self { gpu, on_cpu: pin_all(&dataset, None)?.0, dataset, small_budget, errors })
+        Ok(Self { gpu, on_cpu: pin_all(&dataset, None)?.0.into(), dataset, small_budget, errors })
     }
 
     fn sample_on_stream(&self) -> Result<String> {
@@ -140,6 +142,41 @@ impl<'a> GpuTest<'a> {
             self.compare(&sample(&pin, &query, &options)?, &query, &options)?;
         }
         Ok(format!("{} queries agree", 2 * QUERIES))
+    }
+
+    /// Tracks robots that are the reference itself, turned about the world's origin.
+    fn track(&self) -> Result<String> {
+        let draws = Draws::new(&self.dataset, &all_clips(&self.dataset), QUERIES, 0.25, 0);
+        let yaw: Vec<f32> = (0..QUERIES).map(|row| (row % 60) as f32 * 0.1 - 3.0).collect();
+        let mut turned = draws.query();
+        turned.yaw = Some(&yaw);
+        let state = self.on_cpu.sample(&turned, &SampleOptions::default())?;
+        let robot = RobotField::ALL.map(|it| state.channel(it.name()).unwrap_or_default().to_vec());
+        let mut options = TrackerOptions::default();
+        options.anchor = self.dataset.form(0).skeleton.body_names().last().map(Into::into);
+        options.future = vec![0.1, 1.0];
+
+        let (pin, _) = pin_all(&self.dataset, Some(self.gpu))?;
+        let found =
+            step_on_gpu(self.gpu, &Arc::new(pin).tracker(&options)?, &draws.query(), &robot)?;
+        let mut tracker = self.on_cpu.tracker(&options)?;
+        let [body_pos, body_rot, ..] = &robot;
+        let targets = tracker.targets(&draws.query(), body_pos, body_rot)?.clone();
+        let errors = tracker.errors(&RobotField::ALL.map(|it| (it, &robot[it][..])))?;
+        // Each is a difference of values that agree only as well as those of a sample do.
+        let limit = |name: &str| {
+            let like = if name.ends_with("vel") { Field::BodyAngVel } else { Field::BodyPos };
+            8.0 * workload::tolerance(like.name(), body_pos)
+        };
+        let targets = TargetField::ALL.map(|it| (it.name(), &found.0[it], &targets[it]));
+        let errors = ErrorField::ALL.map(|it| (it.name(), &found.1[it], &errors[it]));
+        for (name, found, expected) in targets.into_iter().chain(errors) {
+            let largest = largest_difference(found, expected);
+            if largest.total_cmp(&limit(name)).is_gt() {
+                return Err(Error::device(format!("{name} differs from the CPU by {largest:.1e}")));
+            }
+        }
+        Ok(format!("{QUERIES} environments agree"))
     }
 
     /// Sets every option that these clips allow.
@@ -220,9 +257,7 @@ impl<'a> GpuTest<'a> {
         let mut faults = Vec::new();
         for ((name, _, found), (_, _, expected)) in found.arrays().zip(expected.arrays()) {
             let name = field_named(name).map_or("channels", Field::name);
-            let differences = found.iter().zip(expected).map(|(a, b)| (a - b).abs());
-            // `total_cmp` ranks NaN above every number, where `max` would drop it.
-            let largest = differences.max_by(f32::total_cmp).unwrap_or(0.0);
+            let largest = largest_difference(found, expected);
             let limit = workload::tolerance(name, expected);
             let worst = errors.entry(name).or_insert(Difference { largest, limit });
             worst.largest = std::cmp::max_by(worst.largest, largest, f32::total_cmp);
@@ -233,6 +268,12 @@ impl<'a> GpuTest<'a> {
         }
         faults.into_iter().next().map_or(Ok(()), |first| Err(Error::device(first)))
     }
+}
+
+fn largest_difference(found: &[f32], expected: &[f32]) -> f32 {
+    let differences = found.iter().zip(expected).map(|(a, b)| (a - b).abs());
+    // `total_cmp` ranks NaN above every number, where `max` would drop it.
+    differences.max_by(f32::total_cmp).unwrap_or(0.0)
 }
 
 /// Samples a generated robot, which reaches the parts of the kernel that the user's clips may not.

@@ -7,6 +7,7 @@ mod doctor;
 mod export;
 mod info;
 mod plan;
+mod score;
 mod serve;
 mod signals;
 mod sources;
@@ -44,6 +45,8 @@ enum Command {
     Info(WithJson<info::Arguments>),
     /// Scan for bad clips: floating, penetration, skating, jumps and limits. Exits 1 if it finds any
     Check(WithJson<check::Arguments>),
+    /// Score saved rollouts against their clips, as PHC, SONIC, HoloMotion or mjlab does
+    Score(WithJson<score::Arguments>),
     /// Convert sources to a .deck file, or to the format of another library
     Export(WithJson<export::Arguments>),
     /// Say what fits on a GPU beside the simulator and the policy, and which settings to use
@@ -80,6 +83,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Serve(arguments) => serve::run(arguments).map(|()| true),
         Command::Info(it) => info::run(it.arguments, it.json).map(|()| true),
         Command::Check(it) => check::run(it.arguments, it.json),
+        Command::Score(it) => score::run(it.arguments, it.json).map(|()| true),
         Command::Export(it) => export::run(it.arguments, it.json).map(|()| true),
         Command::Plan(it) => plan::run(it.arguments, it.json),
         Command::Store(it) => store::run(it.arguments, it.json).map(|()| true),

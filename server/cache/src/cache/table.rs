@@ -19,7 +19,7 @@ use crate::arena::{Arena, Fence};
 use crate::backend::{AssignError, PinRequest, PinnedTable, RowChanges, StagedRows};
 use crate::cuda::StreamOrder;
 use crate::dataset::Dataset;
-use crate::ledger::{Admission, ClipKey, ClipRequest, Ledger, Outgoing, Priority, Request};
+use crate::ledger::{Admission, ClipKey, ClipRequest, Ledger, Outgoing, Priority, Request, Room};
 use crate::span::{Page, Span, pages_for};
 use crate::sync::{Mutex, lock};
 use crate::table::row_offset;
@@ -134,6 +134,11 @@ unsafe impl PinnedTable for LocalTable {
             counts.stall_seconds += began.elapsed().as_secs_f64();
         }
         Ok(Box::new(Staged { table: self, rows, outgoing, hold, deferred, encoded, stalled }))
+    }
+
+    fn room(&self, outgoing: Vec<ClipKey>, clips: Vec<ClipKey>) -> Result<Room> {
+        let outgoing = Outgoing { holder: self.hold.id, clips: &outgoing };
+        Ok(self.hold.cache.state().ledger.room_in_exchange(outgoing, &clips))
     }
 
     fn prefetch(

@@ -3,6 +3,7 @@
 mod memory;
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -33,19 +34,48 @@ thread_local! {
 }
 
 fn sample(level: Level, pages: Pages, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
-    let fill =
-        |(first_row, part): (usize, Outputs)| simd::fill(level, pages, call, first_row, part);
-    let count = OVERRIDE.get().map_or_else(threads, Ok)?.min(out.rows() / MIN_ROWS_PER_THREAD);
-    let Some(pool) = (count > 1).then(pool).flatten() else {
-        return fill((0, out));
+    let fill = |(first_row, part)| simd::fill(level, pages, call, first_row, part);
+    in_parts(out.rows(), |rows_each| out.chunks(rows_each), fill)
+}
+
+/// Has `fill` write each range of rows of some arrays, on as many threads as is worthwhile.
+pub fn fill_rows<const N: usize>(
+    rows: usize,
+    mut arrays: [&mut [f32]; N],
+    fill: impl Fn(Range<usize>, [&mut [f32]; N]) + Sync,
+) -> Result<()> {
+    let split = |rows_each: usize| {
+        (0..rows).step_by(rows_each).map(move |first| {
+            let count = rows_each.min(rows - first);
+            let parts = arrays.each_mut().map(|rest| {
+                let width = rest.len() / (rows - first);
+                rest.split_off_mut(..count * width).expect("every array has every row")
+            });
+            (first..first + count, parts)
+        })
     };
-    let rows_each = out.rows().div_ceil(PARTS_PER_THREAD * count).max(MIN_ROWS_PER_THREAD);
-    let rows_each = rows_each.next_multiple_of(MAX_LANES);
-    let parts = Mutex::new(out.chunks(rows_each));
+    in_parts(rows, split, |(rows, parts)| {
+        fill(rows, parts);
+        Ok(())
+    })
+}
+
+/// Shares rows among threads. `split` gives the parts, from the most rows that each may have.
+fn in_parts<Parts: Iterator + Send, Failure: From<Error> + Send + Sync>(
+    rows: usize,
+    split: impl FnOnce(usize) -> Parts,
+    fill: impl Fn(Parts::Item) -> Result<(), Failure> + Sync,
+) -> Result<(), Failure> {
+    let count = OVERRIDE.get().map_or_else(threads, Ok)?.min(rows / MIN_ROWS_PER_THREAD);
+    let Some(pool) = (count > 1).then(pool).flatten() else {
+        return split(rows.max(1)).try_for_each(fill);
+    };
+    let rows_each = rows.div_ceil(PARTS_PER_THREAD * count).max(MIN_ROWS_PER_THREAD);
+    let parts = Mutex::new(split(rows_each.next_multiple_of(MAX_LANES)));
     let failure = OnceLock::new();
     let work = || {
         let next_part = || lock(&parts).next();
-        if let Err(failed) = std::iter::from_fn(next_part).try_for_each(fill) {
+        if let Err(failed) = std::iter::from_fn(next_part).try_for_each(&fill) {
             failure.get_or_init(|| failed);
         }
     };

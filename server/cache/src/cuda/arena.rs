@@ -5,6 +5,7 @@
 
 #![expect(unsafe_code, reason = "queues work on the device")]
 
+use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use motiondeck_shared::sample::Outputs;
 use super::driver::Check;
 use super::gpu::Gpu;
 use super::input::Input;
-use super::kernel::{Kernel, Scatter};
+use super::kernel::{Arguments, Kernel, Scatter};
 use super::launch::{DeviceArrays, FaultMark, Launch};
 use super::queue::{CallerStream, Event, Stream};
 use super::slabs::AddressRange;
@@ -30,18 +31,17 @@ use crate::array::Dtype;
 use crate::span::{Span, StagingBuffer};
 use crate::sync::{Mutex, lock};
 
-const PTX: &str = include_str!("../../kernels/sample.ptx");
 const STAGING_BYTES: usize = 4 << 20;
 /// Staged answers start with the word in which the kernel marks a bad row, padded to a sector.
 const FAULT_BYTES: usize = 32;
 
-/// A row's clip, time, yaw and offset. The kernel reads every input as a double anyway.
-type StagedRow = [f64; 6];
+/// A row's clip, time, seconds later, yaw and offset. The kernel reads every input as a double anyway.
+type StagedRow = [f64; 7];
 
-/// A cache's addresses on a GPU, and the kernel that reads them.
+/// A cache's addresses on a GPU, and the kernels that read them.
 pub struct CudaArena {
     pub gpu: Gpu,
-    pub(super) kernel: Kernel,
+    kernels: Mutex<Vec<(&'static CStr, Arc<Kernel>)>>,
     pub addresses: AddressRange,
     /// Where launches on callers' streams mark a rejected row.
     pub(super) faults: Arc<Pinned>,
@@ -89,12 +89,30 @@ impl CudaArena {
         Ok(Self {
             gpu: gpu.clone(),
             row_stream: Stream::new(gpu)?,
-            kernel: Kernel::load(gpu, PTX, c"sample")?,
+            kernels: Mutex::new(vec![(Launch::NAME, load::<Launch>(gpu)?)]),
             addresses: AddressRange::reserve(gpu, bytes, exportable)?,
             faults: Arc::new(Pinned::zeroed(gpu, FAULT_WORDS * size_of::<u32>())?),
             uploads: Staging::new(gpu)?,
             samples: Staging::new(gpu)?,
         })
+    }
+
+    /// The kernel that takes these arguments. The driver compiles it at its first use, and it then
+    /// lives as long as the arena.
+    pub(super) fn kernel<A: Arguments>(&self) -> Result<Arc<Kernel>> {
+        let find = || lock(&self.kernels).iter().find(|it| it.0 == A::NAME).map(|it| it.1.clone());
+        if let Some(kernel) = find() {
+            return Ok(kernel);
+        }
+        // Compiling takes seconds, for which other launches must not wait.
+        let kernel = load::<A>(&self.gpu)?;
+        lock(&self.kernels).push((A::NAME, Arc::clone(&kernel)));
+        Ok(kernel)
+    }
+
+    /// Compiles a kernel ahead of its first launch.
+    pub(crate) fn load_kernel<A: Arguments>(&self) -> Result<()> {
+        self.kernel::<A>().map(drop)
     }
 
     /// Queues writes to rows of a table behind the `earlier` points, and gives the point after them.
@@ -165,6 +183,7 @@ impl Arena for CudaArena {
     }
 
     unsafe fn sample(&self, call: &Call, out: Outputs) -> Result<(), SampleFailure> {
+        let kernel = self.kernel::<Launch>()?;
         let mut staging = lock(&self.samples);
         let stream = staging.stream.borrowed.raw();
         let address = staging.memory.address;
@@ -176,16 +195,16 @@ impl Arena for CudaArena {
             let rows: &mut [StagedRow] =
                 cast_slice_mut(&mut rest[..part.rows() * size_of::<StagedRow>()]);
             for (staged, row) in rows.iter_mut().zip(first..) {
-                let Row { clip, time, yaw, offset } = call.rows.get(row);
+                let Row { clip, time, later, yaw, offset } = call.rows.get(row);
                 let [x, y, z] = offset.map(f64::from);
-                *staged = [clip.into(), time, yaw.into(), x, y, z];
+                *staged = [clip.into(), time, later, yaw.into(), x, y, z];
             }
             let arrays = staged_arrays(call, address + FAULT_BYTES as u64, part.rows());
             let launch = Launch::new(self.addresses.base, &call.table, call.plan, &arrays, fault)?;
 
             staging.busy = true;
             // SAFETY: the caller keeps the table and its clips, and the arrays are in `staging`.
-            let queue = || unsafe { self.kernel.launch(stream, launch.grid(), bytes_of(&launch)) };
+            let queue = || unsafe { kernel.launch(stream, launch.grid(), bytes_of(&launch)) };
             let queued = self.gpu.enter(queue);
             let memory = staging.idle()?;
             queued?;
@@ -206,6 +225,10 @@ impl Arena for CudaArena {
     }
 }
 
+fn load<A: Arguments>(gpu: &Gpu) -> Result<Arc<Kernel>> {
+    Kernel::load(gpu, A::PTX, A::NAME).map(Arc::new)
+}
+
 /// The arrays of a call whose [`StagedRow`]s are at `address`. The outputs follow those rows.
 fn staged_arrays(call: &Call, address: u64, queries: usize) -> DeviceArrays {
     let strides = [size_of::<StagedRow>() as i64, 8];
@@ -221,9 +244,10 @@ fn staged_arrays(call: &Call, address: u64, queries: usize) -> DeviceArrays {
         steps: 1,
         clips: column(0),
         times: column(1),
+        later: column(2),
         in_frames: call.rows.in_frames(),
-        yaw: column(2),
-        offset: column(3),
+        yaw: column(3),
+        offset: column(4),
         out: PerField::from_fn(|field| take(call.plan.width(field))),
         channels: std::array::from_fn(|index| {
             call.plan.channels.get(index).map_or(0, |spec| take(spec.width()))

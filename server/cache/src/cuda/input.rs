@@ -47,8 +47,27 @@ impl Input {
     }
 
     pub(super) fn strided(address: u64, dtype: Dtype, strides: [i64; 2]) -> Self {
+        let dtype = if dtype == Dtype::Bool { Dtype::Uint(1) } else { dtype };
         let element = ELEMENTS.iter().position(|&known| known == dtype);
         let element = element.expect("a call checks its inputs' types") as u32;
         Self { address, strides, constant: [0.0; 3], element, is_given: 1 }
+    }
+}
+
+/// An array of floats with two or three axes: `Strided` in `kernels/strided.cuh`.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Strided {
+    address: u64,
+    strides: [i64; 3],
+    is_double: u32,
+    padding: u32,
+}
+
+impl Strided {
+    /// An aligned array of float32 or float64 on the GPU.
+    pub fn of(view: &View) -> Self {
+        let is_double = (view.dtype == Dtype::Float(8)).into();
+        Self { address: view.address as u64, strides: view.three_strides(), is_double, padding: 0 }
     }
 }

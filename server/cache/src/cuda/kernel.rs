@@ -21,6 +21,17 @@ const SCATTER_PTX: &str = include_str!("../../kernels/scatter.ptx");
 /// This many writes fit in the 4 KiB that a launch's parameters may take.
 const WRITES_PER_LAUNCH: usize = 250;
 
+/// The one parameter of a kernel that an arena loads.
+pub(crate) trait Arguments: Pod {
+    /// What `scripts/ptx.py` made of the kernel's source.
+    const PTX: &str;
+    /// The kernel's name, which no other has.
+    const NAME: &CStr;
+
+    /// Blocks, and threads in each.
+    fn grid(&self) -> (u32, u32);
+}
+
 /// A kernel that takes one struct. Its owner waits for every launch before dropping it.
 pub(super) struct Kernel {
     function: usize,

@@ -1,4 +1,6 @@
-//! The kernel's arguments.
+//! The sampling kernel's arguments.
+
+use std::ffi::CStr;
 
 use bytemuck::{Pod, Zeroable};
 use motiondeck_shared::channel::MAX_CHANNELS;
@@ -9,6 +11,7 @@ use motiondeck_shared::query::{Looping, QuatOrder};
 use motiondeck_shared::skeleton::{MAX_BODIES, MAX_DOFS};
 
 use super::input::Input;
+use super::kernel::Arguments;
 use crate::span::Span;
 use crate::table::TableView;
 
@@ -27,6 +30,8 @@ pub struct DeviceArrays {
     pub clips: Input,
     /// `[B, K]`: seconds, or integer frame numbers.
     pub times: Input,
+    /// `[B]` seconds to add to the times, or absent.
+    pub later: Input,
     /// Whether `times` holds frame numbers.
     pub in_frames: bool,
     /// `[B]`, or absent.
@@ -61,6 +66,7 @@ pub struct Launch {
     arena: u64,
     clips: Input,
     times: Input,
+    later: Input,
     yaw: Input,
     offset: Input,
     out: [u64; ALL_FIELDS.len()],
@@ -99,7 +105,7 @@ impl Launch {
         arrays: &DeviceArrays,
         fault: FaultMark,
     ) -> Result<Self, Error> {
-        let bodies: &[u16] = if plan.wants(Subject::Bodies) { &plan.bodies } else { &[] };
+        let bodies = plan.wanted_bodies();
         let dofs: &[u16] = if plan.wants(Subject::Dofs) { &plan.dofs } else { &[] };
         let widest = plan.channels.iter().map(|spec| spec.width()).max().unwrap_or(1);
         let threads_per_row = bodies.len().max(dofs.len()).max(widest.min(THREADS_PER_CHANNEL));
@@ -118,6 +124,7 @@ impl Launch {
             arena,
             clips: arrays.clips,
             times: arrays.times,
+            later: arrays.later,
             yaw: arrays.yaw,
             offset: arrays.offset,
             out: ALL_FIELDS.map(|field| if plan.wanted[field] { arrays.out[field] } else { 0 }),
@@ -148,15 +155,24 @@ impl Launch {
             blending: plan.blending as u32,
             table_rows: table.rows,
             padding: 0,
-            bodies: padded(bodies),
-            dofs: padded(dofs),
+            bodies: padded(&plan.bodies),
+            dofs: padded(&plan.dofs),
         })
     }
+}
 
-    /// Blocks, and threads in each.
-    pub fn grid(&self) -> (u32, u32) {
-        ((self.rows * self.threads_per_row).div_ceil(THREADS_PER_BLOCK), THREADS_PER_BLOCK)
+impl Arguments for Launch {
+    const PTX: &str = include_str!("../../kernels/sample.ptx");
+    const NAME: &CStr = c"sample";
+
+    fn grid(&self) -> (u32, u32) {
+        grid_of(self.rows * self.threads_per_row)
     }
+}
+
+/// The blocks for this many threads, and the threads in each.
+pub fn grid_of(threads: u32) -> (u32, u32) {
+    (threads.div_ceil(THREADS_PER_BLOCK), THREADS_PER_BLOCK)
 }
 
 fn padded<const N: usize>(indices: &[u16]) -> [u16; N] {

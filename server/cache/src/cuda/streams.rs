@@ -12,17 +12,16 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use bytemuck::bytes_of;
 use motiondeck_shared::error::{Error, Result};
-use motiondeck_shared::plan::Plan;
 
 use super::arena::CudaArena;
 use super::gpu::Gpu;
-use super::launch::{DeviceArrays, FaultMark, Launch};
+use super::kernel::Arguments;
+use super::launch::FaultMark;
 use super::queue::{CallerStream, Event, Queue, StreamId};
 use super::transfer::Pinned;
 use crate::arena::{Arena, Fence};
 use crate::span::Span;
 use crate::sync::{Mutex, lock};
-use crate::table::TableView;
 
 /// Pins share the fault words by their number, so only pins this far apart can hide each other's
 /// fault.
@@ -49,31 +48,30 @@ struct Queued {
 }
 
 impl Streams {
-    /// Queues one launch of the sampling kernel.
+    /// Queues one launch of the kernel that takes these arguments.
     ///
     /// # Safety
     /// The stream and the arrays are as [`Pin::run`](crate::Pin::run) asks. The table and its clips
     /// stay until [`Self::fences`] have passed, and change only through a [`StreamOrder`].
-    pub unsafe fn launch(
+    pub unsafe fn launch<A: Arguments>(
         &self,
         arena: &CudaArena,
         stream: usize,
-        table: &TableView,
-        plan: &Plan,
-        arrays: &DeviceArrays,
+        arguments: impl FnOnce(FaultMark) -> Result<A>,
     ) -> Result<()> {
+        let kernel = arena.kernel::<A>()?;
         // Locked until the mark has moved, so that no other launch drops it as passed.
         let mut queued = lock(&self.queued);
         let fault = queued.fault.get_or_insert_with(|| FaultWord::new(&arena.faults));
         fault.check()?;
-        let launch = Launch::new(arena.addresses.base, table, plan, arrays, fault.mark())?;
+        let launch = arguments(fault.mark())?;
         if launch.grid().0 == 0 {
             return Ok(());
         }
         // SAFETY: the caller vouches for the stream.
         let stream = unsafe { CallerStream::new(&arena.gpu, stream) };
         // SAFETY: `enter` makes the context current, and the caller vouches for the memory.
-        let run = || unsafe { arena.kernel.launch(stream.raw(), launch.grid(), bytes_of(&launch)) };
+        let run = || unsafe { kernel.launch(stream.raw(), launch.grid(), bytes_of(&launch)) };
         stream.enter(|queue| {
             if !queue.records_work()? {
                 return queue.guard(queued.mark_for(&arena.gpu, queue)?, run);
@@ -248,7 +246,8 @@ impl FaultWord {
         }
         Err(Error::query(
             "an earlier sample gave NaN rows: each clip must be held, be of one skeleton and have \
-             the channels, and each time, yaw and offset must be finite",
+             the channels, each environment must exist and have been reset, and each time, yaw, \
+             offset and origin must be finite",
         ))
     }
 }

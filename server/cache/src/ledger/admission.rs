@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use bytesize::ByteSize;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::report::HolderStats;
+use serde::{Deserialize, Serialize};
 
 use super::{ClipKey, Entry, Fill, Holder, HolderId, Ledger, Outgoing, Priority, bytes};
 use crate::dataset::Dataset;
@@ -41,6 +42,20 @@ pub enum Admission {
     Wait,
     /// Nothing has changed.
     Refused,
+}
+
+/// The room that a table of rows has for clips, in bytes. Only pins count against it, since a new
+/// pin can take the room of every other holder.
+#[derive(Serialize, Deserialize)]
+pub struct Room {
+    /// If the cache had no other pin.
+    pub alone: u64,
+    /// Beside the other pins.
+    pub beside_others: u64,
+    /// Beside the other pins and the table's own clips, once the outgoing ones have gone.
+    pub free: u64,
+    /// The ids of those clips asked about that are pinned even then, and so need no room.
+    pub pinned: Vec<u32>,
 }
 
 impl Request<'_> {
@@ -85,6 +100,29 @@ impl Ledger {
         let fits = self.lacking(request) == 0 || self.fits_beside_pins(request);
         self.restore(outgoing.holder, removed);
         fits
+    }
+
+    /// The room that a holder would have for some clips in exchange for its outgoing ones.
+    pub fn room_in_exchange(&self, outgoing: Outgoing, clips: &[ClipKey]) -> Room {
+        let pins = self.holders.iter().filter(|(_, holder)| holder.priority == Priority::Pinned);
+        let (own, others): (Vec<_>, Vec<_>) = pins.partition(|&(&id, _)| id == outgoing.holder);
+        let tables =
+            |pins: &[(_, &Holder)]| pins.iter().map(|it| it.1.table.len() as u64).sum::<u64>();
+        let alone = self.pool.capacity() - tables(&own);
+        let beside = |pinned: &HashSet<ClipKey>| {
+            let pages: u64 = pinned.iter().map(|&key| self.pages(key).len() as u64).sum();
+            bytes(alone - tables(&others) - pages)
+        };
+        let mut pinned = others.iter().flat_map(|(_, holder)| holder.clips()).collect();
+        let beside_others = beside(&pinned);
+        let leaving: HashSet<_> = outgoing.clips.iter().collect();
+        pinned.extend(own.iter().flat_map(|it| it.1.clips()).filter(|key| !leaving.contains(key)));
+        Room {
+            alone: bytes(alone),
+            beside_others,
+            free: beside(&pinned),
+            pinned: clips.iter().filter(|key| pinned.contains(key)).map(|key| key.id).collect(),
+        }
     }
 
     /// Admits a request into the room of the outgoing clips, or else changes nothing.

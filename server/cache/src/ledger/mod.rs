@@ -15,7 +15,7 @@ use lru::LruCache;
 use motiondeck_shared::report::{CacheStats, HolderStats};
 use serde::{Deserialize, Serialize};
 
-pub use self::admission::{Admission, ClipRequest, Request};
+pub use self::admission::{Admission, ClipRequest, Request, Room};
 pub use self::pool::Geometry;
 use self::pool::Pool;
 use crate::span::{PAGE_BYTES, Page};

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use motiondeck_shared::error::Result;
 use motiondeck_shared::query::{Query, Rows, SampleOptions, Times};
 use motiondeck_shared::sample::{Outputs, Sample};
+use motiondeck_shared::tracking::{PerError, PerRobotField, PerTarget, RobotField};
 
-use super::{Inputs, Pin};
+use super::{InPlaceTracker, Inputs, Pin, Tracker, TrackerInputs};
 use crate::array::{Element, Location, RawArray, View};
 use crate::cuda::{DeviceBuffer, Gpu, Stream};
 use crate::dataset::Dataset;
@@ -32,26 +33,9 @@ impl DeviceBatch {
     ) -> Result<Self> {
         let rows = Rows::new(query)?;
         let plan = dataset.plan(query.clips, options)?;
-        let queries = query.clips.len();
-        let batch: Vec<usize> = rows.batch().collect();
-        let (_, times) = match query.times {
-            Times::Seconds(seconds) => upload(gpu, seconds, &batch)?,
-            Times::Frames(frames) => upload(gpu, frames, &batch)?,
-        };
-        let floats = |values: &[f32], shape: &[usize]| upload(gpu, values, shape).map(|it| it.1);
-        let inputs = Inputs {
-            location: times.location,
-            keys: Some(upload(gpu, query.clips, &[queries])?.1),
-            times,
-            in_frames: rows.in_frames(),
-            yaw: query.yaw.map(|yaw| floats(yaw, &[queries])).transpose()?,
-            offset: query.offset.map(|it| floats(it.as_flattened(), &[queries, 3])).transpose()?,
-        };
-        let outputs = plan.outputs().map(|output| {
-            let shape: Vec<usize> = rows.batch().chain(output.shape()).collect();
-            // NaN, so that a value the kernel never wrote cannot pass for an answer.
-            upload(gpu, &vec![f32::NAN; shape.iter().product()], &shape)
-        });
+        let inputs = upload_inputs(gpu, &rows)?;
+        let outputs = (plan.outputs())
+            .map(|output| unwritten(gpu, &Vec::from_iter(rows.batch().chain(output.shape()))));
         let outputs = outputs.collect::<Result<_>>()?;
         let mut blank = Sample::default();
         Outputs::of(&mut blank, &plan, &rows);
@@ -88,11 +72,76 @@ impl Drop for DeviceBatch {
     }
 }
 
+/// A tracker's targets and errors.
+type Step = (PerTarget<Vec<f32>>, PerError<Vec<f32>>);
+
+/// One step of a pin's tracker, from copies of its inputs on the GPU.
+pub fn step_on_gpu(
+    gpu: &Gpu,
+    tracker: &Tracker,
+    query: &Query,
+    robot: &PerRobotField<Vec<f32>>,
+) -> Result<Step> {
+    let plan = tracker.plan();
+    let envs = query.clips.len();
+    let Inputs { location, keys, times, in_frames, offset: origins, .. } =
+        upload_inputs(gpu, &Rows::new(query)?)?;
+    let mut state = PerRobotField::default();
+    for field in RobotField::ALL {
+        state[field] = Some(upload(gpu, &robot[field], &plan.robot_array(field, envs))?.1);
+    }
+    let [Some(body_pos), Some(body_rot), ..] = state.clone() else { unreachable!() };
+    let inputs =
+        TrackerInputs { keys, times, in_frames, origins, body_pos, body_rot, env_ids: None };
+    let shapes = tracker.arrays(envs).concat();
+    let arrays =
+        shapes.iter().map(|(_, shape)| unwritten(gpu, shape)).collect::<Result<Vec<_>>>()?;
+    let views = arrays.iter().map(|(_, view)| view.clone()).collect();
+    let mut in_place = InPlaceTracker::new(tracker.clone(), envs, location, views)?;
+    // SAFETY: the arrays are this function's own, and are freed in the default stream's order.
+    unsafe { in_place.targets(&inputs, 0).and_then(|()| in_place.errors(&state, 0)) }?;
+    // This waits for the launches.
+    drop(in_place);
+
+    let download = |(buffer, view): &(Arc<DeviceBuffer>, View)| {
+        let mut values = vec![0.0; view.count()];
+        buffer.copy_to(&mut values).map(|()| values)
+    };
+    let mut found = arrays.iter().map(download).collect::<Result<Vec<_>>>()?.into_iter();
+    let mut next = |is_kept: bool| is_kept.then(|| found.next()).flatten().unwrap_or_default();
+    Ok((plan.filled.map(&mut next), plan.errors.map(&mut next)))
+}
+
+fn upload_inputs(gpu: &Gpu, rows: &Rows) -> Result<Inputs> {
+    let query = rows.query();
+    let queries = query.clips.len();
+    let batch: Vec<usize> = rows.batch().collect();
+    let (_, times) = match query.times {
+        Times::Seconds(seconds) => upload(gpu, seconds, &batch)?,
+        Times::Frames(frames) => upload(gpu, frames, &batch)?,
+    };
+    let floats = |values: &[f32], shape: &[usize]| upload(gpu, values, shape).map(|it| it.1);
+    Ok(Inputs {
+        location: times.location,
+        keys: Some(upload(gpu, query.clips, &[queries])?.1),
+        times,
+        in_frames: rows.in_frames(),
+        yaw: query.yaw.map(|yaw| floats(yaw, &[queries])).transpose()?,
+        offset: query.offset.map(|it| floats(it.as_flattened(), &[queries, 3])).transpose()?,
+    })
+}
+
+/// An array of NaN, so that a value the kernel never wrote cannot pass for an answer.
+fn unwritten(gpu: &Gpu, shape: &[usize]) -> Result<(Arc<DeviceBuffer>, View)> {
+    upload(gpu, &vec![f32::NAN; shape.iter().product()], shape)
+}
+
 fn upload<T: Element>(
     gpu: &Gpu,
     values: &[T],
     shape: &[usize],
 ) -> Result<(Arc<DeviceBuffer>, View)> {
+    assert_eq!(values.len(), shape.iter().product::<usize>());
     let buffer = Arc::new(DeviceBuffer::new(gpu, values)?);
     let location = Location::Cuda(gpu.ordinal());
     let array = RawArray::contiguous(buffer.address() as usize, location, T::DTYPE, shape);

@@ -1,6 +1,8 @@
 //! One `sample` over a caller's arrays, on the host or on the pin's GPU: checked and planned once,
 //! and run any number of times.
 
+use std::sync::Arc;
+
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::field::ALL_FIELDS;
@@ -10,7 +12,8 @@ use motiondeck_shared::sample::Outputs;
 
 use super::{Kind, Pin};
 use crate::array::{Axes, Dtype, Location, View};
-use crate::cuda::{DeviceArrays, Input};
+use crate::cuda::{Arguments, CudaArena, DeviceArrays, FaultMark, Input, Launch};
+use crate::table::TableView;
 
 /// The arrays that a call reads, in place and with any strides.
 ///
@@ -44,7 +47,7 @@ pub struct Call<'a> {
 }
 
 /// Inputs of the right types and locations, each broadcast to a value for every query.
-struct Checked {
+pub(super) struct Checked {
     inputs: Inputs,
     /// `[]`, `[B]` or `[B, K]`: what every output's shape starts with.
     batch: Axes<usize>,
@@ -62,11 +65,17 @@ impl Pin {
         let envs = (self.kind == Kind::Environments).then_some(self.table_layout.rows as usize);
         let inputs = Checked::new(inputs, keyword, envs)?;
         let (skeleton, plan) = self.plan(inputs.first_key()?, options)?;
+        self.check_location(inputs.inputs.location)?;
+        Ok(Call { pin: self.number, skeleton, plan, inputs, out: None })
+    }
+
+    /// Fails unless a call on this pin can run at `location`.
+    pub(super) fn check_location(&self, location: Location) -> Result<()> {
         let ours = match self.device {
             Device::Cuda(gpu) => Location::Cuda(gpu),
             Device::Auto | Device::Cpu => Location::Host,
         };
-        match inputs.inputs.location {
+        match location {
             Location::Host => {}
             theirs if theirs != ours => {
                 return Err(Error::query(format!(
@@ -82,7 +91,7 @@ impl Pin {
             }
             _ => {}
         }
-        Ok(Call { pin: self.number, skeleton, plan, inputs, out: None })
+        Ok(())
     }
 
     /// Reads a call's inputs as they are now, and fills its outputs.
@@ -109,13 +118,40 @@ impl Pin {
         let fields = ALL_FIELDS.into_iter().filter(|&field| plan.wanted[field]);
         fields.zip(&mut addresses).for_each(|(field, address)| arrays.out[field] = address);
         arrays.channels.iter_mut().zip(addresses).for_each(|(ours, address)| *ours = address);
+        // SAFETY: the arrays are on the pin's GPU and of its plan's shapes, and the caller vouches
+        // for the rest.
+        unsafe {
+            self.launch(*skeleton, stream, |arena, table, fault| {
+                Launch::new(arena, table, plan, &arrays, fault)
+            })
+        }
+    }
+
+    /// Queues a kernel that may read the clips of a pin on a GPU. `arguments` is given the arena's
+    /// address, the pin's table for that skeleton, and where to mark a bad row.
+    ///
+    /// # Safety
+    /// The stream, and the arrays that the arguments name, are as [`Self::run`] asks.
+    pub(crate) unsafe fn launch<A: Arguments>(
+        &self,
+        skeleton: u32,
+        stream: usize,
+        arguments: impl FnOnce(u64, &TableView, FaultMark) -> Result<A>,
+    ) -> Result<()> {
         let streams = &self.shared()?.streams;
-        self.read_table(*skeleton, |pinned, table| {
-            let arena = pinned.arena().downcast().expect("`prepare` found the pin on this GPU");
-            // SAFETY: the arrays are on the pin's GPU and of its plan's shapes, and the caller
-            // vouches for the rest. A release or an assignment follows what `streams` has queued.
-            unsafe { streams.launch(arena, stream, &table, plan, &arrays) }
+        self.read_table(skeleton, |pinned, table| {
+            let arena: &CudaArena = pinned.arena().downcast().expect("the pin is on a GPU");
+            let arguments = |fault| arguments(arena.addresses.base, &table, fault);
+            // SAFETY: a release or an assignment follows what `streams` has queued, and the caller
+            // vouches for the rest.
+            unsafe { streams.launch(arena, stream, arguments) }
         })
+    }
+
+    /// Has the driver compile a kernel ahead of its first [launch](Self::launch).
+    pub(crate) fn load_kernel<A: Arguments>(&self) -> Result<()> {
+        let pinned = self.with_table(|table| Arc::clone(&table.pinned))?;
+        pinned.arena().downcast().map_or(Ok(()), CudaArena::load_kernel::<A>)
     }
 
     /// Runs a call on the host into a slice for each of its outputs, in place of any that were set.
@@ -131,7 +167,7 @@ impl Pin {
         call.inputs.with_query(|query| {
             let rows = Rows::new(query)?;
             let outputs = Outputs::over(&call.plan, &rows, outputs.into_iter());
-            self.fill_planned(call.skeleton, &call.plan, &rows, outputs)
+            self.fill_planned(call.skeleton, [(&call.plan, &rows, outputs)])
         })
     }
 }
@@ -191,7 +227,7 @@ impl Call<'_> {
 }
 
 /// Why an array cannot take an output, if it cannot.
-fn output_fault(view: &View, shape: &[usize], location: Location) -> Option<String> {
+pub(super) fn output_fault(view: &View, shape: &[usize], location: Location) -> Option<String> {
     Some(if view.location != location {
         format!("is on {} and the inputs are on {location}; move them to one device", view.location)
     } else if view.dtype != Dtype::Float(4) {
@@ -221,6 +257,11 @@ impl Checked {
             }
             _ => inputs.times.shape.clone(),
         };
+        Self::with_batch(inputs, keyword, batch)
+    }
+
+    /// `batch` is the shape of the times, unless there is only one.
+    pub fn with_batch(inputs: Inputs, keyword: &'static str, batch: Axes<usize>) -> Result<Self> {
         let mut checked = Self { inputs, batch, keyword };
         checked.named().try_for_each(|(name, view)| checked.check_array(name, view))?;
         checked.broadcast()?;
@@ -247,11 +288,12 @@ impl Checked {
         let one_row: &[usize] = if name == "offset" { &[3] } else { &[] };
         let is_constant = view.location == Location::Host && view.shape[..] == *one_row;
         if view.location != self.inputs.location && !is_constant {
+            let when = self.times_name();
+            let others =
+                if name == when { "the other arrays are".into() } else { format!("`{when}` is") };
             return Err(Error::query(format!(
-                "`{name}` is on {} and `{}` is on {}; move them to one device",
-                view.location,
-                self.times_name(),
-                self.inputs.location
+                "`{name}` is on {} and {others} on {}; move them to one device",
+                view.location, self.inputs.location
             )));
         }
         // A misaligned read in a kernel would end the caller's whole CUDA context.
@@ -334,7 +376,7 @@ impl Checked {
     }
 
     /// Reads host inputs once, so that another thread cannot change them after they are checked.
-    fn with_query(&self, work: impl FnOnce(&Query) -> Result<()>) -> Result<()> {
+    pub fn with_query(&self, work: impl FnOnce(&Query) -> Result<()>) -> Result<()> {
         let Inputs { times, in_frames, yaw, offset, .. } = &self.inputs;
         let keys = self.keys(self.queries())?;
         let frames;
@@ -357,7 +399,7 @@ impl Checked {
     }
 
     /// The inputs as the kernel reads them, with no outputs yet.
-    fn on_device(&self) -> DeviceArrays {
+    pub fn on_device(&self) -> DeviceArrays {
         let Inputs { keys, times, in_frames, yaw, offset, .. } = &self.inputs;
         let input = |view: &Option<View>| view.as_ref().map(Input::of).unwrap_or_default();
         DeviceArrays {

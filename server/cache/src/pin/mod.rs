@@ -9,6 +9,7 @@ mod batch;
 mod call;
 mod registry;
 mod rows;
+mod tracker;
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,11 +24,12 @@ use motiondeck_shared::query::{Query, Rows, SampleOptions};
 use motiondeck_shared::sample::{Outputs, Sample};
 use motiondeck_shared::skeleton::Skeleton;
 
-pub use self::batch::DeviceBatch;
+pub use self::batch::{DeviceBatch, step_on_gpu};
 pub use self::call::{Call, Inputs};
 pub use self::registry::Pins;
 use self::registry::Registry;
 use self::rows::RowClips;
+pub use self::tracker::{InPlaceTracker, Tracker, TrackerInputs};
 use crate::arena;
 use crate::backend::{CacheBackend, PinnedTable};
 use crate::cuda::Streams;
@@ -122,7 +124,7 @@ impl Pin {
     ) -> Result<()> {
         let rows = Rows::new(query)?;
         let (skeleton, plan) = self.plan(query.clips.first().copied(), options)?;
-        self.fill_planned(skeleton, &plan, &rows, outputs(&plan, &rows))
+        self.fill_planned(skeleton, [(&plan, &rows, outputs(&plan, &rows))])
     }
 
     /// Gives up the clips once the samples in progress have ended. Later calls fail, and releasing
@@ -217,20 +219,29 @@ impl Pin {
         })?
     }
 
-    /// `plan` is this pin's own, for the skeleton with that id.
-    fn fill_planned(&self, skeleton: u32, plan: &Plan, rows: &Rows, out: Outputs) -> Result<()> {
+    /// Fills some samples, between which no row changes its clip. Each plan is this pin's own, for
+    /// the skeleton with that id.
+    fn fill_planned<const N: usize>(
+        &self,
+        skeleton: u32,
+        samples: [(&Plan, &Rows, Outputs); N],
+    ) -> Result<()> {
         let Shared { streams, filling, .. } = self.shared()?;
-        if rows.count() == 0 {
+        let mut samples = samples.into_iter().filter(|(_, rows, _)| rows.count() > 0).peekable();
+        if samples.peek().is_none() {
             return Ok(());
         }
         self.read_table(skeleton, |pinned, table| {
             streams.wait_for_writes()?;
-            filling.fetch_add(1, Relaxed);
-            // SAFETY: the table is written, and the read lock keeps it from changing.
-            let filled = unsafe { pinned.arena().sample(&arena::Call { table, plan, rows }, out) };
-            filling.fetch_sub(1, Relaxed);
-            let explain = || self.check_keys(rows.query().clips, plan).err();
-            filled.map_err(|failure| failure.into_error(explain))
+            samples.try_for_each(|(plan, rows, out)| {
+                let call = arena::Call { table, plan, rows };
+                filling.fetch_add(1, Relaxed);
+                // SAFETY: the table is written, and the read lock keeps it from changing.
+                let filled = unsafe { pinned.arena().sample(&call, out) };
+                filling.fetch_sub(1, Relaxed);
+                let explain = || self.check_keys(rows.query().clips, plan).err();
+                filled.map_err(|failure| failure.into_error(explain))
+            })
         })
     }
 

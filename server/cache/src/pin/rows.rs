@@ -11,7 +11,7 @@ use crate::backend::{AssignError, CacheBackend, PinRequest, PinnedTable, RowChan
 use crate::cancel::Cancel;
 use crate::cuda::{CallerStream, StreamOrder};
 use crate::dataset::Dataset;
-use crate::ledger::{ClipKey, ClipRequest};
+use crate::ledger::{ClipKey, ClipRequest, Room};
 use crate::sync::{lock, write};
 
 /// A row, and the version of the clip that it is to be on.
@@ -81,6 +81,29 @@ impl Pin {
     pub fn rows(&self) -> Vec<Option<u32>> {
         let ids = |it: &mut Contents| it.rows.by_row.iter().map(|key| Some((*key)?.id)).collect();
         self.with_contents(ids).unwrap_or_default()
+    }
+
+    /// By row: the id of its clip, if `dataset` has that version of it.
+    pub(crate) fn rows_in(&self, dataset: &Dataset) -> Vec<Option<u32>> {
+        let is_current =
+            |key: &ClipKey| dataset.is_live(key.id) && dataset[key.id].checksum == key.checksum;
+        let id = |key: &Option<ClipKey>| Some(key.filter(is_current)?.id);
+        let ids = self.with_contents(|contents| contents.rows.by_row.iter().map(id).collect());
+        ids.unwrap_or_else(|_| vec![None; self.table_layout.rows as usize])
+    }
+
+    /// The room that there would be for `clips` if these distinct rows were empty.
+    pub(crate) fn room(&self, dataset: &Arc<Dataset>, rows: &[u32], clips: &[u32]) -> Result<Room> {
+        if self.with_table(|table| table.is_invalid || !table.pinned.is_connected())? {
+            // Any assignment makes such a table anew.
+            self.assign(dataset, &[], None)?;
+        }
+        let emptied = Vec::from_iter(rows.iter().map(|&row| (row, None)));
+        let outgoing =
+            self.with_contents(|contents| contents.rows.difference(&emptied).outgoing)?;
+        let keys = clips.iter().map(|&clip| Ok(ClipRequest::of(dataset, clip)?.key));
+        let pinned = self.with_table(|table| Arc::clone(&table.pinned))?;
+        pinned.room(outgoing, keys.collect::<Result<_>>()?)
     }
 
     /// Puts a clip in each of some distinct rows, or empties the row. Returns whether it had to wait

@@ -2,6 +2,7 @@
 
 use motiondeck_shared::error::{Error, Result};
 
+use super::distribution::Draw;
 use super::options::MAX_ROWS;
 use crate::array::{Dtype, Location, View};
 use crate::cuda::{CallerStream, Download, Downloader};
@@ -15,6 +16,16 @@ pub struct Reset {
     pub clips: Option<Vec<u32>>,
     /// A start for each environment, in seconds.
     pub starts: Option<Vec<f64>>,
+    /// Whether these episodes are to count for nothing in the weights, the draws and the stats.
+    /// They need `clips`, and start at zero unless `starts` says otherwise.
+    pub is_evaluation: bool,
+}
+
+impl Reset {
+    pub(super) fn force_starts(&self, draws: &mut [Draw]) {
+        let starts = self.starts.iter().flatten();
+        draws.iter_mut().zip(starts).for_each(|(draw, &start)| draw.start = start);
+    }
 }
 
 /// How far some environments have got, and whether each has failed there.
@@ -87,7 +98,7 @@ impl Transfer {
         let clips = self.pick("clips", clips, &envs, integers)?;
         let clips = clips.map(|clips| to_ids(clips, no_clip)).transpose()?;
         let starts = self.pick("starts", starts, &envs, floats)?;
-        Ok(Reset { envs, clips, starts })
+        Ok(Reset { envs, clips, starts, is_evaluation: false })
     }
 
     /// Reads `env_ids`, `times` and `failed`, with one sync unless the transfer is ready.

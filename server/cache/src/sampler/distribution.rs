@@ -1,6 +1,7 @@
 //! The distribution of clips and starts over the whole dataset, and queues of draws from it.
 
 use std::collections::VecDeque;
+use std::iter::zip;
 use std::sync::Arc;
 
 use motiondeck_shared::error::{Error, Result};
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::bins::{Bin, Binning};
 use super::options::{Rules, Weights};
 use super::random::{below, unit};
+use super::split::{Split, fixed_weights, to_integers};
 use super::tree::WeightTree;
 use crate::dataset::Dataset;
 
@@ -26,12 +28,13 @@ pub struct Draw {
 pub struct Distribution {
     pub dataset: Arc<Dataset>,
     pub rules: Rules,
-    /// The ids of the clips that have not been removed.
-    pub live: Vec<u32>,
+    pub split: Split,
+    /// By clip id: the base weight, which is zero for a clip that is removed or outside the split.
+    base: WeightTree,
     /// The skeleton that all clips with weight share.
     pub skeleton: u32,
     pub weights: Weights,
-    /// By clip id. An adaptive weight is the failure rate of the clip's hardest bin.
+    /// By clip id. An adaptive weight is the base weight times the rate of the clip's hardest bin.
     tree: WeightTree,
     /// The bins of all live clips, end to end. They are updated even if weights are not adaptive.
     pub all_bins: Vec<Bin>,
@@ -40,7 +43,12 @@ pub struct Distribution {
 }
 
 impl Distribution {
-    pub fn new(dataset: &Arc<Dataset>, rules: Rules, weights: Weights) -> Result<Self> {
+    pub fn new(
+        dataset: &Arc<Dataset>,
+        rules: Rules,
+        split: Split,
+        weights: Weights,
+    ) -> Result<Self> {
         let mut first_bins = vec![0];
         for (id, clip) in (0..).zip(dataset.clips()) {
             let count = Binning::new(clip.duration(), rules.bin_seconds).count;
@@ -49,7 +57,8 @@ impl Distribution {
         let mut distribution = Self {
             dataset: Arc::clone(dataset),
             rules,
-            live: dataset.live_ids().collect(),
+            base: split.weigh(dataset)?,
+            split,
             skeleton: 0,
             weights: Weights::Uniform,
             tree: WeightTree::new(Vec::new()),
@@ -79,56 +88,49 @@ impl Distribution {
 
     /// Builds the tree for some weights, and finds the skeleton of the clips that have weight.
     fn weigh(&self, weights: &Weights) -> Result<(WeightTree, u32)> {
-        let dataset = &*self.dataset;
-        let ids = self.dataset.clips().len();
-        if let Weights::Given(given) = weights
-            && given.len() != ids
-        {
-            let found = given.len();
-            return Err(Error::query(format!(
-                "there are {found} weights; give {ids}, one a clip id"
-            )));
+        let mut values = fixed_weights(&self.dataset, weights, |id| self.allows(id))?;
+        let skeleton = skeleton_with_weight(&self.dataset, &values)?;
+        if *weights == Weights::Adaptive {
+            return Ok((self.adaptive_tree(), skeleton));
         }
-        let weight = |id: u32| match weights {
-            _ if !dataset.is_live(id) => 0.0,
-            Weights::Uniform => 1.0,
-            Weights::Duration => dataset[id].duration(),
-            Weights::Manifest => dataset[id].weight,
-            Weights::Adaptive => self.hardest_rate(id).into(),
-            Weights::Given(given) => given[id as usize],
-        };
-        let values: Vec<f64> = (0..ids as u32).map(weight).collect();
-        let skeleton = skeleton_with_weight(dataset, &values)?;
+        let largest = self.base.weights.iter().copied().max().unwrap_or(1) as f64;
+        zip(&mut values, &self.base.weights).for_each(|(it, &base)| *it *= base as f64 / largest);
+        Ok((WeightTree::new(to_integers(&values, 63)), skeleton))
+    }
 
-        // Fixed weights are spread over 63 bits, and rounded up so that none is lost.
-        let largest = values.iter().copied().fold(0.0, f64::max);
-        let to_integer = |value: f64| match weights {
-            Weights::Adaptive => value as u64,
-            _ => (value / largest * ((1u64 << 63) / ids as u64) as f64).ceil() as u64,
-        };
-        Ok((WeightTree::new(values.into_iter().map(to_integer).collect()), skeleton))
+    /// Whether a clip is in the split, so that some weights could draw it.
+    pub fn allows(&self, clip: u32) -> bool {
+        self.base.weights[clip as usize] > 0
+    }
+
+    pub fn has_weight(&self, clip: u32) -> bool {
+        self.tree.weights[clip as usize] > 0
     }
 
     /// The chance of each clip id.
-    pub fn probabilities(&self) -> Vec<f64> {
+    pub fn probabilities(&self) -> impl Iterator<Item = f64> {
         let floor = if self.weights == Weights::Adaptive { self.rules.floor } else { 0.0 };
-        let even = floor / self.live.len() as f64;
+        let per_base = floor / self.base.total as f64;
         let total = self.tree.total as f64;
-        let chance = |&weight: &u64| match weight {
-            0 => 0.0,
-            _ => even + (1.0 - floor) * weight as f64 / total,
-        };
-        self.tree.weights.iter().map(chance).collect()
+        zip(&self.base.weights, &self.tree.weights).map(move |(&base, &weight)| {
+            base as f64 * per_base + (1.0 - floor) * weight as f64 / total
+        })
+    }
+
+    /// The entropy of the clips' chances in nats, and the highest chance.
+    pub fn concentration(&self) -> (f64, f64) {
+        let add = |(entropy, top): (f64, f64), it: f64| (entropy - it * it.ln(), top.max(it));
+        self.probabilities().filter(|&chance| chance > 0.0).fold((0.0, 0.0), add)
     }
 
     /// Draws a clip and a start in it.
     pub fn draw(&self, words: [u64; 4]) -> Draw {
-        let clip = if self.weights == Weights::Adaptive && !self.aims_at_failures(words) {
-            self.live[below(words[1], self.live.len() as u64) as usize]
+        let tree = if self.weights == Weights::Adaptive && !self.aims_at_failures(words) {
+            &self.base
         } else {
-            self.tree.find(below(words[1], self.tree.total)) as u32
+            &self.tree
         };
-        self.draw_in(clip, words)
+        self.draw_in(tree.find(below(words[1], tree.total)) as u32, words)
     }
 
     /// Draws a start in a given clip.
@@ -173,7 +175,7 @@ impl Distribution {
         let range = self.first_bins[clip as usize]..self.first_bins[clip as usize + 1];
         let changed = edit(&mut self.all_bins[range]);
         if changed && self.weights == Weights::Adaptive {
-            self.tree.set(clip as usize, self.hardest_rate(clip).into());
+            self.tree.set(clip as usize, self.adaptive_weight(clip));
         }
         changed
     }
@@ -182,46 +184,47 @@ impl Distribution {
     pub fn replace_bins(&mut self, bins: Vec<Bin>) {
         self.all_bins = bins;
         if self.weights == Weights::Adaptive {
-            let ids = 0..self.dataset.clips().len() as u32;
-            self.tree = WeightTree::new(ids.map(|id| self.hardest_rate(id).into()).collect());
+            self.tree = self.adaptive_tree();
         }
     }
 
-    /// The bytes that `rows` draws hold on average, and the most that they can hold.
-    pub fn resident_bytes(&self, rows: usize) -> (u64, u64) {
-        let size = |id: u32| self.dataset[id].resident_bytes();
-        let chances = self.probabilities();
-        let is_drawn = |id: u32| 1.0 - (1.0 - chances[id as usize]).powf(rows as f64);
-        let average: f64 = self.live.iter().map(|&id| is_drawn(id) * size(id) as f64).sum();
-        let mut sizes: Vec<u64> = self.live.iter().map(|&id| size(id)).collect();
-        sizes.sort_unstable();
-        (average as u64, sizes.iter().rev().take(rows).sum())
+    /// The bytes that `rows` draws hold on average. A clip that is drawn twice is held once.
+    pub fn usual_bytes(&self, rows: usize) -> u64 {
+        let is_drawn = self.probabilities().map(|chance| 1.0 - (1.0 - chance).powf(rows as f64));
+        let bytes =
+            zip(is_drawn, self.dataset.clips()).map(|(p, it)| p * it.resident_bytes() as f64);
+        bytes.sum::<f64>() as u64
     }
 
-    fn hardest_rate(&self, clip: u32) -> u16 {
-        self.bins(clip).iter().map(Bin::rate).max().unwrap_or(0)
+    /// The most bytes that `rows` environments can hold, whatever clips they are given.
+    pub fn most_bytes(&self, rows: usize) -> u64 {
+        let size = |id: u32| self.dataset[id].resident_bytes();
+        let mut sizes: Vec<u64> = self.dataset.live_ids().map(size).collect();
+        sizes.sort_unstable();
+        sizes.iter().rev().take(rows).sum()
+    }
+
+    fn adaptive_tree(&self) -> WeightTree {
+        let ids = 0..self.dataset.clips().len() as u32;
+        WeightTree::new(ids.map(|id| self.adaptive_weight(id)).collect())
+    }
+
+    fn adaptive_weight(&self, clip: u32) -> u64 {
+        let hardest = self.bins(clip).iter().map(Bin::rate).max().unwrap_or(0);
+        self.base.weights[clip as usize] * u64::from(hardest)
     }
 }
 
-/// Checks that the weights are numbers, and that they draw clips of exactly one skeleton.
+/// The one skeleton of the clips that have weight, of which there is at least one.
 fn skeleton_with_weight(dataset: &Dataset, weights: &[f64]) -> Result<u32> {
-    let clips = || dataset.clips().iter().zip(weights);
-    if let Some((clip, weight)) = clips().find(|(_, weight)| !(0.0..=f64::MAX).contains(*weight)) {
-        let name = &clip.name;
-        return Err(Error::query(format!(
-            "clip `{name}` weighs {weight}; give a finite weight >= 0"
-        )));
-    }
-    let mut drawn = clips().filter(|(_, weight)| **weight > 0.0).map(|(clip, _)| clip);
-    let Some(first) = drawn.next() else {
-        return Err(Error::query("no clip has any weight; give at least one a weight above zero"));
-    };
+    let mut drawn = zip(dataset.clips(), weights).filter(|it| *it.1 > 0.0).map(|(clip, _)| clip);
+    let first = drawn.next().expect("`fixed_weights` gives some clip a weight");
     match drawn.find(|clip| clip.skeleton != first.skeleton) {
         None => Ok(first.skeleton),
         Some(other) => Err(Error::query(format!(
             "clips `{}` and `{}` both have weight, but a sampler draws one skeleton and theirs \
-             differ; open each robot's clips as a deck of its own, or give an array of weights \
-             that is zero for the other skeletons",
+             differ; give one robot's clips as `clips`, or an array of weights that is zero for \
+             the other skeletons",
             first.name, other.name
         ))),
     }

@@ -6,6 +6,7 @@
 
 mod arguments;
 mod bins;
+mod deferral;
 mod distribution;
 mod env_arrays;
 mod options;
@@ -14,6 +15,7 @@ mod random;
 mod resume;
 mod saved;
 mod schedule;
+mod split;
 mod state;
 #[cfg(all(test, not(feature = "shuttle")))]
 mod tests;
@@ -27,6 +29,7 @@ use std::sync::Arc;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::query::{Query, SampleOptions};
 use motiondeck_shared::sample::Sample;
+use motiondeck_shared::tracking::TrackerOptions;
 use motiondeck_shared::training::Outcome;
 use serde::Serialize;
 
@@ -59,27 +62,35 @@ pub trait SamplerDeck: Send + Sync {
     fn record(&self, outcomes: Vec<Outcome>);
 }
 
-/// Counts since the sampler was made. A saved state does not include them.
+/// Counts since the sampler was made, which a saved state does not include, and how even its
+/// weights are now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SamplerStats {
-    /// Environments reset.
+    /// Environments reset for training.
     pub episodes: u64,
     /// Episodes that were reported to fail.
     pub failures: u64,
+    /// Episodes that played a held clip because their draw did not fit in the budget.
+    pub deferred: u64,
     /// Random windows drawn.
     pub windows: u64,
     /// Calls that had to wait for a clip to load.
     pub stalls: u64,
     /// How long those calls took in all.
     pub stall_seconds: f64,
+    /// The entropy of [`Sampler::probabilities`] in nats, which is ln N for N equally likely clips.
+    pub entropy: f64,
+    /// The chance of the likeliest clip.
+    pub top_probability: f64,
 }
 
 /// Gives each environment a clip and a start, drawn from the whole dataset. It holds only the clips
 /// that environments are on, and loads the next draws in the background. `Deck::sampler` makes one.
 ///
-/// Draws never depend on the budget or on timing, and a call that fails changes nothing. Any thread
-/// may use a sampler. Calls take turns, except that sampling goes on while a reset loads.
+/// Draws never depend on timing, nor on the budget while [`SamplerStats::deferred`] is zero. A call
+/// that fails changes nothing. Any thread may use a sampler. Calls take turns, except that sampling
+/// goes on while a reset loads.
 ///
 /// A `stream` argument is the caller's stream on the deck's GPU. The call's changes take effect in
 /// that stream's order.
@@ -113,6 +124,8 @@ impl Sampler {
             reports: VecDeque::new(),
             env_arrays: Vec::new(),
             stats: SamplerStats::default(),
+            has_drawn: false,
+            warning: None,
             deck,
             pins,
         };
@@ -121,6 +134,9 @@ impl Sampler {
     }
 
     /// Gives each of these environments the next draw, and waits for clips that have yet to load.
+    ///
+    /// The first such reset refuses a budget that cannot hold the environments' usual clips. After
+    /// that, a draw that does not fit waits for room, and its environment plays a held clip.
     pub fn reset(&self, envs: &[u32]) -> Result<Vec<Draw>> {
         self.reset_with(&Reset { envs: envs.into(), ..Reset::default() }, None)
     }
@@ -136,6 +152,7 @@ impl Sampler {
             envs: envs.into(),
             clips: clips.map(Into::into),
             starts: starts.map(Into::into),
+            is_evaluation: false,
         };
         self.reset_with(&reset, None)
     }
@@ -144,8 +161,8 @@ impl Sampler {
     /// to their number, and the host waits only for loads and for earlier reports from a GPU.
     pub fn reset_with(&self, reset: &Reset, stream: Option<&CallerStream>) -> Result<Vec<Draw>> {
         let mut state = self.settled()?;
-        let draws = state.propose(reset)?;
-        state.reset(reset, draws, stream)
+        let proposal = state.propose(reset)?;
+        state.reset(reset, proposal, stream)
     }
 
     /// Like [`Self::reset_with`], but gives `None` rather than wait for a load or another thread.
@@ -156,11 +173,19 @@ impl Sampler {
     ) -> Result<Option<Vec<Draw>>> {
         let Ok(mut state) = self.guarded()?.0.try_lock() else { return Ok(None) };
         state.count_reports(0)?;
-        let draws = state.propose(reset)?;
-        if self.pin.would_wait(state.schedule.dataset(), draws.iter().map(|draw| draw.clip)) {
+        let proposal = state.propose(reset)?;
+        let clips = proposal.draws.iter().map(|draw| draw.clip);
+        let Schedule { distribution, deferred, .. } = &state.schedule;
+        if !deferred.is_empty() || self.pin.would_wait(&distribution.dataset, clips) {
             return Ok(None);
         }
-        state.reset(reset, draws, stream).map(Some)
+        state.reset(reset, proposal, stream).map(Some)
+    }
+
+    /// Once, after the first reset that defers a draw: a warning that names the budget to avoid it.
+    pub fn take_warning(&self) -> Option<String> {
+        // Another thread's reset may be waiting for a load. It can take the warning afterwards.
+        self.guarded().ok()?.0.try_lock().ok()?.warning.take()
     }
 
     /// Reads a reset's arguments from arrays. Those on a GPU are read on `stream`, with one sync.
@@ -191,6 +216,11 @@ impl Sampler {
         out: &mut Sample,
     ) -> Result<()> {
         self.pin.sample_into(query, options, out)
+    }
+
+    /// Like [`Pin::tracker`], with environments in place of a query's clips.
+    pub fn tracker(&self, options: &TrackerOptions) -> Result<crate::pin::Tracker> {
+        self.pin.tracker(options)
     }
 
     /// The pin whose row `i` is on environment `i`'s clip, for every other way to sample, such as
@@ -242,7 +272,7 @@ impl Sampler {
 
     /// By clip id: the chance of being the next draw to be queued.
     pub fn probabilities(&self) -> Result<Vec<f64>> {
-        Ok(self.settled()?.schedule.distribution.probabilities())
+        Ok(self.settled()?.schedule.distribution.probabilities().collect())
     }
 
     /// Sets weights, which apply after the `lookahead` draws that are queued.
@@ -297,7 +327,8 @@ impl Sampler {
                  same sources as before, or start a new sampler",
             ));
         }
-        let (schedule, clips, notes) = state.schedule.resumed(saved, dataset)?;
+        let (schedule, clips, notes) =
+            state.schedule.resumed(saved, dataset, &state.schedule.distribution.split)?;
         let is_emptied = |(old, new): (Option<u32>, &Option<u32>)| old.is_some() && new.is_none();
         if self.pin.was_captured() && self.pin.rows().into_iter().zip(&clips).any(is_emptied) {
             return Err(Error::query(
@@ -311,6 +342,8 @@ impl Sampler {
         let changes = Vec::from_iter((0..).zip(clips));
         let assigned = self.pin.assign(schedule.dataset(), &changes, stream);
         assigned.map_err(|error| suggest_budget(error, &schedule, 0))?;
+        // A run whose weights have moved to long clips must resume under the budget that it had.
+        state.has_drawn |= saved.has_drawn() && saved.sizes.envs >= self.num_envs;
         state.switch_to(schedule, stream)?;
         Ok(notes)
     }
@@ -337,9 +370,11 @@ impl Sampler {
         Ok(())
     }
 
-    /// Counts since the sampler was made.
+    /// Counts since the sampler was made, and how even its weights are. It reads every clip's weight.
     pub fn stats(&self) -> Result<SamplerStats> {
-        Ok(self.settled()?.stats)
+        let state = self.settled()?;
+        let (entropy, top_probability) = state.schedule.distribution.concentration();
+        Ok(SamplerStats { entropy, top_probability, ..state.stats })
     }
 
     fn guarded(&self) -> Result<&(Mutex<State>, Downloader)> {

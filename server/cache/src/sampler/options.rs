@@ -62,6 +62,12 @@ pub struct SamplerOptions {
     /// The first weights, which `set_weights` can replace.
     #[serde(skip)]
     pub weights: Weights,
+    /// The ids of the only clips to draw, such as a training split. The default is all.
+    #[serde(skip)]
+    pub clips: Option<Vec<u32>>,
+    /// Fixed weights that multiply `weights`, and that the floor of adaptive draws follows.
+    #[serde(skip)]
+    pub base_weights: Option<Weights>,
     /// The seed, which should be the same on every rank.
     pub seed: u64,
     /// Each rank has its own stream of draws.
@@ -79,7 +85,7 @@ pub struct SamplerOptions {
     pub bin_seconds: f64,
     /// How many seconds before a hard stretch an adaptive draw starts.
     pub lead_in: f64,
-    /// The share of adaptive draws that stays uniform.
+    /// The share of adaptive draws that ignores failures.
     pub floor: f64,
     /// The share of the pool's clips that each `draw` replaces, rounded up.
     pub pool_turnover: f64,
@@ -89,6 +95,8 @@ impl Default for SamplerOptions {
     fn default() -> Self {
         Self {
             weights: Weights::Uniform,
+            clips: None,
+            base_weights: None,
             seed: 0,
             rank: 0,
             lookahead: None,

@@ -12,6 +12,8 @@ pub enum Purpose {
     Forced = 1,
     Pool = 2,
     Window = 3,
+    /// The held clip that plays in place of a deferred draw, and its start.
+    Substitute = 4,
 }
 
 /// One rank's random numbers.

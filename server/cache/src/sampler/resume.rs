@@ -1,15 +1,17 @@
 //! Carrying a saved schedule over to a dataset, sizes and rank that may differ from its own.
 
 use std::fmt::Display;
+use std::iter::zip;
 use std::sync::Arc;
 
 use motiondeck_shared::error::Result;
 
-use super::bins::Bin;
+use super::bins::{Bin, Progress};
 use super::distribution::{Distribution, Draw, Queue};
 use super::options::Weights;
 use super::saved::{SavedClip, SavedState, SavedWeights};
 use super::schedule::{Episode, Pool, Schedule};
+use super::split::Split;
 use crate::dataset::Dataset;
 
 /// Where a saved clip is now.
@@ -23,8 +25,14 @@ struct Found {
 type Resumed = (Schedule, Vec<Option<u32>>, Vec<String>);
 
 impl Schedule {
-    /// A saved schedule on `dataset`, with this one's sizes and rank.
-    pub fn resumed(&self, state: &SavedState, dataset: &Arc<Dataset>) -> Result<Resumed> {
+    /// A saved schedule on `dataset`, with this one's sizes and rank. The options that `own` was
+    /// given stay too, so that no state can bring held-out clips back.
+    pub fn resumed(
+        &self,
+        state: &SavedState,
+        dataset: &Arc<Dataset>,
+        own: &Split,
+    ) -> Result<Resumed> {
         let find = |(old_id, saved): (u32, &Option<SavedClip>)| {
             let SavedClip { name, duration, .. } = saved.as_ref()?;
             // Most clips still have their ids, which spares a search by name.
@@ -34,32 +42,48 @@ impl Schedule {
         };
         let found: Vec<Option<Found>> = (0..).zip(&state.clips).map(find).collect();
         let same_rank = state.stream.rank == self.stream.rank;
-        let distribution = carry_distribution(state, dataset, &found, same_rank)?;
+        let saved_split = carry_split(state, dataset, &found);
+        let split = own.or(&saved_split);
+        let same_split = split == saved_split;
+        let distribution = carry_distribution(state, dataset, &found, split, same_rank)?;
         self.distribution.check_skeleton(distribution.skeleton, "the clips to be drawn have")?;
 
         let usable = |clip: u32| {
             found[clip as usize].filter(|found| dataset[found.id].skeleton == distribution.skeleton)
         };
-        let carry_queue = |queue: &Queue| {
-            let carry = |draw: &Draw| Some(distribution.clamped(usable(draw.clip)?.id, draw.start));
-            Queue { ahead: queue.ahead.iter().filter_map(carry).collect(), made: queue.made }
+        let drawable = |clip: u32| Some(usable(clip)?.id).filter(|&id| distribution.allows(id));
+        let carry_draw = |draw: &Draw| Some(distribution.clamped(drawable(draw.clip)?, draw.start));
+        let carry_queue = |queue: &Queue| Queue {
+            ahead: queue.ahead.iter().filter_map(carry_draw).collect(),
+            made: queue.made,
+        };
+        let carry_progress = |clip: u32, progress: Progress| {
+            let Found { id, same_length } = usable(clip)?;
+            (same_length && progress.bin < distribution.bins(id).len()).then_some((id, progress))
         };
         let carry_episode = |env: usize| {
             let (clip, Episode { progress, .. }) = (*state.episodes.get(env)?)?;
-            let Found { id, same_length } = usable(clip)?;
-            let progress =
-                progress.filter(|at| same_length && at.bin < distribution.bins(id).len());
+            // Under the same split, an episode on another clip was the trainer's own choice.
+            let id = if same_split { usable(clip)?.id } else { drawable(clip)? };
+            let progress = progress.and_then(|progress| Some(carry_progress(clip, progress)?.1));
             Some((id, Episode { duration: dataset[id].duration(), progress }))
         };
-        let (clips, episodes) = (0..self.sizes.envs).map(|env| carry_episode(env).unzip()).unzip();
-        let carry_pooled = |place: usize| Some(usable((*state.pool.clips.get(place)?)?)?.id);
+        let interrupted = state.additions.interrupted.range(..self.sizes.envs as u32);
+        let interrupted =
+            interrupted.filter_map(|(&env, &(clip, at))| Some((env, carry_progress(clip, at)?)));
+        let (clips, episodes): (Vec<_>, _) =
+            (0..self.sizes.envs).map(|env| carry_episode(env).unzip()).unzip();
+        let carry_pooled = |place: usize| drawable((*state.pool.clips.get(place)?)?);
 
         let mut resumed = Self {
             sizes: self.sizes,
             stream: state.stream,
             queue: carry_queue(&state.queue),
+            deferred: state.additions.deferred.iter().filter_map(carry_draw).collect(),
+            substitutes: state.additions.substitutes,
             forced: state.forced,
             episodes,
+            interrupted: interrupted.collect(),
             pool: Pool {
                 clips: (0..self.sizes.pool).map(carry_pooled).collect(),
                 oldest: state.pool.oldest % self.sizes.pool,
@@ -71,10 +95,20 @@ impl Schedule {
         if !same_rank {
             resumed.stream = state.stream.branch(self.stream.rank, state.counters());
             resumed.queue = Queue::default();
+            resumed.deferred.clear();
             resumed.pool = Pool::new(self.sizes.pool);
         }
         resumed.take_draws(0);
-        let notes = self.notes(state, &resumed.distribution, &found);
+        let mut notes = self.notes(state, &resumed.distribution, &found);
+        notes.extend(split_notes(own, &saved_split));
+        let was_playing =
+            |saved: &Option<(u32, _)>| saved.is_some_and(|it| found[it.0 as usize].is_some());
+        let emptied = zip(&state.episodes, &clips).filter(|it| was_playing(it.0) && it.1.is_none());
+        if let count @ 1.. = emptied.count() {
+            notes.push(format!(
+                "{count} environments were on clips that this sampler does not draw; reset them"
+            ));
+        }
         Ok((resumed, clips, notes))
     }
 
@@ -87,7 +121,8 @@ impl Schedule {
     ) -> Result<(Self, Vec<String>)> {
         let old = self.dataset();
         let unchanged = |id: u32| dataset.is_live(id) && dataset[id].checksum == old[id].checksum;
-        let (mut fresh, ..) = self.resumed(&SavedState::of(self, clips), dataset)?;
+        let (mut fresh, ..) =
+            self.resumed(&SavedState::of(self, clips), dataset, &Split::default())?;
         let play_on = |(episode, &clip): (&Option<Episode>, &Option<u32>)| {
             let (Episode { duration, progress }, clip) = episode.zip(clip)?;
             // A restarted server may have given that id to another clip.
@@ -96,12 +131,16 @@ impl Schedule {
             is_same.then_some(Episode { duration, progress })
         };
         fresh.episodes = self.episodes.iter().zip(clips).map(play_on).collect();
-        fresh.pool.clips =
-            self.pool.clips.iter().map(|id| id.filter(|&id| unchanged(id))).collect();
+        let stays = |&id: &u32| unchanged(id) && fresh.distribution.allows(id);
+        fresh.pool.clips = self.pool.clips.iter().map(|id| id.filter(stays)).collect();
 
         let added = dataset.live_ids().filter(|&id| old.id(&dataset[id].name).is_err()).count();
-        let unweighted = added > 0 && matches!(self.distribution.weights, Weights::Given(_));
-        let note = unweighted.then(|| format!("{added} clips are new{UNWEIGHTED}"));
+        let why = match (&self.distribution.split.base_weights, &self.distribution.weights) {
+            (Some(Weights::Given(_)), _) => Some("; the array of `base_weights` gives them none"),
+            (_, Weights::Given(_)) => Some(UNWEIGHTED),
+            _ => None,
+        };
+        let note = why.filter(|_| added > 0).map(|why| format!("{added} clips are new{why}"));
         Ok((fresh, note.into_iter().collect()))
     }
 
@@ -170,6 +209,19 @@ fn replaced<T: Display>(option: &str, saved: T, own: T) -> String {
     format!("`{option}` is now {saved}, as in the state, and not {own}")
 }
 
+fn split_notes(own: &Split, saved: &Split) -> impl Iterator<Item = String> {
+    let note = |option: &str, is_own: bool| match is_own {
+        true => format!("`{option}` stays as this sampler has it, and not as in the state"),
+        false => format!(
+            "`{option}` is now as in the state; to change that, make the sampler with its own"
+        ),
+    };
+    let clips = (own.clips != saved.clips).then(|| note("clips", own.clips.is_some()));
+    let has_base = own.base_weights.is_some();
+    let base = (own.base_weights != saved.base_weights).then(|| note("base_weights", has_base));
+    clips.into_iter().chain(base)
+}
+
 fn dataset_note(state: &SavedState, dataset: &Dataset, found: &[Option<Found>]) -> String {
     let kept = found.iter().flatten().count();
     let resized = found.iter().flatten().filter(|found| !found.same_length).count();
@@ -184,13 +236,8 @@ fn dataset_note(state: &SavedState, dataset: &Dataset, found: &[Option<Found>]) 
     )
 }
 
-fn carry_distribution(
-    state: &SavedState,
-    dataset: &Arc<Dataset>,
-    found: &[Option<Found>],
-    same_rank: bool,
-) -> Result<Distribution> {
-    let weights = match &state.weights {
+fn carry_weights(saved: &SavedWeights, dataset: &Dataset, found: &[Option<Found>]) -> Weights {
+    match saved {
         SavedWeights::Uniform => Weights::Uniform,
         SavedWeights::Duration => Weights::Duration,
         SavedWeights::Manifest(_) => Weights::Manifest,
@@ -202,8 +249,25 @@ fn carry_distribution(
             }
             Weights::Given(given)
         }
-    };
-    let mut distribution = Distribution::new(dataset, state.rules, weights)?;
+    }
+}
+
+fn carry_split(state: &SavedState, dataset: &Dataset, found: &[Option<Found>]) -> Split {
+    let carry = |&clip: &u32| Some(found[clip as usize]?.id);
+    let clips = state.additions.split.as_ref().map(|ids| ids.iter().filter_map(carry).collect());
+    let base_weights = state.additions.base_weights.as_ref();
+    Split::new(clips, base_weights.map(|saved| carry_weights(saved, dataset, found)))
+}
+
+fn carry_distribution(
+    state: &SavedState,
+    dataset: &Arc<Dataset>,
+    found: &[Option<Found>],
+    split: Split,
+    same_rank: bool,
+) -> Result<Distribution> {
+    let weights = carry_weights(&state.weights, dataset, found);
+    let mut distribution = Distribution::new(dataset, state.rules, split, weights)?;
     for (saved, found) in state.clips.iter().zip(found) {
         let (Some(saved), Some(Found { id, same_length: true })) = (saved, *found) else {
             continue;

@@ -1,8 +1,9 @@
 //! The episodes that environments are playing, and the draws that come next.
 //!
-//! A schedule knows nothing of memory or threads, so neither the budget nor timing can change a
-//! draw. It does not store which clip an environment is on: its caller reads that from the pin.
+//! A schedule knows nothing of threads, so timing cannot change a draw, and the budget can only
+//! defer one. It does not store which clip an environment is on: its caller reads that from the pin.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use motiondeck_shared::error::{Error, Limit, Result};
@@ -14,6 +15,7 @@ use super::bins::Progress;
 use super::distribution::{Distribution, Draw, Queue};
 use super::options::{SamplerOptions, Sizes};
 use super::random::{Purpose, RandomStream, below, unit};
+use super::split::Split;
 use crate::dataset::Dataset;
 
 const MAX_TIMES: usize = 0x0FFF_FFFF;
@@ -24,8 +26,21 @@ const MAX_TIMES: usize = 0x0FFF_FFFF;
 pub struct Episode {
     /// The length of the clip's version that the episode began on.
     pub duration: f64,
-    /// `None` once the dataset has changed or dropped the clip, which the episode plays to its end.
+    /// `None` if the episode counts for nothing: it is an evaluation, or the dataset has changed or
+    /// dropped the clip, which the episode plays to its end.
     pub progress: Option<Progress>,
+}
+
+/// What a reset would give its environments, and what it would use up.
+#[derive(Default)]
+pub struct Proposal {
+    pub draws: Vec<Draw>,
+    /// How many draws leave the queue.
+    pub from_queue: usize,
+    /// The deferred draws that there are after a drawn reset.
+    pub deferred: Vec<Draw>,
+    /// How many of `draws` are substitutes for draws that did not fit.
+    pub substitutes: usize,
 }
 
 pub struct Schedule {
@@ -33,23 +48,39 @@ pub struct Schedule {
     pub distribution: Distribution,
     pub stream: RandomStream,
     pub queue: Queue,
+    /// Draws that did not fit in the budget, oldest first. They come before those of the queue.
+    pub deferred: Vec<Draw>,
+    /// How many substitutes have been drawn.
+    pub substitutes: u64,
     /// How many starts have been drawn in clips that the trainer chose.
     pub forced: u64,
     /// By environment. `None` until its first reset.
     pub episodes: Vec<Option<Episode>>,
+    /// By environment: the clip and progress of a training episode that an evaluation cut short.
+    /// It is counted at the next training reset, as it would have been with no evaluation.
+    pub interrupted: BTreeMap<u32, (u32, Progress)>,
     pub pool: Pool,
 }
 
 impl Schedule {
     pub fn new(dataset: &Arc<Dataset>, envs: usize, options: &SamplerOptions) -> Result<Self> {
         let sizes = options.sizes(envs)?;
+        let split = Split::new(options.clips.clone(), options.base_weights.clone());
         let mut schedule = Self {
             sizes,
-            distribution: Distribution::new(dataset, options.rules()?, options.weights.clone())?,
+            distribution: Distribution::new(
+                dataset,
+                options.rules()?,
+                split,
+                options.weights.clone(),
+            )?,
             stream: RandomStream::new(options.seed, options.rank),
             queue: Queue::default(),
+            deferred: Vec::new(),
+            substitutes: 0,
             forced: 0,
             episodes: vec![None; envs],
+            interrupted: BTreeMap::new(),
             pool: Pool::new(sizes.pool),
         };
         schedule.take_draws(0);
@@ -61,7 +92,7 @@ impl Schedule {
     }
 
     /// The draws that a reset would give. Nothing changes until [`Self::begin`].
-    pub fn propose(&self, reset: &Reset) -> Result<Vec<Draw>> {
+    pub fn propose(&self, reset: &Reset) -> Result<Proposal> {
         let envs = &reset.envs;
         self.check_envs(envs)?;
         let mut sorted = envs.clone();
@@ -69,22 +100,38 @@ impl Schedule {
         if let Some([env, _]) = sorted.array_windows().find(|[a, b]| a == b) {
             return Err(Error::query(format!("`env_ids` holds {env} twice; name each only once")));
         }
-        let mut draws = match &reset.clips {
+        let mut proposal = match &reset.clips {
+            None if reset.is_evaluation => {
+                return Err(Error::query(
+                    "a reset that is not for training draws no clip; give `clips`",
+                ));
+            }
             None => {
-                let draw = |n| self.distribution.draw(self.stream.words(Purpose::Reset, n));
-                self.queue.peek(envs.len(), draw)
+                let (resumed, deferred) =
+                    self.deferred.split_at(envs.len().min(self.deferred.len()));
+                let from_queue = envs.len() - resumed.len();
+                let mut draws = self.peek(from_queue);
+                draws.splice(..0, resumed.iter().copied());
+                Proposal { draws, from_queue, deferred: deferred.into(), substitutes: 0 }
             }
             Some(clips) => {
                 check_length("clips", clips.len(), envs.len())?;
                 let draw = |(&clip, n)| self.draw_forced(clip, n);
-                clips.iter().zip(self.forced..).map(draw).collect::<Result<_>>()?
+                let draws = clips.iter().zip(self.forced..).map(draw).collect::<Result<_>>()?;
+                Proposal { draws, ..Proposal::default() }
             }
         };
-        if let Some(starts) = &reset.starts {
-            check_times("starts", starts, envs)?;
-            draws.iter_mut().zip(starts).for_each(|(draw, &start)| draw.start = start);
+        if reset.is_evaluation {
+            proposal.draws.iter_mut().for_each(|draw| draw.start = 0.0);
         }
-        Ok(draws)
+        reset.starts.iter().try_for_each(|starts| check_times("starts", starts, envs))?;
+        reset.force_starts(&mut proposal.draws);
+        Ok(proposal)
+    }
+
+    /// The next `count` draws of the queue.
+    pub fn peek(&self, count: usize) -> Vec<Draw> {
+        self.queue.peek(count, |n| self.distribution.draw(self.stream.words(Purpose::Reset, n)))
     }
 
     fn draw_forced(&self, clip: u32, n: u64) -> Result<Draw> {
@@ -101,21 +148,29 @@ impl Schedule {
     pub fn begin(
         &mut self,
         reset: &Reset,
-        draws: &[Draw],
+        proposal: &Proposal,
         old_clips: &[Option<u32>],
     ) -> Vec<Outcome> {
-        match reset.clips {
-            Some(_) => self.forced += draws.len() as u64,
-            None => self.take_draws(draws.len()),
+        let draws = &proposal.draws;
+        if reset.clips.is_none() {
+            self.take_draws(proposal.from_queue);
+            self.deferred.clone_from(&proposal.deferred);
+            self.substitutes += proposal.substitutes as u64;
+        } else if !reset.is_evaluation {
+            self.forced += draws.len() as u64;
         }
         let mut survivals = Vec::new();
         for ((&env, &Draw { clip, start }), &old_clip) in
             reset.envs.iter().zip(draws).zip(old_clips)
         {
-            let progress = Some(Progress::starting_in(self.place(clip, start).1));
+            let first_bin = self.place(clip, start).1;
+            let progress = (!reset.is_evaluation).then_some(Progress::starting_in(first_bin));
             let duration = self.distribution.dataset[clip].duration();
             let ended = self.episodes[env as usize].replace(Episode { duration, progress });
-            if let Some((Episode { progress: Some(progress), .. }, clip)) = ended.zip(old_clip)
+            let ended = old_clip.zip(ended.and_then(|episode| episode.progress));
+            if reset.is_evaluation {
+                self.interrupted.extend(ended.map(|ended| (env, ended)));
+            } else if let Some((clip, progress)) = ended.or_else(|| self.interrupted.remove(&env))
                 && self.distribution.edit_bins(clip, |bins| progress.finish(bins))
             {
                 let time = self.distribution.binning(clip).begin(progress.bin) as f32;

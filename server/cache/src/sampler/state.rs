@@ -12,7 +12,7 @@ use motiondeck_shared::training::Outcome;
 use super::arguments::{Report, Reset, Transfer};
 use super::env_arrays::{EnvArray, Playing};
 use super::prefetch::{Lane, Prefetcher};
-use super::schedule::Schedule;
+use super::schedule::{Proposal, Schedule};
 use super::{Draw, SamplerDeck, SamplerStats};
 use crate::cuda::CallerStream;
 use crate::pin::{Pin, Pins};
@@ -31,12 +31,16 @@ pub struct State {
     pub reports: VecDeque<Transfer>,
     pub env_arrays: Vec<EnvArray>,
     pub stats: SamplerStats,
+    /// Whether the first drawn reset, which checks the budget, has been made.
+    pub has_drawn: bool,
+    /// The warning of the first deferred draw, until the caller takes it.
+    pub warning: Option<String>,
     pub deck: Box<dyn SamplerDeck>,
     pub pins: Pins,
 }
 
 impl State {
-    pub fn propose(&self, reset: &Reset) -> Result<Vec<Draw>> {
+    pub fn propose(&self, reset: &Reset) -> Result<Proposal> {
         self.schedule.propose(reset).map_err(|error| self.suggest_refresh(error))
     }
 
@@ -44,20 +48,23 @@ impl State {
     pub fn reset(
         &mut self,
         reset: &Reset,
-        draws: Vec<Draw>,
+        proposal: Proposal,
         stream: Option<&CallerStream>,
     ) -> Result<Vec<Draw>> {
         self.check_stream("`sampler.reset`", stream)?;
-        if draws.is_empty() {
-            return Ok(draws);
+        if reset.envs.is_empty() {
+            return Ok(Vec::new());
         }
         let old_clips = self.pin.clips_at(&reset.envs);
-        let clips = draws.iter().map(|draw| Some(draw.clip));
-        let changes = Vec::from_iter(reset.envs.iter().copied().zip(clips));
-        self.assign(&Arc::clone(&self.pin), &changes, stream)?;
+        let assigned = self.assign_or_defer(reset, proposal, stream);
+        let proposal = assigned.map_err(|error| self.explain(error))?;
 
-        let survivals = self.schedule.begin(reset, &draws, &old_clips);
-        self.stats.episodes += draws.len() as u64;
+        let survivals = self.schedule.begin(reset, &proposal, &old_clips);
+        let draws = proposal.draws;
+        self.has_drawn |= reset.clips.is_none();
+        if !reset.is_evaluation {
+            self.stats.episodes += draws.len() as u64;
+        }
         self.prefetcher.advance(Lane::Resets, &self.schedule.queue);
         self.record(survivals);
         let dataset = self.schedule.dataset();
@@ -69,6 +76,18 @@ impl State {
         Ok(draws)
     }
 
+    /// Puts a reset's environments on a proposal's clips.
+    pub fn assign_envs(
+        &mut self,
+        reset: &Reset,
+        proposal: &Proposal,
+        stream: Option<&CallerStream>,
+    ) -> Result<()> {
+        let clips = proposal.draws.iter().map(|draw| Some(draw.clip));
+        let changes = Vec::from_iter(reset.envs.iter().copied().zip(clips));
+        self.assign(&Arc::clone(&self.pin), &changes, stream)
+    }
+
     /// Changes rows of the environments' pin or of the pool's, and counts a stall.
     pub fn assign(
         &mut self,
@@ -77,13 +96,21 @@ impl State {
         stream: Option<&CallerStream>,
     ) -> Result<()> {
         let began = Instant::now();
-        let pooled = if self.pool_pin.is_some() { self.schedule.sizes.pool } else { 0 };
-        let assigned = pin.assign(self.schedule.dataset(), changes, stream);
-        if assigned.map_err(|error| suggest_budget(error, &self.schedule, pooled))? {
+        if pin.assign(self.schedule.dataset(), changes, stream)? {
             self.stats.stalls += 1;
             self.stats.stall_seconds += began.elapsed().as_secs_f64();
         }
         Ok(())
+    }
+
+    /// How many rows the pool of windows holds clips for.
+    pub fn pooled(&self) -> usize {
+        if self.pool_pin.is_some() { self.schedule.sizes.pool } else { 0 }
+    }
+
+    /// Adds to a refusal the budget that avoids it.
+    pub fn explain(&self, error: Error) -> Error {
+        suggest_budget(error, &self.schedule, self.pooled())
     }
 
     /// Fails unless the call named `what` can use `stream`, so that the call fails before any change.
@@ -182,21 +209,25 @@ pub fn empty_pin(pins: &Pins, schedule: &Schedule, rows: usize) -> Result<Arc<Pi
 
 /// Adds to a refusal the budget that fits the environments' clips and `pooled` more.
 pub fn suggest_budget(error: Error, schedule: &Schedule, pooled: usize) -> Error {
-    const MIB: u64 = 1 << 20;
     let Error::Budget(why, Limit::Budget) = error else { return error };
+    let advice = budget_advice(schedule, pooled);
+    Error::budget(message!("{}. {advice}", why))
+}
+
+pub fn budget_advice(schedule: &Schedule, pooled: usize) -> String {
+    const MIB: u64 = 1 << 20;
     let rows = schedule.sizes.envs + pooled;
-    let (average, most) = schedule.distribution.resident_bytes(rows);
+    let most = schedule.distribution.most_bytes(rows);
     let tables = MIB / 8 + 128 * rows as u64;
     // A GPU's budget is rounded down to its 2 MiB slabs.
     let enough = (most + tables).next_multiple_of(2 * MIB) / MIB;
-    let average = bytesize::ByteSize(average);
+    let average = bytesize::ByteSize(schedule.distribution.usual_bytes(rows));
     let pool = match pooled {
         0 => String::new(),
         _ => format!(". {pooled} of those are the pool of `draw`, which `pool_size` sets"),
     };
-    Error::budget(message!(
-        "{}. On average {rows} draws take {average}; with nothing else held, \
-         budget=\"{enough}MiB\" fits any{pool}",
-        why
-    ))
+    format!(
+        "On average {rows} draws take {average}; with nothing else held, \
+         budget=\"{enough}MiB\" fits any{pool}"
+    )
 }

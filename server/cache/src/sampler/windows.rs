@@ -73,7 +73,7 @@ impl Sampler {
         let mut changes = Vec::from_iter((0..).zip(pool.clips.iter().copied()));
         changes.retain(|&(row, clip)| held.get(row as usize) != Some(&clip));
         if !changes.is_empty() {
-            state.assign(&pin, &changes, stream)?;
+            state.assign(&pin, &changes, stream).map_err(|error| state.explain(error))?;
             state.pool_version += 1;
         }
         Ok(Windows { pin, rows, times, pool, pool_version: state.pool_version })

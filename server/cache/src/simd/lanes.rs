@@ -246,6 +246,15 @@ impl<S: Simd> Quat<S> {
         tangent.scaled(polynomial::<S>(&ATANC, tangent.dot(tangent)) * 4.0)
     }
 
+    /// The angle of a rotation of any length, up to π.
+    #[inline(always)]
+    pub fn angle(self) -> Floats<S> {
+        // The tangent is of a quarter of the angle, as in `log`.
+        let squared = self.v.dot(self.v);
+        let tangent = squared.sqrt() / (self.w.mul_add(self.w, squared).sqrt() + self.w.abs());
+        tangent * polynomial::<S>(&ATANC, tangent * tangent) * 4.0
+    }
+
     /// The shortest rotation vector, in the outer frame, that takes `self` to `to`.
     #[inline(always)]
     pub fn turn_to(self, to: Self) -> Vec3<S> {

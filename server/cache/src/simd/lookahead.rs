@@ -142,8 +142,8 @@ impl<'a> Lookahead<'a> {
                 Some(bytes) => pod_read_unaligned(bytes),
                 None => split_header(pages, clip),
             };
-            let cursor =
-                Cursor::new(&header, rows.time(row), rows.in_frames(), plan.looping, plan.blending);
+            let time = rows.time_in(row, header.fps);
+            let cursor = Cursor::new(&header, time, rows.in_frames(), plan.looping, plan.blending);
             let layout = FrameLayout::new(&header, bodies);
             let first_read = match header.layout() {
                 Layout::Joints | Layout::Compact => cursor.frames[0],

@@ -1,6 +1,7 @@
 //! `sample` on the CPU, in SIMD. `motiondeck_shared::reference` defines the result.
 //!
-//! Each layout has its own kernel, [`joints`], [`compact`] or [`bodies`]. The other modules are what they share.
+//! Each layout has its own kernel, [`joints`], [`compact`] or [`bodies`]. The other modules are what
+//! they share, but for [`tracking`], which works on their results.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -14,6 +15,7 @@ pub(crate) mod level;
 mod lookahead;
 mod pages;
 mod select;
+pub mod tracking;
 mod transpose;
 
 use fearless_simd::{Level, dispatch};

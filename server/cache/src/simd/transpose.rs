@@ -19,6 +19,25 @@ pub fn transpose_in_place<S: Simd>(_: S, vectors: &mut [Floats<S>]) {
     }
 }
 
+/// Fills whole squares of columns from one row of `values` for each lane, given where each starts.
+#[inline(always)]
+pub fn gather<S: Simd>(
+    simd: S,
+    values: &[f32],
+    starts: &[usize; MAX_LANES],
+    columns: &mut [Floats<S>],
+) {
+    let lanes = Floats::<S>::LEN;
+    for (index, columns) in columns.chunks_exact_mut(lanes).enumerate() {
+        let values = &values[index * lanes..];
+        let mut square = [columns[0]; MAX_LANES];
+        for (row, &start) in square[..lanes].iter_mut().zip(starts) {
+            *row = Floats::<S>::from_slice(simd, &values[start..start + lanes]);
+        }
+        columns.copy_from_slice(&transpose::<S>(square)[..lanes]);
+    }
+}
+
 /// Writes `width` columns as the first rows of `rest`, one row for each lane. `columns` must be
 /// padded to a whole square.
 #[inline(always)]

@@ -70,7 +70,7 @@ fn forward(motion: &Motion, skeleton: &Skeleton) -> Vec<f32> {
 }
 
 /// Clips of every length on each skeleton, which take turns at the recordings.
-fn mixed_dataset(layout: Layout) -> Arc<Dataset> {
+pub fn mixed_dataset(layout: Layout) -> Arc<Dataset> {
     let skeletons = [2, 7, 12, 24].map(|bodies| mixed_skeleton(bodies, bodies as u64));
     let clips = Vec::from_iter((0..4).flat_map(|id| LENGTHS.map(|frames| (id, frames))));
     let recorded = |motion, id: u64| {

@@ -38,4 +38,6 @@ mod sampling;
 #[cfg(feature = "shuttle")]
 mod schedules;
 #[cfg(not(feature = "shuttle"))]
+mod tracking;
+#[cfg(not(feature = "shuttle"))]
 mod variety;

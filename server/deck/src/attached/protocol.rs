@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::Range;
 
 use motiondeck_cache::cuda::Uuid;
-use motiondeck_cache::{AssignError, PinRequest, RowChanges};
+use motiondeck_cache::{AssignError, ClipKey, PinRequest, RowChanges};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{DatasetKey, DatasetRequest};
@@ -74,6 +74,8 @@ pub enum Request {
     Commit(TableId),
     /// Drops a table's staged changes.
     Abandon(TableId),
+    /// The table's `Room`.
+    Room { table: TableId, outgoing: Vec<ClipKey>, clips: Vec<ClipKey> },
     /// The position up to which clips are held, as for `Pin::prefetch`.
     Prefetch { table: TableId, dataset: DatasetKey, first: u64, from: u64, clips: Vec<u32> },
     /// Releases a table.

@@ -11,10 +11,11 @@ use std::{fmt, process};
 use arc_swap::ArcSwap;
 use motiondeck_cache::fork::PerProcess;
 use motiondeck_cache::sampler::{Sampler, SamplerDeck, SamplerOptions};
-use motiondeck_cache::{Cache, Dataset, Pin, Pins, fill_unpinned};
+use motiondeck_cache::{Cache, Dataset, Evaluator, Pin, Pins, fill_unpinned};
 use motiondeck_import::{ImportSpec, Note, OpenOptions, Skipped, hash_text};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Message, Result};
+use motiondeck_shared::evaluation::{EvaluatorOptions, Protocol};
 use motiondeck_shared::query::{Query, SampleOptions, Times};
 use motiondeck_shared::report::{ClipInfo, Stats};
 use motiondeck_shared::sample::{Outputs, Sample};
@@ -184,6 +185,19 @@ impl Deck {
     /// A sampler for environments numbered from zero, none of which has a clip yet.
     pub fn sampler(&self, num_envs: usize, options: &SamplerOptions) -> Result<Sampler> {
         Sampler::new(Box::new(self.clone()), self.pins()?.clone(), num_envs, options)
+    }
+
+    /// An evaluator of the clips as they are now, for a policy that takes a step every `dt` seconds.
+    pub fn evaluator(
+        &self,
+        protocols: &[Protocol],
+        dt: f64,
+        options: &EvaluatorOptions,
+    ) -> Result<Evaluator> {
+        let deck = self.clone();
+        // Only a rollout can be refused.
+        let show = move |outcomes| _ = deck.record_event(TrainingEvent::Outcomes(outcomes));
+        Evaluator::new(self.dataset(), self.device(), protocols, dt, options, Box::new(show))
     }
 
     /// The state of any clips at the query's times. It needs no pin, and no room in the cache.

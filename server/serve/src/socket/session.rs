@@ -184,6 +184,9 @@ impl Session<'_> {
             }
             Request::Commit(table) => encode(&self.commit(&*self.table(table)?)?),
             Request::Abandon(table) => encode(&drop(lock(&self.table(table)?.staged).take())),
+            Request::Room { table, outgoing, clips } => {
+                encode(&self.table(table)?.pinned.room(outgoing, clips)?)
+            }
             Request::Prefetch { table, dataset, first, from, clips } => {
                 let version = self.version(&dataset)?;
                 let table = self.table(table)?;

@@ -24,7 +24,12 @@ fn clips_that_fail_alike_weigh_alike_however_often_each_was_tried() {
     let sampler = sampler(&lasting(&[1, 1]), 1, &adaptive());
     for (clip, episodes) in [(0, 6000), (1, 200)] {
         for episode in 0..episodes {
-            let reset = Reset { envs: vec![0], clips: Some(vec![clip]), starts: Some(vec![0.0]) };
+            let reset = Reset {
+                envs: vec![0],
+                clips: Some(vec![clip]),
+                starts: Some(vec![0.0]),
+                ..Reset::default()
+            };
             sampler.reset_with(&reset, None).unwrap();
             sampler.report(&[0], &[0.5], &[episode % 4 == 3]).unwrap();
         }

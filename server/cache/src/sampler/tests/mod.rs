@@ -78,7 +78,7 @@ fn reset_all(sampler: &Sampler) -> Result<Vec<Draw>> {
 }
 
 fn force(sampler: &Sampler, envs: &[u32], clips: &[u32]) -> Result<Vec<Draw>> {
-    sampler.reset_with(&Reset { envs: envs.into(), clips: Some(clips.into()), starts: None }, None)
+    sampler.reset_to(envs, Some(clips), None)
 }
 
 /// Checks that environment `n` plays `clips[n]`.

@@ -13,7 +13,7 @@ fn step(sampler: &Sampler, step: u32) -> (Vec<Draw>, Vec<Option<u32>>, Vec<f64>)
     sampler.report(envs, &[(step % 7) as f64; 2][..envs.len()], &failed[..envs.len()]).unwrap();
     let clips = step.is_multiple_of(5).then(|| [1, 2][..envs.len()].into());
     let draws =
-        sampler.reset_with(&Reset { envs: envs.into(), clips, starts: None }, None).unwrap();
+        sampler.reset_with(&Reset { envs: envs.into(), clips, ..Reset::default() }, None).unwrap();
     let windows = sampler.propose_windows(3, &[0.0, -0.1], None).unwrap();
     let seen = (draws, windows.pin.clips_at(&windows.rows), windows.times.clone());
     assert!(sampler.commit_windows(windows).unwrap());

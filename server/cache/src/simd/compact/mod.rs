@@ -90,6 +90,7 @@ impl<'a, S: Simd> Group<'a, S> {
         let needs_poses = plan.at_com || poses.iter().any(|&field| plan.wanted[field]);
         let needs_dofs = needs_poses || plan.wanted[Field::DofPos] || plan.wanted[Field::DofVel];
         let bodies = if needs_poses { frames[0].bodies } else { 1 };
+        let posed = if needs_poses { plan.wanted_bodies() } else { &[] };
         let dofs = if needs_dofs { frames[0].dofs } else { 0 };
         Self {
             call,
@@ -98,7 +99,7 @@ impl<'a, S: Simd> Group<'a, S> {
             root: RootFrames::new(simd, plan.blending),
             dofs: DofFrames::new(simd, plan, dofs),
             velocities: Velocities::new(simd, pages, plan),
-            tree: Tree::new(&plan.skeleton.bodies()[..bodies]),
+            tree: Tree::new(&plan.skeleton.bodies()[..bodies], posed),
             frames,
         }
     }
@@ -162,7 +163,7 @@ impl<'a, S: Simd> Group<'a, S> {
         let (late_dofs, late_links) = late.split();
         let weight = self.root.weights.weight;
         let slerp = weight.slerp();
-        for body in 0..self.tree.bodies().len() {
+        for body in self.tree.placed() {
             let [from, to] = [Vec3::<S>(links.pos[body]), Vec3(late_links.pos[body])];
             // The offset comes last, so that a large one does not coarsen every link of a chain.
             links.pos[body] = ((to - from).mul_add(weight.blend, from) + self.placement.offset).0;

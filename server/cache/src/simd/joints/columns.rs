@@ -22,7 +22,7 @@ pub struct Columns<'a, S: Simd> {
     /// How many dofs the plan's fields depend on, rounded up to the two vectors that one load of
     /// 16-bit codes fills.
     pub dofs: usize,
-    /// How many bodies the plan's fields depend on.
+    /// How many bodies there are up to the last that the plan's fields depend on.
     pub bodies: usize,
     selections: PerField<Selection<'a>>,
 }
@@ -48,8 +48,8 @@ pub struct Links<'a, S: Simd> {
 impl<'a, S: Simd> Columns<'a, S> {
     #[inline(always)]
     pub fn new(simd: S, plan: &'a Plan) -> Self {
-        let bodies = if plan.wants(Subject::Bodies) { plan.skeleton.bodies().len() } else { 1 };
-        let needs_dofs = plan.wants(Subject::Bodies) || plan.wants(Subject::Dofs);
+        let bodies = 1 + usize::from(plan.wanted_bodies().iter().copied().max().unwrap_or(0));
+        let needs_dofs = bodies > 1 || plan.wants(Subject::Dofs);
         let dofs = if needs_dofs { plan.skeleton.dof_count() } else { 0 };
         let dofs = dofs.next_multiple_of(Shorts::<S>::LEN);
         let selections = PerField::from_fn(|field| Selection::new(plan, field));

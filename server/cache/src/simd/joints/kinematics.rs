@@ -2,14 +2,14 @@
 
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
-use motiondeck_shared::skeleton::{Body, Joint};
+use motiondeck_shared::skeleton::{Body, Joint, MAX_BODIES};
 
 use super::columns::{Dofs, Links};
 use crate::simd::lanes::{Floats, Link, Quat, Vec3, half_sin_cos};
 
 pub struct Tree<'a> {
     bodies: &'a [Body],
-    /// One for each body but the root.
+    /// One for each body that is placed, but the root.
     steps: Vec<Step>,
     /// Each hinge's dof and reference angle.
     hinges: Vec<(usize, f32)>,
@@ -51,12 +51,21 @@ impl Joints {
 }
 
 impl<'a> Tree<'a> {
-    pub fn new(bodies: &'a [Body]) -> Self {
+    /// A tree that places only the `wanted` bodies and their ancestors.
+    pub fn new(bodies: &'a [Body], wanted: &[u16]) -> Self {
+        let mut is_placed = [false; MAX_BODIES];
+        wanted.iter().for_each(|&body| is_placed[usize::from(body)] = true);
+        for (index, body) in bodies.iter().enumerate().rev() {
+            is_placed[body.parent.unwrap_or(0)] |= is_placed[index];
+        }
         let mut steps = Vec::with_capacity(bodies.len() - 1);
         let mut hinges = Vec::with_capacity(bodies.len() - 1);
         let mut dof = 0;
         for (index, body) in bodies.iter().enumerate() {
-            let Some(parent) = body.parent else { continue };
+            let Some(parent) = body.parent.filter(|_| is_placed[index]) else {
+                dof += body.joints.iter().map(|joint| joint.dofs().len()).sum::<usize>();
+                continue;
+            };
             steps.push(Step {
                 body: index as u16,
                 parent: parent as u16,
@@ -77,6 +86,12 @@ impl<'a> Tree<'a> {
 
     pub fn bodies(&self) -> &'a [Body] {
         self.bodies
+    }
+
+    /// The bodies that are placed, the root included.
+    #[inline(always)]
+    pub fn placed(&self) -> impl Iterator<Item = usize> {
+        std::iter::once(0).chain(self.steps.iter().map(|step| step.body.into()))
     }
 
     /// Computes each hinge's turn; blending has already done the balls'. Turns do not depend on the

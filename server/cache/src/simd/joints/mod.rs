@@ -80,7 +80,7 @@ impl<'a, S: Simd> Group<'a, S> {
             placement: Placement::new(simd, call.rows),
             root: RootFrames::new(simd, plan.blending),
             dofs: DofFrames::new(simd, plan, columns.dofs),
-            tree: Tree::new(&plan.skeleton.bodies()[..columns.bodies]),
+            tree: Tree::new(&plan.skeleton.bodies()[..columns.bodies], plan.wanted_bodies()),
             columns,
         }
     }

@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use motiondeck_cache::cuda::StreamOrder;
 use motiondeck_cache::{
-    Arena, AssignError, CacheBackend, Dataset, Fence, PinRequest, PinnedTable, Residency,
-    RowChanges, Span, StagedRows,
+    Arena, AssignError, CacheBackend, ClipKey, Dataset, Fence, PinRequest, PinnedTable, Residency,
+    Room, RowChanges, Span, StagedRows,
 };
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::Result;
@@ -93,6 +93,10 @@ unsafe impl PinnedTable for ServerTable {
             request = Request::Commit(self.id);
         }
         Ok(Box::new(ServerStaged { link: Arc::clone(&self.link), unsent: Some(request) }))
+    }
+
+    fn room(&self, outgoing: Vec<ClipKey>, clips: Vec<ClipKey>) -> Result<Room> {
+        Ok(self.link.call(&Request::Room { table: self.id, outgoing, clips })?)
     }
 
     fn prefetch(

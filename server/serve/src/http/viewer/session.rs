@@ -194,7 +194,12 @@ mod tests {
         let envs = Vec::from_iter(0..100);
         let sampler = deck.sampler(envs.len(), &SamplerOptions::default()).unwrap();
         let reset = |clip, starts| {
-            let reset = Reset { envs: envs.clone(), clips: Some(vec![clip; 100]), starts };
+            let reset = Reset {
+                envs: envs.clone(),
+                clips: Some(vec![clip; 100]),
+                starts,
+                ..Reset::default()
+            };
             sampler.reset_with(&reset, None).unwrap();
         };
         for (clip, percent) in (0..).zip([10, 5, 2, 1]) {

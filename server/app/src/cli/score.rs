@@ -1,0 +1,235 @@
+//! `motiondeck score`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use itertools::Itertools;
+use motiondeck_cache::array::View;
+use motiondeck_cache::{Dataset, Evaluator, EvaluatorInputs};
+use motiondeck_deck::Deck;
+use motiondeck_import::{ImportSpec, OpenOptions, Source};
+use motiondeck_shared::clip::Layout;
+use motiondeck_shared::device::Device;
+use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::evaluation::{ClipScore, EvaluatorOptions, Protocol, Summary};
+use motiondeck_shared::field::Field::{BodyPos, BodyRot, DofPos, DofVel, RootAngVel};
+use motiondeck_shared::query::{Query, SampleOptions, Times};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::sources::Sources;
+use super::{print_report, printable};
+
+/// How many rollouts are held and scored together.
+const BATCH: usize = 64;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    sources: Sources,
+    /// What the policy did: a file, folder or manifest of clips with the same names. Repeat it for
+    /// several
+    #[arg(long, value_name = "SOURCE", required = true)]
+    rollouts: Vec<PathBuf>,
+    /// Whose meaning of success, and whose metrics. Give several with commas
+    #[arg(long, value_name = "NAME", required = true, value_delimiter = ',')]
+    protocol: Vec<Protocol>,
+    /// The rate of rollouts that store none. The other options of sources are for the clips
+    #[arg(long, value_name = "N")]
+    rollout_fps: Option<f64>,
+    /// The body that takes the place of each protocol's own anchor
+    #[arg(long, value_name = "BODY")]
+    anchor: Option<String>,
+    /// The bodies of a subset, such as `end_effectors`, in place of its default ones
+    #[arg(long, value_name = "NAME=BODY,...", value_parser = parse_subset)]
+    subset: Vec<(String, Vec<String>)>,
+}
+
+/// A rollout, and the clip of its name.
+#[derive(Clone, Copy)]
+struct Pair {
+    rollout: u32,
+    clip: u32,
+    /// The rollout's frames.
+    steps: u32,
+}
+
+struct Report<'a> {
+    dataset: &'a Dataset,
+    summaries: Vec<Summary>,
+}
+
+pub fn run(arguments: Arguments, json: bool) -> Result<()> {
+    let mut spec = arguments.sources.resolve()?;
+    spec.options.device = Device::Cpu;
+    let mut options = OpenOptions::default();
+    options.robots.clone_from(&spec.options.robots);
+    options.store.clone_from(&spec.options.store);
+    options.device = Device::Cpu;
+    options.fps = arguments.rollout_fps;
+    // This layout keeps a file's own poses and velocities.
+    options.layout = Some(Layout::Bodies);
+    // Skipping a rollout that cannot be read, as one with NaN cannot, would hide a failure.
+    options.strict = true;
+    let sources = arguments.rollouts.into_iter().map(Source::Path).collect();
+    let rollouts = ImportSpec { sources, options, ..spec.clone() };
+    let clips = open(spec)?;
+    let rollouts = open(rollouts).map_err(|error| {
+        error.at("the rollouts (their --fps is --rollout-fps, and a manifest has other options)")
+    })?;
+
+    let saved = rollouts.dataset();
+    let pairs = pairs(&saved, &clips.dataset())?;
+    let first = pairs[0].rollout;
+    let mut options = EvaluatorOptions::default();
+    options.bodies = Some(rollouts.body_names(first)?);
+    options.dofs = Some(rollouts.dof_names(first)?);
+    options.anchor = arguments.anchor;
+    options.subsets = arguments.subset.into_iter().collect();
+    let dt = 1.0 / saved[first].fps;
+    let evaluator = clips.evaluator(&arguments.protocol, dt, &options)?;
+    let mut selection = SampleOptions::default();
+    selection.fields = Some(vec![BodyPos, BodyRot, DofPos, DofVel, RootAngVel]);
+    selection.bodies = options.bodies;
+    selection.dofs = options.dofs;
+    let skeletons =
+        |pair: &Pair| (saved[pair.rollout].skeleton, evaluator.dataset()[pair.clip].skeleton);
+    for alike in pairs.into_iter().into_group_map_by(skeletons).values() {
+        for batch in alike.chunks(BATCH) {
+            record(&evaluator, [&rollouts, &clips], batch, &selection, dt)?;
+        }
+    }
+    print_report(&Report { dataset: evaluator.dataset(), summaries: evaluator.summaries()? }, json)
+}
+
+fn open(spec: ImportSpec) -> Result<Deck> {
+    let deck = Deck::open_spec(spec)?;
+    deck.warnings().iter().for_each(|warning| log::warn!("{warning}"));
+    Ok(deck)
+}
+
+/// Matches each rollout with its clip. The longest come first, so that a batch ends together.
+fn pairs(rollouts: &Dataset, clips: &Dataset) -> Result<Vec<Pair>> {
+    let first = &rollouts[rollouts.first_id()];
+    let pair = |id: u32| {
+        let rollout = &rollouts[id];
+        if (rollout.fps / first.fps - 1.0).abs() > 1e-4 {
+            return Err(Error::format(format!(
+                "the rollout `{}` is at {} fps and `{}` at {}, and errors depend on the rate; \
+                 score each rate by itself",
+                first.name, first.fps, rollout.name, rollout.fps
+            )));
+        }
+        let clip = clips.id(&rollout.name).map_err(|_| {
+            Error::not_found(format!(
+                "no clip has the name of the rollout `{}`; name each rollout as its clip, such as `{}`",
+                rollout.name,
+                clips[clips.first_id()].name
+            ))
+        })?;
+        Ok(Pair { rollout: id, clip, steps: rollout.frames })
+    };
+    let mut pairs = rollouts.live_ids().map(pair).collect::<Result<Vec<_>>>()?;
+    pairs.sort_by_key(|pair| std::cmp::Reverse(pair.steps));
+    Ok(pairs)
+}
+
+/// Plays rollouts to the evaluator, as a simulator would. A row that has ended stays at its last
+/// step, which counts only once.
+fn record(
+    evaluator: &Evaluator,
+    [rollouts, clips]: [&Deck; 2],
+    batch: &[Pair],
+    selection: &SampleOptions,
+    dt: f64,
+) -> Result<()> {
+    let rollout_ids = batch.iter().map(|pair| pair.rollout).collect_vec();
+    let clip_ids = batch.iter().map(|pair| pair.clip).collect_vec();
+    let saved = rollouts.pin(&rollout_ids)?;
+    let pin = clips.pin(&clip_ids)?;
+    let clip_ids = View::from_vec(clip_ids, &[batch.len()]);
+    for step in 0..batch[0].steps {
+        let frames = batch.iter().map(|pair| i64::from(step.min(pair.steps - 1))).collect_vec();
+        let times = frames.iter().map(|&frame| frame as f64 * dt).collect();
+        let state = saved.sample(&Query::new(&rollout_ids, Times::Frames(&frames)), selection)?;
+        let array = |field| Some(View::from_vec(state.get(field)?.to_vec(), state.shape(field)?));
+        let times = View::from_vec(times, &[batch.len()]);
+        let body_pos = array(BodyPos).expect("it was asked for");
+        let mut inputs = EvaluatorInputs::new(clip_ids.clone(), times, body_pos);
+        inputs.body_rot = array(BodyRot);
+        inputs.dof_pos = array(DofPos);
+        inputs.dof_vel = array(DofVel);
+        inputs.root_ang_vel = array(RootAngVel);
+        evaluator.record(&pin, &inputs, None)?;
+    }
+    // Otherwise the caches would keep every clip that fits their budgets.
+    drop((saved, pin));
+    rollouts.trim().and_then(|()| clips.trim())
+}
+
+fn parse_subset(text: &str) -> Result<(String, Vec<String>), &'static str> {
+    let (name, bodies) =
+        text.split_once('=').ok_or("give a name and bodies, as in foot=left,right")?;
+    Ok((name.into(), bodies.split_terminator(',').map(Into::into).collect()))
+}
+
+impl Serialize for Report<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let with_table = |summary: &Summary| {
+            let row = |score: &ClipScore| {
+                let mut row = json!({
+                    "name": self.dataset[score.clip].name,
+                    "success": score.successes > 0,
+                    "first_failure": score.first_failure,
+                    "progress": score.progress,
+                    "steps": score.steps,
+                });
+                summary
+                    .metrics
+                    .iter()
+                    .zip(&score.values)
+                    .for_each(|(name, it)| row[name] = json!(it));
+                row
+            };
+            let mut report = json!(summary);
+            report["table"] = Value::from_iter(summary.table.iter().map(row));
+            (summary.protocol.name(), report)
+        };
+        BTreeMap::from_iter(self.summaries.iter().map(with_table)).serialize(serializer)
+    }
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        for summary in &self.summaries {
+            let Summary { protocol, dt, success_rate, clips, all, successes, table, .. } = summary;
+            let rate = (1e3 / dt).round() / 1e3;
+            let succeeded = table.iter().filter(|score| score.successes > 0).count();
+            write!(out, "{} at {rate} Hz: {succeeded} of {clips} clips succeed", protocol.name())?;
+            writeln!(out, " ({:.1}%)", 100.0 * success_rate)?;
+            writeln!(out, "  {:<30} {:>12} {:>12}", "", "all", "successes")?;
+            for name in &summary.metrics {
+                writeln!(out, "  {name:<30} {:>12.4} {:>12.4}", all[name], successes[name])?;
+            }
+            for score in table.iter().filter(|score| score.successes == 0) {
+                let name = printable(&self.dataset[score.clip].name);
+                match score.first_failure {
+                    Some(step) => {
+                        writeln!(
+                            out,
+                            "  {name} fails at step {step}, {:.2} s",
+                            f64::from(step) * dt
+                        )?;
+                    }
+                    None => writeln!(out, "  {name} stops before the end of its clip")?,
+                }
+            }
+            writeln!(out)?;
+        }
+        match self.dataset.live_count() - self.summaries[0].clips {
+            0 => Ok(()),
+            missing => write!(out, "{missing} more clips have no rollout, and are left out"),
+        }
+    }
+}

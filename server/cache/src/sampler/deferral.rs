@@ -1,0 +1,181 @@
+//! Drawn resets whose clips do not fit in the budget.
+//!
+//! A draw that does not fit is deferred: it stays ahead of the queue until there is room, and its
+//! environment plays a substitute, which is a clip that is already held. Draws are thus late and not
+//! lost, so a full cache does not favour short clips.
+
+use std::collections::HashSet;
+
+use bytesize::ByteSize;
+use motiondeck_shared::error::{Error, Limit, Result};
+
+use super::arguments::Reset;
+use super::distribution::Draw;
+use super::random::{Purpose, below};
+use super::schedule::{Proposal, Schedule};
+use super::state::{State, budget_advice};
+use crate::cuda::CallerStream;
+use crate::ledger::Room;
+
+/// As many draws may be deferred as there are environments, and at least this many.
+const MIN_BACKLOG: usize = 64;
+
+impl State {
+    /// Assigns a proposal's clips or, if they were drawn and do not fit, those of a proposal that
+    /// defers some. Returns the one that it assigned.
+    pub fn assign_or_defer(
+        &mut self,
+        reset: &Reset,
+        proposal: Proposal,
+        stream: Option<&CallerStream>,
+    ) -> Result<Proposal> {
+        let may_defer = reset.clips.is_none() && (self.has_drawn || self.check_budget()?);
+        match self.assign_envs(reset, &proposal, stream) {
+            Err(Error::Budget(_, Limit::Budget)) if may_defer => {}
+            assigned => return assigned.map(|()| proposal),
+        }
+        let schedule = &self.schedule;
+        let fresh = schedule.peek(reset.envs.len());
+        let clips = Vec::from_iter(schedule.deferred.iter().chain(&fresh).map(|draw| draw.clip));
+        let room = self.pin.room(schedule.dataset(), &reset.envs, &clips)?;
+        let rows = self.pin.rows_in(schedule.dataset());
+
+        let mut proposal = schedule.propose_within(&room, reset, &fresh, &rows);
+        match self.assign_envs(reset, &proposal, stream) {
+            // Another pin has taken the room meanwhile. Substitutes alone need none.
+            Err(Error::Budget(_, Limit::Budget)) => {
+                let none = Room { free: 0, pinned: Vec::new(), ..room };
+                proposal = self.schedule.propose_within(&none, reset, &fresh, &rows);
+                self.assign_envs(reset, &proposal, stream)?;
+            }
+            assigned => assigned?,
+        }
+        self.count_deferred(&proposal);
+        Ok(proposal)
+    }
+
+    /// Refuses a budget that cannot hold the environments' usual clips. Returns whether they also
+    /// fit beside what other pins hold now.
+    fn check_budget(&self) -> Result<bool> {
+        let schedule = &self.schedule;
+        // A server that cannot answer is for the assignment to report.
+        let Ok(room) = self.pin.room(schedule.dataset(), &[], &[]) else { return Ok(false) };
+        let usual = schedule.distribution.usual_bytes(schedule.sizes.envs);
+        if usual <= room.alone {
+            return Ok(usual <= room.beside_others);
+        }
+        Err(Error::budget(format!(
+            "the environments' usual clips need more than the {} that the budget has for them on \
+             {}; raise the budget, or use fewer environments",
+            ByteSize(room.alone),
+            self.pin.device(),
+        )))
+    }
+
+    fn count_deferred(&mut self, proposal: &Proposal) {
+        let is_first = self.stats.deferred == 0;
+        let count = self.stats.deferred + proposal.substitutes as u64;
+        // Draws that came deferred in a loaded state count too, if they still do not fit.
+        self.stats.deferred = count.max(proposal.deferred.len() as u64);
+        if is_first && self.stats.deferred > 0 {
+            self.warning = Some(format!(
+                "a drawn clip did not fit in the budget, so it waits for room while its \
+                 environment plays a clip that is already held; `deferred` in the sampler's stats \
+                 counts these. {}",
+                budget_advice(&self.schedule, self.pooled())
+            ));
+        }
+    }
+}
+
+impl Schedule {
+    /// Takes the deferred draws that fit, oldest first, and then `fresh` ones from the queue. `rows`
+    /// has each environment's clip.
+    fn propose_within(
+        &self,
+        room: &Room,
+        reset: &Reset,
+        fresh: &[Draw],
+        rows: &[Option<u32>],
+    ) -> Proposal {
+        let count = reset.envs.len();
+        let size = |clip: u32| self.dataset()[clip].resident_bytes();
+        let mut free = room.free;
+        let mut pinned: HashSet<u32> = room.pinned.iter().copied().collect();
+        let mut take_room = |clip: u32| {
+            if !pinned.contains(&clip) && size(clip) <= free {
+                free -= size(clip);
+                pinned.insert(clip);
+            }
+            pinned.contains(&clip)
+        };
+        let mut staying = rows.to_vec();
+        reset.envs.iter().for_each(|&env| staying[env as usize] = None);
+
+        let mut fitting = Vec::new();
+        let mut deferred = Vec::new();
+        for &draw in &self.deferred {
+            if fitting.len() < count && take_room(draw.clip) {
+                fitting.push(Some(draw));
+            } else {
+                deferred.push(draw);
+            }
+        }
+        // A full backlog holds up the queue until substitutes have made room. A clip too large for
+        // that would hold it up for ever.
+        let most = self.sizes.envs.max(MIN_BACKLOG);
+        if deferred.len() >= most {
+            let largest = staying.iter().flatten().map(|&clip| size(clip)).max().unwrap_or(0);
+            deferred.retain(|draw| size(draw.clip) + largest <= room.beside_others);
+        }
+        let resumed = fitting.len();
+        for &draw in &fresh[..count - resumed] {
+            if take_room(draw.clip) {
+                fitting.push(Some(draw));
+            } else if deferred.len() < most {
+                fitting.push(None);
+                deferred.push(draw);
+            } else {
+                break;
+            }
+        }
+        let from_queue = fitting.len() - resumed;
+        fitting.resize(count, None);
+
+        let choices = self.substitutes_among(&fitting, &staying, rows);
+        let mut substitutes = 0;
+        let mut substitute = || {
+            let words =
+                self.stream.words(Purpose::Substitute, self.substitutes + substitutes as u64);
+            substitutes += 1;
+            self.distribution
+                .draw_in(choices[below(words[1], choices.len() as u64) as usize], words)
+        };
+        let mut draws = Vec::from_iter(fitting.iter().map(|it| it.unwrap_or_else(&mut substitute)));
+        reset.force_starts(&mut draws);
+        Proposal { draws, from_queue, deferred, substitutes }
+    }
+
+    /// The clips that substitutes are chosen from: at least one, and none outside the split.
+    fn substitutes_among(
+        &self,
+        fitting: &[Option<Draw>],
+        staying: &[Option<u32>],
+        rows: &[Option<u32>],
+    ) -> Vec<u32> {
+        let distribution = &self.distribution;
+        // Clips that stay held in any case come first, since they leave the most room.
+        let staying = staying.iter().flatten().copied().filter(|&id| distribution.has_weight(id));
+        let mut clips = Vec::from_iter(staying.chain(fitting.iter().flatten().map(|it| it.clip)));
+        if clips.is_empty() {
+            clips.extend(rows.iter().flatten().filter(|&&id| distribution.allows(id)));
+        }
+        if clips.is_empty() {
+            let drawn = self.dataset().live_ids().filter(|&id| distribution.has_weight(id));
+            clips.extend(drawn.min_by_key(|&id| self.dataset()[id].bytes));
+        }
+        clips.sort_unstable();
+        clips.dedup();
+        clips
+    }
+}
