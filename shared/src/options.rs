@@ -39,6 +39,30 @@ pub enum Velocities {
     Central,
 }
 
+/// A fault that an import can mend. Repairs are made in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum Repair {
+    /// Replaces lone bad frames from their neighbours.
+    Spikes,
+    /// Shifts the root up or down, so that stance touches the floor and flight keeps its arc.
+    Ground,
+    /// Shifts the root along the floor, so that the stance foot is still.
+    Skating,
+}
+
+impl Repair {
+    /// The repair's name in options and reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Spikes => "spikes",
+            Self::Ground => "ground",
+            Self::Skating => "skating",
+        }
+    }
+}
+
 /// The variant of an enum that serde gives this name.
 pub fn parse_choice<T: DeserializeOwned>(name: &str) -> Result<T, Expected> {
     T::deserialize(StrDeserializer::new(name))

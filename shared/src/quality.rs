@@ -4,6 +4,8 @@ use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
+use crate::options::Repair;
+
 /// A kind of fault. The floor is at z = 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,22 +22,39 @@ pub enum Fault {
     JointJump,
     /// A joint is beyond its model's limit.
     JointLimit,
+    /// A joint moves faster than its model allows.
+    JointSpeed,
+    /// A joint stays at its limit, as it does where retargeting asked for more than it has.
+    HeldLimit,
+    /// A joint or the root shakes from frame to frame.
+    Jitter,
+    /// One body is inside another.
+    SelfCollision,
 }
 
 impl Fault {
     /// Every fault, in the order of declaration.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 10] = [
         Self::Floating,
         Self::Penetration,
         Self::Skating,
         Self::Teleport,
         Self::JointJump,
         Self::JointLimit,
+        Self::JointSpeed,
+        Self::HeldLimit,
+        Self::Jitter,
+        Self::SelfCollision,
     ];
 
     /// The fault's name in reports.
     pub fn name(self) -> &'static str {
         self.facts().0
+    }
+
+    /// The fault's name in JSON, in tables and as a Python keyword.
+    pub fn key(self) -> String {
+        self.name().replace([' ', '-'], "_")
     }
 
     /// The unit of the fault's value and threshold.
@@ -52,13 +71,17 @@ impl Fault {
             Self::Teleport => ("teleport", 5.0, "m/s"),
             Self::JointJump => ("joint jump", 15.0, "rad/s"),
             Self::JointLimit => ("joint limit", 0.02, "rad"),
+            Self::JointSpeed => ("joint speed", 1.0, "x limit"),
+            Self::HeldLimit => ("held limit", 1.0, "s"),
+            Self::Jitter => ("jitter", 0.03, "rad"),
+            Self::SelfCollision => ("self-collision", 0.05, "m"),
         }
     }
 }
 
 /// A set of faults.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Faults(u8);
+pub struct Faults(u16);
 
 impl Faults {
     /// The faults in the set, in the order of [`Fault::ALL`].
@@ -120,6 +143,8 @@ pub struct Flag {
     pub value: f32,
     /// The threshold that `value` exceeds.
     pub threshold: f32,
-    /// The name of the body or dof.
+    /// The name of the body or dof, or of both bodies that collide.
     pub subject: String,
+    /// The repair that takes the flag away, if there is one.
+    pub repair: Option<Repair>,
 }

@@ -1,4 +1,6 @@
-//! What a robot looks like. No sample depends on it.
+//! What a robot looks like, and what its model allows. No sample depends on it.
+
+use std::collections::BTreeMap;
 
 use glam::{Quat, Vec3};
 use serde::{Deserialize, Serialize};
@@ -47,13 +49,24 @@ pub struct Mesh {
     pub triangles: Vec<[u32; 3]>,
 }
 
-/// A skeleton's shapes, and the meshes that they use.
+/// What a model says of its physics, for the bad-clip scan.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Physics {
+    /// By dof name: the highest speed, in radians or metres a second. Only a URDF has them.
+    pub speed_limits: BTreeMap<String, f32>,
+    /// The names of bodies that may overlap, from an MJCF's `<exclude>`.
+    pub excluded_pairs: Vec<[String; 2]>,
+}
+
+/// All that a model says besides its skeleton.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Visuals {
     /// The shapes, in the model's order.
     pub shapes: Vec<Shape>,
     /// One mesh for each file.
     pub meshes: Vec<Mesh>,
+    /// Empty in a `.deck` of version 1.
+    pub physics: Physics,
 }
 
 /// The lowest and the highest corner of the box around some points.

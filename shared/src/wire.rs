@@ -20,7 +20,7 @@ use crate::training::Tally;
 /// The socket's route.
 pub const PATH: &str = "/ui/socket";
 /// The protocol's version. Raise it with any change to these types or the types within them.
-pub const VERSION: u16 = 3;
+pub const VERSION: u16 = 4;
 /// The largest request that the server reads.
 pub const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// The most frames in one [`Reply::Frames`].

@@ -10,7 +10,7 @@ from websockets.sync.client import connect
 
 from support.process import PATIENCE_S, eventually
 
-VERSION = struct.pack("<H", 3)
+VERSION = struct.pack("<H", 4)
 # The second kind of request, for the main lane and with no name: show the first clip.
 SHOW_FIRST_CLIP = VERSION + bytes([1, 0, 0])
 

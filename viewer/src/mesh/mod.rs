@@ -159,7 +159,7 @@ mod tests {
 
     fn robot(solids: &[Solid], meshes: Vec<Mesh>) -> RobotMesh {
         let shapes = solids.iter().zip(0..).map(|(&solid, body)| shape(body, solid)).collect();
-        RobotMesh::new(&Visuals { shapes, meshes })
+        RobotMesh::new(&Visuals { shapes, meshes, ..Visuals::default() })
     }
 
     #[test]

@@ -65,6 +65,7 @@ impl Harness {
                 value: 9.0,
                 threshold: thresholds[Fault::Skating],
                 subject: "tip".into(),
+                repair: None,
             }]),
             Request::Manifest(_) => Reply::Refused("no files".into()),
             Request::Stats => Reply::Stats(Stats::default()),
@@ -119,7 +120,7 @@ impl Harness {
 fn visuals() -> Visuals {
     Visuals {
         shapes: vec![shape(1, Solid::Box { half_sizes: glam::Vec3::ONE })],
-        meshes: Vec::new(),
+        ..Visuals::default()
     }
 }
 

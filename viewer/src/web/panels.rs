@@ -200,7 +200,9 @@ fn show_flag(ui: &mut Ui, flag: &Flag, frame: u32) -> bool {
     let against = format!("{} > {} {}", short(flag.value), flag.threshold, flag.fault.unit());
     Pen(13.0, theme::TEXT).write_right(ui.painter(), &mut lower, &against);
     theme::SMALL.write_name(ui.painter(), lower, &flag.subject);
-    response.clicked()
+    // The row seldom has room for the names of two bodies.
+    let advice = flag.repair.map(|repair| format!("\n--repair {} mends it", repair.name()));
+    response.on_hover_text(flag.subject.clone() + &advice.unwrap_or_default()).clicked()
 }
 
 /// The clips in which the policy fails most.

@@ -12,7 +12,7 @@ use motiondeck_shared::clip::{self, MAX_CLIP_BYTES};
 use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::FPS_RANGE;
-use motiondeck_shared::shape::{Mesh, Shape, Solid, Visuals};
+use motiondeck_shared::shape::{Mesh, Physics, Shape, Solid, Visuals};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
@@ -201,7 +201,11 @@ pub fn check_agreement(reads: &[ClipRead]) -> BatchResult {
 
 /// The visuals of a skeleton with so many bodies, unless they are damaged.
 pub fn decode_visuals(encoded: &[u8], bodies: usize) -> Option<Visuals> {
-    let visuals = codec::decode::<Visuals, MAX_VISUALS_BYTES>(encoded).ok()?;
+    let of_version_1 = || {
+        let (shapes, meshes) = codec::decode::<_, MAX_VISUALS_BYTES>(encoded).ok()?;
+        Some(Visuals { shapes, meshes, physics: Physics::default() })
+    };
+    let visuals = codec::decode::<_, MAX_VISUALS_BYTES>(encoded).ok().or_else(of_version_1)?;
     let meshes = visuals.meshes.len();
     let shape_is_valid = |shape: &Shape| {
         usize::from(shape.body) < bodies

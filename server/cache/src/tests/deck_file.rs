@@ -12,7 +12,7 @@ use crate::{ClipRecord, Result};
 
 fn visuals() -> Visuals {
     let mesh = Mesh { name: "foot".into(), vertices: vec![[0.5; 3]], triangles: vec![[0; 3]] };
-    Visuals { shapes: Vec::new(), meshes: vec![mesh] }
+    Visuals { meshes: vec![mesh], ..Visuals::default() }
 }
 
 /// Writes two clips, and returns them in id order.

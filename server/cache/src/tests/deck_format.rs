@@ -62,7 +62,7 @@ fn visuals() -> Visuals {
     ];
     let vertices = [Vec3::X, Vec3::Y, Vec3::Z].map(Into::into).into();
     let mesh = Mesh { name: "foot.stl".into(), vertices, triangles: vec![[0, 1, 2]] };
-    Visuals { shapes: solids.map(shape).into(), meshes: vec![mesh] }
+    Visuals { shapes: solids.map(shape).into(), meshes: vec![mesh], ..Visuals::default() }
 }
 
 fn motion(frames: usize) -> Motion {

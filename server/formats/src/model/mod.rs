@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use motiondeck_shared::shape::{Shape, Visuals};
+use motiondeck_shared::shape::{Physics, Shape, Visuals};
 use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
@@ -45,6 +45,7 @@ pub struct Model {
     pub(crate) meshes: Vec<MeshFile>,
     /// Masses in kilograms, by body name. Only a URDF's are read.
     pub(crate) masses: BTreeMap<String, f32>,
+    pub(crate) physics: Physics,
 }
 
 impl Model {
@@ -79,6 +80,7 @@ impl Model {
             notes: Vec::new(),
             meshes: Vec::new(),
             masses: BTreeMap::new(),
+            physics: Physics::default(),
         }
     }
 
@@ -89,13 +91,13 @@ impl Model {
 
     /// All of the model that reading a motion may depend on, for a caller to hash.
     pub fn fingerprint(&self) -> impl Serialize {
-        (&*self.skeleton, &self.shapes, &self.listed_order, &self.masses)
+        (&*self.skeleton, &self.shapes, &self.listed_order, &self.masses, &self.physics)
     }
 
     /// Reads the meshes, and warns of those that it could not.
     pub fn visuals(&self) -> (Visuals, Vec<String>) {
         let (meshes, warnings) = mesh::read_all(&self.meshes);
-        (Visuals { shapes: self.shapes.clone(), meshes }, warnings)
+        (Visuals { shapes: self.shapes.clone(), meshes, physics: self.physics.clone() }, warnings)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use glam::Vec3;
-use motiondeck_shared::shape::{Shape, Solid};
+use motiondeck_shared::shape::{Physics, Shape, Solid};
 use motiondeck_shared::skeleton::{Body, Joint, Skeleton};
 
 use super::mesh::{MeshFile, check_mesh_count};
@@ -35,6 +35,7 @@ pub struct Scene {
     pub included_files: Vec<PathBuf>,
     /// Masses in kilograms, by body name. Only a URDF's are read.
     pub masses: BTreeMap<String, f32>,
+    pub physics: Physics,
     pub notes: Vec<String>,
     /// Whether the format takes for granted that a root with no joint is free.
     pub floats: bool,
@@ -81,10 +82,10 @@ impl Scene {
         check_mesh_count(self.meshes.len())?;
         let meshes = self.locate_meshes(&mut shapes);
         let listed_order = listed.iter().map(|member| numbers[member]).collect();
-        let Self { mut masses, notes, included_files, .. } = self;
+        let Self { mut masses, physics, notes, included_files, .. } = self;
         masses.retain(|name, _| skeleton.body_names().any(|body| body == name));
         let bare = Model { path: path.into(), ..Model::bare(skeleton) };
-        Ok(Model { shapes, meshes, masses, listed_order, notes, included_files, ..bare })
+        Ok(Model { shapes, meshes, masses, physics, listed_order, notes, included_files, ..bare })
     }
 
     fn trees(&self) -> Vec<Tree> {

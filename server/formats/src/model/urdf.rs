@@ -1,7 +1,8 @@
 //! URDF models, with bodies and dofs in the order that MuJoCo gives them.
 //!
-//! Only kinematics, mass and visuals are read. urdf-rs 0.10 would not do: it names no line in its
-//! errors, takes NaN for a number, and refuses a file that lacks a speed limit or an inertia.
+//! Only kinematics, mass, speed limits and visuals are read. urdf-rs 0.10 would not do: it names no
+//! line in its errors, takes NaN for a number, and refuses a file that lacks a speed limit or an
+//! inertia.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -43,6 +44,7 @@ pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
         let mass = mass.map(|[mass]| mass as f32).filter(|mass| (0.0..1e9).contains(mass));
         scene.masses.insert(name.into(), mass.unwrap_or(0.0));
     }
+    scene.physics.speed_limits = root.children_tagged("joint").filter_map(speed_limit).collect();
     let mimics = |joint: &&Element| {
         joint.child("mimic").is_some() && !matches!(joint.get("type"), Some("fixed" | "floating"))
     };
@@ -56,6 +58,13 @@ pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
     // A URDF seldom says that its root floats: that is an option of the simulator.
     scene.floats = root.children_tagged("link").all(|link| link.get("name") != Some(WORLD));
     Ok(Scene { name: root.get("name").unwrap_or_default().into(), meshes: reader.meshes, ..scene })
+}
+
+/// A joint's name and highest speed. Exporters write a speed of zero where nobody gave one.
+fn speed_limit(joint: &Element) -> Option<(String, f32)> {
+    let [speed] = joint.child("limit")?.numbers("velocity").ok()??;
+    let speed = speed as f32;
+    (speed > 0.0).then_some((joint.get("name")?.into(), speed))
 }
 
 fn refuse_xacro(element: &Element) -> Result<()> {

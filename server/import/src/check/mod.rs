@@ -103,8 +103,15 @@ impl Flagger<'_> {
             }
             let frames = [start as u32, end as u32 - 1];
             let worst_frame = worst as u32;
-            let flag =
-                Flag { fault, frames, worst_frame, value, threshold, subject: subject.into() };
+            let flag = Flag {
+                fault,
+                frames,
+                worst_frame,
+                value,
+                threshold,
+                subject: subject.into(),
+                repair: None,
+            };
             match self.flags[first_flag..].last_mut() {
                 Some(last) if f64::from(frames[0] - last.frames[1]) <= gap => merge(last, flag),
                 _ => self.flags.push(flag),

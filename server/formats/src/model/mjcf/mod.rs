@@ -1,8 +1,8 @@
 //! MuJoCo's XML models.
 //!
-//! Only kinematics, mass and visuals are read, so a fault elsewhere does not matter. mjcf-rs 0.36
-//! would not do: it drops an `<include>` in a body and a joint in a `<frame>`, and lets a geom's
-//! rotation or short `size` erase what its class gives.
+//! Only kinematics, mass, shapes and excluded contacts are read, so a fault elsewhere does not
+//! matter. mjcf-rs 0.36 would not do: it drops an `<include>` in a body and a joint in a `<frame>`,
+//! and lets a geom's rotation or short `size` erase what its class gives.
 
 mod defaults;
 mod geom;
@@ -30,6 +30,10 @@ pub fn read(root: &Element, folder: &Path) -> Result<Scene> {
         reader.gather(world, &mut contents)?;
     }
     contents.bodies.into_iter().try_for_each(|body| reader.add_body(body, None))?;
+    let contacts = root.children_tagged("contact");
+    let excluded = contacts.flat_map(|contact| contact.children_tagged("exclude"));
+    let names = |pair: &Element| Some([pair.get("body1")?.into(), pair.get("body2")?.into()]);
+    reader.scene.physics.excluded_pairs = excluded.filter_map(names).collect();
     let name = root.get("model").unwrap_or_default().into();
     Ok(Scene { name, meshes: reader.assets.files, ..reader.scene })
 }
