@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from typing import Any, Iterable, Literal, Mapping, Union
+from typing import Any, Iterable, Literal, Mapping, Sequence, Union
 
 from motiondeck import _arguments, _native
 from motiondeck._arguments import Path
@@ -24,6 +24,8 @@ def open(
     layout: Literal["joints", "compact", "bodies"] | None = None,
     velocities: Literal["file", "central"] | None = None,
     resample: float | None = None,
+    repair: str | Sequence[str] | None = None,
+    contacts: bool = False,
     fps: float | None = None,
     source_quat: Literal["xyzw", "wxyz"] | None = None,
     source_joint_order: Literal["mjcf", "isaac"] | None = None,
@@ -52,6 +54,10 @@ def open(
         layout: How clips are stored and blended. The default is a `.deck`'s own, or `"joints"`.
         velocities: Where those of the `bodies` layout come from.
         resample: A frame rate to bring every clip to, keeping its duration.
+        repair: Any of `"ground"`, `"skating"` and `"spikes"`, as a list or with commas. `notes`
+            says what each changed.
+        contacts: Whether to add the channel `contacts`, with a flag for each body, to clips that
+            have none.
         fps: The frame rate of files that store none, such as CSV.
         source_quat: The quaternion order of files that cannot tell.
         source_joint_order: The joint order of files that cannot tell.

@@ -123,8 +123,10 @@ fn value(key: &str, given: &Bound<PyAny>) -> PyResult<Value> {
         Ok(Number::from_f64(number).map_or_else(|| number.to_string().into(), Value::Number))
     } else if let Ok(mapping) = given.cast() {
         map(mapping).map(Value::Object)
+    } else if let Ok(items) = given.extract::<Vec<Bound<PyAny>>>() {
+        items.iter().map(|item| value(key, item)).collect()
     } else {
-        Err(refusal(format!("`{key}` is {given:?}; give text, a number or a dict")))
+        Err(refusal(format!("`{key}` is {given:?}; give text, a number, a list or a dict")))
     }
 }
 

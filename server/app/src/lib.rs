@@ -60,7 +60,7 @@ pub use motiondeck_shared::error::{Error, Message};
 pub use motiondeck_shared::evaluation::{ClipScore, EvaluatorOptions, Protocol, Summary};
 pub use motiondeck_shared::field::Field;
 pub use motiondeck_shared::motion::Motion;
-pub use motiondeck_shared::options::{JointOrder, UpAxis, Velocities};
+pub use motiondeck_shared::options::{JointOrder, Repair, UpAxis, Velocities};
 pub use motiondeck_shared::query::{
     Blending, Looping, QuatOrder, Query, SampleOptions, Times, VelAt,
 };

@@ -20,7 +20,7 @@ const FPS: f64 = 30.0;
 /// Writes the demo into the store, so that it is imported as any user's files are. Returns its
 /// folder, and sets the options that describe it.
 pub fn unpack(options: &mut OpenOptions) -> Result<PathBuf> {
-    let reading = OpenOptions { layout: None, velocities: None, resample: None, ..options.clone() };
+    let reading = options.for_reading();
     if !options.robots.is_empty() || !reading.to_keys().is_empty() || options.root.is_some() {
         let why = "some options describe files, but there is no source; give one first";
         return Err(Error::query(why));

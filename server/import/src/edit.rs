@@ -1,25 +1,31 @@
-//! Cutting and retiming a clip between its file and the store.
+//! Repairing, cutting and retiming a clip between its file and the store.
 
 use std::borrow::Cow;
 
+use itertools::Itertools;
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::motion::Motion;
-use motiondeck_shared::options::Velocities;
+use motiondeck_shared::options::{Repair, Velocities};
 use motiondeck_shared::skeleton::Skeleton;
 use serde::Serialize;
 
 use crate::diagnostic::Diagnostic;
+use crate::floor::Hull;
 use crate::options::OpenOptions;
+use crate::repair;
 
 /// How many frames past its clip's last one a range may end without a note. Many manifests give
 /// `frames / fps` as the end, and round it.
 const USUAL_OVERSHOOT: f64 = 1.1;
 
 /// The changes to make to a clip. They are applied in the order of the fields.
-#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[derive(Clone, Default, PartialEq, Serialize)]
 pub struct Edit {
     /// Replaces the file's frame rate.
     pub fps: Option<f64>,
+    /// Repairs and contacts see the whole clip, so that a part has the frames that the whole has.
+    pub repairs: Vec<Repair>,
+    pub contacts: bool,
     pub start_s: Option<f64>,
     pub end_s: Option<f64>,
     pub drops_velocities: bool,
@@ -31,13 +37,48 @@ impl Edit {
     pub fn new(options: &OpenOptions, layout: Layout) -> Self {
         let is_central = options.velocities == Some(Velocities::Central);
         let drops_velocities = is_central && layout.keeps_velocities();
-        Self { drops_velocities, resample: options.resample, ..Self::default() }
+        Self {
+            repairs: options.repair.iter().copied().sorted().dedup().collect(),
+            contacts: options.contacts,
+            drops_velocities,
+            resample: options.resample,
+            ..Self::default()
+        }
+    }
+
+    /// Whether the edit has repairs or contacts, for [`Self::repair`] to make.
+    pub fn has_repairs(&self) -> bool {
+        self.contacts || !self.repairs.is_empty()
+    }
+
+    /// Whether [`Self::repair`] gives the same for both edits.
+    pub fn repairs_like(&self, other: &Self) -> bool {
+        self.fps == other.fps && self.repairs == other.repairs && self.contacts == other.contacts
+    }
+
+    /// The whole motion at the edit's rate, with its repairs and contacts, and a note on each
+    /// change. The motion must have passed [`Motion::check`].
+    pub fn repair(
+        &self,
+        motion: &Motion,
+        skeleton: &Skeleton,
+        hull: &Hull,
+    ) -> (Motion, Vec<String>) {
+        let mut motion = motion.clone();
+        motion.set_fps(self.fps.unwrap_or(motion.fps));
+        let mend = |&it: &Repair| repair::apply(&mut motion, skeleton, hull, it);
+        let notes = self.repairs.iter().filter_map(mend).collect();
+        if self.contacts {
+            repair::add_contacts(&mut motion, skeleton, hull);
+        }
+        (motion, notes)
     }
 
     /// Whether a clip of this frame rate is left as it is.
     pub fn is_identity(&self, fps: f64) -> bool {
         let keeps_rate = [self.fps, self.resample].into_iter().flatten().all(|rate| rate == fps);
-        keeps_rate && self.start_s.or(self.end_s).is_none() && !self.drops_velocities
+        let is_whole = self.start_s.or(self.end_s).is_none();
+        keeps_rate && is_whole && !self.drops_velocities && !self.has_repairs()
     }
 
     /// The range that is cut from a motion, in seconds, if the edit has one.
@@ -47,8 +88,8 @@ impl Edit {
         Some([self.start_s.unwrap_or(0.0), self.end_s.unwrap_or(duration)])
     }
 
-    /// Gives the edited motion, and a note if the range was too long. Unless the edit is the
-    /// identity, the motion must have passed [`Motion::check`].
+    /// Makes the changes other than [`Self::repair`]'s, with a note if the range was too long.
+    /// Unless the edit is the identity, the motion must have passed [`Motion::check`].
     pub fn apply<'a>(
         &self,
         motion: &'a Motion,

@@ -7,7 +7,7 @@
 //!    tells from two scans which files are still being written.
 //! 3. `update` reuses the `.deck` in the [`store`] if it was built from the same plan.
 //! 4. Otherwise the `builder` writes a new one. It copies the clips of unchanged files, and takes
-//!    each other file through the `reader`, which applies the `edit` and the `profile`.
+//!    each other file through the `reader`, which applies the `repair`, the `edit` and the `profile`.
 //! 5. The `provenance` of every clip is stored with it, and `report` turns that into warnings.
 //!
 //! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
@@ -18,6 +18,7 @@ pub mod demo;
 mod diagnostic;
 mod edit;
 pub mod export;
+mod floor;
 mod import;
 mod names;
 mod option_use;
@@ -28,6 +29,7 @@ mod plan;
 mod profile;
 mod provenance;
 mod reader;
+mod repair;
 mod report;
 mod robots;
 mod scan;

@@ -13,7 +13,7 @@ use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Flag, Message, Result};
 use motiondeck_shared::message;
 use motiondeck_shared::motion::GIVEN_FPS_RANGE;
-use motiondeck_shared::options::{JointOrder, UpAxis, Velocities, parse_choice};
+use motiondeck_shared::options::{JointOrder, Repair, UpAxis, Velocities, parse_choice};
 use motiondeck_shared::query::QuatOrder;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -45,6 +45,13 @@ pub struct OpenOptions {
     #[cfg_attr(feature = "clap", arg(long, value_name = "FPS", allow_negative_numbers = true))]
     #[serde(deserialize_with = "number")]
     pub resample: Option<f64>,
+    /// Mend these faults in the clips that have them, as in `ground,skating,spikes`.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "REPAIRS", value_delimiter = ','))]
+    #[serde(deserialize_with = "choices")]
+    pub repair: Vec<Repair>,
+    /// Add the channel `contacts`, with a flag for each body, to clips that have none.
+    #[cfg_attr(feature = "clap", arg(long))]
+    pub contacts: bool,
     /// The frame rate of files that store none, such as CSV.
     #[cfg_attr(feature = "clap", arg(long, value_name = "N", allow_negative_numbers = true))]
     #[serde(deserialize_with = "number")]
@@ -123,6 +130,7 @@ impl OpenOptions {
     pub fn to_keys(&self) -> OptionKeys {
         let mut keys = self.all_keys();
         keys.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
+        keys.retain(|_, value| !value.as_array().is_some_and(Vec::is_empty));
         keys
     }
 
@@ -133,6 +141,18 @@ impl OpenOptions {
 
     fn all_keys(&self) -> OptionKeys {
         serde_json::from_value(json!(self)).expect("a struct of plain values is a map")
+    }
+
+    /// These options without those that apply after a file is read.
+    pub(crate) fn for_reading(&self) -> Self {
+        Self {
+            layout: None,
+            velocities: None,
+            resample: None,
+            repair: Vec::new(),
+            contacts: false,
+            ..self.clone()
+        }
     }
 
     /// Refuses a value that means nothing. `name` gives an option's name for the error.
@@ -168,6 +188,17 @@ pub fn check_fps(name: Message, fps: f64) -> Result<(), Message> {
 fn choice<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Option<T>, D::Error> {
     let name = Value::deserialize(from)?.as_str().unwrap_or_default().to_lowercase();
     parse_choice(&name).map(Some).map_err(D::Error::custom)
+}
+
+/// Reads a list of such names, or text with commas between them.
+fn choices<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Vec<T>, D::Error> {
+    let names = match Value::deserialize(from)? {
+        Value::Array(names) => names,
+        Value::String(text) => text.split(',').map(|name| name.trim().into()).collect(),
+        other => vec![other],
+    };
+    let chosen = names.into_iter().filter_map(|name| choice(name).transpose());
+    chosen.try_collect().map_err(D::Error::custom)
 }
 
 /// Reads a number, or its text, which is the only way for a [`Value`] to hold NaN or infinity.

@@ -19,6 +19,7 @@ use crate::edit::Edit;
 use crate::options::OpenOptions;
 use crate::pair_files::PairFiles;
 use crate::profile::{PROFILE_VERSION, Profile, Variant};
+use crate::repair::REPAIR_VERSION;
 use crate::robots::Robots;
 use crate::spec::ImportSpec;
 use crate::stamp::Stamp;
@@ -104,7 +105,7 @@ impl Plan {
         let has_keys = file.selectors.iter().any(|it| matches!(it.naming, Naming::Keys));
         let pair_key = (!has_keys).then(|| file.stem());
         let pairs: Vec<_> = self.pair_files.iter().map(|it| it.fingerprint(pair_key)).collect();
-        let versions = (READER_VERSION, PROFILE_VERSION, ENCODER_VERSION);
+        let versions = (READER_VERSION, REPAIR_VERSION, PROFILE_VERSION, ENCODER_VERSION);
         let how = (versions, &self.variant, &*file.settings, robots, self.meshes);
         xxh3_128(&codec::encode(&(file.name(), stamps, file.origin, how, selectors, pairs)))
     }
@@ -192,8 +193,7 @@ pub struct ReadSettings {
 impl ReadSettings {
     pub fn new(options: &OpenOptions, robots: Range<usize>, from_entry: Vec<Flag>) -> Result<Self> {
         let keys = options.keys.as_deref().map(str::parse).transpose()?;
-        let options =
-            OpenOptions { layout: None, velocities: None, resample: None, ..options.clone() };
+        let options = options.for_reading();
         Ok(Self { values: options.to_keys(), options, from_entry, robots, keys })
     }
 

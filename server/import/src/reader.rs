@@ -3,9 +3,11 @@
 //! Clips go to a sink one at a time, because a single file may hold more than fits in memory.
 
 use std::cell::LazyCell;
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
 
 use itertools::Itertools;
 use motiondeck_cache::{Dataset, deck_file};
@@ -14,13 +16,15 @@ use motiondeck_shared::clip::{Clip, Form};
 use motiondeck_shared::error::{Error, Flag, Result};
 use motiondeck_shared::message;
 use motiondeck_shared::motion::Motion;
+use motiondeck_shared::shape::Visuals;
 use motiondeck_shared::skeleton::Skeleton;
 
 use crate::diagnostic::Diagnostic;
 use crate::edit::short;
+use crate::floor::Hull;
 use crate::option_use;
 use crate::plan::{Naming, Origin, Plan, SourceFile};
-use crate::profile::Skin;
+use crate::profile::{Profile, Skin};
 use crate::provenance::{ClipOrigin, FileReport};
 
 pub const DECK_FORMAT: &str = "deck";
@@ -110,6 +114,10 @@ struct State {
     rate_notes: BTreeSet<String>,
     /// For a `.deck`: the meshes of its skeletons, once they are needed.
     skins: HashMap<u32, Result<Skin, Diagnostic>>,
+    /// For a `.deck`: the surfaces of its skeletons, once they are needed.
+    hulls: HashMap<u32, Hull>,
+    /// The present clip as the last selector with repairs had it, for its other parts and mirror.
+    repaired: Option<(usize, Rc<Motion>)>,
 }
 
 impl Reader<'_> {
@@ -217,6 +225,7 @@ impl Reader<'_> {
             state.first_key = key.into();
         }
         state.clips_seen += 1;
+        state.repaired = None;
         let by_key = state.wanted.remove(&Some(key.into())).unwrap_or_default();
         let origin =
             |&selector| ClipOrigin { selector, position, key: key.into(), ..Default::default() };
@@ -246,7 +255,9 @@ impl Reader<'_> {
             ));
         }
         let origin = ClipOrigin { range: edit.range(motion), ..origin };
-        let (mut motion, note) = edit.apply(motion, skeleton)?;
+        let repair = || self.repair(&origin, skeleton, motion, deck);
+        let repaired = edit.has_repairs().then(repair).transpose()?;
+        let (mut motion, note) = edit.apply(repaired.as_deref().unwrap_or(motion), skeleton)?;
         self.state.clip_notes.extend(note.map(|note| (origin.key.clone(), note)));
         let variant = &self.plan.variant;
         let skeleton = if variant.is_plain() {
@@ -263,6 +274,39 @@ impl Reader<'_> {
         (self.sink)(ImportedClip { origin, skeleton, frames: Frames::Decoded(&motion), deck })
     }
 
+    /// A whole clip with its selector's repairs and contacts. What they change is noted.
+    fn repair(
+        &mut self,
+        origin: &ClipOrigin,
+        skeleton: &Skeleton,
+        motion: &Motion,
+        deck: Option<(&Dataset, u32)>,
+    ) -> Result<Rc<Motion>, Diagnostic> {
+        let edit = &self.file.selectors[origin.selector].edit;
+        if let Some((selector, repaired)) = &self.state.repaired
+            && edit.repairs_like(&self.file.selectors[*selector].edit)
+        {
+            return Ok(Rc::clone(repaired));
+        }
+        if !skeleton.has_kinematics() && skeleton.bodies().len() == 1 {
+            let why = "repairs and contacts need the limbs, and it has only the root; pass";
+            return Err(Diagnostic::new(message!("{why} {}", Flag::Robot)));
+        }
+        let hull = match (origin.robot, deck) {
+            (Some(robot), _) => self.plan.robots.hull(self.file.settings.robots.start + robot),
+            (None, Some((deck, id))) => match self.state.hulls.entry(id) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(unknown) => unknown.insert(Hull::new(&deck.visuals(id)?, skeleton)),
+            },
+            (None, None) => &Hull::new(&Visuals::default(), skeleton),
+        };
+        let (repaired, notes) = edit.repair(motion, skeleton, hull);
+        let notes = notes.into_iter().map(|note| (origin.key.clone(), Diagnostic::new(note)));
+        self.state.clip_notes.extend(notes);
+        let (_, repaired) = self.state.repaired.insert((origin.selector, repaired.into()));
+        Ok(Rc::clone(repaired))
+    }
+
     /// The meshes of a clip's robot, if the profile needs them.
     fn skin(
         &mut self,
@@ -270,7 +314,7 @@ impl Reader<'_> {
         deck: Option<(&Dataset, u32)>,
     ) -> Result<Option<&Skin>, Diagnostic> {
         match (robot, deck) {
-            _ if self.plan.meshes.is_none() => Ok(None),
+            _ if !self.plan.variant.profile.is_some_and(Profile::needs_meshes) => Ok(None),
             (Some(robot), _) => {
                 self.plan.robots.skin(self.file.settings.robots.start + robot).map(Some)
             }

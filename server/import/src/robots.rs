@@ -10,6 +10,7 @@ use motiondeck_shared::{codec, message};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::diagnostic::Diagnostic;
+use crate::floor::Hull;
 use crate::profile::Skin;
 use crate::spec::ImportSpec;
 use crate::stamp::Stamp;
@@ -23,6 +24,7 @@ pub struct Robots {
     /// A hash of each model, without its meshes.
     pub fingerprints: Vec<u64>,
     skins: Vec<OnceLock<Result<Skin, Diagnostic>>>,
+    hulls: Vec<OnceLock<Hull>>,
 }
 
 impl Robots {
@@ -65,10 +67,17 @@ impl Robots {
         skin.as_ref().map_err(Diagnostic::clone)
     }
 
+    /// A robot's surface, whose meshes are read on the first call.
+    pub fn hull(&self, robot: usize) -> &Hull {
+        let model = &self.models[robot];
+        self.hulls[robot].get_or_init(|| Hull::new(&model.visuals().0, &model.skeleton))
+    }
+
     fn push(&mut self, path: Option<PathBuf>, model: Model) {
         self.paths.push(path);
         self.fingerprints.push(xxh3_64(&codec::encode(&model.fingerprint())));
         self.skins.push(OnceLock::new());
+        self.hulls.push(OnceLock::new());
         self.models.push(model);
     }
 }

@@ -104,9 +104,10 @@ pub fn scan(plan: &mut Plan, sources: Vec<Content>, options: &OpenOptions) -> Re
     let paths = [&plan.sources, &key_paths].map(|paths| {
         paths.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect::<Vec<_>>()
     });
-    let how = (&plan.variant, &*plan.settings, *plan.edit);
+    let how = (&plan.variant, &*plan.settings, &*plan.edit);
     plan.key = xxh3_128(&codec::encode(&(deck_file::VERSION, paths, skeletons, how)));
-    if profile.is_some_and(Profile::needs_meshes) {
+    let mut selectors = plan.files.iter().flat_map(|file| &file.selectors);
+    if profile.is_some_and(Profile::needs_meshes) || selectors.any(|it| it.edit.has_repairs()) {
         plan.meshes = Some(xxh3_128(&codec::encode(&plan.robots.file_stamps())));
     }
     // On a network file system, most of a restart is spent waiting for the files' metadata.

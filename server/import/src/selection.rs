@@ -58,6 +58,8 @@ impl Import {
             // An entry's `fps` overrides the file's and `--fps` does not, so this is the rate in use.
             fps: edit.fps.or(settings.options.fps.and(Some(origin.fps))),
             resample: edit.resample,
+            repair: edit.repairs.clone(),
+            contacts: edit.contacts,
             velocities: edit.drops_velocities.then_some(Velocities::Central),
             ..settings.options.clone()
         }

@@ -15,6 +15,7 @@ use motiondeck_shared::error::Result;
 use motiondeck_shared::quality::{Fault, Flag, Thresholds};
 use motiondeck_shared::tables::Tables;
 
+use crate::floor::Hull;
 use crate::parallel;
 
 const PROGRESS: &str = "checking {wide_bar} {pos}/{len} clips";
@@ -27,7 +28,7 @@ const MAX_FLAGS: usize = 20;
 pub struct Scanner {
     dataset: Arc<Dataset>,
     /// Each skeleton's hull, made when a clip first needs it.
-    hulls: Vec<OnceLock<Vec<floor::Part>>>,
+    hulls: Vec<OnceLock<Hull>>,
 }
 
 impl Scanner {
@@ -51,7 +52,7 @@ impl Scanner {
         let hull = match &self.hulls[record.skeleton as usize] {
             known if let Some(hull) = known.get() => hull,
             unknown => {
-                let hull = floor::hull(&self.dataset.visuals(record.skeleton)?, skeleton);
+                let hull = Hull::new(&self.dataset.visuals(record.skeleton)?, skeleton);
                 unknown.get_or_init(|| hull)
             }
         };
