@@ -70,10 +70,12 @@ impl<'a> Lookahead<'a> {
     #[inline(never)]
     pub fn advance<S: Simd>(&mut self, _: S) -> Result<(), SampleFailure> {
         std::mem::swap(&mut self.current, &mut self.upcoming);
+        // Headers start pages, so they compete for one set of the cache and seldom last a batch.
+        self.fetch_headers();
         self.fetch_slots();
         self.find_frames();
         self.find_clips()?;
-        self.clips.1.iter().for_each(|&clip| self.pages.prefetch_page_list(clip));
+        self.fetch_headers();
         Ok(())
     }
 
@@ -81,6 +83,11 @@ impl<'a> Lookahead<'a> {
     #[inline(always)]
     pub fn row(&self, index: usize) -> Option<&RowSource<'a>> {
         self.current.get(index).or_else(|| self.upcoming.get(index - self.current.len()))
+    }
+
+    #[inline(always)]
+    fn fetch_headers(&self) {
+        self.clips.1.iter().for_each(|&clip| self.pages.prefetch_page_list(clip));
     }
 
     #[inline(always)]

@@ -148,20 +148,32 @@ pub fn prefetch<T>(values: &[T]) {
 /// page is adjacent in memory, which it nearly always is, and a wrong guess costs only time.
 #[inline(always)]
 pub fn prefetch_guess<T>(from: &[T], bytes: usize) {
+    for_each_line(from, bytes, prefetch_line);
+}
+
+/// [`prefetch_guess`] into the second-level cache alone, for bytes that are needed much later.
+#[inline(always)]
+pub fn prefetch_guess_to_l2<T>(from: &[T], bytes: usize) {
+    for_each_line(from, bytes, prefetch_line_to_l2);
+}
+
+#[inline(always)]
+fn for_each_line<T>(from: &[T], bytes: usize, visit: impl Fn(*const i8)) {
     // Counting from the start, and not by address, keeps the loop's length predictable.
     let start = from.as_ptr().cast::<i8>();
     let mut offset = 0;
     while offset < bytes {
-        prefetch_line(start.wrapping_add(offset));
+        visit(start.wrapping_add(offset));
         offset += CACHE_LINE_BYTES;
     }
-    prefetch_line(start.wrapping_add(bytes - 1));
+    visit(start.wrapping_add(bytes - 1));
 }
 
-/// Prefetches one row of the body fields, which are most of a sample, ahead of the stores to it.
+/// Prefetches one row of the wide fields ahead of the stores to it.
 #[inline(always)]
-pub fn prefetch_body_outputs(out: &mut Outputs, row: usize) {
-    for field in [Field::BodyPos, Field::BodyRot, Field::BodyVel, Field::BodyAngVel] {
+pub fn prefetch_outputs(out: &mut Outputs, row: usize) {
+    use Field::{BodyAngVel, BodyPos, BodyRot, BodyVel, DofPos, DofVel};
+    for field in [BodyPos, BodyRot, BodyVel, BodyAngVel, DofPos, DofVel] {
         prefetch(out.row(field, row));
     }
 }
@@ -177,5 +189,19 @@ pub fn prefetch_line(line: *const i8) {
     // SAFETY: a prefetch cannot fault, and changes no register or memory.
     unsafe {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly));
+    }
+}
+
+#[inline(always)]
+fn prefetch_line_to_l2(line: *const i8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch cannot fault, and changes no register or memory.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) line, options(nostack, readonly));
     }
 }

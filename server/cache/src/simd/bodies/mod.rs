@@ -14,7 +14,7 @@ use self::blend::{Blender, FramePair};
 use self::pose::Pose;
 use super::channels::Channels;
 use super::lookahead::{BATCH, Lookahead};
-use super::pages::{Pages, prefetch_body_outputs, prefetch_line};
+use super::pages::{Pages, prefetch_line, prefetch_outputs};
 use crate::arena::{Call, SampleFailure};
 
 /// How many rows ahead frames are prefetched. More would crowd the first-level cache.
@@ -79,7 +79,7 @@ impl<'a> RowKernel<'a> {
         let source = &ahead.current[index];
         let upcoming = ahead.row(index + FETCH_LEAD).unwrap_or(source);
         let frames = FramePair::new(*pages, [source, upcoming], copy);
-        prefetch_body_outputs(out, row);
+        prefetch_outputs(out, row);
         blender.blend(simd, &frames, source.cursor.blend, pose);
         pose::move_to_world(simd, pose, source.cursor.travel, &call.rows.get(*first_row + row));
         pose::derive_fields(pose, call.plan);

@@ -23,7 +23,7 @@ use super::joints::root::{Placement, RootFrames};
 use super::joints::window::Windows;
 use super::lanes::{Floats, Link, Quat, Vec3};
 use super::lookahead::{BATCH, Lookahead, RowSource};
-use super::pages::{Pages, prefetch_body_outputs};
+use super::pages::{Pages, prefetch_outputs};
 use crate::arena::{Call, SampleFailure};
 
 /// Fills `out` with the call's rows from `first_row` on.
@@ -146,7 +146,7 @@ impl<'a, S: Simd> Group<'a, S> {
         for lane in 0..lanes {
             self.fetch(ahead.row(first + lanes + lane));
             if row + lane < out.rows() {
-                prefetch_body_outputs(out, row + lane);
+                prefetch_outputs(out, row + lane);
             }
             for columns in &mut self.frames {
                 let (dofs, mut links) = columns.split();

@@ -23,10 +23,9 @@ use crate::arena::{Call, SampleFailure};
 use crate::simd::channels::Channels;
 use crate::simd::lanes::Floats;
 use crate::simd::lookahead::{BATCH, Lookahead};
-use crate::simd::pages::{Pages, prefetch_body_outputs};
+use crate::simd::pages::{Pages, prefetch_outputs};
 
-/// Frames are prefetched again this many rows before they are read, because writing a group's
-/// results pushes them out of the first-level cache.
+/// Frames are brought into the first-level cache this many rows before they are read.
 pub const FETCH_LEAD: usize = 6;
 
 /// Fills `out` with the call's rows from `first_row` on.
@@ -127,10 +126,10 @@ impl<'a, S: Simd> Group<'a, S> {
         self.tree.find_turns(&mut dofs);
         for lane in 0..lanes {
             if let Some(in_next_group) = ahead.row(first + lanes + lane) {
-                self.windows.fetch(in_next_group);
+                self.windows.fetch_early(in_next_group);
             }
             if first_row + lane < out.rows() {
-                prefetch_body_outputs(out, first_row + lane);
+                prefetch_outputs(out, first_row + lane);
             }
             self.tree.walk_part::<S, true>(simd, lane, lanes, &dofs, &mut links);
         }

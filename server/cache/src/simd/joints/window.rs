@@ -4,7 +4,7 @@ use motiondeck_shared::clip::Header;
 use motiondeck_shared::clip::joints::ROOT_BYTES;
 
 use crate::simd::lookahead::RowSource;
-use crate::simd::pages::{Pages, prefetch_guess};
+use crate::simd::pages::{Pages, prefetch_guess, prefetch_guess_to_l2};
 
 /// The bytes of one row. Dofs are read in whole vectors, so each slice is padded past the last dof.
 pub struct Window<'a> {
@@ -32,6 +32,14 @@ impl<'a> Windows<'a> {
     pub fn fetch(&self, source: &RowSource) {
         prefetch_guess(source.start, source.layout.offset(0));
         prefetch_guess(source.frames, 4 * source.layout.stride);
+    }
+
+    /// Starts fetching a window of the next group. This group's results would push it out of the
+    /// first-level cache.
+    #[inline(always)]
+    pub fn fetch_early(&self, source: &RowSource) {
+        prefetch_guess_to_l2(source.start, source.layout.offset(0));
+        prefetch_guess_to_l2(source.frames, 4 * source.layout.stride);
     }
 
     #[inline(always)]
