@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import pathlib
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, ContextManager, Generator, Iterable, Literal, Mapping, Tuple
@@ -244,6 +246,39 @@ class Deck(ContextManager["Deck"]):
         """
         poses = _arguments.poses(root_pos, root_rot, dof_pos)
         return self._core.add(name, fps, poses, _arguments.channels(channels), profile)
+
+    def export(
+        self,
+        path: _arguments.Path,
+        format: str | None = None,
+        clips: Any = None,
+        *,
+        force: bool = False,
+        joint_order: Literal["mjcf", "isaac"] | None = None,
+        joint_names: Iterable[str] | None = None,
+        extra_bodies: int | None = None,
+        torch: bool = False,
+    ) -> list[pathlib.Path]:
+        """Writes clips as the deck holds them, added ones too, and returns the paths.
+
+        Either every file is written or none is. What a format cannot hold is a `SourceWarning`.
+
+        Args:
+            path: One file with the format's extension, or a folder, which gets one file a clip.
+            format: As in docs/export.md. A `.deck`, `.csv`, `.bvh` or `.motion` needs none.
+            clips: Ids or names, in place of all.
+            force: Whether to replace files that exist. The deck's own sources are never replaced.
+            joint_order: For `beyondmimic`, `amp` and `csv`: the order to write.
+            joint_names: Your simulator's own list of joints, in place of that order.
+            extra_bodies: For `phc`: how many bodies the trainer's `extend_config` adds.
+            torch: For `phc`: whether to write a SMPL clip's root position as a tensor.
+        """
+        ids = None if clips is None else self._catalog.ids(clips)
+        rows = None if extra_bodies is None else as_uint(extra_bodies, "extra_bodies")
+        keywords = format, joint_order, joint_names, rows, torch, force
+        paths, warnings = self._core.export(os.fsdecode(path), ids, keywords)
+        _arguments.warn(warnings)
+        return paths
 
     def copy(self) -> Deck:
         """A deck of the clips as they are now, with their ids, in the same cache. It costs little.

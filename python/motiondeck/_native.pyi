@@ -1,5 +1,6 @@
 """The part of the package that is written in Rust, in python/src."""
 
+from pathlib import Path
 from typing import Any, Sequence, final
 
 import numpy as np
@@ -63,6 +64,9 @@ class Deck:
     def add(
         self, name: str, fps: float, poses: _Poses, channels: list[_Channel], profile: Any
     ) -> int: ...
+    def export(
+        self, path: str, ids: NDArray[np.int64] | None, keywords: tuple[Any, ...]
+    ) -> tuple[list[Path], list[str]]: ...
     def copy(self) -> Deck: ...
     def remove(self, clip: int) -> None: ...
     def log_rollout(self, clip: int, start: float, dt: float, poses: _Poses) -> None: ...

@@ -34,6 +34,7 @@ def open(
     keys: Mapping[str, str] | str | None = None,
     as_is: bool = False,
     match_joints: bool = False,
+    mirror: bool | Literal["only"] = False,
     root: Path | None = None,
     store: Path | None = None,
     strict: bool = False,
@@ -69,6 +70,8 @@ def open(
             order or another robot.
         match_joints: Whether to fit named joints to another revision of the robot. Extra joints
             are dropped, and missing ones rest at zero.
+        mirror: Whether to add `NAME_mirror` for each clip, with left and right swapped. `"only"`
+            leaves the originals out.
         root: Where a manifest's paths start, for one from another machine.
         store: The folder for encoded clips. The default is in the user's cache folder.
         strict: Whether an unreadable file in a folder or a manifest is an error.

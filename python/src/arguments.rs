@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::num::NonZeroU8;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use motiondeck::{
     Channel, Error, Human, Looping, Message, Motion, OpenOptions, Pairs, SampleOptions, Skeleton,
 };
+use motiondeck_import::export::ExportOptions;
 use motiondeck_shared::message;
 use motiondeck_shared::options::parse_choice;
 use numpy::PyReadonlyArrayDyn;
@@ -35,6 +36,28 @@ pub fn sample_options(keywords: Keywords) -> PyResult<SampleOptions> {
         options.blending = variant("blending", blending)?;
     }
     Ok(options)
+}
+
+/// `format`, `joint_order`, `joint_names`, `extra_bodies`, `torch` and `force`, as `export` was
+/// given them.
+pub type ExportKeywords<'py> = (
+    Option<Bound<'py, PyAny>>,
+    Option<Bound<'py, PyAny>>,
+    Bound<'py, PyAny>,
+    Option<usize>,
+    bool,
+    bool,
+);
+
+pub fn export_options(path: &Path, keywords: ExportKeywords) -> PyResult<ExportOptions> {
+    let (format, joint_order, joint_names, extra_bodies, torch, force) = keywords;
+    let format = match format {
+        Some(format) => variant("format", &format)?,
+        None => ExportOptions::format_of(path).map_err(raise)?,
+    };
+    let joint_order = joint_order.map(|order| variant("joint_order", &order)).transpose()?;
+    let joint_names = names("joint_names", &joint_names)?;
+    Ok(ExportOptions { format, force, joint_order, joint_names, extra_bodies, torch })
 }
 
 pub fn to_looping(looping: &Bound<PyAny>) -> PyResult<Looping> {

@@ -2,17 +2,21 @@
 //! only closing, pickling and the GIL.
 
 use std::mem;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use motiondeck::{DeckAddress, Error, Message, Motion, Rollout, Variant};
 use motiondeck_cache::sync::lock;
+use motiondeck_import::export::Exported;
 use motiondeck_shared::codec;
 use numpy::PyReadonlyArray1;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyType, PyWeakrefReference};
 
-use crate::arguments::{self, Body, Channels, Keywords, Poses, Profile, bodies, motion};
+use crate::arguments::{
+    self, Body, Channels, ExportKeywords, Keywords, Poses, Profile, bodies, motion,
+};
 use crate::arrays::host;
 use crate::dataset::{Dataset, to_json};
 use crate::errors::{raise, refusal, released};
@@ -226,6 +230,22 @@ impl Deck {
         }
         let motion = motion(fps, poses, channels)?;
         self.run_here(py, |deck| deck.add_as(&name, &motion, profile))
+    }
+
+    /// Gives the paths that it wrote, and its warnings.
+    fn export(
+        &self,
+        py: Python,
+        path: PathBuf,
+        ids: Option<PyReadonlyArray1<i64>>,
+        keywords: ExportKeywords,
+    ) -> PyResult<(Vec<PathBuf>, Vec<String>)> {
+        let options = arguments::export_options(&path, keywords)?;
+        let ids = ids.as_ref().map(checked_ids);
+        let Exported { targets, warnings } =
+            self.run(py, move |deck| deck.export(&path, ids.as_deref(), &options))?;
+        let paths = targets.into_iter().map(|target| target.path).collect();
+        Ok((paths, warnings.iter().map(Message::with_keywords).collect()))
     }
 
     fn copy(&self, py: Python) -> PyResult<Self> {

@@ -48,6 +48,7 @@ mod native {
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        motiondeck_import::progress::enable();
         // Handlers run in reverse order, so `logging`, imported first, shuts down after ours has run.
         module.py().import("logging")?;
         let stop_logging = wrap_pyfunction!(crate::logging::stop_logging, module)?;

@@ -50,7 +50,8 @@ pub use motiondeck_cache::{
 pub use motiondeck_deck::device::max_budget;
 pub use motiondeck_deck::{ConnectOptions, Deck, DeckAddress, Pin, Sampler};
 pub use motiondeck_import::{
-    ExtraBody, Human, ImportSpec, Note, OpenOptions, Pairs, Profile, Skipped, Source, Variant,
+    ExtraBody, Human, ImportSpec, Mirror, Note, OpenOptions, Pairs, Profile, Skipped, Source,
+    Variant,
 };
 pub use motiondeck_serve::Server;
 pub use motiondeck_shared::channel::{Blend, Channel};

@@ -24,15 +24,12 @@ use motiondeck_shared::{codec, message};
 use crate::diagnostic::Diagnostic;
 use crate::names::{Unnamed, names};
 use crate::option_use::{self, FILE_OPTIONS, may_decline};
-use crate::parallel::{self, progress_bar};
 use crate::plan::{Origin, Plan, SourceFile};
 use crate::profile::move_shapes;
 use crate::provenance::{ClipOrigin, FileRecord, FileReport, Provenance, Stored};
 use crate::reader::{self, Frames, ImportedClip, Refusal};
 use crate::snapshot::UNFINISHED;
-use crate::store;
-
-const PROGRESS: &str = "importing {wide_bar} {pos}/{len} files, {msg} clips";
+use crate::{parallel, progress, store};
 
 /// The clips that a file has added to the new store.
 type Clips = Vec<(ClipOrigin, ClipRecord)>;
@@ -65,7 +62,6 @@ pub fn build(
     file: Arc<File>,
     old: Option<&Stored>,
     is_rescan: bool,
-    shows_progress: bool,
 ) -> Result<Stored> {
     let unwritable = |error| store::write_error(&plan.store_folder, &error);
     let mut writer = Writer::new(&file, plan.variant.layout).map_err(unwritable)?;
@@ -81,7 +77,7 @@ pub fn build(
         robot_visuals: plan.robots.models.iter().map(|_| OnceLock::new()).collect(),
         reports: Mutex::default(),
         failure: OnceLock::new(),
-        progress: progress_bar(PROGRESS, plan.files.len(), shows_progress).with_message("0"),
+        progress: progress::bar("importing", plan.files.len(), "files"),
         clip_count: AtomicU64::new(0),
     };
     let mut results = parallel::map(&plan.files, |file| builder.share(builder.add_file(file)));
@@ -238,7 +234,7 @@ impl<'a> Builder<'a> {
         // Most files hold one clip, and a `Vec` would otherwise take room for four.
         added.clips.reserve_exact(usize::from(added.clips.is_empty()));
         added.clips.push((origin, record));
-        self.progress.set_message((self.clip_count.fetch_add(1, Relaxed) + 1).to_string());
+        self.progress.set_message(format!(", {} clips", self.clip_count.fetch_add(1, Relaxed) + 1));
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Running an import, and running it again.
 
 use std::fs::File;
+use std::iter::repeat;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::sleep;
@@ -10,7 +11,8 @@ use motiondeck_shared::error::{Error, Flag, Message, Result};
 use motiondeck_shared::message;
 use motiondeck_shared::options::Velocities;
 
-use crate::plan::SourceFile;
+use crate::mirror::{self, original_name, unmirrored_name};
+use crate::plan::{Plan, SourceFile};
 use crate::provenance::{ClipOrigin, FileResult, Provenance, Stored};
 use crate::reader::DECK_FORMAT;
 use crate::report::Report;
@@ -98,7 +100,7 @@ impl Import {
             Some(dataset) => (dataset, None),
             None => {
                 let limit = store::limit()?;
-                let update = || update::run(&report.plan, reason, spec.shows_progress);
+                let update = || update::run(&report.plan, reason);
                 let Stored { dataset, provenance, file } = stored.map_or_else(update, Ok)?;
                 // A store that cannot be trimmed can still be read.
                 let _ = store::trim(&report.plan.store_folder, limit);
@@ -141,7 +143,35 @@ impl Import {
             let bodies = Flag::Layout.text("bodies");
             notes.push(message!("{} has no effect in the joints layout; add {}", given, bodies));
         }
+        notes.extend(self.check_mirrors(reason)?);
         Ok(notes)
+    }
+
+    /// Refuses an import that asks for mirrors and can make none, or gives a note if it has added
+    /// mirrors to clips that came with their own.
+    fn check_mirrors(&self, reason: Reason) -> Result<Option<Message>> {
+        let Self { report, dataset, .. } = self;
+        let selectors =
+            self.clip_origins().map(|(id, it, origin)| (id, &it.file.selectors[origin.selector]));
+        let mut mirrors = selectors.filter(|(_, selector)| selector.is_mirror).peekable();
+        if mirrors.peek().is_none() && matches!(reason, Reason::Open) {
+            let problems = report.files().flat_map(|it| repeat(it.file).zip(&it.report.problems));
+            let mut refusals = problems.filter(|(_, why)| why.subject.ends_with(mirror::SUBJECT));
+            if let Some((file, why)) = refusals.next() {
+                let path = file.path.display();
+                return Err(Error::Format(message!("cannot mirror {path}: {}", why.text)));
+            }
+        }
+        let added = mirrors.filter(|(_, selector)| !selector.lacks_original);
+        let mut originals = added.filter_map(|(id, _)| original_name(&dataset[id].name));
+        let is_mirror_of_another = |name: &&str| {
+            let unmirrored = unmirrored_name(name);
+            unmirrored != *name && dataset.id(&unmirrored).is_ok()
+        };
+        Ok(originals.find(is_mirror_of_another).map(|name| {
+            let why = "is a mirror by its name, so that its motion is now there twice; leave";
+            message!("`{name}` {why} {} out for a dataset that has its own mirrors", Flag::Mirror)
+        }))
     }
 
     pub(crate) fn is_in_place(&self) -> bool {
@@ -167,12 +197,16 @@ impl Import {
 
     /// Every file that went into the import, which no output may replace.
     pub fn input_files(&self) -> Vec<PathBuf> {
-        let plan = &self.report.plan;
-        let mut paths: Vec<PathBuf> = self.spec.paths().map(Into::into).collect();
-        paths.extend(self.spec.options.robots.iter().chain(plan.robots.files()).cloned());
-        paths.extend(plan.files.iter().flat_map(SourceFile::parts));
-        paths
+        input_files(&self.spec, &self.report.plan)
     }
+}
+
+/// [`Import::input_files`] for a plan that need not have been carried out.
+pub(crate) fn input_files(spec: &ImportSpec, plan: &Plan) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> = spec.paths().map(Into::into).collect();
+    paths.extend(spec.options.robots.iter().chain(plan.robots.files()).cloned());
+    paths.extend(plan.files.iter().flat_map(SourceFile::parts));
+    paths
 }
 
 /// A dataset's hash as clients see it.

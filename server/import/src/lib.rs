@@ -7,7 +7,8 @@
 //!    tells from two scans which files are still being written.
 //! 3. `update` reuses the `.deck` in the [`store`] if it was built from the same plan.
 //! 4. Otherwise the `builder` writes a new one. It copies the clips of unchanged files, and takes
-//!    each other file through the `reader`, which applies the `repair`, the `edit` and the `profile`.
+//!    each other file through the `reader`, which applies the `repair`, the `edit`, the
+//!    [`mirror`] and the `profile`.
 //! 5. The `provenance` of every clip is stored with it, and `report` turns that into warnings.
 //!
 //! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
@@ -20,6 +21,7 @@ mod edit;
 pub mod export;
 mod floor;
 mod import;
+pub mod mirror;
 mod names;
 mod option_use;
 mod options;
@@ -27,6 +29,7 @@ mod pair_files;
 mod parallel;
 mod plan;
 mod profile;
+pub mod progress;
 mod provenance;
 mod reader;
 mod repair;
@@ -42,7 +45,7 @@ mod update;
 
 pub use crate::check::Scanner;
 pub use crate::import::{Import, PreviousImport, hash_text};
-pub use crate::options::{OpenOptions, check_fps};
+pub use crate::options::{Mirror, OpenOptions, check_fps};
 pub use crate::profile::{ExtraBody, Human, Pairs, Profile, Variant};
 pub use crate::report::{Note, Report, Skipped};
 pub use crate::spec::{ImportSpec, Source, is_url};

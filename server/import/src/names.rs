@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
-use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::error::{Error, Flag, Result};
+use motiondeck_shared::message;
 
 use crate::edit::short;
+use crate::mirror::mirror_name;
 use crate::plan::{Naming, Selector, SourceFile};
 use crate::provenance::ClipOrigin;
 
@@ -23,6 +25,16 @@ impl Unnamed<'_> {
     }
 
     fn name(&self, with_extension: bool) -> String {
+        let name = self.original_name(with_extension);
+        if self.has_suffix() { mirror_name(&name) } else { name }
+    }
+
+    fn has_suffix(&self) -> bool {
+        let Selector { naming, is_mirror, lacks_original, .. } = self.selector();
+        *is_mirror && !(*lacks_original && matches!(naming, Naming::Given(_)))
+    }
+
+    fn original_name(&self, with_extension: bool) -> String {
         let Selector { naming, clip, .. } = self.selector();
         let ClipOrigin { key, range, .. } = self.origin;
         let mut name = match naming {
@@ -55,6 +67,7 @@ pub fn names(clips: &[Unnamed]) -> Result<Vec<String>> {
         return Ok(names);
     }
     let colliding = clips.iter().zip(&names).filter(|(_, name)| repeated.contains(name));
+    check_mirrors(colliding.clone())?;
     let selectors: HashSet<usize> = colliding.map(|(clip, _)| clip.selector().order).collect();
     names = clips.iter().map(|it| it.name(selectors.contains(&it.selector().order))).collect();
     let Some(name) = names.iter().duplicates().next() else { return Ok(names) };
@@ -66,4 +79,15 @@ pub fn names(clips: &[Unnamed]) -> Result<Vec<String>> {
         two => format!("from {}; rename one, or give a folder that holds both", two.join(" and ")),
     };
     Err(Error::format(format!("two clips would be named `{name}`, {cause}")))
+}
+
+/// Refuses to add a mirror whose name a source has taken, since it would then be there twice.
+fn check_mirrors<'a>(colliding: impl Iterator<Item = (&'a Unnamed<'a>, &'a String)>) -> Result<()> {
+    let (added, others): (Vec<_>, Vec<_>) = colliding.partition(|(clip, _)| clip.has_suffix());
+    let others: HashSet<&String> = others.into_iter().map(|(_, name)| name).collect();
+    let Some((_, name)) = added.iter().find(|(_, name)| others.contains(name)) else {
+        return Ok(());
+    };
+    let why = "so they seem to hold their mirrors already; leave";
+    Err(Error::format(message!("the sources have a clip `{name}`, {why} {} out", Flag::Mirror)))
 }

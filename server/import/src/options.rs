@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use itertools::Itertools;
 use motiondeck_formats::{Keys, OptionKeys};
@@ -85,6 +86,9 @@ pub struct OpenOptions {
     /// at zero.
     #[cfg_attr(feature = "clap", arg(long))]
     pub match_joints: bool,
+    /// Add `NAME_mirror` for each clip, with left and right swapped.
+    #[cfg_attr(feature = "clap", arg(long, action = clap::ArgAction::SetTrue))]
+    pub mirror: Mirror,
     /// Where a manifest's paths start, for one from another machine.
     #[cfg_attr(feature = "clap", arg(long, value_name = "DIR"))]
     #[serde(skip)]
@@ -151,6 +155,7 @@ impl OpenOptions {
             resample: None,
             repair: Vec::new(),
             contacts: false,
+            mirror: Mirror::No,
             ..self.clone()
         }
     }
@@ -172,6 +177,46 @@ impl OpenOptions {
 
     pub(crate) fn store_folder(&self) -> Result<PathBuf> {
         self.store.clone().map_or_else(store::default_folder, Ok)
+    }
+}
+
+/// Whether an import gives each clip, its mirror or both. A manifest says `false`, `true` or `only`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Value", try_from = "Value")]
+pub enum Mirror {
+    /// The clip alone.
+    #[default]
+    No,
+    /// The clip and its mirror.
+    Yes,
+    /// The mirror alone.
+    Only,
+}
+
+impl FromStr for Mirror {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "false" => Ok(Self::No),
+            "true" => Ok(Self::Yes),
+            "only" => Ok(Self::Only),
+            _ => Err("it must be true, false or `only`"),
+        }
+    }
+}
+
+impl TryFrom<Value> for Mirror {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        value.as_str().unwrap_or(&value.to_string()).parse()
+    }
+}
+
+impl From<Mirror> for Value {
+    fn from(mirror: Mirror) -> Self {
+        if mirror == Mirror::Only { "only".into() } else { (mirror == Mirror::Yes).into() }
     }
 }
 

@@ -14,6 +14,7 @@ use motiondeck_shared::motion::Motion;
 use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::mirror::reflect_pair;
 use crate::profile::{Human, Pairs};
 use crate::stamp::Stamp;
 use crate::store;
@@ -65,12 +66,23 @@ impl PairFiles {
         xxh3_128(&codec::encode(&(self.pairs.human, stamps)))
     }
 
-    /// Gives a clip the channels of its pair, or those of a clip that has none.
-    pub fn add_to(&self, motion: &mut Motion, key: Option<&str>, scratch: &Path) -> Result<()> {
+    /// Gives a clip the channels of its pair, or those of a clip that has none. A mirror gets the
+    /// reflection of its original's pair.
+    pub fn add_to(
+        &self,
+        motion: &mut Motion,
+        key: Option<&str>,
+        is_mirror: bool,
+        scratch: &Path,
+    ) -> Result<()> {
         let human = self.pairs.human;
         let found = key.and_then(|key| self.read(key, scratch));
         if let Some((path, arrays)) = found {
-            let added = arrays.and_then(|arrays| human.add_pair(motion, arrays));
+            let mut added = arrays.and_then(|arrays| human.add_pair(motion, arrays));
+            if is_mirror {
+                let [names @ .., _flag] = human.channels().map(|(name, _)| name);
+                added = added.and_then(|()| reflect_pair(motion, &names));
+            }
             added.map_err(|why| why.at(format!("its pair in {}", path.display())))?;
         }
         human.fill(motion);

@@ -1,10 +1,7 @@
-//! Running a long job on many threads, with a progress bar.
+//! Running a long job on many threads.
 
-use std::io::{self, IsTerminal};
 use std::thread;
-use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use itertools::Itertools;
 use motiondeck_cache::Cancel;
 use rayon::prelude::*;
@@ -14,8 +11,6 @@ use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder};
 const MAX_THREADS: usize = 16;
 /// The readers of nested formats need as much stack as a main thread has.
 const STACK_BYTES: usize = 8 << 20;
-/// A job that ends sooner than this shows no bar.
-const BAR_DELAY: Duration = Duration::from_millis(500);
 
 /// Does `work` on every item, and gives the results in the items' order.
 ///
@@ -37,24 +32,4 @@ pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<
         .build_scoped(|thread: ThreadBuilder| cancel.watch(|| thread.run()), run)
         // A process that may start no more threads can still import.
         .unwrap_or_else(|_| items.iter().map(&work).collect())
-}
-
-/// A bar that appears on the terminal once the job has taken a while, and goes when it is dropped.
-/// `text` is an indicatif template.
-pub fn progress_bar(text: &str, length: usize, is_wanted: bool) -> ProgressBar {
-    let template = format!("{{spinner}} {text}, {{elapsed}}");
-    let bar = ProgressBar::with_draw_target(Some(length as u64), ProgressDrawTarget::hidden())
-        .with_style(ProgressStyle::with_template(&template).expect("the template is valid"))
-        .with_finish(ProgressFinish::AndClear);
-    if is_wanted && io::stderr().is_terminal() {
-        let weak = bar.downgrade();
-        let _ = thread::Builder::new().spawn(move || {
-            thread::sleep(BAR_DELAY);
-            if let Some(bar) = weak.upgrade() {
-                bar.set_draw_target(ProgressDrawTarget::stderr());
-                bar.enable_steady_tick(Duration::from_millis(100));
-            }
-        });
-    }
-    bar
 }

@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 
 use crate::diagnostic::Diagnostic;
 use crate::edit::Edit;
-use crate::options::OpenOptions;
+use crate::options::{Mirror, OpenOptions};
 use crate::pair_files::PairFiles;
 use crate::profile::{PROFILE_VERSION, Profile, Variant};
 use crate::repair::REPAIR_VERSION;
@@ -115,8 +115,9 @@ impl Plan {
         let mut hasher = Xxh3::new();
         hasher.update(&codec::encode(&self.robots.file_stamps()));
         for file in &self.files {
-            for Selector { order, naming, weight, .. } in &file.selectors {
-                hasher.update(&codec::encode(&(file.fingerprint, order, naming, weight)));
+            for Selector { order, naming, weight, lacks_original, .. } in &file.selectors {
+                let name = (naming, lacks_original);
+                hasher.update(&codec::encode(&(file.fingerprint, order, name, weight)));
             }
         }
         self.digest = hasher.digest128();
@@ -215,8 +216,8 @@ impl ReadSettings {
     }
 }
 
-/// Says which clips to take from a file, and how to cut, name and weigh them. Only a manifest gives
-/// a file more than one selector.
+/// Says which clips to take from a file, and how to cut, name and weigh them. Only a manifest or a
+/// mirror gives a file more than one selector.
 #[derive(Clone)]
 pub struct Selector {
     /// The selector's position among all of a plan's, which gives the dataset's source order.
@@ -226,12 +227,38 @@ pub struct Selector {
     pub edit: Arc<Edit>,
     pub naming: Naming,
     pub weight: Option<f64>,
+    /// Whether the clips are reflected after the edit.
+    pub is_mirror: bool,
+    /// Whether the clips' originals are left out, so that a given name needs no suffix.
+    pub lacks_original: bool,
 }
 
 impl Selector {
+    /// A selector of every clip of a file.
+    pub fn whole(edit: &Arc<Edit>, naming: Naming) -> Self {
+        let edit = Arc::clone(edit);
+        Self {
+            order: 0,
+            clip: None,
+            edit,
+            naming,
+            weight: None,
+            is_mirror: false,
+            lacks_original: false,
+        }
+    }
+
+    /// This selector, the one for its clips' mirrors, or both.
+    pub fn with_mirror(self, mirror: Mirror) -> impl Iterator<Item = Self> {
+        let lacks_original = mirror == Mirror::Only;
+        let mirrored = || Self { is_mirror: true, lacks_original, ..self.clone() };
+        let mirrored = (mirror != Mirror::No).then(mirrored);
+        (!lacks_original).then_some(self).into_iter().chain(mirrored)
+    }
+
     /// The fields that decide a clip's bytes.
     pub fn content(&self) -> impl Serialize {
-        (&self.clip, &*self.edit)
+        (&self.clip, &*self.edit, self.is_mirror)
     }
 }
 

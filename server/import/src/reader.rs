@@ -2,6 +2,7 @@
 //!
 //! Clips go to a sink one at a time, because a single file may hold more than fits in memory.
 
+use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
@@ -9,6 +10,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
+use indexmap::IndexSet;
 use itertools::Itertools;
 use motiondeck_cache::{Dataset, deck_file};
 use motiondeck_formats::{ReadOptions, SourceClip, Summary, read_manifest, read_motions};
@@ -22,6 +24,7 @@ use motiondeck_shared::skeleton::Skeleton;
 use crate::diagnostic::Diagnostic;
 use crate::edit::short;
 use crate::floor::Hull;
+use crate::mirror::{self, Symmetry};
 use crate::option_use;
 use crate::plan::{Naming, Origin, Plan, SourceFile};
 use crate::profile::{Profile, Skin};
@@ -112,6 +115,7 @@ struct State {
     clip_problems: Vec<(String, Diagnostic)>,
     /// Notes on entries whose `fps` is not the rate that the file was read at.
     rate_notes: BTreeSet<String>,
+    mirror_notes: IndexSet<Diagnostic>,
     /// For a `.deck`: the meshes of its skeletons, once they are needed.
     skins: HashMap<u32, Result<Skin, Diagnostic>>,
     /// For a `.deck`: the surfaces of its skeletons, once they are needed.
@@ -234,11 +238,11 @@ impl Reader<'_> {
 
     /// Whether a clip goes to the store just as its file has it.
     fn is_unchanged(&self, origin: &ClipOrigin) -> bool {
-        let edit = &self.file.selectors[origin.selector].edit;
-        self.plan.variant.is_plain() && edit.is_identity(origin.fps)
+        let selector = &self.file.selectors[origin.selector];
+        self.plan.variant.is_plain() && selector.edit.is_identity(origin.fps) && !selector.is_mirror
     }
 
-    /// Applies the selector's edit and then the plan's variant, and gives the clip to the sink.
+    /// Applies the selector's edit and mirror and then the plan's variant, and gives the clip to the sink.
     fn give_edited(
         &mut self,
         origin: ClipOrigin,
@@ -259,6 +263,10 @@ impl Reader<'_> {
         let repaired = edit.has_repairs().then(repair).transpose()?;
         let (mut motion, note) = edit.apply(repaired.as_deref().unwrap_or(motion), skeleton)?;
         self.state.clip_notes.extend(note.map(|note| (origin.key.clone(), note)));
+        let is_mirror = self.file.selectors[origin.selector].is_mirror;
+        if is_mirror {
+            motion = Cow::Owned(self.reflect(&motion, skeleton)?);
+        }
         let variant = &self.plan.variant;
         let skeleton = if variant.is_plain() {
             skeleton
@@ -267,7 +275,7 @@ impl Reader<'_> {
         };
         for files in &self.plan.pair_files {
             let key = pair_key(self.file, &origin);
-            let added = files.add_to(motion.to_mut(), key, &self.plan.store_folder);
+            let added = files.add_to(motion.to_mut(), key, is_mirror, &self.plan.store_folder);
             self.state.report.is_transient |= matches!(added, Err(Error::Io(_)));
             added?;
         }
@@ -307,6 +315,13 @@ impl Reader<'_> {
         Ok(Rc::clone(repaired))
     }
 
+    fn reflect(&mut self, motion: &Motion, skeleton: &Skeleton) -> Result<Motion, Diagnostic> {
+        let symmetry = Symmetry::of(skeleton).map_err(|why| why.about(mirror::SUBJECT.into()))?;
+        let (mirror, notes) = symmetry.reflect(motion, skeleton);
+        self.state.mirror_notes.extend(notes);
+        Ok(mirror)
+    }
+
     /// The meshes of a clip's robot, if the profile needs them.
     fn skin(
         &mut self,
@@ -344,17 +359,19 @@ impl Reader<'_> {
         let about = |key: &str, it: Diagnostic| it.about(format!("clip `{key}`"));
         let keyed =
             |(key, it): (String, Diagnostic)| if has_several { about(&key, it) } else { it };
-        report.notes.extend(self.state.clip_notes.into_iter().map(keyed));
+        // A clip and its mirror go through the same edit, and so meet the same faults.
+        report.notes.extend(self.state.clip_notes.into_iter().unique().map(keyed));
+        report.notes.extend(self.state.mirror_notes);
         // A file that stores no rate was read at that of its first entry, which needs no note.
         if !report.option_use.taken.contains(&Flag::Fps) {
             report.notes.extend(self.state.rate_notes.iter().map(Diagnostic::new));
         }
         let unused = option_use::unused_in_entry(self.file, &report.option_use);
         report.notes.extend(unused.iter().map(Diagnostic::new));
-        report.problems.extend(self.state.clip_problems.into_iter().map(keyed));
+        report.problems.extend(self.state.clip_problems.into_iter().unique().map(keyed));
 
         let keys = self.file.selectors.iter().map(|selector| &selector.clip);
-        for key in keys.filter(|key| wanted.contains_key(key)).flatten() {
+        for key in keys.filter(|key| wanted.contains_key(key)).flatten().unique() {
             let why = match &first_key[..] {
                 "" => "the file's one clip has no key; leave `clip` out".into(),
                 first => format!("the file has no such clip; its first is `{first}`"),

@@ -1,6 +1,6 @@
 //! From the sources to a plan, without reading any motion.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,13 +16,13 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::diagnostic::Diagnostic;
 use crate::edit::Edit;
 use crate::option_use::FILE_OPTIONS;
-use crate::options::OpenOptions;
-use crate::parallel;
+use crate::options::{Mirror, OpenOptions};
 use crate::plan::{Naming, Origin, Plan, ReadSettings, Selector, SourceFile};
 use crate::profile::Profile;
 use crate::spec::{ImportSpec, Source};
 use crate::stamp::Inode;
 use crate::store::{self, Slot};
+use crate::{parallel, progress};
 
 /// What a source turned out to be, by its content.
 pub enum Content {
@@ -100,18 +100,23 @@ pub fn scan(plan: &mut Plan, sources: Vec<Content>, options: &OpenOptions) -> Re
     if let Some(root) = options.root.as_ref().filter(|_| !has_manifest) {
         scan.note(root, message!("{} has no effect without a manifest", Flag::Root));
     }
+    plan.files.iter_mut().for_each(drop_repeated_mirrors);
 
     let paths = [&plan.sources, &key_paths].map(|paths| {
         paths.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect::<Vec<_>>()
     });
-    let how = (&plan.variant, &*plan.settings, &*plan.edit);
+    let how = (&plan.variant, &*plan.settings, &*plan.edit, options.mirror);
     plan.key = xxh3_128(&codec::encode(&(deck_file::VERSION, paths, skeletons, how)));
     let mut selectors = plan.files.iter().flat_map(|file| &file.selectors);
     if profile.is_some_and(Profile::needs_meshes) || selectors.any(|it| it.edit.has_repairs()) {
         plan.meshes = Some(xxh3_128(&codec::encode(&plan.robots.file_stamps())));
     }
     // On a network file system, most of a restart is spent waiting for the files' metadata.
-    let fingerprints = parallel::map(&plan.files, |file| plan.fingerprint(file));
+    let bar = progress::bar("scanning", plan.files.len(), "files");
+    let fingerprints = parallel::map(&plan.files, |file| {
+        bar.inc(1);
+        plan.fingerprint(file)
+    });
     plan.files.iter_mut().zip(fingerprints).for_each(|(file, found)| file.fingerprint = found);
     plan.update_digest();
     Ok(())
@@ -160,7 +165,7 @@ impl Scan<'_> {
                 path
             }
             Content::Remote(url, dataset) => {
-                let copy = store::mirror(&url, &dataset, &self.plan.store_folder)?;
+                let copy = store::download(&url, &dataset, &self.plan.store_folder)?;
                 self.add_whole(copy.clone(), Origin::Named, Naming::Keys);
                 copy
             }
@@ -179,8 +184,9 @@ impl Scan<'_> {
 
     fn add_whole(&mut self, path: PathBuf, origin: Origin, naming: Naming) {
         let file = self.add_file(path, origin, Arc::clone(&self.plan.settings));
-        let edit = Arc::clone(&self.plan.edit);
-        self.add_selector(file, Selector { order: 0, clip: None, edit, naming, weight: None });
+        for selector in Selector::whole(&self.plan.edit, naming).with_mirror(self.options.mirror) {
+            self.add_selector(file, selector);
+        }
     }
 
     /// Adds a file with no selector yet, and gives its index.
@@ -261,7 +267,7 @@ impl Scan<'_> {
             match manifest.locate(entry, self.options.root.as_deref()) {
                 Ok(found) => {
                     let written = entry.file.strip_prefix(&base).unwrap_or(&entry.file);
-                    self.add_entry(entry, found, written, &settings, &edit);
+                    self.add_entry(entry, found, written, &settings, &edit, options.mirror);
                 }
                 Err(why) => self.plan.unreachable.push((entry.file.clone(), Diagnostic::new(why))),
             }
@@ -303,18 +309,16 @@ impl Scan<'_> {
         written: &Path,
         settings: &Arc<ReadSettings>,
         edit: &Arc<Edit>,
+        mirror: Mirror,
     ) {
-        let selector = |naming| Selector {
-            order: 0,
-            clip: entry.clip.clone(),
-            edit: Arc::clone(edit),
-            naming,
-            weight: entry.weight,
+        let selectors = |naming| {
+            let whole = Selector::whole(edit, naming);
+            Selector { clip: entry.clip.clone(), weight: entry.weight, ..whole }.with_mirror(mirror)
         };
         if found.is_file() {
             let given = entry.name.as_deref().map(|name| Naming::Given(name.into()));
             let naming = given.unwrap_or_else(|| Naming::of_file(&found, written));
-            return self.add_listed(found, Origin::Listed, settings, selector(naming));
+            return self.add_listed(found, Origin::Listed, settings, selectors(naming));
         }
         let files = if found.is_dir() { self.walk(&found) } else { Vec::new() };
         if files.is_empty() {
@@ -325,7 +329,7 @@ impl Scan<'_> {
         for file in files {
             let below = file.strip_prefix(&found).unwrap_or(&file);
             let naming = Naming::of_file(&file, &folder.join(below));
-            self.add_listed(file, Origin::Found, settings, selector(naming));
+            self.add_listed(file, Origin::Found, settings, selectors(naming));
         }
     }
 
@@ -336,7 +340,7 @@ impl Scan<'_> {
         path: PathBuf,
         origin: Origin,
         settings: &Arc<ReadSettings>,
-        selector: Selector,
+        selectors: impl Iterator<Item = Selector>,
     ) {
         let mut known = self.listed.files.get(&path).into_iter().flatten().copied();
         let known = known.find(|&file| self.plan.files[file].settings.reads_like(settings));
@@ -344,18 +348,33 @@ impl Scan<'_> {
             let file = self.add_file(path.clone(), origin, Arc::clone(settings));
             *self.listed.files.entry(path.clone()).or_default().push_mut(file)
         });
-        let identity = (file, codec::encode(&(selector.content(), &selector.naming)));
-        let Some(&first) = self.listed.selectors.get(&identity) else {
-            let index = self.add_selector(file, selector);
-            self.listed.selectors.insert(identity, index);
-            return;
-        };
-        let weight = &mut self.plan.files[file].selectors[first].weight;
-        *weight = Some((weight.unwrap_or(1.0) + selector.weight.unwrap_or(1.0)).min(f64::MAX));
-        let note = "it is listed again, so it is one clip with the sum of the weights; give the \
-                    entries each a `name` to keep them apart";
-        self.note(&path, note);
+        let mut is_repeat = false;
+        for selector in selectors {
+            let identity = (file, codec::encode(&(selector.content(), &selector.naming)));
+            let Some(&first) = self.listed.selectors.get(&identity) else {
+                let index = self.add_selector(file, selector);
+                self.listed.selectors.insert(identity, index);
+                continue;
+            };
+            let weight = &mut self.plan.files[file].selectors[first].weight;
+            *weight = Some((weight.unwrap_or(1.0) + selector.weight.unwrap_or(1.0)).min(f64::MAX));
+            is_repeat = true;
+        }
+        if is_repeat {
+            let note = "it is listed again, so it is one clip with the sum of the weights; give \
+                        the entries each a `name` to keep them apart";
+            self.note(&path, note);
+        }
     }
+}
+
+/// A mirror that an entry lists by itself is not added again for its original.
+fn drop_repeated_mirrors(file: &mut SourceFile) {
+    let content = |selector: &Selector| codec::encode(&selector.content());
+    let listed: HashSet<_> =
+        file.selectors.iter().filter(|it| it.lacks_original).map(content).collect();
+    file.selectors
+        .retain(|it| !it.is_mirror || it.lacks_original || !listed.contains(&content(it)));
 }
 
 /// The deepest folder that exists and holds all of a list's files.

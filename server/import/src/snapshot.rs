@@ -12,6 +12,7 @@ use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::options::Mirror;
 use crate::parallel;
 use crate::plan::{Origin, Plan, SourceFile};
 use crate::scan::{Content, scan};
@@ -63,6 +64,7 @@ impl Snapshot {
         if let [Content::Deck(_, deck) | Content::Remote(_, deck)] = &sources[..]
             && deck.layout() == plan.variant.layout
             && plan.variant.is_plain()
+            && spec.options.mirror == Mirror::No
             && deck.clips().iter().all(|clip| plan.edit.is_identity(clip.fps))
         {
             let config_files = named_files.into_iter().flatten().collect();

@@ -28,8 +28,6 @@ pub struct ImportSpec {
     pub pairs: Vec<Pairs>,
     /// Opens the sources that are URLs. Without it, every source is taken for a path.
     pub open_url: Option<UrlOpener>,
-    /// Whether long work draws a progress bar on the terminal.
-    pub shows_progress: bool,
     /// How long a file must go unchanged before the first import reads it. `None` does not wait.
     pub debounce: Option<Duration>,
 }

@@ -35,7 +35,7 @@ pub fn current(plan: &Plan) -> Option<Stored> {
 }
 
 /// Carries out the plan, unless an earlier import has.
-pub fn run(plan: &Plan, reason: Reason, shows_progress: bool) -> Result<Stored> {
+pub fn run(plan: &Plan, reason: Reason) -> Result<Stored> {
     let is_rescan = matches!(reason, Reason::Rescan(_));
     let mut own = match reason {
         Reason::Open => None,
@@ -55,7 +55,7 @@ pub fn run(plan: &Plan, reason: Reason, shows_progress: bool) -> Result<Stored> 
     let old = own.or(shared).or_else(|| similar(plan));
     let _ = store::remove_leftovers(&plan.store_folder);
     let unwritable = |error| store::write_error(&plan.store_folder, &error);
-    let build = |file| builder::build(plan, file, old.as_ref(), is_rescan, shows_progress);
+    let build = |file| builder::build(plan, file, old.as_ref(), is_rescan);
     let replaced = lock.and_then(|lock| slot.start(lock)).map_err(unwritable).and_then(|pending| {
         let stored = build(Arc::clone(&pending.file))?;
         if stored.dataset.is_some() {
@@ -134,7 +134,7 @@ impl StoreRepair {
             return Err(no_clip());
         }
         snapshot.mark_open_files();
-        let Stored { dataset, file, .. } = run(&snapshot.plan, Reason::Damage(damaged), false)?;
+        let Stored { dataset, file, .. } = run(&snapshot.plan, Reason::Damage(damaged))?;
         let dataset = Arc::new(dataset.ok_or_else(no_clip)?);
         let path = snapshot.plan.slot().deck();
         log::warn!("{} was damaged, and was rebuilt from its sources", path.display());

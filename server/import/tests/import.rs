@@ -5,8 +5,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use motiondeck_formats::Model;
-use motiondeck_formats::write::{Format, WriteOptions};
-use motiondeck_import::export::export;
+use motiondeck_import::export::{ExportOptions, Format, export};
 use motiondeck_import::{Import, ImportSpec, OpenOptions, Source, store};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::{Error, Result};
@@ -293,18 +292,8 @@ fn a_written_manifest_needs_no_options() {
 fn an_export_reads_back() {
     let sandbox = Sandbox::new();
     let import = sandbox.spec("clips").import().unwrap();
-    let inputs = import.input_files();
-    let write = |out: &str, format| {
-        let options = WriteOptions {
-            format,
-            layout: Layout::Joints,
-            joint_order: JointOrder::Mjcf,
-            joint_names: None,
-            extra_bodies: None,
-            torch: false,
-        };
-        export(&import, &sandbox.path(out), &options, false, &inputs)
-    };
+    let write =
+        |out: &str, format| export(&import, &sandbox.path(out), &ExportOptions::new(format), &[]);
     write("all.deck", Format::Deck).unwrap();
     assert_plays(&sandbox.bare_spec("all.deck").import().unwrap(), "b", &walk(10..50));
     assert!(refusal(write("all.deck", Format::Deck)).contains("pass --force"));

@@ -159,6 +159,7 @@ pub enum Flag {
     Torch,
     Up,
     Velocities,
+    Mirror,
 }
 
 impl Flag {
@@ -187,14 +188,16 @@ impl Flag {
     fn followed_by(self, in_shell: &str, in_python: &str) -> Message {
         let key = self.key();
         let flag = message!("--{}{in_shell}", key.replace('_', "-"));
-        Message { keywords: Some(format!("{key}={in_python}")), ..flag }
+        let keyword = if self == Self::Out { "path" } else { &key };
+        Message { keywords: Some(format!("{keyword}={in_python}")), ..flag }
     }
 }
 
 impl Display for Flag {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         use Flag::*;
-        let is_switch = matches!(self, AsIs | Force | MatchJoints | NoAuth | Strict | Torch);
+        let is_switch =
+            matches!(self, AsIs | Force | MatchJoints | Mirror | NoAuth | Strict | Torch);
         self.followed_by("", if is_switch { "True" } else { "" }).fmt(formatter)
     }
 }

@@ -1,11 +1,11 @@
 //! `motiondeck export`.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use motiondeck_formats::write::{self, Format, WriteOptions};
+use motiondeck_formats::write::{self, Format};
 use motiondeck_import::Skipped;
-use motiondeck_import::export::{Target, export, interrupt};
+use motiondeck_import::export::{ExportOptions, Exported, Target, export, interrupt};
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::options::JointOrder;
 use motiondeck_shared::skeleton::MAX_BODIES;
@@ -64,10 +64,14 @@ struct Clip {
 }
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
-    arguments.check()?;
-    let joint_order = arguments.joint_order.or(arguments.format.joint_order());
-    let joint_names = arguments.read_joint_names()?;
-    let Arguments { format, out, force, extra_bodies, torch, sources, .. } = arguments;
+    let Arguments { format, out, force, joint_order, torch, sources, .. } = arguments;
+    // The options are checked before any file is read, so the list starts empty.
+    let joint_names = arguments.joint_names.as_ref().map(|_| Vec::new());
+    let extra_bodies = arguments.extra_bodies.map(usize::from);
+    let mut options =
+        ExportOptions { format, force, joint_order, joint_names, extra_bodies, torch };
+    options.check()?;
+    options.joint_names = arguments.joint_names.as_deref().map(read_joint_names).transpose()?;
     // Ctrl-C and SIGTERM end the process at a point where old and new files are not mixed.
     signals::handle_stop(|| log("interrupted", interrupt()))
         .map_err(|error| Error::io(format!("cannot watch for Ctrl-C: {error}")))?;
@@ -75,18 +79,9 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     spec.options.resample = spec.options.resample.or(format.fixed_fps());
     let import = import(&spec)?;
     let dataset = &import.dataset;
-
-    let options = WriteOptions {
-        format,
-        layout: dataset.layout(),
-        joint_order: joint_order.unwrap_or(JointOrder::Mjcf),
-        joint_names: joint_names.as_deref(),
-        extra_bodies: extra_bodies.map(usize::from),
-        torch,
-    };
-    let mut inputs = import.input_files();
-    inputs.extend(arguments.joint_names);
-    let targets = export(&import, &out, &options, force, &inputs)?;
+    let Exported { targets, warnings } =
+        export(&import, &out, &options, arguments.joint_names.as_slice())?;
+    warnings.iter().for_each(|warning| log::warn!("{warning}"));
 
     let mut clips = Vec::new();
     for Target { path, clips: ids, .. } in &targets {
@@ -100,34 +95,15 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let files = targets.iter().map(|target| target.files.len()).sum();
     let out = out.display().to_string();
     let skipped = import.report.skipped();
+    let joint_order = options.written_order();
+    let joint_names = options.joint_names;
     let report = Report { format, out, joint_order, joint_names, files, clips, skipped };
     print_report(&report, json)
 }
 
-impl Arguments {
-    /// Refuses an option that the format would ignore.
-    fn check(&self) -> Result<()> {
-        let is_phc = self.format == Format::Phc;
-        let offers_orders = self.format.joint_order().is_some() && self.format != Format::Sonic;
-        let (option, formats) = if self.joint_order.is_some() && !offers_orders {
-            ("--joint-order", "beyondmimic, amp and csv")
-        } else if self.joint_names.is_some() && self.format.joint_order().is_none() {
-            ("--joint-names", "beyondmimic, amp, sonic and csv")
-        } else if self.extra_bodies.is_some() && !is_phc {
-            ("--extra-bodies", "phc")
-        } else if self.torch && !is_phc {
-            ("--torch", "phc")
-        } else {
-            return Ok(());
-        };
-        Err(Error::query(format!("{option} is for --format {formats}; leave it out")))
-    }
-
-    fn read_joint_names(&self) -> Result<Option<Vec<String>>> {
-        let Some(path) = &self.joint_names else { return Ok(None) };
-        let refused = |why| Error::format(format!("--joint-names {}: {why}", path.display()));
-        write::read_joint_names(path).map(Some).map_err(refused)
-    }
+fn read_joint_names(path: &Path) -> Result<Vec<String>> {
+    let refused = |why| Error::format(format!("--joint-names {}: {why}", path.display()));
+    write::read_joint_names(path).map_err(refused)
 }
 
 impl fmt::Display for Report {

@@ -76,6 +76,7 @@ struct WithJson<A: clap::Args> {
 /// Runs the command that `arguments` name. The first is the program's own name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     signals::ignore_file_size_limit();
+    motiondeck_import::progress::enable();
     if log::set_logger(&Stderr).is_ok() {
         log::set_max_level(log::LevelFilter::Info);
     }

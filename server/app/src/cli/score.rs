@@ -8,7 +8,7 @@ use itertools::Itertools;
 use motiondeck_cache::array::View;
 use motiondeck_cache::{Dataset, Evaluator, EvaluatorInputs};
 use motiondeck_deck::Deck;
-use motiondeck_import::{ImportSpec, OpenOptions, Source};
+use motiondeck_import::{ImportSpec, OpenOptions, Source, progress};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Error, Result};
@@ -95,11 +95,14 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     selection.dofs = options.dofs;
     let skeletons =
         |pair: &Pair| (saved[pair.rollout].skeleton, evaluator.dataset()[pair.clip].skeleton);
+    let bar = progress::bar("scoring", pairs.len(), "rollouts");
     for alike in pairs.into_iter().into_group_map_by(skeletons).values() {
         for batch in alike.chunks(BATCH) {
             record(&evaluator, [&rollouts, &clips], batch, &selection, dt)?;
+            bar.inc(batch.len() as u64);
         }
     }
+    drop(bar);
     print_report(&Report { dataset: evaluator.dataset(), summaries: evaluator.summaries()? }, json)
 }
 

@@ -23,7 +23,6 @@ impl Sources {
         }
         let mut spec = ImportSpec::new(&self.sources, &self.options);
         spec.open_url = Some(motiondeck_deck::remote::open_url);
-        spec.shows_progress = true;
         Ok(spec)
     }
 

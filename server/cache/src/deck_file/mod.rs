@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use self::read::{
     Part, ReadAt, check_agreement, decode_visuals, is_deck, open, open_with, record_is_valid,
 };
-pub use self::write::{Writer, write};
+pub use self::write::{Writer, write, write_counting};
 use crate::catalog::{Catalog, ClipRecord};
 
 /// The format's version. Raise it with any change to the header, a clip's bytes, or a type in the index or the visuals,

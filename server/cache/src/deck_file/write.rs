@@ -21,6 +21,16 @@ use crate::dataset::Dataset;
 /// Fills an empty file with these clips of a dataset and their visuals, and nothing else. The bytes
 /// depend on the clips alone, and not on how their own source is laid out.
 pub fn write(dataset: &Dataset, clips: &[u32], file: &File) -> io::Result<()> {
+    write_counting(dataset, clips, file, &|| ())
+}
+
+/// [`write`], which calls `count` after each clip.
+pub fn write_counting(
+    dataset: &Dataset,
+    clips: &[u32],
+    file: &File,
+    count: &dyn Fn(),
+) -> io::Result<()> {
     let mut writer = Writer::new(file, dataset.layout())?;
     let mut skeletons = HashMap::new();
     let mut records = Vec::new();
@@ -33,6 +43,7 @@ pub fn write(dataset: &Dataset, clips: &[u32], file: &File) -> io::Result<()> {
         }
         let record = writer.add(skeletons[&clip.skeleton], form.channels, bytes)?;
         records.push(ClipRecord { name: clip.name.clone(), weight: clip.weight, ..record });
+        count();
         Ok(())
     })?;
     writer.finish(records, Vec::new())

@@ -12,7 +12,7 @@ use motiondeck_shared::message;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
 
-use super::{Contents, Deck, Source};
+use super::{Contents, Deck};
 
 /// The wait for which a changed file must stay the same before a refresh reads it. It is short,
 /// since whoever asks for a refresh takes the files to be finished.
@@ -84,7 +84,7 @@ impl Deck {
             let why = "an attached deck cannot be copied, since its server holds the clips";
             return Err(Error::query(format!("{why}; use `open`")));
         }
-        Self::new(Source::Fixed(self.dataset()), Arc::clone(&self.shared.caches), [])
+        Self::new(self.shared.source.fixed(self.dataset()), Arc::clone(&self.shared.caches), [])
     }
 
     /// A new deck of the same sources, imported in another layout or for another trainer, in the
@@ -119,7 +119,7 @@ impl Deck {
             ));
         }
         let dataset = Dataset::in_memory(skeleton, self.dataset().layout(), [])?;
-        Self::new(Source::Fixed(Arc::new(dataset)), Arc::clone(&self.shared.caches), [])
+        Self::new(self.shared.source.fixed(Arc::new(dataset)), Arc::clone(&self.shared.caches), [])
     }
 
     fn edit(

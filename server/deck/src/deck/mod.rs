@@ -12,6 +12,7 @@ use arc_swap::ArcSwap;
 use motiondeck_cache::fork::PerProcess;
 use motiondeck_cache::sampler::{Sampler, SamplerDeck, SamplerOptions};
 use motiondeck_cache::{Cache, Dataset, Evaluator, Pin, Pins, fill_unpinned};
+use motiondeck_import::export::{ExportOptions, Exported, export_clips};
 use motiondeck_import::{ImportSpec, Note, OpenOptions, Skipped, hash_text};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Message, Result};
@@ -211,6 +212,20 @@ impl Deck {
     pub fn read_clip(&self, id: u32, options: &SampleOptions) -> Result<Sample> {
         let frames: Vec<i64> = (0..self.dataset().clip(id)?.frames.into()).collect();
         self.read(&Query::new(&vec![id; frames.len()], Times::Frames(&frames)), options)
+    }
+
+    /// Writes clips as the deck holds them, added ones too: every file, or none. The default is all
+    /// the clips, in source order.
+    #[doc(hidden)]
+    pub fn export(
+        &self,
+        path: &Path,
+        clips: Option<&[u32]>,
+        options: &ExportOptions,
+    ) -> Result<Exported> {
+        let dataset = self.dataset();
+        let spec = self.shared.source.spec();
+        export_clips(&dataset, clips.unwrap_or(dataset.source_order()), spec, path, options)
     }
 
     /// The caches' accounts, their holders, and the host's memory. For an attached deck these are

@@ -23,8 +23,9 @@ pub enum Source {
     /// Files or URLs that this process imports.
     Files(Box<ImportSpec>),
     Server(Box<Connection>),
-    /// Clips with no files to read again: those of a copied or blank deck, or of `stress`.
-    Fixed(Arc<Dataset>),
+    /// Clips with no files to read again: those of a copied or blank deck, or of `stress`. The spec
+    /// is that of the deck that they came from, whose files no export may replace.
+    Fixed(Arc<Dataset>, Option<Box<ImportSpec>>),
 }
 
 /// A deck's clips at one instant, and the report of their import.
@@ -41,6 +42,11 @@ impl Source {
         Self::Files(Box::new(ImportSpec { open_url: Some(remote::open_url), ..spec }))
     }
 
+    /// The source of a deck that is made from this one's, and has these clips.
+    pub fn fixed(&self, dataset: Arc<Dataset>) -> Self {
+        Self::Fixed(dataset, self.spec().cloned().map(Box::new))
+    }
+
     /// Reads the dataset for the first time. From then on, paths do not depend on the working folder.
     pub fn open(&mut self) -> Result<Contents> {
         Ok(match self {
@@ -51,7 +57,7 @@ impl Source {
                 contents
             }
             Self::Server(connection) => Contents::fetched(connection, false)?,
-            Self::Fixed(dataset) => Contents::new(Arc::clone(dataset), ImportReport::default()),
+            Self::Fixed(dataset, _) => Contents::new(Arc::clone(dataset), ImportReport::default()),
         })
     }
 
@@ -59,7 +65,7 @@ impl Source {
     /// their ids. A changed file is read once it has stayed the same for one `wait`.
     pub fn refresh(&self, current: &Contents, wait: &dyn Fn()) -> Result<Option<Contents>> {
         let fresh = match (self, &current.previous) {
-            (Self::Fixed(_), _) => return Ok(None),
+            (Self::Fixed(..), _) => return Ok(None),
             (Self::Files(spec), Some(previous)) => match spec.rescan(previous, wait)? {
                 Some(import) => Contents::imported(import),
                 None => return Ok(None),
@@ -88,7 +94,16 @@ impl Source {
                 server: it.server.clone(),
                 options: it.options.clone(),
             }))),
-            Self::Fixed(_) => Err(Error::query("these clips have no files to import another way")),
+            Self::Fixed(..) => Err(Error::query("these clips have no files to import another way")),
+        }
+    }
+
+    /// What this process imported the clips from, if it did.
+    pub fn spec(&self) -> Option<&ImportSpec> {
+        match self {
+            Self::Files(spec) => Some(spec),
+            Self::Server(_) => None,
+            Self::Fixed(_, spec) => spec.as_deref(),
         }
     }
 

@@ -68,7 +68,7 @@ impl ServedDeck {
 
     /// Serves clips that are in no file. A refresh makes a new dataset of the same clips.
     pub fn of_dataset(dataset: Arc<Dataset>, cache: Cache) -> Result<Self> {
-        Self::new(&Deck::new(Source::Fixed(dataset), Caches::new(vec![cache]), [])?)
+        Self::new(&Deck::new(Source::Fixed(dataset, None), Caches::new(vec![cache]), [])?)
     }
 
     /// A deck that keeps the dataset as it is now, and shares all else with this one.

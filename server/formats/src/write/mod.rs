@@ -16,7 +16,7 @@ use motiondeck_shared::channel::{Channel, ChannelSpec};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use self::pickle::{DICT_END as PACK_END, DICT_START as PACK_START};
 pub use self::states::read_joint_names;
@@ -25,7 +25,7 @@ use crate::folder::{SONIC_FILES, SONIC_FPS};
 use crate::{JointOrder, Model};
 
 /// A format that can be written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Format {

@@ -18,7 +18,6 @@ use motiondeck_shared::tables::Tables;
 use crate::floor::Hull;
 use crate::parallel;
 
-const PROGRESS: &str = "checking {wide_bar} {pos}/{len} clips";
 /// Stretches of one fault that are closer than this are one flag.
 const GAP_SECONDS: f64 = 0.25;
 /// The most flags that a clip gets for each fault. The worst are kept.
@@ -39,7 +38,7 @@ impl Scanner {
 
     /// Scans these clips on many threads, with a progress bar on a terminal.
     pub fn scan_all(&self, ids: &[u32], thresholds: &Thresholds) -> Result<Vec<Vec<Flag>>> {
-        let progress = parallel::progress_bar(PROGRESS, ids.len(), true);
+        let progress = crate::progress::bar("checking", ids.len(), "clips");
         let scan = |&id: &u32| self.scan(id, thresholds).inspect(|_| progress.inc(1));
         parallel::map(ids, scan).into_iter().collect()
     }

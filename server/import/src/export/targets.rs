@@ -10,8 +10,8 @@ use motiondeck_formats::write::Format;
 use motiondeck_shared::error::{Error, Flag, Result};
 use motiondeck_shared::message;
 
-use crate::import::Import;
-use crate::plan::Origin;
+use crate::plan::{Origin, Plan};
+use crate::spec::ImportSpec;
 
 /// A path that ends in one of these was meant as a file.
 const EXTENSIONS: [&str; 8] = ["bvh", "csv", "deck", "motion", "npy", "npz", "pkl", "pt"];
@@ -29,9 +29,8 @@ pub struct Target {
 }
 
 /// One file if `out` has a motion file's extension, and otherwise one target for each clip. The
-/// targets' clips, end to end, are in source order.
-pub fn list(out: &Path, format: Format, dataset: &Dataset) -> Result<Vec<Target>> {
-    let clips = dataset.source_order();
+/// targets' clips, end to end, are `clips`.
+pub fn list(out: &Path, format: Format, dataset: &Dataset, clips: &[u32]) -> Result<Vec<Target>> {
     let count = clips.len();
     let extension = format.extension();
     let target = |path: PathBuf, clips: &[u32]| {
@@ -66,9 +65,9 @@ pub fn list(out: &Path, format: Format, dataset: &Dataset) -> Result<Vec<Target>
 
 /// Refuses targets that a later scan of the import's folders would find, since each clip would then
 /// be read twice. A scan passes over hidden folders.
-pub fn check_outside(targets: &[Target], import: &Import) -> Result<()> {
-    let found = import.report.plan.files.iter().filter(|file| file.origin == Origin::Found);
-    let named = import.spec.paths().filter(|source| source.is_dir());
+pub fn check_outside(targets: &[Target], spec: &ImportSpec, plan: &Plan) -> Result<()> {
+    let found = plan.files.iter().filter(|file| file.origin == Origin::Found);
+    let named = spec.paths().filter(|source| source.is_dir());
     let scanned = named.chain(found.filter_map(|file| file.path.parent()));
     let scanned: HashSet<PathBuf> = scanned.unique().map(resolved).collect();
     let is_hidden =

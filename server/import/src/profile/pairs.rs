@@ -48,7 +48,7 @@ impl Human {
     }
 
     /// The name and shape of each channel. The last is the flag of a clip that has a pair.
-    fn channels(self) -> [ArrayKey; 4] {
+    pub(crate) fn channels(self) -> [ArrayKey; 4] {
         let [first, second, third] = self.arrays();
         match self {
             Self::Smpl => [

@@ -19,6 +19,7 @@ use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
 pub(crate) use self::slot::Slot;
+use crate::progress;
 
 const LIMIT_VARIABLE: &str = "MOTIONDECK_STORE_LIMIT";
 /// Enough for the largest public G1 dataset, several times over.
@@ -45,8 +46,8 @@ pub(crate) fn write_error(folder: &Path, error: &io::Error) -> Error {
 
 /// Brings the store's copy of a remote dataset up to date, and gives its path. An import needs a
 /// copy to convert such a dataset, or to mix it with others.
-pub(crate) fn mirror(url: &str, dataset: &Dataset, folder: &Path) -> Result<PathBuf> {
-    let slot = Slot::of_mirror(folder, xxh3_128(url.as_bytes()));
+pub(crate) fn download(url: &str, dataset: &Dataset, folder: &Path) -> Result<PathBuf> {
+    let slot = Slot::of_download(folder, xxh3_128(url.as_bytes()));
     let update = || {
         // With the lock taken first, ranks that start together download once.
         let lock = slot.lock(&[url]);
@@ -55,7 +56,8 @@ pub(crate) fn mirror(url: &str, dataset: &Dataset, folder: &Path) -> Result<Path
             return Ok(());
         }
         let pending = slot.start(lock?)?;
-        deck_file::write(dataset, dataset.source_order(), &pending.file)?;
+        let bar = progress::bar("downloading", dataset.live_count(), "clips");
+        deck_file::write_counting(dataset, dataset.source_order(), &pending.file, &|| bar.inc(1))?;
         pending.commit()
     };
     match update().map_err(io::Error::downcast::<Error>) {

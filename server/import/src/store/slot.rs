@@ -24,7 +24,7 @@ use crate::stamp::Inode;
 /// A label's first line. Each later line is a source.
 const HEADING: &str = "motiondeck store\n";
 const MAX_LABEL_BYTES: u64 = 64 << 10;
-const MIRROR_PREFIX: &str = "remote-";
+const DOWNLOAD_PREFIX: &str = "remote-";
 const FILE_MODE: u32 = 0o600;
 const FOLDER_MODE: u32 = 0o700;
 
@@ -38,14 +38,14 @@ impl Slot {
     }
 
     /// The slot for the copy of a remote dataset.
-    pub fn of_mirror(folder: &Path, key: u128) -> Self {
-        Self(folder.join(format!("{MIRROR_PREFIX}{key:032x}")))
+    pub fn of_download(folder: &Path, key: u128) -> Self {
+        Self(folder.join(format!("{DOWNLOAD_PREFIX}{key:032x}")))
     }
 
     /// The slot that has a file of this name, though the file may be anyone's.
     pub fn of_file(path: &Path) -> Option<Self> {
         let stem = path.file_stem()?.to_str()?;
-        let key = stem.strip_prefix(MIRROR_PREFIX).unwrap_or(stem);
+        let key = stem.strip_prefix(DOWNLOAD_PREFIX).unwrap_or(stem);
         let is_key =
             key.len() == 32 && key.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
         let is_part = matches!(path.extension()?.to_str()?, "deck" | "draft" | "lock");
