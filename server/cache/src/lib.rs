@@ -2,7 +2,7 @@
 //!
 //! The modules are layers, and each uses only those before it:
 //!
-//! 1. `dataset` and `deck_file`: which clips there are, and their bytes.
+//! 1. `labels`, `dataset` and `deck_file`: which clips there are, and their bytes.
 //! 2. `ledger`: which pages hold what. `table`: how a kernel finds a pin's clips.
 //! 3. `arena`, with `simd`, `cpu` and `cuda`: the bytes on a device, and the kernels that sample them.
 //! 4. `backend`: what a pin asks of a cache. `cache` answers it from a ledger and an arena.
@@ -25,6 +25,7 @@ mod evaluator;
 mod footprint;
 pub mod fork;
 pub mod host;
+pub mod labels;
 mod ledger;
 mod pin;
 pub mod sampler;

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use motiondeck_shared::shape::Visuals;
 
 use crate::catalog::ClipRecord;
+use crate::labels::Labels;
 
 /// A clip, and a buffer of its encoded length.
 pub type ClipRead<'a> = (&'a ClipRecord, &'a mut [u8]);
@@ -31,6 +32,11 @@ pub trait ClipSource: std::any::Any + Send + Sync {
     /// Reads a skeleton's shapes and meshes.
     fn visuals(&self, _skeleton: u32) -> io::Result<Visuals> {
         Ok(Visuals::default())
+    }
+
+    /// Reads the clips' labels.
+    fn labels(&self) -> io::Result<Labels> {
+        Ok(Labels::default())
     }
 
     /// Names the source in an error, and says how to repair it.

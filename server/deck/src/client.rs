@@ -10,6 +10,7 @@ use std::{fmt, io, mem, thread};
 
 use motiondeck_cache::deck_file::{check_agreement, decode_visuals, record_is_valid};
 use motiondeck_cache::fork::PerProcess;
+use motiondeck_cache::labels::Labels;
 use motiondeck_cache::sync::lock;
 use motiondeck_cache::{BatchResult, ClipRead, ClipSource, Dataset, Listing};
 use motiondeck_import::Variant;
@@ -210,6 +211,12 @@ impl ClipSource for ServerSource {
         let verb = Verb::Visuals(skeleton, checksum);
         let answer = self.transport.ask(DatasetRequest { key: self.key.clone(), verb })?;
         decode_visuals(&answer, bodies).ok_or_else(|| io::Error::other("they are damaged"))
+    }
+
+    fn labels(&self) -> io::Result<Labels> {
+        let request = DatasetRequest { key: self.key.clone(), verb: Verb::Labels };
+        let answer = self.transport.ask(request)?;
+        Labels::decode(&answer).ok_or_else(|| io::Error::other("they are damaged"))
     }
 
     fn advice(&self) -> String {

@@ -1,5 +1,5 @@
-//! The dataset protocol: how a client gets a server's index, clips and meshes, and sends it training
-//! events. The Unix socket and HTTP both carry it.
+//! The dataset protocol: how a client gets a server's index, clips, meshes and labels, and sends
+//! it training events. The Unix socket and HTTP both carry it.
 //!
 //! It is internal, so raise [`VERSION`] with any change. Clips are asked for by name and checksum,
 //! so a client gets the bytes that it listed or an error, whatever has changed on the server.
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 /// The release, and a number to raise with any change to a message, a table or a clip's bytes.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/5");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/6");
 /// The HTTP header in which requests and responses carry [`VERSION`].
 pub const VERSION_HEADER: &str = "motiondeck-version";
 
@@ -49,7 +49,7 @@ pub struct DatasetRequest {
     pub verb: Verb,
 }
 
-/// The four things that a client can ask.
+/// The things that a client can ask.
 #[derive(Serialize, Deserialize)]
 pub enum Verb {
     /// Asks for the latest index.
@@ -62,6 +62,8 @@ pub enum Verb {
     /// Asks for a skeleton's shapes and meshes, by its checksum. The id that the client knows it by
     /// is tried first.
     Visuals(u32, u64),
+    /// Asks for the labels of every clip.
+    Labels,
     /// Reports on training, for the server's viewer. The answer is empty.
     Events(TrainingEvents),
 }
@@ -73,6 +75,7 @@ impl Verb {
             Self::Index { .. } => "index",
             Self::Clips(_) => "clips",
             Self::Visuals(..) => "visuals",
+            Self::Labels => "labels",
             Self::Events(_) => "events",
         }
     }

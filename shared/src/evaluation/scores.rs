@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::episode::{Counts, Sum, Totals};
+use super::episode::{Sum, Totals};
 use super::protocol::{Protocol, Scoring};
 
 /// How one clip did under one protocol.
@@ -66,10 +66,34 @@ pub struct Summary {
 impl Scoring {
     /// A summary for each protocol.
     pub fn summaries(&self, totals: &Totals) -> Vec<Summary> {
-        (0..self.protocols.len()).map(|protocol| self.summary(totals, protocol)).collect()
+        let all = [Vec::from_iter(0..totals.last_steps.len() as u32)];
+        self.summaries_by(totals, &all).into_iter().flatten().collect()
     }
 
-    fn summary(&self, totals: &Totals, place: usize) -> Summary {
+    /// For each protocol, a summary of each group of clip ids.
+    pub fn summaries_by(&self, totals: &Totals, groups: &[Vec<u32>]) -> Vec<Vec<Summary>> {
+        let of_protocol = |place| {
+            let metrics = self.reported_metrics(totals, place);
+            groups.iter().map(|clips| self.summary(totals, place, &metrics, clips)).collect()
+        };
+        (0..self.protocols.len()).map(of_protocol).collect()
+    }
+
+    /// The metrics of a protocol, less those that lacked their inputs.
+    fn reported_metrics(&self, totals: &Totals, place: usize) -> Vec<usize> {
+        let has_steps = |metric: usize| {
+            totals.sums.iter().skip(metric).step_by(self.metrics.len()).any(|sum| sum.steps > 0.0)
+        };
+        let mut metrics = Vec::from_iter(0..self.metrics.len());
+        metrics.retain(|&metric| self.metrics[metric].term.protocol as usize == place);
+        // Every protocol starts with the plain distance, which every scored step has.
+        if has_steps(metrics[0]) {
+            metrics.retain(|&metric| has_steps(metric));
+        }
+        metrics
+    }
+
+    fn summary(&self, totals: &Totals, place: usize, metrics: &[usize], clips: &[u32]) -> Summary {
         let protocol = self.protocols[place];
         let sum =
             |clip: u32, metric: usize| totals.sums[clip as usize * self.metrics.len() + metric];
@@ -77,16 +101,9 @@ impl Scoring {
             let Sum { total, steps } = sum(clip, metric);
             self.labels[metric].1 * total / steps
         };
-        let clips = 0..totals.last_steps.len() as u32;
-        let mut metrics = Vec::from_iter(0..self.metrics.len());
-        metrics.retain(|&metric| self.metrics[metric].term.protocol as usize == place);
-        // Every protocol starts with the plain distance, which every scored step has.
         let distance = metrics[0];
-        let has_steps = |metric| clips.clone().any(|clip| sum(clip, metric).steps > 0.0);
-        let has_any_step = has_steps(distance);
-        metrics.retain(|&metric| !has_any_step || has_steps(metric));
-
-        let score = |(clip, counts): (u32, &Counts)| {
+        let score = |&clip: &u32| {
+            let counts = &totals.counts[clip as usize * self.protocols.len() + place];
             let [unfinished, successes, failures] = counts.episodes;
             let episodes = unfinished + successes + failures;
             let length = f64::from(totals.last_steps[clip as usize]) + 1.0;
@@ -102,8 +119,7 @@ impl Scoring {
                 values: metrics.iter().map(|&metric| value(clip, metric)).collect(),
             })
         };
-        let counts = totals.counts.iter().skip(place).step_by(self.protocols.len());
-        let table = Vec::from_iter(clips.clone().zip(counts).filter_map(score));
+        let table = Vec::from_iter(clips.iter().filter_map(score));
 
         let pooled = |is_included: fn(&&ClipScore) -> bool| {
             let pool = |&metric: &usize| {

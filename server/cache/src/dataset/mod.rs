@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::reading::Repair;
 use crate::catalog::{Catalog, ClipRecord};
+use crate::labels::Labels;
 use crate::source::ClipSource;
 
 /// The clips of a deck at one instant, by id. It never changes, and reading it takes no lock.
@@ -37,6 +38,8 @@ pub struct Dataset {
     removed_names: RedBlackTreeSetSync<String>,
     source: Arc<dyn ClipSource>,
     repair: Option<Arc<dyn Repair>>,
+    /// Read from the source on first use, since trainers seldom need them.
+    labels: Arc<OnceBox<Labels>>,
     /// By skeleton id: the source's id, if the source has that skeleton.
     source_skeletons: Arc<[Option<u32>]>,
     skeletons_in_use: Arc<[u32]>,
@@ -49,6 +52,7 @@ struct Derived {
     /// `base` and `recent` as plain lists of clips and of ids in source order.
     flattened: OnceBox<(Vec<ClipRecord>, Vec<u32>)>,
     hash: OnceBox<u128>,
+    label_rows: OnceBox<Vec<Option<usize>>>,
 }
 
 /// The clips as of the last import or refresh.
@@ -135,6 +139,7 @@ impl Dataset {
             removed_names: Default::default(),
             source,
             repair: None,
+            labels: Arc::default(),
             derived: Arc::default(),
         })
     }
@@ -160,7 +165,8 @@ impl Dataset {
     /// The live clips of an unedited dataset, numbered as a first import of them would be.
     pub fn renumbered(&self) -> Result<Self> {
         let clips = self.source_order().iter().map(|&id| self[id].clone()).collect();
-        Self::new((*self.catalog).clone(), clips, Arc::clone(&self.source))
+        let renumbered = Self::new((*self.catalog).clone(), clips, Arc::clone(&self.source))?;
+        Ok(Self { labels: Arc::clone(&self.labels), ..renumbered })
     }
 
     /// Some clips `times` over, each copy with a name and id of its own, to fill a cache of any size.

@@ -11,10 +11,12 @@ use motiondeck_shared::query::Rows;
 use motiondeck_shared::reference::Reference;
 use motiondeck_shared::sample::Outputs;
 use motiondeck_shared::shape::Visuals;
+use once_cell::race::OnceBox;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Dataset;
 use crate::cancel::Cancel;
+use crate::labels::Labels;
 use crate::source::{ClipSource, damaged};
 
 /// Rebuilds a dataset's store from its source files, once the store turns out to be damaged.
@@ -39,6 +41,30 @@ impl Dataset {
     /// Has reads that find damage turn to `repair`.
     pub fn with_repair(self, repair: Arc<dyn Repair>) -> Self {
         Self { repair: Some(repair), ..self }
+    }
+
+    /// Puts these labels in place of the source's.
+    pub fn with_labels(self, labels: Labels) -> Self {
+        let labels = Arc::new(OnceBox::with_value(labels.into()));
+        Self { labels, derived: Arc::default(), ..self }
+    }
+
+    /// The clips' labels. The first call may read them from the source.
+    pub fn labels(&self) -> Result<&Labels> {
+        let read = self.labels.get_or_try_init(|| self.source.labels().map(Box::new));
+        read.map_err(|error| self.unreadable("the labels", error).error)
+    }
+
+    /// By id: each clip's row of [`Self::labels`], if it has one.
+    pub fn label_rows(&self) -> Result<&[Option<usize>]> {
+        let labels = self.labels()?;
+        let rows = || Box::new(self.records().map(|clip| labels.row(&clip.name)).collect());
+        Ok(self.derived.label_rows.get_or_init(rows))
+    }
+
+    /// The labels of some clips alone.
+    pub fn labels_of(&self, ids: &[u32]) -> Result<Labels> {
+        self.labels()?.subset(ids.iter().map(|&id| self[id].name.as_str()))
     }
 
     /// Where the bytes of the imported clips are read from.

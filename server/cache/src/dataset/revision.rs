@@ -112,7 +112,9 @@ impl Dataset {
         let next = Self::from_listing(listing, Arc::clone(&fresh.source))?;
         let added = self.added.clone();
         let removed_names = self.removed_names.clone();
-        Ok(Self { added, removed_names, repair: fresh.repair.clone(), source_skeletons, ..next })
+        let repair = fresh.repair.clone();
+        let labels = Arc::clone(&fresh.labels);
+        Ok(Self { added, removed_names, repair, labels, source_skeletons, ..next })
     }
 }
 

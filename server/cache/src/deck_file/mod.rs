@@ -2,8 +2,9 @@
 //!
 //! ```text
 //! header   "MOTNDECK", version u64, index offset u64, index XXH3 u64; little-endian
-//! parts    clips and visuals, end to end; each one's offset, length and XXH3 are in the index
-//! index    to the end of the file: the catalog, clip records, and the writer's provenance
+//! parts    clips, visuals and labels, end to end; each one's offset, length and XXH3 are in the index
+//! index    to the end of the file: the catalog, clip records, and the writer's provenance; and
+//!          since version 2, where the labels are
 //! ```
 
 mod read;
@@ -18,10 +19,10 @@ pub use self::read::{
 pub use self::write::{Writer, write, write_counting};
 use crate::catalog::{Catalog, ClipRecord};
 
-/// The format's version. Raise it with any change to the header, a clip's bytes, or a type in the index or the visuals,
-/// such as a skeleton's. Those are stored by position, so a new field is a change, as is a new
-/// variant that is not the last. Files of every earlier version must still open.
-pub const VERSION: u64 = 1;
+/// The format's version. Raise it with any change to the header, a clip's bytes, or a type in the
+/// index, the visuals or the labels. Those are stored by position, so a new field is a change, as is
+/// a new variant that is not the last. Files of every earlier version must still open.
+pub const VERSION: u64 = 2;
 /// What every `.deck` starts with.
 pub const MAGIC: [u8; 8] = *b"MOTNDECK";
 /// The length of the header.
@@ -49,7 +50,7 @@ struct Index {
     provenance: Vec<u8>,
 }
 
-/// Where a skeleton's encoded visuals are.
+/// Where a skeleton's encoded visuals are, or the labels.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Extent {
     offset: u64,

@@ -20,6 +20,7 @@ use super::{
 };
 use crate::catalog::{Catalog, ClipRecord};
 use crate::dataset::Dataset;
+use crate::labels::{Labels, MAX_LABELS_BYTES};
 use crate::source::{BatchResult, ClipRead, ClipSource, LOCAL_BATCH_BYTES, damaged};
 
 /// A run of a `.deck`'s bytes, and where to put it.
@@ -78,10 +79,11 @@ pub fn open(path: &Path) -> Result<(Dataset, Vec<u8>)> {
 
 /// Opens a `.deck` wherever it is. `advice` ends the message of every failed read.
 pub fn open_with(reader: impl ReadAt, name: &str, advice: String) -> Result<(Dataset, Vec<u8>)> {
-    let Index { catalog, visuals, clips, provenance } =
+    let (Index { catalog, visuals, clips, provenance }, labels) =
         read_index(&reader).map_err(|cause| unreadable(name, cause))?;
     let bodies = catalog.skeletons.iter().map(|skeleton| skeleton.bodies().len());
-    let source = DeckFile { reader, advice, visuals: visuals.into_iter().zip(bodies).collect() };
+    let visuals = visuals.into_iter().zip(bodies).collect();
+    let source = DeckFile { reader, advice, visuals, labels };
     Ok((Dataset::new(catalog, clips, Arc::new(source))?, provenance))
 }
 
@@ -89,7 +91,8 @@ fn unreadable(name: &str, cause: io::Error) -> Error {
     cause.downcast().unwrap_or_else(|cause| Error::io(format!("cannot open {name}: {cause}")))
 }
 
-fn read_index(reader: &impl ReadAt) -> io::Result<Index> {
+/// The index, and where the labels are.
+fn read_index(reader: &impl ReadAt) -> io::Result<(Index, Option<Extent>)> {
     let damaged = || damaged("it is cut short or its index is damaged; copy or export it again");
     let length = reader.length()?;
     let mut header = Header::zeroed();
@@ -100,7 +103,7 @@ fn read_index(reader: &impl ReadAt) -> io::Result<Index> {
     if header.magic != MAGIC {
         return Err(io::Error::other("it is not a .deck file"));
     }
-    if header.version != VERSION {
+    if !(1..=VERSION).contains(&header.version) {
         return Err(io::Error::other(format!(
             "it is a version {} .deck file and this motiondeck reads version {VERSION}; upgrade \
              motiondeck",
@@ -111,8 +114,12 @@ fn read_index(reader: &impl ReadAt) -> io::Result<Index> {
     let bytes = bytes.filter(|&bytes| bytes <= MAX_INDEX_BYTES as u64).ok_or_else(damaged)?;
     let extent = Extent { offset: header.index_offset, bytes, checksum: header.index_checksum };
     let encoded = read_extent(reader, extent)?.ok_or_else(damaged)?;
-    let index = codec::decode::<Index, MAX_INDEX_BYTES>(&encoded).ok();
-    index.filter(|index| index.is_valid(header.index_offset)).ok_or_else(damaged)
+    let decoded = match header.version {
+        1 => codec::decode::<Index, MAX_INDEX_BYTES>(&encoded).map(|index| (index, None)),
+        _ => codec::decode::<_, MAX_INDEX_BYTES>(&encoded),
+    };
+    let is_valid = |(index, labels): &(Index, _)| index.is_valid(*labels, header.index_offset);
+    decoded.ok().filter(is_valid).ok_or_else(damaged)
 }
 
 /// The bytes of an extent, or `None` if their checksum is wrong.
@@ -132,6 +139,7 @@ struct DeckFile<M> {
     advice: String,
     /// By skeleton id: where its visuals are, and how many bodies it has.
     visuals: Vec<(Extent, usize)>,
+    labels: Option<Extent>,
 }
 
 impl<M: ReadAt> ClipSource for DeckFile<M> {
@@ -156,27 +164,34 @@ impl<M: ReadAt> ClipSource for DeckFile<M> {
         decode_visuals(&encoded, bodies).ok_or_else(damaged)
     }
 
+    fn labels(&self) -> io::Result<Labels> {
+        let Some(extent) = self.labels else { return Ok(Labels::default()) };
+        let labels = read_extent(&self.reader, extent)?.and_then(|it| Labels::decode(&it));
+        labels.ok_or_else(|| damaged("they are damaged"))
+    }
+
     fn advice(&self) -> String {
         self.advice.clone()
     }
 }
 
 impl Index {
-    /// Whether all that the index describes could lie in the file's first `end` bytes.
-    fn is_valid(&self, end: u64) -> bool {
+    /// Whether the labels and all that the index describes could lie in the file's first `end` bytes.
+    fn is_valid(&self, labels: Option<Extent>, end: u64) -> bool {
         let lies_within = |offset: u64, bytes: u64| offset <= end && bytes <= end - offset;
         let clip_is_valid = |clip: &ClipRecord| {
             record_is_valid(&self.catalog, clip) && lies_within(clip.offset, clip.bytes.into())
         };
-        let visuals_are_valid = |visuals: &Extent| {
-            visuals.bytes <= MAX_VISUALS_BYTES as u64 && lies_within(visuals.offset, visuals.bytes)
+        let fits = |part: &Extent, limit: usize| {
+            part.bytes <= limit as u64 && lies_within(part.offset, part.bytes)
         };
         // Records that shared their bytes would let a small file import as a huge one.
         let clip_bytes: u64 = self.clips.iter().map(|clip| u64::from(clip.bytes)).sum();
         (1..=end).contains(&clip_bytes)
             && self.clips.iter().all(clip_is_valid)
             && self.visuals.len() == self.catalog.skeletons.len()
-            && self.visuals.iter().all(visuals_are_valid)
+            && self.visuals.iter().all(|visuals| fits(visuals, MAX_VISUALS_BYTES))
+            && labels.is_none_or(|labels| fits(&labels, MAX_LABELS_BYTES))
     }
 }
 

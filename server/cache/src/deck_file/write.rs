@@ -17,8 +17,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Extent, Header, Index, MAGIC, MAX_VISUALS_BYTES, VERSION};
 use crate::catalog::{Catalog, ClipRecord};
 use crate::dataset::Dataset;
+use crate::labels::{Labels, MAX_LABELS_BYTES};
 
-/// Fills an empty file with these clips of a dataset and their visuals, and nothing else. The bytes
+/// Fills an empty file with these clips of a dataset, their visuals and their labels. The bytes
 /// depend on the clips alone, and not on how their own source is laid out.
 pub fn write(dataset: &Dataset, clips: &[u32], file: &File) -> io::Result<()> {
     write_counting(dataset, clips, file, &|| ())
@@ -46,6 +47,7 @@ pub fn write_counting(
         count();
         Ok(())
     })?;
+    writer.add_labels(&dataset.labels_of(clips)?)?;
     writer.finish(records, Vec::new())
 }
 
@@ -58,6 +60,7 @@ pub struct Writer<'a> {
     visuals_by_checksum: HashMap<u64, Extent>,
     skeleton_ids: HashMap<(Vec<u8>, Extent), u32>,
     last_skeleton: usize,
+    labels: Option<Extent>,
 }
 
 impl<'a> Writer<'a> {
@@ -73,6 +76,7 @@ impl<'a> Writer<'a> {
             visuals_by_checksum: HashMap::new(),
             skeleton_ids: HashMap::new(),
             last_skeleton: 0,
+            labels: None,
         })
     }
 
@@ -90,6 +94,21 @@ impl<'a> Writer<'a> {
         let extent = Extent { offset: self.length, bytes, checksum };
         self.visuals_by_checksum.insert(checksum, extent);
         self.append(&encoded).map(|()| extent)
+    }
+
+    /// Appends the labels of all of the file's clips.
+    pub fn add_labels(&mut self, labels: &Labels) -> io::Result<()> {
+        if labels.columns.is_empty() {
+            return Ok(());
+        }
+        let encoded = codec::encode(labels);
+        // Decoding counts an index as four bytes, even where it was encoded as one.
+        if encoded.len() > MAX_LABELS_BYTES / 4 && Labels::decode(&encoded).is_none() {
+            return Err(io::Error::other("the labels take over 1 GiB; leave some columns out"));
+        }
+        let bytes = encoded.len() as u64;
+        self.labels = Some(Extent { offset: self.length, bytes, checksum: xxh3_64(&encoded) });
+        self.append(&encoded)
     }
 
     /// A number for [`Writer::add`], which is the same for equal skeletons with equal visuals.
@@ -148,7 +167,7 @@ impl<'a> Writer<'a> {
     pub fn finish(mut self, mut clips: Vec<ClipRecord>, provenance: Vec<u8>) -> io::Result<()> {
         self.renumber_skeletons(&mut clips);
         let index = Index { catalog: self.catalog, visuals: self.visuals, clips, provenance };
-        let index = codec::encode(&index);
+        let index = codec::encode(&(index, self.labels));
         self.file.write_all(&index)?;
         let file = self.file.into_inner()?;
         let index_checksum = xxh3_64(&index);

@@ -7,6 +7,7 @@
 mod host;
 mod inputs;
 
+use std::collections::BTreeMap;
 use std::iter::repeat_n;
 use std::sync::Arc;
 
@@ -189,6 +190,22 @@ impl Evaluator {
             (self.show)(outcomes);
         }
         Ok(summaries)
+    }
+
+    /// [`Self::summaries`], each with a summary of every named group of clip ids in which some clip
+    /// was recorded.
+    pub fn summaries_by(
+        &self,
+        groups: BTreeMap<String, Vec<u32>>,
+    ) -> Result<Vec<(Summary, BTreeMap<String, Summary>)>> {
+        groups.values().flatten().try_for_each(|&id| self.dataset.clip(id).map(drop))?;
+        let (names, groups): (Vec<_>, Vec<_>) = groups.into_iter().unzip();
+        let overall = self.summaries()?;
+        let by_group = self.scoring.summaries_by(&lock(&self.state).totals, &groups);
+        let named = |summaries: Vec<Summary>| {
+            names.iter().cloned().zip(summaries).filter(|(_, it)| it.clips > 0).collect()
+        };
+        Ok(overall.into_iter().zip(by_group.into_iter().map(named)).collect())
     }
 
     fn check_pin(&self, pin: &Pin) -> Result<()> {

@@ -19,6 +19,7 @@ use crate::protocol::{
 
 /// Guesses, for answers whose size is not known until they are made.
 const INDEX_BYTES_PER_CLIP: usize = 128;
+const LABEL_BYTES_PER_CLIP: usize = 1024;
 const VISUALS_BYTES: usize = 32 << 20;
 
 /// The variants and the older versions of a dataset that clients are using. The registry only finds
@@ -172,6 +173,7 @@ impl DatasetRef {
             Verb::Visuals(id, checksum) => {
                 Ok(encode(&dataset.visuals(find_skeleton(dataset, id, checksum)?)?))
             }
+            Verb::Labels => Ok(encode(dataset.labels()?)),
             Verb::Events(_) => Ok(Vec::new()),
         }
     }
@@ -182,6 +184,7 @@ impl DatasetRef {
             Verb::Index { .. } => self.dataset().id_bound() as usize * INDEX_BYTES_PER_CLIP,
             Verb::Clips(clips) => find_clips(self.dataset(), clips)?.1,
             Verb::Visuals(..) => VISUALS_BYTES,
+            Verb::Labels => self.dataset().id_bound() as usize * LABEL_BYTES_PER_CLIP,
             Verb::Events(_) => 0,
         })
     }

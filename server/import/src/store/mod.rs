@@ -76,6 +76,7 @@ fn is_copy(copy: &Dataset, of: &Dataset) -> bool {
     copy.hash() == of.hash()
         && copy.source_order() == of.source_order()
         && of.live_ids().all(is_alike)
+        && of.labels_of(of.source_order()).is_ok_and(|labels| copy.labels() == Ok(&labels))
 }
 
 /// The most bytes that a store keeps, unless more are in use.

@@ -212,7 +212,7 @@ impl Session<'_> {
             Verb::Index { rescan } => self
                 .keep(&key, self.service.deck.checkout(key.variant.as_ref(), rescan)?)
                 .answer(&verb),
-            Verb::Clips(_) | Verb::Visuals(..) => self.version(&key)?.answer(&verb),
+            Verb::Clips(_) | Verb::Visuals(..) | Verb::Labels => self.version(&key)?.answer(&verb),
         }
     }
 
