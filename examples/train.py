@@ -68,8 +68,10 @@ def step(
 def train(
     sampler: motiondeck.Sampler, envs: list[Env], policy: Policy, iterations: int, limit: float
 ) -> None:
-    tracker, everyone = sampler.tracker(**TRACKING), np.arange(len(envs))
-    times, done = np.zeros(len(envs)), everyone
+    tracker = sampler.tracker(**TRACKING)
+    everyone = np.arange(len(envs))
+    times = np.zeros(len(envs))
+    done = everyone
     for iteration in range(1, iterations + 1):
         steps = []
         for _ in range(STEPS_PER_ITERATION):
@@ -101,7 +103,8 @@ def evaluate(deck: motiondeck.Deck, envs: list[Env], policy: Policy) -> list[Rol
     evaluator = deck.evaluator("phc", dt=DT)
     rollouts: list[Rollout] = []
     for clips, pin in deck.batches(max_clips=len(envs), longest_first=True):
-        tracker, robots = pin.tracker(**TRACKING), envs[: len(clips)]
+        tracker = pin.tracker(**TRACKING)
+        robots = envs[: len(clips)]
         batch = [Rollout(int(clip)) for clip in clips]
         place(robots, pin.sample(clips, np.zeros(len(clips)), quat="wxyz"))
         evaluator.record(pin, clips, 0.0, *bodies(robots), quat="wxyz")
@@ -126,7 +129,8 @@ def evaluate(deck: motiondeck.Deck, envs: list[Env], policy: Policy) -> list[Rol
 def show_failures(deck: motiondeck.Deck, url: str, rollouts: list[Rollout], limit: float) -> None:
     rollouts = sorted(rollouts, key=lambda rollout: -max(rollout.errors))
     for rollout in rollouts:
-        clip, too_far = rollout.clip, np.flatnonzero(np.array(rollout.errors) > limit)
+        clip = rollout.clip
+        too_far = np.flatnonzero(np.array(rollout.errors) > limit)
         if len(too_far):
             frame = min(round((too_far[0] + 1) * DT * deck.fps[clip]), deck.num_frames[clip] - 1)
             print(f"failed: {url}/#clip={quote(deck.names[clip])}&frame={frame}")
@@ -147,7 +151,8 @@ def main() -> None:
         url = deck.serve(port=options.port).url
         print(f"viewer: {url}", flush=True)
         model = load_model(options.robot, deck.skeleton())
-        envs, policy = [Env(model) for _ in range(options.envs)], Policy(len(deck.dof_names))
+        envs = [Env(model) for _ in range(options.envs)]
+        policy = Policy(len(deck.dof_names))
 
         evaluate(deck, envs, policy)
         with deck.sampler(num_envs=len(envs), weights="adaptive", seed=0) as sampler:

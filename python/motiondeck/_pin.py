@@ -110,7 +110,7 @@ class Pin(ContextManager["Pin"]):
         dofs: Iterable[str] | None = None,
         quat: Literal["xyzw", "wxyz"] = "xyzw",
         origins: Any = None,
-        future: Any = (),
+        future: Any = None,
         heading: Literal["yaw", "twist"] = "yaw",
         loop: bool | Literal["clip"] = False,
         vel_at: Literal["link", "com"] = "link",

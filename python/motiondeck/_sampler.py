@@ -171,7 +171,10 @@ class Sampler(ContextManager["Sampler"]):
             return Pin(pool).sample(*query, **options)
 
         on = self._frameworks.stream("`sampler.draw`", given, stream)
-        return self._core.draw(count, spread, on, sample)
+        state, warning = self._core.draw(count, spread, on, sample)
+        if warning:
+            _arguments.warn([warning])
+        return state
 
     def report(self, env_ids: Any, times: Any, failed: Any, *, stream: Any = None) -> None:
         """Says how far environments have got, for adaptive weights and the viewer.

@@ -31,7 +31,7 @@ class Tracker:
     def __init__(
         self, pin: _native.Pin, anchor: object, origins: Any, future: Any, keywords: tuple[Any, ...]
     ) -> None:
-        seconds = to_host(future, "future")
+        seconds = to_host(() if future is None else future, "future")
         if seconds.ndim != 1 or seconds.dtype.kind not in "fiu":
             raise QueryError(f"`future` is {future!r}; give a list of times in seconds")
         self._pin = pin

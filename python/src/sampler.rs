@@ -133,14 +133,15 @@ impl Sampler {
         self.with(py, |sampler| sampler.report_arrays(env_ids, times, failed, stream.as_ref()))
     }
 
-    /// Gives `sample` the pin, rows and times of some windows, and returns what it returns.
+    /// Gives `sample` the pin, rows and times of some windows, and returns what it returns, with
+    /// any warning.
     fn draw<'py>(
         &self,
         count: usize,
         offsets: &Array,
         stream: Stream,
         sample: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyAny>> {
+    ) -> PyResult<(Bound<'py, PyAny>, Option<String>)> {
         let py = sample.py();
         let offsets = sampler::read_seconds("offsets", &view(offsets)?).map_err(raise)?;
         loop {
@@ -156,7 +157,7 @@ impl Sampler {
             if windows.pin.is_open() {
                 let state = state?;
                 if self.with(py, |sampler| sampler.commit_windows(windows))? {
-                    return Ok(state);
+                    return Ok((state, self.0.get()?.take_warning()));
                 }
             }
         }

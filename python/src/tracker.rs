@@ -89,7 +89,7 @@ impl Tracker {
     }
 
     fn targets(
-        &mut self,
+        this: &Bound<Self>,
         inputs: Arguments,
         in_frames: bool,
         stream: Option<usize>,
@@ -105,14 +105,15 @@ impl Tracker {
             body_rot: view(body_rot)?,
             env_ids: optional(env_ids)?,
         };
-        let tracker = self.in_place.as_mut().expect("Python gives the arrays first");
+        let mut this = borrow_alone(this)?;
+        let tracker = this.in_place.as_mut().expect("Python gives the arrays first");
         // SAFETY: as with any library, a Python caller answers for its stream, and for what else
         // uses its arrays.
         py.detach(|| unsafe { tracker.targets(&inputs, stream.unwrap_or(0)) }).map_err(raise)
     }
 
     fn errors(
-        &mut self,
+        this: &Bound<Self>,
         py: Python,
         robot: PerRobotField<Option<Array>>,
         stream: Option<usize>,
@@ -121,10 +122,17 @@ impl Tracker {
         for (view, array) in views.iter_mut().zip(&robot) {
             *view = optional(array)?;
         }
-        let tracker = self.in_place.as_ref().expect("Python gives the arrays first");
+        let this = borrow_alone(this)?;
+        let tracker = this.in_place.as_ref().expect("Python gives the arrays first");
         // SAFETY: as in `targets`.
         py.detach(|| unsafe { tracker.errors(&views, stream.unwrap_or(0)) }).map_err(raise)
     }
+}
+
+/// A call writes the tracker's arrays without the GIL, so it must be the only one.
+fn borrow_alone<'py>(tracker: &Bound<'py, Tracker>) -> PyResult<PyRefMut<'py, Tracker>> {
+    let why = "another thread is using this tracker; make a tracker for each thread";
+    tracker.try_borrow_mut().map_err(|_| refusal(why))
 }
 
 fn optional(array: &Option<Array>) -> PyResult<Option<View>> {

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import joblib
 import numpy as np
 import pytest
 
@@ -73,12 +74,62 @@ def test_rollouts_of_some_clips_in_another_format(rollouts):
     assert "9 more clips have no rollout" in text
 
 
+def scored(*arguments):
+    """The rows of PHC's table, by name."""
+    report = json.loads(score(*arguments, "--protocol=phc", "--json"))
+    return {row["name"]: row for row in report["phc"]["table"]}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".npy"])
+@pytest.mark.parametrize("first", [np.nan, np.inf, 1e9])
+def test_a_rollout_that_explodes_fails_there_and_is_scored_until_then(tmp_path, suffix, first):
+    """Its quaternions are wxyz, which for a CSV only the frames before the explosion can show."""
+    rows = np.loadtxt(datasets.demo().folder / "walk.csv", delimiter=",")
+    rows[:, 3:7] = rows[:, [6, 3, 4, 5]]
+    rows[:, 1] += 0.03
+    rows[40, -1] = first
+    rows[41:] = np.nan
+    file = tmp_path / f"walk{suffix}"
+    datasets.write_csv(file, rows) if suffix == ".csv" else np.save(file, rows)
+    arguments = [datasets.demo().folder, *DEMO, "--rollouts", file, "--rollout-fps=30"]
+    row = scored(*arguments)["walk"]
+    assert (row["success"], row["exploded"]) == (False, True)
+    assert (row["first_failure"], row["steps"]) == (40, 39)
+    assert row["mpjpe_g"] == pytest.approx(30, abs=0.1)
+    assert "walk explodes at step 40, 1.33 s" in score(*arguments, "--protocol=phc")
+    # As a source the file is still refused, although the store has its first frames.
+    assert run("info", file, *DEMO, "--layout=bodies", "--strict").returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("clip", "robot", "first"),
+    [
+        ("metrics/clips/succeeds.npz", "metrics/g1_29dof.xml", "joint_vel"),
+        ("phc_robot/clips", "phc_robot/g1_23dof.xml", "root_trans_offset"),
+        ("phc_smpl/clips", "phc_smpl/smpl_humanoid.xml", "pose_quat_global"),
+    ],
+)
+def test_explosions_in_the_trainers_formats(tmp_path, clip, robot, first):
+    source = golden(clip) if clip.endswith(".npz") else min(golden(clip).glob("*.npz"))
+    arrays = dict(np.load(source))
+    for folder in ("clips", "rollouts"):
+        (tmp_path / folder).mkdir()
+        joblib.dump({"one": arrays}, tmp_path / folder / "motion.pkl")
+        for key, values in arrays.items():
+            if values.ndim > 1:
+                values[20 if key == first else 21 :] = np.nan
+    sources = tmp_path / "clips", "--rollouts", tmp_path / "rollouts", "--robot", golden(robot)
+    (row,) = scored(*sources, "--layout=bodies").values()
+    assert (row["exploded"], row["first_failure"], row["steps"]) == (True, 20, 19)
+    assert row["mpjpe_g"] < 2e-3
+
+
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
         ("no rate", "--rollout-fps"),
         ("stray", "no clip has the name of the rollout `stray`"),
-        ("nan", "walk.csv"),
+        ("nan", "its first frame has NaN"),
         ("two rates", "score each rate by itself"),
         ("no subset", "the subset `end_effectors` has no bodies"),
     ],
@@ -91,7 +142,7 @@ def test_what_would_give_a_wrong_score_is_refused(rollouts, fault, words):
         shutil.copy(rollouts / "walk.csv", rollouts / "stray.csv")
     if fault == "nan":
         rows = np.loadtxt(rollouts / "walk.csv", delimiter=",")
-        rows[50:] = np.nan
+        rows[:] = np.nan
         datasets.write_csv(rollouts / "walk.csv", rows)
     if fault == "two rates":
         source = rollouts / "both.yaml"

@@ -112,12 +112,12 @@ def test_a_failure_at_the_last_step_counts(sim):
     assert summary["success_rate"] == 0 and np.isnan(summary["successes"]["mpjpe_g"])
 
 
-def test_no_difference_spans_a_gap_and_a_repeated_step_counts_once(sim):
+def test_a_repeated_step_counts_once(sim):
     evaluator = sim.deck.evaluator("holomotion", DT)
-    for step in [0, 1, 2, 2, 6, 7, 8, 9, 10, 10]:
-        sim.record(evaluator, [0], step, 0.001 * step**2)
-    row = {name: values[0] for name, values in evaluator.table().items()}
-    assert_columns(row, steps=8, vel_dist=np.mean([1, 3, 13, 15, 17, 19]), accel_dist=2, episodes=1)
+    for step in [0, 1, 2, 2, 3, 4, 5, 5]:
+        sim.record(evaluator, [2], step, 0.001 * step**2)
+    row = {name: values[2] for name, values in evaluator.table().items()}
+    assert_columns(row, steps=6, vel_dist=np.mean([1, 3, 5, 7, 9]), accel_dist=2, episodes=1)
 
 
 def test_a_clock_that_drifts_keeps_its_steps(sim):
@@ -350,6 +350,7 @@ def test_a_wrong_option_says_how_to_fix_it(folder, arguments, words):
         ("origins", np.zeros(3), "`origins` has the shape [3]; give [2, 3]"),
         ("active", np.array([0, 1]), "`active` is int64; give booleans"),
         ("times", np.zeros((2, 4)), "give [2], with a row for each of `clips`, or one number"),
+        ("times", np.zeros(2, int), "`times` is int64; give float32 or float64 seconds, which are"),
         ("clips", np.zeros((2, 1), int), "give [B], one for each row"),
         ("clips", np.zeros(2), "`clips` is float64; give int32 or int64"),
     ],
@@ -366,8 +367,10 @@ def test_a_wrong_array_says_how_to_fix_it_and_changes_nothing(sim, name, values,
 @pytest.mark.parametrize(
     ("clips", "step", "words"),
     [
-        ([0, 1], 3.6, "did not advance by whole steps of `dt`, which is 0.1 s"),
-        ([0, 1], -1, "did not advance by whole steps"),
+        ([0, 1], 3.6, "did not advance by one step of `dt`, which is 0.1 s"),
+        # As when `dt` is the simulator's, and not the policy's.
+        ([0, 1], 5, "did not advance by one step"),
+        ([0, 1], -1, "did not advance by one step"),
         ([1, 0], 4, "record each clip from time 0 and keep it in one row"),
         ([0, 1, 2], 4, "record each clip from time 0 and keep it in one row"),
     ],
@@ -390,7 +393,7 @@ def test_steps_out_of_order_are_refused(sim, clips, step, words):
 def test_a_clip_that_is_not_pinned_is_refused(sim, clip):
     evaluator = sim.deck.evaluator("phc", DT)
     body_pos = sim.put(sim.state([0], 0)["body_pos"])
-    with pytest.raises(QueryError), sim.deck.pin([0]) as pin:
+    with pytest.raises(QueryError, match=r"pin|no id|clip must be held"), sim.deck.pin([0]) as pin:
         evaluator.record(pin, [clip], 0, body_pos)
         evaluator.table()
     with pytest.raises(QueryError):

@@ -76,7 +76,8 @@ def test_the_tracked_bodies_are_enough_for_sonic_and_mjlab(place):
 
 
 def test_the_default_layout_is_within_its_accuracy(place):
-    """These two protocols use no velocity, which that layout derives from the poses."""
-    summary, rows = evaluate(place, ["phc", "sonic"], layout=None)
-    for protocol in summary:
-        scores.assert_as_recorded(protocol, summary[protocol], rows[protocol], millimetres=0.1)
+    """That layout derives velocities from the poses, so the recorded ones do not apply."""
+    summary, rows = evaluate(place, PROTOCOLS, layout=None)
+    limits = {"millimetres": 0.1, "others": 1e-4, "but": ["joint_vel_error", "root_ang_vel_error"]}
+    for protocol in PROTOCOLS:
+        scores.assert_as_recorded(protocol, summary[protocol], rows[protocol], **limits)

@@ -211,6 +211,48 @@ def test_a_substitute_is_never_a_held_out_clip(deck):
     assert max(drawn) < 25 and sampler.stats()["deferred"] > 5
 
 
+def test_a_gpu_that_is_full_below_the_budget_only_delays_draws(gpu, folder, roomy):
+    with ramps.open_deck(folder, gpu.name, budget="16MiB") as deck:
+        gpu.set_memory(2 * MIB)
+        with pytest.raises(BudgetError, match="OUT_OF_MEMORY"):
+            deck.sampler(5 * ENVS, clips=USUAL).reset()
+        sampler = deck.sampler(ENVS, clips=USUAL)
+        sampler.reset([0])
+        with pytest.warns(match=f"did not fit in the memory that is free on {gpu.name}"):
+            seen = play(sampler, 200)
+        deferred = sampler.stats()["deferred"]
+        assert 10 < deferred < len(seen) / 2
+
+        gpu.set_memory(16 * MIB)
+        seen += play(sampler, 60)
+        assert sampler.stats()["deferred"] == deferred
+    twin = roomy.sampler(ENVS, clips=USUAL)
+    twin.reset([0])
+    assert not Counter(play(twin, 300)[: len(seen) - deferred]) - Counter(seen)
+
+
+def test_windows_go_on_when_the_pools_draws_do_not_fit(deck):
+    sampler = deck.sampler(ENVS, clips=USUAL, pool_size=4)
+    sampler.draw(1)
+    sampler.reset(clips=range(ENVS))
+    sampler.set_weights(np.array(DURATIONS) > 450)
+    with pytest.warns(match="4 of those are the pool of `draw`"):
+        for _ in range(8):
+            sampler.draw(1)
+    sampler.set_weights("uniform")
+    seen = []
+    for step in range(400):
+        sampler.reset([step % ENVS])
+        seen += sampler.draw(4, fields="root_pos")["root_pos"][:, 0].round().tolist()
+    # Short clips fit more often, and still the windows do not favour them.
+    assert len(set(seen)) > 45 and np.mean(seen) == pytest.approx(np.mean(USUAL), abs=4)
+
+
+def test_a_pool_that_does_not_fit_is_refused_at_the_first_draw(deck):
+    with pytest.raises(BudgetError, match="`pool_size`"):
+        deck.sampler(ENVS, clips=USUAL, pool_size=40).draw(1)
+
+
 def test_deferring_goes_on_once_a_killed_server_is_back(start, tmp_path):
     server = start()
     sampler = motiondeck.connect(tmp_path / "s").sampler(ENVS, clips=[*range(10), GIANT])

@@ -1,5 +1,7 @@
 """The tracker against float64 formulas, with its arrays on the host and on the stand-in's GPU."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -248,6 +250,29 @@ def test_a_bad_row_on_the_host_is_refused_and_leaves_no_targets(open_deck, demo,
             tracker.targets(step.times, *step.pose)
         with pytest.raises(QueryError, match="call `targets` first"):
             tracker.errors(**step.robot)
+
+
+def test_a_robot_that_has_exploded_gets_nan_and_spoils_no_other(side, sampler, step):
+    tracker = sampler.tracker(future=None)
+    robot = {name: values.copy() for name, values in step.robot.items()}
+    for values in robot.values():
+        values[4] = np.nan
+    robot = side.put_all(robot)
+    found = side.get(tracker.targets(side.put(step.times), robot["body_pos"], robot["body_rot"]))
+    errors = side.get(tracker.errors(**robot))
+    assert_close(*({name: it[name] for name in ROBOT} for it in (found, step.targets)))
+    assert all(np.isnan(values[4]).all() for values in errors.values())
+    others = [{name: np.delete(it, 4, 0) for name, it in s.items()} for s in (errors, step.errors)]
+    assert_close(*others)
+
+
+def test_a_second_thread_is_refused_with_the_fix(open_deck, demo):
+    with open_deck(demo).sampler(4096) as sampler, ThreadPoolExecutor(2) as threads:
+        tracker = sampler.tracker()
+        pose = sampler.sample(sampler.reset()[1], fields=["body_pos", "body_rot"])
+        tracker.targets(0.0, **pose)
+        with pytest.raises(QueryError, match="make a tracker for each thread"):
+            list(threads.map(lambda _: tracker.targets(0.0, **pose), range(1000)))
 
 
 @pytest.mark.parametrize("layout", ["joints", "compact", "bodies"])

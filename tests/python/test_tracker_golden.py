@@ -4,6 +4,7 @@ with the recordings."""
 import joblib
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 import motiondeck
 from support.phc import allowance, distance
@@ -146,6 +147,42 @@ def test_sonics_step(g1, g1_step):
 
 
 @each_layout
+@pytest.mark.filterwarnings("ignore:.*meshes")
+def test_sonics_points_follow_from_the_targets(g1, g1_step):
+    """Each is fixed to the torso or a wrist, and seen from its own side's anchor."""
+    step = g1_step("sonic_", "pelvis", heading="twist")
+    links = "torso_link", "left_wrist_yaw_link", "right_wrist_yaw_link"
+    torso, *wrists = map(g1["tracked_bodies"].tolist().index, links)
+
+    def of_reference(targets, bodies, offsets):
+        """The points in the world, and the points and rotations in the anchor's frame."""
+        pos = targets["body_pos"].astype(float)
+        rot = Rotation.from_quat(targets["body_rot"][:, bodies], scalar_first=True)
+        back = Rotation.from_quat(targets["body_rot"][:, [step.anchor]], scalar_first=True).inv()
+        points = pos[:, bodies] + rot.apply(offsets)
+        seen = back.apply(points - pos[:, [step.anchor]])
+        return points, seen, (back * rot).as_quat(scalar_first=True)
+
+    offsets = [[0.18, -0.025, 0], [0.18, 0.025, 0], [0, 0, 0.35]]
+    points, seen, turns = of_reference(step.after, [*wrists, torso], offsets)
+    step.check("vr_points", points, 1e-5)
+    step.check("vr_3point_local_target", seen, 1e-5)
+    expected = g1["sonic_vr_3point_local_orn_target"].reshape(turns.shape)
+    assert distance("quat", turns, expected) <= 5e-6 + allowance("pos", step.layout)
+
+    offsets = [[0, 0, 0.5], [0, 0, 0], [0, 0, 0]]
+    points, seen, _ = of_reference(step.before, [torso, *wrists], offsets)
+    step.check("reward_points", points, 1e-5)
+    robots = step.after["robot_pos_b"][:, [torso, *wrists]]
+    x_axis, y_axis = step.after["robot_rot6d_b"][:, torso].reshape(-1, 3, 2).transpose(2, 0, 1)
+    robots[:, 0] += 0.5 * np.cross(x_axis, y_axis)
+    squared = np.square(seen - robots).sum(2).mean(1)
+    step.check("points_error", squared, 1e-5)
+    if step.layout == "bodies":
+        step.check("points_reward", np.exp(-squared / 0.1**2), 3e-5)
+
+
+@each_layout
 def test_phcs_reward_and_reset(side, layout, tmp_path):
     smpl = dict(np.load(golden("tracking_smpl/golden.npz")))
     names, bodies = smpl["clip_names"].tolist(), smpl["body_names"].tolist()
@@ -181,12 +218,9 @@ def test_phcs_reward_and_reset(side, layout, tmp_path):
         most = limit + allowance(key, layout)
         assert distance(key, target[f"body_{key}"], smpl[f"ref_{key}"]) <= most, key
     if layout == "bodies":
-        squared = np.stack([np.square(error[f"body_{key}"]).mean(1) for key in keys], 1) / [
-            3,
-            1,
-            3,
-            3,
-        ]
+        squared = np.stack([np.square(error[f"body_{key}"]).mean(1) for key in keys], 1)
+        # PHC's mean is over x, y and z too.
+        squared /= [3, 1, 3, 3]
         assert (np.abs(squared - smpl["phc_reward_error"]).max(0) <= [1e-5, 5e-4, 1e-5, 1e-5]).all()
         terms = np.exp(-squared * [100, 10, 0.1, 0.1])
         assert distance("", terms, smpl["phc_reward_terms"]) <= 3e-3

@@ -21,12 +21,12 @@ def rollout(name):
     return dict(np.load(golden(f"metrics/rollouts/{name}.npz")))
 
 
-def assert_near(found, expected, millimetres=2e-3, others=1e-5):
+def assert_near(found, expected, millimetres=2e-3, others=1e-5, but=()):
     """The default limits are those that the recordings come with."""
-    for name, value in expected.items():
+    for name in set(expected) - set(but):
         in_millimetres = name.startswith(("mpjpe", "vel_dist", "accel_dist"))
         limit = millimetres if in_millimetres else others
-        assert found[name] == pytest.approx(value, abs=limit, rel=0), name
+        assert found[name] == pytest.approx(expected[name], abs=limit, rel=0), name
 
 
 def assert_as_recorded(protocol, summary, rows, **limits):

@@ -13,7 +13,7 @@ struct Metric { Term term; Reduction reduction; };
 
 // shared/src/evaluation/episode.rs
 constexpr double SLACK = 0.05;
-enum Fault : u32 { BETWEEN_STEPS = 1, LATE_START, NO_REFERENCE };
+enum Fault : u32 { NOT_NEXT_STEP = 1, LATE_START, NO_REFERENCE };
 enum Status : u32 { UNFINISHED, SUCCEEDED, FAILED };
 struct Episode { double time; u32 key, step, history, failed; };
 // The offsets of the fields of `Counts` and `Sum`.
@@ -114,9 +114,9 @@ INLINE void evaluate_row(const Evaluate& call) {
     double exact = (time - from.time) / call.dt, steps = round(exact);
     u32 last_step = load<u32>(call.last_steps + 4ull * clip);
     if (from.step + steps > last_step || (continues && steps == 0.0)) return;
-    if (fabs(exact - steps) > SLACK || steps < 0.0) return store<u32>(call.fault, BETWEEN_STEPS);
-    if (!continues && steps > 1.0) return store<u32>(call.fault, LATE_START);
-    Episode now = {time, from.key, from.step + static_cast<u32>(steps), steps == 1.0 ? from.history : 0, from.failed};
+    if (fabs(exact - steps) > SLACK || steps < 0.0 || (continues && steps > 1.0)) return store<u32>(call.fault, NOT_NEXT_STEP);
+    if (steps > 1.0) return store<u32>(call.fault, LATE_START);
+    Episode now = {time, from.key, from.step + static_cast<u32>(steps), from.history, from.failed};
     record(call, row, before, now, continues, last_step);
 }
 

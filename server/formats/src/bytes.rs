@@ -223,6 +223,8 @@ pub struct Budget {
     pub objects: Limit,
     /// Values handed to readers. Many references may share one array, and each gets a copy.
     pub decoded: Limit,
+    /// Whether those values may be NaN or infinite, as a rollout's may.
+    pub allows_nan: Cell<bool>,
     memory_left: Cell<u64>,
     scratch: PathBuf,
     spill: OnceCell<Result<Rc<File>>>,
@@ -241,6 +243,7 @@ impl Budget {
             unpacked: limit(64, 256 << 30, "it would unpack to", "save it uncompressed"),
             objects: limit(16, 2 << 30, "its objects would take", "save numbers as numpy arrays"),
             decoded: limit(128, u64::MAX, "its arrays repeat the same data to", "save each once"),
+            allows_nan: Cell::new(false),
             memory_left: Cell::new(if on_disk { 0 } else { IN_MEMORY }),
             scratch: scratch.map_or_else(std::env::temp_dir, Path::to_owned),
             spill: OnceCell::new(),

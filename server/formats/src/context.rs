@@ -41,6 +41,9 @@ impl Context<'_> {
     /// Passes one of a file's clips to the sink. A clip that cannot be read does not stop the
     /// others.
     pub fn emit(&mut self, key: &str, mut clip: Result<SourceClip>) -> Result<()> {
+        if self.options.are_rollouts {
+            clip = clip.and_then(SourceClip::until_explosion);
+        }
         // The drop-in classes answer as their trainers do, which leave angles wrapped.
         if let Ok(SourceClip { motion, skeleton, .. }) = &mut clip
             && !(self.options.as_stored || self.options.for_phc)

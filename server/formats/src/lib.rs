@@ -38,7 +38,7 @@ pub use crate::folder::{companions, is_stray, names_its_folder};
 pub use crate::manifest::{Manifest, ManifestEntry, OptionKeys, read_manifest, write_manifest};
 pub use crate::model::Model;
 pub use crate::motion::{Summary, read_motions};
-pub use crate::options::{HAS_BETA, Keys, OptionUse, POSE_AA, ReadOptions};
+pub use crate::options::{EXPLODES, HAS_BETA, Keys, OptionUse, POSE_AA, ReadOptions};
 
 /// The readers' version. Raise it whenever a file would read differently, so that stores are
 /// rebuilt.

@@ -16,6 +16,8 @@ use crate::model::Model;
 pub const POSE_AA: &str = "pose_aa";
 /// The channel by which [`ReadOptions::for_phc`] marks an SMPL clip that has `beta`.
 pub const HAS_BETA: &str = "has_beta";
+/// The channel by which [`ReadOptions::are_rollouts`] marks a clip that it has cut short.
+pub const EXPLODES: &str = "explodes";
 
 /// What a file made of the options.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -67,6 +69,9 @@ pub struct ReadOptions<'a> {
     /// Whether to read files that store their bodies as their own trainers do. In the `bodies`
     /// layout they are then fitted to no robot, and ProtoMotions' other arrays become channels.
     pub as_stored: bool,
+    /// Whether the files come from a simulator, which may have exploded. A clip then ends before
+    /// its first NaN or huge number, and gets the channel [`EXPLODES`].
+    pub are_rollouts: bool,
     /// A folder on disk, for unpacking what is too large for memory. The default is the system's.
     pub scratch: Option<&'a Path>,
 }

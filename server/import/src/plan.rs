@@ -38,6 +38,7 @@ pub struct Plan {
     /// The sources as absolute local paths. A list of entries appears as its files' common folder.
     pub sources: Vec<PathBuf>,
     pub has_entry_list: bool,
+    pub are_rollouts: bool,
     pub store_folder: PathBuf,
     /// Names the plan's slot in the store. It depends on the sources and the options, and not on
     /// what the files hold.
@@ -66,6 +67,7 @@ impl Plan {
             pair_files: pairs.iter().map(PairFiles::find).collect::<Result<_>>()?,
             settings: ReadSettings::new(options, 0..robots.models.len(), Vec::new())?.into(),
             edit: Edit::new(options, layout).into(),
+            are_rollouts: spec.are_rollouts,
             robots,
             ..Self::default()
         })
@@ -92,6 +94,7 @@ impl Plan {
             as_is: options.as_is,
             match_joints: options.match_joints,
             declinable: &[],
+            are_rollouts: self.are_rollouts,
             scratch: Some(&self.store_folder),
         }
     }
@@ -106,7 +109,8 @@ impl Plan {
         let pair_key = (!has_keys).then(|| file.stem());
         let pairs: Vec<_> = self.pair_files.iter().map(|it| it.fingerprint(pair_key)).collect();
         let versions = (READER_VERSION, REPAIR_VERSION, PROFILE_VERSION, ENCODER_VERSION);
-        let how = (versions, &self.variant, &*file.settings, robots, self.meshes);
+        let how =
+            (versions, &self.variant, &*file.settings, robots, self.meshes, self.are_rollouts);
         xxh3_128(&codec::encode(&(file.name(), stamps, file.origin, how, selectors, pairs)))
     }
 

@@ -105,7 +105,7 @@ pub fn scan(plan: &mut Plan, sources: Vec<Content>, options: &OpenOptions) -> Re
     let paths = [&plan.sources, &key_paths].map(|paths| {
         paths.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect::<Vec<_>>()
     });
-    let how = (&plan.variant, &*plan.settings, &*plan.edit, options.mirror);
+    let how = (&plan.variant, &*plan.settings, &*plan.edit, options.mirror, plan.are_rollouts);
     plan.key = xxh3_128(&codec::encode(&(deck_file::VERSION, paths, skeletons, how)));
     let mut selectors = plan.files.iter().flat_map(|file| &file.selectors);
     if profile.is_some_and(Profile::needs_meshes) || selectors.any(|it| it.edit.has_repairs()) {

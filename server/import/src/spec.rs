@@ -26,6 +26,8 @@ pub struct ImportSpec {
     pub profile: Option<Profile>,
     /// Human motion to add to the clips as channels.
     pub pairs: Vec<Pairs>,
+    /// Whether the sources are a simulator's rollouts, which are cut short where it exploded.
+    pub are_rollouts: bool,
     /// Opens the sources that are URLs. Without it, every source is taken for a path.
     pub open_url: Option<UrlOpener>,
     /// How long a file must go unchanged before the first import reads it. `None` does not wait.

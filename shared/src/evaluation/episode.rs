@@ -28,8 +28,9 @@ pub struct Episode {
 /// Why a row's time belongs to no episode. The kernel reports these numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum BadTime {
-    /// It is not a whole number of steps after the row's last time, or after 0.
-    BetweenSteps = 1,
+    /// It is not one step after the row's last time. A skipped step could hide a failure, and
+    /// usually means that `dt` is wrong.
+    NotNextStep = 1,
     /// The row has another clip than before, or went back, and is not at the clip's start.
     LateStart,
 }
@@ -38,8 +39,8 @@ impl BadTime {
     /// `row` is the subject of the message, such as "row 3".
     pub fn error(self, row: &str, dt: f64) -> Error {
         Error::query(match self {
-            Self::BetweenSteps => format!(
-                "{row} did not advance by whole steps of `dt`, which is {dt} s; give times of 0, \
+            Self::NotNextStep => format!(
+                "{row} did not advance by one step of `dt`, which is {dt} s; give times of 0, \
                  `dt`, 2 `dt` and so on, or make the evaluator with the policy's `dt`"
             ),
             Self::LateStart => format!(
@@ -129,14 +130,13 @@ impl Scoring {
         if step > totals.last_steps[clip as usize].into() || continues && steps == 0.0 {
             return Ok(None);
         }
-        if (exact - steps).abs() > SLACK || steps < 0.0 {
-            return Err(BadTime::BetweenSteps);
+        if (exact - steps).abs() > SLACK || steps < 0.0 || continues && steps > 1.0 {
+            return Err(BadTime::NotNextStep);
         }
-        if !continues && steps > 1.0 {
+        if steps > 1.0 {
             return Err(BadTime::LateStart);
         }
-        let history = if steps == 1.0 { from.history } else { 0 };
-        Ok(Some(Episode { time, step: step as u32, history, ..from }))
+        Ok(Some(Episode { time, step: step as u32, ..from }))
     }
 
     /// Moves a row to where [`Self::advance`] said, and adds that step to its clip's totals.

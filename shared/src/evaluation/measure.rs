@@ -3,11 +3,10 @@
 use bytemuck::NoUninit;
 use glam::{Mat3, Mat4, Quat, Vec3, Vec4};
 
+use crate::motion::MAX_VALUE;
 use crate::rotation::turn;
 
-/// A simulator that gives a larger number has exploded, and its next step is usually NaN.
-const MAX_VALUE: f32 = 1e6;
-/// Each squaring doubles the power, so this many part eigenvalues that differ by 1e-5.
+/// Each squaring doubles the matrix's power. This many tell apart eigenvalues that differ by 1e-5.
 const SQUARINGS: usize = 20;
 
 /// The state of a robot or of its reference. What was not given is empty.

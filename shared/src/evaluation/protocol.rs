@@ -244,7 +244,7 @@ impl Scoring {
         Ok(())
     }
 
-    /// The five that PHC brought in. Its heirs each measure two of them another way.
+    /// PHC's five metrics. SONIC and HoloMotion have them too, with their own local and fitted ones.
     fn position_metrics(
         &mut self,
         term: Term,

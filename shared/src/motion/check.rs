@@ -14,7 +14,7 @@ pub const FPS_RANGE: std::ops::RangeInclusive<f64> = 1e-3..=1e5;
 /// The frame rates that a user may give. A number below 1 is far more likely a time step.
 pub const GIVEN_FPS_RANGE: std::ops::RangeInclusive<f64> = 1.0..=*FPS_RANGE.end();
 /// The largest magnitude of any value: far beyond real data, and small enough that no velocity overflows.
-const MAX_VALUE: f32 = 1e6;
+pub const MAX_VALUE: f32 = 1e6;
 
 impl Motion {
     /// Checks that the arrays' lengths agree with the skeleton, and that every number is in range.

@@ -8,7 +8,7 @@ use std::f32::consts::{FRAC_PI_2, TAU};
 use glam::{Quat, Vec3};
 use serde::{Deserialize, Serialize};
 
-pub use self::check::{FPS_RANGE, GIVEN_FPS_RANGE};
+pub use self::check::{FPS_RANGE, GIVEN_FPS_RANGE, MAX_VALUE};
 use crate::channel::{Channel, ChannelSpec};
 use crate::kinematics::Link;
 use crate::rotation::{exp, own_turn, turn};

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use motiondeck_cache::array::View;
 use motiondeck_cache::{Dataset, Evaluator, EvaluatorInputs};
 use motiondeck_deck::Deck;
+use motiondeck_formats::EXPLODES;
 use motiondeck_import::{ImportSpec, OpenOptions, Source, progress};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::device::Device;
@@ -51,8 +52,16 @@ pub struct Arguments {
 struct Pair {
     rollout: u32,
     clip: u32,
-    /// The rollout's frames.
-    steps: u32,
+    /// The rollout's frames, up to any explosion.
+    frames: u32,
+    /// Whether the simulator exploded at the step after those.
+    explodes: bool,
+}
+
+impl Pair {
+    fn last_step(&self) -> u32 {
+        self.frames - 1 + u32::from(self.explodes)
+    }
 }
 
 struct Report<'a> {
@@ -70,10 +79,10 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     options.fps = arguments.rollout_fps;
     // This layout keeps a file's own poses and velocities.
     options.layout = Some(Layout::Bodies);
-    // Skipping a rollout that cannot be read, as one with NaN cannot, would hide a failure.
+    // Skipping a rollout that cannot be read could hide a failure.
     options.strict = true;
     let sources = arguments.rollouts.into_iter().map(Source::Path).collect();
-    let rollouts = ImportSpec { sources, options, ..spec.clone() };
+    let rollouts = ImportSpec { sources, options, are_rollouts: true, ..spec.clone() };
     let clips = open(spec)?;
     let rollouts = open(rollouts).map_err(|error| {
         error.at("the rollouts (their --fps is --rollout-fps, and a manifest has other options)")
@@ -131,10 +140,11 @@ fn pairs(rollouts: &Dataset, clips: &Dataset) -> Result<Vec<Pair>> {
                 clips[clips.first_id()].name
             ))
         })?;
-        Ok(Pair { rollout: id, clip, steps: rollout.frames })
+        let explodes = rollouts.form(id).channels.iter().any(|channel| channel.name == EXPLODES);
+        Ok(Pair { rollout: id, clip, frames: rollout.frames, explodes })
     };
     let mut pairs = rollouts.live_ids().map(pair).collect::<Result<Vec<_>>>()?;
-    pairs.sort_by_key(|pair| std::cmp::Reverse(pair.steps));
+    pairs.sort_by_key(|pair| std::cmp::Reverse(pair.last_step()));
     Ok(pairs)
 }
 
@@ -152,13 +162,21 @@ fn record(
     let saved = rollouts.pin(&rollout_ids)?;
     let pin = clips.pin(&clip_ids)?;
     let clip_ids = View::from_vec(clip_ids, &[batch.len()]);
-    for step in 0..batch[0].steps {
-        let frames = batch.iter().map(|pair| i64::from(step.min(pair.steps - 1))).collect_vec();
+    for step in 0..=batch[0].last_step() {
+        let frames = batch.iter().map(|pair| i64::from(step.min(pair.last_step()))).collect_vec();
         let times = frames.iter().map(|&frame| frame as f64 * dt).collect();
         let state = saved.sample(&Query::new(&rollout_ids, Times::Frames(&frames)), selection)?;
         let array = |field| Some(View::from_vec(state.get(field)?.to_vec(), state.shape(field)?));
         let times = View::from_vec(times, &[batch.len()]);
-        let body_pos = array(BodyPos).expect("it was asked for");
+        let (body_pos, shape) =
+            state.get(BodyPos).zip(state.shape(BodyPos)).expect("it was asked for");
+        let mut body_pos = body_pos.to_vec();
+        for (row, pair) in body_pos.chunks_exact_mut(3 * shape[1]).zip(batch) {
+            if pair.explodes && step >= pair.frames {
+                row.fill(f32::NAN);
+            }
+        }
+        let body_pos = View::from_vec(body_pos, shape);
         let mut inputs = EvaluatorInputs::new(clip_ids.clone(), times, body_pos);
         inputs.body_rot = array(BodyRot);
         inputs.dof_pos = array(DofPos);
@@ -185,6 +203,7 @@ impl Serialize for Report<'_> {
                     "name": self.dataset[score.clip].name,
                     "success": score.successes > 0,
                     "first_failure": score.first_failure,
+                    "exploded": score.exploded > 0,
                     "progress": score.progress,
                     "steps": score.steps,
                 });
@@ -219,11 +238,9 @@ impl fmt::Display for Report<'_> {
                 let name = printable(&self.dataset[score.clip].name);
                 match score.first_failure {
                     Some(step) => {
-                        writeln!(
-                            out,
-                            "  {name} fails at step {step}, {:.2} s",
-                            f64::from(step) * dt
-                        )?;
+                        let fails = if score.exploded > 0 { "explodes" } else { "fails" };
+                        let time = f64::from(step) * dt;
+                        writeln!(out, "  {name} {fails} at step {step}, {time:.2} s")?;
                     }
                     None => writeln!(out, "  {name} stops before the end of its clip")?,
                 }

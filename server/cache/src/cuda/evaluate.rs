@@ -203,7 +203,7 @@ impl DeviceTotals {
         let bad_time = |why: BadTime| why.error("a row of an earlier `record`", self.fixed.dt);
         let error = match self.fault.word(0).load(Relaxed) {
             0 => return Ok(()),
-            1 => bad_time(BadTime::BetweenSteps),
+            1 => bad_time(BadTime::NotNextStep),
             2 => bad_time(BadTime::LateStart),
             _ => Error::query(
                 "a row of an earlier `record` had no reference; give each row a clip of the pin \

@@ -66,7 +66,7 @@ impl EvaluatorInputs {
         ]
     }
 
-    /// Checks the arrays against the numbers of bodies and dofs. A pin checks the clips and times.
+    /// Checks the arrays against the numbers of bodies and dofs. A pin checks the clips.
     pub(super) fn check(&self, [body_count, dof_count]: [usize; 2]) -> Result<()> {
         let Self { clips, times, body_pos, origins, active, .. } = self;
         let location = body_pos.location;
@@ -100,6 +100,10 @@ impl EvaluatorInputs {
             let Some(view) = view else { continue };
             check_shape(name, view, shape, and)?;
             view.check_floats(name, shape, location)?;
+        }
+        if !matches!(times.dtype, Dtype::Float(4 | 8)) {
+            let fix = "give float32 or float64 seconds, which are the steps times `dt`";
+            return Err(Error::query(format!("`times` is {}; {fix}", times.dtype)));
         }
         if !times.shape.is_empty() {
             check_shape("times", times, &[rows], ", or one number")?;

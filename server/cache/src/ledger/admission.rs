@@ -56,6 +56,8 @@ pub struct Room {
     pub free: u64,
     /// The ids of those clips asked about that are pinned even then, and so need no room.
     pub pinned: Vec<u32>,
+    /// How much of the budget the device has yet to give. The sizes above include it.
+    pub unmapped: u64,
 }
 
 impl Request<'_> {
@@ -122,6 +124,7 @@ impl Ledger {
             beside_others,
             free: beside(&pinned),
             pinned: clips.iter().filter(|key| pinned.contains(key)).map(|key| key.id).collect(),
+            unmapped: self.pool.unmapped_bytes(),
         }
     }
 

@@ -134,6 +134,11 @@ impl Pool {
         self.slabs.iter().all(|slab| slab.mapped)
     }
 
+    pub fn unmapped_bytes(&self) -> u64 {
+        let unmapped = (0..self.slabs.len()).filter(|&slab| !self.slabs[slab].mapped);
+        unmapped.map(|slab| self.geometry.slab_bytes(slab).len() as u64).sum()
+    }
+
     /// The mapped slabs that have a page in use, or else those that have none.
     pub fn mapped_slabs(&self, in_use: bool) -> Vec<usize> {
         let is_wanted = |slab: Slab| slab.mapped && (slab.used_pages > 0) == in_use;

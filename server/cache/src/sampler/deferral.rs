@@ -1,4 +1,4 @@
-//! Drawn resets whose clips do not fit in the budget.
+//! Drawn resets whose clips do not fit in the budget, or on a device that is full below it.
 //!
 //! A draw that does not fit is deferred: it stays ahead of the queue until there is room, and its
 //! environment plays a substitute, which is a clip that is already held. Draws are thus late and not
@@ -18,7 +18,7 @@ use crate::cuda::CallerStream;
 use crate::ledger::Room;
 
 /// As many draws may be deferred as there are environments, and at least this many.
-const MIN_BACKLOG: usize = 64;
+const MIN_WAITING: usize = 64;
 
 impl State {
     /// Assigns a proposal's clips or, if they were drawn and do not fit, those of a proposal that
@@ -30,27 +30,39 @@ impl State {
         stream: Option<&CallerStream>,
     ) -> Result<Proposal> {
         let may_defer = reset.clips.is_none() && (self.has_drawn || self.check_budget()?);
-        match self.assign_envs(reset, &proposal, stream) {
-            Err(Error::Budget(_, Limit::Budget)) if may_defer => {}
+        let limit = match self.assign_envs(reset, &proposal, stream) {
+            Err(Error::Budget(_, Limit::Budget)) if may_defer => Limit::Budget,
+            // A device that is full from the start is refused, as too small a budget is.
+            Err(Error::Budget(_, Limit::Device)) if may_defer && self.has_drawn => Limit::Device,
             assigned => return assigned.map(|()| proposal),
-        }
+        };
         let schedule = &self.schedule;
         let fresh = schedule.peek(reset.envs.len());
         let clips = Vec::from_iter(schedule.deferred.iter().chain(&fresh).map(|draw| draw.clip));
-        let room = self.pin.room(schedule.dataset(), &reset.envs, &clips)?;
+        let room = if limit == Limit::Budget {
+            self.pin.room(schedule.dataset(), &reset.envs, &clips)?
+        } else {
+            // Below the budget, the cache loads the new clips before it lets the old ones go.
+            let room = self.pin.room(schedule.dataset(), &[], &clips)?;
+            let [free, beside_others] =
+                [room.free, room.beside_others].map(|bytes| bytes.saturating_sub(room.unmapped));
+            Room { free, beside_others, ..room }
+        };
         let rows = self.pin.rows_in(schedule.dataset());
 
         let mut proposal = schedule.propose_within(&room, reset, &fresh, &rows);
         match self.assign_envs(reset, &proposal, stream) {
             // Another pin has taken the room meanwhile. Substitutes alone need none.
-            Err(Error::Budget(_, Limit::Budget)) => {
+            Err(Error::Budget(_, Limit::Budget | Limit::Device)) => {
                 let none = Room { free: 0, pinned: Vec::new(), ..room };
                 proposal = self.schedule.propose_within(&none, reset, &fresh, &rows);
                 self.assign_envs(reset, &proposal, stream)?;
             }
             assigned => assigned?,
         }
-        self.count_deferred(&proposal);
+        // Draws that came deferred in a loaded state count too, if they still do not fit.
+        let uncounted = (proposal.deferred.len() as u64).saturating_sub(self.stats.deferred);
+        self.count_deferred(uncounted.max(proposal.substitutes as u64), limit);
         Ok(proposal)
     }
 
@@ -72,19 +84,21 @@ impl State {
         )))
     }
 
-    fn count_deferred(&mut self, proposal: &Proposal) {
-        let is_first = self.stats.deferred == 0;
-        let count = self.stats.deferred + proposal.substitutes as u64;
-        // Draws that came deferred in a loaded state count too, if they still do not fit.
-        self.stats.deferred = count.max(proposal.deferred.len() as u64);
-        if is_first && self.stats.deferred > 0 {
+    /// Counts draws that `limit` left no room for, and warns of the first.
+    pub fn count_deferred(&mut self, count: u64, limit: Limit) {
+        if self.stats.deferred == 0 && count > 0 {
+            let (place, fix) = if limit == Limit::Budget {
+                ("in the budget".into(), budget_advice(&self.schedule, self.pooled()))
+            } else {
+                let place = format!("in the memory that is free on {}", self.pin.device());
+                (place, "Free some there, or use fewer environments".into())
+            };
             self.warning = Some(format!(
-                "a drawn clip did not fit in the budget, so it waits for room while its \
-                 environment plays a clip that is already held; `deferred` in the sampler's stats \
-                 counts these. {}",
-                budget_advice(&self.schedule, self.pooled())
+                "a drawn clip did not fit {place}, so a clip that is already held takes its place \
+                 for now; `deferred` in the sampler's stats counts these. {fix}"
             ));
         }
+        self.stats.deferred += count;
     }
 }
 
@@ -121,11 +135,11 @@ impl Schedule {
                 deferred.push(draw);
             }
         }
-        // A full backlog holds up the queue until substitutes have made room. A clip too large for
-        // that would hold it up for ever.
-        let most = self.sizes.envs.max(MIN_BACKLOG);
+        // Once the most draws wait, the queue stops until substitutes have made room for them. A
+        // clip that can never fit would stop it for ever, so its draw is dropped.
+        let most = self.sizes.envs.max(MIN_WAITING);
         if deferred.len() >= most {
-            let largest = staying.iter().flatten().map(|&clip| size(clip)).max().unwrap_or(0);
+            let largest = rows.iter().flatten().map(|&clip| size(clip)).max().unwrap_or(0);
             deferred.retain(|draw| size(draw.clip) + largest <= room.beside_others);
         }
         let resumed = fitting.len();

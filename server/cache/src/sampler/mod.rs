@@ -71,7 +71,7 @@ pub struct SamplerStats {
     pub episodes: u64,
     /// Episodes that were reported to fail.
     pub failures: u64,
-    /// Episodes that played a held clip because their draw did not fit in the budget.
+    /// Draws that did not fit, for which an episode or the pool of windows took a held clip.
     pub deferred: u64,
     /// Random windows drawn.
     pub windows: u64,
@@ -182,7 +182,7 @@ impl Sampler {
         state.reset(reset, proposal, stream).map(Some)
     }
 
-    /// Once, after the first reset that defers a draw: a warning that names the budget to avoid it.
+    /// Once, after the first draw that does not fit: a warning that names the budget to avoid it.
     pub fn take_warning(&self) -> Option<String> {
         // Another thread's reset may be waiting for a load. It can take the warning afterwards.
         self.guarded().ok()?.0.try_lock().ok()?.warning.take()

@@ -15,7 +15,7 @@ const BYTES_PER_FIELD: usize = 512;
 const BYTES_PER_LIST: u64 = 64;
 const MAX_NAMES: usize = 1 << 20;
 
-/// Finite numbers, with the last axis running fastest.
+/// Numbers, with the last axis running fastest. Only those of a rollout may be NaN or infinite.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Floats<T = f32> {
     pub shape: Vec<usize>,
@@ -130,7 +130,8 @@ impl Item<'_> {
         let at_key = |error: Error| error.at(format_args!("`{key}`"));
         flatten(self, rows.clone(), inner, &mut values).map_err(at_key)?;
         // With no early exit, the usual case compiles to SIMD.
-        if !values.iter().fold(true, |all, value| all & value.is_finite()) {
+        let are_finite = values.iter().fold(true, |all, value| all & value.is_finite());
+        if !are_finite && !self.document.budget.allows_nan.get() {
             let index = values.iter().take_while(|value| value.is_finite()).count();
             let frame = rows.start + index / (values.len() / rows.len());
             bail!("`{key}` is {} in frame {frame}; repair or remove that frame", values[index]);

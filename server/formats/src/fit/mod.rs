@@ -6,6 +6,7 @@
 
 mod assemble;
 mod decision;
+mod explosion;
 mod order;
 mod plausibility;
 mod prior;
@@ -48,6 +49,12 @@ type Mapping = Vec<Option<usize>>;
 /// Converts a raw clip to a clip of the robot that fits it best.
 pub fn clip(stored: &RawClip, context: &mut Context) -> Result<SourceClip> {
     let options = context.options;
+    // The frames after an explosion would spoil the evidence for the file's orders.
+    if options.are_rollouts
+        && let Some(earlier) = stored.before_explosion()?
+    {
+        return clip(&earlier, context);
+    }
     let record = options.layout.keeps_bodies();
     let Conventions { quat, joint_order, .. } = stored.conventions;
     if stored.frames() == 0 {

@@ -294,7 +294,9 @@ pub fn channels(
             let is_flags = || values.iter().all(|&value| value == 0.0 || value == 1.0);
             let blend = if blend == Blend::Either && !is_flags() { Blend::Linear } else { blend };
             let channel = Channel::new(name, frame, blend, values);
-            let is_whole = rows == frames && (blend != Blend::Slerp || frame.last() == Some(&4));
+            let is_whole = rows == frames
+                && channel.values.iter().all(|value| value.is_finite())
+                && (blend != Blend::Slerp || frame.last() == Some(&4));
             (is_whole && (1..=MAX_CHANNEL_WIDTH).contains(&channel.spec.width())).then_some(channel)
         };
         match read() {

@@ -60,9 +60,11 @@ fn root_of(table: &Floats) -> Option<Root> {
     let columns = Some(table.shape[1]).filter(|&columns| columns >= ROOT_COLUMNS)?;
     let rows = || table.values.chunks_exact(columns);
     let holds_quaternions = |at: usize| {
-        let is_unit = |row: &&[f32]| (Quat::from_slice(&row[at..]).length() - 1.0).abs() < 0.02;
-        // A few bad frames are for a later check to name.
-        10 * rows().filter(is_unit).count() >= 9 * rows().len()
+        let lengths = rows().map(|row| Quat::from_slice(&row[at..]).length());
+        // A few bad frames are for a later check to name, and so are a rollout's NaN.
+        let lengths = lengths.filter(|length| length.is_finite());
+        let units = lengths.clone().filter(|length| (length - 1.0).abs() < 0.02).count();
+        10 * units >= 9 * lengths.count()
     };
     let (pos, rot) = [(0, 3), (4, 0)].into_iter().find(|&(_, rot)| holds_quaternions(rot))?;
     Some(rows().map(|row| (Vec3::from_slice(&row[pos..]), Quat::from_slice(&row[rot..]))).unzip())

@@ -18,9 +18,8 @@ pub fn read(text: &str, context: &mut Context) -> Result<Option<SourceClip>> {
         return Ok(None);
     }
     let options = context.options;
-    let notes = &mut context.notes;
-    let Some(mut table) = Table::parse(text, ROOT_COLUMNS, notes)? else { return Ok(None) };
-    table.take_unnamed_index(unnamed_index_columns(&table, options.robots), notes);
+    let Some(mut table) = Table::parse(text, ROOT_COLUMNS, context)? else { return Ok(None) };
+    table.take_unnamed_index(unnamed_index_columns(&table, options.robots), &mut context.notes);
     let mut stated = named_quat_order(&table.header);
     if let Some(mut root) = named_root(&table.header) {
         stated = Some(if root[6] < root[3] { QuatOrder::Wxyz } else { QuatOrder::Xyzw });
@@ -157,7 +156,7 @@ pub fn read_bones_seed(text: &str, context: &mut Context) -> Result<Option<Sourc
     if !(has_seed_header(text) && folder::may_be_table(context.path, text)) {
         return Ok(None);
     }
-    let Some(mut table) = Table::parse(text, SEED_ROOT.len(), &mut context.notes)? else {
+    let Some(mut table) = Table::parse(text, SEED_ROOT.len(), context)? else {
         bail!("it has BONES-SEED's header and no frames; copy or export it again");
     };
     let options = context.options;

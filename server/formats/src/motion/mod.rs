@@ -112,6 +112,7 @@ pub fn read_motions(path: &Path, options: &ReadOptions, sink: Sink) -> Result<Su
 fn emit_file(contents: &Contents, context: &mut Context) -> Result<Option<&'static str>> {
     match contents {
         Contents::Data(document) => {
+            document.budget.allows_nan.set(context.options.are_rollouts);
             for (format, reader) in DATA_READERS {
                 if reader.emit(document.root(), context)? {
                     return Ok(Some(format));
@@ -148,7 +149,8 @@ fn unit_rotations(array: &Floats, key: &str, bodies: usize) -> Result<Vec<Quat>>
     if rotations.is_empty() {
         bail!("`{key}` is empty, so there are no frames; export it again");
     }
-    if let Some(at) = rotations.iter().position(|&rotation| !is_plausible(rotation)) {
+    // Only a rollout can have NaN, and it is cut short later.
+    if let Some(at) = rotations.iter().position(|&it| !is_plausible(it) && !it.is_nan()) {
         bail!("`{key}` is not of unit length in frame {}; repair or remove it", at / bodies);
     }
     Ok(rotations)

@@ -7,7 +7,7 @@ use motiondeck_shared::query::QuatOrder;
 
 use crate::context::Context;
 use crate::document::Floats;
-use crate::error::{Error, Notes, Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::fit::{Bodies, BodyKind, Conventions, Prior, RawClip};
 use crate::folder::{SONIC_FPS, beside, is_sonic_part, names_its_folder};
 use crate::table::Table;
@@ -27,13 +27,13 @@ pub fn read(text: &str, context: &mut Context) -> Result<Option<SourceClip>> {
     if !names_its_folder(context.path) {
         return if is_lone_part(context.path, text) { Err(incomplete()) } else { Ok(None) };
     }
-    let joints = parse(text, &mut context.notes)?;
+    let joints = parse(text, context)?;
     let fps = joints.fps_or_usual("SONIC", SONIC_FPS, context)?;
     let mut stored = RawClip::new(fps, joints.floats_from(0), CONVENTIONS);
     let keeps_velocities = context.options.layout.keeps_velocities();
     let mut array = |name: &str, count, width| {
         let Some(path) = beside(context.path, name) else { return Ok(None) };
-        let array = read_array(&path, joints.row_count(), count, width, &mut context.notes);
+        let array = read_array(&path, joints.row_count(), count, width, context);
         array.map(Some).map_err(|error| error.at(name))
     };
 
@@ -83,13 +83,13 @@ fn incomplete() -> Error {
     )
 }
 
-fn parse(text: &str, notes: &mut Notes) -> Result<Table> {
-    let Some(mut table) = Table::parse(text, MIN_COLUMNS, notes)? else {
+fn parse(text: &str, context: &mut Context) -> Result<Table> {
+    let Some(mut table) = Table::parse(text, MIN_COLUMNS, context)? else {
         bail!("it has no rows of numbers; copy or export it again");
     };
     // A column of rising whole numbers over several frames is an index, not a joint.
     let is_numbered = table.columns > MIN_COLUMNS && table.row_count() > 2 && table.counts_rows(0);
-    table.take_unnamed_index(usize::from(is_numbered), notes);
+    table.take_unnamed_index(usize::from(is_numbered), &mut context.notes);
     Ok(table)
 }
 
@@ -99,9 +99,9 @@ fn read_array(
     frames: usize,
     count: Option<usize>,
     width: usize,
-    notes: &mut Notes,
+    context: &mut Context,
 ) -> Result<Floats> {
-    let table = parse(&text::read(path, MAX_TABLE_MIB)?, notes)?;
+    let table = parse(&text::read(path, MAX_TABLE_MIB)?, context)?;
     let rows = table.row_count();
     let columns = table.columns;
     if rows != frames {

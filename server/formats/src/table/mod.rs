@@ -9,6 +9,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 pub use self::header::{joint_names, only_number};
+use crate::context::Context;
 use crate::document::Floats;
 use crate::error::{Notes, Result, bail, quote};
 
@@ -28,7 +29,8 @@ pub struct Table {
 impl Table {
     /// Parses a table, less its columns of text and those that its header names as an index.
     /// Returns `None` if no line is a row of `min_columns` numbers.
-    pub fn parse(text: &str, min_columns: usize, notes: &mut Notes) -> Result<Option<Self>> {
+    pub fn parse(text: &str, min_columns: usize, context: &mut Context) -> Result<Option<Self>> {
+        let notes = &mut context.notes;
         let Some(separator) = text.lines().find_map(|line| separator_of(line, min_columns)) else {
             return Ok(None);
         };
@@ -56,7 +58,7 @@ impl Table {
                 row.extend((row.len() == column).then_some(""));
                 row.get_mut(column).into_iter().for_each(|cell| *cell = "0");
             }
-            table.push_row(&row, number)?;
+            table.push_row(&row, number, context.options.are_rollouts)?;
             if std::mem::take(&mut after_empty_cells) {
                 notes.add("skipped a row of empty cells; if it is a lost frame, repair it");
             }
@@ -156,7 +158,7 @@ impl Table {
         }
     }
 
-    fn push_row(&mut self, row: &[&str], line: usize) -> Result<()> {
+    fn push_row(&mut self, row: &[&str], line: usize, allows_nan: bool) -> Result<()> {
         if self.columns == 0 {
             self.columns = row.len();
         }
@@ -171,7 +173,7 @@ impl Table {
         }
         for (cell, column) in row.iter().zip(1..) {
             let fault = match number(cell) {
-                Some(value) if (value as f32).is_finite() => {
+                Some(value) if allows_nan || (value as f32).is_finite() => {
                     self.values.push(value);
                     continue;
                 }
