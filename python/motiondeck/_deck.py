@@ -220,6 +220,15 @@ class Deck(ContextManager["Deck"]):
         options = fields, bodies, dofs, quat, False, vel_at, None
         return self._core.read(self._catalog.id(clip), options)
 
+    def similar(self, clip: int | str, count: int = 10) -> NDArray[np.int64]:
+        """The ids of the `count` other clips that move most like `clip`, nearest first.
+
+        Place, heading and frame rate do not count, and only clips with the same bodies are
+        compared. The first call reads every clip whose features are not in the store yet.
+        """
+        nearest = self._core.similar(self._catalog.id(clip), as_uint(count, "count"))
+        return np.array(nearest, np.int64)
+
     def add(
         self,
         name: str,

@@ -248,6 +248,10 @@ impl Deck {
         Ok((paths, warnings.iter().map(Message::with_keywords).collect()))
     }
 
+    fn similar(&self, py: Python, clip: u32, count: usize) -> PyResult<Vec<u32>> {
+        self.run(py, move |deck| deck.similar(clip, count))
+    }
+
     fn copy(&self, py: Python) -> PyResult<Self> {
         self.run_here(py, |deck| deck.copy().map(Self::new))
     }

@@ -59,6 +59,8 @@ ROWS = {
     "gpu-open": Row("gpu", "gpu.first_open", ONE_THREAD),
     "gpu-mjlab": Row("gpu", "mjlab_terms.gpu_step", ONE_THREAD),
     "mjlab": Row("mjlab", "mjlab_terms.step", ONE_THREAD),
+    "select": Row("curation", "curation.select"),
+    "queries": Row("curation", "curation.queries"),
     "native": Row("native", "native.kernels"),
     "import": Row("import", "importing.files"),
     "bookkeeping": Row("bookkeeping", "bookkeeping.step"),

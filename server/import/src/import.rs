@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::iter::repeat;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::sleep;
 
@@ -172,6 +172,11 @@ impl Import {
             let why = "is a mirror by its name, so that its motion is now there twice; leave";
             message!("`{name}` {why} {} out for a dataset that has its own mirrors", Flag::Mirror)
         }))
+    }
+
+    /// The store that this import uses, or would use if it needed one.
+    pub fn store_folder(&self) -> &Path {
+        &self.report.plan.store_folder
     }
 
     pub(crate) fn is_in_place(&self) -> bool {

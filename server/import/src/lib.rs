@@ -37,6 +37,7 @@ mod report;
 mod robots;
 mod scan;
 mod selection;
+pub mod similar;
 mod snapshot;
 mod spec;
 mod stamp;

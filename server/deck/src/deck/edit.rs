@@ -140,6 +140,7 @@ impl Deck {
     fn publish(&self, contents: Contents) -> Arc<Contents> {
         let contents = Arc::new(contents);
         self.contents.store(Arc::clone(&contents));
+        *lock(&self.local().features) = None;
         self.journal().announce();
         contents
     }

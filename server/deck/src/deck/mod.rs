@@ -2,6 +2,7 @@
 
 mod edit;
 mod journal;
+mod similar;
 mod source;
 
 use std::path::Path;
@@ -13,6 +14,7 @@ use motiondeck_cache::fork::PerProcess;
 use motiondeck_cache::sampler::{Sampler, SamplerDeck, SamplerOptions};
 use motiondeck_cache::{Cache, Dataset, Evaluator, Pin, Pins, fill_unpinned};
 use motiondeck_import::export::{ExportOptions, Exported, export_clips};
+use motiondeck_import::similar::Features;
 use motiondeck_import::{ImportSpec, Note, OpenOptions, Skipped, hash_text};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Message, Result};
@@ -53,6 +55,8 @@ struct Local {
     journal: Journal,
     /// Held while the next dataset is being made, which readers do not wait for.
     editing: Mutex<()>,
+    /// Kept from one call of [`Deck::similar`] to the next, until the clips change.
+    features: Mutex<Option<Arc<Features>>>,
 }
 
 impl Deck {

@@ -1,10 +1,10 @@
 //! Where a deck's dataset comes from: files, or a server to which another process can connect too.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use motiondeck_cache::Dataset;
-use motiondeck_import::{Import, ImportSpec, PreviousImport, Variant};
+use motiondeck_import::{Import, ImportSpec, PreviousImport, Variant, store};
 use motiondeck_shared::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
@@ -198,6 +198,13 @@ impl Deck {
     #[doc(hidden)]
     pub fn server(&self) -> Option<&str> {
         Some(&self.shared.source.connection()?.server)
+    }
+
+    /// The store in which to keep what is derived from the clips: that of their import, or for a
+    /// connected deck this user's default one.
+    pub(crate) fn store_folder(&self) -> Option<PathBuf> {
+        let named = self.shared.source.spec().and_then(|spec| spec.options.store.clone());
+        named.or_else(|| store::default_folder().ok())
     }
 
     /// What another process needs in order to connect to the same clips. `None` unless the deck

@@ -1,7 +1,9 @@
-//! The automatic store: a folder with one `.deck` for each set of sources, robots and options.
+//! The automatic store: a folder with one `.deck` for each set of sources, robots and options, and
+//! one file for each kind of value that is [`Derived`] from clips.
 //!
 //! The folder may be anyone's, so a name is never enough to take a file for motiondeck's.
 
+mod derived;
 mod slot;
 
 use std::cmp::Reverse;
@@ -18,6 +20,7 @@ use motiondeck_shared::message;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_128;
 
+pub use self::derived::Derived;
 pub(crate) use self::slot::Slot;
 use crate::progress;
 
@@ -92,12 +95,12 @@ pub fn limit() -> Result<u64> {
     })
 }
 
-/// One import in a store, as `motiondeck store --json` shows it.
+/// One import or file of derived values in a store, as `motiondeck store --json` shows it.
 #[derive(Serialize)]
 pub struct Entry {
-    /// The path of the `.deck`.
+    /// The path of the `.deck`, or of the derived values.
     pub path: String,
-    /// The sources that the import was made from. Empty if they are unknown.
+    /// The sources that the import was made from, or what the values are. Empty if unknown.
     pub sources: Vec<String>,
     /// The size of the import's files.
     pub bytes: u64,

@@ -7,6 +7,8 @@
 //!              as motiondeck's, and its date is when the slot was last opened
 //! ```
 //!
+//! A slot of derived values has NAME.data in place of NAME.deck, and no draft.
+//!
 //! Only their owner may read the files, since the sources may be private.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
@@ -25,6 +27,7 @@ use crate::stamp::Inode;
 const HEADING: &str = "motiondeck store\n";
 const MAX_LABEL_BYTES: u64 = 64 << 10;
 const DOWNLOAD_PREFIX: &str = "remote-";
+const DERIVED_PREFIX: &str = "derived-";
 const FILE_MODE: u32 = 0o600;
 const FOLDER_MODE: u32 = 0o700;
 
@@ -42,18 +45,28 @@ impl Slot {
         Self(folder.join(format!("{DOWNLOAD_PREFIX}{key:032x}")))
     }
 
+    /// The slot for one kind of derived value.
+    pub fn of_derived(folder: &Path, key: u128) -> Self {
+        Self(folder.join(format!("{DERIVED_PREFIX}{key:032x}")))
+    }
+
     /// The slot that has a file of this name, though the file may be anyone's.
     pub fn of_file(path: &Path) -> Option<Self> {
         let stem = path.file_stem()?.to_str()?;
-        let key = stem.strip_prefix(DOWNLOAD_PREFIX).unwrap_or(stem);
+        let key = stem
+            .strip_prefix(DOWNLOAD_PREFIX)
+            .or(stem.strip_prefix(DERIVED_PREFIX))
+            .unwrap_or(stem);
         let is_key =
             key.len() == 32 && key.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
-        let is_part = matches!(path.extension()?.to_str()?, "deck" | "draft" | "lock");
+        let is_part = matches!(path.extension()?.to_str()?, "deck" | "data" | "draft" | "lock");
         (is_key && is_part).then(|| Self(path.with_extension("")))
     }
 
+    /// The slot's `.deck`, or the file that takes its place.
     pub fn deck(&self) -> PathBuf {
-        self.0.with_extension("deck")
+        let name = self.0.file_name().unwrap_or_default().to_string_lossy();
+        self.0.with_extension(if name.starts_with(DERIVED_PREFIX) { "data" } else { "deck" })
     }
 
     pub(super) fn pending_path(&self) -> PathBuf {
@@ -124,6 +137,14 @@ impl Slot {
         let file = options.open(self.pending_path())?;
         let _ = file.lock_shared();
         Ok(PendingFile { file: Arc::new(file), slot: self, _lock: lock })
+    }
+
+    /// Opens or makes a file of derived values, to read it and add to it.
+    pub(super) fn append(&self, _: &Lock) -> io::Result<File> {
+        self.touch();
+        let mut options = File::options();
+        options.read(true).append(true).create(true).mode(FILE_MODE);
+        options.custom_flags(libc::O_NOFOLLOW).open(self.deck())
     }
 
     /// Keeps other writers and removers out. `None` if one is at work.

@@ -1,0 +1,103 @@
+//! A k-d tree, so that finding a clip's possible copies does not mean looking at every clip.
+
+use itertools::Itertools;
+
+const LEAF_SIZE: usize = 16;
+/// How many points are looked at to choose a node's axis.
+const PROBES: usize = 32;
+
+/// Points of one length, known by their positions in a list. They can be taken out, but not added.
+pub struct Tree<'a> {
+    points: &'a [Vec<f32>],
+    root: Node,
+    is_removed: Vec<bool>,
+}
+
+enum Node {
+    Leaf(Vec<usize>),
+    /// The first child's points are at most `at` along the axis, and the second's at least that.
+    Split {
+        axis: usize,
+        at: f32,
+        children: Box<[Node; 2]>,
+    },
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(points: &'a [Vec<f32>]) -> Self {
+        let root = Node::new(points, &mut (0..points.len()).collect_vec());
+        Self { points, root, is_removed: vec![false; points.len()] }
+    }
+
+    /// Takes a point out, and says whether it was still in.
+    pub fn remove(&mut self, point: usize) -> bool {
+        !std::mem::replace(&mut self.is_removed[point], true)
+    }
+
+    /// The points that are within `radius` of `centre` along every axis.
+    pub fn near(&mut self, centre: &[f32], radius: f32) -> Vec<usize> {
+        let is_near = |&point: &usize| {
+            self.points[point].iter().zip(centre).all(|(a, b)| (a - b).abs() <= radius)
+        };
+        let mut found = Vec::new();
+        let mut pending = vec![&mut self.root];
+        while let Some(node) = pending.pop() {
+            match node {
+                Node::Leaf(members) => {
+                    members.retain(|&point| !self.is_removed[point]);
+                    found.extend(members.iter().copied().filter(is_near));
+                }
+                Node::Split { axis, at, children } => {
+                    let [low, high] = &mut **children;
+                    let offset = centre[*axis] - *at;
+                    pending.extend((offset <= radius).then_some(low));
+                    pending.extend((offset >= -radius).then_some(high));
+                }
+            }
+        }
+        found
+    }
+}
+
+impl Node {
+    /// Halves the points along the axis on which the middle half of them is the most spread out.
+    fn new(points: &[Vec<f32>], members: &mut [usize]) -> Self {
+        if members.len() <= LEAF_SIZE {
+            return Self::Leaf(members.to_vec());
+        }
+        let spread = |axis: usize| {
+            let probes = members.iter().step_by(members.len().div_ceil(PROBES));
+            let mut values = probes.map(|&point| points[point][axis]).collect_vec();
+            values.sort_unstable_by(f32::total_cmp);
+            values[3 * values.len() / 4] - values[values.len() / 4]
+        };
+        let spreads = (0..points[0].len()).map(spread);
+        let axis = spreads.position_max_by(f32::total_cmp).expect("a point has an axis");
+        let middle = members.len() / 2;
+        members
+            .select_nth_unstable_by(middle, |&a, &b| points[a][axis].total_cmp(&points[b][axis]));
+        let at = points[members[middle]][axis];
+        let halves: [&mut [usize]; 2] = members.split_at_mut(middle).into();
+        Self::Split { axis, at, children: Box::new(halves.map(|half| Self::new(points, half))) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tree_finds_what_a_scan_of_every_point_does() {
+        // Whole numbers put many points exactly on a split, and exactly at the radius.
+        let point = |at: usize| [7, 11, 13].map(|period| (at * at % period) as f32).to_vec();
+        let points = (0..500).map(point).collect_vec();
+        let mut tree = Tree::new(&points);
+        for (first, centre) in points.iter().enumerate() {
+            let is_near =
+                |&at: &usize| points[at].iter().zip(centre).all(|(a, b)| (a - b).abs() <= 2.0);
+            let scanned = (first..points.len()).filter(is_near).collect_vec();
+            assert_eq!(tree.near(centre, 2.0).into_iter().sorted().collect_vec(), scanned);
+            assert!(tree.remove(first) && !tree.remove(first));
+        }
+    }
+}
