@@ -229,6 +229,21 @@ class Deck(ContextManager["Deck"]):
         nearest = self._core.similar(self._catalog.id(clip), as_uint(count, "count"))
         return np.array(nearest, np.int64)
 
+    def check(
+        self, clips: Any = None, **thresholds: float | Literal["off"]
+    ) -> dict[str, list[dict[str, Any]]]:
+        """Scans for faults, and gives the flags of each clip that has any, by the clip's name.
+
+        A flag is as in `motiondeck check --json`. The scan leaves the cache alone.
+
+        Args:
+            clips: Ids or names, in place of all.
+            thresholds: A number or `"off"` for any fault of docs/faults.md, as in `joint_jump=20`.
+        """
+        catalog = self._catalog
+        ids = catalog.column("live_ids") if clips is None else np.unique(catalog.ids(clips))
+        return dict(json.loads(self._core.flags_json(ids, thresholds)))
+
     def add(
         self,
         name: str,

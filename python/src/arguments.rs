@@ -10,10 +10,11 @@ use motiondeck::{
 use motiondeck_import::export::ExportOptions;
 use motiondeck_shared::message;
 use motiondeck_shared::options::parse_choice;
+use motiondeck_shared::quality::{Fault, Thresholds};
 use numpy::PyReadonlyArrayDyn;
 use numpy::prelude::*;
 use pyo3::prelude::*;
-use pyo3::types::{PyFrozenSet, PySet, PyString};
+use pyo3::types::{PyBool, PyDict, PyFrozenSet, PySet, PyString};
 use serde::de::DeserializeOwned;
 
 use crate::errors::{raise, refusal};
@@ -67,6 +68,21 @@ pub fn to_looping(looping: &Bound<PyAny>) -> PyResult<Looping> {
         Err(_) if looping.eq("clip").unwrap_or(false) => Looping::PerClip,
         Err(_) => Err(refusal(format!("`loop` is {looping:?}; give True, False or \"clip\"")))?,
     })
+}
+
+/// The scan's thresholds, from keywords that are named after the faults.
+pub fn thresholds(keywords: &Bound<PyDict>) -> PyResult<Thresholds> {
+    let mut thresholds = Thresholds::default();
+    for (keyword, given) in keywords {
+        let fault: Fault = parse_choice(&keyword.to_string())
+            .map_err(|fix| refusal(format!("`{keyword}` is not a fault; {fix}")))?;
+        let number = given.extract().ok().filter(|_| !given.is_instance_of::<PyBool>());
+        let number = if given.eq("off").unwrap_or(false) { Some(f32::INFINITY) } else { number };
+        thresholds[fault] = number.filter(|&number| number > 0.0).ok_or_else(|| {
+            refusal(format!("`{keyword}` is {given:?}; give a number above 0, or \"off\""))
+        })?;
+    }
+    Ok(thresholds)
 }
 
 /// The variant of an enum that `given` names, by the names that serde gives the variants.

@@ -215,6 +215,23 @@ impl Deck {
         host::from_sample(py, &self.run(py, move |deck| deck.read_clip(clip, &options))?)
     }
 
+    /// The name and flags of each of these clips that has any.
+    fn flags_json(
+        &self,
+        py: Python,
+        ids: PyReadonlyArray1<i64>,
+        thresholds: &Bound<PyDict>,
+    ) -> PyResult<String> {
+        let ids = checked_ids(&ids);
+        let thresholds = arguments::thresholds(thresholds)?;
+        self.run(py, move |deck| {
+            let flags = deck.check(&ids, &thresholds)?;
+            let dataset = deck.dataset();
+            let named = ids.iter().map(|&id| &dataset[id].name).zip(flags);
+            Ok(to_json(&Vec::from_iter(named.filter(|(_, flags)| !flags.is_empty()))))
+        })
+    }
+
     fn add(
         &self,
         py: Python,

@@ -1,25 +1,15 @@
 """`motiondeck check`, on clean clips and on faults that are planted in them."""
 
-import json
-
 import numpy as np
 import pytest
 import yaml
 
 from support import datasets, faults
+from support.faults import check
 from support.process import info, run
 from support.settings import real_data
 
 G1_WALK = "walk_sideway_090_loop_002__A021"
-
-
-def check(*arguments):
-    """Each flagged clip's flags, by its name."""
-    done = run("check", *arguments, "--json")
-    assert done.stdout, done.stderr
-    flagged = {clip["name"]: clip["flags"] for clip in json.loads(done.stdout)["flagged"]}
-    assert done.returncode == bool(flagged), done.stderr
-    return flagged
 
 
 @pytest.fixture(scope="module", params=["demo", "g1_csv"])
@@ -101,6 +91,32 @@ def test_both_layouts_and_a_higher_frame_rate_find_the_same_faults(planted):
     assert kinds(check(*planted[1], "--resample", 120)) == kinds(planted[2])
 
 
+def test_the_repairs_that_the_report_names_mend_those_clips_and_no_others(planted):
+    _, arguments, flagged = planted
+    assert {name: flag["repair"] for name, (flag,) in flagged.items()} == {
+        "offset": "ground",
+        "hovering": "ground",
+        "sunken": "ground",
+        "dragged": "skating",
+        "spiked": "spikes",
+        "teleported": None,
+        "overbent": None,
+    }
+    text = run("check", *arguments).stdout.splitlines()
+    assert "spiked  (--repair spikes mends 1 of 1 flags)" in text
+    assert text[-1] == "--repair spikes,ground,skating mends every flag in 5"
+    assert set(check(*arguments, *text[-1].split()[:2])) == {"teleported", "overbent"}
+
+
+def test_a_clip_keeps_every_flag_so_that_the_frames_between_them_are_clean(tmp_path):
+    demo = datasets.demo()
+    rows = np.tile(faults.rows_of(demo, "walk")[:1], (620, 1))
+    datasets.write_csv(tmp_path / "many.csv", faults.bent(rows, slice(20, None, 20), 3, 0.9))
+    flags = check(tmp_path, *demo.options)["many"]
+    jumps = [flag["frames"] for flag in flags if flag["fault"] == "joint_jump"]
+    assert jumps == [[frame, frame + 1] for frame in range(20, 620, 20)]
+
+
 def test_the_demo_is_clean_jumps_and_runs_included():
     done = run("check")
     assert (done.returncode, done.stdout) == (
@@ -109,9 +125,8 @@ def test_the_demo_is_clean_jumps_and_runs_included():
     )
 
 
-def test_the_real_walks_are_clean():
-    dataset = datasets.g1_csv()
-    assert [name for name in check(*dataset.arguments) if "walk" in name] == []
+def test_the_real_walks_and_turns_are_clean():
+    assert check(*datasets.g1_csv().arguments) == {}
 
 
 def test_clips_of_one_and_two_frames_are_checked(tmp_path):
@@ -157,11 +172,7 @@ def test_the_clean_manifest_needs_no_options_and_replaces_nothing(planted, tmp_p
     assert run("check", target, "--clean-manifest", target, "--force").returncode == 2
 
 
-ALL_OFF = [
-    word
-    for kind in ["floating", "penetration", "skating", "teleport", "joint-jump", "joint-limit"]
-    for word in (f"--{kind}", "off")
-]
+ALL_OFF = [word for kind in faults.KINDS for word in (f"--{kind}", "off")]
 
 
 def assert_manifest_gives_the_same_dataset(folder, *arguments):

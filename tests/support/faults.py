@@ -1,8 +1,28 @@
-"""Planting faults in the rows of a CSV clip."""
+"""Planting faults in the rows of a CSV clip, and finding them."""
+
+import json
 
 import numpy as np
 
+from support.process import run
+
 FIRST_DOF = 7
+KINDS = ["floating", "penetration", "skating", "teleport", "joint-jump", "joint-limit"]
+KINDS += ["joint-speed", "held-limit", "jitter", "self-collision"]
+
+
+def check(*arguments):
+    """Each flagged clip's flags, by its name."""
+    done = run("check", *arguments, "--json")
+    assert done.stdout, done.stderr
+    flagged = {clip["name"]: clip["flags"] for clip in json.loads(done.stdout)["flagged"]}
+    assert done.returncode == bool(flagged), done.stderr
+    return flagged
+
+
+def only(kind):
+    """The options that turn every other check off."""
+    return [word for other in KINDS if other != kind for word in (f"--{other}", "off")]
 
 
 def rows_of(dataset, name):

@@ -14,7 +14,7 @@
 //! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
 
 mod builder;
-mod check;
+pub mod check;
 pub mod demo;
 mod diagnostic;
 mod edit;
@@ -44,7 +44,6 @@ mod stamp;
 pub mod store;
 mod update;
 
-pub use crate::check::Scanner;
 pub use crate::import::{Import, PreviousImport, hash_text};
 pub use crate::options::{Mirror, OpenOptions, check_fps};
 pub use crate::profile::{ExtraBody, Human, Pairs, Profile, Variant};

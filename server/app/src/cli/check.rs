@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use itertools::Itertools;
 use motiondeck_import::export::Staging;
-use motiondeck_import::{Scanner, Skipped};
+use motiondeck_import::{Skipped, check};
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::quality::{Fault, Flag, Thresholds};
 use serde::Serialize;
@@ -41,12 +40,46 @@ pub struct Arguments {
     /// How far a joint may go beyond its limit, or off [default: 0.02]
     #[arg(long, value_name = "RADIANS", value_parser = parse_threshold)]
     joint_limit: Option<f32>,
+    /// How fast a joint may move, as a multiple of its speed limit, or off [default: 1]
+    #[arg(long, value_name = "MULTIPLE", value_parser = parse_threshold)]
+    joint_speed: Option<f32>,
+    /// How long a joint may stay at its limit, or off [default: 1]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_threshold)]
+    held_limit: Option<f32>,
+    /// How much noise a joint or the root may have, or off [default: 0.03]
+    #[arg(long, value_name = "RADIANS", value_parser = parse_threshold)]
+    jitter: Option<f32>,
+    /// How deep one body may be inside another, or off [default: 0.05]
+    #[arg(long, value_name = "METRES", value_parser = parse_threshold)]
+    self_collision: Option<f32>,
     /// Write a manifest of the clips that have no flag
     #[arg(long, value_name = "FILE")]
     clean_manifest: Option<PathBuf>,
     /// Replace that file if it exists. Sources are never replaced
     #[arg(long, requires = "clean_manifest")]
     force: bool,
+}
+
+impl Arguments {
+    fn thresholds(&self) -> Thresholds {
+        let mut thresholds = Thresholds::default();
+        for fault in Fault::ALL {
+            let given = match fault {
+                Fault::Floating => self.floating,
+                Fault::Penetration => self.penetration,
+                Fault::Skating => self.skating,
+                Fault::Teleport => self.teleport,
+                Fault::JointJump => self.joint_jump,
+                Fault::JointLimit => self.joint_limit,
+                Fault::JointSpeed => self.joint_speed,
+                Fault::HeldLimit => self.held_limit,
+                Fault::Jitter => self.jitter,
+                Fault::SelfCollision => self.self_collision,
+            };
+            thresholds[fault] = given.unwrap_or(thresholds[fault]);
+        }
+        thresholds
+    }
 }
 
 #[derive(Serialize)]
@@ -66,13 +99,7 @@ struct Scanned<'a> {
 
 /// Returns whether every clip is clean.
 pub fn run(arguments: Arguments, json: bool) -> Result<bool> {
-    let Arguments { floating, penetration, skating, teleport, joint_jump, joint_limit, .. } =
-        arguments;
-    let given = [floating, penetration, skating, teleport, joint_jump, joint_limit];
-    let mut thresholds = Thresholds::default();
-    for (fault, given) in Fault::ALL.into_iter().zip(given) {
-        thresholds[fault] = given.unwrap_or(thresholds[fault]);
-    }
+    let thresholds = arguments.thresholds();
     let import = arguments.sources.import()?;
     // A target that cannot be written is refused before a long scan.
     let stage = |target: PathBuf| {
@@ -84,7 +111,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<bool> {
 
     let dataset = &import.dataset;
     let ids = dataset.source_order();
-    let flags = Scanner::new(Arc::new(dataset.clone())).scan_all(ids, &thresholds)?;
+    let flags = check::flags(dataset, ids, &thresholds, Some(import.store_folder()))?;
     let clip = |(&id, flags): (&u32, _)| Scanned { id, name: &dataset[id].name, flags };
     let clips = ids.iter().zip(flags).map(clip);
     let (clean, mut flagged): (Vec<_>, Vec<_>) = clips.partition(|clip| clip.flags.is_empty());
@@ -111,13 +138,19 @@ fn parse_threshold(text: &str) -> Result<f32, &'static str> {
 impl fmt::Display for Report<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         for Scanned { name, flags, .. } in &self.flagged {
-            writeln!(out, "{}", printable(name))?;
+            write!(out, "{}", printable(name))?;
+            match flags.iter().filter(|flag| flag.repair.is_some()).count() {
+                0 => writeln!(out)?,
+                count => {
+                    writeln!(out, "  ({} mends {count} of {} flags)", option(flags), flags.len())?
+                }
+            }
             for flag in flags.iter().take(FLAGS_PRINTED) {
                 let frames = format!("frames {}-{}", flag.frames[0], flag.frames[1]);
                 let values =
                     format!("{:.3} > {} {}", flag.value, flag.threshold, flag.fault.unit());
                 let place = format!("{}, at frame {}", printable(&flag.subject), flag.worst_frame);
-                writeln!(out, "  {:<12} {frames:<19} {values:<20} {place}", flag.fault.name())?;
+                writeln!(out, "  {:<14} {frames:<19} {values:<20} {place}", flag.fault.name())?;
             }
             if let more @ 1.. = flags.len().saturating_sub(FLAGS_PRINTED) {
                 writeln!(out, "  and {more} more")?;
@@ -130,6 +163,20 @@ impl fmt::Display for Report<'_> {
         let faults = |clip: &Scanned| BTreeSet::from_iter(clip.flags.iter().map(|it| it.fault));
         let counts = self.flagged.iter().flat_map(faults).sorted().dedup_with_count();
         let counts = counts.map(|(count, fault)| format!("{} in {count}", fault.name())).join(", ");
-        if counts.is_empty() { Ok(()) } else { write!(out, "; {counts}") }
+        if !counts.is_empty() {
+            write!(out, "; {counts}")?;
+        }
+        let clips = self.flagged.iter().map(|clip| &clip.flags);
+        let mendable = clips.filter(|flags| flags.iter().all(|flag| flag.repair.is_some()));
+        match mendable.clone().count() {
+            0 => Ok(()),
+            count => write!(out, "\n{} mends every flag in {count}", option(mendable.flatten())),
+        }
     }
+}
+
+/// The `--repair` option that these flags call for.
+fn option<'a>(flags: impl IntoIterator<Item = &'a Flag>) -> String {
+    let repairs = BTreeSet::from_iter(flags.into_iter().filter_map(|flag| flag.repair));
+    format!("--repair {}", repairs.iter().map(|repair| repair.name()).join(","))
 }

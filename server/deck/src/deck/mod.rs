@@ -15,10 +15,11 @@ use motiondeck_cache::sampler::{Sampler, SamplerDeck, SamplerOptions};
 use motiondeck_cache::{Cache, Dataset, Evaluator, Pin, Pins, fill_unpinned};
 use motiondeck_import::export::{ExportOptions, Exported, export_clips};
 use motiondeck_import::similar::Features;
-use motiondeck_import::{ImportSpec, Note, OpenOptions, Skipped, hash_text};
+use motiondeck_import::{ImportSpec, Note, OpenOptions, Skipped, check, hash_text};
 use motiondeck_shared::device::Device;
 use motiondeck_shared::error::{Message, Result};
 use motiondeck_shared::evaluation::{EvaluatorOptions, Protocol};
+use motiondeck_shared::quality::{Flag, Thresholds};
 use motiondeck_shared::query::{Query, SampleOptions, Times};
 use motiondeck_shared::report::{ClipInfo, Stats};
 use motiondeck_shared::sample::{Outputs, Sample};
@@ -230,6 +231,12 @@ impl Deck {
         let dataset = self.dataset();
         let spec = self.shared.source.spec();
         export_clips(&dataset, clips.unwrap_or(dataset.source_order()), spec, path, options)
+    }
+
+    /// The flags of these clips, in their order. A scan's results are kept in the store.
+    #[doc(hidden)]
+    pub fn check(&self, clips: &[u32], thresholds: &Thresholds) -> Result<Vec<Vec<Flag>>> {
+        check::flags(&self.dataset(), clips, thresholds, self.store_folder().as_deref())
     }
 
     /// The caches' accounts, their holders, and the host's memory. For an attached deck these are

@@ -1,144 +1,144 @@
-//! The bad-clip scan. docs/check.md defines each fault.
+//! The bad-clip scan. docs/faults.md defines each fault.
 //!
 //! Each check measures one number at every frame, and a `Flagger` makes flags of the stretches in
 //! which it is over its threshold.
 
+mod collision;
+mod flagger;
 mod floor;
+mod jitter;
 mod joints;
 
-use std::ops::Range;
+use std::collections::hash_map::{Entry, HashMap};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use itertools::Itertools;
 use motiondeck_cache::Dataset;
+use motiondeck_shared::codec;
 use motiondeck_shared::error::Result;
-use motiondeck_shared::quality::{Fault, Flag, Thresholds};
+use motiondeck_shared::motion::Motion;
+use motiondeck_shared::options::Repair;
+use motiondeck_shared::quality::{Faults, Flag, Thresholds};
+use motiondeck_shared::skeleton::Skeleton;
 use motiondeck_shared::tables::Tables;
+use xxhash_rust::xxh3::xxh3_64;
 
+use self::collision::Colliders;
+use self::flagger::{Flagger, overlap};
 use crate::floor::Hull;
-use crate::parallel;
+use crate::repair::{self, REPAIR_VERSION};
+use crate::store::Derived;
 
-/// Stretches of one fault that are closer than this are one flag.
-const GAP_SECONDS: f64 = 0.25;
-/// The most flags that a clip gets for each fault. The worst are kept.
-const MAX_FLAGS: usize = 20;
+/// Raise the version with any change to a check.
+const FLAGS: Derived = Derived { name: "flags", version: 1, verb: "checking" };
+
+/// The flags of these clips, in their order. Only those that the `store` lacks are scanned.
+pub fn flags(
+    dataset: &Dataset,
+    ids: &[u32],
+    thresholds: &Thresholds,
+    store: Option<&Path>,
+) -> Result<Vec<Vec<Flag>>> {
+    // By skeleton id: a hash of all that a clip's flags depend on, but the clip and its skeleton.
+    let mut inputs = HashMap::new();
+    let mut items = Vec::with_capacity(ids.len());
+    for &id in ids {
+        let skeleton = dataset.clip(id)?.skeleton;
+        if let Entry::Vacant(entry) = inputs.entry(skeleton) {
+            let encoded = codec::encode(&(REPAIR_VERSION, thresholds, dataset.visuals(skeleton)?));
+            entry.insert(xxh3_64(&encoded));
+        }
+        items.push((id, inputs[&skeleton]));
+    }
+    let scanner = Scanner::new(Arc::new(dataset.clone()));
+    FLAGS.get(store, dataset, &items, |&(id, _), clip| {
+        Ok(scanner.robot(id)?.scan_and_repair(clip.decode(), thresholds))
+    })
+}
 
 /// Scans a dataset's clips from the store, so that the cache is left alone.
 pub struct Scanner {
     dataset: Arc<Dataset>,
-    /// Each skeleton's hull, made when a clip first needs it.
-    hulls: Vec<OnceLock<Hull>>,
+    /// By skeleton id, each made when a clip first needs it.
+    robots: Vec<OnceLock<Robot>>,
 }
 
 impl Scanner {
     /// Reads nothing until a clip is scanned.
     pub fn new(dataset: Arc<Dataset>) -> Self {
-        Self { hulls: dataset.skeletons().iter().map(|_| OnceLock::new()).collect(), dataset }
-    }
-
-    /// Scans these clips on many threads, with a progress bar on a terminal.
-    pub fn scan_all(&self, ids: &[u32], thresholds: &Thresholds) -> Result<Vec<Vec<Flag>>> {
-        let progress = crate::progress::bar("checking", ids.len(), "clips");
-        let scan = |&id: &u32| self.scan(id, thresholds).inspect(|_| progress.inc(1));
-        parallel::map(ids, scan).into_iter().collect()
+        Self { robots: dataset.skeletons().iter().map(|_| OnceLock::new()).collect(), dataset }
     }
 
     /// A clip's flags, in the order of their first frames.
     pub fn scan(&self, id: u32, thresholds: &Thresholds) -> Result<Vec<Flag>> {
-        let record = self.dataset.clip(id)?;
+        Ok(self.robot(id)?.scan_and_repair(self.motion(id)?, thresholds))
+    }
+
+    /// The kinds of fault that a clip has. This tries no repair, so it is quicker than a scan.
+    pub fn faults(&self, id: u32, thresholds: &Thresholds) -> Result<Faults> {
+        let flags = self.robot(id)?.scan(&self.motion(id)?, thresholds);
+        Ok(flags.iter().map(|flag| flag.fault).collect())
+    }
+
+    fn motion(&self, id: u32) -> Result<Motion> {
+        Ok(self.dataset.read(id, &mut vec![0; self.dataset.clip(id)?.bytes as usize])?.decode())
+    }
+
+    fn robot(&self, id: u32) -> Result<&Robot> {
+        let skeleton_id = self.dataset.clip(id)?.skeleton;
+        let robot = &self.robots[skeleton_id as usize];
+        if let Some(robot) = robot.get() {
+            return Ok(robot);
+        }
+        let visuals = self.dataset.visuals(skeleton_id)?;
         let skeleton = self.dataset.skeleton_of(id)?;
-        let motion = self.dataset.read(id, &mut vec![0; record.bytes as usize])?.decode();
-        let hull = match &self.hulls[record.skeleton as usize] {
-            known if let Some(hull) = known.get() => hull,
-            unknown => {
-                let hull = Hull::new(&self.dataset.visuals(record.skeleton)?, skeleton);
-                unknown.get_or_init(|| hull)
+        Ok(robot.get_or_init(|| Robot {
+            skeleton: skeleton.clone(),
+            hull: Hull::new(&visuals, skeleton),
+            colliders: Colliders::new(&visuals, skeleton),
+            joints: joints::checked(skeleton, &visuals.physics.speed_limits),
+        }))
+    }
+}
+
+/// What the checks need of a skeleton and its model.
+struct Robot {
+    skeleton: Skeleton,
+    hull: Hull,
+    colliders: Colliders,
+    joints: Vec<joints::Checked>,
+}
+
+impl Robot {
+    fn scan(&self, motion: &Motion, thresholds: &Thresholds) -> Vec<Flag> {
+        let mut flagger = Flagger::new(thresholds, motion.frames(), motion.fps);
+        let tracks = Tables::poses(motion, &self.skeleton);
+        floor::check(&tracks, &self.hull, &self.skeleton, &mut flagger);
+        joints::check(motion, &self.skeleton.bodies()[0].name, &self.joints, &mut flagger);
+        self.colliders.check(&tracks, &mut flagger);
+        flagger.into_flags()
+    }
+
+    /// Scans, and then tries the repairs in an import's order. A flag names the one that took it
+    /// away. One that mends nothing is undone, so that those which are named need no other.
+    fn scan_and_repair(&self, mut motion: Motion, thresholds: &Thresholds) -> Vec<Flag> {
+        let mut flags = self.scan(&motion, thresholds);
+        for repair in [Repair::Spikes, Repair::Ground, Repair::Skating] {
+            if flags.iter().all(|flag| flag.repair.is_some()) {
+                break;
             }
-        };
-        let mut flagger =
-            Flagger { thresholds, frames: motion.frames(), fps: motion.fps, flags: vec![] };
-        floor::check(&Tables::poses(&motion, skeleton), hull, skeleton, &mut flagger);
-        joints::check(&motion, skeleton, &mut flagger);
-        Ok(flagger.into_flags())
-    }
-}
-
-/// One frame's number, and the body or dof that has it.
-type Measure<'a> = (f32, &'a str);
-
-struct Flagger<'a> {
-    thresholds: &'a Thresholds,
-    frames: usize,
-    fps: f64,
-    flags: Vec<Flag>,
-}
-
-impl Flagger<'_> {
-    /// Flags every stretch that is over the threshold.
-    fn add(&mut self, fault: Fault, measures: &[Measure]) {
-        self.add_lasting(fault, measures, |_, _| true);
-    }
-
-    /// Flags the stretches over the threshold that `counts` accepts, given their frames and their
-    /// worst number.
-    fn add_lasting(
-        &mut self,
-        fault: Fault,
-        measures: &[Measure],
-        counts: impl Fn(Range<usize>, f32) -> bool,
-    ) {
-        let threshold = self.thresholds[fault];
-        let gap = GAP_SECONDS * self.fps;
-        let first_flag = self.flags.len();
-        let mut end = 0;
-        for run in measures.chunk_by(|a, b| (a.0 > threshold) == (b.0 > threshold)) {
-            let start = end;
-            end += run.len();
-            // `max_by` takes the last of equals, so searching from the end finds the first.
-            let worst = (start..end).rev().max_by(|&a, &b| measures[a].0.total_cmp(&measures[b].0));
-            let Some(worst) = worst.filter(|&at| measures[at].0 > threshold) else { continue };
-            let (value, subject) = measures[worst];
-            if !counts(start..end, value) {
+            let mut repaired = motion.clone();
+            if repair::apply(&mut repaired, &self.skeleton, &self.hull, repair).is_none() {
                 continue;
             }
-            let frames = [start as u32, end as u32 - 1];
-            let worst_frame = worst as u32;
-            let flag = Flag {
-                fault,
-                frames,
-                worst_frame,
-                value,
-                threshold,
-                subject: subject.into(),
-                repair: None,
-            };
-            match self.flags[first_flag..].last_mut() {
-                Some(last) if f64::from(frames[0] - last.frames[1]) <= gap => merge(last, flag),
-                _ => self.flags.push(flag),
+            let left = self.scan(&repaired, thresholds);
+            for flag in flags.iter_mut().filter(|flag| flag.repair.is_none()) {
+                flag.repair = (!left.iter().any(|left| overlap(left, flag))).then_some(repair);
+            }
+            if flags.iter().any(|flag| flag.repair == Some(repair)) {
+                motion = repaired;
             }
         }
+        flags
     }
-
-    fn into_flags(mut self) -> Vec<Flag> {
-        // One glitch moves every joint, and must not crowd out the clip's other jumps.
-        self.flags.sort_by_key(|flag| (flag.fault, flag.frames));
-        self.flags.dedup_by(|next, kept| {
-            let is_one = [next.fault, kept.fault] == [Fault::JointJump; 2]
-                && next.frames[0] <= kept.frames[1];
-            is_one.then(|| merge(kept, next.clone())).is_some()
-        });
-        self.flags.sort_by(|a, b| a.fault.cmp(&b.fault).then(b.value.total_cmp(&a.value)));
-        let by_fault = self.flags.chunk_by(|a, b| a.fault == b.fault);
-        let worst = by_fault.flat_map(|flags| flags.iter().take(MAX_FLAGS));
-        worst.sorted_by_key(|flag| (flag.frames, flag.fault)).cloned().collect()
-    }
-}
-
-/// Makes one flag of two, with the worse one's value.
-fn merge(first: &mut Flag, later: Flag) {
-    let frames = [first.frames[0], first.frames[1].max(later.frames[1])];
-    if later.value > first.value {
-        *first = later;
-    }
-    first.frames = frames;
 }

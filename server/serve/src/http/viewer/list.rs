@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use motiondeck_cache::sync::lock;
 use motiondeck_cache::{Dataset, Residency};
 use motiondeck_deck::{Deck, ServedDeck};
-use motiondeck_import::Scanner;
+use motiondeck_import::check::Scanner;
 use motiondeck_shared::codec;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::quality::{Faults, Thresholds};
@@ -238,8 +238,7 @@ impl Scan {
             if lock(&self.wanted_at).take_if(|at| at.elapsed() > IDLE_TIMEOUT).is_some() {
                 return;
             }
-            let flags = scanner.scan(id, &self.thresholds).ok();
-            found.get_or_init(|| flags.map(|flags| flags.iter().map(|flag| flag.fault).collect()));
+            found.get_or_init(|| scanner.faults(id, &self.thresholds).ok());
         }
     }
 

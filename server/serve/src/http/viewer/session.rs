@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use motiondeck_cache::ViewerHold;
 use motiondeck_deck::ServedDeck;
-use motiondeck_import::Scanner;
+use motiondeck_import::check::Scanner;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::training::Tally;
 use motiondeck_shared::wire::{Failing, Lane, Reply, Request, Training};
