@@ -199,9 +199,24 @@ class Deck(ContextManager["Deck"]):
                 docs/evaluation.md lists the subsets, and their defaults for the G1 and SMPL.
         """
         keywords = bodies, dofs, anchor, subsets
-        evaluator = Evaluator(_native.Evaluator(self._core, protocols, dt, keywords))
+        evaluator = Evaluator(_native.Evaluator(self._core, protocols, dt, keywords), self._core)
         self._core.adopt(evaluator)
         return evaluator
+
+    def table(
+        self, columns: str | Iterable[str] | None = None, *, where: str | Iterable[str] = ()
+    ) -> dict[str, Any]:
+        """Columns with a row for each clip, in the order of ids, for pandas, polars or DuckDB.
+
+        They are `clip` (the id), `name`, `duration`, the labels, `flags` and `failure_rate`. The
+        first use of `flags` checks every clip, which takes a while. See docs/labels.md.
+
+        Args:
+            columns: The only columns to give.
+            where: Terms that each clip must meet: `"column=value"`, `"column!=value"`,
+                `"column<number"`, `"column>number"`, or a word in its name or any label.
+        """
+        return _native.table(self._core, columns, where)
 
     def read(
         self,

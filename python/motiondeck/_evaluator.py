@@ -21,8 +21,9 @@ class Evaluator:
     Its memory does not grow with steps. Make a new one for each evaluation.
     """
 
-    def __init__(self, core: _native.Evaluator) -> None:
+    def __init__(self, core: _native.Evaluator, deck: _native.Deck) -> None:
         self._core = core
+        self._deck = deck
 
     def record(
         self,
@@ -83,12 +84,20 @@ class Evaluator:
         self._core.record(pin._core, arrays, quat, on, DLPACK in call.frameworks)
         call.finish()
 
-    def summary(self) -> dict[str, dict[str, Any]]:
+    def summary(self, by: str | None = None) -> dict[str, dict[str, Any]]:
         """By protocol: `success_rate`, `dt`, and the pooled metrics of `all` clips and `successes`.
 
         Like `table`, it waits for the steps so far, and shows their failures in the viewer.
+
+        Args:
+            by: A column of `Deck.table`, such as a label. Each protocol then has `"by"` too, with a
+                summary for each of the column's values, and under `""` for clips that have none.
         """
-        summaries = [_parse(summary) for summary, _ in self._core.read()]
+        if by is None:
+            summaries = [_parse(summary) for summary, _ in self._core.read()]
+        else:
+            read = self._core.by(self._deck, by)
+            summaries = [{**_parse(summary), "by": _parse(groups)} for summary, groups in read]
         return {summary["protocol"]: summary for summary in summaries}
 
     def table(self, protocol: str | None = None) -> dict[str, NDArray[Any]]:

@@ -35,6 +35,7 @@ def open(
     as_is: bool = False,
     match_joints: bool = False,
     mirror: bool | Literal["only"] = False,
+    labels: Path | Iterable[Path] | None = None,
     root: Path | None = None,
     store: Path | None = None,
     strict: bool = False,
@@ -72,6 +73,8 @@ def open(
             are dropped, and missing ones rest at zero.
         mirror: Whether to add `NAME_mirror` for each clip, with left and right swapped. `"only"`
             leaves the originals out.
+        labels: Label files: CSV, Parquet, JSON Lines or BABEL's JSON, or a folder of HumanML3D's
+            texts. `Deck.table` gives them.
         root: Where a manifest's paths start, for one from another machine.
         store: The folder for encoded clips. The default is in the user's cache folder.
         strict: Whether an unreadable file in a folder or a manifest is an error.

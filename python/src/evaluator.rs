@@ -15,6 +15,7 @@ use crate::arrays::{Stream, view};
 use crate::dataset::{Dataset, to_json};
 use crate::deck::Deck;
 use crate::errors::{raise, refusal};
+use crate::interrupt::interruptible;
 use crate::pin::Pin;
 use crate::process::Owned;
 
@@ -102,6 +103,18 @@ impl Evaluator {
         let evaluator = self.0.get()?;
         let summaries = py.detach(move || evaluator.summaries()).map_err(raise)?;
         summaries.iter().map(|summary| Ok((to_json(summary), columns(py, summary)?))).collect()
+    }
+
+    /// For each protocol, as JSON: its summary, and one for each value of a column of the table.
+    fn by(&self, deck: &Deck, column: &Any) -> PyResult<Vec<(String, String)>> {
+        let name: String =
+            column.extract().map_err(|_| refusal(format!("`by` is {column:?}; name a column")))?;
+        let deck = deck.get(column.py())?;
+        let evaluator = self.0.get()?;
+        let summaries = interruptible(column.py(), move || {
+            evaluator.summaries_by(deck.table(evaluator.dataset())?.clips_by(&name)?)
+        })?;
+        Ok(summaries.map_err(raise)?.iter().map(|(all, by)| (to_json(all), to_json(by))).collect())
     }
 
     fn close(&self, py: Python) -> PyResult<()> {

@@ -15,6 +15,7 @@ mod open;
 mod pin;
 mod process;
 mod sampler;
+mod table;
 mod tracker;
 
 // Its locks rely on the GIL: see `process`.
@@ -35,6 +36,7 @@ mod native {
         open::{connect, max_budget, open, option_keys, parse_size},
         pin::Pin,
         sampler::Sampler,
+        table::table,
         tracker::Tracker,
     };
 

@@ -150,3 +150,18 @@ def test_what_would_give_a_wrong_score_is_refused(rollouts, fault, words):
     done = run("score", datasets.demo().folder, *DEMO, "--rollouts", source, *options)
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr
+
+
+def test_scores_by_label(rollouts, tmp_path):
+    labels = tmp_path / "labels.csv"
+    labels.write_text("name,kind\nwalk,gait\nrun,gait\nbow,greeting\n")
+    arguments = [datasets.demo().folder, *DEMO, "--rollouts", rollouts, "--rollout-fps=30"]
+    arguments += ["--protocol=mjlab", "--anchor=torso", "--subset=end_effectors=left_foot,head"]
+    arguments += ["--labels", labels, "--by=kind"]
+    by = json.loads(score(*arguments, "--json"))["mjlab"]["by"]
+    assert {value: (it["clips"], it["success_rate"]) for value, it in by.items()} == {
+        "": (1, 0),
+        "gait": (2, 0.5),
+    }
+    assert by["gait"]["successes"]["mpkpe"] == pytest.approx(0.03, abs=1e-4)
+    assert ["gait", "2", "50.0%"] in [line.split()[:3] for line in score(*arguments).splitlines()]

@@ -19,7 +19,7 @@ use crate::report::Report;
 use crate::snapshot::{ConfigFile, Snapshot};
 use crate::spec::{ImportSpec, is_url};
 use crate::update::{self, Reason, StoreRepair};
-use crate::{option_use, store};
+use crate::{labels, option_use, store};
 
 /// A dataset, and how it was made.
 pub struct Import {
@@ -96,7 +96,7 @@ impl Import {
         let signature = snapshot.signature();
         let Snapshot { plan, in_place, config_files } = snapshot;
         let mut report = Report { plan, provenance: Provenance::default(), option_notes: vec![] };
-        let (dataset, store) = match in_place {
+        let (mut dataset, store) = match in_place {
             Some(dataset) => (dataset, None),
             None => {
                 let limit = store::limit()?;
@@ -111,6 +111,11 @@ impl Import {
                 (dataset.with_repair(repair), Some(file))
             }
         };
+        let provenance = store.is_some().then_some(&report.provenance);
+        if let Some((labels, warnings)) = labels::gather(&dataset, &report.plan, provenance)? {
+            dataset = dataset.with_labels(labels);
+            report.plan.notes.extend(warnings);
+        }
         let failed = report.files().filter(|it| it.report.is_transient);
         let retries = failed.filter_map(|it| std::path::absolute(&it.file.path).ok()).collect();
         let previous = PreviousImport { store, signature, config_files, retries };
@@ -210,6 +215,7 @@ impl Import {
 pub(crate) fn input_files(spec: &ImportSpec, plan: &Plan) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = spec.paths().map(Into::into).collect();
     paths.extend(spec.options.robots.iter().chain(plan.robots.files()).cloned());
+    paths.extend(plan.label_files.iter().cloned());
     paths.extend(plan.files.iter().flat_map(SourceFile::parts));
     paths
 }

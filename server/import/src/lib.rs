@@ -10,6 +10,7 @@
 //!    each other file through the `reader`, which applies the `repair`, the `edit`, the
 //!    [`mirror`] and the `profile`.
 //! 5. The `provenance` of every clip is stored with it, and `report` turns that into warnings.
+//! 6. `labels` gives the clips their labels, which the [`table`] shows and filters.
 //!
 //! Internal to motiondeck: only the `motiondeck` crate keeps its interface between releases.
 
@@ -21,6 +22,7 @@ mod edit;
 pub mod export;
 mod floor;
 mod import;
+mod labels;
 pub mod mirror;
 mod names;
 mod option_use;
@@ -42,6 +44,7 @@ mod snapshot;
 mod spec;
 mod stamp;
 pub mod store;
+pub mod table;
 mod update;
 
 pub use crate::import::{Import, PreviousImport, hash_text};
@@ -49,3 +52,4 @@ pub use crate::options::{Mirror, OpenOptions, check_fps};
 pub use crate::profile::{ExtraBody, Human, Pairs, Profile, Variant};
 pub use crate::report::{Note, Report, Skipped};
 pub use crate::spec::{ImportSpec, Source, is_url};
+pub use crate::table::{Table, Term};

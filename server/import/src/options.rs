@@ -17,7 +17,7 @@ use motiondeck_shared::motion::GIVEN_FPS_RANGE;
 use motiondeck_shared::options::{JointOrder, Repair, UpAxis, Velocities, parse_choice};
 use motiondeck_shared::query::QuatOrder;
 use serde::de::{DeserializeOwned, Error as _};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::profile::ExtraBody;
@@ -89,6 +89,11 @@ pub struct OpenOptions {
     /// Add `NAME_mirror` for each clip, with left and right swapped.
     #[cfg_attr(feature = "clap", arg(long, action = clap::ArgAction::SetTrue))]
     pub mirror: Mirror,
+    /// Labels by clip name: CSV, Parquet, JSON Lines, BABEL's JSON or a folder of HumanML3D's
+    /// texts. Repeat it for several.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FILE"))]
+    #[serde(serialize_with = "lossy_paths", deserialize_with = "paths")]
+    pub labels: Vec<PathBuf>,
     /// Where a manifest's paths start, for one from another machine.
     #[cfg_attr(feature = "clap", arg(long, value_name = "DIR"))]
     #[serde(skip)]
@@ -156,6 +161,7 @@ impl OpenOptions {
             repair: Vec::new(),
             contacts: false,
             mirror: Mirror::No,
+            labels: Vec::new(),
             ..self.clone()
         }
     }
@@ -244,6 +250,19 @@ fn choices<'de, D: Deserializer<'de>, T: DeserializeOwned>(from: D) -> Result<Ve
     };
     let chosen = names.into_iter().filter_map(|name| choice(name).transpose());
     chosen.try_collect().map_err(D::Error::custom)
+}
+
+/// Reads a path, or a list of them.
+fn paths<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<PathBuf>, D::Error> {
+    let value = Value::deserialize(from)?;
+    let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+    let paths: Option<_> = items.iter().map(|item| item.as_str().map(PathBuf::from)).collect();
+    paths.ok_or_else(|| D::Error::custom("it must be a path, or a list of paths"))
+}
+
+/// serde would fail on a path that is not UTF-8.
+fn lossy_paths<S: Serializer>(paths: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
 }
 
 /// Reads a number, or its text, which is the only way for a [`Value`] to hold NaN or infinity.

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use motiondeck_formats::{
     Keys, OptionKeys, READER_VERSION, ReadOptions, companions, names_its_folder,
 };
@@ -35,6 +36,9 @@ pub struct Plan {
     pub settings: Arc<ReadSettings>,
     /// What the user's options say to do to a clip.
     pub edit: Arc<Edit>,
+    /// Every `labels` path of the options and the entries, and the files that those stand for.
+    pub labels: IndexSet<PathBuf>,
+    pub label_files: Vec<PathBuf>,
     /// The sources as absolute local paths. A list of entries appears as its files' common folder.
     pub sources: Vec<PathBuf>,
     pub has_entry_list: bool,
@@ -68,6 +72,7 @@ impl Plan {
             settings: ReadSettings::new(options, 0..robots.models.len(), Vec::new())?.into(),
             edit: Edit::new(options, layout).into(),
             are_rollouts: spec.are_rollouts,
+            labels: options.labels.iter().cloned().collect(),
             robots,
             ..Self::default()
         })
@@ -235,6 +240,8 @@ pub struct Selector {
     pub is_mirror: bool,
     /// Whether the clips' originals are left out, so that a given name needs no suffix.
     pub lacks_original: bool,
+    /// The clips' label files: those of the user's options, and then those of the entry.
+    pub labels: Arc<[PathBuf]>,
 }
 
 impl Selector {
@@ -249,6 +256,7 @@ impl Selector {
             weight: None,
             is_mirror: false,
             lacks_original: false,
+            labels: Arc::default(),
         }
     }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use motiondeck_cache::{Dataset, deck_file};
 use motiondeck_formats::{Manifest, ManifestEntry, OptionKeys, is_stray, read_manifest};
 use motiondeck_shared::clip::Layout;
@@ -22,7 +23,7 @@ use crate::profile::Profile;
 use crate::spec::{ImportSpec, Source};
 use crate::stamp::Inode;
 use crate::store::{self, Slot};
-use crate::{parallel, progress};
+use crate::{labels, parallel, progress};
 
 /// What a source turned out to be, by its content.
 pub enum Content {
@@ -89,8 +90,10 @@ pub fn scan(plan: &mut Plan, sources: Vec<Content>, options: &OpenOptions) -> Re
     // PHC knows the clips of a lone file by their keys alone.
     let names_by_keys = sources.len() == 1 && profile.is_some_and(Profile::is_phc_family);
     let has_manifest = sources.iter().any(|it| matches!(it, Content::Manifest(..)));
-    let mut scan = Scan { plan, options, listed: Listed::default(), selector_count: 0 };
+    let labels = Arc::default();
+    let mut scan = Scan { plan, options, listed: Listed::default(), selector_count: 0, labels };
     for source in sources {
+        scan.use_labels([]);
         if let Content::Manifest(None, manifest) = &source {
             key_paths.extend(manifest.entries.iter().map(|it| manifest.base.join(&it.file)));
         }
@@ -101,6 +104,8 @@ pub fn scan(plan: &mut Plan, sources: Vec<Content>, options: &OpenOptions) -> Re
         scan.note(root, message!("{} has no effect without a manifest", Flag::Root));
     }
     plan.files.iter_mut().for_each(drop_repeated_mirrors);
+    plan.label_files = labels::files(&plan.labels)?;
+    drop_label_files(plan);
 
     let paths = [&plan.sources, &key_paths].map(|paths| {
         paths.iter().map(|path| path.as_os_str().as_encoded_bytes()).collect::<Vec<_>>()
@@ -127,6 +132,8 @@ struct Scan<'a> {
     options: &'a OpenOptions,
     listed: Listed,
     selector_count: usize,
+    /// The label files of the source or the entry that is being added.
+    labels: Arc<[PathBuf]>,
 }
 
 /// The user's options with an entry's over them, and the settings that they make.
@@ -201,9 +208,19 @@ impl Scan<'_> {
     /// Puts a selector last in the source order, and gives its index in its file.
     fn add_selector(&mut self, file: usize, selector: Selector) -> usize {
         let selectors = &mut self.plan.files[file].selectors;
-        selectors.push(Selector { order: self.selector_count, ..selector });
+        let labels = Arc::clone(&self.labels);
+        selectors.push(Selector { order: self.selector_count, labels, ..selector });
         self.selector_count += 1;
         selectors.len() - 1
+    }
+
+    /// Gives the selectors that follow the user's label files, and these.
+    fn use_labels(&mut self, more: impl IntoIterator<Item = PathBuf>) {
+        let labels = Vec::from_iter(self.options.labels.iter().cloned().chain(more));
+        if labels != *self.labels {
+            self.plan.labels.extend(labels.iter().cloned());
+            self.labels = labels.into();
+        }
     }
 
     /// The files below a folder that may hold motion, in the order of their names.
@@ -254,6 +271,8 @@ impl Scan<'_> {
         let mut has_other_layout = false;
         for entry in &manifest.entries {
             let (options, settings) = self.settings_of(entry)?;
+            let own_labels = options.labels.iter().filter(|_| entry.options.contains_key("labels"));
+            self.use_labels(own_labels.map(|file| manifest.base.join(file)));
             has_other_layout |=
                 entry.options.contains_key("layout") && options.layout != Some(layout);
             let edit = Edit {
@@ -356,7 +375,8 @@ impl Scan<'_> {
                 self.listed.selectors.insert(identity, index);
                 continue;
             };
-            let weight = &mut self.plan.files[file].selectors[first].weight;
+            let Selector { weight, labels, .. } = &mut self.plan.files[file].selectors[first];
+            *labels = labels.iter().chain(&*self.labels).unique().cloned().collect();
             *weight = Some((weight.unwrap_or(1.0) + selector.weight.unwrap_or(1.0)).min(f64::MAX));
             is_repeat = true;
         }
@@ -375,6 +395,16 @@ fn drop_repeated_mirrors(file: &mut SourceFile) {
         file.selectors.iter().filter(|it| it.lacks_original).map(content).collect();
     file.selectors
         .retain(|it| !it.is_mirror || it.lacks_original || !listed.contains(&content(it)));
+}
+
+/// A label file that lies among the motions is not read as one.
+fn drop_label_files(plan: &mut Plan) {
+    let name = |path: &Path| path.file_name().map(ToOwned::to_owned);
+    let by_name = plan.label_files.iter().into_group_map_by(|path| name(path));
+    plan.files.retain(|file| {
+        let mut namesakes = by_name.get(&name(&file.path)).into_iter().flatten();
+        file.origin != Origin::Found || !namesakes.any(|it| Inode::of(it) == Inode::of(&file.path))
+    });
 }
 
 /// The deepest folder that exists and holds all of a list's files.

@@ -13,11 +13,11 @@ use motiondeck_shared::error::{Error, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::options::Mirror;
-use crate::parallel;
 use crate::plan::{Origin, Plan, SourceFile};
 use crate::scan::{Content, scan};
 use crate::spec::ImportSpec;
 use crate::stamp::{OpenForWriting, Stamp};
+use crate::{labels, parallel};
 
 pub const UNFINISHED: &str = "it is still being written";
 /// After this many waits, the files that have stopped changing are taken without the others.
@@ -30,8 +30,8 @@ pub struct Snapshot {
     pub config_files: Vec<ConfigFile>,
 }
 
-/// A file that says what the others mean: a manifest, a robot or a mesh. A `.deck` that is opened
-/// in place counts as one.
+/// A file that says what the others mean: a manifest, a robot, a mesh or a label file. A `.deck`
+/// that is opened in place counts as one.
 #[derive(Clone, PartialEq)]
 pub struct ConfigFile {
     path: PathBuf,
@@ -67,14 +67,18 @@ impl Snapshot {
             && spec.options.mirror == Mirror::No
             && deck.clips().iter().all(|clip| plan.edit.is_identity(clip.fps))
         {
-            let config_files = named_files.into_iter().flatten().collect();
+            plan.label_files = labels::files(&plan.labels)?;
+            let label_files =
+                plan.label_files.iter().chain(&plan.labels).map(|it| ConfigFile::new(it));
+            let config_files = named_files.into_iter().flatten().chain(label_files).collect();
             return Ok(Self { plan, in_place: Some(deck.clone()), config_files });
         }
         let named = named_files.into_iter().zip(&sources);
         let manifests = named.filter(|(_, source)| matches!(source, Content::Manifest(Some(_), _)));
         let mut config_files: Vec<_> = manifests.filter_map(|(file, _)| file).collect();
         scan(&mut plan, sources, &spec.options)?;
-        config_files.extend(plan.robots.files().map(|path| ConfigFile::new(path)));
+        config_files
+            .extend(plan.robots.files().chain(&plan.label_files).map(|it| ConfigFile::new(it)));
         Ok(Self { plan, in_place: None, config_files })
     }
 
@@ -112,8 +116,9 @@ impl Snapshot {
             }
         }
         let writing = OpenForWriting::find();
-        for file in &self.config_files {
-            let is_stable = earlier_config.contains(file) && *file == ConfigFile::new(&file.path);
+        for (place, file) in self.config_files.iter().enumerate() {
+            let is_stable =
+                earlier_config.get(place) == Some(file) && *file == ConfigFile::new(&file.path);
             if !is_stable || writing.has_any([&file.path]) {
                 let error = Error::format(format!("{UNFINISHED}; try again once it is closed"));
                 return Err(error.at(file.path.display()));

@@ -87,9 +87,9 @@ impl ImportSpec {
             Source::Path(path) if !is_url(path) => Some(path),
             _ => None,
         });
-        let OpenOptions { robots, root, store, .. } = &mut self.options;
+        let OpenOptions { robots, labels, root, store, .. } = &mut self.options;
         let pairs = self.pairs.iter_mut().map(|pairs| &mut pairs.path);
-        for path in sources.chain(robots).chain(root).chain(store).chain(pairs) {
+        for path in sources.chain(robots).chain(labels).chain(root).chain(store).chain(pairs) {
             *path = std::path::absolute(&path).unwrap_or(path.clone());
         }
         self

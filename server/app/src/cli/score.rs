@@ -45,6 +45,9 @@ pub struct Arguments {
     /// The bodies of a subset, such as `end_effectors`, in place of its default ones
     #[arg(long, value_name = "NAME=BODY,...", value_parser = parse_subset)]
     subset: Vec<(String, Vec<String>)>,
+    /// Also report on each value of this column, such as a label
+    #[arg(long, value_name = "COLUMN")]
+    by: Option<String>,
 }
 
 /// A rollout, and the clip of its name.
@@ -66,7 +69,10 @@ impl Pair {
 
 struct Report<'a> {
     dataset: &'a Dataset,
-    summaries: Vec<Summary>,
+    /// The column of `--by`.
+    column: Option<String>,
+    /// For each protocol: its summary, and one for each value of that column.
+    summaries: Vec<(Summary, BTreeMap<String, Summary>)>,
 }
 
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
@@ -84,6 +90,8 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let sources = arguments.rollouts.into_iter().map(Source::Path).collect();
     let rollouts = ImportSpec { sources, options, are_rollouts: true, ..spec.clone() };
     let clips = open(spec)?;
+    let by_value = |column: &String| clips.table(&clips.dataset())?.clips_by(column);
+    let groups = arguments.by.as_ref().map(by_value).transpose()?;
     let rollouts = open(rollouts).map_err(|error| {
         error.at("the rollouts (their --fps is --rollout-fps, and a manifest has other options)")
     })?;
@@ -112,7 +120,8 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
         }
     }
     drop(bar);
-    print_report(&Report { dataset: evaluator.dataset(), summaries: evaluator.summaries()? }, json)
+    let summaries = evaluator.summaries_by(groups.unwrap_or_default())?;
+    print_report(&Report { dataset: evaluator.dataset(), column: arguments.by, summaries }, json)
 }
 
 fn open(spec: ImportSpec) -> Result<Deck> {
@@ -197,7 +206,7 @@ fn parse_subset(text: &str) -> Result<(String, Vec<String>), &'static str> {
 
 impl Serialize for Report<'_> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let with_table = |summary: &Summary| {
+        let with_table = |(summary, by_value): &(Summary, BTreeMap<String, Summary>)| {
             let row = |score: &ClipScore| {
                 let mut row = json!({
                     "name": self.dataset[score.clip].name,
@@ -216,6 +225,9 @@ impl Serialize for Report<'_> {
             };
             let mut report = json!(summary);
             report["table"] = Value::from_iter(summary.table.iter().map(row));
+            if self.column.is_some() {
+                report["by"] = json!(by_value);
+            }
             (summary.protocol.name(), report)
         };
         BTreeMap::from_iter(self.summaries.iter().map(with_table)).serialize(serializer)
@@ -224,7 +236,7 @@ impl Serialize for Report<'_> {
 
 impl fmt::Display for Report<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        for summary in &self.summaries {
+        for (summary, by_value) in &self.summaries {
             let Summary { protocol, dt, success_rate, clips, all, successes, table, .. } = summary;
             let rate = (1e3 / dt).round() / 1e3;
             let succeeded = table.iter().filter(|score| score.successes > 0).count();
@@ -233,6 +245,9 @@ impl fmt::Display for Report<'_> {
             writeln!(out, "  {:<30} {:>12} {:>12}", "", "all", "successes")?;
             for name in &summary.metrics {
                 writeln!(out, "  {name:<30} {:>12.4} {:>12.4}", all[name], successes[name])?;
+            }
+            if let Some(column) = &self.column {
+                write_groups(out, column, &summary.metrics[0], by_value)?;
             }
             for score in table.iter().filter(|score| score.successes == 0) {
                 let name = printable(&self.dataset[score.clip].name);
@@ -247,9 +262,26 @@ impl fmt::Display for Report<'_> {
             }
             writeln!(out)?;
         }
-        match self.dataset.live_count() - self.summaries[0].clips {
+        match self.dataset.live_count() - self.summaries[0].0.clips {
             0 => Ok(()),
             missing => write!(out, "{missing} more clips have no rollout, and are left out"),
         }
     }
+}
+
+/// Writes a line for each value of a column, with the least successful first.
+fn write_groups(
+    out: &mut fmt::Formatter,
+    column: &str,
+    metric: &str,
+    by_value: &BTreeMap<String, Summary>,
+) -> fmt::Result {
+    writeln!(out, "  {:<30} {:>12} {:>12} {metric:>12}", printable(column), "clips", "succeed")?;
+    let groups = by_value.iter().sorted_by(|a, b| a.1.success_rate.total_cmp(&b.1.success_rate));
+    for (value, Summary { clips, success_rate, all, .. }) in groups {
+        let value = if value.is_empty() { "(none)".into() } else { printable(value) };
+        let percent = 100.0 * success_rate;
+        writeln!(out, "  {value:<30} {clips:>12} {percent:>11.1}% {:>12.4}", all[metric])?;
+    }
+    Ok(())
 }

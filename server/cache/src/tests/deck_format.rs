@@ -7,10 +7,11 @@ use glam::{Quat, Vec3};
 use motiondeck_shared::channel::{Blend, Channel};
 use motiondeck_shared::clip::{Layout, encode};
 use motiondeck_shared::motion::Motion;
-use motiondeck_shared::shape::{Mesh, Shape, Solid, Visuals};
+use motiondeck_shared::shape::{Mesh, Physics, Shape, Solid, Visuals};
 use motiondeck_shared::skeleton::{Body, Dof, Joint, Skeleton};
 
 use crate::deck_file::{self, VERSION, Writer, open};
+use crate::labels::{ColumnWriter, LabelKind, Labels};
 use crate::{ClipRecord, Result};
 
 const LAYOUTS: [(Layout, &str); 3] =
@@ -62,7 +63,28 @@ fn visuals() -> Visuals {
     ];
     let vertices = [Vec3::X, Vec3::Y, Vec3::Z].map(Into::into).into();
     let mesh = Mesh { name: "foot.stl".into(), vertices, triangles: vec![[0, 1, 2]] };
-    Visuals { shapes: solids.map(shape).into(), meshes: vec![mesh], ..Visuals::default() }
+    let physics = Physics {
+        speed_limits: [("knee".into(), 20.0)].into(),
+        excluded_pairs: vec![["base".into(), "shin".into()]],
+    };
+    Visuals { shapes: solids.map(shape).into(), meshes: vec![mesh], physics }
+}
+
+fn labels() -> Labels {
+    let column = |name, kind, labels: &[(usize, &str, Option<[f64; 2]>)]| {
+        let mut writer = ColumnWriter::new(name);
+        labels.iter().for_each(|&(row, text, span)| writer.push(row, text, span).unwrap());
+        let mut column = writer.finish();
+        column.kind = kind;
+        column
+    };
+    let captions = [(0, "walks", None), (1, "été", Some([0.5, f64::INFINITY])), (1, "walks", None)];
+    let columns = vec![
+        column("caption", LabelKind::Text, &captions),
+        column("speed", LabelKind::Number, &[(1, "1.5", None)]),
+        column("is_mirror", LabelKind::Boolean, &[(0, "True", None)]),
+    ];
+    Labels { names: vec![CLIPS[1].0.into(), CLIPS[0].0.into()], columns }
 }
 
 fn motion(frames: usize) -> Motion {
@@ -96,6 +118,7 @@ fn write(file: File, layout: Layout, visuals: &Visuals, doctor: impl Fn(&mut Vec
         ClipRecord { name: name.into(), weight, ..record }
     }));
     doctor(&mut records);
+    writer.add_labels(&labels()).unwrap();
     writer.finish(records, Vec::new()).unwrap();
 }
 
@@ -133,7 +156,12 @@ fn a_deck_of_every_version_opens_whole() {
         assert_eq!(fs::read(fixture(version, name)).unwrap()[8..16], version.to_le_bytes());
         let (dataset, _) = open(&fixture(version, name)).unwrap();
         assert_eq!((dataset.layout(), dataset.skeletons()), (layout, &[skeleton()][..]));
-        assert_eq!((dataset.visuals(0).unwrap(), dataset.source_order()), (visuals(), &[1, 0][..]));
+        let (visuals, labels) = match version {
+            1 => (Visuals { physics: Physics::default(), ..visuals() }, Labels::default()),
+            _ => (visuals(), labels()),
+        };
+        assert_eq!((dataset.visuals(0).unwrap(), dataset.labels()), (visuals, Ok(&labels)));
+        assert_eq!(dataset.source_order(), [1, 0]);
         for (name, frames, weight) in CLIPS {
             let id = dataset.id(name).unwrap();
             let mut bytes = vec![0; dataset[id].bytes as usize];
@@ -167,6 +195,7 @@ fn writing_a_dataset_leaves_out_dead_bytes_and_provenance() {
         let record = writer.add(skeleton, dataset.form(id).channels, &bytes).unwrap();
         ClipRecord { offset: record.offset, ..dataset[id].clone() }
     });
+    writer.add_labels(&labels()).unwrap();
     writer.finish(vec![second, first], b"/home/someone".to_vec()).unwrap();
 
     let (dataset, _) = open(&cluttered).unwrap();

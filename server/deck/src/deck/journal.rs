@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use motiondeck_cache::Dataset;
 use motiondeck_cache::sync::{Mutex, MutexGuard, lock};
+use motiondeck_import::table::Table;
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::motion::Motion;
@@ -39,6 +40,14 @@ impl Deck {
         self.record_event(TrainingEvent::Rollout(rollout))
     }
 
+    /// The table of one of this deck's datasets, with the failure rates that it has been told of.
+    #[doc(hidden)]
+    pub fn table<'a>(&self, dataset: &'a Dataset) -> Result<Table<'a>> {
+        let rates =
+            self.journal().tallies().iter().map(|(&id, it)| (id, failure_rate(it))).collect();
+        Ok(Table::new(dataset, self.store_folder().as_deref())?.with_failure_rates(rates))
+    }
+
     /// Records an event from this process's trainer or from a client, and forwards it to the
     /// deck's server if there is one. Outcomes of unknown clips are dropped.
     pub(crate) fn record_event(&self, event: TrainingEvent) -> Result<()> {
@@ -60,6 +69,11 @@ impl Deck {
         }
         Ok(())
     }
+}
+
+/// Unlike [`Tally::rate`], this gives one failure in ten as exactly what a user writes as 0.1.
+fn failure_rate(tally: &Tally) -> f64 {
+    f64::from(tally.failures()) / f64::from(tally.episodes)
 }
 
 impl Journal {
