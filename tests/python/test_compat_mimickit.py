@@ -54,6 +54,14 @@ def files(tmp_path, monkeypatch):
     return list(files.values())
 
 
+def test_our_own_manifest_keeps_its_parts_and_mirrors(tmp_path, humanoid):
+    entry = {"file": str(DEMO_CLIPS / "kick.csv"), "start_s": 0.5, "end_s": 1.5, "mirror": True}
+    manifest = {"version": 1, "fps": 30, "robot": str(DEMO_ROBOT), "motions": [entry]}
+    (tmp_path / "train.yaml").write_text(yaml.dump(manifest))
+    library = MotionLib(str(tmp_path / "train.yaml"), humanoid, "cpu")
+    assert library.get_motion_length(torch.arange(2)).tolist() == pytest.approx([1, 1])
+
+
 def assert_follows_its_frames(library, motion, frames, fps, character, layout):
     """Between frames, and in the last, which repeats the velocities of the step before it."""
     last = len(frames) - 1

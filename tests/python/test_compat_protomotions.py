@@ -212,6 +212,12 @@ def test_a_package_keeps_its_order_and_saves_back(clips, tmp_path):
     assert (library.motion_file, library.num_motions(), library.lrs) == (str(path), 3, None)
 
 
+def test_our_own_manifest_keeps_its_parts(clips, folder):
+    entries = [{"file": "bow.motion", "start_s": 0.5, "end_s": 1.5}]
+    (folder / "train.yaml").write_text(yaml.dump({"version": 1, "motions": entries}))
+    assert load(folder / "train.yaml").motion_lengths.tolist() == pytest.approx([1])
+
+
 def test_a_list_gives_files_and_weights_and_nothing_else(clips, folder):
     part = [{"timings": {"start": 0.5, "end": 1}, "weight": 9}]
     entries = [

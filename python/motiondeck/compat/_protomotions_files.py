@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from motiondeck import Deck, FormatError, Profile, QueryError, Skeleton, read_manifest
-from motiondeck.compat._sources import open_deck, open_files, setting
+from motiondeck.compat._sources import is_own_manifest, open_deck, open_files, setting
 
 # The variables that hold the robot where ProtoMotions makes a library: at first, and for a shard.
 _ROBOTS = ("robot_config.kinematic_info", "agent.env.robot_config.kinematic_info")
@@ -28,7 +28,7 @@ def open_motions(
     options.update(profile=Profile("as-stored"), on_demand=True)
     if deck is None and not path:
         return None, [], [], []
-    if deck is None and path.endswith(".yaml"):
+    if deck is None and path.endswith(".yaml") and not is_own_manifest(path):
         listed = read_manifest(path)
         files = [os.path.join(os.path.dirname(path), entry["file"]) for entry in listed]
         return (*open_files(files, **options), files, [entry["weight"] for entry in listed])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence, Union
@@ -117,6 +118,15 @@ def _describe(sources: Any) -> str:
         return str(sources)
     first = setting(sources[0], "file", sources[0])
     return f"{first} and {len(sources) - 1} more" if len(sources) > 1 else str(first)
+
+
+def is_own_manifest(path: str) -> bool:
+    """Whether a file is a manifest in motiondeck's own shape, which has a `version`.
+
+    It may cut, repair and mirror its files, so it cannot be read as a list of files and weights.
+    """
+    is_yaml = path.endswith((".yaml", ".yml")) and os.path.isfile(path)
+    return is_yaml and re.search(rb"(?m)^version *:", Path(path).read_bytes()) is not None
 
 
 def open_files(files: Sequence[str], **options: Any) -> tuple[Deck, list[int]]:

@@ -13,7 +13,7 @@ import torch
 from motiondeck import Deck, FormatError, Profile, QueryError, Skeleton, read_manifest
 from motiondeck.compat._fixed import FixedLibrary
 from motiondeck.compat._slots import by_slot, random_times
-from motiondeck.compat._sources import PathLike, layout_of, open_deck, open_files
+from motiondeck.compat._sources import PathLike, is_own_manifest, layout_of, open_deck, open_files
 
 __all__ = ["MotionLib", "extract_pose_data"]
 
@@ -217,21 +217,27 @@ def _open_motions(
     """The deck, and the clip, file and weight of each of this rank's motions."""
     options = {**options, "profile": profile and Profile(profile)}
     if deck is not None:
-        deck = open_deck(None, deck=deck, **options)
-        clips = _own_share(deck.source_order.tolist())
-        files = [deck.names[clip] for clip in clips]
-        weights = deck.weights[clips].tolist()
-    elif motion_file is None:
+        return _own_clips(open_deck(None, deck=deck, **options), character)
+    if motion_file is None:
         raise QueryError("`motion_file` is None; give a file, or `deck=`")
-    else:
-        path = os.fspath(motion_file)
-        is_list = path.endswith(".yaml")
-        listed = _own_share(read_manifest(path) if is_list else [{"file": path, "weight": 1}])
-        files = [entry["file"] for entry in listed]
-        weights = [entry["weight"] for entry in listed]
-        deck, clips = open_files(files, robot=robot or _skeleton_of(character), **options)
+    path = os.fspath(motion_file)
+    options["robot"] = robot or _skeleton_of(character)
+    if is_own_manifest(path):
+        return _own_clips(open_deck(path, strict=True, **options), character)
+    is_list = path.endswith(".yaml")
+    listed = _own_share(read_manifest(path) if is_list else [{"file": path, "weight": 1}])
+    files = [entry["file"] for entry in listed]
+    weights = [entry["weight"] for entry in listed]
+    deck, clips = open_files(files, **options)
     _check_fit(deck, clips, character)
     return deck, clips, files, weights
+
+
+def _own_clips(deck: Deck, character: Any) -> tuple[Deck, list[int], list[str], list[float]]:
+    """The same for a deck's clips, whose names stand for files."""
+    clips = _own_share(deck.source_order.tolist())
+    _check_fit(deck, clips, character)
+    return deck, clips, [deck.names[clip] for clip in clips], deck.weights[clips].tolist()
 
 
 def _is_too_coarse(deck: Deck, clip: int) -> bool:

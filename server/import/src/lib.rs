@@ -38,7 +38,7 @@ mod repair;
 mod report;
 mod robots;
 mod scan;
-mod selection;
+pub mod select;
 pub mod similar;
 mod snapshot;
 mod spec;

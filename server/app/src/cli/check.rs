@@ -8,10 +8,11 @@ use itertools::Itertools;
 use motiondeck_import::export::Staging;
 use motiondeck_import::{Skipped, check};
 use motiondeck_shared::error::{Error, Result};
-use motiondeck_shared::quality::{Fault, Flag, Thresholds};
+use motiondeck_shared::quality::Flag;
 use serde::Serialize;
 
 use super::sources::Sources;
+use super::thresholds::ThresholdFlags;
 use super::{print_report, printable};
 
 /// How many of a clip's flags the text shows. The others are counted, and are in the JSON.
@@ -22,64 +23,14 @@ const FLAGS_PRINTED: usize = 8;
 pub struct Arguments {
     #[command(flatten)]
     sources: Sources,
-    /// How high the lowest point may stay, or off [default: 0.05]
-    #[arg(long, value_name = "METRES", value_parser = parse_threshold)]
-    floating: Option<f32>,
-    /// How deep any point may go, or off [default: 0.05]
-    #[arg(long, value_name = "METRES", value_parser = parse_threshold)]
-    penetration: Option<f32>,
-    /// How fast the stillest point on the floor may slide, or off [default: 0.5]
-    #[arg(long, value_name = "M/S", value_parser = parse_threshold)]
-    skating: Option<f32>,
-    /// How far one step of the root may stand out from those around it, or off [default: 5]
-    #[arg(long, value_name = "M/S", value_parser = parse_threshold)]
-    teleport: Option<f32>,
-    /// How far one step of a joint may stand out from those around it, or off [default: 15]
-    #[arg(long, value_name = "RAD/S", value_parser = parse_threshold)]
-    joint_jump: Option<f32>,
-    /// How far a joint may go beyond its limit, or off [default: 0.02]
-    #[arg(long, value_name = "RADIANS", value_parser = parse_threshold)]
-    joint_limit: Option<f32>,
-    /// How fast a joint may move, as a multiple of its speed limit, or off [default: 1]
-    #[arg(long, value_name = "MULTIPLE", value_parser = parse_threshold)]
-    joint_speed: Option<f32>,
-    /// How long a joint may stay at its limit, or off [default: 1]
-    #[arg(long, value_name = "SECONDS", value_parser = parse_threshold)]
-    held_limit: Option<f32>,
-    /// How much noise a joint or the root may have, or off [default: 0.03]
-    #[arg(long, value_name = "RADIANS", value_parser = parse_threshold)]
-    jitter: Option<f32>,
-    /// How deep one body may be inside another, or off [default: 0.05]
-    #[arg(long, value_name = "METRES", value_parser = parse_threshold)]
-    self_collision: Option<f32>,
+    #[command(flatten)]
+    thresholds: ThresholdFlags,
     /// Write a manifest of the clips that have no flag
     #[arg(long, value_name = "FILE")]
     clean_manifest: Option<PathBuf>,
     /// Replace that file if it exists. Sources are never replaced
     #[arg(long, requires = "clean_manifest")]
     force: bool,
-}
-
-impl Arguments {
-    fn thresholds(&self) -> Thresholds {
-        let mut thresholds = Thresholds::default();
-        for fault in Fault::ALL {
-            let given = match fault {
-                Fault::Floating => self.floating,
-                Fault::Penetration => self.penetration,
-                Fault::Skating => self.skating,
-                Fault::Teleport => self.teleport,
-                Fault::JointJump => self.joint_jump,
-                Fault::JointLimit => self.joint_limit,
-                Fault::JointSpeed => self.joint_speed,
-                Fault::HeldLimit => self.held_limit,
-                Fault::Jitter => self.jitter,
-                Fault::SelfCollision => self.self_collision,
-            };
-            thresholds[fault] = given.unwrap_or(thresholds[fault]);
-        }
-        thresholds
-    }
 }
 
 #[derive(Serialize)]
@@ -99,7 +50,7 @@ struct Scanned<'a> {
 
 /// Returns whether every clip is clean.
 pub fn run(arguments: Arguments, json: bool) -> Result<bool> {
-    let thresholds = arguments.thresholds();
+    let thresholds = arguments.thresholds.thresholds();
     let import = arguments.sources.import()?;
     // A target that cannot be written is refused before a long scan.
     let stage = |target: PathBuf| {
@@ -128,11 +79,6 @@ pub fn run(arguments: Arguments, json: bool) -> Result<bool> {
         staging.commit_one(&target, import.manifest(clean.iter().map(|it| it.name))?.as_bytes())?;
     }
     Ok(report.flagged.is_empty() && report.skipped.is_empty())
-}
-
-fn parse_threshold(text: &str) -> Result<f32, &'static str> {
-    let threshold = if text == "off" { Some(f32::INFINITY) } else { text.parse().ok() };
-    threshold.filter(|&threshold| threshold > 0.0).ok_or("give a number above 0, or off")
 }
 
 impl fmt::Display for Report<'_> {

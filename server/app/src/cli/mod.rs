@@ -8,11 +8,13 @@ mod export;
 mod info;
 mod plan;
 mod score;
+mod select;
 mod serve;
 mod signals;
 mod sources;
 mod store;
 mod stress;
+mod thresholds;
 mod top;
 mod workload;
 
@@ -45,6 +47,8 @@ enum Command {
     Info(WithJson<info::Arguments>),
     /// Scan for bad clips: floating, penetration, skating, jumps and limits. Exits 1 if it finds any
     Check(WithJson<check::Arguments>),
+    /// Filter, clean, balance and split clips, and write a manifest of them
+    Select(WithJson<select::Arguments>),
     /// Score saved rollouts against their clips, as PHC, SONIC, HoloMotion or mjlab does
     Score(WithJson<score::Arguments>),
     /// Convert sources to a .deck file, or to the format of another library
@@ -84,6 +88,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Serve(arguments) => serve::run(arguments).map(|()| true),
         Command::Info(it) => info::run(it.arguments, it.json).map(|()| true),
         Command::Check(it) => check::run(it.arguments, it.json),
+        Command::Select(it) => select::run(it.arguments, it.json).map(|()| true),
         Command::Score(it) => score::run(it.arguments, it.json).map(|()| true),
         Command::Export(it) => export::run(it.arguments, it.json).map(|()| true),
         Command::Plan(it) => plan::run(it.arguments, it.json),

@@ -1,5 +1,6 @@
 //! One clip of a manifest, checked.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -33,10 +34,48 @@ pub struct ManifestEntry {
     pub options: Arc<OptionKeys>,
 }
 
+/// The robot and the options of one entry, or those at a manifest's top, which all entries share.
+#[derive(Default)]
+pub struct Reading {
+    robot: Option<PathBuf>,
+    options: Arc<OptionKeys>,
+}
+
+impl Reading {
+    /// Takes the `known` ones of the `keys`.
+    pub fn new(
+        robot: Option<&str>,
+        keys: &BTreeMap<String, AnyValue>,
+        folder: &Path,
+        known: &[&str],
+    ) -> Result<Self> {
+        let options = keys.iter().filter(|(key, _)| known.contains(&key.as_str()));
+        let options = options.filter_map(|(key, value)| {
+            let value = match value {
+                AnyValue::Plain(Value::Null) => return None,
+                // YAML reads a bare `y` as true.
+                AnyValue::Plain(Value::Bool(true)) if key == "up" => "y".into(),
+                AnyValue::Plain(value) => value.clone(),
+                AnyValue::Number(number) if number.is_finite() => (*number).into(),
+                AnyValue::Number(number) => number.to_string().into(),
+                AnyValue::Other(_) => Value::Null,
+            };
+            Some((key.clone(), value))
+        });
+        let robot = text("robot", robot)?.map(|robot| folder.join(portable(robot)));
+        Ok(Self { robot, options: Arc::new(options.collect()) })
+    }
+}
+
 impl WrittenMotion {
     /// One entry, or one for each of its parts. `known` are the keys that our own shape has.
-    pub fn entries(&self, folder: &Path, known: &[&str]) -> Result<Vec<ManifestEntry>> {
-        let whole = self.whole(folder, known)?;
+    pub fn entries(
+        &self,
+        shared: &Reading,
+        folder: &Path,
+        known: &[&str],
+    ) -> Result<Vec<ManifestEntry>> {
+        let whole = self.whole(shared, folder, known)?;
         let Some(parts @ [_, ..]) = self.sub_motions.as_deref() else {
             return Ok(vec![whole.part(SubMotion { weight: None, timings: self.timings })?]);
         };
@@ -59,32 +98,25 @@ impl WrittenMotion {
         each * self.sub_motions.as_ref().map_or(1, |parts| parts.len().max(1))
     }
 
-    fn whole(&self, folder: &Path, known: &[&str]) -> Result<ManifestEntry> {
-        let Some(file) = text("file", &self.file)? else {
+    fn whole(&self, shared: &Reading, folder: &Path, known: &[&str]) -> Result<ManifestEntry> {
+        let Some(file) = text("file", self.file.as_deref())? else {
             bail!("it has no `file`; name the motion's file");
         };
-        let options = self.others.iter().filter(|(key, _)| known.contains(&key.as_str()));
-        let options = options.filter_map(|(key, value)| {
-            let value = match value {
-                AnyValue::Plain(Value::Null) => return None,
-                // YAML reads a bare `y` as true.
-                AnyValue::Plain(Value::Bool(true)) if key == "up" => "y".into(),
-                AnyValue::Plain(value) => value.clone(),
-                AnyValue::Number(number) if number.is_finite() => (*number).into(),
-                AnyValue::Number(number) => number.to_string().into(),
-                AnyValue::Other(_) => Value::Null,
-            };
-            Some((key.clone(), value))
-        });
+        let own = Reading::new(self.robot.as_deref(), &self.others, folder, known)?;
+        let owned = |(key, value): (&String, &Value)| (key.clone(), value.clone());
+        let options = match own.options.is_empty() {
+            true => Arc::clone(&shared.options),
+            false => Arc::new(shared.options.iter().chain(&*own.options).map(owned).collect()),
+        };
         Ok(ManifestEntry {
             file: portable(file),
-            clip: text("clip", &self.clip)?.map(str::to_owned),
-            name: text("name", &self.name)?.map(str::to_owned),
+            clip: text("clip", self.clip.as_deref())?.map(str::to_owned),
+            name: text("name", self.name.as_deref())?.map(str::to_owned),
             weight: self.weight,
             start_s: self.start_s,
             end_s: self.end_s,
-            robot: text("robot", &self.robot)?.map(|robot| folder.join(portable(robot))),
-            options: Arc::new(options.collect()),
+            robot: own.robot.or_else(|| shared.robot.clone()),
+            options,
         })
     }
 }
@@ -110,10 +142,10 @@ impl ManifestEntry {
     }
 }
 
-fn text<'a>(key: &str, value: &'a Option<String>) -> Result<Option<&'a str>> {
+fn text<'a>(key: &str, value: Option<&'a str>) -> Result<Option<&'a str>> {
     /// The longest path that the system takes.
     const MAX_BYTES: usize = 4096;
-    match value.as_deref() {
+    match value {
         Some("") => bail!("`{key}` is empty; fill it in"),
         Some(text) if text.len() > MAX_BYTES => bail!("`{key}` is over {MAX_BYTES} bytes long"),
         text => Ok(text),

@@ -13,10 +13,11 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::Value;
 
+use self::entry::Reading;
 pub use self::entry::{ManifestEntry, OptionKeys};
 use self::locate::{backwards, bases};
 pub use self::syntax::write_manifest;
-use self::syntax::{ENTRY_KEYS, TOP_KEYS, Written, WrittenMotion};
+use self::syntax::{AnyValue, ENTRY_KEYS, TOP_KEYS, Written, WrittenMotion};
 use crate::error::{Result, bail, quote, unreadable};
 use crate::text;
 
@@ -86,10 +87,7 @@ impl Manifest {
         let known: Vec<_> =
             ENTRY_KEYS.into_iter().chain(options.iter().map(String::as_str)).collect();
         let is_ours = written.version.is_some();
-        if is_ours {
-            let foreign = written.root_path.as_ref().map(|_| "root_path");
-            check_keys(written.others.keys().map(String::as_str).chain(foreign), &TOP_KEYS)?;
-        }
+        let shared = if is_ours { top(&written, folder, options)? } else { Reading::default() };
         let bases = bases(&written, folder);
         let root_path = portable(&written.root_path.unwrap_or_default());
         let motions = written.motions.flatten().unwrap_or_default();
@@ -107,7 +105,7 @@ impl Manifest {
             if is_ours {
                 check_keys(motion.other_keys(), &known).map_err(|why| why.at(place()))?;
             }
-            let parts = motion.entries(folder, &known).map_err(|why| why.at(place()))?;
+            let parts = motion.entries(&shared, folder, &known).map_err(|why| why.at(place()))?;
             listed.push((parts[0].file.clone(), motion.weight.unwrap_or(1.0)));
             entries.extend(parts);
         }
@@ -120,6 +118,20 @@ impl Manifest {
         let notes = misspelling(others.collect(), &known).into_iter().collect();
         Ok(Self { entries, listed, base, notes, root_path, bases, backwards })
     }
+}
+
+/// What the top of a manifest in our own shape says about all of its entries.
+fn top(written: &Written, folder: &Path, options: &[String]) -> Result<Reading> {
+    let options = Vec::from_iter(options.iter().map(String::as_str));
+    let foreign = written.root_path.as_ref().map(|_| "root_path");
+    let keys = written.others.keys().map(String::as_str).chain(foreign);
+    check_keys(keys, &[&TOP_KEYS[..], &options].concat())?;
+    let robot = match written.others.get("robot") {
+        None | Some(AnyValue::Plain(Value::Null)) => None,
+        Some(AnyValue::Plain(Value::String(path))) => Some(path.as_str()),
+        Some(_) => bail!("its `robot` is not a path; name one model, and others in their entries"),
+    };
+    Reading::new(robot, &written.others, folder, &options)
 }
 
 /// Whether YAML or JSON text seems to have this key, at any depth.

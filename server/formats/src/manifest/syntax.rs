@@ -8,15 +8,15 @@ use serde_json::Value;
 use serde_saphyr::FlowMap;
 use serde_saphyr::options::NonFiniteFloatPolicy;
 
-use super::VERSION;
+use super::{MAX_MIB, OptionKeys, VERSION};
 use crate::error::{Result, bail, invalid, quote};
 
 /// The most keys, values and lists, with aliases expanded. An entry of ProtoMotions 2 takes 21.
 const MAX_NODES: usize = 4_000_000;
 const MAX_DEPTH: usize = 32;
 
-/// The keys of [`Written`] that our own shape has.
-pub const TOP_KEYS: [&str; 2] = ["version", "motions"];
+/// The keys of [`Written`] that our own shape has, beside the options.
+pub const TOP_KEYS: [&str; 3] = ["version", "motions", "robot"];
 
 #[derive(Default, Deserialize)]
 pub struct Written {
@@ -28,7 +28,7 @@ pub struct Written {
     #[serde(default, alias = "Motions", deserialize_with = "present")]
     pub motions: Option<Option<Vec<WrittenMotion>>>,
     #[serde(flatten)]
-    pub others: BTreeMap<String, IgnoredAny>,
+    pub others: BTreeMap<String, AnyValue>,
 }
 
 /// The keys of [`WrittenMotion`] that our own shape has, beside the options.
@@ -94,20 +94,34 @@ pub fn parse(text: &str) -> Result<Option<Written>> {
     }
 }
 
-/// A manifest in our own shape, with each entry on one line. Null values are left out.
-pub fn write_manifest(mut entries: Vec<Value>) -> String {
+/// A manifest in our own shape, with each entry on one line. Null values are left out, and a robot
+/// or an option that all entries share is written once, at the top.
+pub fn write_manifest(mut entries: Vec<OptionKeys>) -> Result<String> {
     #[derive(Serialize)]
     struct Manifest {
         version: u32,
-        motions: Vec<FlowMap<Value>>,
+        #[serde(flatten)]
+        shared: OptionKeys,
+        motions: Vec<FlowMap<OptionKeys>>,
     }
 
-    for entry in entries.iter_mut().filter_map(Value::as_object_mut) {
-        entry.retain(|_, value| !value.is_null());
+    entries.iter_mut().for_each(|entry| entry.retain(|_, value| !value.is_null()));
+    let mut shared = entries.first().cloned().unwrap_or_default();
+    shared.retain(|key, _| TOP_KEYS.contains(&key.as_str()) || !ENTRY_KEYS.contains(&key.as_str()));
+    shared.retain(|key, value| entries.iter().all(|entry| entry.get(key) == Some(value)));
+    entries.iter_mut().for_each(|entry| entry.retain(|key, _| !shared.contains_key(key)));
+
+    let count = entries.len();
+    let values = entries.iter().flat_map(OptionKeys::values).chain(shared.values());
+    let nodes = count + values.map(|it| 2 + it.as_array().map_or(0, Vec::len)).sum::<usize>();
+    let motions = entries.into_iter().map(FlowMap).collect();
+    let text = serde_saphyr::to_string(&Manifest { version: VERSION, shared, motions })
+        .expect("JSON values can be written as YAML");
+    // The manifest's own map, its two keys and their values are five more nodes.
+    if nodes + 5 > MAX_NODES || text.len() as u64 > MAX_MIB << 20 {
+        bail!("a manifest of these {count} clips would be too large to open; write it in halves");
     }
-    let manifest =
-        Manifest { version: VERSION, motions: entries.into_iter().map(FlowMap).collect() };
-    serde_saphyr::to_string(&manifest).expect("JSON values can be written as YAML")
+    Ok(text)
 }
 
 fn check_version(version: Option<&str>) -> Result<()> {

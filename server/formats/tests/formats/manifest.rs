@@ -92,6 +92,21 @@ fn an_entry_passes_its_options_on() {
 }
 
 #[test]
+fn what_all_entries_share_is_written_once_and_read_for_each() {
+    let entry = |file, up| options(json!({"file": file, "robot": "/g1.xml", "fps": 30, "up": up}));
+    let written = [entry("a", "y"), entry("b", "z")].map(Arc::unwrap_or_clone);
+    let text = write_manifest(written.into()).unwrap();
+    assert_eq!(["g1.xml", "fps", "up"].map(|word| text.matches(word).count()), [1, 1, 2]);
+    let [a, b, own] = &entries(&(text + "- {file: c, robot: /h1.xml, fps: 50}"))[..] else {
+        panic!()
+    };
+    assert_eq!(a.options, options(json!({"fps": 30.0, "up": "y"})));
+    assert_eq!(b.robot, Some("/g1.xml".into()));
+    assert_eq!(own.robot, Some("/h1.xml".into()));
+    assert_eq!(own.options, options(json!({"fps": 50.0})));
+}
+
+#[test]
 fn each_sub_motion_is_an_entry() {
     let part = |file, weight, keys, start, end_s| ManifestEntry {
         options: options(keys),
@@ -162,6 +177,8 @@ fn a_mistake_is_named_with_its_entry() {
         ("weight", "source-quat", "did you mean `source_quat`?"),
         ("weight: 2", "sub_motions: []", "unknown key `sub_motions`; the keys here are file, clip"),
         ("motions:", "root_path: a\nmotions:", "unknown key `root_path`"),
+        ("motions:", "weight: 2\nmotions:", "unknown key `weight`"),
+        ("motions:", "robot: [a, b]\nmotions:", "its `robot` is not a path"),
         ("file: b.csv", "weight: 1", "entry 2: it has no `file`"),
         ("b.csv}", "b.c", "line 5"),
         ("version: 1", "version: 2", "version 2, and this motiondeck reads version 1"),
@@ -281,7 +298,8 @@ proptest! {
             "y|no|null|true|<<|\\.nan|2024-01-01",
         ], 1..5),
     ) {
-        let text = write_manifest(names.iter().map(|it| json!({"file": "a", "name": it})).collect());
+        let entry = |name| serde_json::from_value(json!({"file": "a", "name": name})).unwrap();
+        let text = write_manifest(names.iter().map(entry).collect()).unwrap();
         let read: Vec<_> = entries(&text).into_iter().filter_map(|it| it.name).collect();
         prop_assert_eq!(read, names, "{}", text);
     }

@@ -67,10 +67,15 @@ impl Staging {
 
     /// Writes one file, and moves it into place.
     pub fn commit_one(mut self, target: &Path, bytes: &[u8]) -> Result<()> {
+        self.add(target, bytes)?;
+        self.commit()
+    }
+
+    /// Writes one file, which waits for [`Self::commit`].
+    pub fn add(&mut self, target: &Path, bytes: &[u8]) -> Result<()> {
         let mut file = self.start(target)?;
         file.write_all(bytes).map_err(|error| unwritable(target, &error))?;
-        self.finish(file, target)?;
-        self.commit()
+        self.finish(file, target)
     }
 
     /// Makes an empty file, to be written and then passed to [`Self::finish`].
@@ -90,7 +95,7 @@ impl Staging {
     }
 
     /// Moves the files into place, once every target has been checked again and has its folder.
-    pub(super) fn commit(self) -> Result<()> {
+    pub fn commit(self) -> Result<()> {
         self.finished.iter().try_for_each(|(_, target)| self.check(target))?;
         let mut phase = lock(&PHASE);
         let folders: HashSet<&Path> = self.finished.iter().flat_map(|it| it.1.parent()).collect();
