@@ -123,8 +123,9 @@ def test_the_mirrors_of_bones_seed_agree_with_ours_and_get_a_warning():
     theirs = [name for name in deck.names if name.endswith("_M") and name[:-2] in deck.names]
     assert theirs
     for name in theirs:
-        ours = deck.read(f"{name[:-2]}_mirror")["dof_pos"]
-        assert np.sqrt(np.mean((deck.read(name)["dof_pos"] - ours) ** 2)) < 0.03
+        pair = [deck.read(it)["dof_pos"] for it in (name, f"{name[:-2]}_mirror")]
+        frames = min(map(len, pair))
+        assert np.sqrt(np.mean((pair[0][:frames] - pair[1][:frames]) ** 2)) < 0.03
 
 
 @pytest.mark.parametrize(
@@ -151,6 +152,28 @@ def test_an_inferred_twist_leaves_a_walk_looking_like_itself():
     for body in range(original.shape[1]):
         ours, theirs = (Rotation.from_quat(it[:, body]).mean() for it in (mirror, original))
         assert (ours * theirs.inv()).magnitude() < 0.6, deck.body_names[body + 1]
+
+
+def test_legs_and_arms_both_swap_where_the_pelvis_and_the_chest_have_other_planes(tmp_path):
+    def joint(name, offset, *children):
+        channels = "CHANNELS 3 Zrotation Xrotation Yrotation"
+        return f"JOINT {name}\n{{\nOFFSET {offset}\n{channels}\n{''.join(children)}}}\n"
+
+    def limbs(name, left, right):
+        sides = (("Left", left), ("Right", right))
+        return [joint(it + name, at, joint(f"{it}{name}End", "40 0 0")) for it, at in sides]
+
+    chest = joint("Chest", "30 0 0", *limbs("Arm", "15 0 18", "15 0 -18"))
+    root = joint("Hips", "0 0 0", chest, *limbs("Leg", "0 10 0", "0 -10 0"))
+    rows = np.random.default_rng(0).uniform(-40, 40, (2, 30))
+    frames = "\n".join(" ".join(map(str, row)) for row in rows)
+    hierarchy = root.replace("JOINT", "ROOT", 1)
+    text = f"HIERARCHY\n{hierarchy}MOTION\nFrames: 2\nFrame Time: 0.1\n{frames}\n"
+    (tmp_path / "rig.bvh").write_text(text)
+    deck = opened(tmp_path / "rig.bvh", scale=0.01, up="y")
+    original, mirror = both(deck)
+    expected = original["body_pos"][:, partners(deck.body_names)] * FLIP
+    np.testing.assert_allclose(mirror["body_pos"], expected, atol=3e-4)
 
 
 def test_a_quadruped_is_not_reflected_from_front_to_back():

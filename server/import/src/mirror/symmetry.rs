@@ -50,8 +50,18 @@ impl Symmetry {
             let why = "its joints are unknown, so they cannot be paired; pass the model with";
             return Err(Diagnostic::new(message!("{why} {}", Flag::Robot)));
         }
-        let found = Search::new(skeleton, false).best();
-        found.or_else(|why| Search::new(skeleton, true).best().or(Err(why))).map_err(|why| {
+        let has_balls = skeleton.balls().next().is_some();
+        let searches = [false, true].into_iter().filter(|&fits_frames| has_balls || !fits_frames);
+        let searches =
+            Vec::from_iter(searches.map(|fits_frames| Search::new(skeleton, fits_frames)));
+        let attempts =
+            iproduct!(&searches, ROOT_AXES).filter_map(|(search, axis)| search.attempt(axis));
+        // A flat figure is also symmetric from front to back, but that swaps fewer bodies. In a
+        // quadruped it swaps as many, and then the notes on the joints' limits decide.
+        let faults =
+            |found: &Result<Self, _>| found.as_ref().map_or(usize::MAX, |it| it.notes.len());
+        let best = attempts.min_by_key(|(swaps, found)| (Reverse(*swaps), faults(found)));
+        best.expect("the first axis always counts").1.map_err(|why| {
             let name = skeleton.name();
             Diagnostic::new(message!(
                 "the joints of `{name}` do not pair, as {why}; pass a symmetric model, or leave {} \
@@ -93,22 +103,15 @@ impl<'a> Search<'a> {
         Self { bodies, children, moves, fits_frames }
     }
 
-    /// Takes the plane that swaps the most bodies, since a flat figure is also symmetric from front
-    /// to back. So are a quadruped's bones, and there the joints' limits decide.
-    fn best(&self) -> Result<Symmetry, String> {
-        let attempt = |axis: usize| {
-            let frame = Reflection::AXES[axis];
-            let root = Partner { index: 0, frame, rest_frame: frame, gap: 0.0 };
-            let pairs = self.pair_below(0, root).pairs;
-            let is_swap = |(body, it): &&(usize, Partner)| it.index != *body && it.gap <= MAX_GAP;
-            let swaps = pairs.iter().filter(is_swap).count();
-            (swaps > 0 || axis == ROOT_AXES[0]).then(|| (swaps, self.symmetry(&pairs)))
-        };
-        let faults =
-            |found: &Result<Symmetry, _>| found.as_ref().map_or(usize::MAX, |it| it.notes.len());
-        let attempts = ROOT_AXES.into_iter().filter_map(attempt);
-        let best = attempts.min_by_key(|(swaps, found)| (Reverse(*swaps), faults(found)));
-        best.expect("the first axis always counts").1
+    /// Reflects one axis of the root's frame. Gives how many bodies that swaps, and what comes of it.
+    /// Only the usual axis counts if it swaps none, as in a single chain.
+    fn attempt(&self, axis: usize) -> Option<(usize, Result<Symmetry, String>)> {
+        let frame = Reflection::AXES[axis];
+        let root = Partner { index: 0, frame, rest_frame: frame, gap: 0.0 };
+        let pairs = self.pair_below(0, root).pairs;
+        let is_swap = |(body, it): &&(usize, Partner)| it.index != *body && it.gap <= MAX_GAP;
+        let swaps = pairs.iter().filter(is_swap).count();
+        (swaps > 0 || axis == ROOT_AXES[0]).then(|| (swaps, self.symmetry(&pairs)))
     }
 
     /// Pairs everything below two bodies that are partners.
@@ -121,14 +124,19 @@ impl<'a> Search<'a> {
             }
             let child = self.partner_of(ours, theirs, partner.frame);
             if self.moves[ours] || child.gap <= MAX_GAP {
-                candidates.push(([ours, theirs], self.pair_below(ours, child)));
+                candidates.push((
+                    child.gap > MAX_GAP,
+                    [ours, theirs],
+                    self.pair_below(ours, child),
+                ));
             }
         }
-        candidates.sort_by(|a, b| a.1.cost.total_cmp(&b.1.cost));
+        // Children that lie on each other come first, whatever is wrong further down.
+        candidates.sort_by(|a, b| a.0.cmp(&b.0).then(a.2.cost.total_cmp(&b.2.cost)));
 
         let mut all = Pairing { pairs: vec![(body, partner)], cost: partner.gap };
         let mut taken = Vec::new();
-        for (both, Pairing { pairs, cost }) in candidates {
+        for (_, both, Pairing { pairs, cost }) in candidates {
             if both.iter().all(|child| !taken.contains(child)) {
                 taken.extend(both);
                 all.pairs.extend(pairs);
@@ -163,11 +171,16 @@ impl<'a> Search<'a> {
         Partner { index, frame, rest_frame, gap }
     }
 
-    /// How far a body's children are, in all, from the nearest reflections of its partner's.
+    /// How far a body's children are, in all, from the nearest reflections of its partner's. A child
+    /// that lies on itself counts as a poor fit, so that a pelvis takes the plane that swaps its legs.
     fn misfit(&self, body: usize, partner: usize, frame: Reflection) -> f32 {
-        let places = |of: usize| self.children[of].iter().map(|&child| self.bodies[child].pos);
-        let gaps = |ours: Vec3| places(partner).map(move |it| ours.distance(frame.vector(it)));
-        places(body).filter_map(|ours| gaps(ours).reduce(f32::min)).sum()
+        let gap = |ours: usize, theirs: usize| {
+            let gap = self.bodies[ours].pos.distance(frame.vector(self.bodies[theirs].pos));
+            if ours == theirs { gap + MAX_GAP } else { gap }
+        };
+        let nearest =
+            |&ours: &usize| self.children[partner].iter().map(|&it| gap(ours, it)).reduce(f32::min);
+        self.children[body].iter().filter_map(nearest).sum()
     }
 
     /// Checks that every moving body has a partner near enough, with the same joints.
@@ -221,14 +234,16 @@ impl<'a> Search<'a> {
             let mut from = earlier_joints.flat_map(Joint::dofs).count();
             for (ours, theirs) in body.joints.iter().zip(&other.joints) {
                 let [dof, their_dof] = [ours, theirs].map(|joint| &joint.dofs()[0]);
-                let [name, their_name] = [&dof.name, &their_dof.name];
+                let name = &dof.name;
+                let other = || quote_other(name, &their_dof.name);
                 let own = if body.joints.last() == Some(ours) { frame } else { rest_frame };
                 let rule =
                     JointRule::new(ours, theirs, from, rest_frame, own).ok_or_else(|| {
-                        format!("`{name}` does not move as a reflection of `{their_name}`")
+                        format!("`{name}` does not move as a reflection of {}", other())
                     })?;
                 if note.is_none() && !rule.keeps_limits(dof, their_dof) {
-                    let why = format!("those of `{name}` do not reflect those of `{their_name}`");
+                    let why =
+                        format!("`{name}` has other limits than the reflection of {}", other());
                     note = Some(format!("mirrors may pass joint limits, as {why}"));
                 }
                 rules.push(rule);
@@ -239,10 +254,14 @@ impl<'a> Search<'a> {
     }
 
     fn describe_gap(&self, body: &Body, partner: Partner) -> String {
-        let other = &self.bodies[partner.index].name;
-        let other = if *other == body.name { "itself".into() } else { format!("`{other}`") };
+        let other = quote_other(&body.name, &self.bodies[partner.index].name);
         format!("`{}` is {:.1} cm from the reflection of {other}", body.name, 100.0 * partner.gap)
     }
+}
+
+/// How a sentence about `name` refers to its partner.
+fn quote_other(name: &str, other: &str) -> String {
+    if other == name { "itself".into() } else { format!("`{other}`") }
 }
 
 fn anchor(joint: &Joint) -> Vec3 {
