@@ -143,7 +143,7 @@ def test_skating_undoes_a_planted_drag(planter, speed):
     planted = drag(planter.times, speed, 0.3, 1.8)
     planter.plant(planted)
     error = planter.read(repair="skating")["root_pos"] - planter.clean["root_pos"]
-    assert np.linalg.norm(error, axis=1).max() < 0.2 * np.linalg.norm(planted[-1])
+    assert np.linalg.norm(error, axis=1).max() < 0.25 * np.linalg.norm(planted[-1])
     assert np.abs(error[:, 2]).max() < 1e-3
     assert "skating" not in faults_of(planter.path, "--repair", "skating").get("planted", ())
 
@@ -180,6 +180,33 @@ def test_a_lasting_jump_is_no_spike_and_a_spike_is_no_floor(planter):
     planter.plant(root)
     error = planter.read(repair="ground")["root_pos"] - planter.clean["root_pos"] - root
     assert np.abs(error).max() < 0.07
+
+
+def test_a_bad_joint_in_the_first_frame_leaves_the_root_alone(planter):
+    dofs = np.zeros_like(planter.clean["dof_pos"])
+    dofs[0, 3] = 1
+    planter.plant(dofs=dofs)
+    mended = planter.read(repair="spikes")
+    assert np.abs(mended["root_pos"] - planter.clean["root_pos"]).max() < 1e-3
+    assert abs(mended["dof_pos"][0, 3] - planter.clean["dof_pos"][0, 3]) < 0.15
+
+
+def test_a_swinging_foot_that_dips_below_the_standing_one_is_not_skating():
+    source = real_data("protomotions/soma_output.motion")
+    robot = real_data("robots/soma23/soma23_humanoid.xml")
+    with (
+        open_cpu(source, robot=robot) as plain,
+        open_cpu(source, robot=robot, repair="skating") as it,
+    ):
+        assert it.hash == plain.hash
+
+
+def test_a_crawl_is_on_its_knees():
+    with open_cpu(real_data("bvh/lafan1_push1_subject2.bvh"), contacts=True) as deck:
+        contacts = deck.read(0, fields="contacts")["contacts"]
+        knees = contacts[:, [deck.body_names.index(it) for it in ("LeftLeg", "RightLeg")]]
+    assert knees[62 * 30 : 80 * 30].any(axis=1).mean() > 0.9
+    assert not knees[: 55 * 30].any()
 
 
 def test_a_rest_pose_in_the_first_frame_is_a_spike():
@@ -329,9 +356,14 @@ def test_a_foot_is_in_contact_when_it_is_low_and_still(planter):
         touches = contacts[:, foot].any(axis=1)
         height = planter.clean["body_pos"][:, foot, 2].min(axis=1)
         height -= np.quantile(height, 0.1)
-        speed = np.linalg.norm(planter.clean["body_vel"][:, foot], axis=-1).min(axis=1)
-        assert touches[(height < 0.02) & (speed < 0.15)].mean() > 0.97
-        assert touches[(height > 0.08) | (speed > 1.2)].mean() < 0.03
+        steps = np.diff(planter.clean["body_pos"][:, foot], axis=0)
+        speeds = np.linalg.norm(steps, axis=-1).min(axis=1) * planter.fps
+        # Into each frame and out of it, since a foot that lands is fast on one side only.
+        speeds = np.stack([np.pad(speeds, side, mode="edge") for side in [(1, 0), (0, 1)]])
+        assert touches[(height < 0.02) & (speeds.max(axis=0) < 0.15)].mean() > 0.97
+        # An ankle rises by the foot's length, and is fast, before the toe leaves the floor.
+        speed = speeds.min(axis=0)
+        assert touches[(height > 0.15) | (speed > np.quantile(speed, 0.9))].mean() < 0.03
 
 
 def test_contacts_ignore_a_lift_and_a_drag(planter):

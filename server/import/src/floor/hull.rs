@@ -7,8 +7,8 @@ use motiondeck_shared::shape::{Shape, Solid, Visuals, cube_directions, extreme_p
 use motiondeck_shared::skeleton::Skeleton;
 
 /// Any point that is within this of the lowest, in metres, may be the one that carries the robot.
-/// The band is twice as wide for a point whose radius is a guess.
-const CONTACT_BAND: f32 = 0.03;
+/// In retargeted motion, a swinging foot often dips well below the standing one.
+const BAND: f32 = 0.08;
 /// With no shape to go by, a body's surface is somewhere within this of its origin.
 const UNKNOWN_REACH: f32 = 0.1;
 /// The likeliest radius there, as a share of the bone that leads to it. That makes 6 cm of a
@@ -34,13 +34,11 @@ struct Sphere {
     radius: f32,
     min_radius: f32,
     max_radius: f32,
-    /// How far above the lowest point the sphere may be, and still carry the robot.
-    band: f32,
 }
 
 impl Sphere {
     fn exact(centre: Vec3, radius: f32) -> Self {
-        Self { centre, radius, min_radius: radius, max_radius: radius, band: CONTACT_BAND }
+        Self { centre, radius, min_radius: radius, max_radius: radius }
     }
 }
 
@@ -61,7 +59,10 @@ pub struct Point {
     pub body: usize,
     /// Its height above the lowest point.
     pub rise: f32,
-    /// Its velocity along the floor.
+    /// Whether that height rests on a guess at the body's shape.
+    pub is_guess: bool,
+    /// Its position and velocity along the floor.
+    pub pos: Vec2,
     pub vel: Vec2,
 }
 
@@ -114,7 +115,7 @@ impl Hull {
         let origin = |part: &Part| tracks[part.body].pos[frame].z;
         let up = |body: usize| tracks[body].rot[frame].conjugate() * Vec3::Z;
         let ceiling = self.0.iter().map(|it| origin(it) + it.reach).fold(f32::MAX, f32::min);
-        let may_be_low = |part: &&Part| origin(part) - part.reach <= ceiling + 2.0 * CONTACT_BAND;
+        let may_be_low = |part: &&Part| origin(part) - part.reach <= ceiling + BAND;
         // Each sphere's body, and the height of its centre.
         let mut placed = Vec::new();
         for part in self.0.iter().filter(may_be_low) {
@@ -132,13 +133,19 @@ impl Hull {
 
         let point = |&(body, sphere, centre): &(usize, &Sphere, f32)| {
             let rise = centre - sphere.radius - height;
-            (rise <= sphere.band).then(|| {
+            (rise <= BAND).then(|| {
                 // The bottom of a rolling sphere is still, though its centre moves.
                 let bottom = sphere.centre - sphere.radius * up(body);
                 let at = |frame: usize| tracks[body].pos[frame] + tracks[body].rot[frame] * bottom;
                 let vel =
                     (at(after) - at(before)).truncate() * fps / (after - before).max(1) as f32;
-                Point { body, rise, vel }
+                Point {
+                    body,
+                    rise,
+                    is_guess: sphere.radius > sphere.min_radius,
+                    pos: at(frame).truncate(),
+                    vel,
+                }
             })
         };
         Underside {
@@ -170,7 +177,7 @@ fn guess(skeleton: &Skeleton, body: usize, has_sole: bool) -> Sphere {
         true => (RADIUS_PER_BONE * skeleton.bodies()[body].pos.length()).min(UNKNOWN_REACH),
         false => USUAL_RADIUS,
     };
-    Sphere { radius, band: 2.0 * CONTACT_BAND, ..origin }
+    Sphere { radius, ..origin }
 }
 
 fn spheres(shape: &Shape, visuals: &Visuals) -> impl Iterator<Item = Sphere> {

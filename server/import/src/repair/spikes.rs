@@ -3,7 +3,6 @@
 //! A spike is a sudden step away and, a few frames later, a sudden step back, amid steps that change
 //! smoothly. A kick speeds up and slows down, and a teleport does not come back, so neither is one.
 
-use std::iter::once;
 use std::ops::Range;
 
 use glam::Vec3;
@@ -13,6 +12,7 @@ use motiondeck_shared::rotation::{exp, turn};
 use motiondeck_shared::skeleton::{Joint, Skeleton};
 use motiondeck_shared::tables::Tables;
 
+use super::shift;
 use crate::floor::filter::{frames_in, runs};
 
 /// A spike lasts at most this long, or [`MAX_FRAMES`] if that is longer.
@@ -34,11 +34,16 @@ pub fn mend(motion: &mut Motion, skeleton: &Skeleton) -> Option<String> {
     let frames = 0..motion.frames();
     let longest = frames_in(MAX_SECONDS, motion.fps).max(MAX_FRAMES);
     let coarseness = (FULL_FPS / motion.fps as f32).max(1.0);
+    let search = |steps: Vec<Vec3>, least: f32, longest_at_ends: usize| {
+        Search { steps, least: least * coarseness, longest, longest_at_ends }.bad_frames()
+    };
+    let root_steps = motion.root_pos.windows(2).map(|pos| pos[1] - pos[0]).collect();
+    let misplaced = search(root_steps, MIN_DISTANCE, longest);
+    // A joint that flips for good, close to an end, is no reason to freeze the frames beyond it.
+    let misturned =
+        joint_steps(motion, skeleton).flat_map(|(steps, least)| search(steps, least, 1));
     let mut is_bad = vec![false; frames.len()];
-    for (steps, least) in steps(motion, skeleton) {
-        let search = Search { steps: &steps, least: least * coarseness, longest };
-        search.spikes().flatten().for_each(|frame| is_bad[frame] = true);
-    }
+    misturned.chain(misplaced.iter().copied()).for_each(|frame| is_bad[frame] = true);
     // Where spikes run into each other the motion is noise, and has no good neighbours.
     let mut spikes = runs(frames.clone(), |frame| is_bad[frame]);
     spikes.retain(|spike| spike.len() <= 2 * longest && *spike != frames);
@@ -47,16 +52,20 @@ pub fn mend(motion: &mut Motion, skeleton: &Skeleton) -> Option<String> {
     }
     let bad = spikes.into_iter().flatten().collect_vec();
     let mut mended = without(&bad, motion, skeleton);
+    // Where only a joint is bad, the root stays where it was.
+    let mut offsets = vec![Vec3::ZERO; frames.len()];
+    bad.iter().for_each(|&at| offsets[at] = motion.root_pos[at] - mended.root_pos[at]);
+    misplaced.iter().for_each(|&at| offsets[at] = Vec3::ZERO);
+    shift(&mut mended, &offsets);
     derive_velocities(&bad, &mut mended, skeleton);
     let change = describe(&bad, motion, &mended, skeleton);
     *motion = mended;
     Some(change)
 }
 
-/// For the root's position, its rotation and each joint: the step from each frame to the next, and
-/// the smallest spike.
-fn steps(motion: &Motion, skeleton: &Skeleton) -> impl Iterator<Item = (Vec<Vec3>, f32)> {
-    let root_pos = motion.root_pos.windows(2).map(|pos| pos[1] - pos[0]).collect_vec();
+/// For the root's rotation and each joint: the step from each frame to the next, and the smallest
+/// spike.
+fn joint_steps(motion: &Motion, skeleton: &Skeleton) -> impl Iterator<Item = (Vec<Vec3>, f32)> {
     let root_rot = motion.root_rot.windows(2).map(|rot| turn(rot[0], rot[1])).collect_vec();
     let joints = skeleton.indexed_joints().map(|(dof, joint)| {
         let values = (0..motion.frames()).map(|frame| &motion.dofs(frame)[dof..]);
@@ -64,7 +73,7 @@ fn steps(motion: &Motion, skeleton: &Skeleton) -> impl Iterator<Item = (Vec<Vec3
         let least = if matches!(joint, Joint::Slide { .. }) { MIN_DISTANCE } else { MIN_ANGLE };
         (steps.collect_vec(), least)
     });
-    [(root_pos, MIN_DISTANCE), (root_rot, MIN_ANGLE)].into_iter().chain(joints)
+    [(root_rot, MIN_ANGLE)].into_iter().chain(joints)
 }
 
 /// The change between two of a joint's values, which are at the start of `from` and `to`.
@@ -76,14 +85,15 @@ fn joint_step(joint: &Joint, from: &[f32], to: &[f32]) -> Vec3 {
 }
 
 /// A search of one joint's steps. Step `k` leads from frame `k` to the next.
-struct Search<'a> {
-    steps: &'a [Vec3],
+struct Search {
+    steps: Vec<Vec3>,
     least: f32,
     longest: usize,
+    longest_at_ends: usize,
 }
 
-impl Search<'_> {
-    fn spikes(&self) -> impl Iterator<Item = Range<usize>> {
+impl Search {
+    fn bad_frames(&self) -> Vec<usize> {
         let count = self.steps.len();
         let inner = (0..count).filter_map(move |away| {
             let mut backs = away + 1..count.min(away + 1 + self.longest);
@@ -91,12 +101,12 @@ impl Search<'_> {
         });
         let at_start = self.stray_frames(self.steps.iter());
         let at_end = self.stray_frames(self.steps.iter().rev());
-        inner.chain(once(0..at_start)).chain(once(count + 1 - at_end..count + 1))
+        inner.chain([0..at_start, count + 1 - at_end..count + 1]).flatten().collect()
     }
 
     /// Whether step `away` leaves the motion's course, and step `back` returns to it.
     fn is_spike(&self, away: usize, back: usize) -> bool {
-        let steps = self.steps;
+        let steps = &self.steps;
         let earlier = away.checked_sub(1).map(|at| steps[at]);
         let later = steps.get(back + 1).copied();
         let Some((before, after)) = earlier.or(later).zip(later.or(earlier)) else { return false };
@@ -124,7 +134,7 @@ impl Search<'_> {
             let calm = a.length().max(a.distance(*b)).max(b.distance(*c));
             jump.length().min(jump.distance(*a)) > (2.0 * self.least).max(CONTRAST * calm)
         };
-        let jumps = steps.tuple_windows().take(self.longest).positions(is_jump);
+        let jumps = steps.tuple_windows().take(self.longest_at_ends).positions(is_jump);
         jumps.last().map_or(0, |jump| jump + 1)
     }
 }
