@@ -182,6 +182,9 @@ def bow() -> Take:
     right = {"right_shoulder_pitch": 0.45, "right_shoulder_yaw": -1.3, "right_elbow": 1.6}
     left = {"left_shoulder_pitch": -0.7, "left_shoulder_yaw": -1.5, "left_elbow": 1.4}
     take.blend(curve(take.t, {0.1: 0, 1.1: 1, 2.4: 1, 3.5: 0}), right | left)
+    # The left arm swings out, so that its hand passes the hip.
+    swing = curve(take.t, {0.1: 0, 0.55: 1, 1.1: 0, 2.4: 0, 3: 1, 3.5: 0})
+    take.blend(swing, {"left_shoulder_roll": 0.5})
     return take
 
 
