@@ -128,8 +128,8 @@ def test_the_faults_that_were_planted_in_a_real_walk_are_found_at_their_frames()
     assert summary(flagged["jitter"]) == [("jitter", "left_shoulder_pitch_joint", [0, 149])]
     held = [flag for flag in flagged["pinned_at_limits"] if flag["fault"] == "held_limit"]
     assert [flag["frames"] for flag in held] == [[0, 149]] * 17
-    # By MuJoCo, the arm is over 0.05 m deep in frames 56 to 84, and 0.111 m at the most.
+    # By MuJoCo, the arm is over 0.05 m deep in frames 56 to 85, and 0.111 m at the most.
     (flag,) = flagged["arm_in_torso"]
-    assert (flag["fault"], flag["frames"]) == ("self_collision", [56, 84])
+    assert (flag["fault"], flag["frames"]) == ("self_collision", [56, 85])
     assert flag["subject"] == "torso_link and left_shoulder_yaw_link"
     assert flag["value"] == pytest.approx(0.111, abs=0.003)

@@ -3,6 +3,8 @@
 //! Acceleration alone would flag every kick, and a mean over time would flag one glitch. Noise
 //! differs from both in that it reverses the acceleration in most frames.
 
+use std::ops::Range;
+
 use glam::Vec3;
 use itertools::Itertools;
 use motiondeck_shared::quality::Fault;
@@ -23,29 +25,38 @@ pub fn check(subject: &str, steps: &[Vec3], flagger: &mut Flagger) {
     if steps.len() < window {
         return;
     }
+    let threshold = flagger.thresholds[Fault::Jitter];
     // At a low rate even smooth motion reverses, so a reversal counts by its acceleration.
     let scale = (flagger.fps / USUAL_FPS).min(1.0).powi(2) as f32 / UNIT_NOISE;
-    let mut noise = vec![0.0f32; flagger.frames];
+    let mut measures = vec![(0.0f32, subject); flagger.frames];
     for stride in [1, stride].into_iter().dedup() {
-        for (noise, size) in noise.iter_mut().skip(stride).zip(reversals(steps, stride)) {
-            *noise = noise.max(size * scale);
+        let mut sizes = vec![0.0; stride];
+        sizes.extend(reversals(steps, stride).iter().map(|size| size * scale));
+        sizes.resize(flagger.frames, 0.0);
+        if sizes.iter().filter(|&&size| size > threshold).count() < window / stride / 3 {
+            continue;
+        }
+        for (frames, start) in measures.chunks_mut(stride).zip((0usize..).step_by(stride)) {
+            let first = start.saturating_sub(window / 2).min(sizes.len() - window);
+            let noise = noise(&sizes[first..first + window], stride);
+            frames.iter_mut().for_each(|frame| frame.0 = frame.0.max(noise));
         }
     }
+    // The estimate wavers, so a flag lasts for as long as it stays over half of the threshold. A
+    // run's footfalls can pass for noise in a few windows, but not in so many in a row.
+    let counts = |run: Range<usize>, worst| worst > threshold && run.len() >= window / 2;
+    flagger.add_over(threshold / 2.0, Fault::Jitter, &measures, counts);
+}
 
-    // The estimate wavers, so a flag lasts for as long as it stays over half of the threshold.
-    let threshold = flagger.thresholds[Fault::Jitter];
-    let level = threshold / 2.0;
-    let third = window.div_ceil(3);
-    if noise.iter().filter(|&&it| it > threshold).count() < third {
-        return;
-    }
-    let measure = |frame: usize| {
-        let first = frame.saturating_sub(window / 2).min(noise.len() - window);
-        let mut around = noise[first..first + window].to_vec();
-        (*around.select_nth_unstable_by(window - third, f32::total_cmp).1, subject)
+/// The size that a third of the reversals reach. Resampling smooths the frames that it puts between
+/// the original ones, so each series of frames that are `stride` apart is judged alone.
+fn noise(sizes: &[f32], stride: usize) -> f32 {
+    let of_series = |first: usize| {
+        let mut series = sizes[first..].iter().copied().step_by(stride).collect_vec();
+        let rank = series.len() * 2 / 3;
+        *series.select_nth_unstable_by(rank, f32::total_cmp).1
     };
-    let measures = (0..flagger.frames).map(measure).collect_vec();
-    flagger.add_over(level, Fault::Jitter, &measures, |_, worst| worst > threshold);
+    (0..stride).map(of_series).fold(0.0, f32::max)
 }
 
 /// From frame `stride` on: the smaller of two successive second differences if they oppose each
