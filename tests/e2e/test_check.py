@@ -208,5 +208,12 @@ def test_a_manifest_picks_from_a_deck(tmp_path):
     assert_manifest_gives_the_same_dataset(tmp_path, tmp_path / "a.deck")
 
 
+def test_the_flags_of_a_deck_are_kept_in_the_store_and_not_in_the_working_folder(tmp_path):
+    run("export", *datasets.demo().arguments, "--format", "deck", "--out", tmp_path / "a.deck")
+    assert run("check", "a.deck", "--store", "store", cwd=tmp_path).returncode == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.deck", "store"]
+    assert list((tmp_path / "store").glob("*.data"))
+
+
 def test_a_manifest_keeps_real_human_formats(tmp_path):
     assert_manifest_gives_the_same_dataset(tmp_path, real_data("bvh"))

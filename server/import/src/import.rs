@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::iter::repeat;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::sleep;
 
@@ -179,9 +179,9 @@ impl Import {
         }))
     }
 
-    /// The store that this import uses, or would use if it needed one.
-    pub fn store_folder(&self) -> &Path {
-        &self.report.plan.store_folder
+    /// The store that this import uses, or would use if it needed one. `None` if there is none.
+    pub fn store_folder(&self) -> Option<PathBuf> {
+        self.spec.options.store_folder().ok()
     }
 
     pub(crate) fn is_in_place(&self) -> bool {

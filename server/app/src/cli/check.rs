@@ -62,7 +62,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<bool> {
 
     let dataset = &import.dataset;
     let ids = dataset.source_order();
-    let flags = check::flags(dataset, ids, &thresholds, Some(import.store_folder()))?;
+    let flags = check::flags(dataset, ids, &thresholds, import.store_folder().as_deref())?;
     let clip = |(&id, flags): (&u32, _)| Scanned { id, name: &dataset[id].name, flags };
     let clips = ids.iter().zip(flags).map(clip);
     let (clean, mut flagged): (Vec<_>, Vec<_>) = clips.partition(|clip| clip.flags.is_empty());

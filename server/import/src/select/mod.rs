@@ -82,7 +82,7 @@ pub struct Count {
 /// Fails if a step leaves no clip.
 pub fn select(import: &Import, steps: &Steps) -> Result<Selection> {
     let dataset = &import.dataset;
-    let table = Table::new(dataset, Some(import.store_folder()))?;
+    let table = Table::new(dataset, import.store_folder().as_deref())?;
     // A misspelt name or column is refused before any long step.
     let like = steps.like.as_ref().map(|(name, count)| dataset.id(name).map(|id| (id, *count)));
     let like = like.transpose()?;

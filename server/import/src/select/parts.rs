@@ -26,7 +26,7 @@ pub fn clean(
 ) -> Result<Vec<Selected>> {
     let import = origins.import;
     let ids = clips.iter().map(|clip| clip.part.id).collect_vec();
-    let flags = check::flags(&import.dataset, &ids, thresholds, Some(import.store_folder()))?;
+    let flags = check::flags(&import.dataset, &ids, thresholds, import.store_folder().as_deref())?;
     let mut clean = Vec::new();
     for (clip, flags) in clips.iter().zip(flags) {
         if flags.is_empty() {

@@ -12,7 +12,11 @@ use crate::mirror::unmirrored_name;
 use crate::similar::{Features, Part};
 
 pub fn features(import: &Import, parts: impl Iterator<Item = Part>) -> Result<Features> {
-    Features::of(Arc::new(import.dataset.clone()), parts.collect(), Some(import.store_folder()))
+    Features::of(
+        Arc::new(import.dataset.clone()),
+        parts.collect(),
+        import.store_folder().as_deref(),
+    )
 }
 
 /// The clips' positions, in groups that are related by their motion, their names or their files.
