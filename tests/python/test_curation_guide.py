@@ -36,8 +36,7 @@ def write_raw_folder(folder):
     shutil.copy(datasets.DEMO_ROBOT, folder / "robot.xml")
 
 
-def test_five_commands_give_a_clean_balanced_split_set(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def test_five_commands_give_a_clean_balanced_split_set(tmp_path):
     write_raw_folder(tmp_path)
     commands = [shlex.split(block.replace("\\\n", "")) for block in blocks("sh")]
     assert [command[0] for command in commands] == ["motiondeck"] * 5

@@ -249,7 +249,8 @@ def test_a_manifest_opens_anywhere_with_its_repairs_mirrors_and_labels(tmp_path,
     with pytest.warns(motiondeck.SourceWarning, match="kick"):
         whole = opened(tmp_path, tmp_path / "raw", **keywords)
         some = opened(tmp_path, tmp_path / "lists/some.yaml")
-    assert ([some.names[clip] for clip in some.source_order], some.layout) == (names, layout)
+    assert [some.names[clip] for clip in some.source_order] == names
+    assert f"in the {layout} layout" in run("info", tmp_path / "lists/some.yaml").stdout
     for name in names:
         ours, theirs = (deck.read(name, fields=["body_pos", "contacts"]) for deck in (some, whole))
         np.testing.assert_equal(ours, theirs)

@@ -20,7 +20,6 @@ use crate::similar::Part;
 use crate::table::{Table, Term};
 
 /// What to keep. The steps run in the order of the fields.
-#[derive(Default)]
 pub struct Steps {
     /// Keeps the clips that meet every term.
     pub terms: Vec<Term>,
