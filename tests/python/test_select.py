@@ -101,7 +101,7 @@ def test_clean_parts_are_the_frames_between_flags_that_last_a_second(tmp_path):
 
 
 @pytest.mark.parametrize("rate", [30, 12, 50])
-def test_a_part_of_a_resampled_part_holds_no_flagged_frame(tmp_path, rate):
+def test_parts_of_a_resampled_part_hold_the_frames_that_were_checked(tmp_path, rate):
     rows = faults.moved(demo_rows("bow"), slice(58, None), x=2)
     write(tmp_path, {"bow": rows})
     entry = {"file": "bow.csv", "start_s": 0.21, "name": "late", "resample": rate}
@@ -110,8 +110,12 @@ def test_a_part_of_a_resampled_part_holds_no_flagged_frame(tmp_path, rate):
     checked = run("check", tmp_path / "out.yaml")
     assert (checked.returncode, checked.stderr) == (0, ""), checked.stdout
     deck = opened(tmp_path, tmp_path / "out.yaml")
-    assert 3.1 < deck.durations.sum() < 3.4
-    np.testing.assert_allclose(deck.read(0)["root_pos"][0], rows[6, :3], atol=1e-4)
+    assert 3 < deck.durations.sum() < 3.4
+    whole = opened(tmp_path, tmp_path / "in.yaml", robot=datasets.DEMO_ROBOT, fps=30)
+    for name in deck.names:
+        first, last = (round(float(time) * rate) for time in name.removeprefix("late@").split("-"))
+        expected = whole.read(0)["dof_pos"][first : last + 1]
+        np.testing.assert_allclose(deck.read(name)["dof_pos"], expected, atol=2e-4)
 
 
 def test_unique_sees_parts_as_they_are_cut(tmp_path):

@@ -14,6 +14,8 @@ use crate::mirror::{mirror_name, original_name};
 use crate::similar::Part;
 
 const MIN_SECONDS: f64 = 1.0;
+/// How much an end of a part may give up to reach a frame of its file.
+const TRIM_SECONDS: f64 = 0.1;
 /// Times that are on a frame stay on it, though they have been divided and multiplied by rates.
 const SLACK: f64 = 1e-6;
 
@@ -61,15 +63,20 @@ fn cut(origins: &Origins, clip: &Selected, frames: Range<u32>) -> Option<Selecte
     let id = clip.part.id;
     let fps = origins.import.dataset[id].fps;
     // A manifest cuts a clip before it is resampled, so the ends move inwards to its file's frames.
+    // Ends that are frames at both rates are best, as the part then has the frames that were checked.
     let file_fps = origins.fps(id);
     let in_file = |frame: u32| f64::from(frame) / fps * file_fps;
-    let start = (in_file(frames.start) - SLACK).max(0.0).ceil() / file_fps;
-    let end = (in_file(frames.end - 1) + SLACK).floor() / file_fps;
+    let is_in_file = |&frame: &u32| (in_file(frame) - in_file(frame).round()).abs() < SLACK;
+    let reach = (TRIM_SECONDS * fps).ceil() as usize;
+    let first = frames.clone().take(reach).find(is_in_file).unwrap_or(frames.start);
+    let last = frames.clone().rev().take(reach).find(is_in_file).unwrap_or(frames.end - 1);
+    let start = (in_file(first) - SLACK).max(0.0).ceil() / file_fps;
+    let end = (in_file(last) + SLACK).floor() / file_fps;
     let name = |whole: &str| format!("{whole}@{}-{}", short(start), short(end));
     (end - start + SLACK >= MIN_SECONDS).then(|| Selected {
         name: original_name(&clip.name).map_or(name(&clip.name), |it| mirror_name(&name(it))),
         weight: clip.weight,
-        part: Part { id, frames },
+        part: Part { id, frames: first..last + 1 },
         range: Some([start, end]),
     })
 }
