@@ -8,7 +8,7 @@ use motiondeck_import::table::{Column, Table, Term, Texts};
 use numpy::PyArray1;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList};
+use pyo3::types::PyDict;
 
 use crate::arguments::names;
 use crate::deck::Deck;
@@ -78,7 +78,7 @@ impl Source {
     }
 }
 
-/// An array with a value for each of so many clips, or a list of lists if a clip may have several.
+/// The values of so many clips. Text goes in lists, since polars cannot type an array of objects.
 fn values<'py>(py: Python<'py>, texts: &Texts, clips: usize) -> PyResult<Any<'py>> {
     let column = &texts.column;
     let first = |place| texts.labels(place).next();
@@ -110,10 +110,10 @@ fn values<'py>(py: Python<'py>, texts: &Texts, clips: usize) -> PyResult<Any<'py
     };
     if column.is_list {
         let list = |place| texts.labels(place).map(&mut object).collect::<PyResult<Vec<_>>>();
-        return Ok(PyList::new(py, (0..clips).map(list).collect::<PyResult<Vec<_>>>()?)?.into_any());
+        return (0..clips).map(list).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py);
     }
-    let one = |place| first(place).map_or(Ok(py.None()), |label| object(label).map(Bound::unbind));
-    Ok(PyArray1::from_vec(py, (0..clips).map(one).collect::<PyResult<_>>()?).into_any())
+    let one = |place| first(place).map(&mut object).transpose();
+    (0..clips).map(one).collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
 }
 
 /// For each clip, the start and end of each of its labels.

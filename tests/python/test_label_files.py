@@ -49,6 +49,7 @@ SAVED = {
     "decimal commas": separated(";").replace("1.5", "1,5"),
     "separator hint": "sep=;\n" + separated(";"),
     "old Mac": CLEAN.replace("\n", "\r").replace("é", "e\u0301"),
+    "no-break spaces": CLEAN.replace("un coup", "un\u00a0coup"),
     "padded": separated(", "),
     "title": "Takes,,,,,\nExported:,March,,,,\n,,,,,\n" + CLEAN,
     "empty cells around": CLEAN.replace("\n", ",\n") + ",,,,,,\n  \n\n",
@@ -230,6 +231,11 @@ def test_names_that_fit_in_several_ways_are_reported(tmp_path):
     folder = clips(tmp_path / "flat", "walk", "run", "kick")
     with pytest.warns(motiondeck.SourceWarning, match="match 2 of 3"):
         assert warned(folder, labels, "several of its names fit the clip `walk`")["walk"] == {}
+
+
+def test_rows_that_spell_a_name_otherwise_are_reported(two, tmp_path):
+    labels = write(tmp_path / "labels.csv", "name,kind\nWALK,a\nwalk,b\nkick,c\n")
+    warned(two, labels, "its rows for `WALK` are left out; if they are for `walk`")
 
 
 def test_times_in_frames_are_reported(two, tmp_path):

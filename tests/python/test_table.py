@@ -67,11 +67,11 @@ def test_the_columns_and_their_types(deck):
     table = deck.table()
     labels = ["move type", "text", "speed", "is_mirror", "note"]
     assert list(table) == [*OWN_COLUMNS[:3], *labels, *OWN_COLUMNS[3:]]
-    assert (table["clip"].tolist(), table["name"].tolist()) == (list(range(6)), deck.names)
+    assert (table["clip"].tolist(), table["name"]) == (list(range(6)), deck.names)
     np.testing.assert_array_equal(table["duration"], deck.durations)
     np.testing.assert_array_equal(table["speed"], [np.nan, 2.5, 10, 3, 1, np.nan])
-    assert table["is_mirror"].tolist() == [False, True, False, False, False, None]
-    assert table["note"].tolist() == ["=1+1", "no", "1e3", "null", None, None]
+    assert table["is_mirror"] == [False, True, False, False, False, None]
+    assert table["note"] == ["=1+1", "no", "1e3", "null", None, None]
     assert table["move type"][-3:] == [["locomotion"], ["locomotion", "idle"], []]
     whole = deck.table(["speed", "is_mirror"], where="speed>2.6")
     assert [column.dtype for column in whole.values()] == [np.int64, np.bool_]
@@ -102,7 +102,7 @@ def test_the_columns_and_their_types(deck):
     ],
 )
 def test_terms(deck, terms, names):
-    assert deck.table("name", where=terms)["name"].tolist() == names.split()
+    assert deck.table("name", where=terms)["name"] == names.split()
 
 
 @pytest.mark.parametrize(
@@ -129,13 +129,14 @@ def test_flags_failures_and_edits_show(deck):
     sampler = deck.sampler(4, clips=["run"])
     sampler.reset(np.arange(4))
     sampler.report(np.arange(4), np.full(4, 0.5), np.array([True, False, False, False]))
+    sampler.reset(np.arange(4))
     table = deck.table()
     assert table["clip"].tolist() == [1, 2, 3, 4, 5, added]
-    assert table["note"].tolist() == ["no", "1e3", "null", None, None, None]
+    assert table["note"] == ["no", "1e3", "null", None, None, None]
     assert "floating" in table["flags"][-1] and "floating" not in table["flags"][3]
     np.testing.assert_array_equal(table["failure_rate"], [np.nan, np.nan, 0.25, *[np.nan] * 3])
-    assert deck.table("name", where="flags=floating")["name"].tolist() == ["raised"]
-    assert deck.table("name", where="failure_rate>0.2")["name"].tolist() == ["run"]
+    assert deck.table("name", where="flags=floating")["name"] == ["raised"]
+    assert deck.table("name", where="failure_rate>0.2")["name"] == ["run"]
 
 
 def test_a_part_keeps_its_own_spans_and_a_mirror_swaps_sides(tmp_path, events):
@@ -241,7 +242,7 @@ def test_a_refresh_takes_new_labels_and_leaves_the_store_alone(tmp_path):
         clips(folder, "amble")
         write(text.with_name("amble.txt"), "first by name")
         deck.refresh()
-        assert deck.table("caption")["caption"].tolist() == ["new", "first by name"]
+        assert deck.table("caption")["caption"] == ["new", "first by name"]
 
 
 def test_an_export_never_replaces_a_label_file(tmp_path):

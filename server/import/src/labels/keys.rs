@@ -65,6 +65,15 @@ impl Keys {
         self.rows.get_index_of(&*text::clean(name))
     }
 
+    /// Pairs of keys that are spelled differently, and are the same to [`Self::find`].
+    pub fn twins(&self) -> impl Iterator<Item = [usize; 2]> {
+        let mut firsts = HashMap::new();
+        let has_any = self.loose.len() < self.rows.len();
+        let names = self.rows.keys().take_while(move |_| has_any).enumerate();
+        let pairs = names.map(move |(at, name)| [*firsts.entry(loose(name)).or_insert(at), at]);
+        pairs.filter(|[first, second]| first != second)
+    }
+
     /// The key that has the longest end in common with a clip's path.
     pub fn find(&self, path: &str) -> Option<Found> {
         let loose = loose(path);

@@ -87,8 +87,11 @@ pub fn matches(
             and_more(ambiguous.len())
         )
     });
+    let mut is_used = vec![false; keys.rows.len()];
+    matches.iter().flatten().for_each(|found| is_used[found.key] = true);
     let warnings = [
-        few_warning(clips, &matches, keys),
+        few_warning(clips, &matches, keys, &is_used),
+        spelling_warning(keys, &is_used),
         ambiguous,
         shared_warning(clips, &matches, keys),
         span_warning(clips, &matches, keys, columns),
@@ -104,9 +107,12 @@ fn pairs<'a, 'b>(
     clips.iter().zip(matches).filter_map(|(&clip, found)| Some((clip, (*found)?)))
 }
 
-fn few_warning(clips: &[&Subject], matches: &[Option<Match>], keys: &Keys) -> Option<String> {
-    let mut is_used = vec![false; keys.rows.len()];
-    matches.iter().flatten().for_each(|found| is_used[found.key] = true);
+fn few_warning(
+    clips: &[&Subject],
+    matches: &[Option<Match>],
+    keys: &Keys,
+    is_used: &[bool],
+) -> Option<String> {
     let unused = is_used.iter().position(|is_used| !is_used);
     let count = matches.iter().flatten().count();
     let enough = if unused.is_some() { NOT_ALL } else { FEW };
@@ -121,6 +127,13 @@ fn few_warning(clips: &[&Subject], matches: &[Option<Match>], keys: &Keys) -> Op
             quote(unmatched)
         )
     })
+}
+
+fn spelling_warning(keys: &Keys, is_used: &[bool]) -> Option<String> {
+    let mut twins = keys.twins().find(|&[first, second]| is_used[first] != is_used[second])?;
+    twins.sort_by_key(|&key| is_used[key]);
+    let [unused, used] = twins.map(|key| keys.rows.get_index(key).map(|(name, _)| quote(name)));
+    Some(format!("its rows for {} are left out; if they are for {}, spell it so", unused?, used?))
 }
 
 fn shared_warning(clips: &[&Subject], matches: &[Option<Match>], keys: &Keys) -> Option<String> {

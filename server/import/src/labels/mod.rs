@@ -10,13 +10,15 @@ mod read;
 pub mod text;
 mod view;
 
-use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::mem::take;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
-use motiondeck_cache::labels::{ColumnWriter, LabelColumn, LabelKind, Labels};
+use motiondeck_cache::labels::{ColumnWriter, LabelColumn, Labels};
+use motiondeck_cache::sync::lock;
 use motiondeck_cache::{Dataset, deck_file};
 use motiondeck_shared::error::Result;
 
@@ -110,23 +112,19 @@ fn source(FileResult { file, report, .. }: FileResult, origin: &ClipOrigin) -> S
     }
 }
 
-/// The columns of one label file or `.deck`.
-struct Sheet {
-    columns: Vec<LabelColumn>,
-    is_deck: bool,
-}
-
 /// A row that holds labels of a clip.
 struct Link {
     sheet: usize,
     row: usize,
     view: View,
+    is_deck: bool,
 }
 
 /// Sheets, and the rows that each clip has in them.
 #[derive(Default)]
 struct Join {
-    sheets: Vec<Sheet>,
+    /// The columns of each label file or `.deck`.
+    sheets: Vec<Vec<LabelColumn>>,
     /// By a clip's place in the source order.
     links: HashMap<usize, Vec<Link>>,
 }
@@ -143,10 +141,10 @@ impl Join {
         }
         let sheet = self.sheets.len();
         for (place, (name, view)) in clips {
-            let link = labels.row(name).map(|row| Link { sheet, row, view });
+            let link = labels.row(name).map(|row| Link { sheet, row, view, is_deck: true });
             self.links.entry(place).or_default().extend(link);
         }
-        self.sheets.push(Sheet { columns: labels.columns, is_deck: true });
+        self.sheets.push(labels.columns);
     }
 
     /// Reads a label file for the clips that it was given for, and gives warnings.
@@ -163,63 +161,62 @@ impl Join {
         let sheet = self.sheets.len();
         for (place, found) in places.into_iter().zip(matches) {
             let Some(found) = found else { continue };
-            let links =
-                keys.rows[found.key].iter().map(|&row| Link { sheet, row, view: found.view });
+            let links = keys.rows[found.key].iter().map(|&row| Link {
+                sheet,
+                row,
+                view: found.view,
+                is_deck: false,
+            });
             self.links.entry(place).or_default().extend(links);
         }
-        self.sheets.push(Sheet { columns, is_deck: false });
+        self.sheets.push(columns);
         Ok(warnings)
     }
 
-    fn finish(self, subjects: &[Subject]) -> Result<Labels> {
+    fn finish(mut self, subjects: &[Subject]) -> Result<Labels> {
+        self.links.values_mut().for_each(|links| links.sort_by_key(|link| link.is_deck));
         let mut clips = Vec::from_iter(self.links.iter().map(|(&at, it)| (subjects[at].name, it)));
         clips.sort_unstable_by_key(|&(name, _)| name);
         let (names, links): (Vec<_>, Vec<_>) = clips.into_iter().unzip();
-        let mut by_name = IndexMap::<&str, Vec<Option<&LabelColumn>>>::new();
-        for (index, sheet) in self.sheets.iter().enumerate() {
-            for column in &sheet.columns {
-                let by_sheet = by_name.entry(&column.name);
-                by_sheet.or_insert_with(|| vec![None; self.sheets.len()])[index] = Some(column);
+        let mut by_name = IndexMap::<String, BTreeMap<usize, LabelColumn>>::new();
+        for (sheet, columns) in self.sheets.into_iter().enumerate() {
+            for column in columns {
+                by_name.entry(column.name.clone()).or_default().insert(sheet, column);
             }
         }
-        let columns = parallel::map(&Vec::from_iter(by_name), |(name, by_sheet)| {
-            self.merge(name, by_sheet, &links)
-        });
+        // Each job takes its columns and frees them, so that the labels are never in memory twice.
+        let jobs = by_name.into_iter().map(|(name, it)| (name, Mutex::new(it))).collect_vec();
+        let columns = parallel::map(&jobs, |(name, it)| merge(name, &take(&mut *lock(it)), &links));
         let names = names.into_iter().map(Into::into).collect();
         Ok(Labels { names, columns: columns.into_iter().try_collect()? })
     }
+}
 
-    /// Makes one column, with a row for each list of links, from the sheets' columns of its name.
-    /// Label files add up, and take the place of what a `.deck` had for the same clip.
-    fn merge(
-        &self,
-        name: &str,
-        by_sheet: &[Option<&LabelColumn>],
-        rows: &[&Vec<Link>],
-    ) -> Result<LabelColumn> {
-        let mut writer = ColumnWriter::new(name);
-        let mut labels: Vec<(Cow<str>, Option<[f64; 2]>)> = Vec::new();
-        for (row, links) in rows.iter().enumerate() {
-            let columns = links.iter().filter_map(|link| Some((link, by_sheet[link.sheet]?)));
-            let is_from_file = |link: &Link| !self.sheets[link.sheet].is_deck;
-            let is_replaced = columns.clone().any(|(link, column)| {
-                is_from_file(link) && column.labels(link.row).next().is_some()
-            });
-            for (link, column) in columns.filter(|(link, _)| is_from_file(link) || !is_replaced) {
+/// Makes one column, with a row for each list of links, from the sheets' columns of its name. Label
+/// files add up, and take the place of what a `.deck` had for the same clip.
+fn merge(
+    name: &str,
+    by_sheet: &BTreeMap<usize, LabelColumn>,
+    rows: &[&Vec<Link>],
+) -> Result<LabelColumn> {
+    let mut writer = ColumnWriter::new(name);
+    let mut labels = Vec::new();
+    for (row, links) in rows.iter().enumerate() {
+        for link in links.iter() {
+            let Some(column) = by_sheet.get(&link.sheet) else { continue };
+            // A link to a `.deck` comes last.
+            if !link.is_deck || labels.is_empty() {
                 labels.extend(column.labels(link.row).filter_map(|label| link.view.apply(label)));
             }
-            if labels.len() > 1 {
-                let bits = |span: &Option<[f64; 2]>| span.map(|span| span.map(f64::to_bits));
-                labels =
-                    labels.drain(..).unique_by(|(it, span)| (it.clone(), bits(span))).collect();
-            }
-            labels.drain(..).try_for_each(|(text, span)| writer.push(row, &text, span))?;
         }
-        let mut merged = writer.finish();
-        let columns = by_sheet.iter().flatten();
-        merged.is_list |= columns.clone().any(|column| column.is_list);
-        merged.kind =
-            columns.map(|column| column.kind).all_equal_value().unwrap_or(LabelKind::Text);
-        Ok(merged)
+        if labels.len() > 1 {
+            let bits = |span: &Option<[f64; 2]>| span.map(|span| span.map(f64::to_bits));
+            labels = labels.drain(..).unique_by(|(text, it)| (text.clone(), bits(it))).collect();
+        }
+        labels.drain(..).try_for_each(|(text, span)| writer.push(row, &text, span))?;
     }
+    let mut merged = writer.finish();
+    merged.is_list |= by_sheet.values().any(|column| column.is_list);
+    merged.kind = by_sheet.values().map(|column| column.kind).all_equal_value().unwrap_or_default();
+    Ok(merged)
 }

@@ -27,14 +27,13 @@ const SIDES: [[&str; 2]; 14] = [
     ["anti-clockwise", "clockwise"],
 ];
 
-/// Trims text, and composes the accents that macOS keeps apart.
+/// Trims text, composes the accents that macOS keeps apart, and makes no-break spaces plain.
 pub fn clean(text: &str) -> Cow<'_, str> {
     let text = text.trim();
     if text.is_ascii() {
-        text.into()
-    } else {
-        ComposingNormalizerBorrowed::new_nfc().normalize(text)
+        return text.into();
     }
+    ComposingNormalizerBorrowed::new_nfc().normalize(text).replace('\u{a0}', " ").into()
 }
 
 /// Whether two columns' names are the same, but for case and for what joins their words.

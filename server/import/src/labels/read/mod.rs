@@ -38,7 +38,8 @@ pub fn read(path: &Path) -> Result<Vec<LabelColumn>> {
     } else if starts_with(path, b"PAR1") {
         nested::read_parquet(File::open(path).map_err(unreadable)?, &mut records)?;
     } else {
-        with_text(path, |text| match text.trim_start().starts_with(['{', '[']) {
+        let is_json = path.extension().is_some_and(|it| it == "json" || it == "jsonl");
+        with_text(path, |text| match is_json || text.trim_start().starts_with(['{', '[']) {
             true => nested::read_json(text, &mut records),
             false => table::read(text, &mut records),
         })?;
