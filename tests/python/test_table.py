@@ -110,7 +110,9 @@ def test_terms(deck, terms, names):
     [
         ("kind=a", "no column `kind`; the columns are clip, name, duration, move type"),
         ("text>1", "holds `a change of position`, which is no number"),
-        ("speed>=1", "compares with no number"),
+        ("speed>=1", "has `>=`, which is not offered"),
+        ("speed>fast", "compares with no number"),
+        ("flags!=flaoting", "no fault `flaoting`; the faults are"),
         ("duration=long", "`long` is no number"),
         ("=a", "names no column"),
         (" ", "is empty"),
@@ -136,6 +138,7 @@ def test_flags_failures_and_edits_show(deck):
     assert "floating" in table["flags"][-1] and "floating" not in table["flags"][3]
     np.testing.assert_array_equal(table["failure_rate"], [np.nan, np.nan, 0.25, *[np.nan] * 3])
     assert deck.table("name", where="flags=floating")["name"] == ["raised"]
+    assert len(deck.table("name", where="flags!=Self-Collision")["name"]) == 6
     assert deck.table("name", where="failure_rate>0.2")["name"] == ["run"]
 
 

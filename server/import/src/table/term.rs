@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use motiondeck_shared::error::{Error, Result};
+use motiondeck_shared::quality::Fault;
 
 use crate::labels::text;
 
@@ -43,6 +44,9 @@ impl FromStr for Term {
             return word.map(Self::Word).ok_or_else(|| refusal("is empty"));
         };
         let value = plain(&term[at + 1..]);
+        if value.starts_with('=') && &term[at..=at] != "=" {
+            return Err(refusal(&format!("has `{}=`, which is not offered", &term[at..=at])));
+        }
         let number = || text::number(&value).ok_or_else(|| refusal("compares with no number"));
         let (column, test) = match (&term[..at], &term[at..=at]) {
             (column, "<") => (column, Test::Below(number()?)),
@@ -54,7 +58,26 @@ impl FromStr for Term {
         };
         match plain(column) {
             column if column.is_empty() => Err(refusal("names no column")),
+            column if column == "flags" => Ok(Self::Column(column, test.of_faults()?)),
             column => Ok(Self::Column(column, test)),
         }
+    }
+}
+
+impl Test {
+    /// Spells a fault as the table does, since `check` prints `self_collision` as `self-collision`.
+    fn of_faults(self) -> Result<Self> {
+        let key = |name: String| {
+            let mut keys = [String::new()].into_iter().chain(Fault::ALL.map(Fault::key));
+            keys.find(|key| text::is_named(key, &name)).ok_or_else(|| {
+                let known = Fault::ALL.map(Fault::key).join(", ");
+                Error::query(format!("there is no fault `{name}`; the faults are {known}"))
+            })
+        };
+        Ok(match self {
+            Self::Is(name) => Self::Is(key(name)?),
+            Self::IsNot(name) => Self::IsNot(key(name)?),
+            _ => return Err(Error::query("`flags` holds no numbers; compare it with = or !=")),
+        })
     }
 }
