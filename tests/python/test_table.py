@@ -248,6 +248,15 @@ def test_a_refresh_takes_new_labels_and_leaves_the_store_alone(tmp_path):
         assert deck.table("caption")["caption"] == ["new", "first by name"]
 
 
+def test_only_a_deck_keeps_the_labels_of_exported_clips(deck, tmp_path):
+    deck.export(tmp_path / "some.deck", clips=["wave", "run"])
+    expected = labels_of(deck)
+    assert read_deck(tmp_path / "some.deck") == {name: expected[name] for name in ("run", "wave")}
+    with pytest.warns(motiondeck.SourceWarning) as warnings:
+        deck.export(tmp_path / "csv", format="csv", clips=["wave", "run"])
+    assert any("clip `run`: dropped its labels" in str(it.message) for it in warnings)
+
+
 def test_an_export_never_replaces_a_label_file(tmp_path):
     labels = write(tmp_path / "labels.csv", "name,kind\nwalk,a\n")
     arguments = [DEMO_CLIPS / "walk.csv", *CSV, "--labels", labels, "--format=csv", "--force"]

@@ -144,6 +144,8 @@ impl Export<'_> {
         let options = self.options.for_writer(dataset.layout());
         let is_pack = options.format.is_pack();
         let mut target_of_clip = targets.iter().flat_map(|it| it.clips.iter().map(move |_| it));
+        // Labels that cannot be read need not stop an export that drops them.
+        let label_rows = dataset.label_rows().unwrap_or_default();
         let mut open = None;
         let mut notes = Vec::new();
         self.each_motion(staging.start(out)?.into_file(), |id, motion| {
@@ -160,9 +162,12 @@ impl Export<'_> {
             let written = motion.check(skeleton).and_then(|()| write_motion(clip, &options));
             let written = written.map_err(|why| Error::format(why).at(format!("clip `{name}`")))?;
             notes.extend(written.warnings.into_iter().map(|note| (name, note)));
+            let deck = Flag::Format.text("deck");
             if dataset[id].weight != 1.0 {
-                let deck = Flag::Format.text("deck");
                 notes.push((name, message!("dropped its weight, which only {} keeps", deck)));
+            }
+            if label_rows.get(id as usize).is_some_and(Option::is_some) {
+                notes.push((name, message!("dropped its labels, which only {} keeps", deck)));
             }
 
             let is_first = target.clips.first() == Some(&id);
