@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -134,3 +135,17 @@ def test_unique_drops_exactly_the_copies_among_the_benchmarks_clips(tmp_path, mo
     assert len(planted) == sum(name.endswith("_take") for name in names) == 20
     with motiondeck.open(tmp_path / "varied/400.deck", device="cpu") as deck:
         assert set(select(deck, "--unique")) == names - planted
+
+
+def test_clips_that_came_with_no_robot_are_compared_by_their_bodies(tmp_path, select):
+    clips = tmp_path / "clips"
+    clips.mkdir()
+    for name, file in [
+        ("a", "right_kick"),
+        ("b", "soccer-standard-009_right"),
+        ("c", "right_kick"),
+    ]:
+        shutil.copyfile(real_data(f"beyondmimic_npz/{file}.npz"), clips / f"{name}.npz")
+    with motiondeck.open(clips, layout="bodies", device="cpu") as deck:
+        assert deck.similar("a").tolist() == [2, 1]
+        assert select(deck, "--unique") == ["a", "b"]

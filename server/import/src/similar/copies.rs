@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use motiondeck_cache::Cancel;
 use motiondeck_shared::error::Result;
-use motiondeck_shared::motion::{Motion, Recorded};
+use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
 
 use super::compare::{MAX_EXTRA_FRAMES, Original};
@@ -127,16 +127,11 @@ impl Features {
         Ok(likely.any(|original| original.matches(&motion)))
     }
 
-    /// A part's root and dofs, or its bodies if it has no dofs.
     fn read(&self, part: usize) -> Result<Motion> {
         Cancel::check()?;
         let Part { id, frames } = &self.parts[part];
         let mut bytes = vec![0; self.dataset[*id].bytes as usize];
-        let mut motion = super::decode(&self.dataset.read(*id, &mut bytes)?, frames);
-        if !motion.dof_pos.is_empty() {
-            motion.recorded = Recorded::default();
-        }
-        Ok(motion)
+        Ok(super::decode(&self.dataset.read(*id, &mut bytes)?, self.skeleton(part), frames))
     }
 
     fn skeleton(&self, part: usize) -> &Skeleton {

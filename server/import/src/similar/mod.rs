@@ -19,6 +19,7 @@ use motiondeck_cache::{Cancel, Dataset};
 use motiondeck_shared::clip::Clip;
 use motiondeck_shared::error::Result;
 use motiondeck_shared::motion::Motion;
+use motiondeck_shared::skeleton::Skeleton;
 
 use self::features::Summary;
 use self::limbs::Limbs;
@@ -60,8 +61,8 @@ impl Features {
         let limbs = skeletons.iter().map(Limbs::of).collect_vec();
         let items = parts.iter().map(|part| (part.id, part.frames.clone())).collect_vec();
         let summaries = STORED.get(folder, &dataset, &items, |(id, frames), clip| {
-            let skeleton = dataset[*id].skeleton as usize;
-            Ok(Summary::new(&decode(&clip, frames), &skeletons[skeleton], &limbs[skeleton]))
+            let at = dataset[*id].skeleton as usize;
+            Ok(Summary::new(&decode(&clip, &skeletons[at], frames), &skeletons[at], &limbs[at]))
         })?;
         let mut known = IndexSet::new();
         let shapes = skeletons.iter().zip(&limbs);
@@ -154,10 +155,14 @@ fn euclidean(a: &[f32], b: &[f32]) -> f32 {
     a.iter().zip(b).map(|(a, b)| (a - b) * (a - b)).sum::<f32>().sqrt()
 }
 
-/// Some frames of a clip, with its poses alone.
-fn decode(clip: &Clip, frames: &Range<u32>) -> Motion {
+/// The poses of some frames of a clip. Recorded bodies are kept only where the dofs cannot place
+/// them, so that the layout makes no difference.
+fn decode(clip: &Clip, skeleton: &Skeleton, frames: &Range<u32>) -> Motion {
     let mut motion = Motion { channels: Vec::new(), ..clip.decode() };
     motion.recorded.forget_velocities();
+    if skeleton.has_kinematics() && skeleton.dof_count() > 0 {
+        motion.recorded.bodies.clear();
+    }
     if frames.len() == motion.frames() {
         return motion;
     }
