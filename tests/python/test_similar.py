@@ -73,6 +73,7 @@ def test_single_poses_can_be_compared(open_deck, dataset):
     assert deck.similar(one, 1).tolist() == [held]
 
 
+@pytest.mark.filterwarnings("ignore::motiondeck.SourceWarning")
 def test_every_layout_and_kind_of_deck_agrees(open_deck, dataset, serve, tmp_path):
     deck = open_deck(dataset)
     expected = rankings(deck)

@@ -3,6 +3,8 @@
 //! Signatures in a tree give each clip a few candidates. Those are then read and compared frame by
 //! frame, so no clip is dropped on the strength of its features alone.
 
+use std::iter::repeat_n;
+
 use itertools::Itertools;
 use motiondeck_cache::Cancel;
 use motiondeck_shared::error::Result;
@@ -24,7 +26,7 @@ const MIRROR_TOLERANCE: f32 = 0.02;
 /// How far the signatures of copies may be apart along any axis, in limb lengths.
 const RADIUS: f32 = 0.02;
 /// About how far a limb's end moves within a window, in limb lengths.
-const SWING: f32 = 0.5;
+const SWING: f32 = 0.6;
 /// The search allows for resampling to rates as low as this.
 const LOWEST_FPS: f64 = 10.0;
 
@@ -66,7 +68,7 @@ impl Features {
                 let mut set = vec![parts[first]];
                 let mut pending = vec![first];
                 while let Some(at) = pending.pop() {
-                    let near = tree.near(&points[at], self.radius(parts[at], period));
+                    let near = tree.near(&points[at], &self.radii(parts[at], period));
                     let originals =
                         if near.is_empty() { Vec::new() } else { self.originals(parts[at], goal)? };
                     for candidate in near {
@@ -93,14 +95,23 @@ impl Features {
             let count = (limbs.len() / (2 * WINDOWS)).max(1);
             limbs.chunks_mut(count).for_each(|numbers| numbers.sort_by(f32::total_cmp));
         }
-        let duration = RADIUS * (self.duration(part) / (MAX_EXTRA_FRAMES * period)) as f32;
+        // The duration is scaled to have about the radius of the other axes. Half a frame is added,
+        // so that rounding loses no candidate.
+        let duration = RADIUS * (self.duration(part) / ((MAX_EXTRA_FRAMES + 0.5) * period)) as f32;
         [&[duration], root_signature.as_flattened(), &limbs].concat()
     }
 
-    /// Resampling may move a window by a frame, which changes the mean of a short one the most.
-    fn radius(&self, part: usize, period: f64) -> f32 {
+    /// How far a copy's point may be from a part's, axis by axis. Resampling may move a window by a
+    /// frame, which changes its means the more, the shorter it is and the faster the root travels.
+    fn radii(&self, part: usize, period: f64) -> Vec<f32> {
+        let Summary { limb_signature, root_signature, .. } = &self.summaries[part];
+        let root_signature = root_signature.as_flattened();
         let window = self.duration(part) / WINDOWS as f64;
-        RADIUS + SWING * (period / window.max(period)) as f32
+        let shift = (period / window.max(period)) as f32;
+        let speed = root_signature.iter().map(|it| it.abs()).fold(0.0, f32::max);
+        let root = repeat_n(RADIUS + shift * (SWING + speed), root_signature.len());
+        let limbs = repeat_n(RADIUS + shift * SWING, limb_signature.len());
+        [RADIUS].into_iter().chain(root).chain(limbs).collect()
     }
 
     /// What a part's candidates are compared with: the part, and for groups its mirror too.

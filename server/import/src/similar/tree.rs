@@ -1,6 +1,6 @@
 //! A k-d tree, so that finding a clip's possible copies does not mean looking at every clip.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 const LEAF_SIZE: usize = 16;
 /// How many points are looked at to choose a node's axis.
@@ -34,10 +34,10 @@ impl<'a> Tree<'a> {
         !std::mem::replace(&mut self.is_removed[point], true)
     }
 
-    /// The points that are within `radius` of `centre` along every axis.
-    pub fn near(&mut self, centre: &[f32], radius: f32) -> Vec<usize> {
+    /// The points that are within that axis's radius of `centre` along every axis.
+    pub fn near(&mut self, centre: &[f32], radii: &[f32]) -> Vec<usize> {
         let is_near = |&point: &usize| {
-            self.points[point].iter().zip(centre).all(|(a, b)| (a - b).abs() <= radius)
+            izip!(&self.points[point], centre, radii).all(|(a, b, radius)| (a - b).abs() <= *radius)
         };
         let mut found = Vec::new();
         let mut pending = vec![&mut self.root];
@@ -50,8 +50,8 @@ impl<'a> Tree<'a> {
                 Node::Split { axis, at, children } => {
                     let [low, high] = &mut **children;
                     let offset = centre[*axis] - *at;
-                    pending.extend((offset <= radius).then_some(low));
-                    pending.extend((offset >= -radius).then_some(high));
+                    pending.extend((offset <= radii[*axis]).then_some(low));
+                    pending.extend((offset >= -radii[*axis]).then_some(high));
                 }
             }
         }
@@ -96,7 +96,7 @@ mod tests {
             let is_near =
                 |&at: &usize| points[at].iter().zip(centre).all(|(a, b)| (a - b).abs() <= 2.0);
             let scanned = (first..points.len()).filter(is_near).collect_vec();
-            assert_eq!(tree.near(centre, 2.0).into_iter().sorted().collect_vec(), scanned);
+            assert_eq!(tree.near(centre, &[2.0; 3]).into_iter().sorted().collect_vec(), scanned);
             assert!(tree.remove(first) && !tree.remove(first));
         }
     }
