@@ -40,7 +40,7 @@ def dataset() -> Path:
 
 def run_select(deck: Path, scratch: Path, *steps: str) -> Run:
     report = scratch / "report.json"
-    options = ["--store", scratch / "store", "--out", scratch / "out.yaml", "--force", "--json"]
+    options = [f"--store={scratch}/store", f"--out={scratch}/out.yaml", "--force", "--json"]
     with report.open("wb") as out:
         start = time.perf_counter()
         process = subprocess.Popen([BINARY, "select", deck, *steps, *options], stdout=out)
@@ -55,6 +55,7 @@ def features_and_unique(deck: Path) -> tuple[Run, Run]:
     """The first run has an empty store, and the second finds the features there."""
     with tempfile.TemporaryDirectory() as scratch:
         features = run_select(deck, Path(scratch), "--like", "000000", "--count", "1")
+        assert list(Path(scratch, "store").glob("derived-*.data"))
         return features, run_select(deck, Path(scratch), "--unique")
 
 

@@ -27,7 +27,7 @@ CATEGORIES = ["locomotion", "dance", "gesture", "sport", "idle"]
 
 def blended(rows: Rows, places: NDArray[np.float64]) -> Rows:
     early = np.minimum(places.astype(int), len(rows) - 2)
-    part = rows[early]
+    part: Rows = rows[early]
     part += (rows[early + 1] - part) * (places - early).astype(np.float32)[:, None]
     return part
 

@@ -8,6 +8,7 @@ import pytest
 
 import motiondeck
 from support import copies, datasets
+from support.process import run
 from support.settings import real_data
 from support.stores import flip_bytes, listed
 
@@ -138,6 +139,17 @@ def test_stored_features_spare_reading_the_clips(open_deck, dataset, store, tmp_
         pytest.raises(motiondeck.Error, match="checksum"),
     ):
         deck.similar(0)
+
+
+def test_commands_keep_a_decks_values_in_the_store_alone(open_deck, dataset, store, tmp_path):
+    folder = tmp_path / "work"
+    folder.mkdir()
+    open_deck(dataset).export(folder / "clips.deck")
+    run("check", "clips.deck", "--store", store, cwd=folder)
+    run("select", "clips.deck", "--unique", "--out", "out.yaml", "--store", store, cwd=folder)
+    assert sorted(path.name for path in folder.iterdir()) == ["clips.deck", "out.yaml"]
+    sources = sorted(entry["sources"] for entry in listed(store)["entries"])
+    assert sources == [["flags"], ["motion features"]]
 
 
 @pytest.mark.parametrize("damage", ["key", "length", "value", "cut"])
