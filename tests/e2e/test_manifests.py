@@ -13,7 +13,7 @@ from support.accuracy import assert_matches
 from support.datasets import DEMO_ROBOT, ODD_ROBOT
 from support.process import run
 from support.retime import cropped, resampled
-from support.settings import real_data
+from support.settings import REPO, real_data
 from support.watch import count_opens, watch_reads
 
 KNOWN_ORDERS = ["--source-quat", "xyzw", "--source-joint-order", "mjcf"]
@@ -73,6 +73,24 @@ def test_ranges_take_the_nearest_frames_and_may_be_resampled(serve, manifest, da
     assert [clip["name"] for clip in server.clips()] == list(expected)
     for clip, part in enumerate(expected.values()):
         assert_matches(server.frames(clip), part.at_frames, fps=part.fps)
+
+
+def test_a_manifest_of_the_first_release_opens_whole(serve, dataset, tmp_path):
+    first, second = dataset.motions
+    shutil.copyfile(DEMO_ROBOT, tmp_path / "robot.xml")
+    datasets.write_phc(tmp_path / "pack.pkl", {"a": first, "b": second})
+    path = tmp_path / "clean.yaml"
+    fixture = (REPO / "tests/e2e/fixtures/manifest_0.1.0.yaml").read_text()
+    path.write_text(fixture.replace("FOLDER", str(tmp_path)))
+
+    report, _ = process.info(path, "--strict")
+    clips = {clip["name"]: clip for clip in report["clips"]}
+    assert weights(clips) == {"007": 0.25, "pack/b_mirror": 2, "part@0.5-2": 1}
+    assert report["layout"] == "bodies"
+    server = serve(path)
+    for clip, motion in enumerate([first, second, resampled(cropped(first, 15, 60), 50)]):
+        tables = motion.sample_tables(np.arange(motion.frames) / motion.fps)
+        assert_matches(server.frames(clip), tables, fps=motion.fps)
 
 
 def test_a_range_past_the_end_is_reported_every_time(manifest, tmp_path):

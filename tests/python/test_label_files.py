@@ -47,6 +47,7 @@ SAVED = {
     "Excel's UTF-8": ("\ufeff" + CLEAN.replace("\n", "\r\n").replace("True", "TRUE")),
     "Excel's Unicode text": separated("\t").replace("\n", "\r\n").encode("utf-16"),
     "decimal commas": separated(";").replace("1.5", "1,5"),
+    "decimal commas in quotes": CLEAN.replace("1.5", '"1,5"'),
     "separator hint": "sep=;\n" + separated(";"),
     "old Mac": CLEAN.replace("\n", "\r").replace("é", "e\u0301"),
     "no-break spaces": CLEAN.replace("un coup", "un\u00a0coup"),

@@ -1,6 +1,7 @@
 """`repair` and `contacts`. Faults are planted in sound clips, which are then the right answers."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -316,6 +317,22 @@ def test_a_manifest_sets_repairs_by_entry_and_a_part_has_the_frames_of_the_whole
     assert np.abs(roots["grounded"][:, :2] - roots["raw"][:, :2]).max() < 1e-3
     assert np.abs(roots["grounded"][:, 2] - roots["whole"][:, 2]).max() < 0.01
     assert info(manifest, "--robot", datasets.DEMO_ROBOT, "--repair", ALL)[0]["hash"] == expected
+
+
+def test_a_repair_that_a_manifest_overrides_gets_a_warning(scene):
+    written = scene.with_name("all.yaml")
+    run("select", scene, "--robot", datasets.DEMO_ROBOT, "--repair=ground", "--out", written)
+    _, warnings = info(written, "--repair=ground,skating")
+    assert warnings.count("overrides") == 1
+    assert "all.yaml: entries do not get the `skating` repair" in warnings
+
+
+def test_all_repairs_share_one_warning(scene):
+    shutil.copy(scene, scene.with_name("again.npz"))
+    report, warnings = info(scene.parent, "--robot", datasets.DEMO_ROBOT, "--repair", ALL)
+    (line,) = [line for line in warnings.splitlines() if "repair" in line]
+    assert "repaired clips: spikes in 2, ground in 2, skating in 2;" in line
+    assert sum(" repair " in note["text"] for note in report["notes"]) == 6
 
 
 def test_a_written_manifest_keeps_the_repairs(scene):

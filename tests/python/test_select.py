@@ -250,7 +250,7 @@ def test_a_manifest_opens_anywhere_with_its_repairs_mirrors_and_labels(tmp_path,
 
     keywords = {"robot": datasets.DEMO_ROBOT, "fps": 30, "labels": tmp_path / "text.csv"}
     keywords |= {"repair": "ground", "mirror": True, "contacts": True, "layout": layout}
-    with pytest.warns(motiondeck.SourceWarning, match="kick"):
+    with pytest.warns(motiondeck.SourceWarning, match="repaired clips: ground in 1;"):
         whole = opened(tmp_path, tmp_path / "raw", **keywords)
         some = opened(tmp_path, tmp_path / "lists/some.yaml")
     assert [some.names[clip] for clip in some.source_order] == names

@@ -7,11 +7,13 @@ use std::path::Path;
 use itertools::Itertools;
 use motiondeck_shared::error::{Error, Flag, Message, Result};
 use motiondeck_shared::message;
+use motiondeck_shared::options::Repair;
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::{Diagnostic, group};
 use crate::plan::{Origin, Plan};
 use crate::provenance::{FileResult, Provenance};
+use crate::repair;
 
 /// More lines of one kind than this would bury the rest of the output.
 const MAX_OF_A_KIND: usize = 3;
@@ -111,7 +113,18 @@ impl Report {
     /// The assumptions and warnings, with those that read alike on one line.
     pub fn note_lines(&self) -> Vec<Message> {
         let general = summarize(self.general_notes(), "");
-        [general, summarize(self.file_notes(), ""), self.option_notes.clone()].concat()
+        let others = self.file_notes().filter(|(_, note)| repair::of_note(&note.text).is_none());
+        let repairs = Vec::from_iter(self.repair_line());
+        [general, summarize(others, ""), repairs, self.option_notes.clone()].concat()
+    }
+
+    /// One line for all of the repairs, since the user asked for them.
+    fn repair_line(&self) -> Option<Message> {
+        let made = self.file_notes().filter_map(|(_, note)| repair::of_note(&note.text)).sorted();
+        let count = |(clips, it): (usize, Repair)| format!("{} in {clips}", it.name());
+        let counts = made.dedup_with_count().map(count).join(", ");
+        let listing = "`motiondeck info --json` and `deck.notes` say what changed";
+        (!counts.is_empty()).then(|| message!("repaired clips: {counts}; {listing}"))
     }
 
     /// Everything that the user should hear of: [`Self::note_lines`], and then what was skipped.

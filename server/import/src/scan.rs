@@ -1,6 +1,6 @@
 //! From the sources to a plan, without reading any motion.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use motiondeck_cache::{Dataset, deck_file};
 use motiondeck_formats::{Manifest, ManifestEntry, OptionKeys, is_stray, read_manifest};
 use motiondeck_shared::clip::Layout;
 use motiondeck_shared::error::{Error, Flag, Message, Result};
+use motiondeck_shared::options::Repair;
 use motiondeck_shared::{codec, message};
 use walkdir::{DirEntry, WalkDir};
 use xxhash_rust::xxh3::xxh3_128;
@@ -269,12 +270,15 @@ impl Scan<'_> {
         let layout = self.plan.variant.layout;
         let base = std::path::absolute(manifest.base.join(".")).unwrap_or_default();
         let mut has_other_layout = false;
+        let mut overridden_repairs = BTreeSet::new();
         for entry in &manifest.entries {
             let (options, settings) = self.settings_of(entry)?;
             let own_labels = options.labels.iter().filter(|_| entry.options.contains_key("labels"));
             self.use_labels(own_labels.map(|file| manifest.base.join(file)));
             has_other_layout |=
                 entry.options.contains_key("layout") && options.layout != Some(layout);
+            let asked = self.options.repair.iter().copied();
+            overridden_repairs.extend(asked.filter(|it| !options.repair.contains(it)));
             let edit = Edit {
                 fps: options.fps.filter(|_| settings.from_entry.contains(&Flag::Fps)),
                 start_s: entry.start_s,
@@ -294,6 +298,10 @@ impl Scan<'_> {
         if has_other_layout {
             let note = "ignored an entry's `layout`, as a dataset has one; choose it with";
             self.note(path, message!("{note} {}", Flag::Layout));
+        }
+        for name in overridden_repairs.into_iter().map(Repair::name) {
+            let why = "since their own `repair` overrides the option; to make it, add it there";
+            self.note(path, format!("entries do not get the `{name}` repair, {why}"));
         }
         Ok(())
     }

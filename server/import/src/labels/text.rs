@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use icu_normalizer::ComposingNormalizerBorrowed;
+use memchr::memmem::Finder;
 use motiondeck_cache::labels::{LabelColumn, LabelKind};
 
 /// What people and programs write in a column of numbers where they have none.
@@ -82,6 +83,25 @@ pub fn starts_word(text: &str, at: usize) -> bool {
     let continues_word = is_letter(before) && is_letter(first);
     let continues_number = before.is_ascii_digit() && first.is_ascii_digit();
     (before.is_lowercase() && first.is_uppercase()) || !(continues_word || continues_number)
+}
+
+/// A test of whether a text has a word that starts so. `word` is in lower case.
+pub fn has_word(word: &str) -> impl FnMut(&str) -> bool {
+    let finder = Finder::new(word);
+    let mut lower = String::new();
+    move |text| {
+        lower.clear();
+        // Capitals show where words start, but only ASCII's are sure to keep their places.
+        let cased = if text.is_ascii() {
+            lower.push_str(text);
+            lower.make_ascii_lowercase();
+            text
+        } else {
+            lower.push_str(&clean(text).to_lowercase());
+            &lower
+        };
+        finder.find_iter(lower.as_bytes()).any(|at| starts_word(cased, at))
+    }
 }
 
 /// The text for a mirror image, with left and right exchanged. A path stays as it is.

@@ -36,6 +36,12 @@ pub fn apply(
     Some(format!("the {} repair {}", repair.name(), change?))
 }
 
+/// The repair that a note of [`apply`]'s is about, or `None` for any other note.
+pub fn of_note(note: &str) -> Option<Repair> {
+    let (name, _) = note.strip_prefix("the ")?.split_once(" repair ")?;
+    [Repair::Spikes, Repair::Ground, Repair::Skating].into_iter().find(|it| it.name() == name)
+}
+
 fn stance(motion: &Motion, skeleton: &Skeleton, hull: &Hull) -> Stance {
     Stance::new(&Tables::poses(motion, skeleton), hull, motion.fps)
 }

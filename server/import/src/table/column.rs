@@ -5,7 +5,6 @@
 use std::borrow::Cow;
 
 use itertools::Itertools;
-use memchr::memmem::Finder;
 use motiondeck_cache::labels::{ColumnWriter, Label, LabelColumn, LabelKind};
 use motiondeck_shared::error::{Error, Result};
 
@@ -51,6 +50,14 @@ impl Column<'_> {
                 let wanted = (!value.is_empty()).then(|| text::number(value).ok_or_else(why));
                 let wanted = wanted.transpose()?;
                 Ok(numbers.iter().map(|&it| Some(it).filter(|it| !it.is_nan()) == wanted).collect())
+            }
+            // A label may start with `=`, so only the column tells that from pandas' `==`.
+            (Test::Is(value), Self::Texts(texts))
+                if value.starts_with('=')
+                    && !texts.column.texts().any(|it| it.starts_with('=')) =>
+            {
+                let name = &texts.column.name;
+                Err(Error::query(format!("no value of `{name}` starts with `=`; write one `=`")))
             }
             (Test::Is(value), Self::Texts(texts)) => Ok(texts.are(value)),
         }
@@ -123,25 +130,6 @@ impl<'a> Texts<'a> {
         }
     }
 
-    /// Whether each clip has a text with a word that starts so. `word` is in lower case.
-    pub(super) fn have_word(&self, word: &str) -> Vec<bool> {
-        let finder = Finder::new(word);
-        let mut lower = String::new();
-        self.any(|text| {
-            lower.clear();
-            // Capitals show where words start, but only ASCII's are sure to keep their places.
-            let cased = if text.is_ascii() {
-                lower.push_str(text);
-                lower.make_ascii_lowercase();
-                text
-            } else {
-                lower.push_str(&text::clean(text).to_lowercase());
-                &lower
-            };
-            finder.find_iter(lower.as_bytes()).any(|at| text::starts_word(cased, at))
-        })
-    }
-
     /// Whether each clip has a value, which is in lower case. An empty one stands for none.
     fn are(&self, value: &str) -> Vec<bool> {
         let is_text = self.column.kind == LabelKind::Text;
@@ -159,7 +147,7 @@ impl<'a> Texts<'a> {
     }
 
     /// Whether each clip has a text that passes a test.
-    fn any(&self, test: impl FnMut(&str) -> bool) -> Vec<bool> {
+    pub(super) fn any(&self, test: impl FnMut(&str) -> bool) -> Vec<bool> {
         let passes = self.column.texts().map(test).collect_vec();
         if !passes.contains(&true) {
             return vec![false; self.rows.len()];

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use motiondeck_cache::Dataset;
-use motiondeck_cache::labels::{LabelColumn, Labels};
+use motiondeck_cache::labels::{LabelColumn, LabelKind, Labels};
 use motiondeck_shared::error::{Error, Result};
 use motiondeck_shared::quality::Thresholds;
 
@@ -94,7 +94,7 @@ impl<'a> Table<'a> {
         let needs_flags = |term: &&Term| matches!(term, Term::Column(name, _) if name == "flags");
         for term in terms.iter().sorted_by_key(needs_flags) {
             let verdicts = match term {
-                Term::Word(word) => self.have_word(word, &clips)?,
+                Term::Word(word) => self.have_word(word, &clips),
                 Term::Column(name, test) => self.column(name, &clips)?.meet(test)?,
             };
             clips =
@@ -151,14 +151,19 @@ impl<'a> Table<'a> {
         Ok(texts)
     }
 
-    fn have_word(&self, word: &str, clips: &[u32]) -> Result<Vec<bool>> {
-        let mut verdicts = self.names(clips)?.have_word(word);
-        let columns = self.labels.columns.iter().collect_vec();
-        let in_labels = parallel::map(&columns, |it| self.label_texts(it, clips).have_word(word));
+    fn have_word(&self, word: &str, clips: &[u32]) -> Vec<bool> {
+        let names = clips.iter().map(|&id| self.dataset[id].name.as_str());
+        let mut verdicts = names.map(text::has_word(word)).collect_vec();
+        // Numbers may be half of a table's texts, and have no words.
+        let is_word = word.starts_with(char::is_alphabetic);
+        let may_have_it = |column: &&LabelColumn| !is_word || column.kind != LabelKind::Number;
+        let columns = self.labels.columns.iter().filter(may_have_it).collect_vec();
+        let in_labels =
+            parallel::map(&columns, |it| self.label_texts(it, clips).any(text::has_word(word)));
         for found in in_labels {
             verdicts.iter_mut().zip(found).for_each(|(verdict, found)| *verdict |= found);
         }
-        Ok(verdicts)
+        verdicts
     }
 }
 

@@ -58,10 +58,7 @@ pub fn read(text: &str, records: &mut Records) -> Result<()> {
             why.at(format!("line {}", line_at(&text, start + endings)))
         })?;
     }
-    if separator != b',' {
-        records.columns.values_mut().try_for_each(|it| read_decimal_commas(it, separator))?;
-    }
-    Ok(())
+    records.columns.values_mut().try_for_each(|it| read_decimal_commas(it, separator))
 }
 
 fn add_row(row: &StringRecord, names: &[String], records: &mut Records) -> Result<()> {
@@ -123,8 +120,8 @@ fn without_padding(text: &str, separator: u8) -> String {
     text.chars().filter(is_kept).collect()
 }
 
-/// Rewrites a column of numbers such as `1,5`. Between tabs, `1,500` may as well be thousands, so
-/// a column in which no other number tells stays text.
+/// Rewrites a column of numbers such as `1,5`. Except between semicolons, `1,500` may as well be
+/// thousands, so a column in which no other number tells stays text.
 fn read_decimal_commas(writer: &mut ColumnWriter, separator: u8) -> Result<()> {
     let column = writer.column();
     let with_point = |text: &str| text.replace(',', ".");
