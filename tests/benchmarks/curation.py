@@ -89,8 +89,8 @@ def queries() -> Iterator[Figure]:
     with motiondeck.open(source, labels=folder / "labels.csv", device="cpu") as deck:
 
         def label_filter() -> None:
-            found = deck.table("clip", where="category=dance")["clip"]
-            assert len(found) == len(deck) // len(varied.CATEGORIES)
+            found = deck.table("clip", where=f"category={varied.CATEGORIES[1]}")["clip"]
+            assert len(found) == len(range(1, len(deck), len(varied.CATEGORIES)))
 
         deck.similar(0)
         label_filter()

@@ -9,7 +9,8 @@ use motiondeck_shared::motion::Motion;
 use motiondeck_shared::rotation::{exp, own_turn, turn};
 use motiondeck_shared::skeleton::Skeleton;
 
-use super::features::mean_pose;
+use super::features::SAMPLE_RATE;
+use super::statistics::{column_means, rms};
 
 /// How many frames, at the lower of two rates, resampling may add to a motion or take from it.
 pub const MAX_EXTRA_FRAMES: f64 = 2.0;
@@ -26,53 +27,44 @@ const MAX_DRIFT: f32 = 0.05;
 const NOISE_SHARE: f32 = 0.5;
 const MOVEMENT_SHARE: f32 = 0.05;
 
-/// A motion that others are compared with.
-pub struct Original<'a> {
-    motion: Motion,
-    skeleton: &'a Skeleton,
-    mean_pose: Vec<f32>,
-    /// The RMS of each dof's standard deviation.
-    movement: f32,
-    /// The lasting difference that a copy may have, however still and clean the motions are.
-    tolerance: f32,
+/// How far another motion may be from a given one, and still be its copy.
+#[derive(Clone, Copy)]
+pub struct Tolerance {
+    /// The lasting difference that is allowed, however still and clean the motions are.
+    pub fixed: f32,
+    /// The RMS of each dof's standard deviation in the given motion.
+    pub movement: f32,
 }
 
-impl<'a> Original<'a> {
-    pub fn new(motion: Motion, skeleton: &'a Skeleton, tolerance: f32) -> Self {
-        let mean = column_means(&motion.dof_pos, skeleton.dof_count());
-        let movement = rms(motion.dof_pos.iter().zip(mean.iter().cycle()).map(|(a, b)| a - b));
-        Self { mean_pose: mean_pose(&motion, skeleton), motion, skeleton, movement, tolerance }
-    }
-
-    /// Rules out most other motions before they are read.
-    pub fn may_match(&self, mean_pose: &[f32], duration: f64, fps: f64) -> bool {
-        let fps = fps.min(self.motion.fps);
-        let extra_frames = (duration - self.motion.duration()).abs() * fps;
-        let frames = (duration * fps + 1.0) as f32;
+impl Tolerance {
+    /// Rules out most motions by their mean poses and durations, before they are read. `fps` is the
+    /// lower of their rates.
+    pub fn may_match(self, [a, b]: [&[f32]; 2], durations: [f64; 2], fps: f64) -> bool {
+        let extra_frames = (durations[0] - durations[1]).abs() * fps;
+        let frames = (durations[0] * fps.min(SAMPLE_RATE) + 1.0) as f32;
         // A mean keeps a little of the noise, and shifts with the frames that only one motion has.
         let noise = MAX_NOISE / frames.sqrt();
         let shift = 3.0 * self.movement * extra_frames as f32 / frames;
         let lasting = self.lasting_limit(0.0) / (1.0 - NOISE_SHARE);
-        let difference = rms(mean_pose.iter().zip(&self.mean_pose).map(|(a, b)| a - b));
-        extra_frames <= MAX_EXTRA_FRAMES + 1e-6 && difference <= lasting + noise + shift
+        extra_frames <= MAX_EXTRA_FRAMES + 1e-6
+            && rms(a.iter().zip(b).map(|(a, b)| a - b)) <= lasting + noise + shift
     }
 
-    /// `other` must have the same joints.
-    pub fn matches(&self, other: &Motion) -> bool {
-        let [coarse, fine] =
-            if other.fps < self.motion.fps { [other, &self.motion] } else { [&self.motion, other] };
+    /// Compares two motions that both have the joints of `skeleton`.
+    pub fn matches(self, a: &Motion, b: &Motion, skeleton: &Skeleton) -> bool {
+        let [coarse, fine] = if b.fps < a.fps { [b, a] } else { [a, b] };
         let last = (fine.frames() - 1) as f64;
         // Some tools resample to the same times, and others stretch the motion to end on a frame.
         let same_times = fine.fps / coarse.fps;
         let stretched = last / (coarse.frames() - 1).max(1) as f64;
         [same_times, stretched].into_iter().dedup().any(|step| {
             let frames = (0..coarse.frames()).map(|frame| frame as f64 * step);
-            let aligned = fine.at_frames(self.skeleton, frames.take_while(|&at| at < last + 1e-6));
-            self.is_small(&Difference::between(coarse, &aligned, self.skeleton), coarse.fps)
+            let aligned = fine.at_frames(skeleton, frames.take_while(|&at| at < last + 1e-6));
+            self.is_small(&Difference::between(coarse, &aligned, skeleton), coarse.fps)
         })
     }
 
-    fn is_small(&self, Difference { root_pos, pose }: &Difference, fps: f64) -> bool {
+    fn is_small(self, Difference { root_pos, pose }: &Difference, fps: f64) -> bool {
         let noise = rms(pose.iter().copied());
         let frames = root_pos.len();
         let width = pose.len() / frames;
@@ -87,8 +79,8 @@ impl<'a> Original<'a> {
             && offsets.tuple_windows().all(|(a, b)| a.distance(b) <= MAX_DRIFT)
     }
 
-    fn lasting_limit(&self, noise: f32) -> f32 {
-        self.tolerance + NOISE_SHARE * noise + MOVEMENT_SHARE * self.movement
+    fn lasting_limit(self, noise: f32) -> f32 {
+        self.fixed + NOISE_SHARE * noise + MOVEMENT_SHARE * self.movement
     }
 }
 
@@ -129,19 +121,4 @@ fn best_yaw(to: &[Quat], from: &[Quat]) -> Quat {
     let sine: f32 = turns.clone().map(|turn| 2.0 * turn.w * turn.z).sum();
     let cosine: f32 = turns.map(|turn| turn.w * turn.w - turn.z * turn.z).sum();
     Quat::from_rotation_z(sine.atan2(cosine))
-}
-
-fn column_means(rows: &[f32], width: usize) -> Vec<f32> {
-    let mut means = vec![0.0; width];
-    let share = width as f32 / rows.len() as f32;
-    for row in rows.chunks_exact(width.max(1)) {
-        means.iter_mut().zip(row).for_each(|(mean, value)| *mean += share * value);
-    }
-    means
-}
-
-/// Zero for no values.
-fn rms(values: impl Iterator<Item = f32>) -> f32 {
-    let (sum, count) = values.fold((0.0, 0_usize), |(sum, count), it| (sum + it * it, count + 1));
-    (sum / count.max(1) as f32).sqrt()
 }

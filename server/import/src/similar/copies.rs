@@ -5,30 +5,49 @@
 
 use std::iter::repeat_n;
 
+use indexmap::IndexSet;
 use itertools::Itertools;
 use motiondeck_cache::Cancel;
 use motiondeck_shared::error::Result;
 use motiondeck_shared::motion::Motion;
 use motiondeck_shared::skeleton::Skeleton;
 
-use super::compare::{MAX_EXTRA_FRAMES, Original};
+use super::compare::{MAX_EXTRA_FRAMES, Tolerance};
 use super::features::{Summary, WINDOWS};
 use super::tree::Tree;
 use super::{Features, Part};
 use crate::mirror::Symmetry;
 use crate::progress;
 
-/// The lasting difference between copies, in radians RMS, that rounding in a text file leaves.
-const COPY_TOLERANCE: f32 = 5e-4;
-/// A dataset's own mirrors were retargeted apart from their originals. BONES-SEED's are up to
-/// 0.025 rad RMS from exact ones, and twice this tolerance passes.
-const MIRROR_TOLERANCE: f32 = 0.02;
-/// How far the signatures of copies may be apart along any axis, in limb lengths.
+/// How far the points of copies may be apart along any axis. Lengths are in limb lengths, and the
+/// other axes are scaled to suit.
 const RADIUS: f32 = 0.02;
 /// About how far a limb's end moves within a window, in limb lengths.
 const SWING: f32 = 0.6;
 /// The search allows for resampling to rates as low as this.
 const LOWEST_FPS: f64 = 10.0;
+
+/// How far a motion may be from the one that is looked for, in radians.
+struct Limits {
+    /// See [`Tolerance::fixed`].
+    lasting: f32,
+    /// For any one dof's mean.
+    mean: f32,
+}
+
+/// A copy may have been rounded in a text file.
+const COPY: Limits = Limits { lasting: 5e-4, mean: 0.04 };
+/// A dataset's own mirrors were retargeted apart from their originals. BONES-SEED's are up to
+/// 0.025 rad RMS from exact ones, and 0.07 rad in one dof.
+const MIRROR: Limits = Limits { lasting: 0.02, mean: 0.1 };
+
+/// A part, or its mirror, whose copies are looked for.
+struct Wanted<'a> {
+    part: usize,
+    mean_pose: &'a [f32],
+    mirrored_by: Option<&'a Symmetry>,
+    limits: Limits,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Goal {
@@ -53,12 +72,12 @@ impl Features {
 
     fn sets(&self, among: &[usize], goal: Goal) -> Result<Vec<Vec<usize>>> {
         let bar = progress::bar("finding copies", among.len(), "clips");
-        let families = among.iter().copied().into_group_map_by(|&part| self.families[part]);
         let mut sets = Vec::new();
-        for (_, parts) in families.into_iter().sorted_by_key(|(family, _)| *family) {
+        for parts in self.by_joints(among) {
             let fps = parts.iter().map(|&part| self.fps(part)).fold(f64::INFINITY, f64::min);
             let period = fps.max(LOWEST_FPS).recip();
-            let points = parts.iter().map(|&part| self.point(part, period, goal)).collect_vec();
+            let points = parts.iter().map(|&part| self.point(&self.itself(part), period, goal));
+            let points = points.collect_vec();
             let mut tree = Tree::new(&points);
             for first in 0..parts.len() {
                 Cancel::check()?;
@@ -66,16 +85,15 @@ impl Features {
                     continue;
                 }
                 let mut set = vec![parts[first]];
-                let mut pending = vec![first];
-                while let Some(at) = pending.pop() {
-                    let near = tree.near(&points[at], &self.radii(parts[at], period));
-                    let originals =
-                        if near.is_empty() { Vec::new() } else { self.originals(parts[at], goal)? };
-                    for candidate in near {
-                        if self.matches(parts[at], &originals, parts[candidate])? {
-                            tree.remove(candidate);
-                            set.push(parts[candidate]);
-                            pending.extend((goal == Goal::Groups).then_some(candidate));
+                let mut pending = self.wanted(parts[first], goal);
+                while let Some(wanted) = pending.pop() {
+                    let centre = self.point(&wanted, period, goal);
+                    let near = tree.near(&centre, &self.radii(&wanted, period));
+                    for copy in self.confirm(&wanted, near, &parts)? {
+                        tree.remove(copy);
+                        set.push(parts[copy]);
+                        if goal == Goal::Groups {
+                            pending.extend(self.wanted(parts[copy], goal));
                         }
                     }
                 }
@@ -86,56 +104,94 @@ impl Features {
         Ok(sets)
     }
 
-    /// A part's place in the tree. `period` is the longest time between frames of any part there.
-    fn point(&self, part: usize, period: f64, goal: Goal) -> Vec<f32> {
-        let Summary { limb_signature, root_signature, .. } = &self.summaries[part];
+    /// Divides parts into lists within which the bodies are the same, and the dofs mean the same.
+    fn by_joints(&self, among: &[usize]) -> impl Iterator<Item = Vec<usize>> {
+        let mut known = IndexSet::new();
+        let joints = self.dataset.skeletons().iter().map(|skeleton| {
+            known
+                .insert_full((skeleton.dof_names().collect_vec(), skeleton.balls().collect_vec()))
+                .0
+        });
+        let joints = joints.collect_vec();
+        let key = |&part: &usize| (self.families[part], joints[self.skeleton_id(part)]);
+        let lists = among.iter().copied().into_group_map_by(key);
+        lists.into_iter().sorted_by_key(|(key, _)| *key).map(|(_, parts)| parts)
+    }
+
+    fn itself(&self, part: usize) -> Wanted<'_> {
+        Wanted { part, mean_pose: &self.summaries[part].mean_pose, mirrored_by: None, limits: COPY }
+    }
+
+    fn wanted(&self, part: usize, goal: Goal) -> Vec<Wanted<'_>> {
+        let mirrored_by = self.symmetries[self.skeleton_id(part)].as_ref();
+        let mirror_pose =
+            self.summaries[part].mirror_pose.as_ref().filter(|_| goal == Goal::Groups);
+        let mirror =
+            mirror_pose.map(|mean_pose| Wanted { part, mean_pose, mirrored_by, limits: MIRROR });
+        mirror.into_iter().chain([self.itself(part)]).collect()
+    }
+
+    /// A motion's place in the tree. `period` is the longest time between frames of any part there.
+    fn point(&self, wanted: &Wanted, period: f64, goal: Goal) -> Vec<f32> {
+        let Summary { limb_signature, root_signature, .. } = &self.summaries[wanted.part];
         let mut limbs = limb_signature.to_vec();
         if goal == Goal::Groups {
-            // With the limbs' numbers sorted, a mirror has the same point as its original.
+            // With the limbs' numbers sorted, a mirror has the same as its original.
             let count = (limbs.len() / (2 * WINDOWS)).max(1);
             limbs.chunks_mut(count).for_each(|numbers| numbers.sort_by(f32::total_cmp));
         }
-        // The duration is scaled to have about the radius of the other axes. Half a frame is added,
-        // so that rounding loses no candidate.
-        let duration = RADIUS * (self.duration(part) / ((MAX_EXTRA_FRAMES + 0.5) * period)) as f32;
-        [&[duration], root_signature.as_flattened(), &limbs].concat()
+        // Half a frame is added, so that rounding loses no candidate.
+        let duration = self.duration(wanted.part) / ((MAX_EXTRA_FRAMES + 0.5) * period);
+        let pose = wanted.mean_pose.iter().map(|mean| RADIUS * mean / COPY.mean).collect_vec();
+        [&[RADIUS * duration as f32], root_signature.as_flattened(), &pose, &limbs].concat()
     }
 
-    /// How far a copy's point may be from a part's, axis by axis. Resampling may move a window by a
-    /// frame, which changes its means the more, the shorter it is and the faster the root travels.
-    fn radii(&self, part: usize, period: f64) -> Vec<f32> {
-        let Summary { limb_signature, root_signature, .. } = &self.summaries[part];
+    /// How far a copy's point may be from a motion's, axis by axis. Resampling may move a window by
+    /// a frame, which changes its means the more, the shorter it is and the faster the root travels.
+    fn radii(&self, wanted: &Wanted, period: f64) -> Vec<f32> {
+        let Summary { limb_signature, root_signature, .. } = &self.summaries[wanted.part];
         let root_signature = root_signature.as_flattened();
-        let window = self.duration(part) / WINDOWS as f64;
+        let window = self.duration(wanted.part) / WINDOWS as f64;
         let shift = (period / window.max(period)) as f32;
         let speed = root_signature.iter().map(|it| it.abs()).fold(0.0, f32::max);
-        let root = repeat_n(RADIUS + shift * (SWING + speed), root_signature.len());
-        let limbs = repeat_n(RADIUS + shift * SWING, limb_signature.len());
-        [RADIUS].into_iter().chain(root).chain(limbs).collect()
+        let root = RADIUS + shift * (SWING + speed);
+        let pose = RADIUS * wanted.limits.mean / COPY.mean + shift * SWING / WINDOWS as f32;
+        let axes = [
+            (RADIUS, 1),
+            (root, root_signature.len()),
+            (pose, wanted.mean_pose.len()),
+            (RADIUS + shift * SWING, limb_signature.len()),
+        ];
+        axes.into_iter().flat_map(|(radius, count)| repeat_n(radius, count)).collect()
     }
 
-    /// What a part's candidates are compared with: the part, and for groups its mirror too.
-    fn originals(&self, part: usize, goal: Goal) -> Result<Vec<Original<'_>>> {
-        let skeleton = self.skeleton(part);
-        let motion = self.read(part)?;
-        let symmetry = (goal == Goal::Groups).then(|| Symmetry::of(skeleton).ok()).flatten();
-        let mirror = symmetry.map(|symmetry| symmetry.reflect(&motion, skeleton).0);
-        let mut originals = vec![Original::new(motion, skeleton, COPY_TOLERANCE)];
-        originals.extend(mirror.map(|it| Original::new(it, skeleton, MIRROR_TOLERANCE)));
-        Ok(originals)
-    }
-
-    fn matches(&self, part: usize, originals: &[Original], candidate: usize) -> Result<bool> {
-        let mean_pose = &self.summaries[candidate].mean_pose;
-        let may_match = |original: &&Original| {
-            original.may_match(mean_pose, self.duration(candidate), self.fps(candidate))
-        };
-        let mut likely = originals.iter().filter(may_match).peekable();
-        if likely.peek().is_none() || !same_joints(self.skeleton(part), self.skeleton(candidate)) {
-            return Ok(false);
+    /// Those candidates that really are copies. They are positions in `parts`.
+    fn confirm(
+        &self,
+        wanted: &Wanted,
+        mut candidates: Vec<usize>,
+        parts: &[usize],
+    ) -> Result<Vec<usize>> {
+        let Wanted { part, mean_pose, mirrored_by, ref limits } = *wanted;
+        let tolerance =
+            Tolerance { fixed: limits.lasting, movement: self.summaries[part].movement };
+        candidates.retain(|&at| {
+            let poses = [mean_pose, &self.summaries[parts[at]].mean_pose];
+            let durations = [part, parts[at]].map(|part| self.duration(part));
+            tolerance.may_match(poses, durations, self.fps(part).min(self.fps(parts[at])))
+        });
+        if candidates.is_empty() {
+            return Ok(candidates);
         }
-        let motion = self.read(candidate)?;
-        Ok(likely.any(|original| original.matches(&motion)))
+        let skeleton = self.skeleton(part);
+        let mut motion = self.read(part)?;
+        if let Some(symmetry) = mirrored_by {
+            motion = symmetry.reflect(&motion, skeleton).0;
+        }
+        let judge = |at: usize| {
+            Ok(tolerance.matches(&motion, &self.read(parts[at])?, skeleton).then_some(at))
+        };
+        candidates.into_iter().map(judge).flatten_ok().collect()
     }
 
     fn read(&self, part: usize) -> Result<Motion> {
@@ -145,8 +201,12 @@ impl Features {
         Ok(super::decode(&self.dataset.read(*id, &mut bytes)?, self.skeleton(part), frames))
     }
 
+    fn skeleton_id(&self, part: usize) -> usize {
+        self.dataset[self.parts[part].id].skeleton as usize
+    }
+
     fn skeleton(&self, part: usize) -> &Skeleton {
-        self.dataset.form(self.parts[part].id).skeleton
+        &self.dataset.skeletons()[self.skeleton_id(part)]
     }
 
     fn fps(&self, part: usize) -> f64 {
@@ -156,9 +216,4 @@ impl Features {
     fn duration(&self, part: usize) -> f64 {
         (self.parts[part].frames.len() - 1) as f64 / self.fps(part)
     }
-}
-
-/// Whether the dofs of two skeletons mean the same.
-fn same_joints(a: &Skeleton, b: &Skeleton) -> bool {
-    a.dof_names().eq(b.dof_names()) && a.balls().eq(b.balls())
 }

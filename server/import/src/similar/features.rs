@@ -9,11 +9,13 @@ use motiondeck_shared::tables::Tables;
 use serde::{Deserialize, Serialize};
 
 use super::limbs::Limbs;
+use super::statistics::{Spread, column_means, rms};
+use crate::mirror::Symmetry;
 
 /// How many equal windows of time a signature has.
 pub const WINDOWS: usize = 4;
 /// Every motion is sampled at about this rate, whatever its own.
-const SAMPLE_RATE: f64 = 30.0;
+pub const SAMPLE_RATE: f64 = 30.0;
 const MAX_SAMPLES: usize = 1 << 16;
 /// Velocities are differences over this many samples, so that noise hardly shows in them.
 const LAG: usize = 6;
@@ -36,10 +38,19 @@ pub struct Summary {
     pub root_signature: [[f32; 2]; WINDOWS - 1],
     /// See [`mean_pose`].
     pub mean_pose: Box<[f32]>,
+    /// The same for the motion's mirror, if its skeleton has one.
+    pub mirror_pose: Option<Box<[f32]>>,
+    /// The RMS of each dof's standard deviation.
+    pub movement: f32,
 }
 
 impl Summary {
-    pub fn new(motion: &Motion, skeleton: &Skeleton, limbs: &Limbs) -> Self {
+    pub fn new(
+        motion: &Motion,
+        skeleton: &Skeleton,
+        limbs: &Limbs,
+        symmetry: Option<&Symmetry>,
+    ) -> Self {
         let duration = motion.duration();
         let count = ((duration * SAMPLE_RATE) as usize).clamp(1, MAX_SAMPLES);
         let count = count.next_multiple_of(WINDOWS);
@@ -57,30 +68,29 @@ impl Summary {
             ends: limbs.ends.iter().map(from_root).collect(),
             duration: duration as f32,
         };
+        let means = column_means(&sampled.dof_pos, skeleton.dof_count());
         Self {
             descriptor: samples.descriptor().into(),
             limb_signature: samples.limb_signature().into(),
             root_signature: samples.root_signature(),
-            mean_pose: mean_pose(motion, skeleton).into(),
+            mean_pose: mean_pose(&sampled, skeleton),
+            mirror_pose: symmetry.map(|it| mean_pose(&it.reflect(&sampled, skeleton).0, skeleton)),
+            movement: rms(sampled.dof_pos.iter().zip(means.iter().cycle()).map(|(a, b)| a - b)),
         }
     }
 }
 
 /// Each dof's mean over a motion. A ball counts as its axis times the sine of its angle, which
 /// unlike its dofs does not jump at half a turn.
-pub fn mean_pose(motion: &Motion, skeleton: &Skeleton) -> Vec<f32> {
-    let balls = skeleton.balls().collect_vec();
-    let mut sums = vec![0.0; skeleton.dof_count()];
-    let mut pose = Vec::new();
-    for frame in 0..motion.frames() {
-        motion.dofs(frame).clone_into(&mut pose);
-        for &ball in &balls {
+fn mean_pose(motion: &Motion, skeleton: &Skeleton) -> Box<[f32]> {
+    let mut poses = motion.dof_pos.clone();
+    for ball in skeleton.balls() {
+        for pose in poses.chunks_exact_mut(skeleton.dof_count()) {
             let rotation = exp(&pose[ball..]);
             (2.0 * rotation.w * rotation.xyz()).write_to_slice(&mut pose[ball..]);
         }
-        sums.iter_mut().zip(&pose).for_each(|(sum, &value)| *sum += f64::from(value));
     }
-    sums.iter().map(|sum| (sum / motion.frames() as f64) as f32).collect()
+    column_means(&poses, skeleton.dof_count()).into()
 }
 
 /// A motion at evenly spaced times, as many in each window.
@@ -145,21 +155,5 @@ impl Samples {
             let velocity = (centres[at + 1] - centres[at]) / seconds;
             [velocity.truncate().length(), velocity.z]
         })
-    }
-}
-
-/// The mean and the standard deviation of some vectors, axis by axis.
-struct Spread {
-    mean: Vec3,
-    deviation: Vec3,
-}
-
-impl Spread {
-    fn of(vectors: impl Iterator<Item = Vec3>) -> Self {
-        let vectors = vectors.collect_vec();
-        let count = vectors.len() as f32;
-        let mean = vectors.iter().sum::<Vec3>() / count;
-        let squares = vectors.iter().map(|vector| (vector - mean) * (vector - mean));
-        Self { mean, deviation: (squares.sum::<Vec3>() / count).map(f32::sqrt) }
     }
 }

@@ -7,6 +7,7 @@ mod compare;
 mod copies;
 mod features;
 mod limbs;
+mod statistics;
 mod tree;
 
 use std::ops::Range;
@@ -23,10 +24,12 @@ use motiondeck_shared::skeleton::Skeleton;
 
 use self::features::Summary;
 use self::limbs::Limbs;
+use crate::mirror::Symmetry;
 use crate::progress;
 use crate::store::Derived;
 
-const STORED: Derived = Derived { name: "motion features", version: 1, verb: "finding features" };
+/// Raise the version with any change to the features, or to how a motion is mirrored.
+const STORED: Derived = Derived { name: "motion features", version: 2, verb: "finding features" };
 
 /// A clip, or a stretch of one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +55,8 @@ pub struct Features {
     /// By part. Skeletons with the same bodies and limbs are a family, whatever their bones'
     /// lengths, and only parts of one family can be compared.
     families: Vec<usize>,
+    /// By skeleton id.
+    symmetries: Vec<Option<Symmetry>>,
 }
 
 impl Features {
@@ -59,10 +64,12 @@ impl Features {
     pub fn of(dataset: Arc<Dataset>, parts: Vec<Part>, folder: Option<&Path>) -> Result<Self> {
         let skeletons = dataset.skeletons();
         let limbs = skeletons.iter().map(Limbs::of).collect_vec();
+        let symmetries = skeletons.iter().map(|it| Symmetry::of(it).ok()).collect_vec();
         let items = parts.iter().map(|part| (part.id, part.frames.clone())).collect_vec();
         let summaries = STORED.get(folder, &dataset, &items, |(id, frames), clip| {
             let at = dataset[*id].skeleton as usize;
-            Ok(Summary::new(&decode(&clip, &skeletons[at], frames), &skeletons[at], &limbs[at]))
+            let motion = decode(&clip, &skeletons[at], frames);
+            Ok(Summary::new(&motion, &skeletons[at], &limbs[at], symmetries[at].as_ref()))
         })?;
         let mut known = IndexSet::new();
         let shapes = skeletons.iter().zip(&limbs);
@@ -70,7 +77,7 @@ impl Features {
         let by_skeleton = shapes.map(|shape| known.insert_full(shape).0).collect_vec();
         let families = parts.iter().map(|it| by_skeleton[dataset[it.id].skeleton as usize]);
         let families = families.collect();
-        Ok(Self { dataset, parts, summaries, families })
+        Ok(Self { dataset, parts, summaries, families, symmetries })
     }
 
     /// The dataset that the parts are of.
