@@ -77,8 +77,7 @@ impl Features {
             let fps = parts.iter().map(|&part| self.fps(part)).fold(f64::INFINITY, f64::min);
             let period = fps.max(LOWEST_FPS).recip();
             let points = parts.iter().map(|&part| self.point(&self.itself(part), period, goal));
-            let points = points.collect_vec();
-            let mut tree = Tree::new(&points);
+            let mut tree = Tree::new(&points.collect_vec());
             for first in 0..parts.len() {
                 Cancel::check()?;
                 if !tree.remove(first) {

@@ -1,5 +1,7 @@
 //! A k-d tree, so that finding a clip's possible copies does not mean looking at every clip.
 
+use std::array;
+
 use itertools::{Itertools, izip};
 
 const LEAF_SIZE: usize = 16;
@@ -7,14 +9,13 @@ const LEAF_SIZE: usize = 16;
 const PROBES: usize = 32;
 
 /// Points of one length, known by their positions in a list. They can be taken out, but not added.
-pub struct Tree<'a> {
-    points: &'a [Vec<f32>],
+pub struct Tree {
     root: Node,
     is_removed: Vec<bool>,
 }
 
 enum Node {
-    Leaf(Vec<usize>),
+    Leaf(Leaf),
     /// The first child's points are at most `at` along the axis, and the second's at least that.
     Split {
         axis: usize,
@@ -23,10 +24,18 @@ enum Node {
     },
 }
 
-impl<'a> Tree<'a> {
-    pub fn new(points: &'a [Vec<f32>]) -> Self {
+/// A few points, stored axis by axis so that one read of memory serves them all.
+struct Leaf {
+    members: Vec<usize>,
+    columns: Vec<[f32; LEAF_SIZE]>,
+    /// A bit for each member, which is cleared once the member is found to have been removed.
+    present: u32,
+}
+
+impl Tree {
+    pub fn new(points: &[Vec<f32>]) -> Self {
         let root = Node::new(points, &mut (0..points.len()).collect_vec());
-        Self { points, root, is_removed: vec![false; points.len()] }
+        Self { root, is_removed: vec![false; points.len()] }
     }
 
     /// Takes a point out, and says whether it was still in.
@@ -36,16 +45,19 @@ impl<'a> Tree<'a> {
 
     /// The points that are within that axis's radius of `centre` along every axis.
     pub fn near(&mut self, centre: &[f32], radii: &[f32]) -> Vec<usize> {
-        let is_near = |&point: &usize| {
-            izip!(&self.points[point], centre, radii).all(|(a, b, radius)| (a - b).abs() <= *radius)
-        };
         let mut found = Vec::new();
         let mut pending = vec![&mut self.root];
         while let Some(node) = pending.pop() {
             match node {
-                Node::Leaf(members) => {
-                    members.retain(|&point| !self.is_removed[point]);
-                    found.extend(members.iter().copied().filter(is_near));
+                Node::Leaf(leaf) => {
+                    let near = leaf.near(centre, radii);
+                    for bit in (0..LEAF_SIZE).filter(|bit| near & (1 << bit) != 0) {
+                        if self.is_removed[leaf.members[bit]] {
+                            leaf.present &= !(1 << bit);
+                        } else {
+                            found.push(leaf.members[bit]);
+                        }
+                    }
                 }
                 Node::Split { axis, at, children } => {
                     let [low, high] = &mut **children;
@@ -63,7 +75,7 @@ impl Node {
     /// Halves the points along the axis on which the middle half of them is the most spread out.
     fn new(points: &[Vec<f32>], members: &mut [usize]) -> Self {
         if members.len() <= LEAF_SIZE {
-            return Self::Leaf(members.to_vec());
+            return Self::Leaf(Leaf::new(points, members));
         }
         let spread = |axis: usize| {
             let probes = members.iter().step_by(members.len().div_ceil(PROBES));
@@ -79,6 +91,29 @@ impl Node {
         let at = points[members[middle]][axis];
         let halves: [&mut [usize]; 2] = members.split_at_mut(middle).into();
         Self::Split { axis, at, children: Box::new(halves.map(|half| Self::new(points, half))) }
+    }
+}
+
+impl Leaf {
+    fn new(points: &[Vec<f32>], members: &[usize]) -> Self {
+        let column = |axis: usize| {
+            array::from_fn(|at| members.get(at).map_or(0.0, |&point| points[point][axis]))
+        };
+        let columns = (0..points.first().map_or(0, Vec::len)).map(column).collect();
+        Self { members: members.to_vec(), columns, present: (1 << members.len()) - 1 }
+    }
+
+    /// A bit for each member that is present and near.
+    fn near(&self, centre: &[f32], radii: &[f32]) -> u32 {
+        let mut near = self.present;
+        for (column, centre, radius) in izip!(&self.columns, centre, radii) {
+            if near == 0 {
+                break;
+            }
+            let is_near = column.map(|value| (value - centre).abs() <= *radius);
+            near &= (0..LEAF_SIZE).map(|bit| u32::from(is_near[bit]) << bit).sum::<u32>();
+        }
+        near
     }
 }
 
