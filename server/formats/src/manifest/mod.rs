@@ -10,7 +10,6 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
 use serde_json::Value;
 
 use self::entry::Reading;
@@ -73,9 +72,14 @@ impl Manifest {
     /// A manifest in our own shape, from maps with an entry's keys. Its paths start at the working
     /// folder. `options` are the keys that go to [`ManifestEntry::options`].
     pub fn from_entries(entries: &[Value], options: &[String]) -> Result<Self> {
-        let parse = |(entry, number): (&Value, usize)| match WrittenMotion::deserialize(entry) {
-            Ok(motion) => Ok(motion),
-            Err(why) => bail!("entry {number} is not valid: {why}; correct it"),
+        let parse = |(entry, number): (&Value, usize)| {
+            serde_path_to_error::deserialize(entry).or_else(|why| {
+                bail!(
+                    "in entry {number}, `{}` is not valid: {}; correct it",
+                    why.path(),
+                    why.inner()
+                )
+            })
         };
         let motions = entries.iter().zip(1..).map(parse).collect::<Result<_>>()?;
         let version = Some(VERSION.to_string());
