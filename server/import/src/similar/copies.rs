@@ -78,16 +78,28 @@ impl Features {
             let period = fps.max(LOWEST_FPS).recip();
             let points = parts.iter().map(|&part| self.point(&self.itself(part), period, goal));
             let mut tree = Tree::new(&points.collect_vec());
+            let search = |tree: &mut Tree, wanted: &Wanted, enough| {
+                tree.near(&self.point(wanted, period, goal), &self.radii(wanted, period), enough)
+            };
+            // Most parts have no candidate. They are ruled out in the tree's order, in which each
+            // search finds the leaves that it reads still in the processor's cache.
+            let mut has_candidates = vec![false; parts.len()];
+            for at in tree.order.clone() {
+                Cancel::check()?;
+                let wanted = self.wanted(parts[at], goal);
+                let mut near = wanted.iter().flat_map(|wanted| search(&mut tree, wanted, 2));
+                has_candidates[at] = near.any(|other| other != at);
+            }
             for first in 0..parts.len() {
                 Cancel::check()?;
                 if !tree.remove(first) {
                     continue;
                 }
                 let mut set = vec![parts[first]];
-                let mut pending = self.wanted(parts[first], goal);
+                let mut pending =
+                    if has_candidates[first] { self.wanted(parts[first], goal) } else { vec![] };
                 while let Some(wanted) = pending.pop() {
-                    let centre = self.point(&wanted, period, goal);
-                    let near = tree.near(&centre, &self.radii(&wanted, period));
+                    let near = search(&mut tree, &wanted, usize::MAX);
                     for copy in self.confirm(&wanted, near, &parts)? {
                         tree.remove(copy);
                         set.push(parts[copy]);

@@ -12,6 +12,8 @@ const PROBES: usize = 32;
 pub struct Tree {
     root: Node,
     is_removed: Vec<bool>,
+    /// Every point, leaf by leaf.
+    pub order: Vec<usize>,
 }
 
 enum Node {
@@ -34,8 +36,9 @@ struct Leaf {
 
 impl Tree {
     pub fn new(points: &[Vec<f32>]) -> Self {
-        let root = Node::new(points, &mut (0..points.len()).collect_vec());
-        Self { root, is_removed: vec![false; points.len()] }
+        let mut order = (0..points.len()).collect_vec();
+        let root = Node::new(points, &mut order);
+        Self { root, is_removed: vec![false; points.len()], order }
     }
 
     /// Takes a point out, and says whether it was still in.
@@ -43,11 +46,12 @@ impl Tree {
         !std::mem::replace(&mut self.is_removed[point], true)
     }
 
-    /// The points that are within that axis's radius of `centre` along every axis.
-    pub fn near(&mut self, centre: &[f32], radii: &[f32]) -> Vec<usize> {
+    /// The points that are within that axis's radius of `centre` along every axis. The search ends
+    /// early once it has found `enough`.
+    pub fn near(&mut self, centre: &[f32], radii: &[f32], enough: usize) -> Vec<usize> {
         let mut found = Vec::new();
         let mut pending = vec![&mut self.root];
-        while let Some(node) = pending.pop() {
+        while let Some(node) = pending.pop().filter(|_| found.len() < enough) {
             match node {
                 Node::Leaf(leaf) => {
                     let near = leaf.near(centre, radii);
@@ -131,7 +135,9 @@ mod tests {
             let is_near =
                 |&at: &usize| points[at].iter().zip(centre).all(|(a, b)| (a - b).abs() <= 2.0);
             let scanned = (first..points.len()).filter(is_near).collect_vec();
-            assert_eq!(tree.near(centre, &[2.0; 3]).into_iter().sorted().collect_vec(), scanned);
+            let found = tree.near(centre, &[2.0; 3], usize::MAX);
+            assert_eq!(found.into_iter().sorted().collect_vec(), scanned);
+            assert!(tree.near(centre, &[2.0; 3], 2).len() >= scanned.len().min(2));
             assert!(tree.remove(first) && !tree.remove(first));
         }
     }
