@@ -209,7 +209,7 @@ class Deck(ContextManager["Deck"]):
         """Columns with a row for each clip, in the order of ids, for pandas, polars or DuckDB.
 
         They are `clip` (the id), `name`, `duration`, the labels, `flags` and `failure_rate`. The
-        first use of `flags` checks every clip, which takes a while. See docs/labels.md.
+        first use of `flags` checks every clip, which takes a while. See docs/table.md.
 
         Args:
             columns: The only columns to give.

@@ -163,6 +163,14 @@ def test_a_part_keeps_its_own_spans_and_a_mirror_swaps_sides(tmp_path, events):
     assert list(found.values()) == [{"event": ["Left foot, upright"], "event_spans": [[0, 1]]}]
 
 
+def test_a_mirror_keeps_a_right_that_is_no_side(tmp_path):
+    labels = write(
+        tmp_path / "text.csv", "name,text\nwalk,turns right at a right angle right away\n"
+    )
+    entry = {"file": DEMO_CLIPS / "walk.csv", "mirror": "only", "name": "a"}
+    assert read([entry], labels)["a"]["text"] == "turns left at a right angle right away"
+
+
 def test_labels_follow_a_clip_through_a_deck(tmp_path, events):
     labelled = export(tmp_path / "a.deck", DEMO_CLIPS / "walk.csv", *CSV, "--labels", events)
     events.rename(tmp_path / "moved.csv")

@@ -27,6 +27,8 @@ const SIDES: [[&str; 2]; 14] = [
     ["anticlockwise", "clockwise"],
     ["anti-clockwise", "clockwise"],
 ];
+/// Phrases in which "right" is no side.
+const IDIOMS: [&str; 4] = ["right away", "right now", "right angle", "right angles"];
 
 /// Trims text, composes the accents that macOS keeps apart, and makes no-break spaces plain.
 pub fn clean(text: &str) -> Cow<'_, str> {
@@ -113,12 +115,14 @@ pub fn mirrored(text: &str) -> Cow<'_, str> {
         if is_path || at < copied || !starts_word(text, at) {
             continue;
         }
-        let is_here = |[side, _]: &&[&str; 2]| {
-            let word = text.get(at..at + side.len());
-            word.is_some_and(|it| it.eq_ignore_ascii_case(side))
-                && starts_word(text, at + side.len())
+        let is_here = |phrase: &str| {
+            let found = text.get(at..at + phrase.len());
+            found.is_some_and(|it| it.eq_ignore_ascii_case(phrase))
+                && starts_word(text, at + phrase.len())
         };
-        if let Some([side, opposite]) = SIDES.iter().find(is_here) {
+        if let Some([side, opposite]) = SIDES.iter().find(|[side, _]| is_here(side))
+            && !IDIOMS.into_iter().any(is_here)
+        {
             swapped += &text[copied..at];
             copied = at + side.len();
             swapped += &in_case_of(&text[at..copied], opposite);
