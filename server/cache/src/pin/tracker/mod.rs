@@ -112,7 +112,7 @@ impl Tracker {
         Ok(&self.errors)
     }
 
-    #[cfg(test)]
+    #[cfg(all(test, not(feature = "shuttle")))]
     pub(crate) fn set_level(&mut self, level: Level) {
         self.setup.level = level;
     }
